@@ -1,0 +1,107 @@
+"""The exceptions and warnings that kmedist raises."""
+
+import numbers
+import secrets
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+class KmedistError(Exception):
+    """Base of every error that a user can cause. The message names the cause and the remedy."""
+
+    code = "error"
+    retryable = False
+
+
+class DataError(KmedistError, ValueError):
+    """The data cannot be used as it is."""
+
+    code = "bad-data"
+
+
+class BagIndexError(DataError, IndexError):
+    """An index does not pick out bags."""
+
+
+class OptionError(KmedistError, ValueError):
+    """An argument has a value that is not allowed, or conflicts with another."""
+
+    code = "bad-option"
+
+
+class StoreError(KmedistError):
+    """A store is absent, unfinished or damaged, or holds something else."""
+
+    code = "bad-store"
+
+
+class StorageError(StoreError):
+    """The disk or object store failed. Running the job again resumes it."""
+
+    code = "storage-failed"
+    retryable = True
+
+
+class ClusterError(KmedistError):
+    """The cluster is set up wrongly."""
+
+    code = "bad-cluster"
+
+
+class ClusterUnavailableError(ClusterError):
+    """The scheduler or the workers cannot be reached at the moment."""
+
+    code = "cluster-unavailable"
+    retryable = True
+
+
+class KmedistWarning(UserWarning):
+    """A result that deserves a second look. ``code`` names the kind of concern."""
+
+    def __init__(self, message: str, code: str = "warning") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def warn(code: str, message: str) -> None:
+    warnings.warn(KmedistWarning(message, code), stacklevel=3)
+
+
+def listing(items: Iterable[Any], limit: int = 8) -> str:
+    """Quote the first few items for a message."""
+    items = list(items)
+    shown = ", ".join(repr(str(item)) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(f"{name} must be one of {listing(choices)}, not {value!r}.")
+
+
+def check_integer(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise OptionError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def check_positive(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < float("inf"):
+        raise OptionError(f"{name} must be a positive number, not {value!r}.")
+    return float(value)
+
+
+def check_dtype(dtype: Any) -> str:
+    name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", str(dtype))
+    check_choice("dtype", name, ("float32", "float64"))
+    return name
+
+
+def check_seed(random_state: Any) -> int:
+    """A whole number from any of scikit-learn's spellings of a seed."""
+    if random_state is None:
+        return secrets.randbelow(2**31)
+    if hasattr(random_state, "bytes"):
+        return int.from_bytes(random_state.bytes(3))
+    return check_integer("random_state", random_state, 0)

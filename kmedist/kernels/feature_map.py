@@ -1,0 +1,123 @@
+"""The base class of feature maps, and the exact map of the linear kernel."""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from kmedist.errors import OptionError, check_integer, listing
+from kmedist.hashing import fingerprint
+from kmedist.kernels.base import Kernel
+from kmedist.kernels.blocks import Block
+from kmedist.kernels.settings import Settings
+
+_REGISTRY: dict[str, type["FeatureMap"]] = {}
+
+
+@dataclass(frozen=True)
+class FeatureMap(Settings):
+    """φ with ⟨φ(x), φ(z)⟩ ≈ k(x, z). A bag's embedding is ``finish`` of its parts' ``sums``, added up.
+
+    ``fit`` returns a copy that holds the kernel, the precision and the fitted arrays.
+    """
+
+    name: ClassVar[str]
+
+    n_components: int = 1024
+    kernel: Any = field(default=None, init=False, repr=False, compare=False)
+    dtype: str = field(default="float32", init=False, repr=False, compare=False)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False, compare=False)
+    identity: str | None = field(default=None, init=False, repr=False)
+
+    def __init_subclass__(cls, name: str) -> None:
+        cls.name = name
+        _REGISTRY[name] = cls
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n_components", check_integer("n_components", self.n_components))
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.identity is not None
+
+    def fit(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+        """Fit to a weighted sample of points, under a kernel that is itself fitted."""
+        raise NotImplementedError
+
+    def sums(self, block: Block) -> np.ndarray:
+        """The additive part of each bag's embedding, as (bags, ``sum_width``)."""
+        raise NotImplementedError
+
+    @property
+    def sum_width(self) -> int:
+        return self.n_components
+
+    @property
+    def n_columns(self) -> int:
+        """The number of columns that the fitted map takes."""
+        raise NotImplementedError
+
+    def finish(self, sums: np.ndarray) -> np.ndarray:
+        return sums.astype(self.dtype, copy=False)
+
+    def embed(self, block: Block) -> np.ndarray:
+        """Embeddings of whole bags, as (bags, ``n_components``)."""
+        return self.finish(self.sums(block))
+
+    def trimmed(self) -> Self:
+        """The same map without the features that are always zero."""
+        return self
+
+    def covers(self, fitted: "FeatureMap") -> bool:
+        """Whether ``fitted`` is something that fitting this map could give."""
+        if self.is_fitted:
+            return self == fitted
+        wanted, has = self.get_params(), fitted.get_params()
+        return type(self) is type(fitted) and all(wanted[name] in ("auto", has[name]) for name in wanted)
+
+    def holding(self, kernel: Kernel, dtype: str, **arrays: np.ndarray) -> Self:
+        identity = fingerprint(self.name, self.get_params(), kernel.name, kernel.get_params(), arrays)
+        fitted = copy.copy(self)
+        for name, value in {"kernel": kernel, "dtype": dtype, "arrays": arrays, "identity": identity}.items():
+            object.__setattr__(fitted, name, value)
+        return fitted
+
+    def to_json(self) -> dict[str, Any]:
+        """All but the fitted arrays, which it names."""
+        description: dict[str, Any] = {"name": self.name, "params": self.get_params()}
+        if self.is_fitted:
+            description |= {"kernel": self.kernel.to_json(), "dtype": self.dtype, "arrays": sorted(self.arrays)}
+        return description
+
+    @staticmethod
+    def from_json(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> "FeatureMap":
+        features = _REGISTRY[description["name"]](**description["params"])
+        if "kernel" not in description:
+            return features
+        return features.holding(Kernel.from_json(description["kernel"]), description["dtype"], **arrays)
+
+
+@dataclass(frozen=True)
+class Identity(FeatureMap, name="identity"):
+    """φ(x) = x, which is exact for the linear kernel."""
+
+    def fit(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+        return self.with_params(n_components=points.shape[1]).holding(kernel, dtype)
+
+    def sums(self, block: Block) -> np.ndarray:
+        return block.sums()
+
+    @property
+    def n_columns(self) -> int:
+        return self.n_components
+
+
+def as_feature_map(features: Any) -> FeatureMap | None:
+    """Turn an argument into a feature map, or None for "auto"."""
+    names = {"auto": None, "random": _REGISTRY["random"](), "nystrom": _REGISTRY["nystrom"]()}
+    if isinstance(features, FeatureMap):
+        return features
+    if isinstance(features, str) and features.lower() in names:
+        return names[features.lower()]
+    raise OptionError(f"features must be {listing(names)}, RandomFeatures(...) or Nystrom(...), not {features!r}.")

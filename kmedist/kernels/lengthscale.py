@@ -1,0 +1,47 @@
+"""The automatic lengthscale, and distances in float64."""
+
+import numpy as np
+
+_MEDIAN_POINTS = 1000
+
+
+def squared_distances(x: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """All ‖x_i − z_j‖², by a matrix product, with the close pairs that it gets wrong done again."""
+    norms = np.add.outer(np.einsum("ik,ik->i", x, x), np.einsum("jk,jk->j", z, z))
+    squared = x @ z.T
+    squared *= -2
+    squared += norms
+    norms *= 1e-4
+    rows, columns = np.nonzero(squared < norms)
+    step = max(1, 2**20 // x.shape[1])
+    for start in range(0, len(rows), step):
+        i, j = rows[start : start + step], columns[start : start + step]
+        squared[i, j] = np.square(x[i] - z[j]).sum(axis=1)
+    return squared
+
+
+def column_spreads(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation, or 1 where it is constant."""
+    # Dividing by the range first keeps the squares of very large or very small units finite.
+    ranges = np.ptp(points, axis=0)
+    unit = (points - points[0]) / np.where(ranges > 0, ranges, 1)
+    deviations = unit - np.average(unit, axis=0, weights=weights)
+    spreads = ranges * np.sqrt(np.average(deviations**2, axis=0, weights=weights))
+    return np.where(spreads > 0, spreads, 1.0)
+
+
+def median_distance(points: np.ndarray, weights: np.ndarray) -> float:
+    """The weighted median of the non-zero distances between points, or 1 if there is none."""
+    if len(points) > _MEDIAN_POINTS:
+        chosen = np.random.default_rng(0).choice(len(points), _MEDIAN_POINTS, p=weights / weights.sum())
+        points, weights = points[chosen], np.ones(_MEDIAN_POINTS)
+    points = points - points.mean(axis=0)
+    squared = np.triu(squared_distances(points, points), 1)
+    apart = squared > 0
+    if not apart.any():
+        return 1.0
+    if np.ptp(weights) == 0:
+        median = np.quantile(squared[apart], 0.5, method="inverted_cdf")
+    else:
+        median = np.quantile(squared[apart], 0.5, method="inverted_cdf", weights=np.outer(weights, weights)[apart])
+    return float(np.sqrt(median))

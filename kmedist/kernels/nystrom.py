@@ -1,0 +1,118 @@
+"""Nyström features: kernel values at landmarks, whitened."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import linalg
+
+from kmedist.kernels.base import Kernel
+from kmedist.kernels.blocks import Block
+from kmedist.kernels.feature_map import FeatureMap
+
+# Directions below this share of the largest eigenvalue would only amplify the loops' rounding.
+_EIGENVALUE_CUT = {"float32": 1e-9, "float64": 1e-14}
+_CANDIDATES_PER_LANDMARK = 4
+
+
+@dataclass(frozen=True)
+class Nystrom(FeatureMap, name="nystrom"):
+    """φ(x) = K_LL^(−½) k(L, x), for landmarks L chosen from a sample of the data. It suits any kernel.
+
+    Parameters
+    ----------
+    n_components : int
+        The number of landmarks and of features. Where the data needs fewer, the rest are zero.
+
+    Examples
+    --------
+    >>> Nystrom(256)
+    Nystrom(n_components=256)
+    """
+
+    def fit(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+        rng, cut = np.random.default_rng(seed), _EIGENVALUE_CUT[dtype]
+        most = _CANDIDATES_PER_LANDMARK * self.n_components
+        if len(points) > most:
+            kept = np.sort(rng.choice(len(points), most, replace=False))
+            points, weights = points[kept], weights[kept]
+        if len(points) > self.n_components:
+            candidates = points
+            points = points[
+                choose_landmarks(
+                    lambda chosen: kernel(candidates, candidates[chosen]),
+                    kernel.diagonal(points),
+                    weights,
+                    self.n_components,
+                    cut,
+                    rng,
+                )
+            ]
+        return self.holding(kernel, dtype, landmarks=points, whitening=whitening(kernel(points, points), cut))
+
+    @property
+    def sum_width(self) -> int:
+        return len(self.arrays["landmarks"])
+
+    @property
+    def n_columns(self) -> int:
+        return self.arrays["landmarks"].shape[1]
+
+    def sums(self, block: Block) -> np.ndarray:
+        return self.kernel.pair_sums(block, Block.of_points(self.arrays["landmarks"]), self.dtype)
+
+    def finish(self, sums: np.ndarray) -> np.ndarray:
+        whiten = self.arrays["whitening"]
+        features = np.zeros((len(sums), self.n_components), self.dtype)
+        features[:, : whiten.shape[1]] = sums @ whiten
+        return features
+
+    def trimmed(self) -> Self:
+        rank = self.arrays["whitening"].shape[1]
+        return self.with_params(n_components=rank).holding(self.kernel, self.dtype, **self.arrays)
+
+
+def whitening(gram: np.ndarray, cut: float) -> np.ndarray:
+    """W with Wᵀ gram W = I, largest eigenvalue first, over the directions above the relative cut."""
+    values, vectors = linalg.eigh(gram, driver="evd")
+    if values[-1] <= 0:
+        return np.zeros((len(gram), 1))
+    kept = np.flatnonzero(values > cut * values[-1])[::-1]
+    vectors = vectors[:, kept]
+    # An eigenvector's sign is arbitrary; a fixed probe makes it the same from one LAPACK to another.
+    signs = np.where(np.cos(np.arange(len(gram)) ** 2) @ vectors < 0, -1, 1)
+    return np.ascontiguousarray(vectors * (signs / np.sqrt(values[kept])))
+
+
+def choose_landmarks(
+    columns: Callable[[np.ndarray], np.ndarray],
+    diagonal: np.ndarray,
+    weights: np.ndarray,
+    count: int,
+    cut: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Randomly pivoted Cholesky: draw landmarks where those so far explain the data least.
+
+    ``columns(indices)`` gives those columns of the candidates' Gram matrix. It stops early once
+    everything is explained, and never takes a point twice.
+    """
+    factor = np.empty((len(diagonal), count), order="F")
+    residual, floor = diagonal.astype(np.float64), 100 * cut * diagonal.max()
+    chosen = np.empty(0, np.int64)
+    while len(chosen) < count and (residual > floor).any():
+        rank = len(chosen)
+        odds = np.where(residual > floor, residual * weights, 0)
+        batch = min(count - rank, 16 + rank // 4)
+        drawn = np.unique(rng.choice(len(odds), batch, p=odds / odds.sum()))
+        unexplained = columns(drawn) - factor[:, :rank] @ factor[drawn, :rank].T
+        lower, order, new, _ = linalg.lapack.dpstrf(unexplained[drawn], tol=floor / 2, lower=True)
+        order = order[:new] - 1
+        if new:
+            added = linalg.solve_triangular(lower[:new, :new], unexplained[:, order].T, lower=True).T
+            factor[:, rank : rank + new] = added
+            residual -= np.einsum("ij,ij->i", added, added)
+            chosen = np.concatenate([chosen, drawn[order]])
+        residual[drawn] = 0
+    return np.sort(chosen) if len(chosen) else np.zeros(1, np.int64)

@@ -1,0 +1,95 @@
+"""Random Fourier features, with frequencies spread more evenly than independent draws."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from kmedist.errors import OptionError, check_choice
+from kmedist.kernels.base import Kernel
+from kmedist.kernels.blocks import Block
+from kmedist.kernels.feature_map import FeatureMap
+from kmedist.kernels.stationary import Stationary
+from kmedist.loops.fourier import fourier_sums
+
+# Sobol points lose their evenness as dimensions are added, while orthogonal blocks gain.
+_SOBOL_MAX_COLUMNS = 6
+_EDGE = 1e-12
+
+
+@dataclass(frozen=True)
+class RandomFeatures(FeatureMap, name="random"):
+    """φ(x) = (cos ωᵀx, sin ωᵀx) / √f for f frequencies ω from a stationary kernel's spectrum.
+
+    Parameters
+    ----------
+    n_components : int
+        The number of features, 2f.
+    method : {"auto", "orthogonal", "sobol"}
+        Blocks of orthogonal directions with stratified radii, or scrambled Sobol points.
+        "auto" takes Sobol for up to 6 columns.
+
+    Examples
+    --------
+    >>> RandomFeatures(256, method="sobol")
+    RandomFeatures(n_components=256, method='sobol')
+    """
+
+    method: str = field(default="auto", kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("method", self.method, ("auto", "orthogonal", "sobol"))
+        if self.n_components % 2:
+            raise OptionError(
+                f"Random features come in sine and cosine pairs, so n_components must be even: "
+                f"use {self.n_components + 1}."
+            )
+
+    def fit(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+        if not isinstance(kernel, Stationary):
+            raise OptionError(
+                f"Random features need a stationary kernel such as RBF, and {kernel} is not one. "
+                "Use features='auto' or Nystrom()."
+            )
+        d, method = points.shape[1], self.method
+        if method == "auto":
+            method = "sobol" if d <= _SOBOL_MAX_COLUMNS else "orthogonal"
+        draw = _sobol if method == "sobol" else _orthogonal
+        directions, quantiles = draw(self.n_components // 2, d, np.random.default_rng(seed))
+        frequencies = directions * kernel.frequency_radii(np.clip(quantiles, _EDGE, 1 - _EDGE), d)[:, None]
+        return self.with_params(method=method).holding(
+            kernel, dtype, center=np.median(points, axis=0), frequencies=frequencies
+        )
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.arrays["center"])
+
+    def sums(self, block: Block) -> np.ndarray:
+        center, frequencies = self.arrays["center"], self.arrays["frequencies"]
+        scale = 1 / self.kernel.lengthscales(len(center))
+        weights = block.weights * len(frequencies) ** -0.5
+        return fourier_sums(block.points, weights, block.offsets, center, scale, frequencies, self.dtype)
+
+
+def _orthogonal(count: int, d: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Unit directions in orthogonal blocks, and one radius quantile from each of ``count`` strata."""
+    size = min(d, count)
+    blocks = np.linalg.qr(rng.standard_normal((-(-count // size), d, size))).Q
+    directions = blocks.transpose(0, 2, 1).reshape(-1, d)[:count]
+    # In order, so that a block's radii are nearly equal and its quadratic term is nearly exact.
+    return directions, (np.arange(count) + rng.random(count)) / count
+
+
+def _sobol(count: int, d: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The directions and radius quantiles of Gaussian points made from a scrambled Sobol sequence."""
+    from scipy.stats import qmc
+
+    uniform = qmc.Sobol(d, rng=rng).random_base2(int(np.ceil(np.log2(count))))[:count]
+    # ω and −ω give the same feature, so half of the space is enough, and is covered twice as finely.
+    uniform[:, 0] = 0.5 + uniform[:, 0] / 2
+    normal = special.ndtri(np.clip(uniform, _EDGE, 1 - _EDGE))
+    norms = np.linalg.norm(normal, axis=1)
+    return normal / norms[:, None], special.gammainc(d / 2, norms**2 / 2)

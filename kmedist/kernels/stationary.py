@@ -1,0 +1,131 @@
+"""Kernels that depend only on the distance between two points, measured in lengthscales."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from kmedist.errors import OptionError, check_positive
+from kmedist.kernels.base import Kernel
+from kmedist.kernels.blocks import Block
+from kmedist.kernels.lengthscale import column_spreads, median_distance, squared_distances
+from kmedist.loops import pairs
+
+# Past this many lengthscales from the centre, float32 is too coarse to tell close points apart.
+_FLOAT32_REACH = 64
+
+
+@dataclass(frozen=True, repr=False)
+class Stationary(Kernel):
+    lengthscale: Any = "auto"
+
+    def __post_init__(self) -> None:
+        value = self.lengthscale
+        if isinstance(value, str) and value == "auto":
+            return
+        if np.ndim(value) == 1 and len(value):
+            value = tuple(check_positive("Each lengthscale", each) for each in value)
+        else:
+            value = check_positive("lengthscale, unless it is 'auto' or one number per column,", value)
+        object.__setattr__(self, "lengthscale", value)
+
+    def __repr__(self) -> str:
+        shown = {name: repr(value) for name, value in self.get_params().items()}
+        if isinstance(self.lengthscale, tuple):
+            more = ", ..." if len(self.lengthscale) > 6 else ""
+            shown["lengthscale"] = f"[{', '.join(f'{each:.4g}' for each in self.lengthscale[:6])}{more}]"
+        elif self.lengthscale != "auto":
+            shown["lengthscale"] = f"{self.lengthscale:.6g}"
+        return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
+
+    def of_squared_distance(self, squared: np.ndarray) -> np.ndarray:
+        """The kernel's value at squared distances that are measured in lengthscales."""
+        raise NotImplementedError
+
+    def frequency_radii(self, quantiles: np.ndarray, d: int) -> np.ndarray:
+        """Quantiles of ‖ω‖ under the kernel's spectrum in d dimensions, at lengthscale 1."""
+        raise NotImplementedError
+
+    def _profile(self) -> tuple[int, float]:
+        """The inner loop's name for this kernel, and the factor that it needs on distances."""
+        raise NotImplementedError
+
+    def lengthscales(self, d: int) -> np.ndarray:
+        """One lengthscale for each of d columns."""
+        if self.lengthscale == "auto":
+            raise OptionError("The lengthscale is still 'auto'. Give a number, or use a result's .kernel.")
+        if isinstance(self.lengthscale, tuple) and len(self.lengthscale) != d:
+            raise OptionError(
+                f"The kernel has {len(self.lengthscale)} lengthscales, but the data has {d} columns. "
+                "Give one number, or one for each column."
+            )
+        return np.full(d, self.lengthscale, dtype=np.float64)
+
+    def fit(self, points: np.ndarray, weights: np.ndarray) -> Self:
+        if self.lengthscale != "auto":
+            self.lengthscales(points.shape[1])
+            return self
+        spreads = column_spreads(points, weights)
+        return self.with_params(lengthscale=spreads * median_distance((points - points[0]) / spreads, weights))
+
+    def fit_isotropic(self, points: np.ndarray, weights: np.ndarray) -> Self:
+        if self.lengthscale != "auto":
+            return self.fit(points, weights)
+        return self.with_params(lengthscale=median_distance(points, weights))
+
+    def covers(self, fitted: Self) -> bool:
+        return (self.with_params(lengthscale=fitted.lengthscale) if self.lengthscale == "auto" else self) == fitted
+
+    def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        x, z = np.asarray(x, np.float64), np.asarray(z, np.float64)
+        center, lengthscales = z.mean(axis=0), self.lengthscales(z.shape[1])
+        return self.of_squared_distance(squared_distances((x - center) / lengthscales, (z - center) / lengthscales))
+
+    def diagonal(self, x: np.ndarray) -> np.ndarray:
+        return np.ones(len(x))
+
+    def pair_sums(self, left: Block, right: Block, dtype: Any) -> np.ndarray:
+        return self.stretched_pair_sums(left, right, [1.0], dtype)[0]
+
+    def stretched_pair_sums(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
+        """``pair_sums`` for several multiples of the lengthscale, in one pass over the distances."""
+        profile, factor = self._profile()
+        scale = factor / self.lengthscales(right.points.shape[1])
+        center = np.median(right.points[:: len(right.points) // 64 + 1].astype(np.float64), axis=0)
+        reach = np.maximum(right.points.max(axis=0) - center, center - right.points.min(axis=0)) * scale
+        if reach.max() > _FLOAT32_REACH * min(stretches):
+            dtype = np.float64
+        return pairs.pair_sums(left, right, center, scale, profile, np.asarray(stretches, np.float64), dtype)
+
+
+@dataclass(frozen=True, repr=False)
+class RBF(Stationary, name="rbf"):
+    """The Gaussian kernel, k(x, z) = exp(−‖x − z‖² / 2ℓ²).
+
+    Parameters
+    ----------
+    lengthscale : "auto", float or sequence of d floats
+        ℓ, in the data's own units. "auto" is each column's standard deviation times the median
+        distance between standardised points, so no scaler is needed. At level 2 it is the median MMD.
+
+    Examples
+    --------
+    >>> RBF(2.0)([[0.0]], [[0.0], [2.0]]).round(3)
+    array([[1.   , 0.607]])
+    """
+
+    @classmethod
+    def from_gamma(cls, gamma: float) -> Self:
+        """The kernel exp(−γ‖x − z‖²), with scikit-learn's γ."""
+        return cls((2 * check_positive("gamma", gamma)) ** -0.5)
+
+    def of_squared_distance(self, squared: np.ndarray) -> np.ndarray:
+        return np.exp(-0.5 * squared)
+
+    def frequency_radii(self, quantiles: np.ndarray, d: int) -> np.ndarray:
+        return np.sqrt(2 * special.gammaincinv(d / 2, quantiles))
+
+    def _profile(self) -> tuple[int, float]:
+        return pairs.GAUSSIAN, 1.0

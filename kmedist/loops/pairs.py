@@ -1,0 +1,143 @@
+"""Weighted sums of a stationary kernel over all pairs of points, for each pair of bags."""
+
+from typing import Any
+
+import numpy as np
+
+from kmedist.loops.jit import loop, reduction
+from kmedist.loops.simd import broadcast, exp2, floor_exponent, fma, full, lanes, load, sqrt, store
+from kmedist.loops.tiles import fill_tile, loop_input, pack_panels, plan_tiles, products, squared_distances, workspace
+
+# The kernel as a function of distance. All but the first take the distance times √(2ν).
+GAUSSIAN, MATERN_12, MATERN_32, MATERN_52 = range(4)
+
+_STRIP_COLUMNS = 1024
+# Products take half the time of differences, but cancel. They are used for the Gaussian profile on
+# rows whose exponent of two at the centre is within this, which keeps its error near 1e-6.
+_PRODUCT_REACH = 12.0
+_LN2 = float(np.log(2))
+
+
+def pair_sums(
+    left: tuple[np.ndarray, np.ndarray, np.ndarray],
+    right: tuple[np.ndarray, np.ndarray, np.ndarray],
+    center: np.ndarray,
+    scale: np.ndarray,
+    profile: int,
+    stretches: np.ndarray,
+    dtype: Any,
+) -> np.ndarray:
+    """Σ a_i b_j k(r_ij / stretch), with r the distance after multiplying the columns by ``scale``.
+
+    Each side is (points, weights, offsets). Every stretch shares one pass over the distances.
+    Returns (stretches, left bags, right bags) in float64.
+    """
+    points, weights, offsets = left
+    columns, column_weights, column_offsets = right
+    rates = -0.5 / stretches**2 / _LN2 if profile == GAUSSIAN else -1 / stretches / _LN2
+    out = np.zeros((len(stretches), len(offsets) - 1, len(column_offsets) - 1))
+    points, weights = loop_input(points), loop_input(weights, dtype)
+    center, scale = loop_input(center, np.float64), loop_input(scale, np.float64)
+    plan = plan_tiles(loop_input(offsets, np.int64))
+    scratch = workspace(points.shape[1], len(stretches) * _STRIP_COLUMNS, dtype)
+    for start in range(0, len(columns), _STRIP_COLUMNS):
+        stop = min(start + _STRIP_COLUMNS, len(columns))
+        first = np.searchsorted(column_offsets, start, side="right") - 1
+        last = np.searchsorted(column_offsets, stop)
+        panels = pack_panels((columns[start:stop] - center) * scale, dtype)
+        strip = (
+            panels,
+            -0.5 * np.einsum("pkj,pkj->pj", panels, panels, dtype=np.float64).astype(dtype).ravel(),
+            loop_input(column_weights[start:stop], np.float64),
+            np.clip(column_offsets[first : last + 1], start, stop).astype(np.int64) - start,
+            int(first),
+        )
+        _strip_sums(points, weights, plan, center, scale, strip, profile, rates.astype(dtype), scratch, out)
+    return out
+
+
+@loop
+def _kernel_value(profile: int, squared: Any, rate: Any) -> Any:
+    if profile == GAUSSIAN:
+        return exp2(floor_exponent(squared * rate))
+    power = floor_exponent(sqrt(squared) * rate)
+    decay = exp2(power)
+    if profile == MATERN_12:
+        return decay
+    r, one = power * full(rate, -_LN2), full(rate, 1.0)
+    if profile == MATERN_32:
+        return fma(r, decay, decay)
+    return fma(fma(r, full(rate, 1 / 3), one), r, one) * decay
+
+
+@loop
+def _strip_sums(
+    points: np.ndarray,
+    weights: np.ndarray,
+    plan: Any,
+    center: np.ndarray,
+    scale: np.ndarray,
+    strip: Any,
+    profile: int,
+    rates: np.ndarray,
+    scratch: Any,
+    out: np.ndarray,
+) -> None:
+    rows, bags, tiles = plan
+    panels, column_terms, column_weights, column_offsets, first_column_bag = strip
+    tile, squared, sums = scratch
+    n, row_terms = lanes(tile), np.zeros(len(tile), tile.dtype)
+    may_multiply = profile == GAUSSIAN and tile.shape[1] > 4
+    for t in range(len(tiles) - 1):
+        first, last = tiles[t], tiles[t + 1]
+        top = rows[first]
+        fill_tile(points[top : rows[last]], center, scale, tile)
+        n_rows = rows[last] - top
+        multiply = may_multiply and _half_norms(tile[:n_rows], row_terms) * -rates.min() <= _PRODUCT_REACH
+        for panel in range(len(panels)):
+            if multiply:
+                products(tile, n_rows, panels, panel, (row_terms, column_terms), squared)
+            else:
+                squared_distances(tile, n_rows, panels, panel, squared)
+            for stretch in range(len(rates)):
+                # The products come out as −½ of the squared distances.
+                rate = broadcast(rates, stretch) * full(tile, -2.0 if multiply else 1.0)
+                for segment in range(first, last):
+                    sum0 = sum1 = full(tile, 0.0)
+                    for row in range(rows[segment], rows[segment + 1]):
+                        w, at = broadcast(weights, row), (row - top) * 2 * n
+                        sum0 = fma(w, _kernel_value(profile, load(squared, at), rate), sum0)
+                        sum1 = fma(w, _kernel_value(profile, load(squared, at + n), rate), sum1)
+                    at = (segment - first) * sums.shape[1] + stretch * _STRIP_COLUMNS + panel * 2 * n
+                    store(sums, at, sum0)
+                    store(sums, at + n, sum1)
+        for stretch in range(len(rates)):
+            for segment in range(first, last):
+                part = sums[segment - first, stretch * _STRIP_COLUMNS :]
+                _add_by_bag(part, column_weights, column_offsets, out[stretch, bags[segment], first_column_bag:])
+
+
+@reduction
+def _half_norms(tile: np.ndarray, out: np.ndarray) -> float:
+    """Write −½‖row‖² for each row, and return the largest ‖row‖²."""
+    largest = 0.0
+    for row in range(tile.shape[0]):
+        norm = 0.0
+        for k in range(tile.shape[1]):
+            norm += np.float64(tile[row, k]) * tile[row, k]
+        out[row], largest = -0.5 * norm, max(largest, norm)
+    return largest
+
+
+@loop
+def _add_by_bag(values: np.ndarray, weights: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    if len(offsets) - 1 == len(weights):
+        for j in range(len(weights)):
+            out[j] += values[j] * weights[j]
+        return
+    for bag in range(len(offsets) - 1):
+        total = 0.0
+        # Unsigned indices spare the check for negative ones.
+        for at in range(np.uint64(offsets[bag]), np.uint64(offsets[bag + 1])):
+            total += values[at] * weights[at]
+        out[bag] += total

@@ -1,0 +1,190 @@
+"""A vector-register type for Numba, with the few operations that the loops need.
+
+Numba's auto-vectoriser cannot keep a block of a matrix product in registers, and libm calls stop
+it altogether. These intrinsics emit LLVM vector instructions, which LLVM lowers for any processor.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+from numpy.polynomial import Chebyshev, Polynomial
+
+VECTOR_BYTES = 32
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        bits = vector.dtype.bitwidth
+        element = ir.FloatType() if bits == 32 else ir.DoubleType()
+        super().__init__(manager, vector, ir.VectorType(element, 8 * VECTOR_BYTES // bits))
+
+
+def _bits(vector: Any) -> int:
+    return 8 * VECTOR_BYTES // vector.type.count
+
+
+def _constant(like: Any, value: float) -> Any:
+    return ir.Constant(like.type, [value] * like.type.count)
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    full_name = f"llvm.{name}.v{kind.count}f{_bits(vectors[0])}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), vectors)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Point at the vector that starts at a flat index of a contiguous array."""
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    vector = context.get_value_type(Vector(signature.args[0].dtype))
+    return builder.bitcast(builder.gep(array.data, [args[1]]), vector.as_pointer())
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=4)
+
+    return Vector(array.dtype)(array, types.intp), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, signature, args), align=4)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, vector), emit
+
+
+def _splat(builder: Any, kind: Any, scalar: Any) -> Any:
+    first = builder.insert_element(ir.Constant(kind, None), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), kind.count), None))
+
+
+@intrinsic
+def broadcast(typing: Any, array: Any, index: Any) -> Any:
+    """The element at a flat index of a contiguous array, in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        kind = context.get_value_type(signature.return_type)
+        return _splat(builder, kind, builder.load(builder.gep(data, [args[1]])))
+
+    return Vector(array.dtype)(array, types.intp), emit
+
+
+@intrinsic
+def full(typing: Any, like: Any, value: Any) -> Any:
+    """A number in every lane, in the precision of the array or vector ``like``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _splat(builder, context.get_value_type(signature.return_type), args[1])
+
+    return Vector(like.dtype)(like, like.dtype), emit
+
+
+@intrinsic
+def lanes(typing: Any, array: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.get_constant(types.intp, 8 * VECTOR_BYTES // array.dtype.bitwidth)
+
+    return types.intp(array), emit
+
+
+def _lanewise(build: Callable[..., Any], arity: int) -> Any:
+    """Make an intrinsic of ``build(builder, *vectors)``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return build(builder, *args)
+
+    typers: list[Callable[..., Any]] = [
+        lambda typing, a: (a(a), emit),
+        lambda typing, a, b: (a(a, a), emit),
+        lambda typing, a, b, c: (a(a, a, a), emit),
+    ]
+    return intrinsic(typers[arity - 1])
+
+
+def _overload_operator(symbol: Any, build: Callable[..., Any]) -> None:
+    apply = _lanewise(build, 2)
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Vector) else None)
+
+
+_overload_operator(operator.add, ir.IRBuilder.fadd)
+_overload_operator(operator.sub, ir.IRBuilder.fsub)
+_overload_operator(operator.mul, ir.IRBuilder.fmul)
+
+
+def _series(function: Callable[..., Any], domain: list[float], degrees: dict[int, int]) -> dict[int, Any]:
+    """Near-minimax polynomial coefficients, highest first, for each precision."""
+    return {
+        bits: Chebyshev.interpolate(function, degree, domain).convert(kind=Polynomial).coef[::-1]
+        for bits, degree in degrees.items()
+    }
+
+
+# sin(2πt)/t and cos(2πt) as polynomials in t², and (2^f − 1)/f. Errors: under 2e-6, and 1e-14.
+_SINE = _series(lambda u: 2 * np.pi * np.sinc(2 * np.sqrt(u)), [0, 0.25], {32: 5, 64: 10})
+_COSINE = _series(lambda u: np.cos(2 * np.pi * np.sqrt(u)), [0, 0.25], {32: 5, 64: 10})
+_EXP2 = _series(lambda f: np.expm1(np.log(2) * f) / f, [-0.5, 0.5000001], {32: 4, 64: 11})
+
+# Below these powers of two, weighted sums would become subnormal, which is very slow.
+_LOWEST_POWER = {32: -90.0, 64: -900.0}
+
+
+def _horner(builder: Any, x: Any, coefficients: Any) -> Any:
+    result = _constant(x, float(coefficients[0]))
+    for coefficient in coefficients[1:]:
+        result = _call(builder, "fmuladd", result, x, _constant(x, float(coefficient)))
+    return result
+
+
+def _emit_sine(builder: Any, t: Any) -> Any:
+    return builder.fmul(t, _horner(builder, builder.fmul(t, t), _SINE[_bits(t)]))
+
+
+def _emit_cosine(builder: Any, t: Any) -> Any:
+    return _horner(builder, builder.fmul(t, t), _COSINE[_bits(t)])
+
+
+def _emit_floor_exponent(builder: Any, x: Any) -> Any:
+    lowest = _constant(x, _LOWEST_POWER[_bits(x)])
+    return builder.select(builder.fcmp_ordered(">", x, lowest), x, lowest)
+
+
+def _emit_exp2(builder: Any, x: Any) -> Any:
+    bits = _bits(x)
+    mantissa_bits = 23 if bits == 32 else 52
+    # Adding this rounds x to an integer, which then sits in the low bits of the sum.
+    magic = _constant(x, 1.5 * 2**mantissa_bits)
+    rounded = builder.fadd(x, magic)
+    fraction = builder.fsub(x, builder.fsub(rounded, magic))
+    power = _horner(builder, fraction, [*_EXP2[bits], 1.0])
+    integers = ir.VectorType(ir.IntType(bits), x.type.count)
+    whole = builder.bitcast(rounded, integers)
+    exponent = builder.shl(whole, _constant(whole, mantissa_bits))
+    return builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), x.type)
+
+
+fma = _lanewise(lambda builder, *abc: _call(builder, "fmuladd", *abc), 3)
+sqrt = _lanewise(lambda builder, x: _call(builder, "sqrt", x), 1)
+rint = _lanewise(lambda builder, x: _call(builder, "rint", x), 1)
+sine_of_turns = _lanewise(_emit_sine, 1)  # sin(2πt) for |t| ≤ ½
+cosine_of_turns = _lanewise(_emit_cosine, 1)  # cos(2πt) for |t| ≤ ½
+floor_exponent = _lanewise(_emit_floor_exponent, 1)
+exp2 = _lanewise(_emit_exp2, 1)  # 2^x for x ≤ 0 that has been through floor_exponent

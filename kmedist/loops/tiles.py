@@ -1,0 +1,143 @@
+"""Cutting work into tiles that stay in cache, and the products and distances within a tile.
+
+A *panel* is two vectors' width of columns (frequencies, landmarks or points). A *segment* is up to
+``TILE_ROWS`` rows of one bag, and a *tile* is a run of segments, so one tile spans many small bags.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from kmedist.loops.jit import loop
+from kmedist.loops.simd import VECTOR_BYTES, broadcast, fma, full, lanes, load, store
+
+TILE_ROWS = 256
+TILE_SEGMENTS = 48
+ROW_BLOCK = 4
+# Squares of values up to this, summed over any realistic number of columns, stay finite in float32.
+_LARGEST = 1e15
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def panel_width(dtype: Any) -> int:
+    return 2 * VECTOR_BYTES // np.dtype(dtype).itemsize
+
+
+def pack_panels(columns: np.ndarray, dtype: Any) -> np.ndarray:
+    """Lay (n, d) out as (panels, d, panel width), padded with zeros."""
+    (n, d), width = columns.shape, panel_width(dtype)
+    padded = np.zeros((-(-n // width) * width, d), dtype)
+    padded[:n] = np.clip(columns, -_LARGEST, _LARGEST)
+    panels = aligned_zeros((len(padded) // width, d, width), dtype)
+    panels[:] = padded.reshape(-1, width, d).transpose(0, 2, 1)
+    return panels
+
+
+def loop_input(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """A contiguous read-only view. Numba would compile a loop again for each other kind of array."""
+    if dtype is None:
+        dtype = np.float32 if array.dtype == np.float32 else np.float64
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+@loop
+def plan_tiles(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the segments' row offsets, each segment's bag, and the tiles' segment offsets."""
+    most = len(offsets) + (offsets[-1] - offsets[0]) // TILE_ROWS + 1
+    rows, bags, tiles = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, np.int64)
+    n_segments = n_tiles = 0
+    for bag in range(len(offsets) - 1):
+        for start in range(offsets[bag], offsets[bag + 1], TILE_ROWS):
+            stop = min(start + TILE_ROWS, offsets[bag + 1])
+            if (
+                n_tiles == 0
+                or stop - rows[tiles[n_tiles - 1]] > TILE_ROWS
+                or n_segments - tiles[n_tiles - 1] == TILE_SEGMENTS
+            ):
+                tiles[n_tiles] = n_segments
+                n_tiles += 1
+            rows[n_segments], bags[n_segments] = start, bag
+            n_segments += 1
+    rows[n_segments], tiles[n_tiles] = offsets[-1], n_segments
+    return rows[: n_segments + 1], bags[:n_segments], tiles[: n_tiles + 1]
+
+
+@loop
+def fill_tile(points: np.ndarray, center: np.ndarray, scale: np.ndarray, tile: np.ndarray) -> None:
+    """Centre and scale in float64 before rounding, or data far from the origin would cancel."""
+    for row in range(points.shape[0]):
+        for k in range(points.shape[1]):
+            tile[row, k] = min(max((points[row, k] - center[k]) * scale[k], -_LARGEST), _LARGEST)
+
+
+@loop
+def products(tile: np.ndarray, n_rows: int, panels: np.ndarray, panel: int, terms: Any, out: np.ndarray) -> None:
+    """out[row, column] = ⟨row, column⟩ for one panel, four rows at a time in registers.
+
+    ``terms`` is None, or a number to add for each row and one for each column.
+    """
+    d, n = tile.shape[1], lanes(tile)
+    for row in range(0, n_rows, ROW_BLOCK):
+        a0 = a1 = b0 = b1 = c0 = c1 = e0 = e1 = full(tile, 0.0)
+        if terms is not None:
+            z0, z1 = load(terms[1], panel * 2 * n), load(terms[1], panel * 2 * n + n)
+            a0, a1 = broadcast(terms[0], row) + z0, broadcast(terms[0], row) + z1
+            b0, b1 = broadcast(terms[0], row + 1) + z0, broadcast(terms[0], row + 1) + z1
+            c0, c1 = broadcast(terms[0], row + 2) + z0, broadcast(terms[0], row + 2) + z1
+            e0, e1 = broadcast(terms[0], row + 3) + z0, broadcast(terms[0], row + 3) + z1
+        for k in range(d):
+            at = (panel * d + k) * 2 * n
+            z0, z1 = load(panels, at), load(panels, at + n)
+            x = broadcast(tile, row * d + k)
+            a0, a1 = fma(x, z0, a0), fma(x, z1, a1)
+            x = broadcast(tile, (row + 1) * d + k)
+            b0, b1 = fma(x, z0, b0), fma(x, z1, b1)
+            x = broadcast(tile, (row + 2) * d + k)
+            c0, c1 = fma(x, z0, c0), fma(x, z1, c1)
+            x = broadcast(tile, (row + 3) * d + k)
+            e0, e1 = fma(x, z0, e0), fma(x, z1, e1)
+        for place, vector in enumerate((a0, a1, b0, b1, c0, c1, e0, e1)):
+            store(out, (2 * row + place) * n, vector)
+
+
+@loop
+def _add_squares(x: Any, z0: Any, z1: Any, sum0: Any, sum1: Any) -> tuple[Any, Any]:
+    gap0, gap1 = x - z0, x - z1
+    return fma(gap0, gap0, sum0), fma(gap1, gap1, sum1)
+
+
+@loop
+def squared_distances(tile: np.ndarray, n_rows: int, panels: np.ndarray, panel: int, out: np.ndarray) -> None:
+    """Like ``products``, from differences: ‖x‖² + ‖z‖² − 2⟨x, z⟩ cancels for close points."""
+    d, n = tile.shape[1], lanes(tile)
+    for row in range(0, n_rows, ROW_BLOCK):
+        a0 = a1 = b0 = b1 = c0 = c1 = e0 = e1 = full(tile, 0.0)
+        for k in range(d):
+            at = (panel * d + k) * 2 * n
+            z0, z1 = load(panels, at), load(panels, at + n)
+            a0, a1 = _add_squares(broadcast(tile, row * d + k), z0, z1, a0, a1)
+            b0, b1 = _add_squares(broadcast(tile, (row + 1) * d + k), z0, z1, b0, b1)
+            c0, c1 = _add_squares(broadcast(tile, (row + 2) * d + k), z0, z1, c0, c1)
+            e0, e1 = _add_squares(broadcast(tile, (row + 3) * d + k), z0, z1, e0, e1)
+        for place, vector in enumerate((a0, a1, b0, b1, c0, c1, e0, e1)):
+            store(out, (2 * row + place) * n, vector)
+
+
+def workspace(d: int, n_columns: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Scratch for a tile's rows, their values against one panel, and its segments' sums."""
+    width = panel_width(dtype)
+    # One panel of padding keeps the segments' rows out of the same cache sets.
+    return (
+        aligned_zeros((TILE_ROWS, d), dtype),
+        aligned_zeros((TILE_ROWS, width), dtype),
+        aligned_zeros((TILE_SEGMENTS, n_columns + width), dtype),
+    )

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from kmedist.loops import pairs
+from kmedist.loops.fourier import fourier_sums
+from kmedist.loops.linear import matrix_vector, weighted_sums
+from tests.reference import assert_close
+
+PROFILES = {
+    pairs.GAUSSIAN: lambda r: np.exp(-(r**2) / 2),
+    pairs.MATERN_12: lambda r: np.exp(-r),
+    pairs.MATERN_32: lambda r: (1 + r) * np.exp(-r),
+    pairs.MATERN_52: lambda r: (1 + r + r**2 / 3) * np.exp(-r),
+}
+
+
+def ragged(rng, d):
+    """Sizes on either side of every tile boundary, and a matrix that sums each bag."""
+    sizes = rng.permutation([*rng.integers(1, 6, 60), 255, 256, 257, 700])
+    offsets, n = np.r_[0, np.cumsum(sizes)], sizes.sum()
+    weights = rng.random(n) / np.repeat(sizes, sizes)
+    summing = (np.repeat(np.arange(len(sizes)), sizes) == np.arange(len(sizes))[:, None]) * weights
+    return (rng.normal(size=(n, d)), weights, offsets), summing
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("d", "count"), [(1, 1), (2, 17), (7, 64), (40, 100)])
+def test_fourier_sums(d, count, dtype):
+    rng = np.random.default_rng(d)
+    (points, weights, offsets), summing = ragged(rng, d)
+    frequencies, center, scale = rng.normal(size=(count, d)), rng.normal(size=d), rng.random(d)
+    angles = (points - center) * scale @ frequencies.T
+    actual = fourier_sums(points, weights, offsets, center, scale, frequencies, dtype)
+    assert_close(actual, summing @ np.c_[np.cos(angles), np.sin(angles)], dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.parametrize(("d", "scale"), [(1, 1.0), (3, 4.0), (20, 0.2), (20, 2.0)])
+def test_pair_sums(d, scale, profile, dtype):
+    rng = np.random.default_rng(d)
+    side, summing = ragged(rng, d)
+    stretches = np.array([1.0, 2.5])
+    actual = pairs.pair_sums(side, side, np.zeros(d), np.full(d, scale), profile, stretches, dtype)
+    for each, stretch in zip(actual, stretches, strict=True):
+        assert_close(each, summing @ PROFILES[profile](cdist(side[0], side[0]) * scale / stretch) @ summing.T, dtype)
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_a_wild_outlier_gives_zero_not_nan(profile):
+    far, near = ((np.full((1, 6), value), np.ones(1), np.arange(2)) for value in (1e200, 0.0))
+    assert 0 <= pairs.pair_sums(far, near, np.zeros(6), np.ones(6), profile, np.ones(1), "float32").item() < 1e-20
+
+
+def test_float32_matrices_are_summed_in_float64():
+    rng = np.random.default_rng(0)
+    matrix, vector = rng.normal(size=(300, 37)).astype(np.float32), rng.normal(size=300)
+    assert_close(matrix_vector(matrix, vector[:37]), matrix.astype(float) @ vector[:37], "float64")
+    assert_close(weighted_sums(matrix, vector, np.array([0, 300]))[0], vector @ matrix.astype(float), "float64")
