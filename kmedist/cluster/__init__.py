@@ -1,0 +1,1 @@
+"""Connecting to Dask, planning blocks, running graphs and reporting progress."""

@@ -1,0 +1,29 @@
+"""An array that is kept in memory for as long as the cluster that computed it lasts."""
+
+import weakref
+from typing import Any
+
+import dask.array as da
+
+from kmedist.cluster.running import active_client, persist
+
+
+class Held:
+    """Computes an array now. If its cluster goes away, ``array`` falls back to the recipe."""
+
+    def __init__(self, recipe: da.Array, label: str | None = None) -> None:
+        client = active_client()
+        self._blocks = persist(recipe, label)
+        self._client = client and weakref.ref(client)
+        self._recipe = recipe if client else self._blocks
+
+    @property
+    def in_memory(self) -> bool:
+        return self._client is None or (self._client() is not None and self._client() is active_client())
+
+    @property
+    def array(self) -> da.Array:
+        return self._blocks if self.in_memory else self._recipe
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_blocks": self._recipe, "_recipe": self._recipe, "_client": None}

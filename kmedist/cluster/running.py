@@ -1,0 +1,128 @@
+"""Running graphs: on the active client if there is one, otherwise on Dask's threads."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.threaded
+import numpy as np
+from dask.base import get_scheduler
+from dask.core import flatten
+from dask.optimization import cull
+
+from kmedist.cluster import progress
+from kmedist.cluster.graphs import Graph, add_task, add_value, array_of, graph_of, unique_name
+from kmedist.errors import ClusterError, ClusterUnavailableError
+
+
+def active_client() -> Any:
+    """The ``distributed.Client`` that Dask would use now, or None."""
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import Client
+
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, Client) else None
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the controller finds it.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """BLAS threads inside Dask's threads cost up to tenfold, and their number changes the rounding."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def run(graph: Graph, keys: Sequence[Any], label: str | None = None) -> list[Any]:
+    """Compute the keys and return their values."""
+    keys = list(keys)
+    if not keys:
+        return []
+    if client := active_client():
+        with _cluster_errors():
+            return client.gather(_submit(client, graph, keys, label))
+    get, wanted = get_scheduler() or dask.threaded.get, set(keys)
+    with progress.stage(label, len(wanted)) as advance, one_blas_thread():
+        callbacks = [(None, None, None, lambda key, *_: key in wanted and advance(), None)]
+        return list(get(cull(graph, keys)[0], keys, callbacks=callbacks))
+
+
+def run_each(function: Callable[..., Any], array: da.Array, label: str | None = None) -> list[Any]:
+    """``function`` of every block of an array, in order."""
+    graph, name = graph_of(array), unique_name("each")
+    blocks = flatten(array.__dask_keys__())
+    return run(graph, [add_task(graph, (name, i), function, key) for i, key in enumerate(blocks)], label)
+
+
+def compute(array: Any, label: str | None = None) -> np.ndarray:
+    """A Dask or NumPy array as a NumPy array."""
+    if not isinstance(array, da.Array):
+        return array
+    keys = list(flatten(array.__dask_keys__()))
+    blocks = dict(zip(keys, run(graph_of(array), keys, label), strict=True))
+
+    def nested(keys: Any) -> Any:
+        return [nested(each) for each in keys] if isinstance(keys, list) else blocks[keys]
+
+    return np.block(nested(array.__dask_keys__()))
+
+
+def persist(array: da.Array, label: str | None = None) -> da.Array:
+    """Compute an array and keep its blocks where they were made: on the workers, or in this process."""
+    keys = list(flatten(array.__dask_keys__()))
+    if client := active_client():
+        with _cluster_errors():
+            graph = dict(zip(keys, _submit(client, graph_of(array), keys, label), strict=True))
+    else:
+        graph = {}
+        for key, block in zip(keys, run(graph_of(array), keys, label), strict=True):
+            add_value(graph, key, block)
+    return array_of(graph, array.name, array.chunks, array.dtype)
+
+
+def _submit(client: Any, graph: Graph, keys: list[Any], label: str | None) -> list[Any]:
+    """Futures for the keys, all finished. The first failure cancels the rest and is raised."""
+    from distributed import as_completed
+
+    # Data held in memory travels in the graph on purpose: scattered data is lost with its worker.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+        futures = client.get(cull(graph, keys)[0], keys, sync=False)
+    try:
+        with progress.stage(label, len(futures)) as advance:
+            for future in as_completed(futures, loop=client.loop):
+                if future.status != "finished":
+                    future.result()
+                advance()
+    except BaseException:
+        for future in futures:
+            future.release()
+        raise
+    return futures
+
+
+@contextmanager
+def _cluster_errors() -> Iterator[None]:
+    from distributed import KilledWorker
+    from distributed.client import FutureCancelledError
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except KilledWorker as error:
+        raise ClusterError(
+            "One task brought down several workers in turn, most likely by exhausting their memory. "
+            "Give each worker more memory or fewer threads, or cut your Dask arrays into smaller chunks."
+        ) from error
+    except (CommClosedError, FutureCancelledError) as error:
+        raise ClusterUnavailableError(
+            f"The connection to the scheduler was lost ({error}). Run the job again once it is back."
+        ) from error

@@ -1,0 +1,133 @@
+"""The base of everything that holds one row for each bag."""
+
+import copy
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from kmedist.data.table import BagTable
+from kmedist.errors import BagIndexError, DataError, listing
+
+
+class Collection:
+    """``X[i]`` is one bag. An integer array, a mask or a slice gives a lazy subset."""
+
+    kind: ClassVar[str]
+    table: BagTable
+    columns: tuple[str, ...] | None
+    # How the files were read, so that a model can read new files in the same way.
+    recipe: dict[str, Any] | None = None
+
+    @property
+    def ids(self) -> np.ndarray:
+        return self.table.ids
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        return self.table.labels
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        return self.table.groups
+
+    @property
+    def bag_weights(self) -> np.ndarray | None:
+        return self.table.bag_weights
+
+    @property
+    def meta(self) -> pd.DataFrame:
+        return self.table.meta
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        raise NotImplementedError
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of points in each bag."""
+        raise NotImplementedError
+
+    @property
+    def n_columns(self) -> int:
+        """The number of columns that the points have, or had before they were embedded."""
+        return self.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple):
+            if len(key) != 2 or not (key[1] is Ellipsis or (isinstance(key[1], slice) and key[1] == slice(None))):
+                raise BagIndexError(f"{type(self).__name__} are indexed by bag alone, as X[rows] or X[rows, ...].")
+            key = key[0]
+        try:
+            rows = np.arange(len(self))[key]
+        except IndexError as error:
+            raise BagIndexError(f"Cannot pick from {len(self):,} bags by position: {error}.") from None
+        if np.ndim(rows) > 1:
+            raise BagIndexError("Pick bags with a one-dimensional array of positions, a mask or a slice.")
+        return self._one(int(rows)) if np.ndim(rows) == 0 else self.take(rows)
+
+    def take(self, rows: np.ndarray) -> Self:
+        subset = self.with_table(self.table.take(rows))
+        subset._keep(rows)
+        return subset
+
+    def with_table(self, table: BagTable) -> Self:
+        changed = copy.copy(self)
+        changed.table = table
+        return changed
+
+    def _keep(self, rows: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def _one(self, row: int) -> Any:
+        raise NotImplementedError
+
+    def fingerprint(self) -> str:
+        raise NotImplementedError
+
+    def save(self, path: Any, *, overwrite: bool = False) -> None:
+        raise NotImplementedError
+
+    def with_columns(self, columns: tuple[str, ...] | None, n_columns: int) -> Self:
+        """The same data with its columns in the order that a fitted kernel expects, or an error."""
+        if columns is not None and self.columns is not None and columns != self.columns:
+            problems = [
+                f"{verb} {listing(names)}"
+                for verb, names in (
+                    ("lacks", [name for name in columns if name not in self.columns]),
+                    ("also has", [name for name in self.columns if name not in columns]),
+                )
+                if names
+            ]
+            if problems:
+                raise DataError(
+                    f"The columns differ from those at fitting: this data {' and '.join(problems)}. "
+                    f"Give exactly the columns {listing(columns)}."
+                )
+            return self._reordered([self.columns.index(name) for name in columns])
+        if self.n_columns != n_columns:
+            raise DataError(
+                f"This data has {self.n_columns} columns, but there were {n_columns} at fitting. Give the same columns."
+            )
+        return self
+
+    def _reordered(self, order: list[int]) -> Self:
+        raise DataError("The columns were in another order when this was computed. Compute it again with like=.")
+
+    def require_bags(self) -> None:
+        if not len(self):
+            raise DataError("There are no bags. Give at least one.")
+
+
+def check_columns(columns: Any, count: int) -> tuple[str, ...] | None:
+    if columns is None:
+        return None
+    names = tuple(map(str, [columns] if isinstance(columns, str) else columns))
+    if len(names) != count:
+        raise DataError(f"The data has {count} columns, but {len(names)} names were given: {listing(names)}.")
+    if (repeated := pd.Index(names).duplicated()).any():
+        raise DataError(f"Two columns are named {names[int(repeated.argmax())]!r}. Give each its own name.")
+    return names

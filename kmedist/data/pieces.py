@@ -1,0 +1,99 @@
+"""Cutting bags into pieces by rows: one giant bag spreads over many pieces, and tiny bags share few."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from kmedist.errors import DataError
+from kmedist.kernels import Block
+
+
+def offsets_of(sizes: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def rows_of(starts: np.ndarray, sizes: np.ndarray) -> slice | np.ndarray:
+    """The rows of some runs: a slice where they adjoin, so that nothing is copied."""
+    if len(starts) and np.array_equal(starts[1:], (starts + sizes)[:-1]):
+        return slice(int(starts[0]), int(starts[-1] + sizes[-1]))
+    offsets = offsets_of(sizes)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Consecutive bags' rows within one chunk of the source. The first and last bag may go on outside it."""
+
+    chunk: int
+    first_bag: int
+    starts: np.ndarray
+    sizes: np.ndarray
+    ids: np.ndarray
+    totals: np.ndarray
+    columns: tuple[str, ...] | None
+
+    @property
+    def n_bags(self) -> int:
+        return len(self.sizes)
+
+    def take(self, chunk: np.ndarray) -> np.ndarray:
+        return np.asarray(chunk)[rows_of(self.starts, self.sizes)]
+
+    def checked_points(self, chunk: np.ndarray) -> np.ndarray:
+        points = self.take(chunk)
+        check_points(points, self.sizes, self.ids, self.columns)
+        return points
+
+    def block(self, points: np.ndarray, weights: np.ndarray | None = None) -> Block:
+        """Its rows of the chunk, with weights that sum to 1 over each whole bag."""
+        totals = np.repeat(self.totals, self.sizes)
+        shares = 1 / totals if weights is None else self.take(weights) / totals
+        return Block(self.checked_points(points), shares, offsets_of(self.sizes))
+
+    def weight_summary(self, chunk: np.ndarray) -> np.ndarray:
+        """Each bag's sum, least and greatest weight here, as (bags, 3)."""
+        weights, offsets = self.take(chunk).astype(np.float64, copy=False), offsets_of(self.sizes)
+        if (bad := ~np.isfinite(weights) | (weights < 0)).any():
+            bag = self.ids[np.searchsorted(offsets, bad.argmax(), side="right") - 1]
+            problem = "negative weight" if weights[bad][0] < 0 else "weight"
+            raise DataError(
+                f"Bag {str(bag)!r} has a point with the {problem} {weights[bad][0]}. "
+                "Weights must be finite and not negative."
+            )
+        return np.stack([ufunc.reduceat(weights, offsets[:-1]) for ufunc in (np.add, np.minimum, np.maximum)], 1)
+
+
+def check_points(points: np.ndarray, sizes: np.ndarray, ids: np.ndarray, columns: Any) -> None:
+    if not points.size or (np.isfinite(points.min()) and np.isfinite(points.max())):
+        return
+    row, column = np.unravel_index(np.isfinite(points).argmin(), points.shape)
+    bag = ids[np.searchsorted(offsets_of(sizes), row, side="right") - 1]
+    problem = "a missing value (NaN)" if np.isnan(points[row, column]) else "an infinite value"
+    raise DataError(
+        f"Bag {str(bag)!r} has {problem} in column {columns[column] if columns else int(column)!r}. "
+        "Remove the point or replace the value."
+    )
+
+
+def cut(
+    starts: np.ndarray, sizes: np.ndarray, chunk_bounds: np.ndarray, bag_cuts: np.ndarray, most_rows: int
+) -> list[tuple[int, slice, np.ndarray, np.ndarray]]:
+    """Cut bags that lie in source order at each chunk's edge, before each of ``bag_cuts``, and to size.
+
+    Returns, for each piece: its chunk, its bags, and their starts within the chunk and sizes.
+    """
+    offsets = offsets_of(sizes)
+    before = np.maximum(np.searchsorted(starts, chunk_bounds, side="right") - 1, 0)
+    at_edges = offsets[before] + np.clip(chunk_bounds - starts[before], 0, sizes[before])
+    pieces = []
+    for top, bottom in pairwise(np.unique(np.concatenate([at_edges, offsets[bag_cuts]]))):
+        count = -(-(bottom - top) // most_rows)
+        for low, high in pairwise(top + (bottom - top) * np.arange(count + 1) // count):
+            bags = slice(int(np.searchsorted(offsets, low, side="right")) - 1, int(np.searchsorted(offsets, high)))
+            inside = np.clip(offsets[bags.start : bags.stop + 1], low, high)
+            rows = starts[bags] + inside[:-1] - offsets[bags]
+            chunk = int(np.searchsorted(chunk_bounds, rows[0], side="right")) - 1
+            pieces.append((chunk, bags, rows - chunk_bounds[chunk], np.diff(inside)))
+    return pieces

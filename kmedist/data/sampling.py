@@ -1,0 +1,73 @@
+"""Seeded samples of bags, drawn on the workers. They do not depend on how the data is chunked."""
+
+from typing import Any
+
+import numpy as np
+
+from kmedist.cluster.graphs import add_task, unique_name
+from kmedist.cluster.running import run
+from kmedist.data.bags import Bags
+from kmedist.data.pieces import Piece, offsets_of
+from kmedist.kernels import Block
+
+
+def choose_bags(weights: np.ndarray | None, n_bags: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Up to ``count`` positions, in order, from the bags that have any weight."""
+    rows = np.arange(n_bags) if weights is None or not weights.any() else np.flatnonzero(weights)
+    return rows if len(rows) <= count else np.sort(rng.choice(rows, count, replace=False))
+
+
+def sample_bags(bags: Bags, n_bags: int, n_points: int, rng: np.random.Generator) -> tuple[Block, np.ndarray]:
+    """Up to ``n_bags`` bags, thinned to ``n_points`` in all, in float64; and those bags' weights."""
+    chosen, _ = bags.take(choose_bags(bags.bag_weights, len(bags), n_bags, rng)).in_source_order()
+    graph, pieces = chosen.cut()
+    name, targets = unique_name("sample"), [None] * len(pieces)
+    if chosen.sizes.sum() > n_points:
+        # Bag b covers [b, b + 1) on a line of weight; one draw falls in each of its equal strata.
+        each = max(1, n_points // len(chosen))
+        draws = (np.arange(len(chosen) * each) + rng.random(len(chosen) * each)) / each
+        edges = np.concatenate([[0], np.cumsum(_masses(graph, pieces))])
+        parts = np.split(draws, np.searchsorted(draws, edges[1:-1]))
+        targets = [part - edge for part, edge in zip(parts, edges, strict=False)]
+    keys = [
+        add_task(graph, (name, i), _draw, *inputs, piece=piece, targets=target)
+        for i, ((piece, inputs), target) in enumerate(zip(pieces, targets, strict=True))
+        if target is None or len(target)
+    ]
+    points, weights, owners = map(np.concatenate, zip(*run(graph, keys, "Sampling"), strict=True))
+    totals = np.bincount(owners, weights)
+    block = Block(points.astype(np.float64), weights / totals[owners], offsets_of(np.bincount(owners)))
+    has_weights = chosen.bag_weights is not None and chosen.bag_weights.any()
+    return block, chosen.bag_weights if has_weights else np.ones(len(chosen))  # type: ignore[return-value]
+
+
+def _masses(graph: Any, pieces: list[tuple[Piece, list[Any]]]) -> list[float]:
+    """How many bags' worth of weight each piece holds."""
+    if len(pieces[0][1]) == 1:
+        return [(piece.sizes / piece.totals).sum() for piece, _ in pieces]
+    name = unique_name("mass")
+    return run(
+        graph, [add_task(graph, (name, i), _mass, keys[1], piece=piece) for i, (piece, keys) in enumerate(pieces)]
+    )
+
+
+def _mass(weights: np.ndarray, piece: Piece) -> float:
+    return (piece.weight_summary(weights)[:, 0] / piece.totals).sum()
+
+
+def _draw(*chunks: np.ndarray, piece: Piece, targets: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    block = piece.block(*chunks)
+    rows = np.flatnonzero(block.weights)
+    weights = block.weights[rows]
+    if targets is not None:
+        hits = np.minimum(np.searchsorted(np.cumsum(weights), targets, side="right"), len(rows) - 1)
+        rows, weights = np.unique(rows[hits], return_counts=True)
+    return (block.points[rows], weights, piece.first_bag + np.searchsorted(block.offsets, rows, side="right") - 1)
+
+
+def distinct_points(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Merge repeated points and add their weights, keeping the order in which they first appear."""
+    as_bytes = np.ascontiguousarray(points).view(f"V{points.shape[1] * points.itemsize}").ravel()
+    _, first, inverse = np.unique(as_bytes, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return points[first[order]], np.bincount(inverse, weights)[order]

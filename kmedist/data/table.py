@@ -1,0 +1,117 @@
+"""What is known of each bag besides its points. Every job hands this on."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kmedist.errors import DataError
+from kmedist.hashing import fingerprint
+from kmedist.store.reading import Generation
+
+_FIELDS = ("ids", "labels", "groups", "bag_weights")
+Header = tuple[dict[str, Any], dict[str, tuple[np.ndarray, Any]]]
+
+
+def per_bag(values: Any, name: str, ids: np.ndarray, *, wide: bool = False) -> np.ndarray:
+    """One number or string for each bag (or, if ``wide``, a row of them). Text is held as Python strings."""
+    # NumPy would turn a list of text and NaN into text alone.
+    array = np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
+    if array.shape[:1] != (len(ids),) or array.ndim > 1 + wide:
+        raise DataError(f"There are {len(ids):,} bags, but {name} has shape {array.shape}. Give one for each bag.")
+    if (missing := pd.isna(array)).any():
+        raise DataError(
+            f"Bag {str(ids[np.argwhere(missing)[0, 0]])!r} has no value in {name}. Fill it in or leave the bag out."
+        )
+    if array.dtype.kind in "biuf":
+        return array
+    array = array.astype(str if array.dtype.kind in "MmS" else object).astype(object)
+    kind = pd.api.types.infer_dtype(array.ravel())
+    if kind in ("integer", "floating", "mixed-integer-float", "boolean"):
+        return np.array(array.tolist())
+    if kind not in ("string", "empty"):
+        raise DataError(f"{name} must be all text or all numbers, but is {kind}. Convert the values to text.")
+    return array
+
+
+def check_weights(values: Any, name: str, ids: np.ndarray) -> np.ndarray:
+    weights = per_bag(values, name, ids)
+    if weights.dtype.kind == "O":
+        raise DataError(f"{name} must be numbers, but holds text such as {weights[0]!r}.")
+    weights = weights.astype(np.float64)
+    if (bad := ~np.isfinite(weights) | (weights < 0)).any():
+        raise DataError(
+            f"Bag {str(ids[bad][0])!r} has {weights[bad][0]} in {name}. Weights must be finite and not negative."
+        )
+    return weights
+
+
+@dataclass(frozen=True, eq=False)
+class BagTable:
+    ids: np.ndarray
+    labels: np.ndarray | None
+    groups: np.ndarray | None
+    bag_weights: np.ndarray | None
+    meta: pd.DataFrame
+
+    @classmethod
+    def checked(cls, n_bags: int, ids: Any, labels: Any, groups: Any, bag_weights: Any, meta: Any) -> Self:
+        positions = np.arange(n_bags)
+        ids = positions if ids is None else per_bag(ids, "ids", positions)
+        if ids is not positions and (repeated := pd.Index(ids).duplicated()).any():
+            raise DataError(f"Two bags have the id {str(ids[repeated][0])!r}. Give each bag its own.")
+        meta = pd.DataFrame(index=positions) if meta is None else pd.DataFrame(meta)
+        if len(meta) != n_bags:
+            raise DataError(f"There are {n_bags:,} bags, but meta has {len(meta):,} rows. Give one for each bag.")
+        return cls(
+            ids,
+            None if labels is None else per_bag(labels, "labels", ids, wide=True),
+            None if groups is None else per_bag(groups, "groups", ids),
+            None if bag_weights is None else check_weights(bag_weights, "bag_weights", ids),
+            meta.reset_index(drop=True).rename(columns=str),
+        )
+
+    def take(self, rows: np.ndarray) -> Self:
+        fields: list[Any] = [getattr(self, name) for name in _FIELDS]
+        taken: list[Any] = [None if values is None else values[rows] for values in fields]
+        return type(self)(*taken, meta=self.meta.iloc[rows].reset_index(drop=True))  # type: ignore[misc]
+
+    def header(self, prefix: str = "") -> Header:
+        """The attributes and small arrays that store this table."""
+        arrays = {name: values for name in _FIELDS if (values := getattr(self, name)) is not None}
+        described = []
+        for position, (name, column) in enumerate(self.meta.items()):
+            described.append({"name": name, "dtype": str(column.dtype)})
+            plain = column.dtype.categories.dtype if column.dtype == "category" else column.dtype
+            numeric = isinstance(plain, np.dtype) and plain.kind in "biuf" and (plain.kind == "f" or not column.hasnans)
+            if column.dtype == object and (inferred := column.infer_objects()).dtype.kind in "biuf":
+                column, numeric, plain = inferred, True, inferred.dtype
+            arrays[f"meta_{position}"] = column.to_numpy(plain) if numeric else column.map(str).to_numpy(object)
+            if not numeric and column.hasnans:
+                arrays[f"meta_{position}"] = np.where(column.isna(), "", column.astype(object).map(str))
+                arrays[f"meta_{position}_missing"] = column.isna().to_numpy()
+        dimensions = (f"{prefix}bag", f"{prefix}output")
+        return {f"{prefix}meta": described}, {
+            prefix + name: (values, dimensions[: values.ndim]) for name, values in arrays.items()
+        }
+
+    @classmethod
+    def from_store(cls, stored: Generation, prefix: str = "") -> Self:
+        def read(name: str) -> Any:
+            return stored.arrays[prefix + name].read() if prefix + name in stored.arrays else None
+
+        ids, columns = read("ids"), []
+        for position, described in enumerate(stored.attributes[f"{prefix}meta"]):
+            values, missing = read(f"meta_{position}"), read(f"meta_{position}_missing")
+            column = pd.Series(values, name=described["name"], dtype=values.dtype)
+            if missing is not None:
+                column = column.mask(missing, None)
+            if described["dtype"] == "boolean":
+                column = column.map({"True": True, "False": False})
+            columns.append(column.astype(described["dtype"]))
+        meta = pd.concat(columns, axis=1) if columns else pd.DataFrame(index=np.arange(len(ids)))
+        return cls(ids, read("labels"), read("groups"), read("bag_weights"), meta)
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.header())

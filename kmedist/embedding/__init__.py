@@ -1,0 +1,1 @@
+"""The Dask jobs that turn bags into embeddings."""

@@ -1,0 +1,68 @@
+"""A second feature map, on the embeddings, which gives a nonlinear kernel between bags."""
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from kmedist.cluster.graphs import add_task, graph_of, in_row_blocks, map_rows, row_bounds, row_key, unique_name
+from kmedist.cluster.planning import Resources
+from kmedist.cluster.running import run
+from kmedist.data.sampling import choose_bags, distinct_points
+from kmedist.embedding.fitting import relative_norm
+from kmedist.kernels import Block, FeatureMap, Kernel, Nystrom
+
+_SAMPLE_BAGS, _PROBE_BAGS = 4096, 256
+
+
+def fit_level2(
+    values: da.Array, weights: np.ndarray, kernel: Kernel, features: FeatureMap | None, seed: int, dtype: str
+) -> tuple[FeatureMap, float]:
+    """The fitted map and its error. It is fitted on a worker, so the sampled rows never reach the client."""
+    rng, features = np.random.default_rng([seed, 2]), features or Nystrom()
+    count = max(_SAMPLE_BAGS, 2 * features.n_components)
+    sample, probe = (choose_bags(weights, len(values), size, rng) for size in (count, _PROBE_BAGS))
+    rows, bounds = np.union1d(sample, probe), row_bounds(values)
+    graph, name = graph_of(values), unique_name("level2-sample")
+    keys = [
+        add_task(graph, (name, block), np.take, row_key(values, block), indices=own - bounds[block], axis=0)
+        for block, own in enumerate(np.split(rows, np.searchsorted(rows, bounds[1:-1])))
+        if len(own)
+    ]
+    options = {"kernel": kernel, "features": features, "seed": seed, "dtype": dtype, "weights": weights[sample]}
+    picks = {"sample": np.searchsorted(rows, sample), "probe": np.searchsorted(rows, probe)}
+    key = add_task(graph, unique_name("level2"), _fit, *keys, **options, **picks)
+    return run(graph, [key], "Fitting level 2")[0]
+
+
+def _fit(
+    *parts: np.ndarray,
+    sample: Any,
+    probe: Any,
+    weights: Any,
+    kernel: Kernel,
+    features: FeatureMap,
+    seed: int,
+    dtype: str,
+) -> tuple[FeatureMap, float]:
+    rows = np.concatenate(parts)
+    points, weights = distinct_points(rows[sample], weights)
+    points, probed = points.astype(np.float64), rows[probe]
+    kernel = kernel.fit_isotropic(points, weights)
+    fitted = features.fit(kernel, points, weights, seed, dtype).trimmed()
+    mapped, exact = _apply(fitted, probed).astype(np.float64), kernel(probed, probed)
+    return fitted, relative_norm(mapped @ mapped.T - exact, exact)
+
+
+def apply_level2(values: da.Array, features: FeatureMap) -> da.Array:
+    """The lazy level-2 features of some embeddings."""
+    resources = Resources.current()
+    most = max(1, resources.block_bytes // (8 * max(features.sum_width, values.shape[1])))
+    rows = min(most, max(256, -(-len(values) // resources.threads)))
+    if not rows // 4 <= values.chunksize[0] <= most:
+        values = in_row_blocks(values, rows)
+    return map_rows(values, _apply, features, features.n_components, features.dtype)
+
+
+def _apply(features: FeatureMap, rows: np.ndarray) -> np.ndarray:
+    return features.embed(Block.of_points(rows))

@@ -1,0 +1,1 @@
+"""The Zarr format. docs/store-format.md describes it."""

@@ -1,0 +1,178 @@
+"""Where a store is, and the small pointer at its root that says what it holds."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import fsspec
+from zarr.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore, LocalStore
+
+from kmedist.errors import OptionError, StorageError, StoreError
+
+FORMAT_VERSION = 1
+_GENERATION = re.compile(r"g[0-9a-f]{32}")
+_TEMPORARY_SUFFIX = ".partial"
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """``current`` names the finished generation, and is the completion mark; ``pending`` one being written."""
+
+    current: str | None = None
+    checksum: str | None = None
+    pending: str | None = None
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path or an fsspec URL. It holds no credentials, so it can travel in a graph."""
+
+    url: str
+
+    @classmethod
+    def of(cls, path: Any) -> "Location":
+        if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+            raise OptionError(f"A store is given by its path or URL, not by {path!r}.")
+        url = os.fspath(path).removeprefix("file://")
+        return cls(url.rstrip("/") if "://" in url else os.path.abspath(os.path.expanduser(url)))
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.url}/{name}")
+
+    def filesystem(self) -> tuple[Any, str]:
+        if "://" not in self.url:
+            return fsspec.filesystem("file"), self.url
+        try:
+            filesystem, path = fsspec.url_to_fs(self.url)
+        except (ImportError, ValueError) as error:
+            raise OptionError(f"Cannot use {self.url}: {error}") from error
+        filesystem.invalidate_cache()
+        return filesystem, path
+
+    def zarr_store(self, read_only: bool = False) -> Any:
+        if "://" in self.url:
+            return FsspecStore.from_url(self.url, read_only=read_only)
+        return LocalStore(self.url, read_only=read_only)
+
+    def exists(self) -> bool:
+        filesystem, path = self.filesystem()
+        return filesystem.exists(path)
+
+    def read_bytes(self) -> bytes:
+        filesystem, path = self.filesystem()
+        return filesystem.cat_file(path)
+
+    def write_bytes(self, content: bytes) -> None:
+        """Write a whole file at once, so that a failure leaves the old one."""
+        parent, _, name = self.url.rpartition("/")
+        sync(Location(parent or "/").zarr_store().set(name, default_buffer_prototype().buffer.from_bytes(content)))
+
+    def children(self) -> list[str]:
+        filesystem, path = self.filesystem()
+        if not filesystem.exists(path):
+            return []
+        return sorted(name.rstrip("/").rsplit("/", 1)[-1] for name in filesystem.ls(path, detail=False))
+
+    def files(self) -> list[str]:
+        """Every file below here, by its relative path."""
+        filesystem, path = self.filesystem()
+        return [name[len(path) :].lstrip("/") for name in filesystem.find(path)]
+
+    def remove(self) -> None:
+        filesystem, path = self.filesystem()
+        if filesystem.exists(path):
+            filesystem.rm(path, recursive=True)
+
+    def generations(self) -> list[str]:
+        return [name for name in self.children() if _GENERATION.fullmatch(name)]
+
+    def is_store(self) -> bool:
+        """Whether kmedist wrote this, whatever state it is in now."""
+        with storage_errors(self):
+            return bool(self.generations()) or self.read_pointer() is not None
+
+    def is_vacant(self) -> bool:
+        filesystem, path = self.filesystem()
+        return not filesystem.isfile(path) and all(map(_is_temporary, self.children()))
+
+    def remove_temporary_files(self) -> None:
+        """A killed process leaves behind the files that zarr was about to rename."""
+        for name in filter(_is_temporary, self.files()):
+            (self / name).remove()
+
+    def read_pointer(self) -> Pointer | None:
+        """The root's pointer, or None if this is not a kmedist store."""
+        try:
+            fields = dict(self.read_metadata()["attributes"]["kmedist"])
+            version = fields.pop("format_version")
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                raise StoreError(
+                    f"{self} has format {version}, and this kmedist reads up to {FORMAT_VERSION}. Upgrade kmedist."
+                )
+            pointer = Pointer(**fields)
+            names = [name for name in (pointer.current, pointer.pending) if name is not None]
+            if version != FORMAT_VERSION or not all(_GENERATION.fullmatch(name) for name in names):
+                raise ValueError("its version or generation is not valid")
+        except (ValueError, KeyError, TypeError) as error:
+            if self.generations():
+                raise DamagedError(self, "its zarr.json is missing or cannot be understood") from error
+            return None
+        return pointer
+
+    def write_pointer(self, pointer: Pointer) -> None:
+        """One small write, which is atomic on disks and on object stores alike."""
+        attributes = {"kmedist": {"format_version": FORMAT_VERSION, **asdict(pointer)}}
+        self.write_group(attributes)
+
+    def write_group(self, attributes: dict[str, Any]) -> None:
+        """Write a group's metadata and leave its members alone, as ``zarr.create_group`` would not."""
+        self.write_metadata({"zarr_format": 3, "node_type": "group", "attributes": attributes})
+
+    def write_metadata(self, metadata: dict[str, Any]) -> None:
+        (self / "zarr.json").write_bytes(json.dumps(metadata, indent=2).encode())
+
+    def read_metadata(self) -> Any:
+        """The parsed zarr.json, or None if it is absent or is not JSON."""
+        try:
+            return json.loads((self / "zarr.json").read_bytes())
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError):
+            return None
+
+
+def _is_temporary(name: str) -> bool:
+    return re.search(rf"\.[0-9a-f]{{32}}{re.escape(_TEMPORARY_SUFFIX)}$", name) is not None
+
+
+class DamagedError(StoreError):
+    """A store's content is not what was written."""
+
+    def __init__(self, store: Location, reason: str) -> None:
+        super().__init__(store, reason)
+
+    def __str__(self) -> str:
+        return (
+            f"The store {self.args[0]} is damaged: {self.args[1]}. "
+            "Run the job that wrote it again to repair it, or restore it from a copy."
+        )
+
+
+@contextmanager
+def storage_errors(location: Location) -> Iterator[None]:
+    """Say which store a failure of the disk or the network concerns, and whether to try again."""
+    try:
+        yield
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise StoreError(f"Cannot use {location}: {error}. Check the path and its permissions.") from error
+    except OSError as error:
+        raise StorageError(
+            f"Storage failed at {location}: {error}. Once that is mended, run the same job again to resume."
+        ) from error

@@ -1,0 +1,44 @@
+"""Making an array cheap to pass over many times: in memory if it fits, otherwise through Zarr."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dask
+import dask.array as da
+from dask.utils import format_bytes
+
+from kmedist.cluster.graphs import in_row_blocks, unique_name
+from kmedist.cluster.planning import CHUNK_BYTES, Resources
+from kmedist.errors import OptionError
+from kmedist.store.location import Location
+from kmedist.store.writing import StoreWriter
+
+
+@contextmanager
+def spilled(array: da.Array, beside: Location | None, label: str) -> Iterator[da.Array]:
+    """The same matrix, streamed from a temporary store that is removed afterwards.
+
+    The store goes beside one that the workers are known to share, or, on one machine, in Dask's
+    temporary directory.
+    """
+    name = unique_name("scratch")
+    if beside is not None:
+        store = Location(f"{beside}.{name}")
+    elif Resources.current().one_host:
+        store = Location.of(dask.config.get("temporary-directory", None) or tempfile.gettempdir()) / name
+    else:
+        raise OptionError(
+            f"The {array.shape[0]:,} × {array.shape[1]:,} matrix ({format_bytes(array.nbytes)}) does not fit in the "
+            "workers' memory. Embed into a store that they share (embed(store=...), or `kmedist embed`), and fit "
+            "on that: it is then streamed."
+        )
+    rows = max(1, min(len(array), CHUNK_BYTES // (array.shape[1] * array.dtype.itemsize)))
+    try:
+        with StoreWriter(store.url, "scratch", name, overwrite=False) as writer:
+            writer.write_header({}, {})
+            writer.write_blocks({"values": (in_row_blocks(array, rows), ("row", "column"))}, label)
+            generation = writer.commit()
+        yield generation.arrays["values"].to_dask()
+    finally:
+        store.remove()
