@@ -1,0 +1,36 @@
+"""``load``, which knows every stored kind."""
+
+from typing import Any
+
+from kmedist.data import Bags, Embeddings
+from kmedist.errors import StoreError
+from kmedist.store.reading import Generation, open_store
+
+_COLLECTIONS = {kind.kind: kind for kind in (Bags, Embeddings)}
+
+
+def load(path: Any) -> Any:
+    """Open whatever kmedist stored at a path or fsspec URL: data lazily, a model whole.
+
+    An unfinished store, or one with a chunk missing, is refused at once. Each chunk's checksum
+    is checked whenever it is read.
+
+    Examples
+    --------
+    >>> Bags([[0.0], [1.0]], [0, 2]).save("memory://example.zarr")
+    >>> load("memory://example.zarr")
+    Bags(1 bags, 2 points, 1 columns)
+    """
+    return from_generation(open_store(path))
+
+
+def from_generation(stored: Generation) -> Any:
+    if stored.kind in _COLLECTIONS:
+        return _COLLECTIONS[stored.kind].from_store(stored)
+    if stored.kind == "model" and stored.attributes["estimator"] == "SMMClassifier":
+        # Imported here because scikit-learn is slow to import.
+        from kmedist.models.classifier import SMMClassifier
+
+        return SMMClassifier.from_store(stored)
+    unknown = stored.attributes.get("estimator", stored.kind)
+    raise StoreError(f"{stored.store} holds a {unknown!r}, which this version of kmedist cannot open. Upgrade kmedist.")

@@ -1,0 +1,1 @@
+"""Optimisers that see only blocks of a matrix."""

@@ -1,0 +1,154 @@
+"""The two solvers behind one interface, and the choice between them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
+
+import dask.array as da
+import numpy as np
+from dask.utils import format_bytes
+
+from kmedist.cluster import progress
+from kmedist.cluster.graphs import add_task, array_of, graph_of, row_key, unique_name
+from kmedist.cluster.planning import Resources
+from kmedist.cluster.running import persist, run
+from kmedist.errors import OptionError
+from kmedist.solvers.libsvm import centred_gram, solve_with_libsvm
+from kmedist.solvers.matrix import BlockMatrix
+from kmedist.solvers.newton import solve_hinge
+from kmedist.solvers.problem import HingeProblem, Solution
+
+SOLVERS = ("auto", "libsvm", "distributed")
+# libsvm wins on few rows with many features. With few features it crawls, and Newton's steps are cheap.
+_LIBSVM_MOST_ROWS, _LIBSVM_ROWS_PER_FEATURE = 2500, 3
+# Good enough to compare values of C.
+_ROUGH_GAP = 3e-3
+
+Starts = Sequence[Solution] | None
+
+
+class Trainer(Protocol):
+    name: str
+
+    def variance(self, weights: np.ndarray) -> float:
+        """The weighted mean squared distance of the rows from their mean, in feature space."""
+
+    def explore(self, problems: Sequence[HingeProblem], starts: Starts) -> list[Solution]:
+        """Rough solutions, for their scores. ``starts`` are those of the same folds at a smaller C."""
+
+    def solve(self, problems: Sequence[HingeProblem], tol: float) -> list[Solution]:
+        """Solutions to a relative duality gap of ``tol``, if that can be reached."""
+
+
+class NewtonTrainer:
+    name = "distributed"
+
+    def __init__(self, matrix: BlockMatrix, max_iter: int) -> None:
+        self._matrix, self._max_iter = matrix, max_iter
+
+    def variance(self, weights: np.ndarray) -> float:
+        return self._matrix.variance(weights)
+
+    def explore(self, problems: Sequence[HingeProblem], starts: Starts) -> list[Solution]:
+        return self._run(problems, _ROUGH_GAP, starts, None)
+
+    def solve(self, problems: Sequence[HingeProblem], tol: float, starts: Starts = None) -> list[Solution]:
+        return self._run(problems, tol, starts, "Solving")
+
+    def _run(self, problems: Sequence[HingeProblem], tol: float, starts: Starts, label: str | None) -> list[Solution]:
+        recipes = [
+            partial(solve_hinge, problem, self._matrix.center, tol, self._max_iter, starts and starts[i])  # type: ignore[arg-type]
+            for i, problem in enumerate(problems)
+        ]
+        with progress.stage(label) as advance:
+            return self._matrix.drive(recipes, advance)
+
+
+class GramTrainer:
+    """libsvm on a Gram matrix in one block. Its solutions have duals, but no ``coef``."""
+
+    name = "libsvm"
+
+    def __init__(self, gram: da.Array, max_iter: int) -> None:
+        self._gram = persist(gram)
+        # One of Newton's iterations does the work of about one of libsvm's for each row.
+        self._max_iter = min(2**31 - 1, max_iter * max(len(gram), 500))
+
+    def variance(self, weights: np.ndarray) -> float:
+        graph, shares = graph_of(self._gram), weights / weights.sum()
+        return run(graph, [add_task(graph, unique_name("variance"), _variance, row_key(self._gram, 0), shares=shares)])[
+            0
+        ]
+
+    def explore(self, problems: Sequence[HingeProblem], starts: Starts) -> list[Solution]:
+        return self._run(problems, _ROUGH_GAP)
+
+    def solve(self, problems: Sequence[HingeProblem], tol: float) -> list[Solution]:
+        return self._run(problems, tol / 100)
+
+    def _run(self, problems: Sequence[HingeProblem], tol: float) -> list[Solution]:
+        graph, name = graph_of(self._gram), unique_name("libsvm")
+        size = -(-len(problems) // Resources.current().threads)
+        solve = partial(solve_with_libsvm, tol=tol, max_iter=self._max_iter)
+        keys = [
+            add_task(graph, (name, start), solve, row_key(self._gram, 0), problems=problems[start : start + size])
+            for start in range(0, len(problems), size)
+        ]
+        return [solution for part in run(graph, keys) for solution in part]
+
+
+def _variance(gram: np.ndarray, shares: np.ndarray) -> float:
+    return float(np.diagonal(gram) @ shares - shares @ gram @ shares)
+
+
+class LibsvmTrainer(GramTrainer):
+    """libsvm on the Gram matrix of some features. With ``polish``, Newton finishes what it leaves short."""
+
+    def __init__(self, matrix: BlockMatrix, max_iter: int, polish: bool) -> None:
+        (graph, key), name, m = matrix.in_one_task(centred_gram), unique_name("gram"), len(matrix.array)
+        add_task(graph, (name, 0, 0), np.asarray, key)
+        super().__init__(array_of(graph, name, ((m,), (m,)), np.float64), max_iter)
+        self._matrix, self._newton = matrix, NewtonTrainer(matrix, max_iter) if polish else None
+
+    def solve(self, problems: Sequence[HingeProblem], tol: float) -> list[Solution]:
+        solutions, center = super().solve(problems, tol), self._matrix.center
+        signed = np.stack([each.duals * problem.signs for each, problem in zip(solutions, problems, strict=True)])
+        coefs = self._matrix.transposed_times(signed) - np.outer(signed.sum(axis=1), center)
+        solutions = [
+            replace(each, coef=coef, intercept=each.intercept - float(coef @ center))
+            for each, coef in zip(solutions, coefs, strict=True)
+        ]
+        if self._newton and (short := [i for i, each in enumerate(solutions) if each.gap > tol]):
+            polished = self._newton.solve([problems[i] for i in short], tol, [solutions[i] for i in short])
+            for i, solution in zip(short, polished, strict=True):
+                solutions[i] = solution
+        return solutions
+
+
+def gram_fits(n_rows: int) -> bool:
+    """Whether one thread's share of memory holds a Gram matrix and a fold's copy of it."""
+    resources = Resources.current()
+    return 2.5 * 8 * n_rows**2 <= resources.spare_bytes / resources.threads
+
+
+def require_gram_fits(n_rows: int) -> None:
+    if not gram_fits(n_rows):
+        raise OptionError(
+            f"libsvm needs the Gram matrix of all {n_rows:,} bags ({format_bytes(8 * n_rows**2)}) in one worker, "
+            "and it does not fit. Use solver='auto' or 'distributed'."
+        )
+
+
+def trainer_for(matrix: BlockMatrix, solver: str, max_iter: int) -> Trainer:
+    n_rows, n_features = matrix.array.shape
+    if solver == "libsvm":
+        require_gram_fits(n_rows)
+        return LibsvmTrainer(matrix, max_iter, polish=False)
+    if (
+        solver == "auto"
+        and n_rows <= min(_LIBSVM_MOST_ROWS, _LIBSVM_ROWS_PER_FEATURE * n_features)
+        and gram_fits(n_rows)
+    ):
+        return LibsvmTrainer(matrix, max_iter, polish=True)
+    return NewtonTrainer(matrix, max_iter)
