@@ -1,0 +1,42 @@
+"""The ``kmedist`` command. Each command parses, calls the library and prints.
+
+Commands import the library inside their bodies, so that ``--help`` is quick.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from kmedist import __version__
+from kmedist.cli import demo, embed, evaluate, fit, info, ingest, predict
+from kmedist.cli.running import as_command, fail
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _function in (demo.demo, ingest.ingest, info.info, embed.embed, fit.fit, evaluate.evaluate, predict.predict):
+    app.command()(as_command(_function))
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    """Learn from distributions: examples that are sets of points. Start with `kmedist demo`."""
+    if version or context.invoked_subcommand is None:
+        print(f"kmedist {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        status = app(arguments, prog_name="kmedist", standalone_mode=False)
+    except (typer.Abort, KeyboardInterrupt):
+        status = 130
+    except Exception as error:
+        # Typer exports no base class for usage errors in all the versions that are supported.
+        if not hasattr(error, "format_message"):
+            raise
+        status = fail("usage", f"{error.format_message()} See --help.", "--json" in arguments, [])
+    sys.exit(status or 0)

@@ -1,0 +1,62 @@
+import logging
+import tempfile
+from contextlib import ExitStack
+from typing import Annotated, Any
+
+from kmedist.cli.options import Running, flag
+from kmedist.cli.outputs import metrics_text
+from kmedist.cli.running import Result
+
+log = logging.getLogger("kmedist")
+
+
+def demo(running: Running, seed: Annotated[int, flag("The seed of every random choice.", metavar="N")] = 0) -> Result:
+    """Classify handwritten digits as weighted clouds of pixels, on a local cluster."""
+    import numpy as np
+
+    import kmedist as km
+    from kmedist.errors import check_seed
+    from kmedist.models.evaluation import bag_means
+    from kmedist.models.splits import assign_folds
+
+    bags = _digits()
+    held_out = assign_folds(bags.labels, None, 4, check_seed(seed)) == 0
+    with ExitStack() as stack:
+        # Another scheduler's workers may not see a folder on this machine.
+        folder = None if running.scheduler else stack.enter_context(tempfile.TemporaryDirectory(prefix="kmedist-"))
+        if not running.wants_cluster:
+            log.info("Starting a LocalCluster with two workers")
+            stack.enter_context(km.connect(workers=2))
+        log.info("Embedding %s", bags)
+        embeddings = km.embed(bags[~held_out], store=folder and f"{folder}/embeddings.zarr", random_state=seed)
+        log.info("Fitting the distributed SMM to %s", embeddings)
+        model = km.SMMClassifier(solver="distributed", random_state=seed).fit(embeddings)
+        log.info("C = %.3g, duality gap %.1e. Predicting, and fitting the baseline", model.C_, model.duality_gap_)
+        metrics, means = {"accuracy": model.score(bags[held_out])}, bag_means(bags)
+        svm = km.SMMClassifier(level2=None, random_state=seed).fit(means[~held_out])
+        majority = np.bincount(bags.labels[~held_out]).argmax()
+        baselines = {
+            "svm_on_means": {"accuracy": svm.score(means[held_out])},
+            "majority_class": {"accuracy": float(np.mean(bags.labels[held_out] == majority))},
+        }
+    fields = {"task": "classification", "n_bags": len(bags), "n_samples": int(bags.sizes.sum())}
+    heading = f"Ten digits: trained on {(~held_out).sum():,} images, tested on {held_out.sum():,} others"
+    return Result(
+        fields | {"metrics": metrics, "baselines": baselines}, f"{heading}\n\n{metrics_text(metrics, baselines)}"
+    )
+
+
+def _digits() -> Any:
+    """Each image is a bag of its inked pixels' positions, weighted by the ink."""
+    import numpy as np
+    from sklearn.datasets import load_digits
+
+    import kmedist as km
+
+    digits = load_digits()
+    return km.Bags.from_arrays(
+        [np.argwhere(image) for image in digits.images],
+        weights=[image[image > 0] for image in digits.images],
+        columns=["row", "column"],
+        labels=digits.target,
+    )

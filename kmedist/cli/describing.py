@@ -1,0 +1,79 @@
+"""What the commands say about data and models."""
+
+from typing import Any
+
+from kmedist.cli.running import Result
+
+_MOST_LISTED = 12
+
+
+def describe(thing: Any, path: str) -> Result:
+    fields = {"path": path, "kind": thing.kind} | (_model(thing) if thing.kind == "model" else _data(thing))
+    width = max(map(len, fields))
+    lines = [f"{name:{width}}  {_text(value)}" for name, value in fields.items() if value is not None]
+    return Result(fields, "\n".join(lines))
+
+
+def _data(data: Any) -> dict[str, Any]:
+    import numpy as np
+
+    fields = {
+        "n_bags": len(data),
+        "n_samples": int(data.sizes.sum()),
+        "n_columns": data.n_columns,
+        "columns": data.columns and list(data.columns),
+        "bag_sizes": {
+            "min": int(data.sizes.min()),
+            "median": float(np.median(data.sizes)),
+            "max": int(data.sizes.max()),
+        },
+        "label_counts": None,
+        "n_groups": None if data.groups is None else len(np.unique(data.groups)),
+    }
+    if data.labels is not None and data.labels.ndim == 1:
+        names, counts = np.unique(data.labels, return_counts=True)
+        fields["label_counts"] = dict(zip(map(str, names), counts.tolist(), strict=True)) if len(names) <= 100 else None
+    if hasattr(data, "kernel"):
+        fields |= {
+            "kernel": _settings(data.kernel),
+            "features": _settings(data.features),
+            "approximation_error": data.error,
+        }
+    return fields
+
+
+def _model(model: Any) -> dict[str, Any]:
+    return {
+        "estimator": type(model).__name__,
+        "classes": model.classes_.tolist(),
+        "columns": model.space_.columns and list(model.space_.columns),
+        "kernel": _settings(model.kernel_),
+        "features": _settings(model.features_),
+        "approximation_error": model.error_,
+        "level2": _settings(model.level2_),
+        "level2_error": model.level2_error_,
+        "C": model.C_,
+        "solver": model.solver_,
+        "duality_gap": model.duality_gap_ if model.duality_gap_ < float("inf") else None,
+        "n_iter": model.n_iter_,
+    }
+
+
+def _settings(settings: Any) -> dict[str, Any] | None:
+    return settings and {"name": settings.name, **settings.get_params()}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return _text(
+            [
+                each if name == "name" and isinstance(each, str) else f"{name}: {_text(each)}"
+                for name, each in value.items()
+            ]
+        )
+    if isinstance(value, list | tuple):
+        more = [f"and {len(value) - _MOST_LISTED:,} more"] if len(value) > _MOST_LISTED else []
+        return ", ".join([*map(_text, value[:_MOST_LISTED]), *more])
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.3g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)

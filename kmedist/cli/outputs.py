@@ -1,0 +1,51 @@
+"""Printing results, and writing tables."""
+
+import re
+from typing import Any
+
+from kmedist.errors import OptionError
+
+# A spreadsheet would take these for formulas.
+_FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]+([eE][-+]?\d+)?$)")
+
+
+def check_table_output(path: str | None, overwrite: bool) -> None:
+    """Refuse before the work, not after it."""
+    from kmedist.store.location import Location
+
+    if path is None:
+        return
+    if not path.lower().endswith((".csv", ".tsv", ".parquet")):
+        raise OptionError(f"The output must end in .csv, .tsv or .parquet, and {path} does not.")
+    if Location.of(path).exists() and not overwrite:
+        raise OptionError(f"{path} exists. Choose another path, or pass --overwrite.")
+
+
+def write_table(table: Any, path: str) -> None:
+    from kmedist.store.location import Location, storage_errors
+
+    if path.lower().endswith(".parquet"):
+        content = table.to_parquet(index=False)
+    else:
+        content = as_csv(table, "\t" if path.lower().endswith(".tsv") else ",").encode()
+    with storage_errors(location := Location.of(path)):
+        location.write_bytes(content)
+
+
+def as_csv(table: Any, separator: str = ",") -> str:
+    def as_text(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+    text = {name: column.map(as_text) for name, column in table.items() if column.dtype.kind not in "biuf"}
+    return table.assign(**text).to_csv(index=False, sep=separator, lineterminator="\n", float_format="%.9g")
+
+
+def metrics_text(metrics: dict[str, Any], baselines: dict[str, dict[str, Any]]) -> str:
+    names = {"svm_on_means": "SVM on the bag means", "majority_class": "majority class"}
+    rows = {"support measure machine": metrics} | {names[name]: row for name, row in baselines.items()}
+    lines = [" " * 24 + "".join(f"{name:>19}" for name in metrics)]
+    for name, row in rows.items():
+        lines.append(
+            f"{name:24}" + "".join(f"{'-' if value is None else f'{value:.3f}':>19}" for value in row.values())
+        )
+    return "\n".join(lines)

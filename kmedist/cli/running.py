@@ -1,0 +1,113 @@
+"""What surrounds every command: shared flags, the cluster, warnings, errors and exit statuses."""
+
+import dataclasses
+import inspect
+import json
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple, get_type_hints
+
+import typer
+
+from kmedist.cli.options import Running
+from kmedist.errors import KmedistError, KmedistWarning
+
+USER_ERROR, TRY_AGAIN = 2, 75
+
+
+class Result(NamedTuple):
+    """What a command found, for programs and for people."""
+
+    fields: dict[str, Any]
+    text: str
+
+
+def as_command(function: Callable[..., Result]) -> Callable[..., None]:
+    """Give a command the flags of ``Running``, and a flag for each field of its dataclass arguments."""
+    own = inspect.signature(function).parameters
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in own.items() if dataclasses.is_dataclass(each.annotation)
+    }
+    groups["running"] = Running
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [each.replace(kind=keyword) for name, each in own.items() if name not in groups]
+    for group in groups.values():
+        hints = get_type_hints(group, include_extras=True)
+        for field in dataclasses.fields(group):
+            parameters.append(
+                inspect.Parameter(field.name, keyword, default=field.default, annotation=hints[field.name])
+            )
+
+    def command(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
+        running = values["running"] if "running" in own else values.pop("running")
+        raise typer.Exit(_run(lambda: function(**values), running))
+
+    command.__name__, command.__doc__ = function.__name__, function.__doc__
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    return command
+
+
+def _run(job: Callable[[], Result], running: Running) -> int:
+    from kmedist import connect
+    from kmedist.cli.progress import showing_progress
+
+    with _reporting() as warned:
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(showing_progress())
+                if running.wants_cluster:
+                    stack.enter_context(connect(running.scheduler, workers=running.workers, memory=running.memory))
+                result = job()
+        except KmedistError as error:
+            fail(error.code, str(error), running.json, warned)
+            return TRY_AGAIN if error.retryable else USER_ERROR
+    try:
+        print(json.dumps(result.fields | {"warnings": warned}) if running.json else result.text, flush=True)
+    except BrokenPipeError:
+        # The reader, such as `head`, has all that it wants. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def fail(code: str, message: str, as_json: bool, warned: list[dict[str, str]]) -> int:
+    print(f"Error: {message}", file=sys.stderr)
+    if as_json:
+        print(json.dumps({"error": {"code": code, "message": message}, "warnings": warned}))
+    return USER_ERROR
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def _reporting() -> Iterator[list[dict[str, str]]]:
+    """Show the library's notes and warnings on stderr, each warning once, and collect the warnings."""
+    warned: list[dict[str, str]] = []
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        entry = {"code": getattr(message, "code", "other"), "message": str(message)}
+        if entry not in warned:
+            warned.append(entry)
+            print(f"Warning: {message}", file=sys.stderr)
+
+    log, notes = logging.getLogger("kmedist"), _Notes()
+    level = log.level
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", KmedistWarning)
+            warnings.showwarning = show
+            yield warned
+    finally:
+        log.removeHandler(notes)
+        log.setLevel(level)

@@ -1,0 +1,105 @@
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import kmedist as km
+from tests.reference import chunk_files, flip_bit, long_table, spread_bags
+
+READ = "--bag bag --label label"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path):
+    long_table(spread_bags(0)).to_csv(tmp_path / "train.csv", index=False)
+    long_table(spread_bags(1, 6))[["v", "bag", "u"]].to_parquet(tmp_path / "new.parquet")
+
+
+def test_from_files_through_stores_to_predictions(cli):
+    assert cli(f"ingest train.csv {READ} -o bags --json").json["label_counts"] == {"narrow": 20, "wide": 20}
+    embedded = cli("embed bags -o emb --features random --n-components 64 --lengthscale 2,3 --json").json
+    assert (embedded["kernel"]["lengthscale"], embedded["features"]["n_components"]) == ([2, 3], 64)
+    fitted = cli("fit emb -o model -C 7 --level2 linear --solver distributed --tol 1e-6 --json").json
+    assert (fitted["C"], fitted["level2"], fitted["solver"]) == (7, None, "distributed")
+    assert fitted["duality_gap"] <= 1e-6
+    table = pd.read_csv(io.StringIO(cli("predict model new.parquet").out))
+    assert table.prediction.tolist() == ["narrow", "wide"] * 3
+    cli("embed new.parquet --like model -o new")
+    cli("predict model new --positive narrow -o out.parquet")
+    np.testing.assert_allclose(pd.read_parquet("out.parquet").score_narrow, -table.score_wide, rtol=1e-6)
+    for store, shown in {"bags": "1,600", "emb": "random", "model": "SMMClassifier"}.items():
+        assert shown in cli(f"info {store}").out
+
+
+@pytest.mark.parametrize("command", ["ingest", "embed", "fit"])
+def test_running_again_does_nothing_and_another_job_is_refused(cli, command):
+    cli(f"{command} train.csv {READ} -o out")
+    assert "nothing was computed" in cli(f"{command} train.csv {READ} -o out").err
+    assert "--overwrite" in cli(f"{command} train.csv {READ} --columns u -o out", status=2).err
+    assert cli(f"{command} train.csv {READ} --columns u -o out --overwrite --json").json["columns"] == ["u"]
+
+
+def test_evaluate(cli):
+    assert "SVM on the bag means" in cli(f"evaluate train.csv {READ} --folds 2 -o folds.csv").out
+    assert pd.read_csv("folds.csv").fold.nunique() == 2
+    found = cli(f"evaluate train.csv {READ} --folds 30 -C 1 --json").json
+    assert (found["task"], found["n_bags"], found["metrics"]["roc_auc"]) == ("classification", 40, 1)
+    assert [warning["code"] for warning in found["warnings"]] == ["fewer-folds"]
+
+
+def test_a_store_takes_new_labels_from_a_table(cli):
+    cli("embed train.csv --bag bag --columns u,v -o emb")
+    pd.DataFrame({"bag": [f"b{i}" for i in range(40)], "odd": np.arange(40) % 2}).to_csv("odd.csv", index=False)
+    assert cli("fit emb --label-table odd.csv --label odd -o model --json").json["classes"] == [0, 1]
+    assert "--weight was settled" in cli("fit emb --weight u -o other", status=2).err
+
+
+def test_info_finds_a_flipped_bit(cli):
+    cli(f"ingest train.csv {READ} -o bags")
+    flip_bit(chunk_files("bags", "samples")[0])
+    assert cli("info bags --json", status=2).json["error"]["code"] == "bad-store"
+
+
+def test_ids_stay_text_in_a_spreadsheet(cli):
+    km.SMMClassifier(C=1).fit(spread_bags(0), np.arange(40) % 2 * 2 - 1).save("model")
+    pd.DataFrame({"id": ["=1+1", "-3", "@x"], "u": [0, 1, 2.5], "v": 0}).to_csv("odd.csv", index=False)
+    lines = cli("predict model odd.csv --bag id").out.splitlines()
+    assert [line.split(",")[0] for line in lines] == ["id", "'=1+1", "-3", "'@x"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("evaluate absent.csv --bag a", "no file"),
+        ("evaluate train.csv --bag bag --columns u,v", "no labels"),
+        (f"evaluate train.csv {READ} --positive tall", "not one of the classes"),
+        (f"evaluate train.csv {READ} -C big", "number"),
+        (f"evaluate train.csv {READ} --n-components 8", "--features"),
+        (f"evaluate train.csv {READ} --kernel linear --lengthscale 2", "no parameter"),
+        (f"evaluate train.csv {READ} -o train.csv", "--overwrite"),
+        (f"evaluate train.csv {READ} --workers 0", "workers"),
+        (f"evaluate train.csv {READ} --memory lots", "2GB"),
+        (f"ingest train.csv {READ} -o train.csv --overwrite", "never overwritten"),
+        (f"ingest train.csv {READ} -o train.csv/inside", "train.csv"),
+        ("predict train.csv train.csv", "not a kmedist store"),
+        ("info absent", "does not exist"),
+        ("fit train.csv", "--output"),
+        ("fit --nonsense", "nonsense"),
+    ],
+)
+def test_mistakes_get_one_message_and_status_2(cli, command, message):
+    run = cli(f"{command} --json", status=2)
+    assert message in run.json["error"]["message"]
+    assert run.err.count("Error:") == 1
+
+
+def test_help_does_not_import_the_library():
+    code = "import sys, kmedist.cli; print({'numpy', 'dask', 'sklearn'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_every_public_name_resolves_and_is_documented():
+    assert all(getattr(km, name).__doc__ for name in km.__all__)
