@@ -2,7 +2,10 @@
 
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
+from kmedist.data.distributions import Distributions
 from kmedist.data.embeddings import Embeddings
+from kmedist.data.gaussians import Gaussians
+from kmedist.data.gram import Gram
 from kmedist.data.inputs import as_collection
 
-__all__ = ["Bags", "Collection", "Embeddings", "as_collection"]
+__all__ = ["Bags", "Collection", "Distributions", "Embeddings", "Gaussians", "Gram", "as_collection"]

@@ -9,6 +9,7 @@ from scipy import sparse
 from kmedist.cluster.graphs import in_row_blocks
 from kmedist.cluster.planning import chunk_rows
 from kmedist.cluster.running import run_each
+from kmedist.data.checks import check_columns
 from kmedist.errors import DataError
 from kmedist.hashing import fingerprint
 
@@ -30,7 +31,7 @@ def as_numbers(values: Any, name: str) -> Any:
             raise ValueError(f"its type is {values.dtype}")
         return values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise DataError(f"{name} must be an array of real numbers: {error}.") from error
+        raise DataError(f"{name} must be an array of real numbers, with a row for each point: {error}") from error
 
 
 def row_chunks(array: Any) -> tuple[int, ...] | int:
@@ -46,3 +47,22 @@ def content_fingerprint(array: Any) -> str:
     if isinstance(array, da.Array):
         return fingerprint(run_each(fingerprint, in_row_blocks(array, row_chunks(array)), "Fingerprinting"))
     return fingerprint(array)
+
+
+def frame_columns(values: Any) -> tuple[str, ...] | None:
+    names = tuple(getattr(values, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def as_table(values: Any, name: str, columns: Any) -> tuple[Any, tuple[str, ...] | None]:
+    """An (n, d) array, and the names of its columns: those given, or else a frame's own."""
+    own = frame_columns(values)
+    if own and columns is not None and set(columns) <= set(own):
+        values = values[list(columns)]
+    columns, values = own if columns is None else columns, as_numbers(values, name)
+    if values.ndim != 2 or not values.shape[1]:
+        raise DataError(
+            f"{name} must have shape (rows, columns), not {values.shape}. "
+            "Reshape your data: for one column, use .reshape(-1, 1)."
+        )
+    return values, check_columns(columns, values.shape[1])

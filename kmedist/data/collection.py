@@ -71,7 +71,7 @@ class Collection:
 
     def take(self, rows: np.ndarray) -> Self:
         subset = self.with_table(self.table.take(rows))
-        subset._keep(rows)
+        subset._keep(rows, self)
         return subset
 
     def with_table(self, table: BagTable) -> Self:
@@ -79,7 +79,7 @@ class Collection:
         changed.table = table
         return changed
 
-    def _keep(self, rows: np.ndarray) -> None:
+    def _keep(self, rows: np.ndarray, whole: Self) -> None:
         raise NotImplementedError
 
     def _one(self, row: int) -> Any:
@@ -104,30 +104,28 @@ class Collection:
             ]
             if problems:
                 raise DataError(
-                    f"The columns differ from those at fitting: this data {' and '.join(problems)}. "
+                    f"The columns differ from those needed: this data {' and '.join(problems)}. "
                     f"Give exactly the columns {listing(columns)}."
                 )
             return self._reordered([self.columns.index(name) for name in columns])
         if self.n_columns != n_columns:
             raise DataError(
-                f"This data has {self.n_columns} columns, but there were {n_columns} at fitting. Give the same columns."
+                f"This data has {self.n_columns} columns, but {n_columns} are needed. Give the same columns."
             )
         return self
 
     def _reordered(self, order: list[int]) -> Self:
         raise DataError("The columns were in another order when this was computed. Compute it again with like=.")
 
+    def read_as(self, recipe: dict[str, Any] | None) -> Self:
+        """Check that this was read from its files as some earlier data was."""
+        if recipe and self.recipe and bool(recipe.get("weight")) != bool(self.recipe.get("weight")):
+            raise DataError(
+                f"The earlier data was read with weight={recipe.get('weight')!r}, and this with "
+                f"weight={self.recipe.get('weight')!r}. Read both in the same way (--weight)."
+            )
+        return self
+
     def require_bags(self) -> None:
         if not len(self):
             raise DataError("There are no bags. Give at least one.")
-
-
-def check_columns(columns: Any, count: int) -> tuple[str, ...] | None:
-    if columns is None:
-        return None
-    names = tuple(map(str, [columns] if isinstance(columns, str) else columns))
-    if len(names) != count:
-        raise DataError(f"The data has {count} columns, but {len(names)} names were given: {listing(names)}.")
-    if (repeated := pd.Index(names).duplicated()).any():
-        raise DataError(f"Two columns are named {names[int(repeated.argmax())]!r}. Give each its own name.")
-    return names

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from kmedist.errors import DataError
+from kmedist.data.checks import check_covariances, check_point_weights, check_points
 from kmedist.kernels import Block
 
 
@@ -41,40 +40,30 @@ class Piece:
     def take(self, chunk: np.ndarray) -> np.ndarray:
         return np.asarray(chunk)[rows_of(self.starts, self.sizes)]
 
-    def checked_points(self, chunk: np.ndarray) -> np.ndarray:
-        points = self.take(chunk)
-        check_points(points, self.sizes, self.ids, self.columns)
-        return points
+    def checked(self, chunk: np.ndarray, name: str) -> np.ndarray:
+        """Its rows of a chunk of the array with this name, or an error that names the bag."""
+        rows = self.take(chunk)
+        if name == "samples":
+            check_points(rows, self.sizes, self.ids, self.columns)
+        elif name == "covariances":
+            check_covariances(rows, self.ids)
+        return rows
 
-    def block(self, points: np.ndarray, weights: np.ndarray | None = None) -> Block:
-        """Its rows of the chunk, with weights that sum to 1 over each whole bag."""
-        totals = np.repeat(self.totals, self.sizes)
-        shares = 1 / totals if weights is None else self.take(weights) / totals
-        return Block(self.checked_points(points), shares, offsets_of(self.sizes))
+    def shares(self, weights: np.ndarray | None) -> np.ndarray:
+        """Its rows' weights, which sum to 1 over each whole bag."""
+        return (1 if weights is None else self.take(weights)) / np.repeat(self.totals, self.sizes)
+
+    def block(self, chunk: dict[str, np.ndarray]) -> Block:
+        """Its rows of a chunk of ``Points``."""
+        rows = {name: self.checked(chunk[name], name) for name in ("samples", "covariances", "words") if name in chunk}
+        points = rows.pop("samples") if "samples" in rows else chunk["vocabulary"]
+        return Block(points, self.shares(chunk.get("weights")), offsets_of(self.sizes), **rows)
 
     def weight_summary(self, chunk: np.ndarray) -> np.ndarray:
         """Each bag's sum, least and greatest weight here, as (bags, 3)."""
         weights, offsets = self.take(chunk).astype(np.float64, copy=False), offsets_of(self.sizes)
-        if (bad := ~np.isfinite(weights) | (weights < 0)).any():
-            bag = self.ids[np.searchsorted(offsets, bad.argmax(), side="right") - 1]
-            problem = "negative weight" if weights[bad][0] < 0 else "weight"
-            raise DataError(
-                f"Bag {str(bag)!r} has a point with the {problem} {weights[bad][0]}. "
-                "Weights must be finite and not negative."
-            )
+        check_point_weights(weights, offsets, self.ids)
         return np.stack([ufunc.reduceat(weights, offsets[:-1]) for ufunc in (np.add, np.minimum, np.maximum)], 1)
-
-
-def check_points(points: np.ndarray, sizes: np.ndarray, ids: np.ndarray, columns: Any) -> None:
-    if not points.size or (np.isfinite(points.min()) and np.isfinite(points.max())):
-        return
-    row, column = np.unravel_index(np.isfinite(points).argmin(), points.shape)
-    bag = ids[np.searchsorted(offsets_of(sizes), row, side="right") - 1]
-    problem = "a missing value (NaN)" if np.isnan(points[row, column]) else "an infinite value"
-    raise DataError(
-        f"Bag {str(bag)!r} has {problem} in column {columns[column] if columns else int(column)!r}. "
-        "Remove the point or replace the value."
-    )
 
 
 def cut(

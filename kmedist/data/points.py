@@ -1,44 +1,94 @@
-"""The rows behind ``Bags``, which all subsets of them share."""
+"""The rows behind bags and Gaussians, which all subsets of them share."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.graphs import in_row_blocks
+from kmedist.cluster.graphs import Graph, add_task, add_value, graph_of, in_row_blocks, row_key, unique_name
 from kmedist.data.arrays import content_fingerprint, row_chunks
 from kmedist.hashing import fingerprint
+
+DIMENSIONS = {
+    "samples": ("point", "column"),
+    "words": ("point",),
+    "weights": ("point",),
+    "covariances": ("point", "column", "other_column"),
+    "source_rows": ("point",),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """Arrays with a row for each point, each NumPy or Dask.
+    """``arrays`` have a row for each point, and are each NumPy or Dask. ``DIMENSIONS`` lists their names.
 
-    ``source_rows`` counts rows through ``files`` (each a name and a number of rows); None means
-    that the points are still in that order. ``identity`` is a fingerprint, where one is known
-    without reading the values.
+    There are either ``samples``, or ``words`` that index the ``vocabulary``. ``source_rows`` counts
+    rows through ``files`` (each a name and a number of rows); without it the points are still in that
+    order. ``identity`` is a fingerprint, where one is known without reading the values.
     """
 
-    samples: Any
-    weights: Any = None
-    source_rows: Any = None
+    arrays: dict[str, Any]
+    vocabulary: np.ndarray | None = None
     files: tuple[tuple[str, int], ...] = ()
     identity: str | None = None
 
+    def has(self, name: str) -> bool:
+        return name in self.arrays
+
+    @property
+    def coordinates(self) -> Any:
+        """Whichever array has the d columns."""
+        return self.arrays["samples"] if self.vocabulary is None else self.vocabulary
+
     @property
     def is_lazy(self) -> bool:
-        return isinstance(self.samples, da.Array) or isinstance(self.weights, da.Array)
+        return any(isinstance(array, da.Array) for array in self.arrays.values())
+
+    @property
+    def _widest(self) -> Any:
+        return max(self.arrays.values(), key=lambda array: array.nbytes)
+
+    @property
+    def row_bytes(self) -> int:
+        return self._widest.nbytes // max(1, len(self._widest))
 
     def array(self, name: str) -> Any:
-        if name == "source_rows" and self.source_rows is None:
-            count = len(self.samples)
-            return da.arange(count, chunks=(row_chunks(self.samples),)) if self.is_lazy else np.arange(count)
-        return getattr(self, name)
+        if name == "source_rows" and name not in self.arrays:
+            count = len(self._widest)
+            return da.arange(count, chunks=(row_chunks(self._widest),)) if self.is_lazy else np.arange(count)
+        return self.arrays[name]
 
     def chunked(self, name: str) -> da.Array:
         """One of the arrays, in the same blocks of rows as the others."""
-        return in_row_blocks(self.array(name), row_chunks(self.samples))
+        return in_row_blocks(self.array(name), row_chunks(self._widest))
+
+    def chunk_tasks(self) -> tuple[Graph, list[Any], da.Array]:
+        """A graph; the key in it of each chunk, as a dict of arrays; and one array, for its bounds."""
+        arrays = {name: self.chunked(name) for name in self.arrays if name != "source_rows"}
+        graph, name, first = graph_of(*arrays.values()), unique_name("chunk"), next(iter(arrays.values()))
+        shared = add_value(graph, unique_name("vocabulary"), self.vocabulary) if self.has("words") else None
+        names, keys = [*arrays, "vocabulary"], []
+        for chunk in range(first.numblocks[0]):
+            inputs = [*(row_key(array, chunk) for array in arrays.values()), *([shared] if shared else [])]
+            keys.append(add_task(graph, (name, chunk), _named, *inputs, names=names))
+        return graph, keys, first
+
+    def with_column_order(self, order: list[int]) -> Self:
+        arrays = dict(self.arrays)
+        for name in arrays.keys() & {"samples", "covariances"}:
+            for axis in range(1, arrays[name].ndim):
+                arrays[name] = arrays[name][(slice(None),) * axis + (order,)]
+        vocabulary = None if self.vocabulary is None else self.vocabulary[:, order]
+        return replace(
+            self, arrays=arrays, vocabulary=vocabulary, identity=self.identity and fingerprint(self.identity, order)
+        )
 
     def fingerprint(self) -> str:
-        return self.identity or fingerprint(content_fingerprint(self.samples), content_fingerprint(self.weights))
+        return self.identity or fingerprint(
+            {name: content_fingerprint(each) for name, each in self.arrays.items()}, self.vocabulary
+        )
+
+
+def _named(*arrays: np.ndarray, names: list[str]) -> dict[str, np.ndarray]:
+    return dict(zip(names, arrays, strict=False))

@@ -6,7 +6,7 @@ import numpy as np
 
 from kmedist.cluster.graphs import add_task, unique_name
 from kmedist.cluster.running import run
-from kmedist.data.bags import Bags
+from kmedist.data.distributions import Distributions
 from kmedist.data.pieces import Piece, offsets_of
 from kmedist.kernels import Block
 
@@ -17,7 +17,7 @@ def choose_bags(weights: np.ndarray | None, n_bags: int, count: int, rng: np.ran
     return rows if len(rows) <= count else np.sort(rng.choice(rows, count, replace=False))
 
 
-def sample_bags(bags: Bags, n_bags: int, n_points: int, rng: np.random.Generator) -> tuple[Block, np.ndarray]:
+def sample_bags(bags: Distributions, n_bags: int, n_points: int, rng: np.random.Generator) -> tuple[Block, np.ndarray]:
     """Up to ``n_bags`` bags, thinned to ``n_points`` in all, in float64; and those bags' weights."""
     chosen, _ = bags.take(choose_bags(bags.bag_weights, len(bags), n_bags, rng)).in_source_order()
     graph, pieces = chosen.cut()
@@ -26,43 +26,43 @@ def sample_bags(bags: Bags, n_bags: int, n_points: int, rng: np.random.Generator
         # Bag b covers [b, b + 1) on a line of weight; one draw falls in each of its equal strata.
         each = max(1, n_points // len(chosen))
         draws = (np.arange(len(chosen) * each) + rng.random(len(chosen) * each)) / each
-        edges = np.concatenate([[0], np.cumsum(_masses(graph, pieces))])
+        edges = np.concatenate([[0], np.cumsum(_masses(graph, pieces, chosen.points.has("weights")))])
         parts = np.split(draws, np.searchsorted(draws, edges[1:-1]))
         targets = [part - edge for part, edge in zip(parts, edges, strict=False)]
     keys = [
-        add_task(graph, (name, i), _draw, *inputs, piece=piece, targets=target)
-        for i, ((piece, inputs), target) in enumerate(zip(pieces, targets, strict=True))
+        add_task(graph, (name, i), _draw, chunk, piece=piece, targets=target)
+        for i, ((piece, chunk), target) in enumerate(zip(pieces, targets, strict=True))
         if target is None or len(target)
     ]
-    points, weights, owners = map(np.concatenate, zip(*run(graph, keys, "Sampling"), strict=True))
-    totals = np.bincount(owners, weights)
-    block = Block(points.astype(np.float64), weights / totals[owners], offsets_of(np.bincount(owners)))
-    has_weights = chosen.bag_weights is not None and chosen.bag_weights.any()
-    return block, chosen.bag_weights if has_weights else np.ones(len(chosen))  # type: ignore[return-value]
+    points, weights, owners, *covariances = map(np.concatenate, zip(*run(graph, keys, "Sampling"), strict=True))
+    shares = weights / np.bincount(owners, weights)[owners]
+    block = Block(points.astype(np.float64), shares, offsets_of(np.bincount(owners)), *covariances)
+    bag_weights = chosen.bag_weights
+    return block, bag_weights if bag_weights is not None and bag_weights.any() else np.ones(len(chosen))
 
 
-def _masses(graph: Any, pieces: list[tuple[Piece, list[Any]]]) -> list[float]:
+def _masses(graph: Any, pieces: list[tuple[Piece, Any]], weighted: bool) -> list[float]:
     """How many bags' worth of weight each piece holds."""
-    if len(pieces[0][1]) == 1:
+    if not weighted:
         return [(piece.sizes / piece.totals).sum() for piece, _ in pieces]
     name = unique_name("mass")
-    return run(
-        graph, [add_task(graph, (name, i), _mass, keys[1], piece=piece) for i, (piece, keys) in enumerate(pieces)]
-    )
+    return run(graph, [add_task(graph, (name, i), _mass, key, piece=piece) for i, (piece, key) in enumerate(pieces)])
 
 
-def _mass(weights: np.ndarray, piece: Piece) -> float:
-    return (piece.weight_summary(weights)[:, 0] / piece.totals).sum()
+def _mass(chunk: dict[str, np.ndarray], piece: Piece) -> float:
+    return piece.shares(chunk["weights"]).sum()
 
 
-def _draw(*chunks: np.ndarray, piece: Piece, targets: np.ndarray | None) -> tuple[np.ndarray, ...]:
-    block = piece.block(*chunks)
+def _draw(chunk: dict[str, np.ndarray], piece: Piece, targets: np.ndarray | None) -> list[np.ndarray]:
+    block = piece.block(chunk)
     rows = np.flatnonzero(block.weights)
     weights = block.weights[rows]
     if targets is not None:
         hits = np.minimum(np.searchsorted(np.cumsum(weights), targets, side="right"), len(rows) - 1)
         rows, weights = np.unique(rows[hits], return_counts=True)
-    return (block.points[rows], weights, piece.first_bag + np.searchsorted(block.offsets, rows, side="right") - 1)
+    points = block.points[rows if block.words is None else block.words[rows]]
+    owners = piece.first_bag + np.searchsorted(block.offsets, rows, side="right") - 1
+    return [points, weights, owners, *([] if block.covariances is None else [block.covariances[rows]])]
 
 
 def distinct_points(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -72,6 +72,10 @@ class BagTable:
             meta.reset_index(drop=True).rename(columns=str),
         )
 
+    @classmethod
+    def of_ids(cls, ids: np.ndarray) -> Self:
+        return cls(ids, None, None, None, pd.DataFrame(index=np.arange(len(ids))))
+
     def take(self, rows: np.ndarray) -> Self:
         fields: list[Any] = [getattr(self, name) for name in _FIELDS]
         taken: list[Any] = [None if values is None else values[rows] for values in fields]
@@ -80,21 +84,23 @@ class BagTable:
     def header(self, prefix: str = "") -> Header:
         """The attributes and small arrays that store this table."""
         arrays = {name: values for name in _FIELDS if (values := getattr(self, name)) is not None}
-        described = []
+        described: list[dict[str, Any]] = []
+        categories = {}
         for position, (name, column) in enumerate(self.meta.items()):
+            name_here = f"meta_{position}"
             described.append({"name": name, "dtype": str(column.dtype)})
-            plain = column.dtype.categories.dtype if column.dtype == "category" else column.dtype
-            numeric = isinstance(plain, np.dtype) and plain.kind in "biuf" and (plain.kind == "f" or not column.hasnans)
-            if column.dtype == object and (inferred := column.infer_objects()).dtype.kind in "biuf":
-                column, numeric, plain = inferred, True, inferred.dtype
-            arrays[f"meta_{position}"] = column.to_numpy(plain) if numeric else column.map(str).to_numpy(object)
-            if not numeric and column.hasnans:
-                arrays[f"meta_{position}"] = np.where(column.isna(), "", column.astype(object).map(str))
-                arrays[f"meta_{position}_missing"] = column.isna().to_numpy()
+            if column.dtype == "category":
+                described[-1] |= {"ordered": bool(column.cat.ordered), "dtype": str(column.cat.categories.dtype)}
+                categories[f"{name_here}_categories"] = _storable(pd.Series(column.cat.categories))
+                arrays[name_here] = column.cat.codes.to_numpy()
+                continue
+            arrays[name_here] = _storable(column)
+            if arrays[name_here].dtype == object and column.hasnans:
+                arrays[f"{name_here}_missing"] = column.isna().to_numpy()
         dimensions = (f"{prefix}bag", f"{prefix}output")
-        return {f"{prefix}meta": described}, {
-            prefix + name: (values, dimensions[: values.ndim]) for name, values in arrays.items()
-        }
+        stored = {name: (values, dimensions[: values.ndim]) for name, values in arrays.items()}
+        stored |= {name: (values, (prefix + name,)) for name, values in categories.items()}
+        return {f"{prefix}meta": described}, {prefix + name: each for name, each in stored.items()}
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str = "") -> Self:
@@ -104,14 +110,33 @@ class BagTable:
         ids, columns = read("ids"), []
         for position, described in enumerate(stored.attributes[f"{prefix}meta"]):
             values, missing = read(f"meta_{position}"), read(f"meta_{position}_missing")
-            column = pd.Series(values, name=described["name"], dtype=values.dtype)
-            if missing is not None:
-                column = column.mask(missing, None)
-            if described["dtype"] == "boolean":
-                column = column.map({"True": True, "False": False})
-            columns.append(column.astype(described["dtype"]))
+            if "ordered" in described:
+                categories = _restored(read(f"meta_{position}_categories"), None, described["dtype"])
+                column = pd.Series(pd.Categorical.from_codes(values, categories, described["ordered"]))
+            else:
+                column = _restored(values, missing, described["dtype"])
+            columns.append(column.rename(described["name"]))
         meta = pd.concat(columns, axis=1) if columns else pd.DataFrame(index=np.arange(len(ids)))
         return cls(ids, read("labels"), read("groups"), read("bag_weights"), meta)
 
     def fingerprint(self) -> str:
         return fingerprint(self.header())
+
+
+def _storable(column: pd.Series) -> np.ndarray:
+    """Plain numbers as they are, and anything else as text."""
+    column = column.infer_objects()
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return column.to_numpy()
+    return np.where(column.isna(), "", column.astype(object).map(str).to_numpy(object))
+
+
+def _restored(values: np.ndarray, missing: np.ndarray | None, dtype: str) -> pd.Series:
+    column = pd.Series(values if missing is None else np.where(missing, None, values), dtype=values.dtype)  # type: ignore[call-overload]
+    if dtype == "boolean":
+        column = column.map({"True": True, "False": False})
+    try:
+        return column.astype(dtype)
+    except (TypeError, ValueError):
+        # Such as intervals, which pandas cannot parse back. Their text is kept.
+        return column

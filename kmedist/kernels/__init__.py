@@ -2,20 +2,24 @@
 
 from kmedist.kernels.base import Kernel, as_kernel
 from kmedist.kernels.blocks import Block
-from kmedist.kernels.dot_product import Linear
+from kmedist.kernels.dot_product import DotProduct, Linear, Polynomial
 from kmedist.kernels.feature_map import FeatureMap, Identity, as_feature_map
 from kmedist.kernels.nystrom import Nystrom
 from kmedist.kernels.random_features import RandomFeatures
-from kmedist.kernels.stationary import RBF, Stationary
+from kmedist.kernels.stationary import RBF, Laplacian, Matern, Stationary
 
 __all__ = [
     "RBF",
     "Block",
+    "DotProduct",
     "FeatureMap",
     "Identity",
     "Kernel",
+    "Laplacian",
     "Linear",
+    "Matern",
     "Nystrom",
+    "Polynomial",
     "RandomFeatures",
     "Stationary",
     "as_feature_map",

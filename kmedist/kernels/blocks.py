@@ -1,32 +1,112 @@
 """The unit that formulas work on: a few bags, or parts of bags, in memory."""
 
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from kmedist.loops.linear import weighted_sums
 
+_WORDS_AT_ONCE = 2048
 
-class Block(NamedTuple):
-    """Bag i is rows ``offsets[i]:offsets[i + 1]``. A whole bag's weights sum to 1, a part's to less."""
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Bag i is rows ``offsets[i]:offsets[i + 1]``. A whole bag's weights sum to 1, a part's to less.
+
+    With ``covariances``, (n,), (n, d) or (n, d, d), each row is a Gaussian about its point.
+    With ``words``, ``points`` is a vocabulary and row r is ``points[words[r]]``.
+    """
 
     points: np.ndarray
     weights: np.ndarray
     offsets: np.ndarray
+    covariances: np.ndarray | None = None
+    words: np.ndarray | None = None
 
     @classmethod
-    def of_points(cls, points: np.ndarray) -> Self:
+    def of_points(cls, points: np.ndarray, covariances: np.ndarray | None = None) -> Self:
         """Each row as a bag of its own."""
-        return cls(points, np.ones(len(points)), np.arange(len(points) + 1))
+        return cls(points, np.ones(len(points)), np.arange(len(points) + 1), covariances)
+
+    def __len__(self) -> int:
+        return len(self.weights)
 
     @property
     def n_bags(self) -> int:
         return len(self.offsets) - 1
 
+    def rows(self, start: int, stop: int) -> tuple[slice, Self]:
+        """The bags that some rows belong to, and those rows."""
+        stop = min(stop, len(self))
+        first, last = np.searchsorted(self.offsets, start, side="right") - 1, np.searchsorted(self.offsets, stop)
+        return slice(first, last), type(self)(
+            self.points[start:stop] if self.words is None else self.points,
+            self.weights[start:stop],
+            np.clip(self.offsets[first : last + 1], start, stop) - start,
+            None if self.covariances is None else self.covariances[start:stop],
+            None if self.words is None else self.words[start:stop],
+        )
+
+    def strips(self, size: int) -> Iterator[tuple[slice, Self]]:
+        return (self.rows(start, start + size) for start in range(0, len(self), size))
+
+    def spelled_out(self) -> Self:
+        """With a point for each row, in place of words."""
+        return self if self.words is None else replace(self, points=self.points[self.words], words=None)
+
+    def reduce(self, values: np.ndarray) -> np.ndarray:
+        """Σ w · value over each bag, for (n, k) values."""
+        return weighted_sums(values, self.weights, self.offsets)
+
+    def through_words(self, linear: Callable[["Block"], np.ndarray]) -> np.ndarray:
+        """Any (bags, k) function that is linear in the weights, evaluated once for each distinct word."""
+        if self.words is None:
+            return linear(self)
+        used, columns = np.unique(self.words, return_inverse=True)
+        counts = sparse.csr_array((self.weights, columns, self.offsets), (self.n_bags, len(used))).tocsc()
+
+        def part(words: slice) -> np.ndarray:
+            own = counts[:, words]
+            # BLAS beats a sparse product unless nearly every count is zero.
+            own = own.toarray() if 30 * own.nnz > own.shape[0] * own.shape[1] else own.tocsr()
+            return own @ linear(Block.of_points(self.points[used[words]]))
+
+        return sum(part(slice(start, start + _WORDS_AT_ONCE)) for start in range(0, len(used), _WORDS_AT_ONCE))  # type: ignore[return-value]
+
     def sums(self) -> np.ndarray:
         """Σ w x for each bag, as (bags, d)."""
-        return weighted_sums(self.points, self.weights, self.offsets)
+        return self.through_words(lambda block: block.reduce(block.points))
 
-    def bags(self, start: int, stop: int) -> Self:
-        top, bottom = self.offsets[start], self.offsets[stop]
-        return type(self)(self.points[top:bottom], self.weights[top:bottom], self.offsets[start : stop + 1] - top)
+
+def join_blocks(blocks: Sequence[Block], first_bags: Sequence[int]) -> Block:
+    """Consecutive blocks as one. A bag may go on from one into the next."""
+    if len(blocks) == 1:
+        return blocks[0]
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([getattr(block, name) for block in blocks])
+
+    owners = np.concatenate([np.arange(block.n_bags) + first for block, first in zip(blocks, first_bags, strict=True)])
+    sizes = np.bincount(owners - owners[0], np.concatenate([np.diff(block.offsets) for block in blocks]))
+    return Block(
+        joined("points") if blocks[0].words is None else blocks[0].points,
+        joined("weights"),
+        np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64),
+        None if blocks[0].covariances is None else joined("covariances"),
+        None if blocks[0].words is None else joined("words"),
+    )
+
+
+def tiled_sums(matrix: Callable[[Block, Block], np.ndarray], left: Block, right: Block, size: int = 512) -> np.ndarray:
+    """Σ a_i b_j matrix(...)[i, j] for each pair of bags, one tile of rows at a time."""
+    sums = np.zeros((left.n_bags, right.n_bags))
+    for columns, other in right.strips(size):
+        for rows, own in left.strips(size):
+            by_bag = own.reduce(matrix(own, other)) * other.weights
+            sums[rows, columns] += (
+                by_bag if other.n_bags == len(other) else np.add.reduceat(by_bag, other.offsets[:-1], axis=1)
+            )
+    return sums

@@ -13,6 +13,7 @@ from kmedist.kernels.blocks import Block
 from kmedist.kernels.settings import Settings
 
 _REGISTRY: dict[str, type["FeatureMap"]] = {}
+_MOST_COMPONENTS = 2**20
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class FeatureMap(Settings):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_components", check_integer("n_components", self.n_components))
+        if self.n_components > _MOST_COMPONENTS:
+            raise OptionError(f"n_components can be at most {_MOST_COMPONENTS:,}, not {self.n_components:,}.")
 
     @property
     def is_fitted(self) -> bool:
@@ -77,7 +80,7 @@ class FeatureMap(Settings):
         return type(self) is type(fitted) and all(wanted[name] in ("auto", has[name]) for name in wanted)
 
     def holding(self, kernel: Kernel, dtype: str, **arrays: np.ndarray) -> Self:
-        identity = fingerprint(self.name, self.get_params(), kernel.name, kernel.get_params(), arrays)
+        identity = fingerprint(self.name, self.get_params(), kernel.identity(), arrays)
         fitted = copy.copy(self)
         for name, value in {"kernel": kernel, "dtype": dtype, "arrays": arrays, "identity": identity}.items():
             object.__setattr__(fitted, name, value)
@@ -120,4 +123,7 @@ def as_feature_map(features: Any) -> FeatureMap | None:
         return features
     if isinstance(features, str) and features.lower() in names:
         return names[features.lower()]
-    raise OptionError(f"features must be {listing(names)}, RandomFeatures(...) or Nystrom(...), not {features!r}.")
+    raise OptionError(
+        f"A feature map is {listing(names)}, RandomFeatures(...) or Nystrom(...), not {features!r}. "
+        "For the exact kernel, use gram or an estimator."
+    )

@@ -21,7 +21,13 @@ def squared_distances(x: np.ndarray, z: np.ndarray) -> np.ndarray:
 
 
 def column_spreads(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each column's standard deviation, or 1 where it is constant."""
+    """Each column's standard deviation, or 1 where it is constant.
+
+    Wild values are first drawn in, or one stray −9999 would hide its column from the kernel.
+    """
+    low, high = np.quantile(points, [0.01, 0.99], axis=0, weights=weights, method="inverted_cdf")
+    reach = np.where(high > low, 3 * (high - low), np.inf)
+    points = np.clip(points, low - reach, high + reach)
     # Dividing by the range first keeps the squares of very large or very small units finite.
     ranges = np.ptp(points, axis=0)
     unit = (points - points[0]) / np.where(ranges > 0, ranges, 1)
@@ -36,7 +42,12 @@ def median_distance(points: np.ndarray, weights: np.ndarray) -> float:
         chosen = np.random.default_rng(0).choice(len(points), _MEDIAN_POINTS, p=weights / weights.sum())
         points, weights = points[chosen], np.ones(_MEDIAN_POINTS)
     points = points - points.mean(axis=0)
-    squared = np.triu(squared_distances(points, points), 1)
+    return weighted_median_distance(squared_distances(points, points), weights)
+
+
+def weighted_median_distance(squared: np.ndarray, weights: np.ndarray) -> float:
+    """The same, from a square matrix of squared distances."""
+    squared = np.triu(squared, 1)
     apart = squared > 0
     if not apart.any():
         return 1.0

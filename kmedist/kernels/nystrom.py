@@ -12,7 +12,7 @@ from kmedist.kernels.blocks import Block
 from kmedist.kernels.feature_map import FeatureMap
 
 # Directions below this share of the largest eigenvalue would only amplify the loops' rounding.
-_EIGENVALUE_CUT = {"float32": 1e-9, "float64": 1e-14}
+EIGENVALUE_CUT = {"float32": 1e-9, "float64": 1e-14}
 _CANDIDATES_PER_LANDMARK = 4
 
 
@@ -32,7 +32,7 @@ class Nystrom(FeatureMap, name="nystrom"):
     """
 
     def fit(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
-        rng, cut = np.random.default_rng(seed), _EIGENVALUE_CUT[dtype]
+        rng, cut = np.random.default_rng(seed), EIGENVALUE_CUT[dtype]
         most = _CANDIDATES_PER_LANDMARK * self.n_components
         if len(points) > most:
             kept = np.sort(rng.choice(len(points), most, replace=False))
@@ -41,7 +41,7 @@ class Nystrom(FeatureMap, name="nystrom"):
             candidates = points
             points = points[
                 choose_landmarks(
-                    lambda chosen: kernel(candidates, candidates[chosen]),
+                    lambda chosen: kernel.matrix(candidates, candidates[chosen]),
                     kernel.diagonal(points),
                     weights,
                     self.n_components,
@@ -49,7 +49,7 @@ class Nystrom(FeatureMap, name="nystrom"):
                     rng,
                 )
             ]
-        return self.holding(kernel, dtype, landmarks=points, whitening=whitening(kernel(points, points), cut))
+        return self.holding(kernel, dtype, landmarks=points, whitening=whitening(kernel.matrix(points, points), cut))
 
     @property
     def sum_width(self) -> int:

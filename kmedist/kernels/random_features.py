@@ -10,6 +10,7 @@ from kmedist.errors import OptionError, check_choice
 from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
 from kmedist.kernels.feature_map import FeatureMap
+from kmedist.kernels.gaussians import fourier_damping
 from kmedist.kernels.stationary import Stationary
 from kmedist.loops.fourier import fourier_sums
 
@@ -68,10 +69,16 @@ class RandomFeatures(FeatureMap, name="random"):
         return len(self.arrays["center"])
 
     def sums(self, block: Block) -> np.ndarray:
+        return block.through_words(self._sums)
+
+    def _sums(self, block: Block) -> np.ndarray:
         center, frequencies = self.arrays["center"], self.arrays["frequencies"]
         scale = 1 / self.kernel.lengthscales(len(center))
         weights = block.weights * len(frequencies) ** -0.5
-        return fourier_sums(block.points, weights, block.offsets, center, scale, frequencies, self.dtype)
+        sums = fourier_sums(block.points, weights, block.offsets, center, scale, frequencies, self.dtype)
+        if block.covariances is not None:
+            sums.reshape(len(block), 2, -1)[:] *= fourier_damping(block, frequencies * scale, self.dtype)[:, None]
+        return sums
 
 
 def _orthogonal(count: int, d: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

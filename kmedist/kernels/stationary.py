@@ -1,7 +1,7 @@
 """Kernels that depend only on the distance between two points, measured in lengthscales."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +10,14 @@ from scipy import special
 from kmedist.errors import OptionError, check_positive
 from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
+from kmedist.kernels.gaussians import rbf_of_gaussians
 from kmedist.kernels.lengthscale import column_spreads, median_distance, squared_distances
 from kmedist.loops import pairs
 
 # Past this many lengthscales from the centre, float32 is too coarse to tell close points apart.
 _FLOAT32_REACH = 64
+# For each ν: the inner loop's profile, and the polynomial in √(2ν) r that multiplies the exponential.
+_MATERN = {0.5: (pairs.MATERN_12, [1.0]), 1.5: (pairs.MATERN_32, [1.0, 1.0]), 2.5: (pairs.MATERN_52, [1 / 3, 1.0, 1.0])}
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,8 +78,8 @@ class Stationary(Kernel):
             return self.fit(points, weights)
         return self.with_params(lengthscale=median_distance(points, weights))
 
-    def covers(self, fitted: Self) -> bool:
-        return (self.with_params(lengthscale=fitted.lengthscale) if self.lengthscale == "auto" else self) == fitted
+    def stretched(self, factor: float) -> Self:
+        return self.with_params(lengthscale=np.multiply(self.lengthscale, factor).tolist())
 
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         x, z = np.asarray(x, np.float64), np.asarray(z, np.float64)
@@ -86,18 +89,15 @@ class Stationary(Kernel):
     def diagonal(self, x: np.ndarray) -> np.ndarray:
         return np.ones(len(x))
 
-    def pair_sums(self, left: Block, right: Block, dtype: Any) -> np.ndarray:
-        return self.stretched_pair_sums(left, right, [1.0], dtype)[0]
-
-    def stretched_pair_sums(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
-        """``pair_sums`` for several multiples of the lengthscale, in one pass over the distances."""
+    def _point_sums(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
         profile, factor = self._profile()
         scale = factor / self.lengthscales(right.points.shape[1])
         center = np.median(right.points[:: len(right.points) // 64 + 1].astype(np.float64), axis=0)
         reach = np.maximum(right.points.max(axis=0) - center, center - right.points.min(axis=0)) * scale
         if reach.max() > _FLOAT32_REACH * min(stretches):
             dtype = np.float64
-        return pairs.pair_sums(left, right, center, scale, profile, np.asarray(stretches, np.float64), dtype)
+        x, z = ((block.points, block.weights, block.offsets) for block in (left, right))
+        return pairs.pair_sums(x, z, center, scale, profile, np.asarray(stretches, np.float64), dtype)
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,3 +129,61 @@ class RBF(Stationary, name="rbf"):
 
     def _profile(self) -> tuple[int, float]:
         return pairs.GAUSSIAN, 1.0
+
+    @property
+    def has_gaussian_formula(self) -> bool:
+        return True
+
+    def _gaussian_matrix(self, left: Block, right: Block) -> np.ndarray:
+        return rbf_of_gaussians(left, right, self.lengthscales(left.points.shape[1]))
+
+
+class _MaternFamily(Stationary):
+    @property
+    def _nu(self) -> float:
+        return getattr(self, "nu", 0.5)
+
+    def of_squared_distance(self, squared: np.ndarray) -> np.ndarray:
+        r = np.sqrt(2 * self._nu * squared)
+        return np.polyval(_MATERN[self._nu][1], r) * np.exp(-r)
+
+    def frequency_radii(self, quantiles: np.ndarray, d: int) -> np.ndarray:
+        # The spectrum is a multivariate Student t with 2ν degrees of freedom, so ‖ω‖²/d follows an F law.
+        return np.sqrt(d * special.fdtri(d, 2 * self._nu, quantiles))
+
+    def _profile(self) -> tuple[int, float]:
+        return _MATERN[self._nu][0], (2 * self._nu) ** 0.5
+
+
+@dataclass(frozen=True, repr=False)
+class Laplacian(_MaternFamily, name="laplacian"):
+    """k(x, z) = exp(−‖x − z‖₂ / ℓ). scikit-learn's kernel of this name takes the L1 norm instead.
+
+    ``lengthscale`` is as for ``RBF``.
+
+    Examples
+    --------
+    >>> Laplacian(5.0)([[0.0, 0.0]], [[3.0, 4.0]]).round(3)
+    array([[0.368]])
+    """
+
+
+@dataclass(frozen=True, repr=False)
+class Matern(_MaternFamily, name="matern"):
+    """With r = ‖x − z‖₂ / ℓ: (1 + √3r) exp(−√3r) for ν = 1.5, and (1 + √5r + 5r²/3) exp(−√5r) for ν = 2.5.
+
+    ``lengthscale`` is as for ``RBF``. ν = 0.5 is the Laplacian kernel.
+
+    Examples
+    --------
+    >>> Matern(1.0, nu=2.5)([[0.0]], [[1.0]]).round(3)
+    array([[0.524]])
+    """
+
+    nu: float = field(default=1.5, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if check_positive("nu", self.nu) not in _MATERN:
+            raise OptionError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu}. For a smoother kernel, use RBF.")
+        object.__setattr__(self, "nu", float(self.nu))

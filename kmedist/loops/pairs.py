@@ -1,4 +1,4 @@
-"""Weighted sums of a stationary kernel over all pairs of points, for each pair of bags."""
+"""Weighted sums of a kernel over all pairs of points, for each pair of bags."""
 
 from typing import Any
 
@@ -8,8 +8,10 @@ from kmedist.loops.jit import loop, reduction
 from kmedist.loops.simd import broadcast, exp2, floor_exponent, fma, full, lanes, load, sqrt, store
 from kmedist.loops.tiles import fill_tile, loop_input, pack_panels, plan_tiles, products, squared_distances, workspace
 
-# The kernel as a function of distance. All but the first take the distance times √(2ν).
-GAUSSIAN, MATERN_12, MATERN_32, MATERN_52 = range(4)
+# The Matérn profiles take the distance times √(2ν).
+GAUSSIAN, MATERN_12, MATERN_32, MATERN_52, _POLYNOMIAL = range(5)
+
+Side = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _STRIP_COLUMNS = 1024
 # Products take half the time of differences, but cancel. They are used for the Gaussian profile on
@@ -19,27 +21,33 @@ _LN2 = float(np.log(2))
 
 
 def pair_sums(
-    left: tuple[np.ndarray, np.ndarray, np.ndarray],
-    right: tuple[np.ndarray, np.ndarray, np.ndarray],
-    center: np.ndarray,
-    scale: np.ndarray,
-    profile: int,
-    stretches: np.ndarray,
-    dtype: Any,
+    left: Side, right: Side, center: np.ndarray, scale: np.ndarray, profile: int, stretches: np.ndarray, dtype: Any
 ) -> np.ndarray:
     """Σ a_i b_j k(r_ij / stretch), with r the distance after multiplying the columns by ``scale``.
 
     Each side is (points, weights, offsets). Every stretch shares one pass over the distances.
     Returns (stretches, left bags, right bags) in float64.
     """
-    points, weights, offsets = left
-    columns, column_weights, column_offsets = right
     rates = -0.5 / stretches**2 / _LN2 if profile == GAUSSIAN else -1 / stretches / _LN2
-    out = np.zeros((len(stretches), len(offsets) - 1, len(column_offsets) - 1))
+    return _sums(left, right, center, scale, (profile, 0), rates.astype(dtype))
+
+
+def polynomial_pair_sums(left: Side, right: Side, *, degree: int, offset: float) -> np.ndarray:
+    """Σ a_i b_j (⟨x_i, z_j⟩ + offset)^degree, as (1, left bags, right bags), all in float64."""
+    d = left[0].shape[1]
+    return _sums(left, right, np.zeros(d), np.ones(d), (_POLYNOMIAL, degree), np.array([offset], np.float64))
+
+
+def _sums(
+    left: Side, right: Side, center: np.ndarray, scale: np.ndarray, form: tuple[int, int], rates: np.ndarray
+) -> np.ndarray:
+    """``form`` is a profile and a degree. ``rates`` multiply distances, or are added to products."""
+    (points, weights, offsets), (columns, column_weights, column_offsets), dtype = left, right, rates.dtype
+    out = np.zeros((len(rates), len(offsets) - 1, len(column_offsets) - 1))
     points, weights = loop_input(points), loop_input(weights, dtype)
     center, scale = loop_input(center, np.float64), loop_input(scale, np.float64)
     plan = plan_tiles(loop_input(offsets, np.int64))
-    scratch = workspace(points.shape[1], len(stretches) * _STRIP_COLUMNS, dtype)
+    scratch = workspace(points.shape[1], len(rates) * _STRIP_COLUMNS, dtype)
     for start in range(0, len(columns), _STRIP_COLUMNS):
         stop = min(start + _STRIP_COLUMNS, len(columns))
         first = np.searchsorted(column_offsets, start, side="right") - 1
@@ -52,15 +60,21 @@ def pair_sums(
             np.clip(column_offsets[first : last + 1], start, stop).astype(np.int64) - start,
             int(first),
         )
-        _strip_sums(points, weights, plan, center, scale, strip, profile, rates.astype(dtype), scratch, out)
+        _strip_sums(points, weights, plan, center, scale, strip, form, rates, scratch, out)
     return out
 
 
 @loop
-def _kernel_value(profile: int, squared: Any, rate: Any) -> Any:
+def _kernel_value(profile: int, degree: int, value: Any, rate: Any) -> Any:
+    """``value`` is a squared distance, or for a polynomial an inner product."""
     if profile == GAUSSIAN:
-        return exp2(floor_exponent(squared * rate))
-    power = floor_exponent(sqrt(squared) * rate)
+        return exp2(floor_exponent(value * rate))
+    if profile == _POLYNOMIAL:
+        result = base = value + rate
+        for _ in range(degree - 1):
+            result = result * base
+        return result
+    power = floor_exponent(sqrt(value) * rate)
     decay = exp2(power)
     if profile == MATERN_12:
         return decay
@@ -78,12 +92,12 @@ def _strip_sums(
     center: np.ndarray,
     scale: np.ndarray,
     strip: Any,
-    profile: int,
+    form: tuple[int, int],
     rates: np.ndarray,
     scratch: Any,
     out: np.ndarray,
 ) -> None:
-    rows, bags, tiles = plan
+    (rows, bags, tiles), (profile, degree) = plan, form
     panels, column_terms, column_weights, column_offsets, first_column_bag = strip
     tile, squared, sums = scratch
     n, row_terms = lanes(tile), np.zeros(len(tile), tile.dtype)
@@ -97,6 +111,8 @@ def _strip_sums(
         for panel in range(len(panels)):
             if multiply:
                 products(tile, n_rows, panels, panel, (row_terms, column_terms), squared)
+            elif profile == _POLYNOMIAL:
+                products(tile, n_rows, panels, panel, None, squared)
             else:
                 squared_distances(tile, n_rows, panels, panel, squared)
             for stretch in range(len(rates)):
@@ -106,8 +122,8 @@ def _strip_sums(
                     sum0 = sum1 = full(tile, 0.0)
                     for row in range(rows[segment], rows[segment + 1]):
                         w, at = broadcast(weights, row), (row - top) * 2 * n
-                        sum0 = fma(w, _kernel_value(profile, load(squared, at), rate), sum0)
-                        sum1 = fma(w, _kernel_value(profile, load(squared, at + n), rate), sum1)
+                        sum0 = fma(w, _kernel_value(profile, degree, load(squared, at), rate), sum0)
+                        sum1 = fma(w, _kernel_value(profile, degree, load(squared, at + n), rate), sum1)
                     at = (segment - first) * sums.shape[1] + stretch * _STRIP_COLUMNS + panel * 2 * n
                     store(sums, at, sum0)
                     store(sums, at + n, sum1)

@@ -14,8 +14,8 @@ from kmedist.loops.simd import VECTOR_BYTES, broadcast, fma, full, lanes, load, 
 TILE_ROWS = 256
 TILE_SEGMENTS = 48
 ROW_BLOCK = 4
-# Squares of values up to this, summed over any realistic number of columns, stay finite in float32.
-_LARGEST = 1e15
+# Squares of values up to these stay finite when summed over any realistic number of columns.
+_LARGEST_FLOAT32, _LARGEST_FLOAT64 = 1e15, 1e150
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -34,7 +34,8 @@ def pack_panels(columns: np.ndarray, dtype: Any) -> np.ndarray:
     """Lay (n, d) out as (panels, d, panel width), padded with zeros."""
     (n, d), width = columns.shape, panel_width(dtype)
     padded = np.zeros((-(-n // width) * width, d), dtype)
-    padded[:n] = np.clip(columns, -_LARGEST, _LARGEST)
+    largest = _LARGEST_FLOAT32 if padded.itemsize == 4 else _LARGEST_FLOAT64
+    padded[:n] = np.clip(columns, -largest, largest)
     panels = aligned_zeros((len(padded) // width, d, width), dtype)
     panels[:] = padded.reshape(-1, width, d).transpose(0, 2, 1)
     return panels
@@ -74,9 +75,10 @@ def plan_tiles(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 @loop
 def fill_tile(points: np.ndarray, center: np.ndarray, scale: np.ndarray, tile: np.ndarray) -> None:
     """Centre and scale in float64 before rounding, or data far from the origin would cancel."""
+    largest = _LARGEST_FLOAT32 if tile.itemsize == 4 else _LARGEST_FLOAT64
     for row in range(points.shape[0]):
         for k in range(points.shape[1]):
-            tile[row, k] = min(max((points[row, k] - center[k]) * scale[k], -_LARGEST), _LARGEST)
+            tile[row, k] = min(max((points[row, k] - center[k]) * scale[k], -largest), largest)
 
 
 @loop

@@ -1,0 +1,101 @@
+"""Examples that are Gaussians: uncertain measurements, or summaries of bags."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from kmedist.cluster.running import compute
+from kmedist.data.arrays import as_numbers, as_table
+from kmedist.data.bags import Bags
+from kmedist.data.collection import Collection
+from kmedist.data.distributions import Distributions
+from kmedist.data.moments import bag_moments
+from kmedist.data.points import Points
+from kmedist.data.table import BagTable
+from kmedist.errors import DataError, check_choice
+
+COVARIANCES = ("full", "diagonal", "spherical")
+
+
+class Gaussians(Distributions):
+    """m Gaussians in d dimensions.
+
+    Parameters
+    ----------
+    means : NumPy or Dask array of shape (m, d)
+    covariances : NumPy or Dask array
+        Variances of shape (m,) or (m, d), or whole matrices of shape (m, d, d). They may be singular.
+    columns, ids, labels, groups, bag_weights, meta
+        As for ``Bags``.
+
+    Examples
+    --------
+    >>> stars = Gaussians([[19.2, 18.7], [20.1, 19.9]], np.square([[0.02, 0.01], [0.3, 0.1]]))
+    >>> stars
+    Gaussians(2 Gaussians, 2 columns, diagonal)
+    >>> mean, variances = stars[1]
+    """
+
+    kind = "gaussians"
+
+    def __init__(
+        self,
+        means: Any,
+        covariances: Any,
+        *,
+        columns: Sequence[str] | None = None,
+        ids: Any = None,
+        labels: Any = None,
+        groups: Any = None,
+        bag_weights: Any = None,
+        meta: Any = None,
+    ) -> None:
+        (means, columns), covariances = as_table(means, "means", columns), as_numbers(covariances, "covariances")
+        m, d = means.shape
+        if covariances.shape not in ((m,), (m, d), (m, d, d)):
+            raise DataError(
+                f"The means have shape {(m, d)}, so covariances must have shape {(m,)}, {(m, d)} or {(m, d, d)}, "
+                f"not {covariances.shape}."
+            )
+        if not m:
+            raise DataError("There are no Gaussians. Give at least one.")
+        table = BagTable.checked(m, ids, labels, groups, bag_weights, meta)
+        self._assemble(Points({"samples": means, "covariances": covariances}), np.arange(m + 1), table, columns)
+
+    @classmethod
+    def from_bags(cls, bags: Any, *, covariance: str = "full") -> Self:
+        """Fit one Gaussian to each bag: its weighted mean, and its weighted covariance about that mean.
+
+        ``covariance`` is "full", "diagonal" or "spherical". A bag of one point gets a covariance of zero.
+
+        >>> Gaussians.from_bags([np.array([[0.0], [4.0]])]).covariances
+        array([[[4.]]])
+        """
+        check_choice("covariance", covariance, COVARIANCES)
+        if isinstance(bags, Collection) and not isinstance(bags, Bags):
+            raise DataError(f"Gaussians are fitted to bags of points, not to {bags}.")
+        bags = bags if isinstance(bags, Bags) else Bags.from_arrays(bags)
+        bags.require_bags()
+        means, covariances = bag_moments(bags, full=covariance == "full")
+        fitted = cls(
+            means, covariances.mean(axis=1) if covariance == "spherical" else covariances, columns=bags.columns
+        )
+        fitted.recipe = bags.recipe and bags.recipe | {"gaussians": covariance}
+        return fitted.with_table(bags.table)
+
+    def __repr__(self) -> str:
+        form = COVARIANCES[3 - self.points.array("covariances").ndim]
+        return f"Gaussians({len(self):,} Gaussians, {self.shape[1]:,} columns, {form})"
+
+    @property
+    def means(self) -> Any:
+        return self.gathered("samples")
+
+    @property
+    def covariances(self) -> Any:
+        return self.gathered("covariances")
+
+    def _one(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        one = self.take(np.array([row]))
+        return compute(one.means)[0], compute(one.covariances)[0]

@@ -1,0 +1,97 @@
+"""What turns inner products of embeddings into a Gram matrix's values: its diagonal, normalising, level 2."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from kmedist.errors import OptionError
+from kmedist.hashing import fingerprint
+from kmedist.kernels.base import Kernel, as_kernel
+from kmedist.kernels.dot_product import DotProduct, Linear
+from kmedist.kernels.lengthscale import weighted_median_distance
+from kmedist.kernels.stationary import Stationary
+
+_FLAGS = ("normalize", "unbiased", "trace")
+
+
+def as_level2(level2: Any) -> Kernel | None:
+    """None stands for the linear kernel."""
+    kernel = None if level2 is None else as_kernel(level2)
+    if isinstance(kernel, Stationary) and isinstance(kernel.lengthscale, tuple):
+        raise OptionError("At level 2 the lengthscale is one number, in units of MMD, or 'auto'.")
+    return None if isinstance(kernel, Linear) else kernel
+
+
+def squared_mmd(products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray) -> np.ndarray:
+    squared = np.multiply(products, -2, dtype=np.float64)
+    squared += row_selves[:, None]
+    squared += column_selves
+    return squared
+
+
+@dataclass(frozen=True)
+class Finish:
+    """``unbiased`` and ``trace`` change the self-kernels; ``normalize`` and then ``level2`` change every value."""
+
+    level2: Kernel | None = None
+    normalize: bool = False
+    unbiased: bool = False
+    trace: bool = False
+
+    def __post_init__(self) -> None:
+        if self.level2 is not None and not isinstance(self.level2, Stationary | DotProduct):
+            raise OptionError(
+                f"{self.level2} cannot be computed from a Gram matrix. At level 2 use a built-in kernel, "
+                "or fit on embeddings (features='nystrom')."
+            )
+
+    def __str__(self) -> str:
+        return "".join(
+            [f", level2={self.level2}" if self.level2 else "", *(f", {f}" for f in _FLAGS if getattr(self, f))]
+        )
+
+    @property
+    def identity(self) -> str:
+        return fingerprint(self.to_json())
+
+    @property
+    def needs_fitting(self) -> bool:
+        return isinstance(self.level2, Stationary) and self.level2.lengthscale == "auto"
+
+    def fitted(self, products: np.ndarray, selves: np.ndarray, weights: np.ndarray) -> "Finish":
+        """With an automatic level-2 lengthscale set to the median MMD within a square sample."""
+        assert self.level2 is not None
+        products, selves, _ = self._normalized(products, selves, selves)
+        squared = squared_mmd(products, selves, selves)
+        # Rounding leaves a trace of distance between bags that are the same.
+        squared[squared < 4 * np.finfo(products.dtype).eps * np.abs(selves).max()] = 0
+        return replace(self, level2=self.level2.with_params(lengthscale=weighted_median_distance(squared, weights)))
+
+    def _normalized(self, products: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
+        if not self.normalize:
+            return products, rows, columns
+        return products / np.sqrt(rows)[:, None] / np.sqrt(columns), np.ones_like(rows), np.ones_like(columns)
+
+    def values(self, products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray) -> np.ndarray:
+        products, row_selves, column_selves = self._normalized(products, row_selves, column_selves)
+        if isinstance(self.level2, Stationary):
+            squared = squared_mmd(products, row_selves, column_selves)
+            squared /= self.level2.lengthscale**2
+            return self.level2.of_squared_distance(np.maximum(squared, 0, out=squared))
+        if isinstance(self.level2, DotProduct):
+            return self.level2.checked(self.level2.of_product(products.astype(np.float64)))
+        return products
+
+    def self_values(self, selves: np.ndarray) -> np.ndarray:
+        if self.normalize or isinstance(self.level2, Stationary):
+            selves = np.ones_like(selves)
+        return self.level2.of_product(selves) if isinstance(self.level2, DotProduct) else selves
+
+    def to_json(self) -> dict[str, Any]:
+        return {"level2": self.level2 and self.level2.to_json(), **{name: getattr(self, name) for name in _FLAGS}}
+
+    @classmethod
+    def from_json(cls, description: dict[str, Any]) -> Self:
+        level2 = description["level2"] and Kernel.from_json(description["level2"])
+        return cls(level2, *(description[name] for name in _FLAGS))

@@ -1,0 +1,79 @@
+"""Closed forms for E k(x, z), where x and z are Gaussians. A point is a Gaussian with no covariance."""
+
+import numpy as np
+
+from kmedist.kernels.blocks import Block
+from kmedist.loops import gaussians
+
+
+def variances_of(block: Block) -> np.ndarray:
+    """The covariances' diagonals, as (n, d)."""
+    covariances = np.zeros(len(block)) if block.covariances is None else block.covariances
+    if covariances.ndim == 3:
+        return np.einsum("nii->ni", covariances).astype(np.float64)
+    return np.broadcast_to(covariances.reshape(len(block), -1), block.points.shape).astype(np.float64)
+
+
+def _is_full(block: Block) -> bool:
+    return block.covariances is not None and block.covariances.ndim == 3
+
+
+def _full(block: Block) -> np.ndarray:
+    if block.covariances is not None and _is_full(block):
+        return block.covariances.astype(np.float64)
+    return variances_of(block)[:, :, None] * np.eye(block.points.shape[1])
+
+
+def rbf_of_gaussians(left: Block, right: Block, lengthscales: np.ndarray) -> np.ndarray:
+    """det(S)^(−½) exp(−½ δᵀS⁻¹δ), with S = I + Σ_i + Σ_j and δ = m_i − m_j, all in lengthscales."""
+    if left.covariances is None:
+        return rbf_of_gaussians(right, left, lengthscales).T
+    x, z = ((block.points - left.points[0].astype(np.float64)) / lengthscales for block in (left, right))
+    if not (_is_full(left) or _is_full(right)):
+        return gaussians.diagonal_rbf(x, variances_of(left) / lengthscales**2, z, variances_of(right) / lengthscales**2)
+    areas = np.outer(lengthscales, lengthscales)
+    return gaussians.full_rbf(x, _full(left) / areas, z, None if right.covariances is None else _full(right) / areas)
+
+
+def polynomial_of_gaussians(left: Block, right: Block, degree: int, offset: float) -> np.ndarray:
+    """a, a² + v, or a³ + 3av + 6 m_iᵀΣ_jΣ_i m_j; a = m_iᵀm_j + c and v = tr Σ_iΣ_j + m_iᵀΣ_j m_i + m_jᵀΣ_i m_j."""
+    x, z = left.points.astype(np.float64), right.points.astype(np.float64)
+    a = x @ z.T + offset
+    if degree == 1:
+        return a
+    if _is_full(left) or _is_full(right):
+        s, t = _full(left), _full(right)
+        # t_x[i, j] is Σ_j m_i, and s_z[i, j] is Σ_i m_j.
+        t_x, s_z = np.tensordot(x, t, (1, 2)), np.tensordot(z, s, (1, 2)).transpose(1, 0, 2)
+        v = np.tensordot(s, t, ((1, 2), (1, 2))) + np.einsum("ijk,ik->ij", t_x, x) + np.einsum("ijk,jk->ij", s_z, z)
+        # Σ_j comes first: the other order is right only if the two commute.
+        cross = np.einsum("ijk,ijk->ij", t_x, s_z)
+    else:
+        s, t = variances_of(left), variances_of(right)
+        v, cross = (s + x**2) @ t.T + s @ (z**2).T, (x * s) @ (z * t).T
+    return a**2 + v if degree == 2 else a**3 + 3 * a * v + 6 * cross
+
+
+def fourier_damping(block: Block, frequencies: np.ndarray, dtype: str) -> np.ndarray:
+    """exp(−½ ωᵀΣω) for each Gaussian and frequency: what its spread does to its mean's Fourier features."""
+    if not _is_full(block):
+        exponents = variances_of(block) @ (frequencies**2).T
+    else:
+        covariances = _full(block)
+        exponents = sum(
+            covariances[:, k] @ (frequencies * frequencies[:, k, None]).T for k in range(frequencies.shape[1])
+        )
+    # Larger exponents would give subnormal numbers, which are slow.
+    return np.exp(np.clip(exponents, 0, 120 if dtype == "float32" else 1200).astype(dtype) / -2)
+
+
+def draw_points(block: Block, each: int, rng: np.random.Generator) -> np.ndarray:
+    """``each`` points from every Gaussian, as (n, each, d)."""
+    noise = rng.standard_normal((len(block), each, block.points.shape[1]))
+    spreads = np.sqrt(variances_of(block))
+    if _is_full(block):
+        # The symmetric root of the correlations does not depend on the columns' units.
+        units = np.where(spreads > 0, spreads, 1)
+        values, vectors = np.linalg.eigh(_full(block) / units[:, :, None] / units[:, None, :])
+        noise = noise @ (vectors * np.sqrt(np.maximum(values, 0))[:, None, :]) @ vectors.transpose(0, 2, 1)
+    return block.points[:, None] + noise * spreads[:, None]
