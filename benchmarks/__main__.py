@@ -1,7 +1,7 @@
 import importlib
 import sys
 
-NAMES = ("embed", "solver", "memory")
+NAMES = ("embed", "gram", "approximations", "two_sample", "solver", "memory")
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

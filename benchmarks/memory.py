@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 
 import kmedist as km
-from benchmarks.measuring import header, small_cluster
+from benchmarks.measuring import gaussian_bags, header, small_cluster
 
 
 def main() -> None:
@@ -27,3 +27,15 @@ def main() -> None:
             embeddings = km.embed(many, features="random", store=f"{folder}/many")
         with small_cluster("fit a linear SMM to them, streamed, C = 1"):
             km.SMMClassifier(level2=None, C=1).fit(embeddings)
+
+        small = gaussian_bags(30_000, 5, 4)
+        wide = small.samples.reshape(-1, 20).std(axis=1) + np.random.default_rng(0).normal(scale=0.1, size=30_000) > 1.1
+        with small_cluster("write the exact Gram matrix of 30,000 bags of 5 (3.6 GB)"):
+            gram = km.gram(small, store=f"{folder}/gram")
+        with small_cluster("fit an SMM to that Gram matrix, all defaults"):
+            model = km.SMMClassifier().fit(gram, wide)
+        with small_cluster("predict its rows"):
+            accuracy = model.score(gram, wide)
+        print(
+            f"\nRank {model.coef_.shape[1]}, factor's error {model.level2_error_:.0e}, training accuracy {accuracy:.3f}"
+        )

@@ -7,44 +7,61 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from kmedist.cluster.connecting import connect
-    from kmedist.data import Bags, Embeddings
+    from kmedist.data import Bags, Embeddings, Gaussians, Gram
     from kmedist.embedding.embed import embed
+    from kmedist.embedding.gram import gram
+    from kmedist.embedding.mmd import mmd
+    from kmedist.embedding.two_sample import two_sample_test
     from kmedist.errors import KmedistError, KmedistWarning
-    from kmedist.kernels import RBF, Kernel, Linear, Nystrom, RandomFeatures
+    from kmedist.kernels import RBF, Kernel, Laplacian, Linear, Matern, Nystrom, Polynomial, RandomFeatures
     from kmedist.loading import load
     from kmedist.models.classifier import SMMClassifier
     from kmedist.models.evaluation import evaluate
     from kmedist.readers.bags import read_bags
+    from kmedist.readers.gaussians import read_gaussians
 
 # Names are imported on first use, so that `kmedist --help` and the workers start quickly.
 _HOMES = {
     "cluster.connecting": ["connect"],
-    "data": ["Bags", "Embeddings"],
+    "data": ["Bags", "Embeddings", "Gaussians", "Gram"],
+    "embedding.gram": ["gram"],
+    "embedding.mmd": ["mmd"],
+    "embedding.two_sample": ["two_sample_test"],
     "embedding.embed": ["embed"],
     "errors": ["KmedistError", "KmedistWarning"],
-    "kernels": ["RBF", "Kernel", "Linear", "Nystrom", "RandomFeatures"],
+    "kernels": ["RBF", "Kernel", "Laplacian", "Linear", "Matern", "Nystrom", "Polynomial", "RandomFeatures"],
     "loading": ["load"],
     "models.classifier": ["SMMClassifier"],
     "models.evaluation": ["evaluate"],
     "readers.bags": ["read_bags"],
+    "readers.gaussians": ["read_gaussians"],
 }
 
 __all__ = [
     "RBF",
     "Bags",
     "Embeddings",
+    "Gaussians",
+    "Gram",
     "Kernel",
     "KmedistError",
     "KmedistWarning",
+    "Laplacian",
     "Linear",
+    "Matern",
     "Nystrom",
+    "Polynomial",
     "RandomFeatures",
     "SMMClassifier",
     "connect",
     "embed",
     "evaluate",
+    "gram",
     "load",
+    "mmd",
     "read_bags",
+    "read_gaussians",
+    "two_sample_test",
 ]
 
 

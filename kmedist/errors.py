@@ -87,8 +87,8 @@ def check_integer(name: str, value: Any, minimum: int = 1) -> int:
 
 
 def check_positive(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < float("inf"):
-        raise OptionError(f"{name} must be a positive number, not {value!r}.")
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < 1e150:
+        raise OptionError(f"{name} must be a finite, positive number, not {value!r}.")
     return float(value)
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from kmedist.data import Bags, Embeddings
+from kmedist.data import Bags, Embeddings, Gaussians, Gram
 from kmedist.errors import StoreError
 from kmedist.store.reading import Generation, open_store
 
-_COLLECTIONS = {kind.kind: kind for kind in (Bags, Embeddings)}
+_COLLECTIONS: dict[str, Any] = {kind.kind: kind for kind in (Bags, Gaussians, Embeddings, Gram)}
 
 
 def load(path: Any) -> Any:

@@ -45,15 +45,17 @@ def classify(args: argparse.Namespace) -> None:
     if args.predict:
         test = km.read_bags(args.predict, columns=train.columns, **layout)
     else:
-        splitter = StratifiedGroupKFold(4, shuffle=True, random_state=args.seed)
         groups = np.arange(len(train)) if train.groups is None else train.groups
-        train, test = (train[rows] for rows in next(splitter.split(groups, train.labels, groups)))
+        try:
+            splitter = StratifiedGroupKFold(4, shuffle=True, random_state=args.seed)
+            train, test = (train[rows] for rows in next(splitter.split(groups, train.labels, groups)))
+        except ValueError as error:
+            raise km.KmedistError(f"Cannot hold out a quarter of the bags ({error}). Use --predict.") from error
 
     store = f"{args.output}/embeddings.zarr"
     embeddings = km.embed(train, store=store, overwrite=args.overwrite, random_state=args.seed)
     model = km.SMMClassifier(solver="distributed", random_state=args.seed).fit(embeddings)
-    # The embeddings were accepted as this job's, so the model that goes with them is too.
-    model.save(f"{args.output}/model.zarr", overwrite=True)
+    model.save(f"{args.output}/model.zarr", overwrite=args.overwrite)
     print(f"{embeddings}\nC = {model.C_:.3g}, duality gap {model.duality_gap_:.1e}")
 
     test_embeddings = km.embed(test, like=model)

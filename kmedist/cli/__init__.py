@@ -10,11 +10,21 @@ from typing import Annotated
 import typer
 
 from kmedist import __version__
-from kmedist.cli import demo, embed, evaluate, fit, info, ingest, predict
+from kmedist.cli import compare, demo, embed, evaluate, fit, gram, info, ingest, predict
 from kmedist.cli.running import as_command, fail
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _function in (demo.demo, ingest.ingest, info.info, embed.embed, fit.fit, evaluate.evaluate, predict.predict):
+for _function in (
+    demo.demo,
+    ingest.ingest,
+    info.info,
+    embed.embed,
+    gram.gram,
+    fit.fit,
+    evaluate.evaluate,
+    predict.predict,
+    compare.compare,
+):
     app.command()(as_command(_function))
 
 

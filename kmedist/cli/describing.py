@@ -35,10 +35,13 @@ def _data(data: Any) -> dict[str, Any]:
         fields["label_counts"] = dict(zip(map(str, names), counts.tolist(), strict=True)) if len(names) <= 100 else None
     if hasattr(data, "kernel"):
         fields |= {
-            "kernel": _settings(data.kernel),
-            "features": _settings(data.features),
+            "kernel": settings_of(data.kernel),
+            "features": settings_of(data.features),
             "approximation_error": data.error,
         }
+    if data.kind == "gram":
+        fields |= {"shape": list(data.shape), "level2": settings_of(data.level2)}
+        fields |= {name: getattr(data.space.finish, name) for name in ("normalize", "unbiased", "trace")}
     return fields
 
 
@@ -47,10 +50,10 @@ def _model(model: Any) -> dict[str, Any]:
         "estimator": type(model).__name__,
         "classes": model.classes_.tolist(),
         "columns": model.space_.columns and list(model.space_.columns),
-        "kernel": _settings(model.kernel_),
-        "features": _settings(model.features_),
+        "kernel": settings_of(model.kernel_),
+        "features": settings_of(model.features_),
         "approximation_error": model.error_,
-        "level2": _settings(model.level2_),
+        "level2": settings_of(model.level2_),
         "level2_error": model.level2_error_,
         "C": model.C_,
         "solver": model.solver_,
@@ -59,7 +62,7 @@ def _model(model: Any) -> dict[str, Any]:
     }
 
 
-def _settings(settings: Any) -> dict[str, Any] | None:
+def settings_of(settings: Any) -> dict[str, Any] | None:
     return settings and {"name": settings.name, **settings.get_params()}
 
 
@@ -76,4 +79,4 @@ def _text(value: Any) -> str:
         return ", ".join([*map(_text, value[:_MOST_LISTED]), *more])
     if isinstance(value, float):
         return f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.3g}"
-    return f"{value:,}" if isinstance(value, int) else str(value)
+    return f"{value:,}" if type(value) is int else str(value)

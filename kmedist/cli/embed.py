@@ -1,8 +1,6 @@
-from typing import Annotated
-
 from kmedist.cli.describing import describe
 from kmedist.cli.inputs import load_fitted, open_data
-from kmedist.cli.options import Data, Embedding, OutputStore, Overwrite, Reading, flag
+from kmedist.cli.options import Data, Embedding, Like, OutputStore, Overwrite, Reading
 from kmedist.cli.running import Result
 
 
@@ -11,14 +9,12 @@ def embed(
     output: OutputStore,
     reading: Reading,
     embedding: Embedding,
-    like: Annotated[
-        str | None, flag("Reuse the kernel and features of these embeddings or this model.", metavar="STORE")
-    ] = None,
+    like: Like = None,
     overwrite: Overwrite = False,
 ) -> Result:
     """Compute and store each bag's embedding. Run it again to resume."""
     import kmedist as km
 
     arguments, earlier = embedding.arguments(), like and load_fitted(like)
-    bags = open_data(data, reading, earlier)
+    bags = open_data(data, reading, earlier, output)
     return describe(km.embed(bags, **arguments, like=earlier, store=output, overwrite=overwrite), output)

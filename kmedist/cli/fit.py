@@ -9,4 +9,4 @@ def fit(
 ) -> Result:
     """Fit a support measure machine to labelled bags or embeddings, and store it."""
     model = modelling.estimator()
-    return describe(model.fit_into(output, open_data(data, reading), overwrite), output)
+    return describe(model.fit_into(output, open_data(data, reading, output=output), overwrite), output)

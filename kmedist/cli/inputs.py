@@ -9,19 +9,40 @@ from kmedist.errors import OptionError
 _PER_BAG = ("label", "group", "bag_weight")
 
 
-def open_data(source: str, reading: Reading, fitted: Any = None) -> Any:
+def open_data(
+    source: str, reading: Reading, fitted: Any = None, output: str | None = None, rows_as_bags: bool = False
+) -> Any:
     """Open a store, or read files. Files are read as they were for ``fitted``, unless a flag says otherwise."""
     import kmedist as km
+    from kmedist.readers.bags import read_rows
     from kmedist.store.location import Location
 
-    given = {name: value for name, value in asdict(reading).items() if value is not None}
+    given = {name: value for name, value in asdict(reading).items() if value}
     if "columns" in given:
         given["columns"] = [name.strip() for name in given["columns"].split(",")]
-    if Location.of(source).is_store():
-        return _from_store(source, given)
+    if output is not None and Location.of(output) == Location.of(source):
+        raise OptionError(f"{output} is the input, and would be lost. Choose another output path.")
+    if "errors" in given:
+        given["errors"] = dict(pair.partition("=")[::2] for each in given["errors"] for pair in each.split(","))
     recipe = getattr(fitted, "recipe_", None) or getattr(fitted, "recipe", None) or {}
-    remembered = {name: value for name, value in recipe.items() if name not in _PER_BAG}
-    return km.read_bags(source, **(remembered | given))
+    options = {name: value for name, value in recipe.items() if name not in _PER_BAG} | given
+    form = options.pop("gaussians", None)
+    if Location.of(source).is_store():
+        data = _from_store(source, {name: value for name, value in given.items() if name != "gaussians"})
+    elif "errors" in options:
+        data = km.read_gaussians(source, **options)
+    else:
+        data = read_rows(source, per_row=rows_as_bags, **options)
+    wanted = "gaussians" in given or isinstance(data, km.Bags)
+    return km.Gaussians.from_bags(data, covariance=form) if form and wanted else data
+
+
+def open_both(
+    source: str, other: str | None, reading: Reading, fitted: Any = None, output: str | None = None, **options: Any
+) -> tuple[Any, Any]:
+    """The second collection is the reference: the first is read as it was."""
+    second = None if other is None else open_data(other, reading, fitted, output, **options)
+    return open_data(source, reading, second if fitted is None else fitted, output, **options), second
 
 
 def _from_store(source: str, given: dict[str, Any]) -> Any:

@@ -7,6 +7,8 @@ from typer import Argument, Option
 
 from kmedist.errors import OptionError
 
+_KERNELS = "rbf, laplacian, matern, linear or polynomial, with any parameters as in matern:nu=2.5"
+
 
 def flag(text: str, *names: str, metavar: str | None = None) -> Any:
     return Option(*names, help=text, metavar=metavar)
@@ -20,6 +22,8 @@ Data = Annotated[str, Argument(help="A CSV or Parquet file with a row for each p
 Overwrite = Annotated[bool, flag("Replace a different result at the output path.", "--overwrite")]
 OutputStore = Annotated[str, flag("The Zarr store to write.", "-o", "--output", metavar="STORE")]
 OutputTable = Annotated[str | None, flag("Write each bag's prediction here.", "-o", "--output", metavar="CSV|PARQUET")]
+Like = Annotated[str | None, flag("Reuse the kernel and features of this earlier result or model.", metavar="STORE")]
+Other = Annotated[str | None, Argument(help="A second collection, read in the same way.")]
 Positive = Annotated[str | None, flag("Of two classes, the one that high scores point to.", metavar="CLASS")]
 
 
@@ -32,30 +36,37 @@ class Reading:
     columns: Annotated[str | None, flag("The measurements. [default: all other columns]", metavar="A,B,C")] = None
     weight: Annotated[str | None, column("The column of points' weights within their bag.")] = None
     bag_weight: Annotated[str | None, column("The column of whole bags' weights.")] = None
+    errors: Annotated[
+        list[str] | None,
+        flag("Each row is a Gaussian, with this column's standard deviation in that one.", metavar="VALUE=ERROR"),
+    ] = None
+    gaussians: Annotated[
+        str | None, flag("Fit a full, diagonal or spherical Gaussian to each bag.", metavar="FORM")
+    ] = None
 
 
 @dataclass(frozen=True)
 class Embedding:
-    kernel: Annotated[str, flag("The kernel between points: auto, rbf or linear.", metavar="NAME")] = "auto"
+    kernel: Annotated[str, flag(f"The kernel between points: {_KERNELS}.", metavar="NAME")] = "auto"
     lengthscale: Annotated[str, flag("auto, one number, or one for each column.", metavar="L[,L...]")] = "auto"
-    features: Annotated[str, flag("The feature map: auto, random or nystrom.", metavar="NAME")] = "auto"
+    features: Annotated[str | None, flag("auto, random, nystrom or exact.", metavar="NAME")] = None
     n_components: Annotated[int | None, flag("How many random or Nyström features. [default: 1024]", metavar="N")] = (
         None
     )
     dtype: Annotated[str, flag("float32 or float64.", metavar="TYPE")] = "float32"
     seed: Annotated[int, flag("The seed of every random choice.", metavar="N")] = 0
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self, default_features: str = "auto") -> dict[str, Any]:
         """The library's keyword arguments."""
         from kmedist.kernels import as_feature_map, as_kernel
 
-        kernel: Any = self.kernel
-        features: Any = self.features
+        kernel, name = parse_kernel(self.kernel), self.features or default_features
+        features: Any = None if name.lower() in ("exact", "none") else name
         if self.lengthscale != "auto":
             lengths = [number("--lengthscale", each) for each in self.lengthscale.split(",")]
             kernel = as_kernel(kernel).with_params(lengthscale=lengths if len(lengths) > 1 else lengths[0])
         if self.n_components is not None:
-            if (features := as_feature_map(features)) is None:
+            if (features := as_feature_map(features or "auto")) is None:
                 raise OptionError("--n-components needs --features random or --features nystrom.")
             features = features.with_params(n_components=self.n_components)
         return {"kernel": kernel, "features": features, "dtype": self.dtype, "random_state": self.seed}
@@ -63,7 +74,7 @@ class Embedding:
 
 @dataclass(frozen=True)
 class Modelling(Embedding):
-    level2: Annotated[str, flag("The kernel between bags: rbf or linear.", metavar="NAME")] = "rbf"
+    level2: Annotated[str, flag("The kernel between bags, spelled as for --kernel.", metavar="NAME")] = "rbf"
     c: Annotated[str, flag("The cost of a margin error, or auto.", "-C", "--C", metavar="NUMBER")] = "auto"
     solver: Annotated[str, flag("auto, libsvm or distributed.", metavar="NAME")] = "auto"
     tol: Annotated[float, flag("The relative duality gap to reach.", metavar="NUMBER")] = 1e-4
@@ -74,7 +85,7 @@ class Modelling(Embedding):
 
         return SMMClassifier(
             **self.arguments(),
-            level2=None if self.level2.lower() == "none" else self.level2,
+            level2=parse_level2(self.level2),
             C=self.c if self.c == "auto" else number("-C", self.c),
             solver=self.solver,
             tol=self.tol,
@@ -94,8 +105,25 @@ class Running:
         return (self.scheduler, self.workers, self.memory) != (None, None, None)
 
 
+def parse_kernel(text: str) -> Any:
+    """A name, or a name with parameters such as ``polynomial:degree=3,offset=0``."""
+    from kmedist.kernels import as_kernel
+
+    name, _, listed = text.partition(":")
+    if not listed:
+        return name
+    values = {key.strip(): number(key, value) for key, _, value in (each.partition("=") for each in listed.split(","))}
+    return as_kernel(name).with_params(
+        **{key: int(value) if value.is_integer() else value for key, value in values.items()}
+    )
+
+
+def parse_level2(text: str) -> Any:
+    return None if text.lower() == "none" else parse_kernel(text)
+
+
 def number(name: str, text: str) -> float:
     try:
         return float(text)
     except ValueError:
-        raise OptionError(f"{name} takes 'auto' or a number, not {text!r}.") from None
+        raise OptionError(f"{name} takes a number, not {text!r}.") from None

@@ -36,8 +36,10 @@ def as_csv(table: Any, separator: str = ",") -> str:
     def as_text(value: Any) -> Any:
         return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
-    text = {name: column.map(as_text) for name, column in table.items() if column.dtype.kind not in "biuf"}
-    return table.assign(**text).to_csv(index=False, sep=separator, lineterminator="\n", float_format="%.9g")
+    table = table.copy()
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].map(as_text)
+    return table.rename(columns=as_text).to_csv(index=False, sep=separator, lineterminator="\n", float_format="%.9g")
 
 
 def metrics_text(metrics: dict[str, Any], baselines: dict[str, dict[str, Any]]) -> str:

@@ -84,3 +84,43 @@ def add_tree(graph: Graph, keys: Sequence[Any], combine: Callable[..., Any], fan
             for start in range(0, len(keys), fan_in)
         ]
     return keys[0]
+
+
+def map_tiles(
+    array: da.Array, function: Callable[..., Any], rows: np.ndarray, columns: np.ndarray, dtype: Any
+) -> da.Array:
+    """Apply ``function(block, its part of rows, its part of columns)`` to each block of a matrix."""
+    graph, name = graph_of(array), unique_name("tiles")
+    row_parts, column_parts = (
+        np.split(values, np.cumsum(sizes)[:-1]) for values, sizes in zip((rows, columns), array.chunks, strict=True)
+    )
+    for i, j in np.ndindex(*array.numblocks):
+        add_task(
+            graph,
+            (name, i, j),
+            _on_tile,
+            (array.name, i, j),
+            apply=function,
+            parts=(row_parts[i], column_parts[j]),
+            dtype=dtype,
+        )
+    return array_of(graph, name, array.chunks, dtype)
+
+
+def _on_tile(block: np.ndarray, apply: Callable[..., Any], parts: tuple[np.ndarray, ...], dtype: Any) -> np.ndarray:
+    return apply(block, *parts).astype(dtype, copy=False)
+
+
+def times(array: da.Array, matrix: np.ndarray) -> da.Array:
+    """``array @ matrix`` for a thin matrix, in float64. Each block is multiplied where it lies."""
+    graph, name, partial_name = graph_of(array), unique_name("times"), unique_name("product")
+    parts = np.split(matrix.astype(np.float64), np.cumsum(array.chunks[1])[:-1])
+    shared = [add_value(graph, unique_name("factor"), part) for part in parts]
+    for i in range(array.numblocks[0]):
+        keys = [add_task(graph, (partial_name, i, j), np.dot, (array.name, i, j), key) for j, key in enumerate(shared)]
+        add_task(graph, (name, i, 0), total, add_tree(graph, keys, total))
+    return array_of(graph, name, (array.chunks[0], matrix.shape[1:]), np.float64)
+
+
+def total(*parts: Any) -> Any:
+    return sum(parts[1:], parts[0])

@@ -5,17 +5,22 @@ from typing import Any
 
 import dask.array as da
 
-from kmedist.cluster.running import active_client, persist
+from kmedist.cluster.running import active_client, persist, persist_all
 
 
 class Held:
     """Computes an array now. If its cluster goes away, ``array`` falls back to the recipe."""
 
-    def __init__(self, recipe: da.Array, label: str | None = None) -> None:
+    def __init__(self, recipe: da.Array, label: str | None = None, blocks: da.Array | None = None) -> None:
         client = active_client()
-        self._blocks = persist(recipe, label)
+        self._blocks = persist(recipe, label) if blocks is None else blocks
         self._client = client and weakref.ref(client)
         self._recipe = recipe if client else self._blocks
+
+    @classmethod
+    def together(cls, recipes: list[da.Array], label: str | None = None) -> list["Held"]:
+        """Several arrays in one run, so that they share their common tasks."""
+        return [cls(recipe, blocks=blocks) for recipe, blocks in zip(recipes, persist_all(recipes, label), strict=True)]
 
     @property
     def in_memory(self) -> bool:

@@ -36,7 +36,7 @@ class Resources:
         client = active_client()
         workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
         if not workers:
-            return cls(dask.config.get("num_workers", None) or CPU_COUNT, _spare(MEMORY_LIMIT), client is None)
+            return cls(dask.config.get("num_workers", None) or CPU_COUNT, client_bytes(), client is None)
         return cls(
             sum(worker["nthreads"] for worker in workers),
             sum(_spare(worker["memory_limit"] or MEMORY_LIMIT // len(workers)) for worker in workers),
@@ -56,3 +56,10 @@ class Resources:
 def _spare(limit: int) -> int:
     # Dask starts to spill at 70% of a worker's limit.
     return max(limit // 10, int(0.7 * limit) - _IDLE_BYTES)
+
+
+def client_bytes() -> int:
+    """The memory that this process can spare."""
+    from distributed.system import MEMORY_LIMIT
+
+    return _spare(MEMORY_LIMIT)

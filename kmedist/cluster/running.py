@@ -78,15 +78,22 @@ def compute(array: Any, label: str | None = None) -> np.ndarray:
 
 def persist(array: da.Array, label: str | None = None) -> da.Array:
     """Compute an array and keep its blocks where they were made: on the workers, or in this process."""
-    keys = list(flatten(array.__dask_keys__()))
+    return persist_all([array], label)[0]
+
+
+def persist_all(arrays: Sequence[da.Array], label: str | None = None) -> list[da.Array]:
+    keys = [key for array in arrays for key in flatten(array.__dask_keys__())]
     if client := active_client():
         with _cluster_errors():
-            graph = dict(zip(keys, _submit(client, graph_of(array), keys, label), strict=True))
+            held = dict(zip(keys, _submit(client, graph_of(*arrays), keys, label), strict=True))
     else:
-        graph = {}
-        for key, block in zip(keys, run(graph_of(array), keys, label), strict=True):
-            add_value(graph, key, block)
-    return array_of(graph, array.name, array.chunks, array.dtype)
+        held = {}
+        for key, block in zip(keys, run(graph_of(*arrays), keys, label), strict=True):
+            add_value(held, key, block)
+    return [
+        array_of({key: held[key] for key in flatten(array.__dask_keys__())}, array.name, array.chunks, array.dtype)
+        for array in arrays
+    ]
 
 
 def _submit(client: Any, graph: Graph, keys: list[Any], label: str | None) -> list[Any]:
@@ -124,5 +131,5 @@ def _cluster_errors() -> Iterator[None]:
         ) from error
     except (CommClosedError, FutureCancelledError) as error:
         raise ClusterUnavailableError(
-            f"The connection to the scheduler was lost ({error}). Run the job again once it is back."
+            "The connection to the scheduler was lost. Run the job again once it is back."
         ) from error

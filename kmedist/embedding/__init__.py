@@ -1,1 +1,1 @@
-"""The Dask jobs that turn bags into embeddings."""
+"""The Dask jobs: embeddings, Gram matrices, MMD and two-sample tests."""

@@ -2,23 +2,17 @@
 
 from typing import Any
 
-import numpy as np
-
 from kmedist.cluster.holding import Held
 from kmedist.cluster.planning import Resources
-from kmedist.data import Bags, Embeddings, as_collection
-from kmedist.data.embeddings import DIMENSIONS
-from kmedist.data.stored_maps import read_map
-from kmedist.embedding.fitting import Probe, fit_feature_map
+from kmedist.data import Distributions, Embeddings, as_collection
+from kmedist.data.space import Space
+from kmedist.embedding.fitting import Probe, fit_feature_map, precision_for, warn_of_poor_features
 from kmedist.embedding.plan import plan_embedding
-from kmedist.embedding.space import Space
-from kmedist.errors import DataError, check_dtype, check_seed, warn
+from kmedist.errors import DataError, check_dtype, check_seed
 from kmedist.hashing import fingerprint
-from kmedist.kernels import FeatureMap, Kernel, Linear, as_feature_map, as_kernel
+from kmedist.kernels import FeatureMap, Kernel, as_feature_map, as_kernel
 from kmedist.store.location import DamagedError
 from kmedist.store.writing import StoreWriter
-
-_POOR_ERROR = 0.25
 
 
 def embed(
@@ -36,12 +30,12 @@ def embed(
 
     Parameters
     ----------
-    data : Bags, list of (n_i, d) arrays, or (m, d) table
+    data : Bags, Gaussians, list of (n_i, d) arrays, or (m, d) table
     kernel : "auto", name or Kernel
         "auto" is the kernel of ``like``, or else ``RBF()``.
     features : "auto", "random", "nystrom", RandomFeatures or Nystrom
         "auto" takes the map of ``like``, or else measures a few and takes the cheapest that is accurate.
-    like : Embeddings or fitted model, optional
+    like : Embeddings, Gram or fitted model, optional
         Reuse its fitted kernel and feature map, so that the results can be compared.
     store : path or URL, optional
         Write a Zarr store. Running the same job again computes only what is missing.
@@ -66,8 +60,8 @@ def embed(
     ((10, 1024), True)
     """
     bags, seed, dtype = as_collection(data), check_seed(random_state), check_dtype(dtype)
-    if not isinstance(bags, Bags):
-        raise DataError(f"embed takes bags of points, but these are already {type(bags).__name__}.")
+    if not isinstance(bags, Distributions):
+        raise DataError(f"embed takes bags or Gaussians, not a result such as {bags}.")
     wanted = as_feature_map(features)
     if like is not None:
         space = Space.of(like)
@@ -78,47 +72,42 @@ def embed(
             space.features or wanted,
         )
     kernel = as_kernel(kernel, wanted.kernel if wanted else None)
-    # A mean keeps the precision of its data: it is not centred, so float32 could lose the signal.
-    if (wanted and wanted.dtype == "float64") or (isinstance(kernel, Linear) and bags.dtype == np.float64):
-        dtype = "float64"
+    dtype = "float64" if wanted and wanted.dtype == "float64" else precision_for(bags, kernel, dtype)
     if store is None:
-        fitted, error = _settle(bags, kernel, wanted, seed, dtype)
-        values, _ = plan_embedding(bags, fitted)
+        space, error = _settle(bags, kernel, wanted, seed, dtype)
+        warn_of_poor_features(space.features, error)
+        values, _ = plan_embedding(bags, space.features)
         fits = Resources.current().can_hold(values.nbytes)
-        return Embeddings(bags, Held(values, "Embedding") if fits else values, fitted, error)
+        return Embeddings(bags, Held(values, "Embedding") if fits else values, space, error)
     asked = wanted and (wanted.identity or wanted.to_json())
     job = fingerprint(bags.fingerprint(), kernel.to_json(), asked, seed, dtype)
     with StoreWriter(store, Embeddings.kind, job, overwrite) as writer:
-        fitted, error = _resumed(writer) or _settle(bags, kernel, wanted, seed, dtype)
-        values, checkpoint = plan_embedding(bags, fitted)
-        writer.write_header(*Embeddings(bags, values, fitted, error).header())
-        writer.write_blocks({"values": (values, DIMENSIONS)}, "Embedding", checkpoint)
+        space, error = _resumed(writer) or _settle(bags, kernel, wanted, seed, dtype)
+        warn_of_poor_features(space.features, error)
+        values, checkpoint = plan_embedding(bags, space.features)
+        writer.write_header(*Embeddings(bags, values, space, error).header())
+        writer.write_blocks({"values": (values, Embeddings.dimensions)}, "Embedding", checkpoint)
         return Embeddings.from_store(writer.commit())
 
 
-def _settle(bags: Bags, kernel: Kernel, wanted: FeatureMap | None, seed: int, dtype: str) -> tuple[FeatureMap, float]:
+def _settle(
+    bags: Distributions, kernel: Kernel, wanted: FeatureMap | None, seed: int, dtype: str
+) -> tuple[Space, float]:
     if wanted is not None and wanted.is_fitted:
         bags.with_columns(None, wanted.n_columns)
         fitted = wanted.holding(kernel, dtype, **wanted.arrays)
         error, _ = Probe.of(bags, kernel, seed, dtype).errors(fitted)
     else:
-        fitted, error = fit_feature_map(bags, kernel, wanted, seed, dtype)
-    if error > _POOR_ERROR:
-        warn(
-            "poor-approximation",
-            f"{fitted} is {error:.0%} off the exact kernel on this data. Use more features or a larger "
-            "lengthscale; with like=, check that this data resembles the data it was fitted on.",
-        )
-    return fitted, error
+        fitted, error, _ = fit_feature_map(bags, kernel, wanted, seed, dtype)
+    return Space(fitted.kernel, fitted, bags.columns, bags.n_columns), error
 
 
-def _resumed(writer: StoreWriter) -> tuple[FeatureMap, float] | None:
+def _resumed(writer: StoreWriter) -> tuple[Space, float] | None:
     """The map that this job began with. One fitted afresh might differ in its rounding."""
-    earlier = writer.earlier_attempt()
+    if (earlier := writer.earlier_attempt()) is None:
+        return None
     try:
-        fitted = earlier and read_map(earlier, "features")
+        space = Space.from_store(earlier)
     except (DamagedError, KeyError, TypeError, ValueError):
         return None
-    if earlier is None or not fitted or fitted.identity != earlier.attributes["space"]:
-        return None
-    return fitted, earlier.attributes["error"]
+    return (space, earlier.attributes["error"]) if space.identity == earlier.attributes["space"] else None

@@ -7,24 +7,39 @@ import numpy as np
 
 from kmedist.cluster import progress
 from kmedist.cluster.running import one_blas_thread
-from kmedist.data import Bags
+from kmedist.data import Distributions, Gaussians
 from kmedist.data.sampling import distinct_points, sample_bags
 from kmedist.errors import warn
-from kmedist.kernels import FeatureMap, Identity, Kernel, Linear, Nystrom, RandomFeatures, Stationary
+from kmedist.kernels import DotProduct, FeatureMap, Identity, Kernel, Linear, Nystrom, RandomFeatures, Stationary
+from kmedist.kernels.gaussians import draw_points
 
 _SAMPLE_POINTS = 16384
 _SAMPLE_VALUES = 2**21
 _PROBE_BAGS, _PROBE_POINTS = 48, 4096
 # "auto" takes the first and cheapest map that gets the differences between bags this close.
-_GOOD_ENOUGH = 1e-3
+GOOD_ENOUGH = 1e-3
+_POOR_ERROR = 0.25
+# Stands in for the exact kernel where that has no formula.
+_REFERENCE_FEATURES = 2**16
 
 
-def sample_points(bags: Bags, seed: int, at_least: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def sample_points(bags: Distributions, seed: int, at_least: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Distinct points and weights, from the mixture in which each bag counts as its bag weight says."""
     n_points = max(at_least, 4096, min(_SAMPLE_POINTS, _SAMPLE_VALUES // bags.n_columns))
     n_bags = n_points // int(min(8, bags.sizes.mean()))
-    block, bag_weights = sample_bags(bags, n_bags, n_points, np.random.default_rng([seed, 0]))
-    return distinct_points(block.points, block.weights * np.repeat(bag_weights, np.diff(block.offsets)))
+    rng = np.random.default_rng([seed, 0])
+    block, bag_weights = sample_bags(bags, n_bags, n_points, rng)
+    points, weights = block.points, block.weights * np.repeat(bag_weights, np.diff(block.offsets))
+    if block.covariances is not None:
+        each = min(64, max(1, n_points // len(block)))
+        points, weights = draw_points(block, each, rng).reshape(-1, bags.n_columns), np.repeat(weights, each)
+    return distinct_points(points, weights)
+
+
+def precision_for(bags: Distributions, kernel: Kernel, dtype: str) -> str:
+    """Kernels on inner products see the data uncentred, where float32 could lose the signal."""
+    keeps_input = isinstance(kernel, Linear) and bags.dtype == np.float32
+    return "float64" if isinstance(kernel, DotProduct) and not keeps_input else dtype
 
 
 @dataclass(frozen=True)
@@ -35,9 +50,12 @@ class Probe:
     exact: np.ndarray
 
     @classmethod
-    def of(cls, bags: Bags, kernel: Kernel, seed: int, dtype: str) -> Self:
+    def of(cls, bags: Distributions, kernel: Kernel, seed: int, dtype: str) -> Self:
         block, _ = sample_bags(bags, _PROBE_BAGS, _PROBE_POINTS, np.random.default_rng([seed, 1]))
         with one_blas_thread():
+            if block.covariances is not None and isinstance(kernel, Stationary) and not kernel.has_gaussian_formula:
+                many = RandomFeatures(_REFERENCE_FEATURES).fit(kernel, block.points, block.weights, seed + 1, "float64")
+                return cls(block, (embedded := many.embed(block)) @ embedded.T)
             return cls(block, kernel.pair_sums(block, block, dtype))
 
     def errors(self, features: FeatureMap) -> tuple[float, float]:
@@ -61,48 +79,61 @@ def _centred(gram: np.ndarray) -> np.ndarray:
 def fit_kernel(kernel: Kernel, points: np.ndarray, weights: np.ndarray) -> Kernel:
     with one_blas_thread():
         kernel = kernel.fit(points, weights)
-        if isinstance(kernel, Stationary):
-            warn_of_poor_lengthscale(kernel, points, "lengthscale")
+        warn_of_poor_lengthscale(kernel, lengthscale_problem(kernel, points))
     return kernel
 
 
-def warn_of_poor_lengthscale(kernel: Kernel, points: np.ndarray, name: str) -> None:
+def lengthscale_problem(kernel: Kernel, points: np.ndarray) -> str | None:
     points = points[:: len(points) // 256 + 1]
-    if len(points) < 10:
-        return
+    if len(points) < 10 or not isinstance(kernel, Stationary):
+        return None
     between = kernel(points, points)[~np.eye(len(points), dtype=bool)]
     if np.quantile(between, 1 - 1 / len(points)) < 1e-6:
-        problem = "so small that nearly every point is unlike every other: the Gram matrix is nearly diagonal"
-    elif between.min() > 1 - 1e-5:
-        problem = "so large that all points look alike: the Gram matrix is nearly constant"
-    else:
-        return
-    warn("poor-lengthscale", f"The {name} of {kernel} is {problem}. Check its units, or use 'auto'.")
+        return "so small that nearly every example is unlike every other: the Gram matrix is nearly diagonal"
+    if between.min() > 1 - 1e-5:
+        return "so large that all examples look alike: the Gram matrix is nearly constant"
+    return None
+
+
+def warn_of_poor_lengthscale(kernel: Kernel, problem: str | None) -> None:
+    if problem:
+        warn("poor-lengthscale", f"The lengthscale of {kernel} is {problem}. Check its units, or use 'auto'.")
+
+
+def warn_of_poor_features(features: Any, error: float) -> None:
+    if error > _POOR_ERROR:
+        warn(
+            "poor-approximation",
+            f"{features} is {error:.0%} off the exact kernel on this data. Use more features or a larger "
+            "lengthscale; with like=, check that this data resembles the data it was fitted on.",
+        )
 
 
 def fit_feature_map(
-    bags: Bags, kernel: Kernel, features: FeatureMap | None, seed: int, dtype: str
-) -> tuple[FeatureMap, float]:
-    """The fitted map and its error. ``features=None`` chooses one."""
+    bags: Distributions, kernel: Kernel, features: FeatureMap | None, seed: int, dtype: str
+) -> tuple[FeatureMap, float, float]:
+    """The fitted map and its two errors. ``features=None`` chooses one."""
     at_least = 4 * features.n_components if isinstance(features, Nystrom) else 0
     points, weights = sample_points(bags, seed, at_least)
     kernel = fit_kernel(kernel, points, weights)
     probe = Probe.of(bags, kernel, seed, dtype)
     tried: list[tuple[float, float, FeatureMap]] = []
     with progress.stage("Fitting the feature map"), one_blas_thread():
-        for candidate in [features] if features else _candidates(kernel):
+        for candidate in [features] if features else _candidates(bags, kernel):
             fitted = candidate.fit(kernel, points, weights, seed, dtype)
             fitted = fitted if features else fitted.trimmed()
             error, centred_error = probe.errors(fitted)
             tried.append((centred_error, error, fitted))
-            if centred_error <= _GOOD_ENOUGH:
+            if centred_error <= GOOD_ENOUGH:
                 break
-    _, error, best = min(tried, key=lambda attempt: attempt[0])
-    return best, error
+    centred_error, error, best = min(tried, key=lambda attempt: attempt[0])
+    return best, error, centred_error
 
 
-def _candidates(kernel: Kernel) -> list[FeatureMap]:
+def _candidates(bags: Distributions, kernel: Kernel) -> list[FeatureMap]:
     """In order of cost."""
     if isinstance(kernel, Linear):
         return [Identity()]
+    if isinstance(bags, Gaussians) and not kernel.has_gaussian_formula:
+        return [RandomFeatures()]
     return [Nystrom(256), *([RandomFeatures()] if isinstance(kernel, Stationary) else []), Nystrom()]

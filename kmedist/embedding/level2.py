@@ -9,7 +9,7 @@ from kmedist.cluster.graphs import add_task, graph_of, in_row_blocks, map_rows, 
 from kmedist.cluster.planning import Resources
 from kmedist.cluster.running import run
 from kmedist.data.sampling import choose_bags, distinct_points
-from kmedist.embedding.fitting import relative_norm
+from kmedist.embedding.fitting import lengthscale_problem, relative_norm, warn_of_poor_lengthscale
 from kmedist.kernels import Block, FeatureMap, Kernel, Nystrom
 
 _SAMPLE_BAGS, _PROBE_BAGS = 4096, 256
@@ -32,7 +32,9 @@ def fit_level2(
     options = {"kernel": kernel, "features": features, "seed": seed, "dtype": dtype, "weights": weights[sample]}
     picks = {"sample": np.searchsorted(rows, sample), "probe": np.searchsorted(rows, probe)}
     key = add_task(graph, unique_name("level2"), _fit, *keys, **options, **picks)
-    return run(graph, [key], "Fitting level 2")[0]
+    fitted, error, problem = run(graph, [key], "Fitting level 2")[0]
+    warn_of_poor_lengthscale(fitted.kernel, problem)
+    return fitted, error
 
 
 def _fit(
@@ -44,14 +46,14 @@ def _fit(
     features: FeatureMap,
     seed: int,
     dtype: str,
-) -> tuple[FeatureMap, float]:
+) -> tuple[FeatureMap, float, str | None]:
     rows = np.concatenate(parts)
     points, weights = distinct_points(rows[sample], weights)
     points, probed = points.astype(np.float64), rows[probe]
     kernel = kernel.fit_isotropic(points, weights)
     fitted = features.fit(kernel, points, weights, seed, dtype).trimmed()
-    mapped, exact = _apply(fitted, probed).astype(np.float64), kernel(probed, probed)
-    return fitted, relative_norm(mapped @ mapped.T - exact, exact)
+    mapped, exact = _apply(fitted, probed).astype(np.float64), kernel.matrix(probed, probed)
+    return fitted, relative_norm(mapped @ mapped.T - exact, exact), lengthscale_problem(kernel, points)
 
 
 def apply_level2(values: da.Array, features: FeatureMap) -> da.Array:

@@ -8,14 +8,14 @@ import numpy as np
 
 from kmedist.cluster.graphs import add_task, add_value, array_of, even_chunks, in_row_blocks, unique_name
 from kmedist.cluster.planning import CHUNK_BYTES
-from kmedist.data import Bags
+from kmedist.data import Distributions
 from kmedist.kernels import FeatureMap
 
 # A bag that takes more tasks than this has its partial sums checkpointed.
 _GIANT_TASKS = 4
 
 
-def plan_embedding(bags: Bags, features: FeatureMap) -> tuple[da.Array, da.Array | None]:
+def plan_embedding(bags: Distributions, features: FeatureMap) -> tuple[da.Array, da.Array | None]:
     """The lazy (bags, features) matrix in regular chunks, and the partial sums of any giant bags."""
     bags, restore = bags.in_source_order()
     row_bytes = features.n_components * np.dtype(features.dtype).itemsize
@@ -27,12 +27,12 @@ def plan_embedding(bags: Bags, features: FeatureMap) -> tuple[da.Array, da.Array
     chunks = even_chunks(len(bags), per_chunk)
     parts: list[list[tuple[int, Any]]] = [[] for _ in chunks]
     n_giant = 0
-    for i, (piece, inputs) in enumerate(pieces):
+    for i, (piece, source) in enumerate(pieces):
         key: Any = (sums, i)
         if piece.n_bags == 1 and bags.sizes[piece.first_bag] > _GIANT_TASKS * task_rows:
             key, n_giant = (giant, n_giant, 0), n_giant + 1
         chunk, row = divmod(piece.first_bag, per_chunk)
-        parts[chunk].append((row, add_task(graph, key, _sum_piece, shared, *inputs, piece=piece)))
+        parts[chunk].append((row, add_task(graph, key, _sum_piece, shared, source, piece=piece)))
     for chunk, own in enumerate(parts):
         rows, keys = zip(*own, strict=True)
         add_task(graph, (name, chunk, 0), _finish_chunk, shared, *keys, first_rows=rows)
@@ -42,8 +42,8 @@ def plan_embedding(bags: Bags, features: FeatureMap) -> tuple[da.Array, da.Array
     return values if restore is None else in_row_blocks(values[restore], per_chunk), checkpoint
 
 
-def _sum_piece(features: FeatureMap, *chunks: np.ndarray, piece: Any) -> np.ndarray:
-    return features.sums(piece.block(*chunks))
+def _sum_piece(features: FeatureMap, chunk: dict[str, np.ndarray], piece: Any) -> np.ndarray:
+    return features.sums(piece.block(chunk))
 
 
 def _finish_chunk(features: FeatureMap, *parts: np.ndarray, first_rows: Sequence[int]) -> np.ndarray:

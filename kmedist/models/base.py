@@ -71,6 +71,9 @@ class Model(BaseEstimator):
                 described[name] = {"value": None if hasattr(value, "bytes") else getattr(value, "__name__", value)}
         return {"estimator": type(self).__name__, "params": described}, arrays
 
+    def warn_of_shortfalls(self) -> None:
+        raise NotImplementedError
+
     def _fitted_header(self) -> Header:
         raise NotImplementedError
 
@@ -88,7 +91,8 @@ class Model(BaseEstimator):
         """Fit and save. The path is claimed first, so that a refusal comes before the work."""
         with StoreWriter(path, self.kind, fingerprint(data.fingerprint(), self.params_header()), overwrite) as writer:
             if (finished := writer.finished()) is not None:
-                return self.from_store(finished)
+                (model := self.from_store(finished)).warn_of_shortfalls()
+                return model
             self.fit(data)._write(writer)
         return self
 

@@ -8,8 +8,8 @@ from kmedist.models.targets import Classes
 from kmedist.solvers.trainers import Trainer
 
 _FOLDS = 5
-# Folds are added until this many bags have been held out; more would not change the choice.
-_ENOUGH_HELD_OUT = 1000
+# Folds are added until this many bags have been held out, in all and of each class.
+_ENOUGH_HELD_OUT, _ENOUGH_OF_A_CLASS = 1000, 100
 _STEP = 10**0.5
 
 
@@ -46,6 +46,9 @@ def _held_out_masks(classes: Classes, groups: np.ndarray | None, seed: int) -> l
     for fold in range(_FOLDS):
         mask = folds == fold
         trainable = len(np.unique(classes.codes[~mask])) == len(classes.names)
-        if mask.any() and trainable and sum(each.sum() for each in masks) < _ENOUGH_HELD_OUT:
+        if mask.any() and trainable:
             masks.append(mask)
+            held = np.bincount(classes.codes[np.any(masks, axis=0)], minlength=len(classes.names))
+            if held.sum() >= _ENOUGH_HELD_OUT and held.min() >= _ENOUGH_OF_A_CLASS:
+                break
     return masks

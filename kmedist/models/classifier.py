@@ -5,17 +5,18 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, clone
 
-from kmedist.data import Collection, Embeddings, as_collection
+from kmedist.data import Collection, as_collection
 from kmedist.data.table import Header, per_bag
-from kmedist.embedding.embed import embed
-from kmedist.embedding.space import Space
-from kmedist.errors import OptionError, check_choice, check_dtype, check_integer, check_positive, check_seed
-from kmedist.kernels import Linear, as_feature_map, as_kernel
+from kmedist.embedding.fitting import warn_of_poor_features
+from kmedist.errors import DataError, check_choice, check_dtype, check_integer, check_positive, check_seed
+from kmedist.kernels import as_feature_map
+from kmedist.kernels.finishing import as_level2
 from kmedist.models.base import ConvergenceWarning, Model
 from kmedist.models.choosing_c import choose_c
-from kmedist.models.feature_route import FeatureMachine, RouteOptions
+from kmedist.models.options import RouteOptions
+from kmedist.models.routes import Machine, machine_from_store, represent, training
 from kmedist.models.targets import Classes, labels_of, weights_of
 from kmedist.solvers.trainers import SOLVERS
 from kmedist.store.reading import Generation
@@ -37,10 +38,12 @@ class SMMClassifier(ClassifierMixin, Model):
         The kernel between embeddings. None is the linear SMM.
     C : "auto" or float
         "auto" chooses by cross-validation on the training bags, keeping groups together.
-    features : "auto", "random", "nystrom", RandomFeatures or Nystrom
-        The feature map for ``kernel``; see ``embed``.
+    features : "auto", None, "random", "nystrom", RandomFeatures or Nystrom
+        The feature map for ``kernel``; see ``embed``. None is the exact kernel. "auto" takes that
+        where no feature map is accurate and it is cheap.
     level2_features : "auto", "random", "nystrom", RandomFeatures or Nystrom
         The feature map for ``level2``. "auto" is ``Nystrom(1024)``, which is exact up to 1,024 bags.
+        On the exact kernel, ``Nystrom(n)`` asks for a factor of the Gram matrix of rank n.
     solver : {"auto", "libsvm", "distributed"}
         Both solve the same problem. "auto" takes libsvm for few bags with many features.
     loss : {"hinge"}
@@ -58,11 +61,12 @@ class SMMClassifier(ClassifierMixin, Model):
     C_ : float
     kernel_, level2_ : Kernel
         With their lengthscales fitted.
-    features_ : RandomFeatures or Nystrom
+    features_ : RandomFeatures, Nystrom or None
     error_, level2_error_ : float
-        The measured relative errors of the two feature maps.
+        The measured relative errors of the feature map, and of the second map or the low-rank factor.
     coef_ : array of shape (1, D), or (n_classes, D) for more than two classes
-        On the level-2 features; with ``level2=None``, on the embeddings.
+        On the level-2 features; with ``level2=None``, on the embeddings. On the exact kernel,
+        on the kernel values against the D bags that the model keeps.
     intercept_ : array of shape (1,) or (n_classes,)
     objective_, duality_gap_, n_iter_ : float, float, int
         Over the classes: the objectives' sum, the largest relative gap and the most iterations.
@@ -112,30 +116,28 @@ class SMMClassifier(ClassifierMixin, Model):
         check_choice("solver", self.solver, SOLVERS)
         check_choice("loss", self.loss, ("hinge",))
         check_positive("tol", self.tol)
-        level2 = None if self.level2 is None else as_kernel(self.level2)
-        level2 = None if isinstance(level2, Linear) else level2
-        level2_features = as_feature_map(self.level2_features)
-        if level2 is None and level2_features is not None:
-            raise OptionError("A linear level 2 needs no feature map. Leave level2_features at 'auto'.")
-        max_iter = check_integer("max_iter", self.max_iter)
-        return RouteOptions(level2, level2_features, self.solver, max_iter, check_seed(self.random_state))
+        return RouteOptions(
+            self.kernel,
+            self.features,
+            as_level2(self.level2),
+            as_feature_map(self.level2_features),
+            self.solver,
+            check_integer("max_iter", self.max_iter),
+            check_seed(self.random_state),
+            check_dtype(self.dtype),
+        )
 
-    def represent(self, data: Collection) -> Embeddings:
-        """The part of fitting that uses no labels, so that folds can share it."""
-        seed = self._checked_options().seed
-        if not isinstance(data, Embeddings):
-            return embed(data, kernel=self.kernel, features=self.features, random_state=seed, dtype=self.dtype)
-        Space.of(data).check_options(self.kernel, self.features)
-        if check_dtype(self.dtype) == "float64" and data.features.dtype != "float64":
-            raise OptionError("dtype is 'float64', but these embeddings were computed in float32. Embed them again.")
-        return data
+    def represent(self, data: Collection) -> tuple[Self, Collection]:
+        """Do the part of fitting that uses no labels, so that folds can share it; and give the model that takes it."""
+        represented = represent(data, self._checked_options())
+        return (self if represented is data else clone(self).set_params(kernel="auto")), represented
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit to m bags.
 
         Parameters
         ----------
-        X : Bags, Embeddings, list of (n_i, d) arrays, or (m, d) table
+        X : Bags, Gaussians, Embeddings, Gram, list of (n_i, d) arrays, or (m, d) table
         y : array of shape (m,), default ``X.labels``
         sample_weight : array of shape (m,), optional
             Multiplies ``X.bag_weights``. A weight of 0 leaves a bag out.
@@ -148,7 +150,7 @@ class SMMClassifier(ClassifierMixin, Model):
         data = data if weights.all() else data[weights > 0]
         labels, weights = labels[weights > 0], weights[weights > 0]
         classes = Classes.of(labels, data.ids)
-        with FeatureMachine.training(self.represent(data), weights, options) as (machine, trainer):
+        with training(data, weights, options) as (machine, trainer):
             c = choose_c(trainer, classes, weights, data.groups, options.seed) if self.C == "auto" else float(self.C)
             problems = classes.problems(c * weights)
             solutions = trainer.solve(problems, self.tol)
@@ -160,18 +162,22 @@ class SMMClassifier(ClassifierMixin, Model):
         self.duality_gap_ = max(solution.gap for solution in solutions)
         self.n_iter_ = max(solution.n_iter for solution in solutions)
         self.recipe_ = data.recipe
+        self.warn_of_shortfalls()
+        return self
+
+    def warn_of_shortfalls(self) -> None:
+        warn_of_poor_features("The level-2 feature map or low-rank factor", self.level2_error_)
         if self.duality_gap_ > self.tol:
             message = (
                 f"The solver stopped after {self.n_iter_:,} iterations at a relative duality gap of "
                 f"{self.duality_gap_:.1e}, short of tol={self.tol:g}. Raise max_iter or tol, or lower C."
             )
-            warnings.warn(ConvergenceWarning(message, "not-converged"), stacklevel=2)
-        return self
+            warnings.warn(ConvergenceWarning(message, "not-converged"), stacklevel=3)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores: (m,), positive for ``classes_[1]``; or (m, n_classes), a column for each class."""
         self._require_fitted()
-        scores = self._machine.scores(as_collection(X)) + self.intercept_
+        scores = self._machine.scores(as_collection(X).read_as(self.recipe_)) + self.intercept_
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> np.ndarray:
@@ -183,9 +189,15 @@ class SMMClassifier(ClassifierMixin, Model):
         """Accuracy, with each bag counted as its weight says. ``y`` defaults to ``X.labels``."""
         data = as_collection(X)
         labels, weights = labels_of(data, y), weights_of(data, sample_weight)
-        return float(np.average(self.predict(data) == labels, weights=weights))
+        predicted = self.predict(data)
+        if (labels.dtype == object) != (predicted.dtype == object):
+            raise DataError(
+                f"The classes are {self.classes_[:5].tolist()}, but these labels are like {labels[:1].tolist()}: "
+                "one is text and the other is not. Convert the labels."
+            )
+        return float(np.average(predicted == labels, weights=weights))
 
-    def _adopt(self, machine: FeatureMachine) -> None:
+    def _adopt(self, machine: Machine) -> None:
         self._machine, self.space_, self.coef_ = machine, machine.space, machine.coef
         self.kernel_, self.features_, self.error_ = (machine.space.kernel, machine.space.features, machine.error)
         self.level2_, self.level2_error_ = machine.level2, machine.level2_error
@@ -197,7 +209,7 @@ class SMMClassifier(ClassifierMixin, Model):
         return attributes | {name.rstrip("_"): getattr(self, name) for name in _REPORTED}, arrays | own
 
     def _restore(self, stored: Generation) -> None:
-        self._adopt(FeatureMachine.from_store(stored))
+        self._adopt(machine_from_store(stored))
         self.classes_, self.intercept_ = stored.arrays["classes"].read(), stored.arrays["intercept"].read()
         for name in _REPORTED:
             setattr(self, name, stored.attributes[name.rstrip("_")])

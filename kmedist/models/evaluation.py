@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.utils import _safe_indexing
 
 from kmedist.cluster import progress
-from kmedist.data import Bags, Collection, as_collection
+from kmedist.data import Bags, Collection, Distributions, as_collection
 from kmedist.embedding.embed import embed
 from kmedist.errors import DataError, OptionError, check_integer, check_seed, listing, warn
 from kmedist.models.classifier import SMMClassifier, classes_from_scores
@@ -53,14 +55,14 @@ def evaluate(
 ) -> Evaluation:
     """Cross-validate a classifier by bag, beside an SVM on the bag means and the majority class.
 
-    An ``SMMClassifier``'s bags are embedded once, which uses no labels. Level 2, C and the machine
-    are fitted within each fold. Groups stay in one fold, and bag weights count in the metrics.
+    An ``SMMClassifier``'s embeddings or Gram matrix are computed once, which uses no labels. Level 2, C
+    and the machine are fitted within each fold. Groups stay in one fold, and bag weights count in the metrics.
 
     Parameters
     ----------
     estimator : classifier
-    data : Bags, Embeddings, list of (n_i, d) arrays, or (m, d) table
-        Embeddings do not hold the bag means, so they get only the majority baseline.
+    data : Bags, Gaussians, Embeddings, Gram, list of (n_i, d) arrays, or (m, d) table
+        Embeddings and Gram matrices do not hold the bag means, so they get only the majority baseline.
     y : array of shape (m,), default ``data.labels``
     folds : int
         Lowered, with a warning, to the number of bags or groups in the smallest class.
@@ -79,7 +81,7 @@ def evaluate(
     """
     if not hasattr(estimator, "__sklearn_tags__") or isinstance(estimator, type) or not is_classifier(estimator):
         raise OptionError(f"evaluate takes a classifier such as SMMClassifier(), not {estimator!r}.")
-    data, seed = as_collection(data), check_seed(random_state)
+    given, data, seed = data, as_collection(data), check_seed(random_state)
     labels, counted = labels_of(data, y), weights_of(data, None) > 0
     data, labels = (data, labels) if counted.all() else (data[counted], labels[counted])
     classes, weights = Classes.of(labels, data.ids), weights_of(data, None)
@@ -89,9 +91,11 @@ def evaluate(
     def judged(predicted: np.ndarray, scores: np.ndarray) -> dict[str, float | None]:
         return _metrics(classes, predicted == labels, scores, weights, assigned)
 
-    predicted, scores = _cross_predict(estimator, data, labels, assigned, "Cross-validating")
+    # Any other classifier gets a plain table as it was given.
+    is_table = not isinstance(given, Collection) and not isinstance(estimator, SMMClassifier) and data.sizes.max() == 1
+    predicted, scores = _cross_predict(estimator, given if is_table else data, labels, assigned, "Cross-validating")
     baselines = {}
-    if isinstance(data, Bags):
+    if isinstance(data, Distributions):
         svm = SMMClassifier(level2=None, random_state=seed)
         baselines["svm_on_means"] = judged(*_cross_predict(svm, bag_means(data), labels, assigned, "Baseline"))
     baselines["majority_class"] = judged(_majority(classes, weights, assigned), np.zeros_like(scores))
@@ -129,28 +133,38 @@ def _folds(classes: Classes, groups: np.ndarray | None, wanted: int, seed: int) 
     return folds
 
 
-def bag_means(bags: Bags) -> Bags:
+def bag_means(bags: Distributions) -> Bags:
     """Each bag as the one point at its mean."""
     means = Bags(embed(bags, kernel="linear").values, np.arange(len(bags) + 1))
     return means.with_table(bags.table)
 
 
 def _cross_predict(
-    estimator: Any, data: Collection, labels: np.ndarray, folds: np.ndarray, label: str
+    estimator: Any, data: Any, labels: np.ndarray, folds: np.ndarray, label: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each bag's class and scores, from the model that did not see it."""
     is_smm = isinstance(estimator, SMMClassifier)
-    data = estimator.represent(data) if is_smm else data
+    estimator, data = estimator.represent(data) if is_smm else (estimator, data)
     predicted, parts = np.empty_like(labels), []
     with progress.stage(label, int(folds.max()) + 1) as advance, progress.listening(None):
         for fold in range(folds.max() + 1):
-            model, test = (clone(estimator).fit(data[folds != fold], labels[folds != fold]), data[folds == fold])
+            train, test = (_safe_indexing(data, np.flatnonzero(rows)) for rows in (folds != fold, folds == fold))
+            model = _fitted(clone(estimator), train, labels[folds != fold])
             parts.append(_scores(model, test))
             predicted[folds == fold] = classes_from_scores(model.classes_, parts[-1]) if is_smm else model.predict(test)
             advance()
     scores = np.concatenate(parts)
     scores[np.argsort(folds, kind="stable")] = scores.copy()
     return predicted, scores
+
+
+def _fitted(model: Any, data: Any, labels: np.ndarray) -> Any:
+    """scikit-learn's searches are told the groups, and their default splitter is swapped for one that keeps them."""
+    if not isinstance(data, Collection) or data.groups is None or not hasattr(model, "cv"):
+        return model.fit(data, labels)
+    if model.cv is None or isinstance(model.cv, int):
+        model.set_params(cv=StratifiedGroupKFold(model.cv or 5))
+    return model.fit(data, labels, groups=data.groups)
 
 
 def _scores(model: Any, data: Collection) -> np.ndarray:

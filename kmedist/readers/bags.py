@@ -50,15 +50,32 @@ def read_bags(
     >>> bags.ids.tolist(), bags.labels.tolist(), bags[0].ravel().tolist()
     (['a', 'b'], [0, 1], [1.0, 3.0])
     """
+    roles = {"label": label, "group": group, "weight": weight, "bag_weight": bag_weight}
+    return read_rows(source, bag=bag, label_table=label_table, columns=columns, per_row=False, **roles)
+
+
+def read_rows(
+    source: Any,
+    *,
+    per_row: bool,
+    bag: str | None = None,
+    label: str | None = None,
+    label_table: Any = None,
+    group: str | None = None,
+    columns: Sequence[str] | None = None,
+    weight: str | None = None,
+    bag_weight: str | None = None,
+) -> Bags:
+    """With ``per_row`` and no ``bag``, each row is a bag of its own."""
     per_bag_roles = {"label": label, "group": group, "bag weight": bag_weight}
     table = open_table(source, [name for name in (bag, *per_bag_roles.values()) if name])
-    if bag is None:
+    if bag is None and (not per_row or label_table is not None):
         raise OptionError(
             f"Say which column names each row's bag, with bag= (--bag). {table.name} has {listing(table.columns, 20)}."
         )
     if label_table is not None and not any(per_bag_roles.values()):
         raise OptionError("Say which column of the label table to use, with label= (--label).")
-    owners, ids = encode(table.text(bag, "bag"))
+    owners, ids = encode(table.text(bag, "bag")) if bag else (np.arange(len(table.content)),) * 2
     if (owners < 0).any():
         raise DataError(f"{table.name}, data row {owners.argmin() + 1}: the bag column {bag!r} is blank. Fill it in.")
     second = None if label_table is None else open_table(label_table, None)
@@ -67,7 +84,7 @@ def read_bags(
         if (name := per_bag_roles[role]) is None:
             return None
         if second is not None and (name in second.columns or name not in table.columns):
-            return one_per_bag(second, name, role, rows_to_bags(second, bag, ids), ids)
+            return one_per_bag(second, name, role, rows_to_bags(second, str(bag), ids), ids)
         return one_per_bag(table, name, role, owners, ids)
 
     labels, groups, bag_weights = map(per_bag, per_bag_roles)
@@ -91,8 +108,10 @@ def read_bags(
         groups=groups,
         bag_weights=None if bag_weights is None else typed_labels(bag_weights),
     )
+    bags.samples.flags.writeable = False
     bags.recipe = {"bag": bag, "columns": columns, "weight": weight}
     bags.recipe |= {"label": label, "group": group, "bag_weight": bag_weight}
     identity = table.stamp and fingerprint(table.stamp, bags.recipe)
-    bags.points = replace(bags.points, source_rows=order, files=((table.name, len(owners)),), identity=identity)
+    arrays = bags.points.arrays | ({} if order is None else {"source_rows": order})
+    bags.points = replace(bags.points, arrays=arrays, files=((table.name, len(owners)),), identity=identity)
     return bags

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kmedist.loops.linear import weighted_sums
 from kmedist.solvers.problem import HingeProblem, Solution, relative_gap
 
 
 def centred_gram(*blocks: np.ndarray) -> np.ndarray:
-    """The Gram matrix of rows about their mean. libsvm caches it in float32, where an offset would cancel."""
+    """The Gram matrix of rows about their mean, so that an offset in the features does not cancel."""
     rows = np.concatenate(blocks, dtype=np.float64)
     rows -= rows.mean(axis=0)
     return rows @ rows.T
@@ -26,14 +27,19 @@ def solve_with_libsvm(gram: np.ndarray, problems: Sequence[HingeProblem], tol: f
     solutions, rows, part = [], np.empty(0, np.int64), gram
     for problem in problems:
         if not np.array_equal(rows, used := np.flatnonzero(problem.costs)):
-            rows, part = used, gram if len(used) == len(gram) else gram[used].take(used, axis=1)
+            # Centring changes only the bias, and spares libsvm's float32 cache a large common term.
+            rows, part = used, gram[np.ix_(used, used)].astype(np.float64, copy=False)
+            means = part.mean(axis=0)
+            part -= means
+            part -= (means - means.mean())[:, None]
         with config_context(assume_finite=True, skip_parameter_validation=True):
             machine = SVC(kernel="precomputed", tol=tol, max_iter=max_iter)
             machine.fit(part, problem.signs[rows], sample_weight=problem.costs[rows])
         support, duals = rows[machine.support_], np.zeros(len(gram))
         duals[support] = np.abs(machine.dual_coef_[0])
         signed, intercept = duals * problem.signs, float(machine.intercept_[0])
-        scores = signed[support] @ gram[support] + intercept
+        intercept -= float(signed[rows] @ means)
+        scores = weighted_sums(gram, signed, np.array([0, len(gram)]))[0] + intercept
         squared_norm = float(signed @ (scores - intercept))
         primal = problem.objective(squared_norm, scores)
         gap = relative_gap(primal, duals.sum() - squared_norm / 2)

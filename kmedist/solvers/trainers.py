@@ -1,6 +1,6 @@
 """The two solvers behind one interface, and the choice between them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Protocol
@@ -14,6 +14,7 @@ from kmedist.cluster.graphs import add_task, array_of, graph_of, row_key, unique
 from kmedist.cluster.planning import Resources
 from kmedist.cluster.running import persist, run
 from kmedist.errors import OptionError
+from kmedist.loops.linear import matrix_vector
 from kmedist.solvers.libsvm import centred_gram, solve_with_libsvm
 from kmedist.solvers.matrix import BlockMatrix
 from kmedist.solvers.newton import solve_hinge
@@ -21,7 +22,7 @@ from kmedist.solvers.problem import HingeProblem, Solution
 
 SOLVERS = ("auto", "libsvm", "distributed")
 # libsvm wins on few rows with many features. With few features it crawls, and Newton's steps are cheap.
-_LIBSVM_MOST_ROWS, _LIBSVM_ROWS_PER_FEATURE = 2500, 3
+LIBSVM_MOST_ROWS, _LIBSVM_ROWS_PER_FEATURE = 2500, 3
 # Good enough to compare values of C.
 _ROUGH_GAP = 3e-3
 
@@ -66,12 +67,12 @@ class NewtonTrainer:
 
 
 class GramTrainer:
-    """libsvm on a Gram matrix in one block. Its solutions have duals, but no ``coef``."""
+    """libsvm on a Gram matrix in one block. ``polisher`` gives a trainer for what libsvm leaves short of the gap."""
 
     name = "libsvm"
 
-    def __init__(self, gram: da.Array, max_iter: int) -> None:
-        self._gram = persist(gram)
+    def __init__(self, gram: da.Array, max_iter: int, polisher: Callable[[], NewtonTrainer] | None) -> None:
+        self._gram, self._polisher = persist(gram), polisher
         # One of Newton's iterations does the work of about one of libsvm's for each row.
         self._max_iter = min(2**31 - 1, max_iter * max(len(gram), 500))
 
@@ -85,7 +86,15 @@ class GramTrainer:
         return self._run(problems, _ROUGH_GAP)
 
     def solve(self, problems: Sequence[HingeProblem], tol: float) -> list[Solution]:
-        return self._run(problems, tol / 100)
+        solutions = self._completed(problems, self._run(problems, tol / 100))
+        if self._polisher and (short := [i for i, each in enumerate(solutions) if each.gap > tol]):
+            polished = self._polisher().solve([problems[i] for i in short], tol, [solutions[i] for i in short])
+            for i, solution in zip(short, polished, strict=True):
+                solutions[i] = solution
+        return solutions
+
+    def _completed(self, problems: Sequence[HingeProblem], solutions: list[Solution]) -> list[Solution]:
+        return solutions
 
     def _run(self, problems: Sequence[HingeProblem], tol: float) -> list[Solution]:
         graph, name = graph_of(self._gram), unique_name("libsvm")
@@ -99,31 +108,27 @@ class GramTrainer:
 
 
 def _variance(gram: np.ndarray, shares: np.ndarray) -> float:
-    return float(np.diagonal(gram) @ shares - shares @ gram @ shares)
+    return max(0.0, float(shares @ (np.diagonal(gram) - matrix_vector(gram, shares))))
 
 
 class LibsvmTrainer(GramTrainer):
-    """libsvm on the Gram matrix of some features. With ``polish``, Newton finishes what it leaves short."""
+    """libsvm on the Gram matrix of some features, so that its solutions get a ``coef`` too."""
 
     def __init__(self, matrix: BlockMatrix, max_iter: int, polish: bool) -> None:
         (graph, key), name, m = matrix.in_one_task(centred_gram), unique_name("gram"), len(matrix.array)
         add_task(graph, (name, 0, 0), np.asarray, key)
-        super().__init__(array_of(graph, name, ((m,), (m,)), np.float64), max_iter)
-        self._matrix, self._newton = matrix, NewtonTrainer(matrix, max_iter) if polish else None
+        polisher = partial(NewtonTrainer, matrix, max_iter) if polish else None
+        super().__init__(array_of(graph, name, ((m,), (m,)), np.float64), max_iter, polisher)
+        self._matrix = matrix
 
-    def solve(self, problems: Sequence[HingeProblem], tol: float) -> list[Solution]:
-        solutions, center = super().solve(problems, tol), self._matrix.center
+    def _completed(self, problems: Sequence[HingeProblem], solutions: list[Solution]) -> list[Solution]:
+        center = self._matrix.center
         signed = np.stack([each.duals * problem.signs for each, problem in zip(solutions, problems, strict=True)])
         coefs = self._matrix.transposed_times(signed) - np.outer(signed.sum(axis=1), center)
-        solutions = [
+        return [
             replace(each, coef=coef, intercept=each.intercept - float(coef @ center))
             for each, coef in zip(solutions, coefs, strict=True)
         ]
-        if self._newton and (short := [i for i, each in enumerate(solutions) if each.gap > tol]):
-            polished = self._newton.solve([problems[i] for i in short], tol, [solutions[i] for i in short])
-            for i, solution in zip(short, polished, strict=True):
-                solutions[i] = solution
-        return solutions
 
 
 def gram_fits(n_rows: int) -> bool:
@@ -147,7 +152,7 @@ def trainer_for(matrix: BlockMatrix, solver: str, max_iter: int) -> Trainer:
         return LibsvmTrainer(matrix, max_iter, polish=False)
     if (
         solver == "auto"
-        and n_rows <= min(_LIBSVM_MOST_ROWS, _LIBSVM_ROWS_PER_FEATURE * n_features)
+        and n_rows <= min(LIBSVM_MOST_ROWS, _LIBSVM_ROWS_PER_FEATURE * n_features)
         and gram_fits(n_rows)
     ):
         return LibsvmTrainer(matrix, max_iter, polish=True)

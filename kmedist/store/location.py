@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import fsspec
@@ -92,6 +94,13 @@ class Location:
         if filesystem.exists(path):
             filesystem.rm(path, recursive=True)
 
+    def free_bytes(self) -> float:
+        """The room on the disk. An object store is taken to have no limit."""
+        if "://" in self.url:
+            return float("inf")
+        path = Path(self.url)
+        return shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists())).free
+
     def generations(self) -> list[str]:
         return [name for name in self.children() if _GENERATION.fullmatch(name)]
 
@@ -170,7 +179,7 @@ def storage_errors(location: Location) -> Iterator[None]:
     """Say which store a failure of the disk or the network concerns, and whether to try again."""
     try:
         yield
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+    except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
         raise StoreError(f"Cannot use {location}: {error}. Check the path and its permissions.") from error
     except OSError as error:
         raise StorageError(

@@ -10,13 +10,26 @@ from dask.utils import format_bytes
 
 from kmedist.cluster.graphs import in_row_blocks, unique_name
 from kmedist.cluster.planning import CHUNK_BYTES, Resources
+from kmedist.cluster.running import persist
 from kmedist.errors import OptionError
 from kmedist.store.location import Location
 from kmedist.store.writing import StoreWriter
 
 
 @contextmanager
-def spilled(array: da.Array, beside: Location | None, label: str) -> Iterator[da.Array]:
+def at_hand(array: da.Array, cheap: bool, beside: Location | None, label: str) -> Iterator[tuple[da.Array, bool]]:
+    """The same matrix, and whether it is in memory. One that is ``cheap`` to read is never copied to a store."""
+    if Resources.current().can_hold(array.nbytes):
+        yield persist(array, label), True
+    elif cheap:
+        yield array, False
+    else:
+        with _spilled(array, beside, label) as streamed:
+            yield streamed, False
+
+
+@contextmanager
+def _spilled(array: da.Array, beside: Location | None, label: str) -> Iterator[da.Array]:
     """The same matrix, streamed from a temporary store that is removed afterwards.
 
     The store goes beside one that the workers are known to share, or, on one machine, in Dask's

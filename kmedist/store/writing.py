@@ -22,6 +22,8 @@ from kmedist.store.reading import Generation, open_store
 
 log = logging.getLogger("kmedist")
 
+Blocks = Mapping[str, tuple[da.Array, Sequence[str]]]
+
 _CHECKPOINT = "checkpoint"
 _NOTHING_TO_DO = "%s is already complete; nothing was computed."
 
@@ -75,6 +77,10 @@ class StoreWriter:
                 self.store.write_pointer(replace(pointer, pending=None))
                 if self.store.children() == ["zarr.json"]:
                     self.store.remove()
+
+    def written_bytes(self) -> int:
+        filesystem, path = (self.store / self._generation).filesystem()
+        return filesystem.du(path) if filesystem.exists(path) else 0
 
     def finished(self) -> Generation | None:
         """This same job's result, if it is there and whole."""
@@ -135,15 +141,17 @@ class StoreWriter:
         self._arrays[name] = array
         return array
 
-    def write_blocks(
-        self, arrays: Mapping[str, tuple[da.Array, Sequence[str]]], label: str, checkpoint: da.Array | None = None
-    ) -> None:
-        """Compute and write the chunks that are not there and intact. Each block is one chunk.
+    def write_blocks(self, arrays: Blocks, label: str, checkpoint: da.Array | None = None) -> None:
+        graph = graph_of(*(values for values, _ in arrays.values()))
+        run(graph, self.plan_blocks(graph, arrays, checkpoint), label)
+
+    def plan_blocks(self, graph: Graph, arrays: Blocks, checkpoint: da.Array | None = None) -> list[Any]:
+        """Add tasks that write the chunks that are not there and intact, and return their keys. A block is a chunk.
 
         ``checkpoint`` is an intermediate array in their graph. Its blocks are kept until the commit,
         so that a chunk which takes many tasks resumes part-way too.
         """
-        graph, writes = graph_of(*(values for values, _ in arrays.values())), []
+        writes = []
         for name, (values, dimensions) in arrays.items():
             assert values.chunks == tuple(map(even_chunks, values.shape, values.chunksize)), "irregular chunks"
             with storage_errors(self.store):
@@ -159,8 +167,8 @@ class StoreWriter:
                 add_task(graph, (checkpoint.name, *index), array.read, index=index)
                 self._reused += 1
             writes += _add_writes(graph, array, checkpoint, [i for i in missing if (checkpoint.name, *i) in needed])
-        run(graph, writes, label)
         self._computed += len(writes)
+        return writes
 
     def commit(self) -> Generation:
         """Write the completion mark, and only then remove what this result replaces."""
@@ -170,13 +178,15 @@ class StoreWriter:
             if self._generation not in (pointer.pending, pointer.current):
                 raise StoreError(f"Another job took over {self.store} while this one ran. Give each its own path.")
             (self.store / self._generation / _CHECKPOINT).remove()
-            finished = Pointer(self._generation, generation.checksum)
+            # A finished job that is merely run again leaves another's work in progress alone.
+            other = None if pointer.pending == self._generation else pointer.pending
+            finished = Pointer(self._generation, generation.checksum, other)
             if pointer != finished:
                 self.store.write_pointer(finished)
             for name in self.store.generations():
-                if name != self._generation:
+                if name not in (self._generation, other):
                     (self.store / name).remove()
-            self.store.remove_temporary_files()
+            (self.store if other is None else self.store / self._generation).remove_temporary_files()
         if self._reused and self._computed:
             log.info("Resumed %s: %d blocks were there, %d were computed.", self.store, self._reused, self._computed)
         elif self._reused:

@@ -103,3 +103,42 @@ def test_help_does_not_import_the_library():
 
 def test_every_public_name_resolves_and_is_documented():
     assert all(getattr(km, name).__doc__ for name in km.__all__)
+
+
+def test_gram_to_model_to_predictions(cli):
+    made = cli(f"gram train.csv {READ} --kernel matern:nu=2.5 --normalize -o gram --json").json
+    assert (made["shape"], made["kernel"]["nu"], made["features"], made["normalize"]) == ([40, 40], 2.5, None, True)
+    cli("fit gram --level2 polynomial:degree=3 -o model")
+    assert "kmedist gram" in cli("predict model new.parquet", status=2).err
+    cli("gram new.parquet train.csv --like model -o between")
+    assert [row["prediction"] for row in cli("predict model between --json").json["predictions"]] == [
+        "narrow",
+        "wide",
+    ] * 3
+    assert len(cli(f"gram train.csv {READ} --scales 1,2 -o g{{scale}} --json").json["grams"]) == 2
+    assert "would be lost" in cli("fit gram -o gram --overwrite", status=2).err
+
+
+def test_compare(cli):
+    assert cli(f"compare train.csv {READ} --json").json["pvalue"] == 0.001
+    assert cli("compare train.csv new.parquet --columns u,v --json").json["pvalue"] > 0.05
+    assert cli("compare train.csv new.parquet --bag bag --columns u,v --json").json["sizes"] == [40, 6]
+    cli("compare new.parquet --bag bag -o distances.csv")
+    expected = km.mmd(km.read_bags("new.parquet", bag="bag"))
+    np.testing.assert_allclose(pd.read_csv("distances.csv", index_col="id"), expected, atol=1e-8)
+
+
+def test_gaussians_from_error_columns_or_from_bags(cli):
+    cli(f"fit train.csv {READ} --gaussians diagonal --features exact -o model")
+    assert pd.read_csv(io.StringIO(cli("predict model new.parquet").out)).prediction.tolist() == ["narrow", "wide"] * 3
+    pd.DataFrame({"u": np.sin(np.arange(20)), "sig_u": [0.1, 3] * 10, "y": ["a", "b"] * 10}).to_csv(
+        "stars.csv", index=False
+    )
+    cli("fit stars.csv --errors u=sig_u --label y -o flexible")
+    assert pd.read_csv(io.StringIO(cli("predict flexible stars.csv").out)).prediction.tolist() == ["a", "b"] * 10
+
+
+def test_a_retried_job_repeats_its_warnings(cli):
+    for _ in range(2):
+        found = cli(f"fit train.csv {READ} --solver distributed -C 100 --max-iter 1 -o model --json").json
+        assert [warning["code"] for warning in found["warnings"]] == ["not-converged"]

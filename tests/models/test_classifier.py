@@ -142,8 +142,41 @@ def test_bad_predictions_are_refused():
     for data, message in [
         (km.Bags(bags.samples, bags.offsets, columns=["u", "w"]), "lacks 'v' and also has 'w'"),
         ([np.ones((3, 5))], "5 columns"),
+        (km.gram(bags), "Gram matrix"),
         (km.embed(bags, features="random", random_state=1), "another fitted kernel or feature map"),
         ("cells.csv", "read_bags"),
     ]:
         with pytest.raises(km.KmedistError, match=message):
             model.predict(data)
+
+
+def test_automatic_c_does_not_overlook_a_rare_class():
+    rng, y = np.random.default_rng(0), np.arange(6000) < 4
+    bags = list(rng.normal(size=(6000, 10, 2)) + 3 * y[:, None, None])
+    assert km.SMMClassifier(level2=None, features=km.Nystrom(32)).fit(bags, y).predict(bags[:4]).all()
+
+
+def test_one_wild_value_does_not_hide_its_column():
+    bags = spread_bags(0)
+    samples = bags.samples.copy()
+    samples[0, 0] = -9999
+    clean, wild = (km.embed(km.Bags(each, bags.offsets)).kernel.lengthscale for each in (bags.samples, samples))
+    np.testing.assert_allclose(wild, clean, rtol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"level2": km.RBF(1e-6)}, "diagonal"),
+        ({"level2": km.RBF(0.1), "level2_features": km.Nystrom(1)}, "off the exact"),
+    ],
+)
+def test_a_poor_level_2_warns(params, message):
+    with pytest.warns(km.KmedistWarning, match=message):
+        km.SMMClassifier(C=1, **params).fit(spread_bags(0))
+
+
+def test_labels_of_another_type_are_not_scored_as_wrong():
+    bags = spread_bags(0, classes=(0, 1))
+    with pytest.raises(km.KmedistError, match="text"):
+        km.SMMClassifier(C=1).fit(bags).score(bags, bags.labels.astype(str))

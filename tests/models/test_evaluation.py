@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.svm import SVC
 
 import kmedist as km
 from kmedist.models.splits import assign_folds
@@ -62,3 +64,10 @@ def test_crohn_cells(cli):
     found = cli("evaluate --bag person --label status --json --label-table", people, cells).json
     assert (found["n_bags"], found["n_samples"]) == (95, 963_172)
     assert found["metrics"]["roc_auc"] >= 0.98 > found["baselines"]["svm_on_means"]["roc_auc"]
+
+
+def test_other_classifiers_and_searches():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    assert km.evaluate(SVC(), x, x[:, 0] > 0).metrics["accuracy"] > 0.85
+    search = GridSearchCV(km.SMMClassifier(), {"C": [1]}, cv=GroupKFold(2))
+    assert km.evaluate(search, spread_bags(0, groups=np.arange(40) // 4), folds=2).metrics["accuracy"] > 0.9

@@ -51,7 +51,7 @@ def test_bags_come_back_whole(store, chunked):
         {
             "age": [1.5, np.nan, 3.0],
             "site": ["é", None, "NA"],
-            "kind": pd.Categorical(["x", "y", "x"]),
+            "kind": pd.Categorical(["lo", "hi", None], ["lo", "mid", "hi"], ordered=True),
             "seen": pd.to_datetime(["2020-01-02", None, "2021-03-04"]),
             "count": pd.array([1, None, 0], "Int64"),
             "flag": pd.array([False, None, True], "boolean"),
@@ -240,3 +240,11 @@ def test_a_newer_format_asks_for_an_upgrade(store):
     root.write_text(root.read_text().replace('"format_version": 1', '"format_version": 2'))
     with pytest.raises(km.KmedistError, match="Upgrade"):
         km.load(store)
+
+
+def test_running_a_finished_job_again_spares_another_in_progress(store):
+    random_bags(0).save(store)
+    with StoreWriter(store, "bags", "replacement", overwrite=True) as replacement:
+        replacement.write_header({}, {})
+        random_bags(0).save(store)
+        assert replacement.commit().attributes["fingerprint"] == "replacement"

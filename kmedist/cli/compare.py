@@ -1,0 +1,68 @@
+from typing import Annotated, Any
+
+from kmedist.cli.describing import settings_of
+from kmedist.cli.inputs import open_both
+from kmedist.cli.options import Data, Embedding, Other, Overwrite, Reading, Running, flag
+from kmedist.cli.outputs import as_csv, check_table_output, write_table
+from kmedist.cli.running import Result
+from kmedist.errors import OptionError, listing
+
+
+def compare(
+    data: Data,
+    reading: Reading,
+    embedding: Embedding,
+    running: Running,
+    other: Other = None,
+    distances: Annotated[bool, flag("Give the MMD between all pairs of bags, not a test.", "--distances")] = False,
+    method: Annotated[str, flag("The test's form: auto, exact or linear.", metavar="NAME")] = "auto",
+    permutations: Annotated[int, flag("The number of permutations.", metavar="N")] = 999,
+    output: Annotated[str | None, flag("Write the distances here.", "-o", "--output", metavar="CSV|PARQUET")] = None,
+    overwrite: Overwrite = False,
+) -> Result:
+    """Test whether two samples differ, or measure the MMD between bags.
+
+    Two files are compared row by row, or bag by bag with --bag. One file is split by a --label of two classes;
+    without a label, it gives the distances.
+    """
+    import kmedist as km
+
+    check_table_output(output, overwrite)
+    first, second = open_both(data, other, reading, rows_as_bags=True)
+    if distances or output is not None or (second is None and first.labels is None):
+        if (method, permutations) != ("auto", 999):
+            raise OptionError("--method and --permutations apply to a test, but this call gives distances.")
+        return _distances(first, second, embedding, output, running.json)
+    names = [data, other]
+    if second is None:
+        names = sorted(set(first.labels.tolist()))
+        if len(names) != 2:
+            raise OptionError(f"A test compares two classes, but there are {listing(names)}. Try --distances.")
+        first, second = (first[first.labels == name] for name in names)
+    found = km.two_sample_test(first, second, **embedding.arguments(), method=method, n_permutations=permutations)
+    fields = {name: getattr(found, name) for name in ("statistic", "pvalue", "method", "n_permutations")}
+    fields |= {"kernel": settings_of(found.kernel), "samples": names, "sizes": [len(first), len(second)]}
+    return Result(
+        fields,
+        f"{names[0]} ({len(first):,}) against {names[1]} ({len(second):,}): MMD² = {found.statistic:.3g}, "
+        f"p = {found.pvalue:.3g} ({found.method} test, {found.n_permutations:,} permutations)",
+    )
+
+
+def _distances(first: Any, second: Any, embedding: Embedding, output: str | None, as_json: bool) -> Result:
+    import pandas as pd
+
+    import kmedist as km
+
+    values, column_ids = km.mmd(first, second, **embedding.arguments(default_features="exact")), (second or first).ids
+    fields: dict[str, Any] = {"shape": list(values.shape)}
+    if output is None and as_json:
+        return Result(
+            fields | {"ids": first.ids.tolist(), "column_ids": column_ids.tolist(), "mmd": values.tolist()}, ""
+        )
+    table = pd.DataFrame(values, columns=column_ids.astype(str))
+    table.insert(0, "" if "id" in table else "id", first.ids)
+    if output is None:
+        return Result(fields, as_csv(table).removesuffix("\n"))
+    write_table(table, output)
+    return Result(fields | {"path": output}, f"Wrote {len(first):,} × {len(column_ids):,} distances to {output}")

@@ -1,0 +1,53 @@
+from typing import Annotated
+
+from kmedist.cli.describing import describe
+from kmedist.cli.inputs import load_fitted, open_both
+from kmedist.cli.options import (
+    Data,
+    Embedding,
+    Like,
+    Other,
+    OutputStore,
+    Overwrite,
+    Reading,
+    flag,
+    number,
+    parse_level2,
+)
+from kmedist.cli.running import Result
+
+
+def gram(
+    data: Data,
+    output: OutputStore,
+    reading: Reading,
+    embedding: Embedding,
+    other: Other = None,
+    level2: Annotated[str, flag("The kernel between bags, spelled as for --kernel.", metavar="NAME")] = "linear",
+    like: Like = None,
+    normalize: Annotated[bool, flag("Divide by the roots of the self-kernels.", "--normalize")] = False,
+    unbiased: Annotated[bool, flag("Leave each point's pair with itself out.", "--unbiased")] = False,
+    trace: Annotated[bool, flag("Add the trace term of Gaussians under the linear kernel.", "--trace")] = False,
+    scales: Annotated[str | None, flag("Multiples of the lengthscale; put {scale} in -o.", metavar="S,S...")] = None,
+    overwrite: Overwrite = False,
+) -> Result:
+    """Store the kernel between all pairs of bags. It is exact unless --features says otherwise."""
+    import kmedist as km
+
+    earlier, factors = like and load_fitted(like), scales and [number("--scales", each) for each in scales.split(",")]
+    made = km.gram(
+        *open_both(data, other, reading, earlier, output),
+        **embedding.arguments(default_features="exact"),
+        level2=parse_level2(level2),
+        like=earlier,
+        normalize=normalize,
+        unbiased=unbiased,
+        trace=trace,
+        scales=factors or None,
+        store=output,
+        overwrite=overwrite,
+    )
+    if not factors:
+        return describe(made, output)
+    described = [describe(each, str(each.location)) for each in made]
+    return Result({"grams": [each.fields for each in described]}, "\n\n".join(each.text for each in described))

@@ -1,0 +1,62 @@
+"""``mmd``: the distance between every pair of bags' embeddings."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kmedist.cluster.planning import client_bytes
+from kmedist.cluster.running import compute
+from kmedist.data import Distributions
+from kmedist.embedding.choosing import as_operands, choose_space, in_space
+from kmedist.embedding.embed import embed
+from kmedist.embedding.pairing import Pairing
+from kmedist.errors import OptionError, check_dtype, check_seed
+from kmedist.kernels import Linear
+from kmedist.kernels.finishing import Finish, squared_mmd
+
+
+def mmd(
+    a: Any,
+    b: Any = None,
+    *,
+    squared: bool = False,
+    unbiased: bool = False,
+    kernel: Any = "auto",
+    features: Any = None,
+    like: Any = None,
+    random_state: Any = 0,
+    dtype: Any = "float32",
+) -> np.ndarray:
+    """The maximum mean discrepancy between each bag of ``a`` and each of ``b``, as a (len(a), len(b)) array.
+
+    Parameters
+    ----------
+    squared : bool
+        Return MMD². In float32 it is good to about 1e-7, so distances under 1e-3 call for ``dtype="float64"``.
+    unbiased : bool
+        Estimate MMD² between the distributions behind the bags. That can be negative, so it needs ``squared``.
+    a, b, kernel, features, like, random_state, dtype
+        As for ``gram``. A table's rows are one-point bags; for two samples x and y, use ``mmd([x], [y])``.
+
+    Examples
+    --------
+    >>> mmd([np.array([[0.0], [2.0]])], [np.array([[4.0]])], kernel="linear")
+    array([[3.]])
+    """
+    (a, b), seed, dtype = as_operands(a, b), check_seed(random_state), check_dtype(dtype)
+    if unbiased and not squared:
+        raise OptionError("The unbiased estimate is of MMD², and can be negative. Pass squared=True with it.")
+    space = replace(choose_space(a, b, kernel, features, like, seed, dtype), finish=Finish(unbiased=bool(unbiased)))
+    a, b = in_space(a, space), in_space(b, space)
+    if isinstance(space.kernel, Linear) and space.features is None and isinstance(b or a, Distributions):
+        # Distances ignore the origin, and inner products far from it would cancel.
+        origin = embed((b or a)[:1], kernel=space.kernel)[0].astype(np.float64)
+        a, b = (data and data.shifted(-origin) for data in (a, b))
+    pairing = Pairing(a, b, space, seed, dtype)
+    remedy = "gram(..., store=...) writes the inner products and self-kernels that give them."
+    pairing.announce(8 * len(a) * len(b or a), client_bytes() / 2, "in memory", remedy)
+    values = compute(pairing.values(squared_mmd, np.float64), "MMD")
+    if not unbiased:
+        np.maximum(values, 0, out=values)
+    return values if squared else np.sqrt(values, out=values)

@@ -1,0 +1,218 @@
+"""``two_sample_test``: do two samples come from one distribution?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from scipy import sparse
+
+from kmedist.cluster.graphs import add_task, add_tree, add_value, times, total, unique_name
+from kmedist.cluster.running import compute, run
+from kmedist.data import Bags, Collection, Distributions, as_collection
+from kmedist.data.joining import concatenate
+from kmedist.data.pieces import Piece
+from kmedist.embedding.fitting import fit_feature_map, precision_for
+from kmedist.embedding.gram import gram
+from kmedist.errors import DataError, OptionError, check_choice, check_dtype, check_integer, check_seed, listing
+from kmedist.kernels import Block, FeatureMap, Kernel, as_feature_map, as_kernel
+
+_EXACT_MOST = 5000
+_BATCHES, _FEWEST_BATCHES, _MOST_BATCHES = 512, 16, 2048
+_PERMUTATIONS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class TwoSampleResult:
+    """``statistic`` is the unbiased estimate of MMD². ``method`` is "exact" or "linear"."""
+
+    statistic: float
+    pvalue: float
+    method: str
+    n_permutations: int
+    kernel: Kernel
+
+
+def two_sample_test(
+    x: Any,
+    y: Any,
+    *,
+    kernel: Any = "auto",
+    features: Any = "auto",
+    method: str = "auto",
+    n_permutations: int = 999,
+    random_state: Any = 0,
+    dtype: Any = "float32",
+) -> TwoSampleResult:
+    """Test by permutation whether two independent samples come from the same distribution.
+
+    Parameters
+    ----------
+    x, y : tables of shape (n, d) and (m, d), NumPy or Dask; or two collections of bags or Gaussians
+        Two tables, or two single bags, are compared point by point. Two collections are compared under a
+        level-2 RBF kernel, and whole bags are permuted, or whole groups if they have groups.
+    kernel : "auto", name or Kernel
+        Automatic choices are fitted on both samples together, which keeps the test valid.
+    features : as for ``gram``
+        For collections and for the linear method.
+    method : {"auto", "exact", "linear"}
+        "exact" permutes points, in time and memory quadratic in their number. "linear" embeds random
+        batches of points, and permutes those. "auto" is exact for up to 5,000 points.
+    n_permutations : int
+        The least possible p-value is 1 / (n_permutations + 1).
+
+    Returns
+    -------
+    A result with ``statistic``, ``pvalue``, ``method``, ``n_permutations`` and ``kernel``.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> two_sample_test(rng.normal(size=(200, 2)), 2 * rng.normal(size=(200, 2))).pvalue
+    0.001
+    """
+    check_choice("method", method, ("auto", "exact", "linear"))
+    count, seed, dtype = check_integer("n_permutations", n_permutations), check_seed(random_state), check_dtype(dtype)
+    first, second = _checked(x), _checked(y)
+    second = second.with_columns(first.columns, first.n_columns)
+    points = _as_points(first, second)
+    if points is None and method == "linear":
+        raise OptionError("The linear method compares two tables of points. For large bags, use features='auto'.")
+    if points is not None and method == "auto":
+        method = (
+            "exact" if features is None or (features == "auto" and sum(map(len, points)) <= _EXACT_MOST) else "linear"
+        )
+    options = {"kernel": kernel, "random_state": seed, "dtype": dtype}
+    if points is None:
+        pooled = gram(concatenate(first, second), level2="rbf", features=features, **options)
+        values, (averaging, n_first) = pooled.values, _units(first, second)
+        if averaging is not None:
+            values = da.from_array(averaging @ compute(times(values, averaging.T.toarray())))
+    elif method == "exact":
+        table = da.concatenate(points) if any(isinstance(each, da.Array) for each in points) else np.concatenate(points)
+        pooled = gram(
+            Bags(table, np.arange(len(table) + 1)), features=None if features == "auto" else features, **options
+        )
+        values, n_first = pooled.values, len(points[0])
+    else:
+        batches, n_first, fitted = _embedded_batches(*points, kernel, features, seed, dtype)
+        batches -= batches.mean(axis=0)
+        return TwoSampleResult(
+            *_permute(da.from_array(batches @ batches.T), n_first, count, seed), method, count, fitted
+        )
+    return TwoSampleResult(*_permute(values, n_first, count, seed), "exact", count, pooled.kernel)
+
+
+def _checked(sample: Any) -> Distributions:
+    if (
+        not isinstance(sample, Collection | list | tuple)
+        and getattr(sample, "ndim", None) == 1
+        and sample.dtype != object
+    ):
+        sample = sample[:, None] if isinstance(sample, da.Array) else np.asarray(sample)[:, None]
+    data = as_collection(sample)
+    if not isinstance(data, Distributions):
+        raise DataError(f"A two-sample test takes tables, bags or Gaussians, not {data}.")
+    if data.bag_weights is not None and np.ptp(data.bag_weights) > 0:
+        raise DataError("Bags of unequal weight cannot be permuted fairly. Leave out the bag weights.")
+    return data
+
+
+def _as_points(first: Distributions, second: Distributions) -> tuple[Any, Any] | None:
+    """The two samples as tables, if each is one bag or has one point in every bag."""
+    if not isinstance(first, Bags) or not isinstance(second, Bags):
+        return None
+    if not all(len(bags) == 1 or (bags.sizes.max() == 1 and bags.groups is None) for bags in (first, second)):
+        return None
+    if any(len(bags) == 1 and bags.points.has("weights") for bags in (first, second)):
+        raise DataError("Points of unequal weight cannot be permuted fairly. Leave out the weights.")
+    return first.samples, second.samples
+
+
+def _units(first: Distributions, second: Distributions) -> tuple[Any, int]:
+    """The matrix that averages bags into groups (None without groups), and how many units the first sample has."""
+    if first.groups is None and second.groups is None:
+        return None, len(first)
+    if first.groups is not None and second.groups is not None and (both := set(first.groups) & set(second.groups)):
+        raise DataError(
+            f"Group {listing(sorted(both))} is in both samples, so they are not independent. "
+            "Keep each group in one sample."
+        )
+    ours, theirs = (
+        np.arange(len(each)) if each.groups is None else np.unique(each.groups, return_inverse=True)[1]
+        for each in (first, second)
+    )
+    owners = np.concatenate([ours, theirs + ours.max() + 1])
+    return sparse.csr_array((1 / np.bincount(owners)[owners], (owners, np.arange(len(owners))))), int(ours.max()) + 1
+
+
+def _permute(values: da.Array, n: int, count: int, seed: int) -> tuple[float, float]:
+    """The statistic and p-value, from the Gram matrix of both samples. The first has the first n rows."""
+    m, rng = len(values) - n, np.random.default_rng([seed, 4])
+    if min(n, m) < 2:
+        raise DataError(f"Each sample needs at least two points, bags or groups; these have {n} and {m}.")
+    diagonal, first = compute(da.diagonal(values)).astype(np.float64), np.arange(n + m) < n
+    row_sums = compute(times(values, np.ones((n + m, 1))))[:, 0] - diagonal
+
+    def statistics(members: np.ndarray) -> np.ndarray:
+        within_first = np.einsum("ip,ip->p", members, compute(times(values, members))) - diagonal @ members
+        across = row_sums @ members - within_first
+        within_second = row_sums.sum() - within_first - 2 * across
+        return within_first / (n * (n - 1)) + within_second / (m * (m - 1)) - 2 * across / (n * m)
+
+    observed, as_large = statistics(first[:, None].astype(np.float64))[0], 0
+    # Ties count against rejecting, and rounding must not break them.
+    least = observed - 1e-12 * np.abs(diagonal).max()
+    for start in range(0, count, _PERMUTATIONS_AT_ONCE):
+        shuffled = rng.permuted(np.tile(first, (min(_PERMUTATIONS_AT_ONCE, count - start), 1)), axis=1)
+        as_large += int((statistics(shuffled.T.astype(np.float64)) >= least).sum())
+    return float(observed), (1 + as_large) / (1 + count)
+
+
+def _embedded_batches(
+    x: Any, y: Any, kernel: Any, features: Any, seed: int, dtype: str
+) -> tuple[np.ndarray, int, Kernel]:
+    """Embeddings of random batches of about equal size: first those of x, how many they are, and the kernel."""
+    if features is None:
+        raise OptionError("The linear method needs a feature map. Leave features at 'auto'.")
+    samples = [Bags(each, [0, len(each)]) for each in (x, y)]
+    pooled = Bags(da.concatenate([each.points.chunked("samples") for each in samples]), [0, len(x) + len(y)])
+    wanted = as_feature_map(features)
+    kernel = as_kernel(kernel, wanted.kernel if wanted else None)
+    if wanted is None or not wanted.is_fitted:
+        wanted, _, _ = fit_feature_map(pooled, kernel, wanted, seed, precision_for(pooled, kernel, dtype))
+    size, embedded = max(1.0, min((len(x) + len(y)) / _BATCHES, min(len(x), len(y)) / _FEWEST_BATCHES)), []
+    for which, bags in enumerate(samples):
+        (graph, pieces), name = bags.cut(), unique_name("batches")
+        shared, top, keys = add_value(graph, unique_name("features"), wanted), 0, []
+        for piece, chunk in pieces:
+            deal = {"top": top, "salt": 2 * seed + which, "n_batches": round(bags.sizes[0] / size)}
+            keys.append(add_task(graph, (name, top), _batch_sums, shared, chunk, piece=piece, **deal))
+            top += int(piece.sizes[0])
+        sums = run(graph, [add_tree(graph, keys, total)], "Embedding batches")[0]
+        sums = sums[sums[:, -1] > 0]
+        embedded.append(wanted.finish(sums[:, :-1] / sums[:, -1:]).astype(np.float64))
+    return np.concatenate(embedded), len(embedded[0]), wanted.kernel
+
+
+def _batch_sums(
+    features: FeatureMap, chunk: dict[str, np.ndarray], piece: Piece, top: int, salt: int, n_batches: int
+) -> np.ndarray:
+    """Each batch's sum of features, and last its count. Beyond so many batches, more rows add no power."""
+    points = piece.checked(chunk["samples"], "samples")
+    batches = (_scrambled(np.arange(top, top + len(points)), salt) % np.uint64(n_batches)).astype(np.int64)
+    sums = np.zeros((min(n_batches, _MOST_BATCHES), features.sum_width + 1))
+    order = np.argsort(batches, kind="stable")[: (batches < len(sums)).sum()]
+    present, counts = np.unique(batches[order], return_counts=True)
+    if len(order):
+        sums[present, :-1] = features.sums(Block(points[order], np.ones(len(order)), np.r_[0, np.cumsum(counts)]))
+        sums[present, -1] = counts
+    return sums
+
+
+def _scrambled(rows: np.ndarray, salt: int) -> np.ndarray:
+    """SplitMix64: a row's batch is random, so sorted data is no trap, yet does not depend on the chunking."""
+    state = (rows.astype(np.uint64) + np.uint64((salt + 1 << 40) % 2**64)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+    return state ^ (state >> np.uint64(31))

@@ -1,0 +1,20 @@
+"""An estimator's checked parameters, as the routes need them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from kmedist.kernels import FeatureMap, Kernel
+
+
+@dataclass(frozen=True)
+class RouteOptions:
+    """``kernel`` and ``features`` are as the user gave them, since "auto" depends on the data."""
+
+    kernel: Any
+    features: Any
+    level2: Kernel | None
+    level2_features: FeatureMap | None
+    solver: str
+    max_iter: int
+    seed: int
+    dtype: str

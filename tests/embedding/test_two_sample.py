@@ -1,0 +1,66 @@
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import stats
+
+import kmedist as km
+from tests.reference import rbf, spread_bags
+
+
+def assert_holds_its_level(pvalues, level=0.1):
+    low, high = stats.binom.interval(0.999, len(pvalues), level)
+    assert low <= np.sum(np.array(pvalues) <= level) <= high
+
+
+def test_the_statistic_is_the_unbiased_mmd():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(30, 2)), rng.normal(size=(17, 2)) + 1
+    k = rbf(1.5)
+    expected = (k(x, x).sum() - 30) / (30 * 29) + (k(y, y).sum() - 17) / (17 * 16) - 2 * k(x, y).mean()
+    for pair in ((x, y), ([x], [y]), (da.from_array(x, 7), y)):
+        assert km.two_sample_test(*pair, kernel=km.RBF(1.5)).statistic == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(("method", "n"), [("exact", 20), ("linear", 400)])
+def test_it_rejects_at_its_level_under_the_null(method, n):
+    rng, options = np.random.default_rng(0), {"features": km.RandomFeatures(32)} if method == "linear" else {}
+    pvalues = []
+    for seed in range(200):
+        # Sorted, unequal samples: neither may fool the batches.
+        x, y = (np.sort(rng.exponential(size=size)) for size in (n, 3 * n))
+        pvalues.append(km.two_sample_test(x, y, method=method, n_permutations=99, random_state=seed, **options).pvalue)
+    assert_holds_its_level(pvalues)
+
+
+def test_power_against_a_wider_gaussian():
+    rng = np.random.default_rng(0)
+    pairs = ((rng.normal(size=(500, 5)), rng.normal(size=(500, 5)) * 1.5**0.5) for _ in range(30))
+    assert np.mean([km.two_sample_test(*pair, n_permutations=199).pvalue <= 0.05 for pair in pairs]) >= 0.9
+
+
+def test_large_samples_take_the_linear_form_whatever_their_chunks():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(60_000, 2)), rng.normal(size=(40_000, 2)) * 1.03
+    plain, chunked = km.two_sample_test(x, y), km.two_sample_test(da.from_array(x, (7000, 2)), y)
+    assert (plain.method, plain.pvalue) == ("linear", 0.001)
+    assert chunked.statistic == pytest.approx(plain.statistic, rel=1e-3)
+
+
+def test_identical_samples_are_not_rejected():
+    assert km.two_sample_test(np.ones((9, 2)), np.ones((7, 2))).pvalue == 1
+
+
+def test_collections_permute_whole_groups():
+    bags = spread_bags(0)
+    assert km.two_sample_test(bags[::2], bags[1::2]).pvalue == 0.001
+    rng, groups = np.random.default_rng(1), np.repeat(np.arange(8), 6)
+    arrays = rng.normal(size=(8, 1, 2))[groups] + 0.1 * rng.normal(size=(48, 9, 2))
+    loose, grouped = (km.Bags.from_arrays(arrays, groups=each) for each in (None, groups))
+    assert (
+        km.two_sample_test(loose[:24], loose[24:]).pvalue
+        < 0.01
+        < 0.1
+        < km.two_sample_test(grouped[:24], grouped[24:]).pvalue
+    )
+    with pytest.raises(km.KmedistError, match="both samples"):
+        km.two_sample_test(grouped[:20], grouped[20:])
