@@ -53,6 +53,7 @@ def embed(
 
     Examples
     --------
+    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> bags = [rng.normal(size=(100, 3)) for _ in range(10)]
     >>> embeddings = embed(bags, features="random")
