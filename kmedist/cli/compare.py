@@ -1,8 +1,8 @@
 from typing import Annotated, Any
 
 from kmedist.cli.describing import settings_of
-from kmedist.cli.inputs import open_both
-from kmedist.cli.options import Data, Embedding, Other, Overwrite, Reading, Running, flag
+from kmedist.cli.inputs import load_fitted, open_both
+from kmedist.cli.options import Data, Embedding, Like, Other, Overwrite, Reading, Running, flag
 from kmedist.cli.outputs import as_csv, check_table_output, write_table
 from kmedist.cli.running import Result
 from kmedist.errors import OptionError, listing
@@ -14,6 +14,7 @@ def compare(
     embedding: Embedding,
     running: Running,
     other: Other = None,
+    like: Like = None,
     distances: Annotated[bool, flag("Give the MMD between all pairs of bags, not a test.", "--distances")] = False,
     method: Annotated[str, flag("The test's form: auto, exact or linear.", metavar="NAME")] = "auto",
     permutations: Annotated[int, flag("The number of permutations.", metavar="N")] = 999,
@@ -28,11 +29,15 @@ def compare(
     import kmedist as km
 
     check_table_output(output, overwrite)
-    first, second = open_both(data, other, reading, rows_as_bags=True)
+    earlier = like and load_fitted(like)
+    first, second = open_both(data, other, reading, earlier, rows_as_bags=True)
     if distances or output is not None or (second is None and first.labels is None):
         if (method, permutations) != ("auto", 999):
             raise OptionError("--method and --permutations apply to a test, but this call gives distances.")
-        return _distances(first, second, embedding, output, running.json)
+        arguments = embedding.gram_arguments(earlier, first, second) | {"like": earlier}
+        return _distances(first, second, arguments, output, running.json)
+    if like is not None:
+        raise OptionError("--like applies to distances. A test fits its kernel on both samples, or takes --kernel.")
     names = [data, other]
     if second is None:
         names = sorted(set(first.labels.tolist()))
@@ -49,12 +54,12 @@ def compare(
     )
 
 
-def _distances(first: Any, second: Any, embedding: Embedding, output: str | None, as_json: bool) -> Result:
+def _distances(first: Any, second: Any, arguments: dict[str, Any], output: str | None, as_json: bool) -> Result:
     import pandas as pd
 
     import kmedist as km
 
-    values, column_ids = km.mmd(first, second, **embedding.arguments(default_features="exact")), (second or first).ids
+    values, column_ids = km.mmd(first, second, **arguments), (second or first).ids
     fields: dict[str, Any] = {"shape": list(values.shape)}
     if output is None and as_json:
         return Result(

@@ -23,7 +23,7 @@ def gram(
     reading: Reading,
     embedding: Embedding,
     other: Other = None,
-    level2: Annotated[str, flag("The kernel between bags, spelled as for --kernel.", metavar="NAME")] = "linear",
+    level2: Annotated[str | None, flag("The kernel between bags, spelled as for --kernel.", metavar="NAME")] = None,
     like: Like = None,
     normalize: Annotated[bool, flag("Divide by the roots of the self-kernels.", "--normalize")] = False,
     unbiased: Annotated[bool, flag("Leave each point's pair with itself out.", "--unbiased")] = False,
@@ -35,10 +35,11 @@ def gram(
     import kmedist as km
 
     earlier, factors = like and load_fitted(like), scales and [number("--scales", each) for each in scales.split(",")]
+    both = open_both(data, other, reading, earlier, output)
     made = km.gram(
-        *open_both(data, other, reading, earlier, output),
-        **embedding.arguments(default_features="exact"),
-        level2=parse_level2(level2),
+        *both,
+        **embedding.gram_arguments(earlier, *both),
+        level2=level2 and (parse_level2(level2) or "linear"),
         like=earlier,
         normalize=normalize,
         unbiased=unbiased,

@@ -71,6 +71,14 @@ class Embedding:
             features = features.with_params(n_components=self.n_components)
         return {"kernel": kernel, "features": features, "dtype": self.dtype, "random_state": self.seed}
 
+    def gram_arguments(self, *earlier: Any) -> dict[str, Any]:
+        """Exact by default; but there the library would take on a feature map that ``earlier`` results carry."""
+        arguments = self.arguments(default_features="exact")
+        carried = any(getattr(each, "features", None) or getattr(each, "features_", None) for each in earlier)
+        if self.features and arguments["features"] is None and carried:
+            raise OptionError("--features exact conflicts with the feature map of the embeddings or of --like.")
+        return arguments
+
 
 @dataclass(frozen=True)
 class Modelling(Embedding):

@@ -19,7 +19,7 @@ DIMENSIONS = ("bag", "column_bag")
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """The bags along one side. A signature is a number made from a bag's content, to tell it from others of its id."""
+    """The bags along one side. A signature is two numbers from a bag's content, to tell it from others of its id."""
 
     ids: np.ndarray
     self_kernels: np.ndarray
@@ -36,12 +36,13 @@ class Side:
         if (found < 0).any():
             raise DataError(f"There is no column for bag {listing(wanted.ids[found < 0])}. {remedy}")
         here = self.signatures[first[found]]
-        if (differs := np.abs(here - wanted.signatures) > 1e-4 * self.signatures.std() + 1e-6 * np.abs(here)).any():
+        slack = 1e-4 * self.signatures.std(axis=0) + 1e-5 * np.abs(here)
+        if (differs := (np.abs(here - wanted.signatures) > slack).any(axis=1)).any():
             raise DataError(f"The column {str(wanted.ids[differs][0])!r} is of another bag with the same id. {remedy}")
         return first[found]
 
     def arrays(self, prefix: str) -> dict[str, tuple[np.ndarray, Any]]:
-        return {prefix + name: (values, (f"{prefix}bag",)) for name, values in vars(self).items()}
+        return {prefix + name: (each, (f"{prefix}bag", "signature")[: each.ndim]) for name, each in vars(self).items()}
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str) -> Self:

@@ -4,9 +4,11 @@ import itertools
 import os
 from typing import Any
 
+import dask.array as da
 import numpy as np
 from scipy import sparse
 
+from kmedist.data.arrays import as_table
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
 from kmedist.errors import DataError
@@ -26,6 +28,9 @@ def as_collection(data: Any) -> Collection:
         data = np.asarray(data)
     if _holds_arrays(data):
         return Bags.from_arrays(data)
+    if isinstance(data, da.Array) or hasattr(data, "to_dask_array"):
+        samples, columns = as_table(data, "X", None)
+        return Bags(samples, np.arange(len(samples) + 1), columns=columns)
     return Bags(data, np.arange((data.shape[0] if sparse.issparse(data) else len(data)) + 1))
 
 

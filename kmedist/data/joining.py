@@ -24,11 +24,16 @@ def concatenate(first: Distributions, second: Distributions) -> Distributions:
             weights = joined([np.repeat(1 / b.sizes, b.sizes) if b.weights is None else b.weights for b in both])
         offsets = offsets_of(np.concatenate([bags.sizes for bags in both]))
         return Bags(joined([bags.samples for bags in both]), offsets, weights=weights, columns=first.columns)
-    if (
-        isinstance(first, Gaussians)
-        and isinstance(second, Gaussians)
-        and first.covariances.ndim == second.covariances.ndim
-    ):
-        means, covariances = joined([first.means, second.means]), joined([first.covariances, second.covariances])
+    if isinstance(first, Gaussians) and isinstance(second, Gaussians):
+        ndim = max(first.covariances.ndim, second.covariances.ndim)
+        means, covariances = joined([first.means, second.means]), joined([_widened(g, ndim) for g in (first, second)])
         return Gaussians(means, covariances, columns=first.columns)
     raise DataError(f"{first} and {second} are of different kinds. Give both in the same form.")
+
+
+def _widened(gaussians: Gaussians, ndim: int) -> Any:
+    """Spherical covariances as diagonal ones, or either as full ones."""
+    covariances, d = gaussians.covariances, gaussians.n_columns
+    if covariances.ndim == 1 < ndim:
+        covariances = covariances[:, None] * np.ones(d)
+    return covariances[:, :, None] * np.eye(d) if covariances.ndim < ndim else covariances

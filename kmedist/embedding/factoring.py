@@ -60,6 +60,7 @@ class KernelSource:
             chosen, weights = median_sample(self.data, MOST_MEDIAN_BAGS, self.seed)
             values, side, _ = self._products(chosen, chosen)
             self.finish = self.finish.fitted(compute(values), side.self_kernels, weights)
+            self.finish.warn_of_rounding(side.self_kernels, values.dtype)
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,6 +90,8 @@ def gram(
     space = choose_space(a, b, kernel, features, like, seed, dtype)
     asked = Finish(as_level2(level2), bool(normalize), bool(unbiased), bool(trace))
     space = replace(space, finish=_merged(asked, space.finish if like is None else Space.of(like).finish))
+    if level2 is not None and asked.level2 is None and space.finish.level2 is not None:
+        raise OptionError(f"A linear level 2 conflicts with like's {space.finish.level2}. Leave level2 out.")
     if scales is not None and space.features is not None:
         raise OptionError("scales share the exact distances. With features, make one call for each lengthscale.")
     kernels = [space.kernel.stretched(each) for each in stretches]
@@ -160,6 +162,7 @@ def lazy_gram(pairing: Pairing, finish: Finish, stretch: int = 0) -> Gram:
     """Only the self-kernels are computed yet."""
     space = replace(pairing.space, kernel=pairing.space.kernel.stretched(pairing.stretches[stretch]), finish=finish)
     values = pairing.values(finish.values, value_type(pairing), stretch)
+    finish.warn_of_rounding(pairing.sides(stretch)[1].self_kernels, value_type(pairing))
     rows, columns = (
         replace(side, self_kernels=finish.self_values(side.self_kernels)) for side in pairing.sides(stretch)
     )

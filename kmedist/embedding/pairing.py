@@ -114,8 +114,9 @@ class Pairing:
         return {each: self._survey(each) for each in self._operands}
 
     def _survey(self, operand: Operand) -> tuple[np.ndarray, np.ndarray]:
-        """Self-kernels and signatures, in the order of ``operand.rows``."""
-        selves, signatures = self_kernels(self._panels[operand], self.kernel, self.stretches, self.dtype)
+        """Self-kernels (stretches, m) and signatures (stretches, 2, m), in the order of ``operand.rows``."""
+        selves, projections = self_kernels(self._panels[operand], self.kernel, self.stretches, self.dtype)
+        signatures = np.stack(np.broadcast_arrays(selves, projections), axis=1)
         finish, data = self.space.finish, operand.data
         if (finish.unbiased or finish.trace) and isinstance(data, Distributions):
             ordered, restore = data.in_source_order()
@@ -133,7 +134,7 @@ class Pairing:
     def sides(self, stretch: int = 0) -> tuple[Side, Side]:
         """With the self-kernels as they are before finishing."""
         left, right = (
-            Side(each.data.ids, each.in_order(self._selves[each][0][stretch]), each.in_order(self._selves[each][1]))
+            Side(each.data.ids, *(each.in_order(part[stretch]).T for part in self._selves[each]))
             for each in (self.left, self.right)
         )
         return left, right

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kmedist.cluster.graphs import add_task, unique_name
-from kmedist.cluster.running import run
+from kmedist.cluster.running import compute, run
 from kmedist.data import Distributions
 from kmedist.embedding.panels import Panels
 from kmedist.errors import DataError
@@ -19,7 +19,7 @@ from kmedist.kernels.within import self_sums
 def self_kernels(
     panels: Panels, kernel: Kernel, stretches: Sequence[float], dtype: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """K(P, P) as (stretches, m), and the signatures as (m,)."""
+    """K(P, P) as (stretches, m), and each bag's mean absolute projection as (m,)."""
     graph, name, every = dict(panels.graph), unique_name("selves"), panels.all
     options: dict[str, Any] = {"kernel": kernel, "stretches": stretches, "dtype": dtype}
     tasks = []
@@ -37,7 +37,8 @@ def self_kernels(
 
 def _own(block: Block, kernel: Kernel, stretches: Sequence[float], dtype: str) -> np.ndarray:
     mixing = np.sqrt(np.arange(2, block.points.shape[1] + 2))
-    return np.vstack([self_sums(kernel, block, stretches, dtype), block.sums() @ mixing])
+    projections = block.through_words(lambda rows: rows.reduce(np.abs(rows.points @ mixing)[:, None]))
+    return np.vstack([self_sums(kernel, block, stretches, dtype), projections.T])
 
 
 def _across(earlier: Block, later: Block, kernel: Kernel, stretches: Sequence[float], dtype: str) -> np.ndarray:
@@ -49,6 +50,10 @@ def _across(earlier: Block, later: Block, kernel: Kernel, stretches: Sequence[fl
 def self_pairs(data: Distributions, kernel: Kernel) -> np.ndarray:
     """Σ w² k(x, x) and Σ w², as (2, m): what an unbiased estimate leaves out."""
     terms = _summed(data, partial(_self_pairs, kernel))
+    if data.points.has("words"):
+        if (compute(data.gathered("weights")) % 1).any():
+            raise DataError("An unbiased estimate needs whole counts, each one a draw. Give the raw counts.")
+        terms /= data.weight_totals
     if (single := terms[1] > 1 - 1e-12).any():
         raise DataError(
             f"Bag {str(data.ids[single][0])!r} has one point with any weight, so it has no unbiased self-kernel. "
@@ -62,8 +67,9 @@ def traces(data: Distributions) -> np.ndarray:
 
 
 def _self_pairs(kernel: Kernel, block: Block) -> np.ndarray:
-    block = block.spelled_out()
-    return block.reduce(np.stack([kernel.diagonal(block.points) * block.weights, block.weights], axis=1))
+    """A word's count is so many draws, each of weight 1 / total; the caller divides by that."""
+    own, block = block.weights if block.words is None else np.ones(len(block)), block.spelled_out()
+    return block.reduce(np.stack([kernel.diagonal(block.points) * own, own], axis=1))
 
 
 def _traces(block: Block) -> np.ndarray:

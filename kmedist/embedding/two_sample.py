@@ -5,17 +5,19 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
 
 from kmedist.cluster.graphs import add_task, add_tree, add_value, times, total, unique_name
+from kmedist.cluster.planning import Resources
 from kmedist.cluster.running import compute, run
-from kmedist.data import Bags, Collection, Distributions, as_collection
+from kmedist.data import Bags, Collection, Distributions, Gram, as_collection
 from kmedist.data.joining import concatenate
 from kmedist.data.pieces import Piece
+from kmedist.embedding.embed import embed
 from kmedist.embedding.fitting import fit_feature_map, precision_for
 from kmedist.embedding.gram import gram
-from kmedist.errors import DataError, OptionError, check_choice, check_dtype, check_integer, check_seed, listing
-from kmedist.kernels import Block, FeatureMap, Kernel, as_feature_map, as_kernel
+from kmedist.errors import DataError, OptionError, check_choice, check_dtype, check_integer, check_seed, listing, warn
+from kmedist.kernels import Block, FeatureMap, Kernel, Linear, as_feature_map, as_kernel
 
 _EXACT_MOST = 5000
 _BATCHES, _FEWEST_BATCHES, _MOST_BATCHES = 512, 16, 2048
@@ -73,7 +75,7 @@ def two_sample_test(
     """
     check_choice("method", method, ("auto", "exact", "linear"))
     count, seed, dtype = check_integer("n_permutations", n_permutations), check_seed(random_state), check_dtype(dtype)
-    first, second = _checked(x), _checked(y)
+    first, second = _checked(x, "first"), _checked(y, "second")
     second = second.with_columns(first.columns, first.n_columns)
     points = _as_points(first, second)
     if points is None and method == "linear":
@@ -84,13 +86,14 @@ def two_sample_test(
         )
     options = {"kernel": kernel, "random_state": seed, "dtype": dtype}
     if points is None:
-        pooled = gram(concatenate(first, second), level2="rbf", features=features, **options)
+        _check_sizes(first, second)
+        pooled = _pooled_gram(concatenate(first, second), level2="rbf", features=features, **options)
         values, (averaging, n_first) = pooled.values, _units(first, second)
         if averaging is not None:
             values = da.from_array(averaging @ compute(times(values, averaging.T.toarray())))
     elif method == "exact":
         table = da.concatenate(points) if any(isinstance(each, da.Array) for each in points) else np.concatenate(points)
-        pooled = gram(
+        pooled = _pooled_gram(
             Bags(table, np.arange(len(table) + 1)), features=None if features == "auto" else features, **options
         )
         values, n_first = pooled.values, len(points[0])
@@ -103,14 +106,40 @@ def two_sample_test(
     return TwoSampleResult(*_permute(values, n_first, count, seed), "exact", count, pooled.kernel)
 
 
-def _checked(sample: Any) -> Distributions:
-    if (
-        not isinstance(sample, Collection | list | tuple)
-        and getattr(sample, "ndim", None) == 1
-        and sample.dtype != object
-    ):
+def _pooled_gram(pooled: Distributions, **options: Any) -> Gram:
+    if not Resources.current().can_hold(8 * len(pooled) ** 2):
+        raise OptionError(
+            f"The exact test on {len(pooled):,} points or bags does not fit in memory. For tables, use "
+            "method='linear'; for collections, test a random subset of the bags."
+        )
+    if isinstance(as_kernel(options["kernel"]), Linear):
+        # The statistic ignores the origin, and inner products far from it would cancel.
+        pooled = pooled.shifted(-embed(pooled[:1], kernel="linear")[0].astype(np.float64))
+    return gram(pooled, **options)
+
+
+def _check_sizes(first: Distributions, second: Distributions) -> None:
+    """Smaller bags have noisier embeddings, which the test takes for a difference."""
+    if isinstance(first, Bags) and (first.sizes.max() == 1) != (second.sizes.max() == 1):
+        raise DataError("One sample is a table of points, and the other is bags. Give both in the same form.")
+    low, high = sorted(np.mean(1 / each.sizes) for each in (first, second))
+    if high > 1.2 * low and stats.mannwhitneyu(first.sizes, second.sizes).pvalue < 0.05:
+        warn(
+            "unequal-sizes",
+            f"The bags' sizes differ between the samples (medians {np.median(first.sizes):g} and "
+            f"{np.median(second.sizes):g}), and that alone can make the test reject. Thin the bags to a like size.",
+        )
+
+
+def _checked(sample: Any, which: str) -> Distributions:
+    if isinstance(sample, list | tuple) and sample and np.ndim(sample[0]) == 0:
+        sample = np.asarray(sample)
+    if not isinstance(sample, Collection) and getattr(sample, "ndim", None) == 1 and sample.dtype != object:
         sample = sample[:, None] if isinstance(sample, da.Array) else np.asarray(sample)[:, None]
-    data = as_collection(sample)
+    try:
+        data = as_collection(sample)
+    except DataError as error:
+        raise DataError(f"In the {which} sample: {error}") from None
     if not isinstance(data, Distributions):
         raise DataError(f"A two-sample test takes tables, bags or Gaussians, not {data}.")
     if data.bag_weights is not None and np.ptp(data.bag_weights) > 0:
@@ -124,7 +153,7 @@ def _as_points(first: Distributions, second: Distributions) -> tuple[Any, Any] |
         return None
     if not all(len(bags) == 1 or (bags.sizes.max() == 1 and bags.groups is None) for bags in (first, second)):
         return None
-    if any(len(bags) == 1 and bags.points.has("weights") for bags in (first, second)):
+    if any(len(bags) == 1 and bags.weights is not None and np.ptp(compute(bags.weights)) for bags in (first, second)):
         raise DataError("Points of unequal weight cannot be permuted fairly. Leave out the weights.")
     return first.samples, second.samples
 

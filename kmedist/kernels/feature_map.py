@@ -125,5 +125,5 @@ def as_feature_map(features: Any) -> FeatureMap | None:
         return names[features.lower()]
     raise OptionError(
         f"A feature map is {listing(names)}, RandomFeatures(...) or Nystrom(...), not {features!r}. "
-        "For the exact kernel, use gram or an estimator."
+        "For the exact kernel, pass features=None to gram or an estimator."
     )

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kmedist.errors import OptionError
+from kmedist.errors import OptionError, warn
 from kmedist.hashing import fingerprint
 from kmedist.kernels.base import Kernel, as_kernel
 from kmedist.kernels.dot_product import DotProduct, Linear
@@ -65,8 +65,17 @@ class Finish:
         products, selves, _ = self._normalized(products, selves, selves)
         squared = squared_mmd(products, selves, selves)
         # Rounding leaves a trace of distance between bags that are the same.
-        squared[squared < 4 * np.finfo(products.dtype).eps * np.abs(selves).max()] = 0
+        apart = squared > 4 * np.finfo(products.dtype).eps * np.abs(selves).max()
+        squared = np.where(apart, squared, 0) if apart.any() else squared
         return replace(self, level2=self.level2.with_params(lengthscale=weighted_median_distance(squared, weights)))
+
+    def warn_of_rounding(self, selves: np.ndarray, dtype: Any) -> None:
+        """MMD² is a difference of inner products, so it can drown in their rounding."""
+        if isinstance(self.level2, Stationary):
+            noise = np.finfo(dtype).eps * (1.0 if self.normalize else np.median(np.abs(selves)))
+            if self.level2.lengthscale**2 < 100 * noise:
+                remedy = "Use dtype='float64' (--dtype)" if np.dtype(dtype) == np.float32 else "Centre the data"
+                warn("rounding", f"The bags differ so little that rounding blurs the level-2 kernel. {remedy}.")
 
     def _normalized(self, products: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
         if not self.normalize:

@@ -23,7 +23,7 @@ from kmedist.kernels.finishing import Finish
 from kmedist.models.options import RouteOptions
 from kmedist.solvers.matrix import BlockMatrix
 from kmedist.solvers.problem import HingeProblem, Solution
-from kmedist.solvers.trainers import GramTrainer, NewtonTrainer, Trainer, gram_fits, require_gram_fits
+from kmedist.solvers.trainers import GramTrainer, NewtonTrainer, Trainer, gram_fits, require_gram_fits, trainer_for
 from kmedist.store.reading import Generation
 from kmedist.store.scratch import at_hand
 
@@ -76,7 +76,7 @@ class ExactMachine:
         count = len(source.data)
         with ExitStack() as stack:
 
-            def factored() -> NewtonTrainer:
+            def factor_matrix() -> BlockMatrix:
                 machine._factor = factor = low_rank_factor(
                     source, rank or (count if count <= _MOST_FULL_RANK else _DEFAULT_RANK)
                 )
@@ -84,9 +84,15 @@ class ExactMachine:
                     at_hand(factor.values, False, gram.location if gram else None, "Factoring")
                 )
                 machine.level2_error = factor.error(values)
-                return NewtonTrainer(BlockMatrix(values, resident), options.max_iter)
+                return BlockMatrix(values, resident)
 
-            if options.solver == "libsvm" or (options.solver == "auto" and rank is None and gram_fits(count)):
+            def factored() -> NewtonTrainer:
+                return NewtonTrainer(factor_matrix(), options.max_iter)
+
+            if source.space.finish.unbiased:
+                # It may be indefinite. The factor drops the negative part, so both solvers get one convex problem.
+                yield machine, trainer_for(factor_matrix(), options.solver, options.max_iter)
+            elif options.solver == "libsvm" or (options.solver == "auto" and rank is None and gram_fits(count)):
                 require_gram_fits(count)
                 whole = source.block(slice(None), slice(None)).rechunk(-1, method="tasks")
                 # The factor is exact only while it can keep every bag.

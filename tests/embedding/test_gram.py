@@ -1,6 +1,7 @@
 import logging
 from dataclasses import dataclass, replace
 
+import dask.array as da
 import numpy as np
 import pytest
 from scipy import sparse
@@ -254,3 +255,31 @@ def test_unbiased_mmd_averages_zero_between_samples_of_one_distribution():
     bags = list(np.random.default_rng(0).normal(size=(400, 5, 2)))
     biased, unbiased = (km.mmd(bags[:200], bags[200:], squared=True, unbiased=each).mean() for each in (False, True))
     assert abs(unbiased) < 0.02 < 0.1 < biased
+
+
+def test_counts_are_draws_in_an_unbiased_estimate():
+    counts, words = np.array([[3, 0, 2], [1, 4, 1]]), np.array([[0.0], [1.0], [3.0]])
+    options = {"kernel": km.RBF(1.0), "unbiased": True, "dtype": "float64"}
+    expected = km.gram([np.repeat(words, row, axis=0) for row in counts], **options).self_kernels
+    np.testing.assert_allclose(km.gram(km.Bags.from_counts(counts, words), **options).self_kernels, expected)
+    with pytest.raises(km.KmedistError, match="whole counts"):
+        km.gram(km.Bags.from_counts(counts / 7, words), **options)
+
+
+def test_a_level2_lost_in_rounding_is_flagged():
+    rng = np.random.default_rng(0)
+    bags = rng.normal(size=(50, 2)) + 3e-3 * rng.normal(size=(20, 50, 2))
+    with pytest.warns(km.KmedistWarning, match="float64"):
+        km.gram(bags, level2="rbf")
+    km.gram(bags, level2="rbf", dtype="float64")
+
+
+def test_like_does_not_override_a_linear_level2():
+    bags = np.random.default_rng(0).normal(size=(5, 4, 2))
+    with pytest.raises(km.KmedistError, match="conflicts"):
+        km.gram(bags, like=km.gram(bags, level2="rbf"), level2="linear")
+
+
+def test_a_dask_table_of_unknown_length():
+    table = da.from_array(np.arange(12.0).reshape(6, 2), 2)
+    assert km.gram(table[table[:, 0] > 3]).shape == (4, 4)

@@ -64,3 +64,25 @@ def test_collections_permute_whole_groups():
     )
     with pytest.raises(km.KmedistError, match="both samples"):
         km.two_sample_test(grouped[:20], grouped[20:])
+
+
+def test_bag_sizes_that_differ_are_flagged():
+    rng = np.random.default_rng(0)
+    with pytest.warns(km.KmedistWarning, match="sizes differ"):
+        km.two_sample_test(rng.normal(size=(20, 5, 2)), rng.normal(size=(20, 50, 2)))
+    with pytest.raises(km.KmedistError, match="same form"):
+        km.two_sample_test(rng.normal(size=(20, 2)), rng.normal(size=(20, 50, 2)))
+
+
+def test_the_linear_kernel_ignores_the_origin():
+    x, y = np.random.default_rng(0).normal(size=(2, 100)) + np.array([[0], [0.3]])
+    near, far = (km.two_sample_test(list(x + shift), y + shift, kernel="linear") for shift in (0, 1e7))
+    assert (far.pvalue, far.statistic) == (near.pvalue, pytest.approx(near.statistic))
+
+
+def test_gaussians_may_differ_in_form():
+    rng = np.random.default_rng(0)
+    x, y, variances = rng.normal(size=(9, 2)), rng.normal(size=(9, 2)), rng.random(9)
+    full = km.Gaussians(y, variances[:, None, None] * np.eye(2))
+    found = [km.two_sample_test(km.Gaussians(x, variances), each) for each in (full, km.Gaussians(y, variances))]
+    assert found[0].statistic == pytest.approx(found[1].statistic, rel=1e-4)

@@ -123,3 +123,21 @@ def test_mismatched_matrices_are_refused():
     ]:
         with pytest.raises(km.KmedistError, match=message):
             call()
+
+
+@pytest.mark.parametrize("shift", [0, 1e7])
+def test_columns_of_other_bags_with_the_same_means_are_refused(shift):
+    first, second = (
+        each - each.mean(axis=1, keepdims=True) + shift for each in np.random.default_rng(0).normal(size=(2, 12, 9, 2))
+    )
+    model = km.SMMClassifier(C=1).fit(km.gram(first), np.arange(12) % 2)
+    assert len(model.predict(km.gram(second, first[:, ::-1], like=model))) == 12
+    with pytest.raises(km.KmedistError, match="another bag"):
+        model.predict(km.gram(first, second, like=model))
+
+
+def test_both_solvers_agree_on_an_indefinite_gram_matrix():
+    y = np.arange(60) % 2
+    gram = km.gram(np.random.default_rng(0).normal(size=(60, 4, 2)) * (1 + y[:, None, None]), unbiased=True)
+    found = [km.SMMClassifier(level2=None, C=30, solver=solver).fit(gram, y) for solver in ("libsvm", "distributed")]
+    assert found[0].objective_ == pytest.approx(found[1].objective_, rel=1e-3)
