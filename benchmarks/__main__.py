@@ -1,7 +1,7 @@
 import importlib
 import sys
 
-NAMES = ("embed", "gram", "approximations", "two_sample", "solver", "memory")
+NAMES = ("embed", "gram", "approximations", "two_sample", "solver", "memory", "ingest")
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

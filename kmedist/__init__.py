@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kmedist.models.evaluation import evaluate
     from kmedist.readers.bags import read_bags
     from kmedist.readers.gaussians import read_gaussians
+    from kmedist.readers.plain import read_table
 
 # Names are imported on first use, so that `kmedist --help` and the workers start quickly.
 _HOMES = {
@@ -35,6 +36,7 @@ _HOMES = {
     "models.evaluation": ["evaluate"],
     "readers.bags": ["read_bags"],
     "readers.gaussians": ["read_gaussians"],
+    "readers.plain": ["read_table"],
 }
 
 __all__ = [
@@ -61,6 +63,7 @@ __all__ = [
     "mmd",
     "read_bags",
     "read_gaussians",
+    "read_table",
     "two_sample_test",
 ]
 

@@ -7,6 +7,7 @@ It runs on threads by default, on a LocalCluster with --workers, and on your own
 """
 
 import argparse
+import inspect
 import sys
 from contextlib import nullcontext
 
@@ -17,17 +18,15 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 import kmedist as km
 
+READING = [name for name in inspect.signature(km.read_bags).parameters if name not in ("source", "like")]
+
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", help="a CSV or Parquet file with a row for each point")
-    parser.add_argument("--bag", required=True, help="the column that says which bag a row is in")
-    parser.add_argument("--label", required=True, help="the column of labels")
-    parser.add_argument("--label-table", help="a table with a row for each bag, if the labels are there")
-    parser.add_argument("--group", help="the column whose bags stay together in the split")
-    parser.add_argument("--columns", type=lambda text: text.split(","), help="the measurements, as a,b,c")
-    parser.add_argument("--weight", help="the column of points' weights")
-    parser.add_argument("--bag-weight", help="the column of whole bags' weights")
+    parser.add_argument("data", help="a file, a folder or a quoted glob")
+    for name in READING:
+        action = "store_true" if name == "row_names" else "store"
+        parser.add_argument(f"--{name.replace('_', '-')}", action=action, help="see kmedist.read_bags")
     parser.add_argument("--predict", help="a file of new bags; without it, a quarter of the data is held out")
     parser.add_argument("-o", "--output", required=True, help="a folder for the stores and predictions.parquet")
     parser.add_argument("--overwrite", action="store_true", help="replace the results of a different job")
@@ -39,11 +38,11 @@ def parse() -> argparse.Namespace:
 
 
 def classify(args: argparse.Namespace) -> None:
-    layout = {"bag": args.bag, "weight": args.weight}
-    per_bag = {"label": args.label, "group": args.group, "bag_weight": args.bag_weight}
-    train = km.read_bags(args.data, columns=args.columns, label_table=args.label_table, **layout, **per_bag)
+    train = km.read_bags(args.data, **{name: getattr(args, name) for name in READING})
+    if train.labels is None:
+        raise km.KmedistError("Name the column of labels with --label.")
     if args.predict:
-        test = km.read_bags(args.predict, columns=train.columns, **layout)
+        test = km.read_bags(args.predict, like=train)
     else:
         groups = np.arange(len(train)) if train.groups is None else train.groups
         try:

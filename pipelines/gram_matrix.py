@@ -7,22 +7,22 @@ It runs on threads by default, on a LocalCluster with --workers, and on your own
 """
 
 import argparse
+import inspect
 import logging
 import sys
 from contextlib import nullcontext
 
 import kmedist as km
 
+READING = [name for name in inspect.signature(km.read_bags).parameters if name not in ("source", "like")]
+
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", help="a file with a row for each point")
-    parser.add_argument("--bag", help="the column that says which bag a row is in")
-    parser.add_argument("--label", help="the column of labels; with it, an SMM is cross-validated")
-    parser.add_argument("--label-table", help="a table with a row for each bag, if the labels are there")
-    parser.add_argument("--group", help="the column whose bags stay together in every split")
-    parser.add_argument("--columns", type=lambda text: text.split(","), help="the measurements, as a,b,c")
-    parser.add_argument("--weight", help="the column of points' weights")
+    parser.add_argument("data", help="a file, a folder or a quoted glob")
+    for name in READING:
+        action = "store_true" if name == "row_names" else "store"
+        parser.add_argument(f"--{name.replace('_', '-')}", action=action, help="see kmedist.read_bags")
     parser.add_argument("--kernel", default="rbf", help="rbf, laplacian, matern, linear or polynomial")
     parser.add_argument("--features", help="random or nystrom, for an approximate matrix")
     parser.add_argument("-o", "--output", required=True, help="the Zarr store to write")
@@ -35,9 +35,8 @@ def parse() -> argparse.Namespace:
 
 
 def write_gram(args: argparse.Namespace) -> None:
-    roles = {name: getattr(args, name) for name in ("bag", "label", "label_table", "group", "columns", "weight")}
     gram = km.gram(
-        km.read_bags(args.data, **roles),
+        km.read_bags(args.data, **{name: getattr(args, name) for name in READING}),
         kernel=args.kernel,
         features=args.features,
         store=args.output,

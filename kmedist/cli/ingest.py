@@ -1,11 +1,16 @@
 from kmedist.cli.describing import describe
-from kmedist.cli.inputs import open_data
-from kmedist.cli.options import Data, OutputStore, Overwrite, Reading
+from kmedist.cli.inputs import load_appended_to, open_data
+from kmedist.cli.options import Append, Data, OutputStore, Overwrite, Reading
 from kmedist.cli.running import Result
 
 
-def ingest(data: Data, output: OutputStore, reading: Reading, overwrite: Overwrite = False) -> Result:
-    """Group a table's rows into bags, and store them."""
-    bags = open_data(data, reading)
-    bags.save(output, overwrite=overwrite)
-    return describe(bags, output)
+def ingest(
+    data: Data, output: OutputStore, reading: Reading, overwrite: Overwrite = False, append: Append = False
+) -> Result:
+    """Group a table's rows into bags, and store them. Appended files are read as the first were."""
+    import kmedist as km
+
+    earlier = load_appended_to(output) if append else None
+    bags = open_data(data, reading.following(earlier), earlier)
+    bags.save(output, overwrite=overwrite, append=append)
+    return describe(km.load(output) if append else bags, output)

@@ -6,7 +6,7 @@ from typing import Any
 from kmedist.cli.options import Reading
 from kmedist.errors import OptionError
 
-_PER_BAG = ("label", "group", "bag_weight")
+_RELABELLING = {"label_table", "label_key", "bag", "label", "group", "bag_weight", "missing", "na_values", "row_names"}
 
 
 def open_data(
@@ -14,27 +14,27 @@ def open_data(
 ) -> Any:
     """Open a store, or read files. Files are read as they were for ``fitted``, unless a flag says otherwise."""
     import kmedist as km
-    from kmedist.readers.bags import read_rows
+    from kmedist.data.recipes import recipe_of
+    from kmedist.readers.bags import bags_from
+    from kmedist.readers.options import ReadOptions
     from kmedist.store.location import Location
 
-    given = {name: value for name, value in asdict(reading).items() if value}
-    if "columns" in given:
-        given["columns"] = [name.strip() for name in given["columns"].split(",")]
+    given = {
+        name: value
+        for name, value in asdict(reading).items()
+        if value is not None and value is not False and value != []
+    }
     if output is not None and Location.of(output) == Location.of(source):
         raise OptionError(f"{output} is the input, and would be lost. Choose another output path.")
-    if "errors" in given:
-        given["errors"] = dict(pair.partition("=")[::2] for each in given["errors"] for pair in each.split(","))
-    recipe = getattr(fitted, "recipe_", None) or getattr(fitted, "recipe", None) or {}
-    options = {name: value for name, value in recipe.items() if name not in _PER_BAG} | given
-    form = options.pop("gaussians", None)
+    recipe, asked_form = recipe_of(fitted) or {}, given.pop("gaussians", None)
     if Location.of(source).is_store():
-        data = _from_store(source, {name: value for name, value in given.items() if name != "gaussians"})
-    elif "errors" in options:
-        data = km.read_gaussians(source, **options)
+        data = _from_store(source, given)
+    elif given.get("errors") or recipe.get("errors"):
+        data = km.read_gaussians(source, like=fitted, **given)
     else:
-        data = read_rows(source, per_row=rows_as_bags, **options)
-    wanted = "gaussians" in given or isinstance(data, km.Bags)
-    return km.Gaussians.from_bags(data, covariance=form) if form and wanted else data
+        data = bags_from(source, ReadOptions.of(fitted, **given), rows_as_bags)
+    data, form = data.read_as(recipe), asked_form or recipe.get("gaussians")
+    return km.Gaussians.from_bags(data, covariance=form) if form and (asked_form or isinstance(data, km.Bags)) else data
 
 
 def open_both(
@@ -48,18 +48,17 @@ def open_both(
 def _from_store(source: str, given: dict[str, Any]) -> Any:
     import kmedist as km
     from kmedist.data import Collection
-    from kmedist.readers.per_bag import relabelled
+    from kmedist.readers.label_table import relabelled
+    from kmedist.readers.options import ReadOptions
 
     data = km.load(source)
     if not isinstance(data, Collection):
         raise OptionError(f"{source} holds a model, but data is needed here. Check the order of the arguments.")
     recipe = data.recipe or {}
+    options = ReadOptions.of(**{"bag": recipe.get("bag")} | given)
     if "label_table" in given:
-        key, roles = given.pop("bag", recipe.get("bag")), [given.pop(name, None) for name in _PER_BAG]
-        if key is None or not any(roles):
-            raise OptionError("With --label-table, name its column of bag ids (--bag) and the one to use (--label).")
-        data = relabelled(data, given.pop("label_table"), key, *roles)
-    if conflicts := [name for name, value in given.items() if recipe.get(name) != value]:
+        data, given = relabelled(data, options), {name: given[name] for name in given.keys() - _RELABELLING}
+    if conflicts := [name for name in given if getattr(options, name) != recipe.get(name)]:
         raise OptionError(
             f"{source} is a store, so --{conflicts[0].replace('_', '-')} was settled when it was written. "
             "Leave the flag out, or start from the files; new labels can come from a --label-table."
@@ -74,3 +73,13 @@ def load_fitted(path: str, model_only: bool = False) -> Any:
     if model_only and fitted.kind != "model":
         raise OptionError(f"{path} holds {fitted.kind}, not a model. Give the model first, then the data.")
     return fitted
+
+
+def load_appended_to(path: str) -> Any:
+    """None if there is no finished store yet."""
+    from kmedist.loading import from_generation
+    from kmedist.store.location import Location
+    from kmedist.store.reading import open_store
+
+    pointer = Location.of(path).read_pointer()
+    return from_generation(open_store(path, check_chunks=False)) if pointer and pointer.current else None

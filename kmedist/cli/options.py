@@ -1,6 +1,6 @@
 """Groups of flags that several commands share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -18,8 +18,14 @@ def column(text: str) -> Any:
     return flag(text, metavar="COLUMN")
 
 
-Data = Annotated[str, Argument(help="A CSV or Parquet file with a row for each point, or a store.")]
+def columns_flag(text: str) -> Any:
+    return flag(text, metavar="A,B,C*")
+
+
+Listed = list[str] | None
+Data = Annotated[str, Argument(help="A file, a folder, a quoted glob or a store.")]
 Overwrite = Annotated[bool, flag("Replace a different result at the output path.", "--overwrite")]
+Append = Annotated[bool, flag("Add these bags to those that the output store has.", "--append")]
 OutputStore = Annotated[str, flag("The Zarr store to write.", "-o", "--output", metavar="STORE")]
 OutputTable = Annotated[str | None, flag("Write each bag's prediction here.", "-o", "--output", metavar="CSV|PARQUET")]
 Like = Annotated[str | None, flag("Reuse the kernel and features of this earlier result or model.", metavar="STORE")]
@@ -29,13 +35,28 @@ Positive = Annotated[str | None, flag("Of two classes, the one that high scores 
 
 @dataclass(frozen=True)
 class Reading:
-    bag: Annotated[str | None, column("The column that says which bag a row is in.")] = None
+    bag: Annotated[str | None, column("The column that says which bag a row is in. [default: a file is a bag]")] = None
     label: Annotated[str | None, column("The column of labels, in the data or in the label table.")] = None
     label_table: Annotated[str | None, flag("A table with a row for each bag.", metavar="FILE")] = None
+    label_key: Annotated[str | None, column("The field to look up in the label table, or its column of ids.")] = None
     group: Annotated[str | None, column("Bags with the same value stay together in every split.")] = None
-    columns: Annotated[str | None, flag("The measurements. [default: all other columns]", metavar="A,B,C")] = None
     weight: Annotated[str | None, column("The column of points' weights within their bag.")] = None
     bag_weight: Annotated[str | None, column("The column of whole bags' weights.")] = None
+    name_pattern: Annotated[str | None, flag("Fields in file names: '{person}_{visit}'.", metavar="PATTERN")] = None
+    columns: Annotated[Listed, columns_flag("The measurements. [default: all other columns]")] = None
+    exclude: Annotated[Listed, columns_flag("Columns to leave out.")] = None
+    keep: Annotated[Listed, columns_flag("Columns to carry along, which are no measurements.")] = None
+    categorical: Annotated[Listed, columns_flag("Columns to one-hot encode, even if they hold numbers.")] = None
+    missing: Annotated[str | None, flag("refuse, drop or impute. [default: refuse]", metavar="POLICY")] = None
+    na_values: Annotated[str | None, flag("Further spellings of a missing value.", metavar="A,B")] = None
+    transform: Annotated[Listed, flag("log1p or arcsinh:COFACTOR.", metavar="[COLUMNS=]NAME")] = None
+    entry: Annotated[str | None, flag("The worksheet, array, layer or obsm entry to read.", metavar="NAME")] = None
+    delimiter: Annotated[str | None, flag("A character, tab or whitespace. [default: found]", metavar="MARK")] = None
+    decimal: Annotated[str | None, flag("The decimal mark, . or , [default: found]", metavar="MARK")] = None
+    encoding: Annotated[str | None, flag("The text encoding. [default: found]", metavar="NAME")] = None
+    header: Annotated[int | None, flag("The header's line, or 0 for none. [default: found]", metavar="LINE")] = None
+    names: Annotated[str | None, flag("Every column's name, in place of the header.", metavar="A,B,C")] = None
+    row_names: Annotated[bool, flag("The first field has no name in the header, as in R.", "--row-names")] = False
     errors: Annotated[
         list[str] | None,
         flag("Each row is a Gaussian, with this column's standard deviation in that one.", metavar="VALUE=ERROR"),
@@ -43,6 +64,13 @@ class Reading:
     gaussians: Annotated[
         str | None, flag("Fit a full, diagonal or spherical Gaussian to each bag.", metavar="FORM")
     ] = None
+
+    def following(self, earlier: Any) -> "Reading":
+        """Bags that join earlier ones need the same labels and other columns, so those flags need not be repeated."""
+        recipe = getattr(earlier, "recipe", None) or {}
+        names = ("label", "group", "bag_weight", "keep", "name_pattern", *["label_key"] * bool(self.label_table))
+        changes: dict[str, Any] = {name: getattr(self, name) or recipe.get(name) for name in names}
+        return replace(self, **changes)
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def _run(job: Callable[[], Result], running: Running) -> int:
     from kmedist import connect
     from kmedist.cli.progress import showing_progress
 
-    with _reporting() as warned:
+    with _reporting() as (warned, inputs):
         try:
             with ExitStack() as stack:
                 stack.enter_context(showing_progress())
@@ -69,7 +69,8 @@ def _run(job: Callable[[], Result], running: Running) -> int:
             fail(error.code, str(error), running.json, warned)
             return TRY_AGAIN if error.retryable else USER_ERROR
     try:
-        print(json.dumps(result.fields | {"warnings": warned}) if running.json else result.text, flush=True)
+        fields = result.fields | ({"inputs": inputs} if inputs else {}) | {"warnings": warned}
+        print(json.dumps(fields) if running.json else result.text, flush=True)
     except BrokenPipeError:
         # The reader, such as `head`, has all that it wants. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -84,13 +85,18 @@ def fail(code: str, message: str, as_json: bool, warned: list[dict[str, str]]) -
 
 
 class _Notes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: list[dict[str, Any]] = []
+
     def emit(self, record: logging.LogRecord) -> None:
+        self.inputs += [record.summary] if hasattr(record, "summary") else []
         print(record.getMessage(), file=sys.stderr)
 
 
 @contextmanager
-def _reporting() -> Iterator[list[dict[str, str]]]:
-    """Show the library's notes and warnings on stderr, each warning once, and collect the warnings."""
+def _reporting() -> Iterator[tuple[list[dict[str, str]], list[dict[str, Any]]]]:
+    """Show the library's notes and warnings on stderr, each warning once, and collect warnings and inputs."""
     warned: list[dict[str, str]] = []
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -107,7 +113,7 @@ def _reporting() -> Iterator[list[dict[str, str]]]:
         with warnings.catch_warnings():
             warnings.simplefilter("always", KmedistWarning)
             warnings.showwarning = show
-            yield warned
+            yield warned, notes.inputs
     finally:
         log.removeHandler(notes)
         log.setLevel(level)

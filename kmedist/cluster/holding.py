@@ -1,6 +1,7 @@
 """An array that is kept in memory for as long as the cluster that computed it lasts."""
 
 import weakref
+from collections import UserDict
 from typing import Any
 
 import dask.array as da
@@ -18,9 +19,10 @@ class Held:
         self._recipe = recipe if client else self._blocks
 
     @classmethod
-    def together(cls, recipes: list[da.Array], label: str | None = None) -> list["Held"]:
-        """Several arrays in one run, so that they share their common tasks."""
-        return [cls(recipe, blocks=blocks) for recipe, blocks in zip(recipes, persist_all(recipes, label), strict=True)]
+    def together(cls, recipes: list[da.Array], label: str | None = None, quicker: Any = None) -> list["Held"]:
+        """Several arrays in one run, so that they share their common tasks. ``quicker`` arrays have the same values."""
+        held = persist_all(quicker or recipes, label)
+        return [cls(recipe, blocks=blocks) for recipe, blocks in zip(recipes, held, strict=True)]
 
     @property
     def in_memory(self) -> bool:
@@ -32,3 +34,11 @@ class Held:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_blocks": self._recipe, "_recipe": self._recipe, "_client": None}
+
+
+class HeldArrays(UserDict[str, Any]):
+    """Arrays by name, of which some are ``Held``."""
+
+    def __getitem__(self, name: str) -> Any:
+        found = self.data[name]
+        return found.array if isinstance(found, Held) else found

@@ -81,15 +81,19 @@ def persist(array: da.Array, label: str | None = None) -> da.Array:
     return persist_all([array], label)[0]
 
 
-def persist_all(arrays: Sequence[da.Array], label: str | None = None) -> list[da.Array]:
-    keys = [key for array in arrays for key in flatten(array.__dask_keys__())]
+def keep(graph: Graph, keys: list[Any], label: str | None = None) -> Graph:
+    """Compute the keys, and return a graph of their results, which stay where they were made."""
     if client := active_client():
         with _cluster_errors():
-            held = dict(zip(keys, _submit(client, graph_of(*arrays), keys, label), strict=True))
-    else:
-        held = {}
-        for key, block in zip(keys, run(graph_of(*arrays), keys, label), strict=True):
-            add_value(held, key, block)
+            return dict(zip(keys, _submit(client, graph, keys, label), strict=True))
+    held: Graph = {}
+    for key, result in zip(keys, run(graph, keys, label), strict=True):
+        add_value(held, key, result)
+    return held
+
+
+def persist_all(arrays: Sequence[da.Array], label: str | None = None) -> list[da.Array]:
+    held = keep(graph_of(*arrays), [key for array in arrays for key in flatten(array.__dask_keys__())], label)
     return [
         array_of({key: held[key] for key in flatten(array.__dask_keys__())}, array.name, array.chunks, array.dtype)
         for array in arrays

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from kmedist.data.recipes import require_alike
 from kmedist.data.table import BagTable
 from kmedist.errors import BagIndexError, DataError, listing
 
@@ -18,6 +19,8 @@ class Collection:
     columns: tuple[str, ...] | None
     # How the files were read, so that a model can read new files in the same way.
     recipe: dict[str, Any] | None = None
+    # What the reader used, encoded and left out. It is not stored.
+    summary: dict[str, Any] | None = None
 
     @property
     def ids(self) -> np.ndarray:
@@ -105,7 +108,7 @@ class Collection:
             if problems:
                 raise DataError(
                     f"The columns differ from those needed: this data {' and '.join(problems)}. "
-                    f"Give exactly the columns {listing(columns)}."
+                    f"Give exactly the columns {listing(columns)}; a reader picks them if you pass it like=."
                 )
             return self._reordered([self.columns.index(name) for name in columns])
         if self.n_columns != n_columns:
@@ -119,11 +122,8 @@ class Collection:
 
     def read_as(self, recipe: dict[str, Any] | None) -> Self:
         """Check that this was read from its files as some earlier data was."""
-        if recipe and self.recipe and bool(recipe.get("weight")) != bool(self.recipe.get("weight")):
-            raise DataError(
-                f"The earlier data was read with weight={recipe.get('weight')!r}, and this with "
-                f"weight={self.recipe.get('weight')!r}. Read both in the same way (--weight)."
-            )
+        if recipe and self.recipe:
+            require_alike(self.recipe, recipe)
         return self
 
     def require_bags(self) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from kmedist.cluster.holding import Held
 from kmedist.cluster.running import compute
+from kmedist.data.appending import joined_tables
 from kmedist.data.arrays import content_fingerprint
 from kmedist.data.collection import Collection
 from kmedist.data.space import Space
@@ -91,16 +92,11 @@ class Derived(Collection):
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
-        loaded = cls.__new__(cls)
-        loaded.table, loaded.space, loaded.stored = BagTable.from_store(stored), Space.from_store(stored), stored
-        loaded.columns, loaded.recipe, loaded.error = (
-            loaded.space.columns,
-            stored.attributes["recipe"],
-            stored.attributes["error"],
-        )
-        loaded._values, loaded._sizes, loaded._rows = (
-            stored.arrays["values"].to_dask(),
-            stored.arrays["sizes"].read(),
-            None,
-        )
+        loaded, parts = cls.__new__(cls), stored.lineage
+        loaded.table = joined_tables([BagTable.from_store(part) for part in parts])
+        loaded.space, loaded.stored, loaded._rows = Space.from_store(stored), stored, None
+        loaded.columns, loaded.recipe = loaded.space.columns, parts[0].attributes["recipe"]
+        loaded.error = max(part.attributes["error"] for part in parts)
+        loaded._values = da.concatenate([part.arrays["values"].to_dask() for part in parts])
+        loaded._sizes = np.concatenate([part.arrays["sizes"].read() for part in parts])
         return loaded

@@ -9,21 +9,42 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.graphs import Graph, add_task, array_of, graph_of, in_row_blocks, row_bounds, row_key, unique_name
+from kmedist.cluster.graphs import (
+    Graph,
+    add_task,
+    array_of,
+    graph_of,
+    in_row_blocks,
+    map_rows,
+    row_bounds,
+    row_key,
+    unique_name,
+)
 from kmedist.cluster.planning import chunk_rows
 from kmedist.cluster.running import compute, run
+from kmedist.data.appending import base_for, continued, existing, joined_points, joined_tables, require_same_arrays
 from kmedist.data.checks import check_weight_summary
 from kmedist.data.collection import Collection
 from kmedist.data.pieces import Piece, cut, offsets_of, rows_of
 from kmedist.data.points import DIMENSIONS, Points
+from kmedist.data.recipes import conversion, converted, feature_names
 from kmedist.data.table import BagTable, Header
-from kmedist.errors import DataError
+from kmedist.errors import DataError, OptionError
 from kmedist.hashing import fingerprint
 from kmedist.store.reading import Generation
 from kmedist.store.writing import StoreWriter
 
 
 class Distributions(Collection):
+    # Set only while this is all that a store holds, unchanged.
+    stored: Generation | None = None
+
+    def __copy__(self) -> Self:
+        """Copies are made to be changed."""
+        changed = type(self).__new__(type(self))
+        vars(changed).update(vars(self), stored=None)
+        return changed
+
     def _assemble(self, points: Points, offsets: np.ndarray, table: BagTable, columns: Any) -> None:
         """Take on the parts, and check those that are in memory. Jobs check the others as they read them."""
         self.points, self.table, self.columns = points, table, columns
@@ -67,6 +88,23 @@ class Distributions(Collection):
         if self._totals is None:
             self._totals = self._whole[0].weight_totals[self._whole[1]] if self._whole else self._sum_weights()
         return self._totals
+
+    @property
+    def kept(self) -> dict[str, Any]:
+        """The columns that were carried along from the files, each with a value for each point."""
+        return {name: self.gathered(f"kept_{i}") for i, name in enumerate(self.points.kept)}
+
+    def read_as(self, recipe: Any) -> Self:
+        """Files that were read without ``like`` get the earlier data's transforms and categories here."""
+        data, change = self, recipe and self.recipe and conversion(self.recipe, recipe)
+        if change and not self.points.has("covariances") and self.columns == feature_names(self.recipe or {}):
+            data, samples = copy.copy(self), self.points.chunked("samples")
+            data.recipe, origins = change
+            samples = map_rows(samples, converted, origins, len(origins), samples.dtype)
+            identity = self.points.identity and fingerprint(self.points.identity, origins)
+            data.points = replace(self.points, arrays=self.points.arrays | {"samples": samples}, identity=identity)
+            data.columns = feature_names(data.recipe)
+        return Collection.read_as(data, recipe)
 
     def _sum_weights(self) -> np.ndarray:
         weights, name = self.points.chunked("weights"), unique_name("weights")
@@ -148,13 +186,13 @@ class Distributions(Collection):
 
     def in_memory(self) -> Self:
         """A copy that holds its own rows in NumPy arrays, and nothing else."""
-        arrays = {name: np.array(compute(self.gathered(name))) for name in self.points.arrays if name != "source_rows"}
-        return self._of_parts(
+        arrays = {name: np.array(compute(self.gathered(name))) for name in self.points.essential}
+        return self.of_parts(
             Points(arrays, self.points.vocabulary), self.offsets, self.table, self.columns, self.weight_totals
         )
 
     @classmethod
-    def _of_parts(cls, points: Points, offsets: np.ndarray, table: BagTable, columns: Any, totals: np.ndarray) -> Self:
+    def of_parts(cls, points: Points, offsets: np.ndarray, table: BagTable, columns: Any, totals: np.ndarray) -> Self:
         """From parts that were checked before."""
         made = cls.__new__(cls)
         made.points, made.table, made.columns = points, table, columns and tuple(columns)
@@ -179,31 +217,51 @@ class Distributions(Collection):
             "columns": self.columns,
             "recipe": self.recipe,
             f"{prefix}files": self.points.files,
+            f"{prefix}kept": self.points.kept,
         }, arrays
 
-    def save(self, path: Any, *, overwrite: bool = False) -> None:
-        """Write a Zarr store, which ``kmedist.load`` opens lazily. Saving again resumes."""
+    def save(self, path: Any, *, overwrite: bool = False, append: bool = False) -> None:
+        """Write a Zarr store, which ``kmedist.load`` opens lazily. Saving again resumes.
+
+        With ``append``, add these bags to those that the store has, which are neither read nor rewritten.
+        """
         self.require_bags()
+        if append and overwrite:
+            raise OptionError("append keeps what a store has, and overwrite replaces it. Choose one.")
+        data, job = self, self.fingerprint()
+        base, is_there = base_for(existing(path, self.kind) if append else None, job)
+        if is_there:
+            return
+        if base is not None:
+            earlier = self.from_store(base)
+            data = self.read_as(earlier.recipe).with_columns(earlier.columns, earlier.n_columns)
+            require_same_arrays(data.points, earlier.points, base.store)
+            data = data.with_table(continued(data.table, earlier.table, base.store))
+        data._write(StoreWriter(path, self.kind, job, overwrite, base))
+
+    def _write(self, writer: StoreWriter) -> None:
         blocks = {}
         for name in sorted({*self.points.arrays, "source_rows"}):
             rows = self.gathered(name, partial(Piece.checked, name=name))
-            blocks[name] = (in_row_blocks(rows, self.task_rows), DIMENSIONS[name][: rows.ndim])
-        with StoreWriter(path, self.kind, self.fingerprint(), overwrite) as writer:
+            blocks[name] = (in_row_blocks(rows, self.task_rows), DIMENSIONS.get(name, ("point",))[: rows.ndim])
+        with writer:
             writer.write_header(*self.header())
             writer.write_blocks(blocks, f"Writing {self.kind}")
             writer.commit()
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str = "") -> Self:
-        attributes = stored.attributes
-        own = {name.removeprefix(prefix): array for name, array in stored.arrays.items() if name.startswith(prefix)}
-        points = Points(
-            {name: own[name].to_dask() for name in DIMENSIONS if name in own},
-            own["vocabulary"].read() if "vocabulary" in own else None,
-            tuple((name, count) for name, count in attributes[f"{prefix}files"]),
-            attributes["fingerprint"],
+        parts = stored.lineage
+
+        def joined(name: str, of: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
+            return np.concatenate([of(part.arrays[prefix + name].read()) for part in parts])
+
+        loaded = cls.of_parts(
+            joined_points([Points.from_store(part, prefix) for part in parts]),
+            offsets_of(joined("offsets", np.diff)),
+            joined_tables([BagTable.from_store(part, prefix) for part in parts]),
+            parts[0].attributes["columns"],
+            joined("weight_totals"),
         )
-        table = BagTable.from_store(stored, prefix)
-        loaded = cls._of_parts(points, own["offsets"].read(), table, attributes["columns"], own["weight_totals"].read())
-        loaded.recipe = attributes["recipe"]
+        loaded.recipe, loaded.stored = parts[0].attributes["recipe"], None if prefix else stored
         return loaded

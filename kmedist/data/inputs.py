@@ -11,11 +11,14 @@ from scipy import sparse
 from kmedist.data.arrays import as_table
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
+from kmedist.data.plain import Table
 from kmedist.errors import DataError
 
 
 def as_collection(data: Any) -> Collection:
     """A collection stays as it is, a list of 2-D arrays becomes bags, and a table's rows become one-point bags."""
+    if isinstance(data, Table):
+        return data.as_bags()
     if isinstance(data, Collection):
         data.require_bags()
         return data

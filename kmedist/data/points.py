@@ -9,6 +9,7 @@ import numpy as np
 from kmedist.cluster.graphs import Graph, add_task, add_value, graph_of, in_row_blocks, row_key, unique_name
 from kmedist.data.arrays import content_fingerprint, row_chunks
 from kmedist.hashing import fingerprint
+from kmedist.store.reading import Generation
 
 DIMENSIONS = {
     "samples": ("point", "column"),
@@ -26,12 +27,19 @@ class Points:
     There are either ``samples``, or ``words`` that index the ``vocabulary``. ``source_rows`` counts
     rows through ``files`` (each a name and a number of rows); without it the points are still in that
     order. ``identity`` is a fingerprint, where one is known without reading the values.
+    ``kept`` names the columns that are only carried along, as the arrays ``kept_0``, ``kept_1`` and so on.
     """
 
-    arrays: dict[str, Any]
+    arrays: Any
     vocabulary: np.ndarray | None = None
     files: tuple[tuple[str, int], ...] = ()
     identity: str | None = None
+    kept: tuple[str, ...] = ()
+
+    @property
+    def essential(self) -> list[str]:
+        """The arrays that kernels need."""
+        return [name for name in self.arrays if name in DIMENSIONS and name != "source_rows"]
 
     def has(self, name: str) -> bool:
         return name in self.arrays
@@ -65,7 +73,7 @@ class Points:
 
     def chunk_tasks(self) -> tuple[Graph, list[Any], da.Array]:
         """A graph; the key in it of each chunk, as a dict of arrays; and one array, for its bounds."""
-        arrays = {name: self.chunked(name) for name in self.arrays if name != "source_rows"}
+        arrays = {name: self.chunked(name) for name in self.essential}
         graph, name, first = graph_of(*arrays.values()), unique_name("chunk"), next(iter(arrays.values()))
         shared = add_value(graph, unique_name("vocabulary"), self.vocabulary) if self.has("words") else None
         names, keys = [*arrays, "vocabulary"], []
@@ -82,6 +90,17 @@ class Points:
         vocabulary = None if self.vocabulary is None else self.vocabulary[:, order]
         return replace(
             self, arrays=arrays, vocabulary=vocabulary, identity=self.identity and fingerprint(self.identity, order)
+        )
+
+    @classmethod
+    def from_store(cls, stored: Generation, prefix: str = "") -> Self:
+        own = {name.removeprefix(prefix): array for name, array in stored.arrays.items() if name.startswith(prefix)}
+        return cls(
+            {name: own[name].to_dask() for name in own if name in DIMENSIONS or name.startswith("kept_")},
+            own["vocabulary"].read() if "vocabulary" in own else None,
+            tuple((name, count) for name, count in stored.attributes[f"{prefix}files"]),
+            stored.attributes["fingerprint"],
+            tuple(stored.attributes[f"{prefix}kept"]),
         )
 
     def fingerprint(self) -> str:

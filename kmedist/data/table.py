@@ -35,6 +35,13 @@ def per_bag(values: Any, name: str, ids: np.ndarray, *, wide: bool = False) -> n
     return array
 
 
+def whole_numbers(values: Any) -> Any:
+    """As integers, if it is a NumPy array of floats that all are."""
+    if isinstance(values, np.ndarray) and values.dtype.kind == "f" and (np.abs(values) < 1e15).all():
+        return values.astype(np.int64) if (values % 1 == 0).all() else values
+    return values
+
+
 def check_weights(values: Any, name: str, ids: np.ndarray) -> np.ndarray:
     weights = per_bag(values, name, ids)
     if weights.dtype.kind == "O":

@@ -3,6 +3,7 @@
 from typing import Any
 
 from kmedist.data import Collection, Distributions, Embeddings, Gaussians, Gram, as_collection
+from kmedist.data.recipes import recipe_of
 from kmedist.data.space import Space
 from kmedist.embedding.costs import AFFORDABLE_SECONDS, modelled_seconds
 from kmedist.embedding.fitting import fit_feature_map, fit_kernel, precision_for, sample_points
@@ -50,5 +51,8 @@ def choose_space(
     return Space(wanted.kernel, wanted, reference.columns, reference.n_columns)
 
 
-def in_space(data: Collection | None, space: Space) -> Any:
-    return data and data.with_columns(space.columns, space.n_columns)
+def in_space(a: Collection, b: Collection | None, space: Space, like: Any) -> tuple[Any, Any]:
+    """Both with the columns, transforms and categories of ``like``, or else of ``b``."""
+    recipe = recipe_of(b if like is None else like)
+    first, second = (data and data.read_as(recipe).with_columns(space.columns, space.n_columns) for data in (a, b))
+    return first, second

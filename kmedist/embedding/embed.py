@@ -1,18 +1,24 @@
 """``embed``: bags to kernel mean embeddings."""
 
+import logging
 from typing import Any
 
 from kmedist.cluster.holding import Held
 from kmedist.cluster.planning import Resources
 from kmedist.data import Distributions, Embeddings, as_collection
+from kmedist.data.appending import base_for, continued, existing
+from kmedist.data.recipes import recipe_of
 from kmedist.data.space import Space
 from kmedist.embedding.fitting import Probe, fit_feature_map, precision_for, warn_of_poor_features
 from kmedist.embedding.plan import plan_embedding
-from kmedist.errors import DataError, check_dtype, check_seed
+from kmedist.errors import DataError, OptionError, StoreError, check_dtype, check_seed
 from kmedist.hashing import fingerprint
 from kmedist.kernels import FeatureMap, Kernel, as_feature_map, as_kernel
 from kmedist.store.location import DamagedError
+from kmedist.store.reading import Generation, open_store
 from kmedist.store.writing import StoreWriter
+
+log = logging.getLogger("kmedist")
 
 
 def embed(
@@ -23,6 +29,7 @@ def embed(
     like: Any = None,
     store: Any = None,
     overwrite: bool = False,
+    append: bool = False,
     random_state: Any = 0,
     dtype: Any = "float32",
 ) -> Embeddings:
@@ -38,10 +45,13 @@ def embed(
     like : Embeddings, Gram or fitted model, optional
         Reuse its fitted kernel and feature map, so that the results can be compared.
     store : path or URL, optional
-        Write a Zarr store. Running the same job again computes only what is missing.
+        Write a Zarr store. Running the same job again computes only what is missing, also after
+        bags have been appended to the store that ``data`` was loaded from.
         Without it, the result stays in the workers' memory.
     overwrite : bool
         Replace the result of a different job at ``store``, once this one has succeeded.
+    append : bool
+        Add these bags to the embeddings at ``store``, with its feature map, and return them all.
     random_state : int
     dtype : {"float32", "float64"}
         The least precision of the inner loops and the result. Sums are always kept in float64.
@@ -63,15 +73,15 @@ def embed(
     bags, seed, dtype = as_collection(data), check_seed(random_state), check_dtype(dtype)
     if not isinstance(bags, Distributions):
         raise DataError(f"embed takes bags or Gaussians, not a result such as {bags}.")
-    wanted = as_feature_map(features)
-    if like is not None:
-        space = Space.of(like)
-        space.check_options(kernel, features)
-        bags, kernel, wanted = (
-            bags.with_columns(space.columns, space.n_columns),
-            space.kernel,
-            space.features or wanted,
-        )
+    if append and (overwrite or store is None):
+        raise OptionError("append needs a store, and keeps what it has. Give store=, and leave out overwrite.")
+    wanted, source = as_feature_map(features), bags.stored
+    earlier = existing(store, Embeddings.kind) if append else None
+    for fixed in filter(None, (like, earlier and Embeddings.from_store(earlier))):
+        space = Space.of(fixed)
+        space.check_options(kernel, wanted or "auto")
+        bags = bags.read_as(recipe_of(fixed)).with_columns(space.columns, space.n_columns)
+        kernel, wanted = space.kernel, space.features or wanted
     kernel = as_kernel(kernel, wanted.kernel if wanted else None)
     dtype = "float64" if wanted and wanted.dtype == "float64" else precision_for(bags, kernel, dtype)
     if store is None:
@@ -81,14 +91,39 @@ def embed(
         fits = Resources.current().can_hold(values.nbytes)
         return Embeddings(bags, Held(values, "Embedding") if fits else values, space, error)
     asked = wanted and (wanted.identity or wanted.to_json())
-    job = fingerprint(bags.fingerprint(), kernel.to_json(), asked, seed, dtype)
-    with StoreWriter(store, Embeddings.kind, job, overwrite) as writer:
+    options = fingerprint(kernel.to_json(), asked, seed, dtype)
+    job = fingerprint(bags.fingerprint(), options)
+    base, is_there = base_for(earlier, job)
+    if is_there:
+        return Embeddings.from_store(open_store(store))
+    if base is not None:
+        bags = bags.with_table(continued(bags.table, Embeddings.from_store(base).table, base.store))
+    elif source and not (append or overwrite) and (base := _of_earlier_bags(store, source, options)):
+        begun = Embeddings.from_store(base)
+        bags, kernel, wanted = bags[len(begun) :], begun.kernel, begun.features
+        log.info("Embedding the %s bags that were appended.", f"{len(bags):,}")
+    with StoreWriter(store, Embeddings.kind, job, overwrite, base) as writer:
         space, error = _resumed(writer) or _settle(bags, kernel, wanted, seed, dtype)
         warn_of_poor_features(space.features, error)
         values, checkpoint = plan_embedding(bags, space.features)
-        writer.write_header(*Embeddings(bags, values, space, error).header())
+        attributes, arrays = Embeddings(bags, values, space, error).header()
+        covered = source.name if source and not append else None
+        writer.write_header(attributes | {"source": covered, "options": options}, arrays)
         writer.write_blocks({"values": (values, Embeddings.dimensions)}, "Embedding", checkpoint)
         return Embeddings.from_store(writer.commit())
+
+
+def _of_earlier_bags(store: Any, source: Generation, options: str) -> Generation | None:
+    """This same job's result from before bags were appended to its source."""
+    try:
+        stored = source.base and existing(store, Embeddings.kind)
+    except StoreError:
+        return None
+    states = {part.name for part in source.lineage[:-1]}
+    if stored and stored.attributes.get("source") == source.name:
+        stored = stored.base
+    is_ours = stored and stored.attributes.get("source") in states and stored.attributes["options"] == options
+    return stored if is_ours else None
 
 
 def _settle(

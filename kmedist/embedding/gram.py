@@ -95,7 +95,7 @@ def gram(
     if scales is not None and space.features is not None:
         raise OptionError("scales share the exact distances. With features, make one call for each lengthscale.")
     kernels = [space.kernel.stretched(each) for each in stretches]
-    a, b = in_space(a, space), in_space(b, space)
+    a, b = in_space(a, b, space, like)
     with ExitStack() as stack:
         writers = []
         if store is not None:

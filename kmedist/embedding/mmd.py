@@ -48,7 +48,7 @@ def mmd(
     if unbiased and not squared:
         raise OptionError("The unbiased estimate is of MMD², and can be negative. Pass squared=True with it.")
     space = replace(choose_space(a, b, kernel, features, like, seed, dtype), finish=Finish(unbiased=bool(unbiased)))
-    a, b = in_space(a, space), in_space(b, space)
+    a, b = in_space(a, b, space, like)
     if isinstance(space.kernel, Linear) and space.features is None and isinstance(b or a, Distributions):
         # Distances ignore the origin, and inner products far from it would cancel.
         origin = embed((b or a)[:1], kernel=space.kernel)[0].astype(np.float64)

@@ -76,7 +76,7 @@ def two_sample_test(
     check_choice("method", method, ("auto", "exact", "linear"))
     count, seed, dtype = check_integer("n_permutations", n_permutations), check_seed(random_state), check_dtype(dtype)
     first, second = _checked(x, "first"), _checked(y, "second")
-    second = second.with_columns(first.columns, first.n_columns)
+    second = second.read_as(first.recipe).with_columns(first.columns, first.n_columns)
     points = _as_points(first, second)
     if points is None and method == "linear":
         raise OptionError("The linear method compares two tables of points. For large bags, use features='auto'.")

@@ -1,46 +1,86 @@
-"""``read_bags``: a long table, with a row for each point, to ``Bags``."""
+"""``read_bags``: files or a frame to ``Bags``."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from kmedist.data import Bags
+from kmedist.data.checks import check_weight_summary
 from kmedist.data.pieces import offsets_of
-from kmedist.errors import DataError, OptionError, listing
-from kmedist.hashing import fingerprint
-from kmedist.readers.per_bag import encode, one_per_bag, rows_to_bags, typed_labels
-from kmedist.readers.tables import open_table
+from kmedist.errors import OptionError, listing, warn
+from kmedist.readers.options import ReadOptions
+from kmedist.readers.reading import Reading, read
+from kmedist.readers.summary import report
+
+Names = str | Sequence[str] | None
 
 
 def read_bags(
     source: Any,
     *,
     bag: str | None = None,
-    label: str | None = None,
+    label: Names = None,
     label_table: Any = None,
+    label_key: str | None = None,
     group: str | None = None,
-    columns: Sequence[str] | None = None,
     weight: str | None = None,
     bag_weight: str | None = None,
+    name_pattern: str | None = None,
+    columns: Names = None,
+    exclude: Names = None,
+    keep: Names = None,
+    categorical: Names = None,
+    missing: str | None = None,
+    na_values: Names = None,
+    transform: Names | Mapping[str, str] = None,
+    entry: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    header: int | None = None,
+    names: Names = None,
+    row_names: bool = False,
+    like: Any = None,
 ) -> Bags:
-    """Read a table with a row for each point, in any order.
+    """Read a table with a row for each point, in any order, or a file for each bag.
 
     Parameters
     ----------
-    source : path, URL or pandas frame
-        A CSV or Parquet file.
-    bag : str
-        The column that says which bag a row is in. Ids are text, in order of first appearance.
+    source : path, folder, glob or fsspec URL; a list of those; or a pandas or Dask frame
+        Delimited text (also compressed), Parquet, xlsx, .npy, .npz, HDF5, FCS, AnnData or Zarr.
+    bag : str, optional
+        The column, or field of ``name_pattern``, that says which bag a row is in. Ids are text, in order of first
+        appearance. Without it each of several files is a bag, and each row of a single table.
     label, group, bag_weight : str, optional
-        Columns with one value for each bag, in ``label_table`` or in the source.
-    label_table : path, URL or pandas frame, optional
-        A second table, which has the ``bag`` column too.
-    columns : sequence of str, optional
-        The measurements. By default, every column that has no other role.
+        Columns with one value for each bag, in ``label_table`` or in the source. ``label`` may be several.
+    label_table : path, URL or frame, optional
+        A table with a row for each bag. Its other columns become ``meta``.
+    label_key : str, optional
+        The data's field to look up in it, its own column of ids, or both as "field=column".
     weight : str, optional
         The column of points' weights within their bag.
+    name_pattern : str, optional
+        Fields in the files' names, such as "{person}_{replicate}".
+    columns, exclude, keep, categorical : names or patterns such as "CD*", optional
+        The measurements (by default, every column with no other role); those to leave out; those to carry along
+        as ``kept``; and those to one-hot encode even if they hold numbers.
+    missing : {"refuse", "drop", "impute"}, default "refuse"
+    na_values : sequence of str, optional
+        Further ways in which a missing value is written, such as "-999".
+    transform : "log1p" or "arcsinh:<cofactor>", or {columns: transform}, optional
+    entry : str, optional
+        The worksheet, array, or AnnData layer or ``obsm`` entry to read.
+    delimiter, decimal, encoding : str, optional
+        For text files, where these cannot be told from the content.
+    header : int, optional
+        The header's line, counted from 1; or 0 if there is none.
+    names : sequence of str, optional
+        Every column's name, in place of the header.
+    row_names : bool
+        The first field of each row has no name in the header, as R writes it.
+    like : data, result or fitted model, optional
+        Read as its files were read, with the same columns, categories, transforms and imputed values.
 
     Examples
     --------
@@ -50,68 +90,49 @@ def read_bags(
     >>> bags.ids.tolist(), bags.labels.tolist(), bags[0].ravel().tolist()
     (['a', 'b'], [0, 1], [1.0, 3.0])
     """
-    roles = {"label": label, "group": group, "weight": weight, "bag_weight": bag_weight}
-    return read_rows(source, bag=bag, label_table=label_table, columns=columns, per_row=False, **roles)
+    arguments = {name: value for name, value in locals().items() if name != "source"}
+    return bags_from(source, ReadOptions.of(**arguments))
 
 
-def read_rows(
-    source: Any,
-    *,
-    per_row: bool,
-    bag: str | None = None,
-    label: str | None = None,
-    label_table: Any = None,
-    group: str | None = None,
-    columns: Sequence[str] | None = None,
-    weight: str | None = None,
-    bag_weight: str | None = None,
-) -> Bags:
-    """With ``per_row`` and no ``bag``, each row is a bag of its own."""
-    per_bag_roles = {"label": label, "group": group, "bag weight": bag_weight}
-    table = open_table(source, [name for name in (bag, *per_bag_roles.values()) if name])
-    if bag is None and (not per_row or label_table is not None):
+def bags_from(source: Any, options: ReadOptions, expects_rows: bool = False) -> Bags:
+    if options.errors:
+        raise OptionError("The earlier data had error columns. Read this with read_gaussians too.")
+    reading = read(source, options)
+    found, layout = reading.found, reading.layout
+    if layout.bag is None:
+        ids = np.arange(reading.summary["n_rows"])
+        sizes, totals = np.ones(len(ids), np.int64), np.ones(len(ids))
+        _check_rows_as_bags(reading, expects_rows)
+    else:
+        ids, sizes = found.ids.to_numpy(zero_copy_only=False), found.sizes
+        totals = check_weight_summary(found.weights.T, ids, False) if layout.weight else sizes.astype(np.float64)
+        if commented := sorted(
+            {each[1:] for each in ids[:100_000] if each.startswith("#")}.intersection(ids[:100_000])
+        ):
+            warn("commented-rows", f"Rows of {listing(commented)} that begin with # were read as bags of their own.")
+    return assembled(Bags, reading, ids, sizes, totals)
+
+
+def _check_rows_as_bags(reading: Reading, expected: bool) -> None:
+    layout = reading.layout
+    if layout.weight:
         raise OptionError(
-            f"Say which column names each row's bag, with bag= (--bag). {table.name} has {listing(table.columns, 20)}."
+            "Each row is an example here, so give its weight as bag_weight (--bag-weight), or give --bag."
         )
-    if label_table is not None and not any(per_bag_roles.values()):
-        raise OptionError("Say which column of the label table to use, with label= (--label).")
-    owners, ids = encode(table.text(bag, "bag")) if bag else (np.arange(len(table.content)),) * 2
-    if (owners < 0).any():
-        raise DataError(f"{table.name}, data row {owners.argmin() + 1}: the bag column {bag!r} is blank. Fill it in.")
-    second = None if label_table is None else open_table(label_table, None)
+    words = [*layout.text, *(name for name, reason in layout.left_out.items() if reason.startswith("text with more"))]
+    if words and not expected and not reading.options.earlier and not layout.roles["group"]:
+        warn(
+            "rows-as-bags",
+            f"Each row is taken as an example of its own. If a column such as {listing(words, 3)} says which bag a "
+            "row is in, name it with bag= (--bag).",
+        )
 
-    def per_bag(role: str) -> Any:
-        if (name := per_bag_roles[role]) is None:
-            return None
-        if second is not None and (name in second.columns or name not in table.columns):
-            return one_per_bag(second, name, role, rows_to_bags(second, str(bag), ids), ids)
-        return one_per_bag(table, name, role, owners, ids)
 
-    labels, groups, bag_weights = map(per_bag, per_bag_roles)
-    roles = {name for name in (bag, weight, *per_bag_roles.values()) if name}
-    if columns is None:
-        columns = [name for name in table.columns if name and name not in roles]
-    columns = [columns] if isinstance(columns, str) else list(columns)
-    if clash := roles.intersection(columns):
-        raise OptionError(f"Column {listing(sorted(clash))} already has another role, so it cannot be a measurement.")
-    if not columns:
-        raise DataError(f"{table.name} has no column of measurements, only {listing(table.columns)}.")
-    order = np.argsort(owners, kind="stable") if (np.diff(owners) < 0).any() else None
-    rows = slice(None) if order is None else order
-    bags = Bags(
-        np.stack([table.numbers(name, "measurement")[rows] for name in columns], axis=1),
-        offsets_of(np.bincount(owners)),
-        weights=None if weight is None else table.numbers(weight, "weight")[rows],
-        columns=columns,
-        ids=ids,
-        labels=None if labels is None else typed_labels(labels),
-        groups=groups,
-        bag_weights=None if bag_weights is None else typed_labels(bag_weights),
-    )
-    bags.samples.flags.writeable = False
-    bags.recipe = {"bag": bag, "columns": columns, "weight": weight}
-    bags.recipe |= {"label": label, "group": group, "bag_weight": bag_weight}
-    identity = table.stamp and fingerprint(table.stamp, bags.recipe)
-    arrays = bags.points.arrays | ({} if order is None else {"source_rows": order})
-    bags.points = replace(bags.points, arrays=arrays, files=((table.name, len(owners)),), identity=identity)
-    return bags
+def assembled(kind: Any, reading: Reading, ids: np.ndarray, sizes: np.ndarray, totals: np.ndarray) -> Any:
+    """Bags or Gaussians, without those that lack a label."""
+    table, complete = reading.bag_table(ids)
+    made = kind.of_parts(reading.points, offsets_of(sizes), table.of_ids(ids), reading.columns, totals)
+    made = (made if complete.all() else made[complete]).with_table(table)
+    made.recipe, made.summary = reading.recipe, reading.summary
+    report(reading.summary)
+    return made

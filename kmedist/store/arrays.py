@@ -135,4 +135,5 @@ class StoredArray:
         name = unique_name("read")
         for index in product(*(range(len(axis)) for axis in self.chunks)):
             add_task(graph, (name, *index), self.read, index=index)
-        return array_of(graph, name, self.chunks, self._open(self.location.zarr_store(read_only=True)).dtype)
+        dtype = self._open(self.location.zarr_store(read_only=True)).dtype
+        return array_of(graph, name, self.chunks, object if dtype.kind == "T" else dtype)

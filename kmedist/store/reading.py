@@ -1,6 +1,7 @@
 """Opening a finished store."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 from kmedist.cluster.graphs import Graph, add_task, unique_name
@@ -13,12 +14,21 @@ from kmedist.store.location import DamagedError, Location, storage_errors
 
 @dataclass(frozen=True)
 class Generation:
-    """One job's output: its attributes, and its arrays by name."""
+    """One job's output: its attributes, and its arrays by name. One that was appended has a ``base``."""
 
     store: Location
     name: str
     attributes: dict[str, Any]
     arrays: dict[str, StoredArray]
+    base: "Generation | None" = field(default=None, repr=False, compare=False)
+
+    @property
+    def lineage(self) -> list["Generation"]:
+        """Its bases and then itself, oldest first."""
+        parts = [self]
+        while base := parts[-1].base:
+            parts.append(base)
+        return parts[::-1]
 
     @classmethod
     def read(cls, store: Location, name: str) -> "Generation":
@@ -42,7 +52,7 @@ class Generation:
     def verify(self) -> None:
         """Read every chunk, on the workers."""
         graph: Graph = {}
-        for array in self.arrays.values():
+        for array in (array for part in self.lineage for array in part.arrays.values()):
             name = unique_name("verify")
             for index in array.indices():
                 add_task(graph, (name, *index), _check_chunk, array=array, index=index)
@@ -53,7 +63,7 @@ def _check_chunk(array: StoredArray, index: tuple[int, ...]) -> None:
     array.read(index)
 
 
-def open_store(path: Any) -> Generation:
+def open_store(path: Any, check_chunks: bool = True) -> Generation:
     """The finished generation. Metadata and the presence of chunks are checked now, chunks when read."""
     store = Location.of(path)
     with storage_errors(store):
@@ -66,10 +76,14 @@ def open_store(path: Any) -> Generation:
                 f"The store {store} is unfinished: its job was stopped, or is still running. "
                 "Run the same job again to resume it."
             )
-        generation = Generation.read(store, pointer.current)
-        if generation.checksum != pointer.checksum:
-            raise DamagedError(store, "its metadata fails its checksum")
-        for array in generation.arrays.values():
-            if absent := array.absent():
-                raise DamagedError(store, f"chunk c/{'/'.join(map(str, min(absent)))} of {array.name!r} is missing")
-    return generation
+        parts, link = list[Generation](), {"name": pointer.current, "checksum": pointer.checksum}
+        while link is not None:
+            parts.append(part := Generation.read(store, str(link["name"])))
+            if part.checksum != link["checksum"]:
+                raise DamagedError(store, "its metadata fails its checksum")
+            for array in part.arrays.values() if check_chunks else ():
+                if absent := array.absent():
+                    chunk = "/".join(map(str, min(absent)))
+                    raise DamagedError(store, f"chunk c/{chunk} of {array.name!r} is missing")
+            link = part.attributes.get("base")  # type: ignore[assignment]
+    return reduce(lambda base, part: replace(part, base=base), reversed(parts))

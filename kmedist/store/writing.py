@@ -28,17 +28,21 @@ _CHECKPOINT = "checkpoint"
 _NOTHING_TO_DO = "%s is already complete; nothing was computed."
 
 
+def generation_name(kind: str, job: str, base: Generation | None) -> str:
+    return f"g{fingerprint(kind, job, *([base.name] if base else []))}"
+
+
 class StoreWriter:
     """Use as ``with StoreWriter(...) as writer:`` write the header, then the blocks, then commit.
 
     A job writes into the generation that its fingerprint names. So the same job finds its own
-    chunks again, and two different jobs never touch the same file.
+    chunks again, and two different jobs never touch the same file. With ``base``, it extends that generation.
     """
 
-    def __init__(self, path: Any, kind: str, job: str, overwrite: bool) -> None:
+    def __init__(self, path: Any, kind: str, job: str, overwrite: bool, base: Generation | None = None) -> None:
         self.store = Location.of(path)
         self._kind, self._job, self._overwrite = kind, job, overwrite
-        self._generation = f"g{fingerprint(kind, job)}"
+        self._generation, self._base = generation_name(kind, job, base), base
         self._attributes: dict[str, Any] = {}
         self._arrays: dict[str, StoredArray] = {}
         self._computed = self._reused = 0
@@ -46,7 +50,8 @@ class StoreWriter:
     def __enter__(self) -> Self:
         with storage_errors(self.store):
             pointer = self._existing_pointer()
-            if (pointer.current or pointer.pending or self._generation) != self._generation and not self._overwrite:
+            held = pointer.current or pointer.pending or self._generation
+            if held not in (self._generation, self._base and self._base.name) and not self._overwrite:
                 raise StoreError(
                     f"{self.store} holds {'the result' if pointer.current else 'the unfinished work'} of a different "
                     "job (other input or other options). Choose another path, or pass overwrite=True (--overwrite)."
@@ -105,7 +110,10 @@ class StoreWriter:
 
     def write_header(self, attributes: Mapping[str, Any], arrays: Mapping[str, tuple[np.ndarray, Any]]) -> None:
         """Write the attributes, and the small arrays as {name: (values, dimension names or None)}."""
-        self._attributes = json.loads(json.dumps({"kind": self._kind, "fingerprint": self._job, **attributes}))
+        own: dict[str, Any] = {"kind": self._kind, "fingerprint": self._job}
+        if base := self._base:
+            own |= {"fingerprint": self._generation[1:], "base": {"name": base.name, "checksum": base.checksum}}
+        self._attributes = json.loads(json.dumps({**own, **attributes}))
         self._attributes["checksum"] = fingerprint(self._attributes)
         with storage_errors(self.store):
             earlier = self.earlier_attempt()
@@ -127,7 +135,8 @@ class StoreWriter:
         """Take the completion mark off this generation, before any of it is removed."""
         pointer = self._existing_pointer()
         if pointer.current == self._generation:
-            self.store.write_pointer(Pointer(pending=self._generation))
+            base = self._base
+            self.store.write_pointer(Pointer(base and base.name, base and base.checksum, self._generation))  # type: ignore[arg-type]
 
     def _declare(self, name: str, like: Any, chunks: Index, dimensions: Sequence[str] | None) -> StoredArray:
         dimensions = dimensions or [f"{name}_{axis}" for axis in range(like.ndim)]
@@ -172,7 +181,7 @@ class StoreWriter:
 
     def commit(self) -> Generation:
         """Write the completion mark, and only then remove what this result replaces."""
-        generation = Generation(self.store, self._generation, self._attributes, self._arrays)
+        generation = Generation(self.store, self._generation, self._attributes, self._arrays, self._base)
         with storage_errors(self.store):
             pointer = self._existing_pointer()
             if self._generation not in (pointer.pending, pointer.current):
@@ -184,7 +193,7 @@ class StoreWriter:
             if pointer != finished:
                 self.store.write_pointer(finished)
             for name in self.store.generations():
-                if name not in (self._generation, other):
+                if name not in (other, *(part.name for part in generation.lineage)):
                     (self.store / name).remove()
             (self.store if other is None else self.store / self._generation).remove_temporary_files()
         if self._reused and self._computed:

@@ -6,18 +6,6 @@ import kmedist as km
 from tests.reference import long_table, spread_bags
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(text, labels=None, **options):
-        (tmp_path / "data.csv").write_text(text)
-        if labels is not None:
-            (tmp_path / "labels.csv").write_text(labels)
-            options["label_table"] = tmp_path / "labels.csv"
-        return km.read_bags(tmp_path / "data.csv", **{"bag": "id", **options})
-
-    return read
-
-
 @pytest.mark.parametrize("suffix", ["csv", "csv.gz", "parquet", None])
 def test_rows_in_any_order(suffix, tmp_path):
     source = frame = long_table(spread_bags(0, 6)).sample(frac=1, random_state=0)
@@ -57,15 +45,15 @@ def test_numeric_ids_match_a_text_label_table():
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("id,x,y\na,1,p\na,2,q\n", {"label": "y"}, "'a' has more than one label.*'p', 'q'"),
+        ("id,x,y\na,1,p\na,2,q\n", {"label": "y"}, "'a' has more than one value.*'p', 'q'"),
         ("id,x,y\na,1,p\nb,2,\n", {"label": "y"}, "no label for bag 'b'"),
         ("id,x\na,1\nb,2\n", {"label": "y", "labels": "id,y\na,p\n"}, "no label for bag 'b'"),
-        ("id,x\na,1\n", {"label": "y", "labels": "id,y\na,p\na,q\n"}, "'a' has more than one label"),
+        ("id,x\na,1\n", {"label": "y", "labels": "id,y\na,p\na,q\n"}, "'a' has more than one value"),
         ("id,x\na,1\n", {"labels": "id,y\na,p\n"}, "--label"),
-        ("id,x,z\na,1,2\nb,,3\n", {}, "'b'.*missing.*'x'|'x'.*missing.*'b'"),
-        ("id,x\na,1\nb,inf\n", {}, "'b'.*infinite.*'x'|'x'.*infinite.*'b'"),
+        ("id,x,z\na,1,2\nb,,3\n", {}, "data.csv, line 3: column 'x' has a missing"),
+        ("id,x\na,1\nb,inf\n", {}, "line 3: column 'x' has an infinite"),
         ("id,x,w\na,1,2\na,2,2\nb,3,5\n", {"weight": "w"}, "--bag-weight"),
-        ("id,x,w\na,1,2\na,2,-2\n", {"weight": "w"}, "'a'.*negative"),
+        ("id,x,w\na,1,2\na,2,-2\n", {"weight": "w"}, "line 3: column 'w' has the negative"),
         ("id,x\na,1\na,2\na,oops\n", {}, "'x' holds 'oops'"),
         ("id,x\na,1\n,2\n", {}, "blank"),
         ("id,x\na,1\n", {"bag": "person"}, "no bag column 'person'.*'id', 'x'"),

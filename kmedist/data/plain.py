@@ -1,0 +1,74 @@
+"""A plain table that was read from files."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from kmedist.cluster.running import compute
+from kmedist.data.bags import Bags
+from kmedist.data.points import Points
+from kmedist.data.table import BagTable, whole_numbers
+
+
+class Table:
+    """n rows of d numbers, which ``kmedist.read_table`` makes. Wherever bags are taken, its rows are one-point bags.
+
+    Attributes
+    ----------
+    values : NumPy or Dask array of shape (n, d)
+    columns : tuple of d str
+    labels, groups, weights : arrays with a row for each of the table's, or None
+    kept : dict of arrays of shape (n,)
+    summary : dict
+        What was used, encoded and left out.
+    """
+
+    def __init__(self, points: Points, columns: Sequence[str], roles: dict[str, list[Any]], recipe: Any) -> None:
+        self.points, self.columns, self.recipe, self._roles = points, tuple(columns), recipe, roles
+        self.summary: dict[str, Any] | None = None
+
+    def __repr__(self) -> str:
+        return f"Table({len(self):,} rows, {self.shape[1]:,} columns)"
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(compute(self.values), dtype, copy=copy)
+
+    @property
+    def values(self) -> Any:
+        return self.points.array("samples")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    @property
+    def kept(self) -> dict[str, Any]:
+        return {name: self.points.array(f"kept_{i}") for i, name in enumerate(self.points.kept)}
+
+    def _role(self, name: str) -> Any:
+        arrays = self._roles.get(name) or [None]
+        return arrays[0] if len(arrays) == 1 else (da if self.points.is_lazy else np).stack(arrays, axis=1)
+
+    @property
+    def labels(self) -> Any:
+        return whole_numbers(self._role("label"))
+
+    @property
+    def groups(self) -> Any:
+        return self._role("group")
+
+    @property
+    def weights(self) -> Any:
+        return self._role("bag_weight")
+
+    def as_bags(self) -> Bags:
+        labels, groups, weights = whole_numbers(compute(self.labels)), compute(self.groups), compute(self.weights)
+        table = BagTable.checked(len(self), None, labels, groups, weights, None)
+        bags = Bags.of_parts(self.points, np.arange(len(self) + 1), table, self.columns, np.ones(len(self)))
+        bags.recipe, bags.summary = self.recipe, self.summary
+        return bags

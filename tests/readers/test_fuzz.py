@@ -1,0 +1,86 @@
+"""Damaged input gives a result or a KmedistError, and nothing else. Set KMEDIST_FUZZ_RUNS for a longer run."""
+
+import json
+import os
+import random
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import kmedist as km
+from tests.readers.test_text import FORMS
+from tests.reference import spread_bags
+
+RUNS = int(os.environ.get("KMEDIST_FUZZ_RUNS", 600))
+TOKENS = [
+    *(bytes([each]) for each in b",;\t |\"'#\r\n\0\xff\xe2-.e0%("),
+    b"NA",
+    b"id",
+    b"1e999",
+    b"sep=",
+    b"\xff\xfe",
+    b"1,234",
+]
+OPTIONS = [
+    {},
+    {"header": 0},
+    {"header": 2},
+    {"row_names": True},
+    {"names": "id,x,y"},
+    {"missing": "drop"},
+    {"keep": "y"},
+    {"missing": "impute"},
+    {"label": "y"},
+    {"weight": "y"},
+    {"delimiter": "whitespace"},
+    {"decimal": ","},
+]
+
+pytestmark = pytest.mark.filterwarnings("ignore::kmedist.KmedistWarning")
+
+
+def mutated(content, rng):
+    content = bytearray(content if isinstance(content, bytes) else content.encode())
+    for _ in range(rng.randint(1, 6)):
+        at, other = (rng.randint(0, len(content)) for _ in range(2))
+        choices = (rng.choice(TOKENS), b"", content[other : other + rng.randint(1, 20)])
+        content[at : at + rng.choice((0, 0, 1, 1, 5, 40))] = rng.choice(choices)
+    return bytes(content)
+
+
+def test_text(read):
+    for seed in range(RUNS):
+        rng = random.Random(seed)
+        content, options = mutated(rng.choice(list(FORMS.values())), rng), {"bag": rng.choice(["id", None])}
+        options |= rng.choice(OPTIONS) | rng.choice(OPTIONS)
+        try:
+            with suppress(km.KmedistError):
+                assert np.isfinite(read(content, **options).samples).all()
+        except Exception as error:
+            raise AssertionError(f"seed {seed}: {content!r} with {options}") from error
+
+
+def altered(value, rng):
+    if isinstance(value, dict) and value and rng.random() < 0.85:
+        key = rng.choice(list(value))
+        rest = {name: each for name, each in value.items() if name != key}
+        return rest if rng.random() < 0.2 else rest | {key: altered(value[key], rng)}
+    return rng.choice([None, -1, 1e99, "", "../x", [], {}, True, [value], {"name": value}])
+
+
+def test_a_stores_metadata(tmp_path):
+    bags = spread_bags(0, 6, 3, ids=list("abcdef"))
+    bags[:3].save(tmp_path / "bags")
+    bags[3:].save(tmp_path / "bags", append=True)
+    km.SMMClassifier(C=1).fit(bags).save(tmp_path / "model")
+    for seed in range(RUNS // 2):
+        rng = random.Random(seed)
+        store = tmp_path / rng.choice(["bags", "model"])
+        path = rng.choice([store / "zarr.json", rng.choice(sorted(store.rglob("zarr.json")))])
+        whole = path.read_bytes()
+        path.write_bytes(mutated(whole, rng) if seed % 2 else json.dumps(altered(json.loads(whole), rng)).encode())
+        with suppress(km.KmedistError):
+            loaded = km.load(store)
+            assert (loaded.classes_.tolist() == ["narrow", "wide"]) if store.name == "model" else len(loaded) == 6
+        path.write_bytes(whole)
