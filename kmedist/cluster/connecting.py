@@ -16,7 +16,9 @@ _CONNECT_SECONDS = 10
 _WORKER_WAIT_SECONDS = 60
 _LEAST_MEMORY = 400 * 10**6
 # With Dask's own setting glibc maps every temporary array afresh, and page faults take a third of the time.
-_MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**25}
+_MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**25, "ARROW_DEFAULT_MEMORY_POOL": "system"}
+# Dask's own would fill a small worker.
+_SHUFFLE_BUFFERS = {"distributed.p2p.comm.buffer": "32MiB", "distributed.p2p.storage.buffer": "32MiB"}
 
 
 @contextmanager
@@ -72,7 +74,8 @@ def _local_cluster(workers: int | None, memory: str | int | None) -> Any:
         raise OptionError(f"memory must be a size such as '2GB', not {memory!r}.") from error
     if not isinstance(limit, str) and limit < _LEAST_MEMORY:
         raise OptionError(f"A worker needs at least 400MB of memory, not {memory!r}. Give a size such as '2GB'.")
-    with dask.config.set({f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in _MALLOC.items()}):
+    settings = {f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in _MALLOC.items()}
+    with dask.config.set(settings | _SHUFFLE_BUFFERS):
         return LocalCluster(
             n_workers=workers or CPU_COUNT,
             threads_per_worker=1,

@@ -1,7 +1,7 @@
 """An array that is kept in memory for as long as the cluster that computed it lasts."""
 
 import weakref
-from collections import UserDict
+from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
 import dask.array as da
@@ -19,10 +19,9 @@ class Held:
         self._recipe = recipe if client else self._blocks
 
     @classmethod
-    def together(cls, recipes: list[da.Array], label: str | None = None, quicker: Any = None) -> list["Held"]:
-        """Several arrays in one run, so that they share their common tasks. ``quicker`` arrays have the same values."""
-        held = persist_all(quicker or recipes, label)
-        return [cls(recipe, blocks=blocks) for recipe, blocks in zip(recipes, held, strict=True)]
+    def together(cls, recipes: list[da.Array], label: str | None = None) -> list["Held"]:
+        """Several arrays in one run, so that they share their common tasks."""
+        return [cls(recipe, blocks=blocks) for recipe, blocks in zip(recipes, persist_all(recipes, label), strict=True)]
 
     @property
     def in_memory(self) -> bool:
@@ -36,9 +35,34 @@ class Held:
         return {"_blocks": self._recipe, "_recipe": self._recipe, "_client": None}
 
 
-class HeldArrays(UserDict[str, Any]):
-    """Arrays by name, of which some are ``Held``."""
+class ArraysForCluster(MutableMapping[str, da.Array]):
+    """Arrays whose graph suits one cluster only, as a shuffle's does. ``build`` makes them anew for any other."""
 
-    def __getitem__(self, name: str) -> Any:
-        found = self.data[name]
-        return found.array if isinstance(found, Held) else found
+    def __init__(self, build: Callable[[], dict[str, da.Array]], arrays: dict[str, da.Array] | None = None) -> None:
+        self._build, self._arrays, self._cluster = build, arrays or build(), _cluster_id()
+
+    def __getitem__(self, name: str) -> da.Array:
+        if self._cluster != _cluster_id():
+            built = self._build()
+            self._arrays, self._cluster = {each: built[each] for each in self}, _cluster_id()
+        return self._arrays[name]
+
+    def __setitem__(self, name: str, array: da.Array) -> None:
+        raise TypeError("the arrays come from their recipe")
+
+    def __delitem__(self, name: str) -> None:
+        del self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_build": self._build, "_arrays": dict.fromkeys(self), "_cluster": "none yet"}
+
+
+def _cluster_id() -> str | None:
+    client = active_client()
+    return client and client.id

@@ -104,6 +104,9 @@ def _submit(client: Any, graph: Graph, keys: list[Any], label: str | None) -> li
     """Futures for the keys, all finished. The first failure cancels the rest and is raised."""
     from distributed import as_completed
 
+    from kmedist.cluster.trimming import keep_trim
+
+    keep_trim(client)
     # Data held in memory travels in the graph on purpose: scattered data is lost with its worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
         futures = client.get(cull(graph, keys)[0], keys, sync=False)

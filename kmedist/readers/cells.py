@@ -25,7 +25,8 @@ def as_arrow(column: Any) -> Any:
     if isinstance(column, np.ndarray):
         if column.dtype.kind == "f" and column.dtype.itemsize not in (4, 8):
             column = column.astype(np.float64)
-        column = column.astype(column.dtype.newbyteorder("="), copy=False)
+        elif not column.dtype.isnative:
+            column = column.astype(column.dtype.newbyteorder("="))
         return pa.array(column.astype(object) if column.dtype.kind in "SUT" else column, from_pandas=True)
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 

@@ -202,6 +202,6 @@ def _data_among(names: list[str], folder: str, ignoring: Sequence[str]) -> list[
     return [name for name, form in formats.items() if form == chosen and not re.search(r"(?i)/readme\.txt$", name)]
 
 
-def natural_order(name: str) -> tuple[list[Any], str]:
+def natural_order(name: str) -> list[Any]:
     """So that part-2 comes before part-10."""
-    return [int(each) if i % 2 else each for i, each in enumerate(re.split(r"([0-9]{1,18})", name))], name
+    return [(int(each), each) if i % 2 else each for i, each in enumerate(re.split(r"([0-9]{1,18})", name))]

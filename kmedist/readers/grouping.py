@@ -1,7 +1,7 @@
 """The second pass: from batches to arrays in which each bag's rows lie together, in their original order."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from operator import itemgetter
 from typing import Any, Self
@@ -90,6 +90,8 @@ class LazyGrouping:
         self._filled = [i for i, tally in enumerate(surveyed.tallies) if tally.n_rows]
         if not surveyed.is_grouped:
             self._plan_partitions()
+        # The batches in memory are not kept alive.
+        self._survey = replace(surveyed, graph={})
 
     def _plan_partitions(self) -> None:
         surveyed, sizes = self._survey, self._survey.found.sizes

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask
 import numpy as np
 
-from kmedist.cluster.holding import Held, HeldArrays
+from kmedist.cluster.holding import ArraysForCluster
 from kmedist.cluster.planning import Resources
-from kmedist.cluster.running import active_client, compute
+from kmedist.cluster.running import active_client, compute, persist_all
 from kmedist.data.points import Points
 from kmedist.data.recipes import feature_names
 from kmedist.data.table import BagTable
@@ -183,13 +184,11 @@ def _arrays(surveyed: Survey, encoding: Encoding, is_held: bool) -> Any:
             array.flags.writeable = False
         return arrays
     grouping = LazyGrouping(surveyed, encoding)
-    recipes = grouping.arrays(surveyed.recipe)
+    from_files = partial(grouping.arrays, surveyed.recipe)
     if not fits:
-        return recipes
-    ready = grouping.arrays(surveyed.graph) if is_held else recipes
-    return HeldArrays(
-        zip(recipes, Held.together(list(recipes.values()), "Grouping", list(ready.values())), strict=True)
-    )
+        return ArraysForCluster(from_files)
+    ready = grouping.arrays(surveyed.graph) if is_held else from_files()
+    return ArraysForCluster(from_files, dict(zip(ready, persist_all(list(ready.values()), "Grouping"), strict=True)))
 
 
 def _recipe(catalog: Catalog, encoding: Encoding, options: ReadOptions) -> dict[str, Any]:
