@@ -16,7 +16,13 @@ if TYPE_CHECKING:
     from kmedist.kernels import RBF, Kernel, Laplacian, Linear, Matern, Nystrom, Polynomial, RandomFeatures
     from kmedist.loading import load
     from kmedist.models.classifier import SMMClassifier
+    from kmedist.models.context import DomainContext
     from kmedist.models.evaluation import evaluate
+    from kmedist.models.mean_embedding import MeanEmbedding
+    from kmedist.models.one_class import OneClassSMM
+    from kmedist.models.ranker import SMMRanker
+    from kmedist.models.regressor import SMMRegressor
+    from kmedist.models.search import SMMSearchCV
     from kmedist.readers.bags import read_bags
     from kmedist.readers.gaussians import read_gaussians
     from kmedist.readers.plain import read_table
@@ -34,6 +40,12 @@ _HOMES = {
     "loading": ["load"],
     "models.classifier": ["SMMClassifier"],
     "models.evaluation": ["evaluate"],
+    "models.one_class": ["OneClassSMM"],
+    "models.ranker": ["SMMRanker"],
+    "models.regressor": ["SMMRegressor"],
+    "models.search": ["SMMSearchCV"],
+    "models.mean_embedding": ["MeanEmbedding"],
+    "models.context": ["DomainContext"],
     "readers.bags": ["read_bags"],
     "readers.gaussians": ["read_gaussians"],
     "readers.plain": ["read_table"],
@@ -42,6 +54,7 @@ _HOMES = {
 __all__ = [
     "RBF",
     "Bags",
+    "DomainContext",
     "Embeddings",
     "Gaussians",
     "Gram",
@@ -51,10 +64,15 @@ __all__ = [
     "Laplacian",
     "Linear",
     "Matern",
+    "MeanEmbedding",
     "Nystrom",
+    "OneClassSMM",
     "Polynomial",
     "RandomFeatures",
     "SMMClassifier",
+    "SMMRanker",
+    "SMMRegressor",
+    "SMMSearchCV",
     "connect",
     "embed",
     "evaluate",

@@ -3,7 +3,8 @@
 import numbers
 import secrets
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -22,6 +23,10 @@ class DataError(KmedistError, ValueError):
 
 class BagIndexError(DataError, IndexError):
     """An index does not pick out bags."""
+
+
+class DataTypeError(DataError, TypeError):
+    """A value is of a type that cannot be a number."""
 
 
 class OptionError(KmedistError, ValueError):
@@ -66,6 +71,20 @@ class KmedistWarning(UserWarning):
 
 def warn(code: str, message: str) -> None:
     warnings.warn(KmedistWarning(message, code), stacklevel=3)
+
+
+@contextmanager
+def set_aside() -> Iterator[list[Warning]]:
+    """Collect kmedist's warnings in place of showing them."""
+    concerns: list[Any] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", KmedistWarning)
+        yield concerns
+    for each in caught:
+        if isinstance(each.message, KmedistWarning):
+            concerns.append(each.message)
+        else:
+            warnings.warn(each.message, stacklevel=3)
 
 
 def listing(items: Iterable[Any], limit: int = 8) -> str:

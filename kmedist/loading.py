@@ -27,10 +27,11 @@ def load(path: Any) -> Any:
 def from_generation(stored: Generation) -> Any:
     if stored.kind in _COLLECTIONS:
         return _COLLECTIONS[stored.kind].from_store(stored)
-    if stored.kind == "model" and stored.attributes["estimator"] == "SMMClassifier":
+    if stored.kind == "model":
         # Imported here because scikit-learn is slow to import.
-        from kmedist.models.classifier import SMMClassifier
+        from kmedist.models.parameters import estimator_named
 
-        return SMMClassifier.from_store(stored)
-    unknown = stored.attributes.get("estimator", stored.kind)
-    raise StoreError(f"{stored.store} holds a {unknown!r}, which this version of kmedist cannot open. Upgrade kmedist.")
+        return estimator_named(stored.attributes["estimator"], stored).from_store(stored)
+    raise StoreError(
+        f"{stored.store} holds a {stored.kind!r}, which this version of kmedist cannot open. Upgrade kmedist."
+    )

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from kmedist import __version__
-from kmedist.cli import compare, demo, embed, evaluate, fit, gram, info, ingest, predict
+from kmedist.cli import compare, demo, embed, evaluate, explain, fit, gram, info, ingest, predict
 from kmedist.cli.running import as_command, fail
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -23,6 +23,7 @@ for _function in (
     fit.fit,
     evaluate.evaluate,
     predict.predict,
+    explain.explain,
     compare.compare,
 ):
     app.command()(as_command(_function))

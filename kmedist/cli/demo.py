@@ -16,7 +16,7 @@ def demo(running: Running, seed: Annotated[int, flag("The seed of every random c
 
     import kmedist as km
     from kmedist.errors import check_seed
-    from kmedist.models.evaluation import bag_means
+    from kmedist.models.baselines import bag_means
     from kmedist.models.splits import assign_folds
 
     bags = _digits()

@@ -4,8 +4,9 @@ from kmedist.cli.inputs import open_data
 from kmedist.cli.options import Data, Modelling, OutputTable, Overwrite, Positive, Reading, flag
 from kmedist.cli.outputs import check_table_output, metrics_text, write_table
 from kmedist.cli.running import Result
+from kmedist.cli.tasks import task_for
 
-_REPORTED = ("task", "n_bags", "n_samples", "n_folds", "classes", "positive", "metrics", "baselines")
+_REPORTED = ("task", "n_bags", "n_samples", "n_folds", "n_repeats", "classes", "positive", "metrics", "baselines")
 
 
 def evaluate(
@@ -13,21 +14,25 @@ def evaluate(
     reading: Reading,
     modelling: Modelling,
     folds: Annotated[int, flag("The number of folds.", metavar="N")] = 5,
+    repeats: Annotated[int, flag("How many times to draw the folds.", metavar="N")] = 1,
+    baselines: Annotated[str | None, flag("svm_on_means (the default), augmented_svm, or none.", metavar="A,B")] = None,
     positive: Positive = None,
     output: OutputTable = None,
     overwrite: Overwrite = False,
 ) -> Result:
-    """Cross-validate by bag, beside an SVM on the bag means and the majority class."""
+    """Cross-validate by bag, beside an SVM on the bag means and a trivial guess."""
     import kmedist as km
 
     check_table_output(output, overwrite)
-    model = modelling.estimator()
-    found = km.evaluate(model, open_data(data, reading), folds=folds, positive=positive, random_state=modelling.seed)
+    bags, names = open_data(data, reading), baselines and [name for name in baselines.split(",") if name != "none"]
+    model = modelling.estimator(task_for(bags, modelling.task))
+    found = km.evaluate(
+        model, bags, folds=folds, repeats=repeats, baselines=names, positive=positive, random_state=modelling.seed
+    )
     if output is not None:
         write_table(found.predictions, output)
-    heading = (
-        f"{found.n_folds}-fold cross-validation on {found.n_bags:,} bags, {found.n_samples:,} points "
-        f"and {len(found.classes)} classes"
+    heading = f"{found.heading} of {found.n_samples:,} points" + f", in {len(found.classes or ())} classes" * bool(
+        found.classes
     )
     fields = {name: getattr(found, name) for name in _REPORTED}
     return Result(fields, f"{heading}\n\n{metrics_text(found.metrics, found.baselines)}")

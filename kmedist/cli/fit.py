@@ -1,12 +1,24 @@
+from typing import Annotated
+
 from kmedist.cli.describing import describe
-from kmedist.cli.inputs import open_data
-from kmedist.cli.options import Data, Modelling, OutputStore, Overwrite, Reading
+from kmedist.cli.inputs import open_data, read_pairs
+from kmedist.cli.options import Data, Modelling, OutputStore, Overwrite, Reading, flag
 from kmedist.cli.running import Result
+from kmedist.cli.tasks import task_for
+from kmedist.errors import OptionError
 
 
 def fit(
-    data: Data, output: OutputStore, reading: Reading, modelling: Modelling, overwrite: Overwrite = False
+    data: Data,
+    output: OutputStore,
+    reading: Reading,
+    modelling: Modelling,
+    pairs: Annotated[str | None, flag("To rank by: a table of two ids, the higher bag first.", metavar="FILE")] = None,
+    overwrite: Overwrite = False,
 ) -> Result:
-    """Fit a support measure machine to labelled bags or embeddings, and store it."""
-    model = modelling.estimator()
-    return describe(model.fit_into(output, open_data(data, reading, output=output), overwrite), output)
+    """Fit a support measure machine to bags, embeddings or a Gram matrix, and store it."""
+    if pairs is not None and (modelling.task not in (None, "ranking") or reading.label):
+        raise OptionError("--pairs is for ranking, in place of --label. Leave one of them out.")
+    bags = open_data(data, reading, output=output)
+    model = modelling.estimator("ranking" if pairs else task_for(bags, modelling.task))
+    return describe(model.fit_into(output, bags, overwrite, **({"pairs": read_pairs(pairs)} if pairs else {})), output)

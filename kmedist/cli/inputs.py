@@ -4,13 +4,18 @@ from dataclasses import asdict
 from typing import Any
 
 from kmedist.cli.options import Reading
-from kmedist.errors import OptionError
+from kmedist.errors import OptionError, listing
 
 _RELABELLING = {"label_table", "label_key", "bag", "label", "group", "bag_weight", "missing", "na_values", "row_names"}
 
 
 def open_data(
-    source: str, reading: Reading, fitted: Any = None, output: str | None = None, rows_as_bags: bool = False
+    source: str,
+    reading: Reading,
+    fitted: Any = None,
+    output: str | None = None,
+    rows_as_bags: bool = False,
+    keep: str | None = None,
 ) -> Any:
     """Open a store, or read files. Files are read as they were for ``fitted``, unless a flag says otherwise."""
     import kmedist as km
@@ -27,7 +32,10 @@ def open_data(
     if output is not None and Location.of(output) == Location.of(source):
         raise OptionError(f"{output} is the input, and would be lost. Choose another output path.")
     recipe, asked_form = recipe_of(fitted) or {}, given.pop("gaussians", None)
-    if Location.of(source).is_store():
+    is_store = Location.of(source).is_store()
+    if keep is not None and not is_store:
+        given["keep"] = [*given.get("keep", ()), keep]
+    if is_store:
         data = _from_store(source, given)
     elif given.get("errors") or recipe.get("errors"):
         data = km.read_gaussians(source, like=fitted, **given)
@@ -66,13 +74,37 @@ def _from_store(source: str, given: dict[str, Any]) -> Any:
     return data
 
 
-def load_fitted(path: str, model_only: bool = False) -> Any:
+def load_fitted(path: str) -> Any:
     import kmedist as km
 
-    fitted = km.load(path)
-    if model_only and fitted.kind != "model":
-        raise OptionError(f"{path} holds {fitted.kind}, not a model. Give the model first, then the data.")
-    return fitted
+    return km.load(path)
+
+
+def load_predictor(path: str) -> Any:
+    """Of a search, its best model."""
+    fitted = load_fitted(path)
+    if not hasattr(fitted, "predict"):
+        held = (
+            f"a {type(fitted).__name__}, which does not predict"
+            if fitted.kind == "model"
+            else f"{fitted.kind}, not a model"
+        )
+        raise OptionError(f"{path} holds {held}. Give the model first, then the data.")
+    return getattr(fitted, "best_estimator_", fitted)
+
+
+def read_pairs(path: str) -> Any:
+    import numpy as np
+
+    from kmedist.readers.label_table import LabelTable
+    from kmedist.readers.naming import is_unnamed
+    from kmedist.readers.options import ReadOptions
+
+    columns = LabelTable.read(ReadOptions.of(label_table=path)).columns
+    named = [name for name in columns if not is_unnamed(name)]
+    if len(named) != 2:
+        raise OptionError(f"{path} needs two columns of ids, the higher bag and the lower, but has {listing(named)}.")
+    return np.stack([columns[name] for name in named], axis=1)
 
 
 def load_appended_to(path: str) -> Any:

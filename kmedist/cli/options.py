@@ -24,6 +24,7 @@ def columns_flag(text: str) -> Any:
 
 Listed = list[str] | None
 Data = Annotated[str, Argument(help="A file, a folder, a quoted glob or a store.")]
+ModelStore = Annotated[str, Argument(help="A store that `kmedist fit` wrote.")]
 Overwrite = Annotated[bool, flag("Replace a different result at the output path.", "--overwrite")]
 Append = Annotated[bool, flag("Add these bags to those that the output store has.", "--append")]
 OutputStore = Annotated[str, flag("The Zarr store to write.", "-o", "--output", metavar="STORE")]
@@ -36,7 +37,9 @@ Positive = Annotated[str | None, flag("Of two classes, the one that high scores 
 @dataclass(frozen=True)
 class Reading:
     bag: Annotated[str | None, column("The column that says which bag a row is in. [default: a file is a bag]")] = None
-    label: Annotated[str | None, column("The column of labels, in the data or in the label table.")] = None
+    label: Annotated[
+        str | None, column("The column of labels, in the data or the label table; or A,B for several.")
+    ] = None
     label_table: Annotated[str | None, flag("A table with a row for each bag.", metavar="FILE")] = None
     label_key: Annotated[str | None, column("The field to look up in the label table, or its column of ids.")] = None
     group: Annotated[str | None, column("Bags with the same value stay together in every split.")] = None
@@ -113,20 +116,35 @@ class Modelling(Embedding):
     level2: Annotated[str, flag("The kernel between bags, spelled as for --kernel.", metavar="NAME")] = "rbf"
     c: Annotated[str, flag("The cost of a margin error, or auto.", "-C", "--C", metavar="NUMBER")] = "auto"
     solver: Annotated[str, flag("auto, libsvm or distributed.", metavar="NAME")] = "auto"
-    tol: Annotated[float, flag("The relative duality gap to reach.", metavar="NUMBER")] = 1e-4
+    tol: Annotated[float | None, flag("The relative duality gap to reach. [default: 1e-4]", metavar="NUMBER")] = None
     max_iter: Annotated[int, flag("The most iterations of the solver.", metavar="N")] = 300
+    task: Annotated[
+        str | None, flag("classification, regression, ranking or anomaly. [default: from the label]", metavar="NAME")
+    ] = None
+    tune: Annotated[bool, flag("Search over the lengthscale and level 2, as well as C.", "--tune")] = False
+    loss: Annotated[
+        str | None, flag("hinge, squared_hinge or logistic; ridge or epsilon_insensitive.", metavar="NAME")
+    ] = None
+    class_weight: Annotated[str | None, flag("balanced, or CLASS=WEIGHT,...", metavar="WEIGHTS")] = None
+    epsilon: Annotated[float | None, flag("The error that epsilon_insensitive forgives.", metavar="NUMBER")] = None
+    nu: Annotated[float | None, flag("The ν of anomaly detection. [default: 0.5]", metavar="SHARE")] = None
+    contamination: Annotated[float | None, flag("The share to call anomalies. [default: 0.1]", metavar="SHARE")] = None
 
-    def estimator(self) -> Any:
-        from kmedist import SMMClassifier
+    def estimator(self, task: str) -> Any:
+        from kmedist import SMMSearchCV
+        from kmedist.models.parameters import estimator_for
 
-        return SMMClassifier(
-            **self.arguments(),
-            level2=parse_level2(self.level2),
-            C=self.c if self.c == "auto" else number("-C", self.c),
-            solver=self.solver,
-            tol=self.tol,
-            max_iter=self.max_iter,
-        )
+        kind, weights = estimator_for(task), self.class_weight
+        if weights not in (None, "balanced"):
+            pairs = (each.rpartition("=") for each in str(weights).split(","))
+            weights = {name.strip(): number("--class-weight", value) for name, _, value in pairs}  # type: ignore[assignment]
+        asked = {"C": None if self.c == "auto" else number("-C", self.c), "class_weight": weights}
+        asked |= {name: getattr(self, name) for name in ("solver", "tol", "loss", "epsilon", "nu", "contamination")}
+        asked = {name: value for name, value in asked.items() if value not in (None, "auto")}
+        for name in asked.keys() - kind().get_params().keys():
+            raise OptionError(f"--{name.replace('_', '-')} does not apply to {task}. Leave it out, or change --task.")
+        model = kind(**self.arguments(), level2=parse_level2(self.level2), max_iter=self.max_iter, **asked)
+        return SMMSearchCV(model, random_state=self.seed) if self.tune else model
 
 
 @dataclass(frozen=True)

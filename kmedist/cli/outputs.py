@@ -43,11 +43,21 @@ def as_csv(table: Any, separator: str = ",") -> str:
 
 
 def metrics_text(metrics: dict[str, Any], baselines: dict[str, dict[str, Any]]) -> str:
-    names = {"svm_on_means": "SVM on the bag means", "majority_class": "majority class"}
-    rows = {"support measure machine": metrics} | {names[name]: row for name, row in baselines.items()}
+    names = {"svm_on_means": "SVM on the bag means", "augmented_svm": "SVM on drawn points"}
+    rows = {"support measure machine": metrics} | {
+        names.get(name, name.replace("_", " ")): row for name, row in baselines.items()
+    }
     lines = [" " * 24 + "".join(f"{name:>19}" for name in metrics)]
     for name, row in rows.items():
-        lines.append(
-            f"{name:24}" + "".join(f"{'-' if value is None else f'{value:.3f}':>19}" for value in row.values())
-        )
+        lines.append(f"{name:24}" + "".join(f"{_figure(value):>19}" for value in row.values()))
     return "\n".join(lines)
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}" if not value or 0.01 <= abs(value) < 1e9 else f"{value:.2e}"
+
+
+def records(table: Any) -> list[dict[str, Any]]:
+    """JSON has no NaN or infinity, so those become null."""
+    table = table.replace([float("inf"), -float("inf")], float("nan"))
+    return table.astype(object).where(table.notna(), None).to_dict("records")

@@ -10,7 +10,7 @@ from kmedist.cluster.graphs import in_row_blocks
 from kmedist.cluster.planning import chunk_rows
 from kmedist.cluster.running import run_each
 from kmedist.data.checks import check_columns
-from kmedist.errors import DataError
+from kmedist.errors import DataError, DataTypeError
 from kmedist.hashing import fingerprint
 
 
@@ -28,10 +28,13 @@ def as_numbers(values: Any, name: str) -> Any:
         elif np.isnan(values.shape).any():
             values = values.compute_chunk_sizes()
         if values.dtype.kind in "cMm":
-            raise ValueError(f"its type is {values.dtype}")
+            raise ValueError(
+                f"its type is {values.dtype}" + ". Complex data not supported" * (values.dtype.kind == "c")
+            )
         return values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise DataError(f"{name} must be an array of real numbers, with a row for each point: {error}") from error
+        kind = DataTypeError if isinstance(error, TypeError) else DataError
+        raise kind(f"{name} must be an array of real numbers, with a row for each point: {error}") from error
 
 
 def row_chunks(array: Any) -> tuple[int, ...] | int:
@@ -60,7 +63,9 @@ def as_table(values: Any, name: str, columns: Any) -> tuple[Any, tuple[str, ...]
     if own and columns is not None and set(columns) <= set(own):
         values = values[list(columns)]
     columns, values = own if columns is None else columns, as_numbers(values, name)
-    if values.ndim != 2 or not values.shape[1]:
+    if values.shape[1:] == (0,):
+        raise DataError(f"{name} has 0 feature(s) (shape={values.shape}) while a minimum of 1 is required.")
+    if values.ndim != 2:
         raise DataError(
             f"{name} must have shape (rows, columns), not {values.shape}. "
             "Reshape your data: for one column, use .reshape(-1, 1)."

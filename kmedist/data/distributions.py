@@ -31,6 +31,7 @@ from kmedist.data.recipes import conversion, converted, feature_names
 from kmedist.data.table import BagTable, Header
 from kmedist.errors import DataError, OptionError
 from kmedist.hashing import fingerprint
+from kmedist.kernels import Block
 from kmedist.store.reading import Generation
 from kmedist.store.writing import StoreWriter
 
@@ -190,6 +191,11 @@ class Distributions(Collection):
         return self.of_parts(
             Points(arrays, self.points.vocabulary), self.offsets, self.table, self.columns, self.weight_totals
         )
+
+    def as_block(self) -> Block:
+        """All the rows, in this process."""
+        held = self.in_memory()
+        return held._as_piece(held.weight_totals).block(held.points.arrays | {"vocabulary": held.points.vocabulary})
 
     @classmethod
     def of_parts(cls, points: Points, offsets: np.ndarray, table: BagTable, columns: Any, totals: np.ndarray) -> Self:

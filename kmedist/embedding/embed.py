@@ -85,7 +85,7 @@ def embed(
     kernel = as_kernel(kernel, wanted.kernel if wanted else None)
     dtype = "float64" if wanted and wanted.dtype == "float64" else precision_for(bags, kernel, dtype)
     if store is None:
-        space, error = _settle(bags, kernel, wanted, seed, dtype)
+        space, error = settle_space(bags, kernel, wanted, seed, dtype)
         warn_of_poor_features(space.features, error)
         values, _ = plan_embedding(bags, space.features)
         fits = Resources.current().can_hold(values.nbytes)
@@ -103,7 +103,7 @@ def embed(
         bags, kernel, wanted = bags[len(begun) :], begun.kernel, begun.features
         log.info("Embedding the %s bags that were appended.", f"{len(bags):,}")
     with StoreWriter(store, Embeddings.kind, job, overwrite, base) as writer:
-        space, error = _resumed(writer) or _settle(bags, kernel, wanted, seed, dtype)
+        space, error = _resumed(writer) or settle_space(bags, kernel, wanted, seed, dtype)
         warn_of_poor_features(space.features, error)
         values, checkpoint = plan_embedding(bags, space.features)
         attributes, arrays = Embeddings(bags, values, space, error).header()
@@ -126,7 +126,7 @@ def _of_earlier_bags(store: Any, source: Generation, options: str) -> Generation
     return stored if is_ours else None
 
 
-def _settle(
+def settle_space(
     bags: Distributions, kernel: Kernel, wanted: FeatureMap | None, seed: int, dtype: str
 ) -> tuple[Space, float]:
     if wanted is not None and wanted.is_fitted:

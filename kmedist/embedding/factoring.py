@@ -54,13 +54,15 @@ class KernelSource:
         values, row_side, column_side = self._products(rows, columns)
         return finished(values, self.finish, row_side, column_side)
 
-    def fit_level2(self, level2: Kernel | None) -> None:
+    def fit_level2(self, level2: Kernel | None, scale: float) -> None:
         self.finish = Finish(level2)
         if self.finish.needs_fitting:
             chosen, weights = median_sample(self.data, MOST_MEDIAN_BAGS, self.seed)
             values, side, _ = self._products(chosen, chosen)
             self.finish = self.finish.fitted(compute(values), side.self_kernels, weights)
             self.finish.warn_of_rounding(side.self_kernels, values.dtype)
+        if self.finish.level2 is not None and scale != 1:
+            self.finish = Finish(self.finish.level2.stretched(scale))
 
 
 @dataclass(frozen=True, eq=False)

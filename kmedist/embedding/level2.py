@@ -16,7 +16,13 @@ _SAMPLE_BAGS, _PROBE_BAGS = 4096, 256
 
 
 def fit_level2(
-    values: da.Array, weights: np.ndarray, kernel: Kernel, features: FeatureMap | None, seed: int, dtype: str
+    values: da.Array,
+    weights: np.ndarray,
+    kernel: Kernel,
+    features: FeatureMap | None,
+    seed: int,
+    dtype: str,
+    scale: float,
 ) -> tuple[FeatureMap, float]:
     """The fitted map and its error. It is fitted on a worker, so the sampled rows never reach the client."""
     rng, features = np.random.default_rng([seed, 2]), features or Nystrom()
@@ -31,7 +37,7 @@ def fit_level2(
     ]
     options = {"kernel": kernel, "features": features, "seed": seed, "dtype": dtype, "weights": weights[sample]}
     picks = {"sample": np.searchsorted(rows, sample), "probe": np.searchsorted(rows, probe)}
-    key = add_task(graph, unique_name("level2"), _fit, *keys, **options, **picks)
+    key = add_task(graph, unique_name("level2"), _fit, *keys, scale=scale, **options, **picks)
     fitted, error, problem = run(graph, [key], "Fitting level 2")[0]
     warn_of_poor_lengthscale(fitted.kernel, problem)
     return fitted, error
@@ -46,11 +52,13 @@ def _fit(
     features: FeatureMap,
     seed: int,
     dtype: str,
+    scale: float,
 ) -> tuple[FeatureMap, float, str | None]:
     rows = np.concatenate(parts)
     points, weights = distinct_points(rows[sample], weights)
     points, probed = points.astype(np.float64), rows[probe]
     kernel = kernel.fit_isotropic(points, weights)
+    kernel = kernel if scale == 1 else kernel.stretched(scale)
     fitted = features.fit(kernel, points, weights, seed, dtype).trimmed()
     mapped, exact = _apply(fitted, probed).astype(np.float64), kernel.matrix(probed, probed)
     return fitted, relative_norm(mapped @ mapped.T - exact, exact), lengthscale_problem(kernel, points)

@@ -68,6 +68,10 @@ class FeatureMap(Settings):
         """Embeddings of whole bags, as (bags, ``n_components``)."""
         return self.finish(self.sums(block))
 
+    def on_sums(self, vectors: np.ndarray) -> np.ndarray:
+        """Rows that give with ``sums`` the inner products that these give with the features."""
+        return vectors
+
     def trimmed(self) -> Self:
         """The same map without the features that are always zero."""
         return self

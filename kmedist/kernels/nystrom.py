@@ -68,6 +68,10 @@ class Nystrom(FeatureMap, name="nystrom"):
         features[:, : whiten.shape[1]] = sums @ whiten
         return features
 
+    def on_sums(self, vectors: np.ndarray) -> np.ndarray:
+        whiten = self.arrays["whitening"]
+        return vectors[:, : whiten.shape[1]] @ whiten.T
+
     def trimmed(self) -> Self:
         rank = self.arrays["whitening"].shape[1]
         return self.with_params(n_components=rank).holding(self.kernel, self.dtype, **self.arrays)

@@ -7,12 +7,13 @@ import numpy as np
 from sklearn import exceptions
 from sklearn.base import BaseEstimator
 
-from kmedist.data import Collection
-from kmedist.data.stored_maps import map_header, read_map
+from kmedist.data import Collection, as_collection
+from kmedist.data.space import Space
 from kmedist.data.table import Header
-from kmedist.errors import KmedistError, KmedistWarning, OptionError, listing
+from kmedist.errors import DataError, KmedistError, KmedistWarning, OptionError, listing
 from kmedist.hashing import fingerprint
 from kmedist.kernels import FeatureMap, Kernel, as_feature_map, as_kernel
+from kmedist.models.parameters import decoded, encoded
 from kmedist.store.reading import Generation
 from kmedist.store.writing import StoreWriter
 
@@ -27,6 +28,7 @@ class ConvergenceWarning(KmedistWarning, exceptions.ConvergenceWarning):
 
 class Model(BaseEstimator):
     kind: ClassVar[str] = "model"
+    recipe_: dict[str, Any] | None
 
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn, but kernels and feature maps are immutable, so they are replaced."""
@@ -45,6 +47,9 @@ class Model(BaseEstimator):
                 value = as_kernel(value)
             elif isinstance(value, str) and name.endswith("features"):
                 value = as_feature_map(value)
+            if isinstance(value, Model):
+                value.set_params(**changes)
+                continue
             if not isinstance(value, Kernel | FeatureMap):
                 raise OptionError(
                     f"{name}={getattr(self, name)!r} has no {listing(changes)}. Set {name} to an object first."
@@ -56,23 +61,36 @@ class Model(BaseEstimator):
         if not hasattr(self, "space_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
+    def _adopt_space(self, space: Space) -> None:
+        self.space_, self.kernel_, self.features_ = space, space.kernel, space.features
+        self.n_features_in_ = space.n_columns
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if self.space_.columns is None:
+            raise AttributeError("The training data had no column names.")
+        return np.array(self.space_.columns, dtype=object)
+
+    def conformed(self, X: Any) -> Any:
+        """X with the transforms, categories and order of columns that the training data had."""
+        self._require_fitted()
+        data = as_collection(X).read_as(self.recipe_)
+        if data.n_columns != self.n_features_in_ and not (data.columns and self.space_.columns):
+            raise DataError(
+                f"X has {data.n_columns} features, but {type(self).__name__} is expecting {self.n_features_in_} "
+                "features as input. Give the same columns as for fit."
+            )
+        return data.with_columns(self.space_.columns, self.space_.n_columns)
+
     def params_header(self) -> Header:
-        described: dict[str, Any] = {}
         arrays: dict[str, Any] = {}
-        for name, value in self.get_params(deep=False).items():
-            if isinstance(value, Kernel):
-                described[name] = {"kernel": value.to_json()}
-            elif isinstance(value, FeatureMap):
-                attributes, fitted = map_header(value, f"param_{name}")
-                described[name], arrays = {"features": attributes[f"param_{name}"]}, arrays | fitted
-            else:
-                value = value.item() if isinstance(value, np.generic) else value
-                # A random generator's state means nothing once the model is fitted.
-                described[name] = {"value": None if hasattr(value, "bytes") else getattr(value, "__name__", value)}
+        described = {
+            name: encoded(value, f"param_{name}", arrays) for name, value in self.get_params(deep=False).items()
+        }
         return {"estimator": type(self).__name__, "params": described}, arrays
 
     def warn_of_shortfalls(self) -> None:
-        raise NotImplementedError
+        """Repeat the warnings of the fit, for a model that was found in its store."""
 
     def _fitted_header(self) -> Header:
         raise NotImplementedError
@@ -87,13 +105,14 @@ class Model(BaseEstimator):
         with StoreWriter(path, self.kind, job, overwrite) as writer:
             self._write(writer)
 
-    def fit_into(self, path: Any, data: Collection, overwrite: bool) -> Self:
+    def fit_into(self, path: Any, data: Collection, overwrite: bool, **extra: Any) -> Self:
         """Fit and save. The path is claimed first, so that a refusal comes before the work."""
-        with StoreWriter(path, self.kind, fingerprint(data.fingerprint(), self.params_header()), overwrite) as writer:
+        job = fingerprint(data.fingerprint(), self.params_header(), extra)
+        with StoreWriter(path, self.kind, job, overwrite) as writer:
             if (finished := writer.finished()) is not None:
                 (model := self.from_store(finished)).warn_of_shortfalls()
                 return model
-            self.fit(data)._write(writer)
+            self.fit(data, **extra)._write(writer)
         return self
 
     def _write(self, writer: StoreWriter) -> None:
@@ -103,14 +122,7 @@ class Model(BaseEstimator):
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
-        params: dict[str, Any] = {}
-        for name, described in stored.attributes["params"].items():
-            if "kernel" in described:
-                params[name] = Kernel.from_json(described["kernel"])
-            elif "features" in described:
-                params[name] = read_map(stored, f"param_{name}", described["features"])
-            else:
-                params[name] = described["value"]
+        params = {name: decoded(described, stored) for name, described in stored.attributes["params"].items()}
         model = cls(**params)
         model._restore(stored)
         return model

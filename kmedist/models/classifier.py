@@ -1,33 +1,32 @@
 """The support measure machine for classification."""
 
 import warnings
-from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin, clone
+from scipy import special
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils.metaestimators import available_if
 
-from kmedist.data import Collection, as_collection
-from kmedist.data.table import Header, per_bag
-from kmedist.embedding.fitting import warn_of_poor_features
-from kmedist.errors import DataError, check_choice, check_dtype, check_integer, check_positive, check_seed
-from kmedist.kernels import as_feature_map
-from kmedist.kernels.finishing import as_level2
-from kmedist.models.base import ConvergenceWarning, Model
-from kmedist.models.choosing_c import choose_c
-from kmedist.models.options import RouteOptions
-from kmedist.models.routes import Machine, machine_from_store, represent, training
-from kmedist.models.targets import Classes, labels_of, weights_of
-from kmedist.solvers.trainers import SOLVERS
-from kmedist.store.reading import Generation
-
-_REPORTED = ("C_", "solver_", "objective_", "duality_gap_", "n_iter_", "recipe_")
+from kmedist.data import Collection
+from kmedist.errors import DataError
+from kmedist.models.calibration import fit_slopes, probabilities
+from kmedist.models.choosing_c import Choice
+from kmedist.models.classes import Classes, class_position
+from kmedist.models.explanation import Subject
+from kmedist.models.smm import SupportMeasureMachine
+from kmedist.models.targets import annotated, single, weights_of
 
 
-class SMMClassifier(ClassifierMixin, Model):
+def _has_probabilities(model: "SMMClassifier") -> bool:
+    return model.calibrate or model.loss == "logistic"
+
+
+class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
     """A support vector machine whose examples are distributions.
 
-    It minimises ½‖f‖² + C Σ s_i max(0, 1 − y_i (f(μ_i) + b)), where μ_i is bag i's embedding, s_i
+    It minimises ½‖f‖² + C Σ s_i loss(y_i (f(μ_i) + b)), where μ_i is bag i's embedding, s_i
     its weight, and b is not penalised. More than two classes are handled one against the rest.
 
     Parameters
@@ -46,7 +45,13 @@ class SMMClassifier(ClassifierMixin, Model):
         On the exact kernel, ``Nystrom(n)`` asks for a factor of the Gram matrix of rank n.
     solver : {"auto", "libsvm", "distributed"}
         Both solve the same problem. "auto" takes libsvm for few bags with many features.
-    loss : {"hinge"}
+    loss : {"hinge", "squared_hinge", "logistic"}
+        libsvm has only the first.
+    class_weight : None, "balanced" or {class: weight}
+        Multiplies the bags' weights. Probabilities are then those of the reweighted classes.
+    calibrate : bool
+        Fit ``predict_proba`` on held-out training bags. That is free with ``C="auto"``, and otherwise takes up to
+        five rough fits more. The logistic loss needs none.
     tol : float
         The relative duality gap to reach. A fit that stops short of it warns.
     max_iter : int
@@ -83,6 +88,11 @@ class SMMClassifier(ClassifierMixin, Model):
     1.0
     """
 
+    task = "classification"
+    _losses: ClassVar = {"hinge": True, "squared_hinge": False, "logistic": False}
+    _arrays: ClassVar = {"classes_": ("class",), "_slopes": ("side",)}
+    class_weight: Any
+
     def __init__(
         self,
         kernel: Any = "auto",
@@ -93,127 +103,73 @@ class SMMClassifier(ClassifierMixin, Model):
         level2_features: Any = "auto",
         solver: str = "auto",
         loss: str = "hinge",
+        class_weight: Any = None,
+        calibrate: bool = True,
         tol: float = 1e-4,
         max_iter: int = 300,
         random_state: Any = 0,
         dtype: Any = "float32",
     ) -> None:
-        self.kernel = kernel
-        self.level2 = level2
-        self.C = C
-        self.features = features
-        self.level2_features = level2_features
-        self.solver = solver
-        self.loss = loss
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.dtype = dtype
+        self._keep_params(locals())
 
-    def _checked_options(self) -> RouteOptions:
-        if not (isinstance(self.C, str) and self.C == "auto"):
-            check_positive("C, unless it is 'auto',", self.C)
-        check_choice("solver", self.solver, SOLVERS)
-        check_choice("loss", self.loss, ("hinge",))
-        check_positive("tol", self.tol)
-        return RouteOptions(
-            self.kernel,
-            self.features,
-            as_level2(self.level2),
-            as_feature_map(self.level2_features),
-            self.solver,
-            check_integer("max_iter", self.max_iter),
-            check_seed(self.random_state),
-            check_dtype(self.dtype),
-        )
-
-    def represent(self, data: Collection) -> tuple[Self, Collection]:
-        """Do the part of fitting that uses no labels, so that folds can share it; and give the model that takes it."""
-        represented = represent(data, self._checked_options())
-        return (self if represented is data else clone(self).set_params(kernel="auto")), represented
-
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit to m bags.
-
-        Parameters
-        ----------
-        X : Bags, Gaussians, Embeddings, Gram, list of (n_i, d) arrays, or (m, d) table
-        y : array of shape (m,), default ``X.labels``
-        sample_weight : array of shape (m,), optional
-            Multiplies ``X.bag_weights``. A weight of 0 leaves a bag out.
-        groups : array of shape (m,), default ``X.groups``
-        """
-        options, data = self._checked_options(), as_collection(X)
-        labels, weights = labels_of(data, y), weights_of(data, sample_weight)
-        groups = data.groups if groups is None else per_bag(groups, "groups", data.ids)
-        data = data.with_table(replace(data.table, labels=labels, groups=groups, bag_weights=weights))
-        data = data if weights.all() else data[weights > 0]
-        labels, weights = labels[weights > 0], weights[weights > 0]
-        classes = Classes.of(labels, data.ids)
-        with training(data, weights, options) as (machine, trainer):
-            c = choose_c(trainer, classes, weights, data.groups, options.seed) if self.C == "auto" else float(self.C)
-            problems = classes.problems(c * weights)
-            solutions = trainer.solve(problems, self.tol)
-            machine.adopt(problems, solutions)
-        self._adopt(machine)
-        self.classes_, self.C_, self.solver_ = classes.names, c, trainer.name
-        self.intercept_ = np.array([solution.intercept for solution in solutions])
-        self.objective_ = sum(solution.objective for solution in solutions)
-        self.duality_gap_ = max(solution.gap for solution in solutions)
-        self.n_iter_ = max(solution.n_iter for solution in solutions)
-        self.recipe_ = data.recipe
-        self.warn_of_shortfalls()
-        return self
-
-    def warn_of_shortfalls(self) -> None:
-        warn_of_poor_features("The level-2 feature map or low-rank factor", self.level2_error_)
-        if self.duality_gap_ > self.tol:
-            message = (
-                f"The solver stopped after {self.n_iter_:,} iterations at a relative duality gap of "
-                f"{self.duality_gap_:.1e}, short of tol={self.tol:g}. Raise max_iter or tol, or lower C."
+    def _targets(self, data: Any) -> Classes:
+        if data.labels.shape[1:] == (1,):
+            warnings.warn(
+                "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=4
             )
-            warnings.warn(ConvergenceWarning(message, "not-converged"), stacklevel=3)
+        return Classes.of(data.labels, data.ids).weighted(self.class_weight, weights_of(data), self.loss)
+
+    @property
+    def _needs_held_out_scores(self) -> bool:
+        return self.calibrate and self.loss != "logistic"
+
+    def _complete(self, targets: Classes, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:
+        rows = choice.held_out[: len(choice.held_out) * self._needs_held_out_scores]
+        self.classes_ = targets.names
+        self._slopes = fit_slopes(choice.scores[: len(rows)], targets.codes[rows], (weights * targets.emphasis)[rows])
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores: (m,), positive for ``classes_[1]``; or (m, n_classes), a column for each class."""
-        self._require_fitted()
-        scores = self._machine.scores(as_collection(X).read_as(self.recipe_)) + self.intercept_
+        scores = self.all_scores(X)
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The class of each bag, as (m,)."""
-        scores = self.decision_function(X)
-        return classes_from_scores(self.classes_, scores)
+    def predicted_from(self, scores: np.ndarray) -> np.ndarray:
+        return self.classes_[winning_codes(scores)]
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(m, n_classes). They rise with the scores, and the largest is always the predicted class's."""
+        return self.probabilities_from(self.all_scores(X))
+
+    def probabilities_from(self, scores: np.ndarray) -> np.ndarray:
+        if self.loss == "logistic" and scores.shape[1] > 1:
+            return special.softmax(special.log_expit(scores), axis=1)
+        return probabilities(scores, self._slopes)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy, with each bag counted as its weight says. ``y`` defaults to ``X.labels``."""
-        data = as_collection(X)
-        labels, weights = labels_of(data, y), weights_of(data, sample_weight)
-        predicted = self.predict(data)
+        data: Any = annotated(X, y, sample_weight, None)
+        labels, predicted = single(data.labels), self.predict(data)
         if (labels.dtype == object) != (predicted.dtype == object):
             raise DataError(
                 f"The classes are {self.classes_[:5].tolist()}, but these labels are like {labels[:1].tolist()}: "
                 "one is text and the other is not. Convert the labels."
             )
-        return float(np.average(predicted == labels, weights=weights))
+        return float(np.average(predicted == labels, weights=data.bag_weights))
 
-    def _adopt(self, machine: Machine) -> None:
-        self._machine, self.space_, self.coef_ = machine, machine.space, machine.coef
-        self.kernel_, self.features_, self.error_ = (machine.space.kernel, machine.space.features, machine.error)
-        self.level2_, self.level2_error_ = machine.level2, machine.level2_error
-        self.n_features_in_ = machine.space.n_columns
-
-    def _fitted_header(self) -> Header:
-        attributes, arrays = self._machine.header()
-        own = {"classes": (self.classes_, ("class",)), "intercept": (self.intercept_, ("machine",))}
-        return attributes | {name.rstrip("_"): getattr(self, name) for name in _REPORTED}, arrays | own
-
-    def _restore(self, stored: Generation) -> None:
-        self._adopt(machine_from_store(stored))
-        self.classes_, self.intercept_ = stored.arrays["classes"].read(), stored.arrays["intercept"].read()
-        for name in _REPORTED:
-            setattr(self, name, stored.attributes[name.rstrip("_")])
+    def subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
+        predicted, is_binary = winning_codes(scores), len(self.classes_) == 2
+        codes = np.ones_like(predicted) if is_binary else predicted
+        if target is not None:
+            codes = np.full(len(data), class_position(self.classes_, target, "target"))
+        truth = self.classes_[predicted] if data.labels is None else single(data.labels)
+        signs = np.where(truth.astype(str) == self.classes_[codes].astype(str), 1.0, -1.0)
+        # The squared hinge has no Lipschitz constant.
+        margins = np.full((len(data), 1), float(self.loss == "hinge"))
+        loss = None if self.loss == "squared_hinge" else (self.loss, signs[:, None], margins)
+        machines, factors = (0 * codes, 2.0 * codes - 1) if is_binary else (codes, np.ones(len(data)))
+        return Subject(machines, factors, self.classes_[codes], 0.0, loss)
 
 
-def classes_from_scores(classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    return classes[(scores > 0).astype(np.int64) if scores.ndim == 1 else scores.argmax(axis=1)]
+def winning_codes(scores: np.ndarray) -> np.ndarray:
+    return (scores[:, 0] > 0).astype(np.int64) if scores.shape[1] == 1 else scores.argmax(axis=1)

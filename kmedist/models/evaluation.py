@@ -1,23 +1,27 @@
 """Cross-validation by bag, beside baselines."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
-from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import StratifiedGroupKFold
-from sklearn.utils import _safe_indexing
+from sklearn.base import clone
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
+from sklearn.utils import _safe_indexing, get_tags
 
 from kmedist.cluster import progress
-from kmedist.data import Bags, Collection, Distributions, as_collection
-from kmedist.embedding.embed import embed
-from kmedist.errors import DataError, OptionError, check_integer, check_seed, listing, warn
-from kmedist.models.classifier import SMMClassifier, classes_from_scores
-from kmedist.models.predictions import positive_class, prediction_table
-from kmedist.models.splits import assign_folds, independent_counts
-from kmedist.models.targets import Classes, labels_of, weights_of
+from kmedist.data import Collection, Distributions
+from kmedist.errors import OptionError, check_choice, check_integer, check_seed, set_aside
+from kmedist.models.baselines import BASELINES, Augmented, bag_means, point_machine
+from kmedist.models.confounding import warn_of_telling_sizes
+from kmedist.models.judges import JUDGES, Judge, Metrics
+from kmedist.models.predictions import Outputs, label_columns, outputs_of
+from kmedist.models.ranker import as_levels
+from kmedist.models.targets import annotated, with_weight
+
+_TASKS = {"classifier": "classification", "regressor": "regression", "outlier_detector": "anomaly"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,48 +30,66 @@ class Evaluation:
 
     Attributes
     ----------
+    task : {"classification", "regression", "ranking", "anomaly"}
     metrics : dict
-        ``accuracy`` and ``balanced_accuracy`` over all the held-out predictions, and ``roc_auc``
-        as the mean over folds (and over classes, each against the rest).
+        The task's metrics, each the mean over the repeats.
     baselines : dict
-        The same metrics on the same folds, for ``svm_on_means`` and ``majority_class``.
+        The same metrics on the same folds, for each baseline.
     predictions : DataFrame
-        For each bag: ``id``, ``label``, ``fold``, ``prediction`` and ``score_<class>``.
+        For each bag in each repeat: ``id``, ``label``, ``fold``, and the columns that ``kmedist predict`` gives.
     """
 
     task: str
     n_bags: int
     n_samples: int
     n_folds: int
-    classes: list[Any]
+    n_repeats: int
+    classes: list[Any] | None
     positive: Any
-    metrics: dict[str, float | None]
-    baselines: dict[str, dict[str, float | None]]
+    metrics: Metrics
+    baselines: dict[str, Metrics]
     predictions: pd.DataFrame
 
+    @property
+    def heading(self) -> str:
+        repeats = f", {self.n_repeats} times," * (self.n_repeats > 1)
+        return f"{self.task.capitalize()}: {self.n_folds}-fold cross-validation{repeats} on {self.n_bags:,} bags"
+
     def __repr__(self) -> str:
-        table = pd.DataFrame({"model": self.metrics, **self.baselines}, dtype=float).T
-        return f"{self.n_folds}-fold cross-validation on {self.n_bags:,} bags\n{table.round(3)}"
+        return f"{self.heading}\n{pd.DataFrame({'model': self.metrics, **self.baselines}, dtype=float).T.round(3)}"
 
 
 def evaluate(
-    estimator: Any, data: Any, y: Any = None, *, folds: int = 5, positive: Any = None, random_state: Any = 0
+    estimator: Any,
+    data: Any,
+    y: Any = None,
+    *,
+    folds: int = 5,
+    repeats: int = 1,
+    baselines: Sequence[str] | None = None,
+    positive: Any = None,
+    random_state: Any = 0,
 ) -> Evaluation:
-    """Cross-validate a classifier by bag, beside an SVM on the bag means and the majority class.
+    """Cross-validate by bag, beside baselines.
 
-    An ``SMMClassifier``'s embeddings or Gram matrix are computed once, which uses no labels. Level 2, C
-    and the machine are fitted within each fold. Groups stay in one fold, and bag weights count in the metrics.
+    An SMM's embeddings or Gram matrix are computed once, which uses no labels. All else, a search included, happens
+    within each fold. Groups stay in one fold, and bag weights count in the metrics.
 
     Parameters
     ----------
-    estimator : classifier
+    estimator : any SMM, an SMMSearchCV, or a scikit-learn classifier or regressor
     data : Bags, Gaussians, Embeddings, Gram, list of (n_i, d) arrays, or (m, d) table
-        Embeddings and Gram matrices do not hold the bag means, so they get only the majority baseline.
-    y : array of shape (m,), default ``data.labels``
+    y : array of m labels, default ``data.labels``
+        For a ``OneClassSMM`` they say which bags are anomalies, and only judge it.
     folds : int
-        Lowered, with a warning, to the number of bags or groups in the smallest class.
+        Lowered, with a warning, if there are too few bags or groups.
+    repeats : int
+        How many times to draw the folds.
+    baselines : sequence of "svm_on_means" and "augmented_svm", optional
+        By default the first, unless the data is embeddings or a Gram matrix. A trivial baseline is always added.
     positive : class, optional
-        With two classes, the one that high scores point to. By default, the one that sorts last.
+        With two classes, the one that high scores point to: by default the one that sorts last, or, for anomalies,
+        the rarer.
     random_state : int
         Seeds the folds.
 
@@ -79,119 +101,97 @@ def evaluate(
     >>> evaluate(SMMClassifier(), X, y).metrics["roc_auc"]
     1.0
     """
-    if not hasattr(estimator, "__sklearn_tags__") or isinstance(estimator, type) or not is_classifier(estimator):
-        raise OptionError(f"evaluate takes a classifier such as SMMClassifier(), not {estimator!r}.")
-    given, data, seed = data, as_collection(data), check_seed(random_state)
-    labels, counted = labels_of(data, y), weights_of(data, None) > 0
-    data, labels = (data, labels) if counted.all() else (data[counted], labels[counted])
-    classes, weights = Classes.of(labels, data.ids), weights_of(data, None)
-    positive = positive_class(classes.names, positive)
-    assigned = _folds(classes, data.groups, check_integer("folds", folds, 2), seed)
-
-    def judged(predicted: np.ndarray, scores: np.ndarray) -> dict[str, float | None]:
-        return _metrics(classes, predicted == labels, scores, weights, assigned)
-
-    # Any other classifier gets a plain table as it was given.
-    is_table = not isinstance(given, Collection) and not isinstance(estimator, SMMClassifier) and data.sizes.max() == 1
-    predicted, scores = _cross_predict(estimator, given if is_table else data, labels, assigned, "Cross-validating")
-    baselines = {}
-    if isinstance(data, Distributions):
-        svm = SMMClassifier(level2=None, random_state=seed)
-        baselines["svm_on_means"] = judged(*_cross_predict(svm, bag_means(data), labels, assigned, "Baseline"))
-    baselines["majority_class"] = judged(_majority(classes, weights, assigned), np.zeros_like(scores))
-    table = prediction_table(data.ids, classes.names, predicted, scores, positive)
-    table.insert(1, "label", labels)
-    table.insert(2, "fold", assigned)
+    task, seed, given = _task_of(estimator), check_seed(random_state), data
+    whole: Any = annotated(data, as_levels(y) if task == "ranking" else y, None, None)
+    data = with_weight(whole)
+    judge, names = JUDGES[task](data, positive), _baseline_names(baselines, data)
+    wanted = check_integer("folds", folds, 2)
+    assigned = [judge.folds(wanted, seed + repeat) for repeat in range(check_integer("repeats", repeats))]
+    warn_of_telling_sizes(data, judge.labels, judge.classes is not None)
+    if hasattr(estimator, "cross_fit"):
+        found = _cross_predict(estimator.cross_fit, data, assigned, "Cross-validating")
+    else:
+        # Any other estimator gets a plain table as it was given.
+        is_table = not isinstance(given, Collection) and data.sizes.max() == 1
+        inputs = (np.asarray(given) if hasattr(given, "as_bags") else given) if is_table else whole
+        inputs = _safe_indexing(inputs, np.flatnonzero(whole.bag_weights))
+        found = _cross_predict(partial(_fit_each, estimator, inputs, judge), data, assigned, "Cross-validating")
+    rivals, machine = {}, point_machine(estimator, task, seed)
+    for name in names:
+        rival, bags = (machine, bag_means(data)) if name == "svm_on_means" else (Augmented(machine, seed), data)
+        rivals[name] = _cross_predict(rival.cross_fit, bags, assigned, "Baseline")
+    rivals[judge.trivial_name] = [judge.trivial(each) for each in assigned]
     return Evaluation(
-        "classification",
+        task,
         len(data),
         int(data.sizes.sum()),
-        int(assigned.max()) + 1,
-        classes.names.tolist(),
-        positive,
-        judged(predicted, scores),
-        baselines,
-        table,
+        int(assigned[0].max()) + 1,
+        len(assigned),
+        judge.classes,
+        judge.positive,
+        _mean_metrics(judge, found, assigned),
+        {name: _mean_metrics(judge, outputs, assigned) for name, outputs in rivals.items()},
+        _table(judge, found, assigned),
     )
 
 
-def _folds(classes: Classes, groups: np.ndarray | None, wanted: int, seed: int) -> np.ndarray:
-    counts, unit = independent_counts(classes.codes, groups), "bag" if groups is None else "group"
-    if counts.min() < 2:
-        raise DataError(
-            f"Only one {unit} has the class {listing(classes.names[counts < 2])}, so it cannot be both learned "
-            f"and tested. Each class needs at least two {unit}s: merge such classes, or leave them out."
-        )
-    if counts.min() < wanted:
-        smallest = listing([classes.names[counts.argmin()]])
-        warn("fewer-folds", f"Class {smallest} has only {counts.min()} {unit}s, so there are {counts.min()} folds.")
-    _, folds = np.unique(assign_folds(classes.codes, groups, min(wanted, counts.min()), seed), return_inverse=True)
-    if (alone := independent_counts(classes.codes, folds) < 2).any():
-        raise DataError(
-            f"The groups put all of class {listing(classes.names[alone])} in one fold. Use more folds or finer groups."
-        )
-    return folds
+def _task_of(estimator: Any) -> str:
+    is_estimator = hasattr(estimator, "__sklearn_tags__") and not isinstance(estimator, type)
+    last = getattr(estimator, "_final_estimator", estimator)
+    if is_estimator and (task := getattr(last, "task", None) or _TASKS.get(get_tags(estimator).estimator_type)):
+        return task
+    raise OptionError(f"evaluate takes a classifier such as SMMClassifier(), or another predictor, not {estimator!r}.")
 
 
-def bag_means(bags: Distributions) -> Bags:
-    """Each bag as the one point at its mean."""
-    means = Bags(embed(bags, kernel="linear").values, np.arange(len(bags) + 1))
-    return means.with_table(bags.table)
+def _baseline_names(given: Sequence[str] | None, data: Collection) -> list[str]:
+    has_points = isinstance(data, Distributions)
+    names = list(BASELINES[:has_points] if given is None else [given] if isinstance(given, str) else given)
+    for name in names:
+        check_choice("A baseline", name, BASELINES)
+    if names and not has_points:
+        raise OptionError("Embeddings and Gram matrices do not hold the points that baselines need. Give the bags.")
+    return names
 
 
-def _cross_predict(
-    estimator: Any, data: Any, labels: np.ndarray, folds: np.ndarray, label: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each bag's class and scores, from the model that did not see it."""
-    is_smm = isinstance(estimator, SMMClassifier)
-    estimator, data = estimator.represent(data) if is_smm else (estimator, data)
-    predicted, parts = np.empty_like(labels), []
-    with progress.stage(label, int(folds.max()) + 1) as advance, progress.listening(None):
-        for fold in range(folds.max() + 1):
-            train, test = (_safe_indexing(data, np.flatnonzero(rows)) for rows in (folds != fold, folds == fold))
-            model = _fitted(clone(estimator), train, labels[folds != fold])
-            parts.append(_scores(model, test))
-            predicted[folds == fold] = classes_from_scores(model.classes_, parts[-1]) if is_smm else model.predict(test)
-            advance()
-    scores = np.concatenate(parts)
-    scores[np.argsort(folds, kind="stable")] = scores.copy()
-    return predicted, scores
+def _cross_predict(cross_fit: Any, data: Collection, assigned: list[np.ndarray], label: str) -> list[Outputs]:
+    """For each repeat, each bag's outputs from the model that did not see it."""
+    tests = [(repeat, folds == fold) for repeat, folds in enumerate(assigned) for fold in range(folds.max() + 1)]
+    found = [Outputs() for _ in assigned]
+    with progress.stage(label, len(tests)) as advance, progress.listening(None):
+        for split, model, inputs in cross_fit(data, [np.flatnonzero(~test) for _, test in tests], advance):
+            repeat, test = tests[split]
+            # Too few bags for intervals are no fault here: they then cover everything.
+            with set_aside():
+                outputs = outputs_of(model, _safe_indexing(inputs, np.flatnonzero(test)))
+            for name, values in outputs.items():
+                kind = object if values.dtype.kind == "U" else values.dtype
+                found[repeat].setdefault(name, np.empty((len(data), *values.shape[1:]), kind))[test] = values
+    return found
 
 
-def _fitted(model: Any, data: Any, labels: np.ndarray) -> Any:
+def _fit_each(
+    estimator: Any, inputs: Any, judge: Judge, data: Any, trains: list[np.ndarray], advance: Callable[[], None]
+) -> Iterator[tuple[int, Any, Any]]:
     """scikit-learn's searches are told the groups, and their default splitter is swapped for one that keeps them."""
-    if not isinstance(data, Collection) or data.groups is None or not hasattr(model, "cv"):
-        return model.fit(data, labels)
-    if model.cv is None or isinstance(model.cv, int):
-        model.set_params(cv=StratifiedGroupKFold(model.cv or 5))
-    return model.fit(data, labels, groups=data.groups)
+    for split, rows in enumerate(trains):
+        model, extra = clone(estimator), {}
+        if data.groups is not None and hasattr(model, "cv"):
+            extra = {"groups": data.groups[rows]}
+            if model.cv is None or isinstance(model.cv, int):
+                model.set_params(cv=(StratifiedGroupKFold if judge.classes else GroupKFold)(model.cv or 5))
+        yield split, model.fit(_safe_indexing(inputs, rows), judge.labels[rows], **extra), inputs
+        advance()
 
 
-def _scores(model: Any, data: Collection) -> np.ndarray:
-    if hasattr(model, "decision_function"):
-        return model.decision_function(data)
-    probabilities = model.predict_proba(data)
-    return probabilities[:, 1] - probabilities[:, 0] if probabilities.shape[1] == 2 else probabilities
+def _mean_metrics(judge: Judge, found: list[Outputs], assigned: list[np.ndarray]) -> Metrics:
+    means = pd.DataFrame(map(judge.metrics, found, assigned), dtype=float).mean()
+    return {str(name): None if np.isnan(value) else float(value) for name, value in means.items()}
 
 
-def _majority(classes: Classes, weights: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    winners = [np.bincount(classes.codes, weights * (folds != fold)).argmax() for fold in range(folds.max() + 1)]
-    return classes.names[winners][folds]
-
-
-def _metrics(
-    classes: Classes, correct: np.ndarray, scores: np.ndarray, weights: np.ndarray, folds: np.ndarray
-) -> dict[str, float | None]:
-    # Each fold has its own machine, so scores are ranked within a fold and never across folds.
-    areas, scores = [], scores.reshape(len(scores), -1)
-    for fold in range(folds.max() + 1):
-        rows = folds == fold
-        for column, code in enumerate(classes.scored):
-            if 0 < (truth := classes.codes[rows] == code).sum() < rows.sum():
-                areas.append(roc_auc_score(truth, scores[rows, column], sample_weight=weights[rows]))
-    recalls = np.bincount(classes.codes, weights * correct) / np.bincount(classes.codes, weights)
-    return {
-        "accuracy": float(np.average(correct, weights=weights)),
-        "balanced_accuracy": float(recalls.mean()),
-        "roc_auc": float(np.mean(areas)) if areas else None,
-    }
+def _table(judge: Judge, found: list[Outputs], assigned: list[np.ndarray]) -> pd.DataFrame:
+    tables = []
+    for repeat, (outputs, folds) in enumerate(zip(found, assigned, strict=True)):
+        numbering = {"repeat": repeat} if len(assigned) > 1 else {}
+        columns = {"id": judge.data.ids, **label_columns(judge.data), **numbering, "fold": folds}
+        tables.append(pd.DataFrame(columns | judge.columns(outputs)))
+    return pd.concat(tables, ignore_index=True)

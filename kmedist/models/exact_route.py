@@ -22,7 +22,7 @@ from kmedist.kernels import Kernel, Nystrom, as_kernel
 from kmedist.kernels.finishing import Finish
 from kmedist.models.options import RouteOptions
 from kmedist.solvers.matrix import BlockMatrix
-from kmedist.solvers.problem import HingeProblem, Solution
+from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.trainers import GramTrainer, NewtonTrainer, Trainer, gram_fits, require_gram_fits, trainer_for
 from kmedist.store.reading import Generation
 from kmedist.store.scratch import at_hand
@@ -69,7 +69,7 @@ class ExactMachine:
             )
         else:
             source = KernelSource(gram, gram.space, options.seed, options.dtype)
-        source.fit_level2(_level2_to_add(options.level2, source.space))
+        source.fit_level2(_level2_to_add(options.level2, source.space), options.level2_scale)
         machine = cls(
             source.space, source.finish, options.dtype, gram.error if gram else 0.0, bags=bags, _source=source
         )
@@ -91,7 +91,7 @@ class ExactMachine:
 
             if source.space.finish.unbiased:
                 # It may be indefinite. The factor drops the negative part, so both solvers get one convex problem.
-                yield machine, trainer_for(factor_matrix(), options.solver, options.max_iter)
+                yield machine, trainer_for(factor_matrix(), options.solver, options.max_iter, options.centred)
             elif options.solver == "libsvm" or (options.solver == "auto" and rank is None and gram_fits(count)):
                 require_gram_fits(count)
                 whole = source.block(slice(None), slice(None)).rechunk(-1, method="tasks")
@@ -101,11 +101,11 @@ class ExactMachine:
             else:
                 yield machine, factored()
 
-    def adopt(self, problems: Sequence[HingeProblem], solutions: Sequence[Solution]) -> None:
+    def adopt(self, problems: Sequence[Problem], solutions: Sequence[Solution]) -> None:
         coef = np.zeros((len(solutions), len(self._source.data)))
         for row, problem, solution in zip(coef, problems, solutions, strict=True):
             if solution.coef is None or self._factor is None:
-                row[:] = solution.duals * problem.signs
+                row[:] = problem.row_coefficients(solution.duals)
             else:
                 row[self._factor.landmarks] = self._factor.whitening @ solution.coef
         kept = np.flatnonzero(coef.any(axis=0)) if coef.any() else np.zeros(1, np.int64)

@@ -19,7 +19,7 @@ from kmedist.errors import DataError, OptionError
 from kmedist.kernels import FeatureMap, Kernel
 from kmedist.models.options import RouteOptions
 from kmedist.solvers.matrix import BlockMatrix
-from kmedist.solvers.problem import HingeProblem, Solution
+from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.trainers import Trainer, trainer_for
 from kmedist.store.reading import Generation
 from kmedist.store.scratch import at_hand
@@ -52,13 +52,19 @@ class FeatureMachine:
                 if not cheap:
                     values, _ = stack.enter_context(at_hand(values, cheap, data.location, label))
                 machine.level2_features, machine.level2_error = fit_level2(
-                    values, weights, options.level2, options.level2_features, options.seed, data.features.dtype
+                    values,
+                    weights,
+                    options.level2,
+                    options.level2_features,
+                    options.seed,
+                    data.features.dtype,
+                    options.level2_scale,
                 )
                 values, cheap, label = apply_level2(values, machine.level2_features), False, "Mapping level 2"
             matrix = BlockMatrix(*stack.enter_context(at_hand(values, cheap, data.location, label)))
-            yield machine, trainer_for(matrix, options.solver, options.max_iter)
+            yield machine, trainer_for(matrix, options.solver, options.max_iter, options.centred)
 
-    def adopt(self, problems: Sequence[HingeProblem], solutions: Sequence[Solution]) -> None:
+    def adopt(self, problems: Sequence[Problem], solutions: Sequence[Solution]) -> None:
         self.coef = np.stack([solution.coef for solution in solutions])  # type: ignore[misc]
 
     def scores(self, data: Collection) -> np.ndarray:

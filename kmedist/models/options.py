@@ -8,7 +8,10 @@ from kmedist.kernels import FeatureMap, Kernel
 
 @dataclass(frozen=True)
 class RouteOptions:
-    """``kernel`` and ``features`` are as the user gave them, since "auto" depends on the data."""
+    """``kernel`` and ``features`` are as the user gave them, since "auto" depends on the data.
+
+    ``centred`` is false where the origin matters. ``level2_scale`` multiplies the fitted level-2 lengthscale.
+    """
 
     kernel: Any
     features: Any
@@ -18,3 +21,5 @@ class RouteOptions:
     max_iter: int
     seed: int
     dtype: str
+    centred: bool = True
+    level2_scale: float = 1.0

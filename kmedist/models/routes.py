@@ -60,10 +60,10 @@ def _check_carried(data: Derived, options: RouteOptions) -> None:
 
 
 def training(
-    data: Collection, weights: np.ndarray, options: RouteOptions
+    data: Collection, weights: np.ndarray, options: RouteOptions, represented: Collection | None = None
 ) -> AbstractContextManager[tuple[Any, Trainer]]:
-    """A machine that lacks only its coefficients, and a trainer to find them."""
-    represented = represent(data, options)
+    """A machine that lacks only its coefficients, and a trainer to find them. ``represented`` saves a step."""
+    represented = represent(data, options) if represented is None else represented.with_table(data.table)
     if isinstance(represented, Embeddings):
         return FeatureMachine.training(represented, weights, options)
     bags = data if isinstance(data, Distributions) else None

@@ -1,26 +1,50 @@
-"""Labels and weights, checked for classification."""
+"""What an estimator learns from: labels and weights, checked, and the problems that they pose."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from kmedist.data import Collection
+from kmedist.data import Collection, as_collection
 from kmedist.data.table import check_weights, per_bag
-from kmedist.errors import DataError, listing
-from kmedist.solvers.problem import HingeProblem
+from kmedist.errors import DataError
+from kmedist.solvers.problem import Problem
+
+# Folds are added until this many bags have been held out.
+ENOUGH_HELD_OUT = 1000
+_QUANTILE_STRATA, _BAGS_PER_STRATUM = 10, 10
 
 
 def labels_of(data: Collection, y: Any) -> np.ndarray:
+    """(m,), or (m, k) for several outputs."""
     if y is None and data.labels is None:
-        raise DataError("The bags have no labels. Pass y, or read them with label= (--label).")
-    labels = per_bag(data.labels if y is None else y, "labels", data.ids, wide=True)
+        raise DataError(
+            "The bags have no labels, and this requires y to be passed, but the target y is None. "
+            "Pass y, or read them with label= (--label)."
+        )
+    return per_bag(data.labels if y is None else y, "labels", data.ids, wide=True)
+
+
+def single(labels: np.ndarray) -> np.ndarray:
     if labels.shape[1:] not in ((), (1,)):
-        raise DataError(f"A classifier takes one label for each bag, but y has shape {labels.shape}.")
+        raise DataError(f"This task takes one label for each bag, but y has shape {labels.shape}.")
     return labels.ravel()
 
 
-def weights_of(data: Collection, sample_weight: Any) -> np.ndarray:
+def numeric(labels: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    if labels.dtype == object:
+        raise DataError(
+            f"The labels are text such as {labels.flat[0]!r}, and this task needs numbers. "
+            "Convert them, or treat them as classes (SMMClassifier, or --task classification)."
+        )
+    if (bad := ~np.isfinite(labels)).any():
+        raise DataError(
+            f"Bag {str(ids[np.argwhere(bad)[0, 0]])!r} has an infinite label. Mend it or leave the bag out."
+        )
+    return labels.astype(np.float64)
+
+
+def weights_of(data: Collection, sample_weight: Any = None) -> np.ndarray:
     weights = np.ones(len(data)) if data.bag_weights is None else data.bag_weights
     if sample_weight is not None:
         weights = weights * check_weights(sample_weight, "sample_weight", data.ids)
@@ -29,32 +53,55 @@ def weights_of(data: Collection, sample_weight: Any) -> np.ndarray:
     return weights
 
 
-@dataclass(frozen=True, eq=False)
-class Classes:
-    """``codes`` index ``names``, which are sorted."""
+def annotated(X: Any, y: Any, sample_weight: Any, groups: Any, needs_labels: bool = True) -> Collection:
+    """X, with these as its labels, bag weights and groups."""
+    data = as_collection(X)
+    labels = labels_of(data, y) if needs_labels else None
+    groups = data.groups if groups is None else per_bag(groups, "groups", data.ids)
+    return data.with_table(
+        replace(data.table, labels=labels, groups=groups, bag_weights=weights_of(data, sample_weight))
+    )
 
-    names: np.ndarray
-    codes: np.ndarray
+
+def with_weight(data: Collection) -> Collection:
+    weights = weights_of(data)
+    return data if weights.all() else data[weights > 0]
+
+
+def quantile_strata(values: np.ndarray) -> np.ndarray:
+    """Bands of a number, which folds should share evenly."""
+    count = np.clip(len(values) // _BAGS_PER_STRATUM, 1, _QUANTILE_STRATA)
+    return np.searchsorted(np.quantile(values, np.arange(1, count) / count), values)
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Problems are posed in standard units. For each machine, a score is ``offset + scale ×`` the problem's,
+    and C is ``cost ×`` the problem's.
+    """
+
+    offset: np.ndarray
+    scale: np.ndarray
+    cost: np.ndarray
 
     @classmethod
-    def of(cls, labels: np.ndarray, ids: np.ndarray) -> Self:
-        if labels.dtype.kind == "f" and (fractional := ~np.isfinite(labels) | (labels != np.round(labels))).any():
-            raise DataError(
-                f"The labels look continuous: bag {str(ids[fractional][0])!r} has {labels[fractional][0]}. "
-                "A classifier needs classes; if these are classes, give them as text."
-            )
-        names, codes = np.unique(labels, return_inverse=True)
-        if len(names) < 2:
-            raise DataError(
-                f"There is only one class, {listing(names)}, among the bags that have any weight. "
-                "A classifier needs at least two classes: check the label column."
-            )
-        return cls(names, codes)
+    def plain(cls, n_machines: int) -> "Units":
+        return cls(np.zeros(n_machines), np.ones(n_machines), np.ones(n_machines))
 
-    @property
-    def scored(self) -> range:
-        """The classes that get a machine of their own: the second of two, or else each against the rest."""
-        return range(1, 2) if len(self.names) == 2 else range(len(self.names))
 
-    def problems(self, costs: np.ndarray) -> list[HingeProblem]:
-        return [HingeProblem(np.where(self.codes == code, 1.0, -1.0), costs) for code in self.scored]
+class Targets:
+    """``strata`` are codes that folds share evenly. With ``shares_c``, all the machines take one C."""
+
+    strata: np.ndarray
+    units: Units
+    shares_c = True
+
+    def problems(self, weights: np.ndarray) -> list[Problem]:
+        """One for each machine, at a C of 1, over the bags that have any weight."""
+        raise NotImplementedError
+
+    def can_split(self, train: np.ndarray, test: np.ndarray) -> bool:
+        return bool(train.any() and test.any())
+
+    def is_enough(self, held_out: np.ndarray) -> bool:
+        return bool(held_out.sum() >= ENOUGH_HELD_OUT)

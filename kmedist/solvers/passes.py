@@ -1,4 +1,4 @@
-"""The two questions that a solver asks of the matrix X. Each block answers for its own rows.
+"""The questions that a solver asks of the matrix X. Each block answers for its own rows.
 
 Blocks know nothing of the loss and keep no state, so a lost worker costs only its blocks.
 """
@@ -81,4 +81,23 @@ class Moments:
         return np.sum([sums for sums, _ in answers], axis=0), Curvature.of([part for _, part in answers])
 
 
-Question = Scores | Moments
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Asks for the rows whose ``places`` are not negative, and is given those places too."""
+
+    places: np.ndarray
+
+    def of_rows(self, rows: Any) -> Self:
+        return type(self)(self.places[rows])
+
+    def answer(self, blocks: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        masks = np.split(self.places >= 0, np.cumsum([len(block) for block in blocks])[:-1])
+        rows = [block[mask] for block, mask in zip(blocks, masks, strict=True)]
+        return self.places[self.places >= 0], np.concatenate(rows)
+
+    @staticmethod
+    def merge(answers: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+        return np.concatenate([places for places, _ in answers]), np.concatenate([rows for _, rows in answers])
+
+
+Question = Scores | Moments | Rows

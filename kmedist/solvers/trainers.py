@@ -15,10 +15,11 @@ from kmedist.cluster.planning import Resources
 from kmedist.cluster.running import persist, run
 from kmedist.errors import OptionError
 from kmedist.loops.linear import matrix_vector
-from kmedist.solvers.libsvm import centred_gram, solve_with_libsvm
+from kmedist.solvers.hinge import solve_hinge
+from kmedist.solvers.libsvm import centred_gram, plain_gram, solve_with_libsvm
 from kmedist.solvers.matrix import BlockMatrix
-from kmedist.solvers.newton import solve_hinge
-from kmedist.solvers.problem import HingeProblem, Solution
+from kmedist.solvers.problem import Problem, Solution
+from kmedist.solvers.smooth import solve_smooth
 
 SOLVERS = ("auto", "libsvm", "distributed")
 # libsvm wins on few rows with many features. With few features it crawls, and Newton's steps are cheap.
@@ -35,10 +36,10 @@ class Trainer(Protocol):
     def variance(self, weights: np.ndarray) -> float:
         """The weighted mean squared distance of the rows from their mean, in feature space."""
 
-    def explore(self, problems: Sequence[HingeProblem], starts: Starts) -> list[Solution]:
+    def explore(self, problems: Sequence[Problem], starts: Starts) -> list[Solution]:
         """Rough solutions, for their scores. ``starts`` are those of the same folds at a smaller C."""
 
-    def solve(self, problems: Sequence[HingeProblem], tol: float) -> list[Solution]:
+    def solve(self, problems: Sequence[Problem], tol: float, starts: Starts = None) -> list[Solution]:
         """Solutions to a relative duality gap of ``tol``, if that can be reached."""
 
 
@@ -51,16 +52,17 @@ class NewtonTrainer:
     def variance(self, weights: np.ndarray) -> float:
         return self._matrix.variance(weights)
 
-    def explore(self, problems: Sequence[HingeProblem], starts: Starts) -> list[Solution]:
+    def explore(self, problems: Sequence[Problem], starts: Starts) -> list[Solution]:
         return self._run(problems, _ROUGH_GAP, starts, None)
 
-    def solve(self, problems: Sequence[HingeProblem], tol: float, starts: Starts = None) -> list[Solution]:
+    def solve(self, problems: Sequence[Problem], tol: float, starts: Starts = None) -> list[Solution]:
         return self._run(problems, tol, starts, "Solving")
 
-    def _run(self, problems: Sequence[HingeProblem], tol: float, starts: Starts, label: str | None) -> list[Solution]:
+    def _run(self, problems: Sequence[Problem], tol: float, starts: Starts, label: str | None) -> list[Solution]:
         recipes = [
-            partial(solve_hinge, problem, self._matrix.center, tol, self._max_iter, starts and starts[i])  # type: ignore[arg-type]
+            partial(solver, problem, self._matrix.center, tol, self._max_iter, starts[i] if starts else None)
             for i, problem in enumerate(problems)
+            for solver in [solve_hinge if problem.loss == "hinge" else solve_smooth]
         ]
         with progress.stage(label) as advance:
             return self._matrix.drive(recipes, advance)
@@ -82,10 +84,10 @@ class GramTrainer:
             0
         ]
 
-    def explore(self, problems: Sequence[HingeProblem], starts: Starts) -> list[Solution]:
+    def explore(self, problems: Sequence[Problem], starts: Starts) -> list[Solution]:
         return self._run(problems, _ROUGH_GAP)
 
-    def solve(self, problems: Sequence[HingeProblem], tol: float) -> list[Solution]:
+    def solve(self, problems: Sequence[Problem], tol: float, starts: Starts = None) -> list[Solution]:
         solutions = self._completed(problems, self._run(problems, tol / 100))
         if self._polisher and (short := [i for i, each in enumerate(solutions) if each.gap > tol]):
             polished = self._polisher().solve([problems[i] for i in short], tol, [solutions[i] for i in short])
@@ -93,10 +95,10 @@ class GramTrainer:
                 solutions[i] = solution
         return solutions
 
-    def _completed(self, problems: Sequence[HingeProblem], solutions: list[Solution]) -> list[Solution]:
+    def _completed(self, problems: Sequence[Problem], solutions: list[Solution]) -> list[Solution]:
         return solutions
 
-    def _run(self, problems: Sequence[HingeProblem], tol: float) -> list[Solution]:
+    def _run(self, problems: Sequence[Problem], tol: float) -> list[Solution]:
         graph, name = graph_of(self._gram), unique_name("libsvm")
         size = -(-len(problems) // Resources.current().threads)
         solve = partial(solve_with_libsvm, tol=tol, max_iter=self._max_iter)
@@ -114,16 +116,19 @@ def _variance(gram: np.ndarray, shares: np.ndarray) -> float:
 class LibsvmTrainer(GramTrainer):
     """libsvm on the Gram matrix of some features, so that its solutions get a ``coef`` too."""
 
-    def __init__(self, matrix: BlockMatrix, max_iter: int, polish: bool) -> None:
-        (graph, key), name, m = matrix.in_one_task(centred_gram), unique_name("gram"), len(matrix.array)
+    def __init__(self, matrix: BlockMatrix, max_iter: int, polish: bool, centred: bool) -> None:
+        whole = centred_gram if centred else plain_gram
+        (graph, key), name, m = matrix.in_one_task(whole), unique_name("gram"), len(matrix.array)
         add_task(graph, (name, 0, 0), np.asarray, key)
         polisher = partial(NewtonTrainer, matrix, max_iter) if polish else None
         super().__init__(array_of(graph, name, ((m,), (m,)), np.float64), max_iter, polisher)
-        self._matrix = matrix
+        self._matrix, self._centred = matrix, centred
 
-    def _completed(self, problems: Sequence[HingeProblem], solutions: list[Solution]) -> list[Solution]:
-        center = self._matrix.center
-        signed = np.stack([each.duals * problem.signs for each, problem in zip(solutions, problems, strict=True)])
+    def _completed(self, problems: Sequence[Problem], solutions: list[Solution]) -> list[Solution]:
+        center = self._matrix.center * self._centred
+        signed = np.stack(
+            [problem.row_coefficients(each.duals) for each, problem in zip(solutions, problems, strict=True)]
+        )
         coefs = self._matrix.transposed_times(signed) - np.outer(signed.sum(axis=1), center)
         return [
             replace(each, coef=coef, intercept=each.intercept - float(coef @ center))
@@ -145,15 +150,16 @@ def require_gram_fits(n_rows: int) -> None:
         )
 
 
-def trainer_for(matrix: BlockMatrix, solver: str, max_iter: int) -> Trainer:
+def trainer_for(matrix: BlockMatrix, solver: str, max_iter: int, centred: bool = True) -> Trainer:
+    """``centred`` is false for a problem in which the origin matters."""
     n_rows, n_features = matrix.array.shape
     if solver == "libsvm":
         require_gram_fits(n_rows)
-        return LibsvmTrainer(matrix, max_iter, polish=False)
+        return LibsvmTrainer(matrix, max_iter, polish=False, centred=centred)
     if (
         solver == "auto"
         and n_rows <= min(LIBSVM_MOST_ROWS, _LIBSVM_ROWS_PER_FEATURE * n_features)
         and gram_fits(n_rows)
     ):
-        return LibsvmTrainer(matrix, max_iter, polish=True)
+        return LibsvmTrainer(matrix, max_iter, polish=True, centred=centred)
     return NewtonTrainer(matrix, max_iter)

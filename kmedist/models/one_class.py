@@ -1,0 +1,128 @@
+"""The support measure machine for group anomalies."""
+
+import numbers
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from kmedist.data import Collection
+from kmedist.errors import OptionError
+from kmedist.models.choosing_c import Choice
+from kmedist.models.explanation import Subject
+from kmedist.models.smm import SupportMeasureMachine
+from kmedist.models.targets import Targets, Units, annotated, weights_of, with_weight
+from kmedist.solvers.problem import Problem
+
+_AUTO_NU, _AUTO_CONTAMINATION = 0.5, 0.1
+
+
+class Ordinary(Targets):
+    """The duals sum to 1 in standard units, so that scores are on the scale of the kernel."""
+
+    def __init__(self, weights: np.ndarray, nu: float) -> None:
+        self.strata, self._total = np.zeros(len(weights), np.int64), nu * weights.sum()
+        self.units = Units(np.zeros(1), np.array([self._total]), np.ones(1))
+
+    def problems(self, weights: np.ndarray) -> list[Problem]:
+        return [Problem(np.ones(len(weights)), weights / self._total, 0.0, bias_cost=1.0)]
+
+
+class OneClassSMM(OutlierMixin, SupportMeasureMachine):
+    """Finds bags that are unlike the rest, even if each of their points is ordinary.
+
+    It minimises ½‖f‖² − ρ ν Σ s_i + Σ s_i max(0, ρ − f(μ_i)), as scikit-learn's ``OneClassSVM`` does.
+    ``predict`` gives −1 for an anomaly and 1 otherwise.
+
+    Parameters
+    ----------
+    nu : "auto" or float between 0 and 1
+        The least share of the training bags that shape f. "auto" is 0.5: with a small ν, a cluster of anomalies
+        among the training bags passes for ordinary.
+    contamination : float between 0 and 1, optional
+        Moves ρ so that this share of the training bags are called anomalies. By default it is 0.1 if ``nu`` is
+        "auto"; otherwise ρ stays, and the share is about ν.
+    kernel, level2, features, level2_features, solver, tol, max_iter, random_state, dtype
+        As for ``SMMClassifier``, whose fitted attributes this has too. With ``level2=None`` only bags whose points
+        lie where few others do are found, and not an unusual mix.
+
+    Attributes
+    ----------
+    offset_ : float
+        ρ, so that ``decision_function`` is ``score_samples`` − ρ.
+
+    Examples
+    --------
+    Each bag mixes two clusters evenly, except the last:
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = [rng.normal(size=(200, 2)) + 4 * (rng.random((200, 1)) < share) for share in [0.5] * 50 + [0.9]]
+    >>> int(OneClassSMM().fit(X[:50]).decision_function(X).argmin())
+    50
+    """
+
+    task = "anomaly"
+    _losses: ClassVar = {"hinge": True}
+    C, loss, calibrate = 1.0, "hinge", False
+    nu: Any
+    contamination: float | None
+
+    def __init__(
+        self,
+        kernel: Any = "auto",
+        *,
+        level2: Any = "rbf",
+        nu: Any = "auto",
+        contamination: float | None = None,
+        features: Any = "auto",
+        level2_features: Any = "auto",
+        solver: str = "auto",
+        tol: float = 1e-6,
+        max_iter: int = 300,
+        random_state: Any = 0,
+        dtype: Any = "float32",
+    ) -> None:
+        self._keep_params(locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
+        """Fit to m bags, of which most are ordinary. Labels are not used."""
+        return super().fit(X, None, sample_weight)
+
+    def posed(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> tuple[Collection, Targets]:
+        nu = _AUTO_NU if self.nu == "auto" else self.nu
+        for name, share in {
+            "nu": nu,
+            "contamination": nu if self.contamination is None else self.contamination,
+        }.items():
+            if not isinstance(share, numbers.Real) or not 0 < float(share) < 1:
+                raise OptionError(f"{name} must lie between 0 and 1, not {share!r}.")
+        data = with_weight(annotated(X, None, sample_weight, None, needs_labels=False))
+        return data, Ordinary(weights_of(data), float(nu))
+
+    def _complete(self, targets: Any, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:
+        self.C_ = None
+        if share := self.contamination or (self.nu == "auto" and _AUTO_CONTAMINATION):
+            # Halfway between two bags, so that rounding cannot move either across.
+            edge = np.quantile(scores[:, 0], share, weights=weights, method="inverted_cdf")
+            above = scores[scores > edge + 1e-6 * np.ptp(scores)]
+            threshold = (edge + above.min()) / 2 if len(above) else edge - 1e-6 * (1 + abs(edge))
+            self.intercept_ = self.intercept_ - targets.units.scale * threshold
+
+    @property
+    def offset_(self) -> float:
+        return -float(self.intercept_[0])
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Scores of shape (m,), negative for anomalies."""
+        return self.all_scores(X)[:, 0]
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """f(μ) of shape (m,): the lower, the more unusual."""
+        return self.decision_function(X) + self.offset_
+
+    def predicted_from(self, scores: np.ndarray) -> np.ndarray:
+        return np.where(scores[:, 0] < 0, -1, 1)
+
+    def subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
+        ones = np.ones((len(data), 1))
+        return Subject.only(len(data), "ordinary", target, ("hinge", ones, 0 * ones))

@@ -1,0 +1,109 @@
+"""What every estimator promises."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import kmedist as km
+
+rng = np.random.default_rng(0)
+SPREADS = rng.uniform(0.5, 2, 40)
+ARRAYS = [rng.normal(scale=spread, size=(rng.integers(8, 16), 2)) for spread in SPREADS]
+NEW = [rng.normal(scale=spread, size=(9, 2)) for spread in SPREADS[:8]]
+LEVELS = np.digitize(SPREADS, [1, 1.5])
+FITTED_MAP = km.embed(ARRAYS, kernel=km.RBF(1.5), features=km.RandomFeatures(128), dtype="float64").features
+
+MACHINES = {
+    "hinge": km.SMMClassifier(C=3),
+    "squared hinge": km.SMMClassifier(C=3, loss="squared_hinge", class_weight="balanced"),
+    "logistic": km.SMMClassifier(C=3, loss="logistic", class_weight={2: 3.0}),
+    "ridge": km.SMMRegressor(C=3),
+    "epsilon": km.SMMRegressor(C=3, loss="epsilon_insensitive"),
+    "one class": km.OneClassSMM(nu=0.23),
+    "ranker": km.SMMRanker(C=0.3),
+}
+
+
+@pytest.fixture(params=[None, FITTED_MAP], ids=["exact", "features"])
+def features(request):
+    return request.param
+
+
+@pytest.fixture(params=MACHINES)
+def model(request, features):
+    fixed = {"kernel": km.RBF(1.5), "level2": km.RBF(0.4), "features": features, "dtype": "float64", "tol": 1e-9}
+    return clone(MACHINES[request.param]).set_params(**fixed)
+
+
+def scores(model):
+    return getattr(model, "decision_function", model.predict)(NEW)
+
+
+def test_order_and_repeats_do_not_matter(model):
+    counts = np.random.default_rng(1).integers(0, 3, 40)
+    point_counts = [np.arange(len(each)) % 3 + 1 for each in ARRAYS]
+    weighted = clone(model).fit(km.Bags.from_arrays(ARRAYS, weights=point_counts), LEVELS, counts)
+    order = np.random.default_rng(2).permutation(np.repeat(np.arange(40), counts))
+    repeated = [np.repeat(ARRAYS[i], point_counts[i], axis=0)[::-1] for i in order]
+    np.testing.assert_allclose(scores(model.fit(repeated, LEVELS[order])), scores(weighted), atol=2e-3)
+
+
+def test_a_saved_model_is_the_same(model, tmp_path):
+    model.fit(ARRAYS, LEVELS).save(tmp_path / "model")
+    loaded = km.load(tmp_path / "model")
+    assert loaded.get_params() == model.get_params()
+    for method in ("predict", "decision_function", "predict_proba", "predict_interval"):
+        if hasattr(model, method):
+            np.testing.assert_array_equal(getattr(loaded, method)(NEW), getattr(model, method)(NEW))
+    assert loaded.explain(NEW).points.equals(model.explain(NEW).points)
+
+
+def test_transformers_are_saved_and_ignore_order(tmp_path):
+    table = np.c_[np.repeat(np.arange(40), [len(each) for each in ARRAYS]), np.concatenate(ARRAYS)]
+    for name, model, data in (("a", km.MeanEmbedding(), ARRAYS), ("b", km.DomainContext(group=0), table)):
+        model.fit(data).save(tmp_path / name)
+        np.testing.assert_allclose(
+            km.load(tmp_path / name).transform(data[::-1])[::-1], model.transform(data), atol=1e-3
+        )
+
+
+@pytest.mark.parametrize("name", ["hinge", "ridge", "ranker", "one class"])
+def test_bags_go_through_scikit_learn(name):
+    bags, model = km.Bags.from_arrays(ARRAYS), clone(MACHINES[name])
+    y, scoring = (np.where(LEVELS < 2, 1, -1), "roc_auc") if name == "one class" else (LEVELS, None)
+    search = GridSearchCV(model, {"kernel__lengthscale": [1.0, 2.0]}, cv=2, scoring=scoring).fit(bags, y)
+    piped = make_pipeline(clone(model).set_params(**search.best_params_))
+    assert cross_val_score(piped, bags, y, cv=2, scoring=scoring).mean() == pytest.approx(search.best_score_)
+
+
+def test_the_embedding_feeds_any_estimator():
+    pipeline = make_pipeline(km.MeanEmbedding(), Ridge(0.1))
+    assert cross_val_score(pipeline, km.Bags.from_arrays(ARRAYS), SPREADS, cv=3).mean() > 0.5
+
+
+def exemptions(estimator):
+    if hasattr(estimator, "predict_proba"):
+        reason = "Probabilities are fitted on folds, where a bag's repeats can part but its weight cannot."
+        return {"check_sample_weight_equivalence_on_dense_data": reason}
+    return {}
+
+
+@pytest.mark.filterwarnings("ignore::kmedist.KmedistWarning")
+@parametrize_with_checks(
+    [
+        km.SMMClassifier(C=10),
+        km.SMMRegressor(C=10),
+        km.OneClassSMM(),
+        km.SMMRanker(C=1),
+        km.MeanEmbedding(),
+        km.DomainContext(group=0),
+        km.SMMSearchCV(km.SMMClassifier(), {"C": [1, 10]}, cv=2),
+    ],
+    expected_failed_checks=exemptions,
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
