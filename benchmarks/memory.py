@@ -26,7 +26,7 @@ def main() -> None:
         with small_cluster("embed 600,000 bags of 10 to 1,024 features (2.5 GB)"):
             embeddings = km.embed(many, features="random", store=f"{folder}/many")
         with small_cluster("fit a linear SMM to them, streamed, C = 1"):
-            km.SMMClassifier(level2=None, C=1).fit(embeddings)
+            km.SMMClassifier(calibrate=False, level2=None, C=1).fit(embeddings)
 
         small = gaussian_bags(30_000, 5, 4)
         wide = small.samples.reshape(-1, 20).std(axis=1) + np.random.default_rng(0).normal(scale=0.1, size=30_000) > 1.1

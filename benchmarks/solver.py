@@ -26,7 +26,9 @@ def main() -> None:
     header("C", "kmedist", "iterations", "gap", "LinearSVC", "its excess objective", "speed-up")
     for c in (1, 100):
         with one_thread(), warnings.catch_warnings():
-            fast, ours = best_time(partial(km.SMMClassifier(level2=None, C=c).fit, embeddings, signs), 2)
+            fast, ours = best_time(
+                partial(km.SMMClassifier(calibrate=False, level2=None, C=c).fit, embeddings, signs), 2
+            )
             warnings.simplefilter("ignore", ConvergenceWarning)
             slow, theirs = best_time(partial(LinearSVC(loss="hinge", C=c, random_state=0).fit, values, signs), 1)
         excess = objective(theirs, values, signs, c) / objective(ours, values, signs, c) - 1

@@ -95,6 +95,7 @@ def evaluate(
 
     Examples
     --------
+    >>> from kmedist import SMMClassifier
     >>> rng = np.random.default_rng(0)
     >>> y = np.arange(40) % 2
     >>> X = [rng.normal(scale=1 + label, size=(100, 2)) for label in y]

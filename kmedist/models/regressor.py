@@ -179,5 +179,5 @@ class SMMRegressor(RegressorMixin, SupportMeasureMachine):
 
 def output_names(data: Any) -> np.ndarray:
     count, named = int(np.prod(data.labels.shape[1:])), (data.recipe or {}).get("label") or ()
-    named = [named] if isinstance(named, str) else list(named)
+    named = list(named) if len(named) == count else [name.strip() for each in named for name in each.split(",")]
     return np.array(named if len(named) == count else [f"y{i}" for i in range(count)], dtype=object)

@@ -65,6 +65,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
 
     Examples
     --------
+    >>> from kmedist import SMMClassifier
     >>> rng = np.random.default_rng(0)
     >>> y = np.arange(40) % 2
     >>> X = [rng.normal(scale=1 + label, size=(50, 2)) for label in y]

@@ -141,7 +141,7 @@ def test_bad_predictions_are_refused():
     model = km.SMMClassifier(C=1, features="random").fit(bags)
     for data, message in [
         (km.Bags(bags.samples, bags.offsets, columns=["u", "w"]), "lacks 'v' and also has 'w'"),
-        ([np.ones((3, 5))], "5 columns"),
+        ([np.ones((3, 5))], "X has 5 features"),
         (km.gram(bags), "Gram matrix"),
         (km.embed(bags, features="random", random_state=1), "another fitted kernel or feature map"),
         ("cells.csv", "read_bags"),

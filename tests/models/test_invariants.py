@@ -89,6 +89,11 @@ def exemptions(estimator):
     if hasattr(estimator, "predict_proba"):
         reason = "Probabilities are fitted on folds, where a bag's repeats can part but its weight cannot."
         return {"check_sample_weight_equivalence_on_dense_data": reason}
+    if isinstance(estimator, km.OneClassSMM):
+        reason = "It asks for 1e-9, beyond float32 kernels; test_order_and_repeats_do_not_matter checks the same."
+        return {"check_sample_weight_equivalence_on_dense_data": reason}
+    if isinstance(estimator, km.DomainContext):
+        return {"check_dtype_object": "It puts a dict in the group column, which need not hold numbers."}
     return {}
 
 

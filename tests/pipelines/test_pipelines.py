@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 
 import kmedist as km
@@ -24,3 +25,26 @@ def test_gram_matrix(pipeline, scheduler, tmp_path):
     done = pipeline("gram_matrix.py", f"cells.csv --bag bag --label label -o gram --scheduler {scheduler}")
     assert "cross-validation on 40 bags" in done.stdout
     assert_close(km.load(tmp_path / "gram").values.compute(), km.gram(bags).values.compute())
+
+
+def test_regression_anomalies_and_uncertain_points(pipeline, scheduler, tmp_path):
+    rng, bag = np.random.default_rng(0), np.repeat(np.arange(60), 50)
+    spread = np.where(bag == 7, 5, 1 + bag / 60)
+    table = pd.DataFrame({"bag": bag, "x": rng.normal(scale=spread), "spread": spread})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    pipeline("regress_bags.py", f"t.csv --bag bag --label spread -o r --coverage 0.8 --scheduler {scheduler}")
+    assert pd.read_parquet(tmp_path / "r/predictions.parquet").eval("lower_spread < prediction_spread").all()
+    pipeline("group_anomalies.py", f"t.csv --bag bag --columns x -o a --scheduler {scheduler}")
+    assert pd.read_parquet(tmp_path / "a/scores.parquet").id[0] == "7"
+    table[::30].assign(error=0.1, y=table.x > 0).to_csv(tmp_path / "g.csv", index=False)
+    done = pipeline("uncertain_points.py", "g.csv --errors x=error --columns x --label y -o g")
+    assert "augmented_svm" in done.stdout
+    assert pd.read_parquet(tmp_path / "g/predictions.parquet").eval("label == prediction").mean() > 0.9
+
+
+def test_domain_context(pipeline, tmp_path):
+    rng, site = np.random.default_rng(0), np.repeat(np.arange(30), 30)
+    y = rng.normal(size=900)
+    pd.DataFrame({"site": site, "x": y + 2 * rng.normal(size=30)[site], "y": y}).to_csv(tmp_path / "t.csv", index=False)
+    *_, alone, joined = pipeline("domain_context.py", "t.csv --group site --label y").stdout.splitlines()
+    assert float(joined.split()[-1]) > float(alone.split()[-1]) + 0.4

@@ -1,0 +1,76 @@
+"""What the pipelines share: flags for reading and for the cluster, and exit statuses. Copy it along with them.
+
+Each runs on threads by default, on a LocalCluster with --workers, and on your own cluster with --scheduler, whose
+workers must all see the output folder.
+"""
+
+import argparse
+import inspect
+import logging
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import fsspec
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import GroupShuffleSplit, StratifiedGroupKFold
+
+import kmedist as km
+
+READING = [name for name in inspect.signature(km.read_bags).parameters if name not in ("source", "like")]
+
+
+def new_parser(description: str | None, output: str | None, reads: bool = True) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    if reads:
+        parser.add_argument("data", help="a file, a folder or a quoted glob")
+        for name in READING:
+            action = "store_true" if name == "row_names" else "store"
+            parser.add_argument(f"--{name.replace('_', '-')}", action=action, help="see kmedist.read_bags")
+    if output:
+        parser.add_argument("-o", "--output", required=True, help=output)
+        parser.add_argument("--overwrite", action="store_true", help="replace the results of a different job")
+    parser.add_argument("--scheduler", help="the address of a running Dask scheduler")
+    parser.add_argument("--workers", type=int, help="start this many local workers (or wait for them)")
+    parser.add_argument("--memory", help="each local worker's memory, such as 2GB")
+    parser.add_argument("--seed", type=int, default=0)
+    return parser
+
+
+def reading(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in READING if getattr(args, name) not in (None, False)}
+
+
+def hold_out(data: Any, seed: int, by_class: bool) -> tuple[Any, Any]:
+    """Three quarters of the bags and the rest, with each group on one side."""
+    if data.labels is None:
+        raise km.KmedistError("Name the column of labels with --label.")
+    groups = np.arange(len(data)) if data.groups is None else data.groups
+    by_groups = GroupShuffleSplit(1, test_size=0.25, random_state=seed)
+    splitter = StratifiedGroupKFold(4, shuffle=True, random_state=seed) if by_class else by_groups
+    try:
+        train, test = next(splitter.split(groups, data.labels, groups))
+    except ValueError as error:
+        raise km.KmedistError(f"Cannot hold out a quarter of the bags ({error}). Use --predict.") from error
+    return data[train], data[test]
+
+
+def write(table: pd.DataFrame, path: str) -> None:
+    with fsspec.open(path, "wb") as file:
+        table.to_parquet(file, index=False)
+    print(f"Wrote {path}")
+
+
+def run(job: Callable[[argparse.Namespace], None], parser: argparse.ArgumentParser) -> None:
+    args = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("kmedist").setLevel(logging.INFO)
+    on_cluster = (args.scheduler, args.workers, args.memory) != (None, None, None)
+    try:
+        with km.connect(args.scheduler, workers=args.workers, memory=args.memory) if on_cluster else nullcontext():
+            job(args)
+    except km.KmedistError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(75 if error.retryable else 2)

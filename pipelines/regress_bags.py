@@ -1,0 +1,41 @@
+"""Predict a number for each bag, with intervals: read, tune an SMM, store it, and predict held-out or new bags.
+
+python pipelines/regress_bags.py households.csv --bag region --label turnout -o out --workers 4
+"""
+
+import argparse
+
+import common
+import pandas as pd
+
+import kmedist as km
+
+
+def regress(args: argparse.Namespace) -> None:
+    data = km.read_bags(args.data, **common.reading(args))
+    train, test = (
+        (data, km.read_bags(args.predict, like=data)) if args.predict else common.hold_out(data, args.seed, False)
+    )
+
+    search = km.SMMSearchCV(km.SMMRegressor(random_state=args.seed), random_state=args.seed).fit(train)
+    search.save(f"{args.output}/model.zarr", overwrite=args.overwrite)
+    print(f"Chose {search.best_params_}")
+
+    predictions, shape = pd.DataFrame({"id": test.ids}), (len(test), -1)
+    values, intervals = (
+        search.predict(test).reshape(shape),
+        search.predict_interval(test, args.coverage).reshape(*shape, 2),
+    )
+    for j, name in enumerate(search.best_estimator_.outputs_):
+        predictions[f"prediction_{name}"] = values[:, j]
+        predictions[[f"lower_{name}", f"upper_{name}"]] = intervals[:, j]
+    if test.labels is not None:
+        print(f"R² on {len(test):,} held-out bags: {search.score(test):.3f}")
+    common.write(predictions, f"{args.output}/predictions.parquet")
+
+
+if __name__ == "__main__":
+    parser = common.new_parser(__doc__, "a folder for the stores and the results")
+    parser.add_argument("--predict", help="a file of new bags; without it, a quarter of the data is held out")
+    parser.add_argument("--coverage", type=float, default=0.9, help="the share that the intervals should cover")
+    common.run(regress, parser)

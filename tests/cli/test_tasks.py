@@ -1,0 +1,75 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path):
+    rng, bag = np.random.default_rng(0), np.repeat(np.arange(40), 60)
+    spread, side = 1 + bag / 20, np.tile(["left", "right"], 1200)
+    columns = {"bag": bag, "x": rng.normal(scale=np.where(side == "left", spread, 1)), "side": side}
+    labels = {"spread": spread, "twice": 2 * spread, "grade": bag // 10, "wide": np.where(bag >= 30, "yes", "no")}
+    pd.DataFrame(columns | labels).to_csv(tmp_path / "t.csv", index=False)
+
+
+READ = "t.csv --bag bag --columns x"
+
+
+@pytest.mark.parametrize(
+    ("flags", "task", "metric", "columns"),
+    [
+        ("--label grade --loss logistic", "classification", "roc_auc", ["score_0", "probability_3"]),
+        ("--label wide --class-weight yes=3 --tune", "classification", "roc_auc", ["probability_yes"]),
+        ("--label spread --loss epsilon_insensitive", "regression", "r2", ["prediction", "lower", "upper"]),
+        ("--label spread,twice", "regression", "r2", ["label_twice", "upper_twice"]),
+        ("--label grade --task ranking", "ranking", "pairwise_accuracy", ["score_higher"]),
+        ("--label wide --task anomaly --contamination 0.2", "anomaly", "roc_auc", ["score_anomaly"]),
+    ],
+)
+def test_each_task_from_files_to_explanations(cli, flags, task, metric, columns):
+    found = cli(f"evaluate {READ} {flags} --folds 2 --baselines none --json")
+    assert found.json["task"] == task
+    assert found.json["metrics"][metric] > 0.4
+    assert (f"The task is {task}" in found.err) == ("--task" not in flags)
+    assert cli(f"fit {READ} {flags} -o model --json").json["task"] == task
+    assert set(columns) <= set(
+        cli(f"predict model t.csv {'--label spread,twice' * (',' in flags)} --json").json["predictions"][0]
+    )
+    bags = pd.DataFrame(cli("explain model t.csv -o points.parquet --json").json["bags"])
+    sums = pd.read_parquet("points.parquet").groupby("id", sort=False).contribution.sum()
+    np.testing.assert_allclose(sums, bags.score, atol=1e-9)
+
+
+def test_subgroups_average_to_their_bag(cli):
+    cli(f"fit {READ} --label spread --level2 linear -o model")
+    whole = pd.DataFrame(cli("predict model t.csv --json").json["predictions"])
+    parts = pd.DataFrame(cli("predict model t.csv --by side --json").json["predictions"])
+    np.testing.assert_allclose(
+        (parts.share * parts.prediction).groupby(parts.id, sort=False).sum(), whole.prediction, 1e-3
+    )
+    last = parts[parts.id == "39"].set_index("side").prediction
+    assert last["left"] > last["right"] + 0.5
+    assert len(cli("explain model t.csv --top 2 --json").json["points"]) == 80
+
+
+def test_ranking_from_a_table_of_pairs(cli, tmp_path):
+    (tmp_path / "pairs.csv").write_text("better,worse\n" + "".join(f"{i + 20},{i}\n" for i in range(20)))
+    assert cli(f"fit {READ} --pairs pairs.csv -o model --json").json["task"] == "ranking"
+    scores = [row["score_higher"] for row in cli("predict model t.csv --json").json["predictions"]]
+    assert np.corrcoef(scores, np.arange(40))[0, 1] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (f"fit {READ} -o other", "--task anomaly"),
+        (f"fit {READ} --label spread --class-weight balanced -o other", "does not apply to regression"),
+        (f"fit {READ} --task anomaly --tune -o other", "by its labels"),
+        ("predict model t.csv --by side", "--level2 linear"),
+        ("predict model t.csv --coverage 0.5", "regression"),
+        ("explain model t.csv --target maybe", "not one of the classes"),
+    ],
+)
+def test_mistakes_are_named(cli, command, message):
+    cli(f"fit {READ} --label wide -C 1 -o model")
+    assert message in cli(command, status=2).err
