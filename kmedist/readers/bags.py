@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from kmedist.data import Bags
 from kmedist.data.checks import check_weight_summary
 from kmedist.data.pieces import offsets_of
 from kmedist.errors import OptionError, listing, warn
+from kmedist.readers.numbers import MISSING_WORDS
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.reading import Reading, read
 from kmedist.readers.summary import report
@@ -106,6 +109,11 @@ def bags_from(source: Any, options: ReadOptions, expects_rows: bool = False) -> 
     else:
         ids, sizes = found.ids.to_numpy(zero_copy_only=False), found.sizes
         totals = check_weight_summary(found.weights.T, ids, False) if layout.weight else sizes.astype(np.float64)
+        if options.na_values is None and (gaps := np.flatnonzero(pc.is_in(found.ids, pa.array(MISSING_WORDS)))).size:
+            reading.summary["notes"].append(
+                f"The id {listing(ids[gaps])} names a bag ({sizes[gaps].sum():,} rows); if it means a missing id, "
+                "list it in --na-values."
+            )
         if commented := sorted(
             {each[1:] for each in ids[:100_000] if each.startswith("#")}.intersection(ids[:100_000])
         ):

@@ -13,6 +13,7 @@ from kmedist.errors import DataError
 from kmedist.readers.catalog import Source
 from kmedist.readers.cells import BadCellError, as_floats, as_text, codes_of, kind_of
 from kmedist.readers.layout import Layout
+from kmedist.readers.numbers import without_zero_fraction
 
 
 class NotNumbersError(Exception):
@@ -38,6 +39,7 @@ class Gaps:
     counts: dict[str, int] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)
     emptied: Any = None
+    n_filled: int = 0
 
 
 def parse(sources: Sequence[Source], layout: Layout) -> tuple[Batch, list[int], Gaps]:
@@ -63,6 +65,8 @@ def parse(sources: Sequence[Source], layout: Layout) -> tuple[Batch, list[int], 
     fillable = layout.features if layout.missing == "impute" else ()
     if layout.missing != "refuse" and (lost := [mask for name, mask in absent.items() if name not in fillable]):
         batch, gaps.emptied = _without(batch, np.any(lost, axis=0), layout)
+    left = slice(None) if batch.rows is None else batch.rows
+    gaps.n_filled = sum(int(mask[left].sum()) for mask in absent.values()) if fillable else 0
     return batch, sizes, gaps
 
 
@@ -225,5 +229,5 @@ class Encoding:
 
 
 def category(word: str) -> str:
-    """Each program has its own case for true and false."""
-    return word.lower() if word.lower() in ("true", "false") else word
+    """Each program has its own way to write true, false and whole numbers."""
+    return word.lower() if word.lower() in ("true", "false") else without_zero_fraction(word)

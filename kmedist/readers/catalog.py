@@ -13,6 +13,7 @@ from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.readers import limits
 from kmedist.readers.files import File, without_extension
 from kmedist.readers.formats import open_sheets
+from kmedist.readers.formats.text import shared_decimal_mark
 from kmedist.readers.naming import NamePattern, Names, is_unnamed, partition_fields, tidy
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Part, Sheet
@@ -85,6 +86,7 @@ class Catalog:
                 raise DataError(f"There are no rows in {listing(empty)}. {remedy * (len(empty) < len(sheets))}".strip())
             warn("files-left-out", f"There are no rows in {listing(empty)}, which were left out.")
         self.sheets = sheets = [sheet for sheet in sheets if sheet.parts]
+        self.decimal = shared_decimal_mark([part for sheet in sheets for part in sheet.parts])
         self.name = sheets[0].name + (f" and {len(sheets) - 1:,} more" if len(sheets) > 1 else "")
         self.passive = {name: reason for sheet in sheets for name, reason in sheet.passive.items()}
         self.fields = list(dict.fromkeys(name for sheet in sheets for name in sheet.fields))
@@ -105,6 +107,13 @@ class Catalog:
                 f"{self.name} has no {role} column {name!r}. Its columns are {listing(self.names.all, 20)}."
             )
         return found
+
+    def is_everywhere(self, name: str) -> bool:
+        return name in self.fields or all(names.find(name) for names in self._names_by_header)
+
+    @cached_property
+    def _names_by_header(self) -> list[Names]:
+        return [Names(header) for header in self._headers]
 
     @cached_property
     def bag_names(self) -> list[str]:
@@ -136,9 +145,11 @@ class Catalog:
         if not lenient and (
             absent := [name for name in wanted if name not in found and name not in (*self.fields, FILE)]
         ):
+            other = next(each for header, each in self._headers.items() if set(header) & set(absent))
             raise DataError(
-                f"{sheet.name} lacks the column {listing(absent)}, which other files have; it has "
-                f"{listing(sheet.columns)}. Leave out the file, or the column (--exclude)."
+                f"{sheet.name} lacks the column {listing(absent)}, which {other.name} has; it has "
+                f"{listing(sheet.columns)}. Leave out the file, or the column (--exclude). If one of these files holds "
+                "the labels, give it as --label-table."
             )
         return found
 

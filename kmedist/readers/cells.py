@@ -59,7 +59,7 @@ def as_text(column: Any, missing: Sequence[str] = ()) -> Any:
         words = encoded.dictionary.cast(pa.string())
     except pa.ArrowException:
         raise BadCellError(0, f"holds values of type {column.type}, which cannot be read as text") from None
-    tidied = pc.utf8_trim_whitespace(words)
+    tidied = pc.utf8_trim_whitespace(pc.utf8_rtrim(words, "\0"))
     if pc.all(pc.string_is_ascii(tidied)).as_py() is False:
         tidied = pa.array([unicodedata.normalize("NFC", word) for word in tidied.to_pylist()], pa.string())
     tidied = pc.if_else(pc.is_in(tidied, pa.array(["", *missing])), None, tidied)

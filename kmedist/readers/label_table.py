@@ -1,6 +1,7 @@
 """Values that belong to whole bags: from the data's own columns, or from a second table."""
 
 import posixpath
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,14 @@ from kmedist.readers.files import list_files, without_extension
 from kmedist.readers.formats import open_sheets
 from kmedist.readers.formats.frames import is_frame, open_frame
 from kmedist.readers.naming import Names, is_unnamed, tidy
-from kmedist.readers.numbers import MISSING, MISSING_WORDS, are_plain_numbers
+from kmedist.readers.numbers import (
+    MISSING,
+    MISSING_WORDS,
+    are_plain_numbers,
+    looks_numeric,
+    missing_words,
+    without_zero_fraction,
+)
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.survey import one_for_each
 
@@ -32,6 +40,7 @@ class LabelTable:
     name: str
     names: Names
     columns: dict[str, np.ndarray]
+    decimal: str | None
 
     @classmethod
     def read(cls, options: ReadOptions) -> "LabelTable":
@@ -45,14 +54,17 @@ class LabelTable:
                 replace(open_frame(source.compute() if hasattr(source, "dask") else source), name="the label table")
             ]
         else:
-            sheets = [sheet for file in list_files(source)[0] for sheet in _opened(file, own, options.encoding)]
+            sheets = [sheet for file in list_files(source)[0] for sheet in _opened(file, own, options)]
         catalog, columns = Catalog(sheets, own), dict[str, list[np.ndarray]]()
         for each in catalog.sources(catalog.names.all, lenient=len(sheets) == 1):
             cells = each.part.read((), list(each.positions.values()))
             for name, position in each.positions.items():
                 columns.setdefault(name, []).append(_objects(cells[position]))
         catalog.sources([found for name in own.hints if (found := catalog.names.find(name))])
-        return cls(catalog.name, Names(columns), {name: np.concatenate(parts) for name, parts in columns.items()})
+        whole = {name: np.concatenate(parts) for name, parts in columns.items()}
+        # The data's decimal mark need not be the table's, so it only settles commas that could be read both ways.
+        has_commas = any("," in cell and looks_numeric(cell) for each in whole.values() for cell in each[:500] if cell)
+        return cls(catalog.name, Names(columns), whole, catalog.decimal or (options.decimal if has_commas else None))
 
     def join(self, keys: np.ndarray, key: str | None, spoken_for: Sequence[str], are_files: bool) -> tuple[str, Any]:
         """The key column, and for each of its rows the position among the distinct ``keys``, or −1."""
@@ -74,14 +86,14 @@ class LabelTable:
         return best[0], matches[best[0]]
 
 
-def _opened(file: Any, options: ReadOptions, encoding: str | None) -> Any:
-    """The data's encoding need not be the label table's, so it is only a fallback."""
+def _opened(file: Any, options: ReadOptions, data: ReadOptions) -> Any:
+    """The data's encoding and decimal mark need not be the label table's, so they are only a fallback."""
     try:
         return open_sheets(file, options, scan=True)
     except DataError:
-        if encoding is None:
+        if data.encoding is None and data.decimal is None:
             raise
-        return open_sheets(file, replace(options, encoding=encoding), scan=True)
+        return open_sheets(file, replace(options, encoding=data.encoding, decimal=data.decimal), scan=True)
 
 
 def _objects(column: Any) -> np.ndarray:
@@ -100,14 +112,14 @@ def _spelled(words: Any, codes: np.ndarray) -> np.ndarray:
 
 
 def _matched(cells: np.ndarray, keys: np.ndarray, are_files: bool) -> np.ndarray:
-    """A file may be named with or without its extension, and its folders if that leaves no doubt."""
+    """A file may be named with or without its extension, and its folders if that leaves no doubt. 7.0 may be 7."""
 
     def stem(name: str) -> str:
         return tidy(without_extension(name.replace("\\", "/").removeprefix("./")))
 
     forms: list[Callable[[str], str]] = [stem, lambda name: posixpath.basename(stem(name))] if are_files else []
     rows = pd.Index(keys).get_indexer(cells)
-    for form in forms:
+    for form in (*forms, without_zero_fraction):
         if len(np.unique(rows[rows >= 0])) < len(keys) and (index := pd.Index([form(key) for key in keys])).is_unique:
             loose = index.get_indexer([cell and form(cell) for cell in cells])
             rows = np.where((rows < 0) & ~np.isin(loose, rows), loose, rows)
@@ -174,29 +186,32 @@ def from_table(
     return key, values
 
 
-def typed(text: np.ndarray, decimal: str | None = None) -> np.ndarray:
+def typed(text: np.ndarray, decimal: str | None, missing: Sequence[str] = ()) -> np.ndarray:
     """Numbers, if the cells are all plainly numbers. A column with 007 in it stays text."""
     if text.dtype != object:
         return whole_numbers(text)
     if not are_plain_numbers([word for word in pd.unique(text) if word is not None and word not in MISSING]):
         return text
     try:
-        return whole_numbers(as_floats(pa.array(text, pa.string()), decimal))
+        return whole_numbers(as_floats(pa.array(text, pa.string()), decimal, missing))
     except BadCellError:
         return text
 
 
 def bag_table(
     ids: np.ndarray,
-    values: dict[str, dict[str, tuple[np.ndarray, str]]],
+    values: dict[str, dict[str, tuple[np.ndarray, str, str | None]]],
     meta: dict[str, np.ndarray],
     options: ReadOptions,
 ) -> tuple[BagTable, np.ndarray]:
-    """The table of the bags that have all their values, and a mask of those. ``values`` is by role and column."""
+    """The table of the bags that have all their values, and a mask of those.
+
+    ``values`` has, by role and column, the cells, their source's name and its decimal mark.
+    """
     complete, arrays = np.ones(len(ids), bool), {}
     for role, columns in values.items():
-        for name, (cells, where) in columns.items():
-            cells = arrays[role, name] = _of_role(role, cells, name, options)
+        for name, (cells, where, decimal) in columns.items():
+            cells = arrays[role, name] = _of_role(role, cells, name, decimal, options.na_values)
             if (absent := pd.isna(cells)).any() and options.missing != "drop":
                 raise DataError(
                     f"There is no {role} for bag {listing(ids[absent])} in column {name!r} of {where}. "
@@ -212,30 +227,45 @@ def bag_table(
         listed = [whole_numbers(arrays[role, name][complete]) for name in columns]
         fields[_PLURALS[role]] = np.stack(listed, axis=1) if len(listed) > 1 else next(iter(listed), None)
     warn_of_near_twins(fields["labels"])
-    frame = pd.DataFrame({name: typed(cells[complete]) for name, cells in meta.items()}) if meta else None
+    frame = pd.DataFrame({name: whole_numbers(cells[complete]) for name, cells in meta.items()}) if meta else None
     return BagTable.checked(int(complete.sum()), ids[complete], meta=frame, **fields), complete
 
 
-def _of_role(role: str, cells: np.ndarray, name: str, options: ReadOptions) -> np.ndarray:
+def _of_role(role: str, cells: np.ndarray, name: str, decimal: str | None, na_values: Any) -> np.ndarray:
     """Groups are text, bag weights are numbers, and labels are either."""
     if cells.dtype != object:
         return cells
-    markers = MISSING_WORDS * (role != "group") if options.na_values is None else options.na_values
+    markers = missing_words(na_values, MISSING_WORDS * (role != "group"))
     cells = np.where(pd.Series(cells).isin(markers), np.array(None), cells)
+    if role == "label" and (cells := typed(cells, decimal, markers)).dtype == object:
+        _warn_of_stray_words(cells, name, decimal)
     try:
-        if role == "bag_weight":
-            return as_floats(pa.array(cells, pa.string()), options.decimal)
-        return cells if role == "group" else typed(cells, options.decimal)
+        return as_floats(pa.array(cells, pa.string()), decimal, markers) if role == "bag_weight" else cells
     except BadCellError as error:
         raise DataError(f"The bag weight column {name!r} {error.problem}. Mend it.") from None
+
+
+def _warn_of_stray_words(labels: np.ndarray, name: str, decimal: str | None) -> None:
+    words = [word for word in pd.unique(labels)[:10_000] if word is not None]
+    if 2 * sum(are_plain_numbers([word]) for word in words) > len(words):
+        try:
+            as_floats(pa.array(words, pa.string()), decimal)
+        except BadCellError as error:
+            warn(
+                "labels-as-text",
+                f"The labels count as text, since column {name!r} {error.problem}. If that means a missing value, "
+                "list it in na_values (--na-values).",
+            )
 
 
 def warn_of_near_twins(labels: np.ndarray | None) -> None:
     if labels is not None and labels.dtype == object:
         distinct = pd.Series(pd.unique(labels.ravel()))
-        if (twins := distinct.astype(str).str.casefold().duplicated(keep=False)).any():
+        plain = distinct.map(lambda label: unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."))
+        if (twins := plain.duplicated(keep=False)).any():
             warn(
-                "similar-labels", f"The labels {listing(distinct[twins])} differ only in case, yet count as different."
+                "similar-labels",
+                f"The labels {listing(distinct[twins])} differ only in case or form, yet count as different.",
             )
 
 
@@ -244,7 +274,9 @@ def relabelled(data: Any, options: ReadOptions) -> Any:
     table, ids = LabelTable.read(options), data.ids.astype(str).astype(object)
     _, joined, key = plan_roles(None, table, options)
     _, found = from_table(table, ids, key, [name for names in joined.values() for name in names], are_files=True)
-    values = {role: {name: (found[name], table.name) for name in names} for role, names in joined.items()}
+    values = {
+        role: {name: (found[name], table.name, table.decimal) for name in names} for role, names in joined.items()
+    }
     new, complete = bag_table(ids, values, {}, options)
     data = data if complete.all() else data[complete]
     changes = {name: getattr(new, name) for name in _PLURALS.values() if getattr(new, name) is not None}

@@ -11,11 +11,14 @@ from kmedist.data.recipes import check_transform
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.readers.catalog import FILE, Catalog
 from kmedist.readers.cells import BadCellError, as_floats, as_text, kind_of
-from kmedist.readers.numbers import MISSING, MISSING_WORDS, are_plain_numbers, looks_numeric
+from kmedist.readers.numbers import MISSING, MISSING_WORDS, are_plain_numbers, looks_numeric, missing_words
 from kmedist.readers.options import ReadOptions
 
 MOST_CATEGORIES, MOST_CATEGORIES_ASKED_FOR = 20, 1000
-_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{2,4}([ T].*)?|\d\d?:\d\d(:\d\d.*)?")
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(\d{{1,4}}([-/.])\d\d?\2|\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{2,4}}([ T].*)?|\d\d?:\d\d(:\d\d.*)?"
+)
 _LIKE_AN_INDEX = re.compile(r"(.*[_. ])?(id|idx|index|row|no|nr)\.?|x", re.IGNORECASE)
 
 
@@ -55,9 +58,7 @@ class Layout:
 
     def markers(self, name: str) -> Sequence[str]:
         """What means "missing" in a column of text. An id can be NA."""
-        if self.na_values is not None:
-            return self.na_values
-        return MISSING_WORDS if name in self.text or name in self.roles["label"] else ()
+        return missing_words(self.na_values, MISSING_WORDS if name in self.text or name in self.roles["label"] else ())
 
     def leave_out(self, name: str, reason: str) -> None:
         if name in self.asked_for:
@@ -134,6 +135,8 @@ def plan_layout(catalog: Catalog, options: ReadOptions, bag: str | None, roles: 
             kind == "text" and name not in layout.asked_for and len(set(_words(sample.get(name, ())))) > MOST_CATEGORIES
         ):
             layout.leave_out(name, f"text with more than {MOST_CATEGORIES} values")
+    for name in [name for name in layout.text if name not in layout.asked_for and not catalog.is_everywhere(name)]:
+        layout.leave_out(name, "text that only some files have")
     layout.transform = _transforms(catalog, options, layout)
     if known is None:
         _warn_of_row_numbers([name for name in layout.numeric if name not in asked_for], sample)

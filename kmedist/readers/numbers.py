@@ -11,7 +11,10 @@ MISSING = frozenset(
 # Those that mean the same in a column of text.
 MISSING_WORDS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "<NA>", "#N/A")
 
-_PLAINLY_A_NUMBER = re.compile(r"[-+]?((0|[1-9]\d{0,14})([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_PLAINLY_A_NUMBER = re.compile(
+    r"[-+]?((0|[1-9]\d{0,14}|[1-9]\d{0,2}([.,' ]\d{3}){1,4})([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?( ?%)?"
+)
+_WHOLE_FLOAT = re.compile(r"-?(0|[1-9]\d{0,14})\.0+|-?\d\.\d+e\+0\d")
 _PLAIN = str.maketrans("０１２３４５６７８９．，＋－−–\u00a0\u202f\u2009’", "0123456789.,+---   '")
 _SIGNED = re.compile(r"\((?P<bracketed>.+)\)|(?P<trailing>.*\d)-")
 _INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
@@ -32,6 +35,18 @@ _LONGEST_NUMBER = 400
 
 class AmbiguousNumberError(ValueError):
     """Its mark could be a decimal one or a thousands separator."""
+
+
+def missing_words(na_values: Sequence[str] | None, usual: Sequence[str] = MISSING_WORDS) -> Sequence[str]:
+    """What means "missing" in text. An empty entry in ``na_values`` sets the usual spellings aside."""
+    if na_values is None:
+        return usual
+    return [*na_values, *usual] if na_values and all(na_values) else na_values
+
+
+def without_zero_fraction(word: str) -> str:
+    """7 for 7.0, as a code is written once it has passed through a column of floats."""
+    return str(int(float(word))) if _WHOLE_FLOAT.fullmatch(word) and float(word).is_integer() else word
 
 
 def _plain(cell: str) -> str:

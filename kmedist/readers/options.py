@@ -56,6 +56,8 @@ class ReadOptions:
         given = {name: value for name, value in given.items() if value is not None}
         earlier = _earlier_recipe(like)
         replayed = {name: earlier[name] for name in (*_REPLAYED, *DIALECT) if earlier.get(name) is not None}
+        # The decimal mark only settles files that leave it open, so sniffing takes it from ``earlier``.
+        replayed.pop("decimal", None)
         if (pattern := earlier.get("name_pattern")) and earlier.get("bag") in NamePattern(pattern).fields:
             replayed["name_pattern"] = pattern
         return cls(**replayed | given, earlier=earlier)._checked()

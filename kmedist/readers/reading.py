@@ -24,7 +24,7 @@ from kmedist.readers.formats import renamed
 from kmedist.readers.formats.frames import is_frame, open_frame
 from kmedist.readers.formats.text import CutInQuotesError
 from kmedist.readers.grouping import LazyGrouping, in_this_process
-from kmedist.readers.label_table import ROLES, LabelTable, as_objects, bag_table, from_table, plan_roles
+from kmedist.readers.label_table import ROLES, LabelTable, as_objects, bag_table, from_table, plan_roles, typed
 from kmedist.readers.layout import Layout, bag_column, plan_layout
 from kmedist.readers.options import DIALECT, ReadOptions
 from kmedist.readers.revising import refuse_gaps, revise, settle_encoding
@@ -52,6 +52,7 @@ class Reading:
     table: LabelTable | None
     joined: dict[str, list[str]]
     key: str | None
+    decimal: str | None
 
     def values_of(self, name: str) -> np.ndarray:
         """Of a column that has one for each bag, or for each row where rows stand alone."""
@@ -60,15 +61,16 @@ class Reading:
     def bag_table(self, ids: np.ndarray) -> tuple[BagTable, np.ndarray]:
         """The table of the bags that lack nothing, and a mask of those."""
         own, source, meta = self.layout.roles, self.summary["source"], dict[str, Any]()
-        values = {role: {name: (self.values_of(name), source) for name in own[role]} for role in ROLES}
+        values = {role: {name: (self.values_of(name), source, self.decimal) for name in own[role]} for role in ROLES}
         if self.table is not None:
             used = [name for names in self.joined.values() for name in names]
             keys = self.values_of(own["key"][0]) if own["key"] else ids
             key, meta = from_table(self.table, keys, self.key, used, self.layout.bag == FILE and not own["key"])
             self.summary["notes"].append(f"The key of {self.table.name} is {key!r}.")
             for role, names in self.joined.items():
-                values[role] |= {name: (meta[name], self.table.name) for name in names}
-            meta = {name: cells for name, cells in meta.items() if name not in (key, *used) and "Unnamed: " not in name}
+                values[role] |= {name: (meta[name], self.table.name, self.table.decimal) for name in names}
+            others = [name for name in meta if name not in (key, *used) and "Unnamed: " not in name]
+            meta = {name: typed(meta[name], self.table.decimal) for name in others}
         table, complete = bag_table(ids, values, meta, self.options)
         self.summary["n_dropped_bags"] += int((~complete).sum())
         return table, complete
@@ -138,14 +140,15 @@ def _read(
         del arrays[encoding.array_of(name)]
     points = Points(arrays, None, files, identity, tuple(layout.kept))
     summary = summarize(catalog, surveyed, encoding)
+    columns, found = feature_names(recipe), surveyed.found
     return Reading(
-        points, feature_names(recipe), recipe, summary, options, layout, surveyed.found, per_row, table, joined, key
+        points, columns, recipe, summary, options, layout, found, per_row, table, joined, key, catalog.decimal
     )
 
 
 def _check_unnamed_width(catalog: Catalog, options: ReadOptions) -> None:
     """Without names, a column more or less would shift the others unnoticed."""
-    widths = {len(sheet.columns): sheet.name for sheet in catalog.sheets if not sheet.has_header}
+    widths = {sheet.width: sheet.name for sheet in catalog.sheets if not sheet.has_header}
     if widths and options.earlier.get("width"):
         widths = {options.earlier["width"]: "the earlier data"} | widths
     if len(widths) > 1:
@@ -221,6 +224,7 @@ def _recipe(catalog: Catalog, encoding: Encoding, options: ReadOptions) -> dict[
         "transform": respelled(layout.transform) or None,
         "categories": respelled(encoding.categories),
         "means": respelled({name: encoding.means[name] for name in layout.features if name in encoding.means}),
-        "width": None if first.has_header else len(first.columns),
+        "width": None if first.has_header else first.width,
+        "decimal": options.decimal or options.earlier.get("decimal"),
         "label_files": options.label_files,
     }

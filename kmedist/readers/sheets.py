@@ -50,6 +50,11 @@ class Sheet:
     is_bag: bool = False
     has_header: bool = True
 
+    @property
+    def width(self) -> int:
+        """Without the passive columns."""
+        return len(self.columns) - len(self.passive.keys() & self.columns)
+
 
 def row_ranges(n_rows: int, row_bytes: int) -> list[tuple[int, int]]:
     step = max(1, limits.PART_BYTES // max(1, row_bytes))

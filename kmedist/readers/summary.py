@@ -29,7 +29,7 @@ def summarize(catalog: Catalog, surveyed: Survey, encoding: Encoding) -> dict[st
         "missing": found.gaps.counts,
         "n_dropped_rows": sum(surveyed.sheet_sizes) - surveyed.n_rows,
         "n_dropped_bags": 0 if emptied is None else len(emptied) - (pc.sum(pc.is_in(emptied, found.ids)).as_py() or 0),
-        "n_imputed": sum(found.gaps.counts.get(name, 0) for name in layout.features) * (layout.missing == "impute"),
+        "n_imputed": found.gaps.n_filled,
         "notes": [*filter(None, [by]), *dict.fromkeys(note for sheet in catalog.sheets for note in sheet.notes)],
     }
 

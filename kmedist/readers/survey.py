@@ -154,7 +154,7 @@ def one_for_each(owners: np.ndarray, codes: np.ndarray, ids: Any, words: Any, wh
 
 
 def merge(*parts: Findings) -> Findings:
-    gaps, first = Gaps(), parts[0]
+    gaps, first = Gaps(n_filled=sum(part.gaps.n_filled for part in parts)), parts[0]
     for part in parts:
         gaps.counts |= {name: gaps.counts.get(name, 0) + count for name, count in part.gaps.counts.items()}
         gaps.places |= {name: place for name, place in part.gaps.places.items() if name not in gaps.places}

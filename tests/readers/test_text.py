@@ -30,6 +30,7 @@ FORMS = {
     "no last newline": CLEAN.strip(),
     "title": "Results of the trial\nExported, by me\n\n" + CLEAN,
     "padded title": "Results,,\n,,\n" + CLEAN,
+    "padded settings": "Run,3,\nOperator,N/A,\n,,\n" + CLEAN,
     "group names": ",Measured,Measured\n" + CLEAN,
     "units": "id,x,y\n,mm,[kg]\n" + ROWS,
     "comments": "# it's 5\" long, or so\n" + CLEAN.replace("Zoë,3", "# a, b, c\n#\nZoë,3") + "# end\n",

@@ -23,13 +23,15 @@ def open_sheets(file: File, options: ReadOptions, scan: bool = False) -> list[Sh
     magic = b""
     if not file.is_folder:
         with Stream(file) as stream:
-            magic = stream.read(8)
+            magic = stream.read(262)
     for mark, what in _REFUSED.items():
         if magic.startswith(mark):
             raise DataError(f"{file.name} is {what}.")
+    if magic[257:] == b"ustar" and b"\0" in magic[:100]:
+        raise DataError(f"{file.name} is a tar archive. Unpack it, and give the folder.")
     used: tuple[str, ...] = ("entry",)
     if file.is_folder or magic.startswith((b"\x93NUMPY", b"\x89HDF")):
-        sheets = arrays.open_arrays(file, options, "zarr" if file.is_folder else "npy" if b"NUM" in magic else "hdf5")
+        sheets = arrays.open_arrays(file, options, "zarr" if file.is_folder else "npy" if magic[0] == 0x93 else "hdf5")
     elif magic.startswith(b"PK\x03\x04"):
         sheets, used = _open_archive(file, options)
     elif magic.startswith(b"PAR1"):
@@ -63,6 +65,8 @@ def renamed(sheet: Sheet, options: ReadOptions) -> Sheet:
     if options.names is None or (sheet.has_header and options.names == options.earlier.get("names")):
         return sheet
     own = [name for name in sheet.columns if name != sheet.bag_column]
+    if len(options.names) == len(main := [name for name in own if name not in sheet.passive]):
+        own = main
     if len(options.names) != len(own):
         raise OptionError(f"{sheet.name} has {len(own)} columns, but {len(options.names)} names were given.")
     new = dict(zip(own, options.names, strict=True))

@@ -18,6 +18,8 @@ from kmedist.readers.sheets import Part, Sheet, row_ranges
 
 # Where a column comes from: an array's name, and a position or field within its rows. No name means the bag's number.
 Origin = tuple[str | None, int | str | None]
+# A matrix beside the main one gives columns too if it is this narrow, as positions are.
+_WIDEST_BESIDE = 4
 
 
 @dataclass
@@ -81,7 +83,7 @@ def open_arrays(file: File, options: ReadOptions, form: str) -> list[Sheet]:
 
 
 def _sheet(file: File, form: str, name: str, main: str | None, arrays: dict[str, tuple[Any, Any]]) -> Sheet:
-    """One array's columns, and then each one-dimensional array of the same length as a column of its own name."""
+    """One array's columns, and then those of each narrow array of the same length, under its own name."""
     shape, dtype = arrays[next(iter(arrays)) if main is None else main]
     if len(shape) > 3 or not all(shape[1:]) or math.prod(shape[1:][-1:]) > limits.MOST_COLUMNS:
         raise DataError(
@@ -94,13 +96,19 @@ def _sheet(file: File, form: str, name: str, main: str | None, arrays: dict[str,
     elif main is not None:
         inner = range(shape[-1]) if len(shape) > 1 else [None]
         origins = dict(zip(numbered_names(len(inner)), ((main, j) for j in inner), strict=True))
-    beside = [key for key, (own, kind) in arrays.items() if key != main and own == shape[:1] and not kind.names]
-    origins |= {key or "c1": (key, None) for key in beside}
+    beside: dict[str, Origin] = {}
+    for key, (own, kind) in arrays.items():
+        if key != main and own[0] == shape[0] and not kind.names:
+            if len(own) == 1:
+                beside[key] = (key, None)
+            elif len(own) == 2 and own[1] <= _WIDEST_BESIDE:
+                beside |= {f"{key}_{j + 1}" if own[1] > 1 else key: (key, j) for j in range(own[1])}
+    origins |= {key or "c1": origin for key, origin in beside.items()}
     bag_size, bag_column = (shape[1], "bag_number") if len(shape) == 3 else (1, None)
     origins |= {bag_column: (None, None)} if bag_column else {}
     listed = list(origins.values())
     ranges = row_ranges(shape[0], 8 * len(listed) * bag_size)
     parts: list[Part] = [ArrayPart(name, file, form, listed, start, stop, bag_size) for start, stop in ranges]
     passive = dict.fromkeys([*beside, *filter(None, [bag_column])] if main is not None else [], "not in the main array")
-    has_header = bool(dtype.names) or (main is None and beside != [""])
+    has_header = bool(dtype.names) or (main is None and list(beside) != [""])
     return Sheet(name, column_names(origins), parts, passive=passive, bag_column=bag_column, has_header=has_header)

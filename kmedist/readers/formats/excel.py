@@ -39,8 +39,13 @@ def open_excel(file: File, options: ReadOptions, members: list[zipfile.ZipInfo])
     warnings.filterwarnings("ignore", module="openpyxl")
     with seekable(file) as content, file_errors(file.name, "an Excel workbook"):
         book = openpyxl.load_workbook(content, read_only=True, data_only=True, keep_links=False)
-        lines = _as_lines(book[_chosen(book, file.name, options)])
-    dialect = sniff_text(b"".join(lines[:1000]).decode(), file.name, replace(options, delimiter=","))
+        sheet = book[_chosen(book, file.name, options)]
+        lines = _as_lines(sheet, ".")
+        own = replace(options, delimiter=",", earlier=options.earlier | {"decimal": None})
+        dialect = sniff_text(b"".join(lines[:1000]).decode(), file.name, own)
+        if dialect.decimal == ",":
+            # Text cells have decimal commas, so a true number's point would pass for a thousands separator.
+            lines = _as_lines(sheet, ",")
     text = b"".join(lines[dialect.first_line :])
     footer, doubts = footer_of(text[-(2**13) :], dialect, "utf-8", file.name)
     part = WorksheetPart(file.name, dialect, "utf-8", False, text[: len(text) - footer])
@@ -73,14 +78,15 @@ def _chosen(book: Any, name: str, options: ReadOptions) -> str:
     return best[0]
 
 
-def _as_lines(sheet: Any) -> list[bytes]:
+def _as_lines(sheet: Any, point: str) -> list[bytes]:
     """A line for each row, so that a line's number is the row's."""
+
+    def written(cell: Any) -> str:
+        return str(cell).replace(".", point) if isinstance(cell, float) else " ".join(str(cell).splitlines())
+
     # The size that a file declares is often wrong.
     sheet.reset_dimensions()
-    rows = [
-        ["" if cell is None else " ".join(str(cell).splitlines()) for cell in row]
-        for row in sheet.iter_rows(values_only=True)
-    ]
+    rows = [["" if cell is None else written(cell) for cell in row] for row in sheet.iter_rows(values_only=True)]
     width = max((j + 1 for row in rows for j, cell in enumerate(row) if cell), default=0)
     check_whole(sheet.title, width * len(rows))
     text = io.StringIO()

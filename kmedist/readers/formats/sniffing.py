@@ -15,6 +15,7 @@ from kmedist.readers.options import ReadOptions
 _DELIMITERS = "\t;|,"
 _SAMPLE_RECORDS, _SAMPLE_CELLS = 200, 400
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*(\r\n|\r|\n)', re.IGNORECASE)
+_RULE = re.compile(r"[-–—=:]*")
 _UNIT = re.compile(
     r"|[\[(].*[\])]|units?:?|[-%‰°#/]|°[CF]|a\.?u\.?|counts?|mag|deg|rad|px|ppm|min|sec|years?|days?"
     r"|[kMGcmµμunp]?(m|g|s|L|l|V|A|W|Hz|Pa|mol|M|K|N|J|h)[23²³]?(/\w+)?"
@@ -51,7 +52,8 @@ def sniff(text: str, name: str, options: ReadOptions) -> Dialect:
         units = later[0] if len(later) > 1 and _is_units(later[0], numeric, width) else None
         first_line = (units or header).last
     else:
-        first = next((row for row in body if _is_data(row, numeric)), body[0])
+        is_told = options.header == 0
+        first = next((row for row in body if _is_data(row, numeric) or (is_told and row.filled == width)), body[0])
         units, first_line = None, first.first
     typical = [row for row in typical if row.first >= first_line]
     cells = header and _uncommented(header, width)
@@ -61,7 +63,7 @@ def sniff(text: str, name: str, options: ReadOptions) -> Dialect:
     notes += ["Title lines above the table were skipped."] * bool(above)
     notes += ["A line of units was skipped."] * bool(units)
     decimal = options.decimal or _decimal(
-        [row for row in complete if row.first >= first_line], numeric, delimiter, name
+        [row for row in complete if row.first >= first_line], numeric, delimiter, name, options.earlier.get("decimal")
     )
     return Dialect(delimiter, decimal, columns, first_line, cells, notes)
 
@@ -119,11 +121,14 @@ def _numbers_and_words(row: Record, numeric: list[int]) -> tuple[int, int]:
 
 def _is_data(row: Record, numeric: list[int]) -> bool:
     numbers, words = _numbers_and_words(row, numeric)
-    return not row.is_comment() and numbers > words and 2 * len(row.cells) > numeric[-1] + 1
+    gaps = not words and any(not _RULE.fullmatch(row.cells[j]) for j in numeric if j < len(row.cells))
+    return not row.is_comment() and (numbers > words or gaps) and 2 * len(row.cells) > numeric[-1] + 1
 
 
 def _is_units(row: Record, numeric: list[int], width: int) -> bool:
     """Strictly judged, since a first row with a stray word must not pass for one."""
+    if all(map(_RULE.fullmatch, row.cells)):
+        return True
     if not (words := _numbers_and_words(row, numeric)[1]) or _numbers_and_words(row, numeric)[0]:
         return False
     others = [cell for j, cell in enumerate(row.cells) if j not in numeric]
@@ -138,6 +143,17 @@ def _uncommented(row: Record, width: int) -> list[str]:
     return [first.lstrip("# "), *rest] if first.strip("# ") else rest
 
 
+def _start_of_data(rows: list[Record], numeric: list[int], width: int) -> int:
+    """Lines such as "Run,3,," are no data if the first of the fullest lines is one of names, and comes below them."""
+    data = [i for i, row in enumerate(rows) if _is_data(row, numeric) and len(row.cells) == width]
+    if not data:
+        return len(rows)
+    most = max(rows[i].filled for i in data)
+    top = next(i for i, row in enumerate(rows) if row.filled >= most and not row.is_comment())
+    is_names = _numbers_and_words(rows[top], numeric) == (0, len(numeric)) and len(numeric) > 1
+    return next((i for i in data if i > top), data[0]) if is_names else data[0]
+
+
 def _find_header(
     rows: list[Record], typical: list[Record], numeric: list[int], name: str, options: ReadOptions
 ) -> Record | None:
@@ -147,7 +163,7 @@ def _find_header(
             raise DataError(f"{name} has nothing on line {options.header}. Check header (--header).")
         return found
     width, hints = len(typical[0].cells), options.hints
-    start = next((i for i, row in enumerate(rows) if _is_data(row, numeric) and len(row.cells) == width), len(rows))
+    start = _start_of_data(rows, numeric, width)
 
     def as_names(row: Record) -> Record:
         return row._replace(cells=_uncommented(row, width))
@@ -165,7 +181,12 @@ def _find_header(
     above = [row for row in rows[:start] if not row.is_comment() and 2 * row.filled >= min(width, 4) - (width < 3)]
     fitting = [row for row in above if len(row.cells) >= width >= row.reach and 2 * row.filled >= width]
     if fitting:
-        return _best_header(fitting, numeric, name)
+        best = _best_header(fitting, numeric, name)
+        later = [row for row in rows[start:] if len(row.cells) == width and _is_data(row, numeric)]
+        recurs = any(best.cells[j] == row.cells[j] != "" for j in set(range(width)) - set(numeric) for row in later)
+        if recurs or (options.names and _numbers_and_words(best, numeric)[0]):
+            raise _header_or_data(best, name)
+        return best
     comments = [
         row for row in rows[:start] if row.is_comment() and as_names(row).filled == width == as_names(row).reach
     ]
@@ -212,11 +233,15 @@ def _has_numbers_for_names(first: Record, typical: list[Record], numeric: list[i
     if (has_words and (stands_out or counts_up)) or (counts_up and (only_whole or not first.cells[0])):
         return True
     if has_words or (others and stands_out and (len(own) >= 10 or (len(own) >= 3 and only_whole))):
-        raise DataError(
-            f"In {name}, line {first.first + 1} ({listing(first.cells, 4)}) could be a header or a row of data. "
-            f"Say which, with header= (--header {first.first + 1}, or --header 0 for none)."
-        )
+        raise _header_or_data(first, name)
     return False
+
+
+def _header_or_data(row: Record, name: str) -> DataError:
+    return DataError(
+        f"In {name}, line {row.first + 1} ({listing(row.cells, 4)}) could be a header or a row of data. "
+        f"Say which, with header= (--header {row.first + 1}, or --header 0 for none)."
+    )
 
 
 def _names(
@@ -244,20 +269,29 @@ def _names(
     return column_names([*header, *[""] * width][:width])
 
 
-def _decimal(rows: list[Record], numeric: list[int], delimiter: str, name: str) -> str | None:
+def _decimal(rows: list[Record], numeric: list[int], delimiter: str, name: str, earlier: str | None) -> str | None:
+    """``earlier`` is the mark that was given for earlier data."""
     cells = list(islice((row.cells[j] for row in rows for j in numeric), 20 * _SAMPLE_CELLS))
     if not any("," in cell for cell in cells):
-        cells = cells if delimiter == ";" else cells[:8]
-    if (mark := decimal_mark(cells)) or delimiter != ";":
+        cells = cells if delimiter == ";" or earlier else cells[:8]
+    if mark := decimal_mark(cells):
         return mark
+    if earlier == "," == delimiter and (dotted := [cell for cell in cells if is_grouped(cell, ".")]):
+        raise _decimals_or_thousands(dotted[0], name)
+    if earlier or delimiter != ";":
+        return earlier
     # Semicolons are the sign of a locale that has decimal commas, and may put points between thousands.
     if any(is_grouped(cell, ",") for cell in cells):
         return ","
     for column in zip(*([row.cells[j] for j in numeric] for row in rows), strict=True):
         dotted = [cell for cell in column if is_grouped(cell, ".")]
         if dotted and any(re.fullmatch(r"-?\d{1,3}", cell) for cell in column):
-            raise DataError(
-                f"In {name}, the point in {dotted[0]!r} could mark decimals or thousands. Say which mark is the "
-                "decimal one, with decimal= (--decimal . or --decimal ,)."
-            )
+            raise _decimals_or_thousands(dotted[0], name)
     return None
+
+
+def _decimals_or_thousands(cell: str, name: str) -> DataError:
+    return DataError(
+        f"In {name}, the point in {cell!r} could mark decimals or thousands. Say which mark is the "
+        "decimal one, with decimal= (--decimal . or --decimal ,)."
+    )

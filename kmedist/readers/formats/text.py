@@ -260,6 +260,16 @@ class TextPart(Part):
         return self.name if found is None else f"{self.name}, line {self.lines_before() + found.first + 1}"
 
 
+def shared_decimal_mark(parts: Sequence[Part]) -> str | None:
+    """The one mark that the files show. Those with semicolons that show none take their fellows'."""
+    fellows = [part.dialect for part in parts if isinstance(part, TextPart) and part.dialect.delimiter == ";"]
+    if {dialect.decimal for dialect in fellows} == {",", None}:
+        for dialect in fellows:
+            dialect.decimal = ","
+    marks = {part.decimal for part in parts}
+    return marks.pop() if len(marks) == 1 else None
+
+
 def _may_have_other_lines(columns: dict[int, Any], header: list[str] | None) -> bool:
     """Whether some row is blank, or repeats the header, in all the columns that were read."""
     if any(column.type == pa.float64() and not column.null_count for column in columns.values()):
