@@ -1,7 +1,7 @@
 import importlib
 import sys
 
-NAMES = ("embed", "gram", "approximations", "two_sample", "solver", "memory", "ingest", "search")
+NAMES = ("embed", "gram", "approximations", "two_sample", "solver", "memory", "ingest", "search", "conditional")
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from kmedist.embedding.mmd import mmd
     from kmedist.embedding.two_sample import two_sample_test
     from kmedist.errors import KmedistError, KmedistWarning
-    from kmedist.kernels import RBF, Kernel, Laplacian, Linear, Matern, Nystrom, Polynomial, RandomFeatures
+    from kmedist.kernels import RBF, Kernel, Laplacian, LaplacianL1, Linear, Matern, Nystrom, Polynomial, RandomFeatures
     from kmedist.loading import load
     from kmedist.models.classifier import SMMClassifier
+    from kmedist.models.conditional.estimator import ConditionalEmbedding
     from kmedist.models.context import DomainContext
     from kmedist.models.evaluation import evaluate
     from kmedist.models.mean_embedding import MeanEmbedding
@@ -36,7 +37,17 @@ _HOMES = {
     "embedding.two_sample": ["two_sample_test"],
     "embedding.embed": ["embed"],
     "errors": ["KmedistError", "KmedistWarning"],
-    "kernels": ["RBF", "Kernel", "Laplacian", "Linear", "Matern", "Nystrom", "Polynomial", "RandomFeatures"],
+    "kernels": [
+        "RBF",
+        "Kernel",
+        "Laplacian",
+        "LaplacianL1",
+        "Linear",
+        "Matern",
+        "Nystrom",
+        "Polynomial",
+        "RandomFeatures",
+    ],
     "loading": ["load"],
     "models.classifier": ["SMMClassifier"],
     "models.evaluation": ["evaluate"],
@@ -46,6 +57,7 @@ _HOMES = {
     "models.search": ["SMMSearchCV"],
     "models.mean_embedding": ["MeanEmbedding"],
     "models.context": ["DomainContext"],
+    "models.conditional.estimator": ["ConditionalEmbedding"],
     "readers.bags": ["read_bags"],
     "readers.gaussians": ["read_gaussians"],
     "readers.plain": ["read_table"],
@@ -54,6 +66,7 @@ _HOMES = {
 __all__ = [
     "RBF",
     "Bags",
+    "ConditionalEmbedding",
     "DomainContext",
     "Embeddings",
     "Gaussians",
@@ -62,6 +75,7 @@ __all__ = [
     "KmedistError",
     "KmedistWarning",
     "Laplacian",
+    "LaplacianL1",
     "Linear",
     "Matern",
     "MeanEmbedding",

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from kmedist import __version__
-from kmedist.cli import compare, demo, embed, evaluate, explain, fit, gram, info, ingest, predict
+from kmedist.cli import compare, conditional, demo, embed, evaluate, explain, fit, gram, info, ingest, predict
 from kmedist.cli.running import as_command, fail
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -25,6 +25,7 @@ for _function in (
     predict.predict,
     explain.explain,
     compare.compare,
+    conditional.conditional,
 ):
     app.command()(as_command(_function))
 
@@ -49,5 +50,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # Typer exports no base class for usage errors in all the versions that are supported.
         if not hasattr(error, "format_message"):
             raise
-        status = fail("usage", f"{error.format_message()} See --help.", "--json" in arguments, [])
+        hint = " Put a glob in quotes, or name the folder." * ("extra argument" in error.format_message())
+        status = fail("usage", f"{error.format_message()}{hint} See --help.", "--json" in arguments, [])
     sys.exit(status or 0)

@@ -7,7 +7,7 @@ from kmedist.cli.running import Result
 _MOST_LISTED = 12
 
 
-def describe(thing: Any, path: str) -> Result:
+def describe(thing: Any, path: str | None) -> Result:
     fields = {"path": path, "kind": thing.kind} | (_model(thing) if thing.kind == "model" else _data(thing))
     width = max(map(len, fields))
     lines = [f"{name:{width}}  {_text(value)}" for name, value in fields.items() if value is not None]
@@ -51,7 +51,7 @@ def _model(model: Any) -> dict[str, Any]:
         "estimator": type(model).__name__,
         "task": getattr(model, "task", None),
         "classes": model.classes_.tolist() if hasattr(model, "classes_") else None,
-        "outputs": model.outputs_.tolist() if hasattr(model, "outputs_") else None,
+        "outputs": list(model.outputs_) if hasattr(model, "outputs_") else None,
         "columns": model.space_.columns and list(model.space_.columns),
         "kernel": settings_of(model.kernel_),
         "features": settings_of(model.features_),
@@ -66,6 +66,14 @@ def _model(model: Any) -> dict[str, Any]:
             "solver": model.solver_,
             "duality_gap": model.duality_gap_ if model.duality_gap_ < float("inf") else None,
             "n_iter": model.n_iter_,
+        }
+    if hasattr(model, "predict_distribution"):
+        fields |= {
+            "task": "conditional",
+            "level2": settings_of(model.level2_),
+            "regularization": model.regularization_,
+            "detrend": model.detrend_,
+            "bandwidth": model._machine.bandwidths.tolist(),
         }
     if search is not model:
         tried = search.cv_results_["params"]

@@ -4,7 +4,7 @@ from kmedist.cli.inputs import open_data
 from kmedist.cli.options import Data, Modelling, OutputTable, Overwrite, Positive, Reading, flag
 from kmedist.cli.outputs import check_table_output, metrics_text, write_table
 from kmedist.cli.running import Result
-from kmedist.cli.tasks import task_for
+from kmedist.cli.tasks import posed
 
 _REPORTED = ("task", "n_bags", "n_samples", "n_folds", "n_repeats", "classes", "positive", "metrics", "baselines")
 
@@ -25,7 +25,7 @@ def evaluate(
 
     check_table_output(output, overwrite)
     bags, names = open_data(data, reading), baselines and [name for name in baselines.split(",") if name != "none"]
-    model = modelling.estimator(task_for(bags, modelling.task))
+    model, bags = posed(bags, modelling)
     found = km.evaluate(
         model, bags, folds=folds, repeats=repeats, baselines=names, positive=positive, random_state=modelling.seed
     )

@@ -4,6 +4,7 @@ from kmedist.cli.inputs import load_predictor, open_data
 from kmedist.cli.options import Data, ModelStore, Overwrite, Reading, Running, flag
 from kmedist.cli.outputs import check_table_output, records, write_table
 from kmedist.cli.running import Result
+from kmedist.errors import OptionError
 
 _PRINTED_POINTS, _PRINTED_ROWS = 3, 20
 
@@ -14,13 +15,17 @@ def explain(
     reading: Reading,
     running: Running,
     top: Annotated[int | None, flag("Points for each bag. [default: 3, or all with -o]", metavar="K")] = None,
-    target: Annotated[str | None, flag("The class or output whose score to explain.", metavar="NAME")] = None,
+    target: Annotated[
+        str | None, flag("The class or output whose score to explain.", "--target", "--positive", metavar="NAME")
+    ] = None,
     output: Annotated[str | None, flag("Write the points here.", "-o", "--output", metavar="CSV|PARQUET")] = None,
     overwrite: Overwrite = False,
 ) -> Result:
     """Show which points and which columns give each bag its score."""
     check_table_output(output, overwrite)
     fitted = load_predictor(model)
+    if not hasattr(fitted, "explain"):
+        raise OptionError(f"{model} is a conditional model, and only support measure machines can be explained.")
     top = _PRINTED_POINTS if top is None and output is None else top
     found = fitted.explain(open_data(data, reading, fitted), top=top, target=target)
     tables = {"columns": found.columns, "bags": found.bags, **({} if output else {"points": found.points})}

@@ -4,7 +4,7 @@ from kmedist.cli.describing import describe
 from kmedist.cli.inputs import open_data, read_pairs
 from kmedist.cli.options import Data, Modelling, OutputStore, Overwrite, Reading, flag
 from kmedist.cli.running import Result
-from kmedist.cli.tasks import task_for
+from kmedist.cli.tasks import posed
 from kmedist.errors import OptionError
 
 
@@ -17,8 +17,8 @@ def fit(
     overwrite: Overwrite = False,
 ) -> Result:
     """Fit a support measure machine to bags, embeddings or a Gram matrix, and store it."""
-    if pairs is not None and (modelling.task not in (None, "ranking") or reading.label):
+    if pairs is not None and (modelling.task not in (None, "ranking") or reading.label or modelling.order):
         raise OptionError("--pairs is for ranking, in place of --label. Leave one of them out.")
     bags = open_data(data, reading, output=output)
-    model = modelling.estimator("ranking" if pairs else task_for(bags, modelling.task))
-    return describe(model.fit_into(output, bags, overwrite, **({"pairs": read_pairs(pairs)} if pairs else {})), output)
+    model, bags = (modelling.estimator("ranking"), bags) if pairs else posed(bags, modelling)
+    return describe(model._fit_into(output, bags, overwrite, **({"pairs": read_pairs(pairs)} if pairs else {})), output)

@@ -1,5 +1,6 @@
 """Data arguments, which are files or a store."""
 
+import logging
 from dataclasses import asdict
 from typing import Any
 
@@ -24,11 +25,7 @@ def open_data(
     from kmedist.readers.options import ReadOptions
     from kmedist.store.location import Location
 
-    given = {
-        name: value
-        for name, value in asdict(reading).items()
-        if value is not None and value is not False and value != []
-    }
+    given = _given(reading)
     if output is not None and Location.of(output) == Location.of(source):
         raise OptionError(f"{output} is the input, and would be lost. Choose another output path.")
     recipe, asked_form = recipe_of(fitted) or {}, given.pop("gaussians", None)
@@ -43,6 +40,29 @@ def open_data(
         data = bags_from(source, ReadOptions.of(fitted, **given), rows_as_bags)
     data, form = data.read_as(recipe), asked_form or recipe.get("gaussians")
     return km.Gaussians.from_bags(data, covariance=form) if form and (asked_form or isinstance(data, km.Bags)) else data
+
+
+def open_examples(source: str, reading: Reading, fitted: Any = None, output: str | None = None) -> Any:
+    """As ``open_data``, but rows that stand alone come as a plain table, which holds nothing for each."""
+    import kmedist as km
+    from kmedist.data.recipes import recipe_of
+    from kmedist.store.location import Location
+
+    recipe, given = recipe_of(fitted) or {}, _given(reading)
+    on_bags = given.keys() & {"bag", "label_table", "name_pattern", "errors", "gaussians"} or recipe.get("errors")
+    if on_bags or recipe.get("layout", "rows") != "rows" or Location.of(source).is_store():
+        return open_data(source, reading, fitted, output)
+    if "bag_weight" in given:
+        raise OptionError("The rows stand alone, so give their weights with --weight.")
+    return km.read_table(source, like=fitted, **given)
+
+
+def _given(reading: Reading) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in asdict(reading).items()
+        if value is not None and value is not False and value != []
+    }
 
 
 def open_both(
@@ -66,6 +86,9 @@ def _from_store(source: str, given: dict[str, Any]) -> Any:
     options = ReadOptions.of(**{"bag": recipe.get("bag")} | given)
     if "label_table" in given:
         data, given = relabelled(data, options), {name: given[name] for name in given.keys() - _RELABELLING}
+        if options.label and data.recipe:
+            data.recipe = data.recipe | {"label": options.label}
+        data.label_names = options.label and list(options.label)
     if conflicts := [name for name in given if getattr(options, name) != recipe.get(name)]:
         raise OptionError(
             f"{source} is a store, so --{conflicts[0].replace('_', '-')} was settled when it was written. "
@@ -104,6 +127,7 @@ def read_pairs(path: str) -> Any:
     named = [name for name in columns if not is_unnamed(name)]
     if len(named) != 2:
         raise OptionError(f"{path} needs two columns of ids, the higher bag and the lower, but has {listing(named)}.")
+    logging.getLogger("kmedist").info("In %s, the bag in %r ranks above the one in %r.", path, *named)
     return np.stack([columns[name] for name in named], axis=1)
 
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from kmedist.errors import OptionError
 
-_KERNELS = "rbf, laplacian, matern, linear or polynomial, with any parameters as in matern:nu=2.5"
+_KERNELS = "rbf, laplacian, laplacian_l1, matern, linear or polynomial, with any parameters as in matern:nu=2.5"
 
 
 def flag(text: str, *names: str, metavar: str | None = None) -> Any:
@@ -121,6 +121,7 @@ class Modelling(Embedding):
     task: Annotated[
         str | None, flag("classification, regression, ranking or anomaly. [default: from the label]", metavar="NAME")
     ] = None
+    order: Annotated[str | None, flag("Rank by labels that are text, lowest first.", metavar="A,B,C")] = None
     tune: Annotated[bool, flag("Search over the lengthscale and level 2, as well as C.", "--tune")] = False
     loss: Annotated[
         str | None, flag("hinge, squared_hinge or logistic; ridge or epsilon_insensitive.", metavar="NAME")

@@ -42,11 +42,11 @@ def as_csv(table: Any, separator: str = ",") -> str:
     return table.rename(columns=as_text).to_csv(index=False, sep=separator, lineterminator="\n", float_format="%.9g")
 
 
-def metrics_text(metrics: dict[str, Any], baselines: dict[str, dict[str, Any]]) -> str:
+def metrics_text(
+    metrics: dict[str, Any], baselines: dict[str, dict[str, Any]], model: str = "support measure machine"
+) -> str:
     names = {"svm_on_means": "SVM on the bag means", "augmented_svm": "SVM on drawn points"}
-    rows = {"support measure machine": metrics} | {
-        names.get(name, name.replace("_", " ")): row for name, row in baselines.items()
-    }
+    rows = {model: metrics} | {names.get(name, name.replace("_", " ")): row for name, row in baselines.items()}
     lines = [" " * 24 + "".join(f"{name:>19}" for name in metrics)]
     for name, row in rows.items():
         lines.append(f"{name:24}" + "".join(f"{_figure(value):>19}" for value in row.values()))

@@ -1,8 +1,9 @@
 from typing import Annotated, Any
 
-from kmedist.cli.inputs import load_predictor, open_data
+from kmedist.cli.inputs import load_predictor, open_data, open_examples
 from kmedist.cli.options import Data, ModelStore, OutputTable, Overwrite, Positive, Reading, Running, column, flag
 from kmedist.cli.outputs import as_csv, check_table_output, records, write_table
+from kmedist.cli.quantiles import Asking
 from kmedist.cli.running import Result
 from kmedist.errors import OptionError
 
@@ -12,33 +13,29 @@ def predict(
     data: Data,
     reading: Reading,
     running: Running,
+    asking: Asking,
     positive: Positive = None,
-    coverage: Annotated[float | None, flag("Of a regression's intervals. [default: 0.9]", metavar="SHARE")] = None,
+    coverage: Annotated[float | None, flag("Of the intervals. [default: 0.9]", metavar="SHARE")] = None,
     by: Annotated[str | None, column("Score the subgroups that this column makes within each bag.")] = None,
     output: OutputTable = None,
     overwrite: Overwrite = False,
 ) -> Result:
     """Predict for each bag. Files are read as they were for `fit`, unless a flag says otherwise."""
-    import pandas as pd
-
     from kmedist.models.classes import positive_class
-    from kmedist.models.predictions import label_columns, prediction_columns
 
     check_table_output(output, overwrite)
     fitted = load_predictor(model)
-    if by is not None and fitted.level2_ is not None:
-        raise OptionError("--by needs a score that is a mean over points. Fit the model with --level2 linear.")
-    if by is not None and coverage is not None:
-        raise OptionError("Intervals hold for whole bags only, so --coverage does not go with --by.")
-    bags = open_data(data, reading, fitted, keep=by)
-    known = {"id": bags.ids, **label_columns(bags), "group": bags.groups, "bag_weight": bags.bag_weights}
-    table = pd.DataFrame({name: values for name, values in known.items() if values is not None})
-    if by is None:
-        table = table.assign(**prediction_columns(fitted, bags, positive, coverage))
+    if hasattr(fitted, "predict_distribution"):
+        if positive is not None or by is not None:
+            raise OptionError("--positive and --by do not apply to a conditional model. Leave them out.")
+        task, bags = "conditional", open_examples(data, reading, fitted)
+        table = _known(bags).assign(**asking.columns(fitted, bags, coverage))
     else:
-        table = _subgroups(table, fitted, bags, by, positive)
-    fields: dict[str, Any] = {"task": fitted.task, "n_bags": len(bags)}
-    if fitted.task == "classification":
+        if asking != Asking():
+            raise OptionError("--quantiles and --probability need a model from `kmedist conditional`.")
+        task, (bags, table) = fitted.task, _scored(fitted, data, reading, positive, coverage, by)
+    fields: dict[str, Any] = {"task": task, "n_bags": len(bags)}
+    if task == "classification":
         fields |= {"classes": fitted.classes_.tolist(), "positive": positive_class(fitted.classes_, positive)}
     if output is not None:
         write_table(table, output)
@@ -46,6 +43,36 @@ def predict(
     if running.json:
         return Result(fields | {"predictions": records(table)}, "")
     return Result(fields, as_csv(table).removesuffix("\n"))
+
+
+def _known(data: Any) -> Any:
+    """What the data itself says of each example. A plain table's rows count from 0 through its files."""
+    import pandas as pd
+
+    from kmedist.cluster.running import compute
+    from kmedist.data.plain import Table
+    from kmedist.models.predictions import label_columns
+
+    if isinstance(data, Table):
+        kept = {f"kept_{name}": values for name, values in data.kept.items()}
+        known = {"id": data.points.array("source_rows"), **kept, "group": data.groups, "weight": data.weights}
+    else:
+        known = {"id": data.ids, "group": data.groups, "bag_weight": data.bag_weights}
+    known = {"id": known["id"], **label_columns(data), **known}
+    return pd.DataFrame({name: compute(values) for name, values in known.items() if values is not None})
+
+
+def _scored(fitted: Any, data: str, reading: Reading, positive: Any, coverage: float | None, by: str | None) -> Any:
+    from kmedist.models.predictions import prediction_columns
+
+    if by is not None and fitted.level2_ is not None:
+        raise OptionError("--by needs a score that is a mean over points. Fit the model with --level2 linear.")
+    if by is not None and coverage is not None:
+        raise OptionError("Intervals hold for whole bags only, so --coverage does not go with --by.")
+    bags = open_data(data, reading, fitted, keep=by)
+    if by is None:
+        return bags, _known(bags).assign(**prediction_columns(fitted, bags, positive, coverage))
+    return bags, _subgroups(_known(bags), fitted, bags, by, positive)
 
 
 def _subgroups(table: Any, fitted: Any, bags: Any, by: str, positive: Any) -> Any:

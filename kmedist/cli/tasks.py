@@ -1,16 +1,32 @@
 """Which question the labels ask."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
-from kmedist.errors import OptionError, check_choice
+from kmedist.cli.options import Modelling
+from kmedist.errors import OptionError, check_choice, listing
 
 log = logging.getLogger("kmedist")
 
 _MOST_NUMBERED_CLASSES = 20
 
 
-def task_for(data: Any, asked: str | None) -> str:
+def posed(data: Any, modelling: Modelling) -> tuple[Any, Any]:
+    """The estimator, and the data with any ordered labels as numbers."""
+    if modelling.order is None:
+        return modelling.estimator(_task_for(data, modelling.task)), data
+    if modelling.task not in (None, "ranking") or data.labels is None:
+        raise OptionError("--order is for ranking by a --label. Leave it out, or name the label.")
+    import numpy as np
+
+    levels, labels = {name.strip(): i for i, name in enumerate(modelling.order.split(","))}, data.labels.astype(str)
+    if unknown := sorted(set(labels.ravel().tolist()) - set(levels)):
+        raise OptionError(f"--order lacks the label {listing(unknown)}. List every label, lowest first.")
+    return modelling.estimator("ranking"), data.with_table(replace(data.table, labels=np.vectorize(levels.get)(labels)))
+
+
+def _task_for(data: Any, asked: str | None) -> str:
     import numpy as np
 
     from kmedist.models.parameters import TASKS

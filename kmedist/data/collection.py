@@ -19,6 +19,8 @@ class Collection:
     columns: tuple[str, ...] | None
     # How the files were read, so that a model can read new files in the same way.
     recipe: dict[str, Any] | None = None
+    # Set if the labels were replaced, so that the recipe does not name them.
+    label_names: list[str] | None = None
     # What the reader used, encoded and left out. It is not stored.
     summary: dict[str, Any] | None = None
 

@@ -29,7 +29,7 @@ def as_collection(data: Any) -> Collection:
                 "Open a file with kmedist.read_bags, and a store with kmedist.load."
             )
         data = np.asarray(data)
-    if _holds_arrays(data):
+    if holds_arrays(data):
         return Bags.from_arrays(data)
     if isinstance(data, da.Array) or hasattr(data, "to_dask_array"):
         samples, columns = as_table(data, "X", None)
@@ -37,7 +37,7 @@ def as_collection(data: Any) -> Collection:
     return Bags(data, np.arange((data.shape[0] if sparse.issparse(data) else len(data)) + 1))
 
 
-def _holds_arrays(data: Any) -> bool:
+def holds_arrays(data: Any) -> bool:
     if isinstance(data, list | tuple) or (getattr(data, "ndim", None) == 1 and data.dtype == object):
         return any(np.ndim(each) == 2 for each in itertools.islice(data, 100))
     return getattr(data, "ndim", None) == 3

@@ -1,6 +1,7 @@
 """A plain table that was read from files."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -10,6 +11,7 @@ from kmedist.cluster.running import compute
 from kmedist.data.bags import Bags
 from kmedist.data.points import Points
 from kmedist.data.table import BagTable, whole_numbers
+from kmedist.hashing import fingerprint
 
 
 class Table:
@@ -34,6 +36,13 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def __getitem__(self, key: Any) -> "Table":
+        """Some of the rows, as ``table[rows]`` or ``table[rows, ...]``."""
+        rows = np.atleast_1d(np.arange(len(self))[key[0] if isinstance(key, tuple) and key[1:] == (...,) else key])
+        arrays = {name: self.points.array(name)[rows] for name in (*self.points.arrays, "source_rows")}
+        roles = {role: [each[rows] for each in own] for role, own in self._roles.items()}
+        return Table(replace(self.points, arrays=arrays, identity=None), self.columns, roles, self.recipe)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.array(compute(self.values), dtype, copy=copy)
@@ -65,6 +74,9 @@ class Table:
     @property
     def weights(self) -> Any:
         return self._role("bag_weight")
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.points.fingerprint(), self.columns, self.recipe)
 
     def as_bags(self) -> Bags:
         labels, groups, weights = whole_numbers(compute(self.labels)), compute(self.groups), compute(self.weights)

@@ -14,8 +14,21 @@ _FIELDS = ("ids", "labels", "groups", "bag_weights")
 Header = tuple[dict[str, Any], dict[str, tuple[np.ndarray, Any]]]
 
 
+def aligned(values: Any, ids: np.ndarray) -> Any:
+    """A Series or frame that is indexed by the bags' ids, in their order. An unnamed index of integers is no ids."""
+    if not isinstance(values, pd.Series | pd.DataFrame) or len(values) != len(ids):
+        return values
+    are_positions = ids.dtype.kind == "i" and (ids == np.arange(len(ids))).all()
+    if are_positions or (values.index.name is None and values.index.dtype.kind in "iu"):
+        return values
+    index = values.index.astype(str)
+    found = index.get_indexer(ids.astype(str)) if index.is_unique else np.array([-1])
+    return values.iloc[found] if (found >= 0).all() else values
+
+
 def per_bag(values: Any, name: str, ids: np.ndarray, *, wide: bool = False) -> np.ndarray:
     """One number or string for each bag (or, if ``wide``, a row of them). Text is held as Python strings."""
+    values = aligned(values, ids)
     # NumPy would turn a list of text and NaN into text alone.
     array = np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
     if array.shape[:1] != (len(ids),) or array.ndim > 1 + wide:

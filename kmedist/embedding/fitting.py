@@ -10,7 +10,17 @@ from kmedist.cluster.running import one_blas_thread
 from kmedist.data import Distributions, Gaussians
 from kmedist.data.sampling import distinct_points, sample_bags
 from kmedist.errors import warn
-from kmedist.kernels import DotProduct, FeatureMap, Identity, Kernel, Linear, Nystrom, RandomFeatures, Stationary
+from kmedist.kernels import (
+    DotProduct,
+    FeatureMap,
+    Identity,
+    Kernel,
+    Linear,
+    Nystrom,
+    RandomFeatures,
+    Scaled,
+    Stationary,
+)
 from kmedist.kernels.gaussians import draw_points
 
 _SAMPLE_POINTS = 16384
@@ -85,7 +95,7 @@ def fit_kernel(kernel: Kernel, points: np.ndarray, weights: np.ndarray) -> Kerne
 
 def lengthscale_problem(kernel: Kernel, points: np.ndarray) -> str | None:
     points = points[:: len(points) // 256 + 1]
-    if len(points) < 10 or not isinstance(kernel, Stationary):
+    if len(points) < 10 or not isinstance(kernel, Scaled):
         return None
     between = kernel(points, points)[~np.eye(len(points), dtype=bool)]
     if np.quantile(between, 1 - 1 / len(points)) < 1e-6:

@@ -6,6 +6,7 @@ from kmedist.kernels.dot_product import DotProduct, Linear, Polynomial
 from kmedist.kernels.feature_map import FeatureMap, Identity, as_feature_map
 from kmedist.kernels.nystrom import Nystrom
 from kmedist.kernels.random_features import RandomFeatures
+from kmedist.kernels.scaled import LaplacianL1, Scaled
 from kmedist.kernels.stationary import RBF, Laplacian, Matern, Stationary
 
 __all__ = [
@@ -16,11 +17,13 @@ __all__ = [
     "Identity",
     "Kernel",
     "Laplacian",
+    "LaplacianL1",
     "Linear",
     "Matern",
     "Nystrom",
     "Polynomial",
     "RandomFeatures",
+    "Scaled",
     "Stationary",
     "as_feature_map",
     "as_kernel",

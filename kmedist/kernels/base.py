@@ -73,6 +73,10 @@ class Kernel(Settings):
             )
         return self.checked(values)
 
+    def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
+        """``matrix``, as fast as this precision allows."""
+        return self.matrix(x, z)
+
     def checked(self, values: np.ndarray) -> np.ndarray:
         if not np.isfinite(values).all():
             raise DataError(f"{self} gave NaN or an infinite value on this data. Rescale the data, or mend the kernel.")

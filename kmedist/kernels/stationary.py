@@ -8,10 +8,10 @@ import numpy as np
 from scipy import special
 
 from kmedist.errors import OptionError, check_positive
-from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
 from kmedist.kernels.gaussians import rbf_of_gaussians
-from kmedist.kernels.lengthscale import column_spreads, median_distance, squared_distances
+from kmedist.kernels.lengthscale import squared_distances
+from kmedist.kernels.scaled import Scaled
 from kmedist.loops import pairs
 
 # Past this many lengthscales from the centre, float32 is too coarse to tell close points apart.
@@ -21,28 +21,7 @@ _MATERN = {0.5: (pairs.MATERN_12, [1.0]), 1.5: (pairs.MATERN_32, [1.0, 1.0]), 2.
 
 
 @dataclass(frozen=True, repr=False)
-class Stationary(Kernel):
-    lengthscale: Any = "auto"
-
-    def __post_init__(self) -> None:
-        value = self.lengthscale
-        if isinstance(value, str) and value == "auto":
-            return
-        if np.ndim(value) == 1 and len(value):
-            value = tuple(check_positive("Each lengthscale", each) for each in value)
-        else:
-            value = check_positive("lengthscale, unless it is 'auto' or one number per column,", value)
-        object.__setattr__(self, "lengthscale", value)
-
-    def __repr__(self) -> str:
-        shown = {name: repr(value) for name, value in self.get_params().items()}
-        if isinstance(self.lengthscale, tuple):
-            more = ", ..." if len(self.lengthscale) > 6 else ""
-            shown["lengthscale"] = f"[{', '.join(f'{each:.4g}' for each in self.lengthscale[:6])}{more}]"
-        elif self.lengthscale != "auto":
-            shown["lengthscale"] = f"{self.lengthscale:.6g}"
-        return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
-
+class Stationary(Scaled):
     def of_squared_distance(self, squared: np.ndarray) -> np.ndarray:
         """The kernel's value at squared distances that are measured in lengthscales."""
         raise NotImplementedError
@@ -55,39 +34,13 @@ class Stationary(Kernel):
         """The inner loop's name for this kernel, and the factor that it needs on distances."""
         raise NotImplementedError
 
-    def lengthscales(self, d: int) -> np.ndarray:
-        """One lengthscale for each of d columns."""
-        if self.lengthscale == "auto":
-            raise OptionError("The lengthscale is still 'auto'. Give a number, or use a result's .kernel.")
-        if isinstance(self.lengthscale, tuple) and len(self.lengthscale) != d:
-            raise OptionError(
-                f"The kernel has {len(self.lengthscale)} lengthscales, but the data has {d} columns. "
-                "Give one number, or one for each column."
-            )
-        return np.full(d, self.lengthscale, dtype=np.float64)
-
-    def fit(self, points: np.ndarray, weights: np.ndarray) -> Self:
-        if self.lengthscale != "auto":
-            self.lengthscales(points.shape[1])
-            return self
-        spreads = column_spreads(points, weights)
-        return self.with_params(lengthscale=spreads * median_distance((points - points[0]) / spreads, weights))
-
-    def fit_isotropic(self, points: np.ndarray, weights: np.ndarray) -> Self:
-        if self.lengthscale != "auto":
-            return self.fit(points, weights)
-        return self.with_params(lengthscale=median_distance(points, weights))
-
-    def stretched(self, factor: float) -> Self:
-        return self.with_params(lengthscale=np.multiply(self.lengthscale, factor).tolist())
-
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         x, z = np.asarray(x, np.float64), np.asarray(z, np.float64)
         center, lengthscales = z.mean(axis=0), self.lengthscales(z.shape[1])
         return self.of_squared_distance(squared_distances((x - center) / lengthscales, (z - center) / lengthscales))
 
-    def diagonal(self, x: np.ndarray) -> np.ndarray:
-        return np.ones(len(x))
+    def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
+        return self.pair_sums(Block.of_points(x), Block.of_points(z), dtype)
 
     def _point_sums(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
         profile, factor = self._profile()
@@ -157,7 +110,7 @@ class _MaternFamily(Stationary):
 
 @dataclass(frozen=True, repr=False)
 class Laplacian(_MaternFamily, name="laplacian"):
-    """k(x, z) = exp(−‖x − z‖₂ / ℓ). scikit-learn's kernel of this name takes the L1 norm instead.
+    """k(x, z) = exp(−‖x − z‖₂ / ℓ). scikit-learn's kernel of this name is ``LaplacianL1``.
 
     ``lengthscale`` is as for ``RBF``.
 

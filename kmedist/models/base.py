@@ -71,7 +71,7 @@ class Model(BaseEstimator):
             raise AttributeError("The training data had no column names.")
         return np.array(self.space_.columns, dtype=object)
 
-    def conformed(self, X: Any) -> Any:
+    def _conformed(self, X: Any) -> Any:
         """X with the transforms, categories and order of columns that the training data had."""
         self._require_fitted()
         data = as_collection(X).read_as(self.recipe_)
@@ -82,14 +82,14 @@ class Model(BaseEstimator):
             )
         return data.with_columns(self.space_.columns, self.space_.n_columns)
 
-    def params_header(self) -> Header:
+    def _params_header(self) -> Header:
         arrays: dict[str, Any] = {}
         described = {
             name: encoded(value, f"param_{name}", arrays) for name, value in self.get_params(deep=False).items()
         }
         return {"estimator": type(self).__name__, "params": described}, arrays
 
-    def warn_of_shortfalls(self) -> None:
+    def _warn_of_shortfalls(self) -> None:
         """Repeat the warnings of the fit, for a model that was found in its store."""
 
     def _fitted_header(self) -> Header:
@@ -101,22 +101,22 @@ class Model(BaseEstimator):
     def save(self, path: Any, *, overwrite: bool = False) -> None:
         """Write the fitted model as a Zarr store, which ``kmedist.load`` opens. Nothing is pickled."""
         self._require_fitted()
-        job = fingerprint(self.params_header(), self._fitted_header())
+        job = fingerprint(self._params_header(), self._fitted_header())
         with StoreWriter(path, self.kind, job, overwrite) as writer:
             self._write(writer)
 
-    def fit_into(self, path: Any, data: Collection, overwrite: bool, **extra: Any) -> Self:
+    def _fit_into(self, path: Any, data: Collection, overwrite: bool, **extra: Any) -> Self:
         """Fit and save. The path is claimed first, so that a refusal comes before the work."""
-        job = fingerprint(data.fingerprint(), self.params_header(), extra)
+        job = fingerprint(data.fingerprint(), self._params_header(), extra)
         with StoreWriter(path, self.kind, job, overwrite) as writer:
             if (finished := writer.finished()) is not None:
-                (model := self.from_store(finished)).warn_of_shortfalls()
+                (model := self.from_store(finished))._warn_of_shortfalls()
                 return model
             self.fit(data, **extra)._write(writer)
         return self
 
     def _write(self, writer: StoreWriter) -> None:
-        (params, param_arrays), (fitted, arrays) = self.params_header(), self._fitted_header()
+        (params, param_arrays), (fitted, arrays) = self._params_header(), self._fitted_header()
         writer.write_header(params | fitted, param_arrays | arrays)
         writer.commit()
 

@@ -54,7 +54,7 @@ class Augmented:
     def __init__(self, machine: Any, seed: int) -> None:
         self._machine, self._seed = machine, seed
 
-    def cross_fit(
+    def _cross_fit(
         self, data: Any, trains: Sequence[np.ndarray], advance: Callable[[], None]
     ) -> Iterator[tuple[int, Any, Collection]]:
         points = drawn_points(data, self._seed).reshape(-1, data.n_columns)

@@ -1,46 +1,52 @@
 """Probabilities and intervals, from the scores of bags that were held out."""
 
+from typing import Any
+
 import numpy as np
 from scipy import optimize, special
 
 from kmedist.errors import OptionError
 
-_SLOPE_RANGE = np.log([1e-3, 1e6])
+_SLOPE_RANGE = (1e-2, 1e3)
 _MOST_RESIDUALS = 4096
+_LEAD = 1e-3
 
 
-def fit_slopes(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The factors on negative and on positive scores that give the likeliest ``probabilities``.
-
-    There is no intercept, so the likeliest class is always the predicted one. Several classes share one factor.
-    """
+def fit_calibration(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Platt scaling: a slope for all the scores, and then an intercept for each class."""
+    logits = _logits(scores)
+    n_classes = logits.shape[1]
     if not len(scores):
-        return np.ones(2)
-    n_classes = max(2, scores.shape[1])
-    # Platt's smoothing: one bag of each class is imagined wrong, so that few bags cannot give certainty.
-    counts = np.bincount(codes, minlength=n_classes)[codes]
-    truth = (np.eye(n_classes)[codes] * counts[:, None] + 1) / (counts[:, None] + n_classes)
+        return np.r_[1.0, np.zeros(n_classes)]
+    # One bag of each class is imagined wrong, so that few bags cannot give certainty.
+    counts = np.bincount(codes, minlength=n_classes)[codes, None]
+    truth, shares = (np.eye(n_classes)[codes] * counts + 1) / (counts + n_classes), weights[:, None] / weights.sum()
+    means = logits.mean(axis=0)
+    unit = max((logits - means).std(), 1e-6)
+    standard = (logits - means) / unit
 
-    def best(rows: np.ndarray) -> float:
-        logits, wanted = _logits(scores[rows], np.ones(2)), truth[rows] * weights[rows, None]
-        found = optimize.minimize_scalar(
-            lambda log: -(wanted * special.log_softmax(np.exp(log) * logits, axis=1)).sum(), bounds=_SLOPE_RANGE
-        )
-        return float(np.exp(found.x))
+    def loss(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = special.log_softmax(coefficients[0] * standard + coefficients[1:], axis=1)
+        errors = shares * (np.exp(logs) - truth)
+        return -(shares * truth * logs).sum(), np.r_[(errors * standard).sum(), errors.sum(axis=0)]
 
-    sides, everything = [scores[:, 0] <= 0, scores[:, 0] > 0], np.ones(len(scores), bool)
-    if scores.shape[1] > 1 or min(side.sum() for side in sides) < 10:
-        return np.full(2, best(everything))
-    return np.array([best(side) for side in sides])
-
-
-def _logits(scores: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    scaled = scores * slopes[(scores > 0).astype(np.int64)]
-    return scaled if scores.shape[1] > 1 else np.hstack([np.zeros_like(scaled), scaled])
+    bounds = [_SLOPE_RANGE, *[(None, None)] * n_classes]
+    found = optimize.minimize(loss, np.r_[1.0, np.zeros(n_classes)], jac=True, bounds=bounds, method="L-BFGS-B").x
+    return np.r_[found[0] / unit, found[1:] - found[0] / unit * means]
 
 
-def probabilities(scores: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    return special.softmax(_logits(scores, slopes), axis=1)
+def _logits(scores: np.ndarray) -> np.ndarray:
+    return scores if scores.shape[1] > 1 else np.hstack([np.zeros_like(scores), scores])
+
+
+def probabilities(scores: np.ndarray, calibration: np.ndarray) -> np.ndarray:
+    """Where the intercepts would put another class first, the predicted one is raised just above it."""
+    logits, rows = _logits(scores), np.arange(len(scores))
+    winners, lead = logits.argmax(axis=1), np.diff(np.sort(logits, axis=1)[:, -2:])[:, 0]
+    logits = calibration[0] * logits + calibration[1:]
+    own, logits[rows, winners] = logits[rows, winners], -np.inf
+    logits[rows, winners] = np.maximum(own, logits.max(axis=1) + _LEAD * lead)
+    return special.softmax(logits, axis=1)
 
 
 def residual_table(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -57,9 +63,14 @@ def residual_table(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.concatenate([np.stack([widths[:, kept], coverages[:, kept]]), last], axis=2)
 
 
-def half_widths(table: np.ndarray, coverage: float) -> np.ndarray:
-    if isinstance(coverage, bool) or not isinstance(coverage, float | np.floating) or not 0 < coverage < 1:
+def check_coverage(coverage: Any) -> float:
+    if not isinstance(coverage, float | np.floating) or not 0 < coverage < 1:
         raise OptionError(f"coverage must lie between 0 and 1, as in 0.9, not {coverage!r}.")
+    return float(coverage)
+
+
+def half_widths(table: np.ndarray, coverage: float) -> np.ndarray:
+    coverage = check_coverage(coverage)
     return np.array(
         [widths[np.searchsorted(reached, coverage - 1e-12)] for widths, reached in zip(*table, strict=True)]
     )

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from kmedist.data import Collection
 from kmedist.errors import DataError
-from kmedist.models.calibration import fit_slopes, probabilities
+from kmedist.models.calibration import fit_calibration, probabilities
 from kmedist.models.choosing_c import Choice
 from kmedist.models.classes import Classes, class_position
 from kmedist.models.explanation import Subject
@@ -90,7 +90,7 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
 
     task = "classification"
     _losses: ClassVar = {"hinge": True, "squared_hinge": False, "logistic": False}
-    _arrays: ClassVar = {"classes_": ("class",), "_slopes": ("side",)}
+    _arrays: ClassVar = {"classes_": ("class",), "_calibration": ("coefficient",)}
     class_weight: Any
 
     def __init__(
@@ -126,25 +126,27 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
     def _complete(self, targets: Classes, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:
         rows = choice.held_out[: len(choice.held_out) * self._needs_held_out_scores]
         self.classes_ = targets.names
-        self._slopes = fit_slopes(choice.scores[: len(rows)], targets.codes[rows], (weights * targets.emphasis)[rows])
+        self._calibration = fit_calibration(
+            choice.scores[: len(rows)], targets.codes[rows], (weights * targets.emphasis)[rows]
+        )
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores: (m,), positive for ``classes_[1]``; or (m, n_classes), a column for each class."""
-        scores = self.all_scores(X)
+        scores = self._all_scores(X)
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
-    def predicted_from(self, scores: np.ndarray) -> np.ndarray:
+    def _predicted_from(self, scores: np.ndarray) -> np.ndarray:
         return self.classes_[winning_codes(scores)]
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         """(m, n_classes). They rise with the scores, and the largest is always the predicted class's."""
-        return self.probabilities_from(self.all_scores(X))
+        return self._probabilities_from(self._all_scores(X))
 
-    def probabilities_from(self, scores: np.ndarray) -> np.ndarray:
+    def _probabilities_from(self, scores: np.ndarray) -> np.ndarray:
         if self.loss == "logistic" and scores.shape[1] > 1:
             return special.softmax(special.log_expit(scores), axis=1)
-        return probabilities(scores, self._slopes)
+        return probabilities(scores, self._calibration)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy, with each bag counted as its weight says. ``y`` defaults to ``X.labels``."""
@@ -157,13 +159,15 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
             )
         return float(np.average(predicted == labels, weights=data.bag_weights))
 
-    def subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
+    def _subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
         predicted, is_binary = winning_codes(scores), len(self.classes_) == 2
         codes = np.ones_like(predicted) if is_binary else predicted
         if target is not None:
             codes = np.full(len(data), class_position(self.classes_, target, "target"))
-        truth = self.classes_[predicted] if data.labels is None else single(data.labels)
-        signs = np.where(truth.astype(str) == self.classes_[codes].astype(str), 1.0, -1.0)
+        known, truth = {name: code for code, name in enumerate(self.classes_.tolist())}, predicted
+        if data.labels is not None and data.labels.size == len(data):
+            truth = np.array(list(map(known.get, data.labels.ravel().tolist(), predicted)))
+        signs = np.where(truth == codes, 1.0, -1.0)
         # The squared hinge has no Lipschitz constant.
         margins = np.full((len(data), 1), float(self.loss == "hinge"))
         loss = None if self.loss == "squared_hinge" else (self.loss, signs[:, None], margins)

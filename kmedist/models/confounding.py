@@ -1,4 +1,4 @@
-"""Noticing that the bags' sizes give the label away."""
+"""Noticing that the bags' sizes give the answer away."""
 
 import numpy as np
 from scipy import stats
@@ -35,3 +35,15 @@ def warn_of_telling_sizes(data: Collection, labels: np.ndarray, are_classes: boo
                 "check the result on bags thinned to one size.",
             )
             return
+
+
+def warn_of_small_anomalies(sizes: np.ndarray, scores: np.ndarray) -> None:
+    if len(sizes) < 3 or sizes.max() < 3 * sizes.min() or not np.ptp(scores):
+        return
+    test = stats.spearmanr(sizes, scores)
+    if test.statistic >= _LEAST_CORRELATION and test.pvalue < _SIGNIFICANCE:
+        warn(
+            "unequal-sizes",
+            f"The smaller a bag, the more unusual it scores (rank correlation {test.statistic:.2f}), since its "
+            "embedding is noisier. Leave out the smallest bags, or thin all to one size.",
+        )

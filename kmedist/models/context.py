@@ -99,7 +99,7 @@ class DomainContext(TransformerMixin, Model):
                 f"X has {X.shape[1]} features, but DomainContext is expecting {self.n_features_in_} features as input."
             )
         bags, order = self._grouped(X)
-        bags = self._embedding.conformed(bags)
+        bags = self._embedding._conformed(bags)
         context = (self._embedding.transform(bags) - self._center) @ self._axes
         joined = np.empty((len(order), bags.n_columns + self.n_components_))
         joined[order] = np.hstack([compute(bags.samples), np.repeat(context, bags.sizes, axis=0)])
@@ -141,11 +141,9 @@ class DomainContext(TransformerMixin, Model):
             X = X.compute() if hasattr(X, "compute") else X
             is_mixed = getattr(X, "dtype", None) is not None and X.dtype.kind in "OU" and X.ndim == 2
             X = pd.DataFrame(X if is_mixed or isinstance(X, pd.DataFrame) else as_table(X, "X", None)[0])
-        name = (
-            X.columns[self.group]
-            if isinstance(self.group, int) and -X.shape[1] <= self.group < X.shape[1]
-            else self.group
-        )
+        name = self.group
+        if name not in X.columns and isinstance(name, int) and -X.shape[1] <= name < X.shape[1]:
+            name = X.columns[name]
         if name not in X.columns:
             raise DataError(f"X has no group column {self.group!r}. Its columns are {listing(X.columns, 20)}.")
         if X.shape[1] < 2:

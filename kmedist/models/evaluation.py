@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils.validation import has_fit_parameter
 
 from kmedist.cluster import progress
 from kmedist.data import Collection, Distributions
+from kmedist.data.plain import Table
 from kmedist.errors import OptionError, check_choice, check_integer, check_seed, set_aside
 from kmedist.models.baselines import BASELINES, Augmented, bag_means, point_machine
 from kmedist.models.confounding import warn_of_telling_sizes
+from kmedist.models.context import DomainContext
 from kmedist.models.judges import JUDGES, Judge, Metrics
 from kmedist.models.predictions import Outputs, label_columns, outputs_of
 from kmedist.models.ranker import as_levels
+from kmedist.models.splits import assign_folds
 from kmedist.models.targets import annotated, with_weight
 
 _TASKS = {"classifier": "classification", "regressor": "regression", "outlier_detector": "anomaly"}
@@ -64,6 +67,7 @@ def evaluate(
     data: Any,
     y: Any = None,
     *,
+    groups: Any = None,
     folds: int = 5,
     repeats: int = 1,
     baselines: Sequence[str] | None = None,
@@ -81,6 +85,8 @@ def evaluate(
     data : Bags, Gaussians, Embeddings, Gram, list of (n_i, d) arrays, or (m, d) table
     y : array of m labels, default ``data.labels``
         For a ``OneClassSMM`` they say which bags are anomalies, and only judge it.
+    groups : array of shape (m,), default ``data.groups``
+        For a pipeline with a ``DomainContext``, the default is its column of groups.
     folds : int
         Lowered, with a warning, if there are too few bags or groups.
     repeats : int
@@ -103,24 +109,28 @@ def evaluate(
     1.0
     """
     task, seed, given = _task_of(estimator), check_seed(random_state), data
-    whole: Any = annotated(data, as_levels(y) if task == "ranking" else y, None, None)
+    context = next((step for _, step in getattr(estimator, "steps", ()) if isinstance(step, DomainContext)), None)
+    if context is not None and not isinstance(data, Table):
+        (data, _), own = context._separated(data)
+        groups = own if groups is None else groups
+    whole: Any = annotated(data, as_levels(y) if task == "ranking" else y, None, groups)
     data = with_weight(whole)
     judge, names = JUDGES[task](data, positive), _baseline_names(baselines, data)
     wanted = check_integer("folds", folds, 2)
     assigned = [judge.folds(wanted, seed + repeat) for repeat in range(check_integer("repeats", repeats))]
     warn_of_telling_sizes(data, judge.labels, judge.classes is not None)
-    if hasattr(estimator, "cross_fit"):
-        found = _cross_predict(estimator.cross_fit, data, assigned, "Cross-validating")
+    if hasattr(estimator, "_cross_fit"):
+        found = _cross_predict(estimator._cross_fit, data, assigned, "Cross-validating")
     else:
         # Any other estimator gets a plain table as it was given.
         is_table = not isinstance(given, Collection) and data.sizes.max() == 1
-        inputs = (np.asarray(given) if hasattr(given, "as_bags") else given) if is_table else whole
+        inputs = (np.asarray(given) if isinstance(given, Table) and not context else given) if is_table else whole
         inputs = _safe_indexing(inputs, np.flatnonzero(whole.bag_weights))
         found = _cross_predict(partial(_fit_each, estimator, inputs, judge), data, assigned, "Cross-validating")
     rivals, machine = {}, point_machine(estimator, task, seed)
     for name in names:
         rival, bags = (machine, bag_means(data)) if name == "svm_on_means" else (Augmented(machine, seed), data)
-        rivals[name] = _cross_predict(rival.cross_fit, bags, assigned, "Baseline")
+        rivals[name] = _cross_predict(rival._cross_fit, bags, assigned, "Baseline")
     rivals[judge.trivial_name] = [judge.trivial(each) for each in assigned]
     return Evaluation(
         task,
@@ -161,7 +171,7 @@ def _cross_predict(cross_fit: Any, data: Collection, assigned: list[np.ndarray],
     with progress.stage(label, len(tests)) as advance, progress.listening(None):
         for split, model, inputs in cross_fit(data, [np.flatnonzero(~test) for _, test in tests], advance):
             repeat, test = tests[split]
-            # Too few bags for intervals are no fault here: they then cover everything.
+            # Too few bags for intervals are no fault here: their coverage is then not reported.
             with set_aside():
                 outputs = outputs_of(model, _safe_indexing(inputs, np.flatnonzero(test)))
             for name, values in outputs.items():
@@ -173,13 +183,21 @@ def _cross_predict(cross_fit: Any, data: Collection, assigned: list[np.ndarray],
 def _fit_each(
     estimator: Any, inputs: Any, judge: Judge, data: Any, trains: list[np.ndarray], advance: Callable[[], None]
 ) -> Iterator[tuple[int, Any, Any]]:
-    """scikit-learn's searches are told the groups, and their default splitter is swapped for one that keeps them."""
+    """The last step is told the groups and weights. Default folds of its own are made to keep groups."""
     for split, rows in enumerate(trains):
         model, extra = clone(estimator), {}
-        if data.groups is not None and hasattr(model, "cv"):
-            extra = {"groups": data.groups[rows]}
-            if model.cv is None or isinstance(model.cv, int):
-                model.set_params(cv=(StratifiedGroupKFold if judge.classes else GroupKFold)(model.cv or 5))
+        prefix, last = (f"{model.steps[-1][0]}__", model[-1]) if hasattr(model, "steps") else ("", model)
+        if np.ptp(judge.weights) and has_fit_parameter(last, "sample_weight"):
+            extra[f"{prefix}sample_weight"] = judge.weights[rows]
+        if data.groups is not None:
+            groups, cv = data.groups[rows], getattr(last, "cv", ())
+            if has_fit_parameter(last, "groups") or hasattr(cv, "split"):
+                extra[f"{prefix}groups"] = groups
+            elif cv is None or isinstance(cv, int):
+                inner = assign_folds(judge.strata[rows], groups, cv or 5, 0)
+                last.set_params(
+                    cv=[(np.flatnonzero(inner != each), np.flatnonzero(inner == each)) for each in np.unique(inner)]
+                )
         yield split, model.fit(_safe_indexing(inputs, rows), judge.labels[rows], **extra), inputs
         advance()
 

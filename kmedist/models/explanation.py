@@ -16,13 +16,13 @@ from kmedist.data.pieces import offsets_of, rows_of
 from kmedist.data.points import Points
 from kmedist.data.sampling import choose_bags, sample_bags
 from kmedist.data.table import BagTable
-from kmedist.errors import OptionError
+from kmedist.errors import OptionError, warn
 from kmedist.kernels import RBF, Block, Linear, RandomFeatures
 from kmedist.kernels.gaussians import variances_of
 from kmedist.models.attribution import Request, attribute
 from kmedist.models.linearising import linearised
 
-_BAGS_AT_ONCE = 2048
+_BAGS_AT_ONCE, _FEWEST_BAGS = 2048, 8
 _SAMPLE_BAGS, _SAMPLE_VALUES, _FEWEST_POINTS = 128, 2**18, 4096
 
 
@@ -60,8 +60,8 @@ class Explanation:
     bags : DataFrame
         ``id``, ``target``, ``score``; and, where the bound applies, ``risk_deviation`` and ``risk_bound``.
     columns : DataFrame
-        ``column`` and ``importance``, largest first: the root mean square change in the scores when that column is
-        shuffled among all points. It is computed on first use, on a seeded sample.
+        ``column`` and ``importance``, largest first: the root mean square change in the scores when each bag takes
+        that column from another. It is computed on first use, on a seeded sample.
     linearised : bool
         False if a point's score is the one that it would get as a bag of its own. True for a nonlinear level 2,
         where it is the bag's score plus the rate at which that changes as weight moves to the point.
@@ -79,15 +79,15 @@ class Explanation:
 
 def explain(model: Any, given: Distributions, top: int | None, target: Any) -> Explanation:
     data, restore = given.in_source_order()
-    all_scores = model.all_scores(data)
-    subject: Subject = model.subject(data, all_scores, target)
+    all_scores = model._all_scores(data)
+    subject: Subject = model._subject(data, all_scores, target)
     scores = subject.factors * all_scores[np.arange(len(data)), subject.machines]
     slope = None if subject.loss is None else _slope_bound(model)
     tables, deviations, offsets = [], [], data.offsets
     for start in range(0, len(data), _BAGS_AT_ONCE):
         rows = slice(start, start + _BAGS_AT_ONCE)
         function = linearised(
-            model.machine, data[rows], subject.factors[rows, None] * model.coef_[subject.machines[rows]]
+            model._machine, data[rows], subject.factors[rows, None] * model.coef_[subject.machines[rows]]
         )
         loss = subject.loss and (subject.loss[0], subject.loss[1][rows], subject.loss[2][rows])
         request = Request(function, scores[rows], subject.neutral, top, loss if slope else None)
@@ -149,11 +149,17 @@ def _importance(model: Any, data: Distributions, machines: np.ndarray) -> pd.Dat
     rows = choose_bags(None, len(data), _SAMPLE_BAGS if data.sizes.mean() > 8 else 8 * _SAMPLE_BAGS, rng)
     table = BagTable.of_ids(rows)
     block, _ = sample_bags(data[rows].with_table(table), len(rows), max(_FEWEST_POINTS, _SAMPLE_VALUES // d), rng)
-    donors = rng.choice(len(block), len(block), p=block.weights / block.weights.sum())
+    if len(rows) < _FEWEST_BAGS:
+        warn("few-bags", f"Columns are weighed by swapping them between bags, and {len(rows)} are too few. Give more.")
+    # Each bag takes the column from the next in a random ring.
+    ring = rng.permutation(len(rows))
+    givers = np.repeat(np.roll(ring, 1)[np.argsort(ring)], np.diff(block.offsets))
+    donors = np.searchsorted(np.cumsum(block.weights), givers + rng.random(len(block)))
+    donors = np.clip(donors, block.offsets[givers], block.offsets[givers + 1] - 1)
 
     def scores(arrays: dict[str, np.ndarray]) -> np.ndarray:
         bags = type(data).of_parts(Points(arrays), block.offsets, table, data.columns, np.ones(len(rows)))
-        return model.all_scores(bags)[np.arange(len(rows)), machines[rows]]
+        return model._all_scores(bags)[np.arange(len(rows)), machines[rows]]
 
     changes = np.zeros(d)
     with progress.stage("Weighing the columns", d) as advance, progress.listening(None):

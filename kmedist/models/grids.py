@@ -10,7 +10,7 @@ from sklearn.model_selection import ParameterGrid
 from kmedist.data import Collection, Distributions
 from kmedist.embedding.choosing import exact_space
 from kmedist.errors import OptionError, check_positive
-from kmedist.kernels import DotProduct, Stationary, as_feature_map, as_kernel
+from kmedist.kernels import DotProduct, Scaled, Stationary, as_feature_map, as_kernel
 from kmedist.kernels.finishing import as_level2
 from kmedist.models.options import RouteOptions
 from kmedist.models.smm import SupportMeasureMachine
@@ -30,7 +30,7 @@ class Candidate:
 
     @cached_property
     def options(self) -> RouteOptions:
-        options, scale = self.model.checked_options(), self.params.get("level2_scale", 1.0)
+        options, scale = self.model._checked_options(), self.params.get("level2_scale", 1.0)
         if scale != 1 and not isinstance(options.level2, Stationary):
             raise OptionError(
                 f"level2={self.model.level2!r} has no lengthscale for level2_scale. Give it a grid of its own."
@@ -46,7 +46,7 @@ class Candidate:
 
 
 def default_grid(estimator: SupportMeasureMachine, data: Collection) -> list[dict[str, Any]]:
-    has_scale = isinstance(data, Distributions) and isinstance(as_kernel(estimator.kernel), Stationary)
+    has_scale = isinstance(data, Distributions) and isinstance(as_kernel(estimator.kernel), Scaled)
     shared = {"kernel_scale": _KERNEL_SCALES} if has_scale and not _has_fitted_map(estimator) else {}
     if not isinstance(as_level2(estimator.level2), Stationary) or getattr(data, "level2", None) is not None:
         return [shared]
@@ -68,7 +68,7 @@ def candidates_by_space(estimator: SupportMeasureMachine, grid: Any, data: Colle
     candidates, fitted = list[Candidate](), dict[str, Any]()
     for place, setting in enumerate(settings):
         model = clone(estimator).set_params(**{name: value for name, value in setting.items() if name not in SCALES})
-        model.checked_options()
+        model._checked_options()
         params = {name: value for name, value in setting.items() if name != "C"}
         for name in params.keys() & set(SCALES):
             check_positive(name, params[name])
@@ -80,7 +80,7 @@ def candidates_by_space(estimator: SupportMeasureMachine, grid: Any, data: Colle
                 raise OptionError("X was computed with one kernel, so kernel_scale cannot vary. Give the bags.")
             kernel = as_kernel(model.kernel)
             if kernel.identity() not in fitted:
-                fitted[kernel.identity()] = exact_space(data, kernel, model.checked_options().seed).kernel
+                fitted[kernel.identity()] = exact_space(data, kernel, model._checked_options().seed).kernel
             model.kernel = fitted[kernel.identity()].stretched(params["kernel_scale"])
         candidates.append(Candidate(params, model, [(model.C, place)]))
     spaces: dict[tuple[Any, ...], list[Candidate]] = {}

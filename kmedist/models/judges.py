@@ -117,7 +117,7 @@ class ResponseJudge(Judge):
     def metrics(self, outputs: Outputs, folds: np.ndarray) -> Metrics:
         truth = self.labels.reshape(len(folds), -1)
         errors, covered = truth - outputs["scores"], None
-        if "intervals" in outputs:
+        if "intervals" in outputs and np.isfinite(outputs["intervals"]).all():
             inside = (outputs["intervals"][..., 0] <= truth) & (truth <= outputs["intervals"][..., 1])
             covered = float(np.average(inside.mean(axis=1), weights=self.weights))
         return {

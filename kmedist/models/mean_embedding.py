@@ -71,11 +71,14 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 
     def transform(self, X: Any) -> np.ndarray:
         """The embeddings, as (m, D)."""
-        data = self.conformed(X)
+        return compute(self._lazily(X), "Embedding")
+
+    def _lazily(self, X: Any) -> Any:
+        data = self._conformed(X)
         if isinstance(data, Embeddings):
             self.space_.require_same(data.space)
-            return compute(data.values)
-        return compute(plan_embedding(_bags(data), self.features_)[0], "Embedding")
+            return data.values
+        return plan_embedding(_bags(data), self.features_)[0]
 
     @property
     def _n_features_out(self) -> int:

@@ -9,6 +9,7 @@ from sklearn.base import OutlierMixin
 from kmedist.data import Collection
 from kmedist.errors import OptionError
 from kmedist.models.choosing_c import Choice
+from kmedist.models.confounding import warn_of_small_anomalies
 from kmedist.models.explanation import Subject
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.models.targets import Targets, Units, annotated, weights_of, with_weight
@@ -20,7 +21,8 @@ _AUTO_NU, _AUTO_CONTAMINATION = 0.5, 0.1
 class Ordinary(Targets):
     """The duals sum to 1 in standard units, so that scores are on the scale of the kernel."""
 
-    def __init__(self, weights: np.ndarray, nu: float) -> None:
+    def __init__(self, weights: np.ndarray, nu: float, sizes: np.ndarray) -> None:
+        self.sizes = sizes
         self.strata, self._total = np.zeros(len(weights), np.int64), nu * weights.sum()
         self.units = Units(np.zeros(1), np.array([self._total]), np.ones(1))
 
@@ -88,7 +90,9 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine):
         """Fit to m bags, of which most are ordinary. Labels are not used."""
         return super().fit(X, None, sample_weight)
 
-    def posed(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> tuple[Collection, Targets]:
+    def _posed(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> tuple[Collection, Targets]:
         nu = _AUTO_NU if self.nu == "auto" else self.nu
         for name, share in {
             "nu": nu,
@@ -97,10 +101,11 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine):
             if not isinstance(share, numbers.Real) or not 0 < float(share) < 1:
                 raise OptionError(f"{name} must lie between 0 and 1, not {share!r}.")
         data = with_weight(annotated(X, None, sample_weight, None, needs_labels=False))
-        return data, Ordinary(weights_of(data), float(nu))
+        return data, Ordinary(weights_of(data), float(nu), data.sizes)
 
     def _complete(self, targets: Any, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:
         self.C_ = None
+        warn_of_small_anomalies(targets.sizes, scores[:, 0])
         if share := self.contamination or (self.nu == "auto" and _AUTO_CONTAMINATION):
             # Halfway between two bags, so that rounding cannot move either across.
             edge = np.quantile(scores[:, 0], share, weights=weights, method="inverted_cdf")
@@ -114,15 +119,15 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores of shape (m,), negative for anomalies."""
-        return self.all_scores(X)[:, 0]
+        return self._all_scores(X)[:, 0]
 
     def score_samples(self, X: Any) -> np.ndarray:
         """f(μ) of shape (m,): the lower, the more unusual."""
         return self.decision_function(X) + self.offset_
 
-    def predicted_from(self, scores: np.ndarray) -> np.ndarray:
+    def _predicted_from(self, scores: np.ndarray) -> np.ndarray:
         return np.where(scores[:, 0] < 0, -1, 1)
 
-    def subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
+    def _subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
         ones = np.ones((len(data), 1))
         return Subject.only(len(data), "ordinary", target, ("hinge", ones, 0 * ones))

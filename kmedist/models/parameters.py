@@ -14,6 +14,7 @@ from kmedist.store.reading import Generation
 
 # Only these can be named by a store.
 _MODULES = {
+    "ConditionalEmbedding": "conditional.estimator",
     "DomainContext": "context",
     "MeanEmbedding": "mean_embedding",
     "OneClassSMM": "one_class",

@@ -18,15 +18,15 @@ def final_model(model: Any) -> Any:
 
 def outputs_of(model: Any, data: Any, coverage: float | None = COVERAGE) -> Outputs:
     """``prediction`` and ``scores`` (bags, k); and ``probabilities`` or ``intervals``, where the model has them."""
-    if not hasattr(final_model(model), "all_scores"):
+    if not hasattr(final_model(model), "_all_scores"):
         return _foreign_outputs(model, data)
     model = final_model(model)
-    scores = model.all_scores(data)
-    outputs = {"prediction": model.predicted_from(scores), "scores": scores}
+    scores = model._all_scores(data)
+    outputs = {"prediction": model._predicted_from(scores), "scores": scores}
     if hasattr(model, "predict_proba"):
-        outputs["probabilities"] = model.probabilities_from(scores)
+        outputs["probabilities"] = model._probabilities_from(scores)
     if hasattr(model, "predict_interval") and coverage is not None:
-        outputs["intervals"] = model.intervals_from(scores, coverage).reshape(*scores.shape, 2)
+        outputs["intervals"] = model._intervals_from(scores, coverage).reshape(*scores.shape, 2)
     return outputs
 
 

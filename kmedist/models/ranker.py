@@ -103,10 +103,10 @@ class SMMRanker(SupportMeasureMachine):
         pairs : array of shape (p, 2), optional
             In place of labels: the higher bag and then the lower, as positions in X or as ids that are text.
         """
-        self.checked_options()
-        return self.fit_posed(*self.posed(X, y, sample_weight, groups, pairs))
+        self._checked_options()
+        return self._fit_posed(*self._posed(X, y, sample_weight, groups, pairs))
 
-    def posed(
+    def _posed(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, pairs: Any = None
     ) -> tuple[Collection, Preferences]:
         if pairs is not None and y is not None:
@@ -114,6 +114,10 @@ class SMMRanker(SupportMeasureMachine):
         whole: Any = annotated(X, as_levels(y), sample_weight, groups, needs_labels=pairs is None)
         data: Any = with_weight(whole)
         if pairs is None:
+            if data.labels.dtype == object:
+                raise DataError(
+                    "Labels that are text have no order. Pass y as an ordered Categorical, or give --order."
+                )
             targets = Preferences.of_levels(numeric(single(data.labels), data.ids), check_seed(self.random_state))
         else:
             positions, counted = _positions(pairs, whole.ids), whole.bag_weights > 0
@@ -127,22 +131,23 @@ class SMMRanker(SupportMeasureMachine):
     def _complete(self, targets: Any, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:
         self.intercept_ = self.intercept_ - np.average(scores, axis=0, weights=weights)
 
-    def predicted_from(self, scores: np.ndarray) -> np.ndarray:
+    def _predicted_from(self, scores: np.ndarray) -> np.ndarray:
         return scores[:, 0]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, pairs: Any = None) -> float:
         """The share of pairs that are put in the right order. ``y`` defaults to ``X.labels``."""
-        data, targets = self.posed(X, y, sample_weight, None, pairs)
+        data, targets = self._posed(X, y, sample_weight, None, pairs)
         return targets.accuracy(self.predict(data), np.asarray(data.bag_weights))
 
-    def subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
+    def _subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
         return Subject.only(len(data), "higher", target, None)
 
 
 def as_levels(y: Any) -> Any:
     if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) and y.dtype.ordered:
         codes = pd.Categorical(y).codes
-        return np.where(codes < 0, np.nan, codes)
+        levels = np.where(codes < 0, np.nan, codes)
+        return pd.Series(levels, y.index) if isinstance(y, pd.Series) else levels
     return y
 
 
@@ -153,9 +158,15 @@ def _positions(pairs: Any, ids: np.ndarray) -> np.ndarray:
             f"pairs must be positions or ids of shape (pairs, 2), but is {given.dtype} of shape {given.shape}."
         )
     positions = given
+    known = pd.Series(np.arange(len(ids)), ids.astype(str)).groupby(level=0).first()
+    by_id = known.reindex(given.astype(str).ravel(), fill_value=-1).to_numpy().reshape(-1, 2)
     if given.dtype.kind in "UO":
-        known = pd.Series(np.arange(len(ids)), ids.astype(str)).groupby(level=0).first()
-        positions = known.reindex(given.astype(str).ravel(), fill_value=-1).to_numpy().reshape(-1, 2)
+        positions = by_id
+    elif (by_id >= 0).all() and (by_id != given).any():
+        raise DataError(
+            "The numbers in pairs could be positions or ids, which differ here. For ids, pass pairs.astype(str); "
+            "for positions, X.ids[pairs].astype(str)."
+        )
     if (unknown := (positions < 0) | (positions >= len(ids))).any():
         raise DataError(f"pairs names {listing(np.unique(given[unknown]))}, and X has no such bag.")
     if (same := positions[:, 0] == positions[:, 1]).any():

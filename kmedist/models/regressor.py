@@ -14,7 +14,7 @@ from kmedist.models.calibration import half_widths, residual_table
 from kmedist.models.choosing_c import Choice
 from kmedist.models.explanation import Subject
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.models.targets import Targets, Units, annotated, numeric, quantile_strata, weights_of
+from kmedist.models.targets import Targets, Units, annotated, label_names, numeric, quantile_strata, weights_of
 from kmedist.solvers.problem import Problem
 from kmedist.solvers.terms import BothSides
 
@@ -133,7 +133,7 @@ class SMMRegressor(RegressorMixin, SupportMeasureMachine):
         )
         self._residuals = residual_table(scale * (targets.values[rows] - choice.scores), weights[rows])
 
-    def predicted_from(self, scores: np.ndarray) -> np.ndarray:
+    def _predicted_from(self, scores: np.ndarray) -> np.ndarray:
         return scores[:, 0] if self._y_ndim[0] == 1 else scores
 
     @available_if(lambda model: model.calibrate)
@@ -142,35 +142,37 @@ class SMMRegressor(RegressorMixin, SupportMeasureMachine):
 
         They cover that share of new bags on average, not for each kind of bag.
         """
-        return self.intervals_from(self.all_scores(X), coverage)
+        return self._intervals_from(self._all_scores(X), coverage)
 
-    def intervals_from(self, scores: np.ndarray, coverage: float) -> np.ndarray:
+    def _intervals_from(self, scores: np.ndarray, coverage: float) -> np.ndarray:
         if np.isinf(widths := half_widths(self._residuals, coverage)).any():
             warn(
                 "few-bags",
                 f"Too few bags were held out to vouch for a coverage of {coverage:g}, so the intervals are infinite. "
                 "Ask for less, or fit on more bags.",
             )
-        return np.stack([self.predicted_from(scores - widths), self.predicted_from(scores + widths)], axis=-1)
+        return np.stack([self._predicted_from(scores - widths), self._predicted_from(scores + widths)], axis=-1)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over outputs, with each bag counted as its weight says. ``y`` defaults to ``X.labels``."""
         data: Any = annotated(X, y, sample_weight, None)
-        return float(r2_score(self._responses(data), self.all_scores(data), sample_weight=data.bag_weights))
+        return float(r2_score(self._responses(data), self._all_scores(data), sample_weight=data.bag_weights))
 
     def _responses(self, data: Any) -> np.ndarray:
         self._require_fitted()
         values = numeric(data.labels, data.ids).reshape(len(data), -1)
         if values.shape[1] != len(self.outputs_):
             raise DataError(f"The model has {len(self.outputs_)} outputs, but y has {values.shape[1]}. Give the same.")
-        return values
+        names = output_names(data).tolist()
+        return values[:, [names.index(name) for name in self.outputs_]] if set(names) == set(self.outputs_) else values
 
-    def subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
+    def _subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
         names = self.outputs_.tolist()
         if target not in (None, *names, *range(len(names))):
             raise OptionError(f"target names {target!r}, which is not one of the outputs, {listing(names)}.")
         output = names.index(target) if target in names else target or 0
-        truth = (scores if data.labels is None else self._responses(data))[:, [output]]
+        is_labelled = data.labels is not None and data.labels.dtype != object and data.labels.size == scores.size
+        truth = (self._responses(data) if is_labelled else scores)[:, [output]]
         signs = np.tile([1.0, -1.0], (len(data), 1))
         loss = None if self.loss == "ridge" else ("hinge", signs, signs * truth - self._epsilons[output])
         machines = np.full(len(data), output)
@@ -178,6 +180,4 @@ class SMMRegressor(RegressorMixin, SupportMeasureMachine):
 
 
 def output_names(data: Any) -> np.ndarray:
-    count, named = int(np.prod(data.labels.shape[1:])), (data.recipe or {}).get("label") or ()
-    named = list(named) if len(named) == count else [name.strip() for each in named for name in each.split(",")]
-    return np.array(named if len(named) == count else [f"y{i}" for i in range(count)], dtype=object)
+    return np.array(label_names(data, None, data.labels.size // len(data)), dtype=object)

@@ -9,9 +9,10 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import has_fit_parameter
 
 from kmedist.cluster import progress
-from kmedist.data import Collection
+from kmedist.data import Collection, as_collection
 from kmedist.data.table import Header
 from kmedist.errors import OptionError, check_seed, listing, set_aside
 from kmedist.models.base import Model
@@ -20,6 +21,7 @@ from kmedist.models.grids import Candidate, candidates_by_space, default_grid
 from kmedist.models.parameters import decoded, encoded
 from kmedist.models.routes import represent
 from kmedist.models.smm import SupportMeasureMachine
+from kmedist.models.targets import weights_of
 from kmedist.models.trials import Trial, check_scoring, search_splits, trials
 from kmedist.store.reading import Generation
 
@@ -94,14 +96,17 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, **extra: Any) -> Self:
         """Search and refit. The arguments are those of the estimator's ``fit``."""
         check_scoring(self.scoring, self.task)
+        if unknown := [name for name in extra if not has_fit_parameter(self.estimator, name)]:
+            raise OptionError(f"{type(self.estimator).__name__}.fit takes no {listing(unknown)}. Leave it out.")
 
         def posed(model: Any) -> Any:
-            return model.posed(X, y, sample_weight, groups, **extra)
+            return model._posed(X, y, sample_weight, groups, **extra)
 
         data, targets = posed(self.estimator)
         if data.labels is not None:
             warn_of_telling_sizes(data, data.labels, self.task == "classification")
-        splits, tried = search_splits(self.cv, data, targets, check_seed(self.random_state)), list[Trial]()
+        counted = weights_of(as_collection(X), sample_weight) > 0
+        splits, tried = search_splits(self.cv, data, targets, check_seed(self.random_state), counted), list[Trial]()
         spaces = self._spaces(data)
         with progress.stage("Searching", len(spaces)) as advance, progress.listening(None):
             for candidates in spaces:
@@ -117,7 +122,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         model = clone(self.estimator).set_params(**best.settings())
         tried.sort(key=lambda trial: trial.place)
         results = [trial.params for trial in tried], np.array([trial.scores for trial in tried])
-        self._adopt(model.fit_posed(*posed(model), kept[0]), best.settings(), tried.index(best), *results)
+        self._adopt(model._fit_posed(*posed(model), kept[0]), best.settings(), tried.index(best), *results)
         return self
 
     def _spaces(self, data: Collection) -> list[list[Candidate]]:
@@ -134,9 +139,13 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
             for candidate in candidates:
                 data, targets = posed(candidate.model)
                 found += trials(candidate, data, targets, represented, splits, self.scoring)
+        if all(np.isnan(trial.scores).any() for trial in found):
+            raise OptionError(
+                f"scoring={self.scoring!r} is undefined on some split. Use fewer folds, or another score."
+            )
         return found
 
-    def cross_fit(
+    def _cross_fit(
         self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
     ) -> Iterator[tuple[int, SupportMeasureMachine, Collection]]:
         """A search within each set of rows. A later model for a split replaces an earlier one."""
@@ -147,7 +156,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
             )
         merits, spaces = [(-np.inf, -np.inf)] * len(trains), self._spaces(data)
         seed = check_seed(self.random_state)
-        posed = (self.estimator.posed(data[rows]) for rows in trains)
+        posed = (self.estimator._posed(data[rows]) for rows in trains)
         inner = [search_splits(self.cv, train, targets, seed) for train, targets in posed]
         for done, candidates in enumerate(spaces):
             with set_aside():
@@ -157,7 +166,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
                 tried = self._tried(candidates, partial(_posed, train), train, inner[split])
                 if (best := max(tried, key=lambda trial: trial.merit)).merit > merits[split]:
                     merits[split], model = best.merit, clone(self.estimator).set_params(**best.settings())
-                    yield split, model.fit_posed(*_posed(train, model), train), represented
+                    yield split, model._fit_posed(*_posed(train, model), train), represented
                 if (done * len(trains) + split + 1) % len(spaces) == 0:
                     advance()
 
@@ -192,8 +201,8 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
     def classes_(self) -> np.ndarray:
         return self.best_estimator_.classes_
 
-    def warn_of_shortfalls(self) -> None:
-        self.best_estimator_.warn_of_shortfalls()
+    def _warn_of_shortfalls(self) -> None:
+        self.best_estimator_._warn_of_shortfalls()
 
     def _fitted_header(self) -> Header:
         attributes, arrays = self.best_estimator_._fitted_header()
@@ -214,4 +223,4 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
 
 
 def _posed(data: Collection, model: Any) -> Any:
-    return model.posed(data)
+    return model._posed(data)

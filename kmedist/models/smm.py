@@ -51,7 +51,7 @@ class SupportMeasureMachine(Model):
         for name in self._get_param_names():
             setattr(self, name, arguments[name])
 
-    def checked_options(self) -> RouteOptions:
+    def _checked_options(self) -> RouteOptions:
         if not (isinstance(self.C, str) and self.C == "auto"):
             for each in self.C if self.task == "regression" and np.ndim(self.C) == 1 else [self.C]:
                 check_positive("C, unless it is 'auto',", each)
@@ -85,10 +85,12 @@ class SupportMeasureMachine(Model):
             Multiplies ``X.bag_weights``. A weight of 0 leaves a bag out.
         groups : array of shape (m,), default ``X.groups``
         """
-        self.checked_options()
-        return self.fit_posed(*self.posed(X, y, sample_weight, groups))
+        self._checked_options()
+        return self._fit_posed(*self._posed(X, y, sample_weight, groups))
 
-    def posed(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> tuple[Collection, Targets]:
+    def _posed(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> tuple[Collection, Targets]:
         """The bags that have any weight, and what is to be learned of them."""
         data = with_weight(annotated(X, y, sample_weight, groups))
         return data, self._targets(data)
@@ -96,7 +98,7 @@ class SupportMeasureMachine(Model):
     def _targets(self, data: Any) -> Targets:
         raise NotImplementedError
 
-    def given_c(self, targets: Targets) -> np.ndarray | None:
+    def _given_c(self, targets: Targets) -> np.ndarray | None:
         """Each machine's C in standard units, or None if it is to be chosen."""
         if isinstance(self.C, str):
             return None
@@ -106,9 +108,9 @@ class SupportMeasureMachine(Model):
             )
         return np.asarray(self.C, np.float64) / targets.units.cost
 
-    def fit_posed(self, data: Collection, targets: Targets, represented: Collection | None = None) -> Self:
-        options, weights, units = self.checked_options(), weights_of(data), targets.units
-        given = self.given_c(targets)
+    def _fit_posed(self, data: Collection, targets: Targets, represented: Collection | None = None) -> Self:
+        options, weights, units = self._checked_options(), weights_of(data), targets.units
+        given = self._given_c(targets)
         holds_out = given is None or self._needs_held_out_scores
         splits = inner_splits(targets, data.groups, options.seed) if holds_out else []
         with training(data, weights, options, represented) as (machine, trainer):
@@ -118,7 +120,7 @@ class SupportMeasureMachine(Model):
             machine.adopt(problems, solutions)
         machine.coef = machine.coef * units.scale[:, None]
         self._adopt(machine)
-        self.C_ = self.reported_c(targets, choice.c) if given is None else np.asarray(self.C, np.float64).tolist()
+        self.C_ = self._reported_c(targets, choice.c) if given is None else np.asarray(self.C, np.float64).tolist()
         self.intercept_ = units.offset + units.scale * [solution.intercept for solution in solutions]
         penalties = [
             s.objective - p.objective(0, s.scores, s.intercept) for p, s in zip(problems, solutions, strict=True)
@@ -129,11 +131,11 @@ class SupportMeasureMachine(Model):
         self.n_iter_ = max(1, *(solution.n_iter for solution in solutions))
         self.solver_, self.recipe_ = trainer.name, data.recipe
         self._complete(targets, weights, choice, np.stack([solution.scores for solution in solutions], axis=1))
-        self.warn_of_shortfalls()
+        self._warn_of_shortfalls()
         return self
 
     @staticmethod
-    def reported_c(targets: Targets, c: np.ndarray) -> Any:
+    def _reported_c(targets: Targets, c: np.ndarray) -> Any:
         values = (c * targets.units.cost).tolist()
         return values[0] if targets.shares_c or len(values) == 1 else values
 
@@ -144,17 +146,17 @@ class SupportMeasureMachine(Model):
     def _complete(self, targets: Any, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:
         """Set the subclass's own fitted state. ``scores`` are the training bags', in standard units."""
 
-    def cross_fit(
+    def _cross_fit(
         self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
     ) -> Iterator[tuple[int, "SupportMeasureMachine", Collection]]:
         """A model for each set of rows, and all the bags as it reads them. What uses no labels is done once."""
-        represented = represent(data, self.checked_options())
+        represented = represent(data, self._checked_options())
         for split, rows in enumerate(trains):
             model = clone(self)
-            yield split, model.fit_posed(*model.posed(represented[rows]), represented[rows]), represented
+            yield split, model._fit_posed(*model._posed(represented[rows]), represented[rows]), represented
             advance()
 
-    def warn_of_shortfalls(self) -> None:
+    def _warn_of_shortfalls(self) -> None:
         warn_of_poor_features("The level-2 feature map or low-rank factor", self.level2_error_)
         if self.duality_gap_ > self.tol:
             message = (
@@ -163,17 +165,17 @@ class SupportMeasureMachine(Model):
             )
             warnings.warn(ConvergenceWarning(message, "not-converged"), stacklevel=4)
 
-    def all_scores(self, X: Any) -> np.ndarray:
+    def _all_scores(self, X: Any) -> np.ndarray:
         """(bags, machines)."""
-        data = self.conformed(X)
-        return self.machine.scores(data) + self.intercept_
+        data = self._conformed(X)
+        return self._machine.scores(data) + self.intercept_
 
-    def predicted_from(self, scores: np.ndarray) -> np.ndarray:
+    def _predicted_from(self, scores: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def predict(self, X: Any) -> np.ndarray:
         """Each bag's prediction."""
-        return self.predicted_from(self.all_scores(X))
+        return self._predicted_from(self._all_scores(X))
 
     def explain(self, X: Any, *, top: int | None = None, target: Any = None) -> Explanation:
         """Split each bag's score among its points.
@@ -192,7 +194,7 @@ class SupportMeasureMachine(Model):
         Explanation
             With the tables ``points``, ``bags`` and ``columns``.
         """
-        data = self.conformed(X)
+        data = self._conformed(X)
         if isinstance(data, Gram) or not hasattr(data, "points"):
             raise OptionError("Embeddings and Gram matrices do not hold the points. Give explain the bags themselves.")
         return explain(self, data, None if top is None else check_integer("top", top), target)
@@ -202,12 +204,8 @@ class SupportMeasureMachine(Model):
         self.level2_, self.level2_error_ = machine.level2, machine.level2_error
         self._adopt_space(machine.space)
 
-    @property
-    def machine(self) -> Machine:
-        return self._machine
-
     def _fitted_header(self) -> Header:
-        attributes, arrays = self.machine.header()
+        attributes, arrays = self._machine.header()
         own = {"intercept_": ("machine",), "norms_": ("machine",)} | self._arrays
         arrays |= {name.strip("_"): (getattr(self, name), axes) for name, axes in own.items()}
         return attributes | {name.rstrip("_"): getattr(self, name) for name in _REPORTED}, arrays

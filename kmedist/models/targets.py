@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kmedist.data import Collection, as_collection
 from kmedist.data.table import check_weights, per_bag
@@ -58,9 +59,22 @@ def annotated(X: Any, y: Any, sample_weight: Any, groups: Any, needs_labels: boo
     data = as_collection(X)
     labels = labels_of(data, y) if needs_labels else None
     groups = data.groups if groups is None else per_bag(groups, "groups", data.ids)
-    return data.with_table(
-        replace(data.table, labels=labels, groups=groups, bag_weights=weights_of(data, sample_weight))
-    )
+    weights = weights_of(data, sample_weight)
+    changed = data.with_table(replace(data.table, labels=labels, groups=groups, bag_weights=weights))
+    if labels is not None:
+        changed.label_names = label_names(data, y, labels.size // len(labels))
+    return changed
+
+
+def label_names(data: Any, y: Any, count: int) -> list[str]:
+    """Those of y if it is given, or else of the data's own labels; or else y0, y1 and so on."""
+    if y is not None:
+        names = list(getattr(y, "columns", [getattr(y, "name", None)] if isinstance(y, pd.Series) else []))
+    else:
+        names = getattr(data, "label_names", None) or (data.recipe or {}).get("label") or []
+        names = list(names) if len(names) == count else [name.strip() for each in names for name in each.split(",")]
+    is_fit = len(set(names)) == count and all(isinstance(name, str) for name in names)
+    return names if is_fit else [f"y{i}" for i in range(count)]
 
 
 def with_weight(data: Collection) -> Collection:

@@ -12,13 +12,14 @@ from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError, check_integer, listing
 from kmedist.kernels import Kernel
 from kmedist.models.choosing_c import Path, Split, Step
+from kmedist.models.classes import Classes
 from kmedist.models.classifier import winning_codes
 from kmedist.models.grids import Candidate
 from kmedist.models.routes import training
-from kmedist.models.splits import assign_folds
+from kmedist.models.splits import assign_folds, independent_counts
 from kmedist.models.targets import Targets, weights_of
 
-_NEED_PROBABILITIES = ("neg_log_loss", "neg_brier_score", "d2_log_loss_score", "d2_brier_score")
+_NEED_PROBABILITIES = ("neg_log_loss", "neg_brier_score", "d2_log_loss_score", "d2_brier_score", "roc_auc_ov")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Trial:
 
 def check_scoring(scoring: Any, task: str) -> None:
     if scoring is not None and (
-        task == "ranking" or scoring not in get_scorer_names() or scoring in _NEED_PROBABILITIES
+        task == "ranking" or scoring not in get_scorer_names() or scoring.startswith(_NEED_PROBABILITIES)
     ):
         raise OptionError(
             f"scoring={scoring!r} cannot be used here. Leave it out, for the machine's own loss; or, for a classifier "
@@ -59,17 +60,24 @@ def check_scoring(scoring: Any, task: str) -> None:
         )
 
 
-def search_splits(cv: Any, data: Collection, targets: Targets, seed: int) -> list[Split]:
+def search_splits(cv: Any, data: Collection, targets: Targets, seed: int, counted: Any = None) -> list[Split]:
+    """Splits that are spelled out index all the bags, of which ``counted`` are those in ``data``."""
+    counted = np.ones(len(data), bool) if counted is None else counted
     if hasattr(cv, "split") and not isinstance(cv, str):
-        uses_groups = (
-            "groups" in cv.get_metadata_routing().split.requests if hasattr(cv, "get_metadata_routing") else True
-        )
-        cv = cv.split(np.zeros(len(data)), targets.strata, data.groups if uses_groups else None)
+        routing = cv.get_metadata_routing() if hasattr(cv, "get_metadata_routing") else None
+        groups = data.groups if routing is None or "groups" in routing.split.requests else None
+        try:
+            cv, counted = list(cv.split(np.zeros(len(data)), targets.strata, groups)), np.ones(len(data), bool)
+        except ValueError as error:
+            raise OptionError(f"{cv} cannot split these bags: {error}") from error
     if isinstance(cv, str) or not isinstance(cv, Iterable):
-        folds = assign_folds(targets.strata, data.groups, check_integer("cv", cv, 2), seed)
+        rarest = independent_counts(targets.strata, data.groups).min() if isinstance(targets, Classes) else len(data)
+        folds = assign_folds(targets.strata, data.groups, min(check_integer("cv", cv, 2), max(2, rarest)), seed)
         splits = [(folds != fold, folds == fold) for fold in range(folds.max() + 1)]
     else:
-        splits = [(np.isin(np.arange(len(data)), train), np.isin(np.arange(len(data)), test)) for train, test in cv]
+        splits = [(_as_mask(train, len(counted))[counted], _as_mask(test, len(counted))[counted]) for train, test in cv]
+    if any((train & test).any() for train, test in splits):
+        raise OptionError("A split in cv tests on bags that it trains on. Keep the two apart.")
     for train, test in splits if data.groups is not None else ():
         if len(apart := np.intersect1d(data.groups[train], data.groups[test])):  # type: ignore[index]
             raise OptionError(
@@ -83,12 +91,21 @@ def search_splits(cv: Any, data: Collection, targets: Targets, seed: int) -> lis
     return splits
 
 
+def _as_mask(rows: Any, count: int) -> np.ndarray:
+    mask = np.zeros(count, bool)
+    try:
+        mask[np.asarray(rows)] = True
+    except IndexError as error:
+        raise OptionError(f"A split in cv does not fit the {count:,} bags: {error}") from error
+    return mask
+
+
 def trials(
     candidate: Candidate, data: Any, targets: Targets, represented: Collection, splits: list[Split], scoring: Any
 ) -> Iterator[Trial]:
     """One matrix serves every split and every C."""
     weights, model = weights_of(data), candidate.model
-    given = [(clone(model).set_params(C=c).given_c(targets), c, place) for c, place in candidate.costs]
+    given = [(clone(model).set_params(C=c)._given_c(targets), c, place) for c, place in candidate.costs]
     fixed = sorted((each for each in given if each[0] is not None), key=lambda each: each[0][0])
     with training(data, weights, candidate.options, represented) as (machine, trainer):
         path = Path(trainer, targets, weights, splits)
@@ -102,7 +119,7 @@ def trials(
         for step, (_, c, place) in zip(path.through([each[0] for each in fixed]), fixed, strict=True):
             yield tried(step, c, place)
         for place in [place for values, _, place in given if values is None][:1]:
-            yield from (tried(step, model.reported_c(targets, step.c), place) for step in path.climb())
+            yield from (tried(step, model._reported_c(targets, step.c), place) for step in path.climb())
 
 
 class _Replay(BaseEstimator):

@@ -22,6 +22,7 @@ READ = "t.csv --bag bag --columns x"
         ("--label wide --class-weight yes=3 --tune", "classification", "roc_auc", ["probability_yes"]),
         ("--label spread --loss epsilon_insensitive", "regression", "r2", ["prediction", "lower", "upper"]),
         ("--label spread,twice", "regression", "r2", ["label_twice", "upper_twice"]),
+        ("--label wide --order no,yes --task ranking", "ranking", "pairwise_accuracy", ["score_higher"]),
         ("--label grade --task ranking", "ranking", "pairwise_accuracy", ["score_higher"]),
         ("--label wide --task anomaly --contamination 0.2", "anomaly", "roc_auc", ["score_anomaly"]),
     ],
@@ -73,3 +74,30 @@ def test_ranking_from_a_table_of_pairs(cli, tmp_path):
 def test_mistakes_are_named(cli, command, message):
     cli(f"fit {READ} --label wide -C 1 -o model")
     assert message in cli(command, status=2).err
+
+
+def test_conditional_on_rows_and_on_bags(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=400)
+    rows = pd.DataFrame({"x": x, "kind": np.tile(["a", "b"], 200), "y": rng.normal(5 * x, 0.1 + x)})
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "new.csv").write_text("kind,x,name\nb,0.1,p\nb,,q\nb,0.9,r\nb,1e4,s\n")
+    found = cli("conditional rows.csv --label y --kernel rbf -o model --json").json
+    assert (found["n_test"], found["metrics"]["pinball_loss"] < found["baselines"]["marginal"]["pinball_loss"] / 2) == (
+        80,
+        True,
+    )
+    again = cli("conditional rows.csv --label y --kernel rbf -o model --test rows.csv --json")
+    assert ("nothing was computed" in again.err, again.json["n_test"]) == (True, 400)
+    done = cli("predict model new.csv --missing drop --keep name --quantiles 0.1,0.9 --probability :2 --json").json
+    table = pd.DataFrame(done["predictions"])
+    assert (table.id.tolist(), table.kept_name.tolist(), table.far.tolist()) == (
+        [0, 2, 3],
+        list("prs"),
+        [False, False, True],
+    )
+    np.testing.assert_allclose(table["probability_:2"], [1, 0, (rows.y <= 2).mean()], atol=0.06)
+    assert [each["code"] for each in done["warnings"]] == ["far-query"]
+    assert cli(f"conditional {READ} --label spread,twice -o bags --json").json["level2"] is not None
+    assert "quantile_0.5_twice" in cli("predict bags t.csv --probability 1:2,:").out
+    assert "--label" in cli("conditional rows.csv", status=2).err

@@ -101,3 +101,29 @@ def test_context_lets_a_row_model_adapt_to_new_groups():
 def test_mistakes_are_named(model, y, message):
     with pytest.raises(km.KmedistError, match=message):
         model.fit(np.arange(12.0).reshape(6, 2), y)
+
+
+def test_labels_and_pairs_are_not_matched_to_the_wrong_bags():
+    frame = pd.DataFrame({"bag": np.random.default_rng(0).permutation(20), "x": 0.0}).eval("x = bag * 1.0")
+    bags, people = (
+        km.read_bags(frame, bag="bag"),
+        frame.sort_values("bag").set_index("bag").eval("p = x").eval("q = -x"),
+    )
+    model = km.SMMRegressor().fit(bags, people[["p", "q"]])
+    np.testing.assert_allclose(model.predict(bags)[:, 0], frame.x, atol=0.5)
+    assert (model.outputs_.tolist(), model.score(bags, people[["q", "p"]]) > 0.99) == (["p", "q"], True)
+    with pytest.raises(km.KmedistError, match="positions or ids"):
+        km.SMMRanker().fit(bags, pairs=[(1, 0), (2, 1)])
+
+
+def test_probabilities_know_the_base_rates():
+    y = np.repeat([0, 1, 2], [200, 140, 20])
+    x = np.random.default_rng(0).normal(size=(720, 2))
+    found = km.SMMClassifier().fit(x[:360], y).predict_proba(x[360:]).mean(axis=0)
+    np.testing.assert_allclose(found, np.bincount(y) / 360, atol=0.06)
+
+
+def test_small_bags_that_pass_for_anomalies_are_warned_of():
+    rng = np.random.default_rng(0)
+    with pytest.warns(km.KmedistWarning, match="The smaller a bag"):
+        km.OneClassSMM().fit([rng.normal(size=(int(size), 2)) for size in np.geomspace(5, 300, 50)])

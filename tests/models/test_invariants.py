@@ -92,6 +92,9 @@ def exemptions(estimator):
     if isinstance(estimator, km.OneClassSMM):
         reason = "It asks for 1e-9, beyond float32 kernels; test_order_and_repeats_do_not_matter checks the same."
         return {"check_sample_weight_equivalence_on_dense_data": reason}
+    if isinstance(estimator, km.ConditionalEmbedding):
+        reason = "Settings are chosen on folds, where a row's repeats can part but its weight cannot."
+        return {"check_sample_weight_equivalence_on_dense_data": reason}
     if isinstance(estimator, km.DomainContext):
         return {"check_dtype_object": "It puts a dict in the group column, which need not hold numbers."}
     return {}
@@ -104,6 +107,7 @@ def exemptions(estimator):
         km.SMMRegressor(C=10),
         km.OneClassSMM(),
         km.SMMRanker(C=1),
+        km.ConditionalEmbedding("rbf"),
         km.MeanEmbedding(),
         km.DomainContext(group=0),
         km.SMMSearchCV(km.SMMClassifier(), {"C": [1, 10]}, cv=2),

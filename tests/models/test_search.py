@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
 
 import kmedist as km
 from kmedist.models import routes
@@ -87,3 +89,31 @@ def test_every_task_is_evaluated_beside_its_baselines(model, y, metric, trivial)
     assert list(found.baselines) == ["svm_on_means", "augmented_svm", trivial]
     assert found.metrics[metric] > max(found.baselines[name][metric] for name in ("svm_on_means", trivial))
     assert found.predictions.groupby("repeat").size().tolist() == [60, 60]
+
+
+def test_spelled_out_splits_index_the_bags_as_given():
+    mask, weights = np.arange(60) % 3 == 0, np.arange(60) >= 10
+    search = km.SMMSearchCV(km.SMMRegressor(km.RBF(1.0), C=1, features=None), {})
+    found = search.set_params(cv=[(~mask, mask)]).fit(BAGS, SPREADS, weights).best_score_
+    rows = [(np.flatnonzero(~mask[10:]), np.flatnonzero(mask[10:]))]
+    assert search.set_params(cv=rows).fit(BAGS[10:], SPREADS[10:]).best_score_ == pytest.approx(found)
+    for cv, message in (
+        ([(mask, mask)], "trains on"),
+        ([([0], [60])], "does not fit"),
+        (GroupKFold(2), "cannot split"),
+    ):
+        with pytest.raises(km.KmedistError, match=message):
+            search.set_params(cv=cv).fit(BAGS, SPREADS)
+
+
+def test_groups_survive_a_pipeline():
+    bags = replicated(0)
+    y = np.random.default_rng(0).normal(size=40)[bags.groups]
+    piped = make_pipeline(km.MeanEmbedding(), km.SMMRegressor("linear", level2=None))
+    assert -0.5 < km.evaluate(piped, bags, y, baselines=[]).metrics["r2"] < 0.2
+    frame = pd.DataFrame({"x": bags.samples[:, 0], "site": np.repeat(bags.groups, 5).astype(str), "y": np.repeat(y, 5)})
+    for context, data in (
+        (km.DomainContext("site"), frame[["x", "site"]]),
+        (km.DomainContext(), km.read_table(frame, group="site", columns="x")),
+    ):
+        assert km.evaluate(make_pipeline(context, KNeighborsRegressor()), data, frame.y).metrics["r2"] < 0

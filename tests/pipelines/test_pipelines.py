@@ -48,3 +48,18 @@ def test_domain_context(pipeline, tmp_path):
     pd.DataFrame({"site": site, "x": y + 2 * rng.normal(size=30)[site], "y": y}).to_csv(tmp_path / "t.csv", index=False)
     *_, alone, joined = pipeline("domain_context.py", "t.csv --group site --label y").stdout.splitlines()
     assert float(joined.split()[-1]) > float(alone.split()[-1]) + 0.4
+
+
+def test_conditional_density(pipeline, scheduler, tmp_path):
+    x = np.random.default_rng(0).uniform(size=(200, 2))
+    pd.DataFrame({"a": x[:, 0], "y": x.sum(axis=1)}).to_csv(tmp_path / "t.csv", index=False)
+    pipeline("conditional_density.py", f"t.csv --label y -o out --scheduler {scheduler}")
+    assert (tmp_path / "out/density.png").read_bytes().startswith(b"\x89PNG")
+    assert abs(km.load(tmp_path / "out/model.zarr").predict([[0.5]])[0] - 1) < 0.15
+
+
+def test_recovery_table(pipeline):
+    row = next(
+        line for line in pipeline("recovery_table.py", "--runs 60 --largest 32").stdout.splitlines() if line[:2] == "32"
+    )
+    np.testing.assert_allclose(np.array(row.split()[3:], float), [0.143, 0.188, 0.070, 0.068], atol=0.025)

@@ -1,0 +1,90 @@
+"""Kernels with a lengthscale, and the one among them that does not measure Euclidean distance."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from kmedist.errors import OptionError, check_positive
+from kmedist.kernels.base import Kernel
+from kmedist.kernels.lengthscale import column_spreads, median_distance
+from kmedist.loops.manhattan import minus_distances
+
+
+@dataclass(frozen=True, repr=False)
+class Scaled(Kernel):
+    lengthscale: Any = "auto"
+
+    def __post_init__(self) -> None:
+        value = self.lengthscale
+        if isinstance(value, str) and value == "auto":
+            return
+        if np.ndim(value) == 1 and len(value):
+            value = tuple(check_positive("Each lengthscale", each) for each in value)
+        else:
+            value = check_positive("lengthscale, unless it is 'auto' or one number per column,", value)
+        object.__setattr__(self, "lengthscale", value)
+
+    def __repr__(self) -> str:
+        shown = {name: repr(value) for name, value in self.get_params().items()}
+        if isinstance(self.lengthscale, tuple):
+            more = ", ..." if len(self.lengthscale) > 6 else ""
+            shown["lengthscale"] = f"[{', '.join(f'{each:.4g}' for each in self.lengthscale[:6])}{more}]"
+        elif self.lengthscale != "auto":
+            shown["lengthscale"] = f"{self.lengthscale:.6g}"
+        return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
+
+    def lengthscales(self, d: int) -> np.ndarray:
+        """One lengthscale for each of d columns."""
+        if self.lengthscale == "auto":
+            raise OptionError("The lengthscale is still 'auto'. Give a number, or use a result's .kernel.")
+        if isinstance(self.lengthscale, tuple) and len(self.lengthscale) != d:
+            raise OptionError(
+                f"The kernel has {len(self.lengthscale)} lengthscales, but the data has {d} columns. "
+                "Give one number, or one for each column."
+            )
+        return np.full(d, self.lengthscale, dtype=np.float64)
+
+    def fit(self, points: np.ndarray, weights: np.ndarray) -> Self:
+        if self.lengthscale != "auto":
+            self.lengthscales(points.shape[1])
+            return self
+        spreads = column_spreads(points, weights)
+        return self.with_params(lengthscale=spreads * median_distance((points - points[0]) / spreads, weights))
+
+    def fit_isotropic(self, points: np.ndarray, weights: np.ndarray) -> Self:
+        if self.lengthscale != "auto":
+            return self.fit(points, weights)
+        return self.with_params(lengthscale=median_distance(points, weights))
+
+    def stretched(self, factor: float) -> Self:
+        return self.with_params(lengthscale=np.multiply(self.lengthscale, factor).tolist())
+
+    def diagonal(self, x: np.ndarray) -> np.ndarray:
+        return np.ones(len(x))
+
+
+@dataclass(frozen=True, repr=False)
+class LaplacianL1(Scaled, name="laplacian_l1"):
+    """k(x, z) = exp(−Σ_j |x_j − z_j| / ℓ_j), which suits tables whose columns each act on their own.
+
+    ``lengthscale`` is as for ``RBF``. It has no random features, and no formula for Gaussians.
+
+    Examples
+    --------
+    >>> LaplacianL1(7.0)([[0.0, 0.0]], [[3.0, 4.0]]).round(3)
+    array([[0.368]])
+    """
+
+    def fit(self, points: np.ndarray, weights: np.ndarray) -> Self:
+        fitted = super().fit(points, weights)
+        # This norm is up to √d times the Euclidean one.
+        return fitted.stretched(points.shape[1] ** 0.5) if self.lengthscale == "auto" else fitted
+
+    def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        return self.between(np.asarray(x, np.float64), np.asarray(z, np.float64), "float64")
+
+    def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
+        center, lengthscales = np.median(z[:: len(z) // 64 + 1], axis=0), self.lengthscales(z.shape[1])
+        values = minus_distances(*(((each - center) / lengthscales).astype(dtype) for each in (x, z)))
+        return np.exp(values, out=values).astype(np.float64, copy=False)

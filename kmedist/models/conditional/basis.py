@@ -1,0 +1,116 @@
+"""The functions of x that a model is linear in, and the test of whether a query is far from the data."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+
+from kmedist.data.sampling import distinct_points
+from kmedist.kernels import Block, FeatureMap, Kernel, Nystrom, RandomFeatures, Scaled
+from kmedist.kernels.lengthscale import column_spreads, median_distance
+from kmedist.kernels.nystrom import EIGENVALUE_CUT, whitening
+from kmedist.models.conditional.rows import tiles
+
+_ANCHORS, _PROBE_ROWS = 256, 256
+_FARTHEST_LENGTHSCALES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Kernel values at ``landmarks``, or else the features of a fitted map. ``is_exact`` if every row is a landmark."""
+
+    kernel: Kernel
+    dtype: str
+    landmarks: Any = None
+    features: FeatureMap | None = None
+    is_exact: bool = False
+
+    @classmethod
+    def fitted(
+        cls, kernel: Kernel, features: FeatureMap | None, x: np.ndarray, weights: Any, seed: int, dtype: str
+    ) -> Self:
+        if features is None:
+            return cls(kernel, "float64", x, is_exact=True)
+        if features.is_fitted or isinstance(features, RandomFeatures):
+            return cls(
+                kernel, dtype, None, features if features.is_fitted else features.fit(kernel, x, weights, seed, dtype)
+            )
+        x, weights = distinct_points(x, weights)
+        if len(x) > features.n_components:
+            center, units = x.mean(axis=0), units_of(kernel, x)
+            # A few rounds of k-means did better for regression than drawn landmarks, at the same size.
+            means = KMeans(features.n_components, init="random", n_init=1, max_iter=3, random_state=seed)
+            # Filters are shared by threads, so this one is not put back.
+            warnings.filterwarnings("ignore", "Number of distinct clusters", ConvergenceWarning)
+            with threadpool_limits(1, "openmp"):
+                x = (
+                    np.unique(means.fit((x - center) / units, sample_weight=weights).cluster_centers_, axis=0) * units
+                    + center
+                )
+        return cls(kernel, dtype, x)
+
+    def __len__(self) -> int:
+        return self.features.n_components if self.features else len(self.landmarks)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        if self.features:
+            return self.features.embed(Block.of_points(x)).astype(np.float64)
+        return (
+            self.kernel.matrix(x, self.landmarks)
+            if self.is_exact
+            else self.kernel.between(x, self.landmarks, self.dtype)
+        )
+
+    def whitening(self) -> np.ndarray:
+        """To features whose inner products approximate the kernel."""
+        if self.features:
+            return np.eye(len(self))
+        return whitening(self.kernel.matrix(self.landmarks, self.landmarks), EIGENVALUE_CUT[self.dtype])
+
+    def error(self, projection: np.ndarray, x: np.ndarray) -> float:
+        """Of the Gram matrix of some rows, given an orthonormal ``projection`` of this basis."""
+        if self.is_exact:
+            return 0.0
+        features, exact = self(x[:_PROBE_ROWS]) @ projection, self.kernel.matrix(x[:_PROBE_ROWS], x[:_PROBE_ROWS])
+        return float(np.linalg.norm(features @ features.T - exact) / (np.linalg.norm(exact) or 1.0))
+
+    @property
+    def settings(self) -> FeatureMap | None:
+        return None if self.is_exact else self.features or Nystrom(len(self))
+
+
+def units_of(kernel: Kernel, x: np.ndarray) -> np.ndarray:
+    return kernel.lengthscales(x.shape[1]) if isinstance(kernel, Scaled) else column_spreads(x, np.ones(len(x)))
+
+
+@dataclass(frozen=True, eq=False)
+class Territory:
+    """What lies within ``reach`` of an anchor. Weights cannot tell: with random features they sum to anything."""
+
+    center: np.ndarray
+    units: np.ndarray
+    anchors: np.ndarray
+    reach: np.ndarray
+
+    @classmethod
+    def of(cls, kernel: Kernel, x: np.ndarray) -> Self:
+        center, units = np.median(x, axis=0), units_of(kernel, x)
+        scaled, chosen, nearest = (x - center) / units, [0], np.full(len(x), np.inf)
+        norms = np.einsum("ij,ij->i", scaled, scaled)
+        # Each anchor is the row farthest from those before it, so rare kinds of row get their own.
+        for _ in range(_ANCHORS):
+            np.minimum(nearest, norms - 2 * scaled @ scaled[chosen[-1]] + norms[chosen[-1]], out=nearest)
+            chosen.append(int(nearest.argmax()))
+        usual = 3 * median_distance(scaled, np.ones(len(x)))
+        usual = min(usual, _FARTHEST_LENGTHSCALES) if isinstance(kernel, Scaled) else usual
+        return cls(center, units, scaled[np.unique(chosen)], np.array([max(usual, 2 * max(nearest.max(), 0) ** 0.5)]))
+
+    def excludes(self, x: np.ndarray) -> np.ndarray:
+        scaled = np.clip((x - self.center) / self.units, -1e100, 1e100)
+        halves = np.einsum("ij,ij->i", self.anchors, self.anchors) / 2
+        closest = np.concatenate([(scaled[rows] @ self.anchors.T - halves).max(axis=1) for rows in tiles(len(x), 1024)])
+        return np.einsum("ij,ij->i", scaled, scaled) - 2 * closest > self.reach[0] ** 2

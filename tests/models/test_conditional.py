@@ -1,0 +1,172 @@
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import integrate, stats
+from scipy.spatial.distance import cdist
+from sklearn.isotonic import isotonic_regression
+
+import kmedist as km
+from kmedist.kernels.weighted_sample import Atoms, WeightedSample
+from kmedist.models.conditional import estimator, lengthscales
+
+RAW = {"normalize": False, "detrend": False}
+LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+QUERIES = np.array([[0.2, 0.5], [0.5, 0.1], [0.8, 0.9]])
+
+
+def truth(x):
+    return stats.norm(3 * np.sin(4 * x[:, 0]), 0.2 + x[:, 0])
+
+
+def draw(n, seed=0):
+    x = np.random.default_rng(seed).uniform(size=(n, 2))
+    return x, truth(x).rvs(random_state=seed + 1)
+
+
+@pytest.fixture(params=["small", "large"])
+def size(request, monkeypatch):
+    if request.param == "large":
+        for name, value in {"_MOST_EXACT": 0, "_MOST_ATOMS": 0, "_MOST_LANDMARKS": 96, "_FEWEST_LANDMARKS": 96}.items():
+            monkeypatch.setattr(estimator, name, value)
+    return request.param
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_raw_weights_are_the_formulas_and_obey_the_bound(seed):
+    rng = np.random.default_rng(seed)
+    n, epsilon = rng.integers(1, 60), 10 ** rng.uniform(-5, 0)
+    kernel = [km.RBF(0.7), km.Laplacian(2.0), km.Polynomial(2), km.LaplacianL1([1.0, 3.0])][seed % 4]
+    x, y, queries = rng.normal(size=(n, 2)), rng.integers(0, 5, n), 3 * rng.normal(size=(7, 2))
+    found = km.ConditionalEmbedding(kernel, regularization=epsilon, **RAW).fit(x, y).predict_distribution(queries)
+    expected = np.linalg.solve(kernel(x, x) + n * epsilon * np.eye(n), kernel(x, queries)).T
+    np.testing.assert_allclose(found.weights(), expected, atol=1e-7)
+    assert (n * (np.asarray(found.weights()) ** 2).sum(axis=1) <= np.diag(kernel(queries, queries)) / epsilon).all()
+    np.testing.assert_allclose(found.probability(1, 3), expected @ ((y >= 1) & (y <= 3)), atol=1e-6)
+    np.testing.assert_allclose(found.var(), expected @ y**2 - (expected @ y) ** 2, atol=1e-5)
+    np.testing.assert_allclose(found.diagnostics.weight_sum, expected.sum(axis=1), atol=1e-6)
+
+
+def test_the_l1_kernel_is_its_formula():
+    x, z = draw(9)[0], draw(5, 1)[0]
+    np.testing.assert_allclose(km.LaplacianL1(2.0)(x + 1e3, z + 1e3), np.exp(-cdist(x, z, "cityblock") / 2))
+
+
+@pytest.mark.parametrize("kind", [km.Nystrom, km.RandomFeatures])
+@pytest.mark.filterwarnings("ignore:.*off the exact kernel")
+def test_features_converge_to_the_exact_weights(kind, size):
+    (x, y), counts = draw(500), np.arange(500) % 3
+    options = {"kernel": km.RBF(0.2), "regularization": 1e-3, "bandwidth": 1.0, "calibrate": False, **RAW}
+    exact = km.ConditionalEmbedding(features=None, **options).fit(x.repeat(counts, 0), y.repeat(counts))
+    exact, errors = exact.predict_distribution(QUERIES), []
+    for count in (16, 1024):
+        model = km.ConditionalEmbedding(features=kind(count), **options).fit(
+            da.from_array(x, (70, 1)), da.from_array(y, 90), counts
+        )
+        found = model.predict_distribution(QUERIES)
+        errors.append(np.abs(found.mean() - exact.mean()).max())
+    assert errors[1] < min(0.02, errors[0] / 5)
+    np.testing.assert_allclose(found.cdf([0, 2]), exact.cdf([0, 2]), atol=0.02)
+    np.testing.assert_allclose(found.weights() @ y, found.mean(), atol=1e-3)
+    weights = np.asarray(found.weights())
+    np.testing.assert_allclose(found.diagnostics.effective_size, weights.sum(1) ** 2 / (weights**2).sum(1), rtol=0.7)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_repair_is_isotonic_regression(seed):
+    rng = np.random.default_rng(seed)
+    atoms, weights = np.sort(rng.normal(size=30)), rng.normal(1, 2, 30)
+    valid = WeightedSample(Atoms.at(atoms[:, None]), weights[None], np.zeros((1, 1))).made_valid()
+    sums = np.cumsum(weights)[:-1] / weights.sum()
+    expected = isotonic_regression(sums, sample_weight=np.diff(atoms)).clip(0, 1)
+    np.testing.assert_allclose(valid.weights.cumsum()[:-1], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("kernel", [km.RBF(1.0), km.Laplacian(1.0), km.LaplacianL1(1.0)])
+def test_the_lengthscales_gradient(kernel):
+    (x, y), logs = draw(40), np.array([-1.0, 0.5, -2])
+    arguments = kernel, x, y[:, None], np.linspace(0.5, 2, 40)
+    steps = [lengthscales._objective(logs + 1e-5 * step, *arguments)[0] for step in np.r_[np.eye(3), -np.eye(3)]]
+    np.testing.assert_allclose(
+        lengthscales._objective(logs, *arguments)[1], np.subtract(steps[:3], steps[3:]) / 2e-5, atol=0.01
+    )
+
+
+@pytest.mark.parametrize("detrend", [False, True])
+def test_answers_are_valid_consistent_and_near_the_truth(size, detrend, tmp_path):
+    x, y = draw(600 if size == "small" else 3000)
+    model = km.ConditionalEmbedding("rbf", detrend=detrend).fit(x, y)
+    found, grid = model.predict_distribution(np.r_[QUERIES, [[500, 0]]]), np.linspace(-12, 12, 3001)
+    assert found.diagnostics.far.tolist() == [False, False, False, True]
+    assert np.abs(found.quantile(LEVELS)[:3] - truth(QUERIES).ppf(LEVELS[:, None]).T).mean() < 0.2
+    np.testing.assert_allclose(found.quantile(LEVELS)[3], np.quantile(y, LEVELS), atol=0.05)
+    cdf, pdf = found.cdf(grid), found.pdf(grid)
+    assert min(np.diff(cdf).min(), pdf.min(), np.diff(found.quantile(LEVELS)).min()) >= -1e-12
+    np.testing.assert_allclose([integrate.trapezoid(pdf, grid), cdf[:, -1] - cdf[:, 0]], 1, atol=1e-3)
+    np.testing.assert_allclose(found.cdf(found.quantile(LEVELS) + 1e-9), np.tile(LEVELS, (4, 1)), atol=0.04)
+    np.testing.assert_allclose(found.var(), found.moment(2) - found.mean() ** 2, atol=1e-9)
+    drawn = found.sample(20000)
+    np.testing.assert_allclose(np.cos(drawn).mean(axis=1), found.expect(np.cos), atol=0.02)
+    np.testing.assert_allclose((drawn > found.mean()[:, None]).mean(axis=1), found.probability(found.mean()), atol=0.02)
+    new, unseen = draw(4000, 5)
+    low, high = model.predict_distribution(new).interval(0.9).T
+    assert ((low <= unseen) & (unseen <= high)).mean() == pytest.approx(0.9, abs=0.035)
+    model.save(tmp_path / "model")
+    loaded = km.load(tmp_path / "model").predict_distribution(da.from_array(np.r_[QUERIES, [[500, 0]]], 1))
+    np.testing.assert_allclose(loaded.sample(20000), drawn, atol=1e-4)
+    np.testing.assert_allclose(loaded.interval(), found.interval(), atol=1e-4)
+
+
+def test_two_responses_keep_their_dependence(size):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (700 if size == "small" else 4000, 1))
+    first = rng.normal(size=len(x))
+    y = pd.DataFrame({"a": first, "b": 100 + 5 * x[:, 0] + x[:, 0] * first + 0.3 * rng.normal(size=len(x))})
+    found = km.ConditionalEmbedding("rbf").fit(x, y).predict_distribution([[-0.7], [0.7]])
+    np.testing.assert_allclose(found.mean(), [[0, 96.5], [0, 103.5]], atol=0.25)
+    np.testing.assert_allclose(found.cov()[:, 0, 1], [-0.7, 0.7], atol=0.3)
+    both_high = found.probability([[0, 96.5], [0, 103.5]], np.inf)
+    assert both_high[0] < 0.15 < 0.35 < both_high[1]
+    assert [
+        each.shape for each in (found.quantile(LEVELS), found.interval(), found.sample(3), found.pdf([0, 100]))
+    ] == [(2, 5, 2), (2, 2, 2), (2, 3, 2), (2,)]
+
+
+def test_a_common_value_keeps_its_probability(size):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(800, 1))
+    y = (rng.random(800) < x[:, 0]) * rng.exponential(size=800)
+    found = km.ConditionalEmbedding("rbf").fit(x, y).predict_distribution([[0.2], [0.8]])
+    np.testing.assert_allclose(found.probability(0, 0), [0.8, 0.2], atol=0.1)
+
+
+@pytest.mark.parametrize("form", [km.Bags.from_arrays, km.Gaussians.from_bags, km.embed])
+def test_bags_gaussians_and_embeddings_are_inputs(form, tmp_path):
+    rng = np.random.default_rng(0)
+    spreads = rng.uniform(1, 3, 120)
+    data = form([rng.normal(scale=spread, size=(100, 2)) for spread in spreads])
+    km.ConditionalEmbedding().fit(data[:100], spreads[:100]).save(tmp_path / "model")
+    assert km.load(tmp_path / "model").score(data[100:], spreads[100:]) > 0.85
+
+
+def test_replicates_do_not_narrow_the_intervals():
+    (x, y), groups, (new, unseen) = draw(150), np.arange(150).repeat(4), draw(2000, 5)
+    low, high = (
+        km.ConditionalEmbedding().fit(x[groups], y[groups], groups=groups).predict_distribution(new).interval().T
+    )
+    assert ((low <= unseen) & (unseen <= high)).mean() > 0.84
+
+
+def test_mistakes_are_named():
+    x, y = draw(30)
+    found = km.ConditionalEmbedding(km.RBF(1.0)).fit(x, y).predict_distribution(QUERIES)
+    for call, message in [
+        (lambda: found.quantile([5, 95]), "from 0 to 1"),
+        (lambda: found.probability(2, 1), "Swap"),
+        (lambda: found.probability([1, 2]), "one for each"),
+        (lambda: found.expect(np.sum), "a value for each"),
+        (lambda: km.ConditionalEmbedding().fit(x, np.r_[y[:7], np.nan, y[8:]]), "Row 7 of y"),
+        (lambda: km.ConditionalEmbedding(level2="rbf").fit(x, y), "no level 2"),
+    ]:
+        with pytest.raises(km.KmedistError, match=message):
+            call()
