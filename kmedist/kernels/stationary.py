@@ -98,7 +98,7 @@ class _MaternFamily(Stationary):
 
     def of_squared_distance(self, squared: np.ndarray) -> np.ndarray:
         r = np.sqrt(2 * self._nu * squared)
-        return np.polyval(_MATERN[self._nu][1], r) * np.exp(-r)
+        return np.exp(-r) if self._nu == 0.5 else np.polyval(_MATERN[self._nu][1], r) * np.exp(-r)
 
     def frequency_radii(self, quantiles: np.ndarray, d: int) -> np.ndarray:
         # The spectrum is a multivariate Student t with 2ν degrees of freedom, so ‖ω‖²/d follows an F law.

@@ -19,3 +19,21 @@ def _subtract(x: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
             value, column = x[i, k], columns[k]
             for j in range(len(row)):
                 row[j] -= abs(value - column[j])
+
+
+def weighted_distances(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Σ_ij weights_ij |x_ik − x_jk|, for each column k."""
+    return _weighted_distances(np.ascontiguousarray(x.T), np.ascontiguousarray(weights))
+
+
+@reduction
+def _weighted_distances(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    out = np.zeros(len(columns))
+    for i in range(len(weights)):
+        row = weights[i]
+        for k in range(len(columns)):
+            total, column = 0.0, columns[k]
+            for j in range(len(row)):
+                total += row[j] * abs(column[i] - column[j])
+            out[k] += total
+    return out

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from kmedist.kernels.weighted_sample import Atoms, neighbourly_order
 from kmedist.models.conditional.basis import Basis
@@ -49,7 +48,7 @@ class Design:
     def _diagonalise(self, square: np.ndarray) -> None:
         """``square`` is Σ s b bᵀ, over the rows' basis values b."""
         whiten = self.basis.whitening()
-        spectrum, vectors = linalg.eigh(whiten.T @ square @ whiten, driver="evd", overwrite_a=True)
+        spectrum, vectors = np.linalg.eigh(whiten.T @ square @ whiten)
         self.projection, self.spectrum = whiten @ vectors, np.maximum(spectrum, 0)
 
 
@@ -60,7 +59,7 @@ class SmallDesign(Design):
         self.basis, self.summary, self._y, values = basis, rows.summary(), rows.y, basis(rows.x)
         if basis.is_exact:
             roots = np.sqrt(rows.weights)[:, None]
-            spectrum, vectors = linalg.eigh(roots * values * roots.T, driver="evd", overwrite_a=True)
+            spectrum, vectors = np.linalg.eigh(roots * values * roots.T)
             self.projection, self.spectrum = roots * vectors, np.maximum(spectrum, 0)
             self._features, self._moments = vectors * self.spectrum / roots, self.projection.T
         else:
@@ -111,9 +110,10 @@ class LargeDesign(Design):
 def _sums(shared: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int) -> list[Any]:
     basis, atoms, mean, trend = shared
     width, count = len(basis), len(atoms.values)
-    square = np.zeros((width, width) if trend is None else (), order="F")
+    square = np.zeros((width, width) if trend is None else ())
     masses, binned, extras = np.zeros(count), np.zeros((count, width)), np.zeros((y.shape[1] + PROBES, width))
-    for rows in tiles(len(x), width):
+    # Tiles are tall enough to repay adding up their squares.
+    for rows in tiles(len(x), min(width, 512)):
         values, own, centred = basis(x[rows]), weights[rows].astype(np.float64), y[rows] - mean
         if trend is not None:
             centred = trend[1] * (centred - values @ trend[0])
@@ -123,8 +123,8 @@ def _sums(shared: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: i
         extras += (np.c_[centred, _signs(top + rows.start, len(own))] * own[:, None]).T @ values
         if trend is None:
             values = values if (own == 1).all() else values * np.sqrt(own)[:, None]
-            square = linalg.blas.dsyrk(1.0, values.T, 1.0, square, overwrite_c=True)
-    return [square + np.triu(square, 1).T if trend is None else square, masses, binned, extras]
+            square += values.T @ values
+    return [square, masses, binned, extras]
 
 
 def _signs(first: int, count: int) -> np.ndarray:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize
 
-from kmedist.kernels import Kernel, Scaled, Stationary
+from kmedist.kernels import RBF, Kernel, Scaled, Stationary
 from kmedist.kernels.lengthscale import squared_distances
+from kmedist.loops.manhattan import weighted_distances
 from kmedist.models.conditional.rows import Rows
 
 _THRESHOLDS, _EVALUATIONS = 16, 20
@@ -46,8 +47,9 @@ def _objective(
 ) -> tuple[float, np.ndarray]:
     scaled, penalties, n = x / np.exp(logs[:-1]), np.exp(logs[-1]) / weights, len(x)
     gram, slopes = _gram_and_slopes(kernel, scaled)
-    inverse, _ = linalg.lapack.dpotri(linalg.cholesky(gram + np.diag(penalties), check_finite=False))
-    inverse += np.triu(inverse, 1).T
+    # NumPy's factor lets other threads run meanwhile.
+    inverse, _ = linalg.lapack.dpotri(np.linalg.cholesky(gram + np.diag(penalties)).T, overwrite_c=True)
+    inverse = (inverse + np.triu(inverse, 1).T).T
     duals, diagonal = inverse @ targets, np.diagonal(inverse)
     errors = duals / diagonal[:, None]
     losses = weights * np.einsum("ij,ij->i", errors, errors)
@@ -60,7 +62,7 @@ def _objective(
             axis=0
         )
     else:
-        by_column = np.array([np.vdot(by_gram, np.abs(column[:, None] - column)) for column in scaled.T])
+        by_column = weighted_distances(scaled, by_gram)
     gradient = np.r_[by_column if len(logs) > 2 else by_column.sum(), by_penalty] / losses.sum()
     # A standard normal prior holds the columns' logarithms together, as far as n rows allow.
     apart = np.r_[logs[:-1] - logs[:-1].mean(), 0]
@@ -72,5 +74,7 @@ def _gram_and_slopes(kernel: Scaled, x: np.ndarray) -> tuple[np.ndarray, np.ndar
     if not isinstance(kernel, Stationary):
         return (gram := kernel(x, x)), gram
     squared = squared_distances(x, x)
+    if isinstance(kernel, RBF):
+        return (gram := kernel.of_squared_distance(squared)), gram
     gram = kernel.of_squared_distance(squared)
     return gram, (gram - kernel.of_squared_distance(squared * (1 + 1e-5))) / (5e-6 * np.maximum(squared, 1e-12))

@@ -129,6 +129,12 @@ def _bandwidths(folds: list[Fold], choice: Choice, spreads: np.ndarray) -> np.nd
     weights = np.concatenate([fold.test.weights[:most] for fold in folds])
     units = np.maximum(np.abs(errors).mean(axis=0), 1e-6 * spreads)
     tried = units * 2.0 ** np.arange(-5, 1.5, 0.5)[:, None]
+    # Rounded values would reward ever narrower spikes, so a repeated one counts once, and gaps set a floor.
+    y = np.concatenate([fold.test.y[:most] for fold in folds])
+    _, which, counts = np.unique(y, axis=0, return_inverse=True, return_counts=True)
+    weights = weights / counts[which.ravel()]
+    gaps = [np.median(np.diff(np.unique(column))) if np.ptp(column) else 0 for column in y.T]
+    tried = np.maximum(tried, np.minimum(np.array(gaps) / 2, units))
 
     def densities(sample: WeightedSample, y: np.ndarray) -> np.ndarray:
         return np.stack([sample.density(y, each) for each in tried], axis=1)
