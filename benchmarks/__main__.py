@@ -1,7 +1,19 @@
 import importlib
 import sys
 
-NAMES = ("embed", "gram", "approximations", "two_sample", "solver", "memory", "ingest", "search", "conditional")
+NAMES = (
+    "embed",
+    "gram",
+    "approximations",
+    "two_sample",
+    "solver",
+    "memory",
+    "ingest",
+    "search",
+    "conditional",
+    "squash",
+    "squash_accuracy",
+)
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

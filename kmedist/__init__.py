@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from kmedist.cluster.connecting import connect
     from kmedist.data import Bags, Embeddings, Gaussians, Gram
+    from kmedist.data.coreset import Coreset
     from kmedist.embedding.embed import embed
     from kmedist.embedding.gram import gram
     from kmedist.embedding.mmd import mmd
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
     from kmedist.readers.bags import read_bags
     from kmedist.readers.gaussians import read_gaussians
     from kmedist.readers.plain import read_table
+    from kmedist.squashing.bags import squash_bags
+    from kmedist.squashing.coresets import merge_coresets, squash_rows
+    from kmedist.squashing.supervised import squash_supervised
 
 # Names are imported on first use, so that `kmedist --help` and the workers start quickly.
 _HOMES = {
@@ -58,6 +62,10 @@ _HOMES = {
     "models.mean_embedding": ["MeanEmbedding"],
     "models.context": ["DomainContext"],
     "models.conditional.estimator": ["ConditionalEmbedding"],
+    "data.coreset": ["Coreset"],
+    "squashing.bags": ["squash_bags"],
+    "squashing.coresets": ["merge_coresets", "squash_rows"],
+    "squashing.supervised": ["squash_supervised"],
     "readers.bags": ["read_bags"],
     "readers.gaussians": ["read_gaussians"],
     "readers.plain": ["read_table"],
@@ -67,6 +75,7 @@ __all__ = [
     "RBF",
     "Bags",
     "ConditionalEmbedding",
+    "Coreset",
     "DomainContext",
     "Embeddings",
     "Gaussians",
@@ -92,10 +101,14 @@ __all__ = [
     "evaluate",
     "gram",
     "load",
+    "merge_coresets",
     "mmd",
     "read_bags",
     "read_gaussians",
     "read_table",
+    "squash_bags",
+    "squash_rows",
+    "squash_supervised",
     "two_sample_test",
 ]
 

@@ -3,10 +3,11 @@
 from typing import Any
 
 from kmedist.data import Bags, Embeddings, Gaussians, Gram
+from kmedist.data.coreset import Coreset
 from kmedist.errors import StoreError
 from kmedist.store.reading import Generation, open_store
 
-_COLLECTIONS: dict[str, Any] = {kind.kind: kind for kind in (Bags, Gaussians, Embeddings, Gram)}
+_COLLECTIONS: dict[str, Any] = {kind.kind: kind for kind in (Bags, Gaussians, Embeddings, Gram, Coreset)}
 
 
 def load(path: Any) -> Any:

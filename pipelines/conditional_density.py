@@ -6,6 +6,7 @@ With several columns, the others stay at their medians.
 """
 
 import argparse
+from typing import Any
 
 import common
 import fsspec
@@ -18,7 +19,7 @@ MOST_SHOWN = 2000
 
 
 def learn(args: argparse.Namespace) -> None:
-    table = km.read_table(args.data, **common.reading(args))
+    table: Any = km.read_table(args.data, **common.reading(args))
     if table.labels is None or table.labels.ndim > 1:
         raise km.KmedistError("Name one response with --label.")
     if (along := args.along or table.columns[0]) not in table.columns:

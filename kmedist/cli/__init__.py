@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from kmedist import __version__
-from kmedist.cli import compare, conditional, demo, embed, evaluate, explain, fit, gram, info, ingest, predict
+from kmedist.cli import compare, conditional, demo, embed, evaluate, explain, fit, gram, info, ingest, predict, squash
 from kmedist.cli.running import as_command, fail
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -26,6 +26,7 @@ for _function in (
     explain.explain,
     compare.compare,
     conditional.conditional,
+    squash.squash,
 ):
     app.command()(as_command(_function))
 

@@ -25,8 +25,8 @@ def conditional(
     from sklearn.base import clone
 
     import kmedist as km
+    from kmedist.data.plain_input import Plain
     from kmedist.models.conditional.estimator import labelled
-    from kmedist.models.conditional.inputs import Plain
     from kmedist.models.conditional.judging import held_out, judged, some_of
 
     check_choice("--detrend", detrend, list(_SWITCH))

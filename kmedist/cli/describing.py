@@ -2,16 +2,42 @@
 
 from typing import Any
 
+from kmedist.cli.outputs import metrics_text
 from kmedist.cli.running import Result
 
 _MOST_LISTED = 12
 
 
 def describe(thing: Any, path: str | None) -> Result:
-    fields = {"path": path, "kind": thing.kind} | (_model(thing) if thing.kind == "model" else _data(thing))
+    fields = {"path": path, "kind": thing.kind} | {"model": _model, "coreset": _coreset}.get(thing.kind, _data)(thing)
+    if report := getattr(thing, "fidelity", None):
+        fields["model_params"] = getattr(thing, "made_for", None) and thing.made_for["params"]
     width = max(map(len, fields))
     lines = [f"{name:{width}}  {_text(value)}" for name, value in fields.items() if value is not None]
+    if report:
+        return Result(fields | {"fidelity": report}, "\n".join([*lines, "", _fidelity_text(report)]))
     return Result(fields, "\n".join(lines))
+
+
+def _fidelity_text(report: dict[str, Any]) -> str:
+    heading = (
+        f"{report['n_rows']:,} rows became {report['n_kept']:,}: {report['compression_rows']:,.1f}× fewer, in "
+        f"{report['compression_bytes']:,.1f}× fewer bytes. The MMD is {report['mmd_kind'].replace('bound', 'a bound')}."
+    )
+    rivals = {"random_sample": report["random_sample"]}
+    if equal := report.get("random_sample_of_equal_bytes"):
+        rivals["random, of equal bytes"] = dict.fromkeys(report["random_sample"]) | equal
+    return f"{heading}\n{metrics_text({name: report[name] for name in report['random_sample']}, rivals, 'squashed')}"
+
+
+def _coreset(coreset: Any) -> dict[str, Any]:
+    return {
+        "n_samples": len(coreset),
+        "total_weight": float(coreset.weights.sum()),
+        "columns": coreset.columns and list(coreset.columns),
+        "kept": list(coreset.kept) or None,
+        "kernel": settings_of(coreset.kernel),
+    }
 
 
 def _data(data: Any) -> dict[str, Any]:

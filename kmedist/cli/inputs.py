@@ -26,8 +26,7 @@ def open_data(
     from kmedist.store.location import Location
 
     given = _given(reading)
-    if output is not None and Location.of(output) == Location.of(source):
-        raise OptionError(f"{output} is the input, and would be lost. Choose another output path.")
+    _refuse_same(source, output)
     recipe, asked_form = recipe_of(fitted) or {}, given.pop("gaussians", None)
     is_store = Location.of(source).is_store()
     if keep is not None and not is_store:
@@ -42,10 +41,12 @@ def open_data(
     return km.Gaussians.from_bags(data, covariance=form) if form and (asked_form or isinstance(data, km.Bags)) else data
 
 
-def open_examples(source: str, reading: Reading, fitted: Any = None, output: str | None = None) -> Any:
-    """As ``open_data``, but rows that stand alone come as a plain table, which holds nothing for each."""
-    import kmedist as km
+def open_examples(
+    source: str, reading: Reading, fitted: Any = None, output: str | None = None, whole: bool = False
+) -> Any:
+    """As ``open_data``, but rows that stand alone come as a plain table; with ``whole``, it keeps every column."""
     from kmedist.data.recipes import recipe_of
+    from kmedist.readers.plain import read_table, read_whole_table
     from kmedist.store.location import Location
 
     recipe, given = recipe_of(fitted) or {}, _given(reading)
@@ -54,7 +55,15 @@ def open_examples(source: str, reading: Reading, fitted: Any = None, output: str
         return open_data(source, reading, fitted, output)
     if "bag_weight" in given:
         raise OptionError("The rows stand alone, so give their weights with --weight.")
-    return km.read_table(source, like=fitted, **given)
+    _refuse_same(source, output)
+    return (read_whole_table if whole else read_table)(source, like=fitted, **given)
+
+
+def _refuse_same(source: str, output: str | None) -> None:
+    from kmedist.store.location import Location
+
+    if output is not None and Location.of(output) == Location.of(source):
+        raise OptionError(f"{output} is the input, and would be lost. Choose another output path.")
 
 
 def _given(reading: Reading) -> dict[str, Any]:
@@ -80,6 +89,7 @@ def _from_store(source: str, given: dict[str, Any]) -> Any:
     from kmedist.readers.options import ReadOptions
 
     data = km.load(source)
+    data = data.as_table().as_bags() if isinstance(data, km.Coreset) else data
     if not isinstance(data, Collection):
         raise OptionError(f"{source} holds a model, but data is needed here. Check the order of the arguments.")
     recipe = data.recipe or {}

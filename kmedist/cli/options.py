@@ -113,7 +113,9 @@ class Embedding:
 
 @dataclass(frozen=True)
 class Modelling(Embedding):
-    level2: Annotated[str, flag("The kernel between bags, spelled as for --kernel.", metavar="NAME")] = "rbf"
+    level2: Annotated[str | None, flag("The kernel between bags, as for --kernel. [default: rbf]", metavar="NAME")] = (
+        None
+    )
     c: Annotated[str, flag("The cost of a margin error, or auto.", "-C", "--C", metavar="NUMBER")] = "auto"
     solver: Annotated[str, flag("auto, libsvm or distributed.", metavar="NAME")] = "auto"
     tol: Annotated[float | None, flag("The relative duality gap to reach. [default: 1e-4]", metavar="NUMBER")] = None
@@ -131,7 +133,8 @@ class Modelling(Embedding):
     nu: Annotated[float | None, flag("The ν of anomaly detection. [default: 0.5]", metavar="SHARE")] = None
     contamination: Annotated[float | None, flag("The share to call anomalies. [default: 0.1]", metavar="SHARE")] = None
 
-    def estimator(self, task: str) -> Any:
+    def estimator(self, task: str, carried: dict[str, Any] | None = None) -> Any:
+        """``carried`` are parameters that the data brings, for whatever no flag sets."""
         from kmedist import SMMSearchCV
         from kmedist.models.parameters import estimator_for
 
@@ -144,7 +147,9 @@ class Modelling(Embedding):
         asked = {name: value for name, value in asked.items() if value not in (None, "auto")}
         for name in asked.keys() - kind().get_params().keys():
             raise OptionError(f"--{name.replace('_', '-')} does not apply to {task}. Leave it out, or change --task.")
-        model = kind(**self.arguments(), level2=parse_level2(self.level2), max_iter=self.max_iter, **asked)
+        asked |= {name: value for name, value in self.arguments().items() if value != "auto"}
+        asked |= {} if self.level2 is None else {"level2": parse_level2(self.level2)}
+        model = kind(**(carried or {}) | asked, max_iter=self.max_iter)
         return SMMSearchCV(model, random_state=self.seed) if self.tune else model
 
 

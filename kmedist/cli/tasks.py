@@ -9,11 +9,12 @@ from kmedist.errors import OptionError, check_choice, listing
 
 log = logging.getLogger("kmedist")
 
-_MOST_NUMBERED_CLASSES = 20
-
 
 def posed(data: Any, modelling: Modelling) -> tuple[Any, Any]:
     """The estimator, and the data with any ordered labels as numbers."""
+    if data.made_for is not None and modelling.task in (None, data.made_for["task"]) and modelling.order is None:
+        log.info("These Gaussians were squashed for %s, and bring their own kernel and C.", data.made_for["task"])
+        return modelling.estimator(data.made_for["task"], data.model_params), data
     if modelling.order is None:
         return modelling.estimator(_task_for(data, modelling.task)), data
     if modelling.task not in (None, "ranking") or data.labels is None:
@@ -27,9 +28,9 @@ def posed(data: Any, modelling: Modelling) -> tuple[Any, Any]:
 
 
 def _task_for(data: Any, asked: str | None) -> str:
-    import numpy as np
 
     from kmedist.models.parameters import TASKS
+    from kmedist.models.targets import inferred_task
 
     if asked is not None:
         check_choice("--task", asked, list(TASKS))
@@ -38,13 +39,6 @@ def _task_for(data: Any, asked: str | None) -> str:
         raise OptionError(
             "The bags have no labels. Name them with --label, or look for unusual bags with --task anomaly."
         )
-    count = len(np.unique(labels))
-    if labels.dtype.kind in "Ob":
-        task, reason = "classification", f"has {count:,} values that are not numbers"
-    elif labels.ndim > 1 or (labels != np.round(labels)).any():
-        task, reason = "regression", "has several columns" if labels.ndim > 1 else "has fractions"
-    else:
-        are_few = count <= max(2, min(_MOST_NUMBERED_CLASSES, len(labels) // 3))
-        task, reason = "classification" if are_few else "regression", f"has {count:,} different whole numbers"
+    task, reason = inferred_task(labels)
     log.info("The task is %s, since the label %s. --task chooses another.", task, reason)
     return task

@@ -21,6 +21,9 @@ class Collection:
     recipe: dict[str, Any] | None = None
     # Set if the labels were replaced, so that the recipe does not name them.
     label_names: list[str] | None = None
+    # Set on what squashing made: how faithful it is, and the model that it was made for.
+    fidelity: dict[str, Any] | None = None
+    made_for: dict[str, Any] | None = None
     # What the reader used, encoded and left out. It is not stored.
     summary: dict[str, Any] | None = None
 

@@ -206,7 +206,7 @@ class Distributions(Collection):
         return made
 
     def fingerprint(self) -> str:
-        parts = (self._starts, self._sizes, self.columns, self.recipe)
+        parts = (self._starts, self._sizes, self.columns, self.recipe, self.fidelity, self.made_for)
         return fingerprint(self.points.fingerprint(), self.table.fingerprint(), parts)
 
     def header(self, prefix: str = "") -> Header:
@@ -222,6 +222,8 @@ class Distributions(Collection):
         return attributes | {
             "columns": self.columns,
             "recipe": self.recipe,
+            "fidelity": self.fidelity,
+            "made_for": self.made_for,
             f"{prefix}files": self.points.files,
             f"{prefix}kept": self.points.kept,
         }, arrays
@@ -243,17 +245,17 @@ class Distributions(Collection):
             data = self.read_as(earlier.recipe).with_columns(earlier.columns, earlier.n_columns)
             require_same_arrays(data.points, earlier.points, base.store)
             data = data.with_table(continued(data.table, earlier.table, base.store))
-        data._write(StoreWriter(path, self.kind, job, overwrite, base))
+        with StoreWriter(path, self.kind, job, overwrite, base) as writer:
+            data.write_into(writer)
 
-    def _write(self, writer: StoreWriter) -> None:
+    def write_into(self, writer: StoreWriter) -> None:
         blocks = {}
         for name in sorted({*self.points.arrays, "source_rows"}):
             rows = self.gathered(name, partial(Piece.checked, name=name))
             blocks[name] = (in_row_blocks(rows, self.task_rows), DIMENSIONS.get(name, ("point",))[: rows.ndim])
-        with writer:
-            writer.write_header(*self.header())
-            writer.write_blocks(blocks, f"Writing {self.kind}")
-            writer.commit()
+        writer.write_header(*self.header())
+        writer.write_blocks(blocks, f"Writing {self.kind}")
+        writer.commit()
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str = "") -> Self:
@@ -270,4 +272,6 @@ class Distributions(Collection):
             joined("weight_totals"),
         )
         loaded.recipe, loaded.stored = parts[0].attributes["recipe"], None if prefix else stored
+        if len(parts) == 1 and not prefix:
+            loaded.fidelity, loaded.made_for = stored.attributes["fidelity"], stored.attributes["made_for"]
         return loaded

@@ -14,6 +14,7 @@ from kmedist.data.moments import bag_moments
 from kmedist.data.points import Points
 from kmedist.data.table import BagTable
 from kmedist.errors import DataError, check_choice
+from kmedist.kernels import Kernel
 
 COVARIANCES = ("full", "diagonal", "spherical")
 
@@ -87,6 +88,13 @@ class Gaussians(Distributions):
     def __repr__(self) -> str:
         form = COVARIANCES[3 - self.points.array("covariances").ndim]
         return f"Gaussians({len(self):,} Gaussians, {self.shape[1]:,} columns, {form})"
+
+    @property
+    def model_params(self) -> dict[str, Any]:
+        """Of a result of ``squash_supervised``: the arguments for the ``SMMClassifier`` or ``SMMRegressor``."""
+        if self.made_for is None:
+            raise AttributeError("Only a result of squash_supervised has model_params.")
+        return self.made_for["params"] | {"kernel": Kernel.from_json(self.made_for["params"]["kernel"])}
 
     @property
     def means(self) -> Any:

@@ -11,12 +11,14 @@ from scipy import sparse
 from kmedist.data.arrays import as_table
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
+from kmedist.data.coreset import Coreset
 from kmedist.data.plain import Table
 from kmedist.errors import DataError
 
 
 def as_collection(data: Any) -> Collection:
     """A collection stays as it is, a list of 2-D arrays becomes bags, and a table's rows become one-point bags."""
+    data = data.as_table() if isinstance(data, Coreset) else data
     if isinstance(data, Table):
         return data.as_bags()
     if isinstance(data, Collection):

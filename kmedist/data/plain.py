@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 
 from kmedist.cluster.running import compute
+from kmedist.data.arrays import content_fingerprint
 from kmedist.data.bags import Bags
 from kmedist.data.points import Points
 from kmedist.data.table import BagTable, whole_numbers
@@ -27,8 +28,13 @@ class Table:
         What was used, encoded and left out.
     """
 
-    def __init__(self, points: Points, columns: Sequence[str], roles: dict[str, list[Any]], recipe: Any) -> None:
-        self.points, self.columns, self.recipe, self._roles = points, tuple(columns), recipe, roles
+    def __init__(self, points: Points, columns: Sequence[str] | None, roles: dict[str, list[Any]], recipe: Any) -> None:
+        self.points, self.columns, self.recipe, self._roles = (
+            points,
+            None if columns is None else tuple(columns),
+            recipe,
+            roles,
+        )
         self.summary: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
@@ -75,8 +81,18 @@ class Table:
     def weights(self) -> Any:
         return self._role("bag_weight")
 
+    def with_values(self, values: Any, columns: Sequence[str] | None) -> "Table":
+        arrays = {name: self.points.array(name) for name in self.points.arrays} | {"samples": values}
+        identity = self.points.identity and fingerprint(self.points.identity, columns)
+        return Table(replace(self.points, arrays=arrays, identity=identity), columns, self._roles, self.recipe)
+
     def fingerprint(self) -> str:
-        return fingerprint(self.points.fingerprint(), self.columns, self.recipe)
+        roles = (
+            None
+            if self.points.identity
+            else [content_fingerprint(each) for own in self._roles.values() for each in own]
+        )
+        return fingerprint(self.points.fingerprint(), self.columns, self.recipe, roles)
 
     def as_bags(self) -> Bags:
         labels, groups, weights = whole_numbers(compute(self.labels)), compute(self.groups), compute(self.weights)

@@ -1,7 +1,7 @@
 """The base class of kernels, and their names."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -76,6 +76,10 @@ class Kernel(Settings):
     def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
         """``matrix``, as fast as this precision allows."""
         return self.matrix(x, z)
+
+    def columns_of(self, x: np.ndarray) -> Callable[[int], np.ndarray]:
+        """A function that gives one column of the Gram matrix of x."""
+        return lambda j: self.matrix(x, x[j : j + 1])[:, 0]
 
     def checked(self, values: np.ndarray) -> np.ndarray:
         if not np.isfinite(values).all():

@@ -1,11 +1,12 @@
 """Kernels that depend only on the distance between two points, measured in lengthscales."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from scipy import special
+from scipy.spatial.distance import cdist
 
 from kmedist.errors import OptionError, check_positive
 from kmedist.kernels.blocks import Block
@@ -38,6 +39,10 @@ class Stationary(Scaled):
         x, z = np.asarray(x, np.float64), np.asarray(z, np.float64)
         center, lengthscales = z.mean(axis=0), self.lengthscales(z.shape[1])
         return self.of_squared_distance(squared_distances((x - center) / lengthscales, (z - center) / lengthscales))
+
+    def columns_of(self, x: np.ndarray) -> Callable[[int], np.ndarray]:
+        scaled = (x - np.median(x, axis=0)) / self.lengthscales(x.shape[1])
+        return lambda j: self.of_squared_distance(cdist(scaled[j : j + 1], scaled, "sqeuclidean")[0])
 
     def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
         return self.pair_sums(Block.of_points(x), Block.of_points(z), dtype)

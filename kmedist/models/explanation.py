@@ -11,6 +11,7 @@ import pandas as pd
 from kmedist.cluster import progress
 from kmedist.cluster.running import compute
 from kmedist.data import Distributions
+from kmedist.data.coreset import traced
 from kmedist.data.moments import bag_moments
 from kmedist.data.pieces import offsets_of, rows_of
 from kmedist.data.points import Points
@@ -118,10 +119,7 @@ def _traced(data: Distributions, found: pd.DataFrame) -> pd.DataFrame:
 
     columns = {"id": data.ids[owners], "point": places - data.offsets[owners]}
     if files := data.points.files:
-        names, bounds = np.array([name for name, _ in files], object), offsets_of(np.array([n for _, n in files]))
-        rows = taken(data.gathered("source_rows"))
-        within = np.searchsorted(bounds, rows, side="right") - 1
-        columns |= {"file": names[within], "row": rows - bounds[within] + 1}
+        columns["file"], columns["row"] = traced(files, taken(data.gathered("source_rows")))
     columns |= {"weight": found["weight"], "score": found["score"], "contribution": found["weight"] * found["score"]}
     kept = {f"kept_{name}" if name in columns else name: taken(array) for name, array in data.kept.items()}
     return pd.DataFrame(columns | kept)

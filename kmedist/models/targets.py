@@ -14,6 +14,7 @@ from kmedist.solvers.problem import Problem
 # Folds are added until this many bags have been held out.
 ENOUGH_HELD_OUT = 1000
 _QUANTILE_STRATA, _BAGS_PER_STRATUM = 10, 10
+_MOST_NUMBERED_CLASSES = 20
 
 
 def labels_of(data: Collection, y: Any) -> np.ndarray:
@@ -119,3 +120,14 @@ class Targets:
 
     def is_enough(self, held_out: np.ndarray) -> bool:
         return bool(held_out.sum() >= ENOUGH_HELD_OUT)
+
+
+def inferred_task(labels: np.ndarray) -> tuple[str, str]:
+    """The task, and what the label has that says so."""
+    count = len(pd.unique(labels.ravel()))
+    if labels.dtype.kind not in "iuf":
+        return "classification", f"has {count:,} values that are not numbers"
+    if labels.size > len(labels) or (labels != np.round(labels)).any():
+        return "regression", "has several columns" if labels.size > len(labels) else "has fractions"
+    are_few = count <= max(2, min(_MOST_NUMBERED_CLASSES, len(labels) // 3))
+    return "classification" if are_few else "regression", f"has {count:,} different whole numbers"

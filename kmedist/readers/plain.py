@@ -3,10 +3,11 @@
 from typing import Any
 
 from kmedist.data.plain import Table
-from kmedist.errors import OptionError, listing
+from kmedist.errors import OptionError, listing, set_aside
+from kmedist.readers.naming import is_unnamed
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.reading import read
-from kmedist.readers.summary import report
+from kmedist.readers.summary import quietly, report
 
 
 def read_table(source: Any, *, weight: str | None = None, **options: Any) -> Table:
@@ -42,3 +43,16 @@ def read_table(source: Any, *, weight: str | None = None, **options: Any) -> Tab
     table.summary = reading.summary
     report(reading.summary)
     return table
+
+
+def read_whole_table(source: Any, **options: Any) -> Table:
+    """``read_table``, which also keeps, as they were written, the columns that it leaves out or changes."""
+    table = read_table(source, **options)
+    summary: Any = table.summary
+    others = [name for role in ("left_out", "encoded", "transformed") for name in summary[role] if not is_unnamed(name)]
+    if not (others := [name for name in others if name not in summary["kept"]]):
+        return table
+    options = {name: value for name, value in options.items() if name not in ("columns", "exclude", "categorical")}
+    with set_aside(), quietly():
+        options.update(like=table, keep=[*summary["kept"], *others])
+        return read_table(source, **options)

@@ -1,6 +1,8 @@
 """Telling the user what was read, and how."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow.compute as pc
@@ -61,3 +63,15 @@ def report(summary: dict[str, Any]) -> None:
     heading = " ".join([f"Read {summary['n_rows']:,} rows from {summary['source']}.", *summary["notes"]])
     text = "\n".join([heading, *(f"  {name}: {line}" for name, line in lines.items() if line)])
     log.info("%s", text, extra={"summary": summary})
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    def drop(record: logging.LogRecord) -> bool:
+        return not hasattr(record, "summary")
+
+    log.addFilter(drop)
+    try:
+        yield
+    finally:
+        log.removeFilter(drop)

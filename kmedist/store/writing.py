@@ -83,6 +83,9 @@ class StoreWriter:
                 if self.store.children() == ["zarr.json"]:
                     self.store.remove()
 
+    def array(self, name: str) -> StoredArray:
+        return self._arrays[name]
+
     def written_bytes(self) -> int:
         filesystem, path = (self.store / self._generation).filesystem()
         return filesystem.du(path) if filesystem.exists(path) else 0
@@ -110,6 +113,7 @@ class StoreWriter:
 
     def write_header(self, attributes: Mapping[str, Any], arrays: Mapping[str, tuple[np.ndarray, Any]]) -> None:
         """Write the attributes, and the small arrays as {name: (values, dimension names or None)}."""
+        self._arrays = {}
         own: dict[str, Any] = {"kind": self._kind, "fingerprint": self._job}
         if base := self._base:
             own |= {"fingerprint": self._generation[1:], "base": {"name": base.name, "checksum": base.checksum}}

@@ -63,3 +63,14 @@ def test_recovery_table(pipeline):
         line for line in pipeline("recovery_table.py", "--runs 60 --largest 32").stdout.splitlines() if line[:2] == "32"
     )
     np.testing.assert_allclose(np.array(row.split()[3:], float), [0.143, 0.188, 0.070, 0.068], atol=0.025)
+
+
+def test_squash_reads_only_the_new_shard(pipeline, scheduler, tmp_path):
+    for day in range(2):
+        pd.DataFrame({"x": np.random.default_rng(day).normal(day, size=500)}).to_csv(
+            tmp_path / f"{day}.csv", index=False
+        )
+    pipeline("squash.py", f"0.csv --size 20 -o out --scheduler {scheduler}")
+    assert "nothing was computed" in pipeline("squash.py", "0.csv --more 1.csv --size 20 -o out").stderr
+    merged = pd.read_parquet(tmp_path / "out/coreset.parquet")
+    assert (len(merged), round(merged.weight.sum()), set(merged.file)) == (20, 1000, {"0.csv", "1.csv"})

@@ -1,19 +1,16 @@
 """The functions of x that a model is linear in, and the test of whether a query is far from the data."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_limits
 
+from kmedist.data.rows import tiles
 from kmedist.data.sampling import distinct_points
 from kmedist.kernels import Block, FeatureMap, Kernel, Nystrom, RandomFeatures, Scaled
+from kmedist.kernels.centres import k_means
 from kmedist.kernels.lengthscale import column_spreads, median_distance
 from kmedist.kernels.nystrom import EIGENVALUE_CUT, whitening
-from kmedist.models.conditional.rows import tiles
 
 _ANCHORS, _PROBE_ROWS = 256, 256
 _FARTHEST_LENGTHSCALES = 4
@@ -41,16 +38,8 @@ class Basis:
             )
         x, weights = distinct_points(x, weights)
         if len(x) > features.n_components:
-            center, units = x.mean(axis=0), units_of(kernel, x)
             # A few rounds of k-means did better for regression than drawn landmarks, at the same size.
-            means = KMeans(features.n_components, init="random", n_init=1, max_iter=3, random_state=seed)
-            # Filters are shared by threads, so this one is not put back.
-            warnings.filterwarnings("ignore", "Number of distinct clusters", ConvergenceWarning)
-            with threadpool_limits(1, "openmp"):
-                x = (
-                    np.unique(means.fit((x - center) / units, sample_weight=weights).cluster_centers_, axis=0) * units
-                    + center
-                )
+            x = k_means(x, weights, features.n_components, units_of(kernel, x), seed, 3)
         return cls(kernel, dtype, x)
 
     def __len__(self) -> int:

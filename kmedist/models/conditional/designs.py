@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from kmedist.data.rows import Rows, Summary, tiles
 from kmedist.kernels.weighted_sample import Atoms, neighbourly_order
 from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.binning import atoms_for, shares
-from kmedist.models.conditional.rows import Rows, Summary, tiles
 
 PROBES = 32
 

@@ -19,11 +19,11 @@ from kmedist.cluster.graphs import (
     unique_name,
 )
 from kmedist.cluster.running import run
+from kmedist.data.rows import Rows, check_finite, in_blocks, tiles
 from kmedist.errors import OptionError, check_integer, check_seed, warn
 from kmedist.kernels.weighted_sample import WeightedSample
 from kmedist.models.calibration import check_coverage
 from kmedist.models.conditional.machine import Machine
-from kmedist.models.conditional.rows import Rows, check_finite, in_blocks, tiles
 from kmedist.models.conditional.validation import COVERAGES, central_interval
 
 _WEIGHTS_SIDE = 1024

@@ -12,6 +12,8 @@ from kmedist.cluster.planning import client_bytes
 from kmedist.cluster.running import compute
 from kmedist.data import Collection, Embeddings, as_collection
 from kmedist.data.arrays import as_numbers
+from kmedist.data.plain_input import Plain
+from kmedist.data.rows import Rows, in_blocks
 from kmedist.data.space import Space
 from kmedist.data.table import Header, aligned
 from kmedist.embedding.fitting import warn_of_poor_features
@@ -30,9 +32,7 @@ from kmedist.kernels import (
 from kmedist.models.base import Model
 from kmedist.models.conditional.distributions import ConditionalDistributions
 from kmedist.models.conditional.fitting import fit
-from kmedist.models.conditional.inputs import Plain
 from kmedist.models.conditional.machine import Machine
-from kmedist.models.conditional.rows import Rows, in_blocks
 from kmedist.models.conditional.validation import Options
 from kmedist.models.mean_embedding import MeanEmbedding
 from kmedist.models.targets import label_names
@@ -225,7 +225,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
             raise DataError(
                 "This model was fitted on single rows, so it cannot take bags. Give a table, or fit on bags."
             )
-        return table.conformed(*self._table, self.recipe_)
+        return table.conformed(*self._table, self.recipe_, type(self).__name__)
 
     def _distributions_at(self, rows: Any) -> ConditionalDistributions:
         return ConditionalDistributions(self._machine, rows, self._is_flat, self._training)

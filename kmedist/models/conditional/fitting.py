@@ -9,6 +9,7 @@ import numpy as np
 
 from kmedist.cluster.graphs import Graph, add_task, add_value, unique_name
 from kmedist.cluster.running import compute, one_blas_thread, run
+from kmedist.data.rows import Rows, Summary
 from kmedist.embedding.fitting import lengthscale_problem, warn_of_poor_lengthscale
 from kmedist.kernels import Kernel, Nystrom, Scaled
 from kmedist.kernels.lengthscale import column_spreads
@@ -16,7 +17,6 @@ from kmedist.models.conditional.basis import Basis, Territory
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
 from kmedist.models.conditional.lengthscales import fit_lengthscales
 from kmedist.models.conditional.machine import Machine, Readout
-from kmedist.models.conditional.rows import Rows, Summary
 from kmedist.models.conditional.validation import Choice, Options, validate
 from kmedist.models.splits import assign_folds
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from kmedist.data.rows import Rows
 from kmedist.errors import DataError
 from kmedist.models.conditional.distributions import ConditionalDistributions
-from kmedist.models.conditional.rows import Rows
 from kmedist.models.conditional.validation import LEVELS, pinball
 from kmedist.models.splits import assign_folds
 

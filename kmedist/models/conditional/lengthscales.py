@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize
 
+from kmedist.data.rows import Rows
 from kmedist.kernels import RBF, Kernel, Scaled, Stationary
 from kmedist.kernels.lengthscale import squared_distances
 from kmedist.loops.manhattan import weighted_distances
-from kmedist.models.conditional.rows import Rows
 
 _THRESHOLDS, _EVALUATIONS = 16, 20
 # Powers of e, around the automatic lengthscale; and of the penalty.

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from kmedist.data.rows import Rows, tiles
 from kmedist.kernels import FeatureMap, Kernel
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.kernels.weighted_sample import WeightedSample
 from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
 from kmedist.models.conditional.machine import Readout
-from kmedist.models.conditional.rows import Rows, tiles
 
 LEVELS = np.arange(1, 20) / 20
 COVERAGES = np.r_[np.arange(1, 100) / 100, 0.995, 0.999]

@@ -5,9 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from kmedist.data import Bags, Collection, as_collection
 from kmedist.data.arrays import as_table
-from kmedist.data.inputs import holds_arrays
+from kmedist.data.bags import Bags
+from kmedist.data.collection import Collection
+from kmedist.data.coreset import Coreset
+from kmedist.data.inputs import as_collection, holds_arrays
 from kmedist.data.plain import Table
 from kmedist.data.recipes import require_alike
 from kmedist.errors import DataError, listing
@@ -27,6 +29,7 @@ class Plain:
     @classmethod
     def of(cls, X: Any) -> Self | None:
         """None if the examples are not single points."""
+        X = X.as_table() if isinstance(X, Coreset) else X
         if isinstance(X, Table):
             return cls(X.values, X.columns, X.labels, X.weights, X.groups, X.recipe)
         if isinstance(X, Collection | str) or not hasattr(X, "__len__") or holds_arrays(X):
@@ -38,7 +41,7 @@ class Plain:
             raise DataError("X has no rows. Give at least one.")
         return cls(values, columns)
 
-    def conformed(self, columns: tuple[str, ...] | None, n_columns: int, recipe: Any) -> Any:
+    def conformed(self, columns: tuple[str, ...] | None, n_columns: int, recipe: Any, user: str) -> Any:
         if recipe and self.recipe:
             require_alike(self.recipe, recipe)
         if columns and self.columns and columns != self.columns:
@@ -50,7 +53,7 @@ class Plain:
             return self.values[:, np.array([self.columns.index(name) for name in columns])]
         if self.values.shape[1] != n_columns:
             raise DataError(
-                f"X has {self.values.shape[1]} features, but ConditionalEmbedding is expecting {n_columns} features "
+                f"X has {self.values.shape[1]} features, but {user} is expecting {n_columns} features "
                 "as input. Give the same columns as for fit."
             )
         return self.values

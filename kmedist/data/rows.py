@@ -80,7 +80,7 @@ class Rows:
         arrays = [np.concatenate(each, dtype=np.float64)[np.argsort(order)] for each in zip(*parts, strict=True)]
         return type(self)(arrays[0], arrays[1], arrays[2], None if self.groups is None else self.groups[rows], True)
 
-    def _tasks(self, function: Callable[..., Any], shared: Any, x: da.Array) -> tuple[Any, list[Any]]:
+    def tasks(self, function: Callable[..., Any], shared: Any, x: da.Array) -> tuple[Any, list[Any]]:
         arrays, name = [x, *(in_row_blocks(each, x.chunks[0]) for each in (self.y, self.weights))], unique_name("pass")
         graph = graph_of(*arrays)
         value = add_value(graph, unique_name("shared"), shared)
@@ -90,13 +90,13 @@ class Rows:
         ]
 
     def each(self, function: Callable[..., Any], shared: Any, x: da.Array, label: str) -> list[Any]:
-        return run(*self._tasks(function, shared, x), label)
+        return run(*self.tasks(function, shared, x), label)
 
     def total(self, function: Callable[..., Any], shared: Any, label: str) -> list[Any]:
         """The sums over blocks of the arrays in ``function(shared, x, y, weights, top=first row)``."""
         if self.is_local:
             return function(shared, self.x, self.y, self.weights, top=0)
-        graph, keys = self._tasks(function, shared, in_blocks(self.x))
+        graph, keys = self.tasks(function, shared, in_blocks(self.x))
         return run(graph, [add_tree(graph, keys, _added, fan_in=2)], label)[0]
 
     def summary(self) -> "Summary":

@@ -1,0 +1,67 @@
+from dataclasses import replace
+from typing import Annotated, Any
+
+from kmedist.cli.describing import describe
+from kmedist.cli.inputs import load_fitted, open_examples
+from kmedist.cli.options import Data, Embedding, Like, Overwrite, Reading, column, flag
+from kmedist.cli.outputs import check_table_output, write_table
+from kmedist.cli.running import Result
+from kmedist.errors import OptionError
+
+_TABLES = (".csv", ".tsv", ".parquet")
+_FLAGS = {"dtype": "--dtype", "equal_weights": "--equal-weights", "fidelity": "--no-fidelity"}
+
+
+def squash(
+    data: Data,
+    output: Annotated[str, flag("A store; or, for rows, also a table.", "-o", "--output", metavar="STORE|CSV|PARQUET")],
+    reading: Reading,
+    embedding: Embedding,
+    size: Annotated[
+        int | None, flag("The rows, the points in each bag, or the Gaussians to keep.", metavar="N")
+    ] = None,
+    error: Annotated[float | None, flag("In place of a size, the MMD to reach.", metavar="MMD")] = None,
+    strata: Annotated[str | None, column("Keep the weight of each of this column's values exactly.")] = None,
+    equal_weights: Annotated[bool, flag("Give all the rows one weight.", "--equal-weights")] = False,
+    task: Annotated[str | None, flag("With --label: classification or regression.", metavar="NAME")] = None,
+    like: Like = None,
+    merge: Annotated[list[str] | None, flag("DATA is a coreset: merge this one with it.", metavar="STORE")] = None,
+    no_fidelity: Annotated[bool, flag("Skip the pass that measures the result.", "--no-fidelity")] = False,
+    overwrite: Overwrite = False,
+) -> Result:
+    """Squash a table to a few weighted rows; bags to a few points each; or, with --label, a table to Gaussians."""
+    import inspect
+
+    import kmedist as km
+
+    if embedding.features or embedding.n_components:
+        raise OptionError("Squashing uses the exact kernel. Leave out --features and --n-components.")
+    if is_table := output.lower().endswith(_TABLES):
+        check_table_output(output, overwrite)
+    earlier, arguments = like and load_fitted(like), embedding.arguments()
+    job: Any
+    if merge:
+        if reading != Reading():
+            raise OptionError("--merge takes stores, so the flags for reading files do not apply. Leave them out.")
+        job, source = km.merge_coresets, [load_fitted(each) for each in (data, *merge)]
+    else:
+        if strata is not None and strata not in (reading.label, reading.group):
+            reading = replace(reading, keep=[*(reading.keep or ()), strata])
+        source = open_examples(data, reading, earlier, output, whole=not reading.label or strata is not None)
+        is_supervised = reading.label and strata is None
+        job = (
+            km.squash_bags if isinstance(source, km.Bags) else km.squash_supervised if is_supervised else km.squash_rows
+        )
+    if is_table and job not in (km.squash_rows, km.merge_coresets):
+        raise OptionError("Squashed bags and Gaussians go to a store. Give a path such as squashed.zarr.")
+    defaults = {"kernel": "auto", "dtype": "float32", "equal_weights": False, "fidelity": True}
+    asked = {"error": error, "strata": strata, "task": task, "like": earlier, "equal_weights": equal_weights}
+    asked |= {"kernel": arguments["kernel"], "dtype": embedding.dtype, "fidelity": not no_fidelity}
+    asked = {name: value for name, value in asked.items() if value is not None and value != defaults.get(name)}
+    for name in asked.keys() - inspect.signature(job).parameters.keys():
+        raise OptionError(f"{_FLAGS.get(name, f'--{name}')} does not apply to {job.__name__}. Leave it out.")
+    stored = {} if is_table else {"store": output, "overwrite": overwrite}
+    squashed = job(source, size=size, random_state=embedding.seed, **asked, **stored)
+    if is_table:
+        write_table(squashed.to_frame(), output)
+    return describe(squashed, output)

@@ -1,0 +1,1 @@
+"""Small weighted summaries of large data."""

@@ -1,0 +1,139 @@
+"""How far a summary is from the data that it stands for, beside a random sample of as many rows."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from kmedist.cluster.running import one_blas_thread
+from kmedist.data.rows import Rows, tiles
+from kmedist.kernels import Block, FeatureMap, Kernel, Nystrom, RandomFeatures, Stationary
+from kmedist.kernels.gaussians import variances_of
+from kmedist.squashing.drawing import Drawn
+
+MOST_EXACT_ROWS = 2**16
+_FEATURES, _RANDOM_SAMPLES = 2048, 5
+_LEVELS = np.array([0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99])
+ERRORS = ("mmd", "mean_error", "covariance_error", "quantile_error")
+
+
+def as_bag(x: np.ndarray, weights: np.ndarray, covariances: Any = None) -> Block:
+    return Block(x, weights / weights.sum(), np.array([0, len(x)]), covariances)
+
+
+@dataclass(frozen=True, eq=False)
+class Gauge:
+    """The statistics that are compared, each a weighted sum over rows. Without ``features``, the MMD is exact."""
+
+    center: np.ndarray
+    thresholds: np.ndarray
+    features: FeatureMap | None
+
+    def sums(self, x: np.ndarray, weights: np.ndarray, covariances: Any = None) -> list[np.ndarray]:
+        d, weights = x.shape[1], weights.astype(np.float64)
+        first, second, below = np.zeros(d), np.zeros((d, d)), np.zeros(self.thresholds.shape)
+        for rows in tiles(len(x), 8 * d):
+            centred, own = x[rows] - self.center, weights[rows]
+            first, second = first + own @ centred, second + centred.T * own @ centred
+            if covariances is None:
+                below += [own @ (x[rows] <= each) for each in self.thresholds]
+        if covariances is None:
+            embedded = self.features.sums(Block(x, weights, np.array([0, len(x)])))[0] if self.features else 0.0
+            return [weights.sum(), first, second, below, np.asarray(embedded, np.float64)]
+        gaussians = Block.of_points(x, covariances)
+        variances = variances_of(gaussians)
+        second += np.tensordot(weights, covariances, 1) if covariances.ndim == 3 else np.diag(weights @ variances)
+        below += [
+            weights @ special.ndtr((each - x + 1e-290) / np.sqrt(variances).clip(1e-300)) for each in self.thresholds
+        ]
+        return [
+            weights.sum(),
+            first,
+            second,
+            below,
+            weights @ self.features.sums(gaussians) if self.features else np.zeros(()),
+        ]
+
+
+def _of_block(gauge: Gauge, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int) -> list[np.ndarray]:
+    return gauge.sums(x, weights)
+
+
+def _against(shared: tuple[Kernel, Block], x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int) -> list[Any]:
+    kernel, whole = shared
+    return [kernel.pair_sums(Block(x, weights.astype(np.float64), np.array([0, len(x)])), whole, "float64")[0, 0]]
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The full data, as far as it is needed to judge any number of summaries."""
+
+    kernel: Kernel
+    gauge: Gauge
+    sums: list[np.ndarray]
+    drawn: Drawn
+    squared_norm: float | None
+
+    @classmethod
+    def of(cls, kernel: Kernel, rows: Rows, drawn: Drawn, seed: int, most_exact: int = MOST_EXACT_ROWS) -> Self:
+        is_exact, x, features = drawn.is_whole and len(drawn.x) <= most_exact, drawn.x.astype(np.float64), None
+        if not is_exact:
+            kind = RandomFeatures(_FEATURES, method="orthogonal") if isinstance(kernel, Stationary) else Nystrom()
+            features = kind.fit(kernel, x, drawn.weights, seed + 1, "float32")
+        thresholds = np.quantile(x, _LEVELS, axis=0, weights=drawn.weights, method="inverted_cdf")
+        gauge = Gauge(np.average(x, axis=0, weights=drawn.weights), thresholds, features)
+        sums = rows.total(_of_block, gauge, "Measuring")
+        norm = (
+            rows.total(_against, (kernel, as_bag(x, drawn.weights)), "Measuring the MMD")[0] / sums[0]
+            if is_exact
+            else None
+        )
+        return cls(kernel, gauge, sums, drawn, norm)
+
+    def errors(self, x: np.ndarray, weights: np.ndarray, covariances: Any = None) -> dict[str, float]:
+        """Of the means, in standard deviations; of the covariances, in their products; of the cdf at nine quantiles."""
+        with one_blas_thread():
+            own = self.gauge.sums(x, weights, covariances)
+            (mean, second, below, embedded), (full_mean, full_second, full_below, full_embedded) = (
+                [each / sums[0] for each in sums[1:]] for sums in (own, self.sums)
+            )
+            if self.gauge.features is not None:
+                mmd = np.linalg.norm(self.gauge.features.finish((embedded - full_embedded)[None]))
+            else:
+                summary, whole = as_bag(x, weights, covariances), as_bag(self.drawn.x, self.drawn.weights)
+                within, between = (self.kernel.pair_sums(each, summary, "float64")[0, 0] for each in (summary, whole))
+                mmd = np.sqrt(max(0.0, self.squared_norm - 2 * between + within))
+        covariance = full_second - np.outer(full_mean, full_mean)
+        spreads = np.where(np.ptp(self.drawn.x, axis=0) > 0, np.sqrt(np.abs(np.diag(covariance))), np.inf)
+        difference = (second - np.outer(mean, mean) - covariance) / np.outer(spreads, spreads)
+        found = (
+            mmd,
+            np.abs((mean - full_mean) / spreads).max(),
+            np.abs(difference).max(),
+            np.abs(below - full_below).max(),
+        )
+        return dict(zip(ERRORS, map(float, found), strict=True))
+
+    def report(self, x: np.ndarray, weights: np.ndarray, seed: int, covariances: Any = None) -> dict[str, Any]:
+        rng, drawn = np.random.default_rng([seed, 11]), self.drawn
+        # Equal weights allow the fairer rival, which takes no row twice.
+        options = (
+            {"p": drawn.weights / drawn.weights.sum()} if np.ptp(drawn.weights) else {"replace": len(x) > len(drawn.x)}
+        )
+        samples = (drawn.x[rng.choice(len(drawn.x), len(x), **options)] for _ in range(_RANDOM_SAMPLES))
+        return {
+            "mmd_kind": "estimated" if self.squared_norm is None else "exact",
+            **self.errors(x, weights, covariances),
+            "random_sample": mean_errors([self.errors(each, np.ones(len(x))) for each in samples]),
+        }
+
+
+def mean_errors(reports: list[dict[str, Any]]) -> dict[str, float]:
+    return {name: float(np.mean([each[name] for each in reports])) for name in ERRORS}
+
+
+def compression(n_rows: int, n_kept: int, row_bytes: int, kept_bytes: int) -> dict[str, Any]:
+    """In bytes, of the numbers alone. ``kept_bytes`` is for one kept row, with its weight."""
+    ratios = {"compression_rows": n_rows / n_kept, "compression_bytes": n_rows * row_bytes / (n_kept * kept_bytes)}
+    return {"n_rows": int(n_rows), "n_kept": int(n_kept), **ratios}

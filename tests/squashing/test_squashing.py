@@ -1,0 +1,168 @@
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics.pairwise import rbf_kernel
+
+import kmedist as km
+from kmedist.squashing import bags as bags_module
+from kmedist.squashing import cells, reducing
+
+KERNEL = km.RBF.from_gamma(0.3)
+X = np.random.default_rng(0).gamma(2, size=(3000, 3))
+
+
+def mmd(x, weights, z, others):
+    signed, both = np.r_[weights / np.sum(weights), -others / np.sum(others)], np.r_[x, z]
+    return np.sqrt(signed @ rbf_kernel(both, gamma=0.3) @ signed)
+
+
+@pytest.fixture(params=["whole", "sampled"])
+def route(request, monkeypatch):
+    if request.param == "sampled":
+        monkeypatch.setattr(reducing, "_SAMPLE_ROWS", 1000)
+        monkeypatch.setattr(reducing, "_FEWEST_ROWS", 100)
+    return request.param
+
+
+@pytest.mark.parametrize("equal", [False, True])
+def test_a_coreset_is_real_rows_and_its_report_is_true(route, equal):
+    weights = np.arange(3000) % 4
+    found = km.squash_rows(X, 64, weights=weights, kernel=KERNEL, equal_weights=equal)
+    np.testing.assert_array_equal(found.points, X[found.indices])
+    assert (len(set(found.indices)), found.weights.min() > 0, weights[found.indices].all()) == (64, True, True)
+    assert (found.weights.sum(), np.ptp(found.weights) == 0) == (pytest.approx(weights.sum()), equal)
+    report, true = found.fidelity, mmd(X, weights, found.points, found.weights)
+    assert report["mmd_kind"] == {"whole": "exact", "sampled": "estimated"}[route]
+    assert report["mmd"] == pytest.approx(true, rel=1e-4 if route == "whole" else 0.15)
+    assert true < report["random_sample"]["mmd"] / 3
+    covariance = np.cov(X.T, aweights=weights, bias=True)
+    shift = np.average(found.points, 0, found.weights) - np.average(X, 0, weights)
+    assert report["mean_error"] == pytest.approx(np.abs(shift / np.sqrt(np.diag(covariance))).max())
+    chunked = km.squash_rows(
+        da.from_array(X, (333, 2)), 64, weights=da.from_array(weights, 700), kernel=KERNEL, equal_weights=equal
+    )
+    assert (
+        mmd(chunked.points, chunked.weights, found.points, found.weights + 1e-9) < 0.3 * true
+        or (chunked.indices == found.indices).all()
+    )
+
+
+def test_many_points_are_chosen_cell_by_cell(route, monkeypatch):
+    monkeypatch.setattr(cells, "MOST_POINTS", 30)
+    found = km.squash_rows(X, 100, kernel=KERNEL)
+    assert (len(found), found.weights.sum()) == (100, pytest.approx(3000))
+    assert mmd(X, np.ones(3000), found.points, found.weights) < found.fidelity["random_sample"]["mmd"] / 3
+
+
+def test_strata_keep_their_weight_and_a_far_cluster_its_own(route):
+    strata, x = np.r_[np.tile(["a", "b", "b"], 999), ["rare"] * 3], X + 50 * (np.arange(3000) >= 2970)[:, None]
+    found = km.squash_rows(x, 50, strata=strata)
+    assert pd.Series(found.weights).groupby(found.strata).sum().round(6).to_dict() == {"a": 999, "b": 1998, "rare": 3}
+    found = km.squash_rows(x, 50)
+    assert found.weights[found.indices >= 2970].sum() == pytest.approx(30, rel=0.1)
+
+
+def test_duplicates_constant_columns_and_small_tables(route):
+    x = np.c_[np.repeat([0.0, 1, 5], [2000, 900, 100]), np.ones(3000)]
+    found = km.squash_rows(x, 10)
+    np.testing.assert_allclose(found.weights, [2000, 900, 100], rtol=1e-3)
+    with pytest.warns(km.KmedistWarning, match="kept as they are"):
+        whole = km.squash_rows(X[:20], 20)
+    assert (whole.indices.tolist(), whole.weights.tolist()) == (list(range(20)), [1] * 20)
+
+
+def test_a_target_error_is_met_with_few_rows():
+    found = km.squash_rows(X, error=0.01, kernel=KERNEL)
+    assert (
+        mmd(X, np.ones(3000), found.points, found.weights)
+        <= 0.01
+        < km.squash_rows(X, len(found) * 2 // 3, kernel=KERNEL).fidelity["mmd"]
+    )
+
+
+def test_merged_coresets_stay_within_their_bound(tmp_path):
+    first = km.squash_rows(X[:1000], 60, kernel=KERNEL, store=tmp_path / "first")
+    merged = km.merge_coresets([km.load(tmp_path / "first"), km.squash_rows(X[1000:], 60, like=first)], 60)
+    np.testing.assert_array_equal(merged.points, X[merged.indices])
+    assert mmd(X, np.ones(3000), merged.points, merged.weights) <= merged.fidelity["mmd"] < 0.05
+    with pytest.raises(km.KmedistError, match="like="):
+        km.merge_coresets([first, km.squash_rows(X[1000:], 60)], 60)
+
+
+@pytest.mark.parametrize("job", ["rows", "supervised"])
+def test_an_interrupted_job_resumes(job, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(reducing, "_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(reducing, "_FEWEST_ROWS", 100)
+
+    def run(**options):
+        if job == "rows":
+            return km.squash_rows(X, 30, kernel=KERNEL, **options).weights
+        return km.squash_supervised(X, X[:, 0] > 2, 30, kernel=KERNEL, **options).bag_weights
+
+    with monkeypatch.context() as patch:
+        patch.setattr(reducing, "compute", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            run(store=tmp_path / "out")
+    with caplog.at_level("INFO", "kmedist"):
+        np.testing.assert_allclose(run(store=tmp_path / "out"), run())
+    assert ("Resumed" in caplog.text or "nothing was computed" in caplog.text, len(km.load(tmp_path / "out"))) == (
+        True,
+        30,
+    )
+
+
+@pytest.mark.parametrize("giants", [False, True])
+def test_squashed_bags_keep_their_embeddings(giants, monkeypatch, tmp_path):
+    if giants:
+        monkeypatch.setattr(bags_module, "_SEGMENT_ROWS", 300)
+    x = np.r_[X, np.ones((100, 3))]
+    weights, offsets = np.arange(3100) % 3 + 1.0, [0, 5, 1500, 1520, 3000, 3100]
+    bags = km.Bags(da.from_array(x, (777, 3)), offsets, weights=weights, labels=list("abcde"))[[3, 0, 1, 2, 4]]
+    small = km.squash_bags(bags, 40, kernel=KERNEL, store=tmp_path / "out" if giants else None)
+    assert (small.sizes.tolist(), small.labels.tolist()) == ([40, 5, 40, 20, 40], list("dabce"))
+    np.testing.assert_allclose(small.weight_totals, bags.weight_totals)
+    np.testing.assert_array_equal(small.samples, x[np.asarray(small.gathered("source_rows"))])
+    np.testing.assert_allclose(km.gram(small, kernel=KERNEL).values, km.gram(bags, kernel=KERNEL).values, atol=0.015)
+    assert small.fidelity["mmd"] < small.fidelity["random_sample"]["mmd"] / 3
+
+
+def test_labelled_rows_become_counted_gaussians(route, tmp_path):
+    y = np.where(np.sin(X[:, 0]) + 0.3 * X[:, 1] > 1, "high", "low").astype(object)
+    y[:3] = "rare"
+    squashed = km.squash_supervised(X, y, 60, kernel=KERNEL, store=tmp_path / "out")
+    assert (
+        pd.Series(squashed.bag_weights).groupby(squashed.labels).sum().to_dict()
+        == pd.Series(y).value_counts().to_dict()
+    )
+    second = np.average(squashed.means**2 + squashed.covariances, 0, squashed.bag_weights)
+    np.testing.assert_allclose(second, (X**2).mean(axis=0))
+    loaded = km.load(tmp_path / "out")
+    assert km.SMMClassifier(**loaded.model_params).fit(loaded, loaded.labels).score(X, y) > 0.9
+    assert loaded.fidelity["accuracy"] > loaded.fidelity["random_sample"]["accuracy"]
+
+
+def test_real_responses():
+    y = np.sin(X[:, 0]) + np.random.default_rng(1).normal(size=3000)
+    squashed = km.squash_supervised(X, y, 60)
+    assert km.SMMRegressor(**squashed.model_params).fit(squashed).score(X, np.sin(X[:, 0])) > 0.85
+
+
+def test_the_command(cli, tmp_path):
+    frame = pd.DataFrame(X[:, :2], columns=["x", "weight"]).assign(
+        name=[f"=n{i}" for i in range(3000)], kind=np.where(X[:, 0] > 2, "p", "q")
+    )
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    assert "random sample" in cli("squash t.csv --size 30 --transform x=log1p -o rows.csv").out
+    rows = pd.read_csv(tmp_path / "rows.csv")
+    np.testing.assert_allclose(rows[["x", "weight"]], X[rows.row - 1, :2], rtol=1e-6)
+    assert (rows.name.tolist(), rows._weight.sum()) == ([f"'=n{i}" for i in rows["index"]], pytest.approx(3000))
+    for name, flags in {"a": "", "b": "--like a"}.items():
+        cli(f"squash t.csv --size 30 --strata kind -o {name} {flags}")
+    assert cli("squash a --merge b --size 30 -o both --json").json["total_weight"] == pytest.approx(6000)
+    params = cli("squash t.csv --label kind --size 30 --lengthscale 2 -o gaussians --json").json["model_params"]
+    assert cli("fit gaussians -o model --json").json["C"] == params["C"]
+    cli("predict model t.csv -o out.csv")
+    assert (pd.read_csv(tmp_path / "out.csv").prediction == frame.kind).mean() > 0.95
+    assert cli("squash t.csv --bag kind --size 10 -o bags --json").json["n_samples"] == 20
+    assert "does not apply" in cli("squash t.csv --bag kind --size 10 --equal-weights -o other", status=2).err
