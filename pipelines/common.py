@@ -12,14 +12,17 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
+import dask
 import fsspec
 import numpy as np
 import pandas as pd
+from distributed import Security
 from sklearn.model_selection import GroupShuffleSplit, StratifiedGroupKFold
 
 import kmedist as km
 
 READING = [name for name in inspect.signature(km.read_bags).parameters if name not in ("source", "like")]
+TLS = {"tls_ca_file": "tls_ca_file", "tls_cert": "tls_client_cert", "tls_key": "tls_client_key"}
 
 
 def new_parser(description: str | None, output: str | None, reads: bool = True) -> argparse.ArgumentParser:
@@ -32,7 +35,9 @@ def new_parser(description: str | None, output: str | None, reads: bool = True) 
     if output:
         parser.add_argument("-o", "--output", required=True, help=output)
         parser.add_argument("--overwrite", action="store_true", help="replace the results of a different job")
-    parser.add_argument("--scheduler", help="the address of a running Dask scheduler")
+    parser.add_argument("--scheduler", "--scheduler-file", help="a running Dask scheduler's address, or its file")
+    for name in TLS:
+        parser.add_argument(f"--{name.replace('_', '-')}", help="for a tls:// scheduler")
     parser.add_argument("--workers", type=int, help="start this many local workers (or wait for them)")
     parser.add_argument("--memory", help="each local worker's memory, such as 2GB")
     parser.add_argument("--seed", type=int, default=0)
@@ -67,9 +72,12 @@ def run(job: Callable[[argparse.Namespace], None], parser: argparse.ArgumentPars
     args = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("kmedist").setLevel(logging.INFO)
-    on_cluster = (args.scheduler, args.workers, args.memory) != (None, None, None)
+    files = {theirs: getattr(args, ours) for ours, theirs in TLS.items() if getattr(args, ours)}
+    options = {"workers": args.workers, "memory": args.memory, "security": Security(**files) if files else None}
+    address = args.scheduler or dask.config.get("scheduler-address", None)
+    on_cluster = any(each is not None for each in (address, *options.values()))
     try:
-        with km.connect(args.scheduler, workers=args.workers, memory=args.memory) if on_cluster else nullcontext():
+        with km.connect(address, **options) if on_cluster else nullcontext():
             job(args)
     except km.KmedistError as error:
         print(f"Error: {error}", file=sys.stderr)

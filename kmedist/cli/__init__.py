@@ -10,7 +10,21 @@ from typing import Annotated
 import typer
 
 from kmedist import __version__
-from kmedist.cli import compare, conditional, demo, embed, evaluate, explain, fit, gram, info, ingest, predict, squash
+from kmedist.cli import (
+    compare,
+    conditional,
+    demo,
+    doctor,
+    embed,
+    evaluate,
+    explain,
+    fit,
+    gram,
+    info,
+    ingest,
+    predict,
+    squash,
+)
 from kmedist.cli.running import as_command, fail
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -27,6 +41,7 @@ for _function in (
     compare.compare,
     conditional.conditional,
     squash.squash,
+    doctor.doctor,
 ):
     app.command()(as_command(_function))
 

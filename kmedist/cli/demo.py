@@ -15,6 +15,7 @@ def demo(running: Running, seed: Annotated[int, flag("The seed of every random c
     import numpy as np
 
     import kmedist as km
+    from kmedist.cluster.planning import Resources
     from kmedist.errors import check_seed
     from kmedist.models.baselines import bag_means
     from kmedist.models.splits import assign_folds
@@ -23,7 +24,11 @@ def demo(running: Running, seed: Annotated[int, flag("The seed of every random c
     held_out = assign_folds(bags.labels, None, 4, check_seed(seed)) == 0
     with ExitStack() as stack:
         # Another scheduler's workers may not see a folder on this machine.
-        folder = None if running.scheduler else stack.enter_context(tempfile.TemporaryDirectory(prefix="kmedist-"))
+        folder = (
+            None
+            if running.wants_cluster and not Resources.current().one_host
+            else stack.enter_context(tempfile.TemporaryDirectory(prefix="kmedist-"))
+        )
         if not running.wants_cluster:
             log.info("Starting a LocalCluster with two workers")
             stack.enter_context(km.connect(workers=2))

@@ -155,14 +155,32 @@ class Modelling(Embedding):
 
 @dataclass(frozen=True)
 class Running:
-    scheduler: Annotated[str | None, flag("Run on this Dask scheduler.", metavar="ADDRESS")] = None
+    scheduler: Annotated[
+        str | None, flag("Run on this Dask scheduler.", "--scheduler", "--scheduler-file", metavar="ADDRESS|FILE")
+    ] = None
     workers: Annotated[int | None, flag("Start this many local workers (or wait for them).", metavar="N")] = None
     memory: Annotated[str | None, flag("Each local worker's memory, such as 2GB.", metavar="SIZE")] = None
+    tls_ca_file: Annotated[str | None, flag("The cluster's certificate authority.", metavar="FILE")] = None
+    tls_cert: Annotated[str | None, flag("This client's certificate.", metavar="FILE")] = None
+    tls_key: Annotated[str | None, flag("Its private key, unless that is in the same file.", metavar="FILE")] = None
     json: Annotated[bool, flag("Print the result, warnings and errors as JSON.", "--json")] = False
 
     @property
     def wants_cluster(self) -> bool:
-        return (self.scheduler, self.workers, self.memory) != (None, None, None)
+        import dask
+
+        given = self.scheduler, self.workers, self.memory, self.tls_ca_file, self.tls_cert, self.tls_key
+        return any(each is not None for each in given) or bool(dask.config.get("scheduler-address", None))
+
+    def connected(self) -> Any:
+        from distributed import Security
+
+        from kmedist import connect
+
+        files = {"tls_ca_file": self.tls_ca_file, "tls_client_cert": self.tls_cert, "tls_client_key": self.tls_key}
+        files = {name: path for name, path in files.items() if path is not None}
+        security = Security(require_encryption=True, **files) if files else None
+        return connect(self.scheduler, workers=self.workers, memory=self.memory, security=security)
 
 
 def parse_kernel(text: str) -> Any:

@@ -55,7 +55,6 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
 
 
 def _run(job: Callable[[], Result], running: Running) -> int:
-    from kmedist import connect
     from kmedist.cli.progress import showing_progress
 
     with _reporting() as (warned, inputs):
@@ -63,7 +62,7 @@ def _run(job: Callable[[], Result], running: Running) -> int:
             with ExitStack() as stack:
                 stack.enter_context(showing_progress())
                 if running.wants_cluster:
-                    stack.enter_context(connect(running.scheduler, workers=running.workers, memory=running.memory))
+                    stack.enter_context(running.connected())
                 result = job()
         except KmedistError as error:
             fail(error.code, str(error), running.json, warned)

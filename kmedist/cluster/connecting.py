@@ -1,19 +1,25 @@
 """Starting a local cluster or joining a running one, and checking that it can do the work."""
 
+import json
 import logging
+import os
+import ssl
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-from kmedist.errors import ClusterError, ClusterUnavailableError, OptionError, check_integer
+from kmedist.cluster.checking import check_versions
+from kmedist.cluster.running import LOST, prepare
+from kmedist.cluster.watching import patience
+from kmedist.errors import ClusterError, ClusterUnavailableError, KmedistError, OptionError, check_integer
 
 _CONNECT_SECONDS = 10
-_WORKER_WAIT_SECONDS = 60
 _LEAST_MEMORY = 400 * 10**6
 # With Dask's own setting glibc maps every temporary array afresh, and page faults take a third of the time.
 _MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**25, "ARROW_DEFAULT_MEMORY_POOL": "system"}
@@ -23,19 +29,21 @@ _SHUFFLE_BUFFERS = {"distributed.p2p.comm.buffer": "32MiB", "distributed.p2p.sto
 
 @contextmanager
 def connect(
-    address: str | None = None, *, workers: int | None = None, memory: str | int | None = None
+    address: Any = None, *, workers: int | None = None, memory: str | int | None = None, security: Any = None
 ) -> Iterator[Any]:
     """Run the jobs inside a ``with`` block on a Dask cluster. Yields a checked ``distributed.Client``.
 
     Parameters
     ----------
     address : str, optional
-        A running scheduler, such as ``"tcp://127.0.0.1:8786"``. Without it, a LocalCluster is
-        started on loopback, and closed at the end.
+        A running scheduler, such as ``"tls://host:8786"``, or its scheduler file. By default, Dask's configured
+        ``scheduler-address``; and without that a LocalCluster is started on loopback, and closed at the end.
     workers : int, optional
         How many one-thread workers to start (default: one per core). With an address: how many to wait for.
     memory : str or int, optional
         The memory limit of each local worker, such as ``"1GB"``.
+    security : distributed.Security, optional
+        For a ``tls://`` address. By default, the certificates in Dask's configuration.
 
     Examples
     --------
@@ -46,23 +54,78 @@ def connect(
 
     if workers is not None:
         check_integer("workers", workers)
+    address = dask.config.get("scheduler-address", None) if address is None else os.fspath(address)
     if address is not None and memory is not None:
         raise OptionError("memory applies to a local cluster only. Set it with `dask worker --memory-limit`.")
+    if address is None and security is not None:
+        raise OptionError("TLS settings are for a running scheduler. Give its address too (--scheduler).")
     with ExitStack() as stack:
         if address is None:
             client = stack.enter_context(Client(stack.enter_context(_local_cluster(workers, memory))))
         else:
-            try:
-                client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS))
-            except ValueError as error:
-                raise OptionError(f"{address!r} is not an address such as tcp://host:8786 ({error}).") from error
-            except OSError as error:
+            client = stack.enter_context(_joined(_from_file(address) if _is_file(address) else address, security))
+        try:
+            if address is not None:
+                check_versions(client)
+                _wait_for_workers(client, workers)
+            prepare(client)
+            yield client
+        except Exception as error:
+            # Whichever call meets a lost scheduler first fails in its own way.
+            if isinstance(error, KmedistError) or _answers(client):
+                raise
+            raise ClusterUnavailableError(LOST) from error
+
+
+def _is_file(address: str) -> bool:
+    return "://" not in address and (address.endswith(".json") or os.path.isfile(address))
+
+
+def _from_file(path: str) -> str:
+    """The scheduler may be about to write it."""
+    deadline = time.monotonic() + _CONNECT_SECONDS
+    while True:
+        try:
+            return json.loads(Path(path).read_text())["address"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            if time.monotonic() > deadline:
                 raise ClusterUnavailableError(
-                    f"No scheduler answered at {address} within {_CONNECT_SECONDS} s. "
-                    "Check the address, and that `dask scheduler` is running."
+                    f"{path} gave no scheduler's address within {_CONNECT_SECONDS} s. Check the path, and that "
+                    "`dask scheduler --scheduler-file` is running."
                 ) from error
-            _check_cluster(client, workers or 1)
-        yield client
+            time.sleep(0.1)
+
+
+def _joined(address: str, security: Any) -> Any:
+    from distributed import Client
+
+    is_tls = address.startswith("tls://")
+    if security is not None and not is_tls:
+        raise OptionError(f"TLS settings were given, but {address} is not encrypted. Use its tls:// address.")
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, security=security)
+    except (OSError, TypeError, RuntimeError, ValueError) as error:
+        causes = [each for each in (error, error.__cause__) if each is not None]
+        if is_tls and any(isinstance(each, ssl.SSLError | FileNotFoundError | TypeError) for each in causes):
+            raise ClusterError(
+                f"No TLS connection could be made to {address} ({causes[-1]}). Give a certificate and key that the "
+                "cluster's authority signed, with --tls-ca-file, --tls-cert and --tls-key or in Dask's configuration."
+            ) from error
+        if isinstance(error, OSError):
+            raise ClusterUnavailableError(
+                f"No scheduler answered at {address} within {_CONNECT_SECONDS} s. Check the address, and that "
+                f"`dask scheduler` is running{' and accepts this certificate' * is_tls}."
+            ) from error
+        raise OptionError(f"Cannot use {address!r}, which should be like tls://host:8786 ({error}).") from error
+
+
+def _answers(client: Any) -> bool:
+    try:
+        return client.status == "running" and bool(
+            client.sync(client.scheduler.identity, callback_timeout=_CONNECT_SECONDS)
+        )
+    except Exception:
+        return False
 
 
 def _local_cluster(workers: int | None, memory: str | int | None) -> Any:
@@ -88,26 +151,13 @@ def _local_cluster(workers: int | None, memory: str | int | None) -> Any:
         )
 
 
-def _check_cluster(client: Any, workers: int) -> None:
+def _wait_for_workers(client: Any, wanted: int | None) -> None:
+    """Whoever names a number expects a wait, as in a batch queue."""
+    seconds = _CONNECT_SECONDS if wanted is None else patience()
     try:
-        client.wait_for_workers(workers, timeout=_WORKER_WAIT_SECONDS)
+        client.wait_for_workers(wanted or 1, timeout=seconds)
     except TimeoutError as error:
         raise ClusterUnavailableError(
-            f"Fewer than {workers} worker(s) joined {client.scheduler.address} within {_WORKER_WAIT_SECONDS} s. "
-            f"Start them with `dask worker {client.scheduler.address}`."
+            f"Fewer than {wanted or 1} worker(s) joined {client.scheduler.address} within {seconds:g} s. "
+            f"Start them with `dask worker {client.scheduler.address}`; to wait longer, give their number (--workers)."
         ) from error
-
-    # A nested function is sent by value, so it also runs where kmedist is missing.
-    def installed() -> str | None:
-        try:
-            return version("kmedist")
-        except PackageNotFoundError:
-            return None
-
-    here = installed()
-    for place, there in {"the scheduler": client.run_on_scheduler(installed), **client.run(installed)}.items():
-        if there != here:
-            raise ClusterError(
-                f"kmedist is {f'version {there}' if there else 'not installed'} on {place}, but version {here} "
-                "here. Install the same version on the scheduler and on every worker."
-            )

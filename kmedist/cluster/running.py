@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -15,8 +16,13 @@ from dask.core import flatten
 from dask.optimization import cull
 
 from kmedist.cluster import progress
+from kmedist.cluster.checking import check_versions, check_visible
 from kmedist.cluster.graphs import Graph, add_task, add_value, array_of, graph_of, unique_name
+from kmedist.cluster.watching import watched
 from kmedist.errors import ClusterError, ClusterUnavailableError
+
+LOST = "The connection to the scheduler was lost. Run the job again once it is back."
+_PREPARED: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def active_client() -> Any:
@@ -100,18 +106,33 @@ def persist_all(arrays: Sequence[da.Array], label: str | None = None) -> list[da
     ]
 
 
+def prepare(client: Any) -> None:
+    """Once for each client, whoever made it."""
+    if client not in _PREPARED:
+        from kmedist.cluster.trimming import Trimming
+
+        check_versions(client)
+        client.register_plugin(Trimming())
+        _PREPARED.add(client)
+
+
+def require_visible(url: str) -> None:
+    """To the workers, if there are any."""
+    if client := active_client():
+        with _cluster_errors():
+            check_visible(client, url)
+
+
 def _submit(client: Any, graph: Graph, keys: list[Any], label: str | None) -> list[Any]:
     """Futures for the keys, all finished. The first failure cancels the rest and is raised."""
     from distributed import as_completed
 
-    from kmedist.cluster.trimming import keep_trim
-
-    keep_trim(client)
+    prepare(client)
     # Data held in memory travels in the graph on purpose: scattered data is lost with its worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
         futures = client.get(cull(graph, keys)[0], keys, sync=False)
     try:
-        with progress.stage(label, len(futures)) as advance:
+        with progress.stage(label, len(futures)) as advance, watched(client, futures):
             for future in as_completed(futures, loop=client.loop):
                 if future.status != "finished":
                     future.result()
@@ -137,6 +158,4 @@ def _cluster_errors() -> Iterator[None]:
             "Give each worker more memory or fewer threads, or cut your Dask arrays into smaller chunks."
         ) from error
     except (CommClosedError, FutureCancelledError) as error:
-        raise ClusterUnavailableError(
-            "The connection to the scheduler was lost. Run the job again once it is back."
-        ) from error
+        raise ClusterUnavailableError(LOST) from error

@@ -6,7 +6,6 @@ pause and never resume.
 
 import ctypes
 import sys
-import weakref
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +15,6 @@ from tornado.ioloop import PeriodicCallback
 # Below the share of its memory at which a worker starts to spill.
 _CROWDED = 0.55
 _MILLISECONDS = 100
-_served: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class Trimming(WorkerPlugin):
@@ -40,9 +38,3 @@ def _release() -> None:
         arrow.default_memory_pool().release_unused()  # type: ignore[union-attr]
     with suppress(OSError, AttributeError):
         ctypes.CDLL("libc.so.6").malloc_trim(0)
-
-
-def keep_trim(client: Any) -> None:
-    if client not in _served:
-        client.register_plugin(Trimming())
-        _served.add(client)

@@ -11,7 +11,7 @@ import numpy as np
 
 from kmedist.cluster.holding import ArraysForCluster
 from kmedist.cluster.planning import Resources
-from kmedist.cluster.running import active_client, compute, persist_all
+from kmedist.cluster.running import active_client, compute, persist_all, require_visible
 from kmedist.data.points import Points
 from kmedist.data.recipes import feature_names
 from kmedist.data.table import BagTable
@@ -82,6 +82,8 @@ def read(source: Any, options: ReadOptions, by_row: bool = False) -> Reading:
     table = None if options.label_table is None else LabelTable.read(options)
     stored = sum(file.size for file in files)
     is_small = stored <= _SMALL_BYTES and not hasattr(source, "dask")
+    if files and not is_small:
+        require_visible(files[0].url)
     for scan in (False, True):
         with _here() if is_small else nullcontext():
             catalog = Catalog(open_files(files, options, scan) if files else [_frame_sheet(source, options)], options)

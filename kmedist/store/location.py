@@ -19,6 +19,7 @@ from kmedist.errors import OptionError, StorageError, StoreError
 
 FORMAT_VERSION = 1
 _GENERATION = re.compile(r"g[0-9a-f]{32}")
+_CREDENTIALS = re.compile(r"://[^/@:]*:[^@]*@")
 _TEMPORARY_SUFFIX = ".partial"
 
 
@@ -42,6 +43,10 @@ class Location:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise OptionError(f"A store is given by its path or URL, not by {path!r}.")
         url = os.fspath(path).removeprefix("file://")
+        if _CREDENTIALS.search(url):
+            raise OptionError(
+                "That URL holds a password, which would end up in graphs and logs. Put it in the environment."
+            )
         return cls(url.rstrip("/") if "://" in url else os.path.abspath(os.path.expanduser(url)))
 
     def __str__(self) -> str:

@@ -13,7 +13,7 @@ from dask.optimization import cull
 
 from kmedist.cluster.graphs import Graph, add_task, even_chunks, graph_of, unique_name
 from kmedist.cluster.planning import CHUNK_BYTES
-from kmedist.cluster.running import run
+from kmedist.cluster.running import require_visible, run
 from kmedist.errors import DataError, OptionError, StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.arrays import Index, StoredArray
@@ -164,6 +164,7 @@ class StoreWriter:
         ``checkpoint`` is an intermediate array in their graph. Its blocks are kept until the commit,
         so that a chunk which takes many tasks resumes part-way too.
         """
+        require_visible((self.store / self._generation / "zarr.json").url)
         writes = []
         for name, (values, dimensions) in arrays.items():
             assert values.chunks == tuple(map(even_chunks, values.shape, values.chunksize)), "irregular chunks"
