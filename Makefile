@@ -3,13 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-cluster lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/kmedist demo
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# Needs root, and what tests/services/install installs.
+test-cluster: $(VENV)/.installed
+	$(BIN)/pip install -q -e '.[s3]' dask-jobqueue jsonschema
+	$(BIN)/pytest -q tests/services
 
 lint: $(VENV)/.installed
 	$(BIN)/pip install -q -e '.[lint]'

@@ -13,6 +13,7 @@ NAMES = (
     "conditional",
     "squash",
     "squash_accuracy",
+    "scale",
 )
 
 if __name__ == "__main__":

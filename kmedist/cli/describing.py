@@ -56,7 +56,7 @@ def _data(data: Any) -> dict[str, Any]:
         "label_counts": None,
         "n_groups": None if data.groups is None else len(np.unique(data.groups)),
     }
-    if data.labels is not None and data.labels.ndim == 1:
+    if data.labels is not None and data.labels.ndim == 1 and data.labels.dtype.kind != "f":
         names, counts = np.unique(data.labels, return_counts=True)
         fields["label_counts"] = dict(zip(map(str, names), counts.tolist(), strict=True)) if len(names) <= 100 else None
     if hasattr(data, "kernel"):

@@ -163,6 +163,7 @@ class Running:
     tls_ca_file: Annotated[str | None, flag("The cluster's certificate authority.", metavar="FILE")] = None
     tls_cert: Annotated[str | None, flag("This client's certificate.", metavar="FILE")] = None
     tls_key: Annotated[str | None, flag("Its private key, unless that is in the same file.", metavar="FILE")] = None
+    dry_run: Annotated[bool, flag("Print the plan of the first long stage, and write nothing.", "--dry-run")] = False
     json: Annotated[bool, flag("Print the result, warnings and errors as JSON.", "--json")] = False
 
     @property

@@ -22,13 +22,14 @@ def check_table_output(path: str | None, overwrite: bool) -> None:
 
 
 def write_table(table: Any, path: str) -> None:
+    from kmedist.cluster.rehearsing import redirected
     from kmedist.store.location import Location, storage_errors
 
     if path.lower().endswith(".parquet"):
         content = table.to_parquet(index=False)
     else:
         content = as_csv(table, "\t" if path.lower().endswith(".tsv") else ",").encode()
-    with storage_errors(location := Location.of(path)):
+    with storage_errors(location := Location.of(redirected(path))):
         location.write_bytes(content)
 
 

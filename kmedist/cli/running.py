@@ -63,7 +63,7 @@ def _run(job: Callable[[], Result], running: Running) -> int:
                 stack.enter_context(showing_progress())
                 if running.wants_cluster:
                     stack.enter_context(running.connected())
-                result = job()
+                result = planned(job) if running.dry_run else job()
         except KmedistError as error:
             fail(error.code, str(error), running.json, warned)
             return TRY_AGAIN if error.retryable else USER_ERROR
@@ -74,6 +74,30 @@ def _run(job: Callable[[], Result], running: Running) -> int:
         # The reader, such as `head`, has all that it wants. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
+
+
+def planned(job: Callable[[], Result]) -> Result:
+    from dask.utils import format_bytes, format_time
+
+    from kmedist.cluster.planning import Resources
+    from kmedist.cluster.rehearsing import Plan, rehearsal
+
+    threads = Resources.current().threads
+    try:
+        with rehearsal():
+            job()
+    except Plan as plan:
+        fields = dataclasses.asdict(plan) | {"threads": threads, "seconds": plan.seconds / min(threads, plan.n_tasks)}
+    else:
+        return Result({"plan": None}, "This job has no long stage. Nothing was written.")
+    text = (
+        f"stage            {fields['stage']}\ntasks            {fields['n_tasks']:,}\n"
+        f"memory per task  up to {format_bytes(fields['task_bytes'])}\n"
+        f"output           {format_bytes(fields['output_bytes'])}\n"
+        f"time             about {format_time(fields['seconds'])} on {threads} thread(s) like this machine's\n"
+        "Any later stage, such as the solver, comes on top. Nothing was written."
+    )
+    return Result({"plan": fields}, text)
 
 
 def fail(code: str, message: str, as_json: bool, warned: list[dict[str, str]]) -> int:

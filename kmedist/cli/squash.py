@@ -33,6 +33,7 @@ def squash(
     import inspect
 
     import kmedist as km
+    from kmedist.store.location import Location
 
     if embedding.features or embedding.n_components:
         raise OptionError("Squashing uses the exact kernel. Leave out --features and --n-components.")
@@ -40,10 +41,10 @@ def squash(
         check_table_output(output, overwrite)
     earlier, arguments = like and load_fitted(like), embedding.arguments()
     job: Any
-    if merge:
+    if merge or (Location.of(data).is_store() and load_fitted(data).kind == "coreset"):
         if reading != Reading():
-            raise OptionError("--merge takes stores, so the flags for reading files do not apply. Leave them out.")
-        job, source = km.merge_coresets, [load_fitted(each) for each in (data, *merge)]
+            raise OptionError("Coresets are stores, so the flags for reading files do not apply. Leave them out.")
+        job, source = km.merge_coresets, [load_fitted(each) for each in (data, *(merge or ()))]
     else:
         if strata is not None and strata not in (reading.label, reading.group):
             reading = replace(reading, keep=[*(reading.keep or ()), strata])

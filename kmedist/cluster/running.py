@@ -18,6 +18,7 @@ from dask.optimization import cull
 from kmedist.cluster import progress
 from kmedist.cluster.checking import check_versions, check_visible
 from kmedist.cluster.graphs import Graph, add_task, add_value, array_of, graph_of, unique_name
+from kmedist.cluster.rehearsing import stop_if_long
 from kmedist.cluster.watching import watched
 from kmedist.errors import ClusterError, ClusterUnavailableError
 
@@ -53,6 +54,7 @@ def run(graph: Graph, keys: Sequence[Any], label: str | None = None) -> list[Any
     keys = list(keys)
     if not keys:
         return []
+    stop_if_long(graph, keys, label)
     if client := active_client():
         with _cluster_errors():
             return client.gather(_submit(client, graph, keys, label))

@@ -67,15 +67,15 @@ def _draw(chunk: dict[str, np.ndarray], piece: Piece, targets: np.ndarray | None
 
 def distinct_points(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Merge repeated points and add their weights, keeping the order in which they first appear."""
-    _, first, inverse = np.unique(_as_bytes(points), return_index=True, return_inverse=True)
+    _, first, inverse = np.unique(as_bytes(points), return_index=True, return_inverse=True)
     order = np.argsort(first)
     return points[first[order]], np.bincount(inverse, weights)[order]
 
 
 def first_of_each(points: np.ndarray) -> np.ndarray:
     """Where each distinct point first appears, in order."""
-    return np.sort(np.unique(_as_bytes(points), return_index=True)[1])
+    return np.sort(np.unique(as_bytes(points), return_index=True)[1])
 
 
-def _as_bytes(points: np.ndarray) -> np.ndarray:
+def as_bytes(points: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(points).view(f"V{points.shape[1] * points.itemsize}").ravel()

@@ -14,6 +14,7 @@ from kmedist.errors import DataError, KmedistError, KmedistWarning, OptionError,
 from kmedist.hashing import fingerprint
 from kmedist.kernels import FeatureMap, Kernel, as_feature_map, as_kernel
 from kmedist.models.parameters import decoded, encoded
+from kmedist.solvers.checkpoints import kept_in
 from kmedist.store.reading import Generation
 from kmedist.store.writing import StoreWriter
 
@@ -112,7 +113,9 @@ class Model(BaseEstimator):
             if (finished := writer.finished()) is not None:
                 (model := self.from_store(finished))._warn_of_shortfalls()
                 return model
-            self.fit(data, **extra)._write(writer)
+            with kept_in(writer.checkpoints):
+                self.fit(data, **extra)
+            self._write(writer)
         return self
 
     def _write(self, writer: StoreWriter) -> None:

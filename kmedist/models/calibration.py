@@ -52,11 +52,11 @@ def probabilities(scores: np.ndarray, calibration: np.ndarray) -> np.ndarray:
 def residual_table(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """For each output, rising half-widths and the coverage that each gives, as (2, outputs, n).
 
-    A new bag, of average weight, is counted as one more residual that may be the largest.
+    A new bag, drawn by weight, is counted as one more residual that may be the largest.
     """
     order = np.argsort(np.abs(residuals), axis=0).T
     widths = np.take_along_axis(np.abs(residuals).T, order, axis=1)
-    coverages = np.cumsum(weights[order], axis=1) / (weights.sum() * (1 + 1 / max(1, len(weights))) or 1.0)
+    coverages = np.cumsum(weights[order], axis=1) / (weights.sum() + weights @ weights / (weights.sum() or 1.0) or 1.0)
     kept = np.unique(np.linspace(0, len(weights) - 1, min(len(weights), _MOST_RESIDUALS)).round().astype(np.int64))
     # A store has no empty arrays, and an infinite width covers everything.
     last = np.broadcast_to(np.array([np.inf, 1.0])[:, None, None], (2, len(order), 1))

@@ -14,6 +14,7 @@ from typing import Any
 import fsspec
 
 from kmedist.errors import DataError, KmedistError, OptionError, StorageError, listing, warn
+from kmedist.store.location import is_network_failure
 
 _FORMATS = {
     "text": ("csv", "tsv", "tab", "dat", "data"),
@@ -76,9 +77,9 @@ def file_errors(name: str, form: str | None = None) -> Iterator[None]:
             f"There is no file {name}, or a worker cannot see it. Check the path; on a cluster, use one that "
             "every worker shares."
         ) from error
-    except (ConnectionError, TimeoutError) as error:
-        raise StorageError(f"Storage failed at {name}: {error}. Once that is mended, run the job again.") from error
     except Exception as error:
+        if is_network_failure(error):
+            raise StorageError(f"Storage failed at {name}: {error}. Once that is mended, run the job again.") from error
         if form is None and not isinstance(error, OSError):
             raise
         advice = f" as {form}: {error}. Check that the file is whole, or export it again." if form else f": {error}."

@@ -9,6 +9,7 @@ gradient is small, the shares take the trial values and ρ grows.
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ _FIRST_PENALTY, _PENALTY_GROWTH, _LARGEST_PENALTY = 0.5, 3.0, 1e6
 
 
 def solve_hinge(
-    problem: Problem, center: np.ndarray, tol: float, max_iter: int, start: Solution | None = None
+    problem: Problem, center: np.ndarray, tol: float, max_iter: int, start: Solution | None = None, note: Any = None
 ) -> Solving:
     """Solve until the relative duality gap is at most ``tol``. ``center`` is roughly the mean row."""
     signs, costs, terms = problem.signs, problem.costs, problem.terms
@@ -68,6 +69,8 @@ def solve_hinge(
         step = _line_search(along, direction, trial, penalty * signs * term_moves, signed_costs * term_moves)
         w, bias, scores = w + step * direction, bias + step * bias_direction, scores + step * moves
         n_iter, stepped = n_iter + 1, True
+        if note:
+            note(w, bias, duals)
 
 
 def _imbalance(

@@ -29,6 +29,10 @@ class BlockMatrix:
         self._keys = [row_key(array, block) for block in range(array.numblocks[0])]
         self._threads = Resources.current().threads
 
+    @property
+    def is_small(self) -> bool:
+        return self.array.nbytes <= _ONE_TASK_BYTES
+
     def ask(self, questions: Sequence[Question]) -> list[Any]:
         """One round: one pass over the matrix answers all the questions."""
         graph, name, keys = dict(self._graph), unique_name("round"), []
@@ -86,7 +90,7 @@ class BlockMatrix:
 
     def drive(self, recipes: Sequence[Recipe], advance: Callable[[], None] = lambda: None) -> list[Any]:
         """Run solvers to their ends, and return their results. ``advance`` is called after each round."""
-        if self.array.nbytes <= _ONE_TASK_BYTES:
+        if self.is_small:
             graph, whole = self.in_one_task(stack_rows)
             name = unique_name("solve")
             return run(graph, [add_task(graph, (name, i), _drive_here, whole, recipe=r) for i, r in enumerate(recipes)])

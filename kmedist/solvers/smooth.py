@@ -1,6 +1,7 @@
 """Newton's method for the smooth losses, as a generator of questions like the hinge solver."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from kmedist.solvers.steps import Solving, newton_direction, root
 
 
 def solve_smooth(
-    problem: Problem, center: np.ndarray, tol: float, max_iter: int, start: Solution | None = None
+    problem: Problem, center: np.ndarray, tol: float, max_iter: int, start: Solution | None = None, note: Any = None
 ) -> Solving:
     """With the bias solved exactly, the duality gap is ½‖gradient‖²."""
     signs, costs, terms = problem.signs, problem.costs, problem.terms
@@ -39,6 +40,8 @@ def solve_smooth(
             step = root(partial(_rise, problem, slacks, signs * terms.of(moves), w @ direction, length))
             w, bias, scores = w + step * direction, bias + step * bias_direction, scores + step * moves
         n_iter += 1
+        if note:
+            note(w, bias, duals)
         if is_done or n_iter == max_iter:
             primal = problem.objective(float(w @ w), scores, bias)
             return Solution(w, bias, duals, scores, primal, problem.gap(primal, dual), n_iter, fixed and (costs, fixed))

@@ -15,6 +15,7 @@ from kmedist.cluster.planning import Resources
 from kmedist.cluster.running import persist, run
 from kmedist.errors import OptionError
 from kmedist.loops.linear import matrix_vector
+from kmedist.solvers.checkpoints import resumable
 from kmedist.solvers.hinge import solve_hinge
 from kmedist.solvers.libsvm import centred_gram, plain_gram, solve_with_libsvm
 from kmedist.solvers.matrix import BlockMatrix
@@ -60,7 +61,14 @@ class NewtonTrainer:
 
     def _run(self, problems: Sequence[Problem], tol: float, starts: Starts, label: str | None) -> list[Solution]:
         recipes = [
-            partial(solver, problem, self._matrix.center, tol, self._max_iter, starts[i] if starts else None)
+            partial(
+                solver if self._matrix.is_small else resumable(solver),
+                problem,
+                self._matrix.center,
+                tol,
+                self._max_iter,
+                starts[i] if starts else None,
+            )
             for i, problem in enumerate(problems)
             for solver in [solve_hinge if problem.loss == "hinge" else solve_smooth]
         ]

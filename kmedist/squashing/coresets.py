@@ -18,7 +18,7 @@ from kmedist.data.table import BagTable, whole_numbers
 from kmedist.errors import DataError, OptionError, check_dtype, check_integer, check_positive, check_seed, listing, warn
 from kmedist.hashing import fingerprint
 from kmedist.kernels import as_kernel
-from kmedist.squashing.fidelity import Reference, compression
+from kmedist.squashing.fidelity import Reference, compression, warn_of_poor_summary
 from kmedist.squashing.reducing import Reduction
 from kmedist.squashing.selection import Goal
 from kmedist.squashing.sources import as_source, coded, fitted_kernel, zeros_beside
@@ -57,7 +57,8 @@ def squash_rows(
     strata : array of shape (n,), or the name of the label, the group or a kept column; optional
         Each stratum gets at least one row, and keeps its weight exactly.
     equal_weights : bool
-        Give all the rows of a stratum one weight, for tools that take none. The MMD is then larger.
+        Give all the rows of a stratum one weight, for tools that take none. The MMD is then larger, and a row that
+        is heavy or often repeated is listed more than once.
     kernel : "auto", name or Kernel
     like : Coreset or another result, optional
         Reuse its kernel, so that the coresets can be merged.
@@ -77,6 +78,10 @@ def squash_rows(
     if (size is None) == (error is None):
         raise OptionError("Give either a size (--size) or an error to reach (--error).")
     size, error = size is not None and check_integer("size", size), error is not None and check_positive("error", error)
+    if isinstance(weights, str):
+        raise OptionError("weights is an array. To name a column, pass read_table(table, weight=...).")
+    if isinstance(table, Coreset):
+        raise OptionError("This is a coreset already. To make it smaller, use merge_coresets([coreset], size).")
     source, seed, dtype = as_source(table, like), check_seed(random_state), check_dtype(dtype)
     names, codes = (
         (None, zeros_beside(source.values)) if strata is None else coded(_strata(strata, source), len(source), "strata")
@@ -110,6 +115,8 @@ def squash_rows(
         if reference is not None and fidelity:
             row_bytes = coreset.points[0].nbytes
             coreset.fidelity = reference.report(coreset.points, found, seed)
+            if (mmd := coreset.fidelity["mmd"]) > (at_random := coreset.fidelity["random_sample"]["mmd"]) + 1e-4:
+                warn_of_poor_summary("MMD", mmd, at_random)
             coreset.fidelity |= compression(job.counts.sum(), len(coreset), row_bytes, row_bytes + 8)
         if writer:
             writer.write_header(*coreset.header())

@@ -8,6 +8,7 @@ from scipy import special
 
 from kmedist.cluster.running import one_blas_thread
 from kmedist.data.rows import Rows, tiles
+from kmedist.errors import warn
 from kmedist.kernels import Block, FeatureMap, Kernel, Nystrom, RandomFeatures, Stationary
 from kmedist.kernels.gaussians import variances_of
 from kmedist.squashing.drawing import Drawn
@@ -137,3 +138,11 @@ def compression(n_rows: int, n_kept: int, row_bytes: int, kept_bytes: int) -> di
     """In bytes, of the numbers alone. ``kept_bytes`` is for one kept row, with its weight."""
     ratios = {"compression_rows": n_rows / n_kept, "compression_bytes": n_rows * row_bytes / (n_kept * kept_bytes)}
     return {"n_rows": int(n_rows), "n_kept": int(n_kept), **ratios}
+
+
+def warn_of_poor_summary(name: str, own: float, at_random: float) -> None:
+    warn(
+        "poor-summary",
+        f"A random sample has a better {name} than this summary: {at_random:.3g} against {own:.3g}. "
+        "Raise the size, leave out columns that do not matter, or use such a sample.",
+    )

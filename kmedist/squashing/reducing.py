@@ -56,7 +56,10 @@ class Reduction:
             sums = np.split(
                 resumable_total(self.rows, _cell_sums, (goal, cells, pools), ends[-1], pools, writer), ends[:-1]
             )
-            jobs = [partial(_weigh, goal, *each) for each in zip(pools, sums, cells.sizes, strict=True)]
+            jobs = [
+                partial(_weigh, goal, *each)
+                for each in zip(pools, sums, cells.sizes, [each for _, each in found], strict=True)
+            ]
             found = [
                 (rows[chosen], weights)
                 for (rows, _), (chosen, weights) in zip(found, _run(jobs, "Weighing"), strict=True)
@@ -113,7 +116,7 @@ def _shortlist(
         return np.empty(0, np.int64), np.empty(0)
     if goal.equal_weights and not is_whole:
         # Without weights to adjust afterwards, only a wide choice can make up for the sample's error.
-        return goal.pool(x, weights, pool_size(size), rng), None
+        return (rows := goal.pool(x, weights, pool_size(size), rng)), goal.masses(x, weights, rows)
     return goal.squash(x, weights, size if is_whole else int(_SHORTLIST_PER_POINT * size) + 16, pool_size(size), rng)
 
 
@@ -130,10 +133,10 @@ def _cell_sums(shared: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray, t
     return [np.concatenate(parts)]
 
 
-def _weigh(goal: Goal, pool: np.ndarray, sums: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+def _weigh(goal: Goal, pool: np.ndarray, sums: np.ndarray, size: int, masses: Any) -> tuple[np.ndarray, np.ndarray]:
     if not size:
         return np.empty(0, np.int64), np.empty(0)
-    chosen, shares = goal.choose(pool, sums[:-1] / sums[-1], size)
+    chosen, shares = goal.choose(pool, sums[:-1] / sums[-1], size, masses)
     return chosen, shares * sums[-1]
 
 

@@ -15,9 +15,10 @@ from kmedist.data.table import whole_numbers
 from kmedist.errors import DataError, OptionError, check_choice, check_integer, check_seed, listing, set_aside, warn
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel, Nystrom, Scaled, as_kernel
+from kmedist.models.conditional.lengthscales import fit_lengthscales
 from kmedist.models.search import SMMSearchCV
 from kmedist.models.targets import inferred_task
-from kmedist.squashing.fidelity import Reference, compression
+from kmedist.squashing.fidelity import Reference, compression, warn_of_poor_summary
 from kmedist.squashing.grouping import BANDINGS, NO_BANDS, Grouping, Pilot
 from kmedist.squashing.reducing import Reduction, resumable_total, units_of
 from kmedist.squashing.sources import as_source, coded, fitted_kernel, zeros_beside
@@ -25,7 +26,8 @@ from kmedist.squashing.trying import Trials
 from kmedist.store.writing import StoreWriter
 
 _PILOT_ROWS, _PILOT_FEATURES, _SEARCH_ROWS = 50_000, (256, 1024), 8192
-_HEAD_ROWS = 100_000
+_HEAD_ROWS, _LENGTHSCALE_ROWS = 100_000, 1000
+_CLEAR_LEAD = 0.02
 
 
 def squash_supervised(
@@ -71,6 +73,8 @@ def squash_supervised(
     True
     """
     check_choice("task", task, ("auto", "classification", "regression"))
+    if isinstance(y, str) or isinstance(weights, str):
+        raise OptionError("y and weights are arrays. To name columns, pass read_table(table, label=..., weight=...).")
     source, size, seed = as_source(table), check_integer("size", size), check_seed(random_state)
     if y is None and (y := source.labels) is None:
         raise DataError("The table has no labels. Pass y, or read it with label= (--label).")
@@ -145,6 +149,8 @@ def _squashed(
     report |= compression(job.counts.sum(), count, row_bytes, kept_bytes)
     score = "accuracy" if task == "classification" else "r2"
     report["random_sample"][score] = trials.of_random_rows(kernel, count, seed)
+    if tested is not None and tested + _CLEAR_LEAD < report["random_sample"][score]:
+        warn_of_poor_summary(score, tested, report["random_sample"][score])
     equal_bytes = {score: trials.of_random_rows(kernel, count * kept_bytes // row_bytes, seed)}
     return groups, params, report | {score: tested, "random_sample_of_equal_bytes": equal_bytes}
 
@@ -153,6 +159,10 @@ def _tuned(asked: Kernel, fitted: Kernel, trials: Trials, seed: int) -> Kernel:
     if not isinstance(asked, Scaled) or asked.lengthscale != "auto" or len(trials.test) < 10:
         return fitted
     some, grid = trials.train.take(np.arange(min(len(trials.train), _SEARCH_ROWS))), {"kernel_scale": [1.0, 0.5, 0.25]}
+    few = some.take(np.arange(min(len(some), _LENGTHSCALE_ROWS)))
+    targets = few.y if trials.task == "regression" else 1.0 * (few.y == np.unique(few.y))
+    with one_blas_thread():
+        fitted = fit_lengthscales(fitted, replace(few, y=targets), for_mean=True, isotropic=False)
     search = SMMSearchCV(
         trials.machine(fitted, features=Nystrom(256), tol=1e-2, random_state=seed), grid, cv=2, random_state=seed
     )

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from kmedist.errors import OptionError, StorageError, StoreError
 FORMAT_VERSION = 1
 _GENERATION = re.compile(r"g[0-9a-f]{32}")
 _CREDENTIALS = re.compile(r"://[^/@:]*:[^@]*@")
+_CLIENTS = ("botocore", "aiobotocore", "aiohttp")
 _TEMPORARY_SUFFIX = ".partial"
 
 
@@ -72,7 +73,8 @@ class Location:
 
     def exists(self) -> bool:
         filesystem, path = self.filesystem()
-        return filesystem.exists(path)
+        with storage_errors(self):
+            return filesystem.exists(path)
 
     def read_bytes(self) -> bytes:
         filesystem, path = self.filesystem()
@@ -156,10 +158,12 @@ class Location:
 
     def read_metadata(self) -> Any:
         """The parsed zarr.json, or None if it is absent or is not JSON."""
-        try:
+        with (
+            storage_errors(self),
+            suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError),
+        ):
             return json.loads((self / "zarr.json").read_bytes())
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError):
-            return None
+        return None
 
 
 def _is_temporary(name: str) -> bool:
@@ -186,7 +190,16 @@ def storage_errors(location: Location) -> Iterator[None]:
         yield
     except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
         raise StoreError(f"Cannot use {location}: {error}. Check the path and its permissions.") from error
-    except OSError as error:
+    except Exception as error:
+        if not isinstance(error, OSError) and not is_network_failure(error):
+            raise
+        if "Credentials" in type(error).__name__:
+            raise StoreError(f"Cannot use {location}: {error}. Put the credentials in the environment.") from error
         raise StorageError(
             f"Storage failed at {location}: {error}. Once that is mended, run the same job again to resume."
         ) from error
+
+
+def is_network_failure(error: Exception) -> bool:
+    """Object stores' clients have exceptions of their own."""
+    return isinstance(error, ConnectionError | TimeoutError) or type(error).__module__.startswith(_CLIENTS)

@@ -13,6 +13,7 @@ from dask.optimization import cull
 
 from kmedist.cluster.graphs import Graph, add_task, even_chunks, graph_of, unique_name
 from kmedist.cluster.planning import CHUNK_BYTES
+from kmedist.cluster.rehearsing import redirected
 from kmedist.cluster.running import require_visible, run
 from kmedist.errors import DataError, OptionError, StoreError
 from kmedist.hashing import fingerprint
@@ -40,7 +41,7 @@ class StoreWriter:
     """
 
     def __init__(self, path: Any, kind: str, job: str, overwrite: bool, base: Generation | None = None) -> None:
-        self.store = Location.of(path)
+        self.store = Location.of(redirected(path))
         self._kind, self._job, self._overwrite = kind, job, overwrite
         self._generation, self._base = generation_name(kind, job, base), base
         self._attributes: dict[str, Any] = {}
@@ -82,6 +83,11 @@ class StoreWriter:
                 self.store.write_pointer(replace(pointer, pending=None))
                 if self.store.children() == ["zarr.json"]:
                     self.store.remove()
+
+    @property
+    def checkpoints(self) -> Location:
+        """A folder that lasts until the header is written."""
+        return self.store / self._generation / _CHECKPOINT
 
     def array(self, name: str) -> StoredArray:
         return self._arrays[name]

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import kmedist as km
+from kmedist.solvers import checkpoints, matrix
 from tests.reference import chunk_files, flip_bit, long_table, spread_bags
 
 READ = "--bag bag --label label"
@@ -142,3 +143,33 @@ def test_a_retried_job_repeats_its_warnings(cli):
     for _ in range(2):
         found = cli(f"fit train.csv {READ} --solver distributed -C 100 --max-iter 1 -o model --json").json
         assert [warning["code"] for warning in found["warnings"]] == ["not-converged"]
+
+
+@pytest.mark.parametrize("command", ["ingest", "embed", "gram", "fit", "conditional", "squash --size 5"])
+def test_a_dry_run_plans_and_writes_nothing(cli, command, tmp_path):
+    before = set(tmp_path.iterdir())
+    flags = "--bag bag --label u_mean --label-table means.csv --columns u,v" if command == "conditional" else READ
+    pd.read_csv("train.csv").groupby("bag").u.mean().rename("u_mean").to_csv("means.csv")
+    plan = cli(f"{command} train.csv {flags} -o out --dry-run --json").json["plan"]
+    assert set(tmp_path.iterdir()) - before == {tmp_path / "means.csv"}
+    assert min(plan[name] for name in ("n_tasks", "task_bytes", "output_bytes", "seconds")) > 0
+
+
+def test_a_killed_fit_starts_from_its_checkpoint(cli, monkeypatch):
+    rounds, ask = [], matrix.BlockMatrix.ask
+
+    def counted(self, questions):
+        rounds.append(1)
+        if len(rounds) == fatal:
+            raise KeyboardInterrupt
+        return ask(self, questions)
+
+    monkeypatch.setattr(matrix, "_ONE_TASK_BYTES", 0)
+    monkeypatch.setattr(matrix.BlockMatrix, "ask", counted)
+    monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN", 0)
+    command, fatal = f"fit train.csv {READ} --solver distributed --json -o", None
+    expected, whole = cli(f"{command} whole").json, len(rounds)
+    fatal = 2 * whole - 2
+    cli(f"{command} model", status=130)
+    assert cli(f"{command} model").json["C"] == expected["C"]
+    assert len(rounds) - fatal < whole / 2

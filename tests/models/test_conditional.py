@@ -170,3 +170,30 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(km.KmedistError, match=message):
             call()
+
+
+def test_counts_stay_whole(size):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(900, 1))
+    found = km.ConditionalEmbedding("rbf").fit(x, rng.poisson(100 * x[:, 0] + 5)).predict_distribution([[0.45]])
+    assert found.probability(49, 51)[0] == pytest.approx(3 * stats.poisson.pmf(50, 50), abs=0.05)
+    assert (found.probability(50.2, 50.8)[0], (found.sample(20) % 1).any()) == (0, False)
+    both = np.c_[rng.random(900) < x[:, 0], rng.normal(size=900)]
+    found = km.ConditionalEmbedding("rbf").fit(x, both).predict_distribution([[0.8]])
+    assert found.probability([1, -np.inf], [1, np.inf])[0] == pytest.approx(0.8, abs=0.1)
+
+
+@pytest.mark.parametrize("features", ["auto", "random"])
+def test_a_far_bag_is_flagged(features):
+    rng = np.random.default_rng(0)
+    bags = (means := rng.normal(size=60))[:, None, None] + rng.normal(size=(60, 30, 2))
+    found = km.ConditionalEmbedding(features=features).fit(bags, means).predict_distribution([bags[0], bags[0] + 100])
+    assert found.diagnostics.far.tolist() == [False, True]
+
+
+def test_raw_residuals_keep_their_trend_and_few_rows_promise_nothing():
+    x, y = draw(300)
+    assert km.ConditionalEmbedding("rbf", normalize=False, detrend=True).fit(x, y + 100).score(x, y + 100) > 0.8
+    for rows, weights in ((slice(9), None), (slice(None), np.r_[1000, np.ones(299)])):
+        with pytest.warns(km.KmedistWarning, match="Too few rows"):
+            km.ConditionalEmbedding("rbf").fit(x[rows], y[rows], weights).predict_distribution(QUERIES).interval()

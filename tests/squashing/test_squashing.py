@@ -166,3 +166,13 @@ def test_the_command(cli, tmp_path):
     assert (pd.read_csv(tmp_path / "out.csv").prediction == frame.kind).mean() > 0.95
     assert cli("squash t.csv --bag kind --size 10 -o bags --json").json["n_samples"] == 20
     assert "does not apply" in cli("squash t.csv --bag kind --size 10 --equal-weights -o other", status=2).err
+
+
+def test_equal_weights_repeat_a_common_row(route):
+    found = km.squash_rows(np.repeat([[0.0], [1], [2]], [2880, 90, 30], axis=0), 100, equal_weights=True)
+    assert np.unique(found.points, return_counts=True)[1].tolist() == [96, 3, 1]
+
+
+def test_columns_that_do_not_matter_get_no_groups():
+    x = np.random.default_rng(0).normal(size=(2000, 10))
+    assert km.squash_supervised(x, np.sin(2 * x[:, 0]), 100).fidelity["r2"] > 0.9

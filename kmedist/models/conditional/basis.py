@@ -84,9 +84,11 @@ class Territory:
     units: np.ndarray
     anchors: np.ndarray
     reach: np.ndarray
+    floor: np.ndarray
 
     @classmethod
-    def of(cls, kernel: Kernel, x: np.ndarray) -> Self:
+    def of(cls, kernel: Kernel, x: np.ndarray, are_bounded: bool) -> Self:
+        """Bounded rows, such as embeddings, never lie far apart. A far one has little in common with their centre."""
         center, units = np.median(x, axis=0), units_of(kernel, x)
         scaled, chosen, nearest = (x - center) / units, [0], np.full(len(x), np.inf)
         norms = np.einsum("ij,ij->i", scaled, scaled)
@@ -96,10 +98,14 @@ class Territory:
             chosen.append(int(nearest.argmax()))
         usual = 3 * median_distance(scaled, np.ones(len(x)))
         usual = min(usual, _FARTHEST_LENGTHSCALES) if isinstance(kernel, Scaled) else usual
-        return cls(center, units, scaled[np.unique(chosen)], np.array([max(usual, 2 * max(nearest.max(), 0) ** 0.5)]))
+        reach, least = max(usual, 2 * max(nearest.max(), 0) ** 0.5), (x @ center).min()
+        floor = least / 3 if are_bounded and least > 0 else -np.inf
+        return cls(center, units, scaled[np.unique(chosen)], np.array([reach]), np.array([floor]))
 
     def excludes(self, x: np.ndarray) -> np.ndarray:
         scaled = np.clip((x - self.center) / self.units, -1e100, 1e100)
         halves = np.einsum("ij,ij->i", self.anchors, self.anchors) / 2
         closest = np.concatenate([(scaled[rows] @ self.anchors.T - halves).max(axis=1) for rows in tiles(len(x), 1024)])
-        return np.einsum("ij,ij->i", scaled, scaled) - 2 * closest > self.reach[0] ** 2
+        return (np.einsum("ij,ij->i", scaled, scaled) - 2 * closest > self.reach[0] ** 2) | (
+            x @ self.center < self.floor[0]
+        )

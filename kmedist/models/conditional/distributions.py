@@ -91,7 +91,14 @@ class ConditionalDistributions:
         low, high = np.broadcast_arrays(self._ends(low, "low"), self._ends(high, "high"))
         if (low > high).any():
             raise OptionError("low is above high. Swap them.")
-        return self._bounded(self._apply(WeightedSample.probability, low, high))
+        return self._bounded(self._apply(WeightedSample.probability, -self._widened(-low), self._widened(high)))
+
+    def _widened(self, high: np.ndarray) -> np.ndarray:
+        """A whole number owns all that rounds to it."""
+        return np.where(self._machine.whole, np.floor(high) + 0.5 - 1e-9, high)
+
+    def _rounded(self, values: np.ndarray) -> np.ndarray:
+        return self._shaped(np.where(self._machine.whole, values.round(), values))
 
     def _ends(self, given: Any, name: str) -> np.ndarray:
         values = _numbers(given, name)
@@ -107,7 +114,7 @@ class ConditionalDistributions:
             )
         return np.atleast_2d(values) * np.ones(self._k)
 
-    def _at_points(self, method: Callable[..., np.ndarray], y: Any) -> np.ndarray:
+    def _at_points(self, method: Callable[..., np.ndarray], y: Any, adjusted: Any = np.asarray) -> np.ndarray:
         values = _numbers(y, "y")
         values = values[..., None] if self._k == 1 and values.ndim < 3 else values
         if (
@@ -120,12 +127,12 @@ class ConditionalDistributions:
                 f"y has shape {np.shape(y)}, for {len(self):,} queries and {self._k} response(s). "
                 "Give one response, a list of them, or a list for each query."
             )
-        found = self._apply(partial(_at_each, method), values[(None,) * (3 - values.ndim)])
+        found = self._apply(partial(_at_each, method), adjusted(values)[(None,) * (3 - values.ndim)])
         return found[:, 0] if values.ndim == 1 else found
 
     def cdf(self, y: Any) -> np.ndarray:
         """P(response ≤ y): (q,) for one y*; (q, m) for (m,)*, or for (q, m)*, which gives each query its own."""
-        return self._bounded(self._at_points(_below, y))
+        return self._bounded(self._at_points(_below, y, self._widened))
 
     def pdf(self, y: Any) -> np.ndarray:
         """The density, smoothed by the model's ``bandwidth_``. Shapes are as for ``cdf``."""
@@ -136,7 +143,7 @@ class ConditionalDistributions:
         levels = _numbers(qs, "qs")
         if levels.ndim > 1 or not levels.size or ((levels < 0) | (levels > 1)).any():
             raise OptionError(f"Quantiles are numbers from 0 to 1, as in [0.05, 0.5, 0.95], not {qs!r}.")
-        found = self._shaped(self._apply(partial(WeightedSample.quantile, levels=levels.ravel())))
+        found = self._rounded(self._apply(partial(WeightedSample.quantile, levels=levels.ravel())))
         return found if levels.ndim else found[:, 0]
 
     def interval(self, coverage: float = 0.9) -> np.ndarray:
@@ -159,7 +166,7 @@ class ConditionalDistributions:
         if not self._machine.readout.normalize:
             raise OptionError("Raw weights are no distribution, so they cannot be sampled. Fit with normalize=True.")
         method = partial(_drawn, check_integer("n", n), check_seed(random_state))
-        return self._shaped(self._apply(method, np.arange(len(self))))
+        return self._rounded(self._apply(method, np.arange(len(self))))
 
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
@@ -216,7 +223,10 @@ def _power(k: int, y: np.ndarray) -> np.ndarray:
 
 
 def _checked_call(f: Any, is_flat: bool, y: np.ndarray) -> np.ndarray:
-    values = np.asarray(f(np.array(y[:, 0] if is_flat else y)), np.float64)
+    try:
+        values = np.asarray(f(np.array(y[:, 0] if is_flat else y)), np.float64)
+    except TypeError as error:
+        raise OptionError(f"f must take an array of responses, as NumPy's functions do: {error}") from error
     if values.shape[:1] != (len(y),):
         raise OptionError(f"f gave shape {values.shape} for {len(y):,} responses. It must give a value for each.")
     return values

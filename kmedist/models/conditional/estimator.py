@@ -26,6 +26,7 @@ from kmedist.kernels import (
     Linear,
     Nystrom,
     RandomFeatures,
+    Scaled,
     as_feature_map,
     as_kernel,
 )
@@ -173,6 +174,10 @@ class ConditionalEmbedding(RegressorMixin, Model):
                 f"bandwidth has {len(bandwidth)} values for {len(summary.mean)} responses. Give one, or one each."
             )
         kernels = _kernels(kernel, options.features, on_bags, rows.x.shape[1])
+        if self.normalize and not on_bags and isinstance(kernels[0], Linear):
+            raise OptionError(
+                "A linear kernel's weights need not sum to anything. Use Polynomial(degree=1), which has a constant."
+            )
         found = fit(rows, summary, kernels, on_bags, options, bandwidth, self.calibrate)
         warn_of_poor_features(found.machine.basis.settings, found.error)
         self.regularization_, self.error_ = float(found.regularization), found.error
@@ -197,6 +202,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
             bool(self.normalize),
             check_seed(self.random_state),
             check_dtype(self.dtype),
+            self._embedding is not None and isinstance(self._embedding.kernel_, Scaled),
         )
 
     def _adopt(self, machine: Machine) -> None:
@@ -263,7 +269,12 @@ def labelled(
         y, sample_weight, groups = (aligned(each, X.ids) for each in (y, sample_weight, groups))
     if y is None and (y := data.labels) is None:
         raise DataError("This requires y to be passed, but the target y is None. Pass y, or read it with --label.")
-    y = as_numbers(y, "y")
+    try:
+        y = as_numbers(y, "y")
+    except DataError as error:
+        raise DataError(
+            f"The response must be numbers; for classes, use SMMClassifier or `kmedist fit`. {error}"
+        ) from None
     rows = Rows.checked(x, y, sample_weight, data.groups if groups is None else groups)
     return (rows if data.bag_weights is None else replace(rows, weights=rows.weights * data.bag_weights)), y.ndim == 1
 

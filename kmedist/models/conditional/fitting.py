@@ -17,12 +17,13 @@ from kmedist.models.conditional.basis import Basis, Territory
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
 from kmedist.models.conditional.lengthscales import fit_lengthscales
 from kmedist.models.conditional.machine import Machine, Readout
-from kmedist.models.conditional.validation import Choice, Options, validate
+from kmedist.models.conditional.validation import COVERAGES, Choice, Options, validate
 from kmedist.models.splits import assign_folds
 
 _SAMPLE_ROWS, _SAMPLE_VALUES, _FEWEST_SAMPLE_ROWS = 40_000, 2**22, 8192
 _LENGTHSCALE_ROWS, _FEWEST_ROWS, _FEWEST_GROUPS = 1000, 10, 50
 _FOLDS, _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 5, 800, 4096
+_COMMON = 0.1
 # Kernels are compared on a smaller problem.
 _SCREEN_ROWS, _SCREEN_HELD_OUT, _SCREEN_LANDMARKS = 8192, 2048, 768
 
@@ -48,6 +49,8 @@ def fit(
 ) -> Fit:
     positions = _positions(rows, summary, options)
     sample = rows.gathered(positions)
+    if options.detrend is None and (not options.normalize or _has_common_values(sample.y)):
+        options = replace(options, detrend=False)
     splits, kernels = _splits(sample, options.seed), list(kernels)
     kernels = _with_lengthscales(kernels, sample, splits, isotropic, options)
     validating = partial(validate, splits=splits, options=options, n_rows=summary.count)
@@ -66,7 +69,9 @@ def fit(
         kernels = [kernels[int(np.argmin(losses))]]
     # With no rows to spare, ε is the one that makes the estimate consistent.
     penalty = summary.count * (options.regularization or summary.count**-0.25)
-    choice = Choice(penalty, penalty if options.detrend else None)
+    choice = Choice(
+        penalty, penalty if options.detrend else None, margins=np.full((len(COVERAGES), len(summary.mean)), np.inf)
+    )
     if splits and (calibrate or bandwidth is None or None in (options.regularization, options.detrend)):
         [choice] = _in_tasks([partial(validating, kernels[0])], sample, "Choosing settings")
     if bandwidth is None:
@@ -82,6 +87,11 @@ def fit(
         basis = Basis.fitted(kernels[0], options.features, sample.x, sample.weights, options.seed, options.dtype)
         design = SmallDesign(sample, basis) if options.is_small else LargeDesign(rows, basis, summary, sample)
         return _finished(design, choice, sample, positions, len(rows), options)
+
+
+def _has_common_values(y: np.ndarray) -> bool:
+    """Such as zero. Residuals would smear their probability."""
+    return any(np.unique(column, return_counts=True)[1].max() >= max(10, _COMMON * len(y)) for column in y.T)
 
 
 def _positions(rows: Rows, summary: Summary, options: Options) -> np.ndarray:
@@ -141,7 +151,8 @@ def _finished(
     if response.order is not None:
         order, shares = positions[response.order], np.bincount(positions, sample.weights / design.summary.total, n_rows)
     assert choice.bandwidths is not None
-    territory = Territory.of(basis.kernel, sample.x)
-    machine = Machine(basis, territory, readout, choice.bandwidths, choice.margins, order, shares)
+    whole = (sample.y % 1 == 0).all(axis=0).astype(np.int64) * (options.normalize and len(sample) >= _FEWEST_ROWS)
+    territory = Territory.of(basis.kernel, sample.x, options.are_bounded)
+    machine = Machine(basis, territory, readout, choice.bandwidths, choice.margins, order, shares, whole)
     inverse = None if options.is_small else projection @ design.solved(projection.T, penalty)
     return Fit(machine, penalty / design.summary.total, basis.error(projection, sample.x), inverse)

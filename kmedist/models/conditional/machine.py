@@ -16,6 +16,7 @@ from kmedist.store.reading import Generation
 
 # Weights that sum to less than this share of what is usual are too unsteady to normalise.
 _LEAST_SUM = 0.02
+_UNTIED = 0.95
 _PREFIX = "conditional_"
 
 
@@ -74,9 +75,10 @@ class Readout:
         weights[far], sums[far] = 1, 1
         sample = sample.made_valid()
         if self.extras is not None and len(self.mean) > 1:
-            # The atoms are only near the responses, so the sample is moved to its exact mean.
+            # The atoms are only near the responses, so columns without ties are moved to their exact means.
             exact = values @ self.extras[:, :-PROBES] / sums[:, None] + (self.mean if self.trend is None else shifts)
-            sample = replace(sample, shifts=shifts + exact - sample.mean())
+            is_smooth = [len(np.unique(column)) > _UNTIED * len(column) for column in self.atoms.values.T]
+            sample = replace(sample, shifts=shifts + (exact - sample.mean()) * is_smooth)
         found = method(sample, *arguments)
         if far.any():
             marginal = WeightedSample(self.marginal, np.tile(self.masses, (far.sum(), 1)), 0 * shifts[far])
@@ -97,6 +99,8 @@ class Machine:
     margins: np.ndarray | None
     order: np.ndarray | None
     shares: Any
+    # For each response, 1 if it takes whole numbers only.
+    whole: np.ndarray
 
     @property
     def width(self) -> int:
@@ -121,7 +125,13 @@ class Machine:
         own = {name: getattr(readout, name) for name in ("coef", "trend", "extras", "mean", "masses", "least_sum")}
         own |= {name: np.stack(list(vars(getattr(readout, name)).values())) for name in ("atoms", "marginal")}
         own |= vars(self.territory) | {"landmarks": basis.landmarks}
-        own |= {"bandwidths": self.bandwidths, "margins": self.margins, "order": self.order, "shares": self.shares}
+        own |= {
+            "bandwidths": self.bandwidths,
+            "margins": self.margins,
+            "order": self.order,
+            "shares": self.shares,
+            "whole": self.whole,
+        }
         arrays |= {_PREFIX + name: (values, None) for name, values in own.items() if values is not None}
         settings = {"kernel": basis.kernel.to_json(), "dtype": basis.dtype, "exact": basis.is_exact}
         return attributes | {"conditional": settings | {"normalize": readout.normalize}}, arrays
@@ -136,5 +146,5 @@ class Machine:
         atoms, marginal = (Atoms(*each) for each in read("atoms", "marginal"))
         coef, trend, extras, mean, masses, least_sum = read("coef", "trend", "extras", "mean", "masses", "least_sum")
         readout = Readout(atoms, coef, trend, extras, mean, marginal, masses, least_sum, own["normalize"])
-        territory = Territory(*read("center", "units", "anchors", "reach"))
-        return cls(basis, territory, readout, *read("bandwidths", "margins", "order", "shares"))
+        territory = Territory(*read("center", "units", "anchors", "reach", "floor"))
+        return cls(basis, territory, readout, *read("bandwidths", "margins", "order", "shares", "whole"))

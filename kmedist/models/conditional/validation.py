@@ -31,6 +31,7 @@ class Options:
     normalize: bool
     seed: int
     dtype: str
+    are_bounded: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +155,10 @@ def _margins(folds: list[Fold], choice: Choice, weights: np.ndarray) -> np.ndarr
         low, high = central_interval(sample, COVERAGES)
         return np.maximum(low - y[:, None], y[:, None] - high)
 
-    found, levels = np.concatenate([fold.apply(choice, misses) for fold in folds]), COVERAGES * (1 + 1 / len(weights))
+    found, levels = (
+        np.concatenate([fold.apply(choice, misses) for fold in folds]),
+        COVERAGES * (1 + weights @ weights / weights.sum() ** 2),
+    )
     return np.array(
         [
             np.quantile(found[:, i], level, axis=0, weights=weights, method="inverted_cdf")

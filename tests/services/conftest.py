@@ -1,0 +1,67 @@
+"""Real services, on loopback or in network namespaces made here. `make test-cluster` runs these tests."""
+
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.reference import ROOT, long_table, spread_bags
+
+
+@pytest.fixture(autouse=True)
+def environment(tmp_path, monkeypatch):
+    monkeypatch.setenv(
+        "PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin:{ROOT}/.venv-services/bin"
+    )
+    monkeypatch.chdir(tmp_path)
+    long_table(spread_bags(0, 60, size=500)).to_parquet("cells.parquet")
+
+
+class Shell:
+    def __init__(self):
+        self.processes, self.prefix = [], ""
+
+    def start(self, command, **options):
+        options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
+        self.processes.append(subprocess.Popen(shlex.split(self.prefix + command), start_new_session=True, **options))
+        return self.processes[-1]
+
+    def run(self, command, status=0, **options):
+        done = subprocess.run(
+            shlex.split(self.prefix + command), capture_output=True, text=True, timeout=240, **options
+        )
+        assert status is None or done.returncode == status, done.stdout + done.stderr
+        return done
+
+    @staticmethod
+    def until(condition, seconds=90):
+        deadline = time.monotonic() + seconds
+        while not (found := condition()):
+            assert time.monotonic() < deadline, "timed out"
+            time.sleep(0.05)
+        return found
+
+    @staticmethod
+    def free_port():
+        """Below 22,000, since SeaweedFS also takes the port 10,000 higher."""
+        for port in range(12_000 + time.monotonic_ns() % 9000, 22_000):
+            with socket.socket() as one, socket.socket() as other, suppress(OSError):
+                one.bind(("127.0.0.1", port))
+                other.bind(("127.0.0.1", port + 10_000))
+                return port
+
+
+@pytest.fixture
+def shell():
+    yield (made := Shell())
+    for process in made.processes:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

@@ -1,0 +1,185 @@
+import json
+import os
+import shutil
+import socket
+import tempfile
+import zipfile
+from pathlib import Path
+
+import jsonschema
+import pandas as pd
+import pytest
+import yaml
+
+from tests.reference import ROOT
+
+CLASSIFY = f"python {ROOT}/pipelines/classify_bags.py"
+ROLES = "--bag bag --label label"
+SECRET = "dummysecret"
+
+
+def assert_right(predictions):
+    assert len(predictions) == 15
+    assert (predictions.label == predictions.prediction).all()
+
+
+def on_s3(call):
+    return f'python -c "import s3fs; s3 = s3fs.S3FileSystem(); s3.{call}"'
+
+
+def start_s3(shell, monkeypatch, host):
+    identity = {
+        "name": "t",
+        "credentials": [{"accessKey": "dummy", "secretKey": SECRET}],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
+    Path("s3.json").write_text(json.dumps({"identities": [identity]}))
+    os.mkdir("weed")
+    ports = {name: shell.free_port() for name in ("master", "volume", "filer", "s3")}
+    command = (
+        f"weed server -dir=weed -ip={host} -ip.bind={host} -master.telemetry=false -master.volumeSizeLimitMB=64 "
+        "-volume.max=32 -s3 -s3.port.iceberg=0 -s3.config=s3.json "
+    ) + " ".join(f"-{name}.port={port}" for name, port in ports.items())
+    settings = {"ENDPOINT_URL": f"http://{host}:{ports['s3']}", "ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": SECRET}
+    for name, value in (
+        settings | {"REGION": "us-east-1", "EC2_METADATA_DISABLED": "true", "MAX_ATTEMPTS": "1"}
+    ).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    server = shell.start(command)
+    upload = on_s3("makedirs('data', exist_ok=True); s3.put('cells.parquet', 'data/')")
+    shell.until(lambda: not shell.run(upload, status=None).returncode)
+    return server
+
+
+def test_s3_holds_input_stores_and_models(shell, monkeypatch):
+    server = start_s3(shell, monkeypatch, "127.0.0.1")
+    done = shell.run(f"{CLASSIFY} s3://data/cells.parquet {ROLES} -o s3://data/out --workers 2")
+    shell.run("kmedist predict s3://data/out/model.zarr s3://data/cells.parquet --label label -o all.csv")
+    assert pd.read_csv("all.csv").eval("label == prediction").all()
+    again = shell.run(f"kmedist embed s3://data/cells.parquet {ROLES} -o s3://data/out/embeddings.zarr", status=2)
+    assert "--overwrite" in again.stderr
+    shell.run(on_s3("get('data/out', 'copy', recursive=True)"))
+    stored = [path.read_bytes() for path in Path("copy").rglob("*") if path.is_file()]
+    assert len(stored) > 10
+    assert not any(SECRET.encode() in each for each in (*stored, (done.stdout + done.stderr).encode()))
+    server.kill()
+    assert "Traceback" not in shell.run(f"kmedist embed cells.parquet {ROLES} -o s3://data/more", status=75).stderr
+
+
+@pytest.fixture
+def hosts(shell):
+    """Two hosts that share a link and nothing else. The shell runs on the first; this gives the second's name."""
+    near, far = names = f"near{os.getpid()}", f"far{os.getpid()}"
+    try:
+        for name in names:
+            shell.run(f"ip netns add {name}")
+        shell.run(f"ip -n {near} link add wire type veth peer name wire netns {far}")
+        for number, name in enumerate(names, 1):
+            for command in (f"addr add 10.213.7.{number}/30 dev wire", "link set wire up", "link set lo up"):
+                shell.run(f"ip -n {name} {command}")
+        shell.prefix = f"ip netns exec {near} "
+        yield far
+    finally:
+        shell.prefix = ""
+        for name in names:
+            shell.run(f"ip netns del {name}", status=None)
+
+
+def test_a_worker_on_another_host_with_tls_and_no_shared_disk(shell, hosts, monkeypatch, tmp_path):
+    start_s3(shell, monkeypatch, "10.213.7.1")
+    shell.run(f"{ROOT}/deploy/hosts/make-certificates.sh keys")
+    address, start = f"tls://10.213.7.1:{(port := shell.free_port())}", f"{ROOT}/deploy/hosts/start.sh"
+    shell.start(f"{start} keys scheduler --host 10.213.7.1 --port {port}")
+    # `ip netns exec` gives the worker its own mounts, and an empty disk is put where the client's folder is.
+    Path("worker.sh").write_text(
+        f"mount -t tmpfs none {tmp_path} && cp -r keys {tmp_path} --no-target-directory && cd / && "
+        f"exec {start} {tmp_path} worker {address} --host 10.213.7.2 --nthreads 2"
+    )
+    shell.start(f"ip netns exec {hosts} sh worker.sh")
+    flags = f"--scheduler {address} --workers 1 --tls-ca-file keys/ca.pem"
+    flags += " --tls-cert keys/member.pem --tls-key keys/member.key"
+    shell.run(f"kmedist doctor s3://data {flags}")
+    assert "certificate" in shell.run(f"kmedist doctor --scheduler {address}", status=2).stderr
+    for command in ("doctor .", f"embed cells.parquet {ROLES} -o here"):
+        assert "cannot see" in shell.run(f"kmedist {command} {flags}", status=2).stderr
+    shell.run(f"{CLASSIFY} s3://data/cells.parquet {ROLES} -o s3://data/out {flags}")
+    shell.run(on_s3("get('data/out/predictions.parquet', '.')"))
+    assert_right(pd.read_parquet("predictions.parquet"))
+
+
+def test_slurm(shell, monkeypatch, tmp_path):
+    host, folder = socket.gethostname().split(".")[0], Path(tempfile.mkdtemp())
+    folder.chmod(0o755)
+    (folder / "key").write_bytes(os.urandom(128))
+    (folder / "key").chmod(0o600)
+    settings = f"""ClusterName=t SlurmctldHost={host}(127.0.0.1) CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+        SlurmctldPort={shell.free_port()} SlurmdPort={shell.free_port()} SlurmUser=root AuthInfo=socket={folder}/munge
+        StateSaveLocation={folder}/state SlurmdSpoolDir={folder}/spool SlurmctldPidFile={folder}/c.pid
+        SlurmdPidFile={folder}/d.pid ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none
+        SelectType=select/cons_tres SelectTypeParameters=CR_Core SlurmdParameters=config_overrides ReturnToService=2"""
+    nodes = [
+        f"NodeName={host} NodeAddr=127.0.0.1 CPUs=3 RealMemory=16000",
+        "PartitionName=p Nodes=ALL Default=YES State=UP",
+    ]
+    (folder / "slurm.conf").write_text("\n".join([*settings.split(), *nodes, ""]))
+    monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+    files = f"--key-file {folder}/key --socket {folder}/munge --pid-file {folder}/m.pid --seed-file {folder}/seed"
+    shell.start(f"munged -F {files}")
+    shell.until((folder / "munge").exists)
+    for daemon in ("slurmctld", "slurmd"):
+        shell.start(f"{daemon} -D")
+    shell.until(lambda: "idle" in shell.run("sinfo -h", status=None).stdout)
+    shell.run(f"{ROOT}/deploy/hosts/make-certificates.sh keys")
+    (tmp_path / "deploy").symlink_to(ROOT / "deploy")
+    try:
+        workers = "--certificates keys --jobs 2 --cores 1 --memory 2GB --interface lo"
+        done = shell.run(
+            f"sbatch --wait -o log deploy/slurm/job.sbatch {workers} -- {CLASSIFY} cells.parquet {ROLES} -o out", None
+        )
+        assert done.returncode == 0, done.stderr + Path("log").read_text()
+    finally:
+        shell.run("scancel --partition p", status=None)
+        shell.until(lambda: not shell.run("squeue -h").stdout)
+        shutil.rmtree(folder, ignore_errors=True)
+    assert_right(pd.read_parquet("out/predictions.parquet"))
+
+
+def test_a_full_disk_leaves_a_store_that_resumes(shell, tmp_path):
+    script = f"""mkdir disk && mount -t tmpfs -o size=200k none disk
+        embed='kmedist embed cells.parquet {ROLES} --features random -o disk/e'
+        $embed; echo first $?
+        mount -o remount,size=20m disk
+        $embed >/dev/null && kmedist info disk/e >/dev/null; echo second $?"""
+    Path("full.sh").write_text(script)
+    done = shell.run("unshare --mount sh full.sh")
+    assert (done.stdout.split(), "No space left" in done.stderr) == (["first", "75", "second", "0"], True)
+
+
+def strict(schema):
+    """A misspelt key would otherwise pass."""
+    if isinstance(schema, list):
+        return [strict(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    closed = {"additionalProperties": False} if schema.get("type") == "object" and "properties" in schema else {}
+    return closed | {key: strict(value) for key, value in schema.items()}
+
+
+def test_compose_and_the_manifests_are_valid(shell):
+    keys = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
+    compose = yaml.safe_load(
+        shell.run(f"docker-compose -f {ROOT}/deploy/compose.yaml config", env=os.environ | keys).stdout
+    )
+    assert compose["networks"]["private"]["internal"]
+    assert not any("ports" in service for service in compose["services"].values())
+    shell.run("python -m pip download -q --no-deps dask-kubernetes")
+    with zipfile.ZipFile(next(Path().glob("dask_kubernetes*.whl"))) as wheel:
+        for name, kind in {"cluster": "daskcluster", "job": "daskjob"}.items():
+            definition = yaml.safe_load(
+                wheel.read(next(each for each in wheel.namelist() if each.endswith(f"crds/{kind}.yaml")))
+            )
+            schema = strict(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"])
+            spec = yaml.safe_load((ROOT / f"deploy/kubernetes/{name}.yaml").read_text())["spec"]
+            jsonschema.validate(spec, schema)
+            with pytest.raises(jsonschema.ValidationError):
+                jsonschema.validate(spec | {"wroker": {}}, schema)
