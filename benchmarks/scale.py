@@ -11,6 +11,7 @@ from dask import delayed
 
 import kmedist as km
 from benchmarks.measuring import best_time, gaussian_bags, header, one_thread, row, small_cluster
+from kmedist.cli.running import planned
 
 BAG_SIZE, BLOCK_BAGS = 200, 2500
 
@@ -36,10 +37,19 @@ def end_to_end() -> None:
         with tempfile.TemporaryDirectory() as folder:
             with km.connect(workers=2):
                 bags = stored(f"{folder}/bags", n_bags)
+            job = partial(km.embed, bags, features=km.RandomFeatures(512), store=f"{folder}/embeddings")
+            plan = planned(job).fields["plan"]
             with small_cluster(f"{n_bags * BAG_SIZE:,} points × 8 in {n_bags:,} bags, 512 features, C = 1"):
-                embeddings = km.embed(bags, features=km.RandomFeatures(512), store=f"{folder}/embeddings")
+                began = np.array([time.perf_counter(), time.process_time()])
+                embeddings = job()
+                wall, here = [time.perf_counter(), time.process_time()] - began
                 accuracy = km.SMMClassifier(level2=None, C=1, calibrate=False).fit(embeddings).score(embeddings)
-        row(f"accuracy {accuracy:.3f}", "", "", "")
+        row(
+            f"accuracy {accuracy:.3f}",
+            f"embedding took {wall:.0f} s, with {here:.1f} s on the client and scheduler",
+            plan,
+            "",
+        )
 
 
 def bare(_: int) -> float:

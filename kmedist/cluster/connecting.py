@@ -147,6 +147,8 @@ def _local_cluster(workers: int | None, memory: str | int | None) -> Any:
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
+            # Ctrl-C reaches the whole process group, and it is the client that should close the workers.
+            preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
             silence_logs=logging.CRITICAL,
         )
 

@@ -51,7 +51,7 @@ def redirected(path: Any) -> Any:
 
 def stop_if_long(graph: dict[Any, Any], keys: list[Any], label: str | None) -> None:
     folder = _scratch.get()
-    if folder is None or label is None or not (label in _LONG_STAGES or label.startswith("Writing")):
+    if folder is None or not keys or label is None or not (label in _LONG_STAGES or label.startswith("Writing")):
         return
     whole, disk = cull(graph, keys)[0], filesystem("file")
     # A sum has one result, which would take the whole stage to try.

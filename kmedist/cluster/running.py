@@ -22,6 +22,7 @@ from kmedist.cluster.rehearsing import stop_if_long
 from kmedist.cluster.watching import watched
 from kmedist.errors import ClusterError, ClusterUnavailableError
 
+_WAVE_KEYS = 8192
 LOST = "The connection to the scheduler was lost. Run the job again once it is back."
 _PREPARED: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -62,6 +63,20 @@ def run(graph: Graph, keys: Sequence[Any], label: str | None = None) -> list[Any
     with progress.stage(label, len(wanted)) as advance, one_blas_thread():
         callbacks = [(None, None, None, lambda key, *_: key in wanted and advance(), None)]
         return list(get(cull(graph, keys)[0], keys, callbacks=callbacks))
+
+
+def run_in_waves(graph: Graph, keys: list[Any], label: str) -> None:
+    """Run tasks for their effects, a part at a time, since a scheduler stalls on hundreds of thousands.
+
+    Keys end in a block's index. Tasks that all depend on one another, as in a shuffle, run together.
+    """
+    stop_if_long(graph, keys, label)
+    keys = sorted(keys, key=lambda key: key[1:])
+    waves = [keys[start : start + _WAVE_KEYS] for start in range(0, len(keys), _WAVE_KEYS)]
+    if len(waves) < 2 or len(cull(graph, waves[0])[0]) > len(graph) * 1.2 * _WAVE_KEYS / len(keys):
+        waves = [keys]
+    for number, wave in enumerate(waves, 1):
+        run(graph, wave, label if len(waves) == 1 else f"{label}, part {number} of {len(waves)}")
 
 
 def run_each(function: Callable[..., Any], array: da.Array, label: str | None = None) -> list[Any]:

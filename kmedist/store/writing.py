@@ -14,7 +14,7 @@ from dask.optimization import cull
 from kmedist.cluster.graphs import Graph, add_task, even_chunks, graph_of, unique_name
 from kmedist.cluster.planning import CHUNK_BYTES
 from kmedist.cluster.rehearsing import redirected
-from kmedist.cluster.running import require_visible, run
+from kmedist.cluster.running import require_visible, run, run_in_waves
 from kmedist.errors import DataError, OptionError, StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.arrays import Index, StoredArray
@@ -162,7 +162,7 @@ class StoreWriter:
 
     def write_blocks(self, arrays: Blocks, label: str, checkpoint: da.Array | None = None) -> None:
         graph = graph_of(*(values for values, _ in arrays.values()))
-        run(graph, self.plan_blocks(graph, arrays, checkpoint), label)
+        run_in_waves(graph, self.plan_blocks(graph, arrays, checkpoint), label)
 
     def plan_blocks(self, graph: Graph, arrays: Blocks, checkpoint: da.Array | None = None) -> list[Any]:
         """Add tasks that write the chunks that are not there and intact, and return their keys. A block is a chunk.

@@ -1,12 +1,16 @@
 import io
 import subprocess
 import sys
+import tracemalloc
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
+from dask.optimization import cull
 
 import kmedist as km
+from kmedist.embedding.plan import plan_embedding
 from kmedist.solvers import checkpoints, matrix
 from tests.reference import chunk_files, flip_bit, long_table, spread_bags
 
@@ -173,3 +177,16 @@ def test_a_killed_fit_starts_from_its_checkpoint(cli, monkeypatch):
     cli(f"{command} model", status=130)
     assert cli(f"{command} model").json["C"] == expected["C"]
     assert len(rounds) - fatal < whole / 2
+
+
+def test_no_task_takes_more_memory_than_planned(cli):
+    km.Bags(np.random.default_rng(0).normal(size=(500_000, 4)), 50 * np.arange(10_001)).save("bags")
+    plan, peaks = cli("embed bags -o out --features random --dry-run --json").json["plan"], []
+    bags = km.load("bags")
+    values, _ = plan_embedding(bags, km.embed(bags[:9], features="random").features)
+    for block in range(values.npartitions):
+        tracemalloc.start()
+        dask.get(cull(dict(values.dask), [key := (values.name, block, 0)])[0], key)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert plan["task_bytes"] / 10 < max(peaks) < plan["task_bytes"]

@@ -8,7 +8,7 @@ import pytest
 from distributed import Client
 
 import kmedist as km
-from kmedist.cluster import connecting
+from kmedist.cluster import connecting, running
 from kmedist.solvers.matrix import BlockMatrix
 from tests.reference import assert_close, random_bags, spread_bags
 
@@ -84,3 +84,12 @@ def test_a_fit_survives_the_loss_of_a_worker(cluster, many_bags, monkeypatch):
     monkeypatch.setattr(BlockMatrix, "ask", killing)
     assert model.fit(many_bags).objective_ == pytest.approx(expected, rel=1e-4)
     assert len(rounds) > 4
+
+
+def test_a_large_job_goes_in_waves(small_chunks, monkeypatch, tmp_path):
+    bags, sizes, run = spread_bags(0), [], running.run
+    monkeypatch.setattr(running, "_WAVE_KEYS", 5)
+    monkeypatch.setattr(running, "run", lambda graph, keys, label=None: sizes.append(len(keys)) or run(graph, keys))
+    stored = km.embed(bags, features="random", store=tmp_path / "out")
+    assert sizes.count(5) > 3
+    assert_close(stored.values.compute(), km.embed(bags, features="random").values.compute())

@@ -7,10 +7,12 @@ import zipfile
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
 
+import kmedist as km
 from tests.reference import ROOT
 
 CLASSIFY = f"python {ROOT}/pipelines/classify_bags.py"
@@ -183,3 +185,13 @@ def test_compose_and_the_manifests_are_valid(shell):
             jsonschema.validate(spec, schema)
             with pytest.raises(jsonschema.ValidationError):
                 jsonschema.validate(spec | {"wroker": {}}, schema)
+
+
+def test_sixteen_workers_all_get_work_and_change_nothing():
+    bags = km.Bags(np.random.default_rng(0).normal(size=(4_000_000, 2)), 1000 * np.arange(4001))
+    bags.save("bags")
+    expected = km.embed(bags := km.load("bags"), features=km.RandomFeatures(256)).values.compute()
+    with km.connect(workers=16, memory="1GB") as client:
+        found = km.embed(bags, features=km.RandomFeatures(256), store="embeddings").values.compute()
+        assert min(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0
+    np.testing.assert_allclose(found, expected, atol=1e-6)
