@@ -60,7 +60,9 @@ def bare(_: int) -> float:
 
 def second_worker() -> None:
     with multiprocessing.get_context("spawn").Pool(2) as pool:
-        limit = 2 * pool.map(bare, [0])[0] / np.mean(pool.map(bare, [0, 1], 1))
+        rounds = [(pool.map(bare, [0])[0], np.mean(pool.map(bare, [0, 1], 1))) for _ in range(3)]
+    alone, together = np.min(rounds, axis=0)
+    limit = 2 * alone / together
     header("job", "one worker", "two", "speed-up", f"share of two bare processes' {limit:.2f}×")
     with tempfile.TemporaryDirectory() as folder:
         bags, times = stored(f"{folder}/bags", 100_000), {}
