@@ -69,11 +69,9 @@ def second_worker() -> None:
         jobs = {"embed": partial(km.embed, bags, features="random"), "gram": partial(km.gram, bags[:1000])}
         for workers in (1, 2):
             with km.connect(workers=workers):
-                km.embed(bags[:10_000], features="random")
                 for name, job in jobs.items():
-                    began = time.perf_counter()
-                    job(store=f"{folder}/{name}{workers}")
-                    times[name, workers] = time.perf_counter() - began
+                    attempts = (partial(job, store=f"{folder}/{name}{workers}-{i}") for i in range(3))
+                    times[name, workers] = min(best_time(each, 1)[0] for each in attempts)
     for name in jobs:
         gain = times[name, 1] / times[name, 2]
         row(name, f"{times[name, 1]:.1f} s", f"{times[name, 2]:.1f} s", f"{gain:.2f}×", f"{gain / limit:.0%}")

@@ -1,5 +1,6 @@
 """Groups of flags that several commands share."""
 
+import logging
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -178,6 +179,9 @@ class Running:
 
         from kmedist import connect
 
+        # Dask logs tracebacks when it loses its scheduler, which the command's own message covers.
+        for name in ("distributed", "distributed.client", "tornado.application", "asyncio"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         files = {"tls_ca_file": self.tls_ca_file, "tls_client_cert": self.tls_cert, "tls_client_key": self.tls_key}
         files = {name: path for name, path in files.items() if path is not None}
         security = Security(require_encryption=True, **files) if files else None
