@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/kmedist demo
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile $(TESTS)
 
 # Needs root, and what tests/services/install installs.
 test-cluster: $(VENV)/.installed

@@ -6,7 +6,7 @@ import os
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -102,9 +102,14 @@ def _joined(address: str, security: Any) -> Any:
     is_tls = address.startswith("tls://")
     if security is not None and not is_tls:
         raise OptionError(f"TLS settings were given, but {address} is not encrypted. Use its tls:// address.")
+    client = Client.__new__(Client)
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, security=security)
+        client.__init__(address, timeout=_CONNECT_SECONDS, security=security)
+        return client
     except (OSError, TypeError, RuntimeError, ValueError) as error:
+        # A client that failed to start would otherwise stay Dask's default.
+        with suppress(Exception):
+            client.close()
         causes = [each for each in (error, error.__cause__) if each is not None]
         if is_tls and any(isinstance(each, ssl.SSLError | FileNotFoundError | TypeError) for each in causes):
             raise ClusterError(

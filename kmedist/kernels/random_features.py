@@ -51,7 +51,7 @@ class RandomFeatures(FeatureMap, name="random"):
     def fit(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
         if not isinstance(kernel, Stationary):
             raise OptionError(
-                f"Random features need a kernel of Euclidean distance such as RBF, and {kernel} is not one. "
+                f"Random features need a stationary, Euclidean kernel such as RBF, and {kernel} is not one. "
                 "Use features='auto' or Nystrom()."
             )
         d, method = points.shape[1], self.method

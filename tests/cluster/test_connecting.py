@@ -56,6 +56,7 @@ def test_tls_admits_only_a_client_with_a_certificate(start, cli, tmp_path, monke
     stranger = Security(tls_ca_file="ours.pem", tls_client_cert="other.pem", tls_client_key="other.key")
     with pytest.raises(km.KmedistError, match="certificate"), km.connect("s.json", security=stranger):
         pass
+    assert len(km.embed(random_bags(0))) > 0
 
 
 def test_what_would_hang_is_named(start, cli, tmp_path, monkeypatch):
