@@ -30,6 +30,8 @@ class Shell:
 
     def start(self, command, **options):
         options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
+        # A shell's background job hands on an ignored SIGINT.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         self.processes.append(subprocess.Popen(shlex.split(self.prefix + command), start_new_session=True, **options))
         return self.processes[-1]
 
