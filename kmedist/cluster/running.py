@@ -79,6 +79,13 @@ def run_in_waves(graph: Graph, keys: list[Any], label: str) -> None:
         run(graph, wave, label if len(waves) == 1 else f"{label}, part {number} of {len(waves)}")
 
 
+def run_jobs(jobs: Sequence[Callable[..., Any]], label: str, *shared: Any) -> list[Any]:
+    """``job(*shared)`` for each job, as a task of its own."""
+    graph, name = Graph(), unique_name("job")
+    inputs = [add_value(graph, unique_name("shared"), each) for each in shared]
+    return run(graph, [add_task(graph, (name, i), job, *inputs) for i, job in enumerate(jobs)], label)
+
+
 def run_each(function: Callable[..., Any], array: da.Array, label: str | None = None) -> list[Any]:
     """``function`` of every block of an array, in order."""
     graph, name = graph_of(array), unique_name("each")

@@ -16,6 +16,7 @@ from kmedist.cluster.graphs import (
     in_row_blocks,
     row_bounds,
     row_key,
+    total,
     unique_name,
 )
 from kmedist.cluster.running import compute, run
@@ -40,6 +41,11 @@ def check_finite(values: np.ndarray, name: str, top: int) -> None:
     if not np.isfinite(values).all():
         row = top + np.argwhere(~np.isfinite(values))[0, 0]
         raise DataError(f"Row {row:,} of {name}, counting from 0, has NaN or inf. Fill it in, or leave the row out.")
+
+
+def check_not_negative(weights: np.ndarray, top: int) -> None:
+    if (weights < 0).any():
+        raise DataError(f"Row {top + weights.argmin():,} has a negative weight. Weights must be zero or more.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +134,7 @@ class Summary:
 def _summary(_: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int) -> tuple[Any, ...]:
     for name, values in (("X", x), ("y", y), ("sample_weight", weights)):
         check_finite(values, name, top)
-    if (weights < 0).any():
-        raise DataError(f"Row {top + weights.argmin():,} has a negative weight. Weights must be zero or more.")
+    check_not_negative(weights, top)
     weights, counted = weights.astype(np.float64), y[weights > 0].astype(np.float64)
     return len(counted), weights.sum(), weights @ y, counted.min(0, initial=np.inf), counted.max(0, initial=-np.inf)
 
@@ -140,4 +145,4 @@ def _picked(rows: np.ndarray, *arrays: np.ndarray, top: int) -> list[np.ndarray]
 
 
 def _added(*parts: list[Any]) -> list[Any]:
-    return [sum(each[1:], each[0]) for each in zip(*parts, strict=True)]
+    return [total(*each) for each in zip(*parts, strict=True)]

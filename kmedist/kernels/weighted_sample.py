@@ -65,7 +65,7 @@ class WeightedSample:
     def covariance(self) -> np.ndarray:
         """Σ w y yᵀ − mean meanᵀ before the shifts, arranged so that a large offset does not cancel."""
         center, k = self.atoms.values.mean(axis=0), self.atoms.values.shape[1]
-        values, offsets, totals = self.atoms.values - center, 0 * self.shifts + center, self.weights.sum(axis=1)
+        values, offsets, totals = self.atoms.values - center, center[None], self.weights.sum(axis=1)
         first = self.weights @ values
         second = (self.weights @ _outer(values, values).reshape(len(values), -1)).reshape(-1, k, k)
         lack = np.where(np.abs(1 - totals) > 1e-12, 1 - totals, 0)[:, None, None]

@@ -8,7 +8,7 @@ import numpy as np
 
 from kmedist.cluster.graphs import add_tree
 from kmedist.cluster.running import run
-from kmedist.data.rows import Rows, check_finite, in_blocks
+from kmedist.data.rows import Rows, check_finite, check_not_negative, in_blocks
 from kmedist.errors import DataError
 
 
@@ -34,8 +34,7 @@ def tally(rows: Rows, n_strata: int) -> tuple[np.ndarray, np.ndarray]:
 def _tally(n_strata: int, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int) -> list[np.ndarray]:
     check_finite(x, "the table", top)
     check_finite(weights, "the weights", top)
-    if (weights < 0).any():
-        raise DataError(f"Row {top + weights.argmin():,} has a negative weight. Weights must be zero or more.")
+    check_not_negative(weights, top)
     return [np.bincount(y[:, 0].astype(np.int64), each, n_strata) for each in (weights > 0, weights)]
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kmedist.cluster.graphs import Graph, add_task, array_of, unique_name
-from kmedist.cluster.running import compute, run
+from kmedist.cluster.graphs import add_task, array_of, unique_name
+from kmedist.cluster.running import compute, run_jobs
 from kmedist.data.rows import Rows, in_blocks
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel, Scaled
@@ -48,7 +48,7 @@ class Reduction:
             for cell, (rows, each) in enumerate(zip(members, cells.sizes, strict=True))
         ]
         found = [
-            (rows[chosen], weights) for rows, (chosen, weights) in zip(members, _run(jobs, "Choosing"), strict=True)
+            (rows[chosen], weights) for rows, (chosen, weights) in zip(members, run_jobs(jobs, "Choosing"), strict=True)
         ]
         if not drawn.is_whole:
             pools = [drawn.x[rows] for rows, _ in found]
@@ -62,7 +62,7 @@ class Reduction:
             ]
             found = [
                 (rows[chosen], weights)
-                for (rows, _), (chosen, weights) in zip(found, _run(jobs, "Weighing"), strict=True)
+                for (rows, _), (chosen, weights) in zip(found, run_jobs(jobs, "Weighing"), strict=True)
             ]
         places, weights = map(np.concatenate, zip(*found, strict=True))
         if goal.equal_weights:
@@ -138,8 +138,3 @@ def _weigh(goal: Goal, pool: np.ndarray, sums: np.ndarray, size: int, masses: An
         return np.empty(0, np.int64), np.empty(0)
     chosen, shares = goal.choose(pool, sums[:-1] / sums[-1], size, masses)
     return chosen, shares * sums[-1]
-
-
-def _run(jobs: list[Any], label: str) -> list[Any]:
-    graph, name = Graph(), unique_name("cell")
-    return run(graph, [add_task(graph, (name, i), job) for i, job in enumerate(jobs)], label)

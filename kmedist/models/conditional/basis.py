@@ -7,6 +7,7 @@ import numpy as np
 
 from kmedist.data.rows import tiles
 from kmedist.data.sampling import distinct_points
+from kmedist.embedding.fitting import relative_norm
 from kmedist.kernels import Block, FeatureMap, Kernel, Nystrom, RandomFeatures, Scaled
 from kmedist.kernels.centres import k_means
 from kmedist.kernels.lengthscale import column_spreads, median_distance
@@ -65,7 +66,7 @@ class Basis:
         if self.is_exact:
             return 0.0
         features, exact = self(x[:_PROBE_ROWS]) @ projection, self.kernel.matrix(x[:_PROBE_ROWS], x[:_PROBE_ROWS])
-        return float(np.linalg.norm(features @ features.T - exact) / (np.linalg.norm(exact) or 1.0))
+        return relative_norm(features @ features.T - exact, exact)
 
     @property
     def settings(self) -> FeatureMap | None:

@@ -1,14 +1,13 @@
 """The steps of a fit: sample, fit lengthscales, compare kernels, settle the rest, and pass over all the rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from kmedist.cluster.graphs import Graph, add_task, add_value, unique_name
-from kmedist.cluster.running import compute, one_blas_thread, run
+from kmedist.cluster.running import compute, one_blas_thread, run_jobs
 from kmedist.data.rows import Rows, Summary
 from kmedist.embedding.fitting import lengthscale_problem, warn_of_poor_lengthscale
 from kmedist.kernels import Kernel, Nystrom, Scaled
@@ -64,7 +63,7 @@ def fit(
         cheap = replace(options, features=Nystrom(_SCREEN_LANDMARKS)) if shrinks else options
         screen = partial(validating, splits=few, options=cheap, complete=False)
         losses = [
-            each.loss for each in _in_tasks([partial(screen, each) for each in kernels], sample, "Comparing kernels")
+            each.loss for each in run_jobs([partial(screen, each) for each in kernels], "Comparing kernels", sample)
         ]
         kernels = [kernels[int(np.argmin(losses))]]
     # With no rows to spare, ε is the one that makes the estimate consistent.
@@ -73,7 +72,7 @@ def fit(
         penalty, penalty if options.detrend else None, margins=np.full((len(COVERAGES), len(summary.mean)), np.inf)
     )
     if splits and (calibrate or bandwidth is None or None in (options.regularization, options.detrend)):
-        [choice] = _in_tasks([partial(validating, kernels[0])], sample, "Choosing settings")
+        [choice] = run_jobs([partial(validating, kernels[0])], "Choosing settings", sample)
     if bandwidth is None:
         bandwidth = (
             column_spreads(sample.y, sample.weights) * len(sample) ** -0.2
@@ -131,13 +130,7 @@ def _with_lengthscales(
         else:
             warn_of_poor_lengthscale(fitted, lengthscale_problem(fitted, sample.x))
             settled.append(fitted)
-    return settled[:1] or _in_tasks(jobs, some, "Fitting lengthscales")
-
-
-def _in_tasks(jobs: Sequence[Callable[[Rows], Any]], sample: Rows, label: str) -> list[Any]:
-    graph, name = Graph(), unique_name("tuning")
-    shared = add_value(graph, unique_name("sample"), sample)
-    return run(graph, [add_task(graph, (name, i), job, shared) for i, job in enumerate(jobs)], label)
+    return settled[:1] or run_jobs(jobs, "Fitting lengthscales", some)
 
 
 def _finished(
