@@ -1,27 +1,17 @@
 import re
-import shlex
 
 import pytest
 
+from tests.manual import examples, run_examples
 from tests.reference import ROOT
 from tests.surface import snapshot
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def examples(page):
-    """Commands in a `console` block are run, and those in an `sh` block need a user's own files or machines."""
-    return re.findall(r"```(python|console)\n(.*?)```", page.read_text(), re.DOTALL)
-
-
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page.read_text())], ids=lambda page: page.name)
 def test_examples_run(page, cli):
-    names = {"__name__": "example"}
-    for language, text in examples(page):
-        if language == "python":
-            exec(compile(text, str(page), "exec"), names)
-        for line in text.splitlines() if language == "console" else ():
-            cli("", *shlex.split(line, comments=True)[1:])
+    run_examples(page.read_text(), str(page), cli)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
