@@ -6,6 +6,8 @@ from typing import Any
 
 from kmedist.errors import noting
 from kmedist.models.cross_validation import Findings, cross_validate
+from kmedist.store.location import Location
+from kmedist.store.overlap import refuse_overlap
 
 
 class Evaluation(Findings):
@@ -30,6 +32,7 @@ class Evaluation(Findings):
         from kmedist.report.page import check_report_path
 
         check_report_path(path, overwrite)
+        refuse_overlap(Location.of(path).url, self._record.data.input_paths)
         findings_page(self).save(path, self._record.call, self._record.warnings)
 
 

@@ -37,7 +37,7 @@ def conditional(
         detrend=_SWITCH[detrend],
         level2=parse_level2(level2),
     )
-    examples = open_examples(data, reading, output=output)
+    examples = open_examples(data, reading)
     others = None if test is None else open_examples(test, reading, examples)
     final = None if output is None else clone(model)._fit_into(output, examples, overwrite)
     train = model._posed(examples)

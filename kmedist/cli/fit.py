@@ -19,6 +19,6 @@ def fit(
     """Fit a support measure machine to bags, embeddings or a Gram matrix, and store it."""
     if pairs is not None and (modelling.task not in (None, "ranking") or reading.label or modelling.order):
         raise OptionError("--pairs is for ranking, in place of --label. Leave one of them out.")
-    bags = open_data(data, reading, output=output)
+    bags = open_data(data, reading)
     model, bags = (modelling.estimator("ranking"), bags) if pairs else posed(bags, modelling)
     return describe(model._fit_into(output, bags, overwrite, **({"pairs": read_pairs(pairs)} if pairs else {})), output)

@@ -35,7 +35,7 @@ def gram(
     import kmedist as km
 
     earlier, factors = like and km.load(like), scales and [number("--scales", each) for each in scales.split(",")]
-    both = open_both(data, other, reading, earlier, output)
+    both = open_both(data, other, reading, earlier)
     made = km.gram(
         *both,
         **embedding.gram_arguments(earlier, *both),

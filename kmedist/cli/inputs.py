@@ -11,12 +11,7 @@ _RELABELLING = {"label_table", "label_key", "bag", "label", "group", "bag_weight
 
 
 def open_data(
-    source: str,
-    reading: Reading,
-    fitted: Any = None,
-    output: str | None = None,
-    rows_as_bags: bool = False,
-    keep: str | None = None,
+    source: str, reading: Reading, fitted: Any = None, rows_as_bags: bool = False, keep: str | None = None
 ) -> Any:
     """Open a store, or read files. Files are read as they were for ``fitted``, unless a flag says otherwise."""
     import kmedist as km
@@ -26,7 +21,6 @@ def open_data(
     from kmedist.store.location import Location
 
     given = _given(reading)
-    _refuse_same(source, output)
     recipe, asked_form = recipe_of(fitted) or {}, given.pop("gaussians", None)
     is_store = Location.of(source).is_store()
     if keep is not None and not is_store:
@@ -41,9 +35,7 @@ def open_data(
     return km.Gaussians.from_bags(data, covariance=form) if form and (asked_form or isinstance(data, km.Bags)) else data
 
 
-def open_examples(
-    source: str, reading: Reading, fitted: Any = None, output: str | None = None, whole: bool = False
-) -> Any:
+def open_examples(source: str, reading: Reading, fitted: Any = None, whole: bool = False) -> Any:
     """As ``open_data``, but rows that stand alone come as a plain table; with ``whole``, it keeps every column."""
     from kmedist.data.recipes import recipe_of
     from kmedist.readers.plain import read_table, read_whole_table
@@ -52,18 +44,10 @@ def open_examples(
     recipe, given = recipe_of(fitted) or {}, _given(reading)
     on_bags = given.keys() & {"bag", "label_table", "name_pattern", "errors", "gaussians"} or recipe.get("errors")
     if on_bags or recipe.get("layout", "rows") != "rows" or Location.of(source).is_store():
-        return open_data(source, reading, fitted, output)
+        return open_data(source, reading, fitted)
     if "bag_weight" in given:
         raise OptionError("The rows stand alone, so give their weights with --weight.")
-    _refuse_same(source, output)
     return (read_whole_table if whole else read_table)(source, like=fitted, **given)
-
-
-def _refuse_same(source: str, output: str | None) -> None:
-    from kmedist.store.location import Location
-
-    if output is not None and Location.of(output) == Location.of(source):
-        raise OptionError(f"{output} is the input, and would be lost. Choose another output path.")
 
 
 def _given(reading: Reading) -> dict[str, Any]:
@@ -74,12 +58,10 @@ def _given(reading: Reading) -> dict[str, Any]:
     }
 
 
-def open_both(
-    source: str, other: str | None, reading: Reading, fitted: Any = None, output: str | None = None, **options: Any
-) -> tuple[Any, Any]:
+def open_both(source: str, other: str | None, reading: Reading, fitted: Any = None, **options: Any) -> tuple[Any, Any]:
     """The second collection is the reference: the first is read as it was."""
-    second = None if other is None else open_data(other, reading, fitted, output, **options)
-    return open_data(source, reading, second if fitted is None else fitted, output, **options), second
+    second = None if other is None else open_data(other, reading, fitted, **options)
+    return open_data(source, reading, second if fitted is None else fitted, **options), second
 
 
 def _from_store(source: str, given: dict[str, Any]) -> Any:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, get_type_hints
 import typer
 
 from kmedist.cli.options import Running
+from kmedist.cli.overlap import protect_inputs
 from kmedist.cli.reporting import concerns
 from kmedist.errors import KmedistError, KmedistWarning, noting
 
@@ -45,10 +46,16 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
             )
 
     def command(**values: Any) -> None:
+        arguments = dict(values)
         for name, group in groups.items():
             values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
         running = values["running"] if "running" in own else values.pop("running")
-        raise typer.Exit(_run(lambda: function(**values), running))
+
+        def job() -> Result:
+            protect_inputs(arguments)
+            return function(**values)
+
+        raise typer.Exit(_run(job, running))
 
     command.__name__, command.__doc__ = function.__name__, function.__doc__
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

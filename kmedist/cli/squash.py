@@ -50,7 +50,7 @@ def squash(
     else:
         if strata is not None and strata not in (reading.label, reading.group):
             reading = replace(reading, keep=[*(reading.keep or ()), strata])
-        source = open_examples(data, reading, earlier, output, whole=not reading.label or strata is not None)
+        source = open_examples(data, reading, earlier, whole=not reading.label or strata is not None)
         is_supervised = reading.label and strata is None
         job = (
             km.squash_bags if isinstance(source, km.Bags) else km.squash_supervised if is_supervised else km.squash_rows

@@ -84,7 +84,9 @@ def joined_tables(tables: Sequence[BagTable]) -> BagTable:
         return np.concatenate([np.ones(len(t.ids)) if p is None else p for t, p in zip(tables, parts, strict=True)])
 
     meta = pd.concat([table.meta for table in tables], ignore_index=True)
-    return BagTable(joined("ids"), joined("labels"), joined("groups"), joined("bag_weights"), meta)
+    return BagTable(
+        joined("ids"), joined("labels"), joined("groups"), joined("bag_weights"), meta, tables[0].input_paths
+    )
 
 
 def joined_points(parts: Sequence[Points]) -> Points:

@@ -49,6 +49,10 @@ class Collection:
         return self.table.meta
 
     @property
+    def input_paths(self) -> tuple[str, ...]:
+        return self.table.input_paths
+
+    @property
     def shape(self) -> tuple[int, int]:
         raise NotImplementedError
 

@@ -96,13 +96,22 @@ class Coreset:
         return self.space.columns
 
     @property
+    def input_paths(self) -> tuple[str, ...]:
+        return self.table.input_paths
+
+    @property
     def kernel(self) -> Kernel:
         return self.space.kernel
 
     def as_table(self) -> Table:
         roles = {"bag_weight": [self.weights], "group": [] if self.groups is None else [self.groups]}
         roles["label"] = [] if self.labels is None else list(self.labels.reshape(len(self), -1).T)
-        return Table(Points({"samples": self.points, "source_rows": self.indices}), self.columns, roles, self.recipe)
+        return Table(
+            Points({"samples": self.points, "source_rows": self.indices}, input_paths=self.input_paths),
+            self.columns,
+            roles,
+            self.recipe,
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """The rows with all their columns; then ``weight``, ``index``, and ``file`` and ``row`` (from 1).
@@ -147,7 +156,7 @@ class Coreset:
 
     def save(self, path: Any, *, overwrite: bool = False) -> None:
         """Write a Zarr store, which ``kmedist.load`` opens. For Parquet or CSV, use ``to_frame``."""
-        with StoreWriter(path, self.kind, self.fingerprint(), overwrite) as writer:
+        with StoreWriter(path, self.kind, self.fingerprint(), overwrite, inputs=self.input_paths) as writer:
             writer.write_header(*self.header())
             writer.commit()
 

@@ -85,7 +85,7 @@ class Derived(Collection):
         """Write a Zarr store, which ``kmedist.load`` opens lazily. Saving again resumes."""
         self.require_bags()
         values = self.values.rechunk(self._chunk_shape(self.values.dtype.itemsize), method="tasks")
-        with StoreWriter(path, self.kind, self.fingerprint(), overwrite) as writer:
+        with StoreWriter(path, self.kind, self.fingerprint(), overwrite, inputs=self.input_paths) as writer:
             writer.write_header(*self.header())
             writer.write_blocks({"values": (values, self.dimensions)}, f"Writing {self.kind}")
             writer.commit()

@@ -25,8 +25,10 @@ from kmedist.cluster.running import compute, run
 from kmedist.data.appending import base_for, continued, existing, joined_points, joined_tables, require_same_arrays
 from kmedist.data.checks import check_weight_summary
 from kmedist.data.collection import Collection
+from kmedist.data.imputation import require_recognisable, with_all_counts, without_counts, wrongly_imputed
 from kmedist.data.pieces import Piece, cut, offsets_of, rows_of
 from kmedist.data.points import DIMENSIONS, Points
+from kmedist.data.provenance import inputs_of
 from kmedist.data.recipes import conversion, converted, feature_names
 from kmedist.data.table import BagTable, Header
 from kmedist.errors import DataError, OptionError
@@ -48,7 +50,8 @@ class Distributions(Collection):
 
     def _assemble(self, points: Points, offsets: np.ndarray, table: BagTable, columns: Any) -> None:
         """Take on the parts, and check those that are in memory. Jobs check the others as they read them."""
-        self.points, self.table, self.columns = points, table, columns
+        self.points, self.columns = points, columns
+        self.table = table.coming_from(inputs_of(*points.arrays.values()))
         self._starts, self._sizes = offsets[:-1], np.diff(offsets)
         self._totals: np.ndarray | None = None
         # The bags as they were made: whether weights make sense cannot be judged from a subset.
@@ -100,9 +103,12 @@ class Distributions(Collection):
         data, change = self, recipe and self.recipe and conversion(self.recipe, recipe)
         if change and not self.points.has("covariances") and self.columns == feature_names(self.recipe or {}):
             data, samples = copy.copy(self), self.points.chunked("samples")
-            data.recipe, origins = change
-            samples = map_rows(samples, converted, origins, len(origins), samples.dtype)
-            identity = self.points.identity and fingerprint(self.points.identity, origins)
+            data.recipe, origins, refills = change
+            if refills:
+                assert self.recipe is not None
+                require_recognisable(samples, self.columns, self.recipe, wrongly_imputed(self.recipe, recipe))
+            samples = map_rows(samples, converted, (origins, refills), len(origins), samples.dtype)
+            identity = self.points.identity and fingerprint(self.points.identity, [*origins, *refills.items()])
             data.points = replace(self.points, arrays=self.points.arrays | {"samples": samples}, identity=identity)
             data.columns = feature_names(data.recipe)
         return Collection.read_as(data, recipe)
@@ -206,7 +212,7 @@ class Distributions(Collection):
         return made
 
     def fingerprint(self) -> str:
-        parts = (self._starts, self._sizes, self.columns, self.recipe, self.fidelity, self.made_for)
+        parts = (self._starts, self._sizes, self.columns, without_counts(self.recipe), self.fidelity, self.made_for)
         return fingerprint(self.points.fingerprint(), self.table.fingerprint(), parts)
 
     def header(self, prefix: str = "") -> Header:
@@ -245,7 +251,7 @@ class Distributions(Collection):
             data = self.read_as(earlier.recipe).with_columns(earlier.columns, earlier.n_columns)
             require_same_arrays(data.points, earlier.points, base.store)
             data = data.with_table(continued(data.table, earlier.table, base.store))
-        with StoreWriter(path, self.kind, job, overwrite, base) as writer:
+        with StoreWriter(path, self.kind, job, overwrite, base, inputs=self.input_paths) as writer:
             data.write_into(writer)
 
     def write_into(self, writer: StoreWriter) -> None:
@@ -272,6 +278,8 @@ class Distributions(Collection):
             joined("weight_totals"),
         )
         loaded.recipe, loaded.stored = parts[0].attributes["recipe"], None if prefix else stored
+        if len(parts) > 1:
+            loaded.recipe = with_all_counts([part.attributes["recipe"] for part in parts])
         if len(parts) == 1 and not prefix:
             loaded.fidelity, loaded.made_for = stored.attributes["fidelity"], stored.attributes["made_for"]
         return loaded

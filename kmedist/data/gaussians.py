@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from kmedist.cluster.running import compute
-from kmedist.data.arrays import as_numbers, as_table
+from kmedist.data.arrays import as_numbers, as_table, frame_columns
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
@@ -52,7 +52,10 @@ class Gaussians(Distributions):
         bag_weights: Any = None,
         meta: Any = None,
     ) -> None:
-        (means, columns), covariances = as_table(means, "means", columns), as_numbers(covariances, "covariances")
+        means, columns = as_table(means, "means", columns)
+        if columns and set(columns) <= set(frame_columns(covariances) or ()):
+            covariances = covariances[list(columns)]
+        covariances = as_numbers(covariances, "covariances")
         m, d = means.shape
         if covariances.shape not in ((m,), (m, d), (m, d, d)):
             raise DataError(

@@ -10,6 +10,7 @@ import numpy as np
 from kmedist.cluster.running import compute
 from kmedist.data.arrays import content_fingerprint
 from kmedist.data.bags import Bags
+from kmedist.data.imputation import without_counts
 from kmedist.data.points import Points
 from kmedist.data.table import BagTable, whole_numbers
 from kmedist.hashing import fingerprint
@@ -65,6 +66,10 @@ class Table:
     def kept(self) -> dict[str, Any]:
         return {name: self.points.array(f"kept_{i}") for i, name in enumerate(self.points.kept)}
 
+    @property
+    def input_paths(self) -> tuple[str, ...]:
+        return self.points.input_paths
+
     def _role(self, name: str) -> Any:
         arrays = self._roles.get(name) or [None]
         return arrays[0] if len(arrays) == 1 else (da if self.points.is_lazy else np).stack(arrays, axis=1)
@@ -92,11 +97,11 @@ class Table:
             if self.points.identity
             else [content_fingerprint(each) for own in self._roles.values() for each in own]
         )
-        return fingerprint(self.points.fingerprint(), self.columns, self.recipe, roles)
+        return fingerprint(self.points.fingerprint(), self.columns, without_counts(self.recipe), roles)
 
     def as_bags(self) -> Bags:
         labels, groups, weights = whole_numbers(compute(self.labels)), compute(self.groups), compute(self.weights)
-        table = BagTable.checked(len(self), None, labels, groups, weights, None)
+        table = BagTable.checked(len(self), None, labels, groups, weights, None).coming_from(self.input_paths)
         bags = Bags.of_parts(self.points, np.arange(len(self) + 1), table, self.columns, np.ones(len(self)))
         bags.recipe, bags.summary = self.recipe, self.summary
         return bags

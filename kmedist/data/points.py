@@ -28,6 +28,7 @@ class Points:
     rows through ``files`` (each a name and a number of rows); without it the points are still in that
     order. ``identity`` is a fingerprint, where one is known without reading the values.
     ``kept`` names the columns that are only carried along, as the arrays ``kept_0``, ``kept_1`` and so on.
+    ``input_paths`` are the files or stores that they were read from.
     """
 
     arrays: Any
@@ -35,6 +36,7 @@ class Points:
     files: tuple[tuple[str, int], ...] = ()
     identity: str | None = None
     kept: tuple[str, ...] = ()
+    input_paths: tuple[str, ...] = ()
 
     @property
     def essential(self) -> list[str]:

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from kmedist.data.imputation import refusal, wrongly_imputed
 from kmedist.errors import DataError, OptionError, listing, warn
 
 Recipe = dict[str, Any]
+# By column: the value that filled its gaps, and the one that should have.
+Refills = dict[int, tuple[float, float]]
 
 
 def check_transform(text: str) -> str:
@@ -60,28 +63,38 @@ def require_alike(own: Recipe, earlier: Recipe) -> None:
             f"The earlier data was read with {name}={earlier.get(name)!r}, and this with {name}={own.get(name)!r}. "
             f"Read both in the same way: pass like= to the reader, or leave out --{name}."
         )
+    if names := wrongly_imputed(own, earlier):
+        raise refusal(names)
 
 
-def conversion(own: Recipe, earlier: Recipe) -> tuple[Recipe, list[tuple[int | None, str | None]]] | None:
+def conversion(own: Recipe, earlier: Recipe) -> tuple[Recipe, list[tuple[int | None, str | None]], Refills] | None:
     """For data that was read without regard to the earlier data: its new recipe, and each new column's origin."""
     if "categories" not in own or "categories" not in earlier:
         return None
     added = {} if own["transform"] else earlier["transform"] or {}
     categories = {name: earlier["categories"].get(name, values) for name, values in own["categories"].items()}
-    if not added and categories == own["categories"]:
+    misfilled = wrongly_imputed(own, earlier)
+    if not added and not misfilled and categories == own["categories"]:
         return None
     for name, values in own["categories"].items():
         warn_of_unseen(name, set(values) - set(categories[name]))
     recipe = own | {"transform": own["transform"] or added or None, "categories": categories}
     positions = {name: i for i, name in enumerate(feature_names(own))}
-    return recipe, [(positions.get(name), added.get(name)) for name in feature_names(recipe)]
+    names = feature_names(recipe)
+    refills = {names.index(name): (own["means"][name], earlier["means"][name]) for name in misfilled}
+    recipe["means"] = own["means"] | {name: earlier["means"][name] for name in misfilled}
+    return recipe, [(positions.get(name), added.get(name)) for name in names], refills
 
 
-def converted(origins: list[tuple[int | None, str | None]], block: np.ndarray) -> np.ndarray:
+def converted(change: tuple[list[tuple[int | None, str | None]], Refills], block: np.ndarray) -> np.ndarray:
+    origins, refills = change
     result = np.zeros((len(block), len(origins)), block.dtype)
     for j, (source, transform) in enumerate(origins):
         if source is not None:
             result[:, j] = transformed(block[:, source], transform) if transform else block[:, source]
+        if j in refills:
+            wrong, right = refills[j]
+            result[block[:, source] == block.dtype.type(wrong), j] = right
     return result
 
 

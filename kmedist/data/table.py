@@ -1,12 +1,13 @@
 """What is known of each bag besides its points. Every job hands this on."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from kmedist.errors import DataError
+from kmedist.errors import DataError, listing
 from kmedist.hashing import fingerprint
 from kmedist.store.reading import Generation
 
@@ -14,21 +15,41 @@ _FIELDS = ("ids", "labels", "groups", "bag_weights")
 Header = tuple[dict[str, Any], dict[str, tuple[np.ndarray, Any]]]
 
 
-def aligned(values: Any, ids: np.ndarray) -> Any:
-    """A Series or frame that is indexed by the bags' ids, in their order. An unnamed index of integers is no ids."""
-    if not isinstance(values, pd.Series | pd.DataFrame) or len(values) != len(ids):
-        return values
-    are_positions = ids.dtype.kind == "i" and (ids == np.arange(len(ids))).all()
-    if are_positions or (values.index.name is None and values.index.dtype.kind in "iu"):
+def aligned(values: Any, ids: np.ndarray, name: str) -> Any:
+    """A Series or frame that is indexed by the bags' ids, in their order. Anything else goes by position."""
+    if not isinstance(values, pd.Series | pd.DataFrame) or not _may_hold_ids(values.index, ids):
         return values
     index = values.index.astype(str)
-    found = index.get_indexer(ids.astype(str)) if index.is_unique else np.array([-1])
-    return values.iloc[found] if (found >= 0).all() else values
+    wanted = pd.Index(ids.astype(str))
+    is_listed = wanted.isin(index)
+    if index.equals(wanted) or not is_listed.any():
+        return values
+    if not is_listed.all():
+        problem = f"lacks {listing(ids[~is_listed])}"
+    elif index.has_duplicates:
+        problem = f"repeats {listing(index[index.duplicated()])}"
+    else:
+        return values.iloc[index.get_indexer(wanted)]
+    raise DataError(
+        f"The index of {name} holds the bags' ids, but {problem}. "
+        "Give one row for each id; or, to match by position, use .reset_index(drop=True)."
+    )
+
+
+def _may_hold_ids(index: pd.Index, ids: np.ndarray) -> bool:
+    """An unnamed index of integers mostly numbers the rows, and so do the ids of bags that were given none."""
+    positions = np.arange(len(ids))
+    if ids.dtype.kind == "i" and np.array_equal(ids, positions):
+        return False
+    if index.name is not None or index.dtype.kind not in "iu":
+        return True
+    numbers = np.sort(index.to_numpy())
+    return not np.array_equal(numbers, positions) and set(numbers.astype(str)) == set(ids.astype(str))
 
 
 def per_bag(values: Any, name: str, ids: np.ndarray, *, wide: bool = False) -> np.ndarray:
     """One number or string for each bag (or, if ``wide``, a row of them). Text is held as Python strings."""
-    values = aligned(values, ids)
+    values = aligned(values, ids, name)
     # NumPy would turn a list of text and NaN into text alone.
     array = np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
     if array.shape[:1] != (len(ids),) or array.ndim > 1 + wide:
@@ -69,11 +90,14 @@ def check_weights(values: Any, name: str, ids: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class BagTable:
+    """``input_paths`` are the files and stores that the bags come from. They are not stored."""
+
     ids: np.ndarray
     labels: np.ndarray | None
     groups: np.ndarray | None
     bag_weights: np.ndarray | None
     meta: pd.DataFrame
+    input_paths: tuple[str, ...] = ()
 
     @classmethod
     def checked(cls, n_bags: int, ids: Any, labels: Any, groups: Any, bag_weights: Any, meta: Any) -> Self:
@@ -81,7 +105,7 @@ class BagTable:
         ids = positions if ids is None else per_bag(ids, "ids", positions)
         if ids is not positions and (repeated := pd.Index(ids).duplicated()).any():
             raise DataError(f"Two bags have the id {str(ids[repeated][0])!r}. Give each bag its own.")
-        meta = pd.DataFrame(index=positions) if meta is None else pd.DataFrame(meta)
+        meta = pd.DataFrame(index=positions) if meta is None else aligned(pd.DataFrame(meta), ids, "meta")
         if len(meta) != n_bags:
             raise DataError(f"There are {n_bags:,} bags, but meta has {len(meta):,} rows. Give one for each bag.")
         return cls(
@@ -99,7 +123,10 @@ class BagTable:
     def take(self, rows: np.ndarray) -> Self:
         fields: list[Any] = [getattr(self, name) for name in _FIELDS]
         taken: list[Any] = [None if values is None else values[rows] for values in fields]
-        return type(self)(*taken, meta=self.meta.iloc[rows].reset_index(drop=True))  # type: ignore[misc]
+        return replace(self, **dict(zip(_FIELDS, taken, strict=True)), meta=self.meta.iloc[rows].reset_index(drop=True))
+
+    def coming_from(self, paths: Iterable[str]) -> Self:
+        return replace(self, input_paths=(*self.input_paths, *paths))
 
     def header(self, prefix: str = "") -> Header:
         """The attributes and small arrays that store this table."""
@@ -137,7 +164,7 @@ class BagTable:
                 column = _restored(values, missing, described["dtype"])
             columns.append(column.rename(described["name"]))
         meta = pd.concat(columns, axis=1) if columns else pd.DataFrame(index=np.arange(len(ids)))
-        return cls(ids, read("labels"), read("groups"), read("bag_weights"), meta)
+        return cls(ids, read("labels"), read("groups"), read("bag_weights"), meta, (stored.store.url,))
 
     def fingerprint(self) -> str:
         return fingerprint(self.header())

@@ -7,6 +7,7 @@ from kmedist.cluster.holding import Held
 from kmedist.cluster.planning import Resources
 from kmedist.data import Distributions, Embeddings, as_collection
 from kmedist.data.appending import base_for, continued, existing
+from kmedist.data.provenance import inputs_of
 from kmedist.data.recipes import recipe_of
 from kmedist.data.space import Space
 from kmedist.embedding.fitting import Probe, fit_feature_map, precision_for, warn_of_poor_features
@@ -102,7 +103,7 @@ def embed(
         begun = Embeddings.from_store(base)
         bags, kernel, wanted = bags[len(begun) :], begun.kernel, begun.features
         log.info("Embedding the %s bags that were appended.", f"{len(bags):,}")
-    with StoreWriter(store, Embeddings.kind, job, overwrite, base) as writer:
+    with StoreWriter(store, Embeddings.kind, job, overwrite, base, inputs=inputs_of(bags, like)) as writer:
         space, error = _resumed(writer) or settle_space(bags, kernel, wanted, seed, dtype)
         warn_of_poor_features(space.features, error)
         values, checkpoint = plan_embedding(bags, space.features)

@@ -13,6 +13,7 @@ from kmedist.cluster.holding import Held
 from kmedist.cluster.planning import Resources
 from kmedist.cluster.running import compute, run
 from kmedist.data import Collection, Gram
+from kmedist.data.provenance import inputs_of
 from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
 from kmedist.embedding.choosing import as_operands, choose_space, in_space
@@ -103,7 +104,8 @@ def gram(
             features_id = space.features and space.features.identity
             for path, each in zip(_paths(store, scales, stretches), kernels, strict=True):
                 job = fingerprint(inputs, each.to_json(), features_id)
-                writers.append(stack.enter_context(StoreWriter(path, Gram.kind, job, overwrite)))
+                writer = StoreWriter(path, Gram.kind, job, overwrite, inputs=inputs_of(a, b, like))
+                writers.append(stack.enter_context(writer))
         if writers and all(finished := [writer.finished() for writer in writers]):
             grams = [Gram.from_store(each) for each in finished if each]
         else:
@@ -166,7 +168,8 @@ def lazy_gram(pairing: Pairing, finish: Finish, stretch: int = 0) -> Gram:
     rows, columns = (
         replace(side, self_kernels=finish.self_values(side.self_kernels)) for side in pairing.sides(stretch)
     )
-    return Gram(pairing.left.data, values, space, pairing.error).with_sides(rows, columns)
+    matrix = Gram(pairing.left.data, values, space, pairing.error).with_sides(rows, columns)
+    return matrix.with_table(matrix.table.coming_from(pairing.right.data.input_paths))
 
 
 def _fitted_finishes(pairing: Pairing, seed: int) -> list[Finish]:

@@ -32,6 +32,9 @@ class ConvergenceWarning(KmedistWarning, exceptions.ConvergenceWarning):
 class Model(BaseEstimator):
     kind: ClassVar[str] = "model"
     recipe_: dict[str, Any] | None
+    # The store that it was loaded from; and the files and stores that it was fitted on, which saving must spare.
+    input_paths: tuple[str, ...] = ()
+    _training_paths: tuple[str, ...] = ()
 
     def set_params(self, **params: Any) -> Self:
         """As in scikit-learn, but kernels and feature maps are immutable, so they are replaced."""
@@ -112,13 +115,13 @@ class Model(BaseEstimator):
         """Write the fitted model as a Zarr store, which ``kmedist.load`` opens. Nothing is pickled."""
         self._require_fitted()
         job = fingerprint(self._params_header(), self._fitted_header())
-        with StoreWriter(path, self.kind, job, overwrite) as writer:
+        with StoreWriter(path, self.kind, job, overwrite, inputs=self._training_paths) as writer:
             self._write(writer)
 
     def _fit_into(self, path: Any, data: Collection, overwrite: bool, **extra: Any) -> Self:
         """Fit and save. The path is claimed first, so that a refusal comes before the work."""
         job = fingerprint(data.fingerprint(), self._params_header(), extra)
-        with StoreWriter(path, self.kind, job, overwrite) as writer:
+        with StoreWriter(path, self.kind, job, overwrite, inputs=data.input_paths) as writer:
             if (finished := writer.finished()) is not None:
                 (model := self.from_store(finished))._warn_of_shortfalls()
                 return model
@@ -137,4 +140,5 @@ class Model(BaseEstimator):
         params = {name: decoded(described, stored) for name, described in stored.attributes["params"].items()}
         model = cls(**params)
         model._restore(stored)
+        model.input_paths = (stored.store.url,)
         return model

@@ -12,6 +12,7 @@ from kmedist.data import Bags
 from kmedist.data.arrays import as_table
 from kmedist.data.pieces import offsets_of
 from kmedist.data.plain import Table
+from kmedist.data.provenance import inputs_of
 from kmedist.data.table import Header
 from kmedist.errors import DataError, OptionError, check_integer, check_positive, listing
 from kmedist.kernels.lengthscale import column_spreads
@@ -83,6 +84,7 @@ class DomainContext(TransformerMixin, Model):
         axes = axes[:count] * np.sign(axes[np.arange(count), np.abs(axes[:count]).argmax(axis=1)])[:, None]
         self._axes = axes.T * (variances[:count] > 0) * np.sqrt(multiple * own / (variances[:count].sum() or 1.0))
         self._adopt_embedding()
+        self._training_paths = inputs_of(X)
         return self
 
     def _adopt_embedding(self) -> None:

@@ -66,6 +66,7 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             space, self.error_ = settle_space(bags, kernel, wanted, seed, precision_for(bags, kernel, dtype))
         warn_of_poor_features(space.features, self.error_)
         self.recipe_ = data.recipe
+        self._training_paths = data.input_paths
         self._adopt_space(space)
         return self
 

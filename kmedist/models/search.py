@@ -173,6 +173,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         self.best_estimator_, self.best_params_, self.best_index_ = model, settings, index
         self._scores, self.n_splits_, means = scores, scores.shape[1], scores.mean(axis=1)
         self.best_score_, self.recipe_ = float(means[index]), model.recipe_
+        self._training_paths = model._training_paths
         names = sorted({name for each in params for name in each})
         self.cv_results_ = {
             "params": params,

@@ -133,6 +133,7 @@ class SupportMeasureMachine(Model):
         self.duality_gap_ = float(self.duality_gaps_[-1])
         self.n_iter_ = max(1, *(solution.n_iter for solution in solutions))
         self.solver_, self.recipe_ = trainer.name, data.recipe
+        self._training_paths = data.input_paths
         self._complete(targets, weights, choice, np.stack([solution.scores for solution in solutions], axis=1))
         self._warn_of_shortfalls()
         return self

@@ -41,6 +41,7 @@ class LabelTable:
     names: Names
     columns: dict[str, np.ndarray]
     decimal: str | None
+    paths: tuple[str, ...]
 
     @classmethod
     def read(cls, options: ReadOptions) -> "LabelTable":
@@ -49,12 +50,13 @@ class LabelTable:
             label=[*(options.label or ()), *(options.label_key or "").split("=")],
             **{name: getattr(options, name) for name in ("bag", "group", "bag_weight", "row_names")},
         )
+        files = [] if is_frame(source) else list_files(source)[0]
         if is_frame(source):
             sheets = [
                 replace(open_frame(source.compute() if hasattr(source, "dask") else source), name="the label table")
             ]
         else:
-            sheets = [sheet for file in list_files(source)[0] for sheet in _opened(file, own, options)]
+            sheets = [sheet for file in files for sheet in _opened(file, own, options)]
         catalog, columns = Catalog(sheets, own), dict[str, list[np.ndarray]]()
         for each in catalog.sources(catalog.names.all, lenient=len(sheets) == 1):
             cells = each.part.read((), list(each.positions.values()))
@@ -64,7 +66,8 @@ class LabelTable:
         whole = {name: np.concatenate(parts) for name, parts in columns.items()}
         # The data's decimal mark need not be the table's, so it only settles commas that could be read both ways.
         has_commas = any("," in cell and looks_numeric(cell) for each in whole.values() for cell in each[:500] if cell)
-        return cls(catalog.name, Names(columns), whole, catalog.decimal or (options.decimal if has_commas else None))
+        decimal = catalog.decimal or (options.decimal if has_commas else None)
+        return cls(catalog.name, Names(columns), whole, decimal, tuple(file.url for file in files))
 
     def join(self, keys: np.ndarray, key: str | None, spoken_for: Sequence[str], are_files: bool) -> tuple[str, Any]:
         """The key column, and for each of its rows the position among the distinct ``keys``, or −1."""

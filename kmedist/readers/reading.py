@@ -73,7 +73,8 @@ class Reading:
             meta = {name: typed(meta[name], self.table.decimal) for name in others}
         table, complete = bag_table(ids, values, meta, self.options)
         self.summary["n_dropped_bags"] += int((~complete).sum())
-        return table, complete
+        label_paths = self.table.paths if self.table else ()
+        return table.coming_from([*self.points.input_paths, *label_paths]), complete
 
 
 def read(source: Any, options: ReadOptions, by_row: bool = False) -> Reading:
@@ -136,16 +137,25 @@ def _read(
     arrays = _arrays(surveyed, encoding, fits)
     recipe = _recipe(catalog, encoding, options)
     identity = fingerprint(stamps, recipe, layout.kept) if stamps else None
+    if layout.missing == "impute":
+        recipe["imputed"] = _imputed_counts(surveyed, layout, recipe)
     files = tuple(zip((sheet.name for sheet in catalog.sheets), surveyed.sheet_sizes, strict=True))
     per_row = {name: arrays[encoding.array_of(name)] for name in layout.required}
     for name in layout.per_row.keys() - set(layout.kept):
         del arrays[encoding.array_of(name)]
-    points = Points(arrays, None, files, identity, tuple(layout.kept))
+    paths = tuple(dict.fromkeys(url for url, _, _ in stamps))
+    points = Points(arrays, None, files, identity, tuple(layout.kept), paths)
     summary = summarize(catalog, surveyed, encoding)
     columns, found = feature_names(recipe), surveyed.found
     return Reading(
         points, columns, recipe, summary, options, layout, found, per_row, table, joined, key, catalog.decimal
     )
+
+
+def _imputed_counts(surveyed: Survey, layout: Layout, recipe: dict[str, Any]) -> dict[str, int]:
+    gaps = surveyed.found.gaps.counts
+    spelled = dict(zip(layout.features, recipe["columns"], strict=True))
+    return {spelled[name]: gaps[name] for name in layout.numeric if gaps.get(name)}
 
 
 def _check_unnamed_width(catalog: Catalog, options: ReadOptions) -> None:

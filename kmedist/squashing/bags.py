@@ -26,6 +26,7 @@ from kmedist.data import Bags, as_collection
 from kmedist.data.checks import check_points
 from kmedist.data.pieces import offsets_of
 from kmedist.data.points import Points
+from kmedist.data.provenance import inputs_of
 from kmedist.data.recipes import recipe_of
 from kmedist.data.rows import Rows
 from kmedist.data.sampling import choose_bags
@@ -89,6 +90,7 @@ def squash_bags(
             squashed.fidelity = _fidelity(given, squashed, goal, size, seed)
     if store is None:
         return squashed
+    squashed.table = squashed.table.coming_from(inputs_of(like))
     squashed.save(store, overwrite=overwrite)
     return Bags.from_store(open_store(store))
 

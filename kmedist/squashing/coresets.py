@@ -12,6 +12,7 @@ from kmedist.cluster.running import compute
 from kmedist.data.arrays import content_fingerprint
 from kmedist.data.coreset import Coreset
 from kmedist.data.plain import Table
+from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows
 from kmedist.data.space import Space
 from kmedist.data.table import BagTable, whole_numbers
@@ -102,6 +103,7 @@ def squash_rows(
             Coreset.kind,
             fingerprint(inputs, size, max_mmd, equal_weights, asked, fidelity, seed, dtype),
             overwrite,
+            inputs=inputs_of(source, like, weights, strata),
         )
     with writer or nullcontext():
         if writer and (finished := writer.finished()):
@@ -164,7 +166,9 @@ def _coreset(source: Table, positions: np.ndarray, points: np.ndarray, weights: 
 
     indices = taken(source.points.array("source_rows")) if source.points.has("source_rows") else positions
     kept = pd.DataFrame({name: taken(values) for name, values in source.kept.items()}, np.arange(len(positions)))
-    table = BagTable(indices, whole_numbers(taken(source.labels)), taken(source.groups), weights, kept)
+    table = BagTable(
+        indices, whole_numbers(taken(source.labels)), taken(source.groups), weights, kept, source.input_paths
+    )
     n_rows = sum(count for _, count in source.points.files) or max(len(source), int(indices.max()) + 1)
     space = Space(goal.kernel, None, source.columns, points.shape[1])
     return Coreset(points, table, None, space, n_rows, source.points.files, source.recipe)
@@ -213,7 +217,10 @@ def merge_coresets(
 
     indices = np.concatenate([each.indices + top for each, top in zip(parts, tops, strict=False)])
     kept = pd.concat([each.kept for each in parts], ignore_index=True)
-    union, points = BagTable(indices, joined("labels"), joined("groups"), joined("weights"), kept), joined("points")
+    union, points = (
+        BagTable(indices, joined("labels"), joined("groups"), joined("weights"), kept, inputs_of(*parts)),
+        joined("points"),
+    )
     options = {"strata": joined("strata"), "equal_weights": equal_weights, "random_state": random_state}
     step = squash_rows(points, size, weights=union.bag_weights, kernel=first.kernel, **options)
     files = tuple(file for each in parts for file in each.files or [("", each.n_rows)]) * any(

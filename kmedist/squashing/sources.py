@@ -12,6 +12,7 @@ from kmedist.data.coreset import Coreset
 from kmedist.data.plain import Table
 from kmedist.data.plain_input import Plain
 from kmedist.data.points import Points
+from kmedist.data.provenance import inputs_of
 from kmedist.data.recipes import recipe_of
 from kmedist.data.rows import in_blocks
 from kmedist.data.space import Space
@@ -37,7 +38,12 @@ def as_source(data: Any, like: Any = None) -> Table:
         roles = {"bag_weight": plain.bag_weights, "group": plain.groups}
         roles = {role: [values] for role, values in roles.items() if values is not None}
         labels = [] if plain.labels is None else list(plain.labels.reshape(len(plain.labels), -1).T)
-        data = Table(Points({"samples": plain.values}), plain.columns, roles | {"label": labels}, plain.recipe)
+        data = Table(
+            Points({"samples": plain.values}, input_paths=inputs_of(data)),
+            plain.columns,
+            roles | {"label": labels},
+            plain.recipe,
+        )
     if like is None:
         return data
     space = Space.of(like)

@@ -10,6 +10,7 @@ from kmedist.cluster import progress
 from kmedist.cluster.running import compute, one_blas_thread
 from kmedist.data import Gaussians
 from kmedist.data.arrays import content_fingerprint
+from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows
 from kmedist.data.table import whole_numbers
 from kmedist.errors import DataError, OptionError, check_choice, check_integer, check_seed, listing, set_aside, warn
@@ -88,7 +89,11 @@ def squash_supervised(
     if store is not None:
         inputs = source.fingerprint(), names, [content_fingerprint(each) for each in (rows.y, rows.weights)]
         writer = StoreWriter(
-            store, Gaussians.kind, fingerprint(inputs, size, kernel.to_json(), fidelity, seed), overwrite
+            store,
+            Gaussians.kind,
+            fingerprint(inputs, size, kernel.to_json(), fidelity, seed),
+            overwrite,
+            inputs=inputs_of(source, y, weights),
         )
     with writer or nullcontext():
         if writer and (finished := writer.finished()):
@@ -106,6 +111,7 @@ def squash_supervised(
         )
         squashed = Gaussians(means, variances, columns=source.columns, labels=labels, bag_weights=counts)
         squashed.recipe, squashed.fidelity, squashed.made_for = source.recipe, report, {"task": task, "params": params}
+        squashed.table = squashed.table.coming_from(source.input_paths)
         if writer:
             squashed.write_into(writer)
     return squashed

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -157,3 +158,11 @@ class StoredArray:
             add_task(graph, (name, *index), self.read, index=index)
         dtype = self._open(self.location.zarr_store(read_only=True)).dtype
         return array_of(graph, name, self.chunks, object if dtype.kind == "T" else dtype)
+
+
+def stores_read_by(array: da.Array) -> set[str]:
+    """The stores whose chunks a Dask array's tasks read."""
+    layers = [layer for layer in array.dask.layers.values() if layer.is_materialized()]
+    functions = (getattr(task, "func", None) for layer in layers for task in layer.values())
+    owners = (getattr(function.func, "__self__", None) for function in functions if isinstance(function, partial))
+    return {owner.store.url for owner in owners if isinstance(owner, StoredArray)}

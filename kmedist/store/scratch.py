@@ -48,7 +48,7 @@ def _spilled(array: da.Array, beside: Location | None, label: str) -> Iterator[d
         )
     rows = max(1, min(len(array), CHUNK_BYTES // (array.shape[1] * array.dtype.itemsize)))
     try:
-        with StoreWriter(store.url, "scratch", name, overwrite=False) as writer:
+        with StoreWriter(store.url, "scratch", name, overwrite=False, inputs=()) as writer:
             writer.write_header({}, {})
             writer.write_blocks({"values": (in_row_blocks(array, rows), ("row", "column"))}, label)
             generation = writer.commit()

@@ -19,6 +19,7 @@ from kmedist.errors import DataError, OptionError, StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.arrays import Index, StoredArray
 from kmedist.store.location import DamagedError, Location, Pointer, storage_errors
+from kmedist.store.overlap import refuse_overlap
 from kmedist.store.reading import Generation, open_store
 
 log = logging.getLogger("kmedist")
@@ -38,9 +39,14 @@ class StoreWriter:
 
     A job writes into the generation that its fingerprint names. So the same job finds its own
     chunks again, and two different jobs never touch the same file. With ``base``, it extends that generation.
+    ``inputs`` are the files and stores that the job reads, which it may not replace.
     """
 
-    def __init__(self, path: Any, kind: str, job: str, overwrite: bool, base: Generation | None = None) -> None:
+    def __init__(
+        self, path: Any, kind: str, job: str, overwrite: bool, base: Generation | None = None, *, inputs: Sequence[str]
+    ) -> None:
+        self._path = Location.of(path)
+        self._inputs = inputs
         self.store = Location.of(redirected(path))
         self._kind, self._job, self._overwrite = kind, job, overwrite
         self._generation, self._base = generation_name(kind, job, base), base
@@ -51,6 +57,8 @@ class StoreWriter:
     def __enter__(self) -> Self:
         with storage_errors(self.store):
             pointer = self._existing_pointer()
+            if self._base is None and pointer.current != self._generation:
+                refuse_overlap(self._path.url, self._inputs)
             held = pointer.current or pointer.pending or self._generation
             if held not in (self._generation, self._base and self._base.name) and not self._overwrite:
                 raise StoreError(

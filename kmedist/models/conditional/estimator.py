@@ -13,6 +13,7 @@ from kmedist.cluster.running import compute
 from kmedist.data import Collection, Embeddings, as_collection
 from kmedist.data.arrays import as_numbers
 from kmedist.data.plain_input import Plain
+from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows, in_blocks
 from kmedist.data.space import Space
 from kmedist.data.table import Header, aligned
@@ -151,6 +152,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
             x = self._embedding.fit(data)._lazily(data)
         rows, self._is_flat = labelled(X, data, x, y, sample_weight, groups)
         self.recipe_, self.outputs_ = data.recipe, label_names(data, y, rows.y.shape[1])
+        self._training_paths = inputs_of(X, y, sample_weight)
         is_cheap = self._embedding is None or (isinstance(data, Embeddings) and data.is_cheap_to_read)
         self._reading = is_cheap, getattr(data, "location", None)
         return rows
