@@ -6,8 +6,8 @@ from typing import Any
 from kmedist.errors import KmedistError, set_aside
 
 OUTPUTS = ("output", "report")
-INPUTS = ("source", "model", "data", "other", "like", "test", "merge", "pairs", "label_table")
-INPUTS += ("scheduler", "tls_ca_file", "tls_cert", "tls_key")
+_DATA = ("source", "model", "data", "other", "like", "test", "merge", "pairs", "label_table")
+INPUTS = (*_DATA, "scheduler", "tls_ca_file", "tls_cert", "tls_key")
 
 
 def protect_inputs(arguments: Mapping[str, Any]) -> None:

@@ -271,7 +271,9 @@ def labelled(
 ) -> tuple[Rows, bool]:
     """The rows x with what was given, or else with what the data carries; and whether y has one dimension."""
     if isinstance(X, Collection):
-        y, sample_weight, groups = (aligned(each, X.ids) for each in (y, sample_weight, groups))
+        y = aligned(y, X.ids, "y")
+        sample_weight = aligned(sample_weight, X.ids, "sample_weight")
+        groups = aligned(groups, X.ids, "groups")
     if y is None and (y := data.labels) is None:
         raise DataError("This requires y to be passed, but the target y is None. Pass y, or read it with --label.")
     try:
