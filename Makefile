@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-releases test-cluster test-lowest lint bench
+.PHONY: demo test test-releases test-cluster test-lowest lint bench dist
 
 demo: $(VENV)/.installed
 	$(BIN)/kmedist demo
@@ -37,6 +37,10 @@ lint: $(VENV)/.installed
 bench: $(VENV)/.installed
 	$(BIN)/pip install -q -e '.[bench]'
 	$(BIN)/python -m benchmarks $(BENCHMARKS)
+
+# The wheel, and the source distribution, which also has pipelines/ and deploy/.
+dist: $(VENV)/.installed
+	$(BIN)/hatchling build
 
 $(VENV)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kmedist needs Python 3.11 or later: try make PYTHON=python3.11")'

@@ -1,34 +1,34 @@
 import importlib
 import sys
 
+from kmedist.loops.simd import VECTOR_BYTES
+
 NAMES = (
-    *(
-        "loops",
-        "embed",
-        "embed_to_error",
-        "bag_sizes",
-        "workers",
-        "gram",
-        "solver",
-        "logistic",
-        "end_to_end",
-        "startup",
-    ),
-    *(
-        "approximations",
-        "two_sample",
-        "search",
-        "ingest",
-        "conditional",
-        "squash",
-        "squash_accuracy",
-        "memory",
-        "scale",
-        "planning",
-    ),
+    "loops",
+    "embed",
+    "embed_to_error",
+    "bag_sizes",
+    "workers",
+    "gram",
+    "solver",
+    "logistic",
+    "end_to_end",
+    "startup",
+    "approximations",
+    "two_sample",
+    "search",
+    "ingest",
+    "conditional",
+    "squash",
+    "squash_accuracy",
+    "memory",
+    "scale",
+    "planning",
+    "release",
 )
 
 if __name__ == "__main__":
+    print(f"The inner loops use {8 * VECTOR_BYTES}-bit vectors.")
     for name in sys.argv[1:] or NAMES:
         if name not in NAMES:
             sys.exit(f"There is no benchmark {name!r}. Choose from: {', '.join(NAMES)}.")
