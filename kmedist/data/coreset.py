@@ -28,7 +28,9 @@ class Coreset:
     ----------
     points : array of shape (size, d)
     indices : array of shape (size,)
-        Their positions among the source's ``n_rows`` rows, from 0, rising.
+        Their positions in the source, from 0, rising. Rows that were dropped in reading keep their places.
+    n_rows : int
+        The rows that it stands for, without those that were dropped.
     weights : array of shape (size,)
         They sum to the number of rows that they stand for, or to those rows' total weight.
     labels, groups, strata : arrays with a row for each point, or None
@@ -74,6 +76,11 @@ class Coreset:
     @property
     def indices(self) -> np.ndarray:
         return self.table.ids
+
+    @property
+    def _n_source_rows(self) -> int:
+        """The rows that ``indices`` count through, dropped ones included."""
+        return sum(count for _, count in self.files) or self.n_rows
 
     @property
     def weights(self) -> Any:
@@ -145,7 +152,11 @@ class Coreset:
 
     def header(self) -> Header:
         (attributes, arrays), (described, _) = self.table.header(), self.space.header()
-        own = {name: getattr(self, name) for name in ("n_rows", "files", "recipe", "fidelity")}
+        own = {name: getattr(self, name) for name in ("files", "recipe", "fidelity")}
+        # Every release that merges this store shifts the next one's indices by its "n_rows".
+        own = {"n_rows": self._n_source_rows} | own
+        if self.n_rows != self._n_source_rows:
+            own["n_rows_used"] = self.n_rows
         arrays["points"] = self.points, ("bag", "column")
         return attributes | described | own, arrays | (
             {} if self.strata is None else {"strata": (self.strata, ("bag",))}
@@ -165,7 +176,8 @@ class Coreset:
         own, strata = stored.attributes, stored.arrays["strata"].read() if "strata" in stored.arrays else None
         files, points = tuple((name, count) for name, count in own["files"]), stored.arrays["points"].read()
         table, space = BagTable.from_store(stored), Space.from_store(stored)
-        return cls(points, table, strata, space, own["n_rows"], files, own["recipe"], own["fidelity"])
+        n_rows = own.get("n_rows_used", own["n_rows"])
+        return cls(points, table, strata, space, n_rows, files, own["recipe"], own["fidelity"])
 
 
 def traced(files: tuple[tuple[str, int], ...], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,8 @@ import numpy as np
 
 from kmedist.loops.cumulative import first_crossings, make_monotone
 
+_MOST_SHIFTED_VALUES = 2**22
+
 
 @dataclass(frozen=True, eq=False)
 class Atoms:
@@ -68,22 +70,45 @@ class WeightedSample:
     def mean(self) -> np.ndarray:
         return self.weights @ self.atoms.values + self.shifts
 
+    def variance(self) -> np.ndarray:
+        """The diagonal of ``covariance``, as (q, k)."""
+        center = self.atoms.values.mean(axis=0)
+        values = self.atoms.values - center
+        first = self.weights @ values
+        cross = 2 * first * center + self.weights.sum(axis=1, keepdims=True) * center**2
+        return self.weights @ values**2 - first**2 + self._lacking_weight()[:, None] * cross
+
     def covariance(self) -> np.ndarray:
         """Σ w y yᵀ − mean meanᵀ before the shifts, arranged so that a large offset does not cancel."""
-        center, k = self.atoms.values.mean(axis=0), self.atoms.values.shape[1]
-        values, offsets, totals = self.atoms.values - center, center[None], self.weights.sum(axis=1)
+        center = self.atoms.values.mean(axis=0)
+        values = self.atoms.values - center
         first = self.weights @ values
-        second = (self.weights @ _outer(values, values).reshape(len(values), -1)).reshape(-1, k, k)
-        lack = np.where(np.abs(1 - totals) > 1e-12, 1 - totals, 0)[:, None, None]
-        cross = _outer(first, offsets) + _outer(offsets, first) + totals[:, None, None] * _outer(offsets, offsets)
-        return second - _outer(first, first) + lack * cross
+        totals = self.weights.sum(axis=1, keepdims=True)
+        lacking = self._lacking_weight()[:, None]
+        covariances = np.empty((len(first), len(center), len(center)))
+        # A row at a time, so that nothing but the result has k² entries.
+        for j, column in enumerate(values.T):
+            cross = first[:, [j]] * center + center[j] * (first + totals * center)
+            covariances[:, j] = self.weights @ (values * column[:, None]) - first[:, [j]] * first + lacking * cross
+        return covariances
+
+    def _lacking_weight(self) -> np.ndarray:
+        """What each distribution's weights lack of 1, beyond rounding."""
+        lacking = 1 - self.weights.sum(axis=1)
+        return np.where(np.abs(lacking) > 1e-12, lacking, 0)
 
     def expect(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """``function`` takes (n, k) and gives (n, ...)."""
         if not self.shifts.any():
             return np.tensordot(self.weights, function(self.atoms.values), 1)
-        values = function((self.shifts[:, None] + self.atoms.values).reshape(-1, self.shifts.shape[1]))
-        return np.einsum("qj,qj...->q...", self.weights, values.reshape(*self.weights.shape, *values.shape[1:]))
+        step = max(1, _MOST_SHIFTED_VALUES // self.atoms.values.size)
+        expectations = []
+        for start in range(0, len(self.weights), step):
+            weights = self.weights[start : start + step]
+            shifted = self.shifts[start : start + step, None] + self.atoms.values
+            values = function(shifted.reshape(-1, self.shifts.shape[1]))
+            expectations.append(np.einsum("qj,qj...->q...", weights, values.reshape(*weights.shape, *values.shape[1:])))
+        return np.concatenate(expectations)
 
     def probability(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """Of closed boxes, each (q, k)."""
@@ -118,7 +143,3 @@ class WeightedSample:
         np.put_along_axis(found, rising, crossings, 1)
         lows, highs = (each[found.astype(np.int64)] for each in (self.atoms.lows, self.atoms.highs))
         return self.shifts[:, None] + lows + (found % 1)[..., None] * (highs - lows)
-
-
-def _outer(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return a[:, :, None] * b[:, None, :]

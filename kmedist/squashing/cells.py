@@ -14,14 +14,18 @@ MOST_POINTS = 1024
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """Each stratum has a tree: a cell's number, or (column, threshold, tree, tree). ``sizes`` are the cells' points."""
+    """Each stratum has a tree: a cell's number, or (column, threshold, tree, tree). ``sizes`` are the cells' points.
+
+    With ``may_repeat``, a cell gets points in proportion to its weight, however few distinct rows it has.
+    """
 
     trees: list[Any]
     sizes: list[int]
+    may_repeat: bool
 
     @classmethod
-    def of(cls, drawn: Drawn, sizes: np.ndarray, units: np.ndarray) -> Self:
-        cells = cls([], [])
+    def of(cls, drawn: Drawn, sizes: np.ndarray, units: np.ndarray, may_repeat: bool = False) -> Self:
+        cells = cls([], [], may_repeat)
         for rows, size in zip(members(drawn.strata, len(sizes)), sizes, strict=True):
             cells.trees.append(cells._grown(drawn.x[rows], drawn.weights[rows], int(size), units))
         return cells
@@ -34,8 +38,8 @@ class Cells:
         values = x[:, column]
         threshold = min(np.quantile(values, 0.5, method="lower"), values[values < values.max()].max())
         sides = [values <= threshold, values > threshold]
-        distinct = np.array([len(first_of_each(x[side])) for side in sides])
-        sizes = shared_out(size, np.array([weights[side].sum() for side in sides]), distinct)
+        most = np.array([size if self.may_repeat else len(first_of_each(x[side])) for side in sides])
+        sizes = shared_out(size, np.array([weights[side].sum() for side in sides]), most)
         halves = [
             self._grown(x[side], weights[side], int(each), units) for side, each in zip(sides, sizes, strict=True)
         ]

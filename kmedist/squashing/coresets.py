@@ -58,8 +58,8 @@ def squash_rows(
     strata : array of shape (n,), or the name of the label, the group or a kept column; optional
         Each stratum gets at least one row, and keeps its weight exactly.
     equal_weights : bool
-        Give all the rows of a stratum one weight, for tools that take none. The MMD is then larger, and a row that
-        is heavy or often repeated is listed more than once.
+        Give all the rows of a stratum one weight, for tools that take none. The MMD is then larger, and a heavy
+        row is listed more than once.
     kernel : "auto", name or Kernel
     like : Coreset or another result, optional
         Reuse its kernel, so that the coresets can be merged.
@@ -112,7 +112,7 @@ def squash_rows(
         goal = Goal(fitted_kernel(kernel, like, job.drawn(1), seed), bool(equal_weights), dtype)
         reference = Reference.of(goal.kernel, rows, job.drawn(size or 1), seed) if fidelity or max_mmd else None
         size = size or _size_for(max_mmd, job, goal, reference)
-        if size >= job.counts.sum():
+        if job.keeps_all(goal, size):
             warn("nothing-to-squash", f"There are only {job.counts.sum():,} rows, so all of them are kept as they are.")
         (places, found), drawn = job.reduce(goal, size, writer), job.drawn(size)
         coreset = _coreset(source, drawn.positions[places], drawn.x[places], found, goal)
@@ -145,7 +145,7 @@ def _size_for(max_mmd: float, job: Reduction, goal: Goal, reference: Any) -> int
         places, weights = job.reduce(goal, size)
         mmd = reference.errors(job.drawn(size).x[places], weights)["mmd"]
         tried.append(mmd)
-        return mmd <= max_mmd or size >= job.counts.sum()
+        return mmd <= max_mmd or job.keeps_all(goal, size)
 
     low, high, tried = len(job.counts) - 1, max(_FIRST_SIZE, len(job.counts)), list[float]()
     while not is_enough(high):
@@ -169,9 +169,8 @@ def _coreset(source: Table, positions: np.ndarray, points: np.ndarray, weights: 
     table = BagTable(
         indices, whole_numbers(taken(source.labels)), taken(source.groups), weights, kept, source.input_paths
     )
-    n_rows = sum(count for _, count in source.points.files) or max(len(source), int(indices.max()) + 1)
     space = Space(goal.kernel, None, source.columns, points.shape[1])
-    return Coreset(points, table, None, space, n_rows, source.points.files, source.recipe)
+    return Coreset(points, table, None, space, len(source), source.points.files, source.recipe)
 
 
 def merge_coresets(
@@ -201,7 +200,7 @@ def merge_coresets(
         raise OptionError(
             "merge_coresets takes a list of coresets. Make them with squash_rows, or open them with load."
         )
-    first, tops = parts[0], np.cumsum([0, *(each.n_rows for each in parts)])
+    first, tops = parts[0], np.cumsum([0, *(each._n_source_rows for each in parts)])
     for each in parts:
         if each.space.identity != first.space.identity or each.columns != first.columns:
             raise DataError(
@@ -239,7 +238,7 @@ def merge_coresets(
         table,
         step.strata,
         first.space,
-        int(tops[-1]),
+        sum(each.n_rows for each in parts),
         files,
         first.recipe,
         report if all(earlier) else None,

@@ -15,6 +15,7 @@ from kmedist.squashing.drawing import Drawn
 
 MOST_EXACT_ROWS = 2**16
 _FEATURES, _RANDOM_SAMPLES = 2048, 5
+_MOST_PAIRED_COLUMNS = 1024
 _LEVELS = np.array([0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99])
 ERRORS = ("mmd", "mean_error", "covariance_error", "quantile_error")
 
@@ -25,36 +26,67 @@ def as_bag(x: np.ndarray, weights: np.ndarray, covariances: Any = None) -> Block
 
 @dataclass(frozen=True, eq=False)
 class Gauge:
-    """The statistics that are compared, each a weighted sum over rows. Without ``features``, the MMD is exact."""
+    """The statistics that are compared, each a weighted sum over rows. Without ``features``, the MMD is exact.
 
+    Every column's variance is compared, but covariances only among the ``paired`` columns, as they cost their square.
+    """
+
+    paired: np.ndarray
     center: np.ndarray
     thresholds: np.ndarray
     features: FeatureMap | None
 
     def sums(self, x: np.ndarray, weights: np.ndarray, covariances: Any = None) -> list[np.ndarray]:
-        d, weights = x.shape[1], weights.astype(np.float64)
-        first, second, below = np.zeros(d), np.zeros((d, d)), np.zeros(self.thresholds.shape)
-        for rows in tiles(len(x), 8 * d):
-            centred, own = x[rows] - self.center, weights[rows]
-            first, second = first + own @ centred, second + centred.T * own @ centred
+        """The total weight; the sums of the rows, their squares and their products; the cdf's; the features'."""
+        weights = weights.astype(np.float64)
+        first = np.zeros(x.shape[1])
+        squares = np.zeros(x.shape[1])
+        products = np.zeros((len(self.paired), len(self.paired)))
+        below = np.zeros(self.thresholds.shape)
+        for rows in tiles(len(x), 8 * x.shape[1]):
+            centred = x[rows] - self.center
+            first += weights[rows] @ centred
+            squares += weights[rows] @ centred**2
             if covariances is None:
-                below += [own @ (x[rows] <= each) for each in self.thresholds]
+                below += [weights[rows] @ (x[rows] <= threshold) for threshold in self.thresholds]
+        for rows in tiles(len(x), len(self.paired)):
+            centred = x[rows, self.paired] - self.center[self.paired]
+            products += centred.T * weights[rows] @ centred
         if covariances is None:
             embedded = self.features.sums(Block(x, weights, np.array([0, len(x)])))[0] if self.features else 0.0
-            return [weights.sum(), first, second, below, np.asarray(embedded, np.float64)]
+            return [weights.sum(), first, squares, products, below, np.asarray(embedded, np.float64)]
         gaussians = Block.of_points(x, covariances)
         variances = variances_of(gaussians)
-        second += np.tensordot(weights, covariances, 1) if covariances.ndim == 3 else np.diag(weights @ variances)
+        squares += weights @ variances
+        if covariances.ndim == 3:
+            products += np.tensordot(weights, covariances, 1)[np.ix_(self.paired, self.paired)]
+        else:
+            products += np.diag(weights @ variances[:, self.paired])
         below += [
             weights @ special.ndtr((each - x + 1e-290) / np.sqrt(variances).clip(1e-300)) for each in self.thresholds
         ]
-        return [
-            weights.sum(),
-            first,
-            second,
-            below,
-            weights @ self.features.sums(gaussians) if self.features else np.zeros(()),
-        ]
+        embedded = weights @ self.features.sums(gaussians) if self.features else np.zeros(())
+        return [weights.sum(), first, squares, products, below, embedded]
+
+    def covariance_error(self, sums: list[np.ndarray], full_sums: list[np.ndarray], spreads: np.ndarray) -> float:
+        """The largest difference between the covariances behind two ``sums``, in products of ``spreads``."""
+        variances, covariances = self.central_moments(sums)
+        full_variances, full_covariances = self.central_moments(full_sums)
+        of_variances = (variances - full_variances) / spreads**2
+        of_covariances = (covariances - full_covariances) / np.outer(spreads[self.paired], spreads[self.paired])
+        return float(max(np.abs(of_variances).max(), np.abs(of_covariances).max()))
+
+    def central_moments(self, sums: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Every column's variance, and the covariance matrix of the paired ones."""
+        mean, squares, products = (part / sums[0] for part in sums[1:4])
+        return squares - mean**2, products - np.outer(mean[self.paired], mean[self.paired])
+
+
+def _paired_columns(x: np.ndarray, seed: int) -> np.ndarray:
+    """All the columns, or of a wide table a random choice, in which those that vary come first."""
+    shuffled = np.random.default_rng([seed, 17]).permutation(x.shape[1])
+    is_constant = np.ptp(x, axis=0)[shuffled] == 0
+    return np.sort(shuffled[np.argsort(is_constant, kind="stable")[:_MOST_PAIRED_COLUMNS]])
 
 
 def _of_block(gauge: Gauge, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int) -> list[np.ndarray]:
@@ -83,7 +115,7 @@ class Reference:
             kind = RandomFeatures(_FEATURES, method="orthogonal") if isinstance(kernel, Stationary) else Nystrom()
             features = kind.fit(kernel, x, drawn.weights, seed + 1, "float32")
         thresholds = np.quantile(x, _LEVELS, axis=0, weights=drawn.weights, method="inverted_cdf")
-        gauge = Gauge(np.average(x, axis=0, weights=drawn.weights), thresholds, features)
+        gauge = Gauge(_paired_columns(x, seed), np.average(x, axis=0, weights=drawn.weights), thresholds, features)
         sums = rows.total(_of_block, gauge, "Measuring")
         norm = (
             rows.total(_against, (kernel, as_bag(x, drawn.weights)), "Measuring the MMD")[0] / sums[0]
@@ -96,7 +128,7 @@ class Reference:
         """Of the means, in standard deviations; of the covariances, in their products; of the cdf at nine quantiles."""
         with one_blas_thread():
             own = self.gauge.sums(x, weights, covariances)
-            (mean, second, below, embedded), (full_mean, full_second, full_below, full_embedded) = (
+            (mean, _, _, below, embedded), (full_mean, _, _, full_below, full_embedded) = (
                 [each / sums[0] for each in sums[1:]] for sums in (own, self.sums)
             )
             if self.gauge.features is not None:
@@ -105,13 +137,12 @@ class Reference:
                 summary, whole = as_bag(x, weights, covariances), as_bag(self.drawn.x, self.drawn.weights)
                 within, between = (self.kernel.pair_sums(each, summary, "float64")[0, 0] for each in (summary, whole))
                 mmd = np.sqrt(max(0.0, self.squared_norm - 2 * between + within))
-        covariance = full_second - np.outer(full_mean, full_mean)
-        spreads = np.where(np.ptp(self.drawn.x, axis=0) > 0, np.sqrt(np.abs(np.diag(covariance))), np.inf)
-        difference = (second - np.outer(mean, mean) - covariance) / np.outer(spreads, spreads)
+        variances, _ = self.gauge.central_moments(self.sums)
+        spreads = np.where(np.ptp(self.drawn.x, axis=0) > 0, np.sqrt(np.abs(variances)), np.inf)
         found = (
             mmd,
             np.abs((mean - full_mean) / spreads).max(),
-            np.abs(difference).max(),
+            self.gauge.covariance_error(own, self.sums, spreads),
             np.abs(below - full_below).max(),
         )
         return dict(zip(ERRORS, map(float, found), strict=True))

@@ -11,6 +11,7 @@ from kmedist.data.rows import Rows, in_blocks
 from kmedist.hashing import fingerprint
 from kmedist.squashing.cells import Cells
 from kmedist.squashing.drawing import Drawn, draw, shared_out, tally
+from kmedist.squashing.halving import halved, systematic_draw
 from kmedist.squashing.selection import Goal
 from kmedist.store.writing import StoreWriter
 
@@ -35,12 +36,23 @@ class Reduction:
             self._drawn = {wanted.tobytes(): draw(self.rows, wanted, self.counts, self.seed)}
         return self._drawn[wanted.tobytes()]
 
+    def keeps_all(self, goal: Goal, size: int) -> bool:
+        """Whether the rows, as they are, already are a coreset of at most this size."""
+        if size < self.counts.sum():
+            return False
+        if not goal.equal_weights:
+            return True
+        drawn = self.drawn(size)
+        return np.allclose(drawn.weights, self.totals[drawn.strata] / self.counts[drawn.strata], rtol=1e-9, atol=0)
+
     def reduce(self, goal: Goal, size: int, writer: StoreWriter | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Rising places in ``drawn(size)``, and their weights. With a writer, the long pass can be resumed."""
         drawn = self.drawn(size)
-        if size >= self.counts.sum():
+        if self.keeps_all(goal, size):
             return np.arange(len(drawn.x)), drawn.weights
-        cells = Cells.of(drawn, shared_out(size, self.totals, self.counts), goal.kernel.column_units(drawn.x))
+        most = np.where(self.counts > 0, size, 0) if goal.equal_weights else self.counts
+        units = goal.kernel.column_units(drawn.x)
+        cells = Cells.of(drawn, shared_out(size, self.totals, most), units, may_repeat=goal.equal_weights)
         members = cells.members(drawn.x, drawn.strata)
         jobs = [
             partial(_shortlist, goal, drawn.x[rows], drawn.weights[rows], each, drawn.is_whole, [self.seed, cell])
@@ -56,8 +68,8 @@ class Reduction:
                 resumable_total(self.rows, _cell_sums, (goal, cells, pools), ends[-1], pools, writer), ends[:-1]
             )
             jobs = [
-                partial(_weigh, goal, *each)
-                for each in zip(pools, sums, cells.sizes, [each for _, each in found], strict=True)
+                partial(_weigh, goal, pools[cell], sums[cell], cells.sizes[cell], counts, [self.seed, cell])
+                for cell, (_, counts) in enumerate(found)
             ]
             found = [
                 (rows[chosen], weights)
@@ -105,13 +117,21 @@ def pool_size(size: int) -> int:
 def _shortlist(
     goal: Goal, x: np.ndarray, weights: np.ndarray, size: int, is_whole: bool, seed: Any
 ) -> tuple[np.ndarray, Any]:
-    """Of the whole data, the final choice."""
+    """Candidates, with their weights or, for equal weights, how often each was drawn.
+
+    Of the whole data, they are the final choice.
+    """
     rng = np.random.default_rng(seed)
     if not size:
         return np.empty(0, np.int64), np.empty(0)
-    if goal.equal_weights and not is_whole:
-        # Without weights to adjust afterwards, only a wide choice can make up for the sample's error.
-        return (rows := goal.pool(x, weights, pool_size(size), rng)), goal.masses(x, weights, rows)
+    if goal.equal_weights:
+        n_halvings = int(np.log2(pool_size(size) / size))
+        rows, counts = systematic_draw(x, weights, size * 2**n_halvings, goal.kernel.column_units(x), rng)
+        if not is_whole:
+            return rows, counts
+        sums = np.r_[goal.means(x[rows], x, weights), weights.sum()]
+        chosen, chosen_weights = _weigh(goal, x[rows], sums, size, counts, seed)
+        return rows[chosen], chosen_weights
     return goal.squash(x, weights, size if is_whole else int(_SHORTLIST_PER_POINT * size) + 16, pool_size(size), rng)
 
 
@@ -128,8 +148,16 @@ def _cell_sums(shared: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray, t
     return [np.concatenate(parts)]
 
 
-def _weigh(goal: Goal, pool: np.ndarray, sums: np.ndarray, size: int, masses: Any) -> tuple[np.ndarray, np.ndarray]:
+def _weigh(
+    goal: Goal, pool: np.ndarray, sums: np.ndarray, size: int, counts: np.ndarray, seed: list[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The final choice from a ``_shortlist``, given its ``_cell_sums``. Only equal weights need counts and a seed."""
     if not size:
         return np.empty(0, np.int64), np.empty(0)
-    chosen, shares = goal.choose(pool, sums[:-1] / sums[-1], size, masses)
-    return chosen, shares * sums[-1]
+    total = sums[-1]
+    means = sums[:-1] / total
+    if goal.equal_weights:
+        chosen = halved(goal.kernel, pool, counts, means, size, np.random.default_rng([*seed, 16]))
+        return chosen, np.full(size, total / size)
+    chosen, shares = goal.choose(pool, means, size)
+    return chosen, shares * total

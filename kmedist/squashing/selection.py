@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize
 
-from kmedist.data.sampling import as_bytes, first_of_each
+from kmedist.data.sampling import first_of_each
 from kmedist.kernels import Block, Kernel
 
 _PILOT_POINTS = 256
@@ -15,7 +15,7 @@ _MOST_WHOLE_GRAM = 1024
 # As shares of the kernel's diagonal: a constant that holds the weights' sum at 1, and a ridge that keeps points
 # worth adding after rounding has hidden the gain.
 _CONSTANT, _RIDGE = 100.0, 1e-6
-_REFILLS, _SWAP_ROUNDS = 4, 3
+_REFILLS = 4
 _LEAST_SHARE = 0.01
 
 
@@ -43,27 +43,15 @@ class Goal:
         distinct = rows[first_of_each(x[rows[: 2 * count]])]
         return (distinct if len(distinct) >= count else rows[first_of_each(x[rows])])[:count]
 
-    def masses(self, x: np.ndarray, weights: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
-        """Each row's share of the weight, with its duplicates'. Only equal weights need it."""
-        if not self.equal_weights:
-            return None
-        which = np.unique(as_bytes(x), return_inverse=True)[1]
-        return np.bincount(which, weights)[which[rows]] / weights.sum()
-
-    def choose(self, pool: np.ndarray, means: np.ndarray, size: int, masses: Any) -> tuple[np.ndarray, np.ndarray]:
-        """``size`` positions in the pool, or all if it is smaller, and their weights, which sum to 1.
-
-        With equal weights, a point may be taken as often as its share in ``masses`` asks.
-        """
-        most = np.ceil(size * masses - 1e-9).clip(1) if self.equal_weights else np.ones(len(pool))
-        pool, size = pool.astype(np.float64), min(size, int(most.sum()))
+    def choose(self, pool: np.ndarray, means: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """``size`` positions in the pool, or all if it is smaller, and their weights, which sum to 1."""
+        pool = pool.astype(np.float64)
+        size = min(size, len(pool))
         diagonal = self.kernel.diagonal(pool)
         if len(pool) <= _MOST_WHOLE_GRAM:
             column: Any = self.kernel.matrix(pool, pool).__getitem__
         else:
             column = cache(self.kernel.columns_of(pool))
-        if self.equal_weights:
-            return _herded(column, diagonal, means, size, most), np.full(size, 1 / size)
         return _weighted(column, diagonal, means, size)
 
     def squash(
@@ -71,9 +59,7 @@ class Goal:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The positions of up to ``size`` rows, and weights with the same sum as those given."""
         rows = self.pool(x, weights, pool, rng)
-        chosen, shares = self.choose(
-            x[rows], self.means(x[rows], x, weights / weights.sum()), size, self.masses(x, weights, rows)
-        )
+        chosen, shares = self.choose(x[rows], self.means(x[rows], x, weights / weights.sum()), size)
         return rows[chosen], shares * weights.sum()
 
 
@@ -115,16 +101,3 @@ def _weighted(column: Any, diagonal: np.ndarray, means: np.ndarray, size: int) -
 def _non_negative(upper: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     free = linalg.solve_triangular(upper, wanted, check_finite=False)
     return free if (free > 0).all() else optimize.nnls(upper, wanted, maxiter=50 * len(wanted))[0]
-
-
-def _herded(column: Any, diagonal: np.ndarray, means: np.ndarray, size: int, most: np.ndarray) -> np.ndarray:
-    """Add points one at a time, then offer each one's place to the best other."""
-    sums, left, chosen = np.zeros(len(means)), most.copy(), np.empty(size, np.int64)
-    for step in range(size * (1 + _SWAP_ROUNDS)):
-        if step >= size:
-            sums -= column(int(chosen[step % size]))
-            left[chosen[step % size]] += 1
-        best = int(np.where(left > 0, diagonal / 2 + sums - min(step + 1, size) * means, np.inf).argmin())
-        chosen[step % size], left[best] = best, left[best] - 1
-        sums += column(best)
-    return chosen

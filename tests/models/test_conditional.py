@@ -33,6 +33,7 @@ def size(request, monkeypatch):
     return request.param
 
 
+@pytest.mark.filterwarnings("ignore:.*far from the training data")
 @pytest.mark.parametrize("seed", range(12))
 def test_raw_weights_are_the_formulas_and_obey_the_bound(seed):
     rng = np.random.default_rng(seed)
@@ -93,6 +94,7 @@ def test_the_lengthscales_gradient(kernel):
     )
 
 
+@pytest.mark.filterwarnings("ignore:1 of the rows are far")
 @pytest.mark.parametrize("detrend", [False, True])
 def test_answers_are_valid_consistent_and_near_the_truth(size, detrend, tmp_path):
     x, y = draw(600 if size == "small" else 3000)

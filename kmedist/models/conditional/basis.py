@@ -8,10 +8,11 @@ import numpy as np
 from kmedist.data.rows import tiles
 from kmedist.data.sampling import distinct_points
 from kmedist.embedding.fitting import relative_norm
-from kmedist.kernels import Block, FeatureMap, Kernel, Nystrom, RandomFeatures, Scaled
+from kmedist.kernels import Block, FeatureMap, Kernel, Nystrom, Scaled
 from kmedist.kernels.centres import k_means
 from kmedist.kernels.lengthscale import median_distance
 from kmedist.kernels.nystrom import EIGENVALUE_CUT, whitening
+from kmedist.models.conditional.ranges import neighbour_reach
 
 _ANCHORS, _PROBE_ROWS = 256, 256
 _FARTHEST_LENGTHSCALES = 4
@@ -33,7 +34,7 @@ class Basis:
     ) -> Self:
         if features is None:
             return cls(kernel, "float64", x, is_exact=True)
-        if features.is_fitted or isinstance(features, RandomFeatures):
+        if features.is_fitted or not isinstance(features, Nystrom):
             return cls(
                 kernel, dtype, None, features if features.is_fitted else features.fit(kernel, x, weights, seed, dtype)
             )
@@ -84,7 +85,7 @@ class Territory:
     floor: np.ndarray
 
     @classmethod
-    def of(cls, kernel: Kernel, x: np.ndarray, are_bounded: bool) -> Self:
+    def of(cls, kernel: Kernel, x: np.ndarray, are_bounded: bool, groups: np.ndarray | None) -> Self:
         """Bounded rows, such as embeddings, never lie far apart. A far one has little in common with their centre."""
         center, units = np.median(x, axis=0), kernel.column_units(x)
         scaled, chosen, nearest = (x - center) / units, [0], np.full(len(x), np.inf)
@@ -95,6 +96,8 @@ class Territory:
             chosen.append(int(nearest.argmax()))
         usual = 3 * median_distance(scaled, np.ones(len(x)))
         usual = min(usual, _FARTHEST_LENGTHSCALES) if isinstance(kernel, Scaled) else usual
+        if are_bounded:
+            usual = min(usual, neighbour_reach(scaled, np.unique(chosen), groups))
         reach, least = max(usual, 2 * max(nearest.max(), 0) ** 0.5), (x @ center).min()
         floor = least / 3 if are_bounded and least > 0 else -np.inf
         return cls(center, units, scaled[np.unique(chosen)], np.array([reach]), np.array([floor]))

@@ -7,6 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import pandas as pd
+from dask.utils import format_bytes
 
 from kmedist.cluster.graphs import (
     add_task,
@@ -18,6 +19,7 @@ from kmedist.cluster.graphs import (
     row_key,
     unique_name,
 )
+from kmedist.cluster.planning import client_bytes
 from kmedist.cluster.running import compute, run
 from kmedist.data.rows import Rows, check_finite, in_blocks, tiles
 from kmedist.errors import OptionError, check_integer, check_seed, warn
@@ -27,13 +29,15 @@ from kmedist.models.conditional.machine import Machine
 from kmedist.models.conditional.validation import COVERAGES, central_interval
 
 _WEIGHTS_SIDE = 1024
+# An answer for each query, and whether that query is far.
+Answers = tuple[np.ndarray, np.ndarray]
 
 
 class ConditionalDistributions:
     """The distribution of y at each of q queries. Each method is one pass over the queries, on the workers.
 
     Shapes are given for a y of one dimension. With k columns, a last axis of k is added to those marked *.
-    ``outputs`` has the responses' names.
+    ``outputs`` has the responses' names. Every method warns if some queries are far; ``diagnostics`` says which.
     """
 
     def __init__(
@@ -51,7 +55,7 @@ class ConditionalDistributions:
     def __repr__(self) -> str:
         return f"ConditionalDistributions({len(self):,} queries, {self._k} response{'s' * (self._k > 1)})"
 
-    def _over_queries(self, function: Callable[..., np.ndarray], *arguments: np.ndarray) -> np.ndarray:
+    def _over_queries(self, function: Callable[..., Answers], *arguments: np.ndarray) -> Answers:
         """``function(machine, x, *arguments)``. An argument has a row for each query, or one for all."""
         graph, name, bounds = graph_of(self._x), unique_name("queries"), row_bounds(self._x)
         shared, keys = add_value(graph, unique_name("machine"), self._machine), []
@@ -60,10 +64,26 @@ class ConditionalDistributions:
             if bounds[block + 1] > top:
                 inputs = shared, row_key(self._x, block)
                 keys.append(add_task(graph, (name, block), _in_tiles, *inputs, job=function, arguments=own, top=top))
-        return np.concatenate(run(graph, keys, "Predicting"))
+        return _joined(run(graph, keys, "Predicting"))
 
     def _apply(self, method: Callable[..., np.ndarray], *arguments: np.ndarray) -> np.ndarray:
-        return self._over_queries(partial(_applied, method), *arguments)
+        answers, far = self._over_queries(partial(_applied, method), *arguments)
+        self._warn_of_far(far)
+        return answers
+
+    def _warn_of_far(self, far: np.ndarray) -> None:
+        if not far.any():
+            return
+        outcome = "get its marginal distribution" if self._machine.readout.normalize else "their answers may be wrong"
+        warn("far-query", f"{far.sum():,} of the rows are far from the training data, and {outcome}.")
+
+    def _require_room(self, what: str, values_per_query: int, remedy: str) -> None:
+        n_bytes = 8 * len(self) * values_per_query
+        # The blocks and their concatenation exist side by side.
+        if 2 * n_bytes > client_bytes():
+            raise OptionError(
+                f"{what} at {len(self):,} queries take {format_bytes(n_bytes)}, which does not fit in memory. {remedy}"
+            )
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values[..., 0] if self._is_flat else values
@@ -77,11 +97,13 @@ class ConditionalDistributions:
 
     def cov(self) -> np.ndarray:
         """(q, k, k)"""
+        remedy = "Use var(), or ask for fewer queries at a time."
+        self._require_room(f"The covariances of {self._k:,} responses", self._k**2, remedy)
         return self._apply(WeightedSample.covariance)
 
     def var(self) -> np.ndarray:
         """(q,)*"""
-        variances = np.einsum("qkk->qk", self.cov())
+        variances = self._apply(WeightedSample.variance)
         return self._shaped(np.maximum(variances, 0) if self._machine.readout.normalize else variances)
 
     def moment(self, k: int) -> np.ndarray:
@@ -172,6 +194,7 @@ class ConditionalDistributions:
         if not self._machine.readout.normalize:
             raise OptionError("Raw weights are no distribution, so they cannot be sampled. Fit with normalize=True.")
         method = partial(_drawn, check_integer("n", n), check_seed(random_state))
+        self._require_room(f"{n:,} draws", int(n) * self._k, "Draw fewer, or ask for fewer queries at a time.")
         return self._rounded(self._apply(method, np.arange(len(self))))
 
     @cached_property
@@ -179,10 +202,8 @@ class ConditionalDistributions:
         """For each query, of the raw weights: ``weight_sum``; ``negative_mass``, as a share of their absolute sum;
         ``effective_size``, (Σw)² / Σw²; and ``far``, for a query that is far from the training data.
         """
-        found = pd.DataFrame(
-            self._over_queries(Machine.diagnose), columns=["weight_sum", "negative_mass", "effective_size", "far"]
-        )
-        return found.astype({"far": bool})
+        figures, far = self._over_queries(Machine.diagnose)
+        return pd.DataFrame(figures, columns=["weight_sum", "negative_mass", "effective_size"]).assign(far=far)
 
     def weights(self) -> da.Array:
         """The training rows' weights, as a lazy (q, n) array: divided by their sum if the model normalises, but
@@ -193,6 +214,7 @@ class ConditionalDistributions:
             raise OptionError(
                 "A large model is stored without its training rows, which its weights need. Fit it again."
             )
+        self._warn_of_far(self.diagnostics.far.to_numpy())
         x, name = in_row_blocks(self._x, _WEIGHTS_SIDE), unique_name("weights")
         others = [] if rows is None else [in_row_blocks(each, 4 * _WEIGHTS_SIDE) for each in (rows.x, rows.weights)]
         graph, sizes = graph_of(x, *others), others[0].chunks[0] if others else self._machine.shares.shape
@@ -212,15 +234,20 @@ def _numbers(given: Any, name: str) -> np.ndarray:
     return values
 
 
-def _in_tiles(machine: Machine, x: np.ndarray, job: Any, arguments: list[np.ndarray], top: int) -> np.ndarray:
+def _in_tiles(machine: Machine, x: np.ndarray, job: Any, arguments: list[np.ndarray], top: int) -> Answers:
     check_finite(x, "X", top)
     arguments = [np.broadcast_to(each, (len(x), *each.shape[1:])) for each in arguments]
-    return np.concatenate(
+    return _joined(
         [job(machine, x[rows], *(each[rows] for each in arguments)) for rows in tiles(len(x), machine.width)]
     )
 
 
-def _applied(method: Any, machine: Machine, x: np.ndarray, *arguments: np.ndarray) -> np.ndarray:
+def _joined(parts: list[Answers]) -> Answers:
+    answers, far = zip(*parts, strict=True)
+    return np.concatenate(answers), np.concatenate(far)
+
+
+def _applied(method: Any, machine: Machine, x: np.ndarray, *arguments: np.ndarray) -> Answers:
     return machine.apply(x, method, *arguments)
 
 
@@ -269,5 +296,6 @@ def _weights(shared: Any, x: np.ndarray, *training: np.ndarray) -> np.ndarray:
         weights[:, machine.order] = values @ readout.coef
     if not readout.normalize:
         return weights
-    sums, _, _, far = machine.diagnose(x).T
+    figures, far = machine.diagnose(x)
+    sums = figures[:, 0]
     return np.where(far[:, None], marginal, weights / np.where(far, 1, sums)[:, None])

@@ -21,6 +21,7 @@ from kmedist.embedding.fitting import warn_of_poor_features
 from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed
 from kmedist.kernels import (
     RBF,
+    FeatureMap,
     Kernel,
     Laplacian,
     LaplacianL1,
@@ -45,6 +46,8 @@ _MOST_EXACT, _MOST_ATOMS = 2048, 4096
 # Landmarks are as many as keep rows × landmarks² within this, between two bounds.
 _WORK, _FEWEST_LANDMARKS, _MOST_LANDMARKS = 2.5e11, 512, 2048
 _MOST_L1_COLUMNS = 32
+# Diagonalising holds about this many square matrices at once.
+_SQUARES_HELD = 6
 _REPORTED = ("regularization_", "error_", "level2_error_", "recipe_", "outputs_", "_is_flat")
 
 
@@ -191,7 +194,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
         return self
 
     def _options(self, features: Any, n_rows: int) -> Options:
-        if features is None and 6 * 8 * n_rows**2 > client_bytes():
+        if features is None and _SQUARES_HELD * 8 * n_rows**2 > client_bytes():
             raise OptionError(
                 f"The exact kernel on {n_rows:,} rows does not fit in memory. Leave the features at 'auto'."
             )
@@ -199,8 +202,11 @@ class ConditionalEmbedding(RegressorMixin, Model):
         if _is_auto(features):
             count = np.clip(int((_WORK / n_rows) ** 0.5) // 64 * 64, _FEWEST_LANDMARKS, _MOST_LANDMARKS)
             features = None if is_small else Nystrom(count)
+        feature_map = None if features is None else as_feature_map(features)
+        if feature_map is not None:
+            _require_room(feature_map, n_rows)
         return Options(
-            None if features is None else as_feature_map(features),
+            feature_map,
             is_small,
             None if _is_auto(self.regularization) else check_positive("regularization", self.regularization),
             None if _is_auto(self.detrend) else bool(self.detrend),
@@ -224,7 +230,8 @@ class ConditionalEmbedding(RegressorMixin, Model):
         """One object for all the queries, with ``mean``, ``var``, ``cov``, ``moment``, ``expect``, ``probability``,
         ``cdf``, ``pdf``, ``quantile``, ``interval``, ``sample``, ``weights`` and ``diagnostics``.
 
-        It is lazy. A query that is far from the training data gets the distribution of all the responses.
+        It is lazy. A query that is far from the training data gets the distribution of all the responses, and
+        the methods warn of it.
         """
         return self._distributions_at(self._rows_of(X))
 
@@ -284,6 +291,17 @@ def labelled(
         ) from None
     rows = Rows.checked(x, y, sample_weight, data.groups if groups is None else groups)
     return (rows if data.bag_weights is None else replace(rows, weights=rows.weights * data.bag_weights)), y.ndim == 1
+
+
+def _require_room(features: FeatureMap, n_rows: int) -> None:
+    width = features.n_components
+    if isinstance(features, Nystrom) and not features.is_fitted:
+        width = min(width, n_rows)
+    if _SQUARES_HELD * 8 * width**2 > client_bytes():
+        raise OptionError(
+            f"A fit on {width:,} features needs {width:,} × {width:,} matrices, which do not fit in memory. "
+            "Ask for fewer features, or leave them at 'auto'."
+        )
 
 
 def _is_auto(value: Any) -> bool:

@@ -16,6 +16,7 @@ from kmedist.models.conditional.basis import Basis, Territory
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
 from kmedist.models.conditional.lengthscales import fit_lengthscales
 from kmedist.models.conditional.machine import Machine, Readout
+from kmedist.models.conditional.ranges import Ranges
 from kmedist.models.conditional.validation import COVERAGES, Choice, Options, validate
 from kmedist.models.splits import assign_folds
 
@@ -145,7 +146,8 @@ def _finished(
         order, shares = positions[response.order], np.bincount(positions, sample.weights / design.summary.total, n_rows)
     assert choice.bandwidths is not None
     whole = (sample.y % 1 == 0).all(axis=0).astype(np.int64) * (options.normalize and len(sample) >= _FEWEST_ROWS)
-    territory = Territory.of(basis.kernel, sample.x, options.are_bounded)
-    machine = Machine(basis, territory, readout, choice.bandwidths, choice.margins, order, shares, whole)
+    territory = Territory.of(basis.kernel, sample.x, options.are_bounded, sample.groups)
+    ranges = Ranges.of_embeddings(sample.x) if options.are_bounded else Ranges.of_columns(sample.x, territory.units)
+    machine = Machine(basis, territory, readout, choice.bandwidths, choice.margins, order, shares, whole, ranges)
     inverse = None if options.is_small else projection @ design.solved(projection.T, penalty)
     return Fit(machine, penalty / design.summary.total, basis.error(projection, sample.x), inverse)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from kmedist.kernels import Kernel
 from kmedist.kernels.weighted_sample import Atoms, WeightedSample
 from kmedist.models.conditional.basis import Basis, Territory
 from kmedist.models.conditional.designs import PROBES, Design, Response
+from kmedist.models.conditional.ranges import Ranges
 from kmedist.store.reading import Generation
 
 # Weights that sum to less than this share of what is usual are too unsteady to normalise.
@@ -101,23 +103,38 @@ class Machine:
     shares: Any
     # For each response, 1 if it takes whole numbers only.
     whole: np.ndarray
+    # A stored model may lack them.
+    ranges: Ranges | None
 
     @property
     def width(self) -> int:
         return max(*self.readout.coef.shape, len(self.readout.masses))
 
-    def apply(self, x: np.ndarray, method: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
-        return self.readout.apply(self.basis(x), self.territory.excludes(x), method, *arguments)
+    def is_far(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """For each query, given its basis values."""
+        far = self.territory.excludes(x) | self.readout.is_unsteady(values @ self._coef_sums)
+        return far if self.ranges is None else far | self.ranges.excludes(x)
 
-    def diagnose(self, x: np.ndarray) -> np.ndarray:
-        """For each query: the raw weights' sum, the negative share, the effective sample size, and if it is far."""
+    @cached_property
+    def _coef_sums(self) -> np.ndarray:
+        return self.readout.coef.sum(axis=1)
+
+    def apply(self, x: np.ndarray, method: Callable[..., np.ndarray], *arguments: Any) -> tuple[np.ndarray, np.ndarray]:
+        """``method``'s answer for each query, and whether that query is far."""
+        values = self.basis(x)
+        far = self.is_far(x, values)
+        return self.readout.apply(values, far, method, *arguments), far
+
+    def diagnose(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each query: the raw weights' sum, negative share and effective sample size; and whether it is far."""
         values, readout = self.basis(x), self.readout
         weights = values @ readout.coef
         sums, negative = weights.sum(axis=1), np.maximum(-weights, 0).sum(axis=1)
         spread = weights if readout.extras is None else values @ readout.extras[:, -PROBES:] / PROBES**0.5
-        squares, far = np.einsum("ij,ij->i", spread, spread), self.territory.excludes(x) | readout.is_unsteady(sums)
+        squares = np.einsum("ij,ij->i", spread, spread)
         with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
-            return np.nan_to_num(np.c_[sums, negative / (sums + 2 * negative), sums**2 / squares, far], posinf=0)
+            figures = np.nan_to_num(np.c_[sums, negative / (sums + 2 * negative), sums**2 / squares], posinf=0)
+        return figures, self.is_far(x, values)
 
     def header(self) -> Header:
         basis, readout = self.basis, self.readout
@@ -132,6 +149,8 @@ class Machine:
             "shares": self.shares,
             "whole": self.whole,
         }
+        if self.ranges is not None:
+            own |= vars(self.ranges)
         arrays |= {_PREFIX + name: (values, None) for name, values in own.items() if values is not None}
         settings = {"kernel": basis.kernel.to_json(), "dtype": basis.dtype, "exact": basis.is_exact}
         return attributes | {"conditional": settings | {"normalize": readout.normalize}}, arrays
@@ -147,4 +166,7 @@ class Machine:
         coef, trend, extras, mean, masses, least_sum = read("coef", "trend", "extras", "mean", "masses", "least_sum")
         readout = Readout(atoms, coef, trend, extras, mean, marginal, masses, least_sum, own["normalize"])
         territory = Territory(*read("center", "units", "anchors", "reach", "floor"))
-        return cls(basis, territory, readout, *read("bandwidths", "margins", "order", "shares", "whole"))
+        gaps, axes = read("gaps", "axes")
+        ranges = None if gaps is None else Ranges(gaps, axes)
+        bandwidths, margins, order, shares, whole = read("bandwidths", "margins", "order", "shares", "whole")
+        return cls(basis, territory, readout, bandwidths, margins, order, shares, whole, ranges)
