@@ -6,7 +6,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import kmedist as km
 from kmedist.squashing import bags as bags_module
-from kmedist.squashing import cells, reducing
+from kmedist.squashing import cells, fidelity, reducing
 
 KERNEL = km.RBF.from_gamma(0.3)
 X = np.random.default_rng(0).gamma(2, size=(3000, 3))
@@ -176,3 +176,65 @@ def test_equal_weights_repeat_a_common_row(route):
 def test_columns_that_do_not_matter_get_no_groups():
     x = np.random.default_rng(0).normal(size=(2000, 10))
     assert km.squash_supervised(x, np.sin(2 * x[:, 0]), 100).fidelity["r2"] > 0.9
+
+
+@pytest.mark.parametrize("case", ["plain", "weights", "strata", "merged"])
+def test_equal_weights_estimate_shares_without_bias(route, case):
+    """Of the rows at the edge of the data, which a greedy choice favours."""
+    weights = np.arange(3000) % 5 + 1.0 if case == "weights" else np.ones(3000)
+    distances = np.linalg.norm(X - X.mean(axis=0), axis=1)
+    is_outer = distances > np.median(distances)
+    errors = []
+    for seed in range(6):
+        options = {"equal_weights": True, "random_state": seed}
+        if case == "merged":
+            halves = [km.squash_rows(half, 200, kernel=km.RBF(5.0), **options) for half in np.split(X, 2)]
+            coreset = km.merge_coresets(halves, 200, **options)
+        else:
+            strata = np.arange(3000) % 2 if case == "strata" else None
+            coreset = km.squash_rows(
+                X, 200, weights=weights, strata=strata, kernel=km.RBF(5.0), fidelity=False, **options
+            )
+        errors.append(is_outer[coreset.indices].mean() - np.average(is_outer, weights=weights))
+    standard_error = 0.5 / 200**0.5
+    assert np.sqrt(np.mean(np.square(errors))) < 0.8 * standard_error
+
+
+def test_equal_weights_serve_a_cell_of_few_distinct_rows(route, monkeypatch):
+    monkeypatch.setattr(cells, "MOST_POINTS", 30)
+    x = np.r_[np.zeros((1800, 1)), X[:1200, :1] + 1]
+    coreset = km.squash_rows(x, 100, equal_weights=True)
+    assert (coreset.points == 0).mean() == pytest.approx(0.6, abs=0.05)
+    assert len(set(coreset.indices)) == 100
+
+
+def test_equal_weights_hold_when_there_is_room_for_every_row():
+    coreset = km.squash_rows(X[:4], 10, weights=[1, 2, 3, 4], equal_weights=True)
+    assert np.bincount(coreset.indices).tolist() == [1, 2, 3, 4]
+    assert coreset.weights.tolist() == [1] * 10
+
+
+def test_dropped_rows_are_not_counted_but_keep_their_places(tmp_path):
+    frame = pd.DataFrame(X[:600], columns=list("abc"))
+    frame.loc[200:399, "a"] = np.nan
+    first = km.squash_rows(km.read_table(frame[:300], missing="drop"), 20, store=tmp_path / "first")
+    second = km.squash_rows(km.read_table(frame[300:], missing="drop"), 20, like=first)
+    km.merge_coresets([km.load(tmp_path / "first"), second], 30, store=tmp_path / "both")
+    both = km.load(tmp_path / "both")
+    assert [first.n_rows, second.n_rows, both.n_rows, both.fidelity["n_rows"]] == [200, 200, 400, 400]
+    again = km.merge_coresets([both, first], 40)
+    assert again.n_rows == 600
+    np.testing.assert_allclose(again.points, np.r_[X[:600], X[:300]][again.indices], rtol=1e-6)
+
+
+def test_a_wide_report_compares_every_variance_and_some_covariances(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(300, 40))
+    for most in (40, 5):
+        monkeypatch.setattr(fidelity, "_MOST_PAIRED_COLUMNS", most)
+        coreset = km.squash_rows(x, 20)
+        difference = np.cov(coreset.points.T, aweights=coreset.weights, bias=True) - np.cov(x.T, bias=True)
+        errors = np.abs(difference) / np.outer(x.std(axis=0), x.std(axis=0))
+        paired = fidelity._paired_columns(x, 0)
+        assert len(paired) == most
+        expected = max(np.diag(errors).max(), errors[np.ix_(paired, paired)].max())
+        assert coreset.fidelity["covariance_error"] == pytest.approx(expected)

@@ -13,6 +13,7 @@ from kmedist.loops.manhattan import weighted_distances
 _THRESHOLDS, _EVALUATIONS = 16, 20
 # Powers of e, around the automatic lengthscale; and of the penalty.
 _LENGTHSCALE_RANGE, _PENALTY_RANGE = (-5.0, 6.0), (-12.0, 5.0)
+_LEAST_SIMILARITY = 0.01
 
 
 def fit_lengthscales(kernel: Any, sample: Rows, for_mean: bool, isotropic: bool) -> Kernel:
@@ -30,6 +31,12 @@ def fit_lengthscales(kernel: Any, sample: Rows, for_mean: bool, isotropic: bool)
         bounds=[_LENGTHSCALE_RANGE] * count + [_PENALTY_RANGE],
         options={"maxfun": _EVALUATIONS, "ftol": 1e-4},
     )
+    # Where x says nothing of y, the search may shrink until no row sees another. Every query would then be far.
+    scaled = x / np.exp(found.x[:-1])
+    similarities = kernel.with_params(lengthscale=1.0)(scaled, scaled)
+    np.fill_diagonal(similarities, 0)
+    if np.median(similarities.max(axis=1)) < _LEAST_SIMILARITY:
+        return kernel
     lengthscales = start * np.exp(found.x[:-1])
     return kernel.with_params(lengthscale=lengthscales[0] if isotropic else lengthscales)
 

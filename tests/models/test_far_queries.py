@@ -1,0 +1,115 @@
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import kmedist as km
+from kmedist.data.rows import Rows
+from kmedist.models.conditional import distributions, estimator, lengthscales
+from kmedist.models.conditional.ranges import Ranges
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform(size=(200, 6))
+Y = 10 * X[:, 0] + 0.1 * RNG.normal(size=200)
+QUERIES = np.full((4, 6), 0.5)
+QUERIES[[1, 2, 3], [0, 0, 5]] = 1.1, 1.5, -0.5
+QUICK = {"kernel": km.RBF(5.0), "regularization": 1e-4, "detrend": False}
+
+
+@pytest.mark.filterwarnings("ignore:.*lengthscale")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"kernel": "rbf"},
+        {"kernel": km.Polynomial(1)},
+        {"kernel": "linear", "normalize": False},
+        {"features": km.Nystrom(32), "detrend": True},
+        {"features": km.RandomFeatures(128)},
+    ],
+)
+@pytest.mark.parametrize("is_large", [False, True])
+def test_one_column_well_beyond_its_range_is_far(options, is_large, monkeypatch, tmp_path):
+    if is_large:
+        monkeypatch.setattr(estimator, "_MOST_EXACT", 0)
+        monkeypatch.setattr(estimator, "_MOST_ATOMS", 0)
+    km.ConditionalEmbedding(**QUICK | options).fit(X, Y).save(tmp_path / "model")
+    far = km.load(tmp_path / "model").predict_distribution(QUERIES).diagnostics.far
+    assert far.tolist() == [False, False, True, True]
+
+
+def test_every_way_of_asking_warns():
+    model = km.ConditionalEmbedding(**QUICK).fit(X, Y)
+    answers = model.predict_distribution(QUERIES)
+    calls = dict.fromkeys(["mean", "var", "cov", "interval", "sample", "weights", "probability"], ())
+    calls |= {"moment": (2,), "expect": (np.sin,), "cdf": (1,), "pdf": (1,), "quantile": (0.5,)}
+    for name, arguments in calls.items():
+        with pytest.warns(km.KmedistWarning, match="2 of the rows are far"):
+            getattr(answers, name)(*arguments)
+    with pytest.warns(km.KmedistWarning, match="far"):
+        np.testing.assert_allclose(model.predict(QUERIES)[2:], Y.mean())
+
+
+def test_a_model_stored_without_ranges_goes_on_without_them(tmp_path):
+    model = km.ConditionalEmbedding(**QUICK).fit(X, Y)
+    model._machine = replace(model._machine, ranges=None)
+    model.save(tmp_path / "model")
+    assert km.load(tmp_path / "model").predict(QUERIES)[2] > 8
+
+
+@pytest.mark.parametrize("shape", [(300, 2), (300, 300)])
+def test_ordinary_rows_with_heavy_tails_are_rarely_far(shape):
+    rng = np.random.default_rng(0)
+    ranges = Ranges.of_columns(rng.lognormal(size=shape), np.ones(shape[1]))
+    assert ranges.excludes(rng.lognormal(size=(2000, shape[1]))).mean() < 0.02
+
+
+def test_a_wild_value_hides_nothing_and_two_levels_may_be_interpolated():
+    x = np.c_[X[:, 0], X[:, 1] > 0.5]
+    x[0, 0] = -9999
+    queries = np.array([[0.5, 0.5], [-9999, 0], [-50, 0], [3, 0]])
+    assert Ranges.of_columns(x, np.ones(2)).excludes(queries).tolist() == [False, False, True, True]
+
+
+@pytest.mark.parametrize("options", [{}, {"level2": None}, {"kernel": "linear"}])
+def test_bags_beyond_the_training_range_are_far(options):
+    rng = np.random.default_rng(0)
+    means = np.r_[rng.uniform(0, 2, 120), [4] * 10]
+    bags = rng.normal(size=(130, 60, 3))
+    bags[..., 0] += means[:, None]
+    model = km.ConditionalEmbedding(**options).fit(bags[:80], means[:80])
+    far = model.predict_distribution(bags[80:]).diagnostics.far
+    assert far[:40].sum() <= 1
+    assert far[40:].all()
+
+
+def test_a_lengthscale_that_isolates_every_row_is_not_taken(monkeypatch):
+    monkeypatch.setattr(lengthscales, "_LENGTHSCALE_RANGE", (-5.0, -4.0))
+    kernel = km.RBF(1.0)
+    assert lengthscales.fit_lengthscales(kernel, Rows(X, Y[:, None], np.ones(200)), True, True) == kernel
+
+
+def test_many_responses_cost_no_square(monkeypatch):
+    y = np.random.default_rng(0).normal(size=(60, 600))
+    model = km.ConditionalEmbedding(km.RBF(1.0), regularization=0.1, bandwidth=1.0, calibrate=False, normalize=False)
+    answers = model.fit(X[:60], y).predict_distribution(X[:5])
+    weights = np.asarray(answers.weights())
+    tracemalloc.start()
+    variances = answers.var()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 600**2
+    means = weights @ y
+    np.testing.assert_allclose(variances, weights @ y**2 - means**2, atol=1e-9)
+    np.testing.assert_allclose(answers.cov()[0], y.T * weights[0] @ y - np.outer(means[0], means[0]), atol=1e-9)
+    monkeypatch.setattr(distributions, "client_bytes", lambda: 10**6)
+    with pytest.raises(km.KmedistError, match=r"Use var\(\)"):
+        answers.cov()
+
+
+def test_too_many_features_or_draws_are_refused():
+    with pytest.raises(km.KmedistError, match="fewer features"):
+        km.ConditionalEmbedding(features=km.RandomFeatures(10**7)).fit(X, Y)
+    with pytest.raises(km.KmedistError, match="Draw fewer"):
+        km.ConditionalEmbedding(**QUICK).fit(X, Y).predict_distribution(X).sample(10**12)
