@@ -110,6 +110,6 @@ def test_many_responses_cost_no_square(monkeypatch):
 
 def test_too_many_features_or_draws_are_refused():
     with pytest.raises(km.KmedistError, match="fewer features"):
-        km.ConditionalEmbedding(features=km.RandomFeatures(10**7)).fit(X, Y)
+        km.ConditionalEmbedding(features=km.RandomFeatures(10**6)).fit(X, Y)
     with pytest.raises(km.KmedistError, match="Draw fewer"):
         km.ConditionalEmbedding(**QUICK).fit(X, Y).predict_distribution(X).sample(10**12)

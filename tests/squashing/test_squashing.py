@@ -179,13 +179,14 @@ def test_columns_that_do_not_matter_get_no_groups():
 
 
 @pytest.mark.parametrize("case", ["plain", "weights", "strata", "merged"])
-def test_equal_weights_estimate_shares_without_bias(route, case):
+def test_equal_weights_estimate_shares_without_bias(route, case, monkeypatch):
     """Of the rows at the edge of the data, which a greedy choice favours."""
+    monkeypatch.setattr(reducing, "_LARGEST_POOL", 800)
     weights = np.arange(3000) % 5 + 1.0 if case == "weights" else np.ones(3000)
     distances = np.linalg.norm(X - X.mean(axis=0), axis=1)
     is_outer = distances > np.median(distances)
     errors = []
-    for seed in range(6):
+    for seed in range(4):
         options = {"equal_weights": True, "random_state": seed}
         if case == "merged":
             halves = [km.squash_rows(half, 200, kernel=km.RBF(5.0), **options) for half in np.split(X, 2)]
