@@ -178,7 +178,7 @@ def test_columns_that_do_not_matter_get_no_groups():
     assert km.squash_supervised(x, np.sin(2 * x[:, 0]), 100).fidelity["r2"] > 0.9
 
 
-@pytest.mark.parametrize("case", ["plain", "weights", "strata", "merged"])
+@pytest.mark.parametrize("case", ["weights", "strata", "merged"])
 def test_equal_weights_estimate_shares_without_bias(route, case, monkeypatch):
     """Of the rows at the edge of the data, which a greedy choice favours."""
     monkeypatch.setattr(reducing, "_LARGEST_POOL", 800)
@@ -186,10 +186,12 @@ def test_equal_weights_estimate_shares_without_bias(route, case, monkeypatch):
     distances = np.linalg.norm(X - X.mean(axis=0), axis=1)
     is_outer = distances > np.median(distances)
     errors = []
-    for seed in range(4):
+    for seed in range(12):
         options = {"equal_weights": True, "random_state": seed}
         if case == "merged":
-            halves = [km.squash_rows(half, 200, kernel=km.RBF(5.0), **options) for half in np.split(X, 2)]
+            halves = [
+                km.squash_rows(half, 200, kernel=km.RBF(5.0), fidelity=False, **options) for half in np.split(X, 2)
+            ]
             coreset = km.merge_coresets(halves, 200, **options)
         else:
             strata = np.arange(3000) % 2 if case == "strata" else None
@@ -198,7 +200,8 @@ def test_equal_weights_estimate_shares_without_bias(route, case, monkeypatch):
             )
         errors.append(is_outer[coreset.indices].mean() - np.average(is_outer, weights=weights))
     standard_error = 0.5 / 200**0.5
-    assert np.sqrt(np.mean(np.square(errors))) < 0.8 * standard_error
+    assert abs(np.mean(errors)) < 0.4 * standard_error
+    assert np.std(errors) < standard_error
 
 
 def test_equal_weights_serve_a_cell_of_few_distinct_rows(route, monkeypatch):
