@@ -8,6 +8,7 @@ from kmedist.cluster.running import one_blas_thread
 from kmedist.data import Distributions
 from kmedist.data.sampling import sample_bags
 from kmedist.kernels import DotProduct, Kernel, Stationary
+from kmedist.kernels.within import pair_sums_by_stretch
 
 # "auto" takes the exact kernel if the model gives it no more than this on one core.
 AFFORDABLE_SECONDS = 10
@@ -51,9 +52,9 @@ def estimated_seconds(
     rows, rng = int((0.02 / each) ** 0.5) + 1, np.random.default_rng(0)
     left, right = (sample_bags(data, max(1, int(rows / data.sizes.mean())), rows, rng)[0] for data in (a, b))
     with one_blas_thread():
-        kernel.stretched_pair_sums(left, right, stretches, dtype)
+        pair_sums_by_stretch(kernel, left, right, stretches, dtype)
         began = time.perf_counter()
-        kernel.stretched_pair_sums(left, right, stretches, dtype)
+        pair_sums_by_stretch(kernel, left, right, stretches, dtype)
     return seconds * (time.perf_counter() - began) / (len(left) * len(right) * each)
 
 

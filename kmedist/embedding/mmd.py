@@ -7,12 +7,14 @@ import numpy as np
 
 from kmedist.cluster.planning import client_bytes
 from kmedist.cluster.running import compute
-from kmedist.data import Distributions
+from kmedist.data import Bags, Distributions
+from kmedist.data.joining import concatenate
+from kmedist.data.uniting import lacks_categories, united
 from kmedist.embedding.choosing import as_operands, choose_space, in_space
 from kmedist.embedding.embed import embed
 from kmedist.embedding.pairing import Pairing
 from kmedist.errors import OptionError, check_dtype, check_seed
-from kmedist.kernels import Linear
+from kmedist.kernels import Linear, as_kernel
 from kmedist.kernels.finishing import Finish, squared_mmd
 
 _MOST_ROUNDING = 1e-3
@@ -40,6 +42,8 @@ def mmd(
         Estimate MMD² between the distributions behind the bags. That can be negative, so it needs ``squared``.
     a, b, kernel, features, like, random_state, dtype
         As for ``gram``. A table's rows are one-point bags; for two samples x and y, use ``mmd([x], [y])``.
+        ``like`` gives only its kernel and feature map. Without it, a category that only ``a`` has gets a column,
+        and automatic choices are then fitted on both.
 
     Examples
     --------
@@ -49,8 +53,14 @@ def mmd(
     (a, b), seed, dtype = as_operands(a, b), check_seed(random_state), check_dtype(dtype)
     if unbiased and not squared:
         raise OptionError("The unbiased estimate is of MMD², and can be negative. Pass squared=True with it.")
-    space = replace(choose_space(a, b, kernel, features, like, seed, dtype), finish=Finish(unbiased=bool(unbiased)))
-    a, b = in_space(a, b, space, like)
+    may_add_columns = like is None and not _fixes_columns(kernel, features)
+    if may_add_columns and isinstance(a, Bags) and isinstance(b, Bags) and lacks_categories(b, a):
+        b, a = united(b, a)
+        space = choose_space(concatenate(b, a), None, kernel, features, None, seed, dtype)
+    else:
+        space = choose_space(a, b, kernel, features, like, seed, dtype)
+        a, b = in_space(a, b, space, like)
+    space = replace(space, finish=Finish(unbiased=bool(unbiased)))
     if isinstance(space.kernel, Linear) and space.features is None and isinstance(b or a, Distributions):
         # Distances ignore the origin, and inner products far from it would cancel.
         origin = embed((b or a)[:1], kernel=space.kernel)[0].astype(np.float64)
@@ -64,3 +74,9 @@ def mmd(
             raise OptionError(f"{space.kernel} gives a negative MMD², so it is not positive definite. Mend the kernel.")
         np.maximum(values, 0, out=values)
     return values if squared else np.sqrt(values, out=values)
+
+
+def _fixes_columns(kernel: object, features: object) -> bool:
+    """Whether the kernel or the feature map was made for a set number of columns."""
+    lengthscale = getattr(as_kernel(kernel), "lengthscale", None)
+    return isinstance(lengthscale, tuple) or getattr(features, "is_fitted", False)

@@ -18,9 +18,10 @@ from kmedist.data.space import Space
 from kmedist.embedding.costs import count_pairs, estimated_seconds, in_words, pair_seconds
 from kmedist.embedding.embed import embed
 from kmedist.embedding.panels import Panels, panel_shape, plan_products
-from kmedist.embedding.self_kernels import self_kernels, self_pairs, traces
+from kmedist.embedding.self_kernels import self_kernels, traces
+from kmedist.embedding.unbiased import unbiased_self_kernels
 from kmedist.errors import DataError, OptionError
-from kmedist.kernels import Identity, Kernel, Linear, Nystrom
+from kmedist.kernels import FeatureMap, Identity, Kernel, Linear, Nystrom
 
 log = logging.getLogger("kmedist")
 
@@ -41,10 +42,12 @@ class Operand:
         elif features is None and isinstance(space.kernel, Linear):
             features = Identity()
         rows: Any = data
+        self.features: FeatureMap | None = None
         if features is not None:
             if not isinstance(data, Embeddings):
                 rows = embed(data, kernel=space.kernel, features=features, random_state=seed, dtype=dtype)
             self.error, self.kernel = 0.0 if space.features is None else rows.error, Linear()
+            self.features = rows.features
             rows = Bags(rows.values, np.arange(len(rows) + 1))
         self.rows: Distributions
         self.rows, self.restore = rows.in_source_order()
@@ -118,12 +121,12 @@ class Pairing:
         selves, projections = self_kernels(self._panels[operand], self.kernel, self.stretches, self.dtype)
         signatures = np.stack(np.broadcast_arrays(selves, projections), axis=1)
         finish, data = self.space.finish, operand.data
-        if (finish.unbiased or finish.trace) and isinstance(data, Distributions):
-            ordered, restore = data.in_source_order()
-            terms = self_pairs(ordered, self.space.kernel) if finish.unbiased else traces(ordered)
-            # Embedded rows are in the data's own order, and points in source order.
-            terms = terms[:, restore] if restore is not None and operand.restore is None else terms
-            selves = (selves - terms[0]) / (1 - terms[1]) if finish.unbiased else selves + terms
+        # Embedded rows are in the data's own order, and points in source order.
+        bags = operand.rows if operand.features is None else data
+        if finish.unbiased and isinstance(bags, Distributions):
+            selves = unbiased_self_kernels(bags, selves, self.space.kernel, operand.features, self.stretches)
+        if finish.trace and isinstance(bags, Distributions):
+            selves = selves + traces(bags)
         if finish.normalize and (flat := operand.in_order(selves).min(axis=0) <= 0).any():
             raise DataError(
                 f"Bag {str(data.ids[flat][0])!r} has a self-kernel of zero or less, so it cannot be normalised. "

@@ -17,7 +17,7 @@ from kmedist.cluster.planning import CHUNK_BYTES
 from kmedist.data import Distributions
 from kmedist.data.pieces import Piece, joined_block
 from kmedist.kernels import Block, Kernel
-from kmedist.kernels.within import symmetric_sums
+from kmedist.kernels.within import pair_sums_by_stretch, symmetric_sums
 
 _SECONDS_PER_TASK = 0.5
 _FEWEST_PANELS, _MOST_PANELS = 6, 200
@@ -140,5 +140,5 @@ def _pair(
             shape,
             [(at, np.zeros((len(stretches), 1, 1)) if alone else symmetric_sums(kernel, blocks[0], stretches, dtype))],
         )
-    sums = kernel.stretched_pair_sums(blocks[0], blocks[1], stretches, dtype)
+    sums = pair_sums_by_stretch(kernel, blocks[0], blocks[1], stretches, dtype)
     return _Patches(shape, [(at, sums), *([((at[1], at[0]), sums.transpose(0, 2, 1))] if mirror else [])])

@@ -13,15 +13,22 @@ from kmedist.cluster.running import compute, run
 from kmedist.data import Bags, Collection, Distributions, Gram, as_collection
 from kmedist.data.joining import concatenate
 from kmedist.data.pieces import Piece
+from kmedist.data.sampling import sample_bags
+from kmedist.data.uniting import lacks_categories, united
+from kmedist.embedding import sampling_noise
 from kmedist.embedding.embed import embed
 from kmedist.embedding.fitting import fit_feature_map, precision_for
 from kmedist.embedding.gram import gram
 from kmedist.errors import DataError, OptionError, check_choice, check_dtype, check_integer, check_seed, listing, warn
-from kmedist.kernels import Block, FeatureMap, Kernel, Linear, as_feature_map, as_kernel
+from kmedist.kernels import RBF, Block, DotProduct, FeatureMap, Kernel, Linear, as_feature_map, as_kernel
+from kmedist.kernels.finishing import Finish
 
 _EXACT_MOST = 5000
 _BATCHES, _FEWEST_BATCHES, _MOST_BATCHES = 512, 16, 2048
 _PERMUTATIONS_AT_ONCE = 1024
+# How far bags lie from the mean bag is one direction among many in the second-order kernel, and would drown there.
+# So it is also tested alone, with this share of the level.
+_DISPERSION_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,8 @@ def two_sample_test(
     ----------
     x, y : tables of shape (n, d) and (m, d), NumPy or Dask; or two collections of bags or Gaussians
         Two tables, or two single bags, are compared point by point. Two collections are compared under a
-        level-2 RBF kernel, and whole bags are permuted, or whole groups if they have groups.
+        level-2 RBF kernel, and whole bags are permuted, or whole groups if they have groups. Where one
+        sample's bags are smaller or more unevenly weighted, the test allows for their noisier embeddings.
     kernel : "auto", name or Kernel
         Automatic choices are fitted on both samples together, which keeps the test valid.
     features : as for ``gram``
@@ -76,7 +84,11 @@ def two_sample_test(
     check_choice("method", method, ("auto", "exact", "linear"))
     count, seed, dtype = check_integer("n_permutations", n_permutations), check_seed(random_state), check_dtype(dtype)
     first, second = _checked(x, "first"), _checked(y, "second")
-    second = second.read_as(first.recipe).with_columns(first.columns, first.n_columns)
+    categories_differ = lacks_categories(first, second) or lacks_categories(second, first)
+    first, second = united(first, second)
+    if categories_differ:
+        # A rare category's lengthscale depends on which rows are sampled, and so on the order of the samples.
+        first, second = sorted([first, second], key=_sorting_key)
     points = _as_points(first, second)
     if points is None and method == "linear":
         raise OptionError("The linear method compares two tables of points. For large bags, use features='auto'.")
@@ -86,12 +98,8 @@ def two_sample_test(
         )
     options = {"kernel": kernel, "random_state": seed, "dtype": dtype}
     if points is None:
-        _check_sizes(first, second)
-        pooled = _pooled_gram(concatenate(first, second), level2="rbf", features=features, **options)
-        values, (averaging, n_first) = pooled.values, _units(first, second)
-        if averaging is not None:
-            values = da.from_array(averaging @ compute(times(values, averaging.T.toarray())))
-    elif method == "exact":
+        return _test_collections(first, second, count, features=features, **options)
+    if method == "exact":
         table = da.concatenate(points) if any(isinstance(each, da.Array) for each in points) else np.concatenate(points)
         pooled = _pooled_gram(
             Bags(table, np.arange(len(table) + 1)), features=None if features == "auto" else features, **options
@@ -106,6 +114,107 @@ def two_sample_test(
     return TwoSampleResult(*_permute(values, n_first, count, seed), "exact", count, pooled.kernel)
 
 
+def _sorting_key(data: Distributions) -> list[float]:
+    """Some of a sample's values, which do not depend on its chunks or on the order of its columns."""
+    block, _ = sample_bags(data, 64, 256, np.random.default_rng(0))
+    return [len(data), *np.sort(block.points, axis=None).tolist()]
+
+
+def _test_collections(first: Distributions, second: Distributions, count: int, **options: Any) -> TwoSampleResult:
+    """Permute bags or groups. If those of one sample are noisier, the statistic is studentised."""
+    both_bags = isinstance(first, Bags) and isinstance(second, Bags)
+    if both_bags and (first.sizes.max() == 1) != (second.sizes.max() == 1):
+        raise DataError("One sample is a table of points, and the other is bags. Give both in the same form.")
+    averaging, n_first = _units(first, second)
+    n_units = len(first) + len(second) if averaging is None else averaging.shape[0]
+    _require_two_each(n_first, n_units - n_first)
+    studentise = both_bags and sampling_noise.levels_differ(*map(sampling_noise.noise_levels, (first, second)))
+    if studentise and isinstance(first, Bags) and isinstance(second, Bags):
+        matrices, kernel = _noise_blind_grams(first, second, **options)
+    else:
+        pooled = _pooled_gram(concatenate(first, second), level2="rbf", **options)
+        matrices = [(pooled.values, 1.0)]
+        kernel = pooled.kernel
+    if averaging is not None:
+        group_noise = 1 / np.diff(averaging.indptr)
+        studentise = studentise or sampling_noise.levels_differ(group_noise[:n_first], group_noise[n_first:])
+    statistics = []
+    pvalues = []
+    for values, share in matrices:
+        if averaging is not None:
+            values = da.from_array(averaging @ compute(times(values, averaging.T.toarray())))
+        statistic, pvalue = _permute(values, n_first, count, options["random_state"], studentise)
+        if studentise:
+            # Units of unequal noise are not exchangeable, so Welch's test has to agree with the permutations.
+            pvalue = max(pvalue, _welch_pvalue(compute(values), n_first) / share)
+        statistics.append(statistic)
+        pvalues.append(pvalue)
+    return TwoSampleResult(statistics[0], min(*pvalues, 1.0), "exact", count, kernel)
+
+
+def _noise_blind_grams(first: Bags, second: Bags, **options: Any) -> tuple[list[tuple[da.Array, float]], Kernel]:
+    """Level-2 Gram matrices that ignore the bags' sizes, each with its share of the level; and the kernel on points."""
+    obstacle = sampling_noise.obstacle_to_halving(first) or sampling_noise.obstacle_to_halving(second)
+    if obstacle:
+        warn(
+            "unequal-sizes",
+            f"The bags' effective sizes differ between the samples, and {obstacle}. So the test compares only the "
+            "samples' average distributions, and misses a difference in how their bags vary. To test that too, "
+            "give bags of two or more raw points or counts.",
+        )
+        pooled = _pooled_gram(concatenate(first, second), **options)
+        values, squared_lengthscale = sampling_noise.first_order_kernel(compute(pooled.values))
+        matrices = [(values, 1.0)]
+    else:
+        rng = np.random.default_rng([options["random_state"], 7])
+        first_halves, first_shares = sampling_noise.halved(first, rng)
+        second_halves, second_shares = sampling_noise.halved(second, rng)
+        pooled = _pooled_gram(concatenate(first_halves, second_halves), **options)
+        shares = np.concatenate([first_shares, second_shares])
+        values, dispersions, squared_lengthscale = sampling_noise.second_order_kernel(compute(pooled.values), shares)
+        matrices = [(values, 1 - _DISPERSION_SHARE), (np.outer(dispersions, dispersions), _DISPERSION_SHARE)]
+    Finish(RBF(squared_lengthscale**0.5)).warn_of_rounding(pooled.self_kernels, pooled.values.dtype)
+    return [(da.from_array(values), share) for values, share in matrices], pooled.kernel
+
+
+def _welch_pvalue(values: np.ndarray, n_first: int) -> float:
+    """Welch's test of equal means in a Gram matrix's feature space, with Satterthwaite's degrees of freedom."""
+    samples = [slice(n_first), slice(n_first, None)]
+    sizes = np.array([n_first, len(values) - n_first])
+    means = np.empty((2, 2))
+    # With Ω the covariance of a sample's mean, these are tr Ω_a and tr Ω_a Ω_b.
+    variances = np.empty(2)
+    products = np.empty((2, 2))
+    divisors = sizes * (sizes - 1.0)
+    for a, b in np.ndindex(2, 2):
+        block = values[samples[a], samples[b]]
+        means[a, b] = block.mean()
+        residuals = sampling_noise.centred(block)
+        products[a, b] = np.vdot(residuals, residuals) / (divisors[a] * divisors[b])
+        if a == b:
+            variances[a] = np.trace(residuals) / divisors[a]
+    if variances.sum() <= 0:
+        return 0.0
+    ratio = (np.trace(means) - 2 * means[0, 1]) / variances.sum()
+    # Squares of sample covariances are too large on average. These are the Wishart corrections.
+    squared_variances = np.outer(variances, variances)
+    for a in np.flatnonzero(sizes > 2):
+        n = sizes[a]
+        factor = (n - 1) / ((n - 2) * (n + 1))
+        squared_variances[a, a] = factor * (n * variances[a] ** 2 - 2 * products[a, a])
+        products[a, a] = factor * ((n - 1) * products[a, a] - variances[a] ** 2)
+    if np.trace(products) <= 0:
+        return 0.0
+    numerator_freedom = squared_variances.sum() / products.sum()
+    denominator_freedom = squared_variances.sum() / (np.diagonal(products) / (sizes - 1)).sum()
+    return float(stats.f.sf(ratio, numerator_freedom, denominator_freedom))
+
+
+def _require_two_each(n: int, m: int) -> None:
+    if min(n, m) < 2:
+        raise DataError(f"Each sample needs at least two points, bags or groups; these have {n} and {m}.")
+
+
 def _pooled_gram(pooled: Distributions, **options: Any) -> Gram:
     if not Resources.current().can_hold(8 * len(pooled) ** 2):
         raise OptionError(
@@ -116,19 +225,6 @@ def _pooled_gram(pooled: Distributions, **options: Any) -> Gram:
         # The statistic ignores the origin, and inner products far from it would cancel.
         pooled = pooled.shifted(-embed(pooled[:1], kernel="linear")[0].astype(np.float64))
     return gram(pooled, **options)
-
-
-def _check_sizes(first: Distributions, second: Distributions) -> None:
-    """Smaller bags have noisier embeddings, which the test takes for a difference."""
-    if isinstance(first, Bags) and (first.sizes.max() == 1) != (second.sizes.max() == 1):
-        raise DataError("One sample is a table of points, and the other is bags. Give both in the same form.")
-    low, high = sorted(np.mean(1 / each.sizes) for each in (first, second))
-    if high > 1.2 * low and stats.mannwhitneyu(first.sizes, second.sizes).pvalue < 0.05:
-        warn(
-            "unequal-sizes",
-            f"The bags' sizes differ between the samples (medians {np.median(first.sizes):g} and "
-            f"{np.median(second.sizes):g}), and that alone can make the test reject. Thin the bags to a like size.",
-        )
 
 
 def _checked(sample: Any, which: str) -> Distributions:
@@ -175,26 +271,40 @@ def _units(first: Distributions, second: Distributions) -> tuple[Any, int]:
     return sparse.csr_array((1 / np.bincount(owners)[owners], (owners, np.arange(len(owners))))), int(ours.max()) + 1
 
 
-def _permute(values: da.Array, n: int, count: int, seed: int) -> tuple[float, float]:
-    """The statistic and p-value, from the Gram matrix of both samples. The first has the first n rows."""
+def _permute(values: da.Array, n: int, count: int, seed: int, studentise: bool = False) -> tuple[float, float]:
+    """The statistic and p-value, from the Gram matrix of both samples. The first has the first n rows.
+
+    With ``studentise``, permutations are ranked by the statistic over the summed variances of the two means.
+    """
     m, rng = len(values) - n, np.random.default_rng([seed, 4])
-    if min(n, m) < 2:
-        raise DataError(f"Each sample needs at least two points, bags or groups; these have {n} and {m}.")
+    _require_two_each(n, m)
     diagonal, first = compute(da.diagonal(values)).astype(np.float64), np.arange(n + m) < n
     row_sums = compute(times(values, np.ones((n + m, 1))))[:, 0] - diagonal
 
-    def statistics(members: np.ndarray) -> np.ndarray:
+    # Ties count against rejecting, and rounding must not break them.
+    rounding = 1e-12 * np.abs(diagonal).max()
+
+    def statistics(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """MMD² for each column of memberships, and what to divide it by."""
         within_first = np.einsum("ip,ip->p", members, compute(times(values, members))) - diagonal @ members
         across = row_sums @ members - within_first
         within_second = row_sums.sum() - within_first - 2 * across
-        return within_first / (n * (n - 1)) + within_second / (m * (m - 1)) - 2 * across / (n * m)
+        mean_first = within_first / (n * (n - 1))
+        mean_second = within_second / (m * (m - 1))
+        squared_mmd = mean_first + mean_second - 2 * across / (n * m)
+        if not studentise:
+            return squared_mmd, np.ones_like(squared_mmd)
+        variance_first = diagonal @ members / n - mean_first
+        variance_second = diagonal @ (1 - members) / m - mean_second
+        return squared_mmd, np.maximum(variance_first / n + variance_second / m, rounding or 1.0)
 
-    observed, as_large = statistics(first[:, None].astype(np.float64))[0], 0
-    # Ties count against rejecting, and rounding must not break them.
-    least = observed - 1e-12 * np.abs(diagonal).max()
+    [observed], [observed_divisor] = statistics(first[:, None].astype(np.float64))
+    least = (observed - rounding) / observed_divisor
+    as_large = 0
     for start in range(0, count, _PERMUTATIONS_AT_ONCE):
         shuffled = rng.permuted(np.tile(first, (min(_PERMUTATIONS_AT_ONCE, count - start), 1)), axis=1)
-        as_large += int((statistics(shuffled.T.astype(np.float64)) >= least).sum())
+        permuted, divisors = statistics(shuffled.T.astype(np.float64))
+        as_large += int((permuted / divisors >= least).sum())
     return float(observed), (1 + as_large) / (1 + count)
 
 
@@ -210,6 +320,9 @@ def _embedded_batches(
     kernel = as_kernel(kernel, wanted.kernel if wanted else None)
     if wanted is None or not wanted.is_fitted:
         wanted, _, _ = fit_feature_map(pooled, kernel, wanted, seed, precision_for(pooled, kernel, dtype))
+    if dtype == "float64" or isinstance(kernel, DotProduct):
+        # A fitted map has its own precision, and batches' means differ little beside an uncentred origin.
+        wanted = wanted.holding(wanted.kernel, "float64", **wanted.arrays)
     size, embedded = max(1.0, min((len(x) + len(y)) / _BATCHES, min(len(x), len(y)) / _FEWEST_BATCHES)), []
     for which, bags in enumerate(samples):
         (graph, pieces), name = bags.cut(), unique_name("batches")

@@ -10,8 +10,10 @@ from sklearn.gaussian_process import kernels as theirs
 
 import kmedist as km
 from kmedist.cluster.planning import Resources
-from kmedist.embedding import costs, pairing, panels
+from kmedist.embedding import costs, pairing
+from kmedist.kernels import Stationary
 from kmedist.loops import pairs
+from tests.embedding.kernel_list import BUILT_IN
 from tests.reference import assert_close, chunk_files, random_bags, rbf, slow_gram, snapshot, unpack
 
 SCALES = [0.7, 2.0, 1.3]
@@ -34,17 +36,15 @@ KERNELS = [
     (km.Laplacian(SCALES), centred(theirs.Matern(SCALES, nu=0.5))),
     (km.Matern(SCALES), centred(theirs.Matern(SCALES, nu=1.5))),
     (km.Matern(1.1, nu=2.5), centred(theirs.Matern(1.1, nu=2.5))),
+    (km.LaplacianL1(4.0), lambda x, z: np.exp(-cdist(x, z, "cityblock") / 4)),
     (km.Linear(), lambda x, z: x @ z.T),
     (km.Polynomial(3, 0.5), lambda x, z: (x @ z.T + 0.5) ** 3),
     (Cauchy(2.0), Cauchy(2.0)),
 ]
 
 
-@pytest.fixture
-def small_panels(monkeypatch):
-    """Panels of about 100 rows, so that bags straddle them."""
-    monkeypatch.setattr(panels, "_SECONDS_PER_TASK", 3e-5)
-    monkeypatch.setattr(panels, "_FEWEST_PANELS", 1)
+def test_every_built_in_kernel_has_a_plain_version_here():
+    assert {type(kernel) for kernel in BUILT_IN} <= {type(kernel) for kernel, _ in KERNELS}
 
 
 def values(*args, **options):
@@ -161,7 +161,7 @@ def test_automatic_choices_are_fitted_on_the_second_collection(features):
 @pytest.mark.filterwarnings("ignore:.*off the exact kernel")
 def test_every_approximation_improves_as_it_grows(kernel, plain, make):
     bags = random_bags(0, 30)
-    if make is km.RandomFeatures and not hasattr(kernel, "lengthscale"):
+    if make is km.RandomFeatures and not isinstance(kernel, Stationary):
         with pytest.raises(km.KmedistError, match="stationary"):
             km.gram(bags, kernel=kernel, features=make(8))
         return

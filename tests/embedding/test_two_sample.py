@@ -66,10 +66,8 @@ def test_collections_permute_whole_groups():
         km.two_sample_test(grouped[:20], grouped[20:])
 
 
-def test_bag_sizes_that_differ_are_flagged():
+def test_a_table_is_not_compared_with_bags():
     rng = np.random.default_rng(0)
-    with pytest.warns(km.KmedistWarning, match="sizes differ"):
-        km.two_sample_test(rng.normal(size=(20, 5, 2)), rng.normal(size=(20, 50, 2)))
     with pytest.raises(km.KmedistError, match="same form"):
         km.two_sample_test(rng.normal(size=(20, 2)), rng.normal(size=(20, 50, 2)))
 
@@ -78,6 +76,14 @@ def test_the_linear_kernel_ignores_the_origin():
     x, y = np.random.default_rng(0).normal(size=(2, 100)) + np.array([[0], [0.3]])
     near, far = (km.two_sample_test(list(x + shift), y + shift, kernel="linear") for shift in (0, 1e7))
     assert (far.pvalue, far.statistic) == (near.pvalue, pytest.approx(near.statistic))
+
+
+def test_the_linear_method_keeps_a_small_difference_far_from_the_origin():
+    rng = np.random.default_rng(0)
+    x, y = (1e6 + rng.integers(0, 9, (2, 20_000)) / 16).astype(np.float32)
+    options = {"kernel": "linear", "method": "linear"}
+    near = km.two_sample_test(x - np.float32(1e6), y - np.float32(1e6), **options)
+    assert km.two_sample_test(x, y, **options).statistic == pytest.approx(near.statistic, rel=1e-3)
 
 
 def test_gaussians_may_differ_in_form():
