@@ -7,12 +7,13 @@ import numpy as np
 
 from kmedist.cluster.planning import client_bytes
 from kmedist.cluster.running import compute
-from kmedist.data import Bags, Distributions
+from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.joining import concatenate
 from kmedist.data.uniting import lacks_categories, united
 from kmedist.embedding.choosing import as_operands, choose_space, in_space
 from kmedist.embedding.embed import embed
 from kmedist.embedding.pairing import Pairing
+from kmedist.embedding.sampling_noise import noise_levels
 from kmedist.errors import OptionError, check_dtype, check_seed
 from kmedist.kernels import Linear, as_kernel
 from kmedist.kernels.finishing import Finish, squared_mmd
@@ -62,9 +63,13 @@ def mmd(
         a, b = in_space(a, b, space, like)
     space = replace(space, finish=Finish(unbiased=bool(unbiased)))
     if isinstance(space.kernel, Linear) and space.features is None and isinstance(b or a, Distributions):
-        # Distances ignore the origin, and inner products far from it would cancel.
-        origin = embed((b or a)[:1], kernel=space.kernel)[0].astype(np.float64)
-        a, b = (data and data.shifted(-origin) for data in (a, b))
+        if unbiased and (_has_uneven_weights(a) or _has_uneven_weights(b)):
+            # This estimate does depend on the origin, and one taken from the data would bias it.
+            dtype = "float64"
+        else:
+            # Distances ignore the origin, and inner products far from it would cancel.
+            origin = embed((b or a)[:1], kernel=space.kernel)[0].astype(np.float64)
+            a, b = (data and data.shifted(-origin) for data in (a, b))
     pairing = Pairing(a, b, space, seed, dtype)
     remedy = "gram(..., store=...) writes the inner products and self-kernels that give them."
     pairing.announce(8 * len(a) * len(b or a), client_bytes() / 2, "in memory", remedy)
@@ -74,6 +79,13 @@ def mmd(
             raise OptionError(f"{space.kernel} gives a negative MMD², so it is not positive definite. Mend the kernel.")
         np.maximum(values, 0, out=values)
     return values if squared else np.sqrt(values, out=values)
+
+
+def _has_uneven_weights(data: Collection | None) -> bool:
+    """Whether the points of some bag differ in weight. Counts are draws of equal weight."""
+    if not isinstance(data, Bags) or data.points.has("words"):
+        return False
+    return bool((noise_levels(data) * data.sizes > 1 + 1e-12).any())
 
 
 def _fixes_columns(kernel: object, features: object) -> bool:

@@ -56,14 +56,18 @@ def test_a_heavy_point_under_random_features(chunk):
     np.testing.assert_allclose(matrix.self_kernels, slow_unbiased(approximate, bags), rtol=2e-5)
 
 
-def test_mmd_and_scales_with_a_heavy_point():
+@pytest.mark.parametrize("kernel", KERNELS, ids=name_of)
+def test_mmd_with_a_heavy_point(kernel):
     bags = dominated_bags()
-    kernel = km.RBF(1.3)
     selves = slow_unbiased(kernel, bags)
     expected = selves[:3, None] + selves[3:] - 2 * km.gram(bags[:3], bags[3:], kernel=kernel).values.compute()
     squared = km.mmd(bags[:3], bags[3:], kernel=kernel, squared=True, unbiased=True)
     np.testing.assert_allclose(squared, expected, atol=1e-5)
-    for matrix in km.gram(bags, kernel=kernel, unbiased=True, scales=[1, 3]):
+
+
+def test_scales_with_a_heavy_point():
+    bags = dominated_bags()
+    for matrix in km.gram(bags, kernel=km.RBF(1.3), unbiased=True, scales=[1, 3]):
         np.testing.assert_allclose(matrix.self_kernels, slow_unbiased(matrix.kernel, bags), rtol=2e-5)
 
 
