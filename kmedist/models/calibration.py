@@ -1,4 +1,4 @@
-"""Probabilities and intervals, from the scores of bags that were held out."""
+"""Probabilities, intervals and thresholds, from the scores of bags that were held out."""
 
 from typing import Any
 
@@ -8,8 +8,11 @@ from scipy import optimize, special
 from kmedist.errors import OptionError
 
 _SLOPE_RANGE = (1e-2, 1e3)
+# A class's intercept is expected within about ½ of its base rate's, since it may rest on a few bags.
+_SHIFT_PRECISION = 4.0
 _MOST_RESIDUALS = 4096
 _LEAD = 1e-3
+_TAIL_BAGS = 5
 
 
 def fit_calibration(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -18,21 +21,41 @@ def fit_calibration(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray) 
     n_classes = logits.shape[1]
     if not len(scores):
         return np.r_[1.0, np.zeros(n_classes)]
-    # One bag of each class is imagined wrong, so that few bags cannot give certainty.
-    counts = np.bincount(codes, minlength=n_classes)[codes, None]
-    truth, shares = (np.eye(n_classes)[codes] * counts + 1) / (counts + n_classes), weights[:, None] / weights.sum()
+    # Scaled to sum to the effective number of bags, against which the priors are weighed.
+    counts = weights * weights.sum() / (weights @ weights)
+    truth = _softened_labels(codes, n_classes, counts.sum()) * counts[:, None]
+    log_rates = np.log(np.bincount(codes, counts, n_classes) + 0.5)
     means = logits.mean(axis=0)
     unit = max((logits - means).std(), 1e-6)
     standard = (logits - means) / unit
 
     def loss(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = special.log_softmax(coefficients[0] * standard + coefficients[1:], axis=1)
-        errors = shares * (np.exp(logs) - truth)
-        return -(shares * truth * logs).sum(), np.r_[(errors * standard).sum(), errors.sum(axis=0)]
+        shifts = coefficients[1:]
+        logs = special.log_softmax(coefficients[0] * standard + log_rates + shifts, axis=1)
+        errors = counts[:, None] * np.exp(logs) - truth
+        value = _SHIFT_PRECISION * (shifts @ shifts) / 2 - (truth * logs).sum()
+        return value, np.r_[(errors * standard).sum(), errors.sum(axis=0) + _SHIFT_PRECISION * shifts]
 
     bounds = [_SLOPE_RANGE, *[(None, None)] * n_classes]
-    found = optimize.minimize(loss, np.r_[1.0, np.zeros(n_classes)], jac=True, bounds=bounds, method="L-BFGS-B").x
-    return np.r_[found[0] / unit, found[1:] - found[0] / unit * means]
+    best = optimize.minimize(loss, np.r_[1.0, np.zeros(n_classes)], jac=True, bounds=bounds, method="L-BFGS-B")
+    # Scores of pure noise gain a deviance of about 1 over the base rates. That much of the fit is luck.
+    gain = 2 * (loss(np.zeros(n_classes + 1))[0] - best.fun)
+    shrunk = best.x * (1 - 1 / max(gain, 1.0))
+    slope = max(shrunk[0], _SLOPE_RANGE[0]) / unit
+    return np.r_[slope, log_rates + shrunk[1:] - slope * means]
+
+
+def _softened_labels(codes: np.ndarray, n_classes: int, n_bags: float) -> np.ndarray:
+    """Each bag's target probabilities. Half a bag in all is imagined wrong, so that few bags cannot give certainty."""
+    doubt = 0.5 / (n_bags + 1)
+    targets = np.full((len(codes), n_classes), doubt / (n_classes - 1))
+    targets[np.arange(len(codes)), codes] = 1 - doubt
+    return targets
+
+
+def is_fitted(calibration: np.ndarray) -> bool:
+    """False for the calibration of a model that could hold no bag out."""
+    return bool(calibration[0] != 1 or calibration[1:].any())
 
 
 def _logits(scores: np.ndarray) -> np.ndarray:
@@ -61,6 +84,24 @@ def residual_table(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     # A store has no empty arrays, and an infinite width covers everything.
     last = np.broadcast_to(np.array([np.inf, 1.0])[:, None, None], (2, len(order), 1))
     return np.concatenate([np.stack([widths[:, kept], coverages[:, kept]]), last], axis=2)
+
+
+def lower_threshold(scores: np.ndarray, weights: np.ndarray, share: float) -> float:
+    """The score below which this share of new bags are expected, given the scores of held-out bags.
+
+    A new bag falls below the k-th lowest of n with probability k / (n + 1).
+    """
+    order = np.argsort(scores, kind="stable")
+    scores = scores[order]
+    weights = weights[order]
+    new_weight = weights @ weights / weights.sum()
+    levels = (np.cumsum(weights) + (new_weight - weights) / 2) / (weights.sum() + new_weight)
+    if share >= levels[0]:
+        return float(np.interp(share, levels, scores))
+    # So small a share lies below every held-out bag. The tail is continued as an exponential one.
+    tail = scores[: _TAIL_BAGS + 1]
+    decay = (tail[-1] - tail).sum() / max(len(tail) - 1, 1)
+    return float(scores[0] - decay * np.log(levels[0] / share))
 
 
 def check_coverage(coverage: Any) -> float:

@@ -114,8 +114,13 @@ def _is_past_best(losses: np.ndarray, patient: bool) -> bool:
 def inner_splits(targets: Targets, groups: np.ndarray | None, seed: int) -> list[Split]:
     folds, splits = assign_folds(targets.strata, groups, _FOLDS, seed), list[Split]()
     for fold in range(_FOLDS):
-        if targets.can_split(folds != fold, folds == fold):
-            splits.append((folds != fold, folds == fold))
-            if targets.is_enough(np.any([test for _, test in splits], axis=0)):
+        # A class with one bag or group stays in training, so that the other classes can still be tested.
+        kept = targets.indispensable(folds == fold)
+        if groups is not None:
+            kept = np.isin(groups, groups[kept])
+        test = (folds == fold) & ~kept
+        if targets.can_split(~test, test):
+            splits.append((~test, test))
+            if targets.is_enough(np.any([tested for _, tested in splits], axis=0)):
                 break
     return splits

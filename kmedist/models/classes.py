@@ -64,6 +64,9 @@ class Classes(Targets):
     def can_split(self, train: np.ndarray, test: np.ndarray) -> bool:
         return bool(test.any()) and len(np.unique(self.codes[train])) == len(self.names)
 
+    def indispensable(self, test: np.ndarray) -> np.ndarray:
+        return ~np.isin(self.codes, self.codes[~test])
+
     def is_enough(self, held_out: np.ndarray) -> bool:
         counts = np.bincount(self.codes[held_out], minlength=len(self.names))
         return super().is_enough(held_out) and counts.min() >= _ENOUGH_OF_A_CLASS

@@ -10,11 +10,13 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.metaestimators import available_if
 
 from kmedist.data import Collection
-from kmedist.errors import DataError
-from kmedist.models.calibration import fit_calibration, probabilities
+from kmedist.data.table import Header
+from kmedist.errors import DataError, warn
+from kmedist.models.calibration import fit_calibration, is_fitted, probabilities
 from kmedist.models.choosing_c import Choice
 from kmedist.models.classes import Classes, class_position
 from kmedist.models.explanation import Subject
+from kmedist.models.parameters import REVISED
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.models.targets import annotated, single, weights_of
 
@@ -51,7 +53,7 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
         Multiplies the bags' weights. Probabilities are then those of the reweighted classes.
     calibrate : bool
         Fit ``predict_proba`` on held-out training bags. That is free with ``C="auto"``, and otherwise takes up to
-        five rough fits more. The logistic loss needs none.
+        five rough fits more. With two classes, the logistic loss gives its own probabilities.
     tol : float
         The relative duality gap to reach. A fit that stops short of it warns.
     max_iter : int
@@ -121,12 +123,12 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
             )
         return Classes.of(data.labels, data.ids).weighted(self.class_weight, weights_of(data), self.loss)
 
-    @property
-    def _needs_held_out_scores(self) -> bool:
-        return self.calibrate and self.loss != "logistic"
+    def _needs_held_out_scores(self, targets: Any) -> bool:
+        # Logistic machines of each class against the rest do not add up to one model of the classes.
+        return self.calibrate and (self.loss != "logistic" or len(targets.names) > 2)
 
     def _complete(self, targets: Classes, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:
-        rows = choice.held_out[: len(choice.held_out) * self._needs_held_out_scores]
+        rows = choice.held_out if self._needs_held_out_scores(targets) else choice.held_out[:0]
         self.classes_ = targets.names
         self._calibration = fit_calibration(
             choice.scores[: len(rows)], targets.codes[rows], (weights * targets.emphasis)[rows]
@@ -146,9 +148,24 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
         return self._probabilities_from(self._all_scores(X))
 
     def _probabilities_from(self, scores: np.ndarray) -> np.ndarray:
-        if self.loss == "logistic" and scores.shape[1] > 1:
+        if is_fitted(self._calibration):
+            return probabilities(scores, self._calibration)
+        if self.loss != "logistic":
+            warn(
+                "few-bags",
+                "No training bag was held out, so the probabilities are not calibrated: only their order counts. "
+                "Fit with calibrate=True, on at least two bags or groups of each class.",
+            )
+        elif scores.shape[1] > 1:
             return special.softmax(special.log_expit(scores), axis=1)
         return probabilities(scores, self._calibration)
+
+    def _fitted_header(self) -> Header:
+        attributes, arrays = super()._fitted_header()
+        if self.loss == "logistic" and is_fitted(self._calibration):
+            # Version 0.1.0 would ignore this calibration, so it must not open the store.
+            attributes["estimator"] = type(self).__name__ + REVISED
+        return attributes, arrays
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy, with each bag counted as its weight says. ``y`` defaults to ``X.labels``."""

@@ -1,13 +1,25 @@
-"""Noticing that the bags' sizes give the answer away."""
+"""Noticing that the bags' sizes, or their replicates, give the answer away."""
 
 import numpy as np
 from scipy import stats
 
 from kmedist.data import Collection
 from kmedist.errors import warn
+from kmedist.readers.replicates import label_keys, parts_replicates
 
 # Both large enough to matter, and unlikely by chance.
 _LEAST_AUROC, _LEAST_CORRELATION, _SIGNIFICANCE = 0.65, 0.3, 0.01
+
+
+def warn_of_parted_replicates(data: Collection) -> None:
+    keys = label_keys(data.table, data.recipe)
+    if keys is not None and parts_replicates(keys, data.groups):
+        warn(
+            "replicates-split",
+            "Some bags share a row of the label table, and no group keeps them in one fold. A model can then learn "
+            "to recognise the subject, which flatters held-out scores and probabilities. Name the label table's key "
+            "with group= (--group) when reading, or pass groups=.",
+        )
 
 
 def warn_of_telling_sizes(data: Collection, labels: np.ndarray, are_classes: bool) -> None:

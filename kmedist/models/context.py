@@ -29,6 +29,7 @@ class DomainContext(TransformerMixin, Model):
 
     The output has the table's columns as they were, without the group, and then the embedding's leading principal
     components. ``transform`` embeds each group from the rows that it is given, so pass whole groups.
+    The weights of a table from ``read_table(weight=...)`` count in the embeddings.
 
     Parameters
     ----------
@@ -70,7 +71,8 @@ class DomainContext(TransformerMixin, Model):
         wanted = None if str(self.n_components) == "auto" else check_integer("n_components", self.n_components)
         multiple, (bags, _) = check_positive("relative_variance", self.relative_variance), self._grouped(X)
         self._embedding = MeanEmbedding(self.kernel, self.features, random_state=self.random_state, dtype=self.dtype)
-        values, shares = self._embedding.fit(bags).transform(bags).astype(np.float64), bags.sizes / bags.sizes.sum()
+        values = self._embedding.fit(bags).transform(bags).astype(np.float64)
+        shares = bags.weight_totals / bags.weight_totals.sum()
         self._center = shares @ values
         _, roots, axes = linalg.svd((values - self._center) * np.sqrt(shares)[:, None], full_matrices=False)
         variances = np.where(roots > 1e-5 * np.linalg.norm(self._center), roots**2, 0)
@@ -79,8 +81,7 @@ class DomainContext(TransformerMixin, Model):
         )
         if count > len(axes):
             raise OptionError(f"{len(bags):,} groups give at most {len(axes)} components. Lower n_components.")
-        sample = bags.samples[:: len(bags.samples) // _SAMPLE_ROWS + 1].astype(np.float64)
-        own = (column_spreads(sample, np.ones(len(sample))) ** 2 * (np.ptp(sample, axis=0) > 0)).sum()
+        own = _total_variance(bags)
         axes = axes[:count] * np.sign(axes[np.arange(count), np.abs(axes[:count]).argmax(axis=1)])[:, None]
         self._axes = axes.T * (variances[:count] > 0) * np.sqrt(multiple * own / (variances[:count].sum() or 1.0))
         self._adopt_embedding()
@@ -127,7 +128,9 @@ class DomainContext(TransformerMixin, Model):
         if (codes < 0).any():
             raise DataError(f"The group of row {codes.argmin():,} is missing, NaN or inf. Fill it in, or drop the row.")
         order = np.argsort(codes, kind="stable")
-        bags = Bags(compute(values)[order], offsets_of(np.bincount(codes)), columns=columns, ids=names.astype(str))
+        weights = compute(X.weights)[order] if isinstance(X, Table) and X.weights is not None else None
+        offsets = offsets_of(np.bincount(codes))
+        bags = Bags(compute(values)[order], offsets, weights=weights, columns=columns, ids=names.astype(str))
         bags.recipe = X.recipe if isinstance(X, Table) else None
         return bags, order
 
@@ -161,3 +164,15 @@ class DomainContext(TransformerMixin, Model):
         self._embedding._restore(stored)
         self._center, self._axes = stored.arrays["center"].read(), stored.arrays["axes"].read()
         self._adopt_embedding()
+
+
+def _total_variance(bags: Bags) -> float:
+    """The sum of the columns' squared spreads, on a sample of the rows that have any weight."""
+    weights = np.ones(len(bags.samples))
+    if bags.weights is not None:
+        weights = compute(bags.weights) * np.repeat(bags.weight_totals, bags.sizes)
+    rows = np.flatnonzero(weights)
+    rows = rows[:: len(rows) // _SAMPLE_ROWS + 1]
+    sample = bags.samples[rows].astype(np.float64)
+    varies = np.ptp(sample, axis=0) > 0
+    return float((column_spreads(sample, weights[rows])[varies] ** 2).sum())

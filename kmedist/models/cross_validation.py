@@ -25,7 +25,7 @@ from kmedist.errors import (
     set_aside,
 )
 from kmedist.models.baselines import BASELINES, Augmented, bag_means, point_machine
-from kmedist.models.confounding import warn_of_telling_sizes
+from kmedist.models.confounding import warn_of_parted_replicates, warn_of_telling_sizes
 from kmedist.models.context import DomainContext
 from kmedist.models.judges import JUDGES, Judge, Metrics
 from kmedist.models.predictions import Outputs, final_model, label_columns, outputs_of
@@ -102,6 +102,7 @@ def cross_validate(
     judge, names = JUDGES[task](data, positive), _baseline_names(baselines, data)
     wanted = check_integer("folds", folds, 2)
     assigned = [judge.folds(wanted, seed + repeat) for repeat in range(check_integer("repeats", repeats))]
+    warn_of_parted_replicates(data)
     warn_of_telling_sizes(data, judge.labels, judge.classes is not None)
     if hasattr(estimator, "_cross_fit"):
         found, last = _cross_predict(estimator._cross_fit, data, assigned, "Cross-validating")

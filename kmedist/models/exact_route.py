@@ -69,7 +69,7 @@ class ExactMachine:
             )
         else:
             source = KernelSource(gram, gram.space, options.seed, options.dtype)
-        source.fit_level2(_level2_to_add(options.level2, source.space), options.level2_scale)
+        source.fit_level2(_level2_to_add(options, source.space), options.level2_scale)
         machine = cls(
             source.space, source.finish, options.dtype, gram.error if gram else 0.0, bags=bags, _source=source
         )
@@ -167,10 +167,16 @@ def _rank(options: RouteOptions) -> int | None:
     return options.level2_features.n_components
 
 
-def _level2_to_add(wanted: Kernel | None, space: Space) -> Kernel | None:
+def _level2_to_add(options: RouteOptions, space: Space) -> Kernel | None:
     """A Gram matrix that has a level 2 already is used as it is."""
+    wanted = options.level2
     if space.finish.level2 is None:
         return wanted
+    if options.level2_scale != 1:
+        raise OptionError(
+            f"The Gram matrix already has the level 2 {space.finish.level2}, so level2_scale cannot vary. "
+            "Give the bags, or a Gram matrix without a level 2."
+        )
     if wanted is not None and not wanted.covers(space.finish.level2):
         raise OptionError(
             f"The Gram matrix already has the level 2 {space.finish.level2}, which conflicts with {wanted}. "

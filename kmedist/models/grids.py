@@ -31,7 +31,7 @@ class Candidate:
     @cached_property
     def options(self) -> RouteOptions:
         options, scale = self.model._checked_options(), self.params.get("level2_scale", 1.0)
-        if scale != 1 and not isinstance(options.level2, Stationary):
+        if scale != 1 and not isinstance(options.level2, Scaled):
             raise OptionError(
                 f"level2={self.model.level2!r} has no lengthscale for level2_scale. Give it a grid of its own."
             )

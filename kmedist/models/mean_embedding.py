@@ -15,6 +15,7 @@ from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError, check_dtype, check_seed
 from kmedist.kernels import as_feature_map, as_kernel
 from kmedist.models.base import Model
+from kmedist.models.routes import check_precision
 from kmedist.store.reading import Generation
 
 
@@ -59,6 +60,7 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         data, seed, dtype = as_collection(X), check_seed(self.random_state), check_dtype(self.dtype)
         if isinstance(data, Embeddings):
             data.space.check_options(self.kernel, self.features)
+            check_precision(data, dtype)
             space, self.error_ = data.space, data.error
         else:
             bags, wanted = _bags(data), as_feature_map(self.features)

@@ -23,6 +23,8 @@ _MODULES = {
     "SMMRegressor": "regressor",
     "SMMSearchCV": "search",
 }
+# Follows the stored name of an estimator that version 0.1.0 would misread, which then asks for an upgrade.
+REVISED = ", revision 2"
 
 
 def encoded(value: Any, name: str, arrays: dict[str, Any]) -> dict[str, Any]:
@@ -59,6 +61,7 @@ def decoded(described: dict[str, Any], stored: Generation) -> Any:
 
 
 def estimator_named(name: str, stored: Generation) -> Any:
+    name = name.removesuffix(REVISED)
     if name not in _MODULES:
         raise StoreError(
             f"{stored.store} holds a {name!r}, which this version of kmedist cannot open. Upgrade kmedist."

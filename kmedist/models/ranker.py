@@ -8,6 +8,7 @@ import pandas as pd
 from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError, check_seed, listing
 from kmedist.models.choosing_c import Choice
+from kmedist.models.confounding import warn_of_parted_replicates
 from kmedist.models.explanation import Subject
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.models.targets import Targets, Units, annotated, numeric, quantile_strata, single, with_weight
@@ -104,7 +105,9 @@ class SMMRanker(SupportMeasureMachine):
             In place of labels: the higher bag and then the lower, as positions in X or as ids that are text.
         """
         self._checked_options()
-        return self._fit_posed(*self._posed(X, y, sample_weight, groups, pairs))
+        data, targets = self._posed(X, y, sample_weight, groups, pairs)
+        warn_of_parted_replicates(data)
+        return self._fit_posed(data, targets)
 
     def _posed(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, pairs: Any = None

@@ -65,7 +65,11 @@ def _check_carried(data: Derived, options: RouteOptions) -> None:
     if options.features != "auto" and (options.features is None) != (data.features is None):
         wanted = "the exact kernel" if options.features is None else as_feature_map(options.features)
         raise OptionError(f"features asks for {wanted}, but X is {data}. Leave it at 'auto', or give the bags.")
-    if options.dtype == "float64" and data.values.dtype != np.float64:
+    check_precision(data, options.dtype)
+
+
+def check_precision(data: Derived, dtype: str) -> None:
+    if dtype == "float64" and data.values.dtype != np.float64:
         raise OptionError("dtype is 'float64', but X was computed in float32. Compute it again.")
 
 

@@ -15,9 +15,9 @@ from kmedist.data import Collection, as_collection
 from kmedist.data.table import Header
 from kmedist.errors import OptionError, check_seed, emit, listing, set_aside
 from kmedist.models.base import Model
-from kmedist.models.confounding import warn_of_telling_sizes
+from kmedist.models.confounding import warn_of_parted_replicates, warn_of_telling_sizes
 from kmedist.models.grids import Candidate, candidates_by_space, default_grid
-from kmedist.models.parameters import decoded, encoded
+from kmedist.models.parameters import REVISED, decoded, encoded
 from kmedist.models.routes import represent
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.models.targets import weights_of
@@ -102,6 +102,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
             return model._posed(X, y, sample_weight, groups, **extra)
 
         data, targets = posed(self.estimator)
+        warn_of_parted_replicates(data)
         if data.labels is not None:
             warn_of_telling_sizes(data, data.labels, self.task == "classification")
         counted = weights_of(as_collection(X), sample_weight) > 0
@@ -206,6 +207,8 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
 
     def _fitted_header(self) -> Header:
         attributes, arrays = self.best_estimator_._fitted_header()
+        if "estimator" in attributes:
+            attributes["estimator"] = type(self).__name__ + REVISED
         search = {
             "best_params": self.best_params_,
             "best_index": self.best_index_,

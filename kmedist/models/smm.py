@@ -14,11 +14,12 @@ from kmedist.kernels import as_feature_map
 from kmedist.kernels.finishing import as_level2
 from kmedist.models.base import ConvergenceWarning, Model
 from kmedist.models.choosing_c import Choice, Path, inner_splits
+from kmedist.models.confounding import warn_of_parted_replicates
 from kmedist.models.explanation import Explanation, explain
 from kmedist.models.options import RouteOptions
 from kmedist.models.routes import Machine, for_many_fits, machine_from_store, training
 from kmedist.models.targets import Targets, annotated, weights_of, with_weight
-from kmedist.solvers.trainers import SOLVERS
+from kmedist.solvers.trainers import SOLVERS, Trainer
 from kmedist.store.reading import Generation
 
 _REPORTED = ("C_", "solver_", "objective_", "duality_gap_", "n_iter_", "recipe_")
@@ -86,7 +87,9 @@ class SupportMeasureMachine(Model):
         groups : array of shape (m,), default ``X.groups``
         """
         self._checked_options()
-        return self._fit_posed(*self._posed(X, y, sample_weight, groups))
+        data, targets = self._posed(X, y, sample_weight, groups)
+        warn_of_parted_replicates(data)
+        return self._fit_posed(data, targets)
 
     def _posed(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
@@ -111,10 +114,8 @@ class SupportMeasureMachine(Model):
     def _fit_posed(self, data: Collection, targets: Targets, represented: Collection | None = None) -> Self:
         options, weights, units = self._checked_options(), weights_of(data), targets.units
         given = self._given_c(targets)
-        holds_out = given is None or self._needs_held_out_scores
-        splits = inner_splits(targets, data.groups, options.seed) if holds_out else []
         with training(data, weights, options, represented) as (machine, trainer):
-            choice = Path(trainer, targets, weights, splits).choose(given)
+            choice = self._choose(trainer, data, targets, options.seed)
             problems = [problem.times(c) for problem, c in zip(targets.problems(weights), choice.c, strict=True)]
             solutions = trainer.solve(problems, self.tol, choice.starts)
             machine.adopt(problems, solutions)
@@ -138,13 +139,19 @@ class SupportMeasureMachine(Model):
         self._warn_of_shortfalls()
         return self
 
+    def _choose(self, trainer: Trainer, data: Collection, targets: Targets, seed: int) -> Choice:
+        """C, and the scores of held-out bags if they are needed."""
+        given = self._given_c(targets)
+        holds_out = given is None or self._needs_held_out_scores(targets)
+        splits = inner_splits(targets, data.groups, seed) if holds_out else []
+        return Path(trainer, targets, weights_of(data), splits).choose(given)
+
     @staticmethod
     def _reported_c(targets: Targets, c: np.ndarray) -> Any:
         values = (c * targets.units.cost).tolist()
         return values[0] if targets.shares_c or len(values) == 1 else values
 
-    @property
-    def _needs_held_out_scores(self) -> bool:
+    def _needs_held_out_scores(self, targets: Any) -> bool:
         return self.calibrate
 
     def _complete(self, targets: Any, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:

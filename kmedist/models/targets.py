@@ -118,6 +118,10 @@ class Targets:
     def can_split(self, train: np.ndarray, test: np.ndarray) -> bool:
         return bool(train.any() and test.any())
 
+    def indispensable(self, test: np.ndarray) -> np.ndarray:
+        """A mask of the test bags that training cannot do without."""
+        return np.zeros(len(test), bool)
+
     def is_enough(self, held_out: np.ndarray) -> bool:
         return bool(held_out.sum() >= ENOUGH_HELD_OUT)
 

@@ -27,6 +27,7 @@ from kmedist.readers.grouping import LazyGrouping, in_this_process
 from kmedist.readers.label_table import ROLES, LabelTable, as_objects, bag_table, from_table, plan_roles, typed
 from kmedist.readers.layout import Layout, bag_column, plan_layout
 from kmedist.readers.options import DIALECT, ReadOptions
+from kmedist.readers.replicates import parts_replicates, with_label_keys
 from kmedist.readers.revising import refuse_gaps, revise, settle_encoding
 from kmedist.readers.summary import summarize
 from kmedist.readers.survey import Survey, survey
@@ -73,6 +74,9 @@ class Reading:
             meta = {name: typed(meta[name], self.table.decimal) for name in others}
         table, complete = bag_table(ids, values, meta, self.options)
         self.summary["n_dropped_bags"] += int((~complete).sum())
+        if self.joined["label"] and parts_replicates(keys[complete], table.groups):
+            table = with_label_keys(table, keys[complete], self.recipe)
+            self.summary["notes"].append("Some bags share a row of it; --group keeps them in one fold.")
         label_paths = self.table.paths if self.table else ()
         return table.coming_from([*self.points.input_paths, *label_paths]), complete
 

@@ -1,0 +1,50 @@
+"""Replicates: bags that take their label from one row of a label table."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from kmedist.data.recipes import Recipe
+from kmedist.data.table import BagTable
+from kmedist.errors import DataError
+from kmedist.readers.naming import NamePattern, Names
+
+# A column of ``meta``, so that the keys follow the bags into subsets, embeddings and stores.
+KEY_COLUMN = "label_table_key"
+
+
+def label_keys(table: BagTable, recipe: Recipe | None) -> np.ndarray | None:
+    """The key under which each bag's label was looked up, or None if that is not known."""
+    if KEY_COLUMN in table.meta:
+        return table.meta[KEY_COLUMN].to_numpy(object)
+    return _keys_in_file_names(table.ids, recipe or {})
+
+
+def with_label_keys(table: BagTable, keys: np.ndarray, recipe: Recipe) -> BagTable:
+    """The table, from which ``label_keys`` can recover these keys."""
+    known = label_keys(table, recipe)
+    if known is not None and np.array_equal(known, keys):
+        return table
+    return replace(table, meta=table.meta.assign(**{KEY_COLUMN: keys}))
+
+
+def parts_replicates(keys: np.ndarray, groups: np.ndarray | None) -> bool:
+    """Whether folds that keep these groups together could part two bags with one key."""
+    bags = pd.DataFrame({"key": keys, "group": np.arange(len(keys)) if groups is None else groups})
+    return bool(bags.dropna().drop_duplicates()["key"].duplicated().any())
+
+
+def _keys_in_file_names(ids: np.ndarray, recipe: Recipe) -> np.ndarray | None:
+    """Where each file is a bag, its id is its name, of which the key may be a field."""
+    if recipe.get("layout") != "files" or not recipe.get("name_pattern") or not recipe.get("label_key"):
+        return None
+    pattern = NamePattern(recipe["name_pattern"])
+    field = Names(pattern.fields).find(recipe["label_key"].partition("=")[0])
+    if field is None:
+        return None
+    try:
+        return np.array([pattern.parse(str(name))[field] for name in ids], dtype=object)
+    except DataError:
+        # The pattern may reach into folders that the ids leave out.
+        return None
