@@ -43,9 +43,12 @@ class Choice:
 
 
 class Path:
-    """``splits`` are masks of the bags to train and to test on."""
+    """``splits`` are masks of the bags to train and to test on. With ``rebalance``, the targets reweigh each fold."""
 
-    def __init__(self, trainer: Trainer, targets: Targets, weights: np.ndarray, splits: Sequence[Split]) -> None:
+    def __init__(
+        self, trainer: Trainer, targets: Targets, weights: np.ndarray, splits: Sequence[Split], rebalance: bool = False
+    ) -> None:
+        self._rebalance = rebalance
         self._trainer, self._targets, self._weights, self._splits = trainer, targets, weights, splits
 
     def unit(self) -> np.ndarray:
@@ -54,9 +57,9 @@ class Path:
         return np.full(len(problems), len(self._weights) / problems[0].costs.sum() / (variance or 1.0))
 
     def through(self, values: Sequence[np.ndarray]) -> Iterator[Step]:
-        trains, tests = (
-            [self._targets.problems(self._weights * split[side]) for split in self._splits] for side in (0, 1)
-        )
+        weigh = self._targets.rebalanced if self._rebalance else np.multiply
+        trains = [self._targets.problems(weigh(self._weights, train)) for train, _ in self._splits]
+        tests = [self._targets.problems(self._weights * test) for _, test in self._splits]
         masses, starts = np.array([[test.costs.sum() for test in own] for own in tests]), None
         for c in values:
             problems = [problem.times(each) for own in trains for problem, each in zip(own, c, strict=True)]

@@ -64,6 +64,14 @@ class Classes(Targets):
     def can_split(self, train: np.ndarray, test: np.ndarray) -> bool:
         return bool(test.any()) and len(np.unique(self.codes[train])) == len(self.names)
 
+    def rebalanced(self, weights: np.ndarray, train: np.ndarray) -> np.ndarray:
+        """Each class keeps its share. Otherwise a small class's machine scores low just when its bag is held out."""
+        kept = weights * train
+        if len(self.names) == 2:
+            return kept
+        factors = np.bincount(self.codes, weights) / np.bincount(self.codes, kept)
+        return kept * factors[self.codes] * kept.sum() / weights.sum()
+
     def indispensable(self, test: np.ndarray) -> np.ndarray:
         return ~np.isin(self.codes, self.codes[~test])
 

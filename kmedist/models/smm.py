@@ -144,7 +144,7 @@ class SupportMeasureMachine(Model):
         given = self._given_c(targets)
         holds_out = given is None or self._needs_held_out_scores(targets)
         splits = inner_splits(targets, data.groups, seed) if holds_out else []
-        return Path(trainer, targets, weights_of(data), splits).choose(given)
+        return Path(trainer, targets, weights_of(data), splits, rebalance=True).choose(given)
 
     @staticmethod
     def _reported_c(targets: Targets, c: np.ndarray) -> Any:

@@ -118,6 +118,10 @@ class Targets:
     def can_split(self, train: np.ndarray, test: np.ndarray) -> bool:
         return bool(train.any() and test.any())
 
+    def rebalanced(self, weights: np.ndarray, train: np.ndarray) -> np.ndarray:
+        """Weights for the bags of a fold, with which its machines best stand for those of all the bags."""
+        return weights * train
+
     def indispensable(self, test: np.ndarray) -> np.ndarray:
         """A mask of the test bags that training cannot do without."""
         return np.zeros(len(test), bool)

@@ -9,6 +9,8 @@ def files(tmp_path):
     spread, side = 1 + bag / 20, np.tile(["left", "right"], 1200)
     columns = {"bag": bag, "x": rng.normal(scale=np.where(side == "left", spread, 1)), "side": side}
     labels = {"spread": spread, "twice": 2 * spread, "grade": bag // 10, "wide": np.where(bag >= 30, "yes", "no")}
+    labels["odd"] = np.where(bag % 10 == 3, "yes", "no")
+    columns["z"] = rng.normal(scale=np.where(labels["odd"] == "yes", 3, 1))
     pd.DataFrame(columns | labels).to_csv(tmp_path / "t.csv", index=False)
 
 
@@ -16,23 +18,24 @@ READ = "t.csv --bag bag --columns x"
 
 
 @pytest.mark.parametrize(
-    ("flags", "task", "metric", "columns"),
+    ("flags", "task", "metric", "least", "columns"),
     [
-        ("--label grade --loss logistic", "classification", "roc_auc", ["score_0", "probability_3"]),
-        ("--label wide --class-weight yes=3 --tune", "classification", "roc_auc", ["probability_yes"]),
-        ("--label spread --loss epsilon_insensitive", "regression", "r2", ["prediction", "lower", "upper"]),
-        ("--label spread,twice", "regression", "r2", ["label_twice", "upper_twice"]),
-        ("--label wide --order no,yes --task ranking", "ranking", "pairwise_accuracy", ["score_higher"]),
-        ("--label grade --task ranking", "ranking", "pairwise_accuracy", ["score_higher"]),
-        ("--label wide --task anomaly --contamination 0.2", "anomaly", "roc_auc", ["score_anomaly"]),
+        ("--label grade --loss logistic", "classification", "roc_auc", 0.75, ["score_0", "probability_3"]),
+        ("--label wide --class-weight yes=3 --tune", "classification", "roc_auc", 0.85, ["probability_yes"]),
+        ("--label spread --loss epsilon_insensitive", "regression", "r2", 0.7, ["prediction", "lower", "upper"]),
+        ("--label spread,twice", "regression", "r2", 0.7, ["label_twice", "upper_twice"]),
+        ("--label wide --order no,yes --task ranking", "ranking", "pairwise_accuracy", 0.85, ["score_higher"]),
+        ("--label grade --task ranking", "ranking", "pairwise_accuracy", 0.85, ["score_higher"]),
+        ("--label odd --task anomaly --contamination 0.2", "anomaly", "roc_auc", 0.95, ["score_anomaly"]),
     ],
 )
-def test_each_task_from_files_to_explanations(cli, flags, task, metric, columns):
-    found = cli(f"evaluate {READ} {flags} --folds 2 --baselines none --json")
+def test_each_task_from_files_to_explanations(cli, flags, task, metric, least, columns):
+    read = "t.csv --bag bag --columns z" if task == "anomaly" else READ
+    found = cli(f"evaluate {read} {flags} --folds 2 --baselines none --json")
     assert found.json["task"] == task
-    assert found.json["metrics"][metric] > 0.4
+    assert found.json["metrics"][metric] > least
     assert (f"The task is {task}" in found.err) == ("--task" not in flags)
-    assert cli(f"fit {READ} {flags} -o model --json").json["task"] == task
+    assert cli(f"fit {read} {flags} -o model --json").json["task"] == task
     assert set(columns) <= set(
         cli(f"predict model t.csv {'--label spread,twice' * (',' in flags)} --json").json["predictions"][0]
     )

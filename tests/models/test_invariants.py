@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kmedist as km
+from tests.models.estimators import ESTIMATORS, MACHINE_KINDS
 
 rng = np.random.default_rng(0)
 SPREADS = rng.uniform(0.5, 2, 40)
@@ -17,15 +18,24 @@ NEW = [rng.normal(scale=spread, size=(9, 2)) for spread in SPREADS[:8]]
 LEVELS = np.digitize(SPREADS, [1, 1.5])
 FITTED_MAP = km.embed(ARRAYS, kernel=km.RBF(1.5), features=km.RandomFeatures(128), dtype="float64").features
 
-MACHINES = {
-    "hinge": km.SMMClassifier(C=3),
-    "squared hinge": km.SMMClassifier(C=3, loss="squared_hinge", class_weight="balanced"),
-    "logistic": km.SMMClassifier(C=3, loss="logistic", class_weight={2: 3.0}),
-    "ridge": km.SMMRegressor(C=3),
-    "epsilon": km.SMMRegressor(C=3, loss="epsilon_insensitive"),
-    "one class": km.OneClassSMM(nu=0.23),
-    "ranker": km.SMMRanker(C=0.3),
+OPTIONS_BY_LOSS = {
+    "SMMClassifier": {
+        "hinge": {"C": 3},
+        "squared_hinge": {"C": 3, "class_weight": "balanced"},
+        "logistic": {"C": 3, "class_weight": {2: 3.0}},
+    },
+    "SMMRegressor": {"ridge": {"C": 3}, "epsilon_insensitive": {"C": 3}},
+    "SMMRanker": {"hinge": {"C": 0.3}, "squared_hinge": {"C": 0.3}, "logistic": {"C": 0.3}},
+    "OneClassSMM": {"hinge": {"nu": 0.23}},
 }
+
+
+def machine(kind, loss):
+    model = kind(**OPTIONS_BY_LOSS[kind.__name__][loss])
+    return model if loss == model.loss else model.set_params(loss=loss)
+
+
+MACHINES = {f"{kind.__name__} {loss}": machine(kind, loss) for kind in MACHINE_KINDS for loss in kind._losses}
 
 
 @pytest.fixture(params=[None, FITTED_MAP], ids=["exact", "features"])
@@ -40,7 +50,9 @@ def model(request, features):
 
 
 def scores(model):
-    return getattr(model, "decision_function", model.predict)(NEW)
+    # A threshold is set on folds, where a bag's repeats can part but its weight cannot.
+    method = next(name for name in ("score_samples", "decision_function", "predict") if hasattr(model, name))
+    return getattr(model, method)(NEW)
 
 
 def test_order_and_repeats_do_not_matter(model):
@@ -71,10 +83,10 @@ def test_transformers_are_saved_and_ignore_order(tmp_path):
         )
 
 
-@pytest.mark.parametrize("name", ["hinge", "ridge", "ranker", "one class"])
-def test_bags_go_through_scikit_learn(name):
-    bags, model = km.Bags.from_arrays(ARRAYS), clone(MACHINES[name])
-    y, scoring = (np.where(LEVELS < 2, 1, -1), "roc_auc") if name == "one class" else (LEVELS, None)
+@pytest.mark.parametrize("kind", MACHINE_KINDS)
+def test_bags_go_through_scikit_learn(kind):
+    bags, model = km.Bags.from_arrays(ARRAYS), machine(kind, kind().loss)
+    y, scoring = (np.where(LEVELS < 2, 1, -1), "roc_auc") if kind is km.OneClassSMM else (LEVELS, None)
     search = GridSearchCV(model, {"kernel__lengthscale": [1.0, 2.0]}, cv=2, scoring=scoring).fit(bags, y)
     piped = make_pipeline(clone(model).set_params(**search.best_params_))
     assert cross_val_score(piped, bags, y, cv=2, scoring=scoring).mean() == pytest.approx(search.best_score_)
@@ -85,13 +97,24 @@ def test_the_embedding_feeds_any_estimator():
     assert cross_val_score(pipeline, km.Bags.from_arrays(ARRAYS), SPREADS, cv=3).mean() > 0.5
 
 
+CHECKED_WITH = {
+    "SMMClassifier": {"C": 10},
+    "SMMRegressor": {"C": 10},
+    "SMMRanker": {"C": 1},
+    "ConditionalEmbedding": {"kernel": "rbf"},
+    "DomainContext": {"group": 0},
+    "SMMSearchCV": {"estimator": km.SMMClassifier(), "param_grid": {"C": [1, 10]}, "cv": 2},
+}
+
+
 def exemptions(estimator):
     if hasattr(estimator, "predict_proba"):
         reason = "Probabilities are fitted on folds, where a bag's repeats can part but its weight cannot."
         return {"check_sample_weight_equivalence_on_dense_data": reason}
     if isinstance(estimator, km.OneClassSMM):
-        reason = "It asks for 1e-9, beyond float32 kernels; test_order_and_repeats_do_not_matter checks the same."
-        return {"check_sample_weight_equivalence_on_dense_data": reason}
+        reason = "The threshold is set on held-out bags, so it flags its share of new bags and not of training bags."
+        checks = ("check_sample_weight_equivalence_on_dense_data", "check_outliers_fit_predict", "check_outliers_train")
+        return dict.fromkeys(checks, reason)
     if isinstance(estimator, km.ConditionalEmbedding):
         reason = "Settings are chosen on folds, where a row's repeats can part but its weight cannot."
         return {"check_sample_weight_equivalence_on_dense_data": reason}
@@ -102,17 +125,7 @@ def exemptions(estimator):
 
 @pytest.mark.filterwarnings("ignore::kmedist.KmedistWarning")
 @parametrize_with_checks(
-    [
-        km.SMMClassifier(C=10),
-        km.SMMRegressor(C=10),
-        km.OneClassSMM(),
-        km.SMMRanker(C=1),
-        km.ConditionalEmbedding("rbf"),
-        km.MeanEmbedding(),
-        km.DomainContext(group=0),
-        km.SMMSearchCV(km.SMMClassifier(), {"C": [1, 10]}, cv=2),
-    ],
-    expected_failed_checks=exemptions,
+    [kind(**CHECKED_WITH.get(name, {})) for name, kind in ESTIMATORS.items()], expected_failed_checks=exemptions
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -1,0 +1,23 @@
+"""The estimators and kernels that the registries hold, so that no test's list can leave one out."""
+
+from dataclasses import dataclass
+
+from scipy.spatial.distance import cdist
+
+import kmedist as km
+from kmedist.kernels.base import _REGISTRY, _is_built_in
+from kmedist.models.parameters import _MODULES, TASKS
+
+ESTIMATORS = {name: getattr(km, name) for name in _MODULES}
+MACHINE_KINDS = [ESTIMATORS[name] for name in TASKS.values()]
+
+
+@dataclass(frozen=True)
+class UsersKernel(km.Kernel, name="users_kernel_for_models"):
+    width: float = 1.0
+
+    def __call__(self, x, z):
+        return 1 / (1 + cdist(x, z, "sqeuclidean") / self.width**2)
+
+
+KERNELS = {name: kind() for name, kind in _REGISTRY.items() if _is_built_in(kind)} | {"user": UsersKernel()}
