@@ -6,27 +6,37 @@ workers must all see the output folder.
 
 import argparse
 import inspect
+import io
 import logging
-import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
-import fsspec
 import numpy as np
 import pandas as pd
 from distributed import Security
 from sklearn.model_selection import GroupShuffleSplit, StratifiedGroupKFold
 
 import kmedist as km
+from kmedist.cli.console import print_result, run_program
+from kmedist.store.location import Location, storage_errors
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 READING = [name for name in inspect.signature(km.read_bags).parameters if name not in ("source", "like")]
 TLS = {"tls_ca_file": "tls_ca_file", "tls_cert": "tls_client_cert", "tls_key": "tls_client_key"}
 
 
+class Parser(argparse.ArgumentParser):
+    def print_help(self, file: object = None) -> None:
+        # argparse would ignore a failure to write it.
+        print_result(self.format_help(), end="")
+
+
 def new_parser(description: str | None, output: str | None, reads: bool = True) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = Parser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     if reads:
         parser.add_argument("data", help="a file, a folder or a quoted glob")
         for name in READING:
@@ -63,22 +73,32 @@ def hold_out(data: Any, seed: int, by_class: bool) -> tuple[Any, Any]:
 
 
 def write(table: pd.DataFrame, path: str) -> None:
-    with fsspec.open(path, "wb") as file:
-        table.to_parquet(file, index=False)
+    write_bytes(table.to_parquet(index=False), path)
     print(f"Wrote {path}")
 
 
+def write_figure(figure: "Figure", path: str, dpi: int) -> None:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=dpi)
+    write_bytes(image.getvalue(), path)
+
+
+def write_bytes(content: bytes, path: str) -> None:
+    location = Location.of(path)
+    with storage_errors(location):
+        location.write_bytes(content)
+
+
 def run(job: Callable[[argparse.Namespace], None], parser: argparse.ArgumentParser) -> None:
-    args = parser.parse_args()
+    run_program(lambda: _run_where_asked(job, parser.parse_args()))
+
+
+def _run_where_asked(job: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("kmedist").setLevel(logging.INFO)
     files = {theirs: getattr(args, ours) for ours, theirs in TLS.items() if getattr(args, ours)}
     options = {"workers": args.workers, "memory": args.memory, "security": Security(**files) if files else None}
     address = args.scheduler or dask.config.get("scheduler-address", None)
     on_cluster = any(each is not None for each in (address, *options.values()))
-    try:
-        with km.connect(address, **options) if on_cluster else nullcontext():
-            job(args)
-    except km.KmedistError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(75 if error.retryable else 2)
+    with km.connect(address, **options) if on_cluster else nullcontext():
+        job(args)

@@ -5,6 +5,8 @@ metadata: {name: classify, namespace: kmedist}
 spec:
   job:
     spec:
+      # The operator removes the cluster only once this pod has ended. After status 75, create the job again to resume.
+      restartPolicy: Never
       containers:
         - name: job
           image: kmedist  # where you pushed the image

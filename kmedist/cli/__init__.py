@@ -27,6 +27,7 @@ from kmedist.cli import (
     report,
     squash,
 )
+from kmedist.cli.console import print_result, run_program
 from kmedist.cli.reporting import command_line
 from kmedist.cli.running import as_command, fail
 
@@ -56,21 +57,24 @@ def _root(
 ) -> None:
     """Learn from distributions: examples that are sets of points. Start with `kmedist demo`."""
     if version or context.invoked_subcommand is None:
-        print(f"kmedist {__version__}" if version else context.get_help())
+        print_result(f"kmedist {__version__}" if version else context.get_help())
         raise typer.Exit
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     command_line.set(shlex.join(["kmedist", *arguments]))
+    run_program(lambda: _dispatch(arguments))
+
+
+def _dispatch(arguments: list[str]) -> int | None:
     try:
-        status = app(arguments, prog_name="kmedist", standalone_mode=False)
+        return app(arguments, prog_name="kmedist", standalone_mode=False)
     except (typer.Abort, KeyboardInterrupt):
-        status = 130
+        return 130
     except Exception as error:
         # Typer exports no base class for usage errors in all the versions that are supported.
         if not hasattr(error, "format_message"):
             raise
         hint = " Put a glob in quotes, or name the folder." * ("extra argument" in error.format_message())
-        status = fail("usage", f"{error.format_message()}{hint} See --help.", "--json" in arguments, [])
-    sys.exit(status or 0)
+        return fail("usage", f"{error.format_message()}{hint} See --help.", "--json" in arguments, [])

@@ -57,7 +57,7 @@ def _checked(path: str) -> str:
                 f"There is nothing at {path}. For an output, give the folder or bucket that will hold it."
             )
         require_visible(location.url)
-        if filesystem.isfile(inner) or ("://" not in location.url and not os.access(inner, os.W_OK)):
+        if location.is_file() or ("://" not in location.url and not os.access(inner, os.W_OK)):
             return "is there"
         (probe := location / f".kmedist-doctor-{uuid.uuid4().hex}").write_bytes(b"")
         try:

@@ -8,9 +8,7 @@ def ingest(
     data: Data, output: OutputStore, reading: Reading, overwrite: Overwrite = False, append: Append = False
 ) -> Result:
     """Group a table's rows into bags, and store them. Appended files are read as the first were."""
-    import kmedist as km
-
     earlier = load_appended_to(output) if append else None
     bags = open_data(data, reading.following(earlier), earlier)
     bags.save(output, overwrite=overwrite, append=append)
-    return describe(km.load(output) if append else bags, output)
+    return describe(load_appended_to(output) if append else bags, output)

@@ -122,8 +122,8 @@ def read_pairs(path: str) -> Any:
 def load_appended_to(path: str) -> Any:
     """None if there is no finished store yet."""
     from kmedist.loading import from_generation
+    from kmedist.store.index import open_for_appending
     from kmedist.store.location import Location
-    from kmedist.store.reading import open_store
 
     pointer = Location.of(path).read_pointer()
-    return from_generation(open_store(path, check_chunks=False)) if pointer and pointer.current else None
+    return from_generation(open_for_appending(path)) if pointer and pointer.current else None

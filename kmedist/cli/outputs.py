@@ -1,12 +1,17 @@
 """Printing results, and writing tables."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kmedist.errors import OptionError
 
-# A spreadsheet would take these for formulas.
-_FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]+([eE][-+]?\d+)?$)")
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A spreadsheet would take these for formulas. Some skip blanks and control characters first.
+_FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\x7f-\x9f\ufeff]*([=@]|[-+](?![\d.]+([eE][-+]?\d+)?\Z))")
+# Python's csv module would leave most of these bare, though some readers end a cell or a row at them.
+_NEEDS_QUOTES = re.compile(r'[";\x00-\x1f\x7f-\x9f\u2028\u2029]')
 
 
 def check_table_output(path: str | None, overwrite: bool) -> None:
@@ -25,18 +30,37 @@ def write_table(table: Any, path: str) -> None:
     if path.lower().endswith(".parquet"):
         content = table.to_parquet(index=False)
     else:
-        content = as_csv(table, "\t" if path.lower().endswith(".tsv") else ",").encode()
+        content = as_csv(table, "\t" if path.lower().endswith(".tsv") else ",").encode(errors="backslashreplace")
     write_file(path, content)
 
 
-def as_csv(table: Any, separator: str = ",") -> str:
-    def as_text(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+def as_csv(table: "pd.DataFrame", separator: str = ",", float_format: str = "%.9g") -> str:
+    """A table as delimited text, in which each text stays one cell and none is a formula."""
+    header = [_text_cell(name, separator) for name in table.columns]
+    columns = [_cells(column, separator, float_format) for _, column in table.items()]
+    # A row of one empty cell would pass for a blank line.
+    lines = [separator.join(row) or '""' for row in (header, *zip(*columns, strict=True))]
+    return "\n".join(lines) + "\n"
 
-    table = table.copy()
-    for name in table.select_dtypes(exclude=["number", "bool"]):
-        table[name] = table[name].map(as_text)
-    return table.rename(columns=as_text).to_csv(index=False, sep=separator, lineterminator="\n", float_format="%.9g")
+
+def _cells(column: "pd.Series", separator: str, float_format: str) -> list[str]:
+    values = column.tolist()
+    if column.dtype.kind == "f":
+        cells = [float_format % value if isinstance(value, float) else "" for value in values]
+    elif column.dtype.kind in "biu":
+        cells = [str(value) for value in values]
+    else:
+        cells = [_text_cell(value, separator) for value in values]
+    return ["" if is_missing else cell for cell, is_missing in zip(cells, column.isna().tolist(), strict=True)]
+
+
+def _text_cell(value: object, separator: str) -> str:
+    text = str(value)
+    if isinstance(value, str) and _FORMULA.match(text):
+        text = f"'{text}"
+    if separator in text or _NEEDS_QUOTES.search(text):
+        return '"' + text.replace('"', '""') + '"'
+    return text
 
 
 def metrics_text(

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from kmedist.cli.console import print_note
 from kmedist.cluster.progress import Advance, listening
 
 _SECONDS_BETWEEN_LINES = 10
@@ -16,7 +17,7 @@ _SECONDS_WORTH_A_LINE = 1
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    if not sys.stderr.isatty():
+    if sys.stderr is None or not sys.stderr.isatty():
         with listening(_plain_lines):
             yield
         return
@@ -45,8 +46,8 @@ def _plain_lines(label: str, total: int | None) -> Iterator[Advance]:
         done += 1
         if (now := time.monotonic()) - shown >= _SECONDS_BETWEEN_LINES:
             shown, steps = now, f"{done:,} of {total:,}" if total else f"step {done:,}"
-            print(f"{label}: {steps}, {now - began:.0f} s", file=sys.stderr)
+            print_note(f"{label}: {steps}, {now - began:.0f} s")
 
     yield advance
     if (seconds := time.monotonic() - began) >= _SECONDS_WORTH_A_LINE:
-        print(f"{label}: done in {seconds:.1f} s", file=sys.stderr)
+        print_note(f"{label}: done in {seconds:.1f} s")

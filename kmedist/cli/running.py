@@ -4,8 +4,6 @@ import dataclasses
 import inspect
 import json
 import logging
-import os
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,12 +12,11 @@ from typing import Any, NamedTuple, get_type_hints
 
 import typer
 
+from kmedist.cli.console import TRY_AGAIN, USER_ERROR, as_kmedist_error, print_note, print_result
 from kmedist.cli.options import Running
 from kmedist.cli.overlap import protect_inputs
 from kmedist.cli.reporting import concerns
-from kmedist.errors import KmedistError, KmedistWarning, noting
-
-USER_ERROR, TRY_AGAIN = 2, 75
+from kmedist.errors import KmedistWarning, noting
 
 
 class Result(NamedTuple):
@@ -74,15 +71,14 @@ def _run(job: Callable[[], Result], running: Running) -> int:
                 if running.wants_cluster:
                     stack.enter_context(running.connected())
                 result = planned(job) if running.dry_run else job()
-        except KmedistError as error:
-            fail(error.code, str(error), running.json, warned)
-            return TRY_AGAIN if error.retryable else USER_ERROR
-    try:
-        fields = result.fields | ({"inputs": inputs} if inputs else {}) | {"warnings": warned}
-        print(json.dumps(fields) if running.json else result.text, flush=True)
-    except BrokenPipeError:
-        # The reader, such as `head`, has all that it wants. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except Exception as error:
+            failure = as_kmedist_error(error)
+            if failure is None:
+                raise
+            fail(failure.code, str(failure), running.json, warned)
+            return TRY_AGAIN if failure.retryable else USER_ERROR
+    fields = result.fields | ({"inputs": inputs} if inputs else {}) | {"warnings": warned}
+    print_result(json.dumps(fields) if running.json else result.text)
     return 0
 
 
@@ -112,9 +108,9 @@ def planned(job: Callable[[], Result]) -> Result:
 
 
 def fail(code: str, message: str, as_json: bool, warned: list[dict[str, str]]) -> int:
-    print(f"Error: {message}", file=sys.stderr)
+    print_note(f"Error: {message}")
     if as_json:
-        print(json.dumps({"error": {"code": code, "message": message}, "warnings": warned}))
+        print_result(json.dumps({"error": {"code": code, "message": message}, "warnings": warned}))
     return USER_ERROR
 
 
@@ -125,7 +121,7 @@ class _Notes(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self.inputs += [record.summary] if hasattr(record, "summary") else []
-        print(record.getMessage(), file=sys.stderr)
+        print_note(record.getMessage())
 
 
 @contextmanager
@@ -137,7 +133,7 @@ def _reporting() -> Iterator[tuple[list[dict[str, str]], list[dict[str, Any]]]]:
         entry = {"code": getattr(message, "code", "other"), "message": str(message)}
         if entry not in warned:
             warned.append(entry)
-            print(f"Warning: {message}", file=sys.stderr)
+            print_note(f"Warning: {message}")
 
     log, notes = logging.getLogger("kmedist"), _Notes()
     level = log.level

@@ -1,12 +1,12 @@
 """Finding, before a job, what would make it hang or fail: other versions on the cluster, and paths it cannot see.
 
-The functions that run there are nested, so they are sent by value, and work where kmedist is missing.
+The functions that run there are nested, so they are sent by value. Versions can be asked where kmedist is missing.
 """
 
 import weakref
 from typing import Any
 
-from kmedist.errors import ClusterError, listing
+from kmedist.errors import ClusterError, StorageError, listing
 
 PACKAGES = ("kmedist", "dask", "distributed", "numpy", "scipy", "numba", "pandas", "pyarrow", "scikit-learn", "zarr")
 _SEEN: "weakref.WeakKeyDictionary[Any, set[str]]" = weakref.WeakKeyDictionary()
@@ -53,21 +53,37 @@ def check_versions(client: Any) -> None:
 def check_visible(client: Any, url: str) -> None:
     """That every worker finds something at an absolute path or a URL."""
 
-    def problem(url: str) -> str | None:
+    def problem(url: str) -> tuple[str, bool] | None:
+        """Why the worker cannot see it, and whether that may pass."""
         import fsspec
+
+        from kmedist.cluster.faults import Fault, classify
 
         try:
             filesystem, path = fsspec.url_to_fs(url)
             filesystem.invalidate_cache()
-            return None if filesystem.exists(path) else "it is not there"
+            filesystem.info(path)
         except Exception as error:
-            return f"{type(error).__name__}: {error}"
+            fault = classify(error)
+            why = "it is not there" if fault is Fault.MISSING else f"{type(error).__name__}: {error}"
+            return why, fault is Fault.PASSING
+        return None
 
     if url in (seen := _SEEN.setdefault(client, set())):
         return
-    if blind := {worker: why for worker, why in client.run(problem, url, on_error="ignore").items() if why}:
+    answers = client.run(problem, url, on_error="ignore")
+    problems = {worker: answer for worker, answer in answers.items() if answer}
+    if blind := {worker: why for worker, (why, may_pass) in problems.items() if not may_pass}:
         raise ClusterError(
             f"Worker {listing(blind, 3)} cannot see {url} ({next(iter(blind.values()))}). Use a file system that every "
             "worker shares, or an object store whose credentials are in each worker's environment."
         )
-    seen.add(url)
+    if problems:
+        why, _ = next(iter(problems.values()))
+        raise StorageError(
+            f"Storage failed at {url}, on worker {listing(problems, 3)}: {why}. "
+            "Once that is mended, run the same job again to resume."
+        )
+    # An adaptive cluster may have had no worker to ask.
+    if answers:
+        seen.add(url)

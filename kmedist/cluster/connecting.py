@@ -1,5 +1,6 @@
 """Starting a local cluster or joining a running one, and checking that it can do the work."""
 
+import importlib
 import json
 import logging
 import os
@@ -20,6 +21,7 @@ from kmedist.cluster.watching import patience
 from kmedist.errors import ClusterError, ClusterUnavailableError, KmedistError, OptionError, check_integer
 
 _CONNECT_SECONDS = 10
+_ENCRYPTED = ("tls://", "wss://", "gateway://")
 _LEAST_MEMORY = 400 * 10**6
 # With Dask's own setting glibc maps every temporary array afresh, and page faults take a third of the time.
 _MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**25, "ARROW_DEFAULT_MEMORY_POOL": "system"}
@@ -43,7 +45,7 @@ def connect(
     memory : str or int, optional
         The memory limit of each local worker, such as ``"1GB"``.
     security : distributed.Security, optional
-        For a ``tls://`` address. By default, the certificates in Dask's configuration.
+        For a ``tls://``, ``wss://`` or ``gateway://`` address. By default, the certificates in Dask's configuration.
 
     Examples
     --------
@@ -99,9 +101,11 @@ def _from_file(path: str) -> str:
 def _joined(address: str, security: Any) -> Any:
     from distributed import Client
 
-    is_tls = address.startswith("tls://")
+    is_tls = address.startswith(_ENCRYPTED)
     if security is not None and not is_tls:
         raise OptionError(f"TLS settings were given, but {address} is not encrypted. Use its tls:// address.")
+    if address.startswith("gateway://"):
+        _register_gateway()
     client = Client.__new__(Client)
     try:
         client.__init__(address, timeout=_CONNECT_SECONDS, security=security)
@@ -122,6 +126,17 @@ def _joined(address: str, security: Any) -> Any:
                 f"`dask scheduler` is running{' and accepts this certificate' * is_tls}."
             ) from error
         raise OptionError(f"Cannot use {address!r}, which should be like tls://host:8786 ({error}).") from error
+
+
+def _register_gateway() -> None:
+    """Dask learns of gateway:// addresses only when dask-gateway is imported."""
+    from distributed.comm.registry import backends
+
+    if "gateway" not in backends:
+        try:
+            importlib.import_module("dask_gateway")
+        except ImportError as error:
+            raise OptionError("A gateway:// address needs dask-gateway. Run `pip install dask-gateway`.") from error
 
 
 def _answers(client: Any) -> bool:
@@ -159,12 +174,37 @@ def _local_cluster(workers: int | None, memory: str | int | None) -> Any:
 
 
 def _wait_for_workers(client: Any, wanted: int | None) -> None:
-    """Whoever names a number expects a wait, as in a batch queue."""
-    seconds = _CONNECT_SECONDS if wanted is None else patience()
+    """Whoever names a number expects a wait, as in a batch queue. So does the user of an adaptive cluster."""
+    address = client.scheduler.address
+    count = wanted or 1
+    if len(client.nthreads()) >= count:
+        return
+    began = time.monotonic()
+    # An adaptive cluster starts no worker until there is a task.
+    demand = client.submit(abs, 0, pure=False)
     try:
-        client.wait_for_workers(wanted or 1, timeout=seconds)
-    except TimeoutError as error:
-        raise ClusterUnavailableError(
-            f"Fewer than {wanted or 1} worker(s) joined {client.scheduler.address} within {seconds:g} s. "
-            f"Start them with `dask worker {client.scheduler.address}`; to wait longer, give their number (--workers)."
-        ) from error
+        while True:
+            is_adaptive = _is_adaptive(client)
+            # Further workers come only with the job's own tasks.
+            count = 1 if is_adaptive else count
+            if len(client.nthreads()) >= count:
+                return
+            expects_wait = wanted is not None or is_adaptive or address.startswith("gateway://")
+            seconds = patience() if expects_wait else _CONNECT_SECONDS
+            if time.monotonic() - began > seconds:
+                raise ClusterUnavailableError(
+                    f"Fewer than {count} worker(s) joined {address} within {seconds:g} s. "
+                    f"Start them with `dask worker {address}`; to wait longer, give their number (--workers)."
+                )
+            time.sleep(0.2)
+    finally:
+        demand.release()
+
+
+def _is_adaptive(client: Any) -> bool:
+    """Whether anything has asked the scheduler how many workers it wants."""
+
+    def was_asked(dask_scheduler: Any) -> bool:
+        return "adaptive_target" in dask_scheduler.counters["op"].components[0]
+
+    return client.run_on_scheduler(was_asked)

@@ -67,6 +67,26 @@ def in_row_blocks(array: Any, rows: int | tuple[int, ...]) -> da.Array:
     return array_of(graph, name, chunks, array.dtype)
 
 
+def stack_rows(arrays: Sequence[da.Array], shifts: Sequence[int] | None = None) -> da.Array:
+    """Concatenate arrays that are chunked by rows alone, adding its shift to each. Quick for very many arrays."""
+    graph = graph_of(*arrays)
+    name = unique_name("stack")
+    dtype = np.result_type(*{array.dtype for array in arrays})
+    sizes: list[int] = []
+    for position, array in enumerate(arrays):
+        shift = shifts[position] if shifts else 0
+        for block, size in enumerate(array.chunks[0]):
+            key = (name, len(sizes)) + (0,) * (array.ndim - 1)
+            add_task(graph, key, _shifted, row_key(array, block), shift=shift, dtype=dtype)
+            sizes.append(size)
+    return array_of(graph, name, (sizes, *arrays[0].chunks[1:]), dtype)
+
+
+def _shifted(block: np.ndarray, shift: int, dtype: np.dtype) -> np.ndarray:
+    block = block.astype(dtype, copy=False)
+    return block + shift if shift else block
+
+
 def map_rows(array: da.Array, function: Callable[..., Any], shared: Any, width: int, dtype: Any) -> da.Array:
     """Apply ``function(shared, block)`` to each block of rows, giving ``width`` columns."""
     graph, name = graph_of(array), unique_name("map")

@@ -1,22 +1,28 @@
 """An array that is kept in memory for as long as the cluster that computed it lasts."""
 
-import weakref
 from collections.abc import Callable, Iterator, MutableMapping
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 
+from kmedist.cluster.graphs import array_of, graph_of
+from kmedist.cluster.rebuilding import remember_recipe, with_lost_blocks_rebuilt
 from kmedist.cluster.running import active_client, persist, persist_all
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 class Held:
-    """Computes an array now. If its cluster goes away, ``array`` falls back to the recipe."""
+    """Computes an array now. If its cluster goes away or restarts, ``array`` falls back to the recipe."""
 
     def __init__(self, recipe: da.Array, label: str | None = None, blocks: da.Array | None = None) -> None:
-        client = active_client()
         self._blocks = persist(recipe, label) if blocks is None else blocks
-        self._client = client and weakref.ref(client)
-        self._recipe = recipe if client else self._blocks
+        self._cluster = _cluster_id()
+        self._recipe = recipe if self._cluster else self._blocks
+        if self._cluster:
+            remember_recipe(self._blocks, lambda: recipe)
 
     @classmethod
     def together(cls, recipes: list[da.Array], label: str | None = None) -> list["Held"]:
@@ -25,14 +31,24 @@ class Held:
 
     @property
     def in_memory(self) -> bool:
-        return self._client is None or (self._client() is not None and self._client() is active_client())
+        return self._cluster is None or self._cluster == _cluster_id()
 
     @property
     def array(self) -> da.Array:
-        return self._blocks if self.in_memory else self._recipe
+        return self._blocks if self.in_memory else self._recipe_for(active_client())
+
+    def _recipe_for(self, client: "Client | None") -> da.Array:
+        """The recipe may itself begin with blocks that the cluster held."""
+        recipe = self._recipe
+        graph = with_lost_blocks_rebuilt(graph_of(recipe), client)
+        return array_of(graph, recipe.name, recipe.chunks, recipe.dtype)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_blocks": self._recipe, "_recipe": self._recipe, "_client": None}
+        return {"_blocks": self._recipe, "_recipe": self._recipe, "_cluster": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The first release's pickles have no cluster.
+        self.__dict__.update({"_cluster": None} | state)
 
 
 class ArraysForCluster(MutableMapping[str, da.Array]):
@@ -40,6 +56,9 @@ class ArraysForCluster(MutableMapping[str, da.Array]):
 
     def __init__(self, build: Callable[[], dict[str, da.Array]], arrays: dict[str, da.Array] | None = None) -> None:
         self._build, self._arrays, self._cluster = build, arrays or build(), _cluster_id()
+        if arrays and self._cluster:
+            for name, array in arrays.items():
+                remember_recipe(array, partial(_built_again, build, name, array.chunks))
 
     def __getitem__(self, name: str) -> da.Array:
         if self._cluster != _cluster_id():
@@ -63,6 +82,11 @@ class ArraysForCluster(MutableMapping[str, da.Array]):
         return {"_build": self._build, "_arrays": dict.fromkeys(self), "_cluster": "none yet"}
 
 
+def _built_again(build: Callable[[], dict[str, da.Array]], name: str, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
+    return build()[name].rechunk(chunks, method="tasks")
+
+
 def _cluster_id() -> str | None:
+    """A restart keeps the client and its id, but begins a new generation without any of the data."""
     client = active_client()
-    return client and client.id
+    return client and f"{client.id}-{client.generation}"

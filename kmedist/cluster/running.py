@@ -5,7 +5,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 import dask.array as da
@@ -19,14 +19,21 @@ from dask.system import CPU_COUNT
 from kmedist.cluster import progress
 from kmedist.cluster.bundling import bundled
 from kmedist.cluster.checking import check_versions, check_visible
+from kmedist.cluster.faults import passing_faults
 from kmedist.cluster.graphs import Graph, add_task, add_value, array_of, graph_of, unique_name
+from kmedist.cluster.rebuilding import with_lost_blocks_rebuilt
 from kmedist.cluster.rehearsing import stop_if_long
 from kmedist.cluster.settling import settling_cluster, settling_threads
 from kmedist.cluster.watching import watched
 from kmedist.errors import ClusterError, ClusterUnavailableError
 
+if TYPE_CHECKING:
+    from distributed import Future
+
 _WAVE_KEYS, _FEW_KEYS = 8192, 8
 LOST = "The connection to the scheduler was lost. Run the job again once it is back."
+# Tasks of the caller's own Dask arrays and frames read storage too.
+_TASK_INPUT = "the input of a task"
 _PREPARED: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
@@ -70,6 +77,7 @@ def run(graph: Graph, keys: Sequence[Any], label: str | None = None, *, writes: 
     keys = list(keys)
     if not keys:
         return []
+    graph = with_lost_blocks_rebuilt(graph, active_client())
     stop_if_long(graph, keys, label)
     if client := active_client():
         with _cluster_errors():
@@ -83,7 +91,8 @@ def run(graph: Graph, keys: Sequence[Any], label: str | None = None, *, writes: 
         if writes and get is dask.threaded.get:
             get = functools.partial(get, pool=stack.enter_context(settling_threads(local_threads())))
         callbacks = [(None, None, None, lambda key, *_: key in wanted and advance(), None)]
-        return list(get(cull(graph, keys)[0], keys, callbacks=callbacks))
+        with passing_faults(_TASK_INPUT):
+            return list(get(cull(graph, keys)[0], keys, callbacks=callbacks))
 
 
 def _bundled(client: Any, graph: Graph, keys: list[Any]) -> tuple[Graph, list[Any]] | None:
@@ -96,6 +105,7 @@ def run_in_waves(graph: Graph, keys: list[Any], label: str) -> None:
 
     Keys end in a block's index. Tasks that all depend on one another, as in a shuffle, run together.
     """
+    graph = with_lost_blocks_rebuilt(graph, active_client())
     stop_if_long(graph, keys, label)
     keys = sorted(keys, key=lambda key: key[1:])
     if client := active_client():
@@ -144,6 +154,7 @@ def keep(graph: Graph, keys: list[Any], label: str | None = None) -> Graph:
     """Compute the keys, and return a graph of their results, which stay where they were made."""
     if client := active_client():
         with _cluster_errors():
+            graph = with_lost_blocks_rebuilt(graph, client)
             return dict(zip(keys, _submit(client, graph, keys, label), strict=True))
     held: Graph = {}
     for key, result in zip(keys, run(graph, keys, label), strict=True):
@@ -187,7 +198,9 @@ def _submit(client: Any, graph: Graph, keys: list[Any], label: str | None) -> li
     try:
         with progress.stage(label, len(futures)) as advance, watched(client, futures):
             for future in as_completed(futures, loop=client.loop):
-                if future.status != "finished":
+                if future.status == "error":
+                    _raise_task_error(future)
+                elif future.status != "finished":
                     future.result()
                 advance()
     except BaseException:
@@ -195,6 +208,13 @@ def _submit(client: Any, graph: Graph, keys: list[Any], label: str | None) -> li
             future.release()
         raise
     return futures
+
+
+def _raise_task_error(future: "Future") -> None:
+    from distributed.comm import CommClosedError
+
+    with nullcontext() if isinstance(future.exception(), CommClosedError) else passing_faults(_TASK_INPUT):
+        future.result()
 
 
 @contextmanager

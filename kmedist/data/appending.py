@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 
+from kmedist.cluster.graphs import stack_rows
 from kmedist.data.points import Points
 from kmedist.data.table import BagTable
 from kmedist.errors import DataError, StoreError, listing
+from kmedist.store.index import open_for_appending
 from kmedist.store.location import Location
-from kmedist.store.reading import Generation, open_store
+from kmedist.store.reading import Generation
 from kmedist.store.writing import generation_name
 
 _FIELDS = ("labels", "groups", "bag_weights")
@@ -23,7 +24,7 @@ def existing(path: Any, kind: str) -> Generation | None:
     pointer = Location.of(path).read_pointer()
     if pointer is None or pointer.current is None:
         return None
-    stored = open_store(path, check_chunks=False)
+    stored = open_for_appending(path)
     if stored.kind != kind:
         raise StoreError(f"{stored.store} holds {stored.kind}, so {kind} cannot be appended. Choose another path.")
     return stored
@@ -83,7 +84,10 @@ def joined_tables(tables: Sequence[BagTable]) -> BagTable:
             return None
         return np.concatenate([np.ones(len(t.ids)) if p is None else p for t, p in zip(tables, parts, strict=True)])
 
-    meta = pd.concat([table.meta for table in tables], ignore_index=True)
+    if any(len(table.meta.columns) for table in tables):
+        meta = pd.concat([table.meta for table in tables], ignore_index=True)
+    else:
+        meta = pd.DataFrame(index=pd.RangeIndex(sum(len(table.ids) for table in tables)))
     return BagTable(
         joined("ids"), joined("labels"), joined("groups"), joined("bag_weights"), meta, tables[0].input_paths
     )
@@ -93,10 +97,11 @@ def joined_points(parts: Sequence[Points]) -> Points:
     """Its identity is the last part's, which covers the others."""
     if len(parts) == 1:
         return parts[0]
-    arrays = {name: [part.arrays[name] for part in parts] for name in parts[0].arrays}
     counts = [sum(count for _, count in part.files) or len(part.arrays["source_rows"]) for part in parts]
-    arrays["source_rows"] = [
-        rows + top for rows, top in zip(arrays["source_rows"], np.cumsum([0, *counts]), strict=False)
-    ]
+    rows_before = np.cumsum([0, *counts[:-1]]).tolist()
+    arrays = {
+        name: stack_rows([part.arrays[name] for part in parts], rows_before if name == "source_rows" else None)
+        for name in parts[0].arrays
+    }
     files = tuple(each for part, count in zip(parts, counts, strict=True) for each in part.files or [("", count)])
-    return replace(parts[-1], arrays={name: da.concatenate(each) for name, each in arrays.items()}, files=files)
+    return replace(parts[-1], arrays=arrays, files=files)

@@ -4,6 +4,7 @@ import functools
 import os
 import posixpath
 import re
+import sys
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,8 +14,10 @@ from typing import Any
 
 import fsspec
 
+from kmedist.cluster.faults import Fault, classify, is_passing, storage_failure
 from kmedist.errors import DataError, KmedistError, OptionError, StorageError, listing, warn
-from kmedist.store.location import is_network_failure
+from kmedist.readers.stored_file import StoredFile
+from kmedist.store.listing import details_of, files_below, matching
 
 _FORMATS = {
     "text": ("csv", "tsv", "tab", "dat", "data"),
@@ -48,12 +51,14 @@ class File:
     member: str | None = None
     is_folder: bool = False
 
-    def open_stored(self) -> Any:
+    def open_stored(self) -> StoredFile:
         """The file at ``url``, as it is stored."""
-        if "://" not in self.url:
-            return open(self.url, "rb")
-        filesystem, path = fsspec.url_to_fs(self.url)
-        return filesystem.open(path, "rb")
+        place = self.name or self.url
+        with file_errors(place):
+            if "://" not in self.url:
+                return StoredFile(open(self.url, "rb"), place)
+            filesystem, path = fsspec.url_to_fs(self.url)
+            return StoredFile(filesystem.open(path, "rb"), place)
 
     def archive(self) -> zipfile.ZipFile:
         return _archive(replace(self, name="", relative="", size=0, member=None), os.getpid())
@@ -68,19 +73,26 @@ def _archive(file: File, process: int) -> zipfile.ZipFile:
 @contextmanager
 def file_errors(name: str, form: str | None = None) -> Iterator[None]:
     """Name the file in a failure. With ``form``, another library is parsing it, and may raise anything."""
+    earlier = sys.exception()
     try:
         yield
+    except StorageError:
+        # A handle that has gone stale must not outlast the fault.
+        _archive.cache_clear()
+        raise
     except KmedistError:
         raise
-    except FileNotFoundError as error:
-        raise DataError(
-            f"There is no file {name}, or a worker cannot see it. Check the path; on a cluster, use one that "
-            "every worker shares."
-        ) from error
     except Exception as error:
-        if is_network_failure(error):
-            raise StorageError(f"Storage failed at {name}: {error}. Once that is mended, run the job again.") from error
-        if form is None and not isinstance(error, OSError):
+        fault = classify(error, earlier)
+        if fault is Fault.PASSING or (form is None and is_passing(error, earlier)):
+            _archive.cache_clear()
+            raise storage_failure(name, error) from error
+        if fault is Fault.MISSING:
+            raise DataError(
+                f"There is no file {name}, or a worker cannot see it. Check the path; on a cluster, use one that "
+                "every worker shares."
+            ) from error
+        if form is None and fault is None:
             raise
         advice = f" as {form}: {error}. Check that the file is whole, or export it again." if form else f": {error}."
         raise DataError(f"Cannot read {name}{advice}") from error
@@ -133,7 +145,7 @@ def _expand(path: str, ignoring: Sequence[str]) -> tuple[list[File], bool]:
         info = filesystem.info(os.path.realpath(found)) if info.get("islink") else info
         url = found if is_local else filesystem.unstrip_protocol(found) + outer
         if is_folder := info["type"] == "directory":
-            inside = filesystem.find(found, detail=True)
+            inside = files_below(filesystem, found)
             stamp: Any = str(sorted((each, _stamp(about)) for each, about in inside.items()))
             info = {"size": sum(about["size"] for about in inside.values())}
         else:
@@ -141,10 +153,11 @@ def _expand(path: str, ignoring: Sequence[str]) -> tuple[list[File], bool]:
         shown = name or (os.path.relpath(found) if is_local and not os.path.isabs(path) else url)
         return File(url, shown, found, info["size"] or 0, stamp, is_folder=is_folder)
 
-    if filesystem.isfile(inner):
-        return [file(inner, filesystem.info(inner), path)], False
-    if filesystem.isdir(inner):
-        found = filesystem.find(inner, detail=True)
+    details = details_of(filesystem, inner)
+    if details and details["type"] == "file":
+        return [file(inner, details, path)], False
+    if details and details["type"] == "directory":
+        found = files_below(filesystem, inner)
         if any(f"{inner}/{mark}" in found for mark in _ZARR_MARKS):
             return [file(inner, {"type": "directory"}, path)], False
         visible = [name for name in found if not _HIDDEN.search(name[len(inner) :])]
@@ -152,7 +165,7 @@ def _expand(path: str, ignoring: Sequence[str]) -> tuple[list[File], bool]:
         found = {inner + name: found.get(inner + name, {"type": "directory"}) for name in stores}
         names = _data_among(list(found), path, ignoring)
     else:
-        found = filesystem.glob(inner, detail=True) if re.search(r"[*?\[]", inner) else {}
+        found = matching(filesystem, inner) if re.search(r"[*?\[]", inner) else {}
         names = [
             name
             for name, info in found.items()

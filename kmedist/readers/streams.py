@@ -31,6 +31,7 @@ class Stream:
             )
             magic = self._stored.read(10)
             self._stored.seek(0)
+            member = file.archive().getinfo(file.member) if file.member else None
         opener: Any = None
         if magic.startswith(b"\x1f\x8b"):
             opener = gzip.open
@@ -40,9 +41,8 @@ class Stream:
             opener = lzma.open
         self._content = self._stack.enter_context(opener(self._stored)) if opener else self._stored
         self.is_compressed = bool(opener or file.member)
-        if file.member:
-            info = file.archive().getinfo(file.member)
-            check_swelling(file.name, info.file_size, info.compress_size)
+        if member:
+            check_swelling(file.name, member.file_size, member.compress_size)
 
     @property
     def can_jump(self) -> bool:
@@ -127,7 +127,12 @@ def seekable(file: File) -> Iterator[Any]:
     """For formats that jump about. A compressed file is taken into memory."""
     with Stream(file) as stream:
         if stream.can_jump:
-            yield stream._content
+            try:
+                yield stream._content
+            finally:
+                # The parser may have hidden the fault, or gone on without the bytes.
+                if stream._content.fault is not None:
+                    raise stream._content.fault
             return
         content = io.BytesIO()
         while content.write(stream.read(_STEP)):

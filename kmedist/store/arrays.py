@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
@@ -20,6 +19,8 @@ from kmedist.store import raw_chunks
 from kmedist.store.location import DamagedError, Location, storage_errors
 
 Index = tuple[int, ...]
+# An array's NumPy type, and its values in a flat list.
+SmallValues = tuple[str, list[str | float]]
 
 
 def _key(index: Index) -> str:
@@ -45,12 +46,16 @@ class _StrictStore(WrapperStore):
 
 @dataclass(frozen=True)
 class StoredArray:
-    """It carries the array's metadata, so that a task reads nothing but its chunk."""
+    """It carries the array's metadata, so that a task reads nothing but its chunk.
+
+    ``small_values`` is a copy of the whole array, where an index had one.
+    """
 
     store: Location
     generation: str
     name: str
     metadata: dict[str, Any]
+    small_values: SmallValues | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def describe(
@@ -80,6 +85,12 @@ class StoredArray:
         return tuple(self.metadata["shape"])
 
     @property
+    def dtype(self) -> np.dtype:
+        """As it is read, so text is ``object``."""
+        name = self.metadata["data_type"]
+        return np.dtype(object if name == "string" else name)
+
+    @property
     def chunk_shape(self) -> Index:
         return tuple(self.metadata["chunk_grid"]["configuration"]["chunk_shape"])
 
@@ -104,6 +115,9 @@ class StoredArray:
 
     def read(self, index: Index | None = None) -> np.ndarray:
         """One chunk, or the whole array. Text comes back as Python strings."""
+        if index is None and self.small_values is not None:
+            dtype, flat = self.small_values
+            return np.array(flat, dtype).reshape(self.shape)
         try:
             with storage_errors(self.store):
                 values = self._read(index)
@@ -156,13 +170,4 @@ class StoredArray:
         name = unique_name("read")
         for index in product(*(range(len(axis)) for axis in self.chunks)):
             add_task(graph, (name, *index), self.read, index=index)
-        dtype = self._open(self.location.zarr_store(read_only=True)).dtype
-        return array_of(graph, name, self.chunks, object if dtype.kind == "T" else dtype)
-
-
-def stores_read_by(array: da.Array) -> set[str]:
-    """The stores whose chunks a Dask array's tasks read."""
-    layers = [layer for layer in array.dask.layers.values() if layer.is_materialized()]
-    functions = (getattr(task, "func", None) for layer in layers for task in layer.values())
-    owners = (getattr(function.func, "__self__", None) for function in functions if isinstance(function, partial))
-    return {owner.store.url for owner in owners if isinstance(owner, StoredArray)}
+        return array_of(graph, name, self.chunks, self.dtype)

@@ -40,8 +40,13 @@ class Checkpoint:
 
     def read(self) -> list[np.ndarray] | None:
         """None if it is absent or damaged."""
+        with storage_errors(self._file):
+            try:
+                content = self._file.read_bytes()
+            except FileNotFoundError:
+                return None
         try:
-            with np.load(io.BytesIO(self._file.read_bytes()), allow_pickle=False) as arrays:
+            with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
                 return [arrays[f"arr_{i}"] for i in range(len(arrays))]
         except (OSError, ValueError, KeyError, EOFError, BadZipFile):
             return None

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -16,12 +17,13 @@ from zarr.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore
 
-from kmedist.errors import OptionError, StorageError, StoreError
+from kmedist.cluster.faults import classify, is_passing, storage_failure
+from kmedist.errors import KmedistError, OptionError, StoreError
+from kmedist.store.listing import details_of, files_below
 
 FORMAT_VERSION = 1
 _GENERATION = re.compile(r"g[0-9a-f]{32}")
 _CREDENTIALS = re.compile(r"://[^/@:]*:[^@]*@")
-_CLIENTS = ("botocore", "aiobotocore", "aiohttp")
 _TEMPORARY_SUFFIX = ".partial"
 
 
@@ -73,9 +75,13 @@ class Location:
         return LocalStore(self.url, read_only=read_only)
 
     def exists(self) -> bool:
-        filesystem, path = self.filesystem()
         with storage_errors(self):
-            return filesystem.exists(path)
+            return details_of(*self.filesystem()) is not None
+
+    def is_file(self) -> bool:
+        with storage_errors(self):
+            details = details_of(*self.filesystem())
+        return details is not None and details["type"] == "file"
 
     def read_bytes(self) -> bytes:
         filesystem, path = self.filesystem()
@@ -96,20 +102,23 @@ class Location:
         sync(Location(parent or "/").zarr_store().set(name, default_buffer_prototype().buffer.from_bytes(content)))
 
     def children(self) -> list[str]:
-        filesystem, path = self.filesystem()
-        if not filesystem.exists(path):
+        if not self.exists():
             return []
-        return sorted(name.rstrip("/").rsplit("/", 1)[-1] for name in filesystem.ls(path, detail=False))
+        with storage_errors(self):
+            filesystem, path = self.filesystem()
+            return sorted(name.rstrip("/").rsplit("/", 1)[-1] for name in filesystem.ls(path, detail=False))
 
     def files(self) -> list[str]:
         """Every file below here, by its relative path."""
-        filesystem, path = self.filesystem()
-        return [name[len(path) :].lstrip("/") for name in filesystem.find(path)]
+        with storage_errors(self):
+            filesystem, path = self.filesystem()
+            return [name[len(path) :].lstrip("/") for name in files_below(filesystem, path)]
 
     def remove(self) -> None:
-        filesystem, path = self.filesystem()
-        if filesystem.exists(path):
-            filesystem.rm(path, recursive=True)
+        if self.exists():
+            with storage_errors(self):
+                filesystem, path = self.filesystem()
+                filesystem.rm(path, recursive=True)
 
     def free_bytes(self) -> float:
         """The room on the disk. An object store is taken to have no limit."""
@@ -127,12 +136,11 @@ class Location:
             return bool(self.generations()) or self.read_pointer() is not None
 
     def is_vacant(self) -> bool:
-        filesystem, path = self.filesystem()
-        return not filesystem.isfile(path) and all(map(_is_temporary, self.children()))
+        return not self.is_file() and all(map(_is_temporary, self.children()))
 
-    def remove_temporary_files(self) -> None:
+    def remove_temporary_files(self, recursive: bool = True) -> None:
         """A killed process leaves behind the files that zarr was about to rename."""
-        for name in filter(_is_temporary, self.files()):
+        for name in filter(_is_temporary, self.files() if recursive else self.children()):
             (self / name).remove()
 
     def read_pointer(self) -> Pointer | None:
@@ -196,20 +204,16 @@ class DamagedError(StoreError):
 @contextmanager
 def storage_errors(location: Location) -> Iterator[None]:
     """Say which store a failure of the disk or the network concerns, and whether to try again."""
+    earlier = sys.exception()
     try:
         yield
-    except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
-        raise StoreError(f"Cannot use {location}: {error}. Check the path and its permissions.") from error
+    except KmedistError:
+        raise
     except Exception as error:
-        if not isinstance(error, OSError) and not is_network_failure(error):
+        if is_passing(error, earlier):
+            raise storage_failure(location, error) from error
+        if classify(error, earlier) is None:
             raise
-        if "Credentials" in type(error).__name__:
+        if "Credential" in type(error).__name__:
             raise StoreError(f"Cannot use {location}: {error}. Put the credentials in the environment.") from error
-        raise StorageError(
-            f"Storage failed at {location}: {error}. Once that is mended, run the same job again to resume."
-        ) from error
-
-
-def is_network_failure(error: Exception) -> bool:
-    """Object stores' clients have exceptions of their own."""
-    return isinstance(error, ConnectionError | TimeoutError) or type(error).__module__.startswith(_CLIENTS)
+        raise StoreError(f"Cannot use {location}: {error}. Check the path and its permissions.") from error

@@ -1,5 +1,6 @@
 """Opening a finished store."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
@@ -63,8 +64,13 @@ def _check_chunk(array: StoredArray, index: tuple[int, ...]) -> None:
     array.read(index)
 
 
-def open_store(path: Any, check_chunks: bool = True) -> Generation:
-    """The finished generation. Metadata and the presence of chunks are checked now, chunks when read."""
+def open_store(
+    path: Any, check_chunks: bool = True, indexed_bases: Callable[[Generation], list[Generation]] | None = None
+) -> Generation:
+    """The finished generation. Metadata and the presence of chunks are checked now, chunks when read.
+
+    ``indexed_bases`` gives some of a generation's bases, newest first, which are then not opened.
+    """
     store = Location.of(path)
     with storage_errors(store):
         pointer = store.read_pointer()
@@ -85,5 +91,7 @@ def open_store(path: Any, check_chunks: bool = True) -> Generation:
                 if absent := array.absent():
                     chunk = "/".join(map(str, min(absent)))
                     raise DamagedError(store, f"chunk c/{chunk} of {array.name!r} is missing")
-            link = part.attributes.get("base")  # type: ignore[assignment]
+            while indexed_bases and "base" in parts[-1].attributes and (bases := indexed_bases(parts[-1])):
+                parts += bases
+            link = parts[-1].attributes.get("base")  # type: ignore[assignment]
     return reduce(lambda base, part: replace(part, base=base), reversed(parts))

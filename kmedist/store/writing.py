@@ -15,9 +15,10 @@ from kmedist.cluster.graphs import Graph, add_task, even_chunks, graph_of, uniqu
 from kmedist.cluster.planning import CHUNK_BYTES
 from kmedist.cluster.rehearsing import redirected
 from kmedist.cluster.running import require_visible, run, run_in_waves
-from kmedist.errors import DataError, OptionError, StoreError
+from kmedist.errors import DataError, OptionError, StorageError, StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.arrays import Index, StoredArray
+from kmedist.store.index import write_index
 from kmedist.store.location import DamagedError, Location, Pointer, storage_errors
 from kmedist.store.overlap import refuse_overlap
 from kmedist.store.reading import Generation, open_store
@@ -84,7 +85,9 @@ class StoreWriter:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> None:
         # Bad input would fail again, so there is nothing to resume, and the mended job may have the path.
-        if isinstance(error, DataError | OptionError):
+        if not isinstance(error, DataError | OptionError):
+            return
+        with storage_errors(self.store):
             pointer = self.store.read_pointer()
             if pointer is not None and pointer.pending == self._generation:
                 (self.store / self._generation).remove()
@@ -102,7 +105,8 @@ class StoreWriter:
 
     def written_bytes(self) -> int:
         filesystem, path = (self.store / self._generation).filesystem()
-        return filesystem.du(path) if filesystem.exists(path) else 0
+        with storage_errors(self.store):
+            return filesystem.du(path) if filesystem.exists(path) else 0
 
     def finished(self) -> Generation | None:
         """This same job's result, if it is there and whole."""
@@ -111,6 +115,8 @@ class StoreWriter:
             if generation.name != self._generation:
                 return None
             generation.verify()
+        except StorageError:
+            raise
         except StoreError:
             return None
         log.info(_NOTHING_TO_DO, self.store)
@@ -206,15 +212,19 @@ class StoreWriter:
             if self._generation not in (pointer.pending, pointer.current):
                 raise StoreError(f"Another job took over {self.store} while this one ran. Give each its own path.")
             (self.store / self._generation / _CHECKPOINT).remove()
+            write_index(generation)
             # A finished job that is merely run again leaves another's work in progress alone.
             other = None if pointer.pending == self._generation else pointer.pending
             finished = Pointer(self._generation, generation.checksum, other)
             if pointer != finished:
                 self.store.write_pointer(finished)
+            kept = {other, *(part.name for part in generation.lineage)}
             for name in self.store.generations():
-                if name not in (other, *(part.name for part in generation.lineage)):
+                if name not in kept:
                     (self.store / name).remove()
-            (self.store if other is None else self.store / self._generation).remove_temporary_files()
+            (self.store / self._generation).remove_temporary_files()
+            if other is None:
+                self.store.remove_temporary_files(recursive=False)
         if self._reused and self._computed:
             log.info("Resumed %s: %d blocks were there, %d were computed.", self.store, self._reused, self._computed)
         elif self._reused:

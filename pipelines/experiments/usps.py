@@ -20,6 +20,7 @@ from matplotlib.figure import Figure
 from scipy.ndimage import map_coordinates
 
 import kmedist as km
+from kmedist.cluster.faults import passing_faults
 
 SIDE = 16
 ORIGINALS = "SVM on originals"
@@ -50,7 +51,8 @@ def read(folder: Path, name: str, digits: Any, fewest: int) -> Digits:
     if path is None:
         raise km.KmedistError(f"There is no {name}.gz in {folder}. See --help for where to get it.")
     try:
-        rows = np.loadtxt(path, np.float32, ndmin=2)
+        with passing_faults(path):
+            rows = np.loadtxt(path, np.float32, ndmin=2)
         images, labels = (rows[:, 1:].reshape(len(rows), SIDE, SIDE) + 1) / 2, rows[:, 0].astype(int)
     except (ValueError, OSError, EOFError) as error:
         raise km.KmedistError(f"Each line of {path} should be a digit and 256 values ({error}).") from error

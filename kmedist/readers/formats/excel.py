@@ -2,8 +2,11 @@
 
 import csv
 import io
+import threading
 import warnings
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +17,8 @@ from kmedist.readers.naming import Names, folded
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Sheet, extra
 from kmedist.readers.streams import check_swelling, check_whole, seekable
+
+_FILTERS_LOCK = threading.Lock()
 
 
 @dataclass
@@ -35,9 +40,7 @@ def open_excel(file: File, options: ReadOptions, members: list[zipfile.ZipInfo])
     openpyxl, size = extra("openpyxl", "excel"), sum(each.file_size for each in members)
     check_swelling(file.name, size, file.size)
     check_whole(file.name, size)
-    # It warns of styles and extensions that do not concern the values.
-    warnings.filterwarnings("ignore", module="openpyxl")
-    with seekable(file) as content, file_errors(file.name, "an Excel workbook"):
+    with seekable(file) as content, file_errors(file.name, "an Excel workbook"), _openpyxl_silenced():
         book = openpyxl.load_workbook(content, read_only=True, data_only=True, keep_links=False)
         sheet = book[_chosen(book, file.name, options)]
         lines = _as_lines(sheet, ".")
@@ -50,6 +53,15 @@ def open_excel(file: File, options: ReadOptions, members: list[zipfile.ZipInfo])
     footer, doubts = footer_of(text[-(2**13) :], dialect, "utf-8", file.name)
     part = WorksheetPart(file.name, dialect, "utf-8", False, text[: len(text) - footer])
     return sheet_of(file.name, dialect, [part] if part.text else [], doubts, options)
+
+
+@contextmanager
+def _openpyxl_silenced() -> Iterator[None]:
+    """It warns of styles and extensions that do not concern the values."""
+    # The filters belong to the process, so threads that overlapped here would restore one another's.
+    with _FILTERS_LOCK, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")
+        yield
 
 
 def _chosen(book: Any, name: str, options: ReadOptions) -> str:

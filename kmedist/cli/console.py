@@ -1,0 +1,84 @@
+"""Printing to a stdout or stderr that may be narrow, closed or on a full disk, and ending with the right status."""
+
+import io
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn, TextIO
+
+from kmedist.errors import KmedistError, StorageError
+
+USER_ERROR = 2
+TRY_AGAIN = 75
+
+
+def run_program(program: Callable[[], int | None]) -> NoReturn:
+    """Run a command or a pipeline, and exit with its status. No passing fault and no KmedistError has a traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    status = _status_of(program)
+    # Left to the interpreter, a failure of the last flush would give status 120.
+    status = _status_of(lambda: print_result("", end="")) or status
+    print_note("", end="")
+    sys.exit(status)
+
+
+def _status_of(program: Callable[[], int | None]) -> int | str:
+    try:
+        return program() or 0
+    except SystemExit as ending:
+        return ending.code or 0
+    except Exception as error:
+        failure = as_kmedist_error(error)
+        if failure is None:
+            raise
+        print_note(f"Error: {failure}")
+        return TRY_AGAIN if failure.retryable else USER_ERROR
+
+
+def as_kmedist_error(error: Exception) -> KmedistError | None:
+    """The error to show for an exception, or None if it is a bug, which deserves its traceback."""
+    from kmedist.cluster.faults import Fault, classify, storage_failure
+
+    if isinstance(error, KmedistError):
+        return error
+    if classify(error) is Fault.PASSING:
+        return storage_failure(getattr(error, "filename", None) or "an input or output", error)
+    return None
+
+
+def print_result(text: str, end: str = "\n") -> None:
+    """Print to stdout. A StorageError says that the text did not arrive."""
+    try:
+        _write(sys.stdout, text + end)
+    except BrokenPipeError:
+        # The reader, such as `head`, has all that it wants.
+        _discard(sys.stdout)
+    except OSError as error:
+        _discard(sys.stdout)
+        raise StorageError(f"Cannot write to stdout: {error}. Once that is mended, run the same job again.") from error
+
+
+def print_note(text: str, end: str = "\n") -> None:
+    """Print to stderr. A note that cannot be shown is no reason to stop a job."""
+    try:
+        _write(sys.stderr, text + end)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _write(stream: TextIO | None, text: str) -> None:
+    if stream is None:
+        return
+    # An unbuffered stream drops the rest of a short write in silence. Only the next write fails.
+    for piece in filter(None, (text[:-1], text[-1:])):
+        stream.write(piece)
+    stream.flush()
+
+
+def _discard(stream: TextIO) -> None:
+    """Send what a failed stream still holds nowhere, or Python would complain of it again at exit."""
+    with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

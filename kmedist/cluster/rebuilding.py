@@ -1,0 +1,47 @@
+"""Replacing blocks that a cluster held and has lost, in whichever graph still refers to them."""
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import dask.array as da
+from dask.task_spec import Alias
+
+from kmedist.cluster.graphs import Graph, graph_of
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+Recipe = Callable[[], da.Array]
+_RECIPES: "weakref.WeakKeyDictionary[Future, Recipe]" = weakref.WeakKeyDictionary()
+
+
+def remember_recipe(held: da.Array, recipe: Recipe) -> None:
+    """``recipe`` gives a lazy array with the values and chunks of ``held``. It is kept while the blocks are in use."""
+    from distributed import Future
+
+    for block in graph_of(held).values():
+        if isinstance(block, Future):
+            _RECIPES.setdefault(block, recipe)
+
+
+def with_lost_blocks_rebuilt(graph: Graph, client: "Client | None") -> Graph:
+    """The graph, with tasks in place of the blocks that ``client`` does not hold, as after a restart."""
+    if not _RECIPES:
+        return graph
+    from distributed import Future
+
+    lost: dict[Recipe, list[tuple[str | int, ...]]] = {}
+    for key, block in graph.items():
+        if isinstance(block, Future) and block in _RECIPES and (block.client is not client or block.cancelled()):
+            lost.setdefault(_RECIPES[block], []).append(key)
+    if not lost:
+        return graph
+    rebuilt = dict(graph)
+    for recipe, keys in lost.items():
+        array = recipe()
+        rebuilt |= with_lost_blocks_rebuilt(graph_of(array), client)
+        for key in keys:
+            if key[0] != array.name:
+                rebuilt[key] = Alias(key, (array.name, *key[1:]))
+    return rebuilt

@@ -1,0 +1,52 @@
+"""An open input file that reports the faults of its storage, whichever library is parsing it."""
+
+import io
+import sys
+from collections.abc import Callable
+from typing import BinaryIO, TypeVar
+
+from kmedist.cluster.faults import is_passing, storage_failure
+from kmedist.errors import StorageError
+
+T = TypeVar("T")
+
+
+class StoredFile(io.BufferedIOBase):
+    """Raises a passing fault as a StorageError, since zipfile and others take any OSError for a corrupt file.
+
+    ``fault`` keeps that error, for the parsers that replace even this with one of their own.
+    """
+
+    def __init__(self, file: BinaryIO, place: str) -> None:
+        self._file = file
+        self._place = place
+        self.fault: StorageError | None = None
+
+    def _guarded(self, operation: Callable[..., T], *arguments: int | None) -> T:
+        earlier = sys.exception()
+        try:
+            return operation(*arguments)
+        except Exception as error:
+            if not is_passing(error, earlier):
+                raise
+            self.fault = storage_failure(self._place, error)
+            raise self.fault from error
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._guarded(self._file.read, size)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._guarded(self._file.seek, offset, whence)
+
+    def tell(self) -> int:
+        return self._guarded(self._file.tell)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        super().close()
+        self._guarded(self._file.close)
