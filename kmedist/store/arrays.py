@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -171,3 +172,11 @@ class StoredArray:
         for index in product(*(range(len(axis)) for axis in self.chunks)):
             add_task(graph, (name, *index), self.read, index=index)
         return array_of(graph, name, self.chunks, self.dtype)
+
+
+def stores_read_by(array: da.Array) -> set[str]:
+    """The stores whose chunks a Dask array's tasks read."""
+    layers = [layer for layer in array.dask.layers.values() if layer.is_materialized()]
+    functions = (getattr(task, "func", None) for layer in layers for task in layer.values())
+    owners = (getattr(function.func, "__self__", None) for function in functions if isinstance(function, partial))
+    return {owner.store.url for owner in owners if isinstance(owner, StoredArray)}

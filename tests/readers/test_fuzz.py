@@ -1,5 +1,7 @@
 """Damaged input gives a result or a KmedistError, and nothing else. Set KMEDIST_FUZZ_RUNS for a longer run."""
 
+import csv
+import io
 import json
 import os
 import random
@@ -50,15 +52,46 @@ def mutated(content, rng):
 
 
 def test_text(read):
+    n_read = 0
     for seed in range(RUNS):
         rng = random.Random(seed)
         content, options = mutated(rng.choice(list(FORMS.values())), rng), {"bag": rng.choice(["id", None])}
         options |= rng.choice(OPTIONS) | rng.choice(OPTIONS)
         try:
-            with suppress(km.KmedistError):
-                assert np.isfinite(read(content, **options).samples).all()
+            assert np.isfinite(read(content, **options).samples).all()
+        except km.KmedistError:
+            continue
         except Exception as error:
             raise AssertionError(f"seed {seed}: {content!r} with {options}") from error
+        n_read += 1
+    print("READ", n_read)
+    # Much damage is harmless, and much is not.
+    assert 0.1 * RUNS < n_read < 0.9 * RUNS
+
+
+def test_random_tables_are_read_exactly_and_a_stray_word_is_refused(read):
+    for seed in range(RUNS // 10):
+        rng = random.Random(seed)
+        values = [[rng.randint(-4000, 4000) / 8 for _ in "xy"] for _ in range(rng.randint(20, 40))]
+        rows = [["id", "x", "y"], *([f"b{i // 5}", *row] for i, row in enumerate(values))]
+        dialect = {
+            "delimiter": rng.choice(",;\t|"),
+            "lineterminator": rng.choice(["\n", "\r\n", "\r"]),
+            "quoting": rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+        }
+        encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16"])
+        bags = read(as_text(rows, dialect).encode(encoding))
+        assert bags.samples.tolist() == values, f"seed {seed}"
+        assert np.repeat(bags.ids, bags.sizes).tolist() == [row[0] for row in rows[1:]]
+        rows[rng.randint(3, len(rows) - 2)][rng.choice([1, 2])] = "1.5oops"
+        with pytest.raises(km.KmedistError, match="oops"):
+            read(as_text(rows, dialect).encode(encoding))
+
+
+def as_text(rows, dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()
 
 
 def altered(value, rng):
@@ -84,3 +117,5 @@ def test_a_stores_metadata(tmp_path):
             loaded = km.load(store)
             assert (loaded.classes_.tolist() == ["narrow", "wide"]) if store.name == "model" else len(loaded) == 6
         path.write_bytes(whole)
+    assert km.load(tmp_path / "bags").ids.tolist() == list("abcdef")
+    assert km.load(tmp_path / "model").classes_.tolist() == ["narrow", "wide"]

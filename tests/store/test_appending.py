@@ -1,7 +1,12 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import kmedist as km
+from kmedist.store.index import open_for_appending
+from kmedist.store.location import Location
 from kmedist.store.writing import StoreWriter
 from tests.reference import assert_close, chunk_files, long_table, snapshot, spread_bags
 
@@ -73,4 +78,38 @@ def test_a_failed_or_damaged_append_is_mended_by_running_it_again(tmp_path, monk
     with pytest.raises(km.KmedistError, match="damaged"):
         km.load(tmp_path)
     BAGS[6:].save(tmp_path, append=True)
+    np.testing.assert_array_equal(km.load(tmp_path).samples, BAGS.samples)
+
+
+def test_an_append_opens_few_of_the_earlier_parts(tmp_path, monkeypatch):
+    bags = spread_bags(0, 18, ids=[f"b{i}" for i in range(18)], meta={"age": np.arange(18) / 3})
+    for row in range(17):
+        bags[row : row + 1].save(tmp_path, append=True)
+    touched = set()
+    for name in ("filesystem", "zarr_store"):
+
+        def spy(location, *arguments, method=getattr(Location, name), **options):  # noqa: B008
+            touched.update(re.findall(r"g[0-9a-f]{32}", location.url))
+            return method(location, *arguments, **options)
+
+        monkeypatch.setattr(Location, name, spy)
+    bags[17:].save(tmp_path, append=True)
+    assert len(touched) == 2
+    indexed = km.Bags.from_store(open_for_appending(tmp_path))
+    assert indexed.fingerprint() == km.load(tmp_path).fingerprint()
+    assert indexed.table.fingerprint() == bags.table.fingerprint()
+    np.testing.assert_array_equal(indexed.samples, bags.samples)
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-9])])
+def test_an_append_needs_no_index(tmp_path, harm):
+    for row in range(3):
+        BAGS[row : row + 1].save(tmp_path, append=True)
+    indexes = list(tmp_path.rglob("bases.json.gz"))
+    assert len(indexes) == 2
+    for index in indexes:
+        harm(index)
+    with pytest.raises(km.KmedistError, match="already has the bag 'a'"):
+        BAGS[[0, 5]].save(tmp_path, append=True)
+    BAGS[3:].save(tmp_path, append=True)
     np.testing.assert_array_equal(km.load(tmp_path).samples, BAGS.samples)
