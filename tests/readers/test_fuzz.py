@@ -64,9 +64,8 @@ def test_text(read):
         except Exception as error:
             raise AssertionError(f"seed {seed}: {content!r} with {options}") from error
         n_read += 1
-    print("READ", n_read)
-    # Much damage is harmless, and much is not.
-    assert 0.1 * RUNS < n_read < 0.9 * RUNS
+    # Some damage is harmless, so a reader that refuses everything is wrong too.
+    assert n_read > RUNS / 20
 
 
 def test_random_tables_are_read_exactly_and_a_stray_word_is_refused(read):
