@@ -82,11 +82,18 @@ def is_passing(error: BaseException, earlier: BaseException | None = None) -> bo
     return verdict is Fault.PASSING or (verdict is None and isinstance(error, OSError))
 
 
-def storage_failure(place: object, error: BaseException) -> StorageError:
+def reason_for(error: BaseException) -> str:
+    """An exception's text, with that of its cause, which often has the response's status."""
     reason = str(error) or type(error).__name__
     if error.__cause__ is not None and str(error.__cause__) not in reason:
         reason = f"{reason} ({error.__cause__})"
-    return StorageError(f"Storage failed at {place}: {reason}. Once that is mended, run the same job again to resume.")
+    return reason.removesuffix(".")
+
+
+def storage_failure(place: object, error: BaseException) -> StorageError:
+    return StorageError(
+        f"Storage failed at {place}: {reason_for(error)}. Once that is mended, run the same job again to resume."
+    )
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from typing import Any
 
 import fsspec
 
-from kmedist.cluster.faults import Fault, classify, is_passing, storage_failure
+from kmedist.cluster.faults import Fault, classify, is_passing, reason_for, storage_failure
 from kmedist.errors import DataError, KmedistError, OptionError, StorageError, listing, warn
 from kmedist.readers.stored_file import StoredFile
 from kmedist.store.listing import details_of, files_below, matching
@@ -94,8 +94,11 @@ def file_errors(name: str, form: str | None = None) -> Iterator[None]:
             ) from error
         if form is None and fault is None:
             raise
-        advice = f" as {form}: {error}. Check that the file is whole, or export it again." if form else f": {error}."
-        raise DataError(f"Cannot read {name}{advice}") from error
+        if form is None or isinstance(error, PermissionError):
+            raise DataError(f"Cannot read {name}: {reason_for(error)}. Check the path and its permissions.") from error
+        raise DataError(
+            f"Cannot read {name} as {form}: {error}. Check that the file is whole, or export it again."
+        ) from error
 
 
 def without_extension(name: str) -> str:

@@ -26,7 +26,7 @@ class Stream:
         self._stack, self._swollen, self._pending = ExitStack(), 0, b""
         self._decoder = codecs.getincrementaldecoder(recode)() if recode else None
         with file_errors(file.name, file.member and "a zip archive"):
-            self._stored = self._stack.enter_context(
+            self._stored: Any = self._stack.enter_context(
                 file.archive().open(file.member) if file.member else file.open_stored()
             )
             magic = self._stored.read(10)
