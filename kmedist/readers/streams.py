@@ -39,7 +39,7 @@ class Stream:
             opener = bz2.open
         elif magic.startswith(b"\xfd7zXZ\0"):
             opener = lzma.open
-        self._content = self._stack.enter_context(opener(self._stored)) if opener else self._stored
+        self._content: Any = self._stack.enter_context(opener(self._stored)) if opener else self._stored
         self.is_compressed = bool(opener or file.member)
         if member:
             check_swelling(file.name, member.file_size, member.compress_size)
