@@ -1,9 +1,12 @@
 """Weighted sums of Fourier features over bags, without ever holding a point's features."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from kmedist.loops.far import phase_reach, sums_at_any_distance
 from kmedist.loops.hadamard import mix, transformed
 from kmedist.loops.jit import loop
 from kmedist.loops.simd import broadcast, cosine_of_turns, fma, fraction, full, lanes, load, sine_of_turns, store
@@ -12,7 +15,7 @@ from kmedist.loops.tiles import (
     Side,
     aligned_empty,
     aligned_zeros,
-    fill_tile,
+    fill_tile_within,
     loop_input,
     pack_panels,
     plan_tiles,
@@ -27,17 +30,29 @@ def fourier_sums(bags: Side, center: np.ndarray, scale: np.ndarray, frequencies:
 
     ``frequencies`` is (f, d). Returns (bags, 2f): the cosines, then the sines.
     """
+    return sums_at_any_distance(partial(_dense_pass, frequencies), bags, center, scale, dtype)
+
+
+def _dense_pass(
+    frequencies: np.ndarray, bags: Side, center: np.ndarray, scale: np.ndarray, dtype: DTypeLike
+) -> tuple[np.ndarray, bool]:
     panels = pack_panels(frequencies / (2 * np.pi), dtype)
     out = aligned_empty((len(bags[2]) - 1, 2 * len(frequencies)), dtype)
     scratch = workspace(len(center), 2 * panels.shape[0] * panels.shape[2], dtype)
-    _fourier_sums(*_inputs(bags, center, scale, dtype), panels, scratch, out)
-    return out
+    has_far_points = _fourier_sums(*_inputs(bags, center, scale, dtype), panels, scratch, out)
+    return out, has_far_points
 
 
 def structured_fourier_sums(
     bags: Side, center: np.ndarray, scale: np.ndarray, signs: np.ndarray, radii: np.ndarray, dtype: Any
 ) -> np.ndarray:
     """The same for the frequencies that ``structured_frequencies`` spells out."""
+    return sums_at_any_distance(partial(_structured_pass, signs, radii), bags, center, scale, dtype)
+
+
+def _structured_pass(
+    signs: np.ndarray, radii: np.ndarray, bags: Side, center: np.ndarray, scale: np.ndarray, dtype: DTypeLike
+) -> tuple[np.ndarray, bool]:
     (blocks, rounds, width), d = signs.shape, len(center)
     factors, turns = aligned_zeros(signs.shape, dtype), aligned_zeros((blocks * width,), dtype)
     factors[:], turns[: len(radii)] = signs, radii / (2 * np.pi) / width ** (rounds / 2)
@@ -46,8 +61,8 @@ def structured_fourier_sums(
     out = np.empty((len(bags[2]) - 1, 2 * len(radii)), dtype)
     tile, mixed = aligned_zeros((TILE_ROWS + width // d, d), dtype), aligned_zeros((width,), dtype)
     scratch = tile, mixed, workspace(1, 2 * len(turns), dtype)[2]
-    _structured_sums(*_inputs(bags, center, scale, dtype), factors, turns, scratch, out)
-    return out
+    has_far_points = _structured_sums(*_inputs(bags, center, scale, dtype), factors, turns, scratch, out)
+    return out, has_far_points
 
 
 def structured_frequencies(signs: np.ndarray, radii: np.ndarray, d: int) -> np.ndarray:
@@ -62,7 +77,7 @@ def structured_frequencies(signs: np.ndarray, radii: np.ndarray, d: int) -> np.n
 def _inputs(bags: Side, center: np.ndarray, scale: np.ndarray, dtype: Any) -> tuple[Any, ...]:
     points, weights, offsets = bags
     plan = plan_tiles(loop_input(offsets, np.int64))
-    return loop_input(points), loop_input(weights, dtype), plan, repeated(center), repeated(scale)
+    return loop_input(points), loop_input(weights, dtype), plan, repeated(center), repeated(scale), phase_reach(dtype)
 
 
 @loop
@@ -72,10 +87,13 @@ def _fourier_sums(
     plan: Any,
     center: np.ndarray,
     scale: np.ndarray,
+    reach: float,
     panels: np.ndarray,
     scratch: Any,
     out: np.ndarray,
-) -> None:
+) -> bool:
+    """Fill ``out``, and tell whether any point lay beyond ``reach``."""
+    has_far_points = False
     rows, bags, tiles = plan
     tile, turns, sums = scratch
     n, f = lanes(tile), out.shape[1] // 2
@@ -84,7 +102,7 @@ def _fourier_sums(
     for t in range(len(tiles) - 1):
         first, last = tiles[t], tiles[t + 1]
         top = rows[first]
-        fill_tile(points[top : rows[last]], center, scale, tile)
+        has_far_points |= fill_tile_within(points[top : rows[last]], center, scale, reach, tile)
         # Whole bags go straight to the result, so that its cache misses overlap with the arithmetic.
         is_direct = f == sines and _starts_bag(bags, first) and _starts_bag(bags, last)
         is_direct = is_direct and bags[last - 1] - bags[first] == last - 1 - first
@@ -106,6 +124,7 @@ def _fourier_sums(
                 store(target, at + sines + n, sin1)
         if not is_direct:
             _deliver_tile(sums, sines, bags, first, last, carried, out)
+    return has_far_points
 
 
 @loop
@@ -115,16 +134,19 @@ def _structured_sums(
     plan: Any,
     center: np.ndarray,
     scale: np.ndarray,
+    reach: float,
     signs: np.ndarray,
     turns: np.ndarray,
     scratch: Any,
     out: np.ndarray,
-) -> None:
+) -> bool:
+    """Fill ``out``, and tell whether any point lay beyond ``reach``."""
+    has_far_points = False
     (rows, bags, tiles), (tile, mixed, sums), (blocks, rounds, width) = plan, scratch, signs.shape
     f, carried = out.shape[1] // 2, np.zeros(out.shape[1])
     for t in range(len(tiles) - 1):
         first, last = tiles[t], tiles[t + 1]
-        fill_tile(points[rows[first] : rows[last]], center, scale, tile)
+        has_far_points |= fill_tile_within(points[rows[first] : rows[last]], center, scale, reach, tile)
         sums[: last - first] = 0
         for segment in range(first, last):
             for row in range(rows[segment], rows[segment + 1]):
@@ -139,6 +161,7 @@ def _structured_sums(
                         store(sums, at, fma(w, cosine_of_turns(angle), load(sums, at)))
                         store(sums, at + len(turns), fma(w, sine_of_turns(angle), load(sums, at + len(turns))))
         _deliver_tile(sums, len(turns), bags, first, last, carried, out)
+    return has_far_points
 
 
 @loop

@@ -1,24 +1,25 @@
 """How every loop is compiled."""
 
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
 
-# Numba checks only a loop's own file, so after an edit to a helper in another it would run stale code.
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+from kmedist.loops.cache import build_tag, name_files_by_signature
+
+_BUILD = build_tag()
 
 
 def loop(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first use, and cache the machine code if some folder is writable."""
     options = {"nogil": True, "error_model": "numpy", **options}
-    function.__qualname__ += f"_{_SOURCES:08x}"
+    function.__qualname__ += f"_{_BUILD}"
     try:
-        return numba.njit(cache=True, **options)(function)
+        compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:
         return numba.njit(**options)(function)
+    name_files_by_signature(compiled)
+    return compiled
 
 
 def reduction(function: Callable[..., Any]) -> Any:

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.polynomial import Chebyshev, Polynomial
 
-# Numba keys its cache by the same features, so machines that differ can share one.
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-VECTOR_BYTES = 64 if "+avx512dq" in _FEATURES else 32
+from kmedist.loops.cache import CPU_FEATURES
+
+VECTOR_BYTES = 64 if "+avx512dq" in CPU_FEATURES else 32
 
 
 class Vector(types.Type):

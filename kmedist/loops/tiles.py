@@ -98,6 +98,20 @@ def fill_tile(points: np.ndarray, center: np.ndarray, scale: np.ndarray, tile: n
 
 
 @loop
+def fill_tile_within(points: np.ndarray, center: np.ndarray, scale: np.ndarray, reach: float, tile: np.ndarray) -> bool:
+    """``fill_tile`` without its clipping. It tells whether any value is beyond ``reach``, and so of no use."""
+    n_beyond = 0
+    for start in range(0, points.size, len(center)):
+        source = points.reshape(-1)[start : start + len(center)]
+        target = tile.reshape(-1)[start:]
+        for k in range(len(source)):
+            value = (source[k] - center[k]) * scale[k]
+            target[k] = value
+            n_beyond += abs(value) > reach
+    return n_beyond > 0
+
+
+@loop
 def products(tile: np.ndarray, n_rows: int, panels: np.ndarray, panel: int, terms: Any, out: np.ndarray) -> None:
     """out[row, column] = ⟨row, column⟩ for one panel, four rows at a time in registers.
 

@@ -8,12 +8,15 @@ import pytest
 from scipy.linalg import hadamard
 from scipy.spatial.distance import cdist
 
+from kmedist.kernels import Stationary
 from kmedist.loops import pairs
 from kmedist.loops.fourier import fourier_sums, structured_fourier_sums, structured_frequencies
 from kmedist.loops.linear import are_finite, matrix_vector, weighted_sums
+from tests.kernels.built_in import built_in_kernels
 from tests.reference import assert_close
 
-PROFILES = {
+PROFILES = sorted({kernel._profile()[0] for kernel in built_in_kernels(1.0) if isinstance(kernel, Stationary)})
+PLAIN_PROFILES = {
     pairs.GAUSSIAN: lambda r: np.exp(-(r**2) / 2),
     pairs.MATERN_12: lambda r: np.exp(-r),
     pairs.MATERN_32: lambda r: (1 + r) * np.exp(-r),
@@ -50,7 +53,9 @@ def test_pair_sums(d, scale, profile, dtype):
     stretches = np.array([1.0, 2.5])
     actual = pairs.pair_sums(side, side, np.zeros(d), np.full(d, scale), profile, stretches, dtype)
     for each, stretch in zip(actual, stretches, strict=True):
-        assert_close(each, summing @ PROFILES[profile](cdist(side[0], side[0]) * scale / stretch) @ summing.T, dtype)
+        assert_close(
+            each, summing @ PLAIN_PROFILES[profile](cdist(side[0], side[0]) * scale / stretch) @ summing.T, dtype
+        )
 
 
 @pytest.mark.parametrize("profile", PROFILES)
