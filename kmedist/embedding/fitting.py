@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from kmedist.cluster import progress
-from kmedist.cluster.running import one_blas_thread
+from kmedist.cluster.running import active_client, one_blas_thread
 from kmedist.data import Distributions, Gaussians
 from kmedist.data.sampling import distinct_points, sample_bags
-from kmedist.errors import warn
+from kmedist.errors import OptionError, warn
 from kmedist.kernels import (
     DotProduct,
     FeatureMap,
@@ -22,6 +22,7 @@ from kmedist.kernels import (
     Stationary,
 )
 from kmedist.kernels.gaussians import draw_points
+from kmedist.kernels.memory import FEWER_FEATURES
 from kmedist.kernels.within import symmetric_sums
 
 _SAMPLE_POINTS = 16384
@@ -139,7 +140,22 @@ def fit_feature_map(
             if centred_error <= GOOD_ENOUGH:
                 break
     centred_error, error, best = min(tried, key=lambda attempt: attempt[0])
+    _require_room_on_workers(best)
     return best, error, centred_error
+
+
+def _require_room_on_workers(features: FeatureMap) -> None:
+    """Refuse a map that would kill each worker that it is sent to, where it is held as sent and as unpacked."""
+    n_bytes = 2 * sum(array.nbytes for array in features.arrays.values())
+    client = active_client()
+    if client is None:
+        return
+    limits = [worker["memory_limit"] for worker in client.scheduler_info(n_workers=-1)["workers"].values()]
+    if limits and all(limits) and n_bytes > max(limits):
+        raise OptionError(
+            f"{features.n_components:,} features would take about {n_bytes / 1e9:,.2f} GB of memory on each worker, "
+            f"but the workers' memory limit is {max(limits) / 1e9:,.2f} GB. {FEWER_FEATURES}"
+        )
 
 
 def _candidates(bags: Distributions, kernel: Kernel) -> list[FeatureMap]:

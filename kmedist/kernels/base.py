@@ -1,5 +1,6 @@
 """The base class of kernels, and their names."""
 
+import dataclasses
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
@@ -7,12 +8,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from kmedist.errors import DataError, OptionError, listing
-from kmedist.hashing import fingerprint
+from kmedist.hashing import UnidentifiableError, fingerprint
 from kmedist.kernels.blocks import Block, tiled_sums
 from kmedist.kernels.lengthscale import column_spreads
+from kmedist.kernels.memory import require_memory
 from kmedist.kernels.settings import Settings
 
 _REGISTRY: dict[str, type["Kernel"]] = {}
+# For each entry: a float64, and the two temporaries that a formula makes.
+_MATRIX_BYTES = 24
 
 
 class Kernel(Settings):
@@ -57,15 +61,37 @@ class Kernel(Settings):
 
     def covers(self, fitted: Self) -> bool:
         """Whether ``fitted`` is something that fitting this kernel could give."""
-        automatic = [name for name, value in self.get_params().items() if value is None or str(value) == "auto"]
+        automatic = [name for name, value in self.get_params().items() if _is_automatic(value)]
+        automatic += self._fitted_fields()
         return self.identity(automatic) == fitted.identity(automatic)
 
     def identity(self, ignoring: Sequence[str] = ()) -> str:
-        params = {name: value for name, value in self.get_params().items() if name not in ignoring}
-        return fingerprint(self.name or type(self).__qualname__, params)
+        """A fingerprint of the kernel and its parameters, other than those named."""
+        params = self.get_params()
+        # A name vouches that the parameters say everything, and stores rely on it. Without one, all else counts too.
+        if self.name is None:
+            params |= {name: getattr(self, name, None) for name in self._fitted_fields()}
+            if "__dataclass_fields__" not in vars(type(self)):
+                params |= vars(self)
+        params = {name: value for name, value in params.items() if name not in ignoring}
+        try:
+            return fingerprint(self.name or type(self), params)
+        except UnidentifiableError as error:
+            raise OptionError(f"A field of the kernel {type(self).__name__} is unsuitable. {error}") from error
+
+    def _fitted_fields(self) -> list[str]:
+        """The dataclass fields that count in comparisons, though the constructor does not take them."""
+        if not dataclasses.is_dataclass(self):
+            return []
+        return [field.name for field in dataclasses.fields(self) if field.compare and not field.init]
 
     def matrix(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         """``__call__``, checked, since it may be a user's."""
+        require_memory(
+            _MATRIX_BYTES * len(x) * len(z),
+            f"The kernel's matrix between {len(x):,} and {len(z):,} points",
+            "Use fewer landmarks (n_components, --n-components), or run where there is more memory.",
+        )
         values = np.asarray(self(np.asarray(x, np.float64), np.asarray(z, np.float64)), np.float64)
         if values.shape != (len(x), len(z)):
             raise OptionError(
@@ -157,6 +183,10 @@ class Kernel(Settings):
     @staticmethod
     def from_json(description: dict[str, Any]) -> "Kernel":
         return _lookup(description["name"])(**description["params"])
+
+
+def _is_automatic(value: object) -> bool:
+    return value is None or (isinstance(value, str) and value == "auto")
 
 
 def _as_number(value: Any) -> Any:

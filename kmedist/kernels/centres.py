@@ -1,29 +1,73 @@
 """k-means, with each column in its own unit."""
 
-import warnings
-
 import numpy as np
-from threadpoolctl import threadpool_limits
+from scipy import sparse
 
 _MOST_SEEDED_CAREFULLY = 400
 _TILE_VALUES = 2**18
+# Rounds end once the centres move less than this share of the points' variance.
+_SETTLED = 1e-4
 
 
 def k_means(x: np.ndarray, weights: np.ndarray, count: int, units: np.ndarray, seed: int, rounds: int) -> np.ndarray:
-    """Up to ``count`` distinct centres."""
-    from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
+    """Up to ``count`` distinct centres, by Lloyd's algorithm.
 
+    scikit-learn's ``KMeans`` works alike. But it warns of repeated points, and changes the warning filters
+    and BLAS's thread limit for a while, which is unsafe in Dask's threads.
+    """
     if len(x) <= count:
         return np.unique(x, axis=0)
-    start, center = "k-means++" if count <= _MOST_SEEDED_CAREFULLY else "random", x.mean(axis=0)
-    # Filters are shared by threads, so this one is not put back.
-    warnings.filterwarnings("ignore", "Number of distinct clusters", ConvergenceWarning)
-    with threadpool_limits(1, "openmp"):
-        found = KMeans(count, init=start, n_init=1, max_iter=rounds, random_state=seed).fit(
-            (x - center) / units, sample_weight=weights
-        )
-    return np.unique(found.cluster_centers_, axis=0) * units + center
+    center = x.mean(axis=0)
+    points = (x - center) / units
+    centres = _first_centres(points, weights, count, seed)
+    tolerance = _SETTLED * points.var(axis=0).mean()
+    for _ in range(rounds):
+        previous = centres
+        centres = _moved_centres(points, weights, previous)
+        if len(centres) == len(previous) and np.square(centres - previous).sum() <= tolerance:
+            break
+    return np.unique(centres, axis=0) * units + center
+
+
+def _first_centres(points: np.ndarray, weights: np.ndarray, count: int, seed: int) -> np.ndarray:
+    rng = np.random.RandomState(seed)
+    shares = weights / weights.sum()
+    if count > _MOST_SEEDED_CAREFULLY:
+        return points[rng.choice(len(points), count, replace=False, p=shares)]
+
+    norms = np.einsum("ij,ij->i", points, points)
+
+    def squared_distances_from(rows: np.ndarray) -> np.ndarray:
+        return np.maximum(-2 * (points[rows] @ points.T) + norms[rows, None] + norms, 0)
+
+    # Greedy k-means++: each centre is the best of a few, drawn where those so far serve the points worst.
+    chosen = [rng.choice(len(points), p=shares)]
+    closest = squared_distances_from(np.array(chosen))[0]
+    n_candidates = 2 + int(np.log(count))
+    for _ in range(count - 1):
+        running = np.cumsum(weights * closest)
+        candidates = np.searchsorted(running, rng.uniform(size=n_candidates) * running[-1])
+        outcomes = np.minimum(closest, squared_distances_from(candidates))
+        best = np.argmin(outcomes @ weights)
+        closest = outcomes[best]
+        chosen.append(candidates[best])
+    return points[chosen]
+
+
+def _moved_centres(points: np.ndarray, weights: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The mean of the points nearest to each centre. Centres that have none take the points that are served worst."""
+    labels = nearest(points, centres, np.ones(points.shape[1]))
+    empty = np.flatnonzero(np.bincount(labels, weights, len(centres)) == 0)
+    if len(empty):
+        distances = np.square(points - centres[labels]).sum(axis=1)
+        farthest = np.argsort(-distances, kind="stable")[: len(empty)]
+        # A point that is on its centre already, but for rounding, would only make a second one there.
+        farthest = farthest[distances[farthest] > 1e-20 * points.var(axis=0).sum()]
+        labels[farthest] = empty[: len(farthest)]
+    membership = sparse.csr_array((weights, (labels, np.arange(len(points)))), (len(centres), len(points)))
+    masses = membership.sum(axis=1)
+    is_used = masses > 0
+    return (membership @ points)[is_used] / masses[is_used, None]
 
 
 def nearest(x: np.ndarray, centres: np.ndarray, units: np.ndarray) -> np.ndarray:

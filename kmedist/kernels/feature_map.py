@@ -10,6 +10,7 @@ from kmedist.errors import OptionError, check_integer, listing
 from kmedist.hashing import fingerprint
 from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
+from kmedist.kernels.memory import require_memory
 from kmedist.kernels.settings import Settings
 
 _REGISTRY: dict[str, type["FeatureMap"]] = {}
@@ -71,6 +72,11 @@ class FeatureMap(Settings):
     def embed(self, block: Block) -> np.ndarray:
         """Embeddings of whole bags, as (bags, ``n_components``)."""
         return self.finish(self.sums(block))
+
+    def _require_memory_for(self, n_bags: int) -> None:
+        """Refuse unless the features of so many bags fit in memory, beside a copy in float64."""
+        n_bytes = n_bags * self.n_components * (np.dtype(self.dtype).itemsize + 8)
+        require_memory(n_bytes, f"{self.n_components:,} features for {n_bags:,} bags at a time")
 
     def on_sums(self, vectors: np.ndarray) -> np.ndarray:
         """Rows that give with ``sums`` the inner products that these give with the features."""

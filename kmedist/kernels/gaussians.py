@@ -3,6 +3,7 @@
 import numpy as np
 
 from kmedist.kernels.blocks import Block
+from kmedist.kernels.origin import in_lengthscales, safe_origin
 from kmedist.loops import gaussians
 
 
@@ -28,7 +29,9 @@ def rbf_of_gaussians(left: Block, right: Block, lengthscales: np.ndarray) -> np.
     """det(S)^(−½) exp(−½ δᵀS⁻¹δ), with S = I + Σ_i + Σ_j and δ = m_i − m_j, all in lengthscales."""
     if left.covariances is None:
         return rbf_of_gaussians(right, left, lengthscales).T
-    x, z = ((block.points - left.points[0].astype(np.float64)) / lengthscales for block in (left, right))
+    origin = safe_origin(left.points[0].astype(np.float64), left.points, lengthscales)
+    x = in_lengthscales(left.points, origin, lengthscales)
+    z = in_lengthscales(right.points, origin, lengthscales)
     if not (_is_full(left) or _is_full(right)):
         return gaussians.diagonal_rbf(x, variances_of(left) / lengthscales**2, z, variances_of(right) / lengthscales**2)
     areas = np.outer(lengthscales, lengthscales)

@@ -3,6 +3,9 @@
 import numpy as np
 from scipy.spatial.distance import squareform
 
+from kmedist.kernels.origin import safe_origin
+from kmedist.kernels.sentinels import sentinel_threshold
+
 _MEDIAN_POINTS = 1000
 
 
@@ -26,10 +29,7 @@ def column_spreads(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
     Wild values are first drawn in, or one stray −9999 would hide its column from the kernel.
     """
-    points = np.asfortranarray(points)
-    low, high = np.array([_quantiles(column, weights, [0.01, 0.99]) for column in points.T]).T
-    reach = np.where(high > low, 3 * (high - low), np.inf)
-    points = np.clip(points, low - reach, high + reach)
+    points = np.array([_drawn_in(column, weights) for column in np.asfortranarray(points).T]).T
     # Dividing by the range first keeps the squares of very large or very small units finite.
     ranges = np.ptp(points, axis=0)
     unit = (points - points[0]) / np.where(ranges > 0, ranges, 1)
@@ -38,12 +38,30 @@ def column_spreads(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.where(spreads > 0, spreads, 1.0)
 
 
+def _drawn_in(column: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The column, clipped at three times its 1–99% range beyond either end of that range.
+
+    That is no help where the range is empty, or where sentinels set it. There they give way to the median first.
+    """
+    low, median, high = _quantiles(column, weights, [0.01, 0.5, 0.99])
+    deviations = np.abs(column - median)
+    threshold = sentinel_threshold(deviations, weights, is_sparse=low == high)
+    if threshold < np.inf and (low == high or max(median - low, high - median) > threshold):
+        column = np.where(deviations > threshold, median, column)
+        low, high = _quantiles(column, weights, [0.01, 0.99])
+    reach = 3 * (high - low) if high > low else np.inf
+    return np.clip(column, low - reach, high + reach)
+
+
 def median_distance(points: np.ndarray, weights: np.ndarray) -> float:
     """The weighted median of the non-zero distances between points, or 1 if there is none."""
     if len(points) > _MEDIAN_POINTS:
         chosen = np.random.default_rng(0).choice(len(points), _MEDIAN_POINTS, p=weights / weights.sum())
         points, weights = points[chosen], np.ones(_MEDIAN_POINTS)
-    points = points - points.mean(axis=0)
+    # A small deviation from the median stands in for the lengthscale, which is not known yet.
+    probed = points[:: len(points) // 64 + 1]
+    deviations = np.abs(probed - np.quantile(probed, 0.5, axis=0, method="lower"))
+    points = points - safe_origin(points.mean(axis=0), points, np.quantile(deviations, 0.25, axis=0, method="lower"))
     return weighted_median_distance(squared_distances(points, points), weights)
 
 

@@ -10,10 +10,13 @@ from scipy import linalg
 from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
 from kmedist.kernels.feature_map import FeatureMap
+from kmedist.kernels.memory import require_memory
 
 # Directions below this share of the largest eigenvalue would only amplify the loops' rounding.
 EIGENVALUE_CUT = {"float32": 1e-9, "float64": 1e-14}
 _CANDIDATES_PER_LANDMARK = 4
+# The square float64 matrices that exist at once while landmarks are whitened, LAPACK's workspace included.
+_WHITENING_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Nystrom(FeatureMap, name="nystrom"):
             kept = np.sort(rng.choice(len(points), most, replace=False))
             points, weights = points[kept], weights[kept]
         if len(points) <= self.n_components:
+            _require_whitening_memory(len(points), _WHITENING_COPIES)
             return points
 
         def columns(chosen: np.ndarray) -> np.ndarray:
@@ -75,6 +79,7 @@ class Nystrom(FeatureMap, name="nystrom"):
 
     def finish(self, sums: np.ndarray) -> np.ndarray:
         whiten = self.arrays["whitening"]
+        self._require_memory_for(len(sums))
         features = np.zeros((len(sums), self.n_components), self.dtype)
         features[:, : whiten.shape[1]] = sums @ whiten
         return features
@@ -88,8 +93,13 @@ class Nystrom(FeatureMap, name="nystrom"):
         return self.with_params(n_components=rank).holding(self.kernel, self.dtype, **self.arrays)
 
 
+def _require_whitening_memory(n_landmarks: int, copies: int) -> None:
+    require_memory(8 * copies * n_landmarks**2, f"Whitening {n_landmarks:,} landmarks")
+
+
 def whitening(gram: np.ndarray, cut: float) -> np.ndarray:
     """W with Wᵀ gram W = I, largest eigenvalue first, over the directions above the relative cut."""
+    _require_whitening_memory(len(gram), _WHITENING_COPIES - 1)
     values, vectors = linalg.eigh(gram, driver="evd")
     if values[-1] <= 0:
         return np.zeros((len(gram), 1))
@@ -113,6 +123,8 @@ def choose_landmarks(
     ``columns(indices)`` gives those columns of the candidates' Gram matrix. It stops early once
     everything is explained, and never takes a point twice.
     """
+    purpose = f"Choosing {count:,} landmarks from {len(diagonal):,} candidates"
+    require_memory(8 * len(diagonal) * count, purpose)
     factor = np.empty((len(diagonal), count), order="F")
     residual, floor = diagonal.astype(np.float64), 100 * cut * diagonal.max()
     chosen = np.empty(0, np.int64)
@@ -120,6 +132,8 @@ def choose_landmarks(
         rank = len(chosen)
         odds = np.where(residual > floor, residual * weights, 0)
         batch = min(count - rank, 16 + rank // 4)
+        # The factor takes up memory only as it is filled, and a batch needs a few temporaries.
+        require_memory(4 * 8 * len(diagonal) * batch, purpose)
         drawn = np.unique(rng.choice(len(odds), batch, p=odds / odds.sum()))
         unexplained = columns(drawn) - factor[:, :rank] @ factor[drawn, :rank].T
         lower, order, new, _ = linalg.lapack.dpstrf(unexplained[drawn], tol=floor / 2, lower=True)

@@ -11,14 +11,19 @@ from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
 from kmedist.kernels.feature_map import FeatureMap
 from kmedist.kernels.gaussians import fourier_damping
+from kmedist.kernels.memory import require_memory
 from kmedist.kernels.stationary import Stationary
 from kmedist.loops.fourier import fourier_sums, structured_fourier_sums, structured_frequencies
 from kmedist.loops.hadamard import LEAST_WIDTH
+from kmedist.loops.tiles import TILE_SEGMENTS
 
+_METHODS = ("sobol", "orthogonal", "structured")
 # Sobol points lose their evenness as dimensions are added, while orthogonal blocks gain.
 _SOBOL_MAX_COLUMNS = 6
 _STRUCTURED_MIN_COLUMNS, _ROUNDS = 96, 3
 _CENTER_POINTS, _EDGE = 1024, 1e-12
+# The float64 arrays as large as the frequencies that exist at once while those are drawn.
+_DRAWING_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class RandomFeatures(FeatureMap, name="random"):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("method", self.method, ("auto", "sobol", "orthogonal", "structured"))
+        check_choice("method", self.method, ("auto", *_METHODS))
         if self.n_components % 2:
             raise OptionError(
                 f"Random features come in sine and cosine pairs, so n_components must be even: "
@@ -62,6 +67,9 @@ class RandomFeatures(FeatureMap, name="random"):
             method = (
                 "sobol" if d <= _SOBOL_MAX_COLUMNS else "orthogonal" if d < _STRUCTURED_MIN_COLUMNS else "structured"
             )
+        width = _padded_width(d) if method == "structured" else d
+        purpose = f"Drawing {self.n_components:,} random features of {d:,} columns"
+        require_memory(8 * _DRAWING_COPIES * count * width, purpose)
         if method == "structured":
             arrays = _structured(kernel, count, d, rng)
         else:
@@ -75,6 +83,8 @@ class RandomFeatures(FeatureMap, name="random"):
         return len(self.arrays["center"])
 
     def sums(self, block: Block) -> np.ndarray:
+        # The loops' scratch has a row of features for each segment of a tile.
+        self._require_memory_for(max(block.n_bags, TILE_SEGMENTS))
         return block.through_words(self._sums)
 
     def _sums(self, block: Block) -> np.ndarray:
@@ -99,9 +109,13 @@ def _stratified(count: int, rng: np.random.Generator) -> np.ndarray:
     return (np.arange(count) + rng.random(count)) / count
 
 
+def _padded_width(d: int) -> int:
+    return max(LEAST_WIDTH, 1 << (d - 1).bit_length())
+
+
 def _structured(kernel: Stationary, count: int, d: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Points are padded with zeros to a power of two, which changes no distance."""
-    width = max(LEAST_WIDTH, 1 << (d - 1).bit_length())
+    width = _padded_width(d)
     signs = rng.choice([-1.0, 1.0], (-(-count // width), _ROUNDS, width))
     radii = _radii(kernel, _stratified(count, rng), width)
     return {"signs": signs, "radii": radii, "frequencies": structured_frequencies(signs, radii, d)}

@@ -8,7 +8,12 @@ import numpy as np
 from kmedist.errors import OptionError, check_positive
 from kmedist.kernels.base import Kernel
 from kmedist.kernels.lengthscale import column_spreads, median_distance
+from kmedist.kernels.origin import in_lengthscales, safe_origin
 from kmedist.loops.manhattan import minus_distances
+
+# In lengthscales from the centre. Past the first, float32 blurs close points; past the second, it may overflow.
+_FLOAT32_REACH = 1024
+_FLOAT32_LARGEST = 1e30
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +55,8 @@ class Scaled(Kernel):
             self.lengthscales(points.shape[1])
             return self
         spreads = column_spreads(points, weights)
-        return self.with_params(lengthscale=spreads * median_distance((points - points[0]) / spreads, weights))
+        standardised = in_lengthscales(points, safe_origin(points[0], points, spreads), spreads)
+        return self.with_params(lengthscale=spreads * median_distance(standardised, weights))
 
     def fit_isotropic(self, points: np.ndarray, weights: np.ndarray) -> Self:
         if self.lengthscale != "auto":
@@ -88,6 +94,11 @@ class LaplacianL1(Scaled, name="laplacian_l1"):
         return self.between(np.asarray(x, np.float64), np.asarray(z, np.float64), "float64")
 
     def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
-        center, lengthscales = np.median(z[:: len(z) // 64 + 1], axis=0), self.lengthscales(z.shape[1])
-        values = minus_distances(*(((each - center) / lengthscales).astype(dtype) for each in (x, z)))
+        lengthscales = self.lengthscales(z.shape[1])
+        origin = safe_origin(np.median(z[:: len(z) // 64 + 1], axis=0), z, lengthscales)
+        x = in_lengthscales(x, origin, lengthscales)
+        z = in_lengthscales(z, origin, lengthscales)
+        if np.abs(z).max() > _FLOAT32_REACH or np.abs(x).max(initial=0) > _FLOAT32_LARGEST:
+            dtype = "float64"
+        values = minus_distances(x.astype(dtype, copy=False), z.astype(dtype, copy=False))
         return np.exp(values, out=values).astype(np.float64, copy=False)

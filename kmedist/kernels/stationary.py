@@ -12,6 +12,7 @@ from kmedist.errors import OptionError, check_positive
 from kmedist.kernels.blocks import Block
 from kmedist.kernels.gaussians import rbf_of_gaussians
 from kmedist.kernels.lengthscale import squared_distances
+from kmedist.kernels.origin import in_lengthscales, reach_from, safe_origin
 from kmedist.kernels.scaled import Scaled
 from kmedist.loops import pairs
 
@@ -37,11 +38,14 @@ class Stationary(Scaled):
 
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         x, z = np.asarray(x, np.float64), np.asarray(z, np.float64)
-        center, lengthscales = z.mean(axis=0), self.lengthscales(z.shape[1])
-        return self.of_squared_distance(squared_distances((x - center) / lengthscales, (z - center) / lengthscales))
+        lengthscales = self.lengthscales(z.shape[1])
+        origin = safe_origin(z.mean(axis=0), z, lengthscales)
+        squared = squared_distances(in_lengthscales(x, origin, lengthscales), in_lengthscales(z, origin, lengthscales))
+        return self.of_squared_distance(squared)
 
     def columns_of(self, x: np.ndarray) -> Callable[[int], np.ndarray]:
-        scaled = (x - np.median(x, axis=0)) / self.lengthscales(x.shape[1])
+        lengthscales = self.lengthscales(x.shape[1])
+        scaled = in_lengthscales(x, safe_origin(np.median(x, axis=0), x, lengthscales), lengthscales)
         return lambda j: self.of_squared_distance(cdist(scaled[j : j + 1], scaled, "sqeuclidean")[0])
 
     def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
@@ -51,9 +55,10 @@ class Stationary(Scaled):
         profile, factor = self._profile()
         scale = factor / self.lengthscales(right.points.shape[1])
         center = np.median(right.points[:: len(right.points) // 64 + 1].astype(np.float64), axis=0)
-        reach = np.maximum(right.points.max(axis=0) - center, center - right.points.min(axis=0)) * scale
+        reach = reach_from(center, right.points) * scale
         if reach.max() > _FLOAT32_REACH * min(stretches):
             dtype = np.float64
+            center = safe_origin(center, right.points, 1 / scale)
         x, z = ((block.points, block.weights, block.offsets) for block in (left, right))
         return pairs.pair_sums(x, z, center, scale, profile, np.asarray(stretches, np.float64), dtype)
 

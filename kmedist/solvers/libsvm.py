@@ -1,6 +1,5 @@
 """The same hinge problems through libsvm, on a Gram matrix that fits in one worker."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,10 +25,7 @@ def plain_gram(*blocks: np.ndarray) -> np.ndarray:
 def solve_with_libsvm(gram: np.ndarray, problems: Sequence[Problem], tol: float, max_iter: int) -> list[Solution]:
     """Solutions without ``coef``. ``tol`` is libsvm's own, on the margins; the gap is measured afterwards."""
     from sklearn import config_context
-    from sklearn.exceptions import ConvergenceWarning
 
-    # The gap tells of any shortfall. Filters are shared by threads, so this one is not put back.
-    warnings.filterwarnings("ignore", "Solver terminated early", ConvergenceWarning)
     solutions, rows, part = [], np.empty(0, np.int64), gram
     for problem in problems:
         if not np.array_equal(rows, used := np.flatnonzero(problem.costs[: len(gram)])):
@@ -51,7 +47,7 @@ def solve_with_libsvm(gram: np.ndarray, problems: Sequence[Problem], tol: float,
 
 def _fitted(problem: Problem, gram: np.ndarray, rows: np.ndarray, options: dict[str, Any]) -> tuple[Any, float]:
     """The machine that poses this problem, and the factor from its scores to ours."""
-    from sklearn.svm import SVC, SVR, OneClassSVM
+    from kmedist.solvers.machines import SVC, SVR, OneClassSVM
 
     costs = problem.costs[rows]
     if problem.bias_cost:

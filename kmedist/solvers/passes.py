@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from kmedist.kernels.memory import require_memory
 from kmedist.loops.linear import matrix_vector, weighted_sums
 
 
@@ -41,6 +42,8 @@ class Curvature:
         squares = [part.square for part in parts if part.square is not None]
         factor = np.concatenate([part.factor for part in parts])
         if len(factor) > factor.shape[1] or (squares and len(factor)):
+            width = factor.shape[1]
+            require_memory(2 * 8 * width**2, f"The solver's curvature for {width - 1:,} features")
             squares, factor = [*squares, factor.T @ factor], np.empty((0, factor.shape[1]))
         return cls(sum(squares[1:], squares[0]) if squares else None, factor)
 
@@ -67,6 +70,8 @@ class Moments:
             for total, coefficients in zip(sums, self.coefficients, strict=True):
                 total += weighted_sums(block, coefficients[rows], whole)[0]
             if self.curvatures is not None and len(curved := np.flatnonzero(self.curvatures[rows])):
+                purpose = f"The solver's curvature for {len(curved):,} rows of {width:,} features"
+                require_memory(2 * 8 * len(curved) * width, purpose)
                 factor = np.ones((len(curved), width + 1))
                 factor[:, :-1] = block[curved]
                 factor[:, :-1] -= self.center

@@ -6,6 +6,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import kmedist as km
 from kmedist.kernels import Block
+from tests.kernels.built_in import APPROXIMATE_MAPS
 from tests.reference import assert_close
 
 
@@ -30,13 +31,12 @@ def test_constant_data_gets_a_usable_lengthscale():
     assert km.RBF().fit(np.full((5, 2), 0.1), np.ones(5)).lengthscale == (1.0, 1.0)
 
 
-@pytest.mark.parametrize(
-    "make",
-    [lambda n: km.RandomFeatures(n, method="sobol"), lambda n: km.RandomFeatures(n, method="orthogonal"), km.Nystrom],
-)
-def test_error_falls_as_features_grow(make):
+@pytest.mark.parametrize("features", APPROXIMATE_MAPS, ids=repr)
+def test_error_falls_as_features_grow(features):
     points = np.random.default_rng(0).normal(size=(600, 4))
-    errors = [gram_error(make(n), km.RBF([1.0, 2.0, 1.5, 3.0]), points) for n in (32, 128, 512)]
+    # Hadamard blocks are 128 frequencies wide, however few the columns.
+    counts = (128, 512, 2048) if getattr(features, "method", None) == "structured" else (32, 128, 512)
+    errors = [gram_error(features.with_params(n_components=n), km.RBF([1.0, 2.0, 1.5, 3.0]), points) for n in counts]
     assert errors[2] < errors[1] / 1.5 < errors[0] / 2.25
     assert errors[2] < 0.06
 

@@ -5,15 +5,10 @@ import numpy as np
 import pytest
 
 import kmedist as km
-from tests.reference import assert_close, random_bags, rbf, slow_gram
+from tests.kernels.built_in import built_in_kernels, plain_kernel
+from tests.reference import assert_close, random_bags, slow_gram
 
-KERNELS = [
-    (km.RBF([1.3, 2.0]), rbf([1.3, 2.0])),
-    (km.Linear(), lambda x, z: x @ z.T),
-    (km.Polynomial(1, 0.5), lambda x, z: x @ z.T + 0.5),
-    (km.Polynomial(2, 0.5), lambda x, z: (x @ z.T + 0.5) ** 2),
-    (km.Polynomial(3, 2.0), lambda x, z: (x @ z.T + 2.0) ** 3),
-]
+KERNELS = [(kernel, plain_kernel(kernel)) for kernel in built_in_kernels([1.3, 2.0]) if kernel.has_gaussian_formula]
 FORMS = ["spherical", "diagonal", "full"]
 
 

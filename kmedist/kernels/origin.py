@@ -1,0 +1,32 @@
+"""Measuring points from an origin, in lengthscales, without rounding away their differences."""
+
+import numpy as np
+
+# Subtracting a centre this many lengthscales from zero costs the points near zero about 1e-10.
+_FARTHEST_CENTER = 2.0**20
+# Squares of values up to this stay finite when summed over any realistic number of columns.
+_LARGEST = 1e150
+
+
+def safe_origin(center: np.ndarray, points: np.ndarray, lengthscales: np.ndarray | float) -> np.ndarray:
+    """``center``, but zero in each column where far points have drawn it away from the others.
+
+    Measured from 1e20, all ordinary points are the same point. Measured from zero, each keeps the digits it came with.
+    """
+    limit = _FARTHEST_CENTER * lengthscales
+    is_large = np.abs(center) > limit
+    if not is_large.any():
+        return center
+    return np.where(is_large & (reach_from(center, points) > limit), 0.0, center)
+
+
+def reach_from(center: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The greatest distance of a point from the centre, in each column."""
+    return np.maximum(points.max(axis=0) - center, center - points.min(axis=0))
+
+
+def in_lengthscales(points: np.ndarray, origin: np.ndarray, lengthscales: np.ndarray | float) -> np.ndarray:
+    """(points − origin) / lengthscales, kept small enough to square."""
+    with np.errstate(over="ignore"):
+        scaled = (points - origin) / lengthscales
+    return np.clip(scaled, -_LARGEST, _LARGEST, out=scaled)
