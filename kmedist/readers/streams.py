@@ -26,9 +26,8 @@ class Stream:
         self._stack, self._swollen, self._pending = ExitStack(), 0, b""
         self._decoder = codecs.getincrementaldecoder(recode)() if recode else None
         with file_errors(file.name, file.member and "a zip archive"):
-            self._stored: Any = self._stack.enter_context(
-                file.archive().open(file.member) if file.member else file.open_stored()
-            )
+            opened: Any = file.archive().open(file.member) if file.member else file.open_stored()
+            self._stored = self._stack.enter_context(opened)
             magic = self._stored.read(10)
             self._stored.seek(0)
             member = file.archive().getinfo(file.member) if file.member else None
@@ -39,7 +38,7 @@ class Stream:
             opener = bz2.open
         elif magic.startswith(b"\xfd7zXZ\0"):
             opener = lzma.open
-        self._content: Any = self._stack.enter_context(opener(self._stored)) if opener else self._stored
+        self._content = self._stack.enter_context(opener(self._stored)) if opener else self._stored
         self.is_compressed = bool(opener or file.member)
         if member:
             check_swelling(file.name, member.file_size, member.compress_size)
