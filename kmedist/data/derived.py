@@ -10,6 +10,7 @@ from kmedist.cluster.running import compute
 from kmedist.data.appending import joined_tables
 from kmedist.data.arrays import content_fingerprint
 from kmedist.data.collection import Collection
+from kmedist.data.merged_parts import merged_parts
 from kmedist.data.space import Space
 from kmedist.data.table import BagTable, Header
 from kmedist.hashing import fingerprint
@@ -92,7 +93,7 @@ class Derived(Collection):
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
-        loaded, parts = cls.__new__(cls), stored.lineage
+        loaded, parts = cls.__new__(cls), merged_parts(stored)
         loaded.table = joined_tables([BagTable.from_store(part) for part in parts])
         loaded.space, loaded.stored, loaded._rows = Space.from_store(stored), stored, None
         loaded.columns, loaded.recipe = loaded.space.columns, parts[0].attributes["recipe"]

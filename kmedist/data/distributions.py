@@ -26,6 +26,7 @@ from kmedist.data.appending import base_for, continued, existing, joined_points,
 from kmedist.data.checks import check_weight_summary
 from kmedist.data.collection import Collection
 from kmedist.data.imputation import require_recognisable, with_all_counts, without_counts, wrongly_imputed
+from kmedist.data.merged_parts import merged_parts
 from kmedist.data.pieces import Piece, cut, offsets_of, rows_of
 from kmedist.data.points import DIMENSIONS, Points
 from kmedist.data.provenance import inputs_of
@@ -265,7 +266,7 @@ class Distributions(Collection):
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str = "") -> Self:
-        parts = stored.lineage
+        parts = merged_parts(stored)
 
         def joined(name: str, of: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
             return np.concatenate([of(part.arrays[prefix + name].read()) for part in parts])

@@ -12,7 +12,7 @@ from kmedist.data.recipes import recipe_of
 from kmedist.data.space import Space
 from kmedist.embedding.fitting import Probe, fit_feature_map, precision_for, warn_of_poor_features
 from kmedist.embedding.plan import plan_embedding
-from kmedist.errors import DataError, OptionError, StoreError, check_dtype, check_seed
+from kmedist.errors import DataError, OptionError, StorageError, StoreError, check_dtype, check_seed
 from kmedist.hashing import fingerprint
 from kmedist.kernels import FeatureMap, Kernel, as_feature_map, as_kernel
 from kmedist.store.location import DamagedError
@@ -118,6 +118,8 @@ def _of_earlier_bags(store: Any, source: Generation, options: str) -> Generation
     """This same job's result from before bags were appended to its source."""
     try:
         stored = source.base and existing(store, Embeddings.kind)
+    except StorageError:
+        raise
     except StoreError:
         return None
     states = {part.name for part in source.lineage[:-1]}

@@ -2,9 +2,11 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import kmedist as km
+from kmedist.data.merged_parts import merged_parts
 from kmedist.store.index import open_for_appending
 from kmedist.store.location import Location
 from kmedist.store.writing import StoreWriter
@@ -113,3 +115,18 @@ def test_an_append_needs_no_index(tmp_path, harm):
         BAGS[[0, 5]].save(tmp_path, append=True)
     BAGS[3:].save(tmp_path, append=True)
     np.testing.assert_array_equal(km.load(tmp_path).samples, BAGS.samples)
+
+
+def test_runs_of_parts_open_as_the_bags_that_were_saved(tmp_path):
+    sites = ["p"] * 3 + ["q"] * 3
+    for row, site in enumerate(sites):
+        meta = pd.DataFrame({"site": pd.Categorical([site] * 2), "age": [row, row + 0.5]})
+        arrays = [BAGS[2 * row], BAGS[2 * row + 1][: row + 1]]
+        km.Bags.from_arrays(arrays, meta=meta).save(tmp_path, append=True)
+    loaded = km.load(tmp_path)
+    assert len(merged_parts(loaded.stored)) == 3
+    assert loaded.meta.site.tolist() == np.repeat(sites, 2).tolist()
+    assert loaded.meta.age.tolist() == (np.arange(12) / 2).tolist()
+    for row in range(6):
+        np.testing.assert_array_equal(loaded[2 * row + 1], BAGS[2 * row + 1][: row + 1])
+    assert np.asarray(loaded.gathered("source_rows")).tolist() == list(range(loaded.sizes.sum()))
