@@ -32,7 +32,7 @@ def classify(args: argparse.Namespace) -> None:
     if test.labels is not None:
         predictions.insert(1, "label", test.labels)
         print(f"Accuracy on {len(test):,} held-out bags: {model.score(test_embeddings):.3f}")
-    common.write(predictions, f"{args.output}/predictions.parquet")
+    common.write(predictions, "predictions.parquet", args)
 
 
 if __name__ == "__main__":

@@ -8,35 +8,31 @@ import argparse
 import inspect
 import io
 import logging
+import os
+import sys
 from collections.abc import Callable
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from contextlib import nullcontext, suppress
+from typing import Any, NoReturn
 
 import dask
+import fsspec
 import numpy as np
 import pandas as pd
 from distributed import Security
+from fsspec.implementations.local import LocalFileSystem
 from sklearn.model_selection import GroupShuffleSplit, StratifiedGroupKFold
 
 import kmedist as km
-from kmedist.cli.console import print_result, run_program
-from kmedist.store.location import Location, storage_errors
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 READING = [name for name in inspect.signature(km.read_bags).parameters if name not in ("source", "like")]
+USER_ERROR = 2
+TRY_AGAIN = 75
+WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
 TLS = {"tls_ca_file": "tls_ca_file", "tls_cert": "tls_client_cert", "tls_key": "tls_client_key"}
 
 
-class Parser(argparse.ArgumentParser):
-    def print_help(self, file: object = None) -> None:
-        # argparse would ignore a failure to write it.
-        print_result(self.format_help(), end="")
-
-
 def new_parser(description: str | None, output: str | None, reads: bool = True) -> argparse.ArgumentParser:
-    parser = Parser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     if reads:
         parser.add_argument("data", help="a file, a folder or a quoted glob")
         for name in READING:
@@ -72,33 +68,52 @@ def hold_out(data: Any, seed: int, by_class: bool) -> tuple[Any, Any]:
     return data[train], data[test]
 
 
-def write(table: pd.DataFrame, path: str) -> None:
-    write_bytes(table.to_parquet(index=False), path)
+def write(table: pd.DataFrame, name: str, args: argparse.Namespace) -> None:
+    """Write a Parquet file in the output folder, unless that is one of the inputs."""
+    path = f"{args.output}/{name}"
+    given = [getattr(args, flag, None) for flag in ("data", "predict", "label_table")] + getattr(args, "more", [])
+    inputs = {file for pattern in given if pattern for file in _existing_files(pattern)}
+    if inputs & _existing_files(path):
+        raise km.KmedistError(f"The output {path} is an input, which would be lost. Choose another output folder.")
+    with fsspec.open(path, "wb") as file:
+        table.to_parquet(file, index=False)
     print(f"Wrote {path}")
 
 
-def write_figure(figure: "Figure", path: str, dpi: int) -> None:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=dpi)
-    write_bytes(image.getvalue(), path)
-
-
-def write_bytes(content: bytes, path: str) -> None:
-    location = Location.of(path)
-    with storage_errors(location):
-        location.write_bytes(content)
+def _existing_files(pattern: str) -> set[object]:
+    """A local file is known by its inode, so that links to it are too."""
+    filesystem, path = fsspec.url_to_fs(pattern)
+    names = filesystem.glob(path)
+    if isinstance(filesystem, LocalFileSystem):
+        return {(status.st_dev, status.st_ino) for status in map(os.stat, names)}
+    return set(map(filesystem.unstrip_protocol, names))
 
 
 def run(job: Callable[[argparse.Namespace], None], parser: argparse.ArgumentParser) -> None:
-    run_program(lambda: _run_where_asked(job, parser.parse_args()))
-
-
-def _run_where_asked(job: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    args = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("kmedist").setLevel(logging.INFO)
     files = {theirs: getattr(args, ours) for ours, theirs in TLS.items() if getattr(args, ours)}
     options = {"workers": args.workers, "memory": args.memory, "security": Security(**files) if files else None}
     address = args.scheduler or dask.config.get("scheduler-address", None)
     on_cluster = any(each is not None for each in (address, *options.values()))
-    with km.connect(address, **options) if on_cluster else nullcontext():
-        job(args)
+    try:
+        with km.connect(address, **options) if on_cluster else nullcontext():
+            job(args)
+        sys.stdout.flush()
+    except km.KmedistError as error:
+        _fail(error, TRY_AGAIN if error.retryable else USER_ERROR)
+    except WRONG_PATH as error:
+        _fail(error, USER_ERROR)
+    except OSError as error:
+        # Stdout may be what is full, and Python would try it again at exit.
+        with suppress(OSError):
+            sys.stdout.close()
+        _fail(error, TRY_AGAIN)
+
+
+def _fail(error: Exception, status: int) -> NoReturn:
+    print(f"Error: {error}", file=sys.stderr)
+    sys.exit(status)

@@ -9,6 +9,7 @@ import argparse
 from typing import Any
 
 import common
+import fsspec
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -46,7 +47,8 @@ def learn(args: argparse.Namespace) -> None:
         right.plot(density[i], ys, color=color, label=f"{along} = {xs[i]:.3g}")
     right.set(xlabel="density")
     right.legend()
-    common.write_figure(figure, f"{args.output}/density.png", dpi=120)
+    with fsspec.open(f"{args.output}/density.png", "wb") as file:
+        figure.savefig(file, format="png", dpi=120)
     print(f"Wrote {args.output}/density.png")
 
 

@@ -23,9 +23,9 @@ def screen(args: argparse.Namespace) -> None:
     table = pd.DataFrame({"id": bags.ids, "n_samples": bags.sizes, "score_anomaly": scores})
     table = table.sort_values("score_anomaly", ascending=False)
     print(table.head(10).to_string(index=False))
-    common.write(table, f"{args.output}/scores.parquet")
+    common.write(table, "scores.parquet", args)
     if (scores > 0).any():
-        common.write(model.explain(bags[scores > 0], top=args.top).points, f"{args.output}/points.parquet")
+        common.write(model.explain(bags[scores > 0], top=args.top).points, "points.parquet", args)
 
 
 if __name__ == "__main__":

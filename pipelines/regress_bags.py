@@ -31,7 +31,7 @@ def regress(args: argparse.Namespace) -> None:
         predictions[[f"lower_{name}", f"upper_{name}"]] = intervals[:, j]
     if test.labels is not None:
         print(f"R² on {len(test):,} held-out bags: {search.score(test):.3f}")
-    common.write(predictions, f"{args.output}/predictions.parquet")
+    common.write(predictions, "predictions.parquet", args)
 
 
 if __name__ == "__main__":

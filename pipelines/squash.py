@@ -23,7 +23,7 @@ def squash(args: argparse.Namespace) -> None:
         )
     merged = km.merge_coresets(coresets, args.size, random_state=args.seed) if args.more else coresets[0]
     print(merged, json.dumps(merged.fidelity, indent=2), sep="\n")
-    common.write(merged.to_frame(), f"{args.output}/coreset.parquet")
+    common.write(merged.to_frame(), "coreset.parquet", args)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ def learn(args: argparse.Namespace) -> None:
     found = km.evaluate(model, gaussians, baselines=["svm_on_means", "augmented_svm"], random_state=args.seed)
     print(found)
     model.fit(gaussians).save(f"{args.output}/model.zarr", overwrite=args.overwrite)
-    common.write(found.predictions, f"{args.output}/predictions.parquet")
+    common.write(found.predictions, "predictions.parquet", args)
 
 
 if __name__ == "__main__":

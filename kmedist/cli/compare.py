@@ -1,6 +1,8 @@
+import copy
+from dataclasses import replace
 from typing import Annotated, Any
 
-from kmedist.cli.inputs import open_both
+from kmedist.cli.inputs import open_both, open_data
 from kmedist.cli.options import Data, Embedding, Like, Other, Overwrite, Reading, Running, flag
 from kmedist.cli.outputs import as_csv, check_table_output, write_table
 from kmedist.cli.running import Result
@@ -30,7 +32,10 @@ def compare(
 
     check_table_output(output, overwrite)
     earlier = like and km.load(like)
-    first, second = open_both(data, other, reading, earlier, rows_as_bags=True)
+    if other is not None and earlier is None:
+        first, second = _open_with_own_categories(data, other, reading)
+    else:
+        first, second = open_both(data, other, reading, earlier, rows_as_bags=True)
     if distances or output is not None or (second is None and first.labels is None):
         if (method, n_permutations) != ("auto", 999):
             raise OptionError("--method and --n-permutations apply to a test, but this call gives distances.")
@@ -52,6 +57,20 @@ def compare(
         f"{names[0]} ({len(first):,}) against {names[1]} ({len(second):,}): MMD² = {found.statistic:.3g}, "
         f"p = {found.pvalue:.3g} ({found.method} test, {found.n_permutations:,} permutations)",
     )
+
+
+def _open_with_own_categories(data: str, other: str, reading: Reading) -> tuple[Any, Any]:
+    """The first is read as the second was, but keeps its own categories, which the comparison unites."""
+    import kmedist as km
+    from kmedist.store.location import Location
+
+    second = reference = open_data(other, reading, rows_as_bags=True)
+    if isinstance(second, km.Bags) and second.recipe and (categories := second.recipe.get("categories")):
+        reference = copy.copy(second)
+        reference.recipe = second.recipe | {"categories": {}}
+        if not Location.of(data).is_store():
+            reading = replace(reading, categorical=list(categories))
+    return open_data(data, reading, reference, rows_as_bags=True), second
 
 
 def _distances(first: Any, second: Any, arguments: dict[str, Any], output: str | None, as_json: bool) -> Result:

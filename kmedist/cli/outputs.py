@@ -34,19 +34,19 @@ def write_table(table: Any, path: str) -> None:
     write_file(path, content)
 
 
-def as_csv(table: "pd.DataFrame", separator: str = ",", float_format: str = "%.9g") -> str:
+def as_csv(table: "pd.DataFrame", separator: str = ",") -> str:
     """A table as delimited text, in which each text stays one cell and none is a formula."""
     header = [_text_cell(name, separator) for name in table.columns]
-    columns = [_cells(column, separator, float_format) for _, column in table.items()]
+    columns = [_cells(column, separator) for _, column in table.items()]
     # A row of one empty cell would pass for a blank line.
     lines = [separator.join(row) or '""' for row in (header, *zip(*columns, strict=True))]
     return "\n".join(lines) + "\n"
 
 
-def _cells(column: "pd.Series", separator: str, float_format: str) -> list[str]:
+def _cells(column: "pd.Series", separator: str) -> list[str]:
     values = column.tolist()
     if column.dtype.kind == "f":
-        cells = [float_format % value if isinstance(value, float) else "" for value in values]
+        cells = [f"{value:.9g}" if isinstance(value, float) else "" for value in values]
     elif column.dtype.kind in "biu":
         cells = [str(value) for value in values]
     else:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from kmedist.cli.options import flag, number
-from kmedist.errors import OptionError, warn
+from kmedist.errors import OptionError
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,7 @@ class Asking:
             own |= {f"quantile_{level:g}": quantiles[:, i, j] for i, level in enumerate(levels)}
             columns |= {key + f"_{name}" * (len(names) > 1): values for key, values in own.items()}
         columns |= {f"probability_{text}": found.probability(*ends) for text, ends in ranges.items()}
-        if (far := found.diagnostics.far.to_numpy()).any():
-            warn(
-                "far-query",
-                f"{far.sum():,} of the rows are far from the training data, and get its marginal distribution.",
-            )
-        return columns | {"far": far}
+        return columns | {"far": found.diagnostics.far.to_numpy()}
 
 
 def _ends(text: str, n_outputs: int) -> tuple[list[float], list[float]]:

@@ -1,6 +1,7 @@
 """What the experiments share: their flags, repetitions as Dask tasks, and tables and figures of the results."""
 
 import argparse
+import csv
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -8,12 +9,11 @@ from typing import Any
 
 import cloudpickle
 import dask
+import fsspec
 import pandas as pd
 from distributed import default_client
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
-
-from kmedist.cli.outputs import as_csv
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
@@ -76,7 +76,9 @@ def report(folder: str, name: str, runs: pd.DataFrame, tables: dict[str, pd.Data
     """Print the tables, and write them with the figure and every run's results."""
     text = "\n".join(f"{title}\n\n{markdown(table)}\n" for title, table in tables.items())
     print(text)
-    common.write_bytes(text.encode(), f"{folder}/{name}.md")
-    common.write_bytes(as_csv(runs, float_format="%r").encode(), f"{folder}/{name}.csv")
-    common.write_figure(figure, f"{folder}/{name}.png", dpi=100)
+    for suffix, content in (("md", text), ("csv", runs.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC))):
+        with fsspec.open(f"{folder}/{name}.{suffix}", "wb") as file:
+            file.write(content.encode())
+    with fsspec.open(f"{folder}/{name}.png", "wb") as file:
+        figure.savefig(file, format="png", dpi=100)
     print(f"Wrote {name}.png, {name}.md and {name}.csv in {folder}")

@@ -9,7 +9,6 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 import kmedist as km
-from kmedist.cluster.faults import passing_faults
 
 CELL, CELLS, DIRECTIONS = 4, 4, 8
 # Copies that were compressed or cropped anew correlate above this, and different photographs below.
@@ -31,9 +30,8 @@ def read(folder: Path) -> tuple[list[bytes], np.ndarray]:
         )
     files, thumbnails = [], []
     for path in paths:
+        files.append(path.read_bytes())
         try:
-            with passing_faults(path):
-                files.append(path.read_bytes())
             image = grey(files[-1])
         except OSError as error:
             raise km.KmedistError(f"Cannot read {path} as an image.") from error

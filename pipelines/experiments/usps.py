@@ -7,6 +7,7 @@ https://hastie.su.domains/ElemStatLearn/datasets/zip.train.gz, and zip.test.gz b
 """
 
 import argparse
+import gzip
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +21,6 @@ from matplotlib.figure import Figure
 from scipy.ndimage import map_coordinates
 
 import kmedist as km
-from kmedist.cluster.faults import passing_faults
 
 SIDE = 16
 ORIGINALS = "SVM on originals"
@@ -51,10 +51,9 @@ def read(folder: Path, name: str, digits: Any, fewest: int) -> Digits:
     if path is None:
         raise km.KmedistError(f"There is no {name}.gz in {folder}. See --help for where to get it.")
     try:
-        with passing_faults(path):
-            rows = np.loadtxt(path, np.float32, ndmin=2)
+        rows = np.loadtxt(path, np.float32, ndmin=2)
         images, labels = (rows[:, 1:].reshape(len(rows), SIDE, SIDE) + 1) / 2, rows[:, 0].astype(int)
-    except (ValueError, OSError, EOFError) as error:
+    except (ValueError, gzip.BadGzipFile, EOFError) as error:
         raise km.KmedistError(f"Each line of {path} should be a digit and 256 values ({error}).") from error
     if scarce := [digit for digit in np.unique(digits) if (labels == digit).sum() < fewest]:
         raise km.KmedistError(f"{path} has fewer than {fewest} images of the digit {scarce[0]}.")

@@ -85,10 +85,10 @@ def test_ids_stay_text_in_a_spreadsheet(cli):
         (f"evaluate train.csv {READ} -C big", "number"),
         (f"evaluate train.csv {READ} --n-components 8", "--features"),
         (f"evaluate train.csv {READ} --kernel linear --lengthscale 2", "no parameter"),
-        (f"evaluate train.csv {READ} -o train.csv", "--overwrite"),
+        (f"evaluate train.csv {READ} -o new.parquet", "--overwrite"),
         (f"evaluate train.csv {READ} --workers 0", "workers"),
         (f"evaluate train.csv {READ} --memory lots", "2GB"),
-        (f"ingest train.csv {READ} -o train.csv --overwrite", "never overwritten"),
+        (f"ingest train.csv {READ} -o new.parquet --overwrite", "never overwritten"),
         (f"ingest train.csv {READ} -o train.csv/inside", "train.csv"),
         ("predict train.csv train.csv", "not a kmedist store"),
         ("info absent", "does not exist"),
@@ -191,3 +191,16 @@ def test_no_task_takes_more_memory_than_planned(cli):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert plan["task_bytes"] / 10 < max(peaks) < plan["task_bytes"]
+
+
+@pytest.mark.parametrize("flags", ["--columns x,kind", "--bag bag --missing impute"])
+def test_compare_does_not_depend_on_which_side_has_a_new_category(flags, cli):
+    rng = np.random.default_rng(0)
+    for name, kinds in {"old": "abc", "new": "abcz"}.items():
+        table = pd.DataFrame({"bag": np.arange(240) // 20, "x": rng.normal(size=240)})
+        table = table.assign(kind=rng.choice(list(kinds), 240), gappy=table.x.mask(table.x > 1))
+        table.to_csv(f"{name}.csv", index=False)
+    forward = cli(f"compare old.csv new.csv {flags} --json").json
+    backward = cli(f"compare new.csv old.csv {flags} --json").json
+    assert max(forward["pvalue"], backward["pvalue"]) < 0.01
+    assert forward["statistic"] == pytest.approx(backward["statistic"], rel=0.1)

@@ -30,7 +30,7 @@ def test_a_slow_write_cannot_outlast_its_failed_job(tmp_path, place):
         raise DataError("bad input")
 
     def job():
-        with StoreWriter(store, "bags", "job", overwrite=False) as writer:
+        with StoreWriter(store, "bags", "job", overwrite=False, inputs=()) as writer:
             writer.write_header({}, {})
             graph, name = {}, unique_name("write")
             slow = add_task(graph, (name, 0), write_slowly, file=writer.checkpoints / "chunk")

@@ -1,8 +1,10 @@
+import re
+
 import numpy as np
 import pandas as pd
 
 import kmedist as km
-from tests.reference import assert_close, long_table, spread_bags
+from tests.reference import ROOT, assert_close, long_table, spread_bags
 
 
 def test_classify_bags_predicts_the_same_everywhere(pipeline, scheduler, tmp_path):
@@ -74,3 +76,18 @@ def test_squash_reads_only_the_new_shard(pipeline, scheduler, tmp_path):
     assert "nothing was computed" in pipeline("squash.py", "0.csv --more 1.csv --size 20 -o out").stderr
     merged = pd.read_parquet(tmp_path / "out/coreset.parquet")
     assert (len(merged), round(merged.weight.sum()), set(merged.file)) == (20, 1000, {"0.csv", "1.csv"})
+
+
+def test_a_result_never_replaces_an_input(pipeline, tmp_path):
+    table = pd.DataFrame({"x": np.arange(50.0)})
+    table.to_parquet(tmp_path / "coreset.parquet")
+    (tmp_path / "link").symlink_to(tmp_path)
+    assert "is an input" in pipeline("squash.py", "coreset.parquet --size 5 -o link", status=2).stderr
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "coreset.parquet"), table)
+
+
+def test_pipelines_use_only_public_names():
+    """Users copy them, and only public names last."""
+    scripts = list(ROOT.glob("pipelines/**/*.py"))
+    assert scripts
+    assert [path.name for path in scripts if re.search(r"(from|import) kmedist\.", path.read_text())] == []

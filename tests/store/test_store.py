@@ -197,11 +197,11 @@ def test_a_rewritten_source_is_a_different_job(store, tmp_path):
         km.embed(km.Bags(da.from_zarr(tmp_path / "source"), [0, 10, 40]), store=store)
 
 
-def test_a_store_can_be_replaced_by_its_own_subset(store):
+def test_data_whose_store_was_replaced_says_so(store):
     bags = random_bags(0)
     bags.save(store)
     stale = km.load(store)
-    stale[3:5].save(store, overwrite=True)
+    bags[3:5].save(store, overwrite=True)
     np.testing.assert_array_equal(km.load(store)[0], bags[3])
     with pytest.raises(km.KmedistError, match="overwritten"):
         stale[0]
@@ -226,7 +226,7 @@ def test_what_kmedist_did_not_write_is_never_touched(store, make):
 
 
 def test_a_writer_that_lost_its_claim_cannot_commit(store):
-    with StoreWriter(store, "bags", "slow job", overwrite=False) as slow:
+    with StoreWriter(store, "bags", "slow job", overwrite=False, inputs=()) as slow:
         slow.write_header({}, {})
         random_bags(0).save(store, overwrite=True)
         with pytest.raises(km.KmedistError, match="Another job"):
@@ -244,7 +244,7 @@ def test_a_newer_format_asks_for_an_upgrade(store):
 
 def test_running_a_finished_job_again_spares_another_in_progress(store):
     random_bags(0).save(store)
-    with StoreWriter(store, "bags", "replacement", overwrite=True) as replacement:
+    with StoreWriter(store, "bags", "replacement", overwrite=True, inputs=()) as replacement:
         replacement.write_header({}, {})
         random_bags(0).save(store)
         assert replacement.commit().attributes["fingerprint"] == "replacement"
