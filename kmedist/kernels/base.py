@@ -149,7 +149,10 @@ class Kernel(Settings):
         return self
 
     def _point_sums(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
-        return tiled_sums(lambda x, z: self.matrix(x.points, z.points), left, right)[None]
+        return np.stack([tiled_sums(self.stretched(scale)._point_matrix, left, right) for scale in stretches])
+
+    def _point_matrix(self, left: Block, right: Block) -> np.ndarray:
+        return self.matrix(left.points, right.points)
 
     @property
     def has_gaussian_formula(self) -> bool:

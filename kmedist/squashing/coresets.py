@@ -17,7 +17,7 @@ from kmedist.data.rows import Rows
 from kmedist.data.space import Space
 from kmedist.data.table import BagTable, whole_numbers
 from kmedist.errors import DataError, OptionError, check_dtype, check_integer, check_positive, check_seed, listing, warn
-from kmedist.hashing import fingerprint
+from kmedist.hashing import as_stored_labels, fingerprint
 from kmedist.kernels import as_kernel
 from kmedist.squashing.fidelity import Reference, compression, warn_of_poor_summary
 from kmedist.squashing.reducing import Reduction
@@ -96,7 +96,7 @@ def squash_rows(
         raise OptionError(f"There are {len(names):,} strata, and each needs a row. Raise the size, or merge strata.")
     writer = None
     if store is not None:
-        inputs = source.fingerprint(), names, [content_fingerprint(each) for each in (rows.y, rows.weights)]
+        inputs = source.fingerprint(), as_stored_labels(names), list(map(content_fingerprint, (rows.y, rows.weights)))
         asked = as_kernel(kernel, None if like is None else Space.of(like).kernel).to_json()
         writer = StoreWriter(
             store,

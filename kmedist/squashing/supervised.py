@@ -14,7 +14,7 @@ from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows
 from kmedist.data.table import whole_numbers
 from kmedist.errors import DataError, OptionError, check_choice, check_integer, check_seed, listing, set_aside, warn
-from kmedist.hashing import fingerprint
+from kmedist.hashing import as_stored_labels, fingerprint
 from kmedist.kernels import Kernel, Nystrom, Scaled, as_kernel
 from kmedist.models.conditional.lengthscales import fit_lengthscales
 from kmedist.models.search import SMMSearchCV
@@ -87,7 +87,7 @@ def squash_supervised(
     rows = rows if source.weights is None else replace(rows, weights=rows.weights * source.weights)
     writer = None
     if store is not None:
-        inputs = source.fingerprint(), names, [content_fingerprint(each) for each in (rows.y, rows.weights)]
+        inputs = source.fingerprint(), as_stored_labels(names), list(map(content_fingerprint, (rows.y, rows.weights)))
         writer = StoreWriter(
             store,
             Gaussians.kind,

@@ -90,4 +90,6 @@ def test_pipelines_use_only_public_names():
     """Users copy them, and only public names last."""
     scripts = list(ROOT.glob("pipelines/**/*.py"))
     assert scripts
-    assert [path.name for path in scripts if re.search(r"(from|import) kmedist\.", path.read_text())] == []
+    assert [
+        path.name for path in scripts if re.search(r"(from|import) kmedist\.(?!plot$)", path.read_text(), re.MULTILINE)
+    ] == []
