@@ -145,7 +145,9 @@ class Modelling(Embedding):
     class_weight: Annotated[str | None, flag("balanced, or CLASS=WEIGHT,...", metavar="WEIGHTS")] = None
     epsilon: Annotated[float | None, flag("The error that epsilon_insensitive forgives.", metavar="NUMBER")] = None
     nu: Annotated[float | None, flag("The ν of anomaly detection. [default: 0.5]", metavar="SHARE")] = None
-    contamination: Annotated[float | None, flag("The share to call anomalies. [default: 0.1]", metavar="SHARE")] = None
+    contamination: Annotated[
+        float | None, flag("The share of new ordinary bags to flag. [default: 0.1]", metavar="SHARE")
+    ] = None
 
     def estimator(self, task: str, carried: dict[str, Any] | None = None) -> Any:
         """``carried`` are parameters that the data brings, for whatever no flag sets."""

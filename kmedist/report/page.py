@@ -53,6 +53,8 @@ class Page:
             try:
                 plot(*arguments, ax=ax, **options)
             except KmedistError as error:
+                if error.retryable:
+                    raise
                 self.figures.append((title, f"Not drawn. {error}", ""))
                 return
             for shapes in ax.collections:

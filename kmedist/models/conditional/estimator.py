@@ -37,6 +37,7 @@ from kmedist.models.conditional.distributions import ConditionalDistributions
 from kmedist.models.conditional.fitting import fit
 from kmedist.models.conditional.machine import Machine
 from kmedist.models.conditional.validation import Options
+from kmedist.models.confounding import warn_of_parted_replicates
 from kmedist.models.mean_embedding import MeanEmbedding
 from kmedist.models.targets import label_names
 from kmedist.store.reading import Generation
@@ -149,6 +150,8 @@ class ConditionalEmbedding(RegressorMixin, Model):
         else:
             if self.features is None:
                 raise OptionError("Bags and Gaussians go through a feature map here. Leave features at 'auto'.")
+            if groups is None:
+                warn_of_parted_replicates(data)
             self._embedding = MeanEmbedding(
                 self.kernel, self.features, random_state=self.random_state, dtype=self.dtype
             )
