@@ -7,7 +7,7 @@ import psutil
 
 import kmedist as km
 from benchmarks.measuring import gaussian_bags, header, row
-from kmedist.cluster.bundling import bundled
+from kmedist.cluster.bundles import bundled
 from kmedist.cluster.graphs import graph_of
 from kmedist.cluster.planning import chunk_rows
 from kmedist.embedding.plan import plan_embedding

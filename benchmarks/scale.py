@@ -12,7 +12,7 @@ from dask import delayed
 
 import kmedist as km
 from benchmarks.measuring import header, small_cluster
-from kmedist.cli.running import planned
+from kmedist.cli.command import planned
 
 BAG_SIZE, BLOCK_BAGS = 200, 2500
 

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from kmedist.embedding.two_sample import two_sample_test
     from kmedist.errors import KmedistError, KmedistWarning
     from kmedist.evaluation import evaluate
-    from kmedist.kernels import RBF, Kernel, Laplacian, LaplacianL1, Linear, Matern, Nystrom, Polynomial, RandomFeatures
+    from kmedist.features import Nystrom, RandomFeatures
+    from kmedist.kernels import RBF, Kernel, Laplacian, LaplacianL1, Linear, Matern, Polynomial
     from kmedist.loading import load
     from kmedist.models.classifier import SMMClassifier
     from kmedist.models.conditional.estimator import ConditionalEmbedding
@@ -42,17 +43,8 @@ _HOMES = {
     "embedding.two_sample": ["two_sample_test"],
     "embedding.embed": ["embed"],
     "errors": ["KmedistError", "KmedistWarning"],
-    "kernels": [
-        "RBF",
-        "Kernel",
-        "Laplacian",
-        "LaplacianL1",
-        "Linear",
-        "Matern",
-        "Nystrom",
-        "Polynomial",
-        "RandomFeatures",
-    ],
+    "kernels": ["RBF", "Kernel", "Laplacian", "LaplacianL1", "Linear", "Matern", "Polynomial"],
+    "features": ["Nystrom", "RandomFeatures"],
     "loading": ["load"],
     "models.classifier": ["SMMClassifier"],
     "evaluation": ["evaluate"],

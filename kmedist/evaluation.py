@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from kmedist.errors import noting
-from kmedist.models.cross_validation import Findings, cross_validate
+from kmedist.model_selection.cross_validation import Findings, cross_validate
 from kmedist.store.location import Location
 from kmedist.store.overlap import refuse_overlap
 
@@ -28,8 +28,8 @@ class Evaluation(Findings):
     def save_report(self, path: Any, *, overwrite: bool = False) -> None:
         """Write one self-contained HTML page, with the result, plots, a summary of the data and any warnings."""
         # Imported here because matplotlib is slow to import.
-        from kmedist.report.of_scores import findings_page
         from kmedist.report.page import check_report_path
+        from kmedist.report.score_pages import findings_page
 
         check_report_path(path, overwrite)
         refuse_overlap(Location.of(path).url, self._record.data.input_paths)

@@ -5,7 +5,7 @@ from typing import Any
 from kmedist.data import Bags, Embeddings, Gaussians, Gram
 from kmedist.data.coreset import Coreset
 from kmedist.errors import StoreError
-from kmedist.store.reading import Generation, open_store
+from kmedist.store.generation import Generation, open_store
 
 _COLLECTIONS: dict[str, Any] = {kind.kind: kind for kind in (Bags, Gaussians, Embeddings, Gram, Coreset)}
 

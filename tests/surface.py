@@ -8,11 +8,11 @@ import typer
 
 import kmedist as km
 from kmedist.cli import app, options
-from kmedist.data.plain import Table
+from kmedist.data.table import Table
 from kmedist.embedding.two_sample import TwoSampleResult
 from kmedist.evaluation import Evaluation
+from kmedist.inspection.explanation import Explanation
 from kmedist.models.conditional.distributions import ConditionalDistributions
-from kmedist.models.explanation import Explanation
 from tests.reference import ROOT
 
 SNAPSHOT, REFERENCE = ROOT / "tests" / "surface.txt", ROOT / "docs" / "reference.md"

@@ -27,9 +27,9 @@ from kmedist.cli import (
     report,
     squash,
 )
+from kmedist.cli.command import as_command, fail
 from kmedist.cli.console import print_result, run_program
-from kmedist.cli.reporting import command_line
-from kmedist.cli.running import as_command, fail
+from kmedist.cli.report_flag import command_line
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _function in (

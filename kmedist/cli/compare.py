@@ -2,10 +2,10 @@ import copy
 from dataclasses import replace
 from typing import Annotated, Any
 
+from kmedist.cli.command import Result
 from kmedist.cli.inputs import open_both, open_data
 from kmedist.cli.options import Data, Embedding, Like, Other, Overwrite, Reading, Running, flag
 from kmedist.cli.outputs import as_csv, check_table_output, write_table
-from kmedist.cli.running import Result
 from kmedist.errors import OptionError, listing
 
 
@@ -28,7 +28,7 @@ def compare(
     without a label, it gives the distances.
     """
     import kmedist as km
-    from kmedist.data.facts import settings_of
+    from kmedist.data.description import settings_of
 
     check_table_output(output, overwrite)
     earlier = like and km.load(like)

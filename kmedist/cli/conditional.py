@@ -1,11 +1,11 @@
 from typing import Annotated, Any
 
-from kmedist.cli.describing import describe
+from kmedist.cli.command import Result
+from kmedist.cli.descriptions import describe
 from kmedist.cli.inputs import open_examples
 from kmedist.cli.options import Data, Embedding, Overwrite, Reading, flag, number, parse_level2
 from kmedist.cli.outputs import metrics_text
-from kmedist.cli.reporting import Report, check_report, write_report
-from kmedist.cli.running import Result
+from kmedist.cli.report_flag import Report, check_report, write_report
 from kmedist.errors import check_choice
 
 _SWITCH = {"auto": "auto", "yes": True, "no": False}
@@ -27,7 +27,7 @@ def conditional(
     from sklearn.base import clone
 
     import kmedist as km
-    from kmedist.models.conditional.judging import held_out, judged, rows_to_test
+    from kmedist.models.conditional.metrics import held_out, judged, rows_to_test
 
     check_report(report, overwrite)
     check_choice("--detrend", detrend, list(_SWITCH))
@@ -51,7 +51,7 @@ def conditional(
     described, baselines = describe(final or model, output), {"marginal": marginal}
     fields: dict[str, Any] = {"n_rows": len(train), "n_test": len(tested), "metrics": metrics, "baselines": baselines}
     if report is not None:
-        from kmedist.report.of_scores import conditional_page
+        from kmedist.report.score_pages import conditional_page
 
         page = conditional_page(model, examples, tested, metrics, baselines)
         fields |= write_report(page, report)

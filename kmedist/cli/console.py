@@ -40,7 +40,7 @@ def _status_of(program: Callable[[], int | None]) -> int | str:
 
 def as_kmedist_error(error: Exception) -> KmedistError | None:
     """The error to show for an exception, or None if it is a bug, which deserves its traceback."""
-    from kmedist.cluster.faults import Fault, classify, storage_failure
+    from kmedist.cluster.storage_faults import Fault, classify, storage_failure
 
     if isinstance(error, KmedistError):
         return error

@@ -4,10 +4,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Annotated, Any
 
+from kmedist.cli.command import Result
 from kmedist.cli.options import Running, flag
 from kmedist.cli.outputs import metrics_text
-from kmedist.cli.reporting import Report, check_report, write_report
-from kmedist.cli.running import Result
+from kmedist.cli.report_flag import Report, check_report, write_report
 
 log = logging.getLogger("kmedist")
 
@@ -23,10 +23,10 @@ def demo(
     import kmedist as km
     from kmedist.cluster.planning import Resources
     from kmedist.errors import check_seed
+    from kmedist.model_selection.cross_validation import score_fitted
+    from kmedist.model_selection.splits import assign_folds
     from kmedist.models.baselines import bag_means
-    from kmedist.models.cross_validation import score_fitted
-    from kmedist.models.predictions import outputs_of
-    from kmedist.models.splits import assign_folds
+    from kmedist.tasks.predictions import outputs_of
 
     check_report(report, overwrite)
     bags = _digits()
@@ -53,7 +53,7 @@ def demo(
         fields = {"task": found.task, "n_bags": len(bags), "n_samples": int(bags.sizes.sum())}
         fields |= {"metrics": found.metrics, "baselines": found.baselines}
         if report is not None:
-            from kmedist.report.of_scores import findings_page
+            from kmedist.report.score_pages import findings_page
 
             fields |= write_report(replace(findings_page(found), subtitle=heading), report)
     return Result(fields, f"{heading}\n\n{metrics_text(found.metrics, found.baselines)}")

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from kmedist.cli.running import Result
+from kmedist.cli.command import Result
 from kmedist.errors import ClusterError
 
 _LEAST_BYTES_PER_THREAD = 500 * 10**6
@@ -17,8 +17,8 @@ def doctor(
     import numpy as np
 
     import kmedist as km
+    from kmedist.cluster.execution import active_client
     from kmedist.cluster.planning import Resources
-    from kmedist.cluster.running import active_client
     from kmedist.errors import warn
 
     client = active_client()
@@ -45,7 +45,7 @@ def doctor(
 
 def _checked(path: str) -> str:
     """A folder of the same name on a worker's own disk would not do, so a new file has to show there too."""
-    from kmedist.cluster.running import require_visible
+    from kmedist.cluster.execution import require_visible
     from kmedist.errors import OptionError
     from kmedist.store.location import Location, storage_errors
 

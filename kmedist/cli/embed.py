@@ -1,7 +1,7 @@
-from kmedist.cli.describing import describe
+from kmedist.cli.command import Result
+from kmedist.cli.descriptions import describe
 from kmedist.cli.inputs import load_appended_to, open_data
 from kmedist.cli.options import Append, Data, Embedding, Like, OutputStore, Overwrite, Reading
-from kmedist.cli.running import Result
 
 
 def embed(

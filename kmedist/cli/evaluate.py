@@ -1,10 +1,10 @@
 from typing import Annotated
 
+from kmedist.cli.command import Result
 from kmedist.cli.inputs import open_data
 from kmedist.cli.options import Data, Modelling, OutputTable, Overwrite, Positive, Reading, flag
 from kmedist.cli.outputs import check_table_output, metrics_text, write_table
-from kmedist.cli.reporting import Report, check_report, write_report
-from kmedist.cli.running import Result
+from kmedist.cli.report_flag import Report, check_report, write_report
 from kmedist.cli.tasks import posed
 
 _REPORTED = ("task", "n_bags", "n_samples", "n_folds", "n_repeats", "classes", "positive", "metrics", "baselines")
@@ -38,7 +38,7 @@ def evaluate(
     heading = f"{found._heading} of {found.n_samples:,} points{classes}"
     fields = {name: getattr(found, name) for name in _REPORTED}
     if report is not None:
-        from kmedist.report.of_scores import findings_page
+        from kmedist.report.score_pages import findings_page
 
         fields |= write_report(findings_page(found), report)
     return Result(fields, f"{heading}\n\n{metrics_text(found.metrics, found.baselines)}")

@@ -1,9 +1,9 @@
 from typing import Annotated, Any
 
+from kmedist.cli.command import Result
 from kmedist.cli.inputs import load_predictor, open_data
 from kmedist.cli.options import Data, ModelStore, Overwrite, Reading, Running, flag
 from kmedist.cli.outputs import check_table_output, records, write_table
-from kmedist.cli.running import Result
 from kmedist.errors import OptionError
 
 _PRINTED_POINTS, _PRINTED_ROWS = 3, 20

@@ -1,9 +1,9 @@
 from typing import Annotated
 
-from kmedist.cli.describing import describe
+from kmedist.cli.command import Result
+from kmedist.cli.descriptions import describe
 from kmedist.cli.inputs import open_data, read_pairs
 from kmedist.cli.options import Data, Modelling, OutputStore, Overwrite, Reading, flag
-from kmedist.cli.running import Result
 from kmedist.cli.tasks import posed
 from kmedist.errors import OptionError
 

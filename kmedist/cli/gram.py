@@ -1,6 +1,7 @@
 from typing import Annotated
 
-from kmedist.cli.describing import describe
+from kmedist.cli.command import Result
+from kmedist.cli.descriptions import describe
 from kmedist.cli.inputs import open_both
 from kmedist.cli.options import (
     Data,
@@ -14,7 +15,6 @@ from kmedist.cli.options import (
     number,
     parse_level2,
 )
-from kmedist.cli.running import Result
 
 
 def gram(

@@ -2,9 +2,9 @@ from typing import Annotated
 
 from typer import Argument
 
-from kmedist.cli.describing import describe
+from kmedist.cli.command import Result
+from kmedist.cli.descriptions import describe
 from kmedist.cli.options import flag
-from kmedist.cli.running import Result
 
 
 def info(
@@ -13,7 +13,7 @@ def info(
 ) -> Result:
     """Describe a store, and check that it is whole."""
     from kmedist.loading import from_generation
-    from kmedist.store.reading import open_store
+    from kmedist.store.generation import open_store
 
     stored = open_store(store)
     if verify:

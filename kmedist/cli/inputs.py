@@ -108,7 +108,7 @@ def read_pairs(path: str) -> Any:
     import numpy as np
 
     from kmedist.readers.label_table import LabelTable
-    from kmedist.readers.naming import is_unnamed
+    from kmedist.readers.names import is_unnamed
     from kmedist.readers.options import ReadOptions
 
     columns = LabelTable.read(ReadOptions.of(label_table=path)).columns

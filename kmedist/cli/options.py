@@ -106,7 +106,7 @@ class Embedding(Comparing):
 
     def arguments(self, default_features: str = "auto") -> dict[str, Any]:
         """The library's keyword arguments."""
-        from kmedist.kernels import as_feature_map
+        from kmedist.features import as_feature_map
 
         name = self.features or default_features
         features: Any = None if name.lower() in ("exact", "none") else name

@@ -66,7 +66,7 @@ def _text_cell(value: object, separator: str) -> str:
 def metrics_text(
     metrics: dict[str, Any], baselines: dict[str, dict[str, Any]], model: str = "support measure machine"
 ) -> str:
-    from kmedist.data.facts import as_figure, baseline_title
+    from kmedist.data.description import as_figure, baseline_title
 
     rows = {model: metrics} | {baseline_title(name): row for name, row in baselines.items()}
     lines = [" " * 24 + "".join(f"{name:>19}" for name in metrics)]

@@ -1,10 +1,10 @@
 from typing import Annotated, Any
 
+from kmedist.cli.command import Result
 from kmedist.cli.inputs import load_predictor, open_data, open_examples
 from kmedist.cli.options import Data, ModelStore, OutputTable, Overwrite, Positive, Reading, Running, column, flag
 from kmedist.cli.outputs import as_csv, check_table_output, records, write_table
 from kmedist.cli.quantiles import Asking
-from kmedist.cli.running import Result
 from kmedist.errors import OptionError
 
 
@@ -21,7 +21,7 @@ def predict(
     overwrite: Overwrite = False,
 ) -> Result:
     """Predict for each bag. Files are read as they were for `fit`, unless a flag says otherwise."""
-    from kmedist.models.classes import positive_class
+    from kmedist.tasks.classification import positive_class
 
     check_table_output(output, overwrite)
     fitted = load_predictor(model)
@@ -49,9 +49,9 @@ def _known(data: Any) -> Any:
     """What the data itself says of each example. A plain table's rows count from 0 through its files."""
     import pandas as pd
 
-    from kmedist.cluster.running import compute
-    from kmedist.data.plain import Table
-    from kmedist.models.predictions import label_columns
+    from kmedist.cluster.execution import compute
+    from kmedist.data.table import Table
+    from kmedist.tasks.predictions import label_columns
 
     if isinstance(data, Table):
         kept = {f"kept_{name}": values for name, values in data.kept.items()}
@@ -63,7 +63,7 @@ def _known(data: Any) -> Any:
 
 
 def _scored(fitted: Any, data: str, reading: Reading, positive: Any, coverage: float | None, by: str | None) -> Any:
-    from kmedist.models.predictions import prediction_columns
+    from kmedist.tasks.predictions import prediction_columns
 
     if by is not None and fitted.level2_ is not None:
         raise OptionError("--by needs a score that is a mean over points. Fit the model with --level2 linear.")
@@ -79,7 +79,7 @@ def _subgroups(table: Any, fitted: Any, bags: Any, by: str, positive: Any) -> An
     from kmedist.data import Bags
     from kmedist.data.subgroups import split_bags
     from kmedist.errors import set_aside
-    from kmedist.models.predictions import prediction_columns
+    from kmedist.tasks.predictions import prediction_columns
 
     if not isinstance(bags, Bags):
         raise OptionError(f"--by splits bags of points, and this is {bags}.")

@@ -2,10 +2,10 @@ from typing import Annotated, Any
 
 from typer import Argument
 
+from kmedist.cli.command import Result
 from kmedist.cli.inputs import open_data, open_examples
 from kmedist.cli.options import Modelling, Overwrite, Positive, Reading, flag
-from kmedist.cli.reporting import check_report, write_report
-from kmedist.cli.running import Result
+from kmedist.cli.report_flag import check_report, write_report
 from kmedist.cli.tasks import in_order, posed
 from kmedist.errors import OptionError
 
@@ -27,7 +27,7 @@ def report(
     Labelled data is cross-validated with the defaults. For other settings, use `kmedist evaluate --report`.
     """
     import kmedist as km
-    from kmedist.report.of_data import squashed_page
+    from kmedist.report.data_pages import squashed_page
     from kmedist.store.location import Location
 
     check_report(output, overwrite)
@@ -56,8 +56,8 @@ def _refuse(positive: str | None) -> None:
 
 def _of_data(bags: Any, positive: str | None) -> Any:
     import kmedist as km
-    from kmedist.report.of_data import data_page
-    from kmedist.report.of_scores import findings_page
+    from kmedist.report.data_pages import data_page
+    from kmedist.report.score_pages import findings_page
 
     if bags.labels is not None:
         return findings_page(km.evaluate(*posed(bags, Modelling()), positive=positive))
@@ -66,9 +66,9 @@ def _of_data(bags: Any, positive: str | None) -> Any:
 
 
 def _of_model(model: Any, data: str | None, reading: Reading, positive: str | None) -> Any:
-    from kmedist.models.cross_validation import score_fitted
-    from kmedist.report.of_models import model_page
-    from kmedist.report.of_scores import findings_page
+    from kmedist.model_selection.cross_validation import score_fitted
+    from kmedist.report.model_pages import model_page
+    from kmedist.report.score_pages import findings_page
 
     if data is None:
         _refuse(positive)
@@ -87,8 +87,8 @@ def _of_model(model: Any, data: str | None, reading: Reading, positive: str | No
 
 
 def _of_conditional(model: Any, examples: Any) -> Any:
-    from kmedist.models.conditional.judging import judged, rows_to_test
-    from kmedist.report.of_scores import conditional_page
+    from kmedist.models.conditional.metrics import judged, rows_to_test
+    from kmedist.report.score_pages import conditional_page
 
     tested = rows_to_test(model, examples, 0)
     metrics, marginal = judged(model._distributions_at(tested.x), tested, tested)

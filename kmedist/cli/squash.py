@@ -1,12 +1,12 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
-from kmedist.cli.describing import describe
+from kmedist.cli.command import Result
+from kmedist.cli.descriptions import describe
 from kmedist.cli.inputs import open_examples
 from kmedist.cli.options import Comparing, Data, Like, Overwrite, Reading, column, flag
 from kmedist.cli.outputs import check_table_output, write_table
-from kmedist.cli.reporting import Report, check_report, write_report
-from kmedist.cli.running import Result
+from kmedist.cli.report_flag import Report, check_report, write_report
 from kmedist.errors import OptionError
 
 _TABLES = (".csv", ".tsv", ".parquet")
@@ -35,8 +35,8 @@ def squash(
     import inspect
 
     import kmedist as km
+    from kmedist.store.generation import open_store
     from kmedist.store.location import Location
-    from kmedist.store.reading import open_store
 
     check_report(report, overwrite)
     if is_table := output.lower().endswith(_TABLES):
@@ -69,7 +69,7 @@ def squash(
         write_table(squashed.to_frame(), output)
     described = describe(squashed, output)
     if report is not None:
-        from kmedist.report.of_data import squashed_page
+        from kmedist.report.data_pages import squashed_page
 
         described.fields.update(
             write_report(squashed_page(squashed, None if job is km.merge_coresets else source), report)

@@ -37,7 +37,7 @@ def in_order(data: Any, order: list[str]) -> Any:
 def _task_for(data: Any, asked: str | None) -> str:
 
     from kmedist.models.parameters import TASKS
-    from kmedist.models.targets import inferred_task
+    from kmedist.tasks.targets import inferred_task
 
     if asked is not None:
         check_choice("--task", asked, list(TASKS))

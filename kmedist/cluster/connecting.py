@@ -15,9 +15,9 @@ import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-from kmedist.cluster.checking import check_versions
-from kmedist.cluster.running import LOST, prepare
-from kmedist.cluster.watching import patience
+from kmedist.cluster.execution import LOST, prepare
+from kmedist.cluster.preflight import check_versions
+from kmedist.cluster.watchdog import patience
 from kmedist.errors import ClusterError, ClusterUnavailableError, KmedistError, OptionError, check_integer
 
 _CONNECT_SECONDS = 10

@@ -1,158 +1,64 @@
-"""Telling a passing fault of storage, which is worth retrying, from a missing file or a refused request."""
+"""Letting a failed job's other tasks end. Dask raises at once, and they would write to a store that is cleared away."""
 
-import errno
-import io
-import socket
-import ssl
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from enum import Enum, auto
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from typing import Any
 
-from kmedist.errors import KmedistError, StorageError
+from kmedist.errors import ClusterError
 
-
-class Fault(Enum):
-    PASSING = auto()
-    MISSING = auto()
-    REFUSED = auto()
+_LONGEST_WAIT, _PAUSE = 60.0, 0.05
+# A task may be on its way from the scheduler to a worker during one look.
+_QUIET_LOOKS = 2
 
 
-def _errnos(names: str) -> frozenset[int]:
-    """The error numbers of those names that this platform has."""
-    return frozenset(getattr(errno, name) for name in names.split() if hasattr(errno, name))
+class _Threads(ThreadPoolExecutor):
+    """As in Dask's own pool, tasks see the caller's context."""
 
-
-_PASSING_ERRNOS = _errnos(
-    "EIO ESTALE EBUSY EAGAIN EINTR ETIMEDOUT ETIME EREMOTEIO ECOMM ENOLINK ENOLCK ENXIO ENODEV "
-    "ENOSPC EDQUOT EFBIG EMFILE ENFILE ENOMEM ENOBUFS EPIPE ENOTCONN ESHUTDOWN "
-    "ENETDOWN ENETUNREACH ENETRESET EHOSTDOWN EHOSTUNREACH ECONNRESET ECONNABORTED ECONNREFUSED EADDRNOTAVAIL"
-)
-_REFUSED_ERRNOS = _errnos("EINVAL EROFS ENAMETOOLONG ELOOP ENOSYS ENOTSUP ESPIPE")
-_REFUSALS = (
-    PermissionError,
-    NotADirectoryError,
-    IsADirectoryError,
-    FileExistsError,
-    io.UnsupportedOperation,
-    ssl.SSLCertVerificationError,
-)
-_NETWORK_FAILURES = (ConnectionError, TimeoutError, socket.gaierror, ssl.SSLError)
-
-# Object stores' clients have exceptions of their own. They are known by name, since none need be installed.
-_CLIENTS = tuple(
-    f"{package}."
-    for package in (
-        *("s3fs", "botocore", "aiobotocore", "gcsfs", "google.api_core", "google.auth", "google.cloud"),
-        *("adlfs", "azure", "aiohttp", "requests", "urllib3", "urllib.error", "http.client", "httpx"),
-    )
-)
-_NAMES_OF_REFUSALS = ("Credential", "Authentication", "RefreshError", "Validation", "InvalidURL", "NoRegion", "Profile")
-# Request timeout, conflict with another request, changed while it was read, too many requests.
-_PASSING_STATUSES = (408, 409, 412, 429)
-_NOT_IMPLEMENTED = 501
-# S3 sends these with status 400.
-_PASSING_S3_CODES = ("RequestTimeout", "Throttling", "ThrottlingException", "IncompleteBody", "BadDigest")
-
-
-def classify(error: BaseException, earlier: BaseException | None = None) -> Fault | None:
-    """The kind of storage fault behind an exception, however it was wrapped, or None if it shows none.
-
-    ``earlier`` is the exception that was being handled when the work began, which is no cause of this one.
-    """
-    verdict = None
-    seen = set()
-    link: BaseException | None = error
-    while link is not None and link is not earlier and id(link) not in seen:
-        seen.add(id(link))
-        # The innermost cause knows best: over HTTP, fsspec reports a 503 as a missing file.
-        verdict = _classify_alone(link) or verdict
-        if verdict is Fault.REFUSED or isinstance(link, KmedistError):
-            break
-        if link.__cause__ is not None or verdict is not None or link.__suppress_context__:
-            link = link.__cause__
-        else:
-            link = link.__context__
-    return verdict
-
-
-def is_passing(error: BaseException, earlier: BaseException | None = None) -> bool:
-    """For an exception that storage itself raised, and no parser. An OSError that says no more counts as passing."""
-    verdict = classify(error, earlier)
-    return verdict is Fault.PASSING or (verdict is None and isinstance(error, OSError))
-
-
-def reason_for(error: BaseException) -> str:
-    """An exception's text, with that of its cause, which often has the response's status."""
-    reason = str(error) or type(error).__name__
-    if error.__cause__ is not None and str(error.__cause__) not in reason:
-        reason = f"{reason} ({error.__cause__})"
-    return reason.removesuffix(".")
-
-
-def storage_failure(place: object, error: BaseException) -> StorageError:
-    return StorageError(
-        f"Storage failed at {place}: {reason_for(error)}. Once that is mended, run the same job again to resume."
-    )
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(copy_context().run, fn, *args, **kwargs)
 
 
 @contextmanager
-def passing_faults(place: object) -> Iterator[None]:
-    """Raise a passing fault as a StorageError, and any other exception as it is."""
-    earlier = sys.exception()
+def settling_threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool for one job. Ctrl-C does not wait, since it leaves the store to be resumed."""
+    pool = _Threads(count)
+    try:
+        yield pool
+    except Exception:
+        pool.shutdown(cancel_futures=True)
+        raise
+    finally:
+        pool.shutdown(wait=False)
+
+
+@contextmanager
+def settling_cluster(client: Any, keys: list[Any]) -> Iterator[None]:
+    """After a task's error, wait until the cluster has forgotten the keys, which must be this job's alone."""
     try:
         yield
-    except KmedistError:
+    except ClusterError:
         raise
-    except Exception as error:
-        if classify(error, earlier) is Fault.PASSING:
-            raise storage_failure(place, error) from error
+    except Exception:
+        # Trouble while waiting must not hide the job's own error.
+        with suppress(Exception):
+            _wait_until_forgotten(client, keys)
         raise
 
 
-def _classify_alone(error: BaseException) -> Fault | None:
-    if isinstance(error, KmedistError):
-        return Fault.PASSING if isinstance(error, StorageError) else None
-    if isinstance(error, FileNotFoundError):
-        return Fault.MISSING
-    if isinstance(error, _REFUSALS):
-        return Fault.REFUSED
-    if any(f"{kind.__module__}.".startswith(_CLIENTS) for kind in type(error).__mro__):
-        return _classify_client_error(error)
-    if isinstance(error, _NETWORK_FAILURES):
-        return Fault.PASSING
-    if isinstance(error, OSError):
-        if error.errno in _PASSING_ERRNOS:
-            return Fault.PASSING
-        # gcsfs gives a 403 no error number.
-        if error.errno in _REFUSED_ERRNOS or str(error).startswith("Forbidden"):
-            return Fault.REFUSED
-    return None
+def _wait_until_forgotten(client: Any, keys: list[Any]) -> None:
+    def on_scheduler(dask_scheduler: Any) -> bool:
+        return any(key in dask_scheduler.tasks for key in keys)
 
+    def on_worker(dask_worker: Any) -> bool:
+        return any(key in dask_worker.state.tasks for key in keys)
 
-def _classify_client_error(error: BaseException) -> Fault:
-    name = type(error).__name__
-    if any(word in name for word in _NAMES_OF_REFUSALS):
-        return Fault.REFUSED
-    response = getattr(error, "response", None)
-    if isinstance(response, dict) and response.get("Error", {}).get("Code") in _PASSING_S3_CODES:
-        return Fault.PASSING
-    status = _http_status(error)
-    if status in (404, 410) or "NotFound" in name:
-        return Fault.MISSING
-    if status is None or status in _PASSING_STATUSES or (status >= 500 and status != _NOT_IMPLEMENTED):
-        return Fault.PASSING
-    return Fault.REFUSED
-
-
-def _http_status(error: BaseException) -> int | None:
-    """The status of the failed response that a client's exception carries, if it has one."""
-    response = getattr(error, "response", None)
-    if isinstance(response, dict):
-        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    for holder in (error, response):
-        for attribute in ("status", "status_code", "code"):
-            status = getattr(holder, attribute, None)
-            if isinstance(status, int):
-                return status if status >= 300 else None
-    return None
+    deadline, quiet = time.monotonic() + _LONGEST_WAIT, 0
+    while quiet < _QUIET_LOOKS and (left := deadline - time.monotonic()) > 0:
+        time.sleep(_PAUSE)
+        is_known = client.sync(client.run_on_scheduler, on_scheduler, callback_timeout=left) or any(
+            client.sync(client.run, on_worker, on_error="ignore", callback_timeout=left).values()
+        )
+        quiet = 0 if is_known else quiet + 1

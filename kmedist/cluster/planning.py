@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kmedist.cluster.running import active_client, current_worker, local_threads
+from kmedist.cluster.execution import active_client, current_worker, local_threads
 
 # Stored chunks depend on the data alone, so that any cluster can resume any other's job.
 CHUNK_BYTES = 16 * 2**20

@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from kmedist.cluster.running import compute
+from kmedist.cluster.execution import compute
 from kmedist.data.arrays import as_numbers, as_table, frame_columns
+from kmedist.data.bag_table import BagTable
 from kmedist.data.checks import check_offsets, check_points
 from kmedist.data.distributions import Distributions
 from kmedist.data.pieces import Piece, offsets_of
 from kmedist.data.points import Points
-from kmedist.data.table import BagTable
 from kmedist.errors import DataError, listing
 
 

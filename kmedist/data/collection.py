@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from kmedist.data.facts import data_facts, facts_html
+from kmedist.data.bag_table import BagTable
+from kmedist.data.description import data_facts, facts_html
 from kmedist.data.recipes import require_alike
-from kmedist.data.table import BagTable
 from kmedist.errors import BagIndexError, DataError, listing
 
 

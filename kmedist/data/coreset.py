@@ -6,16 +6,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from kmedist.data.facts import data_facts, facts_html
+from kmedist.data.bag_table import BagTable, Header
+from kmedist.data.description import data_facts, facts_html
 from kmedist.data.pieces import offsets_of
-from kmedist.data.plain import Table
 from kmedist.data.points import Points
 from kmedist.data.space import Space
-from kmedist.data.table import BagTable, Header
+from kmedist.data.table import Table
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel
-from kmedist.store.reading import Generation
-from kmedist.store.writing import StoreWriter
+from kmedist.store.generation import Generation
+from kmedist.store.writer import StoreWriter
 
 
 @dataclass(eq=False, repr=False)

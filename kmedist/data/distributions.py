@@ -9,6 +9,7 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 
+from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import (
     Graph,
     add_task,
@@ -21,8 +22,8 @@ from kmedist.cluster.graphs import (
     unique_name,
 )
 from kmedist.cluster.planning import chunk_rows
-from kmedist.cluster.running import compute, run
-from kmedist.data.appending import base_for, continued, existing, joined_points, joined_tables, require_same_arrays
+from kmedist.data.append import base_for, continued, existing, joined_points, joined_tables, require_same_arrays
+from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.checks import check_weight_summary
 from kmedist.data.collection import Collection
 from kmedist.data.imputation import require_recognisable, with_all_counts, without_counts, wrongly_imputed
@@ -31,12 +32,11 @@ from kmedist.data.pieces import Piece, cut, offsets_of, rows_of
 from kmedist.data.points import DIMENSIONS, Points
 from kmedist.data.provenance import inputs_of
 from kmedist.data.recipes import conversion, converted, feature_names
-from kmedist.data.table import BagTable, Header
 from kmedist.errors import DataError, OptionError
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Block
-from kmedist.store.reading import Generation
-from kmedist.store.writing import StoreWriter
+from kmedist.store.generation import Generation
+from kmedist.store.writer import StoreWriter
 
 
 class Distributions(Collection):

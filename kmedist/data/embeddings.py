@@ -1,7 +1,7 @@
 """Kernel mean embeddings of bags, with the kernel and feature map that made them."""
 
 from kmedist.cluster.planning import CHUNK_BYTES
-from kmedist.data.derived import Derived
+from kmedist.data.bag_matrix import Derived
 
 
 class Embeddings(Derived):

@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from kmedist.cluster.running import compute
+from kmedist.cluster.execution import compute
 from kmedist.data.arrays import as_numbers, as_table, frame_columns
+from kmedist.data.bag_table import BagTable
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
 from kmedist.data.moments import bag_moments
 from kmedist.data.points import Points
-from kmedist.data.table import BagTable
 from kmedist.errors import DataError, check_choice
 from kmedist.kernels import Kernel
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from kmedist.cluster.planning import CHUNK_BYTES
-from kmedist.data.derived import Derived
-from kmedist.data.table import Header
+from kmedist.data.bag_matrix import Derived
+from kmedist.data.bag_table import Header
 from kmedist.errors import DataError, listing
 from kmedist.kernels import Kernel
-from kmedist.store.reading import Generation
+from kmedist.store.generation import Generation
 
 DIMENSIONS = ("bag", "column_bag")
 

@@ -7,7 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.running import run_each
+from kmedist.cluster.execution import run_each
 from kmedist.errors import DataError, listing, warn
 
 _REMEDY = "Read it with like= (the model or the earlier data), so that its gaps get the earlier means."

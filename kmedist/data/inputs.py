@@ -12,7 +12,7 @@ from kmedist.data.arrays import as_table
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
 from kmedist.data.coreset import Coreset
-from kmedist.data.plain import Table
+from kmedist.data.table import Table
 from kmedist.errors import DataError
 
 

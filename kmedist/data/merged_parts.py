@@ -9,7 +9,7 @@ import numpy as np
 from kmedist.cluster.graphs import Graph, add_task, array_of, unique_name
 from kmedist.data.pieces import offsets_of
 from kmedist.store.arrays import StoredArray
-from kmedist.store.reading import Generation
+from kmedist.store.generation import Generation
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from kmedist.cluster.execution import compute
 from kmedist.cluster.graphs import add_task, array_of, even_chunks, unique_name
 from kmedist.cluster.planning import CHUNK_BYTES
-from kmedist.cluster.running import compute
 from kmedist.data.distributions import Distributions
 from kmedist.data.pieces import Piece, offsets_of
 from kmedist.kernels import Block

@@ -10,8 +10,8 @@ from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
 from kmedist.data.coreset import Coreset
 from kmedist.data.inputs import as_collection, holds_arrays
-from kmedist.data.plain import Table
 from kmedist.data.recipes import require_alike
+from kmedist.data.table import Table
 from kmedist.errors import DataError, listing
 
 

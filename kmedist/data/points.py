@@ -9,7 +9,7 @@ import numpy as np
 from kmedist.cluster.graphs import Graph, add_task, add_value, graph_of, in_row_blocks, row_key, unique_name
 from kmedist.data.arrays import content_fingerprint, row_chunks
 from kmedist.hashing import fingerprint
-from kmedist.store.reading import Generation
+from kmedist.store.generation import Generation
 
 DIMENSIONS = {
     "samples": ("point", "column"),

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from kmedist.cluster import progress
+from kmedist.cluster.dry_run import is_rehearsal
+from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import (
     add_task,
     add_tree,
@@ -21,8 +23,6 @@ from kmedist.cluster.graphs import (
     unique_name,
 )
 from kmedist.cluster.planning import Resources
-from kmedist.cluster.rehearsing import is_rehearsal
-from kmedist.cluster.running import compute, run
 from kmedist.data.arrays import as_numbers, row_chunks
 from kmedist.errors import DataError
 from kmedist.store.checkpoints import Checkpoint, are_kept

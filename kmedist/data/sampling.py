@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import add_task, unique_name
-from kmedist.cluster.running import run
 from kmedist.data.distributions import Distributions
 from kmedist.data.pieces import Piece, offsets_of
 from kmedist.kernels import Block

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from kmedist.data.stored_maps import map_header, read_map
-from kmedist.data.table import Header
+from kmedist.data.bag_table import Header
+from kmedist.data.stored_features import map_header, read_map
 from kmedist.errors import DataError, OptionError
+from kmedist.features import as_feature_map
 from kmedist.hashing import fingerprint
-from kmedist.kernels import Kernel, as_feature_map, as_kernel
-from kmedist.kernels.finishing import Finish
-from kmedist.store.reading import Generation
+from kmedist.kernels import Kernel, as_kernel
+from kmedist.kernels.level2 import Finish
+from kmedist.store.generation import Generation
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.running import compute
+from kmedist.cluster.execution import compute
+from kmedist.data.bag_table import BagTable
 from kmedist.data.bags import Bags
 from kmedist.data.pieces import offsets_of
 from kmedist.data.points import Points
-from kmedist.data.table import BagTable
 from kmedist.errors import OptionError, listing
 
 

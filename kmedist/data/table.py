@@ -1,189 +1,107 @@
-"""What is known of each bag besides its points. Every job hands this on."""
+"""A plain table that was read from files."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
+import dask.array as da
 import numpy as np
-import pandas as pd
 
-from kmedist.errors import DataError, listing
+from kmedist.cluster.execution import compute
+from kmedist.data.arrays import content_fingerprint
+from kmedist.data.bag_table import BagTable, whole_numbers
+from kmedist.data.bags import Bags
+from kmedist.data.imputation import without_counts
+from kmedist.data.points import Points
 from kmedist.hashing import fingerprint
-from kmedist.store.reading import Generation
-
-_FIELDS = ("ids", "labels", "groups", "bag_weights")
-Header = tuple[dict[str, Any], dict[str, tuple[np.ndarray, Any]]]
 
 
-def aligned(values: Any, ids: np.ndarray, name: str) -> Any:
-    """A Series or frame that is indexed by the bags' ids, in their order. Anything else goes by position."""
-    if not isinstance(values, pd.Series | pd.DataFrame) or not _may_hold_ids(values.index, ids):
-        return values
-    index = values.index.astype(str)
-    wanted = pd.Index(ids.astype(str))
-    is_listed = wanted.isin(index)
-    if index.equals(wanted) or not is_listed.any():
-        return values
-    if not is_listed.all():
-        problem = f"lacks {listing(ids[~is_listed])}"
-    elif index.has_duplicates:
-        problem = f"repeats {listing(index[index.duplicated()])}"
-    else:
-        return values.iloc[index.get_indexer(wanted)]
-    raise DataError(
-        f"The index of {name} holds the bags' ids, but {problem}. "
-        "Give one row for each id; or, to match by position, use .reset_index(drop=True)."
-    )
+class Table:
+    """n rows of d numbers, which ``kmedist.read_table`` makes. Wherever bags are taken, its rows are one-point bags.
 
+    Attributes
+    ----------
+    values : NumPy or Dask array of shape (n, d)
+    columns : tuple of d str
+    labels, groups, weights : arrays with a row for each of the table's, or None
+    kept : dict of arrays of shape (n,)
+    summary : dict
+        What was used, encoded and left out.
+    """
 
-def _may_hold_ids(index: pd.Index, ids: np.ndarray) -> bool:
-    """An unnamed index of integers mostly numbers the rows, and so do the ids of bags that were given none."""
-    positions = np.arange(len(ids))
-    if ids.dtype.kind == "i" and np.array_equal(ids, positions):
-        return False
-    if index.name is not None or index.dtype.kind not in "iu":
-        return True
-    numbers = np.sort(index.to_numpy())
-    return not np.array_equal(numbers, positions) and set(numbers.astype(str)) == set(ids.astype(str))
-
-
-def per_bag(values: Any, name: str, ids: np.ndarray, *, wide: bool = False) -> np.ndarray:
-    """One number or string for each bag (or, if ``wide``, a row of them). Text is held as Python strings."""
-    values = aligned(values, ids, name)
-    # NumPy would turn a list of text and NaN into text alone.
-    array = np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
-    if array.shape[:1] != (len(ids),) or array.ndim > 1 + wide:
-        raise DataError(f"There are {len(ids):,} bags, but {name} has shape {array.shape}. Give one for each bag.")
-    if (missing := pd.isna(array)).any():
-        raise DataError(
-            f"Bag {str(ids[np.argwhere(missing)[0, 0]])!r} has no value in {name}. Fill it in or leave the bag out."
+    def __init__(self, points: Points, columns: Sequence[str] | None, roles: dict[str, list[Any]], recipe: Any) -> None:
+        self.points, self.columns, self.recipe, self._roles = (
+            points,
+            None if columns is None else tuple(columns),
+            recipe,
+            roles,
         )
-    if array.dtype.kind in "biuf":
-        return array
-    array = array.astype(str if array.dtype.kind in "MmS" else object).astype(object)
-    kind = pd.api.types.infer_dtype(array.ravel())
-    if kind in ("integer", "floating", "mixed-integer-float", "boolean"):
-        return np.array(array.tolist())
-    if kind not in ("string", "empty"):
-        raise DataError(f"{name} must be all text or all numbers, but is {kind}. Convert the values to text.")
-    return array
+        self.summary: dict[str, Any] | None = None
 
+    def __repr__(self) -> str:
+        return f"Table({len(self):,} rows, {self.shape[1]:,} columns)"
 
-def whole_numbers(values: Any) -> Any:
-    """As integers, if it is a NumPy array of floats that all are."""
-    if isinstance(values, np.ndarray) and values.dtype.kind == "f" and (np.abs(values) < 1e15).all():
-        return values.astype(np.int64) if (values % 1 == 0).all() else values
-    return values
+    def __len__(self) -> int:
+        return len(self.values)
 
+    def __getitem__(self, key: Any) -> "Table":
+        """Some of the rows, as ``table[rows]`` or ``table[rows, ...]``."""
+        rows = np.atleast_1d(np.arange(len(self))[key[0] if isinstance(key, tuple) and key[1:] == (...,) else key])
+        arrays = {name: self.points.array(name)[rows] for name in (*self.points.arrays, "source_rows")}
+        roles = {role: [each[rows] for each in own] for role, own in self._roles.items()}
+        return Table(replace(self.points, arrays=arrays, identity=None), self.columns, roles, self.recipe)
 
-def check_weights(values: Any, name: str, ids: np.ndarray) -> np.ndarray:
-    weights = per_bag(values, name, ids)
-    if weights.dtype.kind == "O":
-        raise DataError(f"{name} must be numbers, but holds text such as {weights[0]!r}.")
-    weights = weights.astype(np.float64)
-    if (bad := ~np.isfinite(weights) | (weights < 0)).any():
-        raise DataError(
-            f"Bag {str(ids[bad][0])!r} has {weights[bad][0]} in {name}. Weights must be finite and not negative."
-        )
-    return weights
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(compute(self.values), dtype, copy=copy)
 
+    @property
+    def values(self) -> Any:
+        return self.points.array("samples")
 
-@dataclass(frozen=True, eq=False)
-class BagTable:
-    """``input_paths`` are the files and stores that the bags come from. They are not stored."""
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
 
-    ids: np.ndarray
-    labels: np.ndarray | None
-    groups: np.ndarray | None
-    bag_weights: np.ndarray | None
-    meta: pd.DataFrame
-    input_paths: tuple[str, ...] = ()
+    @property
+    def kept(self) -> dict[str, Any]:
+        return {name: self.points.array(f"kept_{i}") for i, name in enumerate(self.points.kept)}
 
-    @classmethod
-    def checked(cls, n_bags: int, ids: Any, labels: Any, groups: Any, bag_weights: Any, meta: Any) -> Self:
-        positions = np.arange(n_bags)
-        ids = positions if ids is None else per_bag(ids, "ids", positions)
-        if ids is not positions and (repeated := pd.Index(ids).duplicated()).any():
-            raise DataError(f"Two bags have the id {str(ids[repeated][0])!r}. Give each bag its own.")
-        meta = pd.DataFrame(index=positions) if meta is None else aligned(pd.DataFrame(meta), ids, "meta")
-        if len(meta) != n_bags:
-            raise DataError(f"There are {n_bags:,} bags, but meta has {len(meta):,} rows. Give one for each bag.")
-        return cls(
-            ids,
-            None if labels is None else per_bag(labels, "labels", ids, wide=True),
-            None if groups is None else per_bag(groups, "groups", ids),
-            None if bag_weights is None else check_weights(bag_weights, "bag_weights", ids),
-            meta.reset_index(drop=True).rename(columns=str),
-        )
+    @property
+    def input_paths(self) -> tuple[str, ...]:
+        return self.points.input_paths
 
-    @classmethod
-    def of_ids(cls, ids: np.ndarray) -> Self:
-        return cls(ids, None, None, None, pd.DataFrame(index=np.arange(len(ids))))
+    def _role(self, name: str) -> Any:
+        arrays = self._roles.get(name) or [None]
+        return arrays[0] if len(arrays) == 1 else (da if self.points.is_lazy else np).stack(arrays, axis=1)
 
-    def take(self, rows: np.ndarray) -> Self:
-        fields: list[Any] = [getattr(self, name) for name in _FIELDS]
-        taken: list[Any] = [None if values is None else values[rows] for values in fields]
-        return replace(self, **dict(zip(_FIELDS, taken, strict=True)), meta=self.meta.iloc[rows].reset_index(drop=True))
+    @property
+    def labels(self) -> Any:
+        return whole_numbers(self._role("label"))
 
-    def coming_from(self, paths: Iterable[str]) -> Self:
-        return replace(self, input_paths=(*self.input_paths, *paths))
+    @property
+    def groups(self) -> Any:
+        return self._role("group")
 
-    def header(self, prefix: str = "") -> Header:
-        """The attributes and small arrays that store this table."""
-        arrays = {name: values for name in _FIELDS if (values := getattr(self, name)) is not None}
-        described: list[dict[str, Any]] = []
-        categories = {}
-        for position, (name, column) in enumerate(self.meta.items()):
-            name_here = f"meta_{position}"
-            described.append({"name": name, "dtype": str(column.dtype)})
-            if column.dtype == "category":
-                described[-1] |= {"ordered": bool(column.cat.ordered), "dtype": str(column.cat.categories.dtype)}
-                categories[f"{name_here}_categories"] = _storable(pd.Series(column.cat.categories))
-                arrays[name_here] = column.cat.codes.to_numpy()
-                continue
-            arrays[name_here] = _storable(column)
-            if arrays[name_here].dtype == object and column.hasnans:
-                arrays[f"{name_here}_missing"] = column.isna().to_numpy()
-        dimensions = (f"{prefix}bag", f"{prefix}output")
-        stored = {name: (values, dimensions[: values.ndim]) for name, values in arrays.items()}
-        stored |= {name: (values, (prefix + name,)) for name, values in categories.items()}
-        return {f"{prefix}meta": described}, {prefix + name: each for name, each in stored.items()}
+    @property
+    def weights(self) -> Any:
+        return self._role("bag_weight")
 
-    @classmethod
-    def from_store(cls, stored: Generation, prefix: str = "") -> Self:
-        def read(name: str) -> Any:
-            return stored.arrays[prefix + name].read() if prefix + name in stored.arrays else None
-
-        ids, columns = read("ids"), []
-        for position, described in enumerate(stored.attributes[f"{prefix}meta"]):
-            values, missing = read(f"meta_{position}"), read(f"meta_{position}_missing")
-            if "ordered" in described:
-                categories = _restored(read(f"meta_{position}_categories"), None, described["dtype"])
-                column = pd.Series(pd.Categorical.from_codes(values, categories, described["ordered"]))
-            else:
-                column = _restored(values, missing, described["dtype"])
-            columns.append(column.rename(described["name"]))
-        meta = pd.concat(columns, axis=1) if columns else pd.DataFrame(index=np.arange(len(ids)))
-        return cls(ids, read("labels"), read("groups"), read("bag_weights"), meta, (stored.store.url,))
+    def with_values(self, values: Any, columns: Sequence[str] | None) -> "Table":
+        arrays = {name: self.points.array(name) for name in self.points.arrays} | {"samples": values}
+        identity = self.points.identity and fingerprint(self.points.identity, columns)
+        return Table(replace(self.points, arrays=arrays, identity=identity), columns, self._roles, self.recipe)
 
     def fingerprint(self) -> str:
-        return fingerprint(self.header())
+        roles = (
+            None
+            if self.points.identity
+            else [content_fingerprint(each) for own in self._roles.values() for each in own]
+        )
+        return fingerprint(self.points.fingerprint(), self.columns, without_counts(self.recipe), roles)
 
-
-def _storable(column: pd.Series) -> np.ndarray:
-    """Plain numbers as they are, and anything else as text."""
-    column = column.infer_objects()
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-        return column.to_numpy()
-    return np.where(column.isna(), "", column.astype(object).map(str).to_numpy(object))
-
-
-def _restored(values: np.ndarray, missing: np.ndarray | None, dtype: str) -> pd.Series:
-    column = pd.Series(values if missing is None else np.where(missing, None, values), dtype=values.dtype)  # type: ignore[call-overload]
-    if dtype == "boolean":
-        column = column.map({"True": True, "False": False})
-    try:
-        return column.astype(dtype)
-    except (TypeError, ValueError):
-        # Such as intervals, which pandas cannot parse back. Their text is kept.
-        return column
+    def as_bags(self) -> Bags:
+        labels, groups, weights = whole_numbers(compute(self.labels)), compute(self.groups), compute(self.weights)
+        table = BagTable.checked(len(self), None, labels, groups, weights, None).coming_from(self.input_paths)
+        bags = Bags.of_parts(self.points, np.arange(len(self) + 1), table, self.columns, np.ones(len(self)))
+        bags.recipe, bags.summary = self.recipe, self.summary
+        return bags

@@ -4,11 +4,11 @@ import time
 
 import numpy as np
 
-from kmedist.cluster.running import one_blas_thread
+from kmedist.cluster.execution import one_blas_thread
 from kmedist.data import Distributions
 from kmedist.data.sampling import sample_bags
 from kmedist.kernels import DotProduct, Kernel, Stationary
-from kmedist.kernels.within import pair_sums_by_stretch
+from kmedist.kernels.self_sums import pair_sums_by_stretch
 
 # "auto" takes the exact kernel if the model gives it no more than this on one core.
 AFFORDABLE_SECONDS = 10

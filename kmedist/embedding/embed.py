@@ -3,21 +3,22 @@
 import logging
 from typing import Any
 
-from kmedist.cluster.holding import Held
+from kmedist.cluster.persist import Held
 from kmedist.cluster.planning import Resources
 from kmedist.data import Distributions, Embeddings, as_collection
-from kmedist.data.appending import base_for, continued, existing
+from kmedist.data.append import base_for, continued, existing
 from kmedist.data.provenance import inputs_of
 from kmedist.data.recipes import recipe_of
 from kmedist.data.space import Space
-from kmedist.embedding.fitting import Probe, fit_feature_map, precision_for, warn_of_poor_features
+from kmedist.embedding.feature_selection import Probe, fit_feature_map, precision_for, warn_of_poor_features
 from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError, OptionError, StorageError, StoreError, check_dtype, check_seed
+from kmedist.features import FeatureMap, as_feature_map
 from kmedist.hashing import fingerprint
-from kmedist.kernels import FeatureMap, Kernel, as_feature_map, as_kernel
+from kmedist.kernels import Kernel, as_kernel
+from kmedist.store.generation import Generation, open_store
 from kmedist.store.location import DamagedError
-from kmedist.store.reading import Generation, open_store
-from kmedist.store.writing import StoreWriter
+from kmedist.store.writer import StoreWriter
 
 log = logging.getLogger("kmedist")
 

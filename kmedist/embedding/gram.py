@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import graph_of
-from kmedist.cluster.holding import Held
+from kmedist.cluster.persist import Held
 from kmedist.cluster.planning import Resources
-from kmedist.cluster.running import compute, run
 from kmedist.data import Collection, Gram
 from kmedist.data.provenance import inputs_of
 from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
-from kmedist.embedding.choosing import as_operands, choose_space, in_space
 from kmedist.embedding.costs import pair_seconds
-from kmedist.embedding.pairing import Pairing
+from kmedist.embedding.gram_job import Pairing
+from kmedist.embedding.space import as_operands, choose_space, in_space
 from kmedist.errors import OptionError, check_dtype, check_positive, check_seed
 from kmedist.hashing import fingerprint
 from kmedist.kernels import DotProduct, as_kernel
-from kmedist.kernels.finishing import Finish, as_level2
-from kmedist.store.writing import StoreWriter
+from kmedist.kernels.level2 import Finish, as_level2
+from kmedist.store.writer import StoreWriter
 
 # The median MMD comes from as many bags as about a second allows, within these bounds.
 _FEWEST_MEDIAN_BAGS, MOST_MEDIAN_BAGS = 24, 1000

@@ -5,12 +5,13 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import add_task, graph_of, in_row_blocks, map_rows, row_bounds, row_key, unique_name
 from kmedist.cluster.planning import Resources
-from kmedist.cluster.running import run
 from kmedist.data.sampling import choose_bags, distinct_points
-from kmedist.embedding.fitting import lengthscale_problem, relative_norm, warn_of_poor_lengthscale
-from kmedist.kernels import Block, FeatureMap, Kernel, Nystrom
+from kmedist.embedding.feature_selection import lengthscale_problem, relative_norm, warn_of_poor_lengthscale
+from kmedist.features import FeatureMap, Nystrom
+from kmedist.kernels import Block, Kernel
 
 _SAMPLE_BAGS, _PROBE_BAGS = 4096, 256
 

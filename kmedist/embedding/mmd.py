@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from kmedist.cluster.execution import compute
 from kmedist.cluster.planning import client_bytes
-from kmedist.cluster.running import compute
 from kmedist.data import Bags, Collection, Distributions
-from kmedist.data.joining import concatenate
-from kmedist.data.uniting import lacks_categories, united
-from kmedist.embedding.choosing import as_operands, choose_space, in_space
+from kmedist.data.column_union import lacks_categories, united
+from kmedist.data.concatenate import concatenate
 from kmedist.embedding.embed import embed
-from kmedist.embedding.pairing import Pairing
+from kmedist.embedding.gram_job import Pairing
 from kmedist.embedding.sampling_noise import noise_levels
+from kmedist.embedding.space import as_operands, choose_space, in_space
 from kmedist.errors import OptionError, check_dtype, check_seed
 from kmedist.kernels import Linear, as_kernel
-from kmedist.kernels.finishing import Finish, squared_mmd
+from kmedist.kernels.level2 import Finish, squared_mmd
 
 _MOST_ROUNDING = 1e-3
 

@@ -17,7 +17,7 @@ from kmedist.cluster.planning import CHUNK_BYTES
 from kmedist.data import Distributions
 from kmedist.data.pieces import Piece, joined_block
 from kmedist.kernels import Block, Kernel
-from kmedist.kernels.within import pair_sums_by_stretch, symmetric_sums
+from kmedist.kernels.self_sums import pair_sums_by_stretch, symmetric_sums
 
 _SECONDS_PER_TASK = 0.5
 _FEWEST_PANELS, _MOST_PANELS = 6, 200

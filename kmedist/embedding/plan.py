@@ -10,7 +10,7 @@ from kmedist.cluster.graphs import add_task, add_value, array_of, even_chunks, i
 from kmedist.cluster.planning import CHUNK_BYTES
 from kmedist.data import Distributions
 from kmedist.data.pieces import Piece, joined_block
-from kmedist.kernels import FeatureMap
+from kmedist.features import FeatureMap
 
 # A bag that takes more tasks than this has its partial sums checkpointed.
 _GIANT_TASKS = 4

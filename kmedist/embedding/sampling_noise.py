@@ -8,7 +8,7 @@ independent halves of a bag takes the place of the bag's square.
 import numpy as np
 from scipy import stats
 
-from kmedist.cluster.running import compute
+from kmedist.cluster.execution import compute
 from kmedist.data import Bags, Distributions
 from kmedist.data.pieces import offsets_of
 from kmedist.embedding.self_kernels import summed_by_bag

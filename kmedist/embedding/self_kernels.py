@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import add_task, unique_name
-from kmedist.cluster.running import run
 from kmedist.data import Distributions
 from kmedist.embedding.panels import Panels
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.gaussians import variances_of
-from kmedist.kernels.within import pair_sums_by_stretch, self_sums
+from kmedist.kernels.self_sums import pair_sums_by_stretch, self_sums
 
 
 def self_kernels(

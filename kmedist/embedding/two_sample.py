@@ -7,21 +7,22 @@ import dask.array as da
 import numpy as np
 from scipy import sparse, stats
 
+from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import add_task, add_tree, add_value, times, total, unique_name
 from kmedist.cluster.planning import Resources
-from kmedist.cluster.running import compute, run
 from kmedist.data import Bags, Collection, Distributions, Gram, as_collection
-from kmedist.data.joining import concatenate
+from kmedist.data.column_union import lacks_categories, united
+from kmedist.data.concatenate import concatenate
 from kmedist.data.pieces import Piece
 from kmedist.data.sampling import sample_bags
-from kmedist.data.uniting import lacks_categories, united
 from kmedist.embedding import sampling_noise
 from kmedist.embedding.embed import embed
-from kmedist.embedding.fitting import fit_feature_map, precision_for
+from kmedist.embedding.feature_selection import fit_feature_map, precision_for
 from kmedist.embedding.gram import gram
 from kmedist.errors import DataError, OptionError, check_choice, check_dtype, check_integer, check_seed, listing, warn
-from kmedist.kernels import RBF, Block, DotProduct, FeatureMap, Kernel, Linear, as_feature_map, as_kernel
-from kmedist.kernels.finishing import Finish
+from kmedist.features import FeatureMap, as_feature_map
+from kmedist.kernels import RBF, Block, DotProduct, Kernel, Linear, as_kernel
+from kmedist.kernels.level2 import Finish
 
 _EXACT_MOST = 5000
 _BATCHES, _FEWEST_BATCHES, _MOST_BATCHES = 512, 16, 2048

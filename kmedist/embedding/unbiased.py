@@ -5,16 +5,17 @@ from functools import partial
 
 import numpy as np
 
+from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import add_task, unique_name
-from kmedist.cluster.running import compute, run
 from kmedist.data import Distributions
 from kmedist.data.pieces import Piece
 from kmedist.embedding.costs import pair_seconds
 from kmedist.embedding.panels import Panels, panel_shape
 from kmedist.embedding.self_kernels import summed_by_bag, sums_within_bags
 from kmedist.errors import DataError
-from kmedist.kernels import Block, FeatureMap, Kernel
-from kmedist.kernels.within import distinct_pair_sums
+from kmedist.features import FeatureMap
+from kmedist.kernels import Block, Kernel
+from kmedist.kernels.self_sums import distinct_pair_sums
 
 # A difference that is a smaller share of its terms than this has lost too many digits.
 _LEAST_REMAINDER = 1 / 8

@@ -1,11 +1,10 @@
-"""Kernels and feature maps, as formulas on NumPy blocks."""
+"""Kernels, as formulas on NumPy blocks."""
+
+from importlib import import_module
 
 from kmedist.kernels.base import Kernel, as_kernel
 from kmedist.kernels.blocks import Block
 from kmedist.kernels.dot_product import DotProduct, Linear, Polynomial
-from kmedist.kernels.feature_map import FeatureMap, Identity, as_feature_map
-from kmedist.kernels.nystrom import Nystrom
-from kmedist.kernels.random_features import RandomFeatures
 from kmedist.kernels.scaled import LaplacianL1, Scaled
 from kmedist.kernels.stationary import RBF, Laplacian, Matern, Stationary
 
@@ -13,18 +12,20 @@ __all__ = [
     "RBF",
     "Block",
     "DotProduct",
-    "FeatureMap",
-    "Identity",
     "Kernel",
     "Laplacian",
     "LaplacianL1",
     "Linear",
     "Matern",
-    "Nystrom",
     "Polynomial",
-    "RandomFeatures",
     "Scaled",
     "Stationary",
-    "as_feature_map",
     "as_kernel",
 ]
+
+
+def __getattr__(name: str) -> type:
+    """Version 0.1.0 had the public feature maps here too."""
+    if name in ("Nystrom", "RandomFeatures"):
+        return getattr(import_module("kmedist.features"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,17 +8,18 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator
 
 from kmedist.data import Collection, as_collection
-from kmedist.data.facts import facts_html
+from kmedist.data.bag_table import Header
+from kmedist.data.description import facts_html
 from kmedist.data.space import Space
-from kmedist.data.table import Header
 from kmedist.errors import DataError, KmedistError, KmedistWarning, OptionError, listing
+from kmedist.features import FeatureMap, as_feature_map
 from kmedist.hashing import fingerprint
-from kmedist.kernels import FeatureMap, Kernel, as_feature_map, as_kernel
-from kmedist.models.facts import model_facts
+from kmedist.kernels import Kernel, as_kernel
+from kmedist.models.description import model_facts
 from kmedist.models.parameters import decoded, encoded
 from kmedist.store.checkpoints import kept_in
-from kmedist.store.reading import Generation
-from kmedist.store.writing import StoreWriter
+from kmedist.store.generation import Generation
+from kmedist.store.writer import StoreWriter
 
 
 class NotFittedError(KmedistError, exceptions.NotFittedError):

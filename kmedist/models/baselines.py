@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.base import clone
 
 from kmedist.data import Bags, Collection, Distributions
+from kmedist.data.bag_table import BagTable
 from kmedist.data.sampling import sample_bags
-from kmedist.data.table import BagTable
 from kmedist.embedding.embed import embed
 from kmedist.kernels.gaussians import draw_points
 from kmedist.models.parameters import estimator_for

@@ -10,15 +10,15 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.metaestimators import available_if
 
 from kmedist.data import Collection
-from kmedist.data.table import Header
+from kmedist.data.bag_table import Header
 from kmedist.errors import DataError, warn
-from kmedist.models.calibration import fit_calibration, is_fitted, probabilities
-from kmedist.models.choosing_c import Choice
-from kmedist.models.classes import Classes, class_position
-from kmedist.models.explanation import Subject
+from kmedist.inspection.explanation import Subject
+from kmedist.model_selection.c_path import Choice
+from kmedist.model_selection.calibration import fit_calibration, is_fitted, probabilities
 from kmedist.models.parameters import REVISED
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.models.targets import annotated, single, weights_of
+from kmedist.tasks.classification import Classes, class_position
+from kmedist.tasks.targets import annotated, single, weights_of
 
 
 def _has_probabilities(model: "SMMClassifier") -> bool:

@@ -7,18 +7,18 @@ import pandas as pd
 from scipy import linalg
 from sklearn.base import TransformerMixin
 
-from kmedist.cluster.running import compute
+from kmedist.cluster.execution import compute
 from kmedist.data import Bags
 from kmedist.data.arrays import as_table
+from kmedist.data.bag_table import Header
 from kmedist.data.pieces import offsets_of
-from kmedist.data.plain import Table
 from kmedist.data.provenance import inputs_of
-from kmedist.data.table import Header
+from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, check_integer, check_positive, listing
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.models.base import Model
 from kmedist.models.mean_embedding import MeanEmbedding
-from kmedist.store.reading import Generation
+from kmedist.store.generation import Generation
 
 _KEPT_VARIANCE, _MOST_COMPONENTS = 0.9, 16
 _SAMPLE_ROWS = 2**16

@@ -5,18 +5,19 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from kmedist.cluster.running import compute
+from kmedist.cluster.execution import compute
 from kmedist.data import Distributions, Embeddings, as_collection
+from kmedist.data.bag_table import Header
 from kmedist.data.space import Space
-from kmedist.data.table import Header
 from kmedist.embedding.embed import settle_space
-from kmedist.embedding.fitting import precision_for, warn_of_poor_features
+from kmedist.embedding.feature_selection import precision_for, warn_of_poor_features
 from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError, check_dtype, check_seed
-from kmedist.kernels import as_feature_map, as_kernel
+from kmedist.features import as_feature_map
+from kmedist.kernels import as_kernel
+from kmedist.machines.routes import check_precision
 from kmedist.models.base import Model
-from kmedist.models.routes import check_precision
-from kmedist.store.reading import Generation
+from kmedist.store.generation import Generation
 
 
 class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):

@@ -8,15 +8,15 @@ from sklearn.base import OutlierMixin
 
 from kmedist.data import Collection
 from kmedist.errors import OptionError, check_dtype, warn
-from kmedist.kernels.finishing import as_level2
-from kmedist.models.calibration import lower_threshold
-from kmedist.models.choosing_c import Choice, inner_splits
-from kmedist.models.confounding import warn_of_small_anomalies
-from kmedist.models.explanation import Subject
+from kmedist.inspection.explanation import Subject
+from kmedist.kernels.level2 import as_level2
+from kmedist.model_selection.c_path import Choice, inner_splits
+from kmedist.model_selection.calibration import lower_threshold
+from kmedist.model_selection.confounders import warn_of_small_anomalies
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.models.targets import Targets, Units, annotated, weights_of, with_weight
 from kmedist.solvers.problem import Problem
 from kmedist.solvers.trainers import Trainer
+from kmedist.tasks.targets import Targets, Units, annotated, weights_of, with_weight
 
 _AUTO_NU, _AUTO_CONTAMINATION = 0.5, 0.1
 # Folds are added until this many held-out bags lie below the threshold.

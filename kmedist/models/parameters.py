@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from kmedist.data.stored_maps import map_header, read_map
+from kmedist.data.stored_features import map_header, read_map
 from kmedist.errors import StoreError
-from kmedist.kernels import FeatureMap, Kernel
-from kmedist.store.reading import Generation
+from kmedist.features import FeatureMap
+from kmedist.kernels import Kernel
+from kmedist.store.generation import Generation
 
 # Only these can be named by a store.
 _MODULES = {

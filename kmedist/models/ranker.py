@@ -7,13 +7,13 @@ import pandas as pd
 
 from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError, check_seed, listing
-from kmedist.models.choosing_c import Choice
-from kmedist.models.confounding import warn_of_parted_replicates
-from kmedist.models.explanation import Subject
+from kmedist.inspection.explanation import Subject
+from kmedist.model_selection.c_path import Choice
+from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.models.targets import Targets, Units, annotated, numeric, quantile_strata, single, with_weight
 from kmedist.solvers.problem import Problem
 from kmedist.solvers.terms import Pairs
+from kmedist.tasks.targets import Targets, Units, annotated, numeric, quantile_strata, single, with_weight
 
 _MOST_PAIRS, _PAIRS_PER_BAG = 100_000, 10
 

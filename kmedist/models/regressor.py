@@ -10,13 +10,13 @@ from sklearn.utils.metaestimators import available_if
 
 from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError, listing, warn
-from kmedist.models.calibration import half_widths, residual_table
-from kmedist.models.choosing_c import Choice
-from kmedist.models.explanation import Subject
+from kmedist.inspection.explanation import Subject
+from kmedist.model_selection.c_path import Choice
+from kmedist.model_selection.calibration import half_widths, residual_table
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.models.targets import Targets, Units, annotated, label_names, numeric, quantile_strata, weights_of
 from kmedist.solvers.problem import Problem
 from kmedist.solvers.terms import BothSides
+from kmedist.tasks.targets import Targets, Units, annotated, label_names, numeric, quantile_strata, weights_of
 
 _AUTO_EPSILON = 0.1
 

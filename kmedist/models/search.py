@@ -12,17 +12,17 @@ from sklearn.utils.validation import has_fit_parameter
 
 from kmedist.cluster import progress
 from kmedist.data import Collection, as_collection
-from kmedist.data.table import Header
+from kmedist.data.bag_table import Header
 from kmedist.errors import OptionError, check_seed, emit, listing, set_aside
+from kmedist.machines.routes import represent
+from kmedist.model_selection.confounders import warn_of_parted_replicates, warn_of_telling_sizes
+from kmedist.model_selection.grids import Candidate, candidates_by_space, default_grid
+from kmedist.model_selection.trials import Trial, check_scoring, search_splits, trials
 from kmedist.models.base import Model
-from kmedist.models.confounding import warn_of_parted_replicates, warn_of_telling_sizes
-from kmedist.models.grids import Candidate, candidates_by_space, default_grid
 from kmedist.models.parameters import REVISED, decoded, encoded
-from kmedist.models.routes import represent
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.models.targets import weights_of
-from kmedist.models.trials import Trial, check_scoring, search_splits, trials
-from kmedist.store.reading import Generation
+from kmedist.store.generation import Generation
+from kmedist.tasks.targets import weights_of
 
 # The held-out loss cannot compare settings that change it.
 _CHANGE_THE_LOSS = {"loss", "epsilon", "class_weight"}

@@ -7,20 +7,20 @@ import numpy as np
 from sklearn.base import clone
 
 from kmedist.data import Collection, Gram
-from kmedist.data.table import Header
-from kmedist.embedding.fitting import warn_of_poor_features
+from kmedist.data.bag_table import Header
+from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.errors import OptionError, check_choice, check_dtype, check_integer, check_positive, check_seed, emit
-from kmedist.kernels import as_feature_map
-from kmedist.kernels.finishing import as_level2
+from kmedist.features import as_feature_map
+from kmedist.inspection.explanation import Explanation, explain
+from kmedist.kernels.level2 import as_level2
+from kmedist.machines.options import RouteOptions
+from kmedist.machines.routes import Machine, for_many_fits, machine_from_store, training
+from kmedist.model_selection.c_path import Choice, Path, inner_splits
+from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.models.base import ConvergenceWarning, Model
-from kmedist.models.choosing_c import Choice, Path, inner_splits
-from kmedist.models.confounding import warn_of_parted_replicates
-from kmedist.models.explanation import Explanation, explain
-from kmedist.models.options import RouteOptions
-from kmedist.models.routes import Machine, for_many_fits, machine_from_store, training
-from kmedist.models.targets import Targets, annotated, weights_of, with_weight
 from kmedist.solvers.trainers import SOLVERS, Trainer
-from kmedist.store.reading import Generation
+from kmedist.store.generation import Generation
+from kmedist.tasks.targets import Targets, annotated, weights_of, with_weight
 
 _REPORTED = ("C_", "solver_", "objective_", "duality_gap_", "n_iter_", "recipe_")
 _ARRAYS = {"intercept_": ("machine",), "norms_": ("machine",), "duality_gaps_": ("iteration",)}

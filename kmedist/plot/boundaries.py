@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from kmedist.data import Bags, Distributions, Gaussians, as_collection
+from kmedist.data.bag_table import BagTable
 from kmedist.data.sampling import sample_bags
-from kmedist.data.table import BagTable
 from kmedist.errors import DataError, OptionError
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import full_covariances
 from kmedist.models.base import Model
-from kmedist.models.predictions import final_model, outputs_of
-from kmedist.plot.drawing import axes, class_colours, coloured, column_names, ellipses, plain, sampled
+from kmedist.plot.canvas import axes, class_colours, coloured, column_names, ellipses, plain, sampled
+from kmedist.tasks.predictions import final_model, outputs_of
 
 _GRID, _MOST_BAGS, _MOST_POINTS, _PROBE_POINTS = 100, 300, 6000, 64
 

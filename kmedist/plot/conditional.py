@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import stats
 
-from kmedist.cluster.running import compute
+from kmedist.cluster.execution import compute
 from kmedist.errors import DataError, OptionError
 from kmedist.models.conditional.distributions import ConditionalDistributions
-from kmedist.plot.drawing import COLOURS, axes, legend, plain, position_of, sampled
+from kmedist.plot.canvas import COLOURS, axes, legend, plain, position_of, sampled
 
 _MOST_CURVES, _MOST_QUERIES = 6, 1000
 _LEVELS = [0.05, 0.25, 0.5, 0.75, 0.95]

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from kmedist.errors import OptionError, listing
-from kmedist.models.predictions import final_model
-from kmedist.plot.drawing import COLOURS, GREY, annotated_cells, axes, legend, name_ticks, plain, position_of
+from kmedist.plot.canvas import COLOURS, GREY, annotated_cells, axes, legend, name_ticks, plain, position_of
+from kmedist.tasks.predictions import final_model
 
 
 def tuning(search: Any, x: str | None = None, y: str | None = None, *, ax: Axes | None = None) -> Axes:

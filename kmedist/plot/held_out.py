@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.metrics import roc_curve
 
-from kmedist.data.facts import baseline_title
+from kmedist.data.description import baseline_title
 from kmedist.errors import OptionError
-from kmedist.plot.drawing import COLOURS, GREY, annotated_cells, axes, legend, name_ticks, plain, position_of, sampled
+from kmedist.plot.canvas import COLOURS, GREY, annotated_cells, axes, legend, name_ticks, plain, position_of, sampled
 
 _RATES, _MOST_DOTS = np.linspace(0, 1, 501), 4000
 

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from kmedist.cluster.running import compute
+from kmedist.cluster.execution import compute
 from kmedist.data import Bags, Gaussians, as_collection
 from kmedist.data.coreset import Coreset
 from kmedist.data.plain_input import Plain
 from kmedist.errors import DataError, OptionError
 from kmedist.kernels.gaussians import full_covariances
-from kmedist.models.targets import weights_of
-from kmedist.plot.drawing import (
+from kmedist.plot.canvas import (
     COLOURS,
     GREY,
     axes,
@@ -26,6 +25,7 @@ from kmedist.plot.drawing import (
     sampled_rows,
     without_outliers,
 )
+from kmedist.tasks.targets import weights_of
 
 _MOST_DOTS, _MOST_ELLIPSES, _MOST_BEHIND = 5000, 1000, 20_000
 

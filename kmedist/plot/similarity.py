@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import linalg
 
-from kmedist.cluster.running import compute
+from kmedist.cluster.execution import compute
 from kmedist.data import Collection, Gram, as_collection
 from kmedist.embedding.gram import gram
 from kmedist.errors import DataError
-from kmedist.kernels.finishing import squared_mmd
-from kmedist.plot.drawing import MOST_NAMES, are_classes, axes, coloured, first_label, name_ticks, sampled
+from kmedist.kernels.level2 import squared_mmd
+from kmedist.plot.canvas import MOST_NAMES, are_classes, axes, coloured, first_label, name_ticks, sampled
 
 _MOST_ROWS, MOST_MAPPED_BAGS = 300, 1500
 

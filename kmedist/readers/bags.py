@@ -13,7 +13,7 @@ from kmedist.data.pieces import offsets_of
 from kmedist.errors import OptionError, listing, warn
 from kmedist.readers.numbers import MISSING_WORDS
 from kmedist.readers.options import ReadOptions
-from kmedist.readers.reading import Reading, read
+from kmedist.readers.pipeline import Reading, read
 from kmedist.readers.summary import report
 
 Names = str | Sequence[str] | None

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from dask.delayed import Delayed
 
+from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import Graph, add_task, add_value, unique_name
-from kmedist.cluster.running import run
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.readers import limits
 from kmedist.readers.files import File, without_extension
 from kmedist.readers.formats import open_sheets
 from kmedist.readers.formats.text import shared_decimal_mark
-from kmedist.readers.naming import NamePattern, Names, is_unnamed, partition_fields, tidy
+from kmedist.readers.names import NamePattern, Names, is_unnamed, partition_fields, tidy
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Part, Sheet
 

@@ -14,10 +14,10 @@ from typing import Any
 
 import fsspec
 
-from kmedist.cluster.faults import Fault, classify, is_passing, reason_for, storage_failure
+from kmedist.cluster.storage_faults import Fault, classify, is_passing, reason_for, storage_failure
 from kmedist.errors import DataError, KmedistError, OptionError, StorageError, listing, warn
 from kmedist.readers.stored_file import StoredFile
-from kmedist.store.listing import details_of, files_below, matching
+from kmedist.store.file_search import details_of, files_below, matching
 
 _FORMATS = {
     "text": ("csv", "tsv", "tab", "dat", "data"),

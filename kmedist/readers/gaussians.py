@@ -9,7 +9,7 @@ from kmedist.data import Gaussians
 from kmedist.errors import OptionError
 from kmedist.readers.bags import assembled
 from kmedist.readers.options import ReadOptions
-from kmedist.readers.reading import read
+from kmedist.readers.pipeline import read
 
 
 def read_gaussians(source: Any, *, errors: Mapping[str, str] | None = None, **options: Any) -> Gaussians:

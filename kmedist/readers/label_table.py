@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kmedist.data.table import BagTable, whole_numbers
+from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.readers.catalog import Catalog
 from kmedist.readers.cells import BadCellError, as_floats, as_text, codes_of
 from kmedist.readers.files import list_files, without_extension
 from kmedist.readers.formats import open_sheets
 from kmedist.readers.formats.frames import is_frame, open_frame
-from kmedist.readers.naming import NamePattern, Names, is_unnamed, tidy
+from kmedist.readers.names import NamePattern, Names, is_unnamed, tidy
 from kmedist.readers.numbers import (
     MISSING,
     MISSING_WORDS,

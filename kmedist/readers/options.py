@@ -9,7 +9,7 @@ from typing import Any, Self
 from kmedist.data.recipes import recipe_of
 from kmedist.errors import OptionError, check_choice, check_integer, listing
 from kmedist.readers.files import is_path
-from kmedist.readers.naming import NamePattern, folded
+from kmedist.readers.names import NamePattern, folded
 
 _LISTS = ("label", "columns", "exclude", "keep", "categorical", "na_values", "names")
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from kmedist.data.plain import Table
+from kmedist.data.table import Table
 from kmedist.errors import OptionError, listing, set_aside
-from kmedist.readers.naming import is_unnamed
+from kmedist.readers.names import is_unnamed
 from kmedist.readers.options import ReadOptions
-from kmedist.readers.reading import read
+from kmedist.readers.pipeline import read
 from kmedist.readers.summary import quietly, report
 
 

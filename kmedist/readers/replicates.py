@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from kmedist.data.bag_table import BagTable
 from kmedist.data.recipes import Recipe
-from kmedist.data.table import BagTable
 from kmedist.errors import DataError
-from kmedist.readers.naming import NamePattern, Names
+from kmedist.readers.names import NamePattern, Names
 
 # A column of ``meta``, so that the keys follow the bags into subsets, embeddings and stores.
 KEY_COLUMN = "label_table_key"

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import BinaryIO, TypeVar
 
-from kmedist.cluster.faults import is_passing, storage_failure
+from kmedist.cluster.storage_faults import is_passing, storage_failure
 from kmedist.errors import StorageError
 
 T = TypeVar("T")

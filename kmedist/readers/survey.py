@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import Delayed
 
+from kmedist.cluster.execution import keep, run
 from kmedist.cluster.graphs import Graph, add_task, add_tree, add_value, unique_name
-from kmedist.cluster.running import keep, run
 from kmedist.errors import DataError, listing
 from kmedist.readers.batches import Batch, Gaps, parse
 from kmedist.readers.catalog import Catalog, Source, batched

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kmedist.data.facts import Facts, as_figure, baseline_title
+from kmedist.data.description import Facts, as_figure, baseline_title
 
 
 class Metric(NamedTuple):

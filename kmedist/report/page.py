@@ -14,7 +14,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from kmedist.cluster import progress
-from kmedist.data.facts import Facts, as_text
+from kmedist.data.description import Facts, as_text
 from kmedist.errors import KmedistError, KmedistWarning, OptionError, set_aside
 from kmedist.report.comparison import Comparison
 from kmedist.store.files import check_unused, write_file

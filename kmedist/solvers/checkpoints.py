@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from kmedist.solvers.newton_steps import Solving
 from kmedist.solvers.passes import Scores
 from kmedist.solvers.problem import Problem, Solution
-from kmedist.solvers.steps import Solving
 from kmedist.store.checkpoints import Checkpoint, are_kept
 
 

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from kmedist.loops.linear import clipped_dot
+from kmedist.solvers.newton_steps import Solving, newton_direction, root
 from kmedist.solvers.passes import Scores
 from kmedist.solvers.problem import Problem, Solution
-from kmedist.solvers.steps import Solving, newton_direction, root
 
 _FIRST_PENALTY, _PENALTY_GROWTH, _LARGEST_PENALTY = 0.5, 3.0, 1e6
 

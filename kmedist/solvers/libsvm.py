@@ -47,7 +47,7 @@ def solve_with_libsvm(gram: np.ndarray, problems: Sequence[Problem], tol: float,
 
 def _fitted(problem: Problem, gram: np.ndarray, rows: np.ndarray, options: dict[str, Any]) -> tuple[Any, float]:
     """The machine that poses this problem, and the factor from its scores to ours."""
-    from kmedist.solvers.machines import SVC, SVR, OneClassSVM
+    from kmedist.solvers.sklearn_svms import SVC, SVR, OneClassSVM
 
     costs = problem.costs[rows]
     if problem.bias_cost:

@@ -8,9 +8,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from kmedist.cluster.execution import active_client, one_blas_thread, run
 from kmedist.cluster.graphs import add_task, add_tree, graph_of, row_bounds, row_key, unique_name
 from kmedist.cluster.planning import Resources
-from kmedist.cluster.running import active_client, one_blas_thread, run
 from kmedist.solvers.passes import Moments, Question, Scores
 
 # Below this size a round costs less than its messages, so one task runs the whole solver.

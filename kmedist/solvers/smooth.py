@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from kmedist.solvers import losses
+from kmedist.solvers.newton_steps import Solving, newton_direction, root
 from kmedist.solvers.passes import Curvature, Scores
 from kmedist.solvers.problem import Problem, Solution
-from kmedist.solvers.steps import Solving, newton_direction, root
 
 
 def solve_smooth(

@@ -10,9 +10,9 @@ import numpy as np
 from dask.utils import format_bytes
 
 from kmedist.cluster import progress
+from kmedist.cluster.execution import persist, run
 from kmedist.cluster.graphs import add_task, array_of, graph_of, row_key, unique_name
 from kmedist.cluster.planning import Resources
-from kmedist.cluster.running import persist, run
 from kmedist.errors import OptionError
 from kmedist.loops.linear import matrix_vector
 from kmedist.solvers.checkpoints import resumable

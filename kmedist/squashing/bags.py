@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kmedist.cluster import progress
+from kmedist.cluster.execution import compute, persist_all
 from kmedist.cluster.graphs import (
     Graph,
     add_task,
@@ -19,9 +20,8 @@ from kmedist.cluster.graphs import (
     row_key,
     unique_name,
 )
-from kmedist.cluster.holding import ArraysForCluster
+from kmedist.cluster.persist import ArraysForCluster
 from kmedist.cluster.planning import Resources
-from kmedist.cluster.running import compute, persist_all
 from kmedist.data import Bags, as_collection
 from kmedist.data.checks import check_points
 from kmedist.data.pieces import offsets_of
@@ -31,16 +31,16 @@ from kmedist.data.recipes import recipe_of
 from kmedist.data.rows import Rows
 from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
-from kmedist.embedding.choosing import exact_space
+from kmedist.embedding.space import exact_space
 from kmedist.errors import DataError, check_dtype, check_integer, check_seed, warn
 from kmedist.hashing import fingerprint
 from kmedist.kernels import as_kernel
 from kmedist.squashing.cells import MOST_POINTS
+from kmedist.squashing.coreset_job import Reduction, squash_here
 from kmedist.squashing.fidelity import Reference, compression, mean_errors
-from kmedist.squashing.reducing import Reduction, squash_here
 from kmedist.squashing.selection import Goal
 from kmedist.squashing.sources import zeros_beside
-from kmedist.store.reading import open_store
+from kmedist.store.generation import open_store
 
 Arrays = dict[str, np.ndarray]
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from kmedist.data.sampling import first_of_each
-from kmedist.squashing.drawing import Drawn, shared_out
+from kmedist.squashing.sample import Drawn, shared_out
 
 # The cost of choosing points grows with the cube of their number.
 MOST_POINTS = 1024

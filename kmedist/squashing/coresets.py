@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.running import compute
+from kmedist.cluster.execution import compute
 from kmedist.data.arrays import content_fingerprint
+from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.data.coreset import Coreset
-from kmedist.data.plain import Table
 from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows
 from kmedist.data.space import Space
-from kmedist.data.table import BagTable, whole_numbers
+from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, check_dtype, check_integer, check_positive, check_seed, listing, warn
 from kmedist.hashing import as_stored_labels, fingerprint
 from kmedist.kernels import as_kernel
+from kmedist.squashing.coreset_job import Reduction
 from kmedist.squashing.fidelity import Reference, compression, warn_of_poor_summary
-from kmedist.squashing.reducing import Reduction
 from kmedist.squashing.selection import Goal
 from kmedist.squashing.sources import as_source, coded, fitted_kernel, zeros_beside
-from kmedist.store.writing import StoreWriter
+from kmedist.store.writer import StoreWriter
 
 _FIRST_SIZE, _BISECTIONS = 16, 3
 

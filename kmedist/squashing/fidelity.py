@@ -6,12 +6,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from kmedist.cluster.running import one_blas_thread
+from kmedist.cluster.execution import one_blas_thread
 from kmedist.data.rows import Rows, tiles
 from kmedist.errors import warn
-from kmedist.kernels import Block, FeatureMap, Kernel, Nystrom, RandomFeatures, Stationary
+from kmedist.features import FeatureMap, Nystrom, RandomFeatures
+from kmedist.kernels import Block, Kernel, Stationary
 from kmedist.kernels.gaussians import variances_of
-from kmedist.squashing.drawing import Drawn
+from kmedist.squashing.sample import Drawn
 
 MOST_EXACT_ROWS = 2**16
 _FEATURES, _RANDOM_SAMPLES = 2048, 5

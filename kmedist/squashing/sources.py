@@ -6,21 +6,21 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.running import run_each
+from kmedist.cluster.execution import run_each
 from kmedist.data import Collection
 from kmedist.data.coreset import Coreset
-from kmedist.data.plain import Table
 from kmedist.data.plain_input import Plain
 from kmedist.data.points import Points
 from kmedist.data.provenance import inputs_of
 from kmedist.data.recipes import recipe_of
 from kmedist.data.rows import in_blocks
 from kmedist.data.space import Space
-from kmedist.embedding.fitting import fit_kernel
+from kmedist.data.table import Table
+from kmedist.embedding.feature_selection import fit_kernel
 from kmedist.errors import DataError, listing
 from kmedist.kernels import Kernel, as_kernel
 from kmedist.readers.plain import read_whole_table
-from kmedist.squashing.drawing import Drawn
+from kmedist.squashing.sample import Drawn
 
 _KERNEL_ROWS = 16384
 

@@ -7,24 +7,25 @@ from typing import Any
 import numpy as np
 
 from kmedist.cluster import progress
-from kmedist.cluster.running import compute, one_blas_thread
+from kmedist.cluster.execution import compute, one_blas_thread
 from kmedist.data import Gaussians
 from kmedist.data.arrays import content_fingerprint
+from kmedist.data.bag_table import whole_numbers
 from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows
-from kmedist.data.table import whole_numbers
 from kmedist.errors import DataError, OptionError, check_choice, check_integer, check_seed, listing, set_aside, warn
+from kmedist.features import Nystrom
 from kmedist.hashing import as_stored_labels, fingerprint
-from kmedist.kernels import Kernel, Nystrom, Scaled, as_kernel
+from kmedist.kernels import Kernel, Scaled, as_kernel
 from kmedist.models.conditional.lengthscales import fit_lengthscales
 from kmedist.models.search import SMMSearchCV
-from kmedist.models.targets import inferred_task
+from kmedist.squashing.coreset_job import Reduction, resumable_total
 from kmedist.squashing.fidelity import Reference, compression, warn_of_poor_summary
-from kmedist.squashing.grouping import BANDINGS, NO_BANDS, Grouping, Pilot
-from kmedist.squashing.reducing import Reduction, resumable_total
+from kmedist.squashing.margin_groups import BANDINGS, NO_BANDS, Grouping, Pilot
 from kmedist.squashing.sources import as_source, coded, fitted_kernel, zeros_beside
-from kmedist.squashing.trying import Trials
-from kmedist.store.writing import StoreWriter
+from kmedist.squashing.validation import Trials
+from kmedist.store.writer import StoreWriter
+from kmedist.tasks.targets import inferred_task
 
 _PILOT_ROWS, _PILOT_FEATURES, _SEARCH_ROWS = 50_000, (256, 1024), 8192
 _HEAD_ROWS, _LENGTHSCALE_ROWS = 100_000, 1000

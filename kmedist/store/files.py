@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kmedist.cluster.rehearsing import redirected
+from kmedist.cluster.dry_run import redirected
 from kmedist.errors import OptionError
 from kmedist.store.location import Location, storage_errors
 

@@ -13,8 +13,8 @@ import zlib
 from contextlib import suppress
 
 from kmedist.store.arrays import SmallValues, StoredArray
+from kmedist.store.generation import Generation, open_store
 from kmedist.store.location import DamagedError, Location, storage_errors
-from kmedist.store.reading import Generation, open_store
 
 _PER_BAG = re.compile(r"ids|labels|groups|bag_weights|offsets|weight_totals|sizes|vocabulary|meta_.*")
 # A larger array repays the cost of opening it.

@@ -17,9 +17,9 @@ from zarr.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore
 
-from kmedist.cluster.faults import classify, is_passing, storage_failure
+from kmedist.cluster.storage_faults import classify, is_passing, storage_failure
 from kmedist.errors import KmedistError, OptionError, StoreError
-from kmedist.store.listing import details_of, files_below
+from kmedist.store.file_search import details_of, files_below
 
 FORMAT_VERSION = 1
 _GENERATION = re.compile(r"g[0-9a-f]{32}")

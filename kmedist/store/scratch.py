@@ -8,12 +8,12 @@ import dask
 import dask.array as da
 from dask.utils import format_bytes
 
+from kmedist.cluster.execution import persist
 from kmedist.cluster.graphs import in_row_blocks, unique_name
 from kmedist.cluster.planning import CHUNK_BYTES, Resources
-from kmedist.cluster.running import persist
 from kmedist.errors import OptionError
 from kmedist.store.location import Location
-from kmedist.store.writing import StoreWriter
+from kmedist.store.writer import StoreWriter
 
 
 @contextmanager

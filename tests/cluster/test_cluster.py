@@ -8,7 +8,7 @@ import pytest
 from distributed import Client
 
 import kmedist as km
-from kmedist.cluster import connecting, running
+from kmedist.cluster import connecting, execution
 from kmedist.solvers.matrix import BlockMatrix
 from tests.reference import assert_close, random_bags, spread_bags
 
@@ -87,10 +87,10 @@ def test_a_fit_survives_the_loss_of_a_worker(cluster, many_bags, monkeypatch):
 
 
 def test_a_large_job_goes_in_waves(small_chunks, monkeypatch, tmp_path):
-    bags, sizes, run = spread_bags(0), [], running.run
-    monkeypatch.setattr(running, "_WAVE_KEYS", 5)
+    bags, sizes, run = spread_bags(0), [], execution.run
+    monkeypatch.setattr(execution, "_WAVE_KEYS", 5)
     monkeypatch.setattr(
-        running, "run", lambda graph, keys, *a, **k: sizes.append(len(keys)) or run(graph, keys, *a, **k)
+        execution, "run", lambda graph, keys, *a, **k: sizes.append(len(keys)) or run(graph, keys, *a, **k)
     )
     stored = km.embed(bags, features="random", store=tmp_path / "out")
     assert sizes.count(5) > 3

@@ -13,9 +13,9 @@ import pytest
 from distributed import Client, Security
 
 import kmedist as km
-from kmedist.cluster import checking, connecting
+from kmedist.cluster import connecting, preflight
+from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import add_task
-from kmedist.cluster.running import run
 from tests.reference import random_bags
 
 
@@ -72,9 +72,9 @@ def test_what_would_hang_is_named(start, cli, tmp_path, monkeypatch):
     with dask.config.set({"scheduler-address": address}):
         assert cli("doctor --json").json["n_workers"] == 1
     with Client(address) as client:
-        found = checking.versions_on(client)
+        found = preflight.versions_on(client)
         with monkeypatch.context() as patch:
-            patch.setattr(checking, "versions_on", lambda _: found | {"a worker": found["here"] | {"zarr": "2.1.0"}})
+            patch.setattr(preflight, "versions_on", lambda _: found | {"a worker": found["here"] | {"zarr": "2.1.0"}})
             with pytest.raises(km.KmedistError, match="zarr is version 2.1.0 on a worker"):
                 km.embed(random_bags(0))
         assert np.isfinite(km.embed(random_bags(0)).error)

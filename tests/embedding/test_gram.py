@@ -10,7 +10,7 @@ from sklearn.gaussian_process import kernels as theirs
 
 import kmedist as km
 from kmedist.cluster.planning import Resources
-from kmedist.embedding import costs, pairing
+from kmedist.embedding import costs, gram_job
 from kmedist.kernels import Stationary
 from kmedist.loops import pairs
 from tests.embedding.kernel_list import BUILT_IN
@@ -195,7 +195,7 @@ def test_a_stored_matrix_resumes(tmp_path, small_panels, counted, caplog):
 
 def test_long_jobs_are_announced_and_impossible_ones_refused(monkeypatch, caplog, tmp_path):
     bags = random_bags(0)
-    monkeypatch.setattr(pairing, "estimated_seconds", lambda *args: 7200.0 * Resources.current().threads)
+    monkeypatch.setattr(gram_job, "estimated_seconds", lambda *args: 7200.0 * Resources.current().threads)
     km.gram(bags)
     assert "12 × 12 values (576 B) should take about 2 hours" in caplog.text
     roomy = Resources.current()

@@ -3,7 +3,8 @@
 import numpy as np
 
 import kmedist as km
-from kmedist.kernels import Identity, Scaled, base, feature_map, random_features, stationary
+from kmedist.features import Identity, base, random_features
+from kmedist.kernels import Scaled, base, stationary
 
 VARIANTS = {
     "matern": [{"nu": nu} for nu in stationary._MATERN],
@@ -25,7 +26,7 @@ def built_in_kernels(lengthscale):
     ]
 
 
-FEATURE_MAPS = instances(feature_map._REGISTRY)
+FEATURE_MAPS = instances(base._REGISTRY)
 APPROXIMATE_MAPS = [features for features in FEATURE_MAPS if not isinstance(features, Identity)]
 
 

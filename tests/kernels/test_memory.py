@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kmedist as km
-from kmedist.embedding import fitting
+from kmedist.embedding import feature_selection
 from kmedist.kernels import memory
 
 RNG = np.random.default_rng(0)
@@ -75,6 +75,6 @@ def test_a_task_keeps_to_its_workers_limit(monkeypatch):
 
 def test_a_map_too_large_for_the_workers_is_not_sent(monkeypatch):
     client = SimpleNamespace(scheduler_info=lambda n_workers: {"workers": {"one": {"memory_limit": 10**4}}})
-    monkeypatch.setattr(fitting, "active_client", lambda: client)
+    monkeypatch.setattr(feature_selection, "active_client", lambda: client)
     with pytest.raises(km.KmedistError, match="on each worker"):
         km.embed(BAGS[:10], features="random")

@@ -6,7 +6,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import kmedist as km
 from kmedist.squashing import bags as bags_module
-from kmedist.squashing import cells, fidelity, reducing
+from kmedist.squashing import cells, coreset_job, fidelity
 
 KERNEL = km.RBF.from_gamma(0.3)
 X = np.random.default_rng(0).gamma(2, size=(3000, 3))
@@ -20,8 +20,8 @@ def mmd(x, weights, z, others):
 @pytest.fixture(params=["whole", "sampled"])
 def route(request, monkeypatch):
     if request.param == "sampled":
-        monkeypatch.setattr(reducing, "_SAMPLE_ROWS", 1000)
-        monkeypatch.setattr(reducing, "_FEWEST_ROWS", 100)
+        monkeypatch.setattr(coreset_job, "_SAMPLE_ROWS", 1000)
+        monkeypatch.setattr(coreset_job, "_FEWEST_ROWS", 100)
     return request.param
 
 
@@ -92,8 +92,8 @@ def test_merged_coresets_stay_within_their_bound(tmp_path):
 
 @pytest.mark.parametrize("job", ["rows", "supervised"])
 def test_an_interrupted_job_resumes(job, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(reducing, "_SAMPLE_ROWS", 1000)
-    monkeypatch.setattr(reducing, "_FEWEST_ROWS", 100)
+    monkeypatch.setattr(coreset_job, "_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(coreset_job, "_FEWEST_ROWS", 100)
 
     def run(**options):
         if job == "rows":
@@ -101,7 +101,7 @@ def test_an_interrupted_job_resumes(job, tmp_path, monkeypatch, caplog):
         return km.squash_supervised(X, X[:, 0] > 2, 30, kernel=KERNEL, **options).bag_weights
 
     with monkeypatch.context() as patch:
-        patch.setattr(reducing, "compute", lambda _: 1 / 0)
+        patch.setattr(coreset_job, "compute", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             run(store=tmp_path / "out")
     with caplog.at_level("INFO", "kmedist"):
@@ -181,7 +181,7 @@ def test_columns_that_do_not_matter_get_no_groups():
 @pytest.mark.parametrize("case", ["weights", "strata", "merged"])
 def test_equal_weights_estimate_shares_without_bias(route, case, monkeypatch):
     """Of the rows at the edge of the data, which a greedy choice favours."""
-    monkeypatch.setattr(reducing, "_LARGEST_POOL", 800)
+    monkeypatch.setattr(coreset_job, "_LARGEST_POOL", 800)
     weights = np.arange(3000) % 5 + 1.0 if case == "weights" else np.ones(3000)
     distances = np.linalg.norm(X - X.mean(axis=0), axis=1)
     is_outer = distances > np.median(distances)

@@ -9,8 +9,8 @@ import pytest
 
 from kmedist.loading import _COLLECTIONS
 from kmedist.models.parameters import _MODULES
+from kmedist.store.generation import open_store
 from kmedist.store.location import FORMAT_VERSION
-from kmedist.store.reading import open_store
 from tests.store.making_examples import HERE, observed
 
 

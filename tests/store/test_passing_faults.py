@@ -18,7 +18,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import kmedist as km
 from kmedist.cluster import planning
-from kmedist.cluster.faults import Fault, classify
+from kmedist.cluster.storage_faults import Fault, classify
 from kmedist.readers import files, limits
 from kmedist.store import checkpoints
 from kmedist.store.location import Location

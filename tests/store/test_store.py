@@ -14,7 +14,7 @@ import zarr
 
 import kmedist as km
 from kmedist.store.arrays import StoredArray
-from kmedist.store.writing import StoreWriter
+from kmedist.store.writer import StoreWriter
 from tests.reference import ROOT, chunk_files, flip_bit, random_bags, snapshot
 
 FEATURES = km.RandomFeatures(256)

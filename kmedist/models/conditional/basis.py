@@ -7,11 +7,12 @@ import numpy as np
 
 from kmedist.data.rows import tiles
 from kmedist.data.sampling import distinct_points
-from kmedist.embedding.fitting import relative_norm
-from kmedist.kernels import Block, FeatureMap, Kernel, Nystrom, Scaled
-from kmedist.kernels.centres import k_means
+from kmedist.embedding.feature_selection import relative_norm
+from kmedist.features import FeatureMap, Nystrom
+from kmedist.features.nystrom import EIGENVALUE_CUT, whitening
+from kmedist.kernels import Block, Kernel, Scaled
+from kmedist.kernels.k_means import k_means
 from kmedist.kernels.lengthscale import median_distance
-from kmedist.kernels.nystrom import EIGENVALUE_CUT, whitening
 from kmedist.models.conditional.ranges import neighbour_reach
 
 _ANCHORS, _PROBE_ROWS = 256, 256

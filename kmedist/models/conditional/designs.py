@@ -11,7 +11,7 @@ import numpy as np
 from kmedist.data.rows import Rows, Summary, tiles
 from kmedist.kernels.weighted_sample import Atoms, neighbourly_order
 from kmedist.models.conditional.basis import Basis
-from kmedist.models.conditional.binning import atoms_for, shares
+from kmedist.models.conditional.bins import atoms_for, shares
 
 PROBES = 32
 

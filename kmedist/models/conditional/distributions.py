@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from dask.utils import format_bytes
 
+from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import (
     add_task,
     add_value,
@@ -20,11 +21,10 @@ from kmedist.cluster.graphs import (
     unique_name,
 )
 from kmedist.cluster.planning import client_bytes
-from kmedist.cluster.running import compute, run
 from kmedist.data.rows import Rows, check_finite, in_blocks, tiles
 from kmedist.errors import OptionError, check_integer, check_seed, warn
 from kmedist.kernels.weighted_sample import WeightedSample
-from kmedist.models.calibration import check_coverage
+from kmedist.model_selection.calibration import check_coverage
 from kmedist.models.conditional.machine import Machine
 from kmedist.models.conditional.validation import COVERAGES, central_interval
 

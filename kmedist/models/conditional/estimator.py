@@ -8,40 +8,29 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
+from kmedist.cluster.execution import compute
 from kmedist.cluster.planning import client_bytes
-from kmedist.cluster.running import compute
 from kmedist.data import Collection, Embeddings, as_collection
 from kmedist.data.arrays import as_numbers
+from kmedist.data.bag_table import Header, aligned
 from kmedist.data.plain_input import Plain
 from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows, in_blocks
 from kmedist.data.space import Space
-from kmedist.data.table import Header, aligned
-from kmedist.embedding.fitting import warn_of_poor_features
+from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed
-from kmedist.kernels import (
-    RBF,
-    FeatureMap,
-    Kernel,
-    Laplacian,
-    LaplacianL1,
-    Linear,
-    Nystrom,
-    RandomFeatures,
-    Scaled,
-    as_feature_map,
-    as_kernel,
-)
+from kmedist.features import FeatureMap, Nystrom, RandomFeatures, as_feature_map
+from kmedist.kernels import RBF, Kernel, Laplacian, LaplacianL1, Linear, Scaled, as_kernel
+from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.models.base import Model
 from kmedist.models.conditional.distributions import ConditionalDistributions
-from kmedist.models.conditional.fitting import fit
+from kmedist.models.conditional.fit import fit
 from kmedist.models.conditional.machine import Machine
 from kmedist.models.conditional.validation import Options
-from kmedist.models.confounding import warn_of_parted_replicates
 from kmedist.models.mean_embedding import MeanEmbedding
-from kmedist.models.targets import label_names
-from kmedist.store.reading import Generation
+from kmedist.store.generation import Generation
 from kmedist.store.scratch import at_hand
+from kmedist.tasks.targets import label_names
 
 _MOST_EXACT, _MOST_ATOMS = 2048, 4096
 # Landmarks are as many as keep rows × landmarks² within this, between two bounds.

@@ -7,14 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from kmedist.data.stored_maps import map_header, read_map
-from kmedist.data.table import Header
+from kmedist.data.bag_table import Header
+from kmedist.data.stored_features import map_header, read_map
 from kmedist.kernels import Kernel
 from kmedist.kernels.weighted_sample import Atoms, WeightedSample
 from kmedist.models.conditional.basis import Basis, Territory
 from kmedist.models.conditional.designs import PROBES, Design, Response
 from kmedist.models.conditional.ranges import Ranges
-from kmedist.store.reading import Generation
+from kmedist.store.generation import Generation
 
 # Weights that sum to less than this share of what is usual are too unsteady to normalise.
 _LEAST_SUM = 0.02

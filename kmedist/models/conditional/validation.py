@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from kmedist.data.rows import Rows, tiles
-from kmedist.kernels import FeatureMap, Kernel
+from kmedist.features import FeatureMap
+from kmedist.kernels import Kernel
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.kernels.weighted_sample import WeightedSample
 from kmedist.models.conditional.basis import Basis

@@ -12,7 +12,7 @@ from kmedist.errors import DataError, listing
 from kmedist.readers.files import File
 from kmedist.readers.formats.containers import open_container
 from kmedist.readers.formats.frames import series_as_column
-from kmedist.readers.naming import column_names, numbered_names
+from kmedist.readers.names import column_names, numbered_names
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Part, Sheet, extra, row_ranges
 

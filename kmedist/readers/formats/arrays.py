@@ -12,7 +12,7 @@ from kmedist.readers import limits
 from kmedist.readers.files import File, natural_order
 from kmedist.readers.formats.anndata import open_anndata
 from kmedist.readers.formats.containers import arrays_in, open_container
-from kmedist.readers.naming import Names, column_names, numbered_names
+from kmedist.readers.names import Names, column_names, numbered_names
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Part, Sheet, row_ranges
 

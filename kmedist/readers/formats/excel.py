@@ -13,7 +13,7 @@ from typing import Any
 from kmedist.errors import DataError, listing
 from kmedist.readers.files import File, file_errors
 from kmedist.readers.formats.text import TextPart, footer_of, sheet_of, sniff_text
-from kmedist.readers.naming import Names, folded
+from kmedist.readers.names import Names, folded
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Sheet, extra
 from kmedist.readers.streams import check_swelling, check_whole, seekable

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kmedist.readers.files import File, file_errors
-from kmedist.readers.naming import column_names
+from kmedist.readers.names import column_names
 from kmedist.readers.sheets import Part, Sheet, extra
 from kmedist.readers.streams import check_whole, seekable
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from kmedist.readers.naming import column_names, tidy
+from kmedist.readers.names import column_names, tidy
 from kmedist.readers.sheets import Part, Sheet, row_ranges
 
 _NAME = "the frame"

@@ -9,7 +9,7 @@ from pyarrow import parquet
 
 from kmedist.readers import limits
 from kmedist.readers.files import File, file_errors
-from kmedist.readers.naming import column_names, tidy
+from kmedist.readers.names import column_names, tidy
 from kmedist.readers.sheets import Part, Sheet, row_ranges
 from kmedist.readers.streams import seekable
 

@@ -14,8 +14,8 @@ from pyarrow import csv
 from kmedist.errors import DataError
 from kmedist.readers import limits
 from kmedist.readers.files import File
+from kmedist.readers.formats.dialect import Dialect, sniff
 from kmedist.readers.formats.records import WHITESPACE, BrokenRecordError, Record, decoded, records, single_spaced
-from kmedist.readers.formats.sniffing import Dialect, sniff
 from kmedist.readers.numbers import MISSING, looks_numeric
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Part, Sheet

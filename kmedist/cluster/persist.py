@@ -1,0 +1,92 @@
+"""An array that is kept in memory for as long as the cluster that computed it lasts."""
+
+from collections.abc import Callable, Iterator, MutableMapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import dask.array as da
+
+from kmedist.cluster.execution import active_client, persist, persist_all
+from kmedist.cluster.graphs import array_of, graph_of
+from kmedist.cluster.lost_blocks import remember_recipe, with_lost_blocks_rebuilt
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+class Held:
+    """Computes an array now. If its cluster goes away or restarts, ``array`` falls back to the recipe."""
+
+    def __init__(self, recipe: da.Array, label: str | None = None, blocks: da.Array | None = None) -> None:
+        self._blocks = persist(recipe, label) if blocks is None else blocks
+        self._cluster = _cluster_id()
+        self._recipe = recipe if self._cluster else self._blocks
+        if self._cluster:
+            remember_recipe(self._blocks, lambda: recipe)
+
+    @classmethod
+    def together(cls, recipes: list[da.Array], label: str | None = None) -> list["Held"]:
+        """Several arrays in one run, so that they share their common tasks."""
+        return [cls(recipe, blocks=blocks) for recipe, blocks in zip(recipes, persist_all(recipes, label), strict=True)]
+
+    @property
+    def in_memory(self) -> bool:
+        return self._cluster is None or self._cluster == _cluster_id()
+
+    @property
+    def array(self) -> da.Array:
+        return self._blocks if self.in_memory else self._recipe_for(active_client())
+
+    def _recipe_for(self, client: "Client | None") -> da.Array:
+        """The recipe may itself begin with blocks that the cluster held."""
+        recipe = self._recipe
+        graph = with_lost_blocks_rebuilt(graph_of(recipe), client)
+        return array_of(graph, recipe.name, recipe.chunks, recipe.dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_blocks": self._recipe, "_recipe": self._recipe, "_cluster": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The first release's pickles have no cluster.
+        self.__dict__.update({"_cluster": None} | state)
+
+
+class ArraysForCluster(MutableMapping[str, da.Array]):
+    """Arrays whose graph suits one cluster only, as a shuffle's does. ``build`` makes them anew for any other."""
+
+    def __init__(self, build: Callable[[], dict[str, da.Array]], arrays: dict[str, da.Array] | None = None) -> None:
+        self._build, self._arrays, self._cluster = build, arrays or build(), _cluster_id()
+        if arrays and self._cluster:
+            for name, array in arrays.items():
+                remember_recipe(array, partial(_built_again, build, name, array.chunks))
+
+    def __getitem__(self, name: str) -> da.Array:
+        if self._cluster != _cluster_id():
+            built = self._build()
+            self._arrays, self._cluster = {each: built[each] for each in self}, _cluster_id()
+        return self._arrays[name]
+
+    def __setitem__(self, name: str, array: da.Array) -> None:
+        raise TypeError("the arrays come from their recipe")
+
+    def __delitem__(self, name: str) -> None:
+        del self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_build": self._build, "_arrays": dict.fromkeys(self), "_cluster": "none yet"}
+
+
+def _built_again(build: Callable[[], dict[str, da.Array]], name: str, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
+    return build()[name].rechunk(chunks, method="tasks")
+
+
+def _cluster_id() -> str | None:
+    """A restart keeps the client and its id, but begins a new generation without any of the data."""
+    client = active_client()
+    return client and f"{client.id}-{client.generation}"

@@ -1,0 +1,147 @@
+"""Nyström features: kernel values at landmarks, whitened."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import linalg
+
+from kmedist.features.base import FeatureMap
+from kmedist.kernels.base import Kernel
+from kmedist.kernels.blocks import Block
+from kmedist.kernels.memory import require_memory
+
+# Directions below this share of the largest eigenvalue would only amplify the loops' rounding.
+EIGENVALUE_CUT = {"float32": 1e-9, "float64": 1e-14}
+_CANDIDATES_PER_LANDMARK = 4
+# The square float64 matrices that exist at once while landmarks are whitened, LAPACK's workspace included.
+_WHITENING_COPIES = 4
+
+
+@dataclass(frozen=True)
+class Nystrom(FeatureMap, name="nystrom"):
+    """φ(x) = K_LL^(−½) k(L, x), for landmarks L chosen from a sample of the data. It suits any kernel.
+
+    Parameters
+    ----------
+    n_components : int
+        The number of landmarks and of features. Where the data needs fewer, the rest are zero.
+
+    Examples
+    --------
+    >>> Nystrom(256)
+    Nystrom(n_components=256)
+    """
+
+    def fit(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+        points, cut = self._landmarks(kernel, points, weights, seed, dtype), EIGENVALUE_CUT[dtype]
+        return self.holding(kernel, dtype, landmarks=points, whitening=whitening(kernel.matrix(points, points), cut))
+
+    def fit_in_any_basis(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+        """By a pivoted Cholesky factor, which takes a tenth of the time of an eigendecomposition."""
+        points = self._landmarks(kernel, points, weights, seed, dtype)
+        # Pivots follow the order of the points, which should not follow that of the bags.
+        points = points[np.argsort(np.linalg.norm(points - points.mean(axis=0), axis=1))]
+        gram = kernel.matrix(points, points)
+        lower, order, rank, _ = linalg.lapack.dpstrf(gram, tol=EIGENVALUE_CUT[dtype] * np.trace(gram), lower=True)
+        whiten = np.zeros((len(points), max(1, rank)))
+        if rank:
+            whiten[order[:rank] - 1] = linalg.lapack.dtrtri(np.tril(lower[:rank, :rank]), lower=True)[0].T
+        kept = np.sort(order[: max(1, rank)] - 1)
+        return self.holding(kernel, dtype, landmarks=points[kept], whitening=whiten[kept])
+
+    def _landmarks(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> np.ndarray:
+        rng, most = np.random.default_rng(seed), _CANDIDATES_PER_LANDMARK * self.n_components
+        if len(points) > most:
+            kept = np.sort(rng.choice(len(points), most, replace=False))
+            points, weights = points[kept], weights[kept]
+        if len(points) <= self.n_components:
+            _require_whitening_memory(len(points), _WHITENING_COPIES)
+            return points
+
+        def columns(chosen: np.ndarray) -> np.ndarray:
+            return kernel.matrix(points, points[chosen])
+
+        diagonal, cut = kernel.diagonal(points), EIGENVALUE_CUT[dtype]
+        return points[choose_landmarks(columns, diagonal, weights, self.n_components, cut, rng)]
+
+    @property
+    def sum_width(self) -> int:
+        return len(self.arrays["landmarks"])
+
+    @property
+    def n_columns(self) -> int:
+        return self.arrays["landmarks"].shape[1]
+
+    def sums(self, block: Block) -> np.ndarray:
+        return self.kernel.pair_sums(block, Block.of_points(self.arrays["landmarks"]), self.dtype)
+
+    def finish(self, sums: np.ndarray) -> np.ndarray:
+        whiten = self.arrays["whitening"]
+        self._require_memory_for(len(sums))
+        features = np.zeros((len(sums), self.n_components), self.dtype)
+        features[:, : whiten.shape[1]] = sums @ whiten
+        return features
+
+    def on_sums(self, vectors: np.ndarray) -> np.ndarray:
+        whiten = self.arrays["whitening"]
+        return vectors[:, : whiten.shape[1]] @ whiten.T
+
+    def trimmed(self) -> Self:
+        rank = self.arrays["whitening"].shape[1]
+        return self.with_params(n_components=rank).holding(self.kernel, self.dtype, **self.arrays)
+
+
+def _require_whitening_memory(n_landmarks: int, copies: int) -> None:
+    require_memory(8 * copies * n_landmarks**2, f"Whitening {n_landmarks:,} landmarks")
+
+
+def whitening(gram: np.ndarray, cut: float) -> np.ndarray:
+    """W with Wᵀ gram W = I, largest eigenvalue first, over the directions above the relative cut."""
+    _require_whitening_memory(len(gram), _WHITENING_COPIES - 1)
+    values, vectors = linalg.eigh(gram, driver="evd")
+    if values[-1] <= 0:
+        return np.zeros((len(gram), 1))
+    kept = np.flatnonzero(values > cut * values[-1])[::-1]
+    vectors = vectors[:, kept]
+    # An eigenvector's sign is arbitrary; a fixed probe makes it the same from one LAPACK to another.
+    signs = np.where(np.cos(np.arange(len(gram)) ** 2) @ vectors < 0, -1, 1)
+    return np.ascontiguousarray(vectors * (signs / np.sqrt(values[kept])))
+
+
+def choose_landmarks(
+    columns: Callable[[np.ndarray], np.ndarray],
+    diagonal: np.ndarray,
+    weights: np.ndarray,
+    count: int,
+    cut: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Randomly pivoted Cholesky: draw landmarks where those so far explain the data least.
+
+    ``columns(indices)`` gives those columns of the candidates' Gram matrix. It stops early once
+    everything is explained, and never takes a point twice.
+    """
+    purpose = f"Choosing {count:,} landmarks from {len(diagonal):,} candidates"
+    require_memory(8 * len(diagonal) * count, purpose)
+    factor = np.empty((len(diagonal), count), order="F")
+    residual, floor = diagonal.astype(np.float64), 100 * cut * diagonal.max()
+    chosen = np.empty(0, np.int64)
+    while len(chosen) < count and (residual > floor).any():
+        rank = len(chosen)
+        odds = np.where(residual > floor, residual * weights, 0)
+        batch = min(count - rank, 16 + rank // 4)
+        # The factor takes up memory only as it is filled, and a batch needs a few temporaries.
+        require_memory(4 * 8 * len(diagonal) * batch, purpose)
+        drawn = np.unique(rng.choice(len(odds), batch, p=odds / odds.sum()))
+        unexplained = columns(drawn) - factor[:, :rank] @ factor[drawn, :rank].T
+        lower, order, new, _ = linalg.lapack.dpstrf(unexplained[drawn], tol=floor / 2, lower=True)
+        order = order[:new] - 1
+        if new:
+            added = linalg.solve_triangular(lower[:new, :new], unexplained[:, order].T, lower=True).T
+            factor[:, rank : rank + new] = added
+            residual -= np.einsum("ij,ij->i", added, added)
+            chosen = np.concatenate([chosen, drawn[order]])
+        residual[drawn] = 0
+    return np.sort(chosen) if len(chosen) else np.zeros(1, np.int64)

@@ -1,0 +1,141 @@
+"""Random Fourier features, with frequencies spread more evenly than independent draws."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from kmedist.errors import OptionError, check_choice
+from kmedist.features.base import FeatureMap
+from kmedist.kernels.base import Kernel
+from kmedist.kernels.blocks import Block
+from kmedist.kernels.gaussians import fourier_damping
+from kmedist.kernels.memory import require_memory
+from kmedist.kernels.stationary import Stationary
+from kmedist.loops.fourier import fourier_sums, structured_fourier_sums, structured_frequencies
+from kmedist.loops.hadamard import LEAST_WIDTH
+from kmedist.loops.tiles import TILE_SEGMENTS
+
+_METHODS = ("sobol", "orthogonal", "structured")
+# Sobol points lose their evenness as dimensions are added, while orthogonal blocks gain.
+_SOBOL_MAX_COLUMNS = 6
+_STRUCTURED_MIN_COLUMNS, _ROUNDS = 96, 3
+_CENTER_POINTS, _EDGE = 1024, 1e-12
+# The float64 arrays as large as the frequencies that exist at once while those are drawn.
+_DRAWING_COPIES = 4
+
+
+@dataclass(frozen=True)
+class RandomFeatures(FeatureMap, name="random"):
+    """φ(x) = (cos ωᵀx, sin ωᵀx) / √f for f frequencies ω from a stationary kernel's spectrum.
+
+    Parameters
+    ----------
+    n_components : int
+        The number of features, 2f.
+    method : {"auto", "sobol", "orthogonal", "structured"}
+        Scrambled Sobol points; blocks of orthogonal directions with stratified radii; or such blocks made of
+        Hadamard transforms, whose cost hardly grows with the columns. "auto" takes the first for up to 6 columns,
+        and the last from 96.
+
+    Examples
+    --------
+    >>> RandomFeatures(256, method="sobol")
+    RandomFeatures(n_components=256, method='sobol')
+    """
+
+    method: str = field(default="auto", kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("method", self.method, ("auto", *_METHODS))
+        if self.n_components % 2:
+            raise OptionError(
+                f"Random features come in sine and cosine pairs, so n_components must be even: "
+                f"use {self.n_components + 1}."
+            )
+
+    def fit(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+        if not isinstance(kernel, Stationary):
+            raise OptionError(
+                f"Random features need a stationary, Euclidean kernel such as RBF, and {kernel} is not one. "
+                "Use features='auto' or Nystrom()."
+            )
+        d, count, method, rng = points.shape[1], self.n_components // 2, self.method, np.random.default_rng(seed)
+        if method == "auto":
+            method = (
+                "sobol" if d <= _SOBOL_MAX_COLUMNS else "orthogonal" if d < _STRUCTURED_MIN_COLUMNS else "structured"
+            )
+        width = _padded_width(d) if method == "structured" else d
+        purpose = f"Drawing {self.n_components:,} random features of {d:,} columns"
+        require_memory(8 * _DRAWING_COPIES * count * width, purpose)
+        if method == "structured":
+            arrays = _structured(kernel, count, d, rng)
+        else:
+            directions, quantiles = (_sobol if method == "sobol" else _orthogonal)(count, d, rng)
+            arrays = {"frequencies": directions * _radii(kernel, quantiles, d)[:, None]}
+        center = np.median(points[:: len(points) // _CENTER_POINTS + 1], axis=0)
+        return self.with_params(method=method).holding(kernel, dtype, center=center, **arrays)
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.arrays["center"])
+
+    def sums(self, block: Block) -> np.ndarray:
+        # The loops' scratch has a row of features for each segment of a tile.
+        self._require_memory_for(max(block.n_bags, TILE_SEGMENTS))
+        return block.through_words(self._sums)
+
+    def _sums(self, block: Block) -> np.ndarray:
+        center, frequencies = self.arrays["center"], self.arrays["frequencies"]
+        scale = 1 / self.kernel.lengthscales(len(center))
+        bags = block.points, block.weights * len(frequencies) ** -0.5, block.offsets
+        if self.method == "structured":
+            sums = structured_fourier_sums(bags, center, scale, self.arrays["signs"], self.arrays["radii"], self.dtype)
+        else:
+            sums = fourier_sums(bags, center, scale, frequencies, self.dtype)
+        if block.covariances is not None:
+            sums.reshape(len(block), 2, -1)[:] *= fourier_damping(block, frequencies * scale, self.dtype)[:, None]
+        return sums
+
+
+def _radii(kernel: Stationary, quantiles: np.ndarray, d: int) -> np.ndarray:
+    return kernel.frequency_radii(np.clip(quantiles, _EDGE, 1 - _EDGE), d)
+
+
+def _stratified(count: int, rng: np.random.Generator) -> np.ndarray:
+    """In order, so that a block's radii are nearly equal and its quadratic term is nearly exact."""
+    return (np.arange(count) + rng.random(count)) / count
+
+
+def _padded_width(d: int) -> int:
+    return max(LEAST_WIDTH, 1 << (d - 1).bit_length())
+
+
+def _structured(kernel: Stationary, count: int, d: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Points are padded with zeros to a power of two, which changes no distance."""
+    width = _padded_width(d)
+    signs = rng.choice([-1.0, 1.0], (-(-count // width), _ROUNDS, width))
+    radii = _radii(kernel, _stratified(count, rng), width)
+    return {"signs": signs, "radii": radii, "frequencies": structured_frequencies(signs, radii, d)}
+
+
+def _orthogonal(count: int, d: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Unit directions in orthogonal blocks, and one radius quantile from each of ``count`` strata."""
+    size = min(d, count)
+    blocks = np.linalg.qr(rng.standard_normal((-(-count // size), d, size))).Q
+    directions = blocks.transpose(0, 2, 1).reshape(-1, d)[:count]
+    return directions, _stratified(count, rng)
+
+
+def _sobol(count: int, d: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The directions and radius quantiles of Gaussian points made from a scrambled Sobol sequence."""
+    from scipy.stats import qmc
+
+    uniform = qmc.Sobol(d, rng=rng).random_base2(int(np.ceil(np.log2(count))))[:count]
+    # ω and −ω give the same feature, so half of the space is enough, and is covered twice as finely.
+    uniform[:, 0] = 0.5 + uniform[:, 0] / 2
+    normal = special.ndtri(np.clip(uniform, _EDGE, 1 - _EDGE))
+    norms = np.linalg.norm(normal, axis=1)
+    return normal / norms[:, None], special.gammainc(d / 2, norms**2 / 2)

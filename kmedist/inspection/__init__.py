@@ -1,0 +1,1 @@
+"""Explaining a score by its points and columns."""

@@ -1,0 +1,1 @@
+"""Folds, the choice of C, searches, calibration and cross-validation."""
