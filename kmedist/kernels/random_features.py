@@ -1,0 +1,5 @@
+"""A released import path of ``RandomFeatures``, which ``kmedist.features.random_features`` defines."""
+
+from kmedist.features.random_features import RandomFeatures
+
+__all__ = ["RandomFeatures"]
