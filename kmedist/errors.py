@@ -105,7 +105,7 @@ def emit(warning: KmedistWarning, stacklevel: int = 3) -> None:
 
 
 @contextmanager
-def noting() -> Iterator[list[KmedistWarning]]:
+def recording_warnings() -> Iterator[list[KmedistWarning]]:
     """Collect kmedist's warnings, each once, as well as showing them."""
     token = _notebooks.set((*_notebooks.get(), notebook := list[KmedistWarning]()))
     try:
@@ -115,7 +115,7 @@ def noting() -> Iterator[list[KmedistWarning]]:
 
 
 @contextmanager
-def set_aside() -> Iterator[list[KmedistWarning]]:
+def withholding_warnings() -> Iterator[list[KmedistWarning]]:
     """Collect kmedist's warnings in place of showing them."""
     token = _notebooks.set((concerns := list[KmedistWarning](),))
     try:

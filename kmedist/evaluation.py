@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from kmedist.errors import noting
-from kmedist.model_selection.cross_validation import Findings, cross_validate
+from kmedist.errors import recording_warnings
+from kmedist.model_selection.cross_validation import CVResult, cross_validate
 from kmedist.store.location import Location
 from kmedist.store.overlap import refuse_overlap
 
 
-class Evaluation(Findings):
+class Evaluation(CVResult):
     """What ``evaluate`` found.
 
     Attributes
@@ -29,11 +29,11 @@ class Evaluation(Findings):
         """Write one self-contained HTML page, with the result, plots, a summary of the data and any warnings."""
         # Imported here because matplotlib is slow to import.
         from kmedist.report.page import check_report_path
-        from kmedist.report.score_pages import findings_page
+        from kmedist.report.score_pages import evaluation_page
 
         check_report_path(path, overwrite)
         refuse_overlap(Location.of(path).url, self._record.data.input_paths)
-        findings_page(self).save(path, self._record.call, self._record.warnings)
+        evaluation_page(self).save(path, self._record.call, self._record.warnings)
 
 
 def evaluate(
@@ -84,7 +84,7 @@ def evaluate(
     1.0
     """
     options = {"folds": folds, "repeats": repeats, "baselines": baselines, "positive": positive}
-    with noting() as warned:
+    with recording_warnings() as warned:
         found = cross_validate(estimator, data, y, groups, folds, repeats, baselines, positive, random_state)
     arguments = [" ".join(repr(estimator).split()), "data", *["y"] * (y is not None)]
     arguments += ["groups=groups"] * (groups is not None)

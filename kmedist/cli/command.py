@@ -16,7 +16,7 @@ from kmedist.cli.console import TRY_AGAIN, USER_ERROR, as_kmedist_error, print_n
 from kmedist.cli.options import Running
 from kmedist.cli.overlap import protect_inputs
 from kmedist.cli.report_flag import concerns
-from kmedist.errors import KmedistWarning, noting
+from kmedist.errors import KmedistWarning, recording_warnings
 
 
 class Result(NamedTuple):
@@ -67,7 +67,7 @@ def _run(job: Callable[[], Result], running: Running) -> int:
         try:
             with ExitStack() as stack:
                 stack.enter_context(showing_progress())
-                concerns.set(stack.enter_context(noting()))
+                concerns.set(stack.enter_context(recording_warnings()))
                 if running.wants_cluster:
                     stack.enter_context(running.connected())
                 result = planned(job) if running.dry_run else job()

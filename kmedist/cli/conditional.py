@@ -27,7 +27,7 @@ def conditional(
     from sklearn.base import clone
 
     import kmedist as km
-    from kmedist.models.conditional.metrics import held_out, judged, rows_to_test
+    from kmedist.models.conditional.metrics import held_out, rows_to_test, score_distributions
 
     check_report(report, overwrite)
     check_choice("--detrend", detrend, list(_SWITCH))
@@ -40,14 +40,14 @@ def conditional(
     examples = open_examples(data, reading)
     others = None if test is None else open_examples(test, reading, examples)
     final = None if output is None else clone(model)._fit_into(output, examples, overwrite)
-    train = model._posed(examples)
+    train = model._validate_data(examples)
     if others is None:
         train, tested = held_out(train, embedding.seed)
         model._fit_rows(train)
     else:
         model = final or model._fit_rows(train)
         tested = rows_to_test(model, others, embedding.seed)
-    metrics, marginal = judged(model._distributions_at(tested.x), train, tested)
+    metrics, marginal = score_distributions(model._distributions_at(tested.x), train, tested)
     described, baselines = describe(final or model, output), {"marginal": marginal}
     fields: dict[str, Any] = {"n_rows": len(train), "n_test": len(tested), "metrics": metrics, "baselines": baselines}
     if report is not None:

@@ -53,9 +53,9 @@ def demo(
         fields = {"task": found.task, "n_bags": len(bags), "n_samples": int(bags.sizes.sum())}
         fields |= {"metrics": found.metrics, "baselines": found.baselines}
         if report is not None:
-            from kmedist.report.score_pages import findings_page
+            from kmedist.report.score_pages import evaluation_page
 
-            fields |= write_report(replace(findings_page(found), subtitle=heading), report)
+            fields |= write_report(replace(evaluation_page(found), subtitle=heading), report)
     return Result(fields, f"{heading}\n\n{metrics_text(found.metrics, found.baselines)}")
 
 

@@ -5,7 +5,7 @@ from kmedist.cli.inputs import open_data
 from kmedist.cli.options import Data, Modelling, OutputTable, Overwrite, Positive, Reading, flag
 from kmedist.cli.outputs import check_table_output, metrics_text, write_table
 from kmedist.cli.report_flag import Report, check_report, write_report
-from kmedist.cli.tasks import posed
+from kmedist.cli.tasks import estimator_and_data
 
 _REPORTED = ("task", "n_bags", "n_samples", "n_folds", "n_repeats", "classes", "positive", "metrics", "baselines")
 
@@ -28,7 +28,7 @@ def evaluate(
     check_table_output(output, overwrite)
     check_report(report, overwrite)
     bags, names = open_data(data, reading), baselines and [name for name in baselines.split(",") if name != "none"]
-    model, bags = posed(bags, modelling)
+    model, bags = estimator_and_data(bags, modelling)
     found = km.evaluate(
         model, bags, folds=folds, repeats=repeats, baselines=names, positive=positive, random_state=modelling.seed
     )
@@ -38,7 +38,7 @@ def evaluate(
     heading = f"{found._heading} of {found.n_samples:,} points{classes}"
     fields = {name: getattr(found, name) for name in _REPORTED}
     if report is not None:
-        from kmedist.report.score_pages import findings_page
+        from kmedist.report.score_pages import evaluation_page
 
-        fields |= write_report(findings_page(found), report)
+        fields |= write_report(evaluation_page(found), report)
     return Result(fields, f"{heading}\n\n{metrics_text(found.metrics, found.baselines)}")

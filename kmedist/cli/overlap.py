@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from kmedist.errors import KmedistError, set_aside
+from kmedist.errors import KmedistError, withholding_warnings
 
 OUTPUTS = ("output", "report")
 _DATA = ("source", "model", "data", "other", "like", "test", "merge", "pairs", "label_table")
@@ -38,7 +38,7 @@ def _files_and_stores(path: str, name: str, expand: bool) -> Iterator[str]:
         if location.is_store():
             yield location.url
         elif expand:
-            with set_aside():
+            with withholding_warnings():
                 files, _ = list_files(path)
             yield from (file.url for file in files)
     except KmedistError as error:

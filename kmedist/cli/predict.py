@@ -4,7 +4,7 @@ from kmedist.cli.command import Result
 from kmedist.cli.inputs import load_predictor, open_data, open_examples
 from kmedist.cli.options import Data, ModelStore, OutputTable, Overwrite, Positive, Reading, Running, column, flag
 from kmedist.cli.outputs import as_csv, check_table_output, records, write_table
-from kmedist.cli.quantiles import Asking
+from kmedist.cli.quantiles import QuantileFlags
 from kmedist.errors import OptionError
 
 
@@ -13,7 +13,7 @@ def predict(
     data: Data,
     reading: Reading,
     running: Running,
-    asking: Asking,
+    asking: QuantileFlags,
     positive: Positive = None,
     coverage: Annotated[float | None, flag("Of the intervals. [default: 0.9]", metavar="SHARE")] = None,
     by: Annotated[str | None, column("Score the subgroups that this column makes within each bag.")] = None,
@@ -31,7 +31,7 @@ def predict(
         task, bags = "conditional", open_examples(data, reading, fitted)
         table = _known(bags).assign(**asking.columns(fitted, bags, coverage))
     else:
-        if asking != Asking():
+        if asking != QuantileFlags():
             raise OptionError("--quantiles and --probability need a model from `kmedist conditional`.")
         task, (bags, table) = fitted.task, _scored(fitted, data, reading, positive, coverage, by)
     fields: dict[str, Any] = {"task": task, "n_bags": len(bags)}
@@ -78,13 +78,13 @@ def _scored(fitted: Any, data: str, reading: Reading, positive: Any, coverage: f
 def _subgroups(table: Any, fitted: Any, bags: Any, by: str, positive: Any) -> Any:
     from kmedist.data import Bags
     from kmedist.data.subgroups import split_bags
-    from kmedist.errors import set_aside
+    from kmedist.errors import withholding_warnings
     from kmedist.tasks.predictions import prediction_columns
 
     if not isinstance(bags, Bags):
         raise OptionError(f"--by splits bags of points, and this is {bags}.")
     parts, found = split_bags(bags, by)
-    with set_aside():
+    with withholding_warnings():
         columns = prediction_columns(fitted, parts, positive)
     # Probabilities and intervals were calibrated on whole bags.
     columns = {name: values for name, values in columns.items() if name.startswith(("prediction", "score"))}

@@ -8,7 +8,7 @@ from kmedist.errors import OptionError
 
 
 @dataclass(frozen=True)
-class Asking:
+class QuantileFlags:
     quantiles: Annotated[str | None, flag("Of a conditional model. [default: 0.05,0.5,0.95]", metavar="Q,Q")] = None
     probability: Annotated[
         list[str] | None,

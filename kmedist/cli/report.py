@@ -6,7 +6,7 @@ from kmedist.cli.command import Result
 from kmedist.cli.inputs import open_data, open_examples
 from kmedist.cli.options import Modelling, Overwrite, Positive, Reading, flag
 from kmedist.cli.report_flag import check_report, write_report
-from kmedist.cli.tasks import in_order, posed
+from kmedist.cli.tasks import estimator_and_data, in_order
 from kmedist.errors import OptionError
 
 _FLATTERY = "If the model was fitted on these examples, the scores flatter it."
@@ -57,10 +57,10 @@ def _refuse(positive: str | None) -> None:
 def _of_data(bags: Any, positive: str | None) -> Any:
     import kmedist as km
     from kmedist.report.data_pages import data_page
-    from kmedist.report.score_pages import findings_page
+    from kmedist.report.score_pages import evaluation_page
 
     if bags.labels is not None:
-        return findings_page(km.evaluate(*posed(bags, Modelling()), positive=positive))
+        return evaluation_page(km.evaluate(*estimator_and_data(bags, Modelling()), positive=positive))
     _refuse(positive)
     return data_page(bags)
 
@@ -68,7 +68,7 @@ def _of_data(bags: Any, positive: str | None) -> Any:
 def _of_model(model: Any, data: str | None, reading: Reading, positive: str | None) -> Any:
     from kmedist.model_selection.cross_validation import score_fitted
     from kmedist.report.model_pages import model_page
-    from kmedist.report.score_pages import findings_page
+    from kmedist.report.score_pages import evaluation_page
 
     if data is None:
         _refuse(positive)
@@ -81,15 +81,15 @@ def _of_model(model: Any, data: str | None, reading: Reading, positive: str | No
     else:
         bags, order = open_data(data, reading.labelled_as(model), model), (model.recipe_ or {}).get("order")
         bags = in_order(bags, order) if order and bags.labels is not None else bags
-        page = findings_page(score_fitted(model, bags, positive, {}))
+        page = evaluation_page(score_fitted(model, bags, positive, {}))
     page.notes.insert(0, _FLATTERY)
     return page
 
 
 def _of_conditional(model: Any, examples: Any) -> Any:
-    from kmedist.models.conditional.metrics import judged, rows_to_test
+    from kmedist.models.conditional.metrics import rows_to_test, score_distributions
     from kmedist.report.score_pages import conditional_page
 
     tested = rows_to_test(model, examples, 0)
-    metrics, marginal = judged(model._distributions_at(tested.x), tested, tested)
+    metrics, marginal = score_distributions(model._distributions_at(tested.x), tested, tested)
     return conditional_page(model, examples, tested, metrics, {"marginal": marginal})

@@ -21,9 +21,9 @@ def check_report(path: str | None, overwrite: bool) -> None:
 
 def write_report(page: Any, path: str) -> dict[str, str]:
     """Returns the fields for --json."""
-    from kmedist.cluster.dry_run import is_rehearsal
+    from kmedist.cluster.dry_run import is_dry_run
 
     page.save(path, command_line.get(), concerns.get())
-    if not is_rehearsal():
+    if not is_dry_run():
         logging.getLogger("kmedist").info("Wrote the report %s", path)
     return {"report": path}

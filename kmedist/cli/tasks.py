@@ -10,7 +10,7 @@ from kmedist.errors import OptionError, check_choice, listing
 log = logging.getLogger("kmedist")
 
 
-def posed(data: Any, modelling: Modelling) -> tuple[Any, Any]:
+def estimator_and_data(data: Any, modelling: Modelling) -> tuple[Any, Any]:
     """The estimator, and the data with any ordered labels as numbers."""
     if data.made_for is not None and modelling.task in (None, data.made_for["task"]) and modelling.order is None:
         log.info("These Gaussians were squashed for %s, and bring their own kernel and C.", data.made_for["task"])

@@ -44,7 +44,7 @@ def rehearsal() -> Iterator[None]:
             _scratch.reset(token)
 
 
-def is_rehearsal() -> bool:
+def is_dry_run() -> bool:
     return _scratch.get() is not None
 
 

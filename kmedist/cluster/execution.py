@@ -173,10 +173,10 @@ def persist_all(arrays: Sequence[da.Array], label: str | None = None) -> list[da
 def prepare(client: Any) -> None:
     """Once for each client, whoever made it."""
     if client not in _PREPARED:
-        from kmedist.cluster.worker_plugin import Trimming
+        from kmedist.cluster.worker_plugin import MemoryTrimPlugin
 
         check_versions(client)
-        client.register_plugin(Trimming())
+        client.register_plugin(MemoryTrimPlugin())
         _PREPARED.add(client)
 
 

@@ -12,11 +12,11 @@ from kmedist.cluster.graphs import Graph, graph_of
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-Recipe = Callable[[], da.Array]
-_RECIPES: "weakref.WeakKeyDictionary[Future, Recipe]" = weakref.WeakKeyDictionary()
+ArrayBuilder = Callable[[], da.Array]
+_RECIPES: "weakref.WeakKeyDictionary[Future, ArrayBuilder]" = weakref.WeakKeyDictionary()
 
 
-def remember_recipe(held: da.Array, recipe: Recipe) -> None:
+def remember_recipe(held: da.Array, recipe: ArrayBuilder) -> None:
     """``recipe`` gives a lazy array with the values and chunks of ``held``. It is kept while the blocks are in use."""
     from distributed import Future
 
@@ -31,7 +31,7 @@ def with_lost_blocks_rebuilt(graph: Graph, client: "Client | None") -> Graph:
         return graph
     from distributed import Future
 
-    lost: dict[Recipe, list[tuple[str | int, ...]]] = {}
+    lost: dict[ArrayBuilder, list[tuple[str | int, ...]]] = {}
     for key, block in graph.items():
         if isinstance(block, Future) and block in _RECIPES and (block.client is not client or block.cancelled()):
             lost.setdefault(_RECIPES[block], []).append(key)

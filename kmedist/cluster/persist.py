@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
-class Held:
+class Persisted:
     """Computes an array now. If its cluster goes away or restarts, ``array`` falls back to the recipe."""
 
     def __init__(self, recipe: da.Array, label: str | None = None, blocks: da.Array | None = None) -> None:
@@ -25,7 +25,7 @@ class Held:
             remember_recipe(self._blocks, lambda: recipe)
 
     @classmethod
-    def together(cls, recipes: list[da.Array], label: str | None = None) -> list["Held"]:
+    def together(cls, recipes: list[da.Array], label: str | None = None) -> list["Persisted"]:
         """Several arrays in one run, so that they share their common tasks."""
         return [cls(recipe, blocks=blocks) for recipe, blocks in zip(recipes, persist_all(recipes, label), strict=True)]
 

@@ -17,7 +17,7 @@ _CROWDED = 0.55
 _MILLISECONDS = 100
 
 
-class Trimming(WorkerPlugin):
+class MemoryTrimPlugin(WorkerPlugin):
     name, idempotent = "kmedist-trimming", True
 
     def setup(self, worker: Any) -> None:

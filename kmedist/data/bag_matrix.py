@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 
 from kmedist.cluster.execution import compute
-from kmedist.cluster.persist import Held
+from kmedist.cluster.persist import Persisted
 from kmedist.data.append import joined_tables
 from kmedist.data.arrays import content_fingerprint
 from kmedist.data.bag_table import BagTable, Header
@@ -20,10 +20,10 @@ from kmedist.store.location import Location
 from kmedist.store.writer import StoreWriter
 
 
-class Derived(Collection):
+class BagMatrix(Collection):
     dimensions: ClassVar[tuple[str, str]]
 
-    def __init__(self, source: Collection, values: da.Array | Held, space: Space, error: float) -> None:
+    def __init__(self, source: Collection, values: da.Array | Persisted, space: Space, error: float) -> None:
         self.table, self.columns, self.recipe = source.table, space.columns, source.recipe
         self.space, self.error = space, error
         self.stored: Generation | None = None
@@ -40,17 +40,17 @@ class Derived(Collection):
 
     @property
     def values(self) -> da.Array:
-        values = self._values.array if isinstance(self._values, Held) else self._values
+        values = self._values.array if isinstance(self._values, Persisted) else self._values
         return values if self._rows is None else values[self._rows]
 
-    def holding(self, values: Held) -> Self:
+    def holding(self, values: Persisted) -> Self:
         self._values = values
         return self
 
     @property
     def is_cheap_to_read(self) -> bool:
         """False if each pass over ``values`` would compute them again."""
-        return self.stored is not None or (isinstance(self._values, Held) and self._values.in_memory)
+        return self.stored is not None or (isinstance(self._values, Persisted) and self._values.in_memory)
 
     @property
     def location(self) -> Location | None:

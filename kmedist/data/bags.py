@@ -152,15 +152,15 @@ class Bags(Distributions):
     def samples(self) -> Any:
         """The points, bag after bag, as (n, d)."""
         if self.points.vocabulary is None:
-            return self.gathered("samples")
-        return self.points.vocabulary[compute(self.gathered("words"))]
+            return self.gather("samples")
+        return self.points.vocabulary[compute(self.gather("words"))]
 
     @property
     def weights(self) -> Any:
         """The points' weights as (n,), summing to 1 in each bag; None if no weights were given."""
         if not self.points.has("weights"):
             return None
-        return self.gathered("weights", Piece.shares, np.float64)
+        return self.gather("weights", Piece.shares, np.float64)
 
     def _one(self, row: int) -> np.ndarray:
         return compute(self.take(np.array([row])).samples)

@@ -143,7 +143,7 @@ class Coreset:
             own |= {name: column for name, column in zip(given, columns, strict=True) if name not in frame}
         own |= {"weight": self.weights, "index": self.indices}
         if self.files:
-            own["file"], own["row"] = traced(self.files, self.indices)
+            own["file"], own["row"] = file_and_row(self.files, self.indices)
         for name, values in own.items():
             while name in frame:
                 name = f"_{name}"
@@ -180,7 +180,7 @@ class Coreset:
         return cls(points, table, strata, space, n_rows, files, own["recipe"], own["fidelity"])
 
 
-def traced(files: tuple[tuple[str, int], ...], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def file_and_row(files: tuple[tuple[str, int], ...], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For rows that count through some files: each one's file, and its place there, from 1."""
     names, bounds = np.array([name for name, _ in files], object), offsets_of(np.array([count for _, count in files]))
     within = np.searchsorted(bounds, rows, side="right") - 1

@@ -97,7 +97,7 @@ class Distributions(Collection):
     @property
     def kept(self) -> dict[str, Any]:
         """The columns that were carried along from the files, each with a value for each point."""
-        return {name: self.gathered(f"kept_{i}") for i, name in enumerate(self.points.kept)}
+        return {name: self.gather(f"kept_{i}") for i, name in enumerate(self.points.kept)}
 
     def read_as(self, recipe: Any) -> Self:
         """Files that were read without ``like`` get the earlier data's transforms and categories here."""
@@ -174,7 +174,7 @@ class Distributions(Collection):
         pieces = self._pieces(source, self.weight_totals, bag_cuts, most_rows or 2 * self.task_rows)
         return graph, [(piece, keys[piece.chunk]) for piece in pieces]
 
-    def gathered(self, name: str, take: Callable[..., np.ndarray] | None = None, dtype: Any = None) -> Any:
+    def gather(self, name: str, take: Callable[..., np.ndarray] | None = None, dtype: Any = None) -> Any:
         """These bags' rows of one of the arrays of ``Points``, or ``take(piece, chunk)`` of them. Lazy if they are."""
         array = self.points.array(name)
         if not len(self) or (take is None and self._whole is None):
@@ -194,7 +194,7 @@ class Distributions(Collection):
 
     def in_memory(self) -> Self:
         """A copy that holds its own rows in NumPy arrays, and nothing else."""
-        arrays = {name: np.array(compute(self.gathered(name))) for name in self.points.essential}
+        arrays = {name: np.array(compute(self.gather(name))) for name in self.points.essential}
         return self.of_parts(
             Points(arrays, self.points.vocabulary), self.offsets, self.table, self.columns, self.weight_totals
         )
@@ -258,7 +258,7 @@ class Distributions(Collection):
     def write_into(self, writer: StoreWriter) -> None:
         blocks = {}
         for name in sorted({*self.points.arrays, "source_rows"}):
-            rows = self.gathered(name, partial(Piece.checked, name=name))
+            rows = self.gather(name, partial(Piece.checked, name=name))
             blocks[name] = (in_row_blocks(rows, self.task_rows), DIMENSIONS.get(name, ("point",))[: rows.ndim])
         writer.write_header(*self.header())
         writer.write_blocks(blocks, f"Writing {self.kind}")

@@ -1,10 +1,10 @@
 """Kernel mean embeddings of bags, with the kernel and feature map that made them."""
 
 from kmedist.cluster.planning import CHUNK_BYTES
-from kmedist.data.bag_matrix import Derived
+from kmedist.data.bag_matrix import BagMatrix
 
 
-class Embeddings(Derived):
+class Embeddings(BagMatrix):
     """One row of D features for each of m bags, whose inner products approximate the kernel between bags.
 
     ``kmedist.embed`` makes these, and ``kmedist.load`` opens stored ones.

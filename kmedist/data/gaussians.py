@@ -101,11 +101,11 @@ class Gaussians(Distributions):
 
     @property
     def means(self) -> Any:
-        return self.gathered("samples")
+        return self.gather("samples")
 
     @property
     def covariances(self) -> Any:
-        return self.gathered("covariances")
+        return self.gather("covariances")
 
     def _one(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         one = self.take(np.array([row]))

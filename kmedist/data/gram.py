@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kmedist.cluster.planning import CHUNK_BYTES
-from kmedist.data.bag_matrix import Derived
+from kmedist.data.bag_matrix import BagMatrix
 from kmedist.data.bag_table import Header
 from kmedist.errors import DataError, listing
 from kmedist.kernels import Kernel
@@ -18,7 +18,7 @@ DIMENSIONS = ("bag", "column_bag")
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class GramAxis:
     """The bags along one side. A signature is two numbers from a bag's content, to tell it from others of its id."""
 
     ids: np.ndarray
@@ -28,7 +28,7 @@ class Side:
     def take(self, rows: Any) -> Self:
         return type(self)(self.ids[rows], self.self_kernels[rows], self.signatures[rows])
 
-    def find(self, wanted: "Side", role: str) -> np.ndarray:
+    def find(self, wanted: "GramAxis", role: str) -> np.ndarray:
         """The positions here of some bags, by id."""
         first = np.flatnonzero(~pd.Index(self.ids).duplicated())
         found = pd.Index(self.ids[first]).get_indexer(wanted.ids)
@@ -49,7 +49,7 @@ class Side:
         return cls(*(stored.arrays[prefix + name].read() for name in ("ids", "self_kernels", "signatures")))
 
 
-class Gram(Derived):
+class Gram(BagMatrix):
     """Kernel values between m bags (the rows) and n bags (the columns).
 
     ``kmedist.gram`` makes these, and ``kmedist.load`` opens stored ones. Labels, groups and weights are the
@@ -78,10 +78,10 @@ class Gram(Derived):
 
     kind = "gram"
     dimensions = DIMENSIONS
-    row_side: Side
-    column_side: Side
+    row_side: GramAxis
+    column_side: GramAxis
 
-    def with_sides(self, rows: Side, columns: Side) -> Self:
+    def with_sides(self, rows: GramAxis, columns: GramAxis) -> Self:
         self.row_side, self.column_side = rows, columns
         return self
 
@@ -122,7 +122,11 @@ class Gram(Derived):
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
-        return super().from_store(stored).with_sides(Side.from_store(stored, ""), Side.from_store(stored, "column_"))
+        return (
+            super()
+            .from_store(stored)
+            .with_sides(GramAxis.from_store(stored, ""), GramAxis.from_store(stored, "column_"))
+        )
 
 
 def chunk_side(itemsize: int) -> int:

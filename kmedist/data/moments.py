@@ -36,7 +36,7 @@ def bag_moments(bags: Distributions, full: bool) -> tuple[Any, Any]:
 
 
 def _of_piece(chunk: dict[str, np.ndarray], piece: Piece, full: bool) -> Moments:
-    return _moments(piece.block(chunk).spelled_out(), full)
+    return _moments(piece.block(chunk).expand_words(), full)
 
 
 def _moments(block: Block, full: bool) -> Moments:

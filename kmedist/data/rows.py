@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kmedist.cluster import progress
-from kmedist.cluster.dry_run import is_rehearsal
+from kmedist.cluster.dry_run import is_dry_run
 from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import (
     add_task,
@@ -83,7 +83,7 @@ class Rows:
         groups = None if self.groups is None else self.groups[rows]
         return replace(self, x=self.x[rows], y=self.y[rows], weights=self.weights[rows], groups=groups)
 
-    def gathered(self, rows: np.ndarray) -> Self:
+    def gather(self, rows: np.ndarray) -> Self:
         """Some rows, in this order, in this process and in float64."""
         order = np.argsort(rows)
         parts = run(*self.tasks(_picked, rows[order]), "Sampling")
@@ -108,7 +108,7 @@ class Rows:
         if self.is_local:
             return function(shared, self.x, self.y, self.weights, top=0)
         graph, keys = self.tasks(function, shared)
-        if identity is None or not are_kept() or is_rehearsal():
+        if identity is None or not are_kept() or is_dry_run():
             return run(graph, [add_tree(graph, keys, _added, fan_in=2)], label)[0]
         kept, step = Checkpoint(identity, in_blocks(self.x).chunks), _BLOCKS_PER_THREAD * Resources.current().threads
         done, *sums = kept.read() or [np.array(0)]

@@ -3,14 +3,14 @@
 import logging
 from typing import Any
 
-from kmedist.cluster.persist import Held
+from kmedist.cluster.persist import Persisted
 from kmedist.cluster.planning import Resources
 from kmedist.data import Distributions, Embeddings, as_collection
 from kmedist.data.append import base_for, continued, existing
 from kmedist.data.provenance import inputs_of
 from kmedist.data.recipes import recipe_of
 from kmedist.data.space import Space
-from kmedist.embedding.feature_selection import Probe, fit_feature_map, precision_for, warn_of_poor_features
+from kmedist.embedding.feature_selection import ErrorProbe, fit_feature_map, precision_for, warn_of_poor_features
 from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError, OptionError, StorageError, StoreError, check_dtype, check_seed
 from kmedist.features import FeatureMap, as_feature_map
@@ -91,7 +91,7 @@ def embed(
         warn_of_poor_features(space.features, error)
         values, _ = plan_embedding(bags, space.features)
         fits = Resources.current().can_hold(values.nbytes)
-        return Embeddings(bags, Held(values, "Embedding") if fits else values, space, error)
+        return Embeddings(bags, Persisted(values, "Embedding") if fits else values, space, error)
     asked = wanted and (wanted.identity or wanted.to_json())
     options = fingerprint(kernel.to_json(), asked, seed, dtype)
     job = fingerprint(bags.fingerprint(), options)
@@ -136,7 +136,7 @@ def settle_space(
     if wanted is not None and wanted.is_fitted:
         bags.with_columns(None, wanted.n_columns)
         fitted = wanted.holding(kernel, dtype, **wanted.arrays)
-        error, _ = Probe.of(bags, kernel, seed, dtype).errors(fitted)
+        error, _ = ErrorProbe.of(bags, kernel, seed, dtype).errors(fitted)
     else:
         fitted, error, _ = fit_feature_map(bags, kernel, wanted, seed, dtype)
     return Space(fitted.kernel, fitted, bags.columns, bags.n_columns), error

@@ -47,7 +47,7 @@ def precision_for(bags: Distributions, kernel: Kernel, dtype: str) -> str:
 
 
 @dataclass(frozen=True)
-class Probe:
+class ErrorProbe:
     """A few thinned bags and their exact Gram matrix, against which feature maps are judged."""
 
     block: Any
@@ -120,7 +120,7 @@ def fit_feature_map(
     at_least = 4 * features.n_components if isinstance(features, Nystrom) else 0
     points, weights = sample_points(bags, seed, at_least)
     kernel = fit_kernel(kernel, points, weights)
-    probe = Probe.of(bags, kernel, seed, dtype)
+    probe = ErrorProbe.of(bags, kernel, seed, dtype)
     tried: list[tuple[float, float, FeatureMap]] = []
     with progress.stage("Fitting the feature map"), one_blas_thread():
         for candidate in [features] if features else _candidates(bags, kernel):

@@ -10,14 +10,14 @@ import numpy as np
 
 from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import graph_of
-from kmedist.cluster.persist import Held
+from kmedist.cluster.persist import Persisted
 from kmedist.cluster.planning import Resources
 from kmedist.data import Collection, Gram
 from kmedist.data.provenance import inputs_of
 from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
 from kmedist.embedding.costs import pair_seconds
-from kmedist.embedding.gram_job import Pairing
+from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.space import as_operands, choose_space, in_space
 from kmedist.errors import OptionError, check_dtype, check_positive, check_seed
 from kmedist.hashing import fingerprint
@@ -95,7 +95,7 @@ def gram(
         raise OptionError(f"A linear level 2 conflicts with like's {space.finish.level2}. Leave level2 out.")
     if scales is not None and space.features is not None:
         raise OptionError("scales share the exact distances. With features, make one call for each lengthscale.")
-    kernels = [space.kernel.stretched(each) for each in stretches]
+    kernels = [space.kernel.rescaled(each) for each in stretches]
     a, b = in_space(a, b, space, like)
     with ExitStack() as stack:
         writers = []
@@ -109,7 +109,7 @@ def gram(
         if writers and all(finished := [writer.finished() for writer in writers]):
             grams = [Gram.from_store(each) for each in finished if each]
         else:
-            grams = _computed(Pairing(a, b, space, seed, dtype, stretches), writers, seed)
+            grams = _computed(GramJob(a, b, space, seed, dtype, stretches), writers, seed)
     return grams[0] if scales is None else grams
 
 
@@ -130,7 +130,7 @@ def _paths(store: Any, scales: Any, stretches: Sequence[float]) -> list[Any]:
     return [os.fspath(store).replace("{scale}", f"{each:g}") for each in stretches]
 
 
-def _computed(pairing: Pairing, writers: list[StoreWriter], seed: int) -> list[Gram]:
+def _computed(pairing: GramJob, writers: list[StoreWriter], seed: int) -> list[Gram]:
     count = len(pairing.stretches)
     n_bytes = len(pairing.left.data) * len(pairing.right.data) * np.dtype(value_type(pairing)).itemsize * count
     if writers:
@@ -140,7 +140,7 @@ def _computed(pairing: Pairing, writers: list[StoreWriter], seed: int) -> list[G
         pairing.announce(n_bytes, Resources.current().spare_bytes / 2, "in memory", "Write them to a store (store=).")
     grams = [lazy_gram(pairing, finish, stretch) for stretch, finish in enumerate(_fitted_finishes(pairing, seed))]
     if not writers:
-        held = Held.together([each.values for each in grams], "Gram matrix")
+        held = Persisted.together([each.values for each in grams], "Gram matrix")
         return [each.holding(values) for each, values in zip(grams, held, strict=True)]
     graph, keys = graph_of(*(each.values for each in grams)), []
     for writer, each in zip(writers, grams, strict=True):
@@ -150,7 +150,7 @@ def _computed(pairing: Pairing, writers: list[StoreWriter], seed: int) -> list[G
     return [Gram.from_store(writer.commit()) for writer in writers]
 
 
-def value_type(pairing: Pairing) -> str:
+def value_type(pairing: GramJob) -> str:
     """Inner products of uncentred data can be huge beside their differences."""
     space = pairing.space
     return (
@@ -160,9 +160,9 @@ def value_type(pairing: Pairing) -> str:
     )
 
 
-def lazy_gram(pairing: Pairing, finish: Finish, stretch: int = 0) -> Gram:
+def lazy_gram(pairing: GramJob, finish: Finish, stretch: int = 0) -> Gram:
     """Only the self-kernels are computed yet."""
-    space = replace(pairing.space, kernel=pairing.space.kernel.stretched(pairing.stretches[stretch]), finish=finish)
+    space = replace(pairing.space, kernel=pairing.space.kernel.rescaled(pairing.stretches[stretch]), finish=finish)
     values = pairing.values(finish.values, value_type(pairing), stretch)
     finish.warn_of_rounding(pairing.sides(stretch)[1].self_kernels, value_type(pairing))
     rows, columns = (
@@ -172,14 +172,14 @@ def lazy_gram(pairing: Pairing, finish: Finish, stretch: int = 0) -> Gram:
     return matrix.with_table(matrix.table.coming_from(pairing.right.data.input_paths))
 
 
-def _fitted_finishes(pairing: Pairing, seed: int) -> list[Finish]:
+def _fitted_finishes(pairing: GramJob, seed: int) -> list[Finish]:
     finish, rows = pairing.space.finish, pairing.right.rows
     if not finish.needs_fitting:
         return [finish] * len(pairing.stretches)
     affordable = int((2 / pair_seconds(pairing.kernel, rows, rows)) ** 0.5 / rows.sizes.mean())
     chosen, weights = median_sample(pairing.right.data, max(affordable, _FEWEST_MEDIAN_BAGS), seed)
-    sample = Pairing(pairing.right.data[chosen], None, pairing.space, seed, pairing.dtype, pairing.stretches)
-    products = Held.together(
+    sample = GramJob(pairing.right.data[chosen], None, pairing.space, seed, pairing.dtype, pairing.stretches)
+    products = Persisted.together(
         [sample.values(Finish().values, value_type(pairing), i) for i in range(len(pairing.stretches))]
     )
     return [

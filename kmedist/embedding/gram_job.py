@@ -13,7 +13,7 @@ from dask.utils import format_bytes
 from kmedist.cluster.graphs import add_task, array_of, graph_of, unique_name
 from kmedist.cluster.planning import Resources
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gaussians
-from kmedist.data.gram import Side, chunk_side
+from kmedist.data.gram import GramAxis, chunk_side
 from kmedist.data.space import Space
 from kmedist.embedding.costs import count_pairs, estimated_seconds, in_words, pair_seconds
 from kmedist.embedding.embed import embed
@@ -57,7 +57,7 @@ class Operand:
         return values if self.restore is None else values[..., self.restore]
 
 
-class Pairing:
+class GramJob:
     """``b=None`` pairs ``a`` with itself. ``stretches`` multiply the kernel's lengthscale."""
 
     def __init__(
@@ -135,10 +135,10 @@ class Pairing:
             )
         return selves, signatures
 
-    def sides(self, stretch: int = 0) -> tuple[Side, Side]:
+    def sides(self, stretch: int = 0) -> tuple[GramAxis, GramAxis]:
         """With the self-kernels as they are before finishing."""
         left, right = (
-            Side(each.data.ids, *(each.in_order(part[stretch]).T for part in self._selves[each]))
+            GramAxis(each.data.ids, *(each.in_order(part[stretch]).T for part in self._selves[each]))
             for each in (self.left, self.right)
         )
         return left, right

@@ -59,7 +59,7 @@ def _fit(
     points, weights = distinct_points(rows[sample], weights)
     points, probed = points.astype(np.float64), rows[probe]
     kernel = kernel.fit_isotropic(points, weights)
-    kernel = kernel if scale == 1 else kernel.stretched(scale)
+    kernel = kernel if scale == 1 else kernel.rescaled(scale)
     fitted = features.fit_in_any_basis(kernel, points, weights, seed, dtype).trimmed()
     mapped, exact = _apply(fitted, probed).astype(np.float64), kernel.matrix(probed, probed)
     return fitted, relative_norm(mapped @ mapped.T - exact, exact), lengthscale_problem(kernel, points)

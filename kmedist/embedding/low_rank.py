@@ -10,12 +10,12 @@ from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import add_task, graph_of, in_row_blocks, map_rows, map_tiles, row_key, unique_name
 from kmedist.cluster.planning import Resources
 from kmedist.data import Collection, Gram
-from kmedist.data.gram import Side
+from kmedist.data.gram import GramAxis
 from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
 from kmedist.embedding.feature_selection import relative_norm
 from kmedist.embedding.gram import MOST_MEDIAN_BAGS, lazy_gram, median_sample
-from kmedist.embedding.gram_job import Pairing
+from kmedist.embedding.gram_job import GramJob
 from kmedist.features.nystrom import EIGENVALUE_CUT, choose_landmarks, whitening
 from kmedist.kernels import Kernel
 from kmedist.kernels.level2 import Finish
@@ -24,7 +24,7 @@ _CANDIDATES_PER_LANDMARK = 3
 _PROBE_BAGS = 256
 
 
-def finished(values: da.Array, finish: Finish, rows: Side, columns: Side) -> da.Array:
+def finished(values: da.Array, finish: Finish, rows: GramAxis, columns: GramAxis) -> da.Array:
     """Put a level 2 on inner products."""
     if finish.level2 is None:
         return values
@@ -39,15 +39,15 @@ class KernelSource:
         if isinstance(data, Gram):
             self._columns = data.column_side.find(data.row_side, "bags in its rows")
 
-    def _products(self, rows: Any, columns: Any) -> tuple[da.Array, Side, Side]:
+    def _products(self, rows: Any, columns: Any) -> tuple[da.Array, GramAxis, GramAxis]:
         if isinstance(self.data, Gram):
             some, wanted = self.data[rows], self._columns[columns]
             return some.values[:, wanted], some.row_side, self.data.column_side.take(wanted)
         other = None if columns is rows else self.data[columns]
-        made = lazy_gram(Pairing(self.data[rows], other, self.space, self.seed, self._dtype), Finish())
+        made = lazy_gram(GramJob(self.data[rows], other, self.space, self.seed, self._dtype), Finish())
         return made.values, made.row_side, made.column_side
 
-    def side(self, rows: np.ndarray) -> Side:
+    def side(self, rows: np.ndarray) -> GramAxis:
         return self._products(rows, rows)[1]
 
     def block(self, rows: Any, columns: Any) -> da.Array:
@@ -62,7 +62,7 @@ class KernelSource:
             self.finish = self.finish.fitted(compute(values), side.self_kernels, weights)
             self.finish.warn_of_rounding(side.self_kernels, values.dtype)
         if self.finish.level2 is not None and scale != 1:
-            self.finish = Finish(self.finish.level2.stretched(scale))
+            self.finish = Finish(self.finish.level2.rescaled(scale))
 
 
 @dataclass(frozen=True, eq=False)

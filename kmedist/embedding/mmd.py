@@ -11,7 +11,7 @@ from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.column_union import lacks_categories, united
 from kmedist.data.concatenate import concatenate
 from kmedist.embedding.embed import embed
-from kmedist.embedding.gram_job import Pairing
+from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.sampling_noise import noise_levels
 from kmedist.embedding.space import as_operands, choose_space, in_space
 from kmedist.errors import OptionError, check_dtype, check_seed
@@ -70,7 +70,7 @@ def mmd(
             # Distances ignore the origin, and inner products far from it would cancel.
             origin = embed((b or a)[:1], kernel=space.kernel)[0].astype(np.float64)
             a, b = (data and data.shifted(-origin) for data in (a, b))
-    pairing = Pairing(a, b, space, seed, dtype)
+    pairing = GramJob(a, b, space, seed, dtype)
     remedy = "gram(..., store=...) writes the inner products and self-kernels that give them."
     pairing.announce(8 * len(a) * len(b or a), client_bytes() / 2, "in memory", remedy)
     values = compute(pairing.values(squared_mmd, np.float64), "MMD")

@@ -115,7 +115,7 @@ def centred(products: np.ndarray) -> np.ndarray:
 
 
 def _has_whole_counts(data: Distributions) -> bool:
-    return data.points.has("words") and not (compute(data.gathered("weights")) % 1).any()
+    return data.points.has("words") and not (compute(data.gather("weights")) % 1).any()
 
 
 def _squared_weights(block: Block) -> np.ndarray:
@@ -126,7 +126,7 @@ def _draws_by_row(data: Distributions) -> np.ndarray:
     """How many independent draws each row stands for: a word its count, and any other row with weight one."""
     if not data.points.has("weights"):
         return np.ones(data.sizes.sum(), np.int64)
-    weights = compute(data.gathered("weights"))
+    weights = compute(data.gather("weights"))
     return (weights if data.points.has("words") else weights > 0).astype(np.int64)
 
 

@@ -32,13 +32,13 @@ def unbiased_self_kernels(
     Each point's pair with itself is subtracted. Where that would cancel, as when one point has most of the
     weight or the kernel is narrow, the other pairs are summed afresh in float64.
     """
-    kernels = [kernel.stretched(stretch) for stretch in stretches]
+    kernels = [kernel.rescaled(stretch) for stretch in stretches]
     terms = summed_by_bag(bags, partial(_diagonal_terms, kernels))
     n_draws = terms[0]
     diagonal = terms[1:]
     has_counts = bags.points.has("words")
     if has_counts:
-        if (compute(bags.gathered("weights")) % 1).any():
+        if (compute(bags.gather("weights")) % 1).any():
             raise DataError("An unbiased estimate needs whole counts, each one a draw. Give the raw counts.")
         n_draws = bags.weight_totals
         diagonal = diagonal / n_draws
@@ -70,7 +70,7 @@ def _diagonal_terms(kernels: Sequence[Kernel], block: Block) -> np.ndarray:
     A word's count is so many draws, each of weight 1 / total; the caller divides by that total.
     """
     draw_weights = block.weights if block.words is None else np.ones(len(block))
-    block = block.spelled_out()
+    block = block.expand_words()
     columns = [draw_weights, *(kernel.diagonal(block.points) * draw_weights for kernel in kernels)]
     n_weighted = np.add.reduceat((block.weights > 0).astype(np.float64), block.offsets[:-1])
     return np.column_stack([n_weighted, block.reduce(np.stack(columns, axis=1))])

@@ -62,7 +62,7 @@ def attribute(bags: Distributions, request: Request) -> tuple[pd.DataFrame, np.n
 
 
 def _score(request: Request, block: Block, *near: Block, first: int, top: int, firsts: np.ndarray) -> Any:
-    whole, block = join_blocks(near, firsts.tolist()) if near else None, block.spelled_out()
+    whole, block = join_blocks(near, firsts.tolist()) if near else None, block.expand_words()
     owners = first + np.repeat(np.arange(block.n_bags), np.diff(block.offsets))
 
     def own_bag(bag: int) -> Block:

@@ -12,7 +12,7 @@ from kmedist.cluster import progress
 from kmedist.cluster.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.bag_table import BagTable
-from kmedist.data.coreset import traced
+from kmedist.data.coreset import file_and_row
 from kmedist.data.moments import bag_moments
 from kmedist.data.pieces import offsets_of, rows_of
 from kmedist.data.points import Points
@@ -29,7 +29,7 @@ _SAMPLE_BAGS, _SAMPLE_VALUES, _FEWEST_POINTS = 128, 2**18, 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class ExplainedScore:
     """For each bag: the machine to explain, a factor of ±1 on its score, and what that score points to.
 
     ``neutral`` is the score that says nothing. ``loss`` is a loss of Lipschitz constant 1, with each bag's signs
@@ -91,7 +91,7 @@ class Explanation:
 def explain(model: Any, given: Distributions, top: int | None, target: Any) -> Explanation:
     data, restore = given.in_source_order()
     all_scores = model._all_scores(data)
-    subject: Subject = model._subject(data, all_scores, target)
+    subject: ExplainedScore = model._explained_score(data, all_scores, target)
     scores = subject.factors * all_scores[np.arange(len(data)), subject.machines]
     slope = None if subject.loss is None else _slope_bound(model)
     tables, deviations, offsets = [], [], data.offsets
@@ -133,7 +133,7 @@ def _traced(data: Distributions, found: pd.DataFrame) -> pd.DataFrame:
 
     columns = {"id": data.ids[owners], "point": places - data.offsets[owners]}
     if files := data.points.files:
-        columns["file"], columns["row"] = traced(files, taken(data.gathered("source_rows")))
+        columns["file"], columns["row"] = file_and_row(files, taken(data.gather("source_rows")))
     columns |= {"weight": found["weight"], "score": found["score"], "contribution": found["weight"] * found["score"]}
     kept = {f"kept_{name}" if name in columns else name: taken(array) for name, array in data.kept.items()}
     return pd.DataFrame(columns | kept)

@@ -11,7 +11,7 @@ import numpy as np
 from kmedist.cluster.execution import compute
 from kmedist.data import Distributions
 from kmedist.embedding.gram import lazy_gram
-from kmedist.embedding.gram_job import Pairing
+from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import OptionError
 from kmedist.features import FeatureMap, Nystrom, RandomFeatures
@@ -64,7 +64,7 @@ def linearised(machine: Machine, data: Distributions, coef: np.ndarray) -> OnFea
         assert machine.bags is not None
         own = np.zeros(len(data))
         if machine.level2 is not None:
-            between = lazy_gram(Pairing(data, machine.bags, machine.space, 0, machine.dtype), Finish())
+            between = lazy_gram(GramJob(data, machine.bags, machine.space, 0, machine.dtype), Finish())
             selves = between.self_kernels, machine.support.self_kernels
             own, coef = _tangent(machine.level2, coef, compute(between.values), *selves)
         return OnBags(machine.space.kernel, machine.dtype, machine.bags.as_block(), coef, own)

@@ -120,36 +120,36 @@ class Kernel(Settings):
 
     def pair_sums(self, left: Block, right: Block, dtype: Any) -> np.ndarray:
         """Σ a_i b_j E k(x_i, z_j) for each pair of bags, as (left bags, right bags) in float64."""
-        return self.stretched_pair_sums(left, right, (1.0,), dtype)[0]
+        return self.pair_sums_at_scales(left, right, (1.0,), dtype)[0]
 
-    def stretched_pair_sums(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
+    def pair_sums_at_scales(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
         """``pair_sums`` for several multiples of the lengthscale, stacked along a first axis."""
         if left.words is not None:
             flat = left.through_words(
-                lambda words: np.hstack(list(self.stretched_pair_sums(words, right, stretches, dtype)))
+                lambda words: np.hstack(list(self.pair_sums_at_scales(words, right, stretches, dtype)))
             )
             return flat.reshape(left.n_bags, len(stretches), right.n_bags).transpose(1, 0, 2)
         if right.words is not None:
-            return self.stretched_pair_sums(right, left, stretches, dtype).transpose(0, 2, 1)
+            return self.pair_sums_at_scales(right, left, stretches, dtype).transpose(0, 2, 1)
         if left.covariances is None and right.covariances is None:
             return self._point_sums(left, right, stretches, dtype)
         self.require_gaussian_formula()
         return self.checked(
-            np.stack([tiled_sums(self.stretched(each)._gaussian_matrix, left, right, 256) for each in stretches])
+            np.stack([tiled_sums(self.rescaled(each)._gaussian_matrix, left, right, 256) for each in stretches])
         )
 
     def column_units(self, x: np.ndarray) -> np.ndarray:
         """For each column, a step that matters about as much as the others' do."""
         return column_spreads(x, np.ones(len(x)))
 
-    def stretched(self, factor: float) -> Self:
+    def rescaled(self, factor: float) -> Self:
         """With its lengthscale multiplied."""
         if factor != 1:
             raise OptionError(f"{self} has no lengthscale to scale. Use RBF, Laplacian or Matern.")
         return self
 
     def _point_sums(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
-        return np.stack([tiled_sums(self.stretched(scale)._point_matrix, left, right) for scale in stretches])
+        return np.stack([tiled_sums(self.rescaled(scale)._point_matrix, left, right) for scale in stretches])
 
     def _point_matrix(self, left: Block, right: Block) -> np.ndarray:
         return self.matrix(left.points, right.points)

@@ -53,7 +53,7 @@ class Block:
     def strips(self, size: int) -> Iterator[tuple[slice, Self]]:
         return (self.rows(start, start + size) for start in range(0, len(self), size))
 
-    def spelled_out(self) -> Self:
+    def expand_words(self) -> Self:
         """With a point for each row, in place of words."""
         return self if self.words is None else replace(self, points=self.points[self.words], words=None)
 

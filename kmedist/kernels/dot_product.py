@@ -42,7 +42,7 @@ class Linear(DotProduct, name="linear"):
     def has_gaussian_formula(self) -> bool:
         return True
 
-    def stretched_pair_sums(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
+    def pair_sums_at_scales(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
         return self.matrix(left.sums(), right.sums())[None]
 
 

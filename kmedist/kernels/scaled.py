@@ -66,7 +66,7 @@ class Scaled(Kernel):
     def column_units(self, x: np.ndarray) -> np.ndarray:
         return self.lengthscales(x.shape[1])
 
-    def stretched(self, factor: float) -> Self:
+    def rescaled(self, factor: float) -> Self:
         return self.with_params(lengthscale=np.multiply(self.lengthscale, factor).tolist())
 
     def diagonal(self, x: np.ndarray) -> np.ndarray:
@@ -88,7 +88,7 @@ class LaplacianL1(Scaled, name="laplacian_l1"):
     def fit(self, points: np.ndarray, weights: np.ndarray) -> Self:
         fitted = super().fit(points, weights)
         # This norm is up to √d times the Euclidean one.
-        return fitted.stretched(points.shape[1] ** 0.5) if self.lengthscale == "auto" else fitted
+        return fitted.rescaled(points.shape[1] ** 0.5) if self.lengthscale == "auto" else fitted
 
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         return self.between(np.asarray(x, np.float64), np.asarray(z, np.float64), "float64")

@@ -21,8 +21,8 @@ def pair_sums_by_stretch(
 ) -> np.ndarray:
     """Kernel sums as (stretches, left bags, right bags). Only stationary kernels share one pass among stretches."""
     if isinstance(kernel, Stationary):
-        return kernel.stretched_pair_sums(left, right, stretches, dtype)
-    return np.stack([kernel.stretched(stretch).pair_sums(left, right, dtype) for stretch in stretches])
+        return kernel.pair_sums_at_scales(left, right, stretches, dtype)
+    return np.stack([kernel.rescaled(stretch).pair_sums(left, right, dtype) for stretch in stretches])
 
 
 def symmetric_sums(kernel: Kernel, block: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
@@ -41,9 +41,9 @@ def symmetric_sums(kernel: Kernel, block: Block, stretches: Sequence[float], dty
 
 def self_sums(kernel: Kernel, block: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
     """Each bag against itself, as (stretches, bags)."""
-    block = block.spelled_out() if block.words is not None and len(block.points) > 1024 else block
+    block = block.expand_words() if block.words is not None and len(block.points) > 1024 else block
     if block.covariances is None and block.words is None and len(block) == block.n_bags:
-        return np.stack([kernel.stretched(stretch).diagonal(block.points) for stretch in stretches]) * block.weights**2
+        return np.stack([kernel.rescaled(stretch).diagonal(block.points) for stretch in stretches]) * block.weights**2
     reach = _SMALL_BAG_ROWS // 16 if block.covariances is not None else _SMALL_BAG_ROWS
     reach = reach if block.words is None else 256 * len(block) // block.n_bags
     sums, first = np.empty((len(stretches), block.n_bags)), 0
@@ -63,15 +63,15 @@ def self_sums(kernel: Kernel, block: Block, stretches: Sequence[float], dtype: A
 
 def distinct_pair_sums(kernel: Kernel, block: Block, stretches: Sequence[float]) -> np.ndarray:
     """Σ w_i w_j k(x_i, x_j) over each bag's pairs with i ≠ j, as (stretches, bags), in float64 and by adding only."""
-    kernels = [kernel.stretched(stretch) for stretch in stretches]
+    kernels = [kernel.rescaled(stretch) for stretch in stretches]
     sums = np.zeros((len(stretches), block.n_bags))
     for start in range(0, len(block), _TILE_ROWS):
         bags, tile = block.rows(start, start + _TILE_ROWS)
         owners = np.repeat(np.arange(tile.n_bags), np.diff(tile.offsets))
         is_pair = owners[:, None] == owners
         np.fill_diagonal(is_pair, False)
-        for row, stretched in zip(sums, kernels, strict=True):
-            by_point = np.where(is_pair, stretched.matrix(tile.points, tile.points), 0) @ tile.weights
+        for row, rescaled in zip(sums, kernels, strict=True):
+            by_point = np.where(is_pair, rescaled.matrix(tile.points, tile.points), 0) @ tile.weights
             row[bags] += np.bincount(owners, by_point * tile.weights)
         if block.offsets[bags.start] < start:
             _, earlier = block.rows(block.offsets[bags.start], start)

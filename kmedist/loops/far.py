@@ -8,14 +8,14 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.loops.tiles import Side
+from kmedist.loops.tiles import BlockArrays
 
 # In lengthscales. It is no round number, so that round coordinates do not fold onto one another.
 _FOLD = 2.0**35 * (1 + 5**0.5)
 _FLOAT32_REACH = 1024.0
 
 # Takes bags, a centre, a scale and a precision. Gives the sums, and whether any point was beyond ``phase_reach``.
-FourierPass = Callable[[Side, np.ndarray, np.ndarray, DTypeLike], tuple[np.ndarray, bool]]
+FourierPass = Callable[[BlockArrays, np.ndarray, np.ndarray, DTypeLike], tuple[np.ndarray, bool]]
 
 
 def phase_reach(dtype: DTypeLike) -> float:
@@ -24,7 +24,7 @@ def phase_reach(dtype: DTypeLike) -> float:
 
 
 def sums_at_any_distance(
-    fourier_pass: FourierPass, bags: Side, center: np.ndarray, scale: np.ndarray, dtype: DTypeLike
+    fourier_pass: FourierPass, bags: BlockArrays, center: np.ndarray, scale: np.ndarray, dtype: DTypeLike
 ) -> np.ndarray:
     """The sums of ``fourier_pass``, with any points beyond its reach done again in float64."""
     sums, has_far_points = fourier_pass(bags, center, scale, dtype)

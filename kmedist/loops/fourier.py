@@ -12,7 +12,7 @@ from kmedist.loops.jit import loop
 from kmedist.loops.simd import broadcast, cosine_of_turns, fma, fraction, full, lanes, load, sine_of_turns, store
 from kmedist.loops.tiles import (
     TILE_ROWS,
-    Side,
+    BlockArrays,
     aligned_empty,
     aligned_zeros,
     fill_tile_within,
@@ -25,7 +25,9 @@ from kmedist.loops.tiles import (
 )
 
 
-def fourier_sums(bags: Side, center: np.ndarray, scale: np.ndarray, frequencies: np.ndarray, dtype: Any) -> np.ndarray:
+def fourier_sums(
+    bags: BlockArrays, center: np.ndarray, scale: np.ndarray, frequencies: np.ndarray, dtype: Any
+) -> np.ndarray:
     """Σ w (cos ωᵀu, sin ωᵀu) over each bag, with u = (x − center) · scale.
 
     ``frequencies`` is (f, d). Returns (bags, 2f): the cosines, then the sines.
@@ -34,7 +36,7 @@ def fourier_sums(bags: Side, center: np.ndarray, scale: np.ndarray, frequencies:
 
 
 def _dense_pass(
-    frequencies: np.ndarray, bags: Side, center: np.ndarray, scale: np.ndarray, dtype: DTypeLike
+    frequencies: np.ndarray, bags: BlockArrays, center: np.ndarray, scale: np.ndarray, dtype: DTypeLike
 ) -> tuple[np.ndarray, bool]:
     panels = pack_panels(frequencies / (2 * np.pi), dtype)
     out = aligned_empty((len(bags[2]) - 1, 2 * len(frequencies)), dtype)
@@ -44,14 +46,14 @@ def _dense_pass(
 
 
 def structured_fourier_sums(
-    bags: Side, center: np.ndarray, scale: np.ndarray, signs: np.ndarray, radii: np.ndarray, dtype: Any
+    bags: BlockArrays, center: np.ndarray, scale: np.ndarray, signs: np.ndarray, radii: np.ndarray, dtype: Any
 ) -> np.ndarray:
     """The same for the frequencies that ``structured_frequencies`` spells out."""
     return sums_at_any_distance(partial(_structured_pass, signs, radii), bags, center, scale, dtype)
 
 
 def _structured_pass(
-    signs: np.ndarray, radii: np.ndarray, bags: Side, center: np.ndarray, scale: np.ndarray, dtype: DTypeLike
+    signs: np.ndarray, radii: np.ndarray, bags: BlockArrays, center: np.ndarray, scale: np.ndarray, dtype: DTypeLike
 ) -> tuple[np.ndarray, bool]:
     (blocks, rounds, width), d = signs.shape, len(center)
     factors, turns = aligned_zeros(signs.shape, dtype), aligned_zeros((blocks * width,), dtype)
@@ -74,7 +76,7 @@ def structured_frequencies(signs: np.ndarray, radii: np.ndarray, d: int) -> np.n
     return rows[:, :d] * radii[:, None]
 
 
-def _inputs(bags: Side, center: np.ndarray, scale: np.ndarray, dtype: Any) -> tuple[Any, ...]:
+def _inputs(bags: BlockArrays, center: np.ndarray, scale: np.ndarray, dtype: Any) -> tuple[Any, ...]:
     points, weights, offsets = bags
     plan = plan_tiles(loop_input(offsets, np.int64))
     return loop_input(points), loop_input(weights, dtype), plan, repeated(center), repeated(scale), phase_reach(dtype)

@@ -7,7 +7,7 @@ import numpy as np
 from kmedist.loops.jit import loop, reduction
 from kmedist.loops.simd import broadcast, exp2, floor_exponent, fma, full, lanes, load, sqrt, store
 from kmedist.loops.tiles import (
-    Side,
+    BlockArrays,
     fill_tile,
     loop_input,
     pack_panels,
@@ -30,7 +30,13 @@ _LN2 = float(np.log(2))
 
 
 def pair_sums(
-    left: Side, right: Side, center: np.ndarray, scale: np.ndarray, profile: int, stretches: np.ndarray, dtype: Any
+    left: BlockArrays,
+    right: BlockArrays,
+    center: np.ndarray,
+    scale: np.ndarray,
+    profile: int,
+    stretches: np.ndarray,
+    dtype: Any,
 ) -> np.ndarray:
     """Σ a_i b_j k(r_ij / stretch), with r the distance after multiplying the columns by ``scale``.
 
@@ -41,14 +47,19 @@ def pair_sums(
     return _sums(left, right, center, scale, (profile, 0), rates.astype(dtype))
 
 
-def polynomial_pair_sums(left: Side, right: Side, *, degree: int, offset: float) -> np.ndarray:
+def polynomial_pair_sums(left: BlockArrays, right: BlockArrays, *, degree: int, offset: float) -> np.ndarray:
     """Σ a_i b_j (⟨x_i, z_j⟩ + offset)^degree, as (1, left bags, right bags), all in float64."""
     d = left[0].shape[1]
     return _sums(left, right, np.zeros(d), np.ones(d), (_POLYNOMIAL, degree), np.array([offset], np.float64))
 
 
 def _sums(
-    left: Side, right: Side, center: np.ndarray, scale: np.ndarray, form: tuple[int, int], rates: np.ndarray
+    left: BlockArrays,
+    right: BlockArrays,
+    center: np.ndarray,
+    scale: np.ndarray,
+    form: tuple[int, int],
+    rates: np.ndarray,
 ) -> np.ndarray:
     """``form`` is a profile and a degree. ``rates`` multiply distances, or are added to products."""
     (points, weights, offsets), (columns, column_weights, column_offsets), dtype = left, right, rates.dtype

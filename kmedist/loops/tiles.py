@@ -18,7 +18,7 @@ TILE_SEGMENTS = 48
 ROW_BLOCK = 4
 _RUN = 512
 # Points, weights and offsets.
-Side = tuple[np.ndarray, np.ndarray, np.ndarray]
+BlockArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 # Squares of values up to these stay finite when summed over any realistic number of columns.
 _LARGEST_FLOAT32, _LARGEST_FLOAT64 = 1e15, 1e150
 

@@ -11,10 +11,10 @@ from kmedist.cluster.execution import compute
 from kmedist.cluster.graphs import times
 from kmedist.data import Bags, Collection, Distributions, Gaussians, Gram
 from kmedist.data.bag_table import BagTable, Header
-from kmedist.data.gram import Side
+from kmedist.data.gram import GramAxis
 from kmedist.data.space import Space
 from kmedist.embedding.gram import lazy_gram
-from kmedist.embedding.gram_job import Pairing
+from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.low_rank import Factor, KernelSource, finished, low_rank_factor
 from kmedist.embedding.space import exact_space
 from kmedist.errors import DataError, OptionError
@@ -26,7 +26,7 @@ from kmedist.solvers.matrix import BlockMatrix
 from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.trainers import GramTrainer, NewtonTrainer, Trainer, gram_fits, require_gram_fits, trainer_for
 from kmedist.store.generation import Generation
-from kmedist.store.scratch import at_hand
+from kmedist.store.scratch import materialize
 
 _PREFIX = "support_"
 _MOST_FULL_RANK, _DEFAULT_RANK = 2048, 1024
@@ -82,7 +82,7 @@ class ExactMachine:
                     source, rank or (count if count <= _MOST_FULL_RANK else _DEFAULT_RANK)
                 )
                 values, resident = stack.enter_context(
-                    at_hand(factor.values, False, gram.location if gram else None, "Factoring")
+                    materialize(factor.values, False, gram.location if gram else None, "Factoring")
                 )
                 machine.level2_error = factor.error(values)
                 return BlockMatrix(values, resident)
@@ -122,7 +122,7 @@ class ExactMachine:
             self.space.require_same(data.space)
             values, rows = data.values[:, data.column_side.find(self.support, "model's training bags")], data.row_side
         elif self.bags is not None and isinstance(data, Distributions):
-            between = lazy_gram(Pairing(data, self.bags, self.space, 0, self.dtype), Finish())
+            between = lazy_gram(GramJob(data, self.bags, self.space, 0, self.dtype), Finish())
             values, rows = between.values, between.row_side
         elif self.bags is None:
             raise DataError(
@@ -152,7 +152,7 @@ class ExactMachine:
             Finish.from_json(attributes["level2_finish"]),
             *(attributes[name] for name in ("dtype", "error", "level2_error")),
             coef=stored.arrays["coef"].read(),
-            support=Side.from_store(stored, _PREFIX),
+            support=GramAxis.from_store(stored, _PREFIX),
             bags=kind and kind.from_store(stored, _PREFIX).in_memory(),
         )  # type: ignore[misc]
 

@@ -23,7 +23,7 @@ from kmedist.solvers.matrix import BlockMatrix
 from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.trainers import Trainer, trainer_for
 from kmedist.store.generation import Generation
-from kmedist.store.scratch import at_hand
+from kmedist.store.scratch import materialize
 
 
 @dataclass(eq=False)
@@ -51,7 +51,7 @@ class FeatureMachine:
         with ExitStack() as stack:
             if options.level2 is not None:
                 if not cheap:
-                    values, _ = stack.enter_context(at_hand(values, cheap, data.location, label))
+                    values, _ = stack.enter_context(materialize(values, cheap, data.location, label))
                 machine.level2_features, machine.level2_error = fit_level2(
                     values,
                     weights,
@@ -62,7 +62,7 @@ class FeatureMachine:
                     options.level2_scale,
                 )
                 values, cheap, label = apply_level2(values, machine.level2_features), False, "Mapping level 2"
-            matrix = BlockMatrix(*stack.enter_context(at_hand(values, cheap, data.location, label)))
+            matrix = BlockMatrix(*stack.enter_context(materialize(values, cheap, data.location, label)))
             yield machine, trainer_for(matrix, options.solver, options.max_iter, options.centred)
 
     def adopt(self, problems: Sequence[Problem], solutions: Sequence[Solution]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kmedist.data import Collection, Distributions, Embeddings, Gram
-from kmedist.data.bag_matrix import Derived
+from kmedist.data.bag_matrix import BagMatrix
 from kmedist.embedding.embed import embed
 from kmedist.embedding.feature_selection import GOOD_ENOUGH, fit_feature_map, precision_for
 from kmedist.embedding.gram import gram
@@ -25,7 +25,7 @@ Machine = FeatureMachine | ExactMachine
 
 def represent(data: Collection, options: RouteOptions) -> Collection:
     """Embeddings or a Gram matrix; or the data as it is, if it is to be exact and its Gram matrix would not fit."""
-    if isinstance(data, Derived):
+    if isinstance(data, BagMatrix):
         _check_carried(data, options)
         return data
     assert isinstance(data, Distributions)
@@ -61,7 +61,7 @@ def _could_be_exact(data: Distributions, options: RouteOptions) -> bool:
     )
 
 
-def _check_carried(data: Derived, options: RouteOptions) -> None:
+def _check_carried(data: BagMatrix, options: RouteOptions) -> None:
     data.space.check_options(options.kernel, options.features or "auto")
     if options.features != "auto" and (options.features is None) != (data.features is None):
         wanted = "the exact kernel" if options.features is None else as_feature_map(options.features)
@@ -69,7 +69,7 @@ def _check_carried(data: Derived, options: RouteOptions) -> None:
     check_precision(data, options.dtype)
 
 
-def check_precision(data: Derived, dtype: str) -> None:
+def check_precision(data: BagMatrix, dtype: str) -> None:
     if dtype == "float64" and data.values.dtype != np.float64:
         raise OptionError("dtype is 'float64', but X was computed in float32. Compute it again.")
 

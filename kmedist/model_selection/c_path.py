@@ -33,7 +33,7 @@ class Step:
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class ChosenC:
     """``scores`` are those of the bags in ``held_out``, from machines that did not see them."""
 
     c: np.ndarray
@@ -42,7 +42,7 @@ class Choice:
     starts: list[Solution] | None = None
 
 
-class Path:
+class CPath:
     """``splits`` are masks of the bags to train and to test on. With ``rebalance``, the targets reweigh each fold."""
 
     def __init__(
@@ -89,11 +89,11 @@ class Path:
         losses = step.losses.sum(axis=0)
         return np.full(len(losses), losses.sum()) if self._targets.shares_c else losses
 
-    def choose(self, given: np.ndarray | None) -> Choice:
+    def choose(self, given: np.ndarray | None) -> ChosenC:
         """The C with the least loss on held-out bags. Accuracy is too coarse to choose by on few bags."""
         if not self._splits:
             c = 10 * self.unit() if given is None else given
-            return Choice(c, np.empty(0, np.int64), np.empty((0, len(c))))
+            return ChosenC(c, np.empty(0, np.int64), np.empty((0, len(c))))
         held_out, tried = np.concatenate([np.flatnonzero(test) for _, test in self._splits]), []
         with progress.stage("Choosing C" if given is None else "Calibrating") as advance:
             for step in self.climb() if given is None else self.through([given]):
@@ -104,7 +104,7 @@ class Path:
         # Among near ties, the smoother machine.
         best, machines = np.argmax(losses <= 1.002 * losses.min(axis=0), axis=0), np.arange(losses.shape[1])
         starts = None if given is None else step.solutions[0]
-        return Choice(values[best, machines], held_out, scores[best, :, machines].T, starts)
+        return ChosenC(values[best, machines], held_out, scores[best, :, machines].T, starts)
 
 
 def _is_past_best(losses: np.ndarray, patient: bool) -> bool:

@@ -22,22 +22,22 @@ from kmedist.errors import (
     check_integer,
     check_seed,
     listing,
-    set_aside,
+    withholding_warnings,
 )
 from kmedist.model_selection.confounders import warn_of_parted_replicates, warn_of_telling_sizes
 from kmedist.model_selection.splits import assign_folds
 from kmedist.models.baselines import BASELINES, Augmented, bag_means, point_machine
 from kmedist.models.context import DomainContext
 from kmedist.models.ranker import as_levels
-from kmedist.tasks.metrics import JUDGES, Judge, Metrics
+from kmedist.tasks.metrics import SCORERS, Metrics, Scorer
 from kmedist.tasks.predictions import Outputs, final_model, label_columns, outputs_of
-from kmedist.tasks.targets import annotated, with_weight
+from kmedist.tasks.targets import drop_zero_weights, with_targets
 
 _TASKS = {"classifier": "classification", "regressor": "regression", "outlier_detector": "anomaly"}
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class CVDetails:
     """What plots and reports need besides. ``model`` did not see the bags in the last fold of the last repeat."""
 
     data: Any
@@ -49,7 +49,7 @@ class Record:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Findings:
+class CVResult:
     """A model that was fitted beforehand has one fold."""
 
     task: str
@@ -62,7 +62,7 @@ class Findings:
     metrics: Metrics
     baselines: dict[str, Metrics]
     predictions: pd.DataFrame
-    _record: Record
+    _record: CVDetails
 
     @property
     def _heading(self) -> str:
@@ -91,15 +91,15 @@ def cross_validate(
     baselines: Sequence[str] | None,
     positive: Any,
     random_state: Any,
-) -> Findings:
+) -> CVResult:
     task, seed, given = _task_of(estimator), check_seed(random_state), data
     context = next((step for _, step in getattr(estimator, "steps", ()) if isinstance(step, DomainContext)), None)
     if context is not None and not isinstance(data, Table):
         (data, _), own = context._separated(data)
         groups = own if groups is None else groups
-    whole: Any = annotated(data, as_levels(y) if task == "ranking" else y, None, groups)
-    data = with_weight(whole)
-    judge, names = JUDGES[task](data, positive), _baseline_names(baselines, data)
+    whole: Any = with_targets(data, as_levels(y) if task == "ranking" else y, None, groups)
+    data = drop_zero_weights(whole)
+    judge, names = SCORERS[task](data, positive), _baseline_names(baselines, data)
     wanted = check_integer("folds", folds, 2)
     assigned = [judge.folds(wanted, seed + repeat) for repeat in range(check_integer("repeats", repeats))]
     warn_of_parted_replicates(data)
@@ -120,20 +120,20 @@ def cross_validate(
     return replace(findings, _record=replace(findings._record, is_tuned=hasattr(estimator, "param_grid")))
 
 
-def score_fitted(model: Any, data: Collection, positive: Any, rivals: dict[str, Outputs]) -> Findings:
+def score_fitted(model: Any, data: Collection, positive: Any, rivals: dict[str, Outputs]) -> CVResult:
     """On labelled bags. ``rivals`` are baselines' outputs for the same bags."""
     given, model = model, final_model(model)
-    data = with_weight(annotated(data, None, None, None))
+    data = drop_zero_weights(with_targets(data, None, None, None))
     if model.task == "regression":
-        data = annotated(data, model._responses(data), None, None)
+        data = with_targets(data, model._responses(data), None, None)
         data.label_names = model.outputs_.tolist()
-    judge = JUDGES[model.task](data, positive)
+    judge = SCORERS[model.task](data, positive)
     if model.task == "classification" and judge.classes != model.classes_.tolist():
         raise DataError(
             f"The model has the classes {listing(model.classes_)}, and these bags have {listing(judge.classes or ())}. "
             "To be scored, they need the same ones."
         )
-    with set_aside():
+    with withholding_warnings():
         found, inner = outputs_of(model, data), assign_folds(judge.strata, None, min(5, len(data)), 0)
     learned = {name: [outputs] for name, outputs in rivals.items()}
     return _findings(model.task, judge, given, [found], learned, [np.zeros(len(data), np.int64)], [inner])
@@ -141,15 +141,15 @@ def score_fitted(model: Any, data: Collection, positive: Any, rivals: dict[str, 
 
 def _findings(
     task: str,
-    judge: Judge,
+    judge: Scorer,
     model: Any,
     found: list[Outputs],
     rivals: dict[str, list[Outputs]],
     assigned: list[np.ndarray],
     trivial_folds: list[np.ndarray],
-) -> Findings:
+) -> CVResult:
     baselines = rivals | {judge.trivial_name: [judge.trivial(each) for each in trivial_folds]}
-    return Findings(
+    return CVResult(
         task,
         len(judge.data),
         int(judge.data.sizes.sum()),
@@ -160,7 +160,7 @@ def _findings(
         _mean_metrics(judge, found, assigned),
         {name: _mean_metrics(judge, outputs, assigned) for name, outputs in baselines.items()},
         _table(judge, found, assigned),
-        Record(judge.data, model, {name: _table(judge, outputs, assigned) for name, outputs in rivals.items()}),
+        CVDetails(judge.data, model, {name: _table(judge, outputs, assigned) for name, outputs in rivals.items()}),
     )
 
 
@@ -194,7 +194,7 @@ def _cross_predict(
             if split == len(tests) - 1:
                 last = model
             # Too few bags for intervals are no fault here: their coverage is then not reported.
-            with set_aside():
+            with withholding_warnings():
                 outputs = outputs_of(model, _safe_indexing(inputs, np.flatnonzero(test)))
             for name, values in outputs.items():
                 kind = object if values.dtype.kind == "U" else values.dtype
@@ -203,7 +203,7 @@ def _cross_predict(
 
 
 def _fit_each(
-    estimator: Any, inputs: Any, judge: Judge, data: Any, trains: list[np.ndarray], advance: Callable[[], None]
+    estimator: Any, inputs: Any, judge: Scorer, data: Any, trains: list[np.ndarray], advance: Callable[[], None]
 ) -> Iterator[tuple[int, Any, Any]]:
     """The last step is told the groups and weights. Default folds of its own are made to keep groups."""
     for split, rows in enumerate(trains):
@@ -224,12 +224,12 @@ def _fit_each(
         advance()
 
 
-def _mean_metrics(judge: Judge, found: list[Outputs], assigned: list[np.ndarray]) -> Metrics:
+def _mean_metrics(judge: Scorer, found: list[Outputs], assigned: list[np.ndarray]) -> Metrics:
     means = pd.DataFrame(map(judge.metrics, found, assigned), dtype=float).mean()
     return {str(name): None if np.isnan(value) else float(value) for name, value in means.items()}
 
 
-def _table(judge: Judge, found: list[Outputs], assigned: list[np.ndarray]) -> pd.DataFrame:
+def _table(judge: Scorer, found: list[Outputs], assigned: list[np.ndarray]) -> pd.DataFrame:
     tables = []
     for repeat, (outputs, folds) in enumerate(zip(found, assigned, strict=True)):
         numbering = {"repeat": repeat} if len(assigned) > 1 else {}

@@ -82,7 +82,7 @@ def candidates_by_space(estimator: SupportMeasureMachine, grid: Any, data: Colle
             kernel = as_kernel(model.kernel)
             if kernel.identity() not in fitted:
                 fitted[kernel.identity()] = exact_space(data, kernel, model._checked_options().seed).kernel
-            model.kernel = fitted[kernel.identity()].stretched(params["kernel_scale"])
+            model.kernel = fitted[kernel.identity()].rescaled(params["kernel_scale"])
         candidates.append(Candidate(params, model, [(model.C, place)]))
     spaces: dict[tuple[Any, ...], list[Candidate]] = {}
     for candidate in candidates:

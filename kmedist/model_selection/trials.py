@@ -12,7 +12,7 @@ from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError, check_integer, listing
 from kmedist.kernels import Kernel
 from kmedist.machines.routes import training
-from kmedist.model_selection.c_path import Path, Split, Step
+from kmedist.model_selection.c_path import CPath, Split, Step
 from kmedist.model_selection.grids import Candidate
 from kmedist.model_selection.splits import assign_folds, independent_counts
 from kmedist.models.classifier import winning_codes
@@ -108,7 +108,7 @@ def trials(
     given = [(clone(model).set_params(C=c)._given_c(targets), c, place) for c, place in candidate.costs]
     fixed = sorted((each for each in given if each[0] is not None), key=lambda each: each[0][0])
     with training(data, weights, candidate.options, represented) as (machine, trainer):
-        path = Path(trainer, targets, weights, splits)
+        path = CPath(trainer, targets, weights, splits)
 
         def tried(step: Step, c: Any, place: int) -> Trial:
             scores = -(step.losses / step.masses).mean(axis=1)

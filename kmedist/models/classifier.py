@@ -12,13 +12,13 @@ from sklearn.utils.metaestimators import available_if
 from kmedist.data import Collection
 from kmedist.data.bag_table import Header
 from kmedist.errors import DataError, warn
-from kmedist.inspection.explanation import Subject
-from kmedist.model_selection.c_path import Choice
+from kmedist.inspection.explanation import ExplainedScore
+from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.calibration import fit_calibration, is_fitted, probabilities
 from kmedist.models.parameters import REVISED
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.tasks.classification import Classes, class_position
-from kmedist.tasks.targets import annotated, single, weights_of
+from kmedist.tasks.targets import single_output, weights_of, with_targets
 
 
 def _has_probabilities(model: "SMMClassifier") -> bool:
@@ -127,7 +127,7 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
         # Logistic machines of each class against the rest do not add up to one model of the classes.
         return self.calibrate and (self.loss != "logistic" or len(targets.names) > 2)
 
-    def _complete(self, targets: Classes, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:
+    def _complete(self, targets: Classes, weights: np.ndarray, choice: ChosenC, scores: np.ndarray) -> None:
         rows = choice.held_out if self._needs_held_out_scores(targets) else choice.held_out[:0]
         self.classes_ = targets.names
         self._calibration = fit_calibration(
@@ -169,8 +169,8 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy, with each bag counted as its weight says. ``y`` defaults to ``X.labels``."""
-        data: Any = annotated(X, y, sample_weight, None)
-        labels, predicted = single(data.labels), self.predict(data)
+        data: Any = with_targets(X, y, sample_weight, None)
+        labels, predicted = single_output(data.labels), self.predict(data)
         if (labels.dtype == object) != (predicted.dtype == object):
             raise DataError(
                 f"The classes are {self.classes_[:5].tolist()}, but these labels are like {labels[:1].tolist()}: "
@@ -178,7 +178,7 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
             )
         return float(np.average(predicted == labels, weights=data.bag_weights))
 
-    def _subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
+    def _explained_score(self, data: Collection, scores: np.ndarray, target: Any) -> ExplainedScore:
         predicted, is_binary = winning_codes(scores), len(self.classes_) == 2
         codes = np.ones_like(predicted) if is_binary else predicted
         if target is not None:
@@ -191,7 +191,7 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
         margins = np.full((len(data), 1), float(self.loss == "hinge"))
         loss = None if self.loss == "squared_hinge" else (self.loss, signs[:, None], margins)
         machines, factors = (0 * codes, 2.0 * codes - 1) if is_binary else (codes, np.ones(len(data)))
-        return Subject(machines, factors, self.classes_[codes], 0.0, loss)
+        return ExplainedScore(machines, factors, self.classes_[codes], 0.0, loss)
 
 
 def winning_codes(scores: np.ndarray) -> np.ndarray:

@@ -8,15 +8,15 @@ from sklearn.base import OutlierMixin
 
 from kmedist.data import Collection
 from kmedist.errors import OptionError, check_dtype, warn
-from kmedist.inspection.explanation import Subject
+from kmedist.inspection.explanation import ExplainedScore
 from kmedist.kernels.level2 import as_level2
-from kmedist.model_selection.c_path import Choice, inner_splits
+from kmedist.model_selection.c_path import ChosenC, inner_splits
 from kmedist.model_selection.calibration import lower_threshold
 from kmedist.model_selection.confounders import warn_of_small_anomalies
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.solvers.problem import Problem
 from kmedist.solvers.trainers import Trainer
-from kmedist.tasks.targets import Targets, Units, annotated, weights_of, with_weight
+from kmedist.tasks.targets import Targets, Units, drop_zero_weights, weights_of, with_targets
 
 _AUTO_NU, _AUTO_CONTAMINATION = 0.5, 0.1
 # Folds are added until this many held-out bags lie below the threshold.
@@ -104,7 +104,7 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine):
         """Fit to m bags, of which most are ordinary. Labels are not used."""
         return super().fit(X, None, sample_weight)
 
-    def _posed(
+    def _validate_data(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> tuple[Collection, Targets]:
         nu = _AUTO_NU if self.nu == "auto" else self.nu
@@ -114,7 +114,7 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine):
         }.items():
             if not isinstance(share, numbers.Real) or not 0 < float(share) < 1:
                 raise OptionError(f"{name} must lie between 0 and 1, not {share!r}.")
-        data = with_weight(annotated(X, None, sample_weight, None, needs_labels=False))
+        data = drop_zero_weights(with_targets(X, None, sample_weight, None, needs_labels=False))
         return data, Ordinary(weights_of(data), float(nu), data.sizes, self._flagged_share(data.sizes))
 
     def _flagged_share(self, sizes: np.ndarray) -> float | None:
@@ -126,20 +126,20 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine):
         is_svm = sizes.max() == 1 and as_level2(self.level2) is None
         return None if is_svm else float(self.nu)
 
-    def _choose(self, trainer: Trainer, data: Collection, targets: Any, seed: int) -> Choice:
+    def _choose(self, trainer: Trainer, data: Collection, targets: Any, seed: int) -> ChosenC:
         """There is no C to choose. The held-out scores are f(μ), without their folds' own ρ."""
         c = np.ones(1)
         splits = [] if targets.share is None else inner_splits(targets, data.groups, seed)
         if not splits:
-            return Choice(c, np.empty(0, np.int64), np.empty((0, 1)))
+            return ChosenC(c, np.empty(0, np.int64), np.empty((0, 1)))
         problems = [targets.problems(weights_of(data) * train)[0] for train, _ in splits]
         # Rough solutions would not do: the scores may differ by less than their errors.
         solutions = trainer.solve(problems, self.tol)
         held_out = np.concatenate([np.flatnonzero(test) for _, test in splits])
         scores = [fold.scores[test] - fold.intercept for fold, (_, test) in zip(solutions, splits, strict=True)]
-        return Choice(c, held_out, np.concatenate(scores)[:, None])
+        return ChosenC(c, held_out, np.concatenate(scores)[:, None])
 
-    def _complete(self, targets: Any, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:
+    def _complete(self, targets: Any, weights: np.ndarray, choice: ChosenC, scores: np.ndarray) -> None:
         self.C_ = None
         warn_of_small_anomalies(targets.sizes, scores[:, 0])
         if targets.share is None:
@@ -173,6 +173,6 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine):
     def _predicted_from(self, scores: np.ndarray) -> np.ndarray:
         return np.where(scores[:, 0] < 0, -1, 1)
 
-    def _subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
+    def _explained_score(self, data: Collection, scores: np.ndarray, target: Any) -> ExplainedScore:
         ones = np.ones((len(data), 1))
-        return Subject.only(len(data), "ordinary", target, ("hinge", ones, 0 * ones))
+        return ExplainedScore.only(len(data), "ordinary", target, ("hinge", ones, 0 * ones))

@@ -7,13 +7,21 @@ import pandas as pd
 
 from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError, check_seed, listing
-from kmedist.inspection.explanation import Subject
-from kmedist.model_selection.c_path import Choice
+from kmedist.inspection.explanation import ExplainedScore
+from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.solvers.problem import Problem
 from kmedist.solvers.terms import Pairs
-from kmedist.tasks.targets import Targets, Units, annotated, numeric, quantile_strata, single, with_weight
+from kmedist.tasks.targets import (
+    Targets,
+    Units,
+    drop_zero_weights,
+    numeric_labels,
+    quantile_strata,
+    single_output,
+    with_targets,
+)
 
 _MOST_PAIRS, _PAIRS_PER_BAG = 100_000, 10
 
@@ -105,23 +113,25 @@ class SMMRanker(SupportMeasureMachine):
             In place of labels: the higher bag and then the lower, as positions in X or as ids that are text.
         """
         self._checked_options()
-        data, targets = self._posed(X, y, sample_weight, groups, pairs)
+        data, targets = self._validate_data(X, y, sample_weight, groups, pairs)
         warn_of_parted_replicates(data)
-        return self._fit_posed(data, targets)
+        return self._fit_validated(data, targets)
 
-    def _posed(
+    def _validate_data(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, pairs: Any = None
     ) -> tuple[Collection, Preferences]:
         if pairs is not None and y is not None:
             raise OptionError("Give either ordered labels or pairs, not both.")
-        whole: Any = annotated(X, as_levels(y), sample_weight, groups, needs_labels=pairs is None)
-        data: Any = with_weight(whole)
+        whole: Any = with_targets(X, as_levels(y), sample_weight, groups, needs_labels=pairs is None)
+        data: Any = drop_zero_weights(whole)
         if pairs is None:
             if data.labels.dtype == object:
                 raise DataError(
                     "Labels that are text have no order. Pass y as an ordered Categorical, or give --order."
                 )
-            targets = Preferences.of_levels(numeric(single(data.labels), data.ids), check_seed(self.random_state))
+            targets = Preferences.of_levels(
+                numeric_labels(single_output(data.labels), data.ids), check_seed(self.random_state)
+            )
         else:
             positions, counted = _positions(pairs, whole.ids), whole.bag_weights > 0
             positions = (np.cumsum(counted) - 1)[positions[counted[positions].all(axis=1)]]
@@ -131,7 +141,7 @@ class SMMRanker(SupportMeasureMachine):
         targets.loss = self.loss
         return data, targets
 
-    def _complete(self, targets: Any, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:
+    def _complete(self, targets: Any, weights: np.ndarray, choice: ChosenC, scores: np.ndarray) -> None:
         self.intercept_ = self.intercept_ - np.average(scores, axis=0, weights=weights)
 
     def _predicted_from(self, scores: np.ndarray) -> np.ndarray:
@@ -139,11 +149,11 @@ class SMMRanker(SupportMeasureMachine):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, pairs: Any = None) -> float:
         """The share of pairs that are put in the right order. ``y`` defaults to ``X.labels``."""
-        data, targets = self._posed(X, y, sample_weight, None, pairs)
+        data, targets = self._validate_data(X, y, sample_weight, None, pairs)
         return targets.accuracy(self.predict(data), np.asarray(data.bag_weights))
 
-    def _subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
-        return Subject.only(len(data), "higher", target, None)
+    def _explained_score(self, data: Collection, scores: np.ndarray, target: Any) -> ExplainedScore:
+        return ExplainedScore.only(len(data), "higher", target, None)
 
 
 def as_levels(y: Any) -> Any:

@@ -10,13 +10,13 @@ from sklearn.utils.metaestimators import available_if
 
 from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError, listing, warn
-from kmedist.inspection.explanation import Subject
-from kmedist.model_selection.c_path import Choice
+from kmedist.inspection.explanation import ExplainedScore
+from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.calibration import half_widths, residual_table
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.solvers.problem import Problem
 from kmedist.solvers.terms import BothSides
-from kmedist.tasks.targets import Targets, Units, annotated, label_names, numeric, quantile_strata, weights_of
+from kmedist.tasks.targets import Targets, Units, label_names, numeric_labels, quantile_strata, weights_of, with_targets
 
 _AUTO_EPSILON = 0.1
 
@@ -121,10 +121,10 @@ class SMMRegressor(RegressorMixin, SupportMeasureMachine):
                 raise OptionError(f"epsilon must be 'auto' or a number of at least 0, not {self.epsilon!r}.")
             if self.loss == "ridge":
                 raise OptionError("The ridge loss has no epsilon. Pass loss='epsilon_insensitive', or leave it out.")
-        labels, epsilon = numeric(data.labels, data.ids), None if self.loss == "ridge" else self.epsilon
+        labels, epsilon = numeric_labels(data.labels, data.ids), None if self.loss == "ridge" else self.epsilon
         return Responses(labels, weights_of(data), epsilon, output_names(data))
 
-    def _complete(self, targets: Responses, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:
+    def _complete(self, targets: Responses, weights: np.ndarray, choice: ChosenC, scores: np.ndarray) -> None:
         scale, rows = targets.units.scale, choice.held_out
         self.outputs_, self._y_ndim = targets.names, np.array([1 + len(targets.shape)])
         self._means, self._epsilons = (
@@ -155,18 +155,18 @@ class SMMRegressor(RegressorMixin, SupportMeasureMachine):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over outputs, with each bag counted as its weight says. ``y`` defaults to ``X.labels``."""
-        data: Any = annotated(X, y, sample_weight, None)
+        data: Any = with_targets(X, y, sample_weight, None)
         return float(r2_score(self._responses(data), self._all_scores(data), sample_weight=data.bag_weights))
 
     def _responses(self, data: Any) -> np.ndarray:
         self._require_fitted()
-        values = numeric(data.labels, data.ids).reshape(len(data), -1)
+        values = numeric_labels(data.labels, data.ids).reshape(len(data), -1)
         if values.shape[1] != len(self.outputs_):
             raise DataError(f"The model has {len(self.outputs_)} outputs, but y has {values.shape[1]}. Give the same.")
         names = output_names(data).tolist()
         return values[:, [names.index(name) for name in self.outputs_]] if set(names) == set(self.outputs_) else values
 
-    def _subject(self, data: Collection, scores: np.ndarray, target: Any) -> Subject:
+    def _explained_score(self, data: Collection, scores: np.ndarray, target: Any) -> ExplainedScore:
         names = self.outputs_.tolist()
         if target not in (None, *names, *range(len(names))):
             raise OptionError(f"target names {target!r}, which is not one of the outputs, {listing(names)}.")
@@ -176,7 +176,7 @@ class SMMRegressor(RegressorMixin, SupportMeasureMachine):
         signs = np.tile([1.0, -1.0], (len(data), 1))
         loss = None if self.loss == "ridge" else ("hinge", signs, signs * truth - self._epsilons[output])
         machines = np.full(len(data), output)
-        return Subject(machines, np.ones(len(data)), self.outputs_[machines], self._means[output], loss)
+        return ExplainedScore(machines, np.ones(len(data)), self.outputs_[machines], self._means[output], loss)
 
 
 def output_names(data: Any) -> np.ndarray:

@@ -13,7 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 from kmedist.cluster import progress
 from kmedist.data import Collection, as_collection
 from kmedist.data.bag_table import Header
-from kmedist.errors import OptionError, check_seed, emit, listing, set_aside
+from kmedist.errors import OptionError, check_seed, emit, listing, withholding_warnings
 from kmedist.machines.routes import represent
 from kmedist.model_selection.confounders import warn_of_parted_replicates, warn_of_telling_sizes
 from kmedist.model_selection.grids import Candidate, candidates_by_space, default_grid
@@ -99,7 +99,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
             raise OptionError(f"{type(self.estimator).__name__}.fit takes no {listing(unknown)}. Leave it out.")
 
         def posed(model: Any) -> Any:
-            return model._posed(X, y, sample_weight, groups, **extra)
+            return model._validate_data(X, y, sample_weight, groups, **extra)
 
         data, targets = posed(self.estimator)
         warn_of_parted_replicates(data)
@@ -110,7 +110,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         spaces = self._spaces(data)
         with progress.stage("Searching", len(spaces)) as advance, progress.listening(None):
             for candidates in spaces:
-                with set_aside() as concerns:
+                with withholding_warnings() as concerns:
                     represented = represent(data, candidates[0].options)
                 tried += self._tried(candidates, posed, represented, splits)
                 if (best := max(tried, key=lambda trial: trial.merit)).candidate in candidates:
@@ -122,7 +122,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         model = clone(self.estimator).set_params(**best.settings())
         tried.sort(key=lambda trial: trial.place)
         results = [trial.params for trial in tried], np.array([trial.scores for trial in tried])
-        self._adopt(model._fit_posed(*posed(model), kept[0]), best.settings(), tried.index(best), *results)
+        self._adopt(model._fit_validated(*posed(model), kept[0]), best.settings(), tried.index(best), *results)
         return self
 
     def _spaces(self, data: Collection) -> list[list[Candidate]]:
@@ -135,7 +135,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
 
     def _tried(self, candidates: list[Candidate], posed: Any, represented: Collection, splits: Any) -> list[Trial]:
         found = list[Trial]()
-        with set_aside():
+        with withholding_warnings():
             for candidate in candidates:
                 data, targets = posed(candidate.model)
                 found += trials(candidate, data, targets, represented, splits, self.scoring)
@@ -156,17 +156,17 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
             )
         merits, spaces = [(-np.inf, -np.inf)] * len(trains), self._spaces(data)
         seed = check_seed(self.random_state)
-        posed = (self.estimator._posed(data[rows]) for rows in trains)
+        posed = (self.estimator._validate_data(data[rows]) for rows in trains)
         inner = [search_splits(self.cv, train, targets, seed) for train, targets in posed]
         for done, candidates in enumerate(spaces):
-            with set_aside():
+            with withholding_warnings():
                 represented = represent(data, candidates[0].options)
             for split, rows in enumerate(trains):
                 train = represented[rows]
-                tried = self._tried(candidates, partial(_posed, train), train, inner[split])
+                tried = self._tried(candidates, partial(_validate_data, train), train, inner[split])
                 if (best := max(tried, key=lambda trial: trial.merit)).merit > merits[split]:
                     merits[split], model = best.merit, clone(self.estimator).set_params(**best.settings())
-                    yield split, model._fit_posed(*_posed(train, model), train), represented
+                    yield split, model._fit_validated(*_validate_data(train, model), train), represented
                 if (done * len(trains) + split + 1) % len(spaces) == 0:
                     advance()
 
@@ -225,5 +225,5 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         self._adopt(model, search["best_params"], search["best_index"], search["params"], scores)
 
 
-def _posed(data: Collection, model: Any) -> Any:
-    return model._posed(data)
+def _validate_data(data: Collection, model: Any) -> Any:
+    return model._validate_data(data)

@@ -15,12 +15,12 @@ from kmedist.inspection.explanation import Explanation, explain
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.options import RouteOptions
 from kmedist.machines.routes import Machine, for_many_fits, machine_from_store, training
-from kmedist.model_selection.c_path import Choice, Path, inner_splits
+from kmedist.model_selection.c_path import ChosenC, CPath, inner_splits
 from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.models.base import ConvergenceWarning, Model
 from kmedist.solvers.trainers import SOLVERS, Trainer
 from kmedist.store.generation import Generation
-from kmedist.tasks.targets import Targets, annotated, weights_of, with_weight
+from kmedist.tasks.targets import Targets, drop_zero_weights, weights_of, with_targets
 
 _REPORTED = ("C_", "solver_", "objective_", "duality_gap_", "n_iter_", "recipe_")
 _ARRAYS = {"intercept_": ("machine",), "norms_": ("machine",), "duality_gaps_": ("iteration",)}
@@ -87,15 +87,15 @@ class SupportMeasureMachine(Model):
         groups : array of shape (m,), default ``X.groups``
         """
         self._checked_options()
-        data, targets = self._posed(X, y, sample_weight, groups)
+        data, targets = self._validate_data(X, y, sample_weight, groups)
         warn_of_parted_replicates(data)
-        return self._fit_posed(data, targets)
+        return self._fit_validated(data, targets)
 
-    def _posed(
+    def _validate_data(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> tuple[Collection, Targets]:
         """The bags that have any weight, and what is to be learned of them."""
-        data = with_weight(annotated(X, y, sample_weight, groups))
+        data = drop_zero_weights(with_targets(X, y, sample_weight, groups))
         return data, self._targets(data)
 
     def _targets(self, data: Any) -> Targets:
@@ -111,7 +111,7 @@ class SupportMeasureMachine(Model):
             )
         return np.asarray(self.C, np.float64) / targets.units.cost
 
-    def _fit_posed(self, data: Collection, targets: Targets, represented: Collection | None = None) -> Self:
+    def _fit_validated(self, data: Collection, targets: Targets, represented: Collection | None = None) -> Self:
         options, weights, units = self._checked_options(), weights_of(data), targets.units
         given = self._given_c(targets)
         with training(data, weights, options, represented) as (machine, trainer):
@@ -139,12 +139,12 @@ class SupportMeasureMachine(Model):
         self._warn_of_shortfalls()
         return self
 
-    def _choose(self, trainer: Trainer, data: Collection, targets: Targets, seed: int) -> Choice:
+    def _choose(self, trainer: Trainer, data: Collection, targets: Targets, seed: int) -> ChosenC:
         """C, and the scores of held-out bags if they are needed."""
         given = self._given_c(targets)
         holds_out = given is None or self._needs_held_out_scores(targets)
         splits = inner_splits(targets, data.groups, seed) if holds_out else []
-        return Path(trainer, targets, weights_of(data), splits, rebalance=True).choose(given)
+        return CPath(trainer, targets, weights_of(data), splits, rebalance=True).choose(given)
 
     @staticmethod
     def _reported_c(targets: Targets, c: np.ndarray) -> Any:
@@ -154,7 +154,7 @@ class SupportMeasureMachine(Model):
     def _needs_held_out_scores(self, targets: Any) -> bool:
         return self.calibrate
 
-    def _complete(self, targets: Any, weights: np.ndarray, choice: Choice, scores: np.ndarray) -> None:
+    def _complete(self, targets: Any, weights: np.ndarray, choice: ChosenC, scores: np.ndarray) -> None:
         """Set the subclass's own fitted state. ``scores`` are the training bags', in standard units."""
 
     def _cross_fit(
@@ -164,7 +164,7 @@ class SupportMeasureMachine(Model):
         represented = for_many_fits(data, self._checked_options())
         for split, rows in enumerate(trains):
             model = clone(self)
-            yield split, model._fit_posed(*model._posed(represented[rows]), represented[rows]), represented
+            yield split, model._fit_validated(*model._validate_data(represented[rows]), represented[rows]), represented
             advance()
 
     def _warn_of_shortfalls(self) -> None:

@@ -13,36 +13,36 @@ from kmedist.data.pieces import offsets_of
 from kmedist.errors import OptionError, listing, warn
 from kmedist.readers.numbers import MISSING_WORDS
 from kmedist.readers.options import ReadOptions
-from kmedist.readers.pipeline import Reading, read
+from kmedist.readers.pipeline import ReadResult, read
 from kmedist.readers.summary import report
 
-Names = str | Sequence[str] | None
+ColumnNames = str | Sequence[str] | None
 
 
 def read_bags(
     source: Any,
     *,
     bag: str | None = None,
-    label: Names = None,
+    label: ColumnNames = None,
     label_table: Any = None,
     label_key: str | None = None,
     group: str | None = None,
     weight: str | None = None,
     bag_weight: str | None = None,
     name_pattern: str | None = None,
-    columns: Names = None,
-    exclude: Names = None,
-    keep: Names = None,
-    categorical: Names = None,
+    columns: ColumnNames = None,
+    exclude: ColumnNames = None,
+    keep: ColumnNames = None,
+    categorical: ColumnNames = None,
     missing: str | None = None,
-    na_values: Names = None,
-    transform: Names | Mapping[str, str] = None,
+    na_values: ColumnNames = None,
+    transform: ColumnNames | Mapping[str, str] = None,
     entry: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
     header: int | None = None,
-    names: Names = None,
+    names: ColumnNames = None,
     row_names: bool = False,
     like: Any = None,
 ) -> Bags:
@@ -121,7 +121,7 @@ def bags_from(source: Any, options: ReadOptions, expects_rows: bool = False) -> 
     return assembled(Bags, reading, ids, sizes, totals)
 
 
-def _check_rows_as_bags(reading: Reading, expected: bool) -> None:
+def _check_rows_as_bags(reading: ReadResult, expected: bool) -> None:
     layout = reading.layout
     if layout.weight:
         raise OptionError(
@@ -136,7 +136,7 @@ def _check_rows_as_bags(reading: Reading, expected: bool) -> None:
         )
 
 
-def assembled(kind: Any, reading: Reading, ids: np.ndarray, sizes: np.ndarray, totals: np.ndarray) -> Any:
+def assembled(kind: Any, reading: ReadResult, ids: np.ndarray, sizes: np.ndarray, totals: np.ndarray) -> Any:
     """Bags or Gaussians, without those that lack a label."""
     table, complete = reading.bag_table(ids)
     made = kind.of_parts(reading.points, offsets_of(sizes), table.of_ids(ids), reading.columns, totals)

@@ -39,7 +39,7 @@ _GROWTH = 4
 
 
 @dataclass
-class Reading:
+class ReadResult:
     """``own`` names the data's columns by role, and ``joined`` the label table's."""
 
     points: Points
@@ -81,7 +81,7 @@ class Reading:
         return table.coming_from([*self.points.input_paths, *label_paths]), complete
 
 
-def read(source: Any, options: ReadOptions, by_row: bool = False) -> Reading:
+def read(source: Any, options: ReadOptions, by_row: bool = False) -> ReadResult:
     """With ``by_row``, rows stand alone, and ``bag`` only names them."""
     files, several = ([], False) if is_frame(source) else list_files(source, options.label_files)
     table = None if options.label_table is None else LabelTable.read(options)
@@ -124,7 +124,7 @@ def _read(
     several: bool,
     n_bytes: int,
     stamps: Any,
-) -> Reading:
+) -> ReadResult:
     own, joined, key = plan_roles(catalog, table, options)
     bag = None if by_row else bag_column(catalog, options, several)
     own["id"] = [catalog.require(options.bag, "bag")] if by_row and options.bag else []
@@ -151,7 +151,7 @@ def _read(
     points = Points(arrays, None, files, identity, tuple(layout.kept), paths)
     summary = summarize(catalog, surveyed, encoding)
     columns, found = feature_names(recipe), surveyed.found
-    return Reading(
+    return ReadResult(
         points, columns, recipe, summary, options, layout, found, per_row, table, joined, key, catalog.decimal
     )
 

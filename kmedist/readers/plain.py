@@ -3,7 +3,7 @@
 from typing import Any
 
 from kmedist.data.table import Table
-from kmedist.errors import OptionError, listing, set_aside
+from kmedist.errors import OptionError, listing, withholding_warnings
 from kmedist.readers.names import is_unnamed
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.pipeline import read
@@ -53,6 +53,6 @@ def read_whole_table(source: Any, **options: Any) -> Table:
     if not (others := [name for name in others if name not in summary["kept"]]):
         return table
     options = {name: value for name, value in options.items() if name not in ("columns", "exclude", "categorical")}
-    with set_aside(), quietly():
+    with withholding_warnings(), quietly():
         options.update(like=table, keep=[*summary["kept"], *others])
         return read_table(source, **options)

@@ -32,7 +32,7 @@ class Tally:
 
 
 @dataclass
-class Findings:
+class BagStatistics:
     """Of any number of batches. ``ids`` are in order of first appearance; ``weights`` is sum, least and greatest."""
 
     gaps: Gaps
@@ -56,7 +56,7 @@ class Survey:
     recipe: Graph
     keys: list[Any]
     tallies: list[Tally]
-    found: Findings
+    found: BagStatistics
     sheet_sizes: list[int]
 
     @property
@@ -104,14 +104,14 @@ def _parse(layout: Layout, *frames: Any, sources: list[Source]) -> tuple[Batch, 
     return parse(sources, layout)
 
 
-def _look(layout: Layout, parsed: tuple[Batch, list[int], Gaps]) -> tuple[Tally, Findings]:
+def _look(layout: Layout, parsed: tuple[Batch, list[int], Gaps]) -> tuple[Tally, BagStatistics]:
     batch, sizes, gaps = parsed
     numbers, tally = batch.numbers, Tally(sizes, len(batch.numbers), batch.numbers.dtype == np.float32)
     sums, counts = numbers.sum(axis=0, dtype=np.float64), np.full(numbers.shape[1], len(numbers))
     for j in np.flatnonzero(np.isnan(sums)):
         sums[j], counts[j] = np.nansum(numbers[:, j], dtype=np.float64), (~np.isnan(numbers[:, j])).sum()
     words = {name: batch.written[name].dictionary[: MOST_CATEGORIES_ASKED_FOR + 1].to_pylist() for name in layout.text}
-    found = Findings(gaps, words, sums, counts)
+    found = BagStatistics(gaps, words, sums, counts)
     if layout.bag is not None:
         column = batch.written[layout.bag]
         # Rows with no bag are only here if they are about to be refused.
@@ -125,7 +125,9 @@ def _look(layout: Layout, parsed: tuple[Batch, list[int], Gaps]) -> tuple[Tally,
     return tally, found
 
 
-def _by_bag(found: Findings, owners: np.ndarray, ids: Any, sizes: Any, weights: Any, values: dict[str, Any]) -> None:
+def _by_bag(
+    found: BagStatistics, owners: np.ndarray, ids: Any, sizes: Any, weights: Any, values: dict[str, Any]
+) -> None:
     """Add up rows, or earlier sums, by bag."""
     found.ids, found.sizes = ids, np.bincount(owners, sizes, len(ids)).astype(np.int64)
     if weights is not None:
@@ -153,7 +155,7 @@ def one_for_each(owners: np.ndarray, codes: np.ndarray, ids: Any, words: Any, wh
     return chosen
 
 
-def merge(*parts: Findings) -> Findings:
+def merge(*parts: BagStatistics) -> BagStatistics:
     gaps, first = Gaps(n_filled=sum(part.gaps.n_filled for part in parts)), parts[0]
     for part in parts:
         gaps.counts |= {name: gaps.counts.get(name, 0) + count for name, count in part.gaps.counts.items()}
@@ -161,7 +163,9 @@ def merge(*parts: Findings) -> Findings:
     if emptied := [part.gaps.emptied for part in parts if part.gaps.emptied is not None]:
         gaps.emptied = pc.unique(pa.concat_arrays(emptied))
     words = {name: _distinct([part.words[name] for part in parts]) for name in first.words}
-    merged = Findings(gaps, words, *(np.sum([getattr(part, name) for part in parts], 0) for name in ("sums", "counts")))
+    merged = BagStatistics(
+        gaps, words, *(np.sum([getattr(part, name) for part in parts], 0) for name in ("sums", "counts"))
+    )
     if first.ids is not None:
         encoded = pc.dictionary_encode(pa.concat_arrays([part.ids for part in parts]))
         weights = None if first.weights is None else np.hstack([part.weights for part in parts])

@@ -13,7 +13,7 @@ from kmedist.data.description import as_text, data_facts, fidelity_metrics
 from kmedist.data.plain_input import Plain
 from kmedist.embedding.feature_selection import sample_points
 from kmedist.embedding.gram import gram
-from kmedist.errors import set_aside, warn
+from kmedist.errors import warn, withholding_warnings
 from kmedist.plot.canvas import COLOURS, axes, column_names, sampled, sampled_rows
 from kmedist.plot.similarity import MOST_MAPPED_BAGS
 from kmedist.report.comparison import Comparison
@@ -74,7 +74,7 @@ def add_bags(page: Page, data: Any, kernel: Any) -> None:
     shown, rows = data, sampled(len(data), MOST_MAPPED_BAGS)
     some = f" From a sample of {len(rows):,} of the {len(data):,} bags." * (len(rows) < len(data))
     if isinstance(data, Distributions):
-        with set_aside(), progress.stage("Comparing bags"), progress.listening(None):
+        with withholding_warnings(), progress.stage("Comparing bags"), progress.listening(None):
             shown = gram(data[rows], kernel=kernel, features="auto")
     caption = "Each dot is a bag, and bags that are alike lie close. Labels play no part in placing them."
     page.draw("A map of the bags", caption + some, plot.bag_map, shown)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from kmedist import plot
 from kmedist.cluster import progress
 from kmedist.cluster.execution import compute
-from kmedist.errors import set_aside
+from kmedist.errors import withholding_warnings
 from kmedist.models.description import model_facts
 from kmedist.plot.canvas import COLOURS, axes, column_names, plain, sampled
 from kmedist.report.data_pages import approximation_of, as_share
@@ -41,7 +41,7 @@ def add_model(page: Page, model: Any, heading: str) -> None:
 def add_explanation(page: Page, model: Any, bags: Any, target: Any) -> None:
     """From a sample of the bags. ``target`` is as for ``explain``."""
     some = bags[sampled(len(bags), int(np.clip(_EXPLAINED_POINTS // bags.sizes.mean(), 16, 1024)))]
-    with set_aside(), progress.stage("Explaining"), progress.listening(None):
+    with withholding_warnings(), progress.stage("Explaining"), progress.listening(None):
         found = model.explain(some, top=1, target=target)
         listed = found.columns["column"].tolist() if bags.n_columns > 1 else [0]
     names, of = column_names(bags.columns, bags.n_columns), "" if target is None else f" for {target}"

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from kmedist.cluster import progress
 from kmedist.data.description import Facts, as_text
-from kmedist.errors import KmedistError, KmedistWarning, OptionError, set_aside
+from kmedist.errors import KmedistError, KmedistWarning, OptionError, withholding_warnings
 from kmedist.report.comparison import Comparison
 from kmedist.store.files import check_unused, write_file
 
@@ -47,7 +47,7 @@ class Page:
 
     def draw(self, title: str, caption: str, plot: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         """Add a figure. If the data does not allow it, the page says why."""
-        with matplotlib.rc_context(_STYLE), progress.stage("Drawing"), progress.listening(None), set_aside():
+        with matplotlib.rc_context(_STYLE), progress.stage("Drawing"), progress.listening(None), withholding_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|.*does not support .* natively|constrained_layout")
             ax = Figure(_INCHES, layout="constrained").subplots()
             try:

@@ -9,8 +9,8 @@ from kmedist import plot
 from kmedist.cluster import progress
 from kmedist.data import Distributions
 from kmedist.data.rows import Rows
-from kmedist.errors import set_aside
-from kmedist.model_selection.cross_validation import Findings
+from kmedist.errors import withholding_warnings
+from kmedist.model_selection.cross_validation import CVResult
 from kmedist.models.base import Model
 from kmedist.models.regressor import output_names
 from kmedist.report.comparison import Comparison
@@ -24,7 +24,7 @@ _SEVERAL = "Each figure is the mean over the responses, so those with large unit
 _MOST_OUTPUTS, _FEW_BAGS = 4, 500
 
 
-def findings_page(found: Findings) -> Page:
+def evaluation_page(found: CVResult) -> Page:
     data, model = found._record.data, found._record.model
     names = output_names(data)
     page = Page(
@@ -56,7 +56,7 @@ def findings_page(found: Findings) -> Page:
     return page
 
 
-def _add_predictions(page: Page, found: Findings) -> None:
+def _add_predictions(page: Page, found: CVResult) -> None:
     if found.classes is not None:
         caption = "Hits against false alarms as the threshold moves. Nearer the top left is better."
         page.draw(
@@ -71,12 +71,12 @@ def _add_predictions(page: Page, found: Findings) -> None:
             page.draw("Residuals", "A good fit leaves an even band about zero.", plot.residuals, found, target=output)
 
 
-def _add_held_out_explanation(page: Page, found: Findings) -> None:
+def _add_held_out_explanation(page: Page, found: CVResult) -> None:
     data, model = found._record.data, final_model(found._record.model)
     held_out = found.predictions["fold"].to_numpy()[-found.n_bags :] == found.n_folds - 1
     if model._machine.route == "exact" and model._machine.bags is None:
         # The folds shared one Gram matrix, so this model holds no points.
-        with set_aside(), progress.listening(None):
+        with withholding_warnings(), progress.listening(None):
             model = clone(model).set_params(kernel=model.kernel_, features=model.features_).fit(data[~held_out])
     targets = {"classification": found.positive, "regression": getattr(model, "outputs_", [None])[0]}
     add_explanation(page, model, data[held_out], targets.get(found.task))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kmedist.solvers.newton_steps import Solving
-from kmedist.solvers.passes import Scores
+from kmedist.solvers.passes import ScoresQuery
 from kmedist.solvers.problem import Problem, Solution
 from kmedist.store.checkpoints import Checkpoint, are_kept
 
@@ -19,7 +19,7 @@ def resumable(solver: Callable[..., Solving]) -> Callable[..., Solving]:
         kept = Checkpoint(problem.signs, problem.costs > 0, f"{problem.costs.sum():.3e}", problem.margins, len(center))
         if (saved := kept.read()) is not None:
             coef, intercept, duals = saved
-            start = Solution(coef, float(intercept), duals, (yield Scores(coef)) + intercept, np.inf, np.inf, 0)
+            start = Solution(coef, float(intercept), duals, (yield ScoresQuery(coef)) + intercept, np.inf, np.inf, 0)
         found = yield from solver(problem, center, tol, max_iter, start, kept.note)
         kept.note(found.coef, found.intercept, found.duals, now=True)
         return found

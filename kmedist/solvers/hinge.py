@@ -15,7 +15,7 @@ import numpy as np
 
 from kmedist.loops.linear import clipped_dot
 from kmedist.solvers.newton_steps import Solving, newton_direction, root
-from kmedist.solvers.passes import Scores
+from kmedist.solvers.passes import ScoresQuery
 from kmedist.solvers.problem import Problem, Solution
 
 _FIRST_PENALTY, _PENALTY_GROWTH, _LARGEST_PENALTY = 0.5, 3.0, 1e6
@@ -64,7 +64,7 @@ def solve_hinge(
             continue
         direction, bias_direction = newton_direction(curvature, gradient)
         bias_direction -= center @ direction
-        moves = (yield Scores(direction)) + bias_direction
+        moves = (yield ScoresQuery(direction)) + bias_direction
         along, term_moves = w @ direction + problem.bias_cost * bias_direction, terms.of(moves)
         step = _line_search(along, direction, trial, penalty * signs * term_moves, signed_costs * term_moves)
         w, bias, scores = w + step * direction, bias + step * bias_direction, scores + step * moves

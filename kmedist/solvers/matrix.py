@@ -11,13 +11,13 @@ import numpy as np
 from kmedist.cluster.execution import active_client, one_blas_thread, run
 from kmedist.cluster.graphs import add_task, add_tree, graph_of, row_bounds, row_key, unique_name
 from kmedist.cluster.planning import Resources
-from kmedist.solvers.passes import Moments, Question, Scores
+from kmedist.solvers.passes import MomentsQuery, Query, ScoresQuery
 
 # Below this size a round costs less than its messages, so one task runs the whole solver.
 _ONE_TASK_BYTES = 16 * 2**20
 _PROBLEMS_PER_PASS = 8
 
-Recipe = Callable[[], Generator[Question, Any, Any]]
+SolverFactory = Callable[[], Generator[Query, Any, Any]]
 
 
 class BlockMatrix:
@@ -33,7 +33,7 @@ class BlockMatrix:
     def is_small(self) -> bool:
         return self.array.nbytes <= _ONE_TASK_BYTES
 
-    def ask(self, questions: Sequence[Question]) -> list[Any]:
+    def ask(self, questions: Sequence[Query]) -> list[Any]:
         """One round: one pass over the matrix answers all the questions."""
         graph, name, keys = dict(self._graph), unique_name("round"), []
         groups = self._groups()
@@ -44,7 +44,7 @@ class BlockMatrix:
         kinds = [type(question) for question in questions]
         answers = run(graph, [add_tree(graph, keys, partial(_merge, kinds))])[0]
         for kind, answer in zip(kinds, answers, strict=True):
-            if kind is Scores:
+            if kind is ScoresQuery:
                 answer[np.concatenate(rows)] = answer.copy()
         return answers
 
@@ -69,7 +69,7 @@ class BlockMatrix:
 
     def transposed_times(self, coefficients: np.ndarray) -> np.ndarray:
         """(k, rows) to (k, columns)."""
-        return self.ask([Moments(coefficients)])[0][0]
+        return self.ask([MomentsQuery(coefficients)])[0][0]
 
     @cached_property
     def center(self) -> np.ndarray:
@@ -88,7 +88,7 @@ class BlockMatrix:
         ]
         return float(sum(run(graph, keys)))
 
-    def drive(self, recipes: Sequence[Recipe], advance: Callable[[], None] = lambda: None) -> list[Any]:
+    def drive(self, recipes: Sequence[SolverFactory], advance: Callable[[], None] = lambda: None) -> list[Any]:
         """Run solvers to their ends, and return their results. ``advance`` is called after each round."""
         if self.is_small:
             graph, whole = self.in_one_task(stack_rows)
@@ -103,7 +103,7 @@ def stack_rows(*blocks: np.ndarray) -> np.ndarray:
     return np.concatenate(blocks)
 
 
-def _answer(*blocks: np.ndarray, questions: Sequence[Question]) -> list[Any]:
+def _answer(*blocks: np.ndarray, questions: Sequence[Query]) -> list[Any]:
     return [question.answer(blocks) for question in questions]
 
 
@@ -116,12 +116,12 @@ def _spread(block: np.ndarray, mean: np.ndarray, shares: np.ndarray) -> float:
     return float(np.einsum("ij,ij->i", deviations, deviations) @ shares)
 
 
-def _drive_here(matrix: np.ndarray, recipe: Recipe) -> Any:
+def _drive_here(matrix: np.ndarray, recipe: SolverFactory) -> Any:
     return _drive([recipe], lambda questions: _answer(matrix, questions=questions), lambda: None)[0]
 
 
 def _drive(
-    recipes: Sequence[Recipe], ask: Callable[[list[Question]], list[Any]], advance: Callable[[], None]
+    recipes: Sequence[SolverFactory], ask: Callable[[list[Query]], list[Any]], advance: Callable[[], None]
 ) -> list[Any]:
     solvers, results = [recipe() for recipe in recipes], {}
     waiting = {i: next(solver) for i, solver in enumerate(solvers)}

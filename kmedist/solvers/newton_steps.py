@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize
 
-from kmedist.solvers.passes import Curvature, Question
+from kmedist.solvers.passes import Curvature, Query
 from kmedist.solvers.problem import Solution
 
-Solving = Generator[Question, Any, Solution]
+Solving = Generator[Query, Any, Solution]
 
 
 def newton_direction(curvature: Curvature, gradient: np.ndarray) -> tuple[np.ndarray, float]:

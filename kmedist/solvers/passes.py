@@ -14,7 +14,7 @@ from kmedist.loops.linear import matrix_vector, weighted_sums
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
+class ScoresQuery:
     """Asks for X v."""
 
     vector: np.ndarray
@@ -49,7 +49,7 @@ class Curvature:
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class MomentsQuery:
     """Asks for Xᵀc for each row c of ``coefficients``, and for the curvature of r_i = (x_i − center, 1)."""
 
     coefficients: np.ndarray
@@ -87,7 +87,7 @@ class Moments:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class RowsQuery:
     """Asks for the rows whose ``places`` are not negative, and is given those places too."""
 
     places: np.ndarray
@@ -105,4 +105,4 @@ class Rows:
         return np.concatenate([places for places, _ in answers]), np.concatenate([rows for _, rows in answers])
 
 
-Question = Scores | Moments | Rows
+Query = ScoresQuery | MomentsQuery | RowsQuery

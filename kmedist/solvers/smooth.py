@@ -7,7 +7,7 @@ import numpy as np
 
 from kmedist.solvers import losses
 from kmedist.solvers.newton_steps import Solving, newton_direction, root
-from kmedist.solvers.passes import Curvature, Scores
+from kmedist.solvers.passes import Curvature, ScoresQuery
 from kmedist.solvers.problem import Problem, Solution
 
 
@@ -34,7 +34,7 @@ def solve_smooth(
         # The step is taken even if the gap is small already: it is cheap, and about squares the error.
         direction, bias_direction = newton_direction(curvature, gradient)
         bias_direction -= center @ direction
-        moves = (yield Scores(direction)) + bias_direction
+        moves = (yield ScoresQuery(direction)) + bias_direction
         gaps.append(problem.gap(dual + excess, dual))
         if length := direction @ direction:
             step = root(partial(_rise, problem, slacks, signs * terms.of(moves), w @ direction, length))

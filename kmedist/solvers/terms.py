@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from kmedist.solvers.passes import Curvature, Moments, Question, Rows
+from kmedist.solvers.passes import Curvature, MomentsQuery, Query, RowsQuery
 
-Asking = Generator[Question, Any, tuple[np.ndarray, Curvature]]
+Asking = Generator[Query, Any, tuple[np.ndarray, Curvature]]
 
 # A sample of this many rows for each feature gives a good enough Hessian.
 _CURVED_ROWS_PER_FEATURE, _FEWEST_FEATURES = 16, 256
@@ -34,7 +34,7 @@ class Terms:
     def moments(self, values: np.ndarray, curvatures: np.ndarray, center: np.ndarray, seed: int) -> Asking:
         """Over the terms' centred vectors r: Σ value · r, and Σ curvature · r rᵀ."""
         most = _CURVED_ROWS_PER_FEATURE * max(len(center), _FEWEST_FEATURES)
-        sums, curvature = yield Moments(
+        sums, curvature = yield MomentsQuery(
             self.to_rows(values)[None], _sampled(self.to_rows(curvatures), most, seed), center
         )
         return sums[0] - values.sum() * center, curvature
@@ -73,11 +73,11 @@ class Pairs(Terms):
         """A pair's rows may lie on different workers, so the curved ones, or a sample of them, are fetched."""
         width, most = len(center), _CURVED_ROWS_PER_FEATURE * max(len(center), _FEWEST_FEATURES) // 2
         curvatures = curvatures if self.n_rows <= most else _sampled(curvatures, most // 2, seed)
-        sums, _ = yield Moments(self.to_rows(values)[None])
+        sums, _ = yield MomentsQuery(self.to_rows(values)[None])
         curved = np.flatnonzero(curvatures)
         wanted = np.zeros(self.n_rows, bool)
         wanted[self.winners[curved]] = wanted[self.losers[curved]] = True
-        places, rows = yield Rows(np.where(wanted, np.arange(self.n_rows), -1))
+        places, rows = yield RowsQuery(np.where(wanted, np.arange(self.n_rows), -1))
         rows, position = rows[np.argsort(places)] - center, np.cumsum(wanted) - 1
         ends = np.stack([position[self.winners[curved]], position[self.losers[curved]]], axis=1).ravel()
         entries = np.outer(np.sqrt(curvatures[curved]), [1, -1]).ravel()

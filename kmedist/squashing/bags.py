@@ -36,7 +36,7 @@ from kmedist.errors import DataError, check_dtype, check_integer, check_seed, wa
 from kmedist.hashing import fingerprint
 from kmedist.kernels import as_kernel
 from kmedist.squashing.cells import MOST_POINTS
-from kmedist.squashing.coreset_job import Reduction, squash_here
+from kmedist.squashing.coreset_job import CoresetJob, squash_here
 from kmedist.squashing.fidelity import Reference, compression, mean_errors
 from kmedist.squashing.selection import Goal
 from kmedist.squashing.sources import zeros_beside
@@ -125,7 +125,7 @@ def _plan(bags: Bags, goal: Goal, size: int, seed: int) -> dict[str, Any]:
     ]
     chunks = tuple(np.diff(np.concatenate([*cuts, offsets[-1:]])).tolist())
     names = {*bags.points.arrays, "source_rows"} - {"words", "samples"}
-    arrays = {"samples": bags.samples} | {name: bags.gathered(name) for name in sorted(names)}
+    arrays = {"samples": bags.samples} | {name: bags.gather(name) for name in sorted(names)}
     arrays = {name: in_row_blocks(each, chunks) for name, each in arrays.items()}
     graph: Graph = graph_of(*arrays.values())
     name, shared, block, keys = unique_name("squash"), add_value(graph, unique_name("goal"), (goal, seed)), 0, []
@@ -201,11 +201,11 @@ def _reduced(goal: Goal, seed: int, arrays: Arrays, sizes: np.ndarray, size: int
 def _fidelity(bags: Bags, squashed: Bags, goal: Goal, size: int, seed: int) -> dict[str, Any]:
     reports = []
     for bag in choose_bags(1.0 * (bags.sizes > size), len(bags), _MEASURED_BAGS, np.random.default_rng([seed, 13])):
-        whole, small = bags[[bag]], squashed[[bag]].as_block().spelled_out()
+        whole, small = bags[[bag]], squashed[[bag]].as_block().expand_words()
         rows = Rows.checked(x := whole.samples, zeros_beside(x), whole.weights, None)
         if len(rows) <= _SEGMENT_ROWS:
-            rows = replace(rows.gathered(np.arange(len(rows))), is_local=False)
-        reference = Reference.of(goal.kernel, rows, Reduction(rows, 1, seed).drawn(size), seed, _MOST_EXACT_ROWS)
+            rows = replace(rows.gather(np.arange(len(rows))), is_local=False)
+        reference = Reference.of(goal.kernel, rows, CoresetJob(rows, 1, seed).drawn(size), seed, _MOST_EXACT_ROWS)
         reports.append(reference.report(small.points, small.weights, seed))
     row_bytes = bags.n_columns * bags.dtype.itemsize
     return {

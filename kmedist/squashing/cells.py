@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from kmedist.data.sampling import first_of_each
-from kmedist.squashing.sample import Drawn, shared_out
+from kmedist.squashing.sample import StratifiedSample, shared_out
 
 # The cost of choosing points grows with the cube of their number.
 MOST_POINTS = 1024
@@ -24,7 +24,7 @@ class Cells:
     may_repeat: bool
 
     @classmethod
-    def of(cls, drawn: Drawn, sizes: np.ndarray, units: np.ndarray, may_repeat: bool = False) -> Self:
+    def of(cls, drawn: StratifiedSample, sizes: np.ndarray, units: np.ndarray, may_repeat: bool = False) -> Self:
         cells = cls([], [], may_repeat)
         for rows, size in zip(members(drawn.strata, len(sizes)), sizes, strict=True):
             cells.trees.append(cells._grown(drawn.x[rows], drawn.weights[rows], int(size), units))

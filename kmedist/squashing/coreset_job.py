@@ -11,7 +11,7 @@ from kmedist.data.rows import Rows, in_blocks
 from kmedist.hashing import fingerprint
 from kmedist.squashing.cells import Cells
 from kmedist.squashing.equal_weights import halved, systematic_draw
-from kmedist.squashing.sample import Drawn, draw, shared_out, tally
+from kmedist.squashing.sample import StratifiedSample, draw, shared_out, tally
 from kmedist.squashing.selection import Goal
 from kmedist.store.writer import StoreWriter
 
@@ -20,15 +20,15 @@ _POOL_PER_POINT, _LARGEST_POOL, _SMALLEST_POOL = 16, 4096, 512
 _SHORTLIST_PER_POINT = 1.5
 
 
-class Reduction:
+class CoresetJob:
     """``rows.y`` holds the strata's codes."""
 
     def __init__(self, rows: Rows, n_strata: int, seed: int) -> None:
         self.rows, self.seed = rows, seed
         self.counts, self.totals = tally(rows, n_strata)
-        self._drawn: dict[bytes, Drawn] = {}
+        self._drawn: dict[bytes, StratifiedSample] = {}
 
-    def drawn(self, size: int) -> Drawn:
+    def drawn(self, size: int) -> StratifiedSample:
         budget = max(8 * size, min(_SAMPLE_ROWS, _SAMPLE_VALUES // self.rows.x.shape[1]))
         wanted = np.maximum(np.ceil(budget * self.totals / self.totals.sum()), _FEWEST_ROWS / len(self.totals) ** 0.5)
         wanted = self.counts if self.counts.sum() <= budget else np.minimum(wanted.astype(np.int64), self.counts)
@@ -100,7 +100,7 @@ def resumable_total(
 def squash_here(goal: Goal, x: np.ndarray, weights: np.ndarray, size: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The same for rows that are at hand, within one task."""
     rows = np.flatnonzero(weights)
-    drawn = Drawn(rows, x[rows], np.zeros(len(rows), np.int64), weights[rows], True)
+    drawn = StratifiedSample(rows, x[rows], np.zeros(len(rows), np.int64), weights[rows], True)
     if len(rows) <= size:
         return rows, drawn.weights
     cells, found = Cells.of(drawn, np.array([size]), goal.kernel.column_units(drawn.x)), []

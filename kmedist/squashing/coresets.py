@@ -19,7 +19,7 @@ from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, check_dtype, check_integer, check_positive, check_seed, listing, warn
 from kmedist.hashing import as_stored_labels, fingerprint
 from kmedist.kernels import as_kernel
-from kmedist.squashing.coreset_job import Reduction
+from kmedist.squashing.coreset_job import CoresetJob
 from kmedist.squashing.fidelity import Reference, compression, warn_of_poor_summary
 from kmedist.squashing.selection import Goal
 from kmedist.squashing.sources import as_source, coded, fitted_kernel, zeros_beside
@@ -108,7 +108,7 @@ def squash_rows(
     with writer or nullcontext():
         if writer and (finished := writer.finished()):
             return Coreset.from_store(finished)
-        job = Reduction(rows, 1 if names is None else len(names), seed)
+        job = CoresetJob(rows, 1 if names is None else len(names), seed)
         goal = Goal(fitted_kernel(kernel, like, job.drawn(1), seed), bool(equal_weights), dtype)
         reference = Reference.of(goal.kernel, rows, job.drawn(size or 1), seed) if fidelity or max_mmd else None
         size = size or _size_for(max_mmd, job, goal, reference)
@@ -140,7 +140,7 @@ def _strata(given: Any, source: Table) -> Any:
     return known[given.casefold()]
 
 
-def _size_for(max_mmd: float, job: Reduction, goal: Goal, reference: Any) -> int:
+def _size_for(max_mmd: float, job: CoresetJob, goal: Goal, reference: Any) -> int:
     def is_enough(size: int) -> bool:
         places, weights = job.reduce(goal, size)
         mmd = reference.errors(job.drawn(size).x[places], weights)["mmd"]

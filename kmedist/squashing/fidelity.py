@@ -12,7 +12,7 @@ from kmedist.errors import warn
 from kmedist.features import FeatureMap, Nystrom, RandomFeatures
 from kmedist.kernels import Block, Kernel, Stationary
 from kmedist.kernels.gaussians import variances_of
-from kmedist.squashing.sample import Drawn
+from kmedist.squashing.sample import StratifiedSample
 
 MOST_EXACT_ROWS = 2**16
 _FEATURES, _RANDOM_SAMPLES = 2048, 5
@@ -106,11 +106,13 @@ class Reference:
     kernel: Kernel
     gauge: Gauge
     sums: list[np.ndarray]
-    drawn: Drawn
+    drawn: StratifiedSample
     squared_norm: float | None
 
     @classmethod
-    def of(cls, kernel: Kernel, rows: Rows, drawn: Drawn, seed: int, most_exact: int = MOST_EXACT_ROWS) -> Self:
+    def of(
+        cls, kernel: Kernel, rows: Rows, drawn: StratifiedSample, seed: int, most_exact: int = MOST_EXACT_ROWS
+    ) -> Self:
         is_exact, x, features = drawn.is_whole and len(drawn.x) <= most_exact, drawn.x.astype(np.float64), None
         if not is_exact:
             kind = RandomFeatures(_FEATURES, method="orthogonal") if isinstance(kernel, Stationary) else Nystrom()

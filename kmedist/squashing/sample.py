@@ -13,7 +13,7 @@ from kmedist.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)
-class Drawn:
+class StratifiedSample:
     """Rows in rising ``positions``. ``weights`` estimate the whole's, and are its own if it ``is_whole``."""
 
     positions: np.ndarray
@@ -43,7 +43,7 @@ def uniforms(seed: int, first: int, count: int) -> np.ndarray:
     return 1 - np.random.Generator(np.random.PCG64(seed).advance(first)).random(count)
 
 
-def draw(rows: Rows, wanted: np.ndarray, counts: np.ndarray, seed: int) -> Drawn:
+def draw(rows: Rows, wanted: np.ndarray, counts: np.ndarray, seed: int) -> StratifiedSample:
     """Priority sampling: the rows with the highest weight / uniform. The next highest gives unbiased weights."""
     graph, keys = rows.tasks(_highest_of_block, (wanted + 1, seed))
     [found] = run(graph, [add_tree(graph, keys, partial(_highest, wanted + 1))], "Sampling")
@@ -53,7 +53,7 @@ def draw(rows: Rows, wanted: np.ndarray, counts: np.ndarray, seed: int) -> Drawn
     thresholds = np.where(counts > wanted, thresholds, 0)[strata]
     kept = np.flatnonzero(priorities > thresholds)
     kept = kept[np.argsort(positions[kept])]
-    return Drawn(
+    return StratifiedSample(
         positions[kept], x[kept], strata[kept], np.maximum(weights, thresholds)[kept], bool((counts <= wanted).all())
     )
 

@@ -20,7 +20,7 @@ from kmedist.embedding.feature_selection import fit_kernel
 from kmedist.errors import DataError, listing
 from kmedist.kernels import Kernel, as_kernel
 from kmedist.readers.plain import read_whole_table
-from kmedist.squashing.sample import Drawn
+from kmedist.squashing.sample import StratifiedSample
 
 _KERNEL_ROWS = 16384
 
@@ -53,7 +53,7 @@ def as_source(data: Any, like: Any = None) -> Table:
     return data if values is data.values else data.with_values(values, space.columns)
 
 
-def fitted_kernel(kernel: Any, like: Any, drawn: Drawn, seed: int) -> Kernel:
+def fitted_kernel(kernel: Any, like: Any, drawn: StratifiedSample, seed: int) -> Kernel:
     if like is not None:
         return as_kernel(kernel, Space.of(like).kernel)
     rows = np.random.default_rng([seed, 12]).permutation(len(drawn.x))[:_KERNEL_ROWS]

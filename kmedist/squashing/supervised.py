@@ -13,17 +13,26 @@ from kmedist.data.arrays import content_fingerprint
 from kmedist.data.bag_table import whole_numbers
 from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows
-from kmedist.errors import DataError, OptionError, check_choice, check_integer, check_seed, listing, set_aside, warn
+from kmedist.errors import (
+    DataError,
+    OptionError,
+    check_choice,
+    check_integer,
+    check_seed,
+    listing,
+    warn,
+    withholding_warnings,
+)
 from kmedist.features import Nystrom
 from kmedist.hashing import as_stored_labels, fingerprint
 from kmedist.kernels import Kernel, Scaled, as_kernel
 from kmedist.models.conditional.lengthscales import fit_lengthscales
 from kmedist.models.search import SMMSearchCV
-from kmedist.squashing.coreset_job import Reduction, resumable_total
+from kmedist.squashing.coreset_job import CoresetJob, resumable_total
 from kmedist.squashing.fidelity import Reference, compression, warn_of_poor_summary
 from kmedist.squashing.margin_groups import BANDINGS, NO_BANDS, Grouping, Pilot
 from kmedist.squashing.sources import as_source, coded, fitted_kernel, zeros_beside
-from kmedist.squashing.validation import Trials
+from kmedist.squashing.validation import ValidationSplit
 from kmedist.store.writer import StoreWriter
 from kmedist.tasks.targets import inferred_task
 
@@ -99,7 +108,7 @@ def squash_supervised(
     with writer or nullcontext():
         if writer and (finished := writer.finished()):
             return Gaussians.from_store(finished)
-        job = Reduction(replace(rows, y=codes[:, None]), 1 if names is None else len(names), seed)
+        job = CoresetJob(replace(rows, y=codes[:, None]), 1 if names is None else len(names), seed)
         if names is None:
             rows.summary()
         else:
@@ -128,11 +137,11 @@ def _check_classes(names: np.ndarray, counts: np.ndarray, size: int) -> None:
 
 
 def _squashed(
-    rows: Rows, job: Reduction, task: str, size: int, kernel: Kernel, fidelity: bool, writer: StoreWriter | None
+    rows: Rows, job: CoresetJob, task: str, size: int, kernel: Kernel, fidelity: bool, writer: StoreWriter | None
 ) -> tuple[tuple[np.ndarray, ...], dict[str, Any], dict[str, Any] | None]:
     drawn, seed, d = job.drawn(size), job.seed, rows.x.shape[1]
     x, y = drawn.x.astype(np.float64), compute(rows.y[drawn.positions]).astype(np.float64)
-    trials = Trials.of(task, Rows(x, y, drawn.weights, None, True), drawn.strata, seed)
+    trials = ValidationSplit.of(task, Rows(x, y, drawn.weights, None, True), drawn.strata, seed)
     kernel = _tuned(kernel, fitted_kernel(kernel, None, drawn, seed), trials, seed)
     if size >= job.counts.sum():
         warn("nothing-to-squash", f"There are only {len(x):,} rows, so all of them are kept as they are.")
@@ -162,7 +171,7 @@ def _squashed(
     return groups, params, report | {score: tested, "random_sample_of_equal_bytes": equal_bytes}
 
 
-def _tuned(asked: Kernel, fitted: Kernel, trials: Trials, seed: int) -> Kernel:
+def _tuned(asked: Kernel, fitted: Kernel, trials: ValidationSplit, seed: int) -> Kernel:
     if not isinstance(asked, Scaled) or asked.lengthscale != "auto" or len(trials.test) < 10:
         return fitted
     some, grid = trials.train.take(np.arange(min(len(trials.train), _SEARCH_ROWS))), {"kernel_scale": [1.0, 0.5, 0.25]}
@@ -173,11 +182,11 @@ def _tuned(asked: Kernel, fitted: Kernel, trials: Trials, seed: int) -> Kernel:
     search = SMMSearchCV(
         trials.machine(fitted, features=Nystrom(256), tol=1e-2, random_state=seed), grid, cv=2, random_state=seed
     )
-    with set_aside():
+    with withholding_warnings():
         return search.fit(some.x, trials.labels(some.y), some.weights).kernel_
 
 
-def _groupings(trials: Trials, kernel: Kernel, size: int, n_strata: int, seed: int) -> list[Grouping]:
+def _groupings(trials: ValidationSplit, kernel: Kernel, size: int, n_strata: int, seed: int) -> list[Grouping]:
     train, n_classes = trials.train, n_strata * (trials.task == "classification")
     bandings, pilot = [each for each in BANDINGS if n_classes and size >= 2 * n_classes * len(each[1])], None
     if bandings:
@@ -186,7 +195,7 @@ def _groupings(trials: Trials, kernel: Kernel, size: int, n_strata: int, seed: i
         model = trials.machine(
             kernel, features=Nystrom(np.clip(2 * size, *_PILOT_FEATURES)), tol=1e-2, random_state=seed
         )
-        with set_aside():
+        with withholding_warnings():
             pilot = Pilot.of(model.fit(some.x, trials.labels(some.y), some.weights))
     with progress.stage("Grouping"), one_blas_thread():
         units = kernel.column_units(train.x)

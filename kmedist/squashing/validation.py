@@ -9,7 +9,7 @@ from kmedist.cluster import progress
 from kmedist.data import Gaussians
 from kmedist.data.rows import Rows
 from kmedist.embedding.gram import gram
-from kmedist.errors import set_aside
+from kmedist.errors import withholding_warnings
 from kmedist.kernels import Kernel
 from kmedist.models.parameters import estimator_for
 from kmedist.squashing.cells import members
@@ -20,7 +20,7 @@ _MULTIPLES = 10 ** (np.arange(-3, 8) / 2)
 
 
 @dataclass(frozen=True, eq=False)
-class Trials:
+class ValidationSplit:
     """A sample in three parts, each weighted to stand for the whole. With classes, ``y`` holds their codes."""
 
     task: str
@@ -51,7 +51,7 @@ class Trials:
         """The best score on the validation rows, the C that gives it, and the score on the test rows at that C."""
         means, variances, y, weights = groups
         summary, labels = Gaussians(means, variances, bag_weights=weights), self.labels(y)
-        with progress.listening(None), set_aside():
+        with progress.listening(None), withholding_warnings():
             within, against = gram(summary, kernel=kernel), gram(self.validation.x, summary, kernel=kernel)
             shares = weights / weights.sum()
             spread = shares @ within.self_kernels - float(shares @ (within.values @ shares).compute())

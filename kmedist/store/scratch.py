@@ -17,7 +17,7 @@ from kmedist.store.writer import StoreWriter
 
 
 @contextmanager
-def at_hand(array: da.Array, cheap: bool, beside: Location | None, label: str) -> Iterator[tuple[da.Array, bool]]:
+def materialize(array: da.Array, cheap: bool, beside: Location | None, label: str) -> Iterator[tuple[da.Array, bool]]:
     """The same matrix, and whether it is in memory. One that is ``cheap`` to read is never copied to a store."""
     if Resources.current().can_hold(array.nbytes):
         yield persist(array, label), True

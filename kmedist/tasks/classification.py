@@ -8,7 +8,7 @@ import numpy as np
 
 from kmedist.errors import DataError, OptionError, check_positive, listing
 from kmedist.solvers.problem import Problem
-from kmedist.tasks.targets import Targets, Units, single
+from kmedist.tasks.targets import Targets, Units, single_output
 
 _ENOUGH_OF_A_CLASS = 100
 
@@ -27,7 +27,7 @@ class Classes(Targets):
 
     @classmethod
     def of(cls, labels: np.ndarray, ids: np.ndarray) -> Self:
-        labels = single(labels)
+        labels = single_output(labels)
         if labels.dtype.kind == "f" and (fractional := ~np.isfinite(labels) | (labels != np.round(labels))).any():
             raise DataError(
                 f"The labels look continuous: bag {str(ids[fractional][0])!r} has {labels[fractional][0]}. "

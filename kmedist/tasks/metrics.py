@@ -12,12 +12,12 @@ from kmedist.models.regressor import output_names
 from kmedist.tasks import predictions
 from kmedist.tasks.classification import Classes, positive_class
 from kmedist.tasks.predictions import Outputs
-from kmedist.tasks.targets import numeric, quantile_strata, single
+from kmedist.tasks.targets import numeric_labels, quantile_strata, single_output
 
 Metrics = dict[str, float | None]
 
 
-class Judge:
+class Scorer:
     """Each fold has its own machine, so scores are ranked within a fold and never across folds."""
 
     classes: list[Any] | None = None
@@ -32,7 +32,7 @@ class Judge:
     def _read_labels(self, positive: Any) -> None:
         if positive is not None:
             raise OptionError("A positive class applies to classes only, and these labels are numbers. Leave it out.")
-        self.labels = numeric(self.labels, self.data.ids)
+        self.labels = numeric_labels(self.labels, self.data.ids)
         self.strata = quantile_strata(self.labels.reshape(len(self.labels), -1)[:, 0])
 
     def _most_folds(self, unit: str) -> tuple[int, str]:
@@ -66,11 +66,11 @@ class Judge:
         return float(np.mean(values)) if values else None
 
 
-class ClassJudge(Judge):
+class ClassificationScorer(Scorer):
     trivial_name = "majority_class"
 
     def _read_labels(self, positive: Any) -> None:
-        self.labels = single(self.labels)
+        self.labels = single_output(self.labels)
         self._classes = Classes.of(self.labels, self.data.ids)
         self.strata, self.classes = self._classes.codes, self._classes.names.tolist()
         self.positive = positive_class(self._classes.names, positive)
@@ -111,7 +111,7 @@ class ClassJudge(Judge):
         return predictions.class_columns(outputs, self._classes.names, self.positive)
 
 
-class ResponseJudge(Judge):
+class RegressionScorer(Scorer):
     trivial_name = "mean_response"
 
     def metrics(self, outputs: Outputs, folds: np.ndarray) -> Metrics:
@@ -136,11 +136,11 @@ class ResponseJudge(Judge):
         return predictions.response_columns(outputs, output_names(self.data))
 
 
-class RankJudge(Judge):
+class RankingScorer(Scorer):
     trivial_name = "chance"
 
     def metrics(self, outputs: Outputs, folds: np.ndarray) -> Metrics:
-        levels, scores = single(self.labels), outputs["scores"][:, 0]
+        levels, scores = single_output(self.labels), outputs["scores"][:, 0]
         shares = [
             Preferences.of_levels(levels[rows], 0).accuracy(scores[rows], self.weights[rows])
             for rows in (folds == fold for fold in range(folds.max() + 1))
@@ -152,13 +152,13 @@ class RankJudge(Judge):
         return predictions.ranking_columns(outputs)
 
 
-class AnomalyJudge(Judge):
+class AnomalyScorer(Scorer):
     """The labels only judge: the machine never sees them."""
 
     trivial_name = "chance"
 
     def _read_labels(self, positive: Any) -> None:
-        self.labels = single(self.labels)
+        self.labels = single_output(self.labels)
         names, self.strata, counts = np.unique(self.labels, return_inverse=True, return_counts=True)
         if len(names) != 2:
             raise DataError(f"To judge anomalies the label needs two values, not {listing(names)}.")
@@ -178,4 +178,9 @@ class AnomalyJudge(Judge):
         return predictions.anomaly_columns(outputs)
 
 
-JUDGES = {"classification": ClassJudge, "regression": ResponseJudge, "ranking": RankJudge, "anomaly": AnomalyJudge}
+SCORERS = {
+    "classification": ClassificationScorer,
+    "regression": RegressionScorer,
+    "ranking": RankingScorer,
+    "anomaly": AnomalyScorer,
+}

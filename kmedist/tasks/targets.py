@@ -27,13 +27,13 @@ def labels_of(data: Collection, y: Any) -> np.ndarray:
     return per_bag(data.labels if y is None else y, "labels", data.ids, wide=True)
 
 
-def single(labels: np.ndarray) -> np.ndarray:
+def single_output(labels: np.ndarray) -> np.ndarray:
     if labels.shape[1:] not in ((), (1,)):
         raise DataError(f"This task takes one label for each bag, but y has shape {labels.shape}.")
     return labels.ravel()
 
 
-def numeric(labels: np.ndarray, ids: np.ndarray) -> np.ndarray:
+def numeric_labels(labels: np.ndarray, ids: np.ndarray) -> np.ndarray:
     if labels.dtype == object:
         raise DataError(
             f"The labels are text such as {labels.flat[0]!r}, and this task needs numbers. "
@@ -55,7 +55,7 @@ def weights_of(data: Collection, sample_weight: Any = None) -> np.ndarray:
     return weights
 
 
-def annotated(X: Any, y: Any, sample_weight: Any, groups: Any, needs_labels: bool = True) -> Collection:
+def with_targets(X: Any, y: Any, sample_weight: Any, groups: Any, needs_labels: bool = True) -> Collection:
     """X, with these as its labels, bag weights and groups."""
     data = as_collection(X)
     labels = labels_of(data, y) if needs_labels else None
@@ -78,7 +78,7 @@ def label_names(data: Any, y: Any, count: int) -> list[str]:
     return names if is_fit else [f"y{i}" for i in range(count)]
 
 
-def with_weight(data: Collection) -> Collection:
+def drop_zero_weights(data: Collection) -> Collection:
     weights = weights_of(data)
     return data if weights.all() else data[weights > 0]
 

@@ -17,7 +17,7 @@ class Stretchable(km.Kernel, name="test-stretchable"):
     def __call__(self, x, z):
         return 1 / (self.lengthscale**2 + cdist(x, z, "sqeuclidean"))
 
-    def stretched(self, factor):
+    def rescaled(self, factor):
         return self.with_params(lengthscale=self.lengthscale * factor)
 
 

@@ -26,7 +26,7 @@ def built_in_kernels(lengthscale):
     ]
 
 
-FEATURE_MAPS = instances(base._REGISTRY)
+FEATURE_MAPS = instances(feature_base._REGISTRY)
 APPROXIMATE_MAPS = [features for features in FEATURE_MAPS if not isinstance(features, Identity)]
 
 

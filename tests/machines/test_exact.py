@@ -73,8 +73,8 @@ def test_a_level_2_in_the_gram_matrix_is_not_applied_twice():
 def test_too_many_bags_for_libsvm_get_a_factor_whose_error_is_reported(from_gram, monkeypatch):
     bags = spread_bags(0, 300, size=8)
     data, exact = km.gram(bags) if from_gram else bags, km.SMMClassifier(C=3, features=None).fit(bags)
-    for module in ("routes", "exact_route"):
-        monkeypatch.setattr(f"kmedist.models.{module}.gram_fits", lambda count: False)
+    for module in ("routes", "exact"):
+        monkeypatch.setattr(f"kmedist.machines.{module}.gram_fits", lambda count: False)
     monkeypatch.setattr("kmedist.machines.exact._MOST_FULL_RANK", 100)
     models = []
     for rank in (8, 32, 128):

@@ -145,9 +145,9 @@ def test_a_scale_stretches_the_kernel_or_is_refused(role, kernel, route):
         with pytest.raises(km.KmedistError, match=r"no lengthscale|level.2"):
             fitted(search)
         return
-    stretched = getattr(fitted(search).best_estimator_, f"{role}_")
+    rescaled = getattr(fitted(search).best_estimator_, f"{role}_")
     automatic = getattr(fitted(model), f"{role}_")
-    np.testing.assert_allclose(stretched.lengthscale, 3 * np.array(automatic.lengthscale), rtol=1e-5)
+    np.testing.assert_allclose(rescaled.lengthscale, 3 * np.array(automatic.lengthscale), rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -40,7 +40,7 @@ def test_missing_values(read):
     with pytest.raises(km.KmedistError, match="line 2: column 'y'.*--missing"):
         read(text)
     dropped = read(text, missing="drop", na_values="-999")
-    assert (dropped.samples.tolist(), dropped.gathered("source_rows").tolist()) == ([[2, 4]], [1])
+    assert (dropped.samples.tolist(), dropped.gather("source_rows").tolist()) == ([[2, 4]], [1])
     assert (dropped.summary["n_dropped_rows"], dropped.summary["n_dropped_bags"]) == (4, 2)
     filled = read(text, missing="impute", na_values="-999")
     assert (filled.samples.tolist(), filled.summary["n_imputed"]) == ([[1, 6], [2, 4], [1.5, 6], [1.5, 8]], 3)

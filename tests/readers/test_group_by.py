@@ -24,7 +24,7 @@ def check(bags, frame):
     expected = complete.iloc[np.argsort(pd.factorize(complete.id)[0], kind="stable")]
     assert np.repeat(bags.ids, bags.sizes).tolist() == expected.id.tolist()
     np.testing.assert_array_equal(np.asarray(bags.samples)[:, 0], expected.x)
-    np.testing.assert_array_equal(bags.gathered("source_rows"), expected.index)
+    np.testing.assert_array_equal(bags.gather("source_rows"), expected.index)
     np.testing.assert_allclose(bags.weights, expected.w / expected.groupby("id").w.transform("sum"))
     assert np.asarray(bags.kept["tag"]).tolist() == expected.tag.tolist()
 

@@ -21,7 +21,7 @@ def test_rows_in_any_order(suffix, tmp_path):
             np.testing.assert_array_equal(points, frame[frame.bag == name][["u", "v"]])
             assert {label} == set(frame[frame.bag == name].label)
         np.testing.assert_array_equal(
-            frame[["u", "v"]].to_numpy()[np.asarray(bags.gathered("source_rows"))], bags.samples
+            frame[["u", "v"]].to_numpy()[np.asarray(bags.gather("source_rows"))], bags.samples
         )
 
 

@@ -122,7 +122,7 @@ def test_squashed_bags_keep_their_embeddings(giants, monkeypatch, tmp_path):
     small = km.squash_bags(bags, 40, kernel=KERNEL, store=tmp_path / "out" if giants else None)
     assert (small.sizes.tolist(), small.labels.tolist()) == ([40, 5, 40, 20, 40], list("dabce"))
     np.testing.assert_allclose(small.weight_totals, bags.weight_totals)
-    np.testing.assert_array_equal(small.samples, x[np.asarray(small.gathered("source_rows"))])
+    np.testing.assert_array_equal(small.samples, x[np.asarray(small.gather("source_rows"))])
     np.testing.assert_allclose(km.gram(small, kernel=KERNEL).values, km.gram(bags, kernel=KERNEL).values, atol=0.015)
     assert small.fidelity["mmd"] < small.fidelity["random_sample"]["mmd"] / 3
 

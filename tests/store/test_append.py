@@ -46,7 +46,7 @@ def test_appending_from_files_repeats_no_flag(cli):
     bags, embeddings = km.load("ingest"), km.load("embed")
     assert_close(bags.samples, np.arcsinh(BAGS.samples / 2))
     assert_close(embeddings.values, km.embed(bags, like=embeddings).values)
-    assert np.asarray(bags.gathered("source_rows")).tolist() == list(range(480))
+    assert np.asarray(bags.gather("source_rows")).tolist() == list(range(480))
 
 
 @pytest.mark.parametrize(
@@ -129,4 +129,4 @@ def test_runs_of_parts_open_as_the_bags_that_were_saved(tmp_path):
     assert loaded.meta.age.tolist() == (np.arange(12) / 2).tolist()
     for row in range(6):
         np.testing.assert_array_equal(loaded[2 * row + 1], BAGS[2 * row + 1][: row + 1])
-    assert np.asarray(loaded.gathered("source_rows")).tolist() == list(range(loaded.sizes.sum()))
+    assert np.asarray(loaded.gather("source_rows")).tolist() == list(range(loaded.sizes.sum()))

@@ -76,7 +76,7 @@ class Basis:
 
 
 @dataclass(frozen=True, eq=False)
-class Territory:
+class Support:
     """What lies within ``reach`` of an anchor. Weights cannot tell: with random features they sum to anything."""
 
     center: np.ndarray

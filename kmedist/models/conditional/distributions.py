@@ -25,7 +25,7 @@ from kmedist.data.rows import Rows, check_finite, in_blocks, tiles
 from kmedist.errors import OptionError, check_integer, check_seed, warn
 from kmedist.kernels.weighted_sample import WeightedSample
 from kmedist.model_selection.calibration import check_coverage
-from kmedist.models.conditional.machine import Machine
+from kmedist.models.conditional.machine import ConditionalMachine
 from kmedist.models.conditional.validation import COVERAGES, central_interval
 
 _WEIGHTS_SIDE = 1024
@@ -41,7 +41,7 @@ class ConditionalDistributions:
     """
 
     def __init__(
-        self, machine: Machine, x: Any, outputs: list[str], is_flat: bool, training: tuple[Rows, Any] | None
+        self, machine: ConditionalMachine, x: Any, outputs: list[str], is_flat: bool, training: tuple[Rows, Any] | None
     ) -> None:
         self._machine, self._x, self._is_flat, self._training = machine, in_blocks(x), is_flat, training
         self.outputs, self._k = outputs, len(outputs)
@@ -202,7 +202,7 @@ class ConditionalDistributions:
         """For each query, of the raw weights: ``weight_sum``; ``negative_mass``, as a share of their absolute sum;
         ``effective_size``, (Σw)² / Σw²; and ``far``, for a query that is far from the training data.
         """
-        figures, far = self._over_queries(Machine.diagnose)
+        figures, far = self._over_queries(ConditionalMachine.diagnose)
         return pd.DataFrame(figures, columns=["weight_sum", "negative_mass", "effective_size"]).assign(far=far)
 
     def weights(self) -> da.Array:
@@ -234,7 +234,7 @@ def _numbers(given: Any, name: str) -> np.ndarray:
     return values
 
 
-def _in_tiles(machine: Machine, x: np.ndarray, job: Any, arguments: list[np.ndarray], top: int) -> Answers:
+def _in_tiles(machine: ConditionalMachine, x: np.ndarray, job: Any, arguments: list[np.ndarray], top: int) -> Answers:
     check_finite(x, "X", top)
     arguments = [np.broadcast_to(each, (len(x), *each.shape[1:])) for each in arguments]
     return _joined(
@@ -247,7 +247,7 @@ def _joined(parts: list[Answers]) -> Answers:
     return np.concatenate(answers), np.concatenate(far)
 
 
-def _applied(method: Any, machine: Machine, x: np.ndarray, *arguments: np.ndarray) -> Answers:
+def _applied(method: Any, machine: ConditionalMachine, x: np.ndarray, *arguments: np.ndarray) -> Answers:
     return machine.apply(x, method, *arguments)
 
 

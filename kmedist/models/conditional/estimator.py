@@ -25,11 +25,11 @@ from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.models.base import Model
 from kmedist.models.conditional.distributions import ConditionalDistributions
 from kmedist.models.conditional.fit import fit
-from kmedist.models.conditional.machine import Machine
+from kmedist.models.conditional.machine import ConditionalMachine
 from kmedist.models.conditional.validation import Options
 from kmedist.models.mean_embedding import MeanEmbedding
 from kmedist.store.generation import Generation
-from kmedist.store.scratch import at_hand
+from kmedist.store.scratch import materialize
 from kmedist.tasks.targets import label_names
 
 _MOST_EXACT, _MOST_ATOMS = 2048, 4096
@@ -123,9 +123,9 @@ class ConditionalEmbedding(RegressorMixin, Model):
         groups : array of shape (n,), default ``X.groups``
             Rows that stay together when some are held out.
         """
-        return self._fit_rows(self._posed(X, y, sample_weight, groups))
+        return self._fit_rows(self._validate_data(X, y, sample_weight, groups))
 
-    def _posed(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Rows:
+    def _validate_data(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Rows:
         """Settle how X is read, and give its rows."""
         for name in ("normalize", "calibrate", "detrend"):
             value = getattr(self, name)
@@ -155,7 +155,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
     def _fit_rows(self, rows: Rows) -> Self:
         if not isinstance(rows.x, da.Array):
             return self._fit(rows, rows)
-        with at_hand(in_blocks(rows.x), *self._reading, "Loading") as (values, _):
+        with materialize(in_blocks(rows.x), *self._reading, "Loading") as (values, _):
             return self._fit(replace(rows, x=values), rows)
 
     def _fit(self, rows: Rows, lasting: Rows) -> Self:
@@ -208,7 +208,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
             self._embedding is not None and isinstance(self._embedding.kernel_, Scaled),
         )
 
-    def _adopt(self, machine: Machine) -> None:
+    def _adopt(self, machine: ConditionalMachine) -> None:
         basis, self._machine, self.detrend_ = machine.basis, machine, machine.readout.trend is not None
         self.bandwidth_ = float(machine.bandwidths[0]) if self._is_flat else machine.bandwidths
         if self._embedding is None:
@@ -262,7 +262,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
         if stored.attributes["on_bags"]:
             self._embedding = MeanEmbedding()
             self._embedding._restore(stored)
-        self._adopt(Machine.from_store(stored))
+        self._adopt(ConditionalMachine.from_store(stored))
 
 
 def labelled(

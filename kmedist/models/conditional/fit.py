@@ -14,12 +14,12 @@ from kmedist.features import Nystrom
 from kmedist.kernels import Kernel, Scaled
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.model_selection.splits import assign_folds
-from kmedist.models.conditional.basis import Basis, Territory
+from kmedist.models.conditional.basis import Basis, Support
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
 from kmedist.models.conditional.lengthscales import fit_lengthscales
-from kmedist.models.conditional.machine import Machine, Readout
+from kmedist.models.conditional.machine import ConditionalMachine, Readout
 from kmedist.models.conditional.ranges import Ranges
-from kmedist.models.conditional.validation import COVERAGES, Choice, Options, validate
+from kmedist.models.conditional.validation import COVERAGES, Hyperparameters, Options, validate
 
 _SAMPLE_ROWS, _SAMPLE_VALUES, _FEWEST_SAMPLE_ROWS = 40_000, 2**22, 8192
 _LENGTHSCALE_ROWS, _FEWEST_ROWS, _FEWEST_GROUPS = 1000, 10, 50
@@ -33,7 +33,7 @@ _SCREEN_ROWS, _SCREEN_HELD_OUT, _SCREEN_LANDMARKS = 8192, 2048, 768
 class Fit:
     """``inverse`` turns a large model's basis values into the rows' weights."""
 
-    machine: Machine
+    machine: ConditionalMachine
     regularization: float
     error: float
     inverse: np.ndarray | None
@@ -49,7 +49,7 @@ def fit(
     calibrate: bool,
 ) -> Fit:
     positions = _positions(rows, summary, options)
-    sample = rows.gathered(positions)
+    sample = rows.gather(positions)
     if options.detrend is None and (not options.normalize or _has_common_values(sample.y)):
         options = replace(options, detrend=False)
     splits, kernels = _splits(sample, options.seed), list(kernels)
@@ -70,7 +70,7 @@ def fit(
         kernels = [kernels[int(np.argmin(losses))]]
     # With no rows to spare, ε is the one that makes the estimate consistent.
     penalty = summary.count * (options.regularization or summary.count**-0.25)
-    choice = Choice(
+    choice = Hyperparameters(
         penalty, penalty if options.detrend else None, margins=np.full((len(COVERAGES), len(summary.mean)), np.inf)
     )
     if splits and (calibrate or bandwidth is None or None in (options.regularization, options.detrend)):
@@ -136,7 +136,7 @@ def _with_lengthscales(
 
 
 def _finished(
-    design: Design, choice: Choice, sample: Rows, positions: np.ndarray, n_rows: int, options: Options
+    design: Design, choice: Hyperparameters, sample: Rows, positions: np.ndarray, n_rows: int, options: Options
 ) -> Fit:
     basis, unit, projection = design.basis, design.summary.total / design.summary.count, design.projection
     penalty, trend = choice.penalty * unit, choice.trend_penalty and choice.trend_penalty * unit
@@ -147,8 +147,10 @@ def _finished(
         order, shares = positions[response.order], np.bincount(positions, sample.weights / design.summary.total, n_rows)
     assert choice.bandwidths is not None
     whole = (sample.y % 1 == 0).all(axis=0).astype(np.int64) * (options.normalize and len(sample) >= _FEWEST_ROWS)
-    territory = Territory.of(basis.kernel, sample.x, options.are_bounded, sample.groups)
+    territory = Support.of(basis.kernel, sample.x, options.are_bounded, sample.groups)
     ranges = Ranges.of_embeddings(sample.x) if options.are_bounded else Ranges.of_columns(sample.x, territory.units)
-    machine = Machine(basis, territory, readout, choice.bandwidths, choice.margins, order, shares, whole, ranges)
+    machine = ConditionalMachine(
+        basis, territory, readout, choice.bandwidths, choice.margins, order, shares, whole, ranges
+    )
     inverse = None if options.is_small else projection @ design.solved(projection.T, penalty)
     return Fit(machine, penalty / design.summary.total, basis.error(projection, sample.x), inverse)

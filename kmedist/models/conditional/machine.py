@@ -11,7 +11,7 @@ from kmedist.data.bag_table import Header
 from kmedist.data.stored_features import map_header, read_map
 from kmedist.kernels import Kernel
 from kmedist.kernels.weighted_sample import Atoms, WeightedSample
-from kmedist.models.conditional.basis import Basis, Territory
+from kmedist.models.conditional.basis import Basis, Support
 from kmedist.models.conditional.designs import PROBES, Design, Response
 from kmedist.models.conditional.ranges import Ranges
 from kmedist.store.generation import Generation
@@ -89,13 +89,13 @@ class Readout:
 
 
 @dataclass(frozen=True, eq=False)
-class Machine:
+class ConditionalMachine:
     """``margins`` calibrate intervals. If the atoms are the training rows, ``order`` says which each is, and
     ``shares`` has the rows' shares of the weight.
     """
 
     basis: Basis
-    territory: Territory
+    territory: Support
     readout: Readout
     bandwidths: np.ndarray
     margins: np.ndarray | None
@@ -165,7 +165,7 @@ class Machine:
         atoms, marginal = (Atoms(*each) for each in read("atoms", "marginal"))
         coef, trend, extras, mean, masses, least_sum = read("coef", "trend", "extras", "mean", "masses", "least_sum")
         readout = Readout(atoms, coef, trend, extras, mean, marginal, masses, least_sum, own["normalize"])
-        territory = Territory(*read("center", "units", "anchors", "reach", "floor"))
+        territory = Support(*read("center", "units", "anchors", "reach", "floor"))
         gaps, axes = read("gaps", "axes")
         ranges = None if gaps is None else Ranges(gaps, axes)
         bandwidths, margins, order, shares, whole = read("bandwidths", "margins", "order", "shares", "whole")

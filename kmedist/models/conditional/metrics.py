@@ -36,12 +36,12 @@ def rows_to_test(model: ConditionalEmbedding, data: Any, seed: int) -> Rows:
 def some_of(rows: Rows, seed: int) -> Rows:
     """Enough rows to judge by, in this process."""
     rows.summary()
-    return rows.gathered(
+    return rows.gather(
         np.sort(np.random.default_rng(seed).choice(len(rows), min(len(rows), _MOST_ROWS), replace=False))
     )
 
 
-def judged(found: ConditionalDistributions, train: Rows, test: Rows) -> tuple[Metrics, Metrics]:
+def score_distributions(found: ConditionalDistributions, train: Rows, test: Rows) -> tuple[Metrics, Metrics]:
     """The model's metrics and the marginal distribution's, each the mean over the responses."""
     shape, seen = (len(test), -1, test.y.shape[1]), some_of(train, 0)
     marginal = np.quantile(seen.y, LEVELS, axis=0, weights=seen.weights, method="inverted_cdf")[None]

@@ -36,7 +36,7 @@ class Options:
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class Hyperparameters:
     """Penalties are nε in units of the mean weight, which carries over from a sample to all the rows."""
 
     penalty: float
@@ -65,7 +65,7 @@ class Fold:
         trend = self._features @ self.design.solved(self.design.trend_moments, penalty * self._unit)
         return self.test.y - self.design.summary.mean - trend
 
-    def apply(self, choice: Choice, method: Callable[..., np.ndarray], most: int | None = None) -> np.ndarray:
+    def apply(self, choice: Hyperparameters, method: Callable[..., np.ndarray], most: int | None = None) -> np.ndarray:
         """``method(sample, y)`` for the held-out rows."""
         trend = choice.trend_penalty and choice.trend_penalty * self._unit
         features, y = self._features[:most], self.test.y[:most]
@@ -80,7 +80,7 @@ class Fold:
 
 def validate(
     kernel: Kernel, sample: Rows, splits: list[Any], options: Options, n_rows: int, complete: bool = True
-) -> Choice:
+) -> Hyperparameters:
     """The best choice for one kernel. ``n_rows`` is the number that the final fit will have."""
     folds = [Fold(kernel, sample.take(train), sample.take(test), options) for train, test in splits]
     weights, spreads = np.concatenate([fold.test.weights for fold in folds]), column_spreads(sample.y, sample.weights)
@@ -90,7 +90,9 @@ def validate(
 
     def loss(trend: float | None, penalty: float) -> float:
         return mean(
-            lambda fold: fold.apply(Choice(penalty, trend), lambda each, y: pinball(y, each.quantile(LEVELS))) / spreads
+            lambda fold: (
+                fold.apply(Hyperparameters(penalty, trend), lambda each, y: pinball(y, each.quantile(LEVELS))) / spreads
+            )
         )
 
     def best(function: Callable[[float], float], start: float) -> tuple[float, float]:
@@ -105,7 +107,7 @@ def validate(
         _, trend = best(lambda penalty: mean(lambda fold: (fold.trend_errors(penalty) / spreads) ** 2), scale / 10)
         found.append((*best(partial(loss, trend), scale), trend))  # type: ignore[arg-type]
     least, penalty, chosen = min(found, key=lambda each: each[0])
-    choice = Choice(penalty, chosen, least)
+    choice = Hyperparameters(penalty, chosen, least)
     if not complete:
         return choice
     return replace(choice, bandwidths=_bandwidths(folds, choice, spreads), margins=_margins(folds, choice, weights))
@@ -124,7 +126,7 @@ def _descend(function: Callable[[float], float], start: float, low: float, high:
     return min((value, place) for place, value in seen.items())
 
 
-def _bandwidths(folds: list[Fold], choice: Choice, spreads: np.ndarray) -> np.ndarray:
+def _bandwidths(folds: list[Fold], choice: Hyperparameters, spreads: np.ndarray) -> np.ndarray:
     """By the log score. A floor on the density keeps one stray row from deciding."""
     most = _MOST_DENSITY_ROWS // len(folds)
     errors = np.concatenate([fold.apply(choice, lambda each, y: y - each.mean(), most) for fold in folds])
@@ -150,7 +152,7 @@ def central_interval(sample: WeightedSample, coverages: np.ndarray) -> list[np.n
     return np.split(sample.quantile(np.r_[(1 - coverages) / 2, (1 + coverages) / 2]), 2, axis=1)
 
 
-def _margins(folds: list[Fold], choice: Choice, weights: np.ndarray) -> np.ndarray:
+def _margins(folds: list[Fold], choice: Hyperparameters, weights: np.ndarray) -> np.ndarray:
     """Conformalised quantile regression: what to add at each end for each of ``COVERAGES``, as (coverages, outputs)."""
 
     def misses(sample: WeightedSample, y: np.ndarray) -> Any:
