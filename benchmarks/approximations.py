@@ -24,7 +24,16 @@ def main() -> None:
         for kernel in (km.RBF(), km.Matern(), km.Laplacian(), km.Polynomial(3)):
             with one_thread():
                 seconds, exact = best_time(partial(values, bags, kernel, None), 2)
-                for make in (km.Nystrom,) if isinstance(kernel, km.Polynomial) else (km.RandomFeatures, km.Nystrom):
-                    timed = [best_time(partial(values, bags, kernel, make(size)), 2) for size in SIZES]
-                    cells = [f"{relative_error(found, exact):.0e} in {time:.2f} s" for time, found in timed]
+                for make in (
+                    (km.Nystrom,)
+                    if isinstance(kernel, km.Polynomial)
+                    else (km.RandomFeatures, km.Nystrom)
+                ):
+                    timed = [
+                        best_time(partial(values, bags, kernel, make(size)), 2) for size in SIZES
+                    ]
+                    cells = [
+                        f"{relative_error(found, exact):.0e} in {time:.2f} s"
+                        for time, found in timed
+                    ]
                     row(d, kernel.name, f"{seconds:.1f} s", make.name, *cells)

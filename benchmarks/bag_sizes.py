@@ -13,7 +13,9 @@ POINTS = 4_000_000
 def spread_sizes() -> np.ndarray:
     """Even in their logarithm, from 1 to a million, in random order."""
     sizes = np.geomspace(1, 1_000_000, 49).round().astype(np.int64)
-    return np.random.default_rng(0).permutation(np.r_[sizes[sizes.cumsum() < POINTS - 10**6], 10**6])
+    return np.random.default_rng(0).permutation(
+        np.r_[sizes[sizes.cumsum() < POINTS - 10**6], 10**6]
+    )
 
 
 def embed(bags: km.Bags) -> int:
@@ -28,4 +30,8 @@ def main() -> None:
             bags = km.Bags(points[: sizes.sum()], np.r_[0, sizes.cumsum()])
             with one_thread():
                 rates.append(sizes.sum() / best_time(partial(embed, bags))[0])
-        row(d, f"{rates[0] / 1e6:.1f} million points/s", *(f"{each / rates[0]:.0%}" for each in rates[1:]))
+        row(
+            d,
+            f"{rates[0] / 1e6:.1f} million points/s",
+            *(f"{each / rates[0]:.0%}" for each in rates[1:]),
+        )

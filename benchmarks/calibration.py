@@ -17,7 +17,9 @@ def draw_bags(centres: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return rng.normal(centres[:, None], 0.7, (len(centres), 5, centres.shape[1]))
 
 
-def accuracy_and_confidence(route: str, n_classes: int, per_class: int, separation: float, seed: int) -> list[float]:
+def accuracy_and_confidence(
+    route: str, n_classes: int, per_class: int, separation: float, seed: int
+) -> list[float]:
     rng = np.random.default_rng(seed)
     centres = separation * rng.normal(size=(n_classes, 8))
     labels = np.arange(n_classes * per_class) % n_classes
@@ -25,7 +27,9 @@ def accuracy_and_confidence(route: str, n_classes: int, per_class: int, separati
     model = {
         "exact": km.SMMClassifier(features=None),
         "logistic": km.SMMClassifier(features=km.Nystrom(64), loss="logistic"),
-        "search": km.SMMSearchCV(km.SMMClassifier(features=km.Nystrom(64)), {"kernel_scale": [1, 2]}),
+        "search": km.SMMSearchCV(
+            km.SMMClassifier(features=km.Nystrom(64)), {"kernel_scale": [1, 2]}
+        ),
     }.get(route, km.SMMClassifier(features=km.Nystrom(64)))
     if route == "evaluate":
         table = km.evaluate(model, bags, labels, baselines=[]).predictions
@@ -43,7 +47,10 @@ def print_probabilities(route: str) -> None:
     for n_classes, per_class, n_draws in DESIGNS:
         cells = []
         for separation in SEPARATIONS.values():
-            draws = [accuracy_and_confidence(route, n_classes, per_class, separation, seed) for seed in range(n_draws)]
+            draws = [
+                accuracy_and_confidence(route, n_classes, per_class, separation, seed)
+                for seed in range(n_draws)
+            ]
             accuracy, confidence = np.mean(draws, axis=0)
             cells.append(f"{accuracy:.2f} / {confidence:.2f} ({np.ptp(draws, axis=1).max():.2f})")
         print(f"| {route} | {n_classes} × {per_class} | {' | '.join(cells)} |", flush=True)
@@ -65,7 +72,14 @@ def print_flagged_shares() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", km.KmedistWarning)
-    for part in sys.argv[1:] or ["features", "exact", "search", "evaluate", "logistic", "anomalies"]:
+    for part in sys.argv[1:] or [
+        "features",
+        "exact",
+        "search",
+        "evaluate",
+        "logistic",
+        "anomalies",
+    ]:
         if part == "anomalies":
             print_flagged_shares()
         else:

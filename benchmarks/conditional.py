@@ -16,7 +16,12 @@ def draw(n: int, seed: int) -> np.ndarray:
     """The response is the last column. Its mean is Friedman's first function."""
     rng = np.random.default_rng(seed)
     x = rng.random((n, 8), np.float32)
-    mean = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2 + 10 * x[:, 3] + 5 * x[:, 4]
+    mean = (
+        10 * np.sin(np.pi * x[:, 0] * x[:, 1])
+        + 20 * (x[:, 2] - 0.5) ** 2
+        + 10 * x[:, 3]
+        + 5 * x[:, 4]
+    )
     return np.c_[x, mean + (0.5 + 2 * x[:, 5]) * rng.gamma(2, size=n)].astype(np.float32)
 
 
@@ -26,13 +31,20 @@ def loss(y: np.ndarray, quantiles: np.ndarray) -> str:
 
 
 def ours(train: np.ndarray, test: np.ndarray) -> np.ndarray:
-    return km.ConditionalEmbedding().fit(train[:, :8], train[:, 8]).predict_distribution(test[:, :8]).quantile(LEVELS)
+    return (
+        km.ConditionalEmbedding()
+        .fit(train[:, :8], train[:, 8])
+        .predict_distribution(test[:, :8])
+        .quantile(LEVELS)
+    )
 
 
 def forest(train: np.ndarray, test: np.ndarray) -> np.ndarray:
     from quantile_forest import RandomForestQuantileRegressor
 
-    model = RandomForestQuantileRegressor(100, min_samples_leaf=5, max_samples_leaf=None, max_features=0.5, n_jobs=-1)
+    model = RandomForestQuantileRegressor(
+        100, min_samples_leaf=5, max_samples_leaf=None, max_features=0.5, n_jobs=-1
+    )
     return model.fit(train[:, :8], train[:, 8]).predict(test[:, :8], LEVELS.tolist())
 
 
@@ -40,7 +52,10 @@ def on_small_workers() -> None:
     header("job", "time", "peak of a worker", "peak of the client")
     with tempfile.TemporaryDirectory() as folder:
         da.concatenate(
-            [da.from_delayed(delayed(draw)(250_000, i), (250_000, 9), np.float32) for i in range(40)]
+            [
+                da.from_delayed(delayed(draw)(250_000, i), (250_000, 9), np.float32)
+                for i in range(40)
+            ]
         ).to_zarr(f"{folder}/rows")
         with small_cluster("fit 10 million rows from Zarr, then 19 quantiles at 1 million queries"):
             rows, test = da.from_zarr(f"{folder}/rows"), draw(1_000_000, 100)

@@ -15,13 +15,20 @@ SIZE, JUDGED_BAGS, SEEDS = 200, 30, 10
 
 def ours(bags: km.Bags, gamma: float, seed: int = 0) -> np.ndarray:
     kernel = km.RBF.from_gamma(gamma)
-    return km.embed(bags, kernel=kernel, features=km.RandomFeatures(1024), random_state=seed).values.compute()
+    return km.embed(
+        bags, kernel=kernel, features=km.RandomFeatures(1024), random_state=seed
+    ).values.compute()
 
 
 def mean_features(transformer: Any, points: np.ndarray, batch: int) -> np.ndarray:
     """A few bags at a time, so that the points' features stay in cache."""
-    parts = (transformer.transform(points[top : top + batch * SIZE]) for top in range(0, len(points), batch * SIZE))
-    return np.concatenate([part.reshape(len(part) // SIZE, SIZE, -1).mean(axis=1) for part in parts])
+    parts = (
+        transformer.transform(points[top : top + batch * SIZE])
+        for top in range(0, len(points), batch * SIZE)
+    )
+    return np.concatenate(
+        [part.reshape(len(part) // SIZE, SIZE, -1).mean(axis=1) for part in parts]
+    )
 
 
 def theirs(bags: km.Bags, gamma: float, seed: int = 0, batch: int = 5) -> np.ndarray:
@@ -35,24 +42,36 @@ def gamma_for(bags: km.Bags) -> float:
 
 
 def exact_gram(bags: km.Bags, gamma: float) -> np.ndarray:
-    return rbf_kernel(bags.samples.astype(float), gamma=gamma).reshape(len(bags), SIZE, len(bags), SIZE).mean((1, 3))
+    return (
+        rbf_kernel(bags.samples.astype(float), gamma=gamma)
+        .reshape(len(bags), SIZE, len(bags), SIZE)
+        .mean((1, 3))
+    )
 
 
 def main() -> None:
-    header("d", "kmedist", "RBFSampler", "speed-up", "our Gram error", "its Gram error", "error ratio")
+    header(
+        "d", "kmedist", "RBFSampler", "speed-up", "our Gram error", "its Gram error", "error ratio"
+    )
     for d in (2, 16, 128):
         bags = gaussian_bags(5000, SIZE, d)
         few, gamma = bags[:JUDGED_BAGS], gamma_for(bags)
         exact = exact_gram(few, gamma)
         with one_thread():
-            batch = min((1, 5, 25), key=lambda size: best_time(partial(theirs, bags[:100], gamma, 0, size))[0])
+            batch = min(
+                (1, 5, 25),
+                key=lambda size: best_time(partial(theirs, bags[:100], gamma, 0, size))[0],
+            )
             fast, slow = (
                 best_time(partial(ours, bags, gamma), 7)[0],
                 best_time(partial(theirs, bags, gamma, 0, batch))[0],
             )
             small, large = (
                 np.mean(
-                    [relative_error((e := way(few, gamma, seed)).astype(float) @ e.T, exact) for seed in range(SEEDS)]
+                    [
+                        relative_error((e := way(few, gamma, seed)).astype(float) @ e.T, exact)
+                        for seed in range(SEEDS)
+                    ]
                 )
                 for way in (ours, theirs)
             )

@@ -17,7 +17,9 @@ Way = Callable[[km.Bags, float, int, int], Any]
 
 
 def ours(kind: Any, bags: km.Bags, gamma: float, size: int, seed: int) -> Any:
-    return km.embed(bags, kernel=km.RBF.from_gamma(gamma), features=kind(size), random_state=seed).values
+    return km.embed(
+        bags, kernel=km.RBF.from_gamma(gamma), features=kind(size), random_state=seed
+    ).values
 
 
 def theirs(kind: Any, bags: km.Bags, gamma: float, size: int, seed: int) -> np.ndarray:
@@ -31,8 +33,12 @@ def fewest(way: Way, bags: km.Bags, gamma: float) -> tuple[int, float]:
     exact = exact_gram(bags[:JUDGED_BAGS], gamma)
     for size in SIZES:
         few = bags[: 300 if size <= 1024 else JUDGED_BAGS]
-        rows = [np.asarray(way(few, gamma, size, seed), float)[:JUDGED_BAGS] for seed in range(SEEDS)]
-        if (error := float(np.mean([relative_error(each @ each.T, exact) for each in rows]))) <= 0.01:
+        rows = [
+            np.asarray(way(few, gamma, size, seed), float)[:JUDGED_BAGS] for seed in range(SEEDS)
+        ]
+        if (
+            error := float(np.mean([relative_error(each @ each.T, exact) for each in rows]))
+        ) <= 0.01:
             return size, error
     raise RuntimeError("No size reaches 1%.")
 
@@ -51,7 +57,11 @@ def main() -> None:
         with one_thread(), km.errors.set_aside():
             for name, way in ways.items():
                 size, error = fewest(way, bags, gamma)
-                found[name] = size, error, best_time(partial(way, bags, gamma, size, 0), 1 if size > 1024 else 7)[0]
+                found[name] = (
+                    size,
+                    error,
+                    best_time(partial(way, bags, gamma, size, 0), 1 if size > 1024 else 7)[0],
+                )
         best = min(seconds for name, (*_, seconds) in found.items() if name.startswith("kmedist"))
         for name, (size, error, seconds) in found.items():
             row(d, name, size, f"{error:.2%}", f"{seconds:.3f} s", f"{seconds / best:.1f}×")

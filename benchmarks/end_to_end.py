@@ -36,7 +36,9 @@ def ours(path: str, features: str) -> float:
 
 def theirs(path: str) -> float:
     """Float32, batches that stay in cache, a thread for each core, and C chosen within each fold."""
-    frame = pd.read_parquet(path) if path.endswith("parquet") else pd.read_csv(path, engine="pyarrow")
+    frame = (
+        pd.read_parquet(path) if path.endswith("parquet") else pd.read_csv(path, engine="pyarrow")
+    )
     points = np.ascontiguousarray(frame.filter(like="x").to_numpy(np.float32))
     sample, members = points[:: len(points) // 1000], list(frame.groupby("bag").indices.values())
     mean, spread = sample.mean(axis=0), sample.std(axis=0)
@@ -45,9 +47,10 @@ def theirs(path: str) -> float:
 
     def embed(rows: np.ndarray) -> np.ndarray:
         own = (points[rows] - mean) / spread
-        return sum(sampler.transform(own[top : top + BATCH]).sum(axis=0) for top in range(0, len(own), BATCH)) / len(
-            own
-        )
+        return sum(
+            sampler.transform(own[top : top + BATCH]).sum(axis=0)
+            for top in range(0, len(own), BATCH)
+        ) / len(own)
 
     with threadpool_limits(1), ThreadPoolExecutor(CPU_COUNT) as pool:
         means = np.array(list(pool.map(embed, members)), np.float64)
@@ -55,11 +58,21 @@ def theirs(path: str) -> float:
     squared = np.add.outer(np.diag(products), np.diag(products)) - 2 * products
     search = GridSearchCV(SVC(kernel="precomputed"), {"C": 10.0 ** np.arange(-1, 4)})
     labels = frame["label"].to_numpy()[[rows[0] for rows in members]]
-    return cross_val_score(search, np.exp(-squared / (2 * np.median(squared))), labels, scoring="roc_auc").mean()
+    return cross_val_score(
+        search, np.exp(-squared / (2 * np.median(squared))), labels, scoring="roc_auc"
+    ).mean()
 
 
 def main() -> None:
-    header("file", "our features", "kmedist", "AUROC", "pandas, RBFSampler and SVC", "AUROC", "speed-up")
+    header(
+        "file",
+        "our features",
+        "kmedist",
+        "AUROC",
+        "pandas, RBFSampler and SVC",
+        "AUROC",
+        "speed-up",
+    )
     with tempfile.TemporaryDirectory() as folder:
         rows = table()
         for name, write in (("parquet", parquet.write_table), ("csv", csv.write_csv)):

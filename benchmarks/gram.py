@@ -31,7 +31,9 @@ def keops(a: km.Bags, b: km.Bags, gamma: float) -> np.ndarray:
 
     x, columns = LazyTensor(a.samples[:, None] * np.float32(gamma**0.5)), []
     for bag in b:
-        sums = (-((x - LazyTensor(bag[None] * np.float32(gamma**0.5))) ** 2).sum(-1)).exp().sum(axis=1)
+        sums = (
+            (-((x - LazyTensor(bag[None] * np.float32(gamma**0.5))) ** 2).sum(-1)).exp().sum(axis=1)
+        )
         columns.append(sums.reshape(-1, SIZE).mean(axis=1) / SIZE)
     return np.stack(columns, axis=1)
 
@@ -40,13 +42,28 @@ def main() -> None:
     os.environ["PYKEOPS_VERBOSE"] = "0"
     header("d", "kmedist", "per pair", "within one", "rbf_kernel", "speed-up", "KeOps", "speed-up")
     for d in (2, 16, 128):
-        a, b, gamma = gaussian_bags(BAGS, SIZE, d), gaussian_bags(BAGS, SIZE, d, seed=1), 1 / (6 * d)
+        a, b, gamma = (
+            gaussian_bags(BAGS, SIZE, d),
+            gaussian_bags(BAGS, SIZE, d, seed=1),
+            1 / (6 * d),
+        )
         # Run once first, so that its OpenMP library is loaded by the time that threads are limited.
         with_keops = d == 16 and keops(a[:1], b[:1], gamma).size
         with one_thread():
-            batch = min((2, 5, 10), key=lambda n: best_time(partial(scikit_learn, a[:20], b[:20], gamma, n))[0])
-            (fast, found), within = best_time(partial(ours, a, b, gamma)), best_time(partial(ours, a, None, gamma))[0]
-            cells = [d, f"{fast:.2f} s", f"{1e9 * fast / (BAGS * SIZE) ** 2:.2f} ns", f"{within / fast:.0%}"]
+            batch = min(
+                (2, 5, 10),
+                key=lambda n: best_time(partial(scikit_learn, a[:20], b[:20], gamma, n))[0],
+            )
+            (fast, found), within = (
+                best_time(partial(ours, a, b, gamma)),
+                best_time(partial(ours, a, None, gamma))[0],
+            )
+            cells = [
+                d,
+                f"{fast:.2f} s",
+                f"{1e9 * fast / (BAGS * SIZE) ** 2:.2f} ns",
+                f"{within / fast:.0%}",
+            ]
             for peer in (partial(scikit_learn, batch=batch), *([keops] if with_keops else [])):
                 slow, expected = best_time(partial(peer, a, b, gamma), 1)
                 if relative_error(found, expected) > 1e-4:

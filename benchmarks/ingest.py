@@ -20,17 +20,35 @@ def write_table(path: str, n_rows: int, d: int, shuffled: bool) -> None:
     rng = np.random.default_rng(0)
     with open(path, "wb") as file:
         for top in range(0, n_rows, AT_ONCE):
-            bags = rng.integers(0, n_rows // BAG_SIZE, AT_ONCE) if shuffled else (top + np.arange(AT_ONCE)) // BAG_SIZE
-            columns = {"bag": pc.binary_join_element_wise("b", pa.array(bags).cast(pa.string()), ""), "label": bags % 2}
+            bags = (
+                rng.integers(0, n_rows // BAG_SIZE, AT_ONCE)
+                if shuffled
+                else (top + np.arange(AT_ONCE)) // BAG_SIZE
+            )
+            columns = {
+                "bag": pc.binary_join_element_wise("b", pa.array(bags).cast(pa.string()), ""),
+                "label": bags % 2,
+            }
             columns |= {f"x{j}": rng.normal(size=AT_ONCE).round(5) for j in range(d)}
-            csv.write_csv(pa.table(columns), file, csv.WriteOptions(include_header=not top, quoting_style="none"))
+            csv.write_csv(
+                pa.table(columns),
+                file,
+                csv.WriteOptions(include_header=not top, quoting_style="none"),
+            )
 
 
 def write_folder(path: str, n_files: int) -> None:
     os.mkdir(path)
     rng = np.random.default_rng(0)
     for i in range(n_files):
-        np.savetxt(f"{path}/s{i}.csv", rng.normal(size=(100, 4)), "%.5f", ",", header="a,b,c,d", comments="")
+        np.savetxt(
+            f"{path}/s{i}.csv",
+            rng.normal(size=(100, 4)),
+            "%.5f",
+            ",",
+            header="a,b,c,d",
+            comments="",
+        )
 
 
 def ingest(source: str, **options: str) -> None:
@@ -46,9 +64,15 @@ def main() -> None:
         for shuffled in (False, True):
             write_table(table, 5_000_000, 8, shuffled)
             bare, ours = (
-                best_time(job)[0] for job in (lambda: len(csv.read_csv(table)), partial(ingest, table, **roles))
+                best_time(job)[0]
+                for job in (lambda: len(csv.read_csv(table)), partial(ingest, table, **roles))
             )
-            row("shuffled" if shuffled else "sorted by bag", f"{bare:.2f} s", f"{ours:.2f} s", f"{ours / bare:.1f}×")
+            row(
+                "shuffled" if shuffled else "sorted by bag",
+                f"{bare:.2f} s",
+                f"{ours:.2f} s",
+                f"{ours / bare:.1f}×",
+            )
         print()
         pa.default_memory_pool().release_unused()
         header("job", "time", "peak of a worker", "peak of the client")

@@ -25,12 +25,17 @@ def main() -> None:
     with km.connect() as client, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         embeddings, signs = labelled_embeddings()
-        values, rows = embeddings.values.compute(), -(-len(signs) // sum(client.nthreads().values()))
+        values, rows = (
+            embeddings.values.compute(),
+            -(-len(signs) // sum(client.nthreads().values())),
+        )
         model = km.SMMClassifier(level2=None, loss="logistic", C=1, calibrate=False)
         fast, ours = best_time(partial(model.fit, embeddings, signs))
         row("kmedist", f"{fast:.2f} s", "", "")
         # It is quickest with a block for each worker, in float64.
-        x, y = client.persist([embeddings.values.rechunk((rows, -1)).astype(float), da.from_array(signs > 0, rows)])
+        x, y = client.persist(
+            [embeddings.values.rechunk((rows, -1)).astype(float), da.from_array(signs > 0, rows)]
+        )
         wait([x, y])
         # Its default, ADMM, is far slower. Left to itself it would standardise the columns, which is another problem.
         peer = LogisticRegression(C=1, solver="lbfgs", solver_kwargs={"normalize": False})

@@ -74,4 +74,9 @@ def small_cluster(name: str) -> Iterator[None]:
             watcher.join()
         if client.run(os.getpid) != workers:
             raise RuntimeError(f"A worker was restarted during: {name}")
-        row(name, f"{time.perf_counter() - began:.1f} s", f"{peaks[1:].max() / 1e6:.0f} MB", f"{peaks[0] / 1e6:.0f} MB")
+        row(
+            name,
+            f"{time.perf_counter() - began:.1f} s",
+            f"{peaks[1:].max() / 1e6:.0f} MB",
+            f"{peaks[0] / 1e6:.0f} MB",
+        )

@@ -20,11 +20,23 @@ POINTS, BAG_SIZE, WORKERS = 10**10, 10_000, 100
 def main() -> None:
     features = km.embed(gaussian_bags(50, 200, 8), features=km.RandomFeatures(512)).features
     like, chunks = np.broadcast_to(np.float32(0), (POINTS, 8)), (chunk_rows(POINTS, 32), 8)
-    stored = StoredArray.describe(Location("/nowhere"), "g", "samples", like, chunks, ("point", "column"))
+    stored = StoredArray.describe(
+        Location("/nowhere"), "g", "samples", like, chunks, ("point", "column")
+    )
     began, before = time.perf_counter(), psutil.Process().memory_info().rss
-    values, _ = plan_embedding(km.Bags(stored.to_dask(), np.arange(0, POINTS + 1, BAG_SIZE)), features)
-    packed, keys = bundled(graph := graph_of(values), [key for (key,) in values.__dask_keys__()], WORKERS)
+    values, _ = plan_embedding(
+        km.Bags(stored.to_dask(), np.arange(0, POINTS + 1, BAG_SIZE)), features
+    )
+    packed, keys = bundled(
+        graph := graph_of(values), [key for (key,) in values.__dask_keys__()], WORKERS
+    )
     seconds, grown = time.perf_counter() - began, psutil.Process().memory_info().rss - before
     sent = sum(len(packed[key].func.keywords["content"]) for key in keys)
     header("steps", "tasks", "time", "memory", "sent to the scheduler")
-    row(f"{len(graph):,}", f"{len(keys):,}", f"{seconds:.1f} s", f"{grown / 1e6:.0f} MB", f"{sent / 1e6:.0f} MB")
+    row(
+        f"{len(graph):,}",
+        f"{len(keys):,}",
+        f"{seconds:.1f} s",
+        f"{grown / 1e6:.0f} MB",
+        f"{sent / 1e6:.0f} MB",
+    )

@@ -35,10 +35,15 @@ def on_one_thread() -> Iterator[tuple[str, float]]:
 def on_two_workers() -> Iterator[tuple[str, float]]:
     with tempfile.TemporaryDirectory() as folder:
         bags = stored(f"{folder}/bags", workers.EMBEDDED)
-        jobs = {"embed": partial(km.embed, bags, features="random"), "gram": partial(km.gram, bags[: workers.COMPARED])}
+        jobs = {
+            "embed": partial(km.embed, bags, features="random"),
+            "gram": partial(km.gram, bags[: workers.COMPARED]),
+        }
         with km.connect(workers=2):
             for name, job in jobs.items():
-                times = [best_time(partial(job, store=f"{folder}/{name}{i}"), 1)[0] for i in range(3)]
+                times = [
+                    best_time(partial(job, store=f"{folder}/{name}{i}"), 1)[0] for i in range(3)
+                ]
                 yield f"workers, {name}", min(times)
 
 
@@ -56,7 +61,9 @@ def timings_of(checkout: Path, folder: str) -> dict[str, float]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         release = Path(folder, "release")
-        archive = subprocess.check_output(["git", "archive", "--prefix=release/", FIRST_RELEASE, "kmedist"], cwd=ROOT)
+        archive = subprocess.check_output(
+            ["git", "archive", "--prefix=release/", FIRST_RELEASE, "kmedist"], cwd=ROOT
+        )
         subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
         rounds = [(timings_of(release, folder), timings_of(ROOT, folder)) for _ in range(ROUNDS)]
     header("case", "first release", "this checkout", "ratio")

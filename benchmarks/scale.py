@@ -49,13 +49,21 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             with km.connect(workers=2):
                 bags = stored(f"{folder}/bags", n_bags)
-            job = partial(km.embed, data=bags, features=km.RandomFeatures(512), store=f"{folder}/embeddings")
+            job = partial(
+                km.embed, data=bags, features=km.RandomFeatures(512), store=f"{folder}/embeddings"
+            )
             plan = planned(job).fields["plan"]
-            with small_cluster(f"{n_bags * BAG_SIZE:,} points × 8 in {n_bags:,} bags, 512 features, C = 1"):
+            with small_cluster(
+                f"{n_bags * BAG_SIZE:,} points × 8 in {n_bags:,} bags, 512 features, C = 1"
+            ):
                 began = np.array([time.perf_counter(), time.process_time()])
                 embeddings = job()
                 wall, here = [time.perf_counter(), time.process_time()] - began
-                accuracy = km.SMMClassifier(level2=None, C=1, calibrate=False).fit(embeddings).score(embeddings)
+                accuracy = (
+                    km.SMMClassifier(level2=None, C=1, calibrate=False)
+                    .fit(embeddings)
+                    .score(embeddings)
+                )
             peak = traced_peak(partial(job, store=f"{folder}/traced"))
         notes.append(
             f"{n_bags:,} bags: accuracy {accuracy:.3f}. Embedding took {wall:.1f} s (planned: {plan['seconds']:.1f} s) "

@@ -16,13 +16,17 @@ from kmedist.solvers.matrix import BlockMatrix
 
 def objective(model: Any, values: np.ndarray, signs: np.ndarray, c: float) -> float:
     coef = model.coef_[0]
-    return coef @ coef / 2 + c * np.maximum(0, 1 - signs * (values @ coef + model.intercept_[0])).sum()
+    return (
+        coef @ coef / 2 + c * np.maximum(0, 1 - signs * (values @ coef + model.intercept_[0])).sum()
+    )
 
 
 def labelled_embeddings() -> tuple[km.Embeddings, np.ndarray]:
     bags = gaussian_bags(100_000, 20, 8)
     spreads = bags.samples.reshape(len(bags), 20, 8).std(axis=1).mean(axis=1)
-    signs = np.where(spreads + np.random.default_rng(1).normal(scale=0.15, size=len(bags)) > 1, 1, -1)
+    signs = np.where(
+        spreads + np.random.default_rng(1).normal(scale=0.15, size=len(bags)) > 1, 1, -1
+    )
     return km.embed(bags, features=km.RandomFeatures(512)), signs
 
 
@@ -42,7 +46,9 @@ def main() -> None:
         with one_thread(), warnings.catch_warnings():
             fast, ours = best_time(fit)
             warnings.simplefilter("ignore", ConvergenceWarning)
-            slow, theirs = best_time(partial(LinearSVC(loss="hinge", C=c, random_state=0).fit, values, signs), 1)
+            slow, theirs = best_time(
+                partial(LinearSVC(loss="hinge", C=c, random_state=0).fit, values, signs), 1
+            )
         excess = objective(theirs, values, signs, c) / objective(ours, values, signs, c) - 1
         row(
             c,

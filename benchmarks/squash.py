@@ -16,7 +16,16 @@ from scipy.spatial.distance import pdist
 import kmedist as km
 from benchmarks.measuring import best_time, header, one_thread, row, small_cluster
 
-FLIGHTS = ["month", "day", "sched_dep_time", "dep_delay", "air_time", "distance", "sched_arr_time", "arr_delay"]
+FLIGHTS = [
+    "month",
+    "day",
+    "sched_dep_time",
+    "dep_delay",
+    "air_time",
+    "distance",
+    "sched_arr_time",
+    "arr_delay",
+]
 
 
 def tables() -> dict[str, np.ndarray]:
@@ -27,7 +36,9 @@ def tables() -> dict[str, np.ndarray]:
             "cells": np.arcsinh(cells.to_numpy()),
         }
     rng = np.random.default_rng(0)
-    return {f"skewed, d = {d}": rng.gamma(2, size=(65_536, d)) @ rng.normal(size=(d, d)) for d in (8, 4)}
+    return {
+        f"skewed, d = {d}": rng.gamma(2, size=(65_536, d)) @ rng.normal(size=(d, d)) for d in (8, 4)
+    }
 
 
 def mmd(x: np.ndarray, rows: np.ndarray, weights: np.ndarray, kernel: km.Kernel) -> float:
@@ -39,7 +50,15 @@ def beside_compress() -> None:
     from goodpoints.compress import compresspp_kt
 
     header(
-        "table", "lengthscale", "random", "Compress++", "ours, equal weights", "ours", "MMD ratio", "time", "speed-up"
+        "table",
+        "lengthscale",
+        "random",
+        "Compress++",
+        "ours, equal weights",
+        "ours",
+        "MMD ratio",
+        "time",
+        "speed-up",
     )
     for name, table in tables().items():
         rng = np.random.default_rng(0)
@@ -48,14 +67,27 @@ def beside_compress() -> None:
         for share in (1, 0.35):
             kernel = km.RBF(length := share * np.median(pdist(x[:2000])))
             with one_thread():
-                fast, ours = best_time(partial(km.squash_rows, x, 256, kernel=kernel, fidelity=False))
-                rival = partial(compresspp_kt, x, b"gaussian", k_params=np.array([2 * length**2]), g=4, seed=0)
+                fast, ours = best_time(
+                    partial(km.squash_rows, x, 256, kernel=kernel, fidelity=False)
+                )
+                rival = partial(
+                    compresspp_kt, x, b"gaussian", k_params=np.array([2 * length**2]), g=4, seed=0
+                )
                 slow, theirs = best_time(rival, 2)
             equal = km.squash_rows(x, 256, kernel=kernel, equal_weights=True, fidelity=False)
-            found = [mmd(x, rows, np.ones(256), kernel) for rows in (np.arange(256), theirs, equal.indices)]
+            found = [
+                mmd(x, rows, np.ones(256), kernel)
+                for rows in (np.arange(256), theirs, equal.indices)
+            ]
             found.append(mmd(x, ours.indices, ours.weights, kernel))
             times = f"{fast:.2f} s against {slow:.1f} s", f"{slow / fast:.1f}×"
-            row(name, f"{share} × median", *(f"{each:.4f}" for each in found), f"{found[1] / found[3]:.1f}×", *times)
+            row(
+                name,
+                f"{share} × median",
+                *(f"{each:.4f}" for each in found),
+                f"{found[1] / found[3]:.1f}×",
+                *times,
+            )
 
 
 def sorted_block(i: int, n_blocks: int) -> np.ndarray:
@@ -72,10 +104,12 @@ def on_small_workers() -> None:
     for n_blocks in (20, 200):
         with tempfile.TemporaryDirectory() as folder:
             blocks = (delayed(sorted_block)(i, n_blocks) for i in range(n_blocks))
-            da.concatenate([da.from_delayed(each, (500_000, 8), np.float32) for each in blocks]).to_zarr(
-                f"{folder}/rows"
-            )
-            with small_cluster(f"{n_blocks // 2} million sorted rows × 8 to 1,000, with the fidelity report"):
+            da.concatenate(
+                [da.from_delayed(each, (500_000, 8), np.float32) for each in blocks]
+            ).to_zarr(f"{folder}/rows")
+            with small_cluster(
+                f"{n_blocks // 2} million sorted rows × 8 to 1,000, with the fidelity report"
+            ):
                 found = km.squash_rows(da.from_zarr(f"{folder}/rows"), 1000)
         far = found.weights[found.points[:, 1] > 15].sum() / (500 * n_blocks)
         row(

@@ -11,8 +11,20 @@ from benchmarks.measuring import best_time, header, row
 def main() -> None:
     commands = {"--help": ["--help"]}
     if folder := os.environ.get("KMEDIST_DATA"):
-        commands["evaluate on MUSK1"] = ["evaluate", f"{folder}/mil/musk1.csv", "--bag", "molecule", "--label", "musk"]
+        commands["evaluate on MUSK1"] = [
+            "evaluate",
+            f"{folder}/mil/musk1.csv",
+            "--bag",
+            "molecule",
+            "--label",
+            "musk",
+        ]
     header("command", "time")
     for name, arguments in commands.items():
-        run = partial(subprocess.run, [sys.executable, "-m", "kmedist", *arguments], capture_output=True, check=True)
+        run = partial(
+            subprocess.run,
+            [sys.executable, "-m", "kmedist", *arguments],
+            capture_output=True,
+            check=True,
+        )
         row(name, f"{best_time(run, 4)[0]:.2f} s")

@@ -18,6 +18,8 @@ def main() -> None:
         for seed in range(trials):
             x, y = rng.normal(size=(n, 5)), rng.normal(size=(n, 5)) * variance**0.5
             features = "random" if method == "linear" else "auto"
-            found = km.two_sample_test(x, y, method=method, features=features, n_permutations=199, random_state=seed)
+            found = km.two_sample_test(
+                x, y, method=method, features=features, n_permutations=199, random_state=seed
+            )
             rejected += found.pvalue <= 0.05
         row(method, n, f"N(0, {variance} I)", trials, f"{rejected / trials:.1%}")

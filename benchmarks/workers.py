@@ -24,7 +24,10 @@ def bare(job: str) -> float:
             loop, share = partial(features.sums, bags.as_block()), len(bags) / EMBEDDED
         else:
             few = bags[:100].as_block()
-            loop, share = partial(kernel.pair_sums, few, few, "float32"), 2 * few.n_bags**2 / COMPARED**2
+            loop, share = (
+                partial(kernel.pair_sums, few, few, "float32"),
+                2 * few.n_bags**2 / COMPARED**2,
+            )
         loop()
         began, count = time.perf_counter(), 0
         while time.perf_counter() - began < 4:
@@ -34,9 +37,15 @@ def bare(job: str) -> float:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, multiprocessing.get_context("spawn").Pool(2) as pool:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        multiprocessing.get_context("spawn").Pool(2) as pool,
+    ):
         bags, times = stored(f"{folder}/bags", EMBEDDED), {}
-        jobs = {"embed": partial(km.embed, bags, features="random"), "gram": partial(km.gram, bags[:COMPARED])}
+        jobs = {
+            "embed": partial(km.embed, bags, features="random"),
+            "gram": partial(km.gram, bags[:COMPARED]),
+        }
         for workers in (1, 2):
             with km.connect(workers=workers):
                 for name, job in jobs.items():
@@ -46,9 +55,22 @@ def main() -> None:
                         job(store=f"{folder}/out")
                         ours = time.perf_counter() - began
                         shutil.rmtree(f"{folder}/out")
-                        rounds.append((ours, 1 / sum(1 / each for each in pool.map(bare, [name] * workers, 1))))
+                        rounds.append(
+                            (
+                                ours,
+                                1 / sum(1 / each for each in pool.map(bare, [name] * workers, 1)),
+                            )
+                        )
                     times[name, workers] = np.median(rounds, axis=0)
-    header("job", "workers", "time", "bare loop", "share of its rate", "speed-up", "share of bare processes' speed-up")
+    header(
+        "job",
+        "workers",
+        "time",
+        "bare loop",
+        "share of its rate",
+        "speed-up",
+        "share of bare processes' speed-up",
+    )
     for (name, workers), (ours, loop) in sorted(times.items()):
         gain, limit = times[name, 1] / times[name, workers]
         gains = [f"{gain:.2f}×", f"{gain / limit:.0%} of {limit:.2f}×"] if workers > 1 else ["", ""]

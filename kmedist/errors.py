@@ -91,7 +91,9 @@ class KmedistWarning(UserWarning):
         self.code = code
 
 
-_notebooks: ContextVar[tuple[list[KmedistWarning], ...]] = ContextVar("kmedist_warnings", default=())
+_notebooks: ContextVar[tuple[list[KmedistWarning], ...]] = ContextVar(
+    "kmedist_warnings", default=()
+)
 
 
 def warn(code: str, message: str) -> None:
@@ -145,7 +147,11 @@ def check_integer(name: str, value: Any, minimum: int = 1) -> int:
 
 
 def check_positive(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < 1e150:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not 0 < float(value) < 1e150
+    ):
         raise OptionError(f"{name} must be a finite, positive number, not {value!r}.")
     return float(value)
 

@@ -85,9 +85,13 @@ def evaluate(
     """
     options = {"folds": folds, "repeats": repeats, "baselines": baselines, "positive": positive}
     with recording_warnings() as warned:
-        found = cross_validate(estimator, data, y, groups, folds, repeats, baselines, positive, random_state)
+        found = cross_validate(
+            estimator, data, y, groups, folds, repeats, baselines, positive, random_state
+        )
     arguments = [" ".join(repr(estimator).split()), "data", *["y"] * (y is not None)]
     arguments += ["groups=groups"] * (groups is not None)
     arguments += [f"{name}={value!r}" for name, value in options.items() if value is not None]
     call = f"kmedist.evaluate({', '.join(arguments)}, random_state={random_state!r})"
-    return Evaluation(**vars(replace(found, _record=replace(found._record, call=call, warnings=warned))))
+    return Evaluation(
+        **vars(replace(found, _record=replace(found._record, call=call, warnings=warned)))
+    )

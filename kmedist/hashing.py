@@ -72,7 +72,10 @@ class _Describer:
         return {_TAG: kind, "content": [self.describe(part) for part in content]}
 
     def _unordered(self, kind: str, members: Iterable[object]) -> object:
-        return {_TAG: kind, "content": sorted(_as_text(self.describe(member)) for member in members)}
+        return {
+            _TAG: kind,
+            "content": sorted(_as_text(self.describe(member)) for member in members),
+        }
 
     def _compound(self, value: object) -> object:
         if isinstance(value, list | tuple):
@@ -95,7 +98,9 @@ class _Describer:
         if isinstance(value, types.ModuleType):
             return self._tagged("module", value.__name__)
         if isinstance(value, types.CodeType):
-            return self._tagged("code", value.co_code, value.co_consts, value.co_names, value.co_varnames)
+            return self._tagged(
+                "code", value.co_code, value.co_consts, value.co_names, value.co_varnames
+            )
         if _is_importable(value):
             return self._tagged("import", value.__module__, getattr(value, "__qualname__", None))
         if isinstance(value, types.FunctionType):
@@ -116,7 +121,9 @@ class _Describer:
         if array.dtype.kind in "mM":
             return self._tagged("times", array.dtype.str, array.astype(np.int64))
         if array.dtype.names:
-            return self._tagged("records", [(name, np.asarray(array)[name]) for name in array.dtype.names])
+            return self._tagged(
+                "records", [(name, np.asarray(array)[name]) for name in array.dtype.names]
+            )
         if array.dtype.char in "gG":
             # Their bytes include padding, and no Python number holds them.
             return self._tagged("long", array.astype(str))
@@ -143,7 +150,9 @@ class _Describer:
             if name.startswith(("__", "_abc_")) and name != "__call__":
                 continue
             if isinstance(member, types.FunctionType):
-                captured = {key: value for key, value in _captured(member).items() if _is_setting(value)}
+                captured = {
+                    key: value for key, value in _captured(member).items() if _is_setting(value)
+                }
                 members[name] = (member.__code__, member.__defaults__, captured)
             elif _is_setting(member):
                 members[name] = member
@@ -155,7 +164,9 @@ class _Describer:
         from scipy import sparse
 
         if isinstance(value, pd.DataFrame):
-            return self._tagged("frame", value.index, value.columns, [column.array for _, column in value.items()])
+            return self._tagged(
+                "frame", value.index, value.columns, [column.array for _, column in value.items()]
+            )
         if isinstance(value, pd.Series):
             return self._tagged("series", value.name, value.index, value.array)
         if isinstance(value, pd.Index):
@@ -168,7 +179,9 @@ class _Describer:
             entries = sparse.coo_array(value, copy=True)
             entries.sum_duplicates()
             entries.eliminate_zeros()
-            return self._tagged("sparse", entries.shape, np.array(entries.coords, np.int64), entries.data)
+            return self._tagged(
+                "sparse", entries.shape, np.array(entries.coords, np.int64), entries.data
+            )
         return None
 
     def _object(self, value: object) -> object:
@@ -190,7 +203,9 @@ class _Describer:
         if hasattr(value, "py_func"):
             # Numba's recipe holds a random id.
             return self._tagged("compiled", value.py_func)
-        return self._tagged("object", *(list(part) if isinstance(part, Iterator) else part for part in recipe))
+        return self._tagged(
+            "object", *(list(part) if isinstance(part, Iterator) else part for part in recipe)
+        )
 
 
 def _is_importable(value: object) -> bool:
@@ -207,7 +222,9 @@ def _is_importable(value: object) -> bool:
 
 def _is_setting(value: object) -> bool:
     """Whether a value that a class sees is taken to define it. Others may be logs or caches, which change with use."""
-    return isinstance(value, (*_SCALARS, tuple, frozenset, np.ndarray, np.generic)) or callable(value)
+    return isinstance(value, (*_SCALARS, tuple, frozenset, np.ndarray, np.generic)) or callable(
+        value
+    )
 
 
 def _captured(function: types.FunctionType) -> dict[str, object]:

@@ -7,7 +7,9 @@ from kmedist.data.coreset import Coreset
 from kmedist.errors import StoreError
 from kmedist.store.generation import Generation, open_store
 
-_COLLECTIONS: dict[str, Any] = {kind.kind: kind for kind in (Bags, Gaussians, Embeddings, Gram, Coreset)}
+_COLLECTIONS: dict[str, Any] = {
+    kind.kind: kind for kind in (Bags, Gaussians, Embeddings, Gram, Coreset)
+}
 
 
 def load(path: Any) -> Any:

@@ -16,7 +16,9 @@ import kmedist as km
 def classify(args: argparse.Namespace) -> None:
     data = km.read_bags(args.data, **common.reading(args))
     train, test = (
-        (data, km.read_bags(args.predict, like=data)) if args.predict else common.hold_out(data, args.seed, True)
+        (data, km.read_bags(args.predict, like=data))
+        if args.predict
+        else common.hold_out(data, args.seed, True)
     )
 
     store = f"{args.output}/embeddings.zarr"
@@ -37,5 +39,7 @@ def classify(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = common.new_parser(__doc__, "a folder for the stores and the results")
-    parser.add_argument("--predict", help="a file of new bags; without it, a quarter of the data is held out")
+    parser.add_argument(
+        "--predict", help="a file of new bags; without it, a quarter of the data is held out"
+    )
     common.run(classify, parser)

@@ -24,34 +24,56 @@ from sklearn.model_selection import GroupShuffleSplit, StratifiedGroupKFold
 
 import kmedist as km
 
-READING = [name for name in inspect.signature(km.read_bags).parameters if name not in ("source", "like")]
+READING = [
+    name for name in inspect.signature(km.read_bags).parameters if name not in ("source", "like")
+]
 USER_ERROR = 2
 TRY_AGAIN = 75
-WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError)
+WRONG_PATH = (
+    FileNotFoundError,
+    FileExistsError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+)
 TLS = {"tls_ca_file": "tls_ca_file", "tls_cert": "tls_client_cert", "tls_key": "tls_client_key"}
 
 
-def new_parser(description: str | None, output: str | None, reads: bool = True) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+def new_parser(
+    description: str | None, output: str | None, reads: bool = True
+) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     if reads:
         parser.add_argument("data", help="a file, a folder or a quoted glob")
         for name in READING:
             action = "store_true" if name == "row_names" else "store"
-            parser.add_argument(f"--{name.replace('_', '-')}", action=action, help="see kmedist.read_bags")
+            parser.add_argument(
+                f"--{name.replace('_', '-')}", action=action, help="see kmedist.read_bags"
+            )
     if output:
         parser.add_argument("-o", "--output", required=True, help=output)
-        parser.add_argument("--overwrite", action="store_true", help="replace the results of a different job")
-    parser.add_argument("--scheduler", "--scheduler-file", help="a running Dask scheduler's address, or its file")
+        parser.add_argument(
+            "--overwrite", action="store_true", help="replace the results of a different job"
+        )
+    parser.add_argument(
+        "--scheduler", "--scheduler-file", help="a running Dask scheduler's address, or its file"
+    )
     for name in TLS:
         parser.add_argument(f"--{name.replace('_', '-')}", help="for a tls:// scheduler")
-    parser.add_argument("--workers", type=int, help="start this many local workers (or wait for them)")
+    parser.add_argument(
+        "--workers", type=int, help="start this many local workers (or wait for them)"
+    )
     parser.add_argument("--memory", help="each local worker's memory, such as 2GB")
     parser.add_argument("--seed", type=int, default=0)
     return parser
 
 
 def reading(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in READING if getattr(args, name) not in (None, False)}
+    return {
+        name: getattr(args, name) for name in READING if getattr(args, name) not in (None, False)
+    }
 
 
 def hold_out(data: Any, seed: int, by_class: bool) -> tuple[Any, Any]:
@@ -64,17 +86,23 @@ def hold_out(data: Any, seed: int, by_class: bool) -> tuple[Any, Any]:
     try:
         train, test = next(splitter.split(groups, data.labels, groups))
     except ValueError as error:
-        raise km.KmedistError(f"Cannot hold out a quarter of the bags ({error}). Use --predict.") from error
+        raise km.KmedistError(
+            f"Cannot hold out a quarter of the bags ({error}). Use --predict."
+        ) from error
     return data[train], data[test]
 
 
 def write(table: pd.DataFrame, name: str, args: argparse.Namespace) -> None:
     """Write a Parquet file in the output folder, unless that is one of the inputs."""
     path = f"{args.output}/{name}"
-    given = [getattr(args, flag, None) for flag in ("data", "predict", "label_table")] + getattr(args, "more", [])
+    given = [getattr(args, flag, None) for flag in ("data", "predict", "label_table")] + getattr(
+        args, "more", []
+    )
     inputs = {file for pattern in given if pattern for file in _existing_files(pattern)}
     if inputs & _existing_files(path):
-        raise km.KmedistError(f"The output {path} is an input, which would be lost. Choose another output folder.")
+        raise km.KmedistError(
+            f"The output {path} is an input, which would be lost. Choose another output folder."
+        )
     with fsspec.open(path, "wb") as file:
         table.to_parquet(file, index=False)
     print(f"Wrote {path}")
@@ -96,7 +124,11 @@ def run(job: Callable[[argparse.Namespace], None], parser: argparse.ArgumentPars
     logging.basicConfig(format="%(message)s")
     logging.getLogger("kmedist").setLevel(logging.INFO)
     files = {theirs: getattr(args, ours) for ours, theirs in TLS.items() if getattr(args, ours)}
-    options = {"workers": args.workers, "memory": args.memory, "security": Security(**files) if files else None}
+    options = {
+        "workers": args.workers,
+        "memory": args.memory,
+        "security": Security(**files) if files else None,
+    }
     address = args.scheduler or dask.config.get("scheduler-address", None)
     on_cluster = any(each is not None for each in (address, *options.values()))
     try:

@@ -38,10 +38,16 @@ def learn(args: argparse.Namespace) -> None:
 
     figure = Figure((10, 4), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
-    left.pcolormesh(xs, ys, (density / density.max(axis=1, keepdims=True)).T, cmap="Blues", vmax=1.3)
+    left.pcolormesh(
+        xs, ys, (density / density.max(axis=1, keepdims=True)).T, cmap="Blues", vmax=1.3
+    )
     left.plot(x[:, column], y, "k.", markersize=3)
     left.plot(xs, found.quantile([0.05, 0.95]), color="0.3", linewidth=1, linestyle="--")
-    left.set(xlabel=along, ylabel=args.label, title="Density, scaled at each x, with the 5% and 95% quantiles")
+    left.set(
+        xlabel=along,
+        ylabel=args.label,
+        title="Density, scaled at each x, with the 5% and 95% quantiles",
+    )
     for i, color in zip((20, 100, 150), ("C1", "C2", "C3"), strict=True):
         left.axvline(xs[i], color=color, linewidth=1)
         right.plot(density[i], ys, color=color, label=f"{along} = {xs[i]:.3g}")

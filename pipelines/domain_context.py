@@ -21,14 +21,23 @@ def compare(args: argparse.Namespace) -> None:
     if table.groups is None or table.labels is None:
         raise km.KmedistError("Name the columns of groups and of labels, with --group and --label.")
     groups, y, rows = np.asarray(table.groups), np.asarray(table.labels), scale(np.asarray(table))
-    frame, kind = pd.DataFrame(rows).assign(group=groups), km.SMMClassifier if y.dtype == object else km.SMMRegressor
+    frame, kind = (
+        pd.DataFrame(rows).assign(group=groups),
+        km.SMMClassifier if y.dtype == object else km.SMMRegressor,
+    )
     scores: dict[str, list[float]] = {"rows alone": [], "with context": []}
     for train, test in GroupKFold(5, shuffle=True, random_state=args.seed).split(rows, y, groups):
-        joined = km.DomainContext(group="group", random_state=args.seed).fit(frame.iloc[train]).transform(frame)
+        joined = (
+            km.DomainContext(group="group", random_state=args.seed)
+            .fit(frame.iloc[train])
+            .transform(frame)
+        )
         for name, values in zip(scores, (rows, joined), strict=True):
             # One lengthscale for all columns, so that the context's components keep their sizes.
             kernel = km.RBF(np.sqrt(2 * values[train].var(axis=0).sum()))
-            model = kind(kernel, level2=None, random_state=args.seed).fit(values[train], y[train], groups=groups[train])
+            model = kind(kernel, level2=None, random_state=args.seed).fit(
+                values[train], y[train], groups=groups[train]
+            )
             scores[name].append(model.score(values[test], y[test]))
     print("Accuracy" if y.dtype == object else "R²", "on unseen groups, in each of five folds")
     print(pd.DataFrame(scores).T.assign(mean=lambda folds: folds.mean(axis=1)).round(3))

@@ -28,6 +28,8 @@ def write_gram(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = common.new_parser(__doc__, "the Zarr store to write")
-    parser.add_argument("--kernel", default="rbf", help="rbf, laplacian, matern, linear or polynomial")
+    parser.add_argument(
+        "--kernel", default="rbf", help="rbf, laplacian, matern, linear or polynomial"
+    )
     parser.add_argument("--features", help="random or nystrom, for an approximate matrix")
     common.run(write_gram, parser)

@@ -14,7 +14,10 @@ import kmedist as km
 def screen(args: argparse.Namespace) -> None:
     bags = km.read_bags(args.data, **common.reading(args))
     embeddings = km.embed(
-        bags, store=f"{args.output}/embeddings.zarr", overwrite=args.overwrite, random_state=args.seed
+        bags,
+        store=f"{args.output}/embeddings.zarr",
+        overwrite=args.overwrite,
+        random_state=args.seed,
     )
     model = km.OneClassSMM(contamination=args.contamination, random_state=args.seed).fit(embeddings)
     model.save(f"{args.output}/model.zarr", overwrite=args.overwrite)
@@ -30,6 +33,10 @@ def screen(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = common.new_parser(__doc__, "a folder for the stores and the results")
-    parser.add_argument("--contamination", type=float, default=0.1, help="the share of bags to call anomalies")
-    parser.add_argument("--top", type=int, default=5, help="how many points to list for each anomaly")
+    parser.add_argument(
+        "--contamination", type=float, default=0.1, help="the share of bags to call anomalies"
+    )
+    parser.add_argument(
+        "--top", type=int, default=5, help="how many points to list for each anomaly"
+    )
     common.run(screen, parser)

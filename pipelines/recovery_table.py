@@ -28,19 +28,33 @@ def errors(n: int, seed: list[int]) -> list[float]:
     x = rng.uniform(size=(n, 1))
     y, found = rng.normal(x[:, 0]), []
     # This kernel is so smooth that 16 landmarks give the exact weights, and much sooner.
-    settings = {"features": None if n <= 128 else km.Nystrom(16), "regularization": n**-0.25, "dtype": "float64"}
+    settings = {
+        "features": None if n <= 128 else km.Nystrom(16),
+        "regularization": n**-0.25,
+        "dtype": "float64",
+    }
     for normalize in (False, True):
         model = km.ConditionalEmbedding(
-            km.RBF.from_gamma(1), normalize=normalize, detrend=False, bandwidth=1.0, calibrate=False, **settings
+            km.RBF.from_gamma(1),
+            normalize=normalize,
+            detrend=False,
+            bandwidth=1.0,
+            calibrate=False,
+            **settings,
         )
         at = model.fit(x, y).predict_distribution([[0.5]])
-        found += [abs(at.probability(*ends)[0] - np.diff(norm.cdf(ends, 0.5))[0]) for ends in RANGES.values()]
+        found += [
+            abs(at.probability(*ends)[0] - np.diff(norm.cdf(ends, 0.5))[0])
+            for ends in RANGES.values()
+        ]
     return found
 
 
 def tabulate(args: argparse.Namespace) -> None:
     sizes = SIZES[args.largest >= SIZES]
-    means = [np.mean([errors(n, [args.seed, n, run]) for run in range(args.runs)], axis=0) for n in sizes]
+    means = [
+        np.mean([errors(n, [args.seed, n, run]) for run in range(args.runs)], axis=0) for n in sizes
+    ]
     columns = pd.MultiIndex.from_product([["printed", "raw", "normalised"], RANGES])
     table = pd.DataFrame(np.c_[np.transpose(PRINTED)[: len(sizes)], means], sizes, columns)
     table.loc["rate"] = np.polyfit(np.log(sizes), np.log(table.to_numpy()), 1)[0]

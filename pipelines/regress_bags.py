@@ -14,10 +14,14 @@ import kmedist as km
 def regress(args: argparse.Namespace) -> None:
     data = km.read_bags(args.data, **common.reading(args))
     train, test = (
-        (data, km.read_bags(args.predict, like=data)) if args.predict else common.hold_out(data, args.seed, False)
+        (data, km.read_bags(args.predict, like=data))
+        if args.predict
+        else common.hold_out(data, args.seed, False)
     )
 
-    search = km.SMMSearchCV(km.SMMRegressor(random_state=args.seed), random_state=args.seed).fit(train)
+    search = km.SMMSearchCV(km.SMMRegressor(random_state=args.seed), random_state=args.seed).fit(
+        train
+    )
     search.save(f"{args.output}/model.zarr", overwrite=args.overwrite)
     print(f"Chose {search.best_params_}")
 
@@ -36,6 +40,10 @@ def regress(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = common.new_parser(__doc__, "a folder for the stores and the results")
-    parser.add_argument("--predict", help="a file of new bags; without it, a quarter of the data is held out")
-    parser.add_argument("--coverage", type=float, default=0.9, help="the share that the intervals should cover")
+    parser.add_argument(
+        "--predict", help="a file of new bags; without it, a quarter of the data is held out"
+    )
+    parser.add_argument(
+        "--coverage", type=float, default=0.9, help="the share that the intervals should cover"
+    )
     common.run(regress, parser)

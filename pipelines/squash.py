@@ -19,9 +19,18 @@ def squash(args: argparse.Namespace) -> None:
         first, store = coresets[0] if coresets else None, f"{args.output}/shard-{number}.zarr"
         table = km.read_table(shard, like=first, **common.reading(args))
         coresets.append(
-            km.squash_rows(table, args.size, like=first, store=store, overwrite=args.overwrite, random_state=args.seed)
+            km.squash_rows(
+                table,
+                args.size,
+                like=first,
+                store=store,
+                overwrite=args.overwrite,
+                random_state=args.seed,
+            )
         )
-    merged = km.merge_coresets(coresets, args.size, random_state=args.seed) if args.more else coresets[0]
+    merged = (
+        km.merge_coresets(coresets, args.size, random_state=args.seed) if args.more else coresets[0]
+    )
     print(merged, json.dumps(merged.fidelity, indent=2), sep="\n")
     common.write(merged.to_frame(), "coreset.parquet", args)
 

@@ -19,7 +19,9 @@ def learn(args: argparse.Namespace) -> None:
     kind = km.SMMRegressor if args.task == "regression" else km.SMMClassifier
     model = kind(level2=None, random_state=args.seed)
 
-    found = km.evaluate(model, gaussians, baselines=["svm_on_means", "augmented_svm"], random_state=args.seed)
+    found = km.evaluate(
+        model, gaussians, baselines=["svm_on_means", "augmented_svm"], random_state=args.seed
+    )
     print(found)
     model.fit(gaussians).save(f"{args.output}/model.zarr", overwrite=args.overwrite)
     common.write(found.predictions, "predictions.parquet", args)
@@ -27,6 +29,12 @@ def learn(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = common.new_parser(__doc__, "a folder for the stores and the results")
-    parser.add_argument("--errors", required=True, help="VALUE=ERROR,...: each value's column of standard deviations")
-    parser.add_argument("--task", choices=["classification", "regression"], default="classification")
+    parser.add_argument(
+        "--errors",
+        required=True,
+        help="VALUE=ERROR,...: each value's column of standard deviations",
+    )
+    parser.add_argument(
+        "--task", choices=["classification", "regression"], default="classification"
+    )
     common.run(learn, parser)

@@ -23,7 +23,9 @@ def real_data(name):
 
 def assert_close(actual, expected, dtype="float32"):
     expected = np.asarray(expected)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=TOLERANCE[dtype] * np.abs(expected).max())
+    np.testing.assert_allclose(
+        actual, expected, rtol=0, atol=TOLERANCE[dtype] * np.abs(expected).max()
+    )
 
 
 def rbf(lengthscale):
@@ -48,7 +50,9 @@ def random_bags(seed, n_bags=12, d=3, most=60, weighted=False, chunked=False, sh
     rng = np.random.default_rng(seed)
     sizes = rng.integers(1, most + 1, n_bags)
     n = sizes.sum()
-    points = rng.normal(size=(n, d)) + np.repeat(rng.normal(size=(n_bags, d)), sizes, axis=0) + shift
+    points = (
+        rng.normal(size=(n, d)) + np.repeat(rng.normal(size=(n_bags, d)), sizes, axis=0) + shift
+    )
     weights = rng.exponential(size=n) if weighted else None
     if chunked:
         cuts = np.unique(np.r_[0, rng.integers(0, n, 9), n])
@@ -62,7 +66,9 @@ def spread_bags(seed, n_bags=40, size=40, classes=("narrow", "wide"), **options)
     rng = np.random.default_rng(seed)
     codes = np.arange(n_bags) % len(classes)
     arrays = [rng.normal(scale=2.2**code, size=(size, 2)) for code in codes]
-    return km.Bags.from_arrays(arrays, labels=np.array(classes)[codes], columns=["u", "v"], **options)
+    return km.Bags.from_arrays(
+        arrays, labels=np.array(classes)[codes], columns=["u", "v"], **options
+    )
 
 
 def long_table(bags):
@@ -78,7 +84,11 @@ def chunk_files(store, array):
 
 
 def snapshot(store):
-    return {str(path.relative_to(store)): path.read_bytes() for path in Path(store).rglob("*") if path.is_file()}
+    return {
+        str(path.relative_to(store)): path.read_bytes()
+        for path in Path(store).rglob("*")
+        if path.is_file()
+    }
 
 
 def flip_bit(path, at=None):

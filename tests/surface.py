@@ -83,7 +83,10 @@ def members(kind):
 
 
 def sections():
-    found = {title: {name: getattr(km, name) for name in names.split()} for title, names in SECTIONS.items()}
+    found = {
+        title: {name: getattr(km, name) for name in names.split()}
+        for title, names in SECTIONS.items()
+    }
     found["What jobs and methods return"] = {each.__name__: each for each in UNNAMED}
     return found | {"Plots": {f"plot.{name}": getattr(km.plot, name) for name in km.plot.__all__}}
 
@@ -96,41 +99,73 @@ def snapshot():
     """A line for each name, parameter and flag, so that growth only adds lines."""
     lines = set()
     for name, thing in (each for section in sections().values() for each in section.items()):
-        for path, function in {name: thing, **{f"{name}.{key}": each for key, each in members(thing).items()}}.items():
+        for path, function in {
+            name: thing,
+            **{f"{name}.{key}": each for key, each in members(thing).items()},
+        }.items():
             lines.add(path)
             for place, each in enumerate((function and parameters(function)) or ()):
-                lines.add(f"{path}({each})" + f" at {place}" * (each.kind == each.POSITIONAL_OR_KEYWORD))
+                lines.add(
+                    f"{path}({each})" + f" at {place}" * (each.kind == each.POSITIONAL_OR_KEYWORD)
+                )
     for name, command in commands().items():
         for each in command.params:
-            lines |= {f"kmedist {name} {spelling}" for spelling in (*each.opts, *each.secondary_opts)}
+            lines |= {
+                f"kmedist {name} {spelling}" for spelling in (*each.opts, *each.secondary_opts)
+            }
     return lines
 
 
 def summary(thing):
-    return " ".join(inspect.getdoc(thing).split("\n\n")[0].split()).replace("``", "`").replace("|", r"\|")
+    return (
+        " ".join(inspect.getdoc(thing).split("\n\n")[0].split())
+        .replace("``", "`")
+        .replace("|", r"\|")
+    )
 
 
 def flag_table(flags):
     rows = []
     for each in flags:
         is_argument = not each.opts[0].startswith("-")
-        spelling = each.name.upper() if is_argument else ", ".join([*each.opts, *each.secondary_opts])
+        spelling = (
+            each.name.upper() if is_argument else ", ".join([*each.opts, *each.secondary_opts])
+        )
         spelling += "" if is_argument or each.is_flag else f" {each.metavar}"
-        default = "" if each.default in (None, False, True) and type(each.default) is not int else each.default
-        text = re.sub(r"\[default: (.*)\]", r"Default: \1.", each.help) + f" Default: {default}." * (default != "")
-        rows.append(f"| `{spelling}` | {text} |".replace("|", r"\|").replace(r"\| ", "| ").replace(r" \|", " |"))
+        default = (
+            ""
+            if each.default in (None, False, True) and type(each.default) is not int
+            else each.default
+        )
+        text = re.sub(
+            r"\[default: (.*)\]", r"Default: \1.", each.help
+        ) + f" Default: {default}." * (default != "")
+        rows.append(
+            f"| `{spelling}` | {text} |".replace("|", r"\|")
+            .replace(r"\| ", "| ")
+            .replace(r" \|", " |")
+        )
     return ["| | |", "|---|---|", *rows, ""] if rows else []
 
 
 def reference():
     lines = ["# Reference", "", "`help(NAME)` has each name's parameters, shapes and an example."]
-    lines += ["What is listed here only ever grows. This page is generated, by `python -m tests.surface`.", ""]
+    lines += [
+        "What is listed here only ever grows. This page is generated, by `python -m tests.surface`.",
+        "",
+    ]
     for title, things in sections().items():
         lines += [f"## {title}", ""]
         for name, thing in things.items():
             own = [f"`{call(key, each) if each else key}`" for key, each in members(thing).items()]
-            lines += [f"**`{call(name, thing)}`**  ", summary(thing) + f" It has {', '.join(own)}." * bool(own), ""]
-    shared = {title: [each.name for each in dataclasses.fields(kind)] for title, kind in GROUPS.items()}
+            lines += [
+                f"**`{call(name, thing)}`**  ",
+                summary(thing) + f" It has {', '.join(own)}." * bool(own),
+                "",
+            ]
+    shared = {
+        title: [each.name for each in dataclasses.fields(kind)] for title, kind in GROUPS.items()
+    }
     shared["model"], flags = [name for name in shared["model"] if name not in shared["kernel"]], {}
     lines += ["## Commands", ""]
     for name, command in commands().items():
@@ -138,7 +173,12 @@ def reference():
         groups = [title for title, names in shared.items() if own.keys() >= set(names)]
         flags |= {title: [own.pop(each) for each in shared[title]] for title in groups}
         links = ", ".join(f"[{title}](#{title}-flags)" for title in groups)
-        lines += [f"### kmedist {name}", "", f"{' '.join(command.help.split())} Shared flags: {links}.", ""]
+        lines += [
+            f"### kmedist {name}",
+            "",
+            f"{' '.join(command.help.split())} Shared flags: {links}.",
+            "",
+        ]
         lines += flag_table(own.values())
     for title in GROUPS:
         lines += [f"### {title.capitalize()} flags", "", *flag_table(flags[title])]

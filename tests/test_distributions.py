@@ -19,5 +19,9 @@ def test_the_source_distribution_has_the_pipelines_and_deployment_files(tmp_path
     [path] = SdistBuilder(str(ROOT)).build(directory=str(tmp_path))
     with tarfile.open(path) as archive:
         packed = {name.partition("/")[2] for name in archive.getnames()}
-    files = [*ROOT.glob("pipelines/**/*.py"), *ROOT.glob("deploy/**/*.yaml"), ROOT / "deploy" / "Dockerfile"]
+    files = [
+        *ROOT.glob("pipelines/**/*.py"),
+        *ROOT.glob("deploy/**/*.yaml"),
+        ROOT / "deploy" / "Dockerfile",
+    ]
     assert {file.relative_to(ROOT).as_posix() for file in files} <= packed

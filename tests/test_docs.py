@@ -9,7 +9,9 @@ from tests.surface import snapshot
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page.read_text())], ids=lambda page: page.name
+)
 def test_examples_run(page, cli):
     run_examples(page.read_text(), str(page), cli)
 

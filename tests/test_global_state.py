@@ -26,7 +26,9 @@ JOBS = {
     "regress": lambda: km.SMMRegressor(features=None).fit(BAGS, LABELS * 1.5),
     "rank": lambda: km.SMMRanker().fit(BAGS, LABELS),
     "one class": lambda: km.OneClassSMM().fit(BAGS),
-    "conditional": lambda: km.ConditionalEmbedding(features=km.Nystrom(16)).fit(ROWS[:200, :1], ROWS[:200, 1]),
+    "conditional": lambda: km.ConditionalEmbedding(features=km.Nystrom(16)).fit(
+        ROWS[:200, :1], ROWS[:200, 1]
+    ),
     "coreset": lambda: km.squash_rows(ROWS, 20),
     "supervised": lambda: km.squash_supervised(ROWS, ROWS[:, 0] > 0, 20),
 }
@@ -61,7 +63,11 @@ def test_machines_that_stop_early_in_many_threads_leave_the_filters_alone():
     sys.setswitchinterval(1e-5)
     try:
         with ThreadPoolExecutor(4) as pool:
-            machines = list(pool.map(lambda _: SVC(kernel="precomputed", max_iter=1).fit(gram, LABELS), range(100)))
+            machines = list(
+                pool.map(
+                    lambda _: SVC(kernel="precomputed", max_iter=1).fit(gram, LABELS), range(100)
+                )
+            )
     finally:
         sys.setswitchinterval(interval)
     assert all(machine.fit_status_ == 1 for machine in machines)

@@ -69,9 +69,34 @@ def different_values():
             {(0, number): 1},
         ]
     time = pd.Timestamp("2020-01-01")
-    values += [time, str(time), time + pd.Timedelta(1), time.tz_localize("UTC"), datetime.date(2020, 1, 1)]
-    values += ["2020-01-01", [5], np.array([5], "M8[ns]"), np.array([5], "m8[ns]"), np.array([5], "m8[Y]")]
-    values += [{1: 0}, {"1": 0}, Decimal(1), "1", b"1", "b'1'", 1j, pd.NA, pd.NaT, np.sin, np.cos, np.longdouble(1)]
+    values += [
+        time,
+        str(time),
+        time + pd.Timedelta(1),
+        time.tz_localize("UTC"),
+        datetime.date(2020, 1, 1),
+    ]
+    values += [
+        "2020-01-01",
+        [5],
+        np.array([5], "M8[ns]"),
+        np.array([5], "m8[ns]"),
+        np.array([5], "m8[Y]"),
+    ]
+    values += [
+        {1: 0},
+        {"1": 0},
+        Decimal(1),
+        "1",
+        b"1",
+        "b'1'",
+        1j,
+        pd.NA,
+        pd.NaT,
+        np.sin,
+        np.cos,
+        np.longdouble(1),
+    ]
     cycle = []
     cycle.append(cycle)
     return [*values, cycle, lambda x: x + 1, lambda x: x - 1]
@@ -86,8 +111,14 @@ def test_different_values_never_collide():
 
 
 def test_equal_values_agree_in_another_process():
-    command = [sys.executable, "-c", "from tests.test_hashing import identities; print(*identities())"]
-    done = subprocess.run(command, cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": "7"}, capture_output=True, text=True)
+    command = [
+        sys.executable,
+        "-c",
+        "from tests.test_hashing import identities; print(*identities())",
+    ]
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": "7"}, capture_output=True, text=True
+    )
     assert done.stdout.split() == identities(), done.stderr
 
 
@@ -104,7 +135,9 @@ def test_a_field_that_fitting_sets_counts():
     assert Holding().covers(fitted)
 
 
-@pytest.mark.parametrize("value", [threading.Lock(), object(), (i for i in ()), da.ones(3)], ids=type)
+@pytest.mark.parametrize(
+    "value", [threading.Lock(), object(), (i for i in ()), da.ones(3)], ids=type
+)
 def test_what_cannot_be_identified_is_refused(value):
     with pytest.raises(km.KmedistError, match=r"kernel Holding.*cannot be identified"):
         Holding([value]).identity()
@@ -115,5 +148,7 @@ def test_the_first_releases_fingerprints_stand():
     arrays = (np.arange(6.0).reshape(2, 3), np.array(["p", "q"], object), np.array(["r"]))
     assert fingerprint(plain, *arrays) == "1c2f7ba8c5ea583bfa789a25b06098d7"
     kernels = (km.RBF([1.0, 2.0]), km.Matern(nu=2.5), km.Linear(), km.Polynomial(3))
-    assert fingerprint([kernel.identity() for kernel in kernels]) == "0e6acdd61dbd6b09dbb1dfd0e071d991"
+    assert (
+        fingerprint([kernel.identity() for kernel in kernels]) == "0e6acdd61dbd6b09dbb1dfd0e071d991"
+    )
     assert as_stored_labels(np.array(["2020-01-01"], "M8[D]")) == ["2020-01-01"]

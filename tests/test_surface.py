@@ -52,8 +52,18 @@ def test_results_have_the_members_that_are_listed():
     bags, x = spread_bags(0, 20, size=10), np.random.default_rng(0).normal(size=(60, 2))
     y, model = np.arange(20.0), km.SMMClassifier().fit(bags)
     conditional = km.ConditionalEmbedding(km.RBF(1.0)).fit(x, x[:, 0])
-    things = [bags, km.embed(bags), km.gram(bags), km.squash_rows(x, 9), km.squash_supervised(x, x[:, 0], 9), model]
-    things += [kind().fit(bags, y) for kind in (km.SMMRegressor, km.SMMRanker, km.OneClassSMM, km.MeanEmbedding)]
+    things = [
+        bags,
+        km.embed(bags),
+        km.gram(bags),
+        km.squash_rows(x, 9),
+        km.squash_supervised(x, x[:, 0], 9),
+        model,
+    ]
+    things += [
+        kind().fit(bags, y)
+        for kind in (km.SMMRegressor, km.SMMRanker, km.OneClassSMM, km.MeanEmbedding)
+    ]
     things += [
         km.DomainContext(0).fit(x.round()),
         conditional,
@@ -62,7 +72,12 @@ def test_results_have_the_members_that_are_listed():
     ]
     things += [km.evaluate(model, bags, folds=2), km.SMMSearchCV(model, {"C": [1]}).fit(bags)]
     things += [km.read_table(long_table(bags)), km.two_sample_test(x, x)]
-    lacking = [(thing, name) for thing in things for name in surface.members(type(thing)) if not hasattr(thing, name)]
+    lacking = [
+        (thing, name)
+        for thing in things
+        for name in surface.members(type(thing))
+        if not hasattr(thing, name)
+    ]
     assert [name for _, name in lacking] == ["predict_interval"]
 
 

@@ -11,10 +11,16 @@ import sys
 from dask_jobqueue import SLURMCluster
 from distributed import Security
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("--certificates", required=True, help="a folder from make-certificates.sh that every node sees")
+parser = argparse.ArgumentParser(
+    description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+)
+parser.add_argument(
+    "--certificates", required=True, help="a folder from make-certificates.sh that every node sees"
+)
 parser.add_argument("--jobs", type=int, default=4, help="how many Slurm jobs")
-parser.add_argument("--cores", type=int, default=8, help="for each job, which runs a worker on each")
+parser.add_argument(
+    "--cores", type=int, default=8, help="for each job, which runs a worker on each"
+)
 parser.add_argument("--memory", default="16GB", help="for each job")
 parser.add_argument("--walltime", default="08:00:00")
 parser.add_argument("--queue", help="the partition")
@@ -23,7 +29,8 @@ parser.add_argument("command", nargs="+")
 args = parser.parse_args()
 
 authority, certificate, key = (
-    os.path.abspath(f"{args.certificates}/{name}") for name in ("ca.pem", "member.pem", "member.key")
+    os.path.abspath(f"{args.certificates}/{name}")
+    for name in ("ca.pem", "member.pem", "member.key")
 )
 files = {
     f"tls_{role}_{part}": path

@@ -53,7 +53,8 @@ for _function in (
 
 @app.callback(invoke_without_command=True)
 def _root(
-    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Learn from distributions: examples that are sets of points. Start with `kmedist demo`."""
     if version or context.invoked_subcommand is None:
@@ -76,5 +77,9 @@ def _dispatch(arguments: list[str]) -> int | None:
         # Typer exports no base class for usage errors in all the versions that are supported.
         if not hasattr(error, "format_message"):
             raise
-        hint = " Put a glob in quotes, or name the folder." * ("extra argument" in error.format_message())
-        return fail("usage", f"{error.format_message()}{hint} See --help.", "--json" in arguments, [])
+        hint = " Put a glob in quotes, or name the folder." * (
+            "extra argument" in error.format_message()
+        )
+        return fail(
+            "usage", f"{error.format_message()}{hint} See --help.", "--json" in arguments, []
+        )

@@ -30,7 +30,9 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
     """Give a command the flags of ``Running``, and a flag for each field of its dataclass arguments."""
     own = inspect.signature(function).parameters
     groups: dict[str, Any] = {
-        name: each.annotation for name, each in own.items() if dataclasses.is_dataclass(each.annotation)
+        name: each.annotation
+        for name, each in own.items()
+        if dataclasses.is_dataclass(each.annotation)
     }
     groups["running"] = Running
     keyword = inspect.Parameter.KEYWORD_ONLY
@@ -39,13 +41,17 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
         hints = get_type_hints(group, include_extras=True)
         for field in dataclasses.fields(group):
             parameters.append(
-                inspect.Parameter(field.name, keyword, default=field.default, annotation=hints[field.name])
+                inspect.Parameter(
+                    field.name, keyword, default=field.default, annotation=hints[field.name]
+                )
             )
 
     def command(**values: Any) -> None:
         arguments = dict(values)
         for name, group in groups.items():
-            values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
+            values[name] = group(
+                **{field.name: values.pop(field.name) for field in dataclasses.fields(group)}
+            )
         running = values["running"] if "running" in own else values.pop("running")
 
         def job() -> Result:

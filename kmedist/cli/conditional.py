@@ -15,11 +15,19 @@ def conditional(
     data: Data,
     reading: Reading,
     embedding: Embedding,
-    test: Annotated[str | None, flag("Judge on these rows. [default: a fifth of the data]", metavar="DATA")] = None,
+    test: Annotated[
+        str | None, flag("Judge on these rows. [default: a fifth of the data]", metavar="DATA")
+    ] = None,
     regularization: Annotated[str, flag("ε, or auto.", metavar="NUMBER")] = "auto",
-    detrend: Annotated[str, flag("Embed the residuals from a mean: auto, yes or no.", metavar="CHOICE")] = "auto",
-    level2: Annotated[str, flag("For bags, the kernel between their embeddings.", metavar="NAME")] = "auto",
-    output: Annotated[str | None, flag("Store a model of all the data.", "-o", "--output", metavar="STORE")] = None,
+    detrend: Annotated[
+        str, flag("Embed the residuals from a mean: auto, yes or no.", metavar="CHOICE")
+    ] = "auto",
+    level2: Annotated[
+        str, flag("For bags, the kernel between their embeddings.", metavar="NAME")
+    ] = "auto",
+    output: Annotated[
+        str | None, flag("Store a model of all the data.", "-o", "--output", metavar="STORE")
+    ] = None,
     report: Report = None,
     overwrite: Overwrite = False,
 ) -> Result:
@@ -33,7 +41,9 @@ def conditional(
     check_choice("--detrend", detrend, list(_SWITCH))
     model = km.ConditionalEmbedding(
         **embedding.arguments(),
-        regularization=regularization if regularization == "auto" else number("--regularization", regularization),
+        regularization=regularization
+        if regularization == "auto"
+        else number("--regularization", regularization),
         detrend=_SWITCH[detrend],
         level2=parse_level2(level2),
     )
@@ -49,7 +59,12 @@ def conditional(
         tested = rows_to_test(model, others, embedding.seed)
     metrics, marginal = score_distributions(model._distributions_at(tested.x), train, tested)
     described, baselines = describe(final or model, output), {"marginal": marginal}
-    fields: dict[str, Any] = {"n_rows": len(train), "n_test": len(tested), "metrics": metrics, "baselines": baselines}
+    fields: dict[str, Any] = {
+        "n_rows": len(train),
+        "n_test": len(tested),
+        "metrics": metrics,
+        "baselines": baselines,
+    }
     if report is not None:
         from kmedist.report.score_pages import conditional_page
 
@@ -57,5 +72,6 @@ def conditional(
         fields |= write_report(page, report)
     table = metrics_text(metrics, baselines, "conditional embedding")
     return Result(
-        described.fields | fields, f"{described.text}\n\nOn {len(tested):,} rows that it did not see:\n\n{table}"
+        described.fields | fields,
+        f"{described.text}\n\nOn {len(tested):,} rows that it did not see:\n\n{table}",
     )

@@ -58,7 +58,9 @@ def print_result(text: str, end: str = "\n") -> None:
         _discard(sys.stdout)
     except OSError as error:
         _discard(sys.stdout)
-        raise StorageError(f"Cannot write to stdout: {error}. Once that is mended, run the same job again.") from error
+        raise StorageError(
+            f"Cannot write to stdout: {error}. Once that is mended, run the same job again."
+        ) from error
 
 
 def print_note(text: str, end: str = "\n") -> None:

@@ -42,13 +42,21 @@ def demo(
             log.info("Starting a LocalCluster with two workers")
             stack.enter_context(km.connect(workers=2))
         log.info("Embedding %s", bags)
-        embeddings = km.embed(bags[~held_out], store=folder and f"{folder}/embeddings.zarr", random_state=seed)
+        embeddings = km.embed(
+            bags[~held_out], store=folder and f"{folder}/embeddings.zarr", random_state=seed
+        )
         log.info("Fitting the distributed SMM to %s", embeddings)
         model = km.SMMClassifier(solver="distributed", random_state=seed).fit(embeddings)
-        log.info("C = %.3g, duality gap %.1e. Predicting, and fitting the baseline", model.C_, model.duality_gap_)
+        log.info(
+            "C = %.3g, duality gap %.1e. Predicting, and fitting the baseline",
+            model.C_,
+            model.duality_gap_,
+        )
         means = bag_means(bags)
         svm = km.SMMClassifier(level2=None, random_state=seed).fit(means[~held_out])
-        found = score_fitted(model, bags[held_out], None, {"svm_on_means": outputs_of(svm, means[held_out])})
+        found = score_fitted(
+            model, bags[held_out], None, {"svm_on_means": outputs_of(svm, means[held_out])}
+        )
         heading = f"Ten digits: trained on {(~held_out).sum():,} images, tested on {held_out.sum():,} others"
         fields = {"task": found.task, "n_bags": len(bags), "n_samples": int(bags.sizes.sum())}
         fields |= {"metrics": found.metrics, "baselines": found.baselines}

@@ -10,13 +10,19 @@ def describe(thing: Any, path: str | None) -> Result:
     from kmedist.data.description import as_text, data_facts
     from kmedist.models.description import model_facts
 
-    fields = {"path": path, "kind": thing.kind} | (model_facts if thing.kind == "model" else data_facts)(thing)
+    fields = {"path": path, "kind": thing.kind} | (
+        model_facts if thing.kind == "model" else data_facts
+    )(thing)
     if report := getattr(thing, "fidelity", None):
         fields["model_params"] = getattr(thing, "made_for", None) and thing.made_for["params"]
     width = max(map(len, fields))
-    lines = [f"{name:{width}}  {as_text(value)}" for name, value in fields.items() if value is not None]
+    lines = [
+        f"{name:{width}}  {as_text(value)}" for name, value in fields.items() if value is not None
+    ]
     if report:
-        return Result(fields | {"fidelity": report}, "\n".join([*lines, "", _fidelity_text(report)]))
+        return Result(
+            fields | {"fidelity": report}, "\n".join([*lines, "", _fidelity_text(report)])
+        )
     return Result(fields, "\n".join(lines))
 
 

@@ -11,7 +11,9 @@ _LEAST_BYTES_PER_THREAD = 500 * 10**6
 
 
 def doctor(
-    paths: Annotated[list[str] | None, Argument(help="Files, folders or URLs that a job will use.")] = None,
+    paths: Annotated[
+        list[str] | None, Argument(help="Files, folders or URLs that a job will use.")
+    ] = None,
 ) -> Result:
     """Check the installation, the cluster's workers and their versions, and that they see the same paths."""
     import numpy as np
@@ -27,11 +29,18 @@ def doctor(
         f"kmedist {km.__version__}, on {len(workers) or 'no'} worker(s) and {Resources.current().threads} thread(s)"
     ]
     if client:
-        lines.append(f"ok  the scheduler at {client.scheduler.address} and every worker have this client's versions")
+        lines.append(
+            f"ok  the scheduler at {client.scheduler.address} and every worker have this client's versions"
+        )
     if small := [
-        name for name, each in workers.items() if 0 < each["memory_limit"] < _LEAST_BYTES_PER_THREAD * each["nthreads"]
+        name
+        for name, each in workers.items()
+        if 0 < each["memory_limit"] < _LEAST_BYTES_PER_THREAD * each["nthreads"]
     ]:
-        warn("little-memory", f"{len(small)} worker(s) have under 500 MB for each thread. Give them fewer threads.")
+        warn(
+            "little-memory",
+            f"{len(small)} worker(s) have under 500 MB for each thread. Give them fewer threads.",
+        )
     for path in paths or ():
         lines.append(f"ok  {path} {_checked(path)}")
     value = float(np.asarray(km.gram([[0.0]], [[1.0]], kernel=km.RBF(1.0)).values)[0, 0])
@@ -40,7 +49,10 @@ def doctor(
             f"A kernel that should be {np.exp(-0.5):.5f} came out as {value:.5f}. Install kmedist afresh."
         )
     lines.append("ok  a small job gave the right answer")
-    return Result({"version": km.__version__, "n_workers": len(workers), "paths": paths or []}, "\n".join(lines))
+    return Result(
+        {"version": km.__version__, "n_workers": len(workers), "paths": paths or []},
+        "\n".join(lines),
+    )
 
 
 def _checked(path: str) -> str:

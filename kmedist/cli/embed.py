@@ -19,4 +19,7 @@ def embed(
     arguments, earlier = embedding.arguments(), like and km.load(like)
     begun = load_appended_to(output) if append else None
     bags = open_data(data, reading.following(begun), earlier or begun)
-    return describe(km.embed(bags, **arguments, like=earlier, store=output, overwrite=overwrite, append=append), output)
+    return describe(
+        km.embed(bags, **arguments, like=earlier, store=output, overwrite=overwrite, append=append),
+        output,
+    )

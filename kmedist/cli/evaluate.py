@@ -7,7 +7,17 @@ from kmedist.cli.outputs import check_table_output, metrics_text, write_table
 from kmedist.cli.report_flag import Report, check_report, write_report
 from kmedist.cli.tasks import estimator_and_data
 
-_REPORTED = ("task", "n_bags", "n_samples", "n_folds", "n_repeats", "classes", "positive", "metrics", "baselines")
+_REPORTED = (
+    "task",
+    "n_bags",
+    "n_samples",
+    "n_folds",
+    "n_repeats",
+    "classes",
+    "positive",
+    "metrics",
+    "baselines",
+)
 
 
 def evaluate(
@@ -16,7 +26,9 @@ def evaluate(
     modelling: Modelling,
     folds: Annotated[int, flag("The number of folds.", metavar="N")] = 5,
     repeats: Annotated[int, flag("How many times to draw the folds.", metavar="N")] = 1,
-    baselines: Annotated[str | None, flag("svm_on_means (the default), augmented_svm, or none.", metavar="A,B")] = None,
+    baselines: Annotated[
+        str | None, flag("svm_on_means (the default), augmented_svm, or none.", metavar="A,B")
+    ] = None,
     positive: Positive = None,
     output: OutputTable = None,
     report: Report = None,
@@ -27,10 +39,19 @@ def evaluate(
 
     check_table_output(output, overwrite)
     check_report(report, overwrite)
-    bags, names = open_data(data, reading), baselines and [name for name in baselines.split(",") if name != "none"]
+    bags, names = (
+        open_data(data, reading),
+        baselines and [name for name in baselines.split(",") if name != "none"],
+    )
     model, bags = estimator_and_data(bags, modelling)
     found = km.evaluate(
-        model, bags, folds=folds, repeats=repeats, baselines=names, positive=positive, random_state=modelling.seed
+        model,
+        bags,
+        folds=folds,
+        repeats=repeats,
+        baselines=names,
+        positive=positive,
+        random_state=modelling.seed,
     )
     if output is not None:
         write_table(found.predictions, output)

@@ -5,7 +5,11 @@ from kmedist.cli.options import Append, Data, OutputStore, Overwrite, Reading
 
 
 def ingest(
-    data: Data, output: OutputStore, reading: Reading, overwrite: Overwrite = False, append: Append = False
+    data: Data,
+    output: OutputStore,
+    reading: Reading,
+    overwrite: Overwrite = False,
+    append: Append = False,
 ) -> Result:
     """Group a table's rows into bags, and store them. Appended files are read as the first were."""
     earlier = load_appended_to(output) if append else None

@@ -7,11 +7,25 @@ from typing import Any
 from kmedist.cli.options import Reading
 from kmedist.errors import OptionError, listing
 
-_RELABELLING = {"label_table", "label_key", "bag", "label", "group", "bag_weight", "missing", "na_values", "row_names"}
+_RELABELLING = {
+    "label_table",
+    "label_key",
+    "bag",
+    "label",
+    "group",
+    "bag_weight",
+    "missing",
+    "na_values",
+    "row_names",
+}
 
 
 def open_data(
-    source: str, reading: Reading, fitted: Any = None, rows_as_bags: bool = False, keep: str | None = None
+    source: str,
+    reading: Reading,
+    fitted: Any = None,
+    rows_as_bags: bool = False,
+    keep: str | None = None,
 ) -> Any:
     """Open a store, or read files. Files are read as they were for ``fitted``, unless a flag says otherwise."""
     import kmedist as km
@@ -32,7 +46,11 @@ def open_data(
     else:
         data = bags_from(source, ReadOptions.of(fitted, **given), rows_as_bags)
     data, form = data.read_as(recipe), asked_form or recipe.get("gaussians")
-    return km.Gaussians.from_bags(data, covariance=form) if form and (asked_form or isinstance(data, km.Bags)) else data
+    return (
+        km.Gaussians.from_bags(data, covariance=form)
+        if form and (asked_form or isinstance(data, km.Bags))
+        else data
+    )
 
 
 def open_examples(source: str, reading: Reading, fitted: Any = None, whole: bool = False) -> Any:
@@ -42,7 +60,13 @@ def open_examples(source: str, reading: Reading, fitted: Any = None, whole: bool
     from kmedist.store.location import Location
 
     recipe, given = recipe_of(fitted) or {}, _given(reading)
-    on_bags = given.keys() & {"bag", "label_table", "name_pattern", "errors", "gaussians"} or recipe.get("errors")
+    on_bags = given.keys() & {
+        "bag",
+        "label_table",
+        "name_pattern",
+        "errors",
+        "gaussians",
+    } or recipe.get("errors")
     if on_bags or recipe.get("layout", "rows") != "rows" or Location.of(source).is_store():
         return open_data(source, reading, fitted)
     if "bag_weight" in given:
@@ -58,7 +82,9 @@ def _given(reading: Reading) -> dict[str, Any]:
     }
 
 
-def open_both(source: str, other: str | None, reading: Reading, fitted: Any = None, **options: Any) -> tuple[Any, Any]:
+def open_both(
+    source: str, other: str | None, reading: Reading, fitted: Any = None, **options: Any
+) -> tuple[Any, Any]:
     """The second collection is the reference: the first is read as it was."""
     second = None if other is None else open_data(other, reading, fitted, **options)
     return open_data(source, reading, second if fitted is None else fitted, **options), second
@@ -73,11 +99,16 @@ def _from_store(source: str, given: dict[str, Any]) -> Any:
     data = km.load(source)
     data = data.as_table().as_bags() if isinstance(data, km.Coreset) else data
     if not isinstance(data, Collection):
-        raise OptionError(f"{source} holds a model, but data is needed here. Check the order of the arguments.")
+        raise OptionError(
+            f"{source} holds a model, but data is needed here. Check the order of the arguments."
+        )
     recipe = data.recipe or {}
     options = ReadOptions.of(**{"bag": recipe.get("bag")} | given)
     if "label_table" in given:
-        data, given = relabelled(data, options), {name: given[name] for name in given.keys() - _RELABELLING}
+        data, given = (
+            relabelled(data, options),
+            {name: given[name] for name in given.keys() - _RELABELLING},
+        )
         if options.label and data.recipe:
             data.recipe = data.recipe | {"label": options.label}
         data.label_names = options.label and list(options.label)
@@ -114,8 +145,12 @@ def read_pairs(path: str) -> Any:
     columns = LabelTable.read(ReadOptions.of(label_table=path)).columns
     named = [name for name in columns if not is_unnamed(name)]
     if len(named) != 2:
-        raise OptionError(f"{path} needs two columns of ids, the higher bag and the lower, but has {listing(named)}.")
-    logging.getLogger("kmedist").info("In %s, the bag in %r ranks above the one in %r.", path, *named)
+        raise OptionError(
+            f"{path} needs two columns of ids, the higher bag and the lower, but has {listing(named)}."
+        )
+    logging.getLogger("kmedist").info(
+        "In %s, the bag in %r ranks above the one in %r.", path, *named
+    )
     return np.stack([columns[name] for name in named], axis=1)
 
 

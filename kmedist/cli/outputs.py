@@ -30,7 +30,9 @@ def write_table(table: Any, path: str) -> None:
     if path.lower().endswith(".parquet"):
         content = table.to_parquet(index=False)
     else:
-        content = as_csv(table, "\t" if path.lower().endswith(".tsv") else ",").encode(errors="backslashreplace")
+        content = as_csv(table, "\t" if path.lower().endswith(".tsv") else ",").encode(
+            errors="backslashreplace"
+        )
     write_file(path, content)
 
 
@@ -51,7 +53,10 @@ def _cells(column: "pd.Series", separator: str) -> list[str]:
         cells = [str(value) for value in values]
     else:
         cells = [_text_cell(value, separator) for value in values]
-    return ["" if is_missing else cell for cell, is_missing in zip(cells, column.isna().tolist(), strict=True)]
+    return [
+        "" if is_missing else cell
+        for cell, is_missing in zip(cells, column.isna().tolist(), strict=True)
+    ]
 
 
 def _text_cell(value: object, separator: str) -> str:
@@ -64,7 +69,9 @@ def _text_cell(value: object, separator: str) -> str:
 
 
 def metrics_text(
-    metrics: dict[str, Any], baselines: dict[str, dict[str, Any]], model: str = "support measure machine"
+    metrics: dict[str, Any],
+    baselines: dict[str, dict[str, Any]],
+    model: str = "support measure machine",
 ) -> str:
     from kmedist.data.description import as_figure, baseline_title
 

@@ -9,25 +9,38 @@ from kmedist.errors import OptionError
 
 @dataclass(frozen=True)
 class QuantileFlags:
-    quantiles: Annotated[str | None, flag("Of a conditional model. [default: 0.05,0.5,0.95]", metavar="Q,Q")] = None
+    quantiles: Annotated[
+        str | None, flag("Of a conditional model. [default: 0.05,0.5,0.95]", metavar="Q,Q")
+    ] = None
     probability: Annotated[
         list[str] | None,
-        flag("Of lying in this range; an end may be left out. Repeat it for more.", metavar="LOW:HIGH"),
+        flag(
+            "Of lying in this range; an end may be left out. Repeat it for more.",
+            metavar="LOW:HIGH",
+        ),
     ] = None
 
     def columns(self, model: Any, data: Any, coverage: float | None) -> dict[str, Any]:
         found, names = model.predict_distribution(data), model.outputs_
-        levels = [number("--quantiles", each) for each in (self.quantiles or "0.05,0.5,0.95").split(",")]
+        levels = [
+            number("--quantiles", each) for each in (self.quantiles or "0.05,0.5,0.95").split(",")
+        ]
         ranges = {text: _ends(text, len(names)) for text in self.probability or ()}
         quantiles = found.quantile(levels).reshape(len(found), len(levels), -1)
         means = found.mean().reshape(len(found), -1)
         intervals = found.interval(0.9 if coverage is None else coverage).reshape(len(found), -1, 2)
         columns: dict[str, Any] = {}
         for j, name in enumerate(names):
-            own = {"prediction": means[:, j], "lower": intervals[:, j, 0], "upper": intervals[:, j, 1]}
+            own = {
+                "prediction": means[:, j],
+                "lower": intervals[:, j, 0],
+                "upper": intervals[:, j, 1],
+            }
             own |= {f"quantile_{level:g}": quantiles[:, i, j] for i, level in enumerate(levels)}
             columns |= {key + f"_{name}" * (len(names) > 1): values for key, values in own.items()}
-        columns |= {f"probability_{text}": found.probability(*ends) for text, ends in ranges.items()}
+        columns |= {
+            f"probability_{text}": found.probability(*ends) for text, ends in ranges.items()
+        }
         return columns | {"far": found.diagnostics.far.to_numpy()}
 
 

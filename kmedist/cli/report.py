@@ -13,11 +13,14 @@ _FLATTERY = "If the model was fitted on these examples, the scores flatter it."
 
 
 def report(
-    source: Annotated[str, Argument(help="Data, as files or a store; or a stored model or squashed set.")],
+    source: Annotated[
+        str, Argument(help="Data, as files or a store; or a stored model or squashed set.")
+    ],
     output: Annotated[str, flag("The page to write.", "-o", "--output", metavar="HTML")],
     reading: Reading,
     data: Annotated[
-        str | None, Argument(help="After a model, data to judge it on; after a squashed set, its source.")
+        str | None,
+        Argument(help="After a model, data to judge it on; after a squashed set, its source."),
     ] = None,
     positive: Positive = None,
     overwrite: Overwrite = False,
@@ -37,7 +40,9 @@ def report(
     )
     if stored is None or not (is_squashed or stored.kind == "model"):
         if data is not None:
-            raise OptionError(f"{source} is no stored model or squashed set, so nothing may follow it. Quote a glob.")
+            raise OptionError(
+                f"{source} is no stored model or squashed set, so nothing may follow it. Quote a glob."
+            )
         page = _of_data(open_data(source, reading), positive)
     elif data is None and reading != Reading():
         raise OptionError(f"The flags for reading files apply to data. Name it after {source}.")
@@ -46,12 +51,17 @@ def report(
         page = squashed_page(stored, data and open_examples(data, reading, stored))
     else:
         page = _of_model(stored, data, reading, positive)
-    return Result(write_report(page, output) | {"path": output}, page.comparison.verdict if page.comparison else output)
+    return Result(
+        write_report(page, output) | {"path": output},
+        page.comparison.verdict if page.comparison else output,
+    )
 
 
 def _refuse(positive: str | None) -> None:
     if positive is not None:
-        raise OptionError("--positive applies where classes are scored against labels. Leave it out.")
+        raise OptionError(
+            "--positive applies where classes are scored against labels. Leave it out."
+        )
 
 
 def _of_data(bags: Any, positive: str | None) -> Any:
@@ -60,7 +70,9 @@ def _of_data(bags: Any, positive: str | None) -> Any:
     from kmedist.report.score_pages import evaluation_page
 
     if bags.labels is not None:
-        return evaluation_page(km.evaluate(*estimator_and_data(bags, Modelling()), positive=positive))
+        return evaluation_page(
+            km.evaluate(*estimator_and_data(bags, Modelling()), positive=positive)
+        )
     _refuse(positive)
     return data_page(bags)
 
@@ -74,12 +86,17 @@ def _of_model(model: Any, data: str | None, reading: Reading, positive: str | No
         _refuse(positive)
         return model_page(model, "To see how well it predicts, name some labelled data after it.")
     if not hasattr(model, "predict"):
-        raise OptionError(f"A {type(model).__name__} does not predict, so it cannot be judged. Leave out the data.")
+        raise OptionError(
+            f"A {type(model).__name__} does not predict, so it cannot be judged. Leave out the data."
+        )
     if hasattr(model, "predict_distribution"):
         _refuse(positive)
         page = _of_conditional(model, open_examples(data, reading.labelled_as(model), model))
     else:
-        bags, order = open_data(data, reading.labelled_as(model), model), (model.recipe_ or {}).get("order")
+        bags, order = (
+            open_data(data, reading.labelled_as(model), model),
+            (model.recipe_ or {}).get("order"),
+        )
         bags = in_order(bags, order) if order and bags.labels is not None else bags
         page = evaluation_page(score_fitted(model, bags, positive, {}))
     page.notes.insert(0, _FLATTERY)

@@ -7,7 +7,9 @@ from typing import Annotated, Any
 from kmedist.cli.options import flag
 from kmedist.errors import KmedistWarning
 
-Report = Annotated[str | None, flag("Write a self-contained HTML page about the result.", metavar="FILE")]
+Report = Annotated[
+    str | None, flag("Write a self-contained HTML page about the result.", metavar="FILE")
+]
 command_line: ContextVar[str] = ContextVar("kmedist_command_line")
 concerns: ContextVar[list[KmedistWarning]] = ContextVar("kmedist_concerns")
 

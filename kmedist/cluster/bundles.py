@@ -30,8 +30,12 @@ def bundled(graph: Graph, keys: list[Any], threads: int) -> tuple[Graph, list[An
     bundles = list[Any]()
     for start, stop in zip([0, *ends], ends, strict=False):
         # As bytes, so that the scheduler does not unpack them.
-        content = cloudpickle.dumps(({key: graph[key] for each in owned[start:stop] for key in each}, keys[start:stop]))
-        bundles.append(add_task(packed, (name, len(bundles)), _run, *inputs, names=inputs, content=content))
+        content = cloudpickle.dumps(
+            ({key: graph[key] for each in owned[start:stop] for key in each}, keys[start:stop])
+        )
+        bundles.append(
+            add_task(packed, (name, len(bundles)), _run, *inputs, names=inputs, content=content)
+        )
     return packed, bundles
 
 
@@ -43,7 +47,11 @@ def _owned_tasks(graph: Graph, keys: list[Any]) -> tuple[list[set[Any]], set[Any
         while waiting:
             node = graph.get(key := waiting.pop())
             name = key[0] if isinstance(key, tuple) else key
-            if isinstance(node, DataNode) and key != root and len(shared | {key}) <= _MOST_SHARED_VALUES:
+            if (
+                isinstance(node, DataNode)
+                and key != root
+                and len(shared | {key}) <= _MOST_SHARED_VALUES
+            ):
                 shared.add(key)
             elif key not in own:
                 is_ours = isinstance(node, Task) and str(name).startswith(PREFIX)
@@ -58,4 +66,9 @@ def _owned_tasks(graph: Graph, keys: list[Any]) -> tuple[list[set[Any]], set[Any
 
 def _run(*values: Any, names: list[Any], content: bytes) -> list[Any]:
     graph, keys = cloudpickle.loads(content)
-    return list(dask.get(graph | {name: DataNode(name, each) for name, each in zip(names, values, strict=True)}, keys))
+    return list(
+        dask.get(
+            graph | {name: DataNode(name, each) for name, each in zip(names, values, strict=True)},
+            keys,
+        )
+    )

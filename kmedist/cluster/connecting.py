@@ -18,20 +18,37 @@ from dask.utils import parse_bytes
 from kmedist.cluster.execution import LOST, prepare
 from kmedist.cluster.preflight import check_versions
 from kmedist.cluster.watchdog import patience
-from kmedist.errors import ClusterError, ClusterUnavailableError, KmedistError, OptionError, check_integer
+from kmedist.errors import (
+    ClusterError,
+    ClusterUnavailableError,
+    KmedistError,
+    OptionError,
+    check_integer,
+)
 
 _CONNECT_SECONDS = 10
 _ENCRYPTED = ("tls://", "wss://", "gateway://")
 _LEAST_MEMORY = 400 * 10**6
 # With Dask's own setting glibc maps every temporary array afresh, and page faults take a third of the time.
-_MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**26, "MALLOC_MMAP_THRESHOLD_": 2**25, "ARROW_DEFAULT_MEMORY_POOL": "system"}
+_MALLOC = {
+    "MALLOC_TRIM_THRESHOLD_": 2**26,
+    "MALLOC_MMAP_THRESHOLD_": 2**25,
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+}
 # Dask's own would fill a small worker.
-_SHUFFLE_BUFFERS = {"distributed.p2p.comm.buffer": "32MiB", "distributed.p2p.storage.buffer": "32MiB"}
+_SHUFFLE_BUFFERS = {
+    "distributed.p2p.comm.buffer": "32MiB",
+    "distributed.p2p.storage.buffer": "32MiB",
+}
 
 
 @contextmanager
 def connect(
-    address: Any = None, *, workers: int | None = None, memory: str | int | None = None, security: Any = None
+    address: Any = None,
+    *,
+    workers: int | None = None,
+    memory: str | int | None = None,
+    security: Any = None,
 ) -> Iterator[Any]:
     """Run the jobs inside a ``with`` block on a Dask cluster. Yields a checked ``distributed.Client``.
 
@@ -58,14 +75,22 @@ def connect(
         check_integer("workers", workers)
     address = dask.config.get("scheduler-address", None) if address is None else os.fspath(address)
     if address is not None and memory is not None:
-        raise OptionError("memory applies to a local cluster only. Set it with `dask worker --memory-limit`.")
+        raise OptionError(
+            "memory applies to a local cluster only. Set it with `dask worker --memory-limit`."
+        )
     if address is None and security is not None:
-        raise OptionError("TLS settings are for a running scheduler. Give its address too (--scheduler).")
+        raise OptionError(
+            "TLS settings are for a running scheduler. Give its address too (--scheduler)."
+        )
     with ExitStack() as stack:
         if address is None:
-            client = stack.enter_context(Client(stack.enter_context(_local_cluster(workers, memory))))
+            client = stack.enter_context(
+                Client(stack.enter_context(_local_cluster(workers, memory)))
+            )
         else:
-            client = stack.enter_context(_joined(_from_file(address) if _is_file(address) else address, security))
+            client = stack.enter_context(
+                _joined(_from_file(address) if _is_file(address) else address, security)
+            )
         try:
             if address is not None:
                 check_versions(client)
@@ -103,7 +128,9 @@ def _joined(address: str, security: Any) -> Any:
 
     is_tls = address.startswith(_ENCRYPTED)
     if security is not None and not is_tls:
-        raise OptionError(f"TLS settings were given, but {address} is not encrypted. Use its tls:// address.")
+        raise OptionError(
+            f"TLS settings were given, but {address} is not encrypted. Use its tls:// address."
+        )
     if address.startswith("gateway://"):
         _register_gateway()
     client = Client.__new__(Client)
@@ -115,7 +142,9 @@ def _joined(address: str, security: Any) -> Any:
         with suppress(Exception):
             client.close()
         causes = [each for each in (error, error.__cause__) if each is not None]
-        if is_tls and any(isinstance(each, ssl.SSLError | FileNotFoundError | TypeError) for each in causes):
+        if is_tls and any(
+            isinstance(each, ssl.SSLError | FileNotFoundError | TypeError) for each in causes
+        ):
             raise ClusterError(
                 f"No TLS connection could be made to {address} ({causes[-1]}). Give a certificate and key that the "
                 "cluster's authority signed, with --tls-ca-file, --tls-cert and --tls-key or in Dask's configuration."
@@ -125,7 +154,9 @@ def _joined(address: str, security: Any) -> Any:
                 f"No scheduler answered at {address} within {_CONNECT_SECONDS} s. Check the address, and that "
                 f"`dask scheduler` is running{' and accepts this certificate' * is_tls}."
             ) from error
-        raise OptionError(f"Cannot use {address!r}, which should be like tls://host:8786 ({error}).") from error
+        raise OptionError(
+            f"Cannot use {address!r}, which should be like tls://host:8786 ({error})."
+        ) from error
 
 
 def _register_gateway() -> None:
@@ -136,7 +167,9 @@ def _register_gateway() -> None:
         try:
             importlib.import_module("dask_gateway")
         except ImportError as error:
-            raise OptionError("A gateway:// address needs dask-gateway. Run `pip install dask-gateway`.") from error
+            raise OptionError(
+                "A gateway:// address needs dask-gateway. Run `pip install dask-gateway`."
+            ) from error
 
 
 def _answers(client: Any) -> bool:
@@ -156,9 +189,15 @@ def _local_cluster(workers: int | None, memory: str | int | None) -> Any:
     except ValueError as error:
         raise OptionError(f"memory must be a size such as '2GB', not {memory!r}.") from error
     if not isinstance(limit, str) and limit < _LEAST_MEMORY:
-        raise OptionError(f"A worker needs at least 400MB of memory, not {memory!r}. Give a size such as '2GB'.")
-    settings = {f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in _MALLOC.items()}
-    with dask.config.set(settings | _SHUFFLE_BUFFERS | {"distributed.worker.profile.enabled": False}):
+        raise OptionError(
+            f"A worker needs at least 400MB of memory, not {memory!r}. Give a size such as '2GB'."
+        )
+    settings = {
+        f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in _MALLOC.items()
+    }
+    with dask.config.set(
+        settings | _SHUFFLE_BUFFERS | {"distributed.worker.profile.enabled": False}
+    ):
         return LocalCluster(
             n_workers=workers or CPU_COUNT,
             threads_per_worker=1,

@@ -14,7 +14,15 @@ from dask.optimization import cull
 from dask.sizeof import sizeof
 from fsspec import filesystem
 
-_LONG_STAGES = ("Embedding", "Gram matrix", "Loading embeddings", "Predicting", "Explaining", "Fitting", "Squashing")
+_LONG_STAGES = (
+    "Embedding",
+    "Gram matrix",
+    "Loading embeddings",
+    "Predicting",
+    "Explaining",
+    "Fitting",
+    "Squashing",
+)
 _SAMPLED_RESULTS = 3
 # Other blocks may be larger than those tried, and results are copied to be sent.
 _MEMORY_MARGIN = 2
@@ -56,11 +64,20 @@ def redirected(path: Any) -> Any:
 
 def stop_if_long(graph: dict[Any, Any], keys: list[Any], label: str | None) -> None:
     folder = _scratch.get()
-    if folder is None or not keys or label is None or not (label in _LONG_STAGES or label.startswith("Writing")):
+    if (
+        folder is None
+        or not keys
+        or label is None
+        or not (label in _LONG_STAGES or label.startswith("Writing"))
+    ):
         return
     reached, whole, disk = time.perf_counter(), cull(graph, keys)[0], filesystem("file")
     # A sum has one result, which would take the whole stage to try.
-    leaves = keys if len(keys) > 1 else [key for key in whole if isinstance(key, tuple) and "-pass-" in key[0]] or keys
+    leaves = (
+        keys
+        if len(keys) > 1
+        else [key for key in whole if isinstance(key, tuple) and "-pass-" in key[0]] or keys
+    )
     tried, before = leaves[:: -(-len(leaves) // _SAMPLED_RESULTS)], disk.du(folder)
     # The first also loads the compiled loops.
     dask.get(cull(whole, tried[:1])[0], tried[:1])

@@ -72,7 +72,9 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
-def run(graph: Graph, keys: Sequence[Any], label: str | None = None, *, writes: bool = False) -> list[Any]:
+def run(
+    graph: Graph, keys: Sequence[Any], label: str | None = None, *, writes: bool = False
+) -> list[Any]:
     """Compute the keys and return their values. If they are ``writes``, an error waits for those under way."""
     keys = list(keys)
     if not keys:
@@ -89,7 +91,9 @@ def run(graph: Graph, keys: Sequence[Any], label: str | None = None, *, writes: 
     get, wanted = dask.get if current_worker() else get_scheduler() or dask.threaded.get, set(keys)
     with progress.stage(label, len(wanted)) as advance, one_blas_thread(), ExitStack() as stack:
         if writes and get is dask.threaded.get:
-            get = functools.partial(get, pool=stack.enter_context(settling_threads(local_threads())))
+            get = functools.partial(
+                get, pool=stack.enter_context(settling_threads(local_threads()))
+            )
         callbacks = [(None, None, None, lambda key, *_: key in wanted and advance(), None)]
         with passing_faults(_TASK_INPUT):
             return list(get(cull(graph, keys)[0], keys, callbacks=callbacks))
@@ -97,7 +101,11 @@ def run(graph: Graph, keys: Sequence[Any], label: str | None = None, *, writes: 
 
 def _bundled(client: Any, graph: Graph, keys: list[Any]) -> tuple[Graph, list[Any]] | None:
     # Asking for the threads would slow a solver's rounds.
-    return bundled(graph, keys, max(1, sum(client.nthreads().values()))) if len(keys) > _FEW_KEYS else None
+    return (
+        bundled(graph, keys, max(1, sum(client.nthreads().values())))
+        if len(keys) > _FEW_KEYS
+        else None
+    )
 
 
 def run_in_waves(graph: Graph, keys: list[Any], label: str) -> None:
@@ -115,21 +123,30 @@ def run_in_waves(graph: Graph, keys: list[Any], label: str) -> None:
     if len(waves) < 2 or len(cull(graph, waves[0])[0]) > len(graph) * 1.2 * _WAVE_KEYS / len(keys):
         waves = [keys]
     for number, wave in enumerate(waves, 1):
-        run(graph, wave, label if len(waves) == 1 else f"{label}, part {number} of {len(waves)}", writes=True)
+        run(
+            graph,
+            wave,
+            label if len(waves) == 1 else f"{label}, part {number} of {len(waves)}",
+            writes=True,
+        )
 
 
 def run_jobs(jobs: Sequence[Callable[..., Any]], label: str, *shared: Any) -> list[Any]:
     """``job(*shared)`` for each job, as a task of its own."""
     graph, name = Graph(), unique_name("job")
     inputs = [add_value(graph, unique_name("shared"), each) for each in shared]
-    return run(graph, [add_task(graph, (name, i), job, *inputs) for i, job in enumerate(jobs)], label)
+    return run(
+        graph, [add_task(graph, (name, i), job, *inputs) for i, job in enumerate(jobs)], label
+    )
 
 
 def run_each(function: Callable[..., Any], array: da.Array, label: str | None = None) -> list[Any]:
     """``function`` of every block of an array, in order."""
     graph, name = graph_of(array), unique_name("each")
     blocks = flatten(array.__dask_keys__())
-    return run(graph, [add_task(graph, (name, i), function, key) for i, key in enumerate(blocks)], label)
+    return run(
+        graph, [add_task(graph, (name, i), function, key) for i, key in enumerate(blocks)], label
+    )
 
 
 def compute(array: Any, label: str | None = None) -> np.ndarray:
@@ -163,9 +180,18 @@ def keep(graph: Graph, keys: list[Any], label: str | None = None) -> Graph:
 
 
 def persist_all(arrays: Sequence[da.Array], label: str | None = None) -> list[da.Array]:
-    held = keep(graph_of(*arrays), [key for array in arrays for key in flatten(array.__dask_keys__())], label)
+    held = keep(
+        graph_of(*arrays),
+        [key for array in arrays for key in flatten(array.__dask_keys__())],
+        label,
+    )
     return [
-        array_of({key: held[key] for key in flatten(array.__dask_keys__())}, array.name, array.chunks, array.dtype)
+        array_of(
+            {key: held[key] for key in flatten(array.__dask_keys__())},
+            array.name,
+            array.chunks,
+            array.dtype,
+        )
         for array in arrays
     ]
 
@@ -213,7 +239,11 @@ def _submit(client: Any, graph: Graph, keys: list[Any], label: str | None) -> li
 def _raise_task_error(future: "Future") -> None:
     from distributed.comm import CommClosedError
 
-    with nullcontext() if isinstance(future.exception(), CommClosedError) else passing_faults(_TASK_INPUT):
+    with (
+        nullcontext()
+        if isinstance(future.exception(), CommClosedError)
+        else passing_faults(_TASK_INPUT)
+    ):
         future.result()
 
 

@@ -19,7 +19,9 @@ def unique_name(prefix: str) -> str:
     return f"{PREFIX}{prefix}-{uuid.uuid4().hex}"
 
 
-def add_task(graph: Graph, key: Any, function: Callable[..., Any], *inputs: Any, **constants: Any) -> Any:
+def add_task(
+    graph: Graph, key: Any, function: Callable[..., Any], *inputs: Any, **constants: Any
+) -> Any:
     """Add ``function(*results of the keys in inputs, **constants)``. Dask never looks into the constants."""
     graph[key] = Task(key, partial(function, **constants), *(TaskRef(each) for each in inputs))
     return key
@@ -87,7 +89,9 @@ def _shifted(block: np.ndarray, shift: int, dtype: np.dtype) -> np.ndarray:
     return block + shift if shift else block
 
 
-def map_rows(array: da.Array, function: Callable[..., Any], shared: Any, width: int, dtype: Any) -> da.Array:
+def map_rows(
+    array: da.Array, function: Callable[..., Any], shared: Any, width: int, dtype: Any
+) -> da.Array:
     """Apply ``function(shared, block)`` to each block of rows, giving ``width`` columns."""
     graph, name = graph_of(array), unique_name("map")
     shared_key = add_value(graph, unique_name("shared"), shared)
@@ -96,7 +100,9 @@ def map_rows(array: da.Array, function: Callable[..., Any], shared: Any, width: 
     return array_of(graph, name, (array.chunks[0], (width,)), dtype)
 
 
-def add_tree(graph: Graph, keys: Sequence[Any], combine: Callable[..., Any], fan_in: int = 4) -> Any:
+def add_tree(
+    graph: Graph, keys: Sequence[Any], combine: Callable[..., Any], fan_in: int = 4
+) -> Any:
     """Combine results a few at a time, so that no one process receives them all."""
     keys, name = list(keys), unique_name("combine")
     while len(keys) > 1:
@@ -113,7 +119,8 @@ def map_tiles(
     """Apply ``function(block, its part of rows, its part of columns)`` to each block of a matrix."""
     graph, name = graph_of(array), unique_name("tiles")
     row_parts, column_parts = (
-        np.split(values, np.cumsum(sizes)[:-1]) for values, sizes in zip((rows, columns), array.chunks, strict=True)
+        np.split(values, np.cumsum(sizes)[:-1])
+        for values, sizes in zip((rows, columns), array.chunks, strict=True)
     )
     for i, j in np.ndindex(*array.numblocks):
         add_task(
@@ -128,7 +135,9 @@ def map_tiles(
     return array_of(graph, name, array.chunks, dtype)
 
 
-def _on_tile(block: np.ndarray, apply: Callable[..., Any], parts: tuple[np.ndarray, ...], dtype: Any) -> np.ndarray:
+def _on_tile(
+    block: np.ndarray, apply: Callable[..., Any], parts: tuple[np.ndarray, ...], dtype: Any
+) -> np.ndarray:
     return apply(block, *parts).astype(dtype, copy=False)
 
 
@@ -138,7 +147,10 @@ def times(array: da.Array, matrix: np.ndarray) -> da.Array:
     parts = np.split(matrix.astype(np.float64), np.cumsum(array.chunks[1])[:-1])
     shared = [add_value(graph, unique_name("factor"), part) for part in parts]
     for i in range(array.numblocks[0]):
-        keys = [add_task(graph, (partial_name, i, j), np.dot, (array.name, i, j), key) for j, key in enumerate(shared)]
+        keys = [
+            add_task(graph, (partial_name, i, j), np.dot, (array.name, i, j), key)
+            for j, key in enumerate(shared)
+        ]
         add_task(graph, (name, i, 0), total, add_tree(graph, keys, total))
     return array_of(graph, name, (array.chunks[0], matrix.shape[1:]), np.float64)
 

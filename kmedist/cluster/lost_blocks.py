@@ -33,7 +33,11 @@ def with_lost_blocks_rebuilt(graph: Graph, client: "Client | None") -> Graph:
 
     lost: dict[ArrayBuilder, list[tuple[str | int, ...]]] = {}
     for key, block in graph.items():
-        if isinstance(block, Future) and block in _RECIPES and (block.client is not client or block.cancelled()):
+        if (
+            isinstance(block, Future)
+            and block in _RECIPES
+            and (block.client is not client or block.cancelled())
+        ):
             lost.setdefault(_RECIPES[block], []).append(key)
     if not lost:
         return graph

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 class Persisted:
     """Computes an array now. If its cluster goes away or restarts, ``array`` falls back to the recipe."""
 
-    def __init__(self, recipe: da.Array, label: str | None = None, blocks: da.Array | None = None) -> None:
+    def __init__(
+        self, recipe: da.Array, label: str | None = None, blocks: da.Array | None = None
+    ) -> None:
         self._blocks = persist(recipe, label) if blocks is None else blocks
         self._cluster = _cluster_id()
         self._recipe = recipe if self._cluster else self._blocks
@@ -27,7 +29,10 @@ class Persisted:
     @classmethod
     def together(cls, recipes: list[da.Array], label: str | None = None) -> list["Persisted"]:
         """Several arrays in one run, so that they share their common tasks."""
-        return [cls(recipe, blocks=blocks) for recipe, blocks in zip(recipes, persist_all(recipes, label), strict=True)]
+        return [
+            cls(recipe, blocks=blocks)
+            for recipe, blocks in zip(recipes, persist_all(recipes, label), strict=True)
+        ]
 
     @property
     def in_memory(self) -> bool:
@@ -54,7 +59,9 @@ class Persisted:
 class ArraysForCluster(MutableMapping[str, da.Array]):
     """Arrays whose graph suits one cluster only, as a shuffle's does. ``build`` makes them anew for any other."""
 
-    def __init__(self, build: Callable[[], dict[str, da.Array]], arrays: dict[str, da.Array] | None = None) -> None:
+    def __init__(
+        self, build: Callable[[], dict[str, da.Array]], arrays: dict[str, da.Array] | None = None
+    ) -> None:
         self._build, self._arrays, self._cluster = build, arrays or build(), _cluster_id()
         if arrays and self._cluster:
             for name, array in arrays.items():
@@ -82,7 +89,9 @@ class ArraysForCluster(MutableMapping[str, da.Array]):
         return {"_build": self._build, "_arrays": dict.fromkeys(self), "_cluster": "none yet"}
 
 
-def _built_again(build: Callable[[], dict[str, da.Array]], name: str, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
+def _built_again(
+    build: Callable[[], dict[str, da.Array]], name: str, chunks: tuple[tuple[int, ...], ...]
+) -> da.Array:
     return build()[name].rechunk(chunks, method="tasks")
 
 

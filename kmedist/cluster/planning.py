@@ -14,7 +14,14 @@ _IDLE_BYTES = 300 * 2**20
 
 def chunk_rows(n_rows: int, row_bytes: int) -> int:
     """Rows per chunk: enough to repay a task, few enough to spread over workers and fit anywhere."""
-    return max(1, min(max(_FEWEST_ROWS, -(-n_rows // _WANTED_CHUNKS)), CHUNK_BYTES // max(1, row_bytes), n_rows))
+    return max(
+        1,
+        min(
+            max(_FEWEST_ROWS, -(-n_rows // _WANTED_CHUNKS)),
+            CHUNK_BYTES // max(1, row_bytes),
+            n_rows,
+        ),
+    )
 
 
 @dataclass(frozen=True)
@@ -31,14 +38,20 @@ class Resources:
         from distributed.system import MEMORY_LIMIT
 
         if worker := current_worker():
-            return cls(1, _spare(worker.memory_manager.memory_limit or MEMORY_LIMIT) // worker.state.nthreads, True)
+            return cls(
+                1,
+                _spare(worker.memory_manager.memory_limit or MEMORY_LIMIT) // worker.state.nthreads,
+                True,
+            )
         client = active_client()
         workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
         if not workers:
             return cls(local_threads(), client_bytes(), client is None)
         return cls(
             sum(worker["nthreads"] for worker in workers),
-            sum(_spare(worker["memory_limit"] or MEMORY_LIMIT // len(workers)) for worker in workers),
+            sum(
+                _spare(worker["memory_limit"] or MEMORY_LIMIT // len(workers)) for worker in workers
+            ),
             isinstance(client.cluster, LocalCluster),
         )
 

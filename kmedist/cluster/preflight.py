@@ -8,7 +8,18 @@ from typing import Any
 
 from kmedist.errors import ClusterError, StorageError, listing
 
-PACKAGES = ("kmedist", "dask", "distributed", "numpy", "scipy", "numba", "pandas", "pyarrow", "scikit-learn", "zarr")
+PACKAGES = (
+    "kmedist",
+    "dask",
+    "distributed",
+    "numpy",
+    "scipy",
+    "numba",
+    "pandas",
+    "pyarrow",
+    "scikit-learn",
+    "zarr",
+)
 _SEEN: "weakref.WeakKeyDictionary[Any, set[str]]" = weakref.WeakKeyDictionary()
 
 
@@ -28,7 +39,11 @@ def versions_on(client: Any) -> dict[str, dict[str, str | None]]:
         return found
 
     workers = client.run(versions, PACKAGES, on_error="ignore")
-    return {"here": versions(PACKAGES), "the scheduler": client.run_on_scheduler(versions, PACKAGES), **workers}
+    return {
+        "here": versions(PACKAGES),
+        "the scheduler": client.run_on_scheduler(versions, PACKAGES),
+        **workers,
+    }
 
 
 def check_versions(client: Any) -> None:
@@ -65,7 +80,9 @@ def check_visible(client: Any, url: str) -> None:
             filesystem.info(path)
         except Exception as error:
             fault = classify(error)
-            why = "it is not there" if fault is Fault.MISSING else f"{type(error).__name__}: {error}"
+            why = (
+                "it is not there" if fault is Fault.MISSING else f"{type(error).__name__}: {error}"
+            )
             return why, fault is Fault.PASSING
         return None
 

@@ -43,16 +43,47 @@ _NETWORK_FAILURES = (ConnectionError, TimeoutError, socket.gaierror, ssl.SSLErro
 _CLIENTS = tuple(
     f"{package}."
     for package in (
-        *("s3fs", "botocore", "aiobotocore", "gcsfs", "google.api_core", "google.auth", "google.cloud"),
-        *("adlfs", "azure", "aiohttp", "requests", "urllib3", "urllib.error", "http.client", "httpx"),
+        *(
+            "s3fs",
+            "botocore",
+            "aiobotocore",
+            "gcsfs",
+            "google.api_core",
+            "google.auth",
+            "google.cloud",
+        ),
+        *(
+            "adlfs",
+            "azure",
+            "aiohttp",
+            "requests",
+            "urllib3",
+            "urllib.error",
+            "http.client",
+            "httpx",
+        ),
     )
 )
-_NAMES_OF_REFUSALS = ("Credential", "Authentication", "RefreshError", "Validation", "InvalidURL", "NoRegion", "Profile")
+_NAMES_OF_REFUSALS = (
+    "Credential",
+    "Authentication",
+    "RefreshError",
+    "Validation",
+    "InvalidURL",
+    "NoRegion",
+    "Profile",
+)
 # Request timeout, conflict with another request, changed while it was read, too many requests.
 _PASSING_STATUSES = (408, 409, 412, 429)
 _NOT_IMPLEMENTED = 501
 # S3 sends these with status 400.
-_PASSING_S3_CODES = ("RequestTimeout", "Throttling", "ThrottlingException", "IncompleteBody", "BadDigest")
+_PASSING_S3_CODES = (
+    "RequestTimeout",
+    "Throttling",
+    "ThrottlingException",
+    "IncompleteBody",
+    "BadDigest",
+)
 
 
 def classify(error: BaseException, earlier: BaseException | None = None) -> Fault | None:
@@ -140,7 +171,11 @@ def _classify_client_error(error: BaseException) -> Fault:
     status = _http_status(error)
     if status in (404, 410) or "NotFound" in name:
         return Fault.MISSING
-    if status is None or status in _PASSING_STATUSES or (status >= 500 and status != _NOT_IMPLEMENTED):
+    if (
+        status is None
+        or status in _PASSING_STATUSES
+        or (status >= 500 and status != _NOT_IMPLEMENTED)
+    ):
         return Fault.PASSING
     return Fault.REFUSED
 

@@ -8,4 +8,12 @@ from kmedist.data.gaussians import Gaussians
 from kmedist.data.gram import Gram
 from kmedist.data.inputs import as_collection
 
-__all__ = ["Bags", "Collection", "Distributions", "Embeddings", "Gaussians", "Gram", "as_collection"]
+__all__ = [
+    "Bags",
+    "Collection",
+    "Distributions",
+    "Embeddings",
+    "Gaussians",
+    "Gram",
+    "as_collection",
+]

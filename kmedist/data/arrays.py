@@ -29,18 +29,23 @@ def as_numbers(values: Any, name: str) -> Any:
             values = values.compute_chunk_sizes()
         if values.dtype.kind in "cMm":
             raise ValueError(
-                f"its type is {values.dtype}" + ". Complex data not supported" * (values.dtype.kind == "c")
+                f"its type is {values.dtype}"
+                + ". Complex data not supported" * (values.dtype.kind == "c")
             )
         return values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
     except (TypeError, ValueError) as error:
         kind = DataTypeError if isinstance(error, TypeError) else DataError
-        raise kind(f"{name} must be an array of real numbers, with a row for each point: {error}") from error
+        raise kind(
+            f"{name} must be an array of real numbers, with a row for each point: {error}"
+        ) from error
 
 
 def row_chunks(array: Any) -> tuple[int, ...] | int:
     """Rows per block. A Dask array keeps its own blocks, unless they are too small to repay a task."""
     wanted = chunk_rows(len(array), array.dtype.itemsize * int(np.prod(array.shape[1:])))
-    if isinstance(array, da.Array) and (array.numblocks[0] <= 64 or 16 * max(array.chunks[0]) >= wanted):
+    if isinstance(array, da.Array) and (
+        array.numblocks[0] <= 64 or 16 * max(array.chunks[0]) >= wanted
+    ):
         return array.chunks[0]
     return wanted
 
@@ -48,7 +53,9 @@ def row_chunks(array: Any) -> tuple[int, ...] | int:
 def content_fingerprint(array: Any) -> str:
     """Of the values. A Dask array's name would not do: it can stay the same when a file changes."""
     if isinstance(array, da.Array):
-        return fingerprint(run_each(fingerprint, in_row_blocks(array, row_chunks(array)), "Fingerprinting"))
+        return fingerprint(
+            run_each(fingerprint, in_row_blocks(array, row_chunks(array)), "Fingerprinting")
+        )
     return fingerprint(array)
 
 
@@ -64,7 +71,9 @@ def as_table(values: Any, name: str, columns: Any) -> tuple[Any, tuple[str, ...]
         values = values[list(columns)]
     columns, values = own if columns is None else columns, as_numbers(values, name)
     if values.shape[1:] == (0,):
-        raise DataError(f"{name} has 0 feature(s) (shape={values.shape}) while a minimum of 1 is required.")
+        raise DataError(
+            f"{name} has 0 feature(s) (shape={values.shape}) while a minimum of 1 is required."
+        )
     if values.ndim != 2:
         raise DataError(
             f"{name} must have shape (rows, columns), not {values.shape}. "

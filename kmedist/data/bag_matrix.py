@@ -23,7 +23,9 @@ from kmedist.store.writer import StoreWriter
 class BagMatrix(Collection):
     dimensions: ClassVar[tuple[str, str]]
 
-    def __init__(self, source: Collection, values: da.Array | Persisted, space: Space, error: float) -> None:
+    def __init__(
+        self, source: Collection, values: da.Array | Persisted, space: Space, error: float
+    ) -> None:
         self.table, self.columns, self.recipe = source.table, space.columns, source.recipe
         self.space, self.error = space, error
         self.stored: Generation | None = None
@@ -50,7 +52,9 @@ class BagMatrix(Collection):
     @property
     def is_cheap_to_read(self) -> bool:
         """False if each pass over ``values`` would compute them again."""
-        return self.stored is not None or (isinstance(self._values, Persisted) and self._values.in_memory)
+        return self.stored is not None or (
+            isinstance(self._values, Persisted) and self._values.in_memory
+        )
 
     @property
     def location(self) -> Location | None:
@@ -65,13 +69,18 @@ class BagMatrix(Collection):
         return self.space.n_columns
 
     def _keep(self, rows: np.ndarray, whole: Self) -> None:
-        self._rows, self._sizes = rows if self._rows is None else self._rows[rows], self._sizes[rows]
+        self._rows, self._sizes = (
+            rows if self._rows is None else self._rows[rows],
+            self._sizes[rows],
+        )
 
     def _one(self, row: int) -> np.ndarray:
         return compute(self.values[row])
 
     def fingerprint(self) -> str:
-        values = (self.stored.checksum, self._rows) if self.stored else content_fingerprint(self.values)
+        values = (
+            (self.stored.checksum, self._rows) if self.stored else content_fingerprint(self.values)
+        )
         return fingerprint(values, self.space.identity, self.table.fingerprint())
 
     def header(self) -> Header:
@@ -86,7 +95,9 @@ class BagMatrix(Collection):
         """Write a Zarr store, which ``kmedist.load`` opens lazily. Saving again resumes."""
         self.require_bags()
         values = self.values.rechunk(self._chunk_shape(self.values.dtype.itemsize), method="tasks")
-        with StoreWriter(path, self.kind, self.fingerprint(), overwrite, inputs=self.input_paths) as writer:
+        with StoreWriter(
+            path, self.kind, self.fingerprint(), overwrite, inputs=self.input_paths
+        ) as writer:
             writer.write_header(*self.header())
             writer.write_blocks({"values": (values, self.dimensions)}, f"Writing {self.kind}")
             writer.commit()

@@ -44,16 +44,22 @@ def _may_hold_ids(index: pd.Index, ids: np.ndarray) -> bool:
     if index.name is not None or index.dtype.kind not in "iu":
         return True
     numbers = np.sort(index.to_numpy())
-    return not np.array_equal(numbers, positions) and set(numbers.astype(str)) == set(ids.astype(str))
+    return not np.array_equal(numbers, positions) and set(numbers.astype(str)) == set(
+        ids.astype(str)
+    )
 
 
 def per_bag(values: Any, name: str, ids: np.ndarray, *, wide: bool = False) -> np.ndarray:
     """One number or string for each bag (or, if ``wide``, a row of them). Text is held as Python strings."""
     values = aligned(values, ids, name)
     # NumPy would turn a list of text and NaN into text alone.
-    array = np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
+    array = (
+        np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
+    )
     if array.shape[:1] != (len(ids),) or array.ndim > 1 + wide:
-        raise DataError(f"There are {len(ids):,} bags, but {name} has shape {array.shape}. Give one for each bag.")
+        raise DataError(
+            f"There are {len(ids):,} bags, but {name} has shape {array.shape}. Give one for each bag."
+        )
     if (missing := pd.isna(array)).any():
         raise DataError(
             f"Bag {str(ids[np.argwhere(missing)[0, 0]])!r} has no value in {name}. Fill it in or leave the bag out."
@@ -65,13 +71,19 @@ def per_bag(values: Any, name: str, ids: np.ndarray, *, wide: bool = False) -> n
     if kind in ("integer", "floating", "mixed-integer-float", "boolean"):
         return np.array(array.tolist())
     if kind not in ("string", "empty"):
-        raise DataError(f"{name} must be all text or all numbers, but is {kind}. Convert the values to text.")
+        raise DataError(
+            f"{name} must be all text or all numbers, but is {kind}. Convert the values to text."
+        )
     return array
 
 
 def whole_numbers(values: Any) -> Any:
     """As integers, if it is a NumPy array of floats that all are."""
-    if isinstance(values, np.ndarray) and values.dtype.kind == "f" and (np.abs(values) < 1e15).all():
+    if (
+        isinstance(values, np.ndarray)
+        and values.dtype.kind == "f"
+        and (np.abs(values) < 1e15).all()
+    ):
         return values.astype(np.int64) if (values % 1 == 0).all() else values
     return values
 
@@ -100,14 +112,24 @@ class BagTable:
     input_paths: tuple[str, ...] = ()
 
     @classmethod
-    def checked(cls, n_bags: int, ids: Any, labels: Any, groups: Any, bag_weights: Any, meta: Any) -> Self:
+    def checked(
+        cls, n_bags: int, ids: Any, labels: Any, groups: Any, bag_weights: Any, meta: Any
+    ) -> Self:
         positions = np.arange(n_bags)
         ids = positions if ids is None else per_bag(ids, "ids", positions)
         if ids is not positions and (repeated := pd.Index(ids).duplicated()).any():
-            raise DataError(f"Two bags have the id {str(ids[repeated][0])!r}. Give each bag its own.")
-        meta = pd.DataFrame(index=positions) if meta is None else aligned(pd.DataFrame(meta), ids, "meta")
+            raise DataError(
+                f"Two bags have the id {str(ids[repeated][0])!r}. Give each bag its own."
+            )
+        meta = (
+            pd.DataFrame(index=positions)
+            if meta is None
+            else aligned(pd.DataFrame(meta), ids, "meta")
+        )
         if len(meta) != n_bags:
-            raise DataError(f"There are {n_bags:,} bags, but meta has {len(meta):,} rows. Give one for each bag.")
+            raise DataError(
+                f"There are {n_bags:,} bags, but meta has {len(meta):,} rows. Give one for each bag."
+            )
         return cls(
             ids,
             None if labels is None else per_bag(labels, "labels", ids, wide=True),
@@ -123,7 +145,11 @@ class BagTable:
     def take(self, rows: np.ndarray) -> Self:
         fields: list[Any] = [getattr(self, name) for name in _FIELDS]
         taken: list[Any] = [None if values is None else values[rows] for values in fields]
-        return replace(self, **dict(zip(_FIELDS, taken, strict=True)), meta=self.meta.iloc[rows].reset_index(drop=True))
+        return replace(
+            self,
+            **dict(zip(_FIELDS, taken, strict=True)),
+            meta=self.meta.iloc[rows].reset_index(drop=True),
+        )
 
     def coming_from(self, paths: Iterable[str]) -> Self:
         return replace(self, input_paths=(*self.input_paths, *paths))
@@ -137,7 +163,10 @@ class BagTable:
             name_here = f"meta_{position}"
             described.append({"name": name, "dtype": str(column.dtype)})
             if column.dtype == "category":
-                described[-1] |= {"ordered": bool(column.cat.ordered), "dtype": str(column.cat.categories.dtype)}
+                described[-1] |= {
+                    "ordered": bool(column.cat.ordered),
+                    "dtype": str(column.cat.categories.dtype),
+                }
                 categories[f"{name_here}_categories"] = _storable(pd.Series(column.cat.categories))
                 arrays[name_here] = column.cat.codes.to_numpy()
                 continue
@@ -158,13 +187,19 @@ class BagTable:
         for position, described in enumerate(stored.attributes[f"{prefix}meta"]):
             values, missing = read(f"meta_{position}"), read(f"meta_{position}_missing")
             if "ordered" in described:
-                categories = _restored(read(f"meta_{position}_categories"), None, described["dtype"])
-                column = pd.Series(pd.Categorical.from_codes(values, categories, described["ordered"]))
+                categories = _restored(
+                    read(f"meta_{position}_categories"), None, described["dtype"]
+                )
+                column = pd.Series(
+                    pd.Categorical.from_codes(values, categories, described["ordered"])
+                )
             else:
                 column = _restored(values, missing, described["dtype"])
             columns.append(column.rename(described["name"]))
         meta = pd.concat(columns, axis=1) if columns else pd.DataFrame(index=np.arange(len(ids)))
-        return cls(ids, read("labels"), read("groups"), read("bag_weights"), meta, (stored.store.url,))
+        return cls(
+            ids, read("labels"), read("groups"), read("bag_weights"), meta, (stored.store.url,)
+        )
 
     def fingerprint(self) -> str:
         return fingerprint(self.header())
@@ -179,7 +214,9 @@ def _storable(column: pd.Series) -> np.ndarray:
 
 
 def _restored(values: np.ndarray, missing: np.ndarray | None, dtype: str) -> pd.Series:
-    column = pd.Series(values if missing is None else np.where(missing, None, values), dtype=values.dtype)  # type: ignore[call-overload]
+    column = pd.Series(
+        values if missing is None else np.where(missing, None, values), dtype=values.dtype
+    )  # type: ignore[call-overload]
     if dtype == "boolean":
         column = column.map({"True": True, "False": False})
     try:

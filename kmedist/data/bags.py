@@ -70,7 +70,9 @@ class Bags(Distributions):
         self._assemble(Points(arrays), offsets, table, columns)
 
     @classmethod
-    def from_arrays(cls, arrays: Iterable[Any], *, weights: Iterable[Any] | None = None, **options: Any) -> Self:
+    def from_arrays(
+        cls, arrays: Iterable[Any], *, weights: Iterable[Any] | None = None, **options: Any
+    ) -> Self:
         """Make bags from one (n_i, d) array each, and optionally one (n_i,) array of weights each.
 
         The other options are those of ``Bags``.
@@ -86,18 +88,27 @@ class Bags(Distributions):
             given = options.get("columns")
             chosen = tuple(given) if given is not None and set(given) <= set(names) else names
             options["columns"] = chosen if given is None else given
-            arrays = [_in_column_order(array, names, chosen, bag) for array, bag in zip(arrays, ids, strict=True)]
-        arrays = [as_numbers(array, f"Bag {str(bag)!r}") for array, bag in zip(arrays, ids, strict=True)]
+            arrays = [
+                _in_column_order(array, names, chosen, bag)
+                for array, bag in zip(arrays, ids, strict=True)
+            ]
+        arrays = [
+            as_numbers(array, f"Bag {str(bag)!r}") for array, bag in zip(arrays, ids, strict=True)
+        ]
         for array, bag in zip(arrays, ids, strict=True):
             if array.shape[:1] == (0,):
                 raise DataError(f"Bag {str(bag)!r} is empty. Leave it out.")
             if array.ndim != 2 or array.shape[1] != arrays[0].shape[1]:
                 wanted = arrays[0].shape[1] if arrays[0].ndim == 2 else "columns"
-                raise DataError(f"Bag {str(bag)!r} has shape {array.shape}, but must have shape (points, {wanted}).")
+                raise DataError(
+                    f"Bag {str(bag)!r} has shape {array.shape}, but must have shape (points, {wanted})."
+                )
         if weights is not None:
             weights = [as_numbers(each, "weights") for each in weights]
             if len(weights) != len(arrays):
-                raise DataError(f"There are {len(arrays):,} bags, but {len(weights):,} arrays of weights.")
+                raise DataError(
+                    f"There are {len(arrays):,} bags, but {len(weights):,} arrays of weights."
+                )
             for each, array, bag in zip(weights, arrays, ids, strict=True):
                 if each.shape != (len(array),):
                     raise DataError(
@@ -105,7 +116,12 @@ class Bags(Distributions):
                         "Give one for each point; weights of whole bags go in bag_weights."
                     )
             weights = np.concatenate(weights)
-        return cls(np.concatenate(arrays), offsets_of(np.array(list(map(len, arrays)))), weights=weights, **options)
+        return cls(
+            np.concatenate(arrays),
+            offsets_of(np.array(list(map(len, arrays)))),
+            weights=weights,
+            **options,
+        )
 
     @classmethod
     def from_counts(
@@ -136,12 +152,23 @@ class Bags(Distributions):
                 f"vocabulary's {len(vocabulary):,} words."
             )
         vocabulary = compute(vocabulary)
-        check_points(vocabulary, np.ones(len(vocabulary), np.int64), np.arange(len(vocabulary)), columns, "Word")
+        check_points(
+            vocabulary,
+            np.ones(len(vocabulary), np.int64),
+            np.arange(len(vocabulary)),
+            columns,
+            "Word",
+        )
         counts = sparse.csr_array(counts, dtype=np.float64, copy=True)
         counts.sum_duplicates()
         counts.eliminate_zeros()
-        bags, table = cls.__new__(cls), BagTable.checked(counts.shape[0], ids, labels, groups, bag_weights, meta)
-        points = Points({"words": counts.indices.astype(np.int64), "weights": counts.data}, vocabulary)
+        bags, table = (
+            cls.__new__(cls),
+            BagTable.checked(counts.shape[0], ids, labels, groups, bag_weights, meta),
+        )
+        points = Points(
+            {"words": counts.indices.astype(np.int64), "weights": counts.data}, vocabulary
+        )
         bags._assemble(points, counts.indptr.astype(np.int64), table, columns)
         return bags
 
@@ -169,5 +196,7 @@ class Bags(Distributions):
 def _in_column_order(frame: Any, names: tuple[str, ...], wanted: tuple[str, ...], bag: Any) -> Any:
     own = frame_columns(frame)
     if own is not None and set(own) != set(names):
-        raise DataError(f"Bag {str(bag)!r} has the columns {listing(own)}, but the first bag has {listing(names)}.")
+        raise DataError(
+            f"Bag {str(bag)!r} has the columns {listing(own)}, but the first bag has {listing(names)}."
+        )
     return frame if own is None else frame[list(wanted)]

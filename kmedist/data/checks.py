@@ -14,16 +14,22 @@ def check_columns(columns: Any, count: int) -> tuple[str, ...] | None:
         return None
     names = tuple(map(str, [columns] if isinstance(columns, str) else columns))
     if len(names) != count:
-        raise DataError(f"The data has {count} columns, but {len(names)} names were given: {listing(names)}.")
+        raise DataError(
+            f"The data has {count} columns, but {len(names)} names were given: {listing(names)}."
+        )
     if (repeated := pd.Index(names).duplicated()).any():
-        raise DataError(f"Two columns are named {names[int(repeated.argmax())]!r}. Give each its own name.")
+        raise DataError(
+            f"Two columns are named {names[int(repeated.argmax())]!r}. Give each its own name."
+        )
     return names
 
 
 def check_offsets(offsets: Any, n_points: int) -> np.ndarray:
     offsets = np.asarray(offsets)
     if offsets.ndim != 1 or offsets.dtype.kind not in "iu" or len(offsets) < 2:
-        raise DataError("offsets must be whole numbers, one more than there are bags, and there must be a bag.")
+        raise DataError(
+            "offsets must be whole numbers, one more than there are bags, and there must be a bag."
+        )
     offsets = offsets.astype(np.int64)
     if offsets[0] != 0 or offsets[-1] != n_points or (np.diff(offsets) < 0).any():
         raise DataError(
@@ -33,7 +39,9 @@ def check_offsets(offsets: Any, n_points: int) -> np.ndarray:
     return offsets
 
 
-def check_points(points: np.ndarray, sizes: np.ndarray, ids: np.ndarray, columns: Any, unit: str = "Bag") -> None:
+def check_points(
+    points: np.ndarray, sizes: np.ndarray, ids: np.ndarray, columns: Any, unit: str = "Bag"
+) -> None:
     if are_finite(points):
         return
     row, column = np.unravel_index(np.isfinite(points).argmin(), points.shape)
@@ -64,7 +72,12 @@ def check_weight_summary(summary: np.ndarray, ids: np.ndarray, are_counts: bool)
             "cannot be normalised. Leave it out, or mend its weights."
         )
     # Equal weights throughout, or weights of 1/size, are harmless ways to say "no weights".
-    if not are_counts and (least == greatest).all() and np.ptp(least) > 0 and np.ptp(totals) > 1e-6 * totals.max():
+    if (
+        not are_counts
+        and (least == greatest).all()
+        and np.ptp(least) > 0
+        and np.ptp(totals) > 1e-6 * totals.max()
+    ):
         raise DataError(
             f"The point weights are constant within every bag (bag {str(ids[0])!r} has only {least[0]:g}), so they "
             "would have no effect. To weigh whole bags, give them as bag weights (bag_weights, or --bag-weight)."

@@ -74,15 +74,23 @@ class Collection:
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, tuple):
-            if len(key) != 2 or not (key[1] is Ellipsis or (isinstance(key[1], slice) and key[1] == slice(None))):
-                raise BagIndexError(f"{type(self).__name__} are indexed by bag alone, as X[rows] or X[rows, ...].")
+            if len(key) != 2 or not (
+                key[1] is Ellipsis or (isinstance(key[1], slice) and key[1] == slice(None))
+            ):
+                raise BagIndexError(
+                    f"{type(self).__name__} are indexed by bag alone, as X[rows] or X[rows, ...]."
+                )
             key = key[0]
         try:
             rows = np.arange(len(self))[key]
         except IndexError as error:
-            raise BagIndexError(f"Cannot pick from {len(self):,} bags by position: {error}.") from None
+            raise BagIndexError(
+                f"Cannot pick from {len(self):,} bags by position: {error}."
+            ) from None
         if np.ndim(rows) > 1:
-            raise BagIndexError("Pick bags with a one-dimensional array of positions, a mask or a slice.")
+            raise BagIndexError(
+                "Pick bags with a one-dimensional array of positions, a mask or a slice."
+            )
         return self._one(int(rows)) if np.ndim(rows) == 0 else self.take(rows)
 
     def take(self, rows: np.ndarray) -> Self:
@@ -131,7 +139,9 @@ class Collection:
         return self
 
     def _reordered(self, order: list[int]) -> Self:
-        raise DataError("The columns were in another order when this was computed. Compute it again with like=.")
+        raise DataError(
+            "The columns were in another order when this was computed. Compute it again with like=."
+        )
 
     def read_as(self, recipe: dict[str, Any] | None) -> Self:
         """Check that this was read from its files as some earlier data was."""

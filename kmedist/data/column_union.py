@@ -11,7 +11,11 @@ Data = TypeVar("Data", bound=Collection)
 def lacks_categories(data: Collection, other: Collection) -> bool:
     """Whether a text column of ``other`` has a value that the same column of ``data`` never has."""
     categories = _categories(data)
-    return any(set(values) - set(categories[name]) for name, values in _categories(other).items() if name in categories)
+    return any(
+        set(values) - set(categories[name])
+        for name, values in _categories(other).items()
+        if name in categories
+    )
 
 
 def united(first: Data, second: Data) -> tuple[Data, Data]:
@@ -38,10 +42,14 @@ def _widened(recipe: Recipe, other: Recipe) -> Recipe:
     if "categories" in recipe:
         other_categories = other.get("categories", {})
         widened["categories"] = {
-            name: _union(values, other_categories.get(name, values)) for name, values in recipe["categories"].items()
+            name: _union(values, other_categories.get(name, values))
+            for name, values in recipe["categories"].items()
         }
     if recipe.get("means") and other.get("means"):
-        widened["means"] = {name: (mean + other["means"].get(name, mean)) / 2 for name, mean in recipe["means"].items()}
+        widened["means"] = {
+            name: (mean + other["means"].get(name, mean)) / 2
+            for name, mean in recipe["means"].items()
+        }
     return widened
 
 

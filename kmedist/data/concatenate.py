@@ -21,12 +21,19 @@ def concatenate(first: Distributions, second: Distributions) -> Distributions:
     if isinstance(first, Bags) and isinstance(second, Bags):
         both, weights = (first, second), None
         if first.points.has("weights") or second.points.has("weights"):
-            weights = joined([np.repeat(1 / b.sizes, b.sizes) if b.weights is None else b.weights for b in both])
+            weights = joined(
+                [np.repeat(1 / b.sizes, b.sizes) if b.weights is None else b.weights for b in both]
+            )
         offsets = offsets_of(np.concatenate([bags.sizes for bags in both]))
-        return Bags(joined([bags.samples for bags in both]), offsets, weights=weights, columns=first.columns)
+        return Bags(
+            joined([bags.samples for bags in both]), offsets, weights=weights, columns=first.columns
+        )
     if isinstance(first, Gaussians) and isinstance(second, Gaussians):
         ndim = max(first.covariances.ndim, second.covariances.ndim)
-        means, covariances = joined([first.means, second.means]), joined([_widened(g, ndim) for g in (first, second)])
+        means, covariances = (
+            joined([first.means, second.means]),
+            joined([_widened(g, ndim) for g in (first, second)]),
+        )
         return Gaussians(means, covariances, columns=first.columns)
     raise DataError(f"{first} and {second} are of different kinds. Give both in the same form.")
 

@@ -111,10 +111,15 @@ class Coreset:
         return self.space.kernel
 
     def as_table(self) -> Table:
-        roles = {"bag_weight": [self.weights], "group": [] if self.groups is None else [self.groups]}
+        roles = {
+            "bag_weight": [self.weights],
+            "group": [] if self.groups is None else [self.groups],
+        }
         roles["label"] = [] if self.labels is None else list(self.labels.reshape(len(self), -1).T)
         return Table(
-            Points({"samples": self.points, "source_rows": self.indices}, input_paths=self.input_paths),
+            Points(
+                {"samples": self.points, "source_rows": self.indices}, input_paths=self.input_paths
+            ),
             self.columns,
             roles,
             self.recipe,
@@ -133,14 +138,24 @@ class Coreset:
             for value in values
         }
         frame = pd.DataFrame(
-            {name: values for name, values in zip(names, self.points.T, strict=True) if name not in encoded}
+            {
+                name: values
+                for name, values in zip(names, self.points.T, strict=True)
+                if name not in encoded
+            }
         )
         frame, own = frame.assign(**self.kept), dict[str, Any]()
         for role, values in (("label", self.labels), ("group", self.groups)):
             columns = [] if values is None else list(values.reshape(len(self), -1).T)
             given = ",".join(np.atleast_1d(recipe.get(role) or role)).split(",")
-            given = given if len(given) == len(columns) else [f"{role}{j}" for j in range(len(columns))]
-            own |= {name: column for name, column in zip(given, columns, strict=True) if name not in frame}
+            given = (
+                given if len(given) == len(columns) else [f"{role}{j}" for j in range(len(columns))]
+            )
+            own |= {
+                name: column
+                for name, column in zip(given, columns, strict=True)
+                if name not in frame
+            }
         own |= {"weight": self.weights, "index": self.indices}
         if self.files:
             own["file"], own["row"] = file_and_row(self.files, self.indices)
@@ -167,21 +182,34 @@ class Coreset:
 
     def save(self, path: Any, *, overwrite: bool = False) -> None:
         """Write a Zarr store, which ``kmedist.load`` opens. For Parquet or CSV, use ``to_frame``."""
-        with StoreWriter(path, self.kind, self.fingerprint(), overwrite, inputs=self.input_paths) as writer:
+        with StoreWriter(
+            path, self.kind, self.fingerprint(), overwrite, inputs=self.input_paths
+        ) as writer:
             writer.write_header(*self.header())
             writer.commit()
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
-        own, strata = stored.attributes, stored.arrays["strata"].read() if "strata" in stored.arrays else None
-        files, points = tuple((name, count) for name, count in own["files"]), stored.arrays["points"].read()
+        own, strata = (
+            stored.attributes,
+            stored.arrays["strata"].read() if "strata" in stored.arrays else None,
+        )
+        files, points = (
+            tuple((name, count) for name, count in own["files"]),
+            stored.arrays["points"].read(),
+        )
         table, space = BagTable.from_store(stored), Space.from_store(stored)
         n_rows = own.get("n_rows_used", own["n_rows"])
         return cls(points, table, strata, space, n_rows, files, own["recipe"], own["fidelity"])
 
 
-def file_and_row(files: tuple[tuple[str, int], ...], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def file_and_row(
+    files: tuple[tuple[str, int], ...], rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """For rows that count through some files: each one's file, and its place there, from 1."""
-    names, bounds = np.array([name for name, _ in files], object), offsets_of(np.array([count for _, count in files]))
+    names, bounds = (
+        np.array([name for name, _ in files], object),
+        offsets_of(np.array([count for _, count in files])),
+    )
     within = np.searchsorted(bounds, rows, side="right") - 1
     return names[within], rows - bounds[within] + 1

@@ -44,7 +44,9 @@ def _of_collection(data: Any) -> Facts:
     }
     if data.labels is not None and data.labels.ndim == 1 and data.labels.dtype.kind != "f":
         names, counts = np.unique(data.labels, return_counts=True)
-        fields["label_counts"] = dict(zip(map(str, names), counts.tolist(), strict=True)) if len(names) <= 100 else None
+        fields["label_counts"] = (
+            dict(zip(map(str, names), counts.tolist(), strict=True)) if len(names) <= 100 else None
+        )
     if hasattr(data, "kernel"):
         fields |= {
             "kernel": settings_of(data.kernel),
@@ -53,7 +55,9 @@ def _of_collection(data: Any) -> Facts:
         }
     if data.kind == "gram":
         fields |= {"shape": list(data.shape), "level2": settings_of(data.level2)}
-        fields |= {name: getattr(data.space.finish, name) for name in ("normalize", "unbiased", "trace")}
+        fields |= {
+            name: getattr(data.space.finish, name) for name in ("normalize", "unbiased", "trace")
+        }
     return fields
 
 
@@ -66,7 +70,13 @@ def fidelity_metrics(fidelity: Facts) -> tuple[Facts, dict[str, Facts]]:
 
 
 def as_figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}" if not value or 0.01 <= abs(value) < 1e9 else f"{value:.2e}"
+    return (
+        "-"
+        if value is None
+        else f"{value:.3f}"
+        if not value or 0.01 <= abs(value) < 1e9
+        else f"{value:.2e}"
+    )
 
 
 def baseline_title(name: str) -> str:
@@ -89,7 +99,8 @@ def as_text(value: Any) -> str:
         more = [f"and {len(value) - _MOST_LISTED:,} more"] if len(value) > _MOST_LISTED else []
         # Commas within numbers would read as further items.
         shown = [
-            as_text(each).replace(",", "" if isinstance(each, int | float) else ",") for each in value[:_MOST_LISTED]
+            as_text(each).replace(",", "" if isinstance(each, int | float) else ",")
+            for each in value[:_MOST_LISTED]
         ]
         return ", ".join([*shown, *more])
     if isinstance(value, float):

@@ -22,11 +22,23 @@ from kmedist.cluster.graphs import (
     unique_name,
 )
 from kmedist.cluster.planning import chunk_rows
-from kmedist.data.append import base_for, continued, existing, joined_points, joined_tables, require_same_arrays
+from kmedist.data.append import (
+    base_for,
+    continued,
+    existing,
+    joined_points,
+    joined_tables,
+    require_same_arrays,
+)
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.checks import check_weight_summary
 from kmedist.data.collection import Collection
-from kmedist.data.imputation import require_recognisable, with_all_counts, without_counts, wrongly_imputed
+from kmedist.data.imputation import (
+    require_recognisable,
+    with_all_counts,
+    without_counts,
+    wrongly_imputed,
+)
 from kmedist.data.merged_parts import merged_parts
 from kmedist.data.pieces import Piece, cut, offsets_of, rows_of
 from kmedist.data.points import DIMENSIONS, Points
@@ -62,7 +74,9 @@ class Distributions(Collection):
         whole = self.as_piece(self._sizes)
         for name, array in points.arrays.items():
             if isinstance(array, np.ndarray) and name == "weights":
-                self._totals = check_weight_summary(whole.weight_summary(array), self.ids, points.has("words"))
+                self._totals = check_weight_summary(
+                    whole.weight_summary(array), self.ids, points.has("words")
+                )
             elif isinstance(array, np.ndarray):
                 whole.checked(array, name)
 
@@ -91,7 +105,9 @@ class Distributions(Collection):
         if not self.points.has("weights"):
             return self._sizes.astype(np.float64)
         if self._totals is None:
-            self._totals = self._whole[0].weight_totals[self._whole[1]] if self._whole else self._sum_weights()
+            self._totals = (
+                self._whole[0].weight_totals[self._whole[1]] if self._whole else self._sum_weights()
+            )
         return self._totals
 
     @property
@@ -102,15 +118,25 @@ class Distributions(Collection):
     def read_as(self, recipe: Any) -> Self:
         """Files that were read without ``like`` get the earlier data's transforms and categories here."""
         data, change = self, recipe and self.recipe and conversion(self.recipe, recipe)
-        if change and not self.points.has("covariances") and self.columns == feature_names(self.recipe or {}):
+        if (
+            change
+            and not self.points.has("covariances")
+            and self.columns == feature_names(self.recipe or {})
+        ):
             data, samples = copy.copy(self), self.points.chunked("samples")
             data.recipe, origins, refills = change
             if refills:
                 assert self.recipe is not None
-                require_recognisable(samples, self.columns, self.recipe, wrongly_imputed(self.recipe, recipe))
+                require_recognisable(
+                    samples, self.columns, self.recipe, wrongly_imputed(self.recipe, recipe)
+                )
             samples = map_rows(samples, converted, (origins, refills), len(origins), samples.dtype)
-            identity = self.points.identity and fingerprint(self.points.identity, [*origins, *refills.items()])
-            data.points = replace(self.points, arrays=self.points.arrays | {"samples": samples}, identity=identity)
+            identity = self.points.identity and fingerprint(
+                self.points.identity, [*origins, *refills.items()]
+            )
+            data.points = replace(
+                self.points, arrays=self.points.arrays | {"samples": samples}, identity=identity
+            )
             data.columns = feature_names(data.recipe)
         return Collection.read_as(data, recipe)
 
@@ -144,7 +170,9 @@ class Distributions(Collection):
     def shifted(self, shift: np.ndarray) -> Self:
         moved, points = copy.copy(self), replace(self.points, identity=None)
         if points.vocabulary is None:
-            moved.points = replace(points, arrays=points.arrays | {"samples": points.coordinates + shift})
+            moved.points = replace(
+                points, arrays=points.arrays | {"samples": points.coordinates + shift}
+            )
         else:
             moved.points = replace(points, vocabulary=points.vocabulary + shift)
         return moved
@@ -156,8 +184,12 @@ class Distributions(Collection):
         _, first, restore = np.unique(self._starts, return_index=True, return_inverse=True)
         return self.take(first), restore
 
-    def _pieces(self, source: da.Array, totals: np.ndarray, bag_cuts: Any = (), most_rows: int = 2**62) -> list[Piece]:
-        cuts = cut(self._starts, self._sizes, row_bounds(source), np.asarray(bag_cuts, np.int64), most_rows)
+    def _pieces(
+        self, source: da.Array, totals: np.ndarray, bag_cuts: Any = (), most_rows: int = 2**62
+    ) -> list[Piece]:
+        cuts = cut(
+            self._starts, self._sizes, row_bounds(source), np.asarray(bag_cuts, np.int64), most_rows
+        )
         return [
             Piece(chunk, bags.start, starts, sizes, self.ids[bags], totals[bags], self.columns)
             for chunk, bags, starts, sizes in cuts
@@ -168,27 +200,38 @@ class Distributions(Collection):
         """How many rows make a good task."""
         return chunk_rows(int(self._sizes.sum()), self.points.row_bytes)
 
-    def cut(self, bag_cuts: Any = (), most_rows: int | None = None) -> tuple[Graph, list[tuple[Piece, Any]]]:
+    def cut(
+        self, bag_cuts: Any = (), most_rows: int | None = None
+    ) -> tuple[Graph, list[tuple[Piece, Any]]]:
         """Pieces of bags that are in source order, each with the key of the chunk that ``Piece.block`` takes."""
         graph, keys, source = self.points.chunk_tasks()
         pieces = self._pieces(source, self.weight_totals, bag_cuts, most_rows or 2 * self.task_rows)
         return graph, [(piece, keys[piece.chunk]) for piece in pieces]
 
-    def gather(self, name: str, take: Callable[..., np.ndarray] | None = None, dtype: Any = None) -> Any:
+    def gather(
+        self, name: str, take: Callable[..., np.ndarray] | None = None, dtype: Any = None
+    ) -> Any:
         """These bags' rows of one of the arrays of ``Points``, or ``take(piece, chunk)`` of them. Lazy if they are."""
         array = self.points.array(name)
         if not len(self) or (take is None and self._whole is None):
             return array if len(self) else array[:0]
         if not self.points.is_lazy:
             return (take or Piece.take)(self.as_piece(self.weight_totals), array)
-        (ordered, restore), source, task = self.in_source_order(), self.points.chunked(name), unique_name("gather")
+        (ordered, restore), source, task = (
+            self.in_source_order(),
+            self.points.chunked(name),
+            unique_name("gather"),
+        )
         graph = graph_of(source)
         pieces = ordered._pieces(source, ordered.weight_totals if take else ordered.sizes)
         for i, piece in enumerate(pieces):
             key = (task, i) + (0,) * (array.ndim - 1)
             add_task(graph, key, partial(take or Piece.take, piece), row_key(source, piece.chunk))
         result = array_of(
-            graph, task, ([each.sizes.sum() for each in pieces], *source.chunks[1:]), dtype or array.dtype
+            graph,
+            task,
+            ([each.sizes.sum() for each in pieces], *source.chunks[1:]),
+            dtype or array.dtype,
         )
         return result if restore is None else result[rows_of(ordered.offsets[restore], self._sizes)]
 
@@ -196,24 +239,44 @@ class Distributions(Collection):
         """A copy that holds its own rows in NumPy arrays, and nothing else."""
         arrays = {name: np.array(compute(self.gather(name))) for name in self.points.essential}
         return self.of_parts(
-            Points(arrays, self.points.vocabulary), self.offsets, self.table, self.columns, self.weight_totals
+            Points(arrays, self.points.vocabulary),
+            self.offsets,
+            self.table,
+            self.columns,
+            self.weight_totals,
         )
 
     def as_block(self) -> Block:
         """All the rows, in this process."""
         held = self.in_memory()
-        return held.as_piece(held.weight_totals).block(held.points.arrays | {"vocabulary": held.points.vocabulary})
+        return held.as_piece(held.weight_totals).block(
+            held.points.arrays | {"vocabulary": held.points.vocabulary}
+        )
 
     @classmethod
-    def of_parts(cls, points: Points, offsets: np.ndarray, table: BagTable, columns: Any, totals: np.ndarray) -> Self:
+    def of_parts(
+        cls, points: Points, offsets: np.ndarray, table: BagTable, columns: Any, totals: np.ndarray
+    ) -> Self:
         """From parts that were checked before."""
         made = cls.__new__(cls)
         made.points, made.table, made.columns = points, table, columns and tuple(columns)
-        made._starts, made._sizes, made._totals, made._whole = offsets[:-1], np.diff(offsets), totals, None
+        made._starts, made._sizes, made._totals, made._whole = (
+            offsets[:-1],
+            np.diff(offsets),
+            totals,
+            None,
+        )
         return made
 
     def fingerprint(self) -> str:
-        parts = (self._starts, self._sizes, self.columns, without_counts(self.recipe), self.fidelity, self.made_for)
+        parts = (
+            self._starts,
+            self._sizes,
+            self.columns,
+            without_counts(self.recipe),
+            self.fidelity,
+            self.made_for,
+        )
         return fingerprint(self.points.fingerprint(), self.table.fingerprint(), parts)
 
     def header(self, prefix: str = "") -> Header:
@@ -225,7 +288,10 @@ class Distributions(Collection):
         }
         if self.points.vocabulary is not None:
             own["vocabulary"] = (self.points.vocabulary, ("word", "column"))
-        arrays |= {prefix + name: (values, [prefix + each for each in axes]) for name, (values, axes) in own.items()}
+        arrays |= {
+            prefix + name: (values, [prefix + each for each in axes])
+            for name, (values, axes) in own.items()
+        }
         return attributes | {
             "columns": self.columns,
             "recipe": self.recipe,
@@ -242,7 +308,9 @@ class Distributions(Collection):
         """
         self.require_bags()
         if append and overwrite:
-            raise OptionError("append keeps what a store has, and overwrite replaces it. Choose one.")
+            raise OptionError(
+                "append keeps what a store has, and overwrite replaces it. Choose one."
+            )
         data, job = self, self.fingerprint()
         base, is_there = base_for(existing(path, self.kind) if append else None, job)
         if is_there:
@@ -259,7 +327,10 @@ class Distributions(Collection):
         blocks = {}
         for name in sorted({*self.points.arrays, "source_rows"}):
             rows = self.gather(name, partial(Piece.checked, name=name))
-            blocks[name] = (in_row_blocks(rows, self.task_rows), DIMENSIONS.get(name, ("point",))[: rows.ndim])
+            blocks[name] = (
+                in_row_blocks(rows, self.task_rows),
+                DIMENSIONS.get(name, ("point",))[: rows.ndim],
+            )
         writer.write_header(*self.header())
         writer.write_blocks(blocks, f"Writing {self.kind}")
         writer.commit()
@@ -282,5 +353,8 @@ class Distributions(Collection):
         if len(parts) > 1:
             loaded.recipe = with_all_counts([part.attributes["recipe"] for part in parts])
         if len(parts) == 1 and not prefix:
-            loaded.fidelity, loaded.made_for = stored.attributes["fidelity"], stored.attributes["made_for"]
+            loaded.fidelity, loaded.made_for = (
+                stored.attributes["fidelity"],
+                stored.attributes["made_for"],
+            )
         return loaded

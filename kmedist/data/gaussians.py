@@ -65,7 +65,9 @@ class Gaussians(Distributions):
         if not m:
             raise DataError("There are no Gaussians. Give at least one.")
         table = BagTable.checked(m, ids, labels, groups, bag_weights, meta)
-        self._assemble(Points({"samples": means, "covariances": covariances}), np.arange(m + 1), table, columns)
+        self._assemble(
+            Points({"samples": means, "covariances": covariances}), np.arange(m + 1), table, columns
+        )
 
     @classmethod
     def from_bags(cls, bags: Any, *, covariance: str = "full") -> Self:
@@ -83,7 +85,9 @@ class Gaussians(Distributions):
         bags.require_bags()
         means, covariances = bag_moments(bags, full=covariance == "full")
         fitted = cls(
-            means, covariances.mean(axis=1) if covariance == "spherical" else covariances, columns=bags.columns
+            means,
+            covariances.mean(axis=1) if covariance == "spherical" else covariances,
+            columns=bags.columns,
         )
         fitted.recipe = bags.recipe and bags.recipe | {"gaussians": covariance}
         return fitted.with_table(bags.table)
@@ -97,7 +101,9 @@ class Gaussians(Distributions):
         """Of a result of ``squash_supervised``: the arguments for the ``SMMClassifier`` or ``SMMRegressor``."""
         if self.made_for is None:
             raise AttributeError("Only a result of squash_supervised has model_params.")
-        return self.made_for["params"] | {"kernel": Kernel.from_json(self.made_for["params"]["kernel"])}
+        return self.made_for["params"] | {
+            "kernel": Kernel.from_json(self.made_for["params"]["kernel"])
+        }
 
     @property
     def means(self) -> Any:

@@ -34,19 +34,28 @@ class GramAxis:
         found = pd.Index(self.ids[first]).get_indexer(wanted.ids)
         remedy = f"The Gram matrix needs a column for each of the {role}: make it with gram(bags, training_bags)."
         if (found < 0).any():
-            raise DataError(f"There is no column for bag {listing(wanted.ids[found < 0])}. {remedy}")
+            raise DataError(
+                f"There is no column for bag {listing(wanted.ids[found < 0])}. {remedy}"
+            )
         here = self.signatures[first[found]]
         slack = 1e-4 * self.signatures.std(axis=0) + 1e-5 * np.abs(here)
         if (differs := (np.abs(here - wanted.signatures) > slack).any(axis=1)).any():
-            raise DataError(f"The column {str(wanted.ids[differs][0])!r} is of another bag with the same id. {remedy}")
+            raise DataError(
+                f"The column {str(wanted.ids[differs][0])!r} is of another bag with the same id. {remedy}"
+            )
         return first[found]
 
     def arrays(self, prefix: str) -> dict[str, tuple[np.ndarray, Any]]:
-        return {prefix + name: (each, (f"{prefix}bag", "signature")[: each.ndim]) for name, each in vars(self).items()}
+        return {
+            prefix + name: (each, (f"{prefix}bag", "signature")[: each.ndim])
+            for name, each in vars(self).items()
+        }
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str) -> Self:
-        return cls(*(stored.arrays[prefix + name].read() for name in ("ids", "self_kernels", "signatures")))
+        return cls(
+            *(stored.arrays[prefix + name].read() for name in ("ids", "self_kernels", "signatures"))
+        )
 
 
 class Gram(BagMatrix):

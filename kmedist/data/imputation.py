@@ -10,7 +10,9 @@ import numpy as np
 from kmedist.cluster.execution import run_each
 from kmedist.errors import DataError, listing, warn
 
-_REMEDY = "Read it with like= (the model or the earlier data), so that its gaps get the earlier means."
+_REMEDY = (
+    "Read it with like= (the model or the earlier data), so that its gaps get the earlier means."
+)
 
 
 def wrongly_imputed(recipe: dict[str, Any], earlier: dict[str, Any]) -> list[str]:
@@ -21,20 +23,31 @@ def wrongly_imputed(recipe: dict[str, Any], earlier: dict[str, Any]) -> list[str
     differing = [name for name, mean in recipe["means"].items() if means.get(name, mean) != mean]
     if differing and "imputed" not in recipe:
         # Stores of version 0.1 do not say which columns had gaps.
-        warn("own-means", f"Any gaps in {listing(differing)} were filled with this data's own means. {_REMEDY}")
+        warn(
+            "own-means",
+            f"Any gaps in {listing(differing)} were filled with this data's own means. {_REMEDY}",
+        )
     return [name for name in differing if name in recipe.get("imputed", ())]
 
 
 def refusal(names: list[str]) -> DataError:
-    return DataError(f"The gaps in {listing(names)} were filled with this data's own means. {_REMEDY}")
+    return DataError(
+        f"The gaps in {listing(names)} were filled with this data's own means. {_REMEDY}"
+    )
 
 
-def require_recognisable(samples: da.Array, columns: tuple[str, ...], recipe: dict[str, Any], names: list[str]) -> None:
+def require_recognisable(
+    samples: da.Array, columns: tuple[str, ...], recipe: dict[str, Any], names: list[str]
+) -> None:
     """Filled gaps are found again by their value, which is sound only if no measurement has that value too."""
     positions = [columns.index(name) for name in names]
     means = np.array([recipe["means"][name] for name in names], samples.dtype)
     counts = np.sum(run_each(partial(_count_equal, positions, means), samples), axis=0)
-    unclear = [name for name, count in zip(names, counts, strict=True) if count not in (0, recipe["imputed"][name])]
+    unclear = [
+        name
+        for name, count in zip(names, counts, strict=True)
+        if count not in (0, recipe["imputed"][name])
+    ]
     if unclear:
         raise refusal(unclear)
 

@@ -40,6 +40,8 @@ def as_collection(data: Any) -> Collection:
 
 
 def holds_arrays(data: Any) -> bool:
-    if isinstance(data, list | tuple) or (getattr(data, "ndim", None) == 1 and data.dtype == object):
+    if isinstance(data, list | tuple) or (
+        getattr(data, "ndim", None) == 1 and data.dtype == object
+    ):
         return any(np.ndim(each) == 2 for each in itertools.islice(data, 100))
     return getattr(data, "ndim", None) == 3

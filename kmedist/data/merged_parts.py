@@ -38,7 +38,9 @@ class MergedArray:
                 key = (name, len(sizes), *other_axes)
                 sizes.append(size)
                 if self.name == "source_rows":
-                    unshifted = add_task(graph, (f"{name}-part", *key[1:]), array.read, index=(block,))
+                    unshifted = add_task(
+                        graph, (f"{name}-part", *key[1:]), array.read, index=(block,)
+                    )
                     add_task(graph, key, _shifted, unshifted, shift=shift)
                 else:
                     add_task(graph, key, array.read, index=(block, *other_axes))
@@ -56,8 +58,14 @@ def merged_parts(stored: Generation) -> list[Generation]:
 
 
 def _layout(part: Generation) -> object:
-    forms = {name: (array.metadata["data_type"], array.shape[1:]) for name, array in part.arrays.items()}
-    categories = {name: array.read().tolist() for name, array in part.arrays.items() if name.endswith("_categories")}
+    forms = {
+        name: (array.metadata["data_type"], array.shape[1:]) for name, array in part.arrays.items()
+    }
+    categories = {
+        name: array.read().tolist()
+        for name, array in part.arrays.items()
+        if name.endswith("_categories")
+    }
     return forms, categories, part.attributes["meta"]
 
 
@@ -68,11 +76,17 @@ def _merged(parts: list[Generation]) -> Generation:
     attributes = dict(last.attributes)
     counts = [0] * len(parts)
     if "files" in attributes:
-        files = [part.attributes["files"] or [("", part.arrays["source_rows"].shape[0])] for part in parts]
+        files = [
+            part.attributes["files"] or [("", part.arrays["source_rows"].shape[0])]
+            for part in parts
+        ]
         counts = [sum(count for _, count in of_part) for of_part in files]
         attributes["files"] = [file for of_part in files for file in of_part]
     if "error" in attributes:
         attributes["error"] = max(part.attributes["error"] for part in parts)
     rows_before = [0, *accumulate(counts[:-1])]
-    arrays = {name: MergedArray(name, [part.arrays[name] for part in parts], rows_before) for name in last.arrays}
+    arrays = {
+        name: MergedArray(name, [part.arrays[name] for part in parts], rows_before)
+        for name in last.arrays
+    }
     return replace(last, attributes=attributes, arrays=arrays)  # type: ignore[arg-type]

@@ -21,7 +21,11 @@ def bag_moments(bags: Distributions, full: bool) -> tuple[Any, Any]:
     width = d + (d * d if full else d)
     per_chunk = max(1, min(len(bags), CHUNK_BYTES // (8 * width)))
     graph, pieces = bags.cut(np.arange(0, len(bags), per_chunk))
-    chunks, name, partial = even_chunks(len(bags), per_chunk), unique_name("moments"), unique_name("scatter")
+    chunks, name, partial = (
+        even_chunks(len(bags), per_chunk),
+        unique_name("moments"),
+        unique_name("scatter"),
+    )
     parts: list[list[tuple[int, Any]]] = [[] for _ in chunks]
     for i, (piece, source) in enumerate(pieces):
         key = add_task(graph, (partial, i), _of_piece, source, piece=piece, full=full)
@@ -47,13 +51,17 @@ def _moments(block: Block, full: bool) -> Moments:
     deviations = block.points - np.repeat(anchors, sizes, axis=0)
     shifts = block.reduce(deviations) / np.where(masses > 0, masses, 1)[:, None]
     deviations -= np.repeat(shifts, sizes, axis=0)
-    products = (deviations * column[:, None] for column in deviations.T) if full else [deviations**2]
+    products = (
+        (deviations * column[:, None] for column in deviations.T) if full else [deviations**2]
+    )
     return masses, anchors + shifts, np.hstack([block.reduce(each) for each in products])
 
 
 def _merge(*parts: Moments, first_bags: Sequence[int], full: bool) -> np.ndarray:
     """A bag's scatter is its parts' own, plus that of their means."""
-    owners = np.concatenate([first + np.arange(len(part[0])) for first, part in zip(first_bags, parts, strict=True)])
+    owners = np.concatenate(
+        [first + np.arange(len(part[0])) for first, part in zip(first_bags, parts, strict=True)]
+    )
     masses, means, scatters = map(np.concatenate, zip(*parts, strict=True))
     offsets = offsets_of(np.bincount(owners - owners[0]))
     _, means, between = _moments(Block(means, masses, offsets), full)

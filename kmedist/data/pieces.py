@@ -59,7 +59,11 @@ class Piece:
 
     def block(self, chunk: dict[str, np.ndarray]) -> Block:
         """Its rows of a chunk of ``Points``."""
-        rows = {name: self.checked(chunk[name], name) for name in ("samples", "covariances", "words") if name in chunk}
+        rows = {
+            name: self.checked(chunk[name], name)
+            for name in ("samples", "covariances", "words")
+            if name in chunk
+        }
         points = rows.pop("samples") if "samples" in rows else chunk["vocabulary"]
         return Block(points, self.shares(chunk.get("weights")), offsets_of(self.sizes), **rows)
 
@@ -67,7 +71,9 @@ class Piece:
         """Each bag's sum, least and greatest weight here, as (bags, 3)."""
         weights, offsets = self.take(chunk).astype(np.float64, copy=False), offsets_of(self.sizes)
         check_point_weights(weights, offsets, self.ids)
-        return np.stack([ufunc.reduceat(weights, offsets[:-1]) for ufunc in (np.add, np.minimum, np.maximum)], 1)
+        return np.stack(
+            [ufunc.reduceat(weights, offsets[:-1]) for ufunc in (np.add, np.minimum, np.maximum)], 1
+        )
 
 
 def joined_block(*chunks: dict[str, np.ndarray], pieces: Sequence[Piece]) -> Block:
@@ -77,7 +83,11 @@ def joined_block(*chunks: dict[str, np.ndarray], pieces: Sequence[Piece]) -> Blo
 
 
 def cut(
-    starts: np.ndarray, sizes: np.ndarray, chunk_bounds: np.ndarray, bag_cuts: np.ndarray, most_rows: int
+    starts: np.ndarray,
+    sizes: np.ndarray,
+    chunk_bounds: np.ndarray,
+    bag_cuts: np.ndarray,
+    most_rows: int,
 ) -> list[tuple[int, slice, np.ndarray, np.ndarray]]:
     """Cut bags that lie in source order at each chunk's edge, before each of ``bag_cuts``, and to size.
 
@@ -90,7 +100,10 @@ def cut(
     for top, bottom in pairwise(np.unique(np.concatenate([at_edges, offsets[bag_cuts]]))):
         count = -(-(bottom - top) // most_rows)
         for low, high in pairwise(top + (bottom - top) * np.arange(count + 1) // count):
-            bags = slice(int(np.searchsorted(offsets, low, side="right")) - 1, int(np.searchsorted(offsets, high)))
+            bags = slice(
+                int(np.searchsorted(offsets, low, side="right")) - 1,
+                int(np.searchsorted(offsets, high)),
+            )
             inside = np.clip(offsets[bags.start : bags.stop + 1], low, high)
             rows = starts[bags] + inside[:-1] - offsets[bags]
             chunk = int(np.searchsorted(chunk_bounds, rows[0], side="right")) - 1

@@ -35,13 +35,19 @@ class Plain:
         if isinstance(X, Collection | str) or not hasattr(X, "__len__") or holds_arrays(X):
             X = as_collection(X)
             is_table = isinstance(X, Bags) and X.sizes.max() == 1
-            return cls(X.samples, X.columns, X.labels, X.bag_weights, X.groups, X.recipe) if is_table else None
+            return (
+                cls(X.samples, X.columns, X.labels, X.bag_weights, X.groups, X.recipe)
+                if is_table
+                else None
+            )
         values, columns = as_table(X, "X", None)
         if not len(values):
             raise DataError("X has no rows. Give at least one.")
         return cls(values, columns)
 
-    def conformed(self, columns: tuple[str, ...] | None, n_columns: int, recipe: Any, user: str) -> Any:
+    def conformed(
+        self, columns: tuple[str, ...] | None, n_columns: int, recipe: Any, user: str
+    ) -> Any:
         if recipe and self.recipe:
             require_alike(self.recipe, recipe)
         if columns and self.columns and columns != self.columns:

@@ -6,7 +6,15 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.graphs import Graph, add_task, add_value, graph_of, in_row_blocks, row_key, unique_name
+from kmedist.cluster.graphs import (
+    Graph,
+    add_task,
+    add_value,
+    graph_of,
+    in_row_blocks,
+    row_key,
+    unique_name,
+)
 from kmedist.data.arrays import content_fingerprint, row_chunks
 from kmedist.hashing import fingerprint
 from kmedist.store.generation import Generation
@@ -66,7 +74,11 @@ class Points:
     def array(self, name: str) -> Any:
         if name == "source_rows" and name not in self.arrays:
             count = len(self._widest)
-            return da.arange(count, chunks=(row_chunks(self._widest),)) if self.is_lazy else np.arange(count)
+            return (
+                da.arange(count, chunks=(row_chunks(self._widest),))
+                if self.is_lazy
+                else np.arange(count)
+            )
         return self.arrays[name]
 
     def chunked(self, name: str) -> da.Array:
@@ -76,11 +88,22 @@ class Points:
     def chunk_tasks(self) -> tuple[Graph, list[Any], da.Array]:
         """A graph; the key in it of each chunk, as a dict of arrays; and one array, for its bounds."""
         arrays = {name: self.chunked(name) for name in self.essential}
-        graph, name, first = graph_of(*arrays.values()), unique_name("chunk"), next(iter(arrays.values()))
-        shared = add_value(graph, unique_name("vocabulary"), self.vocabulary) if self.has("words") else None
+        graph, name, first = (
+            graph_of(*arrays.values()),
+            unique_name("chunk"),
+            next(iter(arrays.values())),
+        )
+        shared = (
+            add_value(graph, unique_name("vocabulary"), self.vocabulary)
+            if self.has("words")
+            else None
+        )
         names, keys = [*arrays, "vocabulary"], []
         for chunk in range(first.numblocks[0]):
-            inputs = [*(row_key(array, chunk) for array in arrays.values()), *([shared] if shared else [])]
+            inputs = [
+                *(row_key(array, chunk) for array in arrays.values()),
+                *([shared] if shared else []),
+            ]
             keys.append(add_task(graph, (name, chunk), _named, *inputs, names=names))
         return graph, keys, first
 
@@ -91,14 +114,25 @@ class Points:
                 arrays[name] = arrays[name][(slice(None),) * axis + (order,)]
         vocabulary = None if self.vocabulary is None else self.vocabulary[:, order]
         return replace(
-            self, arrays=arrays, vocabulary=vocabulary, identity=self.identity and fingerprint(self.identity, order)
+            self,
+            arrays=arrays,
+            vocabulary=vocabulary,
+            identity=self.identity and fingerprint(self.identity, order),
         )
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str = "") -> Self:
-        own = {name.removeprefix(prefix): array for name, array in stored.arrays.items() if name.startswith(prefix)}
+        own = {
+            name.removeprefix(prefix): array
+            for name, array in stored.arrays.items()
+            if name.startswith(prefix)
+        }
         return cls(
-            {name: own[name].to_dask() for name in own if name in DIMENSIONS or name.startswith("kept_")},
+            {
+                name: own[name].to_dask()
+                for name in own
+                if name in DIMENSIONS or name.startswith("kept_")
+            },
             own["vocabulary"].read() if "vocabulary" in own else None,
             tuple((name, count) for name, count in stored.attributes[f"{prefix}files"]),
             stored.attributes["fingerprint"],

@@ -23,7 +23,9 @@ def check_transform(text: str) -> str:
             return f"arcsinh:{cofactor!r}".removesuffix(".0")
     except ValueError:
         pass
-    raise OptionError(f"A transform is log1p, or arcsinh with a positive cofactor as in arcsinh:5, not {text!r}.")
+    raise OptionError(
+        f"A transform is log1p, or arcsinh with a positive cofactor as in arcsinh:5, not {text!r}."
+    )
 
 
 def transformed(values: np.ndarray, transform: str) -> np.ndarray:
@@ -40,7 +42,9 @@ def feature_names(recipe: Recipe) -> tuple[str, ...]:
     return tuple(
         each
         for name in recipe["columns"]
-        for each in ([f"{name}={value}" for value in categories[name]] if name in categories else [name])
+        for each in (
+            [f"{name}={value}" for value in categories[name]] if name in categories else [name]
+        )
     )
 
 
@@ -67,12 +71,16 @@ def require_alike(own: Recipe, earlier: Recipe) -> None:
         raise refusal(names)
 
 
-def conversion(own: Recipe, earlier: Recipe) -> tuple[Recipe, list[tuple[int | None, str | None]], Refills] | None:
+def conversion(
+    own: Recipe, earlier: Recipe
+) -> tuple[Recipe, list[tuple[int | None, str | None]], Refills] | None:
     """For data that was read without regard to the earlier data: its new recipe, and each new column's origin."""
     if "categories" not in own or "categories" not in earlier:
         return None
     added = {} if own["transform"] else earlier["transform"] or {}
-    categories = {name: earlier["categories"].get(name, values) for name, values in own["categories"].items()}
+    categories = {
+        name: earlier["categories"].get(name, values) for name, values in own["categories"].items()
+    }
     misfilled = wrongly_imputed(own, earlier)
     if not added and not misfilled and categories == own["categories"]:
         return None
@@ -81,17 +89,23 @@ def conversion(own: Recipe, earlier: Recipe) -> tuple[Recipe, list[tuple[int | N
     recipe = own | {"transform": own["transform"] or added or None, "categories": categories}
     positions = {name: i for i, name in enumerate(feature_names(own))}
     names = feature_names(recipe)
-    refills = {names.index(name): (own["means"][name], earlier["means"][name]) for name in misfilled}
+    refills = {
+        names.index(name): (own["means"][name], earlier["means"][name]) for name in misfilled
+    }
     recipe["means"] = own["means"] | {name: earlier["means"][name] for name in misfilled}
     return recipe, [(positions.get(name), added.get(name)) for name in names], refills
 
 
-def converted(change: tuple[list[tuple[int | None, str | None]], Refills], block: np.ndarray) -> np.ndarray:
+def converted(
+    change: tuple[list[tuple[int | None, str | None]], Refills], block: np.ndarray
+) -> np.ndarray:
     origins, refills = change
     result = np.zeros((len(block), len(origins)), block.dtype)
     for j, (source, transform) in enumerate(origins):
         if source is not None:
-            result[:, j] = transformed(block[:, source], transform) if transform else block[:, source]
+            result[:, j] = (
+                transformed(block[:, source], transform) if transform else block[:, source]
+            )
         if j in refills:
             wrong, right = refills[j]
             result[block[:, source] == block.dtype.type(wrong), j] = right

@@ -37,7 +37,9 @@ class Space:
 
     @property
     def identity(self) -> str:
-        return fingerprint(self.kernel.identity(), self.features and self.features.identity, self.finish.identity)
+        return fingerprint(
+            self.kernel.identity(), self.features and self.features.identity, self.finish.identity
+        )
 
     def check_options(self, kernel: Any, features: Any) -> None:
         """Refuse arguments that ask for something other than what is fixed."""
@@ -58,7 +60,11 @@ class Space:
 
     def header(self) -> Header:
         described, arrays = map_header(self.features, "features")
-        own = {"kernel": self.kernel.to_json(), "columns": self.columns, "n_columns": self.n_columns}
+        own = {
+            "kernel": self.kernel.to_json(),
+            "columns": self.columns,
+            "n_columns": self.n_columns,
+        }
         # The identity ties stored rows to the very arrays of the map that made them.
         return described | own | {"finish": self.finish.to_json(), "space": self.identity}, arrays
 

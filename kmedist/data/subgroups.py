@@ -20,10 +20,19 @@ def split_bags(bags: Bags, column: str) -> tuple[Bags, pd.DataFrame]:
         )
     codes, values = pd.factorize(compute(bags.kept[name]), sort=True, use_na_sentinel=False)
     keys = np.repeat(np.arange(len(bags)), bags.sizes) * len(values) + codes
-    shares = np.repeat(1 / bags.sizes, bags.sizes) if bags.weights is None else compute(bags.weights)
+    shares = (
+        np.repeat(1 / bags.sizes, bags.sizes) if bags.weights is None else compute(bags.weights)
+    )
     order = np.flatnonzero(shares)[np.argsort(keys[shares > 0], kind="stable")]
     found, starts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
-    totals, points = np.add.reduceat(shares[order], starts), {"samples": bags.samples[order], "weights": shares[order]}
-    parts = Bags.of_parts(Points(points), offsets_of(sizes), BagTable.of_ids(found), bags.columns, totals)
+    totals, points = (
+        np.add.reduceat(shares[order], starts),
+        {"samples": bags.samples[order], "weights": shares[order]},
+    )
+    parts = Bags.of_parts(
+        Points(points), offsets_of(sizes), BagTable.of_ids(found), bags.columns, totals
+    )
     parts.recipe, (owners, codes) = bags.recipe, np.divmod(found, len(values))
-    return parts, pd.DataFrame({"owner": owners, "value": values[codes], "n_samples": sizes, "share": totals})
+    return parts, pd.DataFrame(
+        {"owner": owners, "value": values[codes], "n_samples": sizes, "share": totals}
+    )

@@ -29,7 +29,13 @@ class Table:
         What was used, encoded and left out.
     """
 
-    def __init__(self, points: Points, columns: Sequence[str] | None, roles: dict[str, list[Any]], recipe: Any) -> None:
+    def __init__(
+        self,
+        points: Points,
+        columns: Sequence[str] | None,
+        roles: dict[str, list[Any]],
+        recipe: Any,
+    ) -> None:
         self.points, self.columns, self.recipe, self._roles = (
             points,
             None if columns is None else tuple(columns),
@@ -46,10 +52,16 @@ class Table:
 
     def __getitem__(self, key: Any) -> "Table":
         """Some of the rows, as ``table[rows]`` or ``table[rows, ...]``."""
-        rows = np.atleast_1d(np.arange(len(self))[key[0] if isinstance(key, tuple) and key[1:] == (...,) else key])
-        arrays = {name: self.points.array(name)[rows] for name in (*self.points.arrays, "source_rows")}
+        rows = np.atleast_1d(
+            np.arange(len(self))[key[0] if isinstance(key, tuple) and key[1:] == (...,) else key]
+        )
+        arrays = {
+            name: self.points.array(name)[rows] for name in (*self.points.arrays, "source_rows")
+        }
         roles = {role: [each[rows] for each in own] for role, own in self._roles.items()}
-        return Table(replace(self.points, arrays=arrays, identity=None), self.columns, roles, self.recipe)
+        return Table(
+            replace(self.points, arrays=arrays, identity=None), self.columns, roles, self.recipe
+        )
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.array(compute(self.values), dtype, copy=copy)
@@ -72,7 +84,11 @@ class Table:
 
     def _role(self, name: str) -> Any:
         arrays = self._roles.get(name) or [None]
-        return arrays[0] if len(arrays) == 1 else (da if self.points.is_lazy else np).stack(arrays, axis=1)
+        return (
+            arrays[0]
+            if len(arrays) == 1
+            else (da if self.points.is_lazy else np).stack(arrays, axis=1)
+        )
 
     @property
     def labels(self) -> Any:
@@ -87,9 +103,16 @@ class Table:
         return self._role("bag_weight")
 
     def with_values(self, values: Any, columns: Sequence[str] | None) -> "Table":
-        arrays = {name: self.points.array(name) for name in self.points.arrays} | {"samples": values}
+        arrays = {name: self.points.array(name) for name in self.points.arrays} | {
+            "samples": values
+        }
         identity = self.points.identity and fingerprint(self.points.identity, columns)
-        return Table(replace(self.points, arrays=arrays, identity=identity), columns, self._roles, self.recipe)
+        return Table(
+            replace(self.points, arrays=arrays, identity=identity),
+            columns,
+            self._roles,
+            self.recipe,
+        )
 
     def fingerprint(self) -> str:
         roles = (
@@ -97,11 +120,21 @@ class Table:
             if self.points.identity
             else [content_fingerprint(each) for own in self._roles.values() for each in own]
         )
-        return fingerprint(self.points.fingerprint(), self.columns, without_counts(self.recipe), roles)
+        return fingerprint(
+            self.points.fingerprint(), self.columns, without_counts(self.recipe), roles
+        )
 
     def as_bags(self) -> Bags:
-        labels, groups, weights = whole_numbers(compute(self.labels)), compute(self.groups), compute(self.weights)
-        table = BagTable.checked(len(self), None, labels, groups, weights, None).coming_from(self.input_paths)
-        bags = Bags.of_parts(self.points, np.arange(len(self) + 1), table, self.columns, np.ones(len(self)))
+        labels, groups, weights = (
+            whole_numbers(compute(self.labels)),
+            compute(self.groups),
+            compute(self.weights),
+        )
+        table = BagTable.checked(len(self), None, labels, groups, weights, None).coming_from(
+            self.input_paths
+        )
+        bags = Bags.of_parts(
+            self.points, np.arange(len(self) + 1), table, self.columns, np.ones(len(self))
+        )
         bags.recipe, bags.summary = self.recipe, self.summary
         return bags

@@ -16,7 +16,14 @@ AFFORDABLE_SECONDS = 10
 
 def pair_seconds(kernel: Kernel, a: Distributions, b: Distributions) -> float:
     """One core's time for a pair of rows. It is never measured, so that the same call takes the same route."""
-    d, forms = a.n_columns, [each.points.array("covariances").ndim for each in (a, b) if each.points.has("covariances")]
+    d, forms = (
+        a.n_columns,
+        [
+            each.points.array("covariances").ndim
+            for each in (a, b)
+            if each.points.has("covariances")
+        ],
+    )
     if forms:
         nanoseconds = 12 + (d**3 / 6 + 10 * d if max(forms) == 3 else d)
     elif isinstance(kernel, Stationary | DotProduct):
@@ -38,7 +45,9 @@ def count_pairs(a: Distributions, b: Distributions) -> float:
 
 
 def modelled_seconds(kernel: Kernel, a: Distributions, b: Distributions) -> float:
-    own = 0.0 if b is a else sum(np.square(each.sizes, dtype=np.float64).sum() / 2 for each in (a, b))
+    own = (
+        0.0 if b is a else sum(np.square(each.sizes, dtype=np.float64).sum() / 2 for each in (a, b))
+    )
     return (count_pairs(a, b) + own) * pair_seconds(kernel, a, b)
 
 
@@ -50,7 +59,9 @@ def estimated_seconds(
     if seconds < AFFORDABLE_SECONDS or a.points.has("words") or b.points.has("words"):
         return seconds
     rows, rng = int((0.02 / each) ** 0.5) + 1, np.random.default_rng(0)
-    left, right = (sample_bags(data, max(1, int(rows / data.sizes.mean())), rows, rng)[0] for data in (a, b))
+    left, right = (
+        sample_bags(data, max(1, int(rows / data.sizes.mean())), rows, rng)[0] for data in (a, b)
+    )
     with one_blas_thread():
         pair_sums_by_stretch(kernel, left, right, stretches, dtype)
         began = time.perf_counter()

@@ -10,7 +10,12 @@ from kmedist.data.append import base_for, continued, existing
 from kmedist.data.provenance import inputs_of
 from kmedist.data.recipes import recipe_of
 from kmedist.data.space import Space
-from kmedist.embedding.feature_selection import ErrorProbe, fit_feature_map, precision_for, warn_of_poor_features
+from kmedist.embedding.feature_selection import (
+    ErrorProbe,
+    fit_feature_map,
+    precision_for,
+    warn_of_poor_features,
+)
 from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError, OptionError, StorageError, StoreError, check_dtype, check_seed
 from kmedist.features import FeatureMap, as_feature_map
@@ -76,7 +81,9 @@ def embed(
     if not isinstance(bags, Distributions):
         raise DataError(f"embed takes bags or Gaussians, not a result such as {bags}.")
     if append and (overwrite or store is None):
-        raise OptionError("append needs a store, and keeps what it has. Give store=, and leave out overwrite.")
+        raise OptionError(
+            "append needs a store, and keeps what it has. Give store=, and leave out overwrite."
+        )
     wanted, source = as_feature_map(features), bags.stored
     earlier = existing(store, Embeddings.kind) if append else None
     for fixed in filter(None, (like, earlier and Embeddings.from_store(earlier))):
@@ -85,7 +92,9 @@ def embed(
         bags = bags.read_as(recipe_of(fixed)).with_columns(space.columns, space.n_columns)
         kernel, wanted = space.kernel, space.features or wanted
     kernel = as_kernel(kernel, wanted.kernel if wanted else None)
-    dtype = "float64" if wanted and wanted.dtype == "float64" else precision_for(bags, kernel, dtype)
+    dtype = (
+        "float64" if wanted and wanted.dtype == "float64" else precision_for(bags, kernel, dtype)
+    )
     if store is None:
         space, error = settle_space(bags, kernel, wanted, seed, dtype)
         warn_of_poor_features(space.features, error)
@@ -100,11 +109,15 @@ def embed(
         return Embeddings.from_store(open_store(store))
     if base is not None:
         bags = bags.with_table(continued(bags.table, Embeddings.from_store(base).table, base.store))
-    elif source and not (append or overwrite) and (base := _of_earlier_bags(store, source, options)):
+    elif (
+        source and not (append or overwrite) and (base := _of_earlier_bags(store, source, options))
+    ):
         begun = Embeddings.from_store(base)
         bags, kernel, wanted = bags[len(begun) :], begun.kernel, begun.features
         log.info("Embedding the %s bags that were appended.", f"{len(bags):,}")
-    with StoreWriter(store, Embeddings.kind, job, overwrite, base, inputs=inputs_of(bags, like)) as writer:
+    with StoreWriter(
+        store, Embeddings.kind, job, overwrite, base, inputs=inputs_of(bags, like)
+    ) as writer:
         space, error = _resumed(writer) or settle_space(bags, kernel, wanted, seed, dtype)
         warn_of_poor_features(space.features, error)
         values, checkpoint = plan_embedding(bags, space.features)
@@ -126,7 +139,11 @@ def _of_earlier_bags(store: Any, source: Generation, options: str) -> Generation
     states = {part.name for part in source.lineage[:-1]}
     if stored and stored.attributes.get("source") == source.name:
         stored = stored.base
-    is_ours = stored and stored.attributes.get("source") in states and stored.attributes["options"] == options
+    is_ours = (
+        stored
+        and stored.attributes.get("source") in states
+        and stored.attributes["options"] == options
+    )
     return stored if is_ours else None
 
 
@@ -150,4 +167,8 @@ def _resumed(writer: StoreWriter) -> tuple[Space, float] | None:
         space = Space.from_store(earlier)
     except (DamagedError, KeyError, TypeError, ValueError):
         return None
-    return (space, earlier.attributes["error"]) if space.identity == earlier.attributes["space"] else None
+    return (
+        (space, earlier.attributes["error"])
+        if space.identity == earlier.attributes["space"]
+        else None
+    )

@@ -27,7 +27,9 @@ _POOR_ERROR = 0.25
 _REFERENCE_FEATURES = 2**16
 
 
-def sample_points(bags: Distributions, seed: int, at_least: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def sample_points(
+    bags: Distributions, seed: int, at_least: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
     """Distinct points and weights, from the mixture in which each bag counts as its bag weight says."""
     n_points = max(at_least, 4096, min(_SAMPLE_POINTS, _SAMPLE_VALUES // bags.n_columns))
     n_bags = n_points // int(min(8, bags.sizes.mean()))
@@ -36,7 +38,10 @@ def sample_points(bags: Distributions, seed: int, at_least: int = 0) -> tuple[np
     points, weights = block.points, block.weights * np.repeat(bag_weights, np.diff(block.offsets))
     if block.covariances is not None:
         each = min(64, max(1, n_points // len(block)))
-        points, weights = draw_points(block, each, rng).reshape(-1, bags.n_columns), np.repeat(weights, each)
+        points, weights = (
+            draw_points(block, each, rng).reshape(-1, bags.n_columns),
+            np.repeat(weights, each),
+        )
     return distinct_points(points, weights)
 
 
@@ -57,8 +62,14 @@ class ErrorProbe:
     def of(cls, bags: Distributions, kernel: Kernel, seed: int, dtype: str) -> Self:
         block, _ = sample_bags(bags, _PROBE_BAGS, _PROBE_POINTS, np.random.default_rng([seed, 1]))
         with one_blas_thread():
-            if block.covariances is not None and isinstance(kernel, Stationary) and not kernel.has_gaussian_formula:
-                many = RandomFeatures(_REFERENCE_FEATURES).fit(kernel, block.points, block.weights, seed + 1, "float64")
+            if (
+                block.covariances is not None
+                and isinstance(kernel, Stationary)
+                and not kernel.has_gaussian_formula
+            ):
+                many = RandomFeatures(_REFERENCE_FEATURES).fit(
+                    kernel, block.points, block.weights, seed + 1, "float64"
+                )
                 return cls(block, (embedded := many.embed(block)) @ embedded.T)
             return cls(block, symmetric_sums(kernel, block, (1.0,), dtype)[0])
 
@@ -69,7 +80,9 @@ class ErrorProbe:
             error = embedded @ embedded.T - self.exact
         if len(error) < 3:
             return (relative_norm(error, self.exact),) * 2
-        return relative_norm(error, self.exact), relative_norm(_centred(error), _centred(self.exact))
+        return relative_norm(error, self.exact), relative_norm(
+            _centred(error), _centred(self.exact)
+        )
 
 
 def relative_norm(error: np.ndarray, exact: np.ndarray) -> float:
@@ -101,7 +114,10 @@ def lengthscale_problem(kernel: Kernel, points: np.ndarray) -> str | None:
 
 def warn_of_poor_lengthscale(kernel: Kernel, problem: str | None) -> None:
     if problem:
-        warn("poor-lengthscale", f"The lengthscale of {kernel} is {problem}. Check its units, or use 'auto'.")
+        warn(
+            "poor-lengthscale",
+            f"The lengthscale of {kernel} is {problem}. Check its units, or use 'auto'.",
+        )
 
 
 def warn_of_poor_features(features: Any, error: float) -> None:
@@ -141,7 +157,9 @@ def _require_room_on_workers(features: FeatureMap) -> None:
     client = active_client()
     if client is None:
         return
-    limits = [worker["memory_limit"] for worker in client.scheduler_info(n_workers=-1)["workers"].values()]
+    limits = [
+        worker["memory_limit"] for worker in client.scheduler_info(n_workers=-1)["workers"].values()
+    ]
     if limits and all(limits) and n_bytes > max(limits):
         raise OptionError(
             f"{features.n_components:,} features would take about {n_bytes / 1e9:,.2f} GB of memory on each worker, "

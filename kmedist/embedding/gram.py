@@ -85,16 +85,26 @@ def gram(
            [0.607, 1.   ]])
     """
     (a, b), seed, dtype = as_operands(a, b), check_seed(random_state), check_dtype(dtype)
-    stretches = (1.0,) if scales is None else tuple(check_positive("Each scale", each) for each in np.ravel(scales))
+    stretches = (
+        (1.0,)
+        if scales is None
+        else tuple(check_positive("Each scale", each) for each in np.ravel(scales))
+    )
     if len({f"{each:g}" for each in stretches}) != max(1, len(stretches)):
         raise OptionError("scales must be one or more different numbers.")
     space = choose_space(a, b, kernel, features, like, seed, dtype)
     asked = Finish(as_level2(level2), bool(normalize), bool(unbiased), bool(trace))
-    space = replace(space, finish=_merged(asked, space.finish if like is None else Space.of(like).finish))
+    space = replace(
+        space, finish=_merged(asked, space.finish if like is None else Space.of(like).finish)
+    )
     if level2 is not None and asked.level2 is None and space.finish.level2 is not None:
-        raise OptionError(f"A linear level 2 conflicts with like's {space.finish.level2}. Leave level2 out.")
+        raise OptionError(
+            f"A linear level 2 conflicts with like's {space.finish.level2}. Leave level2 out."
+        )
     if scales is not None and space.features is not None:
-        raise OptionError("scales share the exact distances. With features, make one call for each lengthscale.")
+        raise OptionError(
+            "scales share the exact distances. With features, make one call for each lengthscale."
+        )
     kernels = [space.kernel.rescaled(each) for each in stretches]
     a, b = in_space(a, b, space, like)
     with ExitStack() as stack:
@@ -116,9 +126,14 @@ def gram(
 def _merged(asked: Finish, fixed: Finish) -> Finish:
     """Options may add to those of ``like``, but not differ from them."""
     level2 = as_kernel(asked.level2 or "auto", fixed.level2) if fixed.level2 else asked.level2
-    flags = {name: getattr(asked, name) or getattr(fixed, name) for name in ("normalize", "unbiased", "trace")}
+    flags = {
+        name: getattr(asked, name) or getattr(fixed, name)
+        for name in ("normalize", "unbiased", "trace")
+    }
     if fixed.level2 and Finish(level2, **flags) != fixed:
-        raise OptionError("like= has fitted its level 2 under other options. Leave out normalize, unbiased and trace.")
+        raise OptionError(
+            "like= has fitted its level 2 under other options. Leave out normalize, unbiased and trace."
+        )
     return Finish(level2, **flags)
 
 
@@ -126,19 +141,39 @@ def _paths(store: Any, scales: Any, stretches: Sequence[float]) -> list[Any]:
     if scales is None:
         return [store]
     if "{scale}" not in os.fspath(store):
-        raise OptionError("With scales, put {scale} in the store's path, as in 'gram-{scale}.zarr'.")
+        raise OptionError(
+            "With scales, put {scale} in the store's path, as in 'gram-{scale}.zarr'."
+        )
     return [os.fspath(store).replace("{scale}", f"{each:g}") for each in stretches]
 
 
 def _computed(pairing: GramJob, writers: list[StoreWriter], seed: int) -> list[Gram]:
     count = len(pairing.stretches)
-    n_bytes = len(pairing.left.data) * len(pairing.right.data) * np.dtype(value_type(pairing)).itemsize * count
+    n_bytes = (
+        len(pairing.left.data)
+        * len(pairing.right.data)
+        * np.dtype(value_type(pairing)).itemsize
+        * count
+    )
     if writers:
         room = writers[0].store.free_bytes() + sum(writer.written_bytes() for writer in writers)
-        pairing.announce(n_bytes, room, f"on the disk of {writers[0].store}", "Make room, or choose another path.")
+        pairing.announce(
+            n_bytes,
+            room,
+            f"on the disk of {writers[0].store}",
+            "Make room, or choose another path.",
+        )
     else:
-        pairing.announce(n_bytes, Resources.current().spare_bytes / 2, "in memory", "Write them to a store (store=).")
-    grams = [lazy_gram(pairing, finish, stretch) for stretch, finish in enumerate(_fitted_finishes(pairing, seed))]
+        pairing.announce(
+            n_bytes,
+            Resources.current().spare_bytes / 2,
+            "in memory",
+            "Write them to a store (store=).",
+        )
+    grams = [
+        lazy_gram(pairing, finish, stretch)
+        for stretch, finish in enumerate(_fitted_finishes(pairing, seed))
+    ]
     if not writers:
         held = Persisted.together([each.values for each in grams], "Gram matrix")
         return [each.holding(values) for each, values in zip(grams, held, strict=True)]
@@ -162,11 +197,16 @@ def value_type(pairing: GramJob) -> str:
 
 def lazy_gram(pairing: GramJob, finish: Finish, stretch: int = 0) -> Gram:
     """Only the self-kernels are computed yet."""
-    space = replace(pairing.space, kernel=pairing.space.kernel.rescaled(pairing.stretches[stretch]), finish=finish)
+    space = replace(
+        pairing.space,
+        kernel=pairing.space.kernel.rescaled(pairing.stretches[stretch]),
+        finish=finish,
+    )
     values = pairing.values(finish.values, value_type(pairing), stretch)
     finish.warn_of_rounding(pairing.sides(stretch)[1].self_kernels, value_type(pairing))
     rows, columns = (
-        replace(side, self_kernels=finish.self_values(side.self_kernels)) for side in pairing.sides(stretch)
+        replace(side, self_kernels=finish.self_values(side.self_kernels))
+        for side in pairing.sides(stretch)
     )
     matrix = Gram(pairing.left.data, values, space, pairing.error).with_sides(rows, columns)
     return matrix.with_table(matrix.table.coming_from(pairing.right.data.input_paths))
@@ -178,16 +218,24 @@ def _fitted_finishes(pairing: GramJob, seed: int) -> list[Finish]:
         return [finish] * len(pairing.stretches)
     affordable = int((2 / pair_seconds(pairing.kernel, rows, rows)) ** 0.5 / rows.sizes.mean())
     chosen, weights = median_sample(pairing.right.data, max(affordable, _FEWEST_MEDIAN_BAGS), seed)
-    sample = GramJob(pairing.right.data[chosen], None, pairing.space, seed, pairing.dtype, pairing.stretches)
+    sample = GramJob(
+        pairing.right.data[chosen], None, pairing.space, seed, pairing.dtype, pairing.stretches
+    )
     products = Persisted.together(
-        [sample.values(Finish().values, value_type(pairing), i) for i in range(len(pairing.stretches))]
+        [
+            sample.values(Finish().values, value_type(pairing), i)
+            for i in range(len(pairing.stretches))
+        ]
     )
     return [
-        finish.fitted(compute(each.array), sample.sides(i)[0].self_kernels, weights) for i, each in enumerate(products)
+        finish.fitted(compute(each.array), sample.sides(i)[0].self_kernels, weights)
+        for i, each in enumerate(products)
     ]
 
 
 def median_sample(data: Collection, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The positions and weights of the bags whose median MMD sets the level-2 lengthscale."""
-    chosen = choose_bags(data.bag_weights, len(data), min(count, MOST_MEDIAN_BAGS), np.random.default_rng([seed, 3]))
+    chosen = choose_bags(
+        data.bag_weights, len(data), min(count, MOST_MEDIAN_BAGS), np.random.default_rng([seed, 3])
+    )
     return chosen, np.ones(len(chosen)) if data.bag_weights is None else data.bag_weights[chosen]

@@ -46,7 +46,9 @@ class Operand:
         self.features: FeatureMap | None = None
         if features is not None:
             if not isinstance(data, Embeddings):
-                rows = embed(data, kernel=space.kernel, features=features, random_state=seed, dtype=dtype)
+                rows = embed(
+                    data, kernel=space.kernel, features=features, random_state=seed, dtype=dtype
+                )
             self.error, self.kernel = 0.0 if space.features is None else rows.error, Linear()
             self.features = rows.features
             rows = Bags(rows.values, np.arange(len(rows) + 1))
@@ -88,7 +90,9 @@ class GramJob:
     def announce(self, n_bytes: int, room: float, place: str, remedy: str) -> None:
         """Say how long and large the job will be, or refuse one that cannot fit in ``room`` bytes."""
         a, b = self.left.rows, self.right.rows
-        size = f"{len(self.left.data):,} × {len(self.right.data):,} values ({format_bytes(n_bytes)})"
+        size = (
+            f"{len(self.left.data):,} × {len(self.right.data):,} values ({format_bytes(n_bytes)})"
+        )
         approximation = (
             "Embeddings give the same values approximately, in time and space that are linear in the data: use embed "
             f"(`kmedist embed`), which takes {format_bytes(4096 * len(a))} at 1,024 features, "
@@ -97,7 +101,8 @@ class GramJob:
         if n_bytes > room:
             raise OptionError(f"{size} do not fit {place}. {remedy} {approximation}")
         counts = [
-            max(each.rows.sizes.sum() / rows, len(each.rows) / bags) for each, (rows, bags) in self._shapes.items()
+            max(each.rows.sizes.sum() / rows, len(each.rows) / bags)
+            for each, (rows, bags) in self._shapes.items()
         ]
         if counts[0] * counts[-1] / (3 - len(counts)) > _MOST_TASKS:
             raise OptionError(
@@ -107,7 +112,13 @@ class GramJob:
         seconds = estimated_seconds(self.kernel, a, b, self.stretches, self.dtype) / threads
         if seconds >= 1:
             level = logging.WARNING if seconds > _WORTH_A_WARNING_SECONDS else logging.INFO
-            log.log(level, "Computing %s should take about %s on %d threads.", size, in_words(seconds), threads)
+            log.log(
+                level,
+                "Computing %s should take about %s on %d threads.",
+                size,
+                in_words(seconds),
+                threads,
+            )
 
     @cached_property
     def _panels(self) -> dict[Operand, Panels]:
@@ -119,13 +130,17 @@ class GramJob:
 
     def _survey(self, operand: Operand) -> tuple[np.ndarray, np.ndarray]:
         """Self-kernels (stretches, m) and signatures (stretches, 2, m), in the order of ``operand.rows``."""
-        selves, projections = self_kernels(self._panels[operand], self.kernel, self.stretches, self.dtype)
+        selves, projections = self_kernels(
+            self._panels[operand], self.kernel, self.stretches, self.dtype
+        )
         signatures = np.stack(np.broadcast_arrays(selves, projections), axis=1)
         finish, data = self.space.finish, operand.data
         # Embedded rows are in the data's own order, and points in source order.
         bags = operand.rows if operand.features is None else data
         if finish.unbiased and isinstance(bags, Distributions):
-            selves = unbiased_self_kernels(bags, selves, self.space.kernel, operand.features, self.stretches)
+            selves = unbiased_self_kernels(
+                bags, selves, self.space.kernel, operand.features, self.stretches
+            )
         if finish.trace and isinstance(bags, Distributions):
             selves = selves + traces(bags)
         if finish.normalize and (flat := operand.in_order(selves).min(axis=0) <= 0).any():
@@ -138,14 +153,22 @@ class GramJob:
     def sides(self, stretch: int = 0) -> tuple[GramAxis, GramAxis]:
         """With the self-kernels as they are before finishing."""
         left, right = (
-            GramAxis(each.data.ids, *(each.in_order(part[stretch]).T for part in self._selves[each]))
+            GramAxis(
+                each.data.ids, *(each.in_order(part[stretch]).T for part in self._selves[each])
+            )
             for each in (self.left, self.right)
         )
         return left, right
 
     @cached_property
     def _products(self) -> da.Array:
-        return plan_products(self._panels[self.left], self._panels[self.right], self.kernel, self.stretches, self.dtype)
+        return plan_products(
+            self._panels[self.left],
+            self._panels[self.right],
+            self.kernel,
+            self.stretches,
+            self.dtype,
+        )
 
     def values(self, finisher: Finisher, dtype: Any, stretch: int = 0) -> da.Array:
         """The lazy matrix of ``finisher(products, rows' self-kernels, columns')``, in regular chunks."""
@@ -159,7 +182,12 @@ class GramJob:
             if within and j < i:
                 add_task(graph, (name, i, j), np.transpose, (name, j, i))
             else:
-                options = {"finisher": finisher, "stretch": stretch, "dtype": dtype, "diagonal": within and i == j}
+                options = {
+                    "finisher": finisher,
+                    "stretch": stretch,
+                    "dtype": dtype,
+                    "diagonal": within and i == j,
+                }
                 add_task(
                     graph,
                     (name, i, j),
@@ -193,9 +221,15 @@ def _finished(
 
 
 def _check_options(data: Collection, space: Space) -> None:
-    if space.finish.trace and not (isinstance(data, Gaussians) and isinstance(space.kernel, Linear)):
-        raise OptionError("The trace term applies to Gaussians under the linear kernel only. Leave it out.")
-    if space.finish.unbiased and (not isinstance(data, Bags) or isinstance(space.features, Nystrom)):
+    if space.finish.trace and not (
+        isinstance(data, Gaussians) and isinstance(space.kernel, Linear)
+    ):
+        raise OptionError(
+            "The trace term applies to Gaussians under the linear kernel only. Leave it out."
+        )
+    if space.finish.unbiased and (
+        not isinstance(data, Bags) or isinstance(space.features, Nystrom)
+    ):
         raise OptionError(
             "An unbiased diagonal needs bags of points, and the exact kernel or random features. "
             "(The self-kernels of Gaussians have no bias.)"

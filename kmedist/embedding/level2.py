@@ -6,10 +6,22 @@ import dask.array as da
 import numpy as np
 
 from kmedist.cluster.execution import run
-from kmedist.cluster.graphs import add_task, graph_of, in_row_blocks, map_rows, row_bounds, row_key, unique_name
+from kmedist.cluster.graphs import (
+    add_task,
+    graph_of,
+    in_row_blocks,
+    map_rows,
+    row_bounds,
+    row_key,
+    unique_name,
+)
 from kmedist.cluster.planning import Resources
 from kmedist.data.sampling import choose_bags, distinct_points
-from kmedist.embedding.feature_selection import lengthscale_problem, relative_norm, warn_of_poor_lengthscale
+from kmedist.embedding.feature_selection import (
+    lengthscale_problem,
+    relative_norm,
+    warn_of_poor_lengthscale,
+)
 from kmedist.features import FeatureMap, Nystrom
 from kmedist.kernels import Block, Kernel
 
@@ -32,11 +44,24 @@ def fit_level2(
     rows, bounds = np.union1d(sample, probe), row_bounds(values)
     graph, name = graph_of(values), unique_name("level2-sample")
     keys = [
-        add_task(graph, (name, block), np.take, row_key(values, block), indices=own - bounds[block], axis=0)
+        add_task(
+            graph,
+            (name, block),
+            np.take,
+            row_key(values, block),
+            indices=own - bounds[block],
+            axis=0,
+        )
         for block, own in enumerate(np.split(rows, np.searchsorted(rows, bounds[1:-1])))
         if len(own)
     ]
-    options = {"kernel": kernel, "features": features, "seed": seed, "dtype": dtype, "weights": weights[sample]}
+    options = {
+        "kernel": kernel,
+        "features": features,
+        "seed": seed,
+        "dtype": dtype,
+        "weights": weights[sample],
+    }
     picks = {"sample": np.searchsorted(rows, sample), "probe": np.searchsorted(rows, probe)}
     key = add_task(graph, unique_name("level2"), _fit, *keys, scale=scale, **options, **picks)
     fitted, error, problem = run(graph, [key], "Fitting level 2")[0]
@@ -62,7 +87,11 @@ def _fit(
     kernel = kernel if scale == 1 else kernel.rescaled(scale)
     fitted = features.fit_in_any_basis(kernel, points, weights, seed, dtype).trimmed()
     mapped, exact = _apply(fitted, probed).astype(np.float64), kernel.matrix(probed, probed)
-    return fitted, relative_norm(mapped @ mapped.T - exact, exact), lengthscale_problem(kernel, points)
+    return (
+        fitted,
+        relative_norm(mapped @ mapped.T - exact, exact),
+        lengthscale_problem(kernel, points),
+    )
 
 
 def apply_level2(values: da.Array, features: FeatureMap) -> da.Array:

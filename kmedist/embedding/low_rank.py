@@ -7,7 +7,15 @@ import dask.array as da
 import numpy as np
 
 from kmedist.cluster.execution import compute, run
-from kmedist.cluster.graphs import add_task, graph_of, in_row_blocks, map_rows, map_tiles, row_key, unique_name
+from kmedist.cluster.graphs import (
+    add_task,
+    graph_of,
+    in_row_blocks,
+    map_rows,
+    map_tiles,
+    row_key,
+    unique_name,
+)
 from kmedist.cluster.planning import Resources
 from kmedist.data import Collection, Gram
 from kmedist.data.gram import GramAxis
@@ -35,7 +43,13 @@ class KernelSource:
     """Any block of the kernel among some bags: read from their Gram matrix, or computed from their points."""
 
     def __init__(self, data: Collection, space: Space, seed: int, dtype: str) -> None:
-        self.data, self.space, self.seed, self._dtype, self.finish = data, space, seed, dtype, Finish()
+        self.data, self.space, self.seed, self._dtype, self.finish = (
+            data,
+            space,
+            seed,
+            dtype,
+            Finish(),
+        )
         if isinstance(data, Gram):
             self._columns = data.column_side.find(data.row_side, "bags in its rows")
 
@@ -44,7 +58,9 @@ class KernelSource:
             some, wanted = self.data[rows], self._columns[columns]
             return some.values[:, wanted], some.row_side, self.data.column_side.take(wanted)
         other = None if columns is rows else self.data[columns]
-        made = lazy_gram(GramJob(self.data[rows], other, self.space, self.seed, self._dtype), Finish())
+        made = lazy_gram(
+            GramJob(self.data[rows], other, self.space, self.seed, self._dtype), Finish()
+        )
         return made.values, made.row_side, made.column_side
 
     def side(self, rows: np.ndarray) -> GramAxis:
@@ -76,8 +92,13 @@ class Factor:
 
     def error(self, values: da.Array) -> float:
         """The relative error on a sample of bags, from a copy of ``values`` that is cheap to read."""
-        rows = choose_bags(None, len(values), _PROBE_BAGS, np.random.default_rng([self.source.seed, 6]))
-        factor, exact = compute(values[rows]).astype(np.float64), compute(self.source.block(rows, rows))
+        rows = choose_bags(
+            None, len(values), _PROBE_BAGS, np.random.default_rng([self.source.seed, 6])
+        )
+        factor, exact = (
+            compute(values[rows]).astype(np.float64),
+            compute(self.source.block(rows, rows)),
+        )
         return relative_norm(factor @ factor.T - exact, exact)
 
 
@@ -85,12 +106,25 @@ def low_rank_factor(source: KernelSource, rank: int) -> Factor:
     rng, weights = np.random.default_rng([source.seed, 5]), source.data.bag_weights
     candidates = choose_bags(weights, len(source.data), _CANDIDATES_PER_LANDMARK * rank, rng)
     square = source.block(candidates, candidates).rechunk(-1, method="tasks")
-    graph, odds = graph_of(square), np.ones(len(candidates)) if weights is None else weights[candidates]
-    key = add_task(graph, unique_name("landmarks"), _choose, row_key(square, 0), weights=odds, rank=rank, rng=rng)
+    graph, odds = (
+        graph_of(square),
+        np.ones(len(candidates)) if weights is None else weights[candidates],
+    )
+    key = add_task(
+        graph,
+        unique_name("landmarks"),
+        _choose,
+        row_key(square, 0),
+        weights=odds,
+        rank=rank,
+        rng=rng,
+    )
     chosen, whiten = run(graph, [key], "Choosing landmarks")[0]
     columns = source.block(slice(None), candidates[chosen])
     rows = max(1, min(columns.chunksize[0], Resources.current().block_bytes // (8 * len(chosen))))
-    values = map_rows(in_row_blocks(columns, rows), _whitened, whiten, whiten.shape[1], columns.dtype)
+    values = map_rows(
+        in_row_blocks(columns, rows), _whitened, whiten, whiten.shape[1], columns.dtype
+    )
     return Factor(source, candidates[chosen], whiten, values)
 
 
@@ -99,7 +133,9 @@ def _choose(
 ) -> tuple[np.ndarray, np.ndarray]:
     cut, chosen = EIGENVALUE_CUT[gram.dtype.name], np.arange(len(gram))
     if len(gram) > rank:
-        chosen = choose_landmarks(lambda some: gram[some].T, np.diagonal(gram), weights, rank, cut, rng)
+        chosen = choose_landmarks(
+            lambda some: gram[some].T, np.diagonal(gram), weights, rank, cut, rng
+        )
     return chosen, whitening(gram[np.ix_(chosen, chosen)].astype(np.float64), cut)
 
 

@@ -53,7 +53,9 @@ def mmd(
     """
     (a, b), seed, dtype = as_operands(a, b), check_seed(random_state), check_dtype(dtype)
     if unbiased and not squared:
-        raise OptionError("The unbiased estimate is of MMD², and can be negative. Pass squared=True with it.")
+        raise OptionError(
+            "The unbiased estimate is of MMD², and can be negative. Pass squared=True with it."
+        )
     may_add_columns = like is None and not _fixes_columns(kernel, features)
     if may_add_columns and isinstance(a, Bags) and isinstance(b, Bags) and lacks_categories(b, a):
         b, a = united(b, a)
@@ -62,7 +64,11 @@ def mmd(
         space = choose_space(a, b, kernel, features, like, seed, dtype)
         a, b = in_space(a, b, space, like)
     space = replace(space, finish=Finish(unbiased=bool(unbiased)))
-    if isinstance(space.kernel, Linear) and space.features is None and isinstance(b or a, Distributions):
+    if (
+        isinstance(space.kernel, Linear)
+        and space.features is None
+        and isinstance(b or a, Distributions)
+    ):
         if unbiased and (_has_uneven_weights(a) or _has_uneven_weights(b)):
             # This estimate does depend on the origin, and one taken from the data would bias it.
             dtype = "float64"
@@ -75,8 +81,12 @@ def mmd(
     pairing.announce(8 * len(a) * len(b or a), client_bytes() / 2, "in memory", remedy)
     values = compute(pairing.values(squared_mmd, np.float64), "MMD")
     if not unbiased:
-        if values.min() < -_MOST_ROUNDING * max(np.abs(side.self_kernels).max() for side in pairing.sides()):
-            raise OptionError(f"{space.kernel} gives a negative MMD², so it is not positive definite. Mend the kernel.")
+        if values.min() < -_MOST_ROUNDING * max(
+            np.abs(side.self_kernels).max() for side in pairing.sides()
+        ):
+            raise OptionError(
+                f"{space.kernel} gives a negative MMD², so it is not positive definite. Mend the kernel."
+            )
         np.maximum(values, 0, out=values)
     return values if squared else np.sqrt(values, out=values)
 

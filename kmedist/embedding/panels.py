@@ -80,7 +80,9 @@ def _add_panel(graph: Graph, name: str, run: list[tuple[Piece, Any]]) -> Panel:
     return Panel(key, first.first_bag, last.first_bag + last.n_bags - first.first_bag, n_rows)
 
 
-def plan_products(left: Panels, right: Panels, kernel: Kernel, stretches: Sequence[float], dtype: str) -> da.Array:
+def plan_products(
+    left: Panels, right: Panels, kernel: Kernel, stretches: Sequence[float], dtype: str
+) -> da.Array:
     """Inner products of embeddings, as lazy (stretches, m, n).
 
     If ``right`` is ``left``, only the chunks on and above the diagonal are planned, and the diagonal itself is
@@ -96,9 +98,14 @@ def plan_products(left: Panels, right: Panels, kernel: Kernel, stretches: Sequen
             if on_diagonal and (b < a or (p.first_bag == q.last_bag and (a, b) != (0, 0))):
                 continue
             options = {"kernel": kernel, "stretches": stretches, "dtype": dtype, "shape": shape}
-            place = {"at": (p.first_bag - corner[0], q.first_bag - corner[1]), "mirror": on_diagonal}
+            place = {
+                "at": (p.first_bag - corner[0], q.first_bag - corner[1]),
+                "mirror": on_diagonal,
+            }
             inputs = [p.key] if p is q else [p.key, q.key]
-            keys.append(add_task(graph, (pair_name, i, j, a, b), _pair, *inputs, **options, **place))
+            keys.append(
+                add_task(graph, (pair_name, i, j, a, b), _pair, *inputs, **options, **place)
+            )
         add_task(graph, (name, 0, i, j), _Patches.dense, add_tree(graph, keys, _Patches.joined, 16))
     return array_of(graph, name, ((len(stretches),), left.chunks, right.chunks), np.float64)
 
@@ -138,7 +145,16 @@ def _pair(
         alone = blocks[0].n_bags == 1
         return _Patches(
             shape,
-            [(at, np.zeros((len(stretches), 1, 1)) if alone else symmetric_sums(kernel, blocks[0], stretches, dtype))],
+            [
+                (
+                    at,
+                    np.zeros((len(stretches), 1, 1))
+                    if alone
+                    else symmetric_sums(kernel, blocks[0], stretches, dtype),
+                )
+            ],
         )
     sums = pair_sums_by_stretch(kernel, blocks[0], blocks[1], stretches, dtype)
-    return _Patches(shape, [(at, sums), *([((at[1], at[0]), sums.transpose(0, 2, 1))] if mirror else [])])
+    return _Patches(
+        shape, [(at, sums), *([((at[1], at[0]), sums.transpose(0, 2, 1))] if mirror else [])]
+    )

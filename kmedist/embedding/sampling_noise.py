@@ -37,7 +37,10 @@ def levels_differ(first: np.ndarray, second: np.ndarray) -> bool:
     if high > _DIFFERENT_RATIO * low:
         return True
     standard_error = np.sqrt(first.var() / len(first) + second.var() / len(second))
-    return bool(high - low > 2 * standard_error or stats.ks_2samp(first, second, method="asymp").pvalue < 0.05)
+    return bool(
+        high - low > 2 * standard_error
+        or stats.ks_2samp(first, second, method="asymp").pvalue < 0.05
+    )
 
 
 def obstacle_to_halving(data: Distributions) -> str | None:
@@ -89,13 +92,17 @@ def first_order_kernel(products: np.ndarray) -> tuple[np.ndarray, float]:
     return linear / squared_lengthscale, squared_lengthscale
 
 
-def second_order_kernel(products: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+def second_order_kernel(
+    products: np.ndarray, shares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
     """A level-2 RBF kernel to second order about the mean bag, from the inner products of ``halved``.
 
     Also returns each bag's dispersion, which estimates its squared MMD from the mean bag without bias, and σ².
     """
     by_half = products.reshape(len(shares), 2, len(shares), 2)
-    kernel, squared_lengthscale = first_order_kernel(np.einsum("iajb,ia,jb->ij", by_half, shares, shares))
+    kernel, squared_lengthscale = first_order_kernel(
+        np.einsum("iajb,ia,jb->ij", by_half, shares, shares)
+    )
     # First and second halves are centred apart, which keeps their noise independent.
     firsts = centred(by_half[:, 0, :, 0])
     seconds = centred(by_half[:, 1, :, 1])
@@ -134,5 +141,9 @@ def _split_draws(draws: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarra
     """How many of each row's draws go to either half of a bag."""
     total = draws.sum()
     # NumPy draws without replacement only from fewer than 1e9; so many are halved evenly enough by coins.
-    first = rng.multivariate_hypergeometric(draws, total // 2) if total < 1e9 else rng.binomial(draws, 0.5)
+    first = (
+        rng.multivariate_hypergeometric(draws, total // 2)
+        if total < 1e9
+        else rng.binomial(draws, 0.5)
+    )
     return first, draws - first

@@ -25,7 +25,11 @@ def self_kernels(
 
 
 def sums_within_bags(
-    panels: Panels, within_panel: Callable[[Block], np.ndarray], kernel: Kernel, stretches: Sequence[float], dtype: str
+    panels: Panels,
+    within_panel: Callable[[Block], np.ndarray],
+    kernel: Kernel,
+    stretches: Sequence[float],
+    dtype: str,
 ) -> np.ndarray:
     """Add up the (k, bags) values of ``within_panel``, whose first rows are kernel sums for each stretch.
 
@@ -39,7 +43,12 @@ def sums_within_bags(
         for j in range(i + 1, len(every)):
             if every[j].first_bag != panel.last_bag:
                 break
-            tasks.append((panel.last_bag, add_task(graph, (name, i, j), _across, panel.key, every[j].key, **options)))
+            tasks.append(
+                (
+                    panel.last_bag,
+                    add_task(graph, (name, i, j), _across, panel.key, every[j].key, **options),
+                )
+            )
     parts = run(graph, [key for _, key in tasks], "Self-kernels")
     sums = np.zeros((len(parts[0]), sum(panels.chunks)))
     for (first, _), part in zip(tasks, parts, strict=True):
@@ -49,13 +58,20 @@ def sums_within_bags(
 
 def _own(block: Block, kernel: Kernel, stretches: Sequence[float], dtype: str) -> np.ndarray:
     mixing = np.sqrt(np.arange(2, block.points.shape[1] + 2))
-    projections = block.through_words(lambda rows: rows.reduce(np.abs(rows.points @ mixing)[:, None]))
+    projections = block.through_words(
+        lambda rows: rows.reduce(np.abs(rows.points @ mixing)[:, None])
+    )
     return np.vstack([self_sums(kernel, block, stretches, dtype), projections.T])
 
 
-def _across(earlier: Block, later: Block, kernel: Kernel, stretches: Sequence[float], dtype: str) -> np.ndarray:
+def _across(
+    earlier: Block, later: Block, kernel: Kernel, stretches: Sequence[float], dtype: str
+) -> np.ndarray:
     """The pairs between two parts of one bag, in both orders."""
-    ending, beginning = earlier.rows(earlier.offsets[-2], len(earlier))[1], later.rows(0, later.offsets[1])[1]
+    ending, beginning = (
+        earlier.rows(earlier.offsets[-2], len(earlier))[1],
+        later.rows(0, later.offsets[1])[1],
+    )
     return 2 * pair_sums_by_stretch(kernel, ending, beginning, stretches, dtype)[:, 0]
 
 
@@ -72,7 +88,8 @@ def summed_by_bag(data: Distributions, function: Callable[[Block], np.ndarray]) 
     data, restore = data.in_source_order()
     (graph, pieces), name = data.cut(), unique_name("per-bag")
     keys = [
-        add_task(graph, (name, i), _of_piece, key, piece=piece, apply=function) for i, (piece, key) in enumerate(pieces)
+        add_task(graph, (name, i), _of_piece, key, piece=piece, apply=function)
+        for i, (piece, key) in enumerate(pieces)
     ]
     parts = run(graph, keys)
     sums = np.zeros((len(data), parts[0].shape[1]))
@@ -81,5 +98,7 @@ def summed_by_bag(data: Distributions, function: Callable[[Block], np.ndarray]) 
     return sums.T if restore is None else sums[restore].T
 
 
-def _of_piece(chunk: dict[str, np.ndarray], piece: Any, apply: Callable[[Block], np.ndarray]) -> np.ndarray:
+def _of_piece(
+    chunk: dict[str, np.ndarray], piece: Any, apply: Callable[[Block], np.ndarray]
+) -> np.ndarray:
     return apply(piece.block(chunk))

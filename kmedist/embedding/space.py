@@ -6,7 +6,12 @@ from kmedist.data import Collection, Distributions, Embeddings, Gaussians, Gram,
 from kmedist.data.recipes import recipe_of
 from kmedist.data.space import Space
 from kmedist.embedding.costs import AFFORDABLE_SECONDS, modelled_seconds
-from kmedist.embedding.feature_selection import fit_feature_map, fit_kernel, precision_for, sample_points
+from kmedist.embedding.feature_selection import (
+    fit_feature_map,
+    fit_kernel,
+    precision_for,
+    sample_points,
+)
 from kmedist.errors import DataError
 from kmedist.features import as_feature_map
 from kmedist.kernels import Kernel, Linear, as_kernel
@@ -30,11 +35,21 @@ def exact_space(data: Distributions, kernel: Kernel, seed: int) -> Space:
 
 
 def choose_space(
-    a: Collection, b: Collection | None, kernel: Any, features: Any, like: Any, seed: int, dtype: str
+    a: Collection,
+    b: Collection | None,
+    kernel: Any,
+    features: Any,
+    like: Any,
+    seed: int,
+    dtype: str,
 ) -> Space:
     """What ``like`` or some embeddings have fixed; the rest is fitted on ``b``, so that it agrees with b's own."""
     reference = b or a
-    earlier = like if like is not None else next((each for each in (b, a) if isinstance(each, Embeddings)), None)
+    earlier = (
+        like
+        if like is not None
+        else next((each for each in (b, a) if isinstance(each, Embeddings)), None)
+    )
     if earlier is not None:
         space = Space.of(earlier)
         space.check_options(kernel, features or "auto")
@@ -45,15 +60,22 @@ def choose_space(
         raise DataError("These embeddings are not in the space of like=. Give the bags themselves.")
     wanted = None if features is None else as_feature_map(features)
     kernel = as_kernel(kernel, wanted.kernel if wanted else None)
-    if features is None or (wanted is None and (isinstance(kernel, Linear) or is_affordable(kernel, reference))):
+    if features is None or (
+        wanted is None and (isinstance(kernel, Linear) or is_affordable(kernel, reference))
+    ):
         return exact_space(reference, kernel, seed)
     if wanted is None or not wanted.is_fitted:
-        wanted, _, _ = fit_feature_map(reference, kernel, wanted, seed, precision_for(reference, kernel, dtype))
+        wanted, _, _ = fit_feature_map(
+            reference, kernel, wanted, seed, precision_for(reference, kernel, dtype)
+        )
     return Space(wanted.kernel, wanted, reference.columns, reference.n_columns)
 
 
 def in_space(a: Collection, b: Collection | None, space: Space, like: Any) -> tuple[Any, Any]:
     """Both with the columns, transforms and categories of ``like``, or else of ``b``."""
     recipe = recipe_of(b if like is None else like)
-    first, second = (data and data.read_as(recipe).with_columns(space.columns, space.n_columns) for data in (a, b))
+    first, second = (
+        data and data.read_as(recipe).with_columns(space.columns, space.n_columns)
+        for data in (a, b)
+    )
     return first, second

@@ -19,7 +19,16 @@ from kmedist.embedding import sampling_noise
 from kmedist.embedding.embed import embed
 from kmedist.embedding.feature_selection import fit_feature_map, precision_for
 from kmedist.embedding.gram import gram
-from kmedist.errors import DataError, OptionError, check_choice, check_dtype, check_integer, check_seed, listing, warn
+from kmedist.errors import (
+    DataError,
+    OptionError,
+    check_choice,
+    check_dtype,
+    check_integer,
+    check_seed,
+    listing,
+    warn,
+)
 from kmedist.features import FeatureMap, as_feature_map
 from kmedist.kernels import RBF, Block, DotProduct, Kernel, Linear, as_kernel
 from kmedist.kernels.level2 import Finish
@@ -83,7 +92,11 @@ def two_sample_test(
     0.001
     """
     check_choice("method", method, ("auto", "exact", "linear"))
-    count, seed, dtype = check_integer("n_permutations", n_permutations), check_seed(random_state), check_dtype(dtype)
+    count, seed, dtype = (
+        check_integer("n_permutations", n_permutations),
+        check_seed(random_state),
+        check_dtype(dtype),
+    )
     first, second = _checked(x, "first"), _checked(y, "second")
     categories_differ = lacks_categories(first, second) or lacks_categories(second, first)
     first, second = united(first, second)
@@ -92,25 +105,38 @@ def two_sample_test(
         first, second = sorted([first, second], key=_sorting_key)
     points = _as_points(first, second)
     if points is None and method == "linear":
-        raise OptionError("The linear method compares two tables of points. For large bags, use features='auto'.")
+        raise OptionError(
+            "The linear method compares two tables of points. For large bags, use features='auto'."
+        )
     if points is not None and method == "auto":
         method = (
-            "exact" if features is None or (features == "auto" and sum(map(len, points)) <= _EXACT_MOST) else "linear"
+            "exact"
+            if features is None or (features == "auto" and sum(map(len, points)) <= _EXACT_MOST)
+            else "linear"
         )
     options = {"kernel": kernel, "random_state": seed, "dtype": dtype}
     if points is None:
         return _test_collections(first, second, count, features=features, **options)
     if method == "exact":
-        table = da.concatenate(points) if any(isinstance(each, da.Array) for each in points) else np.concatenate(points)
+        table = (
+            da.concatenate(points)
+            if any(isinstance(each, da.Array) for each in points)
+            else np.concatenate(points)
+        )
         pooled = _pooled_gram(
-            Bags(table, np.arange(len(table) + 1)), features=None if features == "auto" else features, **options
+            Bags(table, np.arange(len(table) + 1)),
+            features=None if features == "auto" else features,
+            **options,
         )
         values, n_first = pooled.values, len(points[0])
     else:
         batches, n_first, fitted = _embedded_batches(*points, kernel, features, seed, dtype)
         batches -= batches.mean(axis=0)
         return TwoSampleResult(
-            *_permute(da.from_array(batches @ batches.T), n_first, count, seed), method, count, fitted
+            *_permute(da.from_array(batches @ batches.T), n_first, count, seed),
+            method,
+            count,
+            fitted,
         )
     return TwoSampleResult(*_permute(values, n_first, count, seed), "exact", count, pooled.kernel)
 
@@ -121,15 +147,21 @@ def _sorting_key(data: Distributions) -> list[float]:
     return [len(data), *np.sort(block.points, axis=None).tolist()]
 
 
-def _test_collections(first: Distributions, second: Distributions, count: int, **options: Any) -> TwoSampleResult:
+def _test_collections(
+    first: Distributions, second: Distributions, count: int, **options: Any
+) -> TwoSampleResult:
     """Permute bags or groups. If those of one sample are noisier, the statistic is studentised."""
     both_bags = isinstance(first, Bags) and isinstance(second, Bags)
     if both_bags and (first.sizes.max() == 1) != (second.sizes.max() == 1):
-        raise DataError("One sample is a table of points, and the other is bags. Give both in the same form.")
+        raise DataError(
+            "One sample is a table of points, and the other is bags. Give both in the same form."
+        )
     averaging, n_first = _units(first, second)
     n_units = len(first) + len(second) if averaging is None else averaging.shape[0]
     _require_two_each(n_first, n_units - n_first)
-    studentise = both_bags and sampling_noise.levels_differ(*map(sampling_noise.noise_levels, (first, second)))
+    studentise = both_bags and sampling_noise.levels_differ(
+        *map(sampling_noise.noise_levels, (first, second))
+    )
     if studentise and isinstance(first, Bags) and isinstance(second, Bags):
         matrices, kernel = _noise_blind_grams(first, second, **options)
     else:
@@ -138,7 +170,9 @@ def _test_collections(first: Distributions, second: Distributions, count: int, *
         kernel = pooled.kernel
     if averaging is not None:
         group_noise = 1 / np.diff(averaging.indptr)
-        studentise = studentise or sampling_noise.levels_differ(group_noise[:n_first], group_noise[n_first:])
+        studentise = studentise or sampling_noise.levels_differ(
+            group_noise[:n_first], group_noise[n_first:]
+        )
     statistics = []
     pvalues = []
     for values, share in matrices:
@@ -153,9 +187,13 @@ def _test_collections(first: Distributions, second: Distributions, count: int, *
     return TwoSampleResult(statistics[0], min(*pvalues, 1.0), "exact", count, kernel)
 
 
-def _noise_blind_grams(first: Bags, second: Bags, **options: Any) -> tuple[list[tuple[da.Array, float]], Kernel]:
+def _noise_blind_grams(
+    first: Bags, second: Bags, **options: Any
+) -> tuple[list[tuple[da.Array, float]], Kernel]:
     """Level-2 Gram matrices that ignore the bags' sizes, each with its share of the level; and the kernel on points."""
-    obstacle = sampling_noise.obstacle_to_halving(first) or sampling_noise.obstacle_to_halving(second)
+    obstacle = sampling_noise.obstacle_to_halving(first) or sampling_noise.obstacle_to_halving(
+        second
+    )
     if obstacle:
         warn(
             "unequal-sizes",
@@ -172,8 +210,13 @@ def _noise_blind_grams(first: Bags, second: Bags, **options: Any) -> tuple[list[
         second_halves, second_shares = sampling_noise.halved(second, rng)
         pooled = _pooled_gram(concatenate(first_halves, second_halves), **options)
         shares = np.concatenate([first_shares, second_shares])
-        values, dispersions, squared_lengthscale = sampling_noise.second_order_kernel(compute(pooled.values), shares)
-        matrices = [(values, 1 - _DISPERSION_SHARE), (np.outer(dispersions, dispersions), _DISPERSION_SHARE)]
+        values, dispersions, squared_lengthscale = sampling_noise.second_order_kernel(
+            compute(pooled.values), shares
+        )
+        matrices = [
+            (values, 1 - _DISPERSION_SHARE),
+            (np.outer(dispersions, dispersions), _DISPERSION_SHARE),
+        ]
     Finish(RBF(squared_lengthscale**0.5)).warn_of_rounding(pooled.self_kernels, pooled.values.dtype)
     return [(da.from_array(values), share) for values, share in matrices], pooled.kernel
 
@@ -213,7 +256,9 @@ def _welch_pvalue(values: np.ndarray, n_first: int) -> float:
 
 def _require_two_each(n: int, m: int) -> None:
     if min(n, m) < 2:
-        raise DataError(f"Each sample needs at least two points, bags or groups; these have {n} and {m}.")
+        raise DataError(
+            f"Each sample needs at least two points, bags or groups; these have {n} and {m}."
+        )
 
 
 def _pooled_gram(pooled: Distributions, **options: Any) -> Gram:
@@ -231,7 +276,11 @@ def _pooled_gram(pooled: Distributions, **options: Any) -> Gram:
 def _checked(sample: Any, which: str) -> Distributions:
     if isinstance(sample, list | tuple) and sample and np.ndim(sample[0]) == 0:
         sample = np.asarray(sample)
-    if not isinstance(sample, Collection) and getattr(sample, "ndim", None) == 1 and sample.dtype != object:
+    if (
+        not isinstance(sample, Collection)
+        and getattr(sample, "ndim", None) == 1
+        and sample.dtype != object
+    ):
         sample = sample[:, None] if isinstance(sample, da.Array) else np.asarray(sample)[:, None]
     try:
         data = as_collection(sample)
@@ -240,7 +289,9 @@ def _checked(sample: Any, which: str) -> Distributions:
     if not isinstance(data, Distributions):
         raise DataError(f"A two-sample test takes tables, bags or Gaussians, not {data}.")
     if data.bag_weights is not None and np.ptp(data.bag_weights) > 0:
-        raise DataError("Bags of unequal weight cannot be permuted fairly. Leave out the bag weights.")
+        raise DataError(
+            "Bags of unequal weight cannot be permuted fairly. Leave out the bag weights."
+        )
     return data
 
 
@@ -248,10 +299,18 @@ def _as_points(first: Distributions, second: Distributions) -> tuple[Any, Any] |
     """The two samples as tables, if each is one bag or has one point in every bag."""
     if not isinstance(first, Bags) or not isinstance(second, Bags):
         return None
-    if not all(len(bags) == 1 or (bags.sizes.max() == 1 and bags.groups is None) for bags in (first, second)):
+    if not all(
+        len(bags) == 1 or (bags.sizes.max() == 1 and bags.groups is None)
+        for bags in (first, second)
+    ):
         return None
-    if any(len(bags) == 1 and bags.weights is not None and np.ptp(compute(bags.weights)) for bags in (first, second)):
-        raise DataError("Points of unequal weight cannot be permuted fairly. Leave out the weights.")
+    if any(
+        len(bags) == 1 and bags.weights is not None and np.ptp(compute(bags.weights))
+        for bags in (first, second)
+    ):
+        raise DataError(
+            "Points of unequal weight cannot be permuted fairly. Leave out the weights."
+        )
     return first.samples, second.samples
 
 
@@ -259,20 +318,30 @@ def _units(first: Distributions, second: Distributions) -> tuple[Any, int]:
     """The matrix that averages bags into groups (None without groups), and how many units the first sample has."""
     if first.groups is None and second.groups is None:
         return None, len(first)
-    if first.groups is not None and second.groups is not None and (both := set(first.groups) & set(second.groups)):
+    if (
+        first.groups is not None
+        and second.groups is not None
+        and (both := set(first.groups) & set(second.groups))
+    ):
         raise DataError(
             f"Group {listing(sorted(both))} is in both samples, so they are not independent. "
             "Keep each group in one sample."
         )
     ours, theirs = (
-        np.arange(len(each)) if each.groups is None else np.unique(each.groups, return_inverse=True)[1]
+        np.arange(len(each))
+        if each.groups is None
+        else np.unique(each.groups, return_inverse=True)[1]
         for each in (first, second)
     )
     owners = np.concatenate([ours, theirs + ours.max() + 1])
-    return sparse.csr_array((1 / np.bincount(owners)[owners], (owners, np.arange(len(owners))))), int(ours.max()) + 1
+    return sparse.csr_array(
+        (1 / np.bincount(owners)[owners], (owners, np.arange(len(owners))))
+    ), int(ours.max()) + 1
 
 
-def _permute(values: da.Array, n: int, count: int, seed: int, studentise: bool = False) -> tuple[float, float]:
+def _permute(
+    values: da.Array, n: int, count: int, seed: int, studentise: bool = False
+) -> tuple[float, float]:
     """The statistic and p-value, from the Gram matrix of both samples. The first has the first n rows.
 
     With ``studentise``, permutations are ranked by the statistic over the summed variances of the two means.
@@ -287,7 +356,9 @@ def _permute(values: da.Array, n: int, count: int, seed: int, studentise: bool =
 
     def statistics(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """MMD² for each column of memberships, and what to divide it by."""
-        within_first = np.einsum("ip,ip->p", members, compute(times(values, members))) - diagonal @ members
+        within_first = (
+            np.einsum("ip,ip->p", members, compute(times(values, members))) - diagonal @ members
+        )
         across = row_sums @ members - within_first
         within_second = row_sums.sum() - within_first - 2 * across
         mean_first = within_first / (n * (n - 1))
@@ -303,7 +374,9 @@ def _permute(values: da.Array, n: int, count: int, seed: int, studentise: bool =
     least = (observed - rounding) / observed_divisor
     as_large = 0
     for start in range(0, count, _PERMUTATIONS_AT_ONCE):
-        shuffled = rng.permuted(np.tile(first, (min(_PERMUTATIONS_AT_ONCE, count - start), 1)), axis=1)
+        shuffled = rng.permuted(
+            np.tile(first, (min(_PERMUTATIONS_AT_ONCE, count - start), 1)), axis=1
+        )
         permuted, divisors = statistics(shuffled.T.astype(np.float64))
         as_large += int((permuted / divisors >= least).sum())
     return float(observed), (1 + as_large) / (1 + count)
@@ -316,21 +389,30 @@ def _embedded_batches(
     if features is None:
         raise OptionError("The linear method needs a feature map. Leave features at 'auto'.")
     samples = [Bags(each, [0, len(each)]) for each in (x, y)]
-    pooled = Bags(da.concatenate([each.points.chunked("samples") for each in samples]), [0, len(x) + len(y)])
+    pooled = Bags(
+        da.concatenate([each.points.chunked("samples") for each in samples]), [0, len(x) + len(y)]
+    )
     wanted = as_feature_map(features)
     kernel = as_kernel(kernel, wanted.kernel if wanted else None)
     if wanted is None or not wanted.is_fitted:
-        wanted, _, _ = fit_feature_map(pooled, kernel, wanted, seed, precision_for(pooled, kernel, dtype))
+        wanted, _, _ = fit_feature_map(
+            pooled, kernel, wanted, seed, precision_for(pooled, kernel, dtype)
+        )
     if dtype == "float64" or isinstance(kernel, DotProduct):
         # A fitted map has its own precision, and batches' means differ little beside an uncentred origin.
         wanted = wanted.holding(wanted.kernel, "float64", **wanted.arrays)
-    size, embedded = max(1.0, min((len(x) + len(y)) / _BATCHES, min(len(x), len(y)) / _FEWEST_BATCHES)), []
+    size, embedded = (
+        max(1.0, min((len(x) + len(y)) / _BATCHES, min(len(x), len(y)) / _FEWEST_BATCHES)),
+        [],
+    )
     for which, bags in enumerate(samples):
         (graph, pieces), name = bags.cut(), unique_name("batches")
         shared, top, keys = add_value(graph, unique_name("features"), wanted), 0, []
         for piece, chunk in pieces:
             deal = {"top": top, "salt": 2 * seed + which, "n_batches": round(bags.sizes[0] / size)}
-            keys.append(add_task(graph, (name, top), _batch_sums, shared, chunk, piece=piece, **deal))
+            keys.append(
+                add_task(graph, (name, top), _batch_sums, shared, chunk, piece=piece, **deal)
+            )
             top += int(piece.sizes[0])
         sums = run(graph, [add_tree(graph, keys, total)], "Embedding batches")[0]
         sums = sums[sums[:, -1] > 0]
@@ -339,23 +421,34 @@ def _embedded_batches(
 
 
 def _batch_sums(
-    features: FeatureMap, chunk: dict[str, np.ndarray], piece: Piece, top: int, salt: int, n_batches: int
+    features: FeatureMap,
+    chunk: dict[str, np.ndarray],
+    piece: Piece,
+    top: int,
+    salt: int,
+    n_batches: int,
 ) -> np.ndarray:
     """Each batch's sum of features, and last its count. Beyond so many batches, more rows add no power."""
     points = piece.checked(chunk["samples"], "samples")
-    batches = (_scrambled(np.arange(top, top + len(points)), salt) % np.uint64(n_batches)).astype(np.int64)
+    batches = (_scrambled(np.arange(top, top + len(points)), salt) % np.uint64(n_batches)).astype(
+        np.int64
+    )
     sums = np.zeros((min(n_batches, _MOST_BATCHES), features.sum_width + 1))
     order = np.argsort(batches, kind="stable")[: (batches < len(sums)).sum()]
     present, counts = np.unique(batches[order], return_counts=True)
     if len(order):
-        sums[present, :-1] = features.sums(Block(points[order], np.ones(len(order)), np.r_[0, np.cumsum(counts)]))
+        sums[present, :-1] = features.sums(
+            Block(points[order], np.ones(len(order)), np.r_[0, np.cumsum(counts)])
+        )
         sums[present, -1] = counts
     return sums
 
 
 def _scrambled(rows: np.ndarray, salt: int) -> np.ndarray:
     """SplitMix64: a row's batch is random, so sorted data is no trap, yet does not depend on the chunking."""
-    state = (rows.astype(np.uint64) + np.uint64((salt + 1 << 40) % 2**64)) * np.uint64(0x9E3779B97F4A7C15)
+    state = (rows.astype(np.uint64) + np.uint64((salt + 1 << 40) % 2**64)) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
     return state ^ (state >> np.uint64(31))

@@ -25,7 +25,11 @@ PointFeatures = Callable[[np.ndarray], np.ndarray]
 
 
 def unbiased_self_kernels(
-    bags: Distributions, biased: np.ndarray, kernel: Kernel, features: FeatureMap | None, stretches: Sequence[float]
+    bags: Distributions,
+    biased: np.ndarray,
+    kernel: Kernel,
+    features: FeatureMap | None,
+    stretches: Sequence[float],
 ) -> np.ndarray:
     """The unbiased values for the self-kernels ``biased``, both as (stretches, bags).
 
@@ -39,7 +43,9 @@ def unbiased_self_kernels(
     has_counts = bags.points.has("words")
     if has_counts:
         if (compute(bags.gather("weights")) % 1).any():
-            raise DataError("An unbiased estimate needs whole counts, each one a draw. Give the raw counts.")
+            raise DataError(
+                "An unbiased estimate needs whole counts, each one a draw. Give the raw counts."
+            )
         n_draws = bags.weight_totals
         diagonal = diagonal / n_draws
     if (single := n_draws < 1.5).any():
@@ -60,7 +66,9 @@ def unbiased_self_kernels(
             pair_sums[:, rows] = _exact_pair_sums(ordered, kernel, stretches)[:, order]
         else:
             precise = features.holding(kernel, "float64", **features.arrays)
-            pair_sums[:, rows] = _feature_pair_sums(ordered, partial(_point_features, precise))[order]
+            pair_sums[:, rows] = _feature_pair_sums(ordered, partial(_point_features, precise))[
+                order
+            ]
     return pair_sums / pair_weights
 
 

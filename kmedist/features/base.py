@@ -29,7 +29,9 @@ class FeatureMap(Settings):
     n_components: int = 1024
     kernel: Any = field(default=None, init=False, repr=False, compare=False)
     dtype: str = field(default="float32", init=False, repr=False, compare=False)
-    arrays: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False, compare=False)
+    arrays: dict[str, np.ndarray] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
     identity: str | None = field(default=None, init=False, repr=False)
 
     def __init_subclass__(cls, name: str) -> None:
@@ -39,17 +41,23 @@ class FeatureMap(Settings):
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_components", check_integer("n_components", self.n_components))
         if self.n_components > _MOST_COMPONENTS:
-            raise OptionError(f"n_components can be at most {_MOST_COMPONENTS:,}, not {self.n_components:,}.")
+            raise OptionError(
+                f"n_components can be at most {_MOST_COMPONENTS:,}, not {self.n_components:,}."
+            )
 
     @property
     def is_fitted(self) -> bool:
         return self.identity is not None
 
-    def fit(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+    def fit(
+        self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
+    ) -> Self:
         """Fit to a weighted sample of points, under a kernel that is itself fitted."""
         raise NotImplementedError
 
-    def fit_in_any_basis(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+    def fit_in_any_basis(
+        self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
+    ) -> Self:
         """``fit``, for features that no user sees: rounding may change them, though not their inner products."""
         return self.fit(kernel, points, weights, seed, dtype)
 
@@ -91,12 +99,19 @@ class FeatureMap(Settings):
         if self.is_fitted:
             return self == fitted
         wanted, has = self.get_params(), fitted.get_params()
-        return type(self) is type(fitted) and all(wanted[name] in ("auto", has[name]) for name in wanted)
+        return type(self) is type(fitted) and all(
+            wanted[name] in ("auto", has[name]) for name in wanted
+        )
 
     def holding(self, kernel: Kernel, dtype: str, **arrays: np.ndarray) -> Self:
         identity = fingerprint(self.name, self.get_params(), kernel.identity(), arrays)
         fitted = copy.copy(self)
-        for name, value in {"kernel": kernel, "dtype": dtype, "arrays": arrays, "identity": identity}.items():
+        for name, value in {
+            "kernel": kernel,
+            "dtype": dtype,
+            "arrays": arrays,
+            "identity": identity,
+        }.items():
             object.__setattr__(fitted, name, value)
         return fitted
 
@@ -104,7 +119,11 @@ class FeatureMap(Settings):
         """All but the fitted arrays, which it names."""
         description: dict[str, Any] = {"name": self.name, "params": self.get_params()}
         if self.is_fitted:
-            description |= {"kernel": self.kernel.to_json(), "dtype": self.dtype, "arrays": sorted(self.arrays)}
+            description |= {
+                "kernel": self.kernel.to_json(),
+                "dtype": self.dtype,
+                "arrays": sorted(self.arrays),
+            }
         return description
 
     @staticmethod
@@ -112,14 +131,18 @@ class FeatureMap(Settings):
         features = _REGISTRY[description["name"]](**description["params"])
         if "kernel" not in description:
             return features
-        return features.holding(Kernel.from_json(description["kernel"]), description["dtype"], **arrays)
+        return features.holding(
+            Kernel.from_json(description["kernel"]), description["dtype"], **arrays
+        )
 
 
 @dataclass(frozen=True)
 class Identity(FeatureMap, name="identity"):
     """φ(x) = x, which is exact for the linear kernel."""
 
-    def fit(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+    def fit(
+        self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
+    ) -> Self:
         return self.with_params(n_components=points.shape[1]).holding(kernel, dtype)
 
     def sums(self, block: Block) -> np.ndarray:

@@ -34,24 +34,36 @@ class Nystrom(FeatureMap, name="nystrom"):
     Nystrom(n_components=256)
     """
 
-    def fit(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+    def fit(
+        self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
+    ) -> Self:
         points, cut = self._landmarks(kernel, points, weights, seed, dtype), EIGENVALUE_CUT[dtype]
-        return self.holding(kernel, dtype, landmarks=points, whitening=whitening(kernel.matrix(points, points), cut))
+        return self.holding(
+            kernel, dtype, landmarks=points, whitening=whitening(kernel.matrix(points, points), cut)
+        )
 
-    def fit_in_any_basis(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+    def fit_in_any_basis(
+        self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
+    ) -> Self:
         """By a pivoted Cholesky factor, which takes a tenth of the time of an eigendecomposition."""
         points = self._landmarks(kernel, points, weights, seed, dtype)
         # Pivots follow the order of the points, which should not follow that of the bags.
         points = points[np.argsort(np.linalg.norm(points - points.mean(axis=0), axis=1))]
         gram = kernel.matrix(points, points)
-        lower, order, rank, _ = linalg.lapack.dpstrf(gram, tol=EIGENVALUE_CUT[dtype] * np.trace(gram), lower=True)
+        lower, order, rank, _ = linalg.lapack.dpstrf(
+            gram, tol=EIGENVALUE_CUT[dtype] * np.trace(gram), lower=True
+        )
         whiten = np.zeros((len(points), max(1, rank)))
         if rank:
-            whiten[order[:rank] - 1] = linalg.lapack.dtrtri(np.tril(lower[:rank, :rank]), lower=True)[0].T
+            whiten[order[:rank] - 1] = linalg.lapack.dtrtri(
+                np.tril(lower[:rank, :rank]), lower=True
+            )[0].T
         kept = np.sort(order[: max(1, rank)] - 1)
         return self.holding(kernel, dtype, landmarks=points[kept], whitening=whiten[kept])
 
-    def _landmarks(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> np.ndarray:
+    def _landmarks(
+        self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
+    ) -> np.ndarray:
         rng, most = np.random.default_rng(seed), _CANDIDATES_PER_LANDMARK * self.n_components
         if len(points) > most:
             kept = np.sort(rng.choice(len(points), most, replace=False))
@@ -139,7 +151,9 @@ def choose_landmarks(
         lower, order, new, _ = linalg.lapack.dpstrf(unexplained[drawn], tol=floor / 2, lower=True)
         order = order[:new] - 1
         if new:
-            added = linalg.solve_triangular(lower[:new, :new], unexplained[:, order].T, lower=True).T
+            added = linalg.solve_triangular(
+                lower[:new, :new], unexplained[:, order].T, lower=True
+            ).T
             factor[:, rank : rank + new] = added
             residual -= np.einsum("ij,ij->i", added, added)
             chosen = np.concatenate([chosen, drawn[order]])

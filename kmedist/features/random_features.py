@@ -56,16 +56,27 @@ class RandomFeatures(FeatureMap, name="random"):
                 f"use {self.n_components + 1}."
             )
 
-    def fit(self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str) -> Self:
+    def fit(
+        self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
+    ) -> Self:
         if not isinstance(kernel, Stationary):
             raise OptionError(
                 f"Random features need a stationary, Euclidean kernel such as RBF, and {kernel} is not one. "
                 "Use features='auto' or Nystrom()."
             )
-        d, count, method, rng = points.shape[1], self.n_components // 2, self.method, np.random.default_rng(seed)
+        d, count, method, rng = (
+            points.shape[1],
+            self.n_components // 2,
+            self.method,
+            np.random.default_rng(seed),
+        )
         if method == "auto":
             method = (
-                "sobol" if d <= _SOBOL_MAX_COLUMNS else "orthogonal" if d < _STRUCTURED_MIN_COLUMNS else "structured"
+                "sobol"
+                if d <= _SOBOL_MAX_COLUMNS
+                else "orthogonal"
+                if d < _STRUCTURED_MIN_COLUMNS
+                else "structured"
             )
         width = _padded_width(d) if method == "structured" else d
         purpose = f"Drawing {self.n_components:,} random features of {d:,} columns"
@@ -92,11 +103,15 @@ class RandomFeatures(FeatureMap, name="random"):
         scale = 1 / self.kernel.lengthscales(len(center))
         bags = block.points, block.weights * len(frequencies) ** -0.5, block.offsets
         if self.method == "structured":
-            sums = structured_fourier_sums(bags, center, scale, self.arrays["signs"], self.arrays["radii"], self.dtype)
+            sums = structured_fourier_sums(
+                bags, center, scale, self.arrays["signs"], self.arrays["radii"], self.dtype
+            )
         else:
             sums = fourier_sums(bags, center, scale, frequencies, self.dtype)
         if block.covariances is not None:
-            sums.reshape(len(block), 2, -1)[:] *= fourier_damping(block, frequencies * scale, self.dtype)[:, None]
+            sums.reshape(len(block), 2, -1)[:] *= fourier_damping(
+                block, frequencies * scale, self.dtype
+            )[:, None]
         return sums
 
 
@@ -113,7 +128,9 @@ def _padded_width(d: int) -> int:
     return max(LEAST_WIDTH, 1 << (d - 1).bit_length())
 
 
-def _structured(kernel: Stationary, count: int, d: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def _structured(
+    kernel: Stationary, count: int, d: int, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
     """Points are padded with zeros to a power of two, which changes no distance."""
     width = _padded_width(d)
     signs = rng.choice([-1.0, 1.0], (-(-count // width), _ROUNDS, width))

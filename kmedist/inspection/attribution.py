@@ -45,15 +45,25 @@ class Request:
 def attribute(bags: Distributions, request: Request) -> tuple[pd.DataFrame, np.ndarray]:
     """For bags in source order: points' ``bag``, ``place``, ``weight`` and ``score``; and each bag's mean loss."""
     (graph, pieces), name = bags.cut(), unique_name("explain")
-    shared, firsts = add_value(graph, unique_name("request"), request), np.array([p.first_bag for p, _ in pieces])
+    shared, firsts = (
+        add_value(graph, unique_name("request"), request),
+        np.array([p.first_bag for p, _ in pieces]),
+    )
     lasts = firsts + [piece.n_bags - 1 for piece, _ in pieces]
-    blocks = [add_task(graph, (f"{name}-block", i), piece.block, chunk) for i, (piece, chunk) in enumerate(pieces)]
+    blocks = [
+        add_task(graph, (f"{name}-block", i), piece.block, chunk)
+        for i, (piece, chunk) in enumerate(pieces)
+    ]
     raws, sums, tops = [], [], offsets_of(np.array([piece.sizes.sum() for piece, _ in pieces]))
     for i, block in enumerate(blocks):
-        near = slice(np.searchsorted(lasts, firsts[i]), np.searchsorted(firsts, lasts[i], side="right"))
+        near = slice(
+            np.searchsorted(lasts, firsts[i]), np.searchsorted(firsts, lasts[i], side="right")
+        )
         near = near if request.function.needs_own_bag else slice(0)
         places = {"first": firsts[i], "top": tops[i], "firsts": firsts[near]}
-        raws.append(add_task(graph, (f"{name}-raw", i), _score, shared, block, *blocks[near], **places))
+        raws.append(
+            add_task(graph, (f"{name}-raw", i), _score, shared, block, *blocks[near], **places)
+        )
         sums.append(add_task(graph, (f"{name}-sum", i), _sums, raws[-1], count=len(bags)))
     shifts = add_task(graph, f"{name}-shifts", _shifts, shared, *sums)
     keys = [add_task(graph, (name, i), _finish, shared, shifts, raw) for i, raw in enumerate(raws)]
@@ -61,7 +71,9 @@ def attribute(bags: Distributions, request: Request) -> tuple[pd.DataFrame, np.n
     return request.best(pd.concat(tables, ignore_index=True)), np.sum(mean_losses, axis=0)
 
 
-def _score(request: Request, block: Block, *near: Block, first: int, top: int, firsts: np.ndarray) -> Any:
+def _score(
+    request: Request, block: Block, *near: Block, first: int, top: int, firsts: np.ndarray
+) -> Any:
     whole, block = join_blocks(near, firsts.tolist()) if near else None, block.expand_words()
     owners = first + np.repeat(np.arange(block.n_bags), np.diff(block.offsets))
 
@@ -71,18 +83,31 @@ def _score(request: Request, block: Block, *near: Block, first: int, top: int, f
 
     def scored(points: Block, owners: np.ndarray) -> np.ndarray:
         return np.concatenate(
-            [request.function(tile, owners[rows], own_bag) for rows, tile in points.strips(_TILE_ROWS)]
+            [
+                request.function(tile, owners[rows], own_bag)
+                for rows, tile in points.strips(_TILE_ROWS)
+            ]
         )
 
-    scores, spread = scored(Block.of_points(block.points, block.covariances), owners), np.zeros((len(block), 1))
+    scores, spread = (
+        scored(Block.of_points(block.points, block.covariances), owners),
+        np.zeros((len(block), 1)),
+    )
     if block.covariances is not None and request.loss is not None:
         rng, parts = np.random.default_rng(top), []
         for rows, tile in block.strips(_TILE_ROWS):
-            drawn = Block.of_points(draw_points(tile, _DRAWS, rng).reshape(-1, block.points.shape[1]))
+            drawn = Block.of_points(
+                draw_points(tile, _DRAWS, rng).reshape(-1, block.points.shape[1])
+            )
             parts.append(scored(drawn, np.repeat(owners[rows], _DRAWS)).reshape(-1, _DRAWS))
         spread = np.concatenate(parts)
         spread -= spread.mean(axis=1, keepdims=True)
-    columns = {"bag": owners, "place": top + np.arange(len(block)), "weight": block.weights, "score": scores}
+    columns = {
+        "bag": owners,
+        "place": top + np.arange(len(block)),
+        "weight": block.weights,
+        "score": scores,
+    }
     return pd.DataFrame(columns), spread
 
 
@@ -100,4 +125,6 @@ def _finish(request: Request, shifts: np.ndarray, raw: Any) -> tuple[pd.DataFram
     scores, each = points["score"].to_numpy() + shifts[owners], np.zeros(len(owners))
     if request.loss is not None:
         each = np.mean([request.loss_of(owners, scores + offset) for offset in spread.T], axis=0)
-    return request.best(points.assign(score=scores)), np.bincount(owners, points["weight"] * each, len(shifts))
+    return request.best(points.assign(score=scores)), np.bincount(
+        owners, points["weight"] * each, len(shifts)
+    )

@@ -45,8 +45,12 @@ class ExplainedScore:
     @classmethod
     def only(cls, n_bags: int, name: str, target: Any, loss: Any) -> Self:
         if target is not None:
-            raise OptionError("This model has one score, so there is no target to choose. Leave it out.")
-        return cls(np.zeros(n_bags, np.int64), np.ones(n_bags), np.full(n_bags, name, object), 0.0, loss)
+            raise OptionError(
+                "This model has one score, so there is no target to choose. Leave it out."
+            )
+        return cls(
+            np.zeros(n_bags, np.int64), np.ones(n_bags), np.full(n_bags, name, object), 0.0, loss
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -81,7 +85,10 @@ class Explanation:
         return f"Explanation({len(self.bags):,} bags, {len(self.points):,} points)\n{self.bags}"
 
     def _repr_html_(self) -> str:
-        return "".join(f"<b>{name}</b>{getattr(self, name).to_html(max_rows=10)}" for name in ("bags", "points"))
+        return "".join(
+            f"<b>{name}</b>{getattr(self, name).to_html(max_rows=10)}"
+            for name in ("bags", "points")
+        )
 
     @cached_property
     def columns(self) -> pd.DataFrame:
@@ -98,22 +105,34 @@ def explain(model: Any, given: Distributions, top: int | None, target: Any) -> E
     for start in range(0, len(data), _BAGS_AT_ONCE):
         rows = slice(start, start + _BAGS_AT_ONCE)
         function = linearised(
-            model._machine, data[rows], subject.factors[rows, None] * model.coef_[subject.machines[rows]]
+            model._machine,
+            data[rows],
+            subject.factors[rows, None] * model.coef_[subject.machines[rows]],
         )
         loss = subject.loss and (subject.loss[0], subject.loss[1][rows], subject.loss[2][rows])
         request = Request(function, scores[rows], subject.neutral, top, loss if slope else None)
         table, mean_losses = attribute(data[rows], request)
         tables.append(table.assign(bag=table["bag"] + start, place=table["place"] + offsets[start]))
         if slope:
-            deviations.append(np.abs(mean_losses - request.loss_of(np.arange(len(mean_losses)), scores[rows])))
+            deviations.append(
+                np.abs(mean_losses - request.loss_of(np.arange(len(mean_losses)), scores[rows]))
+            )
     found = pd.concat(tables, ignore_index=True)
-    points, bags = _traced(data, found), pd.DataFrame({"id": data.ids, "target": subject.names, "score": scores})
+    points, bags = (
+        _traced(data, found),
+        pd.DataFrame({"id": data.ids, "target": subject.names, "score": scores}),
+    )
     if slope:
         bags["risk_deviation"] = np.concatenate(deviations)
-        bags["risk_bound"] = 2 * slope * model.norms_[subject.machines] * _spreads(data, model.kernel_)
+        bags["risk_bound"] = (
+            2 * slope * model.norms_[subject.machines] * _spreads(data, model.kernel_)
+        )
     if restore is not None:
         counts = np.bincount(found["bag"], minlength=len(data))
-        points, bags = points.iloc[rows_of(offsets_of(counts)[restore], counts[restore])], bags.iloc[restore]
+        points, bags = (
+            points.iloc[rows_of(offsets_of(counts)[restore], counts[restore])],
+            bags.iloc[restore],
+        )
     importance = partial(_importance, model, data, subject.machines)
     return Explanation(
         points.reset_index(drop=True),
@@ -134,8 +153,15 @@ def _traced(data: Distributions, found: pd.DataFrame) -> pd.DataFrame:
     columns = {"id": data.ids[owners], "point": places - data.offsets[owners]}
     if files := data.points.files:
         columns["file"], columns["row"] = file_and_row(files, taken(data.gather("source_rows")))
-    columns |= {"weight": found["weight"], "score": found["score"], "contribution": found["weight"] * found["score"]}
-    kept = {f"kept_{name}" if name in columns else name: taken(array) for name, array in data.kept.items()}
+    columns |= {
+        "weight": found["weight"],
+        "score": found["score"],
+        "contribution": found["weight"] * found["score"],
+    }
+    kept = {
+        f"kept_{name}" if name in columns else name: taken(array)
+        for name, array in data.kept.items()
+    }
     return pd.DataFrame(columns | kept)
 
 
@@ -151,18 +177,29 @@ def _slope_bound(model: Any) -> float | None:
 
 def _spreads(data: Distributions, kernel: Any) -> np.ndarray:
     """Each bag's σ, in lengthscales."""
-    variances = variances_of(data.as_block()) if data.points.has("covariances") else bag_moments(data, full=False)[1]
+    variances = (
+        variances_of(data.as_block())
+        if data.points.has("covariances")
+        else bag_moments(data, full=False)[1]
+    )
     units = kernel.lengthscales(data.n_columns) if isinstance(kernel, RBF) else 1.0
     return np.sqrt((compute(variances) / units**2).sum(axis=1))
 
 
 def _importance(model: Any, data: Distributions, machines: np.ndarray) -> pd.DataFrame:
     rng, d = np.random.default_rng(0), data.n_columns
-    rows = choose_bags(None, len(data), _SAMPLE_BAGS if data.sizes.mean() > 8 else 8 * _SAMPLE_BAGS, rng)
+    rows = choose_bags(
+        None, len(data), _SAMPLE_BAGS if data.sizes.mean() > 8 else 8 * _SAMPLE_BAGS, rng
+    )
     table = BagTable.of_ids(rows)
-    block, _ = sample_bags(data[rows].with_table(table), len(rows), max(_FEWEST_POINTS, _SAMPLE_VALUES // d), rng)
+    block, _ = sample_bags(
+        data[rows].with_table(table), len(rows), max(_FEWEST_POINTS, _SAMPLE_VALUES // d), rng
+    )
     if len(rows) < _FEWEST_BAGS:
-        warn("few-bags", f"Columns are weighed by swapping them between bags, and {len(rows)} are too few. Give more.")
+        warn(
+            "few-bags",
+            f"Columns are weighed by swapping them between bags, and {len(rows)} are too few. Give more.",
+        )
     # Each bag takes the column from the next in a random ring.
     ring = rng.permutation(len(rows))
     givers = np.repeat(np.roll(ring, 1)[np.argsort(ring)], np.diff(block.offsets))
@@ -170,15 +207,21 @@ def _importance(model: Any, data: Distributions, machines: np.ndarray) -> pd.Dat
     donors = np.clip(donors, block.offsets[givers], block.offsets[givers + 1] - 1)
 
     def scores(arrays: dict[str, np.ndarray]) -> np.ndarray:
-        bags = type(data).of_parts(Points(arrays), block.offsets, table, data.columns, np.ones(len(rows)))
+        bags = type(data).of_parts(
+            Points(arrays), block.offsets, table, data.columns, np.ones(len(rows))
+        )
         return model._all_scores(bags)[np.arange(len(rows)), machines[rows]]
 
     changes = np.zeros(d)
     with progress.stage("Weighing the columns", d) as advance, progress.listening(None):
         before = scores(_shuffled(block, donors, []))
         for column in range(d):
-            if (block.points[donors, column] != block.points[:, column]).any() or block.covariances is not None:
-                changes[column] = np.sqrt(np.mean((scores(_shuffled(block, donors, [column])) - before) ** 2))
+            if (
+                block.points[donors, column] != block.points[:, column]
+            ).any() or block.covariances is not None:
+                changes[column] = np.sqrt(
+                    np.mean((scores(_shuffled(block, donors, [column])) - before) ** 2)
+                )
             advance()
     found = pd.DataFrame({"column": data.columns or np.arange(d), "importance": changes})
     return found.sort_values("importance", ascending=False, kind="stable", ignore_index=True)

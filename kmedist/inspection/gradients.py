@@ -32,7 +32,9 @@ class OnFeatures:
     needs_own_bag = False
 
     def __call__(self, points: Block, owners: np.ndarray, own_bag: Any) -> np.ndarray:
-        return np.einsum("ij,ij->i", self.features.sums(points), self.vectors[owners], dtype=np.float64)
+        return np.einsum(
+            "ij,ij->i", self.features.sums(points), self.vectors[owners], dtype=np.float64
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,11 @@ class OnBags:
         return bool(self.own.any())
 
     def __call__(self, points: Block, owners: np.ndarray, own_bag: Any) -> np.ndarray:
-        values = np.einsum("ij,ij->i", self.kernel.pair_sums(points, self.support, self.dtype), self.vectors[owners])
+        values = np.einsum(
+            "ij,ij->i",
+            self.kernel.pair_sums(points, self.support, self.dtype),
+            self.vectors[owners],
+        )
         for bag in np.unique(owners) if self.needs_own_bag else ():
             start, stop = np.searchsorted(owners, [bag, bag + 1])
             within = self.kernel.pair_sums(points.rows(start, stop)[1], own_bag(bag), self.dtype)
@@ -64,7 +70,9 @@ def linearised(machine: Machine, data: Distributions, coef: np.ndarray) -> OnFea
         assert machine.bags is not None
         own = np.zeros(len(data))
         if machine.level2 is not None:
-            between = lazy_gram(GramJob(data, machine.bags, machine.space, 0, machine.dtype), Finish())
+            between = lazy_gram(
+                GramJob(data, machine.bags, machine.space, 0, machine.dtype), Finish()
+            )
             selves = between.self_kernels, machine.support.self_kernels
             own, coef = _tangent(machine.level2, coef, compute(between.values), *selves)
         return OnBags(machine.space.kernel, machine.dtype, machine.bags.as_block(), coef, own)
@@ -88,14 +96,24 @@ def _gradients(level2: FeatureMap, coef: np.ndarray, embeddings: np.ndarray) -> 
     return own[:, None] * embeddings + others @ landmarks
 
 
-def _tangent(level2: Kernel, coef: np.ndarray, products: np.ndarray, *selves: np.ndarray) -> tuple[np.ndarray, ...]:
+def _tangent(
+    level2: Kernel, coef: np.ndarray, products: np.ndarray, *selves: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """The gradient of Σ_j coef_j level2(μ, μ_j), as a multiple of μ and one of each μ_j."""
     if isinstance(level2, Polynomial):
-        return np.zeros(len(coef)), coef * level2.degree * (products + level2.offset) ** (level2.degree - 1)
+        return np.zeros(len(coef)), coef * level2.degree * (products + level2.offset) ** (
+            level2.degree - 1
+        )
     if not isinstance(level2, Stationary):
-        raise OptionError(f"explain needs the slope of level 2, which {level2} does not give. Use a built-in kernel.")
+        raise OptionError(
+            f"explain needs the slope of level 2, which {level2} does not give. Use a built-in kernel."
+        )
     squared = np.maximum(squared_mmd(products, *selves) / level2.lengthscale**2, _SAME_BAG)
-    rise = level2.of_squared_distance(squared * (1 + _STEP)) - level2.of_squared_distance(squared * (1 - _STEP))
+    rise = level2.of_squared_distance(squared * (1 + _STEP)) - level2.of_squared_distance(
+        squared * (1 - _STEP)
+    )
     # Where μ is μ_j the gradient is zero, or, at the Laplacian's peak, best taken as zero.
-    others = -coef * np.where(squared > _SAME_BAG, rise / (_STEP * squared), 0) / level2.lengthscale**2
+    others = (
+        -coef * np.where(squared > _SAME_BAG, rise / (_STEP * squared), 0) / level2.lengthscale**2
+    )
     return -others.sum(axis=1), others

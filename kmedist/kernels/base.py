@@ -43,13 +43,21 @@ class Kernel(Settings):
         cls.name = name
         if name is not None:
             taken = _REGISTRY.get(name, cls)
-            if name == "auto" or taken.__qualname__ != cls.__qualname__ or _is_built_in(taken) != _is_built_in(cls):
-                raise OptionError(f"The kernel name {name!r} is taken. Give {cls.__name__} another.")
+            if (
+                name == "auto"
+                or taken.__qualname__ != cls.__qualname__
+                or _is_built_in(taken) != _is_built_in(cls)
+            ):
+                raise OptionError(
+                    f"The kernel name {name!r} is taken. Give {cls.__name__} another."
+                )
             _REGISTRY[name] = cls
 
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         """The (n, m) matrix of k(x_i, z_j), for float64 arrays x of shape (n, d) and z of shape (m, d)."""
-        raise OptionError(f"{type(self).__name__} must define __call__(x, z), which returns the kernel's matrix.")
+        raise OptionError(
+            f"{type(self).__name__} must define __call__(x, z), which returns the kernel's matrix."
+        )
 
     def fit(self, points: np.ndarray, weights: np.ndarray) -> "Kernel":
         """A copy with automatic parameters settled from a sample: (n, d) points and their (n,) weights."""
@@ -77,13 +85,17 @@ class Kernel(Settings):
         try:
             return fingerprint(self.name or type(self), params)
         except UnidentifiableError as error:
-            raise OptionError(f"A field of the kernel {type(self).__name__} is unsuitable. {error}") from error
+            raise OptionError(
+                f"A field of the kernel {type(self).__name__} is unsuitable. {error}"
+            ) from error
 
     def _fitted_fields(self) -> list[str]:
         """The dataclass fields that count in comparisons, though the constructor does not take them."""
         if not dataclasses.is_dataclass(self):
             return []
-        return [field.name for field in dataclasses.fields(self) if field.compare and not field.init]
+        return [
+            field.name for field in dataclasses.fields(self) if field.compare and not field.init
+        ]
 
     def matrix(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         """``__call__``, checked, since it may be a user's."""
@@ -110,7 +122,9 @@ class Kernel(Settings):
 
     def checked(self, values: np.ndarray) -> np.ndarray:
         if not np.isfinite(values).all():
-            raise DataError(f"{self} gave NaN or an infinite value on this data. Rescale the data, or mend the kernel.")
+            raise DataError(
+                f"{self} gave NaN or an infinite value on this data. Rescale the data, or mend the kernel."
+            )
         return values
 
     def diagonal(self, x: np.ndarray) -> np.ndarray:
@@ -122,11 +136,15 @@ class Kernel(Settings):
         """Σ a_i b_j E k(x_i, z_j) for each pair of bags, as (left bags, right bags) in float64."""
         return self.pair_sums_at_scales(left, right, (1.0,), dtype)[0]
 
-    def pair_sums_at_scales(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
+    def pair_sums_at_scales(
+        self, left: Block, right: Block, stretches: Sequence[float], dtype: Any
+    ) -> np.ndarray:
         """``pair_sums`` for several multiples of the lengthscale, stacked along a first axis."""
         if left.words is not None:
             flat = left.through_words(
-                lambda words: np.hstack(list(self.pair_sums_at_scales(words, right, stretches, dtype)))
+                lambda words: np.hstack(
+                    list(self.pair_sums_at_scales(words, right, stretches, dtype))
+                )
             )
             return flat.reshape(left.n_bags, len(stretches), right.n_bags).transpose(1, 0, 2)
         if right.words is not None:
@@ -135,7 +153,12 @@ class Kernel(Settings):
             return self._point_sums(left, right, stretches, dtype)
         self.require_gaussian_formula()
         return self.checked(
-            np.stack([tiled_sums(self.rescaled(each)._gaussian_matrix, left, right, 256) for each in stretches])
+            np.stack(
+                [
+                    tiled_sums(self.rescaled(each)._gaussian_matrix, left, right, 256)
+                    for each in stretches
+                ]
+            )
         )
 
     def column_units(self, x: np.ndarray) -> np.ndarray:
@@ -148,8 +171,12 @@ class Kernel(Settings):
             raise OptionError(f"{self} has no lengthscale to scale. Use RBF, Laplacian or Matern.")
         return self
 
-    def _point_sums(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
-        return np.stack([tiled_sums(self.rescaled(scale)._point_matrix, left, right) for scale in stretches])
+    def _point_sums(
+        self, left: Block, right: Block, stretches: Sequence[float], dtype: Any
+    ) -> np.ndarray:
+        return np.stack(
+            [tiled_sums(self.rescaled(scale)._point_matrix, left, right) for scale in stretches]
+        )
 
     def _point_matrix(self, left: Block, right: Block) -> np.ndarray:
         return self.matrix(left.points, right.points)
@@ -172,8 +199,12 @@ class Kernel(Settings):
     def to_json(self) -> dict[str, Any]:
         problem = None if self.name else "it has no name"
         try:
-            description = json.loads(json.dumps({"name": self.name, "params": self.get_params()}, default=_as_number))
-            problem = problem or (None if self.from_json(description).identity() == self.identity() else "it changes")
+            description = json.loads(
+                json.dumps({"name": self.name, "params": self.get_params()}, default=_as_number)
+            )
+            problem = problem or (
+                None if self.from_json(description).identity() == self.identity() else "it changes"
+            )
         except (TypeError, ValueError):
             problem = problem or "its parameters are not JSON values that its constructor takes"
         if problem:

@@ -41,7 +41,10 @@ class Block:
     def rows(self, start: int, stop: int) -> tuple[slice, Self]:
         """The bags that some rows belong to, and those rows."""
         stop = min(stop, len(self))
-        first, last = np.searchsorted(self.offsets, start, side="right") - 1, np.searchsorted(self.offsets, stop)
+        first, last = (
+            np.searchsorted(self.offsets, start, side="right") - 1,
+            np.searchsorted(self.offsets, stop),
+        )
         return slice(first, last), type(self)(
             self.points[start:stop] if self.words is None else self.points,
             self.weights[start:stop],
@@ -55,7 +58,11 @@ class Block:
 
     def expand_words(self) -> Self:
         """With a point for each row, in place of words."""
-        return self if self.words is None else replace(self, points=self.points[self.words], words=None)
+        return (
+            self
+            if self.words is None
+            else replace(self, points=self.points[self.words], words=None)
+        )
 
     def reduce(self, values: np.ndarray) -> np.ndarray:
         """Σ w · value over each bag, for (n, k) values."""
@@ -66,7 +73,9 @@ class Block:
         if self.words is None:
             return linear(self)
         used, columns = np.unique(self.words, return_inverse=True)
-        counts = sparse.csr_array((self.weights, columns, self.offsets), (self.n_bags, len(used))).tocsc()
+        counts = sparse.csr_array(
+            (self.weights, columns, self.offsets), (self.n_bags, len(used))
+        ).tocsc()
 
         def part(words: slice) -> np.ndarray:
             own = counts[:, words]
@@ -74,7 +83,10 @@ class Block:
             own = own.toarray() if 30 * own.nnz > own.shape[0] * own.shape[1] else own.tocsr()
             return own @ linear(Block.of_points(self.points[used[words]]))
 
-        return sum(part(slice(start, start + _WORDS_AT_ONCE)) for start in range(0, len(used), _WORDS_AT_ONCE))  # type: ignore[return-value]
+        return sum(
+            part(slice(start, start + _WORDS_AT_ONCE))
+            for start in range(0, len(used), _WORDS_AT_ONCE)
+        )  # type: ignore[return-value]
 
     def sums(self) -> np.ndarray:
         """Σ w x for each bag, as (bags, d)."""
@@ -89,8 +101,12 @@ def join_blocks(blocks: Sequence[Block], first_bags: Sequence[int]) -> Block:
     def joined(name: str) -> np.ndarray:
         return np.concatenate([getattr(block, name) for block in blocks])
 
-    owners = np.concatenate([np.arange(block.n_bags) + first for block, first in zip(blocks, first_bags, strict=True)])
-    sizes = np.bincount(owners - owners[0], np.concatenate([np.diff(block.offsets) for block in blocks]))
+    owners = np.concatenate(
+        [np.arange(block.n_bags) + first for block, first in zip(blocks, first_bags, strict=True)]
+    )
+    sizes = np.bincount(
+        owners - owners[0], np.concatenate([np.diff(block.offsets) for block in blocks])
+    )
     return Block(
         joined("points") if blocks[0].words is None else blocks[0].points,
         joined("weights"),
@@ -100,13 +116,17 @@ def join_blocks(blocks: Sequence[Block], first_bags: Sequence[int]) -> Block:
     )
 
 
-def tiled_sums(matrix: Callable[[Block, Block], np.ndarray], left: Block, right: Block, size: int = 512) -> np.ndarray:
+def tiled_sums(
+    matrix: Callable[[Block, Block], np.ndarray], left: Block, right: Block, size: int = 512
+) -> np.ndarray:
     """Σ a_i b_j matrix(...)[i, j] for each pair of bags, one tile of rows at a time."""
     sums = np.zeros((left.n_bags, right.n_bags))
     for columns, other in right.strips(size):
         for rows, own in left.strips(size):
             by_bag = own.reduce(matrix(own, other)) * other.weights
             sums[rows, columns] += (
-                by_bag if other.n_bags == len(other) else np.add.reduceat(by_bag, other.offsets[:-1], axis=1)
+                by_bag
+                if other.n_bags == len(other)
+                else np.add.reduceat(by_bag, other.offsets[:-1], axis=1)
             )
     return sums

@@ -42,7 +42,9 @@ class Linear(DotProduct, name="linear"):
     def has_gaussian_formula(self) -> bool:
         return True
 
-    def pair_sums_at_scales(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
+    def pair_sums_at_scales(
+        self, left: Block, right: Block, stretches: Sequence[float], dtype: Any
+    ) -> np.ndarray:
         return self.matrix(left.sums(), right.sums())[None]
 
 
@@ -61,7 +63,9 @@ class Polynomial(DotProduct, name="polynomial"):
 
     def __post_init__(self) -> None:
         if not isinstance(self.offset, numbers.Real) or not 0 <= float(self.offset) < np.inf:
-            raise OptionError(f"offset must be zero or more, or the kernel is not valid; it is {self.offset!r}.")
+            raise OptionError(
+                f"offset must be zero or more, or the kernel is not valid; it is {self.offset!r}."
+            )
         object.__setattr__(self, "degree", check_integer("degree", self.degree))
         object.__setattr__(self, "offset", float(self.offset))
 
@@ -69,9 +73,13 @@ class Polynomial(DotProduct, name="polynomial"):
         with np.errstate(over="ignore"):
             return (products + self.offset) ** self.degree
 
-    def _point_sums(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
+    def _point_sums(
+        self, left: Block, right: Block, stretches: Sequence[float], dtype: Any
+    ) -> np.ndarray:
         sides = ((block.points, block.weights, block.offsets) for block in (left, right))
-        return self.checked(pairs.polynomial_pair_sums(*sides, degree=self.degree, offset=self.offset))
+        return self.checked(
+            pairs.polynomial_pair_sums(*sides, degree=self.degree, offset=self.offset)
+        )
 
     @property
     def has_gaussian_formula(self) -> bool:

@@ -12,7 +12,9 @@ def variances_of(block: Block) -> np.ndarray:
     covariances = np.zeros(len(block)) if block.covariances is None else block.covariances
     if covariances.ndim == 3:
         return np.einsum("nii->ni", covariances).astype(np.float64)
-    return np.broadcast_to(covariances.reshape(len(block), -1), block.points.shape).astype(np.float64)
+    return np.broadcast_to(covariances.reshape(len(block), -1), block.points.shape).astype(
+        np.float64
+    )
 
 
 def _is_full(block: Block) -> bool:
@@ -33,10 +35,15 @@ def rbf_of_gaussians(left: Block, right: Block, lengthscales: np.ndarray) -> np.
     x = in_lengthscales(left.points, origin, lengthscales)
     z = in_lengthscales(right.points, origin, lengthscales)
     if not (_is_full(left) or _is_full(right)):
-        return gaussians.diagonal_rbf(x, variances_of(left) / lengthscales**2, z, variances_of(right) / lengthscales**2)
+        return gaussians.diagonal_rbf(
+            x, variances_of(left) / lengthscales**2, z, variances_of(right) / lengthscales**2
+        )
     areas = np.outer(lengthscales, lengthscales)
     return gaussians.full_rbf(
-        x, full_covariances(left) / areas, z, None if right.covariances is None else full_covariances(right) / areas
+        x,
+        full_covariances(left) / areas,
+        z,
+        None if right.covariances is None else full_covariances(right) / areas,
     )
 
 
@@ -50,7 +57,11 @@ def polynomial_of_gaussians(left: Block, right: Block, degree: int, offset: floa
         s, t = full_covariances(left), full_covariances(right)
         # t_x[i, j] is Σ_j m_i, and s_z[i, j] is Σ_i m_j.
         t_x, s_z = np.tensordot(x, t, (1, 2)), np.tensordot(z, s, (1, 2)).transpose(1, 0, 2)
-        v = np.tensordot(s, t, ((1, 2), (1, 2))) + np.einsum("ijk,ik->ij", t_x, x) + np.einsum("ijk,jk->ij", s_z, z)
+        v = (
+            np.tensordot(s, t, ((1, 2), (1, 2)))
+            + np.einsum("ijk,ik->ij", t_x, x)
+            + np.einsum("ijk,jk->ij", s_z, z)
+        )
         # Σ_j comes first: the other order is right only if the two commute.
         cross = np.einsum("ijk,ijk->ij", t_x, s_z)
     else:
@@ -66,7 +77,8 @@ def fourier_damping(block: Block, frequencies: np.ndarray, dtype: str) -> np.nda
     else:
         covariances = full_covariances(block)
         exponents = sum(
-            covariances[:, k] @ (frequencies * frequencies[:, k, None]).T for k in range(frequencies.shape[1])
+            covariances[:, k] @ (frequencies * frequencies[:, k, None]).T
+            for k in range(frequencies.shape[1])
         )
     # Larger exponents would give subnormal numbers, which are slow.
     return np.exp(np.clip(exponents, 0, 120 if dtype == "float32" else 1200).astype(dtype) / -2)
@@ -79,6 +91,12 @@ def draw_points(block: Block, each: int, rng: np.random.Generator) -> np.ndarray
     if _is_full(block):
         # The symmetric root of the correlations does not depend on the columns' units.
         units = np.where(spreads > 0, spreads, 1)
-        values, vectors = np.linalg.eigh(full_covariances(block) / units[:, :, None] / units[:, None, :])
-        noise = noise @ (vectors * np.sqrt(np.maximum(values, 0))[:, None, :]) @ vectors.transpose(0, 2, 1)
+        values, vectors = np.linalg.eigh(
+            full_covariances(block) / units[:, :, None] / units[:, None, :]
+        )
+        noise = (
+            noise
+            @ (vectors * np.sqrt(np.maximum(values, 0))[:, None, :])
+            @ vectors.transpose(0, 2, 1)
+        )
     return block.points[:, None] + noise * spreads[:, None]

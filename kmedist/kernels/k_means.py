@@ -9,7 +9,9 @@ _TILE_VALUES = 2**18
 _SETTLED = 1e-4
 
 
-def k_means(x: np.ndarray, weights: np.ndarray, count: int, units: np.ndarray, seed: int, rounds: int) -> np.ndarray:
+def k_means(
+    x: np.ndarray, weights: np.ndarray, count: int, units: np.ndarray, seed: int, rounds: int
+) -> np.ndarray:
     """Up to ``count`` distinct centres, by Lloyd's algorithm.
 
     scikit-learn's ``KMeans`` works alike. But it warns of repeated points, and changes the warning filters
@@ -64,7 +66,9 @@ def _moved_centres(points: np.ndarray, weights: np.ndarray, centres: np.ndarray)
         # A point that is on its centre already, but for rounding, would only make a second one there.
         farthest = farthest[distances[farthest] > 1e-20 * points.var(axis=0).sum()]
         labels[farthest] = empty[: len(farthest)]
-    membership = sparse.csr_array((weights, (labels, np.arange(len(points)))), (len(centres), len(points)))
+    membership = sparse.csr_array(
+        (weights, (labels, np.arange(len(points)))), (len(centres), len(points))
+    )
     masses = membership.sum(axis=1)
     is_used = masses > 0
     return (membership @ points)[is_used] / masses[is_used, None]
@@ -74,4 +78,9 @@ def nearest(x: np.ndarray, centres: np.ndarray, units: np.ndarray) -> np.ndarray
     center, step = centres.mean(axis=0), max(1, _TILE_VALUES // len(centres))
     x, centres = (x - center) / units, (centres - center) / units
     halves = np.einsum("ij,ij->i", centres, centres) / 2
-    return np.concatenate([(x[top : top + step] @ centres.T - halves).argmax(axis=1) for top in range(0, len(x), step)])
+    return np.concatenate(
+        [
+            (x[top : top + step] @ centres.T - halves).argmax(axis=1)
+            for top in range(0, len(x), step)
+        ]
+    )

@@ -56,12 +56,16 @@ def _drawn_in(column: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def median_distance(points: np.ndarray, weights: np.ndarray) -> float:
     """The weighted median of the non-zero distances between points, or 1 if there is none."""
     if len(points) > _MEDIAN_POINTS:
-        chosen = np.random.default_rng(0).choice(len(points), _MEDIAN_POINTS, p=weights / weights.sum())
+        chosen = np.random.default_rng(0).choice(
+            len(points), _MEDIAN_POINTS, p=weights / weights.sum()
+        )
         points, weights = points[chosen], np.ones(_MEDIAN_POINTS)
     # A small deviation from the median stands in for the lengthscale, which is not known yet.
     probed = points[:: len(points) // 64 + 1]
     deviations = np.abs(probed - np.quantile(probed, 0.5, axis=0, method="lower"))
-    points = points - safe_origin(points.mean(axis=0), points, np.quantile(deviations, 0.25, axis=0, method="lower"))
+    points = points - safe_origin(
+        points.mean(axis=0), points, np.quantile(deviations, 0.25, axis=0, method="lower")
+    )
     return weighted_median_distance(squared_distances(points, points), weights)
 
 
@@ -70,7 +74,9 @@ def weighted_median_distance(squared: np.ndarray, weights: np.ndarray) -> float:
     pairs = squareform(squared, checks=False)
     if not (apart := pairs > 0).any():
         return 1.0
-    odds = squareform(np.outer(weights, weights), checks=False)[apart] if np.ptp(weights) else weights
+    odds = (
+        squareform(np.outer(weights, weights), checks=False)[apart] if np.ptp(weights) else weights
+    )
     return float(np.sqrt(_quantiles(pairs[apart], odds, [0.5])[0]))
 
 

@@ -23,7 +23,9 @@ def as_level2(level2: Any) -> Kernel | None:
     return None if isinstance(kernel, Linear) else kernel
 
 
-def squared_mmd(products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray) -> np.ndarray:
+def squared_mmd(
+    products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray
+) -> np.ndarray:
     squared = np.multiply(products, -2, dtype=np.float64)
     squared += row_selves[:, None]
     squared += column_selves
@@ -48,7 +50,10 @@ class Finish:
 
     def __str__(self) -> str:
         return "".join(
-            [f", level2={self.level2}" if self.level2 else "", *(f", {f}" for f in _FLAGS if getattr(self, f))]
+            [
+                f", level2={self.level2}" if self.level2 else "",
+                *(f", {f}" for f in _FLAGS if getattr(self, f)),
+            ]
         )
 
     @property
@@ -67,22 +72,40 @@ class Finish:
         # Rounding leaves a trace of distance between bags that are the same.
         apart = squared > 4 * np.finfo(products.dtype).eps * np.abs(selves).max()
         squared = np.where(apart, squared, 0) if apart.any() else squared
-        return replace(self, level2=self.level2.with_params(lengthscale=weighted_median_distance(squared, weights)))
+        return replace(
+            self,
+            level2=self.level2.with_params(lengthscale=weighted_median_distance(squared, weights)),
+        )
 
     def warn_of_rounding(self, selves: np.ndarray, dtype: Any) -> None:
         """MMD² is a difference of inner products, so it can drown in their rounding."""
         if isinstance(self.level2, Stationary):
             noise = np.finfo(dtype).eps * (1.0 if self.normalize else np.median(np.abs(selves)))
             if self.level2.lengthscale**2 < 100 * noise:
-                remedy = "Use dtype='float64' (--dtype)" if np.dtype(dtype) == np.float32 else "Centre the data"
-                warn("rounding", f"The bags differ so little that rounding blurs the level-2 kernel. {remedy}.")
+                remedy = (
+                    "Use dtype='float64' (--dtype)"
+                    if np.dtype(dtype) == np.float32
+                    else "Centre the data"
+                )
+                warn(
+                    "rounding",
+                    f"The bags differ so little that rounding blurs the level-2 kernel. {remedy}.",
+                )
 
-    def _normalized(self, products: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _normalized(
+        self, products: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
         if not self.normalize:
             return products, rows, columns
-        return products / np.sqrt(rows)[:, None] / np.sqrt(columns), np.ones_like(rows), np.ones_like(columns)
+        return (
+            products / np.sqrt(rows)[:, None] / np.sqrt(columns),
+            np.ones_like(rows),
+            np.ones_like(columns),
+        )
 
-    def values(self, products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray) -> np.ndarray:
+    def values(
+        self, products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray
+    ) -> np.ndarray:
         products, row_selves, column_selves = self._normalized(products, row_selves, column_selves)
         if isinstance(self.level2, Stationary):
             squared = squared_mmd(products, row_selves, column_selves)
@@ -98,7 +121,10 @@ class Finish:
         return self.level2.of_product(selves) if isinstance(self.level2, DotProduct) else selves
 
     def to_json(self) -> dict[str, Any]:
-        return {"level2": self.level2 and self.level2.to_json(), **{name: getattr(self, name) for name in _FLAGS}}
+        return {
+            "level2": self.level2 and self.level2.to_json(),
+            **{name: getattr(self, name) for name in _FLAGS},
+        }
 
     @classmethod
     def from_json(cls, description: dict[str, Any]) -> Self:

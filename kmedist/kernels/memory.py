@@ -37,7 +37,10 @@ def _room_under_limits() -> list[tuple[float, str]]:
 
         rooms.append((os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE - resident, "this machine"))
         rooms.append((_cgroup_limit() - resident, "the container's or batch job's limit"))
-        for kind, used, flag in ((resource.RLIMIT_AS, mapped, "-v"), (resource.RLIMIT_DATA, data, "-d")):
+        for kind, used, flag in (
+            (resource.RLIMIT_AS, mapped, "-v"),
+            (resource.RLIMIT_DATA, data, "-d"),
+        ):
             limit, _ = resource.getrlimit(kind)
             if limit != resource.RLIM_INFINITY:
                 rooms.append((limit - used, f"the process's limit (ulimit {flag})"))
@@ -77,5 +80,8 @@ def _cgroup_limit() -> float:
                 if not controllers:
                     limit = min(limit, int((_CGROUPS / folder / "memory.max").read_text()))
                 elif "memory" in controllers.split(","):
-                    limit = min(limit, int((_CGROUPS / "memory" / folder / "memory.limit_in_bytes").read_text()))
+                    limit = min(
+                        limit,
+                        int((_CGROUPS / "memory" / folder / "memory.limit_in_bytes").read_text()),
+                    )
     return limit

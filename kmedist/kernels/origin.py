@@ -8,7 +8,9 @@ _FARTHEST_CENTER = 2.0**20
 _LARGEST = 1e150
 
 
-def safe_origin(center: np.ndarray, points: np.ndarray, lengthscales: np.ndarray | float) -> np.ndarray:
+def safe_origin(
+    center: np.ndarray, points: np.ndarray, lengthscales: np.ndarray | float
+) -> np.ndarray:
     """``center``, but zero in each column where far points have drawn it away from the others.
 
     Measured from 1e20, all ordinary points are the same point. Measured from zero, each keeps the digits it came with.
@@ -25,7 +27,9 @@ def reach_from(center: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.maximum(points.max(axis=0) - center, center - points.min(axis=0))
 
 
-def in_lengthscales(points: np.ndarray, origin: np.ndarray, lengthscales: np.ndarray | float) -> np.ndarray:
+def in_lengthscales(
+    points: np.ndarray, origin: np.ndarray, lengthscales: np.ndarray | float
+) -> np.ndarray:
     """(points − origin) / lengthscales, kept small enough to square."""
     with np.errstate(over="ignore"):
         scaled = (points - origin) / lengthscales

@@ -27,14 +27,18 @@ class Scaled(Kernel):
         if np.ndim(value) == 1 and len(value):
             value = tuple(check_positive("Each lengthscale", each) for each in value)
         else:
-            value = check_positive("lengthscale, unless it is 'auto' or one number per column,", value)
+            value = check_positive(
+                "lengthscale, unless it is 'auto' or one number per column,", value
+            )
         object.__setattr__(self, "lengthscale", value)
 
     def __repr__(self) -> str:
         shown = {name: repr(value) for name, value in self.get_params().items()}
         if isinstance(self.lengthscale, tuple):
             more = ", ..." if len(self.lengthscale) > 6 else ""
-            shown["lengthscale"] = f"[{', '.join(f'{each:.4g}' for each in self.lengthscale[:6])}{more}]"
+            shown["lengthscale"] = (
+                f"[{', '.join(f'{each:.4g}' for each in self.lengthscale[:6])}{more}]"
+            )
         elif self.lengthscale != "auto":
             shown["lengthscale"] = f"{self.lengthscale:.6g}"
         return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
@@ -42,7 +46,9 @@ class Scaled(Kernel):
     def lengthscales(self, d: int) -> np.ndarray:
         """One lengthscale for each of d columns."""
         if self.lengthscale == "auto":
-            raise OptionError("The lengthscale is still 'auto'. Give a number, or use a result's .kernel.")
+            raise OptionError(
+                "The lengthscale is still 'auto'. Give a number, or use a result's .kernel."
+            )
         if isinstance(self.lengthscale, tuple) and len(self.lengthscale) != d:
             raise OptionError(
                 f"The kernel has {len(self.lengthscale)} lengthscales, but the data has {d} columns. "

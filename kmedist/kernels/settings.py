@@ -12,7 +12,11 @@ class Settings:
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         if not dataclasses.is_dataclass(self):
             return dict(vars(self))
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.init}
+        return {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if field.init
+        }
 
     def with_params(self, **changes: Any) -> Self:
         """A copy with some parameters changed."""

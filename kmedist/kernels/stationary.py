@@ -19,7 +19,11 @@ from kmedist.loops import pairs
 # Past this many lengthscales from the centre, float32 is too coarse to tell close points apart.
 _FLOAT32_REACH = 64
 # For each ν: the inner loop's profile, and the polynomial in √(2ν) r that multiplies the exponential.
-_MATERN = {0.5: (pairs.MATERN_12, [1.0]), 1.5: (pairs.MATERN_32, [1.0, 1.0]), 2.5: (pairs.MATERN_52, [1 / 3, 1.0, 1.0])}
+_MATERN = {
+    0.5: (pairs.MATERN_12, [1.0]),
+    1.5: (pairs.MATERN_32, [1.0, 1.0]),
+    2.5: (pairs.MATERN_52, [1 / 3, 1.0, 1.0]),
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,18 +44,26 @@ class Stationary(Scaled):
         x, z = np.asarray(x, np.float64), np.asarray(z, np.float64)
         lengthscales = self.lengthscales(z.shape[1])
         origin = safe_origin(z.mean(axis=0), z, lengthscales)
-        squared = squared_distances(in_lengthscales(x, origin, lengthscales), in_lengthscales(z, origin, lengthscales))
+        squared = squared_distances(
+            in_lengthscales(x, origin, lengthscales), in_lengthscales(z, origin, lengthscales)
+        )
         return self.of_squared_distance(squared)
 
     def columns_of(self, x: np.ndarray) -> Callable[[int], np.ndarray]:
         lengthscales = self.lengthscales(x.shape[1])
-        scaled = in_lengthscales(x, safe_origin(np.median(x, axis=0), x, lengthscales), lengthscales)
-        return lambda j: self.of_squared_distance(cdist(scaled[j : j + 1], scaled, "sqeuclidean")[0])
+        scaled = in_lengthscales(
+            x, safe_origin(np.median(x, axis=0), x, lengthscales), lengthscales
+        )
+        return lambda j: self.of_squared_distance(
+            cdist(scaled[j : j + 1], scaled, "sqeuclidean")[0]
+        )
 
     def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
         return self.pair_sums(Block.of_points(x), Block.of_points(z), dtype)
 
-    def _point_sums(self, left: Block, right: Block, stretches: Sequence[float], dtype: Any) -> np.ndarray:
+    def _point_sums(
+        self, left: Block, right: Block, stretches: Sequence[float], dtype: Any
+    ) -> np.ndarray:
         profile, factor = self._profile()
         scale = factor / self.lengthscales(right.points.shape[1])
         center = np.median(right.points[:: len(right.points) // 64 + 1].astype(np.float64), axis=0)
@@ -60,7 +72,9 @@ class Stationary(Scaled):
             dtype = np.float64
             center = safe_origin(center, right.points, 1 / scale)
         x, z = ((block.points, block.weights, block.offsets) for block in (left, right))
-        return pairs.pair_sums(x, z, center, scale, profile, np.asarray(stretches, np.float64), dtype)
+        return pairs.pair_sums(
+            x, z, center, scale, profile, np.asarray(stretches, np.float64), dtype
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -148,5 +162,7 @@ class Matern(_MaternFamily, name="matern"):
     def __post_init__(self) -> None:
         super().__post_init__()
         if check_positive("nu", self.nu) not in _MATERN:
-            raise OptionError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu}. For a smoother kernel, use RBF.")
+            raise OptionError(
+                f"nu must be 0.5, 1.5 or 2.5, not {self.nu}. For a smoother kernel, use RBF."
+            )
         object.__setattr__(self, "nu", float(self.nu))

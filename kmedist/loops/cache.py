@@ -7,7 +7,9 @@ import llvmlite.binding
 import numba
 from numba.core import caching, codegen, config
 
-CPU_FEATURES: str = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+CPU_FEATURES: str = (
+    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+)
 
 
 def build_tag() -> str:

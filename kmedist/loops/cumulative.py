@@ -31,7 +31,9 @@ def make_monotone(weights: np.ndarray, gaps: np.ndarray) -> None:
 
 
 @reduction
-def first_crossings(weights: np.ndarray, lows: np.ndarray, highs: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def first_crossings(
+    weights: np.ndarray, lows: np.ndarray, highs: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
     """Where each row's running sum first reaches each of its rising levels. Weight j is spread from low to high."""
     out = np.empty((len(weights), levels.shape[1]))
     for i in range(len(weights)):

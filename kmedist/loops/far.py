@@ -24,7 +24,11 @@ def phase_reach(dtype: DTypeLike) -> float:
 
 
 def sums_at_any_distance(
-    fourier_pass: FourierPass, bags: BlockArrays, center: np.ndarray, scale: np.ndarray, dtype: DTypeLike
+    fourier_pass: FourierPass,
+    bags: BlockArrays,
+    center: np.ndarray,
+    scale: np.ndarray,
+    dtype: DTypeLike,
 ) -> np.ndarray:
     """The sums of ``fourier_pass``, with any points beyond its reach done again in float64."""
     sums, has_far_points = fourier_pass(bags, center, scale, dtype)
@@ -37,7 +41,9 @@ def sums_at_any_distance(
     # A weight of zero would not cancel a phase that has overflowed.
     near_points = points.copy()
     near_points[is_far] = center
-    sums, _ = fourier_pass((near_points, np.where(is_far, 0, weights), offsets), center, scale, dtype)
+    sums, _ = fourier_pass(
+        (near_points, np.where(is_far, 0, weights), offsets), center, scale, dtype
+    )
 
     far_offsets = np.searchsorted(np.flatnonzero(is_far), offsets)
     far_bags = (_folded(scaled[is_far]), weights[is_far], np.unique(far_offsets))

@@ -9,7 +9,17 @@ from numpy.typing import DTypeLike
 from kmedist.loops.far import phase_reach, sums_at_any_distance
 from kmedist.loops.hadamard import mix, transformed
 from kmedist.loops.jit import loop
-from kmedist.loops.simd import broadcast, cosine_of_turns, fma, fraction, full, lanes, load, sine_of_turns, store
+from kmedist.loops.simd import (
+    broadcast,
+    cosine_of_turns,
+    fma,
+    fraction,
+    full,
+    lanes,
+    load,
+    sine_of_turns,
+    store,
+)
 from kmedist.loops.tiles import (
     TILE_ROWS,
     BlockArrays,
@@ -36,7 +46,11 @@ def fourier_sums(
 
 
 def _dense_pass(
-    frequencies: np.ndarray, bags: BlockArrays, center: np.ndarray, scale: np.ndarray, dtype: DTypeLike
+    frequencies: np.ndarray,
+    bags: BlockArrays,
+    center: np.ndarray,
+    scale: np.ndarray,
+    dtype: DTypeLike,
 ) -> tuple[np.ndarray, bool]:
     panels = pack_panels(frequencies / (2 * np.pi), dtype)
     out = aligned_empty((len(bags[2]) - 1, 2 * len(frequencies)), dtype)
@@ -46,14 +60,24 @@ def _dense_pass(
 
 
 def structured_fourier_sums(
-    bags: BlockArrays, center: np.ndarray, scale: np.ndarray, signs: np.ndarray, radii: np.ndarray, dtype: Any
+    bags: BlockArrays,
+    center: np.ndarray,
+    scale: np.ndarray,
+    signs: np.ndarray,
+    radii: np.ndarray,
+    dtype: Any,
 ) -> np.ndarray:
     """The same for the frequencies that ``structured_frequencies`` spells out."""
     return sums_at_any_distance(partial(_structured_pass, signs, radii), bags, center, scale, dtype)
 
 
 def _structured_pass(
-    signs: np.ndarray, radii: np.ndarray, bags: BlockArrays, center: np.ndarray, scale: np.ndarray, dtype: DTypeLike
+    signs: np.ndarray,
+    radii: np.ndarray,
+    bags: BlockArrays,
+    center: np.ndarray,
+    scale: np.ndarray,
+    dtype: DTypeLike,
 ) -> tuple[np.ndarray, bool]:
     (blocks, rounds, width), d = signs.shape, len(center)
     factors, turns = aligned_zeros(signs.shape, dtype), aligned_zeros((blocks * width,), dtype)
@@ -63,7 +87,9 @@ def _structured_pass(
     out = np.empty((len(bags[2]) - 1, 2 * len(radii)), dtype)
     tile, mixed = aligned_zeros((TILE_ROWS + width // d, d), dtype), aligned_zeros((width,), dtype)
     scratch = tile, mixed, workspace(1, 2 * len(turns), dtype)[2]
-    has_far_points = _structured_sums(*_inputs(bags, center, scale, dtype), factors, turns, scratch, out)
+    has_far_points = _structured_sums(
+        *_inputs(bags, center, scale, dtype), factors, turns, scratch, out
+    )
     return out, has_far_points
 
 
@@ -76,10 +102,19 @@ def structured_frequencies(signs: np.ndarray, radii: np.ndarray, d: int) -> np.n
     return rows[:, :d] * radii[:, None]
 
 
-def _inputs(bags: BlockArrays, center: np.ndarray, scale: np.ndarray, dtype: Any) -> tuple[Any, ...]:
+def _inputs(
+    bags: BlockArrays, center: np.ndarray, scale: np.ndarray, dtype: Any
+) -> tuple[Any, ...]:
     points, weights, offsets = bags
     plan = plan_tiles(loop_input(offsets, np.int64))
-    return loop_input(points), loop_input(weights, dtype), plan, repeated(center), repeated(scale), phase_reach(dtype)
+    return (
+        loop_input(points),
+        loop_input(weights, dtype),
+        plan,
+        repeated(center),
+        repeated(scale),
+        phase_reach(dtype),
+    )
 
 
 @loop
@@ -117,7 +152,10 @@ def _fourier_sums(
                     w = broadcast(weights, row)
                     t0, t1 = load(turns, (row - top) * 2 * n), load(turns, (row - top) * 2 * n + n)
                     t0, t1 = fraction(t0), fraction(t1)
-                    cos0, cos1 = fma(w, cosine_of_turns(t0), cos0), fma(w, cosine_of_turns(t1), cos1)
+                    cos0, cos1 = (
+                        fma(w, cosine_of_turns(t0), cos0),
+                        fma(w, cosine_of_turns(t1), cos1),
+                    )
                     sin0, sin1 = fma(w, sine_of_turns(t0), sin0), fma(w, sine_of_turns(t1), sin1)
                 at = (segment - first) * target.shape[1] + panel * 2 * n
                 store(target, at, cos0)
@@ -148,27 +186,45 @@ def _structured_sums(
     f, carried = out.shape[1] // 2, np.zeros(out.shape[1])
     for t in range(len(tiles) - 1):
         first, last = tiles[t], tiles[t + 1]
-        has_far_points |= fill_tile_within(points[rows[first] : rows[last]], center, scale, reach, tile)
+        has_far_points |= fill_tile_within(
+            points[rows[first] : rows[last]], center, scale, reach, tile
+        )
         sums[: last - first] = 0
         for segment in range(first, last):
             for row in range(rows[segment], rows[segment + 1]):
                 w = broadcast(weights, row)
                 for block in range(blocks):
-                    mix(tile, (row - rows[first]) * tile.shape[1], signs, block * rounds * width, mixed)
+                    mix(
+                        tile,
+                        (row - rows[first]) * tile.shape[1],
+                        signs,
+                        block * rounds * width,
+                        mixed,
+                    )
                     for step in range(1, rounds):
                         mix(mixed, 0, signs, (block * rounds + step) * width, mixed)
                     for j in range(block * width, min(f, (block + 1) * width), lanes(tile)):
                         angle = fraction(load(mixed, j - block * width) * load(turns, j))
                         at = (segment - first) * sums.shape[1] + j
                         store(sums, at, fma(w, cosine_of_turns(angle), load(sums, at)))
-                        store(sums, at + len(turns), fma(w, sine_of_turns(angle), load(sums, at + len(turns))))
+                        store(
+                            sums,
+                            at + len(turns),
+                            fma(w, sine_of_turns(angle), load(sums, at + len(turns))),
+                        )
         _deliver_tile(sums, len(turns), bags, first, last, carried, out)
     return has_far_points
 
 
 @loop
 def _deliver_tile(
-    sums: np.ndarray, sines: int, bags: np.ndarray, first: int, last: int, carried: np.ndarray, out: np.ndarray
+    sums: np.ndarray,
+    sines: int,
+    bags: np.ndarray,
+    first: int,
+    last: int,
+    carried: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """In each row of ``sums``, the sines begin at ``sines``."""
     f = out.shape[1] // 2
@@ -185,7 +241,9 @@ def _starts_bag(bags: np.ndarray, segment: int) -> bool:
 
 
 @loop
-def _deliver(part: np.ndarray, carried: np.ndarray, out: np.ndarray, starts: bool, ends: bool) -> None:
+def _deliver(
+    part: np.ndarray, carried: np.ndarray, out: np.ndarray, starts: bool, ends: bool
+) -> None:
     """Write a bag's sum once it ends; until then, carry it in float64."""
     if starts and ends:
         for j in range(len(out)):

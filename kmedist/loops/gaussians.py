@@ -6,13 +6,19 @@ from kmedist.loops.jit import loop
 from kmedist.loops.tiles import loop_input
 
 
-def diagonal_rbf(x: np.ndarray, x_variances: np.ndarray, z: np.ndarray, z_variances: np.ndarray) -> np.ndarray:
+def diagonal_rbf(
+    x: np.ndarray, x_variances: np.ndarray, z: np.ndarray, z_variances: np.ndarray
+) -> np.ndarray:
     out = np.empty((len(x), len(z)))
-    _diagonal_rbf(*(loop_input(each, np.float64) for each in (x, x_variances, z.T, z_variances.T)), out)
+    _diagonal_rbf(
+        *(loop_input(each, np.float64) for each in (x, x_variances, z.T, z_variances.T)), out
+    )
     return out
 
 
-def full_rbf(x: np.ndarray, x_covariances: np.ndarray, z: np.ndarray, z_covariances: np.ndarray | None) -> np.ndarray:
+def full_rbf(
+    x: np.ndarray, x_covariances: np.ndarray, z: np.ndarray, z_covariances: np.ndarray | None
+) -> np.ndarray:
     """Against points (no ``z_covariances``), each Gaussian is factored only once."""
     out, d = np.empty((len(x), len(z))), x.shape[1]
     z_covariances = np.zeros((1, d, d)) if z_covariances is None else z_covariances
@@ -21,7 +27,9 @@ def full_rbf(x: np.ndarray, x_covariances: np.ndarray, z: np.ndarray, z_covarian
 
 
 @loop
-def _diagonal_rbf(x: np.ndarray, s: np.ndarray, z: np.ndarray, t: np.ndarray, out: np.ndarray) -> None:
+def _diagonal_rbf(
+    x: np.ndarray, s: np.ndarray, z: np.ndarray, t: np.ndarray, out: np.ndarray
+) -> None:
     distances, determinants = np.empty(out.shape[1]), np.empty(out.shape[1])
     for i in range(out.shape[0]):
         distances[:], determinants[:] = 0.0, 1.0

@@ -22,7 +22,9 @@ def transformed(rows: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def mix(source: np.ndarray, start: int, signs: np.ndarray, first_sign: int, out: np.ndarray) -> None:
+def mix(
+    source: np.ndarray, start: int, signs: np.ndarray, first_sign: int, out: np.ndarray
+) -> None:
     """Write the transform of ``len(out)`` signed values of ``source``, which may be ``out``. Indices are flat."""
     n = lanes(out)
     for at in range(0, len(out), 8 * n):
@@ -41,7 +43,9 @@ def mix(source: np.ndarray, start: int, signs: np.ndarray, first_sign: int, out:
 
 
 @inlined
-def _four(source: np.ndarray, at: int, signs: np.ndarray, sign: int, n: int) -> tuple[Any, Any, Any, Any]:
+def _four(
+    source: np.ndarray, at: int, signs: np.ndarray, sign: int, n: int
+) -> tuple[Any, Any, Any, Any]:
     a = hadamard_of_lanes(load(source, at) * load(signs, sign))
     b = hadamard_of_lanes(load(source, at + n) * load(signs, sign + n))
     c = hadamard_of_lanes(load(source, at + 2 * n) * load(signs, sign + 2 * n))

@@ -16,7 +16,9 @@ def matrix_vector(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
 def weighted_sums(points: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Σ w x over each bag, as (bags, d). Rows of weight zero are not read."""
     out = np.zeros((len(offsets) - 1, points.shape[1]))
-    _weighted_sums(loop_input(points), loop_input(weights, np.float64), loop_input(offsets, np.int64), out)
+    _weighted_sums(
+        loop_input(points), loop_input(weights, np.float64), loop_input(offsets, np.int64), out
+    )
     return out
 
 
@@ -30,7 +32,9 @@ def _matrix_vector(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> N
 
 
 @reduction
-def _weighted_sums(points: np.ndarray, weights: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+def _weighted_sums(
+    points: np.ndarray, weights: np.ndarray, offsets: np.ndarray, out: np.ndarray
+) -> None:
     for bag in range(len(offsets) - 1):
         for row in range(offsets[bag], offsets[bag + 1]):
             weight = weights[row]
@@ -51,7 +55,11 @@ def clipped_dot(start: np.ndarray, slope: np.ndarray, step: float, weights: np.n
 def are_finite(values: np.ndarray) -> bool:
     """In one pass, with nothing allocated."""
     is_plain = values.flags.c_contiguous and values.size > 2**14
-    return _sum_of_zeros(loop_input(values).reshape(-1)) == 0 if is_plain else bool(np.isfinite(values).all())
+    return (
+        _sum_of_zeros(loop_input(values).reshape(-1)) == 0
+        if is_plain
+        else bool(np.isfinite(values).all())
+    )
 
 
 @reduction
@@ -70,7 +78,9 @@ def submatrix(square: np.ndarray, rows: np.ndarray, centred: bool) -> tuple[np.n
 
 
 @reduction
-def _submatrix(square: np.ndarray, rows: np.ndarray, centred: bool, out: np.ndarray, means: np.ndarray) -> None:
+def _submatrix(
+    square: np.ndarray, rows: np.ndarray, centred: bool, out: np.ndarray, means: np.ndarray
+) -> None:
     for i in range(len(rows)):
         source, total = square[rows[i]], 0.0
         for j in range(len(rows)):

@@ -47,10 +47,14 @@ def pair_sums(
     return _sums(left, right, center, scale, (profile, 0), rates.astype(dtype))
 
 
-def polynomial_pair_sums(left: BlockArrays, right: BlockArrays, *, degree: int, offset: float) -> np.ndarray:
+def polynomial_pair_sums(
+    left: BlockArrays, right: BlockArrays, *, degree: int, offset: float
+) -> np.ndarray:
     """Σ a_i b_j (⟨x_i, z_j⟩ + offset)^degree, as (1, left bags, right bags), all in float64."""
     d = left[0].shape[1]
-    return _sums(left, right, np.zeros(d), np.ones(d), (_POLYNOMIAL, degree), np.array([offset], np.float64))
+    return _sums(
+        left, right, np.zeros(d), np.ones(d), (_POLYNOMIAL, degree), np.array([offset], np.float64)
+    )
 
 
 def _sums(
@@ -62,7 +66,11 @@ def _sums(
     rates: np.ndarray,
 ) -> np.ndarray:
     """``form`` is a profile and a degree. ``rates`` multiply distances, or are added to products."""
-    (points, weights, offsets), (columns, column_weights, column_offsets), dtype = left, right, rates.dtype
+    (points, weights, offsets), (columns, column_weights, column_offsets), dtype = (
+        left,
+        right,
+        rates.dtype,
+    )
     out = np.zeros((len(rates), len(offsets) - 1, len(column_offsets) - 1))
     points, weights = loop_input(points), loop_input(weights, dtype)
     centers, scales = repeated(center), repeated(scale)
@@ -127,7 +135,9 @@ def _strip_sums(
         top = rows[first]
         fill_tile(points[top : rows[last]], center, scale, tile)
         n_rows = rows[last] - top
-        multiply = may_multiply and _half_norms(tile[:n_rows], row_terms) * -rates.min() <= _PRODUCT_REACH
+        multiply = (
+            may_multiply and _half_norms(tile[:n_rows], row_terms) * -rates.min() <= _PRODUCT_REACH
+        )
         for panel in range(len(panels)):
             if multiply:
                 products(tile, n_rows, panels, panel, (row_terms, column_terms), squared)
@@ -143,14 +153,23 @@ def _strip_sums(
                     for row in range(rows[segment], rows[segment + 1]):
                         w, at = broadcast(weights, row), (row - top) * 2 * n
                         sum0 = fma(w, _kernel_value(profile, degree, load(squared, at), rate), sum0)
-                        sum1 = fma(w, _kernel_value(profile, degree, load(squared, at + n), rate), sum1)
-                    at = (segment - first) * sums.shape[1] + stretch * _STRIP_COLUMNS + panel * 2 * n
+                        sum1 = fma(
+                            w, _kernel_value(profile, degree, load(squared, at + n), rate), sum1
+                        )
+                    at = (
+                        (segment - first) * sums.shape[1] + stretch * _STRIP_COLUMNS + panel * 2 * n
+                    )
                     store(sums, at, sum0)
                     store(sums, at + n, sum1)
         for stretch in range(len(rates)):
             for segment in range(first, last):
                 part = sums[segment - first, stretch * _STRIP_COLUMNS :]
-                _add_by_bag(part, column_weights, column_offsets, out[stretch, bags[segment], first_column_bag:])
+                _add_by_bag(
+                    part,
+                    column_weights,
+                    column_offsets,
+                    out[stretch, bags[segment], first_column_bag:],
+                )
 
 
 @reduction
@@ -166,7 +185,9 @@ def _half_norms(tile: np.ndarray, out: np.ndarray) -> float:
 
 
 @loop
-def _add_by_bag(values: np.ndarray, weights: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+def _add_by_bag(
+    values: np.ndarray, weights: np.ndarray, offsets: np.ndarray, out: np.ndarray
+) -> None:
     if len(offsets) - 1 == len(weights):
         for j in range(len(weights)):
             out[j] += values[j] * weights[j]

@@ -46,7 +46,9 @@ def _call(builder: Any, name: str, *vectors: Any) -> Any:
     kind = vectors[0].type
     signature = ir.FunctionType(kind, [kind] * len(vectors))
     full_name = f"llvm.{name}.v{kind.count}f{_bits(vectors[0])}"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), vectors)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, full_name), vectors
+    )
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -75,7 +77,9 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
 
 def _splat(builder: Any, kind: Any, scalar: Any) -> Any:
     first = builder.insert_element(ir.Constant(kind, None), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), kind.count), None))
+    return builder.shuffle_vector(
+        first, first, ir.Constant(ir.VectorType(ir.IntType(32), kind.count), None)
+    )
 
 
 @intrinsic
@@ -132,7 +136,9 @@ _overload_operator(operator.sub, ir.IRBuilder.fsub)
 _overload_operator(operator.mul, ir.IRBuilder.fmul)
 
 
-def _series(function: Callable[..., Any], domain: list[float], degrees: dict[int, int]) -> dict[int, Any]:
+def _series(
+    function: Callable[..., Any], domain: list[float], degrees: dict[int, int]
+) -> dict[int, Any]:
     """Near-minimax polynomial coefficients, highest first, for each precision."""
     return {
         bits: Chebyshev.interpolate(function, degree, domain).convert(kind=Polynomial).coef[::-1]
@@ -175,7 +181,9 @@ def _avx512(builder: Any, name: str, x: Any, other: Any) -> Any:
     arguments = [x, other, x, ir.IntType(x.type.count)(-1), ir.IntType(32)(4)]
     signature = ir.FunctionType(x.type, [each.type for each in arguments])
     full_name = f"llvm.x86.avx512.mask.{name}.p{'s' if _bits(x) == 32 else 'd'}.512"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), arguments)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, full_name), arguments
+    )
 
 
 def _emit_fraction(builder: Any, x: Any) -> Any:
@@ -188,7 +196,12 @@ def _emit_exp2(builder: Any, x: Any) -> Any:
     bits = _bits(x)
     if VECTOR_BYTES == 64:
         fraction = _emit_fraction(builder, x)
-        return _avx512(builder, "scalef", _horner(builder, fraction, [*_EXP2[bits], 1.0]), builder.fsub(x, fraction))
+        return _avx512(
+            builder,
+            "scalef",
+            _horner(builder, fraction, [*_EXP2[bits], 1.0]),
+            builder.fsub(x, fraction),
+        )
     mantissa_bits = 23 if bits == 32 else 52
     # Adding this rounds x to an integer, which then sits in the low bits of the sum.
     magic = _constant(x, 1.5 * 2**mantissa_bits)
@@ -204,9 +217,14 @@ def _emit_exp2(builder: Any, x: Any) -> Any:
 def _emit_hadamard(builder: Any, x: Any) -> Any:
     count, stride = x.type.count, 1
     while stride < count:
-        partners = ir.Constant(ir.VectorType(ir.IntType(32), count), [lane ^ stride for lane in range(count)])
+        partners = ir.Constant(
+            ir.VectorType(ir.IntType(32), count), [lane ^ stride for lane in range(count)]
+        )
         signs = ir.Constant(x.type, [-1.0 if lane & stride else 1.0 for lane in range(count)])
-        x, stride = _call(builder, "fmuladd", x, signs, builder.shuffle_vector(x, x, partners)), 2 * stride
+        x, stride = (
+            _call(builder, "fmuladd", x, signs, builder.shuffle_vector(x, x, partners)),
+            2 * stride,
+        )
     return x
 
 

@@ -98,7 +98,9 @@ def fill_tile(points: np.ndarray, center: np.ndarray, scale: np.ndarray, tile: n
 
 
 @loop
-def fill_tile_within(points: np.ndarray, center: np.ndarray, scale: np.ndarray, reach: float, tile: np.ndarray) -> bool:
+def fill_tile_within(
+    points: np.ndarray, center: np.ndarray, scale: np.ndarray, reach: float, tile: np.ndarray
+) -> bool:
     """``fill_tile`` without its clipping. It tells whether any value is beyond ``reach``, and so of no use."""
     n_beyond = 0
     for start in range(0, points.size, len(center)):
@@ -112,7 +114,9 @@ def fill_tile_within(points: np.ndarray, center: np.ndarray, scale: np.ndarray, 
 
 
 @loop
-def products(tile: np.ndarray, n_rows: int, panels: np.ndarray, panel: int, terms: Any, out: np.ndarray) -> None:
+def products(
+    tile: np.ndarray, n_rows: int, panels: np.ndarray, panel: int, terms: Any, out: np.ndarray
+) -> None:
     """out[row, column] = ⟨row, column⟩ for one panel, four rows at a time in registers.
 
     ``terms`` is None, or a number to add for each row and one for each column.
@@ -148,7 +152,9 @@ def _add_squares(x: Any, z0: Any, z1: Any, sum0: Any, sum1: Any) -> tuple[Any, A
 
 
 @loop
-def squared_distances(tile: np.ndarray, n_rows: int, panels: np.ndarray, panel: int, out: np.ndarray) -> None:
+def squared_distances(
+    tile: np.ndarray, n_rows: int, panels: np.ndarray, panel: int, out: np.ndarray
+) -> None:
     """Like ``products``, from differences: ‖x‖² + ‖z‖² − 2⟨x, z⟩ cancels for close points."""
     d, n = tile.shape[1], lanes(tile)
     for row in range(0, n_rows, ROW_BLOCK):

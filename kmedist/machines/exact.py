@@ -24,7 +24,14 @@ from kmedist.kernels.level2 import Finish
 from kmedist.machines.options import RouteOptions
 from kmedist.solvers.matrix import BlockMatrix
 from kmedist.solvers.problem import Problem, Solution
-from kmedist.solvers.trainers import GramTrainer, NewtonTrainer, Trainer, gram_fits, require_gram_fits, trainer_for
+from kmedist.solvers.trainers import (
+    GramTrainer,
+    NewtonTrainer,
+    Trainer,
+    gram_fits,
+    require_gram_fits,
+    trainer_for,
+)
 from kmedist.store.generation import Generation
 from kmedist.store.scratch import materialize
 
@@ -66,13 +73,21 @@ class ExactMachine:
         if gram is None:
             assert bags is not None
             source = KernelSource(
-                bags, exact_space(bags, as_kernel(options.kernel), options.seed), options.seed, options.dtype
+                bags,
+                exact_space(bags, as_kernel(options.kernel), options.seed),
+                options.seed,
+                options.dtype,
             )
         else:
             source = KernelSource(gram, gram.space, options.seed, options.dtype)
         source.fit_level2(_level2_to_add(options, source.space), options.level2_scale)
         machine = cls(
-            source.space, source.finish, options.dtype, gram.error if gram else 0.0, bags=bags, _source=source
+            source.space,
+            source.finish,
+            options.dtype,
+            gram.error if gram else 0.0,
+            bags=bags,
+            _source=source,
         )
         count = len(source.data)
         with ExitStack() as stack:
@@ -92,8 +107,13 @@ class ExactMachine:
 
             if source.space.finish.unbiased:
                 # It may be indefinite. The factor drops the negative part, so both solvers get one convex problem.
-                yield machine, trainer_for(factor_matrix(), options.solver, options.max_iter, options.centred)
-            elif options.solver == "libsvm" or (options.solver == "auto" and rank is None and gram_fits(count)):
+                yield (
+                    machine,
+                    trainer_for(factor_matrix(), options.solver, options.max_iter, options.centred),
+                )
+            elif options.solver == "libsvm" or (
+                options.solver == "auto" and rank is None and gram_fits(count)
+            ):
                 require_gram_fits(count)
                 whole = source.block(slice(None), slice(None)).rechunk(-1, method="tasks")
                 # The factor is exact only while it can keep every bag.
@@ -120,7 +140,10 @@ class ExactMachine:
         data = data.with_columns(self.space.columns, self.space.n_columns)
         if isinstance(data, Gram):
             self.space.require_same(data.space)
-            values, rows = data.values[:, data.column_side.find(self.support, "model's training bags")], data.row_side
+            values, rows = (
+                data.values[:, data.column_side.find(self.support, "model's training bags")],
+                data.row_side,
+            )
         elif self.bags is not None and isinstance(data, Distributions):
             between = lazy_gram(GramJob(data, self.bags, self.space, 0, self.dtype), Finish())
             values, rows = between.values, between.row_side
@@ -130,18 +153,36 @@ class ExactMachine:
                 "gram(new_bags, training_bags, like=model), or `kmedist gram NEW TRAINING --like MODEL`."
             )
         else:
-            raise DataError("This model uses the exact kernel, so it cannot read embeddings. Give it the bags.")
-        return compute(times(finished(values, self.finish, rows, self.support), self.coef.T), "Predicting")
+            raise DataError(
+                "This model uses the exact kernel, so it cannot read embeddings. Give it the bags."
+            )
+        return compute(
+            times(finished(values, self.finish, rows, self.support), self.coef.T), "Predicting"
+        )
 
     def header(self) -> Header:
         attributes, arrays = self.space.header()
-        attributes |= {"route": self.route, "level2_finish": self.finish.to_json(), "dtype": self.dtype}
-        attributes |= {"error": self.error, "level2_error": self.level2_error, "support": self.bags and self.bags.kind}
+        attributes |= {
+            "route": self.route,
+            "level2_finish": self.finish.to_json(),
+            "dtype": self.dtype,
+        }
+        attributes |= {
+            "error": self.error,
+            "level2_error": self.level2_error,
+            "support": self.bags and self.bags.kind,
+        }
         if self.bags is not None:
             described, held = self.bags.header(_PREFIX)
-            attributes = {name: value for name, value in described.items() if name.startswith(_PREFIX)} | attributes
-            arrays |= held | {_PREFIX + name: (values, None) for name, values in self.bags.points.arrays.items()}
-        return attributes, arrays | self.support.arrays(_PREFIX) | {"coef": (self.coef, ("machine", f"{_PREFIX}bag"))}
+            attributes = {
+                name: value for name, value in described.items() if name.startswith(_PREFIX)
+            } | attributes
+            arrays |= held | {
+                _PREFIX + name: (values, None) for name, values in self.bags.points.arrays.items()
+            }
+        return attributes, arrays | self.support.arrays(_PREFIX) | {
+            "coef": (self.coef, ("machine", f"{_PREFIX}bag"))
+        }
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:

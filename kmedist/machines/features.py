@@ -42,16 +42,22 @@ class FeatureMachine:
 
     @classmethod
     @contextmanager
-    def training(cls, data: Embeddings, weights: np.ndarray, options: RouteOptions) -> Iterator[tuple[Self, Trainer]]:
+    def training(
+        cls, data: Embeddings, weights: np.ndarray, options: RouteOptions
+    ) -> Iterator[tuple[Self, Trainer]]:
         """A machine that lacks only its coefficients, and a trainer on its features."""
         if options.level2 is None and options.level2_features is not None:
-            raise OptionError("A linear level 2 on embeddings needs no feature map. Leave level2_features at 'auto'.")
+            raise OptionError(
+                "A linear level 2 on embeddings needs no feature map. Leave level2_features at 'auto'."
+            )
         machine = cls(data.space, data.error)
         values, cheap, label = data.values, data.is_cheap_to_read, "Loading embeddings"
         with ExitStack() as stack:
             if options.level2 is not None:
                 if not cheap:
-                    values, _ = stack.enter_context(materialize(values, cheap, data.location, label))
+                    values, _ = stack.enter_context(
+                        materialize(values, cheap, data.location, label)
+                    )
                 machine.level2_features, machine.level2_error = fit_level2(
                     values,
                     weights,
@@ -61,8 +67,14 @@ class FeatureMachine:
                     data.features.dtype,
                     options.level2_scale,
                 )
-                values, cheap, label = apply_level2(values, machine.level2_features), False, "Mapping level 2"
-            matrix = BlockMatrix(*stack.enter_context(materialize(values, cheap, data.location, label)))
+                values, cheap, label = (
+                    apply_level2(values, machine.level2_features),
+                    False,
+                    "Mapping level 2",
+                )
+            matrix = BlockMatrix(
+                *stack.enter_context(materialize(values, cheap, data.location, label))
+            )
             yield machine, trainer_for(matrix, options.solver, options.max_iter, options.centred)
 
     def adopt(self, problems: Sequence[Problem], solutions: Sequence[Solution]) -> None:
@@ -77,7 +89,9 @@ class FeatureMachine:
         elif isinstance(data, Distributions):
             values, _ = plan_embedding(data, self.space.features)
         else:
-            raise DataError("This model was fitted on embeddings, so it cannot read a Gram matrix. Give it the bags.")
+            raise DataError(
+                "This model was fitted on embeddings, so it cannot read a Gram matrix. Give it the bags."
+            )
         if self.level2_features is not None:
             values = apply_level2(values, self.level2_features)
         return compute(times(values, self.coef.T), "Predicting")
@@ -88,11 +102,17 @@ class FeatureMachine:
             map_header(self.level2_features, "level2_features"),
         )
         own = {"route": self.route, "error": self.error, "level2_error": self.level2_error}
-        return first | second | own, first_arrays | second_arrays | {"coef": (self.coef, ("machine", "feature"))}
+        return first | second | own, first_arrays | second_arrays | {
+            "coef": (self.coef, ("machine", "feature"))
+        }
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
         errors, coef = stored.attributes, stored.arrays["coef"].read()
         return cls(
-            Space.from_store(stored), errors["error"], read_map(stored, "level2_features"), errors["level2_error"], coef
+            Space.from_store(stored),
+            errors["error"],
+            read_map(stored, "level2_features"),
+            errors["level2_error"],
+            coef,
         )

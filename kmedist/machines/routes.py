@@ -37,17 +37,31 @@ def represent(data: Collection, options: RouteOptions) -> Collection:
             fitted, _, centred_error = fit_feature_map(data, kernel, None, options.seed, dtype)
             kernel, features = fitted.kernel, fitted if centred_error <= GOOD_ENOUGH else None
     if features is not None:
-        return embed(data, kernel=kernel, features=features, random_state=options.seed, dtype=options.dtype)
-    return gram(data, kernel=kernel, random_state=options.seed, dtype=options.dtype) if gram_fits(len(data)) else data
+        return embed(
+            data, kernel=kernel, features=features, random_state=options.seed, dtype=options.dtype
+        )
+    return (
+        gram(data, kernel=kernel, random_state=options.seed, dtype=options.dtype)
+        if gram_fits(len(data))
+        else data
+    )
 
 
 def for_many_fits(data: Collection, options: RouteOptions) -> Collection:
     """``represent``; but on so few bags that level 2 is exact, one Gram matrix spares each fit a map of its own."""
     represented = represent(data, options)
-    is_plain = options.solver == "auto" and options.level2_features is None and isinstance(options.level2, Stationary)
+    is_plain = (
+        options.solver == "auto"
+        and options.level2_features is None
+        and isinstance(options.level2, Stationary)
+    )
     if is_plain and isinstance(represented, Embeddings) and len(data) <= Nystrom().n_components:
         # Inner products of means that lie far from the origin would cancel.
-        return gram(represented, dtype="float64") if isinstance(represented.kernel, Scaled) else represented
+        return (
+            gram(represented, dtype="float64")
+            if isinstance(represented.kernel, Scaled)
+            else represented
+        )
     return represented
 
 
@@ -64,8 +78,12 @@ def _could_be_exact(data: Distributions, options: RouteOptions) -> bool:
 def _check_carried(data: BagMatrix, options: RouteOptions) -> None:
     data.space.check_options(options.kernel, options.features or "auto")
     if options.features != "auto" and (options.features is None) != (data.features is None):
-        wanted = "the exact kernel" if options.features is None else as_feature_map(options.features)
-        raise OptionError(f"features asks for {wanted}, but X is {data}. Leave it at 'auto', or give the bags.")
+        wanted = (
+            "the exact kernel" if options.features is None else as_feature_map(options.features)
+        )
+        raise OptionError(
+            f"features asks for {wanted}, but X is {data}. Leave it at 'auto', or give the bags."
+        )
     check_precision(data, options.dtype)
 
 
@@ -75,14 +93,21 @@ def check_precision(data: BagMatrix, dtype: str) -> None:
 
 
 def training(
-    data: Collection, weights: np.ndarray, options: RouteOptions, represented: Collection | None = None
+    data: Collection,
+    weights: np.ndarray,
+    options: RouteOptions,
+    represented: Collection | None = None,
 ) -> AbstractContextManager[tuple[Any, Trainer]]:
     """A machine that lacks only its coefficients, and a trainer to find them. ``represented`` saves a step."""
-    represented = represent(data, options) if represented is None else represented.with_table(data.table)
+    represented = (
+        represent(data, options) if represented is None else represented.with_table(data.table)
+    )
     if isinstance(represented, Embeddings):
         return FeatureMachine.training(represented, weights, options)
     bags = data if isinstance(data, Distributions) else None
-    return ExactMachine.training(represented if isinstance(represented, Gram) else None, bags, options)
+    return ExactMachine.training(
+        represented if isinstance(represented, Gram) else None, bags, options
+    )
 
 
 def machine_from_store(stored: Generation) -> Machine:

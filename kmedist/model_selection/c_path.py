@@ -46,15 +46,30 @@ class CPath:
     """``splits`` are masks of the bags to train and to test on. With ``rebalance``, the targets reweigh each fold."""
 
     def __init__(
-        self, trainer: Trainer, targets: Targets, weights: np.ndarray, splits: Sequence[Split], rebalance: bool = False
+        self,
+        trainer: Trainer,
+        targets: Targets,
+        weights: np.ndarray,
+        splits: Sequence[Split],
+        rebalance: bool = False,
     ) -> None:
         self._rebalance = rebalance
-        self._trainer, self._targets, self._weights, self._splits = trainer, targets, weights, splits
+        self._trainer, self._targets, self._weights, self._splits = (
+            trainer,
+            targets,
+            weights,
+            splits,
+        )
 
     def unit(self) -> np.ndarray:
         """At this C, one bag of average weight can move its own score by about 1."""
-        problems, variance = self._targets.problems(self._weights), self._trainer.variance(self._weights)
-        return np.full(len(problems), len(self._weights) / problems[0].costs.sum() / (variance or 1.0))
+        problems, variance = (
+            self._targets.problems(self._weights),
+            self._trainer.variance(self._weights),
+        )
+        return np.full(
+            len(problems), len(self._weights) / problems[0].costs.sum() / (variance or 1.0)
+        )
 
     def through(self, values: Sequence[np.ndarray]) -> Iterator[Step]:
         weigh = self._targets.rebalanced if self._rebalance else np.multiply
@@ -62,7 +77,9 @@ class CPath:
         tests = [self._targets.problems(self._weights * test) for _, test in self._splits]
         masses, starts = np.array([[test.costs.sum() for test in own] for own in tests]), None
         for c in values:
-            problems = [problem.times(each) for own in trains for problem, each in zip(own, c, strict=True)]
+            problems = [
+                problem.times(each) for own in trains for problem, each in zip(own, c, strict=True)
+            ]
             starts = self._trainer.explore(problems, starts)
             solutions = [starts[top : top + len(c)] for top in range(0, len(starts), len(c))]
             losses = [
@@ -82,7 +99,9 @@ class CPath:
         for step in self.through([unit * _STEP**power for power in range(lowest, 9)]):
             yield step
             losses.append(self._pooled(step))
-            if step.is_separated or _is_past_best(np.array(losses), patient=step.c[0] < 30 * unit[0]):
+            if step.is_separated or _is_past_best(
+                np.array(losses), patient=step.c[0] < 30 * unit[0]
+            ):
                 return
 
     def _pooled(self, step: Step) -> np.ndarray:
@@ -97,12 +116,17 @@ class CPath:
         held_out, tried = np.concatenate([np.flatnonzero(test) for _, test in self._splits]), []
         with progress.stage("Choosing C" if given is None else "Calibrating") as advance:
             for step in self.climb() if given is None else self.through([given]):
-                scores = np.concatenate([step.scores(i)[test] for i, (_, test) in enumerate(self._splits)])
+                scores = np.concatenate(
+                    [step.scores(i)[test] for i, (_, test) in enumerate(self._splits)]
+                )
                 tried.append((self._pooled(step), step.c, scores))
                 advance()
         losses, values, scores = map(np.array, zip(*tried, strict=True))
         # Among near ties, the smoother machine.
-        best, machines = np.argmax(losses <= 1.002 * losses.min(axis=0), axis=0), np.arange(losses.shape[1])
+        best, machines = (
+            np.argmax(losses <= 1.002 * losses.min(axis=0), axis=0),
+            np.arange(losses.shape[1]),
+        )
         starts = None if given is None else step.solutions[0]
         return ChosenC(values[best, machines], held_out, scores[best, :, machines].T, starts)
 
@@ -111,7 +135,9 @@ def _is_past_best(losses: np.ndarray, patient: bool) -> bool:
     """While C is small a flat loss proves nothing: a faint signal may not have taken hold yet."""
     if len(losses) <= 2:
         return False
-    return bool((losses[-2:].min(axis=0) > losses[:-2].min(axis=0) * (1.05 if patient else 0.998)).all())
+    return bool(
+        (losses[-2:].min(axis=0) > losses[:-2].min(axis=0) * (1.05 if patient else 0.998)).all()
+    )
 
 
 def inner_splits(targets: Targets, groups: np.ndarray | None, seed: int) -> list[Split]:

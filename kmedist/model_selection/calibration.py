@@ -34,10 +34,14 @@ def fit_calibration(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray) 
         logs = special.log_softmax(coefficients[0] * standard + log_rates + shifts, axis=1)
         errors = counts[:, None] * np.exp(logs) - truth
         value = _SHIFT_PRECISION * (shifts @ shifts) / 2 - (truth * logs).sum()
-        return value, np.r_[(errors * standard).sum(), errors.sum(axis=0) + _SHIFT_PRECISION * shifts]
+        return value, np.r_[
+            (errors * standard).sum(), errors.sum(axis=0) + _SHIFT_PRECISION * shifts
+        ]
 
     bounds = [_SLOPE_RANGE, *[(None, None)] * n_classes]
-    best = optimize.minimize(loss, np.r_[1.0, np.zeros(n_classes)], jac=True, bounds=bounds, method="L-BFGS-B")
+    best = optimize.minimize(
+        loss, np.r_[1.0, np.zeros(n_classes)], jac=True, bounds=bounds, method="L-BFGS-B"
+    )
     # Scores of pure noise gain a deviance of about 1 over the base rates. That much of the fit is luck.
     gain = 2 * (loss(np.zeros(n_classes + 1))[0] - best.fun)
     shrunk = best.x * (1 - 1 / max(gain, 1.0))
@@ -79,8 +83,14 @@ def residual_table(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """
     order = np.argsort(np.abs(residuals), axis=0).T
     widths = np.take_along_axis(np.abs(residuals).T, order, axis=1)
-    coverages = np.cumsum(weights[order], axis=1) / (weights.sum() + weights @ weights / (weights.sum() or 1.0) or 1.0)
-    kept = np.unique(np.linspace(0, len(weights) - 1, min(len(weights), _MOST_RESIDUALS)).round().astype(np.int64))
+    coverages = np.cumsum(weights[order], axis=1) / (
+        weights.sum() + weights @ weights / (weights.sum() or 1.0) or 1.0
+    )
+    kept = np.unique(
+        np.linspace(0, len(weights) - 1, min(len(weights), _MOST_RESIDUALS))
+        .round()
+        .astype(np.int64)
+    )
     # A store has no empty arrays, and an infinite width covers everything.
     last = np.broadcast_to(np.array([np.inf, 1.0])[:, None, None], (2, len(order), 1))
     return np.concatenate([np.stack([widths[:, kept], coverages[:, kept]]), last], axis=2)
@@ -113,5 +123,8 @@ def check_coverage(coverage: Any) -> float:
 def half_widths(table: np.ndarray, coverage: float) -> np.ndarray:
     coverage = check_coverage(coverage)
     return np.array(
-        [widths[np.searchsorted(reached, coverage - 1e-12)] for widths, reached in zip(*table, strict=True)]
+        [
+            widths[np.searchsorted(reached, coverage - 1e-12)]
+            for widths, reached in zip(*table, strict=True)
+        ]
     )

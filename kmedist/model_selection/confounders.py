@@ -24,11 +24,17 @@ def warn_of_parted_replicates(data: Collection) -> None:
 
 def warn_of_telling_sizes(data: Collection, labels: np.ndarray, are_classes: bool) -> None:
     # One bag for each group, since replicates are not independent.
-    rows = np.arange(len(data)) if data.groups is None else np.unique(data.groups, return_index=True)[1]
+    rows = (
+        np.arange(len(data))
+        if data.groups is None
+        else np.unique(data.groups, return_index=True)[1]
+    )
     sizes, labels = data.sizes[rows], labels[rows].reshape(len(rows), -1)
     if len(rows) < 3 or not np.ptp(sizes):
         return
-    columns = [labels[:, 0] == name for name in np.unique(labels)] if are_classes else list(labels.T)
+    columns = (
+        [labels[:, 0] == name for name in np.unique(labels)] if are_classes else list(labels.T)
+    )
     columns = [column for column in columns if len(np.unique(column)) > 1]
     for column in columns:
         if are_classes:

@@ -67,7 +67,11 @@ class CVResult:
     @property
     def _heading(self) -> str:
         repeats = f", {self.n_repeats} times," * (self.n_repeats > 1)
-        method = f"{self.n_folds}-fold cross-validation{repeats}" if self.n_folds > 1 else "a fitted model"
+        method = (
+            f"{self.n_folds}-fold cross-validation{repeats}"
+            if self.n_folds > 1
+            else "a fitted model"
+        )
         return f"{self.task.capitalize()}: {method} on {self.n_bags:,} bags"
 
     @property
@@ -93,7 +97,10 @@ def cross_validate(
     random_state: Any,
 ) -> CVResult:
     task, seed, given = _task_of(estimator), check_seed(random_state), data
-    context = next((step for _, step in getattr(estimator, "steps", ()) if isinstance(step, DomainContext)), None)
+    context = next(
+        (step for _, step in getattr(estimator, "steps", ()) if isinstance(step, DomainContext)),
+        None,
+    )
     if context is not None and not isinstance(data, Table):
         (data, _), own = context._separated(data)
         groups = own if groups is None else groups
@@ -101,7 +108,9 @@ def cross_validate(
     data = drop_zero_weights(whole)
     judge, names = SCORERS[task](data, positive), _baseline_names(baselines, data)
     wanted = check_integer("folds", folds, 2)
-    assigned = [judge.folds(wanted, seed + repeat) for repeat in range(check_integer("repeats", repeats))]
+    assigned = [
+        judge.folds(wanted, seed + repeat) for repeat in range(check_integer("repeats", repeats))
+    ]
     warn_of_parted_replicates(data)
     warn_of_telling_sizes(data, judge.labels, judge.classes is not None)
     if hasattr(estimator, "_cross_fit"):
@@ -109,18 +118,32 @@ def cross_validate(
     else:
         # Any other estimator gets a plain table as it was given.
         is_table = not isinstance(given, Collection) and data.sizes.max() == 1
-        inputs = (np.asarray(given) if isinstance(given, Table) and not context else given) if is_table else whole
+        inputs = (
+            (np.asarray(given) if isinstance(given, Table) and not context else given)
+            if is_table
+            else whole
+        )
         inputs = _safe_indexing(inputs, np.flatnonzero(whole.bag_weights))
-        found, last = _cross_predict(partial(_fit_each, estimator, inputs, judge), data, assigned, "Cross-validating")
+        found, last = _cross_predict(
+            partial(_fit_each, estimator, inputs, judge), data, assigned, "Cross-validating"
+        )
     rivals, machine = {}, point_machine(estimator, task, seed)
     for name in names:
-        rival, bags = (machine, bag_means(data)) if name == "svm_on_means" else (Augmented(machine, seed), data)
+        rival, bags = (
+            (machine, bag_means(data))
+            if name == "svm_on_means"
+            else (Augmented(machine, seed), data)
+        )
         rivals[name] = _cross_predict(rival._cross_fit, bags, assigned, "Baseline")[0]
     findings = _findings(task, judge, last, found, rivals, assigned, assigned)
-    return replace(findings, _record=replace(findings._record, is_tuned=hasattr(estimator, "param_grid")))
+    return replace(
+        findings, _record=replace(findings._record, is_tuned=hasattr(estimator, "param_grid"))
+    )
 
 
-def score_fitted(model: Any, data: Collection, positive: Any, rivals: dict[str, Outputs]) -> CVResult:
+def score_fitted(
+    model: Any, data: Collection, positive: Any, rivals: dict[str, Outputs]
+) -> CVResult:
     """On labelled bags. ``rivals`` are baselines' outputs for the same bags."""
     given, model = model, final_model(model)
     data = drop_zero_weights(with_targets(data, None, None, None))
@@ -134,9 +157,14 @@ def score_fitted(model: Any, data: Collection, positive: Any, rivals: dict[str, 
             "To be scored, they need the same ones."
         )
     with withholding_warnings():
-        found, inner = outputs_of(model, data), assign_folds(judge.strata, None, min(5, len(data)), 0)
+        found, inner = (
+            outputs_of(model, data),
+            assign_folds(judge.strata, None, min(5, len(data)), 0),
+        )
     learned = {name: [outputs] for name, outputs in rivals.items()}
-    return _findings(model.task, judge, given, [found], learned, [np.zeros(len(data), np.int64)], [inner])
+    return _findings(
+        model.task, judge, given, [found], learned, [np.zeros(len(data), np.int64)], [inner]
+    )
 
 
 def _findings(
@@ -160,25 +188,37 @@ def _findings(
         _mean_metrics(judge, found, assigned),
         {name: _mean_metrics(judge, outputs, assigned) for name, outputs in baselines.items()},
         _table(judge, found, assigned),
-        CVDetails(judge.data, model, {name: _table(judge, outputs, assigned) for name, outputs in rivals.items()}),
+        CVDetails(
+            judge.data,
+            model,
+            {name: _table(judge, outputs, assigned) for name, outputs in rivals.items()},
+        ),
     )
 
 
 def _task_of(estimator: Any) -> str:
     is_estimator = hasattr(estimator, "__sklearn_tags__") and not isinstance(estimator, type)
     last = getattr(estimator, "_final_estimator", estimator)
-    if is_estimator and (task := getattr(last, "task", None) or _TASKS.get(get_tags(estimator).estimator_type)):
+    if is_estimator and (
+        task := getattr(last, "task", None) or _TASKS.get(get_tags(estimator).estimator_type)
+    ):
         return task
-    raise OptionError(f"evaluate takes a classifier such as SMMClassifier(), or another predictor, not {estimator!r}.")
+    raise OptionError(
+        f"evaluate takes a classifier such as SMMClassifier(), or another predictor, not {estimator!r}."
+    )
 
 
 def _baseline_names(given: Sequence[str] | None, data: Collection) -> list[str]:
     has_points = isinstance(data, Distributions)
-    names = list(BASELINES[:has_points] if given is None else [given] if isinstance(given, str) else given)
+    names = list(
+        BASELINES[:has_points] if given is None else [given] if isinstance(given, str) else given
+    )
     for name in names:
         check_choice("A baseline", name, BASELINES)
     if names and not has_points:
-        raise OptionError("Embeddings and Gram matrices do not hold the points that baselines need. Give the bags.")
+        raise OptionError(
+            "Embeddings and Gram matrices do not hold the points that baselines need. Give the bags."
+        )
     return names
 
 
@@ -186,10 +226,16 @@ def _cross_predict(
     cross_fit: Any, data: Collection, assigned: list[np.ndarray], label: str
 ) -> tuple[list[Outputs], Any]:
     """For each repeat, each bag's outputs from the model that did not see it; and the last split's model."""
-    tests = [(repeat, folds == fold) for repeat, folds in enumerate(assigned) for fold in range(folds.max() + 1)]
+    tests = [
+        (repeat, folds == fold)
+        for repeat, folds in enumerate(assigned)
+        for fold in range(folds.max() + 1)
+    ]
     found = [Outputs() for _ in assigned]
     with progress.stage(label, len(tests)) as advance, progress.listening(None):
-        for split, model, inputs in cross_fit(data, [np.flatnonzero(~test) for _, test in tests], advance):
+        for split, model, inputs in cross_fit(
+            data, [np.flatnonzero(~test) for _, test in tests], advance
+        ):
             repeat, test = tests[split]
             if split == len(tests) - 1:
                 last = model
@@ -198,17 +244,26 @@ def _cross_predict(
                 outputs = outputs_of(model, _safe_indexing(inputs, np.flatnonzero(test)))
             for name, values in outputs.items():
                 kind = object if values.dtype.kind == "U" else values.dtype
-                found[repeat].setdefault(name, np.empty((len(data), *values.shape[1:]), kind))[test] = values
+                found[repeat].setdefault(name, np.empty((len(data), *values.shape[1:]), kind))[
+                    test
+                ] = values
     return found, last
 
 
 def _fit_each(
-    estimator: Any, inputs: Any, judge: Scorer, data: Any, trains: list[np.ndarray], advance: Callable[[], None]
+    estimator: Any,
+    inputs: Any,
+    judge: Scorer,
+    data: Any,
+    trains: list[np.ndarray],
+    advance: Callable[[], None],
 ) -> Iterator[tuple[int, Any, Any]]:
     """The last step is told the groups and weights. Default folds of its own are made to keep groups."""
     for split, rows in enumerate(trains):
         model, extra = clone(estimator), {}
-        prefix, last = (f"{model.steps[-1][0]}__", model[-1]) if hasattr(model, "steps") else ("", model)
+        prefix, last = (
+            (f"{model.steps[-1][0]}__", model[-1]) if hasattr(model, "steps") else ("", model)
+        )
         if np.ptp(judge.weights) and has_fit_parameter(last, "sample_weight"):
             extra[f"{prefix}sample_weight"] = judge.weights[rows]
         if data.groups is not None:
@@ -218,7 +273,10 @@ def _fit_each(
             elif cv is None or isinstance(cv, int):
                 inner = assign_folds(judge.strata[rows], groups, cv or 5, 0)
                 last.set_params(
-                    cv=[(np.flatnonzero(inner != each), np.flatnonzero(inner == each)) for each in np.unique(inner)]
+                    cv=[
+                        (np.flatnonzero(inner != each), np.flatnonzero(inner == each))
+                        for each in np.unique(inner)
+                    ]
                 )
         yield split, model.fit(_safe_indexing(inputs, rows), judge.labels[rows], **extra), inputs
         advance()

@@ -42,24 +42,35 @@ class Candidate:
         """All that ``represent`` depends on."""
         options = self.options
         kernel = options.kernel if isinstance(options.kernel, str) else options.kernel.identity()
-        can_be_exact = options.level2_features is None and isinstance(options.level2, Stationary | DotProduct | None)
+        can_be_exact = options.level2_features is None and isinstance(
+            options.level2, Stationary | DotProduct | None
+        )
         return kernel, options.features, options.dtype, str(self.model.random_state), can_be_exact
 
 
 def default_grid(estimator: SupportMeasureMachine, data: Collection) -> list[dict[str, Any]]:
     has_scale = isinstance(data, Distributions) and isinstance(as_kernel(estimator.kernel), Scaled)
-    shared = {"kernel_scale": _KERNEL_SCALES} if has_scale and not _has_fitted_map(estimator) else {}
-    if not isinstance(as_level2(estimator.level2), Stationary) or getattr(data, "level2", None) is not None:
+    shared = (
+        {"kernel_scale": _KERNEL_SCALES} if has_scale and not _has_fitted_map(estimator) else {}
+    )
+    if (
+        not isinstance(as_level2(estimator.level2), Stationary)
+        or getattr(data, "level2", None) is not None
+    ):
         return [shared]
     linear = [shared | {"level2": [None]}] if estimator.level2_features == "auto" else []
     return [shared | {"level2_scale": _LEVEL2_SCALES}, *linear]
 
 
 def _has_fitted_map(estimator: SupportMeasureMachine) -> bool:
-    return estimator.features is not None and getattr(as_feature_map(estimator.features), "is_fitted", False)
+    return estimator.features is not None and getattr(
+        as_feature_map(estimator.features), "is_fitted", False
+    )
 
 
-def candidates_by_space(estimator: SupportMeasureMachine, grid: Any, data: Collection) -> list[list[Candidate]]:
+def candidates_by_space(
+    estimator: SupportMeasureMachine, grid: Any, data: Collection
+) -> list[list[Candidate]]:
     try:
         settings = list(ParameterGrid(grid))
     except (TypeError, ValueError) as error:
@@ -68,7 +79,9 @@ def candidates_by_space(estimator: SupportMeasureMachine, grid: Any, data: Colle
         raise OptionError("param_grid is empty. Leave it out for the default grid.")
     candidates, fitted = list[Candidate](), dict[str, Any]()
     for place, setting in enumerate(settings):
-        model = clone(estimator).set_params(**{name: value for name, value in setting.items() if name not in SCALES})
+        model = clone(estimator).set_params(
+            **{name: value for name, value in setting.items() if name not in SCALES}
+        )
         model._checked_options()
         params = {name: value for name, value in setting.items() if name != "C"}
         for name in params.keys() & set(SCALES):
@@ -78,10 +91,14 @@ def candidates_by_space(estimator: SupportMeasureMachine, grid: Any, data: Colle
             continue
         if "kernel_scale" in params:
             if not isinstance(data, Distributions):
-                raise OptionError("X was computed with one kernel, so kernel_scale cannot vary. Give the bags.")
+                raise OptionError(
+                    "X was computed with one kernel, so kernel_scale cannot vary. Give the bags."
+                )
             kernel = as_kernel(model.kernel)
             if kernel.identity() not in fitted:
-                fitted[kernel.identity()] = exact_space(data, kernel, model._checked_options().seed).kernel
+                fitted[kernel.identity()] = exact_space(
+                    data, kernel, model._checked_options().seed
+                ).kernel
             model.kernel = fitted[kernel.identity()].rescaled(params["kernel_scale"])
         candidates.append(Candidate(params, model, [(model.C, place)]))
     spaces: dict[tuple[Any, ...], list[Candidate]] = {}

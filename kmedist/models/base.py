@@ -43,7 +43,9 @@ class Model(BaseEstimator):
         for key, value in params.items():
             name, _, inner = key.partition("__")
             if name not in own:
-                raise OptionError(f"Invalid parameter {name!r} for {type(self).__name__}. It has: {listing(own, 20)}.")
+                raise OptionError(
+                    f"Invalid parameter {name!r} for {type(self).__name__}. It has: {listing(own, 20)}."
+                )
             if inner:
                 nested[name][inner] = value
             else:
@@ -99,7 +101,8 @@ class Model(BaseEstimator):
     def _params_header(self) -> Header:
         arrays: dict[str, Any] = {}
         described = {
-            name: encoded(value, f"param_{name}", arrays) for name, value in self.get_params(deep=False).items()
+            name: encoded(value, f"param_{name}", arrays)
+            for name, value in self.get_params(deep=False).items()
         }
         return {"estimator": type(self).__name__, "params": described}, arrays
 
@@ -138,7 +141,10 @@ class Model(BaseEstimator):
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
-        params = {name: decoded(described, stored) for name, described in stored.attributes["params"].items()}
+        params = {
+            name: decoded(described, stored)
+            for name, described in stored.attributes["params"].items()
+        }
         model = cls(**params)
         model._restore(stored)
         model.input_paths = (stored.store.url,)

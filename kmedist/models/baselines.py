@@ -38,7 +38,9 @@ def bag_means(bags: Distributions) -> Bags:
 def drawn_points(data: Distributions, seed: int) -> np.ndarray:
     """Ten points from each bag or Gaussian, as (bags, 10, d)."""
     rng, (ordered, restore) = np.random.default_rng([seed, 8]), data.in_source_order()
-    block, _ = sample_bags(ordered.with_table(BagTable.of_ids(ordered.ids)), len(data), 4 * _DRAWS * len(data), rng)
+    block, _ = sample_bags(
+        ordered.with_table(BagTable.of_ids(ordered.ids)), len(data), 4 * _DRAWS * len(data), rng
+    )
     if block.covariances is not None:
         points = draw_points(block, _DRAWS, rng)
     else:
@@ -58,11 +60,16 @@ class Augmented:
         self, data: Any, trains: Sequence[np.ndarray], advance: Callable[[], None]
     ) -> Iterator[tuple[int, Any, Collection]]:
         points = drawn_points(data, self._seed).reshape(-1, data.n_columns)
-        bags, owners = Bags(points, _DRAWS * np.arange(len(data) + 1)), np.repeat(np.arange(len(data)), _DRAWS)
+        bags, owners = (
+            Bags(points, _DRAWS * np.arange(len(data) + 1)),
+            np.repeat(np.arange(len(data)), _DRAWS),
+        )
         table = data.table.take(owners)
         # A bag's points stay together in the inner folds too.
         groups = owners if data.groups is None else table.groups
-        table = replace(table, ids=np.arange(len(points)), groups=groups, bag_weights=table.bag_weights / _DRAWS)
+        table = replace(
+            table, ids=np.arange(len(points)), groups=groups, bag_weights=table.bag_weights / _DRAWS
+        )
         singles = Bags(points, np.arange(len(points) + 1)).with_table(table)
         for split, rows in enumerate(trains):
             yield split, clone(self._machine).fit(singles[np.isin(owners, rows)]), bags

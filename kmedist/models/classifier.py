@@ -119,15 +119,21 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
     def _targets(self, data: Any) -> Classes:
         if data.labels.shape[1:] == (1,):
             warnings.warn(
-                "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, stacklevel=4
+                "A column-vector y was passed when a 1d array was expected.",
+                DataConversionWarning,
+                stacklevel=4,
             )
-        return Classes.of(data.labels, data.ids).weighted(self.class_weight, weights_of(data), self.loss)
+        return Classes.of(data.labels, data.ids).weighted(
+            self.class_weight, weights_of(data), self.loss
+        )
 
     def _needs_held_out_scores(self, targets: Any) -> bool:
         # Logistic machines of each class against the rest do not add up to one model of the classes.
         return self.calibrate and (self.loss != "logistic" or len(targets.names) > 2)
 
-    def _complete(self, targets: Classes, weights: np.ndarray, choice: ChosenC, scores: np.ndarray) -> None:
+    def _complete(
+        self, targets: Classes, weights: np.ndarray, choice: ChosenC, scores: np.ndarray
+    ) -> None:
         rows = choice.held_out if self._needs_held_out_scores(targets) else choice.held_out[:0]
         self.classes_ = targets.names
         self._calibration = fit_calibration(
@@ -190,7 +196,9 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
         # The squared hinge has no Lipschitz constant.
         margins = np.full((len(data), 1), float(self.loss == "hinge"))
         loss = None if self.loss == "squared_hinge" else (self.loss, signs[:, None], margins)
-        machines, factors = (0 * codes, 2.0 * codes - 1) if is_binary else (codes, np.ones(len(data)))
+        machines, factors = (
+            (0 * codes, 2.0 * codes - 1) if is_binary else (codes, np.ones(len(data)))
+        )
         return ExplainedScore(machines, factors, self.classes_[codes], 0.0, loss)
 
 

@@ -63,27 +63,57 @@ class DomainContext(TransformerMixin, Model):
         random_state: Any = 0,
         dtype: Any = "float32",
     ) -> None:
-        self.group, self.n_components, self.relative_variance = group, n_components, relative_variance
-        self.kernel, self.features, self.random_state, self.dtype = kernel, features, random_state, dtype
+        self.group, self.n_components, self.relative_variance = (
+            group,
+            n_components,
+            relative_variance,
+        )
+        self.kernel, self.features, self.random_state, self.dtype = (
+            kernel,
+            features,
+            random_state,
+            dtype,
+        )
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to a table of shape (n, d), in which groups may lie in any order. Labels are not used."""
-        wanted = None if str(self.n_components) == "auto" else check_integer("n_components", self.n_components)
-        multiple, (bags, _) = check_positive("relative_variance", self.relative_variance), self._grouped(X)
-        self._embedding = MeanEmbedding(self.kernel, self.features, random_state=self.random_state, dtype=self.dtype)
+        wanted = (
+            None
+            if str(self.n_components) == "auto"
+            else check_integer("n_components", self.n_components)
+        )
+        multiple, (bags, _) = (
+            check_positive("relative_variance", self.relative_variance),
+            self._grouped(X),
+        )
+        self._embedding = MeanEmbedding(
+            self.kernel, self.features, random_state=self.random_state, dtype=self.dtype
+        )
         values = self._embedding.fit(bags).transform(bags).astype(np.float64)
         shares = bags.weight_totals / bags.weight_totals.sum()
         self._center = shares @ values
-        _, roots, axes = linalg.svd((values - self._center) * np.sqrt(shares)[:, None], full_matrices=False)
+        _, roots, axes = linalg.svd(
+            (values - self._center) * np.sqrt(shares)[:, None], full_matrices=False
+        )
         variances = np.where(roots > 1e-5 * np.linalg.norm(self._center), roots**2, 0)
         count = wanted or min(
-            _MOST_COMPONENTS, 1 + int((np.cumsum(variances) < _KEPT_VARIANCE * variances.sum()).sum())
+            _MOST_COMPONENTS,
+            1 + int((np.cumsum(variances) < _KEPT_VARIANCE * variances.sum()).sum()),
         )
         if count > len(axes):
-            raise OptionError(f"{len(bags):,} groups give at most {len(axes)} components. Lower n_components.")
+            raise OptionError(
+                f"{len(bags):,} groups give at most {len(axes)} components. Lower n_components."
+            )
         own = _total_variance(bags)
-        axes = axes[:count] * np.sign(axes[np.arange(count), np.abs(axes[:count]).argmax(axis=1)])[:, None]
-        self._axes = axes.T * (variances[:count] > 0) * np.sqrt(multiple * own / (variances[:count].sum() or 1.0))
+        axes = (
+            axes[:count]
+            * np.sign(axes[np.arange(count), np.abs(axes[:count]).argmax(axis=1)])[:, None]
+        )
+        self._axes = (
+            axes.T
+            * (variances[:count] > 0)
+            * np.sqrt(multiple * own / (variances[:count].sum() or 1.0))
+        )
         self._adopt_embedding()
         self._training_paths = inputs_of(X)
         return self
@@ -123,14 +153,22 @@ class DomainContext(TransformerMixin, Model):
         if not len(values):
             raise DataError("The table has no rows. Give at least one.")
         codes, names = pd.factorize(
-            pd.Series(groups).replace([np.inf, -np.inf], np.nan) if groups.dtype.kind == "f" else groups
+            pd.Series(groups).replace([np.inf, -np.inf], np.nan)
+            if groups.dtype.kind == "f"
+            else groups
         )
         if (codes < 0).any():
-            raise DataError(f"The group of row {codes.argmin():,} is missing, NaN or inf. Fill it in, or drop the row.")
+            raise DataError(
+                f"The group of row {codes.argmin():,} is missing, NaN or inf. Fill it in, or drop the row."
+            )
         order = np.argsort(codes, kind="stable")
-        weights = compute(X.weights)[order] if isinstance(X, Table) and X.weights is not None else None
+        weights = (
+            compute(X.weights)[order] if isinstance(X, Table) and X.weights is not None else None
+        )
         offsets = offsets_of(np.bincount(codes))
-        bags = Bags(compute(values)[order], offsets, weights=weights, columns=columns, ids=names.astype(str))
+        bags = Bags(
+            compute(values)[order], offsets, weights=weights, columns=columns, ids=names.astype(str)
+        )
         bags.recipe = X.recipe if isinstance(X, Table) else None
         return bags, order
 
@@ -144,20 +182,29 @@ class DomainContext(TransformerMixin, Model):
             return (X.values, X.columns), compute(X.groups)
         if not isinstance(X, pd.DataFrame):
             X = X.compute() if hasattr(X, "compute") else X
-            is_mixed = getattr(X, "dtype", None) is not None and X.dtype.kind in "OU" and X.ndim == 2
-            X = pd.DataFrame(X if is_mixed or isinstance(X, pd.DataFrame) else as_table(X, "X", None)[0])
+            is_mixed = (
+                getattr(X, "dtype", None) is not None and X.dtype.kind in "OU" and X.ndim == 2
+            )
+            X = pd.DataFrame(
+                X if is_mixed or isinstance(X, pd.DataFrame) else as_table(X, "X", None)[0]
+            )
         name = self.group
         if name not in X.columns and isinstance(name, int) and -X.shape[1] <= name < X.shape[1]:
             name = X.columns[name]
         if name not in X.columns:
-            raise DataError(f"X has no group column {self.group!r}. Its columns are {listing(X.columns, 20)}.")
+            raise DataError(
+                f"X has no group column {self.group!r}. Its columns are {listing(X.columns, 20)}."
+            )
         if X.shape[1] < 2:
             raise DataError("X has 1 feature(s), which is the group, so there is nothing to embed.")
         return as_table(X.drop(columns=name), "X", None), X[name].to_numpy()
 
     def _fitted_header(self) -> Header:
         attributes, arrays = self._embedding._fitted_header()
-        return attributes, arrays | {"center": (self._center, ("feature",)), "axes": (self._axes, ("feature", "axis"))}
+        return attributes, arrays | {
+            "center": (self._center, ("feature",)),
+            "axes": (self._axes, ("feature", "axis")),
+        }
 
     def _restore(self, stored: Generation) -> None:
         self._embedding = MeanEmbedding()

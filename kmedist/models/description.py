@@ -38,6 +38,10 @@ def model_facts(model: Any) -> Facts:
         }
     if search is not model:
         tried = search.cv_results_["params"]
-        scales = {name: value for name, value in tried[search.best_index_].items() if name.endswith("_scale")}
+        scales = {
+            name: value
+            for name, value in tried[search.best_index_].items()
+            if name.endswith("_scale")
+        }
         fields["search"] = {"n_trials": len(tried), "best_score": search.best_score_, **scales}
     return fields

@@ -47,13 +47,25 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     """
 
     def __init__(
-        self, kernel: Any = "auto", features: Any = "auto", *, random_state: Any = 0, dtype: Any = "float32"
+        self,
+        kernel: Any = "auto",
+        features: Any = "auto",
+        *,
+        random_state: Any = 0,
+        dtype: Any = "float32",
     ) -> None:
-        self.kernel, self.features, self.random_state, self.dtype = kernel, features, random_state, dtype
+        self.kernel, self.features, self.random_state, self.dtype = (
+            kernel,
+            features,
+            random_state,
+            dtype,
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = [str(np.dtype(self.dtype))] if self.dtype in _TYPES else []
+        tags.transformer_tags.preserves_dtype = (
+            [str(np.dtype(self.dtype))] if self.dtype in _TYPES else []
+        )
         return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -66,7 +78,9 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         else:
             bags, wanted = _bags(data), as_feature_map(self.features)
             kernel = as_kernel(self.kernel, wanted.kernel if wanted else None)
-            space, self.error_ = settle_space(bags, kernel, wanted, seed, precision_for(bags, kernel, dtype))
+            space, self.error_ = settle_space(
+                bags, kernel, wanted, seed, precision_for(bags, kernel, dtype)
+            )
         warn_of_poor_features(space.features, self.error_)
         self.recipe_ = data.recipe
         self._training_paths = data.input_paths

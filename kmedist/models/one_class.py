@@ -29,7 +29,9 @@ class Ordinary(Targets):
     ``share`` is that of new bags to call anomalies.
     """
 
-    def __init__(self, weights: np.ndarray, nu: float, sizes: np.ndarray, share: float | None) -> None:
+    def __init__(
+        self, weights: np.ndarray, nu: float, sizes: np.ndarray, share: float | None
+    ) -> None:
         self.sizes = sizes
         self.share = share
         self.strata = np.zeros(len(weights), np.int64)
@@ -37,10 +39,14 @@ class Ordinary(Targets):
         self._nu = nu
 
     def problems(self, weights: np.ndarray) -> list[Problem]:
-        return [Problem(np.ones(len(weights)), weights / (self._nu * weights.sum()), 0.0, bias_cost=1.0)]
+        return [
+            Problem(np.ones(len(weights)), weights / (self._nu * weights.sum()), 0.0, bias_cost=1.0)
+        ]
 
     def is_enough(self, held_out: np.ndarray) -> bool:
-        return super().is_enough(held_out) and held_out.sum() * (self.share or 1.0) >= _ENOUGH_FLAGGED
+        return (
+            super().is_enough(held_out) and held_out.sum() * (self.share or 1.0) >= _ENOUGH_FLAGGED
+        )
 
 
 class OneClassSMM(OutlierMixin, SupportMeasureMachine):
@@ -115,7 +121,9 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine):
             if not isinstance(share, numbers.Real) or not 0 < float(share) < 1:
                 raise OptionError(f"{name} must lie between 0 and 1, not {share!r}.")
         data = drop_zero_weights(with_targets(X, None, sample_weight, None, needs_labels=False))
-        return data, Ordinary(weights_of(data), float(nu), data.sizes, self._flagged_share(data.sizes))
+        return data, Ordinary(
+            weights_of(data), float(nu), data.sizes, self._flagged_share(data.sizes)
+        )
 
     def _flagged_share(self, sizes: np.ndarray) -> float | None:
         """The share of new bags to call anomalies, or None where ρ stays as in ``OneClassSVM``."""
@@ -136,16 +144,23 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine):
         # Rough solutions would not do: the scores may differ by less than their errors.
         solutions = trainer.solve(problems, self.tol)
         held_out = np.concatenate([np.flatnonzero(test) for _, test in splits])
-        scores = [fold.scores[test] - fold.intercept for fold, (_, test) in zip(solutions, splits, strict=True)]
+        scores = [
+            fold.scores[test] - fold.intercept
+            for fold, (_, test) in zip(solutions, splits, strict=True)
+        ]
         return ChosenC(c, held_out, np.concatenate(scores)[:, None])
 
-    def _complete(self, targets: Any, weights: np.ndarray, choice: ChosenC, scores: np.ndarray) -> None:
+    def _complete(
+        self, targets: Any, weights: np.ndarray, choice: ChosenC, scores: np.ndarray
+    ) -> None:
         self.C_ = None
         warn_of_small_anomalies(targets.sizes, scores[:, 0])
         if targets.share is None:
             return
         if len(choice.held_out):
-            threshold = lower_threshold(choice.scores[:, 0], weights[choice.held_out], targets.share)
+            threshold = lower_threshold(
+                choice.scores[:, 0], weights[choice.held_out], targets.share
+            )
         else:
             warn(
                 "few-bags",

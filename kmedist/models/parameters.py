@@ -37,7 +37,10 @@ def encoded(value: Any, name: str, arrays: dict[str, Any]) -> dict[str, Any]:
         arrays |= fitted
         return {"features": attributes[name], "name": name}
     if isinstance(value, BaseEstimator):
-        return {"estimator": type(value).__name__, "params": encoded(value.get_params(deep=False), name, arrays)}
+        return {
+            "estimator": type(value).__name__,
+            "params": encoded(value.get_params(deep=False), name, arrays),
+        }
     if isinstance(value, Mapping):
         return {"mapping": encoded(list(value.items()), name, arrays)["list"]}
     if isinstance(value, list | tuple | range | np.ndarray):
@@ -46,7 +49,9 @@ def encoded(value: Any, name: str, arrays: dict[str, Any]) -> dict[str, Any]:
     if hasattr(value, "bytes") or hasattr(value, "get_n_splits"):
         # A random generator's state means nothing once the model is fitted, and a splitter is code.
         return {"value": getattr(value, "n_splits", None)}
-    return {"value": str(value) if isinstance(value, np.dtype) else getattr(value, "__name__", value)}
+    return {
+        "value": str(value) if isinstance(value, np.dtype) else getattr(value, "__name__", value)
+    }
 
 
 def decoded(described: dict[str, Any], stored: Generation) -> Any:
@@ -55,10 +60,16 @@ def decoded(described: dict[str, Any], stored: Generation) -> Any:
     if "features" in described:
         return read_map(stored, described["name"], described["features"])
     if "estimator" in described:
-        return estimator_named(described["estimator"], stored)(**decoded(described["params"], stored))
+        return estimator_named(described["estimator"], stored)(
+            **decoded(described["params"], stored)
+        )
     if "mapping" in described:
         return dict(decoded(each, stored) for each in described["mapping"])
-    return [decoded(each, stored) for each in described["list"]] if "list" in described else described["value"]
+    return (
+        [decoded(each, stored) for each in described["list"]]
+        if "list" in described
+        else described["value"]
+    )
 
 
 def estimator_named(name: str, stored: Generation) -> Any:

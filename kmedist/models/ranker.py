@@ -30,7 +30,13 @@ class Preferences(Targets):
     """Each pair stands for ``count`` of them."""
 
     def __init__(self, pairs: Pairs, count: float, strata: np.ndarray, loss: str = "hinge") -> None:
-        self.pairs, self.count, self.strata, self.loss, self.units = pairs, count, strata, loss, Units.plain(1)
+        self.pairs, self.count, self.strata, self.loss, self.units = (
+            pairs,
+            count,
+            strata,
+            loss,
+            Units.plain(1),
+        )
 
     @classmethod
     def of_levels(cls, levels: np.ndarray, seed: int) -> Self:
@@ -39,26 +45,36 @@ class Preferences(Targets):
         below = np.searchsorted(levels[order], levels[order])
         ends, most = np.cumsum(below), max(_MOST_PAIRS, _PAIRS_PER_BAG * len(levels))
         if not (total := int(ends[-1])):
-            raise DataError("All the bags have one label (or there is 1 sample), so none ranks above another.")
+            raise DataError(
+                "All the bags have one label (or there is 1 sample), so none ranks above another."
+            )
         drawn = np.arange(total)
         if total > most:
-            drawn = ((np.arange(most) + np.random.default_rng([seed, 7]).random(most)) * (total / most)).astype(
-                np.int64
-            )
+            drawn = (
+                (np.arange(most) + np.random.default_rng([seed, 7]).random(most)) * (total / most)
+            ).astype(np.int64)
         winners = np.searchsorted(ends, drawn, side="right")
         pairs = Pairs(order[winners], order[drawn - (ends - below)[winners]], len(levels))
         return cls(pairs, total / len(drawn), quantile_strata(levels))
 
     def problems(self, weights: np.ndarray) -> list[Problem]:
         costs = self.count * self.pairs.weights(weights)
-        return [Problem(np.ones(len(costs)), costs, float(self.loss != "logistic"), self.loss, self.pairs)]
+        return [
+            Problem(
+                np.ones(len(costs)), costs, float(self.loss != "logistic"), self.loss, self.pairs
+            )
+        ]
 
     def can_split(self, train: np.ndarray, test: np.ndarray) -> bool:
         return bool(self.pairs.weights(train).any() and self.pairs.weights(test).any())
 
     def accuracy(self, scores: np.ndarray, weights: np.ndarray) -> float:
         """The share of pairs in the right order. A tie counts half."""
-        return float(np.average((1 + np.sign(self.pairs.of(scores))) / 2, weights=self.pairs.weights(weights)))
+        return float(
+            np.average(
+                (1 + np.sign(self.pairs.of(scores))) / 2, weights=self.pairs.weights(weights)
+            )
+        )
 
 
 class SMMRanker(SupportMeasureMachine):
@@ -102,7 +118,15 @@ class SMMRanker(SupportMeasureMachine):
     ) -> None:
         self._keep_params(locals())
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, pairs: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        pairs: Any = None,
+    ) -> Self:
         """Fit to m bags, as ``SMMClassifier`` does.
 
         Parameters
@@ -118,11 +142,18 @@ class SMMRanker(SupportMeasureMachine):
         return self._fit_validated(data, targets)
 
     def _validate_data(
-        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, pairs: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        pairs: Any = None,
     ) -> tuple[Collection, Preferences]:
         if pairs is not None and y is not None:
             raise OptionError("Give either ordered labels or pairs, not both.")
-        whole: Any = with_targets(X, as_levels(y), sample_weight, groups, needs_labels=pairs is None)
+        whole: Any = with_targets(
+            X, as_levels(y), sample_weight, groups, needs_labels=pairs is None
+        )
         data: Any = drop_zero_weights(whole)
         if pairs is None:
             if data.labels.dtype == object:
@@ -136,18 +167,26 @@ class SMMRanker(SupportMeasureMachine):
             positions, counted = _positions(pairs, whole.ids), whole.bag_weights > 0
             positions = (np.cumsum(counted) - 1)[positions[counted[positions].all(axis=1)]]
             if not len(positions):
-                raise DataError("Every pair has a bag whose weight is zero. Give those bags some weight.")
-            targets = Preferences(Pairs(*positions.T, len(data)), 1.0, np.zeros(len(data), np.int64))  # type: ignore[call-arg]
+                raise DataError(
+                    "Every pair has a bag whose weight is zero. Give those bags some weight."
+                )
+            targets = Preferences(
+                Pairs(*positions.T, len(data)), 1.0, np.zeros(len(data), np.int64)
+            )  # type: ignore[call-arg]
         targets.loss = self.loss
         return data, targets
 
-    def _complete(self, targets: Any, weights: np.ndarray, choice: ChosenC, scores: np.ndarray) -> None:
+    def _complete(
+        self, targets: Any, weights: np.ndarray, choice: ChosenC, scores: np.ndarray
+    ) -> None:
         self.intercept_ = self.intercept_ - np.average(scores, axis=0, weights=weights)
 
     def _predicted_from(self, scores: np.ndarray) -> np.ndarray:
         return scores[:, 0]
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, pairs: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, pairs: Any = None
+    ) -> float:
         """The share of pairs that are put in the right order. ``y`` defaults to ``X.labels``."""
         data, targets = self._validate_data(X, y, sample_weight, None, pairs)
         return targets.accuracy(self.predict(data), np.asarray(data.bag_weights))
@@ -183,5 +222,7 @@ def _positions(pairs: Any, ids: np.ndarray) -> np.ndarray:
     if (unknown := (positions < 0) | (positions >= len(ids))).any():
         raise DataError(f"pairs names {listing(np.unique(given[unknown]))}, and X has no such bag.")
     if (same := positions[:, 0] == positions[:, 1]).any():
-        raise DataError(f"pairs ranks bag {listing(given[same, 0])} above itself. Leave that pair out.")
+        raise DataError(
+            f"pairs ranks bag {listing(given[same, 0])} above itself. Leave that pair out."
+        )
     return positions.astype(np.int64)

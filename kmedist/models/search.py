@@ -34,7 +34,9 @@ def _delegate(name: str) -> Any:
         return getattr(self.best_estimator_, name)(X, *args, **options)
 
     method.__name__, method.__doc__ = name, f"``{name}`` of ``best_estimator_``."
-    return available_if(lambda self: hasattr(getattr(self, "best_estimator_", self.estimator), name))(method)
+    return available_if(
+        lambda self: hasattr(getattr(self, "best_estimator_", self.estimator), name)
+    )(method)
 
 
 class SMMSearchCV(MetaEstimatorMixin, Model):
@@ -76,7 +78,13 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
     """
 
     def __init__(
-        self, estimator: Any, param_grid: Any = None, *, cv: Any = 5, scoring: Any = None, random_state: Any = 0
+        self,
+        estimator: Any,
+        param_grid: Any = None,
+        *,
+        cv: Any = 5,
+        scoring: Any = None,
+        random_state: Any = 0,
     ) -> None:
         self.estimator, self.param_grid, self.cv, self.scoring = estimator, param_grid, cv, scoring
         self.random_state = random_state
@@ -86,17 +94,24 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
 
     @property
     def task(self) -> str:
-        if not isinstance(self.estimator, SupportMeasureMachine) or self.estimator.task == "anomaly":
+        if (
+            not isinstance(self.estimator, SupportMeasureMachine)
+            or self.estimator.task == "anomaly"
+        ):
             raise OptionError(
                 f"SMMSearchCV tunes an SMMClassifier, SMMRegressor or SMMRanker by its labels, not {self.estimator!r}."
             )
         return self.estimator.task
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, **extra: Any) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None, **extra: Any
+    ) -> Self:
         """Search and refit. The arguments are those of the estimator's ``fit``."""
         check_scoring(self.scoring, self.task)
         if unknown := [name for name in extra if not has_fit_parameter(self.estimator, name)]:
-            raise OptionError(f"{type(self.estimator).__name__}.fit takes no {listing(unknown)}. Leave it out.")
+            raise OptionError(
+                f"{type(self.estimator).__name__}.fit takes no {listing(unknown)}. Leave it out."
+            )
 
         def posed(model: Any) -> Any:
             return model._validate_data(X, y, sample_weight, groups, **extra)
@@ -106,7 +121,10 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         if data.labels is not None:
             warn_of_telling_sizes(data, data.labels, self.task == "classification")
         counted = weights_of(as_collection(X), sample_weight) > 0
-        splits, tried = search_splits(self.cv, data, targets, check_seed(self.random_state), counted), list[Trial]()
+        splits, tried = (
+            search_splits(self.cv, data, targets, check_seed(self.random_state), counted),
+            list[Trial](),
+        )
         spaces = self._spaces(data)
         with progress.stage("Searching", len(spaces)) as advance, progress.listening(None):
             for candidates in spaces:
@@ -122,7 +140,12 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         model = clone(self.estimator).set_params(**best.settings())
         tried.sort(key=lambda trial: trial.place)
         results = [trial.params for trial in tried], np.array([trial.scores for trial in tried])
-        self._adopt(model._fit_validated(*posed(model), kept[0]), best.settings(), tried.index(best), *results)
+        self._adopt(
+            model._fit_validated(*posed(model), kept[0]),
+            best.settings(),
+            tried.index(best),
+            *results,
+        )
         return self
 
     def _spaces(self, data: Collection) -> list[list[Candidate]]:
@@ -130,10 +153,14 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         spaces = candidates_by_space(self.estimator, grid, data)
         varied = {name for candidates in spaces for each in candidates for name in each.params}
         if self.scoring is None and (names := varied & _CHANGE_THE_LOSS):
-            raise OptionError(f"Losses with different {listing(names)} cannot be compared. Name a score with scoring=.")
+            raise OptionError(
+                f"Losses with different {listing(names)} cannot be compared. Name a score with scoring=."
+            )
         return spaces
 
-    def _tried(self, candidates: list[Candidate], posed: Any, represented: Collection, splits: Any) -> list[Trial]:
+    def _tried(
+        self, candidates: list[Candidate], posed: Any, represented: Collection, splits: Any
+    ) -> list[Trial]:
         found = list[Trial]()
         with withholding_warnings():
             for candidate in candidates:
@@ -165,12 +192,26 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
                 train = represented[rows]
                 tried = self._tried(candidates, partial(_validate_data, train), train, inner[split])
                 if (best := max(tried, key=lambda trial: trial.merit)).merit > merits[split]:
-                    merits[split], model = best.merit, clone(self.estimator).set_params(**best.settings())
-                    yield split, model._fit_validated(*_validate_data(train, model), train), represented
+                    merits[split], model = (
+                        best.merit,
+                        clone(self.estimator).set_params(**best.settings()),
+                    )
+                    yield (
+                        split,
+                        model._fit_validated(*_validate_data(train, model), train),
+                        represented,
+                    )
                 if (done * len(trains) + split + 1) % len(spaces) == 0:
                     advance()
 
-    def _adopt(self, model: Any, settings: dict[str, Any], index: int, params: list[Any], scores: np.ndarray) -> None:
+    def _adopt(
+        self,
+        model: Any,
+        settings: dict[str, Any],
+        index: int,
+        params: list[Any],
+        scores: np.ndarray,
+    ) -> None:
         self.best_estimator_, self.best_params_, self.best_index_ = model, settings, index
         self._scores, self.n_splits_, means = scores, scores.shape[1], scores.mean(axis=1)
         self.best_score_, self.recipe_ = float(means[index]), model.recipe_
@@ -179,18 +220,25 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         self.cv_results_ = {
             "params": params,
             **{
-                f"param_{name}": [each.get(name, getattr(self.estimator, name, None)) for each in params]
+                f"param_{name}": [
+                    each.get(name, getattr(self.estimator, name, None)) for each in params
+                ]
                 for name in names
             },
             **{f"split{i}_test_score": column for i, column in enumerate(scores.T)},
             "mean_test_score": means,
             "std_test_score": scores.std(axis=1),
-            "rank_test_score": rankdata(-np.nan_to_num(means, nan=-np.inf), method="min").astype(np.int32),
+            "rank_test_score": rankdata(-np.nan_to_num(means, nan=-np.inf), method="min").astype(
+                np.int32
+            ),
         }
         self._adopt_space(model.space_)
 
     predict, predict_proba = _delegate("predict"), _delegate("predict_proba")
-    decision_function, predict_interval = _delegate("decision_function"), _delegate("predict_interval")
+    decision_function, predict_interval = (
+        _delegate("decision_function"),
+        _delegate("predict_interval"),
+    )
     explain = _delegate("explain")
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **extra: Any) -> float:
@@ -215,7 +263,9 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
             "params": self.cv_results_["params"],
         }
         described = encoded(search, "search", arrays)
-        return attributes | {"search": described}, arrays | {"search_scores": (self._scores, ("trial", "split"))}
+        return attributes | {"search": described}, arrays | {
+            "search_scores": (self._scores, ("trial", "split"))
+        }
 
     def _restore(self, stored: Generation) -> None:
         search = decoded(stored.attributes["search"], stored)

@@ -9,7 +9,15 @@ from sklearn.base import clone
 from kmedist.data import Collection, Gram
 from kmedist.data.bag_table import Header
 from kmedist.embedding.feature_selection import warn_of_poor_features
-from kmedist.errors import OptionError, check_choice, check_dtype, check_integer, check_positive, check_seed, emit
+from kmedist.errors import (
+    OptionError,
+    check_choice,
+    check_dtype,
+    check_integer,
+    check_positive,
+    check_seed,
+    emit,
+)
 from kmedist.features import as_feature_map
 from kmedist.inspection.explanation import Explanation, explain
 from kmedist.kernels.level2 import as_level2
@@ -62,7 +70,9 @@ class SupportMeasureMachine(Model):
         if not isinstance(self.calibrate, bool | np.bool_):
             raise OptionError(f"calibrate must be True or False, not {self.calibrate!r}.")
         if self.solver == "libsvm" and not self._losses[self.loss]:
-            raise OptionError(f"libsvm has no {self.loss!r} loss for {self.task}. Use solver='auto' or 'distributed'.")
+            raise OptionError(
+                f"libsvm has no {self.loss!r} loss for {self.task}. Use solver='auto' or 'distributed'."
+            )
         return RouteOptions(
             self.kernel,
             self.features,
@@ -111,31 +121,47 @@ class SupportMeasureMachine(Model):
             )
         return np.asarray(self.C, np.float64) / targets.units.cost
 
-    def _fit_validated(self, data: Collection, targets: Targets, represented: Collection | None = None) -> Self:
+    def _fit_validated(
+        self, data: Collection, targets: Targets, represented: Collection | None = None
+    ) -> Self:
         options, weights, units = self._checked_options(), weights_of(data), targets.units
         given = self._given_c(targets)
         with training(data, weights, options, represented) as (machine, trainer):
             choice = self._choose(trainer, data, targets, options.seed)
-            problems = [problem.times(c) for problem, c in zip(targets.problems(weights), choice.c, strict=True)]
+            problems = [
+                problem.times(c)
+                for problem, c in zip(targets.problems(weights), choice.c, strict=True)
+            ]
             solutions = trainer.solve(problems, self.tol, choice.starts)
             machine.adopt(problems, solutions)
         machine.coef = machine.coef * units.scale[:, None]
         self._adopt(machine)
-        self.C_ = self._reported_c(targets, choice.c) if given is None else np.asarray(self.C, np.float64).tolist()
-        self.intercept_ = units.offset + units.scale * [solution.intercept for solution in solutions]
+        self.C_ = (
+            self._reported_c(targets, choice.c)
+            if given is None
+            else np.asarray(self.C, np.float64).tolist()
+        )
+        self.intercept_ = units.offset + units.scale * [
+            solution.intercept for solution in solutions
+        ]
         penalties = [
-            s.objective - p.objective(0, s.scores, s.intercept) for p, s in zip(problems, solutions, strict=True)
+            s.objective - p.objective(0, s.scores, s.intercept)
+            for p, s in zip(problems, solutions, strict=True)
         ]
         self.norms_ = units.scale * np.sqrt(2 * np.maximum(penalties, 0))
         self.objective_ = float(units.scale**2 @ [solution.objective for solution in solutions])
         paths = [(*solution.earlier_gaps, solution.gap) for solution in solutions]
         longest = max(map(len, paths))
-        self.duality_gaps_ = np.max([np.pad(path, (0, longest - len(path)), "edge") for path in paths], axis=0)
+        self.duality_gaps_ = np.max(
+            [np.pad(path, (0, longest - len(path)), "edge") for path in paths], axis=0
+        )
         self.duality_gap_ = float(self.duality_gaps_[-1])
         self.n_iter_ = max(1, *(solution.n_iter for solution in solutions))
         self.solver_, self.recipe_ = trainer.name, data.recipe
         self._training_paths = data.input_paths
-        self._complete(targets, weights, choice, np.stack([solution.scores for solution in solutions], axis=1))
+        self._complete(
+            targets, weights, choice, np.stack([solution.scores for solution in solutions], axis=1)
+        )
         self._warn_of_shortfalls()
         return self
 
@@ -154,7 +180,9 @@ class SupportMeasureMachine(Model):
     def _needs_held_out_scores(self, targets: Any) -> bool:
         return self.calibrate
 
-    def _complete(self, targets: Any, weights: np.ndarray, choice: ChosenC, scores: np.ndarray) -> None:
+    def _complete(
+        self, targets: Any, weights: np.ndarray, choice: ChosenC, scores: np.ndarray
+    ) -> None:
         """Set the subclass's own fitted state. ``scores`` are the training bags', in standard units."""
 
     def _cross_fit(
@@ -164,7 +192,11 @@ class SupportMeasureMachine(Model):
         represented = for_many_fits(data, self._checked_options())
         for split, rows in enumerate(trains):
             model = clone(self)
-            yield split, model._fit_validated(*model._validate_data(represented[rows]), represented[rows]), represented
+            yield (
+                split,
+                model._fit_validated(*model._validate_data(represented[rows]), represented[rows]),
+                represented,
+            )
             advance()
 
     def _warn_of_shortfalls(self) -> None:
@@ -207,7 +239,9 @@ class SupportMeasureMachine(Model):
         """
         data = self._conformed(X)
         if isinstance(data, Gram) or not hasattr(data, "points"):
-            raise OptionError("Embeddings and Gram matrices do not hold the points. Give explain the bags themselves.")
+            raise OptionError(
+                "Embeddings and Gram matrices do not hold the points. Give explain the bags themselves."
+            )
         return explain(self, data, None if top is None else check_integer("top", top), target)
 
     def _adopt(self, machine: Machine) -> None:

@@ -12,7 +12,15 @@ from kmedist.errors import DataError, OptionError
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import full_covariances
 from kmedist.models.base import Model
-from kmedist.plot.canvas import axes, class_colours, coloured, column_names, ellipses, plain, sampled
+from kmedist.plot.canvas import (
+    axes,
+    class_colours,
+    coloured,
+    column_names,
+    ellipses,
+    plain,
+    sampled,
+)
 from kmedist.tasks.predictions import final_model, outputs_of
 
 _GRID, _MOST_BAGS, _MOST_POINTS, _PROBE_POINTS = 100, 300, 6000, 64
@@ -37,13 +45,22 @@ def decision_boundary(model: Any, data: Any, *, ax: Axes | None = None) -> Axes:
     """
     bags = as_collection(data)
     if not isinstance(bags, Distributions) or bags.n_columns != 2:
-        raise DataError(f"A boundary is drawn over bags or Gaussians of two columns, not {bags}. Try bag_map.")
+        raise DataError(
+            f"A boundary is drawn over bags or Gaussians of two columns, not {bags}. Try bag_map."
+        )
     if not hasattr(model, "classes_"):
-        raise OptionError(f"A boundary needs a classifier that has been fitted, and {model!r} is not one.")
+        raise OptionError(
+            f"A boundary needs a classifier that has been fitted, and {model!r} is not one."
+        )
     ax, classes = axes(ax), model.classes_
-    bags, _ = bags[sampled(len(bags), _MOST_POINTS if bags.sizes.max() == 1 else _MOST_BAGS, ax)].in_source_order()
+    bags, _ = bags[
+        sampled(len(bags), _MOST_POINTS if bags.sizes.max() == 1 else _MOST_BAGS, ax)
+    ].in_source_order()
     block, _ = sample_bags(
-        bags.with_table(BagTable.of_ids(bags.ids)), len(bags), _MOST_POINTS, np.random.default_rng(0)
+        bags.with_table(BagTable.of_ids(bags.ids)),
+        len(bags),
+        _MOST_POINTS,
+        np.random.default_rng(0),
     )
     covariances = full_covariances(block)
     reach = 1.5 * np.sqrt(np.einsum("nii->ni", covariances))
@@ -62,11 +79,18 @@ def decision_boundary(model: Any, data: Any, *, ax: Axes | None = None) -> Axes:
             ax.contourf(x, y, lead, [0, np.inf], colors=[colour], alpha=0.13)
         if lead.min() < 0 < lead.max():
             ax.contour(x, y, lead, [0], colors="#222222", linewidths=1.2)
-    colours = np.repeat(np.broadcast_to(coloured(ax, bags, classes), (len(bags), 4)), np.diff(block.offsets), 0)
+    colours = np.repeat(
+        np.broadcast_to(coloured(ax, bags, classes), (len(bags), 4)), np.diff(block.offsets), 0
+    )
     if block.covariances is not None:
         ellipses(ax, block.points, covariances, colours)
     ax.scatter(
-        block.points[:, 0], block.points[:, 1], s=np.clip(3000 / len(block), 3, 14), c=colours, linewidths=0, alpha=0.8
+        block.points[:, 0],
+        block.points[:, 1],
+        s=np.clip(3000 / len(block), 3, 14),
+        c=colours,
+        linewidths=0,
+        alpha=0.8,
     )
     names = column_names(bags.columns, 2)
     ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]], xlabel=plain(names[0]), ylabel=plain(names[1]))
@@ -76,11 +100,21 @@ def decision_boundary(model: Any, data: Any, *, ax: Axes | None = None) -> Axes:
 def _probes(model: Any, places: np.ndarray, block: Block, columns: Any) -> Any:
     if not isinstance(model, Model):
         return places
-    if final_model(model).level2_ is None or (block.covariances is None and len(block) == block.n_bags):
+    if final_model(model).level2_ is None or (
+        block.covariances is None and len(block) == block.n_bags
+    ):
         return Bags(places, np.arange(len(places) + 1), columns=columns)
     if block.covariances is not None:
-        return Gaussians(places, np.tile(full_covariances(block).mean(axis=0), (len(places), 1, 1)), columns=columns)
+        return Gaussians(
+            places,
+            np.tile(full_covariances(block).mean(axis=0), (len(places), 1, 1)),
+            columns=columns,
+        )
     centred = block.points - np.repeat(block.sums(), np.diff(block.offsets), axis=0)
-    shape = centred[np.random.default_rng(0).choice(len(block), _PROBE_POINTS, p=block.weights / block.weights.sum())]
+    shape = centred[
+        np.random.default_rng(0).choice(
+            len(block), _PROBE_POINTS, p=block.weights / block.weights.sum()
+        )
+    ]
     points = (places[:, None] + shape - shape.mean(axis=0)).reshape(-1, 2)
     return Bags(points, _PROBE_POINTS * np.arange(len(places) + 1), columns=columns)

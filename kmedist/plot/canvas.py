@@ -17,7 +17,18 @@ from kmedist.models.regressor import output_names
 from kmedist.tasks.targets import inferred_task
 
 # These stay apart for the colour-blind.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b", "#8c564b", "#b8b016", "#444444")
+COLOURS = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#5d3a9b",
+    "#8c564b",
+    "#b8b016",
+    "#444444",
+)
 GREY = "#8a8f98"
 MOST_NAMES, _MOST_KEYS, _LONGEST_NAME = 12, 24, 28
 
@@ -34,14 +45,20 @@ def axes(ax: Axes | None) -> Axes:
 def plain(text: Any) -> str:
     """Short enough for an axis, and safe from being read as a formula or hidden from a legend."""
     text = "".join(each if each.isprintable() else " " for each in str(text))
-    text = text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME // 2]}…{text[1 - _LONGEST_NAME // 2 :]}"
+    text = (
+        text
+        if len(text) <= _LONGEST_NAME
+        else f"{text[: _LONGEST_NAME // 2]}…{text[1 - _LONGEST_NAME // 2 :]}"
+    )
     return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
 def sampled(count: int, most: int, ax: Axes | None = None, unit: str = "bags") -> np.ndarray:
     """Rising positions."""
     if count > most and ax is not None:
-        ax.set_title(f"{most:,} of {count:,} {unit}", loc="right", fontsize="small", color="#555555")
+        ax.set_title(
+            f"{most:,} of {count:,} {unit}", loc="right", fontsize="small", color="#555555"
+        )
     return choose_bags(None, count, most, np.random.default_rng(0))
 
 
@@ -52,7 +69,11 @@ def sampled_rows(values: Any, weights: Any, most: int) -> tuple[np.ndarray, np.n
 
 
 def class_colours(count: int) -> np.ndarray:
-    return to_rgba_array(COLOURS[:count]) if count <= len(COLOURS) else colormaps["turbo"](np.linspace(0, 1, count))
+    return (
+        to_rgba_array(COLOURS[:count])
+        if count <= len(COLOURS)
+        else colormaps["turbo"](np.linspace(0, 1, count))
+    )
 
 
 def are_classes(labels: np.ndarray) -> bool:
@@ -71,12 +92,16 @@ def coloured(ax: Axes, data: Any, classes: Any = None) -> np.ndarray:
         key = ax.scatter([], [], c=[], cmap="viridis", vmin=labels.min(), vmax=labels.max())
         ax.figure.colorbar(key, ax=ax, label=plain(output_names(data)[0]))
         return key.to_rgba(labels)
-    names = list(dict.fromkeys(map(str, [*(() if classes is None else classes), *np.unique(labels)])))
+    names = list(
+        dict.fromkeys(map(str, [*(() if classes is None else classes), *np.unique(labels)]))
+    )
     colours = class_colours(len(names))
     if len(names) <= _MOST_KEYS:
         handles = [Line2D([], [], color=each, marker="o", linestyle="") for each in colours]
         beside = (
-            {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(names) // 13} if len(names) > 5 else {}
+            {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(names) // 13}
+            if len(names) > 5
+            else {}
         )
         legend(ax, handles, list(map(plain, names)), handletextpad=0.1, columnspacing=0.4, **beside)
     return colours[[names.index(str(each)) for each in labels]]
@@ -103,12 +128,23 @@ def without_outliers(ax: Axes, places: np.ndarray) -> None:
     """Keep a few far points from pressing the others into a corner."""
     low, high = np.quantile(places, [0.01, 0.99], axis=0)
     reach, hidden = np.where(high > low, (high - low) / 2, np.inf), np.zeros(len(places), bool)
-    for values, start, stop, limit in zip(places.T, low - reach, high + reach, ("xlim", "ylim"), strict=True):
+    for values, start, stop, limit in zip(
+        places.T, low - reach, high + reach, ("xlim", "ylim"), strict=True
+    ):
         if (far := (values < start) | (values > stop)).any():
             inside, hidden = values[~far], hidden | far
-            ax.set(**{limit: (inside.min() - np.ptp(inside) / 20, inside.max() + np.ptp(inside) / 20)})
+            ax.set(
+                **{limit: (inside.min() - np.ptp(inside) / 20, inside.max() + np.ptp(inside) / 20)}
+            )
     if hidden.any():
-        ax.text(0.99, 0.01, f"{hidden.sum():,} beyond the axes", transform=ax.transAxes, ha="right", fontsize="x-small")
+        ax.text(
+            0.99,
+            0.01,
+            f"{hidden.sum():,} beyond the axes",
+            transform=ax.transAxes,
+            ha="right",
+            fontsize="x-small",
+        )
 
 
 def ellipses(ax: Axes, means: np.ndarray, covariances: np.ndarray, colours: Any) -> None:
@@ -118,22 +154,43 @@ def ellipses(ax: Axes, means: np.ndarray, covariances: np.ndarray, colours: Any)
     angles = np.degrees(np.arctan2(vectors[:, 1, 1], vectors[:, 0, 1]))
     style = {"facecolors": to_rgba_array(colours, 0.12), "edgecolors": colours, "linewidths": 0.8}
     ax.add_collection(
-        EllipseCollection(widths, heights, angles, units="xy", offsets=means, offset_transform=ax.transData, **style)
+        EllipseCollection(
+            widths,
+            heights,
+            angles,
+            units="xy",
+            offsets=means,
+            offset_transform=ax.transData,
+            **style,
+        )
     )
 
 
 def annotated_cells(ax: Axes, image: Any, values: np.ndarray, form: str) -> None:
     """Write each cell's value on a heatmap that has room for them."""
     width = values.shape[1] * max(len(format(value, form)) + 1 for value in values.flat)
-    for (i, j), value in np.ndenumerate(values) if len(values) <= MOST_NAMES and width <= 48 else ():
+    for (i, j), value in (
+        np.ndenumerate(values) if len(values) <= MOST_NAMES and width <= 48 else ()
+    ):
         if np.isfinite(value):
             is_dark = np.dot(image.to_rgba(image.get_array()[i, j])[:3], [0.3, 0.6, 0.1]) < 0.5
             size = "small" if values.shape[1] <= 6 else "x-small"
-            ax.text(j, i, format(value, form), ha="center", va="center", color="w" if is_dark else "k", fontsize=size)
+            ax.text(
+                j,
+                i,
+                format(value, form),
+                ha="center",
+                va="center",
+                color="w" if is_dark else "k",
+                fontsize=size,
+            )
 
 
 def name_ticks(axis: Any, names: Sequence[Any], places: Any = None) -> None:
-    step, places = (len(names) - 1) // MOST_NAMES + 1, np.arange(len(names)) if places is None else places
+    step, places = (
+        (len(names) - 1) // MOST_NAMES + 1,
+        np.arange(len(names)) if places is None else places,
+    )
     shown = list(map(plain, names[::step]))
     is_crowded = axis.axis_name == "x" and len(shown) * max(map(len, shown)) > 32
     axis.set_ticks(places[::step], shown, **({"rotation": 40, "ha": "right"} if is_crowded else {}))

@@ -39,7 +39,9 @@ def densities(distributions: Any, *, target: int | str = 0, ax: Axes | None = No
     some, width = distributions._take(rows), distributions._machine.bandwidths[j]
     ends = some.quantile([0.002, 0.998]).reshape(len(rows), 2, -1)[..., j]
     grid = np.linspace(ends.min() - 3 * width, ends.max() + 3 * width, 300)
-    curves = some.pdf(grid) if len(some.outputs) == 1 else some.expect(partial(_bumps, grid, j, width))
+    curves = (
+        some.pdf(grid) if len(some.outputs) == 1 else some.expect(partial(_bumps, grid, j, width))
+    )
     for row, curve, colour in zip(rows, curves, COLOURS, strict=False):
         ax.plot(grid, curve, color=colour, label=f"query {row:,}")
         ax.fill_between(grid, curve, color=colour, alpha=0.1, linewidth=0)
@@ -53,7 +55,12 @@ def _bumps(grid: np.ndarray, j: int, width: float, y: np.ndarray) -> np.ndarray:
 
 
 def quantile_fan(
-    distributions: Any, x: Any = None, y: Any = None, *, target: int | str = 0, ax: Axes | None = None
+    distributions: Any,
+    x: Any = None,
+    y: Any = None,
+    *,
+    target: int | str = 0,
+    ax: Axes | None = None,
 ) -> Axes:
     """The median and the central 50% and 90% of the response, at up to 1,000 queries.
 
@@ -75,20 +82,37 @@ def quantile_fan(
     j, count = _output(distributions, target), len(distributions)
     given = {"x": (x, 1), "y": (y, len(distributions.outputs))}
     for name, (values, width) in given.items():
-        if values is not None and (np.shape(values)[:1] != (count,) or np.prod(np.shape(values)) != count * width):
-            raise DataError(f"There are {count:,} queries, but {name} has shape {np.shape(values)}. Give one for each.")
+        if values is not None and (
+            np.shape(values)[:1] != (count,) or np.prod(np.shape(values)) != count * width
+        ):
+            raise DataError(
+                f"There are {count:,} queries, but {name} has shape {np.shape(values)}. Give one for each."
+            )
     ax = axes(ax)
     rows = sampled(count, _MOST_QUERIES, ax, "queries")
-    quantiles = distributions._take(rows).quantile(_LEVELS).reshape(len(rows), len(_LEVELS), -1)[..., j]
-    places = quantiles[:, 2].argsort().argsort() if x is None else np.asarray(compute(x)).ravel()[rows]
+    quantiles = (
+        distributions._take(rows).quantile(_LEVELS).reshape(len(rows), len(_LEVELS), -1)[..., j]
+    )
+    places = (
+        quantiles[:, 2].argsort().argsort() if x is None else np.asarray(compute(x)).ravel()[rows]
+    )
     order = np.argsort(places)
     for band, shade, label in ((0, 0.18, "90%"), (1, 0.35, "50%")):
         low, high = quantiles[order, band], quantiles[order, -1 - band]
-        ax.fill_between(places[order], low, high, color=COLOURS[0], alpha=shade, linewidth=0, label=label)
+        ax.fill_between(
+            places[order], low, high, color=COLOURS[0], alpha=shade, linewidth=0, label=label
+        )
     ax.plot(places[order], quantiles[order, 2], color=COLOURS[0], label="median")
     if y is not None:
         observed = np.asarray(compute(y)).reshape(count, -1)[rows, j]
-        ax.scatter(places, observed, s=np.clip(2000 / len(rows), 4, 14), c="#222222", linewidths=0, label="observed")
+        ax.scatter(
+            places,
+            observed,
+            s=np.clip(2000 / len(rows), 4, 14),
+            c="#222222",
+            linewidths=0,
+            label="observed",
+        )
     across = "queries, by median" if x is None else plain(getattr(x, "name", None) or "x")
     ax.set(xlabel=across, ylabel=plain(distributions.outputs[j]))
     legend(ax)
@@ -97,5 +121,7 @@ def quantile_fan(
 
 def _output(distributions: Any, target: int | str) -> int:
     if not isinstance(distributions, ConditionalDistributions):
-        raise OptionError(f"This plot takes the result of predict_distribution, not {type(distributions).__name__}.")
+        raise OptionError(
+            f"This plot takes the result of predict_distribution, not {type(distributions).__name__}."
+        )
     return position_of(target, distributions.outputs, "output")

@@ -8,11 +8,22 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from kmedist.errors import OptionError, listing
-from kmedist.plot.canvas import COLOURS, GREY, annotated_cells, axes, legend, name_ticks, plain, position_of
+from kmedist.plot.canvas import (
+    COLOURS,
+    GREY,
+    annotated_cells,
+    axes,
+    legend,
+    name_ticks,
+    plain,
+    position_of,
+)
 from kmedist.tasks.predictions import final_model
 
 
-def tuning(search: Any, x: str | None = None, y: str | None = None, *, ax: Axes | None = None) -> Axes:
+def tuning(
+    search: Any, x: str | None = None, y: str | None = None, *, ax: Axes | None = None
+) -> Axes:
     """A heatmap of the held-out score over two parameters, each cell at the best of the others. The best is framed.
 
     Parameters
@@ -33,11 +44,19 @@ def tuning(search: Any, x: str | None = None, y: str | None = None, *, ax: Axes 
     results = search.cv_results_
     scoring = "score" if "mean_test_score" in results else search.refit
     if f"mean_test_{scoring}" not in results:
-        raise OptionError("This search has several scores. Name the one that decides, with its refit=.")
-    settings = {name[6:]: list(map(_as_key, each)) for name, each in results.items() if name.startswith("param_")}
+        raise OptionError(
+            "This search has several scores. Name the one that decides, with its refit=."
+        )
+    settings = {
+        name[6:]: list(map(_as_key, each))
+        for name, each in results.items()
+        if name.startswith("param_")
+    }
     if "C" in settings and len(set(settings["C"])) > 20:
         # An automatic path differs from one kernel to the next, so it is put on steps of half a decade.
-        settings["C"] = [10 ** (round(2 * np.log10(c)) / 2) if isinstance(c, float) else c for c in settings["C"]]
+        settings["C"] = [
+            10 ** (round(2 * np.log10(c)) / 2) if isinstance(c, float) else c for c in settings["C"]
+        ]
     varied = sorted(settings, key=lambda name: (len(set(settings[name])) < 2, name != "C"))
     x, y = (name and varied[position_of(name, varied, "parameter")] for name in (x, y))
     x = x or next((name for name in varied if name != y), None)
@@ -45,15 +64,26 @@ def tuning(search: Any, x: str | None = None, y: str | None = None, *, ax: Axes 
     if x is None or x == y:
         raise OptionError(f"x and y must be two of the parameters, which are {listing(varied)}.")
     keys = [settings[y] if y else [""] * len(settings[x]), settings[x]]
-    rows, columns = (sorted(set(each), key=lambda value: (isinstance(value, str), value)) for each in keys)
+    rows, columns = (
+        sorted(set(each), key=lambda value: (isinstance(value, str), value)) for each in keys
+    )
     scores = np.full((len(rows), len(columns)), np.nan)
-    places = tuple(pd.Index(names, object).get_indexer(each) for names, each in zip((rows, columns), keys, strict=True))
+    places = tuple(
+        pd.Index(names, object).get_indexer(each)
+        for names, each in zip((rows, columns), keys, strict=True)
+    )
     np.fmax.at(scores, places, results[f"mean_test_{scoring}"])
     ax = axes(ax)
     image = ax.imshow(scores, cmap="viridis", origin="lower", aspect="auto")
     annotated_cells(ax, image, scores, ".2f" if np.nanmax(np.abs(scores)) < 10 else ".2g")
     i, j = (each[search.best_index_] for each in places)
-    ax.fill(j + np.array([-0.5, 0.5, 0.5, -0.5]), i + np.array([-0.5, -0.5, 0.5, 0.5]), fill=False, ec=COLOURS[1], lw=2)
+    ax.fill(
+        j + np.array([-0.5, 0.5, 0.5, -0.5]),
+        i + np.array([-0.5, -0.5, 0.5, 0.5]),
+        fill=False,
+        ec=COLOURS[1],
+        lw=2,
+    )
     for axis, names in ((ax.yaxis, rows), (ax.xaxis, columns)):
         name_ticks(axis, [each if isinstance(each, str) else f"{each:.3g}" for each in names])
     scoring = search.scoring if isinstance(search.scoring, str) else scoring
@@ -63,7 +93,11 @@ def tuning(search: Any, x: str | None = None, y: str | None = None, *, ax: Axes 
 
 
 def _as_key(value: Any) -> Any:
-    return float(value) if isinstance(value, int | float | np.number) and not isinstance(value, bool) else str(value)
+    return (
+        float(value)
+        if isinstance(value, int | float | np.number) and not isinstance(value, bool)
+        else str(value)
+    )
 
 
 def convergence(model: Any, *, ax: Axes | None = None) -> Axes:

@@ -9,7 +9,17 @@ from sklearn.metrics import roc_curve
 
 from kmedist.data.description import baseline_title
 from kmedist.errors import OptionError
-from kmedist.plot.canvas import COLOURS, GREY, annotated_cells, axes, legend, name_ticks, plain, position_of, sampled
+from kmedist.plot.canvas import (
+    COLOURS,
+    GREY,
+    annotated_cells,
+    axes,
+    legend,
+    name_ticks,
+    plain,
+    position_of,
+    sampled,
+)
 
 _RATES, _MOST_DOTS = np.linspace(0, 1, 501), 4000
 
@@ -19,8 +29,12 @@ def _predictions(evaluation: Any, plot: str, *tasks: str) -> pd.DataFrame:
     if not hasattr(evaluation, "baselines"):
         raise OptionError(f"{plot} takes the result of evaluate, not {type(evaluation).__name__}.")
     if evaluation.task not in tasks:
-        raise OptionError(f"{plot} is for {' or '.join(tasks)}, and this evaluation is of {evaluation.task}.")
-    return evaluation.predictions.assign(weight=np.tile(evaluation._record.data.bag_weights, evaluation.n_repeats))
+        raise OptionError(
+            f"{plot} is for {' or '.join(tasks)}, and this evaluation is of {evaluation.task}."
+        )
+    return evaluation.predictions.assign(
+        weight=np.tile(evaluation._record.data.bag_weights, evaluation.n_repeats)
+    )
 
 
 def roc(evaluation: Any, *, ax: Axes | None = None) -> Axes:
@@ -35,17 +49,24 @@ def roc(evaluation: Any, *, ax: Axes | None = None) -> Axes:
     """
     table, ax = _predictions(evaluation, "roc", "classification", "anomaly"), axes(ax)
     scored = evaluation.classes if evaluation.positive is None else [evaluation.positive]
-    folds = list(table.groupby([name for name in ("repeat", "fold") if name in table]).indices.values())
+    folds = list(
+        table.groupby([name for name in ("repeat", "fold") if name in table]).indices.values()
+    )
     learners = [("model", table, evaluation.metrics)] + [
-        (baseline_title(name), each, evaluation.baselines[name]) for name, each in evaluation._record.rivals.items()
+        (baseline_title(name), each, evaluation.baselines[name])
+        for name, each in evaluation._record.rivals.items()
     ]
     for (name, own, metrics), colour in zip(learners, COLOURS, strict=False):
         curves = []
         for each in scored:
             truth = (table["label"] == each).to_numpy()
-            scores = own["score_anomaly" if evaluation.task == "anomaly" else f"score_{each}"].to_numpy()
+            scores = own[
+                "score_anomaly" if evaluation.task == "anomaly" else f"score_{each}"
+            ].to_numpy()
             for rows in (rows for rows in folds if 0 < truth[rows].sum() < len(rows)):
-                false, true, _ = roc_curve(truth[rows], scores[rows], sample_weight=table["weight"].to_numpy()[rows])
+                false, true, _ = roc_curve(
+                    truth[rows], scores[rows], sample_weight=table["weight"].to_numpy()[rows]
+                )
                 curves.append(np.interp(_RATES, false, true))
         if curves:
             label = f"{name}, area {metrics['roc_auc']:.3f}"
@@ -66,7 +87,11 @@ def confusion(evaluation: Any, *, ax: Axes | None = None) -> Axes:
     >>> x = np.random.default_rng(0).normal(size=(30, 2))
     >>> ax = confusion(evaluate(SMMClassifier(), x, x[:, 0] > 0, baselines=[]))
     """
-    table, ax, classes = _predictions(evaluation, "confusion", "classification"), axes(ax), evaluation.classes
+    table, ax, classes = (
+        _predictions(evaluation, "confusion", "classification"),
+        axes(ax),
+        evaluation.classes,
+    )
     counts = np.zeros((len(classes), len(classes)))
     codes = tuple(pd.Index(classes).get_indexer(table[name]) for name in ("label", "prediction"))
     np.add.at(counts, codes, table["weight"].to_numpy() / evaluation.n_repeats)
@@ -96,7 +121,10 @@ def residuals(evaluation: Any, *, target: int | str = 0, ax: Axes | None = None)
     table = table.iloc[sampled(evaluation.n_bags, _MOST_DOTS, ax)]
     names = [name.removeprefix("label")[1:] for name in table if name.startswith("label")]
     name = names[position_of(target, names, "output")]
-    suffix, style = f"_{name}" * bool(name), {"s": np.clip(4000 / len(table), 4, 22), "alpha": 0.7, "linewidths": 0}
+    suffix, style = (
+        f"_{name}" * bool(name),
+        {"s": np.clip(4000 / len(table), 4, 22), "alpha": 0.7, "linewidths": 0},
+    )
     if evaluation.task == "ranking":
         ax.scatter(table["score_higher"], table["label"], color=COLOURS[0], **style)
         ax.set(xlabel="score", ylabel="label")

@@ -67,13 +67,22 @@ def contributions(
     points, x = found.points.iloc[rows], compute(one.samples[rows])
     scores, weights = points["score"].to_numpy(), points["weight"].to_numpy()
     names = column_names(one.columns, one.n_columns)
-    shown = _chosen(columns, names, np.argsort([-_explained(each, scores) for each in x.T], kind="stable"))
+    shown = _chosen(
+        columns, names, np.argsort([-_explained(each, scores) for each in x.T], kind="stable")
+    )
     target = found.bags["target"][0]
     if getattr(model, "task", None) == "anomaly":
         scores, target = -scores, "anomaly"
     # Where all the points agree, it is their differences that there is to see.
-    middle = found.neutral if scores.min() <= found.neutral <= scores.max() else np.average(scores, weights=weights)
-    reach, order = np.quantile(np.abs(scores - middle), 0.99) or 1.0, np.argsort(np.abs(scores - middle))
+    middle = (
+        found.neutral
+        if scores.min() <= found.neutral <= scores.max()
+        else np.average(scores, weights=weights)
+    )
+    reach, order = (
+        np.quantile(np.abs(scores - middle), 0.99) or 1.0,
+        np.argsort(np.abs(scores - middle)),
+    )
     sizes = np.clip(6000 / len(x), 5, 40) * np.clip(weights / weights.mean(), 0.1, 6)
     style: Any = {
         "cmap": "RdBu_r",
@@ -94,7 +103,9 @@ def _explained(column: np.ndarray, scores: np.ndarray) -> float:
     """The scores' sum of squares between bands of the column."""
     count = np.clip(len(column) // 8, 2, 8)
     bands = np.searchsorted(np.quantile(column, np.arange(1, count) / count), column)
-    return float((np.bincount(bands, scores - scores.mean()) ** 2 / np.bincount(bands).clip(1)).sum())
+    return float(
+        (np.bincount(bands, scores - scores.mean()) ** 2 / np.bincount(bands).clip(1)).sum()
+    )
 
 
 def squashed(
@@ -132,24 +143,35 @@ def squashed(
     elif isinstance(summary, Gaussians) and bag is None:
         x, weights, behind = compute(summary.means), weights_of(summary), _table(source)
     else:
-        raise OptionError(f"squashed takes squashed rows or Gaussians, or squashed bags and a bag=, not {summary!r}.")
+        raise OptionError(
+            f"squashed takes squashed rows or Gaussians, or squashed bags and a bag=, not {summary!r}."
+        )
     ax, names = axes(ax), column_names(summary.columns, x.shape[1])
     weights = weights / weights.mean()
-    shown = _chosen(columns, names, np.argsort([-min(len(np.unique(each)), 32) for each in x.T], kind="stable"))
+    shown = _chosen(
+        columns, names, np.argsort([-min(len(np.unique(each)), 32) for each in x.T], kind="stable")
+    )
     if behind is not None:
         values = behind.conformed(summary.columns, x.shape[1], None, "the summary")
         values, shares = sampled_rows(values, behind.bag_weights, _MOST_BEHIND)
         under = _on_axes(ax, values, names, shown, np.zeros(len(values)), "")
-        areas, shade = 3 * np.clip(shares / (shares.mean() or 1), 0, 20), np.clip(4000 / len(under), 0.2, 0.6)
+        areas, shade = (
+            3 * np.clip(shares / (shares.mean() or 1), 0, 20),
+            np.clip(4000 / len(under), 0.2, 0.6),
+        )
         ax.scatter(under[:, 0], under[:, 1], s=areas, color=GREY, alpha=shade, linewidths=0)
     are_gaussians = isinstance(summary, Gaussians)
     rows = sampled(len(x), _MOST_ELLIPSES if are_gaussians else _MOST_DOTS, ax, "points")
     places = _on_axes(ax, x[rows], names, shown, weights[rows], "weight, of the mean")
     colours: Any = coloured(ax, summary[rows]) if isinstance(summary, Gaussians) else COLOURS[0]
     if isinstance(summary, Gaussians) and len(shown) == 2:
-        ellipses(ax, places, full_covariances(summary[rows].as_block())[:, shown][:, :, shown], colours)
+        ellipses(
+            ax, places, full_covariances(summary[rows].as_block())[:, shown][:, :, shown], colours
+        )
     sizes = np.clip(3000 / len(rows), 5, 30) * np.clip(weights[rows], 0.1, 8) / (1 + are_gaussians)
-    ax.scatter(places[:, 0], places[:, 1], s=sizes, c=colours, alpha=0.85, edgecolors="w", linewidths=0.3)
+    ax.scatter(
+        places[:, 0], places[:, 1], s=sizes, c=colours, alpha=0.85, edgecolors="w", linewidths=0.3
+    )
     if behind is not None and len(shown) == 2:
         without_outliers(ax, under)
     if isinstance(summary, Bags):
@@ -159,13 +181,17 @@ def squashed(
 
 def _table(source: Any) -> Plain | None:
     if source is not None and Plain.of(source) is None:
-        raise DataError("This summary was made from a table, and the source is bags. Give that table.")
+        raise DataError(
+            "This summary was made from a table, and the source is bags. Give that table."
+        )
     return None if source is None else Plain.of(source)
 
 
 def _one_bag(given: Any, bag: Any) -> Bags:
     if not isinstance(bags := as_collection(given), Bags):
-        raise DataError(f"This plot shows the points of a bag, which {bags} does not hold. Give the bags.")
+        raise DataError(
+            f"This plot shows the points of a bag, which {bags} does not hold. Give the bags."
+        )
     return bags[[0 if bag is None else position_of(str(bag), bags.ids, "bag")]]  # type: ignore[arg-type]
 
 
@@ -177,7 +203,9 @@ def _chosen(columns: Any, names: list[str], ranked: np.ndarray) -> list[int]:
     return [position_of(each, names, "column") for each in columns]
 
 
-def _on_axes(ax: Axes, x: np.ndarray, names: list[str], shown: list[int], other: np.ndarray, name: str) -> np.ndarray:
+def _on_axes(
+    ax: Axes, x: np.ndarray, names: list[str], shown: list[int], other: np.ndarray, name: str
+) -> np.ndarray:
     """Name the axes, and give the points' places. Above a lone column goes ``other``."""
     ax.set(xlabel=plain(names[shown[0]]), ylabel=plain(names[shown[1]]) if len(shown) > 1 else name)
     return np.c_[x[:, shown], other][:, :2]

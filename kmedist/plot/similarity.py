@@ -11,7 +11,15 @@ from kmedist.data import Collection, Gram, as_collection
 from kmedist.embedding.gram import gram
 from kmedist.errors import DataError
 from kmedist.kernels.level2 import squared_mmd
-from kmedist.plot.canvas import MOST_NAMES, are_classes, axes, coloured, first_label, name_ticks, sampled
+from kmedist.plot.canvas import (
+    MOST_NAMES,
+    are_classes,
+    axes,
+    coloured,
+    first_label,
+    name_ticks,
+    sampled,
+)
 
 _MOST_ROWS, MOST_MAPPED_BAGS = 300, 1500
 
@@ -35,7 +43,9 @@ def gram_heatmap(data: Any, *, distances: bool = False, ax: Axes | None = None) 
         and data.shape[0] == data.shape[1] > 2
         and (data == data.T).all()
     ):
-        raise DataError("This array looks like a Gram matrix, but an array counts as a table. Give the result of gram.")
+        raise DataError(
+            "This array looks like a Gram matrix, but an array counts as a table. Give the result of gram."
+        )
     data, ax = as_collection(data), axes(ax)
     rows, labels = sampled(len(data), _MOST_ROWS, ax), first_label(data.labels)
     rows = rows if labels is None else rows[np.argsort(labels[rows], kind="stable")]
@@ -44,12 +54,20 @@ def gram_heatmap(data: Any, *, distances: bool = False, ax: Axes | None = None) 
     columns = _own_columns(matrix) if is_square else sampled(matrix.shape[1], _MOST_ROWS)
     values = compute(matrix.values[:, columns])
     if distances:
-        values = np.sqrt(np.maximum(squared_mmd(values, matrix.self_kernels, matrix.column_self_kernels[columns]), 0))
+        values = np.sqrt(
+            np.maximum(
+                squared_mmd(values, matrix.self_kernels, matrix.column_self_kernels[columns]), 0
+            )
+        )
     # A few odd bags would take the whole scale.
     low, high = np.quantile(values, [0.005, 0.995])
     colours = "viridis_r" if distances else "viridis"
-    image = ax.imshow(values, cmap=colours, vmin=low, vmax=high, aspect="auto", interpolation="none")
-    ax.figure.colorbar(image, ax=ax, label=("distance" if matrix.level2 else "MMD") if distances else "kernel")
+    image = ax.imshow(
+        values, cmap=colours, vmin=low, vmax=high, aspect="auto", interpolation="none"
+    )
+    ax.figure.colorbar(
+        image, ax=ax, label=("distance" if matrix.level2 else "MMD") if distances else "kernel"
+    )
     ticks = _ticks(matrix)
     if ticks is not None:
         name_ticks(ax.yaxis, *ticks)
@@ -82,8 +100,13 @@ def bag_map(data: Any, *, ax: Axes | None = None) -> Axes:
     values = compute(matrix.values[:, _own_columns(matrix)]).astype(np.float64)
     values -= values.mean(axis=0)
     values -= values.mean(axis=1, keepdims=True)
-    variances, vectors = linalg.eigh(values, subset_by_index=[max(0, len(values) - 2), len(values) - 1])
-    variances, vectors = np.maximum(np.r_[variances[::-1], 0][:2], 0), np.c_[vectors[:, ::-1], vectors[:, 0]][:, :2]
+    variances, vectors = linalg.eigh(
+        values, subset_by_index=[max(0, len(values) - 2), len(values) - 1]
+    )
+    variances, vectors = (
+        np.maximum(np.r_[variances[::-1], 0][:2], 0),
+        np.c_[vectors[:, ::-1], vectors[:, 0]][:, :2],
+    )
     places = vectors * np.sqrt(variances) * np.sign(vectors[np.abs(vectors).argmax(axis=0), [0, 1]])
     ax.scatter(
         places[:, 0],

@@ -108,8 +108,15 @@ def bags_from(source: Any, options: ReadOptions, expects_rows: bool = False) -> 
         _check_rows_as_bags(reading, expects_rows)
     else:
         ids, sizes = found.ids.to_numpy(zero_copy_only=False), found.sizes
-        totals = check_weight_summary(found.weights.T, ids, False) if layout.weight else sizes.astype(np.float64)
-        if options.na_values is None and (gaps := np.flatnonzero(pc.is_in(found.ids, pa.array(MISSING_WORDS)))).size:
+        totals = (
+            check_weight_summary(found.weights.T, ids, False)
+            if layout.weight
+            else sizes.astype(np.float64)
+        )
+        if (
+            options.na_values is None
+            and (gaps := np.flatnonzero(pc.is_in(found.ids, pa.array(MISSING_WORDS)))).size
+        ):
             reading.summary["notes"].append(
                 f"The id {listing(ids[gaps])} names a bag ({sizes[gaps].sum():,} rows); if it means a missing id, "
                 "list it in --na-values."
@@ -117,7 +124,10 @@ def bags_from(source: Any, options: ReadOptions, expects_rows: bool = False) -> 
         if commented := sorted(
             {each[1:] for each in ids[:100_000] if each.startswith("#")}.intersection(ids[:100_000])
         ):
-            warn("commented-rows", f"Rows of {listing(commented)} that begin with # were read as bags of their own.")
+            warn(
+                "commented-rows",
+                f"Rows of {listing(commented)} that begin with # were read as bags of their own.",
+            )
     return assembled(Bags, reading, ids, sizes, totals)
 
 
@@ -127,7 +137,10 @@ def _check_rows_as_bags(reading: ReadResult, expected: bool) -> None:
         raise OptionError(
             "Each row is an example here, so give its weight as bag_weight (--bag-weight), or give --bag."
         )
-    words = [*layout.text, *(name for name, reason in layout.left_out.items() if reason.startswith("text with more"))]
+    words = [
+        *layout.text,
+        *(name for name, reason in layout.left_out.items() if reason.startswith("text with more")),
+    ]
     if words and not expected and not reading.options.earlier and not layout.roles["group"]:
         warn(
             "rows-as-bags",
@@ -136,10 +149,14 @@ def _check_rows_as_bags(reading: ReadResult, expected: bool) -> None:
         )
 
 
-def assembled(kind: Any, reading: ReadResult, ids: np.ndarray, sizes: np.ndarray, totals: np.ndarray) -> Any:
+def assembled(
+    kind: Any, reading: ReadResult, ids: np.ndarray, sizes: np.ndarray, totals: np.ndarray
+) -> Any:
     """Bags or Gaussians, without those that lack a label."""
     table, complete = reading.bag_table(ids)
-    made = kind.of_parts(reading.points, offsets_of(sizes), table.of_ids(ids), reading.columns, totals)
+    made = kind.of_parts(
+        reading.points, offsets_of(sizes), table.of_ids(ids), reading.columns, totals
+    )
     made = (made if complete.all() else made[complete]).with_table(table)
     made.recipe, made.summary = reading.recipe, reading.summary
     report(reading.summary)

@@ -60,10 +60,15 @@ def parse(sources: Sequence[Source], layout: Layout) -> tuple[Batch, list[int], 
     gaps.counts = {name: int(mask.sum()) for name, mask in absent.items()}
     if absent and layout.missing == "refuse":
         # Finding a line is slow, and a few are enough unless their columns are then left out.
-        firsts = sorted(absent, key=lambda name: (absent[name].all() or name in layout.text, absent[name].argmax()))
+        firsts = sorted(
+            absent,
+            key=lambda name: (absent[name].all() or name in layout.text, absent[name].argmax()),
+        )
         gaps.places = {name: place(int(absent[name].argmax())) for name in firsts[:1]}
     fillable = layout.features if layout.missing == "impute" else ()
-    if layout.missing != "refuse" and (lost := [mask for name, mask in absent.items() if name not in fillable]):
+    if layout.missing != "refuse" and (
+        lost := [mask for name, mask in absent.items() if name not in fillable]
+    ):
         batch, gaps.emptied = _without(batch, np.any(lost, axis=0), layout)
     left = slice(None) if batch.rows is None else batch.rows
     gaps.n_filled = sum(int(mask[left].sum()) for mask in absent.values()) if fillable else 0
@@ -73,7 +78,9 @@ def parse(sources: Sequence[Source], layout: Layout) -> tuple[Batch, list[int], 
 def _parse_part(source: Source, layout: Layout) -> Batch:
     part, positions, numeric = source.part, source.positions, layout.as_numbers
     written = {positions[name] for name in layout.as_written if name in positions}
-    numbers = [positions[name] for name in numeric if name in positions and positions[name] not in written]
+    numbers = [
+        positions[name] for name in numeric if name in positions and positions[name] not in written
+    ]
     columns = part.read(numbers, sorted(written) if numbers or written else [0])
     count, name = len(next(iter(columns.values()))), ""
 
@@ -84,8 +91,15 @@ def _parse_part(source: Source, layout: Layout) -> Batch:
             else pa.repeat(pa.scalar(source.fields[name], pa.string()), count)
         )
 
-    single = bool(layout.numeric) and all(kind_of(cells(name)) == "float32" for name in layout.numeric)
-    batch = Batch(np.empty((count, len(numeric)), np.float32 if single and not layout.weight else np.float64, "F"), {})
+    single = bool(layout.numeric) and all(
+        kind_of(cells(name)) == "float32" for name in layout.numeric
+    )
+    batch = Batch(
+        np.empty(
+            (count, len(numeric)), np.float32 if single and not layout.weight else np.float64, "F"
+        ),
+        {},
+    )
     try:
         for j, name in enumerate(numeric):
             values = as_floats(cells(name), part.decimal, layout.na_values or ())
@@ -96,14 +110,18 @@ def _parse_part(source: Source, layout: Layout) -> Batch:
             if not layout.per_row.get(name):
                 batch.written[name] = as_text(cells(name), layout.markers(name))
             else:
-                batch.written[name] = as_floats(cells(name), part.decimal, layout.na_values or ()).astype(np.float64)
+                batch.written[name] = as_floats(
+                    cells(name), part.decimal, layout.na_values or ()
+                ).astype(np.float64)
     except BadCellError as error:
         if name in layout.kept and layout.per_row[name] and name not in numeric:
             raise NotNumbersError(name) from None
         remedy = "Mend it, or list it in na_values (--na-values) if it means a missing value."
         if name in layout.features:
             remedy += " For a column that is no measurement, use --exclude or --categorical."
-        raise DataError(f"{part.place(error.row)}: column {name!r} {error.problem}. {remedy}") from None
+        raise DataError(
+            f"{part.place(error.row)}: column {name!r} {error.problem}. {remedy}"
+        ) from None
     return batch
 
 
@@ -120,7 +138,11 @@ def _check_values(numbers: np.ndarray, layout: Layout, place: Any) -> None:
     for j, name in enumerate(names):
         if doubtful[j] and (infinite := np.isinf(numbers[:, j])).any():
             is_log = layout.transform.get(name) == "log1p" and numbers[infinite.argmax(), j] < 0
-            problem = "−1 or less, which has no log1p. Use arcsinh" if is_log else "an infinite value. Replace it"
+            problem = (
+                "−1 or less, which has no log1p. Use arcsinh"
+                if is_log
+                else "an infinite value. Replace it"
+            )
             raise DataError(
                 f"{place(int(infinite.argmax()))}: column {name!r} has {problem}, or list it in --na-values."
             )
@@ -140,7 +162,9 @@ def _absent(batch: Batch, layout: Layout) -> dict[str, np.ndarray]:
     for name in (*filter(None, [layout.bag]), *layout.text, *layout.required):
         column = batch.written[name]
         if isinstance(column, np.ndarray) or column.null_count:
-            masks[name] = np.isnan(column) if isinstance(column, np.ndarray) else codes_of(column) < 0
+            masks[name] = (
+                np.isnan(column) if isinstance(column, np.ndarray) else codes_of(column) < 0
+            )
     return {name: mask for name, mask in masks.items() if mask.any()}
 
 
@@ -179,7 +203,8 @@ class Encoding:
         forms |= {"weights": ((), np.float64)} if layout.weight else {}
         forms |= {"source_rows": ((), np.int64)} if self.traces_rows else {}
         return forms | {
-            self.array_of(name): ((), np.float64 if kind else object) for name, kind in layout.per_row.items()
+            self.array_of(name): ((), np.float64 if kind else object)
+            for name, kind in layout.per_row.items()
         }
 
     def array_of(self, name: str) -> str:
@@ -204,7 +229,11 @@ class Encoding:
             arrays["source_rows"] = top + (np.arange(count) if batch.rows is None else batch.rows)
         for name, is_number in layout.per_row.items():
             column = batch.written[name]
-            words = None if is_number else np.append(column.dictionary.to_numpy(zero_copy_only=False), "")
+            words = (
+                None
+                if is_number
+                else np.append(column.dictionary.to_numpy(zero_copy_only=False), "")
+            )
             arrays[self.array_of(name)] = column if words is None else words[codes_of(column)]
         return arrays
 
@@ -217,9 +246,9 @@ class Encoding:
             if name in self.categories:
                 column, values = batch.written[name], self.categories[name]
                 known = {value: i for i, value in enumerate(values)}
-                codes = np.array([*(known.get(category(w), -1) for w in column.dictionary.to_pylist()), -1])[
-                    codes_of(column)
-                ]
+                codes = np.array(
+                    [*(known.get(category(w), -1) for w in column.dictionary.to_pylist()), -1]
+                )[codes_of(column)]
                 samples[codes >= 0, at + codes[codes >= 0]] = 1
                 at += len(values)
             else:

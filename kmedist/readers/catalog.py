@@ -70,7 +70,11 @@ def _open(options: ReadOptions, files: list[File], scan: bool) -> list[Sheet]:
             sheet.path = f"{without_extension(file.relative)}/{inner}" if inner else file.relative
             sheet.fields = partition_fields(file.relative)
             if pattern:
-                whole = "/".join(filter(None, (file.url.partition("::")[0].replace("\\", "/"), file.member, inner)))
+                whole = "/".join(
+                    filter(
+                        None, (file.url.partition("::")[0].replace("\\", "/"), file.member, inner)
+                    )
+                )
                 sheet.fields |= pattern.parse(whole)
             opened.append(sheet)
     return opened
@@ -83,7 +87,9 @@ class Catalog:
         if empty := [sheet.name for sheet in sheets if not sheet.parts]:
             if len(empty) == len(sheets) or options.missing != "drop":
                 remedy = "Remove such files, or skip them with missing='drop' (--missing drop)."
-                raise DataError(f"There are no rows in {listing(empty)}. {remedy * (len(empty) < len(sheets))}".strip())
+                raise DataError(
+                    f"There are no rows in {listing(empty)}. {remedy * (len(empty) < len(sheets))}".strip()
+                )
             warn("files-left-out", f"There are no rows in {listing(empty)}, which were left out.")
         self.sheets = sheets = [sheet for sheet in sheets if sheet.parts]
         self.decimal = shared_decimal_mark([part for sheet in sheets for part in sheet.parts])
@@ -93,11 +99,17 @@ class Catalog:
         self._headers = {sheet.columns: sheet for sheet in reversed(sheets)}
         names = Names(())
         for header in dict.fromkeys(sheet.columns for sheet in sheets):
-            names = Names([*names.all, *dict.fromkeys(name for name in header if names.find(name) is None)])
+            names = Names(
+                [*names.all, *dict.fromkeys(name for name in header if names.find(name) is None)]
+            )
         pattern = NamePattern(options.name_pattern).fields if options.name_pattern else []
         if clash := [name for name in pattern if names.find(name)]:
-            raise OptionError(f"{listing(clash)} is both a column and a field of the name pattern. Rename the field.")
-        self.names = Names([*names.all, *(name for name in self.fields if names.find(name) is None)])
+            raise OptionError(
+                f"{listing(clash)} is both a column and a field of the name pattern. Rename the field."
+            )
+        self.names = Names(
+            [*names.all, *(name for name in self.fields if names.find(name) is None)]
+        )
         self.passive |= dict.fromkeys(pattern, "part of the file's name")
         self.passive |= {name: "it has no name" for name in names.all if is_unnamed(name)}
 
@@ -119,17 +131,26 @@ class Catalog:
     def bag_names(self) -> list[str]:
         """For sheets that are one bag each."""
         paths = [sheet.path for sheet in self.sheets]
-        if len({path.partition("/")[0] for path in paths}) == 1 and all("/" in path for path in paths):
+        if len({path.partition("/")[0] for path in paths}) == 1 and all(
+            "/" in path for path in paths
+        ):
             paths = [path.partition("/")[2] for path in paths]
         stems = [tidy(without_extension(path)) for path in paths]
         return stems if len(set(stems)) == len(stems) else paths
 
     def sources(self, wanted: Sequence[str], lenient: bool = False) -> list[Source]:
         """Every part, or an error if a sheet lacks one of the columns."""
-        positions = {header: self._positions(sheet, wanted, lenient) for header, sheet in self._headers.items()}
+        positions = {
+            header: self._positions(sheet, wanted, lenient)
+            for header, sheet in self._headers.items()
+        }
         sources = []
         for i, sheet in enumerate(self.sheets):
-            fields = dict.fromkeys(self.fields) | sheet.fields | ({FILE: self.bag_names[i]} if FILE in wanted else {})
+            fields = (
+                dict.fromkeys(self.fields)
+                | sheet.fields
+                | ({FILE: self.bag_names[i]} if FILE in wanted else {})
+            )
             sources += [Source(part, i, positions[sheet.columns], fields) for part in sheet.parts]
         return sources
 
@@ -140,12 +161,18 @@ class Catalog:
             seen: set[str] = set()
             for name in sheet.columns:
                 if name in seen and name in found and not lenient:
-                    raise DataError(f"{sheet.name} has two columns named {name!r}. Rename one, or exclude both.")
+                    raise DataError(
+                        f"{sheet.name} has two columns named {name!r}. Rename one, or exclude both."
+                    )
                 seen.add(name)
         if not lenient and (
-            absent := [name for name in wanted if name not in found and name not in (*self.fields, FILE)]
+            absent := [
+                name for name in wanted if name not in found and name not in (*self.fields, FILE)
+            ]
         ):
-            other = next(each for header, each in self._headers.items() if set(header) & set(absent))
+            other = next(
+                each for header, each in self._headers.items() if set(header) & set(absent)
+            )
             raise DataError(
                 f"{sheet.name} lacks the column {listing(absent)}, which {other.name} has; it has "
                 f"{listing(sheet.columns)}. Leave out the file, or the column (--exclude). If one of these files holds "

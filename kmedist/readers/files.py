@@ -33,7 +33,9 @@ _FORMATS = {
 _FORMAT_OF = {extension: name for name, extensions in _FORMATS.items() for extension in extensions}
 _EXTENSION = re.compile(rf"(?:\.({'|'.join(_FORMAT_OF)}))?(?:\.(?:gz|bz2|xz))?$", re.IGNORECASE)
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
-_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX/|_(SUCCESS|metadata|common_metadata|committed|started|temporary))")
+_HIDDEN = re.compile(
+    r"(^|/)(\.|~\$|__MACOSX/|_(SUCCESS|metadata|common_metadata|committed|started|temporary))"
+)
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,9 @@ def file_errors(name: str, form: str | None = None) -> Iterator[None]:
         if form is None and fault is None:
             raise
         if form is None or isinstance(error, PermissionError):
-            raise DataError(f"Cannot read {name}: {reason_for(error)}. Check the path and its permissions.") from error
+            raise DataError(
+                f"Cannot read {name}: {reason_for(error)}. Check the path and its permissions."
+            ) from error
         raise DataError(
             f"Cannot read {name} as {form}: {error}. Check that the file is whole, or export it again."
         ) from error
@@ -116,7 +120,11 @@ def is_path(source: Any) -> bool:
 def list_files(source: Any, ignoring: Sequence[str] = ()) -> tuple[list[File], bool]:
     """The files, and whether the source is of a kind that holds many. ``ignoring`` names label tables."""
     paths = [source] if is_path(source) else source
-    if not isinstance(paths, list | tuple) or not paths or not all(is_path(each) and os.fspath(each) for each in paths):
+    if (
+        not isinstance(paths, list | tuple)
+        or not paths
+        or not all(is_path(each) and os.fspath(each) for each in paths)
+    ):
         raise DataError(
             f"Expected a path, a list of paths or a frame, not {source!r:.60}. For arrays, use Bags.from_arrays."
         )
@@ -129,7 +137,9 @@ def list_files(source: Any, ignoring: Sequence[str] = ()) -> tuple[list[File], b
             files += members
             is_many |= len(members) > 1
         several |= is_many
-    if repeated := [place for place, count in Counter((f.url, f.member) for f in files).items() if count > 1]:
+    if repeated := [
+        place for place, count in Counter((f.url, f.member) for f in files).items() if count > 1
+    ]:
         raise OptionError(f"{repeated[0][0]} is given twice. Give each file once.")
     shared = len(posixpath.commonprefix([file.relative for file in files]).rpartition("/")[0])
     return [replace(file, relative=file.relative[shared:].lstrip("/")) for file in files], several
@@ -137,7 +147,9 @@ def list_files(source: Any, ignoring: Sequence[str] = ()) -> tuple[list[File], b
 
 def _expand(path: str, ignoring: Sequence[str]) -> tuple[list[File], bool]:
     try:
-        filesystem, inner = fsspec.url_to_fs(path) if "://" in path else (fsspec.filesystem("file"), path)
+        filesystem, inner = (
+            fsspec.url_to_fs(path) if "://" in path else (fsspec.filesystem("file"), path)
+        )
     except (ImportError, ValueError) as error:
         raise OptionError(f"Cannot use {path}: {error}") from error
     filesystem.invalidate_cache()
@@ -182,7 +194,9 @@ def _expand(path: str, ignoring: Sequence[str]) -> tuple[list[File], bool]:
 
 
 def _stamp(info: dict[str, Any]) -> str:
-    changed = next((info[key] for key in ("ETag", "mtime", "LastModified", "created") if info.get(key)), None)
+    changed = next(
+        (info[key] for key in ("ETag", "mtime", "LastModified", "created") if info.get(key)), None
+    )
     return f"{info['size']} {changed}"
 
 
@@ -194,7 +208,13 @@ def _members(file: File, ignoring: Sequence[str]) -> list[File]:
         return [replace(file, member=names[0], size=infos[names[0]].file_size)]
     folder = without_extension(file.relative)
     return [
-        replace(file, name=f"{file.name}/{name}", relative=f"{folder}/{name}", member=name, size=infos[name].file_size)
+        replace(
+            file,
+            name=f"{file.name}/{name}",
+            relative=f"{folder}/{name}",
+            member=name,
+            size=infos[name].file_size,
+        )
         for name in sorted(_data_among(names, file.name, ignoring), key=natural_order)
     ]
 
@@ -210,15 +230,26 @@ def _data_among(names: list[str], folder: str, ignoring: Sequence[str]) -> list[
         )
     chosen = max(counts, key=lambda name: (counts[name], name != "txt", name != "text"))
     others = [name for name, form in formats.items() if form not in (chosen, None)]
-    if others := [posixpath.basename(name) for name in others if not re.search(r"(?i)read.?me|licen[cs]e", name)]:
+    if others := [
+        posixpath.basename(name)
+        for name in others
+        if not re.search(r"(?i)read.?me|licen[cs]e", name)
+    ]:
         warn(
             "files-left-out",
             f"Most files in {folder} are of another format than {listing(others)}, which were left out. "
             "To choose the files yourself, give a glob.",
         )
-    return [name for name, form in formats.items() if form == chosen and not re.search(r"(?i)/readme\.txt$", name)]
+    return [
+        name
+        for name, form in formats.items()
+        if form == chosen and not re.search(r"(?i)/readme\.txt$", name)
+    ]
 
 
 def natural_order(name: str) -> list[Any]:
     """So that part-2 comes before part-10."""
-    return [(int(each), each) if i % 2 else each for i, each in enumerate(re.split(r"([0-9]{1,18})", name))]
+    return [
+        (int(each), each) if i % 2 else each
+        for i, each in enumerate(re.split(r"([0-9]{1,18})", name))
+    ]

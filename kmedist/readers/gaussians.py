@@ -12,7 +12,9 @@ from kmedist.readers.options import ReadOptions
 from kmedist.readers.pipeline import read
 
 
-def read_gaussians(source: Any, *, errors: Mapping[str, str] | None = None, **options: Any) -> Gaussians:
+def read_gaussians(
+    source: Any, *, errors: Mapping[str, str] | None = None, **options: Any
+) -> Gaussians:
     """Read a table with a row for each uncertain point, as Gaussians with diagonal covariances.
 
     Parameters
@@ -30,11 +32,17 @@ def read_gaussians(source: Any, *, errors: Mapping[str, str] | None = None, **op
     """
     checked = ReadOptions.of(errors=errors, **options)
     if not checked.errors:
-        raise OptionError("Say which column holds each value's error, as in errors={'u': 'sig_u'} (--errors u=sig_u).")
+        raise OptionError(
+            "Say which column holds each value's error, as in errors={'u': 'sig_u'} (--errors u=sig_u)."
+        )
     if checked.weight:
-        raise OptionError("A Gaussian has no points to weigh. Give its weight as bag_weight (--bag-weight).")
+        raise OptionError(
+            "A Gaussian has no points to weigh. Give its weight as bag_weight (--bag-weight)."
+        )
     if checked.missing == "impute":
-        raise OptionError("An imputed value would have no honest error. Use missing='drop' (--missing drop).")
+        raise OptionError(
+            "An imputed value would have no honest error. Use missing='drop' (--missing drop)."
+        )
     reading = read(source, checked, by_row=True)
     count, named = reading.summary["n_rows"], reading.layout.roles["id"]
     ids = reading.values_of(named[0]) if named else np.arange(count)

@@ -46,7 +46,9 @@ class Lookup:
         # Searching in order keeps to the cache.
         order = np.argsort(hashes := _hashed(column.dictionary, self.salt))
         positions = np.empty(len(order), np.int64)
-        positions[order] = self.positions.take(np.searchsorted(self.hashes, hashes[order]), mode="clip")
+        positions[order] = self.positions.take(
+            np.searchsorted(self.hashes, hashes[order]), mode="clip"
+        )
         return positions[codes_of(column)]
 
 
@@ -59,7 +61,10 @@ def _hashed(ids: Any, salt: int) -> np.ndarray:
 def in_this_process(surveyed: Survey, encoding: Encoding) -> Arrays:
     """NumPy arrays, by a counting sort."""
     batches, bag = run(surveyed.graph, surveyed.keys), encoding.layout.bag
-    arrays = {name: np.empty((surveyed.n_rows, *shape), dtype) for name, (shape, dtype) in encoding.forms().items()}
+    arrays = {
+        name: np.empty((surveyed.n_rows, *shape), dtype)
+        for name, (shape, dtype) in encoding.forms().items()
+    }
 
     def fill(batch: Batch, top: int, places: Any) -> None:
         for name, values in encoding.arrays(batch, top).items():
@@ -70,7 +75,9 @@ def in_this_process(surveyed: Survey, encoding: Encoding) -> Arrays:
             bounds = offsets_of(np.array([tally.n_rows for tally in surveyed.tallies]))
             places: Any = map(slice, bounds[:-1], bounds[1:])
         else:
-            owners = pool.map(Lookup.of(surveyed.found.ids).owners, [batch.written[bag] for batch in batches])
+            owners = pool.map(
+                Lookup.of(surveyed.found.ids).owners, [batch.written[bag] for batch in batches]
+            )
             cursors = offsets_of(surveyed.found.sizes)
             places = (next_places(each, cursors) for each in owners)
         list(pool.map(fill, batches, surveyed.tops, places))
@@ -79,7 +86,11 @@ def in_this_process(surveyed: Survey, encoding: Encoding) -> Arrays:
 
 def _as_items(array: np.ndarray) -> np.ndarray:
     """Each row as one item, which NumPy moves much faster."""
-    return array if array.ndim == 1 else array.view(f"V{array.shape[1] * array.itemsize}").reshape(len(array))
+    return (
+        array
+        if array.ndim == 1
+        else array.view(f"V{array.shape[1] * array.itemsize}").reshape(len(array))
+    )
 
 
 class LazyGrouping:
@@ -100,13 +111,26 @@ class LazyGrouping:
         # A cut moves back to the start of its bag, unless the bag is too large for one partition.
         cuts = np.arange(0, offsets[-1], most)
         bags = np.searchsorted(offsets, cuts, side="right") - 1
-        self._bounds = np.unique(np.r_[np.where(sizes[bags] > most, cuts, offsets[bags]), offsets[-1]])
-        self._lookup, self._offsets, self._giants = Lookup.of(surveyed.found.ids), offsets, np.flatnonzero(sizes > most)
+        self._bounds = np.unique(
+            np.r_[np.where(sizes[bags] > most, cuts, offsets[bags]), offsets[-1]]
+        )
+        self._lookup, self._offsets, self._giants = (
+            Lookup.of(surveyed.found.ids),
+            offsets,
+            np.flatnonzero(sizes > most),
+        )
         counts = np.zeros((len(self._filled), 0), np.int64)
         if len(self._giants):
             graph, name = dict(surveyed.graph), unique_name("giants")
-            shared = add_value(graph, unique_name("lookup"), (self._encoding.layout.bag, self._lookup, self._giants))
-            keys = [add_task(graph, (name, i), _count_giants, shared, surveyed.keys[i]) for i in self._filled]
+            shared = add_value(
+                graph,
+                unique_name("lookup"),
+                (self._encoding.layout.bag, self._lookup, self._giants),
+            )
+            keys = [
+                add_task(graph, (name, i), _count_giants, shared, surveyed.keys[i])
+                for i in self._filled
+            ]
             counts = np.array(run(graph, keys, "Counting"))
         self._giants_before = np.cumsum(counts, axis=0) - counts
 
@@ -116,13 +140,27 @@ class LazyGrouping:
         shared, tops = add_value(graph, unique_name("encoding"), self._encoding), surveyed.tops
         if surveyed.is_grouped:
             keys = [
-                add_task(graph, (name, i), Encoding.arrays, shared, surveyed.keys[i], top=tops[i]) for i in self._filled
+                add_task(graph, (name, i), Encoding.arrays, shared, surveyed.keys[i], top=tops[i])
+                for i in self._filled
             ]
             sizes = [surveyed.tallies[i].n_rows for i in self._filled]
         else:
-            plan = add_value(graph, unique_name("plan"), (self._lookup, self._offsets, self._giants, self._bounds))
+            plan = add_value(
+                graph,
+                unique_name("plan"),
+                (self._lookup, self._offsets, self._giants, self._bounds),
+            )
             keys = [
-                add_task(graph, (name, i), _as_frame, shared, plan, surveyed.keys[i], top=tops[i], before=before)
+                add_task(
+                    graph,
+                    (name, i),
+                    _as_frame,
+                    shared,
+                    plan,
+                    surveyed.keys[i],
+                    top=tops[i],
+                    before=before,
+                )
                 for i, before in zip(self._filled, self._giants_before, strict=True)
             ]
             graph, keys = self._shuffled(graph, keys)
@@ -130,7 +168,9 @@ class LazyGrouping:
         arrays = {}
         for field, (shape, dtype) in self._encoding.forms().items():
             for block, key in enumerate(keys):
-                add_task(graph, (f"{name}-{field}", block) + (0,) * len(shape), itemgetter(field), key)
+                add_task(
+                    graph, (f"{name}-{field}", block) + (0,) * len(shape), itemgetter(field), key
+                )
             arrays[field] = (f"{name}-{field}", (sizes, *([each] for each in shape)), dtype)
         return {field: array_of(graph, *form) for field, form in arrays.items()}
 
@@ -144,7 +184,8 @@ class LazyGrouping:
         frame = frame.set_index("partition", divisions=list(range(n + 1))).optimize()
         graph = dict(frame.__dask_graph__())
         return graph, [
-            add_task(graph, (name, i), _unpacked, key, forms=forms) for i, key in enumerate(frame.__dask_keys__())
+            add_task(graph, (name, i), _unpacked, key, forms=forms)
+            for i, key in enumerate(frame.__dask_keys__())
         ]
 
 
@@ -153,25 +194,35 @@ def _count_giants(shared: tuple[str, Lookup, np.ndarray], batch: Batch) -> np.nd
     return np.bincount(lookup.owners(batch.written[bag]), minlength=giants[-1] + 1)[giants]
 
 
-def _as_frame(encoding: Encoding, plan: tuple[Any, ...], batch: Batch, top: int, before: np.ndarray) -> pd.DataFrame:
+def _as_frame(
+    encoding: Encoding, plan: tuple[Any, ...], batch: Batch, top: int, before: np.ndarray
+) -> pd.DataFrame:
     lookup, offsets, giants, bounds = plan
     owners = lookup.owners(batch.written[str(encoding.layout.bag)])
     places = offsets[owners]
     if len(giants):
         rows = np.flatnonzero(np.isin(owners, giants))
         places[rows] += next_places(np.searchsorted(giants, owners[rows]), before.copy())
-    return _packed(encoding.arrays(batch, top), places, np.searchsorted(bounds, places, side="right") - 1)
+    return _packed(
+        encoding.arrays(batch, top), places, np.searchsorted(bounds, places, side="right") - 1
+    )
 
 
 def _record(forms: dict[str, Any]) -> np.dtype:
     return np.dtype(
-        [(_PLACE, np.int64), *((name, kind, shape) for name, (shape, kind) in forms.items() if kind is not object)]
+        [
+            (_PLACE, np.int64),
+            *((name, kind, shape) for name, (shape, kind) in forms.items() if kind is not object),
+        ]
     )
 
 
 def _packed(arrays: Arrays, places: np.ndarray, partitions: np.ndarray) -> pd.DataFrame:
     """A row's numbers travel as one item, however many columns there are."""
-    forms = {name: (each.shape[1:], object if each.dtype == object else each.dtype) for name, each in arrays.items()}
+    forms = {
+        name: (each.shape[1:], object if each.dtype == object else each.dtype)
+        for name, each in arrays.items()
+    }
     packed = np.empty(len(places), _record(forms))
     for name in packed.dtype.names or ():
         packed[name] = places if name == _PLACE else arrays[name]
@@ -179,21 +230,28 @@ def _packed(arrays: Arrays, places: np.ndarray, partitions: np.ndarray) -> pd.Da
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(packed.view(np.uint8))]
     items = pa.Array.from_buffers(pa.large_binary(), len(packed), buffers)
     columns = {"numbers": items} | {
-        name: pa.array(each, pa.large_string()) for name, each in arrays.items() if each.dtype == object
+        name: pa.array(each, pa.large_string())
+        for name, each in arrays.items()
+        if each.dtype == object
     }
     return pd.DataFrame(
-        {"partition": partitions.astype(np.int32)} | {k: pd.arrays.ArrowExtensionArray(v) for k, v in columns.items()}
+        {"partition": partitions.astype(np.int32)}
+        | {k: pd.arrays.ArrowExtensionArray(v) for k, v in columns.items()}
     )
 
 
 def _unpacked(frame: pd.DataFrame, forms: dict[str, Any]) -> Arrays:
     items = frame["numbers"].array.__arrow_array__().combine_chunks().cast(pa.large_binary())
     _, bounds, content = items.buffers()
-    packed = np.frombuffer(content, _record(forms), len(items), np.frombuffer(bounds, np.int64)[items.offset])
+    packed = np.frombuffer(
+        content, _record(forms), len(items), np.frombuffer(bounds, np.int64)[items.offset]
+    )
     order = np.argsort(packed["source_rows"], kind="stable")
     places = packed[_PLACE][order] - packed[_PLACE].min()
     order[next_places(places, np.arange(len(places)))] = order.copy()
     return {
-        name: frame[name].to_numpy(object)[order] if kind is object else packed[name].take(order, axis=0)
+        name: frame[name].to_numpy(object)[order]
+        if kind is object
+        else packed[name].take(order, axis=0)
         for name, (_, kind) in forms.items()
     }

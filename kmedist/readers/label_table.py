@@ -48,12 +48,17 @@ class LabelTable:
         source = options.label_table
         own = ReadOptions.of(
             label=[*(options.label or ()), *(options.label_key or "").split("=")],
-            **{name: getattr(options, name) for name in ("bag", "group", "bag_weight", "row_names")},
+            **{
+                name: getattr(options, name) for name in ("bag", "group", "bag_weight", "row_names")
+            },
         )
         files = [] if is_frame(source) else list_files(source)[0]
         if is_frame(source):
             sheets = [
-                replace(open_frame(source.compute() if hasattr(source, "dask") else source), name="the label table")
+                replace(
+                    open_frame(source.compute() if hasattr(source, "dask") else source),
+                    name="the label table",
+                )
             ]
         else:
             sheets = [sheet for file in files for sheet in _opened(file, own, options)]
@@ -65,18 +70,32 @@ class LabelTable:
         catalog.sources([found for name in own.hints if (found := catalog.names.find(name))])
         whole = {name: np.concatenate(parts) for name, parts in columns.items()}
         # The data's decimal mark need not be the table's, so it only settles commas that could be read both ways.
-        has_commas = any("," in cell and looks_numeric(cell) for each in whole.values() for cell in each[:500] if cell)
+        has_commas = any(
+            "," in cell and looks_numeric(cell)
+            for each in whole.values()
+            for cell in each[:500]
+            if cell
+        )
         decimal = catalog.decimal or (options.decimal if has_commas else None)
         return cls(catalog.name, Names(columns), whole, decimal, tuple(file.url for file in files))
 
-    def join(self, keys: np.ndarray, key: str | None, spoken_for: Sequence[str], are_files: bool) -> tuple[str, Any]:
+    def join(
+        self, keys: np.ndarray, key: str | None, spoken_for: Sequence[str], are_files: bool
+    ) -> tuple[str, Any]:
         """The key column, and for each of its rows the position among the distinct ``keys``, or −1."""
         named = [name for name in self.columns if not is_unnamed(name) and name not in spoken_for]
-        matches = {name: _matched(self.columns[name], keys, are_files) for name in ([key] if key else named)}
+        matches = {
+            name: _matched(self.columns[name], keys, are_files)
+            for name in ([key] if key else named)
+        }
         found = {name: len(np.unique(rows[rows >= 0])) for name, rows in matches.items()}
         best = [name for name, count in found.items() if count == max(found.values())]
         if not best or not found[best[0]]:
-            example = f": it has {listing(self.columns[key], 3)}" if key else f". It has {listing(self.columns, 12)}"
+            example = (
+                f": it has {listing(self.columns[key], 3)}"
+                if key
+                else f". It has {listing(self.columns, 12)}"
+            )
             raise DataError(
                 f"{f'Column {key!r}' if key else 'No named column'} of {self.name} {'has none of' if key else 'has'} "
                 f"the ids {listing(keys, 3)}{example}. Name the column of ids with label_key= (--label-key)."
@@ -98,7 +117,9 @@ def _opened(file: Any, options: ReadOptions, data: ReadOptions) -> Any:
     except DataError:
         if data.encoding is None and data.decimal is None:
             raise
-        return open_sheets(file, replace(options, encoding=data.encoding, decimal=data.decimal), scan=True)
+        return open_sheets(
+            file, replace(options, encoding=data.encoding, decimal=data.decimal), scan=True
+        )
 
 
 def _objects(column: Any) -> np.ndarray:
@@ -122,10 +143,15 @@ def _matched(cells: np.ndarray, keys: np.ndarray, are_files: bool) -> np.ndarray
     def stem(name: str) -> str:
         return tidy(without_extension(name.replace("\\", "/").removeprefix("./")))
 
-    forms: list[Callable[[str], str]] = [stem, lambda name: posixpath.basename(stem(name))] if are_files else []
+    forms: list[Callable[[str], str]] = (
+        [stem, lambda name: posixpath.basename(stem(name))] if are_files else []
+    )
     rows = pd.Index(keys).get_indexer(cells)
     for form in (*forms, without_zero_fraction):
-        if len(np.unique(rows[rows >= 0])) < len(keys) and (index := pd.Index([form(key) for key in keys])).is_unique:
+        if (
+            len(np.unique(rows[rows >= 0])) < len(keys)
+            and (index := pd.Index([form(key) for key in keys])).is_unique
+        ):
             loose = index.get_indexer([cell and form(cell) for cell in cells])
             rows = np.where((rows < 0) & ~np.isin(loose, rows), loose, rows)
     return rows
@@ -161,7 +187,10 @@ def plan_roles(
         raise OptionError("Say which column of the label table to use, with label= (--label).")
     label_key = options.label_key or _pattern_key(table, options)
     field, _, column = (label_key or options.bag or "").partition("=")
-    in_data, key = catalog and catalog.names.find(field), table.names.find(column or field) if field else None
+    in_data, key = (
+        catalog and catalog.names.find(field),
+        table.names.find(column or field) if field else None,
+    )
     if options.label_key and (not (in_data or key) or (column and not (in_data and key))):
         raise OptionError(
             f"label_key is {options.label_key!r}. It must be a field of the data, a column of {table.name} "
@@ -173,7 +202,9 @@ def plan_roles(
 
 def _pattern_key(table: LabelTable, options: ReadOptions) -> str | None:
     """Where files are bags, the lone field of their names, if the table has a column of that name."""
-    fields = NamePattern(options.name_pattern).fields if options.name_pattern and not options.bag else []
+    fields = (
+        NamePattern(options.name_pattern).fields if options.name_pattern and not options.bag else []
+    )
     return fields[0] if len(fields) == 1 and table.names.find(fields[0]) else None
 
 
@@ -188,7 +219,11 @@ def from_table(
         text = as_text(pa.array(cells[rows >= 0], pa.string()))
         try:
             chosen = one_for_each(
-                rows[rows >= 0], codes_of(text), distinct, text.dictionary, f"column {name!r} of {table.name}"
+                rows[rows >= 0],
+                codes_of(text),
+                distinct,
+                text.dictionary,
+                f"column {name!r} of {table.name}",
             )
         except DataError:
             if name in used:
@@ -202,7 +237,9 @@ def typed(text: np.ndarray, decimal: str | None, missing: Sequence[str] = ()) ->
     """Numbers, if the cells are all plainly numbers. A column with 007 in it stays text."""
     if text.dtype != object:
         return whole_numbers(text)
-    if not are_plain_numbers([word for word in pd.unique(text) if word is not None and word not in MISSING]):
+    if not are_plain_numbers(
+        [word for word in pd.unique(text) if word is not None and word not in MISSING]
+    ):
         return text
     try:
         return whole_numbers(as_floats(pa.array(text, pa.string()), decimal, missing))
@@ -237,13 +274,21 @@ def bag_table(
     fields: dict[str, Any] = dict.fromkeys(_PLURALS.values())
     for role, columns in values.items():
         listed = [whole_numbers(arrays[role, name][complete]) for name in columns]
-        fields[_PLURALS[role]] = np.stack(listed, axis=1) if len(listed) > 1 else next(iter(listed), None)
+        fields[_PLURALS[role]] = (
+            np.stack(listed, axis=1) if len(listed) > 1 else next(iter(listed), None)
+        )
     warn_of_near_twins(fields["labels"])
-    frame = pd.DataFrame({name: whole_numbers(cells[complete]) for name, cells in meta.items()}) if meta else None
+    frame = (
+        pd.DataFrame({name: whole_numbers(cells[complete]) for name, cells in meta.items()})
+        if meta
+        else None
+    )
     return BagTable.checked(int(complete.sum()), ids[complete], meta=frame, **fields), complete
 
 
-def _of_role(role: str, cells: np.ndarray, name: str, decimal: str | None, na_values: Any) -> np.ndarray:
+def _of_role(
+    role: str, cells: np.ndarray, name: str, decimal: str | None, na_values: Any
+) -> np.ndarray:
     """Groups are text, bag weights are numbers, and labels are either."""
     if cells.dtype != object:
         return cells
@@ -252,7 +297,11 @@ def _of_role(role: str, cells: np.ndarray, name: str, decimal: str | None, na_va
     if role == "label" and (cells := typed(cells, decimal, markers)).dtype == object:
         _warn_of_stray_words(cells, name, decimal)
     try:
-        return as_floats(pa.array(cells, pa.string()), decimal, markers) if role == "bag_weight" else cells
+        return (
+            as_floats(pa.array(cells, pa.string()), decimal, markers)
+            if role == "bag_weight"
+            else cells
+        )
     except BadCellError as error:
         raise DataError(f"The bag weight column {name!r} {error.problem}. Mend it.") from None
 
@@ -273,7 +322,9 @@ def _warn_of_stray_words(labels: np.ndarray, name: str, decimal: str | None) -> 
 def warn_of_near_twins(labels: np.ndarray | None) -> None:
     if labels is not None and labels.dtype == object:
         distinct = pd.Series(pd.unique(labels.ravel()))
-        plain = distinct.map(lambda label: unicodedata.normalize("NFKC", str(label)).casefold().rstrip("."))
+        plain = distinct.map(
+            lambda label: unicodedata.normalize("NFKC", str(label)).casefold().rstrip(".")
+        )
         if (twins := plain.duplicated(keep=False)).any():
             warn(
                 "similar-labels",
@@ -285,11 +336,16 @@ def relabelled(data: Any, options: ReadOptions) -> Any:
     """Stored data with its labels, groups or bag weights taken from a table."""
     table, ids = LabelTable.read(options), data.ids.astype(str).astype(object)
     _, joined, key = plan_roles(None, table, options)
-    _, found = from_table(table, ids, key, [name for names in joined.values() for name in names], are_files=True)
+    _, found = from_table(
+        table, ids, key, [name for names in joined.values() for name in names], are_files=True
+    )
     values = {
-        role: {name: (found[name], table.name, table.decimal) for name in names} for role, names in joined.items()
+        role: {name: (found[name], table.name, table.decimal) for name in names}
+        for role, names in joined.items()
     }
     new, complete = bag_table(ids, values, {}, options)
     data = data if complete.all() else data[complete]
-    changes = {name: getattr(new, name) for name in _PLURALS.values() if getattr(new, name) is not None}
+    changes = {
+        name: getattr(new, name) for name in _PLURALS.values() if getattr(new, name) is not None
+    }
     return data.with_table(replace(data.table, **changes))

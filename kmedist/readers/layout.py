@@ -11,7 +11,13 @@ from kmedist.data.recipes import check_transform
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.readers.catalog import FILE, Catalog
 from kmedist.readers.cells import BadCellError, as_floats, as_text, kind_of
-from kmedist.readers.numbers import MISSING, MISSING_WORDS, are_plain_numbers, looks_numeric, missing_words
+from kmedist.readers.numbers import (
+    MISSING,
+    MISSING_WORDS,
+    are_plain_numbers,
+    looks_numeric,
+    missing_words,
+)
 from kmedist.readers.options import ReadOptions
 
 MOST_CATEGORIES, MOST_CATEGORIES_ASKED_FOR = 20, 1000
@@ -54,11 +60,16 @@ class Layout:
 
     @property
     def as_written(self) -> list[str]:
-        return list(dict.fromkeys([*filter(None, [self.bag]), *self.text, *self.per_bag, *self.per_row]))
+        return list(
+            dict.fromkeys([*filter(None, [self.bag]), *self.text, *self.per_bag, *self.per_row])
+        )
 
     def markers(self, name: str) -> Sequence[str]:
         """What means "missing" in a column of text. An id can be NA."""
-        return missing_words(self.na_values, MISSING_WORDS if name in self.text or name in self.roles["label"] else ())
+        return missing_words(
+            self.na_values,
+            MISSING_WORDS if name in self.text or name in self.roles["label"] else (),
+        )
 
     def leave_out(self, name: str, reason: str) -> None:
         if name in self.asked_for:
@@ -69,14 +80,18 @@ class Layout:
 
     def make_numeric(self, name: str) -> None:
         self.text.remove(name)
-        self.numeric[:] = [each for each in self.features if each not in self.text] + list(self.error_columns)
+        self.numeric[:] = [each for each in self.features if each not in self.text] + list(
+            self.error_columns
+        )
 
     @property
     def error_columns(self) -> list[str]:
         return list(dict.fromkeys(self.errors.values()))
 
 
-def plan_layout(catalog: Catalog, options: ReadOptions, bag: str | None, roles: dict[str, list[str]]) -> Layout:
+def plan_layout(
+    catalog: Catalog, options: ReadOptions, bag: str | None, roles: dict[str, list[str]]
+) -> Layout:
     """``roles`` names the columns of the data that are its label, group and so on."""
     weight = options.weight and catalog.require(options.weight, "weight")
     errors = {
@@ -88,12 +103,16 @@ def plan_layout(catalog: Catalog, options: ReadOptions, bag: str | None, roles: 
     features, asked_for, left_out = _features(catalog, options, busy, kept)
     if absent := [name for name in errors if name not in features]:
         raise OptionError(f"errors names {listing(absent)}, which is not among the measurements.")
-    by_role = list(dict.fromkeys(name for role, names in roles.items() if role != "shadowed" for name in names))
+    by_role = list(
+        dict.fromkeys(name for role, names in roles.items() if role != "shadowed" for name in names)
+    )
     required = [] if bag else by_role
     sample = catalog.sample([*features, *kept, *required])
     categorical = _selected(catalog, options.categorical, "categorical")
     if stray := [name for name in categorical if name not in features]:
-        raise OptionError(f"categorical names {listing(stray)}, which is not among the measurements.")
+        raise OptionError(
+            f"categorical names {listing(stray)}, which is not among the measurements."
+        )
     known = options.earlier.get("categories")
     categorical += [name for each in known or () if (name := catalog.names.find(each))]
     kinds = {
@@ -112,11 +131,16 @@ def plan_layout(catalog: Catalog, options: ReadOptions, bag: str | None, roles: 
         weight,
         roles,
         features,
-        list(dict.fromkeys([*(name for name in features if kinds[name] == "number"), *errors.values()])),
+        list(
+            dict.fromkeys(
+                [*(name for name in features if kinds[name] == "number"), *errors.values()]
+            )
+        ),
         [name for name in features if kinds[name] == "text"],
         by_role if bag else [],
         {
-            name: name not in texts and (name in roles["bag_weight"] or _holds_plain_numbers(sample.get(name, ())))
+            name: name not in texts
+            and (name in roles["bag_weight"] or _holds_plain_numbers(sample.get(name, ())))
             for name in (*kept, *required)
         },
         required,
@@ -132,10 +156,16 @@ def plan_layout(catalog: Catalog, options: ReadOptions, bag: str | None, roles: 
         if kind not in ("number", "text"):
             layout.leave_out(name, kind)
         elif (
-            kind == "text" and name not in layout.asked_for and len(set(_words(sample.get(name, ())))) > MOST_CATEGORIES
+            kind == "text"
+            and name not in layout.asked_for
+            and len(set(_words(sample.get(name, ())))) > MOST_CATEGORIES
         ):
             layout.leave_out(name, f"text with more than {MOST_CATEGORIES} values")
-    for name in [name for name in layout.text if name not in layout.asked_for and not catalog.is_everywhere(name)]:
+    for name in [
+        name
+        for name in layout.text
+        if name not in layout.asked_for and not catalog.is_everywhere(name)
+    ]:
         layout.leave_out(name, "text that only some files have")
     layout.transform = _transforms(catalog, options, layout)
     if known is None:
@@ -160,19 +190,42 @@ def _features(
 ) -> tuple[list[str], set[str], dict[str, str]]:
     """The candidates in order, those that were named outright, and why the others are not."""
     names, excluded = catalog.names, set(_selected(catalog, options.exclude, "exclude"))
-    asked_for = {found for each in names.split(options.columns or ()) if (found := names.find(each))} - excluded
+    asked_for = {
+        found for each in names.split(options.columns or ()) if (found := names.find(each))
+    } - excluded
     if clash := sorted(asked_for & busy):
-        raise OptionError(f"Column {listing(clash)} already has another role, so it cannot be a measurement.")
-    wanted = "the model, or the earlier data," if options.columns == options.earlier.get("columns") else "columns"
-    candidates = names.all if options.columns is None else _selected(catalog, options.columns, wanted)
+        raise OptionError(
+            f"Column {listing(clash)} already has another role, so it cannot be a measurement."
+        )
+    wanted = (
+        "the model, or the earlier data,"
+        if options.columns == options.earlier.get("columns")
+        else "columns"
+    )
+    candidates = (
+        names.all if options.columns is None else _selected(catalog, options.columns, wanted)
+    )
     reasons = catalog.passive | dict.fromkeys(kept, "kept") | dict.fromkeys(excluded, "excluded")
-    features = [name for name in candidates if name in asked_for or (name not in reasons and name not in busy)]
+    features = [
+        name
+        for name in candidates
+        if name in asked_for or (name not in reasons and name not in busy)
+    ]
     used = busy.union(features, kept)
-    return features, asked_for, {name: reasons.get(name, "not chosen") for name in names.all if name not in used}
+    return (
+        features,
+        asked_for,
+        {name: reasons.get(name, "not chosen") for name in names.all if name not in used},
+    )
 
 
 def _words(arrays: Sequence[Any]) -> list[str]:
-    return [word for array in arrays for word in as_text(array).to_pylist() if word is not None and word not in MISSING]
+    return [
+        word
+        for array in arrays
+        for word in as_text(array).to_pylist()
+        if word is not None and word not in MISSING
+    ]
 
 
 def are_mostly_numbers(words: Sequence[str]) -> bool:
@@ -189,7 +242,9 @@ def _kind(catalog: Catalog, name: str, sample: dict[str, list[Any]]) -> str:
             raise BadCellError(0, "")
         # A few cells settle most columns, which matters when there are thousands.
         few = _words([array[:8] for array in sample.get(name, ())[:1]])
-        words = few if len(few) > 4 and all(map(looks_numeric, few)) else _words(sample.get(name, ()))
+        words = (
+            few if len(few) > 4 and all(map(looks_numeric, few)) else _words(sample.get(name, ()))
+        )
     except BadCellError:
         return "neither numbers nor text"
     if words and all(map(_DATE.fullmatch, words)):
@@ -225,12 +280,17 @@ def _warn_of_row_numbers(names: Sequence[str], sample: dict[str, list[Any]]) -> 
     suspects = []
     for name in names if len(names) <= 200 else (*names[:100], *names[-100:]):
         try:
-            values = np.concatenate([as_floats(array, ".") for array in sample.get(name, ())] or [np.empty(0)])
+            values = np.concatenate(
+                [as_floats(array, ".") for array in sample.get(name, ())] or [np.empty(0)]
+            )
         except BadCellError:
             continue
         if len(values) >= 6 and np.isfinite(values).all() and (values % 1 == 0).all():
             values = values.astype(np.float64)
-            counts_up, all_differ = np.mean(np.diff(values) == 1) >= 0.75, len(np.unique(values)) == len(values)
+            counts_up, all_differ = (
+                np.mean(np.diff(values) == 1) >= 0.75,
+                len(np.unique(values)) == len(values),
+            )
             suspects += [name] * bool(
                 counts_up or (all_differ and len(values) >= 50 and _LIKE_AN_INDEX.fullmatch(name))
             )
@@ -250,7 +310,9 @@ def bag_column(catalog: Catalog, options: ReadOptions, several: bool) -> str | N
     if first.bag_column is not None and len(catalog.sheets) == 1:
         return first.bag_column
     if first.bag_column is not None:
-        raise DataError(f"{first.name} holds many bags in one array, so it has to be read on its own.")
+        raise DataError(
+            f"{first.name} holds many bags in one array, so it has to be read on its own."
+        )
     partitioned = any(catalog.passive.get(name) is None for name in catalog.fields)
     if earlier in ("files", "rows"):
         return FILE if earlier == "files" else None

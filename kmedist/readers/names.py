@@ -25,7 +25,9 @@ def folded(name: str) -> str:
 
 def column_names(cells: Iterable[object]) -> tuple[str, ...]:
     """Columns with no name of their own are called as pandas calls them."""
-    return tuple(f"Unnamed: {i}" if is_unnamed(name) else name for i, name in enumerate(map(tidy, cells)))
+    return tuple(
+        f"Unnamed: {i}" if is_unnamed(name) else name for i, name in enumerate(map(tidy, cells))
+    )
 
 
 def is_unnamed(name: str) -> bool:
@@ -66,7 +68,10 @@ class Names:
     def split(self, listed: Sequence[str]) -> list[str]:
         """Commas separate names, unless a column has them in its own."""
         return [
-            tidy(name) for each in listed for name in ([each] if self.find(each) else each.split(",")) if name.strip()
+            tidy(name)
+            for each in listed
+            for name in ([each] if self.find(each) else each.split(","))
+            if name.strip()
         ]
 
 
@@ -76,12 +81,16 @@ class NamePattern:
     def __init__(self, pattern: str) -> None:
         self.text = pattern
         try:
-            self._lazy, self._greedy = (re.compile(self._expression(repeat)) for repeat in ("+?", "+"))
+            self._lazy, self._greedy = (
+                re.compile(self._expression(repeat)) for repeat in ("+?", "+")
+            )
         except re.error as error:
             raise OptionError(f"The name pattern {pattern!r} is not valid: {error}.") from None
         self.fields = list(self._lazy.groupindex)
         if not self.fields:
-            raise OptionError(f"The name pattern {pattern!r} has no field. Write one such as '{{person}}_{{visit}}'.")
+            raise OptionError(
+                f"The name pattern {pattern!r} has no field. Write one such as '{{person}}_{{visit}}'."
+            )
 
     def _expression(self, repeat: str) -> str:
         parts, end = list[str](), 0
@@ -101,10 +110,15 @@ class NamePattern:
                         f"{greedy.groupdict()}. Say what a field may hold, as in {{{self.fields[-1]}:[^_]+}}."
                     )
                 return lazy.groupdict()
-        raise DataError(f"The file {name!r} does not fit the name pattern {self.text!r}. Mend it, or give a glob.")
+        raise DataError(
+            f"The file {name!r} does not fit the name pattern {self.text!r}. Mend it, or give a glob."
+        )
 
 
 def partition_fields(relative: str) -> dict[str, str | None]:
     """The columns that folders such as ``year=2024`` stand for."""
     pairs = (folder.split("=", 1) for folder in relative.split("/")[:-1] if "=" in folder[1:])
-    return {tidy(unquote(k)): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
+    return {
+        tidy(unquote(k)): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v)
+        for k, v in pairs
+    }

@@ -5,7 +5,20 @@ from collections.abc import Iterable, Sequence
 
 MISSING = frozenset(
     spelling
-    for word in ("NA", "N/A", "NaN", "-nan", "Null", "None", "<NA>", "#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!")
+    for word in (
+        "NA",
+        "N/A",
+        "NaN",
+        "-nan",
+        "Null",
+        "None",
+        "<NA>",
+        "#N/A",
+        "#DIV/0!",
+        "#VALUE!",
+        "#NUM!",
+        "#REF!",
+    )
     for spelling in (word, word.lower(), word.upper())
 ) | {"", "-", "–", "—", "?", ".", "n.a.", "#NAME?", "#NULL!", "\\N"}
 # Those that mean the same in a column of text.
@@ -37,7 +50,9 @@ class AmbiguousNumberError(ValueError):
     """Its mark could be a decimal one or a thousands separator."""
 
 
-def missing_words(na_values: Sequence[str] | None, usual: Sequence[str] = MISSING_WORDS) -> Sequence[str]:
+def missing_words(
+    na_values: Sequence[str] | None, usual: Sequence[str] = MISSING_WORDS
+) -> Sequence[str]:
     """What means "missing" in text. An empty entry in ``na_values`` sets the usual spellings aside."""
     if na_values is None:
         return usual
@@ -46,7 +61,9 @@ def missing_words(na_values: Sequence[str] | None, usual: Sequence[str] = MISSIN
 
 def without_zero_fraction(word: str) -> str:
     """7 for 7.0, as a code is written once it has passed through a column of floats."""
-    return str(int(float(word))) if _WHOLE_FLOAT.fullmatch(word) and float(word).is_integer() else word
+    return (
+        str(int(float(word))) if _WHOLE_FLOAT.fullmatch(word) and float(word).is_integer() else word
+    )
 
 
 def _plain(cell: str) -> str:
@@ -58,7 +75,9 @@ def _plain(cell: str) -> str:
 
 def looks_numeric(cell: str) -> bool:
     """Wider than what can be parsed, so that a column of such cells gives an error and is not taken for text."""
-    return len(cell) < _LONGEST_NUMBER and bool(_LOOKS_NUMERIC.fullmatch(_plain(cell)) or _INFINITE.fullmatch(cell))
+    return len(cell) < _LONGEST_NUMBER and bool(
+        _LOOKS_NUMERIC.fullmatch(_plain(cell)) or _INFINITE.fullmatch(cell)
+    )
 
 
 def parse_number(cell: str, decimal: str | None) -> float | None:
@@ -72,7 +91,9 @@ def parse_number(cell: str, decimal: str | None) -> float | None:
     if not found or not (found["whole"] or found["fraction"]):
         return None
     whole = found["whole"].replace(found["gap"] or " ", "")
-    number = float(f"{found['sign']}{whole}.{found['fraction'] or 0}e{found['power'] or found['fortran'] or 0}")
+    number = float(
+        f"{found['sign']}{whole}.{found['fraction'] or 0}e{found['power'] or found['fortran'] or 0}"
+    )
     return number / 100 if found["percent"] else number
 
 

@@ -51,14 +51,20 @@ class ReadOptions:
     def of(cls, like: Any = None, **given: Any) -> Self:
         known = [each.name for each in fields(cls) if each.name != "earlier"]
         if unknown := given.keys() - set(known):
-            raise OptionError(f"There is no option {listing(sorted(unknown))}. The options are {listing(known, 30)}.")
+            raise OptionError(
+                f"There is no option {listing(sorted(unknown))}. The options are {listing(known, 30)}."
+            )
         given["row_names"] = given.get("row_names") or None
         given = {name: value for name, value in given.items() if value is not None}
         earlier = _earlier_recipe(like)
-        replayed = {name: earlier[name] for name in (*_REPLAYED, *DIALECT) if earlier.get(name) is not None}
+        replayed = {
+            name: earlier[name] for name in (*_REPLAYED, *DIALECT) if earlier.get(name) is not None
+        }
         # The decimal mark only settles files that leave it open, so sniffing takes it from ``earlier``.
         replayed.pop("decimal", None)
-        if (pattern := earlier.get("name_pattern")) and earlier.get("bag") in NamePattern(pattern).fields:
+        if (pattern := earlier.get("name_pattern")) and earlier.get("bag") in NamePattern(
+            pattern
+        ).fields:
             replayed["name_pattern"] = pattern
         return cls(**replayed | given, earlier=earlier)._checked()
 
@@ -66,7 +72,9 @@ class ReadOptions:
         changes: dict[str, Any] = {}
         for name in _LISTS:
             if (value := getattr(self, name)) is not None:
-                listed = [value] if isinstance(value, str) or not hasattr(value, "__iter__") else value
+                listed = (
+                    [value] if isinstance(value, str) or not hasattr(value, "__iter__") else value
+                )
                 changes[name] = [str(each) for each in listed]
         for name in ("na_values", "names"):
             if name in changes and isinstance(getattr(self, name), str):
@@ -80,9 +88,13 @@ class ReadOptions:
         if self.decimal is not None:
             check_choice("decimal", self.decimal, (".", ","))
         if self.delimiter is not None:
-            mark = changes["delimiter"] = _DELIMITERS.get(str(self.delimiter).lower(), str(self.delimiter))
+            mark = changes["delimiter"] = _DELIMITERS.get(
+                str(self.delimiter).lower(), str(self.delimiter)
+            )
             if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
-                raise OptionError(f"delimiter is one ASCII character, 'tab' or 'whitespace', not {self.delimiter!r}.")
+                raise OptionError(
+                    f"delimiter is one ASCII character, 'tab' or 'whitespace', not {self.delimiter!r}."
+                )
         if self.header is not None:
             is_text = isinstance(self.header, str) and self.header.isdecimal()
             line = int(self.header) if is_text or self.header is False else self.header
@@ -92,23 +104,41 @@ class ReadOptions:
                 "".encode(self.encoding)
                 changes["encoding"] = codecs.lookup(self.encoding).name
             except (LookupError, TypeError):
-                raise OptionError(f"There is no encoding {self.encoding!r}. Try utf-8, cp1252 or shift_jis.") from None
+                raise OptionError(
+                    f"There is no encoding {self.encoding!r}. Try utf-8, cp1252 or shift_jis."
+                ) from None
         if self.label_table is None and self.label_key is not None:
-            raise OptionError("label_key (--label-key) needs a label table. Give one, or leave the key out.")
-        changes |= {"errors": _pairs("errors", self.errors), "transform": _pairs("transform", self.transform, "*")}
+            raise OptionError(
+                "label_key (--label-key) needs a label table. Give one, or leave the key out."
+            )
+        changes |= {
+            "errors": _pairs("errors", self.errors),
+            "transform": _pairs("transform", self.transform, "*"),
+        }
         return replace(self, **changes)
 
     @property
     def hints(self) -> frozenset[str]:
         """Names that the header is expected to have."""
         single = (self.bag, self.group, self.weight, self.bag_weight, self.label_key)
-        listed = (*(self.label or ()), *(self.columns or ())[:100], *(self.errors or ()), *filter(None, single))
-        return frozenset(folded(name) for each in listed for name in (each, *each.split(",")) if name.strip())
+        listed = (
+            *(self.label or ()),
+            *(self.columns or ())[:100],
+            *(self.errors or ()),
+            *filter(None, single),
+        )
+        return frozenset(
+            folded(name) for each in listed for name in (each, *each.split(",")) if name.strip()
+        )
 
     @property
     def label_files(self) -> list[str]:
         """Label tables often lie among the data files."""
-        own = [posixpath.basename(str(self.label_table).replace("\\", "/"))] if is_path(self.label_table) else []
+        own = (
+            [posixpath.basename(str(self.label_table).replace("\\", "/"))]
+            if is_path(self.label_table)
+            else []
+        )
         return own or list(self.earlier.get("label_files", []))
 
 
@@ -136,5 +166,7 @@ def _earlier_recipe(like: Any) -> dict[str, Any]:
         return {}
     space = getattr(like, "space_", like)
     if not hasattr(space, "columns") or not (hasattr(like, "recipe") or hasattr(like, "recipe_")):
-        raise OptionError(f"like= takes data, a result or a fitted model, not {like!r:.60}. Open a store with load.")
+        raise OptionError(
+            f"like= takes data, a result or a fitted model, not {like!r:.60}. Open a store with load."
+        )
     return dict(recipe_of(like) or {}) or {"columns": space.columns and list(space.columns)}

@@ -24,7 +24,15 @@ from kmedist.readers.formats import renamed
 from kmedist.readers.formats.frames import is_frame, open_frame
 from kmedist.readers.formats.text import CutInQuotesError
 from kmedist.readers.group_by import LazyGrouping, in_this_process
-from kmedist.readers.label_table import ROLES, LabelTable, as_objects, bag_table, from_table, plan_roles, typed
+from kmedist.readers.label_table import (
+    ROLES,
+    LabelTable,
+    as_objects,
+    bag_table,
+    from_table,
+    plan_roles,
+    typed,
+)
 from kmedist.readers.layout import Layout, bag_column, plan_layout
 from kmedist.readers.options import DIALECT, ReadOptions
 from kmedist.readers.replicates import parts_replicates, with_label_keys
@@ -57,26 +65,37 @@ class ReadResult:
 
     def values_of(self, name: str) -> np.ndarray:
         """Of a column that has one for each bag, or for each row where rows stand alone."""
-        return as_objects(self.found.values[name]) if self.layout.bag else compute(self.per_row[name])
+        return (
+            as_objects(self.found.values[name]) if self.layout.bag else compute(self.per_row[name])
+        )
 
     def bag_table(self, ids: np.ndarray) -> tuple[BagTable, np.ndarray]:
         """The table of the bags that lack nothing, and a mask of those."""
         own, source, meta = self.layout.roles, self.summary["source"], dict[str, Any]()
-        values = {role: {name: (self.values_of(name), source, self.decimal) for name in own[role]} for role in ROLES}
+        values = {
+            role: {name: (self.values_of(name), source, self.decimal) for name in own[role]}
+            for role in ROLES
+        }
         if self.table is not None:
             used = [name for names in self.joined.values() for name in names]
             keys = self.values_of(own["key"][0]) if own["key"] else ids
-            key, meta = from_table(self.table, keys, self.key, used, self.layout.bag == FILE and not own["key"])
+            key, meta = from_table(
+                self.table, keys, self.key, used, self.layout.bag == FILE and not own["key"]
+            )
             self.summary["notes"].append(f"The key of {self.table.name} is {key!r}.")
             for role, names in self.joined.items():
-                values[role] |= {name: (meta[name], self.table.name, self.table.decimal) for name in names}
+                values[role] |= {
+                    name: (meta[name], self.table.name, self.table.decimal) for name in names
+                }
             others = [name for name in meta if name not in (key, *used) and "Unnamed: " not in name]
             meta = {name: typed(meta[name], self.table.decimal) for name in others}
         table, complete = bag_table(ids, values, meta, self.options)
         self.summary["n_dropped_bags"] += int((~complete).sum())
         if self.joined["label"] and parts_replicates(keys[complete], table.groups):
             table = with_label_keys(table, keys[complete], self.recipe)
-            self.summary["notes"].append("Some bags share a row of it; --group keeps them in one fold.")
+            self.summary["notes"].append(
+                "Some bags share a row of it; --group keeps them in one fold."
+            )
         label_paths = self.table.paths if self.table else ()
         return table.coming_from([*self.points.input_paths, *label_paths]), complete
 
@@ -91,7 +110,10 @@ def read(source: Any, options: ReadOptions, by_row: bool = False) -> ReadResult:
         require_visible(files[0].url)
     for scan in (False, True):
         with _here() if is_small else nullcontext():
-            catalog = Catalog(open_files(files, options, scan) if files else [_frame_sheet(source, options)], options)
+            catalog = Catalog(
+                open_files(files, options, scan) if files else [_frame_sheet(source, options)],
+                options,
+            )
         n_bytes = sum(part.n_bytes for sheet in catalog.sheets for part in sheet.parts)
         stays_here = is_small and n_bytes <= 2 * _SMALL_BYTES
         try:
@@ -152,7 +174,18 @@ def _read(
     summary = summarize(catalog, surveyed, encoding)
     columns, found = feature_names(recipe), surveyed.found
     return ReadResult(
-        points, columns, recipe, summary, options, layout, found, per_row, table, joined, key, catalog.decimal
+        points,
+        columns,
+        recipe,
+        summary,
+        options,
+        layout,
+        found,
+        per_row,
+        table,
+        joined,
+        key,
+        catalog.decimal,
     )
 
 
@@ -178,7 +211,9 @@ def _check_unnamed_width(catalog: Catalog, options: ReadOptions) -> None:
 def _surveyed(catalog: Catalog, layout: Layout, options: ReadOptions, hold: bool) -> Survey:
     while True:
         if not layout.features:
-            reasons = "".join(f" {name!r} was left out: {why}." for name, why in list(layout.left_out.items())[:5])
+            reasons = "".join(
+                f" {name!r} was left out: {why}." for name, why in list(layout.left_out.items())[:5]
+            )
             raise DataError(
                 f"{catalog.name} has no column of measurements, only {listing(catalog.names.all)}.{reasons}"
             )
@@ -194,7 +229,9 @@ def _surveyed(catalog: Catalog, layout: Layout, options: ReadOptions, hold: bool
 
 def _arrays(surveyed: Survey, encoding: Encoding, is_held: bool) -> Any:
     """In memory where they fit, and otherwise read from the files whenever they are needed."""
-    row_bytes = sum(int(np.prod(shape)) * np.dtype(dtype).itemsize for shape, dtype in encoding.forms().values())
+    row_bytes = sum(
+        int(np.prod(shape)) * np.dtype(dtype).itemsize for shape, dtype in encoding.forms().values()
+    )
     fits = Resources.current().can_hold(row_bytes * surveyed.n_rows)
     if fits and active_client() is None:
         arrays = in_this_process(surveyed, encoding)
@@ -207,7 +244,9 @@ def _arrays(surveyed: Survey, encoding: Encoding, is_held: bool) -> Any:
     if not fits:
         return ArraysForCluster(from_files)
     ready = grouping.arrays(surveyed.graph) if is_held else from_files()
-    return ArraysForCluster(from_files, dict(zip(ready, persist_all(list(ready.values()), "Grouping"), strict=True)))
+    return ArraysForCluster(
+        from_files, dict(zip(ready, persist_all(list(ready.values()), "Grouping"), strict=True))
+    )
 
 
 def _recipe(catalog: Catalog, encoding: Encoding, options: ReadOptions) -> dict[str, Any]:
@@ -239,7 +278,9 @@ def _recipe(catalog: Catalog, encoding: Encoding, options: ReadOptions) -> dict[
         "errors": respelled(layout.errors) or None,
         "transform": respelled(layout.transform) or None,
         "categories": respelled(encoding.categories),
-        "means": respelled({name: encoding.means[name] for name in layout.features if name in encoding.means}),
+        "means": respelled(
+            {name: encoding.means[name] for name in layout.features if name in encoding.means}
+        ),
         "width": None if first.has_header else first.width,
         "decimal": options.decimal or options.earlier.get("decimal"),
         "label_files": options.label_files,

@@ -33,12 +33,17 @@ def read_table(source: Any, *, weight: str | None = None, **options: Any) -> Tab
     (('sex=f', 'sex=m', 'age'), [0.5, 1.0, 2.0])
     """
     checked = ReadOptions.of(**options | {"bag_weight": options.get("bag_weight", weight)})
-    if unfit := [name for name in ("bag", "label_table", "errors", "weight") if getattr(checked, name)] + [
-        *options.keys() & {"bag_weight"}
-    ]:
-        raise OptionError(f"A plain table has no {listing(unfit)}. Use read_bags or read_gaussians.")
+    if unfit := [
+        name for name in ("bag", "label_table", "errors", "weight") if getattr(checked, name)
+    ] + [*options.keys() & {"bag_weight"}]:
+        raise OptionError(
+            f"A plain table has no {listing(unfit)}. Use read_bags or read_gaussians."
+        )
     reading = read(source, checked, by_row=True)
-    roles = {role: [reading.per_row[name] for name in names] for role, names in reading.layout.roles.items()}
+    roles = {
+        role: [reading.per_row[name] for name in names]
+        for role, names in reading.layout.roles.items()
+    }
     table = Table(reading.points, reading.columns, roles, reading.recipe)
     table.summary = reading.summary
     report(reading.summary)
@@ -49,10 +54,19 @@ def read_whole_table(source: Any, **options: Any) -> Table:
     """``read_table``, which also keeps, as they were written, the columns that it leaves out or changes."""
     table = read_table(source, **options)
     summary: Any = table.summary
-    others = [name for role in ("left_out", "encoded", "transformed") for name in summary[role] if not is_unnamed(name)]
+    others = [
+        name
+        for role in ("left_out", "encoded", "transformed")
+        for name in summary[role]
+        if not is_unnamed(name)
+    ]
     if not (others := [name for name in others if name not in summary["kept"]]):
         return table
-    options = {name: value for name, value in options.items() if name not in ("columns", "exclude", "categorical")}
+    options = {
+        name: value
+        for name, value in options.items()
+        if name not in ("columns", "exclude", "categorical")
+    }
     with withholding_warnings(), quietly():
         options.update(like=table, keep=[*summary["kept"], *others])
         return read_table(source, **options)

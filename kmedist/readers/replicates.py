@@ -37,7 +37,11 @@ def parts_replicates(keys: np.ndarray, groups: np.ndarray | None) -> bool:
 
 def _keys_in_file_names(ids: np.ndarray, recipe: Recipe) -> np.ndarray | None:
     """Where each file is a bag, its id is its name, of which the key may be a field."""
-    if recipe.get("layout") != "files" or not recipe.get("name_pattern") or not recipe.get("label_key"):
+    if (
+        recipe.get("layout") != "files"
+        or not recipe.get("name_pattern")
+        or not recipe.get("label_key")
+    ):
         return None
     pattern = NamePattern(recipe["name_pattern"])
     field = Names(pattern.fields).find(recipe["label_key"].partition("=")[0])

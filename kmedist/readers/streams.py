@@ -103,7 +103,11 @@ _idle_lock = threading.Lock()
 def read_range(file: File, start: int, stop: int, recode: str | None = None) -> bytes:
     """A compressed stream is left open for the next range, or each would decompress all that is before it."""
     with _idle_lock:
-        behind = [each for each in _idle if (each.file, each.recode) == (file, recode) and each.position <= start]
+        behind = [
+            each
+            for each in _idle
+            if (each.file, each.recode) == (file, recode) and each.position <= start
+        ]
         if stream := max(behind, key=lambda each: each.position, default=None):
             _idle.remove(stream)
     with ExitStack() as stack:
@@ -117,7 +121,9 @@ def read_range(file: File, start: int, stop: int, recode: str | None = None) -> 
                 if len(_idle) > _MOST_IDLE:
                     stack.enter_context(_idle.pop(0))
     if len(content) < stop - start:
-        raise DataError(f"{file.name} is shorter than it should be. It is cut off, or changed while it was read.")
+        raise DataError(
+            f"{file.name} is shorter than it should be. It is cut off, or changed while it was read."
+        )
     return content
 
 

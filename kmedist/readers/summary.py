@@ -30,9 +30,14 @@ def summarize(catalog: Catalog, surveyed: Survey, encoding: Encoding) -> dict[st
         "left_out": layout.left_out,
         "missing": found.gaps.counts,
         "n_dropped_rows": sum(surveyed.sheet_sizes) - surveyed.n_rows,
-        "n_dropped_bags": 0 if emptied is None else len(emptied) - (pc.sum(pc.is_in(emptied, found.ids)).as_py() or 0),
+        "n_dropped_bags": 0
+        if emptied is None
+        else len(emptied) - (pc.sum(pc.is_in(emptied, found.ids)).as_py() or 0),
         "n_imputed": found.gaps.n_filled,
-        "notes": [*filter(None, [by]), *dict.fromkeys(note for sheet in catalog.sheets for note in sheet.notes)],
+        "notes": [
+            *filter(None, [by]),
+            *dict.fromkeys(note for sheet in catalog.sheets for note in sheet.notes),
+        ],
     }
 
 
@@ -54,13 +59,17 @@ def report(summary: dict[str, Any]) -> None:
     ]
     lines = {
         "used": listing(summary["used"], 12),
-        "one-hot encoded": by_value({name: f"{len(values)} values" for name, values in summary["encoded"].items()}),
+        "one-hot encoded": by_value(
+            {name: f"{len(values)} values" for name, values in summary["encoded"].items()}
+        ),
         "transformed": by_value(summary["transformed"]),
         "kept": listing(summary["kept"]),
         "left out": by_value(summary["left_out"]),
         "missing": ", ".join(counts),
     }
-    heading = " ".join([f"Read {summary['n_rows']:,} rows from {summary['source']}.", *summary["notes"]])
+    heading = " ".join(
+        [f"Read {summary['n_rows']:,} rows from {summary['source']}.", *summary["notes"]]
+    )
     text = "\n".join([heading, *(f"  {name}: {line}" for name, line in lines.items() if line)])
     log.info("%s", text, extra={"summary": summary})
 

@@ -53,9 +53,23 @@ class Comparison:
         """For each metric, each learner's figure and whether it is the best."""
         rows = []
         for name in self._shown:
-            metric, values = _METRICS[name], [each.get(name) for each in (self.metrics, *self.baselines.values())]
-            best = as_figure(metric.direction * max(metric.direction * each for each in values if each is not None))
-            rows.append((metric, [(text, text == best and metric.direction != 0) for text in map(as_figure, values)]))
+            metric, values = (
+                _METRICS[name],
+                [each.get(name) for each in (self.metrics, *self.baselines.values())],
+            )
+            best = as_figure(
+                metric.direction
+                * max(metric.direction * each for each in values if each is not None)
+            )
+            rows.append(
+                (
+                    metric,
+                    [
+                        (text, text == best and metric.direction != 0)
+                        for text in map(as_figure, values)
+                    ],
+                )
+            )
         return rows
 
     @property
@@ -63,11 +77,19 @@ class Comparison:
         if not self._shown:
             return "There were too few examples to measure the result."
         metric, own = _METRICS[name := self._shown[0]], self.metrics[name]
-        rivals = {rival: each[name] for rival, each in self.baselines.items() if each.get(name) is not None}
+        rivals = {
+            rival: each[name]
+            for rival, each in self.baselines.items()
+            if each.get(name) is not None
+        }
         sentence = f"The {self.name}'s {metric.title} is {as_figure(own)}"
         if not rivals:
             return f"{sentence}."
         best = max(rivals, key=lambda rival: metric.direction * rivals[rival])
-        lead = 0 if as_figure(own) == as_figure(rivals[best]) else metric.direction * (own - rivals[best])
+        lead = (
+            0
+            if as_figure(own) == as_figure(rivals[best])
+            else metric.direction * (own - rivals[best])
+        )
         relation = "better than" if lead > 0 else "worse than" if lead < 0 else "the same as"
         return f"{sentence}, {relation} the best baseline's {as_figure(rivals[best])} ({baseline_title(best)})."

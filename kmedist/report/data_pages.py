@@ -29,7 +29,9 @@ _MMD_KINDS = {
 
 
 def data_page(data: Any) -> Page:
-    page = Page(f"{type(data).__name__} at a glance", f"{len(data):,} bags of {data.sizes.sum():,} points")
+    page = Page(
+        f"{type(data).__name__} at a glance", f"{len(data):,} bags of {data.sizes.sum():,} points"
+    )
     add_bags(page, data, "auto")
     if hasattr(data, "error"):
         page.approximation = approximation_of(data.features, data.error)
@@ -76,7 +78,9 @@ def add_bags(page: Page, data: Any, kernel: Any) -> None:
     if isinstance(data, Distributions):
         with withholding_warnings(), progress.stage("Comparing bags"), progress.listening(None):
             shown = gram(data[rows], kernel=kernel, features="auto")
-    caption = "Each dot is a bag, and bags that are alike lie close. Labels play no part in placing them."
+    caption = (
+        "Each dot is a bag, and bags that are alike lie close. Labels play no part in placing them."
+    )
     page.draw("A map of the bags", caption + some, plot.bag_map, shown)
     page.draw(
         "Distances between bags",
@@ -116,9 +120,15 @@ def add_data(page: Page, data: Any) -> None:
     page.facts = {"Data": facts} | page.facts
     if sample is not None and sample[1].any():
         names = column_names(data.columns, sample[0].shape[1])
-        levels = np.quantile(sample[0], [0.05, 0.5, 0.95], axis=0, weights=sample[1], method="inverted_cdf")
-        page.columns = [[name, *map(as_text, own)] for name, own in zip(names, levels.T.tolist(), strict=True)]
-        page.columns_note = "Quantiles of a sample of the points, with their weights, and after any transform."
+        levels = np.quantile(
+            sample[0], [0.05, 0.5, 0.95], axis=0, weights=sample[1], method="inverted_cdf"
+        )
+        page.columns = [
+            [name, *map(as_text, own)] for name, own in zip(names, levels.T.tolist(), strict=True)
+        ]
+        page.columns_note = (
+            "Quantiles of a sample of the points, with their weights, and after any transform."
+        )
         if len(names) > _MOST_COLUMNS:
             del page.columns[_MOST_COLUMNS:]
             page.columns_note += f" {len(names) - _MOST_COLUMNS:,} more columns are not shown."
@@ -127,7 +137,9 @@ def add_data(page: Page, data: Any) -> None:
 def approximation_of(features: Any, error: float) -> str:
     if features is None:
         return "The kernel is exact."
-    kind = {"random": "random features", "nystrom": "Nyström features"}.get(features.name, "features")
+    kind = {"random": "random features", "nystrom": "Nyström features"}.get(
+        features.name, "features"
+    )
     return (
         f"The kernel is approximated by {features.n_components:,} {kind}. On a sample, their Gram matrix is "
         f"{as_share(error)} off the exact one."

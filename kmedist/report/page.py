@@ -20,8 +20,18 @@ from kmedist.report.comparison import Comparison
 from kmedist.store.files import check_unused, write_file
 
 # Text stays text, which the reader's browser sets in any script. Fixed ids make a page the same each time.
-_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "kmedist", "font.size": 10, "text.usetex": False}
-_WORDS = {"n_samples": "points", "n_iter": "iterations", "level2": "level 2", "label_counts": "labels"}
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "kmedist",
+    "font.size": 10,
+    "text.usetex": False,
+}
+_WORDS = {
+    "n_samples": "points",
+    "n_iter": "iterations",
+    "level2": "level 2",
+    "label_counts": "labels",
+}
 _INCHES, _DOTS_PER_INCH, _MOST_SHAPES = (4.6, 3.5), 200, 200
 
 
@@ -45,10 +55,19 @@ class Page:
     columns_note: str = ""
     approximation: str = ""
 
-    def draw(self, title: str, caption: str, plot: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+    def draw(
+        self, title: str, caption: str, plot: Callable[..., Any], *arguments: Any, **options: Any
+    ) -> None:
         """Add a figure. If the data does not allow it, the page says why."""
-        with matplotlib.rc_context(_STYLE), progress.stage("Drawing"), progress.listening(None), withholding_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing|.*does not support .* natively|constrained_layout")
+        with (
+            matplotlib.rc_context(_STYLE),
+            progress.stage("Drawing"),
+            progress.listening(None),
+            withholding_warnings(),
+        ):
+            warnings.filterwarnings(
+                "ignore", "Glyph .* missing|.*does not support .* natively|constrained_layout"
+            )
             ax = Figure(_INCHES, layout="constrained").subplots()
             try:
                 plot(*arguments, ax=ax, **options)
@@ -65,7 +84,9 @@ class Page:
 
     def save(self, path: Any, command: str, warned: Sequence[KmedistWarning]) -> None:
         environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("kmedist.report", ""), autoescape=True, undefined=jinja2.StrictUndefined
+            loader=jinja2.PackageLoader("kmedist.report", ""),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
         )
         environment.filters |= {"as_text": as_text, "in_words": _in_words}
         text = environment.get_template("page.html").render(

@@ -28,7 +28,8 @@ def evaluation_page(found: CVResult) -> Page:
     data, model = found._record.data, found._record.model
     names = output_names(data)
     page = Page(
-        _TITLES.get(found.task, found.task.capitalize()) + f": {', '.join(names)}" * (names[0] != "y0"),
+        _TITLES.get(found.task, found.task.capitalize())
+        + f": {', '.join(names)}" * (names[0] != "y0"),
         f"{found._heading.partition(': ')[2]} of {found.n_samples:,} points",
         Comparison("model", found.metrics, found.baselines),
     )
@@ -60,15 +61,28 @@ def _add_predictions(page: Page, found: CVResult) -> None:
     if found.classes is not None:
         caption = "Hits against false alarms as the threshold moves. Nearer the top left is better."
         page.draw(
-            "ROC curves", caption + " Each class is set against the rest." * (found.positive is None), plot.roc, found
+            "ROC curves",
+            caption + " Each class is set against the rest." * (found.positive is None),
+            plot.roc,
+            found,
         )
     if found.task == "classification":
-        page.draw("Confusion", "Bags on the diagonal were predicted rightly.", plot.confusion, found)
+        page.draw(
+            "Confusion", "Bags on the diagonal were predicted rightly.", plot.confusion, found
+        )
     elif found.task == "ranking":
-        page.draw("Labels and scores", "Higher labels should get higher scores.", plot.residuals, found)
+        page.draw(
+            "Labels and scores", "Higher labels should get higher scores.", plot.residuals, found
+        )
     elif found.task == "regression":
         for output in range(min(_MOST_OUTPUTS, len(output_names(found._record.data)))):
-            page.draw("Residuals", "A good fit leaves an even band about zero.", plot.residuals, found, target=output)
+            page.draw(
+                "Residuals",
+                "A good fit leaves an even band about zero.",
+                plot.residuals,
+                found,
+                target=output,
+            )
 
 
 def _add_held_out_explanation(page: Page, found: CVResult) -> None:
@@ -77,8 +91,15 @@ def _add_held_out_explanation(page: Page, found: CVResult) -> None:
     if model._machine.route == "exact" and model._machine.bags is None:
         # The folds shared one Gram matrix, so this model holds no points.
         with withholding_warnings(), progress.listening(None):
-            model = clone(model).set_params(kernel=model.kernel_, features=model.features_).fit(data[~held_out])
-    targets = {"classification": found.positive, "regression": getattr(model, "outputs_", [None])[0]}
+            model = (
+                clone(model)
+                .set_params(kernel=model.kernel_, features=model.features_)
+                .fit(data[~held_out])
+            )
+    targets = {
+        "classification": found.positive,
+        "regression": getattr(model, "outputs_", [None])[0],
+    }
     add_explanation(page, model, data[held_out], targets.get(found.task))
 
 
@@ -87,7 +108,9 @@ def conditional_page(model: Any, data: Any, tested: Rows, metrics: Any, baseline
         "Conditional distributions",
         f"judged on {len(tested):,} rows",
         Comparison("model", metrics, baselines),
-        ["The baseline, the marginal distribution, is that of all the responses, whatever the input."],
+        [
+            "The baseline, the marginal distribution, is that of all the responses, whatever the input."
+        ],
     )
     page.notes += [_SEVERAL] * (len(model.outputs_) > 1)
     found, x = model._distributions_at(tested.x), None
@@ -97,7 +120,11 @@ def conditional_page(model: Any, data: Any, tested: Rows, metrics: Any, baseline
         caption = "About nine in ten of the observed values should lie within the outer band."
         page.draw("Quantiles", caption, plot.quantile_fan, found, x, tested.y, target=output)
         page.draw(
-            "Densities", "At a few of the rows, from low predictions to high.", plot.densities, found, target=output
+            "Densities",
+            "At a few of the rows, from low predictions to high.",
+            plot.densities,
+            found,
+            target=output,
         )
     add_data(page, data)
     add_model(page, model, "Model that was judged")

@@ -22,7 +22,12 @@ _FIRST_PENALTY, _PENALTY_GROWTH, _LARGEST_PENALTY = 0.5, 3.0, 1e6
 
 
 def solve_hinge(
-    problem: Problem, center: np.ndarray, tol: float, max_iter: int, start: Solution | None = None, note: Any = None
+    problem: Problem,
+    center: np.ndarray,
+    tol: float,
+    max_iter: int,
+    start: Solution | None = None,
+    note: Any = None,
 ) -> Solving:
     """Solve until the relative duality gap is at most ``tol``. ``center`` is roughly the mean row."""
     signs, costs, terms = problem.signs, problem.costs, problem.terms
@@ -34,12 +39,18 @@ def solve_hinge(
     penalty, n_iter, stepped, gaps = _FIRST_PENALTY, 0, False, list[float]()
     # Xᵀ(αy) is kept up to date from the changes in αy, which soon touch few rows.
     signed_duals, total = np.zeros(len(signs)), problem.bias_cost * center
-    best_dual, best_duals, best = -np.inf if problem.bias_cost else 0.0, shares * costs, (np.inf, w, bias, scores)
+    best_dual, best_duals, best = (
+        -np.inf if problem.bias_cost else 0.0,
+        shares * costs,
+        (np.inf, w, bias, scores),
+    )
     while True:
         trial = shares + penalty * problem.slacks(scores)
         if terms.has_bias:
             # The best bias also balances the duals, without which the dual objective bounds nothing.
-            shift = root(partial(_imbalance, problem.bias_cost, trial, signs, penalty, signed_costs))
+            shift = root(
+                partial(_imbalance, problem.bias_cost, trial, signs, penalty, signed_costs)
+            )
             scores, bias, trial = scores + shift, bias + shift, trial - penalty * shift * signs
         duals = problem.balanced(costs * np.clip(trial, 0, 1))
         change = duals * signs - signed_duals
@@ -66,7 +77,9 @@ def solve_hinge(
         bias_direction -= center @ direction
         moves = (yield ScoresQuery(direction)) + bias_direction
         along, term_moves = w @ direction + problem.bias_cost * bias_direction, terms.of(moves)
-        step = _line_search(along, direction, trial, penalty * signs * term_moves, signed_costs * term_moves)
+        step = _line_search(
+            along, direction, trial, penalty * signs * term_moves, signed_costs * term_moves
+        )
         w, bias, scores = w + step * direction, bias + step * bias_direction, scores + step * moves
         n_iter, stepped, gaps = n_iter + 1, True, [*gaps, gap]
         if note:
@@ -74,7 +87,12 @@ def solve_hinge(
 
 
 def _imbalance(
-    wanted: float, trial: np.ndarray, signs: np.ndarray, penalty: float, signed_costs: np.ndarray, shift: float
+    wanted: float,
+    trial: np.ndarray,
+    signs: np.ndarray,
+    penalty: float,
+    signed_costs: np.ndarray,
+    shift: float,
 ) -> float:
     """What Σ αy lacks after a shift of the bias."""
     return wanted - clipped_dot(trial, signs, penalty * shift, signed_costs)
@@ -84,4 +102,8 @@ def _line_search(
     along: float, direction: np.ndarray, trial: np.ndarray, slopes: np.ndarray, weights: np.ndarray
 ) -> float:
     length = float(direction @ direction)
-    return root(lambda step: along + step * length - clipped_dot(trial, slopes, step, weights)) if length else 0.0
+    return (
+        root(lambda step: along + step * length - clipped_dot(trial, slopes, step, weights))
+        if length
+        else 0.0
+    )

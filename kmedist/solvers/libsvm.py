@@ -22,7 +22,9 @@ def plain_gram(*blocks: np.ndarray) -> np.ndarray:
     return rows @ rows.T
 
 
-def solve_with_libsvm(gram: np.ndarray, problems: Sequence[Problem], tol: float, max_iter: int) -> list[Solution]:
+def solve_with_libsvm(
+    gram: np.ndarray, problems: Sequence[Problem], tol: float, max_iter: int
+) -> list[Solution]:
     """Solutions without ``coef``. ``tol`` is libsvm's own, on the margins; the gap is measured afterwards."""
     from sklearn import config_context
 
@@ -32,7 +34,9 @@ def solve_with_libsvm(gram: np.ndarray, problems: Sequence[Problem], tol: float,
             # Centring spares libsvm's float32 cache a large common term. With two sides it changes only the bias.
             rows, (part, means) = used, submatrix(gram, used, centred=not problem.bias_cost)
         with config_context(assume_finite=True, skip_parameter_validation=True):
-            machine, factor = _fitted(problem, part, rows, {"kernel": "precomputed", "tol": tol, "max_iter": max_iter})
+            machine, factor = _fitted(
+                problem, part, rows, {"kernel": "precomputed", "tol": tol, "max_iter": max_iter}
+            )
         signed = np.zeros(len(gram))
         signed[rows[machine.support_]] = factor * machine.dual_coef_[0]
         duals = np.maximum(problem.terms.of(signed) * problem.signs, 0)
@@ -41,11 +45,15 @@ def solve_with_libsvm(gram: np.ndarray, problems: Sequence[Problem], tol: float,
         squared_norm = float(signed @ (scores - intercept))
         primal = problem.objective(squared_norm, scores, intercept)
         gap = problem.gap(primal, (duals * problem.margins).sum() - squared_norm / 2)
-        solutions.append(Solution(None, intercept, duals, scores, primal, gap, int(np.max(machine.n_iter_))))
+        solutions.append(
+            Solution(None, intercept, duals, scores, primal, gap, int(np.max(machine.n_iter_)))
+        )
     return solutions
 
 
-def _fitted(problem: Problem, gram: np.ndarray, rows: np.ndarray, options: dict[str, Any]) -> tuple[Any, float]:
+def _fitted(
+    problem: Problem, gram: np.ndarray, rows: np.ndarray, options: dict[str, Any]
+) -> tuple[Any, float]:
     """The machine that poses this problem, and the factor from its scores to ours."""
     from kmedist.solvers.sklearn_svms import SVC, SVR, OneClassSVM
 

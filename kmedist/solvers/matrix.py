@@ -37,10 +37,21 @@ class BlockMatrix:
         """One round: one pass over the matrix answers all the questions."""
         graph, name, keys = dict(self._graph), unique_name("round"), []
         groups = self._groups()
-        rows = [np.r_[tuple(slice(*self._bounds[block : block + 2]) for block in group)] for group in groups]
+        rows = [
+            np.r_[tuple(slice(*self._bounds[block : block + 2]) for block in group)]
+            for group in groups
+        ]
         for group, own in zip(groups, rows, strict=True):
             parts = [question.of_rows(own) for question in questions]
-            keys.append(add_task(graph, (name, group[0]), _answer, *(self._keys[b] for b in group), questions=parts))
+            keys.append(
+                add_task(
+                    graph,
+                    (name, group[0]),
+                    _answer,
+                    *(self._keys[b] for b in group),
+                    questions=parts,
+                )
+            )
         kinds = [type(question) for question in questions]
         answers = run(graph, [add_tree(graph, keys, partial(_merge, kinds))])[0]
         for kind, answer in zip(kinds, answers, strict=True):
@@ -56,11 +67,16 @@ class BlockMatrix:
         holders: dict[Any, list[int]] = {None: blocks}
         if client := active_client():
             # Asked afresh each round, since workers come and go.
-            where, holders = client.sync(client.scheduler.who_has, keys=self._keys), defaultdict(list)
+            where, holders = (
+                client.sync(client.scheduler.who_has, keys=self._keys),
+                defaultdict(list),
+            )
             for block, key in enumerate(self._keys):
                 holders[min(where.get(key) or [None])].append(block)
         each = max(1, self._threads // len(holders))
-        return [own[thread::each] for own in holders.values() for thread in range(min(each, len(own)))]
+        return [
+            own[thread::each] for own in holders.values() for thread in range(min(each, len(own)))
+        ]
 
     def in_one_task(self, function: Callable[..., Any]) -> tuple[Any, Any]:
         """A graph, and the key in it of ``function(*blocks)``."""
@@ -82,19 +98,35 @@ class BlockMatrix:
         graph, name = dict(self._graph), unique_name("variance")
         keys = [
             add_task(
-                graph, (name, block), _spread, key, mean=mean, shares=shares[slice(*self._bounds[block : block + 2])]
+                graph,
+                (name, block),
+                _spread,
+                key,
+                mean=mean,
+                shares=shares[slice(*self._bounds[block : block + 2])],
             )
             for block, key in enumerate(self._keys)
         ]
         return float(sum(run(graph, keys)))
 
-    def drive(self, recipes: Sequence[SolverFactory], advance: Callable[[], None] = lambda: None) -> list[Any]:
+    def drive(
+        self, recipes: Sequence[SolverFactory], advance: Callable[[], None] = lambda: None
+    ) -> list[Any]:
         """Run solvers to their ends, and return their results. ``advance`` is called after each round."""
         if self.is_small:
             graph, whole = self.in_one_task(stack_rows)
             name = unique_name("solve")
-            return run(graph, [add_task(graph, (name, i), _drive_here, whole, recipe=r) for i, r in enumerate(recipes)])
-        batches = [recipes[start : start + _PROBLEMS_PER_PASS] for start in range(0, len(recipes), _PROBLEMS_PER_PASS)]
+            return run(
+                graph,
+                [
+                    add_task(graph, (name, i), _drive_here, whole, recipe=r)
+                    for i, r in enumerate(recipes)
+                ],
+            )
+        batches = [
+            recipes[start : start + _PROBLEMS_PER_PASS]
+            for start in range(0, len(recipes), _PROBLEMS_PER_PASS)
+        ]
         with one_blas_thread():
             return [result for batch in batches for result in _drive(batch, self.ask, advance)]
 
@@ -108,7 +140,9 @@ def _answer(*blocks: np.ndarray, questions: Sequence[Query]) -> list[Any]:
 
 
 def _merge(kinds: Sequence[Any], *parts: list[Any]) -> list[Any]:
-    return [kind.merge(answers) for kind, answers in zip(kinds, zip(*parts, strict=True), strict=True)]
+    return [
+        kind.merge(answers) for kind, answers in zip(kinds, zip(*parts, strict=True), strict=True)
+    ]
 
 
 def _spread(block: np.ndarray, mean: np.ndarray, shares: np.ndarray) -> float:
@@ -121,7 +155,9 @@ def _drive_here(matrix: np.ndarray, recipe: SolverFactory) -> Any:
 
 
 def _drive(
-    recipes: Sequence[SolverFactory], ask: Callable[[list[Query]], list[Any]], advance: Callable[[], None]
+    recipes: Sequence[SolverFactory],
+    ask: Callable[[list[Query]], list[Any]],
+    advance: Callable[[], None],
 ) -> list[Any]:
     solvers, results = [recipe() for recipe in recipes], {}
     waiting = {i: next(solver) for i, solver in enumerate(solvers)}

@@ -83,7 +83,9 @@ class MomentsQuery:
 
     @staticmethod
     def merge(answers: Sequence[tuple[np.ndarray, Curvature]]) -> tuple[np.ndarray, Curvature]:
-        return np.sum([sums for sums, _ in answers], axis=0), Curvature.of([part for _, part in answers])
+        return np.sum([sums for sums, _ in answers], axis=0), Curvature.of(
+            [part for _, part in answers]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +104,9 @@ class RowsQuery:
 
     @staticmethod
     def merge(answers: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-        return np.concatenate([places for places, _ in answers]), np.concatenate([rows for _, rows in answers])
+        return np.concatenate([places for places, _ in answers]), np.concatenate(
+            [rows for _, rows in answers]
+        )
 
 
 Query = ScoresQuery | MomentsQuery | RowsQuery

@@ -50,7 +50,11 @@ class Problem:
         """A bound on the primal objective's excess over the optimum, as a share of it."""
         if primal - dual <= 1e-15 * self.costs.max(initial=0):
             return 0.0
-        return float((primal - dual) / min(abs(primal), abs(dual))) if primal * dual > 0 else float("inf")
+        return (
+            float((primal - dual) / min(abs(primal), abs(dual)))
+            if primal * dual > 0
+            else float("inf")
+        )
 
 
 @dataclass(frozen=True, eq=False)

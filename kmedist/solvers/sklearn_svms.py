@@ -16,7 +16,9 @@ _CHECKING = threading.Lock()
 class _ThreadSafe:
     """Checks its input in one thread at a time, while libsvm itself runs in many."""
 
-    def fit(self, gram: np.ndarray, y: np.ndarray | None = None, sample_weight: np.ndarray | None = None) -> Self:
+    def fit(
+        self, gram: np.ndarray, y: np.ndarray | None = None, sample_weight: np.ndarray | None = None
+    ) -> Self:
         with _CHECKING:
             super().fit(gram, y, sample_weight)  # type: ignore[misc]
         return self

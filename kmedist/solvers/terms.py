@@ -31,7 +31,9 @@ class Terms:
     def weights(self, of_rows: np.ndarray) -> np.ndarray:
         return self.of(of_rows)
 
-    def moments(self, values: np.ndarray, curvatures: np.ndarray, center: np.ndarray, seed: int) -> Asking:
+    def moments(
+        self, values: np.ndarray, curvatures: np.ndarray, center: np.ndarray, seed: int
+    ) -> Asking:
         """Over the terms' centred vectors r: Σ value · r, and Σ curvature · r rᵀ."""
         most = _CURVED_ROWS_PER_FEATURE * max(len(center), _FEWEST_FEATURES)
         sums, curvature = yield MomentsQuery(
@@ -64,14 +66,21 @@ class Pairs(Terms):
         return scores[self.winners] - scores[self.losers]
 
     def to_rows(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.winners, values, self.n_rows) - np.bincount(self.losers, values, self.n_rows)
+        return np.bincount(self.winners, values, self.n_rows) - np.bincount(
+            self.losers, values, self.n_rows
+        )
 
     def weights(self, of_rows: np.ndarray) -> np.ndarray:
         return of_rows[self.winners] * of_rows[self.losers]
 
-    def moments(self, values: np.ndarray, curvatures: np.ndarray, center: np.ndarray, seed: int) -> Asking:
+    def moments(
+        self, values: np.ndarray, curvatures: np.ndarray, center: np.ndarray, seed: int
+    ) -> Asking:
         """A pair's rows may lie on different workers, so the curved ones, or a sample of them, are fetched."""
-        width, most = len(center), _CURVED_ROWS_PER_FEATURE * max(len(center), _FEWEST_FEATURES) // 2
+        width, most = (
+            len(center),
+            _CURVED_ROWS_PER_FEATURE * max(len(center), _FEWEST_FEATURES) // 2,
+        )
         curvatures = curvatures if self.n_rows <= most else _sampled(curvatures, most // 2, seed)
         sums, _ = yield MomentsQuery(self.to_rows(values)[None])
         curved = np.flatnonzero(curvatures)
@@ -79,16 +88,23 @@ class Pairs(Terms):
         wanted[self.winners[curved]] = wanted[self.losers[curved]] = True
         places, rows = yield RowsQuery(np.where(wanted, np.arange(self.n_rows), -1))
         rows, position = rows[np.argsort(places)] - center, np.cumsum(wanted) - 1
-        ends = np.stack([position[self.winners[curved]], position[self.losers[curved]]], axis=1).ravel()
+        ends = np.stack(
+            [position[self.winners[curved]], position[self.losers[curved]]], axis=1
+        ).ravel()
         entries = np.outer(np.sqrt(curvatures[curved]), [1, -1]).ravel()
-        differences = sparse.csr_array((entries, ends, 2 * np.arange(len(curved) + 1)), (len(curved), len(rows)))
+        differences = sparse.csr_array(
+            (entries, ends, 2 * np.arange(len(curved) + 1)), (len(curved), len(rows))
+        )
         # The last row and column stand for the bias, which is given a curvature of its own and so stays put.
         if len(curved) < width:
             factor = np.pad(differences @ rows, (0, 1))
             factor[-1, -1] = 1
             return sums[0], Curvature(None, factor)
         laplacian = differences.T @ differences
-        square = np.pad(rows.T @ ((laplacian.toarray() if len(rows) <= _MOST_DENSE_ROWS else laplacian) @ rows), (0, 1))
+        square = np.pad(
+            rows.T @ ((laplacian.toarray() if len(rows) <= _MOST_DENSE_ROWS else laplacian) @ rows),
+            (0, 1),
+        )
         square[-1, -1] = 1
         return sums[0], Curvature(square, np.empty((0, width + 1)))
 

@@ -40,7 +40,9 @@ class Trainer(Protocol):
     def explore(self, problems: Sequence[Problem], starts: Starts) -> list[Solution]:
         """Rough solutions, for their scores. ``starts`` are those of the same folds at a smaller C."""
 
-    def solve(self, problems: Sequence[Problem], tol: float, starts: Starts = None) -> list[Solution]:
+    def solve(
+        self, problems: Sequence[Problem], tol: float, starts: Starts = None
+    ) -> list[Solution]:
         """Solutions to a relative duality gap of ``tol``, if that can be reached."""
 
 
@@ -56,10 +58,14 @@ class NewtonTrainer:
     def explore(self, problems: Sequence[Problem], starts: Starts) -> list[Solution]:
         return self._run(problems, _ROUGH_GAP, starts, None)
 
-    def solve(self, problems: Sequence[Problem], tol: float, starts: Starts = None) -> list[Solution]:
+    def solve(
+        self, problems: Sequence[Problem], tol: float, starts: Starts = None
+    ) -> list[Solution]:
         return self._run(problems, tol, starts, "Solving")
 
-    def _run(self, problems: Sequence[Problem], tol: float, starts: Starts, label: str | None) -> list[Solution]:
+    def _run(
+        self, problems: Sequence[Problem], tol: float, starts: Starts, label: str | None
+    ) -> list[Solution]:
         recipes = [
             partial(
                 solver if self._matrix.is_small else resumable(solver),
@@ -81,24 +87,35 @@ class GramTrainer:
 
     name = "libsvm"
 
-    def __init__(self, gram: da.Array, max_iter: int, polisher: Callable[[], NewtonTrainer] | None) -> None:
+    def __init__(
+        self, gram: da.Array, max_iter: int, polisher: Callable[[], NewtonTrainer] | None
+    ) -> None:
         self._gram, self._polisher = persist(gram), polisher
         # One of Newton's iterations does the work of about one of libsvm's for each row.
         self._max_iter = min(2**31 - 1, max_iter * max(len(gram), 500))
 
     def variance(self, weights: np.ndarray) -> float:
         graph, shares = graph_of(self._gram), weights / weights.sum()
-        return run(graph, [add_task(graph, unique_name("variance"), _variance, row_key(self._gram, 0), shares=shares)])[
-            0
-        ]
+        return run(
+            graph,
+            [
+                add_task(
+                    graph, unique_name("variance"), _variance, row_key(self._gram, 0), shares=shares
+                )
+            ],
+        )[0]
 
     def explore(self, problems: Sequence[Problem], starts: Starts) -> list[Solution]:
         return self._run(problems, _ROUGH_GAP)
 
-    def solve(self, problems: Sequence[Problem], tol: float, starts: Starts = None) -> list[Solution]:
+    def solve(
+        self, problems: Sequence[Problem], tol: float, starts: Starts = None
+    ) -> list[Solution]:
         solutions = self._completed(problems, self._run(problems, tol / 100))
         if self._polisher and (short := [i for i, each in enumerate(solutions) if each.gap > tol]):
-            polished = self._polisher().solve([problems[i] for i in short], tol, [solutions[i] for i in short])
+            polished = self._polisher().solve(
+                [problems[i] for i in short], tol, [solutions[i] for i in short]
+            )
             for i, solution in zip(short, polished, strict=True):
                 solutions[i] = solution
         return solutions
@@ -111,7 +128,13 @@ class GramTrainer:
         size = -(-len(problems) // Resources.current().threads)
         solve = partial(solve_with_libsvm, tol=tol, max_iter=self._max_iter)
         keys = [
-            add_task(graph, (name, start), solve, row_key(self._gram, 0), problems=problems[start : start + size])
+            add_task(
+                graph,
+                (name, start),
+                solve,
+                row_key(self._gram, 0),
+                problems=problems[start : start + size],
+            )
             for start in range(0, len(problems), size)
         ]
         return [solution for part in run(graph, keys) for solution in part]
@@ -135,7 +158,10 @@ class LibsvmTrainer(GramTrainer):
     def _completed(self, problems: Sequence[Problem], solutions: list[Solution]) -> list[Solution]:
         center = self._matrix.center * self._centred
         signed = np.stack(
-            [problem.row_coefficients(each.duals) for each, problem in zip(solutions, problems, strict=True)]
+            [
+                problem.row_coefficients(each.duals)
+                for each, problem in zip(solutions, problems, strict=True)
+            ]
         )
         coefs = self._matrix.transposed_times(signed) - np.outer(signed.sum(axis=1), center)
         return [

@@ -74,16 +74,25 @@ def squash_bags(
     if not isinstance(given, Bags):
         raise DataError(f"squash_bags takes bags of points, not {given}.")
     if like is not None:
-        given = given.read_as(recipe_of(like)).with_columns(Space.of(like).columns, Space.of(like).n_columns)
+        given = given.read_as(recipe_of(like)).with_columns(
+            Space.of(like).columns, Space.of(like).n_columns
+        )
     fitted = (
-        exact_space(given, as_kernel(kernel), seed).kernel if like is None else as_kernel(kernel, Space.of(like).kernel)
+        exact_space(given, as_kernel(kernel), seed).kernel
+        if like is None
+        else as_kernel(kernel, Space.of(like).kernel)
     )
     goal = Goal(fitted, False, check_dtype(dtype))
     if given.sizes.max() <= size:
-        warn("nothing-to-squash", f"No bag has more than {size:,} points, so all of them are kept as they are.")
+        warn(
+            "nothing-to-squash",
+            f"No bag has more than {size:,} points, so all of them are kept as they are.",
+        )
         squashed = given.with_table(given.table)
     else:
-        identity = store and fingerprint(given.fingerprint(), size, fitted.identity(), seed, goal.dtype)
+        identity = store and fingerprint(
+            given.fingerprint(), size, fitted.identity(), seed, goal.dtype
+        )
         squashed = _squashed(given, goal, size, seed, identity, hold=store is None)
     if fidelity:
         with progress.listening(None):
@@ -95,7 +104,9 @@ def squash_bags(
     return Bags.from_store(open_store(store))
 
 
-def _squashed(bags: Bags, goal: Goal, size: int, seed: int, identity: str | None, hold: bool) -> Bags:
+def _squashed(
+    bags: Bags, goal: Goal, size: int, seed: int, identity: str | None, hold: bool
+) -> Bags:
     sizes = np.minimum(bags.sizes, size)
 
     def build() -> dict[str, Any]:
@@ -117,18 +128,31 @@ def _squashed(bags: Bags, goal: Goal, size: int, seed: int, identity: str | None
 
 def _plan(bags: Bags, goal: Goal, size: int, seed: int) -> dict[str, Any]:
     """A task takes whole bags, or one segment of a giant, which is cut by its own rows and then merged in a tree."""
-    most, offsets = max(4 * size, min(_SEGMENT_ROWS, _SEGMENT_VALUES // bags.n_columns)), bags.offsets
+    most, offsets = (
+        max(4 * size, min(_SEGMENT_ROWS, _SEGMENT_VALUES // bags.n_columns)),
+        bags.offsets,
+    )
     giants = np.flatnonzero(bags.sizes > most)
-    firsts = np.unique(np.r_[np.flatnonzero(np.diff(offsets[:-1] // most, prepend=-1)), giants, giants + 1, len(bags)])
+    firsts = np.unique(
+        np.r_[
+            np.flatnonzero(np.diff(offsets[:-1] // most, prepend=-1)), giants, giants + 1, len(bags)
+        ]
+    )
     cuts = [
-        np.arange(offsets[a], offsets[b], most if bags.sizes[a] > most else offsets[-1]) for a, b in pairwise(firsts)
+        np.arange(offsets[a], offsets[b], most if bags.sizes[a] > most else offsets[-1])
+        for a, b in pairwise(firsts)
     ]
     chunks = tuple(np.diff(np.concatenate([*cuts, offsets[-1:]])).tolist())
     names = {*bags.points.arrays, "source_rows"} - {"words", "samples"}
     arrays = {"samples": bags.samples} | {name: bags.gather(name) for name in sorted(names)}
     arrays = {name: in_row_blocks(each, chunks) for name, each in arrays.items()}
     graph: Graph = graph_of(*arrays.values())
-    name, shared, block, keys = unique_name("squash"), add_value(graph, unique_name("goal"), (goal, seed)), 0, []
+    name, shared, block, keys = (
+        unique_name("squash"),
+        add_value(graph, unique_name("goal"), (goal, seed)),
+        0,
+        [],
+    )
     for (a, b), own in zip(pairwise(firsts), cuts, strict=True):
         segments = []
         for _ in own:
@@ -149,10 +173,14 @@ def _plan(bags: Bags, goal: Goal, size: int, seed: int) -> dict[str, Any]:
             block += 1
         if len(own) > 1:
             merged = add_tree(graph, segments, _Merger(goal, _wider(size), seed), fan_in=16)
-            segments = [add_task(graph, (f"{name}-giant", int(a)), _Merger(goal, size, seed), merged)]
+            segments = [
+                add_task(graph, (f"{name}-giant", int(a)), _Merger(goal, size, seed), merged)
+            ]
         keys += segments
     lengths = np.diff(offsets_of(np.minimum(bags.sizes, size))[firsts])
-    forms = {field: (each.shape[1:], each.dtype) for field, each in arrays.items()} | {"weights": ((), np.float64)}
+    forms = {field: (each.shape[1:], each.dtype) for field, each in arrays.items()} | {
+        "weights": ((), np.float64)
+    }
     for field, (shape, _) in forms.items():
         for i, key in enumerate(keys):
             add_task(graph, (f"{name}-{field}", i) + (0,) * len(shape), itemgetter(field), key)
@@ -167,7 +195,13 @@ def _wider(size: int) -> int:
 
 
 def _segment(
-    shared: Any, *blocks: np.ndarray, names: list[str], ids: Any, columns: Any, sizes: np.ndarray, size: int
+    shared: Any,
+    *blocks: np.ndarray,
+    names: list[str],
+    ids: Any,
+    columns: Any,
+    sizes: np.ndarray,
+    size: int,
 ) -> Arrays:
     arrays = dict(zip(names, blocks, strict=True))
     check_points(arrays["samples"], sizes, ids, columns)
@@ -181,13 +215,18 @@ class _Merger:
 
     def __call__(self, *parts: Arrays) -> Arrays:
         arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        return _reduced(self._goal, self._seed, arrays, np.array([len(arrays["samples"])]), self._size)
+        return _reduced(
+            self._goal, self._seed, arrays, np.array([len(arrays["samples"])]), self._size
+        )
 
 
 def _reduced(goal: Goal, seed: int, arrays: Arrays, sizes: np.ndarray, size: int) -> Arrays:
     """A bag with too few distinct points is filled up with others of its own, which get no weight."""
     x, offsets = arrays["samples"], offsets_of(sizes)
-    weights, kept = np.array(arrays.get("weights", np.ones(len(x))), np.float64), np.repeat(sizes <= size, sizes)
+    weights, kept = (
+        np.array(arrays.get("weights", np.ones(len(x))), np.float64),
+        np.repeat(sizes <= size, sizes),
+    )
     for bag in np.flatnonzero(sizes > size):
         rows = slice(offsets[bag], offsets[bag + 1])
         if weights[rows].any():
@@ -200,16 +239,22 @@ def _reduced(goal: Goal, seed: int, arrays: Arrays, sizes: np.ndarray, size: int
 
 def _fidelity(bags: Bags, squashed: Bags, goal: Goal, size: int, seed: int) -> dict[str, Any]:
     reports = []
-    for bag in choose_bags(1.0 * (bags.sizes > size), len(bags), _MEASURED_BAGS, np.random.default_rng([seed, 13])):
+    for bag in choose_bags(
+        1.0 * (bags.sizes > size), len(bags), _MEASURED_BAGS, np.random.default_rng([seed, 13])
+    ):
         whole, small = bags[[bag]], squashed[[bag]].as_block().expand_words()
         rows = Rows.checked(x := whole.samples, zeros_beside(x), whole.weights, None)
         if len(rows) <= _SEGMENT_ROWS:
             rows = replace(rows.gather(np.arange(len(rows))), is_local=False)
-        reference = Reference.of(goal.kernel, rows, CoresetJob(rows, 1, seed).drawn(size), seed, _MOST_EXACT_ROWS)
+        reference = Reference.of(
+            goal.kernel, rows, CoresetJob(rows, 1, seed).drawn(size), seed, _MOST_EXACT_ROWS
+        )
         reports.append(reference.report(small.points, small.weights, seed))
     row_bytes = bags.n_columns * bags.dtype.itemsize
     return {
-        "mmd_kind": "exact" if all(each["mmd_kind"] == "exact" for each in reports) else "estimated",
+        "mmd_kind": "exact"
+        if all(each["mmd_kind"] == "exact" for each in reports)
+        else "estimated",
         **mean_errors(reports),
         "random_sample": mean_errors([each["random_sample"] for each in reports]),
         **compression(bags.sizes.sum(), squashed.sizes.sum(), row_bytes, row_bytes + 8),

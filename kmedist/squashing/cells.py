@@ -24,7 +24,9 @@ class Cells:
     may_repeat: bool
 
     @classmethod
-    def of(cls, drawn: StratifiedSample, sizes: np.ndarray, units: np.ndarray, may_repeat: bool = False) -> Self:
+    def of(
+        cls, drawn: StratifiedSample, sizes: np.ndarray, units: np.ndarray, may_repeat: bool = False
+    ) -> Self:
         cells = cls([], [], may_repeat)
         for rows, size in zip(members(drawn.strata, len(sizes)), sizes, strict=True):
             cells.trees.append(cells._grown(drawn.x[rows], drawn.weights[rows], int(size), units))
@@ -36,12 +38,17 @@ class Cells:
             return len(self.sizes) - 1
         column = int((x.std(axis=0, dtype=np.float64) * (np.ptp(x, axis=0) > 0) / units).argmax())
         values = x[:, column]
-        threshold = min(np.quantile(values, 0.5, method="lower"), values[values < values.max()].max())
+        threshold = min(
+            np.quantile(values, 0.5, method="lower"), values[values < values.max()].max()
+        )
         sides = [values <= threshold, values > threshold]
-        most = np.array([size if self.may_repeat else len(first_of_each(x[side])) for side in sides])
+        most = np.array(
+            [size if self.may_repeat else len(first_of_each(x[side])) for side in sides]
+        )
         sizes = shared_out(size, np.array([weights[side].sum() for side in sides]), most)
         halves = [
-            self._grown(x[side], weights[side], int(each), units) for side, each in zip(sides, sizes, strict=True)
+            self._grown(x[side], weights[side], int(each), units)
+            for side, each in zip(sides, sizes, strict=True)
         ]
         return column, threshold, *halves
 
@@ -65,4 +72,6 @@ class Cells:
 def members(codes: np.ndarray, count: int) -> list[np.ndarray]:
     if count == 1:
         return [np.arange(len(codes))]
-    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes, minlength=count))[:-1])
+    return np.split(
+        np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes, minlength=count))[:-1]
+    )

@@ -30,8 +30,15 @@ class CoresetJob:
 
     def drawn(self, size: int) -> StratifiedSample:
         budget = max(8 * size, min(_SAMPLE_ROWS, _SAMPLE_VALUES // self.rows.x.shape[1]))
-        wanted = np.maximum(np.ceil(budget * self.totals / self.totals.sum()), _FEWEST_ROWS / len(self.totals) ** 0.5)
-        wanted = self.counts if self.counts.sum() <= budget else np.minimum(wanted.astype(np.int64), self.counts)
+        wanted = np.maximum(
+            np.ceil(budget * self.totals / self.totals.sum()),
+            _FEWEST_ROWS / len(self.totals) ** 0.5,
+        )
+        wanted = (
+            self.counts
+            if self.counts.sum() <= budget
+            else np.minimum(wanted.astype(np.int64), self.counts)
+        )
         if wanted.tobytes() not in self._drawn:
             self._drawn = {wanted.tobytes(): draw(self.rows, wanted, self.counts, self.seed)}
         return self._drawn[wanted.tobytes()]
@@ -43,37 +50,65 @@ class CoresetJob:
         if not goal.equal_weights:
             return True
         drawn = self.drawn(size)
-        return np.allclose(drawn.weights, self.totals[drawn.strata] / self.counts[drawn.strata], rtol=1e-9, atol=0)
+        return np.allclose(
+            drawn.weights, self.totals[drawn.strata] / self.counts[drawn.strata], rtol=1e-9, atol=0
+        )
 
-    def reduce(self, goal: Goal, size: int, writer: StoreWriter | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def reduce(
+        self, goal: Goal, size: int, writer: StoreWriter | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Rising places in ``drawn(size)``, and their weights. With a writer, the long pass can be resumed."""
         drawn = self.drawn(size)
         if self.keeps_all(goal, size):
             return np.arange(len(drawn.x)), drawn.weights
         most = np.where(self.counts > 0, size, 0) if goal.equal_weights else self.counts
         units = goal.kernel.column_units(drawn.x)
-        cells = Cells.of(drawn, shared_out(size, self.totals, most), units, may_repeat=goal.equal_weights)
+        cells = Cells.of(
+            drawn, shared_out(size, self.totals, most), units, may_repeat=goal.equal_weights
+        )
         members = cells.members(drawn.x, drawn.strata)
         jobs = [
-            partial(_shortlist, goal, drawn.x[rows], drawn.weights[rows], each, drawn.is_whole, [self.seed, cell])
+            partial(
+                _shortlist,
+                goal,
+                drawn.x[rows],
+                drawn.weights[rows],
+                each,
+                drawn.is_whole,
+                [self.seed, cell],
+            )
             for cell, (rows, each) in enumerate(zip(members, cells.sizes, strict=True))
         ]
         found = [
-            (rows[chosen], weights) for rows, (chosen, weights) in zip(members, run_jobs(jobs, "Choosing"), strict=True)
+            (rows[chosen], weights)
+            for rows, (chosen, weights) in zip(members, run_jobs(jobs, "Choosing"), strict=True)
         ]
         if not drawn.is_whole:
             pools = [drawn.x[rows] for rows, _ in found]
             ends = np.cumsum([len(pool) + 1 for pool in pools])
             sums = np.split(
-                resumable_total(self.rows, _cell_sums, (goal, cells, pools), ends[-1], pools, writer), ends[:-1]
+                resumable_total(
+                    self.rows, _cell_sums, (goal, cells, pools), ends[-1], pools, writer
+                ),
+                ends[:-1],
             )
             jobs = [
-                partial(_weigh, goal, pools[cell], sums[cell], cells.sizes[cell], counts, [self.seed, cell])
+                partial(
+                    _weigh,
+                    goal,
+                    pools[cell],
+                    sums[cell],
+                    cells.sizes[cell],
+                    counts,
+                    [self.seed, cell],
+                )
                 for cell, (_, counts) in enumerate(found)
             ]
             found = [
                 (rows[chosen], weights)
-                for (rows, _), (chosen, weights) in zip(found, run_jobs(jobs, "Weighing"), strict=True)
+                for (rows, _), (chosen, weights) in zip(
+                    found, run_jobs(jobs, "Weighing"), strict=True
+                )
             ]
         places, weights = map(np.concatenate, zip(*found, strict=True))
         if goal.equal_weights:
@@ -97,7 +132,9 @@ def resumable_total(
     return compute(writer.array("sums").to_dask().sum(axis=0))
 
 
-def squash_here(goal: Goal, x: np.ndarray, weights: np.ndarray, size: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def squash_here(
+    goal: Goal, x: np.ndarray, weights: np.ndarray, size: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The same for rows that are at hand, within one task."""
     rows = np.flatnonzero(weights)
     drawn = StratifiedSample(rows, x[rows], np.zeros(len(rows), np.int64), weights[rows], True)
@@ -126,21 +163,33 @@ def _shortlist(
         return np.empty(0, np.int64), np.empty(0)
     if goal.equal_weights:
         n_halvings = int(np.log2(pool_size(size) / size))
-        rows, counts = systematic_draw(x, weights, size * 2**n_halvings, goal.kernel.column_units(x), rng)
+        rows, counts = systematic_draw(
+            x, weights, size * 2**n_halvings, goal.kernel.column_units(x), rng
+        )
         if not is_whole:
             return rows, counts
         sums = np.r_[goal.means(x[rows], x, weights), weights.sum()]
         chosen, chosen_weights = _weigh(goal, x[rows], sums, size, counts, seed)
         return rows[chosen], chosen_weights
-    return goal.squash(x, weights, size if is_whole else int(_SHORTLIST_PER_POINT * size) + 16, pool_size(size), rng)
+    return goal.squash(
+        x,
+        weights,
+        size if is_whole else int(_SHORTLIST_PER_POINT * size) + 16,
+        pool_size(size),
+        rng,
+    )
 
 
-def _cell_sums(shared: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int) -> list[np.ndarray]:
+def _cell_sums(
+    shared: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int
+) -> list[np.ndarray]:
     """For each cell, its candidates' kernel sums over its rows, and then those rows' weight."""
     goal, cells, pools = shared
     parts = [
         np.r_[
-            goal.means(pool, x[rows], weights[rows]) if len(rows) and len(pool) else np.zeros(len(pool)),
+            goal.means(pool, x[rows], weights[rows])
+            if len(rows) and len(pool)
+            else np.zeros(len(pool)),
             weights[rows].sum(dtype=np.float64),
         ]
         for rows, pool in zip(cells.members(x, y[:, 0].astype(np.int64)), pools, strict=True)

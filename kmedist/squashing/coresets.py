@@ -16,7 +16,16 @@ from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows
 from kmedist.data.space import Space
 from kmedist.data.table import Table
-from kmedist.errors import DataError, OptionError, check_dtype, check_integer, check_positive, check_seed, listing, warn
+from kmedist.errors import (
+    DataError,
+    OptionError,
+    check_dtype,
+    check_integer,
+    check_positive,
+    check_seed,
+    listing,
+    warn,
+)
 from kmedist.hashing import as_stored_labels, fingerprint
 from kmedist.kernels import as_kernel
 from kmedist.squashing.coreset_job import CoresetJob
@@ -83,20 +92,32 @@ def squash_rows(
         max_mmd is not None and check_positive("max_mmd", max_mmd),
     )
     if isinstance(weights, str):
-        raise OptionError("weights is an array. To name a column, pass read_table(table, weight=...).")
+        raise OptionError(
+            "weights is an array. To name a column, pass read_table(table, weight=...)."
+        )
     if isinstance(table, Coreset):
-        raise OptionError("This is a coreset already. To make it smaller, use merge_coresets([coreset], size).")
+        raise OptionError(
+            "This is a coreset already. To make it smaller, use merge_coresets([coreset], size)."
+        )
     source, seed, dtype = as_source(table, like), check_seed(random_state), check_dtype(dtype)
     names, codes = (
-        (None, zeros_beside(source.values)) if strata is None else coded(_strata(strata, source), len(source), "strata")
+        (None, zeros_beside(source.values))
+        if strata is None
+        else coded(_strata(strata, source), len(source), "strata")
     )
     rows = Rows.checked(source.values, codes, weights, None)
     rows = rows if source.weights is None else replace(rows, weights=rows.weights * source.weights)
     if size and names is not None and size < len(names):
-        raise OptionError(f"There are {len(names):,} strata, and each needs a row. Raise the size, or merge strata.")
+        raise OptionError(
+            f"There are {len(names):,} strata, and each needs a row. Raise the size, or merge strata."
+        )
     writer = None
     if store is not None:
-        inputs = source.fingerprint(), as_stored_labels(names), list(map(content_fingerprint, (rows.y, rows.weights)))
+        inputs = (
+            source.fingerprint(),
+            as_stored_labels(names),
+            list(map(content_fingerprint, (rows.y, rows.weights))),
+        )
         asked = as_kernel(kernel, None if like is None else Space.of(like).kernel).to_json()
         writer = StoreWriter(
             store,
@@ -110,19 +131,30 @@ def squash_rows(
             return Coreset.from_store(finished)
         job = CoresetJob(rows, 1 if names is None else len(names), seed)
         goal = Goal(fitted_kernel(kernel, like, job.drawn(1), seed), bool(equal_weights), dtype)
-        reference = Reference.of(goal.kernel, rows, job.drawn(size or 1), seed) if fidelity or max_mmd else None
+        reference = (
+            Reference.of(goal.kernel, rows, job.drawn(size or 1), seed)
+            if fidelity or max_mmd
+            else None
+        )
         size = size or _size_for(max_mmd, job, goal, reference)
         if job.keeps_all(goal, size):
-            warn("nothing-to-squash", f"There are only {job.counts.sum():,} rows, so all of them are kept as they are.")
+            warn(
+                "nothing-to-squash",
+                f"There are only {job.counts.sum():,} rows, so all of them are kept as they are.",
+            )
         (places, found), drawn = job.reduce(goal, size, writer), job.drawn(size)
         coreset = _coreset(source, drawn.positions[places], drawn.x[places], found, goal)
         coreset.strata = None if names is None else names[drawn.strata[places]]
         if reference is not None and fidelity:
             row_bytes = coreset.points[0].nbytes
             coreset.fidelity = reference.report(coreset.points, found, seed)
-            if (mmd := coreset.fidelity["mmd"]) > (at_random := coreset.fidelity["random_sample"]["mmd"]) + 1e-4:
+            if (mmd := coreset.fidelity["mmd"]) > (
+                at_random := coreset.fidelity["random_sample"]["mmd"]
+            ) + 1e-4:
                 warn_of_poor_summary("MMD", mmd, at_random)
-            coreset.fidelity |= compression(job.counts.sum(), len(coreset), row_bytes, row_bytes + 8)
+            coreset.fidelity |= compression(
+                job.counts.sum(), len(coreset), row_bytes, row_bytes + 8
+            )
         if writer:
             writer.write_header(*coreset.header())
             writer.commit()
@@ -133,10 +165,15 @@ def _strata(given: Any, source: Table) -> Any:
     if not isinstance(given, str):
         return given
     recipe = source.recipe or {}
-    known = source.kept | {",".join(recipe.get("label") or ()): source.labels, recipe.get("group"): source.groups}
+    known = source.kept | {
+        ",".join(recipe.get("label") or ()): source.labels,
+        recipe.get("group"): source.groups,
+    }
     known = {str(name).casefold(): values for name, values in known.items() if values is not None}
     if given.casefold() not in known:
-        raise OptionError(f"strata names {given!r}, but the table carries only [{listing(known)}]. Read it with keep=.")
+        raise OptionError(
+            f"strata names {given!r}, but the table carries only [{listing(known)}]. Read it with keep=."
+        )
     return known[given.casefold()]
 
 
@@ -160,14 +197,25 @@ def _size_for(max_mmd: float, job: CoresetJob, goal: Goal, reference: Any) -> in
     return high
 
 
-def _coreset(source: Table, positions: np.ndarray, points: np.ndarray, weights: np.ndarray, goal: Goal) -> Coreset:
+def _coreset(
+    source: Table, positions: np.ndarray, points: np.ndarray, weights: np.ndarray, goal: Goal
+) -> Coreset:
     def taken(values: Any) -> Any:
         return None if values is None else compute(values[positions])
 
-    indices = taken(source.points.array("source_rows")) if source.points.has("source_rows") else positions
-    kept = pd.DataFrame({name: taken(values) for name, values in source.kept.items()}, np.arange(len(positions)))
+    indices = (
+        taken(source.points.array("source_rows")) if source.points.has("source_rows") else positions
+    )
+    kept = pd.DataFrame(
+        {name: taken(values) for name, values in source.kept.items()}, np.arange(len(positions))
+    )
     table = BagTable(
-        indices, whole_numbers(taken(source.labels)), taken(source.groups), weights, kept, source.input_paths
+        indices,
+        whole_numbers(taken(source.labels)),
+        taken(source.groups),
+        weights,
+        kept,
+        source.input_paths,
     )
     space = Space(goal.kernel, None, source.columns, points.shape[1])
     return Coreset(points, table, None, space, len(source), source.points.files, source.recipe)
@@ -211,27 +259,46 @@ def merge_coresets(
     def joined(name: str) -> Any:
         arrays = [getattr(each, name) for each in parts]
         if len({values is None for values in arrays}) > 1:
-            raise DataError(f"Only some of the coresets have {name}. Squash all of them in the same way.")
+            raise DataError(
+                f"Only some of the coresets have {name}. Squash all of them in the same way."
+            )
         return None if arrays[0] is None else np.concatenate(arrays)
 
     indices = np.concatenate([each.indices + top for each, top in zip(parts, tops, strict=False)])
     kept = pd.concat([each.kept for each in parts], ignore_index=True)
     union, points = (
-        BagTable(indices, joined("labels"), joined("groups"), joined("weights"), kept, inputs_of(*parts)),
+        BagTable(
+            indices, joined("labels"), joined("groups"), joined("weights"), kept, inputs_of(*parts)
+        ),
         joined("points"),
     )
-    options = {"strata": joined("strata"), "equal_weights": equal_weights, "random_state": random_state}
+    options = {
+        "strata": joined("strata"),
+        "equal_weights": equal_weights,
+        "random_state": random_state,
+    }
     step = squash_rows(points, size, weights=union.bag_weights, kernel=first.kernel, **options)
     files = tuple(file for each in parts for file in each.files or [("", each.n_rows)]) * any(
         each.files for each in parts
     )
-    table, report = replace(union.take(step.indices), bag_weights=step.weights), dict(step.fidelity or {})
+    table, report = (
+        replace(union.take(step.indices), bag_weights=step.weights),
+        dict(step.fidelity or {}),
+    )
     if all(earlier := [each.fidelity or {} for each in parts]):
-        own = np.average([each["mmd"] for each in earlier], weights=[each.weights.sum() for each in parts])
+        own = np.average(
+            [each["mmd"] for each in earlier], weights=[each.weights.sum() for each in parts]
+        )
         is_sure = all(each["mmd_kind"] in ("exact", "bound") for each in (report, *earlier))
-        report |= {"mmd": report["mmd"] + float(own), "mmd_kind": "bound" if is_sure else "estimated"}
+        report |= {
+            "mmd": report["mmd"] + float(own),
+            "mmd_kind": "bound" if is_sure else "estimated",
+        }
         report |= compression(
-            sum(each["n_rows"] for each in earlier), len(step), points[0].nbytes, points[0].nbytes + 8
+            sum(each["n_rows"] for each in earlier),
+            len(step),
+            points[0].nbytes,
+            points[0].nbytes + 8,
         )
     merged = Coreset(
         step.points,

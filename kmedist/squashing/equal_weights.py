@@ -32,7 +32,12 @@ def systematic_draw(
 
 
 def halved(
-    kernel: Kernel, pool: np.ndarray, counts: np.ndarray, means: np.ndarray, size: int, rng: np.random.Generator
+    kernel: Kernel,
+    pool: np.ndarray,
+    counts: np.ndarray,
+    means: np.ndarray,
+    size: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """``size`` positions in a ``systematic_draw``, whose ``counts`` sum to ``size`` times a power of two.
 
@@ -43,7 +48,10 @@ def halved(
         # A row that was drawn an even number of times keeps half of them. The others pair up with a neighbour.
         odd = np.flatnonzero(counts % 2)
         if len(odd):
-            excess = _kernel_sums(kernel, pool[odd], pool[counts > 0], counts[counts > 0]) - counts.sum() * means[odd]
+            excess = (
+                _kernel_sums(kernel, pool[odd], pool[counts > 0], counts[counts > 0])
+                - counts.sum() * means[odd]
+            )
             gram = _gram_of_differences(kernel, pool[odd[::2]], pool[odd[1::2]])
             signs = _balancing_signs(gram, excess[::2] - excess[1::2], rng)
             counts[odd[::2]] += signs
@@ -52,8 +60,12 @@ def halved(
     return np.repeat(np.arange(len(pool)), counts)
 
 
-def _kernel_sums(kernel: Kernel, points: np.ndarray, others: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return np.concatenate([kernel.matrix(points[rows], others) @ counts for rows in tiles(len(points), len(others))])
+def _kernel_sums(
+    kernel: Kernel, points: np.ndarray, others: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    return np.concatenate(
+        [kernel.matrix(points[rows], others) @ counts for rows in tiles(len(points), len(others))]
+    )
 
 
 def _gram_of_differences(kernel: Kernel, left: np.ndarray, right: np.ndarray) -> np.ndarray:

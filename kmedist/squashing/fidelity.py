@@ -54,8 +54,19 @@ class Gauge:
             centred = x[rows, self.paired] - self.center[self.paired]
             products += centred.T * weights[rows] @ centred
         if covariances is None:
-            embedded = self.features.sums(Block(x, weights, np.array([0, len(x)])))[0] if self.features else 0.0
-            return [weights.sum(), first, squares, products, below, np.asarray(embedded, np.float64)]
+            embedded = (
+                self.features.sums(Block(x, weights, np.array([0, len(x)])))[0]
+                if self.features
+                else 0.0
+            )
+            return [
+                weights.sum(),
+                first,
+                squares,
+                products,
+                below,
+                np.asarray(embedded, np.float64),
+            ]
         gaussians = Block.of_points(x, covariances)
         variances = variances_of(gaussians)
         squares += weights @ variances
@@ -64,17 +75,22 @@ class Gauge:
         else:
             products += np.diag(weights @ variances[:, self.paired])
         below += [
-            weights @ special.ndtr((each - x + 1e-290) / np.sqrt(variances).clip(1e-300)) for each in self.thresholds
+            weights @ special.ndtr((each - x + 1e-290) / np.sqrt(variances).clip(1e-300))
+            for each in self.thresholds
         ]
         embedded = weights @ self.features.sums(gaussians) if self.features else np.zeros(())
         return [weights.sum(), first, squares, products, below, embedded]
 
-    def covariance_error(self, sums: list[np.ndarray], full_sums: list[np.ndarray], spreads: np.ndarray) -> float:
+    def covariance_error(
+        self, sums: list[np.ndarray], full_sums: list[np.ndarray], spreads: np.ndarray
+    ) -> float:
         """The largest difference between the covariances behind two ``sums``, in products of ``spreads``."""
         variances, covariances = self.central_moments(sums)
         full_variances, full_covariances = self.central_moments(full_sums)
         of_variances = (variances - full_variances) / spreads**2
-        of_covariances = (covariances - full_covariances) / np.outer(spreads[self.paired], spreads[self.paired])
+        of_covariances = (covariances - full_covariances) / np.outer(
+            spreads[self.paired], spreads[self.paired]
+        )
         return float(max(np.abs(of_variances).max(), np.abs(of_covariances).max()))
 
     def central_moments(self, sums: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -90,13 +106,21 @@ def _paired_columns(x: np.ndarray, seed: int) -> np.ndarray:
     return np.sort(shuffled[np.argsort(is_constant, kind="stable")[:_MOST_PAIRED_COLUMNS]])
 
 
-def _of_block(gauge: Gauge, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int) -> list[np.ndarray]:
+def _of_block(
+    gauge: Gauge, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int
+) -> list[np.ndarray]:
     return gauge.sums(x, weights)
 
 
-def _against(shared: tuple[Kernel, Block], x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int) -> list[Any]:
+def _against(
+    shared: tuple[Kernel, Block], x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int
+) -> list[Any]:
     kernel, whole = shared
-    return [kernel.pair_sums(Block(x, weights.astype(np.float64), np.array([0, len(x)])), whole, "float64")[0, 0]]
+    return [
+        kernel.pair_sums(
+            Block(x, weights.astype(np.float64), np.array([0, len(x)])), whole, "float64"
+        )[0, 0]
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,23 +135,44 @@ class Reference:
 
     @classmethod
     def of(
-        cls, kernel: Kernel, rows: Rows, drawn: StratifiedSample, seed: int, most_exact: int = MOST_EXACT_ROWS
+        cls,
+        kernel: Kernel,
+        rows: Rows,
+        drawn: StratifiedSample,
+        seed: int,
+        most_exact: int = MOST_EXACT_ROWS,
     ) -> Self:
-        is_exact, x, features = drawn.is_whole and len(drawn.x) <= most_exact, drawn.x.astype(np.float64), None
+        is_exact, x, features = (
+            drawn.is_whole and len(drawn.x) <= most_exact,
+            drawn.x.astype(np.float64),
+            None,
+        )
         if not is_exact:
-            kind = RandomFeatures(_FEATURES, method="orthogonal") if isinstance(kernel, Stationary) else Nystrom()
+            kind = (
+                RandomFeatures(_FEATURES, method="orthogonal")
+                if isinstance(kernel, Stationary)
+                else Nystrom()
+            )
             features = kind.fit(kernel, x, drawn.weights, seed + 1, "float32")
         thresholds = np.quantile(x, _LEVELS, axis=0, weights=drawn.weights, method="inverted_cdf")
-        gauge = Gauge(_paired_columns(x, seed), np.average(x, axis=0, weights=drawn.weights), thresholds, features)
+        gauge = Gauge(
+            _paired_columns(x, seed),
+            np.average(x, axis=0, weights=drawn.weights),
+            thresholds,
+            features,
+        )
         sums = rows.total(_of_block, gauge, "Measuring")
         norm = (
-            rows.total(_against, (kernel, as_bag(x, drawn.weights)), "Measuring the MMD")[0] / sums[0]
+            rows.total(_against, (kernel, as_bag(x, drawn.weights)), "Measuring the MMD")[0]
+            / sums[0]
             if is_exact
             else None
         )
         return cls(kernel, gauge, sums, drawn, norm)
 
-    def errors(self, x: np.ndarray, weights: np.ndarray, covariances: Any = None) -> dict[str, float]:
+    def errors(
+        self, x: np.ndarray, weights: np.ndarray, covariances: Any = None
+    ) -> dict[str, float]:
         """Of the means, in standard deviations; of the covariances, in their products; of the cdf at nine quantiles."""
         with one_blas_thread():
             own = self.gauge.sums(x, weights, covariances)
@@ -137,8 +182,14 @@ class Reference:
             if self.gauge.features is not None:
                 mmd = np.linalg.norm(self.gauge.features.finish((embedded - full_embedded)[None]))
             else:
-                summary, whole = as_bag(x, weights, covariances), as_bag(self.drawn.x, self.drawn.weights)
-                within, between = (self.kernel.pair_sums(each, summary, "float64")[0, 0] for each in (summary, whole))
+                summary, whole = (
+                    as_bag(x, weights, covariances),
+                    as_bag(self.drawn.x, self.drawn.weights),
+                )
+                within, between = (
+                    self.kernel.pair_sums(each, summary, "float64")[0, 0]
+                    for each in (summary, whole)
+                )
                 mmd = np.sqrt(max(0.0, self.squared_norm - 2 * between + within))
         variances, _ = self.gauge.central_moments(self.sums)
         spreads = np.where(np.ptp(self.drawn.x, axis=0) > 0, np.sqrt(np.abs(variances)), np.inf)
@@ -150,13 +201,19 @@ class Reference:
         )
         return dict(zip(ERRORS, map(float, found), strict=True))
 
-    def report(self, x: np.ndarray, weights: np.ndarray, seed: int, covariances: Any = None) -> dict[str, Any]:
+    def report(
+        self, x: np.ndarray, weights: np.ndarray, seed: int, covariances: Any = None
+    ) -> dict[str, Any]:
         rng, drawn = np.random.default_rng([seed, 11]), self.drawn
         # Equal weights allow the fairer rival, which takes no row twice.
         options = (
-            {"p": drawn.weights / drawn.weights.sum()} if np.ptp(drawn.weights) else {"replace": len(x) > len(drawn.x)}
+            {"p": drawn.weights / drawn.weights.sum()}
+            if np.ptp(drawn.weights)
+            else {"replace": len(x) > len(drawn.x)}
         )
-        samples = (drawn.x[rng.choice(len(drawn.x), len(x), **options)] for _ in range(_RANDOM_SAMPLES))
+        samples = (
+            drawn.x[rng.choice(len(drawn.x), len(x), **options)] for _ in range(_RANDOM_SAMPLES)
+        )
         return {
             "mmd_kind": "estimated" if self.squared_norm is None else "exact",
             **self.errors(x, weights, covariances),
@@ -170,7 +227,10 @@ def mean_errors(reports: list[dict[str, Any]]) -> dict[str, float]:
 
 def compression(n_rows: int, n_kept: int, row_bytes: int, kept_bytes: int) -> dict[str, Any]:
     """In bytes, of the numbers alone. ``kept_bytes`` is for one kept row, with its weight."""
-    ratios = {"compression_rows": n_rows / n_kept, "compression_bytes": n_rows * row_bytes / (n_kept * kept_bytes)}
+    ratios = {
+        "compression_rows": n_rows / n_kept,
+        "compression_bytes": n_rows * row_bytes / (n_kept * kept_bytes),
+    }
     return {"n_rows": int(n_rows), "n_kept": int(n_kept), **ratios}
 
 

@@ -55,7 +55,14 @@ class Grouping:
 
     @classmethod
     def fitted(
-        cls, rows: Rows, size: int, n_classes: int, pilot: Pilot | None, banding: Any, units: np.ndarray, seed: int
+        cls,
+        rows: Rows,
+        size: int,
+        n_classes: int,
+        pilot: Pilot | None,
+        banding: Any,
+        units: np.ndarray,
+        seed: int,
     ) -> Self:
         edges, draws = banding
         cells = cls(n_classes, pilot, edges, units, rows.x, rows.y)._cells_of(rows.x, rows.y)
@@ -81,22 +88,37 @@ class Grouping:
             return codes
         return codes * (len(self.edges) + 1) + np.digitize(self.pilot.margins(x, codes), self.edges)
 
-    def sums(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int = 0) -> list[np.ndarray]:
+    def sums(
+        self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int = 0
+    ) -> list[np.ndarray]:
         """For each group, flattened: Σ w, and Σ w times the offsets from its centre, their squares, and y."""
         x, y, weights = (each[weights > 0].astype(np.float64) for each in (x, y, weights))
         groups, bands = np.empty(len(x), np.int64), len(self.edges) + 1
-        for cell, rows in enumerate(members(self._cells_of(x, y), max(1, self.n_classes) * bands) if len(x) else ()):
+        for cell, rows in enumerate(
+            members(self._cells_of(x, y), max(1, self.n_classes) * bands) if len(x) else ()
+        ):
             # A band that the sample lacked borrows its class's centres.
-            near = np.flatnonzero(self.cells == cell if cell in self.cells else self.cells // bands == cell // bands)
+            near = np.flatnonzero(
+                self.cells == cell if cell in self.cells else self.cells // bands == cell // bands
+            )
             if len(rows):
                 groups[rows] = near[nearest(x[rows], self.centres[near], self.units)]
         offsets = x - self.centres[groups]
         columns = (np.ones(len(x)), *offsets.T, *(offsets**2).T, *y.T)
-        return [np.stack([np.bincount(groups, weights * each, len(self.centres)) for each in columns], axis=1).ravel()]
+        return [
+            np.stack(
+                [np.bincount(groups, weights * each, len(self.centres)) for each in columns], axis=1
+            ).ravel()
+        ]
 
     def finish(self, sums: np.ndarray) -> tuple[np.ndarray, ...]:
         """The means, variances, mean responses (or classes' codes) and weights of the groups that have any rows."""
         sums, d = sums.reshape(len(self.centres), -1), self.centres.shape[1]
         filled = sums[:, 0] > 0
         offsets, squares, y = np.split(sums[filled, 1:] / sums[filled, :1], [d, 2 * d], axis=1)
-        return self.centres[filled] + offsets, np.maximum(squares - offsets**2, 0), y, sums[filled, 0]
+        return (
+            self.centres[filled] + offsets,
+            np.maximum(squares - offsets**2, 0),
+            y,
+            sums[filled, 0],
+        )

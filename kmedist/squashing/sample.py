@@ -31,11 +31,15 @@ def tally(rows: Rows, n_strata: int) -> tuple[np.ndarray, np.ndarray]:
     return counts.astype(np.int64), totals
 
 
-def _tally(n_strata: int, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int) -> list[np.ndarray]:
+def _tally(
+    n_strata: int, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int
+) -> list[np.ndarray]:
     check_finite(x, "the table", top)
     check_finite(weights, "the weights", top)
     check_not_negative(weights, top)
-    return [np.bincount(y[:, 0].astype(np.int64), each, n_strata) for each in (weights > 0, weights)]
+    return [
+        np.bincount(y[:, 0].astype(np.int64), each, n_strata) for each in (weights > 0, weights)
+    ]
 
 
 def uniforms(seed: int, first: int, count: int) -> np.ndarray:
@@ -54,20 +58,35 @@ def draw(rows: Rows, wanted: np.ndarray, counts: np.ndarray, seed: int) -> Strat
     kept = np.flatnonzero(priorities > thresholds)
     kept = kept[np.argsort(positions[kept])]
     return StratifiedSample(
-        positions[kept], x[kept], strata[kept], np.maximum(weights, thresholds)[kept], bool((counts <= wanted).all())
+        positions[kept],
+        x[kept],
+        strata[kept],
+        np.maximum(weights, thresholds)[kept],
+        bool((counts <= wanted).all()),
     )
 
 
-def _highest_of_block(shared: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int) -> list[np.ndarray]:
+def _highest_of_block(
+    shared: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int
+) -> list[np.ndarray]:
     wanted, seed = shared
     priorities = weights / uniforms(seed, top, len(x))
     return _highest(
-        wanted, [priorities, y[:, 0].astype(np.int64), top + np.arange(len(x)), weights.astype(np.float64), x]
+        wanted,
+        [
+            priorities,
+            y[:, 0].astype(np.int64),
+            top + np.arange(len(x)),
+            weights.astype(np.float64),
+            x,
+        ],
     )
 
 
 def _highest(wanted: np.ndarray, *parts: list[np.ndarray]) -> list[np.ndarray]:
-    arrays = [np.concatenate(each) for each in zip(*parts, strict=True)] if len(parts) > 1 else parts[0]
+    arrays = (
+        [np.concatenate(each) for each in zip(*parts, strict=True)] if len(parts) > 1 else parts[0]
+    )
     priorities, strata = arrays[:2]
     counts, kept = np.bincount(strata, minlength=len(wanted)), priorities > 0
     order, ends = np.argsort(strata, kind="stable"), np.cumsum(counts)
@@ -82,7 +101,13 @@ def shared_out(size: int, masses: np.ndarray, most: np.ndarray) -> np.ndarray:
     low, high, least = 0.0, (size + 1) / masses[most > 0].min(), np.minimum(most, 1)
     for _ in range(200):
         middle = (low * high) ** 0.5 if low else high / 1e30
-        low, high = (middle, high) if np.clip(np.round(middle * masses), least, most).sum() <= size else (low, middle)
-    sizes, more = (np.clip(np.round(each * masses), least, most).astype(np.int64) for each in (low, high))
+        low, high = (
+            (middle, high)
+            if np.clip(np.round(middle * masses), least, most).sum() <= size
+            else (low, middle)
+        )
+    sizes, more = (
+        np.clip(np.round(each * masses), least, most).astype(np.int64) for each in (low, high)
+    )
     sizes[np.flatnonzero(more > sizes)[: max(0, size - sizes.sum())]] += 1
     return sizes

@@ -30,12 +30,16 @@ class Goal:
         whole = Block(data, np.asarray(weights, np.float64), np.array([0, len(data)]))
         return self.kernel.pair_sums(whole, Block.of_points(points), self.dtype)[0]
 
-    def pool(self, x: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    def pool(
+        self, x: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
         """The positions of distinct candidates: half drawn by weight, and half from where the data is thin."""
         rows = np.flatnonzero(weights)
         if len(rows) > count:
             pilot = x[rng.choice(len(x), _PILOT_POINTS, p=weights / weights.sum())]
-            one = Block(pilot, np.full(_PILOT_POINTS, 1 / _PILOT_POINTS), np.array([0, _PILOT_POINTS]))
+            one = Block(
+                pilot, np.full(_PILOT_POINTS, 1 / _PILOT_POINTS), np.array([0, _PILOT_POINTS])
+            )
             density = np.abs(self.kernel.pair_sums(Block.of_points(x[rows]), one, self.dtype)[:, 0])
             thin = weights[rows] / (density + 0.02 * density.mean() + 1e-300)
             odds = weights[rows] / weights.sum() + thin / thin.sum()
@@ -43,7 +47,9 @@ class Goal:
         distinct = rows[first_of_each(x[rows[: 2 * count]])]
         return (distinct if len(distinct) >= count else rows[first_of_each(x[rows])])[:count]
 
-    def choose(self, pool: np.ndarray, means: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    def choose(
+        self, pool: np.ndarray, means: np.ndarray, size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """``size`` positions in the pool, or all if it is smaller, and their weights, which sum to 1."""
         pool = pool.astype(np.float64)
         size = min(size, len(pool))
@@ -63,7 +69,9 @@ class Goal:
         return rows[chosen], shares * weights.sum()
 
 
-def _weighted(column: Any, diagonal: np.ndarray, means: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+def _weighted(
+    column: Any, diagonal: np.ndarray, means: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Greedy steps of a pivoted Cholesky factor, then non-negative least squares. Weightless points are replaced."""
     scale = float(diagonal.mean()) or 1.0
     constant, ridge = _CONSTANT * scale, _RIDGE * scale

@@ -29,12 +29,17 @@ def as_source(data: Any, like: Any = None) -> Table:
     """With the columns of ``like``, in its order."""
     if isinstance(data, Coreset):
         data = data.as_table()
-    elif isinstance(data, pd.DataFrame) and len(data.select_dtypes(["number", "bool"]).columns) < data.shape[1]:
+    elif (
+        isinstance(data, pd.DataFrame)
+        and len(data.select_dtypes(["number", "bool"]).columns) < data.shape[1]
+    ):
         data = read_whole_table(data, like=like if recipe_of(like) else None)
     if not isinstance(data, Table):
         if (plain := Plain.of(data)) is None:
             what = data if isinstance(data, Collection) else "a list of arrays"
-            raise DataError(f"This takes a table of single rows, not {what}. For bags, use squash_bags.")
+            raise DataError(
+                f"This takes a table of single rows, not {what}. For bags, use squash_bags."
+            )
         roles = {"bag_weight": plain.bag_weights, "group": plain.groups}
         roles = {role: [values] for role, values in roles.items() if values is not None}
         labels = [] if plain.labels is None else list(plain.labels.reshape(len(plain.labels), -1).T)
@@ -65,7 +70,9 @@ def coded(values: Any, n_rows: int, name: str) -> tuple[np.ndarray, Any]:
     values = values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
     values = values if isinstance(values, da.Array) else np.asarray(values)
     if values.shape not in ((n_rows,), (n_rows, 1)):
-        raise DataError(f"The table has {n_rows:,} rows, but {name} has shape {values.shape}. Give one for each row.")
+        raise DataError(
+            f"The table has {n_rows:,} rows, but {name} has shape {values.shape}. Give one for each row."
+        )
     values = values.reshape(n_rows)
     found = pd.unique(np.concatenate(run_each(pd.unique, in_blocks(values))))
     if pd.isna(found).any():
@@ -73,7 +80,9 @@ def coded(values: Any, n_rows: int, name: str) -> tuple[np.ndarray, Any]:
     try:
         names = np.sort(found.astype(object) if found.dtype.kind == "U" else found)
     except TypeError:
-        raise DataError(f"{name} mixes text and numbers, as in {listing(found, 4)}. Convert them to text.") from None
+        raise DataError(
+            f"{name} mixes text and numbers, as in {listing(found, 4)}. Convert them to text."
+        ) from None
     code = pd.Index(names).get_indexer
     return names, values.map_blocks(code, dtype=np.int64, meta=np.empty(0, np.int64)) if isinstance(
         values, da.Array
@@ -81,4 +90,8 @@ def coded(values: Any, n_rows: int, name: str) -> tuple[np.ndarray, Any]:
 
 
 def zeros_beside(x: Any) -> Any:
-    return da.zeros(len(x), chunks=x.chunks[:1]) if isinstance(x, da.Array) else np.zeros(len(x), np.float32)
+    return (
+        da.zeros(len(x), chunks=x.chunks[:1])
+        if isinstance(x, da.Array)
+        else np.zeros(len(x), np.float32)
+    )

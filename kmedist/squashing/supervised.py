@@ -85,19 +85,35 @@ def squash_supervised(
     """
     check_choice("task", task, ("auto", "classification", "regression"))
     if isinstance(y, str) or isinstance(weights, str):
-        raise OptionError("y and weights are arrays. To name columns, pass read_table(table, label=..., weight=...).")
+        raise OptionError(
+            "y and weights are arrays. To name columns, pass read_table(table, label=..., weight=...)."
+        )
     source, size, seed = as_source(table), check_integer("size", size), check_seed(random_state)
     if y is None and (y := source.labels) is None:
         raise DataError("The table has no labels. Pass y, or read it with label= (--label).")
     (kernel := as_kernel(kernel)).require_gaussian_formula()
-    y = y.to_dask_array(lengths=True) if hasattr(y, "to_dask_array") else y if hasattr(y, "dask") else np.asarray(y)
+    y = (
+        y.to_dask_array(lengths=True)
+        if hasattr(y, "to_dask_array")
+        else y
+        if hasattr(y, "dask")
+        else np.asarray(y)
+    )
     task = inferred_task(compute(y[:_HEAD_ROWS]))[0] if task == "auto" else task
-    names, codes = coded(y, len(source), "y") if task == "classification" else (None, zeros_beside(source.values))
+    names, codes = (
+        coded(y, len(source), "y")
+        if task == "classification"
+        else (None, zeros_beside(source.values))
+    )
     rows = Rows.checked(source.values, y if names is None else codes, weights, None)
     rows = rows if source.weights is None else replace(rows, weights=rows.weights * source.weights)
     writer = None
     if store is not None:
-        inputs = source.fingerprint(), as_stored_labels(names), list(map(content_fingerprint, (rows.y, rows.weights)))
+        inputs = (
+            source.fingerprint(),
+            as_stored_labels(names),
+            list(map(content_fingerprint, (rows.y, rows.weights))),
+        )
         writer = StoreWriter(
             store,
             Gaussians.kind,
@@ -113,14 +129,22 @@ def squash_supervised(
             rows.summary()
         else:
             _check_classes(names, job.counts, size)
-        (means, variances, labels, counts), params, report = _squashed(rows, job, task, size, kernel, fidelity, writer)
+        (means, variances, labels, counts), params, report = _squashed(
+            rows, job, task, size, kernel, fidelity, writer
+        )
         labels = (
             labels.reshape(-1, *y.shape[1:])
             if names is None
             else whole_numbers(names[labels[:, 0].round().astype(int)])
         )
-        squashed = Gaussians(means, variances, columns=source.columns, labels=labels, bag_weights=counts)
-        squashed.recipe, squashed.fidelity, squashed.made_for = source.recipe, report, {"task": task, "params": params}
+        squashed = Gaussians(
+            means, variances, columns=source.columns, labels=labels, bag_weights=counts
+        )
+        squashed.recipe, squashed.fidelity, squashed.made_for = (
+            source.recipe,
+            report,
+            {"task": task, "params": params},
+        )
         squashed.table = squashed.table.coming_from(source.input_paths)
         if writer:
             squashed.write_into(writer)
@@ -131,20 +155,33 @@ def _check_classes(names: np.ndarray, counts: np.ndarray, size: int) -> None:
     if not counts.all():
         raise DataError(f"Class {listing(names[counts == 0])} has no weight. Leave its rows out.")
     if len(names) < 2:
-        raise DataError(f"There is only one class, {listing(names)}. Check the label, or use squash_rows.")
+        raise DataError(
+            f"There is only one class, {listing(names)}. Check the label, or use squash_rows."
+        )
     if size < len(names):
-        raise OptionError(f"There are {len(names):,} classes, and each needs a Gaussian. Raise the size.")
+        raise OptionError(
+            f"There are {len(names):,} classes, and each needs a Gaussian. Raise the size."
+        )
 
 
 def _squashed(
-    rows: Rows, job: CoresetJob, task: str, size: int, kernel: Kernel, fidelity: bool, writer: StoreWriter | None
+    rows: Rows,
+    job: CoresetJob,
+    task: str,
+    size: int,
+    kernel: Kernel,
+    fidelity: bool,
+    writer: StoreWriter | None,
 ) -> tuple[tuple[np.ndarray, ...], dict[str, Any], dict[str, Any] | None]:
     drawn, seed, d = job.drawn(size), job.seed, rows.x.shape[1]
     x, y = drawn.x.astype(np.float64), compute(rows.y[drawn.positions]).astype(np.float64)
     trials = ValidationSplit.of(task, Rows(x, y, drawn.weights, None, True), drawn.strata, seed)
     kernel = _tuned(kernel, fitted_kernel(kernel, None, drawn, seed), trials, seed)
     if size >= job.counts.sum():
-        warn("nothing-to-squash", f"There are only {len(x):,} rows, so all of them are kept as they are.")
+        warn(
+            "nothing-to-squash",
+            f"There are only {len(x):,} rows, so all of them are kept as they are.",
+        )
         groups = (x, np.zeros(x.shape), y, drawn.weights)
         train = trials.train
         _, c, tested = trials.best(kernel, (train.x, np.zeros(len(train)), train.y, train.weights))
@@ -156,12 +193,26 @@ def _squashed(
         (_, c, tested), grouping = max(tried, key=lambda each: each[0][0])
         width = len(grouping.centres) * (1 + 2 * d + y.shape[1])
         identity = grouping.centres, grouping.pilot and grouping.pilot.vectors
-        groups = grouping.finish(resumable_total(rows, Grouping.sums, grouping, width, identity, writer))  # type: ignore[assignment]
-    params = {"kernel": kernel.to_json(), "level2": None, "C": c, "features": None, "calibrate": False}
+        groups = grouping.finish(
+            resumable_total(rows, Grouping.sums, grouping, width, identity, writer)
+        )  # type: ignore[assignment]
+    params = {
+        "kernel": kernel.to_json(),
+        "level2": None,
+        "C": c,
+        "features": None,
+        "calibrate": False,
+    }
     if not fidelity:
         return groups, params, None
-    count, row_bytes, kept_bytes = len(groups[0]), (d + y.shape[1]) * drawn.x.itemsize, 8 * (2 * d + y.shape[1] + 1)
-    report = Reference.of(kernel, job.rows, drawn, seed).report(groups[0], groups[3], seed, groups[1])
+    count, row_bytes, kept_bytes = (
+        len(groups[0]),
+        (d + y.shape[1]) * drawn.x.itemsize,
+        8 * (2 * d + y.shape[1] + 1),
+    )
+    report = Reference.of(kernel, job.rows, drawn, seed).report(
+        groups[0], groups[3], seed, groups[1]
+    )
     report |= compression(job.counts.sum(), count, row_bytes, kept_bytes)
     score = "accuracy" if task == "classification" else "r2"
     report["random_sample"][score] = trials.of_random_rows(kernel, count, seed)
@@ -174,29 +225,50 @@ def _squashed(
 def _tuned(asked: Kernel, fitted: Kernel, trials: ValidationSplit, seed: int) -> Kernel:
     if not isinstance(asked, Scaled) or asked.lengthscale != "auto" or len(trials.test) < 10:
         return fitted
-    some, grid = trials.train.take(np.arange(min(len(trials.train), _SEARCH_ROWS))), {"kernel_scale": [1.0, 0.5, 0.25]}
+    some, grid = (
+        trials.train.take(np.arange(min(len(trials.train), _SEARCH_ROWS))),
+        {"kernel_scale": [1.0, 0.5, 0.25]},
+    )
     few = some.take(np.arange(min(len(some), _LENGTHSCALE_ROWS)))
     targets = few.y if trials.task == "regression" else 1.0 * (few.y == np.unique(few.y))
     with one_blas_thread():
         fitted = fit_lengthscales(fitted, replace(few, y=targets), for_mean=True, isotropic=False)
     search = SMMSearchCV(
-        trials.machine(fitted, features=Nystrom(256), tol=1e-2, random_state=seed), grid, cv=2, random_state=seed
+        trials.machine(fitted, features=Nystrom(256), tol=1e-2, random_state=seed),
+        grid,
+        cv=2,
+        random_state=seed,
     )
     with withholding_warnings():
         return search.fit(some.x, trials.labels(some.y), some.weights).kernel_
 
 
-def _groupings(trials: ValidationSplit, kernel: Kernel, size: int, n_strata: int, seed: int) -> list[Grouping]:
+def _groupings(
+    trials: ValidationSplit, kernel: Kernel, size: int, n_strata: int, seed: int
+) -> list[Grouping]:
     train, n_classes = trials.train, n_strata * (trials.task == "classification")
-    bandings, pilot = [each for each in BANDINGS if n_classes and size >= 2 * n_classes * len(each[1])], None
+    bandings, pilot = (
+        [each for each in BANDINGS if n_classes and size >= 2 * n_classes * len(each[1])],
+        None,
+    )
     if bandings:
         # The first of each class comes along, however rare.
-        some = train.take(np.union1d(np.arange(min(len(train), _PILOT_ROWS)), np.unique(train.y, return_index=True)[1]))
+        some = train.take(
+            np.union1d(
+                np.arange(min(len(train), _PILOT_ROWS)), np.unique(train.y, return_index=True)[1]
+            )
+        )
         model = trials.machine(
-            kernel, features=Nystrom(np.clip(2 * size, *_PILOT_FEATURES)), tol=1e-2, random_state=seed
+            kernel,
+            features=Nystrom(np.clip(2 * size, *_PILOT_FEATURES)),
+            tol=1e-2,
+            random_state=seed,
         )
         with withholding_warnings():
             pilot = Pilot.of(model.fit(some.x, trials.labels(some.y), some.weights))
     with progress.stage("Grouping"), one_blas_thread():
         units = kernel.column_units(train.x)
-        return [Grouping.fitted(train, size, n_classes, pilot, each, units, seed) for each in bandings or [NO_BANDS]]
+        return [
+            Grouping.fitted(train, size, n_classes, pilot, each, units, seed)
+            for each in bandings or [NO_BANDS]
+        ]

@@ -31,12 +31,17 @@ class ValidationSplit:
     @classmethod
     def of(cls, task: str, sample: Rows, strata: np.ndarray, seed: int) -> Self:
         """A stratum that is too small to spare a row only trains."""
-        rng, share = np.random.default_rng([seed, 14]), min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(sample))
+        rng, share = (
+            np.random.default_rng([seed, 14]),
+            min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(sample)),
+        )
         parts, weights = np.zeros(len(sample), np.int64), sample.weights.copy()
         for rows in members(strata, strata.max() + 1):
             rows, count = rng.permutation(rows), int(share * len(rows))
             parts[rows[:count]], parts[rows[count : 2 * count]] = 1, 2
-            weights[rows] *= weights[rows].sum() / np.bincount(parts[rows], weights[rows])[parts[rows]]
+            weights[rows] *= (
+                weights[rows].sum() / np.bincount(parts[rows], weights[rows])[parts[rows]]
+            )
         sample, order = Rows(sample.x, sample.y, weights, None, True), rng.permutation(len(sample))
         train, validation, test = (sample.take(order[parts[order] == part]) for part in range(3))
         return cls(task, train, validation if len(validation) > 1 else train, test)
@@ -47,24 +52,37 @@ class ValidationSplit:
     def machine(self, kernel: Any, **options: Any) -> Any:
         return estimator_for(self.task)(kernel, level2=None, calibrate=False, **options)
 
-    def best(self, kernel: Kernel, groups: tuple[np.ndarray, ...]) -> tuple[float, float, float | None]:
+    def best(
+        self, kernel: Kernel, groups: tuple[np.ndarray, ...]
+    ) -> tuple[float, float, float | None]:
         """The best score on the validation rows, the C that gives it, and the score on the test rows at that C."""
         means, variances, y, weights = groups
         summary, labels = Gaussians(means, variances, bag_weights=weights), self.labels(y)
         with progress.listening(None), withholding_warnings():
-            within, against = gram(summary, kernel=kernel), gram(self.validation.x, summary, kernel=kernel)
+            within, against = (
+                gram(summary, kernel=kernel),
+                gram(self.validation.x, summary, kernel=kernel),
+            )
             shares = weights / weights.sum()
-            spread = shares @ within.self_kernels - float(shares @ (within.values @ shares).compute())
+            spread = shares @ within.self_kernels - float(
+                shares @ (within.values @ shares).compute()
+            )
             costs, models, scores = _MULTIPLES / weights.mean() / max(spread, 1e-12), [], []
             for c in costs:
                 models.append(self.machine(kernel, C=c, tol=1e-3).fit(within, labels))
-                scores.append(models[-1].score(against, self.labels(self.validation.y), self.validation.weights))
+                scores.append(
+                    models[-1].score(
+                        against, self.labels(self.validation.y), self.validation.weights
+                    )
+                )
             # Neighbours on the path steady a noisy score.
             chosen = int(np.convolve(np.pad(scores, 1, "edge"), [1, 2, 1], "valid").argmax())
             tested = None
             if len(self.test) > 1:
                 tested = models[chosen].score(
-                    gram(self.test.x, summary, kernel=kernel), self.labels(self.test.y), self.test.weights
+                    gram(self.test.x, summary, kernel=kernel),
+                    self.labels(self.test.y),
+                    self.test.weights,
                 )
         return scores[chosen], float(costs[chosen]), tested
 
@@ -74,8 +92,12 @@ class ValidationSplit:
         rows = np.argsort(rng.exponential(size=len(train)) / train.weights)[:count]
         if self.task == "classification" and not np.ptp(train.y[rows]):
             return (
-                float(np.average(self.test.y[:, 0] == train.y[rows[0], 0], weights=self.test.weights))
+                float(
+                    np.average(self.test.y[:, 0] == train.y[rows[0], 0], weights=self.test.weights)
+                )
                 if len(self.test)
                 else None
             )
-        return self.best(kernel, (train.x[rows], np.zeros(len(rows)), train.y[rows], np.ones(len(rows))))[2]
+        return self.best(
+            kernel, (train.x[rows], np.zeros(len(rows)), train.y[rows], np.ones(len(rows)))
+        )[2]

@@ -60,7 +60,13 @@ class StoredArray:
 
     @classmethod
     def describe(
-        cls, store: Location, generation: str, name: str, like: Any, chunks: Index, dimensions: Sequence[str]
+        cls,
+        store: Location,
+        generation: str,
+        name: str,
+        like: Any,
+        chunks: Index,
+        dimensions: Sequence[str],
     ) -> "StoredArray":
         """The array with the shape and type of ``like``. Nothing is written yet."""
         is_float = like.dtype.kind == "f"
@@ -100,7 +106,12 @@ class StoredArray:
         return tuple(map(even_chunks, self.shape, self.chunk_shape))
 
     def indices(self) -> Iterator[Index]:
-        return product(*(range(-(-length // size)) for length, size in zip(self.shape, self.chunk_shape, strict=True)))
+        return product(
+            *(
+                range(-(-length // size))
+                for length, size in zip(self.shape, self.chunk_shape, strict=True)
+            )
+        )
 
     def absent(self) -> set[Index]:
         """The chunks that have no file. The others may still be damaged."""
@@ -108,7 +119,9 @@ class StoredArray:
         return {index for index in self.indices() if _key(index) not in files}
 
     def region(self, index: Index) -> tuple[slice, ...]:
-        return tuple(slice(i * size, (i + 1) * size) for i, size in zip(index, self.chunk_shape, strict=True))
+        return tuple(
+            slice(i * size, (i + 1) * size) for i, size in zip(index, self.chunk_shape, strict=True)
+        )
 
     def _open(self, store: Any) -> Any:
         config = {"write_empty_chunks": True}
@@ -131,21 +144,32 @@ class StoredArray:
             raise DamagedError(self.store, f"chunk {error} of {self.name!r} is missing") from None
         except (ValueError, RuntimeError) as error:
             chunk = "a chunk" if index is None else f"chunk {_key(index)}"
-            raise DamagedError(self.store, f"{chunk} of {self.name!r} fails its checksum") from error
+            raise DamagedError(
+                self.store, f"{chunk} of {self.name!r} fails its checksum"
+            ) from error
         return values.astype(object) if values.dtype.kind == "T" else values
 
     def _read(self, index: Index | None) -> np.ndarray:
-        if index is None or 0 in self.shape or (dtype := raw_chunks.raw_type(self.metadata)) is None:
+        if (
+            index is None
+            or 0 in self.shape
+            or (dtype := raw_chunks.raw_type(self.metadata)) is None
+        ):
             array = self._open(_StrictStore(self.location.zarr_store(read_only=True)))
             return array[... if index is None else self.region(index)]
         try:
             content = (self.location / _key(index)).read_buffer()
         except FileNotFoundError:
             raise _MissingChunkError(_key(index)) from None
-        return raw_chunks.decoded(content, self.chunk_shape, dtype)[tuple(map(slice, self._shape_at(index)))]
+        return raw_chunks.decoded(content, self.chunk_shape, dtype)[
+            tuple(map(slice, self._shape_at(index)))
+        ]
 
     def _shape_at(self, index: Index) -> Index:
-        return tuple(min(part.stop, end) - part.start for part, end in zip(self.region(index), self.shape, strict=True))
+        return tuple(
+            min(part.stop, end) - part.start
+            for part, end in zip(self.region(index), self.shape, strict=True)
+        )
 
     def is_intact(self, index: Index) -> bool:
         try:
@@ -161,8 +185,12 @@ class StoredArray:
                     f"A worker cannot see {self.store}, or another job has replaced it. "
                     "Use a path on a file system that every worker shares, or an object store's URL."
                 )
-            if (dtype := raw_chunks.raw_type(self.metadata)) and values.shape == self._shape_at(index):
-                (self.location / _key(index)).write_bytes(raw_chunks.encoded(values, self.chunk_shape, dtype).data)
+            if (dtype := raw_chunks.raw_type(self.metadata)) and values.shape == self._shape_at(
+                index
+            ):
+                (self.location / _key(index)).write_bytes(
+                    raw_chunks.encoded(values, self.chunk_shape, dtype).data
+                )
             else:
                 self._open(self.location.zarr_store())[self.region(index)] = values
 
@@ -178,5 +206,9 @@ def stores_read_by(array: da.Array) -> set[str]:
     """The stores whose chunks a Dask array's tasks read."""
     layers = [layer for layer in array.dask.layers.values() if layer.is_materialized()]
     functions = (getattr(task, "func", None) for layer in layers for task in layer.values())
-    owners = (getattr(function.func, "__self__", None) for function in functions if isinstance(function, partial))
+    owners = (
+        getattr(function.func, "__self__", None)
+        for function in functions
+        if isinstance(function, partial)
+    )
     return {owner.store.url for owner in owners if isinstance(owner, StoredArray)}

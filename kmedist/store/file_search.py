@@ -17,7 +17,9 @@ def details_of(filesystem: AbstractFileSystem, path: str) -> Details | None:
         return filesystem.info(path)
     except Exception as error:
         fault = classify(error, earlier)
-        is_no_path = isinstance(error, NotADirectoryError) or (fault is None and isinstance(error, ValueError))
+        is_no_path = isinstance(error, NotADirectoryError) or (
+            fault is None and isinstance(error, ValueError)
+        )
         if fault is Fault.MISSING or is_no_path:
             return None
         raise

@@ -10,7 +10,9 @@ from kmedist.store.location import Location, storage_errors
 def check_unused(path: Any, overwrite: bool) -> None:
     """Refuse before the work, not after it."""
     if Location.of(path).exists() and not overwrite:
-        raise OptionError(f"{path} exists. Choose another path, or pass overwrite=True (--overwrite).")
+        raise OptionError(
+            f"{path} exists. Choose another path, or pass overwrite=True (--overwrite)."
+        )
 
 
 def write_file(path: Any, content: bytes) -> None:

@@ -37,8 +37,14 @@ class Generation:
         metadata = (store / name).read_metadata()
         if not isinstance(metadata, dict) or not isinstance(metadata.get("attributes"), dict):
             raise DamagedError(store, "its attributes are missing or cannot be understood")
-        members = {member: (store / name / member).read_metadata() for member in (store / name).children()}
-        arrays = {member: StoredArray(store, name, member, found) for member, found in members.items() if found}
+        members = {
+            member: (store / name / member).read_metadata() for member in (store / name).children()
+        }
+        arrays = {
+            member: StoredArray(store, name, member, found)
+            for member, found in members.items()
+            if found
+        }
         return cls(store, name, metadata["attributes"], arrays)
 
     @property
@@ -48,7 +54,9 @@ class Generation:
     @property
     def checksum(self) -> str:
         """Covers all the metadata; each chunk has a checksum of its own."""
-        return fingerprint(self.attributes, {name: array.metadata for name, array in self.arrays.items()})
+        return fingerprint(
+            self.attributes, {name: array.metadata for name, array in self.arrays.items()}
+        )
 
     def verify(self) -> None:
         """Read every chunk, on the workers."""
@@ -65,7 +73,9 @@ def _check_chunk(array: StoredArray, index: tuple[int, ...]) -> None:
 
 
 def open_store(
-    path: Any, check_chunks: bool = True, indexed_bases: Callable[[Generation], list[Generation]] | None = None
+    path: Any,
+    check_chunks: bool = True,
+    indexed_bases: Callable[[Generation], list[Generation]] | None = None,
 ) -> Generation:
     """The finished generation. Metadata and the presence of chunks are checked now, chunks when read.
 
@@ -76,7 +86,9 @@ def open_store(
         pointer = store.read_pointer()
         if pointer is None:
             problem = "is not a kmedist store" if store.exists() else "does not exist"
-            raise StoreError(f"{store} {problem}. Give a path that kmedist wrote a result or a model to.")
+            raise StoreError(
+                f"{store} {problem}. Give a path that kmedist wrote a result or a model to."
+            )
         if pointer.current is None:
             raise StoreError(
                 f"The store {store} is unfinished: its job was stopped, or is still running. "
@@ -91,7 +103,11 @@ def open_store(
                 if absent := array.absent():
                     chunk = "/".join(map(str, min(absent)))
                     raise DamagedError(store, f"chunk c/{chunk} of {array.name!r} is missing")
-            while indexed_bases and "base" in parts[-1].attributes and (bases := indexed_bases(parts[-1])):
+            while (
+                indexed_bases
+                and "base" in parts[-1].attributes
+                and (bases := indexed_bases(parts[-1]))
+            ):
                 parts += bases
             link = parts[-1].attributes.get("base")  # type: ignore[assignment]
     return reduce(lambda base, part: replace(part, base=base), reversed(parts))

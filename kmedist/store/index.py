@@ -16,7 +16,9 @@ from kmedist.store.arrays import SmallValues, StoredArray
 from kmedist.store.generation import Generation, open_store
 from kmedist.store.location import DamagedError, Location, storage_errors
 
-_PER_BAG = re.compile(r"ids|labels|groups|bag_weights|offsets|weight_totals|sizes|vocabulary|meta_.*")
+_PER_BAG = re.compile(
+    r"ids|labels|groups|bag_weights|offsets|weight_totals|sizes|vocabulary|meta_.*"
+)
 # A larger array repays the cost of opening it.
 _MOST_VALUES = 1024
 
@@ -37,12 +39,17 @@ def write_index(generation: Generation) -> None:
             {
                 "name": part.name,
                 "attributes": part.attributes,
-                "arrays": {name: [array.metadata, _small_values(array)] for name, array in part.arrays.items()},
+                "arrays": {
+                    name: [array.metadata, _small_values(array)]
+                    for name, array in part.arrays.items()
+                },
             }
             for part in reversed(bases[-count:])
         ],
     }
-    _file(generation).write_bytes(gzip.compress(json.dumps(index).encode(), compresslevel=1, mtime=0))
+    _file(generation).write_bytes(
+        gzip.compress(json.dumps(index).encode(), compresslevel=1, mtime=0)
+    )
 
 
 def _small_values(array: StoredArray) -> SmallValues | None:

@@ -99,14 +99,20 @@ class Location:
     def write_bytes(self, content: Any) -> None:
         """Write a whole file at once, so that a failure leaves the old one."""
         parent, _, name = self.url.rpartition("/")
-        sync(Location(parent or "/").zarr_store().set(name, default_buffer_prototype().buffer.from_bytes(content)))
+        sync(
+            Location(parent or "/")
+            .zarr_store()
+            .set(name, default_buffer_prototype().buffer.from_bytes(content))
+        )
 
     def children(self) -> list[str]:
         if not self.exists():
             return []
         with storage_errors(self):
             filesystem, path = self.filesystem()
-            return sorted(name.rstrip("/").rsplit("/", 1)[-1] for name in filesystem.ls(path, detail=False))
+            return sorted(
+                name.rstrip("/").rsplit("/", 1)[-1] for name in filesystem.ls(path, detail=False)
+            )
 
     def files(self) -> list[str]:
         """Every file below here, by its relative path."""
@@ -158,7 +164,9 @@ class Location:
                 raise ValueError("its version or generation is not valid")
         except (ValueError, KeyError, TypeError) as error:
             if self.generations():
-                raise DamagedError(self, "its zarr.json is missing or cannot be understood") from error
+                raise DamagedError(
+                    self, "its zarr.json is missing or cannot be understood"
+                ) from error
             return None
         return pointer
 
@@ -178,7 +186,9 @@ class Location:
         """The parsed zarr.json, or None if it is absent or is not JSON."""
         with (
             storage_errors(self),
-            suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError),
+            suppress(
+                FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError
+            ),
         ):
             return json.loads((self / "zarr.json").read_bytes())
         return None
@@ -215,5 +225,9 @@ def storage_errors(location: Location) -> Iterator[None]:
         if classify(error, earlier) is None:
             raise
         if "Credential" in type(error).__name__:
-            raise StoreError(f"Cannot use {location}: {error}. Put the credentials in the environment.") from error
-        raise StoreError(f"Cannot use {location}: {error}. Check the path and its permissions.") from error
+            raise StoreError(
+                f"Cannot use {location}: {error}. Put the credentials in the environment."
+            ) from error
+        raise StoreError(
+            f"Cannot use {location}: {error}. Check the path and its permissions."
+        ) from error

@@ -17,7 +17,9 @@ from kmedist.store.writer import StoreWriter
 
 
 @contextmanager
-def materialize(array: da.Array, cheap: bool, beside: Location | None, label: str) -> Iterator[tuple[da.Array, bool]]:
+def materialize(
+    array: da.Array, cheap: bool, beside: Location | None, label: str
+) -> Iterator[tuple[da.Array, bool]]:
     """The same matrix, and whether it is in memory. One that is ``cheap`` to read is never copied to a store."""
     if Resources.current().can_hold(array.nbytes):
         yield persist(array, label), True
@@ -39,7 +41,10 @@ def _spilled(array: da.Array, beside: Location | None, label: str) -> Iterator[d
     if beside is not None:
         store = Location(f"{beside}.{name}")
     elif Resources.current().one_host:
-        store = Location.of(dask.config.get("temporary-directory", None) or tempfile.gettempdir()) / name
+        store = (
+            Location.of(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+            / name
+        )
     else:
         raise OptionError(
             f"The {array.shape[0]:,} × {array.shape[1]:,} matrix ({format_bytes(array.nbytes)}) does not fit in the "

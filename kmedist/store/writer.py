@@ -44,7 +44,14 @@ class StoreWriter:
     """
 
     def __init__(
-        self, path: Any, kind: str, job: str, overwrite: bool, base: Generation | None = None, *, inputs: Sequence[str]
+        self,
+        path: Any,
+        kind: str,
+        job: str,
+        overwrite: bool,
+        base: Generation | None = None,
+        *,
+        inputs: Sequence[str],
     ) -> None:
         self._path = Location.of(path)
         self._inputs = inputs
@@ -61,7 +68,10 @@ class StoreWriter:
             if self._base is None and pointer.current != self._generation:
                 refuse_overlap(self._path.url, self._inputs)
             held = pointer.current or pointer.pending or self._generation
-            if held not in (self._generation, self._base and self._base.name) and not self._overwrite:
+            if (
+                held not in (self._generation, self._base and self._base.name)
+                and not self._overwrite
+            ):
                 raise StoreError(
                     f"{self.store} holds {'the result' if pointer.current else 'the unfinished work'} of a different "
                     "job (other input or other options). Choose another path, or pass overwrite=True (--overwrite)."
@@ -83,7 +93,9 @@ class StoreWriter:
             )
         return pointer or Pointer()
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: Any, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
         # Bad input would fail again, so there is nothing to resume, and the mended job may have the path.
         if not isinstance(error, DataError | OptionError):
             return
@@ -131,12 +143,17 @@ class StoreWriter:
         attributes = dict(generation.attributes)
         return generation if attributes.pop("checksum", None) == fingerprint(attributes) else None
 
-    def write_header(self, attributes: Mapping[str, Any], arrays: Mapping[str, tuple[np.ndarray, Any]]) -> None:
+    def write_header(
+        self, attributes: Mapping[str, Any], arrays: Mapping[str, tuple[np.ndarray, Any]]
+    ) -> None:
         """Write the attributes, and the small arrays as {name: (values, dimension names or None)}."""
         self._arrays = {}
         own: dict[str, Any] = {"kind": self._kind, "fingerprint": self._job}
         if base := self._base:
-            own |= {"fingerprint": self._generation[1:], "base": {"name": base.name, "checksum": base.checksum}}
+            own |= {
+                "fingerprint": self._generation[1:],
+                "base": {"name": base.name, "checksum": base.checksum},
+            }
         self._attributes = json.loads(json.dumps({**own, **attributes}))
         self._attributes["checksum"] = fingerprint(self._attributes)
         with storage_errors(self.store):
@@ -160,9 +177,13 @@ class StoreWriter:
         pointer = self._existing_pointer()
         if pointer.current == self._generation:
             base = self._base
-            self.store.write_pointer(Pointer(base and base.name, base and base.checksum, self._generation))  # type: ignore[arg-type]
+            self.store.write_pointer(
+                Pointer(base and base.name, base and base.checksum, self._generation)
+            )  # type: ignore[arg-type]
 
-    def _declare(self, name: str, like: Any, chunks: Index, dimensions: Sequence[str] | None) -> StoredArray:
+    def _declare(
+        self, name: str, like: Any, chunks: Index, dimensions: Sequence[str] | None
+    ) -> StoredArray:
         dimensions = dimensions or [f"{name}_{axis}" for axis in range(like.ndim)]
         array = StoredArray.describe(self.store, self._generation, name, like, chunks, dimensions)
         found = array.location.read_metadata()
@@ -178,7 +199,9 @@ class StoreWriter:
         graph = graph_of(*(values for values, _ in arrays.values()))
         run_in_waves(graph, self.plan_blocks(graph, arrays, checkpoint), label)
 
-    def plan_blocks(self, graph: Graph, arrays: Blocks, checkpoint: da.Array | None = None) -> list[Any]:
+    def plan_blocks(
+        self, graph: Graph, arrays: Blocks, checkpoint: da.Array | None = None
+    ) -> list[Any]:
         """Add tasks that write the chunks that are not there and intact, and return their keys. A block is a chunk.
 
         ``checkpoint`` is an intermediate array in their graph. Its blocks are kept until the commit,
@@ -187,7 +210,9 @@ class StoreWriter:
         require_visible((self.store / self._generation / "zarr.json").url)
         writes = []
         for name, (values, dimensions) in arrays.items():
-            assert values.chunks == tuple(map(even_chunks, values.shape, values.chunksize)), "irregular chunks"
+            assert values.chunks == tuple(map(even_chunks, values.shape, values.chunksize)), (
+                "irregular chunks"
+            )
             with storage_errors(self.store):
                 array = self._declare(name, values, values.chunksize, dimensions)
             missing = _missing(array)
@@ -200,17 +225,23 @@ class StoreWriter:
             for index in set(array.indices()).difference(missing):
                 add_task(graph, (checkpoint.name, *index), array.read, index=index)
                 self._reused += 1
-            writes += _add_writes(graph, array, checkpoint, [i for i in missing if (checkpoint.name, *i) in needed])
+            writes += _add_writes(
+                graph, array, checkpoint, [i for i in missing if (checkpoint.name, *i) in needed]
+            )
         self._computed += len(writes)
         return writes
 
     def commit(self) -> Generation:
         """Write the completion mark, and only then remove what this result replaces."""
-        generation = Generation(self.store, self._generation, self._attributes, self._arrays, self._base)
+        generation = Generation(
+            self.store, self._generation, self._attributes, self._arrays, self._base
+        )
         with storage_errors(self.store):
             pointer = self._existing_pointer()
             if self._generation not in (pointer.pending, pointer.current):
-                raise StoreError(f"Another job took over {self.store} while this one ran. Give each its own path.")
+                raise StoreError(
+                    f"Another job took over {self.store} while this one ran. Give each its own path."
+                )
             (self.store / self._generation / _CHECKPOINT).remove()
             write_index(generation)
             # A finished job that is merely run again leaves another's work in progress alone.
@@ -226,7 +257,12 @@ class StoreWriter:
             if other is None:
                 self.store.remove_temporary_files(recursive=False)
         if self._reused and self._computed:
-            log.info("Resumed %s: %d blocks were there, %d were computed.", self.store, self._reused, self._computed)
+            log.info(
+                "Resumed %s: %d blocks were there, %d were computed.",
+                self.store,
+                self._reused,
+                self._computed,
+            )
         elif self._reused:
             log.info(_NOTHING_TO_DO, self.store)
         return generation
@@ -237,12 +273,20 @@ def _missing(array: StoredArray) -> list[Index]:
     with storage_errors(array.store):
         absent = array.absent()
     graph: Graph = {}
-    name, present = unique_name("check"), [index for index in array.indices() if index not in absent]
+    name, present = (
+        unique_name("check"),
+        [index for index in array.indices() if index not in absent],
+    )
     keys = [add_task(graph, (name, *index), array.is_intact, index=index) for index in present]
     intact = run(graph, keys, "Checking earlier work")
     return sorted(absent | {index for index, good in zip(present, intact, strict=True) if not good})
 
 
-def _add_writes(graph: Graph, array: StoredArray, values: da.Array, indices: list[Index]) -> list[Any]:
+def _add_writes(
+    graph: Graph, array: StoredArray, values: da.Array, indices: list[Index]
+) -> list[Any]:
     name = unique_name("write")
-    return [add_task(graph, (name, *index), array.write, (values.name, *index), index=index) for index in indices]
+    return [
+        add_task(graph, (name, *index), array.write, (values.name, *index), index=index)
+        for index in indices
+    ]

@@ -28,7 +28,10 @@ class Classes(Targets):
     @classmethod
     def of(cls, labels: np.ndarray, ids: np.ndarray) -> Self:
         labels = single_output(labels)
-        if labels.dtype.kind == "f" and (fractional := ~np.isfinite(labels) | (labels != np.round(labels))).any():
+        if (
+            labels.dtype.kind == "f"
+            and (fractional := ~np.isfinite(labels) | (labels != np.round(labels))).any()
+        ):
             raise DataError(
                 f"The labels look continuous: bag {str(ids[fractional][0])!r} has {labels[fractional][0]}. "
                 "A classifier needs classes: give them as text, or use SMMRegressor (--task regression)."
@@ -45,11 +48,15 @@ class Classes(Targets):
         factors = np.ones(len(self.names))
         if isinstance(class_weight, Mapping):
             for name, factor in class_weight.items():
-                factors[class_position(self.names, name, "class_weight")] = check_positive("A class weight", factor)
+                factors[class_position(self.names, name, "class_weight")] = check_positive(
+                    "A class weight", factor
+                )
         elif isinstance(class_weight, str) and class_weight == "balanced":
             factors = weights.sum() / len(factors) / np.bincount(self.codes, weights)
         elif class_weight is not None:
-            raise OptionError(f"class_weight is None, 'balanced' or {{class: weight}}, not {class_weight!r}.")
+            raise OptionError(
+                f"class_weight is None, 'balanced' or {{class: weight}}, not {class_weight!r}."
+            )
         return replace(self, loss=loss, emphasis=factors[self.codes])
 
     @property
@@ -59,7 +66,10 @@ class Classes(Targets):
 
     def problems(self, weights: np.ndarray) -> list[Problem]:
         costs, margin = weights * self.emphasis, float(self.loss != "logistic")
-        return [Problem(np.where(self.codes == code, 1.0, -1.0), costs, margin, self.loss) for code in self.scored]
+        return [
+            Problem(np.where(self.codes == code, 1.0, -1.0), costs, margin, self.loss)
+            for code in self.scored
+        ]
 
     def can_split(self, train: np.ndarray, test: np.ndarray) -> bool:
         return bool(test.any()) and len(np.unique(self.codes[train])) == len(self.names)
@@ -85,7 +95,9 @@ def class_position(names: np.ndarray, wanted: Any, role: str) -> int:
     for position, name in enumerate(names.tolist()):
         if name == wanted or str(name) == str(wanted):
             return position
-    raise OptionError(f"{role} names {wanted!r}, which is not one of the classes, {listing(names)}.")
+    raise OptionError(
+        f"{role} names {wanted!r}, which is not one of the classes, {listing(names)}."
+    )
 
 
 def positive_class(names: np.ndarray, wanted: Any) -> Any:
@@ -93,5 +105,7 @@ def positive_class(names: np.ndarray, wanted: Any) -> Any:
     if wanted is None:
         return names.tolist()[1] if len(names) == 2 else None
     if len(names) != 2:
-        raise OptionError(f"A positive class applies to two classes only, and there are {len(names)}. Leave it out.")
+        raise OptionError(
+            f"A positive class applies to two classes only, and there are {len(names)}. Leave it out."
+        )
     return names.tolist()[class_position(names, wanted, "The positive class")]

@@ -31,21 +31,28 @@ class Scorer:
 
     def _read_labels(self, positive: Any) -> None:
         if positive is not None:
-            raise OptionError("A positive class applies to classes only, and these labels are numbers. Leave it out.")
+            raise OptionError(
+                "A positive class applies to classes only, and these labels are numbers. Leave it out."
+            )
         self.labels = numeric_labels(self.labels, self.data.ids)
         self.strata = quantile_strata(self.labels.reshape(len(self.labels), -1)[:, 0])
 
     def _most_folds(self, unit: str) -> tuple[int, str]:
         count = len(self.data) if self.data.groups is None else len(np.unique(self.data.groups))
         if count < 4:
-            raise DataError(f"There are only {count} {unit}s, which is too few to learn from some and test on others.")
+            raise DataError(
+                f"There are only {count} {unit}s, which is too few to learn from some and test on others."
+            )
         return min(count, len(self.data) // 2), f"There are only {count} {unit}s"
 
     def folds(self, wanted: int, seed: int) -> np.ndarray:
         most, reason = self._most_folds("bag" if self.data.groups is None else "group")
         if most < wanted:
             warn("fewer-folds", f"{reason}, so there are {most} folds.")
-        return np.unique(assign_folds(self.strata, self.data.groups, min(wanted, most), seed), return_inverse=True)[1]
+        return np.unique(
+            assign_folds(self.strata, self.data.groups, min(wanted, most), seed),
+            return_inverse=True,
+        )[1]
 
     def metrics(self, outputs: Outputs, folds: np.ndarray) -> Metrics:
         raise NotImplementedError
@@ -56,7 +63,9 @@ class Scorer:
     def columns(self, outputs: Outputs) -> Outputs:
         raise NotImplementedError
 
-    def _over_folds(self, metric: Any, truths: np.ndarray, scores: np.ndarray, folds: np.ndarray) -> float | None:
+    def _over_folds(
+        self, metric: Any, truths: np.ndarray, scores: np.ndarray, folds: np.ndarray
+    ) -> float | None:
         values = [
             metric(truth[rows], column[rows], sample_weight=self.weights[rows])
             for rows in (folds == fold for fold in range(folds.max() + 1))
@@ -82,7 +91,10 @@ class ClassificationScorer(Scorer):
                 f"Only one {unit} has the class {listing(names[counts < 2])}, so it cannot be both learned "
                 f"and tested. Each class needs at least two {unit}s: merge such classes, or leave them out."
             )
-        return counts.min(), f"Class {listing([names[counts.argmin()]])} has only {counts.min()} {unit}s"
+        return (
+            counts.min(),
+            f"Class {listing([names[counts.argmin()]])} has only {counts.min()} {unit}s",
+        )
 
     def folds(self, wanted: int, seed: int) -> np.ndarray:
         folds = super().folds(wanted, seed)
@@ -94,8 +106,13 @@ class ClassificationScorer(Scorer):
         return folds
 
     def metrics(self, outputs: Outputs, folds: np.ndarray) -> Metrics:
-        correct, truths = outputs["prediction"] == self.labels, self.strata == np.array(self._classes.scored)[:, None]
-        recalls = np.bincount(self.strata, self.weights * correct) / np.bincount(self.strata, self.weights)
+        correct, truths = (
+            outputs["prediction"] == self.labels,
+            self.strata == np.array(self._classes.scored)[:, None],
+        )
+        recalls = np.bincount(self.strata, self.weights * correct) / np.bincount(
+            self.strata, self.weights
+        )
         return {
             "accuracy": float(np.average(correct, weights=self.weights)),
             "balanced_accuracy": float(recalls.mean()),
@@ -103,7 +120,10 @@ class ClassificationScorer(Scorer):
         }
 
     def trivial(self, folds: np.ndarray) -> Outputs:
-        winners = [np.bincount(self.strata, self.weights * (folds != fold)).argmax() for fold in range(folds.max() + 1)]
+        winners = [
+            np.bincount(self.strata, self.weights * (folds != fold)).argmax()
+            for fold in range(folds.max() + 1)
+        ]
         scores = np.zeros((len(folds), len(self._classes.scored)))
         return {"prediction": self._classes.names[winners][folds], "scores": scores}
 
@@ -118,7 +138,9 @@ class RegressionScorer(Scorer):
         truth = self.labels.reshape(len(folds), -1)
         errors, covered = truth - outputs["scores"], None
         if "intervals" in outputs and np.isfinite(outputs["intervals"]).all():
-            inside = (outputs["intervals"][..., 0] <= truth) & (truth <= outputs["intervals"][..., 1])
+            inside = (outputs["intervals"][..., 0] <= truth) & (
+                truth <= outputs["intervals"][..., 1]
+            )
             covered = float(np.average(inside.mean(axis=1), weights=self.weights))
         return {
             "r2": float(r2_score(truth, outputs["scores"], sample_weight=self.weights)),
@@ -129,7 +151,10 @@ class RegressionScorer(Scorer):
 
     def trivial(self, folds: np.ndarray) -> Outputs:
         truth = self.labels.reshape(len(folds), -1)
-        means = [np.average(truth, axis=0, weights=self.weights * (folds != fold)) for fold in range(folds.max() + 1)]
+        means = [
+            np.average(truth, axis=0, weights=self.weights * (folds != fold))
+            for fold in range(folds.max() + 1)
+        ]
         return {"scores": np.array(means)[folds]}
 
     def columns(self, outputs: Outputs) -> Outputs:

@@ -64,18 +64,25 @@ def response_columns(outputs: Outputs, names: Any) -> Outputs:
 
 def anomaly_columns(outputs: Outputs) -> Outputs:
     names = np.array(["ordinary", "anomaly"], object)
-    return {"prediction": names[(outputs["prediction"] < 0).astype(int)], "score_anomaly": -outputs["scores"][:, 0]}
+    return {
+        "prediction": names[(outputs["prediction"] < 0).astype(int)],
+        "score_anomaly": -outputs["scores"][:, 0],
+    }
 
 
 def ranking_columns(outputs: Outputs) -> Outputs:
     return {"score_higher": outputs["scores"][:, 0]}
 
 
-def prediction_columns(model: Any, data: Any, positive: Any = None, coverage: float | None = None) -> Outputs:
+def prediction_columns(
+    model: Any, data: Any, positive: Any = None, coverage: float | None = None
+) -> Outputs:
     """For any fitted SMM."""
     model = final_model(model)
     if positive is not None and model.task != "classification":
-        raise OptionError(f"A positive class applies to classification, and this model is for {model.task}.")
+        raise OptionError(
+            f"A positive class applies to classification, and this model is for {model.task}."
+        )
     if coverage is not None and not hasattr(model, "predict_interval"):
         raise OptionError("Only a calibrated regression has intervals. Leave out the coverage.")
     outputs = outputs_of(model, data, COVERAGE if coverage is None else coverage)

@@ -55,13 +55,17 @@ def weights_of(data: Collection, sample_weight: Any = None) -> np.ndarray:
     return weights
 
 
-def with_targets(X: Any, y: Any, sample_weight: Any, groups: Any, needs_labels: bool = True) -> Collection:
+def with_targets(
+    X: Any, y: Any, sample_weight: Any, groups: Any, needs_labels: bool = True
+) -> Collection:
     """X, with these as its labels, bag weights and groups."""
     data = as_collection(X)
     labels = labels_of(data, y) if needs_labels else None
     groups = data.groups if groups is None else per_bag(groups, "groups", data.ids)
     weights = weights_of(data, sample_weight)
-    changed = data.with_table(replace(data.table, labels=labels, groups=groups, bag_weights=weights))
+    changed = data.with_table(
+        replace(data.table, labels=labels, groups=groups, bag_weights=weights)
+    )
     if labels is not None:
         changed.label_names = label_names(data, y, labels.size // len(labels))
     return changed
@@ -70,10 +74,16 @@ def with_targets(X: Any, y: Any, sample_weight: Any, groups: Any, needs_labels: 
 def label_names(data: Any, y: Any, count: int) -> list[str]:
     """Those of y if it is given, or else of the data's own labels; or else y0, y1 and so on."""
     if y is not None:
-        names = list(getattr(y, "columns", [getattr(y, "name", None)] if isinstance(y, pd.Series) else []))
+        names = list(
+            getattr(y, "columns", [getattr(y, "name", None)] if isinstance(y, pd.Series) else [])
+        )
     else:
         names = getattr(data, "label_names", None) or (data.recipe or {}).get("label") or []
-        names = list(names) if len(names) == count else [name.strip() for each in names for name in each.split(",")]
+        names = (
+            list(names)
+            if len(names) == count
+            else [name.strip() for each in names for name in each.split(",")]
+        )
     is_fit = len(set(names)) == count and all(isinstance(name, str) for name in names)
     return names if is_fit else [f"y{i}" for i in range(count)]
 

@@ -41,19 +41,26 @@ def sample(count: int, setting: str, rng: np.random.Generator) -> tuple[km.Gauss
     means, labels = make_moons(count, noise=0.3, random_state=rng.integers(2**31))
     low, high = np.array(SETTINGS[setting])[labels].T
     angles = rng.uniform(0, np.pi, count)
-    turns = np.array([[np.cos(angles), -np.sin(angles)], [np.sin(angles), np.cos(angles)]]).transpose(2, 0, 1)
+    turns = np.array(
+        [[np.cos(angles), -np.sin(angles)], [np.sin(angles), np.cos(angles)]]
+    ).transpose(2, 0, 1)
     roots = turns * rng.uniform(low, high, (2, count)).T[:, None]
     return km.Gaussians(means, roots @ roots.mT, labels=labels), roots
 
 
-def contest(run: int, setting: str, plan: Plan, seed: int) -> tuple[km.Gaussians, dict[str, Any], list[Any]]:
+def contest(
+    run: int, setting: str, plan: Plan, seed: int
+) -> tuple[km.Gaussians, dict[str, Any], list[Any]]:
     """The training Gaussians, each learner's fitted search, and its results."""
     rng = np.random.default_rng([seed, run])
     (train, roots), (test, _) = sample(plan.train, setting, rng), sample(plan.test, setting, rng)
     means, labels = np.asarray(train.means), np.asarray(train.labels)
     draws = means[:, None] + rng.normal(size=(plan.train, plan.draws, 2)) @ roots.mT
     views = {
-        MEANS: (learners.as_rows(means, labels), learners.as_rows(np.asarray(test.means), np.asarray(test.labels))),
+        MEANS: (
+            learners.as_rows(means, labels),
+            learners.as_rows(np.asarray(test.means), np.asarray(test.labels)),
+        ),
         # Given a Gaussian, it returns the exact mean of its points' scores.
         AUGMENTED: (learners.as_points(draws, labels), test),
         SMM: (train, test),
@@ -61,8 +68,15 @@ def contest(run: int, setting: str, plan: Plan, seed: int) -> tuple[km.Gaussians
     # A small round off the record, so that no learner pays for loading the compiled loops.
     for seen, unseen in views.values():
         learners.machine(km.RBF(1.0)).fit(seen[:: len(seen) // plan.train]).predict(unseen[:2])
-    models, case = {name: learners.search(means, plan.scales) for name in views}, {"run": run, "covariances": setting}
-    return train, models, [case | {"learner": name} | learners.judge(models[name], *views[name]) for name in views]
+    models, case = (
+        {name: learners.search(means, plan.scales) for name in views},
+        {"run": run, "covariances": setting},
+    )
+    return (
+        train,
+        models,
+        [case | {"learner": name} | learners.judge(models[name], *views[name]) for name in views],
+    )
 
 
 def one_run(run: int, setting: str, plan: Plan, seed: int) -> list[dict[str, Any]]:
@@ -72,7 +86,9 @@ def one_run(run: int, setting: str, plan: Plan, seed: int) -> list[dict[str, Any
 def draw(plan: Plan, seed: int) -> Figure:
     """The first run. Its models are fitted again here, so that none has to travel from a worker."""
     figure = Figure((11, 6), layout="constrained")
-    for panels, setting in zip(figure.subplots(2, 3, sharex="row", sharey="row"), SETTINGS, strict=True):
+    for panels, setting in zip(
+        figure.subplots(2, 3, sharex="row", sharey="row"), SETTINGS, strict=True
+    ):
         train, models, rows = contest(0, setting, plan, seed)
         for axes, row in zip(panels, rows, strict=True):
             kmedist.plot.decision_boundary(models[row["learner"]], train, ax=axes)
@@ -85,10 +101,16 @@ def draw(plan: Plan, seed: int) -> Figure:
 
 def experiment(args: argparse.Namespace) -> None:
     plan = QUICK if args.quick else Plan()
-    runs = harness.repeat(one_run, [(*case, plan, args.seed) for case in product(range(plan.runs), SETTINGS)])
+    runs = harness.repeat(
+        one_run, [(*case, plan, args.seed) for case in product(range(plan.runs), SETTINGS)]
+    )
     tables = {
-        "Accuracy (%)": harness.summary(learners.with_gains(harness.by_run(runs, "accuracy", ["covariances"]))),
-        "CPU seconds to search and fit": harness.summary(harness.by_run(runs, "train_seconds", ["covariances"]), 2),
+        "Accuracy (%)": harness.summary(
+            learners.with_gains(harness.by_run(runs, "accuracy", ["covariances"]))
+        ),
+        "CPU seconds to search and fit": harness.summary(
+            harness.by_run(runs, "train_seconds", ["covariances"]), 2
+        ),
     }
     harness.report(args.output, "boundaries", runs, tables, draw(plan, args.seed))
 

@@ -62,7 +62,8 @@ def embedding_kernels(median: km.RBF, scales: tuple[float, ...]) -> dict[str, li
     """Each family's candidates. A polynomial's offset is a squared length, so it follows the same scales."""
     lengths = [scale * np.asarray(median.lengthscale).item() for scale in scales]
     polynomials: dict[str, list[km.Kernel]] = {
-        f"polynomial {degree}": [km.Polynomial(degree, length**2) for length in lengths] for degree in (2, 3)
+        f"polynomial {degree}": [km.Polynomial(degree, length**2) for length in lengths]
+        for degree in (2, 3)
     }
     return {"linear": [km.Linear()], **polynomials, "RBF": [km.RBF(length) for length in lengths]}
 
@@ -74,19 +75,34 @@ def level2_searches(gram: km.Gram, scales: tuple[float, ...]) -> dict[str, km.SM
         "polynomial": {"level2": [km.Polynomial(2, offset * (2 * scale) ** 2) for scale in scales]},
         "RBF": {"level2": ["rbf"], "level2_scale": [2 * scale for scale in scales]},
     }
-    return {name: km.SMMSearchCV(learners.machine(), grid, cv=learners.FOLDS) for name, grid in grids.items()}
+    return {
+        name: km.SMMSearchCV(learners.machine(), grid, cv=learners.FOLDS)
+        for name, grid in grids.items()
+    }
 
 
-def accuracies(train: km.Gaussians, test: km.Gaussians, families: Any, plan: Plan) -> list[dict[str, Any]]:
+def accuracies(
+    train: km.Gaussians, test: km.Gaussians, families: Any, plan: Plan
+) -> list[dict[str, Any]]:
     rows = []
     for family, kernels in families.items():
         # One Gram matrix serves every level 2. The searches share their folds, so their scores can be compared.
         grams = [km.gram(train, kernel=kernel) for kernel in kernels]
-        tried = [{name: each.fit(gram) for name, each in level2_searches(gram, plan.scales).items()} for gram in grams]
+        tried = [
+            {name: each.fit(gram) for name, each in level2_searches(gram, plan.scales).items()}
+            for gram in grams
+        ]
         for level2 in tried[0]:
             best = int(np.argmax([searches[level2].best_score_ for searches in tried]))
             accuracy = 100 * tried[best][level2].score(km.gram(test, train, kernel=kernels[best]))
-            rows.append({"embedding": family, "level2": level2, "accuracy": accuracy, "kernel": str(kernels[best])})
+            rows.append(
+                {
+                    "embedding": family,
+                    "level2": level2,
+                    "accuracy": accuracy,
+                    "kernel": str(kernels[best]),
+                }
+            )
     return rows
 
 
@@ -94,7 +110,9 @@ def sensitivity(train: km.Gaussians, median: km.RBF, step: int) -> list[dict[str
     rows = []
     for title, level2, *names in MAPS:
         grid = {"C": [10]} | {name: AXES[name][1][::step] for name in names}
-        search = km.SMMSearchCV(learners.machine(median, level2), grid, cv=learners.FOLDS, scoring="accuracy")
+        search = km.SMMSearchCV(
+            learners.machine(median, level2), grid, cv=learners.FOLDS, scoring="accuracy"
+        )
         results = search.fit(train).cv_results_
         for params, score in zip(results["params"], results["mean_test_score"], strict=True):
             rows.append({"map": title, "accuracy": 100 * score, **params})
@@ -118,7 +136,9 @@ def draw(runs: pd.DataFrame) -> Figure:
         image = axes.imshow(table, origin="lower", vmin=50, vmax=90, aspect="auto")
         for i, j in product(*map(range, table.shape)):
             value = table.iat[i, j]
-            axes.text(j, i, f"{value:.0f}", ha="center", va="center", color="k" if value > 72 else "w")
+            axes.text(
+                j, i, f"{value:.0f}", ha="center", va="center", color="k" if value > 72 else "w"
+            )
         axes.set_xticks(range(table.shape[1]), [f"{each:g}" for each in table.columns])
         axes.set_yticks(range(table.shape[0]), [f"{each:g}" for each in table.index])
         axes.set(title=title, xlabel=AXES[across][0], ylabel=AXES[up][0])
@@ -129,10 +149,14 @@ def draw(runs: pd.DataFrame) -> Figure:
 def experiment(args: argparse.Namespace) -> None:
     plan = QUICK if args.quick else Plan()
     runs = harness.repeat(one_run, [(run, plan, args.seed) for run in range(plan.runs)])
-    table = harness.summary(harness.by_run(runs[runs["level2"].notna()], "accuracy", ["level2"], "embedding"))
+    table = harness.summary(
+        harness.by_run(runs[runs["level2"].notna()], "accuracy", ["level2"], "embedding")
+    )
     ceiling = runs["accuracy"][runs["embedding"] == BAYES]
     title = f"Accuracy (%) for each embedding kernel. The {BAYES} has {ceiling.mean():.1f} ± {ceiling.sem():.1f}"
-    harness.report(args.output, "gaussian_kernels", runs, {title: table.rename_axis("level 2")}, draw(runs))
+    harness.report(
+        args.output, "gaussian_kernels", runs, {title: table.rename_axis("level 2")}, draw(runs)
+    )
 
 
 if __name__ == "__main__":

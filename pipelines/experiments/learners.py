@@ -26,16 +26,24 @@ def median_rbf(points: np.ndarray) -> km.RBF:
     return km.RBF(float(np.median(distances[distances > 0])))
 
 
-def search(points: np.ndarray, scales: Sequence[float] = SCALES, level2_scales: Sequence[float] = ()) -> km.SMMSearchCV:
+def search(
+    points: np.ndarray, scales: Sequence[float] = SCALES, level2_scales: Sequence[float] = ()
+) -> km.SMMSearchCV:
     """Over multiples of the median distance between ``points``, and the whole path of C."""
-    grid = {"kernel_scale": list(scales)} | ({"level2_scale": list(level2_scales)} if level2_scales else {})
-    return km.SMMSearchCV(machine(median_rbf(points), "rbf" if level2_scales else None), grid, cv=FOLDS)
+    grid = {"kernel_scale": list(scales)} | (
+        {"level2_scale": list(level2_scales)} if level2_scales else {}
+    )
+    return km.SMMSearchCV(
+        machine(median_rbf(points), "rbf" if level2_scales else None), grid, cv=FOLDS
+    )
 
 
 def as_points(draws: np.ndarray, labels: np.ndarray) -> km.Bags:
     """The augmented SVM's rows, from (examples, draws, d). An example's draws stay in one fold."""
     owners = np.repeat(np.arange(len(draws)), draws.shape[1])
-    return km.Bags(np.concatenate(draws), np.arange(len(owners) + 1), labels=labels[owners], groups=owners)
+    return km.Bags(
+        np.concatenate(draws), np.arange(len(owners) + 1), labels=labels[owners], groups=owners
+    )
 
 
 def as_rows(rows: np.ndarray, labels: np.ndarray) -> km.Bags:
@@ -55,4 +63,6 @@ def judge(model: km.SMMSearchCV, train: Any, test: Any) -> dict[str, Any]:
 
 def with_gains(wide: pd.DataFrame) -> pd.DataFrame:
     """Differences within a run, whose standard errors leave out the luck of the draw that all learners share."""
-    return wide.assign(**{"SMM − means": wide[SMM] - wide[MEANS], "SMM − augmented": wide[SMM] - wide[AUGMENTED]})
+    return wide.assign(
+        **{"SMM − means": wide[SMM] - wide[MEANS], "SMM − augmented": wide[SMM] - wide[AUGMENTED]}
+    )

@@ -21,7 +21,9 @@ def grey(file: bytes) -> Image.Image:
 
 def read(folder: Path) -> tuple[list[bytes], np.ndarray]:
     """The distinct images below a folder, and the name of each one's own folder, in lower case."""
-    paths = [each for each in folder.rglob("[!.]*") if each.suffix.lower() in (".jpg", ".jpeg", ".png")]
+    paths = [
+        each for each in folder.rglob("[!.]*") if each.suffix.lower() in (".jpg", ".jpeg", ".png")
+    ]
     # The order does not depend on whether the classes lie under train/ and test/.
     paths.sort(key=lambda path: (path.parent.name.lower(), path.name, path))
     if len({path.parent.name.lower() for path in paths}) < 2:
@@ -47,12 +49,16 @@ def read(folder: Path) -> tuple[list[bytes], np.ndarray]:
 def describe(file: bytes) -> np.ndarray:
     """A row for each 16-pixel patch, 8 pixels apart: its gradients by direction in 4 × 4 cells, as 128 bytes."""
     dy, dx = np.gradient(gaussian_filter(np.asarray(grey(file), np.float32), 1))
-    place = np.arctan2(dy, dx)[..., None] * (DIRECTIONS / (2 * np.pi)) - np.arange(DIRECTIONS, dtype=np.float32)
+    place = np.arctan2(dy, dx)[..., None] * (DIRECTIONS / (2 * np.pi)) - np.arange(
+        DIRECTIONS, dtype=np.float32
+    )
     # Each gradient is shared between the two nearest directions.
     shares = np.maximum(1 - np.abs(place - DIRECTIONS * np.rint(place / DIRECTIONS)), 0)
     pooled = gaussian_filter(shares * np.hypot(dy, dx)[..., None], (CELL / 2, CELL / 2, 0))
     cells = pooled[CELL // 2 :: CELL, CELL // 2 :: CELL]
-    rows = sliding_window_view(cells, (CELLS, CELLS), (0, 1))[::2, ::2].reshape(-1, DIRECTIONS * CELLS**2)
+    rows = sliding_window_view(cells, (CELLS, CELLS), (0, 1))[::2, ::2].reshape(
+        -1, DIRECTIONS * CELLS**2
+    )
     rows = _unit(np.minimum(_unit(rows), 0.2))
     return np.minimum(np.rint(512 * rows), 255).astype(np.uint8)
 

@@ -23,8 +23,17 @@ from sklearn.cluster import MiniBatchKMeans
 
 import kmedist as km
 
-HISTOGRAMS, ROOTS, LINEAR, NONLINEAR = "SVM on histograms", "SVM on √histograms", "linear SMM", "nonlinear SMM"
-COLORS = {MEANS: learners.COLORS[MEANS], LINEAR: "#56b4e9", NONLINEAR: learners.COLORS[learners.SMM]}
+HISTOGRAMS, ROOTS, LINEAR, NONLINEAR = (
+    "SVM on histograms",
+    "SVM on √histograms",
+    "linear SMM",
+    "nonlinear SMM",
+)
+COLORS = {
+    MEANS: learners.COLORS[MEANS],
+    LINEAR: "#56b4e9",
+    NONLINEAR: learners.COLORS[learners.SMM],
+}
 PATCHES_PER_IMAGE = 100
 
 
@@ -46,23 +55,41 @@ def describe(files: list[bytes]) -> list[np.ndarray]:
 
 
 def codebook(images: list[np.ndarray], words: int, rng: np.random.Generator) -> MiniBatchKMeans:
-    drawn = np.concatenate([rng.choice(image, PATCHES_PER_IMAGE) for image in images]).astype(np.float32)
-    return MiniBatchKMeans(words, init="random", n_init=1, batch_size=4096, random_state=rng.integers(2**31)).fit(drawn)
+    drawn = np.concatenate([rng.choice(image, PATCHES_PER_IMAGE) for image in images]).astype(
+        np.float32
+    )
+    return MiniBatchKMeans(
+        words, init="random", n_init=1, batch_size=4096, random_state=rng.integers(2**31)
+    ).fit(drawn)
 
 
-def one_run(run: int, batches: list[list[np.ndarray]], labels: np.ndarray, plan: Plan, seed: int) -> list[Any]:
-    rng, images = np.random.default_rng([seed, run]), [image for batch in batches for image in batch]
+def one_run(
+    run: int, batches: list[list[np.ndarray]], labels: np.ndarray, plan: Plan, seed: int
+) -> list[Any]:
+    rng, images = (
+        np.random.default_rng([seed, run]),
+        [image for batch in batches for image in batch],
+    )
     train = np.concatenate(
-        [rng.permutation(np.flatnonzero(labels == each))[: plan.train] for each in np.unique(labels)]
+        [
+            rng.permutation(np.flatnonzero(labels == each))[: plan.train]
+            for each in np.unique(labels)
+        ]
     )
     test = np.setdiff1d(np.arange(len(labels)), train)
     book = codebook([images[i] for i in train], plan.words, rng)
-    counts = np.array([np.bincount(book.predict(image.astype(np.float32)), minlength=plan.words) for image in images])
+    counts = np.array(
+        [
+            np.bincount(book.predict(image.astype(np.float32)), minlength=plan.words)
+            for image in images
+        ]
+    )
     histograms, words = counts / counts.sum(axis=1, keepdims=True), book.cluster_centers_
 
     rows = {MEANS: histograms @ words, HISTOGRAMS: histograms, ROOTS: np.sqrt(histograms)}
     entries = {
-        name: (learners.search(each[train], plan.scales), learners.as_rows(each, labels)) for name, each in rows.items()
+        name: (learners.search(each[train], plan.scales), learners.as_rows(each, labels))
+        for name, each in rows.items()
     }
     bags = km.Bags.from_counts(counts, words, labels=labels)
     entries[LINEAR] = learners.search(words, plan.scales), bags
@@ -80,9 +107,14 @@ def draw(wide: pd.DataFrame) -> Figure:
         values, color = wide[name], COLORS.get(name, "0.35")
         axes.plot(values, np.full(len(values), place + 0.22), "|", color=color, alpha=0.6)
         axes.errorbar(values.mean(), place, xerr=values.sem(), fmt="o", color=color, capsize=3)
-        axes.text(values.mean(), place - 0.18, f"{values.mean():.1f}", ha="center", fontsize="small")
+        axes.text(
+            values.mean(), place - 0.18, f"{values.mean():.1f}", ha="center", fontsize="small"
+        )
     axes.set_yticks(range(wide.shape[1]), wide.columns)
-    axes.set(xlabel="test accuracy (%): mean ± standard error, and each split", ylim=(wide.shape[1] - 0.5, -0.6))
+    axes.set(
+        xlabel="test accuracy (%): mean ± standard error, and each split",
+        ylim=(wide.shape[1] - 0.5, -0.6),
+    )
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 
@@ -105,11 +137,17 @@ def experiment(args: argparse.Namespace) -> None:
             f"Each class needs over {plan.train} images, but {names[sizes.argmin()]} has {sizes.min()}."
         )
     # The runs share these tasks, so each image is described once, on a worker.
-    batches = [dask.delayed(describe)(files[start : start + 50]) for start in range(0, len(files), 50)]
-    runs = harness.repeat(one_run, [(run, batches, labels, plan, args.seed) for run in range(plan.runs)])
+    batches = [
+        dask.delayed(describe)(files[start : start + 50]) for start in range(0, len(files), 50)
+    ]
+    runs = harness.repeat(
+        one_run, [(run, batches, labels, plan, args.seed) for run in range(plan.runs)]
+    )
     tables = {f"{len(labels)} images of {', '.join(names)}": tabulate(runs)}
     harness.report(args.output, "scenes", runs, tables, draw(harness.by_run(runs, "accuracy", [])))
 
 
 if __name__ == "__main__":
-    harness.run(experiment, harness.new_parser(__doc__, "a folder with a folder of images for each class"))
+    harness.run(
+        experiment, harness.new_parser(__doc__, "a folder with a folder of images for each class")
+    )

@@ -52,9 +52,14 @@ def read(folder: Path, name: str, digits: Any, fewest: int) -> Digits:
         raise km.KmedistError(f"There is no {name}.gz in {folder}. See --help for where to get it.")
     try:
         rows = np.loadtxt(path, np.float32, ndmin=2)
-        images, labels = (rows[:, 1:].reshape(len(rows), SIDE, SIDE) + 1) / 2, rows[:, 0].astype(int)
+        images, labels = (
+            (rows[:, 1:].reshape(len(rows), SIDE, SIDE) + 1) / 2,
+            rows[:, 0].astype(int),
+        )
     except (ValueError, gzip.BadGzipFile, EOFError) as error:
-        raise km.KmedistError(f"Each line of {path} should be a digit and 256 values ({error}).") from error
+        raise km.KmedistError(
+            f"Each line of {path} should be a digit and 256 values ({error})."
+        ) from error
     if scarce := [digit for digit in np.unique(digits) if (labels == digit).sum() < fewest]:
         raise km.KmedistError(f"{path} has fewer than {fewest} images of the digit {scarce[0]}.")
     return images, labels
@@ -62,7 +67,9 @@ def read(folder: Path, name: str, digits: Any, fewest: int) -> Digits:
 
 def choose(digits: Digits, pair: tuple[int, int], count: int, rng: np.random.Generator) -> Digits:
     images, labels = digits
-    rows = np.concatenate([rng.choice(np.flatnonzero(labels == digit), count, replace=False) for digit in pair])
+    rows = np.concatenate(
+        [rng.choice(np.flatnonzero(labels == digit), count, replace=False) for digit in pair]
+    )
     return images[rows], labels[rows]
 
 
@@ -84,11 +91,18 @@ def virtual(image: np.ndarray, transform: str, count: int, rng: np.random.Genera
 def views(originals: np.ndarray, copies: np.ndarray, labels: np.ndarray) -> dict[str, km.Bags]:
     bags = km.Bags.from_arrays(list(copies), labels=labels)
     rows = {ORIGINALS: originals.reshape(len(labels), -1), MEANS: copies.mean(axis=1)}
-    return {name: learners.as_rows(each, labels) for name, each in rows.items()} | {AUGMENTED: bags, SMM: bags}
+    return {name: learners.as_rows(each, labels) for name, each in rows.items()} | {
+        AUGMENTED: bags,
+        SMM: bags,
+    }
 
 
-def compare(train: Copied, test: Copied, count: int, scales: tuple[float, ...]) -> list[dict[str, Any]]:
-    seen, unseen = (views(images, copies[:, :count], labels) for images, labels, copies in (train, test))
+def compare(
+    train: Copied, test: Copied, count: int, scales: tuple[float, ...]
+) -> list[dict[str, Any]]:
+    seen, unseen = (
+        views(images, copies[:, :count], labels) for images, labels, copies in (train, test)
+    )
     # The augmented SVM trains on the copies one by one, and scores a test bag by the mean over its copies.
     seen[AUGMENTED] = learners.as_points(train[2][:, :count], train[1])
     return [
@@ -98,15 +112,25 @@ def compare(train: Copied, test: Copied, count: int, scales: tuple[float, ...]) 
     ]
 
 
-def one_run(train: Digits, test: Digits, case: dict[str, Any], plan: Plan, seed: list[int]) -> list[dict[str, Any]]:
+def one_run(
+    train: Digits, test: Digits, case: dict[str, Any], plan: Plan, seed: list[int]
+) -> list[dict[str, Any]]:
     rng = np.random.default_rng(seed)
     seen, unseen = (
-        (images, labels, np.array([virtual(image, case["transform"], max(plan.copies), rng) for image in images]))
+        (
+            images,
+            labels,
+            np.array(
+                [virtual(image, case["transform"], max(plan.copies), rng) for image in images]
+            ),
+        )
         for images, labels in (train, test)
     )
     # A small round off the record, so that no learner pays for loading the compiled loops.
     compare(seen, seen, 2, (1,))
-    return [case | row for count in plan.copies for row in compare(seen, unseen, count, plan.scales)]
+    return [
+        case | row for count in plan.copies for row in compare(seen, unseen, count, plan.scales)
+    ]
 
 
 def draw(runs: pd.DataFrame) -> Figure:
@@ -114,28 +138,42 @@ def draw(runs: pd.DataFrame) -> Figure:
         groups = harness.by_run(part, value, ["copies"]).groupby("copies")
         mean, error = groups.mean(), groups.sem()
         for place, name in enumerate(mean):
-            style = {"color": COLORS[name], "linestyle": "--" if name == ORIGINALS else "-", "markersize": 4}
+            style = {
+                "color": COLORS[name],
+                "linestyle": "--" if name == ORIGINALS else "-",
+                "markersize": 4,
+            }
             x = mean.index + 0.02 * np.ptp(mean.index) * (place - 1.5)
-            axes.errorbar(x, mean[name], error[name], marker="o", elinewidth=0.8, label=name, **style)
+            axes.errorbar(
+                x, mean[name], error[name], marker="o", elinewidth=0.8, label=name, **style
+            )
         axes.set_xticks(mean.index)
         axes.spines[["top", "right"]].set_visible(False)
 
     pairs = runs["pair"].unique()
     figure = Figure((3.6 + 1.9 * len(pairs), 6.4), layout="constrained")
-    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(1 + 1.9 * len(pairs), 2.6))[0]
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(1 + 1.9 * len(pairs), 2.6))[
+        0
+    ]
     grid = left.subplots(len(TRANSFORMS), len(pairs), sharex=True, sharey="row", squeeze=False)
     for (i, transform), (j, pair) in product(enumerate(TRANSFORMS), enumerate(pairs)):
-        lines(grid[i, j], runs[(runs["transform"] == transform) & (runs["pair"] == pair)], "accuracy")
+        lines(
+            grid[i, j], runs[(runs["transform"] == transform) & (runs["pair"] == pair)], "accuracy"
+        )
         grid[0, j].set_title(pair)
         grid[i, 0].set_ylabel(f"{transform}\naccuracy (%)")
     for axes, (value, title) in zip(
-        right.subplots(2, sharex=True), {"train_seconds": "search and fit", "test_seconds": "test"}.items(), strict=True
+        right.subplots(2, sharex=True),
+        {"train_seconds": "search and fit", "test_seconds": "test"}.items(),
+        strict=True,
     ):
         lines(axes, runs, value)
         axes.set(title=title, ylabel="CPU seconds", ylim=0)
     for part in (left, right):
         part.supxlabel("virtual examples per image", fontsize="medium")
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(
+        *grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
+    )
     return figure
 
 
@@ -146,7 +184,9 @@ def tabulate(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {
         "Accuracy (%), over all pairs": accuracy("transform", "copies"),
         "Accuracy (%), over all numbers of copies": accuracy("transform", "pair"),
-        "CPU seconds to search and fit": harness.summary(harness.by_run(runs, "train_seconds", ["copies"]), 3),
+        "CPU seconds to search and fit": harness.summary(
+            harness.by_run(runs, "train_seconds", ["copies"]), 3
+        ),
         "CPU seconds to test": harness.summary(harness.by_run(runs, "test_seconds", ["copies"]), 3),
     }
 
@@ -168,4 +208,6 @@ def experiment(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    harness.run(experiment, harness.new_parser(__doc__, "a folder with zip.train.gz and zip.test.gz"))
+    harness.run(
+        experiment, harness.new_parser(__doc__, "a folder with zip.train.gz and zip.test.gz")
+    )

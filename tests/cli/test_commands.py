@@ -25,17 +25,26 @@ def files(tmp_path):
 
 
 def test_from_files_through_stores_to_predictions(cli):
-    assert cli(f"ingest train.csv {READ} -o bags --json").json["label_counts"] == {"narrow": 20, "wide": 20}
-    embedded = cli("embed bags -o emb --features random --n-components 64 --lengthscale 2,3 --json").json
+    assert cli(f"ingest train.csv {READ} -o bags --json").json["label_counts"] == {
+        "narrow": 20,
+        "wide": 20,
+    }
+    embedded = cli(
+        "embed bags -o emb --features random --n-components 64 --lengthscale 2,3 --json"
+    ).json
     assert (embedded["kernel"]["lengthscale"], embedded["features"]["n_components"]) == ([2, 3], 64)
-    fitted = cli("fit emb -o model -C 7 --level2 linear --solver distributed --tol 1e-6 --json").json
+    fitted = cli(
+        "fit emb -o model -C 7 --level2 linear --solver distributed --tol 1e-6 --json"
+    ).json
     assert (fitted["C"], fitted["level2"], fitted["solver"]) == (7, None, "distributed")
     assert fitted["duality_gap"] <= 1e-6
     table = pd.read_csv(io.StringIO(cli("predict model new.parquet").out))
     assert table.prediction.tolist() == ["narrow", "wide"] * 3
     cli("embed new.parquet --like model -o new")
     cli("predict model new --positive narrow -o out.parquet")
-    np.testing.assert_allclose(pd.read_parquet("out.parquet").score_narrow, -table.score_wide, rtol=1e-6)
+    np.testing.assert_allclose(
+        pd.read_parquet("out.parquet").score_narrow, -table.score_wide, rtol=1e-6
+    )
     for store, shown in {"bags": "1,600", "emb": "random", "model": "SMMClassifier"}.items():
         assert shown in cli(f"info {store}").out
 
@@ -45,21 +54,32 @@ def test_running_again_does_nothing_and_another_job_is_refused(cli, command):
     cli(f"{command} train.csv {READ} -o out")
     assert "nothing was computed" in cli(f"{command} train.csv {READ} -o out").err
     assert "--overwrite" in cli(f"{command} train.csv {READ} --columns u -o out", status=2).err
-    assert cli(f"{command} train.csv {READ} --columns u -o out --overwrite --json").json["columns"] == ["u"]
+    assert cli(f"{command} train.csv {READ} --columns u -o out --overwrite --json").json[
+        "columns"
+    ] == ["u"]
 
 
 def test_evaluate(cli):
     assert "SVM on the bag means" in cli(f"evaluate train.csv {READ} --folds 2 -o folds.csv").out
     assert pd.read_csv("folds.csv").fold.nunique() == 2
     found = cli(f"evaluate train.csv {READ} --folds 30 -C 1 --json").json
-    assert (found["task"], found["n_bags"], found["metrics"]["roc_auc"]) == ("classification", 40, 1)
+    assert (found["task"], found["n_bags"], found["metrics"]["roc_auc"]) == (
+        "classification",
+        40,
+        1,
+    )
     assert [warning["code"] for warning in found["warnings"]] == ["fewer-folds"]
 
 
 def test_a_store_takes_new_labels_from_a_table(cli):
     cli("embed train.csv --bag bag --columns u,v -o emb")
-    pd.DataFrame({"bag": [f"b{i}" for i in range(40)], "odd": np.arange(40) % 2}).to_csv("odd.csv", index=False)
-    assert cli("fit emb --label-table odd.csv --label odd -o model --json").json["classes"] == [0, 1]
+    pd.DataFrame({"bag": [f"b{i}" for i in range(40)], "odd": np.arange(40) % 2}).to_csv(
+        "odd.csv", index=False
+    )
+    assert cli("fit emb --label-table odd.csv --label odd -o model --json").json["classes"] == [
+        0,
+        1,
+    ]
     assert "--weight was settled" in cli("fit emb --weight u -o other", status=2).err
 
 
@@ -71,7 +91,9 @@ def test_info_finds_a_flipped_bit(cli):
 
 def test_ids_stay_text_in_a_spreadsheet(cli):
     km.SMMClassifier(C=1).fit(spread_bags(0), np.arange(40) % 2 * 2 - 1).save("model")
-    pd.DataFrame({"id": ["=1+1", "-3", "@x"], "u": [0, 1, 2.5], "v": 0}).to_csv("odd.csv", index=False)
+    pd.DataFrame({"id": ["=1+1", "-3", "@x"], "u": [0, 1, 2.5], "v": 0}).to_csv(
+        "odd.csv", index=False
+    )
     lines = cli("predict model odd.csv --bag id").out.splitlines()
     assert [line.split(",")[0] for line in lines] == ["id", "'=1+1", "-3", "'@x"]
 
@@ -113,14 +135,18 @@ def test_every_public_name_resolves_and_is_documented():
 
 def test_gram_to_model_to_predictions(cli):
     made = cli(f"gram train.csv {READ} --kernel matern:nu=2.5 --normalize -o gram --json").json
-    assert (made["shape"], made["kernel"]["nu"], made["features"], made["normalize"]) == ([40, 40], 2.5, None, True)
+    assert (made["shape"], made["kernel"]["nu"], made["features"], made["normalize"]) == (
+        [40, 40],
+        2.5,
+        None,
+        True,
+    )
     cli("fit gram --level2 polynomial:degree=3 -o model")
     assert "kmedist gram" in cli("predict model new.parquet", status=2).err
     cli("gram new.parquet train.csv --like model -o between")
-    assert [row["prediction"] for row in cli("predict model between --json").json["predictions"]] == [
-        "narrow",
-        "wide",
-    ] * 3
+    assert [
+        row["prediction"] for row in cli("predict model between --json").json["predictions"]
+    ] == ["narrow", "wide"] * 3
     assert len(cli(f"gram train.csv {READ} --scales 1,2 -o g{{scale}} --json").json["grams"]) == 2
     assert "would be lost" in cli("fit gram -o gram --overwrite", status=2).err
 
@@ -128,7 +154,10 @@ def test_gram_to_model_to_predictions(cli):
 def test_compare(cli):
     assert cli(f"compare train.csv {READ} --json").json["pvalue"] == 0.001
     assert cli("compare train.csv new.parquet --columns u,v --json").json["pvalue"] > 0.05
-    assert cli("compare train.csv new.parquet --bag bag --columns u,v --json").json["sizes"] == [40, 6]
+    assert cli("compare train.csv new.parquet --bag bag --columns u,v --json").json["sizes"] == [
+        40,
+        6,
+    ]
     cli("compare new.parquet --bag bag -o distances.csv")
     expected = km.mmd(km.read_bags("new.parquet", bag="bag"))
     np.testing.assert_allclose(pd.read_csv("distances.csv", index_col="id"), expected, atol=1e-8)
@@ -136,24 +165,38 @@ def test_compare(cli):
 
 def test_gaussians_from_error_columns_or_from_bags(cli):
     cli(f"fit train.csv {READ} --gaussians diagonal --features exact -o model")
-    assert pd.read_csv(io.StringIO(cli("predict model new.parquet").out)).prediction.tolist() == ["narrow", "wide"] * 3
+    assert (
+        pd.read_csv(io.StringIO(cli("predict model new.parquet").out)).prediction.tolist()
+        == ["narrow", "wide"] * 3
+    )
     pd.DataFrame({"u": np.sin(np.arange(20)), "sig_u": [0.1, 3] * 10, "y": ["a", "b"] * 10}).to_csv(
         "stars.csv", index=False
     )
     cli("fit stars.csv --errors u=sig_u --label y -o flexible")
-    assert pd.read_csv(io.StringIO(cli("predict flexible stars.csv").out)).prediction.tolist() == ["a", "b"] * 10
+    assert (
+        pd.read_csv(io.StringIO(cli("predict flexible stars.csv").out)).prediction.tolist()
+        == ["a", "b"] * 10
+    )
 
 
 def test_a_retried_job_repeats_its_warnings(cli):
     for _ in range(2):
-        found = cli(f"fit train.csv {READ} --solver distributed -C 100 --max-iter 1 -o model --json").json
+        found = cli(
+            f"fit train.csv {READ} --solver distributed -C 100 --max-iter 1 -o model --json"
+        ).json
         assert [warning["code"] for warning in found["warnings"]] == ["not-converged"]
 
 
-@pytest.mark.parametrize("command", ["ingest", "embed", "gram", "fit", "conditional", "squash --size 5"])
+@pytest.mark.parametrize(
+    "command", ["ingest", "embed", "gram", "fit", "conditional", "squash --size 5"]
+)
 def test_a_dry_run_plans_and_writes_nothing(cli, command, tmp_path):
     before = set(tmp_path.iterdir())
-    flags = "--bag bag --label u_mean --label-table means.csv --columns u,v" if command == "conditional" else READ
+    flags = (
+        "--bag bag --label u_mean --label-table means.csv --columns u,v"
+        if command == "conditional"
+        else READ
+    )
     pd.read_csv("train.csv").groupby("bag").u.mean().rename("u_mean").to_csv("means.csv")
     plan = cli(f"{command} train.csv {flags} -o out --dry-run --json").json["plan"]
     assert set(tmp_path.iterdir()) - before == {tmp_path / "means.csv"}

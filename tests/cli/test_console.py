@@ -24,7 +24,9 @@ def table(tmp_path):
 
 
 @needs_full_disk
-@pytest.mark.parametrize("command", [COMPARE, f"{COMPARE} --json", "--help", "fit --help", "--version", "fit --json"])
+@pytest.mark.parametrize(
+    "command", [COMPARE, f"{COMPARE} --json", "--help", "fit --help", "--version", "fit --json"]
+)
 def test_a_full_disk_behind_stdout_is_worth_retrying(cli, monkeypatch, command):
     with open("/dev/full", "w") as full, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", full)
@@ -76,9 +78,15 @@ def test_text_stays_one_cell_and_no_formula(separator):
     expected = [*inner, *(f"'{text}" for text in leading), "-1.5"]
 
     def rows(table):
-        return list(csv.reader(io.StringIO(as_csv(table, separator), newline=""), delimiter=separator))
+        return list(
+            csv.reader(io.StringIO(as_csv(table, separator), newline=""), delimiter=separator)
+        )
 
-    for column in (texts, pd.array(texts, "string"), pd.Categorical.from_codes(range(len(texts)), texts)):
+    for column in (
+        texts,
+        pd.array(texts, "string"),
+        pd.Categorical.from_codes(range(len(texts)), texts),
+    ):
         assert rows(pd.DataFrame({"id": column})) == [["id"], *([text] for text in expected)]
     assert rows(pd.DataFrame(columns=texts)) == [expected]
 

@@ -8,7 +8,12 @@ def files(tmp_path):
     rng, bag = np.random.default_rng(0), np.repeat(np.arange(40), 60)
     spread, side = 1 + bag / 20, np.tile(["left", "right"], 1200)
     columns = {"bag": bag, "x": rng.normal(scale=np.where(side == "left", spread, 1)), "side": side}
-    labels = {"spread": spread, "twice": 2 * spread, "grade": bag // 10, "wide": np.where(bag >= 30, "yes", "no")}
+    labels = {
+        "spread": spread,
+        "twice": 2 * spread,
+        "grade": bag // 10,
+        "wide": np.where(bag >= 30, "yes", "no"),
+    }
     labels["odd"] = np.where(bag % 10 == 3, "yes", "no")
     columns["z"] = rng.normal(scale=np.where(labels["odd"] == "yes", 3, 1))
     pd.DataFrame(columns | labels).to_csv(tmp_path / "t.csv", index=False)
@@ -20,13 +25,43 @@ READ = "t.csv --bag bag --columns x"
 @pytest.mark.parametrize(
     ("flags", "task", "metric", "least", "columns"),
     [
-        ("--label grade --loss logistic", "classification", "roc_auc", 0.75, ["score_0", "probability_3"]),
-        ("--label wide --class-weight yes=3 --tune", "classification", "roc_auc", 0.85, ["probability_yes"]),
-        ("--label spread --loss epsilon_insensitive", "regression", "r2", 0.7, ["prediction", "lower", "upper"]),
+        (
+            "--label grade --loss logistic",
+            "classification",
+            "roc_auc",
+            0.75,
+            ["score_0", "probability_3"],
+        ),
+        (
+            "--label wide --class-weight yes=3 --tune",
+            "classification",
+            "roc_auc",
+            0.85,
+            ["probability_yes"],
+        ),
+        (
+            "--label spread --loss epsilon_insensitive",
+            "regression",
+            "r2",
+            0.7,
+            ["prediction", "lower", "upper"],
+        ),
         ("--label spread,twice", "regression", "r2", 0.7, ["label_twice", "upper_twice"]),
-        ("--label wide --order no,yes --task ranking", "ranking", "pairwise_accuracy", 0.85, ["score_higher"]),
+        (
+            "--label wide --order no,yes --task ranking",
+            "ranking",
+            "pairwise_accuracy",
+            0.85,
+            ["score_higher"],
+        ),
         ("--label grade --task ranking", "ranking", "pairwise_accuracy", 0.85, ["score_higher"]),
-        ("--label odd --task anomaly --contamination 0.2", "anomaly", "roc_auc", 0.95, ["score_anomaly"]),
+        (
+            "--label odd --task anomaly --contamination 0.2",
+            "anomaly",
+            "roc_auc",
+            0.95,
+            ["score_anomaly"],
+        ),
     ],
 )
 def test_each_task_from_files_to_explanations(cli, flags, task, metric, least, columns):
@@ -37,7 +72,9 @@ def test_each_task_from_files_to_explanations(cli, flags, task, metric, least, c
     assert (f"The task is {task}" in found.err) == ("--task" not in flags)
     assert cli(f"fit {read} {flags} -o model --json").json["task"] == task
     assert set(columns) <= set(
-        cli(f"predict model t.csv {'--label spread,twice' * (',' in flags)} --json").json["predictions"][0]
+        cli(f"predict model t.csv {'--label spread,twice' * (',' in flags)} --json").json[
+            "predictions"
+        ][0]
     )
     bags = pd.DataFrame(cli("explain model t.csv -o points.parquet --json").json["bags"])
     sums = pd.read_parquet("points.parquet").groupby("id", sort=False).contribution.sum()
@@ -57,7 +94,9 @@ def test_subgroups_average_to_their_bag(cli):
 
 
 def test_ranking_from_a_table_of_pairs(cli, tmp_path):
-    (tmp_path / "pairs.csv").write_text("better,worse\n" + "".join(f"{i + 20},{i}\n" for i in range(20)))
+    (tmp_path / "pairs.csv").write_text(
+        "better,worse\n" + "".join(f"{i + 20},{i}\n" for i in range(20))
+    )
     assert cli(f"fit {READ} --pairs pairs.csv -o model --json").json["task"] == "ranking"
     scores = [row["score_higher"] for row in cli("predict model t.csv --json").json["predictions"]]
     assert np.corrcoef(scores, np.arange(40))[0, 1] > 0.7
@@ -67,7 +106,10 @@ def test_ranking_from_a_table_of_pairs(cli, tmp_path):
     ("command", "message"),
     [
         (f"fit {READ} -o other", "--task anomaly"),
-        (f"fit {READ} --label spread --class-weight balanced -o other", "does not apply to regression"),
+        (
+            f"fit {READ} --label spread --class-weight balanced -o other",
+            "does not apply to regression",
+        ),
         (f"fit {READ} --task anomaly --tune -o other", "by its labels"),
         ("predict model t.csv --by side", "--level2 linear"),
         ("predict model t.csv --coverage 0.5", "regression"),
@@ -86,13 +128,15 @@ def test_conditional_on_rows_and_on_bags(cli, tmp_path):
     rows.to_csv(tmp_path / "rows.csv", index=False)
     (tmp_path / "new.csv").write_text("kind,x,name\nb,0.1,p\nb,,q\nb,0.9,r\nb,1e4,s\n")
     found = cli("conditional rows.csv --label y --kernel rbf -o model --json").json
-    assert (found["n_test"], found["metrics"]["pinball_loss"] < found["baselines"]["marginal"]["pinball_loss"] / 2) == (
-        80,
-        True,
-    )
+    assert (
+        found["n_test"],
+        found["metrics"]["pinball_loss"] < found["baselines"]["marginal"]["pinball_loss"] / 2,
+    ) == (80, True)
     again = cli("conditional rows.csv --label y --kernel rbf -o model --test rows.csv --json")
     assert ("nothing was computed" in again.err, again.json["n_test"]) == (True, 400)
-    done = cli("predict model new.csv --missing drop --keep name --quantiles 0.1,0.9 --probability :2 --json").json
+    done = cli(
+        "predict model new.csv --missing drop --keep name --quantiles 0.1,0.9 --probability :2 --json"
+    ).json
     table = pd.DataFrame(done["predictions"])
     assert (table.id.tolist(), table.kept_name.tolist(), table.far.tolist()) == (
         [0, 2, 3],

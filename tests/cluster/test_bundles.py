@@ -16,14 +16,20 @@ def chains(count, middle="step"):
     factor = add_value(graph, unique_name("factor"), 10)
     sources = [add_task(graph, (source, i), lambda i: i, i=i) for i in range(count + 1)]
     sums = [add_task(graph, (step, i), operator.add, *sources[i : i + 2]) for i in range(count)]
-    return graph, [add_task(graph, (end, i), operator.mul, factor, key) for i, key in enumerate(sums)]
+    return graph, [
+        add_task(graph, (end, i), operator.mul, factor, key) for i, key in enumerate(sums)
+    ]
 
 
-@pytest.mark.parametrize(("count", "threads", "bundles"), [(10, 2, 10), (200, 2, 16), (2000, 3, 63)])
+@pytest.mark.parametrize(
+    ("count", "threads", "bundles"), [(10, 2, 10), (200, 2, 16), (2000, 3, 63)]
+)
 def test_bundles_give_every_result_in_order(count, threads, bundles):
     graph, keys = bundled(*chains(count, "read"), threads)
     assert len(keys) == bundles
-    assert [each for part in dask.get(graph, keys) for each in part] == [20 * i + 10 for i in range(count)]
+    assert [each for part in dask.get(graph, keys) for each in part] == [
+        20 * i + 10 for i in range(count)
+    ]
 
 
 def test_work_is_never_done_twice():
@@ -37,7 +43,8 @@ def test_a_cluster_runs_a_stored_job_in_few_tasks(tmp_path, small_chunks):
         found = km.embed(bags, like=expected, store=tmp_path / "out")
         counts = client.run_on_scheduler(
             lambda dask_scheduler: {
-                name: each.state_counts["memory"] for name, each in dask_scheduler.task_prefixes.items()
+                name: each.state_counts["memory"]
+                for name, each in dask_scheduler.task_prefixes.items()
             }
         )
     assert found.values.npartitions > 50

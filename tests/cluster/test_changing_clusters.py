@@ -26,7 +26,9 @@ LOOPBACK = {
 def test_what_the_cluster_held_is_rebuilt_after_a_restart():
     table = long_table(spread_bags(0, 6)).sample(frac=1, random_state=0)
     with LocalCluster(n_workers=1, **LOOPBACK) as cluster, Client(cluster) as client:
-        bags = km.read_bags(dd.from_pandas(table.reset_index(drop=True), 2), bag="bag", label="label")
+        bags = km.read_bags(
+            dd.from_pandas(table.reset_index(drop=True), 2), bag="bag", label="label"
+        )
         embeddings = km.embed(bags, features=km.RandomFeatures(16))
         gram = km.gram(embeddings)
         reordered = bags.with_columns(bags.columns[::-1], 2)

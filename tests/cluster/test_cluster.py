@@ -23,7 +23,9 @@ def cluster():
 def many_bags():
     rng = np.random.default_rng(0)
     y = rng.integers(0, 2, 40_000)
-    return km.Bags(rng.normal(size=(80_000, 2)) + np.repeat(y, 2)[:, None], np.arange(0, 80_001, 2), labels=y)
+    return km.Bags(
+        rng.normal(size=(80_000, 2)) + np.repeat(y, 2)[:, None], np.arange(0, 80_001, 2), labels=y
+    )
 
 
 def test_results_outlive_their_cluster():
@@ -43,14 +45,18 @@ def test_an_absent_scheduler_is_worth_retrying(cli, monkeypatch):
 
 def test_a_local_cluster_listens_on_loopback_only(cluster):
     processes = [psutil.Process(pid) for pid in (os.getpid(), *cluster.run(os.getpid).values())]
-    listening = {each.laddr.ip for p in processes for each in p.net_connections() if each.status == "LISTEN"}
+    listening = {
+        each.laddr.ip for p in processes for each in p.net_connections() if each.status == "LISTEN"
+    }
     assert listening == {"127.0.0.1"}
 
 
 def test_errors_in_workers_keep_their_message(cluster):
     bags = random_bags(0, chunked=True)
     with pytest.raises(km.KmedistError, match="NaN"):
-        km.SMMClassifier(C=1).fit(spread_bags(0)).predict(km.Bags(bags.samples[:, :2] * np.nan, bags.offsets))
+        km.SMMClassifier(C=1).fit(spread_bags(0)).predict(
+            km.Bags(bags.samples[:, :2] * np.nan, bags.offsets)
+        )
 
 
 @pytest.mark.parametrize("level2", [None, "rbf"])
@@ -65,7 +71,9 @@ def test_the_matrix_never_reaches_the_client(cluster, many_bags, level2, monkeyp
 
     monkeypatch.setattr(Client, "gather", measuring)
     second = km.RandomFeatures(128) if level2 else "auto"
-    model = km.SMMClassifier(features=km.RandomFeatures(128), level2=level2, level2_features=second, C=1)
+    model = km.SMMClassifier(
+        features=km.RandomFeatures(128), level2=level2, level2_features=second, C=1
+    )
     assert model.fit(many_bags).score(many_bags) > 0.82
     assert len(received) > 10
     assert max(received) < 40_000 * 128 * 4 / 20
@@ -90,7 +98,9 @@ def test_a_large_job_goes_in_waves(small_chunks, monkeypatch, tmp_path):
     bags, sizes, run = spread_bags(0), [], execution.run
     monkeypatch.setattr(execution, "_WAVE_KEYS", 5)
     monkeypatch.setattr(
-        execution, "run", lambda graph, keys, *a, **k: sizes.append(len(keys)) or run(graph, keys, *a, **k)
+        execution,
+        "run",
+        lambda graph, keys, *a, **k: sizes.append(len(keys)) or run(graph, keys, *a, **k),
     )
     stored = km.embed(bags, features="random", store=tmp_path / "out")
     assert sizes.count(5) > 3

@@ -24,11 +24,22 @@ def start(tmp_path):
     processes = []
 
     def started(role, *flags):
-        where = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", tmp_path / "s.json"]
+        where = [
+            "--host",
+            "127.0.0.1",
+            "--dashboard-address",
+            "127.0.0.1:0",
+            "--scheduler-file",
+            tmp_path / "s.json",
+        ]
         own = ["--port", "0"] if role == "scheduler" else ["--nthreads", "1", "--no-nanny"]
         command = [sys.executable, "-m", "dask", role, *where, *own, *flags]
         processes.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-        while role == "scheduler" and not (tmp_path / "s.json").exists() and processes[-1].poll() is None:
+        while (
+            role == "scheduler"
+            and not (tmp_path / "s.json").exists()
+            and processes[-1].poll() is None
+        ):
             time.sleep(0.1)
         return processes[-1]
 
@@ -50,11 +61,18 @@ def test_tls_admits_only_a_client_with_a_certificate(start, cli, tmp_path, monke
     flags = "--tls-ca-file ours.pem --tls-cert ours.pem --tls-key ours.key"
     for role in ("scheduler", "worker"):
         start(role, "--protocol", "tls", *flags.split())
-    assert cli(f"doctor . --scheduler-file s.json --workers 1 {flags} --json").json["n_workers"] == 1
+    assert (
+        cli(f"doctor . --scheduler-file s.json --workers 1 {flags} --json").json["n_workers"] == 1
+    )
     monkeypatch.setattr(connecting, "_CONNECT_SECONDS", 1)
     assert "certificate" in cli("doctor --scheduler s.json", status=2).err
-    stranger = Security(tls_ca_file="ours.pem", tls_client_cert="other.pem", tls_client_key="other.key")
-    with pytest.raises(km.KmedistError, match="certificate"), km.connect("s.json", security=stranger):
+    stranger = Security(
+        tls_ca_file="ours.pem", tls_client_cert="other.pem", tls_client_key="other.key"
+    )
+    with (
+        pytest.raises(km.KmedistError, match="certificate"),
+        km.connect("s.json", security=stranger),
+    ):
         pass
     assert len(km.embed(random_bags(0))) > 0
 
@@ -74,12 +92,19 @@ def test_what_would_hang_is_named(start, cli, tmp_path, monkeypatch):
     with Client(address) as client:
         found = preflight.versions_on(client)
         with monkeypatch.context() as patch:
-            patch.setattr(preflight, "versions_on", lambda _: found | {"a worker": found["here"] | {"zarr": "2.1.0"}})
+            patch.setattr(
+                preflight,
+                "versions_on",
+                lambda _: found | {"a worker": found["here"] | {"zarr": "2.1.0"}},
+            )
             with pytest.raises(km.KmedistError, match="zarr is version 2.1.0 on a worker"):
                 km.embed(random_bags(0))
         assert np.isfinite(km.embed(random_bags(0)).error)
         threading.Timer(0.5, worker.kill).start()
-        with dask.config.set({"kmedist.patience": "1s"}), pytest.raises(km.KmedistError, match="no worker") as raised:
+        with (
+            dask.config.set({"kmedist.patience": "1s"}),
+            pytest.raises(km.KmedistError, match="no worker") as raised,
+        ):
             sleep_on_the_cluster()
         assert raised.value.retryable
 

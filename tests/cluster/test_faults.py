@@ -12,7 +12,9 @@ from tests.reference import random_bags
 
 
 @pytest.mark.parametrize(
-    "place", [lambda: dask.config.set(num_workers=2), lambda: km.connect(workers=2)], ids=["threads", "cluster"]
+    "place",
+    [lambda: dask.config.set(num_workers=2), lambda: km.connect(workers=2)],
+    ids=["threads", "cluster"],
 )
 def test_a_slow_write_cannot_outlast_its_failed_job(tmp_path, place):
     store, started, ended = tmp_path / "store.zarr", tmp_path / "started", tmp_path / "ended"

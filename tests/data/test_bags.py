@@ -12,10 +12,14 @@ OFFSETS = [0, 2, 6]
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-@pytest.mark.parametrize("key", [slice(2, 9, 3), [7, 0, 0, -1], np.arange(12) % 3 == 0, (np.array([5, 2]), ...)])
+@pytest.mark.parametrize(
+    "key", [slice(2, 9, 3), [7, 0, 0, -1], np.arange(12) % 3 == 0, (np.array([5, 2]), ...)]
+)
 def test_subsets_hold_the_right_bags(key, chunked):
     options = {"labels": np.arange(12) * 2, "meta": {"age": np.arange(12) * 3}}
-    bags, plain = (random_bags(0, weighted=True, chunked=each, **options) for each in (chunked, False))
+    bags, plain = (
+        random_bags(0, weighted=True, chunked=each, **options) for each in (chunked, False)
+    )
     rows, subset = np.arange(12)[key], bags[key]
     assert subset.shape == (len(rows), 3)
     assert (subset.labels == 2 * rows).all()
@@ -69,19 +73,32 @@ def test_uniform_weights_are_not_mistaken_for_bag_weights(weights):
     ],
 )
 def test_bad_input_is_named(options, message, lazy):
-    options = {"samples": POINTS, "offsets": OFFSETS, "ids": ["a", "b"], "columns": ["x", "y"]} | options
+    options = {
+        "samples": POINTS,
+        "offsets": OFFSETS,
+        "ids": ["a", "b"],
+        "columns": ["x", "y"],
+    } | options
     if lazy:
-        options |= {name: da.from_array(options[name], 3) for name in ("samples", "weights") if name in options}
+        options |= {
+            name: da.from_array(options[name], 3)
+            for name in ("samples", "weights")
+            if name in options
+        }
     with pytest.raises(km.KmedistError, match=message):
         km.embed(km.Bags(**options))
 
 
 def test_from_arrays_orders_frames_by_column_name():
-    bags = km.Bags.from_arrays([pd.DataFrame({"x": [1], "y": [2]}), pd.DataFrame({"y": [4], "x": [3]})])
+    bags = km.Bags.from_arrays(
+        [pd.DataFrame({"x": [1], "y": [2]}), pd.DataFrame({"y": [4], "x": [3]})]
+    )
     assert (bags.columns, bags.samples.tolist()) == (("x", "y"), [[1, 2], [3, 4]])
 
 
-@pytest.mark.parametrize(("second", "message"), [(np.ones((0, 2)), "'1' is empty"), (np.ones((2, 3)), "'1' has shape")])
+@pytest.mark.parametrize(
+    ("second", "message"), [(np.ones((0, 2)), "'1' is empty"), (np.ones((2, 3)), "'1' has shape")]
+)
 def test_from_arrays_names_the_bad_bag(second, message):
     with pytest.raises(km.KmedistError, match=message):
         km.Bags.from_arrays([np.ones((2, 2)), second])
@@ -90,7 +107,12 @@ def test_from_arrays_names_the_bad_bag(second, message):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_samples_do_not_depend_on_chunking(weighted):
     plain, chunked = (
-        sample_bags(random_bags(1, most=300, weighted=weighted, chunked=each), 8, 200, np.random.default_rng(0))[0]
+        sample_bags(
+            random_bags(1, most=300, weighted=weighted, chunked=each),
+            8,
+            200,
+            np.random.default_rng(0),
+        )[0]
         for each in (False, True)
     )
     np.testing.assert_array_equal(plain.points, chunked.points)

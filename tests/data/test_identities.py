@@ -35,14 +35,19 @@ def test_an_index_that_half_fits_is_refused(index, problem, name):
 
 
 def test_variances_go_by_column_name():
-    means, variances = pd.DataFrame({"u": [0.0], "v": [0.0]}), pd.DataFrame({"v": [2.0], "u": [1.0]})
+    means, variances = (
+        pd.DataFrame({"u": [0.0], "v": [0.0]}),
+        pd.DataFrame({"v": [2.0], "u": [1.0]}),
+    )
     assert km.Gaussians(means, variances).covariances.tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize("transform", [None, "arcsinh:2"])
 @pytest.mark.parametrize("stored", [False, True])
 def test_gaps_get_the_training_means(transform, stored, tmp_path):
-    model = km.MeanEmbedding("linear").fit(km.read_bags(TRAINING, bag="bag", missing="impute", transform=transform))
+    model = km.MeanEmbedding("linear").fit(
+        km.read_bags(TRAINING, bag="bag", missing="impute", transform=transform)
+    )
     new = pd.DataFrame({"bag": list("eeff"), "x": [np.nan, 1, 100, 100], "z": [7, 7, np.nan, 9]})
     bags = km.read_bags(new, bag="bag", missing="impute")
     if stored:
@@ -58,7 +63,9 @@ def test_gaps_that_cannot_be_found_again_are_refused():
     new = pd.DataFrame({"bag": list("eeff"), "x": [np.nan, 10, 20, 30], "z": 0.0})
     bags = km.read_bags(new, bag="bag", missing="impute")
     for data in (bags, km.Gaussians.from_bags(bags)):
-        with pytest.raises(km.KmedistError, match="'x' were filled with this data's own means.*like="):
+        with pytest.raises(
+            km.KmedistError, match="'x' were filled with this data's own means.*like="
+        ):
             model.transform(data)
     whole = km.read_bags(new.fillna(20), bag="bag", missing="impute")
     assert model.transform(whole).tolist() == [[15, 0], [25, 0]]

@@ -19,13 +19,18 @@ def test_embeddings_are_weighted_means_of_features(seed, dtype, small_chunks):
     embeddings = km.embed(bags, kernel=km.RBF(1.5), features=km.RandomFeatures(50), dtype=dtype)
     arrays = embeddings.features.arrays
     angles = [
-        ((points - arrays["center"]) / 1.5 @ arrays["frequencies"].T, weights) for points, weights in unpack(bags)
+        ((points - arrays["center"]) / 1.5 @ arrays["frequencies"].T, weights)
+        for points, weights in unpack(bags)
     ]
     assert embeddings.values.dtype == dtype
-    assert_close(embeddings.values.compute(), [w @ np.c_[np.cos(t), np.sin(t)] / 5 for t, w in angles], dtype)
+    assert_close(
+        embeddings.values.compute(), [w @ np.c_[np.cos(t), np.sin(t)] / 5 for t, w in angles], dtype
+    )
 
 
-@pytest.mark.parametrize(("features", "bound"), [("auto", 1e-3), (km.Nystrom(64), 1e-2), ("random", 1e-2)])
+@pytest.mark.parametrize(
+    ("features", "bound"), [("auto", 1e-3), (km.Nystrom(64), 1e-2), ("random", 1e-2)]
+)
 def test_the_reported_error_is_the_real_one(features, bound):
     bags = random_bags(0, weighted=True)
     embeddings = km.embed(bags, features=features)
@@ -37,7 +42,11 @@ def test_the_reported_error_is_the_real_one(features, bound):
 
 def test_the_linear_kernel_gives_the_means_in_full_precision():
     bags = random_bags(0, weighted=True, shift=1e6)
-    assert_close(km.embed(bags, kernel="linear").values.compute(), [w @ x for x, w in unpack(bags)], "float64")
+    assert_close(
+        km.embed(bags, kernel="linear").values.compute(),
+        [w @ x for x, w in unpack(bags)],
+        "float64",
+    )
 
 
 @pytest.mark.parametrize("features", [km.RandomFeatures(128), km.Nystrom(128)])
@@ -52,8 +61,12 @@ def test_chunking_origin_and_units_do_not_matter(features, small_chunks):
 def test_point_weights_equal_repeats():
     rng = np.random.default_rng(0)
     arrays, counts = rng.normal(size=(6, 20, 2)), rng.integers(0, 4, (6, 20))
-    repeated = [np.repeat(array, count, axis=0) for array, count in zip(arrays, counts, strict=True)]
-    assert_close(gram_of(km.embed(km.Bags.from_arrays(arrays, weights=counts))), gram_of(km.embed(repeated)))
+    repeated = [
+        np.repeat(array, count, axis=0) for array, count in zip(arrays, counts, strict=True)
+    ]
+    assert_close(
+        gram_of(km.embed(km.Bags.from_arrays(arrays, weights=counts))), gram_of(km.embed(repeated))
+    )
 
 
 def test_like_reuses_the_space_and_orders_columns():

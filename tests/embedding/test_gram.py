@@ -58,7 +58,10 @@ def test_exact_matrices_agree_with_a_double_loop(kernel, plain, seed, small_pane
         {"weighted": seed % 2, "chunked": seed > 1, "shift": 1e6 * (seed == 3)},
         ["float32", "float64"][seed == 2],
     )
-    a, b = random_bags(seed, 7, most=400, **options)[[6, 1, 1, 3, 0]], random_bags(seed + 9, 14, most=40, **options)
+    a, b = (
+        random_bags(seed, 7, most=400, **options)[[6, 1, 1, 3, 0]],
+        random_bags(seed + 9, 14, most=40, **options),
+    )
     for left, right in ((a, None), (b, None), (a, b), (b, a)):
         found = km.gram(left, right, kernel=kernel, dtype=dtype)
         assert_close(found.values.compute(), slow_gram(plain, left, right), dtype)
@@ -85,7 +88,9 @@ def counted(monkeypatch):
     """The number of pairs of points in each call of the inner loop."""
     calls, original = [], pairs.pair_sums
     monkeypatch.setattr(
-        pairs, "pair_sums", lambda x, z, *rest: calls.append(len(x[0]) * len(z[0])) or original(x, z, *rest)
+        pairs,
+        "pair_sums",
+        lambda x, z, *rest: calls.append(len(x[0]) * len(z[0])) or original(x, z, *rest),
     )
     return calls
 
@@ -102,12 +107,20 @@ def test_one_collection_takes_one_triangle_in_bounded_tasks(counted):
 
 def test_scales_share_one_pass(counted, tmp_path):
     bags = random_bags(0)
-    several = km.gram(bags, kernel=km.Matern(SCALES), scales=[0.5, 1, 3], store=tmp_path / "g-{scale}")
+    several = km.gram(
+        bags, kernel=km.Matern(SCALES), scales=[0.5, 1, 3], store=tmp_path / "g-{scale}"
+    )
     shared = sum(counted)
     for found, scale in zip(several, (0.5, 1, 3), strict=True):
         counted.clear()
-        assert_close(found.values.compute(), values(bags, kernel=km.Matern(np.multiply(SCALES, scale))))
-        assert km.load(tmp_path / f"g-{scale}").kernel == found.kernel == km.Matern(np.multiply(SCALES, scale))
+        assert_close(
+            found.values.compute(), values(bags, kernel=km.Matern(np.multiply(SCALES, scale)))
+        )
+        assert (
+            km.load(tmp_path / f"g-{scale}").kernel
+            == found.kernel
+            == km.Matern(np.multiply(SCALES, scale))
+        )
         assert sum(counted) == shared
 
 
@@ -115,16 +128,23 @@ def test_scales_share_one_pass(counted, tmp_path):
 def test_a_shared_vocabulary_takes_the_cheap_route(form, counted, tmp_path):
     rng = np.random.default_rng(0)
     vocabulary, counts = rng.normal(size=(40, 3)), rng.poisson(0.7, (300, 40))
-    bags, shares = km.Bags.from_counts(form(counts), vocabulary), counts / counts.sum(axis=1, keepdims=True)
+    bags, shares = (
+        km.Bags.from_counts(form(counts), vocabulary),
+        counts / counts.sum(axis=1, keepdims=True),
+    )
     expected = shares @ rbf(1.5)(vocabulary, vocabulary) @ shares.T
     assert_close(values(bags, kernel=km.RBF(1.5)), expected)
     assert sum(counted) < bags.sizes.sum() ** 2 / 1000
     bags[::-1].save(tmp_path / "bags")
     spelled = km.Bags(bags.samples, bags.offsets, weights=bags.weights)
-    assert_close(values(km.load(tmp_path / "bags"), spelled[:9], kernel=km.RBF(1.5)), expected[::-1, :9])
+    assert_close(
+        values(km.load(tmp_path / "bags"), spelled[:9], kernel=km.RBF(1.5)), expected[::-1, :9]
+    )
     for features in (km.RandomFeatures(64), km.Nystrom(16)):
         embeddings = km.embed(bags, features=features)
-        assert_close(embeddings.values.compute(), km.embed(spelled, like=embeddings).values.compute())
+        assert_close(
+            embeddings.values.compute(), km.embed(spelled, like=embeddings).values.compute()
+        )
 
 
 @pytest.mark.parametrize("features", [None, km.RandomFeatures(2**14)])
@@ -137,7 +157,10 @@ def test_options(features, small_panels):
     for options, expected in [
         ({"normalize": True}, cosine),
         ({"unbiased": True}, unbiased),
-        ({"level2": km.RBF(0.7)}, np.exp(-(np.add.outer(selves, selves) - 2 * plain) / (2 * 0.7**2))),
+        (
+            {"level2": km.RBF(0.7)},
+            np.exp(-(np.add.outer(selves, selves) - 2 * plain) / (2 * 0.7**2)),
+        ),
         ({"level2": km.Polynomial(3, 0.1)}, (plain + 0.1) ** 3),
         ({"level2": km.RBF(0.7), "normalize": True}, np.exp(-(2 - 2 * cosine) / (2 * 0.7**2))),
     ]:
@@ -150,7 +173,11 @@ def test_options(features, small_panels):
 def test_automatic_choices_are_fitted_on_the_second_collection(features):
     a, b = random_bags(0, shift=0.5), random_bags(1, 14)
     own, between = (km.gram(*pair, level2="rbf", features=features) for pair in ((b,), (a, b)))
-    assert (between.kernel, between.features, between.level2) == (own.kernel, own.features, own.level2)
+    assert (between.kernel, between.features, between.level2) == (
+        own.kernel,
+        own.features,
+        own.level2,
+    )
     distances = km.mmd(b, features=features)[np.triu_indices(14, 1)]
     assert own.level2.lengthscale == pytest.approx(np.median(distances), rel=1e-4)
     assert_close(values(b[:3], b, like=own), own[:3].values.compute())
@@ -195,7 +222,9 @@ def test_a_stored_matrix_resumes(tmp_path, small_panels, counted, caplog):
 
 def test_long_jobs_are_announced_and_impossible_ones_refused(monkeypatch, caplog, tmp_path):
     bags = random_bags(0)
-    monkeypatch.setattr(gram_job, "estimated_seconds", lambda *args: 7200.0 * Resources.current().threads)
+    monkeypatch.setattr(
+        gram_job, "estimated_seconds", lambda *args: 7200.0 * Resources.current().threads
+    )
     km.gram(bags)
     assert "12 × 12 values (576 B) should take about 2 hours" in caplog.text
     roomy = Resources.current()
@@ -209,8 +238,13 @@ def test_long_jobs_are_announced_and_impossible_ones_refused(monkeypatch, caplog
 
 
 def test_the_estimate_grows_with_the_pairs():
-    small, large = (km.Bags(np.zeros((n, 1)) + np.arange(n)[:, None] / n, [0, n]) for n in (10, 1_000_000))
-    seconds = [costs.estimated_seconds(km.RBF(1.0), each, each, (1.0,), "float32") for each in (small, large)]
+    small, large = (
+        km.Bags(np.zeros((n, 1)) + np.arange(n)[:, None] / n, [0, n]) for n in (10, 1_000_000)
+    )
+    seconds = [
+        costs.estimated_seconds(km.RBF(1.0), each, each, (1.0,), "float32")
+        for each in (small, large)
+    ]
     assert seconds[0] < 1e-3 < 10 < seconds[1]
 
 
@@ -230,11 +264,15 @@ def test_a_users_kernel_is_stored_by_name_or_not_at_all(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("function", "message"), [(lambda x, z: np.ones(len(x)), "returned shape"), (lambda x, z: x @ z.T * np.nan, "NaN")]
+    ("function", "message"),
+    [(lambda x, z: np.ones(len(x)), "returned shape"), (lambda x, z: x @ z.T * np.nan, "NaN")],
 )
 def test_a_faulty_kernel_is_caught(function, message):
     with pytest.raises(km.KmedistError, match=message):
-        km.gram(random_bags(0), kernel=type("Faulty", (km.Kernel,), {"__call__": staticmethod(function)})())
+        km.gram(
+            random_bags(0),
+            kernel=type("Faulty", (km.Kernel,), {"__call__": staticmethod(function)})(),
+        )
 
 
 @pytest.mark.parametrize("squared", [False, True])
@@ -242,18 +280,25 @@ def test_mmd(squared):
     a, b = random_bags(0, weighted=True), random_bags(1, 5)
     expected = np.add.outer(np.diag(slow_gram(rbf(2.0), a)), np.diag(slow_gram(rbf(2.0), b)))
     expected -= 2 * slow_gram(rbf(2.0), a, b)
-    assert_close(km.mmd(a, b, kernel=km.RBF(2.0), squared=squared), expected if squared else np.sqrt(expected))
+    assert_close(
+        km.mmd(a, b, kernel=km.RBF(2.0), squared=squared),
+        expected if squared else np.sqrt(expected),
+    )
     assert (np.diag(km.mmd(a)) == 0).all()
 
 
 def test_linear_mmd_far_from_the_origin():
     means = np.array([bag.mean(axis=0) for bag in random_bags(0)])
-    np.testing.assert_allclose(km.mmd(random_bags(0, shift=1e8), kernel="linear"), cdist(means, means), atol=1e-6)
+    np.testing.assert_allclose(
+        km.mmd(random_bags(0, shift=1e8), kernel="linear"), cdist(means, means), atol=1e-6
+    )
 
 
 def test_unbiased_mmd_averages_zero_between_samples_of_one_distribution():
     bags = list(np.random.default_rng(0).normal(size=(400, 5, 2)))
-    biased, unbiased = (km.mmd(bags[:200], bags[200:], squared=True, unbiased=each).mean() for each in (False, True))
+    biased, unbiased = (
+        km.mmd(bags[:200], bags[200:], squared=True, unbiased=each).mean() for each in (False, True)
+    )
     assert abs(unbiased) < 0.02 < 0.1 < biased
 
 
@@ -261,7 +306,9 @@ def test_counts_are_draws_in_an_unbiased_estimate():
     counts, words = np.array([[3, 0, 2], [1, 4, 1]]), np.array([[0.0], [1.0], [3.0]])
     options = {"kernel": km.RBF(1.0), "unbiased": True, "dtype": "float64"}
     expected = km.gram([np.repeat(words, row, axis=0) for row in counts], **options).self_kernels
-    np.testing.assert_allclose(km.gram(km.Bags.from_counts(counts, words), **options).self_kernels, expected)
+    np.testing.assert_allclose(
+        km.gram(km.Bags.from_counts(counts, words), **options).self_kernels, expected
+    )
     with pytest.raises(km.KmedistError, match="whole counts"):
         km.gram(km.Bags.from_counts(counts / 7, words), **options)
 

@@ -10,7 +10,9 @@ def frames():
     """Two samples, each with a category that the other lacks."""
     rng = np.random.default_rng(0)
     return [
-        pd.DataFrame({"x": rng.normal(size=120), "kind": rng.choice(kinds, 120), "bag": np.arange(120) // 15})
+        pd.DataFrame(
+            {"x": rng.normal(size=120), "kind": rng.choice(kinds, 120), "bag": np.arange(120) // 15}
+        )
         for kinds in (["a", "b", "b", "y"], ["a", "b", "b", "z"])
     ]
 
@@ -31,7 +33,9 @@ def test_the_test_sees_both_samples_categories_in_either_order(as_bags):
     assert forward == km.two_sample_test(b, a)
     assert forward.pvalue < 0.01
     expected = km.two_sample_test(*encoded, kernel=km.RBF(1.0)).statistic
-    assert km.two_sample_test(a, b, kernel=km.RBF(1.0)).statistic == pytest.approx(expected, rel=1e-4)
+    assert km.two_sample_test(a, b, kernel=km.RBF(1.0)).statistic == pytest.approx(
+        expected, rel=1e-4
+    )
 
 
 def test_a_transform_of_either_sample_applies_to_both():
@@ -51,7 +55,9 @@ def test_gaps_are_filled_alike_in_either_order(n_gaps):
     a, b = (km.read_table(frame, missing="impute") for frame in (first, second))
     filling = {"x": (first.x.mean() + second.x.mean()) / 2}
     options = {"kernel": km.RBF(1.0), "dtype": "float64"}
-    expected = km.two_sample_test(first.fillna(filling), second.fillna(filling), **options).statistic
+    expected = km.two_sample_test(
+        first.fillna(filling), second.fillna(filling), **options
+    ).statistic
     for pair in ((a, b), (b, a)):
         assert km.two_sample_test(*pair, **options).statistic == pytest.approx(expected)
 

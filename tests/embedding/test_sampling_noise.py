@@ -12,7 +12,11 @@ GRID = np.linspace(-2, 2, 9)[:, None]
 
 def bags(rng, n_bags, size, skew=0.0, shift=0.0, spread=0.0, **options):
     """Each bag is sorted, which must not fool the halving."""
-    points = np.sort(rng.normal(size=(n_bags, size, 1)), axis=1) + shift + spread * rng.normal(size=(n_bags, 1, 1))
+    points = (
+        np.sort(rng.normal(size=(n_bags, size, 1)), axis=1)
+        + shift
+        + spread * rng.normal(size=(n_bags, 1, 1))
+    )
     weights = np.exp(skew * rng.normal(size=(n_bags, size))) if skew else None
     return km.Bags.from_arrays(points, weights=weights, **options)
 
@@ -30,7 +34,9 @@ NULLS = {
 }
 
 
-@pytest.mark.parametrize(("null", "features"), [*((null, None) for null in NULLS), ("sizes", km.RandomFeatures(32))])
+@pytest.mark.parametrize(
+    ("null", "features"), [*((null, None) for null in NULLS), ("sizes", km.RandomFeatures(32))]
+)
 def test_noise_alone_is_not_a_difference(null, features):
     pairs = (NULLS[null](np.random.default_rng(seed)) for seed in range(12))
     options = {"kernel": km.RBF(1.0), "features": features, "n_permutations": 99}
@@ -41,7 +47,10 @@ def test_noise_alone_is_not_a_difference(null, features):
 
 @pytest.mark.parametrize("difference", [{"shift": 0.6}, {"spread": 1.0}])
 def test_a_real_difference_shows_through_unequal_noise(difference):
-    pairs = ((bags(rng, 30, 10, **difference), bags(rng, 30, 50)) for rng in map(np.random.default_rng, range(6)))
+    pairs = (
+        (bags(rng, 30, 10, **difference), bags(rng, 30, 50))
+        for rng in map(np.random.default_rng, range(6))
+    )
     assert sum(km.two_sample_test(*pair).pvalue < 0.01 for pair in pairs) >= 5
 
 
@@ -55,9 +64,13 @@ def test_bags_that_vary_more_about_the_same_average_are_told_apart():
 def test_chunks_do_not_change_the_result():
     rng = np.random.default_rng(0)
     noisy, clean = NULLS["weights"](rng)
-    lazy = km.Bags(da.from_array(noisy.samples, 77), noisy.offsets, weights=da.from_array(noisy.weights, 50))
+    lazy = km.Bags(
+        da.from_array(noisy.samples, 77), noisy.offsets, weights=da.from_array(noisy.weights, 50)
+    )
     expected = km.two_sample_test(noisy[::-1], clean)
-    assert km.two_sample_test(lazy[::-1], clean).statistic == pytest.approx(expected.statistic, abs=1e-4)
+    assert km.two_sample_test(lazy[::-1], clean).statistic == pytest.approx(
+        expected.statistic, abs=1e-4
+    )
 
 
 def test_halves_add_up_to_their_bags():

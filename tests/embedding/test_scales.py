@@ -33,17 +33,23 @@ def sample(form):
 )
 def test_each_scale_gets_its_own_matrix_or_is_refused(kernel, form, options, small_panels):
     data = sample(form)
-    if not hasattr(kernel, "lengthscale") or (form == "gaussians" and not kernel.has_gaussian_formula):
+    if not hasattr(kernel, "lengthscale") or (
+        form == "gaussians" and not kernel.has_gaussian_formula
+    ):
         with pytest.raises(km.KmedistError, match="no lengthscale|no formula"):
             km.gram(data, kernel=kernel, scales=SCALES, **options)
         return
-    for matrix, scale in zip(km.gram(data, kernel=kernel, scales=SCALES, **options), SCALES, strict=True):
+    for matrix, scale in zip(
+        km.gram(data, kernel=kernel, scales=SCALES, **options), SCALES, strict=True
+    ):
         alone = km.gram(data, kernel=kernel.with_params(lengthscale=1.3 * scale), **options)
         assert matrix.kernel == alone.kernel
         np.testing.assert_allclose(matrix.values, alone.values, atol=1e-4)
 
 
-@pytest.mark.parametrize("kernel", [kernel for kernel in KERNELS if hasattr(kernel, "lengthscale")], ids=name_of)
+@pytest.mark.parametrize(
+    "kernel", [kernel for kernel in KERNELS if hasattr(kernel, "lengthscale")], ids=name_of
+)
 def test_scales_between_collections_are_stored(kernel, tmp_path):
     a = sample("bags")
     b = sample("table")

@@ -16,26 +16,40 @@ def test_the_statistic_is_the_unbiased_mmd():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(30, 2)), rng.normal(size=(17, 2)) + 1
     k = rbf(1.5)
-    expected = (k(x, x).sum() - 30) / (30 * 29) + (k(y, y).sum() - 17) / (17 * 16) - 2 * k(x, y).mean()
+    expected = (
+        (k(x, x).sum() - 30) / (30 * 29) + (k(y, y).sum() - 17) / (17 * 16) - 2 * k(x, y).mean()
+    )
     for pair in ((x, y), ([x], [y]), (da.from_array(x, 7), y)):
-        assert km.two_sample_test(*pair, kernel=km.RBF(1.5)).statistic == pytest.approx(expected, rel=1e-5)
+        assert km.two_sample_test(*pair, kernel=km.RBF(1.5)).statistic == pytest.approx(
+            expected, rel=1e-5
+        )
 
 
 @pytest.mark.parametrize(("method", "n"), [("exact", 20), ("linear", 400)])
 def test_it_rejects_at_its_level_under_the_null(method, n):
-    rng, options = np.random.default_rng(0), {"features": km.RandomFeatures(32)} if method == "linear" else {}
+    rng, options = (
+        np.random.default_rng(0),
+        {"features": km.RandomFeatures(32)} if method == "linear" else {},
+    )
     pvalues = []
     for seed in range(200):
         # Sorted, unequal samples: neither may fool the batches.
         x, y = (np.sort(rng.exponential(size=size)) for size in (n, 3 * n))
-        pvalues.append(km.two_sample_test(x, y, method=method, n_permutations=99, random_state=seed, **options).pvalue)
+        pvalues.append(
+            km.two_sample_test(
+                x, y, method=method, n_permutations=99, random_state=seed, **options
+            ).pvalue
+        )
     assert_holds_its_level(pvalues)
 
 
 def test_power_against_a_wider_gaussian():
     rng = np.random.default_rng(0)
     pairs = ((rng.normal(size=(500, 5)), rng.normal(size=(500, 5)) * 1.5**0.5) for _ in range(30))
-    assert np.mean([km.two_sample_test(*pair, n_permutations=199).pvalue <= 0.05 for pair in pairs]) >= 0.9
+    assert (
+        np.mean([km.two_sample_test(*pair, n_permutations=199).pvalue <= 0.05 for pair in pairs])
+        >= 0.9
+    )
 
 
 def test_large_samples_take_the_linear_form_whatever_their_chunks():
@@ -74,7 +88,9 @@ def test_a_table_is_not_compared_with_bags():
 
 def test_the_linear_kernel_ignores_the_origin():
     x, y = np.random.default_rng(0).normal(size=(2, 100)) + np.array([[0], [0.3]])
-    near, far = (km.two_sample_test(list(x + shift), y + shift, kernel="linear") for shift in (0, 1e7))
+    near, far = (
+        km.two_sample_test(list(x + shift), y + shift, kernel="linear") for shift in (0, 1e7)
+    )
     assert (far.pvalue, far.statistic) == (near.pvalue, pytest.approx(near.statistic))
 
 
@@ -90,5 +106,8 @@ def test_gaussians_may_differ_in_form():
     rng = np.random.default_rng(0)
     x, y, variances = rng.normal(size=(9, 2)), rng.normal(size=(9, 2)), rng.random(9)
     full = km.Gaussians(y, variances[:, None, None] * np.eye(2))
-    found = [km.two_sample_test(km.Gaussians(x, variances), each) for each in (full, km.Gaussians(y, variances))]
+    found = [
+        km.two_sample_test(km.Gaussians(x, variances), each)
+        for each in (full, km.Gaussians(y, variances))
+    ]
     assert found[0].statistic == pytest.approx(found[1].statistic, rel=1e-4)

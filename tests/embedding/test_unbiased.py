@@ -34,7 +34,9 @@ def dominated_bags(chunk=None):
 def test_one_heavy_point_does_not_cancel(kernel, dtype, tolerance):
     bags = dominated_bags()
     matrix = km.gram(bags, kernel=kernel, unbiased=True, dtype=dtype)
-    np.testing.assert_allclose(np.diag(matrix.values.compute()), slow_unbiased(kernel, bags), rtol=tolerance)
+    np.testing.assert_allclose(
+        np.diag(matrix.values.compute()), slow_unbiased(kernel, bags), rtol=tolerance
+    )
 
 
 @pytest.mark.parametrize("kernel", [km.RBF(1.3), km.Linear()], ids=name_of)
@@ -60,7 +62,11 @@ def test_a_heavy_point_under_random_features(chunk):
 def test_mmd_with_a_heavy_point(kernel):
     bags = dominated_bags()
     selves = slow_unbiased(kernel, bags)
-    expected = selves[:3, None] + selves[3:] - 2 * km.gram(bags[:3], bags[3:], kernel=kernel).values.compute()
+    expected = (
+        selves[:3, None]
+        + selves[3:]
+        - 2 * km.gram(bags[:3], bags[3:], kernel=kernel).values.compute()
+    )
     squared = km.mmd(bags[:3], bags[3:], kernel=kernel, squared=True, unbiased=True)
     np.testing.assert_allclose(squared, expected, atol=1e-5)
 
@@ -68,7 +74,9 @@ def test_mmd_with_a_heavy_point(kernel):
 def test_scales_with_a_heavy_point():
     bags = dominated_bags()
     for matrix in km.gram(bags, kernel=km.RBF(1.3), unbiased=True, scales=[1, 3]):
-        np.testing.assert_allclose(matrix.self_kernels, slow_unbiased(matrix.kernel, bags), rtol=2e-5)
+        np.testing.assert_allclose(
+            matrix.self_kernels, slow_unbiased(matrix.kernel, bags), rtol=2e-5
+        )
 
 
 @pytest.mark.filterwarnings("ignore:The lengthscale")

@@ -11,7 +11,9 @@ from tests.reference import assert_close
 
 
 def gram_error(features, kernel, points, seed=0):
-    mapped = features.fit(kernel, points, np.ones(len(points)), seed, "float32").embed(Block.of_points(points))
+    mapped = features.fit(kernel, points, np.ones(len(points)), seed, "float32").embed(
+        Block.of_points(points)
+    )
     exact = kernel(points, points)
     return np.linalg.norm(mapped.astype(float) @ mapped.T - exact) / np.linalg.norm(exact)
 
@@ -35,8 +37,13 @@ def test_constant_data_gets_a_usable_lengthscale():
 def test_error_falls_as_features_grow(features):
     points = np.random.default_rng(0).normal(size=(600, 4))
     # Hadamard blocks are 128 frequencies wide, however few the columns.
-    counts = (128, 512, 2048) if getattr(features, "method", None) == "structured" else (32, 128, 512)
-    errors = [gram_error(features.with_params(n_components=n), km.RBF([1.0, 2.0, 1.5, 3.0]), points) for n in counts]
+    counts = (
+        (128, 512, 2048) if getattr(features, "method", None) == "structured" else (32, 128, 512)
+    )
+    errors = [
+        gram_error(features.with_params(n_components=n), km.RBF([1.0, 2.0, 1.5, 3.0]), points)
+        for n in counts
+    ]
     assert errors[2] < errors[1] / 1.5 < errors[0] / 2.25
     assert errors[2] < 0.06
 
@@ -45,8 +52,13 @@ def test_error_falls_as_features_grow(features):
 def test_random_features_have_a_third_of_rbfsamplers_error(d):
     points, kernel = np.random.default_rng(0).normal(size=(300, d)), km.RBF(np.sqrt(2 * d))
     exact = kernel(points, points)
-    theirs = [RBFSampler(gamma=1 / (4 * d), n_components=1024, random_state=s).fit_transform(points) for s in range(3)]
-    their_error = np.mean([np.linalg.norm(each @ each.T - exact) for each in theirs]) / np.linalg.norm(exact)
+    theirs = [
+        RBFSampler(gamma=1 / (4 * d), n_components=1024, random_state=s).fit_transform(points)
+        for s in range(3)
+    ]
+    their_error = np.mean(
+        [np.linalg.norm(each @ each.T - exact) for each in theirs]
+    ) / np.linalg.norm(exact)
     assert gram_error(km.RandomFeatures(), kernel, points) < their_error / 3
 
 

@@ -8,14 +8,20 @@ from kmedist.kernels import Scaled, base, stationary
 
 VARIANTS = {
     "matern": [{"nu": nu} for nu in stationary._MATERN],
-    "polynomial": [{"degree": 1, "offset": 0.5}, {"degree": 2, "offset": 0.5}, {"degree": 3, "offset": 2.0}],
+    "polynomial": [
+        {"degree": 1, "offset": 0.5},
+        {"degree": 2, "offset": 0.5},
+        {"degree": 3, "offset": 2.0},
+    ],
     "random": [{"method": method} for method in random_features._METHODS],
 }
 MATERN_FACTORS = {0.5: lambda r: 1, 1.5: lambda r: 1 + r, 2.5: lambda r: 1 + r + r**2 / 3}
 
 
 def instances(registry):
-    kinds = {name: kind for name, kind in registry.items() if kind.__module__.startswith("kmedist.")}
+    kinds = {
+        name: kind for name, kind in registry.items() if kind.__module__.startswith("kmedist.")
+    }
     return [kind(**params) for name, kind in kinds.items() for params in VARIANTS.get(name, [{}])]
 
 

@@ -49,7 +49,9 @@ def test_far_points_are_unlike_all_ordinary_ones(features, dtype, variances):
             assert np.abs(fitted.embed(Block.of_points(far, variances)) @ ordinary.T).max() < 0.25
 
 
-@pytest.mark.parametrize("features", [each for each in APPROXIMATE_MAPS if each.name == "random"], ids=repr)
+@pytest.mark.parametrize(
+    "features", [each for each in APPROXIMATE_MAPS if each.name == "random"], ids=repr
+)
 def test_bags_that_mix_far_and_near_points_have_the_plain_random_features(features):
     fitted = features.fit(km.RBF(2.0), POINTS, np.ones(40), 0, "float32")
     points = POINTS.copy()

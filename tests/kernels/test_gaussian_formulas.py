@@ -8,7 +8,11 @@ import kmedist as km
 from tests.kernels.built_in import built_in_kernels, plain_kernel
 from tests.reference import assert_close, random_bags, slow_gram
 
-KERNELS = [(kernel, plain_kernel(kernel)) for kernel in built_in_kernels([1.3, 2.0]) if kernel.has_gaussian_formula]
+KERNELS = [
+    (kernel, plain_kernel(kernel))
+    for kernel in built_in_kernels([1.3, 2.0])
+    if kernel.has_gaussian_formula
+]
 FORMS = ["spherical", "diagonal", "full"]
 
 
@@ -19,7 +23,11 @@ def gaussians(seed, form, m=3, **options):
     roots[0, :, 0] = 0
     variances = rng.random((m, 2))
     variances[0, 0] = 0
-    covariances = {"spherical": variances[:, 0], "diagonal": variances, "full": roots @ roots.transpose(0, 2, 1)}
+    covariances = {
+        "spherical": variances[:, 0],
+        "diagonal": variances,
+        "full": roots @ roots.transpose(0, 2, 1),
+    }
     return km.Gaussians(rng.normal(size=(m, 2)), covariances[form], **options)
 
 
@@ -28,7 +36,9 @@ def quadrature(data, order=30):
     nodes, weights = np.polynomial.hermite_e.hermegauss(order)
     grid, arrays = np.array(list(product(nodes, nodes))), []
     for mean, covariance in data:
-        values, vectors = np.linalg.eigh(covariance if np.ndim(covariance) == 2 else np.eye(2) * covariance)
+        values, vectors = np.linalg.eigh(
+            covariance if np.ndim(covariance) == 2 else np.eye(2) * covariance
+        )
         arrays.append(mean + grid * np.sqrt(np.maximum(values, 0)) @ vectors.T)
     return km.Bags.from_arrays(arrays, weights=[np.outer(weights, weights).ravel()] * len(arrays))
 
@@ -39,10 +49,14 @@ def test_closed_forms_agree_with_quadrature(kernel, plain, form):
     ours, bags = gaussians(0, form), random_bags(0, 4, d=2, weighted=True)
     points = km.Bags(bags[0], np.arange(len(bags[0]) + 1))
     for other in (None, *(gaussians(1, each) for each in FORMS), bags, points):
-        expected = slow_gram(plain, quadrature(ours), quadrature(other) if isinstance(other, km.Gaussians) else other)
+        expected = slow_gram(
+            plain, quadrature(ours), quadrature(other) if isinstance(other, km.Gaussians) else other
+        )
         found = km.gram(ours, other, kernel=kernel, dtype="float64").values.compute()
         np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
-    assert_close(km.gram(points, ours, kernel=kernel, dtype="float64").values.compute(), found.T, "float64")
+    assert_close(
+        km.gram(points, ours, kernel=kernel, dtype="float64").values.compute(), found.T, "float64"
+    )
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -50,7 +64,9 @@ def test_closed_forms_agree_with_quadrature(kernel, plain, form):
 def test_features_are_the_means_of_the_points_features(form, features):
     data = gaussians(0, form)
     embeddings = km.embed(data, kernel=km.RBF([1.5, 3.0]), features=features, dtype="float64")
-    np.testing.assert_allclose(embeddings.values, km.embed(quadrature(data, 50), like=embeddings).values, atol=1e-9)
+    np.testing.assert_allclose(
+        embeddings.values, km.embed(quadrature(data, 50), like=embeddings).values, atol=1e-9
+    )
     assert embeddings.error < 0.1
 
 
@@ -64,7 +80,9 @@ def test_kernels_without_a_formula_work_through_random_features():
 
 def test_the_trace_term_is_only_on_the_diagonal_and_off_by_default():
     data = gaussians(0, "full")[[2, 0, 1]]
-    plain, traced = (km.gram(data, kernel="linear", trace=each).values.compute() for each in (False, True))
+    plain, traced = (
+        km.gram(data, kernel="linear", trace=each).values.compute() for each in (False, True)
+    )
     assert_close(plain, data.means @ data.means.T, "float64")
     assert_close(traced - plain, np.diag(np.trace(data.covariances, axis1=1, axis2=2)), "float64")
 
@@ -74,14 +92,18 @@ def test_the_trace_term_is_only_on_the_diagonal_and_off_by_default():
 def test_gaussians_fitted_to_bags(form, chunked, tmp_path):
     options = {"most": 200, "weighted": True, "shift": 1e6, "labels": np.arange(12)}
     plain, order = random_bags(0, **options), [5, 0, 7]
-    km.Gaussians.from_bags(random_bags(0, chunked=chunked, **options)[order], covariance=form).save(tmp_path / "store")
+    km.Gaussians.from_bags(random_bags(0, chunked=chunked, **options)[order], covariance=form).save(
+        tmp_path / "store"
+    )
     fitted = km.load(tmp_path / "store")
     assert fitted.labels.tolist() == order
     for (mean, covariance), row in zip(fitted, order, strict=True):
         weights = plain[[row]].weights
         full = np.cov(plain[row].T, aweights=weights, ddof=0)
         np.testing.assert_allclose(mean, weights @ plain[row], rtol=1e-13)
-        expected = {"full": full, "diagonal": np.diag(full), "spherical": np.diag(full).mean()}[form]
+        expected = {"full": full, "diagonal": np.diag(full), "spherical": np.diag(full).mean()}[
+            form
+        ]
         np.testing.assert_allclose(covariance, expected, atol=1e-8)
 
 
@@ -100,7 +122,11 @@ def test_gaussians_fitted_to_bags(form, chunked, tmp_path):
 def test_bad_covariances_are_named(covariance, message, lazy):
     covariances = np.array([np.eye(2), covariance])
     with pytest.raises(km.KmedistError, match=message):
-        km.gram(km.Gaussians(np.eye(2), da.from_array(covariances) if lazy else covariances, ids=["a", "b"]))
+        km.gram(
+            km.Gaussians(
+                np.eye(2), da.from_array(covariances) if lazy else covariances, ids=["a", "b"]
+            )
+        )
 
 
 @pytest.mark.parametrize(

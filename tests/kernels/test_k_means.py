@@ -10,7 +10,9 @@ def test_centres_are_scikit_learns(count, start):
     rng = np.random.default_rng(0)
     points = rng.normal(size=(3000, 3))
     weights = rng.random(3000)
-    theirs = KMeans(count, init=start, n_init=1, max_iter=3, random_state=5).fit(points, sample_weight=weights)
+    theirs = KMeans(count, init=start, n_init=1, max_iter=3, random_state=5).fit(
+        points, sample_weight=weights
+    )
     ours = k_means(points, weights, count, np.ones(3), 5, 3)
     np.testing.assert_allclose(ours, np.unique(theirs.cluster_centers_, axis=0), atol=1e-9)
 

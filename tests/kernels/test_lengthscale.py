@@ -22,12 +22,16 @@ def spread(column):
 
 
 @pytest.mark.parametrize("name", COLUMNS)
-@pytest.mark.parametrize("sentinels", [[-9999], [9999], [-999, 9999, -9999, 1e30], [-9999] * 100 + [9999] * 50])
+@pytest.mark.parametrize(
+    "sentinels", [[-9999], [9999], [-999, 9999, -9999, 1e30], [-9999] * 100 + [9999] * 50]
+)
 def test_sentinels_do_not_change_a_sparse_columns_scale(name, sentinels):
     column = np.r_[COLUMNS[name], sentinels]
     assert spread(column) == pytest.approx(COLUMNS[name].std(), rel=0.03)
     assert spread(column * 1e-6 + 3) == pytest.approx(spread(column) * 1e-6)
-    assert column_spreads(*distinct_points(column[:, None], np.ones(len(column)))) == pytest.approx(spread(column))
+    assert column_spreads(*distinct_points(column[:, None], np.ones(len(column)))) == pytest.approx(
+        spread(column)
+    )
 
 
 @pytest.mark.parametrize("name", DENSE)

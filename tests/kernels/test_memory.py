@@ -28,8 +28,12 @@ def little_memory(monkeypatch):
         lambda: km.embed(BAGS, features=km.Nystrom(100_000)),
         lambda: km.embed(BAGS, kernel="polynomial", features=km.Nystrom(100_000)),
         lambda: km.embed([RNG.normal(size=(5, 200))] * 3, features=km.RandomFeatures(2**20)),
-        lambda: km.SMMClassifier(kernel="linear", C=1, level2_features=km.Nystrom(100_000)).fit(BAGS, LABELS),
-        lambda: km.SMMClassifier(kernel="linear", C=1, level2_features=km.RandomFeatures(2**16)).fit(BAGS, LABELS),
+        lambda: km.SMMClassifier(kernel="linear", C=1, level2_features=km.Nystrom(100_000)).fit(
+            BAGS, LABELS
+        ),
+        lambda: km.SMMClassifier(
+            kernel="linear", C=1, level2_features=km.RandomFeatures(2**16)
+        ).fit(BAGS, LABELS),
     ],
 )
 def test_features_that_cannot_fit_are_refused(job, little_memory):
@@ -44,9 +48,14 @@ def test_a_large_count_is_fine_where_there_are_few_points(little_memory):
 @LINUX
 @pytest.mark.parametrize(
     ("membership", "limit_file"),
-    [("0::/job/step", "job/memory.max"), ("4:cpu,memory:/job/step", "memory/job/memory.limit_in_bytes")],
+    [
+        ("0::/job/step", "job/memory.max"),
+        ("4:cpu,memory:/job/step", "memory/job/memory.limit_in_bytes"),
+    ],
 )
-def test_the_limit_of_an_enclosing_control_group_counts(membership, limit_file, tmp_path, monkeypatch):
+def test_the_limit_of_an_enclosing_control_group_counts(
+    membership, limit_file, tmp_path, monkeypatch
+):
     monkeypatch.setattr(memory, "_PROCESS", tmp_path)
     monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
     (tmp_path / "cgroup").write_text(membership)
@@ -63,7 +72,10 @@ def test_the_limit_on_address_space_counts():
         "import resource; from kmedist.kernels.memory import require_memory;"
         "resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30)); require_memory(2**30, 'This')"
     )
-    assert "ulimit -v" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert (
+        "ulimit -v"
+        in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    )
 
 
 def test_a_task_keeps_to_its_workers_limit(monkeypatch):
@@ -74,7 +86,9 @@ def test_a_task_keeps_to_its_workers_limit(monkeypatch):
 
 
 def test_a_map_too_large_for_the_workers_is_not_sent(monkeypatch):
-    client = SimpleNamespace(scheduler_info=lambda n_workers: {"workers": {"one": {"memory_limit": 10**4}}})
+    client = SimpleNamespace(
+        scheduler_info=lambda n_workers: {"workers": {"one": {"memory_limit": 10**4}}}
+    )
     monkeypatch.setattr(feature_selection, "active_client", lambda: client)
     with pytest.raises(km.KmedistError, match="on each worker"):
         km.embed(BAGS[:10], features="random")

@@ -31,7 +31,11 @@ def test_two_signatures_that_are_saved_at_once_keep_their_own_code(tmp_path):
 
 def test_all_that_is_compiled_lies_in_the_files_that_name_the_cache():
     for path in LOOPS.parent.rglob("*.py"):
-        imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        imports = [
+            node
+            for node in ast.walk(ast.parse(path.read_text()))
+            if isinstance(node, ast.ImportFrom)
+        ]
         modules = [node.module for node in imports if node.module.startswith("kmedist")]
         if path.parent == LOOPS:
             assert all(module.startswith("kmedist.loops") for module in modules), path

@@ -15,7 +15,9 @@ from kmedist.loops.linear import are_finite, matrix_vector, weighted_sums
 from tests.kernels.built_in import built_in_kernels
 from tests.reference import assert_close
 
-PROFILES = sorted({kernel._profile()[0] for kernel in built_in_kernels(1.0) if isinstance(kernel, Stationary)})
+PROFILES = sorted(
+    {kernel._profile()[0] for kernel in built_in_kernels(1.0) if isinstance(kernel, Stationary)}
+)
 PLAIN_PROFILES = {
     pairs.GAUSSIAN: lambda r: np.exp(-(r**2) / 2),
     pairs.MATERN_12: lambda r: np.exp(-r),
@@ -54,21 +56,35 @@ def test_pair_sums(d, scale, profile, dtype):
     actual = pairs.pair_sums(side, side, np.zeros(d), np.full(d, scale), profile, stretches, dtype)
     for each, stretch in zip(actual, stretches, strict=True):
         assert_close(
-            each, summing @ PLAIN_PROFILES[profile](cdist(side[0], side[0]) * scale / stretch) @ summing.T, dtype
+            each,
+            summing
+            @ PLAIN_PROFILES[profile](cdist(side[0], side[0]) * scale / stretch)
+            @ summing.T,
+            dtype,
         )
 
 
 @pytest.mark.parametrize("profile", PROFILES)
 def test_a_wild_outlier_gives_zero_not_nan(profile):
     far, near = ((np.full((1, 6), value), np.ones(1), np.arange(2)) for value in (1e200, 0.0))
-    assert 0 <= pairs.pair_sums(far, near, np.zeros(6), np.ones(6), profile, np.ones(1), "float32").item() < 1e-20
+    assert (
+        0
+        <= pairs.pair_sums(
+            far, near, np.zeros(6), np.ones(6), profile, np.ones(1), "float32"
+        ).item()
+        < 1e-20
+    )
 
 
 def test_float32_matrices_are_summed_in_float64():
     rng = np.random.default_rng(0)
     matrix, vector = rng.normal(size=(300, 37)).astype(np.float32), rng.normal(size=300)
     assert_close(matrix_vector(matrix, vector[:37]), matrix.astype(float) @ vector[:37], "float64")
-    assert_close(weighted_sums(matrix, vector, np.array([0, 300]))[0], vector @ matrix.astype(float), "float64")
+    assert_close(
+        weighted_sums(matrix, vector, np.array([0, 300]))[0],
+        vector @ matrix.astype(float),
+        "float64",
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -78,7 +94,10 @@ def test_structured_sums_are_those_of_the_plain_matrices(d, width, count, dtype)
     side, summing = ragged(rng, d)
     signs, radii = rng.choice([-1.0, 1.0], (-(-count // width), 3, width)), rng.random(count)
     h = hadamard(width) / width**0.5
-    frequencies = np.concatenate([(h * c) @ (h * b) @ (h * a) for a, b, c in signs])[:count, :d] * radii[:, None]
+    frequencies = (
+        np.concatenate([(h * c) @ (h * b) @ (h * a) for a, b, c in signs])[:count, :d]
+        * radii[:, None]
+    )
     assert_close(structured_frequencies(signs, radii, d), frequencies, "float64")
     angles = (side[0] - 1) * 2 @ frequencies.T
     actual = structured_fourier_sums(side, np.ones(d), np.full(d, 2.0), signs, radii, dtype)
@@ -94,7 +113,9 @@ def test_one_bad_value_among_many_is_found(value, dtype):
         assert are_finite(values) == np.isfinite(value)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64" or "NUMBA_CPU_NAME" in os.environ, reason="needs a wider x86")
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or "NUMBA_CPU_NAME" in os.environ, reason="needs a wider x86"
+)
 def test_the_loops_are_right_with_narrower_vectors_too():
     older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     command = [sys.executable, "-m", "pytest", "-q", "-k", "float32 and sums", __file__]

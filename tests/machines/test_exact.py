@@ -21,7 +21,9 @@ def test_one_point_bags_give_svcs_decision_values(kernel, theirs, solver):
     x, new = rng.normal(size=(120, 3)), rng.normal(size=(30, 3))
     y = x[:, 0] + x[:, 1] ** 2 + rng.normal(size=120) > 1
     options = {"tol": 1e-8} if solver == "distributed" else {}
-    model = km.SMMClassifier(kernel, level2=None, C=2, features=None, solver=solver, **options).fit(x, y)
+    model = km.SMMClassifier(kernel, level2=None, C=2, features=None, solver=solver, **options).fit(
+        x, y
+    )
     expected = SVC(C=2, tol=1e-8, **theirs).fit(x, y).decision_function(new)
     np.testing.assert_allclose(model.decision_function(new), expected, atol=1e-3)
 
@@ -53,7 +55,8 @@ def test_a_gram_matrix_is_split_by_id():
     bags = spread_bags(0, size=4, ids=[f"b{i}" for i in range(40)])
     model = km.SMMClassifier(km.RBF(2.0), C=5, features=None)
     on_bags, on_gram = (
-        cross_val_score(model, each, bags.labels, cv=3) for each in (bags, km.gram(bags, kernel=km.RBF(2.0)))
+        cross_val_score(model, each, bags.labels, cv=3)
+        for each in (bags, km.gram(bags, kernel=km.RBF(2.0)))
     )
     np.testing.assert_array_equal(on_bags, on_gram)
 
@@ -62,7 +65,9 @@ def test_a_level_2_in_the_gram_matrix_is_not_applied_twice():
     bags = spread_bags(0, size=4)
     plain, finished = km.gram(bags), km.gram(bags, level2="rbf")
     first, second = (km.SMMClassifier(C=5).fit(each) for each in (plain, finished))
-    np.testing.assert_allclose(first.decision_function(plain), second.decision_function(finished), atol=1e-3)
+    np.testing.assert_allclose(
+        first.decision_function(plain), second.decision_function(finished), atol=1e-3
+    )
     with pytest.raises(km.KmedistError, match="another fitted kernel"):
         second.predict(plain)
     with pytest.raises(km.KmedistError, match="already has the level 2"):
@@ -72,7 +77,10 @@ def test_a_level_2_in_the_gram_matrix_is_not_applied_twice():
 @pytest.mark.parametrize("from_gram", [False, True])
 def test_too_many_bags_for_libsvm_get_a_factor_whose_error_is_reported(from_gram, monkeypatch):
     bags = spread_bags(0, 300, size=8)
-    data, exact = km.gram(bags) if from_gram else bags, km.SMMClassifier(C=3, features=None).fit(bags)
+    data, exact = (
+        km.gram(bags) if from_gram else bags,
+        km.SMMClassifier(C=3, features=None).fit(bags),
+    )
     for module in ("routes", "exact"):
         monkeypatch.setattr(f"kmedist.machines.{module}.gram_fits", lambda count: False)
     monkeypatch.setattr("kmedist.machines.exact._MOST_FULL_RANK", 100)
@@ -80,7 +88,11 @@ def test_too_many_bags_for_libsvm_get_a_factor_whose_error_is_reported(from_gram
     for rank in (8, 32, 128):
         monkeypatch.setattr("kmedist.machines.exact._DEFAULT_RANK", rank)
         models.append(km.SMMClassifier(C=3, features=None).fit(data))
-    assert (exact.solver_, models[0].solver_, models[0].coef_.shape) == ("libsvm", "distributed", (1, 8))
+    assert (exact.solver_, models[0].solver_, models[0].coef_.shape) == (
+        "libsvm",
+        "distributed",
+        (1, 8),
+    )
     assert models[0].level2_error_ > 2 * models[1].level2_error_ > 4 * models[2].level2_error_ > 0
     assert np.mean(models[2].predict(data) == exact.predict(bags)) > 0.98
 
@@ -94,7 +106,9 @@ def test_auto_is_exact_only_where_features_fall_short():
 @pytest.mark.parametrize("features", [None, "auto", "random"])
 def test_the_flexible_svm_sees_the_covariances(features, tmp_path):
     rng, y = np.random.default_rng(0), np.arange(120) % 2
-    data = km.Gaussians(rng.normal(scale=0.3, size=(120, 2)), np.where(y[:, None], [1, 0.1], [0.1, 1]), labels=y)
+    data = km.Gaussians(
+        rng.normal(scale=0.3, size=(120, 2)), np.where(y[:, None], [1, 0.1], [0.1, 1]), labels=y
+    )
     km.SMMClassifier(features=features).fit(data[:80]).save(tmp_path / "model")
     assert km.load(tmp_path / "model").score(data[80:]) == 1
 
@@ -128,7 +142,8 @@ def test_mismatched_matrices_are_refused():
 @pytest.mark.parametrize("shift", [0, 1e7])
 def test_columns_of_other_bags_with_the_same_means_are_refused(shift):
     first, second = (
-        each - each.mean(axis=1, keepdims=True) + shift for each in np.random.default_rng(0).normal(size=(2, 12, 9, 2))
+        each - each.mean(axis=1, keepdims=True) + shift
+        for each in np.random.default_rng(0).normal(size=(2, 12, 9, 2))
     )
     model = km.SMMClassifier(C=1).fit(km.gram(first), np.arange(12) % 2)
     assert len(model.predict(km.gram(second, first[:, ::-1], like=model))) == 12
@@ -138,6 +153,11 @@ def test_columns_of_other_bags_with_the_same_means_are_refused(shift):
 
 def test_both_solvers_agree_on_an_indefinite_gram_matrix():
     y = np.arange(60) % 2
-    gram = km.gram(np.random.default_rng(0).normal(size=(60, 4, 2)) * (1 + y[:, None, None]), unbiased=True)
-    found = [km.SMMClassifier(level2=None, C=30, solver=solver).fit(gram, y) for solver in ("libsvm", "distributed")]
+    gram = km.gram(
+        np.random.default_rng(0).normal(size=(60, 4, 2)) * (1 + y[:, None, None]), unbiased=True
+    )
+    found = [
+        km.SMMClassifier(level2=None, C=30, solver=solver).fit(gram, y)
+        for solver in ("libsvm", "distributed")
+    ]
     assert found[0].objective_ == pytest.approx(found[1].objective_, rel=1e-3)

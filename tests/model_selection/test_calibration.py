@@ -30,20 +30,26 @@ def check_calibrated(model, labels, separation):
     probabilities = model.predict_proba(new)
     predicted = model.predict(new)
     np.testing.assert_array_equal(probabilities.argmax(axis=1), predicted)
-    assert probabilities.max(axis=1).mean() == pytest.approx((predicted == new_labels).mean(), abs=0.1)
+    assert probabilities.max(axis=1).mean() == pytest.approx(
+        (predicted == new_labels).mean(), abs=0.1
+    )
 
 
 @pytest.mark.parametrize("separation", [2.0, 0.3, 0.0], ids=["easy", "middling", "noise"])
 @pytest.mark.parametrize(("n_classes", "per_class"), [(2, 30), (10, 10), (50, 3)])
 def test_the_top_probability_is_the_accuracy(n_classes, per_class, separation):
-    check_calibrated(CLASSIFIERS["features"], np.arange(n_classes * per_class) % n_classes, separation)
+    check_calibrated(
+        CLASSIFIERS["features"], np.arange(n_classes * per_class) % n_classes, separation
+    )
 
 
 @pytest.mark.parametrize("route", CLASSIFIERS)
 def test_every_route_is_sure_of_easy_classes(route):
     labels = np.arange(40) % 10
     check_calibrated(CLASSIFIERS[route], labels, 2.0)
-    table = km.evaluate(CLASSIFIERS[route], labelled_bags(labels, 2.0, 1), labels, folds=2, baselines=[]).predictions
+    table = km.evaluate(
+        CLASSIFIERS[route], labelled_bags(labels, 2.0, 1), labels, folds=2, baselines=[]
+    ).predictions
     assert table.filter(like="probability_").max(axis=1).mean() > 0.9
 
 
@@ -66,7 +72,9 @@ def test_a_calibration_that_the_first_release_would_ignore_is_closed_to_it(route
     model = km.SMMSearchCV(model, {"C": [1.0]}) if route == "search" else model
     model.fit(bags, labels).save(tmp_path / "model")
     assert (open_store(tmp_path / "model").attributes["estimator"] in _MODULES) == (loss == "hinge")
-    np.testing.assert_array_equal(km.load(tmp_path / "model").predict_proba(bags), model.predict_proba(bags))
+    np.testing.assert_array_equal(
+        km.load(tmp_path / "model").predict_proba(bags), model.predict_proba(bags)
+    )
 
 
 def test_a_logistic_model_without_calibration_gives_its_own_probabilities():
@@ -74,7 +82,9 @@ def test_a_logistic_model_without_calibration_gives_its_own_probabilities():
     bags = labelled_bags(labels, 2.0, 1)
     model = km.SMMClassifier(loss="logistic", C=1.0, calibrate=False).fit(bags, labels)
     against_the_rest = special.expit(model.decision_function(bags))
-    np.testing.assert_allclose(model.predict_proba(bags), against_the_rest / against_the_rest.sum(axis=1)[:, None])
+    np.testing.assert_allclose(
+        model.predict_proba(bags), against_the_rest / against_the_rest.sum(axis=1)[:, None]
+    )
 
 
 @pytest.mark.parametrize("share", [0.02, 0.1, 0.5])
@@ -84,7 +94,9 @@ def test_a_threshold_from_few_scores_cuts_off_its_share(share):
     assert special.ndtr(thresholds).mean() == pytest.approx(share, abs=0.015)
 
 
-@pytest.mark.parametrize("options", [{}, {"nu": 0.1}, {"contamination": 0.1, "solver": "distributed"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"nu": 0.1}, {"contamination": 0.1, "solver": "distributed"}], ids=str
+)
 @pytest.mark.parametrize("features", [FEW_FEATURES, None], ids=["features", "exact"])
 def test_the_share_asked_for_of_new_bags_is_flagged(features, options):
     model = km.OneClassSMM(km.RBF(3.0), level2=km.RBF(0.15), features=features, **options)
@@ -112,6 +124,8 @@ def test_the_threshold_follows_the_weights():
 
 
 def test_one_group_cannot_vouch_for_a_threshold():
-    bags = km.Bags(np.random.default_rng(0).normal(size=(20, 2)), np.arange(21), groups=np.zeros(20))
+    bags = km.Bags(
+        np.random.default_rng(0).normal(size=(20, 2)), np.arange(21), groups=np.zeros(20)
+    )
     with pytest.warns(km.KmedistWarning, match="No bag could be held out"):
         assert (km.OneClassSMM().fit(bags).predict(bags) < 0).sum() == 2

@@ -12,7 +12,10 @@ from tests.reference import real_data, spread_bags
 def test_metrics_are_those_of_the_predictions():
     found = km.evaluate(km.SMMClassifier(), spread_bags(0, 61, size=4), positive="narrow")
     table = found.predictions
-    areas = [roc_auc_score(fold.label == "narrow", fold.score_narrow) for _, fold in table.groupby("fold")]
+    areas = [
+        roc_auc_score(fold.label == "narrow", fold.score_narrow)
+        for _, fold in table.groupby("fold")
+    ]
     assert found.metrics == pytest.approx(
         {
             "accuracy": accuracy_score(table.label, table.prediction),
@@ -25,7 +28,9 @@ def test_metrics_are_those_of_the_predictions():
 
 def test_spread_is_seen_by_the_smm_and_not_by_the_baselines():
     bags = spread_bags(0, 60, classes=(0, 1, 2))
-    centred = km.Bags.from_arrays([bag - bag.mean(axis=0) + 0.1 * np.sin(i) for i, bag in enumerate(bags)])
+    centred = km.Bags.from_arrays(
+        [bag - bag.mean(axis=0) + 0.1 * np.sin(i) for i, bag in enumerate(bags)]
+    )
     found = km.evaluate(km.SMMClassifier(), centred, bags.labels)
     assert found.metrics["accuracy"] > 0.95
     assert found.baselines["svm_on_means"]["accuracy"] < 0.6
@@ -70,4 +75,7 @@ def test_other_classifiers_and_searches():
     x = np.random.default_rng(0).normal(size=(60, 2))
     assert km.evaluate(SVC(), x, x[:, 0] > 0).metrics["accuracy"] > 0.85
     search = GridSearchCV(km.SMMClassifier(), {"C": [1]}, cv=GroupKFold(2))
-    assert km.evaluate(search, spread_bags(0, groups=np.arange(40) // 4), folds=2).metrics["accuracy"] > 0.9
+    assert (
+        km.evaluate(search, spread_bags(0, groups=np.arange(40) // 4), folds=2).metrics["accuracy"]
+        > 0.9
+    )

@@ -11,16 +11,23 @@ from kmedist.machines import routes
 
 rng = np.random.default_rng(0)
 SPREADS = rng.uniform(1, 1.6, 60)
-BAGS = km.Bags.from_arrays([rng.normal(scale=spread, size=(30, 2)) for spread in SPREADS], labels=SPREADS > 1.3)
+BAGS = km.Bags.from_arrays(
+    [rng.normal(scale=spread, size=(30, 2)) for spread in SPREADS], labels=SPREADS > 1.3
+)
 
 
 def test_it_finds_what_grid_search_does_with_one_embedding_for_each_lengthscale(monkeypatch):
     model = km.SMMRegressor(level2=km.RBF(0.3), features=km.RandomFeatures(64), calibrate=False)
     grid, calls = {"kernel__lengthscale": [1.0, 3.0], "C": [10.0, 0.1, 1.0]}, []
     theirs = GridSearchCV(model, grid, cv=KFold(3), scoring="r2").fit(BAGS, SPREADS)
-    monkeypatch.setattr(routes, "embed", lambda *data, **options: calls.append(1) or km.embed(*data, **options))
+    monkeypatch.setattr(
+        routes, "embed", lambda *data, **options: calls.append(1) or km.embed(*data, **options)
+    )
     ours = km.SMMSearchCV(model, grid, cv=KFold(3), scoring="r2").fit(BAGS, SPREADS)
-    assert (ours.cv_results_["params"], ours.best_params_) == (theirs.cv_results_["params"], theirs.best_params_)
+    assert (ours.cv_results_["params"], ours.best_params_) == (
+        theirs.cv_results_["params"],
+        theirs.best_params_,
+    )
     np.testing.assert_allclose(
         ours.cv_results_["split1_test_score"], theirs.cv_results_["split1_test_score"], atol=1e-3
     )
@@ -32,11 +39,15 @@ def test_the_default_search_is_saved_whole_and_its_best_params_give_its_model(mo
     search = km.SMMSearchCV(model, cv=2).fit(BAGS[:30])
     search.save(tmp_path / "search")
     loaded = km.load(tmp_path / "search")
-    pd.testing.assert_frame_equal(pd.DataFrame(loaded.cv_results_), pd.DataFrame(search.cv_results_))
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(loaded.cv_results_), pd.DataFrame(search.cv_results_)
+    )
     assert set(search.cv_results_["param_kernel_scale"]) == {0.25, 0.5, 1, 2}
     np.testing.assert_array_equal(loaded.predict(BAGS), search.predict(BAGS))
     again = clone(model).set_params(**search.best_params_).fit(BAGS[:30])
-    np.testing.assert_allclose(again.explain(BAGS).bags.score, search.explain(BAGS).bags.score, atol=1e-3)
+    np.testing.assert_allclose(
+        again.explain(BAGS).bags.score, search.explain(BAGS).bags.score, atol=1e-3
+    )
 
 
 def replicated(seed):
@@ -48,8 +59,12 @@ def replicated(seed):
 
 
 def test_nested_search_on_replicates_scores_at_chance():
-    search = km.SMMSearchCV(km.SMMClassifier(), {"kernel_scale": [0.3, 1], "C": [1, 100]}, scoring="roc_auc")
-    areas = [km.evaluate(search, replicated(seed), baselines=[]).metrics["roc_auc"] for seed in range(4)]
+    search = km.SMMSearchCV(
+        km.SMMClassifier(), {"kernel_scale": [0.3, 1], "C": [1, 100]}, scoring="roc_auc"
+    )
+    areas = [
+        km.evaluate(search, replicated(seed), baselines=[]).metrics["roc_auc"] for seed in range(4)
+    ]
     assert abs(np.mean(areas) - 0.5) < 0.15
     bags = replicated(0)
     assert search.fit(bags).best_score_ < 0.8 < search.fit(bags, groups=bags.ids).best_score_
@@ -59,14 +74,18 @@ def test_nested_search_on_replicates_scores_at_chance():
 
 
 def test_evaluate_runs_the_search_of_each_training_fold():
-    search = km.SMMSearchCV(km.SMMRegressor(km.RBF(1.0), features=None), {"kernel_scale": [0.2, 1, 5]}, cv=3)
+    search = km.SMMSearchCV(
+        km.SMMRegressor(km.RBF(1.0), features=None), {"kernel_scale": [0.2, 1, 5]}, cv=3
+    )
     table = km.evaluate(search, BAGS, SPREADS, folds=2, baselines=[]).predictions
     test = (table.fold == 1).to_numpy()
     expected = search.fit(BAGS[~test], SPREADS[~test]).predict(BAGS[test])
     np.testing.assert_allclose(table.prediction[test], expected, atol=1e-3)
 
 
-@pytest.mark.parametrize(("model", "y"), [(km.SMMClassifier(C=1), SPREADS > 1.3), (km.SMMRegressor(C=1), SPREADS)])
+@pytest.mark.parametrize(
+    ("model", "y"), [(km.SMMClassifier(C=1), SPREADS > 1.3), (km.SMMRegressor(C=1), SPREADS)]
+)
 def test_telling_sizes_are_warned_of(model, y):
     arrays = [rng.normal(size=(int(20 * spread), 2)) for spread in SPREADS]
     with pytest.warns(km.KmedistWarning, match="size alone"):
@@ -85,9 +104,13 @@ def test_telling_sizes_are_warned_of(model, y):
     ],
 )
 def test_every_task_is_evaluated_beside_its_baselines(model, y, metric, trivial):
-    found = km.evaluate(model, BAGS, y, folds=2, repeats=2, baselines=["svm_on_means", "augmented_svm"])
+    found = km.evaluate(
+        model, BAGS, y, folds=2, repeats=2, baselines=["svm_on_means", "augmented_svm"]
+    )
     assert list(found.baselines) == ["svm_on_means", "augmented_svm", trivial]
-    assert found.metrics[metric] > max(found.baselines[name][metric] for name in ("svm_on_means", trivial))
+    assert found.metrics[metric] > max(
+        found.baselines[name][metric] for name in ("svm_on_means", trivial)
+    )
     assert found.predictions.groupby("repeat").size().tolist() == [60, 60]
 
 
@@ -96,7 +119,9 @@ def test_spelled_out_splits_index_the_bags_as_given():
     search = km.SMMSearchCV(km.SMMRegressor(km.RBF(1.0), C=1, features=None), {})
     found = search.set_params(cv=[(~mask, mask)]).fit(BAGS, SPREADS, weights).best_score_
     rows = [(np.flatnonzero(~mask[10:]), np.flatnonzero(mask[10:]))]
-    assert search.set_params(cv=rows).fit(BAGS[10:], SPREADS[10:]).best_score_ == pytest.approx(found)
+    assert search.set_params(cv=rows).fit(BAGS[10:], SPREADS[10:]).best_score_ == pytest.approx(
+        found
+    )
     for cv, message in (
         ([(mask, mask)], "trains on"),
         ([([0], [60])], "does not fit"),
@@ -111,9 +136,18 @@ def test_groups_survive_a_pipeline():
     y = np.random.default_rng(0).normal(size=40)[bags.groups]
     piped = make_pipeline(km.MeanEmbedding(), km.SMMRegressor("linear", level2=None))
     assert -0.5 < km.evaluate(piped, bags, y, baselines=[]).metrics["r2"] < 0.2
-    frame = pd.DataFrame({"x": bags.samples[:, 0], "site": np.repeat(bags.groups, 5).astype(str), "y": np.repeat(y, 5)})
+    frame = pd.DataFrame(
+        {
+            "x": bags.samples[:, 0],
+            "site": np.repeat(bags.groups, 5).astype(str),
+            "y": np.repeat(y, 5),
+        }
+    )
     for context, data in (
         (km.DomainContext("site"), frame[["x", "site"]]),
         (km.DomainContext(), km.read_table(frame, group="site", columns="x")),
     ):
-        assert km.evaluate(make_pipeline(context, KNeighborsRegressor()), data, frame.y).metrics["r2"] < 0
+        assert (
+            km.evaluate(make_pipeline(context, KNeighborsRegressor()), data, frame.y).metrics["r2"]
+            < 0
+        )

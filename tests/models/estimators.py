@@ -20,4 +20,6 @@ class UsersKernel(km.Kernel, name="users_kernel_for_models"):
         return 1 / (1 + cdist(x, z, "sqeuclidean") / self.width**2)
 
 
-KERNELS = {name: kind() for name, kind in _REGISTRY.items() if _is_built_in(kind)} | {"user": UsersKernel()}
+KERNELS = {name: kind() for name, kind in _REGISTRY.items() if _is_built_in(kind)} | {
+    "user": UsersKernel()
+}

@@ -22,13 +22,23 @@ def test_scores_are_those_of_svc_on_the_exact_kernel(level2, solver):
     gram = slow_gram(rbf(1.5), bags)
     if level2:
         gram = np.exp(-(np.add.outer(np.diag(gram), np.diag(gram)) - 2 * gram) / (2 * 0.4**2))
-    expected = SVC(kernel="precomputed", C=30, tol=1e-8).fit(gram[:40, :40], y[:40]).decision_function(gram[40:, :40])
-    model = km.SMMClassifier(km.RBF(1.5), level2=level2, C=30, features="nystrom", solver=solver, tol=1e-5)
-    np.testing.assert_allclose(model.fit(bags[:40], y[:40]).decision_function(bags[40:]), expected, atol=1e-2)
+    expected = (
+        SVC(kernel="precomputed", C=30, tol=1e-8)
+        .fit(gram[:40, :40], y[:40])
+        .decision_function(gram[40:, :40])
+    )
+    model = km.SMMClassifier(
+        km.RBF(1.5), level2=level2, C=30, features="nystrom", solver=solver, tol=1e-5
+    )
+    np.testing.assert_allclose(
+        model.fit(bags[:40], y[:40]).decision_function(bags[40:]), expected, atol=1e-2
+    )
     assert model.solver_ == solver
 
 
-@pytest.mark.parametrize("classes", [("b", "a"), (False, True), (-1, 7, 3), ("x", "007", "7"), (1.0, 2.0)])
+@pytest.mark.parametrize(
+    "classes", [("b", "a"), (False, True), (-1, 7, 3), ("x", "007", "7"), (1.0, 2.0)]
+)
 def test_any_labels_survive_fitting_and_saving(classes, tmp_path):
     train, test = spread_bags(0, classes=classes), spread_bags(1, classes=classes)
     model = km.SMMClassifier(km.RBF(), features=km.Nystrom(64)).fit(train)
@@ -37,7 +47,11 @@ def test_any_labels_survive_fitting_and_saving(classes, tmp_path):
     model.save(tmp_path / "model")
     loaded = km.load(tmp_path / "model")
     assert loaded.get_params() == model.get_params()
-    assert (loaded.C_, loaded.duality_gap_, loaded.level2_) == (model.C_, model.duality_gap_, model.level2_)
+    assert (loaded.C_, loaded.duality_gap_, loaded.level2_) == (
+        model.C_,
+        model.duality_gap_,
+        model.level2_,
+    )
     np.testing.assert_array_equal(loaded.predict(test), model.predict(test), strict=True)
     np.testing.assert_array_equal(loaded.decision_function(test), model.decision_function(test))
 
@@ -69,7 +83,9 @@ def test_cross_val_score_hands_fit_lazy_bags(tmp_path):
 
 def test_grid_search_reaches_inside_the_kernel():
     bags = spread_bags(0)
-    search = GridSearchCV(km.SMMClassifier(level2=None, C=10), {"kernel__lengthscale": [100.0, 2.0]}, cv=2)
+    search = GridSearchCV(
+        km.SMMClassifier(level2=None, C=10), {"kernel__lengthscale": [100.0, 2.0]}, cv=2
+    )
     assert search.fit(bags, bags.labels).best_estimator_.kernel_ == km.RBF(2.0)
 
 
@@ -77,7 +93,9 @@ def test_every_kind_of_input_gives_the_same_scores():
     bags = spread_bags(0)
     model = km.SMMClassifier().fit(list(bags), bags.labels)
     for other in (bags, km.embed(bags, like=model), np.stack(list(bags))):
-        np.testing.assert_allclose(model.decision_function(other), model.decision_function(list(bags)), atol=1e-6)
+        np.testing.assert_allclose(
+            model.decision_function(other), model.decision_function(list(bags)), atol=1e-6
+        )
     table = pd.DataFrame(bags[0], columns=["u", "v"])
     np.testing.assert_array_equal(model.predict(table), model.predict(list(bags[0][:, None])))
 
@@ -86,20 +104,29 @@ def test_automatic_c_follows_the_scale_of_the_features():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 3))
     y = x[:, 0] + rng.normal(size=200) > 0
-    small, large = (km.SMMClassifier("linear", level2=None).fit(x * scale, y) for scale in (1, 1000))
+    small, large = (
+        km.SMMClassifier("linear", level2=None).fit(x * scale, y) for scale in (1, 1000)
+    )
     assert pytest.approx(large.C_ * 1e6) == small.C_
 
 
 @pytest.mark.parametrize("level2", [None, "rbf"])
 @pytest.mark.parametrize("stored", [False, True])
-def test_a_matrix_that_does_not_fit_streams_from_zarr(stored, level2, tmp_path, monkeypatch, small_chunks):
-    bags, model = spread_bags(0), km.SMMClassifier(level2=level2, C=5, solver="distributed", tol=1e-7)
+def test_a_matrix_that_does_not_fit_streams_from_zarr(
+    stored, level2, tmp_path, monkeypatch, small_chunks
+):
+    bags, model = (
+        spread_bags(0),
+        km.SMMClassifier(level2=level2, C=5, solver="distributed", tol=1e-7),
+    )
     expected = clone(model).fit(bags).decision_function(bags)
     roomy, spills, spilled = Resources.current(), [], scratch.StoreWriter
     monkeypatch.setattr(Resources, "current", lambda: replace(roomy, spare_bytes=1))
     monkeypatch.setattr("kmedist.solvers.matrix._ONE_TASK_BYTES", 0)
     monkeypatch.setattr(
-        scratch, "StoreWriter", lambda *args, **options: spills.append(args) or spilled(*args, **options)
+        scratch,
+        "StoreWriter",
+        lambda *args, **options: spills.append(args) or spilled(*args, **options),
     )
     with dask.config.set({"temporary-directory": str(tmp_path)}):
         model.fit(km.embed(bags, store=tmp_path / "embeddings") if stored else bags)
@@ -110,7 +137,9 @@ def test_a_matrix_that_does_not_fit_streams_from_zarr(stored, level2, tmp_path, 
 
 def test_stopping_short_warns():
     with pytest.warns(ConvergenceWarning, match="duality gap"):
-        model = km.SMMClassifier(C=100, solver="distributed", max_iter=1).fit(spread_bags(0, size=3))
+        model = km.SMMClassifier(C=100, solver="distributed", max_iter=1).fit(
+            spread_bags(0, size=3)
+        )
     assert model.duality_gap_ > model.tol
 
 
@@ -153,14 +182,18 @@ def test_bad_predictions_are_refused():
 def test_automatic_c_does_not_overlook_a_rare_class():
     rng, y = np.random.default_rng(0), np.arange(6000) < 4
     bags = list(rng.normal(size=(6000, 10, 2)) + 3 * y[:, None, None])
-    assert km.SMMClassifier(level2=None, features=km.Nystrom(32)).fit(bags, y).predict(bags[:4]).all()
+    assert (
+        km.SMMClassifier(level2=None, features=km.Nystrom(32)).fit(bags, y).predict(bags[:4]).all()
+    )
 
 
 def test_one_wild_value_does_not_hide_its_column():
     bags = spread_bags(0)
     samples = bags.samples.copy()
     samples[0, 0] = -9999
-    clean, wild = (km.embed(km.Bags(each, bags.offsets)).kernel.lengthscale for each in (bags.samples, samples))
+    clean, wild = (
+        km.embed(km.Bags(each, bags.offsets)).kernel.lengthscale for each in (bags.samples, samples)
+    )
     np.testing.assert_allclose(wild, clean, rtol=0.2)
 
 

@@ -16,7 +16,9 @@ SPREADS = rng.uniform(0.5, 2, 40)
 ARRAYS = [rng.normal(scale=spread, size=(rng.integers(8, 16), 2)) for spread in SPREADS]
 NEW = [rng.normal(scale=spread, size=(9, 2)) for spread in SPREADS[:8]]
 LEVELS = np.digitize(SPREADS, [1, 1.5])
-FITTED_MAP = km.embed(ARRAYS, kernel=km.RBF(1.5), features=km.RandomFeatures(128), dtype="float64").features
+FITTED_MAP = km.embed(
+    ARRAYS, kernel=km.RBF(1.5), features=km.RandomFeatures(128), dtype="float64"
+).features
 
 OPTIONS_BY_LOSS = {
     "SMMClassifier": {
@@ -35,7 +37,11 @@ def machine(kind, loss):
     return model if loss == model.loss else model.set_params(loss=loss)
 
 
-MACHINES = {f"{kind.__name__} {loss}": machine(kind, loss) for kind in MACHINE_KINDS for loss in kind._losses}
+MACHINES = {
+    f"{kind.__name__} {loss}": machine(kind, loss)
+    for kind in MACHINE_KINDS
+    for loss in kind._losses
+}
 
 
 @pytest.fixture(params=[None, FITTED_MAP], ids=["exact", "features"])
@@ -45,13 +51,21 @@ def features(request):
 
 @pytest.fixture(params=MACHINES)
 def model(request, features):
-    fixed = {"kernel": km.RBF(1.5), "level2": km.RBF(0.4), "features": features, "dtype": "float64", "tol": 1e-9}
+    fixed = {
+        "kernel": km.RBF(1.5),
+        "level2": km.RBF(0.4),
+        "features": features,
+        "dtype": "float64",
+        "tol": 1e-9,
+    }
     return clone(MACHINES[request.param]).set_params(**fixed)
 
 
 def scores(model):
     # A threshold is set on folds, where a bag's repeats can part but its weight cannot.
-    method = next(name for name in ("score_samples", "decision_function", "predict") if hasattr(model, name))
+    method = next(
+        name for name in ("score_samples", "decision_function", "predict") if hasattr(model, name)
+    )
     return getattr(model, method)(NEW)
 
 
@@ -61,7 +75,9 @@ def test_order_and_repeats_do_not_matter(model):
     weighted = clone(model).fit(km.Bags.from_arrays(ARRAYS, weights=point_counts), LEVELS, counts)
     order = np.random.default_rng(2).permutation(np.repeat(np.arange(40), counts))
     repeated = [np.repeat(ARRAYS[i], point_counts[i], axis=0)[::-1] for i in order]
-    np.testing.assert_allclose(scores(model.fit(repeated, LEVELS[order])), scores(weighted), atol=2e-3)
+    np.testing.assert_allclose(
+        scores(model.fit(repeated, LEVELS[order])), scores(weighted), atol=2e-3
+    )
 
 
 def test_a_saved_model_is_the_same(model, tmp_path):
@@ -76,7 +92,10 @@ def test_a_saved_model_is_the_same(model, tmp_path):
 
 def test_transformers_are_saved_and_ignore_order(tmp_path):
     table = np.c_[np.repeat(np.arange(40), [len(each) for each in ARRAYS]), np.concatenate(ARRAYS)]
-    for name, model, data in (("a", km.MeanEmbedding(), ARRAYS), ("b", km.DomainContext(group=0), table)):
+    for name, model, data in (
+        ("a", km.MeanEmbedding(), ARRAYS),
+        ("b", km.DomainContext(group=0), table),
+    ):
         model.fit(data).save(tmp_path / name)
         np.testing.assert_allclose(
             km.load(tmp_path / name).transform(data[::-1])[::-1], model.transform(data), atol=1e-3
@@ -86,10 +105,16 @@ def test_transformers_are_saved_and_ignore_order(tmp_path):
 @pytest.mark.parametrize("kind", MACHINE_KINDS)
 def test_bags_go_through_scikit_learn(kind):
     bags, model = km.Bags.from_arrays(ARRAYS), machine(kind, kind().loss)
-    y, scoring = (np.where(LEVELS < 2, 1, -1), "roc_auc") if kind is km.OneClassSMM else (LEVELS, None)
-    search = GridSearchCV(model, {"kernel__lengthscale": [1.0, 2.0]}, cv=2, scoring=scoring).fit(bags, y)
+    y, scoring = (
+        (np.where(LEVELS < 2, 1, -1), "roc_auc") if kind is km.OneClassSMM else (LEVELS, None)
+    )
+    search = GridSearchCV(model, {"kernel__lengthscale": [1.0, 2.0]}, cv=2, scoring=scoring).fit(
+        bags, y
+    )
     piped = make_pipeline(clone(model).set_params(**search.best_params_))
-    assert cross_val_score(piped, bags, y, cv=2, scoring=scoring).mean() == pytest.approx(search.best_score_)
+    assert cross_val_score(piped, bags, y, cv=2, scoring=scoring).mean() == pytest.approx(
+        search.best_score_
+    )
 
 
 def test_the_embedding_feeds_any_estimator():
@@ -113,19 +138,28 @@ def exemptions(estimator):
         return {"check_sample_weight_equivalence_on_dense_data": reason}
     if isinstance(estimator, km.OneClassSMM):
         reason = "The threshold is set on held-out bags, so it flags its share of new bags and not of training bags."
-        checks = ("check_sample_weight_equivalence_on_dense_data", "check_outliers_fit_predict", "check_outliers_train")
+        checks = (
+            "check_sample_weight_equivalence_on_dense_data",
+            "check_outliers_fit_predict",
+            "check_outliers_train",
+        )
         return dict.fromkeys(checks, reason)
     if isinstance(estimator, km.ConditionalEmbedding):
-        reason = "Settings are chosen on folds, where a row's repeats can part but its weight cannot."
+        reason = (
+            "Settings are chosen on folds, where a row's repeats can part but its weight cannot."
+        )
         return {"check_sample_weight_equivalence_on_dense_data": reason}
     if isinstance(estimator, km.DomainContext):
-        return {"check_dtype_object": "It puts a dict in the group column, which need not hold numbers."}
+        return {
+            "check_dtype_object": "It puts a dict in the group column, which need not hold numbers."
+        }
     return {}
 
 
 @pytest.mark.filterwarnings("ignore::kmedist.KmedistWarning")
 @parametrize_with_checks(
-    [kind(**CHECKED_WITH.get(name, {})) for name, kind in ESTIMATORS.items()], expected_failed_checks=exemptions
+    [kind(**CHECKED_WITH.get(name, {})) for name, kind in ESTIMATORS.items()],
+    expected_failed_checks=exemptions,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -18,7 +18,11 @@ SPREADS = rng.uniform(0.5, 2, 24)
 POINTS = rng.normal(scale=SPREADS[:, None, None], size=(24, 6, 2))
 BAGS = km.Bags.from_arrays(list(POINTS), ids=[f"bag{i}" for i in range(24)])
 ROWS = np.c_[np.repeat(np.arange(24), 6), POINTS.reshape(-1, 2)]
-PER_BAG = {"y": (SPREADS > 1.1).astype(int), "sample_weight": rng.uniform(0.2, 3, 24), "groups": np.arange(24) // 3}
+PER_BAG = {
+    "y": (SPREADS > 1.1).astype(int),
+    "sample_weight": rng.uniform(0.2, 3, 24),
+    "groups": np.arange(24) // 3,
+}
 ROUTES = {"features": km.Nystrom(12), "exact": None}
 # test_conditional.py covers the conditional model's options.
 NAMES = [name for name in ESTIMATORS if name != "ConditionalEmbedding"]
@@ -64,7 +68,9 @@ def example(name, **options):
         return km.SMMSearchCV(example("SMMClassifier", **options), {"C": [1.0, 5.0]}, cv=2)
     model = ESTIMATORS[name](**options)
     fixed = {"C": 3.0, "group": 0}
-    return model.set_params(**{key: value for key, value in fixed.items() if key in model.get_params()})
+    return model.set_params(
+        **{key: value for key, value in fixed.items() if key in model.get_params()}
+    )
 
 
 def fitted(model, **arguments):
@@ -93,13 +99,23 @@ def cases(parameters_of):
 
 
 def per_bag_arguments(kind):
-    return [name for name in inspect.signature(kind.fit).parameters if name not in ("self", "X", "y", "pairs", "extra")]
+    return [
+        name
+        for name in inspect.signature(kind.fit).parameters
+        if name not in ("self", "X", "y", "pairs", "extra")
+    ]
 
 
-@pytest.mark.parametrize(("name", "route", "option"), cases(lambda kind: inspect.signature(kind).parameters))
+@pytest.mark.parametrize(
+    ("name", "route", "option"), cases(lambda kind: inspect.signature(kind).parameters)
+)
 def test_each_option_counts_and_is_stored(name, route, option, tmp_path):
     plain = example(name, features=ROUTES[route]).set_params(**SETTINGS.get((name, option), {}))
-    value = "epsilon_insensitive" if (name, option) == ("SMMRegressor", "loss") else OTHER_VALUES[option]
+    value = (
+        "epsilon_insensitive"
+        if (name, option) == ("SMMRegressor", "loss")
+        else OTHER_VALUES[option]
+    )
     changed = fitted(clone(plain).set_params(**{option: value}))
     assert not np.array_equal(outcome(changed), outcome(fitted(plain)))
     changed.save(tmp_path / "model")
@@ -114,7 +130,10 @@ def test_each_argument_of_fit_counts_and_goes_by_id(name, route, argument):
     if argument == "groups" and name == "SMMRanker":
         # Its only folds are those that choose C.
         model.set_params(C="auto")
-    shuffled = {key: pd.Series(PER_BAG[key], BAGS.ids).sample(frac=1, random_state=0) for key in ("y", argument)}
+    shuffled = {
+        key: pd.Series(PER_BAG[key], BAGS.ids).sample(frac=1, random_state=0)
+        for key in ("y", argument)
+    }
     expected = outcome(fitted(model, **{argument: PER_BAG[argument]}))
     np.testing.assert_array_equal(outcome(fitted(model, **shuffled)), expected)
     assert not np.array_equal(outcome(fitted(model)), expected)
@@ -123,9 +142,14 @@ def test_each_argument_of_fit_counts_and_goes_by_id(name, route, argument):
 @pytest.mark.parametrize("kind", MACHINE_KINDS)
 def test_score_and_evaluate_go_by_id(kind):
     model = example(kind.__name__, features=km.Nystrom(12))
-    shuffled = {key: pd.Series(values, BAGS.ids).sample(frac=1, random_state=0) for key, values in PER_BAG.items()}
+    shuffled = {
+        key: pd.Series(values, BAGS.ids).sample(frac=1, random_state=0)
+        for key, values in PER_BAG.items()
+    }
     tables = [
-        km.evaluate(model, BAGS, given["y"], groups=given["groups"], folds=2, baselines=[]).predictions
+        km.evaluate(
+            model, BAGS, given["y"], groups=given["groups"], folds=2, baselines=[]
+        ).predictions
         for given in (PER_BAG, shuffled)
     ]
     pd.testing.assert_frame_equal(*tables)
@@ -152,7 +176,10 @@ def test_a_scale_stretches_the_kernel_or_is_refused(role, kernel, route):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_each_kernel_gives_its_own_result(name):
-    outcomes = [outcome(fitted(example(name, kernel=kernel, features=km.Nystrom(12)))) for kernel in KERNELS.values()]
+    outcomes = [
+        outcome(fitted(example(name, kernel=kernel, features=km.Nystrom(12))))
+        for kernel in KERNELS.values()
+    ]
     assert len({values.tobytes() for values in outcomes}) == len(KERNELS)
 
 
@@ -165,7 +192,9 @@ def test_what_the_data_has_settled_cannot_be_asked_for():
 
 
 def test_context_counts_a_weight_as_repeated_rows():
-    rows = pd.DataFrame(ROWS, columns=["site", "u", "v"]).assign(count=np.arange(len(ROWS)) ** 2 % 5 + 1)
+    rows = pd.DataFrame(ROWS, columns=["site", "u", "v"]).assign(
+        count=np.arange(len(ROWS)) ** 2 % 5 + 1
+    )
     repeated = rows.loc[rows.index.repeat(rows["count"])]
     model = km.DomainContext(kernel=km.RBF(1.5), features=km.RandomFeatures(64), n_components=2)
     weighted = model.fit_transform(km.read_table(rows, group="site", weight="count"))

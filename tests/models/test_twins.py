@@ -28,7 +28,12 @@ ROUTES = {
 @pytest.fixture(params=ROUTES)
 def options(request, monkeypatch):
     monkeypatch.setattr(matrix, "_ONE_TASK_BYTES", 0)
-    return ROUTES[request.param] | {"kernel": km.RBF.from_gamma(0.4), "level2": None, "dtype": "float64", "tol": 1e-9}
+    return ROUTES[request.param] | {
+        "kernel": km.RBF.from_gamma(0.4),
+        "level2": None,
+        "dtype": "float64",
+        "tol": 1e-9,
+    }
 
 
 def test_svc_with_class_weights(options):
@@ -38,8 +43,12 @@ def test_svc_with_class_weights(options):
 
 
 def test_logistic_regression(options):
-    ours = km.SMMClassifier(C=3, loss="logistic", class_weight="balanced", **options).fit(X, CLASSES)
-    twin = LogisticRegression(C=3, class_weight="balanced", solver="newton-cholesky", tol=1e-10).fit(F, CLASSES)
+    ours = km.SMMClassifier(C=3, loss="logistic", class_weight="balanced", **options).fit(
+        X, CLASSES
+    )
+    twin = LogisticRegression(
+        C=3, class_weight="balanced", solver="newton-cholesky", tol=1e-10
+    ).fit(F, CLASSES)
     np.testing.assert_allclose(ours.predict_proba(NEW), twin.predict_proba(F_NEW), atol=1e-5)
 
 
@@ -47,7 +56,9 @@ def test_squared_hinge(options):
     ours = km.SMMClassifier(C=3, loss="squared_hinge", **options).fit(X, CLASSES, WEIGHTS)
     # A large scaling all but frees liblinear's intercept of its penalty.
     twin = LinearSVC(C=3, dual=False, intercept_scaling=100, tol=1e-12).fit(F, CLASSES, WEIGHTS)
-    np.testing.assert_allclose(ours.decision_function(NEW), twin.decision_function(F_NEW), atol=2e-3)
+    np.testing.assert_allclose(
+        ours.decision_function(NEW), twin.decision_function(F_NEW), atol=2e-3
+    )
 
 
 def test_ridge_with_two_outputs(options):
@@ -58,7 +69,9 @@ def test_ridge_with_two_outputs(options):
 
 
 def test_svr(options):
-    ours = km.SMMRegressor(C=20, loss="epsilon_insensitive", epsilon=1.5, **options).fit(X, Y, WEIGHTS)
+    ours = km.SMMRegressor(C=20, loss="epsilon_insensitive", epsilon=1.5, **options).fit(
+        X, Y, WEIGHTS
+    )
     twin = SVR(C=20, epsilon=1.5, gamma=0.4, tol=1e-8).fit(X, Y, WEIGHTS)
     np.testing.assert_allclose(ours.predict(NEW), twin.predict(NEW), atol=0.01)
 
@@ -78,11 +91,19 @@ def test_the_ranker_is_an_svm_on_differences(features, sampled, monkeypatch):
         monkeypatch.setattr(terms, "_CURVED_ROWS_PER_FEATURE", 1)
         monkeypatch.setattr(terms, "_FEWEST_FEATURES", 78)
     x, y = X[:40], Y[:40].round()
-    options = {"kernel": km.RBF.from_gamma(0.4), "level2": None, "dtype": "float64", "tol": 1e-6, "max_iter": 3000}
+    options = {
+        "kernel": km.RBF.from_gamma(0.4),
+        "level2": None,
+        "dtype": "float64",
+        "tol": 1e-6,
+        "max_iter": 3000,
+    }
     ours = km.SMMRanker(C=0.05, features=features, **options).fit(x, y)
     high, low = np.nonzero(y[:, None] > y)
     differences = F[high] - F[low]
-    twin = SVC(kernel="linear", C=0.025, tol=1e-7).fit(np.r_[differences, -differences], np.repeat([1, 0], len(high)))
+    twin = SVC(kernel="linear", C=0.025, tol=1e-7).fit(
+        np.r_[differences, -differences], np.repeat([1, 0], len(high))
+    )
     expected = (F_NEW - F[:40].mean(axis=0)) @ twin.coef_[0]
     np.testing.assert_allclose(ours.predict(NEW), expected, atol=0.01)
     from_pairs = km.SMMRanker(C=0.05, features=features, **options).fit(x, pairs=np.c_[high, low])

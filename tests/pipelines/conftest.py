@@ -23,9 +23,18 @@ def pipeline(tmp_path):
 def scheduler(tmp_path_factory):
     """The address of a `dask scheduler` with a two-thread `dask worker`, each started apart in another folder."""
     folder = tmp_path_factory.mktemp("dask")
-    shared = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", "scheduler.json"]
+    shared = [
+        "--host",
+        "127.0.0.1",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        "scheduler.json",
+    ]
     processes = [
-        subprocess.Popen([sys.executable, "-m", "dask", *role, *shared], cwd=folder, stderr=subprocess.DEVNULL)
+        subprocess.Popen(
+            [sys.executable, "-m", "dask", *role, *shared], cwd=folder, stderr=subprocess.DEVNULL
+        )
         for role in (["scheduler", "--port", "0"], ["worker", "--nthreads", "2", "--no-nanny"])
     ]
     try:

@@ -24,7 +24,9 @@ def test_boundaries_are_the_same_on_a_cluster(experiment, scheduler):
     assert runs.groupby(["covariances", "learner"]).accuracy.mean().gt(80).sum() == 6
     # This worker has two threads, and cannot import the scripts' modules.
     again, _ = experiment("boundaries", f"--scheduler {scheduler}")
-    pd.testing.assert_frame_equal(*(each.drop(columns=["train_seconds", "test_seconds"]) for each in (runs, again)))
+    pd.testing.assert_frame_equal(
+        *(each.drop(columns=["train_seconds", "test_seconds"]) for each in (runs, again))
+    )
 
 
 def test_gaussian_kernels_lie_between_chance_and_the_bayes_rule(experiment, scheduler):
@@ -40,7 +42,9 @@ def test_gaussian_kernels_lie_between_chance_and_the_bayes_rule(experiment, sche
 def test_usps_tells_bars_from_rings(experiment, scheduler, tmp_path):
     rng, digits = np.random.default_rng(0), np.array([3, 8] * 15)
     y, x = np.indices((16, 16)).reshape(2, -1) - 7.5
-    shapes = np.where(digits[:, None] == 3, (abs(x) < 2) & (abs(y) < 6), abs(np.hypot(x, y) - 5) < 1.5)
+    shapes = np.where(
+        digits[:, None] == 3, (abs(x) < 2) & (abs(y) < 6), abs(np.hypot(x, y) - 5) < 1.5
+    )
     for name in ("zip.train.gz", "zip.test"):
         pixels = np.clip(2 * shapes - 1 + rng.normal(scale=0.3, size=shapes.shape), -1, 1)
         np.savetxt(tmp_path / name, np.c_[digits, pixels], fmt="%.4f", newline=" \n")
@@ -58,7 +62,9 @@ def test_scenes_tells_stripes_apart_and_leaves_out_repeats(experiment, scheduler
             folder.mkdir(parents=True)
             for i in range(7):
                 stripes = 128 + 40 * np.sin(rng.uniform(0.5, 1) * along + rng.uniform(0, 7))
-                Image.fromarray(np.uint8(stripes + rng.uniform(-70, 70, x.shape))).save(folder / f"{i}.jpg")
+                Image.fromarray(np.uint8(stripes + rng.uniform(-70, 70, x.shape))).save(
+                    folder / f"{i}.jpg"
+                )
     with Image.open(tmp_path / "scenes/train/across/0.jpg") as image:
         image.save(tmp_path / "scenes/test/Across/compressed_again.jpg", quality=60)
     runs, printed = experiment("scenes", f"scenes --scheduler {scheduler}")

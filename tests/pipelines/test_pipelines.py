@@ -19,12 +19,17 @@ def test_classify_bags_predicts_the_same_everywhere(pipeline, scheduler, tmp_pat
 
 
 def test_a_mistake_exits_with_2(pipeline):
-    assert "no file" in pipeline("classify_bags.py", "absent.csv --bag a --label b -o out", status=2).stderr
+    assert (
+        "no file"
+        in pipeline("classify_bags.py", "absent.csv --bag a --label b -o out", status=2).stderr
+    )
 
 
 def test_gram_matrix(pipeline, scheduler, tmp_path):
     long_table(bags := spread_bags(0)).to_csv(tmp_path / "cells.csv", index=False)
-    done = pipeline("gram_matrix.py", f"cells.csv --bag bag --label label -o gram --scheduler {scheduler}")
+    done = pipeline(
+        "gram_matrix.py", f"cells.csv --bag bag --label label -o gram --scheduler {scheduler}"
+    )
     assert "cross-validation on 40 bags" in done.stdout
     assert_close(km.load(tmp_path / "gram").values.compute(), km.gram(bags).values.compute())
 
@@ -34,21 +39,34 @@ def test_regression_anomalies_and_uncertain_points(pipeline, scheduler, tmp_path
     spread = np.where(bag == 7, 5, 1 + bag / 60)
     table = pd.DataFrame({"bag": bag, "x": rng.normal(scale=spread), "spread": spread})
     table.to_csv(tmp_path / "t.csv", index=False)
-    pipeline("regress_bags.py", f"t.csv --bag bag --label spread -o r --coverage 0.8 --scheduler {scheduler}")
-    assert pd.read_parquet(tmp_path / "r/predictions.parquet").eval("lower_spread < prediction_spread").all()
+    pipeline(
+        "regress_bags.py",
+        f"t.csv --bag bag --label spread -o r --coverage 0.8 --scheduler {scheduler}",
+    )
+    assert (
+        pd.read_parquet(tmp_path / "r/predictions.parquet")
+        .eval("lower_spread < prediction_spread")
+        .all()
+    )
     pipeline("group_anomalies.py", f"t.csv --bag bag --columns x -o a --scheduler {scheduler}")
     assert pd.read_parquet(tmp_path / "a/scores.parquet").id[0] == "7"
     table[::30].assign(error=0.1, y=table.x > 0).to_csv(tmp_path / "g.csv", index=False)
     done = pipeline("uncertain_points.py", "g.csv --errors x=error --columns x --label y -o g")
     assert "augmented_svm" in done.stdout
-    assert pd.read_parquet(tmp_path / "g/predictions.parquet").eval("label == prediction").mean() > 0.9
+    assert (
+        pd.read_parquet(tmp_path / "g/predictions.parquet").eval("label == prediction").mean() > 0.9
+    )
 
 
 def test_domain_context(pipeline, tmp_path):
     rng, site = np.random.default_rng(0), np.repeat(np.arange(30), 30)
     y = rng.normal(size=900)
-    pd.DataFrame({"site": site, "x": y + 2 * rng.normal(size=30)[site], "y": y}).to_csv(tmp_path / "t.csv", index=False)
-    *_, alone, joined = pipeline("domain_context.py", "t.csv --group site --label y").stdout.splitlines()
+    pd.DataFrame({"site": site, "x": y + 2 * rng.normal(size=30)[site], "y": y}).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    *_, alone, joined = pipeline(
+        "domain_context.py", "t.csv --group site --label y"
+    ).stdout.splitlines()
     assert float(joined.split()[-1]) > float(alone.split()[-1]) + 0.4
 
 
@@ -62,9 +80,13 @@ def test_conditional_density(pipeline, scheduler, tmp_path):
 
 def test_recovery_table(pipeline):
     row = next(
-        line for line in pipeline("recovery_table.py", "--runs 60 --largest 32").stdout.splitlines() if line[:2] == "32"
+        line
+        for line in pipeline("recovery_table.py", "--runs 60 --largest 32").stdout.splitlines()
+        if line[:2] == "32"
     )
-    np.testing.assert_allclose(np.array(row.split()[3:], float), [0.143, 0.188, 0.070, 0.068], atol=0.025)
+    np.testing.assert_allclose(
+        np.array(row.split()[3:], float), [0.143, 0.188, 0.070, 0.068], atol=0.025
+    )
 
 
 def test_squash_reads_only_the_new_shard(pipeline, scheduler, tmp_path):
@@ -73,16 +95,25 @@ def test_squash_reads_only_the_new_shard(pipeline, scheduler, tmp_path):
             tmp_path / f"{day}.csv", index=False
         )
     pipeline("squash.py", f"0.csv --size 20 -o out --scheduler {scheduler}")
-    assert "nothing was computed" in pipeline("squash.py", "0.csv --more 1.csv --size 20 -o out").stderr
+    assert (
+        "nothing was computed"
+        in pipeline("squash.py", "0.csv --more 1.csv --size 20 -o out").stderr
+    )
     merged = pd.read_parquet(tmp_path / "out/coreset.parquet")
-    assert (len(merged), round(merged.weight.sum()), set(merged.file)) == (20, 1000, {"0.csv", "1.csv"})
+    assert (len(merged), round(merged.weight.sum()), set(merged.file)) == (
+        20,
+        1000,
+        {"0.csv", "1.csv"},
+    )
 
 
 def test_a_result_never_replaces_an_input(pipeline, tmp_path):
     table = pd.DataFrame({"x": np.arange(50.0)})
     table.to_parquet(tmp_path / "coreset.parquet")
     (tmp_path / "link").symlink_to(tmp_path)
-    assert "is an input" in pipeline("squash.py", "coreset.parquet --size 5 -o link", status=2).stderr
+    assert (
+        "is an input" in pipeline("squash.py", "coreset.parquet --size 5 -o link", status=2).stderr
+    )
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "coreset.parquet"), table)
 
 
@@ -91,5 +122,7 @@ def test_pipelines_use_only_public_names():
     scripts = list(ROOT.glob("pipelines/**/*.py"))
     assert scripts
     assert [
-        path.name for path in scripts if re.search(r"(from|import) kmedist\.(?!plot$)", path.read_text(), re.MULTILINE)
+        path.name
+        for path in scripts
+        if re.search(r"(from|import) kmedist\.(?!plot$)", path.read_text(), re.MULTILINE)
     ] == []

@@ -43,15 +43,23 @@ def test_the_boundary_lies_between_the_classes(make):
 
 def test_a_nonlinear_boundary_is_for_bags_of_the_usual_shape():
     rng, y = np.random.default_rng(0), np.arange(30) % 2
-    bags = km.Bags.from_arrays(rng.normal(size=(30, 80, 2)) + 2 * y[:, None, None] * [1, 0], labels=y)
-    line = km.plot.decision_boundary(km.SMMClassifier().fit(bags), bags).collections[1].get_paths()[0].vertices
+    bags = km.Bags.from_arrays(
+        rng.normal(size=(30, 80, 2)) + 2 * y[:, None, None] * [1, 0], labels=y
+    )
+    line = (
+        km.plot.decision_boundary(km.SMMClassifier().fit(bags), bags)
+        .collections[1]
+        .get_paths()[0]
+        .vertices
+    )
     np.testing.assert_allclose(line[np.abs(line[:, 1]) < 0.5, 0], 1, atol=0.3)
 
 
 def test_the_heatmap_is_the_gram_matrix_in_order_of_label(bags):
     matrix, order = km.gram(bags), np.argsort(bags.labels, kind="stable")
     np.testing.assert_array_equal(
-        km.plot.gram_heatmap(matrix).images[0].get_array(), np.asarray(matrix.values)[order][:, order]
+        km.plot.gram_heatmap(matrix).images[0].get_array(),
+        np.asarray(matrix.values)[order][:, order],
     )
     shown = km.plot.gram_heatmap(bags, distances=True).images[0].get_array()
     np.testing.assert_allclose(shown, km.mmd(bags[order]), atol=2e-3)
@@ -66,14 +74,19 @@ def test_the_map_keeps_distances_that_fit_a_plane():
 
 def test_large_data_is_sampled_and_says_so():
     ax = km.plot.gram_heatmap(random_bags(0, 400, most=3))
-    assert (ax.images[0].get_array().shape, ax.get_title("right")) == ((300, 300), "300 of 400 bags")
+    assert (ax.images[0].get_array().shape, ax.get_title("right")) == (
+        (300, 300),
+        "300 of 400 bags",
+    )
 
 
 @pytest.mark.parametrize("kind", [km.SMMSearchCV, GridSearchCV])
 def test_tuning_shows_each_mean_score(bags, kind):
     grid = {"C": [1e-4, 1, 10], "kernel__lengthscale": [0.01, 2.0]}
     with km.errors.set_aside():
-        search = kind(km.SMMClassifier(calibrate=False), grid, cv=2, scoring="accuracy").fit(bags, bags.labels)
+        search = kind(km.SMMClassifier(calibrate=False), grid, cv=2, scoring="accuracy").fit(
+            bags, bags.labels
+        )
     shown = km.plot.tuning(search).images[0].get_array()
     np.testing.assert_allclose(shown, search.cv_results_["mean_test_score"].reshape(3, 2).T)
     np.testing.assert_allclose(km.plot.tuning(search, y="C").images[0].get_array(), shown.T)
@@ -90,11 +103,16 @@ def test_roc_and_confusion_agree_with_the_metrics(positive):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(120, 2))
     weighted = km.Bags(
-        x, np.arange(121), labels=1 * (x[:, 0] > rng.normal(size=120)), bag_weights=rng.integers(1, 4, 120)
+        x,
+        np.arange(121),
+        labels=1 * (x[:, 0] > rng.normal(size=120)),
+        bag_weights=rng.integers(1, 4, 120),
     )
     found = km.evaluate(km.SMMClassifier(), weighted, positive=positive, repeats=2, folds=3)
     curve = km.plot.roc(found).lines[0]
-    assert np.trapezoid(curve.get_ydata(), curve.get_xdata()) == pytest.approx(found.metrics["roc_auc"], abs=3e-3)
+    assert np.trapezoid(curve.get_ydata(), curve.get_xdata()) == pytest.approx(
+        found.metrics["roc_auc"], abs=3e-3
+    )
     counts = np.array(texts(km.plot.confusion(found).texts), float).reshape(2, 2)
     assert np.trace(counts) / counts.sum() == pytest.approx(found.metrics["accuracy"])
     with pytest.raises(km.KmedistError, match="regression or ranking"):
@@ -111,7 +129,9 @@ def test_residuals_are_those_of_the_output_named():
 def test_contributions_average_to_the_score(bags, model):
     dots = km.plot.contributions(model, bags, bag=3, columns=["v", "u"]).collections[0]
     assert dots.get_array().mean() == pytest.approx(model.decision_function(bags[[3]])[0], abs=1e-4)
-    np.testing.assert_allclose(np.sort(dots.get_offsets(), axis=0), np.sort(bags[3][:, ::-1], axis=0))
+    np.testing.assert_allclose(
+        np.sort(dots.get_offsets(), axis=0), np.sort(bags[3][:, ::-1], axis=0)
+    )
     with pytest.raises(km.KmedistError, match="no column 'w'"):
         km.plot.contributions(model, bags, columns=["u", "w"])
 
@@ -123,7 +143,9 @@ def test_densities_integrate_to_one_and_fans_follow_the_median(outputs):
     y = x + rng.normal(size=(150, outputs))
     found = km.ConditionalEmbedding(km.RBF(1.0)).fit(x, y).predict_distribution(x)
     lines = km.plot.densities(found, target=outputs - 1).lines
-    np.testing.assert_allclose([np.trapezoid(each.get_ydata(), each.get_xdata()) for each in lines], [1] * 6, atol=0.01)
+    np.testing.assert_allclose(
+        [np.trapezoid(each.get_ydata(), each.get_xdata()) for each in lines], [1] * 6, atol=0.01
+    )
     median = km.plot.quantile_fan(found, x, y, target=outputs - 1).lines[0].get_ydata()
     np.testing.assert_allclose(median, found.quantile(0.5)[np.argsort(x[:, 0]), -1])
     with pytest.raises(km.KmedistError, match="150 queries"):

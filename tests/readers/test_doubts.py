@@ -24,7 +24,11 @@ def folder(tmp_path):
 
 
 def test_a_first_row_of_missing_values_is_no_header(read):
-    assert read("c,NA,NA\n" + ROWS, names="id,x,y", missing="impute").ids.tolist() == ["c", "a", "b"]
+    assert read("c,NA,NA\n" + ROWS, names="id,x,y", missing="impute").ids.tolist() == [
+        "c",
+        "a",
+        "b",
+    ]
 
 
 @pytest.mark.parametrize("first", ["c,oops,2\n", "a,oops,ugh\n"])
@@ -44,8 +48,14 @@ def test_na_values_add_to_the_usual_ones(read):
     text = "id,x,t\na,1,u\nb,-999,v\nc,3,NA\nd,2,v\nd,5,v\n"
     assert read(text, na_values="-999", missing="drop").columns == ("x", "t=u", "t=v")
     assert read(text, label="t", na_values="-999", missing="drop").labels.tolist() == ["u", "v"]
-    assert read(text, label="t", na_values="-999,", missing="drop").labels.tolist() == ["u", "NA", "v"]
-    assert read(DATA, "id,t\na,-999.0\nb,2.5\n", label="t", na_values="-999", missing="drop").ids.tolist() == ["b"]
+    assert read(text, label="t", na_values="-999,", missing="drop").labels.tolist() == [
+        "u",
+        "NA",
+        "v",
+    ]
+    assert read(
+        DATA, "id,t\na,-999.0\nb,2.5\n", label="t", na_values="-999", missing="drop"
+    ).ids.tolist() == ["b"]
 
 
 @pytest.mark.parametrize(
@@ -64,10 +74,15 @@ def test_labels_have_the_decimal_mark_of_their_own_file(read, text, labels, deci
     assert read(text, labels, label="t", decimal=decimal).labels.tolist() == expected
 
 
-@pytest.mark.parametrize(("labels", "message"), [("1.5 2.5 oops", "holds 'oops'"), ("ill ill. well", "case or form")])
+@pytest.mark.parametrize(
+    ("labels", "message"), [("1.5 2.5 oops", "holds 'oops'"), ("ill ill. well", "case or form")]
+)
 def test_doubtful_labels_give_a_warning(read, labels, message):
     with pytest.warns(km.KmedistWarning, match=message):
-        read("id,x,t\n" + "".join(f"b{i},0.5,{each}\n" for i, each in enumerate(labels.split())), label="t")
+        read(
+            "id,x,t\n" + "".join(f"b{i},0.5,{each}\n" for i, each in enumerate(labels.split())),
+            label="t",
+        )
 
 
 def test_an_earlier_decimal_mark_settles_only_open_cases(read):
@@ -79,12 +94,16 @@ def test_an_earlier_decimal_mark_settles_only_open_cases(read):
 
 
 def test_a_file_that_shows_no_decimal_mark_takes_its_fellows(folder):
-    assert km.read_bags(folder(a="x;y\n1,5;1.234\n", b="x;y\n1.234;2.345\n"))[1].tolist() == [[1234, 2345]]
+    assert km.read_bags(folder(a="x;y\n1,5;1.234\n", b="x;y\n1.234;2.345\n"))[1].tolist() == [
+        [1234, 2345]
+    ]
 
 
 def test_true_numbers_beside_text_with_decimal_commas(tmp_path):
     pytest.importorskip("openpyxl")
-    pd.DataFrame({"x": ["1,5", "2,5"], "y": [1.234, 2.125]}).to_excel(tmp_path / "a.xlsx", index=False)
+    pd.DataFrame({"x": ["1,5", "2,5"], "y": [1.234, 2.125]}).to_excel(
+        tmp_path / "a.xlsx", index=False
+    )
     assert km.read_bags(tmp_path / "a.xlsx").samples.tolist() == [[1.5, 1.234], [2.5, 2.125]]
 
 
@@ -121,7 +140,11 @@ def test_narrow_arrays_beside_the_main_one(tmp_path):
     np.savez(tmp_path / "a.npz", X=values, coords=coords, bag=list("aab"), y=[[0], [0], [1]])
     np.savez(tmp_path / "new.npz", X=values, bag=list("ccd"))
     bags = km.read_bags(tmp_path / "a.npz", entry="X", bag="bag", label="y", keep="coords_*")
-    assert (bags.labels.tolist(), bags.kept["coords_2"].tolist(), len(bags.columns)) == ([0, 1], [1, 3, 5], 5)
+    assert (bags.labels.tolist(), bags.kept["coords_2"].tolist(), len(bags.columns)) == (
+        [0, 1],
+        [1, 3, 5],
+        5,
+    )
     assert km.read_bags(tmp_path / "new.npz", like=bags).ids.tolist() == ["c", "d"]
 
 

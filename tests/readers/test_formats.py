@@ -15,7 +15,10 @@ from scipy import sparse
 
 import kmedist as km
 
-ARRAYS = {f"s{i}": np.random.default_rng(i).normal(size=(size, 2)).round(3) for i, size in enumerate((150, 4, 90))}
+ARRAYS = {
+    f"s{i}": np.random.default_rng(i).normal(size=(size, 2)).round(3)
+    for i, size in enumerate((150, 4, 90))
+}
 X, IDS = np.concatenate(list(ARRAYS.values())), np.repeat(list(ARRAYS), [150, 4, 90])
 FRAME = pd.DataFrame({"id": IDS, "u": X[:, 0], "v": X[:, 1]})
 
@@ -67,7 +70,12 @@ def test_frames_and_urls():
     with fsspec.open("memory://formats/t.tsv.gz", "wt", compression="gzip") as file:
         FRAME.to_csv(file, sep="\t", index=False)
     indexed = FRAME.rename_axis("row")
-    for source in (indexed, dd.from_pandas(indexed, 5), "memory://formats/t.tsv.gz", "memory://formats/*.gz"):
+    for source in (
+        indexed,
+        dd.from_pandas(indexed, 5),
+        "memory://formats/t.tsv.gz",
+        "memory://formats/*.gz",
+    ):
         assert_is_the_data(km.read_bags(source, bag="id"))
 
 
@@ -82,13 +90,18 @@ def test_a_file_for_each_bag(tmp_path, suffix):
     for i, (name, values) in enumerate(ARRAYS.items()):
         path, frame = tmp_path / f"{name}.{suffix}", pd.DataFrame(values, columns=["u", "v"])
         frame = frame[["v", "u"]].rename(columns=str.upper) if i else frame
-        {"npy": np.save, "fcs": write_fcs}.get(suffix, lambda path, _, frame=frame: frame.to_csv(path))(path, values)
+        {"npy": np.save, "fcs": write_fcs}.get(
+            suffix, lambda path, _, frame=frame: frame.to_csv(path)
+        )(path, values)
     (tmp_path / "README.txt").write_text("About")
     (tmp_path / "labels.csv").write_text(f"file,y,site\ns2,1,a\ns0.{suffix},0,b\nraw/s1.fcs,1,c\n")
     for source in (tmp_path, tmp_path / "s*", sorted(tmp_path.glob("s*"))):
         bags = km.read_bags(source, label="y", label_table=tmp_path / "labels.csv")
         assert_is_the_data(bags)
-        assert (bags.labels.tolist(), bags.meta.to_dict("list")) == ([0, 1, 1], {"site": ["b", "c", "a"]})
+        assert (bags.labels.tolist(), bags.meta.to_dict("list")) == (
+            [0, 1, 1],
+            {"site": ["b", "c", "a"]},
+        )
 
 
 def test_an_array_or_a_member_for_each_bag(tmp_path):
@@ -111,14 +124,18 @@ def test_three_dimensions_are_bags(tmp_path):
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
 @pytest.mark.filterwarnings("ignore:::anndata")
 def test_anndata(tmp_path, form):
-    obs = pd.DataFrame({"donor": pd.Categorical(IDS), "depth": 1.0}, index=[f"c{i}" for i in range(len(X))])
+    obs = pd.DataFrame(
+        {"donor": pd.Categorical(IDS), "depth": 1.0}, index=[f"c{i}" for i in range(len(X))]
+    )
     obs.index = obs.index.astype(object)
     with anndata.settings.override(allow_write_nullable_strings=True):
         anndata.AnnData(form(X), obs, obsm={"X_pca": -X}).write_h5ad(tmp_path / "a.h5ad")
     bags = km.read_bags(tmp_path / "a.h5ad", bag="donor", keep="obs_names")
     assert_is_the_data(bags)
     assert bags.kept["obs_names"][200] == "c200"
-    np.testing.assert_array_equal(km.read_bags(tmp_path / "a.h5ad", bag="donor", entry="X_pca").samples, -X)
+    np.testing.assert_array_equal(
+        km.read_bags(tmp_path / "a.h5ad", bag="donor", entry="X_pca").samples, -X
+    )
     with pytest.raises(km.KmedistError, match="obsm/X_pca"):
         km.read_bags(tmp_path / "a.h5ad", bag="donor", entry="X_umap")
 

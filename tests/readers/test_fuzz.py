@@ -55,7 +55,10 @@ def test_text(read):
     n_read = 0
     for seed in range(RUNS):
         rng = random.Random(seed)
-        content, options = mutated(rng.choice(list(FORMS.values())), rng), {"bag": rng.choice(["id", None])}
+        content, options = (
+            mutated(rng.choice(list(FORMS.values())), rng),
+            {"bag": rng.choice(["id", None])},
+        )
         options |= rng.choice(OPTIONS) | rng.choice(OPTIONS)
         try:
             assert np.isfinite(read(content, **options).samples).all()
@@ -111,10 +114,18 @@ def test_a_stores_metadata(tmp_path):
         store = tmp_path / rng.choice(["bags", "model"])
         path = rng.choice([store / "zarr.json", rng.choice(sorted(store.rglob("zarr.json")))])
         whole = path.read_bytes()
-        path.write_bytes(mutated(whole, rng) if seed % 2 else json.dumps(altered(json.loads(whole), rng)).encode())
+        path.write_bytes(
+            mutated(whole, rng)
+            if seed % 2
+            else json.dumps(altered(json.loads(whole), rng)).encode()
+        )
         with suppress(km.KmedistError):
             loaded = km.load(store)
-            assert (loaded.classes_.tolist() == ["narrow", "wide"]) if store.name == "model" else len(loaded) == 6
+            assert (
+                (loaded.classes_.tolist() == ["narrow", "wide"])
+                if store.name == "model"
+                else len(loaded) == 6
+            )
         path.write_bytes(whole)
     assert km.load(tmp_path / "bags").ids.tolist() == list("abcdef")
     assert km.load(tmp_path / "model").classes_.tolist() == ["narrow", "wide"]

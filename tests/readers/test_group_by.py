@@ -16,7 +16,9 @@ def frame():
     rng = np.random.default_rng(0)
     ids = np.where(rng.random(1500) < 0.4, 0, rng.integers(1, 150, 1500)).astype(str)
     x = np.where(rng.random(1500) < 0.05, np.nan, rng.random(1500))
-    return pd.DataFrame({"id": ids, "x": x, "w": rng.random(1500), "tag": [f"t{i}" for i in range(1500)]})
+    return pd.DataFrame(
+        {"id": ids, "x": x, "w": rng.random(1500), "tag": [f"t{i}" for i in range(1500)]}
+    )
 
 
 def check(bags, frame):
@@ -37,7 +39,9 @@ def read(frame, folder):
 
 @pytest.mark.parametrize("is_sorted", [False, True])
 @pytest.mark.parametrize("fits", [False, True])
-def test_rows_are_grouped_in_or_out_of_memory(frame, tmp_path, small_parts, monkeypatch, fits, is_sorted):
+def test_rows_are_grouped_in_or_out_of_memory(
+    frame, tmp_path, small_parts, monkeypatch, fits, is_sorted
+):
     frame = frame.sort_values("id", ignore_index=True) if is_sorted else frame
     monkeypatch.setattr(Resources, "can_hold", lambda *_: fits)
     bags = read(frame, tmp_path)

@@ -38,7 +38,9 @@ def test_every_role(read):
 
 def test_numeric_ids_match_a_text_label_table():
     labels = pd.DataFrame({"id": ["2", "1"], "y": ["b", "a"]})
-    bags = km.read_bags(pd.DataFrame({"id": [1, 2], "x": [0, 1]}), bag="id", label="y", label_table=labels)
+    bags = km.read_bags(
+        pd.DataFrame({"id": [1, 2], "x": [0, 1]}), bag="id", label="y", label_table=labels
+    )
     assert bags.labels.tolist() == ["a", "b"]
 
 
@@ -48,7 +50,11 @@ def test_numeric_ids_match_a_text_label_table():
         ("id,x,y\na,1,p\na,2,q\n", {"label": "y"}, "'a' has more than one value.*'p', 'q'"),
         ("id,x,y\na,1,p\nb,2,\n", {"label": "y"}, "no label for bag 'b'"),
         ("id,x\na,1\nb,2\n", {"label": "y", "labels": "id,y\na,p\n"}, "no label for bag 'b'"),
-        ("id,x\na,1\n", {"label": "y", "labels": "id,y\na,p\na,q\n"}, "'a' has more than one value"),
+        (
+            "id,x\na,1\n",
+            {"label": "y", "labels": "id,y\na,p\na,q\n"},
+            "'a' has more than one value",
+        ),
         ("id,x\na,1\n", {"labels": "id,y\na,p\n"}, "--label"),
         ("id,x,z\na,1,2\nb,,3\n", {}, "data.csv, line 3: column 'x' has a missing"),
         ("id,x\na,1\nb,inf\n", {}, "line 3: column 'x' has an infinite"),

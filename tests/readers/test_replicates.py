@@ -25,20 +25,26 @@ def files(tmp_path, monkeypatch):
             frame = pd.DataFrame({"x": rng.normal(size=5)})
             Path(f"visits/{visit}").mkdir(parents=True, exist_ok=True)
             frame.to_csv(f"visits/{visit}/{person}_{visit}.csv", index=False)
-            frames.append(frame.assign(person=person, sample=f"{person}_{visit}", visit=visit, error=0.1))
+            frames.append(
+                frame.assign(person=person, sample=f"{person}_{visit}", visit=visit, error=0.1)
+            )
     pd.concat(frames).to_csv("cells.csv", index=False)
     pd.concat(frames).drop_duplicates("sample").to_csv("rows.csv", index=False)
     PEOPLE.to_csv("people.csv", index=False)
 
 
 READERS = {
-    "pattern": lambda **more: km.read_bags("visits/*/*.csv", name_pattern="{person}_{visit}", **LABELS, **more),
+    "pattern": lambda **more: km.read_bags(
+        "visits/*/*.csv", name_pattern="{person}_{visit}", **LABELS, **more
+    ),
     "lone field": lambda **more: km.read_bags(
         "visits/*/*.csv", name_pattern="{person}_*", label_table=PEOPLE, label="status", **more
     ),
     "column": lambda **more: km.read_bags("cells.csv", bag="sample", columns="x", **LABELS, **more),
     "rows": lambda **more: km.read_bags("rows.csv", columns="x", **LABELS, **more),
-    "gaussians": lambda **more: km.read_gaussians("rows.csv", errors={"x": "error"}, columns="x", **LABELS, **more),
+    "gaussians": lambda **more: km.read_gaussians(
+        "rows.csv", errors={"x": "error"}, columns="x", **LABELS, **more
+    ),
 }
 
 
@@ -64,7 +70,9 @@ def test_only_groups_that_keep_replicates_together_silence_it(reader):
         MODEL.fit(READERS[reader](group="visit"))
 
 
-@pytest.mark.parametrize("model", [km.SMMRegressor(), km.SMMRanker(), km.OneClassSMM(), km.SMMSearchCV(MODEL, {})])
+@pytest.mark.parametrize(
+    "model", [km.SMMRegressor(), km.SMMRanker(), km.OneClassSMM(), km.SMMSearchCV(MODEL, {})]
+)
 def test_each_estimator_warns(model):
     with warned():
         model.fit(READERS["column"]())
@@ -72,13 +80,19 @@ def test_each_estimator_warns(model):
 
 def test_evaluating_another_estimator_warns():
     with warned():
-        km.evaluate(make_pipeline(km.MeanEmbedding(), LogisticRegression()), READERS["column"](), baselines=[])
+        km.evaluate(
+            make_pipeline(km.MeanEmbedding(), LogisticRegression()),
+            READERS["column"](),
+            baselines=[],
+        )
 
 
 @pytest.mark.filterwarnings("default::kmedist.KmedistWarning")
 def test_replicates_that_were_appended_apart_reach_the_report(cli):
     for visit in (1, 2):
-        km.read_bags(f"visits/{visit}", name_pattern="{person}_{visit}", **LABELS).save("bags", append=True)
+        km.read_bags(f"visits/{visit}", name_pattern="{person}_{visit}", **LABELS).save(
+            "bags", append=True
+        )
     done = cli("evaluate bags --folds 2 --report page.html --json")
     assert [warning["code"] for warning in done.json["warnings"]] == ["replicates-split"]
     assert "share a row of the label table" in Path("page.html").read_text()

@@ -33,7 +33,9 @@ FORMS = {
     "padded settings": "Run,3,\nOperator,N/A,\n,,\n" + CLEAN,
     "group names": ",Measured,Measured\n" + CLEAN,
     "units": "id,x,y\n,mm,[kg]\n" + ROWS,
-    "comments": "# it's 5\" long, or so\n" + CLEAN.replace("Zoë,3", "# a, b, c\n#\nZoë,3") + "# end\n",
+    "comments": "# it's 5\" long, or so\n"
+    + CLEAN.replace("Zoë,3", "# a, b, c\n#\nZoë,3")
+    + "# end\n",
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,\n   \n"),
     "header after #": "# made today\n# " + CLEAN,
     "header after # with spaces": "# " + CLEAN.replace(",", " "),
@@ -57,11 +59,16 @@ VALUES = [[1.5, -2], [1234.25, 0.5], [3, 7], [4.125, 8]]
 @pytest.mark.parametrize("form", FORMS)
 def test_files_as_people_save_them(read, form):
     bags = read(FORMS[form])
-    assert (bags.ids.tolist(), bags.columns, bags.samples.tolist()) == (["b1", "Zoë"], ("x", "y"), VALUES)
+    assert (bags.ids.tolist(), bags.columns, bags.samples.tolist()) == (
+        ["b1", "Zoë"],
+        ("x", "y"),
+        VALUES,
+    )
 
 
 @pytest.mark.parametrize(
-    "top", ["x,y\n", "Run 3\nx,y\n", "# x, y\n", "All,All\nx,y\nmm,kg\n", "a\nExported,today\n\nx,y\n"]
+    "top",
+    ["x,y\n", "Run 3\nx,y\n", "# x, y\n", "All,All\nx,y\nmm,kg\n", "a\nExported,today\n\nx,y\n"],
 )
 def test_the_header_is_found_without_a_hint(read, top):
     bags = read(top + "".join(f"{x},{y}\n" for x, y in VALUES), bag=None)
@@ -83,7 +90,9 @@ def test_no_header(read):
 
 def test_a_short_header(read):
     text = '"id" "x"\n"1" "a" 2.5\n"2" "a" 4\n'
-    with pytest.raises(km.KmedistError, match="2 names, but its rows have 3 fields.*--row-names.*--names"):
+    with pytest.raises(
+        km.KmedistError, match="2 names, but its rows have 3 fields.*--row-names.*--names"
+    ):
         read(text)
     assert read(text, row_names=True).samples.tolist() == [[2.5], [4]]
     assert read(text, names="row,id,x", exclude="row").samples.tolist() == [[2.5], [4]]
@@ -94,7 +103,12 @@ def test_a_short_header(read):
     [
         ("id\tx\na\t1,234\na\t5\n", "--decimal", {"decimal": ","}, [1.234]),
         ("id;x\na;1.234\na;5\n", "--decimal", {"decimal": ","}, [1234]),
-        ("400,410,420\n0.5,0.1,0.7\n0.3,0.2,0.6\n", "--header", {"bag": None, "header": 1}, [0.5, 0.1, 0.7]),
+        (
+            "400,410,420\n0.5,0.1,0.7\n0.3,0.2,0.6\n",
+            "--header",
+            {"bag": None, "header": 1},
+            [0.5, 0.1, 0.7],
+        ),
         ("p,q\nx,y\n1,2\n4,3\n", "--header", {"bag": None, "header": 2}, [1, 2]),
         ("id,x\n、あ,1\n".encode("shift_jis"), "--encoding", {"encoding": "shift_jis"}, [1]),
     ],
@@ -112,7 +126,11 @@ def many_rows(count=3000):
 @pytest.mark.parametrize("pack", [str.encode, lambda text: gzip.compress(text.encode("utf-16"))])
 @pytest.mark.parametrize(
     ("line", "message"),
-    [("b1,oops,1", "column 'x' holds 'oops'"), ("b1,1", "there are 2 fields"), ('b1,1,"2', "a quote is never closed")],
+    [
+        ("b1,oops,1", "column 'x' holds 'oops'"),
+        ("b1,1", "there are 2 fields"),
+        ('b1,1,"2', "a quote is never closed"),
+    ],
 )
 def test_a_late_fault_is_placed(read, small_parts, pack, line, message):
     rows = many_rows()

@@ -13,7 +13,9 @@ HERE = Path(__file__).parent
 RELEASES = {"0.1.0": "8a18cc34285b411dd483b3a53547104d587bc3fe"}
 SHA256 = {
     HERE / "0.1.0.zip": "dc0350c803a4da70676124f31258bbf0aad3064b3c657b19fccf3eb0c4019c1a",
-    HERE.parent / "store" / "format-1.zip": "361060c68e8abf7a92efe4f08b3383a28696e60eeddf593d2bf2c9cc2c0de1f2",
+    HERE.parent
+    / "store"
+    / "format-1.zip": "361060c68e8abf7a92efe4f08b3383a28696e60eeddf593d2bf2c9cc2c0de1f2",
 }
 
 
@@ -24,4 +26,8 @@ def open_release(version):
 def released_texts(version, suffix):
     """The text of each file of a release whose name ends so, by name."""
     with open_release(version) as archive:
-        return {name: archive.read(name).decode() for name in archive.namelist() if name.endswith(suffix)}
+        return {
+            name: archive.read(name).decode()
+            for name in archive.namelist()
+            if name.endswith(suffix)
+        }

@@ -32,8 +32,14 @@ def test_the_released_surface_stands(version):
 
 
 def test_public_names_keep_their_import_paths():
-    public = {thing.__name__: thing for section in surface.sections().values() for thing in section.values()}
-    pinned = dict(reversed(line.split(":")) for line in (HERE / "import_paths.txt").read_text().splitlines())
+    public = {
+        thing.__name__: thing
+        for section in surface.sections().values()
+        for thing in section.values()
+    }
+    pinned = dict(
+        reversed(line.split(":")) for line in (HERE / "import_paths.txt").read_text().splitlines()
+    )
     assert sorted(pinned) == sorted(public), "add each new public name to import_paths.txt"
     for name, module in pinned.items():
         assert getattr(import_module(module), name) is public[name]
@@ -51,6 +57,13 @@ def test_the_released_manual_runs(page, cli):
 def test_the_released_pipelines_pass_their_own_tests(version, tests, tmp_path):
     with open_release(version) as archive:
         archive.extractall(tmp_path)
-    command = [sys.executable, "-m", "pytest", "-q", "--import-mode=importlib", f"tests/pipelines/{tests}"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--import-mode=importlib",
+        f"tests/pipelines/{tests}",
+    ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -19,21 +19,41 @@ BAGS = "cells.csv --bag bag"
 # The commands that make each kind of page, and what it must say.
 KINDS = {
     "classes": (
-        [f"evaluate {BAGS} --label label --exclude level --baselines svm_on_means,augmented_svm --report"],
+        [
+            f"evaluate {BAGS} --label label --exclude level --baselines svm_on_means,augmented_svm --report"
+        ],
         "AUROC",
     ),
-    "regression": ([f"evaluate {BAGS} --label level --exclude label --features exact --report"], "R²"),
-    "ranking": ([f"evaluate {BAGS} --label level --exclude label --task ranking --report"], "pairwise accuracy"),
-    "anomaly": ([f"evaluate {BAGS} --label label --exclude level --task anomaly --report"], "average precision"),
+    "regression": (
+        [f"evaluate {BAGS} --label level --exclude label --features exact --report"],
+        "R²",
+    ),
+    "ranking": (
+        [f"evaluate {BAGS} --label level --exclude label --task ranking --report"],
+        "pairwise accuracy",
+    ),
+    "anomaly": (
+        [f"evaluate {BAGS} --label label --exclude level --task anomaly --report"],
+        "average precision",
+    ),
     "data": ([f"report {BAGS} --exclude label,level -o"], "A map of the bags"),
-    "model": ([f"fit {BAGS} --label label --exclude level --tune -o m", "report m cells.csv -o"], "The search"),
-    "conditional": (["conditional rows.csv --label level --kernel rbf --lengthscale 1 --report"], "pinball loss"),
+    "model": (
+        [f"fit {BAGS} --label label --exclude level --tune -o m", "report m cells.csv -o"],
+        "The search",
+    ),
+    "conditional": (
+        ["conditional rows.csv --label level --kernel rbf --lengthscale 1 --report"],
+        "pinball loss",
+    ),
     "stored conditional": (
         ["conditional rows.csv --label level --lengthscale 1 -o m", "report m rows.csv -o"],
         "flatter",
     ),
     "coreset": (["squash rows.csv --size 20 -o c.csv --report"], "random sample"),
-    "squashed bags": ([f"squash {BAGS} --exclude label,level --size 5 -o s", "report s cells.csv -o"], "MMD"),
+    "squashed bags": (
+        [f"squash {BAGS} --exclude label,level --size 5 -o s", "report s cells.csv -o"],
+        "MMD",
+    ),
 }
 
 
@@ -43,7 +63,12 @@ def browser():
         pytest.skip("chromium is not on the PATH")
     from playwright.sync_api import sync_playwright
 
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    quiet = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+    ]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=quiet)
 
@@ -89,7 +114,10 @@ def test_a_bag_s_id_is_text_within_its_picture(cli, files):
 def test_a_file_is_not_replaced_unasked(cli, files):
     Path("page.html").write_text("mine")
     assert "--overwrite" in cli(f"report {BAGS} -o page.html", status=2).err
-    assert ".html" in cli(f"evaluate {BAGS} --label label --report cells.csv --overwrite", status=2).err
+    assert (
+        ".html"
+        in cli(f"evaluate {BAGS} --label label --report cells.csv --overwrite", status=2).err
+    )
     assert Path("page.html").read_text() == "mine"
 
 
@@ -99,7 +127,10 @@ def test_save_report_has_the_warnings_and_the_call(tmp_path):
         found = km.evaluate(LogisticRegression(C=2), x, np.arange(30) < 3)
     found.save_report(tmp_path / "page.html")
     text = (tmp_path / "page.html").read_text()
-    assert all(each in text for each in ("fewer-folds", "kmedist.evaluate(LogisticRegression(C=2), data, y, folds=5"))
+    assert all(
+        each in text
+        for each in ("fewer-folds", "kmedist.evaluate(LogisticRegression(C=2), data, y, folds=5")
+    )
 
 
 @pytest.mark.parametrize(
@@ -112,16 +143,19 @@ def test_save_report_has_the_warnings_and_the_call(tmp_path):
     ],
 )
 def test_the_verdict_is_against_the_best_baseline(metric, own, relation):
-    assert relation in Comparison("model", {metric: own}, {"a": {metric: 0.5}, "b": {metric: 0.8}}).verdict
+    assert (
+        relation
+        in Comparison("model", {metric: own}, {"a": {metric: 0.5}, "b": {metric: 0.8}}).verdict
+    )
 
 
 def test_a_ranker_s_order_and_a_name_pattern_carry_over_to_its_report(cli):
     Path("mice").mkdir()
     for i, points in enumerate(spread_bags(0, 12, size=30, classes=("a", "b", "c"))):
         pd.DataFrame(points, columns=["u", "v"]).to_csv(f"mice/m {i}_Results.csv", index=False)
-    pd.DataFrame({"mouse": [f"m {i}" for i in range(12)], "dose": ["low", "mid", "high"] * 4}).to_csv(
-        "t.csv", index=False
-    )
+    pd.DataFrame(
+        {"mouse": [f"m {i}" for i in range(12)], "dose": ["low", "mid", "high"] * 4}
+    ).to_csv("t.csv", index=False)
     fit = "fit mice --label-table t.csv --label dose --order low,mid,high -o m"
     assert "--name-pattern" in cli(fit, status=2).err
     cli(f"{fit} --name-pattern {{mouse}}_Results")

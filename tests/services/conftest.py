@@ -18,7 +18,8 @@ from tests.reference import ROOT, long_table, spread_bags
 @pytest.fixture(autouse=True)
 def environment(tmp_path, monkeypatch):
     monkeypatch.setenv(
-        "PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin:{ROOT}/.venv-services/bin"
+        "PATH",
+        f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin:{ROOT}/.venv-services/bin",
     )
     monkeypatch.chdir(tmp_path)
     long_table(spread_bags(0, 60, size=500)).to_parquet("cells.parquet")
@@ -32,12 +33,18 @@ class Shell:
         options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
         # A shell's background job hands on an ignored SIGINT.
         options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-        self.processes.append(subprocess.Popen(shlex.split(self.prefix + command), start_new_session=True, **options))
+        self.processes.append(
+            subprocess.Popen(shlex.split(self.prefix + command), start_new_session=True, **options)
+        )
         return self.processes[-1]
 
     def run(self, command, status=0, **options):
         done = subprocess.run(
-            shlex.split(self.prefix + command), capture_output=True, text=True, timeout=240, **options
+            shlex.split(self.prefix + command),
+            capture_output=True,
+            text=True,
+            timeout=240,
+            **options,
         )
         assert status is None or done.returncode == status, done.stdout + done.stderr
         return done
@@ -78,7 +85,11 @@ def hosts(shell):
             shell.run(f"ip netns add {name}")
         shell.run(f"ip -n {near} link add wire type veth peer name wire netns {far}")
         for number, name in enumerate(names, 1):
-            for command in (f"addr add 10.213.7.{number}/30 dev wire", "link set wire up", "link set lo up"):
+            for command in (
+                f"addr add 10.213.7.{number}/30 dev wire",
+                "link set wire up",
+                "link set lo up",
+            ):
                 shell.run(f"ip -n {name} {command}")
         shell.prefix = f"ip netns exec {near} "
         yield far

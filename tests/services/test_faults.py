@@ -34,7 +34,10 @@ WHERE = "--scheduler-file s.json --dashboard-address 127.0.0.1:0 --host 10.213.7
 def on_the_near_host(shell, hosts):
     """The test's own client has to reach the scheduler too."""
     libc = ctypes.CDLL(None)
-    with open("/proc/thread-self/ns/net") as home, open(f"/run/netns/{hosts.replace('far', 'near')}") as near:
+    with (
+        open("/proc/thread-self/ns/net") as home,
+        open(f"/run/netns/{hosts.replace('far', 'near')}") as near,
+    ):
         assert libc.setns(near.fileno(), 0) == 0
         shell.prefix = ""
         yield
@@ -50,7 +53,9 @@ def make_data():
     bags[:1500].save("few")
     km.embed(bags, features=km.RandomFeatures(256), store="embeddings")
     frame = pd.DataFrame(x, columns=["a", "b", "y"])
-    frame.assign(bag=owners, label=owners % 2).sample(600_000, random_state=0).to_csv("rows.csv", index=False)
+    frame.assign(bag=owners, label=owners % 2).sample(600_000, random_state=0).to_csv(
+        "rows.csv", index=False
+    )
     frame[:400_000].to_parquet("table.parquet")
 
 
@@ -59,9 +64,15 @@ def result(job, path):
         return pd.read_parquet(path).score_1.to_numpy()
     found, queries = km.load(path), np.random.default_rng(1).normal(size=(20, 3))
     if job in ("solver", "conditional"):
-        return found.decision_function(queries[None]) if job == "solver" else found.predict(queries[:, :2])
+        return (
+            found.decision_function(queries[None])
+            if job == "solver"
+            else found.predict(queries[:, :2])
+        )
     return np.asarray(
-        {"ingest": lambda: found.samples, "squash": lambda: found.weights}.get(job, lambda: found.values)()
+        {"ingest": lambda: found.samples, "squash": lambda: found.weights}.get(
+            job, lambda: found.values
+        )()
     )
 
 
@@ -92,13 +103,17 @@ class Cluster:
                 )
 
     def client(self):
-        self.shell.until(lambda: Path("s.json").exists() and Path("s.json").read_text().endswith("}"))
+        self.shell.until(
+            lambda: Path("s.json").exists() and Path("s.json").read_text().endswith("}")
+        )
         return Client(json.loads(Path("s.json").read_text())["address"], set_as_default=False)
 
 
 def tasks_done(client):
     return client.run_on_scheduler(
-        lambda dask_scheduler: sum(each.state_counts["memory"] for each in dask_scheduler.task_prefixes.values())
+        lambda dask_scheduler: sum(
+            each.state_counts["memory"] for each in dask_scheduler.task_prefixes.values()
+        )
     )
 
 
@@ -131,7 +146,9 @@ def test_every_job_ends_in_its_undisturbed_result(shell, hosts, on_the_near_host
         if fault == "partition":
             cluster.set_link("down")
         else:
-            victim = {"scheduler": cluster.scheduler, "worker": rng.choice(cluster.workers)}.get(fault, running)
+            victim = {"scheduler": cluster.scheduler, "worker": rng.choice(cluster.workers)}.get(
+                fault, running
+            )
             victim.send_signal(signal.SIGINT if fault == "interrupt" else signal.SIGKILL)
         status, made = running.wait(180), made + 1
         if fault == "partition":
@@ -143,9 +160,16 @@ def test_every_job_ends_in_its_undisturbed_result(shell, hosts, on_the_near_host
             cluster.mend()
             shell.run(f"{command} {output} {'--overwrite' * bool(suffix)}")
         np.testing.assert_allclose(
-            result(job, output), result(job, expected), rtol=1e-4, atol=5e-3 * (job == "solver") + 1e-5
+            result(job, output),
+            result(job, expected),
+            rtol=1e-4,
+            atol=5e-3 * (job == "solver") + 1e-5,
         )
-        assert "Traceback" not in Path("errors").read_text(), (job, fault, Path("errors").read_text())
+        assert "Traceback" not in Path("errors").read_text(), (
+            job,
+            fault,
+            Path("errors").read_text(),
+        )
         print(made, job, fault, status, flush=True)
         shutil.rmtree(output, ignore_errors=True)
 
@@ -153,13 +177,15 @@ def test_every_job_ends_in_its_undisturbed_result(shell, hosts, on_the_near_host
 @pytest.mark.parametrize("whom", [os.kill, os.killpg])
 def test_ctrl_c_leaves_no_process(shell, whom):
     km.Bags(np.random.default_rng(0).normal(size=(400_000, 2)), 1000 * np.arange(401)).save("bags")
-    running = shell.start("kmedist gram bags -o gram --workers 2", stderr=subprocess.PIPE, text=True)
+    running = shell.start(
+        "kmedist gram bags -o gram --workers 2", stderr=subprocess.PIPE, text=True
+    )
     shell.until(lambda: any(Path().glob("gram/g*/values/c/*")))
     children = psutil.Process(running.pid).children(recursive=True)
     whom(running.pid, signal.SIGINT)
     assert "Traceback" not in running.communicate(timeout=60)[1]
     time.sleep(1)
-    assert (running.returncode, [each for each in children if each.is_running() and each.status() != "zombie"]) == (
-        130,
-        [],
-    )
+    assert (
+        running.returncode,
+        [each for each in children if each.is_running() and each.status() != "zombie"],
+    ) == (130, [])

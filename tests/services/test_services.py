@@ -43,7 +43,11 @@ def start_s3(shell, monkeypatch, host):
         f"weed server -dir=weed -ip={host} -ip.bind={host} -master.telemetry=false -master.volumeSizeLimitMB=64 "
         "-volume.max=32 -s3 -s3.port.iceberg=0 -s3.config=s3.json "
     ) + " ".join(f"-{name}.port={port}" for name, port in ports.items())
-    settings = {"ENDPOINT_URL": f"http://{host}:{ports['s3']}", "ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": SECRET}
+    settings = {
+        "ENDPOINT_URL": f"http://{host}:{ports['s3']}",
+        "ACCESS_KEY_ID": "dummy",
+        "SECRET_ACCESS_KEY": SECRET,
+    }
     for name, value in (
         settings | {"REGION": "us-east-1", "EC2_METADATA_DISABLED": "true", "MAX_ATTEMPTS": "1"}
     ).items():
@@ -57,22 +61,34 @@ def start_s3(shell, monkeypatch, host):
 def test_s3_holds_input_stores_and_models(shell, monkeypatch):
     server = start_s3(shell, monkeypatch, "127.0.0.1")
     done = shell.run(f"{CLASSIFY} s3://data/cells.parquet {ROLES} -o s3://data/out --workers 2")
-    shell.run("kmedist predict s3://data/out/model.zarr s3://data/cells.parquet --label label -o all.csv")
+    shell.run(
+        "kmedist predict s3://data/out/model.zarr s3://data/cells.parquet --label label -o all.csv"
+    )
     assert pd.read_csv("all.csv").eval("label == prediction").all()
-    again = shell.run(f"kmedist embed s3://data/cells.parquet {ROLES} -o s3://data/out/embeddings.zarr", status=2)
+    again = shell.run(
+        f"kmedist embed s3://data/cells.parquet {ROLES} -o s3://data/out/embeddings.zarr", status=2
+    )
     assert "--overwrite" in again.stderr
     shell.run(on_s3("get('data/out', 'copy', recursive=True)"))
     stored = [path.read_bytes() for path in Path("copy").rglob("*") if path.is_file()]
     assert len(stored) > 10
-    assert not any(SECRET.encode() in each for each in (*stored, (done.stdout + done.stderr).encode()))
+    assert not any(
+        SECRET.encode() in each for each in (*stored, (done.stdout + done.stderr).encode())
+    )
     server.kill()
-    assert "Traceback" not in shell.run(f"kmedist embed cells.parquet {ROLES} -o s3://data/more", status=75).stderr
+    assert (
+        "Traceback"
+        not in shell.run(f"kmedist embed cells.parquet {ROLES} -o s3://data/more", status=75).stderr
+    )
 
 
 def test_a_worker_on_another_host_with_tls_and_no_shared_disk(shell, hosts, monkeypatch, tmp_path):
     start_s3(shell, monkeypatch, "10.213.7.1")
     shell.run(f"{ROOT}/deploy/hosts/make-certificates.sh keys")
-    address, start = f"tls://10.213.7.1:{(port := shell.free_port())}", f"{ROOT}/deploy/hosts/start.sh"
+    address, start = (
+        f"tls://10.213.7.1:{(port := shell.free_port())}",
+        f"{ROOT}/deploy/hosts/start.sh",
+    )
     shell.start(f"{start} keys scheduler --host 10.213.7.1 --port {port}")
     # `ip netns exec` gives the worker its own mounts, and an empty disk is put where the client's folder is.
     Path("worker.sh").write_text(
@@ -118,7 +134,8 @@ def test_slurm(shell, monkeypatch, tmp_path):
     try:
         workers = "--certificates keys --jobs 2 --cores 1 --memory 2GB --interface lo"
         done = shell.run(
-            f"sbatch --wait -o log deploy/slurm/job.sbatch {workers} -- {CLASSIFY} cells.parquet {ROLES} -o out", None
+            f"sbatch --wait -o log deploy/slurm/job.sbatch {workers} -- {CLASSIFY} cells.parquet {ROLES} -o out",
+            None,
         )
         assert done.returncode == 0, done.stderr + Path("log").read_text()
     finally:
@@ -136,7 +153,10 @@ def test_a_full_disk_leaves_a_store_that_resumes(shell, tmp_path):
         $embed >/dev/null && kmedist info disk/e >/dev/null; echo second $?"""
     Path("full.sh").write_text(script)
     done = shell.run("unshare --mount sh full.sh")
-    assert (done.stdout.split(), "No space left" in done.stderr) == (["first", "75", "second", "0"], True)
+    assert (done.stdout.split(), "No space left" in done.stderr) == (
+        ["first", "75", "second", "0"],
+        True,
+    )
 
 
 def strict(schema):
@@ -145,14 +165,20 @@ def strict(schema):
         return [strict(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    closed = {"additionalProperties": False} if schema.get("type") == "object" and "properties" in schema else {}
+    closed = (
+        {"additionalProperties": False}
+        if schema.get("type") == "object" and "properties" in schema
+        else {}
+    )
     return closed | {key: strict(value) for key, value in schema.items()}
 
 
 def test_compose_and_the_manifests_are_valid(shell):
     keys = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"}
     compose = yaml.safe_load(
-        shell.run(f"docker-compose -f {ROOT}/deploy/compose.yaml config", env=os.environ | keys).stdout
+        shell.run(
+            f"docker-compose -f {ROOT}/deploy/compose.yaml config", env=os.environ | keys
+        ).stdout
     )
     assert compose["networks"]["private"]["internal"]
     assert not any("ports" in service for service in compose["services"].values())
@@ -160,9 +186,13 @@ def test_compose_and_the_manifests_are_valid(shell):
     with zipfile.ZipFile(next(Path().glob("dask_kubernetes*.whl"))) as wheel:
         for name, kind in {"cluster": "daskcluster", "job": "daskjob"}.items():
             definition = yaml.safe_load(
-                wheel.read(next(each for each in wheel.namelist() if each.endswith(f"crds/{kind}.yaml")))
+                wheel.read(
+                    next(each for each in wheel.namelist() if each.endswith(f"crds/{kind}.yaml"))
+                )
             )
-            schema = strict(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"])
+            schema = strict(
+                definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+            )
             spec = yaml.safe_load((ROOT / f"deploy/kubernetes/{name}.yaml").read_text())["spec"]
             jsonschema.validate(spec, schema)
             with pytest.raises(jsonschema.ValidationError):
@@ -181,7 +211,10 @@ def test_sixteen_workers_all_get_work_and_change_nothing():
 
 def test_the_dockerfile_copies_what_builds_the_package(shell):
     """No engine runs here, so its steps are parsed and the build is made outside an image."""
-    steps = [(each["instruction"], each["value"]) for each in DockerfileParser(str(ROOT / "deploy")).structure]
+    steps = [
+        (each["instruction"], each["value"])
+        for each in DockerfileParser(str(ROOT / "deploy")).structure
+    ]
     for *sources, target in (value.split() for name, value in steps if name == "COPY"):
         shell.run(f"mkdir -p image{os.path.dirname(target)}")
         shell.run(f"cp -r {' '.join(str(ROOT / each) for each in sources)} image{target}")

@@ -23,11 +23,15 @@ def make(seed, m, d):
 
 
 def objective(x, problem, coef, intercept):
-    return coef @ coef / 2 + problem.costs @ np.maximum(0, 1 - problem.signs * (x @ coef + intercept))
+    return coef @ coef / 2 + problem.costs @ np.maximum(
+        0, 1 - problem.signs * (x @ coef + intercept)
+    )
 
 
 def solve(x, problems, solver="distributed", resident=True, max_iter=300):
-    return trainer_for(BlockMatrix(da.from_array(x, (70, -1)), resident), solver, max_iter).solve(problems, 1e-4)
+    return trainer_for(BlockMatrix(da.from_array(x, (70, -1)), resident), solver, max_iter).solve(
+        problems, 1e-4
+    )
 
 
 @pytest.mark.parametrize("solver", ["distributed", "auto"])

@@ -30,8 +30,15 @@ def test_a_coreset_is_real_rows_and_its_report_is_true(route, equal):
     weights = np.arange(3000) % 4
     found = km.squash_rows(X, 64, weights=weights, kernel=KERNEL, equal_weights=equal)
     np.testing.assert_array_equal(found.points, X[found.indices])
-    assert (len(set(found.indices)), found.weights.min() > 0, weights[found.indices].all()) == (64, True, True)
-    assert (found.weights.sum(), np.ptp(found.weights) == 0) == (pytest.approx(weights.sum()), equal)
+    assert (len(set(found.indices)), found.weights.min() > 0, weights[found.indices].all()) == (
+        64,
+        True,
+        True,
+    )
+    assert (found.weights.sum(), np.ptp(found.weights) == 0) == (
+        pytest.approx(weights.sum()),
+        equal,
+    )
     report, true = found.fidelity, mmd(X, weights, found.points, found.weights)
     assert report["mmd_kind"] == {"whole": "exact", "sampled": "estimated"}[route]
     assert report["mmd"] == pytest.approx(true, rel=1e-4 if route == "whole" else 0.15)
@@ -40,7 +47,11 @@ def test_a_coreset_is_real_rows_and_its_report_is_true(route, equal):
     shift = np.average(found.points, 0, found.weights) - np.average(X, 0, weights)
     assert report["mean_error"] == pytest.approx(np.abs(shift / np.sqrt(np.diag(covariance))).max())
     chunked = km.squash_rows(
-        da.from_array(X, (333, 2)), 64, weights=da.from_array(weights, 700), kernel=KERNEL, equal_weights=equal
+        da.from_array(X, (333, 2)),
+        64,
+        weights=da.from_array(weights, 700),
+        kernel=KERNEL,
+        equal_weights=equal,
     )
     assert (
         mmd(chunked.points, chunked.weights, found.points, found.weights + 1e-9) < 0.3 * true
@@ -52,13 +63,23 @@ def test_many_points_are_chosen_cell_by_cell(route, monkeypatch):
     monkeypatch.setattr(cells, "MOST_POINTS", 30)
     found = km.squash_rows(X, 100, kernel=KERNEL)
     assert (len(found), found.weights.sum()) == (100, pytest.approx(3000))
-    assert mmd(X, np.ones(3000), found.points, found.weights) < found.fidelity["random_sample"]["mmd"] / 3
+    assert (
+        mmd(X, np.ones(3000), found.points, found.weights)
+        < found.fidelity["random_sample"]["mmd"] / 3
+    )
 
 
 def test_strata_keep_their_weight_and_a_far_cluster_its_own(route):
-    strata, x = np.r_[np.tile(["a", "b", "b"], 999), ["rare"] * 3], X + 50 * (np.arange(3000) >= 2970)[:, None]
+    strata, x = (
+        np.r_[np.tile(["a", "b", "b"], 999), ["rare"] * 3],
+        X + 50 * (np.arange(3000) >= 2970)[:, None],
+    )
     found = km.squash_rows(x, 50, strata=strata)
-    assert pd.Series(found.weights).groupby(found.strata).sum().round(6).to_dict() == {"a": 999, "b": 1998, "rare": 3}
+    assert pd.Series(found.weights).groupby(found.strata).sum().round(6).to_dict() == {
+        "a": 999,
+        "b": 1998,
+        "rare": 3,
+    }
     found = km.squash_rows(x, 50)
     assert found.weights[found.indices >= 2970].sum() == pytest.approx(30, rel=0.1)
 
@@ -83,7 +104,9 @@ def test_a_target_error_is_met_with_few_rows():
 
 def test_merged_coresets_stay_within_their_bound(tmp_path):
     first = km.squash_rows(X[:1000], 60, kernel=KERNEL, store=tmp_path / "first")
-    merged = km.merge_coresets([km.load(tmp_path / "first"), km.squash_rows(X[1000:], 60, like=first)], 60)
+    merged = km.merge_coresets(
+        [km.load(tmp_path / "first"), km.squash_rows(X[1000:], 60, like=first)], 60
+    )
     np.testing.assert_array_equal(merged.points, X[merged.indices])
     assert mmd(X, np.ones(3000), merged.points, merged.weights) <= merged.fidelity["mmd"] < 0.05
     with pytest.raises(km.KmedistError, match="like="):
@@ -106,10 +129,10 @@ def test_an_interrupted_job_resumes(job, tmp_path, monkeypatch, caplog):
             run(store=tmp_path / "out")
     with caplog.at_level("INFO", "kmedist"):
         np.testing.assert_allclose(run(store=tmp_path / "out"), run())
-    assert ("Resumed" in caplog.text or "nothing was computed" in caplog.text, len(km.load(tmp_path / "out"))) == (
-        True,
-        30,
-    )
+    assert (
+        "Resumed" in caplog.text or "nothing was computed" in caplog.text,
+        len(km.load(tmp_path / "out")),
+    ) == (True, 30)
 
 
 @pytest.mark.parametrize("giants", [False, True])
@@ -118,12 +141,16 @@ def test_squashed_bags_keep_their_embeddings(giants, monkeypatch, tmp_path):
         monkeypatch.setattr(bags_module, "_SEGMENT_ROWS", 300)
     x = np.r_[X, np.ones((100, 3))]
     weights, offsets = np.arange(3100) % 3 + 1.0, [0, 5, 1500, 1520, 3000, 3100]
-    bags = km.Bags(da.from_array(x, (777, 3)), offsets, weights=weights, labels=list("abcde"))[[3, 0, 1, 2, 4]]
+    bags = km.Bags(da.from_array(x, (777, 3)), offsets, weights=weights, labels=list("abcde"))[
+        [3, 0, 1, 2, 4]
+    ]
     small = km.squash_bags(bags, 40, kernel=KERNEL, store=tmp_path / "out" if giants else None)
     assert (small.sizes.tolist(), small.labels.tolist()) == ([40, 5, 40, 20, 40], list("dabce"))
     np.testing.assert_allclose(small.weight_totals, bags.weight_totals)
     np.testing.assert_array_equal(small.samples, x[np.asarray(small.gather("source_rows"))])
-    np.testing.assert_allclose(km.gram(small, kernel=KERNEL).values, km.gram(bags, kernel=KERNEL).values, atol=0.015)
+    np.testing.assert_allclose(
+        km.gram(small, kernel=KERNEL).values, km.gram(bags, kernel=KERNEL).values, atol=0.015
+    )
     assert small.fidelity["mmd"] < small.fidelity["random_sample"]["mmd"] / 3
 
 
@@ -156,20 +183,32 @@ def test_the_command(cli, tmp_path):
     assert "random sample" in cli("squash t.csv --size 30 --transform x=log1p -o rows.csv").out
     rows = pd.read_csv(tmp_path / "rows.csv")
     np.testing.assert_allclose(rows[["x", "weight"]], X[rows.row - 1, :2], rtol=1e-6)
-    assert (rows.name.tolist(), rows._weight.sum()) == ([f"'=n{i}" for i in rows["index"]], pytest.approx(3000))
+    assert (rows.name.tolist(), rows._weight.sum()) == (
+        [f"'=n{i}" for i in rows["index"]],
+        pytest.approx(3000),
+    )
     for name, flags in {"a": "", "b": "--like a"}.items():
         cli(f"squash t.csv --size 30 --strata kind -o {name} {flags}")
-    assert cli("squash a --merge b --size 30 -o both --json").json["total_weight"] == pytest.approx(6000)
-    params = cli("squash t.csv --label kind --size 30 --lengthscale 2 -o gaussians --json").json["model_params"]
+    assert cli("squash a --merge b --size 30 -o both --json").json["total_weight"] == pytest.approx(
+        6000
+    )
+    params = cli("squash t.csv --label kind --size 30 --lengthscale 2 -o gaussians --json").json[
+        "model_params"
+    ]
     assert cli("fit gaussians -o model --json").json["C"] == params["C"]
     cli("predict model t.csv -o out.csv")
     assert (pd.read_csv(tmp_path / "out.csv").prediction == frame.kind).mean() > 0.95
     assert cli("squash t.csv --bag kind --size 10 -o bags --json").json["n_samples"] == 20
-    assert "does not apply" in cli("squash t.csv --bag kind --size 10 --equal-weights -o other", status=2).err
+    assert (
+        "does not apply"
+        in cli("squash t.csv --bag kind --size 10 --equal-weights -o other", status=2).err
+    )
 
 
 def test_equal_weights_repeat_a_common_row(route):
-    found = km.squash_rows(np.repeat([[0.0], [1], [2]], [2880, 90, 30], axis=0), 100, equal_weights=True)
+    found = km.squash_rows(
+        np.repeat([[0.0], [1], [2]], [2880, 90, 30], axis=0), 100, equal_weights=True
+    )
     assert np.unique(found.points, return_counts=True)[1].tolist() == [96, 3, 1]
 
 
@@ -190,13 +229,20 @@ def test_equal_weights_estimate_shares_without_bias(route, case, monkeypatch):
         options = {"equal_weights": True, "random_state": seed}
         if case == "merged":
             halves = [
-                km.squash_rows(half, 200, kernel=km.RBF(5.0), fidelity=False, **options) for half in np.split(X, 2)
+                km.squash_rows(half, 200, kernel=km.RBF(5.0), fidelity=False, **options)
+                for half in np.split(X, 2)
             ]
             coreset = km.merge_coresets(halves, 200, **options)
         else:
             strata = np.arange(3000) % 2 if case == "strata" else None
             coreset = km.squash_rows(
-                X, 200, weights=weights, strata=strata, kernel=km.RBF(5.0), fidelity=False, **options
+                X,
+                200,
+                weights=weights,
+                strata=strata,
+                kernel=km.RBF(5.0),
+                fidelity=False,
+                **options,
             )
         errors.append(is_outer[coreset.indices].mean() - np.average(is_outer, weights=weights))
     standard_error = 0.5 / 200**0.5
@@ -225,7 +271,12 @@ def test_dropped_rows_are_not_counted_but_keep_their_places(tmp_path):
     second = km.squash_rows(km.read_table(frame[300:], missing="drop"), 20, like=first)
     km.merge_coresets([km.load(tmp_path / "first"), second], 30, store=tmp_path / "both")
     both = km.load(tmp_path / "both")
-    assert [first.n_rows, second.n_rows, both.n_rows, both.fidelity["n_rows"]] == [200, 200, 400, 400]
+    assert [first.n_rows, second.n_rows, both.n_rows, both.fidelity["n_rows"]] == [
+        200,
+        200,
+        400,
+        400,
+    ]
     again = km.merge_coresets([both, first], 40)
     assert again.n_rows == 600
     np.testing.assert_allclose(again.points, np.r_[X[:600], X[:300]][again.indices], rtol=1e-6)
@@ -236,7 +287,9 @@ def test_a_wide_report_compares_every_variance_and_some_covariances(monkeypatch)
     for most in (40, 5):
         monkeypatch.setattr(fidelity, "_MOST_PAIRED_COLUMNS", most)
         coreset = km.squash_rows(x, 20)
-        difference = np.cov(coreset.points.T, aweights=coreset.weights, bias=True) - np.cov(x.T, bias=True)
+        difference = np.cov(coreset.points.T, aweights=coreset.weights, bias=True) - np.cov(
+            x.T, bias=True
+        )
         errors = np.abs(difference) / np.outer(x.std(axis=0), x.std(axis=0))
         paired = fidelity._paired_columns(x, 0)
         assert len(paired) == most

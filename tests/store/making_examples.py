@@ -20,13 +20,28 @@ HERE = Path(__file__).parent
 
 def write_stores():
     rng, y = np.random.default_rng(0), np.arange(16) % 2
-    frame = pd.DataFrame(rng.normal(size=(96, 2)) * np.repeat(1 + y, 6)[:, None], columns=["u", "v"])
-    frame = frame.assign(bag=np.repeat([f"b{i}" for i in range(16)], 6), w=rng.random(96), note="né")
+    frame = pd.DataFrame(
+        rng.normal(size=(96, 2)) * np.repeat(1 + y, 6)[:, None], columns=["u", "v"]
+    )
+    frame = frame.assign(
+        bag=np.repeat([f"b{i}" for i in range(16)], 6), w=rng.random(96), note="né"
+    )
     frame.to_csv("cells.csv", index=False)
     people = pd.DataFrame(
-        {"bag": frame["bag"].unique(), "y": np.where(y, "wide", "narrow"), "site": np.arange(16) // 2}
+        {
+            "bag": frame["bag"].unique(),
+            "y": np.where(y, "wide", "narrow"),
+            "site": np.arange(16) // 2,
+        }
     )
-    roles = {"bag": "bag", "label": "y", "group": "site", "weight": "w", "keep": "note", "transform": "arcsinh:2"}
+    roles = {
+        "bag": "bag",
+        "label": "y",
+        "group": "site",
+        "weight": "w",
+        "keep": "note",
+        "transform": "arcsinh:2",
+    }
     bags = km.read_bags("cells.csv", label_table=people.assign(age=rng.random(16)), **roles)
     x, few, level = rng.normal(size=(60, 2)), km.Nystrom(8), y + rng.random(16)
     bags.save("bags")
@@ -48,10 +63,14 @@ def write_stores():
         "regressor": km.SMMRegressor(features=few).fit(bags, np.c_[level, -level]),
         "ranker": km.SMMRanker(features=few, level2=None).fit(bags, level),
         "one_class": km.OneClassSMM(features=few).fit(bags),
-        "search": km.SMMSearchCV(km.SMMClassifier(features=few), {"kernel_scale": [1, 2], "C": [1, 9]}).fit(bags),
+        "search": km.SMMSearchCV(
+            km.SMMClassifier(features=few), {"kernel_scale": [1, 2], "C": [1, 9]}
+        ).fit(bags),
         "mean_embedding": km.MeanEmbedding("polynomial", few).fit(bags),
         "context": km.DomainContext(0, features=few).fit(rows(3)),
-        "conditional": km.ConditionalEmbedding(detrend=True).fit(x, x.sum(axis=1) + rng.normal(size=60)),
+        "conditional": km.ConditionalEmbedding(detrend=True).fit(
+            x, x.sum(axis=1) + rng.normal(size=60)
+        ),
         "large_conditional": km.ConditionalEmbedding(km.RBF(2.0), features=few).fit(
             rows(2, 5000), rows(2, 5000)[:, 1] ** 2
         ),
@@ -82,12 +101,20 @@ def observed(name):
         answers = thing.predict_distribution(bags if name == "bag_conditional" else rows(2))
         found = {"mean": answers.mean(), "interval": answers.interval(0.5), "pdf": answers.pdf(0.5)}
     else:
-        data = {"context": rows(3), "classifier": km.load("nystrom"), "gram_classifier": km.load("gram")}.get(
-            name, bags
-        )
+        data = {
+            "context": rows(3),
+            "classifier": km.load("nystrom"),
+            "gram_classifier": km.load("gram"),
+        }.get(name, bags)
         methods = ("predict", "decision_function", "predict_proba", "transform")
-        found = {method: getattr(thing, method)(data) for method in methods if hasattr(thing, method)}
-        found |= {"interval": thing.predict_interval(data, 0.5)} if hasattr(thing, "predict_interval") else {}
+        found = {
+            method: getattr(thing, method)(data) for method in methods if hasattr(thing, method)
+        }
+        found |= (
+            {"interval": thing.predict_interval(data, 0.5)}
+            if hasattr(thing, "predict_interval")
+            else {}
+        )
     return {key: np.asarray(values).tolist() for key, values in found.items() if values is not None}
 
 

@@ -42,7 +42,10 @@ def test_appending_from_files_repeats_no_flag(cli):
     table[240:].iloc[:, ::-1].to_csv("new.csv", index=False)
     for command in ("ingest", "embed"):
         cli(f"{command} old.csv --bag bag --label label --transform arcsinh:2 -o {command}")
-        assert cli(f"{command} new.csv -o {command} --append --json").json["label_counts"] == {"narrow": 6, "wide": 6}
+        assert cli(f"{command} new.csv -o {command} --append --json").json["label_counts"] == {
+            "narrow": 6,
+            "wide": 6,
+        }
     bags, embeddings = km.load("ingest"), km.load("embed")
     assert_close(bags.samples, np.arcsinh(BAGS.samples / 2))
     assert_close(embeddings.values, km.embed(bags, like=embeddings).values)
@@ -103,7 +106,9 @@ def test_an_append_opens_few_of_the_earlier_parts(tmp_path, monkeypatch):
     np.testing.assert_array_equal(indexed.samples, bags.samples)
 
 
-@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-9])])
+@pytest.mark.parametrize(
+    "harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-9])]
+)
 def test_an_append_needs_no_index(tmp_path, harm):
     for row in range(3):
         BAGS[row : row + 1].save(tmp_path, append=True)

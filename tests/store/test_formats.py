@@ -24,7 +24,9 @@ def test_every_kind_keeps_its_values(version, cli):
         kinds.add(open_store(name).attributes.get("estimator") or open_store(name).kind)
         for key, values in expected.items():
             if np.asarray(values).dtype.kind == "f":
-                np.testing.assert_allclose(found[key], values, rtol=1e-4, atol=2e-4, err_msg=f"{name}: {key}")
+                np.testing.assert_allclose(
+                    found[key], values, rtol=1e-4, atol=2e-4, err_msg=f"{name}: {key}"
+                )
             else:
                 assert found[key] == values, (name, key)
     assert version < FORMAT_VERSION or kinds == {*_COLLECTIONS, *_MODULES}

@@ -26,7 +26,14 @@ def bags(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["link/s", "data/../data/s/", "hard", "file://{}/link/s", "local://{}/data/s", "simplecache::file://{}/data/s"],
+    [
+        "link/s",
+        "data/../data/s/",
+        "hard",
+        "file://{}/link/s",
+        "local://{}/data/s",
+        "simplecache::file://{}/data/s",
+    ],
 )
 def test_every_spelling_of_a_local_path(spelling, bags, tmp_path):
     Path("data/s").touch()
@@ -38,7 +45,11 @@ def test_every_spelling_of_a_local_path(spelling, bags, tmp_path):
 
 @pytest.mark.parametrize(
     ("output", "problem"),
-    [("memory:///a//s/", "is the"), ("memory://a/s/t.csv", "inside"), ("memory://a/t/..", "contains")],
+    [
+        ("memory:///a//s/", "is the"),
+        ("memory://a/s/t.csv", "inside"),
+        ("memory://a/t/..", "contains"),
+    ],
 )
 def test_urls_and_nesting(output, problem):
     refuse_overlap(output, ["memory://b/s", "/a/s"])
@@ -55,25 +66,56 @@ def make(kind, bags):
         return bags
     if kind == "coreset":
         return km.squash_rows(bags.samples, 9)
-    return km.embed(bags, features=FEW) if kind == "embeddings" else km.MeanEmbedding(features=FEW).fit(bags)
+    return (
+        km.embed(bags, features=FEW)
+        if kind == "embeddings"
+        else km.MeanEmbedding(features=FEW).fit(bags)
+    )
 
 
 JOBS = {
     "embed": ("bags", lambda stored, _: km.embed(stored, **REPLACE)),
     "gram": ("bags", lambda stored, other: km.gram(other, stored, **REPLACE)),
-    "held gram": ("bags", lambda stored, other: km.gram(other, stored).save("link/s", overwrite=True)),
+    "held gram": (
+        "bags",
+        lambda stored, other: km.gram(other, stored).save("link/s", overwrite=True),
+    ),
     "subset": ("bags", lambda stored, _: stored[:3].save("link/s", overwrite=True)),
-    "rebuilt": ("bags", lambda stored, _: km.Bags(rows(stored) + 1, [0, 100]).save("link/s", overwrite=True)),
-    "gaussians": ("bags", lambda stored, _: km.Gaussians.from_bags(stored).save("link/s", overwrite=True)),
-    "held embeddings": ("bags", lambda stored, _: km.embed(stored, features=FEW).save("link/s", overwrite=True)),
-    "model": ("bags", lambda stored, _: km.SMMClassifier(C=1).fit(stored).save("link/s", overwrite=True)),
+    "rebuilt": (
+        "bags",
+        lambda stored, _: km.Bags(rows(stored) + 1, [0, 100]).save("link/s", overwrite=True),
+    ),
+    "gaussians": (
+        "bags",
+        lambda stored, _: km.Gaussians.from_bags(stored).save("link/s", overwrite=True),
+    ),
+    "held embeddings": (
+        "bags",
+        lambda stored, _: km.embed(stored, features=FEW).save("link/s", overwrite=True),
+    ),
+    "model": (
+        "bags",
+        lambda stored, _: km.SMMClassifier(C=1).fit(stored).save("link/s", overwrite=True),
+    ),
     "squash_bags": ("bags", lambda stored, _: km.squash_bags(stored, 3, fidelity=False, **REPLACE)),
     "squash_rows": ("bags", lambda stored, _: km.squash_rows(rows(stored), 3, **REPLACE)),
-    "supervised": ("bags", lambda stored, _: km.squash_supervised(rows(stored), np.arange(100) % 2, 4, **REPLACE)),
+    "supervised": (
+        "bags",
+        lambda stored, _: km.squash_supervised(rows(stored), np.arange(100) % 2, 4, **REPLACE),
+    ),
     "merge": ("coreset", lambda stored, _: km.merge_coresets([stored], 3, **REPLACE)),
-    "like a coreset": ("coreset", lambda stored, other: km.squash_rows(other.samples, 3, like=stored, **REPLACE)),
-    "like embeddings": ("embeddings", lambda stored, other: km.embed(other[:3], like=stored, **REPLACE)),
-    "like a model": ("model", lambda stored, other: km.squash_bags(other, 3, like=stored, fidelity=False, **REPLACE)),
+    "like a coreset": (
+        "coreset",
+        lambda stored, other: km.squash_rows(other.samples, 3, like=stored, **REPLACE),
+    ),
+    "like embeddings": (
+        "embeddings",
+        lambda stored, other: km.embed(other[:3], like=stored, **REPLACE),
+    ),
+    "like a model": (
+        "model",
+        lambda stored, other: km.squash_bags(other, 3, like=stored, fidelity=False, **REPLACE),
+    ),
 }
 
 
@@ -126,6 +168,8 @@ def test_every_path_that_a_command_takes_is_known_to_the_guard():
     for name, command in surface.commands().items():
         for parameter in command.params:
             is_argument = not parameter.opts[0].startswith("-")
-            is_path = is_argument or {"STORE", "FILE", "DATA", "CSV", "HTML"} & set(str(parameter.metavar).split("|"))
+            is_path = is_argument or {"STORE", "FILE", "DATA", "CSV", "HTML"} & set(
+                str(parameter.metavar).split("|")
+            )
             if is_path and name not in ("info", "doctor"):
                 assert parameter.name in (*INPUTS, *OUTPUTS), name

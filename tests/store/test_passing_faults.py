@@ -126,10 +126,15 @@ def check_table(bags):
     assert np.ravel(bags.samples).tolist() == TABLE.x.tolist()
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.zip", "a.parquet", "a.xlsx", "a.npz", "a.h5"])
+@pytest.mark.parametrize(
+    "name", ["a.csv", "a.csv.gz", "a.zip", "a.parquet", "a.xlsx", "a.npz", "a.h5"]
+)
 def test_a_fault_in_any_format_is_retryable_and_a_cut_file_is_not(storage, name):
     storage.pipe(f"/{name}", written(name))
-    assert with_a_fault_at_each_step(lambda: km.read_bags(f"flaky:///{name}", bag="id"), check_table) > 5
+    assert (
+        with_a_fault_at_each_step(lambda: km.read_bags(f"flaky:///{name}", bag="id"), check_table)
+        > 5
+    )
     storage.pipe(f"/cut/{name}", written(name)[:-30] + bytes(range(9)))
     with pytest.raises(km.KmedistError) as raised:
         km.read_bags(f"flaky:///cut/{name}", bag="id")
@@ -147,10 +152,14 @@ def test_a_fault_while_listing_leaves_no_file_out(storage, source):
 
 def test_a_fault_while_loading_is_not_taken_for_damage():
     km.Bags(TABLE[["x"]], [0, 6]).save("flaky:///store")
-    assert with_a_fault_at_each_step(lambda: km.load("flaky:///store").in_memory(), check_table) > 10
+    assert (
+        with_a_fault_at_each_step(lambda: km.load("flaky:///store").in_memory(), check_table) > 10
+    )
 
 
-def test_a_fault_while_reading_keeps_the_finished_blocks(storage, tmp_path, monkeypatch, small_chunks):
+def test_a_fault_while_reading_keeps_the_finished_blocks(
+    storage, tmp_path, monkeypatch, small_chunks
+):
     monkeypatch.setattr(planning.Resources, "can_hold", lambda *_: False)
     monkeypatch.setattr(limits, "PART_BYTES", 3000)
     table = pd.DataFrame({"id": np.arange(2000) // 50, "x": np.arange(2000) + 0.5})
@@ -176,7 +185,9 @@ def test_a_checkpoint_that_cannot_be_read_is_not_taken_for_absent():
         checkpoint = checkpoints.Checkpoint("job")
     assert checkpoint.read() is None
     checkpoint.note(np.arange(3), now=True)
-    assert with_a_fault_at_each_step(checkpoint.read, lambda arrays: np.testing.assert_equal(arrays, [[0, 1, 2]]))
+    assert with_a_fault_at_each_step(
+        checkpoint.read, lambda arrays: np.testing.assert_equal(arrays, [[0, 1, 2]])
+    )
 
 
 def test_a_fault_in_the_callers_own_dask_array_is_retryable(tmp_path):
@@ -214,12 +225,26 @@ def s3_error(code, status):
         (client_error("azure.core.exceptions.ServiceRequestError"), Fault.PASSING),
         (client_error("azure.core.exceptions.HttpResponseError", status_code=403), Fault.REFUSED),
         (client_error("azure.core.exceptions.ResourceNotFoundError"), Fault.MISSING),
-        (client_error("requests.exceptions.HTTPError", response=SimpleNamespace(status_code=429)), Fault.PASSING),
-        (caused(FileNotFoundError(), client_error("aiohttp.ClientResponseError", status=503)), Fault.PASSING),
-        (caused(FileNotFoundError(), client_error("aiohttp.ClientResponseError", status=403)), Fault.REFUSED),
+        (
+            client_error(
+                "requests.exceptions.HTTPError", response=SimpleNamespace(status_code=429)
+            ),
+            Fault.PASSING,
+        ),
+        (
+            caused(FileNotFoundError(), client_error("aiohttp.ClientResponseError", status=503)),
+            Fault.PASSING,
+        ),
+        (
+            caused(FileNotFoundError(), client_error("aiohttp.ClientResponseError", status=403)),
+            Fault.REFUSED,
+        ),
         (caused(OSError(errno.EBUSY, "slow down"), s3_error("SlowDown", 503)), Fault.PASSING),
         (caused(TimeoutError(), s3_error("RequestTimeout", 400)), Fault.PASSING),
-        (caused(OSError(errno.EIO, "unknown to s3fs"), s3_error("Unauthorized", 401)), Fault.REFUSED),
+        (
+            caused(OSError(errno.EIO, "unknown to s3fs"), s3_error("Unauthorized", 401)),
+            Fault.REFUSED,
+        ),
         (client_error("botocore.exceptions.NoCredentialsError", TimeoutError()), Fault.REFUSED),
         (caused(ValueError(), OSError(errno.ESTALE, "stale")), Fault.PASSING),
         (gzip.BadGzipFile(), None),
@@ -252,7 +277,9 @@ def test_a_refusal_is_not_retryable():
 
 
 def test_a_workbook_leaves_no_warning_filter_and_its_text_stays_in_its_cell(tmp_path):
-    pd.DataFrame({"id": ["a\r=2+2", 'b,"\n'], "x": [1.5, 2.5]}).to_excel(tmp_path / "a.xlsx", index=False)
+    pd.DataFrame({"id": ["a\r=2+2", 'b,"\n'], "x": [1.5, 2.5]}).to_excel(
+        tmp_path / "a.xlsx", index=False
+    )
     km.read_bags(TABLE, bag="id")
     before = list(warnings.filters)
     bags = km.read_bags(tmp_path / "a.xlsx", bag="id")

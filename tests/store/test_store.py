@@ -57,28 +57,55 @@ def test_bags_come_back_whole(store, chunked):
             "flag": pd.array([False, None, True], "boolean"),
         }
     )
-    options = {"ids": ["007", "", "<b>"], "labels": [False, True, False], "groups": [0, 0, 0], "meta": meta}
-    bags = random_bags(0, 3, most=200, weighted=True, chunked=chunked, bag_weights=[0, 1, 2], **options)[[2, 0, 1]]
+    options = {
+        "ids": ["007", "", "<b>"],
+        "labels": [False, True, False],
+        "groups": [0, 0, 0],
+        "meta": meta,
+    }
+    bags = random_bags(
+        0, 3, most=200, weighted=True, chunked=chunked, bag_weights=[0, 1, 2], **options
+    )[[2, 0, 1]]
     bags.save(store)
     loaded = km.load(store)
-    for name in ("samples", "offsets", "weights", "weight_totals", "ids", "labels", "groups", "bag_weights"):
-        np.testing.assert_array_equal(np.asarray(getattr(loaded, name)), np.asarray(getattr(bags, name)), strict=True)
+    for name in (
+        "samples",
+        "offsets",
+        "weights",
+        "weight_totals",
+        "ids",
+        "labels",
+        "groups",
+        "bag_weights",
+    ):
+        np.testing.assert_array_equal(
+            np.asarray(getattr(loaded, name)), np.asarray(getattr(bags, name)), strict=True
+        )
     pd.testing.assert_frame_equal(loaded.meta, bags.meta)
 
 
 def test_plain_zarr_and_xarray_open_it(store):
-    embeddings = km.embed(random_bags(0, labels=list("abcdefghijkl")), features=FEATURES, store=store)
+    embeddings = km.embed(
+        random_bags(0, labels=list("abcdefghijkl")), features=FEATURES, store=store
+    )
     root = zarr.open_group(store, mode="r")
     current = root.attrs["kmedist"]["current"]
     np.testing.assert_array_equal(root[current]["values"][:], embeddings.values.compute())
-    assert xarray.open_zarr(store, group=current, consolidated=False)["values"].dims == ("bag", "feature")
+    assert xarray.open_zarr(store, group=current, consolidated=False)["values"].dims == (
+        "bag",
+        "feature",
+    )
 
 
 def test_a_subset_of_embeddings_is_saved_with_its_space(store):
     embeddings = km.embed(random_bags(0))[[5, 1]]
     embeddings.save(store)
     loaded = km.load(store)
-    assert (loaded.features, loaded.error, loaded.ids.tolist()) == (embeddings.features, embeddings.error, [5, 1])
+    assert (loaded.features, loaded.error, loaded.ids.tolist()) == (
+        embeddings.features,
+        embeddings.error,
+        [5, 1],
+    )
     np.testing.assert_array_equal(loaded.values.compute(), embeddings.values.compute())
 
 
@@ -120,8 +147,13 @@ km.embed(km.load(sys.argv[1]), store=sys.argv[2])
 def test_a_killed_process_resumes_to_the_same_store(tmp_path):
     source, killed, whole = (tmp_path / name for name in ("bags", "killed", "whole"))
     random_bags(0, 400, most=3000).save(source)
-    assert subprocess.run([sys.executable, "-c", KILLED_JOB, source, killed], cwd=ROOT).returncode == -signal.SIGKILL
-    before = {path: path.stat().st_mtime_ns for path in chunk_files(killed, "values") if not path.suffix}
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED_JOB, source, killed], cwd=ROOT).returncode
+        == -signal.SIGKILL
+    )
+    before = {
+        path: path.stat().st_mtime_ns for path in chunk_files(killed, "values") if not path.suffix
+    }
     km.embed(km.load(source), store=killed)
     km.embed(km.load(source), store=whole)
     assert 0 < len(before) < len(chunk_files(killed, "values"))
@@ -130,7 +162,9 @@ def test_a_killed_process_resumes_to_the_same_store(tmp_path):
 
 
 @pytest.mark.parametrize("array", ["values", "ids", "sizes", "features_frequencies"])
-@pytest.mark.parametrize(("damage", "message"), [(lambda path: path.unlink(), "missing"), (flip_bit, "checksum")])
+@pytest.mark.parametrize(
+    ("damage", "message"), [(lambda path: path.unlink(), "missing"), (flip_bit, "checksum")]
+)
 def test_damage_is_refused_and_then_repaired(store, writes, array, damage, message):
     bags = random_bags(0, 30)
     km.embed(bags, features=FEATURES, store=store)
@@ -190,7 +224,9 @@ def test_a_different_job_needs_overwrite_and_a_failed_one_loses_nothing(store, w
 
 
 def test_a_rewritten_source_is_a_different_job(store, tmp_path):
-    source = zarr.create_array(tmp_path / "source", data=np.random.default_rng(0).normal(size=(40, 2)))
+    source = zarr.create_array(
+        tmp_path / "source", data=np.random.default_rng(0).normal(size=(40, 2))
+    )
     km.embed(km.Bags(da.from_zarr(tmp_path / "source"), [0, 10, 40]), store=store)
     source[0] = 9
     with pytest.raises(km.KmedistError, match="different job"):
@@ -213,7 +249,9 @@ def test_bad_input_leaves_the_path_free(store):
     assert not store.exists()
 
 
-@pytest.mark.parametrize("make", [lambda path: (path / "notes.txt").write_text("mine"), zarr.create_group])
+@pytest.mark.parametrize(
+    "make", [lambda path: (path / "notes.txt").write_text("mine"), zarr.create_group]
+)
 def test_what_kmedist_did_not_write_is_never_touched(store, make):
     store.mkdir()
     make(store)
@@ -252,4 +290,9 @@ def test_running_a_finished_job_again_spares_another_in_progress(store):
 
 def test_a_user_s_function_may_change_a_chunk_in_place(tmp_path):
     km.Bags(np.ones((4, 2)), [0, 4]).save(tmp_path / "bags")
-    assert not km.load(tmp_path / "bags").samples.map_blocks(np.ndarray.__isub__, 1, dtype=float).compute().any()
+    assert (
+        not km.load(tmp_path / "bags")
+        .samples.map_blocks(np.ndarray.__isub__, 1, dtype=float)
+        .compute()
+        .any()
+    )

@@ -31,13 +31,22 @@ class Basis:
 
     @classmethod
     def fitted(
-        cls, kernel: Kernel, features: FeatureMap | None, x: np.ndarray, weights: Any, seed: int, dtype: str
+        cls,
+        kernel: Kernel,
+        features: FeatureMap | None,
+        x: np.ndarray,
+        weights: Any,
+        seed: int,
+        dtype: str,
     ) -> Self:
         if features is None:
             return cls(kernel, "float64", x, is_exact=True)
         if features.is_fitted or not isinstance(features, Nystrom):
             return cls(
-                kernel, dtype, None, features if features.is_fitted else features.fit(kernel, x, weights, seed, dtype)
+                kernel,
+                dtype,
+                None,
+                features if features.is_fitted else features.fit(kernel, x, weights, seed, dtype),
             )
         x, weights = distinct_points(x, weights)
         if len(x) > features.n_components:
@@ -61,13 +70,18 @@ class Basis:
         """To features whose inner products approximate the kernel."""
         if self.features:
             return np.eye(len(self))
-        return whitening(self.kernel.matrix(self.landmarks, self.landmarks), EIGENVALUE_CUT[self.dtype])
+        return whitening(
+            self.kernel.matrix(self.landmarks, self.landmarks), EIGENVALUE_CUT[self.dtype]
+        )
 
     def error(self, projection: np.ndarray, x: np.ndarray) -> float:
         """Of the Gram matrix of some rows, given an orthonormal ``projection`` of this basis."""
         if self.is_exact:
             return 0.0
-        features, exact = self(x[:_PROBE_ROWS]) @ projection, self.kernel.matrix(x[:_PROBE_ROWS], x[:_PROBE_ROWS])
+        features, exact = (
+            self(x[:_PROBE_ROWS]) @ projection,
+            self.kernel.matrix(x[:_PROBE_ROWS], x[:_PROBE_ROWS]),
+        )
         return relative_norm(features @ features.T - exact, exact)
 
     @property
@@ -86,14 +100,18 @@ class Support:
     floor: np.ndarray
 
     @classmethod
-    def of(cls, kernel: Kernel, x: np.ndarray, are_bounded: bool, groups: np.ndarray | None) -> Self:
+    def of(
+        cls, kernel: Kernel, x: np.ndarray, are_bounded: bool, groups: np.ndarray | None
+    ) -> Self:
         """Bounded rows, such as embeddings, never lie far apart. A far one has little in common with their centre."""
         center, units = np.median(x, axis=0), kernel.column_units(x)
         scaled, chosen, nearest = (x - center) / units, [0], np.full(len(x), np.inf)
         norms = np.einsum("ij,ij->i", scaled, scaled)
         # Each anchor is the row farthest from those before it, so rare kinds of row get their own.
         for _ in range(_ANCHORS):
-            np.minimum(nearest, norms - 2 * scaled @ scaled[chosen[-1]] + norms[chosen[-1]], out=nearest)
+            np.minimum(
+                nearest, norms - 2 * scaled @ scaled[chosen[-1]] + norms[chosen[-1]], out=nearest
+            )
             chosen.append(int(nearest.argmax()))
         usual = 3 * median_distance(scaled, np.ones(len(x)))
         usual = min(usual, _FARTHEST_LENGTHSCALES) if isinstance(kernel, Scaled) else usual
@@ -106,7 +124,9 @@ class Support:
     def excludes(self, x: np.ndarray) -> np.ndarray:
         scaled = np.clip((x - self.center) / self.units, -1e100, 1e100)
         halves = np.einsum("ij,ij->i", self.anchors, self.anchors) / 2
-        closest = np.concatenate([(scaled[rows] @ self.anchors.T - halves).max(axis=1) for rows in tiles(len(x), 1024)])
+        closest = np.concatenate(
+            [(scaled[rows] @ self.anchors.T - halves).max(axis=1) for rows in tiles(len(x), 1024)]
+        )
         return (np.einsum("ij,ij->i", scaled, scaled) - 2 * closest > self.reach[0] ** 2) | (
             x @ self.center < self.floor[0]
         )

@@ -23,12 +23,18 @@ def atoms_for(sample: np.ndarray, low: np.ndarray, high: np.ndarray) -> Atoms:
     levels = np.quantile(sample, np.linspace(0, 1, _GRID), method="inverted_cdf")
     nodes = np.unique(np.r_[levels, np.linspace(values[0], values[-1], _EVEN_GRID), ends])
     # A value that is common in its own right, such as zero, stays a point; and so do the ends.
-    is_point = np.isin(nodes, np.r_[values[counts > 2 * len(sample) / _GRID], ends, values[[0, -1]]])
+    is_point = np.isin(
+        nodes, np.r_[values[counts > 2 * len(sample) / _GRID], ends, values[[0, -1]]]
+    )
     middles = np.r_[nodes[0], (nodes[:-1] + nodes[1:]) / 2, nodes[-1]]
     return Atoms(
         *(
             each[:, None]
-            for each in (nodes, np.where(is_point, nodes, middles[:-1]), np.where(is_point, nodes, middles[1:]))
+            for each in (
+                nodes,
+                np.where(is_point, nodes, middles[:-1]),
+                np.where(is_point, nodes, middles[1:]),
+            )
         )
     )
 
@@ -38,8 +44,12 @@ def shares(atoms: Atoms, values: np.ndarray, weights: np.ndarray) -> sparse.csr_
     nodes, rows, shape = atoms.values, np.arange(len(values)), (len(atoms.values), len(values))
     if nodes.shape[1] > 1 or len(nodes) == 1:
         units = column_spreads(nodes, np.ones(len(nodes)))
-        return sparse.csr_array((weights, (KDTree(nodes / units).query(values / units)[1], rows)), shape)
+        return sparse.csr_array(
+            (weights, (KDTree(nodes / units).query(values / units)[1], rows)), shape
+        )
     places = np.interp(values[:, 0], nodes[:, 0], np.arange(len(nodes)))
     below = np.minimum(places.astype(np.int64), len(nodes) - 2)
     upper = weights * (places - below)
-    return sparse.csr_array((np.r_[weights - upper, upper], (np.r_[below, below + 1], np.r_[rows, rows])), shape)
+    return sparse.csr_array(
+        (np.r_[weights - upper, upper], (np.r_[below, below + 1], np.r_[rows, rows])), shape
+    )

@@ -66,14 +66,23 @@ class SmallDesign(Design):
             self._diagonalise(values.T * rows.weights @ values)
             self._features = values @ self.projection
             self._moments = self._features.T * rows.weights
-        self.trend_moments, order = self._moments @ (rows.y - self.summary.mean), neighbourly_order(rows.y)
+        self.trend_moments, order = (
+            self._moments @ (rows.y - self.summary.mean),
+            neighbourly_order(rows.y),
+        )
         self.marginal = Atoms.at(rows.y[order]), rows.weights[order] / self.summary.total
 
     def response(self, trend_penalty: float | None) -> Response:
         values = self._y
         if trend_penalty is not None:
-            leverages = np.einsum("ij,ji->i", self._features, self.solved(self._moments, trend_penalty))
-            values = values - self.summary.mean - self._features @ self.solved(self.trend_moments, trend_penalty)
+            leverages = np.einsum(
+                "ij,ji->i", self._features, self.solved(self._moments, trend_penalty)
+            )
+            values = (
+                values
+                - self.summary.mean
+                - self._features @ self.solved(self.trend_moments, trend_penalty)
+            )
             values /= np.maximum(1 - leverages, 1e-12)[:, None]
         order = neighbourly_order(values)
         return Response(Atoms.at(values[order]), self._moments[:, order], order)
@@ -87,14 +96,23 @@ class LargeDesign(Design):
         atoms = atoms_for(sample.y, summary.low, summary.high)
         square, masses, *moments = self._summed(atoms, None, "Fitting")
         self._diagonalise(square)
-        self._plain, self.marginal = self._response(atoms, *moments), (atoms, masses / summary.total)
+        self._plain, self.marginal = (
+            self._response(atoms, *moments),
+            (atoms, masses / summary.total),
+        )
         assert self._plain.extras is not None
         self.trend_moments = self._plain.extras[:, :-PROBES]
 
     def _summed(self, atoms: Atoms, trend: Any, label: str) -> list[Any]:
         basis, mean = self.basis, self.summary.mean
-        identity = basis.kernel.identity(), basis.landmarks, basis.features and basis.features.identity
-        return self._rows.total(_sums, (basis, atoms, mean, trend), label, (identity, vars(atoms), mean, trend))
+        identity = (
+            basis.kernel.identity(),
+            basis.landmarks,
+            basis.features and basis.features.identity,
+        )
+        return self._rows.total(
+            _sums, (basis, atoms, mean, trend), label, (identity, vars(atoms), mean, trend)
+        )
 
     def _response(self, atoms: Atoms, binned: np.ndarray, extras: np.ndarray) -> Response:
         return Response(atoms, (binned @ self.projection).T, None, (extras @ self.projection).T)
@@ -103,9 +121,16 @@ class LargeDesign(Design):
         if trend_penalty is None:
             return self._plain
         # Each row is taken to have the mean leverage.
-        inflation = 1 / max(1 - (self.spectrum / (self.spectrum + trend_penalty)).sum() / self.summary.count, 0.01)
-        trend, sample = (self.projection @ self.solved(self.trend_moments, trend_penalty), inflation), self._sample
-        fitted = np.concatenate([self.basis(sample.x[rows]) @ trend[0] for rows in tiles(len(sample), len(self.basis))])
+        inflation = 1 / max(
+            1 - (self.spectrum / (self.spectrum + trend_penalty)).sum() / self.summary.count, 0.01
+        )
+        trend, sample = (
+            (self.projection @ self.solved(self.trend_moments, trend_penalty), inflation),
+            self._sample,
+        )
+        fitted = np.concatenate(
+            [self.basis(sample.x[rows]) @ trend[0] for rows in tiles(len(sample), len(self.basis))]
+        )
         width = self.summary.high - self.summary.low
         atoms = atoms_for(inflation * (sample.y - self.summary.mean - fitted), -width, width)
         _, _, *moments = self._summed(atoms, trend, "Fitting residuals")
@@ -116,7 +141,11 @@ def _sums(shared: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: i
     basis, atoms, mean, trend = shared
     width, count = len(basis), len(atoms.values)
     square = np.zeros((width, width) if trend is None else ())
-    masses, binned, extras = np.zeros(count), np.zeros((count, width)), np.zeros((y.shape[1] + PROBES, width))
+    masses, binned, extras = (
+        np.zeros(count),
+        np.zeros((count, width)),
+        np.zeros((y.shape[1] + PROBES, width)),
+    )
     # Tiles are tall enough to repay adding up their squares.
     for rows in tiles(len(x), min(width, 512)):
         values, own, centred = basis(x[rows]), weights[rows].astype(np.float64), y[rows] - mean

@@ -41,13 +41,25 @@ class ConditionalDistributions:
     """
 
     def __init__(
-        self, machine: ConditionalMachine, x: Any, outputs: list[str], is_flat: bool, training: tuple[Rows, Any] | None
+        self,
+        machine: ConditionalMachine,
+        x: Any,
+        outputs: list[str],
+        is_flat: bool,
+        training: tuple[Rows, Any] | None,
     ) -> None:
-        self._machine, self._x, self._is_flat, self._training = machine, in_blocks(x), is_flat, training
+        self._machine, self._x, self._is_flat, self._training = (
+            machine,
+            in_blocks(x),
+            is_flat,
+            training,
+        )
         self.outputs, self._k = outputs, len(outputs)
 
     def _take(self, rows: np.ndarray) -> "ConditionalDistributions":
-        return type(self)(self._machine, compute(self._x[rows]), self.outputs, self._is_flat, self._training)
+        return type(self)(
+            self._machine, compute(self._x[rows]), self.outputs, self._is_flat, self._training
+        )
 
     def __len__(self) -> int:
         return len(self._x)
@@ -63,7 +75,17 @@ class ConditionalDistributions:
             own = [each if len(each) == 1 else each[top : bounds[block + 1]] for each in arguments]
             if bounds[block + 1] > top:
                 inputs = shared, row_key(self._x, block)
-                keys.append(add_task(graph, (name, block), _in_tiles, *inputs, job=function, arguments=own, top=top))
+                keys.append(
+                    add_task(
+                        graph,
+                        (name, block),
+                        _in_tiles,
+                        *inputs,
+                        job=function,
+                        arguments=own,
+                        top=top,
+                    )
+                )
         return _joined(run(graph, keys, "Predicting"))
 
     def _apply(self, method: Callable[..., np.ndarray], *arguments: np.ndarray) -> np.ndarray:
@@ -74,8 +96,14 @@ class ConditionalDistributions:
     def _warn_of_far(self, far: np.ndarray) -> None:
         if not far.any():
             return
-        outcome = "get its marginal distribution" if self._machine.readout.normalize else "their answers may be wrong"
-        warn("far-query", f"{far.sum():,} of the rows are far from the training data, and {outcome}.")
+        outcome = (
+            "get its marginal distribution"
+            if self._machine.readout.normalize
+            else "their answers may be wrong"
+        )
+        warn(
+            "far-query", f"{far.sum():,} of the rows are far from the training data, and {outcome}."
+        )
 
     def _require_room(self, what: str, values_per_query: int, remedy: str) -> None:
         n_bytes = 8 * len(self) * values_per_query
@@ -104,7 +132,9 @@ class ConditionalDistributions:
     def var(self) -> np.ndarray:
         """(q,)*"""
         variances = self._apply(WeightedSample.variance)
-        return self._shaped(np.maximum(variances, 0) if self._machine.readout.normalize else variances)
+        return self._shaped(
+            np.maximum(variances, 0) if self._machine.readout.normalize else variances
+        )
 
     def moment(self, k: int) -> np.ndarray:
         """E y^k, as (q,)*."""
@@ -112,14 +142,18 @@ class ConditionalDistributions:
 
     def expect(self, f: Callable[[np.ndarray], Any]) -> np.ndarray:
         """E f(y), as (q, ...). ``f`` takes n responses, (n,)*, and gives (n, ...)."""
-        return self._apply(partial(WeightedSample.expect, function=partial(_checked_call, f, self._is_flat)))
+        return self._apply(
+            partial(WeightedSample.expect, function=partial(_checked_call, f, self._is_flat))
+        )
 
     def probability(self, low: Any = -np.inf, high: Any = np.inf) -> np.ndarray:
         """P(low ≤ y ≤ high), as (q,). Each end is a number*, or (q,)* for one at each query, and may be infinite."""
         low, high = np.broadcast_arrays(self._ends(low, "low"), self._ends(high, "high"))
         if (low > high).any():
             raise OptionError("low is above high. Swap them.")
-        return self._bounded(self._apply(WeightedSample.probability, -self._widened(-low), self._widened(high)))
+        return self._bounded(
+            self._apply(WeightedSample.probability, -self._widened(-low), self._widened(high))
+        )
 
     def _widened(self, high: np.ndarray) -> np.ndarray:
         """A whole number owns all that rounds to it."""
@@ -142,7 +176,9 @@ class ConditionalDistributions:
             )
         return np.atleast_2d(values) * np.ones(self._k)
 
-    def _at_points(self, method: Callable[..., np.ndarray], y: Any, adjusted: Any = np.asarray) -> np.ndarray:
+    def _at_points(
+        self, method: Callable[..., np.ndarray], y: Any, adjusted: Any = np.asarray
+    ) -> np.ndarray:
         values = _numbers(y, "y")
         values = values[..., None] if self._k == 1 and values.ndim < 3 else values
         if (
@@ -155,7 +191,9 @@ class ConditionalDistributions:
                 f"y has shape {np.shape(y)}, for {len(self):,} queries and {self._k} response(s). "
                 "Give one response, a list of them, or a list for each query."
             )
-        found = self._apply(partial(_at_each, method), adjusted(values)[(None,) * (3 - values.ndim)])
+        found = self._apply(
+            partial(_at_each, method), adjusted(values)[(None,) * (3 - values.ndim)]
+        )
         return found[:, 0] if values.ndim == 1 else found
 
     def cdf(self, y: Any) -> np.ndarray:
@@ -164,13 +202,17 @@ class ConditionalDistributions:
 
     def pdf(self, y: Any) -> np.ndarray:
         """The density, smoothed by the model's ``bandwidth_``. Shapes are as for ``cdf``."""
-        return self._at_points(partial(WeightedSample.density, bandwidths=self._machine.bandwidths), y)
+        return self._at_points(
+            partial(WeightedSample.density, bandwidths=self._machine.bandwidths), y
+        )
 
     def quantile(self, qs: Any) -> np.ndarray:
         """(q, len(qs))*, or (q,)* for one number. Several responses each get their own."""
         levels = _numbers(qs, "qs")
         if levels.ndim > 1 or not levels.size or ((levels < 0) | (levels > 1)).any():
-            raise OptionError(f"Quantiles are numbers from 0 to 1, as in [0.05, 0.5, 0.95], not {qs!r}.")
+            raise OptionError(
+                f"Quantiles are numbers from 0 to 1, as in [0.05, 0.5, 0.95], not {qs!r}."
+            )
         found = self._rounded(self._apply(partial(WeightedSample.quantile, levels=levels.ravel())))
         return found if levels.ndim else found[:, 0]
 
@@ -192,9 +234,13 @@ class ConditionalDistributions:
     def sample(self, n: int = 1, *, random_state: Any = 0) -> np.ndarray:
         """n draws for each query, as (q, n)*."""
         if not self._machine.readout.normalize:
-            raise OptionError("Raw weights are no distribution, so they cannot be sampled. Fit with normalize=True.")
+            raise OptionError(
+                "Raw weights are no distribution, so they cannot be sampled. Fit with normalize=True."
+            )
         method = partial(_drawn, check_integer("n", n), check_seed(random_state))
-        self._require_room(f"{n:,} draws", int(n) * self._k, "Draw fewer, or ask for fewer queries at a time.")
+        self._require_room(
+            f"{n:,} draws", int(n) * self._k, "Draw fewer, or ask for fewer queries at a time."
+        )
         return self._rounded(self._apply(method, np.arange(len(self))))
 
     @cached_property
@@ -203,7 +249,9 @@ class ConditionalDistributions:
         ``effective_size``, (Σw)² / Σw²; and ``far``, for a query that is far from the training data.
         """
         figures, far = self._over_queries(ConditionalMachine.diagnose)
-        return pd.DataFrame(figures, columns=["weight_sum", "negative_mass", "effective_size"]).assign(far=far)
+        return pd.DataFrame(
+            figures, columns=["weight_sum", "negative_mass", "effective_size"]
+        ).assign(far=far)
 
     def weights(self) -> da.Array:
         """The training rows' weights, as a lazy (q, n) array: divided by their sum if the model normalises, but
@@ -216,11 +264,25 @@ class ConditionalDistributions:
             )
         self._warn_of_far(self.diagnostics.far.to_numpy())
         x, name = in_row_blocks(self._x, _WEIGHTS_SIDE), unique_name("weights")
-        others = [] if rows is None else [in_row_blocks(each, 4 * _WEIGHTS_SIDE) for each in (rows.x, rows.weights)]
-        graph, sizes = graph_of(x, *others), others[0].chunks[0] if others else self._machine.shares.shape
+        others = (
+            []
+            if rows is None
+            else [in_row_blocks(each, 4 * _WEIGHTS_SIDE) for each in (rows.x, rows.weights)]
+        )
+        graph, sizes = (
+            graph_of(x, *others),
+            others[0].chunks[0] if others else self._machine.shares.shape,
+        )
         shared = add_value(graph, unique_name("machine"), (self._machine, inverse))
         for i, j in np.ndindex(x.numblocks[0], len(sizes)):
-            add_task(graph, (name, i, j), _weights, shared, row_key(x, i), *(row_key(each, j) for each in others))
+            add_task(
+                graph,
+                (name, i, j),
+                _weights,
+                shared,
+                row_key(x, i),
+                *(row_key(each, j) for each in others),
+            )
         return array_of(graph, name, (x.chunks[0], sizes), np.float64)
 
 
@@ -234,11 +296,16 @@ def _numbers(given: Any, name: str) -> np.ndarray:
     return values
 
 
-def _in_tiles(machine: ConditionalMachine, x: np.ndarray, job: Any, arguments: list[np.ndarray], top: int) -> Answers:
+def _in_tiles(
+    machine: ConditionalMachine, x: np.ndarray, job: Any, arguments: list[np.ndarray], top: int
+) -> Answers:
     check_finite(x, "X", top)
     arguments = [np.broadcast_to(each, (len(x), *each.shape[1:])) for each in arguments]
     return _joined(
-        [job(machine, x[rows], *(each[rows] for each in arguments)) for rows in tiles(len(x), machine.width)]
+        [
+            job(machine, x[rows], *(each[rows] for each in arguments))
+            for rows in tiles(len(x), machine.width)
+        ]
     )
 
 
@@ -247,7 +314,9 @@ def _joined(parts: list[Answers]) -> Answers:
     return np.concatenate(answers), np.concatenate(far)
 
 
-def _applied(method: Any, machine: ConditionalMachine, x: np.ndarray, *arguments: np.ndarray) -> Answers:
+def _applied(
+    method: Any, machine: ConditionalMachine, x: np.ndarray, *arguments: np.ndarray
+) -> Answers:
     return machine.apply(x, method, *arguments)
 
 
@@ -259,9 +328,13 @@ def _checked_call(f: Any, is_flat: bool, y: np.ndarray) -> np.ndarray:
     try:
         values = np.asarray(f(np.array(y[:, 0] if is_flat else y)), np.float64)
     except TypeError as error:
-        raise OptionError(f"f must take an array of responses, as NumPy's functions do: {error}") from error
+        raise OptionError(
+            f"f must take an array of responses, as NumPy's functions do: {error}"
+        ) from error
     if values.shape[:1] != (len(y),):
-        raise OptionError(f"f gave shape {values.shape} for {len(y):,} responses. It must give a value for each.")
+        raise OptionError(
+            f"f gave shape {values.shape} for {len(y):,} responses. It must give a value for each."
+        )
     return values
 
 
@@ -282,7 +355,9 @@ def _interval(coverage: float, margins: np.ndarray, sample: WeightedSample) -> n
 def _drawn(n: int, seed: int, sample: WeightedSample, positions: np.ndarray) -> np.ndarray:
     """A query's draws depend on its position alone."""
     rng = np.random.Generator(np.random.PCG64(seed).advance(int(positions[0]) * n))
-    return sample.sample(rng.random((positions[-1] - positions[0] + 1, n))[positions - positions[0]])
+    return sample.sample(
+        rng.random((positions[-1] - positions[0] + 1, n))[positions - positions[0]]
+    )
 
 
 def _weights(shared: Any, x: np.ndarray, *training: np.ndarray) -> np.ndarray:
@@ -290,7 +365,10 @@ def _weights(shared: Any, x: np.ndarray, *training: np.ndarray) -> np.ndarray:
     check_finite(x, "a block of X", 0)
     values, readout = machine.basis(x), machine.readout
     if training:
-        weights, marginal = values @ inverse[0] @ (machine.basis(training[0]).T * training[1]), training[1] / inverse[1]
+        weights, marginal = (
+            values @ inverse[0] @ (machine.basis(training[0]).T * training[1]),
+            training[1] / inverse[1],
+        )
     else:
         weights, marginal = np.zeros((len(x), len(machine.shares))), machine.shares
         weights[:, machine.order] = values @ readout.coef

@@ -103,8 +103,18 @@ class ConditionalEmbedding(RegressorMixin, Model):
         dtype: Any = "float32",
     ) -> None:
         self.kernel, self.regularization, self.features = kernel, regularization, features
-        self.level2, self.level2_features, self.normalize, self.detrend = level2, level2_features, normalize, detrend
-        self.bandwidth, self.calibrate, self.random_state, self.dtype = bandwidth, calibrate, random_state, dtype
+        self.level2, self.level2_features, self.normalize, self.detrend = (
+            level2,
+            level2_features,
+            normalize,
+            detrend,
+        )
+        self.bandwidth, self.calibrate, self.random_state, self.dtype = (
+            bandwidth,
+            calibrate,
+            random_state,
+            dtype,
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -125,20 +135,32 @@ class ConditionalEmbedding(RegressorMixin, Model):
         """
         return self._fit_rows(self._validate_data(X, y, sample_weight, groups))
 
-    def _validate_data(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Rows:
+    def _validate_data(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Rows:
         """Settle how X is read, and give its rows."""
         for name in ("normalize", "calibrate", "detrend"):
             value = getattr(self, name)
-            if not isinstance(value, bool | np.bool_) and not (name == "detrend" and _is_auto(value)):
+            if not isinstance(value, bool | np.bool_) and not (
+                name == "detrend" and _is_auto(value)
+            ):
                 raise OptionError(f"{name} must be True or False, not {value!r}.")
         data: Any = Plain.of(X) or as_collection(X)
         if isinstance(data, Plain):
             if not _is_auto(self.level2) or not _is_auto(self.level2_features):
-                raise OptionError("Rows have no level 2. Leave level2 and level2_features at 'auto'.")
-            self._embedding, self._table, x = None, (data.columns, data.values.shape[1]), data.values
+                raise OptionError(
+                    "Rows have no level 2. Leave level2 and level2_features at 'auto'."
+                )
+            self._embedding, self._table, x = (
+                None,
+                (data.columns, data.values.shape[1]),
+                data.values,
+            )
         else:
             if self.features is None:
-                raise OptionError("Bags and Gaussians go through a feature map here. Leave features at 'auto'.")
+                raise OptionError(
+                    "Bags and Gaussians go through a feature map here. Leave features at 'auto'."
+                )
             if groups is None:
                 warn_of_parted_replicates(data)
             self._embedding = MeanEmbedding(
@@ -148,7 +170,9 @@ class ConditionalEmbedding(RegressorMixin, Model):
         rows, self._is_flat = labelled(X, data, x, y, sample_weight, groups)
         self.recipe_, self.outputs_ = data.recipe, label_names(data, y, rows.y.shape[1])
         self._training_paths = inputs_of(X, y, sample_weight)
-        is_cheap = self._embedding is None or (isinstance(data, Embeddings) and data.is_cheap_to_read)
+        is_cheap = self._embedding is None or (
+            isinstance(data, Embeddings) and data.is_cheap_to_read
+        )
         self._reading = is_cheap, getattr(data, "location", None)
         return rows
 
@@ -161,10 +185,14 @@ class ConditionalEmbedding(RegressorMixin, Model):
     def _fit(self, rows: Rows, lasting: Rows) -> Self:
         """``lasting`` are the same rows, in a form that outlives the fit."""
         summary, on_bags = rows.summary(), self._embedding is not None
-        kernel, features = (self.level2, self.level2_features) if on_bags else (self.kernel, self.features)
+        kernel, features = (
+            (self.level2, self.level2_features) if on_bags else (self.kernel, self.features)
+        )
         options = self._options(features, summary.count)
         bandwidth = (
-            None if _is_auto(self.bandwidth) else [check_positive("bandwidth", h) for h in np.ravel(self.bandwidth)]
+            None
+            if _is_auto(self.bandwidth)
+            else [check_positive("bandwidth", h) for h in np.ravel(self.bandwidth)]
         )
         if bandwidth is not None and len(bandwidth) not in (1, len(summary.mean)):
             raise OptionError(
@@ -181,7 +209,9 @@ class ConditionalEmbedding(RegressorMixin, Model):
         self.error_, self.level2_error_ = (
             (self._embedding.error_, found.error) if self._embedding else (found.error, 0.0)
         )
-        self._training = None if found.inverse is None else (lasting, (found.inverse, summary.total))
+        self._training = (
+            None if found.inverse is None else (lasting, (found.inverse, summary.total))
+        )
         self._adopt(found.machine)
         return self
 
@@ -190,9 +220,13 @@ class ConditionalEmbedding(RegressorMixin, Model):
             raise OptionError(
                 f"The exact kernel on {n_rows:,} rows does not fit in memory. Leave the features at 'auto'."
             )
-        is_small = features is None or n_rows <= (_MOST_EXACT if _is_auto(features) else _MOST_ATOMS)
+        is_small = features is None or n_rows <= (
+            _MOST_EXACT if _is_auto(features) else _MOST_ATOMS
+        )
         if _is_auto(features):
-            count = np.clip(int((_WORK / n_rows) ** 0.5) // 64 * 64, _FEWEST_LANDMARKS, _MOST_LANDMARKS)
+            count = np.clip(
+                int((_WORK / n_rows) ** 0.5) // 64 * 64, _FEWEST_LANDMARKS, _MOST_LANDMARKS
+            )
             features = None if is_small else Nystrom(count)
         feature_map = None if features is None else as_feature_map(features)
         if feature_map is not None:
@@ -200,7 +234,9 @@ class ConditionalEmbedding(RegressorMixin, Model):
         return Options(
             feature_map,
             is_small,
-            None if _is_auto(self.regularization) else check_positive("regularization", self.regularization),
+            None
+            if _is_auto(self.regularization)
+            else check_positive("regularization", self.regularization),
             None if _is_auto(self.detrend) else bool(self.detrend),
             bool(self.normalize),
             check_seed(self.random_state),
@@ -209,7 +245,11 @@ class ConditionalEmbedding(RegressorMixin, Model):
         )
 
     def _adopt(self, machine: ConditionalMachine) -> None:
-        basis, self._machine, self.detrend_ = machine.basis, machine, machine.readout.trend is not None
+        basis, self._machine, self.detrend_ = (
+            machine.basis,
+            machine,
+            machine.readout.trend is not None,
+        )
         self.bandwidth_ = float(machine.bandwidths[0]) if self._is_flat else machine.bandwidths
         if self._embedding is None:
             self._adopt_space(Space(basis.kernel, None, *self._table))
@@ -238,7 +278,9 @@ class ConditionalEmbedding(RegressorMixin, Model):
         return table.conformed(*self._table, self.recipe_, type(self).__name__)
 
     def _distributions_at(self, rows: Any) -> ConditionalDistributions:
-        return ConditionalDistributions(self._machine, rows, self.outputs_, self._is_flat, self._training)
+        return ConditionalDistributions(
+            self._machine, rows, self.outputs_, self._is_flat, self._training
+        )
 
     def predict(self, X: Any) -> np.ndarray:
         """The conditional means, as (q,) or (q, k)."""
@@ -250,9 +292,14 @@ class ConditionalEmbedding(RegressorMixin, Model):
         return float(r2_score(compute(rows.y), rows.x, sample_weight=compute(rows.weights)))
 
     def _fitted_header(self) -> Header:
-        (attributes, arrays), own = self._machine.header(), {name.strip("_"): getattr(self, name) for name in _REPORTED}
+        (attributes, arrays), own = (
+            self._machine.header(),
+            {name.strip("_"): getattr(self, name) for name in _REPORTED},
+        )
         described, fitted = self.space_.header()
-        return attributes | described | own | {"on_bags": self._embedding is not None}, arrays | fitted
+        return attributes | described | own | {
+            "on_bags": self._embedding is not None
+        }, arrays | fitted
 
     def _restore(self, stored: Generation) -> None:
         for name in _REPORTED:
@@ -274,7 +321,9 @@ def labelled(
         sample_weight = aligned(sample_weight, X.ids, "sample_weight")
         groups = aligned(groups, X.ids, "groups")
     if y is None and (y := data.labels) is None:
-        raise DataError("This requires y to be passed, but the target y is None. Pass y, or read it with --label.")
+        raise DataError(
+            "This requires y to be passed, but the target y is None. Pass y, or read it with --label."
+        )
     try:
         y = as_numbers(y, "y")
     except DataError as error:
@@ -282,7 +331,9 @@ def labelled(
             f"The response must be numbers; for classes, use SMMClassifier or `kmedist fit`. {error}"
         ) from None
     rows = Rows.checked(x, y, sample_weight, data.groups if groups is None else groups)
-    return (rows if data.bag_weights is None else replace(rows, weights=rows.weights * data.bag_weights)), y.ndim == 1
+    return (
+        rows if data.bag_weights is None else replace(rows, weights=rows.weights * data.bag_weights)
+    ), y.ndim == 1
 
 
 def _require_room(features: FeatureMap, n_rows: int) -> None:
@@ -305,5 +356,9 @@ def _kernels(given: Any, features: Any, on_bags: bool, n_columns: int) -> list[K
         return [as_kernel(given, features.kernel)]
     if not _is_auto(given):
         return [Linear() if given is None and on_bags else as_kernel(given)]
-    suits_l1 = not on_bags and 1 < n_columns <= _MOST_L1_COLUMNS and not isinstance(features, RandomFeatures)
+    suits_l1 = (
+        not on_bags
+        and 1 < n_columns <= _MOST_L1_COLUMNS
+        and not isinstance(features, RandomFeatures)
+    )
     return [RBF(), Laplacian(), *[LaplacianL1()] * suits_l1]

@@ -65,15 +65,22 @@ def fit(
         cheap = replace(options, features=Nystrom(_SCREEN_LANDMARKS)) if shrinks else options
         screen = partial(validating, splits=few, options=cheap, complete=False)
         losses = [
-            each.loss for each in run_jobs([partial(screen, each) for each in kernels], "Comparing kernels", sample)
+            each.loss
+            for each in run_jobs(
+                [partial(screen, each) for each in kernels], "Comparing kernels", sample
+            )
         ]
         kernels = [kernels[int(np.argmin(losses))]]
     # With no rows to spare, ε is the one that makes the estimate consistent.
     penalty = summary.count * (options.regularization or summary.count**-0.25)
     choice = Hyperparameters(
-        penalty, penalty if options.detrend else None, margins=np.full((len(COVERAGES), len(summary.mean)), np.inf)
+        penalty,
+        penalty if options.detrend else None,
+        margins=np.full((len(COVERAGES), len(summary.mean)), np.inf),
     )
-    if splits and (calibrate or bandwidth is None or None in (options.regularization, options.detrend)):
+    if splits and (
+        calibrate or bandwidth is None or None in (options.regularization, options.detrend)
+    ):
         [choice] = run_jobs([partial(validating, kernels[0])], "Choosing settings", sample)
     if bandwidth is None:
         bandwidth = (
@@ -82,17 +89,28 @@ def fit(
             else choice.bandwidths
         )
     choice = replace(
-        choice, bandwidths=np.full(len(summary.mean), bandwidth), margins=choice.margins if calibrate else None
+        choice,
+        bandwidths=np.full(len(summary.mean), bandwidth),
+        margins=choice.margins if calibrate else None,
     )
     with one_blas_thread():
-        basis = Basis.fitted(kernels[0], options.features, sample.x, sample.weights, options.seed, options.dtype)
-        design = SmallDesign(sample, basis) if options.is_small else LargeDesign(rows, basis, summary, sample)
+        basis = Basis.fitted(
+            kernels[0], options.features, sample.x, sample.weights, options.seed, options.dtype
+        )
+        design = (
+            SmallDesign(sample, basis)
+            if options.is_small
+            else LargeDesign(rows, basis, summary, sample)
+        )
         return _finished(design, choice, sample, positions, len(rows), options)
 
 
 def _has_common_values(y: np.ndarray) -> bool:
     """Such as zero. Residuals would smear their probability."""
-    return any(np.unique(column, return_counts=True)[1].max() >= max(10, _COMMON * len(y)) for column in y.T)
+    return any(
+        np.unique(column, return_counts=True)[1].max() >= max(10, _COMMON * len(y))
+        for column in y.T
+    )
 
 
 def _positions(rows: Rows, summary: Summary, options: Options) -> np.ndarray:
@@ -108,7 +126,9 @@ def _splits(sample: Rows, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
     folds, splits = assign_folds(np.zeros(len(sample), np.int64), sample.groups, _FOLDS, seed), []
     for fold in range(_FOLDS if len(sample) >= _FEWEST_ROWS else 0):
         if 0 < (folds == fold).sum() < len(sample) - 1:
-            splits.append((np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)[:_MOST_HELD_OUT]))
+            splits.append(
+                (np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)[:_MOST_HELD_OUT])
+            )
         if sum(len(test) for _, test in splits) >= _ENOUGH_HELD_OUT:
             break
     return splits
@@ -120,7 +140,10 @@ def _with_lengthscales(
     """A kernel whose lengthscale is automatic gives two: one fitted for the cdf, and one for the mean."""
     some = sample.take(splits[0][0]) if len(splits) == 1 else sample
     # Leaving one row out proves nothing while its replicates stay in.
-    if some.groups is not None and len(firsts := np.unique(some.groups, return_index=True)[1]) >= _FEWEST_GROUPS:
+    if (
+        some.groups is not None
+        and len(firsts := np.unique(some.groups, return_index=True)[1]) >= _FEWEST_GROUPS
+    ):
         some = some.take(np.sort(firsts))
     some, jobs, settled = some.take(np.arange(min(len(some), _LENGTHSCALE_ROWS))), [], []
     for kernel in kernels:
@@ -128,7 +151,9 @@ def _with_lengthscales(
             fitted = (kernel.fit_isotropic if isotropic else kernel.fit)(sample.x, sample.weights)
         if splits and isinstance(kernel, Scaled) and kernel.lengthscale == "auto":
             aims = [False] if options.detrend is False else [False, True]
-            jobs += [partial(fit_lengthscales, fitted, for_mean=aim, isotropic=isotropic) for aim in aims]
+            jobs += [
+                partial(fit_lengthscales, fitted, for_mean=aim, isotropic=isotropic) for aim in aims
+            ]
         else:
             warn_of_poor_lengthscale(fitted, lengthscale_problem(fitted, sample.x))
             settled.append(fitted)
@@ -136,19 +161,39 @@ def _with_lengthscales(
 
 
 def _finished(
-    design: Design, choice: Hyperparameters, sample: Rows, positions: np.ndarray, n_rows: int, options: Options
+    design: Design,
+    choice: Hyperparameters,
+    sample: Rows,
+    positions: np.ndarray,
+    n_rows: int,
+    options: Options,
 ) -> Fit:
-    basis, unit, projection = design.basis, design.summary.total / design.summary.count, design.projection
+    basis, unit, projection = (
+        design.basis,
+        design.summary.total / design.summary.count,
+        design.projection,
+    )
     penalty, trend = choice.penalty * unit, choice.trend_penalty and choice.trend_penalty * unit
     response, usual = design.response(trend), basis(sample.x[:256]) @ projection
-    readout = Readout.of(design, response, penalty, trend, options.normalize, usual).projected(projection)
+    readout = Readout.of(design, response, penalty, trend, options.normalize, usual).projected(
+        projection
+    )
     order = shares = None
     if response.order is not None:
-        order, shares = positions[response.order], np.bincount(positions, sample.weights / design.summary.total, n_rows)
+        order, shares = (
+            positions[response.order],
+            np.bincount(positions, sample.weights / design.summary.total, n_rows),
+        )
     assert choice.bandwidths is not None
-    whole = (sample.y % 1 == 0).all(axis=0).astype(np.int64) * (options.normalize and len(sample) >= _FEWEST_ROWS)
+    whole = (sample.y % 1 == 0).all(axis=0).astype(np.int64) * (
+        options.normalize and len(sample) >= _FEWEST_ROWS
+    )
     territory = Support.of(basis.kernel, sample.x, options.are_bounded, sample.groups)
-    ranges = Ranges.of_embeddings(sample.x) if options.are_bounded else Ranges.of_columns(sample.x, territory.units)
+    ranges = (
+        Ranges.of_embeddings(sample.x)
+        if options.are_bounded
+        else Ranges.of_columns(sample.x, territory.units)
+    )
     machine = ConditionalMachine(
         basis, territory, readout, choice.bandwidths, choice.margins, order, shares, whole, ranges
     )

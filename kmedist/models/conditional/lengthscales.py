@@ -55,7 +55,9 @@ def _objective(
     scaled, penalties, n = x / np.exp(logs[:-1]), np.exp(logs[-1]) / weights, len(x)
     gram, slopes = _gram_and_slopes(kernel, scaled)
     # NumPy's factor lets other threads run meanwhile.
-    inverse, _ = linalg.lapack.dpotri(np.linalg.cholesky(gram + np.diag(penalties)).T, overwrite_c=True)
+    inverse, _ = linalg.lapack.dpotri(
+        np.linalg.cholesky(gram + np.diag(penalties)).T, overwrite_c=True
+    )
     inverse = (inverse + np.triu(inverse, 1).T).T
     duals, diagonal = inverse @ targets, np.diagonal(inverse)
     errors = duals / diagonal[:, None]
@@ -65,9 +67,9 @@ def _objective(
     by_gram = half @ half.T - inverse @ (errors * (2 * weights / diagonal)[:, None]) @ duals.T
     by_penalty, by_gram = np.diagonal(by_gram) @ penalties, by_gram * slopes
     if isinstance(kernel, Stationary):
-        by_column = (by_gram.sum(axis=0) + by_gram.sum(axis=1)) @ scaled**2 - 2 * ((by_gram @ scaled) * scaled).sum(
-            axis=0
-        )
+        by_column = (by_gram.sum(axis=0) + by_gram.sum(axis=1)) @ scaled**2 - 2 * (
+            (by_gram @ scaled) * scaled
+        ).sum(axis=0)
     else:
         by_column = weighted_distances(scaled, by_gram)
     gradient = np.r_[by_column if len(logs) > 2 else by_column.sum(), by_penalty] / losses.sum()
@@ -84,4 +86,6 @@ def _gram_and_slopes(kernel: Scaled, x: np.ndarray) -> tuple[np.ndarray, np.ndar
     if isinstance(kernel, RBF):
         return (gram := kernel.of_squared_distance(squared)), gram
     gram = kernel.of_squared_distance(squared)
-    return gram, (gram - kernel.of_squared_distance(squared * (1 + 1e-5))) / (5e-6 * np.maximum(squared, 1e-12))
+    return gram, (gram - kernel.of_squared_distance(squared * (1 + 1e-5))) / (
+        5e-6 * np.maximum(squared, 1e-12)
+    )

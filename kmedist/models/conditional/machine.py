@@ -61,15 +61,27 @@ class Readout:
 
     def projected(self, projection: np.ndarray) -> Self:
         maps = {name: getattr(self, name) for name in ("coef", "trend", "extras")}
-        return replace(self, **{name: projection @ each for name, each in maps.items() if each is not None})
+        return replace(
+            self, **{name: projection @ each for name, each in maps.items() if each is not None}
+        )
 
     def is_unsteady(self, sums: np.ndarray) -> np.ndarray:
         return sums <= self.least_sum[0]
 
-    def apply(self, values: np.ndarray, far: np.ndarray, method: Callable[..., np.ndarray], *arguments: Any) -> Any:
+    def apply(
+        self,
+        values: np.ndarray,
+        far: np.ndarray,
+        method: Callable[..., np.ndarray],
+        *arguments: Any,
+    ) -> Any:
         """``method(sample, *arguments)`` for each query. The arguments have a row for each."""
         weights = values @ self.coef
-        shifts = np.zeros((len(values), len(self.mean))) if self.trend is None else self.mean + values @ self.trend
+        shifts = (
+            np.zeros((len(values), len(self.mean)))
+            if self.trend is None
+            else self.mean + values @ self.trend
+        )
         sample = WeightedSample(self.atoms, weights, shifts)
         if not self.normalize:
             return method(sample if self.trend is None else sample.with_rest_at_zero(), *arguments)
@@ -78,12 +90,18 @@ class Readout:
         sample = sample.made_valid()
         if self.extras is not None and len(self.mean) > 1:
             # The atoms are only near the responses, so columns without ties are moved to their exact means.
-            exact = values @ self.extras[:, :-PROBES] / sums[:, None] + (self.mean if self.trend is None else shifts)
-            is_smooth = [len(np.unique(column)) > _UNTIED * len(column) for column in self.atoms.values.T]
+            exact = values @ self.extras[:, :-PROBES] / sums[:, None] + (
+                self.mean if self.trend is None else shifts
+            )
+            is_smooth = [
+                len(np.unique(column)) > _UNTIED * len(column) for column in self.atoms.values.T
+            ]
             sample = replace(sample, shifts=shifts + (exact - sample.mean()) * is_smooth)
         found = method(sample, *arguments)
         if far.any():
-            marginal = WeightedSample(self.marginal, np.tile(self.masses, (far.sum(), 1)), 0 * shifts[far])
+            marginal = WeightedSample(
+                self.marginal, np.tile(self.masses, (far.sum(), 1)), 0 * shifts[far]
+            )
             found[far] = method(marginal, *(each[far] for each in arguments))
         return found
 
@@ -119,7 +137,9 @@ class ConditionalMachine:
     def _coef_sums(self) -> np.ndarray:
         return self.readout.coef.sum(axis=1)
 
-    def apply(self, x: np.ndarray, method: Callable[..., np.ndarray], *arguments: Any) -> tuple[np.ndarray, np.ndarray]:
+    def apply(
+        self, x: np.ndarray, method: Callable[..., np.ndarray], *arguments: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
         """``method``'s answer for each query, and whether that query is far."""
         values = self.basis(x)
         far = self.is_far(x, values)
@@ -130,17 +150,29 @@ class ConditionalMachine:
         values, readout = self.basis(x), self.readout
         weights = values @ readout.coef
         sums, negative = weights.sum(axis=1), np.maximum(-weights, 0).sum(axis=1)
-        spread = weights if readout.extras is None else values @ readout.extras[:, -PROBES:] / PROBES**0.5
+        spread = (
+            weights
+            if readout.extras is None
+            else values @ readout.extras[:, -PROBES:] / PROBES**0.5
+        )
         squares = np.einsum("ij,ij->i", spread, spread)
         with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
-            figures = np.nan_to_num(np.c_[sums, negative / (sums + 2 * negative), sums**2 / squares], posinf=0)
+            figures = np.nan_to_num(
+                np.c_[sums, negative / (sums + 2 * negative), sums**2 / squares], posinf=0
+            )
         return figures, self.is_far(x, values)
 
     def header(self) -> Header:
         basis, readout = self.basis, self.readout
         attributes, arrays = map_header(basis.features, f"{_PREFIX}features")
-        own = {name: getattr(readout, name) for name in ("coef", "trend", "extras", "mean", "masses", "least_sum")}
-        own |= {name: np.stack(list(vars(getattr(readout, name)).values())) for name in ("atoms", "marginal")}
+        own = {
+            name: getattr(readout, name)
+            for name in ("coef", "trend", "extras", "mean", "masses", "least_sum")
+        }
+        own |= {
+            name: np.stack(list(vars(getattr(readout, name)).values()))
+            for name in ("atoms", "marginal")
+        }
         own |= vars(self.territory) | {"landmarks": basis.landmarks}
         own |= {
             "bandwidths": self.bandwidths,
@@ -151,22 +183,39 @@ class ConditionalMachine:
         }
         if self.ranges is not None:
             own |= vars(self.ranges)
-        arrays |= {_PREFIX + name: (values, None) for name, values in own.items() if values is not None}
+        arrays |= {
+            _PREFIX + name: (values, None) for name, values in own.items() if values is not None
+        }
         settings = {"kernel": basis.kernel.to_json(), "dtype": basis.dtype, "exact": basis.is_exact}
         return attributes | {"conditional": settings | {"normalize": readout.normalize}}, arrays
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
         def read(*names: str) -> list[Any]:
-            return [stored.arrays[_PREFIX + name].read() if _PREFIX + name in stored.arrays else None for name in names]
+            return [
+                stored.arrays[_PREFIX + name].read() if _PREFIX + name in stored.arrays else None
+                for name in names
+            ]
 
         own, features = stored.attributes["conditional"], read_map(stored, f"{_PREFIX}features")
-        basis = Basis(Kernel.from_json(own["kernel"]), own["dtype"], read("landmarks")[0], features, own["exact"])
+        basis = Basis(
+            Kernel.from_json(own["kernel"]),
+            own["dtype"],
+            read("landmarks")[0],
+            features,
+            own["exact"],
+        )
         atoms, marginal = (Atoms(*each) for each in read("atoms", "marginal"))
-        coef, trend, extras, mean, masses, least_sum = read("coef", "trend", "extras", "mean", "masses", "least_sum")
-        readout = Readout(atoms, coef, trend, extras, mean, marginal, masses, least_sum, own["normalize"])
+        coef, trend, extras, mean, masses, least_sum = read(
+            "coef", "trend", "extras", "mean", "masses", "least_sum"
+        )
+        readout = Readout(
+            atoms, coef, trend, extras, mean, marginal, masses, least_sum, own["normalize"]
+        )
         territory = Support(*read("center", "units", "anchors", "reach", "floor"))
         gaps, axes = read("gaps", "axes")
         ranges = None if gaps is None else Ranges(gaps, axes)
-        bandwidths, margins, order, shares, whole = read("bandwidths", "margins", "order", "shares", "whole")
+        bandwidths, margins, order, shares, whole = read(
+            "bandwidths", "margins", "order", "shares", "whole"
+        )
         return cls(basis, territory, readout, bandwidths, margins, order, shares, whole, ranges)

@@ -81,7 +81,10 @@ def _margin(x: np.ndarray, ordered: np.ndarray, widths: np.ndarray) -> float:
         return 1.0
     excesses = np.zeros(len(x))
     spans = ordered[-1] - ordered[0]
-    for rows, leads in ((x.argmin(axis=0), ordered[1] - ordered[0]), (x.argmax(axis=0), ordered[-1] - ordered[-2])):
+    for rows, leads in (
+        (x.argmin(axis=0), ordered[1] - ordered[0]),
+        (x.argmax(axis=0), ordered[-1] - ordered[-2]),
+    ):
         # How far each record would lie outside the range, had its row been held out.
         widths_without = np.minimum(widths, spans - leads)
         np.maximum.at(excesses, rows, leads / np.where(widths_without > 0, widths_without, widths))

@@ -54,44 +54,77 @@ def pinball(y: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
 
 class Fold:
     def __init__(self, kernel: Kernel, train: Rows, test: Rows, options: Options) -> None:
-        basis = Basis.fitted(kernel, options.features, train.x, train.weights, options.seed, options.dtype)
+        basis = Basis.fitted(
+            kernel, options.features, train.x, train.weights, options.seed, options.dtype
+        )
         self.design: Design = (
-            SmallDesign(train, basis) if options.is_small else LargeDesign(train, basis, train.summary(), train)
+            SmallDesign(train, basis)
+            if options.is_small
+            else LargeDesign(train, basis, train.summary(), train)
         )
         self.test, self._unit, self._normalize = test, train.weights.mean(), options.normalize
-        self._features, self._response = basis(test.x) @ self.design.projection, cache(self.design.response)
+        self._features, self._response = (
+            basis(test.x) @ self.design.projection,
+            cache(self.design.response),
+        )
 
     def trend_errors(self, penalty: float) -> np.ndarray:
         trend = self._features @ self.design.solved(self.design.trend_moments, penalty * self._unit)
         return self.test.y - self.design.summary.mean - trend
 
-    def apply(self, choice: Hyperparameters, method: Callable[..., np.ndarray], most: int | None = None) -> np.ndarray:
+    def apply(
+        self, choice: Hyperparameters, method: Callable[..., np.ndarray], most: int | None = None
+    ) -> np.ndarray:
         """``method(sample, y)`` for the held-out rows."""
         trend = choice.trend_penalty and choice.trend_penalty * self._unit
         features, y = self._features[:most], self.test.y[:most]
         readout = Readout.of(
-            self.design, self._response(trend), choice.penalty * self._unit, trend, self._normalize, features
+            self.design,
+            self._response(trend),
+            choice.penalty * self._unit,
+            trend,
+            self._normalize,
+            features,
         )
         parts = tiles(len(y), readout.coef.shape[1])
         return np.concatenate(
-            [readout.apply(features[rows], np.zeros(len(y[rows]), bool), method, y[rows]) for rows in parts]
+            [
+                readout.apply(features[rows], np.zeros(len(y[rows]), bool), method, y[rows])
+                for rows in parts
+            ]
         )
 
 
 def validate(
-    kernel: Kernel, sample: Rows, splits: list[Any], options: Options, n_rows: int, complete: bool = True
+    kernel: Kernel,
+    sample: Rows,
+    splits: list[Any],
+    options: Options,
+    n_rows: int,
+    complete: bool = True,
 ) -> Hyperparameters:
     """The best choice for one kernel. ``n_rows`` is the number that the final fit will have."""
     folds = [Fold(kernel, sample.take(train), sample.take(test), options) for train, test in splits]
-    weights, spreads = np.concatenate([fold.test.weights for fold in folds]), column_spreads(sample.y, sample.weights)
+    weights, spreads = (
+        np.concatenate([fold.test.weights for fold in folds]),
+        column_spreads(sample.y, sample.weights),
+    )
 
     def mean(of_fold: Callable[[Fold], np.ndarray]) -> float:
-        return float(np.average(np.concatenate([of_fold(fold) for fold in folds]).mean(axis=1), weights=weights))
+        return float(
+            np.average(
+                np.concatenate([of_fold(fold) for fold in folds]).mean(axis=1), weights=weights
+            )
+        )
 
     def loss(trend: float | None, penalty: float) -> float:
         return mean(
             lambda fold: (
-                fold.apply(Hyperparameters(penalty, trend), lambda each, y: pinball(y, each.quantile(LEVELS))) / spreads
+                fold.apply(
+                    Hyperparameters(penalty, trend),
+                    lambda each, y: pinball(y, each.quantile(LEVELS)),
+                )
+                / spreads
             )
         )
 
@@ -104,16 +137,25 @@ def validate(
     if not options.detrend:
         found.append((*best(partial(loss, None), scale / 10), None))
     if options.detrend is not False:
-        _, trend = best(lambda penalty: mean(lambda fold: (fold.trend_errors(penalty) / spreads) ** 2), scale / 10)
+        _, trend = best(
+            lambda penalty: mean(lambda fold: (fold.trend_errors(penalty) / spreads) ** 2),
+            scale / 10,
+        )
         found.append((*best(partial(loss, trend), scale), trend))  # type: ignore[arg-type]
     least, penalty, chosen = min(found, key=lambda each: each[0])
     choice = Hyperparameters(penalty, chosen, least)
     if not complete:
         return choice
-    return replace(choice, bandwidths=_bandwidths(folds, choice, spreads), margins=_margins(folds, choice, weights))
+    return replace(
+        choice,
+        bandwidths=_bandwidths(folds, choice, spreads),
+        margins=_margins(folds, choice, weights),
+    )
 
 
-def _descend(function: Callable[[float], float], start: float, low: float, high: float) -> tuple[float, float]:
+def _descend(
+    function: Callable[[float], float], start: float, low: float, high: float
+) -> tuple[float, float]:
     """The least value and its place: outwards by decades until two in turn bring nothing, then by half a decade."""
     seen = {start: function(start)}
     for factor in (10, 0.1):
@@ -129,7 +171,9 @@ def _descend(function: Callable[[float], float], start: float, low: float, high:
 def _bandwidths(folds: list[Fold], choice: Hyperparameters, spreads: np.ndarray) -> np.ndarray:
     """By the log score. A floor on the density keeps one stray row from deciding."""
     most = _MOST_DENSITY_ROWS // len(folds)
-    errors = np.concatenate([fold.apply(choice, lambda each, y: y - each.mean(), most) for fold in folds])
+    errors = np.concatenate(
+        [fold.apply(choice, lambda each, y: y - each.mean(), most) for fold in folds]
+    )
     weights = np.concatenate([fold.test.weights[:most] for fold in folds])
     units = np.maximum(np.abs(errors).mean(axis=0), 1e-6 * spreads)
     tried = units * 2.0 ** np.arange(-5, 1.5, 0.5)[:, None]

@@ -31,7 +31,9 @@ def open_sheets(file: File, options: ReadOptions, scan: bool = False) -> list[Sh
         raise DataError(f"{file.name} is a tar archive. Unpack it, and give the folder.")
     used: tuple[str, ...] = ("entry",)
     if file.is_folder or magic.startswith((b"\x93NUMPY", b"\x89HDF")):
-        sheets = arrays.open_arrays(file, options, "zarr" if file.is_folder else "npy" if magic[0] == 0x93 else "hdf5")
+        sheets = arrays.open_arrays(
+            file, options, "zarr" if file.is_folder else "npy" if magic[0] == 0x93 else "hdf5"
+        )
     elif magic.startswith(b"PK\x03\x04"):
         sheets, used = _open_archive(file, options)
     elif magic.startswith(b"PAR1"):
@@ -42,9 +44,13 @@ def open_sheets(file: File, options: ReadOptions, scan: bool = False) -> list[Sh
         sheets, used = [text.open_text(file, options, scan)], DIALECT
     for name in ("entry", "delimiter", "header"):
         if name not in used and getattr(options, name) not in (None, options.earlier.get(name)):
-            raise OptionError(f"{name} (--{name}) does not apply to the format of {file.name}. Leave it out.")
+            raise OptionError(
+                f"{name} (--{name}) does not apply to the format of {file.name}. Leave it out."
+            )
     if max(len(sheet.columns) for sheet in sheets) > limits.MOST_COLUMNS:
-        raise DataError(f"{file.name} has more than the limit of {limits.MOST_COLUMNS:,} columns. Is it transposed?")
+        raise DataError(
+            f"{file.name} has more than the limit of {limits.MOST_COLUMNS:,} columns. Is it transposed?"
+        )
     return [sheet if "names" in used else renamed(sheet, options) for sheet in sheets]
 
 
@@ -57,18 +63,26 @@ def _open_archive(file: File, options: ReadOptions) -> tuple[list[Sheet], tuple[
         return [excel.open_excel(file, options, members)], ("entry", "header", "names")
     if all(each.filename.endswith(".npy") for each in members) and file.member is None:
         return arrays.open_arrays(file, options, "npz"), ("entry",)
-    raise DataError(f"{file.name} is a zip archive. Unpack it, or give it a name that ends in .zip.")
+    raise DataError(
+        f"{file.name} is a zip archive. Unpack it, or give it a name that ends in .zip."
+    )
 
 
 def renamed(sheet: Sheet, options: ReadOptions) -> Sheet:
     """With the names that were given in place of its own."""
-    if options.names is None or (sheet.has_header and options.names == options.earlier.get("names")):
+    if options.names is None or (
+        sheet.has_header and options.names == options.earlier.get("names")
+    ):
         return sheet
     own = [name for name in sheet.columns if name != sheet.bag_column]
     if len(options.names) == len(main := [name for name in own if name not in sheet.passive]):
         own = main
     if len(options.names) != len(own):
-        raise OptionError(f"{sheet.name} has {len(own)} columns, but {len(options.names)} names were given.")
+        raise OptionError(
+            f"{sheet.name} has {len(own)} columns, but {len(options.names)} names were given."
+        )
     new = dict(zip(own, options.names, strict=True))
     passive = {new.get(name, name): reason for name, reason in sheet.passive.items()}
-    return replace(sheet, columns=tuple(new.get(name, name) for name in sheet.columns), passive=passive)
+    return replace(
+        sheet, columns=tuple(new.get(name, name) for name in sheet.columns), passive=passive
+    )

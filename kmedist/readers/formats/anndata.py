@@ -42,7 +42,9 @@ class AnnDataPart(Part):
             values = _matrix(root[self.matrix])[rows]
             values = values.toarray() if sparse.issparse(values) else np.asarray(values)
             return {
-                j: values[:, j] if j < self.width else _column(root["obs"][self.obs[j - self.width]], rows)
+                j: values[:, j]
+                if j < self.width
+                else _column(root["obs"][self.obs[j - self.width]], rows)
                 for j in wanted
             }
 
@@ -57,15 +59,25 @@ def _matrix(element: Any) -> Any:
 def _column(element: Any, rows: slice) -> Any:
     io, encoding = extra("anndata.io", "anndata"), element.attrs.get("encoding-type")
     if encoding == "categorical":
-        return series_as_column(pd.Categorical.from_codes(element["codes"][rows], io.read_elem(element["categories"])))
-    return element[rows] if encoding in ("array", "string-array") else series_as_column(io.read_elem(element)[rows])
+        return series_as_column(
+            pd.Categorical.from_codes(element["codes"][rows], io.read_elem(element["categories"]))
+        )
+    return (
+        element[rows]
+        if encoding in ("array", "string-array")
+        else series_as_column(io.read_elem(element)[rows])
+    )
 
 
 def open_anndata(file: File, form: str, root: Any, options: ReadOptions) -> Sheet:
     io = extra("anndata.io", "anndata")
     choices = {"X": "X"} if "X" in root else {}
     for group in ("layers", "obsm"):
-        choices |= {name: f"{group}/{key}" for key in root.get(group, {}) for name in (key, f"{group}/{key}")}
+        choices |= {
+            name: f"{group}/{key}"
+            for key in root.get(group, {})
+            for name in (key, f"{group}/{key}")
+        }
     if (entry := options.entry or "X") not in choices:
         raise DataError(
             f"{file.name} has no matrix {entry!r}. Choose among {listing(dict.fromkeys(choices.values()))} with "
@@ -80,7 +92,10 @@ def open_anndata(file: File, form: str, root: Any, options: ReadOptions) -> Shee
         names = list(io.read_elem(root["var"][root["var"].attrs["_index"]]))
     keys = [*obs["column-order"], obs["_index"]]
     shown = [*obs["column-order"], "obs_names" if obs["_index"] == "_index" else obs["_index"]]
-    shown = [f"obs/{name}" if name in names or name in shown[:i] else name for i, name in enumerate(shown)]
+    shown = [
+        f"obs/{name}" if name in names or name in shown[:i] else name
+        for i, name in enumerate(shown)
+    ]
     columns = column_names([*names, *shown])
     parts: list[Part] = [
         AnnDataPart(file.name, file, form, path, width, keys, start, stop)

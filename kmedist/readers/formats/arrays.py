@@ -50,17 +50,25 @@ class ArrayPart(Part):
         wanted = {j: self.origins[j] for j in (*numbers, *others)}
         with open_container(self.file, self.form) as root:
             keys = {key for key, _ in wanted.values() if key is not None}
-            items = {None: np.arange(self.start, self.stop)} | {key: root[key][self.start : self.stop] for key in keys}
+            items = {None: np.arange(self.start, self.stop)} | {
+                key: root[key][self.start : self.stop] for key in keys
+            }
         rows: dict[Any, Any] = {key: self._by_row(each) for key, each in items.items()}
         return {
-            j: rows[key] if inner is None else rows[key][inner] if isinstance(inner, str) else rows[key][:, inner]
+            j: rows[key]
+            if inner is None
+            else rows[key][inner]
+            if isinstance(inner, str)
+            else rows[key][:, inner]
             for j, (key, inner) in wanted.items()
         }
 
 
 def open_arrays(file: File, options: ReadOptions, form: str) -> list[Sheet]:
     with open_container(file, form) as root:
-        if getattr(root, "attrs", {}).get("encoding-type") == "anndata" or file.name.lower().endswith(".h5ad"):
+        if getattr(root, "attrs", {}).get(
+            "encoding-type"
+        ) == "anndata" or file.name.lower().endswith(".h5ad"):
             return [open_anndata(file, form, root, options)]
         found = arrays_in(root, file.name)
     arrays = {key: found[key] for key in sorted(found, key=natural_order)}
@@ -68,13 +76,18 @@ def open_arrays(file: File, options: ReadOptions, form: str) -> list[Sheet]:
     if options.entry is not None and not (wide := Names(arrays).matching(options.entry)):
         raise DataError(f"{file.name} has no array {options.entry!r}, only {listing(arrays)}.")
     if len(wide) > 1:
-        if len({(arrays[key][0][1:], arrays[key][1].names) for key in wide}) > 1 or len(arrays[wide[0]][0]) > 2:
+        if (
+            len({(arrays[key][0][1:], arrays[key][1].names) for key in wide}) > 1
+            or len(arrays[wide[0]][0]) > 2
+        ):
             raise DataError(
                 f"{file.name} has arrays of different shapes: {listing(wide)}. Choose the data with entry= (--entry), "
                 "by name or by a pattern."
             )
         sheets = [_sheet(file, form, f"{file.name}/{key}", key, {key: arrays[key]}) for key in wide]
-        return [replace(sheet, path=key, is_bag=True) for sheet, key in zip(sheets, wide, strict=True)]
+        return [
+            replace(sheet, path=key, is_bag=True) for sheet, key in zip(sheets, wide, strict=True)
+        ]
     if not arrays or (not wide and len({shape for shape, _ in arrays.values()}) > 1):
         raise DataError(
             f"{file.name} holds no table: its arrays are {listing(arrays) or 'none'}. Choose with entry= (--entry)."
@@ -82,7 +95,9 @@ def open_arrays(file: File, options: ReadOptions, form: str) -> list[Sheet]:
     return [_sheet(file, form, file.name, wide[0] if wide else None, arrays)]
 
 
-def _sheet(file: File, form: str, name: str, main: str | None, arrays: dict[str, tuple[Any, Any]]) -> Sheet:
+def _sheet(
+    file: File, form: str, name: str, main: str | None, arrays: dict[str, tuple[Any, Any]]
+) -> Sheet:
     """One array's columns, and then those of each narrow array of the same length, under its own name."""
     shape, dtype = arrays[next(iter(arrays)) if main is None else main]
     if len(shape) > 3 or not all(shape[1:]) or math.prod(shape[1:][-1:]) > limits.MOST_COLUMNS:
@@ -108,7 +123,18 @@ def _sheet(file: File, form: str, name: str, main: str | None, arrays: dict[str,
     origins |= {bag_column: (None, None)} if bag_column else {}
     listed = list(origins.values())
     ranges = row_ranges(shape[0], 8 * len(listed) * bag_size)
-    parts: list[Part] = [ArrayPart(name, file, form, listed, start, stop, bag_size) for start, stop in ranges]
-    passive = dict.fromkeys([*beside, *filter(None, [bag_column])] if main is not None else [], "not in the main array")
+    parts: list[Part] = [
+        ArrayPart(name, file, form, listed, start, stop, bag_size) for start, stop in ranges
+    ]
+    passive = dict.fromkeys(
+        [*beside, *filter(None, [bag_column])] if main is not None else [], "not in the main array"
+    )
     has_header = bool(dtype.names) or (main is None and list(beside) != [""])
-    return Sheet(name, column_names(origins), parts, passive=passive, bag_column=bag_column, has_header=has_header)
+    return Sheet(
+        name,
+        column_names(origins),
+        parts,
+        passive=passive,
+        bag_column=bag_column,
+        has_header=has_header,
+    )

@@ -23,7 +23,9 @@ class NpyArray:
         with Stream(file) as stream:
             header = io.BytesIO(stream.read(2**14))
         old = np.lib.format.read_magic(header) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        read_header = (
+            np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        )
         self.shape, self._by_column, self.dtype = read_header(header)
         self._file, self._start, self.ndim = file, header.tell(), len(self.shape)
         if self.dtype.hasobject:
@@ -31,7 +33,10 @@ class NpyArray:
                 f"{file.name} holds Python objects, which are never unpickled because that can run code. "
                 "Save an array for each bag with numpy.savez, and text as dtype str."
             )
-        if stream.can_jump and self._start + math.prod(self.shape) * self.dtype.itemsize > file.size:
+        if (
+            stream.can_jump
+            and self._start + math.prod(self.shape) * self.dtype.itemsize > file.size
+        ):
             raise DataError(f"{file.name} is shorter than its header says. It is cut off.")
 
     def _items(self, start: int, stop: int) -> np.ndarray:
@@ -39,11 +44,19 @@ class NpyArray:
         return np.frombuffer(read_range(self._file, low, high), self.dtype)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        (start, stop, _), n, width = rows.indices(self.shape[0]), self.shape[0], math.prod(self.shape[1:])
+        (start, stop, _), n, width = (
+            rows.indices(self.shape[0]),
+            self.shape[0],
+            math.prod(self.shape[1:]),
+        )
         shape = (stop - start, *self.shape[1:])
         if not self._by_column:
             return self._items(start * width, stop * width).reshape(shape)
-        runs = [(0, n * width)] if stop - start == n else [(j * n + start, j * n + stop) for j in range(width)]
+        runs = (
+            [(0, n * width)]
+            if stop - start == n
+            else [(j * n + start, j * n + stop) for j in range(width)]
+        )
         return np.concatenate([self._items(*run) for run in runs]).reshape(shape, order="F")
 
 
@@ -81,13 +94,21 @@ def arrays_in(root: Any, name: str) -> dict[str, tuple[tuple[int, ...], np.dtype
     if hasattr(root, "visititems"):
         root.visititems(lambda key, item: found.update({key: item}))
         if any("pandas_type" in item.attrs for item in found.values()):
-            raise DataError(f"{name} was written by pandas' to_hdf, which pickles. Save the frame with to_parquet.")
+            raise DataError(
+                f"{name} was written by pandas' to_hdf, which pickles. Save the frame with to_parquet."
+            )
         # These would read other files than the one that was given.
-        found = {k: v for k, v in found.items() if hasattr(v, "dtype") and not v.is_virtual and not v.external}
+        found = {
+            k: v
+            for k, v in found.items()
+            if hasattr(v, "dtype") and not v.is_virtual and not v.external
+        }
     elif isinstance(root, zarr.Group):
         if "kmedist" in root.attrs:
             raise DataError(f"{name} is a kmedist store. Open it with kmedist.load.")
-        found = {key: item for key, item in root.members(max_depth=None) if isinstance(item, zarr.Array)}
+        found = {
+            key: item for key, item in root.members(max_depth=None) if isinstance(item, zarr.Array)
+        }
     else:
         found = dict(root)
     return {key: (array.shape, array.dtype) for key, array in found.items() if array.shape}

@@ -40,7 +40,11 @@ def open_excel(file: File, options: ReadOptions, members: list[zipfile.ZipInfo])
     openpyxl, size = extra("openpyxl", "excel"), sum(each.file_size for each in members)
     check_swelling(file.name, size, file.size)
     check_whole(file.name, size)
-    with seekable(file) as content, file_errors(file.name, "an Excel workbook"), _openpyxl_silenced():
+    with (
+        seekable(file) as content,
+        file_errors(file.name, "an Excel workbook"),
+        _openpyxl_silenced(),
+    ):
         book = openpyxl.load_workbook(content, read_only=True, data_only=True, keep_links=False)
         sheet = book[_chosen(book, file.name, options)]
         lines = _as_lines(sheet, ".")
@@ -94,11 +98,18 @@ def _as_lines(sheet: Any, point: str) -> list[bytes]:
     """A line for each row, so that a line's number is the row's."""
 
     def written(cell: Any) -> str:
-        return str(cell).replace(".", point) if isinstance(cell, float) else " ".join(str(cell).splitlines())
+        return (
+            str(cell).replace(".", point)
+            if isinstance(cell, float)
+            else " ".join(str(cell).splitlines())
+        )
 
     # The size that a file declares is often wrong.
     sheet.reset_dimensions()
-    rows = [["" if cell is None else written(cell) for cell in row] for row in sheet.iter_rows(values_only=True)]
+    rows = [
+        ["" if cell is None else written(cell) for cell in row]
+        for row in sheet.iter_rows(values_only=True)
+    ]
     width = max((j + 1 for row in rows for j, cell in enumerate(row) if cell), default=0)
     check_whole(sheet.title, width * len(rows))
     text = io.StringIO()

@@ -39,7 +39,9 @@ class ParquetPart(Part):
             table = parquet.ParquetFile(content, buffer_size=2**20)
             names = {j: table.schema_arrow.field(j).name for j in (*numbers, *others)}
             size, batches, top = min(self.stop, max(1024, _BATCH_VALUES // len(names))), [], 0
-            for batch in table.iter_batches(size, self.groups, list(names.values()), use_threads=False):
+            for batch in table.iter_batches(
+                size, self.groups, list(names.values()), use_threads=False
+            ):
                 if top + len(batch) > self.start:
                     batches.append(batch[max(0, self.start - top) : self.stop - top])
                 if (top := top + len(batch)) >= self.stop:
@@ -51,14 +53,28 @@ class ParquetPart(Part):
 def open_parquet(file: File) -> Sheet:
     with seekable(file) as content, file_errors(file.name, "Parquet"):
         table = parquet.ParquetFile(content)
-        schema, sizes = table.schema_arrow, [table.metadata.row_group(i).num_rows for i in range(table.num_row_groups)]
-        indices = [name for name in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(name, str)]
+        schema, sizes = (
+            table.schema_arrow,
+            [table.metadata.row_group(i).num_rows for i in range(table.num_row_groups)],
+        )
+        indices = [
+            name
+            for name in (schema.pandas_metadata or {}).get("index_columns", [])
+            if isinstance(name, str)
+        ]
     row_bytes, parts, groups, top, rows = 8 * max(1, len(schema)), list[Part](), list[int](), 0, 0
     for group, size in enumerate(sizes):
         groups, rows = [*groups, group], rows + size
         if 2 * rows * row_bytes >= limits.PART_BYTES or group == len(sizes) - 1:
             # A part of a row group decodes all that is before it, so only very large ones are split.
             ranges = row_ranges(rows, max(1, row_bytes // 3))
-            parts += [ParquetPart(file, groups, top, start, stop, row_bytes) for start, stop in ranges]
+            parts += [
+                ParquetPart(file, groups, top, start, stop, row_bytes) for start, stop in ranges
+            ]
             groups, top, rows = [], top + rows, 0
-    return Sheet(file.name, column_names(schema.names), parts, passive={tidy(name): "an index" for name in indices})
+    return Sheet(
+        file.name,
+        column_names(schema.names),
+        parts,
+        passive={tidy(name): "an index" for name in indices},
+    )

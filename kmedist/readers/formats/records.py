@@ -33,9 +33,15 @@ class Record(NamedTuple):
     def is_comment(self, width: int | None = None) -> bool:
         """A row that is complete may have an id such as #12."""
         start = self.cells[0]
-        if not start.startswith("#") or start.startswith(("#N/A", "#DIV/", "#VALUE!", "#NUM!", "#REF!")):
+        if not start.startswith("#") or start.startswith(
+            ("#N/A", "#DIV/", "#VALUE!", "#NUM!", "#REF!")
+        ):
             return False
-        return bool(_COMMENT.match(start)) or self.filled == 1 or (width is not None and len(self.cells) != width)
+        return (
+            bool(_COMMENT.match(start))
+            or self.filled == 1
+            or (width is not None and len(self.cells) != width)
+        )
 
 
 class BrokenRecordError(Exception):
@@ -54,16 +60,25 @@ def records(text: str, delimiter: str, strict: bool = False) -> Iterator[Record]
     reader, first = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
     try:
         for cells in reader:
-            if strict and (reader.line_num > first + 1 or (reader.line_num == len(lines) and '"' in lines[-1])):
+            if strict and (
+                reader.line_num > first + 1 or (reader.line_num == len(lines) and '"' in lines[-1])
+            ):
                 list(
-                    csv.reader(lines[first : reader.line_num], delimiter=delimiter, skipinitialspace=True, strict=True)
+                    csv.reader(
+                        lines[first : reader.line_num],
+                        delimiter=delimiter,
+                        skipinitialspace=True,
+                        strict=True,
+                    )
                 )
             if any(cells := [cell.strip() for cell in cells]):
                 yield Record(first, reader.line_num, cells)
             first = reader.line_num
     except csv.Error as error:
         if strict:
-            raise BrokenRecordError(first, f"a quote is never closed, or a field is too long ({error})") from None
+            raise BrokenRecordError(
+                first, f"a quote is never closed, or a field is too long ({error})"
+            ) from None
 
 
 def single_spaced(content: bytes) -> bytes:

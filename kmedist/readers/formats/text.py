@@ -15,7 +15,14 @@ from kmedist.errors import DataError
 from kmedist.readers import limits
 from kmedist.readers.files import File
 from kmedist.readers.formats.dialect import Dialect, sniff
-from kmedist.readers.formats.records import WHITESPACE, BrokenRecordError, Record, decoded, records, single_spaced
+from kmedist.readers.formats.records import (
+    WHITESPACE,
+    BrokenRecordError,
+    Record,
+    decoded,
+    records,
+    single_spaced,
+)
 from kmedist.readers.numbers import MISSING, looks_numeric
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Part, Sheet
@@ -38,12 +45,18 @@ def open_text(file: File, options: ReadOptions, scan: bool) -> Sheet:
     with Stream(file, recode) as stream:
         head, is_whole = _head(stream)
         mark = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
-        lines = (head[mark:] if is_whole else head[mark : _last_line_end(head)]).splitlines(keepends=True)
+        lines = (head[mark:] if is_whole else head[mark : _last_line_end(head)]).splitlines(
+            keepends=True
+        )
         dialect = sniff_text(decoded(b"".join(lines), encoding, file.name), file.name, options)
         start = mark + sum(map(len, lines[: dialect.first_line]))
         jumps = stream.can_jump and not scan and not is_whole
-        cuts, tail = _cuts_by_jumping(stream, start) if jumps else _cuts_by_reading(stream, head, start)
-    footer, doubts = footer_of(tail[max(0, len(tail) - (cuts[-1] - cuts[-2])) :], dialect, encoding, file.name)
+        cuts, tail = (
+            _cuts_by_jumping(stream, start) if jumps else _cuts_by_reading(stream, head, start)
+        )
+    footer, doubts = footer_of(
+        tail[max(0, len(tail) - (cuts[-1] - cuts[-2])) :], dialect, encoding, file.name
+    )
     cuts[-1] -= footer
     parts: list[Part] = [
         FilePart(file.name, dialect, encoding, jumps and len(cuts) > 2, file, recode, low, high)
@@ -53,24 +66,43 @@ def open_text(file: File, options: ReadOptions, scan: bool) -> Sheet:
     return sheet_of(file.name, dialect, parts, doubts, options)
 
 
-def sheet_of(name: str, dialect: Dialect, parts: list[Part], doubts: list[str], options: ReadOptions) -> Sheet:
+def sheet_of(
+    name: str, dialect: Dialect, parts: list[Part], doubts: list[str], options: ReadOptions
+) -> Sheet:
     passive = {"row_names": "row names"} if options.row_names else {}
     has_header = dialect.header is not None or options.names is not None
-    return Sheet(name, dialect.columns, parts, "", passive, notes=dialect.notes, doubts=doubts, has_header=has_header)
+    return Sheet(
+        name,
+        dialect.columns,
+        parts,
+        "",
+        passive,
+        notes=dialect.notes,
+        doubts=doubts,
+        has_header=has_header,
+    )
 
 
 def sniff_text(text: str, name: str, options: ReadOptions) -> Dialect:
     if len(re.findall(r"[\0-\x08\x0e-\x19]", text[:4096])) > 2 + len(text[:4096]) // 50:
-        raise DataError(f"{name} is not text, nor of any other known format. Export it as CSV or Parquet.")
-    if any(max(map(line.count, ",;\t|")) >= limits.MOST_COLUMNS for line in text.splitlines()[:100]):
-        raise DataError(f"{name} has more than the limit of {limits.MOST_COLUMNS:,} columns. Is it transposed?")
+        raise DataError(
+            f"{name} is not text, nor of any other known format. Export it as CSV or Parquet."
+        )
+    if any(
+        max(map(line.count, ",;\t|")) >= limits.MOST_COLUMNS for line in text.splitlines()[:100]
+    ):
+        raise DataError(
+            f"{name} has more than the limit of {limits.MOST_COLUMNS:,} columns. Is it transposed?"
+        )
     return sniff(text, name, options)
 
 
 def _wide_encoding(start: bytes, given: str | None) -> str | None:
     """The encoding, if it is one whose bytes cannot be cut into lines as they are."""
     if given is not None:
-        return None if given in ("utf-8", "ascii") or given.startswith(("cp125", "iso8859")) else given
+        return (
+            None if given in ("utf-8", "ascii") or given.startswith(("cp125", "iso8859")) else given
+        )
     if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return "utf-32"
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -86,7 +118,11 @@ def _head(stream: Stream) -> tuple[bytes, bool]:
         lines = head.splitlines()
         _check_line(stream.file, max(map(len, lines)))
         count = sum(bool(line.strip()) and not line.startswith(b"#") for line in lines)
-        if count > _FEWEST_LINES or (wanted >= 2**22 and count > 4) or wanted > 4 * limits.LONGEST_LINE:
+        if (
+            count > _FEWEST_LINES
+            or (wanted >= 2**22 and count > 4)
+            or wanted > 4 * limits.LONGEST_LINE
+        ):
             return head, False
         wanted *= 2
     _check_line(stream.file, max(map(len, head.splitlines()), default=0))
@@ -101,7 +137,9 @@ def _check_line(file: File, length: int) -> None:
 
 
 def _last_line_end(content: bytes, stop: int | None = None) -> int:
-    return (content.rfind(b"\n", 0, stop) + 1) or (content.rfind(b"\r", 0, (stop or len(content)) - 1) + 1)
+    return (content.rfind(b"\n", 0, stop) + 1) or (
+        content.rfind(b"\r", 0, (stop or len(content)) - 1) + 1
+    )
 
 
 def _record_end(content: bytes, stop: int) -> int:
@@ -149,10 +187,15 @@ def _cuts_by_reading(stream: Stream, head: bytes, start: int) -> tuple[list[int]
             return [*cuts, cuts[-1] + len(pending)], pending[-_TAIL_BYTES:]
 
 
-def footer_of(tail: bytes, dialect: Dialect, encoding: str | None, name: str) -> tuple[int, list[str]]:
+def footer_of(
+    tail: bytes, dialect: Dialect, encoding: str | None, name: str
+) -> tuple[int, list[str]]:
     """How many bytes at the end are totals or remarks, and a warning of each."""
     lines, width = tail.splitlines(keepends=True)[1:][-12:], len(dialect.columns)
-    parsed = [next(records(line.decode(encoding or "utf-8", "replace"), dialect.delimiter), None) for line in lines]
+    parsed = [
+        next(records(line.decode(encoding or "utf-8", "replace"), dialect.delimiter), None)
+        for line in lines
+    ]
     rows = [(i, row) for i, row in enumerate(parsed) if row and not row.is_comment(width)]
     first, doubts = len(lines), []
     while rows and lines[rows[-1][0]].count(b'"') % 2 == 0:
@@ -161,11 +204,15 @@ def footer_of(tail: bytes, dialect: Dialect, encoding: str | None, name: str) ->
         is_total = _TOTALS.fullmatch(word) and not any(word in other.cells for _, other in rows)
         is_remark = row.reach == 1 and len(row.cells) < width and not looks_numeric(word)
         if dialect.delimiter == WHITESPACE:
-            is_remark = len(row.cells) != width and 2 * sum(map(looks_numeric, row.cells)) < len(row.cells)
+            is_remark = len(row.cells) != width and 2 * sum(map(looks_numeric, row.cells)) < len(
+                row.cells
+            )
         if not is_total and not is_remark:
             break
         first = i
-        doubts.append(f"The line {' '.join(row.cells).strip()[:60]!r} at the end of {name} was skipped as a footer.")
+        doubts.append(
+            f"The line {' '.join(row.cells).strip()[:60]!r} at the end of {name} was skipped as a footer."
+        )
     return sum(map(len, lines[first:])), doubts
 
 
@@ -199,7 +246,9 @@ class TextPart(Part):
         rows = [row.cells for row in self._records(content.decode())]
         return {j: pa.array([row[j] for row in rows], pa.string()) for j in (*numbers, *others)}
 
-    def _read_fast(self, content: bytes, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Any] | None:
+    def _read_fast(
+        self, content: bytes, numbers: Sequence[int], others: Sequence[int]
+    ) -> dict[int, Any] | None:
         """Through Arrow; or None if some line needs a closer look."""
         delimiter, header, has_quotes = self.dialect.delimiter, self.dialect.header, b'"' in content
         if b"#" in content and re.search(rb'(^|[\r\n])[ \t"]*#', content):
@@ -210,10 +259,14 @@ class TextPart(Part):
             return None
         longest = max(len(content[:_HEAD_BYTES].partition(b"\n")[0]), 8 * len(self.dialect.columns))
         names = list(map(str, range(len(self.dialect.columns))))
-        reading = csv.ReadOptions(column_names=names, use_threads=False, block_size=max(2**20, 64 * longest))
+        reading = csv.ReadOptions(
+            column_names=names, use_threads=False, block_size=max(2**20, 64 * longest)
+        )
         parsing = csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes)
         for number_type in (pa.float64(), pa.string()) if numbers else (None,):
-            types = {names[j]: number_type for j in numbers} | {names[j]: pa.string() for j in others}
+            types = {names[j]: number_type for j in numbers} | {
+                names[j]: pa.string() for j in others
+            }
             point = "," if self.decimal == "," else "."
             converting = csv.ConvertOptions(
                 check_utf8=False,
@@ -229,9 +282,14 @@ class TextPart(Part):
                 continue
         else:
             return None
-        if has_quotes and (content.count(b'"') % 2 or len(table) < content.rstrip().count(b"\n") + 1):
+        if has_quotes and (
+            content.count(b'"') % 2 or len(table) < content.rstrip().count(b"\n") + 1
+        ):
             return None
-        columns = {int(name): column for name, column in zip(table.column_names, table.columns, strict=True)}
+        columns = {
+            int(name): column
+            for name, column in zip(table.column_names, table.columns, strict=True)
+        }
         return None if _may_have_other_lines(columns, header) else columns
 
     def _records(self, text: str) -> Iterator[Record]:
@@ -241,7 +299,8 @@ class TextPart(Part):
                 if row.is_comment(width) or row.cells == header:
                     continue
                 if row.reach > width or any(
-                    not name.startswith("Unnamed") for name in self.dialect.columns[len(row.cells) :]
+                    not name.startswith("Unnamed")
+                    for name in self.dialect.columns[len(row.cells) :]
                 ):
                     raise BrokenRecordError(
                         row.first, f"there are {len(row.cells)} fields, but other rows have {width}"
@@ -256,13 +315,24 @@ class TextPart(Part):
             ) from None
 
     def place(self, row: int) -> str:
-        found = next(islice(self._records(decoded(self.content(), self.encoding, self.name)), row, None), None)
-        return self.name if found is None else f"{self.name}, line {self.lines_before() + found.first + 1}"
+        found = next(
+            islice(self._records(decoded(self.content(), self.encoding, self.name)), row, None),
+            None,
+        )
+        return (
+            self.name
+            if found is None
+            else f"{self.name}, line {self.lines_before() + found.first + 1}"
+        )
 
 
 def shared_decimal_mark(parts: Sequence[Part]) -> str | None:
     """The one mark that the files show. Those with semicolons that show none take their fellows'."""
-    fellows = [part.dialect for part in parts if isinstance(part, TextPart) and part.dialect.delimiter == ";"]
+    fellows = [
+        part.dialect
+        for part in parts
+        if isinstance(part, TextPart) and part.dialect.delimiter == ";"
+    ]
     if {dialect.decimal for dialect in fellows} == {",", None}:
         for dialect in fellows:
             dialect.decimal = ","
@@ -309,6 +379,8 @@ class FilePart(TextPart):
         count, last = 0, b""
         with Stream(self.file, self.recode) as stream:
             while content := stream.read(min(limits.PART_BYTES, self.start - stream.position)):
-                count += content.count(b"\n") + content.count(b"\r") - (last + content).count(b"\r\n")
+                count += (
+                    content.count(b"\n") + content.count(b"\r") - (last + content).count(b"\r\n")
+                )
                 last = content[-1:]
         return count

@@ -28,7 +28,12 @@ def draw(n, seed=0):
 @pytest.fixture(params=["small", "large"])
 def size(request, monkeypatch):
     if request.param == "large":
-        for name, value in {"_MOST_EXACT": 0, "_MOST_ATOMS": 0, "_MOST_LANDMARKS": 96, "_FEWEST_LANDMARKS": 96}.items():
+        for name, value in {
+            "_MOST_EXACT": 0,
+            "_MOST_ATOMS": 0,
+            "_MOST_LANDMARKS": 96,
+            "_FEWEST_LANDMARKS": 96,
+        }.items():
             monkeypatch.setattr(estimator, name, value)
     return request.param
 
@@ -38,12 +43,21 @@ def size(request, monkeypatch):
 def test_raw_weights_are_the_formulas_and_obey_the_bound(seed):
     rng = np.random.default_rng(seed)
     n, epsilon = rng.integers(1, 60), 10 ** rng.uniform(-5, 0)
-    kernel = [km.RBF(0.7), km.Laplacian(2.0), km.Polynomial(2), km.LaplacianL1([1.0, 3.0])][seed % 4]
+    kernel = [km.RBF(0.7), km.Laplacian(2.0), km.Polynomial(2), km.LaplacianL1([1.0, 3.0])][
+        seed % 4
+    ]
     x, y, queries = rng.normal(size=(n, 2)), rng.integers(0, 5, n), 3 * rng.normal(size=(7, 2))
-    found = km.ConditionalEmbedding(kernel, regularization=epsilon, **RAW).fit(x, y).predict_distribution(queries)
+    found = (
+        km.ConditionalEmbedding(kernel, regularization=epsilon, **RAW)
+        .fit(x, y)
+        .predict_distribution(queries)
+    )
     expected = np.linalg.solve(kernel(x, x) + n * epsilon * np.eye(n), kernel(x, queries)).T
     np.testing.assert_allclose(found.weights(), expected, atol=1e-7)
-    assert (n * (np.asarray(found.weights()) ** 2).sum(axis=1) <= np.diag(kernel(queries, queries)) / epsilon).all()
+    assert (
+        n * (np.asarray(found.weights()) ** 2).sum(axis=1)
+        <= np.diag(kernel(queries, queries)) / epsilon
+    ).all()
     np.testing.assert_allclose(found.probability(1, 3), expected @ ((y >= 1) & (y <= 3)), atol=1e-6)
     np.testing.assert_allclose(found.var(), expected @ y**2 - (expected @ y) ** 2, atol=1e-5)
     np.testing.assert_allclose(found.diagnostics.weight_sum, expected.sum(axis=1), atol=1e-6)
@@ -51,15 +65,25 @@ def test_raw_weights_are_the_formulas_and_obey_the_bound(seed):
 
 def test_the_l1_kernel_is_its_formula():
     x, z = draw(9)[0], draw(5, 1)[0]
-    np.testing.assert_allclose(km.LaplacianL1(2.0)(x + 1e3, z + 1e3), np.exp(-cdist(x, z, "cityblock") / 2))
+    np.testing.assert_allclose(
+        km.LaplacianL1(2.0)(x + 1e3, z + 1e3), np.exp(-cdist(x, z, "cityblock") / 2)
+    )
 
 
 @pytest.mark.parametrize("kind", [km.Nystrom, km.RandomFeatures])
 @pytest.mark.filterwarnings("ignore:.*off the exact kernel")
 def test_features_converge_to_the_exact_weights(kind, size):
     (x, y), counts = draw(500), np.arange(500) % 3
-    options = {"kernel": km.RBF(0.2), "regularization": 1e-3, "bandwidth": 1.0, "calibrate": False, **RAW}
-    exact = km.ConditionalEmbedding(features=None, **options).fit(x.repeat(counts, 0), y.repeat(counts))
+    options = {
+        "kernel": km.RBF(0.2),
+        "regularization": 1e-3,
+        "bandwidth": 1.0,
+        "calibrate": False,
+        **RAW,
+    }
+    exact = km.ConditionalEmbedding(features=None, **options).fit(
+        x.repeat(counts, 0), y.repeat(counts)
+    )
     exact, errors = exact.predict_distribution(QUERIES), []
     for count in (16, 1024):
         model = km.ConditionalEmbedding(features=kind(count), **options).fit(
@@ -71,7 +95,9 @@ def test_features_converge_to_the_exact_weights(kind, size):
     np.testing.assert_allclose(found.cdf([0, 2]), exact.cdf([0, 2]), atol=0.02)
     np.testing.assert_allclose(found.weights() @ y, found.mean(), atol=1e-3)
     weights = np.asarray(found.weights())
-    np.testing.assert_allclose(found.diagnostics.effective_size, weights.sum(1) ** 2 / (weights**2).sum(1), rtol=0.7)
+    np.testing.assert_allclose(
+        found.diagnostics.effective_size, weights.sum(1) ** 2 / (weights**2).sum(1), rtol=0.7
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -88,9 +114,14 @@ def test_the_repair_is_isotonic_regression(seed):
 def test_the_lengthscales_gradient(kernel):
     (x, y), logs = draw(40), np.array([-1.0, 0.5, -2])
     arguments = kernel, x, y[:, None], np.linspace(0.5, 2, 40)
-    steps = [lengthscales._objective(logs + 1e-5 * step, *arguments)[0] for step in np.r_[np.eye(3), -np.eye(3)]]
+    steps = [
+        lengthscales._objective(logs + 1e-5 * step, *arguments)[0]
+        for step in np.r_[np.eye(3), -np.eye(3)]
+    ]
     np.testing.assert_allclose(
-        lengthscales._objective(logs, *arguments)[1], np.subtract(steps[:3], steps[3:]) / 2e-5, atol=0.01
+        lengthscales._objective(logs, *arguments)[1],
+        np.subtract(steps[:3], steps[3:]) / 2e-5,
+        atol=0.01,
     )
 
 
@@ -105,17 +136,25 @@ def test_answers_are_valid_consistent_and_near_the_truth(size, detrend, tmp_path
     np.testing.assert_allclose(found.quantile(LEVELS)[3], np.quantile(y, LEVELS), atol=0.05)
     cdf, pdf = found.cdf(grid), found.pdf(grid)
     assert min(np.diff(cdf).min(), pdf.min(), np.diff(found.quantile(LEVELS)).min()) >= -1e-12
-    np.testing.assert_allclose([integrate.trapezoid(pdf, grid), cdf[:, -1] - cdf[:, 0]], 1, atol=1e-3)
-    np.testing.assert_allclose(found.cdf(found.quantile(LEVELS) + 1e-9), np.tile(LEVELS, (4, 1)), atol=0.04)
+    np.testing.assert_allclose(
+        [integrate.trapezoid(pdf, grid), cdf[:, -1] - cdf[:, 0]], 1, atol=1e-3
+    )
+    np.testing.assert_allclose(
+        found.cdf(found.quantile(LEVELS) + 1e-9), np.tile(LEVELS, (4, 1)), atol=0.04
+    )
     np.testing.assert_allclose(found.var(), found.moment(2) - found.mean() ** 2, atol=1e-9)
     drawn = found.sample(20000)
     np.testing.assert_allclose(np.cos(drawn).mean(axis=1), found.expect(np.cos), atol=0.02)
-    np.testing.assert_allclose((drawn > found.mean()[:, None]).mean(axis=1), found.probability(found.mean()), atol=0.02)
+    np.testing.assert_allclose(
+        (drawn > found.mean()[:, None]).mean(axis=1), found.probability(found.mean()), atol=0.02
+    )
     new, unseen = draw(4000, 5)
     low, high = model.predict_distribution(new).interval(0.9).T
     assert ((low <= unseen) & (unseen <= high)).mean() == pytest.approx(0.9, abs=0.035)
     model.save(tmp_path / "model")
-    loaded = km.load(tmp_path / "model").predict_distribution(da.from_array(np.r_[QUERIES, [[500, 0]]], 1))
+    loaded = km.load(tmp_path / "model").predict_distribution(
+        da.from_array(np.r_[QUERIES, [[500, 0]]], 1)
+    )
     np.testing.assert_allclose(loaded.sample(20000), drawn, atol=1e-4)
     np.testing.assert_allclose(loaded.interval(), found.interval(), atol=1e-4)
 
@@ -124,14 +163,17 @@ def test_two_responses_keep_their_dependence(size):
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (700 if size == "small" else 4000, 1))
     first = rng.normal(size=len(x))
-    y = pd.DataFrame({"a": first, "b": 100 + 5 * x[:, 0] + x[:, 0] * first + 0.3 * rng.normal(size=len(x))})
+    y = pd.DataFrame(
+        {"a": first, "b": 100 + 5 * x[:, 0] + x[:, 0] * first + 0.3 * rng.normal(size=len(x))}
+    )
     found = km.ConditionalEmbedding("rbf").fit(x, y).predict_distribution([[-0.7], [0.7]])
     np.testing.assert_allclose(found.mean(), [[0, 96.5], [0, 103.5]], atol=0.25)
     np.testing.assert_allclose(found.cov()[:, 0, 1], [-0.7, 0.7], atol=0.3)
     both_high = found.probability([[0, 96.5], [0, 103.5]], np.inf)
     assert both_high[0] < 0.15 < 0.35 < both_high[1]
     assert [
-        each.shape for each in (found.quantile(LEVELS), found.interval(), found.sample(3), found.pdf([0, 100]))
+        each.shape
+        for each in (found.quantile(LEVELS), found.interval(), found.sample(3), found.pdf([0, 100]))
     ] == [(2, 5, 2), (2, 2, 2), (2, 3, 2), (2,)]
 
 
@@ -155,7 +197,11 @@ def test_bags_gaussians_and_embeddings_are_inputs(form, tmp_path):
 def test_replicates_do_not_narrow_the_intervals():
     (x, y), groups, (new, unseen) = draw(150), np.arange(150).repeat(4), draw(2000, 5)
     low, high = (
-        km.ConditionalEmbedding().fit(x[groups], y[groups], groups=groups).predict_distribution(new).interval().T
+        km.ConditionalEmbedding()
+        .fit(x[groups], y[groups], groups=groups)
+        .predict_distribution(new)
+        .interval()
+        .T
     )
     assert ((low <= unseen) & (unseen <= high)).mean() > 0.84
 
@@ -178,7 +224,11 @@ def test_mistakes_are_named():
 def test_counts_stay_whole(size):
     rng = np.random.default_rng(0)
     x = rng.uniform(size=(900, 1))
-    found = km.ConditionalEmbedding("rbf").fit(x, rng.poisson(100 * x[:, 0] + 5)).predict_distribution([[0.45]])
+    found = (
+        km.ConditionalEmbedding("rbf")
+        .fit(x, rng.poisson(100 * x[:, 0] + 5))
+        .predict_distribution([[0.45]])
+    )
     assert found.probability(49, 51)[0] == pytest.approx(3 * stats.poisson.pmf(50, 50), abs=0.05)
     assert (found.probability(50.2, 50.8)[0], (found.sample(20) % 1).any()) == (0, False)
     both = np.c_[rng.random(900) < x[:, 0], rng.normal(size=900)]
@@ -190,16 +240,27 @@ def test_counts_stay_whole(size):
 def test_a_far_bag_is_flagged(features):
     rng = np.random.default_rng(0)
     bags = (means := rng.normal(size=60))[:, None, None] + rng.normal(size=(60, 30, 2))
-    found = km.ConditionalEmbedding(features=features).fit(bags, means).predict_distribution([bags[0], bags[0] + 100])
+    found = (
+        km.ConditionalEmbedding(features=features)
+        .fit(bags, means)
+        .predict_distribution([bags[0], bags[0] + 100])
+    )
     assert found.diagnostics.far.tolist() == [False, True]
 
 
 def test_raw_residuals_keep_their_trend_and_few_rows_promise_nothing():
     x, y = draw(300)
-    assert km.ConditionalEmbedding("rbf", normalize=False, detrend=True).fit(x, y + 100).score(x, y + 100) > 0.8
+    assert (
+        km.ConditionalEmbedding("rbf", normalize=False, detrend=True)
+        .fit(x, y + 100)
+        .score(x, y + 100)
+        > 0.8
+    )
     for rows, weights in ((slice(9), None), (slice(None), np.r_[1000, np.ones(299)])):
         with pytest.warns(km.KmedistWarning, match="Too few rows"):
-            km.ConditionalEmbedding("rbf").fit(x[rows], y[rows], weights).predict_distribution(QUERIES).interval()
+            km.ConditionalEmbedding("rbf").fit(x[rows], y[rows], weights).predict_distribution(
+                QUERIES
+            ).interval()
 
 
 def test_a_stopped_fit_goes_on_from_the_blocks_that_it_had_summed(tmp_path, monkeypatch):
@@ -207,7 +268,11 @@ def test_a_stopped_fit_goes_on_from_the_blocks_that_it_had_summed(tmp_path, monk
     from kmedist.store import checkpoints
 
     x = np.random.default_rng(0).normal(size=(16_384, 2))
-    table, tops, sums = km.Bags(x[:, :1], np.arange(len(x) + 1), labels=x.sum(axis=1)), [], designs._sums
+    table, tops, sums = (
+        km.Bags(x[:, :1], np.arange(len(x) + 1), labels=x.sum(axis=1)),
+        [],
+        designs._sums,
+    )
     model = km.ConditionalEmbedding(km.RBF(1.0), features=km.Nystrom(16), detrend=False)
     expected = model.fit(table).predict(x[:9, :1])
 
@@ -239,9 +304,15 @@ def test_raw_detrended_weights_give_one_mean():
 
 
 def test_a_model_of_bags_reports_the_error_of_its_features(tmp_path):
-    bags = km.Bags.from_arrays(np.random.default_rng(0).normal(size=(30, 20, 2)), labels=np.arange(30.0))
+    bags = km.Bags.from_arrays(
+        np.random.default_rng(0).normal(size=(30, 20, 2)), labels=np.arange(30.0)
+    )
     km.ConditionalEmbedding(features=km.RandomFeatures(16)).fit(bags).save(tmp_path / "m")
-    assert km.load(tmp_path / "m").error_ == km.embed(bags, features=km.RandomFeatures(16)).error > 0.005
+    assert (
+        km.load(tmp_path / "m").error_
+        == km.embed(bags, features=km.RandomFeatures(16)).error
+        > 0.005
+    )
 
 
 def test_the_density_of_counts_is_not_smoothed_away():

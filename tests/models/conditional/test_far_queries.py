@@ -42,7 +42,9 @@ def test_one_column_well_beyond_its_range_is_far(options, is_large, monkeypatch,
 def test_every_way_of_asking_warns():
     model = km.ConditionalEmbedding(**QUICK).fit(X, Y)
     answers = model.predict_distribution(QUERIES)
-    calls = dict.fromkeys(["mean", "var", "cov", "interval", "sample", "weights", "probability"], ())
+    calls = dict.fromkeys(
+        ["mean", "var", "cov", "interval", "sample", "weights", "probability"], ()
+    )
     calls |= {"moment": (2,), "expect": (np.sin,), "cdf": (1,), "pdf": (1,), "quantile": (0.5,)}
     for name, arguments in calls.items():
         with pytest.warns(km.KmedistWarning, match="2 of the rows are far"):
@@ -87,12 +89,17 @@ def test_bags_beyond_the_training_range_are_far(options):
 def test_a_lengthscale_that_isolates_every_row_is_not_taken(monkeypatch):
     monkeypatch.setattr(lengthscales, "_LENGTHSCALE_RANGE", (-5.0, -4.0))
     kernel = km.RBF(1.0)
-    assert lengthscales.fit_lengthscales(kernel, Rows(X, Y[:, None], np.ones(200)), True, True) == kernel
+    assert (
+        lengthscales.fit_lengthscales(kernel, Rows(X, Y[:, None], np.ones(200)), True, True)
+        == kernel
+    )
 
 
 def test_many_responses_cost_no_square(monkeypatch):
     y = np.random.default_rng(0).normal(size=(60, 600))
-    model = km.ConditionalEmbedding(km.RBF(1.0), regularization=0.1, bandwidth=1.0, calibrate=False, normalize=False)
+    model = km.ConditionalEmbedding(
+        km.RBF(1.0), regularization=0.1, bandwidth=1.0, calibrate=False, normalize=False
+    )
     answers = model.fit(X[:60], y).predict_distribution(X[:5])
     weights = np.asarray(answers.weights())
     tracemalloc.start()
@@ -102,7 +109,9 @@ def test_many_responses_cost_no_square(monkeypatch):
     assert peak < 8 * 600**2
     means = weights @ y
     np.testing.assert_allclose(variances, weights @ y**2 - means**2, atol=1e-9)
-    np.testing.assert_allclose(answers.cov()[0], y.T * weights[0] @ y - np.outer(means[0], means[0]), atol=1e-9)
+    np.testing.assert_allclose(
+        answers.cov()[0], y.T * weights[0] @ y - np.outer(means[0], means[0]), atol=1e-9
+    )
     monkeypatch.setattr(distributions, "client_bytes", lambda: 10**6)
     with pytest.raises(km.KmedistError, match=r"Use var\(\)"):
         answers.cov()
