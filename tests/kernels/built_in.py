@@ -3,7 +3,8 @@
 import numpy as np
 
 import kmedist as km
-from kmedist.features import Identity, base, random_features
+from kmedist.features import Identity, random_features
+from kmedist.features import base as feature_base
 from kmedist.kernels import Scaled, base, stationary
 
 VARIANTS = {
