@@ -25,12 +25,10 @@ from kmedist.data.rows import Rows, check_finite, in_blocks, tiles
 from kmedist.errors import OptionError, check_integer, check_seed, warn
 from kmedist.kernels.weighted_sample import WeightedSample
 from kmedist.model_selection.calibration import check_coverage
-from kmedist.models.conditional.machine import ConditionalMachine
+from kmedist.models.conditional.machine import Answers, ConditionalMachine
 from kmedist.models.conditional.validation import COVERAGES, central_interval
 
 _WEIGHTS_SIDE = 1024
-# An answer for each query, and whether that query is far.
-Answers = tuple[np.ndarray, np.ndarray]
 
 
 class ConditionalDistributions:
@@ -89,21 +87,31 @@ class ConditionalDistributions:
         return _joined(run(graph, keys, "Predicting"))
 
     def _apply(self, method: Callable[..., np.ndarray], *arguments: np.ndarray) -> np.ndarray:
-        answers, far = self._over_queries(partial(_applied, method), *arguments)
-        self._warn_of_far(far)
-        return answers
+        answers = self._over_queries(partial(_applied, method), *arguments)
+        self._warn_of_far(answers)
+        return answers.values
 
-    def _warn_of_far(self, far: np.ndarray) -> None:
-        if not far.any():
+    def _warn_of_far(self, answers: Answers) -> None:
+        n_far = answers.is_far.sum()
+        n_unsupported = answers.is_unsupported.sum()
+        if not n_far:
             return
-        outcome = (
-            "get its marginal distribution"
-            if self._machine.readout.normalize
-            else "their answers may be wrong"
-        )
-        warn(
-            "far-query", f"{far.sum():,} of the rows are far from the training data, and {outcome}."
-        )
+        if not self._machine.readout.normalize:
+            outcome = ", and their answers may be wrong"
+        elif n_unsupported == n_far:
+            outcome = ", and get its marginal distribution"
+        elif not n_unsupported:
+            outcome = ", and their answers are extrapolated, so may be wrong"
+        else:
+            outcome = (
+                f": {n_unsupported:,} get its marginal distribution, "
+                "and the others' answers are extrapolated, so may be wrong"
+            )
+        warn("far-query", f"{n_far:,} of the rows are far from the training data{outcome}.")
+
+    @cached_property
+    def _diagnosis(self) -> Answers:
+        return self._over_queries(ConditionalMachine.diagnose)
 
     def _require_room(self, what: str, values_per_query: int, remedy: str) -> None:
         n_bytes = 8 * len(self) * values_per_query
@@ -248,7 +256,7 @@ class ConditionalDistributions:
         """For each query, of the raw weights: ``weight_sum``; ``negative_mass``, as a share of their absolute sum;
         ``effective_size``, (Σw)² / Σw²; and ``far``, for a query that is far from the training data.
         """
-        figures, far = self._over_queries(ConditionalMachine.diagnose)
+        figures, far, _ = self._diagnosis
         return pd.DataFrame(
             figures, columns=["weight_sum", "negative_mass", "effective_size"]
         ).assign(far=far)
@@ -262,7 +270,7 @@ class ConditionalDistributions:
             raise OptionError(
                 "A large model is stored without its training rows, which its weights need. Fit it again."
             )
-        self._warn_of_far(self.diagnostics.far.to_numpy())
+        self._warn_of_far(self._diagnosis)
         x, name = in_row_blocks(self._x, _WEIGHTS_SIDE), unique_name("weights")
         others = (
             []
@@ -310,8 +318,7 @@ def _in_tiles(
 
 
 def _joined(parts: list[Answers]) -> Answers:
-    answers, far = zip(*parts, strict=True)
-    return np.concatenate(answers), np.concatenate(far)
+    return Answers(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _applied(
@@ -374,6 +381,6 @@ def _weights(shared: Any, x: np.ndarray, *training: np.ndarray) -> np.ndarray:
         weights[:, machine.order] = values @ readout.coef
     if not readout.normalize:
         return weights
-    figures, far = machine.diagnose(x)
+    figures, _, far = machine.diagnose(x)
     sums = figures[:, 0]
     return np.where(far[:, None], marginal, weights / np.where(far, 1, sums)[:, None])

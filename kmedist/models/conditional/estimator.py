@@ -263,7 +263,8 @@ class ConditionalEmbedding(RegressorMixin, Model):
         ``cdf``, ``pdf``, ``quantile``, ``interval``, ``sample``, ``weights`` and ``diagnostics``.
 
         It is lazy. A query that is far from the training data gets the distribution of all the responses, and
-        the methods warn of it.
+        the methods warn of it. Under a kernel without a lengthscale, one that is only beyond the
+        training range keeps its extrapolated answer.
         """
         return self._distributions_at(self._rows_of(X))
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from kmedist.data.bag_table import Header
 from kmedist.data.stored_features import map_header, read_map
-from kmedist.kernels import Kernel
+from kmedist.kernels import Kernel, Scaled
 from kmedist.kernels.weighted_sample import Atoms, WeightedSample
 from kmedist.models.conditional.basis import Basis, Support
 from kmedist.models.conditional.designs import PROBES, Design, Response
@@ -20,6 +20,17 @@ from kmedist.store.generation import Generation
 _LEAST_SUM = 0.02
 _UNTIED = 0.95
 _PREFIX = "conditional_"
+
+
+class Answers(NamedTuple):
+    """An answer for each query, which queries are far, and which of those are unsupported.
+
+    A model that normalises answers an unsupported query with the marginal distribution.
+    """
+
+    values: np.ndarray
+    is_far: np.ndarray
+    is_unsupported: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,24 +139,29 @@ class ConditionalMachine:
     def width(self) -> int:
         return max(*self.readout.coef.shape, len(self.readout.masses))
 
-    def is_far(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """For each query, given its basis values."""
-        far = self.territory.excludes(x) | self.readout.is_unsteady(values @ self._coef_sums)
-        return far if self.ranges is None else far | self.ranges.excludes(x)
+    def _flag(self, x: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which queries are far, and which are unsupported, given their basis values."""
+        is_unsteady = self.readout.is_unsteady(values @ self._coef_sums)
+        is_unsupported = self.territory.excludes(x) | is_unsteady
+        if self.ranges is None:
+            return is_unsupported, is_unsupported
+        is_far = is_unsupported | self.ranges.excludes(x)
+        # Ranges have axes only for embeddings under a kernel with a lengthscale.
+        extrapolates = not isinstance(self.basis.kernel, Scaled) and self.ranges.axes is None
+        return is_far, is_unsupported if extrapolates else is_far
 
     @cached_property
     def _coef_sums(self) -> np.ndarray:
         return self.readout.coef.sum(axis=1)
 
-    def apply(
-        self, x: np.ndarray, method: Callable[..., np.ndarray], *arguments: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def apply(self, x: np.ndarray, method: Callable[..., np.ndarray], *arguments: Any) -> Answers:
         """``method``'s answer for each query, and whether that query is far."""
         values = self.basis(x)
-        far = self.is_far(x, values)
-        return self.readout.apply(values, far, method, *arguments), far
+        is_far, is_unsupported = self._flag(x, values)
+        answers = self.readout.apply(values, is_unsupported, method, *arguments)
+        return Answers(answers, is_far, is_unsupported)
 
-    def diagnose(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def diagnose(self, x: np.ndarray) -> Answers:
         """For each query: the raw weights' sum, negative share and effective sample size; and whether it is far."""
         values, readout = self.basis(x), self.readout
         weights = values @ readout.coef
@@ -160,7 +176,7 @@ class ConditionalMachine:
             figures = np.nan_to_num(
                 np.c_[sums, negative / (sums + 2 * negative), sums**2 / squares], posinf=0
             )
-        return figures, self.is_far(x, values)
+        return Answers(figures, *self._flag(x, values))
 
     def header(self) -> Header:
         basis, readout = self.basis, self.readout

@@ -53,6 +53,22 @@ def test_every_way_of_asking_warns():
         np.testing.assert_allclose(model.predict(QUERIES)[2:], Y.mean())
 
 
+def test_a_kernel_without_a_lengthscale_extrapolates_and_says_so(tmp_path):
+    y = 2 * X[:, 0] + 0.05 * np.random.default_rng(1).normal(size=200)
+    km.ConditionalEmbedding(km.Polynomial(1)).fit(X[:, :1], y).save(tmp_path / "model")
+    model = km.load(tmp_path / "model")
+    with pytest.warns(km.KmedistWarning, match="1 of the rows .*, and their answers are extrap"):
+        np.testing.assert_allclose(model.predict([[0.5], [1.5]]), [1, 3], atol=0.05)
+    answers = model.predict_distribution([[0.5], [1.5], [100]])
+    assert answers.diagnostics.far.tolist() == [False, True, True]
+    mixed = "2 of the rows .*: 1 get its marginal distribution, and the others"
+    with pytest.warns(km.KmedistWarning, match=mixed):
+        np.testing.assert_allclose(answers.mean(), [1, 3, y.mean()], atol=0.05)
+    with pytest.warns(km.KmedistWarning, match=mixed):
+        weights = np.asarray(answers.weights())
+    assert np.isclose(weights, 1 / 200).all(axis=1).tolist() == [False, False, True]
+
+
 def test_a_model_stored_without_ranges_goes_on_without_them(tmp_path):
     model = km.ConditionalEmbedding(**QUICK).fit(X, Y)
     model._machine = replace(model._machine, ranges=None)
