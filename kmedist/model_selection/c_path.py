@@ -87,7 +87,7 @@ class CPath:
                 for pair in zip(tests, solutions, strict=True)
             ]
             is_separated = all(
-                problem.loss == "hinge" and (solution.duals <= 0.9 * problem.costs).all()
+                problem.loss.is_hinge and (solution.duals <= 0.9 * problem.costs).all()
                 for solution, problem in zip(starts, problems, strict=True)
             )
             yield Step(c, solutions, np.array(losses), masses, is_separated)

@@ -1,67 +1,84 @@
 """The problem that every solver solves, and what a solution reports."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from kmedist.solvers import losses
+from kmedist.solvers.losses import Loss, loss_named
+from kmedist.solvers.passes import Curvature
 from kmedist.solvers.terms import Terms
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Minimise ½‖w‖² + Σ costs_k loss(margins_k − signs_k t_k) + bias_cost · b, with t the terms of Xw + b.
+    """Minimise ½‖w‖² + Σ costs_k loss(margins_k − signs_k t_k) + bias_cost · b.
 
-    A row with no cost is left out of training, yet still gets a score: that is how folds share a matrix.
+    The terms t follow from the rows' scores Xw + b. A row with no cost is left out of training,
+    yet still gets a score: that is how folds share a matrix.
     """
 
     signs: np.ndarray
     costs: np.ndarray
-    margins: Any = 1.0
-    loss: str = "hinge"
+    margins: float | np.ndarray = 1.0
+    loss: Loss = field(default_factory=lambda: loss_named("hinge"))
     terms: Terms = field(default_factory=Terms)
     bias_cost: float = 0.0
 
+    def __post_init__(self) -> None:  # SHIM
+        if isinstance(self.loss, str):
+            name = {"squared": "ridge"}.get(self.loss, self.loss)
+            object.__setattr__(self, "loss", loss_named(name))
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.terms.to_rows(self.signs))
+
     def times(self, c: float) -> Self:
+        """The same problem with its costs multiplied."""
         return replace(self, costs=c * self.costs)
 
     def slacks(self, scores: np.ndarray) -> np.ndarray:
         return self.margins - self.signs * self.terms.of(scores)
 
     def total_loss(self, scores: np.ndarray) -> float:
-        return float(self.costs @ losses.value(self.loss, self.slacks(scores)))
+        return float(self.costs @ self.loss.value(self.slacks(scores)))
 
     def objective(self, squared_norm: float, scores: np.ndarray, bias: float) -> float:
         return squared_norm / 2 + self.total_loss(scores) + self.bias_cost * bias
 
     def row_coefficients(self, duals: np.ndarray) -> np.ndarray:
-        """w is the rows' sum with these."""
+        """The coefficients with which the rows sum to w."""
         return self.terms.to_rows(duals * self.signs)
 
     def balanced(self, duals: np.ndarray) -> np.ndarray:
-        """Shrink the heavier side's duals until Σ α y = bias_cost. Only there is the dual objective a bound."""
+        """Shrink the heavier side's duals until Σ α y = bias_cost.
+
+        Only there is the dual objective a bound.
+        """
         excess = duals @ self.signs - self.bias_cost if self.terms.has_bias else 0.0
-        heavier = self.signs * excess > 0
-        mass = duals @ heavier
-        return np.where(heavier, duals * (1 - abs(excess) / mass), duals) if mass else duals
+        is_heavier = self.signs * excess > 0
+        mass = duals @ is_heavier
+        if not mass:
+            return duals
+        return np.where(is_heavier, duals * (1 - abs(excess) / mass), duals)
 
     def gap(self, primal: float, dual: float) -> float:
         """A bound on the primal objective's excess over the optimum, as a share of it."""
         if primal - dual <= 1e-15 * self.costs.max(initial=0):
             return 0.0
-        return (
-            float((primal - dual) / min(abs(primal), abs(dual)))
-            if primal * dual > 0
-            else float("inf")
-        )
+        if primal * dual > 0:
+            return float((primal - dual) / min(abs(primal), abs(dual)))
+        return float("inf")
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """``scores`` include the intercept. ``gap`` bounds the relative excess of ``objective`` over the optimum.
+    """A solver's result. ``scores`` are the rows', and include the intercept.
 
-    ``memo`` is whatever the solver can use again at another C. ``earlier_gaps`` has one for each iteration.
+    ``gap`` bounds the relative excess of ``objective`` over the optimum, and ``earlier_gaps`` has
+    one for each iteration. ``constant_hessian`` holds the costs and the curvature of a loss whose
+    Hessian can be used again at another C.
     """
 
     coef: np.ndarray | None
@@ -71,5 +88,5 @@ class Solution:
     objective: float
     gap: float
     n_iter: int
-    memo: Any = None
     earlier_gaps: tuple[float, ...] = ()
+    constant_hessian: tuple[np.ndarray, Curvature] | None = None

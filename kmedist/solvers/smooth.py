@@ -1,13 +1,9 @@
-"""Newton's method for the smooth losses, as a generator of questions like the hinge solver."""
-
-from functools import partial
-from typing import Any
+"""Newton's method for the smooth losses, as a generator of queries like the hinge solver."""
 
 import numpy as np
 
-from kmedist.solvers import losses
-from kmedist.solvers.newton_steps import Solving, newton_direction, root
-from kmedist.solvers.passes import Curvature, ScoresQuery
+from kmedist.solvers.newton_steps import Iterate, Solving, StepCallback, newton_direction, root
+from kmedist.solvers.passes import Curvature
 from kmedist.solvers.problem import Problem, Solution
 
 
@@ -17,82 +13,91 @@ def solve_smooth(
     tol: float,
     max_iter: int,
     start: Solution | None = None,
-    note: Any = None,
+    on_step: StepCallback | None = None,
 ) -> Solving:
-    """With the bias solved exactly, the duality gap is ½‖gradient‖²."""
-    signs, costs, terms = problem.signs, problem.costs, problem.terms
-    w, bias, scores = np.zeros(len(center)), 0.0, np.zeros(len(terms.to_rows(signs)))
-    if start is not None and start.coef is not None:
-        w, bias, scores = start.coef, start.intercept, start.scores
-    fixed, n_iter, gaps = _earlier_curvature(problem, start), 0, list[float]()
+    """Solve to a relative duality gap of ``tol``.
+
+    The bias is solved exactly, which makes the gap ½‖gradient‖².
+    """
+    iterate = Iterate.first(problem, len(center), start)
+    known_curvature = _earlier_curvature(problem, start)
+    gaps: list[float] = []
     while True:
-        if terms.has_bias:
-            shift = root(partial(_rise, problem, problem.slacks(scores), signs, 0.0, 0.0))
-            scores, bias = scores + shift, bias + shift
-        slacks = problem.slacks(scores)
-        duals, bends = (
-            costs * losses.slope(problem.loss, slacks),
-            costs * losses.bend(problem.loss, slacks),
+        if problem.terms.has_bias:
+            shift = _line_search(problem, problem.slacks(iterate.scores), problem.signs)
+            iterate = iterate.shifted(shift)
+        slacks = problem.slacks(iterate.scores)
+        duals = problem.costs * problem.loss.gradient(slacks)
+        if known_curvature is None:
+            curvatures = problem.costs * problem.loss.hessian(slacks)
+        else:
+            curvatures = np.zeros(len(slacks))
+        dual_coef, curvature = yield from problem.terms.moments(
+            duals * problem.signs, curvatures, center, seed=len(gaps)
         )
-        total, curvature = yield from terms.moments(
-            duals * signs, bends * (fixed is None), center, n_iter
-        )
-        if problem.loss == "squared":
-            fixed = curvature = fixed or curvature
-        gradient = w - total
-        dual = problem.objective(float(w @ w), scores, bias) - (
-            excess := float(gradient @ gradient) / 2
-        )
-        # The step is taken even if the gap is small already: it is cheap, and about squares the error.
-        direction, bias_direction = newton_direction(curvature, gradient)
-        bias_direction -= center @ direction
-        moves = (yield ScoresQuery(direction)) + bias_direction
+        if known_curvature is not None:
+            curvature = known_curvature
+        elif problem.loss.has_constant_hessian:
+            known_curvature = curvature
+
+        gradient = iterate.coef - dual_coef
+        excess = float(gradient @ gradient) / 2
+        dual = iterate.objective(problem) - excess
         gaps.append(problem.gap(dual + excess, dual))
-        if length := direction @ direction:
-            step = root(
-                partial(_rise, problem, slacks, signs * terms.of(moves), w @ direction, length)
-            )
-            w, bias, scores = (
-                w + step * direction,
-                bias + step * bias_direction,
-                scores + step * moves,
-            )
-        n_iter += 1
-        if note:
-            note(w, bias, duals)
-        if gaps[-1] <= tol or n_iter == max_iter:
-            primal = problem.objective(float(w @ w), scores, bias)
-            memo = fixed and (costs, fixed)
+
+        # The step is taken even if the gap is small already: it is cheap, and squares the error.
+        direction = yield from newton_direction(curvature, gradient, center)
+        squared_length = direction.coef @ direction.coef
+        if squared_length:
+            slack_falls = problem.signs * problem.terms.of(direction.scores)
+            linear_part = iterate.coef @ direction.coef
+            step = _line_search(problem, slacks, slack_falls, linear_part, squared_length)
+            iterate = iterate.moved(direction, step)
+        if on_step is not None:
+            on_step(iterate.coef, iterate.bias, duals)
+
+        if gaps[-1] <= tol or len(gaps) == max_iter:
+            primal = iterate.objective(problem)
             return Solution(
-                w, bias, duals, scores, primal, problem.gap(primal, dual), n_iter, memo, tuple(gaps)
+                iterate.coef,
+                iterate.bias,
+                duals,
+                iterate.scores,
+                objective=primal,
+                gap=problem.gap(primal, dual),
+                n_iter=len(gaps),
+                earlier_gaps=tuple(gaps),
+                constant_hessian=(problem.costs, known_curvature) if known_curvature else None,
             )
 
 
-def _rise(
+def _line_search(
     problem: Problem,
     slacks: np.ndarray,
-    falls: np.ndarray,
-    along: float,
-    length: float,
-    step: float,
+    slack_falls: np.ndarray,
+    linear_part: float = 0.0,
+    squared_length: float = 0.0,
 ) -> float:
-    """The objective's derivative along a line on which the slacks fall."""
-    return (
-        along
-        + step * length
-        - (problem.costs * falls) @ losses.slope(problem.loss, slacks - step * falls)
-    )
+    """The best step along a line on which the slacks fall at these rates.
+
+    The penalty's derivative along it is ``linear_part + step · squared_length``.
+    """
+    weights = problem.costs * slack_falls
+
+    def derivative(step: float) -> float:
+        gradients = problem.loss.gradient(slacks - step * slack_falls)
+        return linear_part + step * squared_length - weights @ gradients
+
+    return root(derivative)
 
 
 def _earlier_curvature(problem: Problem, start: Solution | None) -> Curvature | None:
-    """The squared loss has one Hessian, which only grows with C."""
-    if start is None or start.memo is None:
+    """A constant Hessian from the same problem at another C, scaled to this one."""
+    if start is None or start.constant_hessian is None:
         return None
-    costs, curvature = start.memo
+    costs, curvature = start.constant_hessian
     ratio = problem.costs.sum() / costs.sum()
     if not np.allclose(ratio * costs, problem.costs, rtol=1e-9, atol=0):
         return None
-    return Curvature(
-        None if curvature.square is None else ratio * curvature.square,
-        ratio**0.5 * curvature.factor,
-    )
+    square = None if curvature.square is None else ratio * curvature.square
+    return Curvature(square, ratio**0.5 * curvature.factor)

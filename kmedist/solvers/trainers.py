@@ -76,7 +76,7 @@ class NewtonTrainer:
                 starts[i] if starts else None,
             )
             for i, problem in enumerate(problems)
-            for solver in [solve_hinge if problem.loss == "hinge" else solve_smooth]
+            for solver in [solve_hinge if problem.loss.is_hinge else solve_smooth]
         ]
         with progress.stage(label) as advance:
             return self._matrix.drive(recipes, advance)
