@@ -5,8 +5,9 @@ import secrets
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
+
+from kmedist import context
 
 
 class KmedistError(Exception):
@@ -91,41 +92,35 @@ class KmedistWarning(UserWarning):
         self.code = code
 
 
-_notebooks: ContextVar[tuple[list[KmedistWarning], ...]] = ContextVar(
-    "kmedist_warnings", default=()
-)
-
-
 def warn(code: str, message: str) -> None:
+    """Warn of a result that deserves a second look. ``code`` names the kind of concern."""
     emit(KmedistWarning(message, code), stacklevel=4)
 
 
 def emit(warning: KmedistWarning, stacklevel: int = 3) -> None:
-    for notebook in _notebooks.get():
-        notebook += [] if str(warning) in map(str, notebook) else [warning]
-    warnings.warn(warning, stacklevel=stacklevel)
+    """Record a warning for whoever collects them, and show it unless warnings are withheld."""
+    run = context.current()
+    for record in run.warning_records:
+        if str(warning) not in map(str, record):
+            record.append(warning)
+    if run.shows_warnings:
+        warnings.warn(warning, stacklevel=stacklevel)
 
 
 @contextmanager
 def recording_warnings() -> Iterator[list[KmedistWarning]]:
     """Collect kmedist's warnings, each once, as well as showing them."""
-    token = _notebooks.set((*_notebooks.get(), notebook := list[KmedistWarning]()))
-    try:
-        yield notebook
-    finally:
-        _notebooks.reset(token)
+    record: list[KmedistWarning] = []
+    with context.using(warning_records=(*context.current().warning_records, record)):
+        yield record
 
 
 @contextmanager
 def withholding_warnings() -> Iterator[list[KmedistWarning]]:
     """Collect kmedist's warnings in place of showing them."""
-    token = _notebooks.set((concerns := list[KmedistWarning](),))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", KmedistWarning)
-            yield concerns
-    finally:
-        _notebooks.reset(token)
+    record: list[KmedistWarning] = []
+    with context.using(warning_records=(record,), shows_warnings=False):
+        yield record
 
 
 def listing(items: Iterable[Any], limit: int = 8) -> str:

@@ -1,38 +1,46 @@
-"""A dry run: a job goes as far as its first long stage, and a few of that stage's tasks are timed here."""
+"""A dry run: a job goes as far as its first long stage, a few of whose tasks are timed here."""
 
+import math
 import time
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import dask
-from dask.optimization import cull
+import fsspec
 from dask.sizeof import sizeof
-from fsspec import filesystem
 
-_LONG_STAGES = (
-    "Embedding",
-    "Gram matrix",
-    "Loading embeddings",
-    "Predicting",
-    "Explaining",
-    "Fitting",
-    "Squashing",
-)
+from kmedist import context
+from kmedist.cluster.graphs import Graph, Key, needed_for
+from kmedist.cluster.stage import Stage
+from kmedist.hashing import fingerprint
+from kmedist.typing import PathLike
+
 _SAMPLED_RESULTS = 3
 # Other blocks may be larger than those tried, and results are copied to be sent.
 _MEMORY_MARGIN = 2
 
-_scratch: ContextVar[str | None] = ContextVar("kmedist_rehearsal", default=None)
+
+@dataclass(frozen=True)
+class JobPlan:
+    """What a job's first long stage would take. The fields are the keys of ``--dry-run``'s JSON.
+
+    ``seconds`` run from the start of the job to the end of that stage, on ``n_threads`` threads.
+    """
+
+    stage: str
+    n_tasks: int
+    task_bytes: int
+    output_bytes: int
+    seconds: float
+    n_threads: int
 
 
 @dataclass
-class Plan(Exception):
-    """Raised to end a dry run. ``seconds`` are those of one thread, and ``began`` is when the stage did."""
+class _LongStageReached(Exception):
+    """Unwinds a job to ``plan_job``. The stage began at ``began``, and needs ``seconds`` of CPU."""
 
     stage: str
     n_tasks: int
@@ -42,53 +50,90 @@ class Plan(Exception):
     began: float
 
 
+Plan = _LongStageReached  # SHIM
+
+
 @contextmanager
-def rehearsal() -> Iterator[None]:
-    with TemporaryDirectory(prefix="kmedist-") as folder, dask.config.set(scheduler="threads"):
-        token = _scratch.set(folder)
-        try:
-            yield
-        finally:
-            _scratch.reset(token)
+def rehearsal() -> Iterator[None]:  # SHIM
+    with (
+        TemporaryDirectory(prefix="kmedist-") as folder,
+        dask.config.set(scheduler="threads"),
+        context.using(dry_run_folder=folder),
+    ):
+        yield
+
+
+def plan_job(job: Callable[[], object], n_threads: int) -> JobPlan | None:
+    """Run a job up to its first long stage, leaving nothing written. None if it has none."""
+    began = time.perf_counter()
+    try:
+        with rehearsal():
+            job()
+    except _LongStageReached as reached:
+        seconds = reached.began - began + reached.seconds / min(n_threads, reached.n_tasks)
+        return JobPlan(
+            reached.stage,
+            reached.n_tasks,
+            reached.task_bytes,
+            reached.output_bytes,
+            seconds,
+            n_threads,
+        )
+    return None
 
 
 def is_dry_run() -> bool:
-    return _scratch.get() is not None
+    return context.current().dry_run_folder is not None
 
 
-def redirected(path: Any) -> Any:
-    """Where a job's output really goes."""
-    folder = _scratch.get()
-    return path if folder is None else f"{folder}/{dask.base.tokenize(str(path))}"
+def redirected(path: PathLike) -> PathLike:
+    """Where a job's output really goes: to ``path``, or in a dry run to a temporary folder."""
+    folder = context.current().dry_run_folder
+    return path if folder is None else f"{folder}/{fingerprint(str(path))}"
 
 
-def stop_if_long(graph: dict[Any, Any], keys: list[Any], label: str | None) -> None:
-    folder = _scratch.get()
-    if (
-        folder is None
-        or not keys
-        or label is None
-        or not (label in _LONG_STAGES or label.startswith("Writing"))
-    ):
+def stop_if_long(graph: Graph, keys: Sequence[Key], stage: Stage) -> None:
+    """In a dry run, measure a long stage from a few of its results, and end the job there."""
+    folder = context.current().dry_run_folder
+    if folder is None or not keys or not stage.is_long:
         return
-    reached, whole, disk = time.perf_counter(), cull(graph, keys)[0], filesystem("file")
-    # A sum has one result, which would take the whole stage to try.
-    leaves = (
-        keys
-        if len(keys) > 1
-        else [key for key in whole if isinstance(key, tuple) and "-pass-" in key[0]] or keys
+    began = time.perf_counter()
+    graph = needed_for(graph, keys)
+    candidates = list(stage.sample_keys or keys)
+    if len(candidates) == 1:  # SHIM
+        candidates = [k for k in graph if isinstance(k, tuple) and "-pass-" in k[0]] or candidates
+    sample = candidates[:: math.ceil(len(candidates) / _SAMPLED_RESULTS)]
+    disk = fsspec.filesystem("file")
+    bytes_before = disk.du(folder)
+
+    # The first run also loads the compiled loops, so it is not timed.
+    dask.get(needed_for(graph, sample[:1]), sample[:1])
+    sample_began = time.perf_counter()
+    sample_graph = needed_for(graph, sample)
+    results = dask.get(sample_graph, sample)
+    sample_seconds = time.perf_counter() - sample_began
+    peak_bytes = _peak_bytes(graph, sample)
+
+    sample_bytes = disk.du(folder) - bytes_before
+    if sample_bytes == 0:
+        # The stage writes nothing, so its output is what it returns.
+        sample_bytes = sum(map(sizeof, results))
+    raise _LongStageReached(
+        stage=stage.label or "",
+        n_tasks=len(graph),
+        task_bytes=_MEMORY_MARGIN * peak_bytes,
+        output_bytes=sample_bytes * len(keys) // len(sample),
+        seconds=sample_seconds * len(graph) / len(sample_graph),
+        began=began,
     )
-    tried, before = leaves[:: -(-len(leaves) // _SAMPLED_RESULTS)], disk.du(folder)
-    # The first also loads the compiled loops.
-    dask.get(cull(whole, tried[:1])[0], tried[:1])
-    began, results = time.perf_counter(), dask.get(part := cull(whole, tried)[0], tried)
-    seconds, peak = (time.perf_counter() - began) * len(whole) / len(part), 0
+
+
+def _peak_bytes(graph: Graph, keys: Sequence[Key]) -> int:
+    """The most memory that is in use while the keys are computed, one after another."""
     tracemalloc.start()
     try:
-        for key in tried:
-            dask.get(cull(whole, [key])[0], key)
-        peak = tracemalloc.get_traced_memory()[1]
+        for key in keys:
+            dask.get(needed_for(graph, [key]), key)
+        return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    output = (disk.du(folder) - before or sum(map(sizeof, results))) * len(keys) // len(tried)
-    raise Plan(label, len(whole), _MEMORY_MARGIN * peak, output, seconds, reached)

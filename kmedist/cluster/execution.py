@@ -23,6 +23,7 @@ from kmedist.cluster.faults import settling_cluster, settling_threads
 from kmedist.cluster.graphs import Graph, add_task, add_value, array_of, graph_of, unique_name
 from kmedist.cluster.lost_blocks import with_lost_blocks_rebuilt
 from kmedist.cluster.preflight import check_versions, check_visible
+from kmedist.cluster.stage import StageLike, as_stage
 from kmedist.cluster.storage_faults import passing_faults
 from kmedist.cluster.watchdog import watched
 from kmedist.errors import ClusterError, ClusterUnavailableError
@@ -73,23 +74,27 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 
 
 def run(
-    graph: Graph, keys: Sequence[Any], label: str | None = None, *, writes: bool = False
+    graph: Graph, keys: Sequence[Any], stage: StageLike = None, *, writes: bool = False
 ) -> list[Any]:
     """Compute the keys and return their values. If they are ``writes``, an error waits for those under way."""
     keys = list(keys)
     if not keys:
         return []
     graph = with_lost_blocks_rebuilt(graph, active_client())
-    stop_if_long(graph, keys, label)
+    stop_if_long(graph, keys, as_stage(stage))
     if client := active_client():
         with _cluster_errors():
             packed = _bundled(client, graph, keys)
         graph, keys = packed or (graph, keys)
         with settling_cluster(client, keys) if writes else nullcontext(), _cluster_errors():
-            results = client.gather(_submit(client, graph, keys, label))
+            results = client.gather(_submit(client, graph, keys, stage))
         return [result for part in results for result in part] if packed else results
     get, wanted = dask.get if current_worker() else get_scheduler() or dask.threaded.get, set(keys)
-    with progress.stage(label, len(wanted)) as advance, one_blas_thread(), ExitStack() as stack:
+    with (
+        progress.stage(as_stage(stage).label, len(wanted)) as advance,
+        one_blas_thread(),
+        ExitStack() as stack,
+    ):
         if writes and get is dask.threaded.get:
             get = functools.partial(
                 get, pool=stack.enter_context(settling_threads(local_threads()))
@@ -108,13 +113,14 @@ def _bundled(client: Any, graph: Graph, keys: list[Any]) -> tuple[Graph, list[An
     )
 
 
-def run_in_waves(graph: Graph, keys: list[Any], label: str) -> None:
+def run_in_waves(graph: Graph, keys: list[Any], stage: StageLike) -> None:
     """Run tasks for their effects, a part at a time, since a scheduler stalls on hundreds of thousands.
 
     Keys end in a block's index. Tasks that all depend on one another, as in a shuffle, run together.
     """
     graph = with_lost_blocks_rebuilt(graph, active_client())
-    stop_if_long(graph, keys, label)
+    stop_if_long(graph, keys, as_stage(stage))
+    stage = as_stage(stage).label
     keys = sorted(keys, key=lambda key: key[1:])
     if client := active_client():
         with _cluster_errors():
@@ -126,35 +132,35 @@ def run_in_waves(graph: Graph, keys: list[Any], label: str) -> None:
         run(
             graph,
             wave,
-            label if len(waves) == 1 else f"{label}, part {number} of {len(waves)}",
+            stage if len(waves) == 1 else f"{stage}, part {number} of {len(waves)}",
             writes=True,
         )
 
 
-def run_jobs(jobs: Sequence[Callable[..., Any]], label: str, *shared: Any) -> list[Any]:
+def run_jobs(jobs: Sequence[Callable[..., Any]], stage: StageLike, *shared: Any) -> list[Any]:
     """``job(*shared)`` for each job, as a task of its own."""
     graph, name = Graph(), unique_name("job")
     inputs = [add_value(graph, unique_name("shared"), each) for each in shared]
     return run(
-        graph, [add_task(graph, (name, i), job, *inputs) for i, job in enumerate(jobs)], label
+        graph, [add_task(graph, (name, i), job, *inputs) for i, job in enumerate(jobs)], stage
     )
 
 
-def run_each(function: Callable[..., Any], array: da.Array, label: str | None = None) -> list[Any]:
+def run_each(function: Callable[..., Any], array: da.Array, stage: StageLike = None) -> list[Any]:
     """``function`` of every block of an array, in order."""
     graph, name = graph_of(array), unique_name("each")
     blocks = flatten(array.__dask_keys__())
     return run(
-        graph, [add_task(graph, (name, i), function, key) for i, key in enumerate(blocks)], label
+        graph, [add_task(graph, (name, i), function, key) for i, key in enumerate(blocks)], stage
     )
 
 
-def compute(array: Any, label: str | None = None) -> np.ndarray:
+def compute(array: Any, stage: StageLike = None) -> np.ndarray:
     """A Dask or NumPy array as a NumPy array."""
     if not isinstance(array, da.Array):
         return array
     keys = list(flatten(array.__dask_keys__()))
-    blocks = dict(zip(keys, run(graph_of(array), keys, label), strict=True))
+    blocks = dict(zip(keys, run(graph_of(array), keys, stage), strict=True))
 
     def nested(keys: Any) -> Any:
         return [nested(each) for each in keys] if isinstance(keys, list) else blocks[keys]
@@ -162,28 +168,28 @@ def compute(array: Any, label: str | None = None) -> np.ndarray:
     return np.block(nested(array.__dask_keys__()))
 
 
-def persist(array: da.Array, label: str | None = None) -> da.Array:
+def persist(array: da.Array, stage: StageLike = None) -> da.Array:
     """Compute an array and keep its blocks where they were made: on the workers, or in this process."""
-    return persist_all([array], label)[0]
+    return persist_all([array], stage)[0]
 
 
-def keep(graph: Graph, keys: list[Any], label: str | None = None) -> Graph:
+def keep(graph: Graph, keys: list[Any], stage: StageLike = None) -> Graph:
     """Compute the keys, and return a graph of their results, which stay where they were made."""
     if client := active_client():
         with _cluster_errors():
             graph = with_lost_blocks_rebuilt(graph, client)
-            return dict(zip(keys, _submit(client, graph, keys, label), strict=True))
+            return dict(zip(keys, _submit(client, graph, keys, stage), strict=True))
     held: Graph = {}
-    for key, result in zip(keys, run(graph, keys, label), strict=True):
+    for key, result in zip(keys, run(graph, keys, stage), strict=True):
         add_value(held, key, result)
     return held
 
 
-def persist_all(arrays: Sequence[da.Array], label: str | None = None) -> list[da.Array]:
+def persist_all(arrays: Sequence[da.Array], stage: StageLike = None) -> list[da.Array]:
     held = keep(
         graph_of(*arrays),
         [key for array in arrays for key in flatten(array.__dask_keys__())],
-        label,
+        stage,
     )
     return [
         array_of(
@@ -213,7 +219,7 @@ def require_visible(url: str) -> None:
             check_visible(client, url)
 
 
-def _submit(client: Any, graph: Graph, keys: list[Any], label: str | None) -> list[Any]:
+def _submit(client: Any, graph: Graph, keys: list[Any], stage: StageLike) -> list[Any]:
     """Futures for the keys, all finished. The first failure cancels the rest and is raised."""
     from distributed import as_completed
 
@@ -222,7 +228,10 @@ def _submit(client: Any, graph: Graph, keys: list[Any], label: str | None) -> li
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
         futures = client.get(cull(graph, keys)[0], keys, sync=False)
     try:
-        with progress.stage(label, len(futures)) as advance, watched(client, futures):
+        with (
+            progress.stage(as_stage(stage).label, len(futures)) as advance,
+            watched(client, futures),
+        ):
             for future in as_completed(futures, loop=client.loop):
                 if future.status == "error":
                     _raise_task_error(future)

@@ -8,9 +8,12 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
-Graph = dict[Any, Any]
+# A task's name, or a tuple of its name and a block's index.
+Key = Any
+Graph = dict[Key, Any]
 PREFIX = "kmedist-"
 
 
@@ -35,6 +38,11 @@ def add_value(graph: Graph, key: Any, value: Any) -> Any:
 
 def graph_of(*arrays: da.Array) -> Graph:
     return {key: task for array in arrays for key, task in dict(array.__dask_graph__()).items()}
+
+
+def needed_for(graph: Graph, keys: Sequence[Key]) -> Graph:
+    """The part of a graph that computes the keys."""
+    return cull(graph, list(keys))[0]
 
 
 def row_key(array: da.Array, block: int) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ import dask.array as da
 from kmedist.cluster.execution import active_client, persist, persist_all
 from kmedist.cluster.graphs import array_of, graph_of
 from kmedist.cluster.lost_blocks import remember_recipe, with_lost_blocks_rebuilt
+from kmedist.cluster.stage import StageLike
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -18,20 +19,20 @@ class Persisted:
     """Computes an array now. If its cluster goes away or restarts, ``array`` falls back to the recipe."""
 
     def __init__(
-        self, recipe: da.Array, label: str | None = None, blocks: da.Array | None = None
+        self, recipe: da.Array, stage: StageLike = None, blocks: da.Array | None = None
     ) -> None:
-        self._blocks = persist(recipe, label) if blocks is None else blocks
+        self._blocks = persist(recipe, stage) if blocks is None else blocks
         self._cluster = _cluster_id()
         self._recipe = recipe if self._cluster else self._blocks
         if self._cluster:
             remember_recipe(self._blocks, lambda: recipe)
 
     @classmethod
-    def together(cls, recipes: list[da.Array], label: str | None = None) -> list["Persisted"]:
+    def together(cls, recipes: list[da.Array], stage: StageLike = None) -> list["Persisted"]:
         """Several arrays in one run, so that they share their common tasks."""
         return [
             cls(recipe, blocks=blocks)
-            for recipe, blocks in zip(recipes, persist_all(recipes, label), strict=True)
+            for recipe, blocks in zip(recipes, persist_all(recipes, stage), strict=True)
         ]
 
     @property

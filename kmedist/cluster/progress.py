@@ -1,28 +1,21 @@
 """Jobs report their progress here. Nothing is shown unless a listener has been set."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
 
-Advance = Callable[[], None]
-Listener = Callable[[str, int | None], AbstractContextManager[Advance]]
-
-_listener: ContextVar[Listener | None] = ContextVar("kmedist_progress", default=None)
+from kmedist import context
+from kmedist.context import Advance, Listener
 
 
-@contextmanager
-def listening(listener: Listener | None) -> Iterator[None]:
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+def listening(listener: Listener | None) -> AbstractContextManager[None]:
+    """Send the stages within a ``with`` block to a listener. None silences them."""
+    return context.using(progress_listener=listener)
 
 
 @contextmanager
 def stage(label: str | None, total: int | None = None) -> Iterator[Advance]:
-    """A stage of ``total`` steps; call what it yields after each. A stage with no label is silent."""
-    listener = _listener.get()
+    """Show a stage of ``total`` steps, unless it has no label. Call what it yields after each."""
+    listener = context.current().progress_listener
     if listener is None or label is None:
         yield lambda: None
     else:

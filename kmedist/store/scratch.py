@@ -11,6 +11,7 @@ from dask.utils import format_bytes
 from kmedist.cluster.execution import persist
 from kmedist.cluster.graphs import in_row_blocks, unique_name
 from kmedist.cluster.planning import CHUNK_BYTES, Resources
+from kmedist.cluster.stage import StageLike
 from kmedist.errors import OptionError
 from kmedist.store.location import Location
 from kmedist.store.writer import StoreWriter
@@ -18,20 +19,20 @@ from kmedist.store.writer import StoreWriter
 
 @contextmanager
 def materialize(
-    array: da.Array, cheap: bool, beside: Location | None, label: str
+    array: da.Array, cheap: bool, beside: Location | None, stage: StageLike
 ) -> Iterator[tuple[da.Array, bool]]:
     """The same matrix, and whether it is in memory. One that is ``cheap`` to read is never copied to a store."""
     if Resources.current().can_hold(array.nbytes):
-        yield persist(array, label), True
+        yield persist(array, stage), True
     elif cheap:
         yield array, False
     else:
-        with _spilled(array, beside, label) as streamed:
+        with _spilled(array, beside, stage) as streamed:
             yield streamed, False
 
 
 @contextmanager
-def _spilled(array: da.Array, beside: Location | None, label: str) -> Iterator[da.Array]:
+def _spilled(array: da.Array, beside: Location | None, stage: StageLike) -> Iterator[da.Array]:
     """The same matrix, streamed from a temporary store that is removed afterwards.
 
     The store goes beside one that the workers are known to share, or, on one machine, in Dask's
@@ -55,7 +56,7 @@ def _spilled(array: da.Array, beside: Location | None, label: str) -> Iterator[d
     try:
         with StoreWriter(store.url, "scratch", name, overwrite=False, inputs=()) as writer:
             writer.write_header({}, {})
-            writer.write_blocks({"values": (in_row_blocks(array, rows), ("row", "column"))}, label)
+            writer.write_blocks({"values": (in_row_blocks(array, rows), ("row", "column"))}, stage)
             generation = writer.commit()
         yield generation.arrays["values"].to_dask()
     finally:

@@ -15,6 +15,7 @@ from kmedist.cluster.dry_run import redirected
 from kmedist.cluster.execution import require_visible, run, run_in_waves
 from kmedist.cluster.graphs import Graph, add_task, even_chunks, graph_of, unique_name
 from kmedist.cluster.planning import CHUNK_BYTES
+from kmedist.cluster.stage import StageLike
 from kmedist.errors import DataError, OptionError, StorageError, StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.arrays import Index, StoredArray
@@ -195,9 +196,11 @@ class StoreWriter:
         self._arrays[name] = array
         return array
 
-    def write_blocks(self, arrays: Blocks, label: str, checkpoint: da.Array | None = None) -> None:
+    def write_blocks(
+        self, arrays: Blocks, stage: StageLike, checkpoint: da.Array | None = None
+    ) -> None:
         graph = graph_of(*(values for values, _ in arrays.values()))
-        run_in_waves(graph, self.plan_blocks(graph, arrays, checkpoint), label)
+        run_in_waves(graph, self.plan_blocks(graph, arrays, checkpoint), stage)
 
     def plan_blocks(
         self, graph: Graph, arrays: Blocks, checkpoint: da.Array | None = None

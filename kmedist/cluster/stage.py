@@ -1,0 +1,31 @@
+"""A stage: one run of a graph, as the progress display and a dry run know it."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of a job.
+
+    ``label`` is only ever shown, and a stage with none is silent. A dry run stops at the first
+    stage that ``is_long``, and times a few of its results. A sum has one result, which would take
+    the whole stage to time, so it names its terms as ``sample_keys``.
+    """
+
+    label: str | None
+    is_long: bool = False
+    sample_keys: Sequence[Hashable] = ()
+
+
+# A label alone stands for a short stage, and None for a silent one.
+StageLike: TypeAlias = Stage | str | None
+
+_LONG = ("Embedding", "Gram matrix", "Loading embeddings", "Predicting", "Explaining")  # SHIM
+
+
+def as_stage(stage: StageLike) -> Stage:
+    if isinstance(stage, str):  # SHIM
+        return Stage(stage, stage in (*_LONG, "Fitting", "Squashing") or stage[:7] == "Writing")
+    return stage if isinstance(stage, Stage) else Stage(stage)
