@@ -1,68 +1,63 @@
-"""Each bag's mean and covariance, in one pass over its pieces."""
+"""Each bag's mean and covariance, in one pass over its points.
 
-from collections.abc import Sequence
-from typing import Any
+A partial row holds a part's weight, its mean, and its scatter Σ w (x − mean)(x − mean)ᵀ, flattened
+or only the diagonal. Raw moments would be simpler to combine, but they cancel.
+"""
+
+from functools import partial
 
 import numpy as np
 
-from kmedist.cluster.execution import compute
-from kmedist.cluster.graphs import add_task, array_of, even_chunks, unique_name
-from kmedist.cluster.planning import CHUNK_BYTES
 from kmedist.data.distributions import Distributions
-from kmedist.data.pieces import Piece, offsets_of
+from kmedist.data.reduction import BagReduction, add_rows, reduce_bags
 from kmedist.kernels import Block
+from kmedist.typing import Array
 
-Moments = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-
-def bag_moments(bags: Distributions, full: bool) -> tuple[Any, Any]:
-    """Means (m, d), and covariances (m, d, d) or variances (m, d). They are lazy if the bags are."""
-    (bags, restore), d = bags.in_source_order(), bags.n_columns
+def bag_moments(bags: Distributions, full: bool) -> tuple[Array, Array]:
+    """Means (m, d), and covariances (m, d, d) or variances (m, d). Lazy if the bags are."""
+    d = bags.n_columns
     width = d + (d * d if full else d)
-    per_chunk = max(1, min(len(bags), CHUNK_BYTES // (8 * width)))
-    graph, pieces = bags.cut(np.arange(0, len(bags), per_chunk))
-    chunks, name, partial = (
-        even_chunks(len(bags), per_chunk),
-        unique_name("moments"),
-        unique_name("scatter"),
+    reduction = BagReduction(
+        partial=partial(_partial_moments, full=full),
+        combine=partial(_combine_moments, n_columns=d, full=full),
+        finish=_without_weight,
+        width=width,
+        partial_width=1 + width,
     )
-    parts: list[list[tuple[int, Any]]] = [[] for _ in chunks]
-    for i, (piece, source) in enumerate(pieces):
-        key = add_task(graph, (partial, i), _of_piece, source, piece=piece, full=full)
-        parts[piece.first_bag // per_chunk].append((piece.first_bag, key))
-    for chunk, own in enumerate(parts):
-        first_bags, keys = zip(*own, strict=True)
-        add_task(graph, (name, chunk, 0), _merge, *keys, first_bags=first_bags, full=full)
-    both = array_of(graph, name, (chunks, (width,)), np.float64)
-    both = both if restore is None else both[restore]
-    both = both if bags.points.is_lazy else compute(both, "Fitting Gaussians")
-    return both[:, :d], both[:, d:].reshape(-1, d, d) if full else both[:, d:]
+    reduced = reduce_bags(bags, reduction)
+    moments = reduced.values if bags.points.is_lazy else reduced.compute("Fitting Gaussians")
+    means = moments[:, :d]
+    scatters = moments[:, d:]
+    return means, scatters.reshape(-1, d, d) if full else scatters
 
 
-def _of_piece(chunk: dict[str, np.ndarray], piece: Piece, full: bool) -> Moments:
-    return _moments(piece.block(chunk).expand_words(), full)
-
-
-def _moments(block: Block, full: bool) -> Moments:
-    """Each bag's weight, its mean, and Σ w (x − mean)(x − mean)ᵀ flattened. Raw moments would cancel."""
-    sizes, masses = np.diff(block.offsets), np.add.reduceat(block.weights, block.offsets[:-1])
-    # Measured from a point of the bag's own, a constant column has a variance of exactly zero.
-    anchors = block.points[block.offsets[:-1]].astype(np.float64)
+def _partial_moments(block: Block, full: bool) -> np.ndarray:
+    """The weight, mean and scatter of each bag or part of a bag in a block."""
+    block = block.expand_words()
+    starts = block.offsets[:-1]
+    sizes = np.diff(block.offsets)
+    masses = np.add.reduceat(block.weights, starts)
+    # Measured from one of the bag's points, a constant column has a variance of exactly zero.
+    anchors = block.points[starts].astype(np.float64)
     deviations = block.points - np.repeat(anchors, sizes, axis=0)
     shifts = block.reduce(deviations) / np.where(masses > 0, masses, 1)[:, None]
     deviations -= np.repeat(shifts, sizes, axis=0)
-    products = (
-        (deviations * column[:, None] for column in deviations.T) if full else [deviations**2]
-    )
-    return masses, anchors + shifts, np.hstack([block.reduce(each) for each in products])
+    if full:
+        scatters = [block.reduce(deviations * column[:, None]) for column in deviations.T]
+    else:
+        scatters = [block.reduce(deviations**2)]
+    return np.column_stack([masses, anchors + shifts, *scatters])
 
 
-def _merge(*parts: Moments, first_bags: Sequence[int], full: bool) -> np.ndarray:
-    """A bag's scatter is its parts' own, plus that of their means."""
-    owners = np.concatenate(
-        [first + np.arange(len(part[0])) for first, part in zip(first_bags, parts, strict=True)]
-    )
-    masses, means, scatters = map(np.concatenate, zip(*parts, strict=True))
-    offsets = offsets_of(np.bincount(owners - owners[0]))
-    _, means, between = _moments(Block(means, masses, offsets), full)
-    return np.hstack([means, between + np.add.reduceat(scatters, offsets[:-1])])
+def _combine_moments(parts: np.ndarray, n_columns: int, full: bool) -> np.ndarray:
+    """A bag's scatter is that of its parts' means, plus the scatter within each part."""
+    masses = parts[:, 0].copy()
+    means = parts[:, 1 : 1 + n_columns].copy()
+    [combined] = _partial_moments(Block(means, masses, np.array([0, len(parts)])), full)
+    combined[1 + n_columns :] += add_rows(parts[:, 1 + n_columns :])
+    return combined
+
+
+def _without_weight(rows: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(rows[:, 1:])

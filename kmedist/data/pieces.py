@@ -3,12 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
+from dask.typing import Key
 
 from kmedist.data.checks import check_covariances, check_point_weights, check_points
 from kmedist.kernels import Block
 from kmedist.kernels.blocks import join_blocks
+
+# One chunk of the rows of ``Points``: its arrays by name, and any vocabulary.
+Chunk: TypeAlias = dict[str, np.ndarray]
+# A piece, and the key in a graph of the chunk that it lies in.
+KeyedPiece: TypeAlias = tuple["Piece", Key]
 
 
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
@@ -74,6 +81,12 @@ class Piece:
         return np.stack(
             [ufunc.reduceat(weights, offsets[:-1]) for ufunc in (np.add, np.minimum, np.maximum)], 1
         )
+
+
+def combine_weight_summaries(parts: np.ndarray) -> np.ndarray:
+    """The ``Piece.weight_summary`` of a bag, from those of its parts."""
+    totals, least, greatest = parts.T
+    return np.array([np.cumsum(totals)[-1], least.min(), greatest.max()])
 
 
 def joined_block(*chunks: dict[str, np.ndarray], pieces: Sequence[Piece]) -> Block:

@@ -10,17 +10,13 @@ from kmedist.data.append import base_for, continued, existing
 from kmedist.data.provenance import inputs_of
 from kmedist.data.recipes import recipe_of
 from kmedist.data.space import Space
-from kmedist.embedding.feature_selection import (
-    ErrorProbe,
-    fit_feature_map,
-    precision_for,
-    warn_of_poor_features,
-)
+from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.embedding.plan import plan_embedding
+from kmedist.embedding.space import fit_space, kernel_and_precision
 from kmedist.errors import DataError, OptionError, StorageError, StoreError, check_dtype, check_seed
 from kmedist.features import FeatureMap, as_feature_map
 from kmedist.hashing import fingerprint
-from kmedist.kernels import Kernel, as_kernel
+from kmedist.kernels import Kernel
 from kmedist.store.generation import Generation, open_store
 from kmedist.store.location import DamagedError
 from kmedist.store.writer import StoreWriter
@@ -91,10 +87,7 @@ def embed(
         space.check_options(kernel, wanted or "auto")
         bags = bags.read_as(recipe_of(fixed)).with_columns(space.columns, space.n_columns)
         kernel, wanted = space.kernel, space.features or wanted
-    kernel = as_kernel(kernel, wanted.kernel if wanted else None)
-    dtype = (
-        "float64" if wanted and wanted.dtype == "float64" else precision_for(bags, kernel, dtype)
-    )
+    kernel, dtype = kernel_and_precision(bags, kernel, wanted, dtype)
     if store is None:
         space, error = settle_space(bags, kernel, wanted, seed, dtype)
         warn_of_poor_features(space.features, error)
@@ -150,13 +143,8 @@ def _of_earlier_bags(store: Any, source: Generation, options: str) -> Generation
 def settle_space(
     bags: Distributions, kernel: Kernel, wanted: FeatureMap | None, seed: int, dtype: str
 ) -> tuple[Space, float]:
-    if wanted is not None and wanted.is_fitted:
-        bags.with_columns(None, wanted.n_columns)
-        fitted = wanted.holding(kernel, dtype, **wanted.arrays)
-        error, _ = ErrorProbe.of(bags, kernel, seed, dtype).errors(fitted)
-    else:
-        fitted, error, _ = fit_feature_map(bags, kernel, wanted, seed, dtype)
-    return Space(fitted.kernel, fitted, bags.columns, bags.n_columns), error
+    fitted = fit_space(bags, kernel, wanted or "auto", seed=seed, dtype=dtype)  # SHIM
+    return fitted.space, fitted.error.gram
 
 
 def _resumed(writer: StoreWriter) -> tuple[Space, float] | None:

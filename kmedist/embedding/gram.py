@@ -18,7 +18,7 @@ from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
 from kmedist.embedding.costs import pair_seconds
 from kmedist.embedding.gram_job import GramJob
-from kmedist.embedding.space import as_operands, choose_space, in_space
+from kmedist.embedding.operands import as_operands, in_space, shared_space
 from kmedist.errors import OptionError, check_dtype, check_positive, check_seed
 from kmedist.hashing import fingerprint
 from kmedist.kernels import DotProduct, as_kernel
@@ -92,7 +92,7 @@ def gram(
     )
     if len({f"{each:g}" for each in stretches}) != max(1, len(stretches)):
         raise OptionError("scales must be one or more different numbers.")
-    space = choose_space(a, b, kernel, features, like, seed, dtype)
+    space = shared_space(a, b, kernel, features, like, seed, dtype)
     asked = Finish(as_level2(level2), bool(normalize), bool(unbiased), bool(trace))
     space = replace(
         space, finish=_merged(asked, space.finish if like is None else Space.of(like).finish)

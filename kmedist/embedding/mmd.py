@@ -12,8 +12,8 @@ from kmedist.data.column_union import lacks_categories, united
 from kmedist.data.concatenate import concatenate
 from kmedist.embedding.embed import embed
 from kmedist.embedding.gram_job import GramJob
+from kmedist.embedding.operands import as_operands, in_space, shared_space
 from kmedist.embedding.sampling_noise import noise_levels
-from kmedist.embedding.space import as_operands, choose_space, in_space
 from kmedist.errors import OptionError, check_dtype, check_seed
 from kmedist.kernels import Linear, as_kernel
 from kmedist.kernels.level2 import Finish, squared_mmd
@@ -59,9 +59,9 @@ def mmd(
     may_add_columns = like is None and not _fixes_columns(kernel, features)
     if may_add_columns and isinstance(a, Bags) and isinstance(b, Bags) and lacks_categories(b, a):
         b, a = united(b, a)
-        space = choose_space(concatenate(b, a), None, kernel, features, None, seed, dtype)
+        space = shared_space(concatenate(b, a), None, kernel, features, None, seed, dtype)
     else:
-        space = choose_space(a, b, kernel, features, like, seed, dtype)
+        space = shared_space(a, b, kernel, features, like, seed, dtype)
         a, b = in_space(a, b, space, like)
     space = replace(space, finish=Finish(unbiased=bool(unbiased)))
     if (

@@ -11,7 +11,7 @@ from scipy import stats
 from kmedist.cluster.execution import compute
 from kmedist.data import Bags, Distributions
 from kmedist.data.pieces import offsets_of
-from kmedist.embedding.self_kernels import summed_by_bag
+from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.kernels import Block
 
 # Variances within the first ratio count as equal. Means beyond the second count as different, however few the bags.
@@ -24,7 +24,7 @@ def noise_levels(data: Distributions) -> np.ndarray:
     if _has_whole_counts(data):
         return 1 / data.weight_totals
     if data.points.has("weights"):
-        return summed_by_bag(data, _squared_weights)[0]
+        return reduce_bags(data, BagReduction(partial=_squared_weights, width=1)).compute()[:, 0]
     return 1 / data.sizes
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import add_task, unique_name
 from kmedist.data import Distributions
+from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.embedding.panels import Panels
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.gaussians import variances_of
@@ -16,11 +16,11 @@ from kmedist.kernels.self_sums import pair_sums_by_stretch, self_sums
 
 
 def self_kernels(
-    panels: Panels, kernel: Kernel, stretches: Sequence[float], dtype: str
+    panels: Panels, kernel: Kernel, scales: Sequence[float], dtype: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """K(P, P) as (stretches, m), and each bag's mean absolute projection as (m,)."""
-    within_panel = partial(_own, kernel=kernel, stretches=stretches, dtype=dtype)
-    sums = sums_within_bags(panels, within_panel, kernel, stretches, dtype)
+    """K(P, P) as (scales, m), and each bag's mean absolute projection as (m,)."""
+    within_panel = partial(_self_sums_and_projections, kernel=kernel, scales=scales, dtype=dtype)
+    sums = sums_within_bags(panels, within_panel, kernel, scales, dtype)
     return sums[:-1], sums[-1]
 
 
@@ -28,77 +28,60 @@ def sums_within_bags(
     panels: Panels,
     within_panel: Callable[[Block], np.ndarray],
     kernel: Kernel,
-    stretches: Sequence[float],
+    scales: Sequence[float],
     dtype: str,
 ) -> np.ndarray:
-    """Add up the (k, bags) values of ``within_panel``, whose first rows are kernel sums for each stretch.
+    """Add up the (k, bags) values of ``within_panel``, whose first rows are kernel sums by scale.
 
-    The pairs between the parts of a bag that spans several panels are added to those rows.
+    The pairs between the parts of a bag that spans several panels are added to those rows. They
+    need two panels at a time, which is why this is not a ``BagReduction``.
     """
-    graph, name, every = dict(panels.graph), unique_name("selves"), panels.all
-    options: dict[str, Any] = {"kernel": kernel, "stretches": stretches, "dtype": dtype}
-    tasks = []
-    for i, panel in enumerate(every):
-        tasks.append((panel.first_bag, add_task(graph, (name, i, i), within_panel, panel.key)))
-        for j in range(i + 1, len(every)):
-            if every[j].first_bag != panel.last_bag:
+    graph = dict(panels.graph)
+    name = unique_name("selves")
+    between_panels = partial(_sums_between_parts, kernel=kernel, scales=scales, dtype=dtype)
+    in_order = panels.all
+    keys = []
+    first_bags = []
+    for i, panel in enumerate(in_order):
+        keys.append(add_task(graph, (name, i, i), within_panel, panel.key))
+        first_bags.append(panel.first_bag)
+        for j in range(i + 1, len(in_order)):
+            later = in_order[j]
+            if later.first_bag != panel.last_bag:
                 break
-            tasks.append(
-                (
-                    panel.last_bag,
-                    add_task(graph, (name, i, j), _across, panel.key, every[j].key, **options),
-                )
-            )
-    parts = run(graph, [key for _, key in tasks], "Self-kernels")
+            keys.append(add_task(graph, (name, i, j), between_panels, panel.key, later.key))
+            first_bags.append(panel.last_bag)
+    parts = run(graph, keys, "Self-kernels")
     sums = np.zeros((len(parts[0]), sum(panels.chunks)))
-    for (first, _), part in zip(tasks, parts, strict=True):
-        sums[: len(part), first : first + part.shape[1]] += part
+    for first_bag, part in zip(first_bags, parts, strict=True):
+        sums[: len(part), first_bag : first_bag + part.shape[1]] += part
     return sums
 
 
-def _own(block: Block, kernel: Kernel, stretches: Sequence[float], dtype: str) -> np.ndarray:
-    mixing = np.sqrt(np.arange(2, block.points.shape[1] + 2))
-    projections = block.through_words(
-        lambda rows: rows.reduce(np.abs(rows.points @ mixing)[:, None])
-    )
-    return np.vstack([self_sums(kernel, block, stretches, dtype), projections.T])
-
-
-def _across(
-    earlier: Block, later: Block, kernel: Kernel, stretches: Sequence[float], dtype: str
+def _self_sums_and_projections(
+    block: Block, kernel: Kernel, scales: Sequence[float], dtype: str
 ) -> np.ndarray:
-    """The pairs between two parts of one bag, in both orders."""
-    ending, beginning = (
-        earlier.rows(earlier.offsets[-2], len(earlier))[1],
-        later.rows(0, later.offsets[1])[1],
+    """A row of self-kernel sums for each scale, and last Σ w |x · v| for a fixed direction v."""
+    direction = np.sqrt(np.arange(2, block.points.shape[1] + 2))
+    projections = block.through_words(
+        lambda rows: rows.reduce(np.abs(rows.points @ direction)[:, None])
     )
-    return 2 * pair_sums_by_stretch(kernel, ending, beginning, stretches, dtype)[:, 0]
+    return np.vstack([self_sums(kernel, block, scales, dtype), projections.T])
+
+
+def _sums_between_parts(
+    earlier: Block, later: Block, kernel: Kernel, scales: Sequence[float], dtype: str
+) -> np.ndarray:
+    """The pairs, in both orders, between the parts of a bag that ends one block and begins another."""
+    _, ending = earlier.rows(earlier.offsets[-2], len(earlier))
+    _, beginning = later.rows(0, later.offsets[1])
+    return 2 * pair_sums_by_stretch(kernel, ending, beginning, scales, dtype)[:, 0]
 
 
 def traces(data: Distributions) -> np.ndarray:
-    return summed_by_bag(data, _traces)
+    """The trace of each Gaussian's covariance, as (m,)."""
+    return reduce_bags(data, BagReduction(partial=_traces, width=1)).compute()[:, 0]
 
 
 def _traces(block: Block) -> np.ndarray:
     return variances_of(block).sum(axis=1, keepdims=True)
-
-
-def summed_by_bag(data: Distributions, function: Callable[[Block], np.ndarray]) -> np.ndarray:
-    """An additive (bags, k) function of blocks, summed over each bag's pieces, as (k, m)."""
-    data, restore = data.in_source_order()
-    (graph, pieces), name = data.cut(), unique_name("per-bag")
-    keys = [
-        add_task(graph, (name, i), _of_piece, key, piece=piece, apply=function)
-        for i, (piece, key) in enumerate(pieces)
-    ]
-    parts = run(graph, keys)
-    sums = np.zeros((len(data), parts[0].shape[1]))
-    for (piece, _), part in zip(pieces, parts, strict=True):
-        sums[piece.first_bag : piece.first_bag + piece.n_bags] += part
-    return sums.T if restore is None else sums[restore].T
-
-
-def _of_piece(
-    chunk: dict[str, np.ndarray], piece: Any, apply: Callable[[Block], np.ndarray]
-) -> np.ndarray:
-    return apply(piece.block(chunk))

@@ -1,27 +1,116 @@
-"""Settling the space in which collections are compared, from the arguments and the data."""
+"""Fitting the space in which bags are compared: its kernel, its feature map and its precision."""
 
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
-from kmedist.data import Collection, Distributions, Embeddings, Gaussians, Gram, as_collection
-from kmedist.data.recipes import recipe_of
+import numpy as np
+
+from kmedist.data import Collection, Distributions, Gaussians
 from kmedist.data.space import Space
 from kmedist.embedding.costs import AFFORDABLE_SECONDS, modelled_seconds
 from kmedist.embedding.feature_selection import (
+    ErrorProbe,
+    MapError,
     fit_feature_map,
     fit_kernel,
-    precision_for,
     sample_points,
 )
 from kmedist.errors import DataError
-from kmedist.features import as_feature_map
-from kmedist.kernels import Kernel, Linear, as_kernel
+from kmedist.features import FeatureMap, as_feature_map
+from kmedist.kernels import DotProduct, Kernel, Linear, as_kernel
+from kmedist.typing import FeaturesLike, KernelLike
 
 
-def as_operands(a: Any, b: Any) -> tuple[Collection, Collection | None]:
-    first, second = as_collection(a), None if b is None or b is a else as_collection(b)
-    if isinstance(first, Gram) or isinstance(second, Gram):
-        raise DataError("This is a Gram matrix already. Give bags, Gaussians or embeddings.")
-    return first, second
+@dataclass(frozen=True, eq=False)
+class FittedSpace:
+    """A space, and the data and seed from which its feature map's error can be measured."""
+
+    space: Space
+    _data: Collection
+    _seed: int
+    _known_error: MapError | None = None
+
+    @cached_property
+    def error(self) -> MapError:
+        """How far the map is from the exact kernel. One that came fitted is measured on demand."""
+        features = self.space.features
+        if self._known_error is not None:
+            return self._known_error
+        if features is None:
+            return MapError(0.0, 0.0)
+        assert isinstance(self._data, Distributions)
+        probe = ErrorProbe.of(self._data, self.space.kernel, self._seed, features.dtype)
+        return probe.error(features)
+
+
+def fit_space(
+    data: Collection,
+    kernel: KernelLike,
+    features: "FeaturesLike | None",
+    *,
+    seed: int,
+    dtype: str = "float32",
+    like: object = None,
+    exact: Literal["never", "if_asked", "if_cheap"] = "if_asked",
+) -> FittedSpace:
+    """Turn a job's arguments into a space, fitting on a sample of ``data`` whatever is left open.
+
+    Parameters
+    ----------
+    kernel, features
+        As the user gave them. ``features=None`` asks for the exact kernel.
+    dtype
+        The least precision of the feature map.
+    like
+        A result or a fitted model, whose space is taken. If that is exact and ``features`` names a
+        map, the map is fitted under its kernel.
+    exact
+        When the space has no feature map: "never", so that ``features=None`` is refused; only
+        "if_asked"; or also "if_cheap", where ``features`` is "auto".
+    """
+    if like is not None:
+        fixed = Space.of(like)
+        fixed.check_options(kernel, features or "auto")
+        stays_exact = exact != "never" and features in (None, "auto")
+        if fixed.features is not None or stays_exact:
+            return FittedSpace(fixed, data, seed)
+        kernel = fixed.kernel
+        data = data.with_columns(fixed.columns, fixed.n_columns)
+    if not isinstance(data, Distributions):
+        raise DataError("These embeddings are not in the space of like=. Give the bags themselves.")
+
+    is_exact = features is None and exact != "never"
+    feature_map = None if is_exact else as_feature_map(features)
+    kernel, dtype = kernel_and_precision(data, kernel, feature_map, dtype)
+    if exact == "if_cheap" and not is_exact and feature_map is None:
+        is_exact = isinstance(kernel, Linear) or is_affordable(kernel, data)
+
+    error = None
+    if is_exact:
+        kernel = fit_kernel(kernel, *sample_points(data, seed))
+    elif feature_map is not None and feature_map.is_fitted:
+        # This refuses data with another number of columns.
+        data.with_columns(None, feature_map.n_columns)
+        feature_map = feature_map.holding(kernel, dtype, **feature_map.arrays)
+    else:
+        feature_map, error = fit_feature_map(data, kernel, feature_map, seed, dtype)
+        kernel = feature_map.kernel
+    return FittedSpace(Space(kernel, feature_map, data.columns, data.n_columns), data, seed, error)
+
+
+def kernel_and_precision(
+    data: Distributions, kernel: KernelLike, features: FeatureMap | None, dtype: str
+) -> tuple[Kernel, str]:
+    """The kernel and the precision that ``fit_space`` starts from. No point is read."""
+    kernel = as_kernel(kernel, None if features is None else features.kernel)
+    if features is not None and features.dtype == "float64":
+        return kernel, "float64"
+    # Kernels on inner products see the data uncentred, where float32 could lose the signal.
+    keeps_input = isinstance(kernel, Linear) and data.dtype == np.float32
+    if isinstance(kernel, DotProduct) and not keeps_input:
+        return kernel, "float64"
+    return kernel, dtype
 
 
 def is_affordable(kernel: Kernel, data: Distributions) -> bool:
@@ -30,52 +119,5 @@ def is_affordable(kernel: Kernel, data: Distributions) -> bool:
     return has_formula and modelled_seconds(kernel, data, data) <= AFFORDABLE_SECONDS
 
 
-def exact_space(data: Distributions, kernel: Kernel, seed: int) -> Space:
-    return Space(fit_kernel(kernel, *sample_points(data, seed)), None, data.columns, data.n_columns)
-
-
-def choose_space(
-    a: Collection,
-    b: Collection | None,
-    kernel: Any,
-    features: Any,
-    like: Any,
-    seed: int,
-    dtype: str,
-) -> Space:
-    """What ``like`` or some embeddings have fixed; the rest is fitted on ``b``, so that it agrees with b's own."""
-    reference = b or a
-    earlier = (
-        like
-        if like is not None
-        else next((each for each in (b, a) if isinstance(each, Embeddings)), None)
-    )
-    if earlier is not None:
-        space = Space.of(earlier)
-        space.check_options(kernel, features or "auto")
-        if space.features is not None or features in (None, "auto"):
-            return space
-        kernel, reference = space.kernel, reference.with_columns(space.columns, space.n_columns)
-    if not isinstance(reference, Distributions):
-        raise DataError("These embeddings are not in the space of like=. Give the bags themselves.")
-    wanted = None if features is None else as_feature_map(features)
-    kernel = as_kernel(kernel, wanted.kernel if wanted else None)
-    if features is None or (
-        wanted is None and (isinstance(kernel, Linear) or is_affordable(kernel, reference))
-    ):
-        return exact_space(reference, kernel, seed)
-    if wanted is None or not wanted.is_fitted:
-        wanted, _, _ = fit_feature_map(
-            reference, kernel, wanted, seed, precision_for(reference, kernel, dtype)
-        )
-    return Space(wanted.kernel, wanted, reference.columns, reference.n_columns)
-
-
-def in_space(a: Collection, b: Collection | None, space: Space, like: Any) -> tuple[Any, Any]:
-    """Both with the columns, transforms and categories of ``like``, or else of ``b``."""
-    recipe = recipe_of(b if like is None else like)
-    first, second = (
-        data and data.read_as(recipe).with_columns(space.columns, space.n_columns)
-        for data in (a, b)
-    )
-    return first, second
+def exact_space(data: Distributions, kernel: Kernel, seed: int) -> Space:  # SHIM
+    return fit_space(data, kernel, None, seed=seed).space

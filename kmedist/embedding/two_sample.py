@@ -17,8 +17,8 @@ from kmedist.data.pieces import Piece
 from kmedist.data.sampling import sample_bags
 from kmedist.embedding import sampling_noise
 from kmedist.embedding.embed import embed
-from kmedist.embedding.feature_selection import fit_feature_map, precision_for
 from kmedist.embedding.gram import gram
+from kmedist.embedding.space import fit_space
 from kmedist.errors import (
     DataError,
     OptionError,
@@ -29,7 +29,7 @@ from kmedist.errors import (
     listing,
     warn,
 )
-from kmedist.features import FeatureMap, as_feature_map
+from kmedist.features import FeatureMap
 from kmedist.kernels import RBF, Block, DotProduct, Kernel, Linear, as_kernel
 from kmedist.kernels.level2 import Finish
 
@@ -392,13 +392,8 @@ def _embedded_batches(
     pooled = Bags(
         da.concatenate([each.points.chunked("samples") for each in samples]), [0, len(x) + len(y)]
     )
-    wanted = as_feature_map(features)
-    kernel = as_kernel(kernel, wanted.kernel if wanted else None)
-    if wanted is None or not wanted.is_fitted:
-        wanted, _, _ = fit_feature_map(
-            pooled, kernel, wanted, seed, precision_for(pooled, kernel, dtype)
-        )
-    if dtype == "float64" or isinstance(kernel, DotProduct):
+    wanted = fit_space(pooled, kernel, features, seed=seed, dtype=dtype).space.features
+    if isinstance(wanted.kernel, DotProduct):
         # A fitted map has its own precision, and batches' means differ little beside an uncentred origin.
         wanted = wanted.holding(wanted.kernel, "float64", **wanted.arrays)
     size, embedded = (

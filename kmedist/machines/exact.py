@@ -16,10 +16,10 @@ from kmedist.data.space import Space
 from kmedist.embedding.gram import lazy_gram
 from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.low_rank import Factor, KernelSource, finished, low_rank_factor
-from kmedist.embedding.space import exact_space
+from kmedist.embedding.space import fit_space
 from kmedist.errors import DataError, OptionError
 from kmedist.features import Nystrom
-from kmedist.kernels import Kernel, as_kernel
+from kmedist.kernels import Kernel
 from kmedist.kernels.level2 import Finish
 from kmedist.machines.options import RouteOptions
 from kmedist.solvers.matrix import BlockMatrix
@@ -74,7 +74,7 @@ class ExactMachine:
             assert bags is not None
             source = KernelSource(
                 bags,
-                exact_space(bags, as_kernel(options.kernel), options.seed),
+                fit_space(bags, options.kernel, None, seed=options.seed).space,
                 options.seed,
                 options.dtype,
             )

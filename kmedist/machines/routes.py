@@ -8,9 +8,8 @@ import numpy as np
 from kmedist.data import Collection, Distributions, Embeddings, Gram
 from kmedist.data.bag_matrix import BagMatrix
 from kmedist.embedding.embed import embed
-from kmedist.embedding.feature_selection import GOOD_ENOUGH, fit_feature_map, precision_for
 from kmedist.embedding.gram import gram
-from kmedist.embedding.space import is_affordable
+from kmedist.embedding.space import fit_space, is_affordable
 from kmedist.errors import OptionError
 from kmedist.features import Nystrom, as_feature_map
 from kmedist.kernels import DotProduct, Scaled, Stationary, as_kernel
@@ -33,9 +32,9 @@ def represent(data: Collection, options: RouteOptions) -> Collection:
     if isinstance(features, str) and features == "auto":
         kernel = as_kernel(kernel)
         if _could_be_exact(data, options):
-            dtype = precision_for(data, kernel, options.dtype)
-            fitted, _, centred_error = fit_feature_map(data, kernel, None, options.seed, dtype)
-            kernel, features = fitted.kernel, fitted if centred_error <= GOOD_ENOUGH else None
+            fitted = fit_space(data, kernel, "auto", seed=options.seed, dtype=options.dtype)
+            kernel = fitted.space.kernel
+            features = fitted.space.features if fitted.error.is_negligible else None
     if features is not None:
         return embed(
             data, kernel=kernel, features=features, random_state=options.seed, dtype=options.dtype

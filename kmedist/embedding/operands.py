@@ -1,0 +1,53 @@
+"""The two collections that ``gram`` and ``mmd`` compare, brought into one space.
+
+The second is None where a collection is compared with itself.
+"""
+
+from kmedist.data import Collection, Embeddings, Gram, as_collection
+from kmedist.data.recipes import recipe_of
+from kmedist.data.space import Space
+from kmedist.embedding.space import fit_space
+from kmedist.errors import DataError
+from kmedist.typing import DataLike, FeaturesLike, KernelLike
+
+
+def as_operands(a: DataLike, b: "DataLike | None") -> tuple[Collection, Collection | None]:
+    """The user's arguments as collections that are not Gram matrices."""
+    first = as_collection(a)
+    second = None if b is None or b is a else as_collection(b)
+    if isinstance(first, Gram) or isinstance(second, Gram):
+        raise DataError("This is a Gram matrix already. Give bags, Gaussians or embeddings.")
+    return first, second
+
+
+def shared_space(
+    a: Collection,
+    b: Collection | None,
+    kernel: KernelLike,
+    features: "FeaturesLike | None",
+    like: object,
+    seed: int,
+    dtype: str,
+) -> Space:
+    """The space that ``like`` or an embedded operand has fixed.
+
+    What is left open is fitted on ``b``, so that the result agrees with that of ``b`` alone.
+    """
+    if like is None:
+        like = next((data for data in (b, a) if isinstance(data, Embeddings)), None)
+    fitted = fit_space(
+        b or a, kernel, features, seed=seed, dtype=dtype, like=like, exact="if_cheap"
+    )
+    return fitted.space
+
+
+def in_space(
+    a: Collection, b: Collection | None, space: Space, like: object
+) -> tuple[Collection, Collection | None]:
+    """The operands with the columns, transforms and categories of ``like``, or else of ``b``."""
+    recipe = recipe_of(b if like is None else like)
+
+    def conformed(data: Collection) -> Collection:
+        return data.read_as(recipe).with_columns(space.columns, space.n_columns)
+
+    return conformed(a), None if b is None else conformed(b)
