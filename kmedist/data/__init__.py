@@ -6,7 +6,7 @@ from kmedist.data.distributions import Distributions
 from kmedist.data.embeddings import Embeddings
 from kmedist.data.gaussians import Gaussians
 from kmedist.data.gram import Gram
-from kmedist.data.inputs import as_collection
+from kmedist.data.inputs import as_collection, as_table
 
 __all__ = [
     "Bags",
@@ -16,4 +16,5 @@ __all__ = [
     "Gaussians",
     "Gram",
     "as_collection",
+    "as_table",
 ]

@@ -64,7 +64,7 @@ def frame_columns(values: Any) -> tuple[str, ...] | None:
     return names if names and all(isinstance(name, str) for name in names) else None
 
 
-def as_table(values: Any, name: str, columns: Any) -> tuple[Any, tuple[str, ...] | None]:
+def as_matrix(values: Any, name: str, columns: Any = None) -> tuple[Any, tuple[str, ...] | None]:
     """An (n, d) array, and the names of its columns: those given, or else a frame's own."""
     own = frame_columns(values)
     if own and columns is not None and set(columns) <= set(own):
@@ -80,3 +80,6 @@ def as_table(values: Any, name: str, columns: Any) -> tuple[Any, tuple[str, ...]
             "Reshape your data: for one column, use .reshape(-1, 1)."
         )
     return values, check_columns(columns, values.shape[1])
+
+
+as_table = as_matrix  # SHIM

@@ -27,7 +27,7 @@ class BagMatrix(Collection):
         self, source: Collection, values: da.Array | Persisted, space: Space, error: float
     ) -> None:
         self.table, self.columns, self.recipe = source.table, space.columns, source.recipe
-        self.space, self.error = space, error
+        self.space, self.error = space.with_recipe(source.recipe), error
         self.stored: Generation | None = None
         self._values, self._sizes = values, source.sizes
         self._rows: np.ndarray | None = None
@@ -108,6 +108,7 @@ class BagMatrix(Collection):
         loaded.table = joined_tables([BagTable.from_store(part) for part in parts])
         loaded.space, loaded.stored, loaded._rows = Space.from_store(stored), stored, None
         loaded.columns, loaded.recipe = loaded.space.columns, parts[0].attributes["recipe"]
+        loaded.space = loaded.space.with_recipe(loaded.recipe)
         loaded.error = max(part.attributes["error"] for part in parts)
         loaded._values = da.concatenate([part.arrays["values"].to_dask() for part in parts])
         loaded._sizes = np.concatenate([part.arrays["sizes"].read() for part in parts])

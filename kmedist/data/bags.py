@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from kmedist.cluster.execution import compute
-from kmedist.data.arrays import as_numbers, as_table, frame_columns
+from kmedist.data.arrays import as_matrix, as_numbers, frame_columns
 from kmedist.data.bag_table import BagTable
 from kmedist.data.checks import check_offsets, check_points
 from kmedist.data.distributions import Distributions
@@ -56,7 +56,7 @@ class Bags(Distributions):
         bag_weights: Any = None,
         meta: Any = None,
     ) -> None:
-        samples, columns = as_table(samples, "samples", columns)
+        samples, columns = as_matrix(samples, "samples", columns)
         arrays = {"samples": samples}
         if weights is not None:
             arrays["weights"] = as_numbers(weights, "weights")
@@ -144,7 +144,7 @@ class Bags(Distributions):
         >>> Bags.from_counts([[2, 0, 1], [0, 5, 5]], vocabulary=[[0.0], [1.0], [2.0]]).weights.round(2)
         array([0.67, 0.33, 0.5 , 0.5 ])
         """
-        vocabulary, columns = as_table(vocabulary, "vocabulary", columns)
+        vocabulary, columns = as_matrix(vocabulary, "vocabulary", columns)
         counts = counts if sparse.issparse(counts) else compute(as_numbers(counts, "counts"))
         if counts.ndim != 2 or counts.shape[1] != len(vocabulary) or not counts.shape[0]:
             raise DataError(

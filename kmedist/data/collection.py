@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from kmedist.data.bag_table import BagTable
+from kmedist.data.conform import preprocessed_as, with_columns
 from kmedist.data.description import data_facts, facts_html
-from kmedist.data.recipes import require_alike
-from kmedist.errors import BagIndexError, DataError, listing
+from kmedist.data.recipes import Recipe, preprocessor_of
+from kmedist.errors import BagIndexError, DataError
+from kmedist.preprocessing import Conversion, Preprocessor
 
 
 class Collection:
@@ -19,7 +21,7 @@ class Collection:
     table: BagTable
     columns: tuple[str, ...] | None
     # How the files were read, so that a model can read new files in the same way.
-    recipe: dict[str, Any] | None = None
+    recipe: Recipe | None = None
     # Set if the labels were replaced, so that the recipe does not name them.
     label_names: list[str] | None = None
     # Set on what squashing made: how faithful it is, and the model that it was made for.
@@ -115,39 +117,31 @@ class Collection:
     def save(self, path: Any, *, overwrite: bool = False) -> None:
         raise NotImplementedError
 
-    def with_columns(self, columns: tuple[str, ...] | None, n_columns: int) -> Self:
-        """The same data with its columns in the order that a fitted kernel expects, or an error."""
-        if columns is not None and self.columns is not None and columns != self.columns:
-            problems = [
-                f"{verb} {listing(names)}"
-                for verb, names in (
-                    ("lacks", [name for name in columns if name not in self.columns]),
-                    ("also has", [name for name in self.columns if name not in columns]),
-                )
-                if names
-            ]
-            if problems:
-                raise DataError(
-                    f"The columns differ from those needed: this data {' and '.join(problems)}. "
-                    f"Give exactly the columns {listing(columns)}; a reader picks them if you pass it like=."
-                )
-            return self._reordered([self.columns.index(name) for name in columns])
-        if self.n_columns != n_columns:
-            raise DataError(
-                f"This data has {self.n_columns} columns, but {n_columns} are needed. Give the same columns."
-            )
-        return self
+    @property
+    def preprocessor(self) -> Preprocessor | None:
+        """The steps that made its columns from those of the files, if it was read from files."""
+        return preprocessor_of(self.recipe)
 
-    def _reordered(self, order: list[int]) -> Self:
+    @property
+    def is_convertible(self) -> bool:
+        """Whether it has plain points, which can still be preprocessed in another way."""
+        return False
+
+    def converted(self, conversion: Conversion) -> Self:
+        """The same bags as another preprocessor makes them. ``conform`` calls this."""
+        raise NotImplementedError
+
+    def reordered(self, order: list[int]) -> Self:
+        """The same bags with the columns at these positions. ``conform`` calls this."""
         raise DataError(
             "The columns were in another order when this was computed. Compute it again with like=."
         )
 
-    def read_as(self, recipe: dict[str, Any] | None) -> Self:
-        """Check that this was read from its files as some earlier data was."""
-        if recipe and self.recipe:
-            require_alike(self.recipe, recipe)
-        return self
+    def with_columns(self, columns: tuple[str, ...] | None, n_columns: int) -> Self:  # SHIM
+        return with_columns(self, columns, n_columns)
+
+    def read_as(self, recipe: Any) -> Self:  # SHIM
+        return preprocessed_as(self, preprocessor_of(recipe))
 
     def require_bags(self) -> None:
         if not len(self):

@@ -10,6 +10,7 @@ from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.description import data_facts, facts_html
 from kmedist.data.pieces import offsets_of
 from kmedist.data.points import Points
+from kmedist.data.recipes import Recipe
 from kmedist.data.space import Space
 from kmedist.data.table import Table
 from kmedist.hashing import fingerprint
@@ -57,8 +58,11 @@ class Coreset:
     space: Space
     n_rows: int
     files: tuple[tuple[str, int], ...]
-    recipe: dict[str, Any] | None
+    recipe: Recipe | None
     fidelity: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.space = self.space.with_recipe(self.recipe)
 
     def __repr__(self) -> str:
         return f"Coreset({len(self):,} rows for {self.n_rows:,}, {self.kernel})"
@@ -111,18 +115,15 @@ class Coreset:
         return self.space.kernel
 
     def as_table(self) -> Table:
-        roles = {
-            "bag_weight": [self.weights],
-            "group": [] if self.groups is None else [self.groups],
-        }
-        roles["label"] = [] if self.labels is None else list(self.labels.reshape(len(self), -1).T)
-        return Table(
-            Points(
-                {"samples": self.points, "source_rows": self.indices}, input_paths=self.input_paths
-            ),
+        arrays = {"samples": self.points, "source_rows": self.indices}
+        return Table.of_points(
+            Points(arrays, input_paths=self.input_paths),
             self.columns,
-            roles,
-            self.recipe,
+            labels=self.labels,
+            groups=self.groups,
+            weights=self.weights,
+            recipe=self.recipe,
+            is_subset=True,
         )
 
     def to_frame(self) -> pd.DataFrame:

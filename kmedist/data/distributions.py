@@ -16,7 +16,6 @@ from kmedist.cluster.graphs import (
     array_of,
     graph_of,
     in_row_blocks,
-    map_rows,
     row_bounds,
     row_key,
     unique_name,
@@ -33,20 +32,16 @@ from kmedist.data.append import (
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.checks import check_weight_summary
 from kmedist.data.collection import Collection
-from kmedist.data.imputation import (
-    require_recognisable,
-    with_all_counts,
-    without_counts,
-    wrongly_imputed,
-)
+from kmedist.data.conform import conform, require_recognisable_gaps
 from kmedist.data.merged_parts import merged_parts
 from kmedist.data.pieces import Piece, cut, offsets_of, rows_of
 from kmedist.data.points import DIMENSIONS, Points
 from kmedist.data.provenance import inputs_of
-from kmedist.data.recipes import conversion, converted, feature_names
+from kmedist.data.recipes import joined_recipes, recording, without_counts
 from kmedist.errors import DataError, OptionError
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Block
+from kmedist.preprocessing import Conversion
 from kmedist.store.generation import Generation
 from kmedist.store.writer import StoreWriter
 
@@ -115,30 +110,21 @@ class Distributions(Collection):
         """The columns that were carried along from the files, each with a value for each point."""
         return {name: self.gather(f"kept_{i}") for i, name in enumerate(self.points.kept)}
 
-    def read_as(self, recipe: Any) -> Self:
-        """Files that were read without ``like`` get the earlier data's transforms and categories here."""
-        data, change = self, recipe and self.recipe and conversion(self.recipe, recipe)
-        if (
-            change
-            and not self.points.has("covariances")
-            and self.columns == feature_names(self.recipe or {})
-        ):
-            data, samples = copy.copy(self), self.points.chunked("samples")
-            data.recipe, origins, refills = change
-            if refills:
-                assert self.recipe is not None
-                require_recognisable(
-                    samples, self.columns, self.recipe, wrongly_imputed(self.recipe, recipe)
-                )
-            samples = map_rows(samples, converted, (origins, refills), len(origins), samples.dtype)
-            identity = self.points.identity and fingerprint(
-                self.points.identity, [*origins, *refills.items()]
-            )
-            data.points = replace(
-                self.points, arrays=self.points.arrays | {"samples": samples}, identity=identity
-            )
-            data.columns = feature_names(data.recipe)
-        return Collection.read_as(data, recipe)
+    @property
+    def is_subset(self) -> bool:
+        return self._whole is not None
+
+    @property
+    def is_convertible(self) -> bool:
+        return self.points.has("samples") and not self.points.has("covariances")
+
+    def converted(self, conversion: Conversion) -> Self:
+        require_recognisable_gaps(self.points.chunked("samples"), conversion)
+        converted = copy.copy(self)
+        converted.points = self.points.converted(conversion)
+        converted.columns = conversion.result.output_columns
+        converted.recipe = recording(self.recipe, conversion.result)
+        return converted
 
     def _sum_weights(self) -> np.ndarray:
         weights, name = self.points.chunked("weights"), unique_name("weights")
@@ -158,7 +144,7 @@ class Distributions(Collection):
         self._starts, self._sizes, self._totals = self._starts[rows], self._sizes[rows], None
         self._whole = (self._whole[0], self._whole[1][rows]) if self._whole else (whole, rows)
 
-    def _reordered(self, order: list[int]) -> Self:
+    def reordered(self, order: list[int]) -> Self:
         assert self.columns is not None
         reordered = copy.copy(self)
         reordered.points, reordered.columns = (
@@ -317,7 +303,7 @@ class Distributions(Collection):
             return
         if base is not None:
             earlier = self.from_store(base)
-            data = self.read_as(earlier.recipe).with_columns(earlier.columns, earlier.n_columns)
+            data = conform(self, earlier)
             require_same_arrays(data.points, earlier.points, base.store)
             data = data.with_table(continued(data.table, earlier.table, base.store))
         with StoreWriter(path, self.kind, job, overwrite, base, inputs=self.input_paths) as writer:
@@ -351,7 +337,7 @@ class Distributions(Collection):
         )
         loaded.recipe, loaded.stored = parts[0].attributes["recipe"], None if prefix else stored
         if len(parts) > 1:
-            loaded.recipe = with_all_counts([part.attributes["recipe"] for part in parts])
+            loaded.recipe = joined_recipes([part.attributes["recipe"] for part in parts])
         if len(parts) == 1 and not prefix:
             loaded.fidelity, loaded.made_for = (
                 stored.attributes["fidelity"],

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from kmedist.cluster.execution import compute
-from kmedist.data.arrays import as_numbers, as_table, frame_columns
+from kmedist.data.arrays import as_matrix, as_numbers, frame_columns
 from kmedist.data.bag_table import BagTable
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
@@ -52,7 +52,7 @@ class Gaussians(Distributions):
         bag_weights: Any = None,
         meta: Any = None,
     ) -> None:
-        means, columns = as_table(means, "means", columns)
+        means, columns = as_matrix(means, "means", columns)
         if columns and set(columns) <= set(frame_columns(covariances) or ()):
             covariances = covariances[list(columns)]
         covariances = as_numbers(covariances, "covariances")

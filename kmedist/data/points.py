@@ -12,12 +12,15 @@ from kmedist.cluster.graphs import (
     add_value,
     graph_of,
     in_row_blocks,
+    map_rows,
     row_key,
     unique_name,
 )
 from kmedist.data.arrays import content_fingerprint, row_chunks
 from kmedist.hashing import fingerprint
+from kmedist.preprocessing import Conversion
 from kmedist.store.generation import Generation
+from kmedist.typing import Array
 
 DIMENSIONS = {
     "samples": ("point", "column"),
@@ -106,6 +109,20 @@ class Points:
             ]
             keys.append(add_task(graph, (name, chunk), _named, *inputs, names=names))
         return graph, keys, first
+
+    def identity_after(self, change: object) -> str | None:
+        """The identity of these points after a change, given in plain values. None stays None."""
+        return fingerprint(self.identity, change) if self.identity else None
+
+    def with_samples(self, samples: Array, identity: str | None) -> Self:
+        return replace(self, arrays=self.arrays | {"samples": samples}, identity=identity)
+
+    def converted(self, conversion: Conversion) -> Self:
+        """With lazy samples, each chunk of which is converted when a job reads it."""
+        samples = self.chunked("samples")
+        width = len(conversion.sources)
+        samples = map_rows(samples, Conversion.apply, conversion, width, samples.dtype)
+        return self.with_samples(samples, self.identity_after(conversion.description))
 
     def with_column_order(self, order: list[int]) -> Self:
         arrays = dict(self.arrays)

@@ -1,23 +1,31 @@
-"""A plain table that was read from files."""
+"""A table, in which each example is a single row."""
 
+from __future__ import annotations
+
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kmedist.cluster.execution import compute
 from kmedist.data.arrays import content_fingerprint
 from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.data.bags import Bags
-from kmedist.data.imputation import without_counts
+from kmedist.data.conform import require_recognisable_gaps
 from kmedist.data.points import Points
+from kmedist.data.recipes import Recipe, preprocessor_of, recording, without_counts
 from kmedist.hashing import fingerprint
+from kmedist.preprocessing import Conversion, Preprocessor
+from kmedist.typing import Array
 
 
 class Table:
-    """n rows of d numbers, which ``kmedist.read_table`` makes. Wherever bags are taken, its rows are one-point bags.
+    """n rows of d numbers, which ``kmedist.read_table`` makes. Wherever bags are taken, its rows
+    are one-point bags.
 
     Attributes
     ----------
@@ -29,41 +37,70 @@ class Table:
         What was used, encoded and left out.
     """
 
+    is_convertible = True
+    # Whether these may be only some of the rows that the recipe tells of.
+    _is_subset = False
+
     def __init__(
         self,
         points: Points,
         columns: Sequence[str] | None,
-        roles: dict[str, list[Any]],
-        recipe: Any,
+        roles: dict[str, list[Array]],
+        recipe: Recipe | None,
     ) -> None:
-        self.points, self.columns, self.recipe, self._roles = (
-            points,
-            None if columns is None else tuple(columns),
-            recipe,
-            roles,
-        )
+        """``roles`` has the (n,) columns that serve as "label", "group" and "bag_weight"."""
+        self.points = points
+        self.columns = None if columns is None else tuple(columns)
+        self.recipe = recipe
         self.summary: dict[str, Any] | None = None
+        self._roles = roles
+
+    @classmethod
+    def of_points(
+        cls,
+        points: Points,
+        columns: Sequence[str] | None,
+        *,
+        labels: Array | None = None,
+        groups: Array | None = None,
+        weights: Array | None = None,
+        recipe: Recipe | None = None,
+        is_subset: bool = False,
+    ) -> Self:
+        """Make a table from arrays that were checked before. ``labels`` is (n,) or (n, k)."""
+        roles: dict[str, list[Array]] = {}
+        if weights is not None:
+            roles["bag_weight"] = [weights]
+        if groups is not None:
+            roles["group"] = [groups]
+        if labels is not None:
+            roles["label"] = list(labels.reshape(len(labels), -1).T)
+        table = cls(points, columns, roles, recipe)
+        table._is_subset = is_subset
+        return table
 
     def __repr__(self) -> str:
-        return f"Table({len(self):,} rows, {self.shape[1]:,} columns)"
+        return f"Table({len(self):,} rows, {self.n_columns:,} columns)"
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, key: Any) -> "Table":
+    def __getitem__(self, key: Any) -> Table:
         """Some of the rows, as ``table[rows]`` or ``table[rows, ...]``."""
-        rows = np.atleast_1d(
-            np.arange(len(self))[key[0] if isinstance(key, tuple) and key[1:] == (...,) else key]
-        )
-        arrays = {
-            name: self.points.array(name)[rows] for name in (*self.points.arrays, "source_rows")
+        if isinstance(key, tuple) and key[1:] == (...,):
+            key = key[0]
+        rows = np.atleast_1d(np.arange(len(self))[key])
+        names = (*self.points.arrays, "source_rows")
+        arrays = {name: self.points.array(name)[rows] for name in names}
+        roles = {
+            role: [column[rows] for column in columns] for role, columns in self._roles.items()
         }
-        roles = {role: [each[rows] for each in own] for role, own in self._roles.items()}
-        return Table(
-            replace(self.points, arrays=arrays, identity=None), self.columns, roles, self.recipe
-        )
+        points = replace(self.points, arrays=arrays, identity=None)
+        subset = Table(points, self.columns, roles, self.recipe)
+        subset._is_subset = True
+        return subset
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(compute(self.values), dtype, copy=copy)
 
     @property
@@ -75,6 +112,10 @@ class Table:
         return self.values.shape
 
     @property
+    def n_columns(self) -> int:
+        return self.shape[1]
+
+    @property
     def kept(self) -> dict[str, Any]:
         return {name: self.points.array(f"kept_{i}") for i, name in enumerate(self.points.kept)}
 
@@ -82,13 +123,9 @@ class Table:
     def input_paths(self) -> tuple[str, ...]:
         return self.points.input_paths
 
-    def _role(self, name: str) -> Any:
-        arrays = self._roles.get(name) or [None]
-        return (
-            arrays[0]
-            if len(arrays) == 1
-            else (da if self.points.is_lazy else np).stack(arrays, axis=1)
-        )
+    @property
+    def preprocessor(self) -> Preprocessor | None:
+        return preprocessor_of(self.recipe)
 
     @property
     def labels(self) -> Any:
@@ -102,39 +139,67 @@ class Table:
     def weights(self) -> Any:
         return self._role("bag_weight")
 
-    def with_values(self, values: Any, columns: Sequence[str] | None) -> "Table":
-        arrays = {name: self.points.array(name) for name in self.points.arrays} | {
-            "samples": values
-        }
-        identity = self.points.identity and fingerprint(self.points.identity, columns)
-        return Table(
-            replace(self.points, arrays=arrays, identity=identity),
-            columns,
-            self._roles,
-            self.recipe,
+    def _role(self, name: str) -> Array | None:
+        """The columns that have a role: None, one as (n,), or several as (n, k)."""
+        columns = self._roles.get(name)
+        if not columns:
+            return None
+        if len(columns) == 1:
+            return columns[0]
+        stack = da.stack if self.points.is_lazy else np.stack
+        return stack(columns, axis=1)
+
+    def converted(self, conversion: Conversion) -> Self:
+        """The same rows as another preprocessor makes them. A table in memory stays in memory."""
+        require_recognisable_gaps(self.points.chunked("samples"), conversion, self._is_subset)
+        points = self.points.converted(conversion)
+        if not self.points.is_lazy:
+            points = points.with_samples(conversion.apply(self.values), points.identity)
+        table = self._with_points(points, conversion.result.output_columns)
+        table.recipe = recording(self.recipe, conversion.result)
+        return table
+
+    def reordered(self, order: list[int]) -> Self:
+        """The same rows with the columns at these positions."""
+        assert self.columns is not None
+        columns = tuple(self.columns[i] for i in order)
+        values = self.values[:, np.array(order)]
+        return self._with_points(
+            self.points.with_samples(values, self.points.identity_after(columns)), columns
         )
+
+    def _with_points(self, points: Points, columns: tuple[str, ...]) -> Self:
+        table = copy.copy(self)
+        table.points = points
+        table.columns = columns
+        table.summary = None
+        return table
+
+    def with_values(self, values: Array, columns: Any) -> Table:  # SHIM
+        points = self.points.with_samples(values, self.points.identity_after(columns))
+        return self._with_points(points, columns)
 
     def fingerprint(self) -> str:
-        roles = (
-            None
-            if self.points.identity
-            else [content_fingerprint(each) for own in self._roles.values() for each in own]
-        )
-        return fingerprint(
-            self.points.fingerprint(), self.columns, without_counts(self.recipe), roles
-        )
+        # The identity of files covers the columns that have roles.
+        roles = None
+        if not self.points.identity:
+            columns = [column for columns in self._roles.values() for column in columns]
+            roles = [content_fingerprint(column) for column in columns]
+        recipe = without_counts(self.recipe)
+        return fingerprint(self.points.fingerprint(), self.columns, recipe, roles)
 
     def as_bags(self) -> Bags:
-        labels, groups, weights = (
-            whole_numbers(compute(self.labels)),
-            compute(self.groups),
-            compute(self.weights),
-        )
-        table = BagTable.checked(len(self), None, labels, groups, weights, None).coming_from(
-            self.input_paths
-        )
-        bags = Bags.of_parts(
-            self.points, np.arange(len(self) + 1), table, self.columns, np.ones(len(self))
-        )
-        bags.recipe, bags.summary = self.recipe, self.summary
+        """A view of the rows as one-point bags. It holds an id, label and weight for each."""
+        table = BagTable.checked(
+            len(self),
+            ids=None,
+            labels=whole_numbers(compute(self.labels)),
+            groups=compute(self.groups),
+            bag_weights=compute(self.weights),
+            meta=None,
+        ).coming_from(self.input_paths)
+        offsets = np.arange(len(self) + 1)
+        bags = Bags.of_parts(self.points, offsets, table, self.columns, np.ones(len(self)))
+        bags.recipe = self.recipe
+        bags.summary = self.summary
         return bags

@@ -1,0 +1,17 @@
+"""Fitted steps that turn the columns of a file into the numbers that kernels take. Pure NumPy."""
+
+from kmedist.preprocessing.conversion import Conversion, require_alike
+from kmedist.preprocessing.preprocessor import Preprocessor
+from kmedist.preprocessing.steps import Impute, OneHot, Step, TextColumn, Transform, check_transform
+
+__all__ = [
+    "Conversion",
+    "Impute",
+    "OneHot",
+    "Preprocessor",
+    "Step",
+    "TextColumn",
+    "Transform",
+    "check_transform",
+    "require_alike",
+]

@@ -1,0 +1,142 @@
+"""All the fitted steps between the columns of a file and the columns that a kernel sees."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kmedist.preprocessing.steps import ColumnValues, Impute, OneHot, Step, Transform
+
+StepType = TypeVar("StepType", bound=Step)
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """Turns named input columns into a matrix. A column's steps run in the order of ``steps``.
+
+    ``weight`` names the column that weighed the points, if one did. It is no input column, but
+    data that is weighed cannot be compared with data that is not.
+
+    >>> from kmedist.preprocessing import TextColumn
+    >>> fitted = Preprocessor.of(["age", "sex"], means={"age": 40}, categories={"sex": ["f", "m"]})
+    >>> fitted.output_columns
+    ('age', 'sex=f', 'sex=m')
+    >>> inputs = {"age": np.array([30, np.nan]), "sex": TextColumn(["m"], np.array([0, -1]))}
+    >>> fitted.apply(inputs, n_rows=2, dtype=float).tolist()
+    [[30.0, 0.0, 1.0], [40.0, 0.0, 0.0]]
+    """
+
+    columns: tuple[str, ...]
+    steps: tuple[Step, ...] = ()
+    weight: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        columns: Iterable[str],
+        *,
+        transforms: Mapping[str, str] | None = None,
+        means: Mapping[str, float] | None = None,
+        categories: Mapping[str, Sequence[str]] | None = None,
+        n_filled: Mapping[str, int | None] | None = None,
+        weight: str | None = None,
+    ) -> Self:
+        """Make the steps from their fitted values, each by column."""
+        n_filled = n_filled or {}
+        steps: list[Step] = []
+        for column, function in (transforms or {}).items():
+            steps.append(Transform(column, function))
+        for column, mean in (means or {}).items():
+            steps.append(Impute(column, mean, n_filled.get(column, 0)))
+        for column, words in (categories or {}).items():
+            steps.append(OneHot(column, tuple(words)))
+        return cls(tuple(columns), tuple(steps), weight)
+
+    def steps_of(self, kind: type[StepType]) -> dict[str, StepType]:
+        """The steps of one kind, by column."""
+        return {step.column: step for step in self.steps if isinstance(step, kind)}
+
+    @property
+    def transforms(self) -> dict[str, str]:
+        return {column: step.function for column, step in self.steps_of(Transform).items()}
+
+    @property
+    def means(self) -> dict[str, float]:
+        return {column: step.mean for column, step in self.steps_of(Impute).items()}
+
+    @property
+    def categories(self) -> dict[str, list[str]]:
+        return {column: list(step.categories) for column, step in self.steps_of(OneHot).items()}
+
+    @cached_property
+    def _steps_by_column(self) -> dict[str, list[Step]]:
+        steps: dict[str, list[Step]] = {}
+        for step in self.steps:
+            steps.setdefault(step.column, []).append(step)
+        return steps
+
+    def outputs_of(self, column: str) -> tuple[str, ...]:
+        """The names of the output columns that one input column becomes."""
+        steps = self._steps_by_column.get(column)
+        return steps[-1].output_columns if steps else (column,)
+
+    @cached_property
+    def output_columns(self) -> tuple[str, ...]:
+        return tuple(name for column in self.columns for name in self.outputs_of(column))
+
+    def apply(
+        self, inputs: Mapping[str, ColumnValues], n_rows: int, dtype: DTypeLike
+    ) -> np.ndarray:
+        """The (n_rows, output columns) matrix for the values of each input column."""
+        matrix = np.empty((n_rows, len(self.output_columns)), dtype)
+        start = 0
+        for column in self.columns:
+            values = inputs[column]
+            for step in self._steps_by_column.get(column, ()):
+                values = step.apply(values)
+            assert isinstance(values, np.ndarray)
+            width = len(self.outputs_of(column))
+            matrix[:, start : start + width] = values.reshape(n_rows, width)
+            start += width
+        return matrix
+
+    def with_steps(self, replacements: Iterable[Step]) -> Self:
+        """With these steps in the place of those of the same kind and column."""
+        by_place = {(type(step), step.column): step for step in replacements}
+        steps = tuple(by_place.get((type(step), step.column), step) for step in self.steps)
+        return replace(self, steps=steps)
+
+    def with_transforms_of(self, other: "Preprocessor") -> Self:
+        """With the other's transforms, unless this has any of its own."""
+        if self.transforms:
+            return self
+        return replace(self, steps=(*other.steps_of(Transform).values(), *self.steps))
+
+    def lacks_categories_of(self, other: "Preprocessor") -> bool:
+        """Whether a text column of both has a category in the other that it lacks here."""
+        other_categories = other.categories
+        return any(
+            set(other_categories.get(column, ())) - set(categories)
+            for column, categories in self.categories.items()
+        )
+
+    def widened(self, other: "Preprocessor") -> Self:
+        """What this sample needs to be compared with another, when neither is the reference.
+
+        It gains the other's categories, and its transforms if it has none. Gaps are filled halfway
+        between the two means, since two different fillings would tell the samples apart.
+        """
+        other_means = other.means
+        other_categories = other.categories
+        replacements: list[Step] = []
+        for column, impute in self.steps_of(Impute).items():
+            halfway = (impute.mean + other_means.get(column, impute.mean)) / 2
+            replacements.append(replace(impute, mean=halfway))
+        for column, categories in self.categories.items():
+            theirs = other_categories.get(column, categories)
+            if set(theirs) != set(categories):
+                replacements.append(OneHot(column, tuple(sorted({*categories, *theirs}))))
+        return self.with_steps(replacements).with_transforms_of(other)

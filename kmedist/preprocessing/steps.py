@@ -1,0 +1,118 @@
+"""The fitted steps of preprocessing. Each acts on one column."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from kmedist.errors import OptionError, listing, warn
+
+
+@dataclass(frozen=True, eq=False)
+class TextColumn:
+    """A column of text, in which row i holds ``words[codes[i]]``. A code of −1 is a gap."""
+
+    words: Sequence[str]
+    codes: np.ndarray
+
+
+ColumnValues: TypeAlias = np.ndarray | TextColumn
+
+
+@dataclass(frozen=True)
+class Step(ABC):
+    """Something that is done to every value of the named column."""
+
+    column: str
+
+    @property
+    def output_columns(self) -> tuple[str, ...]:
+        """The names of the columns that take the place of this one."""
+        return (self.column,)
+
+    @abstractmethod
+    def apply(self, values: ColumnValues) -> np.ndarray:
+        """The new values of n rows, as (n,) or as (n, output columns)."""
+
+
+@dataclass(frozen=True)
+class Transform(Step):
+    """log(1 + x), or arcsinh(x / cofactor). ``function`` is as ``check_transform`` spells it."""
+
+    function: str
+
+    def apply(self, values: ColumnValues) -> np.ndarray:
+        """A value outside the domain becomes infinite, so that it is not taken for a gap."""
+        assert isinstance(values, np.ndarray)
+        if self.function == "log1p":
+            with np.errstate(divide="ignore"):
+                return np.log1p(np.maximum(values, -1))
+        cofactor = float(self.function.removeprefix("arcsinh:"))
+        return np.arcsinh(values / cofactor)
+
+
+@dataclass(frozen=True)
+class Impute(Step):
+    """Fills gaps with the column's mean, which is taken after any transform.
+
+    ``n_filled`` counts the gaps that it filled in the data that carries it. It is None for stores
+    of version 0.1, which do not say.
+    """
+
+    mean: float
+    n_filled: int | None = 0
+
+    def apply(self, values: ColumnValues) -> np.ndarray:
+        assert isinstance(values, np.ndarray)
+        return np.nan_to_num(values, nan=self.mean)
+
+
+@dataclass(frozen=True)
+class OneHot(Step):
+    """Gives each category a column of 0 and 1. A gap, or any other word, has 0 in all of them."""
+
+    categories: tuple[str, ...]
+
+    @property
+    def output_columns(self) -> tuple[str, ...]:
+        return tuple(f"{self.column}={category}" for category in self.categories)
+
+    def apply(self, values: ColumnValues) -> np.ndarray:
+        assert isinstance(values, TextColumn)
+        positions = {category: i for i, category in enumerate(self.categories)}
+        word_positions = [positions.get(word, -1) for word in values.words]
+        # The last entry is the one that a gap's code picks.
+        row_positions = np.array([*word_positions, -1])[values.codes]
+        rows = np.flatnonzero(row_positions >= 0)
+        indicators = np.zeros((len(row_positions), len(self.categories)), bool)
+        indicators[rows, row_positions[rows]] = True
+        return indicators
+
+    def warn_of_unseen(self, words: Iterable[str]) -> None:
+        """Warn if new data has words that are not among the categories."""
+        unseen = set(words) - set(self.categories)
+        if unseen:
+            warn(
+                "unseen-category",
+                f"Column {self.column!r} has {listing(sorted(unseen))}, which the earlier data "
+                "lacked. Such rows count as having none of its values.",
+            )
+
+
+def check_transform(text: str) -> str:
+    """The one spelling of a transform that a user named: ``log1p``, or ``arcsinh:<cofactor>``."""
+    name, _, argument = text.lower().replace(" ", "").partition(":")
+    if name == "log1p" and not argument:
+        return name
+    try:
+        cofactor = float(argument or 1)
+    except ValueError:
+        cofactor = math.nan
+    if name in ("arcsinh", "asinh") and 0 < cofactor < math.inf:
+        return f"arcsinh:{cofactor!r}".removesuffix(".0")
+    raise OptionError(
+        f"A transform is log1p, or arcsinh with a positive cofactor as in arcsinh:5, not {text!r}."
+    )
