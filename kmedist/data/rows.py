@@ -1,5 +1,11 @@
-"""Inputs, responses and weights, row by row. Nothing is held for each row of data that is lazy, but its group."""
+"""Passes over the numbers that a job fits to: inputs, responses and weights, row by row.
 
+Nothing is held in memory for each row of lazy data, except its group.
+"""
+
+from __future__ import annotations
+
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -7,11 +13,13 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from kmedist.cluster import progress
 from kmedist.cluster.dry_run import is_dry_run
 from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import (
+    Graph,
     add_task,
     add_tree,
     add_value,
@@ -26,165 +34,52 @@ from kmedist.cluster.planning import Resources
 from kmedist.data.arrays import as_numbers, row_chunks
 from kmedist.errors import DataError
 from kmedist.store.checkpoints import Checkpoint, are_kept
+from kmedist.typing import Array
 
-_TILE_VALUES, _BLOCKS_PER_THREAD = 2**20, 16
+_TILE_VALUES = 2**20
+_BLOCKS_PER_THREAD = 16
+
+# Called as function(shared, x, y, weights, first_row), all by position, on each block of rows.
+BlockFunction = Callable[[Any, np.ndarray, np.ndarray, np.ndarray, int], Any]
 
 
-def in_blocks(x: Any) -> da.Array:
-    """A row costs far more here than it does to read, so even a small table is shared out."""
+def in_blocks(x: Array) -> da.Array:
+    """An array in the blocks of a pass.
+
+    A row costs far more here than it does to read, so even a small table is shared out.
+    """
     rows = row_chunks(x)
-    return in_row_blocks(
-        x, min(rows, max(2048, -(-len(x) // 8))) if isinstance(rows, int) else rows
-    )
+    if isinstance(rows, int):
+        rows = min(rows, max(2048, math.ceil(len(x) / 8)))
+    return in_row_blocks(x, rows)
 
 
 def tiles(n_rows: int, width: int) -> Iterator[slice]:
+    """Slices of rows, so short that ``width`` values for each row take little memory."""
     step = max(1, _TILE_VALUES // width)
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
-def check_finite(values: np.ndarray, name: str, top: int) -> None:
+def check_finite(values: np.ndarray, name: str, first_row: int) -> None:
+    """Refuse a block with NaN or inf, naming the row by its place in the whole table."""
     if not np.isfinite(values).all():
-        row = top + np.argwhere(~np.isfinite(values))[0, 0]
+        row = first_row + np.argwhere(~np.isfinite(values))[0, 0]
         raise DataError(
-            f"Row {row:,} of {name}, counting from 0, has NaN or inf. Fill it in, or leave the row out."
+            f"Row {row:,} of {name}, counting from 0, has NaN or inf. "
+            "Fill it in, or leave the row out."
         )
 
 
-def check_not_negative(weights: np.ndarray, top: int) -> None:
+def check_not_negative(weights: np.ndarray, first_row: int) -> None:
+    """Refuse a block with a negative weight, naming the row by its place in the whole table."""
     if (weights < 0).any():
-        raise DataError(
-            f"Row {top + weights.argmin():,} has a negative weight. Weights must be zero or more."
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """``x`` is (n, p), ``y`` (n, k) and ``weights`` (n,). With ``is_local``, passes stay in this process."""
-
-    x: Any
-    y: Any
-    weights: Any
-    groups: np.ndarray | None = None
-    is_local: bool = False
-
-    @classmethod
-    def checked(cls, x: Any, y: Any, weights: Any, groups: Any) -> Self:
-        y = as_numbers(y, "y")
-        weights = None if weights is None else as_numbers(weights, "sample_weight")
-        groups = None if groups is None else np.asarray(compute(groups))
-        for name, values, most in (
-            ("y", y, 2),
-            ("sample_weight", weights, 1),
-            ("groups", groups, 1),
-        ):
-            if values is not None and (
-                values.shape[:1] != (len(x),) or values.ndim > most or 0 in values.shape
-            ):
-                raise DataError(
-                    f"X has {len(x):,} rows, but {name} has shape {values.shape}. Give one for each row."
-                )
-        if groups is not None and ((groups := pd.factorize(groups)[0]) < 0).any():
-            raise DataError(
-                f"Row {groups.argmin():,} has no group. Fill it in, or leave the row out."
-            )
-        if weights is None:
-            weights = (
-                da.ones(len(x), chunks=x.chunks[:1]) if isinstance(x, da.Array) else np.ones(len(x))
-            )
-        return cls(x, y[:, None] if y.ndim == 1 else y, weights, groups)
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def take(self, rows: np.ndarray) -> Self:
-        groups = None if self.groups is None else self.groups[rows]
-        return replace(
-            self, x=self.x[rows], y=self.y[rows], weights=self.weights[rows], groups=groups
-        )
-
-    def gather(self, rows: np.ndarray) -> Self:
-        """Some rows, in this order, in this process and in float64."""
-        order = np.argsort(rows)
-        parts = run(*self.tasks(_picked, rows[order]), "Sampling")
-        arrays = [
-            np.concatenate(each, dtype=np.float64)[np.argsort(order)]
-            for each in zip(*parts, strict=True)
-        ]
-        return type(self)(
-            arrays[0],
-            arrays[1],
-            arrays[2],
-            None if self.groups is None else self.groups[rows],
-            True,
-        )
-
-    def tasks(self, function: Callable[..., Any], shared: Any) -> tuple[Any, list[Any]]:
-        x = in_blocks(self.x)
-        arrays, name = (
-            [x, *(in_row_blocks(each, x.chunks[0]) for each in (self.y, self.weights))],
-            unique_name("pass"),
-        )
-        graph = graph_of(*arrays)
-        value = add_value(graph, unique_name("shared"), shared)
-        return graph, [
-            add_task(
-                graph,
-                (name, block),
-                function,
-                value,
-                *(row_key(each, block) for each in arrays),
-                top=int(top),
-            )
-            for block, top in enumerate(row_bounds(x)[:-1])
-        ]
-
-    def total(
-        self, function: Callable[..., Any], shared: Any, label: str, identity: Any = None
-    ) -> list[Any]:
-        """The sums over blocks of the arrays in ``function(shared, x, y, weights, top=first row)``.
-
-        With an ``identity`` for ``shared``, a job that keeps checkpoints goes on from the blocks that it had summed.
-        """
-        if self.is_local:
-            return function(shared, self.x, self.y, self.weights, top=0)
-        graph, keys = self.tasks(function, shared)
-        if identity is None or not are_kept() or is_dry_run():
-            return run(graph, [add_tree(graph, keys, _added, fan_in=2)], label)[0]
-        kept, step = (
-            Checkpoint(identity, in_blocks(self.x).chunks),
-            _BLOCKS_PER_THREAD * Resources.current().threads,
-        )
-        done, *sums = kept.read() or [np.array(0)]
-        with progress.stage(label, -(-(len(keys) - int(done)) // step)) as advance:
-            for start in range(int(done), len(keys), step):
-                [part] = run(graph, [add_tree(graph, keys[start : start + step], _added, fan_in=2)])
-                sums = _added(sums, part) if sums else part
-                kept.note(start + step, *sums, now=start + step >= len(keys))
-                advance()
-        return sums
-
-    def summary(self) -> "Summary":
-        """Checks every value on the way."""
-        if self.is_local:
-            parts = [_summary(None, self.x, self.y, self.weights, 0)]
-        else:
-            parts = run(*self.tasks(_summary, None), "Checking")
-        counts, totals, sums, lows, highs = map(np.array, zip(*parts, strict=True))
-        if not totals.sum():
-            raise DataError("Every row has a weight of zero. Give some a positive weight.")
-        return Summary(
-            int(counts.sum()),
-            totals.sum(),
-            sums.sum(axis=0) / totals.sum(),
-            lows.min(axis=0),
-            highs.max(axis=0),
-        )
+        row = first_row + weights.argmin()
+        raise DataError(f"Row {row:,} has a negative weight. Weights must be zero or more.")
 
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """Of the rows that have any weight, and their responses."""
+    """The count and total weight of the rows that have any, and their responses' mean and range."""
 
     count: int
     total: float
@@ -193,26 +88,172 @@ class Summary:
     high: np.ndarray
 
 
-def _summary(
-    _: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int
-) -> tuple[Any, ...]:
-    for name, values in (("X", x), ("y", y), ("sample_weight", weights)):
-        check_finite(values, name, top)
-    check_not_negative(weights, top)
-    weights, counted = weights.astype(np.float64), y[weights > 0].astype(np.float64)
-    return (
-        len(counted),
-        weights.sum(),
-        weights @ y,
-        counted.min(0, initial=np.inf),
-        counted.max(0, initial=-np.inf),
-    )
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The arrays that a pass reads: ``x`` is (n, p), ``y`` (n, k) and ``weights`` (n,).
+
+    This is no form of input, which is a ``Table``. A job makes it: ``x`` may be the embeddings of
+    bags, and ``y`` the codes of strata. With ``is_local``, passes stay in this process.
+    """
+
+    x: Any
+    y: Any
+    weights: Any
+    groups: np.ndarray | None = None
+    is_local: bool = False
+
+    @classmethod
+    def checked(
+        cls, x: Array, y: ArrayLike, weights: ArrayLike | None, groups: ArrayLike | None
+    ) -> Self:
+        """Check the shapes of what a user gave beside ``x``, and code the groups as integers."""
+        responses = as_numbers(y, "y")
+        row_weights = _ones_beside(x) if weights is None else as_numbers(weights, "sample_weight")
+        codes = None if groups is None else np.asarray(compute(groups))
+        _check_shape(responses, "y", len(x), most_axes=2)
+        if weights is not None:
+            _check_shape(row_weights, "sample_weight", len(x), most_axes=1)
+        if codes is not None:
+            _check_shape(codes, "groups", len(x), most_axes=1)
+            codes = _group_codes(codes)
+        if responses.ndim == 1:
+            responses = responses[:, None]
+        return cls(x, responses, row_weights, codes)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Some rows, which stay lazy if these are."""
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(
+            self, x=self.x[rows], y=self.y[rows], weights=self.weights[rows], groups=groups
+        )
+
+    def gather(self, rows: np.ndarray) -> Self:
+        """Some rows, in this order, in this process and in float64."""
+        order = np.argsort(rows)
+        restore = np.argsort(order)
+        blocks = run(*self.tasks(_pick_rows, rows[order]), "Sampling")
+        x, y, weights = (
+            np.concatenate(parts, dtype=np.float64)[restore] for parts in zip(*blocks, strict=True)
+        )
+        groups = None if self.groups is None else self.groups[rows]
+        return type(self)(x, y, weights, groups, is_local=True)
+
+    def tasks(self, function: BlockFunction, shared: object) -> tuple[Graph, list[Any]]:
+        """A graph that calls the function on every block, and the keys of its results in order."""
+        x = in_blocks(self.x)
+        arrays = [x, in_row_blocks(self.y, x.chunks[0]), in_row_blocks(self.weights, x.chunks[0])]
+        graph = graph_of(*arrays)
+        shared_key = add_value(graph, unique_name("shared"), shared)
+        name = unique_name("pass")
+        keys = []
+        for block, first_row in enumerate(row_bounds(x)[:-1]):
+            inputs = [shared_key, *(row_key(array, block) for array in arrays)]
+            call = _AtRow(function, int(first_row))
+            keys.append(add_task(graph, (name, block), call, *inputs))
+        return graph, keys
+
+    def total(
+        self, function: BlockFunction, shared: object, label: str, identity: object = None
+    ) -> list[Any]:
+        """The sums over all blocks of each of the arrays that the function returns.
+
+        With an ``identity`` for ``shared``, a job that keeps checkpoints goes on from the blocks
+        that it had summed.
+        """
+        if self.is_local:
+            return function(shared, self.x, self.y, self.weights, 0)
+        graph, keys = self.tasks(function, shared)
+        if identity is None or not are_kept() or is_dry_run():
+            return run(graph, [add_tree(graph, keys, _add_lists, fan_in=2)], label)[0]
+
+        checkpoint = Checkpoint(identity, in_blocks(self.x).chunks)
+        step = _BLOCKS_PER_THREAD * Resources.current().threads
+        n_done, *sums = checkpoint.read() or [np.array(0)]
+        starts = range(int(n_done), len(keys), step)
+        with progress.stage(label, len(starts)) as advance:
+            for start in starts:
+                stop = start + step
+                [part] = run(graph, [add_tree(graph, keys[start:stop], _add_lists, fan_in=2)])
+                sums = _add_lists(sums, part) if sums else part
+                checkpoint.note(stop, *sums, now=stop >= len(keys))
+                advance()
+        return sums
+
+    def summary(self) -> Summary:
+        """Summarise the weights and responses in one pass, which checks every value on the way."""
+        if self.is_local:
+            blocks = [_summarize_block(None, self.x, self.y, self.weights, 0)]
+        else:
+            blocks = run(*self.tasks(_summarize_block, None), "Checking")
+        counts, totals, sums, lows, highs = map(np.array, zip(*blocks, strict=True))
+        if not totals.sum():
+            raise DataError("Every row has a weight of zero. Give some a positive weight.")
+        return Summary(
+            count=int(counts.sum()),
+            total=totals.sum(),
+            mean=sums.sum(axis=0) / totals.sum(),
+            low=lows.min(axis=0),
+            high=highs.max(axis=0),
+        )
 
 
-def _picked(rows: np.ndarray, *arrays: np.ndarray, top: int) -> list[np.ndarray]:
-    own = rows[slice(*np.searchsorted(rows, [top, top + len(arrays[0])]))] - top
-    return [array[own] for array in arrays]
+@dataclass(frozen=True)
+class _AtRow:
+    """A block's function, with the place of the block's first row filled in."""
+
+    function: BlockFunction
+    first_row: int
+
+    def __call__(self, shared: object, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
+        return self.function(shared, x, y, weights, self.first_row)
 
 
-def _added(*parts: list[Any]) -> list[Any]:
-    return [total(*each) for each in zip(*parts, strict=True)]
+def _ones_beside(x: Array) -> Array:
+    if isinstance(x, da.Array):
+        return da.ones(len(x), chunks=x.chunks[:1])
+    return np.ones(len(x))
+
+
+def _check_shape(values: Array, name: str, n_rows: int, most_axes: int) -> None:
+    if values.shape[:1] != (n_rows,) or values.ndim > most_axes or 0 in values.shape:
+        raise DataError(
+            f"X has {n_rows:,} rows, but {name} has shape {values.shape}. Give one for each row."
+        )
+
+
+def _group_codes(groups: np.ndarray) -> np.ndarray:
+    codes, _ = pd.factorize(groups)
+    if (codes < 0).any():
+        raise DataError(f"Row {codes.argmin():,} has no group. Fill it in, or leave the row out.")
+    return codes
+
+
+def _summarize_block(
+    _: None, x: np.ndarray, y: np.ndarray, weights: np.ndarray, first_row: int
+) -> tuple[int, float, np.ndarray, np.ndarray, np.ndarray]:
+    """A block's count, total weight, and weighted sum, least and greatest of the responses."""
+    check_finite(x, "X", first_row)
+    check_finite(y, "y", first_row)
+    check_finite(weights, "sample_weight", first_row)
+    check_not_negative(weights, first_row)
+    weights = weights.astype(np.float64)
+    counted = y[weights > 0].astype(np.float64)
+    low = counted.min(axis=0, initial=np.inf)
+    high = counted.max(axis=0, initial=-np.inf)
+    return len(counted), weights.sum(), weights @ y, low, high
+
+
+def _pick_rows(
+    rows: np.ndarray, x: np.ndarray, y: np.ndarray, weights: np.ndarray, first_row: int
+) -> list[np.ndarray]:
+    """Those of some rows, which are sorted, that lie in this block."""
+    start, stop = np.searchsorted(rows, [first_row, first_row + len(x)])
+    within = rows[start:stop] - first_row
+    return [x[within], y[within], weights[within]]
+
+
+def _add_lists(*lists: list[Any]) -> list[Any]:
+    return [total(*terms) for terms in zip(*lists, strict=True)]
