@@ -25,6 +25,10 @@ class FeatureMap(Settings):
     """
 
     name: ClassVar[str]
+    # Its features are made of kernel values at up to ``n_components`` points of the data.
+    uses_landmarks: ClassVar[bool] = False
+    # It suits only a kernel that ``has_spectrum``.
+    needs_spectrum: ClassVar[bool] = False
 
     n_components: int = 1024
     kernel: Any = field(default=None, init=False, repr=False, compare=False)
@@ -48,6 +52,20 @@ class FeatureMap(Settings):
     @property
     def is_fitted(self) -> bool:
         return self.identity is not None
+
+    @property
+    def least_sample_size(self) -> int:
+        """How many points ``fit`` should be given, where the data has so many."""
+        return 0
+
+    @property
+    def lipschitz_constant(self) -> float:
+        """The steepest slope of a function of norm 1, in the kernel's ``lipschitz_units``."""
+        return 1.0
+
+    def level2_gradient(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
+        """For each row, the gradient of ⟨coef_i, φ(μ)⟩ at μ = embeddings_i, as (rows, columns)."""
+        raise NotImplementedError
 
     def fit(
         self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str

@@ -34,6 +34,12 @@ class Nystrom(FeatureMap, name="nystrom"):
     Nystrom(n_components=256)
     """
 
+    uses_landmarks = True
+
+    @property
+    def least_sample_size(self) -> int:
+        return _CANDIDATES_PER_LANDMARK * self.n_components
+
     def fit(
         self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
     ) -> Self:
@@ -99,6 +105,16 @@ class Nystrom(FeatureMap, name="nystrom"):
     def on_sums(self, vectors: np.ndarray) -> np.ndarray:
         whiten = self.arrays["whitening"]
         return vectors[:, : whiten.shape[1]] @ whiten.T
+
+    def level2_gradient(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
+        landmarks = self.arrays["landmarks"]
+        on_embeddings, on_landmarks = self.kernel.level2_gradient(
+            self.on_sums(coef),
+            embeddings @ landmarks.T,
+            np.einsum("ij,ij->i", embeddings, embeddings),
+            np.einsum("ij,ij->i", landmarks, landmarks),
+        )
+        return on_embeddings[:, None] * embeddings + on_landmarks @ landmarks
 
     def trimmed(self) -> Self:
         rank = self.arrays["whitening"].shape[1]

@@ -12,7 +12,6 @@ from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
 from kmedist.kernels.gaussians import fourier_damping
 from kmedist.kernels.memory import require_memory
-from kmedist.kernels.stationary import Stationary
 from kmedist.loops.fourier import fourier_sums, structured_fourier_sums, structured_frequencies
 from kmedist.loops.hadamard import LEAST_WIDTH
 from kmedist.loops.tiles import TILE_SEGMENTS
@@ -45,6 +44,8 @@ class RandomFeatures(FeatureMap, name="random"):
     RandomFeatures(n_components=256, method='sobol')
     """
 
+    needs_spectrum = True
+
     method: str = field(default="auto", kw_only=True)
 
     def __post_init__(self) -> None:
@@ -59,11 +60,7 @@ class RandomFeatures(FeatureMap, name="random"):
     def fit(
         self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
     ) -> Self:
-        if not isinstance(kernel, Stationary):
-            raise OptionError(
-                f"Random features need a stationary, Euclidean kernel such as RBF, and {kernel} is not one. "
-                "Use features='auto' or Nystrom()."
-            )
+        kernel.require_spectrum()
         d, count, method, rng = (
             points.shape[1],
             self.n_components // 2,
@@ -93,6 +90,17 @@ class RandomFeatures(FeatureMap, name="random"):
     def n_columns(self) -> int:
         return len(self.arrays["center"])
 
+    @property
+    def lipschitz_constant(self) -> float:
+        frequencies = self.arrays["frequencies"]
+        return float(np.linalg.norm(frequencies, 2) / np.sqrt(len(frequencies)))
+
+    def level2_gradient(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
+        frequencies = self.arrays["frequencies"] / self.kernel.lengthscale
+        cosines, sines = np.split(self.embed(Block.of_points(embeddings)), 2, axis=1)
+        on_cosines, on_sines = np.split(coef, 2, axis=1)
+        return (on_sines * cosines - on_cosines * sines) @ frequencies
+
     def sums(self, block: Block) -> np.ndarray:
         # The loops' scratch has a row of features for each segment of a tile.
         self._require_memory_for(max(block.n_bags, TILE_SEGMENTS))
@@ -115,7 +123,7 @@ class RandomFeatures(FeatureMap, name="random"):
         return sums
 
 
-def _radii(kernel: Stationary, quantiles: np.ndarray, d: int) -> np.ndarray:
+def _radii(kernel: Kernel, quantiles: np.ndarray, d: int) -> np.ndarray:
     return kernel.frequency_radii(np.clip(quantiles, _EDGE, 1 - _EDGE), d)
 
 
@@ -129,7 +137,7 @@ def _padded_width(d: int) -> int:
 
 
 def _structured(
-    kernel: Stationary, count: int, d: int, rng: np.random.Generator
+    kernel: Kernel, count: int, d: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """Points are padded with zeros to a power of two, which changes no distance."""
     width = _padded_width(d)

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from kmedist.kernel_names import KERNEL_MODULES
 from kmedist.kernels.base import Kernel, as_kernel
 from kmedist.kernels.blocks import Block
 from kmedist.kernels.dot_product import DotProduct, Linear, Polynomial
@@ -22,6 +23,10 @@ __all__ = [
     "Stationary",
     "as_kernel",
 ]
+
+# Defining a kernel's class registers its name.
+for _module in KERNEL_MODULES.values():
+    import_module(f"{__name__}.{_module}")
 
 
 def __getattr__(name: str) -> type:

@@ -1,4 +1,4 @@
-"""The base class of kernels, and their names."""
+"""The base class of kernels: their formulas, what they say they can do, and how they are stored."""
 
 import dataclasses
 import json
@@ -6,24 +6,34 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from kmedist.errors import DataError, OptionError, listing
+from kmedist.errors import DataError, OptionError
 from kmedist.hashing import UnidentifiableError, fingerprint
 from kmedist.kernels.blocks import Block, tiled_sums
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.kernels.memory import require_memory
+from kmedist.kernels.registry import KERNEL_CLASSES, is_built_in, kernel_class_named, register
 from kmedist.kernels.settings import Settings
 
-_REGISTRY: dict[str, type["Kernel"]] = {}
+_REGISTRY = KERNEL_CLASSES  # SHIM
+_is_built_in = is_built_in  # SHIM
+
 # For each entry: a float64, and the two temporaries that a formula makes.
 _MATRIX_BYTES = 24
+_DIAGONAL_TILE_ROWS = 64
+_GAUSSIAN_TILE_ROWS = 256
+
+# Takes a loss's derivative by each entry of a Gram matrix, and gives its derivative by the
+# logarithm of each column's lengthscale.
+LengthscaleGradient = Callable[[np.ndarray], np.ndarray]
 
 
 class Kernel(Settings):
     """A positive-definite kernel between points, and the base for your own.
 
-    Define ``__call__``. To let results and models be stored, give the class a ``name`` and make it a
-    frozen dataclass of JSON values. Define ``fit`` if some parameter should come from the data.
+    Define ``__call__``. To let results and models be stored, give the class a ``name`` and make it
+    a frozen dataclass of JSON values. Define ``fit`` if some parameter should come from the data.
 
     Examples
     --------
@@ -42,30 +52,208 @@ class Kernel(Settings):
     def __init_subclass__(cls, name: str | None = None) -> None:
         cls.name = name
         if name is not None:
-            taken = _REGISTRY.get(name, cls)
-            if (
-                name == "auto"
-                or taken.__qualname__ != cls.__qualname__
-                or _is_built_in(taken) != _is_built_in(cls)
-            ):
-                raise OptionError(
-                    f"The kernel name {name!r} is taken. Give {cls.__name__} another."
-                )
-            _REGISTRY[name] = cls
+            register(name, cls)
 
-    def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """The (n, m) matrix of k(x_i, z_j), for float64 arrays x of shape (n, d) and z of shape (m, d)."""
+    # What the kernel can do. The rest of the package asks here, and never tests a kernel's class.
+    # Subclasses have fields of their own, so nothing here is named as a parameter might be.
+
+    # It is 1 on the diagonal, and falls off over a ``lengthscale`` that ``rescaled`` multiplies.
+    has_lengthscale: ClassVar[bool] = False
+    # It is the linear kernel: a bag's embedding is exactly its mean.
+    embeds_as_mean: ClassVar[bool] = False
+    # It sees the data uncentred, where float32 could lose the signal.
+    needs_float64: ClassVar[bool] = False
+    # Its values follow from inner products alone, so it can be the level 2 of a Gram matrix.
+    works_from_gram: ClassVar[bool] = False
+
+    @property
+    def has_automatic_lengthscale(self) -> bool:
+        """Whether it has a lengthscale that is still to be fitted."""
+        return False
+
+    @property
+    def has_gaussian_formula(self) -> bool:
+        """Whether its expectation between two Gaussians has a closed form."""
+        return False
+
+    @property
+    def has_spectrum(self) -> bool:
+        """Whether random Fourier features can be drawn for it."""
+        return False
+
+    @property
+    def default_feature_maps(self) -> tuple[str, ...]:
+        """The names of the feature maps among which "auto" chooses."""
+        if self.embeds_as_mean:
+            return ("identity",)
+        if self.has_spectrum:
+            return ("nystrom", "random")
+        return ("nystrom",)
+
+    def nanoseconds_per_pair(self, n_columns: int) -> float:
+        """A fixed model of one core's time in ``pair_sums`` for a pair of points."""
+        return 10 + n_columns
+
+    def lipschitz_units(self, n_columns: int) -> np.ndarray | None:
+        """For each column, a unit in which no function of norm 1 has a slope above 1, if known."""
+        return None
+
+    def frequency_radii(self, quantiles: np.ndarray, d: int) -> np.ndarray:
+        """Quantiles of ‖ω‖ under the kernel's spectrum in d dimensions, at lengthscale 1."""
+        raise NotImplementedError
+
+    def gram_with_gradient(self, x: np.ndarray) -> tuple[np.ndarray, LengthscaleGradient]:
+        """The Gram matrix of x, and the chain rule from it to the lengthscales.
+
+        For a kernel that ``has_lengthscale``, set to 1: x is already measured in lengthscales.
+        """
+        raise NotImplementedError
+
+    def level2_gradient(
+        self,
+        coef: np.ndarray,
+        products: np.ndarray,
+        row_selves: np.ndarray,
+        column_selves: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient by μ_i of Σ_j coef_ij k(μ_i, ν_j), as a multiple of μ_i and one of each ν_j.
+
+        ``products`` is ⟨μ_i, ν_j⟩, and the selves are ‖μ_i‖² and ‖ν_j‖².
+        """
         raise OptionError(
-            f"{type(self).__name__} must define __call__(x, z), which returns the kernel's matrix."
+            f"explain needs the slope of level 2, which {self} does not give. "
+            "Use a built-in kernel."
         )
 
+    def require_gaussian_formula(self) -> None:
+        """Raise unless the kernel ``has_gaussian_formula``."""
+        if not self.has_gaussian_formula:
+            raise OptionError(
+                f"There is no formula for {self} on Gaussians. "
+                "Use RBF, Linear or a Polynomial of degree up to 3; "
+                "Laplacian and Matern work through features='random'; "
+                "or draw points, and make Bags of them."
+            )
+
+    def require_spectrum(self) -> None:
+        """Raise unless the kernel ``has_spectrum``."""
+        if not self.has_spectrum:
+            raise OptionError(
+                "Random features need a stationary, Euclidean kernel such as RBF, "
+                f"and {self} is not one. Use features='auto' or Nystrom()."
+            )
+
+    # Fitting.
+
     def fit(self, points: np.ndarray, weights: np.ndarray) -> "Kernel":
-        """A copy with automatic parameters settled from a sample: (n, d) points and their (n,) weights."""
+        """A copy with automatic parameters settled from (n, d) points and their (n,) weights."""
         return self
 
     def fit_isotropic(self, points: np.ndarray, weights: np.ndarray) -> "Kernel":
         """``fit`` for columns that share one unit, as those of an embedding do."""
         return self.fit(points, weights)
+
+    def column_units(self, x: np.ndarray) -> np.ndarray:
+        """For each column, a step that matters about as much as the others' do."""
+        return column_spreads(x, np.ones(len(x)))
+
+    def rescaled(self, factor: float) -> Self:
+        """A copy with its lengthscale multiplied by ``factor``."""
+        if factor != 1:
+            raise OptionError(f"{self} has no lengthscale to scale. Use RBF, Laplacian or Matern.")
+        return self
+
+    # Values between points.
+
+    def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """The (n, m) matrix of k(x_i, z_j), for float64 arrays of shapes (n, d) and (m, d)."""
+        raise OptionError(
+            f"{type(self).__name__} must define __call__(x, z), which returns the kernel's matrix."
+        )
+
+    def matrix(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """The result of ``__call__``, checked, since it may be a user's."""
+        require_memory(
+            _MATRIX_BYTES * len(x) * len(z),
+            f"The kernel's matrix between {len(x):,} and {len(z):,} points",
+            "Use fewer landmarks (n_components, --n-components), "
+            "or run where there is more memory.",
+        )
+        values = np.asarray(self(np.asarray(x, np.float64), np.asarray(z, np.float64)), np.float64)
+        if values.shape != (len(x), len(z)):
+            raise OptionError(
+                f"{type(self).__name__} returned shape {values.shape} for {len(x)} and {len(z)} "
+                "points. A kernel returns the matrix with a row for each x and a column for each z."
+            )
+        return self.checked(values)
+
+    def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
+        """The kernel's matrix, as fast as this precision allows."""
+        return self.matrix(x, z)
+
+    def columns_of(self, x: np.ndarray) -> Callable[[int], np.ndarray]:
+        """A function that gives one column of the Gram matrix of x."""
+        return lambda j: self.matrix(x, x[j : j + 1])[:, 0]
+
+    def diagonal(self, x: np.ndarray) -> np.ndarray:
+        """The values k(x_i, x_i), of shape (n,)."""
+        starts = range(0, len(x), _DIAGONAL_TILE_ROWS)
+        tiles = [x[start : start + _DIAGONAL_TILE_ROWS] for start in starts]
+        return np.concatenate([np.diagonal(self.matrix(tile, tile)) for tile in tiles])
+
+    def checked(self, values: np.ndarray) -> np.ndarray:
+        """Return the kernel's values, or raise if one is not finite."""
+        if not np.isfinite(values).all():
+            raise DataError(
+                f"{self} gave NaN or an infinite value on this data. "
+                "Rescale the data, or mend the kernel."
+            )
+        return values
+
+    # Sums between bags.
+
+    def pair_sums(self, left: Block, right: Block, dtype: DTypeLike) -> np.ndarray:
+        """Σ a_i b_j E k(x_i, z_j) for each pair of bags, as (left bags, right bags) in float64."""
+        return self.pair_sums_at_scales(left, right, (1.0,), dtype)[0]
+
+    def pair_sums_at_scales(
+        self, left: Block, right: Block, scales: Sequence[float], dtype: DTypeLike
+    ) -> np.ndarray:
+        """``pair_sums`` for several multiples of the lengthscale, stacked along a first axis."""
+        if left.words is not None:
+
+            def side_by_side(words: Block) -> np.ndarray:
+                return np.hstack(list(self.pair_sums_at_scales(words, right, scales, dtype)))
+
+            sums = left.through_words(side_by_side)
+            return sums.reshape(left.n_bags, len(scales), right.n_bags).transpose(1, 0, 2)
+        if right.words is not None:
+            return self.pair_sums_at_scales(right, left, scales, dtype).transpose(0, 2, 1)
+        if left.covariances is None and right.covariances is None:
+            return self._point_sums(left, right, scales, dtype)
+        self.require_gaussian_formula()
+        by_scale = [
+            tiled_sums(self.rescaled(scale)._gaussian_matrix, left, right, _GAUSSIAN_TILE_ROWS)
+            for scale in scales
+        ]
+        return self.checked(np.stack(by_scale))
+
+    def _point_sums(
+        self, left: Block, right: Block, scales: Sequence[float], dtype: DTypeLike
+    ) -> np.ndarray:
+        """``pair_sums_at_scales`` for plain points. Kernels with a compiled loop override it."""
+        return np.stack(
+            [tiled_sums(self.rescaled(scale)._point_matrix, left, right) for scale in scales]
+        )
+
+    def _point_matrix(self, left: Block, right: Block) -> np.ndarray:
+        return self.matrix(left.points, right.points)
+
+    def _gaussian_matrix(self, left: Block, right: Block) -> np.ndarray:
+        """E k(x, z) for each pair of rows, of which one side or both are Gaussians."""
+        raise NotImplementedError
+
+    # Identity and storage.
 
     def covers(self, fitted: Self) -> bool:
         """Whether ``fitted`` is something that fitting this kernel could give."""
@@ -76,7 +264,8 @@ class Kernel(Settings):
     def identity(self, ignoring: Sequence[str] = ()) -> str:
         """A fingerprint of the kernel and its parameters, other than those named."""
         params = self.get_params()
-        # A name vouches that the parameters say everything, and stores rely on it. Without one, all else counts too.
+        # A name vouches that the parameters say everything, and stores rely on it.
+        # Without one, all else counts too.
         if self.name is None:
             params |= {name: getattr(self, name, None) for name in self._fitted_fields()}
             if "__dataclass_fields__" not in vars(type(self)):
@@ -90,164 +279,60 @@ class Kernel(Settings):
             ) from error
 
     def _fitted_fields(self) -> list[str]:
-        """The dataclass fields that count in comparisons, though the constructor does not take them."""
+        """The dataclass fields that count in comparisons, but are not in the constructor."""
         if not dataclasses.is_dataclass(self):
             return []
         return [
             field.name for field in dataclasses.fields(self) if field.compare and not field.init
         ]
 
-    def matrix(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """``__call__``, checked, since it may be a user's."""
-        require_memory(
-            _MATRIX_BYTES * len(x) * len(z),
-            f"The kernel's matrix between {len(x):,} and {len(z):,} points",
-            "Use fewer landmarks (n_components, --n-components), or run where there is more memory.",
-        )
-        values = np.asarray(self(np.asarray(x, np.float64), np.asarray(z, np.float64)), np.float64)
-        if values.shape != (len(x), len(z)):
-            raise OptionError(
-                f"{type(self).__name__} returned shape {values.shape} for {len(x)} and {len(z)} points. "
-                "A kernel returns the matrix with a row for each x and a column for each z."
-            )
-        return self.checked(values)
-
-    def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
-        """``matrix``, as fast as this precision allows."""
-        return self.matrix(x, z)
-
-    def columns_of(self, x: np.ndarray) -> Callable[[int], np.ndarray]:
-        """A function that gives one column of the Gram matrix of x."""
-        return lambda j: self.matrix(x, x[j : j + 1])[:, 0]
-
-    def checked(self, values: np.ndarray) -> np.ndarray:
-        if not np.isfinite(values).all():
-            raise DataError(
-                f"{self} gave NaN or an infinite value on this data. Rescale the data, or mend the kernel."
-            )
-        return values
-
-    def diagonal(self, x: np.ndarray) -> np.ndarray:
-        """k(x_i, x_i), of shape (n,)."""
-        parts = [x[start : start + 64] for start in range(0, len(x), 64)]
-        return np.concatenate([np.diagonal(self.matrix(part, part)) for part in parts])
-
-    def pair_sums(self, left: Block, right: Block, dtype: Any) -> np.ndarray:
-        """Σ a_i b_j E k(x_i, z_j) for each pair of bags, as (left bags, right bags) in float64."""
-        return self.pair_sums_at_scales(left, right, (1.0,), dtype)[0]
-
-    def pair_sums_at_scales(
-        self, left: Block, right: Block, stretches: Sequence[float], dtype: Any
-    ) -> np.ndarray:
-        """``pair_sums`` for several multiples of the lengthscale, stacked along a first axis."""
-        if left.words is not None:
-            flat = left.through_words(
-                lambda words: np.hstack(
-                    list(self.pair_sums_at_scales(words, right, stretches, dtype))
-                )
-            )
-            return flat.reshape(left.n_bags, len(stretches), right.n_bags).transpose(1, 0, 2)
-        if right.words is not None:
-            return self.pair_sums_at_scales(right, left, stretches, dtype).transpose(0, 2, 1)
-        if left.covariances is None and right.covariances is None:
-            return self._point_sums(left, right, stretches, dtype)
-        self.require_gaussian_formula()
-        return self.checked(
-            np.stack(
-                [
-                    tiled_sums(self.rescaled(each)._gaussian_matrix, left, right, 256)
-                    for each in stretches
-                ]
-            )
-        )
-
-    def column_units(self, x: np.ndarray) -> np.ndarray:
-        """For each column, a step that matters about as much as the others' do."""
-        return column_spreads(x, np.ones(len(x)))
-
-    def rescaled(self, factor: float) -> Self:
-        """With its lengthscale multiplied."""
-        if factor != 1:
-            raise OptionError(f"{self} has no lengthscale to scale. Use RBF, Laplacian or Matern.")
-        return self
-
-    def _point_sums(
-        self, left: Block, right: Block, stretches: Sequence[float], dtype: Any
-    ) -> np.ndarray:
-        return np.stack(
-            [tiled_sums(self.rescaled(scale)._point_matrix, left, right) for scale in stretches]
-        )
-
-    def _point_matrix(self, left: Block, right: Block) -> np.ndarray:
-        return self.matrix(left.points, right.points)
-
-    @property
-    def has_gaussian_formula(self) -> bool:
-        return False
-
-    def require_gaussian_formula(self) -> None:
-        if not self.has_gaussian_formula:
-            raise OptionError(
-                f"There is no formula for {self} on Gaussians. Use RBF, Linear or a Polynomial of degree up to 3; "
-                "Laplacian and Matern work through features='random'; or draw points, and make Bags of them."
-            )
-
-    def _gaussian_matrix(self, left: Block, right: Block) -> np.ndarray:
-        """E k(x, z) for each pair of rows, of which one side or both are Gaussians."""
-        raise NotImplementedError
-
     def to_json(self) -> dict[str, Any]:
-        problem = None if self.name else "it has no name"
+        """The kernel's name and parameters. It raises unless they give the same kernel back."""
+        if not self.name:
+            raise _storage_error(self, "it has no name")
         try:
-            description = json.loads(
-                json.dumps({"name": self.name, "params": self.get_params()}, default=_as_number)
-            )
-            problem = problem or (
-                None if self.from_json(description).identity() == self.identity() else "it changes"
-            )
+            text = json.dumps({"name": self.name, "params": self.get_params()}, default=_as_number)
+            description = json.loads(text)
+            comes_back = self.from_json(description).identity() == self.identity()
         except (TypeError, ValueError):
-            problem = problem or "its parameters are not JSON values that its constructor takes"
-        if problem:
-            raise OptionError(
-                f"The kernel {type(self).__name__} cannot be stored, because {problem}. Declare it as a frozen "
-                f"dataclass, `class {type(self).__name__}(kmedist.Kernel, name=...)`, of numbers, text and lists."
-            )
+            reason = "its parameters are not JSON values that its constructor takes"
+            raise _storage_error(self, reason) from None
+        if not comes_back:
+            raise _storage_error(self, "it changes")
         return description
 
     @staticmethod
     def from_json(description: dict[str, Any]) -> "Kernel":
-        return _lookup(description["name"])(**description["params"])
+        """The kernel that ``to_json`` described."""
+        return kernel_class_named(description["name"])(**description["params"])
+
+
+def _storage_error(kernel: Kernel, reason: str) -> OptionError:
+    class_name = type(kernel).__name__
+    return OptionError(
+        f"The kernel {class_name} cannot be stored, because {reason}. Declare it as a frozen "
+        f"dataclass, `class {class_name}(kmedist.Kernel, name=...)`, of numbers, text and lists."
+    )
 
 
 def _is_automatic(value: object) -> bool:
     return value is None or (isinstance(value, str) and value == "auto")
 
 
-def _as_number(value: Any) -> Any:
+def _as_number(value: object) -> object:
+    """A NumPy scalar as the Python one, for ``json.dumps``."""
     if not isinstance(value, np.generic):
         raise TypeError
     return value.item()
 
 
-def _is_built_in(kind: type) -> bool:
-    return kind.__module__.startswith("kmedist.") and kind.__module__ != __name__
-
-
-def _lookup(name: str) -> type[Kernel]:
-    if name not in _REGISTRY:
-        raise OptionError(
-            f"There is no kernel named {name!r}. The kernels are {listing(_REGISTRY)}; "
-            "for one of your own, import the module that defines it first."
-        )
-    return _REGISTRY[name]
-
-
-def as_kernel(kernel: Any, carried: Kernel | None = None) -> Kernel:
-    """Turn an argument into a kernel. ``carried`` is the one that the data has already fixed, if any."""
+def as_kernel(kernel: object, carried: Kernel | None = None) -> Kernel:
+    """Turn an argument into a kernel. ``carried`` is the one that the data has fixed, if any."""
     if isinstance(kernel, str):
         if kernel == "auto":
-            return carried or _lookup("rbf")()
-        kernel = _lookup(kernel if kernel in _REGISTRY else kernel.lower())()
+            return carried or kernel_class_named("rbf")()
+        name = kernel if kernel in KERNEL_CLASSES else kernel.lower()
+        kernel = kernel_class_named(name)()
     if not isinstance(kernel, Kernel):
         raise OptionError(
             f"A kernel is a name such as 'rbf', or an object such as RBF(), not {kernel!r}. "

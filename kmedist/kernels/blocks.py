@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from kmedist.loops.linear import weighted_sums
+from kmedist.loops.tiles import BlockArrays
 
 _WORDS_AT_ONCE = 2048
 
@@ -37,6 +38,11 @@ class Block:
     @property
     def n_bags(self) -> int:
         return len(self.offsets) - 1
+
+    @property
+    def arrays(self) -> BlockArrays:
+        """The points, weights and offsets, as the compiled loops take them."""
+        return self.points, self.weights, self.offsets
 
     def rows(self, start: int, stop: int) -> tuple[slice, Self]:
         """The bags that some rows belong to, and those rows."""
@@ -114,6 +120,10 @@ def join_blocks(blocks: Sequence[Block], first_bags: Sequence[int]) -> Block:
         None if blocks[0].covariances is None else joined("covariances"),
         None if blocks[0].words is None else joined("words"),
     )
+
+
+def loop_nanoseconds(n_columns: int) -> float:
+    return 0.35 + n_columns / 40
 
 
 def tiled_sums(

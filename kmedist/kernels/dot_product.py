@@ -1,22 +1,32 @@
-"""Kernels that depend only on the inner product. They see the data unshifted and unscaled, so they use float64."""
+"""Kernels that depend only on the inner product. They see the data unshifted and unscaled."""
 
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kmedist.errors import OptionError, check_integer
 from kmedist.kernels.base import Kernel
-from kmedist.kernels.blocks import Block
+from kmedist.kernels.blocks import Block, loop_nanoseconds
 from kmedist.kernels.gaussians import polynomial_of_gaussians
 from kmedist.loops import pairs
 
 
 class DotProduct(Kernel):
+    """The base of kernels that are a function of ⟨x, z⟩."""
+
+    needs_float64 = True
+    works_from_gram = True
+
     def of_product(self, products: np.ndarray) -> np.ndarray:
+        """The kernel's value at these inner products."""
         raise NotImplementedError
+
+    def nanoseconds_per_pair(self, n_columns: int) -> float:
+        # Vectors hold half as many numbers in float64.
+        return 2 * loop_nanoseconds(n_columns)
 
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         return self.of_product(np.asarray(x, np.float64) @ np.asarray(z, np.float64).T)
@@ -35,6 +45,8 @@ class Linear(DotProduct, name="linear"):
     array([[11.]])
     """
 
+    embeds_as_mean = True
+
     def of_product(self, products: np.ndarray) -> np.ndarray:
         return products
 
@@ -42,10 +54,15 @@ class Linear(DotProduct, name="linear"):
     def has_gaussian_formula(self) -> bool:
         return True
 
+    def lipschitz_units(self, n_columns: int) -> np.ndarray:
+        return np.ones(n_columns)
+
     def pair_sums_at_scales(
-        self, left: Block, right: Block, stretches: Sequence[float], dtype: Any
+        self, left: Block, right: Block, scales: Sequence[float], dtype: DTypeLike
     ) -> np.ndarray:
-        return self.matrix(left.sums(), right.sums())[None]
+        return np.stack(
+            [self.rescaled(scale).matrix(left.sums(), right.sums()) for scale in scales]
+        )
 
 
 @dataclass(frozen=True)
@@ -73,13 +90,26 @@ class Polynomial(DotProduct, name="polynomial"):
         with np.errstate(over="ignore"):
             return (products + self.offset) ** self.degree
 
+    def level2_gradient(
+        self,
+        coef: np.ndarray,
+        products: np.ndarray,
+        row_selves: np.ndarray,
+        column_selves: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        on_columns = coef * self.degree * (products + self.offset) ** (self.degree - 1)
+        return np.zeros(len(coef)), on_columns
+
     def _point_sums(
-        self, left: Block, right: Block, stretches: Sequence[float], dtype: Any
+        self, left: Block, right: Block, scales: Sequence[float], dtype: DTypeLike
     ) -> np.ndarray:
-        sides = ((block.points, block.weights, block.offsets) for block in (left, right))
-        return self.checked(
-            pairs.polynomial_pair_sums(*sides, degree=self.degree, offset=self.offset)
+        return np.concatenate([self.rescaled(scale)._loop_sums(left, right) for scale in scales])
+
+    def _loop_sums(self, left: Block, right: Block) -> np.ndarray:
+        sums = pairs.polynomial_pair_sums(
+            left.arrays, right.arrays, degree=self.degree, offset=self.offset
         )
+        return self.checked(sums)
 
     @property
     def has_gaussian_formula(self) -> bool:

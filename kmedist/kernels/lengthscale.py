@@ -24,6 +24,16 @@ def squared_distances(x: np.ndarray, z: np.ndarray) -> np.ndarray:
     return squared
 
 
+def squared_mmd(
+    products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray
+) -> np.ndarray:
+    """All ‖μ_i − ν_j‖², from the inner products ⟨μ_i, ν_j⟩ and the squared norms of both sides."""
+    squared = np.multiply(products, -2, dtype=np.float64)
+    squared += row_selves[:, None]
+    squared += column_selves
+    return squared
+
+
 def column_spreads(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each column's standard deviation, or 1 where it is constant.
 

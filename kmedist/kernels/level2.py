@@ -9,8 +9,10 @@ from kmedist.errors import OptionError, warn
 from kmedist.hashing import fingerprint
 from kmedist.kernels.base import Kernel, as_kernel
 from kmedist.kernels.dot_product import DotProduct, Linear
-from kmedist.kernels.lengthscale import weighted_median_distance
+from kmedist.kernels.lengthscale import squared_mmd, weighted_median_distance
 from kmedist.kernels.stationary import Stationary
+
+__all__ = ["Finish", "as_level2", "squared_mmd"]
 
 _FLAGS = ("normalize", "unbiased", "trace")
 
@@ -23,15 +25,6 @@ def as_level2(level2: Any) -> Kernel | None:
     return None if isinstance(kernel, Linear) else kernel
 
 
-def squared_mmd(
-    products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray
-) -> np.ndarray:
-    squared = np.multiply(products, -2, dtype=np.float64)
-    squared += row_selves[:, None]
-    squared += column_selves
-    return squared
-
-
 @dataclass(frozen=True)
 class Finish:
     """``unbiased`` and ``trace`` change the self-kernels; ``normalize`` and then ``level2`` change every value."""
@@ -42,7 +35,7 @@ class Finish:
     trace: bool = False
 
     def __post_init__(self) -> None:
-        if self.level2 is not None and not isinstance(self.level2, Stationary | DotProduct):
+        if self.level2 is not None and not self.level2.works_from_gram:
             raise OptionError(
                 f"{self.level2} cannot be computed from a Gram matrix. At level 2 use a built-in kernel, "
                 "or fit on embeddings (features='nystrom')."

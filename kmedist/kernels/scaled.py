@@ -6,18 +6,27 @@ from typing import Any, Self
 import numpy as np
 
 from kmedist.errors import OptionError, check_positive
-from kmedist.kernels.base import Kernel
+from kmedist.kernels.base import Kernel, LengthscaleGradient
 from kmedist.kernels.lengthscale import column_spreads, median_distance
 from kmedist.kernels.origin import in_lengthscales, safe_origin
-from kmedist.loops.manhattan import minus_distances
+from kmedist.loops.manhattan import minus_distances, weighted_distances
 
-# In lengthscales from the centre. Past the first, float32 blurs close points; past the second, it may overflow.
+# In lengthscales from the centre. Past the first, float32 blurs close points; past the second,
+# it may overflow.
 _FLOAT32_REACH = 1024
 _FLOAT32_LARGEST = 1e30
+_MOST_SHOWN = 6
 
 
 @dataclass(frozen=True, repr=False)
 class Scaled(Kernel):
+    """The base of kernels that are 1 on the diagonal, and fall off over a lengthscale.
+
+    ``lengthscale`` is "auto", one number, or a tuple with one for each column.
+    """
+
+    has_lengthscale = True
+
     lengthscale: Any = "auto"
 
     def __post_init__(self) -> None:
@@ -25,7 +34,7 @@ class Scaled(Kernel):
         if isinstance(value, str) and value == "auto":
             return
         if np.ndim(value) == 1 and len(value):
-            value = tuple(check_positive("Each lengthscale", each) for each in value)
+            value = tuple(check_positive("Each lengthscale", length) for length in value)
         else:
             value = check_positive(
                 "lengthscale, unless it is 'auto' or one number per column,", value
@@ -35,13 +44,18 @@ class Scaled(Kernel):
     def __repr__(self) -> str:
         shown = {name: repr(value) for name, value in self.get_params().items()}
         if isinstance(self.lengthscale, tuple):
-            more = ", ..." if len(self.lengthscale) > 6 else ""
-            shown["lengthscale"] = (
-                f"[{', '.join(f'{each:.4g}' for each in self.lengthscale[:6])}{more}]"
-            )
+            lengths = [f"{length:.4g}" for length in self.lengthscale[:_MOST_SHOWN]]
+            if len(self.lengthscale) > _MOST_SHOWN:
+                lengths.append("...")
+            shown["lengthscale"] = f"[{', '.join(lengths)}]"
         elif self.lengthscale != "auto":
             shown["lengthscale"] = f"{self.lengthscale:.6g}"
-        return f"{type(self).__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
+        arguments = ", ".join(f"{name}={value}" for name, value in shown.items())
+        return f"{type(self).__name__}({arguments})"
+
+    @property
+    def has_automatic_lengthscale(self) -> bool:
+        return self.lengthscale == "auto"
 
     def lengthscales(self, d: int) -> np.ndarray:
         """One lengthscale for each of d columns."""
@@ -51,8 +65,8 @@ class Scaled(Kernel):
             )
         if isinstance(self.lengthscale, tuple) and len(self.lengthscale) != d:
             raise OptionError(
-                f"The kernel has {len(self.lengthscale)} lengthscales, but the data has {d} columns. "
-                "Give one number, or one for each column."
+                f"The kernel has {len(self.lengthscale)} lengthscales, "
+                f"but the data has {d} columns. Give one number, or one for each column."
             )
         return np.full(d, self.lengthscale, dtype=np.float64)
 
@@ -93,8 +107,14 @@ class LaplacianL1(Scaled, name="laplacian_l1"):
 
     def fit(self, points: np.ndarray, weights: np.ndarray) -> Self:
         fitted = super().fit(points, weights)
+        if not self.has_automatic_lengthscale:
+            return fitted
         # This norm is up to √d times the Euclidean one.
-        return fitted.rescaled(points.shape[1] ** 0.5) if self.lengthscale == "auto" else fitted
+        return fitted.rescaled(points.shape[1] ** 0.5)
+
+    def gram_with_gradient(self, x: np.ndarray) -> tuple[np.ndarray, LengthscaleGradient]:
+        gram = self(x, x)
+        return gram, lambda by_gram: weighted_distances(x, by_gram * gram)
 
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         return self.between(np.asarray(x, np.float64), np.asarray(z, np.float64), "float64")

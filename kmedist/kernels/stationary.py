@@ -2,23 +2,30 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import special
 from scipy.spatial.distance import cdist
 
 from kmedist.errors import OptionError, check_positive
-from kmedist.kernels.blocks import Block
+from kmedist.kernels.base import Kernel, LengthscaleGradient
+from kmedist.kernels.blocks import Block, loop_nanoseconds
 from kmedist.kernels.gaussians import rbf_of_gaussians
-from kmedist.kernels.lengthscale import squared_distances
+from kmedist.kernels.lengthscale import squared_distances, squared_mmd
 from kmedist.kernels.origin import in_lengthscales, reach_from, safe_origin
 from kmedist.kernels.scaled import Scaled
 from kmedist.loops import pairs
 
 # Past this many lengthscales from the centre, float32 is too coarse to tell close points apart.
 _FLOAT32_REACH = 64
-# For each ν: the inner loop's profile, and the polynomial in √(2ν) r that multiplies the exponential.
+# Relative steps in a squared distance, for derivatives by differences.
+_CENTRAL_STEP = 1e-4
+_FORWARD_STEP = 1e-5
+# Embeddings within this squared distance, in lengthscales, are those of the same bag.
+_SAME_BAG = 1e-6
+# For each ν: the loop's profile, and the polynomial in √(2ν) r that multiplies the exponential.
 _MATERN = {
     0.5: (pairs.MATERN_12, [1.0]),
     1.5: (pairs.MATERN_32, [1.0, 1.0]),
@@ -28,20 +35,55 @@ _MATERN = {
 
 @dataclass(frozen=True, repr=False)
 class Stationary(Scaled):
+    """The base of kernels that are a function of the Euclidean distance, in lengthscales.
+
+    A subclass defines that function, its *profile*, as ``of_squared_distance``. That gives it exact
+    sums, Nyström features, level 2 and derivatives. With ``frequency_radii`` it has random features
+    too. One with parameters of its own checks them before it calls ``super().__post_init__()``.
+    """
+
+    works_from_gram = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self._loop_profile() is not None:
+            return
+        # Diagonals are taken to be 1, and never computed.
+        peak = self.of_squared_distance(np.zeros(1))[0]
+        if not abs(peak - 1) < 1e-12:
+            raise OptionError(
+                f"A stationary kernel is 1 at distance zero, but {type(self).__name__} is {peak}. "
+                "Mend its of_squared_distance, or subclass kmedist.Kernel."
+            )
+
     def of_squared_distance(self, squared: np.ndarray) -> np.ndarray:
         """The kernel's value at squared distances that are measured in lengthscales."""
         raise NotImplementedError
 
-    def frequency_radii(self, quantiles: np.ndarray, d: int) -> np.ndarray:
-        """Quantiles of ‖ω‖ under the kernel's spectrum in d dimensions, at lengthscale 1."""
-        raise NotImplementedError
+    def _loop_profile(self) -> tuple[int, float] | None:
+        """The compiled loop's code for this kernel, if it has one, and its factor on distances."""
+        return None
 
-    def _profile(self) -> tuple[int, float]:
-        """The inner loop's name for this kernel, and the factor that it needs on distances."""
-        raise NotImplementedError
+    @property
+    def has_spectrum(self) -> bool:
+        return type(self).frequency_radii is not Kernel.frequency_radii
+
+    def require_spectrum(self) -> None:
+        if not self.has_spectrum:
+            raise OptionError(
+                f"Random features need a kernel's spectrum, and {self} does not define "
+                "frequency_radii. Use features='auto' or Nystrom()."
+            )
+
+    def nanoseconds_per_pair(self, n_columns: int) -> float:
+        if self._loop_profile() is None:
+            # NumPy makes several passes over each tile, and BLAS takes the distances.
+            return 20 + n_columns / 10
+        return loop_nanoseconds(n_columns)
 
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
-        x, z = np.asarray(x, np.float64), np.asarray(z, np.float64)
+        x = np.asarray(x, np.float64)
+        z = np.asarray(z, np.float64)
         lengthscales = self.lengthscales(z.shape[1])
         origin = safe_origin(z.mean(axis=0), z, lengthscales)
         squared = squared_distances(
@@ -51,30 +93,72 @@ class Stationary(Scaled):
 
     def columns_of(self, x: np.ndarray) -> Callable[[int], np.ndarray]:
         lengthscales = self.lengthscales(x.shape[1])
-        scaled = in_lengthscales(
-            x, safe_origin(np.median(x, axis=0), x, lengthscales), lengthscales
-        )
-        return lambda j: self.of_squared_distance(
-            cdist(scaled[j : j + 1], scaled, "sqeuclidean")[0]
-        )
+        origin = safe_origin(np.median(x, axis=0), x, lengthscales)
+        scaled = in_lengthscales(x, origin, lengthscales)
+
+        def column(j: int) -> np.ndarray:
+            return self.of_squared_distance(cdist(scaled[j : j + 1], scaled, "sqeuclidean")[0])
+
+        return column
 
     def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
+        if self._loop_profile() is None:
+            return self.matrix(x, z)
         return self.pair_sums(Block.of_points(x), Block.of_points(z), dtype)
 
     def _point_sums(
-        self, left: Block, right: Block, stretches: Sequence[float], dtype: Any
+        self, left: Block, right: Block, scales: Sequence[float], dtype: DTypeLike
     ) -> np.ndarray:
-        profile, factor = self._profile()
-        scale = factor / self.lengthscales(right.points.shape[1])
-        center = np.median(right.points[:: len(right.points) // 64 + 1].astype(np.float64), axis=0)
-        reach = reach_from(center, right.points) * scale
-        if reach.max() > _FLOAT32_REACH * min(stretches):
+        loop_profile = self._loop_profile()
+        if loop_profile is None:
+            return super()._point_sums(left, right, scales, dtype)
+        profile, factor = loop_profile
+        column_factors = factor / self.lengthscales(right.points.shape[1])
+        probed = right.points[:: len(right.points) // 64 + 1]
+        center = np.median(probed.astype(np.float64), axis=0)
+        reach = reach_from(center, right.points) * column_factors
+        if reach.max() > _FLOAT32_REACH * min(scales):
             dtype = np.float64
-            center = safe_origin(center, right.points, 1 / scale)
-        x, z = ((block.points, block.weights, block.offsets) for block in (left, right))
+            center = safe_origin(center, right.points, 1 / column_factors)
+        multiples = np.asarray(scales, np.float64)
         return pairs.pair_sums(
-            x, z, center, scale, profile, np.asarray(stretches, np.float64), dtype
+            left.arrays, right.arrays, center, column_factors, profile, multiples, dtype
         )
+
+    def gram_with_gradient(self, x: np.ndarray) -> tuple[np.ndarray, LengthscaleGradient]:
+        squared = squared_distances(x, x)
+        gram = self.of_squared_distance(squared)
+        decay = self._decay(squared, gram)
+
+        def by_lengthscales(by_gram: np.ndarray) -> np.ndarray:
+            # Σ_ij weights_ij (x_ik − x_jk)² for each column k, with the square expanded.
+            weights = by_gram * decay
+            squares = (weights.sum(axis=0) + weights.sum(axis=1)) @ x**2
+            return squares - 2 * ((weights @ x) * x).sum(axis=0)
+
+        return gram, by_lengthscales
+
+    def _decay(self, squared: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """−2 times the profile's derivative, at squared distances where it has these values."""
+        fall = values - self.of_squared_distance(squared * (1 + _FORWARD_STEP))
+        return fall / (_FORWARD_STEP / 2 * np.maximum(squared, 1e-12))
+
+    def level2_gradient(
+        self,
+        coef: np.ndarray,
+        products: np.ndarray,
+        row_selves: np.ndarray,
+        column_selves: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        squared = squared_mmd(products, row_selves, column_selves) / self.lengthscale**2
+        squared = np.maximum(squared, _SAME_BAG)
+        farther = self.of_squared_distance(squared * (1 + _CENTRAL_STEP))
+        nearer = self.of_squared_distance(squared * (1 - _CENTRAL_STEP))
+        twice_derivative = (farther - nearer) / (_CENTRAL_STEP * squared)
+        # Where μ_i is ν_j the gradient is zero, or, at the Laplacian's peak, best taken as zero.
+        twice_derivative = np.where(squared > _SAME_BAG, twice_derivative, 0)
+        on_columns = -coef * twice_derivative / self.lengthscale**2
+        return -on_columns.sum(axis=1), on_columns
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,7 +169,8 @@ class RBF(Stationary, name="rbf"):
     ----------
     lengthscale : "auto", float or sequence of d floats
         ℓ, in the data's own units. "auto" is each column's standard deviation times the median
-        distance between standardised points, so no scaler is needed. At level 2 it is the median MMD.
+        distance between standardised points, so no scaler is needed. At level 2 it is the median
+        MMD.
 
     Examples
     --------
@@ -104,8 +189,14 @@ class RBF(Stationary, name="rbf"):
     def frequency_radii(self, quantiles: np.ndarray, d: int) -> np.ndarray:
         return np.sqrt(2 * special.gammaincinv(d / 2, quantiles))
 
-    def _profile(self) -> tuple[int, float]:
+    def _loop_profile(self) -> tuple[int, float]:
         return pairs.GAUSSIAN, 1.0
+
+    def _decay(self, squared: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def lipschitz_units(self, n_columns: int) -> np.ndarray:
+        return self.lengthscales(n_columns)
 
     @property
     def has_gaussian_formula(self) -> bool:
@@ -116,20 +207,27 @@ class RBF(Stationary, name="rbf"):
 
 
 class _MaternFamily(Stationary):
+    """The formulas of the Matérn kernels, of which the Laplacian is the one with ν = 0.5."""
+
     @property
     def _nu(self) -> float:
         return getattr(self, "nu", 0.5)
 
     def of_squared_distance(self, squared: np.ndarray) -> np.ndarray:
         r = np.sqrt(2 * self._nu * squared)
-        return np.exp(-r) if self._nu == 0.5 else np.polyval(_MATERN[self._nu][1], r) * np.exp(-r)
+        if self._nu == 0.5:
+            return np.exp(-r)
+        _, polynomial = _MATERN[self._nu]
+        return np.polyval(polynomial, r) * np.exp(-r)
 
     def frequency_radii(self, quantiles: np.ndarray, d: int) -> np.ndarray:
-        # The spectrum is a multivariate Student t with 2ν degrees of freedom, so ‖ω‖²/d follows an F law.
+        # The spectrum is a multivariate Student t with 2ν degrees of freedom,
+        # so ‖ω‖²/d follows an F law.
         return np.sqrt(d * special.fdtri(d, 2 * self._nu, quantiles))
 
-    def _profile(self) -> tuple[int, float]:
-        return _MATERN[self._nu][0], (2 * self._nu) ** 0.5
+    def _loop_profile(self) -> tuple[int, float]:
+        profile, _ = _MATERN[self._nu]
+        return profile, (2 * self._nu) ** 0.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -147,7 +245,8 @@ class Laplacian(_MaternFamily, name="laplacian"):
 
 @dataclass(frozen=True, repr=False)
 class Matern(_MaternFamily, name="matern"):
-    """With r = ‖x − z‖₂ / ℓ: (1 + √3r) exp(−√3r) for ν = 1.5, and (1 + √5r + 5r²/3) exp(−√5r) for ν = 2.5.
+    """With r = ‖x − z‖₂ / ℓ: (1 + √3r) exp(−√3r) for ν = 1.5, and (1 + √5r + 5r²/3) exp(−√5r) for
+    ν = 2.5.
 
     ``lengthscale`` is as for ``RBF``. ν = 0.5 is the Laplacian kernel.
 
@@ -160,9 +259,9 @@ class Matern(_MaternFamily, name="matern"):
     nu: float = field(default=1.5, kw_only=True)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         if check_positive("nu", self.nu) not in _MATERN:
             raise OptionError(
                 f"nu must be 0.5, 1.5 or 2.5, not {self.nu}. For a smoother kernel, use RBF."
             )
         object.__setattr__(self, "nu", float(self.nu))
+        super().__post_init__()

@@ -16,7 +16,11 @@ from tests.kernels.built_in import built_in_kernels
 from tests.reference import assert_close
 
 PROFILES = sorted(
-    {kernel._profile()[0] for kernel in built_in_kernels(1.0) if isinstance(kernel, Stationary)}
+    {
+        kernel._loop_profile()[0]
+        for kernel in built_in_kernels(1.0)
+        if isinstance(kernel, Stationary) and kernel._loop_profile()
+    }
 )
 PLAIN_PROFILES = {
     pairs.GAUSSIAN: lambda r: np.exp(-(r**2) / 2),
