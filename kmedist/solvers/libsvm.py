@@ -1,7 +1,7 @@
 """The same hinge problems through libsvm, on a Gram matrix that fits in one worker."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,60 +9,71 @@ from kmedist.loops.linear import submatrix, weighted_sums
 from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.terms import BothSides
 
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
-def centred_gram(*blocks: np.ndarray) -> np.ndarray:
-    """The Gram matrix of rows about their mean, so that an offset in the features does not cancel."""
+
+def gram_of_rows(*blocks: np.ndarray, centred: bool) -> np.ndarray:
+    """The rows' inner products. Centring keeps an offset in the features from cancelling."""
     rows = np.concatenate(blocks, dtype=np.float64)
-    rows -= rows.mean(axis=0)
-    return rows @ rows.T
-
-
-def plain_gram(*blocks: np.ndarray) -> np.ndarray:
-    rows = np.concatenate(blocks, dtype=np.float64)
+    if centred:
+        rows -= rows.mean(axis=0)
     return rows @ rows.T
 
 
 def solve_with_libsvm(
     gram: np.ndarray, problems: Sequence[Problem], tol: float, max_iter: int
 ) -> list[Solution]:
-    """Solutions without ``coef``. ``tol`` is libsvm's own, on the margins; the gap is measured afterwards."""
+    """Solutions without ``coef``.
+
+    ``tol`` is libsvm's own, on the margins. The duality gap is measured afterwards.
+    """
     from sklearn import config_context
 
-    solutions, rows, part = [], np.empty(0, np.int64), gram
+    solutions = []
+    rows = np.empty(0, np.int64)
     for problem in problems:
-        if not np.array_equal(rows, used := np.flatnonzero(problem.costs[: len(gram)])):
-            # Centring spares libsvm's float32 cache a large common term. With two sides it changes only the bias.
-            rows, (part, means) = used, submatrix(gram, used, centred=not problem.bias_cost)
+        training_rows = np.flatnonzero(problem.costs[: len(gram)])
+        if not np.array_equal(rows, training_rows):
+            rows = training_rows
+            # Centring spares libsvm's float32 cache a large common term. Unless the bias has a
+            # cost, it changes only the bias.
+            training_gram, means = submatrix(gram, rows, centred=not problem.bias_cost)
         with config_context(assume_finite=True, skip_parameter_validation=True):
-            machine, factor = _fitted(
-                problem, part, rows, {"kernel": "precomputed", "tol": tol, "max_iter": max_iter}
-            )
-        signed = np.zeros(len(gram))
-        signed[rows[machine.support_]] = factor * machine.dual_coef_[0]
-        duals = np.maximum(problem.terms.of(signed) * problem.signs, 0)
-        intercept = factor * float(machine.intercept_[0]) - float(signed[rows] @ means)
-        scores = weighted_sums(gram, signed, np.array([0, len(gram)]))[0] + intercept
-        squared_norm = float(signed @ (scores - intercept))
-        primal = problem.objective(squared_norm, scores, intercept)
-        gap = problem.gap(primal, (duals * problem.margins).sum() - squared_norm / 2)
-        solutions.append(
-            Solution(None, intercept, duals, scores, primal, gap, int(np.max(machine.n_iter_)))
-        )
+            svm, factor = _fit_svm(problem, training_gram, rows, tol, max_iter)
+        coefficients = np.zeros(len(gram))
+        coefficients[rows[svm.support_]] = factor * svm.dual_coef_[0]
+        intercept = factor * float(svm.intercept_[0]) - float(coefficients[rows] @ means)
+        n_iter = int(np.max(svm.n_iter_))
+        solutions.append(_measured_solution(problem, gram, coefficients, intercept, n_iter))
     return solutions
 
 
-def _fitted(
-    problem: Problem, gram: np.ndarray, rows: np.ndarray, options: dict[str, Any]
-) -> tuple[Any, float]:
-    """The machine that poses this problem, and the factor from its scores to ours."""
+def _fit_svm(
+    problem: Problem, gram: np.ndarray, rows: np.ndarray, tol: float, max_iter: int
+) -> tuple["BaseEstimator", float]:
+    """The scikit-learn machine that poses this problem, and the factor from its scores to ours."""
     from kmedist.solvers.sklearn_svms import SVC, SVR, OneClassSVM
 
+    options = {"kernel": "precomputed", "tol": tol, "max_iter": max_iter}
     costs = problem.costs[rows]
     if problem.bias_cost:
-        machine = OneClassSVM(nu=problem.bias_cost / costs.sum(), **options)
-        return machine.fit(gram, sample_weight=costs / costs.mean()), costs.mean()
+        svm = OneClassSVM(nu=problem.bias_cost / costs.sum(), **options)
+        return svm.fit(gram, sample_weight=costs / costs.mean()), costs.mean()
     if isinstance(problem.terms, BothSides):
-        below, above = problem.margins.reshape(2, -1)[:, rows]
-        machine = SVR(epsilon=max(0.0, -(below[0] + above[0]) / 2), **options)
-        return machine.fit(gram, (below - above) / 2, sample_weight=costs), 1.0
+        below, above = np.reshape(problem.margins, (2, -1))[:, rows]
+        svm = SVR(epsilon=max(0.0, -(below[0] + above[0]) / 2), **options)
+        return svm.fit(gram, (below - above) / 2, sample_weight=costs), 1.0
     return SVC(**options).fit(gram, problem.signs[rows] > 0, sample_weight=costs), 1.0
+
+
+def _measured_solution(
+    problem: Problem, gram: np.ndarray, coefficients: np.ndarray, intercept: float, n_iter: int
+) -> Solution:
+    """The solution that has these coefficients on the rows, with its objective and gap."""
+    duals = np.maximum(problem.terms.of(coefficients) * problem.signs, 0)
+    scores = weighted_sums(gram, coefficients, np.array([0, len(gram)]))[0] + intercept
+    squared_norm = float(coefficients @ (scores - intercept))
+    primal = problem.objective(squared_norm, scores, intercept)
+    dual = (duals * problem.margins).sum() - squared_norm / 2
+    return Solution(None, intercept, duals, scores, primal, problem.gap(primal, dual), n_iter)

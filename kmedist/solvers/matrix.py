@@ -1,7 +1,7 @@
-"""A matrix whose blocks stay on the workers, or stream from a store, while solvers ask about it."""
+"""A matrix whose blocks stay on the workers, or stream from a store, while solvers query it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,23 +9,36 @@ import dask.array as da
 import numpy as np
 
 from kmedist.cluster.execution import active_client, one_blas_thread, run
-from kmedist.cluster.graphs import add_task, add_tree, graph_of, row_bounds, row_key, unique_name
+from kmedist.cluster.graphs import (
+    Graph,
+    add_task,
+    add_tree,
+    graph_of,
+    row_bounds,
+    row_key,
+    unique_name,
+)
 from kmedist.cluster.planning import Resources
+from kmedist.solvers.newton_steps import Solving
 from kmedist.solvers.passes import MomentsQuery, Query, ScoresQuery
+from kmedist.solvers.problem import Solution
 
 # Below this size a round costs less than its messages, so one task runs the whole solver.
 _ONE_TASK_BYTES = 16 * 2**20
 _PROBLEMS_PER_PASS = 8
 
-SolverFactory = Callable[[], Generator[Query, Any, Any]]
+# A generator cannot be sent to a worker, but the function that starts one can.
+SolverFactory = Callable[[], Solving]
 
 
 class BlockMatrix:
-    """``array`` is chunked by rows alone; ``resident`` says that its blocks are held in memory."""
+    """A Dask array that is chunked by rows alone. ``resident`` says that it is held in memory."""
 
     def __init__(self, array: da.Array, resident: bool) -> None:
-        self.array, self._resident = array, resident
-        self._graph, self._bounds = graph_of(array), row_bounds(array)
+        self.array = array
+        self._resident = resident
+        self._graph = graph_of(array)
+        self._bounds = row_bounds(array)
         self._keys = [row_key(array, block) for block in range(array.numblocks[0])]
         self._threads = Resources.current().threads
 
@@ -33,140 +46,143 @@ class BlockMatrix:
     def is_small(self) -> bool:
         return self.array.nbytes <= _ONE_TASK_BYTES
 
-    def ask(self, questions: Sequence[Query]) -> list[Any]:
-        """One round: one pass over the matrix answers all the questions."""
-        graph, name, keys = dict(self._graph), unique_name("round"), []
-        groups = self._groups()
-        rows = [
-            np.r_[tuple(slice(*self._bounds[block : block + 2]) for block in group)]
-            for group in groups
-        ]
-        for group, own in zip(groups, rows, strict=True):
-            parts = [question.of_rows(own) for question in questions]
-            keys.append(
-                add_task(
-                    graph,
-                    (name, group[0]),
-                    _answer,
-                    *(self._keys[b] for b in group),
-                    questions=parts,
-                )
-            )
-        kinds = [type(question) for question in questions]
-        answers = run(graph, [add_tree(graph, keys, partial(_merge, kinds))])[0]
+    def ask(self, queries: Sequence[Query]) -> list[Any]:
+        """Answer all the queries in one pass over the matrix."""
+        graph = dict(self._graph)
+        name = unique_name("round")
+        keys = []
+        task_rows = []
+        for blocks in self._blocks_by_task():
+            rows = np.r_[tuple(map(self._rows_of, blocks))]
+            block_keys = [self._keys[block] for block in blocks]
+            parts = [query.of_rows(rows) for query in queries]
+            keys.append(add_task(graph, (name, blocks[0]), _answer, *block_keys, queries=parts))
+            task_rows.append(rows)
+        kinds = [type(query) for query in queries]
+        [answers] = run(graph, [add_tree(graph, keys, partial(_merge, kinds))])
         for kind, answer in zip(kinds, answers, strict=True):
             if kind is ScoresQuery:
-                answer[np.concatenate(rows)] = answer.copy()
+                # They come in the order of the tasks.
+                answer[np.concatenate(task_rows)] = answer.copy()
         return answers
 
-    def _groups(self) -> list[list[int]]:
-        """The blocks of each task: one task for each thread if they are in memory, else one for each block."""
-        blocks = list(range(len(self._keys)))
+    def _rows_of(self, block: int) -> slice:
+        return slice(self._bounds[block], self._bounds[block + 1])
+
+    def _blocks_by_task(self) -> list[list[int]]:
+        """Blocks in memory make one task for each thread, and streamed blocks one task each."""
         if not self._resident:
-            return [[block] for block in blocks]
-        holders: dict[Any, list[int]] = {None: blocks}
-        if client := active_client():
-            # Asked afresh each round, since workers come and go.
-            where, holders = (
-                client.sync(client.scheduler.who_has, keys=self._keys),
-                defaultdict(list),
-            )
-            for block, key in enumerate(self._keys):
-                holders[min(where.get(key) or [None])].append(block)
-        each = max(1, self._threads // len(holders))
+            return [[block] for block in range(len(self._keys))]
+        by_worker = self._blocks_by_worker()
+        threads = max(1, self._threads // len(by_worker))
         return [
-            own[thread::each] for own in holders.values() for thread in range(min(each, len(own)))
+            blocks[thread::threads]
+            for blocks in by_worker
+            for thread in range(min(threads, len(blocks)))
         ]
 
-    def in_one_task(self, function: Callable[..., Any]) -> tuple[Any, Any]:
+    def _blocks_by_worker(self) -> list[list[int]]:
+        client = active_client()
+        if client is None:
+            return [list(range(len(self._keys)))]
+        # Asked afresh each round, since workers come and go.
+        holders = client.sync(client.scheduler.who_has, keys=self._keys)
+        blocks: dict[str | None, list[int]] = defaultdict(list)
+        for block, key in enumerate(self._keys):
+            blocks[min(holders.get(key) or (), default=None)].append(block)
+        return list(blocks.values())
+
+    def in_one_task(self, function: Callable[..., np.ndarray]) -> tuple[Graph, Hashable]:
         """A graph, and the key in it of ``function(*blocks)``."""
         graph = dict(self._graph)
         return graph, add_task(graph, unique_name("whole"), function, *self._keys)
 
     def transposed_times(self, coefficients: np.ndarray) -> np.ndarray:
-        """(k, rows) to (k, columns)."""
-        return self.ask([MomentsQuery(coefficients)])[0][0]
+        """``coefficients @ X``, from shape (k, rows) to (k, columns)."""
+        [(sums, _)] = self.ask([MomentsQuery(coefficients)])
+        return sums
 
     @cached_property
     def center(self) -> np.ndarray:
-        return self.transposed_times(np.full((1, len(self.array)), 1 / len(self.array)))[0]
+        """The mean row."""
+        n_rows = len(self.array)
+        return self.transposed_times(np.full((1, n_rows), 1 / n_rows))[0]
 
     def variance(self, weights: np.ndarray) -> float:
         """The weighted mean squared distance of the rows from their weighted mean."""
         shares = weights / weights.sum()
         mean = self.transposed_times(shares[None])[0]
-        graph, name = dict(self._graph), unique_name("variance")
-        keys = [
-            add_task(
-                graph,
-                (name, block),
-                _spread,
-                key,
-                mean=mean,
-                shares=shares[slice(*self._bounds[block : block + 2])],
+        graph = dict(self._graph)
+        name = unique_name("variance")
+        keys = []
+        for block, key in enumerate(self._keys):
+            block_shares = shares[self._rows_of(block)]
+            keys.append(
+                add_task(graph, (name, block), _scatter, key, mean=mean, shares=block_shares)
             )
-            for block, key in enumerate(self._keys)
-        ]
         return float(sum(run(graph, keys)))
 
-    def drive(
-        self, recipes: Sequence[SolverFactory], advance: Callable[[], None] = lambda: None
-    ) -> list[Any]:
-        """Run solvers to their ends, and return their results. ``advance`` is called after each round."""
+    def run_solvers(
+        self, factories: Sequence[SolverFactory], advance: Callable[[], None]
+    ) -> list[Solution]:
+        """Run solvers to their ends. ``advance`` is called after each round."""
         if self.is_small:
-            graph, whole = self.in_one_task(stack_rows)
+            graph, matrix_key = self.in_one_task(_stack_rows)
             name = unique_name("solve")
-            return run(
-                graph,
-                [
-                    add_task(graph, (name, i), _drive_here, whole, recipe=r)
-                    for i, r in enumerate(recipes)
-                ],
-            )
-        batches = [
-            recipes[start : start + _PROBLEMS_PER_PASS]
-            for start in range(0, len(recipes), _PROBLEMS_PER_PASS)
-        ]
+            keys = [
+                add_task(graph, (name, i), _run_in_memory, matrix_key, factory=factory)
+                for i, factory in enumerate(factories)
+            ]
+            return run(graph, keys)
+        solutions = []
         with one_blas_thread():
-            return [result for batch in batches for result in _drive(batch, self.ask, advance)]
+            for start in range(0, len(factories), _PROBLEMS_PER_PASS):
+                batch = factories[start : start + _PROBLEMS_PER_PASS]
+                solutions += _run_together(batch, self.ask, advance)
+        return solutions
 
 
-def stack_rows(*blocks: np.ndarray) -> np.ndarray:
+def _stack_rows(*blocks: np.ndarray) -> np.ndarray:
     return np.concatenate(blocks)
 
 
-def _answer(*blocks: np.ndarray, questions: Sequence[Query]) -> list[Any]:
-    return [question.answer(blocks) for question in questions]
+def _answer(*blocks: np.ndarray, queries: Sequence[Query]) -> list[Any]:
+    return [query.answer(blocks) for query in queries]
 
 
-def _merge(kinds: Sequence[Any], *parts: list[Any]) -> list[Any]:
-    return [
-        kind.merge(answers) for kind, answers in zip(kinds, zip(*parts, strict=True), strict=True)
-    ]
+def _merge(kinds: Sequence[type[Query]], *parts: list[Any]) -> list[Any]:
+    return [kind.merge([part[i] for part in parts]) for i, kind in enumerate(kinds)]
 
 
-def _spread(block: np.ndarray, mean: np.ndarray, shares: np.ndarray) -> float:
+def _scatter(block: np.ndarray, mean: np.ndarray, shares: np.ndarray) -> float:
     deviations = block - mean.astype(block.dtype)
     return float(np.einsum("ij,ij->i", deviations, deviations) @ shares)
 
 
-def _drive_here(matrix: np.ndarray, recipe: SolverFactory) -> Any:
-    return _drive([recipe], lambda questions: _answer(matrix, questions=questions), lambda: None)[0]
+def _run_in_memory(matrix: np.ndarray, factory: SolverFactory) -> Solution:
+    def ask(queries: list[Query]) -> list[Any]:
+        return _answer(matrix, queries=queries)
+
+    [solution] = _run_together([factory], ask, lambda: None)
+    return solution
 
 
-def _drive(
-    recipes: Sequence[SolverFactory],
+def _run_together(
+    factories: Sequence[SolverFactory],
     ask: Callable[[list[Query]], list[Any]],
     advance: Callable[[], None],
-) -> list[Any]:
-    solvers, results = [recipe() for recipe in recipes], {}
-    waiting = {i: next(solver) for i, solver in enumerate(solvers)}
-    while waiting:
-        for i, answer in zip(list(waiting), ask(list(waiting.values())), strict=True):
+) -> list[Solution]:
+    """Run solvers in step, so that one pass answers the next query of each."""
+    solvers = [factory() for factory in factories]
+    queries = {i: next(solver) for i, solver in enumerate(solvers)}
+    solutions = {}
+    while queries:
+        answers = ask(list(queries.values()))
+        for i, answer in zip(list(queries), answers, strict=True):
             try:
-                waiting[i] = solvers[i].send(answer)
+                queries[i] = solvers[i].send(answer)
             except StopIteration as stop:
-                results[i] = stop.value
-                del waiting[i]
+                solutions[i] = stop.value
+                del queries[i]
         advance()
-    return [results[i] for i in range(len(solvers))]
+    return [solutions[i] for i in range(len(solvers))]

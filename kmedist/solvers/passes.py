@@ -1,11 +1,11 @@
-"""The questions that a solver asks of the matrix X. Each block answers for its own rows.
+"""The queries that a solver asks of the matrix X. Each block answers for its own rows.
 
 Blocks know nothing of the loss and keep no state, so a lost worker costs only its blocks.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class ScoresQuery:
 
     vector: np.ndarray
 
-    def of_rows(self, rows: Any) -> Self:
+    def of_rows(self, rows: np.ndarray) -> Self:
         return self
 
     def answer(self, blocks: Sequence[np.ndarray]) -> np.ndarray:
@@ -32,60 +32,74 @@ class ScoresQuery:
 
 @dataclass(frozen=True, eq=False)
 class Curvature:
-    """Σ h_i r_i r_iᵀ as ``square + factor.T @ factor``. A few rows are cheaper than their square."""
+    """A loss's Hessian, Σ h_i r_i r_iᵀ, as ``square + factor.T @ factor``.
+
+    A few rows are cheaper than their square.
+    """
 
     square: np.ndarray | None
     factor: np.ndarray
 
     @classmethod
     def of(cls, parts: Sequence["Curvature"]) -> "Curvature":
+        """The sum of some curvatures, as either a square or a factor."""
         squares = [part.square for part in parts if part.square is not None]
         factor = np.concatenate([part.factor for part in parts])
         if len(factor) > factor.shape[1] or (squares and len(factor)):
             width = factor.shape[1]
             require_memory(2 * 8 * width**2, f"The solver's curvature for {width - 1:,} features")
-            squares, factor = [*squares, factor.T @ factor], np.empty((0, factor.shape[1]))
+            squares.append(factor.T @ factor)
+            factor = np.empty((0, width))
         return cls(sum(squares[1:], squares[0]) if squares else None, factor)
 
 
 @dataclass(frozen=True, eq=False)
 class MomentsQuery:
-    """Asks for Xᵀc for each row c of ``coefficients``, and for the curvature of r_i = (x_i − center, 1)."""
+    """Asks for Xᵀc for each row c of ``coefficients``, and for a ``Curvature``.
+
+    That has h_i from ``curvatures``, and r_i = (x_i − center, 1).
+    """
 
     coefficients: np.ndarray
     curvatures: np.ndarray | None = None
     center: np.ndarray | None = None
 
-    def of_rows(self, rows: Any) -> Self:
+    def of_rows(self, rows: np.ndarray) -> Self:
         curvatures = None if self.curvatures is None else self.curvatures[rows]
         return type(self)(self.coefficients[:, rows], curvatures, self.center)
 
     def answer(self, blocks: Sequence[np.ndarray]) -> tuple[np.ndarray, Curvature]:
         width = blocks[0].shape[1]
-        sums, top = np.zeros((len(self.coefficients), width)), 0
+        sums = np.zeros((len(self.coefficients), width))
         parts = [Curvature(None, np.empty((0, width + 1)))]
+        start = 0
         for block in blocks:
-            rows, whole = slice(top, top + len(block)), np.array([0, len(block)])
-            top += len(block)
+            rows = slice(start, start + len(block))
+            start = rows.stop
+            one_run = np.array([0, len(block)])
             for total, coefficients in zip(sums, self.coefficients, strict=True):
-                total += weighted_sums(block, coefficients[rows], whole)[0]
-            if self.curvatures is not None and len(curved := np.flatnonzero(self.curvatures[rows])):
-                purpose = f"The solver's curvature for {len(curved):,} rows of {width:,} features"
-                require_memory(2 * 8 * len(curved) * width, purpose)
-                factor = np.ones((len(curved), width + 1))
-                factor[:, :-1] = block[curved]
-                factor[:, :-1] -= self.center
-                factor *= np.sqrt(self.curvatures[rows][curved])[:, None]
-                parts.append(Curvature(None, factor))
+                total += weighted_sums(block, coefficients[rows], one_run)[0]
+            if self.curvatures is not None and self.curvatures[rows].any():
+                parts.append(self._curvature_of(block, self.curvatures[rows]))
                 if sum(len(part.factor) for part in parts) > 2 * width:
                     parts = [Curvature.of(parts)]
         return sums, Curvature.of(parts)
 
+    def _curvature_of(self, block: np.ndarray, curvatures: np.ndarray) -> Curvature:
+        curved = np.flatnonzero(curvatures)
+        width = block.shape[1]
+        purpose = f"The solver's curvature for {len(curved):,} rows of {width:,} features"
+        require_memory(2 * 8 * len(curved) * width, purpose)
+        factor = np.ones((len(curved), width + 1))
+        factor[:, :-1] = block[curved]
+        factor[:, :-1] -= self.center
+        factor *= np.sqrt(curvatures[curved])[:, None]
+        return Curvature(None, factor)
+
     @staticmethod
     def merge(answers: Sequence[tuple[np.ndarray, Curvature]]) -> tuple[np.ndarray, Curvature]:
-        return np.sum([sums for sums, _ in answers], axis=0), Curvature.of(
-            [part for _, part in answers]
-        )
+        sums, curvatures = zip(*answers, strict=True)
+        return np.sum(sums, axis=0), Curvature.of(curvatures)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +108,7 @@ class RowsQuery:
 
     places: np.ndarray
 
-    def of_rows(self, rows: Any) -> Self:
+    def of_rows(self, rows: np.ndarray) -> Self:
         return type(self)(self.places[rows])
 
     def answer(self, blocks: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -104,9 +118,8 @@ class RowsQuery:
 
     @staticmethod
     def merge(answers: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-        return np.concatenate([places for places, _ in answers]), np.concatenate(
-            [rows for _, rows in answers]
-        )
+        places, rows = zip(*answers, strict=True)
+        return np.concatenate(places), np.concatenate(rows)
 
 
 Query = ScoresQuery | MomentsQuery | RowsQuery

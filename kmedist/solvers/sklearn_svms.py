@@ -1,4 +1,4 @@
-"""scikit-learn's support vector machines, made to leave the warning filters alone when they run in Dask's threads.
+"""scikit-learn's support vector machines, made to leave the warning filters alone in threads.
 
 This module is slow to import, so it is imported where it is used.
 """
@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 from sklearn import svm
 
-# scikit-learn's checks of input save the filters and put them back. Two at once can put back each other's.
+# scikit-learn's checks of input save the filters and put them back.
+# Two at once can put back each other's.
 _CHECKING = threading.Lock()
 
 

@@ -1,4 +1,4 @@
-"""How the terms of a loss follow from the rows' scores: one for each row, two, or one for each pair of rows."""
+"""How a loss's terms follow from the rows' scores: one for each row, two, or one for each pair."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -9,10 +9,11 @@ from scipy import sparse
 
 from kmedist.solvers.passes import Curvature, MomentsQuery, Query, RowsQuery
 
-Asking = Generator[Query, Any, tuple[np.ndarray, Curvature]]
+MomentsPass = Generator[Query, Any, tuple[np.ndarray, Curvature]]
 
 # A sample of this many rows for each feature gives a good enough Hessian.
-_CURVED_ROWS_PER_FEATURE, _FEWEST_FEATURES = 16, 256
+_CURVED_ROWS_PER_FEATURE = 16
+_FEWEST_FEATURES = 256
 _MOST_DENSE_ROWS = 2048
 
 
@@ -22,6 +23,7 @@ class Terms:
     has_bias: ClassVar[bool] = True
 
     def of(self, scores: np.ndarray) -> np.ndarray:
+        """The terms, from the rows' scores."""
         return scores
 
     def to_rows(self, values: np.ndarray) -> np.ndarray:
@@ -29,16 +31,15 @@ class Terms:
         return values
 
     def weights(self, of_rows: np.ndarray) -> np.ndarray:
+        """The terms' weights, from the rows'."""
         return self.of(of_rows)
 
     def moments(
         self, values: np.ndarray, curvatures: np.ndarray, center: np.ndarray, seed: int
-    ) -> Asking:
-        """Over the terms' centred vectors r: Σ value · r, and Σ curvature · r rᵀ."""
-        most = _CURVED_ROWS_PER_FEATURE * max(len(center), _FEWEST_FEATURES)
-        sums, curvature = yield MomentsQuery(
-            self.to_rows(values)[None], _sampled(self.to_rows(curvatures), most, seed), center
-        )
+    ) -> MomentsPass:
+        """Σ value · r and Σ curvature · r rᵀ, over the terms' centred vectors r."""
+        row_curvatures = _sampled(self.to_rows(curvatures), _most_curved_rows(len(center)), seed)
+        sums, curvature = yield MomentsQuery(self.to_rows(values)[None], row_curvatures, center)
         return sums[0] - values.sum() * center, curvature
 
 
@@ -66,50 +67,60 @@ class Pairs(Terms):
         return scores[self.winners] - scores[self.losers]
 
     def to_rows(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self.winners, values, self.n_rows) - np.bincount(
-            self.losers, values, self.n_rows
-        )
+        wins = np.bincount(self.winners, values, self.n_rows)
+        losses = np.bincount(self.losers, values, self.n_rows)
+        return wins - losses
 
     def weights(self, of_rows: np.ndarray) -> np.ndarray:
         return of_rows[self.winners] * of_rows[self.losers]
 
     def moments(
         self, values: np.ndarray, curvatures: np.ndarray, center: np.ndarray, seed: int
-    ) -> Asking:
-        """A pair's rows may lie on different workers, so the curved ones, or a sample of them, are fetched."""
-        width, most = (
-            len(center),
-            _CURVED_ROWS_PER_FEATURE * max(len(center), _FEWEST_FEATURES) // 2,
-        )
-        curvatures = curvatures if self.n_rows <= most else _sampled(curvatures, most // 2, seed)
+    ) -> MomentsPass:
+        """A pair's rows may lie on different workers, so the curved pairs' rows are fetched."""
+        most_rows = _most_curved_rows(len(center)) // 2
+        if self.n_rows > most_rows:
+            curvatures = _sampled(curvatures, most_rows // 2, seed)
         sums, _ = yield MomentsQuery(self.to_rows(values)[None])
+
         curved = np.flatnonzero(curvatures)
-        wanted = np.zeros(self.n_rows, bool)
-        wanted[self.winners[curved]] = wanted[self.losers[curved]] = True
-        places, rows = yield RowsQuery(np.where(wanted, np.arange(self.n_rows), -1))
-        rows, position = rows[np.argsort(places)] - center, np.cumsum(wanted) - 1
-        ends = np.stack(
-            [position[self.winners[curved]], position[self.losers[curved]]], axis=1
-        ).ravel()
+        pairs = np.stack([self.winners[curved], self.losers[curved]], axis=1).ravel()
+        is_wanted = np.zeros(self.n_rows, bool)
+        is_wanted[pairs] = True
+        places, rows = yield RowsQuery(np.where(is_wanted, np.arange(self.n_rows), -1))
+        rows = rows[np.argsort(places)] - center
+
+        positions = (np.cumsum(is_wanted) - 1)[pairs]
         entries = np.outer(np.sqrt(curvatures[curved]), [1, -1]).ravel()
-        differences = sparse.csr_array(
-            (entries, ends, 2 * np.arange(len(curved) + 1)), (len(curved), len(rows))
-        )
-        # The last row and column stand for the bias, which is given a curvature of its own and so stays put.
-        if len(curved) < width:
-            factor = np.pad(differences @ rows, (0, 1))
-            factor[-1, -1] = 1
-            return sums[0], Curvature(None, factor)
-        laplacian = differences.T @ differences
-        square = np.pad(
-            rows.T @ ((laplacian.toarray() if len(rows) <= _MOST_DENSE_ROWS else laplacian) @ rows),
-            (0, 1),
-        )
-        square[-1, -1] = 1
-        return sums[0], Curvature(square, np.empty((0, width + 1)))
+        offsets = 2 * np.arange(len(curved) + 1)
+        differences = sparse.csr_array((entries, positions, offsets), (len(curved), len(rows)))
+        return sums[0], _curvature_of_differences(differences, rows)
+
+
+def _curvature_of_differences(differences: sparse.csr_array, rows: np.ndarray) -> Curvature:
+    """The curvature whose factor is ``differences @ rows``.
+
+    The last row and column stand for the bias, which gets a curvature of its own and so stays put.
+    """
+    width = rows.shape[1]
+    if differences.shape[0] < width:
+        factor = np.pad(differences @ rows, (0, 1))
+        factor[-1, -1] = 1
+        return Curvature(None, factor)
+    laplacian = differences.T @ differences
+    if len(rows) <= _MOST_DENSE_ROWS:
+        laplacian = laplacian.toarray()
+    square = np.pad(rows.T @ (laplacian @ rows), (0, 1))
+    square[-1, -1] = 1
+    return Curvature(square, np.empty((0, width + 1)))
+
+
+def _most_curved_rows(n_features: int) -> int:
+    return _CURVED_ROWS_PER_FEATURE * max(n_features, _FEWEST_FEATURES)
 
 
 def _sampled(curvatures: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """An unbiased estimate of the curvatures, in which about ``most`` are not zero."""
     if np.count_nonzero(curvatures) <= most:
         return curvatures
     odds = np.minimum(curvatures * (most / curvatures.sum()), 1)

@@ -1,5 +1,6 @@
 """The two solvers behind one interface, and the choice between them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,14 +18,15 @@ from kmedist.errors import OptionError
 from kmedist.loops.linear import matrix_vector
 from kmedist.solvers.checkpoints import resumable
 from kmedist.solvers.hinge import solve_hinge
-from kmedist.solvers.libsvm import centred_gram, plain_gram, solve_with_libsvm
+from kmedist.solvers.libsvm import gram_of_rows, solve_with_libsvm
 from kmedist.solvers.matrix import BlockMatrix
 from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.smooth import solve_smooth
 
 SOLVERS = ("auto", "libsvm", "distributed")
-# libsvm wins on few rows with many features. With few features it crawls, and Newton's steps are cheap.
-LIBSVM_MOST_ROWS, _LIBSVM_ROWS_PER_FEATURE = 2500, 3
+# libsvm wins on few rows with many features. With few features it crawls, and Newton is cheap.
+LIBSVM_MOST_ROWS = 2500
+_LIBSVM_ROWS_PER_FEATURE = 3
 # Good enough to compare values of C.
 _ROUGH_GAP = 3e-3
 
@@ -32,13 +34,15 @@ Starts = Sequence[Solution] | None
 
 
 class Trainer(Protocol):
+    """Solves any number of problems on one matrix of features or kernel values."""
+
     name: str
 
     def variance(self, weights: np.ndarray) -> float:
         """The weighted mean squared distance of the rows from their mean, in feature space."""
 
     def explore(self, problems: Sequence[Problem], starts: Starts) -> list[Solution]:
-        """Rough solutions, for their scores. ``starts`` are those of the same folds at a smaller C."""
+        """Rough solutions, for their scores. ``starts`` are the same folds' at a smaller C."""
 
     def solve(
         self, problems: Sequence[Problem], tol: float, starts: Starts = None
@@ -47,10 +51,13 @@ class Trainer(Protocol):
 
 
 class NewtonTrainer:
+    """Our own solvers, on a matrix of features that may be spread over a cluster."""
+
     name = "distributed"
 
     def __init__(self, matrix: BlockMatrix, max_iter: int) -> None:
-        self._matrix, self._max_iter = matrix, max_iter
+        self._matrix = matrix
+        self._max_iter = max_iter
 
     def variance(self, weights: np.ndarray) -> float:
         return self._matrix.variance(weights)
@@ -66,44 +73,40 @@ class NewtonTrainer:
     def _run(
         self, problems: Sequence[Problem], tol: float, starts: Starts, label: str | None
     ) -> list[Solution]:
-        recipes = [
-            partial(
-                solver if self._matrix.is_small else resumable(solver),
-                problem,
-                self._matrix.center,
-                tol,
-                self._max_iter,
-                starts[i] if starts else None,
+        factories = []
+        for problem, start in zip(problems, starts or [None] * len(problems), strict=True):
+            solver = solve_hinge if problem.loss.is_hinge else solve_smooth
+            if not self._matrix.is_small:
+                solver = resumable(solver)
+            factories.append(
+                partial(solver, problem, self._matrix.center, tol, self._max_iter, start)
             )
-            for i, problem in enumerate(problems)
-            for solver in [solve_hinge if problem.loss.is_hinge else solve_smooth]
-        ]
         with progress.stage(label) as advance:
-            return self._matrix.drive(recipes, advance)
+            return self._matrix.run_solvers(factories, advance)
 
 
 class GramTrainer:
-    """libsvm on a Gram matrix in one block. ``polisher`` gives a trainer for what libsvm leaves short of the gap."""
+    """libsvm, on a Gram matrix in one block.
+
+    ``polisher`` gives a trainer for the problems that libsvm leaves short of the gap.
+    """
 
     name = "libsvm"
 
     def __init__(
         self, gram: da.Array, max_iter: int, polisher: Callable[[], NewtonTrainer] | None
     ) -> None:
-        self._gram, self._polisher = persist(gram), polisher
+        self._gram = persist(gram)
+        self._polisher = polisher
         # One of Newton's iterations does the work of about one of libsvm's for each row.
         self._max_iter = min(2**31 - 1, max_iter * max(len(gram), 500))
 
     def variance(self, weights: np.ndarray) -> float:
-        graph, shares = graph_of(self._gram), weights / weights.sum()
-        return run(
-            graph,
-            [
-                add_task(
-                    graph, unique_name("variance"), _variance, row_key(self._gram, 0), shares=shares
-                )
-            ],
-        )[0]
+        graph = graph_of(self._gram)
+        shares = weights / weights.sum()
+        name = unique_name("variance")
+        key = add_task(graph, name, _variance, row_key(self._gram, 0), shares=shares)
+        return run(graph, [key])[0]
 
     def explore(self, problems: Sequence[Problem], starts: Starts) -> list[Solution]:
         return self._run(problems, _ROUGH_GAP)
@@ -111,32 +114,30 @@ class GramTrainer:
     def solve(
         self, problems: Sequence[Problem], tol: float, starts: Starts = None
     ) -> list[Solution]:
-        solutions = self._completed(problems, self._run(problems, tol / 100))
-        if self._polisher and (short := [i for i, each in enumerate(solutions) if each.gap > tol]):
+        solutions = self._with_coefs(problems, self._run(problems, tol / 100))
+        unconverged = [i for i, solution in enumerate(solutions) if solution.gap > tol]
+        if self._polisher is not None and unconverged:
             polished = self._polisher().solve(
-                [problems[i] for i in short], tol, [solutions[i] for i in short]
+                [problems[i] for i in unconverged], tol, [solutions[i] for i in unconverged]
             )
-            for i, solution in zip(short, polished, strict=True):
+            for i, solution in zip(unconverged, polished, strict=True):
                 solutions[i] = solution
         return solutions
 
-    def _completed(self, problems: Sequence[Problem], solutions: list[Solution]) -> list[Solution]:
+    def _with_coefs(self, problems: Sequence[Problem], solutions: list[Solution]) -> list[Solution]:
+        """The solutions with their w, where there are features to give one."""
         return solutions
 
     def _run(self, problems: Sequence[Problem], tol: float) -> list[Solution]:
-        graph, name = graph_of(self._gram), unique_name("libsvm")
-        size = -(-len(problems) // Resources.current().threads)
+        graph = graph_of(self._gram)
+        gram_key = row_key(self._gram, 0)
+        name = unique_name("libsvm")
+        per_task = math.ceil(len(problems) / Resources.current().threads)
         solve = partial(solve_with_libsvm, tol=tol, max_iter=self._max_iter)
-        keys = [
-            add_task(
-                graph,
-                (name, start),
-                solve,
-                row_key(self._gram, 0),
-                problems=problems[start : start + size],
-            )
-            for start in range(0, len(problems), size)
-        ]
+        keys = []
+        for start in range(0, len(problems), per_task):
+            batch = problems[start : start + per_task]
+            keys.append(add_task(graph, (name, start), solve, gram_key, problems=batch))
         return [solution for part in run(graph, keys) for solution in part]
 
 
@@ -148,25 +149,29 @@ class LibsvmTrainer(GramTrainer):
     """libsvm on the Gram matrix of some features, so that its solutions get a ``coef`` too."""
 
     def __init__(self, matrix: BlockMatrix, max_iter: int, polish: bool, centred: bool) -> None:
-        whole = centred_gram if centred else plain_gram
-        (graph, key), name, m = matrix.in_one_task(whole), unique_name("gram"), len(matrix.array)
+        graph, key = matrix.in_one_task(partial(gram_of_rows, centred=centred))
+        name = unique_name("gram")
         add_task(graph, (name, 0, 0), np.asarray, key)
+        n_rows = len(matrix.array)
+        gram = array_of(graph, name, ((n_rows,), (n_rows,)), np.float64)
         polisher = partial(NewtonTrainer, matrix, max_iter) if polish else None
-        super().__init__(array_of(graph, name, ((m,), (m,)), np.float64), max_iter, polisher)
-        self._matrix, self._centred = matrix, centred
+        super().__init__(gram, max_iter, polisher)
+        self._matrix = matrix
+        self._centred = centred
 
-    def _completed(self, problems: Sequence[Problem], solutions: list[Solution]) -> list[Solution]:
-        center = self._matrix.center * self._centred
-        signed = np.stack(
+    def _with_coefs(self, problems: Sequence[Problem], solutions: list[Solution]) -> list[Solution]:
+        center = self._matrix.center if self._centred else np.zeros(self._matrix.array.shape[1])
+        coefficients = np.stack(
             [
-                problem.row_coefficients(each.duals)
-                for each, problem in zip(solutions, problems, strict=True)
+                problem.row_coefficients(solution.duals)
+                for problem, solution in zip(problems, solutions, strict=True)
             ]
         )
-        coefs = self._matrix.transposed_times(signed) - np.outer(signed.sum(axis=1), center)
+        coefs = self._matrix.transposed_times(coefficients)
+        coefs = coefs - np.outer(coefficients.sum(axis=1), center)
         return [
-            replace(each, coef=coef, intercept=each.intercept - float(coef @ center))
-            for each, coef in zip(solutions, coefs, strict=True)
+            replace(solution, coef=coef, intercept=solution.intercept - float(coef @ center))
+            for solution, coef in zip(solutions, coefs, strict=True)
         ]
 
 
@@ -179,21 +184,18 @@ def gram_fits(n_rows: int) -> bool:
 def require_gram_fits(n_rows: int) -> None:
     if not gram_fits(n_rows):
         raise OptionError(
-            f"libsvm needs the Gram matrix of all {n_rows:,} bags ({format_bytes(8 * n_rows**2)}) in one worker, "
-            "and it does not fit. Use solver='auto' or 'distributed'."
+            f"libsvm needs the Gram matrix of all {n_rows:,} bags ({format_bytes(8 * n_rows**2)}) "
+            "in one worker, and it does not fit. Use solver='auto' or 'distributed'."
         )
 
 
 def trainer_for(matrix: BlockMatrix, solver: str, max_iter: int, centred: bool = True) -> Trainer:
-    """``centred`` is false for a problem in which the origin matters."""
+    """The trainer that suits the matrix. ``centred`` is false for a problem in which the origin matters."""
     n_rows, n_features = matrix.array.shape
     if solver == "libsvm":
         require_gram_fits(n_rows)
         return LibsvmTrainer(matrix, max_iter, polish=False, centred=centred)
-    if (
-        solver == "auto"
-        and n_rows <= min(LIBSVM_MOST_ROWS, _LIBSVM_ROWS_PER_FEATURE * n_features)
-        and gram_fits(n_rows)
-    ):
+    suits_libsvm = n_rows <= min(LIBSVM_MOST_ROWS, _LIBSVM_ROWS_PER_FEATURE * n_features)
+    if solver == "auto" and suits_libsvm and gram_fits(n_rows):
         return LibsvmTrainer(matrix, max_iter, polish=True, centred=centred)
     return NewtonTrainer(matrix, max_iter)
