@@ -1,1 +1,4 @@
-"""Speed and memory, measured beside a peer in one run. Run `python -m benchmarks [name ...]` on an idle machine."""
+"""Speed and memory, measured beside a peer in one run.
+
+Run `python -m benchmarks [name ...]` on an idle machine.
+"""

@@ -1,4 +1,6 @@
-"""4 million points to 1,024 random features, in bags of different sizes; one thread, set-up included."""
+"""4 million points to 1,024 random features, in bags of different sizes; one thread, set-up
+included.
+"""
 
 from functools import partial
 
@@ -25,7 +27,8 @@ def embed(bags: km.Bags) -> int:
 def main() -> None:
     header("d", "bags of 200", "bags of 10", "from 1 to a million")
     for d in (2, 16, 128):
-        points, rates = np.random.default_rng(0).standard_normal((POINTS, d), np.float32), []
+        points = np.random.default_rng(0).standard_normal((POINTS, d), np.float32)
+        rates = []
         for sizes in (np.full(POINTS // 200, 200), np.full(POINTS // 10, 10), spread_sizes()):
             bags = km.Bags(points[: sizes.sum()], np.r_[0, sizes.cumsum()])
             with one_thread():

@@ -1,4 +1,6 @@
-"""How well held-out scores calibrate probabilities and anomaly thresholds: python -m benchmarks.calibration."""
+"""How well held-out scores calibrate probabilities and anomaly thresholds: python -m
+benchmarks.calibration.
+"""
 
 import sys
 import warnings

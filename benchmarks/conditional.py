@@ -1,4 +1,6 @@
-"""Conditional quantiles of a curved, skewed response of 8 columns: beside a quantile forest, and on small workers."""
+"""Conditional quantiles of a curved, skewed response of 8 columns: beside a quantile forest, and on
+small workers.
+"""
 
 import tempfile
 
@@ -58,14 +60,16 @@ def on_small_workers() -> None:
             ]
         ).to_zarr(f"{folder}/rows")
         with small_cluster("fit 10 million rows from Zarr, then 19 quantiles at 1 million queries"):
-            rows, test = da.from_zarr(f"{folder}/rows"), draw(1_000_000, 100)
+            rows = da.from_zarr(f"{folder}/rows")
+            test = draw(1_000_000, 100)
             quantiles = ours(rows, test)
     print(f"\nPinball loss {loss(test[:, 8], quantiles)}\n")
 
 
 def main() -> None:
     on_small_workers()
-    train, test = draw(1_000_000, 0), draw(100_000, 100)
+    train = draw(1_000_000, 0)
+    test = draw(100_000, 100)
     header("1 million rows, 100,000 queries, all cores", "time", "pinball loss")
     fast, quantiles = best_time(lambda: ours(train, test), 1)
     row("kmedist", f"{fast:.1f} s", loss(test[:, 8], quantiles))

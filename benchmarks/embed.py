@@ -1,4 +1,4 @@
-"""5,000 bags of 200 points to 1,024 random features; float32, one thread a side, set-up included."""
+"""5,000 bags of 200 points to 1,024 random features; float32, one thread a side, with set-up."""
 
 from functools import partial
 from typing import Any
@@ -10,7 +10,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 import kmedist as km
 from benchmarks.measuring import best_time, gaussian_bags, header, one_thread, relative_error, row
 
-SIZE, JUDGED_BAGS, SEEDS = 200, 30, 10
+SIZE = 200
+JUDGED_BAGS = 30
+SEEDS = 10
 
 
 def ours(bags: km.Bags, gamma: float, seed: int = 0) -> np.ndarray:
@@ -55,17 +57,16 @@ def main() -> None:
     )
     for d in (2, 16, 128):
         bags = gaussian_bags(5000, SIZE, d)
-        few, gamma = bags[:JUDGED_BAGS], gamma_for(bags)
+        few = bags[:JUDGED_BAGS]
+        gamma = gamma_for(bags)
         exact = exact_gram(few, gamma)
         with one_thread():
             batch = min(
                 (1, 5, 25),
                 key=lambda size: best_time(partial(theirs, bags[:100], gamma, 0, size))[0],
             )
-            fast, slow = (
-                best_time(partial(ours, bags, gamma), 7)[0],
-                best_time(partial(theirs, bags, gamma, 0, batch))[0],
-            )
+            fast = best_time(partial(ours, bags, gamma), 7)[0]
+            slow = best_time(partial(theirs, bags, gamma, 0, batch))[0]
             small, large = (
                 np.mean(
                     [

@@ -1,4 +1,6 @@
-"""5,000 bags of 200 points, at the fewest features that give a Gram error of 1%; one thread, set-up included."""
+"""5,000 bags of 200 points, at the fewest features that give a Gram error of 1%; one thread, set-up
+included.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +13,8 @@ import kmedist as km
 from benchmarks.embed import SIZE, exact_gram, gamma_for, mean_features
 from benchmarks.measuring import best_time, gaussian_bags, header, one_thread, relative_error, row
 
-SEEDS, JUDGED_BAGS = 5, 30
+SEEDS = 5
+JUDGED_BAGS = 30
 SIZES = [2 * round(2 ** (power / 2)) for power in range(4, 29)]
 Way = Callable[[km.Bags, float, int, int], Any]
 
@@ -53,7 +56,8 @@ def main() -> None:
     header("d", "way", "features", "error", "time", "as a multiple of our best")
     for d in (4, 16):
         bags = gaussian_bags(5000, SIZE, d)
-        found, gamma = {}, gamma_for(bags)
+        found = {}
+        gamma = gamma_for(bags)
         with one_thread(), km.errors.set_aside():
             for name, way in ways.items():
                 size, error = fewest(way, bags, gamma)

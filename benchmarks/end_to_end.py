@@ -1,4 +1,6 @@
-"""A file of 10 million rows × 8 in 1,000 bags, to five-fold cross-validated scores; both sides on all cores."""
+"""A file of 10 million rows × 8 in 1,000 bags, to five-fold cross-validated scores; both sides on
+all cores.
+"""
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +20,9 @@ from threadpoolctl import threadpool_limits
 import kmedist as km
 from benchmarks.measuring import best_time, gaussian_bags, header, row
 
-BAGS, SIZE, BATCH = 1000, 10_000, 500
+BAGS = 1000
+SIZE = 10_000
+BATCH = 500
 
 
 def table() -> pa.Table:
@@ -35,13 +39,15 @@ def ours(path: str, features: str) -> float:
 
 
 def theirs(path: str) -> float:
-    """Float32, batches that stay in cache, a thread for each core, and C chosen within each fold."""
+    """Float32, batches that stay in cache, a thread a core, and C chosen within each fold."""
     frame = (
         pd.read_parquet(path) if path.endswith("parquet") else pd.read_csv(path, engine="pyarrow")
     )
     points = np.ascontiguousarray(frame.filter(like="x").to_numpy(np.float32))
-    sample, members = points[:: len(points) // 1000], list(frame.groupby("bag").indices.values())
-    mean, spread = sample.mean(axis=0), sample.std(axis=0)
+    sample = points[:: len(points) // 1000]
+    members = list(frame.groupby("bag").indices.values())
+    mean = sample.mean(axis=0)
+    spread = sample.std(axis=0)
     gamma = 1 / (2 * np.median(pdist(sample / spread, "sqeuclidean")))
     sampler = RBFSampler(gamma=gamma, n_components=1024, random_state=0).fit(sample)
 

@@ -1,4 +1,4 @@
-"""The exact RBF Gram matrix between two collections of 200-point bags; float32, one thread a side."""
+"""The exact RBF Gram matrix between two sets of 200-point bags; float32, one thread a side."""
 
 import os
 from functools import partial
@@ -9,7 +9,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 import kmedist as km
 from benchmarks.measuring import best_time, gaussian_bags, header, one_thread, relative_error, row
 
-SIZE, BAGS = 200, 150
+SIZE = 200
+BAGS = 150
 
 
 def ours(a: km.Bags, b: km.Bags | None, gamma: float) -> np.ndarray:
@@ -21,7 +22,9 @@ def scikit_learn(a: km.Bags, b: km.Bags, gamma: float, batch: int) -> np.ndarray
         values = rbf_kernel(x[i : i + rows], z[j : j + rows], gamma=gamma)
         return values.reshape(batch, SIZE, batch, SIZE).mean(axis=(1, 3))
 
-    x, z, rows = a.samples, b.samples, batch * SIZE
+    x = a.samples
+    z = b.samples
+    rows = batch * SIZE
     return np.block([[block(i, j) for j in range(0, len(z), rows)] for i in range(0, len(x), rows)])
 
 
@@ -29,7 +32,8 @@ def keops(a: km.Bags, b: km.Bags, gamma: float) -> np.ndarray:
     """One fused reduction for each column bag."""
     from pykeops.numpy import LazyTensor
 
-    x, columns = LazyTensor(a.samples[:, None] * np.float32(gamma**0.5)), []
+    x = LazyTensor(a.samples[:, None] * np.float32(gamma**0.5))
+    columns = []
     for bag in b:
         sums = (
             (-((x - LazyTensor(bag[None] * np.float32(gamma**0.5))) ** 2).sum(-1)).exp().sum(axis=1)
@@ -42,11 +46,9 @@ def main() -> None:
     os.environ["PYKEOPS_VERBOSE"] = "0"
     header("d", "kmedist", "per pair", "within one", "rbf_kernel", "speed-up", "KeOps", "speed-up")
     for d in (2, 16, 128):
-        a, b, gamma = (
-            gaussian_bags(BAGS, SIZE, d),
-            gaussian_bags(BAGS, SIZE, d, seed=1),
-            1 / (6 * d),
-        )
+        a = gaussian_bags(BAGS, SIZE, d)
+        b = gaussian_bags(BAGS, SIZE, d, seed=1)
+        gamma = 1 / (6 * d)
         # Run once first, so that its OpenMP library is loaded by the time that threads are limited.
         with_keops = d == 16 and keops(a[:1], b[:1], gamma).size
         with one_thread():
@@ -54,10 +56,8 @@ def main() -> None:
                 (2, 5, 10),
                 key=lambda n: best_time(partial(scikit_learn, a[:20], b[:20], gamma, n))[0],
             )
-            (fast, found), within = (
-                best_time(partial(ours, a, b, gamma)),
-                best_time(partial(ours, a, None, gamma))[0],
-            )
+            (fast, found) = best_time(partial(ours, a, b, gamma))
+            within = best_time(partial(ours, a, None, gamma))[0]
             cells = [
                 d,
                 f"{fast:.2f} s",

@@ -13,7 +13,8 @@ from pyarrow import csv
 import kmedist as km
 from benchmarks.measuring import best_time, header, row, small_cluster
 
-BAG_SIZE, AT_ONCE = 50, 500_000
+BAG_SIZE = 50
+AT_ONCE = 500_000
 
 
 def write_table(path: str, n_rows: int, d: int, shuffled: bool) -> None:
@@ -59,7 +60,8 @@ def ingest(source: str, **options: str) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        table, roles = f"{folder}/table.csv", {"bag": "bag", "label": "label"}
+        table = f"{folder}/table.csv"
+        roles = {"bag": "bag", "label": "label"}
         header("5 million rows × 8, on threads", "pyarrow's read", "ingest", "ratio")
         for shuffled in (False, True):
             write_table(table, 5_000_000, 8, shuffled)

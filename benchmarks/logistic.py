@@ -1,4 +1,6 @@
-"""The logistic loss on 100,000 × 512 bag embeddings that are held by a LocalCluster, beside dask-ml."""
+"""The logistic loss on 100,000 × 512 bag embeddings that are held by a LocalCluster, beside
+dask-ml.
+"""
 
 import warnings
 from functools import partial
@@ -25,10 +27,8 @@ def main() -> None:
     with km.connect() as client, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         embeddings, signs = labelled_embeddings()
-        values, rows = (
-            embeddings.values.compute(),
-            -(-len(signs) // sum(client.nthreads().values())),
-        )
+        values = embeddings.values.compute()
+        rows = -(-len(signs) // sum(client.nthreads().values()))
         model = km.SMMClassifier(level2=None, loss="logistic", C=1, calibrate=False)
         fast, ours = best_time(partial(model.fit, embeddings, signs))
         row("kmedist", f"{fast:.2f} s", "", "")
@@ -37,7 +37,8 @@ def main() -> None:
             [embeddings.values.rechunk((rows, -1)).astype(float), da.from_array(signs > 0, rows)]
         )
         wait([x, y])
-        # Its default, ADMM, is far slower. Left to itself it would standardise the columns, which is another problem.
+        # Its default, ADMM, is far slower. Left to itself it would standardise the columns, which
+        # is another problem.
         peer = LogisticRegression(C=1, solver="lbfgs", solver_kwargs={"normalize": False})
         slow, theirs = best_time(partial(peer.fit, x, y), 1)
         excess = objective(theirs, values, signs) / objective(ours, values, signs) - 1

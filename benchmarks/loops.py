@@ -1,4 +1,4 @@
-"""The inner loops' multiply-adds, as a share of the rate of a float32 matrix product; one thread."""
+"""The inner loops' multiply-adds, as a share of a float32 matrix product's rate; one thread."""
 
 from functools import partial
 
@@ -9,7 +9,8 @@ from benchmarks.measuring import best_time, gaussian_bags, header, one_thread, r
 from kmedist.loops.simd import VECTOR_BYTES
 
 # Beyond the d of the projection: two polynomials of degree 5 and two sums; or one and one.
-FOURIER_EXTRA, GRAM_EXTRA = 12, 6
+FOURIER_EXTRA = 12
+GRAM_EXTRA = 6
 
 
 def main() -> None:
@@ -17,18 +18,21 @@ def main() -> None:
     with one_thread():
         rate = len(square) ** 3 / best_time(partial(np.matmul, square, square.copy()), 7)[0]
         print(
-            f"The product runs at {2 * rate / 1e9:.0f} GFLOP/s. Vectors have {8 * VECTOR_BYTES} bits.\n"
+            f"The product runs at {2 * rate / 1e9:.0f} GFLOP/s. "
+            f"Vectors have {8 * VECTOR_BYTES} bits.\n"
         )
         header(
             "d", "a random feature", "share of the limit", "a pair of points", "share of the limit"
         )
         for d in (2, 16, 128):
-            bags, kernel = gaussian_bags(1000, 200, d), km.RBF((3 * d) ** 0.5)
+            bags = gaussian_bags(1000, 200, d)
+            kernel = km.RBF((3 * d) ** 0.5)
             # Structured features skip most of the multiply-adds, so they have no such limit.
             features = km.embed(
                 bags, kernel=kernel, features=km.RandomFeatures(method="orthogonal")
             ).features
-            block, few = bags.as_block(), bags[:60].as_block()
+            block = bags.as_block()
+            few = bags[:60].as_block()
             feature = (
                 best_time(partial(features.sums, block), 7)[0] / len(block) / features.n_components
             )

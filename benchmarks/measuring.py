@@ -55,17 +55,22 @@ def relative_error(actual: np.ndarray, exact: np.ndarray) -> float:
 
 @contextmanager
 def small_cluster(name: str) -> Iterator[None]:
-    """Run a job on two workers of 1 GB, and print its time and peak memory. A lost worker is an error."""
+    """Run a job on two workers of 1 GB, and print its time and peak memory.
+
+    A lost worker is an error.
+    """
     with km.connect(workers=2, memory="1GB") as client:
         workers = client.run(os.getpid)
         processes = [psutil.Process(pid) for pid in (os.getpid(), *workers.values())]
-        peaks, done = np.zeros(len(processes)), threading.Event()
+        peaks = np.zeros(len(processes))
+        done = threading.Event()
 
         def watch() -> None:
             while not done.wait(0.02):
                 np.maximum(peaks, [process.memory_info().rss for process in processes], out=peaks)
 
-        watcher, began = threading.Thread(target=watch), time.perf_counter()
+        watcher = threading.Thread(target=watch)
+        began = time.perf_counter()
         watcher.start()
         try:
             yield

@@ -46,5 +46,6 @@ def main() -> None:
         with small_cluster("predict its rows"):
             accuracy = model.score(gram, wide)
         print(
-            f"\nRank {model.coef_.shape[1]}, factor's error {model.level2_error_:.0e}, training accuracy {accuracy:.3f}"
+            f"\nRank {model.coef_.shape[1]}, factor's error {model.level2_error_:.0e}, "
+            f"training accuracy {accuracy:.3f}"
         )

@@ -1,4 +1,7 @@
-"""What the client spends on planning to embed 10 billion points × 8 for 100 workers. Nothing is read or run."""
+"""What the client spends on planning to embed 10 billion points × 8 for 100 workers.
+
+Nothing is read or run.
+"""
 
 import time
 
@@ -14,23 +17,28 @@ from kmedist.embedding.plan import plan_embedding
 from kmedist.store.arrays import StoredArray
 from kmedist.store.location import Location
 
-POINTS, BAG_SIZE, WORKERS = 10**10, 10_000, 100
+POINTS = 10**10
+BAG_SIZE = 10_000
+WORKERS = 100
 
 
 def main() -> None:
     features = km.embed(gaussian_bags(50, 200, 8), features=km.RandomFeatures(512)).features
-    like, chunks = np.broadcast_to(np.float32(0), (POINTS, 8)), (chunk_rows(POINTS, 32), 8)
+    like = np.broadcast_to(np.float32(0), (POINTS, 8))
+    chunks = (chunk_rows(POINTS, 32), 8)
     stored = StoredArray.describe(
         Location("/nowhere"), "g", "samples", like, chunks, ("point", "column")
     )
-    began, before = time.perf_counter(), psutil.Process().memory_info().rss
+    began = time.perf_counter()
+    before = psutil.Process().memory_info().rss
     values, _ = plan_embedding(
         km.Bags(stored.to_dask(), np.arange(0, POINTS + 1, BAG_SIZE)), features
     )
     packed, keys = bundled(
         graph := graph_of(values), [key for (key,) in values.__dask_keys__()], WORKERS
     )
-    seconds, grown = time.perf_counter() - began, psutil.Process().memory_info().rss - before
+    seconds = time.perf_counter() - began
+    grown = psutil.Process().memory_info().rss - before
     sent = sum(len(packed[key].func.keywords["content"]) for key in keys)
     header("steps", "tasks", "time", "memory", "sent to the scheduler")
     row(

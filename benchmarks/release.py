@@ -1,4 +1,7 @@
-"""Our side of `embed`, `gram`, `solver` and `workers`, beside the first release's. It needs the git history."""
+"""Our side of `embed`, `gram`, `solver` and `workers`, beside the first release's.
+
+It needs the git history.
+"""
 
 import json
 import os

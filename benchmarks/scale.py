@@ -14,7 +14,8 @@ import kmedist as km
 from benchmarks.measuring import header, small_cluster
 from kmedist.cli.command import planned
 
-BAG_SIZE, BLOCK_BAGS = 200, 2500
+BAG_SIZE = 200
+BLOCK_BAGS = 2500
 
 
 def block(seed: int) -> np.ndarray:
@@ -66,8 +67,10 @@ def main() -> None:
                 )
             peak = traced_peak(partial(job, store=f"{folder}/traced"))
         notes.append(
-            f"{n_bags:,} bags: accuracy {accuracy:.3f}. Embedding took {wall:.1f} s (planned: {plan['seconds']:.1f} s) "
-            f"for {plan['n_tasks']:,} tasks, with {here:.1f} s on the client and scheduler. A task took "
+            f"{n_bags:,} bags: accuracy {accuracy:.3f}. "
+            f"Embedding took {wall:.1f} s (planned: {plan['seconds']:.1f} s) "
+            f"for {plan['n_tasks']:,} tasks, with {here:.1f} s on the client and scheduler. "
+            "A task took "
             f"{peak / 1e6:.0f} MB (planned: {plan['task_bytes'] / 1e6:.0f} MB)."
         )
     print("", *notes, sep="\n")

@@ -16,10 +16,8 @@ def main() -> None:
     grid = {"kernel__lengthscale": [2.0, 3.0, 5.0, 8.0], "C": [0.1, 1.0, 10.0, 100.0, 1000.0]}
     header("features", "SMMSearchCV", "GridSearchCV", "speed-up", "best accuracies")
     for features in ("random", "auto"):
-        model, options = (
-            km.SMMClassifier(features=features, calibrate=False),
-            {"cv": StratifiedKFold(5), "scoring": "accuracy"},
-        )
+        model = km.SMMClassifier(features=features, calibrate=False)
+        options = {"cv": StratifiedKFold(5), "scoring": "accuracy"}
         (ours, found), (theirs, expected) = (
             best_time(partial(kind(model, grid, **options).fit, bags, y), repeats)
             for kind, repeats in ((km.SMMSearchCV, 2), (GridSearchCV, 1))

@@ -1,6 +1,8 @@
-"""65,536 rows to 256 beside goodpoints' Compress++ (g = 4), on one thread; and 100 million rows on small workers.
+"""65,536 rows to 256 beside goodpoints' Compress++ (g = 4), on one thread; and 100 million rows on
+small workers.
 
-KMEDIST_DATA names a folder with flights.csv.zip and crohn/cells.parquet. Without it the tables are synthetic.
+KMEDIST_DATA names a folder with flights.csv.zip and crohn/cells.parquet. Without it the tables are
+synthetic.
 """
 
 import os

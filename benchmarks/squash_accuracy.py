@@ -1,4 +1,7 @@
-"""What is learned from squashed data. KMEDIST_DATA names a folder with quasars.tab.gz, uci/ and crohn/."""
+"""What is learned from squashed data.
+
+KMEDIST_DATA names a folder with quasars.tab.gz, uci/ and crohn/.
+"""
 
 import os
 
@@ -42,7 +45,9 @@ def main() -> None:
     )
     for name, (x, y, n, gamma) in problems(folder).items():
         order = np.random.default_rng(1).permutation(len(x))
-        x, y, found = ((x - x.mean(axis=0)) / x.std(axis=0))[order], y[order], []
+        x = ((x - x.mean(axis=0)) / x.std(axis=0))[order]
+        y = y[order]
+        found = []
         for seed in range(5):
             rows = np.random.default_rng(seed).choice(n, n // 100, replace=False)
             random = [
@@ -57,10 +62,8 @@ def main() -> None:
                     *random,
                 ]
             )
-        (ours, *random), full = (
-            np.mean(found, axis=0),
-            SVC(gamma=gamma, cache_size=2000).fit(x[:n], y[:n]).score(x[n:], y[n:]),
-        )
+        (ours, *random) = np.mean(found, axis=0)
+        full = SVC(gamma=gamma, cache_size=2000).fit(x[:n], y[:n]).score(x[n:], y[n:])
         row(
             name,
             *(f"{each:.3f}" for each in (full, max(random), ours)),
@@ -72,12 +75,14 @@ def main() -> None:
         label="status",
         label_table=f"{folder}/crohn/people.csv",
     )
-    small, exact = km.squash_bags(cells, 100), km.gram(cells)
+    small = km.squash_bags(cells, 100)
+    exact = km.gram(cells)
     error = relative_error(np.asarray(km.gram(small, like=exact).values), np.asarray(exact.values))
     areas = [
         km.evaluate(km.SMMClassifier(), each, repeats=5, baselines=[]).metrics["roc_auc"]
         for each in (cells, small)
     ]
     print(
-        f"\nCrohn's cells, 100 for each person: AUROC {areas[0]:.3f} becomes {areas[1]:.3f}; Gram error {error:.1e}"
+        f"\nCrohn's cells, 100 for each person: AUROC {areas[0]:.3f} becomes {areas[1]:.3f}; "
+        f"Gram error {error:.1e}"
     )

@@ -14,9 +14,11 @@ def main() -> None:
         ("linear", 5000, 1, 200),
         ("linear", 500, 1.5, 100),
     ]:
-        rng, rejected = np.random.default_rng(0), 0
+        rng = np.random.default_rng(0)
+        rejected = 0
         for seed in range(trials):
-            x, y = rng.normal(size=(n, 5)), rng.normal(size=(n, 5)) * variance**0.5
+            x = rng.normal(size=(n, 5))
+            y = rng.normal(size=(n, 5)) * variance**0.5
             features = "random" if method == "linear" else "auto"
             found = km.two_sample_test(
                 x, y, method=method, features=features, n_permutations=199, random_state=seed

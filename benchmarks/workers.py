@@ -1,4 +1,6 @@
-"""On a LocalCluster, from Zarr to Zarr, beside bare processes that run only the inner loop on data in memory."""
+"""On a LocalCluster, from Zarr to Zarr, beside bare processes that run only the inner loop on data
+in memory.
+"""
 
 import multiprocessing
 import shutil
@@ -12,24 +14,30 @@ import kmedist as km
 from benchmarks.measuring import gaussian_bags, header, one_thread, row
 from benchmarks.scale import BAG_SIZE, stored
 
-EMBEDDED, COMPARED, COLUMNS, ROUNDS = 200_000, 1200, 8, 5
+EMBEDDED = 200_000
+COMPARED = 1200
+COLUMNS = 8
+ROUNDS = 5
 
 
 def bare(job: str) -> float:
-    """The seconds that one process would take over the whole job, at the rate that it keeps for a few."""
-    bags, kernel = gaussian_bags(2000, BAG_SIZE, COLUMNS), km.RBF(4.0)
+    """The seconds that one process would take over the whole job, at the rate that it keeps for a
+    few.
+    """
+    bags = gaussian_bags(2000, BAG_SIZE, COLUMNS)
+    kernel = km.RBF(4.0)
     with one_thread():
         if job == "embed":
             features = km.embed(bags[:50], kernel=kernel, features="random").features
-            loop, share = partial(features.sums, bags.as_block()), len(bags) / EMBEDDED
+            loop = partial(features.sums, bags.as_block())
+            share = len(bags) / EMBEDDED
         else:
             few = bags[:100].as_block()
-            loop, share = (
-                partial(kernel.pair_sums, few, few, "float32"),
-                2 * few.n_bags**2 / COMPARED**2,
-            )
+            loop = partial(kernel.pair_sums, few, few, "float32")
+            share = 2 * few.n_bags**2 / COMPARED**2
         loop()
-        began, count = time.perf_counter(), 0
+        began = time.perf_counter()
+        count = 0
         while time.perf_counter() - began < 4:
             loop()
             count += 1
@@ -41,7 +49,8 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
         multiprocessing.get_context("spawn").Pool(2) as pool,
     ):
-        bags, times = stored(f"{folder}/bags", EMBEDDED), {}
+        bags = stored(f"{folder}/bags", EMBEDDED)
+        times = {}
         jobs = {
             "embed": partial(km.embed, bags, features="random"),
             "gram": partial(km.gram, bags[:COMPARED]),

@@ -1,4 +1,4 @@
-"""Learning from distributions: kernel mean embeddings and support measure machines on Dask and Zarr."""
+"""Learning from distributions: kernel mean embeddings and support measure machines."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""Classify bags from a long table: read, embed to Zarr, fit an SMM, and predict held-out or new bags.
+"""Classify bags: read, embed to Zarr, fit an SMM, and predict held-out or new bags.
 
     python pipelines/classify_bags.py cells.parquet --bag person --label status -o out --workers 4
 
@@ -15,11 +15,11 @@ import kmedist as km
 
 def classify(args: argparse.Namespace) -> None:
     data = km.read_bags(args.data, **common.reading(args))
-    train, test = (
-        (data, km.read_bags(args.predict, like=data))
-        if args.predict
-        else common.hold_out(data, args.seed, True)
-    )
+    if args.predict:
+        train = data
+        test = km.read_bags(args.predict, like=data)
+    else:
+        train, test = common.hold_out(data, args.seed, by_class=True)
 
     store = f"{args.output}/embeddings.zarr"
     embeddings = km.embed(train, store=store, overwrite=args.overwrite, random_state=args.seed)

@@ -1,7 +1,9 @@
-"""What the pipelines share: flags for reading and for the cluster, and exit statuses. Copy it along with them.
+"""What the pipelines share: flags for reading and for the cluster, and exit statuses.
 
-Each runs on threads by default, on a LocalCluster with --workers, and on your own cluster with --scheduler, whose
-workers must all see the output folder.
+Copy it along with them.
+
+Each runs on threads by default, on a LocalCluster with --workers, and on your own cluster with
+--scheduler, whose workers must all see the output folder.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Learn how a response is distributed at each row, store the model, and plot its density along one column.
+"""Learn how a response is distributed at each row, and plot its density along one column.
 
     python pipelines/conditional_density.py geyser.csv --columns waiting --label duration -o out
 
@@ -28,13 +28,15 @@ def learn(args: argparse.Namespace) -> None:
     model.save(f"{args.output}/model.zarr", overwrite=args.overwrite)
     print(f"{model.kernel_}, ε = {model.regularization_:.2g}, detrend = {model.detrend_}")
 
-    step, column = len(table) // MOST_SHOWN + 1, table.columns.index(along)
-    x, y = np.asarray(table.values[::step]), np.asarray(table.labels[::step])
+    step = len(table) // MOST_SHOWN + 1
+    column = table.columns.index(along)
+    x = np.asarray(table.values[::step])
+    y = np.asarray(table.labels[::step])
     queries = np.tile(np.median(x, axis=0), (200, 1))
     queries[:, column] = xs = np.linspace(x[:, column].min(), x[:, column].max(), 200)
     ys = np.linspace(y.min() - 0.1 * np.ptp(y), y.max() + 0.1 * np.ptp(y), 200)
-    found = model.predict_distribution(queries)
-    density = found.pdf(ys)
+    distributions = model.predict_distribution(queries)
+    density = distributions.pdf(ys)
 
     figure = Figure((10, 4), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
@@ -42,7 +44,7 @@ def learn(args: argparse.Namespace) -> None:
         xs, ys, (density / density.max(axis=1, keepdims=True)).T, cmap="Blues", vmax=1.3
     )
     left.plot(x[:, column], y, "k.", markersize=3)
-    left.plot(xs, found.quantile([0.05, 0.95]), color="0.3", linewidth=1, linestyle="--")
+    left.plot(xs, distributions.quantile([0.05, 0.95]), color="0.3", linewidth=1, linestyle="--")
     left.set(
         xlabel=along,
         ylabel=args.label,

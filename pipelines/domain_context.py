@@ -1,4 +1,4 @@
-"""Predict single rows in groups that were not seen in training, with and without each group's embedding.
+"""Predict single rows in unseen groups, with and without each group's embedding.
 
     python pipelines/domain_context.py pupils.csv --group school --label score
 
@@ -20,11 +20,11 @@ def compare(args: argparse.Namespace) -> None:
     table = km.read_table(args.data, **common.reading(args))
     if table.groups is None or table.labels is None:
         raise km.KmedistError("Name the columns of groups and of labels, with --group and --label.")
-    groups, y, rows = np.asarray(table.groups), np.asarray(table.labels), scale(np.asarray(table))
-    frame, kind = (
-        pd.DataFrame(rows).assign(group=groups),
-        km.SMMClassifier if y.dtype == object else km.SMMRegressor,
-    )
+    groups = np.asarray(table.groups)
+    y = np.asarray(table.labels)
+    rows = scale(np.asarray(table))
+    frame = pd.DataFrame(rows).assign(group=groups)
+    kind = km.SMMClassifier if y.dtype == object else km.SMMRegressor
     scores: dict[str, list[float]] = {"rows alone": [], "with context": []}
     for train, test in GroupKFold(5, shuffle=True, random_state=args.seed).split(rows, y, groups):
         joined = (

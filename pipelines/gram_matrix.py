@@ -1,6 +1,6 @@
-"""Write the exact Gram matrix between the bags of a long table to Zarr, and cross-validate an SMM on it.
+"""Write the exact Gram matrix between bags to Zarr, and cross-validate an SMM on it.
 
-    python pipelines/gram_matrix.py cells.parquet --bag person --label status -o gram.zarr --workers 4
+    python pipelines/gram_matrix.py cells.csv --bag person --label status -o gram.zarr --workers 4
 
 Run it again to resume.
 """

@@ -1,9 +1,9 @@
-"""Repeat the experiment in the supplement to Kanagawa and Fukumizu (2014), with raw and with normalised weights.
+"""Repeat the experiment in Kanagawa and Fukumizu's (2014) supplement, raw and normalised.
 
     python pipelines/recovery_table.py --runs 400
 
-x is uniform on [0, 1] and y is N(x, 1); k = exp(−(x − x′)²) and ε = n^(−1/4). The table has the mean absolute error of
-two probabilities at x = 0.5, and the rate at which it falls with n.
+x is uniform on [0, 1] and y is N(x, 1); k = exp(−(x − x′)²) and ε = n^(−1/4). The table has the
+mean absolute error of two probabilities at x = 0.5, and the rate at which it falls with n.
 """
 
 import argparse
@@ -26,7 +26,8 @@ PRINTED = [
 def errors(n: int, seed: list[int]) -> list[float]:
     rng = np.random.default_rng(seed)
     x = rng.uniform(size=(n, 1))
-    y, found = rng.normal(x[:, 0]), []
+    y = rng.normal(x[:, 0])
+    deviations = []
     # This kernel is so smooth that 16 landmarks give the exact weights, and much sooner.
     settings = {
         "features": None if n <= 128 else km.Nystrom(16),
@@ -43,11 +44,11 @@ def errors(n: int, seed: list[int]) -> list[float]:
             **settings,
         )
         at = model.fit(x, y).predict_distribution([[0.5]])
-        found += [
+        deviations += [
             abs(at.probability(*ends)[0] - np.diff(norm.cdf(ends, 0.5))[0])
             for ends in RANGES.values()
         ]
-    return found
+    return deviations
 
 
 def tabulate(args: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Predict a number for each bag, with intervals: read, tune an SMM, store it, and predict held-out or new bags.
+"""Predict a number for each bag, with intervals: read, tune an SMM, store it, and predict.
 
 python pipelines/regress_bags.py households.csv --bag region --label turnout -o out --workers 4
 """
@@ -13,23 +13,21 @@ import kmedist as km
 
 def regress(args: argparse.Namespace) -> None:
     data = km.read_bags(args.data, **common.reading(args))
-    train, test = (
-        (data, km.read_bags(args.predict, like=data))
-        if args.predict
-        else common.hold_out(data, args.seed, False)
-    )
+    if args.predict:
+        train = data
+        test = km.read_bags(args.predict, like=data)
+    else:
+        train, test = common.hold_out(data, args.seed, by_class=False)
 
-    search = km.SMMSearchCV(km.SMMRegressor(random_state=args.seed), random_state=args.seed).fit(
-        train
-    )
+    search = km.SMMSearchCV(km.SMMRegressor(random_state=args.seed), random_state=args.seed)
+    search.fit(train)
     search.save(f"{args.output}/model.zarr", overwrite=args.overwrite)
     print(f"Chose {search.best_params_}")
 
-    predictions, shape = pd.DataFrame({"id": test.ids}), (len(test), -1)
-    values, intervals = (
-        search.predict(test).reshape(shape),
-        search.predict_interval(test, args.coverage).reshape(*shape, 2),
-    )
+    predictions = pd.DataFrame({"id": test.ids})
+    shape = (len(test), -1)
+    values = search.predict(test).reshape(shape)
+    intervals = search.predict_interval(test, args.coverage).reshape(*shape, 2)
     for j, name in enumerate(search.best_estimator_.outputs_):
         predictions[f"prediction_{name}"] = values[:, j]
         predictions[[f"lower_{name}", f"upper_{name}"]] = intervals[:, j]

@@ -1,6 +1,6 @@
 """Squash a table that comes in shards, such as a file for each day, and merge the coresets.
 
-    python pipelines/squash.py monday.csv --more tuesday.csv wednesday.csv --size 1000 -o out --workers 4
+    python pipelines/squash.py monday.csv --more tuesday.csv --size 1000 -o out --workers 4
 
 Run it again with a further shard, and only that one is squashed.
 """
@@ -16,7 +16,8 @@ import kmedist as km
 def squash(args: argparse.Namespace) -> None:
     coresets = list[km.Coreset]()
     for number, shard in enumerate([args.data, *args.more]):
-        first, store = coresets[0] if coresets else None, f"{args.output}/shard-{number}.zarr"
+        first = coresets[0] if coresets else None
+        store = f"{args.output}/shard-{number}.zarr"
         table = km.read_table(shard, like=first, **common.reading(args))
         coresets.append(
             km.squash_rows(

@@ -2,8 +2,8 @@
 
     python pipelines/uncertain_points.py stars.csv --errors u=sig_u,g=sig_g --label kind -o out
 
-Each row is a Gaussian. The SMM is cross-validated beside an SVM that ignores the errors and one that is trained on
-points drawn from them. It is then fitted to all the rows.
+Each row is a Gaussian. The SMM is cross-validated beside an SVM that ignores the errors and one
+that is trained on points drawn from them. It is then fitted to all the rows.
 """
 
 import argparse
@@ -19,12 +19,12 @@ def learn(args: argparse.Namespace) -> None:
     kind = km.SMMRegressor if args.task == "regression" else km.SMMClassifier
     model = kind(level2=None, random_state=args.seed)
 
-    found = km.evaluate(
+    evaluation = km.evaluate(
         model, gaussians, baselines=["svm_on_means", "augmented_svm"], random_state=args.seed
     )
-    print(found)
+    print(evaluation)
     model.fit(gaussians).save(f"{args.output}/model.zarr", overwrite=args.overwrite)
-    common.write(found.predictions, "predictions.parquet", args)
+    common.write(evaluation.predictions, "predictions.parquet", args)
 
 
 if __name__ == "__main__":

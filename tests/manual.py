@@ -5,7 +5,9 @@ import shlex
 
 
 def examples(text):
-    """Commands in a `console` block are run, and those in an `sh` block need a user's own files or machines."""
+    """Commands in a `console` block are run, and those in an `sh` block need a user's own files or
+    machines.
+    """
     return re.findall(r"```(python|console)\n(.*?)```", text, re.DOTALL)
 
 

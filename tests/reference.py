@@ -42,7 +42,8 @@ def unpack(bags):
 
 
 def slow_gram(kernel, a, b=None):
-    left, right = unpack(a), unpack(a if b is None else b)
+    left = unpack(a)
+    right = unpack(a if b is None else b)
     return np.array([[u @ kernel(x, z) @ v for z, v in right] for x, u in left])
 
 

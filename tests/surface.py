@@ -1,4 +1,7 @@
-"""The public surface. `python -m tests.surface` rewrites docs/reference.md, and adds to tests/surface.txt."""
+"""The public surface.
+
+`python -m tests.surface` rewrites docs/reference.md, and adds to tests/surface.txt.
+"""
 
 import dataclasses
 import inspect
@@ -15,7 +18,8 @@ from kmedist.inspection.explanation import Explanation
 from kmedist.models.conditional.distributions import ConditionalDistributions
 from tests.reference import ROOT
 
-SNAPSHOT, REFERENCE = ROOT / "tests" / "surface.txt", ROOT / "docs" / "reference.md"
+SNAPSHOT = ROOT / "tests" / "surface.txt"
+REFERENCE = ROOT / "docs" / "reference.md"
 _OF_BAGS = "ids labels groups bag_weights meta shape sizes columns save"
 _OF_SMMS = "fit predict explain save kernel_ features_ level2_ error_ level2_error_ coef_ intercept_ solver_ n_iter_ "
 _OF_SMMS += "objective_ duality_gap_ duality_gaps_"
@@ -166,7 +170,8 @@ def reference():
     shared = {
         title: [each.name for each in dataclasses.fields(kind)] for title, kind in GROUPS.items()
     }
-    shared["model"], flags = [name for name in shared["model"] if name not in shared["kernel"]], {}
+    shared["model"] = [name for name in shared["model"] if name not in shared["kernel"]]
+    flags = {}
     lines += ["## Commands", ""]
     for name, command in commands().items():
         own = {each.name: each for each in command.params}

@@ -1,4 +1,4 @@
-"""A line of surface.txt or a key here is a promise to users: add to them, and never take from them."""
+"""A line of surface.txt or a key here is a promise to users: add to them, and never remove one."""
 
 import numpy as np
 import pytest
@@ -33,7 +33,8 @@ JSON_KEYS = {
 
 
 def test_nothing_that_was_public_is_gone_and_all_that_is_new_is_pinned():
-    pinned, found = set(surface.SNAPSHOT.read_text().splitlines()), surface.snapshot()
+    pinned = set(surface.SNAPSHOT.read_text().splitlines())
+    found = surface.snapshot()
     assert sorted(pinned - found) == []
     assert sorted(found - pinned) == [], "if this is meant for good, run `python -m tests.surface`"
 
@@ -49,8 +50,10 @@ def test_each_name_has_an_example(name):
 
 
 def test_results_have_the_members_that_are_listed():
-    bags, x = spread_bags(0, 20, size=10), np.random.default_rng(0).normal(size=(60, 2))
-    y, model = np.arange(20.0), km.SMMClassifier().fit(bags)
+    bags = spread_bags(0, 20, size=10)
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    y = np.arange(20.0)
+    model = km.SMMClassifier().fit(bags)
     conditional = km.ConditionalEmbedding(km.RBF(1.0)).fit(x, x[:, 0])
     things = [
         bags,

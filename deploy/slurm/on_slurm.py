@@ -1,6 +1,7 @@
 """Start Dask workers as Slurm jobs, with TLS, and run a kmedist command or pipeline on them.
 
-python deploy/slurm/on_slurm.py --certificates ~/certificates --jobs 10 -- kmedist embed cells.zarr -o e.zarr
+python deploy/slurm/on_slurm.py --certificates ~/certificates --jobs 10 -- \\
+    kmedist embed cells.zarr -o e.zarr
 """
 
 import argparse

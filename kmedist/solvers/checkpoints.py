@@ -1,6 +1,7 @@
 """Keeping a long solve's progress, so that a job that is run again starts from it.
 
-Any vector is a sound start, since its scores are computed afresh. So a stale checkpoint can only cost time.
+Any vector is a sound start, since its scores are computed afresh. So a stale checkpoint can only
+cost time.
 """
 
 from collections.abc import Callable

@@ -190,7 +190,10 @@ def require_gram_fits(n_rows: int) -> None:
 
 
 def trainer_for(matrix: BlockMatrix, solver: str, max_iter: int, centred: bool = True) -> Trainer:
-    """The trainer that suits the matrix. ``centred`` is false for a problem in which the origin matters."""
+    """The trainer that suits the matrix.
+
+    ``centred`` is false for a problem in which the origin matters.
+    """
     n_rows, n_features = matrix.array.shape
     if solver == "libsvm":
         require_gram_fits(n_rows)

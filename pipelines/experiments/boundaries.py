@@ -1,8 +1,10 @@
-"""Draw the boundaries of an SVM on means, an augmented SVM and the SMM, on 2-D Gaussians with their own covariances.
+"""Draw the boundaries of an SVM on means, an augmented SVM and the SMM, on 2-D Gaussians with their
+own covariances.
 
     python pipelines/experiments/boundaries.py -o out
 
-The means lie on two noisy half-moons. In one setting the classes' covariances are alike, and in the other they differ.
+The means lie on two noisy half-moons. In one setting the classes' covariances are alike, and in the
+other they differ.
 """
 
 import argparse
@@ -53,8 +55,10 @@ def contest(
 ) -> tuple[km.Gaussians, dict[str, Any], list[Any]]:
     """The training Gaussians, each learner's fitted search, and its results."""
     rng = np.random.default_rng([seed, run])
-    (train, roots), (test, _) = sample(plan.train, setting, rng), sample(plan.test, setting, rng)
-    means, labels = np.asarray(train.means), np.asarray(train.labels)
+    (train, roots) = sample(plan.train, setting, rng)
+    (test, _) = sample(plan.test, setting, rng)
+    means = np.asarray(train.means)
+    labels = np.asarray(train.labels)
     draws = means[:, None] + rng.normal(size=(plan.train, plan.draws, 2)) @ roots.mT
     views = {
         MEANS: (
@@ -68,10 +72,8 @@ def contest(
     # A small round off the record, so that no learner pays for loading the compiled loops.
     for seen, unseen in views.values():
         learners.machine(km.RBF(1.0)).fit(seen[:: len(seen) // plan.train]).predict(unseen[:2])
-    models, case = (
-        {name: learners.search(means, plan.scales) for name in views},
-        {"run": run, "covariances": setting},
-    )
+    models = {name: learners.search(means, plan.scales) for name in views}
+    case = {"run": run, "covariances": setting}
     return (
         train,
         models,

@@ -1,4 +1,5 @@
-"""Classify 10-D Gaussians with each embedding kernel under each level-2 kernel, and map how parameters matter.
+"""Classify 10-D Gaussians with each embedding kernel under each level-2 kernel, and map how
+parameters matter.
 
     python pipelines/experiments/gaussian_kernels.py -o out
 
@@ -18,7 +19,9 @@ from scipy.stats import wishart
 
 import kmedist as km
 
-DIMENSIONS, SHIFT, SPREADS = 10, 0.25, np.array([1.0, 1.3])
+DIMENSIONS = 10
+SHIFT = 0.25
+SPREADS = np.array([1.0, 1.3])
 BAYES = "Bayes rule"
 AXES = {
     "kernel_scale": ("embedding lengthscale ÷ median", [0.125, 0.25, 0.5, 1, 2, 4]),
@@ -59,7 +62,10 @@ def sample(count: int, rng: np.random.Generator) -> tuple[km.Gaussians, float]:
 
 
 def embedding_kernels(median: km.RBF, scales: tuple[float, ...]) -> dict[str, list[km.Kernel]]:
-    """Each family's candidates. A polynomial's offset is a squared length, so it follows the same scales."""
+    """Each family's candidates.
+
+    A polynomial's offset is a squared length, so it follows the same scales.
+    """
     lengths = [scale * np.asarray(median.lengthscale).item() for scale in scales]
     polynomials: dict[str, list[km.Kernel]] = {
         f"polynomial {degree}": [km.Polynomial(degree, length**2) for length in lengths]
@@ -86,7 +92,8 @@ def accuracies(
 ) -> list[dict[str, Any]]:
     rows = []
     for family, kernels in families.items():
-        # One Gram matrix serves every level 2. The searches share their folds, so their scores can be compared.
+        # One Gram matrix serves every level 2. The searches share their folds, so their scores can
+        # be compared.
         grams = [km.gram(train, kernel=kernel) for kernel in kernels]
         tried = [
             {name: each.fit(gram) for name, each in level2_searches(gram, plan.scales).items()}
@@ -121,7 +128,8 @@ def sensitivity(train: km.Gaussians, median: km.RBF, step: int) -> list[dict[str
 
 def one_run(run: int, plan: Plan, seed: int) -> list[dict[str, Any]]:
     rng = np.random.default_rng([seed, run])
-    (train, _), (test, ceiling) = sample(plan.train, rng), sample(plan.test, rng)
+    (train, _) = sample(plan.train, rng)
+    (test, ceiling) = sample(plan.test, rng)
     median = learners.median_rbf(np.asarray(train.means))
     rows = accuracies(train, test, embedding_kernels(median, plan.scales), plan)
     rows += [{"embedding": BAYES, "accuracy": ceiling}, *sensitivity(train, median, plan.map_step)]
@@ -153,7 +161,8 @@ def experiment(args: argparse.Namespace) -> None:
         harness.by_run(runs[runs["level2"].notna()], "accuracy", ["level2"], "embedding")
     )
     ceiling = runs["accuracy"][runs["embedding"] == BAYES]
-    title = f"Accuracy (%) for each embedding kernel. The {BAYES} has {ceiling.mean():.1f} ± {ceiling.sem():.1f}"
+    best = f"{ceiling.mean():.1f} ± {ceiling.sem():.1f}"
+    title = f"Accuracy (%) for each embedding kernel. The {BAYES} has {best}"
     harness.report(
         args.output, "gaussian_kernels", runs, {title: table.rename_axis("level 2")}, draw(runs)
     )

@@ -1,4 +1,6 @@
-"""What the experiments share: their flags, repetitions as Dask tasks, and tables and figures of the results."""
+"""What the experiments share: their flags, repetitions as Dask tasks, and tables and figures of the
+results.
+"""
 
 import argparse
 import csv
@@ -36,7 +38,9 @@ def new_parser(description: str | None, data: str | None = None) -> argparse.Arg
 
 
 def compute(tasks: Iterable[Any]) -> tuple[Any, ...]:
-    """The results of delayed calls, from the cluster if there is one, and otherwise from Dask's threads."""
+    """The results of delayed calls, from the cluster if there is one, and otherwise from Dask's
+    threads.
+    """
     try:
         client = default_client()
     except ValueError:
@@ -62,7 +66,10 @@ def repeat(
 def by_run(
     runs: pd.DataFrame, value: str, rows: list[str], columns: str = "learner"
 ) -> pd.DataFrame:
-    """A value for each run, averaged over whatever is not named. Learners share a run's data, so they can be paired."""
+    """A value for each run, averaged over whatever is not named.
+
+    Learners share a run's data, so they can be paired.
+    """
     wide = runs.pivot_table(value, [*rows, "run"], columns, sort=False)
     return wide[runs[columns].unique()]
 

@@ -1,4 +1,7 @@
-"""The SMM and its rivals. All are one machine, with the exact kernel and one search; only what they see differs."""
+"""The SMM and its rivals.
+
+All are one machine, with the exact kernel and one search; only what they see differs.
+"""
 
 import time
 from collections.abc import Sequence
@@ -10,7 +13,9 @@ from scipy.spatial.distance import pdist
 
 import kmedist as km
 
-MEANS, AUGMENTED, SMM = "SVM on means", "augmented SVM", "SMM"
+MEANS = "SVM on means"
+AUGMENTED = "augmented SVM"
+SMM = "SMM"
 COLORS = {MEANS: "#e69f00", AUGMENTED: "#009e73", SMM: "#0072b2"}
 SCALES = (0.125, 0.25, 0.5, 1, 2, 4)
 FOLDS = 3
@@ -21,7 +26,9 @@ def machine(kernel: Any = "auto", level2: Any = None) -> km.SMMClassifier:
 
 
 def median_rbf(points: np.ndarray) -> km.RBF:
-    """One lengthscale for all columns: "auto" would blow up the nearly blank pixels and the rare words."""
+    """One lengthscale for all columns: "auto" would blow up the nearly blank pixels and the rare
+    words.
+    """
     distances = pdist(points[:: len(points) // 300 + 1])
     return km.RBF(float(np.median(distances[distances > 0])))
 
@@ -52,7 +59,10 @@ def as_rows(rows: np.ndarray, labels: np.ndarray) -> km.Bags:
 
 
 def judge(model: km.SMMSearchCV, train: Any, test: Any) -> dict[str, Any]:
-    """Search and refit, then test. The clock is this thread's CPU time, since other tasks may share the process."""
+    """Search and refit, then test.
+
+    The clock is this thread's CPU time, since other tasks may share the process.
+    """
     start = time.thread_time()
     model.fit(train)
     fitted = time.thread_time()
@@ -62,7 +72,9 @@ def judge(model: km.SMMSearchCV, train: Any, test: Any) -> dict[str, Any]:
 
 
 def with_gains(wide: pd.DataFrame) -> pd.DataFrame:
-    """Differences within a run, whose standard errors leave out the luck of the draw that all learners share."""
+    """Differences within a run, whose standard errors leave out the luck of the draw that all
+    learners share.
+    """
     return wide.assign(
         **{"SMM − means": wide[SMM] - wide[MEANS], "SMM − augmented": wide[SMM] - wide[AUGMENTED]}
     )

@@ -10,7 +10,9 @@ from scipy.ndimage import gaussian_filter
 
 import kmedist as km
 
-CELL, CELLS, DIRECTIONS = 4, 4, 8
+CELL = 4
+CELLS = 4
+DIRECTIONS = 8
 # Copies that were compressed or cropped anew correlate above this, and different photographs below.
 ALIKE = 0.95
 
@@ -28,9 +30,11 @@ def read(folder: Path) -> tuple[list[bytes], np.ndarray]:
     paths.sort(key=lambda path: (path.parent.name.lower(), path.name, path))
     if len({path.parent.name.lower() for path in paths}) < 2:
         raise km.KmedistError(
-            f"{folder} should hold a folder of images for each class. See --help for where to get them."
+            f"{folder} should hold a folder of images for each class. "
+            "See --help for where to get them."
         )
-    files, thumbnails = [], []
+    files = []
+    thumbnails = []
     for path in paths:
         files.append(path.read_bytes())
         try:
@@ -47,7 +51,9 @@ def read(folder: Path) -> tuple[list[bytes], np.ndarray]:
 
 
 def describe(file: bytes) -> np.ndarray:
-    """A row for each 16-pixel patch, 8 pixels apart: its gradients by direction in 4 × 4 cells, as 128 bytes."""
+    """A row for each 16-pixel patch, 8 pixels apart: its gradients by direction in 4 × 4 cells, as
+    128 bytes.
+    """
     dy, dx = np.gradient(gaussian_filter(np.asarray(grey(file), np.float32), 1))
     place = np.arctan2(dy, dx)[..., None] * (DIRECTIONS / (2 * np.pi)) - np.arange(
         DIRECTIONS, dtype=np.float32

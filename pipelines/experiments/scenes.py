@@ -2,9 +2,9 @@
 
     python pipelines/experiments/scenes.py scenes -o out
 
-The folder holds a folder of images for each class, at any depth. Folders of one name are pooled, whatever their case,
-and each run draws its own split. The manual uses bedroom, kitchen, livingroom and office from the fifteen
-scene categories of Lazebnik, Schmid and Ponce (2006):
+The folder holds a folder of images for each class, at any depth. Folders of one name are pooled,
+whatever their case, and each run draws its own split. The manual uses bedroom, kitchen, livingroom
+and office from the fifteen scene categories of Lazebnik, Schmid and Ponce (2006):
 http://www-cvr.ai.uiuc.edu/ponce_grp/data/scene_categories/scene_categories.zip
 """
 
@@ -23,12 +23,10 @@ from sklearn.cluster import MiniBatchKMeans
 
 import kmedist as km
 
-HISTOGRAMS, ROOTS, LINEAR, NONLINEAR = (
-    "SVM on histograms",
-    "SVM on √histograms",
-    "linear SMM",
-    "nonlinear SMM",
-)
+HISTOGRAMS = "SVM on histograms"
+ROOTS = "SVM on √histograms"
+LINEAR = "linear SMM"
+NONLINEAR = "nonlinear SMM"
 COLORS = {
     MEANS: learners.COLORS[MEANS],
     LINEAR: "#56b4e9",
@@ -66,10 +64,8 @@ def codebook(images: list[np.ndarray], words: int, rng: np.random.Generator) -> 
 def one_run(
     run: int, batches: list[list[np.ndarray]], labels: np.ndarray, plan: Plan, seed: int
 ) -> list[Any]:
-    rng, images = (
-        np.random.default_rng([seed, run]),
-        [image for batch in batches for image in batch],
-    )
+    rng = np.random.default_rng([seed, run])
+    images = [image for batch in batches for image in batch]
     train = np.concatenate(
         [
             rng.permutation(np.flatnonzero(labels == each))[: plan.train]
@@ -84,7 +80,8 @@ def one_run(
             for image in images
         ]
     )
-    histograms, words = counts / counts.sum(axis=1, keepdims=True), book.cluster_centers_
+    histograms = counts / counts.sum(axis=1, keepdims=True)
+    words = book.cluster_centers_
 
     rows = {MEANS: histograms @ words, HISTOGRAMS: histograms, ROOTS: np.sqrt(histograms)}
     entries = {
@@ -104,7 +101,8 @@ def draw(wide: pd.DataFrame) -> Figure:
     figure = Figure((7.5, 3), layout="constrained")
     axes = figure.subplots()
     for place, name in enumerate(wide):
-        values, color = wide[name], COLORS.get(name, "0.35")
+        values = wide[name]
+        color = COLORS.get(name, "0.35")
         axes.plot(values, np.full(len(values), place + 0.22), "|", color=color, alpha=0.6)
         axes.errorbar(values.mean(), place, xerr=values.sem(), fmt="o", color=color, capsize=3)
         axes.text(
@@ -130,11 +128,13 @@ def tabulate(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def experiment(args: argparse.Namespace) -> None:
-    plan, (files, labels) = QUICK if args.quick else Plan(), patches.read(args.data)
+    plan = QUICK if args.quick else Plan()
+    (files, labels) = patches.read(args.data)
     names, sizes = np.unique(labels, return_counts=True)
     if sizes.min() <= plan.train:
         raise km.KmedistError(
-            f"Each class needs over {plan.train} images, but {names[sizes.argmin()]} has {sizes.min()}."
+            f"Each class needs over {plan.train} images, "
+            f"but {names[sizes.argmin()]} has {sizes.min()}."
         )
     # The runs share these tasks, so each image is described once, on a worker.
     batches = [

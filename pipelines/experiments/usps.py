@@ -1,9 +1,11 @@
-"""Tell pairs of USPS digits apart, with each image a bag of scaled, translated or rotated copies of itself.
+"""Tell pairs of USPS digits apart, with each image a bag of scaled, translated or rotated copies of
+itself.
 
     python pipelines/experiments/usps.py usps -o out
 
-The folder holds zip.train.gz and zip.test.gz, unpacked or not, from the site of The Elements of Statistical Learning:
-https://hastie.su.domains/ElemStatLearn/datasets/zip.train.gz, and zip.test.gz beside it.
+The folder holds zip.train.gz and zip.test.gz, unpacked or not, from the site of The Elements of
+Statistical Learning: https://hastie.su.domains/ElemStatLearn/datasets/zip.train.gz, and zip.test.gz
+beside it.
 """
 
 import argparse
@@ -52,10 +54,8 @@ def read(folder: Path, name: str, digits: Any, fewest: int) -> Digits:
         raise km.KmedistError(f"There is no {name}.gz in {folder}. See --help for where to get it.")
     try:
         rows = np.loadtxt(path, np.float32, ndmin=2)
-        images, labels = (
-            (rows[:, 1:].reshape(len(rows), SIDE, SIDE) + 1) / 2,
-            rows[:, 0].astype(int),
-        )
+        images = (rows[:, 1:].reshape(len(rows), SIDE, SIDE) + 1) / 2
+        labels = rows[:, 0].astype(int)
     except (ValueError, gzip.BadGzipFile, EOFError) as error:
         raise km.KmedistError(
             f"Each line of {path} should be a digit and 256 values ({error})."
@@ -79,11 +79,14 @@ def virtual(image: np.ndarray, transform: str, count: int, rng: np.random.Genera
     y, x = np.indices(image.shape).reshape(2, 1, -1) - centre
     a, b = rng.normal(size=(2, count, 1))
     if transform == "scaling":
-        y, x = y * np.exp(0.3 * a), x * np.exp(0.3 * b)
+        y = y * np.exp(0.3 * a)
+        x = x * np.exp(0.3 * b)
     elif transform == "translation":
-        y, x = y + 2 * a, x + 2 * b
+        y = y + 2 * a
+        x = x + 2 * b
     else:
-        cos, sin = np.cos(np.pi / 4 * a), np.sin(np.pi / 4 * a)
+        cos = np.cos(np.pi / 4 * a)
+        sin = np.sin(np.pi / 4 * a)
         y, x = cos * y - sin * x, sin * y + cos * x
     return map_coordinates(image, [y + centre, x + centre], order=1, mode="grid-constant")
 
@@ -103,7 +106,8 @@ def compare(
     seen, unseen = (
         views(images, copies[:, :count], labels) for images, labels, copies in (train, test)
     )
-    # The augmented SVM trains on the copies one by one, and scores a test bag by the mean over its copies.
+    # The augmented SVM trains on the copies one by one, and scores a test bag by the mean over its
+    # copies.
     seen[AUGMENTED] = learners.as_points(train[2][:, :count], train[1])
     return [
         {"copies": count, "learner": name}
@@ -136,7 +140,8 @@ def one_run(
 def draw(runs: pd.DataFrame) -> Figure:
     def lines(axes: Any, part: pd.DataFrame, value: str) -> None:
         groups = harness.by_run(part, value, ["copies"]).groupby("copies")
-        mean, error = groups.mean(), groups.sem()
+        mean = groups.mean()
+        error = groups.sem()
         for place, name in enumerate(mean):
             style = {
                 "color": COLORS[name],
@@ -192,11 +197,10 @@ def tabulate(runs: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def experiment(args: argparse.Namespace) -> None:
-    plan, cases = QUICK if args.quick else Plan(), []
-    train, test = (
-        read(args.data, "zip.train", plan.pairs, plan.train),
-        read(args.data, "zip.test", plan.pairs, plan.test),
-    )
+    plan = QUICK if args.quick else Plan()
+    cases = []
+    train = read(args.data, "zip.train", plan.pairs, plan.train)
+    test = read(args.data, "zip.test", plan.pairs, plan.test)
     for run, pair in product(range(plan.runs), plan.pairs):
         rng = np.random.default_rng([args.seed, run, *pair])
         chosen = choose(train, pair, plan.train, rng), choose(test, pair, plan.test, rng)

@@ -1,27 +1,55 @@
 import json
+import logging
+import runpy
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from tests.reference import ROOT
 
+PIPELINES = ROOT / "pipelines"
+
 
 @pytest.fixture
-def pipeline(tmp_path):
+def pipeline(tmp_path, monkeypatch, capsys):
+    """Runs a script as `python SCRIPT` would, but in this process, which has imported the
+    libraries.
+    """
+    monkeypatch.chdir(tmp_path)
+    log = logging.getLogger("kmedist")
+    level = log.level
+
     def run(name, arguments, status=0):
-        command = [sys.executable, ROOT / "pipelines" / name, *arguments.split()]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+        script = PIPELINES / name
+        ended_with = 0
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "argv", [str(script), *arguments.split()])
+            patch.setattr(sys, "path", [str(script.parent), *sys.path])
+            # The script's logging.basicConfig acts only if there is no handler yet.
+            patch.setattr(logging.root, "handlers", [])
+            try:
+                runpy.run_path(str(script), run_name="__main__")
+            except SystemExit as exit:
+                ended_with = exit.code
+        done = subprocess.CompletedProcess(script, ended_with, *capsys.readouterr())
         assert done.returncode == status, done.stderr
         return done
 
-    return run
+    yield run
+    log.setLevel(level)
+    for name, module in list(sys.modules.items()):
+        if Path(vars(module).get("__file__") or "").is_relative_to(PIPELINES):
+            del sys.modules[name]
 
 
 @pytest.fixture(scope="session")
 def scheduler(tmp_path_factory):
-    """The address of a `dask scheduler` with a two-thread `dask worker`, each started apart in another folder."""
+    """The address of a `dask scheduler` with a two-thread `dask worker`, each started apart in
+    another folder.
+    """
     folder = tmp_path_factory.mktemp("dask")
     shared = [
         "--host",

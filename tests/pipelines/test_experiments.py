@@ -40,7 +40,8 @@ def test_gaussian_kernels_lie_between_chance_and_the_bayes_rule(experiment, sche
 
 
 def test_usps_tells_bars_from_rings(experiment, scheduler, tmp_path):
-    rng, digits = np.random.default_rng(0), np.array([3, 8] * 15)
+    rng = np.random.default_rng(0)
+    digits = np.array([3, 8] * 15)
     y, x = np.indices((16, 16)).reshape(2, -1) - 7.5
     shapes = np.where(
         digits[:, None] == 3, (abs(x) < 2) & (abs(y) < 6), abs(np.hypot(x, y) - 5) < 1.5
@@ -56,7 +57,8 @@ def test_usps_tells_bars_from_rings(experiment, scheduler, tmp_path):
 
 
 def test_scenes_tells_stripes_apart_and_leaves_out_repeats(experiment, scheduler, tmp_path):
-    rng, (y, x) = np.random.default_rng(0), np.indices((48, 64))
+    rng = np.random.default_rng(0)
+    (y, x) = np.indices((48, 64))
     for name, along in {"across": y, "upright": x, "slanted": (x + y) / 2**0.5}.items():
         for folder in (tmp_path / "scenes/train" / name, tmp_path / "scenes/test" / name.title()):
             folder.mkdir(parents=True)

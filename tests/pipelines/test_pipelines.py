@@ -35,7 +35,8 @@ def test_gram_matrix(pipeline, scheduler, tmp_path):
 
 
 def test_regression_anomalies_and_uncertain_points(pipeline, scheduler, tmp_path):
-    rng, bag = np.random.default_rng(0), np.repeat(np.arange(60), 50)
+    rng = np.random.default_rng(0)
+    bag = np.repeat(np.arange(60), 50)
     spread = np.where(bag == 7, 5, 1 + bag / 60)
     table = pd.DataFrame({"bag": bag, "x": rng.normal(scale=spread), "spread": spread})
     table.to_csv(tmp_path / "t.csv", index=False)
@@ -59,7 +60,8 @@ def test_regression_anomalies_and_uncertain_points(pipeline, scheduler, tmp_path
 
 
 def test_domain_context(pipeline, tmp_path):
-    rng, site = np.random.default_rng(0), np.repeat(np.arange(30), 30)
+    rng = np.random.default_rng(0)
+    site = np.repeat(np.arange(30), 30)
     y = rng.normal(size=900)
     pd.DataFrame({"site": site, "x": y + 2 * rng.normal(size=30)[site], "y": y}).to_csv(
         tmp_path / "t.csv", index=False

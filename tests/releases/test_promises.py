@@ -1,4 +1,7 @@
-"""Programs written against a release keep working. tests/store/test_formats.py checks what releases stored."""
+"""Programs written against a release keep working.
+
+tests/store/test_formats.py checks what releases stored.
+"""
 
 import hashlib
 import subprocess

@@ -1,4 +1,7 @@
-"""Real services, on loopback or in network namespaces made here. `make test-cluster` runs these tests."""
+"""Real services, on loopback or in network namespaces made here.
+
+`make test-cluster` runs these tests.
+"""
 
 import os
 import shlex
@@ -27,7 +30,8 @@ def environment(tmp_path, monkeypatch):
 
 class Shell:
     def __init__(self):
-        self.processes, self.prefix = [], ""
+        self.processes = []
+        self.prefix = ""
 
     def start(self, command, **options):
         options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
@@ -78,7 +82,10 @@ def shell():
 
 @pytest.fixture
 def hosts(shell):
-    """Two hosts that share a link and nothing else. The shell runs on the first; this gives the second's name."""
+    """Two hosts that share a link and nothing else.
+
+    The shell runs on the first; this gives the second's name.
+    """
     near, far = names = f"near{os.getpid()}", f"far{os.getpid()}"
     try:
         for name in names:

@@ -62,7 +62,8 @@ def make_data():
 def result(job, path):
     if job == "predict":
         return pd.read_parquet(path).score_1.to_numpy()
-    found, queries = km.load(path), np.random.default_rng(1).normal(size=(20, 3))
+    found = km.load(path)
+    queries = np.random.default_rng(1).normal(size=(20, 3))
     if job in ("solver", "conditional"):
         return (
             found.decision_function(queries[None])
@@ -80,7 +81,10 @@ class Cluster:
     """One worker is beside the scheduler, and one across a link."""
 
     def __init__(self, shell, far):
-        self.shell, self.far, self.scheduler, self.workers = shell, far, None, [None, None]
+        self.shell = shell
+        self.far = far
+        self.scheduler = None
+        self.workers = [None, None]
 
     def set_link(self, state):
         self.shell.run(f"ip -n {self.far} link set wire {state}")
@@ -122,13 +126,20 @@ def test_every_job_ends_in_its_undisturbed_result(shell, hosts, on_the_near_host
     monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "5s")
     monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP", "12s")
     make_data()
-    wanted, rng = int(os.environ.get("KMEDIST_FAULTS", 5)), np.random.default_rng(0)
-    cluster, lengths, made, turn = Cluster(shell, hosts), {}, 0, 0
+    wanted = int(os.environ.get("KMEDIST_FAULTS", 5))
+    rng = np.random.default_rng(0)
+    cluster = Cluster(shell, hosts)
+    lengths = {}
+    made = 0
+    turn = 0
     while made < wanted:
-        job, fault, turn = list(JOBS)[made % len(JOBS)], FAULTS[made % len(FAULTS)], turn + 1
+        job = list(JOBS)[made % len(JOBS)]
+        fault = FAULTS[made % len(FAULTS)]
+        turn = turn + 1
         assert turn <= 2 * wanted + 2, "the jobs end before their faults"
         suffix = ".parquet" * (job == "predict")
-        output, expected = f"{job}.{turn}{suffix}", f"{job}.expected{suffix}"
+        output = f"{job}.{turn}{suffix}"
+        expected = f"{job}.expected{suffix}"
         command = f"kmedist {JOBS[job]} --scheduler s.json --workers 1 -o"
         cluster.mend()
         with cluster.client() as client:
@@ -150,7 +161,8 @@ def test_every_job_ends_in_its_undisturbed_result(shell, hosts, on_the_near_host
                 fault, running
             )
             victim.send_signal(signal.SIGINT if fault == "interrupt" else signal.SIGKILL)
-        status, made = running.wait(180), made + 1
+        status = running.wait(180)
+        made = made + 1
         if fault == "partition":
             cluster.set_link("up")
             cluster.stop_worker(1)

@@ -85,12 +85,11 @@ def test_s3_holds_input_stores_and_models(shell, monkeypatch):
 def test_a_worker_on_another_host_with_tls_and_no_shared_disk(shell, hosts, monkeypatch, tmp_path):
     start_s3(shell, monkeypatch, "10.213.7.1")
     shell.run(f"{ROOT}/deploy/hosts/make-certificates.sh keys")
-    address, start = (
-        f"tls://10.213.7.1:{(port := shell.free_port())}",
-        f"{ROOT}/deploy/hosts/start.sh",
-    )
+    address = f"tls://10.213.7.1:{(port := shell.free_port())}"
+    start = f"{ROOT}/deploy/hosts/start.sh"
     shell.start(f"{start} keys scheduler --host 10.213.7.1 --port {port}")
-    # `ip netns exec` gives the worker its own mounts, and an empty disk is put where the client's folder is.
+    # `ip netns exec` gives the worker its own mounts, and an empty disk is put where the client's
+    # folder is.
     Path("worker.sh").write_text(
         f"mount -t tmpfs none {tmp_path} && cp -r keys {tmp_path} --no-target-directory && cd / && "
         f"exec {start} {tmp_path} worker {address} --host 10.213.7.2 --nthreads 2"
@@ -108,7 +107,8 @@ def test_a_worker_on_another_host_with_tls_and_no_shared_disk(shell, hosts, monk
 
 
 def test_slurm(shell, monkeypatch, tmp_path):
-    host, folder = socket.gethostname().split(".")[0], Path(tempfile.mkdtemp())
+    host = socket.gethostname().split(".")[0]
+    folder = Path(tempfile.mkdtemp())
     folder.chmod(0o755)
     (folder / "key").write_bytes(os.urandom(128))
     (folder / "key").chmod(0o600)
