@@ -110,7 +110,7 @@ def test_squash_reads_only_the_new_shard(pipeline, scheduler, tmp_path):
 
 
 def test_a_result_never_replaces_an_input(pipeline, tmp_path):
-    table = pd.DataFrame({"x": np.arange(50.0)})
+    table = pd.DataFrame({"x": np.sin(np.arange(50))})
     table.to_parquet(tmp_path / "coreset.parquet")
     (tmp_path / "link").symlink_to(tmp_path)
     assert (
