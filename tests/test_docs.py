@@ -6,7 +6,7 @@ from tests.manual import examples, run_examples
 from tests.reference import ROOT
 from tests.surface import snapshot
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize(
