@@ -122,10 +122,6 @@ def join_blocks(blocks: Sequence[Block], first_bags: Sequence[int]) -> Block:
     )
 
 
-def loop_nanoseconds(n_columns: int) -> float:
-    return 0.35 + n_columns / 40
-
-
 def tiled_sums(
     matrix: Callable[[Block, Block], np.ndarray], left: Block, right: Block, size: int = 512
 ) -> np.ndarray:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from kmedist.errors import OptionError, check_integer
 from kmedist.kernels.base import Kernel
-from kmedist.kernels.blocks import Block, loop_nanoseconds
+from kmedist.kernels.blocks import Block
 from kmedist.kernels.gaussians import polynomial_of_gaussians
 from kmedist.loops import pairs
 
@@ -26,7 +26,7 @@ class DotProduct(Kernel):
 
     def nanoseconds_per_pair(self, n_columns: int) -> float:
         # Vectors hold half as many numbers in float64.
-        return 2 * loop_nanoseconds(n_columns)
+        return 2 * pairs.nanoseconds_per_pair(n_columns)
 
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         return self.of_product(np.asarray(x, np.float64) @ np.asarray(z, np.float64).T)

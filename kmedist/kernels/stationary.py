@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from kmedist.errors import OptionError, check_positive
 from kmedist.kernels.base import Kernel, LengthscaleGradient
-from kmedist.kernels.blocks import Block, loop_nanoseconds
+from kmedist.kernels.blocks import Block
 from kmedist.kernels.gaussians import rbf_of_gaussians
 from kmedist.kernels.lengthscale import squared_distances, squared_mmd
 from kmedist.kernels.origin import in_lengthscales, reach_from, safe_origin
@@ -79,7 +79,7 @@ class Stationary(Scaled):
         if self._loop_profile() is None:
             # NumPy makes several passes over each tile, and BLAS takes the distances.
             return 20 + n_columns / 10
-        return loop_nanoseconds(n_columns)
+        return pairs.nanoseconds_per_pair(n_columns)
 
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         x = np.asarray(x, np.float64)

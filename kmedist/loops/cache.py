@@ -1,4 +1,4 @@
-"""Keeping Numba's cache sound when many processes, on many kinds of processor, write to it at once."""
+"""Keeping Numba's cache sound when many processes, on many kinds of processor, write to it."""
 
 import hashlib
 from pathlib import Path
@@ -15,7 +15,8 @@ CPU_FEATURES: str = (
 def build_tag() -> str:
     """A digest of all that shapes the machine code, for the names of cache files.
 
-    Numba checks only a loop's own source file, though helpers and constants from the others are compiled in.
+    Numba checks only a loop's own source file, though helpers and constants from the others are
+    compiled in.
     """
     processor = config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
     digest = hashlib.sha256(f"{numba.__version__} {processor} {CPU_FEATURES}".encode())
@@ -27,8 +28,9 @@ def build_tag() -> str:
 class KeyedCacheFile(caching.IndexDataCacheFile):
     """Names each file of machine code after its signature.
 
-    Numba takes the next free number without a lock, so two processes that compile a loop for different
-    types can take the same file. Here a race can only lose an entry of the index, which is compiled again.
+    Numba takes the next free number without a lock, so two processes that compile a loop for
+    different types can take the same file. Here a race can only lose an entry of the index, which
+    is compiled again.
     """
 
     def save(self, key: object, data: object) -> None:
@@ -39,7 +41,10 @@ class KeyedCacheFile(caching.IndexDataCacheFile):
 
 
 def name_files_by_signature(dispatcher: object) -> None:
-    """Numba has no setting for this. Where its cache is built otherwise, or is off, nothing is changed."""
+    """Make a compiled function's cache use ``KeyedCacheFile``, for which Numba has no setting.
+
+    Where its cache is built otherwise, or is off, nothing is changed.
+    """
     cache_file = getattr(getattr(dispatcher, "_cache", None), "_cache_file", None)
     if type(cache_file) is caching.IndexDataCacheFile:
         cache_file.__class__ = KeyedCacheFile

@@ -14,12 +14,13 @@ from kmedist.loops.tiles import BlockArrays
 _FOLD = 2.0**35 * (1 + 5**0.5)
 _FLOAT32_REACH = 1024.0
 
-# Takes bags, a centre, a scale and a precision. Gives the sums, and whether any point was beyond ``phase_reach``.
+# Takes bags, a centre, a scale and a precision. Gives the sums, and whether any point was beyond
+# ``phase_reach``.
 FourierPass = Callable[[BlockArrays, np.ndarray, np.ndarray, DTypeLike], tuple[np.ndarray, bool]]
 
 
 def phase_reach(dtype: DTypeLike) -> float:
-    """The lengthscales from the centre within which a phase is good to about 1e-4 in this precision."""
+    """How many lengthscales from the centre a phase is good to about 1e-4 in this precision."""
     return _FLOAT32_REACH if np.dtype(dtype) == np.float32 else 2 * _FOLD
 
 
@@ -53,6 +54,9 @@ def sums_at_any_distance(
 
 
 def _folded(scaled: np.ndarray) -> np.ndarray:
-    """Coordinates brought within float64's reach. Neighbours stay neighbours, and nothing comes near the centre."""
+    """Coordinates brought within float64's reach.
+
+    Neighbours stay neighbours, and nothing comes near the centre.
+    """
     sizes = np.abs(scaled)
     return np.where(sizes > _FOLD, np.copysign(_FOLD + np.fmod(sizes, _FOLD), scaled), scaled)

@@ -1,7 +1,6 @@
 """Weighted sums of Fourier features over bags, without ever holding a point's features."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,6 +22,8 @@ from kmedist.loops.simd import (
 from kmedist.loops.tiles import (
     TILE_ROWS,
     BlockArrays,
+    LoopScratch,
+    TilePlan,
     aligned_empty,
     aligned_zeros,
     fill_tile_within,
@@ -36,7 +37,11 @@ from kmedist.loops.tiles import (
 
 
 def fourier_sums(
-    bags: BlockArrays, center: np.ndarray, scale: np.ndarray, frequencies: np.ndarray, dtype: Any
+    bags: BlockArrays,
+    center: np.ndarray,
+    scale: np.ndarray,
+    frequencies: np.ndarray,
+    dtype: DTypeLike,
 ) -> np.ndarray:
     """Σ w (cos ωᵀu, sin ωᵀu) over each bag, with u = (x − center) · scale.
 
@@ -52,6 +57,7 @@ def _dense_pass(
     scale: np.ndarray,
     dtype: DTypeLike,
 ) -> tuple[np.ndarray, bool]:
+    """A ``FourierPass`` that multiplies the points by the frequencies."""
     panels = pack_panels(frequencies / (2 * np.pi), dtype)
     out = aligned_empty((len(bags[2]) - 1, 2 * len(frequencies)), dtype)
     scratch = workspace(len(center), 2 * panels.shape[0] * panels.shape[2], dtype)
@@ -65,9 +71,9 @@ def structured_fourier_sums(
     scale: np.ndarray,
     signs: np.ndarray,
     radii: np.ndarray,
-    dtype: Any,
+    dtype: DTypeLike,
 ) -> np.ndarray:
-    """The same for the frequencies that ``structured_frequencies`` spells out."""
+    """``fourier_sums`` for the frequencies that ``structured_frequencies`` spells out."""
     return sums_at_any_distance(partial(_structured_pass, signs, radii), bags, center, scale, dtype)
 
 
@@ -79,13 +85,18 @@ def _structured_pass(
     scale: np.ndarray,
     dtype: DTypeLike,
 ) -> tuple[np.ndarray, bool]:
-    (blocks, rounds, width), d = signs.shape, len(center)
-    factors, turns = aligned_zeros(signs.shape, dtype), aligned_zeros((blocks * width,), dtype)
-    factors[:], turns[: len(radii)] = signs, radii / (2 * np.pi) / width ** (rounds / 2)
+    """A ``FourierPass`` that takes Hadamard transforms of the points."""
+    blocks, rounds, width = signs.shape
+    d = len(center)
+    factors = aligned_zeros(signs.shape, dtype)
+    turns = aligned_zeros((blocks * width,), dtype)
+    factors[:] = signs
+    turns[: len(radii)] = radii / (2 * np.pi) / width ** (rounds / 2)
     # A row is read on into the next, and these zeros pad it.
     factors[:, 0, d:] = 0
     out = np.empty((len(bags[2]) - 1, 2 * len(radii)), dtype)
-    tile, mixed = aligned_zeros((TILE_ROWS + width // d, d), dtype), aligned_zeros((width,), dtype)
+    tile = aligned_zeros((TILE_ROWS + width // d, d), dtype)
+    mixed = aligned_zeros((width,), dtype)
     scratch = tile, mixed, workspace(1, 2 * len(turns), dtype)[2]
     has_far_points = _structured_sums(
         *_inputs(bags, center, scale, dtype), factors, turns, scratch, out
@@ -94,17 +105,22 @@ def _structured_pass(
 
 
 def structured_frequencies(signs: np.ndarray, radii: np.ndarray, d: int) -> np.ndarray:
-    """(f, d), for (blocks, rounds, D) signs and (f,) radii. Each round of a block flips signs, and then transforms."""
-    blocks, places = np.divmod(np.arange(len(radii)), width := signs.shape[2])
-    rows = 1.0 * (places[:, None] == np.arange(width))
-    for each in signs.transpose(1, 0, 2)[::-1]:
-        rows = transformed(rows) * each[blocks] / width**0.5
+    """The (f, d) frequencies that (blocks, rounds, D) signs and (f,) radii stand for.
+
+    Each round of a block flips signs, and then transforms.
+    """
+    width = signs.shape[2]
+    blocks, places = np.divmod(np.arange(len(radii)), width)
+    rows = (places[:, None] == np.arange(width)).astype(np.float64)
+    for round_signs in signs.transpose(1, 0, 2)[::-1]:
+        rows = transformed(rows) * round_signs[blocks] / width**0.5
     return rows[:, :d] * radii[:, None]
 
 
 def _inputs(
-    bags: BlockArrays, center: np.ndarray, scale: np.ndarray, dtype: Any
-) -> tuple[Any, ...]:
+    bags: BlockArrays, center: np.ndarray, scale: np.ndarray, dtype: DTypeLike
+) -> tuple[np.ndarray, np.ndarray, TilePlan, np.ndarray, np.ndarray, float]:
+    """The first six arguments of both compiled loops."""
     points, weights, offsets = bags
     plan = plan_tiles(loop_input(offsets, np.int64))
     return (
@@ -121,42 +137,47 @@ def _inputs(
 def _fourier_sums(
     points: np.ndarray,
     weights: np.ndarray,
-    plan: Any,
+    plan: TilePlan,
     center: np.ndarray,
     scale: np.ndarray,
     reach: float,
     panels: np.ndarray,
-    scratch: Any,
+    scratch: LoopScratch,
     out: np.ndarray,
 ) -> bool:
     """Fill ``out``, and tell whether any point lay beyond ``reach``."""
     has_far_points = False
     rows, bags, tiles = plan
     tile, turns, sums = scratch
-    n, f = lanes(tile), out.shape[1] // 2
+    n = lanes(tile)
+    f = out.shape[1] // 2
     sines = len(panels) * 2 * n
     carried = np.zeros(2 * f)
     for t in range(len(tiles) - 1):
-        first, last = tiles[t], tiles[t + 1]
-        top = rows[first]
-        has_far_points |= fill_tile_within(points[top : rows[last]], center, scale, reach, tile)
-        # Whole bags go straight to the result, so that its cache misses overlap with the arithmetic.
+        first = tiles[t]
+        last = tiles[t + 1]
+        first_row = rows[first]
+        has_far_points |= fill_tile_within(
+            points[first_row : rows[last]], center, scale, reach, tile
+        )
+        # Whole bags go straight to the result, so its cache misses overlap with the arithmetic.
         is_direct = f == sines and _starts_bag(bags, first) and _starts_bag(bags, last)
         is_direct = is_direct and bags[last - 1] - bags[first] == last - 1 - first
         target = out[bags[first] :] if is_direct else sums
         for panel in range(len(panels)):
-            products(tile, rows[last] - top, panels, panel, None, turns)
+            products(tile, rows[last] - first_row, panels, panel, None, turns)
             for segment in range(first, last):
                 cos0 = cos1 = sin0 = sin1 = full(tile, 0.0)
                 for row in range(rows[segment], rows[segment + 1]):
                     w = broadcast(weights, row)
-                    t0, t1 = load(turns, (row - top) * 2 * n), load(turns, (row - top) * 2 * n + n)
-                    t0, t1 = fraction(t0), fraction(t1)
-                    cos0, cos1 = (
-                        fma(w, cosine_of_turns(t0), cos0),
-                        fma(w, cosine_of_turns(t1), cos1),
-                    )
-                    sin0, sin1 = fma(w, sine_of_turns(t0), sin0), fma(w, sine_of_turns(t1), sin1)
+                    t0 = load(turns, (row - first_row) * 2 * n)
+                    t1 = load(turns, (row - first_row) * 2 * n + n)
+                    t0 = fraction(t0)
+                    t1 = fraction(t1)
+                    cos0 = fma(w, cosine_of_turns(t0), cos0)
+                    cos1 = fma(w, cosine_of_turns(t1), cos1)
+                    sin0 = fma(w, sine_of_turns(t0), sin0)
+                    sin1 = fma(w, sine_of_turns(t1), sin1)
                 at = (segment - first) * target.shape[1] + panel * 2 * n
                 store(target, at, cos0)
                 store(target, at + n, cos1)
@@ -171,21 +192,25 @@ def _fourier_sums(
 def _structured_sums(
     points: np.ndarray,
     weights: np.ndarray,
-    plan: Any,
+    plan: TilePlan,
     center: np.ndarray,
     scale: np.ndarray,
     reach: float,
     signs: np.ndarray,
     turns: np.ndarray,
-    scratch: Any,
+    scratch: LoopScratch,
     out: np.ndarray,
 ) -> bool:
     """Fill ``out``, and tell whether any point lay beyond ``reach``."""
     has_far_points = False
-    (rows, bags, tiles), (tile, mixed, sums), (blocks, rounds, width) = plan, scratch, signs.shape
-    f, carried = out.shape[1] // 2, np.zeros(out.shape[1])
+    rows, bags, tiles = plan
+    tile, mixed, sums = scratch
+    blocks, rounds, width = signs.shape
+    f = out.shape[1] // 2
+    carried = np.zeros(out.shape[1])
     for t in range(len(tiles) - 1):
-        first, last = tiles[t], tiles[t + 1]
+        first = tiles[t]
+        last = tiles[t + 1]
         has_far_points |= fill_tile_within(
             points[rows[first] : rows[last]], center, scale, reach, tile
         )
@@ -226,11 +251,13 @@ def _deliver_tile(
     carried: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """In each row of ``sums``, the sines begin at ``sines``."""
+    """Pass the sums of a tile's segments to their bags. In a row, the sines begin at ``sines``."""
     f = out.shape[1] // 2
     for segment in range(first, last):
-        bag, part = bags[segment], sums[segment - first]
-        starts, ends = _starts_bag(bags, segment), _starts_bag(bags, segment + 1)
+        bag = bags[segment]
+        part = sums[segment - first]
+        starts = _starts_bag(bags, segment)
+        ends = _starts_bag(bags, segment + 1)
         _deliver(part[:f], carried[:f], out[bag, :f], starts, ends)
         _deliver(part[sines : sines + f], carried[f:], out[bag, f:], starts, ends)
 

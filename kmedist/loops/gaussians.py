@@ -9,20 +9,25 @@ from kmedist.loops.tiles import loop_input
 def diagonal_rbf(
     x: np.ndarray, x_variances: np.ndarray, z: np.ndarray, z_variances: np.ndarray
 ) -> np.ndarray:
+    """E k(x_i, z_j) for Gaussians with (n, d) means and (n, d) variances."""
     out = np.empty((len(x), len(z)))
-    _diagonal_rbf(
-        *(loop_input(each, np.float64) for each in (x, x_variances, z.T, z_variances.T)), out
-    )
+    inputs = [loop_input(array, np.float64) for array in (x, x_variances, z.T, z_variances.T)]
+    _diagonal_rbf(*inputs, out)
     return out
 
 
 def full_rbf(
     x: np.ndarray, x_covariances: np.ndarray, z: np.ndarray, z_covariances: np.ndarray | None
 ) -> np.ndarray:
-    """Against points (no ``z_covariances``), each Gaussian is factored only once."""
-    out, d = np.empty((len(x), len(z))), x.shape[1]
-    z_covariances = np.zeros((1, d, d)) if z_covariances is None else z_covariances
-    _full_rbf(*(loop_input(each, np.float64) for each in (x, x_covariances, z, z_covariances)), out)
+    """E k(x_i, z_j) for Gaussians with (n, d) means and (n, d, d) covariances.
+
+    Against points (no ``z_covariances``), each Gaussian is factored only once.
+    """
+    out = np.empty((len(x), len(z)))
+    if z_covariances is None:
+        z_covariances = np.zeros((1, x.shape[1], x.shape[1]))
+    inputs = [loop_input(array, np.float64) for array in (x, x_covariances, z, z_covariances)]
+    _full_rbf(*inputs, out)
     return out
 
 
@@ -30,11 +35,15 @@ def full_rbf(
 def _diagonal_rbf(
     x: np.ndarray, s: np.ndarray, z: np.ndarray, t: np.ndarray, out: np.ndarray
 ) -> None:
-    distances, determinants = np.empty(out.shape[1]), np.empty(out.shape[1])
+    """``s`` is the variances of x, and ``t`` those of z. Both z and t are transposed."""
+    distances = np.empty(out.shape[1])
+    determinants = np.empty(out.shape[1])
     for i in range(out.shape[0]):
-        distances[:], determinants[:] = 0.0, 1.0
+        distances[:] = 0.0
+        determinants[:] = 1.0
         for k in range(x.shape[1]):
-            mean, spread = x[i, k], 1 + s[i, k]
+            mean = x[i, k]
+            spread = 1 + s[i, k]
             for j in range(out.shape[1]):
                 distances[j] += (mean - z[k, j]) ** 2 / (spread + t[k, j])
                 determinants[j] *= spread + t[k, j]
@@ -44,8 +53,11 @@ def _diagonal_rbf(
 
 @loop
 def _full_rbf(x: np.ndarray, s: np.ndarray, z: np.ndarray, t: np.ndarray, out: np.ndarray) -> None:
+    """``s`` is the covariances of x, and ``t`` those of z, or a single one for all of z."""
     d = x.shape[1]
-    lower, solved, height = np.empty((d, d)), np.empty(d), 1.0
+    lower = np.empty((d, d))
+    solved = np.empty(d)
+    height = 1.0
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
             if j < len(t):

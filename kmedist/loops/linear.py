@@ -7,7 +7,7 @@ from kmedist.loops.tiles import loop_input
 
 
 def matrix_vector(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """(n, d) by (d,) to (n,)."""
+    """The product of an (n, d) matrix and a (d,) vector."""
     out = np.empty(len(matrix))
     _matrix_vector(loop_input(matrix), loop_input(vector, np.float64), out)
     return out
@@ -44,26 +44,24 @@ def _weighted_sums(
 
 
 @reduction
-def clipped_dot(start: np.ndarray, slope: np.ndarray, step: float, weights: np.ndarray) -> float:
-    """Σ weights · clip(start − step · slope, 0, 1), which is all that a line search on a hinge needs."""
+def clipped_dot(start: np.ndarray, rate: np.ndarray, step: float, weights: np.ndarray) -> float:
+    """Σ weights · clip(start − step · rate, 0, 1): all that a line search on a hinge needs."""
     total = 0.0
     for i in range(len(start)):
-        total += weights[i] * min(max(start[i] - step * slope[i], 0.0), 1.0)
+        total += weights[i] * min(max(start[i] - step * rate[i], 0.0), 1.0)
     return total
 
 
 def are_finite(values: np.ndarray) -> bool:
-    """In one pass, with nothing allocated."""
-    is_plain = values.flags.c_contiguous and values.size > 2**14
-    return (
-        _sum_of_zeros(loop_input(values).reshape(-1)) == 0
-        if is_plain
-        else bool(np.isfinite(values).all())
-    )
+    """Whether all values are finite. Large arrays take one pass, with nothing allocated."""
+    if values.flags.c_contiguous and values.size > 2**14:
+        return _sum_of_zeros(loop_input(values).reshape(-1)) == 0
+    return bool(np.isfinite(values).all())
 
 
 @reduction
 def _sum_of_zeros(values: np.ndarray) -> float:
+    """Σ 0 · value, which is NaN if any value is NaN or infinite."""
     total = zero = values.dtype.type(0)
     for i in range(len(values)):
         total += values[i] * zero
@@ -71,8 +69,12 @@ def _sum_of_zeros(values: np.ndarray) -> float:
 
 
 def submatrix(square: np.ndarray, rows: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Some rows and the same columns of a symmetric matrix, in float64; and the means that centring took off."""
-    out, means = np.empty((len(rows), len(rows))), np.zeros(len(rows))
+    """Some rows and the same columns of a symmetric matrix, in float64.
+
+    Also returns the rows' means that centring took off, which are zeros unless ``centred``.
+    """
+    out = np.empty((len(rows), len(rows)))
+    means = np.zeros(len(rows))
     _submatrix(loop_input(square), loop_input(rows, np.uint64), centred, out, means)
     return out, means
 
@@ -82,11 +84,12 @@ def _submatrix(
     square: np.ndarray, rows: np.ndarray, centred: bool, out: np.ndarray, means: np.ndarray
 ) -> None:
     for i in range(len(rows)):
-        source, total = square[rows[i]], 0.0
+        source = square[rows[i]]
+        total = 0.0
         for j in range(len(rows)):
             out[i, j] = source[rows[j]]
             total += out[i, j]
-        means[i] = centred * total / len(rows)
+        means[i] = total / len(rows) if centred else 0.0
     overall = means.mean()
     for i in range(len(rows)):
         for j in range(len(rows)):

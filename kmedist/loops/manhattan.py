@@ -6,6 +6,7 @@ from kmedist.loops.jit import reduction
 
 
 def minus_distances(x: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """The matrix of −‖x_i − z_j‖₁, in the precision of x."""
     out = np.zeros((len(x), len(z)), x.dtype)
     _subtract(np.ascontiguousarray(x), np.ascontiguousarray(z.T), out)
     return out
@@ -16,7 +17,8 @@ def _subtract(x: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
     for i in range(x.shape[0]):
         row = out[i]
         for k in range(x.shape[1]):
-            value, column = x[i, k], columns[k]
+            value = x[i, k]
+            column = columns[k]
             for j in range(len(row)):
                 row[j] -= abs(value - column[j])
 
@@ -32,7 +34,8 @@ def _weighted_distances(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
     for i in range(len(weights)):
         row = weights[i]
         for k in range(len(columns)):
-            total, column = 0.0, columns[k]
+            total = 0.0
+            column = columns[k]
             for j in range(len(row)):
                 total += row[j] * abs(column[i] - column[j])
             out[k] += total

@@ -5,13 +5,17 @@ it altogether. These intrinsics emit LLVM vector instructions, which LLVM lowers
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Context as TypingContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.polynomial import Chebyshev, Polynomial
 
@@ -19,30 +23,41 @@ from kmedist.loops.cache import CPU_FEATURES
 
 VECTOR_BYTES = 64 if "+avx512dq" in CPU_FEATURES else 32
 
+# The LLVM values of an intrinsic's arguments.
+Values = Sequence[ir.Value]
+# What an intrinsic gives Numba: its signature, and the function that emits its instructions.
+TypedEmitter = tuple[Signature, Callable[..., ir.Value]]
+
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    """Numba's type for one register of floats, each in a *lane*."""
+
+    def __init__(self, dtype: types.Float) -> None:
         self.dtype = dtype
         super().__init__(name=f"Vector({dtype})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    """Tells Numba which LLVM type a ``Vector`` is."""
+
+    def __init__(self, manager: DataModelManager, vector: Vector) -> None:
         bits = vector.dtype.bitwidth
         element = ir.FloatType() if bits == 32 else ir.DoubleType()
         super().__init__(manager, vector, ir.VectorType(element, 8 * VECTOR_BYTES // bits))
 
 
-def _bits(vector: Any) -> int:
+def _bits(vector: ir.Value) -> int:
+    """The precision of a vector's lanes: 32 or 64."""
     return 8 * VECTOR_BYTES // vector.type.count
 
 
-def _constant(like: Any, value: float) -> Any:
+def _constant(like: ir.Value, value: float) -> ir.Value:
     return ir.Constant(like.type, [value] * like.type.count)
 
 
-def _call(builder: Any, name: str, *vectors: Any) -> Any:
+def _call(builder: ir.IRBuilder, name: str, *vectors: ir.Value) -> ir.Value:
+    """Call one of LLVM's own functions on vectors."""
     kind = vectors[0].type
     signature = ir.FunctionType(kind, [kind] * len(vectors))
     full_name = f"llvm.{name}.v{kind.count}f{_bits(vectors[0])}"
@@ -51,7 +66,9 @@ def _call(builder: Any, name: str, *vectors: Any) -> Any:
     )
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _address(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+) -> ir.Value:
     """Point at the vector that starts at a flat index of a contiguous array."""
     array = context.make_array(signature.args[0])(context, builder, args[0])
     vector = context.get_value_type(Vector(signature.args[0].dtype))
@@ -59,23 +76,34 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 @intrinsic
-def load(typing: Any, array: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def load(typing: TypingContext, array: types.Array, index: types.Integer) -> TypedEmitter:
+    """The vector that starts at a flat index of a contiguous array."""
+
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
         return builder.load(_address(context, builder, signature, args), align=4)
 
     return Vector(array.dtype)(array, types.intp), emit
 
 
 @intrinsic
-def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def store(
+    typing: TypingContext, array: types.Array, index: types.Integer, vector: Vector
+) -> TypedEmitter:
+    """Write a vector from a flat index of a contiguous array onwards."""
+
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
         builder.store(args[2], _address(context, builder, signature, args), align=4)
         return context.get_dummy_value()
 
     return types.none(array, types.intp, vector), emit
 
 
-def _splat(builder: Any, kind: Any, scalar: Any) -> Any:
+def _splat(builder: ir.IRBuilder, kind: ir.VectorType, scalar: ir.Value) -> ir.Value:
+    """A vector with this scalar in every lane."""
     first = builder.insert_element(ir.Constant(kind, None), scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(
         first, first, ir.Constant(ir.VectorType(ir.IntType(32), kind.count), None)
@@ -83,10 +111,12 @@ def _splat(builder: Any, kind: Any, scalar: Any) -> Any:
 
 
 @intrinsic
-def broadcast(typing: Any, array: Any, index: Any) -> Any:
+def broadcast(typing: TypingContext, array: types.Array, index: types.Integer) -> TypedEmitter:
     """The element at a flat index of a contiguous array, in every lane."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
         data = context.make_array(array)(context, builder, args[0]).data
         kind = context.get_value_type(signature.return_type)
         return _splat(builder, kind, builder.load(builder.gep(data, [args[1]])))
@@ -95,27 +125,35 @@ def broadcast(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def full(typing: Any, like: Any, value: Any) -> Any:
+def full(typing: TypingContext, like: types.Array | Vector, value: types.Number) -> TypedEmitter:
     """A number in every lane, in the precision of the array or vector ``like``."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
         return _splat(builder, context.get_value_type(signature.return_type), args[1])
 
     return Vector(like.dtype)(like, like.dtype), emit
 
 
 @intrinsic
-def lanes(typing: Any, array: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def lanes(typing: TypingContext, array: types.Array) -> TypedEmitter:
+    """How many of an array's elements one vector holds."""
+
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
         return context.get_constant(types.intp, 8 * VECTOR_BYTES // array.dtype.bitwidth)
 
     return types.intp(array), emit
 
 
-def _lanewise(build: Callable[..., Any], arity: int) -> Any:
+def _lanewise(build: Callable[..., ir.Value], arity: int) -> Any:
     """Make an intrinsic of ``build(builder, *vectors)``."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
         return build(builder, *args)
 
     typers: list[Callable[..., Any]] = [
@@ -126,8 +164,10 @@ def _lanewise(build: Callable[..., Any], arity: int) -> Any:
     return intrinsic(typers[arity - 1])
 
 
-def _overload_operator(symbol: Any, build: Callable[..., Any]) -> None:
+def _overload_operator(symbol: Callable[..., object], build: Callable[..., ir.Value]) -> None:
+    """Let compiled code use a binary operator on vectors."""
     apply = _lanewise(build, 2)
+    # The outer function is given the operands' types, and the inner one is compiled for them.
     overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Vector) else None)
 
 
@@ -137,11 +177,14 @@ _overload_operator(operator.mul, ir.IRBuilder.fmul)
 
 
 def _series(
-    function: Callable[..., Any], domain: list[float], degrees: dict[int, int]
-) -> dict[int, Any]:
-    """Near-minimax polynomial coefficients, highest first, for each precision."""
+    function: Callable[[np.ndarray], np.ndarray], domain: list[float], degrees: dict[int, int]
+) -> dict[int, list[float]]:
+    """Near-minimax polynomial coefficients, highest first, for argument precision."""
     return {
-        bits: Chebyshev.interpolate(function, degree, domain).convert(kind=Polynomial).coef[::-1]
+        bits: Chebyshev.interpolate(function, degree, domain)
+        .convert(kind=Polynomial)
+        .coef[::-1]
+        .tolist()
         for bits, degree in degrees.items()
     }
 
@@ -156,43 +199,45 @@ _LOWEST_POWER = {32: -90.0, 64: -900.0}
 _TO_NEAREST = 0b1000
 
 
-def _horner(builder: Any, x: Any, coefficients: Any) -> Any:
+def _horner(builder: ir.IRBuilder, x: ir.Value, coefficients: Sequence[float]) -> ir.Value:
+    """The polynomial with these coefficients, highest first, at x."""
     result = _constant(x, float(coefficients[0]))
     for coefficient in coefficients[1:]:
         result = _call(builder, "fmuladd", result, x, _constant(x, float(coefficient)))
     return result
 
 
-def _emit_sine(builder: Any, t: Any) -> Any:
+def _emit_sine(builder: ir.IRBuilder, t: ir.Value) -> ir.Value:
     return builder.fmul(t, _horner(builder, builder.fmul(t, t), _SINE[_bits(t)]))
 
 
-def _emit_cosine(builder: Any, t: Any) -> Any:
+def _emit_cosine(builder: ir.IRBuilder, t: ir.Value) -> ir.Value:
     return _horner(builder, builder.fmul(t, t), _COSINE[_bits(t)])
 
 
-def _emit_floor_exponent(builder: Any, x: Any) -> Any:
+def _emit_floor_exponent(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     lowest = _constant(x, _LOWEST_POWER[_bits(x)])
     return builder.select(builder.fcmp_ordered(">", x, lowest), x, lowest)
 
 
-def _avx512(builder: Any, name: str, x: Any, other: Any) -> Any:
-    """One of its instructions, in every lane and with the usual rounding."""
+def _avx512(builder: ir.IRBuilder, name: str, x: ir.Value, other: ir.Value) -> ir.Value:
+    """Call an AVX-512 instruction, in every lane and with the usual rounding."""
     arguments = [x, other, x, ir.IntType(x.type.count)(-1), ir.IntType(32)(4)]
-    signature = ir.FunctionType(x.type, [each.type for each in arguments])
+    signature = ir.FunctionType(x.type, [argument.type for argument in arguments])
     full_name = f"llvm.x86.avx512.mask.{name}.p{'s' if _bits(x) == 32 else 'd'}.512"
     return builder.call(
         cgutils.get_or_insert_function(builder.module, signature, full_name), arguments
     )
 
 
-def _emit_fraction(builder: Any, x: Any) -> Any:
+def _emit_fraction(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     if VECTOR_BYTES == 64:
         return _avx512(builder, "reduce", x, ir.IntType(32)(_TO_NEAREST))
     return builder.fsub(x, _call(builder, "rint", x))
 
 
-def _emit_exp2(builder: Any, x: Any) -> Any:
+def _emit_exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """2^x, as a polynomial in the fraction of x, with the whole part put into the exponent."""
     bits = _bits(x)
     if VECTOR_BYTES == 64:
         fraction = _emit_fraction(builder, x)
@@ -214,17 +259,17 @@ def _emit_exp2(builder: Any, x: Any) -> Any:
     return builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), x.type)
 
 
-def _emit_hadamard(builder: Any, x: Any) -> Any:
-    count, stride = x.type.count, 1
+def _emit_hadamard(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """The Hadamard transform of a vector's lanes."""
+    count = x.type.count
+    stride = 1
     while stride < count:
         partners = ir.Constant(
             ir.VectorType(ir.IntType(32), count), [lane ^ stride for lane in range(count)]
         )
         signs = ir.Constant(x.type, [-1.0 if lane & stride else 1.0 for lane in range(count)])
-        x, stride = (
-            _call(builder, "fmuladd", x, signs, builder.shuffle_vector(x, x, partners)),
-            2 * stride,
-        )
+        x = _call(builder, "fmuladd", x, signs, builder.shuffle_vector(x, x, partners))
+        stride *= 2
     return x
 
 
