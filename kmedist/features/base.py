@@ -19,8 +19,9 @@ _MOST_COMPONENTS = 2**20
 
 @dataclass(frozen=True)
 class FeatureMap(Settings):
-    """φ with ⟨φ(x), φ(z)⟩ ≈ k(x, z). A bag's embedding is ``finish`` of its parts' ``sums``, added up.
+    """The base of explicit maps φ with ⟨φ(x), φ(z)⟩ ≈ k(x, z).
 
+    A bag's embedding is ``finish`` of the total of its parts' ``sums``.
     ``fit`` returns a copy that holds the kernel, the precision and the fitted arrays.
     """
 
@@ -76,7 +77,10 @@ class FeatureMap(Settings):
     def fit_in_any_basis(
         self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
     ) -> Self:
-        """``fit``, for features that no user sees: rounding may change them, though not their inner products."""
+        """``fit``, for features that no user sees.
+
+        Rounding may change them, though not their inner products.
+        """
         return self.fit(kernel, points, weights, seed, dtype)
 
     def sums(self, block: Block) -> np.ndarray:
@@ -85,6 +89,7 @@ class FeatureMap(Settings):
 
     @property
     def sum_width(self) -> int:
+        """The number of columns that ``sums`` gives."""
         return self.n_components
 
     @property
@@ -93,6 +98,7 @@ class FeatureMap(Settings):
         raise NotImplementedError
 
     def finish(self, sums: np.ndarray) -> np.ndarray:
+        """Turn whole bags' ``sums`` into their embeddings."""
         return sums.astype(self.dtype, copy=False)
 
     def embed(self, block: Block) -> np.ndarray:
@@ -116,25 +122,24 @@ class FeatureMap(Settings):
         """Whether ``fitted`` is something that fitting this map could give."""
         if self.is_fitted:
             return self == fitted
-        wanted, has = self.get_params(), fitted.get_params()
-        return type(self) is type(fitted) and all(
-            wanted[name] in ("auto", has[name]) for name in wanted
+        if type(self) is not type(fitted):
+            return False
+        fitted_params = fitted.get_params()
+        return all(
+            value in ("auto", fitted_params[name]) for name, value in self.get_params().items()
         )
 
     def holding(self, kernel: Kernel, dtype: str, **arrays: np.ndarray) -> Self:
+        """A fitted copy, which holds this kernel, this precision and these arrays."""
         identity = fingerprint(self.name, self.get_params(), kernel.identity(), arrays)
         fitted = copy.copy(self)
-        for name, value in {
-            "kernel": kernel,
-            "dtype": dtype,
-            "arrays": arrays,
-            "identity": identity,
-        }.items():
+        state = {"kernel": kernel, "dtype": dtype, "arrays": arrays, "identity": identity}
+        for name, value in state.items():
             object.__setattr__(fitted, name, value)
         return fitted
 
     def to_json(self) -> dict[str, Any]:
-        """All but the fitted arrays, which it names."""
+        """A description of the map, which names the fitted arrays but leaves them out."""
         description: dict[str, Any] = {"name": self.name, "params": self.get_params()}
         if self.is_fitted:
             description |= {
@@ -146,6 +151,7 @@ class FeatureMap(Settings):
 
     @staticmethod
     def from_json(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> "FeatureMap":
+        """The map that ``to_json`` described, given the arrays that it named."""
         features = _REGISTRY[description["name"]](**description["params"])
         if "kernel" not in description:
             return features
@@ -171,7 +177,7 @@ class Identity(FeatureMap, name="identity"):
         return self.n_components
 
 
-def as_feature_map(features: Any) -> FeatureMap | None:
+def as_feature_map(features: object) -> FeatureMap | None:
     """Turn an argument into a feature map, or None for "auto"."""
     names = {"auto": None, "random": _REGISTRY["random"](), "nystrom": _REGISTRY["nystrom"]()}
     if isinstance(features, FeatureMap):
@@ -179,6 +185,6 @@ def as_feature_map(features: Any) -> FeatureMap | None:
     if isinstance(features, str) and features.lower() in names:
         return names[features.lower()]
     raise OptionError(
-        f"A feature map is {listing(names)}, RandomFeatures(...) or Nystrom(...), not {features!r}. "
-        "For the exact kernel, pass features=None to gram or an estimator."
+        f"A feature map is {listing(names)}, RandomFeatures(...) or Nystrom(...), "
+        f"not {features!r}. For the exact kernel, pass features=None to gram or an estimator."
     )

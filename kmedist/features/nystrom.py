@@ -15,13 +15,14 @@ from kmedist.kernels.memory import require_memory
 # Directions below this share of the largest eigenvalue would only amplify the loops' rounding.
 EIGENVALUE_CUT = {"float32": 1e-9, "float64": 1e-14}
 _CANDIDATES_PER_LANDMARK = 4
-# The square float64 matrices that exist at once while landmarks are whitened, LAPACK's workspace included.
+# The square float64 matrices that exist at once during whitening, LAPACK's workspace included.
 _WHITENING_COPIES = 4
 
 
 @dataclass(frozen=True)
 class Nystrom(FeatureMap, name="nystrom"):
-    """φ(x) = K_LL^(−½) k(L, x), for landmarks L chosen from a sample of the data. It suits any kernel.
+    """φ(x) = K_LL^(−½) k(L, x), for landmarks L chosen from a sample of the data. It suits any
+    kernel.
 
     Parameters
     ----------
@@ -43,15 +44,14 @@ class Nystrom(FeatureMap, name="nystrom"):
     def fit(
         self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
     ) -> Self:
-        points, cut = self._landmarks(kernel, points, weights, seed, dtype), EIGENVALUE_CUT[dtype]
-        return self.holding(
-            kernel, dtype, landmarks=points, whitening=whitening(kernel.matrix(points, points), cut)
-        )
+        landmarks = self._landmarks(kernel, points, weights, seed, dtype)
+        whiten = whitening(kernel.matrix(landmarks, landmarks), EIGENVALUE_CUT[dtype])
+        return self.holding(kernel, dtype, landmarks=landmarks, whitening=whiten)
 
     def fit_in_any_basis(
         self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
     ) -> Self:
-        """By a pivoted Cholesky factor, which takes a tenth of the time of an eigendecomposition."""
+        """Whiten by a pivoted Cholesky factor, in a tenth of the time of an eigendecomposition."""
         points = self._landmarks(kernel, points, weights, seed, dtype)
         # Pivots follow the order of the points, which should not follow that of the bags.
         points = points[np.argsort(np.linalg.norm(points - points.mean(axis=0), axis=1))]
@@ -61,19 +61,20 @@ class Nystrom(FeatureMap, name="nystrom"):
         )
         whiten = np.zeros((len(points), max(1, rank)))
         if rank:
-            whiten[order[:rank] - 1] = linalg.lapack.dtrtri(
-                np.tril(lower[:rank, :rank]), lower=True
-            )[0].T
+            inverse, _ = linalg.lapack.dtrtri(np.tril(lower[:rank, :rank]), lower=True)
+            whiten[order[:rank] - 1] = inverse.T
         kept = np.sort(order[: max(1, rank)] - 1)
         return self.holding(kernel, dtype, landmarks=points[kept], whitening=whiten[kept])
 
     def _landmarks(
         self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
     ) -> np.ndarray:
-        rng, most = np.random.default_rng(seed), _CANDIDATES_PER_LANDMARK * self.n_components
-        if len(points) > most:
-            kept = np.sort(rng.choice(len(points), most, replace=False))
-            points, weights = points[kept], weights[kept]
+        """Up to ``n_components`` of the points, which together explain the rest well."""
+        rng = np.random.default_rng(seed)
+        if len(points) > self.least_sample_size:
+            kept = np.sort(rng.choice(len(points), self.least_sample_size, replace=False))
+            points = points[kept]
+            weights = weights[kept]
         if len(points) <= self.n_components:
             _require_whitening_memory(len(points), _WHITENING_COPIES)
             return points
@@ -81,7 +82,8 @@ class Nystrom(FeatureMap, name="nystrom"):
         def columns(chosen: np.ndarray) -> np.ndarray:
             return kernel.matrix(points, points[chosen])
 
-        diagonal, cut = kernel.diagonal(points), EIGENVALUE_CUT[dtype]
+        diagonal = kernel.diagonal(points)
+        cut = EIGENVALUE_CUT[dtype]
         return points[choose_landmarks(columns, diagonal, weights, self.n_components, cut, rng)]
 
     @property
@@ -126,14 +128,14 @@ def _require_whitening_memory(n_landmarks: int, copies: int) -> None:
 
 
 def whitening(gram: np.ndarray, cut: float) -> np.ndarray:
-    """W with Wᵀ gram W = I, largest eigenvalue first, over the directions above the relative cut."""
+    """W with Wᵀ gram W = I, largest eigenvalue first, over directions above the relative cut."""
     _require_whitening_memory(len(gram), _WHITENING_COPIES - 1)
     values, vectors = linalg.eigh(gram, driver="evd")
     if values[-1] <= 0:
         return np.zeros((len(gram), 1))
     kept = np.flatnonzero(values > cut * values[-1])[::-1]
     vectors = vectors[:, kept]
-    # An eigenvector's sign is arbitrary; a fixed probe makes it the same from one LAPACK to another.
+    # An eigenvector's sign is arbitrary; a fixed probe makes it the same under every LAPACK.
     signs = np.where(np.cos(np.arange(len(gram)) ** 2) @ vectors < 0, -1, 1)
     return np.ascontiguousarray(vectors * (signs / np.sqrt(values[kept])))
 
@@ -154,7 +156,8 @@ def choose_landmarks(
     purpose = f"Choosing {count:,} landmarks from {len(diagonal):,} candidates"
     require_memory(8 * len(diagonal) * count, purpose)
     factor = np.empty((len(diagonal), count), order="F")
-    residual, floor = diagonal.astype(np.float64), 100 * cut * diagonal.max()
+    residual = diagonal.astype(np.float64)
+    floor = 100 * cut * diagonal.max()
     chosen = np.empty(0, np.int64)
     while len(chosen) < count and (residual > floor).any():
         rank = len(chosen)
@@ -164,13 +167,15 @@ def choose_landmarks(
         require_memory(4 * 8 * len(diagonal) * batch, purpose)
         drawn = np.unique(rng.choice(len(odds), batch, p=odds / odds.sum()))
         unexplained = columns(drawn) - factor[:, :rank] @ factor[drawn, :rank].T
-        lower, order, new, _ = linalg.lapack.dpstrf(unexplained[drawn], tol=floor / 2, lower=True)
-        order = order[:new] - 1
-        if new:
+        lower, order, n_added, _ = linalg.lapack.dpstrf(
+            unexplained[drawn], tol=floor / 2, lower=True
+        )
+        order = order[:n_added] - 1
+        if n_added:
             added = linalg.solve_triangular(
-                lower[:new, :new], unexplained[:, order].T, lower=True
+                lower[:n_added, :n_added], unexplained[:, order].T, lower=True
             ).T
-            factor[:, rank : rank + new] = added
+            factor[:, rank : rank + n_added] = added
             residual -= np.einsum("ij,ij->i", added, added)
             chosen = np.concatenate([chosen, drawn[order]])
         residual[drawn] = 0

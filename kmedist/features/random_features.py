@@ -19,8 +19,10 @@ from kmedist.loops.tiles import TILE_SEGMENTS
 _METHODS = ("sobol", "orthogonal", "structured")
 # Sobol points lose their evenness as dimensions are added, while orthogonal blocks gain.
 _SOBOL_MAX_COLUMNS = 6
-_STRUCTURED_MIN_COLUMNS, _ROUNDS = 96, 3
-_CENTER_POINTS, _EDGE = 1024, 1e-12
+_STRUCTURED_MIN_COLUMNS = 96
+_ROUNDS = 3
+_CENTER_POINTS = 1024
+_EDGE = 1e-12
 # The float64 arrays as large as the frequencies that exist at once while those are drawn.
 _DRAWING_COPIES = 4
 
@@ -34,9 +36,9 @@ class RandomFeatures(FeatureMap, name="random"):
     n_components : int
         The number of features, 2f.
     method : {"auto", "sobol", "orthogonal", "structured"}
-        Scrambled Sobol points; blocks of orthogonal directions with stratified radii; or such blocks made of
-        Hadamard transforms, whose cost hardly grows with the columns. "auto" takes the first for up to 6 columns,
-        and the last from 96.
+        Scrambled Sobol points; blocks of orthogonal directions with stratified radii; or such
+        blocks made of Hadamard transforms, whose cost hardly grows with the columns. "auto" takes
+        the first for up to 6 columns, and the last from 96.
 
     Examples
     --------
@@ -53,7 +55,7 @@ class RandomFeatures(FeatureMap, name="random"):
         check_choice("method", self.method, ("auto", *_METHODS))
         if self.n_components % 2:
             raise OptionError(
-                f"Random features come in sine and cosine pairs, so n_components must be even: "
+                "Random features come in sine and cosine pairs, so n_components must be even: "
                 f"use {self.n_components + 1}."
             )
 
@@ -61,27 +63,20 @@ class RandomFeatures(FeatureMap, name="random"):
         self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
     ) -> Self:
         kernel.require_spectrum()
-        d, count, method, rng = (
-            points.shape[1],
-            self.n_components // 2,
-            self.method,
-            np.random.default_rng(seed),
-        )
+        d = points.shape[1]
+        count = self.n_components // 2
+        method = self.method
+        rng = np.random.default_rng(seed)
         if method == "auto":
-            method = (
-                "sobol"
-                if d <= _SOBOL_MAX_COLUMNS
-                else "orthogonal"
-                if d < _STRUCTURED_MIN_COLUMNS
-                else "structured"
-            )
+            method = _automatic_method(d)
         width = _padded_width(d) if method == "structured" else d
         purpose = f"Drawing {self.n_components:,} random features of {d:,} columns"
         require_memory(8 * _DRAWING_COPIES * count * width, purpose)
         if method == "structured":
             arrays = _structured(kernel, count, d, rng)
         else:
-            directions, quantiles = (_sobol if method == "sobol" else _orthogonal)(count, d, rng)
+            draw = _sobol if method == "sobol" else _orthogonal
+            directions, quantiles = draw(count, d, rng)
             arrays = {"frequencies": directions * _radii(kernel, quantiles, d)[:, None]}
         center = np.median(points[:: len(points) // _CENTER_POINTS + 1], axis=0)
         return self.with_params(method=method).holding(kernel, dtype, center=center, **arrays)
@@ -107,7 +102,9 @@ class RandomFeatures(FeatureMap, name="random"):
         return block.through_words(self._sums)
 
     def _sums(self, block: Block) -> np.ndarray:
-        center, frequencies = self.arrays["center"], self.arrays["frequencies"]
+        """``sums`` for a block without words."""
+        center = self.arrays["center"]
+        frequencies = self.arrays["frequencies"]
         scale = 1 / self.kernel.lengthscales(len(center))
         bags = block.points, block.weights * len(frequencies) ** -0.5, block.offsets
         if self.method == "structured":
@@ -117,10 +114,17 @@ class RandomFeatures(FeatureMap, name="random"):
         else:
             sums = fourier_sums(bags, center, scale, frequencies, self.dtype)
         if block.covariances is not None:
-            sums.reshape(len(block), 2, -1)[:] *= fourier_damping(
-                block, frequencies * scale, self.dtype
-            )[:, None]
+            damping = fourier_damping(block, frequencies * scale, self.dtype)
+            sums.reshape(len(block), 2, -1)[:] *= damping[:, None]
         return sums
+
+
+def _automatic_method(d: int) -> str:
+    if d <= _SOBOL_MAX_COLUMNS:
+        return "sobol"
+    if d < _STRUCTURED_MIN_COLUMNS:
+        return "orthogonal"
+    return "structured"
 
 
 def _radii(kernel: Kernel, quantiles: np.ndarray, d: int) -> np.ndarray:
@@ -128,7 +132,10 @@ def _radii(kernel: Kernel, quantiles: np.ndarray, d: int) -> np.ndarray:
 
 
 def _stratified(count: int, rng: np.random.Generator) -> np.ndarray:
-    """In order, so that a block's radii are nearly equal and its quadratic term is nearly exact."""
+    """One random quantile from each of ``count`` equal strata.
+
+    They are in order, so that a block's radii are nearly equal and its quadratic term nearly exact.
+    """
     return (np.arange(count) + rng.random(count)) / count
 
 
@@ -139,7 +146,10 @@ def _padded_width(d: int) -> int:
 def _structured(
     kernel: Kernel, count: int, d: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """Points are padded with zeros to a power of two, which changes no distance."""
+    """The signs, radii and frequencies of blocks of Hadamard transforms.
+
+    Points are padded with zeros to a power of two, which changes no distance.
+    """
     width = _padded_width(d)
     signs = rng.choice([-1.0, 1.0], (-(-count // width), _ROUNDS, width))
     radii = _radii(kernel, _stratified(count, rng), width)
@@ -147,7 +157,7 @@ def _structured(
 
 
 def _orthogonal(count: int, d: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Unit directions in orthogonal blocks, and one radius quantile from each of ``count`` strata."""
+    """Unit directions in orthogonal blocks, and stratified quantiles for their radii."""
     size = min(d, count)
     blocks = np.linalg.qr(rng.standard_normal((-(-count // size), d, size))).Q
     directions = blocks.transpose(0, 2, 1).reshape(-1, d)[:count]
@@ -155,11 +165,11 @@ def _orthogonal(count: int, d: int, rng: np.random.Generator) -> tuple[np.ndarra
 
 
 def _sobol(count: int, d: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The directions and radius quantiles of Gaussian points made from a scrambled Sobol sequence."""
+    """The directions and radius quantiles of Gaussian points from a scrambled Sobol sequence."""
     from scipy.stats import qmc
 
     uniform = qmc.Sobol(d, rng=rng).random_base2(int(np.ceil(np.log2(count))))[:count]
-    # ω and −ω give the same feature, so half of the space is enough, and is covered twice as finely.
+    # ω and −ω give the same feature, so half of the space is enough, covered twice as finely.
     uniform[:, 0] = 0.5 + uniform[:, 0] / 2
     normal = special.ndtri(np.clip(uniform, _EDGE, 1 - _EDGE))
     norms = np.linalg.norm(normal, axis=1)

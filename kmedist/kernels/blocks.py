@@ -15,8 +15,9 @@ _WORDS_AT_ONCE = 2048
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Bag i is rows ``offsets[i]:offsets[i + 1]``. A whole bag's weights sum to 1, a part's to less.
+    """Some bags, or parts of bags, as arrays: bag i is rows ``offsets[i]:offsets[i + 1]``.
 
+    A whole bag's weights sum to 1, and a part's to less.
     With ``covariances``, (n,), (n, d) or (n, d, d), each row is a Gaussian about its point.
     With ``words``, ``points`` is a vocabulary and row r is ``points[words[r]]``.
     """
@@ -29,7 +30,7 @@ class Block:
 
     @classmethod
     def of_points(cls, points: np.ndarray, covariances: np.ndarray | None = None) -> Self:
-        """Each row as a bag of its own."""
+        """A block in which each row is a bag."""
         return cls(points, np.ones(len(points)), np.arange(len(points) + 1), covariances)
 
     def __len__(self) -> int:
@@ -45,12 +46,10 @@ class Block:
         return self.points, self.weights, self.offsets
 
     def rows(self, start: int, stop: int) -> tuple[slice, Self]:
-        """The bags that some rows belong to, and those rows."""
+        """The bags that a range of rows belongs to, and a block of those rows."""
         stop = min(stop, len(self))
-        first, last = (
-            np.searchsorted(self.offsets, start, side="right") - 1,
-            np.searchsorted(self.offsets, stop),
-        )
+        first = np.searchsorted(self.offsets, start, side="right") - 1
+        last = np.searchsorted(self.offsets, stop)
         return slice(first, last), type(self)(
             self.points[start:stop] if self.words is None else self.points,
             self.weights[start:stop],
@@ -60,22 +59,21 @@ class Block:
         )
 
     def strips(self, size: int) -> Iterator[tuple[slice, Self]]:
+        """``rows`` for each consecutive range of ``size`` rows."""
         return (self.rows(start, start + size) for start in range(0, len(self), size))
 
     def expand_words(self) -> Self:
-        """With a point for each row, in place of words."""
-        return (
-            self
-            if self.words is None
-            else replace(self, points=self.points[self.words], words=None)
-        )
+        """The same bags with a point for each row, in place of words."""
+        if self.words is None:
+            return self
+        return replace(self, points=self.points[self.words], words=None)
 
     def reduce(self, values: np.ndarray) -> np.ndarray:
         """Σ w · value over each bag, for (n, k) values."""
         return weighted_sums(values, self.weights, self.offsets)
 
     def through_words(self, linear: Callable[["Block"], np.ndarray]) -> np.ndarray:
-        """Any (bags, k) function that is linear in the weights, evaluated once for each distinct word."""
+        """Apply a (bags, k) function that is linear in the weights, once for each distinct word."""
         if self.words is None:
             return linear(self)
         used, columns = np.unique(self.words, return_inverse=True)
@@ -83,16 +81,16 @@ class Block:
             (self.weights, columns, self.offsets), (self.n_bags, len(used))
         ).tocsc()
 
-        def part(words: slice) -> np.ndarray:
-            own = counts[:, words]
+        def contribution(start: int) -> np.ndarray:
+            words = slice(start, start + _WORDS_AT_ONCE)
+            word_counts = counts[:, words]
             # BLAS beats a sparse product unless nearly every count is zero.
-            own = own.toarray() if 30 * own.nnz > own.shape[0] * own.shape[1] else own.tocsr()
-            return own @ linear(Block.of_points(self.points[used[words]]))
+            is_dense = 30 * word_counts.nnz > word_counts.shape[0] * word_counts.shape[1]
+            word_counts = word_counts.toarray() if is_dense else word_counts.tocsr()
+            return word_counts @ linear(Block.of_points(self.points[used[words]]))
 
-        return sum(
-            part(slice(start, start + _WORDS_AT_ONCE))
-            for start in range(0, len(used), _WORDS_AT_ONCE)
-        )  # type: ignore[return-value]
+        starts = range(0, len(used), _WORDS_AT_ONCE)
+        return sum(map(contribution, starts))  # type: ignore[return-value]
 
     def sums(self) -> np.ndarray:
         """Σ w x for each bag, as (bags, d)."""
@@ -100,7 +98,10 @@ class Block:
 
 
 def join_blocks(blocks: Sequence[Block], first_bags: Sequence[int]) -> Block:
-    """Consecutive blocks as one. A bag may go on from one into the next."""
+    """Join consecutive blocks, given the number of each one's first bag.
+
+    A bag may go on from one block into the next.
+    """
     if len(blocks) == 1:
         return blocks[0]
 
@@ -127,12 +128,10 @@ def tiled_sums(
 ) -> np.ndarray:
     """Σ a_i b_j matrix(...)[i, j] for each pair of bags, one tile of rows at a time."""
     sums = np.zeros((left.n_bags, right.n_bags))
-    for columns, other in right.strips(size):
-        for rows, own in left.strips(size):
-            by_bag = own.reduce(matrix(own, other)) * other.weights
-            sums[rows, columns] += (
-                by_bag
-                if other.n_bags == len(other)
-                else np.add.reduceat(by_bag, other.offsets[:-1], axis=1)
-            )
+    for columns, right_tile in right.strips(size):
+        for rows, left_tile in left.strips(size):
+            tile_sums = left_tile.reduce(matrix(left_tile, right_tile)) * right_tile.weights
+            if right_tile.n_bags != len(right_tile):
+                tile_sums = np.add.reduceat(tile_sums, right_tile.offsets[:-1], axis=1)
+            sums[rows, columns] += tile_sums
     return sums

@@ -1,4 +1,4 @@
-"""Closed forms for E k(x, z), where x and z are Gaussians. A point is a Gaussian with no covariance."""
+"""Closed forms for E k(x, z) between Gaussians. A point is a Gaussian with no covariance."""
 
 import numpy as np
 
@@ -22,13 +22,17 @@ def _is_full(block: Block) -> bool:
 
 
 def full_covariances(block: Block) -> np.ndarray:
+    """The covariances as (n, d, d), whatever form they are kept in."""
     if block.covariances is not None and _is_full(block):
         return block.covariances.astype(np.float64)
     return variances_of(block)[:, :, None] * np.eye(block.points.shape[1])
 
 
 def rbf_of_gaussians(left: Block, right: Block, lengthscales: np.ndarray) -> np.ndarray:
-    """det(S)^(−½) exp(−½ δᵀS⁻¹δ), with S = I + Σ_i + Σ_j and δ = m_i − m_j, all in lengthscales."""
+    """The RBF kernel's expectation for each pair of rows: det(S)^(−½) exp(−½ δᵀS⁻¹δ).
+
+    Here S = I + Σ_i + Σ_j and δ = m_i − m_j, all in lengthscales.
+    """
     if left.covariances is None:
         return rbf_of_gaussians(right, left, lengthscales).T
     origin = safe_origin(left.points[0].astype(np.float64), left.points, lengthscales)
@@ -48,15 +52,22 @@ def rbf_of_gaussians(left: Block, right: Block, lengthscales: np.ndarray) -> np.
 
 
 def polynomial_of_gaussians(left: Block, right: Block, degree: int, offset: float) -> np.ndarray:
-    """a, a² + v, or a³ + 3av + 6 m_iᵀΣ_jΣ_i m_j; a = m_iᵀm_j + c and v = tr Σ_iΣ_j + m_iᵀΣ_j m_i + m_jᵀΣ_i m_j."""
-    x, z = left.points.astype(np.float64), right.points.astype(np.float64)
+    """A polynomial kernel's expectation for each pair of rows, up to degree 3.
+
+    By degree it is a, a² + v, or a³ + 3av + 6 m_iᵀΣ_jΣ_i m_j,
+    where a = m_iᵀm_j + offset and v = tr Σ_iΣ_j + m_iᵀΣ_j m_i + m_jᵀΣ_i m_j.
+    """
+    x = left.points.astype(np.float64)
+    z = right.points.astype(np.float64)
     a = x @ z.T + offset
     if degree == 1:
         return a
     if _is_full(left) or _is_full(right):
-        s, t = full_covariances(left), full_covariances(right)
+        s = full_covariances(left)
+        t = full_covariances(right)
         # t_x[i, j] is Σ_j m_i, and s_z[i, j] is Σ_i m_j.
-        t_x, s_z = np.tensordot(x, t, (1, 2)), np.tensordot(z, s, (1, 2)).transpose(1, 0, 2)
+        t_x = np.tensordot(x, t, (1, 2))
+        s_z = np.tensordot(z, s, (1, 2)).transpose(1, 0, 2)
         v = (
             np.tensordot(s, t, ((1, 2), (1, 2)))
             + np.einsum("ijk,ik->ij", t_x, x)
@@ -65,13 +76,15 @@ def polynomial_of_gaussians(left: Block, right: Block, degree: int, offset: floa
         # Σ_j comes first: the other order is right only if the two commute.
         cross = np.einsum("ijk,ijk->ij", t_x, s_z)
     else:
-        s, t = variances_of(left), variances_of(right)
-        v, cross = (s + x**2) @ t.T + s @ (z**2).T, (x * s) @ (z * t).T
+        s = variances_of(left)
+        t = variances_of(right)
+        v = (s + x**2) @ t.T + s @ (z**2).T
+        cross = (x * s) @ (z * t).T
     return a**2 + v if degree == 2 else a**3 + 3 * a * v + 6 * cross
 
 
 def fourier_damping(block: Block, frequencies: np.ndarray, dtype: str) -> np.ndarray:
-    """exp(−½ ωᵀΣω) for each Gaussian and frequency: what its spread does to its mean's Fourier features."""
+    """exp(−½ ωᵀΣω) for each Gaussian and frequency: the factor on its mean's Fourier features."""
     if not _is_full(block):
         exponents = variances_of(block) @ (frequencies**2).T
     else:
@@ -81,12 +94,13 @@ def fourier_damping(block: Block, frequencies: np.ndarray, dtype: str) -> np.nda
             for k in range(frequencies.shape[1])
         )
     # Larger exponents would give subnormal numbers, which are slow.
-    return np.exp(np.clip(exponents, 0, 120 if dtype == "float32" else 1200).astype(dtype) / -2)
+    largest = 120 if dtype == "float32" else 1200
+    return np.exp(np.clip(exponents, 0, largest).astype(dtype) / -2)
 
 
-def draw_points(block: Block, each: int, rng: np.random.Generator) -> np.ndarray:
-    """``each`` points from every Gaussian, as (n, each, d)."""
-    noise = rng.standard_normal((len(block), each, block.points.shape[1]))
+def draw_points(block: Block, count: int, rng: np.random.Generator) -> np.ndarray:
+    """``count`` points from every Gaussian, as (n, count, d)."""
+    noise = rng.standard_normal((len(block), count, block.points.shape[1]))
     spreads = np.sqrt(variances_of(block))
     if _is_full(block):
         # The symmetric root of the correlations does not depend on the columns' units.

@@ -14,8 +14,8 @@ def k_means(
 ) -> np.ndarray:
     """Up to ``count`` distinct centres, by Lloyd's algorithm.
 
-    scikit-learn's ``KMeans`` works alike. But it warns of repeated points, and changes the warning filters
-    and BLAS's thread limit for a while, which is unsafe in Dask's threads.
+    scikit-learn's ``KMeans`` works alike. But it warns of repeated points, and changes the warning
+    filters and BLAS's thread limit for a while, which is unsafe in Dask's threads.
     """
     if len(x) <= count:
         return np.unique(x, axis=0)
@@ -32,6 +32,7 @@ def k_means(
 
 
 def _first_centres(points: np.ndarray, weights: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """The points that Lloyd's algorithm starts from: by k-means++, or at random if many."""
     rng = np.random.RandomState(seed)
     shares = weights / weights.sum()
     if count > _MOST_SEEDED_CAREFULLY:
@@ -42,7 +43,7 @@ def _first_centres(points: np.ndarray, weights: np.ndarray, count: int, seed: in
     def squared_distances_from(rows: np.ndarray) -> np.ndarray:
         return np.maximum(-2 * (points[rows] @ points.T) + norms[rows, None] + norms, 0)
 
-    # Greedy k-means++: each centre is the best of a few, drawn where those so far serve the points worst.
+    # Greedy k-means++: each centre is the best of a few, drawn where the points are served worst.
     chosen = [rng.choice(len(points), p=shares)]
     closest = squared_distances_from(np.array(chosen))[0]
     n_candidates = 2 + int(np.log(count))
@@ -57,13 +58,16 @@ def _first_centres(points: np.ndarray, weights: np.ndarray, count: int, seed: in
 
 
 def _moved_centres(points: np.ndarray, weights: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """The mean of the points nearest to each centre. Centres that have none take the points that are served worst."""
+    """The mean of the points nearest to each centre.
+
+    Centres that have none take the points that are served worst.
+    """
     labels = nearest(points, centres, np.ones(points.shape[1]))
     empty = np.flatnonzero(np.bincount(labels, weights, len(centres)) == 0)
     if len(empty):
         distances = np.square(points - centres[labels]).sum(axis=1)
         farthest = np.argsort(-distances, kind="stable")[: len(empty)]
-        # A point that is on its centre already, but for rounding, would only make a second one there.
+        # A point already on its centre, but for rounding, would only make a second one there.
         farthest = farthest[distances[farthest] > 1e-20 * points.var(axis=0).sum()]
         labels[farthest] = empty[: len(farthest)]
     membership = sparse.csr_array(
@@ -75,12 +79,15 @@ def _moved_centres(points: np.ndarray, weights: np.ndarray, centres: np.ndarray)
 
 
 def nearest(x: np.ndarray, centres: np.ndarray, units: np.ndarray) -> np.ndarray:
-    center, step = centres.mean(axis=0), max(1, _TILE_VALUES // len(centres))
-    x, centres = (x - center) / units, (centres - center) / units
+    """The index of each row's nearest centre."""
+    center = centres.mean(axis=0)
+    step = max(1, _TILE_VALUES // len(centres))
+    x = (x - center) / units
+    centres = (centres - center) / units
     halves = np.einsum("ij,ij->i", centres, centres) / 2
     return np.concatenate(
         [
-            (x[top : top + step] @ centres.T - halves).argmax(axis=1)
-            for top in range(0, len(x), step)
+            (x[start : start + step] @ centres.T - halves).argmax(axis=1)
+            for start in range(0, len(x), step)
         ]
     )

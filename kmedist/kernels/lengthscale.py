@@ -19,7 +19,8 @@ def squared_distances(x: np.ndarray, z: np.ndarray) -> np.ndarray:
     rows, columns = np.nonzero(squared < norms)
     step = max(1, 2**20 // x.shape[1])
     for start in range(0, len(rows), step):
-        i, j = rows[start : start + step], columns[start : start + step]
+        i = rows[start : start + step]
+        j = columns[start : start + step]
         squared[i, j] = np.square(x[i] - z[j]).sum(axis=1)
     return squared
 
@@ -39,7 +40,7 @@ def column_spreads(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
     Wild values are first drawn in, or one stray −9999 would hide its column from the kernel.
     """
-    points = np.array([_drawn_in(column, weights) for column in np.asfortranarray(points).T]).T
+    points = np.array([_winsorised(column, weights) for column in np.asfortranarray(points).T]).T
     # Dividing by the range first keeps the squares of very large or very small units finite.
     ranges = np.ptp(points, axis=0)
     unit = (points - points[0]) / np.where(ranges > 0, ranges, 1)
@@ -48,10 +49,11 @@ def column_spreads(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.where(spreads > 0, spreads, 1.0)
 
 
-def _drawn_in(column: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _winsorised(column: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The column, clipped at three times its 1–99% range beyond either end of that range.
 
-    That is no help where the range is empty, or where sentinels set it. There they give way to the median first.
+    That is no help where the range is empty, or where sentinels set it. There they give way to the
+    median first.
     """
     low, median, high = _quantiles(column, weights, [0.01, 0.5, 0.99])
     deviations = np.abs(column - median)
@@ -69,7 +71,8 @@ def median_distance(points: np.ndarray, weights: np.ndarray) -> float:
         chosen = np.random.default_rng(0).choice(
             len(points), _MEDIAN_POINTS, p=weights / weights.sum()
         )
-        points, weights = points[chosen], np.ones(_MEDIAN_POINTS)
+        points = points[chosen]
+        weights = np.ones(_MEDIAN_POINTS)
     # A small deviation from the median stands in for the lengthscale, which is not known yet.
     probed = points[:: len(points) // 64 + 1]
     deviations = np.abs(probed - np.quantile(probed, 0.5, axis=0, method="lower"))
@@ -80,17 +83,19 @@ def median_distance(points: np.ndarray, weights: np.ndarray) -> float:
 
 
 def weighted_median_distance(squared: np.ndarray, weights: np.ndarray) -> float:
-    """The same, from a square matrix of squared distances."""
+    """``median_distance``, from a square matrix of squared distances."""
     pairs = squareform(squared, checks=False)
-    if not (apart := pairs > 0).any():
+    apart = pairs > 0
+    if not apart.any():
         return 1.0
-    odds = (
-        squareform(np.outer(weights, weights), checks=False)[apart] if np.ptp(weights) else weights
-    )
+    odds = weights
+    if np.ptp(weights):
+        odds = squareform(np.outer(weights, weights), checks=False)[apart]
     return float(np.sqrt(_quantiles(pairs[apart], odds, [0.5])[0]))
 
 
 def _quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:
+    """Weighted quantiles, each one of the values. Equal weights may be of any length."""
     if np.ptp(weights):
         order = np.argsort(values)
         running = np.cumsum(weights[order])

@@ -1,4 +1,4 @@
-"""What turns inner products of embeddings into a Gram matrix's values: its diagonal, normalising, level 2."""
+"""From inner products of embeddings to a Gram matrix's values: diagonal, normalising, level 2."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,8 +17,8 @@ __all__ = ["Finish", "as_level2", "squared_mmd"]
 _FLAGS = ("normalize", "unbiased", "trace")
 
 
-def as_level2(level2: Any) -> Kernel | None:
-    """None stands for the linear kernel."""
+def as_level2(level2: object) -> Kernel | None:
+    """Turn an argument into a kernel between embeddings. None stands for the linear kernel."""
     kernel = None if level2 is None else as_kernel(level2)
     if isinstance(kernel, Stationary) and isinstance(kernel.lengthscale, tuple):
         raise OptionError("At level 2 the lengthscale is one number, in units of MMD, or 'auto'.")
@@ -27,7 +27,11 @@ def as_level2(level2: Any) -> Kernel | None:
 
 @dataclass(frozen=True)
 class Finish:
-    """``unbiased`` and ``trace`` change the self-kernels; ``normalize`` and then ``level2`` change every value."""
+    """What is done to the inner products of embeddings to give a Gram matrix's values.
+
+    ``unbiased`` and ``trace`` change the self-kernels (*selves*: each bag's product with itself).
+    ``normalize`` and then ``level2`` change every value.
+    """
 
     level2: Kernel | None = None
     normalize: bool = False
@@ -37,17 +41,15 @@ class Finish:
     def __post_init__(self) -> None:
         if self.level2 is not None and not self.level2.works_from_gram:
             raise OptionError(
-                f"{self.level2} cannot be computed from a Gram matrix. At level 2 use a built-in kernel, "
-                "or fit on embeddings (features='nystrom')."
+                f"{self.level2} cannot be computed from a Gram matrix. "
+                "At level 2 use a built-in kernel, or fit on embeddings (features='nystrom')."
             )
 
     def __str__(self) -> str:
-        return "".join(
-            [
-                f", level2={self.level2}" if self.level2 else "",
-                *(f", {f}" for f in _FLAGS if getattr(self, f)),
-            ]
-        )
+        """The options that are set, each after a comma, to go in a longer description."""
+        options = [f"level2={self.level2}"] if self.level2 else []
+        options += [flag for flag in _FLAGS if getattr(self, flag)]
+        return "".join(f", {option}" for option in options)
 
     @property
     def identity(self) -> str:
@@ -55,39 +57,40 @@ class Finish:
 
     @property
     def needs_fitting(self) -> bool:
-        return isinstance(self.level2, Stationary) and self.level2.lengthscale == "auto"
+        return self.level2 is not None and self.level2.has_automatic_lengthscale
 
     def fitted(self, products: np.ndarray, selves: np.ndarray, weights: np.ndarray) -> "Finish":
-        """With an automatic level-2 lengthscale set to the median MMD within a square sample."""
+        """A copy whose level-2 lengthscale is the median MMD within a square sample."""
         assert self.level2 is not None
         products, selves, _ = self._normalized(products, selves, selves)
         squared = squared_mmd(products, selves, selves)
         # Rounding leaves a trace of distance between bags that are the same.
         apart = squared > 4 * np.finfo(products.dtype).eps * np.abs(selves).max()
-        squared = np.where(apart, squared, 0) if apart.any() else squared
+        if apart.any():
+            squared = np.where(apart, squared, 0)
         return replace(
             self,
             level2=self.level2.with_params(lengthscale=weighted_median_distance(squared, weights)),
         )
 
-    def warn_of_rounding(self, selves: np.ndarray, dtype: Any) -> None:
-        """MMD² is a difference of inner products, so it can drown in their rounding."""
-        if isinstance(self.level2, Stationary):
-            noise = np.finfo(dtype).eps * (1.0 if self.normalize else np.median(np.abs(selves)))
-            if self.level2.lengthscale**2 < 100 * noise:
-                remedy = (
-                    "Use dtype='float64' (--dtype)"
-                    if np.dtype(dtype) == np.float32
-                    else "Centre the data"
-                )
-                warn(
-                    "rounding",
-                    f"The bags differ so little that rounding blurs the level-2 kernel. {remedy}.",
-                )
+    def warn_of_rounding(self, selves: np.ndarray, dtype: str | np.dtype) -> None:
+        """Warn if MMD², which is a difference of inner products, drowns in their rounding."""
+        if not isinstance(self.level2, Stationary):
+            return
+        size = 1.0 if self.normalize else np.median(np.abs(selves))
+        noise = np.finfo(dtype).eps * size
+        if self.level2.lengthscale**2 < 100 * noise:
+            is_single = np.dtype(dtype) == np.float32
+            remedy = "Use dtype='float64' (--dtype)" if is_single else "Centre the data"
+            warn(
+                "rounding",
+                f"The bags differ so little that rounding blurs the level-2 kernel. {remedy}.",
+            )
 
     def _normalized(
         self, products: np.ndarray, rows: np.ndarray, columns: np.ndarray
     ) -> tuple[np.ndarray, ...]:
+        """The products and both sides' self-kernels, after any normalising."""
         if not self.normalize:
             return products, rows, columns
         return (
@@ -99,6 +102,7 @@ class Finish:
     def values(
         self, products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray
     ) -> np.ndarray:
+        """The Gram matrix's values, from inner products and both sides' self-kernels."""
         products, row_selves, column_selves = self._normalized(products, row_selves, column_selves)
         if isinstance(self.level2, Stationary):
             squared = squared_mmd(products, row_selves, column_selves)
@@ -109,17 +113,18 @@ class Finish:
         return products
 
     def self_values(self, selves: np.ndarray) -> np.ndarray:
+        """The Gram matrix's value for each bag with itself."""
         if self.normalize or isinstance(self.level2, Stationary):
             selves = np.ones_like(selves)
-        return self.level2.of_product(selves) if isinstance(self.level2, DotProduct) else selves
+        if isinstance(self.level2, DotProduct):
+            return self.level2.of_product(selves)
+        return selves
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "level2": self.level2 and self.level2.to_json(),
-            **{name: getattr(self, name) for name in _FLAGS},
-        }
+        level2 = None if self.level2 is None else self.level2.to_json()
+        return {"level2": level2, **{flag: getattr(self, flag) for flag in _FLAGS}}
 
     @classmethod
     def from_json(cls, description: dict[str, Any]) -> Self:
-        level2 = description["level2"] and Kernel.from_json(description["level2"])
-        return cls(level2, *(description[name] for name in _FLAGS))
+        level2 = Kernel.from_json(description["level2"]) if description["level2"] else None
+        return cls(level2, **{flag: description[flag] for flag in _FLAGS})

@@ -17,7 +17,7 @@ FEWER_FEATURES = "Lower n_components (--n-components), or run where there is mor
 
 
 def require_memory(n_bytes: int, purpose: str, remedy: str = FEWER_FEATURES) -> None:
-    """Raise unless ``n_bytes`` more can be allocated here. ``purpose`` is the subject of the message."""
+    """Raise unless ``n_bytes`` more can be allocated here. ``purpose`` begins the message."""
     if n_bytes <= _SMALL_BYTES:
         return
     room, limit = min(_room_under_limits())
@@ -48,7 +48,7 @@ def _room_under_limits() -> list[tuple[float, str]]:
 
 
 def _bytes_in_use() -> tuple[int, int, int]:
-    """This process's address space, resident memory and data segment; zeros where the system does not tell."""
+    """This process's address space, resident memory and data segment, or zeros if unknown."""
     try:
         sizes = [int(pages) * mmap.PAGESIZE for pages in (_PROCESS / "statm").read_text().split()]
     except OSError:
@@ -65,7 +65,7 @@ def _worker_limit() -> float:
 
 
 def _cgroup_limit() -> float:
-    """The tightest hard limit of this process's control group and those above it, in either version."""
+    """The tightest hard limit of this process's control group and those above it (v1 or v2)."""
     try:
         memberships = (_PROCESS / "cgroup").read_text().splitlines()
     except OSError:

@@ -13,7 +13,8 @@ def safe_origin(
 ) -> np.ndarray:
     """``center``, but zero in each column where far points have drawn it away from the others.
 
-    Measured from 1e20, all ordinary points are the same point. Measured from zero, each keeps the digits it came with.
+    Measured from 1e20, all ordinary points are the same point. Measured from zero, each keeps the
+    digits it came with.
     """
     limit = _FARTHEST_CENTER * lengthscales
     is_large = np.abs(center) > limit

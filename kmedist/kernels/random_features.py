@@ -1,4 +1,4 @@
-"""A released import path of ``RandomFeatures``, which ``kmedist.features.random_features`` defines."""
+"""A released import path of ``RandomFeatures``, which ``kmedist.features`` defines."""
 
 from kmedist.features.random_features import RandomFeatures
 

@@ -95,7 +95,7 @@ class Scaled(Kernel):
 
 @dataclass(frozen=True, repr=False)
 class LaplacianL1(Scaled, name="laplacian_l1"):
-    """k(x, z) = exp(−Σ_j |x_j − z_j| / ℓ_j), which suits tables whose columns each act on their own.
+    """k(x, z) = exp(−Σ_j |x_j − z_j| / ℓ_j), which suits tables whose columns act separately.
 
     ``lengthscale`` is as for ``RBF``. It has no random features, and no formula for Gaussians.
 

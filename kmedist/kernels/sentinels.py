@@ -1,4 +1,4 @@
-"""Finding values such as −9999, which stand for something else and say nothing of a column's scale."""
+"""Finding values such as −9999, which are codes and say nothing of a column's scale."""
 
 import numpy as np
 
@@ -9,9 +9,10 @@ _MOST_CODES = 8
 
 
 def sentinel_threshold(deviations: np.ndarray, weights: np.ndarray, is_sparse: bool) -> float:
-    """The largest ordinary one of a column's distances from its median, or infinity if all are ordinary.
+    """The largest ordinary one of a column's distances from its median; infinity if all are.
 
-    ``is_sparse`` says that nearly all of the column is one value. Only ratios count, so its unit does not matter.
+    ``is_sparse`` says that nearly all of the column is one value. Only ratios count, so its unit
+    does not matter.
     """
     sizes = np.sort(deviations[(deviations > 0) & (weights > 0)])
     for threshold in sizes[:-1][sizes[1:] / _GAP > sizes[:-1]]:
@@ -21,8 +22,9 @@ def sentinel_threshold(deviations: np.ndarray, weights: np.ndarray, is_sparse: b
             continue
         is_minority = weight_beyond <= weights[(deviations > 0) & ~is_beyond].sum()
         are_few_codes = len(np.unique(deviations[is_beyond])) <= _MOST_CODES
-        # Among a few measurements, one may be tiny by chance. Flags and codes repeat, which measurements do not.
-        # Where repeated points have been merged, one point holds most of the weight instead.
+        # Among a few measurements, one may be tiny by chance. Flags and codes repeat, which
+        # measurements do not. Where repeated points have been merged, one point holds most of the
+        # weight instead.
         has_repeats = (sizes[1:] == sizes[:-1]).any() or weights.max() > weights.sum() / 2
         if (is_sparse and is_minority) or (are_few_codes and (is_minority or has_repeats)):
             return float(threshold)

@@ -10,6 +10,7 @@ class Settings:
     """Base for frozen dataclasses that scikit-learn can look into, clone and search over."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, by name."""
         if not dataclasses.is_dataclass(self):
             return dict(vars(self))
         return {
@@ -21,7 +22,8 @@ class Settings:
     def with_params(self, **changes: Any) -> Self:
         """A copy with some parameters changed."""
         params = self.get_params()
-        if unknown := changes.keys() - params.keys():
+        unknown = changes.keys() - params.keys()
+        if unknown:
             raise OptionError(
                 f"{type(self).__name__} has no parameter {listing(sorted(unknown))}. "
                 f"It has: {listing(params) or 'none'}."
