@@ -67,20 +67,22 @@ def plain_kernel(kernel):
     """
 
     def gaps(x, z):
-        return (x[:, None] - z) / np.asarray(kernel.lengthscale)
+        """The differences in lengthscales, as (columns, n, m)."""
+        lengthscales = np.broadcast_to(kernel.lengthscale, x.shape[1])
+        return np.array([(x[:, [k]] - z[:, k]) / length for k, length in enumerate(lengthscales)])
 
     def matern(x, z, nu):
-        r = np.sqrt(2 * nu) * np.linalg.norm(gaps(x, z), axis=2)
+        r = np.sqrt(2 * nu) * np.linalg.norm(gaps(x, z), axis=0)
         return MATERN_FACTORS[nu](r) * np.exp(-r)
 
     def profile(x, z):
-        return kernel.of_squared_distance(np.square(gaps(x, z)).sum(axis=2))
+        return kernel.of_squared_distance(np.square(gaps(x, z)).sum(axis=0))
 
     return {
-        km.RBF: lambda x, z: np.exp(-np.square(gaps(x, z)).sum(axis=2) / 2),
+        km.RBF: lambda x, z: np.exp(-np.square(gaps(x, z)).sum(axis=0) / 2),
         km.Laplacian: lambda x, z: matern(x, z, 0.5),
         km.Matern: lambda x, z: matern(x, z, kernel.nu),
-        km.LaplacianL1: lambda x, z: np.exp(-np.abs(gaps(x, z)).sum(axis=2)),
+        km.LaplacianL1: lambda x, z: np.exp(-np.abs(gaps(x, z)).sum(axis=0)),
         km.Linear: lambda x, z: x @ z.T,
         km.Polynomial: lambda x, z: (x @ z.T + kernel.offset) ** kernel.degree,
     }.get(type(kernel), profile)

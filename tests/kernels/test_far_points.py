@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 import kmedist as km
-from kmedist.kernels import Block, Scaled
+from kmedist.kernels import Block
 from tests.kernels.built_in import APPROXIMATE_MAPS, built_in_kernels, plain_kernel
 from tests.reference import assert_close
 
 OFFSETS = [1e6, -1e8, 2.0**40, 1e17, -1e30]
 DTYPES = ["float32", "float64"]
-SCALED = [kernel for kernel in built_in_kernels(1.5) if isinstance(kernel, Scaled)]
+SCALED = [kernel for kernel in built_in_kernels(1.5) if kernel.has_lengthscale]
 POINTS = np.random.default_rng(0).normal(size=(40, 5))
 
 

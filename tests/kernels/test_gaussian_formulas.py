@@ -48,10 +48,12 @@ def quadrature(data, order=30):
 def test_closed_forms_agree_with_quadrature(kernel, plain, form):
     ours, bags = gaussians(0, form), random_bags(0, 4, d=2, weighted=True)
     points = km.Bags(bags[0], np.arange(len(bags[0]) + 1))
-    for other in (None, *(gaussians(1, each) for each in FORMS), bags, points):
-        expected = slow_gram(
-            plain, quadrature(ours), quadrature(other) if isinstance(other, km.Gaussians) else other
-        )
+    # Four nodes are exact for polynomials up to degree 7.
+    order = 30 if kernel.has_lengthscale else 4
+    nodes = quadrature(ours, order)
+    for other in (None, *(gaussians(1, other_form) for other_form in FORMS), bags, points):
+        other_nodes = quadrature(other, order) if isinstance(other, km.Gaussians) else other
+        expected = slow_gram(plain, nodes, other_nodes)
         found = km.gram(ours, other, kernel=kernel, dtype="float64").values.compute()
         np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
     assert_close(

@@ -2,26 +2,22 @@ import os
 import platform
 import subprocess
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.linalg import hadamard
 from scipy.spatial.distance import cdist
 
-from kmedist.kernels import Stationary
 from kmedist.loops import pairs
 from kmedist.loops.fourier import fourier_sums, structured_fourier_sums, structured_frequencies
 from kmedist.loops.linear import are_finite, matrix_vector, weighted_sums
-from tests.kernels.built_in import built_in_kernels
 from tests.reference import assert_close
 
-PROFILES = sorted(
-    {
-        kernel._loop_profile()[0]
-        for kernel in built_in_kernels(1.0)
-        if isinstance(kernel, Stationary) and kernel._loop_profile()
-    }
-)
+# The polynomial's code comes after those of all the profiles.
+PROFILES = range(pairs._POLYNOMIAL)
+SCALES = np.array([1.0, 2.5])
 PLAIN_PROFILES = {
     pairs.GAUSSIAN: lambda r: np.exp(-(r**2) / 2),
     pairs.MATERN_12: lambda r: np.exp(-r),
@@ -50,22 +46,29 @@ def test_fourier_sums(d, count, dtype):
     assert_close(actual, summing @ np.c_[np.cos(angles), np.sin(angles)], dtype)
 
 
+@cache
+def plain_pair_sums(d, factor, profile):
+    (points, _, _), summing = ragged(np.random.default_rng(d), d)
+    # A few rows at a time stay in cache.
+    sums = np.zeros((len(SCALES), len(summing), len(summing)))
+    summing = sparse.csc_array(summing)
+    for start in range(0, len(points), 32):
+        rows = slice(start, start + 32)
+        distances = cdist(points, points[rows])
+        for scale_sums, scale in zip(sums, SCALES, strict=True):
+            by_bag = summing @ PLAIN_PROFILES[profile](distances * (factor / scale))
+            scale_sums += by_bag @ summing[:, rows].toarray().T
+    return sums
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("profile", PROFILES)
-@pytest.mark.parametrize(("d", "scale"), [(1, 1.0), (3, 4.0), (20, 0.2), (20, 2.0)])
-def test_pair_sums(d, scale, profile, dtype):
-    rng = np.random.default_rng(d)
-    side, summing = ragged(rng, d)
-    stretches = np.array([1.0, 2.5])
-    actual = pairs.pair_sums(side, side, np.zeros(d), np.full(d, scale), profile, stretches, dtype)
-    for each, stretch in zip(actual, stretches, strict=True):
-        assert_close(
-            each,
-            summing
-            @ PLAIN_PROFILES[profile](cdist(side[0], side[0]) * scale / stretch)
-            @ summing.T,
-            dtype,
-        )
+@pytest.mark.parametrize(("d", "factor"), [(1, 1.0), (3, 4.0), (20, 0.2), (20, 2.0)])
+def test_pair_sums(d, factor, profile, dtype):
+    side, _ = ragged(np.random.default_rng(d), d)
+    sums = pairs.pair_sums(side, side, np.zeros(d), np.full(d, factor), profile, SCALES, dtype)
+    for actual, expected in zip(sums, plain_pair_sums(d, factor, profile), strict=True):
+        assert_close(actual, expected, dtype)
 
 
 @pytest.mark.parametrize("profile", PROFILES)
