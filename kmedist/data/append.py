@@ -1,138 +1,143 @@
-"""Appending: a store's later generations hold only the new bags, and are joined to the earlier ones on reading."""
+"""Appending to a store: later generations hold only the new bags, and are joined on reading."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import accumulate
 
 import numpy as np
 import pandas as pd
 
 from kmedist.cluster.graphs import stack_rows
-from kmedist.data.bag_table import BagTable
+from kmedist.data.bag_table import BagTable, are_positions
 from kmedist.data.points import Points
 from kmedist.errors import DataError, StoreError, listing
 from kmedist.store.generation import Generation
 from kmedist.store.index import open_for_appending
 from kmedist.store.location import Location
 from kmedist.store.writer import generation_name
+from kmedist.typing import PathLike
 
-_FIELDS = ("labels", "groups", "bag_weights")
 
-
-def existing(path: Any, kind: str) -> Generation | None:
-    """What there is to append to, if anything. The last part may be damaged, since its job can mend it."""
+def existing(path: PathLike, kind: str) -> Generation | None:
+    """What there is to append to, if anything. Its last part may be damaged: a job can mend it."""
     pointer = Location.of(path).read_pointer()
     if pointer is None or pointer.current is None:
         return None
     stored = open_for_appending(path)
     if stored.kind != kind:
         raise StoreError(
-            f"{stored.store} holds {stored.kind}, so {kind} cannot be appended. Choose another path."
+            f"{stored.store} holds {stored.kind}, so {kind} cannot be appended. "
+            "Choose another path."
         )
     return stored
 
 
 def base_for(stored: Generation | None, job: str) -> tuple[Generation | None, bool]:
-    """The generation that a job extends, and whether its part is there already beneath later ones."""
-    for part in stored.lineage if stored else ():
+    """The generation that a job extends, and whether its part lies beneath later ones already."""
+    if stored is None:
+        return None, False
+    for part in stored.lineage:
         if part.name == generation_name(part.kind, job, part.base):
             return part.base, part is not stored
     return stored, False
 
 
 def continued(table: BagTable, earlier: BagTable, store: Location) -> BagTable:
-    """The new bags' table, if it can follow the earlier one. Ids that are mere positions go on counting."""
-    if all(
-        each.ids.dtype.kind == "i" and (each.ids == np.arange(len(each.ids))).all()
-        for each in (table, earlier)
-    ):
+    """The new bags' table, if it can follow the earlier one. Mere positions go on counting."""
+    if are_positions(table.ids) and are_positions(earlier.ids):
         table = replace(table, ids=table.ids + len(earlier.ids))
-    for name in ("ids", *_FIELDS):
-        forms = [_form(getattr(each, name)) for each in (earlier, table)]
-        if forms[0] != forms[1] and name != "bag_weights":
+    # Bag weights need not be alike: where there are none, they are 1.
+    for name in ("ids", "labels", "groups"):
+        earlier_form = _describe_field(getattr(earlier, name))
+        new_form = _describe_field(getattr(table, name))
+        if earlier_form != new_form:
             raise DataError(
-                f"The bags in {store} have {forms[0]} {name}, and the new ones {forms[1]} {name}. Give both alike."
+                f"The bags in {store} have {earlier_form} {name}, and the new ones {new_form} "
+                f"{name}. Give both alike."
             )
-    if (taken := pd.Index(table.ids).isin(earlier.ids)).any():
+    is_taken = pd.Index(table.ids).isin(earlier.ids)
+    if is_taken.any():
         raise DataError(
-            f"{store} already has the bag {listing(table.ids[taken])}. Append only new bags."
+            f"{store} already has the bag {listing(table.ids[is_taken])}. Append only new bags."
         )
     return table
 
 
-def _form(values: np.ndarray | None) -> str:
+def _describe_field(values: np.ndarray | None) -> str:
+    """The words that go before "labels" or the like: "no", "text" or "numeric 2-column"."""
     if values is None:
         return "no"
-    return ("text" if values.dtype == object else "numeric") + (
-        f" {values.shape[1]}-column" if values.ndim > 1 else ""
-    )
+    kind = "text" if values.dtype == object else "numeric"
+    return kind if values.ndim == 1 else f"{kind} {values.shape[1]}-column"
 
 
 def require_same_arrays(new: Points, earlier: Points, store: Location) -> None:
-    def form(points: Points) -> list[str]:
-        shapes = [
-            f"{name} {points.arrays[name].shape[1:] or ''}".strip()
-            for name in sorted(points.essential)
-        ]
-        kinds = [
-            "text" if points.arrays[f"kept_{i}"].dtype.kind in "OT" else "numbers"
-            for i in range(len(points.kept))
-        ]
-        return [
-            *shapes,
-            *(f"{name} ({kind})" for name, kind in zip(points.kept, kinds, strict=True)),
-        ]
-
-    if form(new) != form(earlier) or not np.array_equal(new.vocabulary, earlier.vocabulary):  # type: ignore[arg-type]
+    """Refuse new points whose arrays cannot be stacked beneath the earlier ones."""
+    new_form = _describe_arrays(new)
+    earlier_form = _describe_arrays(earlier)
+    same_words = np.array_equal(np.asarray(new.vocabulary), np.asarray(earlier.vocabulary))
+    if new_form != earlier_form or not same_words:
         raise DataError(
-            f"The points in {store} have {listing(form(earlier))}, and the new ones {listing(form(new))}. "
-            "Give them the same weights, kept columns and vocabulary."
+            f"The points in {store} have {listing(earlier_form)}, and the new ones "
+            f"{listing(new_form)}. Give them the same weights, kept columns and vocabulary."
         )
+
+
+def _describe_arrays(points: Points) -> list[str]:
+    """Each array's name with the shape of a row, and each kept column's with its type."""
+    descriptions = []
+    for name in sorted(points.essential):
+        row_shape = points.arrays[name].shape[1:]
+        descriptions.append(f"{name} {row_shape}" if row_shape else name)
+    for i, name in enumerate(points.kept):
+        kind = "text" if points.arrays[f"kept_{i}"].dtype.kind in "OT" else "numbers"
+        descriptions.append(f"{name} ({kind})")
+    return descriptions
 
 
 def joined_tables(tables: Sequence[BagTable]) -> BagTable:
+    """The tables of a store's parts, end to end."""
     if len(tables) == 1:
         return tables[0]
-
-    def joined(name: str) -> Any:
-        parts = [getattr(table, name) for table in tables]
-        if all(part is None for part in parts):
-            return None
-        return np.concatenate(
-            [np.ones(len(t.ids)) if p is None else p for t, p in zip(tables, parts, strict=True)]
-        )
-
+    ids = np.concatenate([table.ids for table in tables])
     if any(len(table.meta.columns) for table in tables):
         meta = pd.concat([table.meta for table in tables], ignore_index=True)
     else:
-        meta = pd.DataFrame(index=pd.RangeIndex(sum(len(table.ids) for table in tables)))
+        meta = pd.DataFrame(index=pd.RangeIndex(len(ids)))
     return BagTable(
-        joined("ids"),
-        joined("labels"),
-        joined("groups"),
-        joined("bag_weights"),
+        ids,
+        _joined_field(tables, "labels"),
+        _joined_field(tables, "groups"),
+        _joined_field(tables, "bag_weights"),
         meta,
         tables[0].input_paths,
     )
 
 
+def _joined_field(tables: Sequence[BagTable], name: str) -> np.ndarray | None:
+    """One field of all the tables. Only bag weights can be lacking in some, and are then 1."""
+    if all(getattr(table, name) is None for table in tables):
+        return None
+    parts = []
+    for table in tables:
+        values = getattr(table, name)
+        parts.append(np.ones(len(table.ids)) if values is None else values)
+    return np.concatenate(parts)
+
+
 def joined_points(parts: Sequence[Points]) -> Points:
-    """Its identity is the last part's, which covers the others."""
+    """The points of a store's parts, end to end. The last part's identity covers the others."""
     if len(parts) == 1:
         return parts[0]
-    counts = [
-        sum(count for _, count in part.files) or len(part.arrays["source_rows"]) for part in parts
-    ]
-    rows_before = np.cumsum([0, *counts[:-1]]).tolist()
-    arrays = {
-        name: stack_rows(
-            [part.arrays[name] for part in parts], rows_before if name == "source_rows" else None
-        )
-        for name in parts[0].arrays
-    }
-    files = tuple(
-        each
-        for part, count in zip(parts, counts, strict=True)
-        for each in part.files or [("", count)]
-    )
-    return replace(parts[-1], arrays=arrays, files=files)
+    files: list[tuple[str, int]] = []
+    counts = []
+    for part in parts:
+        n_rows = sum(count for _, count in part.files) or len(part.arrays["source_rows"])
+        counts.append(n_rows)
+        files += part.files or [("", n_rows)]
+    rows_before = [0, *accumulate(counts[:-1])]
+    arrays = {}
+    for name in parts[0].arrays:
+        shifts = rows_before if name == "source_rows" else None
+        arrays[name] = stack_rows([part.arrays[name] for part in parts], shifts)
+    return replace(parts[-1], arrays=arrays, files=tuple(files))

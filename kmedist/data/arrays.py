@@ -1,5 +1,9 @@
-"""Taking in users' NumPy and Dask arrays."""
+"""Taking in users' arrays and frames as NumPy or Dask arrays of numbers."""
 
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import dask.array as da
@@ -12,6 +16,10 @@ from kmedist.cluster.planning import chunk_rows
 from kmedist.data.checks import check_columns
 from kmedist.errors import DataError, DataTypeError
 from kmedist.hashing import fingerprint
+from kmedist.typing import Array
+
+# A Dask array with no more blocks than this keeps them, however small they are.
+_FEW_BLOCKS = 64
 
 
 def as_numbers(values: Any, name: str) -> Any:
@@ -22,54 +30,41 @@ def as_numbers(values: Any, name: str) -> Any:
         values = values.to_dask_array(lengths=True)
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.float64), np.nan)
+    problem = f"{name} must be an array of real numbers, with a row for each point"
     try:
         if not isinstance(values, da.Array):
             values = np.asarray(values)
         elif np.isnan(values.shape).any():
             values = values.compute_chunk_sizes()
-        if values.dtype.kind in "cMm":
-            raise ValueError(
-                f"its type is {values.dtype}"
-                + ". Complex data not supported" * (values.dtype.kind == "c")
-            )
-        return values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        kind = DataTypeError if isinstance(error, TypeError) else DataError
-        raise kind(
-            f"{name} must be an array of real numbers, with a row for each point: {error}"
-        ) from error
+        return _as_floats(values)
+    except TypeError as error:
+        raise DataTypeError(f"{problem}: {error}") from error
+    except ValueError as error:
+        raise DataError(f"{problem}: {error}") from error
 
 
-def row_chunks(array: Any) -> tuple[int, ...] | int:
-    """Rows per block. A Dask array keeps its own blocks, unless they are too small to repay a task."""
-    wanted = chunk_rows(len(array), array.dtype.itemsize * int(np.prod(array.shape[1:])))
-    if isinstance(array, da.Array) and (
-        array.numblocks[0] <= 64 or 16 * max(array.chunks[0]) >= wanted
-    ):
-        return array.chunks[0]
-    return wanted
+def _as_floats(values: Array) -> Array:
+    """NumPy would cast complex numbers and times without complaint, so those are refused here."""
+    if values.dtype.kind == "c":
+        raise ValueError(f"its type is {values.dtype}. Complex data not supported")
+    if values.dtype.kind in "Mm":
+        raise ValueError(f"its type is {values.dtype}")
+    return values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
 
 
-def content_fingerprint(array: Any) -> str:
-    """Of the values. A Dask array's name would not do: it can stay the same when a file changes."""
-    if isinstance(array, da.Array):
-        return fingerprint(
-            run_each(fingerprint, in_row_blocks(array, row_chunks(array)), "Fingerprinting")
-        )
-    return fingerprint(array)
+def as_matrix(
+    values: Any, name: str, columns: Sequence[str] | None = None
+) -> tuple[Any, tuple[str, ...] | None]:
+    """An (n, d) array, and the names of its columns: those given, or else a frame's.
 
-
-def frame_columns(values: Any) -> tuple[str, ...] | None:
-    names = tuple(getattr(values, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
-
-
-def as_matrix(values: Any, name: str, columns: Any = None) -> tuple[Any, tuple[str, ...] | None]:
-    """An (n, d) array, and the names of its columns: those given, or else a frame's own."""
-    own = frame_columns(values)
-    if own and columns is not None and set(columns) <= set(own):
+    Names that a frame has pick its columns. Any other names rename them.
+    """
+    in_frame = frame_columns(values)
+    if columns is None:
+        columns = in_frame
+    elif in_frame and set(columns) <= set(in_frame):
         values = values[list(columns)]
-    columns, values = own if columns is None else columns, as_numbers(values, name)
+    values = as_numbers(values, name)
     if values.shape[1:] == (0,):
         raise DataError(
             f"{name} has 0 feature(s) (shape={values.shape}) while a minimum of 1 is required."
@@ -83,3 +78,30 @@ def as_matrix(values: Any, name: str, columns: Any = None) -> tuple[Any, tuple[s
 
 
 as_table = as_matrix  # SHIM
+
+
+def frame_columns(values: object) -> tuple[str, ...] | None:
+    """The names of a frame's columns; None for an array, or unless all the names are text."""
+    names = tuple(getattr(values, "columns", ()))
+    if names and all(isinstance(name, str) for name in names):
+        return names
+    return None
+
+
+def row_chunks(array: Array) -> tuple[int, ...] | int:
+    """Rows per block. A Dask array keeps its blocks, unless they are too small to repay a task."""
+    row_bytes = array.dtype.itemsize * math.prod(array.shape[1:])
+    wanted = chunk_rows(len(array), row_bytes)
+    if not isinstance(array, da.Array):
+        return wanted
+    if array.numblocks[0] <= _FEW_BLOCKS or 16 * max(array.chunks[0]) >= wanted:
+        return array.chunks[0]
+    return wanted
+
+
+def content_fingerprint(array: Array) -> str:
+    """A fingerprint of the values. A Dask array's name can stay the same when a file changes."""
+    if not isinstance(array, da.Array):
+        return fingerprint(array)
+    blocks = in_row_blocks(array, row_chunks(array))
+    return fingerprint(run_each(fingerprint, blocks, "Fingerprinting"))

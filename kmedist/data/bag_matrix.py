@@ -1,4 +1,4 @@
-"""What embeddings and Gram matrices share: a Dask matrix with a row for each bag, in a known space."""
+"""What embeddings and Gram matrices share."""
 
 from typing import Any, ClassVar, Self
 
@@ -7,6 +7,7 @@ import numpy as np
 
 from kmedist.cluster.execution import compute
 from kmedist.cluster.persist import Persisted
+from kmedist.cluster.stage import Stage
 from kmedist.data.append import joined_tables
 from kmedist.data.arrays import content_fingerprint
 from kmedist.data.bag_table import BagTable, Header
@@ -18,18 +19,29 @@ from kmedist.kernels import Kernel
 from kmedist.store.generation import Generation
 from kmedist.store.location import Location
 from kmedist.store.writer import StoreWriter
+from kmedist.typing import PathLike
 
 
 class BagMatrix(Collection):
+    """A Dask matrix with a row for each bag, in a known space.
+
+    ``error`` is that of the feature map, as for ``Embeddings``.
+    """
+
     dimensions: ClassVar[tuple[str, str]]
 
     def __init__(
         self, source: Collection, values: da.Array | Persisted, space: Space, error: float
     ) -> None:
-        self.table, self.columns, self.recipe = source.table, space.columns, source.recipe
-        self.space, self.error = space.with_recipe(source.recipe), error
+        self.table = source.table
+        self.columns = space.columns
+        self.recipe = source.recipe
+        self.space = space.with_recipe(source.recipe)
+        self.error = error
         self.stored: Generation | None = None
-        self._values, self._sizes = values, source.sizes
+        self._values = values
+        self._sizes = source.sizes
+        # Set on a subset: its rows of ``_values``.
         self._rows: np.ndarray | None = None
 
     @property
@@ -46,15 +58,16 @@ class BagMatrix(Collection):
         return values if self._rows is None else values[self._rows]
 
     def holding(self, values: Persisted) -> Self:
+        """Take on the same values, computed, in the place of the lazy ones."""
         self._values = values
         return self
 
     @property
     def is_cheap_to_read(self) -> bool:
         """False if each pass over ``values`` would compute them again."""
-        return self.stored is not None or (
-            isinstance(self._values, Persisted) and self._values.in_memory
-        )
+        if self.stored is not None:
+            return True
+        return isinstance(self._values, Persisted) and self._values.in_memory
 
     @property
     def location(self) -> Location | None:
@@ -68,11 +81,9 @@ class BagMatrix(Collection):
     def n_columns(self) -> int:
         return self.space.n_columns
 
-    def _keep(self, rows: np.ndarray, whole: Self) -> None:
-        self._rows, self._sizes = (
-            rows if self._rows is None else self._rows[rows],
-            self._sizes[rows],
-        )
+    def _keep(self, rows: np.ndarray, parent: Self) -> None:
+        self._rows = rows if self._rows is None else self._rows[rows]
+        self._sizes = self._sizes[rows]
 
     def _one(self, row: int) -> np.ndarray:
         return compute(self.values[row])
@@ -84,32 +95,40 @@ class BagMatrix(Collection):
         return fingerprint(values, self.space.identity, self.table.fingerprint())
 
     def header(self) -> Header:
-        (attributes, arrays), (described, fitted) = self.table.header(), self.space.header()
-        own = {"recipe": self.recipe, "error": self.error}
-        return attributes | described | own, arrays | fitted | {"sizes": (self._sizes, ("bag",))}
+        """All that is stored, except the values."""
+        attributes, arrays = self.table.header()
+        space_attributes, space_arrays = self.space.header()
+        attributes |= space_attributes | {"recipe": self.recipe, "error": self.error}
+        arrays |= space_arrays | {"sizes": (self._sizes, ("bag",))}
+        return attributes, arrays
 
     def _chunk_shape(self, itemsize: int) -> tuple[int, int]:
+        """The shape of a stored chunk, for values of so many bytes each."""
         raise NotImplementedError
 
-    def save(self, path: Any, *, overwrite: bool = False) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a Zarr store, which ``kmedist.load`` opens lazily. Saving again resumes."""
         self.require_bags()
         values = self.values.rechunk(self._chunk_shape(self.values.dtype.itemsize), method="tasks")
-        with StoreWriter(
-            path, self.kind, self.fingerprint(), overwrite, inputs=self.input_paths
-        ) as writer:
+        job = self.fingerprint()
+        with StoreWriter(path, self.kind, job, overwrite, inputs=self.input_paths) as writer:
             writer.write_header(*self.header())
-            writer.write_blocks({"values": (values, self.dimensions)}, f"Writing {self.kind}")
+            stage = Stage(f"Writing {self.kind}", is_long=True)
+            writer.write_blocks({"values": (values, self.dimensions)}, stage)
             writer.commit()
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
-        loaded, parts = cls.__new__(cls), merged_parts(stored)
-        loaded.table = joined_tables([BagTable.from_store(part) for part in parts])
-        loaded.space, loaded.stored, loaded._rows = Space.from_store(stored), stored, None
-        loaded.columns, loaded.recipe = loaded.space.columns, parts[0].attributes["recipe"]
-        loaded.space = loaded.space.with_recipe(loaded.recipe)
-        loaded.error = max(part.attributes["error"] for part in parts)
-        loaded._values = da.concatenate([part.arrays["values"].to_dask() for part in parts])
-        loaded._sizes = np.concatenate([part.arrays["sizes"].read() for part in parts])
-        return loaded
+        """Open all the parts of a store as one lazy matrix."""
+        parts = merged_parts(stored)
+        matrix = cls.__new__(cls)
+        matrix.table = joined_tables([BagTable.from_store(part) for part in parts])
+        matrix.recipe = parts[0].attributes["recipe"]
+        matrix.space = Space.from_store(stored).with_recipe(matrix.recipe)
+        matrix.columns = matrix.space.columns
+        matrix.error = max(part.attributes["error"] for part in parts)
+        matrix.stored = stored
+        matrix._values = da.concatenate([part.arrays["values"].to_dask() for part in parts])
+        matrix._sizes = np.concatenate([part.arrays["sizes"].read() for part in parts])
+        matrix._rows = None
+        return matrix

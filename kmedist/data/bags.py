@@ -1,9 +1,13 @@
 """Ragged, weighted sets of points."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from kmedist.cluster.execution import compute
@@ -14,6 +18,9 @@ from kmedist.data.distributions import Distributions
 from kmedist.data.pieces import Piece, offsets_of
 from kmedist.data.points import Points
 from kmedist.errors import DataError, listing
+from kmedist.typing import Array
+
+_ONE_WEIGHT_EACH = "Give one for each point; weights of whole bags go in bag_weights."
 
 
 class Bags(Distributions):
@@ -45,35 +52,40 @@ class Bags(Distributions):
 
     def __init__(
         self,
-        samples: Any,
-        offsets: Any,
+        samples: ArrayLike,
+        offsets: ArrayLike,
         *,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
         columns: Sequence[str] | None = None,
-        ids: Any = None,
-        labels: Any = None,
-        groups: Any = None,
-        bag_weights: Any = None,
-        meta: Any = None,
+        ids: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        bag_weights: ArrayLike | None = None,
+        meta: pd.DataFrame | None = None,
     ) -> None:
-        samples, columns = as_matrix(samples, "samples", columns)
-        arrays = {"samples": samples}
+        matrix, columns = as_matrix(samples, "samples", columns)
+        arrays = {"samples": matrix}
         if weights is not None:
             arrays["weights"] = as_numbers(weights, "weights")
-            if arrays["weights"].shape != (len(samples),):
+            if arrays["weights"].shape != (len(matrix),):
                 raise DataError(
-                    f"There are {len(samples):,} points, but weights has shape {arrays['weights'].shape}. "
-                    "Give one for each point; weights of whole bags go in bag_weights."
+                    f"There are {len(matrix):,} points, but weights has shape "
+                    f"{arrays['weights'].shape}. {_ONE_WEIGHT_EACH}"
                 )
-        offsets = check_offsets(offsets, len(samples))
+        offsets = check_offsets(offsets, len(matrix))
         table = BagTable.checked(len(offsets) - 1, ids, labels, groups, bag_weights, meta)
         self._assemble(Points(arrays), offsets, table, columns)
 
     @classmethod
     def from_arrays(
-        cls, arrays: Iterable[Any], *, weights: Iterable[Any] | None = None, **options: Any
+        cls,
+        arrays: Iterable[ArrayLike],
+        *,
+        weights: Iterable[ArrayLike] | None = None,
+        **options: Any,
     ) -> Self:
-        """Make bags from one (n_i, d) array each, and optionally one (n_i,) array of weights each.
+        """Make bags from one (n_i, d) array each, and optionally one (n_i,) array of weights
+        each.
 
         The other options are those of ``Bags``.
 
@@ -83,93 +95,48 @@ class Bags(Distributions):
         arrays = list(arrays)
         if not arrays:
             raise DataError("There are no bags. Give at least one array.")
-        ids = BagTable.checked(len(arrays), options.get("ids"), None, None, None, None).ids
-        if names := frame_columns(arrays[0]):
-            given = options.get("columns")
-            chosen = tuple(given) if given is not None and set(given) <= set(names) else names
-            options["columns"] = chosen if given is None else given
-            arrays = [
-                _in_column_order(array, names, chosen, bag)
-                for array, bag in zip(arrays, ids, strict=True)
-            ]
-        arrays = [
-            as_numbers(array, f"Bag {str(bag)!r}") for array, bag in zip(arrays, ids, strict=True)
-        ]
-        for array, bag in zip(arrays, ids, strict=True):
-            if array.shape[:1] == (0,):
-                raise DataError(f"Bag {str(bag)!r} is empty. Leave it out.")
-            if array.ndim != 2 or array.shape[1] != arrays[0].shape[1]:
-                wanted = arrays[0].shape[1] if arrays[0].ndim == 2 else "columns"
-                raise DataError(
-                    f"Bag {str(bag)!r} has shape {array.shape}, but must have shape (points, {wanted})."
-                )
-        if weights is not None:
-            weights = [as_numbers(each, "weights") for each in weights]
-            if len(weights) != len(arrays):
-                raise DataError(
-                    f"There are {len(arrays):,} bags, but {len(weights):,} arrays of weights."
-                )
-            for each, array, bag in zip(weights, arrays, ids, strict=True):
-                if each.shape != (len(array),):
-                    raise DataError(
-                        f"Bag {str(bag)!r} has {len(array):,} points, but weights of shape {each.shape}. "
-                        "Give one for each point; weights of whole bags go in bag_weights."
-                    )
-            weights = np.concatenate(weights)
-        return cls(
-            np.concatenate(arrays),
-            offsets_of(np.array(list(map(len, arrays)))),
-            weights=weights,
-            **options,
-        )
+        ids = BagTable.checked(len(arrays), options.get("ids")).ids
+        names = frame_columns(arrays[0])
+        if names:
+            if options.get("columns") is None:
+                options["columns"] = names
+            arrays = _in_column_order(arrays, ids, names, options["columns"])
+        matrices = _checked_matrices(arrays, ids)
+        sizes = np.array([len(matrix) for matrix in matrices])
+        point_weights = None if weights is None else _joined_weights(weights, sizes, ids)
+        return cls(np.concatenate(matrices), offsets_of(sizes), weights=point_weights, **options)
 
     @classmethod
     def from_counts(
         cls,
-        counts: Any,
-        vocabulary: Any,
+        counts: ArrayLike | sparse.sparray | sparse.spmatrix,
+        vocabulary: ArrayLike,
         *,
         columns: Sequence[str] | None = None,
-        ids: Any = None,
-        labels: Any = None,
-        groups: Any = None,
-        bag_weights: Any = None,
-        meta: Any = None,
+        ids: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        bag_weights: ArrayLike | None = None,
+        meta: pd.DataFrame | None = None,
     ) -> Self:
         """Make bags that are weights over one shared vocabulary: bags of words, or histograms.
 
-        ``counts`` is (m, V), dense or SciPy sparse, and ``vocabulary`` is (V, d). Kernels and features are
-        then evaluated once for each word, not once for each occurrence.
+        ``counts`` is (m, V), dense or SciPy sparse, and ``vocabulary`` is (V, d). Kernels and
+        features are then evaluated once for each word, not once for each occurrence.
 
-        >>> Bags.from_counts([[2, 0, 1], [0, 5, 5]], vocabulary=[[0.0], [1.0], [2.0]]).weights.round(2)
+        >>> bags = Bags.from_counts([[2, 0, 1], [0, 5, 5]], vocabulary=[[0.0], [1.0], [2.0]])
+        >>> bags.weights.round(2)
         array([0.67, 0.33, 0.5 , 0.5 ])
         """
-        vocabulary, columns = as_matrix(vocabulary, "vocabulary", columns)
-        counts = counts if sparse.issparse(counts) else compute(as_numbers(counts, "counts"))
-        if counts.ndim != 2 or counts.shape[1] != len(vocabulary) or not counts.shape[0]:
-            raise DataError(
-                f"counts has shape {counts.shape}, but needs a row for each bag and a column for each of the "
-                f"vocabulary's {len(vocabulary):,} words."
-            )
-        vocabulary = compute(vocabulary)
-        check_points(
-            vocabulary,
-            np.ones(len(vocabulary), np.int64),
-            np.arange(len(vocabulary)),
-            columns,
-            "Word",
-        )
-        counts = sparse.csr_array(counts, dtype=np.float64, copy=True)
-        counts.sum_duplicates()
-        counts.eliminate_zeros()
-        bags, table = (
-            cls.__new__(cls),
-            BagTable.checked(counts.shape[0], ids, labels, groups, bag_weights, meta),
-        )
-        points = Points(
-            {"words": counts.indices.astype(np.int64), "weights": counts.data}, vocabulary
-        )
-        bags._assemble(points, counts.indptr.astype(np.int64), table, columns)
+        words, columns = as_matrix(vocabulary, "vocabulary", columns)
+        n_words = len(words)
+        matrix = _checked_counts(counts, n_words)
+        words = compute(words)
+        check_points(words, np.ones(n_words, np.int64), np.arange(n_words), columns, "Word")
+        table = BagTable.checked(matrix.shape[0], ids, labels, groups, bag_weights, meta)
+        points = Points({"words": matrix.indices.astype(np.int64), "weights": matrix.data}, words)
+        bags = cls.__new__(cls)
+        bags._assemble(points, matrix.indptr.astype(np.int64), table, columns)
         return bags
 
     def __repr__(self) -> str:
@@ -189,14 +156,74 @@ class Bags(Distributions):
             return None
         return self.gather("weights", Piece.shares, np.float64)
 
+    def shares(self) -> Array:
+        """Each point's share of its bag as (n,): its weight, or else one over the bag's size."""
+        weights = self.weights
+        return np.repeat(1 / self.sizes, self.sizes) if weights is None else weights
+
     def _one(self, row: int) -> np.ndarray:
         return compute(self.take(np.array([row])).samples)
 
 
-def _in_column_order(frame: Any, names: tuple[str, ...], wanted: tuple[str, ...], bag: Any) -> Any:
-    own = frame_columns(frame)
-    if own is not None and set(own) != set(names):
+def _in_column_order(
+    frames: list[Any], ids: np.ndarray, names: tuple[str, ...], columns: Sequence[str]
+) -> list[ArrayLike]:
+    """Each frame with the same columns in the same order. ``names`` are those of the first.
+
+    ``columns`` picks among them, unless it is a list of new names. Arrays go by position.
+    """
+    wanted = list(columns if set(columns) <= set(names) else names)
+    ordered = []
+    for frame, bag in zip(frames, ids, strict=True):
+        in_frame = frame_columns(frame)
+        if in_frame is not None and set(in_frame) != set(names):
+            raise DataError(
+                f"Bag {str(bag)!r} has the columns {listing(in_frame)}, "
+                f"but the first bag has {listing(names)}."
+            )
+        ordered.append(frame if in_frame is None else frame[wanted])
+    return ordered
+
+
+def _checked_matrices(arrays: list[ArrayLike], ids: np.ndarray) -> list[np.ndarray]:
+    """Each bag's points as numbers. All have some rows, and the same number of columns."""
+    titles = [f"Bag {str(bag)!r}" for bag in ids]
+    matrices = [as_numbers(array, title) for array, title in zip(arrays, titles, strict=True)]
+    width = matrices[0].shape[1] if matrices[0].ndim == 2 else "columns"
+    for matrix, title in zip(matrices, titles, strict=True):
+        if matrix.shape[:1] == (0,):
+            raise DataError(f"{title} is empty. Leave it out.")
+        if matrix.ndim != 2 or matrix.shape[1] != width:
+            raise DataError(
+                f"{title} has shape {matrix.shape}, but must have shape (points, {width})."
+            )
+    return matrices
+
+
+def _joined_weights(weights: Iterable[ArrayLike], sizes: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The weights of all the points, from an array for each bag."""
+    arrays = [as_numbers(values, "weights") for values in weights]
+    if len(arrays) != len(sizes):
+        raise DataError(f"There are {len(sizes):,} bags, but {len(arrays):,} arrays of weights.")
+    for array, size, bag in zip(arrays, sizes.tolist(), ids, strict=True):
+        if array.shape != (size,):
+            raise DataError(
+                f"Bag {str(bag)!r} has {size:,} points, but weights of shape {array.shape}. "
+                f"{_ONE_WEIGHT_EACH}"
+            )
+    return np.concatenate(arrays)
+
+
+def _checked_counts(counts: Any, n_words: int) -> sparse.csr_array:
+    """A copy of the counts, with one entry for each word that a bag has."""
+    if not sparse.issparse(counts):
+        counts = compute(as_numbers(counts, "counts"))
+    if counts.ndim != 2 or counts.shape[1] != n_words or not counts.shape[0]:
         raise DataError(
-            f"Bag {str(bag)!r} has the columns {listing(own)}, but the first bag has {listing(names)}."
+            f"counts has shape {counts.shape}, but needs a row for each bag and a column for each "
+            f"of the vocabulary's {n_words:,} words."
         )
-    return frame if own is None else frame[list(wanted)]
+    matrix = sparse.csr_array(counts, dtype=np.float64, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix

@@ -12,10 +12,14 @@ from kmedist.data.description import data_facts, facts_html
 from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.errors import BagIndexError, DataError
 from kmedist.preprocessing import Conversion, Preprocessor
+from kmedist.typing import PathLike
 
 
 class Collection:
-    """``X[i]`` is one bag. An integer array, a mask or a slice gives a lazy subset."""
+    """Bags, Gaussians, embeddings or a Gram matrix: examples with a ``BagTable`` and columns.
+
+    ``X[i]`` is one bag. An integer array, a mask or a slice gives a lazy subset.
+    """
 
     kind: ClassVar[str]
     table: BagTable
@@ -72,13 +76,12 @@ class Collection:
         return len(self.ids)
 
     def _repr_html_(self) -> str:
-        return facts_html(type(self).__name__, data_facts(self) if len(self) else {"n_bags": 0})
+        facts = data_facts(self) if len(self) else {"n_bags": 0}
+        return facts_html(type(self).__name__, facts)
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, tuple):
-            if len(key) != 2 or not (
-                key[1] is Ellipsis or (isinstance(key[1], slice) and key[1] == slice(None))
-            ):
+            if len(key) != 2 or not _takes_everything(key[1]):
                 raise BagIndexError(
                     f"{type(self).__name__} are indexed by bag alone, as X[rows] or X[rows, ...]."
                 )
@@ -96,25 +99,30 @@ class Collection:
         return self._one(int(rows)) if np.ndim(rows) == 0 else self.take(rows)
 
     def take(self, rows: np.ndarray) -> Self:
+        """The bags at these positions, which may repeat."""
         subset = self.with_table(self.table.take(rows))
         subset._keep(rows, self)
         return subset
 
     def with_table(self, table: BagTable) -> Self:
+        """The same bags with other ids, labels or weights."""
         changed = copy.copy(self)
         changed.table = table
         return changed
 
-    def _keep(self, rows: np.ndarray, whole: Self) -> None:
+    def _keep(self, rows: np.ndarray, parent: Self) -> None:
+        """Narrow this fresh copy of ``parent`` to some rows. Its table is narrowed already."""
         raise NotImplementedError
 
     def _one(self, row: int) -> Any:
+        """What ``X[row]`` gives."""
         raise NotImplementedError
 
     def fingerprint(self) -> str:
+        """A hash of the content, by which a job recognises its own stored result."""
         raise NotImplementedError
 
-    def save(self, path: Any, *, overwrite: bool = False) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         raise NotImplementedError
 
     @property
@@ -146,3 +154,8 @@ class Collection:
     def require_bags(self) -> None:
         if not len(self):
             raise DataError("There are no bags. Give at least one.")
+
+
+def _takes_everything(index: object) -> bool:
+    """Whether an index is ``...`` or ``:``."""
+    return index is Ellipsis or (isinstance(index, slice) and index == slice(None))

@@ -15,8 +15,10 @@ from kmedist.data.space import Space
 from kmedist.data.table import Table
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel
+from kmedist.preprocessing import Preprocessor
 from kmedist.store.generation import Generation
 from kmedist.store.writer import StoreWriter
+from kmedist.typing import PathLike
 
 
 @dataclass(eq=False, repr=False)
@@ -29,7 +31,8 @@ class Coreset:
     ----------
     points : array of shape (size, d)
     indices : array of shape (size,)
-        Their positions in the source, from 0, rising. Rows that were dropped in reading keep their places.
+        Their positions in the source, from 0, rising. Rows that were dropped in reading keep their
+        places.
     n_rows : int
         The rows that it stands for, without those that were dropped.
     weights : array of shape (size,)
@@ -82,7 +85,11 @@ class Coreset:
         return self.table.ids
 
     @property
-    def _n_source_rows(self) -> int:
+    def _n_source_rows(self) -> int:  # SHIM
+        return self.n_source_rows
+
+    @property
+    def n_source_rows(self) -> int:
         """The rows that ``indices`` count through, dropped ones included."""
         return sum(count for _, count in self.files) or self.n_rows
 
@@ -115,6 +122,7 @@ class Coreset:
         return self.space.kernel
 
     def as_table(self) -> Table:
+        """Its rows with their weights, labels and groups."""
         arrays = {"samples": self.points, "source_rows": self.indices}
         return Table.of_points(
             Points(arrays, input_paths=self.input_paths),
@@ -131,86 +139,96 @@ class Coreset:
 
         Those four get a leading underscore where the rows have a column of the same name.
         """
-        names, recipe = self.columns or [f"x{j}" for j in range(self.shape[1])], self.recipe or {}
-        encoded = {
-            f"{name}={value}"
-            for name, values in recipe.get("categories", {}).items()
-            if name in self.kept
-            for value in values
-        }
-        frame = pd.DataFrame(
-            {
-                name: values
-                for name, values in zip(names, self.points.T, strict=True)
-                if name not in encoded
-            }
-        )
-        frame, own = frame.assign(**self.kept), dict[str, Any]()
-        for role, values in (("label", self.labels), ("group", self.groups)):
-            columns = [] if values is None else list(values.reshape(len(self), -1).T)
-            given = ",".join(np.atleast_1d(recipe.get(role) or role)).split(",")
-            given = (
-                given if len(given) == len(columns) else [f"{role}{j}" for j in range(len(columns))]
-            )
-            own |= {
-                name: column
-                for name, column in zip(given, columns, strict=True)
-                if name not in frame
-            }
-        own |= {"weight": self.weights, "index": self.indices}
+        frame = self._measured_columns().assign(**self.kept)
+        extra = {name: values for name, values in self._role_columns().items() if name not in frame}
+        extra |= {"weight": self.weights, "index": self.indices}
         if self.files:
-            own["file"], own["row"] = file_and_row(self.files, self.indices)
-        for name, values in own.items():
+            extra["file"], extra["row"] = file_and_row(self.files, self.indices)
+        for name, values in extra.items():
             while name in frame:
                 name = f"_{name}"
             frame[name] = values
         return frame
 
+    def _measured_columns(self) -> pd.DataFrame:
+        """The points, without the one-hot columns of any text that is kept as it was written."""
+        preprocessor = self.space.preprocessor or Preprocessor(())
+        encoded: set[str] = set()
+        for column in preprocessor.categories:
+            if column in self.kept:
+                encoded.update(preprocessor.outputs_of(column))
+        names = self.columns or [f"x{j}" for j in range(self.shape[1])]
+        columns = zip(names, self.points.T, strict=True)
+        return pd.DataFrame({name: values for name, values in columns if name not in encoded})
+
+    def _role_columns(self) -> dict[str, np.ndarray]:
+        """The labels and groups, under the names that they were read by if those are known."""
+        recipe = self.recipe or Recipe()
+        roles = [
+            ("label", self.labels, ",".join(recipe.get("label") or ())),
+            ("group", self.groups, recipe.get("group")),
+        ]
+        named: dict[str, np.ndarray] = {}
+        for role, values, listed_names in roles:
+            if values is None:
+                continue
+            columns = values.reshape(len(self), -1).T
+            names = (listed_names or role).split(",")
+            if len(names) != len(columns):
+                names = [f"{role}{j}" for j in range(len(columns))]
+            named.update(zip(names, columns, strict=True))
+        return named
+
     def header(self) -> Header:
-        (attributes, arrays), (described, _) = self.table.header(), self.space.header()
-        own = {name: getattr(self, name) for name in ("files", "recipe", "fidelity")}
-        # Every release that merges this store shifts the next one's indices by its "n_rows".
-        own = {"n_rows": self._n_source_rows} | own
-        if self.n_rows != self._n_source_rows:
-            own["n_rows_used"] = self.n_rows
-        arrays["points"] = self.points, ("bag", "column")
-        return attributes | described | own, arrays | (
-            {} if self.strata is None else {"strata": (self.strata, ("bag",))}
-        )
+        """All that is stored, since a coreset has no large arrays."""
+        attributes, arrays = self.table.header()
+        space_attributes, _ = self.space.header()
+        attributes |= space_attributes | {
+            # Every release that merges this store shifts the next one's indices by its "n_rows".
+            "n_rows": self.n_source_rows,
+            "files": self.files,
+            "recipe": self.recipe,
+            "fidelity": self.fidelity,
+        }
+        if self.n_rows != self.n_source_rows:
+            attributes["n_rows_used"] = self.n_rows
+        arrays["points"] = (self.points, ("bag", "column"))
+        if self.strata is not None:
+            arrays["strata"] = (self.strata, ("bag",))
+        return attributes, arrays
 
     def fingerprint(self) -> str:
         return fingerprint(self.header())
 
-    def save(self, path: Any, *, overwrite: bool = False) -> None:
-        """Write a Zarr store, which ``kmedist.load`` opens. For Parquet or CSV, use ``to_frame``."""
-        with StoreWriter(
-            path, self.kind, self.fingerprint(), overwrite, inputs=self.input_paths
-        ) as writer:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write a Zarr store, which ``kmedist.load`` opens. For Parquet or CSV, use
+        ``to_frame``.
+        """
+        job = self.fingerprint()
+        with StoreWriter(path, self.kind, job, overwrite, inputs=self.input_paths) as writer:
             writer.write_header(*self.header())
             writer.commit()
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
-        own, strata = (
-            stored.attributes,
-            stored.arrays["strata"].read() if "strata" in stored.arrays else None,
+        attributes = stored.attributes
+        return cls(
+            points=stored.arrays["points"].read(),
+            table=BagTable.from_store(stored),
+            strata=stored.arrays["strata"].read() if "strata" in stored.arrays else None,
+            space=Space.from_store(stored),
+            n_rows=attributes.get("n_rows_used", attributes["n_rows"]),
+            files=tuple((name, count) for name, count in attributes["files"]),
+            recipe=attributes["recipe"],
+            fidelity=attributes["fidelity"],
         )
-        files, points = (
-            tuple((name, count) for name, count in own["files"]),
-            stored.arrays["points"].read(),
-        )
-        table, space = BagTable.from_store(stored), Space.from_store(stored)
-        n_rows = own.get("n_rows_used", own["n_rows"])
-        return cls(points, table, strata, space, n_rows, files, own["recipe"], own["fidelity"])
 
 
 def file_and_row(
     files: tuple[tuple[str, int], ...], rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For rows that count through some files: each one's file, and its place there, from 1."""
-    names, bounds = (
-        np.array([name for name, _ in files], object),
-        offsets_of(np.array([count for _, count in files])),
-    )
+    """The file of each of some rows that count through the files, and its place there, from 1."""
+    names = np.array([name for name, _ in files], object)
+    bounds = offsets_of(np.array([count for _, count in files]))
     within = np.searchsorted(bounds, rows, side="right") - 1
     return names[within], rows - bounds[within] + 1

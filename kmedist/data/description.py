@@ -1,12 +1,23 @@
 """What there is to say of data, as JSON values, as text and as HTML."""
 
+from __future__ import annotations
+
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+if TYPE_CHECKING:
+    from kmedist.data.bag_matrix import BagMatrix
+    from kmedist.data.collection import Collection
+    from kmedist.data.coreset import Coreset
+    from kmedist.data.gram import Gram
+    from kmedist.features import FeatureMap
+    from kmedist.kernels import Kernel
+
 Facts = dict[str, Any]
 _MOST_LISTED = 12
+_MOST_LABELS_COUNTED = 100
 _BASELINE_TITLES = {
     "svm_on_means": "SVM on the bag means",
     "augmented_svm": "SVM on drawn points",
@@ -14,102 +25,133 @@ _BASELINE_TITLES = {
 }
 
 
-def data_facts(data: Any) -> Facts:
-    return _of_coreset(data) if data.kind == "coreset" else _of_collection(data)
+def data_facts(data: Collection | Coreset) -> Facts:
+    """What ``kmedist info``, reports and notebooks show of a collection or a coreset."""
+    if data.kind == "coreset":
+        return _coreset_facts(cast("Coreset", data))
+    facts = _collection_facts(cast("Collection", data))
+    if data.kind in ("embeddings", "gram"):
+        facts |= _matrix_facts(cast("BagMatrix", data))
+    if data.kind == "gram":
+        facts |= _gram_facts(cast("Gram", data))
+    return facts
 
 
-def _of_coreset(coreset: Any) -> Facts:
+def _coreset_facts(coreset: Coreset) -> Facts:
     return {
         "n_samples": len(coreset),
         "total_weight": float(coreset.weights.sum()),
-        "columns": coreset.columns and list(coreset.columns),
+        "columns": None if coreset.columns is None else list(coreset.columns),
         "kept": list(coreset.kept) or None,
         "kernel": settings_of(coreset.kernel),
     }
 
 
-def _of_collection(data: Any) -> Facts:
-    fields = {
+def _collection_facts(data: Collection) -> Facts:
+    return {
         "n_bags": len(data),
         "n_samples": int(data.sizes.sum()),
         "n_columns": data.n_columns,
-        "columns": data.columns and list(data.columns),
+        "columns": None if data.columns is None else list(data.columns),
         "bag_sizes": {
             "min": int(data.sizes.min()),
             "median": float(np.median(data.sizes)),
             "max": int(data.sizes.max()),
         },
-        "label_counts": None,
+        "label_counts": _label_counts(data.labels),
         "n_groups": None if data.groups is None else len(np.unique(data.groups)),
     }
-    if data.labels is not None and data.labels.ndim == 1 and data.labels.dtype.kind != "f":
-        names, counts = np.unique(data.labels, return_counts=True)
-        fields["label_counts"] = (
-            dict(zip(map(str, names), counts.tolist(), strict=True)) if len(names) <= 100 else None
-        )
-    if hasattr(data, "kernel"):
-        fields |= {
-            "kernel": settings_of(data.kernel),
-            "features": settings_of(data.features),
-            "approximation_error": data.error,
-        }
-    if data.kind == "gram":
-        fields |= {"shape": list(data.shape), "level2": settings_of(data.level2)}
-        fields |= {
-            name: getattr(data.space.finish, name) for name in ("normalize", "unbiased", "trace")
-        }
-    return fields
+
+
+def _label_counts(labels: np.ndarray | None) -> dict[str, int] | None:
+    """How many bags have each label, if the labels look like classes."""
+    if labels is None or labels.ndim != 1 or labels.dtype.kind == "f":
+        return None
+    names, counts = np.unique(labels, return_counts=True)
+    if len(names) > _MOST_LABELS_COUNTED:
+        return None
+    return dict(zip(map(str, names), counts.tolist(), strict=True))
+
+
+def _matrix_facts(matrix: BagMatrix) -> Facts:
+    return {
+        "kernel": settings_of(matrix.kernel),
+        "features": settings_of(matrix.features),
+        "approximation_error": matrix.error,
+    }
+
+
+def _gram_facts(gram: Gram) -> Facts:
+    finish = gram.space.finish
+    return {
+        "shape": list(gram.shape),
+        "level2": settings_of(gram.level2),
+        "normalize": finish.normalize,
+        "unbiased": finish.unbiased,
+        "trace": finish.trace,
+    }
+
+
+def settings_of(settings: Kernel | FeatureMap | None) -> Facts | None:
+    """The name and parameters of a kernel or a feature map."""
+    if settings is None:
+        return None
+    return {"name": settings.name, **settings.get_params()}
 
 
 def fidelity_metrics(fidelity: Facts) -> tuple[Facts, dict[str, Facts]]:
-    """A summary's own figures, and those of its rivals."""
-    rivals = {"random_sample": fidelity["random_sample"]}
-    if equal := fidelity.get("random_sample_of_equal_bytes"):
-        rivals["random_sample_of_equal_bytes"] = dict.fromkeys(fidelity["random_sample"]) | equal
-    return {name: fidelity[name] for name in fidelity["random_sample"]}, rivals
-
-
-def as_figure(value: float | None) -> str:
-    return (
-        "-"
-        if value is None
-        else f"{value:.3f}"
-        if not value or 0.01 <= abs(value) < 1e9
-        else f"{value:.2e}"
-    )
+    """The figures of a squashed summary, and the same figures for each of its rivals."""
+    random_sample = fidelity["random_sample"]
+    rivals = {"random_sample": random_sample}
+    equal_bytes = fidelity.get("random_sample_of_equal_bytes")
+    if equal_bytes:
+        rivals["random_sample_of_equal_bytes"] = dict.fromkeys(random_sample) | equal_bytes
+    return {name: fidelity[name] for name in random_sample}, rivals
 
 
 def baseline_title(name: str) -> str:
     return _BASELINE_TITLES.get(name, name.replace("_", " "))
 
 
-def settings_of(settings: Any) -> dict[str, Any] | None:
-    return settings and {"name": settings.name, **settings.get_params()}
+def as_figure(value: float | None) -> str:
+    """A metric as it stands in a table of results."""
+    if value is None:
+        return "-"
+    if value == 0 or 0.01 <= abs(value) < 1e9:
+        return f"{value:.3f}"
+    return f"{value:.2e}"
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
+    """A fact on one line, with numbers rounded and long lists cut short."""
     if isinstance(value, dict):
-        return as_text(
-            [
-                each if name == "name" and isinstance(each, str) else f"{name}: {as_text(each)}"
-                for name, each in value.items()
-            ]
-        )
+        return _list_as_text([_entry_as_text(name, item) for name, item in value.items()])
     if isinstance(value, list | tuple):
-        more = [f"and {len(value) - _MOST_LISTED:,} more"] if len(value) > _MOST_LISTED else []
-        # Commas within numbers would read as further items.
-        shown = [
-            as_text(each).replace(",", "" if isinstance(each, int | float) else ",")
-            for each in value[:_MOST_LISTED]
-        ]
-        return ", ".join([*shown, *more])
+        return _list_as_text(list(value))
     if isinstance(value, float):
         return f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.3g}"
     return f"{value:,}" if type(value) is int else str(value)
 
 
+def _entry_as_text(name: str, value: object) -> str:
+    if name == "name" and isinstance(value, str):
+        return value
+    return f"{name}: {as_text(value)}"
+
+
+def _list_as_text(items: list[object]) -> str:
+    shown = []
+    for item in items[:_MOST_LISTED]:
+        text = as_text(item)
+        # Commas within numbers would read as further items.
+        shown.append(text.replace(",", "") if isinstance(item, int | float) else text)
+    if len(items) > _MOST_LISTED:
+        shown.append(f"and {len(items) - _MOST_LISTED:,} more")
+    return ", ".join(shown)
+
+
 def facts_html(title: str, facts: Facts) -> str:
-    """For a notebook."""
+    """A table of facts, for a notebook."""
     cell = "style='text-align: left'"
     rows = (
         f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(as_text(value))}</td></tr>"

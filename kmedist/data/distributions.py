@@ -1,82 +1,113 @@
-"""What bags and Gaussians share: each is a run of rows in common arrays, so a subset copies nothing."""
+"""What bags and Gaussians share: each is a run of rows in common arrays."""
+
+from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
 import dask.array as da
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from kmedist.cluster.execution import compute, run
+from kmedist.cluster.execution import compute
 from kmedist.cluster.graphs import (
     Graph,
     add_task,
     array_of,
     graph_of,
-    in_row_blocks,
     row_bounds,
     row_key,
     unique_name,
 )
 from kmedist.cluster.planning import chunk_rows
-from kmedist.data.append import (
-    base_for,
-    continued,
-    existing,
-    joined_points,
-    joined_tables,
-    require_same_arrays,
-)
+from kmedist.data import stored_distributions
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.checks import check_weight_summary
 from kmedist.data.collection import Collection
-from kmedist.data.conform import conform, require_recognisable_gaps
-from kmedist.data.merged_parts import merged_parts
-from kmedist.data.pieces import Piece, cut, offsets_of, rows_of
-from kmedist.data.points import DIMENSIONS, Points
+from kmedist.data.conform import require_recognisable_gaps
+from kmedist.data.pieces import (
+    KeyedPiece,
+    Piece,
+    combine_weight_summaries,
+    cut,
+    offsets_of,
+    rows_of,
+)
+from kmedist.data.points import Points
 from kmedist.data.provenance import inputs_of
-from kmedist.data.recipes import joined_recipes, recording, without_counts
-from kmedist.errors import DataError, OptionError
+from kmedist.data.recipes import recording, without_counts
+from kmedist.data.reduction import BagReduction, reduce_bags
+from kmedist.errors import DataError
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Block
 from kmedist.preprocessing import Conversion
 from kmedist.store.generation import Generation
 from kmedist.store.writer import StoreWriter
+from kmedist.typing import PathLike
+
+# Takes a piece and a chunk of an array, and gives values for the piece's rows.
+RowTaker = Callable[[Piece, np.ndarray], np.ndarray]
 
 
 class Distributions(Collection):
+    """A collection in which each bag is a run of rows of ``points``, so a subset copies nothing."""
+
+    points: Points
     # Set only while this is all that a store holds, unchanged.
     stored: Generation | None = None
+    # Set on a subset: the bags as they were made, and its positions among them. Whether weights
+    # make sense cannot be told from a subset.
+    _subset_of: tuple[Distributions, np.ndarray] | None = None
 
-    def __copy__(self) -> Self:
-        """Copies are made to be changed."""
-        changed = type(self).__new__(type(self))
-        vars(changed).update(vars(self), stored=None)
-        return changed
+    @classmethod
+    def of_parts(
+        cls,
+        points: Points,
+        offsets: np.ndarray,
+        table: BagTable,
+        columns: Sequence[str] | None,
+        totals: np.ndarray,
+    ) -> Self:
+        """Make a collection from parts that were checked before, and its ``weight_totals``."""
+        bags = cls.__new__(cls)
+        bags._set_parts(points, offsets, table, columns)
+        bags._totals = totals
+        return bags
 
-    def _assemble(self, points: Points, offsets: np.ndarray, table: BagTable, columns: Any) -> None:
-        """Take on the parts, and check those that are in memory. Jobs check the others as they read them."""
-        self.points, self.columns = points, columns
-        self.table = table.coming_from(inputs_of(*points.arrays.values()))
-        self._starts, self._sizes = offsets[:-1], np.diff(offsets)
+    def _set_parts(
+        self, points: Points, offsets: np.ndarray, table: BagTable, columns: Sequence[str] | None
+    ) -> None:
+        self.points = points
+        self.table = table
+        self.columns = None if columns is None else tuple(columns)
+        self._starts = offsets[:-1]
+        self._sizes = np.diff(offsets)
         self._totals: np.ndarray | None = None
-        # The bags as they were made: whether weights make sense cannot be judged from a subset.
-        self._whole: tuple[Distributions, np.ndarray] | None = None
+
+    def _assemble(
+        self, points: Points, offsets: np.ndarray, table: BagTable, columns: Sequence[str] | None
+    ) -> None:
+        """Take on a user's parts, and check those in memory. Jobs check the rest as they read."""
+        table = table.coming_from(inputs_of(*points.arrays.values()))
+        self._set_parts(points, offsets, table, columns)
         if not self._sizes.all():
             raise DataError(f"Bag {str(self.ids[self._sizes.argmin()])!r} is empty. Leave it out.")
-        whole = self.as_piece(self._sizes)
+        piece = self.as_piece(self._sizes)
         for name, array in points.arrays.items():
-            if isinstance(array, np.ndarray) and name == "weights":
-                self._totals = check_weight_summary(
-                    whole.weight_summary(array), self.ids, points.has("words")
-                )
-            elif isinstance(array, np.ndarray):
-                whole.checked(array, name)
+            if not isinstance(array, np.ndarray):
+                continue
+            if name == "weights":
+                self._totals = self._checked_totals(piece.weight_summary(array))
+            else:
+                piece.checked(array, name)
 
-    def as_piece(self, totals: np.ndarray) -> Piece:
-        return Piece(0, 0, self._starts, self._sizes, self.ids, totals, self.columns)
+    def __copy__(self) -> Self:
+        """Copies are made to be changed, so a copy is not what any store holds."""
+        duplicate = type(self).__new__(type(self))
+        vars(duplicate).update(vars(self), stored=None)
+        return duplicate
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -95,24 +126,61 @@ class Distributions(Collection):
         return offsets_of(self._sizes)
 
     @property
-    def weight_totals(self) -> np.ndarray:
-        """Each bag's sum of weights before they were normalised; without weights, its size."""
-        if not self.points.has("weights"):
-            return self._sizes.astype(np.float64)
-        if self._totals is None:
-            self._totals = (
-                self._whole[0].weight_totals[self._whole[1]] if self._whole else self._sum_weights()
-            )
-        return self._totals
-
-    @property
     def kept(self) -> dict[str, Any]:
         """The columns that were carried along from the files, each with a value for each point."""
         return {name: self.gather(f"kept_{i}") for i, name in enumerate(self.points.kept)}
 
     @property
+    def weight_totals(self) -> np.ndarray:
+        """Each bag's sum of weights before they were normalised; without weights, its size."""
+        if not self.points.has("weights"):
+            return self._sizes.astype(np.float64)
+        if self._totals is not None:
+            return self._totals
+        if self._subset_of is None:
+            self._totals = self._sum_weights()
+        else:
+            original, positions = self._subset_of
+            self._totals = original.weight_totals[positions]
+        return self._totals
+
+    def _sum_weights(self) -> np.ndarray:
+        """Read lazy weights once, to check them and to find each bag's total."""
+        weights = self.points.chunked("weights")
+        pieces = self._pieces(weights, self._sizes)
+        keyed_pieces = [(piece, row_key(weights, piece.chunk)) for piece in pieces]
+        reduction = BagReduction(
+            partial=Piece.weight_summary, combine=combine_weight_summaries, width=3
+        )
+        summary = reduce_bags(self, reduction, cut=(graph_of(weights), keyed_pieces))
+        return self._checked_totals(summary.compute("Checking weights"))
+
+    def _checked_totals(self, summary: np.ndarray) -> np.ndarray:
+        return check_weight_summary(summary, self.ids, are_counts=self.points.has("words"))
+
+    @property
     def is_subset(self) -> bool:
-        return self._whole is not None
+        return self._subset_of is not None
+
+    def _keep(self, rows: np.ndarray, parent: Self) -> None:
+        self._starts = self._starts[rows]
+        self._sizes = self._sizes[rows]
+        self._totals = None
+        if self._subset_of is None:
+            self._subset_of = (parent, rows)
+        else:
+            original, positions = self._subset_of
+            self._subset_of = (original, positions[rows])
+
+    def in_source_order(self) -> tuple[Self, np.ndarray | None]:
+        """These bags, once each, in the order of their rows; and the positions that restore them.
+
+        The positions are None if the bags are in that order already.
+        """
+        if (np.diff(self._starts) > 0).all():
+            return self, None
+        _, firsts, restore = np.unique(self._starts, return_index=True, return_inverse=True)
+        return self.take(firsts), restore
 
     @property
     def is_convertible(self) -> bool:
@@ -120,227 +188,124 @@ class Distributions(Collection):
 
     def converted(self, conversion: Conversion) -> Self:
         require_recognisable_gaps(self.points.chunked("samples"), conversion)
-        converted = copy.copy(self)
-        converted.points = self.points.converted(conversion)
-        converted.columns = conversion.result.output_columns
-        converted.recipe = recording(self.recipe, conversion.result)
-        return converted
-
-    def _sum_weights(self) -> np.ndarray:
-        weights, name = self.points.chunked("weights"), unique_name("weights")
-        graph, pieces = graph_of(weights), self._pieces(weights, self._sizes)
-        keys = [
-            add_task(graph, (name, i), each.weight_summary, row_key(weights, each.chunk))
-            for i, each in enumerate(pieces)
-        ]
-        summary = np.tile([0.0, np.inf, 0.0], (len(self), 1))
-        for piece, part in zip(pieces, run(graph, keys, "Checking weights"), strict=True):
-            rows = summary[piece.first_bag : piece.first_bag + piece.n_bags]
-            for column, ufunc in enumerate((np.add, np.minimum, np.maximum)):
-                rows[:, column] = ufunc(rows[:, column], part[:, column])
-        return check_weight_summary(summary, self.ids, self.points.has("words"))
-
-    def _keep(self, rows: np.ndarray, whole: Self) -> None:
-        self._starts, self._sizes, self._totals = self._starts[rows], self._sizes[rows], None
-        self._whole = (self._whole[0], self._whole[1][rows]) if self._whole else (whole, rows)
+        bags = self._with_points(self.points.converted(conversion))
+        bags.columns = conversion.result.output_columns
+        bags.recipe = recording(self.recipe, conversion.result)
+        return bags
 
     def reordered(self, order: list[int]) -> Self:
         assert self.columns is not None
-        reordered = copy.copy(self)
-        reordered.points, reordered.columns = (
-            self.points.with_column_order(order),
-            tuple(self.columns[i] for i in order),
-        )
-        return reordered
+        bags = self._with_points(self.points.with_column_order(order))
+        bags.columns = tuple(self.columns[i] for i in order)
+        return bags
 
     def shifted(self, shift: np.ndarray) -> Self:
-        moved, points = copy.copy(self), replace(self.points, identity=None)
-        if points.vocabulary is None:
-            moved.points = replace(
-                points, arrays=points.arrays | {"samples": points.coordinates + shift}
-            )
-        else:
-            moved.points = replace(points, vocabulary=points.vocabulary + shift)
-        return moved
+        """The same bags with a vector added to every point."""
+        return self._with_points(self.points.shifted(shift))
 
-    def in_source_order(self) -> tuple[Self, np.ndarray | None]:
-        """These bags, once each, in the order of their rows; and the positions that restore this order."""
-        if (np.diff(self._starts) > 0).all():
-            return self, None
-        _, first, restore = np.unique(self._starts, return_index=True, return_inverse=True)
-        return self.take(first), restore
-
-    def _pieces(
-        self, source: da.Array, totals: np.ndarray, bag_cuts: Any = (), most_rows: int = 2**62
-    ) -> list[Piece]:
-        cuts = cut(
-            self._starts, self._sizes, row_bounds(source), np.asarray(bag_cuts, np.int64), most_rows
-        )
-        return [
-            Piece(chunk, bags.start, starts, sizes, self.ids[bags], totals[bags], self.columns)
-            for chunk, bags, starts, sizes in cuts
-        ]
+    def _with_points(self, points: Points) -> Self:
+        bags = copy.copy(self)
+        bags.points = points
+        return bags
 
     @property
     def task_rows(self) -> int:
         """How many rows make a good task."""
         return chunk_rows(int(self._sizes.sum()), self.points.row_bytes)
 
+    def as_piece(self, totals: np.ndarray) -> Piece:
+        """All the bags as one piece, for arrays that are in memory."""
+        return Piece(0, 0, self._starts, self._sizes, self.ids, totals, self.columns)
+
     def cut(
-        self, bag_cuts: Any = (), most_rows: int | None = None
-    ) -> tuple[Graph, list[tuple[Piece, Any]]]:
-        """Pieces of bags that are in source order, each with the key of the chunk that ``Piece.block`` takes."""
+        self, bag_cuts: ArrayLike = (), most_rows: int | None = None
+    ) -> tuple[Graph, list[KeyedPiece]]:
+        """Cut bags that are in source order into pieces, also before each of ``bag_cuts``.
+
+        Each piece comes with the key, in the graph, of the chunk that ``Piece.block`` takes.
+        """
         graph, keys, source = self.points.chunk_tasks()
         pieces = self._pieces(source, self.weight_totals, bag_cuts, most_rows or 2 * self.task_rows)
         return graph, [(piece, keys[piece.chunk]) for piece in pieces]
 
+    def _pieces(
+        self, source: da.Array, totals: np.ndarray, bag_cuts: ArrayLike = (), most_rows: int = 2**62
+    ) -> list[Piece]:
+        bag_cuts = np.asarray(bag_cuts, np.int64)
+        cuts = cut(self._starts, self._sizes, row_bounds(source), bag_cuts, most_rows)
+        return [
+            Piece(chunk, bags.start, starts, sizes, self.ids[bags], totals[bags], self.columns)
+            for chunk, bags, starts, sizes in cuts
+        ]
+
     def gather(
-        self, name: str, take: Callable[..., np.ndarray] | None = None, dtype: Any = None
+        self, name: str, take: RowTaker | None = None, dtype: DTypeLike | None = None
     ) -> Any:
-        """These bags' rows of one of the arrays of ``Points``, or ``take(piece, chunk)`` of them. Lazy if they are."""
+        """These bags' rows of one of the arrays of ``Points``, or ``take(piece, chunk)`` of them.
+
+        The result is a Dask array if the points are lazy, and else a NumPy array.
+        """
         array = self.points.array(name)
-        if not len(self) or (take is None and self._whole is None):
-            return array if len(self) else array[:0]
+        if not len(self):
+            return array[:0]
+        if take is None and not self.is_subset:
+            return array
         if not self.points.is_lazy:
             return (take or Piece.take)(self.as_piece(self.weight_totals), array)
-        (ordered, restore), source, task = (
-            self.in_source_order(),
-            self.points.chunked(name),
-            unique_name("gather"),
-        )
+        ordered, restore = self.in_source_order()
+        rows = ordered._gather_lazily(name, take, dtype or array.dtype)
+        if restore is None:
+            return rows
+        return rows[rows_of(ordered.offsets[restore], self._sizes)]
+
+    def _gather_lazily(self, name: str, take: RowTaker | None, dtype: DTypeLike) -> da.Array:
+        """``gather`` for bags in source order, with a task for each piece."""
+        source = self.points.chunked(name)
+        # Plain rows need no totals, which may cost a pass over the weights.
+        pieces = self._pieces(source, self._sizes if take is None else self.weight_totals)
         graph = graph_of(source)
-        pieces = ordered._pieces(source, ordered.weight_totals if take else ordered.sizes)
+        task = unique_name("gather")
+        other_axes = (0,) * (source.ndim - 1)
         for i, piece in enumerate(pieces):
-            key = (task, i) + (0,) * (array.ndim - 1)
-            add_task(graph, key, partial(take or Piece.take, piece), row_key(source, piece.chunk))
-        result = array_of(
-            graph,
-            task,
-            ([each.sizes.sum() for each in pieces], *source.chunks[1:]),
-            dtype or array.dtype,
-        )
-        return result if restore is None else result[rows_of(ordered.offsets[restore], self._sizes)]
+            function = partial(take or Piece.take, piece)
+            add_task(graph, (task, i, *other_axes), function, row_key(source, piece.chunk))
+        row_counts = [piece.sizes.sum() for piece in pieces]
+        return array_of(graph, task, (row_counts, *source.chunks[1:]), dtype)
 
     def in_memory(self) -> Self:
         """A copy that holds its own rows in NumPy arrays, and nothing else."""
         arrays = {name: np.array(compute(self.gather(name))) for name in self.points.essential}
-        return self.of_parts(
-            Points(arrays, self.points.vocabulary),
-            self.offsets,
-            self.table,
-            self.columns,
-            self.weight_totals,
-        )
+        points = Points(arrays, self.points.vocabulary)
+        return self.of_parts(points, self.offsets, self.table, self.columns, self.weight_totals)
 
     def as_block(self) -> Block:
-        """All the rows, in this process."""
-        held = self.in_memory()
-        return held.as_piece(held.weight_totals).block(
-            held.points.arrays | {"vocabulary": held.points.vocabulary}
-        )
-
-    @classmethod
-    def of_parts(
-        cls, points: Points, offsets: np.ndarray, table: BagTable, columns: Any, totals: np.ndarray
-    ) -> Self:
-        """From parts that were checked before."""
-        made = cls.__new__(cls)
-        made.points, made.table, made.columns = points, table, columns and tuple(columns)
-        made._starts, made._sizes, made._totals, made._whole = (
-            offsets[:-1],
-            np.diff(offsets),
-            totals,
-            None,
-        )
-        return made
+        """All the rows as one block, in this process."""
+        bags = self.in_memory()
+        chunk = bags.points.arrays | {"vocabulary": bags.points.vocabulary}
+        return bags.as_piece(bags.weight_totals).block(chunk)
 
     def fingerprint(self) -> str:
-        parts = (
-            self._starts,
-            self._sizes,
-            self.columns,
-            without_counts(self.recipe),
-            self.fidelity,
-            self.made_for,
-        )
+        recipe = without_counts(self.recipe)
+        parts = (self._starts, self._sizes, self.columns, recipe, self.fidelity, self.made_for)
         return fingerprint(self.points.fingerprint(), self.table.fingerprint(), parts)
 
-    def header(self, prefix: str = "") -> Header:
-        """All but the arrays that have a row for each point."""
-        attributes, arrays = self.table.header(prefix)
-        own: dict[str, Any] = {
-            "offsets": (self.offsets, ("boundary",)),
-            "weight_totals": (self.weight_totals, ("bag",)),
-        }
-        if self.points.vocabulary is not None:
-            own["vocabulary"] = (self.points.vocabulary, ("word", "column"))
-        arrays |= {
-            prefix + name: (values, [prefix + each for each in axes])
-            for name, (values, axes) in own.items()
-        }
-        return attributes | {
-            "columns": self.columns,
-            "recipe": self.recipe,
-            "fidelity": self.fidelity,
-            "made_for": self.made_for,
-            f"{prefix}files": self.points.files,
-            f"{prefix}kept": self.points.kept,
-        }, arrays
-
-    def save(self, path: Any, *, overwrite: bool = False, append: bool = False) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False, append: bool = False) -> None:
         """Write a Zarr store, which ``kmedist.load`` opens lazily. Saving again resumes.
 
-        With ``append``, add these bags to those that the store has, which are neither read nor rewritten.
+        With ``append``, add these bags to those that the store has, which are neither read nor
+        rewritten.
         """
-        self.require_bags()
-        if append and overwrite:
-            raise OptionError(
-                "append keeps what a store has, and overwrite replaces it. Choose one."
-            )
-        data, job = self, self.fingerprint()
-        base, is_there = base_for(existing(path, self.kind) if append else None, job)
-        if is_there:
-            return
-        if base is not None:
-            earlier = self.from_store(base)
-            data = conform(self, earlier)
-            require_same_arrays(data.points, earlier.points, base.store)
-            data = data.with_table(continued(data.table, earlier.table, base.store))
-        with StoreWriter(path, self.kind, job, overwrite, base, inputs=self.input_paths) as writer:
-            data.write_into(writer)
+        stored_distributions.save(self, path, overwrite=overwrite, append=append)
+
+    def header(self, prefix: str = "") -> Header:
+        """All that is stored, except the arrays that have a row for each point."""
+        return stored_distributions.header(self, prefix)
 
     def write_into(self, writer: StoreWriter) -> None:
-        blocks = {}
-        for name in sorted({*self.points.arrays, "source_rows"}):
-            rows = self.gather(name, partial(Piece.checked, name=name))
-            blocks[name] = (
-                in_row_blocks(rows, self.task_rows),
-                DIMENSIONS.get(name, ("point",))[: rows.ndim],
-            )
-        writer.write_header(*self.header())
-        writer.write_blocks(blocks, f"Writing {self.kind}")
-        writer.commit()
+        """Write everything into a store that is claimed already, and commit it."""
+        stored_distributions.write(self, writer)
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str = "") -> Self:
-        parts = merged_parts(stored)
-
-        def joined(name: str, of: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
-            return np.concatenate([of(part.arrays[prefix + name].read()) for part in parts])
-
-        loaded = cls.of_parts(
-            joined_points([Points.from_store(part, prefix) for part in parts]),
-            offsets_of(joined("offsets", np.diff)),
-            joined_tables([BagTable.from_store(part, prefix) for part in parts]),
-            parts[0].attributes["columns"],
-            joined("weight_totals"),
-        )
-        loaded.recipe, loaded.stored = parts[0].attributes["recipe"], None if prefix else stored
-        if len(parts) > 1:
-            loaded.recipe = joined_recipes([part.attributes["recipe"] for part in parts])
-        if len(parts) == 1 and not prefix:
-            loaded.fidelity, loaded.made_for = (
-                stored.attributes["fidelity"],
-                stored.attributes["made_for"],
-            )
-        return loaded
+        """Open stored bags lazily. Those within a model's store have a prefix to their names."""
+        return stored_distributions.read(cls, stored, prefix)

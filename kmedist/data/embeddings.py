@@ -5,7 +5,8 @@ from kmedist.data.bag_matrix import BagMatrix
 
 
 class Embeddings(BagMatrix):
-    """One row of D features for each of m bags, whose inner products approximate the kernel between bags.
+    """One row of D features for each of m bags, whose inner products approximate the kernel
+    between bags.
 
     ``kmedist.embed`` makes these, and ``kmedist.load`` opens stored ones.
 
@@ -17,8 +18,8 @@ class Embeddings(BagMatrix):
     features : RandomFeatures or Nystrom
         The fitted feature map.
     error : float
-        ‖K̂ − K‖ / ‖K‖ (Frobenius) between the Gram matrix of these features and the exact one, on a
-        sample of the bags.
+        ‖K̂ − K‖ / ‖K‖ (Frobenius) between the Gram matrix of these features and the exact one,
+        on a sample of the bags.
 
     Examples
     --------
@@ -32,7 +33,8 @@ class Embeddings(BagMatrix):
     dimensions = ("bag", "feature")
 
     def __repr__(self) -> str:
-        return f"Embeddings({len(self):,} bags, {self.kernel}, {self.features}, error={self.error:.2g})"
+        space = f"{self.kernel}, {self.features}"
+        return f"Embeddings({len(self):,} bags, {space}, error={self.error:.2g})"
 
     @property
     def shape(self) -> tuple[int, int]:

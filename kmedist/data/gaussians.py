@@ -1,9 +1,11 @@
 """Examples that are Gaussians: uncertain measurements, or summaries of bags."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from kmedist.cluster.execution import compute
 from kmedist.data.arrays import as_matrix, as_numbers, frame_columns
@@ -26,7 +28,8 @@ class Gaussians(Distributions):
     ----------
     means : NumPy or Dask array of shape (m, d)
     covariances : NumPy or Dask array
-        Variances of shape (m,) or (m, d), or whole matrices of shape (m, d, d). They may be singular.
+        Variances of shape (m,) or (m, d), or whole matrices of shape (m, d, d). They may be
+        singular.
     columns, ids, labels, groups, bag_weights, meta
         As for ``Bags``.
 
@@ -42,38 +45,37 @@ class Gaussians(Distributions):
 
     def __init__(
         self,
-        means: Any,
-        covariances: Any,
+        means: ArrayLike,
+        covariances: ArrayLike,
         *,
         columns: Sequence[str] | None = None,
-        ids: Any = None,
-        labels: Any = None,
-        groups: Any = None,
-        bag_weights: Any = None,
-        meta: Any = None,
+        ids: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        bag_weights: ArrayLike | None = None,
+        meta: pd.DataFrame | None = None,
     ) -> None:
-        means, columns = as_matrix(means, "means", columns)
-        if columns and set(columns) <= set(frame_columns(covariances) or ()):
-            covariances = covariances[list(columns)]
-        covariances = as_numbers(covariances, "covariances")
-        m, d = means.shape
-        if covariances.shape not in ((m,), (m, d), (m, d, d)):
+        centres, columns = as_matrix(means, "means", columns)
+        spreads = as_numbers(_in_order_of(covariances, columns), "covariances")
+        m, d = centres.shape
+        if spreads.shape not in ((m,), (m, d), (m, d, d)):
             raise DataError(
-                f"The means have shape {(m, d)}, so covariances must have shape {(m,)}, {(m, d)} or {(m, d, d)}, "
-                f"not {covariances.shape}."
+                f"The means have shape {(m, d)}, so covariances must have shape {(m,)}, {(m, d)} "
+                f"or {(m, d, d)}, not {spreads.shape}."
             )
         if not m:
             raise DataError("There are no Gaussians. Give at least one.")
         table = BagTable.checked(m, ids, labels, groups, bag_weights, meta)
-        self._assemble(
-            Points({"samples": means, "covariances": covariances}), np.arange(m + 1), table, columns
-        )
+        points = Points({"samples": centres, "covariances": spreads})
+        self._assemble(points, np.arange(m + 1), table, columns)
 
     @classmethod
-    def from_bags(cls, bags: Any, *, covariance: str = "full") -> Self:
-        """Fit one Gaussian to each bag: its weighted mean, and its weighted covariance about that mean.
+    def from_bags(cls, bags: Bags | Iterable[ArrayLike], *, covariance: str = "full") -> Self:
+        """Fit one Gaussian to each bag: its weighted mean, and its weighted covariance about that
+        mean.
 
-        ``covariance`` is "full", "diagonal" or "spherical". A bag of one point gets a covariance of zero.
+        ``covariance`` is "full", "diagonal" or "spherical". A bag of one point gets a covariance of
+        zero.
 
         >>> Gaussians.from_bags([np.array([[0.0], [4.0]])]).covariances
         array([[[4.]]])
@@ -81,15 +83,15 @@ class Gaussians(Distributions):
         check_choice("covariance", covariance, COVARIANCES)
         if isinstance(bags, Collection) and not isinstance(bags, Bags):
             raise DataError(f"Gaussians are fitted to bags of points, not to {bags}.")
-        bags = bags if isinstance(bags, Bags) else Bags.from_arrays(bags)
+        if not isinstance(bags, Bags):
+            bags = Bags.from_arrays(bags)
         bags.require_bags()
         means, covariances = bag_moments(bags, full=covariance == "full")
-        fitted = cls(
-            means,
-            covariances.mean(axis=1) if covariance == "spherical" else covariances,
-            columns=bags.columns,
-        )
-        fitted.recipe = bags.recipe and bags.recipe | {"gaussians": covariance}
+        if covariance == "spherical":
+            covariances = covariances.mean(axis=1)
+        fitted = cls(means, covariances, columns=bags.columns)
+        if bags.recipe:
+            fitted.recipe = bags.recipe | {"gaussians": covariance}
         return fitted.with_table(bags.table)
 
     def __repr__(self) -> str:
@@ -98,12 +100,13 @@ class Gaussians(Distributions):
 
     @property
     def model_params(self) -> dict[str, Any]:
-        """Of a result of ``squash_supervised``: the arguments for the ``SMMClassifier`` or ``SMMRegressor``."""
+        """The arguments for the ``SMMClassifier`` or ``SMMRegressor`` that a result of
+        ``squash_supervised`` was made for.
+        """
         if self.made_for is None:
             raise AttributeError("Only a result of squash_supervised has model_params.")
-        return self.made_for["params"] | {
-            "kernel": Kernel.from_json(self.made_for["params"]["kernel"])
-        }
+        params = self.made_for["params"]
+        return params | {"kernel": Kernel.from_json(params["kernel"])}
 
     @property
     def means(self) -> Any:
@@ -114,5 +117,12 @@ class Gaussians(Distributions):
         return self.gather("covariances")
 
     def _one(self, row: int) -> tuple[np.ndarray, np.ndarray]:
-        one = self.take(np.array([row]))
-        return compute(one.means)[0], compute(one.covariances)[0]
+        gaussian = self.take(np.array([row]))
+        return compute(gaussian.means)[0], compute(gaussian.covariances)[0]
+
+
+def _in_order_of(variances: Any, columns: tuple[str, ...] | None) -> ArrayLike:
+    """A frame of variances that has the means' columns goes by name; anything else by position."""
+    if columns and set(columns) <= set(frame_columns(variances) or ()):
+        return variances[list(columns)]
+    return variances

@@ -1,7 +1,7 @@
 """A matrix of kernel values between two collections of bags."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -19,50 +19,59 @@ DIMENSIONS = ("bag", "column_bag")
 
 @dataclass(frozen=True, eq=False)
 class GramAxis:
-    """The bags along one side. A signature is two numbers from a bag's content, to tell it from others of its id."""
+    """The bags along one side of a Gram matrix.
+
+    A signature is two numbers from a bag's content, which tell it from other bags with its id.
+    """
 
     ids: np.ndarray
     self_kernels: np.ndarray
     signatures: np.ndarray
 
-    def take(self, rows: Any) -> Self:
+    def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(self.ids[rows], self.self_kernels[rows], self.signatures[rows])
 
     def find(self, wanted: "GramAxis", role: str) -> np.ndarray:
-        """The positions here of some bags, by id."""
-        first = np.flatnonzero(~pd.Index(self.ids).duplicated())
-        found = pd.Index(self.ids[first]).get_indexer(wanted.ids)
-        remedy = f"The Gram matrix needs a column for each of the {role}: make it with gram(bags, training_bags)."
-        if (found < 0).any():
+        """The positions here of some bags, by id. ``role`` is what an error calls them."""
+        remedy = (
+            f"The Gram matrix needs a column for each of the {role}: "
+            "make it with gram(bags, training_bags)."
+        )
+        firsts = np.flatnonzero(~pd.Index(self.ids).duplicated())
+        among_firsts = pd.Index(self.ids[firsts]).get_indexer(wanted.ids)
+        is_absent = among_firsts < 0
+        if is_absent.any():
             raise DataError(
-                f"There is no column for bag {listing(wanted.ids[found < 0])}. {remedy}"
+                f"There is no column for bag {listing(wanted.ids[is_absent])}. {remedy}"
             )
-        here = self.signatures[first[found]]
-        slack = 1e-4 * self.signatures.std(axis=0) + 1e-5 * np.abs(here)
-        if (differs := (np.abs(here - wanted.signatures) > slack).any(axis=1)).any():
-            raise DataError(
-                f"The column {str(wanted.ids[differs][0])!r} is of another bag with the same id. {remedy}"
-            )
-        return first[found]
+        positions = firsts[among_firsts]
+        signatures = self.signatures[positions]
+        slack = 1e-4 * self.signatures.std(axis=0) + 1e-5 * np.abs(signatures)
+        differs = (np.abs(signatures - wanted.signatures) > slack).any(axis=1)
+        if differs.any():
+            bag = str(wanted.ids[differs][0])
+            raise DataError(f"The column {bag!r} is of another bag with the same id. {remedy}")
+        return positions
 
     def arrays(self, prefix: str) -> dict[str, tuple[np.ndarray, Any]]:
+        """The arrays that store this side, each with the names of its dimensions."""
+        dimensions = (f"{prefix}bag", "signature")
         return {
-            prefix + name: (each, (f"{prefix}bag", "signature")[: each.ndim])
-            for name, each in vars(self).items()
+            prefix + name: (values, dimensions[: values.ndim])
+            for name, values in vars(self).items()
         }
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str) -> Self:
-        return cls(
-            *(stored.arrays[prefix + name].read() for name in ("ids", "self_kernels", "signatures"))
-        )
+        return cls(*(stored.arrays[prefix + field.name].read() for field in fields(cls)))
 
 
 class Gram(BagMatrix):
     """Kernel values between m bags (the rows) and n bags (the columns).
 
-    ``kmedist.gram`` makes these, and ``kmedist.load`` opens stored ones. Labels, groups and weights are the
-    rows'. A subset is a subset of the rows; a model picks its training columns by id.
+    ``kmedist.gram`` makes these, and ``kmedist.load`` opens stored ones. Labels, groups and
+    weights are the rows'. A subset is a subset of the rows; a model picks its training columns by
+    id.
 
     Attributes
     ----------
@@ -91,12 +100,15 @@ class Gram(BagMatrix):
     column_side: GramAxis
 
     def with_sides(self, rows: GramAxis, columns: GramAxis) -> Self:
-        self.row_side, self.column_side = rows, columns
+        """Complete a new matrix with the bags of its rows and columns."""
+        self.row_side = rows
+        self.column_side = columns
         return self
 
     def __repr__(self) -> str:
         level2 = f", level2={self.level2}" if self.level2 else ""
-        return f"Gram({len(self):,} × {self.shape[1]:,}, {self.kernel}{level2}, {self.features or 'exact'})"
+        features = self.features or "exact"
+        return f"Gram({len(self):,} × {self.shape[1]:,}, {self.kernel}{level2}, {features})"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -118,8 +130,8 @@ class Gram(BagMatrix):
     def column_self_kernels(self) -> np.ndarray:
         return self.column_side.self_kernels
 
-    def _keep(self, rows: np.ndarray, whole: Self) -> None:
-        super()._keep(rows, whole)
+    def _keep(self, rows: np.ndarray, parent: Self) -> None:
+        super()._keep(rows, parent)
         self.row_side = self.row_side.take(rows)
 
     def header(self) -> Header:
@@ -131,11 +143,9 @@ class Gram(BagMatrix):
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
-        return (
-            super()
-            .from_store(stored)
-            .with_sides(GramAxis.from_store(stored, ""), GramAxis.from_store(stored, "column_"))
-        )
+        rows = GramAxis.from_store(stored, "")
+        columns = GramAxis.from_store(stored, "column_")
+        return super().from_store(stored).with_sides(rows, columns)
 
 
 def chunk_side(itemsize: int) -> int:

@@ -1,4 +1,7 @@
-"""Runs of appended parts, each seen as one generation, since a table and Dask arrays for every part are slow."""
+"""Seeing runs of appended parts as one generation each.
+
+A table and Dask arrays for every part would make a store of many parts slow to open.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
@@ -14,13 +17,17 @@ from kmedist.store.generation import Generation
 
 @dataclass(frozen=True)
 class MergedArray:
-    """The arrays of one name in several parts, end to end. ``rows_before`` counts source rows before each part."""
+    """The arrays of one name in several parts, end to end.
+
+    ``rows_before`` counts the source rows before each part.
+    """
 
     name: str
     arrays: list[StoredArray]
     rows_before: list[int]
 
     def read(self) -> np.ndarray:
+        """All the values. A vocabulary or a list of categories is the same in every part."""
         if self.name == "vocabulary" or self.name.endswith("_categories"):
             return self.arrays[0].read()
         if self.name == "offsets":
@@ -28,6 +35,7 @@ class MergedArray:
         return np.concatenate([array.read() for array in self.arrays])
 
     def to_dask(self) -> da.Array:
+        """A lazy array with a block for each stored chunk of each part."""
         graph: Graph = {}
         name = unique_name("read")
         first = self.arrays[0]
@@ -52,12 +60,13 @@ def _shifted(rows: np.ndarray, shift: int) -> np.ndarray:
 
 
 def merged_parts(stored: Generation) -> list[Generation]:
-    """The lineage, with each run of appended parts that are laid out alike as one. The first part stands alone."""
+    """The first part of a store, and then one for each run of parts that are laid out alike."""
     first, *appended = stored.lineage
     return [first, *(_merged(list(run)) for _, run in groupby(appended, _layout))]
 
 
 def _layout(part: Generation) -> object:
+    """What must be equal for two parts to be merged."""
     forms = {
         name: (array.metadata["data_type"], array.shape[1:]) for name, array in part.arrays.items()
     }
@@ -70,6 +79,7 @@ def _layout(part: Generation) -> object:
 
 
 def _merged(parts: list[Generation]) -> Generation:
+    """One generation that reads as these parts, end to end."""
     last = parts[-1]
     if len(parts) == 1:
         return last

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import dask.array as da
 import numpy as np
+from dask.typing import Key
 
 from kmedist.cluster.graphs import (
     Graph,
@@ -33,16 +34,25 @@ DIMENSIONS = {
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """``arrays`` have a row for each point, and are each NumPy or Dask. ``DIMENSIONS`` lists their names.
+    """The arrays that have a row for each point, and where those rows come from.
 
-    There are either ``samples``, or ``words`` that index the ``vocabulary``. ``source_rows`` counts
-    rows through ``files`` (each a name and a number of rows); without it the points are still in that
-    order. ``identity`` is a fingerprint, where one is known without reading the values.
-    ``kept`` names the columns that are only carried along, as the arrays ``kept_0``, ``kept_1`` and so on.
-    ``input_paths`` are the files or stores that they were read from.
+    Attributes
+    ----------
+    arrays
+        Each is NumPy or Dask, and ``DIMENSIONS`` lists their names. There are either ``samples``,
+        or ``words`` that index the ``vocabulary``.
+    files
+        The name and number of rows of each file. The array ``source_rows`` counts rows through
+        them; without it, the points are still in that order.
+    identity
+        A fingerprint, where one is known without reading the values.
+    kept
+        The names of the columns that are only carried along, as ``kept_0``, ``kept_1`` and so on.
+    input_paths
+        The files or stores that the points were read from.
     """
 
-    arrays: Any
+    arrays: dict[str, Any]
     vocabulary: np.ndarray | None = None
     files: tuple[tuple[str, int], ...] = ()
     identity: str | None = None
@@ -67,7 +77,8 @@ class Points:
         return any(isinstance(array, da.Array) for array in self.arrays.values())
 
     @property
-    def _widest(self) -> Any:
+    def _widest(self) -> Array:
+        """The largest array, which decides how all are cut into blocks."""
         return max(self.arrays.values(), key=lambda array: array.nbytes)
 
     @property
@@ -75,40 +86,33 @@ class Points:
         return self._widest.nbytes // max(1, len(self._widest))
 
     def array(self, name: str) -> Any:
-        if name == "source_rows" and name not in self.arrays:
-            count = len(self._widest)
-            return (
-                da.arange(count, chunks=(row_chunks(self._widest),))
-                if self.is_lazy
-                else np.arange(count)
-            )
-        return self.arrays[name]
+        """One of the arrays. ``source_rows`` is made up if the points are in their files' order."""
+        if name != "source_rows" or name in self.arrays:
+            return self.arrays[name]
+        if self.is_lazy:
+            return da.arange(len(self._widest), chunks=(row_chunks(self._widest),))
+        return np.arange(len(self._widest))
 
     def chunked(self, name: str) -> da.Array:
         """One of the arrays, in the same blocks of rows as the others."""
         return in_row_blocks(self.array(name), row_chunks(self._widest))
 
-    def chunk_tasks(self) -> tuple[Graph, list[Any], da.Array]:
-        """A graph; the key in it of each chunk, as a dict of arrays; and one array, for its bounds."""
+    def chunk_tasks(self) -> tuple[Graph, list[Key], da.Array]:
+        """A graph; the key in it of each chunk, a dict of arrays; and one array, for its bounds."""
         arrays = {name: self.chunked(name) for name in self.essential}
-        graph, name, first = (
-            graph_of(*arrays.values()),
-            unique_name("chunk"),
-            next(iter(arrays.values())),
-        )
-        shared = (
-            add_value(graph, unique_name("vocabulary"), self.vocabulary)
-            if self.has("words")
-            else None
-        )
-        names, keys = [*arrays, "vocabulary"], []
-        for chunk in range(first.numblocks[0]):
-            inputs = [
-                *(row_key(array, chunk) for array in arrays.values()),
-                *([shared] if shared else []),
-            ]
-            keys.append(add_task(graph, (name, chunk), _named, *inputs, names=names))
-        return graph, keys, first
+        graph = graph_of(*arrays.values())
+        task = unique_name("chunk")
+        names = list(arrays)
+        shared_keys = []
+        if self.has("words"):
+            names.append("vocabulary")
+            shared_keys.append(add_value(graph, unique_name("vocabulary"), self.vocabulary))
+        first_array = next(iter(arrays.values()))
+        keys = []
+        for chunk in range(first_array.numblocks[0]):
+            inputs = [row_key(array, chunk) for array in arrays.values()]
+            keys.append(add_task(graph, (task, chunk), _named, *inputs, *shared_keys, names=names))
+        return graph, keys, first_array
 
     def identity_after(self, change: object) -> str | None:
         """The identity of these points after a change, given in plain values. None stays None."""
@@ -125,42 +129,51 @@ class Points:
         return self.with_samples(samples, self.identity_after(conversion.description))
 
     def with_column_order(self, order: list[int]) -> Self:
+        """With the columns at these positions, on every axis that runs over columns."""
         arrays = dict(self.arrays)
         for name in arrays.keys() & {"samples", "covariances"}:
-            for axis in range(1, arrays[name].ndim):
-                arrays[name] = arrays[name][(slice(None),) * axis + (order,)]
+            if arrays[name].ndim >= 2:
+                arrays[name] = arrays[name][:, order]
+            if arrays[name].ndim == 3:
+                arrays[name] = arrays[name][:, :, order]
         vocabulary = None if self.vocabulary is None else self.vocabulary[:, order]
-        return replace(
-            self,
-            arrays=arrays,
-            vocabulary=vocabulary,
-            identity=self.identity and fingerprint(self.identity, order),
-        )
+        identity = self.identity_after(order)
+        return replace(self, arrays=arrays, vocabulary=vocabulary, identity=identity)
+
+    def shifted(self, shift: np.ndarray) -> Self:
+        """With a vector added to every point."""
+        if self.vocabulary is None:
+            return self.with_samples(self.arrays["samples"] + shift, identity=None)
+        return replace(self, vocabulary=self.vocabulary + shift, identity=None)
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str = "") -> Self:
-        own = {
+        """Open the stored arrays lazily. Only the vocabulary is read."""
+        members = {
             name.removeprefix(prefix): array
             for name, array in stored.arrays.items()
             if name.startswith(prefix)
         }
+        arrays = {
+            name: array.to_dask()
+            for name, array in members.items()
+            if name in DIMENSIONS or name.startswith("kept_")
+        }
         return cls(
-            {
-                name: own[name].to_dask()
-                for name in own
-                if name in DIMENSIONS or name.startswith("kept_")
-            },
-            own["vocabulary"].read() if "vocabulary" in own else None,
-            tuple((name, count) for name, count in stored.attributes[f"{prefix}files"]),
-            stored.attributes["fingerprint"],
-            tuple(stored.attributes[f"{prefix}kept"]),
+            arrays,
+            vocabulary=members["vocabulary"].read() if "vocabulary" in members else None,
+            files=tuple((name, count) for name, count in stored.attributes[f"{prefix}files"]),
+            identity=stored.attributes["fingerprint"],
+            kept=tuple(stored.attributes[f"{prefix}kept"]),
         )
 
     def fingerprint(self) -> str:
-        return self.identity or fingerprint(
-            {name: content_fingerprint(each) for name, each in self.arrays.items()}, self.vocabulary
-        )
+        """The identity if there is one, or else a hash of all the values."""
+        if self.identity:
+            return self.identity
+        contents = {name: content_fingerprint(array) for name, array in self.arrays.items()}
+        return fingerprint(contents, self.vocabulary)
 
 
 def _named(*arrays: np.ndarray, names: list[str]) -> dict[str, np.ndarray]:
-    return dict(zip(names, arrays, strict=False))
+    return dict(zip(names, arrays, strict=True))

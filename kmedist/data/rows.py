@@ -13,31 +13,27 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 import pandas as pd
+from dask.typing import Key
 from numpy.typing import ArrayLike
 
-from kmedist.cluster import progress
-from kmedist.cluster.dry_run import is_dry_run
 from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import (
     Graph,
     add_task,
-    add_tree,
     add_value,
     graph_of,
     in_row_blocks,
     row_bounds,
     row_key,
-    total,
     unique_name,
 )
-from kmedist.cluster.planning import Resources
+from kmedist.cluster.stage import StageLike
 from kmedist.data.arrays import as_numbers, row_chunks
 from kmedist.errors import DataError
-from kmedist.store.checkpoints import Checkpoint, are_kept
+from kmedist.store.checkpoints import resumable_sum
 from kmedist.typing import Array
 
 _TILE_VALUES = 2**20
-_BLOCKS_PER_THREAD = 16
 
 # Called as function(shared, x, y, weights, first_row), all by position, on each block of rows.
 BlockFunction = Callable[[Any, np.ndarray, np.ndarray, np.ndarray, int], Any]
@@ -141,7 +137,7 @@ class Rows:
         groups = None if self.groups is None else self.groups[rows]
         return type(self)(x, y, weights, groups, is_local=True)
 
-    def tasks(self, function: BlockFunction, shared: object) -> tuple[Graph, list[Any]]:
+    def tasks(self, function: BlockFunction, shared: object) -> tuple[Graph, list[Key]]:
         """A graph that calls the function on every block, and the keys of its results in order."""
         x = in_blocks(self.x)
         arrays = [x, in_row_blocks(self.y, x.chunks[0]), in_row_blocks(self.weights, x.chunks[0])]
@@ -156,7 +152,7 @@ class Rows:
         return graph, keys
 
     def total(
-        self, function: BlockFunction, shared: object, label: str, identity: object = None
+        self, function: BlockFunction, shared: object, stage: StageLike, identity: object = None
     ) -> list[Any]:
         """The sums over all blocks of each of the arrays that the function returns.
 
@@ -166,21 +162,9 @@ class Rows:
         if self.is_local:
             return function(shared, self.x, self.y, self.weights, 0)
         graph, keys = self.tasks(function, shared)
-        if identity is None or not are_kept() or is_dry_run():
-            return run(graph, [add_tree(graph, keys, _add_lists, fan_in=2)], label)[0]
-
-        checkpoint = Checkpoint(identity, in_blocks(self.x).chunks)
-        step = _BLOCKS_PER_THREAD * Resources.current().threads
-        n_done, *sums = checkpoint.read() or [np.array(0)]
-        starts = range(int(n_done), len(keys), step)
-        with progress.stage(label, len(starts)) as advance:
-            for start in starts:
-                stop = start + step
-                [part] = run(graph, [add_tree(graph, keys[start:stop], _add_lists, fan_in=2)])
-                sums = _add_lists(sums, part) if sums else part
-                checkpoint.note(stop, *sums, now=stop >= len(keys))
-                advance()
-        return sums
+        if identity is not None:
+            identity = (identity, in_blocks(self.x).chunks)
+        return resumable_sum(graph, keys, stage, identity)
 
     def summary(self) -> Summary:
         """Summarise the weights and responses in one pass, which checks every value on the way."""
@@ -253,7 +237,3 @@ def _pick_rows(
     start, stop = np.searchsorted(rows, [first_row, first_row + len(x)])
     within = rows[start:stop] - first_row
     return [x[within], y[within], weights[within]]
-
-
-def _add_lists(*lists: list[Any]) -> list[Any]:
-    return [total(*terms) for terms in zip(*lists, strict=True)]

@@ -12,27 +12,35 @@ from kmedist.errors import OptionError, listing
 
 
 def split_bags(bags: Bags, column: str) -> tuple[Bags, pd.DataFrame]:
-    """A bag for each value within each bag; and its ``owner``, ``value``, ``n_samples`` and ``share`` of the weight."""
-    spelled = {name.strip().casefold(): name for name in bags.points.kept}
-    if (name := spelled.get(column.strip().casefold())) is None:
+    """A bag for each value of a column within each bag, and a frame that describes them.
+
+    The frame has each one's ``owner``, ``value``, ``n_samples`` and ``share`` of the weight.
+    Points of weight zero are left out.
+    """
+    cells = compute(bags.kept[_kept_name(bags, column)])
+    codes, values = pd.factorize(cells, sort=True, use_na_sentinel=False)
+    point_keys = np.repeat(np.arange(len(bags)), bags.sizes) * len(values) + codes
+    shares = compute(bags.shares())
+    counted = np.flatnonzero(shares)
+    order = counted[np.argsort(point_keys[counted], kind="stable")]
+    keys, starts, sizes = np.unique(point_keys[order], return_index=True, return_counts=True)
+    totals = np.add.reduceat(shares[order], starts)
+
+    points = Points({"samples": bags.samples[order], "weights": shares[order]})
+    parts = Bags.of_parts(points, offsets_of(sizes), BagTable.of_ids(keys), bags.columns, totals)
+    parts.recipe = bags.recipe
+    owners, part_codes = np.divmod(keys, len(values))
+    facts = {"owner": owners, "value": values[part_codes], "n_samples": sizes, "share": totals}
+    return parts, pd.DataFrame(facts)
+
+
+def _kept_name(bags: Bags, column: str) -> str:
+    """The bags' spelling of a kept column's name, which may differ in case and outer spaces."""
+    spellings = {name.strip().casefold(): name for name in bags.points.kept}
+    name = spellings.get(column.strip().casefold())
+    if name is None:
         raise OptionError(
-            f"The bags carry no column {column!r}, only [{listing(bags.points.kept)}]. Read them with --keep {column}."
+            f"The bags carry no column {column!r}, only [{listing(bags.points.kept)}]. "
+            f"Read them with --keep {column}."
         )
-    codes, values = pd.factorize(compute(bags.kept[name]), sort=True, use_na_sentinel=False)
-    keys = np.repeat(np.arange(len(bags)), bags.sizes) * len(values) + codes
-    shares = (
-        np.repeat(1 / bags.sizes, bags.sizes) if bags.weights is None else compute(bags.weights)
-    )
-    order = np.flatnonzero(shares)[np.argsort(keys[shares > 0], kind="stable")]
-    found, starts, sizes = np.unique(keys[order], return_index=True, return_counts=True)
-    totals, points = (
-        np.add.reduceat(shares[order], starts),
-        {"samples": bags.samples[order], "weights": shares[order]},
-    )
-    parts = Bags.of_parts(
-        Points(points), offsets_of(sizes), BagTable.of_ids(found), bags.columns, totals
-    )
-    parts.recipe, (owners, codes) = bags.recipe, np.divmod(found, len(values))
-    return parts, pd.DataFrame(
-        {"owner": owners, "value": values[codes], "n_samples": sizes, "share": totals}
-    )
+    return name
