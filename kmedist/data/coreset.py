@@ -135,7 +135,8 @@ class Coreset:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """The rows with all their columns; then ``weight``, ``index``, and ``file`` and ``row`` (from 1).
+        """The rows with all their columns; then ``weight``, ``index``, and ``file`` and ``row``
+        (from 1).
 
         Those four get a leading underscore where the rows have a column of the same name.
         """

@@ -69,7 +69,7 @@ class Points:
 
     @property
     def coordinates(self) -> Any:
-        """Whichever array has the d columns."""
+        """The array that has the d columns."""
         return self.arrays["samples"] if self.vocabulary is None else self.vocabulary
 
     @property
@@ -122,14 +122,14 @@ class Points:
         return replace(self, arrays=self.arrays | {"samples": samples}, identity=identity)
 
     def converted(self, conversion: Conversion) -> Self:
-        """With lazy samples, each chunk of which is converted when a job reads it."""
+        """The points with lazy samples, each chunk of which is converted when a job reads it."""
         samples = self.chunked("samples")
         width = len(conversion.sources)
         samples = map_rows(samples, Conversion.apply, conversion, width, samples.dtype)
         return self.with_samples(samples, self.identity_after(conversion.description))
 
     def with_column_order(self, order: list[int]) -> Self:
-        """With the columns at these positions, on every axis that runs over columns."""
+        """The points with the columns at these positions, on every axis that runs over columns."""
         arrays = dict(self.arrays)
         for name in arrays.keys() & {"samples", "covariances"}:
             if arrays[name].ndim >= 2:
@@ -141,7 +141,7 @@ class Points:
         return replace(self, arrays=arrays, vocabulary=vocabulary, identity=identity)
 
     def shifted(self, shift: np.ndarray) -> Self:
-        """With a vector added to every point."""
+        """The points with a vector added to every point."""
         if self.vocabulary is None:
             return self.with_samples(self.arrays["samples"] + shift, identity=None)
         return replace(self, vocabulary=self.vocabulary + shift, identity=None)

@@ -11,7 +11,7 @@ from kmedist.preprocessing import check_transform as check_transform  # SHIM
 
 
 class Recipe(TypedDict, total=False):
-    """As it is stored, in JSON. Keys without a comment are the options of ``read_bags``."""
+    """How files were read, as stored in JSON. Uncommented keys are options of ``read_bags``."""
 
     # What makes a bag: "rows", "files" or "column".
     layout: str

@@ -59,7 +59,7 @@ class Space:
         return fingerprint(self.kernel.identity(), features, self.finish.identity)
 
     def with_recipe(self, recipe: Recipe | None) -> Self:
-        """With the preprocessor that a recipe records, as it will be when read from a store."""
+        """This space with a recipe's preprocessor, as it will be when read from a store."""
         return replace(self, preprocessor=preprocessor_of(recipe))
 
     def check_options(self, kernel: KernelLike, features: FeaturesLike) -> None:

@@ -38,7 +38,7 @@ class Conversion:
 
     @classmethod
     def between(cls, current: Preprocessor, wanted: Preprocessor) -> Self | None:
-        """As much of the way as can be gone, or None if there is nothing to do.
+        """The conversion that comes nearest to ``wanted``, or None if there is nothing to do.
 
         Transforms can be added but not undone. ``require_alike`` refuses what still differs.
         """
@@ -86,7 +86,7 @@ class Conversion:
         return converted
 
     def count_filled(self, block: np.ndarray) -> np.ndarray:
-        """For each refill, how many rows of a block have the value that filled the gaps."""
+        """How many rows of a block have the value that filled the gaps, for each refill."""
         return np.array([self._look_filled(block, i).sum() for i in self.refills])
 
     def require_recognisable(self, counts: np.ndarray, is_subset: bool) -> None:

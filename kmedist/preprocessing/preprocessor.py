@@ -104,13 +104,13 @@ class Preprocessor:
         return matrix
 
     def with_steps(self, replacements: Iterable[Step]) -> Self:
-        """With these steps in the place of those of the same kind and column."""
+        """A copy with these steps in the place of those of the same kind and column."""
         by_place = {(type(step), step.column): step for step in replacements}
         steps = tuple(by_place.get((type(step), step.column), step) for step in self.steps)
         return replace(self, steps=steps)
 
     def with_transforms_of(self, other: "Preprocessor") -> Self:
-        """With the other's transforms, unless this has any of its own."""
+        """A copy with the other's transforms, unless this has any of its own."""
         if self.transforms:
             return self
         return replace(self, steps=(*other.steps_of(Transform).values(), *self.steps))

@@ -1,4 +1,4 @@
-"""Values stay with their bag and their column, and new data is filled in as the earlier data was."""
+"""Values stay with their bag and column, and new data is filled in as the earlier data was."""
 
 import numpy as np
 import pandas as pd

@@ -1,0 +1,49 @@
+"""Tables and bags that were read on their own become what reading them with like= gives."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import kmedist as km
+from kmedist.data import as_table
+from kmedist.data.conform import conform
+
+EARLIER = pd.DataFrame({"x": [1.0, 2, 4, 8, 3], "tint": list("rgbrg"), "z": [1.0, 0, 2, 5, 3]})
+LATER = pd.DataFrame({"z": [3.0, 1, 4, 1], "tint": list("rggr"), "x": [np.nan, 10, 20, 40]})
+
+
+@pytest.fixture(scope="module")
+def earlier():
+    return km.read_table(EARLIER, transform="log1p", missing="impute")
+
+
+@pytest.mark.parametrize("as_bags", [False, True])
+def test_conforming_is_reading_alike(earlier, as_bags):
+    table = km.read_table(LATER, missing="impute")
+    conformed = conform(table.as_bags() if as_bags else table, earlier)
+    assert conformed.columns == earlier.columns
+    expected = km.read_table(LATER, like=earlier).values
+    np.testing.assert_allclose(conformed.samples if as_bags else conformed.values, expected)
+    assert conform(conformed, earlier) is conformed
+    assert table.recipe["transform"] is None
+
+
+def test_a_subset_is_not_refilled_by_guesswork(earlier):
+    # One row is filled with 20, and the subset's only 20 is a measurement.
+    table = km.read_table(LATER.assign(x=[np.nan, 10, 20, 30]), missing="impute")
+    with pytest.raises(km.KmedistError, match="'x' were filled with this data's own means"):
+        conform(table[1:], earlier)
+
+
+def test_a_wrong_width_is_refused_in_the_words_of_scikit_learn(earlier):
+    with pytest.raises(km.KmedistError, match="X has 2 features, but Model is expecting 5"):
+        conform(as_table(np.ones((3, 2))), earlier, "Model")
+
+
+def test_only_single_points_make_a_table():
+    bags = km.Bags([[1.0], [2.0]], [0, 1, 2], labels=["a", "b"], bag_weights=[3, 4])
+    table = as_table(bags)
+    assert table.values.tolist() == [[1], [2]]
+    assert table.labels.tolist() == ["a", "b"]
+    assert table.weights.tolist() == [3, 4]
+    assert as_table([np.ones((2, 1))]) is None
