@@ -96,7 +96,7 @@ def fit_space(
     else:
         feature_map, error = fit_feature_map(data, kernel, feature_map, seed, dtype)
         kernel = feature_map.kernel
-    return FittedSpace(Space(kernel, feature_map, data.columns, data.n_columns), data, seed, error)
+    return FittedSpace(Space.for_data(data, kernel, feature_map), data, seed, error)
 
 
 def kernel_and_precision(
