@@ -5,7 +5,6 @@ import secrets
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from kmedist import context
 
@@ -81,7 +80,8 @@ class KmedistWarning(UserWarning):
     Examples
     --------
     >>> from kmedist import squash_rows
-    >>> with warnings.catch_warnings(record=True, action="always", category=KmedistWarning) as caught:
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     warnings.simplefilter("always", KmedistWarning)
     ...     coreset = squash_rows([[0.0], [1.0]], 5)
     >>> caught[0].message.code
     'nothing-to-squash'
@@ -123,25 +123,28 @@ def withholding_warnings() -> Iterator[list[KmedistWarning]]:
         yield record
 
 
-def listing(items: Iterable[Any], limit: int = 8) -> str:
+def listing(items: Iterable[object], limit: int = 8) -> str:
     """Quote the first few items for a message."""
     items = list(items)
     shown = ", ".join(repr(str(item)) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
-def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    """Refuse an argument that is none of the choices."""
     if not isinstance(value, str) or value not in choices:
         raise OptionError(f"{name} must be one of {listing(choices)}, not {value!r}.")
 
 
-def check_integer(name: str, value: Any, minimum: int = 1) -> int:
+def check_integer(name: str, value: object, minimum: int = 1) -> int:
+    """An argument as an int. Anything but a whole number of at least ``minimum`` is refused."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise OptionError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
     return int(value)
 
 
-def check_positive(name: str, value: Any) -> float:
+def check_positive(name: str, value: object) -> float:
+    """An argument as a float. It must be positive, and small enough to be squared."""
     if (
         isinstance(value, bool)
         or not isinstance(value, numbers.Real)
@@ -151,13 +154,14 @@ def check_positive(name: str, value: Any) -> float:
     return float(value)
 
 
-def check_dtype(dtype: Any) -> str:
+def check_dtype(dtype: object) -> str:
+    """The name of a precision, "float32" or "float64", from any of NumPy's spellings of it."""
     name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", str(dtype))
     check_choice("dtype", name, ("float32", "float64"))
     return name
 
 
-def check_seed(random_state: Any) -> int:
+def check_seed(random_state: object) -> int:
     """A whole number from any of scikit-learn's spellings of a seed."""
     if random_state is None:
         return secrets.randbelow(2**31)

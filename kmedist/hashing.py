@@ -1,7 +1,8 @@
 """Fingerprints that are the same in every process, on every machine and in every release.
 
-A value is described in JSON, and the text is hashed. Stores hold the fingerprints of JSON values and of arrays of
-numbers or text, so those descriptions never change. Anything else is described by its type and its whole content.
+A value is described in JSON, and the text is hashed. Stores hold the fingerprints of JSON values
+and of arrays of numbers or text, so those descriptions never change. Anything else is described
+by its type and its whole content.
 """
 
 import copyreg
@@ -21,11 +22,11 @@ _SCALARS = (str, int, float, bool, type(None))
 
 
 class UnidentifiableError(TypeError):
-    """A value has no content that can be read. Callers that take any object from a user say which one it was."""
+    """A value has no content that can be read. Whoever took it from a user says which it was."""
 
 
 def fingerprint(*parts: object) -> str:
-    """Hash values, nested in any way, to 32 hex digits. One whose content cannot be read is refused."""
+    """Hash values, nested in any way, to 32 hex digits. One with unreadable content is refused."""
     try:
         text = _as_text(_Describer().describe(parts))
     except RecursionError:
@@ -34,7 +35,7 @@ def fingerprint(*parts: object) -> str:
 
 
 def as_stored_labels(labels: np.ndarray | None) -> np.ndarray | list[object] | None:
-    """Labels of strata or classes in the form that stores' fingerprints hold: dates and the like as their text."""
+    """Labels in the form that stores' fingerprints hold: dates and the like as their text."""
     if labels is None or labels.dtype.kind in "biuf":
         return labels
     values = [label.item() if isinstance(label, np.generic) else label for label in labels.tolist()]
@@ -47,13 +48,13 @@ def _as_text(description: object) -> str:
 
 def _refusal(subject: str) -> UnidentifiableError:
     return UnidentifiableError(
-        f"{subject} cannot be identified by its content, so results made with it could be mistaken for others. "
-        "Use numbers, text, NumPy arrays, functions, or objects made of those."
+        f"{subject} cannot be identified by its content, so results made with it could be "
+        "mistaken for others. Use numbers, text, NumPy arrays, functions, or objects made of those."
     )
 
 
 class _Describer:
-    """Turns a value into JSON values. It knows which values it is within, since some contain themselves."""
+    """Turns a value into JSON values. It tracks what it is within, as some contain themselves."""
 
     def __init__(self) -> None:
         self._enclosing: list[int] = []
@@ -78,6 +79,7 @@ class _Describer:
         }
 
     def _compound(self, value: object) -> object:
+        """Describe anything but a scalar, in the way that suits its type."""
         if isinstance(value, list | tuple):
             # Lists of ids can be long.
             if set(map(type, value)).issubset(_SCALARS):
@@ -107,7 +109,8 @@ class _Describer:
             return self._function(value)
         if isinstance(value, type):
             return self._class(value)
-        return self._table(value) or self._object(value)
+        table = self._table(value)
+        return self._object(value) if table is None else table
 
     def _mapping(self, mapping: Mapping[object, object]) -> object:
         if _TAG not in mapping and all(isinstance(key, str) for key in mapping):
@@ -116,6 +119,7 @@ class _Describer:
         return self._unordered("mapping", mapping.items())
 
     def _array(self, array: np.ndarray | np.generic) -> object:
+        """Describe an array of numbers by a hash of its bytes, and any other by its values."""
         if isinstance(array, np.ma.MaskedArray):
             return self._tagged("masked", np.ma.getmaskarray(array), array.compressed())
         if array.dtype.kind in "mM":
@@ -133,14 +137,14 @@ class _Describer:
         return [array.dtype.str, array.shape, hashlib.sha256(content.data).hexdigest()]
 
     def _function(self, function: types.FunctionType) -> object:
-        """A lambda or a script's function, by its code and every value that the code can see."""
+        """Describe a lambda or a script's function by its code and every value that it can see."""
         names = set(_names_in(function.__code__)) & function.__globals__.keys()
         seen = {name: function.__globals__[name] for name in names} | _captured(function)
         defaults = (function.__defaults__, function.__kwdefaults__)
         return self._tagged("function", function.__code__, defaults, seen, vars(function))
 
     def _class(self, kind: type) -> object:
-        """A class of a script or of a function, whose name another may share: by its methods and constants too."""
+        """Describe a class whose name another may share by its methods and constants too."""
         members: dict[str, object] = {}
         for name, member in vars(kind).items():
             if isinstance(member, staticmethod | classmethod):
@@ -159,7 +163,7 @@ class _Describer:
         return self._tagged("class", kind.__module__, kind.__qualname__, kind.__bases__, members)
 
     def _table(self, value: object) -> object:
-        """pandas' and SciPy's containers, whose inner layout can differ between equal ones. Otherwise None."""
+        """Describe a pandas or SciPy container by its values, not its layout. Else give None."""
         import pandas as pd
         from scipy import sparse
 
@@ -185,7 +189,10 @@ class _Describer:
         return None
 
     def _object(self, value: object) -> object:
-        """By what pickle would rebuild it from. A pickle's own bytes differ between equal objects."""
+        """Describe an object by what pickle would rebuild it from.
+
+        A pickle's own bytes differ between equal objects.
+        """
         kind = type(value)
         subject = f"A value of type {kind.__qualname__}"
         # A lazy collection's graph can stay the same when the files that it reads change.
@@ -221,7 +228,7 @@ def _is_importable(value: object) -> bool:
 
 
 def _is_setting(value: object) -> bool:
-    """Whether a value that a class sees is taken to define it. Others may be logs or caches, which change with use."""
+    """Whether a value that a class sees is taken to define it. Others may be logs or caches."""
     return isinstance(value, (*_SCALARS, tuple, frozenset, np.ndarray, np.generic)) or callable(
         value
     )

@@ -1,5 +1,6 @@
-"""Packing a job's many small, independent tasks into a few, so that the scheduler is not what limits it."""
+"""Packing a job's many small, independent tasks into a few, to spare the scheduler."""
 
+import math
 from typing import Any
 
 import cloudpickle
@@ -7,68 +8,84 @@ import dask
 import numpy as np
 from dask.task_spec import DataNode, Task
 
-from kmedist.cluster.graphs import PREFIX, Graph, add_task, unique_name
+from kmedist.cluster.graphs import PREFIX, Graph, Key, add_task, add_value, unique_name
 
-_BUNDLES_PER_THREAD, _MOST_RESULTS, _MOST_SHARED_VALUES = 8, 32, 4
+_BUNDLES_PER_THREAD = 8
+_MOST_RESULTS_PER_BUNDLE = 32
+_MOST_SHARED_VALUES = 4
 # A stored chunk on the edge of two bundles is read by both, which costs less than sending it.
 _REPEATABLE = (f"{PREFIX}read-", f"{PREFIX}chunk-")
 
 
-def bundled(graph: Graph, keys: list[Any], threads: int) -> tuple[Graph, list[Any]] | None:
-    """A graph whose keys each give a list of results, for a run of ``keys``.
+def bundled(graph: Graph, keys: list[Key], threads: int) -> tuple[Graph, list[Key]] | None:
+    """A graph of bundles, and their keys. Each bundle gives the results of consecutive ``keys``.
 
-    None unless each key has tasks of its own, and few enough that no thread would be left with a long tail.
+    None unless each key has tasks of its own, and so few that no thread is left with a long tail.
     """
-    owned, shared = _owned_tasks(graph, keys) or ([], set())
-    work = np.cumsum([len(each) for each in owned])
-    # Where each key is one task already, as a bundle is, there is nothing to gain.
-    if not owned or work[-1] == len(keys) or max(map(len, owned)) > work[-1] / threads:
+    separated = _separate(graph, keys)
+    if separated is None or not keys:
         return None
-    count = threads * max(_BUNDLES_PER_THREAD, -(-len(keys) // (_MOST_RESULTS * threads)))
-    ends = np.unique(np.searchsorted(work, work[-1] * np.arange(1, count + 1) // count) + 1)
-    packed, name, inputs = {key: graph[key] for key in shared}, unique_name("bundle"), list(shared)
-    bundles = list[Any]()
-    for start, stop in zip([0, *ends], ends, strict=False):
+    tasks_by_key, shared = separated
+    task_counts = [len(tasks) for tasks in tasks_by_key]
+    n_tasks = sum(task_counts)
+    # Where each key is one task already, as a bundle is, there is nothing to gain.
+    if n_tasks == len(keys) or max(task_counts) > n_tasks / threads:
+        return None
+
+    packed = {key: graph[key] for key in shared}
+    name = unique_name("bundle")
+    bundle_keys = []
+    for number, span in enumerate(_spans(task_counts, threads)):
+        tasks = {key: graph[key] for key_tasks in tasks_by_key[span] for key in key_tasks}
         # As bytes, so that the scheduler does not unpack them.
-        content = cloudpickle.dumps(
-            ({key: graph[key] for each in owned[start:stop] for key in each}, keys[start:stop])
-        )
-        bundles.append(
-            add_task(packed, (name, len(bundles)), _run, *inputs, names=inputs, content=content)
-        )
-    return packed, bundles
+        content = cloudpickle.dumps((tasks, keys[span]))
+        key = add_task(packed, (name, number), _run, *shared, shared_keys=shared, content=content)
+        bundle_keys.append(key)
+    return packed, bundle_keys
 
 
-def _owned_tasks(graph: Graph, keys: list[Any]) -> tuple[list[set[Any]], set[Any]] | None:
-    """Each key's tasks, and the values that they share."""
-    owned, shared, taken = list[set[Any]](), set[Any](), set[Any]()
+def _spans(task_counts: list[int], threads: int) -> list[slice]:
+    """Cut the keys into bundles with about equal numbers of tasks."""
+    fewest_per_thread = math.ceil(len(task_counts) / (_MOST_RESULTS_PER_BUNDLE * threads))
+    n_bundles = threads * max(_BUNDLES_PER_THREAD, fewest_per_thread)
+    cumulative = np.cumsum(task_counts)
+    targets = cumulative[-1] * np.arange(1, n_bundles + 1) // n_bundles
+    ends = np.unique(np.searchsorted(cumulative, targets) + 1)
+    return list(map(slice, [0, *ends], ends))
+
+
+def _separate(graph: Graph, keys: list[Key]) -> tuple[list[set[Key]], list[Key]] | None:
+    """Each key's tasks, and the values that they share.
+
+    None if a task is not kmedist's, or if two keys need one that is costly to repeat.
+    """
+    tasks_by_key = []
+    shared: set[Key] = set()
+    taken: set[Key] = set()
     for root in keys:
-        own, waiting = set[Any](), [root]
+        tasks: set[Key] = set()
+        waiting = [root]
         while waiting:
-            node = graph.get(key := waiting.pop())
-            name = key[0] if isinstance(key, tuple) else key
-            if (
-                isinstance(node, DataNode)
-                and key != root
-                and len(shared | {key}) <= _MOST_SHARED_VALUES
-            ):
+            key = waiting.pop()
+            node: Any = graph.get(key)
+            is_value = isinstance(node, DataNode) and key != root
+            if is_value and len(shared | {key}) <= _MOST_SHARED_VALUES:
                 shared.add(key)
-            elif key not in own:
-                is_ours = isinstance(node, Task) and str(name).startswith(PREFIX)
+            elif key not in tasks:
+                name = str(key[0] if isinstance(key, tuple) else key)
+                is_ours = isinstance(node, Task) and name.startswith(PREFIX)
                 if not is_ours or (key in taken and not name.startswith(_REPEATABLE)):
                     return None
-                own.add(key)
-                waiting += node.dependencies  # type: ignore[union-attr]
-        owned.append(own)
-        taken |= own
-    return owned, shared
+                tasks.add(key)
+                waiting += node.dependencies
+        tasks_by_key.append(tasks)
+        taken |= tasks
+    return tasks_by_key, list(shared)
 
 
-def _run(*values: Any, names: list[Any], content: bytes) -> list[Any]:
+def _run(*shared_values: object, shared_keys: list[Key], content: bytes) -> list[Any]:
+    """Run one bundle's tasks, one after another."""
     graph, keys = cloudpickle.loads(content)
-    return list(
-        dask.get(
-            graph | {name: DataNode(name, each) for name, each in zip(names, values, strict=True)},
-            keys,
-        )
-    )
+    for key, value in zip(shared_keys, shared_values, strict=True):
+        add_value(graph, key, value)
+    return list(dask.get(graph, keys))

@@ -11,16 +11,21 @@ import dask
 import dask.array as da
 import dask.threaded
 import numpy as np
-from dask.base import get_scheduler
-from dask.core import flatten
-from dask.optimization import cull
-from dask.system import CPU_COUNT
 
-from kmedist.cluster import progress
+from kmedist.cluster import _compat, progress
 from kmedist.cluster.bundles import bundled
 from kmedist.cluster.dry_run import stop_if_long
 from kmedist.cluster.faults import settling_cluster, settling_threads
-from kmedist.cluster.graphs import Graph, add_task, add_value, array_of, graph_of, unique_name
+from kmedist.cluster.graphs import (
+    Graph,
+    Key,
+    add_task,
+    add_value,
+    array_of,
+    graph_of,
+    needed_for,
+    unique_name,
+)
 from kmedist.cluster.lost_blocks import with_lost_blocks_rebuilt
 from kmedist.cluster.preflight import check_versions, check_visible
 from kmedist.cluster.stage import StageLike, as_stage
@@ -29,27 +34,30 @@ from kmedist.cluster.watchdog import watched
 from kmedist.errors import ClusterError, ClusterUnavailableError
 
 if TYPE_CHECKING:
-    from distributed import Future
+    from distributed import Client, Future, Worker
+    from threadpoolctl import ThreadpoolController
 
-_WAVE_KEYS, _FEW_KEYS = 8192, 8
 LOST = "The connection to the scheduler was lost. Run the job again once it is back."
+_WAVE_KEYS = 8192
+# How much more than its share of a graph a wave may need.
+_WAVE_OVERLAP = 1.2
+# So few are not bundled, since asking for the cluster's threads would slow a solver's rounds.
+_FEW_KEYS = 8
 # Tasks of the caller's own Dask arrays and frames read storage too.
 _TASK_INPUT = "the input of a task"
-_PREPARED: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_PREPARED: "weakref.WeakSet[Client]" = weakref.WeakSet()
 
 
-def active_client() -> Any:
-    """The ``distributed.Client`` that Dask would use now, or None."""
-    if "distributed" not in sys.modules or current_worker():
-        return None
-    from distributed import Client
+def active_client() -> "Client | None":
+    """The ``distributed.Client`` that a job would use now, or None.
 
-    owner = getattr(get_scheduler(), "__self__", None)
-    return owner if isinstance(owner, Client) else None
+    A job within a worker's task stays in its thread, or it could wait for ever for a free one.
+    """
+    return _compat.default_client() if current_worker() is None else None
 
 
-def current_worker() -> Any:
-    """Set within a worker's task. A job there stays in its thread, or it could wait for ever for a free one."""
+def current_worker() -> "Worker | None":
+    """The worker whose task this code is running in, or None."""
     try:
         return sys.modules["distributed"].get_worker()
     except (KeyError, ValueError):
@@ -57,153 +65,135 @@ def current_worker() -> Any:
 
 
 def local_threads() -> int:
-    return dask.config.get("num_workers", None) or CPU_COUNT
+    """The number of threads that run a graph when there is no cluster."""
+    return dask.config.get("num_workers", None) or _compat.cpu_count()
 
 
 @functools.cache
-def _thread_pools() -> Any:
+def _thread_pools() -> "ThreadpoolController":
     import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the controller finds it.
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """BLAS threads inside Dask's threads cost up to tenfold, and their number changes the rounding."""
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Keep BLAS to one thread, for the length of a ``with`` block.
+
+    BLAS threads inside Dask's threads cost up to tenfold, and their number changes the rounding.
+    """
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def run(
-    graph: Graph, keys: Sequence[Any], stage: StageLike = None, *, writes: bool = False
+    graph: Graph, keys: Sequence[Key], stage: StageLike = None, *, writes: bool = False
 ) -> list[Any]:
-    """Compute the keys and return their values. If they are ``writes``, an error waits for those under way."""
+    """Compute the keys and return their values.
+
+    If the tasks are ``writes``, an error is raised only once those under way have ended.
+    """
     keys = list(keys)
     if not keys:
         return []
-    graph = with_lost_blocks_rebuilt(graph, active_client())
-    stop_if_long(graph, keys, as_stage(stage))
-    if client := active_client():
-        with _cluster_errors():
-            packed = _bundled(client, graph, keys)
-        graph, keys = packed or (graph, keys)
-        with settling_cluster(client, keys) if writes else nullcontext(), _cluster_errors():
-            results = client.gather(_submit(client, graph, keys, stage))
-        return [result for part in results for result in part] if packed else results
-    get, wanted = dask.get if current_worker() else get_scheduler() or dask.threaded.get, set(keys)
-    with (
-        progress.stage(as_stage(stage).label, len(wanted)) as advance,
-        one_blas_thread(),
-        ExitStack() as stack,
-    ):
-        if writes and get is dask.threaded.get:
-            get = functools.partial(
-                get, pool=stack.enter_context(settling_threads(local_threads()))
-            )
-        callbacks = [(None, None, None, lambda key, *_: key in wanted and advance(), None)]
-        with passing_faults(_TASK_INPUT):
-            return list(get(cull(graph, keys)[0], keys, callbacks=callbacks))
+    stage = as_stage(stage)
+    client = active_client()
+    graph = with_lost_blocks_rebuilt(graph, client)
+    stop_if_long(graph, keys, stage)
+    if client is None:
+        return _run_here(graph, keys, stage.label, writes)
+    bundles = _bundled(client, graph, keys)
+    if bundles is None:
+        return _run_on_cluster(client, graph, keys, stage.label, writes)
+    bundle_results = _run_on_cluster(client, *bundles, stage.label, writes)
+    return [result for results in bundle_results for result in results]
 
 
-def _bundled(client: Any, graph: Graph, keys: list[Any]) -> tuple[Graph, list[Any]] | None:
-    # Asking for the threads would slow a solver's rounds.
-    return (
-        bundled(graph, keys, max(1, sum(client.nthreads().values())))
-        if len(keys) > _FEW_KEYS
-        else None
-    )
+def run_in_waves(graph: Graph, keys: list[Key], stage: StageLike) -> None:
+    """Run tasks for their effects, in parts, since a scheduler stalls on hundreds of thousands.
 
-
-def run_in_waves(graph: Graph, keys: list[Any], stage: StageLike) -> None:
-    """Run tasks for their effects, a part at a time, since a scheduler stalls on hundreds of thousands.
-
-    Keys end in a block's index. Tasks that all depend on one another, as in a shuffle, run together.
+    Keys end in a block's index. Tasks that depend on one another, as in a shuffle, run together.
     """
-    graph = with_lost_blocks_rebuilt(graph, active_client())
-    stop_if_long(graph, keys, as_stage(stage))
-    stage = as_stage(stage).label
+    stage = as_stage(stage)
+    client = active_client()
+    graph = with_lost_blocks_rebuilt(graph, client)
+    stop_if_long(graph, keys, stage)
     keys = sorted(keys, key=lambda key: key[1:])
-    if client := active_client():
-        with _cluster_errors():
-            graph, keys = _bundled(client, graph, keys) or (graph, keys)
-    waves = [keys[start : start + _WAVE_KEYS] for start in range(0, len(keys), _WAVE_KEYS)]
-    if len(waves) < 2 or len(cull(graph, waves[0])[0]) > len(graph) * 1.2 * _WAVE_KEYS / len(keys):
-        waves = [keys]
-    for number, wave in enumerate(waves, 1):
-        run(
-            graph,
-            wave,
-            stage if len(waves) == 1 else f"{stage}, part {number} of {len(waves)}",
-            writes=True,
-        )
+    if client is not None:
+        graph, keys = _bundled(client, graph, keys) or (graph, keys)
+    if not _splits_into_waves(graph, keys):
+        run(graph, keys, stage, writes=True)
+        return
+    starts = range(0, len(keys), _WAVE_KEYS)
+    for number, start in enumerate(starts, 1):
+        label = f"{stage.label}, part {number} of {len(starts)}"
+        run(graph, keys[start : start + _WAVE_KEYS], label, writes=True)
 
 
-def run_jobs(jobs: Sequence[Callable[..., Any]], stage: StageLike, *shared: Any) -> list[Any]:
-    """``job(*shared)`` for each job, as a task of its own."""
-    graph, name = Graph(), unique_name("job")
-    inputs = [add_value(graph, unique_name("shared"), each) for each in shared]
-    return run(
-        graph, [add_task(graph, (name, i), job, *inputs) for i, job in enumerate(jobs)], stage
-    )
+def run_jobs(jobs: Sequence[Callable[..., Any]], stage: StageLike, *shared: object) -> list[Any]:
+    """Return ``job(*shared)`` for each job, computed as a task of its own."""
+    graph: Graph = {}
+    inputs = [add_value(graph, unique_name("shared"), value) for value in shared]
+    name = unique_name("job")
+    keys = [add_task(graph, (name, i), job, *inputs) for i, job in enumerate(jobs)]
+    return run(graph, keys, stage)
 
 
 def run_each(function: Callable[..., Any], array: da.Array, stage: StageLike = None) -> list[Any]:
-    """``function`` of every block of an array, in order."""
-    graph, name = graph_of(array), unique_name("each")
-    blocks = flatten(array.__dask_keys__())
-    return run(
-        graph, [add_task(graph, (name, i), function, key) for i, key in enumerate(blocks)], stage
-    )
+    """Return ``function(block)`` for every block of an array, in order."""
+    graph = graph_of(array)
+    name = unique_name("each")
+    blocks = _compat.block_keys(array)
+    keys = [add_task(graph, (name, i), function, block) for i, block in enumerate(blocks)]
+    return run(graph, keys, stage)
 
 
-def compute(array: Any, stage: StageLike = None) -> np.ndarray:
-    """A Dask or NumPy array as a NumPy array."""
+def compute(array: np.ndarray | da.Array | None, stage: StageLike = None) -> np.ndarray:
+    """A Dask array as a NumPy array. Anything else is returned as it is."""
     if not isinstance(array, da.Array):
-        return array
-    keys = list(flatten(array.__dask_keys__()))
+        return array  # type: ignore[return-value]
+    keys = _compat.block_keys(array)
     blocks = dict(zip(keys, run(graph_of(array), keys, stage), strict=True))
 
-    def nested(keys: Any) -> Any:
-        return [nested(each) for each in keys] if isinstance(keys, list) else blocks[keys]
+    def arranged(layout: list[Any] | Key) -> list[Any] | np.ndarray:
+        if isinstance(layout, list):
+            return [arranged(part) for part in layout]
+        return blocks[layout]
 
-    return np.block(nested(array.__dask_keys__()))
-
-
-def persist(array: da.Array, stage: StageLike = None) -> da.Array:
-    """Compute an array and keep its blocks where they were made: on the workers, or in this process."""
-    return persist_all([array], stage)[0]
+    return np.block(arranged(array.__dask_keys__()))
 
 
-def keep(graph: Graph, keys: list[Any], stage: StageLike = None) -> Graph:
+def keep(graph: Graph, keys: list[Key], stage: StageLike = None) -> Graph:
     """Compute the keys, and return a graph of their results, which stay where they were made."""
-    if client := active_client():
+    client = active_client()
+    if client is not None:
         with _cluster_errors():
             graph = with_lost_blocks_rebuilt(graph, client)
-            return dict(zip(keys, _submit(client, graph, keys, stage), strict=True))
+            futures = _submit(client, graph, keys, as_stage(stage).label)
+        return dict(zip(keys, futures, strict=True))
     held: Graph = {}
     for key, result in zip(keys, run(graph, keys, stage), strict=True):
         add_value(held, key, result)
     return held
 
 
+def persist(array: da.Array, stage: StageLike = None) -> da.Array:
+    """Compute an array, and keep its blocks where they were made: on the workers, or here."""
+    return persist_all([array], stage)[0]
+
+
 def persist_all(arrays: Sequence[da.Array], stage: StageLike = None) -> list[da.Array]:
-    held = keep(
-        graph_of(*arrays),
-        [key for array in arrays for key in flatten(array.__dask_keys__())],
-        stage,
-    )
-    return [
-        array_of(
-            {key: held[key] for key in flatten(array.__dask_keys__())},
-            array.name,
-            array.chunks,
-            array.dtype,
-        )
-        for array in arrays
-    ]
+    """Persist several arrays in one run, so that they share their common tasks."""
+    keys = [key for array in arrays for key in _compat.block_keys(array)]
+    held = keep(graph_of(*arrays), keys, stage)
+    persisted = []
+    for array in arrays:
+        blocks = {key: held[key] for key in _compat.block_keys(array)}
+        persisted.append(array_of(blocks, array.name, array.chunks, array.dtype))
+    return persisted
 
 
-def prepare(client: Any) -> None:
-    """Once for each client, whoever made it."""
+def prepare(client: "Client") -> None:
+    """Check a cluster's versions and set up its workers, once for each client, whoever made it."""
     if client not in _PREPARED:
         from kmedist.cluster.worker_plugin import MemoryTrimPlugin
 
@@ -213,30 +203,69 @@ def prepare(client: Any) -> None:
 
 
 def require_visible(url: str) -> None:
-    """To the workers, if there are any."""
-    if client := active_client():
+    """Refuse a path or URL that some worker cannot see. Without a cluster, do nothing."""
+    client = active_client()
+    if client is not None:
         with _cluster_errors():
             check_visible(client, url)
 
 
-def _submit(client: Any, graph: Graph, keys: list[Any], stage: StageLike) -> list[Any]:
+def _run_here(graph: Graph, keys: list[Key], label: str | None, writes: bool) -> list[Any]:
+    """Compute the keys in this process."""
+    get = _compat.local_scheduler() if current_worker() is None else dask.get
+    wanted = set(keys)
+    with progress.stage(label, len(wanted)) as advance, one_blas_thread(), ExitStack() as stack:
+
+        def count_result(key: Key) -> None:
+            if key in wanted:
+                advance()
+
+        if writes and get is dask.threaded.get:
+            pool = stack.enter_context(settling_threads(local_threads()))
+            get = functools.partial(get, pool=pool)
+        callbacks = _compat.after_each_task(count_result)
+        with passing_faults(_TASK_INPUT):
+            return list(get(needed_for(graph, keys), keys, callbacks=callbacks))
+
+
+def _run_on_cluster(
+    client: "Client", graph: Graph, keys: list[Key], label: str | None, writes: bool
+) -> list[Any]:
+    settling = settling_cluster(client, keys) if writes else nullcontext()
+    with settling, _cluster_errors():
+        return client.gather(_submit(client, graph, keys, label))
+
+
+def _bundled(client: "Client", graph: Graph, keys: list[Key]) -> tuple[Graph, list[Key]] | None:
+    """The same work in fewer tasks, or None if that is not worth it."""
+    if len(keys) <= _FEW_KEYS:
+        return None
+    with _cluster_errors():
+        threads = sum(client.nthreads().values())
+    return bundled(graph, keys, max(1, threads))
+
+
+def _splits_into_waves(graph: Graph, keys: list[Key]) -> bool:
+    """Whether the keys are too many for one run, and a wave needs only its share of the graph."""
+    if len(keys) <= _WAVE_KEYS:
+        return False
+    share = len(graph) * _WAVE_KEYS / len(keys)
+    return len(needed_for(graph, keys[:_WAVE_KEYS])) <= _WAVE_OVERLAP * share
+
+
+def _submit(client: "Client", graph: Graph, keys: list[Key], label: str | None) -> list["Future"]:
     """Futures for the keys, all finished. The first failure cancels the rest and is raised."""
     from distributed import as_completed
 
     prepare(client)
-    # Data held in memory travels in the graph on purpose: scattered data is lost with its worker.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
-        futures = client.get(cull(graph, keys)[0], keys, sync=False)
+    # Data in memory travels in the graph on purpose: scattered data is lost with its worker.
+    with _compat.allowing_large_graphs():
+        futures = client.get(needed_for(graph, keys), keys, sync=False)
     try:
-        with (
-            progress.stage(as_stage(stage).label, len(futures)) as advance,
-            watched(client, futures),
-        ):
+        with progress.stage(label, len(futures)) as advance, watched(client, futures):
             for future in as_completed(futures, loop=client.loop):
-                if future.status == "error":
-                    _raise_task_error(future)
-                elif future.status != "finished":
-                    future.result()
+                if future.status != "finished":
+                    _raise_failure(future)
                 advance()
     except BaseException:
         for future in futures:
@@ -245,29 +274,29 @@ def _submit(client: Any, graph: Graph, keys: list[Any], stage: StageLike) -> lis
     return futures
 
 
-def _raise_task_error(future: "Future") -> None:
-    from distributed.comm import CommClosedError
-
-    with (
-        nullcontext()
-        if isinstance(future.exception(), CommClosedError)
-        else passing_faults(_TASK_INPUT)
-    ):
+def _raise_failure(future: "Future") -> None:
+    """Raise what ended a future. Only a task's own error can be a fault of storage."""
+    if future.status == "error" and not _compat.is_closed_connection(future.exception()):
+        with passing_faults(_TASK_INPUT):
+            future.result()
+    else:
         future.result()
 
 
 @contextmanager
 def _cluster_errors() -> Iterator[None]:
+    """Raise the loss of workers or of the scheduler as an error that names the remedy."""
     from distributed import KilledWorker
-    from distributed.client import FutureCancelledError
-    from distributed.comm import CommClosedError
 
     try:
         yield
     except KilledWorker as error:
         raise ClusterError(
-            "One task brought down several workers in turn, most likely by exhausting their memory. "
-            "Give each worker more memory or fewer threads, or cut your Dask arrays into smaller chunks."
+            "One task brought down several workers in turn, most likely by exhausting their "
+            "memory. Give each worker more memory or fewer threads, or cut your Dask arrays into "
+            "smaller chunks."
         ) from error
-    except (CommClosedError, FutureCancelledError) as error:
-        raise ClusterUnavailableError(LOST) from error
+    except Exception as error:
+        if _compat.is_closed_connection(error) or _compat.is_cancellation(error):
+            raise ClusterUnavailableError(LOST) from error
+        raise

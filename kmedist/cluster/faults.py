@@ -1,21 +1,30 @@
-"""Letting a failed job's other tasks end. Dask raises at once, and they would write to a store that is cleared away."""
+"""Letting a failed job's other tasks end.
+
+Dask raises at the first failure, and the others would write to a store that is being cleared away.
+"""
 
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from kmedist.cluster import _compat
+from kmedist.cluster.graphs import Key
 from kmedist.errors import ClusterError
 
-_LONGEST_WAIT, _PAUSE = 60.0, 0.05
+if TYPE_CHECKING:
+    from distributed import Client
+
+_LONGEST_WAIT_SECONDS = 60.0
+_PAUSE_SECONDS = 0.05
 # A task may be on its way from the scheduler to a worker during one look.
 _QUIET_LOOKS = 2
 
 
-class _Threads(ThreadPoolExecutor):
-    """As in Dask's own pool, tasks see the caller's context."""
+class _ContextPool(ThreadPoolExecutor):
+    """A pool whose tasks see the caller's context, as those of Dask's own pool do."""
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         return super().submit(copy_context().run, fn, *args, **kwargs)
@@ -23,8 +32,11 @@ class _Threads(ThreadPoolExecutor):
 
 @contextmanager
 def settling_threads(count: int) -> Iterator[ThreadPoolExecutor]:
-    """A pool for one job. Ctrl-C does not wait, since it leaves the store to be resumed."""
-    pool = _Threads(count)
+    """A pool for one job, which after an error waits for the tasks that are under way.
+
+    Ctrl-C does not wait, since it leaves the store to be resumed.
+    """
+    pool = _ContextPool(count)
     try:
         yield pool
     except Exception:
@@ -35,8 +47,8 @@ def settling_threads(count: int) -> Iterator[ThreadPoolExecutor]:
 
 
 @contextmanager
-def settling_cluster(client: Any, keys: list[Any]) -> Iterator[None]:
-    """After a task's error, wait until the cluster has forgotten the keys, which must be this job's alone."""
+def settling_cluster(client: "Client", keys: list[Key]) -> Iterator[None]:
+    """After a task's error, wait until the cluster forgets the keys, which no other job may use."""
     try:
         yield
     except ClusterError:
@@ -48,17 +60,15 @@ def settling_cluster(client: Any, keys: list[Any]) -> Iterator[None]:
         raise
 
 
-def _wait_until_forgotten(client: Any, keys: list[Any]) -> None:
-    def on_scheduler(dask_scheduler: Any) -> bool:
-        return any(key in dask_scheduler.tasks for key in keys)
-
-    def on_worker(dask_worker: Any) -> bool:
-        return any(key in dask_worker.state.tasks for key in keys)
-
-    deadline, quiet = time.monotonic() + _LONGEST_WAIT, 0
-    while quiet < _QUIET_LOOKS and (left := deadline - time.monotonic()) > 0:
-        time.sleep(_PAUSE)
-        is_known = client.sync(client.run_on_scheduler, on_scheduler, callback_timeout=left) or any(
-            client.sync(client.run, on_worker, on_error="ignore", callback_timeout=left).values()
-        )
-        quiet = 0 if is_known else quiet + 1
+def _wait_until_forgotten(client: "Client", keys: list[Key]) -> None:
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    quiet_looks = 0
+    while quiet_looks < _QUIET_LOOKS:
+        seconds_left = deadline - time.monotonic()
+        if seconds_left <= 0:
+            return
+        time.sleep(_PAUSE_SECONDS)
+        if _compat.knows_any_task(client, keys, seconds_left):
+            quiet_looks = 0
+        else:
+            quiet_looks += 1

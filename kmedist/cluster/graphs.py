@@ -4,40 +4,72 @@ import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import dask.array as da
 import numpy as np
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
+from dask.typing import DaskCollection
+from numpy.typing import DTypeLike
+
+from kmedist.typing import Array
 
 # A task's name, or a tuple of its name and a block's index.
-Key = Any
+Key: TypeAlias = Any
 Graph = dict[Key, Any]
 PREFIX = "kmedist-"
 
+_Term = TypeVar("_Term", bound=Any)
+
 
 def unique_name(prefix: str) -> str:
-    """Names that follow from a path would let Dask serve stale results after a store is rewritten."""
+    """A name for a new set of tasks.
+
+    Names that followed from a path would let Dask serve stale results after a store is rewritten.
+    """
     return f"{PREFIX}{prefix}-{uuid.uuid4().hex}"
 
 
 def add_task(
-    graph: Graph, key: Any, function: Callable[..., Any], *inputs: Any, **constants: Any
-) -> Any:
-    """Add ``function(*results of the keys in inputs, **constants)``. Dask never looks into the constants."""
-    graph[key] = Task(key, partial(function, **constants), *(TaskRef(each) for each in inputs))
+    graph: Graph, key: Key, function: Callable[..., Any], *inputs: Key, **constants: object
+) -> Key:
+    """Add ``function(*results of the inputs, **constants)``. Dask never looks into constants."""
+    graph[key] = Task(key, partial(function, **constants), *map(TaskRef, inputs))
     return key
 
 
-def add_value(graph: Graph, key: Any, value: Any) -> Any:
+def add_value(graph: Graph, key: Key, value: object) -> Key:
     """Add a value that many tasks share, so that it travels to each worker once."""
     graph[key] = DataNode(key, value)
     return key
 
 
-def graph_of(*arrays: da.Array) -> Graph:
-    return {key: task for array in arrays for key, task in dict(array.__dask_graph__()).items()}
+def add_tree(
+    graph: Graph, keys: Sequence[Key], combine: Callable[..., Any], fan_in: int = 4
+) -> Key:
+    """Combine results a few at a time, so that no one process receives them all."""
+    name = unique_name("combine")
+    level = list(keys)
+    while len(level) > 1:
+        level = [
+            add_task(graph, (name, len(level), start), combine, *level[start : start + fan_in])
+            for start in range(0, len(level), fan_in)
+        ]
+    return level[0]
+
+
+def total(*parts: _Term) -> _Term:
+    """The sum of the arguments, as a ``combine`` for ``add_tree``."""
+    return sum(parts[1:], parts[0])
+
+
+def graph_of(*collections: DaskCollection) -> Graph:
+    """All the tasks of some Dask arrays, frames or delayed values, in a new graph."""
+    graph: Graph = {}
+    for collection in collections:
+        graph.update(collection.__dask_graph__())
+    return graph
 
 
 def needed_for(graph: Graph, keys: Sequence[Key]) -> Graph:
@@ -47,25 +79,37 @@ def needed_for(graph: Graph, keys: Sequence[Key]) -> Graph:
 
 def row_key(array: da.Array, block: int) -> tuple[Any, ...]:
     """The key of a block of an array that is chunked by rows alone."""
-    return (array.name, int(block)) + (0,) * (array.ndim - 1)
+    return _row_key(array.name, int(block), array.ndim)
+
+
+def _row_key(name: str, block: int, ndim: int) -> tuple[Any, ...]:
+    return (name, block) + (0,) * (ndim - 1)
 
 
 def row_bounds(array: da.Array) -> np.ndarray:
+    """The first row of each block, and then the number of rows."""
     return np.concatenate([[0], np.cumsum(array.chunks[0], dtype=np.int64)])
 
 
-def array_of(graph: Graph, name: str, chunks: Sequence[Sequence[int]], dtype: Any) -> da.Array:
+def array_of(
+    graph: Graph, name: str, chunks: Sequence[Sequence[int]], dtype: DTypeLike
+) -> da.Array:
+    """The Dask array whose blocks are the graph's tasks ``(name, *index)``."""
     sizes = tuple(tuple(int(size) for size in axis) for axis in chunks)
     return da.Array(graph, name, sizes, meta=np.empty((0,) * len(sizes), dtype))
 
 
 def even_chunks(length: int, size: int) -> tuple[int, ...]:
-    whole, rest = divmod(length, size)
-    return (size,) * whole + ((rest,) if rest or not whole else ())
+    """Chunks of one size, of which the last may be smaller. An empty axis has one empty chunk."""
+    n_full, rest = divmod(length, size)
+    chunks = (size,) * n_full
+    if rest > 0 or n_full == 0:
+        chunks += (rest,)
+    return chunks
 
 
-def in_row_blocks(array: Any, rows: int | tuple[int, ...]) -> da.Array:
-    """A NumPy or Dask array, chunked by rows alone. Unlike ``da.from_array``, this copies nothing."""
+def in_row_blocks(array: Array, rows: int | tuple[int, ...]) -> da.Array:
+    """A NumPy or Dask array, chunked by rows alone. Unlike ``da.from_array``, it copies nothing."""
     sizes = even_chunks(len(array), rows) if isinstance(rows, int) else rows
     chunks = (sizes, *((length,) for length in array.shape[1:]))
     if isinstance(array, da.Array):
@@ -73,12 +117,15 @@ def in_row_blocks(array: Any, rows: int | tuple[int, ...]) -> da.Array:
     graph: Graph = {}
     name = unique_name("rows")
     for block, (start, stop) in enumerate(pairwise(np.cumsum([0, *sizes]))):
-        add_value(graph, (name, block) + (0,) * (array.ndim - 1), array[start:stop])
+        add_value(graph, _row_key(name, block, array.ndim), array[start:stop])
     return array_of(graph, name, chunks, array.dtype)
 
 
 def stack_rows(arrays: Sequence[da.Array], shifts: Sequence[int] | None = None) -> da.Array:
-    """Concatenate arrays that are chunked by rows alone, adding its shift to each. Quick for very many arrays."""
+    """Concatenate arrays that are chunked by rows alone, adding its shift to each one's values.
+
+    Unlike ``da.concatenate``, this is quick for very many arrays.
+    """
     graph = graph_of(*arrays)
     name = unique_name("stack")
     dtype = np.result_type(*{array.dtype for array in arrays})
@@ -86,7 +133,7 @@ def stack_rows(arrays: Sequence[da.Array], shifts: Sequence[int] | None = None) 
     for position, array in enumerate(arrays):
         shift = shifts[position] if shifts else 0
         for block, size in enumerate(array.chunks[0]):
-            key = (name, len(sizes)) + (0,) * (array.ndim - 1)
+            key = _row_key(name, len(sizes), array.ndim)
             add_task(graph, key, _shifted, row_key(array, block), shift=shift, dtype=dtype)
             sizes.append(size)
     return array_of(graph, name, (sizes, *arrays[0].chunks[1:]), dtype)
@@ -98,70 +145,59 @@ def _shifted(block: np.ndarray, shift: int, dtype: np.dtype) -> np.ndarray:
 
 
 def map_rows(
-    array: da.Array, function: Callable[..., Any], shared: Any, width: int, dtype: Any
+    array: da.Array, function: Callable[..., Any], shared: object, width: int, dtype: DTypeLike
 ) -> da.Array:
     """Apply ``function(shared, block)`` to each block of rows, giving ``width`` columns."""
-    graph, name = graph_of(array), unique_name("map")
+    graph = graph_of(array)
+    name = unique_name("map")
     shared_key = add_value(graph, unique_name("shared"), shared)
     for block in range(array.numblocks[0]):
         add_task(graph, (name, block, 0), function, shared_key, row_key(array, block))
     return array_of(graph, name, (array.chunks[0], (width,)), dtype)
 
 
-def add_tree(
-    graph: Graph, keys: Sequence[Any], combine: Callable[..., Any], fan_in: int = 4
-) -> Any:
-    """Combine results a few at a time, so that no one process receives them all."""
-    keys, name = list(keys), unique_name("combine")
-    while len(keys) > 1:
-        keys = [
-            add_task(graph, (name, len(keys), start), combine, *keys[start : start + fan_in])
-            for start in range(0, len(keys), fan_in)
-        ]
-    return keys[0]
-
-
 def map_tiles(
-    array: da.Array, function: Callable[..., Any], rows: np.ndarray, columns: np.ndarray, dtype: Any
+    array: da.Array,
+    function: Callable[..., Any],
+    rows: np.ndarray,
+    columns: np.ndarray,
+    dtype: DTypeLike,
 ) -> da.Array:
-    """Apply ``function(block, its part of rows, its part of columns)`` to each block of a matrix."""
-    graph, name = graph_of(array), unique_name("tiles")
-    row_parts, column_parts = (
-        np.split(values, np.cumsum(sizes)[:-1])
-        for values, sizes in zip((rows, columns), array.chunks, strict=True)
-    )
+    """Apply ``function(block, its part of rows, its part of columns)`` to a matrix's blocks."""
+    graph = graph_of(array)
+    name = unique_name("tiles")
+    row_parts = _split(rows, array.chunks[0])
+    column_parts = _split(columns, array.chunks[1])
     for i, j in np.ndindex(*array.numblocks):
-        add_task(
-            graph,
-            (name, i, j),
-            _on_tile,
-            (array.name, i, j),
-            apply=function,
-            parts=(row_parts[i], column_parts[j]),
-            dtype=dtype,
-        )
+        block = (array.name, i, j)
+        parts = (row_parts[i], column_parts[j])
+        add_task(graph, (name, i, j), _on_tile, block, apply=function, parts=parts, dtype=dtype)
     return array_of(graph, name, array.chunks, dtype)
 
 
 def _on_tile(
-    block: np.ndarray, apply: Callable[..., Any], parts: tuple[np.ndarray, ...], dtype: Any
+    block: np.ndarray, apply: Callable[..., Any], parts: tuple[np.ndarray, ...], dtype: DTypeLike
 ) -> np.ndarray:
     return apply(block, *parts).astype(dtype, copy=False)
 
 
 def times(array: da.Array, matrix: np.ndarray) -> da.Array:
     """``array @ matrix`` for a thin matrix, in float64. Each block is multiplied where it lies."""
-    graph, name, partial_name = graph_of(array), unique_name("times"), unique_name("product")
-    parts = np.split(matrix.astype(np.float64), np.cumsum(array.chunks[1])[:-1])
-    shared = [add_value(graph, unique_name("factor"), part) for part in parts]
+    graph = graph_of(array)
+    name = unique_name("times")
+    product_name = unique_name("product")
+    factors = [
+        add_value(graph, unique_name("factor"), part)
+        for part in _split(matrix.astype(np.float64), array.chunks[1])
+    ]
     for i in range(array.numblocks[0]):
-        keys = [
-            add_task(graph, (partial_name, i, j), np.dot, (array.name, i, j), key)
-            for j, key in enumerate(shared)
+        products = [
+            add_task(graph, (product_name, i, j), np.dot, (array.name, i, j), factor)
+            for j, factor in enumerate(factors)
         ]
-        add_task(graph, (name, i, 0), total, add_tree(graph, keys, total))
+        add_task(graph, (name, i, 0), total, add_tree(graph, products, total))
     return array_of(graph, name, (array.chunks[0], matrix.shape[1:]), np.float64)
 
 
-def total(*parts: Any) -> Any:
-    return sum(parts[1:], parts[0])
+def _split(values: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
+    return np.split(values, np.cumsum(sizes)[:-1])

@@ -17,7 +17,10 @@ _RECIPES: "weakref.WeakKeyDictionary[Future, ArrayBuilder]" = weakref.WeakKeyDic
 
 
 def remember_recipe(held: da.Array, recipe: ArrayBuilder) -> None:
-    """``recipe`` gives a lazy array with the values and chunks of ``held``. It is kept while the blocks are in use."""
+    """Note how to rebuild an array that a cluster holds, for as long as its blocks are in use.
+
+    ``recipe`` gives a lazy array with the same values and chunks.
+    """
     from distributed import Future
 
     for block in graph_of(held).values():
@@ -26,18 +29,15 @@ def remember_recipe(held: da.Array, recipe: ArrayBuilder) -> None:
 
 
 def with_lost_blocks_rebuilt(graph: Graph, client: "Client | None") -> Graph:
-    """The graph, with tasks in place of the blocks that ``client`` does not hold, as after a restart."""
+    """The graph, with tasks in place of blocks that ``client`` lacks, as after a restart."""
     if not _RECIPES:
         return graph
     from distributed import Future
 
     lost: dict[ArrayBuilder, list[tuple[str | int, ...]]] = {}
     for key, block in graph.items():
-        if (
-            isinstance(block, Future)
-            and block in _RECIPES
-            and (block.client is not client or block.cancelled())
-        ):
+        has_recipe = isinstance(block, Future) and block in _RECIPES
+        if has_recipe and (block.client is not client or block.cancelled()):
             lost.setdefault(_RECIPES[block], []).append(key)
     if not lost:
         return graph

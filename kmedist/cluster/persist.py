@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 
+from kmedist.cluster import _compat
 from kmedist.cluster.execution import active_client, persist, persist_all
 from kmedist.cluster.graphs import array_of, graph_of
 from kmedist.cluster.lost_blocks import remember_recipe, with_lost_blocks_rebuilt
@@ -16,20 +17,23 @@ if TYPE_CHECKING:
 
 
 class Persisted:
-    """Computes an array now. If its cluster goes away or restarts, ``array`` falls back to the recipe."""
+    """An array that is computed now, and from its lazy ``recipe`` again if its cluster is lost."""
 
     def __init__(
         self, recipe: da.Array, stage: StageLike = None, blocks: da.Array | None = None
     ) -> None:
         self._blocks = persist(recipe, stage) if blocks is None else blocks
         self._cluster = _cluster_id()
-        self._recipe = recipe if self._cluster else self._blocks
-        if self._cluster:
+        if self._cluster is None:
+            # Blocks in this process cannot be lost, so the recipe's inputs are let go.
+            self._recipe = self._blocks
+        else:
+            self._recipe = recipe
             remember_recipe(self._blocks, lambda: recipe)
 
     @classmethod
     def together(cls, recipes: list[da.Array], stage: StageLike = None) -> list["Persisted"]:
-        """Several arrays in one run, so that they share their common tasks."""
+        """Compute several arrays in one run, so that they share their common tasks."""
         return [
             cls(recipe, blocks=blocks)
             for recipe, blocks in zip(recipes, persist_all(recipes, stage), strict=True)
@@ -44,7 +48,7 @@ class Persisted:
         return self._blocks if self.in_memory else self._recipe_for(active_client())
 
     def _recipe_for(self, client: "Client | None") -> da.Array:
-        """The recipe may itself begin with blocks that the cluster held."""
+        """The recipe, with any blocks that it took from the lost cluster rebuilt in turn."""
         recipe = self._recipe
         graph = with_lost_blocks_rebuilt(graph_of(recipe), client)
         return array_of(graph, recipe.name, recipe.chunks, recipe.dtype)
@@ -58,12 +62,17 @@ class Persisted:
 
 
 class ArraysForCluster(MutableMapping[str, da.Array]):
-    """Arrays whose graph suits one cluster only, as a shuffle's does. ``build`` makes them anew for any other."""
+    """Arrays whose graph suits one cluster only, as a shuffle's does.
+
+    ``build`` makes them anew for any other. ``arrays`` are the same ones, already computed.
+    """
 
     def __init__(
         self, build: Callable[[], dict[str, da.Array]], arrays: dict[str, da.Array] | None = None
     ) -> None:
-        self._build, self._arrays, self._cluster = build, arrays or build(), _cluster_id()
+        self._build = build
+        self._arrays = arrays or build()
+        self._cluster = _cluster_id()
         if arrays and self._cluster:
             for name, array in arrays.items():
                 remember_recipe(array, partial(_built_again, build, name, array.chunks))
@@ -71,7 +80,8 @@ class ArraysForCluster(MutableMapping[str, da.Array]):
     def __getitem__(self, name: str) -> da.Array:
         if self._cluster != _cluster_id():
             built = self._build()
-            self._arrays, self._cluster = {each: built[each] for each in self}, _cluster_id()
+            self._arrays = {array_name: built[array_name] for array_name in self}
+            self._cluster = _cluster_id()
         return self._arrays[name]
 
     def __setitem__(self, name: str, array: da.Array) -> None:
@@ -87,6 +97,7 @@ class ArraysForCluster(MutableMapping[str, da.Array]):
         return len(self._arrays)
 
     def __getstate__(self) -> dict[str, Any]:
+        # No cluster has this id, so the arrays are built when they are first asked for.
         return {"_build": self._build, "_arrays": dict.fromkeys(self), "_cluster": "none yet"}
 
 
@@ -97,6 +108,6 @@ def _built_again(
 
 
 def _cluster_id() -> str | None:
-    """A restart keeps the client and its id, but begins a new generation without any of the data."""
+    """Names the active cluster, until it restarts. None if there is no cluster."""
     client = active_client()
-    return client and f"{client.id}-{client.generation}"
+    return None if client is None else _compat.session_id(client)

@@ -1,7 +1,9 @@
 """How large blocks should be, and whether an array fits in the workers' memory."""
 
+import math
 from dataclasses import dataclass
 
+from kmedist.cluster import _compat
 from kmedist.cluster.execution import active_client, current_worker, local_threads
 
 # Stored chunks depend on the data alone, so that any cluster can resume any other's job.
@@ -10,18 +12,15 @@ _FEWEST_ROWS = 2**16
 _WANTED_CHUNKS = 64
 # A worker's interpreter and libraries, before it holds any data.
 _IDLE_BYTES = 300 * 2**20
+# Dask starts to spill at this share of a worker's limit.
+_SPILL_SHARE = 0.7
 
 
 def chunk_rows(n_rows: int, row_bytes: int) -> int:
-    """Rows per chunk: enough to repay a task, few enough to spread over workers and fit anywhere."""
-    return max(
-        1,
-        min(
-            max(_FEWEST_ROWS, -(-n_rows // _WANTED_CHUNKS)),
-            CHUNK_BYTES // max(1, row_bytes),
-            n_rows,
-        ),
-    )
+    """Rows per chunk: enough to repay a task, and few enough to share out and to fit anywhere."""
+    wanted = max(_FEWEST_ROWS, math.ceil(n_rows / _WANTED_CHUNKS))
+    most = CHUNK_BYTES // max(1, row_bytes)
+    return max(1, min(wanted, most, n_rows))
 
 
 @dataclass(frozen=True)
@@ -34,29 +33,28 @@ class Resources:
 
     @classmethod
     def current(cls) -> "Resources":
+        """The resources of a job that starts now. Within a task, they are those of one thread."""
         from distributed import LocalCluster
-        from distributed.system import MEMORY_LIMIT
 
-        if worker := current_worker():
-            return cls(
-                1,
-                _spare(worker.memory_manager.memory_limit or MEMORY_LIMIT) // worker.state.nthreads,
-                True,
-            )
+        this_worker = current_worker()
+        if this_worker is not None:
+            threads, limit = _compat.worker_info(this_worker)
+            return cls(1, _spare(limit or _compat.memory_limit()) // threads, one_host=True)
         client = active_client()
-        workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
+        if client is None:
+            return cls(local_threads(), client_bytes(), one_host=True)
+        workers = _compat.workers_of(client)
         if not workers:
-            return cls(local_threads(), client_bytes(), client is None)
+            return cls(local_threads(), client_bytes(), one_host=False)
+        default_limit = _compat.memory_limit() // len(workers)
         return cls(
-            sum(worker["nthreads"] for worker in workers),
-            sum(
-                _spare(worker["memory_limit"] or MEMORY_LIMIT // len(workers)) for worker in workers
-            ),
-            isinstance(client.cluster, LocalCluster),
+            threads=sum(worker.threads for worker in workers),
+            spare_bytes=sum(_spare(worker.memory_limit or default_limit) for worker in workers),
+            one_host=isinstance(client.cluster, LocalCluster),
         )
 
     def can_hold(self, n_bytes: int) -> bool:
-        """Whether an array can stay in memory, leaving room for one more like it and for running tasks."""
+        """Whether an array can stay in memory, with room for one more like it and for tasks."""
         return 2 * n_bytes <= self.spare_bytes
 
     @property
@@ -65,13 +63,11 @@ class Resources:
         return max(2**20, min(2 * CHUNK_BYTES, self.spare_bytes // self.threads // 16))
 
 
-def _spare(limit: int) -> int:
-    # Dask starts to spill at 70% of a worker's limit.
-    return max(limit // 10, int(0.7 * limit) - _IDLE_BYTES)
-
-
 def client_bytes() -> int:
     """The memory that this process can spare."""
-    from distributed.system import MEMORY_LIMIT
+    return _spare(_compat.memory_limit())
 
-    return _spare(MEMORY_LIMIT)
+
+def _spare(limit: int) -> int:
+    """The part of a process's memory limit that is left for data."""
+    return max(limit // 10, int(_SPILL_SHARE * limit) - _IDLE_BYTES)

@@ -1,12 +1,16 @@
-"""Finding, before a job, what would make it hang or fail: other versions on the cluster, and paths it cannot see.
+"""Finding what would make a job hang or fail: other versions on the cluster, and unseen paths.
 
-The functions that run there are nested, so they are sent by value. Versions can be asked where kmedist is missing.
+The functions that run on the cluster are nested, so they are sent by value. Versions can then be
+asked even where kmedist is missing.
 """
 
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING
 
 from kmedist.errors import ClusterError, StorageError, listing
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 PACKAGES = (
     "kmedist",
@@ -20,23 +24,23 @@ PACKAGES = (
     "scikit-learn",
     "zarr",
 )
-_SEEN: "weakref.WeakKeyDictionary[Any, set[str]]" = weakref.WeakKeyDictionary()
+_VISIBLE_URLS: "weakref.WeakKeyDictionary[Client, set[str]]" = weakref.WeakKeyDictionary()
 
 
-def versions_on(client: Any) -> dict[str, dict[str, str | None]]:
-    """For this process, the scheduler and each worker."""
+def versions_on(client: "Client") -> dict[str, dict[str, str | None]]:
+    """The packages' versions here, on the scheduler and on each worker. None means absent."""
 
     def versions(names: tuple[str, ...]) -> dict[str, str | None]:
         import platform
         from importlib import metadata
 
-        found: dict[str, str | None] = {"Python": platform.python_version()}
+        installed: dict[str, str | None] = {"Python": platform.python_version()}
         for name in names:
             try:
-                found[name] = metadata.version(name)
+                installed[name] = metadata.version(name)
             except metadata.PackageNotFoundError:
-                found[name] = None
-        return found
+                installed[name] = None
+        return installed
 
     workers = client.run(versions, PACKAGES, on_error="ignore")
     return {
@@ -46,27 +50,36 @@ def versions_on(client: Any) -> dict[str, dict[str, str | None]]:
     }
 
 
-def check_versions(client: Any) -> None:
-    """kmedist must be the same everywhere, and the rest up to their minor version."""
-    found = versions_on(client)
-    here = found.pop("here")
-
-    def series(name: str, version: str | None) -> Any:
-        return version if name == "kmedist" or version is None else version.split(".")[:2]
-
-    for place, there in found.items():
-        if faults := [
-            f"{name} is {f'version {version}' if version else 'not installed'} on {place}, but {here[name]} here"
+def check_versions(client: "Client") -> None:
+    """Refuse a cluster with another kmedist, or another minor version of any other package."""
+    places = versions_on(client)
+    here = places.pop("here")
+    for place, there in places.items():
+        faults = [
+            f"{name} is {_described(version)} on {place}, but {here[name]} here"
             for name, version in there.items()
-            if series(name, version) != series(name, here[name])
-        ]:
+            if _series(name, version) != _series(name, here[name])
+        ]
+        if faults:
             raise ClusterError(
-                f"{'; '.join(faults)}. Use one environment for the client, the scheduler and the workers."
+                f"{'; '.join(faults)}. "
+                "Use one environment for the client, the scheduler and the workers."
             )
 
 
-def check_visible(client: Any, url: str) -> None:
-    """That every worker finds something at an absolute path or a URL."""
+def _series(package: str, version: str | None) -> str | None:
+    """The part of a version that must be the same everywhere."""
+    if package == "kmedist" or version is None:
+        return version
+    return ".".join(version.split(".")[:2])
+
+
+def _described(version: str | None) -> str:
+    return f"version {version}" if version else "not installed"
+
+
+def check_visible(client: "Client", url: str) -> None:
+    """Refuse an absolute path or a URL at which some worker finds nothing."""
 
     def problem(url: str) -> tuple[str, bool] | None:
         """Why the worker cannot see it, and whether that may pass."""
@@ -80,19 +93,21 @@ def check_visible(client: Any, url: str) -> None:
             filesystem.info(path)
         except Exception as error:
             fault = classify(error)
-            why = (
-                "it is not there" if fault is Fault.MISSING else f"{type(error).__name__}: {error}"
-            )
-            return why, fault is Fault.PASSING
+            if fault is Fault.MISSING:
+                return "it is not there", False
+            return f"{type(error).__name__}: {error}", fault is Fault.PASSING
         return None
 
-    if url in (seen := _SEEN.setdefault(client, set())):
+    visible = _VISIBLE_URLS.setdefault(client, set())
+    if url in visible:
         return
     answers = client.run(problem, url, on_error="ignore")
     problems = {worker: answer for worker, answer in answers.items() if answer}
-    if blind := {worker: why for worker, (why, may_pass) in problems.items() if not may_pass}:
+    lasting = {worker: why for worker, (why, may_pass) in problems.items() if not may_pass}
+    if lasting:
+        why = next(iter(lasting.values()))
         raise ClusterError(
-            f"Worker {listing(blind, 3)} cannot see {url} ({next(iter(blind.values()))}). Use a file system that every "
+            f"Worker {listing(lasting, 3)} cannot see {url} ({why}). Use a file system that every "
             "worker shares, or an object store whose credentials are in each worker's environment."
         )
     if problems:
@@ -103,4 +118,4 @@ def check_visible(client: Any, url: str) -> None:
         )
     # An adaptive cluster may have had no worker to ask.
     if answers:
-        seen.add(url)
+        visible.add(url)

@@ -1,4 +1,4 @@
-"""Telling a passing fault of storage, which is worth retrying, from a missing file or a refused request."""
+"""Telling a passing fault of storage, which is worth retrying, from a lasting one."""
 
 import errno
 import io
@@ -13,6 +13,8 @@ from kmedist.errors import KmedistError, StorageError
 
 
 class Fault(Enum):
+    """Why storage failed: for the moment, for want of the file, or by refusing the request."""
+
     PASSING = auto()
     MISSING = auto()
     REFUSED = auto()
@@ -26,7 +28,8 @@ def _errnos(names: str) -> frozenset[int]:
 _PASSING_ERRNOS = _errnos(
     "EIO ESTALE EBUSY EAGAIN EINTR ETIMEDOUT ETIME EREMOTEIO ECOMM ENOLINK ENOLCK ENXIO ENODEV "
     "ENOSPC EDQUOT EFBIG EMFILE ENFILE ENOMEM ENOBUFS EPIPE ENOTCONN ESHUTDOWN "
-    "ENETDOWN ENETUNREACH ENETRESET EHOSTDOWN EHOSTUNREACH ECONNRESET ECONNABORTED ECONNREFUSED EADDRNOTAVAIL"
+    "ENETDOWN ENETUNREACH ENETRESET EHOSTDOWN EHOSTUNREACH "
+    "ECONNRESET ECONNABORTED ECONNREFUSED EADDRNOTAVAIL"
 )
 _REFUSED_ERRNOS = _errnos("EINVAL EROFS ENAMETOOLONG ELOOP ENOSYS ENOTSUP ESPIPE")
 _REFUSALS = (
@@ -39,30 +42,23 @@ _REFUSALS = (
 )
 _NETWORK_FAILURES = (ConnectionError, TimeoutError, socket.gaierror, ssl.SSLError)
 
-# Object stores' clients have exceptions of their own. They are known by name, since none need be installed.
-_CLIENTS = tuple(
-    f"{package}."
-    for package in (
-        *(
-            "s3fs",
-            "botocore",
-            "aiobotocore",
-            "gcsfs",
-            "google.api_core",
-            "google.auth",
-            "google.cloud",
-        ),
-        *(
-            "adlfs",
-            "azure",
-            "aiohttp",
-            "requests",
-            "urllib3",
-            "urllib.error",
-            "http.client",
-            "httpx",
-        ),
-    )
+# Object stores' clients have their own exceptions. They are known by name: none need be installed.
+_CLIENTS = (
+    "s3fs.",
+    "botocore.",
+    "aiobotocore.",
+    "gcsfs.",
+    "google.api_core.",
+    "google.auth.",
+    "google.cloud.",
+    "adlfs.",
+    "azure.",
+    "aiohttp.",
+    "requests.",
+    "urllib3.",
+    "urllib.error.",
+    "http.client.",
+    "httpx.",
 )
 _NAMES_OF_REFUSALS = (
     "Credential",
@@ -87,9 +83,9 @@ _PASSING_S3_CODES = (
 
 
 def classify(error: BaseException, earlier: BaseException | None = None) -> Fault | None:
-    """The kind of storage fault behind an exception, however it was wrapped, or None if it shows none.
+    """The kind of storage fault behind an exception, however it was wrapped, or None.
 
-    ``earlier`` is the exception that was being handled when the work began, which is no cause of this one.
+    ``earlier`` is the exception that was being handled when the work began, and so is no cause.
     """
     verdict = None
     seen = set()
@@ -97,7 +93,9 @@ def classify(error: BaseException, earlier: BaseException | None = None) -> Faul
     while link is not None and link is not earlier and id(link) not in seen:
         seen.add(id(link))
         # The innermost cause knows best: over HTTP, fsspec reports a 503 as a missing file.
-        verdict = _classify_alone(link) or verdict
+        link_verdict = _classify_alone(link)
+        if link_verdict is not None:
+            verdict = link_verdict
         if verdict is Fault.REFUSED or isinstance(link, KmedistError):
             break
         if link.__cause__ is not None or verdict is not None or link.__suppress_context__:
@@ -108,7 +106,10 @@ def classify(error: BaseException, earlier: BaseException | None = None) -> Faul
 
 
 def is_passing(error: BaseException, earlier: BaseException | None = None) -> bool:
-    """For an exception that storage itself raised, and no parser. An OSError that says no more counts as passing."""
+    """Whether an exception that storage itself raised, and no parser, is worth retrying.
+
+    An OSError that says no more counts as passing.
+    """
     verdict = classify(error, earlier)
     return verdict is Fault.PASSING or (verdict is None and isinstance(error, OSError))
 
@@ -122,8 +123,10 @@ def reason_for(error: BaseException) -> str:
 
 
 def storage_failure(place: object, error: BaseException) -> StorageError:
+    """The retryable error to raise for a passing fault."""
     return StorageError(
-        f"Storage failed at {place}: {reason_for(error)}. Once that is mended, run the same job again to resume."
+        f"Storage failed at {place}: {reason_for(error)}. "
+        "Once that is mended, run the same job again to resume."
     )
 
 
@@ -142,6 +145,7 @@ def passing_faults(place: object) -> Iterator[None]:
 
 
 def _classify_alone(error: BaseException) -> Fault | None:
+    """The kind of fault that an exception shows by itself, without its causes."""
     if isinstance(error, KmedistError):
         return Fault.PASSING if isinstance(error, StorageError) else None
     if isinstance(error, FileNotFoundError):
@@ -162,6 +166,7 @@ def _classify_alone(error: BaseException) -> Fault | None:
 
 
 def _classify_client_error(error: BaseException) -> Fault:
+    """The kind of fault behind an exception of an object store's or an HTTP client."""
     name = type(error).__name__
     if any(word in name for word in _NAMES_OF_REFUSALS):
         return Fault.REFUSED
@@ -171,11 +176,9 @@ def _classify_client_error(error: BaseException) -> Fault:
     status = _http_status(error)
     if status in (404, 410) or "NotFound" in name:
         return Fault.MISSING
-    if (
-        status is None
-        or status in _PASSING_STATUSES
-        or (status >= 500 and status != _NOT_IMPLEMENTED)
-    ):
+    if status is None or status in _PASSING_STATUSES:
+        return Fault.PASSING
+    if status >= 500 and status != _NOT_IMPLEMENTED:
         return Fault.PASSING
     return Fault.REFUSED
 

@@ -4,36 +4,43 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING
 
 import dask
 from dask.utils import parse_timedelta
 
+from kmedist.cluster import _compat
 from kmedist.errors import ClusterError, ClusterUnavailableError, KmedistError
 
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+# How many times the workers are looked at within the patience.
 _LOOKS = 20
 
 
 def patience() -> float:
+    """The seconds to wait for a cluster with no running worker: Dask's ``kmedist.patience``."""
     return parse_timedelta(dask.config.get("kmedist.patience", "10 minutes"))
 
 
 @contextmanager
-def watched(client: Any, futures: list[Any]) -> Iterator[None]:
-    """Cancel the futures, with an error that says why, once no worker has been running for ``kmedist.patience``."""
+def watched(client: "Client", futures: list["Future"]) -> Iterator[None]:
+    """Cancel the futures, with an error that says why, once no worker has run for too long."""
     seconds = patience()
-    done, errors = threading.Event(), list[KmedistError]()
+    done = threading.Event()
+    errors: list[KmedistError] = []
 
     def watch() -> None:
         last_seen = time.monotonic()
         # A lost connection shows in the futures themselves.
         with suppress(Exception):
             while not done.wait(seconds / _LOOKS):
-                workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"].values()
-                if any(worker.get("status", "running") == "running" for worker in workers):
+                statuses = _compat.worker_statuses(client)
+                if "running" in statuses:
                     last_seen = time.monotonic()
                 elif time.monotonic() - last_seen > seconds:
-                    errors.append(_stalled(len(workers), seconds))
+                    errors.append(_stalled(len(statuses), seconds))
                     client.cancel(futures)
                     return
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from kmedist import context
 from kmedist.cluster import progress
@@ -60,7 +60,7 @@ class Checkpoint:
         except (OSError, ValueError, KeyError, EOFError, BadZipFile):
             return None
 
-    def note(self, *arrays: ArrayLike, now: bool = False) -> None:
+    def note(self, *arrays: Any, now: bool = False) -> None:
         """Write the arrays, if the last write was long enough ago or it must be done ``now``."""
         if not now and time.monotonic() - self._last_written < _SECONDS_BETWEEN:
             return

@@ -1,4 +1,7 @@
-"""Looking for files. fsspec's own ``exists``, ``find`` and ``glob`` take any failure to mean that nothing is there."""
+"""Looking for files, without taking a failure to mean that nothing is there.
+
+fsspec's own ``exists``, ``find`` and ``glob`` make that mistake.
+"""
 
 import sys
 from typing import Any
@@ -6,6 +9,7 @@ from typing import Any
 from fsspec import AbstractFileSystem
 
 from kmedist.cluster.storage_faults import Fault, classify, is_passing, storage_failure
+from kmedist.store._compat import FileSystemView
 
 Details = dict[str, Any]
 
@@ -26,10 +30,12 @@ def details_of(filesystem: AbstractFileSystem, path: str) -> Details | None:
 
 
 def files_below(filesystem: AbstractFileSystem, path: str) -> dict[str, Details]:
+    """Every file below a folder, by its path."""
     return _strict(filesystem).find(path, detail=True)
 
 
 def matching(filesystem: AbstractFileSystem, pattern: str) -> dict[str, Details]:
+    """Every file or folder that matches a glob pattern, by its path."""
     return _strict(filesystem).glob(pattern, detail=True)
 
 
@@ -38,23 +44,16 @@ def _strict(filesystem: AbstractFileSystem) -> AbstractFileSystem:
     return filesystem if filesystem.async_impl else _StrictListing(filesystem)
 
 
-class _StrictListing(AbstractFileSystem):
-    """A view of a file system whose passing faults are no OSError, so that fsspec's walk cannot skip them."""
-
-    cachable = False
-
-    def __init__(self, filesystem: AbstractFileSystem) -> None:
-        super().__init__()
-        self._filesystem = filesystem
-        self._strip_protocol = filesystem._strip_protocol
+class _StrictListing(FileSystemView):
+    """A file system whose passing faults are no OSError, so that fsspec's walk cannot skip them."""
 
     def info(self, path: str, **options: object) -> Details:
-        return self._filesystem.info(path)
+        return self.filesystem.info(path)
 
     def ls(self, path: str, detail: bool = True, **options: object) -> list[Details]:
         earlier = sys.exception()
         try:
-            return self._filesystem.ls(path, detail=detail)
+            return self.filesystem.ls(path, detail=detail)
         except OSError as error:
             if is_passing(error, earlier):
                 raise storage_failure(path, error) from error

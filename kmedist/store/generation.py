@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from typing import Any
 
 from kmedist.cluster.execution import run
@@ -11,11 +10,12 @@ from kmedist.errors import StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.arrays import StoredArray
 from kmedist.store.location import DamagedError, Location, storage_errors
+from kmedist.typing import PathLike
 
 
 @dataclass(frozen=True)
 class Generation:
-    """One job's output: its attributes, and its arrays by name. One that was appended has a ``base``."""
+    """One job's output: attributes, and arrays by name. One that was appended has a ``base``."""
 
     store: Location
     name: str
@@ -25,26 +25,24 @@ class Generation:
 
     @property
     def lineage(self) -> list["Generation"]:
-        """Its bases and then itself, oldest first."""
+        """The generation's bases and then itself, oldest first."""
         parts = [self]
-        while base := parts[-1].base:
-            parts.append(base)
+        while parts[-1].base is not None:
+            parts.append(parts[-1].base)
         return parts[::-1]
 
     @classmethod
     def read(cls, store: Location, name: str) -> "Generation":
-        """Read the metadata, as it stands."""
-        metadata = (store / name).read_metadata()
+        """Read a generation's metadata as it stands, with no check against a checksum."""
+        folder = store / name
+        metadata = folder.read_metadata()
         if not isinstance(metadata, dict) or not isinstance(metadata.get("attributes"), dict):
             raise DamagedError(store, "its attributes are missing or cannot be understood")
-        members = {
-            member: (store / name / member).read_metadata() for member in (store / name).children()
-        }
-        arrays = {
-            member: StoredArray(store, name, member, found)
-            for member, found in members.items()
-            if found
-        }
+        arrays = {}
+        for member in folder.children():
+            array_metadata = (folder / member).read_metadata()
+            if array_metadata:
+                arrays[member] = StoredArray(store, name, member, array_metadata)
         return cls(store, name, metadata["attributes"], arrays)
 
     @property
@@ -53,15 +51,16 @@ class Generation:
 
     @property
     def checksum(self) -> str:
-        """Covers all the metadata; each chunk has a checksum of its own."""
+        """The fingerprint of all the metadata. Each chunk has a checksum of its own."""
         return fingerprint(
             self.attributes, {name: array.metadata for name, array in self.arrays.items()}
         )
 
     def verify(self) -> None:
-        """Read every chunk, on the workers."""
+        """Raise if any chunk, here or in a base, is damaged. The workers read them."""
         graph: Graph = {}
-        for array in (array for part in self.lineage for array in part.arrays.values()):
+        arrays = [array for part in self.lineage for array in part.arrays.values()]
+        for array in arrays:
             name = unique_name("verify")
             for index in array.indices():
                 add_task(graph, (name, *index), _check_chunk, array=array, index=index)
@@ -69,45 +68,62 @@ class Generation:
 
 
 def _check_chunk(array: StoredArray, index: tuple[int, ...]) -> None:
+    # The values are dropped, so that they do not travel to the client.
     array.read(index)
 
 
 def open_store(
-    path: Any,
+    path: PathLike,
     check_chunks: bool = True,
     indexed_bases: Callable[[Generation], list[Generation]] | None = None,
 ) -> Generation:
-    """The finished generation. Metadata and the presence of chunks are checked now, chunks when read.
+    """The finished generation of a store.
 
+    Its metadata and the presence of its chunks are checked now, and each chunk when it is read.
     ``indexed_bases`` gives some of a generation's bases, newest first, which are then not opened.
     """
     store = Location.of(path)
+    newest_first: list[Generation] = []
     with storage_errors(store):
-        pointer = store.read_pointer()
-        if pointer is None:
-            problem = "is not a kmedist store" if store.exists() else "does not exist"
-            raise StoreError(
-                f"{store} {problem}. Give a path that kmedist wrote a result or a model to."
-            )
-        if pointer.current is None:
-            raise StoreError(
-                f"The store {store} is unfinished: its job was stopped, or is still running. "
-                "Run the same job again to resume it."
-            )
-        parts, link = list[Generation](), {"name": pointer.current, "checksum": pointer.checksum}
+        link: dict[str, Any] | None = _link_to_current(store)
         while link is not None:
-            parts.append(part := Generation.read(store, str(link["name"])))
+            part = Generation.read(store, str(link["name"]))
             if part.checksum != link["checksum"]:
                 raise DamagedError(store, "its metadata fails its checksum")
-            for array in part.arrays.values() if check_chunks else ():
-                if absent := array.absent():
-                    chunk = "/".join(map(str, min(absent)))
-                    raise DamagedError(store, f"chunk c/{chunk} of {array.name!r} is missing")
-            while (
-                indexed_bases
-                and "base" in parts[-1].attributes
-                and (bases := indexed_bases(parts[-1]))
-            ):
-                parts += bases
-            link = parts[-1].attributes.get("base")  # type: ignore[assignment]
-    return reduce(lambda base, part: replace(part, base=base), reversed(parts))
+            if check_chunks:
+                _check_chunks_exist(part)
+            newest_first.append(part)
+            while indexed_bases is not None and "base" in newest_first[-1].attributes:
+                bases = indexed_bases(newest_first[-1])
+                if not bases:
+                    break
+                newest_first += bases
+            link = newest_first[-1].attributes.get("base")
+    generation = newest_first.pop()
+    for part in reversed(newest_first):
+        generation = replace(part, base=generation)
+    return generation
+
+
+def _link_to_current(store: Location) -> dict[str, Any]:
+    """The finished generation's name and checksum, in the form in which it names its base."""
+    pointer = store.read_pointer()
+    if pointer is None:
+        problem = "is not a kmedist store" if store.exists() else "does not exist"
+        raise StoreError(
+            f"{store} {problem}. Give a path that kmedist wrote a result or a model to."
+        )
+    if pointer.current is None:
+        raise StoreError(
+            f"The store {store} is unfinished: its job was stopped, or is still running. "
+            "Run the same job again to resume it."
+        )
+    return {"name": pointer.current, "checksum": pointer.checksum}
+
+
+def _check_chunks_exist(generation: Generation) -> None:
+    for array in generation.arrays.values():
+        absent = array.absent()
+        if absent:
+            chunk = "/".join(map(str, min(absent)))
+            raise DamagedError(generation.store, f"chunk c/{chunk} of {array.name!r} is missing")

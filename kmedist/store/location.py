@@ -13,23 +13,34 @@ from typing import Any
 
 import fsspec
 import numpy as np
-from zarr.buffer import default_buffer_prototype
-from zarr.core.sync import sync
+from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
 from kmedist.cluster.storage_faults import classify, is_passing, storage_failure
 from kmedist.errors import KmedistError, OptionError, StoreError
+from kmedist.store import _compat
 from kmedist.store.file_search import details_of, files_below
 
 FORMAT_VERSION = 1
 _GENERATION = re.compile(r"g[0-9a-f]{32}")
 _CREDENTIALS = re.compile(r"://[^/@:]*:[^@]*@")
-_TEMPORARY_SUFFIX = ".partial"
+# What reading a zarr.json raises if it is absent or is not JSON.
+_NO_METADATA = (
+    FileNotFoundError,
+    NotADirectoryError,
+    IsADirectoryError,
+    ValueError,
+    RecursionError,
+)
 
 
 @dataclass(frozen=True)
 class Pointer:
-    """``current`` names the finished generation, and is the completion mark; ``pending`` one being written."""
+    """What a store's root says that it holds.
+
+    ``current`` names the finished generation, and is the completion mark. ``checksum`` is that
+    generation's. ``pending`` names one that is being written.
+    """
 
     current: str | None = None
     checksum: str | None = None
@@ -43,15 +54,19 @@ class Location:
     url: str
 
     @classmethod
-    def of(cls, path: Any) -> "Location":
+    def of(cls, path: object) -> "Location":
+        """The location of a path or URL that a user gave, which is checked."""
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise OptionError(f"A store is given by its path or URL, not by {path!r}.")
         url = os.fspath(path).removeprefix("file://")
         if _CREDENTIALS.search(url):
             raise OptionError(
-                "That URL holds a password, which would end up in graphs and logs. Put it in the environment."
+                "That URL holds a password, which would end up in graphs and logs. "
+                "Put it in the environment."
             )
-        return cls(url.rstrip("/") if "://" in url else os.path.abspath(os.path.expanduser(url)))
+        if "://" in url:
+            return cls(url.rstrip("/"))
+        return cls(os.path.abspath(os.path.expanduser(url)))
 
     def __str__(self) -> str:
         return self.url
@@ -59,7 +74,8 @@ class Location:
     def __truediv__(self, name: str) -> "Location":
         return Location(f"{self.url}/{name}")
 
-    def filesystem(self) -> tuple[Any, str]:
+    def filesystem(self) -> tuple[fsspec.AbstractFileSystem, str]:
+        """The file system, with no stale listings, and the path within it."""
         if "://" not in self.url:
             return fsspec.filesystem("file"), self.url
         try:
@@ -69,7 +85,7 @@ class Location:
         filesystem.invalidate_cache()
         return filesystem, path
 
-    def zarr_store(self, read_only: bool = False) -> Any:
+    def zarr_store(self, read_only: bool = False) -> Store:
         if "://" in self.url:
             return FsspecStore.from_url(self.url, read_only=read_only)
         return LocalStore(self.url, read_only=read_only)
@@ -88,7 +104,7 @@ class Location:
         return filesystem.cat_file(path)
 
     def read_buffer(self) -> np.ndarray:
-        """Bytes that can be written to."""
+        """The file's bytes, as an array that can be changed in place."""
         if "://" in self.url:
             return np.frombuffer(bytearray(self.read_bytes()), np.uint8)
         # np.fromfile would take a failed read for the end of the file.
@@ -96,16 +112,13 @@ class Location:
             content = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
             return content[: file.readinto(content.data)]
 
-    def write_bytes(self, content: Any) -> None:
+    def write_bytes(self, content: bytes | memoryview) -> None:
         """Write a whole file at once, so that a failure leaves the old one."""
         parent, _, name = self.url.rpartition("/")
-        sync(
-            Location(parent or "/")
-            .zarr_store()
-            .set(name, default_buffer_prototype().buffer.from_bytes(content))
-        )
+        _compat.write_atomically(Location(parent or "/").zarr_store(), name, content)
 
     def children(self) -> list[str]:
+        """The names of the files and folders directly within this one, in order."""
         if not self.exists():
             return []
         with storage_errors(self):
@@ -131,9 +144,11 @@ class Location:
         if "://" in self.url:
             return float("inf")
         path = Path(self.url)
-        return shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists())).free
+        nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+        return shutil.disk_usage(nearest).free
 
     def generations(self) -> list[str]:
+        """The names of the generations that have a folder here, finished or not."""
         return [name for name in self.children() if _GENERATION.fullmatch(name)]
 
     def is_store(self) -> bool:
@@ -142,11 +157,13 @@ class Location:
             return bool(self.generations()) or self.read_pointer() is not None
 
     def is_vacant(self) -> bool:
-        return not self.is_file() and all(map(_is_temporary, self.children()))
+        """Whether a store could be made here without harming anything."""
+        return not self.is_file() and all(map(_compat.is_temporary_file, self.children()))
 
     def remove_temporary_files(self, recursive: bool = True) -> None:
-        """A killed process leaves behind the files that zarr was about to rename."""
-        for name in filter(_is_temporary, self.files() if recursive else self.children()):
+        """Remove the half-written files that a killed process leaves behind."""
+        names = self.files() if recursive else self.children()
+        for name in filter(_compat.is_temporary_file, names):
             (self / name).remove()
 
     def read_pointer(self) -> Pointer | None:
@@ -156,7 +173,8 @@ class Location:
             version = fields.pop("format_version")
             if isinstance(version, int) and version > FORMAT_VERSION:
                 raise StoreError(
-                    f"{self} has format {version}, and this kmedist reads up to {FORMAT_VERSION}. Upgrade kmedist."
+                    f"{self} has format {version}, and this kmedist reads up to {FORMAT_VERSION}. "
+                    "Upgrade kmedist."
                 )
             pointer = Pointer(**fields)
             names = [name for name in (pointer.current, pointer.pending) if name is not None]
@@ -171,12 +189,12 @@ class Location:
         return pointer
 
     def write_pointer(self, pointer: Pointer) -> None:
-        """One small write, which is atomic on disks and on object stores alike."""
+        """Replace the pointer in one small write, which is atomic on disks and object stores."""
         attributes = {"kmedist": {"format_version": FORMAT_VERSION, **asdict(pointer)}}
         self.write_group(attributes)
 
     def write_group(self, attributes: dict[str, Any]) -> None:
-        """Write a group's metadata and leave its members alone, as ``zarr.create_group`` would not."""
+        """Write a group's metadata. Unlike ``zarr.create_group``, leave its members alone."""
         self.write_metadata({"zarr_format": 3, "node_type": "group", "attributes": attributes})
 
     def write_metadata(self, metadata: dict[str, Any]) -> None:
@@ -184,18 +202,9 @@ class Location:
 
     def read_metadata(self) -> Any:
         """The parsed zarr.json, or None if it is absent or is not JSON."""
-        with (
-            storage_errors(self),
-            suppress(
-                FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError
-            ),
-        ):
+        with storage_errors(self), suppress(*_NO_METADATA):
             return json.loads((self / "zarr.json").read_bytes())
         return None
-
-
-def _is_temporary(name: str) -> bool:
-    return re.search(rf"\.[0-9a-f]{{32}}{re.escape(_TEMPORARY_SUFFIX)}$", name) is not None
 
 
 class DamagedError(StoreError):

@@ -1,4 +1,4 @@
-"""The guard that keeps a job from writing over what it reads, however the two paths are spelled."""
+"""The guard that keeps a job from writing over what it reads, however the paths are spelled."""
 
 import os
 import posixpath
@@ -10,10 +10,11 @@ from fsspec.core import split_protocol
 from fsspec.implementations.local import LocalFileSystem
 
 from kmedist.errors import OptionError
+from kmedist.store import _compat
 
 
 def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
-    """Refuse an output that is one of the input files or stores, lies inside one, or contains one."""
+    """Refuse an output that is an input file or store, lies inside one, or contains one."""
     target, *around_target = _with_parents(output)
     for path in inputs:
         source, *around_source = _with_parents(path)
@@ -34,17 +35,17 @@ def _with_parents(url: str) -> list[Hashable]:
         # In a chain such as zip://a.csv::s3://bucket/a.zip, the last link is what is stored.
         url = url.rpartition("::")[2]
     filesystem = get_filesystem_class(split_protocol(url)[0])
-    path = filesystem._strip_protocol(url)
+    path = _compat.path_within(filesystem, url)
     if issubclass(filesystem, LocalFileSystem):
         real = Path(os.path.realpath(path))
         return [_local_identity(place) for place in (real, *real.parents)]
-    host = filesystem._get_kwargs_from_urls(url).get("host")
+    host = _compat.host_of(filesystem, url)
     plain = PurePosixPath(posixpath.normpath(path))
     return [(filesystem, host, place) for place in (plain, *plain.parents)]
 
 
 def _local_identity(path: Path) -> Hashable:
-    """The inode sees through hard links, second mounts and file systems that ignore case."""
+    """A file's device and inode, which see through hard links, second mounts and letter case."""
     try:
         status = path.stat()
     except OSError:

@@ -21,7 +21,10 @@ from kmedist.store.writer import StoreWriter
 def materialize(
     array: da.Array, cheap: bool, beside: Location | None, stage: StageLike
 ) -> Iterator[tuple[da.Array, bool]]:
-    """The same matrix, and whether it is in memory. One that is ``cheap`` to read is never copied to a store."""
+    """Yield the same matrix, ready for many passes, and whether it is in memory.
+
+    One that is ``cheap`` to read is never copied to a store. Any copy goes ``beside`` that store.
+    """
     if Resources.current().can_hold(array.nbytes):
         yield persist(array, stage), True
     elif cheap:
@@ -42,15 +45,13 @@ def _spilled(array: da.Array, beside: Location | None, stage: StageLike) -> Iter
     if beside is not None:
         store = Location(f"{beside}.{name}")
     elif Resources.current().one_host:
-        store = (
-            Location.of(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
-            / name
-        )
+        folder = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+        store = Location.of(folder) / name
     else:
         raise OptionError(
-            f"The {array.shape[0]:,} × {array.shape[1]:,} matrix ({format_bytes(array.nbytes)}) does not fit in the "
-            "workers' memory. Embed into a store that they share (embed(store=...), or `kmedist embed`), and fit "
-            "on that: it is then streamed."
+            f"The {array.shape[0]:,} × {array.shape[1]:,} matrix ({format_bytes(array.nbytes)}) "
+            "does not fit in the workers' memory. Embed into a store that they share "
+            "(embed(store=...), or `kmedist embed`), and fit on that: it is then streamed."
         )
     rows = max(1, min(len(array), CHUNK_BYTES // (array.shape[1] * array.dtype.itemsize)))
     try:

@@ -3,6 +3,7 @@ import operator
 import dask
 import numpy as np
 import pytest
+from distributed import Client
 
 import kmedist as km
 from kmedist.cluster.bundles import bundled
@@ -36,10 +37,10 @@ def test_work_is_never_done_twice():
     assert bundled(*chains(100), 2) is None
 
 
-def test_a_cluster_runs_a_stored_job_in_few_tasks(tmp_path, small_chunks):
+def test_a_cluster_runs_a_stored_job_in_few_tasks(tmp_path, small_chunks, threaded_cluster):
     random_bags(0, 600).save(tmp_path / "bags")
     expected = km.embed(bags := km.load(tmp_path / "bags"), features=km.RandomFeatures(16))
-    with km.connect(workers=2) as client:
+    with threaded_cluster(2) as cluster, Client(cluster) as client:
         found = km.embed(bags, like=expected, store=tmp_path / "out")
         counts = client.run_on_scheduler(
             lambda dask_scheduler: {
@@ -52,8 +53,8 @@ def test_a_cluster_runs_a_stored_job_in_few_tasks(tmp_path, small_chunks):
     assert_close(np.asarray(found.values), np.asarray(expected.values))
 
 
-def test_a_job_within_a_task_does_not_wait_for_the_thread_that_it_holds():
+def test_a_job_within_a_task_does_not_wait_for_the_thread_that_it_holds(threaded_cluster):
     bags = random_bags(0)
-    with km.connect(workers=1) as client:
+    with threaded_cluster() as cluster, Client(cluster) as client:
         found = client.submit(km.mmd, bags).result(timeout=60)
     assert_close(found, km.mmd(bags))

@@ -19,7 +19,7 @@ def cluster():
         yield client
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def many_bags():
     rng = np.random.default_rng(0)
     y = rng.integers(0, 2, 40_000)
@@ -28,9 +28,9 @@ def many_bags():
     )
 
 
-def test_results_outlive_their_cluster():
+def test_results_outlive_their_cluster(threaded_cluster):
     bags = random_bags(0)
-    with km.connect(workers=1):
+    with threaded_cluster() as cluster, km.connect(cluster.scheduler_address):
         embeddings = km.embed(bags)
     assert_close(embeddings.values.compute(), km.embed(bags).values.compute())
 
@@ -49,6 +49,11 @@ def test_a_local_cluster_listens_on_loopback_only(cluster):
         each.laddr.ip for p in processes for each in p.net_connections() if each.status == "LISTEN"
     }
     assert listening == {"127.0.0.1"}
+
+
+def test_a_path_that_the_workers_cannot_see_is_refused(cluster):
+    with pytest.raises(km.KmedistError, match="cannot see"):
+        random_bags(0).save("memory://only-here")
 
 
 def test_errors_in_workers_keep_their_message(cluster):
@@ -79,6 +84,20 @@ def test_the_matrix_never_reaches_the_client(cluster, many_bags, level2, monkeyp
     assert max(received) < 40_000 * 128 * 4 / 20
 
 
+def test_a_large_job_goes_in_waves(small_chunks, monkeypatch, tmp_path):
+    bags, sizes, run = spread_bags(0), [], execution.run
+    monkeypatch.setattr(execution, "_WAVE_KEYS", 5)
+    monkeypatch.setattr(
+        execution,
+        "run",
+        lambda graph, keys, *a, **k: sizes.append(len(keys)) or run(graph, keys, *a, **k),
+    )
+    stored = km.embed(bags, features="random", store=tmp_path / "out")
+    assert sizes.count(5) > 3
+    assert_close(stored.values.compute(), km.embed(bags, features="random").values.compute())
+
+
+# This comes last, so that no other test waits for the new worker to load its libraries.
 def test_a_fit_survives_the_loss_of_a_worker(cluster, many_bags, monkeypatch):
     model = km.SMMClassifier(features=km.RandomFeatures(128), level2=None, C=1)
     expected, rounds, ask = model.fit(many_bags).objective_, [], BlockMatrix.ask
@@ -92,16 +111,3 @@ def test_a_fit_survives_the_loss_of_a_worker(cluster, many_bags, monkeypatch):
     monkeypatch.setattr(BlockMatrix, "ask", killing)
     assert model.fit(many_bags).objective_ == pytest.approx(expected, rel=1e-4)
     assert len(rounds) > 4
-
-
-def test_a_large_job_goes_in_waves(small_chunks, monkeypatch, tmp_path):
-    bags, sizes, run = spread_bags(0), [], execution.run
-    monkeypatch.setattr(execution, "_WAVE_KEYS", 5)
-    monkeypatch.setattr(
-        execution,
-        "run",
-        lambda graph, keys, *a, **k: sizes.append(len(keys)) or run(graph, keys, *a, **k),
-    )
-    stored = km.embed(bags, features="random", store=tmp_path / "out")
-    assert sizes.count(5) > 3
-    assert_close(stored.values.compute(), km.embed(bags, features="random").values.compute())

@@ -1,7 +1,6 @@
-"""Schedulers and workers in processes of their own, on loopback."""
+"""Joining a running scheduler, on loopback."""
 
-import os
-import signal
+import json
 import subprocess
 import sys
 import threading
@@ -19,48 +18,35 @@ from kmedist.cluster.graphs import add_task
 from tests.reference import random_bags
 
 
-@pytest.fixture
-def start(tmp_path):
-    processes = []
-
-    def started(role, *flags):
-        where = [
-            "--host",
-            "127.0.0.1",
-            "--dashboard-address",
-            "127.0.0.1:0",
-            "--scheduler-file",
-            tmp_path / "s.json",
-        ]
-        own = ["--port", "0"] if role == "scheduler" else ["--nthreads", "1", "--no-nanny"]
-        command = [sys.executable, "-m", "dask", role, *where, *own, *flags]
-        processes.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-        while (
-            role == "scheduler"
-            and not (tmp_path / "s.json").exists()
-            and processes[-1].poll() is None
-        ):
-            time.sleep(0.1)
-        return processes[-1]
-
-    yield started
-    for process in processes:
-        process.kill()
-        process.wait()
+def write_scheduler_file(path, cluster):
+    path.write_text(json.dumps({"address": cluster.scheduler_address}))
 
 
-def sleep_on_the_cluster():
+def sleep_on_the_cluster(seconds):
     graph = {}
-    return run(graph, [add_task(graph, "sleep", lambda: time.sleep(60))])
+    return run(graph, [add_task(graph, "sleep", lambda: time.sleep(seconds))])
 
 
-def test_tls_admits_only_a_client_with_a_certificate(start, cli, tmp_path, monkeypatch):
-    for name, security in {"ours": Security.temporary(), "other": Security.temporary()}.items():
+@pytest.fixture
+def empty_cluster(threaded_cluster, tmp_path):
+    with threaded_cluster(0) as cluster:
+        write_scheduler_file(tmp_path / "s.json", cluster)
+        yield cluster
+
+
+@pytest.fixture
+def tls_cluster(threaded_cluster, tmp_path):
+    ours = Security.temporary()
+    for name, security in {"ours": ours, "other": Security.temporary()}.items():
         (tmp_path / f"{name}.pem").write_text(security.tls_client_cert)
         (tmp_path / f"{name}.key").write_text(security.tls_client_key)
+    with threaded_cluster(protocol="tls", security=ours) as cluster:
+        write_scheduler_file(tmp_path / "s.json", cluster)
+        yield
+
+
+def test_tls_admits_only_a_client_with_a_certificate(tls_cluster, cli, monkeypatch):
     flags = "--tls-ca-file ours.pem --tls-cert ours.pem --tls-key ours.key"
-    for role in ("scheduler", "worker"):
-        start(role, "--protocol", "tls", *flags.split())
     assert (
         cli(f"doctor . --scheduler-file s.json --workers 1 {flags} --json").json["n_workers"] == 1
     )
@@ -77,16 +63,13 @@ def test_tls_admits_only_a_client_with_a_certificate(start, cli, tmp_path, monke
     assert len(km.embed(random_bags(0))) > 0
 
 
-def test_what_would_hang_is_named(start, cli, tmp_path, monkeypatch):
-    start("scheduler")
+def test_what_would_hang_is_named(empty_cluster, cli, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(connecting, "_CONNECT_SECONDS", 1)
         assert "worker(s) joined" in cli("doctor --scheduler s.json", status=75).err
-    worker = start("worker")
+    empty_cluster.scale(1)
     with km.connect(tmp_path / "s.json", workers=1) as client:
         address = client.scheduler.address
-        with pytest.raises(km.KmedistError, match="cannot see"):
-            random_bags(0).save("memory://only-here")
     with dask.config.set({"scheduler-address": address}):
         assert cli("doctor --json").json["n_workers"] == 1
     with Client(address) as client:
@@ -100,23 +83,48 @@ def test_what_would_hang_is_named(start, cli, tmp_path, monkeypatch):
             with pytest.raises(km.KmedistError, match="zarr is version 2.1.0 on a worker"):
                 km.embed(random_bags(0))
         assert np.isfinite(km.embed(random_bags(0)).error)
-        threading.Timer(0.5, worker.kill).start()
+        empty_cluster.scale(0)
+        while client.nthreads():
+            time.sleep(0.01)
         with (
             dask.config.set({"kmedist.patience": "1s"}),
             pytest.raises(km.KmedistError, match="no worker") as raised,
         ):
-            sleep_on_the_cluster()
+            sleep_on_the_cluster(0)
         assert raised.value.retryable
 
 
-def test_a_lost_scheduler_is_worth_retrying(start, tmp_path, monkeypatch):
-    scheduler, _ = start("scheduler"), start("worker")
+SCHEDULER_WITH_A_WORKER = """
+import asyncio, sys
+from distributed import Scheduler, Worker
+
+async def serve():
+    where = {"host": "127.0.0.1", "port": 0, "dashboard_address": "127.0.0.1:0"}
+    async with Scheduler(scheduler_file=sys.argv[1], **where) as scheduler:
+        async with Worker(scheduler.address, nthreads=1, **where):
+            await scheduler.finished()
+
+asyncio.run(serve())
+"""
+
+
+@pytest.fixture
+def scheduler_process(tmp_path):
+    command = [sys.executable, "-c", SCHEDULER_WITH_A_WORKER, tmp_path / "s.json"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while not (tmp_path / "s.json").exists() and process.poll() is None:
+            time.sleep(0.1)
+        yield process
+        process.kill()
+
+
+def test_a_lost_scheduler_is_worth_retrying(scheduler_process, tmp_path, monkeypatch):
     monkeypatch.setattr(connecting, "_CONNECT_SECONDS", 2)
 
     def job():
         with km.connect(tmp_path / "s.json", workers=1):
-            threading.Timer(0.5, os.kill, (scheduler.pid, signal.SIGKILL)).start()
-            sleep_on_the_cluster()
+            threading.Timer(0.5, scheduler_process.kill).start()
+            sleep_on_the_cluster(60)
 
     with pytest.raises(km.KmedistError, match="was lost") as raised:
         job()

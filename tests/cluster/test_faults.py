@@ -2,8 +2,8 @@ import time
 
 import dask
 import pytest
+from distributed import Client
 
-import kmedist as km
 from kmedist.cluster.execution import run_in_waves
 from kmedist.cluster.graphs import add_task, unique_name
 from kmedist.errors import DataError
@@ -11,12 +11,17 @@ from kmedist.store.writer import StoreWriter
 from tests.reference import random_bags
 
 
-@pytest.mark.parametrize(
-    "place",
-    [lambda: dask.config.set(num_workers=2), lambda: km.connect(workers=2)],
-    ids=["threads", "cluster"],
-)
-def test_a_slow_write_cannot_outlast_its_failed_job(tmp_path, place):
+@pytest.fixture(params=["threads", "cluster"])
+def two_threads(request, threaded_cluster):
+    if request.param == "threads":
+        with dask.config.set(num_workers=2):
+            yield
+    else:
+        with threaded_cluster(2) as cluster, Client(cluster):
+            yield
+
+
+def test_a_slow_write_cannot_outlast_its_failed_job(tmp_path, two_threads):
     store, started, ended = tmp_path / "store.zarr", tmp_path / "started", tmp_path / "ended"
 
     def write_slowly(file):
@@ -38,9 +43,8 @@ def test_a_slow_write_cannot_outlast_its_failed_job(tmp_path, place):
             slow = add_task(graph, (name, 0), write_slowly, file=writer.checkpoints / "chunk")
             run_in_waves(graph, [slow, add_task(graph, (name, 1), fail)], "Writing")
 
-    with place():
-        with pytest.raises(DataError, match="bad input"):
-            job()
-        assert ended.exists()
-        assert not store.exists()
-        random_bags(0).save(store)
+    with pytest.raises(DataError, match="bad input"):
+        job()
+    assert ended.exists()
+    assert not store.exists()
+    random_bags(0).save(store)
