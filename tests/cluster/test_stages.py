@@ -30,11 +30,14 @@ def test_a_dry_run_stops_at_the_first_long_stage_and_tries_a_few_of_its_terms():
 
 
 def test_warnings_are_withheld_in_a_jobs_tasks_but_not_in_other_threads():
-    with pytest.warns(KmedistWarning) as shown, withholding_warnings() as withheld:
+    def job():
         run_jobs([lambda: warn("in-task", "From a task.")], None)
         thread = threading.Thread(target=warn, args=("elsewhere", "From another thread."))
         thread.start()
         thread.join()
+
+    with pytest.warns(KmedistWarning) as shown, withholding_warnings() as withheld:
+        job()
     assert [warning.code for warning in withheld] == ["in-task"]
     assert [warning.message.code for warning in shown] == ["elsewhere"]
     assert context.current() == context.RunContext()

@@ -1,4 +1,4 @@
-"""A passing fault at any step is retryable and keeps finished work. A lasting one is the user's to mend."""
+"""A passing fault at any step is retryable and keeps finished work. A lasting one is not."""
 
 import errno
 import gzip
