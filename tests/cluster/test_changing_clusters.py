@@ -23,7 +23,7 @@ def test_what_the_cluster_held_is_rebuilt_after_a_restart(threaded_cluster):
         )
         embeddings = km.embed(bags, features=km.RandomFeatures(16))
         gram = km.gram(embeddings)
-        reordered = bags.with_columns(bags.columns[::-1], 2)
+        reordered = bags.reordered([1, 0])
         squashed = km.squash_bags(bags, 5)
 
         def values():

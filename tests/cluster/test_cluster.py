@@ -1,7 +1,9 @@
+import functools
 import os
 import signal
 import socket
 
+import cloudpickle
 import numpy as np
 import psutil
 import pytest
@@ -64,22 +66,35 @@ def test_errors_in_workers_keep_their_message(cluster):
         )
 
 
+@pytest.fixture(scope="module")
+def fitted(cluster, many_bags):
+    """Gives a model of the many bags, its score, and the size of each answer to the client."""
+
+    @functools.cache
+    def fit(level2):
+        received = []
+        gather = Client.gather
+
+        def measuring(*args, **options):
+            result = gather(*args, **options)
+            received.append(len(cloudpickle.dumps(result)))
+            return result
+
+        second = km.RandomFeatures(128) if level2 else "auto"
+        model = km.SMMClassifier(
+            features=km.RandomFeatures(128), level2=level2, level2_features=second, C=1
+        )
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Client, "gather", measuring)
+            return model, model.fit(many_bags).score(many_bags), received
+
+    return fit
+
+
 @pytest.mark.parametrize("level2", [None, "rbf"])
-def test_the_matrix_never_reaches_the_client(cluster, many_bags, level2, monkeypatch):
-    import cloudpickle
-
-    received, gather = [], Client.gather
-
-    def measuring(*args, **options):
-        received.append(len(cloudpickle.dumps(result := gather(*args, **options))))
-        return result
-
-    monkeypatch.setattr(Client, "gather", measuring)
-    second = km.RandomFeatures(128) if level2 else "auto"
-    model = km.SMMClassifier(
-        features=km.RandomFeatures(128), level2=level2, level2_features=second, C=1
-    )
-    assert model.fit(many_bags).score(many_bags) > 0.82
+def test_the_matrix_never_reaches_the_client(fitted, level2):
+    _, score, received = fitted(level2)
+    assert score > 0.82
     assert len(received) > 10
     assert max(received) < 40_000 * 128 * 4 / 20
 
@@ -92,15 +107,19 @@ def test_a_large_job_goes_in_waves(small_chunks, monkeypatch, tmp_path):
         "run",
         lambda graph, keys, *a, **k: sizes.append(len(keys)) or run(graph, keys, *a, **k),
     )
-    stored = km.embed(bags, features="random", store=tmp_path / "out")
+    stored = km.embed(bags, features=km.RandomFeatures(256), store=tmp_path / "out")
     assert sizes.count(5) > 3
-    assert_close(stored.values.compute(), km.embed(bags, features="random").values.compute())
+    assert_close(
+        stored.values.compute(), km.embed(bags, features=km.RandomFeatures(256)).values.compute()
+    )
 
 
 # This comes last, so that no other test waits for the new worker to load its libraries.
-def test_a_fit_survives_the_loss_of_a_worker(cluster, many_bags, monkeypatch):
-    model = km.SMMClassifier(features=km.RandomFeatures(128), level2=None, C=1)
-    expected, rounds, ask = model.fit(many_bags).objective_, [], BlockMatrix.ask
+def test_a_fit_survives_the_loss_of_a_worker(cluster, fitted, many_bags, monkeypatch):
+    model, _, _ = fitted(None)
+    expected = model.objective_
+    rounds = []
+    ask = BlockMatrix.ask
 
     def killing(matrix, questions):
         rounds.append(None)

@@ -1,6 +1,7 @@
-"""A small store of every kind, from generated data. `python -m tests.store.making_examples` archives them.
+"""A small store of every kind, from generated data.
 
-An archive is made once for each format, and never again: it stands for what users have stored.
+`python -m tests.store.making_examples` archives them. An archive is made once for each format, and
+never again: it stands for what users have stored.
 """
 
 import json
@@ -82,7 +83,7 @@ def write_stores():
 
 
 def rows(d, n=12):
-    """The same on every machine, and in every version of NumPy. The first column has three values."""
+    """The same on every machine and with every NumPy. The first column has three values."""
     return np.c_[np.arange(n) % 3, np.sin(np.arange(n * (d - 1))).reshape(n, -1)]
 
 
@@ -90,7 +91,10 @@ def observed(name):
     """What a user sees of a store in the current folder."""
     thing, bags = km.load(name), km.load("bags")
     if not hasattr(thing, "fit"):
-        wanted = "ids labels groups bag_weights columns samples offsets weights means covariances values self_kernels"
+        wanted = (
+            "ids labels groups bag_weights columns samples offsets weights means covariances "
+            "values self_kernels"
+        )
         wanted += " points indices strata" * isinstance(thing, km.Coreset)
         found = {key: getattr(thing, key, None) for key in wanted.split()}
         found |= dict(getattr(thing, "kept", {})) | dict(getattr(thing, "meta", {}))
