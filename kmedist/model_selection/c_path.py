@@ -1,4 +1,4 @@
-"""Cross-validation along a rising path of C, on the training bags alone."""
+"""Choosing C by cross-validation along a rising path of values, on the training bags alone."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,44 +6,60 @@ from dataclasses import dataclass
 import numpy as np
 
 from kmedist.cluster import progress
-from kmedist.model_selection.splits import assign_folds
-from kmedist.solvers.problem import Solution
+from kmedist.model_selection.splits import Split
+from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.trainers import Trainer
 from kmedist.tasks.targets import Targets
 
-_FOLDS = 5
-_STEP = 10**0.5
+# An estimator's C: "auto", a number, or a number for each output.
+CLike = str | float | Sequence[float] | np.ndarray
 
-Split = tuple[np.ndarray, np.ndarray]
+# Each C on the path is this many times the last.
+_RATIO = 10**0.5
+# A loss within this factor of the least ties with it.
+_NEAR_TIE = 1.002
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
-    """One place on the path, in standard units: ``c`` for each machine, and the rest for each split and machine."""
+class PathStep:
+    """The machines of every split at one C, in standard units."""
 
+    # One for each machine.
     c: np.ndarray
+    # These three are indexed by split and then by machine. The losses are the test bags' totals.
     solutions: list[list[Solution]]
     losses: np.ndarray
-    masses: np.ndarray
+    test_weights: np.ndarray
     # No bag is at its full cost, so a larger C would change nothing.
     is_separated: bool
 
     def scores(self, split: int) -> np.ndarray:
+        """Every bag's scores from one split's machines, as (bags, machines)."""
         return np.stack([solution.scores for solution in self.solutions[split]], axis=1)
 
 
 @dataclass(frozen=True, eq=False)
 class ChosenC:
-    """``scores`` are those of the bags in ``held_out``, from machines that did not see them."""
+    """Each machine's C in standard units, and what was learned while choosing it."""
 
     c: np.ndarray
+    # The positions of the bags that were held out, and their scores from machines without them.
     held_out: np.ndarray
     scores: np.ndarray
+    # Solutions from which the final fit can start.
     starts: list[Solution] | None = None
+
+    @classmethod
+    def untested(cls, c: np.ndarray) -> "ChosenC":
+        """A C for which no bag was held out."""
+        return cls(c, np.empty(0, np.int64), np.empty((0, len(c))))
 
 
 class CPath:
-    """``splits`` are masks of the bags to train and to test on. With ``rebalance``, the targets reweigh each fold."""
+    """Fits every split's machines at rising values of C, each starting from the last.
+
+    With ``rebalance``, the targets reweigh the training bags of each split.
+    """
 
     def __init__(
         self,
@@ -53,103 +69,111 @@ class CPath:
         splits: Sequence[Split],
         rebalance: bool = False,
     ) -> None:
+        self._trainer = trainer
+        self._targets = targets
+        self._weights = weights
+        self._splits = splits
         self._rebalance = rebalance
-        self._trainer, self._targets, self._weights, self._splits = (
-            trainer,
-            targets,
-            weights,
-            splits,
-        )
 
     def unit(self) -> np.ndarray:
-        """At this C, one bag of average weight can move its own score by about 1."""
-        problems, variance = (
-            self._targets.problems(self._weights),
-            self._trainer.variance(self._weights),
-        )
-        return np.full(
-            len(problems), len(self._weights) / problems[0].costs.sum() / (variance or 1.0)
-        )
+        """The C at which one bag of average weight can move its own score by about 1."""
+        problems = self._targets.problems(self._weights)
+        variance = self._trainer.variance(self._weights) or 1.0
+        return np.full(len(problems), len(self._weights) / problems[0].costs.sum() / variance)
 
-    def through(self, values: Sequence[np.ndarray]) -> Iterator[Step]:
-        weigh = self._targets.rebalanced if self._rebalance else np.multiply
-        trains = [self._targets.problems(weigh(self._weights, train)) for train, _ in self._splits]
+    def _training_problems(self, train: np.ndarray) -> list[Problem]:
+        if self._rebalance:
+            return self._targets.problems(self._targets.rebalanced(self._weights, train))
+        return self._targets.problems(self._weights * train)
+
+    def through(self, values: Sequence[np.ndarray]) -> Iterator[PathStep]:
+        """A step for each of these values, which have a C for each machine."""
+        trains = [self._training_problems(train) for train, _ in self._splits]
         tests = [self._targets.problems(self._weights * test) for _, test in self._splits]
-        masses, starts = np.array([[test.costs.sum() for test in own] for own in tests]), None
+        test_weights = np.array([[problem.costs.sum() for problem in test] for test in tests])
+        solutions = None
         for c in values:
             problems = [
-                problem.times(each) for own in trains for problem, each in zip(own, c, strict=True)
+                problem.times(machine_c)
+                for train in trains
+                for problem, machine_c in zip(train, c, strict=True)
             ]
-            starts = self._trainer.explore(problems, starts)
-            solutions = [starts[top : top + len(c)] for top in range(0, len(starts), len(c))]
-            losses = [
-                [test.total_loss(solution.scores) for test, solution in zip(*pair, strict=True)]
-                for pair in zip(tests, solutions, strict=True)
-            ]
-            is_separated = all(
-                problem.loss.is_hinge and (solution.duals <= 0.9 * problem.costs).all()
-                for solution, problem in zip(starts, problems, strict=True)
-            )
-            yield Step(c, solutions, np.array(losses), masses, is_separated)
+            solutions = self._trainer.explore(problems, solutions)
+            by_split = [solutions[i : i + len(c)] for i in range(0, len(solutions), len(c))]
+            losses = np.array(list(map(_total_losses, tests, by_split)))
+            is_separated = all(map(_is_separated, problems, solutions))
+            yield PathStep(c, by_split, losses, test_weights, is_separated)
 
-    def climb(self) -> Iterator[Step]:
-        """Upwards from a small C, until the held-out loss stops falling."""
-        unit, losses = self.unit(), []
-        lowest = min(-2, round(2 * np.log10(30 / len(self._weights))))
-        for step in self.through([unit * _STEP**power for power in range(lowest, 9)]):
+    def climb(self) -> Iterator[PathStep]:
+        """Steps upwards from a small C, until the held-out loss stops falling."""
+        unit = self.unit()
+        lowest_power = min(-2, round(2 * np.log10(30 / len(self._weights))))
+        losses = []
+        for step in self.through([unit * _RATIO**power for power in range(lowest_power, 9)]):
             yield step
-            losses.append(self._pooled(step))
-            if step.is_separated or _is_past_best(
-                np.array(losses), patient=step.c[0] < 30 * unit[0]
-            ):
+            losses.append(self._pooled_losses(step))
+            is_c_small = step.c[0] < 30 * unit[0]
+            if step.is_separated or _is_past_best(np.array(losses), is_c_small):
                 return
 
-    def _pooled(self, step: Step) -> np.ndarray:
+    def _pooled_losses(self, step: PathStep) -> np.ndarray:
+        """The held-out loss by which each machine's C is chosen: its own, or else that of all."""
         losses = step.losses.sum(axis=0)
         return np.full(len(losses), losses.sum()) if self._targets.shares_c else losses
 
-    def choose(self, given: np.ndarray | None) -> ChosenC:
-        """The C with the least loss on held-out bags. Accuracy is too coarse to choose by on few bags."""
+    def choose(self, fixed_c: np.ndarray | None) -> ChosenC:
+        """The C with the least loss on held-out bags, unless it is fixed; and their scores at it.
+
+        Accuracy would be too coarse to choose by on few bags.
+        """
         if not self._splits:
-            c = 10 * self.unit() if given is None else given
-            return ChosenC(c, np.empty(0, np.int64), np.empty((0, len(c))))
-        held_out, tried = np.concatenate([np.flatnonzero(test) for _, test in self._splits]), []
-        with progress.stage("Choosing C" if given is None else "Calibrating") as advance:
-            for step in self.climb() if given is None else self.through([given]):
-                scores = np.concatenate(
-                    [step.scores(i)[test] for i, (_, test) in enumerate(self._splits)]
-                )
-                tried.append((self._pooled(step), step.c, scores))
+            return ChosenC.untested(10 * self.unit() if fixed_c is None else fixed_c)
+        tests = [test for _, test in self._splits]
+        values = []
+        losses = []
+        scores = []
+        with progress.stage("Choosing C" if fixed_c is None else "Calibrating") as advance:
+            steps = self.climb() if fixed_c is None else self.through([fixed_c])
+            for step in steps:
+                values.append(step.c)
+                losses.append(self._pooled_losses(step))
+                scores.append(np.concatenate([step.scores(i)[t] for i, t in enumerate(tests)]))
                 advance()
-        losses, values, scores = map(np.array, zip(*tried, strict=True))
-        # Among near ties, the smoother machine.
-        best, machines = (
-            np.argmax(losses <= 1.002 * losses.min(axis=0), axis=0),
-            np.arange(losses.shape[1]),
+        # Among near ties, the first step has the smoothest machine.
+        best = np.argmax(np.array(losses) <= _NEAR_TIE * np.min(losses, axis=0), axis=0)
+        machines = np.arange(len(best))
+        return ChosenC(
+            c=np.array(values)[best, machines],
+            held_out=np.concatenate([np.flatnonzero(test) for test in tests]),
+            scores=np.array(scores)[best, :, machines].T,
+            starts=None if fixed_c is None else step.solutions[0],
         )
-        starts = None if given is None else step.solutions[0]
-        return ChosenC(values[best, machines], held_out, scores[best, :, machines].T, starts)
 
 
-def _is_past_best(losses: np.ndarray, patient: bool) -> bool:
-    """While C is small a flat loss proves nothing: a faint signal may not have taken hold yet."""
+def reported_c(targets: Targets, c: np.ndarray) -> float | list[float]:
+    """The machines' C, from standard units, as a user would pass it."""
+    values = (c * targets.units.cost).tolist()
+    return values[0] if targets.shares_c or len(values) == 1 else values
+
+
+def _total_losses(problems: list[Problem], solutions: list[Solution]) -> list[float]:
+    return [
+        problem.total_loss(solution.scores)
+        for problem, solution in zip(problems, solutions, strict=True)
+    ]
+
+
+def _is_separated(problem: Problem, solution: Solution) -> bool:
+    """Whether every dual of a hinge problem is well below its bound, which is its cost."""
+    return problem.loss.is_hinge and bool((solution.duals <= 0.9 * problem.costs).all())
+
+
+def _is_past_best(losses: np.ndarray, is_c_small: bool) -> bool:
+    """Whether the last two steps improved on the earlier ones for no machine.
+
+    While C is small the loss must clearly rise, as a faint signal may not have taken hold yet.
+    """
     if len(losses) <= 2:
         return False
-    return bool(
-        (losses[-2:].min(axis=0) > losses[:-2].min(axis=0) * (1.05 if patient else 0.998)).all()
-    )
-
-
-def inner_splits(targets: Targets, groups: np.ndarray | None, seed: int) -> list[Split]:
-    folds, splits = assign_folds(targets.strata, groups, _FOLDS, seed), list[Split]()
-    for fold in range(_FOLDS):
-        # A class with one bag or group stays in training, so that the other classes can still be tested.
-        kept = targets.indispensable(folds == fold)
-        if groups is not None:
-            kept = np.isin(groups, groups[kept])
-        test = (folds == fold) & ~kept
-        if targets.can_split(~test, test):
-            splits.append((~test, test))
-            if targets.is_enough(np.any([tested for _, tested in splits], axis=0)):
-                break
-    return splits
+    factor = 1.05 if is_c_small else 0.998
+    return bool((losses[-2:].min(axis=0) > losses[:-2].min(axis=0) * factor).all())

@@ -1,47 +1,51 @@
-"""Cross-validation by bag, beside baselines."""
+"""Scoring a model on bags that it did not see, beside baselines."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
 from kmedist.cluster import progress
-from kmedist.data import Collection, Distributions
-from kmedist.data.table import Table
-from kmedist.errors import (
-    DataError,
-    KmedistWarning,
-    OptionError,
-    check_choice,
-    check_integer,
-    check_seed,
-    listing,
-    withholding_warnings,
-)
-from kmedist.model_selection.confounders import warn_of_parted_replicates, warn_of_telling_sizes
+from kmedist.data import Collection
+from kmedist.errors import KmedistWarning, withholding_warnings
 from kmedist.model_selection.splits import assign_folds
-from kmedist.models.baselines import BASELINES, Augmented, bag_means, point_machine
-from kmedist.models.context import DomainContext
-from kmedist.models.ranker import as_levels
-from kmedist.tasks.metrics import SCORERS, Metrics, Scorer
-from kmedist.tasks.predictions import Outputs, final_model, label_columns, outputs_of
-from kmedist.tasks.targets import drop_zero_weights, with_targets
+from kmedist.tasks import Task, task_of
+from kmedist.tasks.base import Metrics, Scorer, fold_masks
+from kmedist.tasks.outputs import Outputs, final_model, label_columns, outputs_of
+from kmedist.tasks.targets import Label, drop_zero_weights, with_targets
+from kmedist.typing import DataLike
 
-_TASKS = {"classifier": "classification", "regressor": "regression", "outlier_detector": "anomaly"}
+# The number of a split, a model fitted on its training bags, and all the bags as it reads them.
+SplitFit = tuple[int, BaseEstimator, DataLike]
+
+_DEFAULT_FOLDS = 5
+
+
+class CrossFitter(Protocol):
+    """Something that fits a model on each of several subsets of the same bags."""
+
+    def _cross_fit(
+        self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
+    ) -> Iterator[SplitFit]:
+        """Fit on each array of rows. A later model for a split replaces an earlier one.
+
+        ``advance`` is called as many times as there are splits.
+        """
 
 
 @dataclass(frozen=True, eq=False)
 class CVDetails:
-    """What plots and reports need besides. ``model`` did not see the bags in the last fold of the last repeat."""
+    """What plots and reports need to know of a cross-validation, besides its public result."""
 
-    data: Any
-    model: Any
+    data: Collection
+    # This did not see the bags in the last fold of the last repeat.
+    model: BaseEstimator
+    # The table of predictions of each baseline that looks at the points.
     rivals: dict[str, pd.DataFrame]
     is_tuned: bool = False
     call: str = ""
@@ -50,15 +54,15 @@ class CVDetails:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CVResult:
-    """A model that was fitted beforehand has one fold."""
+    """Held-out predictions and their metrics. A model that was fitted beforehand has one fold."""
 
     task: str
     n_bags: int
     n_samples: int
     n_folds: int
     n_repeats: int
-    classes: list[Any] | None
-    positive: Any
+    classes: list[Label] | None
+    positive: Label | None
     metrics: Metrics
     baselines: dict[str, Metrics]
     predictions: pd.DataFrame
@@ -66,12 +70,12 @@ class CVResult:
 
     @property
     def _heading(self) -> str:
-        repeats = f", {self.n_repeats} times," * (self.n_repeats > 1)
-        method = (
-            f"{self.n_folds}-fold cross-validation{repeats}"
-            if self.n_folds > 1
-            else "a fitted model"
-        )
+        if self.n_folds == 1:
+            method = "a fitted model"
+        elif self.n_repeats == 1:
+            method = f"{self.n_folds}-fold cross-validation"
+        else:
+            method = f"{self.n_folds}-fold cross-validation, {self.n_repeats} times,"
         return f"{self.task.capitalize()}: {method} on {self.n_bags:,} bags"
 
     @property
@@ -85,212 +89,156 @@ class CVResult:
         return f"<b>{self._heading}</b>{self._table.to_html(na_rep='-')}"
 
 
-def cross_validate(
-    estimator: Any,
-    data: Any,
-    y: Any,
-    groups: Any,
-    folds: int,
-    repeats: int,
-    baselines: Sequence[str] | None,
-    positive: Any,
-    random_state: Any,
-) -> CVResult:
-    task, seed, given = _task_of(estimator), check_seed(random_state), data
-    context = next(
-        (step for _, step in getattr(estimator, "steps", ()) if isinstance(step, DomainContext)),
-        None,
-    )
-    if context is not None and not isinstance(data, Table):
-        (data, _), own = context._separated(data)
-        groups = own if groups is None else groups
-    whole: Any = with_targets(data, as_levels(y) if task == "ranking" else y, None, groups)
-    data = drop_zero_weights(whole)
-    judge, names = SCORERS[task](data, positive), _baseline_names(baselines, data)
-    wanted = check_integer("folds", folds, 2)
-    assigned = [
-        judge.folds(wanted, seed + repeat) for repeat in range(check_integer("repeats", repeats))
-    ]
-    warn_of_parted_replicates(data)
-    warn_of_telling_sizes(data, judge.labels, judge.classes is not None)
-    if hasattr(estimator, "_cross_fit"):
-        found, last = _cross_predict(estimator._cross_fit, data, assigned, "Cross-validating")
-    else:
-        # Any other estimator gets a plain table as it was given.
-        is_table = not isinstance(given, Collection) and data.sizes.max() == 1
-        inputs = (
-            (np.asarray(given) if isinstance(given, Table) and not context else given)
-            if is_table
-            else whole
-        )
-        inputs = _safe_indexing(inputs, np.flatnonzero(whole.bag_weights))
-        found, last = _cross_predict(
-            partial(_fit_each, estimator, inputs, judge), data, assigned, "Cross-validating"
-        )
-    rivals, machine = {}, point_machine(estimator, task, seed)
-    for name in names:
-        rival, bags = (
-            (machine, bag_means(data))
-            if name == "svm_on_means"
-            else (Augmented(machine, seed), data)
-        )
-        rivals[name] = _cross_predict(rival._cross_fit, bags, assigned, "Baseline")[0]
-    findings = _findings(task, judge, last, found, rivals, assigned, assigned)
-    return replace(
-        findings, _record=replace(findings._record, is_tuned=hasattr(estimator, "param_grid"))
-    )
+def cross_predict(
+    fitter: CrossFitter, data: Collection, repeats: list[np.ndarray], stage_label: str
+) -> tuple[list[Outputs], BaseEstimator]:
+    """Each bag's outputs from the model that did not see it, and the model of the last split.
+
+    ``repeats`` has each bag's fold in each repeat, and the outputs are listed likewise.
+    """
+    tests = [(repeat, test) for repeat, folds in enumerate(repeats) for test in fold_masks(folds)]
+    trains = [np.flatnonzero(~test) for _, test in tests]
+    held_out: list[Outputs] = [{} for _ in repeats]
+    with progress.stage(stage_label, len(tests)) as advance, progress.listening(None):
+        for split, model, inputs in fitter._cross_fit(data, trains, advance):
+            repeat, test = tests[split]
+            if split == len(tests) - 1:
+                last_model = model
+            # Too few bags for intervals are no fault here: their coverage is then not reported.
+            with withholding_warnings():
+                outputs = outputs_of(model, _safe_indexing(inputs, np.flatnonzero(test)))
+            _fill_rows(held_out[repeat], test, outputs)
+    return held_out, last_model
+
+
+def _fill_rows(all_outputs: Outputs, rows: np.ndarray, outputs: Outputs) -> None:
+    """Write the outputs for a mask of the bags into those for all the bags."""
+    for name, values in outputs.items():
+        if name not in all_outputs:
+            # Another fold may predict longer text.
+            dtype = object if values.dtype.kind == "U" else values.dtype
+            all_outputs[name] = np.empty((len(rows), *values.shape[1:]), dtype)
+        all_outputs[name][rows] = values
+
+
+class ForeignFitter:
+    """Cross-fits any scikit-learn estimator or pipeline, by fitting a clone on each split.
+
+    ``inputs`` are the scorer's bags in the form that the estimator takes.
+    """
+
+    def __init__(self, estimator: BaseEstimator, inputs: DataLike, scorer: Scorer) -> None:
+        self._estimator = estimator
+        self._inputs = inputs
+        self._scorer = scorer
+
+    def _cross_fit(
+        self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
+    ) -> Iterator[SplitFit]:
+        for split, rows in enumerate(trains):
+            groups = None if data.groups is None else data.groups[rows]
+            yield split, self._fit(rows, groups), self._inputs
+            advance()
+
+    def _fit(self, rows: np.ndarray, groups: np.ndarray | None) -> BaseEstimator:
+        """A clone, fitted on some rows. Its last step is told their weights and groups."""
+        scorer = self._scorer
+        model = clone(self._estimator)
+        last_step = model
+        prefix = ""
+        if hasattr(model, "steps"):
+            last_step = model[-1]
+            prefix = f"{model.steps[-1][0]}__"
+        arguments = {}
+        if np.ptp(scorer.weights) and has_fit_parameter(last_step, "sample_weight"):
+            arguments[f"{prefix}sample_weight"] = scorer.weights[rows]
+        if groups is not None:
+            cv = getattr(last_step, "cv", ())
+            if has_fit_parameter(last_step, "groups") or hasattr(cv, "split"):
+                arguments[f"{prefix}groups"] = groups
+            elif cv is None or isinstance(cv, int):
+                # The folds that it would draw for itself would divide the groups.
+                folds = assign_folds(scorer.strata[rows], groups, cv or _DEFAULT_FOLDS, 0)
+                tests = [test for test in fold_masks(folds) if test.any()]
+                last_step.set_params(
+                    cv=[(np.flatnonzero(~test), np.flatnonzero(test)) for test in tests]
+                )
+        return model.fit(_safe_indexing(self._inputs, rows), scorer.labels[rows], **arguments)
 
 
 def score_fitted(
-    model: Any, data: Collection, positive: Any, rivals: dict[str, Outputs]
+    model: BaseEstimator, data: Collection, positive: Label | None, rivals: dict[str, Outputs]
 ) -> CVResult:
-    """On labelled bags. ``rivals`` are baselines' outputs for the same bags."""
-    given, model = model, final_model(model)
+    """Score a fitted SMM on labelled bags. ``rivals`` are baselines' outputs for the same bags."""
+    machine = final_model(model)
+    task = task_of(machine)
     data = drop_zero_weights(with_targets(data, None, None, None))
-    if model.task == "regression":
-        data = with_targets(data, model._responses(data), None, None)
-        data.label_names = model.outputs_.tolist()
-    judge = SCORERS[model.task](data, positive)
-    if model.task == "classification" and judge.classes != model.classes_.tolist():
-        raise DataError(
-            f"The model has the classes {listing(model.classes_)}, and these bags have {listing(judge.classes or ())}. "
-            "To be scored, they need the same ones."
-        )
+    scorer = task.scorer_for(machine, data, positive)
     with withholding_warnings():
-        found, inner = (
-            outputs_of(model, data),
-            assign_folds(judge.strata, None, min(5, len(data)), 0),
-        )
-    learned = {name: [outputs] for name, outputs in rivals.items()}
-    return _findings(
-        model.task, judge, given, [found], learned, [np.zeros(len(data), np.int64)], [inner]
+        outputs = outputs_of(machine, scorer.data)
+    # The trivial baseline has no training bags, so it learns from folds of these.
+    trivial_folds = assign_folds(scorer.strata, None, min(_DEFAULT_FOLDS, len(data)), 0)
+    return summarise(
+        task,
+        scorer,
+        model,
+        outputs=[outputs],
+        rivals={name: [rival_outputs] for name, rival_outputs in rivals.items()},
+        repeats=[np.zeros(len(data), np.int64)],
+        trivial_repeats=[trivial_folds],
     )
 
 
-def _findings(
-    task: str,
-    judge: Scorer,
-    model: Any,
-    found: list[Outputs],
+def summarise(
+    task: Task,
+    scorer: Scorer,
+    model: BaseEstimator,
+    *,
+    outputs: list[Outputs],
     rivals: dict[str, list[Outputs]],
-    assigned: list[np.ndarray],
-    trivial_folds: list[np.ndarray],
+    repeats: list[np.ndarray],
+    trivial_repeats: list[np.ndarray],
 ) -> CVResult:
-    baselines = rivals | {judge.trivial_name: [judge.trivial(each) for each in trivial_folds]}
+    """The metrics and tables of a model's and its rivals' outputs, with the trivial baseline's.
+
+    Each list has an entry for each repeat. Those of the last two give each bag's fold.
+    """
+    trivial_outputs = [scorer.trivial_outputs(folds) for folds in trivial_repeats]
+    baselines = rivals | {scorer.trivial_name: trivial_outputs}
     return CVResult(
-        task,
-        len(judge.data),
-        int(judge.data.sizes.sum()),
-        int(assigned[0].max()) + 1,
-        len(assigned),
-        judge.classes,
-        judge.positive,
-        _mean_metrics(judge, found, assigned),
-        {name: _mean_metrics(judge, outputs, assigned) for name, outputs in baselines.items()},
-        _table(judge, found, assigned),
-        CVDetails(
-            judge.data,
+        task=task.name,
+        n_bags=len(scorer.data),
+        n_samples=int(scorer.data.sizes.sum()),
+        n_folds=int(repeats[0].max()) + 1,
+        n_repeats=len(repeats),
+        classes=scorer.classes,
+        positive=scorer.positive,
+        metrics=_mean_metrics(scorer, outputs, repeats),
+        baselines={name: _mean_metrics(scorer, baselines[name], repeats) for name in baselines},
+        predictions=_prediction_table(scorer, outputs, repeats),
+        _record=CVDetails(
+            scorer.data,
             model,
-            {name: _table(judge, outputs, assigned) for name, outputs in rivals.items()},
+            {name: _prediction_table(scorer, rivals[name], repeats) for name in rivals},
         ),
     )
 
 
-def _task_of(estimator: Any) -> str:
-    is_estimator = hasattr(estimator, "__sklearn_tags__") and not isinstance(estimator, type)
-    last = getattr(estimator, "_final_estimator", estimator)
-    if is_estimator and (
-        task := getattr(last, "task", None) or _TASKS.get(get_tags(estimator).estimator_type)
-    ):
-        return task
-    raise OptionError(
-        f"evaluate takes a classifier such as SMMClassifier(), or another predictor, not {estimator!r}."
-    )
+def _mean_metrics(scorer: Scorer, outputs: list[Outputs], repeats: list[np.ndarray]) -> Metrics:
+    """Each metric's mean over the repeats in which it is defined."""
+    means = pd.DataFrame(map(scorer.metrics, outputs, repeats), dtype=float).mean()
+    return {str(name): None if np.isnan(mean) else float(mean) for name, mean in means.items()}
 
 
-def _baseline_names(given: Sequence[str] | None, data: Collection) -> list[str]:
-    has_points = isinstance(data, Distributions)
-    names = list(
-        BASELINES[:has_points] if given is None else [given] if isinstance(given, str) else given
-    )
-    for name in names:
-        check_choice("A baseline", name, BASELINES)
-    if names and not has_points:
-        raise OptionError(
-            "Embeddings and Gram matrices do not hold the points that baselines need. Give the bags."
-        )
-    return names
-
-
-def _cross_predict(
-    cross_fit: Any, data: Collection, assigned: list[np.ndarray], label: str
-) -> tuple[list[Outputs], Any]:
-    """For each repeat, each bag's outputs from the model that did not see it; and the last split's model."""
-    tests = [
-        (repeat, folds == fold)
-        for repeat, folds in enumerate(assigned)
-        for fold in range(folds.max() + 1)
-    ]
-    found = [Outputs() for _ in assigned]
-    with progress.stage(label, len(tests)) as advance, progress.listening(None):
-        for split, model, inputs in cross_fit(
-            data, [np.flatnonzero(~test) for _, test in tests], advance
-        ):
-            repeat, test = tests[split]
-            if split == len(tests) - 1:
-                last = model
-            # Too few bags for intervals are no fault here: their coverage is then not reported.
-            with withholding_warnings():
-                outputs = outputs_of(model, _safe_indexing(inputs, np.flatnonzero(test)))
-            for name, values in outputs.items():
-                kind = object if values.dtype.kind == "U" else values.dtype
-                found[repeat].setdefault(name, np.empty((len(data), *values.shape[1:]), kind))[
-                    test
-                ] = values
-    return found, last
-
-
-def _fit_each(
-    estimator: Any,
-    inputs: Any,
-    judge: Scorer,
-    data: Any,
-    trains: list[np.ndarray],
-    advance: Callable[[], None],
-) -> Iterator[tuple[int, Any, Any]]:
-    """The last step is told the groups and weights. Default folds of its own are made to keep groups."""
-    for split, rows in enumerate(trains):
-        model, extra = clone(estimator), {}
-        prefix, last = (
-            (f"{model.steps[-1][0]}__", model[-1]) if hasattr(model, "steps") else ("", model)
-        )
-        if np.ptp(judge.weights) and has_fit_parameter(last, "sample_weight"):
-            extra[f"{prefix}sample_weight"] = judge.weights[rows]
-        if data.groups is not None:
-            groups, cv = data.groups[rows], getattr(last, "cv", ())
-            if has_fit_parameter(last, "groups") or hasattr(cv, "split"):
-                extra[f"{prefix}groups"] = groups
-            elif cv is None or isinstance(cv, int):
-                inner = assign_folds(judge.strata[rows], groups, cv or 5, 0)
-                last.set_params(
-                    cv=[
-                        (np.flatnonzero(inner != each), np.flatnonzero(inner == each))
-                        for each in np.unique(inner)
-                    ]
-                )
-        yield split, model.fit(_safe_indexing(inputs, rows), judge.labels[rows], **extra), inputs
-        advance()
-
-
-def _mean_metrics(judge: Scorer, found: list[Outputs], assigned: list[np.ndarray]) -> Metrics:
-    means = pd.DataFrame(map(judge.metrics, found, assigned), dtype=float).mean()
-    return {str(name): None if np.isnan(value) else float(value) for name, value in means.items()}
-
-
-def _table(judge: Scorer, found: list[Outputs], assigned: list[np.ndarray]) -> pd.DataFrame:
+def _prediction_table(
+    scorer: Scorer, outputs: list[Outputs], repeats: list[np.ndarray]
+) -> pd.DataFrame:
+    """A row for each bag in each repeat, with its id, label, fold and held-out predictions."""
     tables = []
-    for repeat, (outputs, folds) in enumerate(zip(found, assigned, strict=True)):
-        numbering = {"repeat": repeat} if len(assigned) > 1 else {}
-        columns = {"id": judge.data.ids, **label_columns(judge.data), **numbering, "fold": folds}
-        tables.append(pd.DataFrame(columns | judge.columns(outputs)))
+    for repeat, folds in enumerate(repeats):
+        columns = {"id": scorer.data.ids, **label_columns(scorer.data)}
+        if len(repeats) > 1:
+            columns["repeat"] = np.full(len(folds), repeat)
+        columns["fold"] = folds
+        tables.append(pd.DataFrame(columns | scorer.columns(outputs[repeat])))
     return pd.concat(tables, ignore_index=True)

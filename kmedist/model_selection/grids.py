@@ -1,45 +1,85 @@
-"""A search's grid: its default, and its candidates, gathered by the embeddings that they can share."""
+"""A search's grid: its default, and its candidates, gathered by the embeddings that they share."""
 
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol, Self
 
+import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
 from kmedist.data import Collection, Distributions
-from kmedist.embedding.space import exact_space
+from kmedist.embedding.space import fit_space
 from kmedist.errors import OptionError, check_positive
 from kmedist.features import as_feature_map
-from kmedist.kernels import DotProduct, Scaled, Stationary, as_kernel
+from kmedist.kernels import DotProduct, Kernel, Scaled, Stationary, as_kernel
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.options import RouteOptions
-from kmedist.models.smm import SupportMeasureMachine
+from kmedist.model_selection.c_path import CLike
+from kmedist.tasks.targets import Targets
+from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 
-# The first of equals wins, so the automatic value leads.
-_KERNEL_SCALES, _LEVEL2_SCALES = [1.0, 0.5, 2.0, 0.25], [1.0, 0.5, 2.0]
+# Values of an estimator's parameters, by name.
+Setting = dict[str, Any]
+# Values to try for each parameter, or several such grids.
+GridLike = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Sequence[Any]]]
+
+# The names in a grid that multiply a lengthscale, and are not parameters of the estimator.
 SCALES = ("kernel_scale", "level2_scale")
+# The first of equals wins, so the automatic value leads.
+_KERNEL_SCALES = [1.0, 0.5, 2.0, 0.25]
+_LEVEL2_SCALES = [1.0, 0.5, 2.0]
+
+
+class Tunable(Protocol):
+    """What a search needs of the support measure machine that it tunes."""
+
+    kernel: KernelLike
+    level2: "KernelLike | None"
+    features: "FeaturesLike | None"
+    level2_features: FeaturesLike
+    C: CLike
+    random_state: Seed
+
+    def set_params(self, **params: Any) -> Self: ...
+
+    def _checked_options(self) -> RouteOptions: ...
+
+    def _validate_data(
+        self,
+        X: DataLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> tuple[Collection, Targets]: ...
+
+    def _standard_c(self, targets: Targets) -> np.ndarray | None: ...
 
 
 @dataclass(eq=False)
 class Candidate:
-    """A setting of all but C. ``costs`` maps each value of C to its place in the grid."""
+    """A setting of all but C, with the values of C to try and the place of each in the grid."""
 
-    params: dict[str, Any]
-    model: SupportMeasureMachine
-    costs: list[tuple[Any, int]]
+    params: Setting
+    model: Tunable
+    c_places: list[tuple[CLike, int]]
 
     @cached_property
     def options(self) -> RouteOptions:
-        options, scale = self.model._checked_options(), self.params.get("level2_scale", 1.0)
+        """The model's checked options, with the candidate's ``level2_scale``."""
+        options = self.model._checked_options()
+        scale = self.params.get("level2_scale", 1.0)
         if scale != 1 and not isinstance(options.level2, Scaled):
             raise OptionError(
-                f"level2={self.model.level2!r} has no lengthscale for level2_scale. Give it a grid of its own."
+                f"level2={self.model.level2!r} has no lengthscale for level2_scale. "
+                "Give it a grid of its own."
             )
         return replace(options, level2_scale=scale)
 
-    def space_key(self) -> tuple[Any, ...]:
-        """All that ``represent`` depends on."""
+    def space_key(self) -> Hashable:
+        """All that ``represent`` depends on. Candidates with one key share their embeddings."""
         options = self.options
         kernel = options.kernel if isinstance(options.kernel, str) else options.kernel.identity()
         can_be_exact = options.level2_features is None and isinstance(
@@ -48,64 +88,84 @@ class Candidate:
         return kernel, options.features, options.dtype, str(self.model.random_state), can_be_exact
 
 
-def default_grid(estimator: SupportMeasureMachine, data: Collection) -> list[dict[str, Any]]:
+def default_grid(estimator: Tunable, data: Collection) -> GridLike:
+    """Multiples of each lengthscale that can still vary, and a linear level 2 where it can be."""
+    shared: Setting = {}
     has_scale = isinstance(data, Distributions) and isinstance(as_kernel(estimator.kernel), Scaled)
-    shared = (
-        {"kernel_scale": _KERNEL_SCALES} if has_scale and not _has_fitted_map(estimator) else {}
-    )
-    if (
-        not isinstance(as_level2(estimator.level2), Stationary)
-        or getattr(data, "level2", None) is not None
-    ):
+    if has_scale and not _has_fitted_map(estimator):
+        shared["kernel_scale"] = _KERNEL_SCALES
+    is_level2_applied = getattr(data, "level2", None) is not None
+    if not isinstance(as_level2(estimator.level2), Stationary) or is_level2_applied:
         return [shared]
-    linear = [shared | {"level2": [None]}] if estimator.level2_features == "auto" else []
-    return [shared | {"level2_scale": _LEVEL2_SCALES}, *linear]
+    grids = [shared | {"level2_scale": _LEVEL2_SCALES}]
+    if estimator.level2_features == "auto":
+        grids.append(shared | {"level2": [None]})
+    return grids
 
 
-def _has_fitted_map(estimator: SupportMeasureMachine) -> bool:
-    return estimator.features is not None and getattr(
-        as_feature_map(estimator.features), "is_fitted", False
-    )
+def _has_fitted_map(estimator: Tunable) -> bool:
+    if estimator.features is None:
+        return False
+    return getattr(as_feature_map(estimator.features), "is_fitted", False)
 
 
 def candidates_by_space(
-    estimator: SupportMeasureMachine, grid: Any, data: Collection
+    estimator: Tunable, grid: GridLike, data: Collection
 ) -> list[list[Candidate]]:
+    """A grid's candidates, in a list for each set of embeddings that they need."""
+    spaces: dict[Hashable, list[Candidate]] = {}
+    for candidate in _candidates(estimator, grid, data):
+        spaces.setdefault(candidate.space_key(), []).append(candidate)
+    return list(spaces.values())
+
+
+def _candidates(estimator: Tunable, grid: GridLike, data: Collection) -> list[Candidate]:
+    """A grid's settings, checked, with those that differ only in C merged."""
+    candidates: list[Candidate] = []
+    fitted_kernels: dict[Hashable, Kernel] = {}
+    for place, setting in enumerate(_settings(grid)):
+        model = clone(estimator).set_params(
+            **{name: value for name, value in setting.items() if name not in SCALES}
+        )
+        model._checked_options()
+        params = {name: value for name, value in setting.items() if name != "C"}
+        for name in SCALES:
+            if name in params:
+                check_positive(name, params[name])
+        twin = next((other for other in candidates if _are_same(other.params, params)), None)
+        if twin is not None:
+            twin.c_places.append((model.C, place))
+            continue
+        if "kernel_scale" in params:
+            kernel = _fitted_kernel(model, data, fitted_kernels)
+            model.kernel = kernel.rescaled(params["kernel_scale"])
+        candidates.append(Candidate(params, model, [(model.C, place)]))
+    return candidates
+
+
+def _settings(grid: GridLike) -> list[Setting]:
     try:
         settings = list(ParameterGrid(grid))
     except (TypeError, ValueError) as error:
         raise OptionError(f"param_grid must map names to lists of values: {error}") from error
     if not settings:
         raise OptionError("param_grid is empty. Leave it out for the default grid.")
-    candidates, fitted = list[Candidate](), dict[str, Any]()
-    for place, setting in enumerate(settings):
-        model = clone(estimator).set_params(
-            **{name: value for name, value in setting.items() if name not in SCALES}
+    return settings
+
+
+def _fitted_kernel(model: Tunable, data: Collection, cache: dict[Hashable, Kernel]) -> Kernel:
+    """The model's kernel with its lengthscale fitted, which is done once for each kernel."""
+    if not isinstance(data, Distributions):
+        raise OptionError(
+            "X was computed with one kernel, so kernel_scale cannot vary. Give the bags."
         )
-        model._checked_options()
-        params = {name: value for name, value in setting.items() if name != "C"}
-        for name in params.keys() & set(SCALES):
-            check_positive(name, params[name])
-        if same := next((each for each in candidates if _are_same(each.params, params)), None):
-            same.costs.append((model.C, place))
-            continue
-        if "kernel_scale" in params:
-            if not isinstance(data, Distributions):
-                raise OptionError(
-                    "X was computed with one kernel, so kernel_scale cannot vary. Give the bags."
-                )
-            kernel = as_kernel(model.kernel)
-            if kernel.identity() not in fitted:
-                fitted[kernel.identity()] = exact_space(
-                    data, kernel, model._checked_options().seed
-                ).kernel
-            model.kernel = fitted[kernel.identity()].rescaled(params["kernel_scale"])
-        candidates.append(Candidate(params, model, [(model.C, place)]))
-    spaces: dict[tuple[Any, ...], list[Candidate]] = {}
-    for candidate in candidates:
-        spaces.setdefault(candidate.space_key(), []).append(candidate)
-    return list(spaces.values())
+    kernel = as_kernel(model.kernel)
+    if kernel.identity() not in cache:
+        seed = model._checked_options().seed
+        cache[kernel.identity()] = fit_space(data, kernel, None, seed=seed).space.kernel
+    return cache[kernel.identity()]
 
 
-def _are_same(a: dict[str, Any], b: dict[str, Any]) -> bool:
-    return a.keys() == b.keys() and all(a[name] is b[name] for name in a)
+def _are_same(first: Setting, second: Setting) -> bool:
+    """Whether two settings hold the very same objects, which need not be comparable."""
+    return first.keys() == second.keys() and all(first[name] is second[name] for name in first)

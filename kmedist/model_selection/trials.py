@@ -1,24 +1,23 @@
-"""Trying one candidate of a search: its splits, its path along C, and its scores."""
+"""Trying one candidate of a search: its path along C, and its score on each split."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.base import clone
+from sklearn.metrics import get_scorer_names
 
 from kmedist.data import Collection
-from kmedist.errors import DataError, OptionError, check_integer, listing
+from kmedist.errors import OptionError
 from kmedist.kernels import Kernel
 from kmedist.machines.routes import training
-from kmedist.model_selection.c_path import CPath, Split, Step
-from kmedist.model_selection.grids import Candidate
-from kmedist.model_selection.splits import assign_folds, independent_counts
-from kmedist.models.classifier import winning_codes
-from kmedist.tasks.classification import Classes
+from kmedist.model_selection.c_path import CLike, CPath, PathStep, reported_c
+from kmedist.model_selection.grids import Candidate, Setting
+from kmedist.model_selection.splits import Split
+from kmedist.tasks import Task
 from kmedist.tasks.targets import Targets, weights_of
 
+# The beginnings of the names of scikit-learn's scores that need probabilities.
 _NEED_PROBABILITIES = (
     "neg_log_loss",
     "neg_brier_score",
@@ -30,171 +29,107 @@ _NEED_PROBABILITIES = (
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """``level2`` is fitted. ``scores`` has one for each split, and the higher the better."""
+    """A candidate at one C, with its score on each split. The higher the score, the better."""
 
     candidate: Candidate
+    # The position of its setting in the grid.
     place: int
-    c: Any
+    c: CLike
+    # With its lengthscale fitted.
     level2: Kernel | None
     scores: np.ndarray
 
     @property
-    def params(self) -> dict[str, Any]:
+    def params(self) -> Setting:
+        """The setting as the grid spells it."""
         return self.candidate.params | {"C": self.c}
 
     @property
     def merit(self) -> tuple[float, int]:
+        """What trials are compared by: the mean score, and then the earlier place."""
         return float(np.nan_to_num(self.scores.mean(), nan=-np.inf)), -self.place
 
-    def settings(self) -> dict[str, Any]:
-        """What sets the estimator up as it was tried."""
-        settings, model = self.params, self.candidate.model
-        for name, scale, kernel in (
-            ("kernel", "kernel_scale", model.kernel),
-            ("level2", "level2_scale", self.level2),
-        ):
-            if settings.pop(scale, None) is not None and kernel is not None:
-                settings = {
-                    key: value for key, value in settings.items() if not key.startswith(f"{name}__")
+    def estimator_params(self) -> Setting:
+        """The parameters that set the estimator up as it was tried. Scales become kernels."""
+        params = self.params
+        for name, kernel in (("kernel", self.candidate.model.kernel), ("level2", self.level2)):
+            scale = params.pop(f"{name}_scale", None)
+            if scale is not None and kernel is not None:
+                params = {
+                    key: value for key, value in params.items() if not key.startswith(f"{name}__")
                 }
-                settings[name] = kernel
-        return settings
+                params[name] = kernel
+        return params
 
 
-def check_scoring(scoring: Any, task: str) -> None:
-    if scoring is not None and (
-        task == "ranking"
+def best_trial(trials: list[Trial]) -> Trial:
+    return max(trials, key=lambda trial: trial.merit)
+
+
+def check_scoring(scoring: str | None, task: Task) -> None:
+    """Refuse a ``scoring`` that cannot be computed from the scores of this task's machines."""
+    if scoring is None:
+        return
+    if (
+        task.sklearn_type is None
         or scoring not in get_scorer_names()
         or scoring.startswith(_NEED_PROBABILITIES)
     ):
         raise OptionError(
-            f"scoring={scoring!r} cannot be used here. Leave it out, for the machine's own loss; or, for a classifier "
-            "or regressor, name a scikit-learn score of predictions or decision values, such as 'roc_auc' or 'r2'."
+            f"scoring={scoring!r} cannot be used here. Leave it out, for the machine's own loss; "
+            "or, for a classifier or regressor, name a scikit-learn score of predictions or "
+            "decision values, such as 'roc_auc' or 'r2'."
         )
 
 
-def search_splits(
-    cv: Any, data: Collection, targets: Targets, seed: int, counted: Any = None
-) -> list[Split]:
-    """Splits that are spelled out index all the bags, of which ``counted`` are those in ``data``."""
-    counted = np.ones(len(data), bool) if counted is None else counted
-    if hasattr(cv, "split") and not isinstance(cv, str):
-        routing = cv.get_metadata_routing() if hasattr(cv, "get_metadata_routing") else None
-        groups = data.groups if routing is None or "groups" in routing.split.requests else None
-        try:
-            cv, counted = (
-                list(cv.split(np.zeros(len(data)), targets.strata, groups)),
-                np.ones(len(data), bool),
-            )
-        except ValueError as error:
-            raise OptionError(f"{cv} cannot split these bags: {error}") from error
-    if isinstance(cv, str) or not isinstance(cv, Iterable):
-        rarest = (
-            independent_counts(targets.strata, data.groups).min()
-            if isinstance(targets, Classes)
-            else len(data)
-        )
-        folds = assign_folds(
-            targets.strata, data.groups, min(check_integer("cv", cv, 2), max(2, rarest)), seed
-        )
-        splits = [(folds != fold, folds == fold) for fold in range(folds.max() + 1)]
-    else:
-        splits = [
-            (_as_mask(train, len(counted))[counted], _as_mask(test, len(counted))[counted])
-            for train, test in cv
-        ]
-    if any((train & test).any() for train, test in splits):
-        raise OptionError("A split in cv tests on bags that it trains on. Keep the two apart.")
-    for train, test in splits if data.groups is not None else ():
-        if len(apart := np.intersect1d(data.groups[train], data.groups[test])):  # type: ignore[index]
-            raise OptionError(
-                f"cv puts group {listing(apart, 3)} on both sides of a split, which would flatter the scores. "
-                "Give a number of folds, or a splitter such as GroupKFold."
-            )
-    if not (splits := [split for split in splits if targets.can_split(*split)]):
-        raise DataError(
-            f"There are too few bags or groups to hold any out (n_samples={len(data)}). Fit without a search."
-        )
-    return splits
-
-
-def _as_mask(rows: Any, count: int) -> np.ndarray:
-    mask = np.zeros(count, bool)
-    try:
-        mask[np.asarray(rows)] = True
-    except IndexError as error:
-        raise OptionError(f"A split in cv does not fit the {count:,} bags: {error}") from error
-    return mask
-
-
-def trials(
+def run_trials(
     candidate: Candidate,
-    data: Any,
+    data: Collection,
     targets: Targets,
     represented: Collection,
     splits: list[Split],
-    scoring: Any,
+    scoring: str | None,
 ) -> Iterator[Trial]:
-    """One matrix serves every split and every C."""
-    weights, model = weights_of(data), candidate.model
-    given = [
-        (clone(model).set_params(C=c)._given_c(targets), c, place) for c, place in candidate.costs
-    ]
-    fixed = sorted((each for each in given if each[0] is not None), key=lambda each: each[0][0])
+    """A trial for each of a candidate's values of C. One matrix serves every split and every C."""
+    fixed = []
+    automatic_places = []
+    for c, place in candidate.c_places:
+        standard_c = clone(candidate.model).set_params(C=c)._standard_c(targets)
+        if standard_c is None:
+            automatic_places.append(place)
+        else:
+            fixed.append((standard_c, c, place))
+    # Each C starts from the solutions at the one below it.
+    fixed.sort(key=lambda entry: entry[0][0])
+
+    weights = weights_of(data)
     with training(data, weights, candidate.options, represented) as (machine, trainer):
         path = CPath(trainer, targets, weights, splits)
 
-        def tried(step: Step, c: Any, place: int) -> Trial:
-            scores = -(step.losses / step.masses).mean(axis=1)
-            if scoring is not None:
-                scores = np.array(
-                    [
-                        _scored(scoring, model, data, targets, step, i, splits)
-                        for i in range(len(splits))
-                    ]
-                )
+        def trial_at(step: PathStep, c: CLike, place: int) -> Trial:
+            scores = _split_scores(step, targets, weights, splits, scoring)
             return Trial(candidate, place, c, machine.level2, scores)
 
-        for step, (_, c, place) in zip(
-            path.through([each[0] for each in fixed]), fixed, strict=True
-        ):
-            yield tried(step, c, place)
-        for place in [place for values, _, place in given if values is None][:1]:
-            yield from (
-                tried(step, model._reported_c(targets, step.c), place) for step in path.climb()
-            )
+        steps = path.through([standard_c for standard_c, _, _ in fixed])
+        for step, (_, c, place) in zip(steps, fixed, strict=True):
+            yield trial_at(step, c, place)
+        if automatic_places:
+            for step in path.climb():
+                yield trial_at(step, reported_c(targets, step.c), automatic_places[0])
 
 
-class _Replay(BaseEstimator):
-    """Shows scikit-learn's scorers scores that are known already: X is the scores."""
-
-    def __init__(self, model: Any, classes: Any) -> None:
-        self.model, self.classes = model, classes
-
-    def __sklearn_tags__(self) -> Any:
-        return self.model.__sklearn_tags__()
-
-    @property
-    def classes_(self) -> Any:
-        return self.classes
-
-    def decision_function(self, scores: np.ndarray) -> np.ndarray:
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def predict(self, scores: np.ndarray) -> np.ndarray:
-        return scores if self.classes is None else self.classes[winning_codes(scores)]
-
-
-def _scored(
-    scoring: str, model: Any, data: Any, targets: Any, step: Step, split: int, splits: list[Split]
-) -> float:
-    test, is_classifier = splits[split][1], model.task == "classification"
-    scores = targets.units.offset + targets.units.scale * step.scores(split)[test]
-    labels = data.labels[test].ravel() if is_classifier else data.labels[test].reshape(scores.shape)
-    weights = {"sample_weight": data.bag_weights[test]} if np.ptp(data.bag_weights) else {}
-    try:
-        return get_scorer(scoring)(
-            _Replay(model, targets.names if is_classifier else None), scores, labels, **weights
-        )
-    except ValueError as error:
-        raise OptionError(f"scoring={scoring!r} does not suit these labels: {error}") from error
+def _split_scores(
+    step: PathStep, targets: Targets, weights: np.ndarray, splits: list[Split], scoring: str | None
+) -> np.ndarray:
+    """Each split's score on its test bags: the named one, or else minus the mean loss."""
+    if scoring is None:
+        return -(step.losses / step.test_weights).mean(axis=1)
+    split_scores = []
+    for split, (_, test) in enumerate(splits):
+        scores = targets.units.offset + targets.units.scale * step.scores(split)[test]
+        test_weights = weights[test] if np.ptp(weights) else None
+        try:
+            split_scores.append(targets.sklearn_score(scoring, scores, test, test_weights))
+        except ValueError as error:
+            raise OptionError(f"scoring={scoring!r} does not suit these labels: {error}") from error
+    return np.array(split_scores)

@@ -1,32 +1,110 @@
-"""The SMM's two rivals, which see points in place of distributions: an SVM on the means, and one on drawn points."""
+"""The SMM's rivals, which see points in place of distributions: bags' means, or drawn points."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.bag_table import BagTable
 from kmedist.data.sampling import sample_bags
 from kmedist.embedding.embed import embed
+from kmedist.errors import OptionError, check_choice
 from kmedist.kernels.gaussians import draw_points
+from kmedist.model_selection.cross_validation import CrossFitter, SplitFit
 from kmedist.models.parameters import estimator_for
 from kmedist.models.search import SMMSearchCV
+from kmedist.tasks import Task
+from kmedist.tasks.targets import weights_of
 
-BASELINES = ("svm_on_means", "augmented_svm")
-_DRAWS = 10
-_SHARED = ("loss", "class_weight", "epsilon", "nu", "contamination")
+_DRAWS_PER_BAG = 10
+# The parameters that a baseline takes over from the SMM that it is compared with.
+_SHARED_PARAMS = ("loss", "class_weight", "epsilon", "nu", "contamination")
 
 
-def point_machine(estimator: Any, task: str, seed: int) -> Any:
+class SVMOnMeans:
+    """A machine that trains and predicts on the means of these bags."""
+
+    def __init__(self, bags: Distributions, machine: CrossFitter, seed: int) -> None:
+        self._means = bag_means(bags)
+        self._machine = machine
+
+    def _cross_fit(
+        self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
+    ) -> Iterator[SplitFit]:
+        return self._machine._cross_fit(self._means, trains, advance)
+
+
+class AugmentedSVM:
+    """A machine that trains on points drawn from these bags, each with its bag's label.
+
+    A bag's score is the mean of its drawn points' scores.
+    """
+
+    def __init__(self, bags: Distributions, machine: CrossFitter, seed: int) -> None:
+        self._bags = bags
+        self._machine = machine
+        self._seed = seed
+
+    def _cross_fit(
+        self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
+    ) -> Iterator[SplitFit]:
+        points = _drawn_points(self._bags, self._seed).reshape(-1, data.n_columns)
+        bag_of_point = np.repeat(np.arange(len(data)), _DRAWS_PER_BAG)
+        table = data.table.take(bag_of_point)
+        table = replace(
+            table,
+            ids=np.arange(len(points)),
+            # A bag's points stay together in the inner folds too.
+            groups=bag_of_point if data.groups is None else table.groups,
+            bag_weights=weights_of(data)[bag_of_point] / _DRAWS_PER_BAG,
+        )
+        single_points = Bags(points, np.arange(len(points) + 1)).with_table(table)
+        drawn_bags = Bags(points, _DRAWS_PER_BAG * np.arange(len(data) + 1))
+        for split, rows in enumerate(trains):
+            model = clone(self._machine).fit(single_points[np.isin(bag_of_point, rows)])
+            yield split, model, drawn_bags
+            advance()
+
+
+BASELINES: dict[str, Callable[[Distributions, CrossFitter, int], CrossFitter]] = {
+    "svm_on_means": SVMOnMeans,
+    "augmented_svm": AugmentedSVM,
+}
+
+
+def baseline_names(requested: str | Sequence[str] | None, data: Collection) -> list[str]:
+    """The checked names of the baselines to run. By default the first, if the data has points."""
+    has_points = isinstance(data, Distributions)
+    if requested is None:
+        names = ["svm_on_means"] if has_points else []
+    elif isinstance(requested, str):
+        names = [requested]
+    else:
+        names = list(requested)
+    for name in names:
+        check_choice("A baseline", name, list(BASELINES))
+    if names and not has_points:
+        raise OptionError(
+            "Embeddings and Gram matrices do not hold the points that baselines need. "
+            "Give the bags."
+        )
+    return names
+
+
+def point_machine(estimator: BaseEstimator, task: Task, seed: int) -> CrossFitter:
     """An RBF machine with the estimator's loss, whose lengthscale is tuned if the estimator's is."""
     is_tuned = hasattr(estimator, "param_grid")
     params = (estimator.estimator if is_tuned else estimator).get_params(deep=False)
-    shared = {name: params[name] for name in _SHARED if name in params and "level2" in params}
+    shared = {}
+    # Only an SMM has a level 2. Another estimator's parameters may mean something else.
+    if "level2" in params:
+        shared = {name: params[name] for name in _SHARED_PARAMS if name in params}
     machine = estimator_for(task)(level2=None, random_state=seed, **shared)
-    return SMMSearchCV(machine, random_state=seed) if is_tuned and task != "anomaly" else machine
+    if is_tuned and task.is_supervised:
+        return SMMSearchCV(machine, random_state=seed)
+    return machine
 
 
 def bag_means(bags: Distributions) -> Bags:
@@ -35,42 +113,18 @@ def bag_means(bags: Distributions) -> Bags:
     return means.with_table(bags.table)
 
 
-def drawn_points(data: Distributions, seed: int) -> np.ndarray:
+def _drawn_points(data: Distributions, seed: int) -> np.ndarray:
     """Ten points from each bag or Gaussian, as (bags, 10, d)."""
-    rng, (ordered, restore) = np.random.default_rng([seed, 8]), data.in_source_order()
-    block, _ = sample_bags(
-        ordered.with_table(BagTable.of_ids(ordered.ids)), len(data), 4 * _DRAWS * len(data), rng
-    )
+    rng = np.random.default_rng([seed, 8])
+    ordered, restore = data.in_source_order()
+    unweighted = ordered.with_table(BagTable.of_ids(ordered.ids))
+    block, _ = sample_bags(unweighted, len(data), 4 * _DRAWS_PER_BAG * len(data), rng)
     if block.covariances is not None:
-        points = draw_points(block, _DRAWS, rng)
+        points = draw_points(block, _DRAWS_PER_BAG, rng)
     else:
-        draws = (np.arange(block.n_bags * _DRAWS) + rng.random(block.n_bags * _DRAWS)) / _DRAWS
-        rows = np.searchsorted(np.cumsum(block.weights), draws).reshape(-1, _DRAWS)
+        # Each bag's weights sum to 1, so one draw falls in each tenth of each bag.
+        n_draws = block.n_bags * _DRAWS_PER_BAG
+        draws = (np.arange(n_draws) + rng.random(n_draws)) / _DRAWS_PER_BAG
+        rows = np.searchsorted(np.cumsum(block.weights), draws).reshape(-1, _DRAWS_PER_BAG)
         points = block.points[np.clip(rows, block.offsets[:-1, None], block.offsets[1:, None] - 1)]
     return points if restore is None else points[restore]
-
-
-class Augmented:
-    """Trains on drawn points, each with its bag's label. A bag's score is the mean of its drawn points' scores."""
-
-    def __init__(self, machine: Any, seed: int) -> None:
-        self._machine, self._seed = machine, seed
-
-    def _cross_fit(
-        self, data: Any, trains: Sequence[np.ndarray], advance: Callable[[], None]
-    ) -> Iterator[tuple[int, Any, Collection]]:
-        points = drawn_points(data, self._seed).reshape(-1, data.n_columns)
-        bags, owners = (
-            Bags(points, _DRAWS * np.arange(len(data) + 1)),
-            np.repeat(np.arange(len(data)), _DRAWS),
-        )
-        table = data.table.take(owners)
-        # A bag's points stay together in the inner folds too.
-        groups = owners if data.groups is None else table.groups
-        table = replace(
-            table, ids=np.arange(len(points)), groups=groups, bag_weights=table.bag_weights / _DRAWS
-        )
-        singles = Bags(points, np.arange(len(points) + 1)).with_table(table)
-        for split, rows in enumerate(trains):
-            yield split, clone(self._machine).fit(singles[np.isin(owners, rows)]), bags
-            advance()

@@ -1,9 +1,10 @@
 """The support measure machine for classification."""
 
 import warnings
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
@@ -17,15 +18,23 @@ from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.calibration import fit_calibration, is_fitted, probabilities
 from kmedist.models.parameters import REVISED
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.tasks.classification import Classes, class_position
-from kmedist.tasks.targets import single_output, weights_of, with_targets
+from kmedist.tasks.classification import (
+    CLASSIFICATION,
+    Classes,
+    ClassWeight,
+    class_position,
+    winning_codes,
+)
+from kmedist.tasks.targets import Label, known_labels, single_output, weights_of, with_targets
+from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 
 
 def _has_probabilities(model: "SMMClassifier") -> bool:
-    return model.calibrate or model.loss == "logistic"
+    # An unknown loss is for fit to refuse, not hasattr.
+    return model.calibrate or (model.loss in model._loss_names() and model._gives_log_odds())
 
 
-class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
+class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
     """A support vector machine whose examples are distributions.
 
     It minimises ½‖f‖² + C Σ s_i loss(y_i (f(μ_i) + b)), where μ_i is bag i's embedding, s_i
@@ -43,8 +52,8 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
         The feature map for ``kernel``; see ``embed``. None is the exact kernel. "auto" takes that
         where no feature map is accurate and it is cheap.
     level2_features : "auto", "random", "nystrom", RandomFeatures or Nystrom
-        The feature map for ``level2``. "auto" is ``Nystrom(1024)``, which is exact up to 1,024 bags.
-        On the exact kernel, ``Nystrom(n)`` asks for a factor of the Gram matrix of rank n.
+        The feature map for ``level2``. "auto" is ``Nystrom(1024)``, which is exact up to 1,024
+        bags. On the exact kernel, ``Nystrom(n)`` asks for a factor of the Gram matrix of rank n.
     solver : {"auto", "libsvm", "distributed"}
         Both solve the same problem. "auto" takes libsvm for few bags with many features.
     loss : {"hinge", "squared_hinge", "logistic"}
@@ -52,8 +61,9 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
     class_weight : None, "balanced" or {class: weight}
         Multiplies the bags' weights. Probabilities are then those of the reweighted classes.
     calibrate : bool
-        Fit ``predict_proba`` on held-out training bags. That is free with ``C="auto"``, and otherwise takes up to
-        five rough fits more. With two classes, the logistic loss gives its own probabilities.
+        Fit ``predict_proba`` on held-out training bags. That is free with ``C="auto"``, and
+        otherwise takes up to five rough fits more. With two classes, the logistic loss gives its
+        own probabilities.
     tol : float
         The relative duality gap to reach. A fit that stops short of it warns.
     max_iter : int
@@ -70,7 +80,8 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
         With their lengthscales fitted.
     features_ : RandomFeatures, Nystrom or None
     error_, level2_error_ : float
-        The measured relative errors of the feature map, and of the second map or the low-rank factor.
+        The measured relative errors of the feature map, and of the second map or the low-rank
+        factor.
     coef_ : array of shape (1, D), or (n_classes, D) for more than two classes
         On the level-2 features; with ``level2=None``, on the embeddings. On the exact kernel,
         on the kernel values against the D bags that the model keeps.
@@ -92,55 +103,60 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
     1.0
     """
 
-    task = "classification"
-    _losses: ClassVar = {"hinge": True, "squared_hinge": False, "logistic": False}
-    _arrays: ClassVar = {"classes_": ("class",), "_calibration": ("coefficient",)}
-    class_weight: Any
+    task = CLASSIFICATION.name
+    _stored_arrays: ClassVar = {"classes_": ("class",), "_calibration": ("coefficient",)}
+    class_weight: ClassWeight
 
     def __init__(
         self,
-        kernel: Any = "auto",
+        kernel: KernelLike = "auto",
         *,
-        level2: Any = "rbf",
-        C: Any = "auto",
-        features: Any = "auto",
-        level2_features: Any = "auto",
+        level2: "KernelLike | None" = "rbf",
+        C: str | float = "auto",
+        features: "FeaturesLike | None" = "auto",
+        level2_features: FeaturesLike = "auto",
         solver: str = "auto",
         loss: str = "hinge",
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         calibrate: bool = True,
         tol: float = 1e-4,
         max_iter: int = 300,
-        random_state: Any = 0,
-        dtype: Any = "float32",
+        random_state: Seed = 0,
+        dtype: DTypeLike = "float32",
     ) -> None:
         self._keep_params(locals())
 
-    def _targets(self, data: Any) -> Classes:
-        if data.labels.shape[1:] == (1,):
+    def _gives_log_odds(self) -> bool:
+        return self._checked_loss().gives_log_odds
+
+    def _targets(self, data: Collection) -> Classes:
+        labels = known_labels(data)
+        if labels.shape[1:] == (1,):
             warnings.warn(
                 "A column-vector y was passed when a 1d array was expected.",
                 DataConversionWarning,
                 stacklevel=4,
             )
-        return Classes.of(data.labels, data.ids).weighted(
-            self.class_weight, weights_of(data), self.loss
-        )
+        return Classes(labels, data.ids, weights_of(data), self.class_weight, self._checked_loss())
 
-    def _needs_held_out_scores(self, targets: Any) -> bool:
-        # Logistic machines of each class against the rest do not add up to one model of the classes.
-        return self.calibrate and (self.loss != "logistic" or len(targets.names) > 2)
+    def _needs_held_out_scores(self, targets: Classes) -> bool:
+        # The log odds of each class against the rest do not add up to one model of the classes.
+        is_calibrated_already = self._gives_log_odds() and len(targets.names) == 2
+        return self.calibrate and not is_calibrated_already
 
-    def _complete(
+    def _finish_fit(
         self, targets: Classes, weights: np.ndarray, choice: ChosenC, scores: np.ndarray
     ) -> None:
-        rows = choice.held_out if self._needs_held_out_scores(targets) else choice.held_out[:0]
+        if not self._needs_held_out_scores(targets):
+            # Any bags that were held out served only to choose C.
+            choice = ChosenC.untested(choice.c)
+        rows = choice.held_out
         self.classes_ = targets.names
         self._calibration = fit_calibration(
-            choice.scores[: len(rows)], targets.codes[rows], (weights * targets.emphasis)[rows]
+            choice.scores, targets.codes[rows], (weights * targets.class_weights)[rows]
         )
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: DataLike) -> np.ndarray:
         """Scores: (m,), positive for ``classes_[1]``; or (m, n_classes), a column for each class."""
         scores = self._all_scores(X)
         return scores[:, 0] if len(self.classes_) == 2 else scores
@@ -149,58 +165,79 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine):
         return self.classes_[winning_codes(scores)]
 
     @available_if(_has_probabilities)
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """(m, n_classes). They rise with the scores, and the largest is always the predicted class's."""
+    def predict_proba(self, X: DataLike) -> np.ndarray:
+        """(m, n_classes). They rise with the scores, and the predicted class has the largest."""
         return self._probabilities_from(self._all_scores(X))
 
     def _probabilities_from(self, scores: np.ndarray) -> np.ndarray:
+        """The probabilities that follow from ``_all_scores``."""
         if is_fitted(self._calibration):
             return probabilities(scores, self._calibration)
-        if self.loss != "logistic":
+        if not self._gives_log_odds():
             warn(
                 "few-bags",
-                "No training bag was held out, so the probabilities are not calibrated: only their order counts. "
-                "Fit with calibrate=True, on at least two bags or groups of each class.",
+                "No training bag was held out, so the probabilities are not calibrated: only their "
+                "order counts. Fit with calibrate=True, on at least two bags or groups of each "
+                "class.",
             )
         elif scores.shape[1] > 1:
             return special.softmax(special.log_expit(scores), axis=1)
         return probabilities(scores, self._calibration)
 
-    def _fitted_header(self) -> Header:
-        attributes, arrays = super()._fitted_header()
-        if self.loss == "logistic" and is_fitted(self._calibration):
-            # Version 0.1.0 would ignore this calibration, so it must not open the store.
-            attributes["estimator"] = type(self).__name__ + REVISED
-        return attributes, arrays
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: DataLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Accuracy, with each bag counted as its weight says. ``y`` defaults to ``X.labels``."""
-        data: Any = with_targets(X, y, sample_weight, None)
-        labels, predicted = single_output(data.labels), self.predict(data)
+        data = with_targets(X, y, sample_weight, None)
+        labels = single_output(known_labels(data))
+        predicted = self.predict(data)
         if (labels.dtype == object) != (predicted.dtype == object):
             raise DataError(
-                f"The classes are {self.classes_[:5].tolist()}, but these labels are like {labels[:1].tolist()}: "
-                "one is text and the other is not. Convert the labels."
+                f"The classes are {self.classes_[:5].tolist()}, but these labels are like "
+                f"{labels[:1].tolist()}: one is text and the other is not. Convert the labels."
             )
         return float(np.average(predicted == labels, weights=data.bag_weights))
 
-    def _explained_score(self, data: Collection, scores: np.ndarray, target: Any) -> ExplainedScore:
-        predicted, is_binary = winning_codes(scores), len(self.classes_) == 2
-        codes = np.ones_like(predicted) if is_binary else predicted
+    def _explained_score(
+        self, data: Collection, scores: np.ndarray, target: Label | None
+    ) -> ExplainedScore:
+        predicted = winning_codes(scores)
+        is_binary = len(self.classes_) == 2
         if target is not None:
             codes = np.full(len(data), class_position(self.classes_, target, "target"))
-        known, truth = {name: code for code, name in enumerate(self.classes_.tolist())}, predicted
-        if data.labels is not None and data.labels.size == len(data):
-            truth = np.array(list(map(known.get, data.labels.ravel().tolist(), predicted)))
-        signs = np.where(truth == codes, 1.0, -1.0)
-        # The squared hinge has no Lipschitz constant.
-        margins = np.full((len(data), 1), float(self.loss == "hinge"))
-        loss = None if self.loss == "squared_hinge" else (self.loss, signs[:, None], margins)
-        machines, factors = (
-            (0 * codes, 2.0 * codes - 1) if is_binary else (codes, np.ones(len(data)))
+        elif is_binary:
+            codes = np.ones_like(predicted)
+        else:
+            codes = predicted
+
+        if is_binary:
+            # The one machine scores the second class.
+            machines = np.zeros_like(codes)
+            factors = np.where(codes == 1, 1.0, -1.0)
+        else:
+            machines = codes
+            factors = np.ones(len(data))
+
+        loss = self._checked_loss()
+        loss_terms = None
+        if loss.is_lipschitz:
+            signs = np.where(self._true_codes(data, predicted) == codes, 1.0, -1.0)
+            loss_terms = (loss, signs[:, None], np.full((len(data), 1), loss.margin))
+        return ExplainedScore(machines, factors, self.classes_[codes], 0.0, loss_terms)
+
+    def _true_codes(self, data: Collection, predicted: np.ndarray) -> np.ndarray:
+        """The code of each bag's label; or, where that is no known class, the predicted code."""
+        if data.labels is None or data.labels.size != len(data):
+            return predicted
+        code_of = {name: code for code, name in enumerate(self.classes_.tolist())}
+        labels = data.labels.ravel().tolist()
+        return np.array(
+            [code_of.get(label, code) for label, code in zip(labels, predicted, strict=True)]
         )
-        return ExplainedScore(machines, factors, self.classes_[codes], 0.0, loss)
 
-
-def winning_codes(scores: np.ndarray) -> np.ndarray:
-    return (scores[:, 0] > 0).astype(np.int64) if scores.shape[1] == 1 else scores.argmax(axis=1)
+    def _fitted_header(self) -> Header:
+        attributes, arrays = super()._fitted_header()
+        if self._gives_log_odds() and is_fitted(self._calibration):
+            # Version 0.1.0 would ignore this calibration, so it must not open the store.
+            attributes["estimator"] = type(self).__name__ + REVISED
+        return attributes, arrays

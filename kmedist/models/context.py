@@ -1,15 +1,16 @@
 """``DomainContext``: each row, joined with what its whole group looks like."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import linalg
 from sklearn.base import TransformerMixin
 
 from kmedist.cluster.execution import compute
 from kmedist.data import Bags
-from kmedist.data.arrays import as_table
+from kmedist.data.arrays import as_matrix
 from kmedist.data.bag_table import Header
 from kmedist.data.pieces import offsets_of
 from kmedist.data.provenance import inputs_of
@@ -19,23 +20,29 @@ from kmedist.kernels.lengthscale import column_spreads
 from kmedist.models.base import Model
 from kmedist.models.mean_embedding import MeanEmbedding
 from kmedist.store.generation import Generation
+from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
 
-_KEPT_VARIANCE, _MOST_COMPONENTS = 0.9, 16
+# What n_components="auto" keeps.
+_KEPT_VARIANCE = 0.9
+_MOST_COMPONENTS = 16
+# The columns' spreads are measured on at most this many rows.
 _SAMPLE_ROWS = 2**16
 
 
 class DomainContext(TransformerMixin, Model):
-    """Joins each row of a table with its group's embedding, so that a model of rows can adapt to a new group.
+    """Joins each row of a table with its group's embedding, so that a model of rows can adapt to a
+    new group.
 
-    The output has the table's columns as they were, without the group, and then the embedding's leading principal
-    components. ``transform`` embeds each group from the rows that it is given, so pass whole groups.
-    The weights of a table from ``read_table(weight=...)`` count in the embeddings.
+    The output has the table's columns as they were, without the group, and then the embedding's
+    leading principal components. ``transform`` embeds each group from the rows that it is given,
+    so pass whole groups. The weights of a table from ``read_table(weight=...)`` count in the
+    embeddings.
 
     Parameters
     ----------
     group : str or int, optional
-        The name or position of the column that says which site, patient or other domain a row is from.
-        For a table from ``read_table(group=...)``, leave it out.
+        The name or position of the column that says which site, patient or other domain a row is
+        from. For a table from ``read_table(group=...)``, leave it out.
     n_components : "auto" or int
         "auto" keeps 90% of the variance between groups, in at most 16 components.
     relative_variance : float
@@ -46,8 +53,8 @@ class DomainContext(TransformerMixin, Model):
     Examples
     --------
     >>> import pandas as pd
-    >>> rng = np.random.default_rng(0)
-    >>> rows = pd.DataFrame({"site": np.repeat(["a", "b", "c"], 50), "x": rng.normal(np.repeat([0, 1, 2], 50))})
+    >>> x = np.random.default_rng(0).normal(np.repeat([0, 1, 2], 50))
+    >>> rows = pd.DataFrame({"site": np.repeat(["a", "b", "c"], 50), "x": x})
     >>> DomainContext(group="site", n_components=2).fit(rows).get_feature_names_out().tolist()
     ['x', 'context0', 'context1']
     """
@@ -56,83 +63,62 @@ class DomainContext(TransformerMixin, Model):
         self,
         group: str | int | None = None,
         *,
-        n_components: Any = "auto",
+        n_components: str | int = "auto",
         relative_variance: float = 1.0,
-        kernel: Any = "auto",
-        features: Any = "auto",
-        random_state: Any = 0,
-        dtype: Any = "float32",
+        kernel: KernelLike = "auto",
+        features: FeaturesLike = "auto",
+        random_state: Seed = 0,
+        dtype: DTypeLike = "float32",
     ) -> None:
-        self.group, self.n_components, self.relative_variance = (
-            group,
-            n_components,
-            relative_variance,
-        )
-        self.kernel, self.features, self.random_state, self.dtype = (
-            kernel,
-            features,
-            random_state,
-            dtype,
-        )
+        self.group = group
+        self.n_components = n_components
+        self.relative_variance = relative_variance
+        self.kernel = kernel
+        self.features = features
+        self.random_state = random_state
+        self.dtype = dtype
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit to a table of shape (n, d), in which groups may lie in any order. Labels are not used."""
-        wanted = (
-            None
-            if str(self.n_components) == "auto"
-            else check_integer("n_components", self.n_components)
-        )
-        multiple, (bags, _) = (
-            check_positive("relative_variance", self.relative_variance),
-            self._grouped(X),
-        )
+    def fit(self, X: DataLike, y: ArrayLike | None = None) -> Self:
+        """Fit to a table of shape (n, d), whose groups may lie in any order. Labels are not used."""
+        n_components = None
+        if str(self.n_components) != "auto":
+            n_components = check_integer("n_components", self.n_components)
+        relative_variance = check_positive("relative_variance", self.relative_variance)
+        bags, _ = self._as_bags(X)
         self._embedding = MeanEmbedding(
             self.kernel, self.features, random_state=self.random_state, dtype=self.dtype
         )
-        values = self._embedding.fit(bags).transform(bags).astype(np.float64)
+        embeddings = self._embedding.fit(bags).transform(bags).astype(np.float64)
         shares = bags.weight_totals / bags.weight_totals.sum()
-        self._center = shares @ values
-        _, roots, axes = linalg.svd(
-            (values - self._center) * np.sqrt(shares)[:, None], full_matrices=False
-        )
-        variances = np.where(roots > 1e-5 * np.linalg.norm(self._center), roots**2, 0)
-        count = wanted or min(
-            _MOST_COMPONENTS,
-            1 + int((np.cumsum(variances) < _KEPT_VARIANCE * variances.sum()).sum()),
-        )
-        if count > len(axes):
-            raise OptionError(
-                f"{len(bags):,} groups give at most {len(axes)} components. Lower n_components."
-            )
-        own = _total_variance(bags)
-        axes = (
-            axes[:count]
-            * np.sign(axes[np.arange(count), np.abs(axes[:count]).argmax(axis=1)])[:, None]
-        )
-        self._axes = (
-            axes.T
-            * (variances[:count] > 0)
-            * np.sqrt(multiple * own / (variances[:count].sum() or 1.0))
-        )
+        self._center = shares @ embeddings
+        axes, variances = _principal_axes(embeddings, self._center, shares, n_components)
+        scale = np.sqrt(relative_variance * _total_variance(bags) / (variances.sum() or 1.0))
+        self._axes = axes.T * np.where(variances > 0, scale, 0.0)
         self._adopt_embedding()
         self._training_paths = inputs_of(X)
         return self
 
     def _adopt_embedding(self) -> None:
+        """Set the public attributes from the fitted embedding and axes."""
         self._adopt_space(self._embedding.space_)
-        self.recipe_, self.n_components_ = self._embedding.recipe_, self._axes.shape[1]
-        self.n_features_in_ += self.group is not None
+        self.recipe_ = self._embedding.recipe_
+        self.n_components_ = self._axes.shape[1]
+        if self.group is not None:
+            self.n_features_in_ += 1
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: DataLike) -> np.ndarray:
         """The rows in their own order, as (n, d + ``n_components_``)."""
         self._require_fitted()
-        X = X if hasattr(X, "shape") else np.asarray(X)
-        if not hasattr(X, "columns") and len(X.shape) == 2 and X.shape[1] != self.n_features_in_:
+        table = X if hasattr(X, "shape") else np.asarray(X)
+        shape = table.shape
+        if not hasattr(table, "columns") and len(shape) == 2 and shape[1] != self.n_features_in_:
             raise DataError(
-                f"X has {X.shape[1]} features, but DomainContext is expecting {self.n_features_in_} features as input."
+                f"X has {shape[1]} features, but DomainContext is expecting "
+                f"{self.n_features_in_} features as input."
             )
-        bags, order = self._grouped(X)
-        bags = self._embedding._conformed(bags)
+        unconformed, order = self._as_bags(table)
+        bags = self._embedding._conformed(unconformed)
+        assert isinstance(bags, Bags)
         context = (self._embedding.transform(bags) - self._center) @ self._axes
         joined = np.empty((len(order), bags.n_columns + self.n_components_))
         joined[order] = np.hstack([compute(bags.samples), np.repeat(context, bags.sizes, axis=0)])
@@ -142,62 +128,60 @@ class DomainContext(TransformerMixin, Model):
     def feature_names_in_(self) -> np.ndarray:
         raise AttributeError("Columns are matched by name, in any order.")
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         self._require_fitted()
-        own = self.space_.columns or [f"x{j}" for j in range(self.space_.n_columns)]
-        return np.array([*own, *(f"context{j}" for j in range(self.n_components_))], dtype=object)
+        columns = self.space_.columns or [f"x{j}" for j in range(self.space_.n_columns)]
+        components = [f"context{j}" for j in range(self.n_components_)]
+        return np.array([*columns, *components], dtype=object)
 
-    def _grouped(self, X: Any) -> tuple[Bags, np.ndarray]:
-        """A bag for each group, and the rows' positions in X."""
-        (values, columns), groups = self._separated(X)
+    def _as_bags(self, X: DataLike) -> tuple[Bags, np.ndarray]:
+        """A bag for each group, and the position in X of each of their points."""
+        values, columns, groups = self._separate_groups(X)
         if not len(values):
             raise DataError("The table has no rows. Give at least one.")
-        codes, names = pd.factorize(
-            pd.Series(groups).replace([np.inf, -np.inf], np.nan)
-            if groups.dtype.kind == "f"
-            else groups
-        )
+        if groups.dtype.kind == "f":
+            groups = np.where(np.isinf(groups), np.nan, groups)
+        codes, names = pd.factorize(groups)
         if (codes < 0).any():
             raise DataError(
-                f"The group of row {codes.argmin():,} is missing, NaN or inf. Fill it in, or drop the row."
+                f"The group of row {codes.argmin():,} is missing, NaN or inf. "
+                "Fill it in, or drop the row."
             )
         order = np.argsort(codes, kind="stable")
-        weights = (
-            compute(X.weights)[order] if isinstance(X, Table) and X.weights is not None else None
-        )
+        weights = None
+        if isinstance(X, Table) and X.weights is not None:
+            weights = compute(X.weights)[order]
         offsets = offsets_of(np.bincount(codes))
         bags = Bags(
             compute(values)[order], offsets, weights=weights, columns=columns, ids=names.astype(str)
         )
-        bags.recipe = X.recipe if isinstance(X, Table) else None
+        if isinstance(X, Table):
+            bags.recipe = X.recipe
         return bags, order
 
-    def _separated(self, X: Any) -> tuple[tuple[Any, Any], Any]:
+    def _separate_groups(self, X: DataLike) -> tuple[Array, tuple[str, ...] | None, np.ndarray]:
+        """The values and names of the other columns, and each row's group."""
+        if isinstance(X, Table) and X.groups is not None and self.group is None:
+            return X.values, X.columns, compute(X.groups)
         if isinstance(X, Table) or self.group is None:
-            if not isinstance(X, Table) or X.groups is None or self.group is not None:
-                raise OptionError(
-                    "Name the column of groups once: with DomainContext(group=...) for a frame or an array, or else "
-                    "with read_table(group=...)."
-                )
-            return (X.values, X.columns), compute(X.groups)
-        if not isinstance(X, pd.DataFrame):
-            X = X.compute() if hasattr(X, "compute") else X
-            is_mixed = (
-                getattr(X, "dtype", None) is not None and X.dtype.kind in "OU" and X.ndim == 2
+            raise OptionError(
+                "Name the column of groups once: with DomainContext(group=...) for a frame or an "
+                "array, or else with read_table(group=...)."
             )
-            X = pd.DataFrame(
-                X if is_mixed or isinstance(X, pd.DataFrame) else as_table(X, "X", None)[0]
-            )
+        frame = _as_frame(X)
+        n_columns = frame.shape[1]
         name = self.group
-        if name not in X.columns and isinstance(name, int) and -X.shape[1] <= name < X.shape[1]:
-            name = X.columns[name]
-        if name not in X.columns:
+        if name not in frame.columns and isinstance(name, int) and -n_columns <= name < n_columns:
+            name = frame.columns[name]
+        if name not in frame.columns:
             raise DataError(
-                f"X has no group column {self.group!r}. Its columns are {listing(X.columns, 20)}."
+                f"X has no group column {self.group!r}. "
+                f"Its columns are {listing(frame.columns, 20)}."
             )
-        if X.shape[1] < 2:
+        if n_columns < 2:
             raise DataError("X has 1 feature(s), which is the group, so there is nothing to embed.")
-        return as_table(X.drop(columns=name), "X", None), X[name].to_numpy()
+        values, columns = as_matrix(frame.drop(columns=name), "X")
+        return values, columns, frame[name].to_numpy()
 
     def _fitted_header(self) -> Header:
         attributes, arrays = self._embedding._fitted_header()
@@ -209,8 +193,44 @@ class DomainContext(TransformerMixin, Model):
     def _restore(self, stored: Generation) -> None:
         self._embedding = MeanEmbedding()
         self._embedding._restore(stored)
-        self._center, self._axes = stored.arrays["center"].read(), stored.arrays["axes"].read()
+        self._center = stored.arrays["center"].read()
+        self._axes = stored.arrays["axes"].read()
         self._adopt_embedding()
+
+
+def _as_frame(X: DataLike) -> pd.DataFrame:
+    """A table as a frame in memory. An array may hold text, since its groups may be text."""
+    if isinstance(X, pd.DataFrame):
+        return X
+    table = X.compute() if hasattr(X, "compute") else X
+    if isinstance(table, pd.DataFrame):
+        return table
+    if isinstance(table, np.ndarray) and table.dtype.kind in "OU" and table.ndim == 2:
+        return pd.DataFrame(table)
+    values, _ = as_matrix(table, "X")
+    return pd.DataFrame(values)
+
+
+def _principal_axes(
+    embeddings: np.ndarray, center: np.ndarray, shares: np.ndarray, n_components: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The leading axes of weighted embeddings, as rows, and the variance along each."""
+    weighted = (embeddings - center) * np.sqrt(shares)[:, None]
+    _, singular_values, axes = linalg.svd(weighted, full_matrices=False)
+    # Anything smaller is the embeddings' rounding error.
+    is_real = singular_values > 1e-5 * np.linalg.norm(center)
+    variances = np.where(is_real, singular_values**2, 0)
+    if n_components is None:
+        falls_short = np.cumsum(variances) < _KEPT_VARIANCE * variances.sum()
+        n_components = min(_MOST_COMPONENTS, 1 + np.count_nonzero(falls_short))
+    if n_components > len(axes):
+        raise OptionError(
+            f"{len(embeddings):,} groups give at most {len(axes)} components. Lower n_components."
+        )
+    axes = axes[:n_components]
+    # The SVD leaves each sign open, so the largest entry is made positive.
+    largest_entries = axes[np.arange(n_components), np.abs(axes).argmax(axis=1)]
+    return axes * np.sign(largest_entries)[:, None], variances[:n_components]
 
 
 def _total_variance(bags: Bags) -> float:

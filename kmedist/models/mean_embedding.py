@@ -1,29 +1,33 @@
 """Kernel mean embeddings as a scikit-learn transformer."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 
 from kmedist.cluster.execution import compute
-from kmedist.data import Distributions, Embeddings, as_collection
+from kmedist.cluster.stage import Stage
+from kmedist.data import Collection, Distributions, Embeddings, as_collection
 from kmedist.data.bag_table import Header
 from kmedist.data.space import Space
-from kmedist.embedding.embed import settle_space
-from kmedist.embedding.feature_selection import precision_for, warn_of_poor_features
+from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.embedding.plan import plan_embedding
+from kmedist.embedding.space import fit_space
 from kmedist.errors import DataError, check_dtype, check_seed
-from kmedist.features import as_feature_map
-from kmedist.kernels import as_kernel
+from kmedist.features import FeatureMap
 from kmedist.machines.routes import check_precision
 from kmedist.models.base import Model
 from kmedist.store.generation import Generation
+from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
 
 
 class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     """Turns each bag into one row of features, for any estimator that takes a table.
 
-    ``transform`` gives a NumPy array. For one that stays on the workers, use ``embed(X, like=fitted)``.
+    ``transform`` gives a NumPy array. For one that stays on the workers, use
+    ``embed(X, like=fitted)``.
 
     Parameters
     ----------
@@ -42,65 +46,74 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     >>> rng = np.random.default_rng(0)
     >>> y = np.arange(40) % 2
     >>> X = [rng.normal(scale=1 + label, size=(100, 2)) for label in y]
-    >>> make_pipeline(MeanEmbedding(), LogisticRegression()).fit(X[:30], y[:30]).score(X[30:], y[30:])
+    >>> pipeline = make_pipeline(MeanEmbedding(), LogisticRegression())
+    >>> pipeline.fit(X[:30], y[:30]).score(X[30:], y[30:])
     1.0
     """
 
     def __init__(
         self,
-        kernel: Any = "auto",
-        features: Any = "auto",
+        kernel: KernelLike = "auto",
+        features: FeaturesLike = "auto",
         *,
-        random_state: Any = 0,
-        dtype: Any = "float32",
+        random_state: Seed = 0,
+        dtype: DTypeLike = "float32",
     ) -> None:
-        self.kernel, self.features, self.random_state, self.dtype = (
-            kernel,
-            features,
-            random_state,
-            dtype,
-        )
+        self.kernel = kernel
+        self.features = features
+        self.random_state = random_state
+        self.dtype = dtype
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = (
-            [str(np.dtype(self.dtype))] if self.dtype in _TYPES else []
-        )
+        is_valid = self.dtype in ("float32", "float64")
+        tags.transformer_tags.preserves_dtype = [str(np.dtype(self.dtype))] if is_valid else []
         return tags
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: DataLike, y: ArrayLike | None = None) -> Self:
         """Fit the kernel and the feature map on a sample of the bags. Labels are not used."""
-        data, seed, dtype = as_collection(X), check_seed(self.random_state), check_dtype(self.dtype)
+        data = as_collection(X)
+        seed = check_seed(self.random_state)
+        dtype = check_dtype(self.dtype)
         if isinstance(data, Embeddings):
             data.space.check_options(self.kernel, self.features)
             check_precision(data, dtype)
-            space, self.error_ = data.space, data.error
+            space = data.space
+            self.error_ = data.error
         else:
-            bags, wanted = _bags(data), as_feature_map(self.features)
-            kernel = as_kernel(self.kernel, wanted.kernel if wanted else None)
-            space, self.error_ = settle_space(
-                bags, kernel, wanted, seed, precision_for(bags, kernel, dtype)
+            bags = _require_points(data)
+            fitted = fit_space(
+                bags, self.kernel, self.features, seed=seed, dtype=dtype, exact="never"
             )
+            space = fitted.space
+            self.error_ = fitted.error.gram
         warn_of_poor_features(space.features, self.error_)
         self.recipe_ = data.recipe
         self._training_paths = data.input_paths
         self._adopt_space(space)
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: DataLike) -> np.ndarray:
         """The embeddings, as (m, D)."""
-        return compute(self._lazily(X), "Embedding")
+        return compute(self._lazily(X), Stage("Embedding", is_long=True))
 
-    def _lazily(self, X: Any) -> Any:
+    def _lazily(self, X: DataLike) -> Array:
+        """The embeddings, not yet computed."""
         data = self._conformed(X)
         if isinstance(data, Embeddings):
             self.space_.require_same(data.space)
             return data.values
-        return plan_embedding(_bags(data), self.features_)[0]
+        return plan_embedding(_require_points(data), self._feature_map)[0]
+
+    @property
+    def _feature_map(self) -> FeatureMap:
+        """``features_``, which is never None, since embeddings have no exact route."""
+        assert self.features_ is not None
+        return self.features_
 
     @property
     def _n_features_out(self) -> int:
-        return self.features_.n_components
+        return self._feature_map.n_components
 
     def _fitted_header(self) -> Header:
         attributes, arrays = self.space_.header()
@@ -108,13 +121,11 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 
     def _restore(self, stored: Generation) -> None:
         self._adopt_space(Space.from_store(stored))
-        self.error_, self.recipe_ = stored.attributes["error"], stored.attributes["recipe"]
+        self.error_ = stored.attributes["error"]
+        self.recipe_ = stored.attributes["recipe"]
 
 
-_TYPES = ("float32", "float64")
-
-
-def _bags(data: Any) -> Distributions:
+def _require_points(data: Collection) -> Distributions:
     if not isinstance(data, Distributions):
         raise DataError("A Gram matrix holds no embeddings. Give the bags.")
     return data

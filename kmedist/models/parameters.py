@@ -1,4 +1,4 @@
-"""Estimators' parameters as JSON, with any fitted arrays set aside."""
+"""How stores name estimators, and hold their parameters: as JSON, with any arrays set aside."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -12,8 +12,9 @@ from kmedist.errors import StoreError
 from kmedist.features import FeatureMap
 from kmedist.kernels import Kernel
 from kmedist.store.generation import Generation
+from kmedist.tasks import TASKS, Task
 
-# Only these can be named by a store.
+# The module of each estimator. Only these can be named by a store.
 _MODULES = {
     "ConditionalEmbedding": "conditional.estimator",
     "DomainContext": "context",
@@ -24,74 +25,71 @@ _MODULES = {
     "SMMRegressor": "regressor",
     "SMMSearchCV": "search",
 }
-# Follows the stored name of an estimator that version 0.1.0 would misread, which then asks for an upgrade.
+# Follows the stored name of an estimator that version 0.1.0 would misread, so that it refuses.
 REVISED = ", revision 2"
 
 
 def encoded(value: Any, name: str, arrays: dict[str, Any]) -> dict[str, Any]:
-    """``name`` is unique to this value, and begins the names of the arrays that it adds."""
+    """Any parameter's value as JSON. The arrays of a fitted feature map are added to ``arrays``.
+
+    ``name`` is unique to this value, and begins the names of those arrays.
+    """
     if isinstance(value, Kernel):
         return {"kernel": value.to_json()}
     if isinstance(value, FeatureMap):
-        attributes, fitted = map_header(value, name)
-        arrays |= fitted
+        attributes, map_arrays = map_header(value, name)
+        arrays.update(map_arrays)
         return {"features": attributes[name], "name": name}
     if isinstance(value, BaseEstimator):
-        return {
-            "estimator": type(value).__name__,
-            "params": encoded(value.get_params(deep=False), name, arrays),
-        }
+        params = encoded(value.get_params(deep=False), name, arrays)
+        return {"estimator": type(value).__name__, "params": params}
     if isinstance(value, Mapping):
         return {"mapping": encoded(list(value.items()), name, arrays)["list"]}
     if isinstance(value, list | tuple | range | np.ndarray):
-        return {"list": [encoded(each, f"{name}_{i}", arrays) for i, each in enumerate(value)]}
-    value = value.item() if isinstance(value, np.generic) else value
+        return {"list": [encoded(item, f"{name}_{i}", arrays) for i, item in enumerate(value)]}
+    if isinstance(value, np.generic):
+        return {"value": value.item()}
+    if isinstance(value, np.dtype):
+        return {"value": str(value)}
     if hasattr(value, "bytes") or hasattr(value, "get_n_splits"):
         # A random generator's state means nothing once the model is fitted, and a splitter is code.
         return {"value": getattr(value, "n_splits", None)}
-    return {
-        "value": str(value) if isinstance(value, np.dtype) else getattr(value, "__name__", value)
-    }
+    # A type such as np.float32 goes by its name.
+    return {"value": getattr(value, "__name__", value)}
 
 
 def decoded(described: dict[str, Any], stored: Generation) -> Any:
+    """The value that ``encoded`` described, with any arrays read from the store."""
     if "kernel" in described:
         return Kernel.from_json(described["kernel"])
     if "features" in described:
         return read_map(stored, described["name"], described["features"])
     if "estimator" in described:
-        return estimator_named(described["estimator"], stored)(
-            **decoded(described["params"], stored)
-        )
+        estimator_class = estimator_named(described["estimator"], stored)
+        return estimator_class(**decoded(described["params"], stored))
     if "mapping" in described:
-        return dict(decoded(each, stored) for each in described["mapping"])
-    return (
-        [decoded(each, stored) for each in described["list"]]
-        if "list" in described
-        else described["value"]
-    )
+        return dict(decoded(pair, stored) for pair in described["mapping"])
+    if "list" in described:
+        return [decoded(item, stored) for item in described["list"]]
+    return described["value"]
 
 
-def estimator_named(name: str, stored: Generation) -> Any:
+def estimator_named(name: str, stored: Generation) -> type[BaseEstimator]:
+    """The class of the estimator that a store names."""
     name = name.removesuffix(REVISED)
     if name not in _MODULES:
         raise StoreError(
-            f"{stored.store} holds a {name!r}, which this version of kmedist cannot open. Upgrade kmedist."
+            f"{stored.store} holds a {name!r}, which this version of kmedist cannot open. "
+            "Upgrade kmedist."
         )
-    return _imported(name)
+    return _estimator_class(name)
 
 
-TASKS = {
-    "classification": "SMMClassifier",
-    "regression": "SMMRegressor",
-    "ranking": "SMMRanker",
-    "anomaly": "OneClassSMM",
-}
+def estimator_for(task: Task | str) -> type[BaseEstimator]:
+    """The class of the SMM that learns a task."""
+    task = TASKS[task] if isinstance(task, str) else task  # SHIM, and the import of TASKS
+    return _estimator_class(task.estimator_name)
 
 
-def estimator_for(task: str) -> Any:
-    return _imported(TASKS[task])
-
-
-def _imported(name: str) -> Any:
+def _estimator_class(name: str) -> type[BaseEstimator]:
     return getattr(import_module(f"kmedist.models.{_MODULES[name]}"), name)

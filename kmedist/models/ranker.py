@@ -1,88 +1,28 @@
 """The support measure machine for preferences."""
 
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
-import pandas as pd
+from numpy.typing import ArrayLike, DTypeLike
 
 from kmedist.data import Collection
-from kmedist.errors import DataError, OptionError, check_seed, listing
+from kmedist.errors import OptionError, check_seed
 from kmedist.inspection.explanation import ExplainedScore
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.solvers.problem import Problem
-from kmedist.solvers.terms import Pairs
-from kmedist.tasks.targets import (
-    Targets,
-    Units,
-    drop_zero_weights,
-    numeric_labels,
-    quantile_strata,
-    single_output,
-    with_targets,
-)
-
-_MOST_PAIRS, _PAIRS_PER_BAG = 100_000, 10
+from kmedist.solvers.losses import Loss
+from kmedist.tasks.ranking import RANKING, Preferences, pairwise_accuracy
+from kmedist.tasks.targets import Label, drop_zero_weights, weights_of, with_targets
+from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 
 
-class Preferences(Targets):
-    """Each pair stands for ``count`` of them."""
-
-    def __init__(self, pairs: Pairs, count: float, strata: np.ndarray, loss: str = "hinge") -> None:
-        self.pairs, self.count, self.strata, self.loss, self.units = (
-            pairs,
-            count,
-            strata,
-            loss,
-            Units.plain(1),
-        )
-
-    @classmethod
-    def of_levels(cls, levels: np.ndarray, seed: int) -> Self:
-        """Every pair of bags whose levels differ, or an even sample of them."""
-        order = np.argsort(levels, kind="stable")
-        below = np.searchsorted(levels[order], levels[order])
-        ends, most = np.cumsum(below), max(_MOST_PAIRS, _PAIRS_PER_BAG * len(levels))
-        if not (total := int(ends[-1])):
-            raise DataError(
-                "All the bags have one label (or there is 1 sample), so none ranks above another."
-            )
-        drawn = np.arange(total)
-        if total > most:
-            drawn = (
-                (np.arange(most) + np.random.default_rng([seed, 7]).random(most)) * (total / most)
-            ).astype(np.int64)
-        winners = np.searchsorted(ends, drawn, side="right")
-        pairs = Pairs(order[winners], order[drawn - (ends - below)[winners]], len(levels))
-        return cls(pairs, total / len(drawn), quantile_strata(levels))
-
-    def problems(self, weights: np.ndarray) -> list[Problem]:
-        costs = self.count * self.pairs.weights(weights)
-        return [
-            Problem(
-                np.ones(len(costs)), costs, float(self.loss != "logistic"), self.loss, self.pairs
-            )
-        ]
-
-    def can_split(self, train: np.ndarray, test: np.ndarray) -> bool:
-        return bool(self.pairs.weights(train).any() and self.pairs.weights(test).any())
-
-    def accuracy(self, scores: np.ndarray, weights: np.ndarray) -> float:
-        """The share of pairs in the right order. A tie counts half."""
-        return float(
-            np.average(
-                (1 + np.sign(self.pairs.of(scores))) / 2, weights=self.pairs.weights(weights)
-            )
-        )
-
-
-class SMMRanker(SupportMeasureMachine):
+class SMMRanker(SupportMeasureMachine[Preferences]):
     """Learns a score that puts bags in order, from ordered labels or from pairs.
 
-    It minimises ½‖f‖² + C Σ s_i s_j loss(f(μ_i) − f(μ_j)) over the pairs in which i ranks above j. Labels give
-    every such pair, up to 100,000 or ten for each bag; beyond that, a seeded sample stands for them.
-    ``predict`` gives the score, whose mean over the training bags is 0.
+    It minimises ½‖f‖² + C Σ s_i s_j loss(f(μ_i) − f(μ_j)) over the pairs in which i ranks above j.
+    Labels give every such pair, up to 100,000 or ten for each bag; beyond that, a seeded sample
+    stands for them. ``predict`` gives the score, whose mean over the training bags is 0.
 
     Parameters
     ----------
@@ -98,34 +38,38 @@ class SMMRanker(SupportMeasureMachine):
     [0, 1, 2, 3]
     """
 
-    task = "ranking"
-    _losses: ClassVar = {"hinge": False, "squared_hinge": False, "logistic": False}
-    solver, calibrate = "auto", False
+    task = RANKING.name
+    solver = "auto"
+    calibrate = False
 
     def __init__(
         self,
-        kernel: Any = "auto",
+        kernel: KernelLike = "auto",
         *,
-        level2: Any = "rbf",
-        C: Any = "auto",
-        features: Any = "auto",
-        level2_features: Any = "auto",
+        level2: "KernelLike | None" = "rbf",
+        C: str | float = "auto",
+        features: "FeaturesLike | None" = "auto",
+        level2_features: FeaturesLike = "auto",
         loss: str = "hinge",
         tol: float = 1e-4,
         max_iter: int = 300,
-        random_state: Any = 0,
-        dtype: Any = "float32",
+        random_state: Seed = 0,
+        dtype: DTypeLike = "float32",
     ) -> None:
         self._keep_params(locals())
 
+    def _suits_libsvm(self, loss: Loss) -> bool:
+        # libsvm's terms are bags, never pairs of them.
+        return False
+
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: DataLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
         *,
-        groups: Any = None,
-        pairs: Any = None,
+        groups: ArrayLike | None = None,
+        pairs: ArrayLike | None = None,
     ) -> Self:
         """Fit to m bags, as ``SMMClassifier`` does.
 
@@ -134,7 +78,8 @@ class SMMRanker(SupportMeasureMachine):
         y : m numbers, or an ordered pandas Categorical; default ``X.labels``
             A larger label ranks higher.
         pairs : array of shape (p, 2), optional
-            In place of labels: the higher bag and then the lower, as positions in X or as ids that are text.
+            In place of labels: the higher bag and then the lower, as positions in X or as ids that
+            are text.
         """
         self._checked_options()
         data, targets = self._validate_data(X, y, sample_weight, groups, pairs)
@@ -143,41 +88,24 @@ class SMMRanker(SupportMeasureMachine):
 
     def _validate_data(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        groups: Any = None,
-        pairs: Any = None,
+        X: DataLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        pairs: ArrayLike | None = None,
     ) -> tuple[Collection, Preferences]:
-        if pairs is not None and y is not None:
-            raise OptionError("Give either ordered labels or pairs, not both.")
-        whole: Any = with_targets(
-            X, as_levels(y), sample_weight, groups, needs_labels=pairs is None
-        )
-        data: Any = drop_zero_weights(whole)
         if pairs is None:
-            if data.labels.dtype == object:
-                raise DataError(
-                    "Labels that are text have no order. Pass y as an ordered Categorical, or give --order."
-                )
-            targets = Preferences.of_levels(
-                numeric_labels(single_output(data.labels), data.ids), check_seed(self.random_state)
-            )
-        else:
-            positions, counted = _positions(pairs, whole.ids), whole.bag_weights > 0
-            positions = (np.cumsum(counted) - 1)[positions[counted[positions].all(axis=1)]]
-            if not len(positions):
-                raise DataError(
-                    "Every pair has a bag whose weight is zero. Give those bags some weight."
-                )
-            targets = Preferences(
-                Pairs(*positions.T, len(data)), 1.0, np.zeros(len(data), np.int64)
-            )  # type: ignore[call-arg]
-        targets.loss = self.loss
-        return data, targets
+            return super()._validate_data(X, RANKING.as_labels(y), sample_weight, groups)
+        if y is not None:
+            raise OptionError("Give either ordered labels or pairs, not both.")
+        data = with_targets(X, None, sample_weight, groups, needs_labels=False)
+        return drop_zero_weights(data), Preferences.from_pairs(pairs, data, self._checked_loss())
 
-    def _complete(
-        self, targets: Any, weights: np.ndarray, choice: ChosenC, scores: np.ndarray
+    def _targets(self, data: Collection) -> Preferences:
+        return Preferences.from_labels(data, self._checked_loss(), check_seed(self.random_state))
+
+    def _finish_fit(
+        self, targets: Preferences, weights: np.ndarray, choice: ChosenC, scores: np.ndarray
     ) -> None:
         self.intercept_ = self.intercept_ - np.average(scores, axis=0, weights=weights)
 
@@ -185,44 +113,18 @@ class SMMRanker(SupportMeasureMachine):
         return scores[:, 0]
 
     def score(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, pairs: Any = None
+        self,
+        X: DataLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        pairs: ArrayLike | None = None,
     ) -> float:
         """The share of pairs that are put in the right order. ``y`` defaults to ``X.labels``."""
         data, targets = self._validate_data(X, y, sample_weight, None, pairs)
-        return targets.accuracy(self.predict(data), np.asarray(data.bag_weights))
+        return pairwise_accuracy(targets.pairs, self.predict(data), weights_of(data))
 
-    def _explained_score(self, data: Collection, scores: np.ndarray, target: Any) -> ExplainedScore:
+    def _explained_score(
+        self, data: Collection, scores: np.ndarray, target: Label | None
+    ) -> ExplainedScore:
         return ExplainedScore.only(len(data), "higher", target, None)
-
-
-def as_levels(y: Any) -> Any:
-    if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) and y.dtype.ordered:
-        codes = pd.Categorical(y).codes
-        levels = np.where(codes < 0, np.nan, codes)
-        return pd.Series(levels, y.index) if isinstance(y, pd.Series) else levels
-    return y
-
-
-def _positions(pairs: Any, ids: np.ndarray) -> np.ndarray:
-    given = np.asarray(pairs)
-    if given.ndim != 2 or given.shape[1] != 2 or not len(given) or given.dtype.kind not in "iuUO":
-        raise DataError(
-            f"pairs must be positions or ids of shape (pairs, 2), but is {given.dtype} of shape {given.shape}."
-        )
-    positions = given
-    known = pd.Series(np.arange(len(ids)), ids.astype(str)).groupby(level=0).first()
-    by_id = known.reindex(given.astype(str).ravel(), fill_value=-1).to_numpy().reshape(-1, 2)
-    if given.dtype.kind in "UO":
-        positions = by_id
-    elif (by_id >= 0).all() and (by_id != given).any():
-        raise DataError(
-            "The numbers in pairs could be positions or ids, which differ here. For ids, pass pairs.astype(str); "
-            "for positions, X.ids[pairs].astype(str)."
-        )
-    if (unknown := (positions < 0) | (positions >= len(ids))).any():
-        raise DataError(f"pairs names {listing(np.unique(given[unknown]))}, and X has no such bag.")
-    if (same := positions[:, 0] == positions[:, 1]).any():
-        raise DataError(
-            f"pairs ranks bag {listing(given[same, 0])} above itself. Leave that pair out."
-        )
-    return positions.astype(np.int64)

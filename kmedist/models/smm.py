@@ -1,9 +1,10 @@
-"""What every support measure machine shares: its options, the steps of a fit, scores and storage."""
+"""What every support measure machine shares: its options, the steps of a fit, and its scores."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import ClassVar, Generic, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import clone
 
 from kmedist.data import Collection, Gram
@@ -19,73 +20,127 @@ from kmedist.errors import (
     emit,
 )
 from kmedist.features import as_feature_map
-from kmedist.inspection.explanation import Explanation, explain
+from kmedist.inspection.explanation import ExplainedScore, Explanation, explain
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.options import RouteOptions
 from kmedist.machines.routes import Machine, for_many_fits, machine_from_store, training
-from kmedist.model_selection.c_path import ChosenC, CPath, inner_splits
+from kmedist.model_selection.c_path import ChosenC, CLike, CPath, reported_c
 from kmedist.model_selection.confounders import warn_of_parted_replicates
+from kmedist.model_selection.cross_validation import SplitFit
+from kmedist.model_selection.splits import inner_splits
 from kmedist.models.base import ConvergenceWarning, Model
+from kmedist.solvers.losses import Loss, loss_named, margin_losses
+from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.trainers import SOLVERS, Trainer
 from kmedist.store.generation import Generation
-from kmedist.tasks.targets import Targets, drop_zero_weights, weights_of, with_targets
+from kmedist.tasks.targets import (
+    Label,
+    Targets,
+    Units,
+    drop_zero_weights,
+    weights_of,
+    with_targets,
+)
+from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 
-_REPORTED = ("C_", "solver_", "objective_", "duality_gap_", "n_iter_", "recipe_")
-_ARRAYS = {"intercept_": ("machine",), "norms_": ("machine",), "duality_gaps_": ("iteration",)}
+TargetsT = TypeVar("TargetsT", bound=Targets)
+
+# The fitted attributes that every machine stores: as JSON, and as arrays with these dimensions.
+_STORED_VALUES = ("C_", "solver_", "objective_", "duality_gap_", "n_iter_", "recipe_")
+_STORED_ARRAYS = {
+    "intercept_": ("machine",),
+    "norms_": ("machine",),
+    "duality_gaps_": ("iteration",),
+}
 
 
-class SupportMeasureMachine(Model):
-    """A subclass says what its labels mean, and what becomes of the scores."""
+class SupportMeasureMachine(Model, Generic[TargetsT]):
+    """The base of the SMMs. A subclass says what its labels mean, and what becomes of the scores.
 
+    A fit reads the labels (``_targets``), chooses C (``_choose_c``), solves a problem for each
+    machine, and lets the subclass calibrate (``_finish_fit``).
+    """
+
+    # The name of one of ``kmedist.tasks.TASKS``.
     task: ClassVar[str]
-    # Each loss, and whether libsvm has it.
-    _losses: ClassVar[dict[str, bool]]
-    # Fitted arrays beside the machine's, and their dimensions.
-    _arrays: ClassVar[dict[str, tuple[str, ...]]] = {}
+    # False where the origin of the feature space matters.
+    _is_centred: ClassVar[bool] = True
+    # The subclass's own fitted arrays, and their dimensions.
+    _stored_arrays: ClassVar[dict[str, tuple[str, ...]]] = {}
 
-    kernel: Any
-    level2: Any
-    C: Any
-    features: Any
-    level2_features: Any
+    kernel: KernelLike
+    level2: "KernelLike | None"
+    C: CLike
+    features: "FeaturesLike | None"
+    level2_features: FeaturesLike
     solver: str
     loss: str
     tol: float
     max_iter: int
     calibrate: bool
-    random_state: Any
-    dtype: Any
+    random_state: Seed
+    dtype: DTypeLike
 
-    def _keep_params(self, arguments: dict[str, Any]) -> None:
+    C_: float | list[float] | None
+    intercept_: np.ndarray
+
+    def _keep_params(self, arguments: Mapping[str, object]) -> None:
+        """Set each parameter of the constructor as an attribute, given its ``locals()``."""
         for name in self._get_param_names():
             setattr(self, name, arguments[name])
 
+    @classmethod
+    def _loss_names(cls) -> list[str]:
+        """The values that ``loss`` may take."""
+        return margin_losses()
+
+    def _checked_loss(self) -> Loss:
+        check_choice("loss", self.loss, self._loss_names())
+        return loss_named(self.loss)
+
+    def _suits_libsvm(self, loss: Loss) -> bool:
+        """Whether libsvm can solve this machine's problems with this loss."""
+        return loss.is_hinge
+
+    def _c_values(self) -> list[CLike]:
+        """The values in a ``C`` that is not "auto", each of which must be a positive number."""
+        return [self.C]
+
     def _checked_options(self) -> RouteOptions:
+        """Check the parameters, and give those that decide how the bags are represented."""
         if not (isinstance(self.C, str) and self.C == "auto"):
-            for each in self.C if self.task == "regression" and np.ndim(self.C) == 1 else [self.C]:
-                check_positive("C, unless it is 'auto',", each)
+            for c in self._c_values():
+                check_positive("C, unless it is 'auto',", c)
         check_choice("solver", self.solver, SOLVERS)
-        check_choice("loss", self.loss, list(self._losses))
+        suits_libsvm = self._suits_libsvm(self._checked_loss())
         check_positive("tol", self.tol)
         if not isinstance(self.calibrate, bool | np.bool_):
             raise OptionError(f"calibrate must be True or False, not {self.calibrate!r}.")
-        if self.solver == "libsvm" and not self._losses[self.loss]:
+        if self.solver == "libsvm" and not suits_libsvm:
             raise OptionError(
-                f"libsvm has no {self.loss!r} loss for {self.task}. Use solver='auto' or 'distributed'."
+                f"libsvm has no {self.loss!r} loss for {self.task}. "
+                "Use solver='auto' or 'distributed'."
             )
         return RouteOptions(
-            self.kernel,
-            self.features,
-            as_level2(self.level2),
-            as_feature_map(self.level2_features),
-            self.solver if self._losses[self.loss] else "distributed",
-            check_integer("max_iter", self.max_iter),
-            check_seed(self.random_state),
-            check_dtype(self.dtype),
-            centred=self.task != "anomaly",
+            kernel=self.kernel,
+            features=self.features,
+            level2=as_level2(self.level2),
+            level2_features=as_feature_map(self.level2_features),
+            solver=self.solver if suits_libsvm else "distributed",
+            max_iter=check_integer("max_iter", self.max_iter),
+            seed=check_seed(self.random_state),
+            dtype=check_dtype(self.dtype),
+            centred=self._is_centred,
         )
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: DataLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit to m bags.
 
         Parameters
@@ -102,135 +157,160 @@ class SupportMeasureMachine(Model):
         return self._fit_validated(data, targets)
 
     def _validate_data(
-        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
-    ) -> tuple[Collection, Targets]:
+        self,
+        X: DataLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> tuple[Collection, TargetsT]:
         """The bags that have any weight, and what is to be learned of them."""
         data = drop_zero_weights(with_targets(X, y, sample_weight, groups))
         return data, self._targets(data)
 
-    def _targets(self, data: Any) -> Targets:
+    def _targets(self, data: Collection) -> TargetsT:
+        """What is to be learned of labelled bags."""
         raise NotImplementedError
 
-    def _given_c(self, targets: Targets) -> np.ndarray | None:
+    def _standard_c(self, targets: Targets) -> np.ndarray | None:
         """Each machine's C in standard units, or None if it is to be chosen."""
         if isinstance(self.C, str):
             return None
-        if np.ndim(self.C) and len(self.C) != len(targets.units.cost):
+        c = np.asarray(self.C, np.float64)
+        n_machines = len(targets.units.cost)
+        if c.ndim and len(c) != n_machines:
             raise OptionError(
-                f"C has {len(self.C)} values for {len(targets.units.cost)} outputs. Give one, or one each."
+                f"C has {len(c)} values for {n_machines} outputs. Give one, or one each."
             )
-        return np.asarray(self.C, np.float64) / targets.units.cost
+        return c / targets.units.cost
 
     def _fit_validated(
-        self, data: Collection, targets: Targets, represented: Collection | None = None
+        self, data: Collection, targets: TargetsT, represented: Collection | None = None
     ) -> Self:
-        options, weights, units = self._checked_options(), weights_of(data), targets.units
-        given = self._given_c(targets)
+        """Fit to what ``_validate_data`` gave. ``represented`` is its embeddings or Gram matrix."""
+        options = self._checked_options()
+        weights = weights_of(data)
+        fixed_c = self._standard_c(targets)
         with training(data, weights, options, represented) as (machine, trainer):
-            choice = self._choose(trainer, data, targets, options.seed)
+            choice = self._choose_c(trainer, data, targets, options.seed)
             problems = [
                 problem.times(c)
                 for problem, c in zip(targets.problems(weights), choice.c, strict=True)
             ]
             solutions = trainer.solve(problems, self.tol, choice.starts)
             machine.adopt(problems, solutions)
-        machine.coef = machine.coef * units.scale[:, None]
-        self._adopt(machine)
-        self.C_ = (
-            self._reported_c(targets, choice.c)
-            if given is None
-            else np.asarray(self.C, np.float64).tolist()
-        )
-        self.intercept_ = units.offset + units.scale * [
-            solution.intercept for solution in solutions
-        ]
-        penalties = [
-            s.objective - p.objective(0, s.scores, s.intercept)
-            for p, s in zip(problems, solutions, strict=True)
-        ]
-        self.norms_ = units.scale * np.sqrt(2 * np.maximum(penalties, 0))
-        self.objective_ = float(units.scale**2 @ [solution.objective for solution in solutions])
-        paths = [(*solution.earlier_gaps, solution.gap) for solution in solutions]
-        longest = max(map(len, paths))
-        self.duality_gaps_ = np.max(
-            [np.pad(path, (0, longest - len(path)), "edge") for path in paths], axis=0
-        )
-        self.duality_gap_ = float(self.duality_gaps_[-1])
-        self.n_iter_ = max(1, *(solution.n_iter for solution in solutions))
-        self.solver_, self.recipe_ = trainer.name, data.recipe
+        machine.coef = machine.coef * targets.units.scale[:, None]
+        self._adopt_machine(machine)
+        self._adopt_solutions(problems, solutions, targets.units)
+        if fixed_c is None:
+            self.C_ = reported_c(targets, choice.c)
+        else:
+            self.C_ = np.asarray(self.C, np.float64).tolist()
+        self.solver_ = trainer.name
+        self.recipe_ = data.recipe
         self._training_paths = data.input_paths
-        self._complete(
-            targets, weights, choice, np.stack([solution.scores for solution in solutions], axis=1)
-        )
+        scores = np.stack([solution.scores for solution in solutions], axis=1)
+        self._finish_fit(targets, weights, choice, scores)
         self._warn_of_shortfalls()
         return self
 
-    def _choose(self, trainer: Trainer, data: Collection, targets: Targets, seed: int) -> ChosenC:
+    def _choose_c(
+        self, trainer: Trainer, data: Collection, targets: TargetsT, seed: int
+    ) -> ChosenC:
         """C, and the scores of held-out bags if they are needed."""
-        given = self._given_c(targets)
-        holds_out = given is None or self._needs_held_out_scores(targets)
+        fixed_c = self._standard_c(targets)
+        holds_out = fixed_c is None or self._needs_held_out_scores(targets)
         splits = inner_splits(targets, data.groups, seed) if holds_out else []
-        return CPath(trainer, targets, weights_of(data), splits, rebalance=True).choose(given)
+        return CPath(trainer, targets, weights_of(data), splits, rebalance=True).choose(fixed_c)
 
-    @staticmethod
-    def _reported_c(targets: Targets, c: np.ndarray) -> Any:
-        values = (c * targets.units.cost).tolist()
-        return values[0] if targets.shares_c or len(values) == 1 else values
-
-    def _needs_held_out_scores(self, targets: Any) -> bool:
+    def _needs_held_out_scores(self, targets: TargetsT) -> bool:
         return self.calibrate
 
-    def _complete(
-        self, targets: Any, weights: np.ndarray, choice: ChosenC, scores: np.ndarray
-    ) -> None:
-        """Set the subclass's own fitted state. ``scores`` are the training bags', in standard units."""
+    def _adopt_machine(self, machine: Machine) -> None:
+        """Keep a fitted machine, and set the public attributes that describe it."""
+        self._machine = machine
+        self.coef_ = machine.coef
+        self.error_ = machine.error
+        self.level2_ = machine.level2
+        self.level2_error_ = machine.level2_error
+        self._adopt_space(machine.space)
 
-    def _cross_fit(
-        self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
-    ) -> Iterator[tuple[int, "SupportMeasureMachine", Collection]]:
-        """A model for each set of rows, and all the bags as it reads them. What uses no labels is done once."""
-        represented = for_many_fits(data, self._checked_options())
-        for split, rows in enumerate(trains):
-            model = clone(self)
-            yield (
-                split,
-                model._fit_validated(*model._validate_data(represented[rows]), represented[rows]),
-                represented,
-            )
-            advance()
+    def _adopt_solutions(
+        self, problems: list[Problem], solutions: list[Solution], units: Units
+    ) -> None:
+        """Set the intercepts and the solver's figures, in the labels' own units."""
+        intercepts = [solution.intercept for solution in solutions]
+        self.intercept_ = units.offset + units.scale * intercepts
+        # The objective, less its other terms, is half the squared norm.
+        penalties = [
+            solution.objective - problem.objective(0, solution.scores, solution.intercept)
+            for problem, solution in zip(problems, solutions, strict=True)
+        ]
+        self.norms_ = units.scale * np.sqrt(2 * np.maximum(penalties, 0))
+        self.objective_ = float(units.scale**2 @ [solution.objective for solution in solutions])
+        self.duality_gaps_ = _largest_gaps(solutions)
+        self.duality_gap_ = float(self.duality_gaps_[-1])
+        self.n_iter_ = max(1, *(solution.n_iter for solution in solutions))
+
+    def _finish_fit(
+        self, targets: TargetsT, weights: np.ndarray, choice: ChosenC, scores: np.ndarray
+    ) -> None:
+        """Set the subclass's fitted state. ``scores`` are the training bags', in standard units."""
 
     def _warn_of_shortfalls(self) -> None:
         warn_of_poor_features("The level-2 feature map or low-rank factor", self.level2_error_)
         if self.duality_gap_ > self.tol:
             message = (
-                f"The solver stopped after {self.n_iter_:,} iterations at a relative duality gap of "
-                f"{self.duality_gap_:.1e}, short of tol={self.tol:g}. Raise max_iter or tol, or lower C."
+                f"The solver stopped after {self.n_iter_:,} iterations at a relative duality gap "
+                f"of {self.duality_gap_:.1e}, short of tol={self.tol:g}. "
+                "Raise max_iter or tol, or lower C."
             )
             emit(ConvergenceWarning(message, "not-converged"), stacklevel=5)
 
-    def _all_scores(self, X: Any) -> np.ndarray:
-        """(bags, machines)."""
+    def _cross_fit(
+        self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
+    ) -> Iterator[SplitFit]:
+        """Fit a clone on each array of rows. What uses no labels is computed once for all."""
+        represented = for_many_fits(data, self._checked_options())
+        for split, rows in enumerate(trains):
+            model = clone(self)
+            train = represented[rows]
+            model._fit_validated(*model._validate_data(train), train)
+            yield split, model, represented
+            advance()
+
+    def _all_scores(self, X: DataLike) -> np.ndarray:
+        """Each bag's score from each machine, as (bags, machines)."""
         data = self._conformed(X)
         return self._machine.scores(data) + self.intercept_
 
     def _predicted_from(self, scores: np.ndarray) -> np.ndarray:
+        """The predictions that follow from ``_all_scores``."""
         raise NotImplementedError
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: DataLike) -> np.ndarray:
         """Each bag's prediction."""
         return self._predicted_from(self._all_scores(X))
 
-    def explain(self, X: Any, *, top: int | None = None, target: Any = None) -> Explanation:
+    def _explained_score(
+        self, data: Collection, scores: np.ndarray, target: Label | None
+    ) -> ExplainedScore:
+        """Which of each bag's scores ``explain`` is to split, and the loss that it incurs."""
+        raise NotImplementedError
+
+    def explain(
+        self, X: DataLike, *, top: int | None = None, target: Label | None = None
+    ) -> Explanation:
         """Split each bag's score among its points.
 
         Parameters
         ----------
         X : Bags, Gaussians, list of (n_i, d) arrays, or (m, d) table
         top : int, optional
-            Keep only this many points of each bag: those that push its score furthest in the direction that it took.
+            Keep only this many points of each bag: those that push its score furthest in the
+            direction that it took.
         target : class or output, optional
-            Whose score to explain. By default the second of two classes, each bag's predicted class among more, or
-            the first output.
+            Whose score to explain. By default the second of two classes, each bag's predicted
+            class among more, or the first output.
 
         Returns
         -------
@@ -240,24 +320,29 @@ class SupportMeasureMachine(Model):
         data = self._conformed(X)
         if isinstance(data, Gram) or not hasattr(data, "points"):
             raise OptionError(
-                "Embeddings and Gram matrices do not hold the points. Give explain the bags themselves."
+                "Embeddings and Gram matrices do not hold the points. "
+                "Give explain the bags themselves."
             )
         return explain(self, data, None if top is None else check_integer("top", top), target)
 
-    def _adopt(self, machine: Machine) -> None:
-        self._machine, self.coef_, self.error_ = machine, machine.coef, machine.error
-        self.level2_, self.level2_error_ = machine.level2, machine.level2_error
-        self._adopt_space(machine.space)
-
     def _fitted_header(self) -> Header:
         attributes, arrays = self._machine.header()
-        own = _ARRAYS | self._arrays
-        arrays |= {name.strip("_"): (getattr(self, name), axes) for name, axes in own.items()}
-        return attributes | {name.rstrip("_"): getattr(self, name) for name in _REPORTED}, arrays
+        for name, dimensions in (_STORED_ARRAYS | self._stored_arrays).items():
+            arrays[name.strip("_")] = (getattr(self, name), dimensions)
+        values = {name.strip("_"): getattr(self, name) for name in _STORED_VALUES}
+        return attributes | values, arrays
 
     def _restore(self, stored: Generation) -> None:
-        self._adopt(machine_from_store(stored))
-        for name in _ARRAYS | self._arrays:
+        self._adopt_machine(machine_from_store(stored))
+        for name in _STORED_ARRAYS | self._stored_arrays:
             setattr(self, name, stored.arrays[name.strip("_")].read())
-        for name in _REPORTED:
-            setattr(self, name, stored.attributes[name.rstrip("_")])
+        for name in _STORED_VALUES:
+            setattr(self, name, stored.attributes[name.strip("_")])
+
+
+def _largest_gaps(solutions: list[Solution]) -> np.ndarray:
+    """The largest duality gap of any machine, before each iteration and at the end."""
+    histories = [(*solution.earlier_gaps, solution.gap) for solution in solutions]
+    longest = max(map(len, histories))
+    padded = [np.pad(history, (0, longest - len(history)), "edge") for history in histories]
+    return np.max(padded, axis=0)

@@ -1,81 +1,83 @@
-"""Labels as classes."""
+"""Classification: labels as classes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.metrics import roc_auc_score
 
+from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError, check_positive, listing
+from kmedist.solvers.losses import Loss
 from kmedist.solvers.problem import Problem
-from kmedist.tasks.targets import Targets, Units, single_output
+from kmedist.tasks.base import Metrics, Scorer, Task, fold_masks
+from kmedist.tasks.outputs import Outputs
+from kmedist.tasks.sklearn_scores import named_score
+from kmedist.tasks.targets import Label, Targets, Units, single_output
 
+# None, "balanced", or a weight for any of the classes.
+ClassWeight = str | Mapping[Label, float] | None
+
+# Folds are added until this many bags of each class have been held out.
 _ENOUGH_OF_A_CLASS = 100
 
 
-@dataclass(eq=False)
 class Classes(Targets):
-    """``codes`` index ``names``, which are sorted. ``emphasis`` is each bag's class weight."""
+    """The targets of a classifier.
 
-    names: np.ndarray
-    codes: np.ndarray
-    loss: str = "hinge"
-    emphasis: Any = 1.0
+    Attributes
+    ----------
+    names : the classes, sorted
+    codes : the position in ``names`` of each bag's class
+    class_weights : the weight of each bag's class
+    """
 
-    def __post_init__(self) -> None:
-        self.strata, self.units = self.codes, Units.plain(len(self.scored))
+    def __init__(
+        self,
+        labels: np.ndarray,
+        ids: np.ndarray,
+        weights: np.ndarray,
+        class_weight: ClassWeight,
+        loss: Loss,
+    ) -> None:
+        self.names, self.codes = _encode(labels, ids)
+        self.class_weights = self._weights_by_class(class_weight, weights)[self.codes]
+        self.loss = loss
+        self.strata = self.codes
+        self.units = Units.plain(len(_machine_codes(self.names)))
 
-    @classmethod
-    def of(cls, labels: np.ndarray, ids: np.ndarray) -> Self:
-        labels = single_output(labels)
-        if (
-            labels.dtype.kind == "f"
-            and (fractional := ~np.isfinite(labels) | (labels != np.round(labels))).any()
-        ):
-            raise DataError(
-                f"The labels look continuous: bag {str(ids[fractional][0])!r} has {labels[fractional][0]}. "
-                "A classifier needs classes: give them as text, or use SMMRegressor (--task regression)."
-            )
-        names, codes = np.unique(labels, return_inverse=True)
-        if len(names) < 2:
-            raise DataError(
-                f"There is only one class, {listing(names)}, among the bags that have any weight. "
-                "A classifier needs at least two classes: check the label column."
-            )
-        return cls(names, codes)
-
-    def weighted(self, class_weight: Any, weights: np.ndarray, loss: str) -> Self:
+    def _weights_by_class(self, class_weight: ClassWeight, weights: np.ndarray) -> np.ndarray:
         factors = np.ones(len(self.names))
         if isinstance(class_weight, Mapping):
             for name, factor in class_weight.items():
-                factors[class_position(self.names, name, "class_weight")] = check_positive(
-                    "A class weight", factor
-                )
+                checked = check_positive("A class weight", factor)
+                factors[class_position(self.names, name, "class_weight")] = checked
         elif isinstance(class_weight, str) and class_weight == "balanced":
             factors = weights.sum() / len(factors) / np.bincount(self.codes, weights)
         elif class_weight is not None:
             raise OptionError(
                 f"class_weight is None, 'balanced' or {{class: weight}}, not {class_weight!r}."
             )
-        return replace(self, loss=loss, emphasis=factors[self.codes])
-
-    @property
-    def scored(self) -> range:
-        """The classes that get a machine of their own: the second of two, or else each against the rest."""
-        return range(1, 2) if len(self.names) == 2 else range(len(self.names))
+        return factors
 
     def problems(self, weights: np.ndarray) -> list[Problem]:
-        costs, margin = weights * self.emphasis, float(self.loss != "logistic")
+        costs = weights * self.class_weights
         return [
-            Problem(np.where(self.codes == code, 1.0, -1.0), costs, margin, self.loss)
-            for code in self.scored
+            Problem(np.where(self.codes == code, 1.0, -1.0), costs, self.loss.margin, self.loss)
+            for code in _machine_codes(self.names)
         ]
+
+    def most_folds(self, groups: np.ndarray | None) -> int:
+        return _independent_counts(self.codes, groups).min()
 
     def can_split(self, train: np.ndarray, test: np.ndarray) -> bool:
         return bool(test.any()) and len(np.unique(self.codes[train])) == len(self.names)
 
     def rebalanced(self, weights: np.ndarray, train: np.ndarray) -> np.ndarray:
-        """Each class keeps its share. Otherwise a small class's machine scores low just when its bag is held out."""
+        """Weights with which each class keeps its share in a fold.
+
+        Otherwise a small class's machine would score low just when its bag is held out.
+        """
         kept = weights * train
         if len(self.names) == 2:
             return kept
@@ -89,9 +91,156 @@ class Classes(Targets):
         counts = np.bincount(self.codes[held_out], minlength=len(self.names))
         return super().is_enough(held_out) and counts.min() >= _ENOUGH_OF_A_CLASS
 
+    def sklearn_score(
+        self, scoring: str, scores: np.ndarray, rows: np.ndarray, weights: np.ndarray | None
+    ) -> float:
+        return named_score(
+            scoring,
+            self.names[self.codes[rows]],
+            weights,
+            scores=scores,
+            predictions=self.names[winning_codes(scores)],
+            classes=self.names,
+        )
 
-def class_position(names: np.ndarray, wanted: Any, role: str) -> int:
-    """A command gives every class as text."""
+
+class ClassificationScorer(Scorer):
+    """Accuracy, balanced accuracy and the area under the ROC curve. ``strata`` are the classes."""
+
+    trivial_name = "majority_class"
+
+    def _read_labels(self, positive: Label | None) -> None:
+        self.labels = single_output(self.labels)
+        self._names, self.strata = _encode(self.labels, self.data.ids)
+        self.classes = self._names.tolist()
+        self.positive = positive_class(self._names, positive)
+
+    def most_folds(self) -> tuple[int, str]:
+        counts = _independent_counts(self.strata, self.data.groups)
+        if counts.min() < 2:
+            raise DataError(
+                f"Only one {self._unit} has the class {listing(self._names[counts < 2])}, so it "
+                f"cannot be both learned and tested. Each class needs at least two {self._unit}s: "
+                "merge such classes, or leave them out."
+            )
+        rarest = listing([self._names[counts.argmin()]])
+        return counts.min(), f"Class {rarest} has only {counts.min()} {self._unit}s"
+
+    def check_folds(self, folds: np.ndarray) -> None:
+        is_in_one_fold = _independent_counts(self.strata, folds) < 2
+        if is_in_one_fold.any():
+            raise DataError(
+                f"The groups put all of class {listing(self._names[is_in_one_fold])} in one fold. "
+                "Use more folds or finer groups."
+            )
+
+    def metrics(self, outputs: Outputs, folds: np.ndarray) -> Metrics:
+        is_correct = outputs["prediction"] == self.labels
+        class_totals = np.bincount(self.strata, self.weights)
+        recalls = np.bincount(self.strata, self.weights * is_correct) / class_totals
+        memberships = self.strata == np.array(_machine_codes(self._names))[:, None]
+        return {
+            "accuracy": float(np.average(is_correct, weights=self.weights)),
+            "balanced_accuracy": float(recalls.mean()),
+            "roc_auc": self._mean_over_folds(roc_auc_score, memberships, outputs["scores"], folds),
+        }
+
+    def trivial_outputs(self, folds: np.ndarray) -> Outputs:
+        majorities = [
+            np.bincount(self.strata, self.weights * ~test).argmax() for test in fold_masks(folds)
+        ]
+        return {
+            "prediction": self._names[majorities][folds],
+            "scores": np.zeros((len(folds), len(_machine_codes(self._names)))),
+        }
+
+    def columns(self, outputs: Outputs) -> Outputs:
+        return _class_columns(outputs, self._names, self.positive)
+
+
+class Classification(Task):
+    """Which of several classes a bag belongs to."""
+
+    name = "classification"
+    title = "Classification"
+    estimator_name = "SMMClassifier"
+    sklearn_type = "classifier"
+    scorer = ClassificationScorer
+    main_metric = "accuracy"
+    plots = ("roc", "confusion")
+    predicts_classes = True
+
+    def scorer_for(self, model: BaseEstimator, data: Collection, positive: Label | None) -> Scorer:
+        scorer = self.scorer(data, positive)
+        if scorer.classes != model.classes_.tolist():
+            raise DataError(
+                f"The model has the classes {listing(model.classes_)}, and these bags have "
+                f"{listing(scorer.classes or ())}. To be scored, they need the same ones."
+            )
+        return scorer
+
+    def _columns(self, model: BaseEstimator, outputs: Outputs, positive: Label | None) -> Outputs:
+        return _class_columns(outputs, model.classes_, positive_class(model.classes_, positive))
+
+    def prediction_facts(
+        self, model: BaseEstimator, positive: Label | None
+    ) -> dict[str, list[Label] | Label | None]:
+        return {
+            "classes": model.classes_.tolist(),
+            "positive": positive_class(model.classes_, positive),
+        }
+
+    def default_target(self, model: BaseEstimator, positive: Label | None) -> Label | None:
+        return positive
+
+
+CLASSIFICATION = Classification()
+
+
+def _encode(labels: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and the position among them of each bag's."""
+    labels = single_output(labels)
+    if labels.dtype.kind == "f":
+        is_fractional = ~np.isfinite(labels) | (labels != np.round(labels))
+        if is_fractional.any():
+            first = is_fractional.argmax()
+            raise DataError(
+                f"The labels look continuous: bag {str(ids[first])!r} has {labels[first]}. "
+                "A classifier needs classes: give them as text, "
+                "or use SMMRegressor (--task regression)."
+            )
+    names, codes = np.unique(labels, return_inverse=True)
+    if len(names) < 2:
+        raise DataError(
+            f"There is only one class, {listing(names)}, among the bags that have any weight. "
+            "A classifier needs at least two classes: check the label column."
+        )
+    return names, codes
+
+
+def _machine_codes(names: np.ndarray) -> range:
+    """The classes that get a machine: the second of two, or else each against the rest."""
+    return range(1, 2) if len(names) == 2 else range(len(names))
+
+
+def winning_codes(scores: np.ndarray) -> np.ndarray:
+    """The code of each bag's predicted class, given the scores of the machines."""
+    if scores.shape[1] == 1:
+        return (scores[:, 0] > 0).astype(np.int64)
+    return scores.argmax(axis=1)
+
+
+def _independent_counts(codes: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """The number of groups, or without groups of bags, that have each class."""
+    if groups is None:
+        return np.bincount(codes)
+    _, group_codes = np.unique(groups, return_inverse=True)
+    distinct_pairs = np.unique(np.stack([codes, group_codes]), axis=1)
+    return np.bincount(distinct_pairs[0])
+
+
+def class_position(names: np.ndarray, wanted: Label, role: str) -> int:
+    """The position of a class, which may be spelled as text, since a command gives it so."""
     for position, name in enumerate(names.tolist()):
         if name == wanted or str(name) == str(wanted):
             return position
@@ -100,12 +249,31 @@ def class_position(names: np.ndarray, wanted: Any, role: str) -> int:
     )
 
 
-def positive_class(names: np.ndarray, wanted: Any) -> Any:
-    """Of two classes, the one that high scores should point to. With more, None."""
+def positive_class(names: np.ndarray, wanted: Label | None) -> Label | None:
+    """The one of two classes that high scores point to, by default the last. None if more."""
     if wanted is None:
         return names.tolist()[1] if len(names) == 2 else None
     if len(names) != 2:
         raise OptionError(
-            f"A positive class applies to two classes only, and there are {len(names)}. Leave it out."
+            f"A positive class applies to two classes only, and there are {len(names)}. "
+            "Leave it out."
         )
     return names.tolist()[class_position(names, wanted, "The positive class")]
+
+
+def _class_columns(outputs: Outputs, names: np.ndarray, positive: Label | None) -> Outputs:
+    """The prediction; and the score and any probability of each class, or of the positive one."""
+    scores = outputs["scores"]
+    if len(names) == 2:
+        shown = [names.tolist().index(positive)]
+        # The one machine scores the second class.
+        scores = np.hstack([-scores, scores])
+    else:
+        shown = list(range(len(names)))
+    columns = {"prediction": outputs["prediction"]}
+    for code in shown:
+        columns[CLASSIFICATION.score_column(names[code])] = scores[:, code]
+    if "probabilities" in outputs:
+        for code in shown:
+            columns[f"probability_{names[code]}"] = outputs["probabilities"][:, code]
+    return columns

@@ -1,24 +1,113 @@
 """What an estimator learns from: labels and weights, checked, and the problems that they pose."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from kmedist.data import Collection, as_collection
 from kmedist.data.bag_table import check_weights, per_bag
+from kmedist.data.table import Table
 from kmedist.errors import DataError
 from kmedist.solvers.problem import Problem
+from kmedist.typing import DataLike
+
+# One value of a label: a class, or the name of an output.
+Label = str | int | float | bool
 
 # Folds are added until this many bags have been held out.
 ENOUGH_HELD_OUT = 1000
-_QUANTILE_STRATA, _BAGS_PER_STRATUM = 10, 10
-_MOST_NUMBERED_CLASSES = 20
+_MOST_STRATA = 10
+_BAGS_PER_STRATUM = 10
 
 
-def labels_of(data: Collection, y: Any) -> np.ndarray:
-    """(m,), or (m, k) for several outputs."""
+@dataclass(frozen=True, eq=False)
+class Units:
+    """The conversion, for each machine, from the standard units in which problems are posed.
+
+    A score is ``offset + scale ×`` the problem's, and C is ``cost ×`` the problem's.
+    """
+
+    offset: np.ndarray
+    scale: np.ndarray
+    cost: np.ndarray
+
+    @classmethod
+    def plain(cls, n_machines: int) -> Self:
+        """The units of problems that need no conversion."""
+        return cls(np.zeros(n_machines), np.ones(n_machines), np.ones(n_machines))
+
+
+class Targets:
+    """What is to be learned of the training bags: a problem for each machine, and rules for folds."""
+
+    # Whether all the machines take one C.
+    shares_c: ClassVar[bool] = True
+
+    # Codes that the folds share evenly.
+    strata: np.ndarray
+    units: Units
+
+    def problems(self, weights: np.ndarray) -> list[Problem]:
+        """A problem for each machine, at a C of 1, over the bags that have any weight."""
+        raise NotImplementedError
+
+    def most_folds(self, groups: np.ndarray | None) -> int:
+        """The most folds that a search should divide the bags into."""
+        return len(self.strata)
+
+    def can_split(self, train: np.ndarray, test: np.ndarray) -> bool:
+        """Whether the bags of one mask can be learned from, and those of the other tested."""
+        return bool(train.any() and test.any())
+
+    def rebalanced(self, weights: np.ndarray, train: np.ndarray) -> np.ndarray:
+        """Weights with which a fold's machines best stand for those of all the bags."""
+        return weights * train
+
+    def indispensable(self, test: np.ndarray) -> np.ndarray:
+        """A mask of the test bags that training cannot do without."""
+        return np.zeros(len(test), bool)
+
+    def is_enough(self, held_out: np.ndarray) -> bool:
+        """Whether so many bags have been held out that no more folds are needed."""
+        return bool(held_out.sum() >= ENOUGH_HELD_OUT)
+
+    def sklearn_score(
+        self, scoring: str, scores: np.ndarray, rows: np.ndarray, weights: np.ndarray | None
+    ) -> float:
+        """A scikit-learn score, by name, of the machines' scores for a mask of the bags.
+
+        Only a task that has a ``sklearn_type`` is asked.
+        """
+        raise NotImplementedError
+
+
+def with_targets(
+    X: DataLike,
+    y: ArrayLike | None,
+    sample_weight: ArrayLike | None,
+    groups: ArrayLike | None,
+    needs_labels: bool = True,
+) -> Collection:
+    """X as a collection with these labels, bag weights and groups. None keeps its own."""
+    data = as_collection(X)
+    labels = _checked_labels(data, y) if needs_labels else None
+    table = replace(
+        data.table,
+        labels=labels,
+        groups=data.groups if groups is None else per_bag(groups, "groups", data.ids),
+        bag_weights=weights_of(data, sample_weight),
+    )
+    labelled = data.with_table(table)
+    if labels is not None:
+        labelled.label_names = label_names(data, y, labels.size // len(labels))
+    return labelled
+
+
+def _checked_labels(data: Collection, y: ArrayLike | None) -> np.ndarray:
+    """The labels y, or else the data's own, as (m,), or as (m, k) for several outputs."""
     if y is None and data.labels is None:
         raise DataError(
             "The bags have no labels, and this requires y to be passed, but the target y is None. "
@@ -27,26 +116,59 @@ def labels_of(data: Collection, y: Any) -> np.ndarray:
     return per_bag(data.labels if y is None else y, "labels", data.ids, wide=True)
 
 
+def known_labels(data: Collection) -> np.ndarray:
+    """The labels of a collection that is known to have them, as ``with_targets`` ensures."""
+    assert data.labels is not None
+    return data.labels
+
+
 def single_output(labels: np.ndarray) -> np.ndarray:
+    """The labels as a vector. Several columns are refused."""
     if labels.shape[1:] not in ((), (1,)):
         raise DataError(f"This task takes one label for each bag, but y has shape {labels.shape}.")
     return labels.ravel()
 
 
 def numeric_labels(labels: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The labels as float64. Text and infinities are refused."""
     if labels.dtype == object:
         raise DataError(
             f"The labels are text such as {labels.flat[0]!r}, and this task needs numbers. "
             "Convert them, or treat them as classes (SMMClassifier, or --task classification)."
         )
-    if (bad := ~np.isfinite(labels)).any():
-        raise DataError(
-            f"Bag {str(ids[np.argwhere(bad)[0, 0]])!r} has an infinite label. Mend it or leave the bag out."
-        )
+    is_infinite = ~np.isfinite(labels)
+    if is_infinite.any():
+        bag = str(ids[np.argwhere(is_infinite)[0, 0]])
+        raise DataError(f"Bag {bag!r} has an infinite label. Mend it or leave the bag out.")
     return labels.astype(np.float64)
 
 
-def weights_of(data: Collection, sample_weight: Any = None) -> np.ndarray:
+def label_names(data: Collection | Table, y: ArrayLike | None, count: int) -> list[str]:
+    """The names of ``count`` label columns: y's if y is passed, or else the data's own.
+
+    Without a distinct name for each column, they are y0, y1 and so on.
+    """
+    if isinstance(y, pd.Series):
+        names = [y.name]
+    elif y is not None:
+        names = list(getattr(y, "columns", []))
+    else:
+        names = list(getattr(data, "label_names", None) or (data.recipe or {}).get("label") or [])
+        if len(names) != count:
+            names = [name.strip() for listed in names for name in listed.split(",")]
+    if len(set(names)) == count and all(isinstance(name, str) for name in names):
+        return names
+    return [f"y{i}" for i in range(count)]
+
+
+def output_names(data: Collection) -> np.ndarray:
+    """The names of a labelled collection's label columns."""
+    count = known_labels(data).size // len(data)
+    return np.array(label_names(data, None, count), dtype=object)
+
+
+def weights_of(data: Collection, sample_weight: ArrayLike | None = None) -> np.ndarray:
+    """Each bag's own weight, or 1, times any ``sample_weight``."""
     weights = np.ones(len(data)) if data.bag_weights is None else data.bag_weights
     if sample_weight is not None:
         weights = weights * check_weights(sample_weight, "sample_weight", data.ids)
@@ -55,97 +177,20 @@ def weights_of(data: Collection, sample_weight: Any = None) -> np.ndarray:
     return weights
 
 
-def with_targets(
-    X: Any, y: Any, sample_weight: Any, groups: Any, needs_labels: bool = True
-) -> Collection:
-    """X, with these as its labels, bag weights and groups."""
-    data = as_collection(X)
-    labels = labels_of(data, y) if needs_labels else None
-    groups = data.groups if groups is None else per_bag(groups, "groups", data.ids)
-    weights = weights_of(data, sample_weight)
-    changed = data.with_table(
-        replace(data.table, labels=labels, groups=groups, bag_weights=weights)
-    )
-    if labels is not None:
-        changed.label_names = label_names(data, y, labels.size // len(labels))
-    return changed
-
-
-def label_names(data: Any, y: Any, count: int) -> list[str]:
-    """Those of y if it is given, or else of the data's own labels; or else y0, y1 and so on."""
-    if y is not None:
-        names = list(
-            getattr(y, "columns", [getattr(y, "name", None)] if isinstance(y, pd.Series) else [])
-        )
-    else:
-        names = getattr(data, "label_names", None) or (data.recipe or {}).get("label") or []
-        names = (
-            list(names)
-            if len(names) == count
-            else [name.strip() for each in names for name in each.split(",")]
-        )
-    is_fit = len(set(names)) == count and all(isinstance(name, str) for name in names)
-    return names if is_fit else [f"y{i}" for i in range(count)]
-
-
 def drop_zero_weights(data: Collection) -> Collection:
+    """The bags that have any weight."""
     weights = weights_of(data)
     return data if weights.all() else data[weights > 0]
 
 
 def quantile_strata(values: np.ndarray) -> np.ndarray:
-    """Bands of a number, which folds should share evenly."""
-    count = np.clip(len(values) // _BAGS_PER_STRATUM, 1, _QUANTILE_STRATA)
+    """The code of each number's band, in bands of equal counts, for folds to share evenly."""
+    count = np.clip(len(values) // _BAGS_PER_STRATUM, 1, _MOST_STRATA)
     return np.searchsorted(np.quantile(values, np.arange(1, count) / count), values)
 
 
-@dataclass(frozen=True, eq=False)
-class Units:
-    """Problems are posed in standard units. For each machine, a score is ``offset + scale ×`` the problem's,
-    and C is ``cost ×`` the problem's.
-    """
+def inferred_task(labels: np.ndarray) -> tuple[str, str]:  # SHIM
+    from kmedist.tasks import infer_task
 
-    offset: np.ndarray
-    scale: np.ndarray
-    cost: np.ndarray
-
-    @classmethod
-    def plain(cls, n_machines: int) -> "Units":
-        return cls(np.zeros(n_machines), np.ones(n_machines), np.ones(n_machines))
-
-
-class Targets:
-    """``strata`` are codes that folds share evenly. With ``shares_c``, all the machines take one C."""
-
-    strata: np.ndarray
-    units: Units
-    shares_c = True
-
-    def problems(self, weights: np.ndarray) -> list[Problem]:
-        """One for each machine, at a C of 1, over the bags that have any weight."""
-        raise NotImplementedError
-
-    def can_split(self, train: np.ndarray, test: np.ndarray) -> bool:
-        return bool(train.any() and test.any())
-
-    def rebalanced(self, weights: np.ndarray, train: np.ndarray) -> np.ndarray:
-        """Weights for the bags of a fold, with which its machines best stand for those of all the bags."""
-        return weights * train
-
-    def indispensable(self, test: np.ndarray) -> np.ndarray:
-        """A mask of the test bags that training cannot do without."""
-        return np.zeros(len(test), bool)
-
-    def is_enough(self, held_out: np.ndarray) -> bool:
-        return bool(held_out.sum() >= ENOUGH_HELD_OUT)
-
-
-def inferred_task(labels: np.ndarray) -> tuple[str, str]:
-    """The task, and what the label has that says so."""
-    count = len(pd.unique(labels.ravel()))
-    if labels.dtype.kind not in "iuf":
-        return "classification", f"has {count:,} values that are not numbers"
-    if labels.size > len(labels) or (labels != np.round(labels)).any():
-        return "regression", "has several columns" if labels.size > len(labels) else "has fractions"
-    are_few = count <= max(2, min(_MOST_NUMBERED_CLASSES, len(labels) // 3))
-    return "classification" if are_few else "regression", f"has {count:,} different whole numbers"
+    task, reason = infer_task(labels)
+    return task.name, reason

@@ -6,10 +6,11 @@ from scipy.spatial.distance import cdist
 
 import kmedist as km
 from kmedist.kernels.base import _REGISTRY, _is_built_in
-from kmedist.models.parameters import _MODULES, TASKS
+from kmedist.models.parameters import _MODULES
+from kmedist.tasks import TASKS
 
 ESTIMATORS = {name: getattr(km, name) for name in _MODULES}
-MACHINE_KINDS = [ESTIMATORS[name] for name in TASKS.values()]
+MACHINE_KINDS = [ESTIMATORS[task.estimator_name] for task in TASKS.values()]
 
 
 @dataclass(frozen=True)

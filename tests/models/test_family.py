@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, OneClassSVM
 
 import kmedist as km
-from kmedist.models import ranker
+from kmedist.tasks import ranking
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "logistic"])
@@ -83,7 +83,7 @@ def test_the_ranker_takes_ordered_text_and_ids_and_samples_many_pairs(monkeypatc
     grades = pd.Categorical.from_codes(x[:, 0].astype(int), ["mild", "bad", "awful"], ordered=True)
     whole = km.SMMRanker(C=0.01, loss="logistic").fit(x, grades)
     assert whole.score(x, grades) > 0.99
-    monkeypatch.setattr(ranker, "_MOST_PAIRS", 1000)
+    monkeypatch.setattr(ranking, "_MOST_PAIRS", 1000)
     np.testing.assert_allclose(
         km.SMMRanker(C=0.01, loss="logistic").fit(x, grades).predict(x), whole.predict(x), atol=0.1
     )

@@ -40,7 +40,7 @@ def machine(kind, loss):
 MACHINES = {
     f"{kind.__name__} {loss}": machine(kind, loss)
     for kind in MACHINE_KINDS
-    for loss in kind._losses
+    for loss in kind._loss_names()
 }
 
 

@@ -1,0 +1,100 @@
+"""Anomaly detection: learning what is ordinary, without labels."""
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from kmedist.errors import DataError, listing
+from kmedist.solvers.problem import Problem
+from kmedist.tasks.base import Metrics, Scorer, Task
+from kmedist.tasks.classification import positive_class
+from kmedist.tasks.outputs import Outputs
+from kmedist.tasks.targets import Label, Targets, Units, single_output
+
+# Folds are added until this many held-out bags lie below the threshold.
+_ENOUGH_FLAGGED = 100
+_SCORE_COLUMN = "score_anomaly"
+
+
+class OrdinaryBags(Targets):
+    """The targets of a one-class machine.
+
+    The duals sum to 1 in standard units, so that scores are on the scale of the kernel.
+
+    Attributes
+    ----------
+    sizes : the number of points in each bag
+    flagged_share : the share of new bags to call anomalies, or None to keep the solver's threshold
+    """
+
+    def __init__(
+        self, weights: np.ndarray, nu: float, sizes: np.ndarray, flagged_share: float | None
+    ) -> None:
+        self.sizes = sizes
+        self.flagged_share = flagged_share
+        self.strata = np.zeros(len(weights), np.int64)
+        self.units = Units(np.zeros(1), np.array([nu * weights.sum()]), np.ones(1))
+        self._nu = nu
+
+    def problems(self, weights: np.ndarray) -> list[Problem]:
+        costs = weights / (self._nu * weights.sum())
+        return [Problem(np.ones(len(weights)), costs, 0.0, bias_cost=1.0)]
+
+    def is_enough(self, held_out: np.ndarray) -> bool:
+        n_flagged = held_out.sum() * (self.flagged_share or 1.0)
+        return super().is_enough(held_out) and n_flagged >= _ENOUGH_FLAGGED
+
+
+class AnomalyScorer(Scorer):
+    """How well low scores pick out the bags of the positive label, which the machine never saw."""
+
+    def _read_labels(self, positive: Label | None) -> None:
+        self.labels = single_output(self.labels)
+        names, self.strata, counts = np.unique(self.labels, return_inverse=True, return_counts=True)
+        if len(names) != 2:
+            raise DataError(f"To judge anomalies the label needs two values, not {listing(names)}.")
+        rarer = names[counts.argmin()]
+        self.classes = names.tolist()
+        self.positive = positive_class(names, rarer if positive is None else positive)
+
+    def metrics(self, outputs: Outputs, folds: np.ndarray) -> Metrics:
+        is_anomaly = (self.labels == self.positive)[None]
+        scores = -outputs["scores"]
+        return {
+            "roc_auc": self._mean_over_folds(roc_auc_score, is_anomaly, scores, folds),
+            "average_precision": self._mean_over_folds(
+                average_precision_score, is_anomaly, scores, folds
+            ),
+        }
+
+    def columns(self, outputs: Outputs) -> Outputs:
+        return _anomaly_columns(outputs)
+
+
+class Anomaly(Task):
+    """Whether a bag is unlike the rest. Machines score the ordinary high, and tables the unusual."""
+
+    name = "anomaly"
+    title = "Anomaly detection"
+    estimator_name = "OneClassSMM"
+    sklearn_type = "outlier_detector"
+    scorer = AnomalyScorer
+    main_metric = "roc_auc"
+    plots = ("roc",)
+    is_supervised = False
+    score_sign = -1
+    score_target = "anomaly"
+
+    def _columns(self, model: BaseEstimator, outputs: Outputs, positive: Label | None) -> Outputs:
+        return _anomaly_columns(outputs)
+
+    def score_column(self, label: Label) -> str:
+        return _SCORE_COLUMN
+
+
+ANOMALY = Anomaly()
+
+
+def _anomaly_columns(outputs: Outputs) -> Outputs:
+    verdicts = np.where(outputs["prediction"] < 0, "anomaly", "ordinary")
+    return {"prediction": verdicts.astype(object), _SCORE_COLUMN: -outputs["scores"][:, 0]}
