@@ -138,7 +138,7 @@ def _cross_validate(
     positive: Label | None,
     random_state: Seed,
 ) -> CVResult:
-    """Check the arguments of ``evaluate``, and run the estimator and baselines on the same folds."""
+    """Check ``evaluate``'s arguments, and run the estimator and baselines on the same folds."""
     task = task_of(estimator)
     seed = check_seed(random_state)
     examples = X

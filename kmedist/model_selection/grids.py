@@ -14,7 +14,7 @@ from kmedist.data import Collection, Distributions
 from kmedist.embedding.space import fit_space
 from kmedist.errors import OptionError, check_positive
 from kmedist.features import as_feature_map
-from kmedist.kernels import DotProduct, Kernel, Scaled, Stationary, as_kernel
+from kmedist.kernels import Kernel, as_kernel
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.options import RouteOptions
 from kmedist.model_selection.c_path import CLike
@@ -71,7 +71,8 @@ class Candidate:
         """The model's checked options, with the candidate's ``level2_scale``."""
         options = self.model._checked_options()
         scale = self.params.get("level2_scale", 1.0)
-        if scale != 1 and not isinstance(options.level2, Scaled):
+        has_lengthscale = options.level2 is not None and options.level2.has_lengthscale
+        if scale != 1 and not has_lengthscale:
             raise OptionError(
                 f"level2={self.model.level2!r} has no lengthscale for level2_scale. "
                 "Give it a grid of its own."
@@ -82,20 +83,21 @@ class Candidate:
         """All that ``represent`` depends on. Candidates with one key share their embeddings."""
         options = self.options
         kernel = options.kernel if isinstance(options.kernel, str) else options.kernel.identity()
-        can_be_exact = options.level2_features is None and isinstance(
-            options.level2, Stationary | DotProduct | None
-        )
+        works_from_gram = options.level2 is None or options.level2.works_from_gram
+        can_be_exact = options.level2_features is None and works_from_gram
         return kernel, options.features, options.dtype, str(self.model.random_state), can_be_exact
 
 
 def default_grid(estimator: Tunable, data: Collection) -> GridLike:
     """Multiples of each lengthscale that can still vary, and a linear level 2 where it can be."""
     shared: Setting = {}
-    has_scale = isinstance(data, Distributions) and isinstance(as_kernel(estimator.kernel), Scaled)
+    has_scale = isinstance(data, Distributions) and as_kernel(estimator.kernel).has_lengthscale
     if has_scale and not _has_fitted_map(estimator):
         shared["kernel_scale"] = _KERNEL_SCALES
+    level2 = as_level2(estimator.level2)
+    has_level2_scale = level2 is not None and level2.works_from_gram and level2.has_lengthscale
     is_level2_applied = getattr(data, "level2", None) is not None
-    if not isinstance(as_level2(estimator.level2), Stationary) or is_level2_applied:
+    if not has_level2_scale or is_level2_applied:
         return [shared]
     grids = [shared | {"level2_scale": _LEVEL2_SCALES}]
     if estimator.level2_features == "auto":

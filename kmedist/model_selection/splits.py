@@ -1,6 +1,7 @@
 """Dividing bags into folds that keep groups together and spread each class evenly."""
 
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ from kmedist.tasks.targets import Targets
 # Masks of the bags to train on and to test on.
 Split = tuple[np.ndarray, np.ndarray]
 # A search's ``cv``: a number of folds, a splitter, or the rows of each split.
-CVLike = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]]
+CVLike: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]]
 
 _INNER_FOLDS = 5
 
@@ -53,7 +54,7 @@ def _assign_groups(
 
 
 def evaluation_folds(scorer: Scorer, n_folds: int, seed: int) -> np.ndarray:
-    """Each bag's fold for ``evaluate``. There are fewer, with a warning, if the bags are too few."""
+    """Each bag's fold for ``evaluate``. Too few bags get fewer folds, with a warning."""
     most, reason = scorer.most_folds()
     if most < n_folds:
         warn("fewer-folds", f"{reason}, so there are {most} folds.")

@@ -135,7 +135,7 @@ class Model(BaseEstimator):
         raise NotImplementedError
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the fitted model as a Zarr store that ``kmedist.load`` opens. Nothing is pickled."""
+        """Write the fitted model as a Zarr store, for ``kmedist.load``. Nothing is pickled."""
         self._require_fitted()
         job = fingerprint(self._params_header(), self._fitted_header())
         with StoreWriter(path, self.kind, job, overwrite, inputs=self._training_paths) as writer:

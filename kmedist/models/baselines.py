@@ -94,7 +94,7 @@ def baseline_names(requested: str | Sequence[str] | None, data: Collection) -> l
 
 
 def point_machine(estimator: BaseEstimator, task: Task, seed: int) -> CrossFitter:
-    """An RBF machine with the estimator's loss, whose lengthscale is tuned if the estimator's is."""
+    """An RBF machine with the estimator's loss, which is tuned if the estimator is."""
     is_tuned = hasattr(estimator, "param_grid")
     params = (estimator.estimator if is_tuned else estimator).get_params(deep=False)
     shared = {}

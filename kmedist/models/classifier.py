@@ -157,7 +157,7 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
         )
 
     def decision_function(self, X: DataLike) -> np.ndarray:
-        """Scores: (m,), positive for ``classes_[1]``; or (m, n_classes), a column for each class."""
+        """Scores: (m,), positive for ``classes_[1]``; or (m, n_classes), one for each class."""
         scores = self._all_scores(X)
         return scores[:, 0] if len(self.classes_) == 2 else scores
 

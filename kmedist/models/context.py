@@ -79,7 +79,7 @@ class DomainContext(TransformerMixin, Model):
         self.dtype = dtype
 
     def fit(self, X: DataLike, y: ArrayLike | None = None) -> Self:
-        """Fit to a table of shape (n, d), whose groups may lie in any order. Labels are not used."""
+        """Fit to a table of shape (n, d), with its groups in any order. Labels are not used."""
         n_components = None
         if str(self.n_components) != "auto":
             n_components = check_integer("n_components", self.n_components)
@@ -222,7 +222,7 @@ def _principal_axes(
     variances = np.where(is_real, singular_values**2, 0)
     if n_components is None:
         falls_short = np.cumsum(variances) < _KEPT_VARIANCE * variances.sum()
-        n_components = min(_MOST_COMPONENTS, 1 + np.count_nonzero(falls_short))
+        n_components = min(_MOST_COMPONENTS, 1 + int(np.count_nonzero(falls_short)))
     if n_components > len(axes):
         raise OptionError(
             f"{len(embeddings):,} groups give at most {len(axes)} components. Lower n_components."

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import clone
 
-from kmedist.data import Collection, Gram
+from kmedist.data import Collection, Distributions
 from kmedist.data.bag_table import Header
 from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.errors import (
@@ -33,14 +33,7 @@ from kmedist.solvers.losses import Loss, loss_named, margin_losses
 from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.trainers import SOLVERS, Trainer
 from kmedist.store.generation import Generation
-from kmedist.tasks.targets import (
-    Label,
-    Targets,
-    Units,
-    drop_zero_weights,
-    weights_of,
-    with_targets,
-)
+from kmedist.tasks.targets import Label, Targets, Units, drop_zero_weights, weights_of, with_targets
 from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 
 TargetsT = TypeVar("TargetsT", bound=Targets)
@@ -318,7 +311,7 @@ class SupportMeasureMachine(Model, Generic[TargetsT]):
             With the tables ``points``, ``bags`` and ``columns``.
         """
         data = self._conformed(X)
-        if isinstance(data, Gram) or not hasattr(data, "points"):
+        if not isinstance(data, Distributions):
             raise OptionError(
                 "Embeddings and Gram matrices do not hold the points. "
                 "Give explain the bags themselves."

@@ -10,13 +10,7 @@ from sklearn.base import BaseEstimator
 from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError
 from kmedist.tasks.outputs import COVERAGE, Outputs, final_model, outputs_of
-from kmedist.tasks.targets import (
-    Label,
-    known_labels,
-    numeric_labels,
-    quantile_strata,
-    weights_of,
-)
+from kmedist.tasks.targets import Label, known_labels, numeric_labels, quantile_strata, weights_of
 
 Metrics = dict[str, float | None]
 

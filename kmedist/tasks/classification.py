@@ -263,17 +263,17 @@ def positive_class(names: np.ndarray, wanted: Label | None) -> Label | None:
 
 def _class_columns(outputs: Outputs, names: np.ndarray, positive: Label | None) -> Outputs:
     """The prediction; and the score and any probability of each class, or of the positive one."""
-    scores = outputs["scores"]
     if len(names) == 2:
-        shown = [names.tolist().index(positive)]
+        code = names.tolist().index(positive)
         # The one machine scores the second class.
-        scores = np.hstack([-scores, scores])
+        sign = 1 if code == 1 else -1
+        scores_by_code = {code: sign * outputs["scores"][:, 0]}
     else:
-        shown = list(range(len(names)))
+        scores_by_code = dict(enumerate(outputs["scores"].T))
     columns = {"prediction": outputs["prediction"]}
-    for code in shown:
-        columns[CLASSIFICATION.score_column(names[code])] = scores[:, code]
+    for code, scores in scores_by_code.items():
+        columns[CLASSIFICATION.score_column(names[code])] = scores
     if "probabilities" in outputs:
-        for code in shown:
+        for code in scores_by_code:
             columns[f"probability_{names[code]}"] = outputs["probabilities"][:, code]
     return columns

@@ -36,7 +36,7 @@ def outputs_of(model: BaseEstimator, data: DataLike, coverage: float | None = CO
 
 
 def _foreign_outputs(model: BaseEstimator, data: DataLike) -> Outputs:
-    """The outputs of a predictor that is no SMM, whose scores are the finest thing that it gives."""
+    """The outputs of a predictor that is no SMM, with the finest that it gives as scores."""
     scores = np.asarray(model.predict(data))
     outputs = {"prediction": scores}
     if hasattr(model, "predict_proba"):

@@ -41,7 +41,7 @@ class Units:
 
 
 class Targets:
-    """What is to be learned of the training bags: a problem for each machine, and rules for folds."""
+    """What is to be learned of some bags: a problem for each machine, and rules for folds."""
 
     # Whether all the machines take one C.
     shares_c: ClassVar[bool] = True
@@ -108,12 +108,13 @@ def with_targets(
 
 def _checked_labels(data: Collection, y: ArrayLike | None) -> np.ndarray:
     """The labels y, or else the data's own, as (m,), or as (m, k) for several outputs."""
-    if y is None and data.labels is None:
+    labels = data.labels if y is None else y
+    if labels is None:
         raise DataError(
             "The bags have no labels, and this requires y to be passed, but the target y is None. "
             "Pass y, or read them with label= (--label)."
         )
-    return per_bag(data.labels if y is None else y, "labels", data.ids, wide=True)
+    return per_bag(labels, "labels", data.ids, wide=True)
 
 
 def known_labels(data: Collection) -> np.ndarray:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from scipy.spatial.distance import cdist
 
 import kmedist as km
-from kmedist.kernels.base import _REGISTRY, _is_built_in
 from kmedist.models.parameters import _MODULES
 from kmedist.tasks import TASKS
+from tests.kernels.built_in import BUILT_IN
 
 ESTIMATORS = {name: getattr(km, name) for name in _MODULES}
 MACHINE_KINDS = [ESTIMATORS[task.estimator_name] for task in TASKS.values()]
@@ -21,6 +21,4 @@ class UsersKernel(km.Kernel, name="users_kernel_for_models"):
         return 1 / (1 + cdist(x, z, "sqeuclidean") / self.width**2)
 
 
-KERNELS = {name: kind() for name, kind in _REGISTRY.items() if _is_built_in(kind)} | {
-    "user": UsersKernel()
-}
+KERNELS = {kernel.name: kernel for kernel in BUILT_IN} | {"user": UsersKernel()}

@@ -8,7 +8,6 @@ import pytest
 from sklearn.base import clone
 
 import kmedist as km
-from kmedist.kernels import Scaled
 from tests.models.estimators import ESTIMATORS, KERNELS, MACHINE_KINDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::kmedist.KmedistWarning")
@@ -165,7 +164,7 @@ def test_a_scale_stretches_the_kernel_or_is_refused(role, kernel, route):
     model = km.SMMRegressor(C=3.0, features=ROUTES[route]).set_params(**{role: KERNELS[kernel]})
     search = km.SMMSearchCV(model, {f"{role}_scale": [3.0]}, cv=2)
     needs_coordinates = (role, kernel, route) == ("level2", "laplacian_l1", "exact")
-    if needs_coordinates or not isinstance(KERNELS[kernel], Scaled):
+    if needs_coordinates or not KERNELS[kernel].has_lengthscale:
         with pytest.raises(km.KmedistError, match=r"no lengthscale|level.2"):
             fitted(search)
         return
