@@ -180,7 +180,7 @@ class SMMRegressor(RegressorMixin, SupportMeasureMachine[Responses]):
         # Any other loss is a function of residuals in standard units, and so gives no bound.
         if loss.is_lipschitz and loss.uses_epsilon:
             signs = np.tile([1.0, -1.0], (len(data), 1))
-            loss_terms = (loss, signs, signs * truth[:, [output]] - self._epsilons[output])
+            loss_terms = (loss.name, signs, signs * truth[:, [output]] - self._epsilons[output])  # SHIM
         machines = np.full(len(data), output)
         return ExplainedScore(
             machines, np.ones(len(data)), self.outputs_[machines], self._means[output], loss_terms
