@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
-from dask.typing import Key
+from kmedist.cluster.graphs import Key
 
 from kmedist.data.checks import check_covariances, check_point_weights, check_points
 from kmedist.kernels import Block

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import dask.array as da
 import numpy as np
-from dask.typing import Key
+from kmedist.cluster.graphs import Key
 from numpy.typing import DTypeLike
 
 from kmedist.cluster.execution import compute

@@ -1,4 +1,4 @@
-"""What an exact Gram matrix costs: a fixed model for choosing routes, and a timing for telling the user."""
+"""What an exact Gram matrix costs: a fixed model to choose routes, a timing to tell the user."""
 
 import time
 
@@ -7,69 +7,85 @@ import numpy as np
 from kmedist.cluster.execution import one_blas_thread
 from kmedist.data import Distributions
 from kmedist.data.sampling import sample_bags
-from kmedist.kernels import DotProduct, Kernel, Stationary
+from kmedist.kernels import Block, DotProduct, Kernel, Stationary
 from kmedist.kernels.self_sums import pair_sums_by_stretch
 
 # "auto" takes the exact kernel if the model gives it no more than this on one core.
 AFFORDABLE_SECONDS = 10
+_TIMED_SECONDS = 0.02
 
 
 def pair_seconds(kernel: Kernel, a: Distributions, b: Distributions) -> float:
-    """One core's time for a pair of rows. It is never measured, so that the same call takes the same route."""
-    d, forms = (
-        a.n_columns,
-        [
-            each.points.array("covariances").ndim
-            for each in (a, b)
-            if each.points.has("covariances")
-        ],
-    )
-    if forms:
-        nanoseconds = 12 + (d**3 / 6 + 10 * d if max(forms) == 3 else d)
+    """One core's time for a pair of rows.
+
+    It is modelled and never measured, so that the same call always takes the same route.
+    """
+    d = a.n_columns
+    covariance_ndims = [
+        data.points.array("covariances").ndim for data in (a, b) if data.points.has("covariances")
+    ]
+    if covariance_ndims:
+        nanoseconds = 12 + (d**3 / 6 + 10 * d if max(covariance_ndims) == 3 else d)
     elif isinstance(kernel, Stationary | DotProduct):
         nanoseconds = (0.35 + d / 40) * (1 if isinstance(kernel, Stationary) else 2)
     else:
         nanoseconds = 10 + d
-    # With a vocabulary, a row costs a multiplication for each of the other side's bags, not a kernel for each row.
-    saving = np.prod([_effective_rows(each) / each.sizes.sum() for each in (a, b)])
-    return float(nanoseconds * saving * 1e-9)
+    return float(nanoseconds * (_share_of_rows(a) * _share_of_rows(b)) * 1e-9)
 
 
-def _effective_rows(data: Distributions) -> float:
-    rows, vocabulary = float(data.sizes.sum()), data.points.vocabulary
-    return rows if vocabulary is None else min(rows, len(vocabulary) + 2 * len(data))
+def _share_of_rows(data: Distributions) -> float:
+    """The share of the rows that are in effect paid for.
+
+    With a vocabulary, a row costs a multiplication for each of the other side's bags, and not a
+    kernel value for each of its rows.
+    """
+    vocabulary = data.points.vocabulary
+    if vocabulary is None:
+        return 1.0
+    return min(1.0, (len(vocabulary) + 2 * len(data)) / float(data.sizes.sum()))
 
 
 def count_pairs(a: Distributions, b: Distributions) -> float:
-    return float(a.sizes.sum()) * float(b.sizes.sum()) / (2 if b is a else 1)
+    """The pairs of rows between two collections. Within one, each pair counts once."""
+    n_pairs = float(a.sizes.sum()) * float(b.sizes.sum())
+    return n_pairs / 2 if b is a else n_pairs
 
 
 def modelled_seconds(kernel: Kernel, a: Distributions, b: Distributions) -> float:
-    own = (
-        0.0 if b is a else sum(np.square(each.sizes, dtype=np.float64).sum() / 2 for each in (a, b))
-    )
-    return (count_pairs(a, b) + own) * pair_seconds(kernel, a, b)
+    """One core's modelled time for the Gram matrix and the self-kernels."""
+    n_pairs = count_pairs(a, b)
+    if b is not a:
+        n_pairs += sum(np.square(data.sizes, dtype=np.float64).sum() / 2 for data in (a, b))
+    return n_pairs * pair_seconds(kernel, a, b)
 
 
 def estimated_seconds(
-    kernel: Kernel, a: Distributions, b: Distributions, stretches: tuple[float, ...], dtype: str
+    kernel: Kernel, a: Distributions, b: Distributions, scales: tuple[float, ...], dtype: str
 ) -> float:
-    """The model, corrected by timing a sample on this machine if the job is long enough to care."""
-    seconds, each = modelled_seconds(kernel, a, b), pair_seconds(kernel, a, b)
+    """The modelled time, corrected by timing a sample here if the job is long enough to care."""
+    seconds = modelled_seconds(kernel, a, b)
     if seconds < AFFORDABLE_SECONDS or a.points.has("words") or b.points.has("words"):
         return seconds
-    rows, rng = int((0.02 / each) ** 0.5) + 1, np.random.default_rng(0)
-    left, right = (
-        sample_bags(data, max(1, int(rows / data.sizes.mean())), rows, rng)[0] for data in (a, b)
-    )
+    per_pair = pair_seconds(kernel, a, b)
+    n_rows = int((_TIMED_SECONDS / per_pair) ** 0.5) + 1
+    rng = np.random.default_rng(0)
+    left = _sample_rows(a, n_rows, rng)
+    right = _sample_rows(b, n_rows, rng)
     with one_blas_thread():
-        pair_sums_by_stretch(kernel, left, right, stretches, dtype)
+        # The first call also loads the compiled loops.
+        pair_sums_by_stretch(kernel, left, right, scales, dtype)
         began = time.perf_counter()
-        pair_sums_by_stretch(kernel, left, right, stretches, dtype)
-    return seconds * (time.perf_counter() - began) / (len(left) * len(right) * each)
+        pair_sums_by_stretch(kernel, left, right, scales, dtype)
+    return seconds * (time.perf_counter() - began) / (len(left) * len(right) * per_pair)
+
+
+def _sample_rows(data: Distributions, n_rows: int, rng: np.random.Generator) -> Block:
+    n_bags = max(1, int(n_rows / data.sizes.mean()))
+    return sample_bags(data, n_bags, n_rows, rng)[0]
 
 
 def in_words(seconds: float) -> str:
+    """A duration, rounded for a message."""
     for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"

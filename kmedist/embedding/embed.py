@@ -1,10 +1,13 @@
 """``embed``: bags to kernel mean embeddings."""
 
 import logging
-from typing import Any
+from dataclasses import dataclass, replace
+
+from numpy.typing import DTypeLike
 
 from kmedist.cluster.persist import Persisted
 from kmedist.cluster.planning import Resources
+from kmedist.cluster.stage import Stage
 from kmedist.data import Distributions, Embeddings, as_collection
 from kmedist.data.append import base_for, continued, existing
 from kmedist.data.provenance import inputs_of
@@ -20,21 +23,24 @@ from kmedist.kernels import Kernel
 from kmedist.store.generation import Generation, open_store
 from kmedist.store.location import DamagedError
 from kmedist.store.writer import StoreWriter
+from kmedist.typing import DataLike, FeaturesLike, KernelLike, PathLike, Seed
 
 log = logging.getLogger("kmedist")
 
+_STAGE = Stage("Embedding", is_long=True)
+
 
 def embed(
-    data: Any,
+    data: DataLike,
     *,
-    kernel: Any = "auto",
-    features: Any = "auto",
-    like: Any = None,
-    store: Any = None,
+    kernel: KernelLike = "auto",
+    features: FeaturesLike = "auto",
+    like: object = None,
+    store: PathLike | None = None,
     overwrite: bool = False,
     append: bool = False,
-    random_state: Any = 0,
-    dtype: Any = "float32",
+    random_state: Seed = 0,
+    dtype: DTypeLike = "float32",
 ) -> Embeddings:
     """Compute the kernel mean embedding of each bag.
 
@@ -44,7 +50,8 @@ def embed(
     kernel : "auto", name or Kernel
         "auto" is the kernel of ``like``, or else ``RBF()``.
     features : "auto", "random", "nystrom", RandomFeatures or Nystrom
-        "auto" takes the map of ``like``, or else measures a few and takes the cheapest that is accurate.
+        "auto" takes the map of ``like``, or else measures a few and takes the cheapest that is
+        accurate.
     like : Embeddings, Gram or fitted model, optional
         Reuse its fitted kernel and feature map, so that the results can be compared.
     store : path or URL, optional
@@ -73,90 +80,129 @@ def embed(
     >>> embeddings.values.shape, embeddings.error < 0.01
     ((10, 1024), True)
     """
-    bags, seed, dtype = as_collection(data), check_seed(random_state), check_dtype(dtype)
+    bags = as_collection(data)
+    seed = check_seed(random_state)
+    precision = check_dtype(dtype)
     if not isinstance(bags, Distributions):
         raise DataError(f"embed takes bags or Gaussians, not a result such as {bags}.")
     if append and (overwrite or store is None):
         raise OptionError(
             "append needs a store, and keeps what it has. Give store=, and leave out overwrite."
         )
-    wanted, source = as_feature_map(features), bags.stored
-    earlier = existing(store, Embeddings.kind) if append else None
-    for fixed in filter(None, (like, earlier and Embeddings.from_store(earlier))):
-        space = Space.of(fixed)
-        space.check_options(kernel, wanted or "auto")
-        bags = bags.read_as(recipe_of(fixed)).with_columns(space.columns, space.n_columns)
-        kernel, wanted = space.kernel, space.features or wanted
-    kernel, dtype = kernel_and_precision(bags, kernel, wanted, dtype)
+    feature_map = as_feature_map(features)
+    source = bags.stored
+    earlier = existing(store, Embeddings.kind) if store is not None and append else None
+    precedents = [] if like is None else [like]
+    if earlier is not None:
+        precedents.append(Embeddings.from_store(earlier))
+    for precedent in precedents:
+        space = Space.of(precedent)
+        space.check_options(kernel, feature_map or "auto")
+        bags = bags.read_as(recipe_of(precedent)).with_columns(space.columns, space.n_columns)
+        kernel = space.kernel
+        feature_map = space.features or feature_map
+    kernel, precision = kernel_and_precision(bags, kernel, feature_map, precision)
+    request = _SpaceRequest(kernel, feature_map, seed, precision)
     if store is None:
-        space, error = settle_space(bags, kernel, wanted, seed, dtype)
-        warn_of_poor_features(space.features, error)
-        values, _ = plan_embedding(bags, space.features)
-        fits = Resources.current().can_hold(values.nbytes)
-        return Embeddings(bags, Persisted(values, "Embedding") if fits else values, space, error)
-    asked = wanted and (wanted.identity or wanted.to_json())
-    options = fingerprint(kernel.to_json(), asked, seed, dtype)
+        return _embed_in_memory(bags, request)
+
+    options = request.fingerprint()
     job = fingerprint(bags.fingerprint(), options)
-    base, is_there = base_for(earlier, job)
-    if is_there:
+    base, is_stored = base_for(earlier, job)
+    if is_stored:
         return Embeddings.from_store(open_store(store))
     if base is not None:
         bags = bags.with_table(continued(bags.table, Embeddings.from_store(base).table, base.store))
-    elif (
-        source and not (append or overwrite) and (base := _of_earlier_bags(store, source, options))
-    ):
-        begun = Embeddings.from_store(base)
-        bags, kernel, wanted = bags[len(begun) :], begun.kernel, begun.features
-        log.info("Embedding the %s bags that were appended.", f"{len(bags):,}")
-    with StoreWriter(
-        store, Embeddings.kind, job, overwrite, base, inputs=inputs_of(bags, like)
-    ) as writer:
-        space, error = _resumed(writer) or settle_space(bags, kernel, wanted, seed, dtype)
-        warn_of_poor_features(space.features, error)
-        values, checkpoint = plan_embedding(bags, space.features)
-        attributes, arrays = Embeddings(bags, values, space, error).header()
-        covered = source.name if source and not append else None
-        writer.write_header(attributes | {"source": covered, "options": options}, arrays)
-        writer.write_blocks({"values": (values, Embeddings.dimensions)}, "Embedding", checkpoint)
-        return Embeddings.from_store(writer.commit())
+    elif source is not None and not append and not overwrite:
+        base = _result_before_append(store, source, options)
+        if base is not None:
+            begun = Embeddings.from_store(base)
+            bags = bags[len(begun) :]
+            request = replace(request, kernel=begun.kernel, features=begun.features)
+            log.info("Embedding the %s bags that were appended.", f"{len(bags):,}")
+    # These let a later run see that it need only embed the bags appended to the source since.
+    origin = {"source": None if source is None or append else source.name, "options": options}
+    inputs = inputs_of(bags, like)
+    with StoreWriter(store, Embeddings.kind, job, overwrite, base, inputs=inputs) as writer:
+        return _embed_into(writer, bags, request, origin)
 
 
-def _of_earlier_bags(store: Any, source: Generation, options: str) -> Generation | None:
-    """This same job's result from before bags were appended to its source."""
+@dataclass(frozen=True)
+class _SpaceRequest:
+    """The checked arguments that a job's space is fitted from. ``features=None`` chooses a map."""
+
+    kernel: Kernel
+    features: FeatureMap | None
+    seed: int
+    dtype: str
+
+    def fingerprint(self) -> str:
+        features = None
+        if self.features is not None:
+            features = self.features.identity or self.features.to_json()
+        return fingerprint(self.kernel.to_json(), features, self.seed, self.dtype)
+
+    def fit(self, bags: Distributions) -> tuple[Space, float]:
+        """The space, and its feature map's error on these bags."""
+        features = self.features or "auto"
+        fitted = fit_space(bags, self.kernel, features, seed=self.seed, dtype=self.dtype)
+        return fitted.space, fitted.error.gram
+
+
+def _embed_in_memory(bags: Distributions, request: _SpaceRequest) -> Embeddings:
+    """Embeddings that stay in the workers' memory, or lazy ones if they would not fit there."""
+    space, error = request.fit(bags)
+    warn_of_poor_features(space.features, error)
+    values, _ = plan_embedding(bags, space.features)
+    if Resources.current().can_hold(values.nbytes):
+        return Embeddings(bags, Persisted(values, _STAGE), space, error)
+    return Embeddings(bags, values, space, error)
+
+
+def _embed_into(
+    writer: StoreWriter, bags: Distributions, request: _SpaceRequest, origin: dict[str, str | None]
+) -> Embeddings:
+    """Write the chunks that a store lacks, with ``origin`` among its attributes, and commit it."""
+    space, error = _space_of_earlier_attempt(writer) or request.fit(bags)
+    warn_of_poor_features(space.features, error)
+    values, checkpoint = plan_embedding(bags, space.features)
+    attributes, arrays = Embeddings(bags, values, space, error).header()
+    writer.write_header(attributes | origin, arrays)
+    writer.write_blocks({"values": (values, Embeddings.dimensions)}, _STAGE, checkpoint)
+    return Embeddings.from_store(writer.commit())
+
+
+def _result_before_append(store: PathLike, source: Generation, options: str) -> Generation | None:
+    """This same job's result from before bags were appended to its source, if the store has it."""
     try:
-        stored = source.base and existing(store, Embeddings.kind)
+        stored = None if source.base is None else existing(store, Embeddings.kind)
     except StorageError:
         raise
     except StoreError:
         return None
-    states = {part.name for part in source.lineage[:-1]}
-    if stored and stored.attributes.get("source") == source.name:
+    earlier_states = {state.name for state in source.lineage[:-1]}
+    if stored is not None and stored.attributes.get("source") == source.name:
         stored = stored.base
-    is_ours = (
-        stored
-        and stored.attributes.get("source") in states
-        and stored.attributes["options"] == options
-    )
-    return stored if is_ours else None
+    if stored is None or stored.attributes.get("source") not in earlier_states:
+        return None
+    return stored if stored.attributes["options"] == options else None
 
 
-def settle_space(
-    bags: Distributions, kernel: Kernel, wanted: FeatureMap | None, seed: int, dtype: str
-) -> tuple[Space, float]:
-    fitted = fit_space(bags, kernel, wanted or "auto", seed=seed, dtype=dtype)  # SHIM
-    return fitted.space, fitted.error.gram
-
-
-def _resumed(writer: StoreWriter) -> tuple[Space, float] | None:
-    """The map that this job began with. One fitted afresh might differ in its rounding."""
-    if (earlier := writer.earlier_attempt()) is None:
+def _space_of_earlier_attempt(writer: StoreWriter) -> tuple[Space, float] | None:
+    """The space that this job began with, and its error. A fresh fit might round differently."""
+    earlier = writer.earlier_attempt()
+    if earlier is None:
         return None
     try:
         space = Space.from_store(earlier)
     except (DamagedError, KeyError, TypeError, ValueError):
         return None
-    return (
-        (space, earlier.attributes["error"])
-        if space.identity == earlier.attributes["space"]
-        else None
-    )
+    if space.identity != earlier.attributes["space"]:
+        return None
+    return space, earlier.attributes["error"]
+
+
+def settle_space(  # SHIM
+    bags: Distributions, kernel: Kernel, wanted: FeatureMap | None, seed: int, dtype: str
+) -> tuple[Space, float]:
+    return _SpaceRequest(kernel, wanted, seed, dtype).fit(bags)

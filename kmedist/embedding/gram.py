@@ -4,47 +4,52 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import graph_of
 from kmedist.cluster.persist import Persisted
 from kmedist.cluster.planning import Resources
-from kmedist.data import Collection, Gram
+from kmedist.cluster.stage import Stage
+from kmedist.data import Gram
 from kmedist.data.provenance import inputs_of
-from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
 from kmedist.embedding.costs import pair_seconds
 from kmedist.embedding.gram_job import GramJob
+from kmedist.embedding.level2 import fit_level2
 from kmedist.embedding.operands import as_operands, in_space, shared_space
 from kmedist.errors import OptionError, check_dtype, check_positive, check_seed
 from kmedist.hashing import fingerprint
-from kmedist.kernels import DotProduct, as_kernel
+from kmedist.kernels import as_kernel
 from kmedist.kernels.level2 import Finish, as_level2
 from kmedist.store.writer import StoreWriter
+from kmedist.typing import DataLike, FeaturesLike, KernelLike, PathLike, Seed
 
-# The median MMD comes from as many bags as about a second allows, within these bounds.
-_FEWEST_MEDIAN_BAGS, MOST_MEDIAN_BAGS = 24, 1000
+_STAGE = Stage("Gram matrix", is_long=True)
+# The median MMD comes from as many bags as about a second allows, and from no fewer than this.
+_FEWEST_MEDIAN_BAGS = 24
 
 
 def gram(
-    a: Any,
-    b: Any = None,
+    a: DataLike,
+    b: "DataLike | None" = None,
     *,
-    kernel: Any = "auto",
-    level2: Any = None,
-    features: Any = None,
-    like: Any = None,
+    kernel: KernelLike = "auto",
+    level2: "KernelLike | None" = None,
+    features: "FeaturesLike | None" = None,
+    like: object = None,
     normalize: bool = False,
     unbiased: bool = False,
     trace: bool = False,
     scales: Sequence[float] | None = None,
-    store: Any = None,
+    store: PathLike | None = None,
     overwrite: bool = False,
-    random_state: Any = 0,
-    dtype: Any = "float32",
+    random_state: Seed = 0,
+    dtype: DTypeLike = "float32",
 ) -> Any:
     """Compute the kernel between each bag of ``a`` and each of ``b``, or between those of ``a``.
 
@@ -84,19 +89,14 @@ def gram(
     array([[0.568, 0.607],
            [0.607, 1.   ]])
     """
-    (a, b), seed, dtype = as_operands(a, b), check_seed(random_state), check_dtype(dtype)
-    stretches = (
-        (1.0,)
-        if scales is None
-        else tuple(check_positive("Each scale", each) for each in np.ravel(scales))
-    )
-    if len({f"{each:g}" for each in stretches}) != max(1, len(stretches)):
-        raise OptionError("scales must be one or more different numbers.")
-    space = shared_space(a, b, kernel, features, like, seed, dtype)
+    left, right = as_operands(a, b)
+    seed = check_seed(random_state)
+    precision = check_dtype(dtype)
+    factors = (1.0,) if scales is None else _checked_scales(scales)
+    space = shared_space(left, right, kernel, features, like, seed, precision)
     asked = Finish(as_level2(level2), bool(normalize), bool(unbiased), bool(trace))
-    space = replace(
-        space, finish=_merged(asked, space.finish if like is None else Space.of(like).finish)
-    )
+    fixed = space.finish if like is None else Space.of(like).finish
+    space = replace(space, finish=_merged(asked, fixed))
     if level2 is not None and asked.level2 is None and space.finish.level2 is not None:
         raise OptionError(
             f"A linear level 2 conflicts with like's {space.finish.level2}. Leave level2 out."
@@ -105,137 +105,118 @@ def gram(
         raise OptionError(
             "scales share the exact distances. With features, make one call for each lengthscale."
         )
-    kernels = [space.kernel.rescaled(each) for each in stretches]
-    a, b = in_space(a, b, space, like)
+    kernels = [space.kernel.rescaled(factor) for factor in factors]
+    left, right = in_space(left, right, space, like)
+
     with ExitStack() as stack:
         writers = []
         if store is not None:
-            inputs = (a.fingerprint(), b and b.fingerprint(), space.finish.identity, seed, dtype)
-            features_id = space.features and space.features.identity
-            for path, each in zip(_paths(store, scales, stretches), kernels, strict=True):
-                job = fingerprint(inputs, each.to_json(), features_id)
-                writer = StoreWriter(path, Gram.kind, job, overwrite, inputs=inputs_of(a, b, like))
+            right_id = None if right is None else right.fingerprint()
+            features_id = None if space.features is None else space.features.identity
+            common = (left.fingerprint(), right_id, space.finish.identity, seed, precision)
+            inputs = inputs_of(left, right, like)
+            paths = [store] if scales is None else _paths_by_scale(store, factors)
+            for path, scaled in zip(paths, kernels, strict=True):
+                job_id = fingerprint(common, scaled.to_json(), features_id)
+                writer = StoreWriter(path, Gram.kind, job_id, overwrite, inputs=inputs)
                 writers.append(stack.enter_context(writer))
-        if writers and all(finished := [writer.finished() for writer in writers]):
-            grams = [Gram.from_store(each) for each in finished if each]
+        finished = [writer.finished() for writer in writers]
+        if writers and all(finished):
+            grams = [Gram.from_store(stored) for stored in finished if stored is not None]
         else:
-            grams = _computed(GramJob(a, b, space, seed, dtype, stretches), writers, seed)
+            job = GramJob(left, right, space, seed, precision, factors)
+            grams = _write(job, writers) if writers else _persist(job)
     return grams[0] if scales is None else grams
 
 
+def _checked_scales(scales: Sequence[float]) -> tuple[float, ...]:
+    factors = tuple(check_positive("Each scale", scale) for scale in np.ravel(scales))
+    # They must differ as they are spelled in a store's path.
+    if not factors or len({f"{factor:g}" for factor in factors}) < len(factors):
+        raise OptionError("scales must be one or more different numbers.")
+    return factors
+
+
 def _merged(asked: Finish, fixed: Finish) -> Finish:
-    """Options may add to those of ``like``, but not differ from them."""
-    level2 = as_kernel(asked.level2 or "auto", fixed.level2) if fixed.level2 else asked.level2
-    flags = {
-        name: getattr(asked, name) or getattr(fixed, name)
-        for name in ("normalize", "unbiased", "trace")
-    }
-    if fixed.level2 and Finish(level2, **flags) != fixed:
+    """The options asked for, added to those that ``like`` has fixed. They may not differ."""
+    level2 = asked.level2
+    if fixed.level2 is not None:
+        level2 = as_kernel(level2 or "auto", fixed.level2)
+    merged = Finish(
+        level2,
+        normalize=asked.normalize or fixed.normalize,
+        unbiased=asked.unbiased or fixed.unbiased,
+        trace=asked.trace or fixed.trace,
+    )
+    if fixed.level2 is not None and merged != fixed:
         raise OptionError(
-            "like= has fitted its level 2 under other options. Leave out normalize, unbiased and trace."
+            "like= has fitted its level 2 under other options. "
+            "Leave out normalize, unbiased and trace."
         )
-    return Finish(level2, **flags)
+    return merged
 
 
-def _paths(store: Any, scales: Any, stretches: Sequence[float]) -> list[Any]:
-    if scales is None:
-        return [store]
-    if "{scale}" not in os.fspath(store):
+def _paths_by_scale(store: PathLike, scales: Sequence[float]) -> list[PathLike]:
+    template = os.fspath(store)
+    if "{scale}" not in template:
         raise OptionError(
             "With scales, put {scale} in the store's path, as in 'gram-{scale}.zarr'."
         )
-    return [os.fspath(store).replace("{scale}", f"{each:g}") for each in stretches]
+    return [template.replace("{scale}", f"{scale:g}") for scale in scales]
 
 
-def _computed(pairing: GramJob, writers: list[StoreWriter], seed: int) -> list[Gram]:
-    count = len(pairing.stretches)
-    n_bytes = (
-        len(pairing.left.data)
-        * len(pairing.right.data)
-        * np.dtype(value_type(pairing)).itemsize
-        * count
-    )
-    if writers:
-        room = writers[0].store.free_bytes() + sum(writer.written_bytes() for writer in writers)
-        pairing.announce(
-            n_bytes,
-            room,
-            f"on the disk of {writers[0].store}",
-            "Make room, or choose another path.",
-        )
-    else:
-        pairing.announce(
-            n_bytes,
-            Resources.current().spare_bytes / 2,
-            "in memory",
-            "Write them to a store (store=).",
-        )
-    grams = [
-        lazy_gram(pairing, finish, stretch)
-        for stretch, finish in enumerate(_fitted_finishes(pairing, seed))
-    ]
-    if not writers:
-        held = Persisted.together([each.values for each in grams], "Gram matrix")
-        return [each.holding(values) for each, values in zip(grams, held, strict=True)]
-    graph, keys = graph_of(*(each.values for each in grams)), []
-    for writer, each in zip(writers, grams, strict=True):
-        writer.write_header(*each.header())
-        keys += writer.plan_blocks(graph, {"values": (each.values, Gram.dimensions)})
-    run(graph, keys, "Gram matrix", writes=True)
+def _persist(job: GramJob) -> list[Gram]:
+    """Compute a job's matrices, and keep them in the workers' memory."""
+    room = Resources.current().spare_bytes / 2
+    job.announce(_result_bytes(job), room, "in memory", "Write them to a store (store=).")
+    grams = _lazy_grams(job)
+    persisted = Persisted.together([matrix.values for matrix in grams], _STAGE)
+    return [matrix.holding(values) for matrix, values in zip(grams, persisted, strict=True)]
+
+
+def _write(job: GramJob, writers: list[StoreWriter]) -> list[Gram]:
+    """Compute the chunks of a job's matrices that their stores lack, in one pass."""
+    store = writers[0].store
+    room = store.free_bytes() + sum(writer.written_bytes() for writer in writers)
+    remedy = "Make room, or choose another path."
+    job.announce(_result_bytes(job), room, f"on the disk of {store}", remedy)
+    grams = _lazy_grams(job)
+    graph = graph_of(*(matrix.values for matrix in grams))
+    keys = []
+    for writer, matrix in zip(writers, grams, strict=True):
+        writer.write_header(*matrix.header())
+        keys += writer.plan_blocks(graph, {"values": (matrix.values, Gram.dimensions)})
+    run(graph, keys, _STAGE, writes=True)
     return [Gram.from_store(writer.commit()) for writer in writers]
 
 
-def value_type(pairing: GramJob) -> str:
-    """Inner products of uncentred data can be huge beside their differences."""
-    space = pairing.space
-    return (
-        "float64"
-        if isinstance(space.kernel, DotProduct) or isinstance(space.finish.level2, DotProduct)
-        else pairing.dtype
-    )
+def _result_bytes(job: GramJob) -> int:
+    n_values = len(job.left.data) * len(job.right.data) * len(job.scales)
+    return n_values * np.dtype(job.value_dtype).itemsize
 
 
-def lazy_gram(pairing: GramJob, finish: Finish, stretch: int = 0) -> Gram:
-    """Only the self-kernels are computed yet."""
-    space = replace(
-        pairing.space,
-        kernel=pairing.space.kernel.rescaled(pairing.stretches[stretch]),
-        finish=finish,
-    )
-    values = pairing.values(finish.values, value_type(pairing), stretch)
-    finish.warn_of_rounding(pairing.sides(stretch)[1].self_kernels, value_type(pairing))
-    rows, columns = (
-        replace(side, self_kernels=finish.self_values(side.self_kernels))
-        for side in pairing.sides(stretch)
-    )
-    matrix = Gram(pairing.left.data, values, space, pairing.error).with_sides(rows, columns)
-    return matrix.with_table(matrix.table.coming_from(pairing.right.data.input_paths))
+def _lazy_grams(job: GramJob) -> list[Gram]:
+    """A matrix for each scale, with its level 2 fitted on the columns' bags."""
+    finish = job.space.finish
+    finishes = [finish] * len(job.scales)
+    if finish.needs_fitting:
+        rows = job.right.rows
+        affordable_bags = (2 / pair_seconds(job.kernel, rows, rows)) ** 0.5 / rows.sizes.mean()
+        most_bags = max(int(affordable_bags), _FEWEST_MEDIAN_BAGS)
+        products_among = partial(_products_among_columns, job)
+        finishes = fit_level2(finish, job.right.data, products_among, job.seed, most_bags=most_bags)
+    return [job.lazy_gram(fitted, index) for index, fitted in enumerate(finishes)]
 
 
-def _fitted_finishes(pairing: GramJob, seed: int) -> list[Finish]:
-    finish, rows = pairing.space.finish, pairing.right.rows
-    if not finish.needs_fitting:
-        return [finish] * len(pairing.stretches)
-    affordable = int((2 / pair_seconds(pairing.kernel, rows, rows)) ** 0.5 / rows.sizes.mean())
-    chosen, weights = median_sample(pairing.right.data, max(affordable, _FEWEST_MEDIAN_BAGS), seed)
-    sample = GramJob(
-        pairing.right.data[chosen], None, pairing.space, seed, pairing.dtype, pairing.stretches
-    )
+def _products_among_columns(
+    job: GramJob, positions: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The inner products and self-kernels of some of the columns' bags, at each scale."""
+    sample = GramJob(job.right.data[positions], None, job.space, job.seed, job.dtype, job.scales)
     products = Persisted.together(
-        [
-            sample.values(Finish().values, value_type(pairing), i)
-            for i in range(len(pairing.stretches))
-        ]
+        [sample.values(Finish().values, job.value_dtype, i) for i in range(len(job.scales))]
     )
     return [
-        finish.fitted(compute(each.array), sample.sides(i)[0].self_kernels, weights)
-        for i, each in enumerate(products)
+        (compute(persisted.array), sample.sides(i)[0].self_kernels)
+        for i, persisted in enumerate(products)
     ]
-
-
-def median_sample(data: Collection, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The positions and weights of the bags whose median MMD sets the level-2 lengthscale."""
-    chosen = choose_bags(
-        data.bag_weights, len(data), min(count, MOST_MEDIAN_BAGS), np.random.default_rng([seed, 3])
-    )
-    return chosen, np.ones(len(chosen)) if data.bag_weights is None else data.bag_weights[chosen]

@@ -1,10 +1,10 @@
-"""Two collections in one space, ready to be compared bag by bag."""
+"""The job behind every Gram matrix and MMD: two collections in one space, compared bag by bag."""
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -12,7 +12,7 @@ from dask.utils import format_bytes
 
 from kmedist.cluster.graphs import add_task, array_of, graph_of, unique_name
 from kmedist.cluster.planning import Resources
-from kmedist.data import Bags, Collection, Distributions, Embeddings, Gaussians
+from kmedist.data import Bags, Collection, Distributions, Embeddings, Gaussians, Gram
 from kmedist.data.gram import GramAxis, chunk_side
 from kmedist.data.space import Space
 from kmedist.embedding.costs import count_pairs, estimated_seconds, in_words, pair_seconds
@@ -22,45 +22,72 @@ from kmedist.embedding.self_kernels import self_kernels, traces
 from kmedist.embedding.unbiased import unbiased_self_kernels
 from kmedist.errors import DataError, OptionError
 from kmedist.features import FeatureMap, Identity, Nystrom
-from kmedist.kernels import Kernel, Linear
+from kmedist.kernels import DotProduct, Kernel, Linear
+from kmedist.kernels.level2 import Finish
 
 log = logging.getLogger("kmedist")
 
 _MOST_TASKS = 250_000
 _WORTH_A_WARNING_SECONDS = 60
 
-Finisher = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# Turns inner products, the rows' self-kernels and the columns' into a matrix's values.
+Finisher: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Operand:
-    """One of the two collections. ``rows`` is what is summed: its points, or its embeddings as one-point bags."""
+    """One of a job's two collections.
+
+    ``rows`` is what is summed under ``kernel``, in source order: the points themselves, or the
+    embeddings as one-point bags under the linear kernel.
+    """
 
     def __init__(self, data: Collection, space: Space, seed: int, dtype: str) -> None:
-        self.data, self.error, self.kernel = data, 0.0, space.kernel
-        features = space.features
-        if isinstance(data, Embeddings):
-            space.require_same(replace(data.space, finish=space.finish))
-        elif features is None and isinstance(space.kernel, Linear):
-            features = Identity()
-        rows: Any = data
+        self.data = data
+        self.error = 0.0
         self.features: FeatureMap | None = None
-        if features is not None:
-            if not isinstance(data, Embeddings):
-                rows = embed(
-                    data, kernel=space.kernel, features=features, random_state=seed, dtype=dtype
-                )
-            self.error, self.kernel = 0.0 if space.features is None else rows.error, Linear()
-            self.features = rows.features
-            rows = Bags(rows.values, np.arange(len(rows) + 1))
-        self.rows: Distributions
+        self.kernel: Kernel = space.kernel
+        embeddings = _embeddings_in(space, data, seed, dtype)
+        if embeddings is None:
+            assert isinstance(data, Distributions)
+            rows = data
+        else:
+            rows = Bags(embeddings.values, np.arange(len(embeddings) + 1))
+            self.features = embeddings.features
+            self.kernel = Linear()
+            if space.features is not None:
+                self.error = embeddings.error
         self.rows, self.restore = rows.in_source_order()
 
     def in_order(self, values: np.ndarray) -> np.ndarray:
+        """Values whose last axis follows ``rows``, put in the order of ``data``."""
         return values if self.restore is None else values[..., self.restore]
 
 
+def _embeddings_in(space: Space, data: Collection, seed: int, dtype: str) -> Embeddings | None:
+    """The data's embeddings, or None if the kernel must be summed over pairs of points."""
+    if isinstance(data, Embeddings):
+        space.require_same(replace(data.space, finish=space.finish))
+        return data
+    features = space.features
+    if features is None and isinstance(space.kernel, Linear):
+        features = Identity()
+    if features is None:
+        return None
+    return embed(data, kernel=space.kernel, features=features, random_state=seed, dtype=dtype)
+
+
+class _BagFacts(NamedTuple):
+    """An operand's self-kernels (scales, m) and signatures (scales, 2, m), in source order."""
+
+    self_kernels: np.ndarray
+    signatures: np.ndarray
+
+
 class GramJob:
-    """``b=None`` pairs ``a`` with itself. ``stretches`` multiply the kernel's lengthscale."""
+    """The kernel between the bags of ``a`` and of ``b``, or within ``a`` if ``b`` is None.
+
+    ``scales`` multiply the kernel's lengthscale. Each gives a matrix, and they share one pass.
+    """
 
     def __init__(
         self,
@@ -69,167 +96,215 @@ class GramJob:
         space: Space,
         seed: int,
         dtype: str,
-        stretches: Sequence[float] = (1.0,),
+        scales: Sequence[float] = (1.0,),
     ) -> None:
-        for data in (a, b or a):
-            _check_options(data, space)
-        self.space, self.dtype, self.stretches = space, dtype, tuple(stretches)
+        _check_options(a, space)
+        if b is not None:
+            _check_options(b, space)
+        self.space = space
+        self.seed = seed
+        self.dtype = dtype
+        self.scales = tuple(scales)
         self.left = Operand(a, space, seed, dtype)
         self.right = self.left if b is None else Operand(b, space, seed, dtype)
-        self.kernel: Kernel = self.left.kernel
-        self._operands = list(dict.fromkeys((self.left, self.right)))
+        self.kernel = self.left.kernel
+        self._operands = [self.left] if b is None else [self.left, self.right]
         seconds = pair_seconds(self.kernel, self.left.rows, self.right.rows)
-        # Products are float64 until they are finished, and there is one for each stretch.
-        most_bags = chunk_side(4 * (1 + len(self.stretches)))
-        self._shapes = {each: panel_shape(each.rows, seconds, most_bags) for each in self._operands}
+        # Products are float64 until they are finished, and there is one for each scale.
+        most_bags = chunk_side(4 * (1 + len(self.scales)))
+        self._panel_shapes = {
+            operand: panel_shape(operand.rows, seconds, most_bags) for operand in self._operands
+        }
 
     @property
     def error(self) -> float:
+        """The feature map's error on the operand where it is greater."""
         return max(self.left.error, self.right.error)
 
+    @property
+    def value_dtype(self) -> str:
+        """The matrix's type. Inner products of uncentred data can dwarf their differences."""
+        kernels = (self.space.kernel, self.space.finish.level2)
+        if any(isinstance(kernel, DotProduct) for kernel in kernels):
+            return "float64"
+        return self.dtype
+
     def announce(self, n_bytes: int, room: float, place: str, remedy: str) -> None:
-        """Say how long and large the job will be, or refuse one that cannot fit in ``room`` bytes."""
-        a, b = self.left.rows, self.right.rows
-        size = (
-            f"{len(self.left.data):,} × {len(self.right.data):,} values ({format_bytes(n_bytes)})"
-        )
+        """Say how long and large the job will be, or refuse one that exceeds ``room`` bytes."""
+        a = self.left.rows
+        b = self.right.rows
+        shape = f"{len(self.left.data):,} × {len(self.right.data):,}"
+        size = f"{shape} values ({format_bytes(n_bytes)})"
         approximation = (
-            "Embeddings give the same values approximately, in time and space that are linear in the data: use embed "
-            f"(`kmedist embed`), which takes {format_bytes(4096 * len(a))} at 1,024 features, "
-            "or an estimator's features='auto'."
+            "Embeddings give the same values approximately, in time and space that are linear in "
+            f"the data: use embed (`kmedist embed`), which takes {format_bytes(4096 * len(a))} at "
+            "1,024 features, or an estimator's features='auto'."
         )
         if n_bytes > room:
             raise OptionError(f"{size} do not fit {place}. {remedy} {approximation}")
-        counts = [
-            max(each.rows.sizes.sum() / rows, len(each.rows) / bags)
-            for each, (rows, bags) in self._shapes.items()
-        ]
-        if counts[0] * counts[-1] / (3 - len(counts)) > _MOST_TASKS:
+        if self._count_tasks() > _MOST_TASKS:
             raise OptionError(
-                f"{size} from {count_pairs(a, b):.1e} pairs of points are too many for one job. {approximation}"
+                f"{size} from {count_pairs(a, b):.1e} pairs of points are too many for one job. "
+                f"{approximation}"
             )
         threads = Resources.current().threads
-        seconds = estimated_seconds(self.kernel, a, b, self.stretches, self.dtype) / threads
+        seconds = estimated_seconds(self.kernel, a, b, self.scales, self.dtype) / threads
         if seconds >= 1:
             level = logging.WARNING if seconds > _WORTH_A_WARNING_SECONDS else logging.INFO
-            log.log(
-                level,
-                "Computing %s should take about %s on %d threads.",
-                size,
-                in_words(seconds),
-                threads,
-            )
+            message = "Computing %s should take about %s on %d threads."
+            log.log(level, message, size, in_words(seconds), threads)
+
+    def _count_tasks(self) -> float:
+        """Roughly how many pairs of panels there are."""
+
+        def count_panels(operand: Operand) -> float:
+            most_rows, per_chunk = self._panel_shapes[operand]
+            return max(operand.rows.sizes.sum() / most_rows, len(operand.rows) / per_chunk)
+
+        n_pairs = count_panels(self.left) * count_panels(self.right)
+        return n_pairs / 2 if self.right is self.left else n_pairs
 
     @cached_property
     def _panels(self) -> dict[Operand, Panels]:
-        return {each: Panels.of(each.rows, *shape) for each, shape in self._shapes.items()}
+        shapes = self._panel_shapes
+        return {operand: Panels.of(operand.rows, *shape) for operand, shape in shapes.items()}
 
     @cached_property
-    def _selves(self) -> dict[Operand, tuple[np.ndarray, np.ndarray]]:
-        return {each: self._survey(each) for each in self._operands}
+    def _facts(self) -> dict[Operand, _BagFacts]:
+        return {operand: self._compute_facts(operand) for operand in self._operands}
 
-    def _survey(self, operand: Operand) -> tuple[np.ndarray, np.ndarray]:
-        """Self-kernels (stretches, m) and signatures (stretches, 2, m), in the order of ``operand.rows``."""
-        selves, projections = self_kernels(
-            self._panels[operand], self.kernel, self.stretches, self.dtype
-        )
+    def _compute_facts(self, operand: Operand) -> _BagFacts:
+        panels = self._panels[operand]
+        selves, projections = self_kernels(panels, self.kernel, self.scales, self.dtype)
         signatures = np.stack(np.broadcast_arrays(selves, projections), axis=1)
-        finish, data = self.space.finish, operand.data
-        # Embedded rows are in the data's own order, and points in source order.
-        bags = operand.rows if operand.features is None else data
+        finish = self.space.finish
+        # Embedded rows are in the order of the data, and points in source order.
+        bags = operand.rows if operand.features is None else operand.data
         if finish.unbiased and isinstance(bags, Distributions):
             selves = unbiased_self_kernels(
-                bags, selves, self.space.kernel, operand.features, self.stretches
+                bags, selves, self.space.kernel, operand.features, self.scales
             )
         if finish.trace and isinstance(bags, Distributions):
             selves = selves + traces(bags)
-        if finish.normalize and (flat := operand.in_order(selves).min(axis=0) <= 0).any():
-            raise DataError(
-                f"Bag {str(data.ids[flat][0])!r} has a self-kernel of zero or less, so it cannot be normalised. "
-                "Leave it out, or use another kernel."
-            )
-        return selves, signatures
+        if finish.normalize:
+            _require_positive(operand.in_order(selves), operand.data.ids)
+        return _BagFacts(selves, signatures)
 
-    def sides(self, stretch: int = 0) -> tuple[GramAxis, GramAxis]:
-        """With the self-kernels as they are before finishing."""
-        left, right = (
-            GramAxis(
-                each.data.ids, *(each.in_order(part[stretch]).T for part in self._selves[each])
-            )
-            for each in (self.left, self.right)
-        )
-        return left, right
+    def sides(self, scale_index: int = 0) -> tuple[GramAxis, GramAxis]:
+        """The rows' bags and the columns', with their self-kernels before finishing."""
+
+        def side(operand: Operand) -> GramAxis:
+            facts = self._facts[operand]
+            selves = operand.in_order(facts.self_kernels[scale_index])
+            signatures = operand.in_order(facts.signatures[scale_index]).T
+            return GramAxis(operand.data.ids, selves, signatures)
+
+        return side(self.left), side(self.right)
 
     @cached_property
     def _products(self) -> da.Array:
-        return plan_products(
-            self._panels[self.left],
-            self._panels[self.right],
-            self.kernel,
-            self.stretches,
-            self.dtype,
-        )
+        left = self._panels[self.left]
+        right = self._panels[self.right]
+        return plan_products(left, right, self.kernel, self.scales, self.dtype)
 
-    def values(self, finisher: Finisher, dtype: Any, stretch: int = 0) -> da.Array:
-        """The lazy matrix of ``finisher(products, rows' self-kernels, columns')``, in regular chunks."""
-        products, within, name = self._products, self.right is self.left, unique_name("gram")
-        graph, chunks = graph_of(products), products.chunks[1:]
-        rows, columns = (
-            np.split(self._selves[each][0][stretch], np.cumsum(sizes)[:-1])
-            for each, sizes in zip((self.left, self.right), chunks, strict=True)
-        )
-        for i, j in np.ndindex(len(rows), len(columns)):
-            if within and j < i:
+    def values(self, finisher: Finisher, dtype: str, scale_index: int = 0) -> da.Array:
+        """The lazy matrix of finished inner products, in regular chunks."""
+        products = self._products
+        graph = graph_of(products)
+        name = unique_name("gram")
+        is_symmetric = self.right is self.left
+        chunks = products.chunks[1:]
+        row_selves = _split(self._facts[self.left].self_kernels[scale_index], chunks[0])
+        column_selves = _split(self._facts[self.right].self_kernels[scale_index], chunks[1])
+        for i, j in np.ndindex(len(row_selves), len(column_selves)):
+            if is_symmetric and j < i:
                 add_task(graph, (name, i, j), np.transpose, (name, j, i))
-            else:
-                options = {
-                    "finisher": finisher,
-                    "stretch": stretch,
-                    "dtype": dtype,
-                    "diagonal": within and i == j,
-                }
-                add_task(
-                    graph,
-                    (name, i, j),
-                    _finished,
-                    (products.name, 0, i, j),
-                    rows=rows[i],
-                    columns=columns[j],
-                    **options,
-                )
-        regular = values = array_of(graph, name, chunks, dtype)
-        values = values if self.left.restore is None else values[self.left.restore]
-        values = values if self.right.restore is None else values[:, self.right.restore]
-        return values if values is regular else values.rechunk(regular.chunksize, method="tasks")
+                continue
+            add_task(
+                graph,
+                (name, i, j),
+                _finish_chunk,
+                (products.name, 0, i, j),
+                row_selves=row_selves[i],
+                column_selves=column_selves[j],
+                finisher=finisher,
+                scale_index=scale_index,
+                dtype=dtype,
+                on_diagonal=is_symmetric and i == j,
+            )
+        return self._in_order(array_of(graph, name, chunks, dtype))
+
+    def _in_order(self, values: da.Array) -> da.Array:
+        """A matrix in source order, put in the order of the two collections."""
+        if self.left.restore is None and self.right.restore is None:
+            return values
+        chunk_shape = values.chunksize
+        if self.left.restore is not None:
+            values = values[self.left.restore]
+        if self.right.restore is not None:
+            values = values[:, self.right.restore]
+        return values.rechunk(chunk_shape, method="tasks")
+
+    def lazy_gram(self, finish: Finish | None = None, scale_index: int = 0) -> Gram:
+        """The matrix, of which only the self-kernels are computed yet.
+
+        Without a ``finish``, its values are the inner products.
+        """
+        finish = finish or Finish()
+        kernel = self.space.kernel.rescaled(self.scales[scale_index])
+        space = replace(self.space, kernel=kernel, finish=finish)
+        values = self.values(finish.values, self.value_dtype, scale_index)
+        rows, columns = self.sides(scale_index)
+        finish.warn_of_rounding(columns.self_kernels, self.value_dtype)
+        matrix = Gram(self.left.data, values, space, self.error).with_sides(
+            replace(rows, self_kernels=finish.self_values(rows.self_kernels)),
+            replace(columns, self_kernels=finish.self_values(columns.self_kernels)),
+        )
+        return matrix.with_table(matrix.table.coming_from(self.right.data.input_paths))
 
 
-def _finished(
+def _split(values: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
+    return np.split(values, np.cumsum(sizes)[:-1])
+
+
+def _finish_chunk(
     products: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
+    row_selves: np.ndarray,
+    column_selves: np.ndarray,
     finisher: Finisher,
-    stretch: int,
-    dtype: Any,
-    diagonal: bool,
+    scale_index: int,
+    dtype: str,
+    on_diagonal: bool,
 ) -> np.ndarray:
-    chunk = products[stretch]
-    if diagonal:
+    """One chunk's values. On the diagonal it takes in the self-kernels, and is made symmetric."""
+    chunk = products[scale_index]
+    if on_diagonal:
         chunk = chunk.copy()
-        np.fill_diagonal(chunk, rows)
-    values = finisher(chunk, rows, columns)
-    return ((values + values.T) / 2 if diagonal else values).astype(dtype, copy=False)
+        np.fill_diagonal(chunk, row_selves)
+    values = finisher(chunk, row_selves, column_selves)
+    if on_diagonal:
+        values = (values + values.T) / 2
+    return values.astype(dtype, copy=False)
+
+
+def _require_positive(selves: np.ndarray, ids: np.ndarray) -> None:
+    has_no_norm = selves.min(axis=0) <= 0
+    if has_no_norm.any():
+        raise DataError(
+            f"Bag {str(ids[has_no_norm][0])!r} has a self-kernel of zero or less, so it cannot be "
+            "normalised. Leave it out, or use another kernel."
+        )
 
 
 def _check_options(data: Collection, space: Space) -> None:
-    if space.finish.trace and not (
-        isinstance(data, Gaussians) and isinstance(space.kernel, Linear)
-    ):
+    """Refuse a space that cannot be computed for this kind of collection."""
+    allows_trace = isinstance(data, Gaussians) and isinstance(space.kernel, Linear)
+    if space.finish.trace and not allows_trace:
         raise OptionError(
             "The trace term applies to Gaussians under the linear kernel only. Leave it out."
         )
-    if space.finish.unbiased and (
-        not isinstance(data, Bags) or isinstance(space.features, Nystrom)
-    ):
+    allows_unbiased = isinstance(data, Bags) and not isinstance(space.features, Nystrom)
+    if space.finish.unbiased and not allows_unbiased:
         raise OptionError(
             "An unbiased diagonal needs bags of points, and the exact kernel or random features. "
             "(The self-kernels of Gaussians have no bias.)"

@@ -1,21 +1,31 @@
-"""A second feature map, on the embeddings, which gives a nonlinear kernel between bags."""
+"""Fitting level 2: the nonlinear kernel between bags, which is applied to their embeddings.
 
-from typing import Any
+Its automatic lengthscale is the median MMD within a sample of bags. ``fit_level2`` takes that from
+their inner products. ``fit_level2_map`` takes it from their embeddings, and also fits a second
+feature map to them.
+"""
+
+from collections.abc import Callable, Sequence
 
 import dask.array as da
 import numpy as np
 
 from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import (
+    Graph,
+    Key,
     add_task,
     graph_of,
     in_row_blocks,
     map_rows,
+    map_tiles,
     row_bounds,
     row_key,
     unique_name,
 )
 from kmedist.cluster.planning import Resources
+from kmedist.data import Collection
+from kmedist.data.gram import GramAxis
 from kmedist.data.sampling import choose_bags, distinct_points
 from kmedist.embedding.feature_selection import (
     lengthscale_problem,
@@ -24,12 +34,49 @@ from kmedist.embedding.feature_selection import (
 )
 from kmedist.features import FeatureMap, Nystrom
 from kmedist.kernels import Block, Kernel
+from kmedist.kernels.level2 import Finish
 
-_SAMPLE_BAGS, _PROBE_BAGS = 4096, 256
+_MOST_MEDIAN_BAGS = 1000
+_MAP_SAMPLE_BAGS = 4096
+_PROBE_BAGS = 256
 
 
 def fit_level2(
-    values: da.Array,
+    finish: Finish,
+    data: Collection,
+    products_among: Callable[[np.ndarray], Sequence[tuple[np.ndarray, np.ndarray]]],
+    seed: int,
+    *,
+    most_bags: int = _MOST_MEDIAN_BAGS,
+    check_rounding: bool = False,
+) -> list[Finish]:
+    """Set the automatic lengthscale of ``finish``, once for each of some kernels on points.
+
+    ``products_among`` takes the positions of a sample of ``data``. For each kernel on points, it
+    gives those bags' inner products and their self-kernels. ``check_rounding`` warns if the
+    sample's bags differ by little more than the rounding of those.
+    """
+    rng = np.random.default_rng([seed, 3])
+    rows = choose_bags(data.bag_weights, len(data), min(most_bags, _MOST_MEDIAN_BAGS), rng)
+    weights = np.ones(len(rows)) if data.bag_weights is None else data.bag_weights[rows]
+    finishes = []
+    for products, self_kernels in products_among(rows):
+        fitted = finish.fitted(products, self_kernels, weights)
+        if check_rounding:
+            fitted.warn_of_rounding(self_kernels, products.dtype)
+        finishes.append(fitted)
+    return finishes
+
+
+def apply_level2(values: da.Array, finish: Finish, rows: GramAxis, columns: GramAxis) -> da.Array:
+    """Lazy inner products, with the level 2 of ``finish`` applied if it has one."""
+    if finish.level2 is None:
+        return values
+    return map_tiles(values, finish.values, rows.self_kernels, columns.self_kernels, values.dtype)
+
+
+def fit_level2_map(
+    embeddings: da.Array,
     weights: np.ndarray,
     kernel: Kernel,
     features: FeatureMap | None,
@@ -37,72 +84,86 @@ def fit_level2(
     dtype: str,
     scale: float,
 ) -> tuple[FeatureMap, float]:
-    """The fitted map and its error. It is fitted on a worker, so the sampled rows never reach the client."""
-    rng, features = np.random.default_rng([seed, 2]), features or Nystrom()
-    count = max(_SAMPLE_BAGS, 2 * features.n_components)
-    sample, probe = (choose_bags(weights, len(values), size, rng) for size in (count, _PROBE_BAGS))
-    rows, bounds = np.union1d(sample, probe), row_bounds(values)
-    graph, name = graph_of(values), unique_name("level2-sample")
-    keys = [
-        add_task(
-            graph,
-            (name, block),
-            np.take,
-            row_key(values, block),
-            indices=own - bounds[block],
-            axis=0,
-        )
-        for block, own in enumerate(np.split(rows, np.searchsorted(rows, bounds[1:-1])))
-        if len(own)
-    ]
-    options = {
-        "kernel": kernel,
-        "features": features,
-        "seed": seed,
-        "dtype": dtype,
-        "weights": weights[sample],
-    }
-    picks = {"sample": np.searchsorted(rows, sample), "probe": np.searchsorted(rows, probe)}
-    key = add_task(graph, unique_name("level2"), _fit, *keys, scale=scale, **options, **picks)
-    fitted, error, problem = run(graph, [key], "Fitting level 2")[0]
+    """A feature map on embeddings, and its error. ``scale`` multiplies the fitted lengthscale.
+
+    It is fitted on a worker, so the sampled rows never reach the client.
+    """
+    features = features or Nystrom()
+    rng = np.random.default_rng([seed, 2])
+    n_sampled = max(_MAP_SAMPLE_BAGS, 2 * features.n_components)
+    sample = choose_bags(weights, len(embeddings), n_sampled, rng)
+    probe = choose_bags(weights, len(embeddings), _PROBE_BAGS, rng)
+    rows = np.union1d(sample, probe)
+    graph = graph_of(embeddings)
+    key = add_task(
+        graph,
+        unique_name("level2"),
+        _fit_map,
+        *_add_taking_of_rows(graph, embeddings, rows),
+        sample=np.searchsorted(rows, sample),
+        probe=np.searchsorted(rows, probe),
+        weights=weights[sample],
+        kernel=kernel,
+        features=features,
+        seed=seed,
+        dtype=dtype,
+        scale=scale,
+    )
+    [(fitted, error, problem)] = run(graph, [key], "Fitting level 2")
     warn_of_poor_lengthscale(fitted.kernel, problem)
     return fitted, error
 
 
-def _fit(
+def _add_taking_of_rows(graph: Graph, array: da.Array, rows: np.ndarray) -> list[Key]:
+    """Add a task for each block that holds any of the sorted ``rows``, which takes them."""
+    name = unique_name("level2-sample")
+    bounds = row_bounds(array)
+    keys = []
+    for block, block_rows in enumerate(np.split(rows, np.searchsorted(rows, bounds[1:-1]))):
+        if len(block_rows):
+            indices = block_rows - bounds[block]
+            source = row_key(array, block)
+            keys.append(add_task(graph, (name, block), np.take, source, indices=indices, axis=0))
+    return keys
+
+
+def _fit_map(
     *parts: np.ndarray,
-    sample: Any,
-    probe: Any,
-    weights: Any,
+    sample: np.ndarray,
+    probe: np.ndarray,
+    weights: np.ndarray,
     kernel: Kernel,
     features: FeatureMap,
     seed: int,
     dtype: str,
     scale: float,
 ) -> tuple[FeatureMap, float, str | None]:
+    """The map fitted on the rows ``sample``, its error on ``probe``, and any lengthscale problem."""
     rows = np.concatenate(parts)
     points, weights = distinct_points(rows[sample], weights)
-    points, probed = points.astype(np.float64), rows[probe]
+    points = points.astype(np.float64)
     kernel = kernel.fit_isotropic(points, weights)
-    kernel = kernel if scale == 1 else kernel.rescaled(scale)
+    if scale != 1:
+        kernel = kernel.rescaled(scale)
     fitted = features.fit_in_any_basis(kernel, points, weights, seed, dtype).trimmed()
-    mapped, exact = _apply(fitted, probed).astype(np.float64), kernel.matrix(probed, probed)
-    return (
-        fitted,
-        relative_norm(mapped @ mapped.T - exact, exact),
-        lengthscale_problem(kernel, points),
-    )
+    probed = rows[probe]
+    mapped = _map_rows(fitted, probed).astype(np.float64)
+    exact = kernel.matrix(probed, probed)
+    error = relative_norm(mapped @ mapped.T - exact, exact)
+    return fitted, error, lengthscale_problem(kernel, points)
 
 
-def apply_level2(values: da.Array, features: FeatureMap) -> da.Array:
+def apply_level2_map(embeddings: da.Array, features: FeatureMap) -> da.Array:
     """The lazy level-2 features of some embeddings."""
     resources = Resources.current()
-    most = max(1, resources.block_bytes // (8 * max(features.sum_width, values.shape[1])))
-    rows = min(most, max(256, -(-len(values) // resources.threads)))
-    if not rows // 4 <= values.chunksize[0] <= most:
-        values = in_row_blocks(values, rows)
-    return map_rows(values, _apply, features, features.n_components, features.dtype)
+    row_bytes = 8 * max(features.sum_width, embeddings.shape[1])
+    most_rows = max(1, resources.block_bytes // row_bytes)
+    rows_per_thread = -(-len(embeddings) // resources.threads)
+    block_rows = min(most_rows, max(256, rows_per_thread))
+    if not block_rows // 4 <= embeddings.chunksize[0] <= most_rows:
+        embeddings = in_row_blocks(embeddings, block_rows)
+    return map_rows(embeddings, _map_rows, features, features.n_components, features.dtype)
 
 
-def _apply(features: FeatureMap, rows: np.ndarray) -> np.ndarray:
+def _map_rows(features: FeatureMap, rows: np.ndarray) -> np.ndarray:
     return features.embed(Block.of_points(rows))

@@ -1,9 +1,9 @@
 """``mmd``: the distance between every pair of bags' embeddings."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kmedist.cluster.execution import compute
 from kmedist.cluster.planning import client_bytes
@@ -17,23 +17,27 @@ from kmedist.embedding.sampling_noise import noise_levels
 from kmedist.errors import OptionError, check_dtype, check_seed
 from kmedist.kernels import Linear, as_kernel
 from kmedist.kernels.level2 import Finish, squared_mmd
+from kmedist.data.space import Space
+from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 
+# MMD² may fall below zero by this share of the largest self-kernel, and be put down to rounding.
 _MOST_ROUNDING = 1e-3
 
 
 def mmd(
-    a: Any,
-    b: Any = None,
+    a: DataLike,
+    b: "DataLike | None" = None,
     *,
     squared: bool = False,
     unbiased: bool = False,
-    kernel: Any = "auto",
-    features: Any = None,
-    like: Any = None,
-    random_state: Any = 0,
-    dtype: Any = "float32",
+    kernel: KernelLike = "auto",
+    features: "FeaturesLike | None" = None,
+    like: object = None,
+    random_state: Seed = 0,
+    dtype: DTypeLike = "float32",
 ) -> np.ndarray:
-    """The maximum mean discrepancy between each bag of ``a`` and each of ``b``, as a (len(a), len(b)) array.
+    """The maximum mean discrepancy between each bag of ``a`` and each of ``b``, as a
+    (len(a), len(b)) array.
 
     Parameters
     ----------
@@ -51,44 +55,63 @@ def mmd(
     >>> mmd([np.array([[0.0], [2.0]])], [np.array([[4.0]])], kernel="linear")
     array([[3.]])
     """
-    (a, b), seed, dtype = as_operands(a, b), check_seed(random_state), check_dtype(dtype)
+    left, right = as_operands(a, b)
+    seed = check_seed(random_state)
+    precision = check_dtype(dtype)
     if unbiased and not squared:
         raise OptionError(
             "The unbiased estimate is of MMD², and can be negative. Pass squared=True with it."
         )
-    may_add_columns = like is None and not _fixes_columns(kernel, features)
-    if may_add_columns and isinstance(a, Bags) and isinstance(b, Bags) and lacks_categories(b, a):
-        b, a = united(b, a)
-        space = shared_space(concatenate(b, a), None, kernel, features, None, seed, dtype)
-    else:
-        space = shared_space(a, b, kernel, features, like, seed, dtype)
-        a, b = in_space(a, b, space, like)
+    left, right, space = _in_one_space(left, right, kernel, features, like, seed, precision)
     space = replace(space, finish=Finish(unbiased=bool(unbiased)))
-    if (
-        isinstance(space.kernel, Linear)
-        and space.features is None
-        and isinstance(b or a, Distributions)
-    ):
-        if unbiased and (_has_uneven_weights(a) or _has_uneven_weights(b)):
+    reference = left if right is None else right
+    is_linear = isinstance(space.kernel, Linear) and space.features is None
+    if is_linear and isinstance(reference, Distributions):
+        if unbiased and (_has_uneven_weights(left) or _has_uneven_weights(right)):
             # This estimate does depend on the origin, and one taken from the data would bias it.
-            dtype = "float64"
+            precision = "float64"
         else:
             # Distances ignore the origin, and inner products far from it would cancel.
-            origin = embed((b or a)[:1], kernel=space.kernel)[0].astype(np.float64)
-            a, b = (data and data.shifted(-origin) for data in (a, b))
-    pairing = GramJob(a, b, space, seed, dtype)
+            origin = embed(reference[:1], kernel=space.kernel)[0].astype(np.float64)
+            left = _shifted(left, -origin)
+            right = None if right is None else _shifted(right, -origin)
+
+    job = GramJob(left, right, space, seed, precision)
     remedy = "gram(..., store=...) writes the inner products and self-kernels that give them."
-    pairing.announce(8 * len(a) * len(b or a), client_bytes() / 2, "in memory", remedy)
-    values = compute(pairing.values(squared_mmd, np.float64), "MMD")
+    job.announce(8 * len(left) * len(reference), client_bytes() / 2, "in memory", remedy)
+    values = compute(job.values(squared_mmd, "float64"), "MMD")
     if not unbiased:
-        if values.min() < -_MOST_ROUNDING * max(
-            np.abs(side.self_kernels).max() for side in pairing.sides()
-        ):
+        largest_self_kernel = max(np.abs(side.self_kernels).max() for side in job.sides())
+        if values.min() < -_MOST_ROUNDING * largest_self_kernel:
             raise OptionError(
-                f"{space.kernel} gives a negative MMD², so it is not positive definite. Mend the kernel."
+                f"{space.kernel} gives a negative MMD², so it is not positive definite. "
+                "Mend the kernel."
             )
         np.maximum(values, 0, out=values)
     return values if squared else np.sqrt(values, out=values)
+
+
+def _in_one_space(
+    a: Collection,
+    b: Collection | None,
+    kernel: KernelLike,
+    features: "FeaturesLike | None",
+    like: object,
+    seed: int,
+    dtype: str,
+) -> tuple[Collection, Collection | None, Space]:
+    """The operands with the same columns, and their space. A category of ``a`` alone is kept."""
+    may_add_columns = like is None and not _fixes_columns(kernel, features)
+    if may_add_columns and isinstance(a, Bags) and isinstance(b, Bags) and lacks_categories(b, a):
+        b, a = united(b, a)
+        return a, b, shared_space(concatenate(b, a), None, kernel, features, None, seed, dtype)
+    space = shared_space(a, b, kernel, features, like, seed, dtype)
+    return *in_space(a, b, space, like), space
+
+
+def _shifted(data: Collection, shift: np.ndarray) -> Collection:
+    """The data, moved. Embeddings stay as they are, for the job to refuse."""
+    return data.shifted(shift) if isinstance(data, Distributions) else data
 
 
 def _has_uneven_weights(data: Collection | None) -> bool:
@@ -98,7 +121,7 @@ def _has_uneven_weights(data: Collection | None) -> bool:
     return bool((noise_levels(data) * data.sizes > 1 + 1e-12).any())
 
 
-def _fixes_columns(kernel: object, features: object) -> bool:
+def _fixes_columns(kernel: KernelLike, features: "FeaturesLike | None") -> bool:
     """Whether the kernel or the feature map was made for a set number of columns."""
     lengthscale = getattr(as_kernel(kernel), "lengthscale", None)
     return isinstance(lengthscale, tuple) or getattr(features, "is_fitted", False)

@@ -4,49 +4,61 @@ A *panel* is a run of rows, loaded once and then paired with many others. Panels
 edge of a chunk of the result, and a giant bag takes several.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby, product
-from typing import Any, Self
+from typing import Self
 
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.graphs import Graph, add_task, add_tree, array_of, even_chunks, unique_name
+from kmedist.cluster.graphs import (
+    Graph,
+    Key,
+    add_task,
+    add_tree,
+    array_of,
+    even_chunks,
+    unique_name,
+)
 from kmedist.cluster.planning import CHUNK_BYTES
 from kmedist.data import Distributions
-from kmedist.data.pieces import Piece, joined_block
+from kmedist.data.pieces import KeyedPiece, joined_block
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.self_sums import pair_sums_by_stretch, symmetric_sums
 
 _SECONDS_PER_TASK = 0.5
-_FEWEST_PANELS, _MOST_PANELS = 6, 200
+_FEWEST_PANELS = 6
+_MOST_PANELS = 200
+_PATCHES_JOINED_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
 class Panel:
-    key: Any
-    first_bag: int
-    n_bags: int
-    n_rows: int
+    """The key of a ``Block`` in a graph, and the bags that it holds in whole or in part."""
 
-    @property
-    def last_bag(self) -> int:
-        return self.first_bag + self.n_bags - 1
+    key: Key
+    first_bag: int
+    last_bag: int
 
 
 def panel_shape(data: Distributions, pair_seconds: float, most_bags: int) -> tuple[int, int]:
     """The most rows in a panel, and the bags in a chunk."""
-    n, ideal = int(data.sizes.sum()), (_SECONDS_PER_TASK / pair_seconds) ** 0.5
-    rows = max(min(ideal, max(ideal / 8, n / _FEWEST_PANELS)), n / _MOST_PANELS)
-    rows = max(1, int(min(rows, CHUNK_BYTES // data.points.row_bytes)))
+    n_rows = int(data.sizes.sum())
+    ideal_rows = (_SECONDS_PER_TASK / pair_seconds) ** 0.5
+    # A small job takes shorter tasks, so that several threads share it, and a huge one longer.
+    target_rows = min(ideal_rows, max(ideal_rows / 8, n_rows / _FEWEST_PANELS))
+    target_rows = max(target_rows, n_rows / _MOST_PANELS)
+    panel_rows = max(1, int(min(target_rows, CHUNK_BYTES // data.points.row_bytes)))
+    per_chunk = max(1, min(len(data), most_bags, round(panel_rows * len(data) / n_rows)))
     # A little slack lets the bags of a chunk fit one panel, though their sizes vary.
-    return rows + rows // 4, max(1, min(len(data), most_bags, round(rows * len(data) / n)))
+    return panel_rows + panel_rows // 4, per_chunk
 
 
 @dataclass(frozen=True)
 class Panels:
-    """A collection in source order, as panels grouped by chunk."""
+    """A collection in source order, as panels grouped by chunk. ``chunks`` counts their bags."""
 
     graph: Graph
     by_chunk: list[list[Panel]]
@@ -55,16 +67,11 @@ class Panels:
     @classmethod
     def of(cls, data: Distributions, most_rows: int, per_chunk: int) -> Self:
         graph, pieces = data.cut(np.arange(0, len(data), per_chunk), most_rows)
-        name, by_chunk = unique_name("panel"), []
-        for _, own in groupby(pieces, lambda each: each[0].first_bag // per_chunk):
-            runs: list[list[tuple[Piece, Any]]] = []
-            rows = most_rows
-            for piece, source in own:
-                if (rows := rows + piece.sizes.sum()) > most_rows:
-                    runs.append([])
-                    rows = piece.sizes.sum()
-                runs[-1].append((piece, source))
-            by_chunk.append([_add_panel(graph, name, run) for run in runs])
+        name = unique_name("panel")
+        by_chunk = [
+            [_add_panel(graph, name, run) for run in _runs(members, most_rows)]
+            for _, members in groupby(pieces, lambda keyed: keyed[0].first_bag // per_chunk)
+        ]
         return cls(graph, by_chunk, even_chunks(len(data), per_chunk))
 
     @property
@@ -72,89 +79,118 @@ class Panels:
         return [panel for chunk in self.by_chunk for panel in chunk]
 
 
-def _add_panel(graph: Graph, name: str, run: list[tuple[Piece, Any]]) -> Panel:
+def _runs(pieces: Iterable[KeyedPiece], most_rows: int) -> list[list[KeyedPiece]]:
+    """Consecutive pieces, gathered into runs of at most so many rows."""
+    runs: list[list[KeyedPiece]] = []
+    n_rows = 0
+    for piece, source in pieces:
+        if not runs or n_rows + piece.n_rows > most_rows:
+            runs.append([])
+            n_rows = 0
+        runs[-1].append((piece, source))
+        n_rows += piece.n_rows
+    return runs
+
+
+def _add_panel(graph: Graph, name: str, run: list[KeyedPiece]) -> Panel:
     pieces, sources = zip(*run, strict=True)
     key = add_task(graph, (name, len(graph)), joined_block, *sources, pieces=pieces)
-    first, last = pieces[0], pieces[-1]
-    n_rows = sum(int(piece.sizes.sum()) for piece in pieces)
-    return Panel(key, first.first_bag, last.first_bag + last.n_bags - first.first_bag, n_rows)
+    return Panel(key, pieces[0].first_bag, pieces[-1].last_bag)
 
 
 def plan_products(
-    left: Panels, right: Panels, kernel: Kernel, stretches: Sequence[float], dtype: str
+    left: Panels, right: Panels, kernel: Kernel, scales: Sequence[float], dtype: str
 ) -> da.Array:
-    """Inner products of embeddings, as lazy (stretches, m, n).
+    """Inner products of embeddings, as lazy (scales, m, n).
 
-    If ``right`` is ``left``, only the chunks on and above the diagonal are planned, and the diagonal itself is
-    left incomplete: it is the self-kernels, which are computed apart.
+    If ``right`` is ``left``, only the chunks on and above the diagonal are planned, and the
+    diagonal itself is left incomplete: it is the self-kernels, which are computed apart.
     """
-    graph, name, pair_name = left.graph | right.graph, unique_name("products"), unique_name("pairs")
+    graph = left.graph | right.graph
+    name = unique_name("products")
+    pair_name = unique_name("pairs")
     for (i, rows), (j, columns) in product(enumerate(left.by_chunk), enumerate(right.by_chunk)):
         if right is left and j < i:
             continue
-        on_diagonal, keys = right is left and i == j, []
-        shape, corner = (left.chunks[i], right.chunks[j]), (rows[0].first_bag, columns[0].first_bag)
-        for (a, p), (b, q) in product(enumerate(rows), enumerate(columns)):
-            if on_diagonal and (b < a or (p.first_bag == q.last_bag and (a, b) != (0, 0))):
-                continue
-            options = {"kernel": kernel, "stretches": stretches, "dtype": dtype, "shape": shape}
-            place = {
-                "at": (p.first_bag - corner[0], q.first_bag - corner[1]),
-                "mirror": on_diagonal,
-            }
-            inputs = [p.key] if p is q else [p.key, q.key]
-            keys.append(
-                add_task(graph, (pair_name, i, j, a, b), _pair, *inputs, **options, **place)
+        on_diagonal = right is left and i == j
+        sum_pair = partial(
+            _sum_pair,
+            kernel=kernel,
+            scales=scales,
+            dtype=dtype,
+            shape=(left.chunks[i], right.chunks[j]),
+            mirror=on_diagonal,
+        )
+        keys = []
+        for a, b in _pairs_to_sum(rows, columns, on_diagonal):
+            corner = (
+                rows[a].first_bag - rows[0].first_bag,
+                columns[b].first_bag - columns[0].first_bag,
             )
-        add_task(graph, (name, 0, i, j), _Patches.dense, add_tree(graph, keys, _Patches.joined, 16))
-    return array_of(graph, name, ((len(stretches),), left.chunks, right.chunks), np.float64)
+            inputs = [rows[a].key] if rows[a] is columns[b] else [rows[a].key, columns[b].key]
+            keys.append(add_task(graph, (pair_name, i, j, a, b), sum_pair, *inputs, corner=corner))
+        patches = add_tree(graph, keys, _join_patches, _PATCHES_JOINED_AT_ONCE)
+        add_task(graph, (name, 0, i, j), _Patches.dense, patches)
+    return array_of(graph, name, ((len(scales),), left.chunks, right.chunks), np.float64)
+
+
+def _pairs_to_sum(
+    rows: list[Panel], columns: list[Panel], on_diagonal: bool
+) -> Iterator[tuple[int, int]]:
+    """The positions of the pairs of panels that one chunk needs."""
+    for a, b in product(range(len(rows)), range(len(columns))):
+        # Pairs within one bag belong to its self-kernel. The first stays, so no chunk is empty.
+        is_within_bag = rows[a].first_bag == columns[b].last_bag and (a, b) != (0, 0)
+        if not on_diagonal or (a <= b and not is_within_bag):
+            yield a, b
 
 
 @dataclass(frozen=True)
 class _Patches:
-    """Parts of one chunk, each with its corner. A giant bag's part is one row, so they stay apart while small."""
+    """Parts of one chunk of the given shape, each with the position of its corner."""
 
-    shape: tuple[int, ...]
+    shape: tuple[int, int]
     parts: list[tuple[tuple[int, int], np.ndarray]]
 
-    def joined(*many: "_Patches") -> "_Patches":
-        joined = _Patches(many[0].shape, [part for each in many for part in each.parts])
-        too_large = sum(values[0].size for _, values in joined.parts) > np.prod(joined.shape)
-        return _Patches(joined.shape, [((0, 0), joined.dense())]) if too_large else joined
-
     def dense(self) -> np.ndarray:
-        first = self.parts[0][1]
+        """The parts added up, as (scales, rows, columns)."""
+        _, first = self.parts[0]
         if len(self.parts) == 1 and first.shape[1:] == self.shape:
             return first
         chunk = np.zeros((len(first), *self.shape))
-        for (top, side), values in self.parts:
-            chunk[:, top : top + values.shape[1], side : side + values.shape[2]] += values
+        for (row, column), values in self.parts:
+            chunk[:, row : row + values.shape[1], column : column + values.shape[2]] += values
         return chunk
 
 
-def _pair(
-    *blocks: Block,
+def _join_patches(*many: _Patches) -> _Patches:
+    """Gather patches. A giant bag's part is one row, so they stay apart while that is smaller."""
+    joined = _Patches(many[0].shape, [part for patches in many for part in patches.parts])
+    if sum(values[0].size for _, values in joined.parts) <= np.prod(joined.shape):
+        return joined
+    return _Patches(joined.shape, [((0, 0), joined.dense())])
+
+
+def _sum_pair(
+    left: Block,
+    right: Block | None = None,
+    *,
     kernel: Kernel,
-    stretches: Sequence[float],
+    scales: Sequence[float],
     dtype: str,
-    shape: Any,
-    at: tuple[int, int],
+    shape: tuple[int, int],
+    corner: tuple[int, int],
     mirror: bool,
 ) -> _Patches:
-    if len(blocks) == 1:
-        alone = blocks[0].n_bags == 1
-        return _Patches(
-            shape,
-            [
-                (
-                    at,
-                    np.zeros((len(stretches), 1, 1))
-                    if alone
-                    else symmetric_sums(kernel, blocks[0], stretches, dtype),
-                )
-            ],
-        )
-    sums = pair_sums_by_stretch(kernel, blocks[0], blocks[1], stretches, dtype)
-    return _Patches(
-        shape, [(at, sums), *([((at[1], at[0]), sums.transpose(0, 2, 1))] if mirror else [])]
-    )
+    """The kernel sums between two panels, or within one. ``mirror`` adds their transpose."""
+    if right is None:
+        if left.n_bags == 1:
+            sums = np.zeros((len(scales), 1, 1))
+        else:
+            sums = symmetric_sums(kernel, left, scales, dtype)
+        return _Patches(shape, [(corner, sums)])
+    sums = pair_sums_by_stretch(kernel, left, right, scales, dtype)
+    parts = [(corner, sums)]
+    if mirror:
+        parts.append(((corner[1], corner[0]), sums.transpose(0, 2, 1)))
+    return _Patches(shape, parts)

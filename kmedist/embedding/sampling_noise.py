@@ -1,8 +1,8 @@
 """A level-2 kernel that is blind to how noisy the bags' embeddings are.
 
-A bag of few points, or of uneven weights, lies further from its distribution's embedding. A level-2 RBF kernel sees
-that as a difference. Its expansion to second order can be estimated without the bias: the product of two
-independent halves of a bag takes the place of the bag's square.
+A bag of few points, or of uneven weights, lies further from its distribution's embedding. A level-2
+RBF kernel sees that as a difference. Its expansion to second order can be estimated without the
+bias: the product of two independent halves of a bag takes the place of the bag's square.
 """
 
 import numpy as np
@@ -14,13 +14,14 @@ from kmedist.data.pieces import offsets_of
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.kernels import Block
 
-# Variances within the first ratio count as equal. Means beyond the second count as different, however few the bags.
+# Noise levels within this ratio count as equal.
 _EQUAL_RATIO = 1.01
+# Mean noise levels beyond this ratio count as different, however few the bags.
 _DIFFERENT_RATIO = 1.25
 
 
 def noise_levels(data: Distributions) -> np.ndarray:
-    """One over each bag's effective number of points, to which the variance of its embedding is proportional."""
+    """One over each bag's effective number of points. Its embedding's variance is in proportion."""
     if _has_whole_counts(data):
         return 1 / data.weight_totals
     if data.points.has("weights"):
@@ -29,7 +30,7 @@ def noise_levels(data: Distributions) -> np.ndarray:
 
 
 def levels_differ(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether two samples' noise levels are too unlike for their bags or groups to be exchanged."""
+    """Whether two samples' noise levels are too unlike to exchange their bags or groups."""
     pooled = np.concatenate([first, second])
     if pooled.max() <= _EQUAL_RATIO * pooled.min():
         return False
@@ -53,13 +54,17 @@ def obstacle_to_halving(data: Distributions) -> str | None:
         return "counts that are not whole do not tell the number of draws"
     else:
         n_draws = np.add.reduceat(_draws_by_row(data), data.offsets[:-1])
-    if (single := n_draws < 2).any():
-        return f"bag {str(data.ids[single][0])!r} has only one point"
+    is_single = n_draws < 2
+    if is_single.any():
+        return f"bag {str(data.ids[is_single][0])!r} has only one point"
     return None
 
 
 def halved(bags: Bags, rng: np.random.Generator) -> tuple[Bags, np.ndarray]:
-    """Bag i split at random into bags 2i and 2i + 1, and each half's share of its bag's weight as (bags, 2)."""
+    """Split bag i at random into bags 2i and 2i + 1.
+
+    Also returns each half's share of its bag's weight, as (bags, 2).
+    """
     draws = _draws_by_row(bags)
     weights = None if bags.weights is None else compute(bags.weights)
     half_rows = []
@@ -82,7 +87,7 @@ def halved(bags: Bags, rng: np.random.Generator) -> tuple[Bags, np.ndarray]:
 
 
 def first_order_kernel(products: np.ndarray) -> tuple[np.ndarray, float]:
-    """The linear term of a level-2 RBF kernel about the mean bag, from the bags' inner products; and its σ²."""
+    """The linear term of a level-2 RBF kernel about the mean bag, and σ², from inner products."""
     linear = centred(products)
     squared_norms = np.diagonal(linear)
     if squared_norms.sum() <= 0:
@@ -95,9 +100,10 @@ def first_order_kernel(products: np.ndarray) -> tuple[np.ndarray, float]:
 def second_order_kernel(
     products: np.ndarray, shares: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """A level-2 RBF kernel to second order about the mean bag, from the inner products of ``halved``.
+    """A level-2 RBF kernel to second order about the mean bag, from the products of ``halved``.
 
-    Also returns each bag's dispersion, which estimates its squared MMD from the mean bag without bias, and σ².
+    Also returns each bag's dispersion, which estimates its squared MMD from the mean bag without
+    bias, and σ².
     """
     by_half = products.reshape(len(shares), 2, len(shares), 2)
     kernel, squared_lengthscale = first_order_kernel(
@@ -114,7 +120,7 @@ def second_order_kernel(
 
 
 def centred(products: np.ndarray) -> np.ndarray:
-    """Inner products after the rows' vectors and the columns' have each had their mean taken away."""
+    """Inner products after the rows' vectors, and the columns', have had their mean taken away."""
     products = products.astype(np.float64)
     products -= products.mean(axis=0)
     products -= products.mean(axis=1, keepdims=True)
@@ -130,7 +136,7 @@ def _squared_weights(block: Block) -> np.ndarray:
 
 
 def _draws_by_row(data: Distributions) -> np.ndarray:
-    """How many independent draws each row stands for: a word its count, and any other row with weight one."""
+    """How many independent draws each row is: a word its count, any other row with weight one."""
     if not data.points.has("weights"):
         return np.ones(data.sizes.sum(), np.int64)
     weights = compute(data.gather("weights"))
@@ -140,10 +146,9 @@ def _draws_by_row(data: Distributions) -> np.ndarray:
 def _split_draws(draws: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """How many of each row's draws go to either half of a bag."""
     total = draws.sum()
-    # NumPy draws without replacement only from fewer than 1e9; so many are halved evenly enough by coins.
-    first = (
-        rng.multivariate_hypergeometric(draws, total // 2)
-        if total < 1e9
-        else rng.binomial(draws, 0.5)
-    )
+    if total < 1e9:
+        first = rng.multivariate_hypergeometric(draws, total // 2)
+    else:
+        # NumPy cannot draw from so many without replacement, and coins halve them evenly enough.
+        first = rng.binomial(draws, 0.5)
     return first, draws - first

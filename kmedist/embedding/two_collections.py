@@ -1,0 +1,136 @@
+"""The two-sample test between collections, which permutes whole bags or whole groups of them."""
+
+from typing import NamedTuple
+
+import dask.array as da
+import numpy as np
+from scipy import sparse
+
+from kmedist.cluster.execution import compute
+from kmedist.cluster.graphs import times
+from kmedist.data import Bags, Distributions
+from kmedist.data.concatenate import concatenate
+from kmedist.embedding import sampling_noise
+from kmedist.embedding.pooled_gram import GramOptions, pooled_gram
+from kmedist.embedding.sampling_noise import levels_differ, noise_levels, obstacle_to_halving
+from kmedist.embedding.significance import permutation_test, require_two_each, welch_pvalue
+from kmedist.errors import DataError, listing, warn
+from kmedist.kernels import RBF, Kernel
+from kmedist.kernels.level2 import Finish
+
+# How far bags lie from the mean bag is one direction among many in the second-order kernel, and
+# would drown there. So it is also tested alone, with this share of the level.
+_DISPERSION_SHARE = 0.2
+
+
+class _Subtest(NamedTuple):
+    """A Gram matrix to test, and its share of the significance level."""
+
+    values: da.Array
+    share: float
+
+
+def compare_collections(
+    first: Distributions, second: Distributions, n_permutations: int, options: GramOptions
+) -> tuple[float, float, Kernel]:
+    """The statistic, its p-value and the fitted kernel on points.
+
+    If one sample's bags or groups are noisier than the other's, the statistic is studentised.
+    """
+    both_bags = isinstance(first, Bags) and isinstance(second, Bags)
+    if both_bags and (first.sizes.max() == 1) != (second.sizes.max() == 1):
+        raise DataError(
+            "One sample is a table of points, and the other is bags. Give both in the same form."
+        )
+    averaging, n_first = _group_averaging(first, second)
+    n_units = len(first) + len(second) if averaging is None else averaging.shape[0]
+    require_two_each(n_first, n_units - n_first)
+
+    studentise = both_bags and levels_differ(noise_levels(first), noise_levels(second))
+    if studentise:
+        assert isinstance(first, Bags)
+        assert isinstance(second, Bags)
+        subtests, kernel = _noise_blind_subtests(first, second, options)
+    else:
+        pooled = pooled_gram(concatenate(first, second), options, level2="rbf")
+        subtests = [_Subtest(pooled.values, 1.0)]
+        kernel = pooled.kernel
+    if averaging is not None:
+        group_noise = 1 / np.diff(averaging.indptr)
+        studentise = studentise or levels_differ(group_noise[:n_first], group_noise[n_first:])
+
+    statistics = []
+    pvalues = []
+    for values, share in subtests:
+        if averaging is not None:
+            values = da.from_array(averaging @ compute(times(values, averaging.T.toarray())))
+        statistic, pvalue = permutation_test(
+            values, n_first, n_permutations, options.seed, studentise
+        )
+        if studentise:
+            # Units of unequal noise are not exchangeable, so Welch's test has to agree.
+            pvalue = max(pvalue, welch_pvalue(compute(values), n_first) / share)
+        statistics.append(statistic)
+        pvalues.append(pvalue)
+    return statistics[0], min(*pvalues, 1.0), kernel
+
+
+def _noise_blind_subtests(
+    first: Bags, second: Bags, options: GramOptions
+) -> tuple[list[_Subtest], Kernel]:
+    """Level-2 Gram matrices that ignore the bags' sizes, and the fitted kernel on points."""
+    obstacle = obstacle_to_halving(first) or obstacle_to_halving(second)
+    if obstacle:
+        warn(
+            "unequal-sizes",
+            f"The bags' effective sizes differ between the samples, and {obstacle}. So the test "
+            "compares only the samples' average distributions, and misses a difference in how "
+            "their bags vary. To test that too, give bags of two or more raw points or counts.",
+        )
+        pooled = pooled_gram(concatenate(first, second), options)
+        values, squared_lengthscale = sampling_noise.first_order_kernel(compute(pooled.values))
+        subtests = [_Subtest(da.from_array(values), 1.0)]
+    else:
+        rng = np.random.default_rng([options.seed, 7])
+        first_halves, first_shares = sampling_noise.halved(first, rng)
+        second_halves, second_shares = sampling_noise.halved(second, rng)
+        pooled = pooled_gram(concatenate(first_halves, second_halves), options)
+        shares = np.concatenate([first_shares, second_shares])
+        values, dispersions, squared_lengthscale = sampling_noise.second_order_kernel(
+            compute(pooled.values), shares
+        )
+        subtests = [
+            _Subtest(da.from_array(values), 1 - _DISPERSION_SHARE),
+            _Subtest(da.from_array(np.outer(dispersions, dispersions)), _DISPERSION_SHARE),
+        ]
+    Finish(RBF(squared_lengthscale**0.5)).warn_of_rounding(pooled.self_kernels, pooled.values.dtype)
+    return subtests, pooled.kernel
+
+
+def _group_averaging(
+    first: Distributions, second: Distributions
+) -> tuple[sparse.csr_array | None, int]:
+    """The matrix that averages the pooled bags into groups, and the first sample's count of those.
+
+    A bag without a group is one by itself. If neither sample has groups, there is no matrix.
+    """
+    if first.groups is None and second.groups is None:
+        return None, len(first)
+    if first.groups is not None and second.groups is not None:
+        shared = set(first.groups) & set(second.groups)
+        if shared:
+            raise DataError(
+                f"Group {listing(sorted(shared))} is in both samples, so they are not independent. "
+                "Keep each group in one sample."
+            )
+    first_codes = _group_codes(first)
+    n_first = int(first_codes.max()) + 1
+    codes = np.concatenate([first_codes, _group_codes(second) + n_first])
+    shares = 1 / np.bincount(codes)[codes]
+    return sparse.csr_array((shares, (codes, np.arange(len(codes))))), n_first
+
+
+def _group_codes(data: Distributions) -> np.ndarray:
+    if data.groups is None:
+        return np.arange(len(data))
+    return np.unique(data.groups, return_inverse=True)[1]
