@@ -1,4 +1,4 @@
-"""Cutting bags into pieces by rows: one giant bag spreads over many pieces, and tiny bags share few."""
+"""Cutting bags into pieces by rows: a giant bag spreads over many, and tiny bags share few."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
-from kmedist.cluster.graphs import Key
 
+from kmedist.cluster.graphs import Key
 from kmedist.data.checks import check_covariances, check_point_weights, check_points
 from kmedist.kernels import Block
 from kmedist.kernels.blocks import join_blocks
@@ -19,6 +19,7 @@ KeyedPiece: TypeAlias = tuple["Piece", Key]
 
 
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
+    """Where each of some consecutive runs begins, and last where they end."""
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
 
@@ -32,7 +33,11 @@ def rows_of(starts: np.ndarray, sizes: np.ndarray) -> slice | np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """Consecutive bags' rows within one chunk of the source. The first and last bag may go on outside it."""
+    """Consecutive bags' rows within one chunk of the source.
+
+    The first and last bag may go on outside it. ``starts`` and ``sizes`` give each bag's rows
+    within the chunk, and ``totals`` its sum of weights over the whole bag.
+    """
 
     chunk: int
     first_bag: int
@@ -46,11 +51,20 @@ class Piece:
     def n_bags(self) -> int:
         return len(self.sizes)
 
+    @property
+    def last_bag(self) -> int:
+        return self.first_bag + self.n_bags - 1
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.sizes.sum())
+
     def take(self, chunk: np.ndarray) -> np.ndarray:
+        """This piece's rows of a chunk of any array."""
         return np.asarray(chunk)[rows_of(self.starts, self.sizes)]
 
     def checked(self, chunk: np.ndarray, name: str) -> np.ndarray:
-        """Its rows of a chunk of the array with this name, or an error that names the bag."""
+        """This piece's rows of a chunk of the named array. A bad value is refused by its bag."""
         rows = self.take(chunk)
         if name == "samples":
             check_points(rows, self.sizes, self.ids, self.columns)
@@ -59,13 +73,13 @@ class Piece:
         return rows
 
     def shares(self, weights: np.ndarray | None) -> np.ndarray:
-        """Its rows' weights, which sum to 1 over each whole bag."""
+        """This piece's normalised weights, which sum to 1 over each whole bag."""
         if weights is None:
             return np.repeat(1 / self.totals, self.sizes)
         return self.take(weights) / np.repeat(self.totals, self.sizes)
 
-    def block(self, chunk: dict[str, np.ndarray]) -> Block:
-        """Its rows of a chunk of ``Points``."""
+    def block(self, chunk: Chunk) -> Block:
+        """This piece's rows of a chunk of ``Points``, checked and ready for the formulas."""
         rows = {
             name: self.checked(chunk[name], name)
             for name in ("samples", "covariances", "words")
@@ -76,11 +90,11 @@ class Piece:
 
     def weight_summary(self, chunk: np.ndarray) -> np.ndarray:
         """Each bag's sum, least and greatest weight here, as (bags, 3)."""
-        weights, offsets = self.take(chunk).astype(np.float64, copy=False), offsets_of(self.sizes)
+        weights = self.take(chunk).astype(np.float64, copy=False)
+        offsets = offsets_of(self.sizes)
         check_point_weights(weights, offsets, self.ids)
-        return np.stack(
-            [ufunc.reduceat(weights, offsets[:-1]) for ufunc in (np.add, np.minimum, np.maximum)], 1
-        )
+        ufuncs = (np.add, np.minimum, np.maximum)
+        return np.column_stack([ufunc.reduceat(weights, offsets[:-1]) for ufunc in ufuncs])
 
 
 def combine_weight_summaries(parts: np.ndarray) -> np.ndarray:
@@ -89,8 +103,8 @@ def combine_weight_summaries(parts: np.ndarray) -> np.ndarray:
     return np.array([np.cumsum(totals)[-1], least.min(), greatest.max()])
 
 
-def joined_block(*chunks: dict[str, np.ndarray], pieces: Sequence[Piece]) -> Block:
-    """Of consecutive pieces, each with its chunk."""
+def joined_block(*chunks: Chunk, pieces: Sequence[Piece]) -> Block:
+    """Consecutive pieces as one block, given each piece's chunk."""
     blocks = [piece.block(chunk) for piece, chunk in zip(pieces, chunks, strict=True)]
     return join_blocks(blocks, [piece.first_bag for piece in pieces])
 
@@ -102,23 +116,22 @@ def cut(
     bag_cuts: np.ndarray,
     most_rows: int,
 ) -> list[tuple[int, slice, np.ndarray, np.ndarray]]:
-    """Cut bags that lie in source order at each chunk's edge, before each of ``bag_cuts``, and to size.
+    """Cut bags in source order at each chunk's edge, before each of ``bag_cuts``, and to size.
 
     Returns, for each piece: its chunk, its bags, and their starts within the chunk and sizes.
     """
+    # Cuts are placed among these bags' rows laid end to end, which may skip rows of the source.
     offsets = offsets_of(sizes)
-    before = np.maximum(np.searchsorted(starts, chunk_bounds, side="right") - 1, 0)
-    at_edges = offsets[before] + np.clip(chunk_bounds - starts[before], 0, sizes[before])
+    edge_bags = np.maximum(np.searchsorted(starts, chunk_bounds, side="right") - 1, 0)
+    edges = offsets[edge_bags] + np.clip(chunk_bounds - starts[edge_bags], 0, sizes[edge_bags])
     pieces = []
-    for top, bottom in pairwise(np.unique(np.concatenate([at_edges, offsets[bag_cuts]]))):
-        count = -(-(bottom - top) // most_rows)
-        for low, high in pairwise(top + (bottom - top) * np.arange(count + 1) // count):
-            bags = slice(
-                int(np.searchsorted(offsets, low, side="right")) - 1,
-                int(np.searchsorted(offsets, high)),
-            )
+    for start, stop in pairwise(np.unique(np.concatenate([edges, offsets[bag_cuts]]))):
+        n_pieces = -(-(stop - start) // most_rows)
+        for low, high in pairwise(start + (stop - start) * np.arange(n_pieces + 1) // n_pieces):
+            first_bag = int(np.searchsorted(offsets, low, side="right")) - 1
+            bags = slice(first_bag, int(np.searchsorted(offsets, high)))
             inside = np.clip(offsets[bags.start : bags.stop + 1], low, high)
-            rows = starts[bags] + inside[:-1] - offsets[bags]
-            chunk = int(np.searchsorted(chunk_bounds, rows[0], side="right")) - 1
-            pieces.append((chunk, bags, rows - chunk_bounds[chunk], np.diff(inside)))
+            source_rows = starts[bags] + inside[:-1] - offsets[bags]
+            chunk = int(np.searchsorted(chunk_bounds, source_rows[0], side="right")) - 1
+            pieces.append((chunk, bags, source_rows - chunk_bounds[chunk], np.diff(inside)))
     return pieces

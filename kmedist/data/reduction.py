@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 
 import dask.array as da
 import numpy as np
-from kmedist.cluster.graphs import Key
 from numpy.typing import DTypeLike
 
 from kmedist.cluster.execution import compute
 from kmedist.cluster.graphs import (
     Graph,
+    Key,
     add_task,
     add_value,
     array_of,
@@ -209,7 +209,7 @@ def _reduce_joined(reduction: BagReduction, *chunks: Chunk, pieces: Sequence[Pie
 def _combine_and_finish(
     reduction: BagReduction, *partials: np.ndarray, first_rows: Sequence[int]
 ) -> np.ndarray:
-    """One chunk of the result, from its pieces' partial rows and the row where each piece begins."""
+    """One chunk of the result, from its pieces' partial rows and the row where each begins."""
     if len(partials) == 1:
         return _finish(reduction, partials[0])
     shape = (first_rows[-1] + len(partials[-1]), partials[0].shape[1])

@@ -1,15 +1,25 @@
 """Seeded samples of bags, drawn on the workers. They do not depend on how the data is chunked."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from kmedist.cluster.execution import run
-from kmedist.cluster.graphs import add_task, unique_name
+from kmedist.cluster.graphs import Graph, add_task, unique_name
 from kmedist.data.distributions import Distributions
-from kmedist.data.pieces import Piece, offsets_of
+from kmedist.data.pieces import Chunk, KeyedPiece, Piece, offsets_of
 from kmedist.kernels import Block
+
+
+class _Drawn(NamedTuple):
+    """The rows drawn from one piece: their weights in any units, and their bags' positions."""
+
+    points: np.ndarray
+    weights: np.ndarray
+    owners: np.ndarray
+    covariances: np.ndarray | None
 
 
 def choose_bags(
@@ -23,64 +33,76 @@ def choose_bags(
 def sample_bags(
     bags: Distributions, n_bags: int, n_points: int, rng: np.random.Generator
 ) -> tuple[Block, np.ndarray]:
-    """Up to ``n_bags`` bags, thinned to ``n_points`` in all, in float64; and those bags' weights."""
+    """Up to ``n_bags`` bags, thinned to ``n_points`` in all, in float64; and their bag weights."""
     chosen, _ = bags.take(choose_bags(bags.bag_weights, len(bags), n_bags, rng)).in_source_order()
-    # Rows that are at hand are drawn here. With weights, that would copy them all at once.
-    is_here = not chosen.points.is_lazy and not chosen.points.has("weights")
-    graph, pieces = (
-        ({}, [(chosen.as_piece(chosen.weight_totals), None)]) if is_here else chosen.cut()
-    )
-    name, targets = unique_name("sample"), [None] * len(pieces)
+    targets = None
     if chosen.sizes.sum() > n_points:
-        # Bag b covers [b, b + 1) on a line of weight; one draw falls in each of its equal strata.
-        each = max(1, n_points // len(chosen))
-        draws = (np.arange(len(chosen) * each) + rng.random(len(chosen) * each)) / each
-        edges = np.concatenate(
-            [[0], np.cumsum(_masses(graph, pieces, chosen.points.has("weights")))]
-        )
-        parts = np.split(draws, np.searchsorted(draws, edges[1:-1]))
-        targets = [part - edge for part, edge in zip(parts, edges, strict=False)]
-    if is_here:
-        drawn = [_draw(chosen.points.arrays, pieces[0][0], targets[0])]
+        # Bag b covers [b, b + 1) on a line of weight; one target falls in each of its equal strata.
+        per_bag = max(1, n_points // len(chosen))
+        n_targets = len(chosen) * per_bag
+        targets = (np.arange(n_targets) + rng.random(n_targets)) / per_bag
+    if chosen.points.is_lazy or chosen.points.has("weights"):
+        # Drawing here from weighted rows would copy them all at once.
+        parts = _draw_in_tasks(chosen, targets)
     else:
-        keys = [
-            add_task(graph, (name, i), _draw, chunk, piece=piece, targets=target)
-            for i, ((piece, chunk), target) in enumerate(zip(pieces, targets, strict=True))
-            if target is None or len(target)
-        ]
-        drawn = run(graph, keys, "Sampling")
-    points, weights, owners, *covariances = map(np.concatenate, zip(*drawn, strict=True))
-    shares = weights / np.bincount(owners, weights)[owners]
-    block = Block(points.astype(np.float64), shares, offsets_of(np.bincount(owners)), *covariances)
+        parts = [_draw(chosen.points.arrays, chosen.as_piece(chosen.weight_totals), targets)]
     bag_weights = chosen.bag_weights
-    return block, bag_weights if bag_weights is not None and bag_weights.any() else np.ones(
-        len(chosen)
+    if bag_weights is None or not bag_weights.any():
+        bag_weights = np.ones(len(chosen))
+    return _as_block(parts), bag_weights
+
+
+def _as_block(parts: Sequence[_Drawn]) -> Block:
+    """The drawn rows together, with weights that sum to 1 in each bag."""
+    points = np.concatenate([part.points for part in parts]).astype(np.float64)
+    weights = np.concatenate([part.weights for part in parts])
+    owners = np.concatenate([part.owners for part in parts])
+    covariances = [part.covariances for part in parts if part.covariances is not None]
+    return Block(
+        points,
+        weights / np.bincount(owners, weights)[owners],
+        offsets_of(np.bincount(owners)),
+        np.concatenate(covariances) if covariances else None,
     )
 
 
-def _masses(graph: Any, pieces: list[tuple[Piece, Any]], weighted: bool) -> list[float]:
+def _draw_in_tasks(bags: Distributions, targets: np.ndarray | None) -> list[_Drawn]:
+    """Draw with a task for each piece that holds a target."""
+    graph, pieces = bags.cut()
+    piece_targets: list[np.ndarray | None] = [None] * len(pieces)
+    if targets is not None:
+        edges = np.r_[0, np.cumsum(_masses(graph, pieces, bags.points.has("weights")))]
+        parts = np.split(targets, np.searchsorted(targets, edges[1:-1]))
+        piece_targets = [part - edge for part, edge in zip(parts, edges[:-1], strict=True)]
+    name = unique_name("sample")
+    keys = [
+        add_task(graph, (name, i), _draw, chunk, piece=piece, targets=within)
+        for i, ((piece, chunk), within) in enumerate(zip(pieces, piece_targets, strict=True))
+        if within is None or len(within)
+    ]
+    return run(graph, keys, "Sampling")
+
+
+def _masses(graph: Graph, pieces: list[KeyedPiece], is_weighted: bool) -> list[float]:
     """How many bags' worth of weight each piece holds."""
-    if not weighted:
+    if not is_weighted:
         return [(piece.sizes / piece.totals).sum() for piece, _ in pieces]
     name = unique_name("mass")
-    return run(
-        graph,
-        [
-            add_task(graph, (name, i), _mass, key, piece=piece)
-            for i, (piece, key) in enumerate(pieces)
-        ],
-    )
+    keys = [
+        add_task(graph, (name, i), _mass, chunk, piece=piece)
+        for i, (piece, chunk) in enumerate(pieces)
+    ]
+    return run(graph, keys)
 
 
-def _mass(chunk: dict[str, np.ndarray], piece: Piece) -> float:
+def _mass(chunk: Chunk, piece: Piece) -> float:
     return piece.shares(chunk["weights"]).sum()
 
 
-def _draw(
-    chunk: dict[str, np.ndarray], piece: Piece, targets: np.ndarray | None
-) -> list[np.ndarray]:
+def _draw(chunk: Chunk, piece: Piece, targets: np.ndarray | None) -> _Drawn:
+    """A piece's rows at these places on its line of weight, or else all that have any weight."""
     if targets is not None and "weights" not in chunk:
-        return _draw_evenly(chunk, piece, targets)
+        return _draw_unweighted(chunk, piece, targets)
     block = piece.block(chunk)
     rows = np.flatnonzero(block.weights)
     weights = block.weights[rows]
@@ -89,41 +111,33 @@ def _draw(
         rows, weights = np.unique(rows[hits], return_counts=True)
     points = block.points[rows if block.words is None else block.words[rows]]
     owners = piece.first_bag + np.searchsorted(block.offsets, rows, side="right") - 1
-    return [
-        points,
-        weights,
-        owners,
-        *([] if block.covariances is None else [block.covariances[rows]]),
-    ]
+    covariances = None if block.covariances is None else block.covariances[rows]
+    return _Drawn(points, weights, owners, covariances)
 
 
-def _draw_evenly(
-    chunk: dict[str, np.ndarray], piece: Piece, targets: np.ndarray
-) -> list[np.ndarray]:
-    """Without weights, only the rows that are drawn need be touched."""
+def _draw_unweighted(chunk: Chunk, piece: Piece, targets: np.ndarray) -> _Drawn:
+    """Draw rows of equal weight, touching only those that are drawn."""
     edges = np.r_[0, np.cumsum(piece.sizes / piece.totals)]
     bags = np.minimum(np.searchsorted(edges, targets, side="right") - 1, piece.n_bags - 1)
-    within = np.minimum(
-        ((targets - edges[bags]) * piece.totals[bags]).astype(np.int64), piece.sizes[bags] - 1
-    )
+    within = ((targets - edges[bags]) * piece.totals[bags]).astype(np.int64)
+    within = np.minimum(within, piece.sizes[bags] - 1)
     rows, first, counts = np.unique(
         piece.starts[bags] + within, return_index=True, return_counts=True
     )
-    drawn = replace(
-        piece, starts=rows, sizes=np.ones(len(rows), np.int64), ids=piece.ids[bags[first]]
-    )
-    points, *covariances = (
-        drawn.checked(chunk[name], name) for name in ("samples", "covariances") if name in chunk
-    )
-    return [points, counts, piece.first_bag + bags[first], *covariances]
+    bags = bags[first]
+    drawn = replace(piece, starts=rows, sizes=np.ones(len(rows), np.int64), ids=piece.ids[bags])
+    points = drawn.checked(chunk["samples"], "samples")
+    covariances = None
+    if "covariances" in chunk:
+        covariances = drawn.checked(chunk["covariances"], "covariances")
+    return _Drawn(points, counts, piece.first_bag + bags, covariances)
 
 
 def distinct_points(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Merge repeated points and add their weights, keeping the order in which they first appear."""
-    # Sorting one number for each point is far quicker than sorting the points, and mostly settles it.
-    if np.diff(
-        np.sort(np.einsum("ij,j->i", points, np.sqrt(np.arange(2, points.shape[1] + 2))))
-    ).all():
+    # Sorting one number for each point is far quicker than sorting them, and mostly settles it.
+    projections = np.einsum("ij,j->i", points, np.sqrt(np.arange(2, points.shape[1] + 2)))
+    if np.diff(np.sort(projections)).all():
         return points, weights
     _, first, inverse = np.unique(as_bytes(points), return_index=True, return_inverse=True)
     order = np.argsort(first)
@@ -131,9 +145,10 @@ def distinct_points(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray
 
 
 def first_of_each(points: np.ndarray) -> np.ndarray:
-    """Where each distinct point first appears, in order."""
+    """The row where each distinct point first appears, in order."""
     return np.sort(np.unique(as_bytes(points), return_index=True)[1])
 
 
 def as_bytes(points: np.ndarray) -> np.ndarray:
+    """Each point as one opaque value, so that whole rows can be sorted and compared."""
     return np.ascontiguousarray(points).view(f"V{points.shape[1] * points.itemsize}").ravel()

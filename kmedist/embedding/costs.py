@@ -7,8 +7,7 @@ import numpy as np
 from kmedist.cluster.execution import one_blas_thread
 from kmedist.data import Distributions
 from kmedist.data.sampling import sample_bags
-from kmedist.kernels import Block, DotProduct, Kernel, Stationary
-from kmedist.kernels.self_sums import pair_sums_by_stretch
+from kmedist.kernels import Block, Kernel
 
 # "auto" takes the exact kernel if the model gives it no more than this on one core.
 AFFORDABLE_SECONDS = 10
@@ -25,11 +24,9 @@ def pair_seconds(kernel: Kernel, a: Distributions, b: Distributions) -> float:
         data.points.array("covariances").ndim for data in (a, b) if data.points.has("covariances")
     ]
     if covariance_ndims:
-        nanoseconds = 12 + (d**3 / 6 + 10 * d if max(covariance_ndims) == 3 else d)
-    elif isinstance(kernel, Stationary | DotProduct):
-        nanoseconds = (0.35 + d / 40) * (1 if isinstance(kernel, Stationary) else 2)
+        nanoseconds = 12.0 + (d**3 / 6 + 10 * d if max(covariance_ndims) == 3 else d)
     else:
-        nanoseconds = 10 + d
+        nanoseconds = kernel.nanoseconds_per_pair(d)
     return float(nanoseconds * (_share_of_rows(a) * _share_of_rows(b)) * 1e-9)
 
 
@@ -73,9 +70,9 @@ def estimated_seconds(
     right = _sample_rows(b, n_rows, rng)
     with one_blas_thread():
         # The first call also loads the compiled loops.
-        pair_sums_by_stretch(kernel, left, right, scales, dtype)
+        kernel.pair_sums_at_scales(left, right, scales, dtype)
         began = time.perf_counter()
-        pair_sums_by_stretch(kernel, left, right, scales, dtype)
+        kernel.pair_sums_at_scales(left, right, scales, dtype)
     return seconds * (time.perf_counter() - began) / (len(left) * len(right) * per_pair)
 
 

@@ -10,8 +10,8 @@ from kmedist.cluster.planning import Resources
 from kmedist.cluster.stage import Stage
 from kmedist.data import Distributions, Embeddings, as_collection
 from kmedist.data.append import base_for, continued, existing
+from kmedist.data.conform import conform
 from kmedist.data.provenance import inputs_of
-from kmedist.data.recipes import recipe_of
 from kmedist.data.space import Space
 from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.embedding.plan import plan_embedding
@@ -98,7 +98,7 @@ def embed(
     for precedent in precedents:
         space = Space.of(precedent)
         space.check_options(kernel, feature_map or "auto")
-        bags = bags.read_as(recipe_of(precedent)).with_columns(space.columns, space.n_columns)
+        bags = conform(bags, space)
         kernel = space.kernel
         feature_map = space.features or feature_map
     kernel, precision = kernel_and_precision(bags, kernel, feature_map, precision)

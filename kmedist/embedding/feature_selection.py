@@ -11,7 +11,7 @@ from kmedist.data import Distributions, Gaussians
 from kmedist.data.sampling import distinct_points, sample_bags
 from kmedist.errors import OptionError, warn
 from kmedist.features import FeatureMap, Identity, Nystrom, RandomFeatures
-from kmedist.kernels import Block, Kernel, Linear, Scaled, Stationary
+from kmedist.kernels import Block, Kernel
 from kmedist.kernels.gaussians import draw_points
 from kmedist.kernels.memory import FEWER_FEATURES
 from kmedist.kernels.self_sums import symmetric_sums
@@ -71,7 +71,7 @@ class ErrorProbe:
         block, _ = sample_bags(bags, _PROBE_BAGS, _PROBE_POINTS, np.random.default_rng([seed, 1]))
         lacks_formula = block.covariances is not None and not kernel.has_gaussian_formula
         with one_blas_thread():
-            if lacks_formula and isinstance(kernel, Stationary):
+            if lacks_formula and kernel.has_spectrum:
                 reference = RandomFeatures(_REFERENCE_FEATURES).fit(
                     kernel, block.points, block.weights, seed + 1, "float64"
                 )
@@ -109,7 +109,7 @@ def fit_kernel(kernel: Kernel, points: np.ndarray, weights: np.ndarray) -> Kerne
 def lengthscale_problem(kernel: Kernel, points: np.ndarray) -> str | None:
     """Words for a warning if the lengthscale is far too small or large for these points."""
     points = points[:: len(points) // 256 + 1]
-    if len(points) < 10 or not isinstance(kernel, Scaled):
+    if len(points) < 10 or not kernel.has_lengthscale:
         return None
     between = kernel(points, points)[~np.eye(len(points), dtype=bool)]
     if np.quantile(between, 1 - 1 / len(points)) < 1e-6:
@@ -144,7 +144,7 @@ def fit_feature_map(
     bags: Distributions, kernel: Kernel, features: FeatureMap | None, seed: int, dtype: str
 ) -> tuple[FeatureMap, MapError]:
     """Fit the kernel and then a feature map, and measure it. ``features=None`` chooses the map."""
-    at_least = 4 * features.n_components if isinstance(features, Nystrom) else 0
+    at_least = 0 if features is None else features.least_sample_size
     points, weights = sample_points(bags, seed, at_least)
     kernel = fit_kernel(kernel, points, weights)
     probe = ErrorProbe.of(bags, kernel, seed, dtype)
@@ -182,13 +182,13 @@ def _require_room_on_workers(features: FeatureMap) -> None:
 
 def _candidates(bags: Distributions, kernel: Kernel) -> list[FeatureMap]:
     """The maps that "auto" tries, roughly in order of cost."""
-    if isinstance(kernel, Linear):
-        return [Identity()]
     if isinstance(bags, Gaussians) and not kernel.has_gaussian_formula:
         return [RandomFeatures()]
-    random = [RandomFeatures()] if isinstance(kernel, Stationary) else []
-    between = [Nystrom(512)] if bags.sizes.sum() >= _POINTS_TO_REPAY_A_TRIAL else []
-    return [Nystrom(256), *random, *between, Nystrom()]
+    ladder = [Identity(), Nystrom(256), RandomFeatures()]
+    if bags.sizes.sum() >= _POINTS_TO_REPAY_A_TRIAL:
+        ladder.append(Nystrom(512))
+    ladder.append(Nystrom())
+    return [features for features in ladder if features.name in kernel.default_feature_maps]
 
 
 def precision_for(bags: Distributions, kernel: Kernel, dtype: str) -> str:  # SHIM

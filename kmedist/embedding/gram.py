@@ -61,18 +61,20 @@ def gram(
     level2 : name or Kernel, optional
         A built-in kernel between the embeddings. Without it, the values are their inner products.
     features : None, "auto", "random", "nystrom", RandomFeatures or Nystrom
-        None is exact, unless ``like`` or the data carries a feature map. "auto" is exact where that is cheap.
+        None is exact, unless ``like`` or the data carries a feature map. "auto" is exact where that
+        is cheap.
     like : Embeddings, Gram or fitted model, optional
         Reuse its kernel and feature map, and a Gram matrix's level 2 and options.
     normalize : bool
         Divide by the roots of the self-kernels (cosine normalisation), before level 2.
     unbiased : bool
-        Leave each point's pair with itself out of the self-kernels. The matrix may then be indefinite.
+        Leave each point's pair with itself out of the self-kernels. The matrix may then be
+        indefinite.
     trace : bool
         For Gaussians under the linear kernel, add tr Σ to the self-kernels.
     scales : sequence of float, optional
-        Multiples of the lengthscale, which share one pass over the distances. The result is then a list,
-        and ``store`` must contain ``{scale}``.
+        Multiples of the lengthscale, which share one pass over the distances. The result is then a
+        list, and ``store`` must contain ``{scale}``.
     store, overwrite, random_state, dtype
         As for ``embed``.
 

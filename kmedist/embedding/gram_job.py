@@ -21,8 +21,8 @@ from kmedist.embedding.panels import Panels, panel_shape, plan_products
 from kmedist.embedding.self_kernels import self_kernels, traces
 from kmedist.embedding.unbiased import unbiased_self_kernels
 from kmedist.errors import DataError, OptionError
-from kmedist.features import FeatureMap, Identity, Nystrom
-from kmedist.kernels import DotProduct, Kernel, Linear
+from kmedist.features import FeatureMap, Identity
+from kmedist.kernels import Kernel, Linear
 from kmedist.kernels.level2 import Finish
 
 log = logging.getLogger("kmedist")
@@ -69,7 +69,7 @@ def _embeddings_in(space: Space, data: Collection, seed: int, dtype: str) -> Emb
         space.require_same(replace(data.space, finish=space.finish))
         return data
     features = space.features
-    if features is None and isinstance(space.kernel, Linear):
+    if features is None and space.kernel.embeds_as_mean:
         features = Identity()
     if features is None:
         return None
@@ -125,7 +125,7 @@ class GramJob:
     def value_dtype(self) -> str:
         """The matrix's type. Inner products of uncentred data can dwarf their differences."""
         kernels = (self.space.kernel, self.space.finish.level2)
-        if any(isinstance(kernel, DotProduct) for kernel in kernels):
+        if any(kernel is not None and kernel.needs_float64 for kernel in kernels):
             return "float64"
         return self.dtype
 
@@ -298,12 +298,13 @@ def _require_positive(selves: np.ndarray, ids: np.ndarray) -> None:
 
 def _check_options(data: Collection, space: Space) -> None:
     """Refuse a space that cannot be computed for this kind of collection."""
-    allows_trace = isinstance(data, Gaussians) and isinstance(space.kernel, Linear)
+    allows_trace = isinstance(data, Gaussians) and space.kernel.embeds_as_mean
     if space.finish.trace and not allows_trace:
         raise OptionError(
             "The trace term applies to Gaussians under the linear kernel only. Leave it out."
         )
-    allows_unbiased = isinstance(data, Bags) and not isinstance(space.features, Nystrom)
+    uses_landmarks = space.features is not None and space.features.uses_landmarks
+    allows_unbiased = isinstance(data, Bags) and not uses_landmarks
     if space.finish.unbiased and not allows_unbiased:
         raise OptionError(
             "An unbiased diagonal needs bags of points, and the exact kernel or random features. "

@@ -138,7 +138,7 @@ def _fit_map(
     dtype: str,
     scale: float,
 ) -> tuple[FeatureMap, float, str | None]:
-    """The map fitted on the rows ``sample``, its error on ``probe``, and any lengthscale problem."""
+    """The map fitted on rows ``sample``, its error on ``probe``, and any lengthscale problem."""
     rows = np.concatenate(parts)
     points, weights = distinct_points(rows[sample], weights)
     points = points.astype(np.float64)

@@ -8,16 +8,16 @@ from numpy.typing import DTypeLike
 from kmedist.cluster.execution import compute
 from kmedist.cluster.planning import client_bytes
 from kmedist.data import Bags, Collection, Distributions
-from kmedist.data.column_union import lacks_categories, united
 from kmedist.data.concatenate import concatenate
+from kmedist.data.conform import lacks_categories, united
+from kmedist.data.space import Space
 from kmedist.embedding.embed import embed
 from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.operands import as_operands, in_space, shared_space
 from kmedist.embedding.sampling_noise import noise_levels
 from kmedist.errors import OptionError, check_dtype, check_seed
-from kmedist.kernels import Linear, as_kernel
+from kmedist.kernels import as_kernel
 from kmedist.kernels.level2 import Finish, squared_mmd
-from kmedist.data.space import Space
 from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 
 # MMD² may fall below zero by this share of the largest self-kernel, and be put down to rounding.
@@ -42,13 +42,15 @@ def mmd(
     Parameters
     ----------
     squared : bool
-        Return MMD². In float32 it is good to about 1e-7, so distances under 1e-3 call for ``dtype="float64"``.
+        Return MMD². In float32 it is good to about 1e-7, so distances under 1e-3 call for
+        ``dtype="float64"``.
     unbiased : bool
-        Estimate MMD² between the distributions behind the bags. That can be negative, so it needs ``squared``.
+        Estimate MMD² between the distributions behind the bags. That can be negative, so it needs
+        ``squared``.
     a, b, kernel, features, like, random_state, dtype
-        As for ``gram``. A table's rows are one-point bags; for two samples x and y, use ``mmd([x], [y])``.
-        ``like`` gives only its kernel and feature map. Without it, a category that only ``a`` has gets a column,
-        and automatic choices are then fitted on both.
+        As for ``gram``. A table's rows are one-point bags; for two samples x and y, use ``mmd([x],
+        [y])``. ``like`` gives only its kernel and feature map. Without it, a category that only
+        ``a`` has gets a column, and automatic choices are then fitted on both.
 
     Examples
     --------
@@ -65,7 +67,7 @@ def mmd(
     left, right, space = _in_one_space(left, right, kernel, features, like, seed, precision)
     space = replace(space, finish=Finish(unbiased=bool(unbiased)))
     reference = left if right is None else right
-    is_linear = isinstance(space.kernel, Linear) and space.features is None
+    is_linear = space.kernel.embeds_as_mean and space.features is None
     if is_linear and isinstance(reference, Distributions):
         if unbiased and (_has_uneven_weights(left) or _has_uneven_weights(right)):
             # This estimate does depend on the origin, and one taken from the data would bias it.

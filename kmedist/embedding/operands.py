@@ -3,8 +3,10 @@
 The second is None where a collection is compared with itself.
 """
 
+from dataclasses import replace
+
 from kmedist.data import Collection, Embeddings, Gram, as_collection
-from kmedist.data.recipes import recipe_of
+from kmedist.data.conform import conform
 from kmedist.data.space import Space
 from kmedist.embedding.space import fit_space
 from kmedist.errors import DataError
@@ -45,9 +47,9 @@ def in_space(
     a: Collection, b: Collection | None, space: Space, like: object
 ) -> tuple[Collection, Collection | None]:
     """The operands with the columns, transforms and categories of ``like``, or else of ``b``."""
-    recipe = recipe_of(b if like is None else like)
-
-    def conformed(data: Collection) -> Collection:
-        return data.read_as(recipe).with_columns(space.columns, space.n_columns)
-
-    return conformed(a), None if b is None else conformed(b)
+    if like is not None:
+        preprocessor = Space.of(like).preprocessor
+    else:
+        preprocessor = None if b is None else b.preprocessor
+    target = replace(space, preprocessor=preprocessor)
+    return conform(a, target), None if b is None else conform(b, target)

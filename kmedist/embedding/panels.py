@@ -26,7 +26,7 @@ from kmedist.cluster.planning import CHUNK_BYTES
 from kmedist.data import Distributions
 from kmedist.data.pieces import KeyedPiece, joined_block
 from kmedist.kernels import Block, Kernel
-from kmedist.kernels.self_sums import pair_sums_by_stretch, symmetric_sums
+from kmedist.kernels.self_sums import symmetric_sums
 
 _SECONDS_PER_TASK = 0.5
 _FEWEST_PANELS = 6
@@ -189,7 +189,7 @@ def _sum_pair(
         else:
             sums = symmetric_sums(kernel, left, scales, dtype)
         return _Patches(shape, [(corner, sums)])
-    sums = pair_sums_by_stretch(kernel, left, right, scales, dtype)
+    sums = kernel.pair_sums_at_scales(left, right, scales, dtype)
     parts = [(corner, sums)]
     if mirror:
         parts.append(((corner[1], corner[0]), sums.transpose(0, 2, 1)))

@@ -13,7 +13,7 @@ from kmedist.data import Bags
 from kmedist.data.pieces import Chunk, Piece, offsets_of
 from kmedist.embedding.space import fit_space
 from kmedist.features import FeatureMap
-from kmedist.kernels import Block, DotProduct, Kernel
+from kmedist.kernels import Block, Kernel
 from kmedist.typing import Array, FeaturesLike, KernelLike
 
 # The batches of both samples together, and the fewest of the smaller sample.
@@ -33,7 +33,7 @@ def embed_batches(
     points = da.concatenate([bag.points.chunked("samples") for bag in (first, second)])
     space = fit_space(Bags(points, [0, n_points]), kernel, features, seed=seed, dtype=dtype).space
     feature_map = space.features
-    if isinstance(space.kernel, DotProduct):
+    if space.kernel.needs_float64:
         # The batches' means differ little beside an uncentred origin.
         feature_map = feature_map.holding(space.kernel, "float64", **feature_map.arrays)
     batch_size = max(1.0, min(n_points / _BATCHES, min(len(x), len(y)) / _FEWEST_BATCHES))

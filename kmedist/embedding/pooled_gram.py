@@ -9,7 +9,7 @@ from kmedist.data import Distributions, Gram
 from kmedist.embedding.embed import embed
 from kmedist.embedding.gram import gram
 from kmedist.errors import OptionError
-from kmedist.kernels import Linear, as_kernel
+from kmedist.kernels import as_kernel
 from kmedist.typing import FeaturesLike, KernelLike
 
 
@@ -30,7 +30,7 @@ def pooled_gram(pooled: Distributions, options: GramOptions, level2: str | None 
             f"The exact test on {len(pooled):,} points or bags does not fit in memory. For tables, "
             "use method='linear'; for collections, test a random subset of the bags."
         )
-    if isinstance(as_kernel(options.kernel), Linear):
+    if as_kernel(options.kernel).embeds_as_mean:
         # The statistic ignores the origin, and inner products far from it would cancel.
         pooled = pooled.shifted(-embed(pooled[:1], kernel="linear")[0].astype(np.float64))
     return gram(

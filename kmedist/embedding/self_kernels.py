@@ -12,7 +12,7 @@ from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.embedding.panels import Panels
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.gaussians import variances_of
-from kmedist.kernels.self_sums import pair_sums_by_stretch, self_sums
+from kmedist.kernels.self_sums import self_sums
 
 
 def self_kernels(
@@ -72,10 +72,10 @@ def _self_sums_and_projections(
 def _sums_between_parts(
     earlier: Block, later: Block, kernel: Kernel, scales: Sequence[float], dtype: str
 ) -> np.ndarray:
-    """The pairs, in both orders, between the parts of a bag that ends one block and begins another."""
+    """The pairs, in both orders, between the last bag of one block and the first of the next."""
     _, ending = earlier.rows(earlier.offsets[-2], len(earlier))
     _, beginning = later.rows(0, later.offsets[1])
-    return 2 * pair_sums_by_stretch(kernel, ending, beginning, scales, dtype)[:, 0]
+    return 2 * kernel.pair_sums_at_scales(ending, beginning, scales, dtype)[:, 0]
 
 
 def traces(data: Distributions) -> np.ndarray:

@@ -100,5 +100,3 @@ def welch_pvalue(values: np.ndarray, n_first: int) -> float:
     numerator_freedom = squared_variances.sum() / products.sum()
     denominator_freedom = squared_variances.sum() / (np.diagonal(products) / (sizes - 1)).sum()
     return float(stats.f.sf(ratio, numerator_freedom, denominator_freedom))
-
-

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from kmedist.data import Collection, Distributions, Gaussians
+from kmedist.data.conform import conform, with_columns
 from kmedist.data.space import Space
 from kmedist.embedding.costs import AFFORDABLE_SECONDS, modelled_seconds
 from kmedist.embedding.feature_selection import (
@@ -18,7 +19,7 @@ from kmedist.embedding.feature_selection import (
 )
 from kmedist.errors import DataError
 from kmedist.features import FeatureMap, as_feature_map
-from kmedist.kernels import DotProduct, Kernel, Linear, as_kernel
+from kmedist.kernels import Kernel, as_kernel
 from kmedist.typing import FeaturesLike, KernelLike
 
 
@@ -33,7 +34,7 @@ class FittedSpace:
 
     @cached_property
     def error(self) -> MapError:
-        """How far the map is from the exact kernel. One that came fitted is measured on demand."""
+        """How far the map is from the exact kernel. A map that came fitted is measured now."""
         features = self.space.features
         if self._known_error is not None:
             return self._known_error
@@ -76,7 +77,7 @@ def fit_space(
         if fixed.features is not None or stays_exact:
             return FittedSpace(fixed, data, seed)
         kernel = fixed.kernel
-        data = data.with_columns(fixed.columns, fixed.n_columns)
+        data = conform(data, fixed)
     if not isinstance(data, Distributions):
         raise DataError("These embeddings are not in the space of like=. Give the bags themselves.")
 
@@ -84,14 +85,14 @@ def fit_space(
     feature_map = None if is_exact else as_feature_map(features)
     kernel, dtype = kernel_and_precision(data, kernel, feature_map, dtype)
     if exact == "if_cheap" and not is_exact and feature_map is None:
-        is_exact = isinstance(kernel, Linear) or is_affordable(kernel, data)
+        is_exact = kernel.embeds_as_mean or is_affordable(kernel, data)
 
     error = None
     if is_exact:
         kernel = fit_kernel(kernel, *sample_points(data, seed))
     elif feature_map is not None and feature_map.is_fitted:
         # This refuses data with another number of columns.
-        data.with_columns(None, feature_map.n_columns)
+        with_columns(data, None, feature_map.n_columns)
         feature_map = feature_map.holding(kernel, dtype, **feature_map.arrays)
     else:
         feature_map, error = fit_feature_map(data, kernel, feature_map, seed, dtype)
@@ -107,8 +108,8 @@ def kernel_and_precision(
     if features is not None and features.dtype == "float64":
         return kernel, "float64"
     # Kernels on inner products see the data uncentred, where float32 could lose the signal.
-    keeps_input = isinstance(kernel, Linear) and data.dtype == np.float32
-    if isinstance(kernel, DotProduct) and not keeps_input:
+    keeps_input = kernel.embeds_as_mean and data.dtype == np.float32
+    if kernel.needs_float64 and not keeps_input:
         return kernel, "float64"
     return kernel, dtype
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from kmedist.cluster.execution import compute
 from kmedist.data import Bags, Collection, Distributions, as_collection
-from kmedist.data.column_union import lacks_categories, united
+from kmedist.data.conform import lacks_categories, united
 from kmedist.data.sampling import sample_bags
 from kmedist.embedding.point_batches import embed_batches
 from kmedist.embedding.pooled_gram import GramOptions, pooled_gram
@@ -56,16 +56,17 @@ def two_sample_test(
     Parameters
     ----------
     x, y : tables of shape (n, d) and (m, d), NumPy or Dask; or two collections of bags or Gaussians
-        Two tables, or two single bags, are compared point by point. Two collections are compared under a
-        level-2 RBF kernel, and whole bags are permuted, or whole groups if they have groups. Where one
-        sample's bags are smaller or more unevenly weighted, the test allows for their noisier embeddings.
+        Two tables, or two single bags, are compared point by point. Two collections are compared
+        under a level-2 RBF kernel, and whole bags are permuted, or whole groups if they have
+        groups. Where one sample's bags are smaller or more unevenly weighted, the test allows for
+        their noisier embeddings.
     kernel : "auto", name or Kernel
         Automatic choices are fitted on both samples together, which keeps the test valid.
     features : as for ``gram``
         For collections and for the linear method.
     method : {"auto", "exact", "linear"}
-        "exact" permutes points, in time and memory quadratic in their number. "linear" embeds random
-        batches of points, and permutes those. "auto" is exact for up to 5,000 points.
+        "exact" permutes points, in time and memory quadratic in their number. "linear" embeds
+        random batches of points, and permutes those. "auto" is exact for up to 5,000 points.
     n_permutations : int
         The least possible p-value is 1 / (n_permutations + 1).
 

@@ -84,13 +84,9 @@ def _exact_pair_sums(bags: Distributions, kernel: Kernel, scales: Sequence[float
     """Σ w_i w_j k(x_i, x_j) over i ≠ j, as (scales, bags)."""
     bags, restore = bags.in_source_order()
     panels = Panels.of(bags, *panel_shape(bags, pair_seconds(kernel, bags, bags), len(bags)))
-    within_panel = partial(_exact_pairs_in_block, kernel, scales)
+    within_panel = partial(distinct_pair_sums, kernel, scales=scales)
     sums = sums_within_bags(panels, within_panel, kernel, scales, "float64")
     return sums if restore is None else sums[:, restore]
-
-
-def _exact_pairs_in_block(kernel: Kernel, scales: Sequence[float], block: Block) -> np.ndarray:
-    return distinct_pair_sums(kernel, block, scales)
 
 
 def _feature_pair_sums(bags: Distributions, features: FeatureMap | None) -> np.ndarray:

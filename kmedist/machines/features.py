@@ -1,19 +1,21 @@
-"""Machines that are linear in explicit features: bags → embeddings → level-2 features → scores."""
+"""Machines on explicit features: bags → embeddings → level-2 features → scores."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
 
 import numpy as np
 
 from kmedist.cluster.execution import compute
 from kmedist.cluster.graphs import times
+from kmedist.cluster.stage import Stage
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
+from kmedist.data.conform import conform
 from kmedist.data.space import Space
 from kmedist.data.stored_features import map_header, read_map
-from kmedist.embedding.level2 import apply_level2, fit_level2
+from kmedist.embedding.level2 import apply_level2_map, fit_level2_map
 from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError, OptionError
 from kmedist.features import FeatureMap
@@ -28,13 +30,18 @@ from kmedist.store.scratch import materialize
 
 @dataclass(eq=False)
 class FeatureMachine:
+    """A linear function of the embeddings, or of ``level2_features`` of them.
+
+    ``coef`` is (machines, features). The errors are those of the two feature maps.
+    """
+
     route: ClassVar[str] = "features"
 
     space: Space
     error: float
     level2_features: FeatureMap | None = None
     level2_error: float = 0.0
-    coef: Any = None
+    coef: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
 
     @property
     def level2(self) -> Kernel | None:
@@ -48,17 +55,20 @@ class FeatureMachine:
         """A machine that lacks only its coefficients, and a trainer on its features."""
         if options.level2 is None and options.level2_features is not None:
             raise OptionError(
-                "A linear level 2 on embeddings needs no feature map. Leave level2_features at 'auto'."
+                "A linear level 2 on embeddings needs no feature map. "
+                "Leave level2_features at 'auto'."
             )
         machine = cls(data.space, data.error)
-        values, cheap, label = data.values, data.is_cheap_to_read, "Loading embeddings"
+        values = data.values
+        is_cheap = data.is_cheap_to_read
+        stage = Stage("Loading embeddings", is_long=True)
         with ExitStack() as stack:
             if options.level2 is not None:
-                if not cheap:
-                    values, _ = stack.enter_context(
-                        materialize(values, cheap, data.location, label)
-                    )
-                machine.level2_features, machine.level2_error = fit_level2(
+                if not is_cheap:
+                    # They are read twice: to fit level 2, and to map them.
+                    loading = materialize(values, is_cheap, data.location, stage)
+                    values, _ = stack.enter_context(loading)
+                machine.level2_features, machine.level2_error = fit_level2_map(
                     values,
                     weights,
                     options.level2,
@@ -67,22 +77,20 @@ class FeatureMachine:
                     data.features.dtype,
                     options.level2_scale,
                 )
-                values, cheap, label = (
-                    apply_level2(values, machine.level2_features),
-                    False,
-                    "Mapping level 2",
-                )
-            matrix = BlockMatrix(
-                *stack.enter_context(materialize(values, cheap, data.location, label))
-            )
+                values = apply_level2_map(values, machine.level2_features)
+                is_cheap = False
+                stage = Stage("Mapping level 2")
+            loading = materialize(values, is_cheap, data.location, stage)
+            matrix = BlockMatrix(*stack.enter_context(loading))
             yield machine, trainer_for(matrix, options.solver, options.max_iter, options.centred)
 
     def adopt(self, problems: Sequence[Problem], solutions: Sequence[Solution]) -> None:
-        self.coef = np.stack([solution.coef for solution in solutions])  # type: ignore[misc]
+        """Take the coefficients that the trainer found, one solution for each machine."""
+        self.coef = np.array([solution.coef for solution in solutions])
 
     def scores(self, data: Collection) -> np.ndarray:
-        """(bags, machines), without intercepts. Only the scores leave the workers."""
-        data = data.with_columns(self.space.columns, self.space.n_columns)
+        """The (bags, machines) scores, without intercepts. Only they leave the workers."""
+        data = conform(data, self.space)
         if isinstance(data, Embeddings):
             self.space.require_same(data.space)
             values = data.values
@@ -90,29 +98,29 @@ class FeatureMachine:
             values, _ = plan_embedding(data, self.space.features)
         else:
             raise DataError(
-                "This model was fitted on embeddings, so it cannot read a Gram matrix. Give it the bags."
+                "This model was fitted on embeddings, so it cannot read a Gram matrix. "
+                "Give it the bags."
             )
         if self.level2_features is not None:
-            values = apply_level2(values, self.level2_features)
-        return compute(times(values, self.coef.T), "Predicting")
+            values = apply_level2_map(values, self.level2_features)
+        return compute(times(values, self.coef.T), Stage("Predicting", is_long=True))
 
     def header(self) -> Header:
-        (first, first_arrays), (second, second_arrays) = (
-            self.space.header(),
-            map_header(self.level2_features, "level2_features"),
-        )
-        own = {"route": self.route, "error": self.error, "level2_error": self.level2_error}
-        return first | second | own, first_arrays | second_arrays | {
-            "coef": (self.coef, ("machine", "feature"))
-        }
+        """The attributes and arrays that store this machine."""
+        attributes, arrays = self.space.header()
+        map_attributes, map_arrays = map_header(self.level2_features, "level2_features")
+        attributes |= map_attributes
+        attributes |= {"route": self.route, "error": self.error, "level2_error": self.level2_error}
+        arrays |= map_arrays
+        arrays["coef"] = (self.coef, ("machine", "feature"))
+        return attributes, arrays
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
-        errors, coef = stored.attributes, stored.arrays["coef"].read()
         return cls(
-            Space.from_store(stored),
-            errors["error"],
-            read_map(stored, "level2_features"),
-            errors["level2_error"],
-            coef,
+            space=Space.from_store(stored),
+            error=stored.attributes["error"],
+            level2_features=read_map(stored, "level2_features"),
+            level2_error=stored.attributes["level2_error"],
+            coef=stored.arrays["coef"].read(),
         )

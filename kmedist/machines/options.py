@@ -1,21 +1,23 @@
 """An estimator's checked parameters, as the routes need them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from kmedist.features import FeatureMap
 from kmedist.kernels import Kernel
+from kmedist.typing import FeaturesLike, KernelLike
 
 
 @dataclass(frozen=True)
 class RouteOptions:
-    """``kernel`` and ``features`` are as the user gave them, since "auto" depends on the data.
+    """The parameters that decide how a machine is represented and trained.
 
-    ``centred`` is false where the origin matters. ``level2_scale`` multiplies the fitted level-2 lengthscale.
+    ``kernel`` and ``features`` are as the user gave them, since "auto" depends on the data.
+    ``centred`` is false where the origin matters. ``level2_scale`` multiplies the fitted level-2
+    lengthscale.
     """
 
-    kernel: Any
-    features: Any
+    kernel: KernelLike
+    features: "FeaturesLike | None"
     level2: Kernel | None
     level2_features: FeatureMap | None
     solver: str

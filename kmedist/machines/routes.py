@@ -1,7 +1,7 @@
 """Choosing between explicit features and the exact kernel."""
 
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,62 +12,66 @@ from kmedist.embedding.gram import gram
 from kmedist.embedding.space import fit_space, is_affordable
 from kmedist.errors import OptionError
 from kmedist.features import Nystrom, as_feature_map
-from kmedist.kernels import DotProduct, Scaled, Stationary, as_kernel
+from kmedist.kernels import as_kernel
 from kmedist.machines.exact import ExactMachine
 from kmedist.machines.features import FeatureMachine
 from kmedist.machines.options import RouteOptions
 from kmedist.solvers.trainers import LIBSVM_MOST_ROWS, Trainer, gram_fits
 from kmedist.store.generation import Generation
 
-Machine = FeatureMachine | ExactMachine
+Machine: TypeAlias = FeatureMachine | ExactMachine
 
 
 def represent(data: Collection, options: RouteOptions) -> Collection:
-    """Embeddings or a Gram matrix; or the data as it is, if it is to be exact and its Gram matrix would not fit."""
+    """The data as a machine is trained on it: embeddings, or a Gram matrix.
+
+    Bags stay as they are if the kernel is to be exact and their Gram matrix would not fit.
+    """
     if isinstance(data, BagMatrix):
         _check_carried(data, options)
         return data
     assert isinstance(data, Distributions)
-    kernel, features = options.kernel, options.features
-    if isinstance(features, str) and features == "auto":
-        kernel = as_kernel(kernel)
-        if _could_be_exact(data, options):
-            fitted = fit_space(data, kernel, "auto", seed=options.seed, dtype=options.dtype)
-            kernel = fitted.space.kernel
-            features = fitted.space.features if fitted.error.is_negligible else None
+    kernel = options.kernel
+    features = options.features
+    if features == "auto" and _could_be_exact(data, options):
+        fitted = fit_space(data, kernel, "auto", seed=options.seed, dtype=options.dtype)
+        kernel = fitted.space.kernel
+        features = fitted.space.features if fitted.error.is_negligible else None
     if features is not None:
         return embed(
             data, kernel=kernel, features=features, random_state=options.seed, dtype=options.dtype
         )
-    return (
-        gram(data, kernel=kernel, random_state=options.seed, dtype=options.dtype)
-        if gram_fits(len(data))
-        else data
-    )
+    if gram_fits(len(data)):
+        return gram(data, kernel=kernel, random_state=options.seed, dtype=options.dtype)
+    return data
 
 
 def for_many_fits(data: Collection, options: RouteOptions) -> Collection:
-    """``represent``; but on so few bags that level 2 is exact, one Gram matrix spares each fit a map of its own."""
+    """The data as ``represent`` gives it, for fitting on many subsets.
+
+    On so few bags that level 2 is exact, one Gram matrix spares each fit a level-2 map of its own.
+    """
     represented = represent(data, options)
-    is_plain = (
-        options.solver == "auto"
+    level2 = options.level2
+    can_share_gram = (
+        isinstance(represented, Embeddings)
+        and len(data) <= Nystrom().n_components
+        and options.solver == "auto"
         and options.level2_features is None
-        and isinstance(options.level2, Stationary)
-    )
-    if is_plain and isinstance(represented, Embeddings) and len(data) <= Nystrom().n_components:
+        and level2 is not None
+        and level2.works_from_gram
+        and level2.has_lengthscale
         # Inner products of means that lie far from the origin would cancel.
-        return (
-            gram(represented, dtype="float64")
-            if isinstance(represented.kernel, Scaled)
-            else represented
-        )
-    return represented
+        and represented.kernel.has_lengthscale
+    )
+    return gram(represented, dtype="float64") if can_share_gram else represented
 
 
 def _could_be_exact(data: Distributions, options: RouteOptions) -> bool:
+    """Whether libsvm could be given the exact Gram matrix, and that is cheap to compute."""
     return (
         options.level2_features is None
-        and isinstance(options.level2, Stationary | DotProduct | None)
+        and (options.level2 is None or options.level2.works_from_gram)
         and len(data) <= LIBSVM_MOST_ROWS
         and gram_fits(len(data))
         and is_affordable(as_kernel(options.kernel), data)
@@ -75,11 +79,11 @@ def _could_be_exact(data: Distributions, options: RouteOptions) -> bool:
 
 
 def _check_carried(data: BagMatrix, options: RouteOptions) -> None:
-    data.space.check_options(options.kernel, options.features or "auto")
-    if options.features != "auto" and (options.features is None) != (data.features is None):
-        wanted = (
-            "the exact kernel" if options.features is None else as_feature_map(options.features)
-        )
+    """Refuse options that conflict with the space in which X was computed."""
+    features = options.features
+    data.space.check_options(options.kernel, features or "auto")
+    if features != "auto" and (features is None) != (data.features is None):
+        wanted = "the exact kernel" if features is None else as_feature_map(features)
         raise OptionError(
             f"features asks for {wanted}, but X is {data}. Leave it at 'auto', or give the bags."
         )
@@ -87,6 +91,7 @@ def _check_carried(data: BagMatrix, options: RouteOptions) -> None:
 
 
 def check_precision(data: BagMatrix, dtype: str) -> None:
+    """Refuse a matrix that is less precise than ``dtype``."""
     if dtype == "float64" and data.values.dtype != np.float64:
         raise OptionError("dtype is 'float64', but X was computed in float32. Compute it again.")
 
@@ -96,19 +101,23 @@ def training(
     weights: np.ndarray,
     options: RouteOptions,
     represented: Collection | None = None,
-) -> AbstractContextManager[tuple[Any, Trainer]]:
-    """A machine that lacks only its coefficients, and a trainer to find them. ``represented`` saves a step."""
-    represented = (
-        represent(data, options) if represented is None else represented.with_table(data.table)
-    )
+) -> AbstractContextManager[tuple[Machine, Trainer]]:
+    """A machine that lacks only its coefficients, and a trainer to find them.
+
+    ``represented`` is the result of ``represent``, for a caller that has it already.
+    """
+    if represented is None:
+        represented = represent(data, options)
+    else:
+        represented = represented.with_table(data.table)
     if isinstance(represented, Embeddings):
         return FeatureMachine.training(represented, weights, options)
+    matrix = represented if isinstance(represented, Gram) else None
     bags = data if isinstance(data, Distributions) else None
-    return ExactMachine.training(
-        represented if isinstance(represented, Gram) else None, bags, options
-    )
+    return ExactMachine.training(matrix, bags, options)
 
 
 def machine_from_store(stored: Generation) -> Machine:
-    kind = FeatureMachine if stored.attributes["route"] == FeatureMachine.route else ExactMachine
-    return kind.from_store(stored)
+    if stored.attributes["route"] == FeatureMachine.route:
+        return FeatureMachine.from_store(stored)
+    return ExactMachine.from_store(stored)

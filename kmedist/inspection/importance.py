@@ -1,0 +1,89 @@
+"""Columns' importance: how far the scores move when bags swap a column between them."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from kmedist.cluster import progress
+from kmedist.data import Distributions
+from kmedist.data.bag_table import BagTable
+from kmedist.data.points import Points
+from kmedist.data.sampling import choose_bags, sample_bags
+from kmedist.errors import warn
+from kmedist.kernels import Block
+from kmedist.kernels.gaussians import variances_of
+
+_FEWEST_BAGS = 8
+_SAMPLE_BAGS = 128
+_SAMPLE_VALUES = 2**18
+_FEWEST_POINTS = 4096
+
+
+def column_importance(
+    all_scores: Callable[[Distributions], np.ndarray], data: Distributions, machines: np.ndarray
+) -> pd.DataFrame:
+    """A table of ``column`` and ``importance``, largest first, from a seeded sample of the data.
+
+    ``all_scores`` gives (bags, machines) scores, and ``machines`` says which counts for each bag.
+    """
+    rng = np.random.default_rng(0)
+    n_columns = data.n_columns
+    n_bags = _SAMPLE_BAGS if data.sizes.mean() > 8 else 8 * _SAMPLE_BAGS
+    rows = choose_bags(None, len(data), n_bags, rng)
+    table = BagTable.of_ids(rows)
+    n_points = max(_FEWEST_POINTS, _SAMPLE_VALUES // n_columns)
+    block, _ = sample_bags(data[rows].with_table(table), len(rows), n_points, rng)
+    if len(rows) < _FEWEST_BAGS:
+        warn(
+            "few-bags",
+            f"Columns are weighed by swapping them between bags, and {len(rows)} are too few. "
+            "Give more.",
+        )
+    donors = _donor_rows(block, rng)
+
+    def scores_with_swapped(columns: list[int]) -> np.ndarray:
+        points = Points(_swapped(block, donors, columns))
+        bags = type(data).of_parts(points, block.offsets, table, data.columns, np.ones(len(rows)))
+        return all_scores(bags)[np.arange(len(rows)), machines[rows]]
+
+    importance = np.zeros(n_columns)
+    with progress.stage("Weighing the columns", n_columns) as advance, progress.listening(None):
+        before = scores_with_swapped([])
+        for column in range(n_columns):
+            values = block.points[:, column]
+            if block.covariances is not None or (values[donors] != values).any():
+                changes = scores_with_swapped([column]) - before
+                importance[column] = np.sqrt(np.mean(changes**2))
+            advance()
+    names = data.columns or np.arange(n_columns)
+    frame = pd.DataFrame({"column": names, "importance": importance})
+    return frame.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+
+
+def _donor_rows(block: Block, rng: np.random.Generator) -> np.ndarray:
+    """The row that each row takes its values from, drawn from the next bag in a random ring."""
+    ring = rng.permutation(block.n_bags)
+    donor_bags = np.repeat(np.roll(ring, 1)[np.argsort(ring)], np.diff(block.offsets))
+    donors = np.searchsorted(np.cumsum(block.weights), donor_bags + rng.random(len(block)))
+    return np.clip(donors, block.offsets[donor_bags], block.offsets[donor_bags + 1] - 1)
+
+
+def _swapped(block: Block, donors: np.ndarray, columns: list[int]) -> dict[str, np.ndarray]:
+    """A block's arrays, with some columns taken from the donors.
+
+    A Gaussian's column takes its variance along, and loses its correlations.
+    """
+    points = block.points.copy()
+    points[:, columns] = block.points[donors][:, columns]
+    if block.covariances is None:
+        return {"samples": points, "weights": block.weights}
+    variances = variances_of(block)
+    variances[:, columns] = variances[donors][:, columns]
+    if block.covariances.ndim < 3:
+        return {"samples": points, "covariances": variances}
+    covariances = block.covariances.copy()
+    covariances[:, columns] = 0
+    covariances[:, :, columns] = 0
+    covariances[:, columns, columns] = variances[:, columns]
+    return {"samples": points, "covariances": covariances}
