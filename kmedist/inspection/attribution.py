@@ -95,10 +95,9 @@ def _add_scoring(
     for i, (piece, _) in enumerate(pieces):
         neighbours = slice(0)
         if needs_whole_bags:
-            neighbours = slice(
-                np.searchsorted(last_bags, piece.first_bag),
-                np.searchsorted(first_bags, piece.last_bag, side="right"),
-            )
+            start = int(np.searchsorted(last_bags, piece.first_bag))
+            stop = int(np.searchsorted(first_bags, piece.last_bag, side="right"))
+            neighbours = slice(start, stop)
         key = add_task(
             graph,
             (name, i),

@@ -29,7 +29,7 @@ LossTerms: TypeAlias = tuple[Loss | str, np.ndarray, np.ndarray]  # SHIM: str
 
 @dataclass(frozen=True, eq=False)
 class ExplainedScore:
-    """Which of a model's scores is explained, for each bag.
+    """The choice among a model's scores of the one to explain, for each bag.
 
     A bag has a machine, a factor of ±1 on that machine's score, and the name of what the score
     points to. ``neutral`` is the score that says nothing. ``loss`` is given if the model's loss has
@@ -124,9 +124,9 @@ def explain(
     scores = subject.factors * all_scores[np.arange(len(data)), subject.machines]
     losses = None
     if subject.loss is not None and has_risk_bound(machine):
-        losses = BagLosses(*subject.loss)
-        if isinstance(subject.loss[0], str):  # SHIM
-            losses = losses._replace(loss=loss_named(subject.loss[0]))
+        loss, signs, margins = subject.loss
+        loss = loss_named(loss) if isinstance(loss, str) else loss  # SHIM
+        losses = BagLosses(loss, signs, margins)
     scored, mean_losses = _attribute_in_batches(machine, data, subject, scores, n_kept, losses)
 
     point_table = _traced(data, scored)

@@ -11,9 +11,8 @@ from sklearn.gaussian_process import kernels as theirs
 import kmedist as km
 from kmedist.cluster.planning import Resources
 from kmedist.embedding import costs, gram_job
-from kmedist.kernels import Stationary
 from kmedist.loops import pairs
-from tests.embedding.kernel_list import BUILT_IN
+from tests.kernels.built_in import BUILT_IN, plain_kernel, with_lengthscale
 from tests.reference import assert_close, chunk_files, random_bags, rbf, slow_gram, snapshot, unpack
 
 SCALES = [0.7, 2.0, 1.3]
@@ -41,10 +40,10 @@ KERNELS = [
     (km.Polynomial(3, 0.5), lambda x, z: (x @ z.T + 0.5) ** 3),
     (Cauchy(2.0), Cauchy(2.0)),
 ]
-
-
-def test_every_built_in_kernel_has_a_plain_version_here():
-    assert {type(kernel) for kernel in BUILT_IN} <= {type(kernel) for kernel, _ in KERNELS}
+# A built-in kernel that has no outside version above is compared with its plain formula.
+_UNLISTED = [kernel for kernel in BUILT_IN if kernel.name not in {k.name for k, _ in KERNELS}]
+_UNLISTED = [with_lengthscale(kernel, SCALES) for kernel in _UNLISTED]
+KERNELS += [(kernel, plain_kernel(kernel)) for kernel in _UNLISTED]
 
 
 def values(*args, **options):
@@ -188,7 +187,7 @@ def test_automatic_choices_are_fitted_on_the_second_collection(features):
 @pytest.mark.filterwarnings("ignore:.*off the exact kernel")
 def test_every_approximation_improves_as_it_grows(kernel, plain, make):
     bags = random_bags(0, 30)
-    if make is km.RandomFeatures and not isinstance(kernel, Stationary):
+    if make is km.RandomFeatures and not kernel.has_spectrum:
         with pytest.raises(km.KmedistError, match="stationary"):
             km.gram(bags, kernel=kernel, features=make(8))
         return

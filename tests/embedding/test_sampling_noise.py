@@ -5,7 +5,7 @@ from scipy import stats
 
 import kmedist as km
 from kmedist.embedding import sampling_noise
-from kmedist.embedding.two_sample import _welch_pvalue
+from kmedist.embedding.significance import welch_pvalue
 
 GRID = np.linspace(-2, 2, 9)[:, None]
 
@@ -98,4 +98,4 @@ def test_in_one_dimension_the_guard_is_welchs_t_test():
     y = rng.normal(size=200)
     pooled = np.r_[x, y]
     expected = stats.ttest_ind(x, y, equal_var=False).pvalue
-    assert _welch_pvalue(np.outer(pooled, pooled), len(x)) == pytest.approx(expected, rel=0.1)
+    assert welch_pvalue(np.outer(pooled, pooled), len(x)) == pytest.approx(expected, rel=0.1)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import kmedist as km
-from tests.embedding.kernel_list import KERNELS, name_of
+from tests.kernels.built_in import KERNELS, name_of
 from tests.reference import assert_close, slow_gram
 
 SCALES = [0.5, 4.0]

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import kmedist as km
-from tests.embedding.kernel_list import KERNELS, name_of
+from tests.kernels.built_in import KERNELS, name_of
 from tests.reference import unpack
 
 
@@ -17,7 +17,7 @@ def slow_unbiased(kernel, bags):
 
 
 def dominated_bags(chunk=None):
-    """Bags with one heavy point each, out of source order. The largest spans several chunks and tiles."""
+    """Bags with one heavy point each, out of source order. The largest spans chunks and tiles."""
     rng = np.random.default_rng(0)
     sizes = np.array([2, 30, 300, 7, 20, 9])
     offsets = np.r_[0, np.cumsum(sizes)]
