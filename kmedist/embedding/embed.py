@@ -200,9 +200,3 @@ def _space_of_earlier_attempt(writer: StoreWriter) -> tuple[Space, float] | None
     if space.identity != earlier.attributes["space"]:
         return None
     return space, earlier.attributes["error"]
-
-
-def settle_space(  # SHIM
-    bags: Distributions, kernel: Kernel, wanted: FeatureMap | None, seed: int, dtype: str
-) -> tuple[Space, float]:
-    return _SpaceRequest(kernel, wanted, seed, dtype).fit(bags)

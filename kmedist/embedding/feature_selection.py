@@ -189,7 +189,3 @@ def _candidates(bags: Distributions, kernel: Kernel) -> list[FeatureMap]:
         ladder.append(Nystrom(512))
     ladder.append(Nystrom())
     return [features for features in ladder if features.name in kernel.default_feature_maps]
-
-
-def precision_for(bags: Distributions, kernel: Kernel, dtype: str) -> str:  # SHIM
-    return dtype
