@@ -1,26 +1,30 @@
-"""Ridge regression of any function of y on x, diagonalised so that one decomposition serves every penalty nε.
+"""Ridge regression of any function of y on x, diagonalised once for every penalty nε.
 
 The coefficients for some responses are ``projection @ (their moments / (spectrum + penalty))``.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from kmedist.cluster.stage import Stage
 from kmedist.data.rows import Rows, Summary, tiles
 from kmedist.kernels.weighted_sample import Atoms, neighbourly_order
 from kmedist.models.conditional.basis import Basis
-from kmedist.models.conditional.bins import atoms_for, shares
+from kmedist.models.conditional.bins import assign_to_atoms, atoms_for
 
+# The columns of random signs whose regressions estimate the norm of a query's weights.
 PROBES = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """``moments`` has a column for each atom. With ``order``, the atoms are the rows themselves, in that order.
+    """What is regressed on x: the weight at each atom. ``moments`` has a column for each.
 
-    Otherwise ``extras`` are the moments of the responses, and of random signs that measure the weights' norm.
+    With ``order``, the atoms are the training rows themselves, in that order. Otherwise ``extras``
+    are the moments of the responses, and then of the ``PROBES`` random signs.
     """
 
     atoms: Atoms
@@ -29,139 +33,174 @@ class Response:
     extras: np.ndarray | None = None
 
 
-class Design:
+class Design(ABC):
+    """The training rows in the eigenvectors of their basis values' second moments."""
+
     basis: Basis
     summary: Summary
+    # From basis values to eigenfeatures, and those features' eigenvalues.
     projection: np.ndarray
     spectrum: np.ndarray
+    # The moments of the centred responses.
     trend_moments: np.ndarray
-    # The responses themselves, whatever x is.
+    # The distribution of the responses whatever x is: atoms, and their probabilities.
     marginal: tuple[Atoms, np.ndarray]
 
     def solved(self, moments: np.ndarray, penalty: float) -> np.ndarray:
+        """The ridge coefficients, on the eigenfeatures, of responses with these moments."""
         return moments / (self.spectrum + penalty)[:, None]
 
+    @abstractmethod
     def response(self, trend_penalty: float | None) -> Response:
-        """Of y itself; or of its residuals from a trend, as large as they would be for new rows."""
-        raise NotImplementedError
+        """The response for y itself or, given a penalty, for its residuals from a ridge trend.
+
+        Residuals are made as large as they would be for new rows.
+        """
 
     def _diagonalise(self, square: np.ndarray) -> None:
-        """``square`` is Σ s b bᵀ, over the rows' basis values b."""
-        whiten = self.basis.whitening()
-        spectrum, vectors = np.linalg.eigh(whiten.T @ square @ whiten)
-        self.projection, self.spectrum = whiten @ vectors, np.maximum(spectrum, 0)
+        """Set the projection and spectrum from Σ s b bᵀ, over weights s and basis values b."""
+        whitening = self.basis.whitening()
+        spectrum, vectors = np.linalg.eigh(whitening.T @ square @ whitening)
+        self.projection = whitening @ vectors
+        self.spectrum = np.maximum(spectrum, 0)
 
 
 class SmallDesign(Design):
-    """The rows are at hand, and each is an atom."""
+    """A design whose rows are all in memory, and are each an atom."""
 
     def __init__(self, rows: Rows, basis: Basis) -> None:
-        self.basis, self.summary, self._y, values = basis, rows.summary(), rows.y, basis(rows.x)
+        self.basis = basis
+        self.summary = rows.summary()
+        self._y = rows.y
+        values = basis(rows.x)
         if basis.is_exact:
             roots = np.sqrt(rows.weights)[:, None]
             spectrum, vectors = np.linalg.eigh(roots * values * roots.T)
-            self.projection, self.spectrum = roots * vectors, np.maximum(spectrum, 0)
-            self._features, self._moments = vectors * self.spectrum / roots, self.projection.T
+            self.projection = roots * vectors
+            self.spectrum = np.maximum(spectrum, 0)
+            self._features = vectors * self.spectrum / roots
+            self._moments = self.projection.T
         else:
             self._diagonalise(values.T * rows.weights @ values)
             self._features = values @ self.projection
             self._moments = self._features.T * rows.weights
-        self.trend_moments, order = (
-            self._moments @ (rows.y - self.summary.mean),
-            neighbourly_order(rows.y),
-        )
-        self.marginal = Atoms.at(rows.y[order]), rows.weights[order] / self.summary.total
+        self.trend_moments = self._moments @ (rows.y - self.summary.mean)
+        order = neighbourly_order(rows.y)
+        self.marginal = (Atoms.at(rows.y[order]), rows.weights[order] / self.summary.total)
 
     def response(self, trend_penalty: float | None) -> Response:
-        values = self._y
-        if trend_penalty is not None:
-            leverages = np.einsum(
-                "ij,ji->i", self._features, self.solved(self._moments, trend_penalty)
-            )
-            values = (
-                values
-                - self.summary.mean
-                - self._features @ self.solved(self.trend_moments, trend_penalty)
-            )
-            values /= np.maximum(1 - leverages, 1e-12)[:, None]
+        values = self._y if trend_penalty is None else self._left_out_residuals(trend_penalty)
         order = neighbourly_order(values)
         return Response(Atoms.at(values[order]), self._moments[:, order], order)
 
+    def _left_out_residuals(self, penalty: float) -> np.ndarray:
+        """Each row's residual from the trend of all the other rows."""
+        leverages = np.einsum("ij,ji->i", self._features, self.solved(self._moments, penalty))
+        trend = self._features @ self.solved(self.trend_moments, penalty)
+        residuals = self._y - self.summary.mean - trend
+        return residuals / np.maximum(1 - leverages, 1e-12)[:, None]
+
+
+class _Trend(NamedTuple):
+    """A trend's coefficients on the basis values, and the factor that enlarges its residuals."""
+
+    coef: np.ndarray
+    inflation: float
+
 
 class LargeDesign(Design):
-    """One pass over the rows, and one more for residuals. ``sample`` is some of them, in random order."""
+    """A design that takes one pass over the rows, and one more for residuals.
+
+    Its atoms are chosen on ``sample``, which is some of the rows in random order.
+    """
 
     def __init__(self, rows: Rows, basis: Basis, summary: Summary, sample: Rows) -> None:
-        self.basis, self.summary, self._rows, self._sample = basis, summary, rows, sample
+        self.basis = basis
+        self.summary = summary
+        self._rows = rows
+        self._sample = sample
         atoms = atoms_for(sample.y, summary.low, summary.high)
-        square, masses, *moments = self._summed(atoms, None, "Fitting")
+        square, masses, binned, extras = self._sum_rows(atoms, None, Stage("Fitting", is_long=True))
         self._diagonalise(square)
-        self._plain, self.marginal = (
-            self._response(atoms, *moments),
-            (atoms, masses / summary.total),
-        )
-        assert self._plain.extras is not None
-        self.trend_moments = self._plain.extras[:, :-PROBES]
-
-    def _summed(self, atoms: Atoms, trend: Any, label: str) -> list[Any]:
-        basis, mean = self.basis, self.summary.mean
-        identity = (
-            basis.kernel.identity(),
-            basis.landmarks,
-            basis.features and basis.features.identity,
-        )
-        return self._rows.total(
-            _sums, (basis, atoms, mean, trend), label, (identity, vars(atoms), mean, trend)
-        )
-
-    def _response(self, atoms: Atoms, binned: np.ndarray, extras: np.ndarray) -> Response:
-        return Response(atoms, (binned @ self.projection).T, None, (extras @ self.projection).T)
+        self.marginal = (atoms, masses / summary.total)
+        self._response_of_y = self._projected(atoms, binned, extras)
+        assert self._response_of_y.extras is not None
+        self.trend_moments = self._response_of_y.extras[:, :-PROBES]
 
     def response(self, trend_penalty: float | None) -> Response:
         if trend_penalty is None:
-            return self._plain
+            return self._response_of_y
         # Each row is taken to have the mean leverage.
-        inflation = 1 / max(
-            1 - (self.spectrum / (self.spectrum + trend_penalty)).sum() / self.summary.count, 0.01
+        leverage = (self.spectrum / (self.spectrum + trend_penalty)).sum() / self.summary.count
+        trend = _Trend(
+            coef=self.projection @ self.solved(self.trend_moments, trend_penalty),
+            inflation=1 / max(1 - leverage, 0.01),
         )
-        trend, sample = (
-            (self.projection @ self.solved(self.trend_moments, trend_penalty), inflation),
-            self._sample,
-        )
-        fitted = np.concatenate(
-            [self.basis(sample.x[rows]) @ trend[0] for rows in tiles(len(sample), len(self.basis))]
-        )
+        sample = self._sample
+        parts = tiles(len(sample), len(self.basis))
+        fitted = np.concatenate([self.basis(sample.x[rows]) @ trend.coef for rows in parts])
+        residuals = trend.inflation * (sample.y - self.summary.mean - fitted)
         width = self.summary.high - self.summary.low
-        atoms = atoms_for(inflation * (sample.y - self.summary.mean - fitted), -width, width)
-        _, _, *moments = self._summed(atoms, trend, "Fitting residuals")
-        return self._response(atoms, *moments)
+        atoms = atoms_for(residuals, -width, width)
+        _, _, binned, extras = self._sum_rows(atoms, trend, Stage("Fitting residuals"))
+        return self._projected(atoms, binned, extras)
+
+    def _sum_rows(self, atoms: Atoms, trend: _Trend | None, stage: Stage) -> list[np.ndarray]:
+        """The total of ``_sums`` over all the rows."""
+        basis = self.basis
+        mean = self.summary.mean
+        features_identity = None if basis.features is None else basis.features.identity
+        basis_identity = (basis.kernel.identity(), basis.landmarks, features_identity)
+        identity = (basis_identity, vars(atoms), mean, trend)
+        return self._rows.total(_sums, (basis, atoms, mean, trend), stage, identity)
+
+    def _projected(self, atoms: Atoms, binned: np.ndarray, extras: np.ndarray) -> Response:
+        """The response whose moments with the basis values are ``binned`` and ``extras``."""
+        return Response(atoms, (binned @ self.projection).T, None, (extras @ self.projection).T)
 
 
-def _sums(shared: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray, top: int) -> list[Any]:
+def _sums(
+    shared: tuple[Basis, Atoms, np.ndarray, _Trend | None],
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    first_row: int,
+) -> list[np.ndarray]:
+    """One block's weighted sums, which add up to all that a large design needs.
+
+    They are the basis values' outer products (only without a trend), each atom's mass, and the
+    basis values' moments with the atoms and with ``Response.extras``.
+    """
     basis, atoms, mean, trend = shared
-    width, count = len(basis), len(atoms.values)
+    width = len(basis)
+    n_atoms = len(atoms.values)
     square = np.zeros((width, width) if trend is None else ())
-    masses, binned, extras = (
-        np.zeros(count),
-        np.zeros((count, width)),
-        np.zeros((y.shape[1] + PROBES, width)),
-    )
+    masses = np.zeros(n_atoms)
+    binned = np.zeros((n_atoms, width))
+    extras = np.zeros((y.shape[1] + PROBES, width))
     # Tiles are tall enough to repay adding up their squares.
     for rows in tiles(len(x), min(width, 512)):
-        values, own, centred = basis(x[rows]), weights[rows].astype(np.float64), y[rows] - mean
-        if trend is not None:
-            centred = trend[1] * (centred - values @ trend[0])
-        parts = shares(atoms, y[rows] if trend is None else centred, own)
-        masses += parts.sum(axis=1)
-        binned += parts @ values
-        extras += (np.c_[centred, _signs(top + rows.start, len(own))] * own[:, None]).T @ values
+        values = basis(x[rows])
+        row_weights = weights[rows].astype(np.float64)
+        centred = y[rows] - mean
         if trend is None:
-            values = values if (own == 1).all() else values * np.sqrt(own)[:, None]
+            assignments = assign_to_atoms(atoms, y[rows], row_weights)
+        else:
+            centred = trend.inflation * (centred - values @ trend.coef)
+            assignments = assign_to_atoms(atoms, centred, row_weights)
+        masses += assignments.sum(axis=1)
+        binned += assignments @ values
+        signs = _signs(first_row + rows.start, len(row_weights))
+        extras += (np.c_[centred, signs] * row_weights[:, None]).T @ values
+        if trend is None:
+            if (row_weights != 1).any():
+                values = values * np.sqrt(row_weights)[:, None]
             square += values.T @ values
     return [square, masses, binned, extras]
 
 
-def _signs(first: int, count: int) -> np.ndarray:
-    """Random ±1 that depend on the row's position alone."""
-    bits = np.random.PCG64(0).advance(first).random_raw(count).view(np.uint8).reshape(count, 8)
-    return 2.0 * np.unpackbits(bits[:, : PROBES // 8], axis=1) - 1
+def _signs(first_row: int, count: int) -> np.ndarray:
+    """Random ±1, as (count, PROBES), that depend on the row's position alone."""
+    words = np.random.PCG64(0).advance(first_row).random_raw(count)
+    octets = words.view(np.uint8).reshape(count, 8)
+    return 2.0 * np.unpackbits(octets[:, : PROBES // 8], axis=1) - 1

@@ -1,9 +1,11 @@
-"""The steps of a fit: sample, fit lengthscales, compare kernels, settle the rest, and pass over all the rows."""
+"""The steps of a conditional fit.
 
-from collections.abc import Sequence
+It draws a sample; on that it fits lengthscales, compares kernels and settles the other
+hyperparameters; and then it passes over all the rows.
+"""
+
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,27 +13,45 @@ from kmedist.cluster.execution import compute, one_blas_thread, run_jobs
 from kmedist.data.rows import Rows, Summary
 from kmedist.embedding.feature_selection import lengthscale_problem, warn_of_poor_lengthscale
 from kmedist.features import Nystrom
-from kmedist.kernels import Kernel, Scaled
+from kmedist.kernels import Kernel
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.model_selection.splits import assign_folds
-from kmedist.models.conditional.basis import Basis, Support
+from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
 from kmedist.models.conditional.lengthscales import fit_lengthscales
-from kmedist.models.conditional.machine import ConditionalMachine, Readout
+from kmedist.models.conditional.machine import ConditionalMachine
+from kmedist.models.conditional.options import FitOptions
 from kmedist.models.conditional.ranges import Ranges
-from kmedist.models.conditional.validation import COVERAGES, Hyperparameters, Options, validate
+from kmedist.models.conditional.readout import Readout
+from kmedist.models.conditional.scores import COVERAGES
+from kmedist.models.conditional.support import Support
+from kmedist.models.conditional.validation import Hyperparameters, RowSplits, validate
 
-_SAMPLE_ROWS, _SAMPLE_VALUES, _FEWEST_SAMPLE_ROWS = 40_000, 2**22, 8192
-_LENGTHSCALE_ROWS, _FEWEST_ROWS, _FEWEST_GROUPS = 1000, 10, 50
-_FOLDS, _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 5, 800, 4096
+_SAMPLE_ROWS = 40_000
+_SAMPLE_VALUES = 2**22
+_FEWEST_SAMPLE_ROWS = 8192
+_LENGTHSCALE_ROWS = 1000
+_FEWEST_GROUPS = 50
+_ORDINARY_ROWS = 256
+# With fewer rows, none is held out, and whole numbers may be chance.
+_FEWEST_ROWS = 10
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 800
+_MOST_HELD_OUT = 4096
+# The share of the responses that makes a value common.
 _COMMON = 0.1
 # Kernels are compared on a smaller problem.
-_SCREEN_ROWS, _SCREEN_HELD_OUT, _SCREEN_LANDMARKS = 8192, 2048, 768
+_SCREEN_ROWS = 8192
+_SCREEN_HELD_OUT = 2048
+_SCREEN_LANDMARKS = 768
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    """``inverse`` turns a large model's basis values into the rows' weights."""
+class ConditionalFit:
+    """A fitted machine, with its ε and the relative error of its basis.
+
+    ``inverse`` turns a large model's basis values into the training rows' weights.
+    """
 
     machine: ConditionalMachine
     regularization: float
@@ -39,163 +59,196 @@ class Fit:
     inverse: np.ndarray | None
 
 
-def fit(
-    rows: Rows,
-    summary: Summary,
-    kernels: Sequence[Kernel],
-    isotropic: bool,
-    options: Options,
-    bandwidth: Any,
-    calibrate: bool,
-) -> Fit:
-    positions = _positions(rows, summary, options)
+def fit_conditional(
+    rows: Rows, summary: Summary, kernels: list[Kernel], options: FitOptions
+) -> ConditionalFit:
+    """Fit to the rows, under the best of ``kernels``."""
+    positions = _sample_positions(rows, summary, options)
     sample = rows.gather(positions)
     if options.detrend is None and (not options.normalize or _has_common_values(sample.y)):
         options = replace(options, detrend=False)
-    splits, kernels = _splits(sample, options.seed), list(kernels)
-    kernels = _with_lengthscales(kernels, sample, splits, isotropic, options)
-    validating = partial(validate, splits=splits, options=options, n_rows=summary.count)
-    if len(kernels) > 1:
-        few = [(train[:_SCREEN_ROWS], test[:_SCREEN_HELD_OUT]) for train, test in splits]
-        shrinks = (
-            not options.is_small
-            and isinstance(options.features, Nystrom)
-            and options.features.n_components > _SCREEN_LANDMARKS
-        )
-        cheap = replace(options, features=Nystrom(_SCREEN_LANDMARKS)) if shrinks else options
-        screen = partial(validating, splits=few, options=cheap, complete=False)
-        losses = [
-            each.loss
-            for each in run_jobs(
-                [partial(screen, each) for each in kernels], "Comparing kernels", sample
-            )
-        ]
-        kernels = [kernels[int(np.argmin(losses))]]
-    # With no rows to spare, ε is the one that makes the estimate consistent.
-    penalty = summary.count * (options.regularization or summary.count**-0.25)
-    choice = Hyperparameters(
-        penalty,
-        penalty if options.detrend else None,
-        margins=np.full((len(COVERAGES), len(summary.mean)), np.inf),
-    )
-    if splits and (
-        calibrate or bandwidth is None or None in (options.regularization, options.detrend)
-    ):
-        [choice] = run_jobs([partial(validating, kernels[0])], "Choosing settings", sample)
-    if bandwidth is None:
-        bandwidth = (
-            column_spreads(sample.y, sample.weights) * len(sample) ** -0.2
-            if choice.bandwidths is None
-            else choice.bandwidths
-        )
-    choice = replace(
-        choice,
-        bandwidths=np.full(len(summary.mean), bandwidth),
-        margins=choice.margins if calibrate else None,
-    )
+    splits = _splits(sample, options.seed)
+    kernels = _with_lengthscales(kernels, sample, splits, options)
+    kernel = _best_kernel(kernels, sample, splits, options, summary.count)
+    choice = _hyperparameters(kernel, sample, splits, options, summary.count)
     with one_blas_thread():
         basis = Basis.fitted(
-            kernels[0], options.features, sample.x, sample.weights, options.seed, options.dtype
+            kernel, options.features, sample.x, sample.weights, options.seed, options.dtype
         )
-        design = (
-            SmallDesign(sample, basis)
-            if options.is_small
-            else LargeDesign(rows, basis, summary, sample)
-        )
-        return _finished(design, choice, sample, positions, len(rows), options)
+        design: Design
+        if options.is_small:
+            design = SmallDesign(sample, basis)
+        else:
+            design = LargeDesign(rows, basis, summary, sample)
+        return _solve(design, choice, sample, positions, len(rows), options)
 
 
 def _has_common_values(y: np.ndarray) -> bool:
-    """Such as zero. Residuals would smear their probability."""
-    return any(
-        np.unique(column, return_counts=True)[1].max() >= max(10, _COMMON * len(y))
-        for column in y.T
-    )
+    """Whether a value, such as zero, is common in any column. Residuals would smear it."""
+    least_count = max(10, _COMMON * len(y))
+    return any(np.unique(column, return_counts=True)[1].max() >= least_count for column in y.T)
 
 
-def _positions(rows: Rows, summary: Summary, options: Options) -> np.ndarray:
+def _sample_positions(rows: Rows, summary: Summary, options: FitOptions) -> np.ndarray:
     """Rows that have any weight, in random order: all of a small table, or else a sample."""
-    most = max(_FEWEST_SAMPLE_ROWS, min(_SAMPLE_ROWS, _SAMPLE_VALUES // rows.x.shape[1]))
-    most = max(most, 2 * options.features.n_components if options.features else 0)
-    count = summary.count if options.is_small else min(summary.count, most)
-    pool = len(rows) if summary.count == len(rows) else np.flatnonzero(compute(rows.weights > 0))
-    return np.random.default_rng([options.seed, 9]).choice(pool, count, replace=False)
+    count = summary.count
+    if not options.is_small:
+        most = max(_FEWEST_SAMPLE_ROWS, min(_SAMPLE_ROWS, _SAMPLE_VALUES // rows.x.shape[1]))
+        if options.features is not None:
+            most = max(most, 2 * options.features.n_components)
+        count = min(count, most)
+    rng = np.random.default_rng([options.seed, 9])
+    if summary.count == len(rows):
+        return rng.choice(len(rows), count, replace=False)
+    return rng.choice(np.flatnonzero(compute(rows.weights > 0)), count, replace=False)
 
 
-def _splits(sample: Rows, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    folds, splits = assign_folds(np.zeros(len(sample), np.int64), sample.groups, _FOLDS, seed), []
-    for fold in range(_FOLDS if len(sample) >= _FEWEST_ROWS else 0):
-        if 0 < (folds == fold).sum() < len(sample) - 1:
-            splits.append(
-                (np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)[:_MOST_HELD_OUT])
-            )
+def _splits(sample: Rows, seed: int) -> RowSplits:
+    """As many folds as it takes to hold out enough rows, or none if the rows are too few."""
+    folds = assign_folds(np.zeros(len(sample), np.int64), sample.groups, _FOLDS, seed)
+    splits: RowSplits = []
+    if len(sample) < _FEWEST_ROWS:
+        return splits
+    for fold in range(_FOLDS):
+        held_out = np.flatnonzero(folds == fold)
+        if 0 < len(held_out) < len(sample) - 1:
+            splits.append((np.flatnonzero(folds != fold), held_out[:_MOST_HELD_OUT]))
         if sum(len(test) for _, test in splits) >= _ENOUGH_HELD_OUT:
             break
     return splits
 
 
 def _with_lengthscales(
-    kernels: list[Kernel], sample: Rows, splits: Any, isotropic: bool, options: Options
+    kernels: list[Kernel], sample: Rows, splits: RowSplits, options: FitOptions
 ) -> list[Kernel]:
-    """A kernel whose lengthscale is automatic gives two: one fitted for the cdf, and one for the mean."""
-    some = sample.take(splits[0][0]) if len(splits) == 1 else sample
-    # Leaving one row out proves nothing while its replicates stay in.
-    if (
-        some.groups is not None
-        and len(firsts := np.unique(some.groups, return_index=True)[1]) >= _FEWEST_GROUPS
-    ):
-        some = some.take(np.sort(firsts))
-    some, jobs, settled = some.take(np.arange(min(len(some), _LENGTHSCALE_ROWS))), [], []
+    """The kernels to compare, with their lengthscales set.
+
+    An automatic lengthscale gives one kernel fitted for the cdf and, if y may be detrended, one
+    for the mean.
+    """
+    isotropic = options.are_embeddings
+    jobs = []
+    settled = []
     for kernel in kernels:
+        fit_kernel = kernel.fit_isotropic if isotropic else kernel.fit
         with one_blas_thread():
-            fitted = (kernel.fit_isotropic if isotropic else kernel.fit)(sample.x, sample.weights)
-        if splits and isinstance(kernel, Scaled) and kernel.lengthscale == "auto":
-            aims = [False] if options.detrend is False else [False, True]
-            jobs += [
-                partial(fit_lengthscales, fitted, for_mean=aim, isotropic=isotropic) for aim in aims
-            ]
+            fitted = fit_kernel(sample.x, sample.weights)
+        if splits and kernel.has_automatic_lengthscale:
+            jobs.append(partial(fit_lengthscales, fitted, for_mean=False, isotropic=isotropic))
+            if options.detrend is not False:
+                jobs.append(partial(fit_lengthscales, fitted, for_mean=True, isotropic=isotropic))
         else:
             warn_of_poor_lengthscale(fitted, lengthscale_problem(fitted, sample.x))
             settled.append(fitted)
-    return settled[:1] or run_jobs(jobs, "Fitting lengthscales", some)
+    if settled:
+        return settled[:1]
+    return run_jobs(jobs, "Fitting lengthscales", _lengthscale_rows(sample, splits))
 
 
-def _finished(
+def _lengthscale_rows(sample: Rows, splits: RowSplits) -> Rows:
+    """The few rows on which lengthscales are fitted."""
+    rows = sample
+    if len(splits) == 1:
+        train, _ = splits[0]
+        rows = sample.take(train)
+    if rows.groups is not None:
+        # Leaving one row out proves nothing while its replicates stay in.
+        _, first_of_group = np.unique(rows.groups, return_index=True)
+        if len(first_of_group) >= _FEWEST_GROUPS:
+            rows = rows.take(np.sort(first_of_group))
+    return rows.take(np.arange(min(len(rows), _LENGTHSCALE_ROWS)))
+
+
+def _best_kernel(
+    kernels: list[Kernel], sample: Rows, splits: RowSplits, options: FitOptions, n_rows: int
+) -> Kernel:
+    """The kernel with the least held-out loss, on a smaller problem than the final fit's."""
+    if len(kernels) == 1:
+        return kernels[0]
+    splits = [(train[:_SCREEN_ROWS], test[:_SCREEN_HELD_OUT]) for train, test in splits]
+    features = options.features
+    n_landmarks = features.n_components if features is not None and features.uses_landmarks else 0
+    if n_landmarks > _SCREEN_LANDMARKS and not options.is_small:
+        options = replace(options, features=Nystrom(_SCREEN_LANDMARKS))
+    screen = partial(validate, splits=splits, options=options, n_rows=n_rows, penalties_only=True)
+    jobs = [partial(screen, kernel) for kernel in kernels]
+    losses = [choice.loss for choice in run_jobs(jobs, "Comparing kernels", sample)]
+    return kernels[int(np.argmin(losses))]
+
+
+def _hyperparameters(
+    kernel: Kernel, sample: Rows, splits: RowSplits, options: FitOptions, n_rows: int
+) -> Hyperparameters:
+    """Every hyperparameter: as it was given, or else by validation, or else by a rule of thumb."""
+    n_responses = sample.y.shape[1]
+    has_choices = None in (options.regularization, options.detrend, options.bandwidths)
+    if splits and (options.calibrate or has_choices):
+        job = partial(validate, kernel, splits=splits, options=options, n_rows=n_rows)
+        [choice] = run_jobs([job], "Choosing settings", sample)
+    else:
+        # With no rows to spare, ε is the one that makes the estimate consistent.
+        penalty = n_rows * (options.regularization or n_rows**-0.25)
+        choice = Hyperparameters(
+            penalty,
+            trend_penalty=penalty if options.detrend else None,
+            margins=np.full((len(COVERAGES), n_responses), np.inf),
+        )
+
+    if options.bandwidths is not None:
+        bandwidths = np.full(n_responses, options.bandwidths)
+    elif choice.bandwidths is not None:
+        bandwidths = choice.bandwidths
+    else:
+        bandwidths = column_spreads(sample.y, sample.weights) * len(sample) ** -0.2
+    margins = choice.margins if options.calibrate else None
+    return replace(choice, bandwidths=bandwidths, margins=margins)
+
+
+def _solve(
     design: Design,
     choice: Hyperparameters,
     sample: Rows,
     positions: np.ndarray,
     n_rows: int,
-    options: Options,
-) -> Fit:
-    basis, unit, projection = (
-        design.basis,
-        design.summary.total / design.summary.count,
-        design.projection,
+    options: FitOptions,
+) -> ConditionalFit:
+    """The fit of a design at the chosen penalties. ``positions`` are those of the sample's rows."""
+    basis = design.basis
+    projection = design.projection
+    total_weight = design.summary.total
+    penalty, trend_penalty = choice.penalties(total_weight / design.summary.count)
+    response = design.response(trend_penalty)
+    usual_features = basis(sample.x[:_ORDINARY_ROWS]) @ projection
+    readout = Readout.of(
+        design, response, penalty, trend_penalty, options.normalize, usual_features
     )
-    penalty, trend = choice.penalty * unit, choice.trend_penalty and choice.trend_penalty * unit
-    response, usual = design.response(trend), basis(sample.x[:256]) @ projection
-    readout = Readout.of(design, response, penalty, trend, options.normalize, usual).projected(
-        projection
-    )
-    order = shares = None
+
+    order = None
+    shares = None
     if response.order is not None:
-        order, shares = (
-            positions[response.order],
-            np.bincount(positions, sample.weights / design.summary.total, n_rows),
-        )
+        order = positions[response.order]
+        shares = np.bincount(positions, sample.weights / total_weight, n_rows)
+    is_integer = np.zeros(sample.y.shape[1], np.int64)
+    if options.normalize and len(sample) >= _FEWEST_ROWS:
+        is_integer[:] = (sample.y % 1 == 0).all(axis=0)
+    support = Support.of(basis.kernel, sample.x, options.are_bounded, sample.groups)
+    if options.are_bounded:
+        ranges = Ranges.of_embeddings(sample.x)
+    else:
+        ranges = Ranges.of_columns(sample.x, support.units)
+
     assert choice.bandwidths is not None
-    whole = (sample.y % 1 == 0).all(axis=0).astype(np.int64) * (
-        options.normalize and len(sample) >= _FEWEST_ROWS
-    )
-    territory = Support.of(basis.kernel, sample.x, options.are_bounded, sample.groups)
-    ranges = (
-        Ranges.of_embeddings(sample.x)
-        if options.are_bounded
-        else Ranges.of_columns(sample.x, territory.units)
-    )
     machine = ConditionalMachine(
-        basis, territory, readout, choice.bandwidths, choice.margins, order, shares, whole, ranges
+        basis=basis,
+        support=support,
+        ranges=ranges,
+        readout=readout.projected(projection),
+        bandwidths=choice.bandwidths,
+        margins=choice.margins,
+        order=order,
+        shares=shares,
+        is_integer=is_integer,
     )
     inverse = None if options.is_small else projection @ design.solved(projection.T, penalty)
-    return Fit(machine, penalty / design.summary.total, basis.error(projection, sample.x), inverse)
+    error = basis.error(projection, sample.x)
+    return ConditionalFit(machine, penalty / total_weight, error, inverse)

@@ -1,24 +1,22 @@
-"""A fitted conditional embedding, from rows of x to weighted samples."""
+"""A fitted conditional embedding: its answers for rows of x in memory, and its stored form."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from kmedist.data.bag_table import Header
 from kmedist.data.stored_features import map_header, read_map
-from kmedist.kernels import Kernel, Scaled
-from kmedist.kernels.weighted_sample import Atoms, WeightedSample
-from kmedist.models.conditional.basis import Basis, Support
-from kmedist.models.conditional.designs import PROBES, Design, Response
+from kmedist.kernels import Kernel
+from kmedist.kernels.weighted_sample import Atoms
+from kmedist.models.conditional.basis import Basis
+from kmedist.models.conditional.designs import PROBES
 from kmedist.models.conditional.ranges import Ranges
+from kmedist.models.conditional.readout import Readout, Statistic
+from kmedist.models.conditional.support import Support
 from kmedist.store.generation import Generation
 
-# Weights that sum to less than this share of what is usual are too unsteady to normalise.
-_LEAST_SUM = 0.02
-_UNTIED = 0.95
 _PREFIX = "conditional_"
 
 
@@ -34,204 +32,142 @@ class Answers(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Readout:
-    """Linear maps from a query's basis values: to the atoms' weights, to the trend, and to ``Response.extras``."""
-
-    atoms: Atoms
-    coef: np.ndarray
-    trend: np.ndarray | None
-    extras: np.ndarray | None
-    mean: np.ndarray
-    marginal: Atoms
-    masses: np.ndarray
-    least_sum: np.ndarray
-    normalize: bool
-
-    @classmethod
-    def of(
-        cls,
-        design: Design,
-        response: Response,
-        penalty: float,
-        trend_penalty: float | None,
-        normalize: bool,
-        usual: Any,
-    ) -> Self:
-        """On the design's eigenfeatures, of which ``usual`` are those of some ordinary rows."""
-        coef = design.solved(response.moments, penalty)
-        return cls(
-            response.atoms,
-            coef,
-            None if trend_penalty is None else design.solved(design.trend_moments, trend_penalty),
-            None if response.extras is None else design.solved(response.extras, penalty),
-            design.summary.mean,
-            *design.marginal,
-            np.array([_LEAST_SUM * max(np.median(usual @ coef.sum(axis=1)), 1e-300)]),
-            normalize,
-        )
-
-    def projected(self, projection: np.ndarray) -> Self:
-        maps = {name: getattr(self, name) for name in ("coef", "trend", "extras")}
-        return replace(
-            self, **{name: projection @ each for name, each in maps.items() if each is not None}
-        )
-
-    def is_unsteady(self, sums: np.ndarray) -> np.ndarray:
-        return sums <= self.least_sum[0]
-
-    def apply(
-        self,
-        values: np.ndarray,
-        far: np.ndarray,
-        method: Callable[..., np.ndarray],
-        *arguments: Any,
-    ) -> Any:
-        """``method(sample, *arguments)`` for each query. The arguments have a row for each."""
-        weights = values @ self.coef
-        shifts = (
-            np.zeros((len(values), len(self.mean)))
-            if self.trend is None
-            else self.mean + values @ self.trend
-        )
-        sample = WeightedSample(self.atoms, weights, shifts)
-        if not self.normalize:
-            return method(sample if self.trend is None else sample.with_rest_at_zero(), *arguments)
-        far = far | self.is_unsteady(sums := weights.sum(axis=1))
-        weights[far], sums[far] = 1, 1
-        sample = sample.made_valid()
-        if self.extras is not None and len(self.mean) > 1:
-            # The atoms are only near the responses, so columns without ties are moved to their exact means.
-            exact = values @ self.extras[:, :-PROBES] / sums[:, None] + (
-                self.mean if self.trend is None else shifts
-            )
-            is_smooth = [
-                len(np.unique(column)) > _UNTIED * len(column) for column in self.atoms.values.T
-            ]
-            sample = replace(sample, shifts=shifts + (exact - sample.mean()) * is_smooth)
-        found = method(sample, *arguments)
-        if far.any():
-            marginal = WeightedSample(
-                self.marginal, np.tile(self.masses, (far.sum(), 1)), 0 * shifts[far]
-            )
-            found[far] = method(marginal, *(each[far] for each in arguments))
-        return found
-
-
-@dataclass(frozen=True, eq=False)
 class ConditionalMachine:
-    """``margins`` calibrate intervals. If the atoms are the training rows, ``order`` says which each is, and
-    ``shares`` has the rows' shares of the weight.
-    """
+    """All that it takes to answer queries. It is what travels to the workers, and is stored."""
 
     basis: Basis
-    territory: Support
-    readout: Readout
-    bandwidths: np.ndarray
-    margins: np.ndarray | None
-    order: np.ndarray | None
-    shares: Any
-    # For each response, 1 if it takes whole numbers only.
-    whole: np.ndarray
+    support: Support
     # A stored model may lack them.
     ranges: Ranges | None
+    readout: Readout
+    # For each response, the width of the Gaussians that smooth its density.
+    bandwidths: np.ndarray
+    # What calibration adds to each end of an interval, as (coverages, responses).
+    margins: np.ndarray | None
+    # If the atoms are the training rows: the row of each atom, and each row's share of the weight.
+    order: np.ndarray | None
+    shares: np.ndarray | None
+    # For each response, 1 if it takes whole numbers only.
+    is_integer: np.ndarray
 
     @property
     def width(self) -> int:
+        """The most values that any step holds for one query."""
         return max(*self.readout.coef.shape, len(self.readout.masses))
+
+    def apply(self, x: np.ndarray, *arguments: np.ndarray, statistic: Statistic) -> Answers:
+        """A statistic of the distribution at each query."""
+        values = self.basis(x)
+        is_far, is_unsupported = self._flag(x, values)
+        answers = self.readout.apply(values, is_unsupported, statistic, *arguments)
+        return Answers(answers, is_far, is_unsupported)
+
+    def diagnose(self, x: np.ndarray) -> Answers:
+        """The sum, negative share and effective sample size of each query's raw weights."""
+        values = self.basis(x)
+        weights = values @ self.readout.coef
+        sums = weights.sum(axis=1)
+        negative = np.maximum(-weights, 0).sum(axis=1)
+        if self.readout.extras is None:
+            sketch = weights
+        else:
+            # Random projections of the training rows' weights have about the same norm.
+            sketch = values @ self.readout.extras[:, -PROBES:] / PROBES**0.5
+        squares = np.einsum("ij,ij->i", sketch, sketch)
+        with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
+            figures = np.c_[sums, negative / (sums + 2 * negative), sums**2 / squares]
+        return Answers(np.nan_to_num(figures, posinf=0), *self._flag(x, values))
 
     def _flag(self, x: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which queries are far, and which are unsupported, given their basis values."""
         is_unsteady = self.readout.is_unsteady(values @ self._coef_sums)
-        is_unsupported = self.territory.excludes(x) | is_unsteady
+        is_unsupported = self.support.excludes(x) | is_unsteady
         if self.ranges is None:
             return is_unsupported, is_unsupported
         is_far = is_unsupported | self.ranges.excludes(x)
         # Ranges have axes only for embeddings under a kernel with a lengthscale.
-        extrapolates = not isinstance(self.basis.kernel, Scaled) and self.ranges.axes is None
+        extrapolates = not self.basis.kernel.has_lengthscale and self.ranges.axes is None
         return is_far, is_unsupported if extrapolates else is_far
 
     @cached_property
     def _coef_sums(self) -> np.ndarray:
         return self.readout.coef.sum(axis=1)
 
-    def apply(self, x: np.ndarray, method: Callable[..., np.ndarray], *arguments: Any) -> Answers:
-        """``method``'s answer for each query, and whether that query is far."""
-        values = self.basis(x)
-        is_far, is_unsupported = self._flag(x, values)
-        answers = self.readout.apply(values, is_unsupported, method, *arguments)
-        return Answers(answers, is_far, is_unsupported)
-
-    def diagnose(self, x: np.ndarray) -> Answers:
-        """For each query: the raw weights' sum, negative share and effective sample size; and whether it is far."""
-        values, readout = self.basis(x), self.readout
-        weights = values @ readout.coef
-        sums, negative = weights.sum(axis=1), np.maximum(-weights, 0).sum(axis=1)
-        spread = (
-            weights
-            if readout.extras is None
-            else values @ readout.extras[:, -PROBES:] / PROBES**0.5
-        )
-        squares = np.einsum("ij,ij->i", spread, spread)
-        with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
-            figures = np.nan_to_num(
-                np.c_[sums, negative / (sums + 2 * negative), sums**2 / squares], posinf=0
-            )
-        return Answers(figures, *self._flag(x, values))
-
     def header(self) -> Header:
-        basis, readout = self.basis, self.readout
-        attributes, arrays = map_header(basis.features, f"{_PREFIX}features")
-        own = {
-            name: getattr(readout, name)
-            for name in ("coef", "trend", "extras", "mean", "masses", "least_sum")
-        }
-        own |= {
-            name: np.stack(list(vars(getattr(readout, name)).values()))
-            for name in ("atoms", "marginal")
-        }
-        own |= vars(self.territory) | {"landmarks": basis.landmarks}
-        own |= {
+        """The attributes and arrays that ``from_store`` reads back."""
+        basis = self.basis
+        readout = self.readout
+        parts = {
+            "coef": readout.coef,
+            "trend": readout.trend,
+            "extras": readout.extras,
+            "mean": readout.mean,
+            "masses": readout.masses,
+            "least_sum": readout.least_sum,
+            "atoms": _stacked(readout.atoms),
+            "marginal": _stacked(readout.marginal),
+            **vars(self.support),
+            "landmarks": basis.landmarks,
             "bandwidths": self.bandwidths,
             "margins": self.margins,
             "order": self.order,
             "shares": self.shares,
-            "whole": self.whole,
+            "whole": self.is_integer,
         }
         if self.ranges is not None:
-            own |= vars(self.ranges)
-        arrays |= {
-            _PREFIX + name: (values, None) for name, values in own.items() if values is not None
+            parts |= vars(self.ranges)
+        attributes, arrays = map_header(basis.features, f"{_PREFIX}features")
+        for name, values in parts.items():
+            if values is not None:
+                arrays[_PREFIX + name] = (values, None)
+        attributes["conditional"] = {
+            "kernel": basis.kernel.to_json(),
+            "dtype": basis.dtype,
+            "exact": basis.is_exact,
+            "normalize": readout.normalize,
         }
-        settings = {"kernel": basis.kernel.to_json(), "dtype": basis.dtype, "exact": basis.is_exact}
-        return attributes | {"conditional": settings | {"normalize": readout.normalize}}, arrays
+        return attributes, arrays
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
-        def read(*names: str) -> list[Any]:
-            return [
-                stored.arrays[_PREFIX + name].read() if _PREFIX + name in stored.arrays else None
-                for name in names
-            ]
+        def read(name: str) -> np.ndarray:
+            return stored.arrays[_PREFIX + name].read()
 
-        own, features = stored.attributes["conditional"], read_map(stored, f"{_PREFIX}features")
+        def read_optional(name: str) -> np.ndarray | None:
+            return read(name) if _PREFIX + name in stored.arrays else None
+
+        settings = stored.attributes["conditional"]
         basis = Basis(
-            Kernel.from_json(own["kernel"]),
-            own["dtype"],
-            read("landmarks")[0],
-            features,
-            own["exact"],
-        )
-        atoms, marginal = (Atoms(*each) for each in read("atoms", "marginal"))
-        coef, trend, extras, mean, masses, least_sum = read(
-            "coef", "trend", "extras", "mean", "masses", "least_sum"
+            kernel=Kernel.from_json(settings["kernel"]),
+            dtype=settings["dtype"],
+            landmarks=read_optional("landmarks"),
+            features=read_map(stored, f"{_PREFIX}features"),
+            is_exact=settings["exact"],
         )
         readout = Readout(
-            atoms, coef, trend, extras, mean, marginal, masses, least_sum, own["normalize"]
+            atoms=Atoms(*read("atoms")),
+            coef=read("coef"),
+            trend=read_optional("trend"),
+            extras=read_optional("extras"),
+            mean=read("mean"),
+            marginal=Atoms(*read("marginal")),
+            masses=read("masses"),
+            least_sum=read("least_sum"),
+            normalize=settings["normalize"],
         )
-        territory = Support(*read("center", "units", "anchors", "reach", "floor"))
-        gaps, axes = read("gaps", "axes")
-        ranges = None if gaps is None else Ranges(gaps, axes)
-        bandwidths, margins, order, shares, whole = read(
-            "bandwidths", "margins", "order", "shares", "whole"
+        gaps = read_optional("gaps")
+        return cls(
+            basis=basis,
+            support=Support(*map(read, ("center", "units", "anchors", "reach", "floor"))),
+            ranges=None if gaps is None else Ranges(gaps, read_optional("axes")),
+            readout=readout,
+            bandwidths=read("bandwidths"),
+            margins=read_optional("margins"),
+            order=read_optional("order"),
+            shares=read_optional("shares"),
+            is_integer=read("whole"),
         )
-        return cls(basis, territory, readout, bandwidths, margins, order, shares, whole, ranges)
+
+
+def _stacked(atoms: Atoms) -> np.ndarray:
+    return np.stack([atoms.values, atoms.lows, atoms.highs])

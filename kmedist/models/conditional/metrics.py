@@ -1,90 +1,85 @@
-"""Judging a conditional model on rows that it has not seen, beside the distribution of all the responses."""
-
-from typing import Any
+"""Scoring a conditional model on unseen rows, beside the distribution of all the responses."""
 
 import numpy as np
 
-from kmedist.data.plain_input import Plain
 from kmedist.data.rows import Rows
 from kmedist.errors import DataError
 from kmedist.model_selection.splits import assign_folds
 from kmedist.models.conditional.distributions import ConditionalDistributions
-from kmedist.models.conditional.estimator import ConditionalEmbedding, labelled
-from kmedist.models.conditional.validation import LEVELS, pinball
+from kmedist.models.conditional.estimator import ConditionalEmbedding
+from kmedist.models.conditional.examples import as_examples, labelled_rows
+from kmedist.models.conditional.scores import LEVELS, pinball
+from kmedist.tasks.metrics import Metrics
+from kmedist.typing import DataLike
 
 _MOST_ROWS = 100_000
-Metrics = dict[str, float | None]
+_FOLDS = 5
 
 
 def held_out(rows: Rows, seed: int) -> tuple[Rows, Rows]:
     """The rows with a fifth of them weighted zero, and that fifth. Groups stay together."""
     if rows.groups is None:
-        test = np.random.default_rng([seed, 10]).choice(
-            len(rows), min(len(rows) // 5, _MOST_ROWS), replace=False
-        )
+        rng = np.random.default_rng([seed, 10])
+        test = rng.choice(len(rows), min(len(rows) // _FOLDS, _MOST_ROWS), replace=False)
     else:
-        test = np.flatnonzero(
-            assign_folds(np.zeros(len(rows), np.int64), rows.groups, 5, seed) == 0
-        )
+        folds = assign_folds(np.zeros(len(rows), np.int64), rows.groups, _FOLDS, seed)
+        test = np.flatnonzero(folds == 0)
     if not 0 < len(test) < len(rows):
         raise DataError(
             "There are too few rows or groups to hold any out. Give rows to test on, with --test."
         )
-    trains = np.ones(len(rows), bool)
-    trains[test] = False
-    return Rows(rows.x, rows.y, rows.weights * trains, rows.groups), some_of(
-        rows.take(np.sort(test)), seed
-    )
+    is_training = np.ones(len(rows), bool)
+    is_training[test] = False
+    train = Rows(rows.x, rows.y, rows.weights * is_training, rows.groups)
+    return train, _checked_sample(rows.take(np.sort(test)), seed)
 
 
-def rows_to_test(model: ConditionalEmbedding, data: Any, seed: int) -> Rows:
-    return some_of(labelled(data, Plain.of(data) or data, model._rows_of(data))[0], seed)
+def rows_to_test(model: ConditionalEmbedding, data: DataLike, seed: int) -> Rows:
+    """Labelled data, or a sample of it, as the rows on which a fitted model is scored."""
+    rows, _ = labelled_rows(data, as_examples(data), model._rows_of(data))
+    return _checked_sample(rows, seed)
 
 
-def some_of(rows: Rows, seed: int) -> Rows:
-    """Enough rows to judge by, in this process."""
+def _checked_sample(rows: Rows, seed: int) -> Rows:
+    """Enough rows to score by, in this process. All the rows are checked first."""
     rows.summary()
-    return rows.gather(
-        np.sort(
-            np.random.default_rng(seed).choice(len(rows), min(len(rows), _MOST_ROWS), replace=False)
-        )
-    )
+    rng = np.random.default_rng(seed)
+    return rows.gather(np.sort(rng.choice(len(rows), min(len(rows), _MOST_ROWS), replace=False)))
 
 
 def score_distributions(
-    found: ConditionalDistributions, train: Rows, test: Rows
+    predicted: ConditionalDistributions, train: Rows, test: Rows
 ) -> tuple[Metrics, Metrics]:
     """The model's metrics and the marginal distribution's, each the mean over the responses."""
-    shape, seen = (len(test), -1, test.y.shape[1]), some_of(train, 0)
-    marginal = np.quantile(seen.y, LEVELS, axis=0, weights=seen.weights, method="inverted_cdf")[
-        None
-    ]
+    seen = _checked_sample(train, 0)
+    marginal = np.quantile(seen.y, LEVELS, axis=0, weights=seen.weights, method="inverted_cdf")
+    marginal_mean = np.average(seen.y, axis=0, weights=seen.weights)
+    # The first and the last of the levels are 5% and 95%.
+    of_marginal = _metrics(test, marginal[None], marginal[0], marginal[-1], marginal_mean)
 
-    def metrics(
-        quantiles: np.ndarray, low: np.ndarray, high: np.ndarray, means: np.ndarray
-    ) -> Metrics:
-        def mean(values: np.ndarray) -> np.ndarray:
-            return np.average(np.broadcast_to(values, test.y.shape), axis=0, weights=test.weights)
+    n_rows, n_responses = test.y.shape
+    intervals = predicted.interval(0.9).reshape(n_rows, n_responses, 2)
+    quantiles = predicted.quantile(LEVELS).reshape(n_rows, len(LEVELS), n_responses)
+    means = predicted.mean().reshape(n_rows, n_responses)
+    return _metrics(test, quantiles, intervals[..., 0], intervals[..., 1], means), of_marginal
 
-        is_finite = np.isfinite(high).all()
-        return {
-            "pinball_loss": float(mean(pinball(test.y, quantiles)).mean()),
-            "coverage_90": float(mean((low <= test.y) & (test.y <= high)).mean())
-            if is_finite
-            else None,
-            "width_90": float(mean(high - low).mean()) if is_finite else None,
-            "rmse": float(np.sqrt(mean((test.y - means) ** 2)).mean()),
-        }
 
-    low, high = np.moveaxis(found.interval(0.9).reshape(len(test), -1, 2), 2, 0)
-    return (
-        metrics(
-            found.quantile(LEVELS).reshape(shape), low, high, found.mean().reshape(test.y.shape)
-        ),
-        metrics(
-            marginal,
-            marginal[:, 0],
-            marginal[:, -1],
-            np.average(seen.y, axis=0, weights=seen.weights),
-        ),
-    )
+def _metrics(
+    test: Rows, quantiles: np.ndarray, low: np.ndarray, high: np.ndarray, means: np.ndarray
+) -> Metrics:
+    """The scores of quantiles at ``LEVELS``, 90% intervals and means, for each row or for all."""
+
+    def mean_over_rows(values: np.ndarray) -> np.ndarray:
+        return np.average(np.broadcast_to(values, test.y.shape), axis=0, weights=test.weights)
+
+    coverage = None
+    width = None
+    if np.isfinite(high).all():
+        coverage = float(mean_over_rows((low <= test.y) & (test.y <= high)).mean())
+        width = float(mean_over_rows(high - low).mean())
+    return {
+        "pinball_loss": float(mean_over_rows(pinball(test.y, quantiles)).mean()),
+        "coverage_90": coverage,
+        "width_90": width,
+        "rmse": float(np.sqrt(mean_over_rows((test.y - means) ** 2)).mean()),
+    }

@@ -1,7 +1,7 @@
-"""The values that the training rows take along each axis, to tell when a query lies well beyond them.
+"""The values that the training rows take along each axis, to tell when a query lies beyond them.
 
-The kernel's own distance cannot tell. A column along which y changes smoothly learns a long lengthscale, and so stays
-"near" long after the data has ended.
+The kernel's own distance cannot tell. A column along which y changes smoothly learns a long
+lengthscale, and so stays "near" long after the data has ended.
 """
 
 from dataclasses import dataclass
@@ -9,25 +9,24 @@ from typing import Self
 
 import numpy as np
 
-from kmedist.kernels.lengthscale import squared_distances
-
 # As a share of an axis's range.
 _LEAST_MARGIN = 0.25
 # The share of training rows that must be within reach of the others.
 _ORDINARY = 0.99
-# A range counts as at most this many times that of its middle 98%, or one wild value would widen every margin.
+# A range counts as at most this many times that of its middle 98%, or one wild value would
+# widen every margin.
 _WIDEST_RANGE = 4
 _MOST_GAPS = 4
 _PRINCIPAL_AXES = 8
 _MOST_EMBEDDINGS = 512
-_NEIGHBOUR_MARGIN = 1.5
 
 
 @dataclass(frozen=True, eq=False)
 class Ranges:
-    """``gaps`` is (gaps, 2, axes): the ends of the open intervals, along each axis, that are far from every row.
+    """The open intervals, along each axis, that are far from every training row.
 
-    The axes are the columns, or else the columns of ``axes``.
+    ``gaps`` has their ends, as (gaps, 2, axes). The axes are the data's columns, or else the
+    columns of ``axes``.
     """
 
     gaps: np.ndarray
@@ -35,7 +34,7 @@ class Ranges:
 
     @classmethod
     def of_columns(cls, x: np.ndarray, units: np.ndarray) -> Self:
-        """A constant column has no range, and takes its entry of ``units`` for one."""
+        """The ranges of x's columns. A constant column takes its entry of ``units`` for one."""
         ordered = np.sort(x, axis=0)
         widths = ordered[-1] - ordered[0]
         middles = np.ptp(np.quantile(ordered, [0.01, 0.99], axis=0), axis=0)
@@ -44,14 +43,19 @@ class Ranges:
 
     @classmethod
     def of_embeddings(cls, x: np.ndarray) -> Self:
-        """Along their principal axes, since a single feature means nothing. All take the widest range for theirs."""
-        some = x[:_MOST_EMBEDDINGS]
-        axes = np.linalg.svd(some - some.mean(axis=0), full_matrices=False).Vh[:_PRINCIPAL_AXES].T
+        """The ranges along the principal axes of embeddings, since one feature means nothing.
+
+        Every axis takes its margins from the widest range.
+        """
+        embeddings = x[:_MOST_EMBEDDINGS]
+        centred = embeddings - embeddings.mean(axis=0)
+        axes = np.linalg.svd(centred, full_matrices=False).Vh[:_PRINCIPAL_AXES].T
         scores = x @ axes
         widths = np.full(axes.shape[1], np.ptp(scores, axis=0).max() or 1.0)
         return cls(_gaps(scores, np.sort(scores, axis=0), widths), np.ascontiguousarray(axes))
 
     def excludes(self, x: np.ndarray) -> np.ndarray:
+        """Whether each row of x lies in a gap along any axis."""
         values = x if self.axes is None else x @ self.axes
         is_far = np.zeros(len(x), bool)
         for starts, stops in self.gaps:
@@ -60,11 +64,15 @@ class Ranges:
 
 
 def _gaps(x: np.ndarray, ordered: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    """Beyond both ends, and between the rest and any wild values. ``ordered`` has each column of x sorted."""
+    """The gaps beyond both ends of each column, and between any wild values and the rest.
+
+    ``ordered`` has each column of x sorted.
+    """
     margin = _margin(x, ordered, widths)
     infinite = np.full(len(widths), np.inf)
     gaps = [(-infinite, ordered[0] - margin * widths), (ordered[-1] + margin * widths, infinite)]
-    # Answering between two levels of a column is interpolation, so an inner gap must dwarf the usual range.
+    # Answering between two levels of a column is interpolation, so an inner gap must dwarf the
+    # usual range.
     inner_margins = max(margin, 1) * widths
     columns = np.arange(len(widths))
     for below in np.argsort(np.diff(ordered, axis=0), axis=0)[-_MOST_GAPS:]:
@@ -76,7 +84,10 @@ def _gaps(x: np.ndarray, ordered: np.ndarray, widths: np.ndarray) -> np.ndarray:
 
 
 def _margin(x: np.ndarray, ordered: np.ndarray, widths: np.ndarray) -> float:
-    """In widths. With few rows or many columns, ordinary rows often set a record, so it grows to let them."""
+    """How far beyond its range a value may lie, in widths.
+
+    With few rows or many columns, ordinary rows often set a record, so it grows to let them.
+    """
     if len(x) < 3:
         return 1.0
     excesses = np.zeros(len(x))
@@ -91,16 +102,3 @@ def _margin(x: np.ndarray, ordered: np.ndarray, widths: np.ndarray) -> float:
     # The very largest is passed over, since it may be a wild value.
     rank = min(int(_ORDINARY * len(x)), len(x) - 2)
     return max(_LEAST_MARGIN, float(np.sort(excesses)[rank]))
-
-
-def neighbour_reach(x: np.ndarray, anchors: np.ndarray, groups: np.ndarray | None) -> float:
-    """A distance from the nearest anchor that a new embedding rarely exceeds. ``anchors`` are positions in x."""
-    some = x[:_MOST_EMBEDDINGS]
-    distances = np.sqrt(squared_distances(some, x[anchors]))
-    diameter = distances.max()
-    # A new bag has no copy of itself among the anchors, and none of its group.
-    distances[distances <= 1e-6 * diameter] = np.inf
-    if groups is not None:
-        distances[groups[: len(some), None] == groups[anchors]] = np.inf
-    nearest = np.quantile(distances.min(axis=1), _ORDINARY, method="higher")
-    return float(max(_NEIGHBOUR_MARGIN * nearest, _LEAST_MARGIN * diameter))

@@ -1,43 +1,35 @@
-"""Choosing the penalty, detrending and the bandwidth by proper scores on held-out rows, and calibrating intervals."""
+"""Choosing the penalty, detrending and bandwidths on held-out rows, and calibrating intervals."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
 from kmedist.data.rows import Rows, tiles
-from kmedist.features import FeatureMap
 from kmedist.kernels import Kernel
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.kernels.weighted_sample import WeightedSample
 from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
-from kmedist.models.conditional.machine import Readout
+from kmedist.models.conditional.options import FitOptions
+from kmedist.models.conditional.readout import Readout, Statistic
+from kmedist.models.conditional.scores import COVERAGES, LEVELS, central_interval, pinball
 
-LEVELS = np.arange(1, 20) / 20
-COVERAGES = np.r_[np.arange(1, 100) / 100, 0.995, 0.999]
-_MOST_DENSITY_ROWS, _DISCRETE = 1000, 0.1
+# For each fold, the positions of the rows that train and of those that are held out.
+RowSplits = list[tuple[np.ndarray, np.ndarray]]
 
-
-@dataclass(frozen=True)
-class Options:
-    """``None`` means automatic. ``regularization`` is ε, and ``features`` None is exact."""
-
-    features: FeatureMap | None
-    is_small: bool
-    regularization: float | None
-    detrend: bool | None
-    normalize: bool
-    seed: int
-    dtype: str
-    are_bounded: bool
+_MOST_DENSITY_ROWS = 1000
+# Responses are discrete if at most this share of them differ.
+_DISCRETE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Hyperparameters:
-    """Penalties are nε in units of the mean weight, which carries over from a sample to all the rows."""
+    """What validation chose, and its held-out loss. Without a trend penalty, y is not detrended.
+
+    Penalties are nε in units of the mean weight, which carries over from a sample to all the rows.
+    """
 
     penalty: float
     trend_penalty: float | None
@@ -45,52 +37,53 @@ class Hyperparameters:
     bandwidths: np.ndarray | None = None
     margins: np.ndarray | None = None
 
+    def penalties(self, mean_weight: float) -> tuple[float, float | None]:
+        """The penalty and the trend's, for rows with this mean weight."""
+        if self.trend_penalty is None:
+            return self.penalty * mean_weight, None
+        return self.penalty * mean_weight, self.trend_penalty * mean_weight
 
-def pinball(y: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-    """(rows, outputs), as the mean over ``LEVELS``. It is about half the CRPS."""
-    errors = y[:, None] - quantiles
-    return np.maximum(LEVELS[:, None] * errors, (LEVELS[:, None] - 1) * errors).mean(axis=1)
 
+class _Fold:
+    """A design on some rows, which predicts the held-out ones at any penalties."""
 
-class Fold:
-    def __init__(self, kernel: Kernel, train: Rows, test: Rows, options: Options) -> None:
+    def __init__(self, kernel: Kernel, train: Rows, test: Rows, options: FitOptions) -> None:
         basis = Basis.fitted(
             kernel, options.features, train.x, train.weights, options.seed, options.dtype
         )
-        self.design: Design = (
-            SmallDesign(train, basis)
-            if options.is_small
-            else LargeDesign(train, basis, train.summary(), train)
-        )
-        self.test, self._unit, self._normalize = test, train.weights.mean(), options.normalize
-        self._features, self._response = (
-            basis(test.x) @ self.design.projection,
-            cache(self.design.response),
-        )
+        self._design: Design
+        if options.is_small:
+            self._design = SmallDesign(train, basis)
+        else:
+            self._design = LargeDesign(train, basis, train.summary(), train)
+        self.test = test
+        self._mean_weight = train.weights.mean()
+        self._normalize = options.normalize
+        self._test_features = basis(test.x) @ self._design.projection
+        self._response = cache(self._design.response)
 
     def trend_errors(self, penalty: float) -> np.ndarray:
-        trend = self._features @ self.design.solved(self.design.trend_moments, penalty * self._unit)
-        return self.test.y - self.design.summary.mean - trend
+        """The held-out rows' residuals from the trend."""
+        design = self._design
+        coef = design.solved(design.trend_moments, penalty * self._mean_weight)
+        return self.test.y - design.summary.mean - self._test_features @ coef
 
     def apply(
-        self, choice: Hyperparameters, method: Callable[..., np.ndarray], most: int | None = None
+        self, choice: Hyperparameters, statistic: Statistic, most_rows: int | None = None
     ) -> np.ndarray:
-        """``method(sample, y)`` for the held-out rows."""
-        trend = choice.trend_penalty and choice.trend_penalty * self._unit
-        features, y = self._features[:most], self.test.y[:most]
+        """``statistic(sample, y)`` for the held-out rows, or for the first so many."""
+        penalty, trend_penalty = choice.penalties(self._mean_weight)
+        features = self._test_features[:most_rows]
+        y = self.test.y[:most_rows]
+        response = self._response(trend_penalty)
         readout = Readout.of(
-            self.design,
-            self._response(trend),
-            choice.penalty * self._unit,
-            trend,
-            self._normalize,
-            features,
+            self._design, response, penalty, trend_penalty, self._normalize, features
         )
-        parts = tiles(len(y), readout.coef.shape[1])
+        is_unsupported = np.zeros(len(y), bool)
         return np.concatenate(
             [
-                readout.apply(features[rows], np.zeros(len(y[rows]), bool), method, y[rows])
-                for rows in parts
+                readout.apply(features[rows], is_unsupported[rows], statistic, y[rows])
+                for rows in tiles(len(y), readout.coef.shape[1])
             ]
         )
 
@@ -98,120 +91,133 @@ class Fold:
 def validate(
     kernel: Kernel,
     sample: Rows,
-    splits: list[Any],
-    options: Options,
+    splits: RowSplits,
+    options: FitOptions,
     n_rows: int,
-    complete: bool = True,
+    penalties_only: bool = False,
 ) -> Hyperparameters:
     """The best choice for one kernel. ``n_rows`` is the number that the final fit will have."""
-    folds = [Fold(kernel, sample.take(train), sample.take(test), options) for train, test in splits]
-    weights, spreads = (
-        np.concatenate([fold.test.weights for fold in folds]),
-        column_spreads(sample.y, sample.weights),
-    )
+    folds = [
+        _Fold(kernel, sample.take(train), sample.take(test), options) for train, test in splits
+    ]
+    spreads = column_spreads(sample.y, sample.weights)
+    kernel_scale = float(kernel.diagonal(sample.x[:64]).mean()) or 1.0
 
-    def mean(of_fold: Callable[[Fold], np.ndarray]) -> float:
-        return float(
-            np.average(
-                np.concatenate([of_fold(fold) for fold in folds]).mean(axis=1), weights=weights
-            )
-        )
+    def best_penalty(loss: Callable[[float], float], start: float) -> tuple[float, float]:
+        if options.regularization is None:
+            return _descend(loss, start, kernel_scale * 1e-8, kernel_scale * 100 * n_rows)
+        penalty = options.regularization * n_rows
+        return loss(penalty), penalty
 
-    def loss(trend: float | None, penalty: float) -> float:
-        return mean(
-            lambda fold: (
-                fold.apply(
-                    Hyperparameters(penalty, trend),
-                    lambda each, y: pinball(y, each.quantile(LEVELS)),
-                )
-                / spreads
-            )
-        )
+    def best_choice(trend_penalty: float | None, start: float) -> Hyperparameters:
+        loss, penalty = best_penalty(partial(_pinball_loss, folds, spreads, trend_penalty), start)
+        return Hyperparameters(penalty, trend_penalty, loss)
 
-    def best(function: Callable[[float], float], start: float) -> tuple[float, float]:
-        if options.regularization is not None:
-            return function(options.regularization * n_rows), options.regularization * n_rows
-        return _descend(function, start, scale * 1e-8, scale * 100 * n_rows)
-
-    scale, found = float(kernel.diagonal(sample.x[:64]).mean()) or 1.0, []
-    if not options.detrend:
-        found.append((*best(partial(loss, None), scale / 10), None))
+    choices = []
+    if options.detrend is not True:
+        choices.append(best_choice(None, kernel_scale / 10))
     if options.detrend is not False:
-        _, trend = best(
-            lambda penalty: mean(lambda fold: (fold.trend_errors(penalty) / spreads) ** 2),
-            scale / 10,
-        )
-        found.append((*best(partial(loss, trend), scale), trend))  # type: ignore[arg-type]
-    least, penalty, chosen = min(found, key=lambda each: each[0])
-    choice = Hyperparameters(penalty, chosen, least)
-    if not complete:
-        return choice
+        _, trend_penalty = best_penalty(partial(_trend_loss, folds, spreads), kernel_scale / 10)
+        choices.append(best_choice(trend_penalty, kernel_scale))
+    best = min(choices, key=lambda choice: choice.loss)
+    if penalties_only:
+        return best
     return replace(
-        choice,
-        bandwidths=_bandwidths(folds, choice, spreads),
-        margins=_margins(folds, choice, weights),
+        best, bandwidths=_bandwidths(folds, best, spreads), margins=_margins(folds, best)
     )
+
+
+def _pinball_loss(
+    folds: list[_Fold], spreads: np.ndarray, trend_penalty: float | None, penalty: float
+) -> float:
+    """The held-out pinball loss, with each response in units of its spread."""
+
+    def losses(sample: WeightedSample, y: np.ndarray) -> np.ndarray:
+        return pinball(y, sample.quantile(LEVELS)) / spreads
+
+    choice = Hyperparameters(penalty, trend_penalty)
+    return _mean_loss(folds, [fold.apply(choice, losses) for fold in folds])
+
+
+def _trend_loss(folds: list[_Fold], spreads: np.ndarray, penalty: float) -> float:
+    """The trend's held-out squared error, with each response in units of its spread."""
+    return _mean_loss(folds, [(fold.trend_errors(penalty) / spreads) ** 2 for fold in folds])
+
+
+def _mean_loss(folds: list[_Fold], losses: list[np.ndarray]) -> float:
+    """The weighted mean of each fold's losses, which are (held-out rows, responses)."""
+    weights = np.concatenate([fold.test.weights for fold in folds])
+    return float(np.average(np.concatenate(losses).mean(axis=1), weights=weights))
 
 
 def _descend(
-    function: Callable[[float], float], start: float, low: float, high: float
+    loss: Callable[[float], float], start: float, low: float, high: float
 ) -> tuple[float, float]:
-    """The least value and its place: outwards by decades until two in turn bring nothing, then by half a decade."""
-    seen = {start: function(start)}
+    """The least loss, and the penalty between ``low`` and ``high`` that gives it.
+
+    The search goes outwards by decades until two in turn bring nothing, then by half a decade.
+    """
+    losses = {start: loss(start)}
     for factor in (10, 0.1):
-        place, misses = start, 0
-        while misses < 2 and low <= (place := place * factor) <= high:
-            least, seen[place] = min(seen.values()), function(place)
-            misses = 0 if seen[place] < least * (1 - 1e-4) else misses + 1
-    best = min(seen, key=seen.__getitem__)
-    seen |= {place: function(place) for place in (best * 10**0.5, best / 10**0.5)}
-    return min((value, place) for place, value in seen.items())
+        penalty = start * factor
+        misses = 0
+        while misses < 2 and low <= penalty <= high:
+            least = min(losses.values())
+            losses[penalty] = loss(penalty)
+            misses = 0 if losses[penalty] < least * (1 - 1e-4) else misses + 1
+            penalty *= factor
+    best = min(losses, key=losses.__getitem__)
+    for penalty in (best * 10**0.5, best / 10**0.5):
+        losses[penalty] = loss(penalty)
+    return min((value, penalty) for penalty, value in losses.items())
 
 
-def _bandwidths(folds: list[Fold], choice: Hyperparameters, spreads: np.ndarray) -> np.ndarray:
-    """By the log score. A floor on the density keeps one stray row from deciding."""
-    most = _MOST_DENSITY_ROWS // len(folds)
-    errors = np.concatenate(
-        [fold.apply(choice, lambda each, y: y - each.mean(), most) for fold in folds]
-    )
-    weights = np.concatenate([fold.test.weights[:most] for fold in folds])
+def _bandwidths(folds: list[_Fold], choice: Hyperparameters, spreads: np.ndarray) -> np.ndarray:
+    """Each response's bandwidth, chosen by the log score of the held-out densities."""
+    most_rows = _MOST_DENSITY_ROWS // len(folds)
+
+    def held_out(statistic: Statistic) -> np.ndarray:
+        return np.concatenate([fold.apply(choice, statistic, most_rows) for fold in folds])
+
+    y = np.concatenate([fold.test.y[:most_rows] for fold in folds])
+    weights = np.concatenate([fold.test.weights[:most_rows] for fold in folds])
+    errors = held_out(lambda sample, y: y - sample.mean())
     units = np.maximum(np.abs(errors).mean(axis=0), 1e-6 * spreads)
-    tried = units * 2.0 ** np.arange(-5, 1.5, 0.5)[:, None]
-    # Repeated values would reward ever narrower spikes. Gaps set a floor; where they are many and fine, as beside a
-    # heap at zero, that is too low, and so each value counts once.
-    y = np.concatenate([fold.test.y[:most] for fold in folds])
-    _, which, counts = np.unique(y, axis=0, return_inverse=True, return_counts=True)
-    weights = weights if len(counts) <= _DISCRETE * len(y) else weights / counts[which.ravel()]
+    candidates = units * 2.0 ** np.arange(-5, 1.5, 0.5)[:, None]
+
+    # Repeated values would reward ever narrower spikes. Gaps set a floor; where they are many and
+    # fine, as beside a heap at zero, that is too low, and so each value counts once.
     gaps = [np.median(np.diff(np.unique(column))) if np.ptp(column) else 0 for column in y.T]
-    tried = np.maximum(tried, np.minimum(np.array(gaps) / 2, units))
+    candidates = np.maximum(candidates, np.minimum(np.array(gaps) / 2, units))
+    _, value_of_row, counts = np.unique(y, axis=0, return_inverse=True, return_counts=True)
+    if len(counts) > _DISCRETE * len(y):
+        weights = weights / counts[value_of_row.ravel()]
 
     def densities(sample: WeightedSample, y: np.ndarray) -> np.ndarray:
-        return np.stack([sample.density(y, each) for each in tried], axis=1)
+        return np.stack([sample.density(y, bandwidths) for bandwidths in candidates], axis=1)
 
-    found = np.concatenate([fold.apply(choice, densities, most) for fold in folds]) * units.prod()
-    return tried[np.argmax(weights @ np.log(np.maximum(found, 0) + 1e-3 ** len(units) ** 0.5))]
-
-
-def central_interval(sample: WeightedSample, coverages: np.ndarray) -> list[np.ndarray]:
-    return np.split(sample.quantile(np.r_[(1 - coverages) / 2, (1 + coverages) / 2]), 2, axis=1)
+    # A floor on the density keeps one stray row from deciding.
+    floor = 1e-3 ** (len(units) ** 0.5)
+    log_densities = np.log(np.maximum(held_out(densities) * units.prod(), 0) + floor)
+    return candidates[np.argmax(weights @ log_densities)]
 
 
-def _margins(folds: list[Fold], choice: Hyperparameters, weights: np.ndarray) -> np.ndarray:
-    """Conformalised quantile regression: what to add at each end for each of ``COVERAGES``, as (coverages, outputs)."""
+def _margins(folds: list[_Fold], choice: Hyperparameters) -> np.ndarray:
+    """What to add at each end of an interval for each of ``COVERAGES``, as (coverages, responses).
 
-    def misses(sample: WeightedSample, y: np.ndarray) -> Any:
+    This is conformalised quantile regression. A margin is infinite if the rows are too few for it.
+    """
+
+    def distances_outside(sample: WeightedSample, y: np.ndarray) -> np.ndarray:
         low, high = central_interval(sample, COVERAGES)
         return np.maximum(low - y[:, None], y[:, None] - high)
 
-    found, levels = (
-        np.concatenate([fold.apply(choice, misses) for fold in folds]),
-        COVERAGES * (1 + weights @ weights / weights.sum() ** 2),
-    )
-    return np.array(
-        [
-            np.quantile(found[:, i], level, axis=0, weights=weights, method="inverted_cdf")
-            if level <= 1
-            else np.full(found.shape[2], np.inf)
-            for i, level in enumerate(levels)
-        ]
-    )
+    distances = np.concatenate([fold.apply(choice, distances_outside) for fold in folds])
+    weights = np.concatenate([fold.test.weights for fold in folds])
+    levels = COVERAGES * (1 + weights @ weights / weights.sum() ** 2)
+    margins = np.full(distances.shape[1:], np.inf)
+    for i in np.flatnonzero(levels <= 1):
+        margins[i] = np.quantile(
+            distances[:, i], levels[i], axis=0, weights=weights, method="inverted_cdf"
+        )
+    return margins

@@ -9,7 +9,8 @@ from sklearn.isotonic import isotonic_regression
 
 import kmedist as km
 from kmedist.kernels.weighted_sample import Atoms, WeightedSample
-from kmedist.models.conditional import estimator, lengthscales
+from kmedist.models.conditional import lengthscales
+from kmedist.models.conditional import options as fit_options
 
 RAW = {"normalize": False, "detrend": False}
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
@@ -34,7 +35,7 @@ def size(request, monkeypatch):
             "_MOST_LANDMARKS": 96,
             "_FEWEST_LANDMARKS": 96,
         }.items():
-            monkeypatch.setattr(estimator, name, value)
+            monkeypatch.setattr(fit_options, name, value)
     return request.param
 
 
@@ -276,15 +277,15 @@ def test_a_stopped_fit_goes_on_from_the_blocks_that_it_had_summed(tmp_path, monk
     model = km.ConditionalEmbedding(km.RBF(1.0), features=km.Nystrom(16), detrend=False)
     expected = model.fit(table).predict(x[:9, :1])
 
-    def counted(*arguments, top):
-        tops.append(top)
-        if top >= 8192 and is_failing:
+    def counted(shared, x, y, weights, first_row):
+        tops.append(first_row)
+        if first_row >= 8192 and is_failing:
             raise KeyboardInterrupt
-        return sums(*arguments, top=top)
+        return sums(shared, x, y, weights, first_row)
 
     monkeypatch.setattr(designs, "_sums", counted)
     monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN", 0)
-    monkeypatch.setattr("kmedist.data.rows._BLOCKS_PER_THREAD", 2)
+    monkeypatch.setattr(checkpoints, "_BLOCKS_PER_THREAD", 2)
     with dask.config.set(scheduler="synchronous", num_workers=1):
         is_failing = True
         with pytest.raises(KeyboardInterrupt):

@@ -1,12 +1,14 @@
 import tracemalloc
 from dataclasses import replace
 
+import dask.array as da
 import numpy as np
 import pytest
 
 import kmedist as km
 from kmedist.data.rows import Rows
-from kmedist.models.conditional import distributions, estimator, lengthscales
+from kmedist.models.conditional import lengthscales
+from kmedist.models.conditional import options as fit_options
 from kmedist.models.conditional.ranges import Ranges
 
 RNG = np.random.default_rng(0)
@@ -32,8 +34,8 @@ QUICK = {"kernel": km.RBF(5.0), "regularization": 1e-4, "detrend": False}
 @pytest.mark.parametrize("is_large", [False, True])
 def test_one_column_well_beyond_its_range_is_far(options, is_large, monkeypatch, tmp_path):
     if is_large:
-        monkeypatch.setattr(estimator, "_MOST_EXACT", 0)
-        monkeypatch.setattr(estimator, "_MOST_ATOMS", 0)
+        monkeypatch.setattr(fit_options, "_MOST_EXACT", 0)
+        monkeypatch.setattr(fit_options, "_MOST_ATOMS", 0)
     km.ConditionalEmbedding(**QUICK | options).fit(X, Y).save(tmp_path / "model")
     far = km.load(tmp_path / "model").predict_distribution(QUERIES).diagnostics.far
     assert far.tolist() == [False, False, True, True]
@@ -111,7 +113,7 @@ def test_a_lengthscale_that_isolates_every_row_is_not_taken(monkeypatch):
     )
 
 
-def test_many_responses_cost_no_square(monkeypatch):
+def test_many_responses_cost_no_square():
     y = np.random.default_rng(0).normal(size=(60, 600))
     model = km.ConditionalEmbedding(
         km.RBF(1.0), regularization=0.1, bandwidth=1.0, calibrate=False, normalize=False
@@ -128,9 +130,8 @@ def test_many_responses_cost_no_square(monkeypatch):
     np.testing.assert_allclose(
         answers.cov()[0], y.T * weights[0] @ y - np.outer(means[0], means[0]), atol=1e-9
     )
-    monkeypatch.setattr(distributions, "client_bytes", lambda: 10**6)
     with pytest.raises(km.KmedistError, match=r"Use var\(\)"):
-        answers.cov()
+        model.predict_distribution(da.zeros((10**7, 6))).cov()
 
 
 def test_too_many_features_or_draws_are_refused():
