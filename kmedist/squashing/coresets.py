@@ -1,19 +1,17 @@
-"""``squash_rows`` and ``merge_coresets``."""
+"""``squash_rows`` and ``merge_coresets``: a few weighted rows that stand for a table."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, DTypeLike
 
 from kmedist.cluster.execution import compute
-from kmedist.data.arrays import content_fingerprint
 from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.data.coreset import Coreset
 from kmedist.data.provenance import inputs_of
-from kmedist.data.rows import Rows
 from kmedist.data.space import Space
 from kmedist.data.table import Table
 from kmedist.errors import (
@@ -26,32 +24,41 @@ from kmedist.errors import (
     listing,
     warn,
 )
-from kmedist.hashing import as_stored_labels, fingerprint
+from kmedist.hashing import fingerprint
 from kmedist.kernels import as_kernel
 from kmedist.squashing.coreset_job import CoresetJob
-from kmedist.squashing.fidelity import Reference, compression, warn_of_poor_summary
-from kmedist.squashing.selection import Goal
-from kmedist.squashing.sources import as_source, coded, fitted_kernel, zeros_beside
+from kmedist.squashing.fidelity import FidelityReport, Reference, compression, warn_of_poor_summary
+from kmedist.squashing.selection import Selector
+from kmedist.squashing.sources import (
+    as_source,
+    factorize,
+    fit_kernel_on_sample,
+    one_stratum,
+    source_identity,
+    weighted_rows,
+)
 from kmedist.store.writer import StoreWriter
+from kmedist.typing import Array, DataLike, KernelLike, PathLike, Seed
 
-_FIRST_SIZE, _BISECTIONS = 16, 3
+_FIRST_SIZE = 16
+_BISECTIONS = 3
 
 
 def squash_rows(
-    table: Any,
+    table: DataLike,
     size: int | None = None,
     *,
     max_mmd: float | None = None,
-    weights: Any = None,
-    strata: Any = None,
+    weights: ArrayLike | None = None,
+    strata: ArrayLike | str | None = None,
     equal_weights: bool = False,
-    kernel: Any = "auto",
-    like: Any = None,
+    kernel: KernelLike = "auto",
+    like: object = None,
     fidelity: bool = True,
-    store: Any = None,
+    store: PathLike | None = None,
     overwrite: bool = False,
-    random_state: Any = 0,
-    dtype: Any = "float32",
+    random_state: Seed = 0,
+    dtype: DTypeLike = "float32",
 ) -> Coreset:
     """Choose a few rows, and weights for them, whose MMD to the whole table is small.
 
@@ -67,8 +74,8 @@ def squash_rows(
     strata : array of shape (n,), or the name of the label, the group or a kept column; optional
         Each stratum gets at least one row, and keeps its weight exactly.
     equal_weights : bool
-        Give all the rows of a stratum one weight, for tools that take none. The MMD is then larger, and a heavy
-        row is listed more than once.
+        Give all the rows of a stratum one weight, for tools that take none. The MMD is then
+        larger, and a heavy row is listed more than once.
     kernel : "auto", name or Kernel
     like : Coreset or another result, optional
         Reuse its kernel, so that the coresets can be merged.
@@ -87,10 +94,10 @@ def squash_rows(
     """
     if (size is None) == (max_mmd is None):
         raise OptionError("Give either a size (--size) or an MMD to reach (--max-mmd).")
-    size, max_mmd = (
-        size is not None and check_integer("size", size),
-        max_mmd is not None and check_positive("max_mmd", max_mmd),
-    )
+    if size is None:
+        max_mmd = check_positive("max_mmd", max_mmd)
+    else:
+        size = check_integer("size", size)
     if isinstance(weights, str):
         raise OptionError(
             "weights is an array. To name a column, pass read_table(table, weight=...)."
@@ -99,126 +106,152 @@ def squash_rows(
         raise OptionError(
             "This is a coreset already. To make it smaller, use merge_coresets([coreset], size)."
         )
-    source, seed, dtype = as_source(table, like), check_seed(random_state), check_dtype(dtype)
-    names, codes = (
-        (None, zeros_beside(source.values))
-        if strata is None
-        else coded(_strata(strata, source), len(source), "strata")
-    )
-    rows = Rows.checked(source.values, codes, weights, None)
-    rows = rows if source.weights is None else replace(rows, weights=rows.weights * source.weights)
-    if size and names is not None and size < len(names):
+    source = as_source(table, like)
+    seed = check_seed(random_state)
+    dtype = check_dtype(dtype)
+    names, codes = _strata(strata, source)
+    n_strata = 1 if names is None else len(names)
+    rows = weighted_rows(source, codes, weights)
+    if size is not None and size < n_strata:
         raise OptionError(
-            f"There are {len(names):,} strata, and each needs a row. Raise the size, or merge strata."
+            f"There are {n_strata:,} strata, and each needs a row. Raise the size, or merge strata."
         )
+    kernel = as_kernel(kernel, None if like is None else Space.of(like).kernel)
+
     writer = None
     if store is not None:
-        inputs = (
-            source.fingerprint(),
-            as_stored_labels(names),
-            list(map(content_fingerprint, (rows.y, rows.weights))),
-        )
-        asked = as_kernel(kernel, None if like is None else Space.of(like).kernel).to_json()
-        writer = StoreWriter(
-            store,
-            Coreset.kind,
-            fingerprint(inputs, size, max_mmd, equal_weights, asked, fidelity, seed, dtype),
-            overwrite,
-            inputs=inputs_of(source, like, weights, strata),
-        )
+        # Stored jobs have False for whichever of the size and the MMD was not asked for.
+        options = (size or False, max_mmd or False, equal_weights, kernel.to_json(), fidelity)
+        identity = fingerprint(source_identity(source, names, rows), *options, seed, dtype)
+        inputs = inputs_of(source, like, weights, strata)
+        writer = StoreWriter(store, Coreset.kind, identity, overwrite, inputs=inputs)
     with writer or nullcontext():
-        if writer and (finished := writer.finished()):
+        finished = None if writer is None else writer.finished()
+        if finished is not None:
             return Coreset.from_store(finished)
-        job = CoresetJob(rows, 1 if names is None else len(names), seed)
-        goal = Goal(fitted_kernel(kernel, like, job.drawn(1), seed), bool(equal_weights), dtype)
-        reference = (
-            Reference.of(goal.kernel, rows, job.drawn(size or 1), seed)
-            if fidelity or max_mmd
-            else None
-        )
-        size = size or _size_for(max_mmd, job, goal, reference)
-        if job.keeps_all(goal, size):
-            warn(
-                "nothing-to-squash",
-                f"There are only {job.counts.sum():,} rows, so all of them are kept as they are.",
-            )
-        (places, found), drawn = job.reduce(goal, size, writer), job.drawn(size)
-        coreset = _coreset(source, drawn.positions[places], drawn.x[places], found, goal)
-        coreset.strata = None if names is None else names[drawn.strata[places]]
-        if reference is not None and fidelity:
-            row_bytes = coreset.points[0].nbytes
-            coreset.fidelity = reference.report(coreset.points, found, seed)
-            if (mmd := coreset.fidelity["mmd"]) > (
-                at_random := coreset.fidelity["random_sample"]["mmd"]
-            ) + 1e-4:
-                warn_of_poor_summary("MMD", mmd, at_random)
-            coreset.fidelity |= compression(
-                job.counts.sum(), len(coreset), row_bytes, row_bytes + 8
-            )
-        if writer:
+        job = CoresetJob(rows, n_strata, seed)
+        if like is None:
+            kernel = fit_kernel_on_sample(kernel, job.sample(1), seed)
+        selector = Selector(kernel, bool(equal_weights), dtype)
+        reference = None
+        if fidelity or size is None:
+            reference = Reference.of(kernel, rows, job.sample(size or 1), seed)
+        if size is None:
+            assert max_mmd is not None
+            assert reference is not None
+            size = _size_for(max_mmd, job, selector, reference)
+        coreset = _squash(source, names, job, selector, size, writer)
+        if fidelity and reference is not None:
+            coreset.fidelity = _measure(coreset, job, reference)
+        if writer is not None:
             writer.write_header(*coreset.header())
             writer.commit()
     return coreset
 
 
-def _strata(given: Any, source: Table) -> Any:
-    if not isinstance(given, str):
-        return given
+def _strata(strata: ArrayLike | str | None, source: Table) -> tuple[np.ndarray | None, Array]:
+    """The strata's names, if there are any, and each row's code."""
+    if strata is None:
+        return None, one_stratum(source.values)
+    values = _named_column(strata, source) if isinstance(strata, str) else strata
+    return factorize(values, len(source), "strata")
+
+
+def _named_column(name: str, source: Table) -> Array:
+    """The table's label, group or kept column of this name, in any case."""
     recipe = source.recipe or {}
-    known = source.kept | {
-        ",".join(recipe.get("label") or ()): source.labels,
-        recipe.get("group"): source.groups,
-    }
-    known = {str(name).casefold(): values for name, values in known.items() if values is not None}
-    if given.casefold() not in known:
+    label_name = ",".join(recipe.get("label") or ())
+    carried = source.kept | {label_name: source.labels, str(recipe.get("group")): source.groups}
+    columns = {str(key).casefold(): values for key, values in carried.items() if values is not None}
+    if name.casefold() not in columns:
         raise OptionError(
-            f"strata names {given!r}, but the table carries only [{listing(known)}]. Read it with keep=."
+            f"strata names {name!r}, but the table carries only [{listing(columns)}]. "
+            "Read it with keep=."
         )
-    return known[given.casefold()]
+    return columns[name.casefold()]
 
 
-def _size_for(max_mmd: float, job: CoresetJob, goal: Goal, reference: Any) -> int:
+def _size_for(max_mmd: float, job: CoresetJob, selector: Selector, reference: Reference) -> int:
+    """About the least size that reaches an MMD: by doubling, and then a few bisections."""
+    mmds = []
+
     def is_enough(size: int) -> bool:
-        places, weights = job.reduce(goal, size)
-        mmd = reference.errors(job.drawn(size).x[places], weights)["mmd"]
-        tried.append(mmd)
-        return mmd <= max_mmd or job.keeps_all(goal, size)
+        places, weights = job.select(selector, size)
+        mmds.append(reference.errors(job.sample(size).x[places], weights)["mmd"])
+        return mmds[-1] <= max_mmd or job.keeps_all(selector, size)
 
-    low, high, tried = len(job.counts) - 1, max(_FIRST_SIZE, len(job.counts)), list[float]()
-    while not is_enough(high):
-        if len(tried) > 3 and tried[-1] > 0.8 * tried[-4]:
+    too_few = len(job.counts) - 1
+    size = max(_FIRST_SIZE, len(job.counts))
+    while not is_enough(size):
+        if len(mmds) > 3 and mmds[-1] > 0.8 * mmds[-4]:
             raise OptionError(
-                f"The MMD stops falling at about {min(tried):.1e}. Ask for a larger max_mmd, or for a size."
+                f"The MMD stops falling at about {min(mmds):.1e}. "
+                "Ask for a larger max_mmd, or for a size."
             )
-        low, high = high, 2 * high
+        too_few = size
+        size *= 2
     for _ in range(_BISECTIONS):
-        if (middle := (low + high) // 2) > low:
-            low, high = (low, middle) if is_enough(middle) else (middle, high)
-    return high
+        middle = (too_few + size) // 2
+        if middle == too_few:
+            break
+        if is_enough(middle):
+            size = middle
+        else:
+            too_few = middle
+    return size
 
 
-def _coreset(
-    source: Table, positions: np.ndarray, points: np.ndarray, weights: np.ndarray, goal: Goal
+def _squash(
+    source: Table,
+    strata_names: np.ndarray | None,
+    job: CoresetJob,
+    selector: Selector,
+    size: int,
+    writer: StoreWriter | None,
 ) -> Coreset:
-    def taken(values: Any) -> Any:
+    """Choose the rows, and fetch their labels, groups and kept columns from the source."""
+    if job.keeps_all(selector, size):
+        warn(
+            "nothing-to-squash",
+            f"There are only {job.counts.sum():,} rows, so all of them are kept as they are.",
+        )
+    places, weights = job.select(selector, size, writer)
+    sample = job.sample(size)
+    positions = sample.positions[places]
+
+    def fetch(values: "Array | None") -> np.ndarray | None:
         return None if values is None else compute(values[positions])
 
-    indices = (
-        taken(source.points.array("source_rows")) if source.points.has("source_rows") else positions
-    )
-    kept = pd.DataFrame(
-        {name: taken(values) for name, values in source.kept.items()}, np.arange(len(positions))
-    )
+    indices = positions
+    if source.points.has("source_rows"):
+        indices = compute(source.points.array("source_rows")[positions])
+    kept = {name: fetch(values) for name, values in source.kept.items()}
     table = BagTable(
         indices,
-        whole_numbers(taken(source.labels)),
-        taken(source.groups),
+        whole_numbers(fetch(source.labels)),
+        fetch(source.groups),
         weights,
-        kept,
+        pd.DataFrame(kept, np.arange(len(positions))),
         source.input_paths,
     )
-    space = Space(goal.kernel, None, source.columns, points.shape[1])
-    return Coreset(points, table, None, space, len(source), source.points.files, source.recipe)
+    return Coreset(
+        points=sample.x[places],
+        table=table,
+        strata=None if strata_names is None else strata_names[sample.strata[places]],
+        space=Space.for_data(source, selector.kernel, None),
+        n_rows=len(source),
+        files=source.points.files,
+        recipe=source.recipe,
+    )
+
+
+def _measure(coreset: Coreset, job: CoresetJob, reference: Reference) -> FidelityReport:
+    """A coreset's fidelity, with a warning if a random sample would do better."""
+    report = reference.report(coreset.points, coreset.weights, job.seed)
+    at_random = report["random_sample"]["mmd"]
+    if report["mmd"] > at_random + 1e-4:
+        warn_of_poor_summary("MMD", report["mmd"], at_random)
+    return report | compression(job.counts.sum(), len(coreset), coreset.points[0].nbytes)
 
 
 def merge_coresets(
@@ -226,14 +259,14 @@ def merge_coresets(
     size: int,
     *,
     equal_weights: bool = False,
-    store: Any = None,
+    store: PathLike | None = None,
     overwrite: bool = False,
-    random_state: Any = 0,
+    random_state: Seed = 0,
 ) -> Coreset:
     """One coreset for the rows of several, which were made under one kernel with ``like=``.
 
-    ``indices`` count through their sources in this order. In ``fidelity``, ``mmd`` is a bound: that of this step
-    plus the coresets' own. The other errors are those of this step alone.
+    ``indices`` count through their sources in this order. In ``fidelity``, ``mmd`` is a bound: that
+    of this step plus the coresets' own. The other errors are those of this step alone.
 
     Examples
     --------
@@ -244,72 +277,88 @@ def merge_coresets(
     3000
     """
     parts = [coresets] if isinstance(coresets, Coreset) else list(coresets)
-    if not parts or not all(isinstance(each, Coreset) for each in parts):
+    if not parts or not all(isinstance(part, Coreset) for part in parts):
         raise OptionError(
-            "merge_coresets takes a list of coresets. Make them with squash_rows, or open them with load."
+            "merge_coresets takes a list of coresets. "
+            "Make them with squash_rows, or open them with load."
         )
-    first, tops = parts[0], np.cumsum([0, *(each._n_source_rows for each in parts)])
-    for each in parts:
-        if each.space.identity != first.space.identity or each.columns != first.columns:
+    union = _union(parts)
+    step = squash_rows(
+        union.points,
+        size,
+        weights=union.weights,
+        strata=union.strata,
+        equal_weights=equal_weights,
+        kernel=union.kernel,
+        random_state=random_state,
+    )
+    merged = replace(
+        union,
+        points=step.points,
+        table=replace(union.table.take(step.indices), bag_weights=step.weights),
+        strata=step.strata,
+        fidelity=_merged_fidelity(parts, step),
+    )
+    if store is not None:
+        merged.save(store, overwrite=overwrite)
+    return merged
+
+
+def _union(parts: list[Coreset]) -> Coreset:
+    """All the rows of several coresets, with indices that count through their sources in turn."""
+    first = parts[0]
+    for part in parts:
+        if part.space.identity != first.space.identity or part.columns != first.columns:
             raise DataError(
-                f"These coresets differ in their kernels or columns ({first.kernel}; {each.kernel}). "
+                "These coresets differ in their kernels or columns "
+                f"({first.kernel}; {part.kernel}). "
                 "Squash the later rows with like=the first coreset (--like)."
             )
 
-    def joined(name: str) -> Any:
-        arrays = [getattr(each, name) for each in parts]
+    def joined(name: str) -> np.ndarray | None:
+        arrays = [getattr(part, name) for part in parts]
         if len({values is None for values in arrays}) > 1:
             raise DataError(
                 f"Only some of the coresets have {name}. Squash all of them in the same way."
             )
         return None if arrays[0] is None else np.concatenate(arrays)
 
-    indices = np.concatenate([each.indices + top for each, top in zip(parts, tops, strict=False)])
-    kept = pd.concat([each.kept for each in parts], ignore_index=True)
-    union, points = (
-        BagTable(
-            indices, joined("labels"), joined("groups"), joined("weights"), kept, inputs_of(*parts)
-        ),
-        joined("points"),
+    starts = np.cumsum([0, *(part.n_source_rows for part in parts[:-1])])
+    table = BagTable(
+        np.concatenate([part.indices + start for part, start in zip(parts, starts, strict=True)]),
+        joined("labels"),
+        joined("groups"),
+        joined("weights"),
+        pd.concat([part.kept for part in parts], ignore_index=True),
+        inputs_of(*parts),
     )
-    options = {
-        "strata": joined("strata"),
-        "equal_weights": equal_weights,
-        "random_state": random_state,
+    files: list[tuple[str, int]] = []
+    if any(part.files for part in parts):
+        for part in parts:
+            files += part.files or [("", part.n_rows)]
+    return Coreset(
+        points=np.concatenate([part.points for part in parts]),
+        table=table,
+        strata=joined("strata"),
+        space=first.space,
+        n_rows=sum(part.n_rows for part in parts),
+        files=tuple(files),
+        recipe=first.recipe,
+    )
+
+
+def _merged_fidelity(parts: list[Coreset], step: Coreset) -> FidelityReport | None:
+    """The fidelity of ``step``, a coreset of the parts' union, to the parts' own sources."""
+    reports = [part.fidelity for part in parts if part.fidelity]
+    if len(reports) < len(parts) or step.fidelity is None:
+        return None
+    masses = [part.weights.sum() for part in parts]
+    parts_mmd = float(np.average([report["mmd"] for report in reports], weights=masses))
+    is_bound = all(report["mmd_kind"] in ("exact", "bound") for report in (step.fidelity, *reports))
+    n_rows = sum(report["n_rows"] for report in reports)
+    return {
+        **step.fidelity,
+        "mmd": step.fidelity["mmd"] + parts_mmd,
+        "mmd_kind": "bound" if is_bound else "estimated",
+        **compression(n_rows, len(step), step.points[0].nbytes),
     }
-    step = squash_rows(points, size, weights=union.bag_weights, kernel=first.kernel, **options)
-    files = tuple(file for each in parts for file in each.files or [("", each.n_rows)]) * any(
-        each.files for each in parts
-    )
-    table, report = (
-        replace(union.take(step.indices), bag_weights=step.weights),
-        dict(step.fidelity or {}),
-    )
-    if all(earlier := [each.fidelity or {} for each in parts]):
-        own = np.average(
-            [each["mmd"] for each in earlier], weights=[each.weights.sum() for each in parts]
-        )
-        is_sure = all(each["mmd_kind"] in ("exact", "bound") for each in (report, *earlier))
-        report |= {
-            "mmd": report["mmd"] + float(own),
-            "mmd_kind": "bound" if is_sure else "estimated",
-        }
-        report |= compression(
-            sum(each["n_rows"] for each in earlier),
-            len(step),
-            points[0].nbytes,
-            points[0].nbytes + 8,
-        )
-    merged = Coreset(
-        step.points,
-        table,
-        step.strata,
-        first.space,
-        sum(each.n_rows for each in parts),
-        files,
-        first.recipe,
-        report if all(earlier) else None,
-    )
-    if store is not None:
-        merged.save(store, overwrite=overwrite)
-    return merged

@@ -1,8 +1,8 @@
 """Equally weighted points: a random draw, halved until it has the size that is asked for.
 
-Picking the best points one by one would favour those at the edge of the data, and so bias every statistic that the
-kernel does not see. Here the MMD only decides between the two rows of a pair, which have the same chance, so each row
-is kept about as often as its weight asks.
+Picking the best points one by one would favour those at the edge of the data, and so bias every
+statistic that the kernel does not see. Here the MMD only decides between the two rows of a pair,
+which have the same chance, so each row is kept about as often as its weight asks.
 """
 
 import numpy as np
@@ -18,7 +18,10 @@ _MOST_SWEEPS = 8
 def systematic_draw(
     x: np.ndarray, weights: np.ndarray, n_draws: int, units: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of rows drawn by weight, with neighbours next to each other, and how often each was drawn."""
+    """The positions of rows drawn by weight, and how often each was drawn.
+
+    Rows that are near each other, with columns measured in ``units``, come next to each other.
+    """
     _, firsts, distinct_of_row = np.unique(as_bytes(x), return_index=True, return_inverse=True)
     leaves = KDTree((x[firsts] - x[0]) / units, leafsize=2).indices
     ranks = np.argsort(leaves)
@@ -39,19 +42,19 @@ def halved(
     size: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """``size`` positions in a ``systematic_draw``, whose ``counts`` sum to ``size`` times a power of two.
+    """``size`` positions in a pool from ``systematic_draw``, some of which may repeat.
 
-    ``means`` has the embedding to approach, at each row of the pool.
+    ``counts`` sum to ``size`` times a power of two. ``means`` has the embedding to approach, at
+    each row of the pool.
     """
     counts = counts.copy()
     while counts.sum() > size:
-        # A row that was drawn an even number of times keeps half of them. The others pair up with a neighbour.
+        # A row that was drawn an even number of times keeps half of them. The others pair up with
+        # a neighbour.
         odd = np.flatnonzero(counts % 2)
         if len(odd):
-            excess = (
-                _kernel_sums(kernel, pool[odd], pool[counts > 0], counts[counts > 0])
-                - counts.sum() * means[odd]
-            )
+            sums = _kernel_sums(kernel, pool[odd], pool[counts > 0], counts[counts > 0])
+            excess = sums - counts.sum() * means[odd]
             gram = _gram_of_differences(kernel, pool[odd[::2]], pool[odd[1::2]])
             signs = _balancing_signs(gram, excess[::2] - excess[1::2], rng)
             counts[odd[::2]] += signs
@@ -63,6 +66,7 @@ def halved(
 def _kernel_sums(
     kernel: Kernel, points: np.ndarray, others: np.ndarray, counts: np.ndarray
 ) -> np.ndarray:
+    """Σ_j counts_j k(point, others_j) for each point, in float64."""
     return np.concatenate(
         [kernel.matrix(points[rows], others) @ counts for rows in tiles(len(points), len(others))]
     )
@@ -78,14 +82,15 @@ def _gram_of_differences(kernel: Kernel, left: np.ndarray, right: np.ndarray) ->
 
 
 def _balancing_signs(gram: np.ndarray, linear: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Signs s that make sᵀ gram s + 2 sᵀ linear small: random at first, then flipped singly or in twos."""
+    """Signs s that make sᵀ gram s + 2 sᵀ linear small: random, then flipped singly or in twos."""
     signs = rng.choice([-1, 1], len(linear))
     diagonal = np.diagonal(gram).copy()
     gradient = gram @ signs + linear
     for _ in range(_MOST_SWEEPS):
         before = signs.copy()
         for first in rng.permutation(len(signs)):
-            # A quarter of the change in the objective, on flipping each sign alone and along with the first.
+            # A quarter of the change in the objective, on flipping each sign alone and along with
+            # the first.
             alone = diagonal - signs * gradient
             together = alone + alone[first] + 2 * signs[first] * signs * gram[first]
             together[first] = alone[first]

@@ -1,8 +1,8 @@
-"""Choosing points and weights whose embedding is close to a target's, from a pool of candidates in memory."""
+"""Choosing points and weights whose embedding is close to a target's, among rows in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize
@@ -10,102 +10,138 @@ from scipy import linalg, optimize
 from kmedist.data.sampling import first_of_each
 from kmedist.kernels import Block, Kernel
 
+# The positions of the rows that were chosen, and a weight for each.
+Selection = tuple[np.ndarray, np.ndarray]
+
 _PILOT_POINTS = 256
 _MOST_WHOLE_GRAM = 1024
-# As shares of the kernel's diagonal: a constant that holds the weights' sum at 1, and a ridge that keeps points
-# worth adding after rounding has hidden the gain.
-_CONSTANT, _RIDGE = 100.0, 1e-6
+# Two shares of the kernel's diagonal. Adding the constant to the kernel holds the weights' sum at
+# 1, and the ridge keeps points worth adding after rounding has hidden the gain.
+_CONSTANT = 100.0
+_RIDGE = 1e-6
 _REFILLS = 4
+# The least weight of a point, as a share of the mean weight.
 _LEAST_SHARE = 0.01
 
 
+def as_one_bag(x: np.ndarray, weights: np.ndarray, covariances: np.ndarray | None = None) -> Block:
+    """A block in which all the rows are one bag, with these weights as they are."""
+    return Block(x, weights, np.array([0, len(x)]), covariances)
+
+
 @dataclass(frozen=True)
-class Goal:
+class Selector:
+    """Chooses points with a small MMD under ``kernel``, whose sums it computes in ``dtype``."""
+
     kernel: Kernel
     equal_weights: bool
     dtype: str
 
-    def means(self, points: np.ndarray, data: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def kernel_sums(self, points: np.ndarray, data: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Σ_j weights_j k(point, data_j), for each point."""
-        whole = Block(data, np.asarray(weights, np.float64), np.array([0, len(data)]))
-        return self.kernel.pair_sums(whole, Block.of_points(points), self.dtype)[0]
-
-    def pool(
-        self, x: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        """The positions of distinct candidates: half drawn by weight, and half from where the data is thin."""
-        rows = np.flatnonzero(weights)
-        if len(rows) > count:
-            pilot = x[rng.choice(len(x), _PILOT_POINTS, p=weights / weights.sum())]
-            one = Block(
-                pilot, np.full(_PILOT_POINTS, 1 / _PILOT_POINTS), np.array([0, _PILOT_POINTS])
-            )
-            density = np.abs(self.kernel.pair_sums(Block.of_points(x[rows]), one, self.dtype)[:, 0])
-            thin = weights[rows] / (density + 0.02 * density.mean() + 1e-300)
-            odds = weights[rows] / weights.sum() + thin / thin.sum()
-            rows = rows[np.argsort(rng.exponential(size=len(rows)) / odds)]
-        distinct = rows[first_of_each(x[rows[: 2 * count]])]
-        return (distinct if len(distinct) >= count else rows[first_of_each(x[rows])])[:count]
-
-    def choose(
-        self, pool: np.ndarray, means: np.ndarray, size: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """``size`` positions in the pool, or all if it is smaller, and their weights, which sum to 1."""
-        pool = pool.astype(np.float64)
-        size = min(size, len(pool))
-        diagonal = self.kernel.diagonal(pool)
-        if len(pool) <= _MOST_WHOLE_GRAM:
-            column: Any = self.kernel.matrix(pool, pool).__getitem__
-        else:
-            column = cache(self.kernel.columns_of(pool))
-        return _weighted(column, diagonal, means, size)
+        bag = as_one_bag(data, np.asarray(weights, np.float64))
+        return self.kernel.pair_sums(bag, Block.of_points(points), self.dtype)[0]
 
     def squash(
-        self, x: np.ndarray, weights: np.ndarray, size: int, pool: int, rng: Any
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of up to ``size`` rows, and weights with the same sum as those given."""
-        rows = self.pool(x, weights, pool, rng)
-        chosen, shares = self.choose(x[rows], self.means(x[rows], x, weights / weights.sum()), size)
-        return rows[chosen], shares * weights.sum()
+        self,
+        x: np.ndarray,
+        weights: np.ndarray,
+        size: int,
+        pool_size: int,
+        rng: np.random.Generator,
+    ) -> Selection:
+        """Up to ``size`` rows of x, with new weights that have the same sum as the old."""
+        pool = self._draw_pool(x, weights, pool_size, rng)
+        means = self.kernel_sums(x[pool], x, weights / weights.sum())
+        chosen, shares = self.choose(x[pool], means, size)
+        return pool[chosen], shares * weights.sum()
+
+    def choose(self, pool: np.ndarray, means: np.ndarray, size: int) -> Selection:
+        """``size`` rows of the pool, or all if it is smaller, with weights that sum to 1.
+
+        ``means`` has the embedding to approach, at each row of the pool.
+        """
+        pool = pool.astype(np.float64)
+        diagonal = self.kernel.diagonal(pool)
+        gram_column: Callable[[int], np.ndarray]
+        if len(pool) <= _MOST_WHOLE_GRAM:
+            gram_column = self.kernel.matrix(pool, pool).__getitem__
+        else:
+            gram_column = cache(self.kernel.columns_of(pool))
+        return _choose_greedily(gram_column, diagonal, means, min(size, len(pool)))
+
+    def _draw_pool(
+        self, x: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The positions of distinct candidates: half by weight, and half where the data is thin."""
+        rows = np.flatnonzero(weights)
+        if len(rows) > count:
+            pilot_points = x[rng.choice(len(x), _PILOT_POINTS, p=weights / weights.sum())]
+            pilot = as_one_bag(pilot_points, np.full(_PILOT_POINTS, 1 / _PILOT_POINTS))
+            sums = self.kernel.pair_sums(Block.of_points(x[rows]), pilot, self.dtype)
+            density = np.abs(sums[:, 0])
+            rarity = weights[rows] / (density + 0.02 * density.mean() + 1e-300)
+            odds = weights[rows] / weights.sum() + rarity / rarity.sum()
+            rows = rows[np.argsort(rng.exponential(size=len(rows)) / odds)]
+        distinct = rows[first_of_each(x[rows[: 2 * count]])]
+        if len(distinct) < count:
+            distinct = rows[first_of_each(x[rows])]
+        return distinct[:count]
 
 
-def _weighted(
-    column: Any, diagonal: np.ndarray, means: np.ndarray, size: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Greedy steps of a pivoted Cholesky factor, then non-negative least squares. Weightless points are replaced."""
+def _choose_greedily(
+    gram_column: Callable[[int], np.ndarray], diagonal: np.ndarray, means: np.ndarray, size: int
+) -> Selection:
+    """Take greedy steps of a pivoted Cholesky factor, and weigh by non-negative least squares.
+
+    Points that get no weight are replaced, a few times over.
+    """
     scale = float(diagonal.mean()) or 1.0
-    constant, ridge = _CONSTANT * scale, _RIDGE * scale
-    target, factor, chosen = means + constant, np.empty((size, len(means))), list[int]()
-    pivots, residuals, dropped = diagonal + constant + ridge, target.copy(), list[int]()
+    constant = _CONSTANT * scale
+    ridge = _RIDGE * scale
+    target = means + constant
+    factor = np.empty((size, len(means)))
+    pivots = diagonal + constant + ridge
+    residuals = target.copy()
+    chosen: list[int] = []
+    dropped: list[int] = []
     for refill in range(_REFILLS + 1):
         for step in range(len(chosen), size):
             # A candidate with a negative residual would get a negative weight.
             gains = residuals / np.sqrt(np.maximum(pivots, ridge))
-            gains[dropped], gains[chosen] = -1e300, -np.inf
-            chosen.append(best := int(gains.argmax()))
-            row = column(best) + constant - factor[:step, best] @ factor[:step]
+            gains[dropped] = -1e300
+            gains[chosen] = -np.inf
+            best = int(gains.argmax())
+            chosen.append(best)
+            row = gram_column(best) + constant - factor[:step, best] @ factor[:step]
             row[best] += ridge
-            factor[step] = row = row / np.sqrt(max(row[best], ridge))
+            row = row / np.sqrt(max(row[best], ridge))
+            factor[step] = row
             residuals -= row * (residuals[best] / row[best])
             pivots -= row * row
         upper = np.triu(factor[:, chosen])
-        wanted = linalg.solve_triangular(upper, target[chosen], trans="T", check_finite=False)
-        weights = _non_negative(upper, wanted)
+        coordinates = linalg.solve_triangular(upper, target[chosen], trans="T", check_finite=False)
+        weights = _solve_non_negative(upper, coordinates)
         if weights.all() or refill == _REFILLS or size == len(means):
             break
-        dropped += [each for each, weight in zip(chosen, weights, strict=True) if not weight]
+
+        dropped += [point for point, weight in zip(chosen, weights, strict=True) if not weight]
+        chosen = [point for point, weight in zip(chosen, weights, strict=True) if weight]
         # Rotating the factor makes it that of the points that stay.
         rotation, _ = linalg.qr(upper[:, weights > 0], mode="economic", check_finite=False)
-        chosen = [each for each, weight in zip(chosen, weights, strict=True) if weight]
-        factor[: len(chosen)] = kept = rotation.T @ factor
+        kept = rotation.T @ factor
+        factor[: len(chosen)] = kept
         pivots = diagonal + constant + ridge - np.einsum("ij,ij->j", kept, kept)
-        residuals = target - (rotation.T @ wanted) @ kept
+        residuals = target - (rotation.T @ coordinates) @ kept
     if not weights.all():
         floor = min(_LEAST_SHARE / size, weights[weights > 0].min())
-        weights = floor + _non_negative(upper, wanted - floor * upper.sum(axis=1))
+        weights = floor + _solve_non_negative(upper, coordinates - floor * upper.sum(axis=1))
     return np.array(chosen), weights / weights.sum()
 
 
-def _non_negative(upper: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    free = linalg.solve_triangular(upper, wanted, check_finite=False)
-    return free if (free > 0).all() else optimize.nnls(upper, wanted, maxiter=50 * len(wanted))[0]
+def _solve_non_negative(upper: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The w ≥ 0 that brings ``upper @ w`` nearest to the target."""
+    unconstrained = linalg.solve_triangular(upper, target, check_finite=False)
+    if (unconstrained > 0).all():
+        return unconstrained
+    return optimize.nnls(upper, target, maxiter=50 * len(target))[0]

@@ -1,97 +1,103 @@
-"""Whatever a user passes as a table to squash, and the kernel to squash it under."""
+"""The table that is to be squashed: its weighted rows, their strata, and its kernel."""
 
-from typing import Any
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from kmedist.cluster.execution import run_each
-from kmedist.data import Collection
-from kmedist.data.coreset import Coreset
-from kmedist.data.plain_input import Plain
-from kmedist.data.points import Points
-from kmedist.data.provenance import inputs_of
+from kmedist.data import Collection, as_table
+from kmedist.data.arrays import content_fingerprint
+from kmedist.data.conform import conform
 from kmedist.data.recipes import recipe_of
-from kmedist.data.rows import in_blocks
+from kmedist.data.rows import Rows, in_blocks
 from kmedist.data.space import Space
 from kmedist.data.table import Table
 from kmedist.embedding.feature_selection import fit_kernel
 from kmedist.errors import DataError, listing
-from kmedist.kernels import Kernel, as_kernel
+from kmedist.hashing import as_stored_labels
+from kmedist.kernels import Kernel
 from kmedist.readers.plain import read_whole_table
 from kmedist.squashing.sample import StratifiedSample
+from kmedist.typing import Array, DataLike
 
 _KERNEL_ROWS = 16384
 
 
-def as_source(data: Any, like: Any = None) -> Table:
-    """With the columns of ``like``, in its order."""
-    if isinstance(data, Coreset):
-        data = data.as_table()
-    elif (
-        isinstance(data, pd.DataFrame)
-        and len(data.select_dtypes(["number", "bool"]).columns) < data.shape[1]
-    ):
+def as_source(data: DataLike, like: object = None) -> Table:
+    """The data as a table, conformed to ``like``. A frame with text goes through the reader."""
+    if isinstance(data, pd.DataFrame) and _has_text(data):
         data = read_whole_table(data, like=like if recipe_of(like) else None)
-    if not isinstance(data, Table):
-        if (plain := Plain.of(data)) is None:
-            what = data if isinstance(data, Collection) else "a list of arrays"
-            raise DataError(
-                f"This takes a table of single rows, not {what}. For bags, use squash_bags."
-            )
-        roles = {"bag_weight": plain.bag_weights, "group": plain.groups}
-        roles = {role: [values] for role, values in roles.items() if values is not None}
-        labels = [] if plain.labels is None else list(plain.labels.reshape(len(plain.labels), -1).T)
-        data = Table(
-            Points({"samples": plain.values}, input_paths=inputs_of(data)),
-            plain.columns,
-            roles | {"label": labels},
-            plain.recipe,
-        )
-    if like is None:
-        return data
-    space = Space.of(like)
-    values = Plain(data.values, data.columns, recipe=data.recipe).conformed(
-        space.columns, space.n_columns, recipe_of(like), "like="
-    )
-    return data if values is data.values else data.with_values(values, space.columns)
-
-
-def fitted_kernel(kernel: Any, like: Any, drawn: StratifiedSample, seed: int) -> Kernel:
-    if like is not None:
-        return as_kernel(kernel, Space.of(like).kernel)
-    rows = np.random.default_rng([seed, 12]).permutation(len(drawn.x))[:_KERNEL_ROWS]
-    return fit_kernel(as_kernel(kernel), drawn.x[rows].astype(np.float64), drawn.weights[rows])
-
-
-def coded(values: Any, n_rows: int, name: str) -> tuple[np.ndarray, Any]:
-    """The distinct values in order, and each row's place among them, lazily if the values are lazy."""
-    values = values.to_dask_array(lengths=True) if hasattr(values, "to_dask_array") else values
-    values = values if isinstance(values, da.Array) else np.asarray(values)
-    if values.shape not in ((n_rows,), (n_rows, 1)):
+    table = as_table(data)
+    if table is None:
+        what = data if isinstance(data, Collection) else "a list of arrays"
         raise DataError(
-            f"The table has {n_rows:,} rows, but {name} has shape {values.shape}. Give one for each row."
+            f"This takes a table of single rows, not {what}. For bags, use squash_bags."
         )
-    values = values.reshape(n_rows)
-    found = pd.unique(np.concatenate(run_each(pd.unique, in_blocks(values))))
-    if pd.isna(found).any():
+    return table if like is None else conform(table, Space.of(like), "like=")
+
+
+def _has_text(frame: pd.DataFrame) -> bool:
+    return len(frame.select_dtypes(["number", "bool"]).columns) < frame.shape[1]
+
+
+def weighted_rows(source: Table, y: Array, weights: ArrayLike | None) -> Rows:
+    """The table's rows beside y. Their weights are the table's times ``weights``."""
+    rows = Rows.checked(source.values, y, weights, None)
+    if source.weights is None:
+        return rows
+    return replace(rows, weights=rows.weights * source.weights)
+
+
+def source_identity(source: Table, names: np.ndarray | None, rows: Rows) -> object:
+    """What a job's fingerprint takes from its data. ``names`` are those of the codes in y."""
+    contents = [content_fingerprint(rows.y), content_fingerprint(rows.weights)]
+    return source.fingerprint(), as_stored_labels(names), contents
+
+
+def fit_kernel_on_sample(kernel: Kernel, sample: StratifiedSample, seed: int) -> Kernel:
+    rows = np.random.default_rng([seed, 12]).permutation(len(sample.x))[:_KERNEL_ROWS]
+    return fit_kernel(kernel, sample.x[rows].astype(np.float64), sample.weights[rows])
+
+
+def as_array(values: ArrayLike) -> Array:
+    """Numbers or text as an array, which is lazy if they are."""
+    if hasattr(values, "to_dask_array"):
+        return values.to_dask_array(lengths=True)
+    return values if isinstance(values, da.Array) else np.asarray(values)
+
+
+def factorize(values: ArrayLike, n_rows: int, name: str) -> tuple[np.ndarray, Array]:
+    """The distinct values in order, and each row's code: its place among them.
+
+    The codes are lazy if the values are. ``name`` is that of the argument, for errors.
+    """
+    column = as_array(values)
+    if column.shape not in ((n_rows,), (n_rows, 1)):
+        raise DataError(
+            f"The table has {n_rows:,} rows, but {name} has shape {column.shape}. "
+            "Give one for each row."
+        )
+    column = column.reshape(n_rows)
+    distinct = pd.unique(np.concatenate(run_each(pd.unique, in_blocks(column))))
+    if pd.isna(distinct).any():
         raise DataError(f"Some rows have no value in {name}. Fill them in, or leave them out.")
     try:
-        names = np.sort(found.astype(object) if found.dtype.kind == "U" else found)
+        names = np.sort(distinct.astype(object) if distinct.dtype.kind == "U" else distinct)
     except TypeError:
         raise DataError(
-            f"{name} mixes text and numbers, as in {listing(found, 4)}. Convert them to text."
+            f"{name} mixes text and numbers, as in {listing(distinct, 4)}. Convert them to text."
         ) from None
-    code = pd.Index(names).get_indexer
-    return names, values.map_blocks(code, dtype=np.int64, meta=np.empty(0, np.int64)) if isinstance(
-        values, da.Array
-    ) else code(values)
+    encode = pd.Index(names).get_indexer
+    if isinstance(column, da.Array):
+        return names, column.map_blocks(encode, dtype=np.int64, meta=np.empty(0, np.int64))
+    return names, encode(column)
 
 
-def zeros_beside(x: Any) -> Any:
-    return (
-        da.zeros(len(x), chunks=x.chunks[:1])
-        if isinstance(x, da.Array)
-        else np.zeros(len(x), np.float32)
-    )
+def one_stratum(x: Array) -> Array:
+    """The codes that put all the rows of x in one stratum."""
+    if isinstance(x, da.Array):
+        return da.zeros(len(x), chunks=x.chunks[:1])
+    return np.zeros(len(x), np.float32)

@@ -1,15 +1,14 @@
-"""``squash_supervised``: a labelled table to counted Gaussians that train nearly the same machine."""
+"""``squash_supervised``: a labelled table to counted Gaussians that train nearly the same SMM."""
 
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kmedist.cluster import progress
 from kmedist.cluster.execution import compute, one_blas_thread
 from kmedist.data import Gaussians
-from kmedist.data.arrays import content_fingerprint
 from kmedist.data.bag_table import whole_numbers
 from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows
@@ -24,39 +23,58 @@ from kmedist.errors import (
     withholding_warnings,
 )
 from kmedist.features import Nystrom
-from kmedist.hashing import as_stored_labels, fingerprint
-from kmedist.kernels import Kernel, Scaled, as_kernel
+from kmedist.hashing import fingerprint
+from kmedist.kernels import Kernel, as_kernel
 from kmedist.models.conditional.lengthscales import fit_lengthscales
 from kmedist.models.search import SMMSearchCV
-from kmedist.squashing.coreset_job import CoresetJob, resumable_total
-from kmedist.squashing.fidelity import Reference, compression, warn_of_poor_summary
-from kmedist.squashing.margin_groups import BANDINGS, NO_BANDS, Grouping, Pilot
-from kmedist.squashing.sources import as_source, coded, fitted_kernel, zeros_beside
-from kmedist.squashing.validation import ValidationSplit
+from kmedist.squashing.coreset_job import CoresetJob, squashing_pass
+from kmedist.squashing.fidelity import FidelityReport, Reference, compression, warn_of_poor_summary
+from kmedist.squashing.margin_groups import BANDINGS, NO_BANDS, Bands, Grouping, Groups, Pilot
+from kmedist.squashing.sample import StratifiedSample
+from kmedist.squashing.sources import (
+    as_array,
+    as_source,
+    factorize,
+    fit_kernel_on_sample,
+    one_stratum,
+    source_identity,
+    weighted_rows,
+)
+from kmedist.squashing.validation import SummaryScore, ValidationSplit
 from kmedist.store.writer import StoreWriter
-from kmedist.tasks.targets import inferred_task
+from kmedist.tasks import CLASSIFICATION, REGRESSION, TASKS, Task, infer_task
+from kmedist.typing import DataLike, KernelLike, PathLike, Seed
 
-_PILOT_ROWS, _PILOT_FEATURES, _SEARCH_ROWS = 50_000, (256, 1024), 8192
-_HEAD_ROWS, _LENGTHSCALE_ROWS = 100_000, 1000
+# The task is inferred from the first so many labels.
+_HEAD_ROWS = 100_000
+_LENGTHSCALE_ROWS = 1000
+_SEARCH_ROWS = 8192
+_FEWEST_TEST_ROWS = 10
+_PILOT_ROWS = 50_000
+_FEWEST_PILOT_FEATURES = 256
+_MOST_PILOT_FEATURES = 1024
+# A random sample must score this much higher than the summary to be worth a warning.
 _CLEAR_LEAD = 0.02
 
 
 def squash_supervised(
-    table: Any,
-    y: Any = None,
+    table: DataLike,
+    y: ArrayLike | None = None,
     size: int | None = None,
     *,
     task: str = "auto",
-    weights: Any = None,
-    kernel: Any = "auto",
+    weights: ArrayLike | None = None,
+    kernel: KernelLike = "auto",
     fidelity: bool = True,
-    store: Any = None,
+    store: PathLike | None = None,
     overwrite: bool = False,
-    random_state: Any = 0,
+    random_state: Seed = 0,
 ) -> Gaussians:
-    """Replace groups of rows by Gaussians, whose bag weights count the rows, for a machine that predicts raw rows.
+    """Replace groups of rows by Gaussians, whose bag weights count the rows, for a machine that
+    predicts raw rows.
 
-    The kernel's lengthscale (if automatic), the grouping and C are chosen on raw rows that were held out.
+    The kernel's lengthscale (if automatic), the grouping and C are chosen on raw rows that were
+    held out.
 
     Parameters
     ----------
@@ -72,7 +90,8 @@ def squash_supervised(
     Returns
     -------
     Gaussians
-        With ``labels``, ``bag_weights``, ``fidelity``, and ``model_params`` for ``SMMClassifier`` or ``SMMRegressor``.
+        With ``labels``, ``bag_weights``, ``fidelity``, and ``model_params`` for ``SMMClassifier``
+        or ``SMMRegressor``.
 
     Examples
     --------
@@ -83,192 +102,200 @@ def squash_supervised(
     >>> SMMClassifier(**squashed.model_params).fit(squashed).score(x, y) > 0.95
     True
     """
-    check_choice("task", task, ("auto", "classification", "regression"))
+    check_choice("task", task, ("auto", CLASSIFICATION.name, REGRESSION.name))
     if isinstance(y, str) or isinstance(weights, str):
         raise OptionError(
-            "y and weights are arrays. To name columns, pass read_table(table, label=..., weight=...)."
+            "y and weights are arrays. To name columns, pass "
+            "read_table(table, label=..., weight=...)."
         )
-    source, size, seed = as_source(table), check_integer("size", size), check_seed(random_state)
-    if y is None and (y := source.labels) is None:
+    source = as_source(table)
+    size = check_integer("size", size)
+    seed = check_seed(random_state)
+    if y is None:
+        y = source.labels
+    if y is None:
         raise DataError("The table has no labels. Pass y, or read it with label= (--label).")
-    (kernel := as_kernel(kernel)).require_gaussian_formula()
-    y = (
-        y.to_dask_array(lengths=True)
-        if hasattr(y, "to_dask_array")
-        else y
-        if hasattr(y, "dask")
-        else np.asarray(y)
-    )
-    task = inferred_task(compute(y[:_HEAD_ROWS]))[0] if task == "auto" else task
-    names, codes = (
-        coded(y, len(source), "y")
-        if task == "classification"
-        else (None, zeros_beside(source.values))
-    )
-    rows = Rows.checked(source.values, y if names is None else codes, weights, None)
-    rows = rows if source.weights is None else replace(rows, weights=rows.weights * source.weights)
+    kernel = as_kernel(kernel)
+    kernel.require_gaussian_formula()
+    labels = as_array(y)
+    chosen_task = infer_task(compute(labels[:_HEAD_ROWS]))[0] if task == "auto" else TASKS[task]
+    if chosen_task.predicts_classes:
+        classes, strata = factorize(labels, len(source), "y")
+        rows = weighted_rows(source, strata, weights)
+    else:
+        classes = None
+        strata = one_stratum(source.values)
+        rows = weighted_rows(source, labels, weights)
+
     writer = None
     if store is not None:
-        inputs = (
-            source.fingerprint(),
-            as_stored_labels(names),
-            list(map(content_fingerprint, (rows.y, rows.weights))),
-        )
-        writer = StoreWriter(
-            store,
-            Gaussians.kind,
-            fingerprint(inputs, size, kernel.to_json(), fidelity, seed),
-            overwrite,
-            inputs=inputs_of(source, y, weights),
-        )
+        options = (size, kernel.to_json(), fidelity, seed)
+        identity = fingerprint(source_identity(source, classes, rows), *options)
+        inputs = inputs_of(source, labels, weights)
+        writer = StoreWriter(store, Gaussians.kind, identity, overwrite, inputs=inputs)
     with writer or nullcontext():
-        if writer and (finished := writer.finished()):
+        finished = None if writer is None else writer.finished()
+        if finished is not None:
             return Gaussians.from_store(finished)
-        job = CoresetJob(replace(rows, y=codes[:, None]), 1 if names is None else len(names), seed)
-        if names is None:
+        n_strata = 1 if classes is None else len(classes)
+        job = CoresetJob(replace(rows, y=strata[:, None]), n_strata, seed)
+        if classes is None:
+            # This checks the responses, which the job's rows do not hold.
             rows.summary()
         else:
-            _check_classes(names, job.counts, size)
-        (means, variances, labels, counts), params, report = _squashed(
-            rows, job, task, size, kernel, fidelity, writer
-        )
-        labels = (
-            labels.reshape(-1, *y.shape[1:])
-            if names is None
-            else whole_numbers(names[labels[:, 0].round().astype(int)])
-        )
+            _check_classes(classes, job.counts, size)
+        groups, params, report = _squash(rows, job, chosen_task, size, kernel, fidelity, writer)
+
+        if classes is None:
+            group_labels = groups.y.reshape(-1, *labels.shape[1:])
+        else:
+            group_labels = whole_numbers(classes[groups.y[:, 0].round().astype(int)])
         squashed = Gaussians(
-            means, variances, columns=source.columns, labels=labels, bag_weights=counts
+            groups.means,
+            groups.variances,
+            columns=source.columns,
+            labels=group_labels,
+            bag_weights=groups.weights,
         )
-        squashed.recipe, squashed.fidelity, squashed.made_for = (
-            source.recipe,
-            report,
-            {"task": task, "params": params},
-        )
+        squashed.recipe = source.recipe
+        squashed.fidelity = report
+        squashed.made_for = {"task": chosen_task.name, "params": params}
         squashed.table = squashed.table.coming_from(source.input_paths)
-        if writer:
+        if writer is not None:
             squashed.write_into(writer)
     return squashed
 
 
-def _check_classes(names: np.ndarray, counts: np.ndarray, size: int) -> None:
+def _check_classes(classes: np.ndarray, counts: np.ndarray, size: int) -> None:
     if not counts.all():
-        raise DataError(f"Class {listing(names[counts == 0])} has no weight. Leave its rows out.")
-    if len(names) < 2:
+        raise DataError(f"Class {listing(classes[counts == 0])} has no weight. Leave its rows out.")
+    if len(classes) < 2:
         raise DataError(
-            f"There is only one class, {listing(names)}. Check the label, or use squash_rows."
+            f"There is only one class, {listing(classes)}. Check the label, or use squash_rows."
         )
-    if size < len(names):
+    if size < len(classes):
         raise OptionError(
-            f"There are {len(names):,} classes, and each needs a Gaussian. Raise the size."
+            f"There are {len(classes):,} classes, and each needs a Gaussian. Raise the size."
         )
 
 
-def _squashed(
+def _squash(
     rows: Rows,
     job: CoresetJob,
-    task: str,
+    task: Task,
     size: int,
     kernel: Kernel,
     fidelity: bool,
     writer: StoreWriter | None,
-) -> tuple[tuple[np.ndarray, ...], dict[str, Any], dict[str, Any] | None]:
-    drawn, seed, d = job.drawn(size), job.seed, rows.x.shape[1]
-    x, y = drawn.x.astype(np.float64), compute(rows.y[drawn.positions]).astype(np.float64)
-    trials = ValidationSplit.of(task, Rows(x, y, drawn.weights, None, True), drawn.strata, seed)
-    kernel = _tuned(kernel, fitted_kernel(kernel, None, drawn, seed), trials, seed)
+) -> tuple[Groups, dict[str, object], FidelityReport | None]:
+    """The groups, the parameters of the SMM to train on them, and their fidelity if it is asked."""
+    seed = job.seed
+    sample = job.sample(size)
+    x = sample.x.astype(np.float64)
+    y = compute(rows.y[sample.positions]).astype(np.float64)
+    split = ValidationSplit.of(task, Rows(x, y, sample.weights, is_local=True), sample.strata, seed)
+    is_tuned = kernel.has_automatic_lengthscale and len(split.test) >= _FEWEST_TEST_ROWS
+    kernel = fit_kernel_on_sample(kernel, sample, seed)
+    if is_tuned:
+        kernel = _tune_lengthscales(kernel, split, seed)
+
     if size >= job.counts.sum():
         warn(
             "nothing-to-squash",
             f"There are only {len(x):,} rows, so all of them are kept as they are.",
         )
-        groups = (x, np.zeros(x.shape), y, drawn.weights)
-        train = trials.train
-        _, c, tested = trials.best(kernel, (train.x, np.zeros(len(train)), train.y, train.weights))
+        groups = Groups(x, np.zeros(x.shape), y, sample.weights)
+        train = split.train
+        score = split.score(kernel, Groups(train.x, np.zeros(len(train)), train.y, train.weights))
     else:
-        tried = [
-            (trials.best(kernel, each.finish(*trials.train.total(Grouping.sums, each, ""))), each)
-            for each in _groupings(trials, kernel, size, len(job.counts), seed)
-        ]
-        (_, c, tested), grouping = max(tried, key=lambda each: each[0][0])
-        width = len(grouping.centres) * (1 + 2 * d + y.shape[1])
-        identity = grouping.centres, grouping.pilot and grouping.pilot.vectors
-        groups = grouping.finish(
-            resumable_total(rows, Grouping.sums, grouping, width, identity, writer)
-        )  # type: ignore[assignment]
+        n_classes = len(job.counts) if task.predicts_classes else 0
+        grouping, score = _best_grouping(split, kernel, size, n_classes, seed)
+        sums = squashing_pass(rows, Grouping.sums, grouping, grouping.identity, writer)
+        groups = grouping.finish(sums)
+
     params = {
         "kernel": kernel.to_json(),
         "level2": None,
-        "C": c,
+        "C": score.C,
         "features": None,
         "calibrate": False,
     }
-    if not fidelity:
-        return groups, params, None
-    count, row_bytes, kept_bytes = (
-        len(groups[0]),
-        (d + y.shape[1]) * drawn.x.itemsize,
-        8 * (2 * d + y.shape[1] + 1),
-    )
-    report = Reference.of(kernel, job.rows, drawn, seed).report(
-        groups[0], groups[3], seed, groups[1]
-    )
-    report |= compression(job.counts.sum(), count, row_bytes, kept_bytes)
-    score = "accuracy" if task == "classification" else "r2"
-    report["random_sample"][score] = trials.of_random_rows(kernel, count, seed)
-    if tested is not None and tested + _CLEAR_LEAD < report["random_sample"][score]:
-        warn_of_poor_summary(score, tested, report["random_sample"][score])
-    equal_bytes = {score: trials.of_random_rows(kernel, count * kept_bytes // row_bytes, seed)}
-    return groups, params, report | {score: tested, "random_sample_of_equal_bytes": equal_bytes}
+    report = _measure(groups, score, job, sample, split, kernel) if fidelity else None
+    return groups, params, report
 
 
-def _tuned(asked: Kernel, fitted: Kernel, trials: ValidationSplit, seed: int) -> Kernel:
-    if not isinstance(asked, Scaled) or asked.lengthscale != "auto" or len(trials.test) < 10:
-        return fitted
-    some, grid = (
-        trials.train.take(np.arange(min(len(trials.train), _SEARCH_ROWS))),
-        {"kernel_scale": [1.0, 0.5, 0.25]},
-    )
-    few = some.take(np.arange(min(len(some), _LENGTHSCALE_ROWS)))
-    targets = few.y if trials.task == "regression" else 1.0 * (few.y == np.unique(few.y))
+def _tune_lengthscales(kernel: Kernel, split: ValidationSplit, seed: int) -> Kernel:
+    """Fit a lengthscale for each column on a few rows, then their common factor on more."""
+    train = split.train
+    rows = train.take(np.arange(min(len(train), _SEARCH_ROWS)))
+    few_rows = train.take(np.arange(min(len(rows), _LENGTHSCALE_ROWS)))
+    if split.task.predicts_classes:
+        indicators = few_rows.y == np.unique(few_rows.y)
+        few_rows = replace(few_rows, y=indicators.astype(np.float64))
     with one_blas_thread():
-        fitted = fit_lengthscales(fitted, replace(few, y=targets), for_mean=True, isotropic=False)
-    search = SMMSearchCV(
-        trials.machine(fitted, features=Nystrom(256), tol=1e-2, random_state=seed),
-        grid,
-        cv=2,
-        random_state=seed,
-    )
+        kernel = fit_lengthscales(kernel, few_rows, for_mean=True, isotropic=False)
+    estimator = split.estimator(kernel, features=Nystrom(256), tol=1e-2, random_state=seed)
+    search = SMMSearchCV(estimator, {"kernel_scale": [1.0, 0.5, 0.25]}, cv=2, random_state=seed)
     with withholding_warnings():
-        return search.fit(some.x, trials.labels(some.y), some.weights).kernel_
+        return search.fit(rows.x, split.labels(rows.y), rows.weights).kernel_
 
 
-def _groupings(
-    trials: ValidationSplit, kernel: Kernel, size: int, n_strata: int, seed: int
-) -> list[Grouping]:
-    train, n_classes = trials.train, n_strata * (trials.task == "classification")
-    bandings, pilot = (
-        [each for each in BANDINGS if n_classes and size >= 2 * n_classes * len(each[1])],
-        None,
-    )
-    if bandings:
-        # The first of each class comes along, however rare.
-        some = train.take(
-            np.union1d(
-                np.arange(min(len(train), _PILOT_ROWS)), np.unique(train.y, return_index=True)[1]
-            )
-        )
-        model = trials.machine(
-            kernel,
-            features=Nystrom(np.clip(2 * size, *_PILOT_FEATURES)),
-            tol=1e-2,
-            random_state=seed,
-        )
-        with withholding_warnings():
-            pilot = Pilot.of(model.fit(some.x, trials.labels(some.y), some.weights))
+def _best_grouping(
+    split: ValidationSplit, kernel: Kernel, size: int, n_classes: int, seed: int
+) -> tuple[Grouping, SummaryScore]:
+    """Try each banding that the size has room for, and take the one that validates best."""
+    train = split.train
+    bandings = [banding for banding in BANDINGS if 0 < 2 * n_classes * len(banding.draws) <= size]
+    pilot = _fit_pilot(split, kernel, size, seed) if bandings else None
     with progress.stage("Grouping"), one_blas_thread():
         units = kernel.column_units(train.x)
-        return [
-            Grouping.fitted(train, size, n_classes, pilot, each, units, seed)
-            for each in bandings or [NO_BANDS]
+        groupings = [
+            Grouping.fitted(train, size, Bands(n_classes, pilot, banding), units, seed)
+            for banding in bandings or [NO_BANDS]
         ]
+    scores = []
+    for grouping in groupings:
+        [sums] = grouping.sums(train.x, train.y, train.weights)
+        scores.append(split.score(kernel, grouping.finish(sums)))
+    best = max(range(len(scores)), key=lambda i: scores[i].validation)
+    return groupings[best], scores[best]
+
+
+def _fit_pilot(split: ValidationSplit, kernel: Kernel, size: int, seed: int) -> Pilot:
+    train = split.train
+    # The first row of each class comes along, however rare the class is.
+    _, first_of_class = np.unique(train.y, return_index=True)
+    rows = train.take(np.union1d(np.arange(min(len(train), _PILOT_ROWS)), first_of_class))
+    features = Nystrom(np.clip(2 * size, _FEWEST_PILOT_FEATURES, _MOST_PILOT_FEATURES))
+    model = split.estimator(kernel, features=features, tol=1e-2, random_state=seed)
+    with withholding_warnings():
+        return Pilot.of(model.fit(rows.x, split.labels(rows.y), rows.weights))
+
+
+def _measure(
+    groups: Groups,
+    score: SummaryScore,
+    job: CoresetJob,
+    sample: StratifiedSample,
+    split: ValidationSplit,
+    kernel: Kernel,
+) -> FidelityReport:
+    """The groups' errors and test score, beside random samples of as many rows and bytes."""
+    seed = job.seed
+    n_groups, n_columns = groups.means.shape
+    n_responses = groups.y.shape[1]
+    row_bytes = (n_columns + n_responses) * sample.x.itemsize
+    group_bytes = 8 * (2 * n_columns + n_responses + 1)
+    reference = Reference.of(kernel, job.rows, sample, seed)
+    report = reference.report(groups.means, groups.weights, seed, groups.variances)
+    report |= compression(job.counts.sum(), n_groups, row_bytes, group_bytes)
+
+    metric = split.task.main_metric
+    at_random = split.score_random_rows(kernel, n_groups, seed)
+    if score.test is not None and at_random is not None and score.test + _CLEAR_LEAD < at_random:
+        warn_of_poor_summary(metric, score.test, at_random)
+    of_equal_bytes = split.score_random_rows(kernel, n_groups * group_bytes // row_bytes, seed)
+    report["random_sample"][metric] = at_random
+    report[metric] = score.test
+    report["random_sample_of_equal_bytes"] = {metric: of_equal_bytes}
+    return report

@@ -1,7 +1,7 @@
-"""Training a machine on a summary, and judging it on raw rows."""
+"""Training a machine on a summary of labelled rows, and scoring it on raw rows."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,92 +12,102 @@ from kmedist.embedding.gram import gram
 from kmedist.errors import withholding_warnings
 from kmedist.kernels import Kernel
 from kmedist.models.parameters import estimator_for
-from kmedist.squashing.cells import members
+from kmedist.squashing.cells import rows_by_code
+from kmedist.squashing.margin_groups import Groups
+from kmedist.tasks import Task
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 5000
-# Of the C at which a group of average weight can move its own score by about 1.
-_MULTIPLES = 10 ** (np.arange(-3, 8) / 2)
+# Each of the two held-out parts has this share of the sample, up to so many rows.
+_HELD_OUT_SHARE = 0.1
+_MOST_HELD_OUT = 5000
+_TRAIN, _VALIDATION, _TEST = range(3)
+# Multiples of the C at which a group of average weight can move its own score by about 1.
+_C_MULTIPLES = 10 ** (np.arange(-3, 8) / 2)
+
+
+class SummaryScore(NamedTuple):
+    """The C that suits a summary best, and its scores. There may be too few rows to test on."""
+
+    C: float
+    validation: float
+    test: float | None
 
 
 @dataclass(frozen=True, eq=False)
 class ValidationSplit:
-    """A sample in three parts, each weighted to stand for the whole. With classes, ``y`` holds their codes."""
+    """A sample in three parts, each weighted to stand for all the rows, and in random order.
 
-    task: str
+    With classes, ``y`` holds their codes.
+    """
+
+    task: Task
     train: Rows
     validation: Rows
     test: Rows
 
     @classmethod
-    def of(cls, task: str, sample: Rows, strata: np.ndarray, seed: int) -> Self:
-        """A stratum that is too small to spare a row only trains."""
-        rng, share = (
-            np.random.default_rng([seed, 14]),
-            min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(sample)),
+    def of(cls, task: Task, sample: Rows, strata: np.ndarray, seed: int) -> Self:
+        """Split each stratum alike. One that is too small to spare a row only trains."""
+        rng = np.random.default_rng([seed, 14])
+        share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(sample))
+        parts = np.full(len(sample), _TRAIN)
+        weights = sample.weights.copy()
+        for stratum in rows_by_code(strata, strata.max() + 1):
+            rows = rng.permutation(stratum)
+            count = int(share * len(rows))
+            parts[rows[:count]] = _VALIDATION
+            parts[rows[count : 2 * count]] = _TEST
+            weight_of_part = np.bincount(parts[rows], weights[rows])
+            weights[rows] *= weights[rows].sum() / weight_of_part[parts[rows]]
+        reweighted = Rows(sample.x, sample.y, weights, is_local=True)
+        order = rng.permutation(len(sample))
+        train, validation, test = (
+            reweighted.take(order[parts[order] == part]) for part in (_TRAIN, _VALIDATION, _TEST)
         )
-        parts, weights = np.zeros(len(sample), np.int64), sample.weights.copy()
-        for rows in members(strata, strata.max() + 1):
-            rows, count = rng.permutation(rows), int(share * len(rows))
-            parts[rows[:count]], parts[rows[count : 2 * count]] = 1, 2
-            weights[rows] *= (
-                weights[rows].sum() / np.bincount(parts[rows], weights[rows])[parts[rows]]
-            )
-        sample, order = Rows(sample.x, sample.y, weights, None, True), rng.permutation(len(sample))
-        train, validation, test = (sample.take(order[parts[order] == part]) for part in range(3))
         return cls(task, train, validation if len(validation) > 1 else train, test)
 
     def labels(self, y: np.ndarray) -> np.ndarray:
-        return y[:, 0].round().astype(np.int64) if self.task == "classification" else y
+        """A column of codes or responses, as the task's estimator takes them."""
+        return y[:, 0].round().astype(np.int64) if self.task.predicts_classes else y
 
-    def machine(self, kernel: Any, **options: Any) -> Any:
-        return estimator_for(self.task)(kernel, level2=None, calibrate=False, **options)
+    def estimator(self, kernel: Kernel, **params: Any) -> Any:
+        """The task's SMM, linear in the embeddings and not calibrated."""
+        return estimator_for(self.task)(kernel, level2=None, calibrate=False, **params)
 
-    def best(
-        self, kernel: Kernel, groups: tuple[np.ndarray, ...]
-    ) -> tuple[float, float, float | None]:
-        """The best score on the validation rows, the C that gives it, and the score on the test rows at that C."""
-        means, variances, y, weights = groups
-        summary, labels = Gaussians(means, variances, bag_weights=weights), self.labels(y)
+    def score(self, kernel: Kernel, groups: Groups) -> SummaryScore:
+        """Train on the groups at a range of C, and score the best on the held-out rows."""
+        summary = Gaussians(groups.means, groups.variances, bag_weights=groups.weights)
+        labels = self.labels(groups.y)
+        validation_labels = self.labels(self.validation.y)
         with progress.listening(None), withholding_warnings():
-            within, against = (
-                gram(summary, kernel=kernel),
-                gram(self.validation.x, summary, kernel=kernel),
-            )
-            shares = weights / weights.sum()
-            spread = shares @ within.self_kernels - float(
-                shares @ (within.values @ shares).compute()
-            )
-            costs, models, scores = _MULTIPLES / weights.mean() / max(spread, 1e-12), [], []
-            for c in costs:
-                models.append(self.machine(kernel, C=c, tol=1e-3).fit(within, labels))
-                scores.append(
-                    models[-1].score(
-                        against, self.labels(self.validation.y), self.validation.weights
-                    )
-                )
+            within = gram(summary, kernel=kernel)
+            against = gram(self.validation.x, summary, kernel=kernel)
+            shares = groups.weights / groups.weights.sum()
+            squared_mean = float(shares @ (within.values @ shares).compute())
+            variance = shares @ within.self_kernels - squared_mean
+            costs = _C_MULTIPLES / groups.weights.mean() / max(variance, 1e-12)
+            models = [self.estimator(kernel, C=C, tol=1e-3).fit(within, labels) for C in costs]
+            scores = [
+                model.score(against, validation_labels, self.validation.weights) for model in models
+            ]
             # Neighbours on the path steady a noisy score.
-            chosen = int(np.convolve(np.pad(scores, 1, "edge"), [1, 2, 1], "valid").argmax())
-            tested = None
+            best = int(np.convolve(np.pad(scores, 1, "edge"), [1, 2, 1], "valid").argmax())
+            test_score = None
             if len(self.test) > 1:
-                tested = models[chosen].score(
-                    gram(self.test.x, summary, kernel=kernel),
-                    self.labels(self.test.y),
-                    self.test.weights,
+                against = gram(self.test.x, summary, kernel=kernel)
+                test_score = models[best].score(
+                    against, self.labels(self.test.y), self.test.weights
                 )
-        return scores[chosen], float(costs[chosen]), tested
+        return SummaryScore(float(costs[best]), scores[best], test_score)
 
-    def of_random_rows(self, kernel: Kernel, count: int, seed: int) -> float | None:
-        """The test score of as many random rows, with their own best C."""
-        rng, train = np.random.default_rng([seed, 15]), self.train
-        rows = np.argsort(rng.exponential(size=len(train)) / train.weights)[:count]
-        if self.task == "classification" and not np.ptp(train.y[rows]):
-            return (
-                float(
-                    np.average(self.test.y[:, 0] == train.y[rows[0], 0], weights=self.test.weights)
-                )
-                if len(self.test)
-                else None
-            )
-        return self.best(
-            kernel, (train.x[rows], np.zeros(len(rows)), train.y[rows], np.ones(len(rows)))
-        )[2]
+    def score_random_rows(self, kernel: Kernel, count: int, seed: int) -> float | None:
+        """The test score of so many random rows, at the C that suits them best."""
+        rng = np.random.default_rng([seed, 15])
+        rows = np.argsort(rng.exponential(size=len(self.train)) / self.train.weights)[:count]
+        y = self.train.y[rows]
+        if self.task.predicts_classes and not np.ptp(y):
+            # Rows of one class can only predict that class.
+            if not len(self.test):
+                return None
+            return float(np.average(self.test.y[:, 0] == y[0, 0], weights=self.test.weights))
+        points = Groups(self.train.x[rows], np.zeros(len(rows)), y, np.ones(len(rows)))
+        return self.score(kernel, points).test

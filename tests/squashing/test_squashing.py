@@ -5,8 +5,8 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 import kmedist as km
-from kmedist.squashing import bags as bags_module
-from kmedist.squashing import cells, coreset_job, fidelity
+from kmedist.squashing import bag_graph, cells, coreset_job, gauge
+from kmedist.store.writer import StoreWriter
 
 KERNEL = km.RBF.from_gamma(0.3)
 X = np.random.default_rng(0).gamma(2, size=(3000, 3))
@@ -124,7 +124,7 @@ def test_an_interrupted_job_resumes(job, tmp_path, monkeypatch, caplog):
         return km.squash_supervised(X, X[:, 0] > 2, 30, kernel=KERNEL, **options).bag_weights
 
     with monkeypatch.context() as patch:
-        patch.setattr(coreset_job, "compute", lambda _: 1 / 0)
+        patch.setattr(StoreWriter, "write_header", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             run(store=tmp_path / "out")
     with caplog.at_level("INFO", "kmedist"):
@@ -138,7 +138,8 @@ def test_an_interrupted_job_resumes(job, tmp_path, monkeypatch, caplog):
 @pytest.mark.parametrize("giants", [False, True])
 def test_squashed_bags_keep_their_embeddings(giants, monkeypatch, tmp_path):
     if giants:
-        monkeypatch.setattr(bags_module, "_SEGMENT_ROWS", 300)
+        monkeypatch.setattr(bag_graph, "SEGMENT_ROWS", 300)
+        monkeypatch.setattr("kmedist.squashing.bags.SEGMENT_ROWS", 300)
     x = np.r_[X, np.ones((100, 3))]
     weights, offsets = np.arange(3100) % 3 + 1.0, [0, 5, 1500, 1520, 3000, 3100]
     bags = km.Bags(da.from_array(x, (777, 3)), offsets, weights=weights, labels=list("abcde"))[
@@ -285,13 +286,13 @@ def test_dropped_rows_are_not_counted_but_keep_their_places(tmp_path):
 def test_a_wide_report_compares_every_variance_and_some_covariances(monkeypatch):
     x = np.random.default_rng(0).normal(size=(300, 40))
     for most in (40, 5):
-        monkeypatch.setattr(fidelity, "_MOST_PAIRED_COLUMNS", most)
+        monkeypatch.setattr(gauge, "_MOST_PAIRED_COLUMNS", most)
         coreset = km.squash_rows(x, 20)
         difference = np.cov(coreset.points.T, aweights=coreset.weights, bias=True) - np.cov(
             x.T, bias=True
         )
         errors = np.abs(difference) / np.outer(x.std(axis=0), x.std(axis=0))
-        paired = fidelity._paired_columns(x, 0)
+        paired = gauge._paired_columns(x, 0)
         assert len(paired) == most
         expected = max(np.diag(errors).max(), errors[np.ix_(paired, paired)].max())
         assert coreset.fidelity["covariance_error"] == pytest.approx(expected)
