@@ -1,8 +1,8 @@
 """``squash_bags``: each bag to a few weighted points of its own."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -29,7 +29,7 @@ from kmedist.squashing.fidelity import FidelityReport, Reference, compression, m
 from kmedist.squashing.selection import Selector
 from kmedist.squashing.sources import one_stratum
 from kmedist.store.generation import open_store
-from kmedist.typing import Array, DataLike, KernelLike, PathLike, Seed
+from kmedist.typing import DataLike, KernelLike, PathLike, Seed
 
 _MEASURED_BAGS = 8
 _MOST_EXACT_ROWS = 2**14
@@ -89,7 +89,7 @@ def squash_bags(
 def _squash(bags: Bags, selector: Selector, size: int, seed: int, is_for_store: bool) -> Bags:
     """The squashed bags. They stay lazy if they are for a store, or are too large to hold."""
     build = partial(squashed_arrays, bags, selector, size, seed)
-    arrays: Mapping[str, Array] = ArraysForCluster(build)
+    arrays: Any = ArraysForCluster(build)
     identity = None
     if is_for_store:
         kernel = selector.kernel.identity()

@@ -276,7 +276,7 @@ def merge_coresets(
     >>> round(merge_coresets([monday, tuesday], 50).weights.sum())
     3000
     """
-    parts = [coresets] if isinstance(coresets, Coreset) else list(coresets)
+    parts: list[Coreset] = [coresets] if isinstance(coresets, Coreset) else list(coresets)
     if not parts or not all(isinstance(part, Coreset) for part in parts):
         raise OptionError(
             "merge_coresets takes a list of coresets. "

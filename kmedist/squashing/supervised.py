@@ -213,7 +213,7 @@ def _squash(
         sums = squashing_pass(rows, Grouping.sums, grouping, grouping.identity, writer)
         groups = grouping.finish(sums)
 
-    params = {
+    params: dict[str, object] = {
         "kernel": kernel.to_json(),
         "level2": None,
         "C": score.C,

@@ -9,7 +9,7 @@ from kmedist.models.conditional.distributions import ConditionalDistributions
 from kmedist.models.conditional.estimator import ConditionalEmbedding
 from kmedist.models.conditional.examples import as_examples, labelled_rows
 from kmedist.models.conditional.scores import LEVELS, pinball
-from kmedist.tasks.metrics import Metrics
+from kmedist.tasks.base import Metrics
 from kmedist.typing import DataLike
 
 _MOST_ROWS = 100_000
