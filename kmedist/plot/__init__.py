@@ -1,6 +1,7 @@
-"""Pictures of data and results. Each function draws on ``ax``, or else on a new figure, and returns the axes.
+"""Pictures of data and results.
 
-Large data is sampled, with a fixed seed, and the axes then say so.
+Each function draws on ``ax``, or else on a new figure, and returns the axes. Large data is
+sampled, with a fixed seed, and the axes then say so.
 """
 
 from kmedist.plot.boundaries import decision_boundary

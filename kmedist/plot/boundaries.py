@@ -1,9 +1,8 @@
 """Where a classifier's prediction changes, in two columns."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
+from sklearn.base import BaseEstimator
 
 from kmedist.data import Bags, Distributions, Gaussians, as_collection
 from kmedist.data.bag_table import BagTable
@@ -12,25 +11,25 @@ from kmedist.errors import DataError, OptionError
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import full_covariances
 from kmedist.models.base import Model
-from kmedist.plot.canvas import (
-    axes,
-    class_colours,
-    coloured,
-    column_names,
-    ellipses,
-    plain,
-    sampled,
-)
+from kmedist.plot.canvas import draw_ellipses, prepare_axes
+from kmedist.plot.colours import INK, class_colours, colour_by_label
+from kmedist.plot.names import as_label, column_names
+from kmedist.plot.sampling import sample_positions
 from kmedist.tasks.predictions import final_model, outputs_of
+from kmedist.typing import DataLike
 
-_GRID, _MOST_BAGS, _MOST_POINTS, _PROBE_POINTS = 100, 300, 6000, 64
+_GRID_STEPS = 100
+_MOST_BAGS = 300
+_MOST_POINTS = 6000
+_PROBE_POINTS = 64
 
 
-def decision_boundary(model: Any, data: Any, *, ax: Axes | None = None) -> Axes:
-    """A classifier's regions, under the bags' points or the Gaussians' ellipses at one standard deviation.
+def decision_boundary(model: BaseEstimator, data: DataLike, *, ax: Axes | None = None) -> Axes:
+    """A classifier's regions, under the bags' points or the Gaussians' ellipses at one standard
+    deviation.
 
-    Each place is classified as a single point. A nonlinear level 2 finds such a point unlike any bag, so there it
-    is classified as a bag of average shape that is centred on the place.
+    Each place is classified as a single point. A nonlinear level 2 finds such a point unlike any
+    bag, so there it is classified as a bag of average shape that is centred on the place.
 
     Parameters
     ----------
@@ -40,7 +39,8 @@ def decision_boundary(model: Any, data: Any, *, ax: Axes | None = None) -> Axes:
     Examples
     --------
     >>> from kmedist import SMMClassifier
-    >>> stars = Gaussians([[0.0, 0.0], [0.0, 1.0], [2.0, 0.0], [2.0, 2.0]], [0.1, 0.2, 0.3, 0.1], labels=[0, 0, 1, 1])
+    >>> means = [[0.0, 0.0], [0.0, 1.0], [2.0, 0.0], [2.0, 2.0]]
+    >>> stars = Gaussians(means, [0.1, 0.2, 0.3, 0.1], labels=[0, 0, 1, 1])
     >>> ax = decision_boundary(SMMClassifier(level2=None).fit(stars), stars)
     """
     bags = as_collection(data)
@@ -52,69 +52,78 @@ def decision_boundary(model: Any, data: Any, *, ax: Axes | None = None) -> Axes:
         raise OptionError(
             f"A boundary needs a classifier that has been fitted, and {model!r} is not one."
         )
-    ax, classes = axes(ax), model.classes_
-    bags, _ = bags[
-        sampled(len(bags), _MOST_POINTS if bags.sizes.max() == 1 else _MOST_BAGS, ax)
-    ].in_source_order()
-    block, _ = sample_bags(
-        bags.with_table(BagTable.of_ids(bags.ids)),
-        len(bags),
-        _MOST_POINTS,
-        np.random.default_rng(0),
-    )
-    covariances = full_covariances(block)
-    reach = 1.5 * np.sqrt(np.einsum("nii->ni", covariances))
-    low, high = (block.points - reach).min(axis=0), (block.points + reach).max(axis=0)
-    margin = np.where(high > low, 0.05 * (high - low), 1)
-    x, y = np.linspace(low - margin, high + margin, _GRID).T
+    ax = prepare_axes(ax)
+    shown, block = _sample(ax, bags)
+    x, y = _grid_around(block)
     places = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
-    probes = _probes(model, places, block, bags.columns)
+    probes = _probes(model, places, block, shown.columns)
     if isinstance(probes, Gaussians) or (isinstance(probes, Bags) and probes.sizes[0] > 1):
         ax.set_title("regions: an average bag, centred there", loc="left", fontsize="small")
     scores = outputs_of(model, probes, None)["scores"]
-    scores = np.c_[-scores, scores] if scores.shape[1] == 1 else scores
-    for code, colour in enumerate(class_colours(len(classes))):
-        lead = (scores[:, code] - np.delete(scores, code, axis=1).max(axis=1)).reshape(_GRID, _GRID)
-        if lead.max() > 0:
-            ax.contourf(x, y, lead, [0, np.inf], colors=[colour], alpha=0.13)
-        if lead.min() < 0 < lead.max():
-            ax.contour(x, y, lead, [0], colors="#222222", linewidths=1.2)
-    colours = np.repeat(
-        np.broadcast_to(coloured(ax, bags, classes), (len(bags), 4)), np.diff(block.offsets), 0
-    )
-    if block.covariances is not None:
-        ellipses(ax, block.points, covariances, colours)
-    ax.scatter(
-        block.points[:, 0],
-        block.points[:, 1],
-        s=np.clip(3000 / len(block), 3, 14),
-        c=colours,
-        linewidths=0,
-        alpha=0.8,
-    )
-    names = column_names(bags.columns, 2)
-    ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]], xlabel=plain(names[0]), ylabel=plain(names[1]))
+    _draw_regions(ax, x, y, scores, len(model.classes_))
+    _draw_bags(ax, block, colour_by_label(ax, shown, model.classes_))
+    x_name, y_name = column_names(shown.columns, 2)
+    ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]], xlabel=as_label(x_name), ylabel=as_label(y_name))
     return ax
 
 
-def _probes(model: Any, places: np.ndarray, block: Block, columns: Any) -> Any:
+def _sample(ax: Axes, bags: Distributions) -> tuple[Distributions, Block]:
+    """Choose the bags to draw, and bring some points of each into memory."""
+    most = _MOST_POINTS if bags.sizes.max() == 1 else _MOST_BAGS
+    shown, _ = bags[sample_positions(len(bags), most, ax)].in_source_order()
+    unweighted = shown.with_table(BagTable.of_ids(shown.ids))
+    block, _ = sample_bags(unweighted, len(shown), _MOST_POINTS, np.random.default_rng(0))
+    return shown, block
+
+
+def _grid_around(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """The x and y coordinates of a grid that covers the block's points and ellipses."""
+    variances = np.einsum("nii->ni", full_covariances(block))
+    reach = 1.5 * np.sqrt(variances)
+    low = (block.points - reach).min(axis=0)
+    high = (block.points + reach).max(axis=0)
+    margin = np.where(high > low, 0.05 * (high - low), 1)
+    x, y = np.linspace(low - margin, high + margin, _GRID_STEPS).T
+    return x, y
+
+
+def _probes(
+    model: BaseEstimator, places: np.ndarray, block: Block, columns: tuple[str, ...] | None
+) -> np.ndarray | Distributions:
+    """What the model classifies at each place: a point, or a bag shaped like the block's."""
     if not isinstance(model, Model):
         return places
-    if final_model(model).level2_ is None or (
-        block.covariances is None and len(block) == block.n_bags
-    ):
+    are_single_points = block.covariances is None and len(block) == block.n_bags
+    if final_model(model).level2_ is None or are_single_points:
         return Bags(places, np.arange(len(places) + 1), columns=columns)
     if block.covariances is not None:
-        return Gaussians(
-            places,
-            np.tile(full_covariances(block).mean(axis=0), (len(places), 1, 1)),
-            columns=columns,
-        )
+        mean_covariance = full_covariances(block).mean(axis=0)
+        return Gaussians(places, np.tile(mean_covariance, (len(places), 1, 1)), columns=columns)
     centred = block.points - np.repeat(block.sums(), np.diff(block.offsets), axis=0)
-    shape = centred[
-        np.random.default_rng(0).choice(
-            len(block), _PROBE_POINTS, p=block.weights / block.weights.sum()
-        )
-    ]
+    shares = block.weights / block.weights.sum()
+    shape = centred[np.random.default_rng(0).choice(len(block), _PROBE_POINTS, p=shares)]
     points = (places[:, None] + shape - shape.mean(axis=0)).reshape(-1, 2)
     return Bags(points, _PROBE_POINTS * np.arange(len(places) + 1), columns=columns)
+
+
+def _draw_regions(ax: Axes, x: np.ndarray, y: np.ndarray, scores: np.ndarray, n_classes: int) -> None:
+    """Shade and outline the part of the grid where each class has the highest score."""
+    if scores.shape[1] == 1:
+        scores = np.c_[-scores, scores]
+    for code, colour in enumerate(class_colours(n_classes)):
+        best_rival = np.delete(scores, code, axis=1).max(axis=1)
+        lead = (scores[:, code] - best_rival).reshape(_GRID_STEPS, _GRID_STEPS)
+        if lead.max() > 0:
+            ax.contourf(x, y, lead, [0, np.inf], colors=[colour], alpha=0.13)
+        if lead.min() < 0 < lead.max():
+            ax.contour(x, y, lead, [0], colors=INK, linewidths=1.2)
+
+
+def _draw_bags(ax: Axes, block: Block, bag_colours: np.ndarray) -> None:
+    """Draw every point of the block, and any ellipse about it, in the colour of its bag."""
+    bag_colours = np.broadcast_to(bag_colours, (block.n_bags, 4))
+    colours = np.repeat(bag_colours, np.diff(block.offsets), axis=0)
+    if block.covariances is not None:
+        draw_ellipses(ax, block.points, full_covariances(block), colours)
+    x, y = block.points.T
+    ax.scatter(x, y, s=np.clip(3000 / len(block), 3, 14), c=colours, linewidths=0, alpha=0.8)

@@ -1,23 +1,30 @@
-"""What ``predict_distribution`` gives."""
+"""Pictures of the distributions that ``predict_distribution`` gives."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 from scipy import stats
 
 from kmedist.cluster.execution import compute
 from kmedist.errors import DataError, OptionError
 from kmedist.models.conditional.distributions import ConditionalDistributions
-from kmedist.plot.canvas import COLOURS, axes, legend, plain, position_of, sampled
+from kmedist.plot.canvas import add_legend, prepare_axes
+from kmedist.plot.colours import COLOURS, INK
+from kmedist.plot.names import as_label, position_of
+from kmedist.plot.sampling import sample_positions
 
-_MOST_CURVES, _MOST_QUERIES = 6, 1000
-_LEVELS = [0.05, 0.25, 0.5, 0.75, 0.95]
+_MOST_CURVES = 6
+_MOST_QUERIES = 1000
+_FAN_LEVELS = [0.05, 0.25, 0.5, 0.75, 0.95]
 
 
-def densities(distributions: Any, *, target: int | str = 0, ax: Axes | None = None) -> Axes:
-    """The density of the response at each query; or, of more than six, at six whose means span the others'.
+def densities(
+    distributions: ConditionalDistributions, *, target: int | str = 0, ax: Axes | None = None
+) -> Axes:
+    """The density of the response at each query; or, of more than six, at six whose means span the
+    others'.
 
     Parameters
     ----------
@@ -29,35 +36,50 @@ def densities(distributions: Any, *, target: int | str = 0, ax: Axes | None = No
     --------
     >>> from kmedist import RBF, ConditionalEmbedding
     >>> x, noise = np.random.default_rng(0).normal(size=(2, 100, 1))
-    >>> ax = densities(ConditionalEmbedding(RBF(1.0)).fit(x, x + noise).predict_distribution([[-1.0], [1.0]]))
+    >>> model = ConditionalEmbedding(RBF(1.0)).fit(x, x + noise)
+    >>> ax = densities(model.predict_distribution([[-1.0], [1.0]]))
     """
-    j, ax = _output(distributions, target), axes(ax)
-    rows = sampled(len(distributions), _MOST_QUERIES)
-    if len(rows) > _MOST_CURVES:
-        order = np.argsort(distributions._take(rows).mean().reshape(len(rows), -1)[:, j])
-        rows = rows[order[(np.linspace(0.04, 0.96, _MOST_CURVES) * len(rows)).astype(int)]]
-    some, width = distributions._take(rows), distributions._machine.bandwidths[j]
-    ends = some.quantile([0.002, 0.998]).reshape(len(rows), 2, -1)[..., j]
-    grid = np.linspace(ends.min() - 3 * width, ends.max() + 3 * width, 300)
-    curves = (
-        some.pdf(grid) if len(some.outputs) == 1 else some.expect(partial(_bumps, grid, j, width))
-    )
+    output = _output_position(distributions, target)
+    ax = prepare_axes(ax)
+    rows = _spanning_queries(distributions, output)
+    shown = distributions._take(rows)
+    bandwidth = distributions._machine.bandwidths[output]
+    tails = _quantiles(shown, [0.002, 0.998], output)
+    grid = np.linspace(tails.min() - 3 * bandwidth, tails.max() + 3 * bandwidth, 300)
+    if len(shown.outputs) == 1:
+        curves = shown.pdf(grid)
+    else:
+        curves = shown.expect(partial(_smoothing_kernels, grid, output, bandwidth))
     for row, curve, colour in zip(rows, curves, COLOURS, strict=False):
         ax.plot(grid, curve, color=colour, label=f"query {row:,}")
         ax.fill_between(grid, curve, color=colour, alpha=0.1, linewidth=0)
-    ax.set(xlabel=plain(some.outputs[j]), ylabel="density", ylim=(min(0, curves.min()), None))
-    legend(ax)
+    lowest = min(0, curves.min())
+    ax.set(xlabel=as_label(shown.outputs[output]), ylabel="density", ylim=(lowest, None))
+    add_legend(ax)
     return ax
 
 
-def _bumps(grid: np.ndarray, j: int, width: float, y: np.ndarray) -> np.ndarray:
-    return stats.norm.pdf(grid, y[:, [j]], width)
+def _spanning_queries(distributions: ConditionalDistributions, output: int) -> np.ndarray:
+    """The positions of a few queries whose means run from low to high."""
+    rows = sample_positions(len(distributions), _MOST_QUERIES)
+    if len(rows) <= _MOST_CURVES:
+        return rows
+    means = distributions._take(rows).mean().reshape(len(rows), -1)[:, output]
+    ranks = (np.linspace(0.04, 0.96, _MOST_CURVES) * len(rows)).astype(int)
+    return rows[np.argsort(means)[ranks]]
+
+
+def _smoothing_kernels(
+    grid: np.ndarray, output: int, bandwidth: float, y: np.ndarray
+) -> np.ndarray:
+    """A normal density on the grid about each response. Their expectation is a marginal density."""
+    return stats.norm.pdf(grid, y[:, [output]], bandwidth)
 
 
 def quantile_fan(
-    distributions: Any,
-    x: Any = None,
-    y: Any = None,
+    distributions: ConditionalDistributions,
+    x: ArrayLike | None = None,
+    y: ArrayLike | None = None,
     *,
     target: int | str = 0,
     ax: Axes | None = None,
@@ -69,7 +91,8 @@ def quantile_fan(
     distributions, target
         As for ``densities``.
     x : array of shape (q,), optional
-        Each query's place on the horizontal axis. By default they are put in the order of their medians.
+        Each query's place on the horizontal axis. By default they are put in the order of their
+        medians.
     y : array of shape (q,) or (q, k), optional
         The responses that were observed.
 
@@ -77,51 +100,66 @@ def quantile_fan(
     --------
     >>> from kmedist import RBF, ConditionalEmbedding
     >>> x, noise = np.random.default_rng(0).normal(size=(2, 100, 1))
-    >>> ax = quantile_fan(ConditionalEmbedding(RBF(1.0)).fit(x, x + noise).predict_distribution(x), x, x + noise)
+    >>> model = ConditionalEmbedding(RBF(1.0)).fit(x, x + noise)
+    >>> ax = quantile_fan(model.predict_distribution(x), x, x + noise)
     """
-    j, count = _output(distributions, target), len(distributions)
-    given = {"x": (x, 1), "y": (y, len(distributions.outputs))}
-    for name, (values, width) in given.items():
-        if values is not None and (
-            np.shape(values)[:1] != (count,) or np.prod(np.shape(values)) != count * width
-        ):
-            raise DataError(
-                f"There are {count:,} queries, but {name} has shape {np.shape(values)}. Give one for each."
-            )
-    ax = axes(ax)
-    rows = sampled(count, _MOST_QUERIES, ax, "queries")
-    quantiles = (
-        distributions._take(rows).quantile(_LEVELS).reshape(len(rows), len(_LEVELS), -1)[..., j]
-    )
-    places = (
-        quantiles[:, 2].argsort().argsort() if x is None else np.asarray(compute(x)).ravel()[rows]
-    )
-    order = np.argsort(places)
-    for band, shade, label in ((0, 0.18, "90%"), (1, 0.35, "50%")):
-        low, high = quantiles[order, band], quantiles[order, -1 - band]
-        ax.fill_between(
-            places[order], low, high, color=COLOURS[0], alpha=shade, linewidth=0, label=label
-        )
-    ax.plot(places[order], quantiles[order, 2], color=COLOURS[0], label="median")
+    output = _output_position(distributions, target)
+    n_queries = len(distributions)
+    _check_shape("x", x, n_queries, 1)
+    _check_shape("y", y, n_queries, len(distributions.outputs))
+    ax = prepare_axes(ax)
+    rows = sample_positions(n_queries, _MOST_QUERIES, ax, "queries")
+    quantiles = _quantiles(distributions._take(rows), _FAN_LEVELS, output)
+    if x is None:
+        places = quantiles[:, _FAN_LEVELS.index(0.5)].argsort().argsort()
+        x_label = "queries, by median"
+    else:
+        places = np.asarray(compute(x)).ravel()[rows]
+        x_label = as_label(getattr(x, "name", None) or "x")
+    _draw_fan(ax, places, quantiles)
     if y is not None:
-        observed = np.asarray(compute(y)).reshape(count, -1)[rows, j]
-        ax.scatter(
-            places,
-            observed,
-            s=np.clip(2000 / len(rows), 4, 14),
-            c="#222222",
-            linewidths=0,
-            label="observed",
-        )
-    across = "queries, by median" if x is None else plain(getattr(x, "name", None) or "x")
-    ax.set(xlabel=across, ylabel=plain(distributions.outputs[j]))
-    legend(ax)
+        observed = np.asarray(compute(y)).reshape(n_queries, -1)[rows, output]
+        area = np.clip(2000 / len(rows), 4, 14)
+        ax.scatter(places, observed, s=area, c=INK, linewidths=0, label="observed")
+    ax.set(xlabel=x_label, ylabel=as_label(distributions.outputs[output]))
+    add_legend(ax)
     return ax
 
 
-def _output(distributions: Any, target: int | str) -> int:
+def _check_shape(name: str, values: ArrayLike | None, n_queries: int, width: int) -> None:
+    """Refuse an argument that does not have ``width`` values for each query."""
+    if values is None:
+        return
+    shape = np.shape(values)
+    if shape[:1] != (n_queries,) or np.prod(shape) != n_queries * width:
+        raise DataError(
+            f"There are {n_queries:,} queries, but {name} has shape {shape}. Give one for each."
+        )
+
+
+def _draw_fan(ax: Axes, places: np.ndarray, quantiles: np.ndarray) -> None:
+    """Draw the two bands and the median, from each query's quantiles at ``_FAN_LEVELS``."""
+    order = np.argsort(places)
+    x = places[order]
+    lowest, low, median, high, highest = quantiles[order].T
+    ax.fill_between(x, lowest, highest, color=COLOURS[0], alpha=0.18, linewidth=0, label="90%")
+    ax.fill_between(x, low, high, color=COLOURS[0], alpha=0.35, linewidth=0, label="50%")
+    ax.plot(x, median, color=COLOURS[0], label="median")
+
+
+def _quantiles(
+    distributions: ConditionalDistributions, levels: list[float], output: int
+) -> np.ndarray:
+    """One response's quantiles, with a row for each query and a column for each level."""
+    quantiles = distributions.quantile(levels)
+    return quantiles.reshape(len(distributions), len(levels), -1)[..., output]
+
+
+def _output_position(distributions: ConditionalDistributions, target: int | str) -> int:
+    """Check a plot's first argument, and find the response that ``target`` names."""
     if not isinstance(distributions, ConditionalDistributions):
         raise OptionError(
-            f"This plot takes the result of predict_distribution, not {type(distributions).__name__}."
+            "This plot takes the result of predict_distribution, "
+            f"not {type(distributions).__name__}."
         )
     return position_of(target, distributions.outputs, "output")

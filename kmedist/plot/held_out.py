@@ -1,6 +1,4 @@
-"""The held-out predictions of an evaluation."""
-
-from typing import Any
+"""Pictures of the held-out predictions of an evaluation."""
 
 import numpy as np
 import pandas as pd
@@ -9,36 +7,35 @@ from sklearn.metrics import roc_curve
 
 from kmedist.data.description import baseline_title
 from kmedist.errors import OptionError
-from kmedist.plot.canvas import (
-    COLOURS,
-    GREY,
-    annotated_cells,
-    axes,
-    legend,
-    name_ticks,
-    plain,
-    position_of,
-    sampled,
-)
+from kmedist.model_selection.cross_validation import CVResult
+from kmedist.plot.canvas import add_legend, annotate_cells, name_ticks, prepare_axes
+from kmedist.plot.colours import COLOURS, GREY
+from kmedist.plot.names import as_label, position_of
+from kmedist.plot.sampling import sample_positions
 
-_RATES, _MOST_DOTS = np.linspace(0, 1, 501), 4000
+# Where the folds' ROC curves are read off, to be averaged.
+_FALSE_POSITIVE_RATES = np.linspace(0, 1, 501)
+_MOST_DOTS = 4000
 
 
-def _predictions(evaluation: Any, plot: str, *tasks: str) -> pd.DataFrame:
-    """With the bags' weights."""
-    if not hasattr(evaluation, "baselines"):
+def _check_evaluation(evaluation: CVResult, plot: str, *tasks: str) -> None:
+    """Refuse anything but an evaluation of a task that the plot suits."""
+    if not isinstance(evaluation, CVResult):
         raise OptionError(f"{plot} takes the result of evaluate, not {type(evaluation).__name__}.")
     if evaluation.task not in tasks:
         raise OptionError(
             f"{plot} is for {' or '.join(tasks)}, and this evaluation is of {evaluation.task}."
         )
-    return evaluation.predictions.assign(
-        weight=np.tile(evaluation._record.data.bag_weights, evaluation.n_repeats)
-    )
 
 
-def roc(evaluation: Any, *, ax: Axes | None = None) -> Axes:
-    """ROC curves of the model and its baselines, averaged over the folds, and over the classes if there are several.
+def _prediction_weights(evaluation: CVResult) -> np.ndarray:
+    """The weight of the bag in each row of the evaluation's predictions."""
+    return np.tile(evaluation._record.data.bag_weights, evaluation.n_repeats)
+
+
+def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
+    """ROC curves of the model and its baselines, averaged over the folds, and over the classes if
+    there are several.
 
     Examples
     --------
@@ -47,39 +44,49 @@ def roc(evaluation: Any, *, ax: Axes | None = None) -> Axes:
     >>> X = np.random.default_rng(0).normal(size=(20, 30, 2)) * (1 + y[:, None, None])
     >>> ax = roc(evaluate(SMMClassifier(), X, y))
     """
-    table, ax = _predictions(evaluation, "roc", "classification", "anomaly"), axes(ax)
-    scored = evaluation.classes if evaluation.positive is None else [evaluation.positive]
-    folds = list(
-        table.groupby([name for name in ("repeat", "fold") if name in table]).indices.values()
-    )
-    learners = [("model", table, evaluation.metrics)] + [
-        (baseline_title(name), each, evaluation.baselines[name])
-        for name, each in evaluation._record.rivals.items()
-    ]
-    for (name, own, metrics), colour in zip(learners, COLOURS, strict=False):
-        curves = []
-        for each in scored:
-            truth = (table["label"] == each).to_numpy()
-            scores = own[
-                "score_anomaly" if evaluation.task == "anomaly" else f"score_{each}"
-            ].to_numpy()
-            for rows in (rows for rows in folds if 0 < truth[rows].sum() < len(rows)):
-                false, true, _ = roc_curve(
-                    truth[rows], scores[rows], sample_weight=table["weight"].to_numpy()[rows]
-                )
-                curves.append(np.interp(_RATES, false, true))
+    _check_evaluation(evaluation, "roc", "classification", "anomaly")
+    ax = prepare_axes(ax)
+    learners = [("model", evaluation.predictions, evaluation.metrics)]
+    for name, predictions in evaluation._record.rivals.items():
+        learners.append((baseline_title(name), predictions, evaluation.baselines[name]))
+    for (name, predictions, metrics), colour in zip(learners, COLOURS, strict=False):
+        curves = _roc_curves(evaluation, predictions)
         if curves:
-            label = f"{name}, area {metrics['roc_auc']:.3f}"
-            ax.plot(np.r_[0, _RATES], np.r_[0, np.mean(curves, axis=0)], color=colour, label=label)
+            x = np.r_[0, _FALSE_POSITIVE_RATES]
+            y = np.r_[0, np.mean(curves, axis=0)]
+            ax.plot(x, y, color=colour, label=f"{name}, area {metrics['roc_auc']:.3f}")
     ax.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="chance")
-    of = "" if evaluation.positive is None else f" ({plain(evaluation.positive)})"
-    ax.set(xlabel="false positive rate", ylabel=f"true positive rate{of}")
-    legend(ax, loc="lower right")
+    y_label = "true positive rate"
+    if evaluation.positive is not None:
+        y_label += f" ({as_label(evaluation.positive)})"
+    ax.set(xlabel="false positive rate", ylabel=y_label)
+    add_legend(ax, loc="lower right")
     return ax
 
 
-def confusion(evaluation: Any, *, ax: Axes | None = None) -> Axes:
-    """How many bags of each class got each prediction, in one repeat on average. Shades are shares of a row.
+def _roc_curves(evaluation: CVResult, predictions: pd.DataFrame) -> list[np.ndarray]:
+    """One learner's true positive rates, for each class in each fold that has both outcomes."""
+    table = evaluation.predictions
+    weights = _prediction_weights(evaluation)
+    folds = table.groupby([name for name in ("repeat", "fold") if name in table]).indices
+    classes = evaluation.classes if evaluation.positive is None else [evaluation.positive]
+    curves = []
+    for name in classes or ():
+        truth = (table["label"] == name).to_numpy()
+        column = "score_anomaly" if evaluation.task == "anomaly" else f"score_{name}"
+        scores = predictions[column].to_numpy()
+        for rows in folds.values():
+            if 0 < truth[rows].sum() < len(rows):
+                false_rates, true_rates, _ = roc_curve(
+                    truth[rows], scores[rows], sample_weight=weights[rows]
+                )
+                curves.append(np.interp(_FALSE_POSITIVE_RATES, false_rates, true_rates))
+    return curves
+
+
+def confusion(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
+    """How many bags of each class got each prediction, in one repeat on average. Shades are shares
+    of a row.
 
     Examples
     --------
@@ -87,27 +94,28 @@ def confusion(evaluation: Any, *, ax: Axes | None = None) -> Axes:
     >>> x = np.random.default_rng(0).normal(size=(30, 2))
     >>> ax = confusion(evaluate(SMMClassifier(), x, x[:, 0] > 0, baselines=[]))
     """
-    table, ax, classes = (
-        _predictions(evaluation, "confusion", "classification"),
-        axes(ax),
-        evaluation.classes,
-    )
+    _check_evaluation(evaluation, "confusion", "classification")
+    ax = prepare_axes(ax)
+    classes = evaluation.classes or []
+    weights = _prediction_weights(evaluation)
+    rows = pd.Index(classes).get_indexer(evaluation.predictions["label"])
+    columns = pd.Index(classes).get_indexer(evaluation.predictions["prediction"])
     counts = np.zeros((len(classes), len(classes)))
-    codes = tuple(pd.Index(classes).get_indexer(table[name]) for name in ("label", "prediction"))
-    np.add.at(counts, codes, table["weight"].to_numpy() / evaluation.n_repeats)
+    np.add.at(counts, (rows, columns), weights / evaluation.n_repeats)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    annotated_cells(ax, image, counts, ",.0f" if np.allclose(counts, counts.round()) else ",.1f")
-    for axis in (ax.xaxis, ax.yaxis):
-        name_ticks(axis, classes)
+    annotate_cells(ax, image, counts, ",.0f" if np.allclose(counts, counts.round()) else ",.1f")
+    name_ticks(ax.xaxis, classes)
+    name_ticks(ax.yaxis, classes)
     ax.set(xlabel="prediction", ylabel="label")
-    if (table["weight"] != 1).any():
+    if (weights != 1).any():
         ax.set_title("bags count by their weights", loc="right", fontsize="small")
     return ax
 
 
-def residuals(evaluation: Any, *, target: int | str = 0, ax: Axes | None = None) -> Axes:
-    """A regression's errors against its predictions, for up to 4,000 bags. For a ranking, labels against scores.
+def residuals(evaluation: CVResult, *, target: int | str = 0, ax: Axes | None = None) -> Axes:
+    """A regression's errors against its predictions, for up to 4,000 bags. For a ranking, labels
+    against scores.
 
     ``target`` is the name or position of one of several responses.
 
@@ -117,22 +125,36 @@ def residuals(evaluation: Any, *, target: int | str = 0, ax: Axes | None = None)
     >>> x = np.random.default_rng(0).normal(size=(30, 2))
     >>> ax = residuals(evaluate(SMMRegressor(), x, x[:, 0], baselines=[]))
     """
-    table, ax = _predictions(evaluation, "residuals", "regression", "ranking"), axes(ax)
-    table = table.iloc[sampled(evaluation.n_bags, _MOST_DOTS, ax)]
-    names = [name.removeprefix("label")[1:] for name in table if name.startswith("label")]
-    name = names[position_of(target, names, "output")]
-    suffix, style = (
-        f"_{name}" * bool(name),
-        {"s": np.clip(4000 / len(table), 4, 22), "alpha": 0.7, "linewidths": 0},
-    )
+    _check_evaluation(evaluation, "residuals", "regression", "ranking")
+    ax = prepare_axes(ax)
+    table = evaluation.predictions.iloc[sample_positions(evaluation.n_bags, _MOST_DOTS, ax)]
+    # A lone response's column is "label", so its name is empty. Several are "label_NAME".
+    outputs = [name[len("label_") :] for name in table if name.startswith("label")]
+    output = outputs[position_of(target, outputs, "output")]
     if evaluation.task == "ranking":
-        ax.scatter(table["score_higher"], table["label"], color=COLOURS[0], **style)
-        ax.set(xlabel="score", ylabel="label")
-        if order := (evaluation._record.data.recipe or {}).get("order"):
-            name_ticks(ax.yaxis, order)
-        return ax
-    predicted = table[f"prediction{suffix}"]
-    ax.scatter(predicted, table[f"label{suffix}"] - predicted, color=COLOURS[0], **style)
-    ax.axhline(0, color=GREY, linewidth=1)
-    ax.set(xlabel=f"predicted {plain(name)}" if name else "prediction", ylabel="label − prediction")
+        _draw_labels_against_scores(ax, table, (evaluation._record.data.recipe or {}).get("order"))
+    else:
+        _draw_residuals(ax, table, output)
     return ax
+
+
+def _draw_labels_against_scores(ax: Axes, table: pd.DataFrame, order: list[str] | None) -> None:
+    """Draw a ranking's predictions. ``order`` names the levels, if the labels were text."""
+    _draw_dots(ax, table["score_higher"], table["label"])
+    ax.set(xlabel="score", ylabel="label")
+    if order:
+        name_ticks(ax.yaxis, order)
+
+
+def _draw_residuals(ax: Axes, table: pd.DataFrame, output: str) -> None:
+    """Draw the errors in one response of a regression."""
+    suffix = f"_{output}" if output else ""
+    predicted = table[f"prediction{suffix}"]
+    _draw_dots(ax, predicted, table[f"label{suffix}"] - predicted)
+    ax.axhline(0, color=GREY, linewidth=1)
+    x_label = f"predicted {as_label(output)}" if output else "prediction"
+    ax.set(xlabel=x_label, ylabel="label − prediction")
+
+
+def _draw_dots(ax: Axes, x: pd.Series, y: pd.Series) -> None:
+    ax.scatter(x, y, color=COLOURS[0], s=np.clip(4000 / len(x), 4, 22), alpha=0.7, linewidths=0)

@@ -1,10 +1,10 @@
-"""Single points, on two of their columns."""
+"""Pictures of single points, on two of their columns."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from sklearn.base import BaseEstimator
 
 from kmedist.cluster.execution import compute
 from kmedist.data import Bags, Gaussians, as_collection
@@ -12,34 +12,31 @@ from kmedist.data.coreset import Coreset
 from kmedist.data.plain_input import Plain
 from kmedist.errors import DataError, OptionError
 from kmedist.kernels.gaussians import full_covariances
-from kmedist.plot.canvas import (
-    COLOURS,
-    GREY,
-    axes,
-    coloured,
-    column_names,
-    ellipses,
-    plain,
-    position_of,
-    sampled,
-    sampled_rows,
-    without_outliers,
-)
+from kmedist.plot.canvas import crop_outliers, draw_ellipses, prepare_axes
+from kmedist.plot.colours import COLOURS, GREY, colour_by_label
+from kmedist.plot.names import as_label, column_names, position_of
+from kmedist.plot.sampling import sample_positions, sample_rows
 from kmedist.tasks.targets import weights_of
+from kmedist.typing import DataLike
 
-_MOST_DOTS, _MOST_ELLIPSES, _MOST_BEHIND = 5000, 1000, 20_000
+_MOST_DOTS = 5000
+_MOST_ELLIPSES = 1000
+_MOST_SOURCE_POINTS = 20_000
+# A column with this many distinct values is as good for an axis as any.
+_ENOUGH_VALUES = 32
 
 
 def contributions(
-    model: Any,
-    bags: Any,
+    model: BaseEstimator,
+    bags: DataLike,
     *,
-    bag: Any = None,
+    bag: str | int | None = None,
     columns: Sequence[str | int] | None = None,
-    target: Any = None,
+    target: str | float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Up to 5,000 points of one bag, coloured by the scores that ``explain`` gives them, and sized by weight.
+    """Up to 5,000 points of one bag, coloured by the scores that ``explain`` gives them, and sized
+    by weight.
 
     Parameters
     ----------
@@ -61,58 +58,72 @@ def contributions(
     """
     if not hasattr(model, "explain"):
         raise OptionError(f"contributions takes a fitted support measure machine, not {model!r}.")
-    one = _one_bag(bags, bag)
-    found, ax = model.explain(one, target=target), axes(ax)
-    rows = sampled(len(found.points), _MOST_DOTS, ax, "points")
-    points, x = found.points.iloc[rows], compute(one.samples[rows])
-    scores, weights = points["score"].to_numpy(), points["weight"].to_numpy()
-    names = column_names(one.columns, one.n_columns)
-    shown = _chosen(
-        columns, names, np.argsort([-_explained(each, scores) for each in x.T], kind="stable")
-    )
-    target = found.bags["target"][0]
+    one_bag = _one_bag(bags, bag)
+    explanation = model.explain(one_bag, target=target)
+    ax = prepare_axes(ax)
+    rows = sample_positions(len(explanation.points), _MOST_DOTS, ax, "points")
+    points = compute(one_bag.samples[rows])
+    scores = explanation.points["score"].to_numpy()[rows]
+    weights = explanation.points["weight"].to_numpy()[rows]
+    names = column_names(one_bag.columns, one_bag.n_columns)
+    shown = _choose_columns(columns, names, [_variation(column, scores) for column in points.T])
+    target = explanation.bags["target"][0]
     if getattr(model, "task", None) == "anomaly":
-        scores, target = -scores, "anomaly"
-    # Where all the points agree, it is their differences that there is to see.
-    middle = (
-        found.neutral
-        if scores.min() <= found.neutral <= scores.max()
-        else np.average(scores, weights=weights)
-    )
-    reach, order = (
-        np.quantile(np.abs(scores - middle), 0.99) or 1.0,
-        np.argsort(np.abs(scores - middle)),
-    )
-    sizes = np.clip(6000 / len(x), 5, 40) * np.clip(weights / weights.mean(), 0.1, 6)
-    style: Any = {
-        "cmap": "RdBu_r",
-        "vmin": middle - reach,
-        "vmax": middle + reach,
-        "edgecolors": GREY,
-        "linewidths": 0.15,
-    }
-    places = _on_axes(ax, x, names, shown, scores, "score")[order]
-    dots = ax.scatter(places[:, 0], places[:, 1], s=sizes[order], c=scores[order], **style)
-    ax.figure.colorbar(dots, ax=ax, label=f"score for {plain(target)}")
-    without_outliers(ax, places)
-    ax.set_title(f"bag {plain(one.ids[0])}", loc="left", fontsize="medium")
+        scores = -scores
+        target = "anomaly"
+    _name_axes(ax, names, shown, "score")
+    places = _places(points, shown, scores)
+    _draw_scores(ax, places, scores, weights, explanation.neutral, f"score for {as_label(target)}")
+    _name_bag(ax, one_bag)
     return ax
 
 
-def _explained(column: np.ndarray, scores: np.ndarray) -> float:
-    """The scores' sum of squares between bands of the column."""
-    count = np.clip(len(column) // 8, 2, 8)
-    bands = np.searchsorted(np.quantile(column, np.arange(1, count) / count), column)
-    return float(
-        (np.bincount(bands, scores - scores.mean()) ** 2 / np.bincount(bands).clip(1)).sum()
+def _variation(column: np.ndarray, scores: np.ndarray) -> float:
+    """How much the scores change along a column: their sum of squares between its bands."""
+    n_bands = np.clip(len(column) // 8, 2, 8)
+    edges = np.quantile(column, np.arange(1, n_bands) / n_bands)
+    bands = np.searchsorted(edges, column)
+    band_sums = np.bincount(bands, scores - scores.mean())
+    return float((band_sums**2 / np.bincount(bands).clip(1)).sum())
+
+
+def _draw_scores(
+    ax: Axes,
+    places: np.ndarray,
+    scores: np.ndarray,
+    weights: np.ndarray,
+    neutral: float,
+    label: str,
+) -> None:
+    """Draw points in red above the neutral score and in blue below it, the strongest in front."""
+    middle = neutral
+    if not scores.min() <= neutral <= scores.max():
+        # Where all the points agree, it is their differences that there is to see.
+        middle = np.average(scores, weights=weights)
+    strengths = np.abs(scores - middle)
+    reach = np.quantile(strengths, 0.99) or 1.0
+    order = np.argsort(strengths)
+    areas = np.clip(6000 / len(places), 5, 40) * np.clip(weights / weights.mean(), 0.1, 6)
+    dots = ax.scatter(
+        places[order, 0],
+        places[order, 1],
+        s=areas[order],
+        c=scores[order],
+        cmap="RdBu_r",
+        vmin=middle - reach,
+        vmax=middle + reach,
+        edgecolors=GREY,
+        linewidths=0.15,
     )
+    ax.figure.colorbar(dots, ax=ax, label=label)
+    crop_outliers(ax, places)
 
 
 def squashed(
-    summary: Any,
-    source: Any = None,
+    summary: Coreset | Bags | Gaussians,
+    source: "DataLike | None" = None,
     *,
-    bag: Any = None,
+    bag: str | int | None = None,
     columns: Sequence[str | int] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -120,7 +131,8 @@ def squashed(
 
     Parameters
     ----------
-    summary : a result of ``squash_rows``, ``merge_coresets``, ``squash_bags`` or ``squash_supervised``
+    summary : a squashed set
+        A result of ``squash_rows``, ``merge_coresets``, ``squash_bags`` or ``squash_supervised``.
     source : the table or bags that were squashed, optional
     bag : id, optional
         Of squashed bags, the one to show. By default the first.
@@ -135,77 +147,117 @@ def squashed(
     """
     if isinstance(summary, Bags):
         summary = _one_bag(summary, bag)
-        x, weights = compute(summary.samples), summary.as_block().weights
-        source = None if source is None else _one_bag(source, summary.ids[0])
-        behind = source and Plain(source.samples, source.columns, bag_weights=source.weights)
-    elif isinstance(summary, Coreset) and bag is None:
-        x, weights, behind = summary.points, summary.weights, _table(source)
-    elif isinstance(summary, Gaussians) and bag is None:
-        x, weights, behind = compute(summary.means), weights_of(summary), _table(source)
-    else:
+    elif not isinstance(summary, Coreset | Gaussians) or bag is not None:
         raise OptionError(
-            f"squashed takes squashed rows or Gaussians, or squashed bags and a bag=, not {summary!r}."
+            "squashed takes squashed rows or Gaussians, or squashed bags and a bag=, "
+            f"not {summary!r}."
         )
-    ax, names = axes(ax), column_names(summary.columns, x.shape[1])
-    weights = weights / weights.mean()
-    shown = _chosen(
-        columns, names, np.argsort([-min(len(np.unique(each)), 32) for each in x.T], kind="stable")
-    )
-    if behind is not None:
-        values = behind.conformed(summary.columns, x.shape[1], None, "the summary")
-        values, shares = sampled_rows(values, behind.bag_weights, _MOST_BEHIND)
-        under = _on_axes(ax, values, names, shown, np.zeros(len(values)), "")
-        areas, shade = (
-            3 * np.clip(shares / (shares.mean() or 1), 0, 20),
-            np.clip(4000 / len(under), 0.2, 0.6),
-        )
-        ax.scatter(under[:, 0], under[:, 1], s=areas, color=GREY, alpha=shade, linewidths=0)
-    are_gaussians = isinstance(summary, Gaussians)
-    rows = sampled(len(x), _MOST_ELLIPSES if are_gaussians else _MOST_DOTS, ax, "points")
-    places = _on_axes(ax, x[rows], names, shown, weights[rows], "weight, of the mean")
-    colours: Any = coloured(ax, summary[rows]) if isinstance(summary, Gaussians) else COLOURS[0]
-    if isinstance(summary, Gaussians) and len(shown) == 2:
-        ellipses(
-            ax, places, full_covariances(summary[rows].as_block())[:, shown][:, :, shown], colours
-        )
-    sizes = np.clip(3000 / len(rows), 5, 30) * np.clip(weights[rows], 0.1, 8) / (1 + are_gaussians)
-    ax.scatter(
-        places[:, 0], places[:, 1], s=sizes, c=colours, alpha=0.85, edgecolors="w", linewidths=0.3
-    )
-    if behind is not None and len(shown) == 2:
-        without_outliers(ax, under)
+    points, weights = _weighted_points(summary)
+    source_table = None if source is None else _source_table(summary, source)
+    ax = prepare_axes(ax)
+    names = column_names(summary.columns, points.shape[1])
+    n_values = [min(len(np.unique(column)), _ENOUGH_VALUES) for column in points.T]
+    shown = _choose_columns(columns, names, n_values)
+    _name_axes(ax, names, shown, "weight, of the mean")
+    source_places = None
+    if source_table is not None:
+        values = source_table.conformed(summary.columns, points.shape[1], None, "the summary")
+        values, source_weights = sample_rows(values, source_table.bag_weights, _MOST_SOURCE_POINTS)
+        source_places = _places(values, shown, np.zeros(len(values)))
+        _draw_source(ax, source_places, source_weights)
+    _draw_summary(ax, summary, points, weights / weights.mean(), shown)
+    if source_places is not None and len(shown) == 2:
+        crop_outliers(ax, source_places)
     if isinstance(summary, Bags):
-        ax.set_title(f"bag {plain(summary.ids[0])}", loc="left", fontsize="medium")
+        _name_bag(ax, summary)
     return ax
 
 
-def _table(source: Any) -> Plain | None:
-    if source is not None and Plain.of(source) is None:
+def _weighted_points(summary: Coreset | Bags | Gaussians) -> tuple[np.ndarray, np.ndarray]:
+    """The points of a squashed set, or the means of its Gaussians, and their weights."""
+    if isinstance(summary, Bags):
+        return compute(summary.samples), summary.as_block().weights
+    if isinstance(summary, Gaussians):
+        return compute(summary.means), weights_of(summary)
+    return summary.points, summary.weights
+
+
+def _source_table(summary: Coreset | Bags | Gaussians, source: DataLike) -> Plain:
+    """The rows that a summary stands for: a whole table, or the points of its one bag."""
+    if isinstance(summary, Bags):
+        bag = _one_bag(source, summary.ids[0])
+        return Plain(bag.samples, bag.columns, bag_weights=bag.weights)
+    table = Plain.of(source)
+    if table is None:
         raise DataError(
             "This summary was made from a table, and the source is bags. Give that table."
         )
-    return None if source is None else Plain.of(source)
+    return table
 
 
-def _one_bag(given: Any, bag: Any) -> Bags:
-    if not isinstance(bags := as_collection(given), Bags):
+def _draw_source(ax: Axes, places: np.ndarray, weights: np.ndarray) -> None:
+    """Draw the points that were squashed, in grey that is the fainter the more there are."""
+    areas = 3 * np.clip(weights / (weights.mean() or 1), 0, 20)
+    opacity = np.clip(4000 / len(places), 0.2, 0.6)
+    ax.scatter(places[:, 0], places[:, 1], s=areas, color=GREY, alpha=opacity, linewidths=0)
+
+
+def _draw_summary(
+    ax: Axes,
+    summary: Coreset | Bags | Gaussians,
+    points: np.ndarray,
+    weights: np.ndarray,
+    shown: list[int],
+) -> None:
+    """Draw a squashed set's points, whose weights average 1. Gaussians also get their ellipses."""
+    most = _MOST_ELLIPSES if isinstance(summary, Gaussians) else _MOST_DOTS
+    rows = sample_positions(len(points), most, ax, "points")
+    places = _places(points[rows], shown, weights[rows])
+    areas = np.clip(3000 / len(rows), 5, 30) * np.clip(weights[rows], 0.1, 8)
+    colours: str | np.ndarray = COLOURS[0]
+    if isinstance(summary, Gaussians):
+        areas = areas / 2
+        colours = colour_by_label(ax, summary[rows])
+        if len(shown) == 2:
+            covariances = full_covariances(summary[rows].as_block())
+            draw_ellipses(ax, places, covariances[:, shown][:, :, shown], colours)
+    x, y = places.T
+    ax.scatter(x, y, s=areas, c=colours, alpha=0.85, edgecolors="w", linewidths=0.3)
+
+
+def _one_bag(data: DataLike, bag_id: str | int | None) -> Bags:
+    """The collection of the one bag that has this id, or else of the first bag."""
+    bags = as_collection(data)
+    if not isinstance(bags, Bags):
         raise DataError(
             f"This plot shows the points of a bag, which {bags} does not hold. Give the bags."
         )
-    return bags[[0 if bag is None else position_of(str(bag), bags.ids, "bag")]]  # type: ignore[arg-type]
+    position = 0 if bag_id is None else position_of(str(bag_id), bags.ids, "bag")
+    return bags[[position]]
 
 
-def _chosen(columns: Any, names: list[str], ranked: np.ndarray) -> list[int]:
-    if columns is None:
-        return sorted(ranked[:2].tolist())
-    if isinstance(columns, str) or not 1 <= len(columns) <= 2:
-        raise OptionError(f"columns is a list of one or two names or positions, not {columns!r}.")
-    return [position_of(each, names, "column") for each in columns]
+def _choose_columns(
+    wanted: Sequence[str | int] | None, names: list[str], merits: Sequence[float]
+) -> list[int]:
+    """The positions of the one or two columns wanted, or else of the two of most merit."""
+    if wanted is None:
+        best_first = np.argsort(np.negative(merits), kind="stable")
+        return sorted(best_first[:2].tolist())
+    if isinstance(wanted, str) or not 1 <= len(wanted) <= 2:
+        raise OptionError(f"columns is a list of one or two names or positions, not {wanted!r}.")
+    return [position_of(column, names, "column") for column in wanted]
 
 
-def _on_axes(
-    ax: Axes, x: np.ndarray, names: list[str], shown: list[int], other: np.ndarray, name: str
-) -> np.ndarray:
-    """Name the axes, and give the points' places. Above a lone column goes ``other``."""
-    ax.set(xlabel=plain(names[shown[0]]), ylabel=plain(names[shown[1]]) if len(shown) > 1 else name)
-    return np.c_[x[:, shown], other][:, :2]
+def _places(points: np.ndarray, shown: list[int], heights: np.ndarray) -> np.ndarray:
+    """Each point's place on the axes. If only one column is shown, ``heights`` go above it."""
+    return np.c_[points[:, shown], heights][:, :2]
+
+
+def _name_axes(ax: Axes, names: list[str], shown: list[int], height_name: str) -> None:
+    """Label the axes to match ``_places``."""
+    y_label = as_label(names[shown[1]]) if len(shown) > 1 else height_name
+    ax.set(xlabel=as_label(names[shown[0]]), ylabel=y_label)
+
+
+def _name_bag(ax: Axes, bag: Bags) -> None:
+    ax.set_title(f"bag {as_label(bag.ids[0])}", loc="left", fontsize="medium")

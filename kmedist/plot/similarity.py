@@ -1,6 +1,4 @@
-"""How bags resemble one another."""
-
-from typing import Any
+"""Pictures of how bags resemble one another."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,25 +9,22 @@ from kmedist.data import Collection, Gram, as_collection
 from kmedist.embedding.gram import gram
 from kmedist.errors import DataError
 from kmedist.kernels.level2 import squared_mmd
-from kmedist.plot.canvas import (
-    MOST_NAMES,
-    are_classes,
-    axes,
-    coloured,
-    first_label,
-    name_ticks,
-    sampled,
-)
+from kmedist.plot.canvas import MOST_TICKS, name_ticks, prepare_axes
+from kmedist.plot.colours import are_classes, colour_by_label, first_label
+from kmedist.plot.sampling import sample_positions
+from kmedist.typing import DataLike
 
-_MOST_ROWS, MOST_MAPPED_BAGS = 300, 1500
+MOST_MAPPED_BAGS = 1500
+_MOST_HEATMAP_BAGS = 300
 
 
-def gram_heatmap(data: Any, *, distances: bool = False, ax: Axes | None = None) -> Axes:
+def gram_heatmap(data: DataLike, *, distances: bool = False, ax: Axes | None = None) -> Axes:
     """The kernel between up to 300 bags, in the order of their labels.
 
     Parameters
     ----------
-    data : Gram; or Bags, Gaussians or Embeddings, whose Gram matrix is computed with ``features="auto"``
+    data : Gram, Bags, Gaussians or Embeddings
+        Unless it is a Gram matrix, one is computed with ``features="auto"``.
     distances : bool
         Show the distance that the kernel gives, which without a level 2 is the MMD.
 
@@ -37,57 +32,70 @@ def gram_heatmap(data: Any, *, distances: bool = False, ax: Axes | None = None) 
     --------
     >>> ax = gram_heatmap(gram(np.random.default_rng(0).normal(size=(8, 50, 2))))
     """
-    if (
-        isinstance(data, np.ndarray)
-        and data.ndim == 2
-        and data.shape[0] == data.shape[1] > 2
-        and (data == data.T).all()
-    ):
+    if isinstance(data, np.ndarray) and _looks_like_gram(data):
         raise DataError(
-            "This array looks like a Gram matrix, but an array counts as a table. Give the result of gram."
+            "This array looks like a Gram matrix, but an array counts as a table. "
+            "Give the result of gram."
         )
-    data, ax = as_collection(data), axes(ax)
-    rows, labels = sampled(len(data), _MOST_ROWS, ax), first_label(data.labels)
-    rows = rows if labels is None else rows[np.argsort(labels[rows], kind="stable")]
-    is_square = not isinstance(data, Gram) or bool(np.isin(data.ids[rows], data.column_ids).all())
-    matrix = _gram_of(data, rows)
-    columns = _own_columns(matrix) if is_square else sampled(matrix.shape[1], _MOST_ROWS)
+    bags = as_collection(data)
+    ax = prepare_axes(ax)
+    rows = sample_positions(len(bags), _MOST_HEATMAP_BAGS, ax)
+    labels = first_label(bags)
+    if labels is not None:
+        rows = rows[np.argsort(labels[rows], kind="stable")]
+    matrix = _gram_of(bags, rows)
+    is_square = not isinstance(bags, Gram) or bool(np.isin(matrix.ids, bags.column_ids).all())
+    if is_square:
+        columns = _columns_of_rows(matrix)
+    else:
+        columns = sample_positions(matrix.shape[1], _MOST_HEATMAP_BAGS)
     values = compute(matrix.values[:, columns])
     if distances:
-        values = np.sqrt(
-            np.maximum(
-                squared_mmd(values, matrix.self_kernels, matrix.column_self_kernels[columns]), 0
-            )
-        )
-    # A few odd bags would take the whole scale.
-    low, high = np.quantile(values, [0.005, 0.995])
-    colours = "viridis_r" if distances else "viridis"
-    image = ax.imshow(
-        values, cmap=colours, vmin=low, vmax=high, aspect="auto", interpolation="none"
-    )
-    ax.figure.colorbar(
-        image, ax=ax, label=("distance" if matrix.level2 else "MMD") if distances else "kernel"
-    )
-    ticks = _ticks(matrix)
+        squares = squared_mmd(values, matrix.self_kernels, matrix.column_self_kernels[columns])
+        label = "distance" if matrix.level2 else "MMD"
+        _draw_heatmap(ax, np.sqrt(np.maximum(squares, 0)), "viridis_r", label)
+    else:
+        _draw_heatmap(ax, values, "viridis", "kernel")
+    ticks = _row_ticks(matrix)
     if ticks is not None:
         name_ticks(ax.yaxis, *ticks)
     if is_square and ticks is not None:
         name_ticks(ax.xaxis, *ticks)
-    elif len(columns) <= MOST_NAMES:
+    elif len(columns) <= MOST_TICKS:
         name_ticks(ax.xaxis, matrix.column_ids[columns])
-    ax.set(xlabel="bags" if labels is None or not is_square else "bags, by label")
+    ax.set(xlabel="bags, by label" if is_square and labels is not None else "bags")
     return ax
 
 
-def _ticks(data: Collection) -> tuple[Any, np.ndarray] | None:
-    if (labels := first_label(data.labels)) is not None and are_classes(labels):
-        names, starts, counts = np.unique(labels, return_index=True, return_counts=True)
-        return names, starts + (counts - 1) / 2
-    return (data.ids, np.arange(len(data))) if len(data) <= MOST_NAMES else None
+def _looks_like_gram(array: np.ndarray) -> bool:
+    """Whether an array is symmetric, and too large to be so by chance."""
+    is_square = array.ndim == 2 and array.shape[0] == array.shape[1]
+    return is_square and len(array) > 2 and bool((array == array.T).all())
 
 
-def bag_map(data: Any, *, ax: Axes | None = None) -> Axes:
-    """Up to 1,500 bags as dots, coloured by label, whose distances approximate their MMDs (kernel PCA).
+def _draw_heatmap(ax: Axes, values: np.ndarray, colour_map: str, label: str) -> None:
+    # A few odd bags would take the whole scale.
+    low, high = np.quantile(values, [0.005, 0.995])
+    image = ax.imshow(
+        values, cmap=colour_map, vmin=low, vmax=high, aspect="auto", interpolation="none"
+    )
+    ax.figure.colorbar(image, ax=ax, label=label)
+
+
+def _row_ticks(matrix: Gram) -> tuple[np.ndarray, np.ndarray] | None:
+    """Names for a heatmap's rows, and their places: each class at its middle, or a few ids."""
+    labels = first_label(matrix)
+    if labels is not None and are_classes(labels):
+        classes, starts, counts = np.unique(labels, return_index=True, return_counts=True)
+        return classes, starts + (counts - 1) / 2
+    if len(matrix) <= MOST_TICKS:
+        return matrix.ids, np.arange(len(matrix))
+    return None
+
+
+def bag_map(data: DataLike, *, ax: Axes | None = None) -> Axes:
+    """Up to 1,500 bags as dots, coloured by label, whose distances approximate their MMDs (kernel
+    PCA).
 
     ``data`` is as for ``gram_heatmap``; a Gram matrix needs a column for each of its rows.
 
@@ -95,35 +103,43 @@ def bag_map(data: Any, *, ax: Axes | None = None) -> Axes:
     --------
     >>> ax = bag_map(np.random.default_rng(0).normal(size=(20, 50, 2)))
     """
-    data, ax = as_collection(data), axes(ax)
-    matrix = _gram_of(data, sampled(len(data), MOST_MAPPED_BAGS, ax))
-    values = compute(matrix.values[:, _own_columns(matrix)]).astype(np.float64)
-    values -= values.mean(axis=0)
-    values -= values.mean(axis=1, keepdims=True)
-    variances, vectors = linalg.eigh(
-        values, subset_by_index=[max(0, len(values) - 2), len(values) - 1]
+    bags = as_collection(data)
+    ax = prepare_axes(ax)
+    matrix = _gram_of(bags, sample_positions(len(bags), MOST_MAPPED_BAGS, ax))
+    places, shares = _kernel_pca(compute(matrix.values[:, _columns_of_rows(matrix)]))
+    area = np.clip(6000 / len(places), 7, 28)
+    colours = colour_by_label(ax, matrix)
+    ax.scatter(places[:, 0], places[:, 1], s=area, c=colours, linewidths=0, alpha=0.8)
+    ax.set(
+        xlabel=f"first axis ({shares[0]:.0%} of the variance)",
+        ylabel=f"second axis ({shares[1]:.0%})",
     )
-    variances, vectors = (
-        np.maximum(np.r_[variances[::-1], 0][:2], 0),
-        np.c_[vectors[:, ::-1], vectors[:, 0]][:, :2],
-    )
-    places = vectors * np.sqrt(variances) * np.sign(vectors[np.abs(vectors).argmax(axis=0), [0, 1]])
-    ax.scatter(
-        places[:, 0],
-        places[:, 1],
-        s=np.clip(6000 / len(places), 7, 28),
-        c=coloured(ax, matrix),
-        linewidths=0,
-        alpha=0.8,
-    )
-    first, second = variances / max(np.trace(values), variances.sum(), 1e-300)
-    ax.set(xlabel=f"first axis ({first:.0%} of the variance)", ylabel=f"second axis ({second:.0%})")
     return ax
 
 
-def _gram_of(data: Collection, rows: np.ndarray) -> Gram:
-    return data[rows] if isinstance(data, Gram) else gram(data[rows], features="auto")
+def _kernel_pca(kernel_matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each bag's place on the first two principal axes, and the axes' shares of the variance."""
+    n_bags = len(kernel_matrix)
+    centred = kernel_matrix.astype(np.float64)
+    centred -= centred.mean(axis=0)
+    centred -= centred.mean(axis=1, keepdims=True)
+    variances, vectors = linalg.eigh(centred, subset_by_index=[max(0, n_bags - 2), n_bags - 1])
+    # The largest goes first. A lone bag has one axis, so it gets a second without variance.
+    variances = np.maximum(np.r_[variances[::-1], 0][:2], 0)
+    vectors = np.c_[vectors[:, ::-1], vectors[:, 0]][:, :2]
+    # An eigenvector's sign is arbitrary, so its largest entry is made positive.
+    signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), [0, 1]])
+    total_variance = max(np.trace(centred), variances.sum(), 1e-300)
+    return vectors * np.sqrt(variances) * signs, variances / total_variance
 
 
-def _own_columns(matrix: Gram) -> np.ndarray:
+def _gram_of(bags: Collection, rows: np.ndarray) -> Gram:
+    """Some rows of a Gram matrix, or the Gram matrix of some bags."""
+    if isinstance(bags, Gram):
+        return bags[rows]
+    return gram(bags[rows], features="auto")
+
+
+def _columns_of_rows(matrix: Gram) -> np.ndarray:
+    """The position of the column that holds each row's bag."""
     return matrix.column_side.find(matrix.row_side, "bags in its rows")

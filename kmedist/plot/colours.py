@@ -1,0 +1,80 @@
+"""The palette, and colouring bags by their labels."""
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.lines import Line2D
+
+from kmedist.data import Collection
+from kmedist.models.regressor import output_names
+from kmedist.plot.canvas import add_legend
+from kmedist.plot.names import as_label
+from kmedist.tasks.targets import inferred_task
+
+# These stay apart for the colour-blind.
+COLOURS = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#5d3a9b",
+    "#8c564b",
+    "#b8b016",
+    "#444444",
+)
+GREY = "#8a8f98"
+INK = "#222222"
+_MOST_LEGEND_KEYS = 24
+_MOST_KEYS_WITHIN_AXES = 5
+
+
+def class_colours(n_classes: int) -> np.ndarray:
+    """An RGBA row for each class: from the palette, or from a rainbow if that has too few."""
+    if n_classes <= len(COLOURS):
+        return to_rgba_array(COLOURS[:n_classes])
+    return colormaps["turbo"](np.linspace(0, 1, n_classes))
+
+
+def are_classes(labels: np.ndarray) -> bool:
+    """Whether labels name classes, as opposed to measuring something."""
+    return inferred_task(labels)[0] == "classification"
+
+
+def first_label(data: Collection) -> np.ndarray | None:
+    """Each bag's label, or the first of its several labels."""
+    if data.labels is None:
+        return None
+    return data.labels.reshape(len(data.labels), -1)[:, 0]
+
+
+def colour_by_label(ax: Axes, data: Collection, classes: np.ndarray | None = None) -> np.ndarray:
+    """Give an RGBA row for each bag's label, and add the legend or colour bar that explains them.
+
+    A model's ``classes`` take the first colours. Without labels, one row serves for all the bags.
+    """
+    labels = first_label(data)
+    if labels is None:
+        return to_rgba_array(COLOURS[0])
+    if classes is None and not are_classes(labels):
+        scale = ax.scatter([], [], c=[], cmap="viridis", vmin=labels.min(), vmax=labels.max())
+        ax.figure.colorbar(scale, ax=ax, label=as_label(output_names(data)[0]))
+        return scale.to_rgba(labels)
+    model_classes = [] if classes is None else list(classes)
+    names = list(dict.fromkeys(str(name) for name in [*model_classes, *np.unique(labels)]))
+    colours = class_colours(len(names))
+    if len(names) <= _MOST_LEGEND_KEYS:
+        _add_class_legend(ax, names, colours)
+    return colours[[names.index(str(label)) for label in labels]]
+
+
+def _add_class_legend(ax: Axes, names: list[str], colours: np.ndarray) -> None:
+    """Add a dot and a name for each class, beside the axes if they would cover the data."""
+    dots = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours]
+    labels = [as_label(name) for name in names]
+    placement = {}
+    if len(names) > _MOST_KEYS_WITHIN_AXES:
+        placement = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(names) // 13}
+    add_legend(ax, dots, labels, handletextpad=0.1, columnspacing=0.4, **placement)
