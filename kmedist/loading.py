@@ -1,4 +1,4 @@
-"""``load``, which knows every stored kind."""
+"""``load``, which opens a store of any kind."""
 
 from typing import Any
 
@@ -6,13 +6,18 @@ from kmedist.data import Bags, Embeddings, Gaussians, Gram
 from kmedist.data.coreset import Coreset
 from kmedist.errors import StoreError
 from kmedist.store.generation import Generation, open_store
+from kmedist.typing import PathLike
 
-_COLLECTIONS: dict[str, Any] = {
-    kind.kind: kind for kind in (Bags, Gaussians, Embeddings, Gram, Coreset)
+_COLLECTIONS: dict[str, type[Bags | Gaussians | Embeddings | Gram | Coreset]] = {
+    Bags.kind: Bags,
+    Gaussians.kind: Gaussians,
+    Embeddings.kind: Embeddings,
+    Gram.kind: Gram,
+    Coreset.kind: Coreset,
 }
 
 
-def load(path: Any) -> Any:
+def load(path: PathLike) -> Any:
     """Open whatever kmedist stored at a path or fsspec URL: data lazily, a model whole.
 
     An unfinished store, or one with a chunk missing, is refused at once. Each chunk's checksum
@@ -28,6 +33,7 @@ def load(path: Any) -> Any:
 
 
 def from_generation(stored: Generation) -> Any:
+    """The data or model in an opened store, as an object of the class that wrote it."""
     if stored.kind in _COLLECTIONS:
         return _COLLECTIONS[stored.kind].from_store(stored)
     if stored.kind == "model":
@@ -36,5 +42,6 @@ def from_generation(stored: Generation) -> Any:
 
         return estimator_named(stored.attributes["estimator"], stored).from_store(stored)
     raise StoreError(
-        f"{stored.store} holds a {stored.kind!r}, which this version of kmedist cannot open. Upgrade kmedist."
+        f"{stored.store} holds a {stored.kind!r}, which this version of kmedist cannot open. "
+        "Upgrade kmedist."
     )

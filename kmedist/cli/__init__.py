@@ -10,8 +10,9 @@ from typing import Annotated
 
 import typer
 
-from kmedist import __version__
-from kmedist.cli import (
+from kmedist import __version__, context
+from kmedist.cli.command import as_command, print_error
+from kmedist.cli.commands import (
     compare,
     conditional,
     demo,
@@ -27,12 +28,10 @@ from kmedist.cli import (
     report,
     squash,
 )
-from kmedist.cli.command import as_command, fail
-from kmedist.cli.console import print_result, run_program
-from kmedist.cli.report_flag import command_line
+from kmedist.cli.console import INTERRUPTED, USER_ERROR, print_result, run_program
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _function in (
+# In the order of --help.
+_COMMANDS = (
     demo.demo,
     ingest.ingest,
     info.info,
@@ -47,39 +46,46 @@ for _function in (
     squash.squash,
     report.report,
     doctor.doctor,
-):
+)
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _function in _COMMANDS:
     app.command()(as_command(_function))
 
 
 @app.callback(invoke_without_command=True)
 def _root(
-    context: typer.Context,
+    invocation: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Learn from distributions: examples that are sets of points. Start with `kmedist demo`."""
-    if version or context.invoked_subcommand is None:
-        print_result(f"kmedist {__version__}" if version else context.get_help())
+    if version:
+        print_result(f"kmedist {__version__}")
+        raise typer.Exit
+    if invocation.invoked_subcommand is None:
+        print_result(invocation.get_help())
         raise typer.Exit
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    command_line.set(shlex.join(["kmedist", *arguments]))
-    run_program(lambda: _dispatch(arguments))
+    """Run the command that the arguments name, by default the process's own, and exit."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    with context.using(command_line=shlex.join(["kmedist", *words])):
+        run_program(lambda: _dispatch(words))
 
 
 def _dispatch(arguments: list[str]) -> int | None:
+    """Let Typer parse the arguments and run their command. Gives the exit status."""
     try:
         return app(arguments, prog_name="kmedist", standalone_mode=False)
     except (typer.Abort, KeyboardInterrupt):
-        return 130
+        return INTERRUPTED
     except Exception as error:
         # Typer exports no base class for usage errors in all the versions that are supported.
         if not hasattr(error, "format_message"):
             raise
-        hint = " Put a glob in quotes, or name the folder." * (
-            "extra argument" in error.format_message()
-        )
-        return fail(
-            "usage", f"{error.format_message()}{hint} See --help.", "--json" in arguments, []
-        )
+        message = error.format_message()
+        if "extra argument" in message:
+            message += " Put a glob in quotes, or name the folder."
+        print_error("usage", f"{message} See --help.", "--json" in arguments, [])
+        return USER_ERROR

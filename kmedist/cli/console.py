@@ -1,4 +1,4 @@
-"""Printing to a stdout or stderr that may be narrow, closed or on a full disk, and ending with the right status."""
+"""Printing to streams that may be narrow, closed or on a full disk, and the exit status."""
 
 import io
 import os
@@ -11,10 +11,14 @@ from kmedist.errors import KmedistError, StorageError
 
 USER_ERROR = 2
 TRY_AGAIN = 75
+INTERRUPTED = 130
 
 
 def run_program(program: Callable[[], int | None]) -> NoReturn:
-    """Run a command or a pipeline, and exit with its status. No passing fault and no KmedistError has a traceback."""
+    """Run a command or a pipeline, and exit with its status.
+
+    A KmedistError or a passing fault gets one line, and no traceback.
+    """
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -26,6 +30,7 @@ def run_program(program: Callable[[], int | None]) -> NoReturn:
 
 
 def _status_of(program: Callable[[], int | None]) -> int | str:
+    """Run a program and give its status, after printing any error that is not a bug."""
     try:
         return program() or 0
     except SystemExit as ending:
@@ -35,11 +40,15 @@ def _status_of(program: Callable[[], int | None]) -> int | str:
         if failure is None:
             raise
         print_note(f"Error: {failure}")
-        return TRY_AGAIN if failure.retryable else USER_ERROR
+        return exit_status(failure)
+
+
+def exit_status(failure: KmedistError) -> int:
+    return TRY_AGAIN if failure.retryable else USER_ERROR
 
 
 def as_kmedist_error(error: Exception) -> KmedistError | None:
-    """The error to show for an exception, or None if it is a bug, which deserves its traceback."""
+    """The error to show for an exception, or None for a bug, which deserves its traceback."""
     from kmedist.cluster.storage_faults import Fault, classify, storage_failure
 
     if isinstance(error, KmedistError):
@@ -72,6 +81,7 @@ def print_note(text: str, end: str = "\n") -> None:
 
 
 def _write(stream: TextIO | None, text: str) -> None:
+    """Write and flush, so that any failure is raised here. A closed stream is None."""
     if stream is None:
         return
     # An unbuffered stream drops the rest of a short write in silence. Only the next write fails.
@@ -81,6 +91,6 @@ def _write(stream: TextIO | None, text: str) -> None:
 
 
 def _discard(stream: TextIO) -> None:
-    """Send what a failed stream still holds nowhere, or Python would complain of it again at exit."""
+    """Drop what a failed stream still holds, or Python would complain of it again at exit."""
     with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())

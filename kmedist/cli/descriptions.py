@@ -1,36 +1,47 @@
 """What the commands say about data and models."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from kmedist.cli.command import Result
-from kmedist.cli.outputs import metrics_text
+from kmedist.cli.outputs import Result, metrics_text
+
+if TYPE_CHECKING:
+    from kmedist.data import Collection
+    from kmedist.data.coreset import Coreset
+    from kmedist.data.description import Facts
+    from kmedist.models.base import Model
 
 
-def describe(thing: Any, path: str | None) -> Result:
+def describe(stored: "Collection | Coreset | Model", path: str | None) -> Result:
+    """List the facts about what is stored at a path, and how faithful it is if it was squashed."""
     from kmedist.data.description import as_text, data_facts
+    from kmedist.models.base import Model
     from kmedist.models.description import model_facts
 
-    fields = {"path": path, "kind": thing.kind} | (
-        model_facts if thing.kind == "model" else data_facts
-    )(thing)
-    if report := getattr(thing, "fidelity", None):
-        fields["model_params"] = getattr(thing, "made_for", None) and thing.made_for["params"]
+    facts = model_facts(stored) if isinstance(stored, Model) else data_facts(stored)
+    fields = {"path": path, "kind": stored.kind} | facts
+    fidelity = getattr(stored, "fidelity", None)
+    if fidelity:
+        made_for = getattr(stored, "made_for", None)
+        fields["model_params"] = made_for["params"] if made_for else None
     width = max(map(len, fields))
     lines = [
         f"{name:{width}}  {as_text(value)}" for name, value in fields.items() if value is not None
     ]
-    if report:
-        return Result(
-            fields | {"fidelity": report}, "\n".join([*lines, "", _fidelity_text(report)])
-        )
+    if fidelity:
+        fields["fidelity"] = fidelity
+        lines += ["", _fidelity_text(fidelity)]
     return Result(fields, "\n".join(lines))
 
 
-def _fidelity_text(report: dict[str, Any]) -> str:
+def _fidelity_text(fidelity: "Facts") -> str:
+    """How much smaller a squashed set is, and a table of its errors beside a random sample's."""
     from kmedist.data.description import fidelity_metrics
 
+    mmd_kind = fidelity["mmd_kind"].replace("bound", "a bound")
     heading = (
-        f"{report['n_rows']:,} rows became {report['n_kept']:,}: {report['compression_rows']:,.1f}× fewer, in "
-        f"{report['compression_bytes']:,.1f}× fewer bytes. The MMD is {report['mmd_kind'].replace('bound', 'a bound')}."
+        f"{fidelity['n_rows']:,} rows became {fidelity['n_kept']:,}: "
+        f"{fidelity['compression_rows']:,.1f}× fewer, "
+        f"in {fidelity['compression_bytes']:,.1f}× fewer bytes. The MMD is {mmd_kind}."
     )
-    return f"{heading}\n{metrics_text(*fidelity_metrics(report), 'squashed')}"
+    metrics, baselines = fidelity_metrics(fidelity)
+    return f"{heading}\n{metrics_text(metrics, baselines, 'squashed')}"

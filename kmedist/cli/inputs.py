@@ -1,13 +1,26 @@
-"""Data arguments, which are files or a store."""
+"""Opening a command's inputs: data, which is files or a store, and stored models."""
 
+import copy
 import logging
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
 
 from kmedist.cli.options import Reading
 from kmedist.errors import OptionError, listing
 
-_RELABELLING = {
+if TYPE_CHECKING:
+    import numpy as np
+
+    from kmedist.data import Collection
+    from kmedist.data.coreset import Coreset
+    from kmedist.data.table import Table
+    from kmedist.models.base import Model
+
+    # Earlier data or a model, whose recipe says how to read more files.
+    Precedent = Collection | Table | Coreset | Model
+
+# Beside a store, these flags say how to read a --label-table.
+_LABEL_TABLE_FLAGS = {
     "label_table",
     "label_key",
     "bag",
@@ -18,63 +31,125 @@ _RELABELLING = {
     "na_values",
     "row_names",
 }
+# Any of these says that the examples are bags or Gaussians, and not the rows of a table.
+_BAG_FLAGS = {"bag", "label_table", "name_pattern", "errors", "gaussians"}
 
 
 def open_data(
     source: str,
     reading: Reading,
-    fitted: Any = None,
+    like: "Precedent | None" = None,
+    *,
     rows_as_bags: bool = False,
     keep: str | None = None,
-) -> Any:
-    """Open a store, or read files. Files are read as they were for ``fitted``, unless a flag says otherwise."""
+) -> "Collection":
+    """Open a store, or read files as they were read for ``like``, unless a flag says otherwise.
+
+    With ``rows_as_bags``, it is no surprise if each row is an example. ``keep`` is one more column
+    of the files to carry along.
+    """
     import kmedist as km
-    from kmedist.data.recipes import recipe_of
+    from kmedist.data.conform import preprocessed_as
+    from kmedist.data.recipes import preprocessor_of, recipe_of
     from kmedist.readers.bags import bags_from
     from kmedist.readers.options import ReadOptions
     from kmedist.store.location import Location
 
-    given = _given(reading)
-    recipe, asked_form = recipe_of(fitted) or {}, given.pop("gaussians", None)
-    is_store = Location.of(source).is_store()
-    if keep is not None and not is_store:
-        given["keep"] = [*given.get("keep", ()), keep]
-    if is_store:
-        data = _from_store(source, given)
-    elif given.get("errors") or recipe.get("errors"):
-        data = km.read_gaussians(source, like=fitted, **given)
+    recipe = recipe_of(like) or {}
+    flags = _flags_set(replace(reading, gaussians=None))
+    if Location.of(source).is_store():
+        data = _open_store(source, flags)
     else:
-        data = bags_from(source, ReadOptions.of(fitted, **given), rows_as_bags)
-    data, form = data.read_as(recipe), asked_form or recipe.get("gaussians")
-    return (
-        km.Gaussians.from_bags(data, covariance=form)
-        if form and (asked_form or isinstance(data, km.Bags))
-        else data
-    )
+        if keep is not None:
+            flags["keep"] = [*flags.get("keep", ()), keep]
+        if reading.errors or recipe.get("errors"):
+            data = km.read_gaussians(source, like=like, **flags)
+        else:
+            data = bags_from(source, ReadOptions.of(like, **flags), rows_as_bags)
+    data = preprocessed_as(data, preprocessor_of(recipe))
+    if reading.gaussians:
+        return km.Gaussians.from_bags(data, covariance=reading.gaussians)
+    if recipe.get("gaussians") and isinstance(data, km.Bags):
+        return km.Gaussians.from_bags(data, covariance=recipe["gaussians"])
+    return data
 
 
-def open_examples(source: str, reading: Reading, fitted: Any = None, whole: bool = False) -> Any:
-    """As ``open_data``, but rows that stand alone come as a plain table; with ``whole``, it keeps every column."""
+def open_examples(
+    source: str, reading: Reading, like: "Precedent | None" = None, *, every_column: bool = False
+) -> "Collection | Table":
+    """Open data as ``open_data`` does, but give rows that stand alone as a table.
+
+    With ``every_column``, that table also keeps the columns that are no measurements.
+    """
     from kmedist.data.recipes import recipe_of
     from kmedist.readers.plain import read_table, read_whole_table
     from kmedist.store.location import Location
 
-    recipe, given = recipe_of(fitted) or {}, _given(reading)
-    on_bags = given.keys() & {
-        "bag",
-        "label_table",
-        "name_pattern",
-        "errors",
-        "gaussians",
-    } or recipe.get("errors")
-    if on_bags or recipe.get("layout", "rows") != "rows" or Location.of(source).is_store():
-        return open_data(source, reading, fitted)
-    if "bag_weight" in given:
+    recipe = recipe_of(like) or {}
+    flags = _flags_set(reading)
+    asks_for_bags = not _BAG_FLAGS.isdisjoint(flags)
+    had_bags = bool(recipe.get("errors")) or recipe.get("layout", "rows") != "rows"
+    if asks_for_bags or had_bags or Location.of(source).is_store():
+        return open_data(source, reading, like)
+    if "bag_weight" in flags:
         raise OptionError("The rows stand alone, so give their weights with --weight.")
-    return (read_whole_table if whole else read_table)(source, like=fitted, **given)
+    if every_column:
+        return read_whole_table(source, like=like, **flags)
+    return read_table(source, like=like, **flags)
 
 
-def _given(reading: Reading) -> dict[str, Any]:
+def open_both(
+    source: str,
+    other: str | None,
+    reading: Reading,
+    like: "Precedent | None" = None,
+    *,
+    as_samples: bool = False,
+) -> "tuple[Collection, Collection | None]":
+    """Open one input or two. Both are read as ``like`` was, or else the first as the second was.
+
+    With ``as_samples`` they are to be compared as equals. Then rows may stand alone, and the first
+    keeps the categories that the second lacks, since the comparison unites them.
+    """
+    from kmedist.store.location import Location
+
+    second = None
+    if other is not None:
+        second = open_data(other, reading, like, rows_as_bags=as_samples)
+    if like is None and second is not None:
+        like = second
+        text_columns = _text_columns(second)
+        if as_samples and text_columns:
+            like = _without_categories(second)
+            if not Location.of(source).is_store():
+                reading = replace(reading, categorical=text_columns)
+    return open_data(source, reading, like, rows_as_bags=as_samples), second
+
+
+def _text_columns(data: "Collection") -> list[str]:
+    """The columns that were one-hot encoded, if the data is bags of points."""
+    from kmedist.data import Bags
+
+    if not isinstance(data, Bags) or data.preprocessor is None:
+        return []
+    return list(data.preprocessor.categories)
+
+
+def _without_categories(data: "Collection") -> "Collection":
+    """A precedent for reading that passes on all of the data's steps but its categories."""
+    from kmedist.data.recipes import recording
+    from kmedist.preprocessing import OneHot
+
+    preprocessor = data.preprocessor
+    assert preprocessor is not None
+    steps = tuple(step for step in preprocessor.steps if not isinstance(step, OneHot))
+    precedent = copy.copy(data)
+    precedent.recipe = recording(data.recipe, replace(preprocessor, steps=steps))
+    return precedent
+
+
+def _flags_set(reading: Reading) -> dict[str, Any]:
+    """The reading flags that the user gave, as the readers' keyword arguments."""
     return {
         name: value
         for name, value in asdict(reading).items()
@@ -82,60 +157,100 @@ def _given(reading: Reading) -> dict[str, Any]:
     }
 
 
-def open_both(
-    source: str, other: str | None, reading: Reading, fitted: Any = None, **options: Any
-) -> tuple[Any, Any]:
-    """The second collection is the reference: the first is read as it was."""
-    second = None if other is None else open_data(other, reading, fitted, **options)
-    return open_data(source, reading, second if fitted is None else fitted, **options), second
-
-
-def _from_store(source: str, given: dict[str, Any]) -> Any:
+def _open_store(source: str, flags: dict[str, Any]) -> "Collection":
+    """Open stored data. Flags may bring new labels, and must otherwise agree with its recipe."""
     import kmedist as km
     from kmedist.data import Collection
     from kmedist.readers.label_table import relabelled
     from kmedist.readers.options import ReadOptions
 
     data = km.load(source)
-    data = data.as_table().as_bags() if isinstance(data, km.Coreset) else data
+    if isinstance(data, km.Coreset):
+        data = data.as_table().as_bags()
     if not isinstance(data, Collection):
         raise OptionError(
             f"{source} holds a model, but data is needed here. Check the order of the arguments."
         )
     recipe = data.recipe or {}
-    options = ReadOptions.of(**{"bag": recipe.get("bag")} | given)
-    if "label_table" in given:
-        data, given = (
-            relabelled(data, options),
-            {name: given[name] for name in given.keys() - _RELABELLING},
-        )
+    options = ReadOptions.of(**({"bag": recipe.get("bag")} | flags))
+    must_agree = list(flags)
+    if "label_table" in flags:
+        must_agree = [name for name in flags if name not in _LABEL_TABLE_FLAGS]
+        data = relabelled(data, options)
+        data.label_names = list(options.label) if options.label else None
         if options.label and data.recipe:
             data.recipe = data.recipe | {"label": options.label}
-        data.label_names = options.label and list(options.label)
-    if conflicts := [name for name in given if getattr(options, name) != recipe.get(name)]:
-        raise OptionError(
-            f"{source} is a store, so --{conflicts[0].replace('_', '-')} was settled when it was written. "
-            "Leave the flag out, or start from the files; new labels can come from a --label-table."
-        )
+    for name in must_agree:
+        if getattr(options, name) != recipe.get(name):
+            raise OptionError(
+                f"{source} is a store, so --{name.replace('_', '-')} was settled when it was "
+                "written. Leave the flag out, or start from the files; new labels can come from a "
+                "--label-table."
+            )
     return data
 
 
-def load_predictor(path: str) -> Any:
-    """Of a search, its best model."""
-    import kmedist as km
-
-    fitted = km.load(path)
-    if not hasattr(fitted, "predict"):
-        held = (
-            f"a {type(fitted).__name__}, which does not predict"
-            if fitted.kind == "model"
-            else f"{fitted.kind}, not a model"
-        )
-        raise OptionError(f"{path} holds {held}. Give the model first, then the data.")
-    return getattr(fitted, "best_estimator_", fitted)
+def labelled_like(reading: Reading, model: "Model") -> Reading:
+    """Complete the flags, so that new data gets its labels as the model's data did."""
+    names = ["label"]
+    if reading.label_table:
+        names += ["label_key", "name_pattern"]
+    return _completed(reading, model, names)
 
 
-def read_pairs(path: str) -> Any:
+def appending_to(reading: Reading, earlier: "Collection | None") -> Reading:
+    """Complete the flags, so that new bags get the labels and other columns of earlier ones."""
+    names = ["label", "group", "bag_weight", "keep", "name_pattern"]
+    if reading.label_table:
+        names.append("label_key")
+    return _completed(reading, earlier, names)
+
+
+def _completed(reading: Reading, earlier: "Precedent | None", names: list[str]) -> Reading:
+    """Take from an earlier recipe those of the named flags that were left out."""
+    from kmedist.data.recipes import recipe_of
+
+    recipe = recipe_of(earlier) or {}
+    values: dict[str, Any] = {name: getattr(reading, name) or recipe.get(name) for name in names}
+    return replace(reading, **values)
+
+
+def load_like(path: str | None) -> "Collection | Coreset | Model | None":
+    """Open the store that --like names, if it names one."""
+    from kmedist.loading import load
+
+    return load(path) if path else None
+
+
+def load_predictor(path: str) -> "Model":
+    """Open a stored model that predicts. A search gives its best model."""
+    from kmedist.loading import load
+    from kmedist.tasks.outputs import final_model
+
+    stored = load(path)
+    if hasattr(stored, "predict"):
+        return final_model(stored)
+    if stored.kind == "model":
+        contents = f"a {type(stored).__name__}, which does not predict"
+    else:
+        contents = f"{stored.kind}, not a model"
+    raise OptionError(f"{path} holds {contents}. Give the model first, then the data.")
+
+
+def load_appended_to(path: str) -> "Collection | None":
+    """Open the store that --append adds to, or give None if no finished store is there yet."""
+    from kmedist.loading import from_generation
+    from kmedist.store.index import open_for_appending
+    from kmedist.store.location import Location
+
+    pointer = Location.of(path).read_pointer()
+    if not pointer or not pointer.current:
+        return None
+    return from_generation(open_for_appending(path))
+
+
+def read_pairs(path: str) -> "np.ndarray":
+    """Read the table of --pairs, as an (n, 2) array of ids with the higher bag first."""
     import numpy as np
 
     from kmedist.readers.label_table import LabelTable
@@ -143,22 +258,13 @@ def read_pairs(path: str) -> Any:
     from kmedist.readers.options import ReadOptions
 
     columns = LabelTable.read(ReadOptions.of(label_table=path)).columns
-    named = [name for name in columns if not is_unnamed(name)]
-    if len(named) != 2:
+    names = [name for name in columns if not is_unnamed(name)]
+    if len(names) != 2:
         raise OptionError(
-            f"{path} needs two columns of ids, the higher bag and the lower, but has {listing(named)}."
+            f"{path} needs two columns of ids, the higher bag and the lower, "
+            f"but has {listing(names)}."
         )
-    logging.getLogger("kmedist").info(
-        "In %s, the bag in %r ranks above the one in %r.", path, *named
-    )
-    return np.stack([columns[name] for name in named], axis=1)
-
-
-def load_appended_to(path: str) -> Any:
-    """None if there is no finished store yet."""
-    from kmedist.loading import from_generation
-    from kmedist.store.index import open_for_appending
-    from kmedist.store.location import Location
-
-    pointer = Location.of(path).read_pointer()
-    return from_generation(open_for_appending(path)) if pointer and pointer.current else None
+    higher, lower = names
+    log = logging.getLogger("kmedist")
+    log.info("In %s, the bag in %r ranks above the one in %r.", path, higher, lower)
+    return np.stack([columns[higher], columns[lower]], axis=1)

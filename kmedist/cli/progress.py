@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from kmedist.cli.console import print_note
-from kmedist.cluster.progress import Advance, listening
+from kmedist.cluster.progress import listening
+from kmedist.context import Advance
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_WORTH_A_LINE = 1
@@ -17,10 +18,15 @@ _SECONDS_WORTH_A_LINE = 1
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    if sys.stderr is None or not sys.stderr.isatty():
-        with listening(_plain_lines):
-            yield
-        return
+    """Show the stages of any job that runs within a ``with`` block."""
+    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    with _showing_bars() if is_terminal else listening(_plain_lines):
+        yield
+
+
+@contextmanager
+def _showing_bars() -> Iterator[None]:
+    """Give each stage a bar, which disappears when the stage ends."""
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -45,16 +51,21 @@ def showing_progress() -> Iterator[None]:
 
 @contextmanager
 def _plain_lines(label: str, total: int | None) -> Iterator[Advance]:
-    began = shown = time.monotonic()
-    done = 0
+    """Print how far a stage has come now and then, and how long it took unless it was quick."""
+    began = time.monotonic()
+    last_shown = began
+    n_done = 0
 
     def advance() -> None:
-        nonlocal done, shown
-        done += 1
-        if (now := time.monotonic()) - shown >= _SECONDS_BETWEEN_LINES:
-            shown, steps = now, f"{done:,} of {total:,}" if total else f"step {done:,}"
+        nonlocal n_done, last_shown
+        n_done += 1
+        now = time.monotonic()
+        if now - last_shown >= _SECONDS_BETWEEN_LINES:
+            last_shown = now
+            steps = f"{n_done:,} of {total:,}" if total else f"step {n_done:,}"
             print_note(f"{label}: {steps}, {now - began:.0f} s")
 
     yield advance
-    if (seconds := time.monotonic() - began) >= _SECONDS_WORTH_A_LINE:
+    seconds = time.monotonic() - began
+    if seconds >= _SECONDS_WORTH_A_LINE:
         print_note(f"{label}: done in {seconds:.1f} s")

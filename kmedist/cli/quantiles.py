@@ -1,16 +1,27 @@
-"""What `predict` writes for a conditional model."""
+"""What `predict` writes for a conditional model, and the flags that choose it."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from kmedist.cli.options import flag, number
+from kmedist.cli.options import flag
+from kmedist.cli.parsing import parse_number, parse_numbers
 from kmedist.errors import OptionError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from kmedist.models.conditional.distributions import ConditionalDistributions
+
+_DEFAULT_QUANTILES = "0.05,0.5,0.95"
+_DEFAULT_COVERAGE = 0.9
 
 
 @dataclass(frozen=True)
 class QuantileFlags:
+    """The flags that ask a conditional model for quantiles and probabilities."""
+
     quantiles: Annotated[
-        str | None, flag("Of a conditional model. [default: 0.05,0.5,0.95]", metavar="Q,Q")
+        str | None, flag(f"Of a conditional model. [default: {_DEFAULT_QUANTILES}]", metavar="Q,Q")
     ] = None
     probability: Annotated[
         list[str] | None,
@@ -20,37 +31,42 @@ class QuantileFlags:
         ),
     ] = None
 
-    def columns(self, model: Any, data: Any, coverage: float | None) -> dict[str, Any]:
-        found, names = model.predict_distribution(data), model.outputs_
-        levels = [
-            number("--quantiles", each) for each in (self.quantiles or "0.05,0.5,0.95").split(",")
-        ]
-        ranges = {text: _ends(text, len(names)) for text in self.probability or ()}
-        quantiles = found.quantile(levels).reshape(len(found), len(levels), -1)
-        means = found.mean().reshape(len(found), -1)
-        intervals = found.interval(0.9 if coverage is None else coverage).reshape(len(found), -1, 2)
-        columns: dict[str, Any] = {}
-        for j, name in enumerate(names):
-            own = {
-                "prediction": means[:, j],
-                "lower": intervals[:, j, 0],
-                "upper": intervals[:, j, 1],
-            }
-            own |= {f"quantile_{level:g}": quantiles[:, i, j] for i, level in enumerate(levels)}
-            columns |= {key + f"_{name}" * (len(names) > 1): values for key, values in own.items()}
-        columns |= {
-            f"probability_{text}": found.probability(*ends) for text, ends in ranges.items()
-        }
-        return columns | {"far": found.diagnostics.far.to_numpy()}
+
+def distribution_columns(
+    distributions: "ConditionalDistributions", flags: QuantileFlags, coverage: float | None
+) -> "dict[str, np.ndarray]":
+    """Each response's mean, interval and quantiles; then the probabilities, and ``far``."""
+    outputs = distributions.outputs
+    n_queries = len(distributions)
+    if coverage is None:
+        coverage = _DEFAULT_COVERAGE
+    levels = parse_numbers("--quantiles", flags.quantiles or _DEFAULT_QUANTILES)
+    ranges = {text: _parse_range(text, len(outputs)) for text in flags.probability or ()}
+    quantiles = distributions.quantile(levels).reshape(n_queries, len(levels), -1)
+    means = distributions.mean().reshape(n_queries, -1)
+    intervals = distributions.interval(coverage).reshape(n_queries, -1, 2)
+    columns = {}
+    for output, name in enumerate(outputs):
+        suffix = f"_{name}" if len(outputs) > 1 else ""
+        columns[f"prediction{suffix}"] = means[:, output]
+        columns[f"lower{suffix}"] = intervals[:, output, 0]
+        columns[f"upper{suffix}"] = intervals[:, output, 1]
+        for position, level in enumerate(levels):
+            columns[f"quantile_{level:g}{suffix}"] = quantiles[:, position, output]
+    for text, (lows, highs) in ranges.items():
+        columns[f"probability_{text}"] = distributions.probability(lows, highs)
+    columns["far"] = distributions.diagnostics.far.to_numpy()
+    return columns
 
 
-def _ends(text: str, n_outputs: int) -> tuple[list[float], list[float]]:
-    sides = [each.split(":") for each in text.split(",")]
-    if len(sides) != n_outputs or any(len(side) != 2 for side in sides):
+def _parse_range(text: str, n_outputs: int) -> tuple[list[float], list[float]]:
+    """The lower ends and the upper ends of a range such as ``1:2,:5``, one for each response."""
+    sides = [side.split(":") for side in text.split(",")]
+    if len(sides) != n_outputs or any(len(ends) != 2 for ends in sides):
         raise OptionError(
-            f"--probability takes LOW:HIGH for each of {n_outputs} response(s), with commas between, not {text!r}."
+            f"--probability takes LOW:HIGH for each of {n_outputs} response(s), "
+            f"with commas between, not {text!r}."
         )
-    return (
-        [number("--probability", low or "-inf") for low, _ in sides],
-        [number("--probability", high or "inf") for _, high in sides],
-    )
+    lows = [parse_number("--probability", low or "-inf") for low, _ in sides]
+    highs = [parse_number("--probability", high or "inf") for _, high in sides]
+    return lows, highs

@@ -15,7 +15,7 @@ from kmedist.plot.canvas import draw_ellipses, prepare_axes
 from kmedist.plot.colours import INK, class_colours, colour_by_label
 from kmedist.plot.names import as_label, column_names
 from kmedist.plot.sampling import sample_positions
-from kmedist.tasks.predictions import final_model, outputs_of
+from kmedist.tasks.outputs import final_model, outputs_of
 from kmedist.typing import DataLike
 
 _GRID_STEPS = 100
@@ -106,7 +106,9 @@ def _probes(
     return Bags(points, _PROBE_POINTS * np.arange(len(places) + 1), columns=columns)
 
 
-def _draw_regions(ax: Axes, x: np.ndarray, y: np.ndarray, scores: np.ndarray, n_classes: int) -> None:
+def _draw_regions(
+    ax: Axes, x: np.ndarray, y: np.ndarray, scores: np.ndarray, n_classes: int
+) -> None:
     """Shade and outline the part of the grid where each class has the highest score."""
     if scores.shape[1] == 1:
         scores = np.c_[-scores, scores]

@@ -7,10 +7,10 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 
 from kmedist.data import Collection
-from kmedist.models.regressor import output_names
 from kmedist.plot.canvas import add_legend
 from kmedist.plot.names import as_label
-from kmedist.tasks.targets import inferred_task
+from kmedist.tasks import infer_task
+from kmedist.tasks.targets import output_names
 
 # These stay apart for the colour-blind.
 COLOURS = (
@@ -40,7 +40,8 @@ def class_colours(n_classes: int) -> np.ndarray:
 
 def are_classes(labels: np.ndarray) -> bool:
     """Whether labels name classes, as opposed to measuring something."""
-    return inferred_task(labels)[0] == "classification"
+    task, _ = infer_task(labels)
+    return task.predicts_classes
 
 
 def first_label(data: Collection) -> np.ndarray | None:

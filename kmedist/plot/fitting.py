@@ -12,7 +12,7 @@ from kmedist.errors import OptionError, listing
 from kmedist.plot.canvas import add_legend, annotate_cells, name_ticks, prepare_axes
 from kmedist.plot.colours import COLOURS, GREY
 from kmedist.plot.names import as_label, position_of
-from kmedist.tasks.predictions import final_model
+from kmedist.tasks.outputs import final_model
 
 # A parameter's value as an axis shows it: a number, or else text.
 Tick = float | str

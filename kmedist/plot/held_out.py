@@ -12,19 +12,21 @@ from kmedist.plot.canvas import add_legend, annotate_cells, name_ticks, prepare_
 from kmedist.plot.colours import COLOURS, GREY
 from kmedist.plot.names import as_label, position_of
 from kmedist.plot.sampling import sample_positions
+from kmedist.tasks import TASKS
 
 # Where the folds' ROC curves are read off, to be averaged.
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 501)
 _MOST_DOTS = 4000
 
 
-def _check_evaluation(evaluation: CVResult, plot: str, *tasks: str) -> None:
-    """Refuse anything but an evaluation of a task that the plot suits."""
+def _check_evaluation(evaluation: CVResult, plot: str, *variants: str) -> None:
+    """Refuse anything but an evaluation whose task lists the plot, or one of its variants."""
     if not isinstance(evaluation, CVResult):
         raise OptionError(f"{plot} takes the result of evaluate, not {type(evaluation).__name__}.")
-    if evaluation.task not in tasks:
+    suited = [name for name, task in TASKS.items() if {plot, *variants} & set(task.plots)]
+    if evaluation.task not in suited:
         raise OptionError(
-            f"{plot} is for {' or '.join(tasks)}, and this evaluation is of {evaluation.task}."
+            f"{plot} is for {' or '.join(suited)}, and this evaluation is of {evaluation.task}."
         )
 
 
@@ -44,7 +46,7 @@ def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
     >>> X = np.random.default_rng(0).normal(size=(20, 30, 2)) * (1 + y[:, None, None])
     >>> ax = roc(evaluate(SMMClassifier(), X, y))
     """
-    _check_evaluation(evaluation, "roc", "classification", "anomaly")
+    _check_evaluation(evaluation, "roc")
     ax = prepare_axes(ax)
     learners = [("model", evaluation.predictions, evaluation.metrics)]
     for name, predictions in evaluation._record.rivals.items():
@@ -73,8 +75,7 @@ def _roc_curves(evaluation: CVResult, predictions: pd.DataFrame) -> list[np.ndar
     curves = []
     for name in classes or ():
         truth = (table["label"] == name).to_numpy()
-        column = "score_anomaly" if evaluation.task == "anomaly" else f"score_{name}"
-        scores = predictions[column].to_numpy()
+        scores = predictions[TASKS[evaluation.task].score_column(name)].to_numpy()
         for rows in folds.values():
             if 0 < truth[rows].sum() < len(rows):
                 false_rates, true_rates, _ = roc_curve(
@@ -94,7 +95,7 @@ def confusion(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
     >>> x = np.random.default_rng(0).normal(size=(30, 2))
     >>> ax = confusion(evaluate(SMMClassifier(), x, x[:, 0] > 0, baselines=[]))
     """
-    _check_evaluation(evaluation, "confusion", "classification")
+    _check_evaluation(evaluation, "confusion")
     ax = prepare_axes(ax)
     classes = evaluation.classes or []
     weights = _prediction_weights(evaluation)
@@ -125,14 +126,15 @@ def residuals(evaluation: CVResult, *, target: int | str = 0, ax: Axes | None = 
     >>> x = np.random.default_rng(0).normal(size=(30, 2))
     >>> ax = residuals(evaluate(SMMRegressor(), x, x[:, 0], baselines=[]))
     """
-    _check_evaluation(evaluation, "residuals", "regression", "ranking")
+    _check_evaluation(evaluation, "residuals", "labels_and_scores")
     ax = prepare_axes(ax)
     table = evaluation.predictions.iloc[sample_positions(evaluation.n_bags, _MOST_DOTS, ax)]
     # A lone response's column is "label", so its name is empty. Several are "label_NAME".
     outputs = [name[len("label_") :] for name in table if name.startswith("label")]
     output = outputs[position_of(target, outputs, "output")]
-    if evaluation.task == "ranking":
-        _draw_labels_against_scores(ax, table, (evaluation._record.data.recipe or {}).get("order"))
+    if "labels_and_scores" in TASKS[evaluation.task].plots:
+        recipe = evaluation._record.data.recipe or {}
+        _draw_labels_against_scores(ax, table, recipe.get("order"))
     else:
         _draw_residuals(ax, table, output)
     return ax

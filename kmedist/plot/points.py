@@ -7,15 +7,18 @@ from matplotlib.axes import Axes
 from sklearn.base import BaseEstimator
 
 from kmedist.cluster.execution import compute
-from kmedist.data import Bags, Gaussians, as_collection
+from kmedist.data import Bags, Gaussians, as_collection, as_table
+from kmedist.data.conform import with_columns
 from kmedist.data.coreset import Coreset
-from kmedist.data.plain_input import Plain
+from kmedist.data.points import Points
+from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError
 from kmedist.kernels.gaussians import full_covariances
 from kmedist.plot.canvas import crop_outliers, draw_ellipses, prepare_axes
 from kmedist.plot.colours import COLOURS, GREY, colour_by_label
 from kmedist.plot.names import as_label, column_names, position_of
 from kmedist.plot.sampling import sample_positions, sample_rows
+from kmedist.tasks import task_of
 from kmedist.tasks.targets import weights_of
 from kmedist.typing import DataLike
 
@@ -63,14 +66,12 @@ def contributions(
     ax = prepare_axes(ax)
     rows = sample_positions(len(explanation.points), _MOST_DOTS, ax, "points")
     points = compute(one_bag.samples[rows])
-    scores = explanation.points["score"].to_numpy()[rows]
+    task = task_of(model)
+    scores = explanation.points["score"].to_numpy()[rows] * task.score_sign
     weights = explanation.points["weight"].to_numpy()[rows]
     names = column_names(one_bag.columns, one_bag.n_columns)
     shown = _choose_columns(columns, names, [_variation(column, scores) for column in points.T])
-    target = explanation.bags["target"][0]
-    if getattr(model, "task", None) == "anomaly":
-        scores = -scores
-        target = "anomaly"
+    target = task.score_target or explanation.bags["target"][0]
     _name_axes(ax, names, shown, "score")
     places = _places(points, shown, scores)
     _draw_scores(ax, places, scores, weights, explanation.neutral, f"score for {as_label(target)}")
@@ -161,8 +162,8 @@ def squashed(
     _name_axes(ax, names, shown, "weight, of the mean")
     source_places = None
     if source_table is not None:
-        values = source_table.conformed(summary.columns, points.shape[1], None, "the summary")
-        values, source_weights = sample_rows(values, source_table.bag_weights, _MOST_SOURCE_POINTS)
+        table = with_columns(source_table, summary.columns, points.shape[1], "the summary")
+        values, source_weights = sample_rows(table.values, table.weights, _MOST_SOURCE_POINTS)
         source_places = _places(values, shown, np.zeros(len(values)))
         _draw_source(ax, source_places, source_weights)
     _draw_summary(ax, summary, points, weights / weights.mean(), shown)
@@ -182,12 +183,12 @@ def _weighted_points(summary: Coreset | Bags | Gaussians) -> tuple[np.ndarray, n
     return summary.points, summary.weights
 
 
-def _source_table(summary: Coreset | Bags | Gaussians, source: DataLike) -> Plain:
+def _source_table(summary: Coreset | Bags | Gaussians, source: DataLike) -> Table:
     """The rows that a summary stands for: a whole table, or the points of its one bag."""
     if isinstance(summary, Bags):
         bag = _one_bag(source, summary.ids[0])
-        return Plain(bag.samples, bag.columns, bag_weights=bag.weights)
-    table = Plain.of(source)
+        return Table.of_points(Points({"samples": bag.samples}), bag.columns, weights=bag.weights)
+    table = as_table(source)
     if table is None:
         raise DataError(
             "This summary was made from a table, and the source is bags. Give that table."

@@ -7,11 +7,28 @@ from kmedist.data.description import Facts, as_figure, baseline_title
 
 
 class Metric(NamedTuple):
-    """``direction`` is 1 if higher is better, −1 if lower is, and 0 if neither."""
+    """How a page presents a metric.
+
+    ``direction`` is 1 if higher is better, −1 if lower is, and 0 if neither.
+    """
 
     title: str
     direction: int
     meaning: str
+
+    def merit(self, value: float) -> float:
+        """The value, signed so that higher is better."""
+        return self.direction * value
+
+    def relation(self, value: float, other: float) -> str:
+        """Words that compare two values, to the digits that a page shows."""
+        if as_figure(value) == as_figure(other):
+            return "the same as"
+        if self.merit(value) > self.merit(other):
+            return "better than"
+        if self.merit(value) < self.merit(other):
+            return "worse than"
+        return "the same as"
 
 
 # The first of these that a result has leads its page.
@@ -36,60 +53,54 @@ _METRICS = {
 
 @dataclass(frozen=True)
 class Comparison:
+    """The metrics of a model or summary, which is called ``name``, and of each baseline."""
+
     name: str
     metrics: Facts
     baselines: dict[str, Facts]
 
     @property
     def learners(self) -> list[str]:
+        """The headings of the table's columns."""
         return [self.name, *map(baseline_title, self.baselines)]
 
     @property
-    def _shown(self) -> list[str]:
+    def _measured(self) -> list[str]:
         return [name for name in _METRICS if self.metrics.get(name) is not None]
 
     @property
     def rows(self) -> list[tuple[Metric, list[tuple[str, bool]]]]:
-        """For each metric, each learner's figure and whether it is the best."""
-        rows = []
-        for name in self._shown:
-            metric, values = (
-                _METRICS[name],
-                [each.get(name) for each in (self.metrics, *self.baselines.values())],
-            )
-            best = as_figure(
-                metric.direction
-                * max(metric.direction * each for each in values if each is not None)
-            )
-            rows.append(
-                (
-                    metric,
-                    [
-                        (text, text == best and metric.direction != 0)
-                        for text in map(as_figure, values)
-                    ],
-                )
-            )
-        return rows
+        """Each metric, with each learner's figure and whether that is the best."""
+        return [(_METRICS[name], self._cells(name)) for name in self._measured]
+
+    def _cells(self, name: str) -> list[tuple[str, bool]]:
+        metric = _METRICS[name]
+        values = [scores.get(name) for scores in (self.metrics, *self.baselines.values())]
+        figures = [as_figure(value) for value in values]
+        if metric.direction == 0:
+            return [(figure, False) for figure in figures]
+        best = max((value for value in values if value is not None), key=metric.merit)
+        # Figures that read the same share the mark.
+        return [(figure, figure == as_figure(best)) for figure in figures]
 
     @property
     def verdict(self) -> str:
-        if not self._shown:
+        """A sentence that sets the leading metric against that of the best baseline."""
+        if not self._measured:
             return "There were too few examples to measure the result."
-        metric, own = _METRICS[name := self._shown[0]], self.metrics[name]
+        name = self._measured[0]
+        metric = _METRICS[name]
+        value = self.metrics[name]
+        sentence = f"The {self.name}'s {metric.title} is {as_figure(value)}"
         rivals = {
-            rival: each[name]
-            for rival, each in self.baselines.items()
-            if each.get(name) is not None
+            baseline: scores[name]
+            for baseline, scores in self.baselines.items()
+            if scores.get(name) is not None
         }
-        sentence = f"The {self.name}'s {metric.title} is {as_figure(own)}"
         if not rivals:
             return f"{sentence}."
-        best = max(rivals, key=lambda rival: metric.direction * rivals[rival])
-        lead = (
-            0
-            if as_figure(own) == as_figure(rivals[best])
-            else metric.direction * (own - rivals[best])
+        best = max(rivals, key=lambda baseline: metric.merit(rivals[baseline]))
+        return (
+            f"{sentence}, {metric.relation(value, rivals[best])} the best baseline's "
+            f"{as_figure(rivals[best])} ({baseline_title(best)})."
         )
-        relation = "better than" if lead > 0 else "worse than" if lead < 0 else "the same as"
-        return f"{sentence}, {relation} the best baseline's {as_figure(rivals[best])} ({baseline_title(best)})."

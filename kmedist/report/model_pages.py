@@ -1,104 +1,109 @@
 """The parts of a page that describe a fitted model, and pages about a model alone."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 
 from kmedist import plot
 from kmedist.cluster import progress
 from kmedist.cluster.execution import compute
+from kmedist.data import Distributions
 from kmedist.errors import withholding_warnings
+from kmedist.models.base import Model
 from kmedist.models.description import model_facts
-from kmedist.plot.canvas import COLOURS, axes, column_names, plain, sampled
-from kmedist.report.data_pages import approximation_of, as_share
+from kmedist.plot.canvas import prepare_axes
+from kmedist.plot.colours import COLOURS
+from kmedist.plot.names import as_label, column_names
+from kmedist.plot.sampling import sample_positions
+from kmedist.report.approximation import describe_approximation, describe_level2_error
 from kmedist.report.page import Page
-from kmedist.tasks.predictions import final_model
+from kmedist.tasks import task_of
+from kmedist.tasks.outputs import final_model
 
-_MOST_COLUMNS, _EXPLAINED_POINTS, _HEAD_POINTS = 12, 200_000, 10_000
+_MOST_COLUMNS = 12
+_EXPLAINED_POINTS = 200_000
+# This many of a bag's points are read to see which of its columns vary.
+_HEAD_POINTS = 10_000
+_FACTS_SHOWN_ELSEWHERE = ("approximation_error", "level2_error", "columns", "task")
 
 
-def model_page(model: Any, note: str) -> Page:
+def model_page(model: Model, note: str) -> Page:
+    """The page about a fitted model, when there is no data to score it on."""
     page = Page("A fitted model", type(model).__name__, notes=[note])
     add_model(page, model, "Model")
     return page
 
 
-def add_model(page: Page, model: Any, heading: str) -> None:
+def add_model(page: Page, model: Model, heading: str) -> None:
+    """Add pictures of a model's search and solver, its facts, and how exact its kernel is."""
+    final = final_model(model)
     if hasattr(model, "cv_results_"):
-        page.draw(
-            "The search",
-            "Scores on held-out training bags. The choice is framed.",
-            plot.tuning,
-            model,
-        )
-    final, facts = final_model(model), model_facts(model)
+        caption = "Scores on held-out training bags. The choice is framed."
+        page.draw("The search", caption, plot.tuning, model)
     if len(getattr(final, "duality_gaps_", ())) > 3:
-        page.draw(
-            "The solver",
-            "The gap bounds how far the fit is from the best possible.",
-            plot.convergence,
-            final,
-        )
-    page.facts[heading] = facts | dict.fromkeys(
-        ("approximation_error", "level2_error", "columns", "task")
-    )
-    if "solver" in facts:
-        page.facts[heading]["level2"] = facts["level2"] or "linear"
-    page.approximation = approximation_of(final.features_, facts["approximation_error"] or 0.0)
+        caption = "The gap bounds how far the fit is from the best possible."
+        page.draw("The solver", caption, plot.convergence, final)
+    facts = model_facts(model)
+    page.facts[heading] = facts | dict.fromkeys(_FACTS_SHOWN_ELSEWHERE)
+    if "solver" in facts and facts["level2"] is None:
+        page.facts[heading]["level2"] = "linear"
+    error = facts["approximation_error"] or 0.0
+    page.approximation = describe_approximation(final.features_, error)
     if facts.get("level2_error"):
-        page.approximation += (
-            f" The kernel that the solver sees is a further {as_share(facts['level2_error'])} off."
-        )
+        page.approximation += f" {describe_level2_error(facts['level2_error'])}"
 
 
-def add_explanation(page: Page, model: Any, bags: Any, target: Any) -> None:
-    """From a sample of the bags. ``target`` is as for ``explain``."""
-    some = bags[sampled(len(bags), int(np.clip(_EXPLAINED_POINTS // bags.sizes.mean(), 16, 1024)))]
+def add_explanation(
+    page: Page, model: Model, bags: Distributions, target: str | float | None
+) -> None:
+    """Add pictures of the columns and points that give a sample of the bags their scores.
+
+    ``target`` is as for ``explain``.
+    """
+    n_explained = int(np.clip(_EXPLAINED_POINTS // bags.sizes.mean(), 16, 1024))
+    sample = bags[sample_positions(len(bags), n_explained)]
     with withholding_warnings(), progress.stage("Explaining"), progress.listening(None):
-        found = model.explain(some, top=1, target=target)
-        listed = found.columns["column"].tolist() if bags.n_columns > 1 else [0]
-    names, of = (
-        column_names(bags.columns, bags.n_columns),
-        "" if target is None else f" for {target}",
-    )
-    ranked = [names[each] if isinstance(each, int) else each for each in listed]
+        explanation = model.explain(sample, top=1, target=target)
+        # The table of columns is computed when it is first asked for.
+        ranking = explanation.columns["column"].tolist() if bags.n_columns > 1 else [0]
+    names = column_names(bags.columns, bags.n_columns)
+    ranked_names = [names[column] if isinstance(column, int) else column for column in ranking]
     if bags.n_columns > 1:
-        caption = f"How much the scores{of} change when each bag takes a column from another bag."
-        page.draw(
-            "The columns that matter",
-            caption,
-            _importance,
-            ranked,
-            found.columns["importance"].to_numpy(),
-        )
-    if some.sizes.max() > 1:
-        scores = found.bags["score"].to_numpy() * (-1 if model.task == "anomaly" else 1)
-        one = some[
-            [
-                np.where(
-                    some.sizes >= np.clip(np.median(some.sizes), 2, 100), scores, -np.inf
-                ).argmax()
-            ]
-        ]
-        varies = dict(
-            zip(names, np.ptp(compute(one.samples[:_HEAD_POINTS]), axis=0) > 0, strict=True)
-        )
-        columns = sorted(ranked, key=lambda name: not varies[name])[:2]
-        caption = "The points of the bag with the highest score in a sample. That score is their weighted mean."
+        subject = "the scores" if target is None else f"the scores for {target}"
+        caption = f"How much {subject} change when each bag takes a column from another bag."
+        importances = explanation.columns["importance"].to_numpy()
+        page.draw("The columns that matter", caption, _draw_importances, ranked_names, importances)
+    if sample.sizes.max() > 1:
+        scores = explanation.bags["score"].to_numpy() * task_of(model).score_sign
+        bag = _highest_scoring(sample, scores)
         page.draw(
             "The points that matter",
-            caption,
+            "The points of the bag with the highest score in a sample. "
+            "That score is their weighted mean.",
             plot.contributions,
             model,
-            one,
-            columns=columns,
+            bag,
+            columns=_columns_to_show(bag, names, ranked_names),
             target=target,
         )
 
 
-def _importance(names: list[str], importances: np.ndarray, ax: Axes) -> None:
-    count = min(len(names), _MOST_COLUMNS)
-    axes(ax).barh(-np.arange(count), importances[:count], color=COLOURS[0])
-    ax.set_yticks(-np.arange(count), list(map(plain, names[:count])))
+def _highest_scoring(bags: Distributions, scores: np.ndarray) -> Distributions:
+    """The one bag that scores highest, among those with enough points to make a picture."""
+    is_large = bags.sizes >= np.clip(np.median(bags.sizes), 2, 100)
+    return bags[[np.where(is_large, scores, -np.inf).argmax()]]
+
+
+def _columns_to_show(bag: Distributions, names: list[str], ranked_names: list[str]) -> list[str]:
+    """The two most important columns, passing over any that are constant within the bag."""
+    ranges = np.ptp(compute(bag.samples[:_HEAD_POINTS]), axis=0)
+    varies = dict(zip(names, ranges > 0, strict=True))
+    return sorted(ranked_names, key=lambda name: not varies[name])[:2]
+
+
+def _draw_importances(names: list[str], importances: np.ndarray, ax: Axes) -> None:
+    """Draw a bar for each of the first columns, from the top down."""
+    n_shown = min(len(names), _MOST_COLUMNS)
+    places = -np.arange(n_shown)
+    prepare_axes(ax).barh(places, importances[:n_shown], color=COLOURS[0])
+    ax.set_yticks(places, [as_label(name) for name in names[:n_shown]])
     ax.set(xlabel="change in the score")

@@ -1,131 +1,160 @@
 """Pages that lead with scores on held-out examples."""
 
-from typing import Any
-
 import pandas as pd
 from sklearn.base import clone
 
 from kmedist import plot
 from kmedist.cluster import progress
-from kmedist.data import Distributions
+from kmedist.data import Collection, Distributions
+from kmedist.data.description import Facts
 from kmedist.data.rows import Rows
+from kmedist.data.table import Table
 from kmedist.errors import withholding_warnings
 from kmedist.model_selection.cross_validation import CVResult
 from kmedist.models.base import Model
-from kmedist.models.regressor import output_names
+from kmedist.models.conditional.estimator import ConditionalEmbedding
 from kmedist.report.comparison import Comparison
 from kmedist.report.data_pages import add_bags, add_data
 from kmedist.report.model_pages import add_explanation, add_model
 from kmedist.report.page import Page
-from kmedist.tasks.predictions import final_model
+from kmedist.tasks import TASKS
+from kmedist.tasks.outputs import final_model
+from kmedist.tasks.targets import output_names
 
-_TITLES = {"anomaly": "Anomaly detection"}
-_SEVERAL = "Each figure is the mean over the responses, so those with large units dominate all but R² and coverage."
-_MOST_OUTPUTS, _FEW_BAGS = 4, 500
+_SEVERAL_RESPONSES = (
+    "Each figure is the mean over the responses, so those with large units dominate all but R² "
+    "and coverage."
+)
+_MOST_OUTPUTS = 4
+_FEW_BAGS = 500
 
 
-def evaluation_page(found: CVResult) -> Page:
-    data, model = found._record.data, found._record.model
-    names = output_names(data)
+def evaluation_page(result: CVResult) -> Page:
+    """The page about an evaluation: its scores, its predictions, the data and the model."""
+    data = result._record.data
+    model = result._record.model
+    task = TASKS[result.task]
+    outputs = output_names(data)
+    # Labels that came without names are called y0, y1 and so on.
+    title = task.title if outputs[0] == "y0" else f"{task.title}: {', '.join(outputs)}"
+    _, _, method = result._heading.partition(": ")
     page = Page(
-        _TITLES.get(found.task, found.task.capitalize())
-        + f": {', '.join(names)}" * (names[0] != "y0"),
-        f"{found._heading.partition(': ')[2]} of {found.n_samples:,} points",
-        Comparison("model", found.metrics, found.baselines),
+        title,
+        f"{method} of {result.n_samples:,} points",
+        Comparison("model", result.metrics, result.baselines),
+        _notes_on(result),
     )
-    if found.n_folds > 1:
-        grouped = " Groups stayed together." * (data.groups is not None)
-        page.notes.append(
-            f"Each bag was scored by a model that did not see it, and baselines had the same folds.{grouped}"
-        )
-    if found._record.is_tuned:
-        page.notes.append("The kernels and C were searched for within each fold.")
-    if (data.bag_weights != 1).any():
-        page.notes.append("Bags count by their weights.")
-    page.notes += [_SEVERAL] * (len(names) > 1)
-    if found.n_bags < _FEW_BAGS:
-        page.notes.append(f"With {found.n_bags:,} bags, small differences may be chance.")
-    _add_predictions(page, found)
-    is_ours = isinstance(model, Model) and hasattr(final_model(model), "explain")
-    if is_ours and isinstance(data, Distributions):
-        _add_held_out_explanation(page, found)
-    add_bags(page, data, model.kernel_ if is_ours else "auto")
-    if isinstance(model, Model):
-        add_model(page, model, "Model" + ", as fitted in the last fold" * (found.n_folds > 1))
-    else:
+    for name in task.plots:
+        _PREDICTION_PLOTS[name](page, result)
+    is_smm = isinstance(model, Model) and hasattr(final_model(model), "explain")
+    if is_smm and isinstance(data, Distributions):
+        _add_held_out_explanation(page, result)
+    add_bags(page, data, model.kernel_ if is_smm else "auto")
+    if not isinstance(model, Model):
         page.facts["Model"] = {"estimator": " ".join(repr(model).split())}
+    elif result.n_folds > 1:
+        add_model(page, model, "Model, as fitted in the last fold")
+    else:
+        add_model(page, model, "Model")
     return page
 
 
-def _add_predictions(page: Page, found: CVResult) -> None:
-    if found.classes is not None:
-        caption = "Hits against false alarms as the threshold moves. Nearer the top left is better."
-        page.draw(
-            "ROC curves",
-            caption + " Each class is set against the rest." * (found.positive is None),
-            plot.roc,
-            found,
+def _notes_on(result: CVResult) -> list[str]:
+    """What a reader should know about how the scores were found."""
+    data = result._record.data
+    notes = []
+    if result.n_folds > 1:
+        note = (
+            "Each bag was scored by a model that did not see it, and baselines had the same folds."
         )
-    if found.task == "classification":
-        page.draw(
-            "Confusion", "Bags on the diagonal were predicted rightly.", plot.confusion, found
-        )
-    elif found.task == "ranking":
-        page.draw(
-            "Labels and scores", "Higher labels should get higher scores.", plot.residuals, found
-        )
-    elif found.task == "regression":
-        for output in range(min(_MOST_OUTPUTS, len(output_names(found._record.data)))):
-            page.draw(
-                "Residuals",
-                "A good fit leaves an even band about zero.",
-                plot.residuals,
-                found,
-                target=output,
-            )
+        if data.groups is not None:
+            note += " Groups stayed together."
+        notes.append(note)
+    if result._record.is_tuned:
+        notes.append("The kernels and C were searched for within each fold.")
+    if (data.bag_weights != 1).any():
+        notes.append("Bags count by their weights.")
+    if len(output_names(data)) > 1:
+        notes.append(_SEVERAL_RESPONSES)
+    if result.n_bags < _FEW_BAGS:
+        notes.append(f"With {result.n_bags:,} bags, small differences may be chance.")
+    return notes
 
 
-def _add_held_out_explanation(page: Page, found: CVResult) -> None:
-    data, model = found._record.data, final_model(found._record.model)
-    held_out = found.predictions["fold"].to_numpy()[-found.n_bags :] == found.n_folds - 1
+def _add_roc(page: Page, result: CVResult) -> None:
+    caption = "Hits against false alarms as the threshold moves. Nearer the top left is better."
+    if result.positive is None:
+        caption += " Each class is set against the rest."
+    page.draw("ROC curves", caption, plot.roc, result)
+
+
+def _add_confusion(page: Page, result: CVResult) -> None:
+    page.draw("Confusion", "Bags on the diagonal were predicted rightly.", plot.confusion, result)
+
+
+def _add_labels_and_scores(page: Page, result: CVResult) -> None:
+    caption = "Higher labels should get higher scores."
+    page.draw("Labels and scores", caption, plot.residuals, result)
+
+
+def _add_residuals(page: Page, result: CVResult) -> None:
+    caption = "A good fit leaves an even band about zero."
+    n_outputs = len(output_names(result._record.data))
+    for output in range(min(_MOST_OUTPUTS, n_outputs)):
+        page.draw("Residuals", caption, plot.residuals, result, target=output)
+
+
+# By the names in ``Task.plots``.
+_PREDICTION_PLOTS = {
+    "roc": _add_roc,
+    "confusion": _add_confusion,
+    "labels_and_scores": _add_labels_and_scores,
+    "residuals": _add_residuals,
+}
+
+
+def _add_held_out_explanation(page: Page, result: CVResult) -> None:
+    """Explain the last fold's model, on the bags that it did not see."""
+    data = result._record.data
+    model = final_model(result._record.model)
+    folds_of_last_repeat = result.predictions["fold"].to_numpy()[-result.n_bags :]
+    held_out = folds_of_last_repeat == result.n_folds - 1
     if model._machine.route == "exact" and model._machine.bags is None:
         # The folds shared one Gram matrix, so this model holds no points.
+        model = clone(model).set_params(kernel=model.kernel_, features=model.features_)
         with withholding_warnings(), progress.listening(None):
-            model = (
-                clone(model)
-                .set_params(kernel=model.kernel_, features=model.features_)
-                .fit(data[~held_out])
-            )
-    targets = {
-        "classification": found.positive,
-        "regression": getattr(model, "outputs_", [None])[0],
-    }
-    add_explanation(page, model, data[held_out], targets.get(found.task))
+            model.fit(data[~held_out])
+    target = TASKS[result.task].default_target(model, result.positive)
+    add_explanation(page, model, data[held_out], target)
 
 
-def conditional_page(model: Any, data: Any, tested: Rows, metrics: Any, baselines: Any) -> Page:
-    page = Page(
-        "Conditional distributions",
-        f"judged on {len(tested):,} rows",
-        Comparison("model", metrics, baselines),
-        [
-            "The baseline, the marginal distribution, is that of all the responses, whatever the input."
-        ],
-    )
-    page.notes += [_SEVERAL] * (len(model.outputs_) > 1)
-    found, x = model._distributions_at(tested.x), None
+def conditional_page(
+    model: ConditionalEmbedding,
+    data: Collection | Table,
+    tested: Rows,
+    metrics: Facts,
+    baselines: dict[str, Facts],
+) -> Page:
+    """The page about a conditional model that was scored on the rows ``tested``."""
+    notes = [
+        "The baseline, the marginal distribution, is that of all the responses, whatever the input."
+    ]
+    if len(model.outputs_) > 1:
+        notes.append(_SEVERAL_RESPONSES)
+    comparison = Comparison("model", metrics, baselines)
+    page = Page("Conditional distributions", f"judged on {len(tested):,} rows", comparison, notes)
+    distributions = model._distributions_at(tested.x)
+    # A lone input column can be the horizontal axis.
+    x = None
     if model.level2_ is None and tested.x.shape[1] == 1:
         x = pd.Series(tested.x[:, 0], name=(model.space_.columns or ["x"])[0])
-    for output in range(min(_MOST_OUTPUTS, len(found.outputs))):
+    for output in range(min(_MOST_OUTPUTS, len(distributions.outputs))):
         caption = "About nine in ten of the observed values should lie within the outer band."
-        page.draw("Quantiles", caption, plot.quantile_fan, found, x, tested.y, target=output)
         page.draw(
-            "Densities",
-            "At a few of the rows, from low predictions to high.",
-            plot.densities,
-            found,
-            target=output,
+            "Quantiles", caption, plot.quantile_fan, distributions, x, tested.y, target=output
         )
+        caption = "At a few of the rows, from low predictions to high."
+        page.draw("Densities", caption, plot.densities, distributions, target=output)
     add_data(page, data)
     add_model(page, model, "Model that was judged")
     return page

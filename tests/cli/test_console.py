@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from kmedist.cli import app
-from kmedist.cli.outputs import as_csv
+from kmedist.cli.tables import as_csv
 from tests.reference import ROOT
 
 COMPARE = "compare in.csv --bag id"

@@ -1,7 +1,9 @@
-from kmedist.cli.command import Result
+"""`kmedist ingest`: from files to a store of bags."""
+
 from kmedist.cli.descriptions import describe
-from kmedist.cli.inputs import load_appended_to, open_data
+from kmedist.cli.inputs import appending_to, load_appended_to, open_data
 from kmedist.cli.options import Append, Data, OutputStore, Overwrite, Reading
+from kmedist.cli.outputs import Result
 
 
 def ingest(
@@ -13,6 +15,7 @@ def ingest(
 ) -> Result:
     """Group a table's rows into bags, and store them. Appended files are read as the first were."""
     earlier = load_appended_to(output) if append else None
-    bags = open_data(data, reading.following(earlier), earlier)
+    bags = open_data(data, appending_to(reading, earlier), earlier)
     bags.save(output, overwrite=overwrite, append=append)
-    return describe(load_appended_to(output) if append else bags, output)
+    joined = load_appended_to(output) if append else None
+    return describe(bags if joined is None else joined, output)

@@ -1,10 +1,12 @@
+"""`kmedist info`: what a store holds."""
+
 from typing import Annotated
 
 from typer import Argument
 
-from kmedist.cli.command import Result
 from kmedist.cli.descriptions import describe
 from kmedist.cli.options import flag
+from kmedist.cli.outputs import Result
 
 
 def info(

@@ -1,20 +1,13 @@
+"""`kmedist gram`: from bags to a store of the kernel between them."""
+
 from typing import Annotated
 
-from kmedist.cli.command import Result
 from kmedist.cli.descriptions import describe
-from kmedist.cli.inputs import open_both
-from kmedist.cli.options import (
-    Data,
-    Embedding,
-    Like,
-    Other,
-    OutputStore,
-    Overwrite,
-    Reading,
-    flag,
-    number,
-    parse_level2,
-)
+from kmedist.cli.inputs import load_like, open_both
+from kmedist.cli.kernel_arguments import gram_arguments
+from kmedist.cli.options import Data, Embedding, Like, Other, OutputStore, Overwrite, Reading, flag
+from kmedist.cli.outputs import Result
+from kmedist.cli.parsing import parse_level2, parse_numbers
 
 
 def gram(
@@ -44,26 +37,27 @@ def gram(
     """Store the kernel between all pairs of bags. It is exact unless --features says otherwise."""
     import kmedist as km
 
-    earlier, factors = (
-        like and km.load(like),
-        scales and [number("--scales", each) for each in scales.split(",")],
-    )
-    both = open_both(data, other, reading, earlier)
-    made = km.gram(
-        *both,
-        **embedding.gram_arguments(earlier, *both),
-        level2=level2 and (parse_level2(level2) or "linear"),
+    earlier = load_like(like)
+    factors = parse_numbers("--scales", scales) if scales else None
+    first, second = open_both(data, other, reading, earlier)
+    arguments = gram_arguments(embedding, earlier, first, second)
+    if level2:
+        # To the library, None would mean the level 2 of --like.
+        arguments["level2"] = parse_level2(level2) or "linear"
+    stored = km.gram(
+        first,
+        second,
+        **arguments,
         like=earlier,
         normalize=normalize,
         unbiased=unbiased,
         trace=trace,
-        scales=factors or None,
+        scales=factors,
         store=output,
         overwrite=overwrite,
     )
-    if not factors:
-        return describe(made, output)
-    described = [describe(each, str(each.location)) for each in made]
-    return Result(
-        {"grams": [each.fields for each in described]}, "\n\n".join(each.text for each in described)
-    )
+    if factors is None:
+        return describe(stored, output)
+    descriptions = [describe(matrix, str(matrix.location)) for matrix in stored]
+    fields = {"grams": [description.fields for description in descriptions]}
+    return Result(fields, "\n\n".join(description.text for description in descriptions))

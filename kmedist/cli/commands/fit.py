@@ -1,10 +1,12 @@
+"""`kmedist fit`: from data to a stored support measure machine."""
+
 from typing import Annotated
 
-from kmedist.cli.command import Result
 from kmedist.cli.descriptions import describe
+from kmedist.cli.estimators import allows_task, build_estimator, estimator_and_data
 from kmedist.cli.inputs import open_data, read_pairs
 from kmedist.cli.options import Data, Modelling, OutputStore, Overwrite, Reading, flag
-from kmedist.cli.tasks import estimator_and_data
+from kmedist.cli.outputs import Result
 from kmedist.errors import OptionError
 
 
@@ -19,15 +21,16 @@ def fit(
     overwrite: Overwrite = False,
 ) -> Result:
     """Fit a support measure machine to bags, embeddings or a Gram matrix, and store it."""
-    if pairs is not None and (
-        modelling.task not in (None, "ranking") or reading.label or modelling.order
-    ):
+    from kmedist.tasks import RANKING
+
+    has_labels = bool(reading.label or modelling.order)
+    if pairs is not None and (has_labels or not allows_task(modelling, RANKING)):
         raise OptionError("--pairs is for ranking, in place of --label. Leave one of them out.")
     bags = open_data(data, reading)
-    model, bags = (
-        (modelling.estimator("ranking"), bags) if pairs else estimator_and_data(bags, modelling)
-    )
-    return describe(
-        model._fit_into(output, bags, overwrite, **({"pairs": read_pairs(pairs)} if pairs else {})),
-        output,
-    )
+    if pairs:
+        model = build_estimator(modelling, RANKING)
+        fitted = model._fit_into(output, bags, overwrite, pairs=read_pairs(pairs))
+    else:
+        model, bags = estimator_and_data(bags, modelling)
+        fitted = model._fit_into(output, bags, overwrite)
+    return describe(fitted, output)

@@ -1,0 +1,1 @@
+"""A file for each command. ``kmedist.cli.command`` adds what they all share."""

@@ -1,0 +1,139 @@
+"""`kmedist predict`: a stored model's predictions, as a table."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from kmedist.cli.inputs import load_predictor, open_data, open_examples
+from kmedist.cli.options import (
+    Data,
+    ModelStore,
+    OutputTable,
+    Overwrite,
+    Positive,
+    Reading,
+    Running,
+    column_flag,
+    flag,
+)
+from kmedist.cli.outputs import Result
+from kmedist.cli.quantiles import QuantileFlags, distribution_columns
+from kmedist.cli.tables import as_csv, as_records, check_table_output, write_table
+from kmedist.errors import OptionError, withholding_warnings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kmedist.data import Collection
+    from kmedist.data.table import Table
+    from kmedist.models.base import Model
+
+
+def predict(
+    model: ModelStore,
+    data: Data,
+    reading: Reading,
+    running: Running,
+    quantile_flags: QuantileFlags,
+    positive: Positive = None,
+    coverage: Annotated[
+        float | None, flag("Of the intervals. [default: 0.9]", metavar="SHARE")
+    ] = None,
+    by: Annotated[
+        str | None, column_flag("Score the subgroups that this column makes within each bag.")
+    ] = None,
+    output: OutputTable = None,
+    overwrite: Overwrite = False,
+) -> Result:
+    """Predict for each bag. Files are read as they were for `fit`, unless a flag says otherwise."""
+    from kmedist.tasks import task_of
+
+    check_table_output(output, overwrite)
+    fitted = load_predictor(model)
+    fields: dict[str, Any]
+    if hasattr(fitted, "predict_distribution"):
+        if positive is not None or by is not None:
+            raise OptionError(
+                "--positive and --by do not apply to a conditional model. Leave them out."
+            )
+        examples = open_examples(data, reading, fitted)
+        columns = distribution_columns(
+            fitted.predict_distribution(examples), quantile_flags, coverage
+        )
+        table = _known_columns(examples).assign(**columns)
+        fields = {"task": "conditional", "n_bags": len(examples)}
+    else:
+        _check_smm_flags(fitted, quantile_flags, coverage, by)
+        task = task_of(fitted)
+        bags = open_data(data, reading, fitted, keep=by)
+        if by is None:
+            columns = task.prediction_columns(fitted, bags, positive, coverage)
+            table = _known_columns(bags).assign(**columns)
+        else:
+            table = _subgroup_table(fitted, bags, by, positive)
+        fields = {"task": task.name, "n_bags": len(bags), **task.prediction_facts(fitted, positive)}
+    if output is not None:
+        write_table(table, output)
+        return Result(fields | {"path": output}, f"Wrote {len(table):,} predictions to {output}")
+    if running.json:
+        return Result(fields | {"predictions": as_records(table)}, "")
+    return Result(fields, as_csv(table).removesuffix("\n"))
+
+
+def _check_smm_flags(
+    model: "Model", quantile_flags: QuantileFlags, coverage: float | None, by: str | None
+) -> None:
+    """Refuse flags that ask a support measure machine for what it cannot give."""
+    if quantile_flags != QuantileFlags():
+        raise OptionError("--quantiles and --probability need a model from `kmedist conditional`.")
+    if by is not None and model.level2_ is not None:
+        raise OptionError(
+            "--by needs a score that is a mean over points. Fit the model with --level2 linear."
+        )
+    if by is not None and coverage is not None:
+        raise OptionError(
+            "Intervals hold for whole bags only, so --coverage does not go with --by."
+        )
+
+
+def _known_columns(data: "Collection | Table") -> "pd.DataFrame":
+    """What the data itself says of each example. A table's rows count from 0 through its files."""
+    import pandas as pd
+
+    from kmedist.cluster.execution import compute
+    from kmedist.data.table import Table
+    from kmedist.tasks.outputs import label_columns
+
+    if isinstance(data, Table):
+        ids = data.points.array("source_rows")
+        others = {f"kept_{name}": values for name, values in data.kept.items()}
+        others |= {"group": data.groups, "weight": data.weights}
+    else:
+        ids = data.ids
+        others = {"group": data.groups, "bag_weight": data.bag_weights}
+    columns = {"id": ids, **label_columns(data), **others}
+    return pd.DataFrame(
+        {name: compute(values) for name, values in columns.items() if values is not None}
+    )
+
+
+def _subgroup_table(
+    model: "Model", bags: "Collection", by: str, positive: str | None
+) -> "pd.DataFrame":
+    """A row of predictions for each subgroup that the column ``by`` makes within each bag."""
+    from kmedist.data import Bags
+    from kmedist.data.subgroups import split_bags
+    from kmedist.tasks import task_of
+
+    if not isinstance(bags, Bags):
+        raise OptionError(f"--by splits bags of points, and this is {bags}.")
+    parts, subgroups = split_bags(bags, by)
+    with withholding_warnings():
+        columns = task_of(model).prediction_columns(model, parts, positive, None)
+    # Probabilities and intervals were calibrated on whole bags.
+    columns = {
+        name: values for name, values in columns.items() if name.startswith(("prediction", "score"))
+    }
+    known = _known_columns(bags)
+    is_taken = by in (*known, *subgroups, *columns)
+    subgroups = subgroups.rename(columns={"value": f"kept_{by}" if is_taken else by})
+    owners = known.iloc[subgroups.pop("owner")].reset_index(drop=True)
+    return owners.join(subgroups).assign(**columns)

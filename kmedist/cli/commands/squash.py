@@ -1,0 +1,160 @@
+"""`kmedist squash`: a small weighted summary of a table or of bags."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+from kmedist.cli.descriptions import describe
+from kmedist.cli.inputs import load_like, open_examples
+from kmedist.cli.kernel_arguments import chosen_kernel
+from kmedist.cli.options import (
+    Data,
+    KernelFlags,
+    Like,
+    Overwrite,
+    Reading,
+    Report,
+    column_flag,
+    flag,
+)
+from kmedist.cli.outputs import Result
+from kmedist.cli.reports import check_report, write_report
+from kmedist.cli.tables import TABLE_SUFFIXES, check_table_output, write_table
+from kmedist.errors import OptionError
+
+if TYPE_CHECKING:
+    from kmedist.cli.inputs import Precedent
+    from kmedist.data import Collection
+    from kmedist.data.coreset import Coreset
+    from kmedist.data.table import Table
+
+# The values that flags have when they are left out, if not None.
+_DEFAULTS = {"kernel": "auto", "dtype": "float32", "equal_weights": False, "fidelity": True}
+# The flags that are not spelled as the library's arguments are.
+_FLAGS = {"max_mmd": "--max-mmd", "equal_weights": "--equal-weights", "fidelity": "--no-fidelity"}
+
+
+def squash(
+    data: Data,
+    output: Annotated[
+        str,
+        flag("A store; or, for rows, also a table.", "-o", "--output", metavar="STORE|CSV|PARQUET"),
+    ],
+    reading: Reading,
+    kernel_flags: KernelFlags,
+    size: Annotated[
+        int | None, flag("The rows, the points in each bag, or the Gaussians to keep.", metavar="N")
+    ] = None,
+    max_mmd: Annotated[
+        float | None, flag("In place of a size, the MMD to reach.", metavar="MMD")
+    ] = None,
+    strata: Annotated[
+        str | None, column_flag("Keep the weight of each of this column's values exactly.")
+    ] = None,
+    equal_weights: Annotated[
+        bool, flag("Give all the rows one weight.", "--equal-weights")
+    ] = False,
+    task: Annotated[
+        str | None, flag("With --label: classification or regression.", metavar="NAME")
+    ] = None,
+    like: Like = None,
+    merge: Annotated[
+        list[str] | None, flag("DATA is a coreset: merge this one with it.", metavar="STORE")
+    ] = None,
+    fidelity: Annotated[bool, flag("Measure the result, which takes one more pass.")] = True,
+    report: Report = None,
+    overwrite: Overwrite = False,
+) -> Result:
+    """Squash a table to a few weighted rows; bags to a few points each; or, with --label, a table
+    to Gaussians.
+    """
+    import kmedist as km
+
+    check_report(report, overwrite)
+    writes_table = output.lower().endswith(TABLE_SUFFIXES)
+    if writes_table:
+        check_table_output(output, overwrite)
+    earlier = load_like(like)
+    job: Callable[..., Any]
+    source: list[Coreset] | Collection | Table
+    if merge or _is_coreset(data):
+        job = km.merge_coresets
+        source = _open_coresets([data, *(merge or ())], reading)
+    else:
+        job, source = _job_and_source(data, reading, strata, earlier)
+    if writes_table and job not in (km.squash_rows, km.merge_coresets):
+        raise OptionError(
+            "Squashed bags and Gaussians go to a store. Give a path such as squashed.zarr."
+        )
+    options = {
+        "max_mmd": max_mmd,
+        "strata": strata,
+        "task": task,
+        "like": earlier,
+        "equal_weights": equal_weights,
+        "kernel": chosen_kernel(kernel_flags),
+        "dtype": kernel_flags.dtype,
+        "fidelity": fidelity,
+    }
+    arguments = _arguments_for(job, options)
+    if not writes_table:
+        arguments |= {"store": output, "overwrite": overwrite}
+    squashed = job(source, size=size, random_state=kernel_flags.seed, **arguments)
+    if writes_table:
+        write_table(squashed.to_frame(), output)
+    fields, text = describe(squashed, output)
+    if report is not None:
+        from kmedist.report.data_pages import squashed_page
+
+        page = squashed_page(squashed, None if isinstance(source, list) else source)
+        fields |= write_report(page, report)
+    return Result(fields, text)
+
+
+def _is_coreset(path: str) -> bool:
+    from kmedist.store.generation import open_store
+    from kmedist.store.location import Location
+
+    return Location.of(path).is_store() and open_store(path, check_chunks=False).kind == "coreset"
+
+
+def _open_coresets(paths: list[str], reading: Reading) -> "list[Coreset]":
+    from kmedist.loading import load
+
+    if reading != Reading():
+        raise OptionError(
+            "Coresets are stores, so the flags for reading files do not apply. Leave them out."
+        )
+    return [load(path) for path in paths]
+
+
+def _job_and_source(
+    data: str, reading: Reading, strata: str | None, like: "Precedent | None"
+) -> "tuple[Callable[..., Any], Collection | Table]":
+    """Open the data, and choose the library's function that squashes data of its kind."""
+    import kmedist as km
+
+    if strata is not None and strata not in (reading.label, reading.group):
+        reading = replace(reading, keep=[*(reading.keep or ()), strata])
+    is_supervised = bool(reading.label) and strata is None
+    source = open_examples(data, reading, like, every_column=not is_supervised)
+    if isinstance(source, km.Bags):
+        return km.squash_bags, source
+    if is_supervised:
+        return km.squash_supervised, source
+    return km.squash_rows, source
+
+
+def _arguments_for(job: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    """The options that differ from their defaults. One that the job does not take is refused."""
+    accepted = inspect.signature(job).parameters
+    arguments = {}
+    for name, value in options.items():
+        if value is None or value == _DEFAULTS.get(name):
+            continue
+        if name not in accepted:
+            spelling = _FLAGS.get(name, f"--{name}")
+            raise OptionError(f"{spelling} does not apply to {job.__name__}. Leave it out.")
+        arguments[name] = value
+    return arguments

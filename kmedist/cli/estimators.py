@@ -1,0 +1,118 @@
+"""Choosing a task from the flags or the labels, and building its estimator."""
+
+import logging
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from kmedist.cli.kernel_arguments import embedding_arguments
+from kmedist.cli.options import Modelling
+from kmedist.cli.parsing import parse_class_weight, parse_level2, parse_number
+from kmedist.errors import OptionError, check_choice, listing
+
+if TYPE_CHECKING:
+    from kmedist.data import Collection
+    from kmedist.models.base import Model
+    from kmedist.tasks import Task
+
+log = logging.getLogger("kmedist")
+
+
+def estimator_and_data(data: "Collection", modelling: Modelling) -> "tuple[Model, Collection]":
+    """The estimator for some data, and the data with any ordered labels as numbers."""
+    from kmedist.tasks import RANKING, TASKS
+
+    if modelling.order is not None:
+        if not allows_task(modelling, RANKING) or data.labels is None:
+            raise OptionError(
+                "--order is for ranking by a --label. Leave it out, or name the label."
+            )
+        order = [name.strip() for name in modelling.order.split(",")]
+        return build_estimator(modelling, RANKING), with_ordered_labels(data, order)
+    if data.made_for is not None:
+        task = TASKS[data.made_for["task"]]
+        if allows_task(modelling, task):
+            log.info(
+                "These Gaussians were squashed for %s, and bring their own kernel and C.", task.name
+            )
+            return build_estimator(modelling, task, data.model_params), data
+    return build_estimator(modelling, _choose_task(data, modelling.task)), data
+
+
+def allows_task(modelling: Modelling, task: "Task") -> bool:
+    """Whether --task names this task, or was left out."""
+    return modelling.task in (None, task.name)
+
+
+def _choose_task(data: "Collection", name: str | None) -> "Task":
+    """The task that --task names, or else the one that suits the labels."""
+    from kmedist.tasks import TASKS, infer_task
+
+    if name is not None:
+        check_choice("--task", name, list(TASKS))
+        return TASKS[name]
+    if data.labels is None:
+        raise OptionError(
+            "The bags have no labels. Name them with --label, or look for unusual bags with "
+            "--task anomaly."
+        )
+    task, reason = infer_task(data.labels)
+    log.info("The task is %s, since the label %s. --task chooses another.", task.name, reason)
+    return task
+
+
+def with_ordered_labels(data: "Collection", order: list[str]) -> "Collection":
+    """Replace each label by its place in ``order``, which the recipe keeps for later data."""
+    import numpy as np
+
+    places = {name: place for place, name in enumerate(order)}
+    labels = np.asarray(data.labels).astype(str)
+    unknown = sorted(set(labels.ravel().tolist()) - set(places))
+    if unknown:
+        raise OptionError(
+            f"--order lacks the label {listing(unknown)}. List every label, lowest first."
+        )
+    ordered = data.with_table(replace(data.table, labels=np.vectorize(places.get)(labels)))
+    if data.recipe:
+        ordered.recipe = data.recipe | {"order": order}
+    return ordered
+
+
+def build_estimator(
+    modelling: Modelling, task: "Task", defaults: dict[str, Any] | None = None
+) -> "Model":
+    """The task's estimator, or for --tune its search. ``defaults`` hold where no flag is given."""
+    from kmedist import SMMSearchCV
+    from kmedist.models.parameters import estimator_for
+
+    estimator_class = estimator_for(task)
+    accepted = estimator_class().get_params()
+    parameters = _task_parameters(modelling)
+    for name in parameters:
+        if name not in accepted:
+            raise OptionError(
+                f"--{name.replace('_', '-')} does not apply to {task.name}. "
+                "Leave it out, or change --task."
+            )
+    for name, value in embedding_arguments(modelling).items():
+        if value != "auto":
+            parameters[name] = value
+    if modelling.level2 is not None:
+        parameters["level2"] = parse_level2(modelling.level2)
+    model = estimator_class(**((defaults or {}) | parameters), max_iter=modelling.max_iter)
+    if modelling.tune:
+        return SMMSearchCV(model, random_state=modelling.seed)
+    return model
+
+
+def _task_parameters(modelling: Modelling) -> dict[str, Any]:
+    """The parameters that flags have set, among those that only some estimators take."""
+    parameters: dict[str, Any] = {}
+    if modelling.class_weight is not None:
+        parameters["class_weight"] = parse_class_weight(modelling.class_weight)
+    if modelling.c != "auto":
+        parameters["C"] = parse_number("-C", modelling.c)
+    for name in ("solver", "tol", "loss", "epsilon", "nu", "contamination"):
+        value = getattr(modelling, name)
+        if value not in (None, "auto"):
+            parameters[name] = value
+    return parameters

@@ -1,0 +1,78 @@
+"""Tables as files, as delimited text and as JSON."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from kmedist.errors import OptionError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+# A spreadsheet would take these for formulas. Some skip blanks and control characters first.
+_FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\x7f-\x9f\ufeff]*([=@]|[-+](?![\d.]+([eE][-+]?\d+)?\Z))")
+# Python's csv module leaves most of these bare, though some readers end a cell or a row at them.
+_NEEDS_QUOTES = re.compile(r'[";\x00-\x1f\x7f-\x9f\u2028\u2029]')
+
+
+def check_table_output(path: str | None, overwrite: bool) -> None:
+    """Refuse, before any work, a path to which a table could not be written."""
+    from kmedist.store.files import check_unused
+
+    if path is None:
+        return
+    if not path.lower().endswith(TABLE_SUFFIXES):
+        raise OptionError(f"The output must end in .csv, .tsv or .parquet, and {path} does not.")
+    check_unused(path, overwrite)
+
+
+def write_table(table: "pd.DataFrame", path: str) -> None:
+    """Write a table in the format that the path's suffix names."""
+    from kmedist.store.files import write_file
+
+    if path.lower().endswith(".parquet"):
+        content = table.to_parquet(index=False)
+    else:
+        separator = "\t" if path.lower().endswith(".tsv") else ","
+        content = as_csv(table, separator).encode(errors="backslashreplace")
+    write_file(path, content)
+
+
+def as_csv(table: "pd.DataFrame", separator: str = ",") -> str:
+    """A table as delimited text, in which each text stays one cell and none is a formula."""
+    header = [_text_cell(name, separator) for name in table.columns]
+    columns = [_cells(column, separator) for _, column in table.items()]
+    # A row of one empty cell would pass for a blank line.
+    lines = [separator.join(row) or '""' for row in (header, *zip(*columns, strict=True))]
+    return "\n".join(lines) + "\n"
+
+
+def _cells(column: "pd.Series", separator: str) -> list[str]:
+    """The text of a column's cells. A missing value leaves its cell empty."""
+    values = column.tolist()
+    if column.dtype.kind == "f":
+        cells = [f"{value:.9g}" if isinstance(value, float) else "" for value in values]
+    elif column.dtype.kind in "biu":
+        cells = [str(value) for value in values]
+    else:
+        cells = [_text_cell(value, separator) for value in values]
+    return [
+        "" if is_missing else cell
+        for cell, is_missing in zip(cells, column.isna().tolist(), strict=True)
+    ]
+
+
+def _text_cell(value: object, separator: str) -> str:
+    """A value as text, defused if it looks like a formula, and quoted if it needs to be."""
+    text = str(value)
+    if isinstance(value, str) and _FORMULA.match(text):
+        text = f"'{text}"
+    if separator in text or _NEEDS_QUOTES.search(text):
+        return '"' + text.replace('"', '""') + '"'
+    return text
+
+
+def as_records(table: "pd.DataFrame") -> list[dict[str, Any]]:
+    """A table's rows for JSON, which has no NaN or infinity: those become null."""
+    table = table.replace([float("inf"), -float("inf")], float("nan"))
+    return table.astype(object).where(table.notna(), None).to_dict("records")
