@@ -1,13 +1,18 @@
 """The arguments, flags and groups of flags that several commands share.
 
-Help texts cannot list what the library's registries hold, since ``--help`` does not import the
-library. They give examples, and the error for a wrong name lists them all.
+``--help`` does not import the library, so it cannot list the losses and tasks that are registered.
+It gives examples, and the error for a wrong name lists them all.
 """
 
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from kmedist.kernel_names import KERNEL_MODULES
+
+*_FIRST_KERNELS, _LAST_KERNEL = KERNEL_MODULES
+_KERNEL_NAMES = f"{', '.join(_FIRST_KERNELS)} or {_LAST_KERNEL}"
 
 
 def flag(text: str, *names: str, metavar: str | None = None) -> Any:
@@ -135,8 +140,7 @@ class KernelFlags:
     kernel: Annotated[
         str,
         flag(
-            "The kernel between points, such as rbf, laplacian, laplacian_l1, matern, linear or "
-            "polynomial, with any parameters as in matern:nu=2.5.",
+            f"The kernel between points: {_KERNEL_NAMES}, with any parameters as in matern:nu=2.5.",
             metavar="NAME",
         ),
     ] = "auto"
