@@ -49,7 +49,7 @@ def test_from_files_through_stores_to_predictions(cli):
         assert shown in cli(f"info {store}").out
 
 
-@pytest.mark.parametrize("command", ["ingest", "embed", "fit"])
+@pytest.mark.parametrize("command", ["ingest", "embed", "fit -C 1"])
 def test_running_again_does_nothing_and_another_job_is_refused(cli, command):
     cli(f"{command} train.csv {READ} -o out")
     assert "nothing was computed" in cli(f"{command} train.csv {READ} -o out").err
@@ -62,7 +62,7 @@ def test_running_again_does_nothing_and_another_job_is_refused(cli, command):
 def test_evaluate(cli):
     assert "SVM on the bag means" in cli(f"evaluate train.csv {READ} --folds 2 -o folds.csv").out
     assert pd.read_csv("folds.csv").fold.nunique() == 2
-    found = cli(f"evaluate train.csv {READ} --folds 30 -C 1 --json").json
+    found = cli(f"evaluate train.csv {READ} --folds 30 -C 1 --baselines none --json").json
     assert (found["task"], found["n_bags"], found["metrics"]["roc_auc"]) == (
         "classification",
         40,
@@ -76,10 +76,9 @@ def test_a_store_takes_new_labels_from_a_table(cli):
     pd.DataFrame({"bag": [f"b{i}" for i in range(40)], "odd": np.arange(40) % 2}).to_csv(
         "odd.csv", index=False
     )
-    assert cli("fit emb --label-table odd.csv --label odd -o model --json").json["classes"] == [
-        0,
-        1,
-    ]
+    assert cli("fit emb --label-table odd.csv --label odd -C 1 -o model --json").json[
+        "classes"
+    ] == [0, 1]
     assert "--weight was settled" in cli("fit emb --weight u -o other", status=2).err
 
 
@@ -164,7 +163,7 @@ def test_compare(cli):
 
 
 def test_gaussians_from_error_columns_or_from_bags(cli):
-    cli(f"fit train.csv {READ} --gaussians diagonal --features exact -o model")
+    cli(f"fit train.csv {READ} --gaussians diagonal --features exact -C 10 -o model")
     assert (
         pd.read_csv(io.StringIO(cli("predict model new.parquet").out)).prediction.tolist()
         == ["narrow", "wide"] * 3
@@ -247,3 +246,15 @@ def test_compare_does_not_depend_on_which_side_has_a_new_category(flags, cli):
     backward = cli(f"compare new.csv old.csv {flags} --json").json
     assert max(forward["pvalue"], backward["pvalue"]) < 0.01
     assert forward["statistic"] == pytest.approx(backward["statistic"], rel=0.1)
+
+
+def test_a_store_decides_how_a_file_is_compared_but_not_its_categories(cli):
+    for name, kinds in {"old": "ab", "new": "az"}.items():
+        table = pd.DataFrame({"bag": np.arange(8) // 4, "x": np.arange(8) + 0.5, "unused": 1.5})
+        table.assign(kind=list(kinds) * 4).to_csv(f"{name}.csv", index=False)
+    flags = "--bag bag --columns x,kind --transform x=log1p"
+    cli(f"ingest old.csv {flags} -o old")
+    expected = cli(f"compare new.csv old.csv {flags} --distances --json").json
+    result = cli("compare new.csv old --distances --json").json
+    np.testing.assert_allclose(result["mmd"], expected["mmd"])
+    assert result["warnings"] == []

@@ -71,11 +71,9 @@ def test_each_task_from_files_to_explanations(cli, flags, task, metric, least, c
     assert found.json["metrics"][metric] > least
     assert (f"The task is {task}" in found.err) == ("--task" not in flags)
     assert cli(f"fit {read} {flags} -o model --json").json["task"] == task
-    assert set(columns) <= set(
-        cli(f"predict model t.csv {'--label spread,twice' * (',' in flags)} --json").json[
-            "predictions"
-        ][0]
-    )
+    labels = "--label spread,twice" if "," in flags else ""
+    predictions = cli(f"predict model t.csv {labels} --json").json["predictions"]
+    assert set(columns) <= set(predictions[0])
     bags = pd.DataFrame(cli("explain model t.csv -o points.parquet --json").json["bags"])
     sums = pd.read_parquet("points.parquet").groupby("id", sort=False).contribution.sum()
     np.testing.assert_allclose(sums, bags.score, atol=1e-9)
@@ -117,7 +115,8 @@ def test_ranking_from_a_table_of_pairs(cli, tmp_path):
     ],
 )
 def test_mistakes_are_named(cli, command, message):
-    cli(f"fit {READ} --label wide -C 1 -o model")
+    if " model " in command:
+        cli(f"fit {READ} --label wide -C 1 -o model")
     assert message in cli(command, status=2).err
 
 
@@ -135,7 +134,8 @@ def test_conditional_on_rows_and_on_bags(cli, tmp_path):
     again = cli("conditional rows.csv --label y --kernel rbf -o model --test rows.csv --json")
     assert ("nothing was computed" in again.err, again.json["n_test"]) == (True, 400)
     done = cli(
-        "predict model new.csv --missing drop --keep name --quantiles 0.1,0.9 --probability :2 --json"
+        "predict model new.csv --missing drop --keep name --quantiles 0.1,0.9 --probability :2 "
+        "--json"
     ).json
     table = pd.DataFrame(done["predictions"])
     assert (table.id.tolist(), table.kept_name.tolist(), table.far.tolist()) == (

@@ -6,6 +6,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
 import kmedist as km
+from kmedist.errors import withholding_warnings
 from tests.reference import random_bags, spread_bags
 
 ODD = ("$a^$", "_b")
@@ -83,7 +84,7 @@ def test_large_data_is_sampled_and_says_so():
 @pytest.mark.parametrize("kind", [km.SMMSearchCV, GridSearchCV])
 def test_tuning_shows_each_mean_score(bags, kind):
     grid = {"C": [1e-4, 1, 10], "kernel__lengthscale": [0.01, 2.0]}
-    with km.errors.set_aside():
+    with withholding_warnings():
         search = kind(km.SMMClassifier(calibrate=False), grid, cv=2, scoring="accuracy").fit(
             bags, bags.labels
         )
@@ -108,7 +109,7 @@ def test_roc_and_confusion_agree_with_the_metrics(positive):
         labels=1 * (x[:, 0] > rng.normal(size=120)),
         bag_weights=rng.integers(1, 4, 120),
     )
-    found = km.evaluate(km.SMMClassifier(), weighted, positive=positive, repeats=2, folds=3)
+    found = km.evaluate(km.SMMClassifier(C=1), weighted, positive=positive, repeats=2, folds=3)
     curve = km.plot.roc(found).lines[0]
     assert np.trapezoid(curve.get_ydata(), curve.get_xdata()) == pytest.approx(
         found.metrics["roc_auc"], abs=3e-3
@@ -121,7 +122,7 @@ def test_roc_and_confusion_agree_with_the_metrics(positive):
 
 def test_residuals_are_those_of_the_output_named():
     x = np.random.default_rng(0).normal(size=(40, 2))
-    found = km.evaluate(km.SMMRegressor(), x, x * [1, 100], baselines=[])
+    found = km.evaluate(km.SMMRegressor(C=1), x, x * [1, 100], folds=2, baselines=[])
     dots = km.plot.residuals(found, target="y1").collections[0].get_offsets()
     np.testing.assert_allclose(dots.sum(axis=1), 100 * x[:, 1])
 

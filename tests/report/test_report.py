@@ -14,41 +14,28 @@ import kmedist as km
 from kmedist.report.comparison import Comparison
 from tests.reference import long_table, spread_bags
 
-MARKUP, LONG = "<b>x</b>", "a_long_name_" * 12
+MARKUP = "<b>x</b>"
+LONG = "a_long_name_" * 12
 BAGS = "cells.csv --bag bag"
+BY_LABEL = f"{BAGS} --label label --exclude level"
+BY_LEVEL = f"{BAGS} --label level --exclude label"
+ROWS = "rows.csv --label level --lengthscale 1"
 # The commands that make each kind of page, and what it must say.
 KINDS = {
     "classes": (
-        [
-            f"evaluate {BAGS} --label label --exclude level --baselines svm_on_means,augmented_svm --report"
-        ],
+        [f"evaluate {BY_LABEL} --folds 2 -C 1 --baselines svm_on_means,augmented_svm --report"],
         "AUROC",
     ),
-    "regression": (
-        [f"evaluate {BAGS} --label level --exclude label --features exact --report"],
-        "R²",
-    ),
+    "regression": ([f"evaluate {BY_LEVEL} --folds 2 -C 1 --features exact --report"], "R²"),
     "ranking": (
-        [f"evaluate {BAGS} --label level --exclude label --task ranking --report"],
+        [f"evaluate {BY_LEVEL} --folds 2 -C 1 --task ranking --report"],
         "pairwise accuracy",
     ),
-    "anomaly": (
-        [f"evaluate {BAGS} --label label --exclude level --task anomaly --report"],
-        "average precision",
-    ),
+    "anomaly": ([f"evaluate {BY_LABEL} --folds 2 --task anomaly --report"], "average precision"),
     "data": ([f"report {BAGS} --exclude label,level -o"], "A map of the bags"),
-    "model": (
-        [f"fit {BAGS} --label label --exclude level --tune -o m", "report m cells.csv -o"],
-        "The search",
-    ),
-    "conditional": (
-        ["conditional rows.csv --label level --kernel rbf --lengthscale 1 --report"],
-        "pinball loss",
-    ),
-    "stored conditional": (
-        ["conditional rows.csv --label level --lengthscale 1 -o m", "report m rows.csv -o"],
-        "flatter",
-    ),
+    "model": ([f"fit {BY_LABEL} --tune -o m", "report m cells.csv -o"], "The search"),
+    "conditional": ([f"conditional {ROWS} --kernel rbf --report"], "pinball loss"),
+    "stored conditional": ([f"conditional {ROWS} -o m", "report m rows.csv -o"], "flatter"),
     "coreset": (["squash rows.csv --size 20 -o c.csv --report"], "random sample"),
     "squashed bags": (
         [f"squash {BAGS} --exclude label,level --size 5 -o s", "report s cells.csv -o"],
@@ -57,8 +44,25 @@ KINDS = {
 }
 
 
+class Tab:
+    """A browser's tab, with the requests and the errors of the page that it last opened."""
+
+    def __init__(self, page):
+        self.page = page
+        self.requests = []
+        self.errors = []
+        page.on("request", lambda request: self.requests.append(request.url))
+        page.on("console", lambda message: self.errors.append(message.text))
+        page.on("pageerror", lambda error: self.errors.append(error))
+
+    def open(self, url):
+        self.requests.clear()
+        self.errors.clear()
+        self.page.goto(url)
+
+
 @pytest.fixture(scope="module")
-def browser():
+def tab():
     if not (path := shutil.which("chromium")):
         pytest.skip("chromium is not on the PATH")
     from playwright.sync_api import sync_playwright
@@ -70,7 +74,8 @@ def browser():
         "--disable-quic",
     ]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=quiet)
+        browser = playwright.chromium.launch(executable_path=path, args=quiet)
+        yield Tab(browser.new_page())
 
 
 @pytest.fixture
@@ -84,29 +89,29 @@ def files(cli):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_page_stands_alone_fits_the_screen_and_keeps_text_as_text(kind, cli, files, browser):
+def test_a_page_stands_alone_fits_the_screen_and_keeps_text_as_text(kind, cli, files, tab):
     (*before, last), expected = KINDS[kind]
     for command in before:
         cli(command)
     assert cli(f"{last} page.html --json").json["report"] == "page.html"
+    url = Path("page.html").resolve().as_uri()
+    tab.open(url)
+    page = tab.page
     for width in (360, 1280):
-        page, requests, errors = browser.new_page(viewport={"width": width, "height": 800}), [], []
-        page.on("request", lambda request, seen=requests: seen.append(request.url))
-        page.on("console", lambda message, seen=errors: seen.append(message.text))
-        page.on("pageerror", lambda error, seen=errors: seen.append(error))
-        page.goto(url := Path("page.html").resolve().as_uri())
-        assert ([each for each in requests if not each.startswith("data:")], errors) == ([url], [])
+        page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         widths = page.evaluate("[...document.images].map(each => each.naturalWidth && each.width)")
         assert 300 < min(widths) <= max(widths) < 600
         text = page.inner_text("body")
-        assert all(each in text for each in (expected, MARKUP, f"kmedist {last} page.html"))
-        assert (page.locator("b").count(), "Not drawn" in text) == (0, False)
-        page.close()
+        assert all(phrase in text for phrase in (expected, MARKUP, f"kmedist {last} page.html"))
+        assert page.locator("b").count() == 0
+        assert "Not drawn" not in text
+    assert [request for request in tab.requests if not request.startswith("data:")] == [url]
+    assert tab.errors == []
 
 
 def test_a_bag_s_id_is_text_within_its_picture(cli, files):
-    cli(f"report {BAGS} --label label --exclude level -o page.html")
+    cli(f"report {BY_LABEL} -o page.html")
     pictures = map(base64.b64decode, re.findall(r'base64,([^"]+)"', Path("page.html").read_text()))
     assert any(b"bag &lt;b&gt;x&lt;/b&gt;b" in each for each in pictures)
 
@@ -116,7 +121,7 @@ def test_a_file_is_not_replaced_unasked(cli, files):
     assert "--overwrite" in cli(f"report {BAGS} -o page.html", status=2).err
     assert (
         ".html"
-        in cli(f"evaluate {BAGS} --label label --report cells.csv --overwrite", status=2).err
+        in cli(f"evaluate {BAGS} --label label --report other.csv --overwrite", status=2).err
     )
     assert Path("page.html").read_text() == "mine"
 
@@ -156,7 +161,7 @@ def test_a_ranker_s_order_and_a_name_pattern_carry_over_to_its_report(cli):
     pd.DataFrame(
         {"mouse": [f"m {i}" for i in range(12)], "dose": ["low", "mid", "high"] * 4}
     ).to_csv("t.csv", index=False)
-    fit = "fit mice --label-table t.csv --label dose --order low,mid,high -o m"
+    fit = "fit mice --label-table t.csv --label dose --order low,mid,high -C 1 -o m"
     assert "--name-pattern" in cli(fit, status=2).err
     cli(f"{fit} --name-pattern {{mouse}}_Results")
     assert "pairwise accuracy is 1.000" in cli("report m mice --label-table t.csv -o page.html").out
