@@ -12,7 +12,7 @@ from dask import delayed
 
 import kmedist as km
 from benchmarks.measuring import header, small_cluster
-from kmedist.cli.command import planned
+from kmedist.cli.dry_run import planned
 
 BAG_SIZE = 200
 BLOCK_BAGS = 2500

@@ -28,7 +28,7 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
     each field. Every command gets the group ``Running``, whether or not its function takes it.
     """
     parameters = inspect.signature(function).parameters
-    groups: dict[str, type] = {
+    groups: dict[str, Any] = {
         name: parameter.annotation
         for name, parameter in parameters.items()
         if dataclasses.is_dataclass(parameter.annotation)

@@ -19,6 +19,7 @@ log = logging.getLogger("kmedist")
 
 def estimator_and_data(data: "Collection", modelling: Modelling) -> "tuple[Model, Collection]":
     """The estimator for some data, and the data with any ordered labels as numbers."""
+    from kmedist.data import Gaussians
     from kmedist.tasks import RANKING, TASKS
 
     if modelling.order is not None:
@@ -28,7 +29,7 @@ def estimator_and_data(data: "Collection", modelling: Modelling) -> "tuple[Model
             )
         order = [name.strip() for name in modelling.order.split(",")]
         return build_estimator(modelling, RANKING), with_ordered_labels(data, order)
-    if data.made_for is not None:
+    if isinstance(data, Gaussians) and data.made_for is not None:
         task = TASKS[data.made_for["task"]]
         if allows_task(modelling, task):
             log.info(
@@ -64,8 +65,10 @@ def with_ordered_labels(data: "Collection", order: list[str]) -> "Collection":
     """Replace each label by its place in ``order``, which the recipe keeps for later data."""
     import numpy as np
 
+    from kmedist.tasks.targets import known_labels
+
     places = {name: place for place, name in enumerate(order)}
-    labels = np.asarray(data.labels).astype(str)
+    labels = known_labels(data).astype(str)
     unknown = sorted(set(labels.ravel().tolist()) - set(places))
     if unknown:
         raise OptionError(

@@ -3,7 +3,7 @@
 import copy
 import logging
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from kmedist.cli.options import Reading
 from kmedist.errors import OptionError, listing
@@ -68,7 +68,8 @@ def open_data(
             data = bags_from(source, ReadOptions.of(like, **flags), rows_as_bags)
     data = preprocessed_as(data, preprocessor_of(recipe))
     if reading.gaussians:
-        return km.Gaussians.from_bags(data, covariance=reading.gaussians)
+        # It refuses any other kind of collection.
+        return km.Gaussians.from_bags(cast(km.Bags, data), covariance=reading.gaussians)
     if recipe.get("gaussians") and isinstance(data, km.Bags):
         return km.Gaussians.from_bags(data, covariance=recipe["gaussians"])
     return data

@@ -7,8 +7,7 @@ from kmedist.cli.parsing import parse_kernel, parse_numbers
 from kmedist.errors import OptionError
 
 if TYPE_CHECKING:
-    from kmedist.data import Collection
-    from kmedist.models.base import Model
+    from kmedist.cli.inputs import Precedent
     from kmedist.typing import FeaturesLike, KernelLike
 
 
@@ -48,7 +47,7 @@ def embedding_arguments(flags: Embedding, default_features: str = "auto") -> dic
     }
 
 
-def gram_arguments(flags: Embedding, *inputs: "Collection | Model | None") -> dict[str, Any]:
+def gram_arguments(flags: Embedding, *inputs: "Precedent | None") -> dict[str, Any]:
     """The keyword arguments of a Gram matrix, which is exact by default.
 
     The library takes on any feature map that the ``inputs`` carry, even when it is asked for none.

@@ -40,11 +40,11 @@ def crop_outliers(ax: Axes, places: np.ndarray) -> None:
     low, high = np.quantile(places, [0.01, 0.99], axis=0)
     reach = np.where(high > low, (high - low) / 2, np.inf)
     is_far = (places < low - reach) | (places > high + reach)
-    for column, set_limits in enumerate((ax.set_xlim, ax.set_ylim)):
+    for column, limits in enumerate(("xlim", "ylim")):
         if is_far[:, column].any():
             inside = places[~is_far[:, column], column]
             margin = np.ptp(inside) / 20
-            set_limits(inside.min() - margin, inside.max() + margin)
+            ax.set(**{limits: (inside.min() - margin, inside.max() + margin)})
     n_hidden = is_far.any(axis=1).sum()
     if n_hidden:
         note = f"{n_hidden:,} beyond the axes"
@@ -78,7 +78,7 @@ def annotate_cells(ax: Axes, image: AxesImage, values: np.ndarray, number_format
     cell_width = max(len(format(value, number_format)) + 1 for value in values.flat)
     if n_rows > MOST_TICKS or n_columns * cell_width > _CELL_CHARACTERS:
         return
-    shades = np.ma.asarray(image.get_array())
+    shades = np.asarray(image.get_array())
     size = "small" if n_columns <= 6 else "x-small"
     for (row, column), value in np.ndenumerate(values):
         if not np.isfinite(value):

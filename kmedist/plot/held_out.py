@@ -13,6 +13,7 @@ from kmedist.plot.colours import COLOURS, GREY
 from kmedist.plot.names import as_label, position_of
 from kmedist.plot.sampling import sample_positions
 from kmedist.tasks import TASKS
+from kmedist.tasks.targets import weights_of
 
 # Where the folds' ROC curves are read off, to be averaged.
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 501)
@@ -32,7 +33,7 @@ def _check_evaluation(evaluation: CVResult, plot: str, *variants: str) -> None:
 
 def _prediction_weights(evaluation: CVResult) -> np.ndarray:
     """The weight of the bag in each row of the evaluation's predictions."""
-    return np.tile(evaluation._record.data.bag_weights, evaluation.n_repeats)
+    return np.tile(weights_of(evaluation._record.data), evaluation.n_repeats)
 
 
 def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:

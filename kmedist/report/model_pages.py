@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from kmedist import plot
 from kmedist.cluster import progress
 from kmedist.cluster.execution import compute
-from kmedist.data import Distributions
+from kmedist.data import Bags, Distributions
 from kmedist.errors import withholding_warnings
 from kmedist.models.base import Model
 from kmedist.models.description import model_facts
@@ -72,7 +72,7 @@ def add_explanation(
         caption = f"How much {subject} change when each bag takes a column from another bag."
         importances = explanation.columns["importance"].to_numpy()
         page.draw("The columns that matter", caption, _draw_importances, ranked_names, importances)
-    if sample.sizes.max() > 1:
+    if isinstance(sample, Bags) and sample.sizes.max() > 1:
         scores = explanation.bags["score"].to_numpy() * task_of(model).score_sign
         bag = _highest_scoring(sample, scores)
         page.draw(
@@ -87,13 +87,13 @@ def add_explanation(
         )
 
 
-def _highest_scoring(bags: Distributions, scores: np.ndarray) -> Distributions:
+def _highest_scoring(bags: Bags, scores: np.ndarray) -> Bags:
     """The one bag that scores highest, among those with enough points to make a picture."""
     is_large = bags.sizes >= np.clip(np.median(bags.sizes), 2, 100)
     return bags[[np.where(is_large, scores, -np.inf).argmax()]]
 
 
-def _columns_to_show(bag: Distributions, names: list[str], ranked_names: list[str]) -> list[str]:
+def _columns_to_show(bag: Bags, names: list[str], ranked_names: list[str]) -> list[str]:
     """The two most important columns, passing over any that are constant within the bag."""
     ranges = np.ptp(compute(bag.samples[:_HEAD_POINTS]), axis=0)
     varies = dict(zip(names, ranges > 0, strict=True))

@@ -19,7 +19,7 @@ from kmedist.report.model_pages import add_explanation, add_model
 from kmedist.report.page import Page
 from kmedist.tasks import TASKS
 from kmedist.tasks.outputs import final_model
-from kmedist.tasks.targets import output_names
+from kmedist.tasks.targets import output_names, weights_of
 
 _SEVERAL_RESPONSES = (
     "Each figure is the mean over the responses, so those with large units dominate all but R² "
@@ -72,7 +72,7 @@ def _notes_on(result: CVResult) -> list[str]:
         notes.append(note)
     if result._record.is_tuned:
         notes.append("The kernels and C were searched for within each fold.")
-    if (data.bag_weights != 1).any():
+    if (weights_of(data) != 1).any():
         notes.append("Bags count by their weights.")
     if len(output_names(data)) > 1:
         notes.append(_SEVERAL_RESPONSES)

@@ -258,3 +258,8 @@ def test_a_store_decides_how_a_file_is_compared_but_not_its_categories(cli):
     result = cli("compare new.csv old --distances --json").json
     np.testing.assert_allclose(result["mmd"], expected["mmd"])
     assert result["warnings"] == []
+
+
+def test_embeddings_cannot_be_ingested(cli):
+    cli(f"embed train.csv {READ} -o emb")
+    assert "has no rows" in cli("ingest emb -o bags", status=2).err

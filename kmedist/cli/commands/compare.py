@@ -77,8 +77,9 @@ def compare(
 
 def _two_classes(bags: "Collection") -> list[Any]:
     """The two values that the bags' labels take, in order."""
-    assert bags.labels is not None
-    classes = sorted(set(bags.labels.tolist()))
+    from kmedist.tasks.targets import known_labels
+
+    classes = sorted(set(known_labels(bags).tolist()))
     if len(classes) != 2:
         raise OptionError(
             f"A test compares two classes, but there are {listing(classes)}. Try --distances."

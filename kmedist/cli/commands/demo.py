@@ -31,10 +31,11 @@ def demo(
     import kmedist as km
     from kmedist.cluster.planning import Resources
     from kmedist.model_selection.splits import assign_folds
+    from kmedist.tasks.targets import known_labels
 
     check_report(report, overwrite)
     bags = _digits()
-    held_out = assign_folds(bags.labels, None, 4, check_seed(seed)) == 0
+    held_out = assign_folds(known_labels(bags), None, 4, check_seed(seed)) == 0
     heading = (
         f"Ten digits: trained on {(~held_out).sum():,} images, tested on {held_out.sum():,} others"
     )

@@ -76,13 +76,7 @@ def squash(
     if writes_table:
         check_table_output(output, overwrite)
     earlier = load_like(like)
-    job: Callable[..., Any]
-    source: list[Coreset] | Collection | Table
-    if merge or _is_coreset(data):
-        job = km.merge_coresets
-        source = _open_coresets([data, *(merge or ())], reading)
-    else:
-        job, source = _job_and_source(data, reading, strata, earlier)
+    job, source = _job_and_source(data, merge or [], reading, strata, earlier)
     if writes_table and job not in (km.squash_rows, km.merge_coresets):
         raise OptionError(
             "Squashed bags and Gaussians go to a store. Give a path such as squashed.zarr."
@@ -130,11 +124,13 @@ def _open_coresets(paths: list[str], reading: Reading) -> "list[Coreset]":
 
 
 def _job_and_source(
-    data: str, reading: Reading, strata: str | None, like: "Precedent | None"
-) -> "tuple[Callable[..., Any], Collection | Table]":
+    data: str, merged: list[str], reading: Reading, strata: str | None, like: "Precedent | None"
+) -> "tuple[Callable[..., Any], Collection | Table | list[Coreset]]":
     """Open the data, and choose the library's function that squashes data of its kind."""
     import kmedist as km
 
+    if merged or _is_coreset(data):
+        return km.merge_coresets, _open_coresets([data, *merged], reading)
     if strata is not None and strata not in (reading.label, reading.group):
         reading = replace(reading, keep=[*(reading.keep or ()), strata])
     is_supervised = bool(reading.label) and strata is None
