@@ -13,11 +13,8 @@ from kmedist.hashing import UnidentifiableError, fingerprint
 from kmedist.kernels.blocks import Block, tiled_sums
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.kernels.memory import require_memory
-from kmedist.kernels.registry import KERNEL_CLASSES, is_built_in, kernel_class_named, register
+from kmedist.kernels.registry import KERNEL_CLASSES, kernel_class_named, register
 from kmedist.kernels.settings import Settings
-
-_REGISTRY = KERNEL_CLASSES  # SHIM
-_is_built_in = is_built_in  # SHIM
 
 # For each entry: a float64, and the two temporaries that a formula makes.
 _MATRIX_BYTES = 24

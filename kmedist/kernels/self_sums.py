@@ -20,12 +20,6 @@ _LARGEST_VOCABULARY = 1024
 _TILE_ROWS = 256
 
 
-def pair_sums_by_stretch(  # SHIM
-    kernel: Kernel, left: Block, right: Block, stretches: Sequence[float], dtype: DTypeLike
-) -> np.ndarray:
-    return kernel.pair_sums_at_scales(left, right, stretches, dtype)
-
-
 def symmetric_sums(
     kernel: Kernel, block: Block, scales: Sequence[float], dtype: DTypeLike
 ) -> np.ndarray:
@@ -81,17 +75,11 @@ def _rows_to_a_call(block: Block) -> int:
     return _SHARED_POINTS
 
 
-def distinct_pair_sums(
-    kernel: Kernel,
-    block: Block,
-    scales: Sequence[float] = (),
-    stretches: Sequence[float] = (),  # SHIM
-) -> np.ndarray:
+def distinct_pair_sums(kernel: Kernel, block: Block, scales: Sequence[float]) -> np.ndarray:
     """Σ w_i w_j k(x_i, x_j) over each bag's pairs with i ≠ j, as (scales, bags).
 
     It works in float64 and only adds, since taking the diagonal from a whole sum could cancel.
     """
-    scales = scales if len(scales) else stretches  # SHIM
     kernels = [kernel.rescaled(scale) for scale in scales]
     sums = np.zeros((len(scales), block.n_bags))
     for start in range(0, len(block), _TILE_ROWS):
