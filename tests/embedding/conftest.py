@@ -1,6 +1,14 @@
+import dask
 import pytest
 
 from kmedist.embedding import panels
+
+
+@pytest.fixture
+def one_thread():
+    """For tests of very many tiny tasks, where handing each to a thread is most of the cost."""
+    with dask.config.set(scheduler="synchronous"):
+        yield
 
 
 @pytest.fixture

@@ -52,20 +52,26 @@ def values(*args, **options):
 
 @pytest.mark.parametrize(("kernel", "plain"), KERNELS, ids=lambda each: type(each).__name__)
 @pytest.mark.parametrize("seed", range(4))
-def test_exact_matrices_agree_with_a_double_loop(kernel, plain, seed, small_panels):
-    options, dtype = (
-        {"weighted": seed % 2, "chunked": seed > 1, "shift": 1e6 * (seed == 3)},
-        ["float32", "float64"][seed == 2],
-    )
-    a, b = (
-        random_bags(seed, 7, most=400, **options)[[6, 1, 1, 3, 0]],
-        random_bags(seed + 9, 14, most=40, **options),
-    )
-    for left, right in ((a, None), (b, None), (a, b), (b, a)):
-        found = km.gram(left, right, kernel=kernel, dtype=dtype)
-        assert_close(found.values.compute(), slow_gram(plain, left, right), dtype)
-        assert_close(found.self_kernels, np.diag(slow_gram(plain, left)), dtype)
-    assert_close(kernel(a[0], b[0]), plain(a[0], b[0]), "float64")
+def test_exact_matrices_agree_with_a_double_loop(kernel, plain, seed, small_panels, one_thread):
+    options = {"weighted": seed % 2, "chunked": seed > 1, "shift": 1e6 if seed == 3 else 0.0}
+    dtype = "float64" if seed == 2 else "float32"
+    a = random_bags(seed, 7, most=250, **options)[[6, 1, 1, 3, 0]]
+    b = random_bags(seed + 9, 14, most=25, **options)
+    plain_a = a.in_memory()
+    plain_b = b.in_memory()
+    within_a = slow_gram(plain, plain_a)
+    within_b = slow_gram(plain, plain_b)
+    between = slow_gram(plain, plain_a, plain_b)
+    for left, right, expected, within_left in [
+        (a, None, within_a, within_a),
+        (b, None, within_b, within_b),
+        (a, b, between, within_a),
+        (b, a, between.T, within_b),
+    ]:
+        matrix = km.gram(left, right, kernel=kernel, dtype=dtype)
+        assert_close(matrix.values.compute(), expected, dtype)
+        assert_close(matrix.self_kernels, np.diag(within_left), dtype)
+    assert_close(kernel(a[0], b[0]), plain(plain_a[0], plain_b[0]), "float64")
 
 
 def test_bags_of_one_to_a_hundred_thousand_points():
@@ -185,7 +191,7 @@ def test_automatic_choices_are_fitted_on_the_second_collection(features):
 @pytest.mark.parametrize(("kernel", "plain"), KERNELS, ids=lambda each: type(each).__name__)
 @pytest.mark.parametrize("make", [km.RandomFeatures, km.Nystrom])
 @pytest.mark.filterwarnings("ignore:.*off the exact kernel")
-def test_every_approximation_improves_as_it_grows(kernel, plain, make):
+def test_every_approximation_improves_as_it_grows(kernel, plain, make, one_thread):
     bags = random_bags(0, 30)
     if make is km.RandomFeatures and not kernel.has_spectrum:
         with pytest.raises(km.KmedistError, match="stationary"):

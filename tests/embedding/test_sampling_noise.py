@@ -7,6 +7,8 @@ import kmedist as km
 from kmedist.embedding import sampling_noise
 from kmedist.embedding.significance import welch_pvalue
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 GRID = np.linspace(-2, 2, 9)[:, None]
 
 

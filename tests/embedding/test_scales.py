@@ -5,6 +5,8 @@ import kmedist as km
 from tests.kernels.built_in import KERNELS, name_of
 from tests.reference import assert_close, slow_gram
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 SCALES = [0.5, 4.0]
 
 

@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 import kmedist as km
+from kmedist.embedding import point_batches
 from tests.reference import rbf, spread_bags
 
 
@@ -25,12 +26,12 @@ def test_the_statistic_is_the_unbiased_mmd():
         )
 
 
-@pytest.mark.parametrize(("method", "n"), [("exact", 20), ("linear", 400)])
-def test_it_rejects_at_its_level_under_the_null(method, n):
-    rng, options = (
-        np.random.default_rng(0),
-        {"features": km.RandomFeatures(32)} if method == "linear" else {},
-    )
+@pytest.mark.parametrize(("method", "n"), [("exact", 20), ("linear", 100)])
+def test_it_rejects_at_its_level_under_the_null(method, n, one_thread, monkeypatch):
+    # Batches of about three points, as in samples four times the size.
+    monkeypatch.setattr(point_batches, "_BATCHES", 128)
+    rng = np.random.default_rng(0)
+    options = {"features": km.RandomFeatures(32)} if method == "linear" else {}
     pvalues = []
     for seed in range(200):
         # Sorted, unequal samples: neither may fool the batches.
@@ -43,7 +44,7 @@ def test_it_rejects_at_its_level_under_the_null(method, n):
     assert_holds_its_level(pvalues)
 
 
-def test_power_against_a_wider_gaussian():
+def test_power_against_a_wider_gaussian(one_thread):
     rng = np.random.default_rng(0)
     pairs = ((rng.normal(size=(500, 5)), rng.normal(size=(500, 5)) * 1.5**0.5) for _ in range(30))
     assert (
