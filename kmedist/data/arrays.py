@@ -77,9 +77,6 @@ def as_matrix(
     return values, check_columns(columns, values.shape[1])
 
 
-as_table = as_matrix  # SHIM
-
-
 def frame_columns(values: object) -> tuple[str, ...] | None:
     """The names of a frame's columns; None for an array, or unless all the names are text."""
     names = tuple(getattr(values, "columns", ()))

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from kmedist.data.bag_table import BagTable
-from kmedist.data.conform import preprocessed_as, with_columns
 from kmedist.data.description import data_facts, facts_html
 from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.errors import BagIndexError, DataError
@@ -144,12 +143,6 @@ class Collection:
         raise DataError(
             "The columns were in another order when this was computed. Compute it again with like=."
         )
-
-    def with_columns(self, columns: tuple[str, ...] | None, n_columns: int) -> Self:  # SHIM
-        return with_columns(self, columns, n_columns)
-
-    def read_as(self, recipe: Any) -> Self:  # SHIM
-        return preprocessed_as(self, preprocessor_of(recipe))
 
     def require_bags(self) -> None:
         if not len(self):

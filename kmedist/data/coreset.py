@@ -85,10 +85,6 @@ class Coreset:
         return self.table.ids
 
     @property
-    def _n_source_rows(self) -> int:  # SHIM
-        return self.n_source_rows
-
-    @property
     def n_source_rows(self) -> int:
         """The rows that ``indices`` count through, dropped ones included."""
         return sum(count for _, count in self.files) or self.n_rows

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from kmedist.data.bag_table import Header
 from kmedist.data.conform import HasColumns
-from kmedist.data.recipes import Recipe, preprocessor_of, recipe_of
+from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.data.stored_features import map_header, read_map
 from kmedist.errors import DataError, OptionError
 from kmedist.features import FeatureMap, as_feature_map
@@ -22,7 +22,8 @@ class Space:
     """What a result or a fitted model has fixed. ``conform`` brings new data into it.
 
     ``features`` is None on the exact route, and ``preprocessor`` is None unless the data was read
-    from files. The preprocessor is stored within the recipe of the result or model.
+    from files. The preprocessor is stored within the recipe of the result or model. It is no part
+    of equality or ``identity``: samples with different means can be in one space.
     """
 
     kernel: Kernel
@@ -30,7 +31,7 @@ class Space:
     columns: tuple[str, ...] | None
     n_columns: int
     finish: Finish = field(default_factory=Finish)
-    preprocessor: Preprocessor | None = field(default=None, repr=False)
+    preprocessor: Preprocessor | None = field(kw_only=True, repr=False, compare=False)
 
     @classmethod
     def for_data(cls, data: HasColumns, kernel: Kernel, features: FeatureMap | None) -> Self:
@@ -43,7 +44,7 @@ class Space:
         for name in ("space", "space_"):
             space = getattr(result, name, None)
             if isinstance(space, Space):
-                return space.with_recipe(recipe_of(result))  # SHIM: becomes `return space`
+                return space
         raise OptionError(
             f"like= takes embeddings, a Gram matrix or a fitted model, not {result!r}. "
             "Open a store with kmedist.load."
@@ -104,5 +105,5 @@ class Space:
             None if columns is None else tuple(columns),
             attributes["n_columns"],
             Finish.from_json(attributes["finish"]),
-            preprocessor_of(attributes.get("recipe")),
+            preprocessor=preprocessor_of(attributes.get("recipe")),
         )

@@ -175,10 +175,6 @@ class Table:
         table.summary = None
         return table
 
-    def with_values(self, values: Array, columns: Any) -> Table:  # SHIM
-        points = self.points.with_samples(values, self.points.identity_after(columns))
-        return self._with_points(points, columns)
-
     def fingerprint(self) -> str:
         # The identity of files covers the columns that have roles.
         roles = None
