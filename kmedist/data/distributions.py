@@ -281,7 +281,9 @@ class Distributions(Collection):
     def as_block(self) -> Block:
         """All the rows as one block, in this process."""
         bags = self.in_memory()
-        chunk = dict(bags.points.arrays, vocabulary=bags.points.vocabulary)
+        chunk = dict(bags.points.arrays)
+        if bags.points.vocabulary is not None:
+            chunk["vocabulary"] = bags.points.vocabulary
         return bags.as_piece(bags.weight_totals).block(chunk)
 
     def fingerprint(self) -> str:
