@@ -60,10 +60,10 @@ def replicated(seed):
 
 def test_nested_search_on_replicates_scores_at_chance():
     search = km.SMMSearchCV(
-        km.SMMClassifier(), {"kernel_scale": [0.3, 1], "C": [1, 100]}, scoring="roc_auc"
+        km.SMMClassifier(features=None), {"kernel_scale": [0.3, 1], "C": [1, 100]}, scoring="roc_auc"
     )
     areas = [
-        km.evaluate(search, replicated(seed), baselines=[]).metrics["roc_auc"] for seed in range(4)
+        km.evaluate(search, replicated(seed), folds=2, baselines=[]).metrics["roc_auc"] for seed in range(4)
     ]
     assert abs(np.mean(areas) - 0.5) < 0.15
     bags = replicated(0)

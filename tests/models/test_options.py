@@ -1,11 +1,11 @@
 """Every option of every estimator changes the result or is refused, and survives storage."""
 
 import inspect
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import clone
 
 import kmedist as km
 from tests.models.estimators import ESTIMATORS, KERNELS, MACHINE_KINDS
@@ -87,6 +87,12 @@ def outcome(model):
     return np.concatenate([np.ravel(part) for part in parts])
 
 
+@cache
+def plain_outcome(name, route, **settings):
+    """The outcome that an option or argument has to change. Many cases share one."""
+    return outcome(fitted(example(name, features=ROUTES[route]).set_params(**settings)))
+
+
 def cases(parameters_of):
     return [
         (name, route, parameter)
@@ -109,33 +115,32 @@ def per_bag_arguments(kind):
     ("name", "route", "option"), cases(lambda kind: inspect.signature(kind).parameters)
 )
 def test_each_option_counts_and_is_stored(name, route, option, tmp_path):
-    plain = example(name, features=ROUTES[route]).set_params(**SETTINGS.get((name, option), {}))
-    value = (
-        "epsilon_insensitive"
-        if (name, option) == ("SMMRegressor", "loss")
-        else OTHER_VALUES[option]
-    )
-    changed = fitted(clone(plain).set_params(**{option: value}))
-    assert not np.array_equal(outcome(changed), outcome(fitted(plain)))
+    settings = SETTINGS.get((name, option), {})
+    value = OTHER_VALUES[option]
+    if (name, option) == ("SMMRegressor", "loss"):
+        value = "epsilon_insensitive"
+    model = example(name, features=ROUTES[route]).set_params(**settings)
+    changed = fitted(model.set_params(**{option: value}))
+    expected = outcome(changed)
+    assert not np.array_equal(expected, plain_outcome(name, route, **settings))
     changed.save(tmp_path / "model")
     loaded = km.load(tmp_path / "model")
     assert repr(loaded) == repr(changed)
-    np.testing.assert_array_equal(outcome(loaded), outcome(changed))
+    np.testing.assert_array_equal(outcome(loaded), expected)
 
 
 @pytest.mark.parametrize(("name", "route", "argument"), cases(per_bag_arguments))
 def test_each_argument_of_fit_counts_and_goes_by_id(name, route, argument):
-    model = example(name, features=ROUTES[route])
-    if argument == "groups" and name == "SMMRanker":
-        # Its only folds are those that choose C.
-        model.set_params(C="auto")
+    # A ranker's only folds are those that choose C.
+    settings = {"C": "auto"} if (name, argument) == ("SMMRanker", "groups") else {}
+    model = example(name, features=ROUTES[route]).set_params(**settings)
     shuffled = {
         key: pd.Series(PER_BAG[key], BAGS.ids).sample(frac=1, random_state=0)
         for key in ("y", argument)
     }
     expected = outcome(fitted(model, **{argument: PER_BAG[argument]}))
     np.testing.assert_array_equal(outcome(fitted(model, **shuffled)), expected)
-    assert not np.array_equal(outcome(fitted(model)), expected)
+    assert not np.array_equal(plain_outcome(name, route, **settings), expected)
 
 
 @pytest.mark.parametrize("kind", MACHINE_KINDS)
