@@ -222,7 +222,7 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
         loss_terms = None
         if loss.is_lipschitz:
             signs = np.where(self._true_codes(data, predicted) == codes, 1.0, -1.0)
-            loss_terms = (loss.name, signs[:, None], np.full((len(data), 1), loss.margin))  # SHIM
+            loss_terms = (loss, signs[:, None], np.full((len(data), 1), loss.margin))
         return ExplainedScore(machines, factors, self.classes_[codes], 0.0, loss_terms)
 
     def _true_codes(self, data: Collection, predicted: np.ndarray) -> np.ndarray:

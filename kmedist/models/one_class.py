@@ -179,7 +179,7 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine[OrdinaryBags]):
         signs = np.ones((len(data), 1))
         margins = np.zeros((len(data), 1))
         return ExplainedScore.only(
-            len(data), "ordinary", target, (self.loss, signs, margins)  # SHIM
+            len(data), "ordinary", target, (self._checked_loss(), signs, margins)
         )
 
 

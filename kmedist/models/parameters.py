@@ -12,7 +12,7 @@ from kmedist.errors import StoreError
 from kmedist.features import FeatureMap
 from kmedist.kernels import Kernel
 from kmedist.store.generation import Generation
-from kmedist.tasks import TASKS, Task
+from kmedist.tasks import Task
 
 # The module of each estimator. Only these can be named by a store.
 _MODULES = {
@@ -85,9 +85,8 @@ def estimator_named(name: str, stored: Generation) -> type[BaseEstimator]:
     return _estimator_class(name)
 
 
-def estimator_for(task: Task | str) -> type[BaseEstimator]:
+def estimator_for(task: Task) -> type[BaseEstimator]:
     """The class of the SMM that learns a task."""
-    task = TASKS[task] if isinstance(task, str) else task  # SHIM, and the import of TASKS
     return _estimator_class(task.estimator_name)
 
 

@@ -18,11 +18,7 @@ from kmedist.model_selection.calibration import half_widths, residual_table
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.solvers.losses import Loss, regression_losses
 from kmedist.tasks.regression import REGRESSION, Responses, responses_for
-from kmedist.tasks.targets import (
-    Label,
-    output_names,  # noqa: F401  # SHIM
-    with_targets,
-)
+from kmedist.tasks.targets import Label, with_targets
 from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 
 
@@ -180,7 +176,7 @@ class SMMRegressor(RegressorMixin, SupportMeasureMachine[Responses]):
         # Any other loss is a function of residuals in standard units, and so gives no bound.
         if loss.is_lipschitz and loss.uses_epsilon:
             signs = np.tile([1.0, -1.0], (len(data), 1))
-            loss_terms = (loss.name, signs, signs * truth[:, [output]] - self._epsilons[output])  # SHIM
+            loss_terms = (loss, signs, signs * truth[:, [output]] - self._epsilons[output])
         machines = np.full(len(data), output)
         return ExplainedScore(
             machines, np.ones(len(data)), self.outputs_[machines], self._means[output], loss_terms

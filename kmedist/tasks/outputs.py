@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from kmedist.data import Collection
+from kmedist.data.table import Table
 from kmedist.tasks.targets import output_names
 from kmedist.typing import DataLike
 
@@ -50,7 +51,7 @@ def _foreign_outputs(model: BaseEstimator, data: DataLike) -> Outputs:
     return outputs
 
 
-def label_columns(data: Collection) -> Outputs:
+def label_columns(data: Collection | Table) -> Outputs:
     """Any labels as columns of a table: ``label``, or ``label_<name>`` for each of several."""
     if data.labels is None:
         return {}

@@ -117,7 +117,7 @@ def _checked_labels(data: Collection, y: ArrayLike | None) -> np.ndarray:
     return per_bag(labels, "labels", data.ids, wide=True)
 
 
-def known_labels(data: Collection) -> np.ndarray:
+def known_labels(data: Collection | Table) -> np.ndarray:
     """The labels of a collection that is known to have them, as ``with_targets`` ensures."""
     assert data.labels is not None
     return data.labels
@@ -162,7 +162,7 @@ def label_names(data: Collection | Table, y: ArrayLike | None, count: int) -> li
     return [f"y{i}" for i in range(count)]
 
 
-def output_names(data: Collection) -> np.ndarray:
+def output_names(data: Collection | Table) -> np.ndarray:
     """The names of a labelled collection's label columns."""
     count = known_labels(data).size // len(data)
     return np.array(label_names(data, None, count), dtype=object)
@@ -188,10 +188,3 @@ def quantile_strata(values: np.ndarray) -> np.ndarray:
     """The code of each number's band, in bands of equal counts, for folds to share evenly."""
     count = np.clip(len(values) // _BAGS_PER_STRATUM, 1, _MOST_STRATA)
     return np.searchsorted(np.quantile(values, np.arange(1, count) / count), values)
-
-
-def inferred_task(labels: np.ndarray) -> tuple[str, str]:  # SHIM
-    from kmedist.tasks import infer_task
-
-    task, reason = infer_task(labels)
-    return task.name, reason

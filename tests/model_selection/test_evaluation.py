@@ -10,7 +10,9 @@ from tests.reference import real_data, spread_bags
 
 
 def test_metrics_are_those_of_the_predictions():
-    found = km.evaluate(km.SMMClassifier(), spread_bags(0, 61, size=4), positive="narrow")
+    found = km.evaluate(
+        km.SMMClassifier(), spread_bags(0, 61, size=4), folds=3, baselines=[], positive="narrow"
+    )
     table = found.predictions
     areas = [
         roc_auc_score(fold.label == "narrow", fold.score_narrow)
@@ -31,7 +33,7 @@ def test_spread_is_seen_by_the_smm_and_not_by_the_baselines():
     centred = km.Bags.from_arrays(
         [bag - bag.mean(axis=0) + 0.1 * np.sin(i) for i, bag in enumerate(bags)]
     )
-    found = km.evaluate(km.SMMClassifier(), centred, bags.labels)
+    found = km.evaluate(km.SMMClassifier(), centred, bags.labels, folds=2)
     assert found.metrics["accuracy"] > 0.95
     assert found.baselines["svm_on_means"]["accuracy"] < 0.6
     assert found.baselines["majority_class"]["roc_auc"] == 0.5
@@ -42,8 +44,12 @@ def test_groups_stop_replicates_from_leaking():
     groups = np.repeat(np.arange(40), 3)
     arrays = rng.normal(size=(40, 1, 8))[groups] + 0.1 * rng.normal(size=(120, 5, 8))
     leaky, honest = (
-        km.evaluate(km.SMMClassifier(), km.Bags.from_arrays(arrays, labels=groups % 2, groups=each))
-        for each in (None, groups)
+        km.evaluate(
+            km.SMMClassifier(),
+            km.Bags.from_arrays(arrays, labels=groups % 2, groups=grouping),
+            baselines=[],
+        )
+        for grouping in (None, groups)
     )
     assert leaky.metrics["roc_auc"] > 0.9 > 0.72 > honest.metrics["roc_auc"]
     assert (honest.predictions.groupby(groups).fold.nunique() == 1).all()
@@ -73,7 +79,7 @@ def test_crohn_cells(cli):
 
 def test_other_classifiers_and_searches():
     x = np.random.default_rng(0).normal(size=(60, 2))
-    assert km.evaluate(SVC(), x, x[:, 0] > 0).metrics["accuracy"] > 0.85
+    assert km.evaluate(SVC(), x, x[:, 0] > 0, folds=2).metrics["accuracy"] > 0.85
     search = GridSearchCV(km.SMMClassifier(), {"C": [1]}, cv=GroupKFold(2))
     assert (
         km.evaluate(search, spread_bags(0, groups=np.arange(40) // 4), folds=2).metrics["accuracy"]

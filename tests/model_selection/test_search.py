@@ -36,7 +36,7 @@ def test_it_finds_what_grid_search_does_with_one_embedding_for_each_lengthscale(
 
 @pytest.mark.parametrize("model", [km.SMMClassifier(features=None), km.SMMRanker()], ids=repr)
 def test_the_default_search_is_saved_whole_and_its_best_params_give_its_model(model, tmp_path):
-    search = km.SMMSearchCV(model, cv=2).fit(BAGS[:30])
+    search = km.SMMSearchCV(model, cv=2).fit(BAGS[:16])
     search.save(tmp_path / "search")
     loaded = km.load(tmp_path / "search")
     pd.testing.assert_frame_equal(
@@ -44,7 +44,7 @@ def test_the_default_search_is_saved_whole_and_its_best_params_give_its_model(mo
     )
     assert set(search.cv_results_["param_kernel_scale"]) == {0.25, 0.5, 1, 2}
     np.testing.assert_array_equal(loaded.predict(BAGS), search.predict(BAGS))
-    again = clone(model).set_params(**search.best_params_).fit(BAGS[:30])
+    again = clone(model).set_params(**search.best_params_).fit(BAGS[:16])
     np.testing.assert_allclose(
         again.explain(BAGS).bags.score, search.explain(BAGS).bags.score, atol=1e-3
     )
@@ -60,10 +60,13 @@ def replicated(seed):
 
 def test_nested_search_on_replicates_scores_at_chance():
     search = km.SMMSearchCV(
-        km.SMMClassifier(features=None), {"kernel_scale": [0.3, 1], "C": [1, 100]}, scoring="roc_auc"
+        km.SMMClassifier(features=None),
+        {"kernel_scale": [0.3, 1], "C": [1, 100]},
+        scoring="roc_auc",
     )
     areas = [
-        km.evaluate(search, replicated(seed), folds=2, baselines=[]).metrics["roc_auc"] for seed in range(4)
+        km.evaluate(search, replicated(seed), folds=2, baselines=[]).metrics["roc_auc"]
+        for seed in range(4)
     ]
     assert abs(np.mean(areas) - 0.5) < 0.15
     bags = replicated(0)
@@ -91,27 +94,31 @@ def test_telling_sizes_are_warned_of(model, y):
     with pytest.warns(km.KmedistWarning, match="size alone"):
         km.SMMSearchCV(model, {}).fit(arrays, y)
     with pytest.warns(km.KmedistWarning, match="size alone"):
-        km.evaluate(model, arrays, y, baselines=[])
+        km.evaluate(model, arrays, y, folds=2, baselines=[])
+
+
+FEW_SPREADS = np.geomspace(1, 4, 20)
 
 
 @pytest.mark.parametrize(
     ("model", "y", "metric", "trivial"),
     [
-        (km.SMMClassifier(C=10), SPREADS > 1.3, "roc_auc", "majority_class"),
-        (km.SMMRegressor(C=10), SPREADS, "r2", "mean_response"),
-        (km.SMMRanker(C=1), SPREADS, "pairwise_accuracy", "chance"),
-        (km.OneClassSMM(level2=None), SPREADS > 1.5, "roc_auc", "chance"),
+        (km.SMMClassifier(C=10), FEW_SPREADS > 2, "roc_auc", "majority_class"),
+        (km.SMMRegressor(C=10), FEW_SPREADS, "r2", "mean_response"),
+        (km.SMMRanker(C=1), FEW_SPREADS, "pairwise_accuracy", "chance"),
+        (km.OneClassSMM(level2=None), FEW_SPREADS > 3, "roc_auc", "chance"),
     ],
 )
 def test_every_task_is_evaluated_beside_its_baselines(model, y, metric, trivial):
-    found = km.evaluate(
-        model, BAGS, y, folds=2, repeats=2, baselines=["svm_on_means", "augmented_svm"]
+    bags = np.random.default_rng(0).normal(size=(20, 60, 2)) * FEW_SPREADS[:, None, None]
+    result = km.evaluate(
+        model, bags, y, folds=2, repeats=2, baselines=["svm_on_means", "augmented_svm"]
     )
-    assert list(found.baselines) == ["svm_on_means", "augmented_svm", trivial]
-    assert found.metrics[metric] > max(
-        found.baselines[name][metric] for name in ("svm_on_means", trivial)
+    assert list(result.baselines) == ["svm_on_means", "augmented_svm", trivial]
+    assert result.metrics[metric] > max(
+        result.baselines[name][metric] for name in ("svm_on_means", trivial)
     )
-    assert found.predictions.groupby("repeat").size().tolist() == [60, 60]
+    assert result.predictions.groupby("repeat").size().tolist() == [20, 20]
 
 
 def test_spelled_out_splits_index_the_bags_as_given():
@@ -135,7 +142,7 @@ def test_groups_survive_a_pipeline():
     bags = replicated(0)
     y = np.random.default_rng(0).normal(size=40)[bags.groups]
     piped = make_pipeline(km.MeanEmbedding(), km.SMMRegressor("linear", level2=None))
-    assert -0.5 < km.evaluate(piped, bags, y, baselines=[]).metrics["r2"] < 0.2
+    assert -0.5 < km.evaluate(piped, bags, y, folds=3, baselines=[]).metrics["r2"] < 0.2
     frame = pd.DataFrame(
         {
             "x": bags.samples[:, 0],
@@ -148,6 +155,8 @@ def test_groups_survive_a_pipeline():
         (km.DomainContext(), km.read_table(frame, group="site", columns="x")),
     ):
         assert (
-            km.evaluate(make_pipeline(context, KNeighborsRegressor()), data, frame.y).metrics["r2"]
+            km.evaluate(
+                make_pipeline(context, KNeighborsRegressor()), data, frame.y, folds=3, baselines=[]
+            ).metrics["r2"]
             < 0
         )

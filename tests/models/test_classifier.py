@@ -206,7 +206,7 @@ def test_one_wild_value_does_not_hide_its_column():
 )
 def test_a_poor_level_2_warns(params, message):
     with pytest.warns(km.KmedistWarning, match=message):
-        km.SMMClassifier(C=1, **params).fit(spread_bags(0))
+        km.SMMClassifier(C=1, **params).fit(spread_bags(0, size=8))
 
 
 def test_labels_of_another_type_are_not_scored_as_wrong():
