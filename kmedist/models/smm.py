@@ -287,7 +287,7 @@ class SupportMeasureMachine(Model, Generic[TargetsT]):
     def _explained_score(
         self, data: Collection, scores: np.ndarray, target: Label | None
     ) -> ExplainedScore:
-        """Which of each bag's scores ``explain`` is to split, and the loss that it incurs."""
+        """The score of each bag that ``explain`` is to split, and the loss that it incurs."""
         raise NotImplementedError
 
     def explain(

@@ -72,7 +72,7 @@ class AnomalyScorer(Scorer):
 
 
 class Anomaly(Task):
-    """Whether a bag is unlike the rest. Tables negate its score, so that high is unusual."""
+    """The task of finding unusual bags. Tables negate its score, so that high is unusual."""
 
     name = "anomaly"
     title = "Anomaly detection"

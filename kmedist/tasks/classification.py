@@ -159,7 +159,7 @@ class ClassificationScorer(Scorer):
 
 
 class Classification(Task):
-    """Which of several classes a bag belongs to."""
+    """The task of telling which of several classes a bag belongs to."""
 
     name = "classification"
     title = "Classification"

@@ -96,7 +96,7 @@ class RankingScorer(Scorer):
 
 
 class Ranking(Task):
-    """Which of two bags comes higher."""
+    """The task of telling which of two bags comes higher."""
 
     name = "ranking"
     title = "Ranking"

@@ -115,7 +115,7 @@ class RegressionScorer(Scorer):
 
 
 class Regression(Task):
-    """What numbers go with a bag."""
+    """The task of predicting the numbers that go with a bag."""
 
     name = "regression"
     title = "Regression"

@@ -134,10 +134,12 @@ CHECKED_WITH = {
 
 def exemptions(estimator):
     if hasattr(estimator, "predict_proba"):
-        reason = "Probabilities are fitted on folds, where a bag's repeats can part but its weight cannot."
+        reason = (
+            "Probabilities come from folds, where a bag's repeats can part but its weight cannot."
+        )
         return {"check_sample_weight_equivalence_on_dense_data": reason}
     if isinstance(estimator, km.OneClassSMM):
-        reason = "The threshold is set on held-out bags, so it flags its share of new bags and not of training bags."
+        reason = "The threshold is set on held-out bags, so it flags a share of new bags only."
         checks = (
             "check_sample_weight_equivalence_on_dense_data",
             "check_outliers_fit_predict",

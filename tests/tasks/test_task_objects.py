@@ -23,7 +23,7 @@ def test_evaluation_and_prediction_give_the_same_columns(task):
     assert result.task == task.name
     assert next(iter(result.metrics)) == task.main_metric
     with withholding_warnings():
-        columns = task.prediction_columns(result._record.model, bags)
+        columns = task.prediction_columns(model.fit(bags), bags)
     assert list(result.predictions) == ["id", "label", "fold", *columns]
 
 
