@@ -1,7 +1,7 @@
 """``read_bags``: files or a frame to ``Bags``."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,22 +9,23 @@ import pyarrow.compute as pc
 
 from kmedist.data import Bags
 from kmedist.data.checks import check_weight_summary
-from kmedist.data.pieces import offsets_of
 from kmedist.errors import OptionError, listing, warn
+from kmedist.readers.bag_totals import BagTotals
+from kmedist.readers.frames import TableSource
 from kmedist.readers.numbers import MISSING_WORDS
 from kmedist.readers.options import ReadOptions
-from kmedist.readers.pipeline import ReadResult, read
-from kmedist.readers.summary import report
+from kmedist.readers.pipeline import read
+from kmedist.readers.result import ReadResult
 
-ColumnNames = str | Sequence[str] | None
+ColumnNames: TypeAlias = str | Sequence[str] | None
 
 
 def read_bags(
-    source: Any,
+    source: TableSource,
     *,
     bag: str | None = None,
     label: ColumnNames = None,
-    label_table: Any = None,
+    label_table: "TableSource | None" = None,
     label_key: str | None = None,
     group: str | None = None,
     weight: str | None = None,
@@ -44,7 +45,7 @@ def read_bags(
     header: int | None = None,
     names: ColumnNames = None,
     row_names: bool = False,
-    like: Any = None,
+    like: object = None,
 ) -> Bags:
     """Read a table with a row for each point, in any order, or a file for each bag.
 
@@ -53,10 +54,12 @@ def read_bags(
     source : path, folder, glob or fsspec URL; a list of those; or a pandas or Dask frame
         Delimited text (also compressed), Parquet, xlsx, .npy, .npz, HDF5, FCS, AnnData or Zarr.
     bag : str, optional
-        The column, or field of ``name_pattern``, that says which bag a row is in. Ids are text, in order of first
-        appearance. Without it each of several files is a bag, and each row of a single table.
+        The column, or field of ``name_pattern``, that says which bag a row is in. Ids are text, in
+        order of first appearance. Without it each of several files is a bag, and each row of a
+        single table.
     label, group, bag_weight : str, optional
-        Columns with one value for each bag, in ``label_table`` or in the source. ``label`` may be several.
+        Columns with one value for each bag, in ``label_table`` or in the source. ``label`` may be
+        several.
     label_table : path, URL or frame, optional
         A table with a row for each bag. Its other columns become ``meta``.
     label_key : str, optional
@@ -66,8 +69,8 @@ def read_bags(
     name_pattern : str, optional
         Fields in the files' names, such as "{person}_{replicate}".
     columns, exclude, keep, categorical : names or patterns such as "CD*", optional
-        The measurements (by default, every column with no other role); those to leave out; those to carry along
-        as ``kept``; and those to one-hot encode even if they hold numbers.
+        The measurements (by default, every column with no other role); those to leave out; those to
+        carry along as ``kept``; and those to one-hot encode even if they hold numbers.
     missing : {"refuse", "drop", "impute"}, default "refuse"
     na_values : sequence of str, optional
         Further ways in which a missing value is written, such as "-999".
@@ -83,12 +86,15 @@ def read_bags(
     row_names : bool
         The first field of each row has no name in the header, as R writes it.
     like : data, result or fitted model, optional
-        Read as its files were read, with the same columns, categories, transforms and imputed values.
+        Read as its files were read, with the same columns, categories, transforms and imputed
+        values.
 
     Examples
     --------
     >>> import pandas as pd
-    >>> cells = pd.DataFrame({"person": ["a", "b", "a"], "size": [1.0, 2.0, 3.0], "ill": [0, 1, 0]})
+    >>> cells = pd.DataFrame(
+    ...     {"person": ["a", "b", "a"], "size": [1.0, 2.0, 3.0], "ill": [0, 1, 0]}
+    ... )
     >>> bags = read_bags(cells, bag="person", label="ill")
     >>> bags.ids.tolist(), bags.labels.tolist(), bags[0].ravel().tolist()
     (['a', 'b'], [0, 1], [1.0, 3.0])
@@ -97,67 +103,66 @@ def read_bags(
     return bags_from(source, ReadOptions.of(**arguments))
 
 
-def bags_from(source: Any, options: ReadOptions, expects_rows: bool = False) -> Bags:
+def bags_from(source: TableSource, options: ReadOptions, expects_rows: bool = False) -> Bags:
+    """Read bags with checked options. ``expects_rows`` says that one-point bags are no mistake."""
     if options.errors:
         raise OptionError("The earlier data had error columns. Read this with read_gaussians too.")
-    reading = read(source, options)
-    found, layout = reading.found, reading.layout
-    if layout.bag is None:
-        ids = np.arange(reading.summary["n_rows"])
-        sizes, totals = np.ones(len(ids), np.int64), np.ones(len(ids))
-        _check_rows_as_bags(reading, expects_rows)
+    result = read(source, options)
+    bags = result.bags
+    if bags is None:
+        _check_rows_as_bags(result, expects_rows)
+        n_rows = result.summary["n_rows"]
+        sizes = np.ones(n_rows, np.int64)
+        return result.as_collection(Bags, np.arange(n_rows), sizes, np.ones(n_rows))
+    ids = bags.ids.to_numpy(zero_copy_only=False)
+    if bags.weights is None:
+        totals = bags.sizes.astype(np.float64)
     else:
-        ids, sizes = found.ids.to_numpy(zero_copy_only=False), found.sizes
-        totals = (
-            check_weight_summary(found.weights.T, ids, False)
-            if layout.weight
-            else sizes.astype(np.float64)
-        )
-        if (
-            options.na_values is None
-            and (gaps := np.flatnonzero(pc.is_in(found.ids, pa.array(MISSING_WORDS)))).size
-        ):
-            reading.summary["notes"].append(
-                f"The id {listing(ids[gaps])} names a bag ({sizes[gaps].sum():,} rows); if it means a missing id, "
-                "list it in --na-values."
-            )
-        if commented := sorted(
-            {each[1:] for each in ids[:100_000] if each.startswith("#")}.intersection(ids[:100_000])
-        ):
-            warn(
-                "commented-rows",
-                f"Rows of {listing(commented)} that begin with # were read as bags of their own.",
-            )
-    return assembled(Bags, reading, ids, sizes, totals)
+        totals = check_weight_summary(bags.weights.T, ids, False)
+    if options.na_values is None:
+        result.summary["notes"] += _notes_on_ids_like_na(bags, ids)
+    _warn_of_commented_rows(ids[:100_000])
+    return result.as_collection(Bags, ids, bags.sizes, totals)
 
 
-def _check_rows_as_bags(reading: ReadResult, expected: bool) -> None:
-    layout = reading.layout
+def _check_rows_as_bags(result: ReadResult, is_expected: bool) -> None:
+    """Refuse weights of points, and warn if a text column may have been meant to name the bags."""
+    layout = result.layout
     if layout.weight:
         raise OptionError(
-            "Each row is an example here, so give its weight as bag_weight (--bag-weight), or give --bag."
+            "Each row is an example here, so give its weight as bag_weight (--bag-weight), or give "
+            "--bag."
         )
-    words = [
-        *layout.text,
-        *(name for name, reason in layout.left_out.items() if reason.startswith("text with more")),
+    if is_expected or result.options.earlier or layout.roles["group"]:
+        return
+    with_many_values = [
+        name for name, reason in layout.left_out.items() if reason.startswith("text with more")
     ]
-    if words and not expected and not reading.options.earlier and not layout.roles["group"]:
+    candidates = layout.text + with_many_values
+    if candidates:
         warn(
             "rows-as-bags",
-            f"Each row is taken as an example of its own. If a column such as {listing(words, 3)} says which bag a "
-            "row is in, name it with bag= (--bag).",
+            "Each row is taken as an example of its own. If a column such as "
+            f"{listing(candidates, 3)} says which bag a row is in, name it with bag= (--bag).",
         )
 
 
-def assembled(
-    kind: Any, reading: ReadResult, ids: np.ndarray, sizes: np.ndarray, totals: np.ndarray
-) -> Any:
-    """Bags or Gaussians, without those that lack a label."""
-    table, complete = reading.bag_table(ids)
-    made = kind.of_parts(
-        reading.points, offsets_of(sizes), table.of_ids(ids), reading.columns, totals
-    )
-    made = (made if complete.all() else made[complete]).with_table(table)
-    made.recipe, made.summary = reading.recipe, reading.summary
-    report(reading.summary)
-    return made
+def _notes_on_ids_like_na(bags: BagTotals, ids: np.ndarray) -> list[str]:
+    suspects = np.flatnonzero(pc.is_in(bags.ids, pa.array(MISSING_WORDS)))
+    if not suspects.size:
+        return []
+    return [
+        f"The id {listing(ids[suspects])} names a bag ({bags.sizes[suspects].sum():,} rows); if it "
+        "means a missing id, list it in --na-values."
+    ]
+
+
+def _warn_of_commented_rows(ids: np.ndarray) -> None:
+    """Warn if both a and #a are ids, since the rows of #a were probably meant as comments."""
+    uncommented = {name[1:] for name in ids if name.startswith("#")}
+    twins = sorted(uncommented.intersection(ids))
+    if twins:
+        warn(
+            "commented-rows",
+            f"Rows of {listing(twins)} that begin with # were read as bags of their own.",
+        )

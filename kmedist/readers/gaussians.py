@@ -7,13 +7,13 @@ import numpy as np
 
 from kmedist.data import Gaussians
 from kmedist.errors import OptionError
-from kmedist.readers.bags import assembled
+from kmedist.readers.frames import TableSource
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.pipeline import read
 
 
 def read_gaussians(
-    source: Any, *, errors: Mapping[str, str] | None = None, **options: Any
+    source: TableSource, *, errors: Mapping[str, str] | None = None, **options: Any
 ) -> Gaussians:
     """Read a table with a row for each uncertain point, as Gaussians with diagonal covariances.
 
@@ -27,13 +27,15 @@ def read_gaussians(
     Examples
     --------
     >>> import pandas as pd
-    >>> read_gaussians(pd.DataFrame({"u": [19.0], "sig_u": [0.5]}), errors={"u": "sig_u"}).covariances
+    >>> stars = pd.DataFrame({"u": [19.0], "sig_u": [0.5]})
+    >>> read_gaussians(stars, errors={"u": "sig_u"}).covariances
     array([[0.25]])
     """
     checked = ReadOptions.of(errors=errors, **options)
     if not checked.errors:
         raise OptionError(
-            "Say which column holds each value's error, as in errors={'u': 'sig_u'} (--errors u=sig_u)."
+            "Say which column holds each value's error, as in errors={'u': 'sig_u'} "
+            "(--errors u=sig_u)."
         )
     if checked.weight:
         raise OptionError(
@@ -43,7 +45,8 @@ def read_gaussians(
         raise OptionError(
             "An imputed value would have no honest error. Use missing='drop' (--missing drop)."
         )
-    reading = read(source, checked, by_row=True)
-    count, named = reading.summary["n_rows"], reading.layout.roles["id"]
-    ids = reading.values_of(named[0]) if named else np.arange(count)
-    return assembled(Gaussians, reading, ids, np.ones(count, np.int64), np.ones(count))
+    result = read(source, checked, by_row=True)
+    n_rows = result.summary["n_rows"]
+    id_columns = result.layout.roles["id"]
+    ids = result.values_of(id_columns[0]) if id_columns else np.arange(n_rows)
+    return result.as_collection(Gaussians, ids, np.ones(n_rows, np.int64), np.ones(n_rows))

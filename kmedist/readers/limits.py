@@ -1,9 +1,13 @@
-"""What the readers refuse, so that a broken or hostile file fails quickly. docs/input.md states these."""
+"""What the readers refuse, so that a broken or hostile file fails quickly.
+
+docs/input.md states these.
+"""
 
 MOST_COLUMNS = 100_000
 LONGEST_LINE = 16 * 2**20
 # A compressed file may swell by any factor up to this size, and by the ratio beyond it.
-FREE_SWELLING, MOST_RATIO = 256 * 2**20, 500
+FREE_SWELLING = 256 * 2**20
+MOST_RATIO = 500
 # For formats that can only be read whole.
 LARGEST_WHOLE = 2 * 2**30
 # One task reads about this much of its source.

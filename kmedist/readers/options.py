@@ -1,172 +1,220 @@
-"""How to read: the arguments that all readers share, checked, and filled in from an earlier result."""
+"""How to read: the arguments that all readers share, checked, and filled in from earlier data."""
 
 import codecs
 import posixpath
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Self, cast
 
-from kmedist.data.recipes import recipe_of
+from kmedist.data.recipes import Recipe, recipe_of
 from kmedist.errors import OptionError, check_choice, check_integer, listing
 from kmedist.readers.files import is_path
-from kmedist.readers.names import NamePattern, folded
+from kmedist.readers.name_pattern import NamePattern
+from kmedist.readers.names import folded
 
+if TYPE_CHECKING:
+    from kmedist.readers.frames import TableSource
+
+DIALECT_OPTIONS = ("delimiter", "decimal", "encoding", "header", "names", "row_names")
 _LISTS = ("label", "columns", "exclude", "keep", "categorical", "na_values", "names")
-_DELIMITERS = {"tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
-# New data is read as the earlier data was, but need not have labels.
-_REPLAYED = ("bag", "weight", "columns", "missing", "na_values", "errors", "entry", "transform")
-DIALECT = ("delimiter", "decimal", "encoding", "header", "names", "row_names")
+_SINGLE_NAMES = ("bag", "label_key", "group", "weight", "bag_weight", "name_pattern", "entry")
+_DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
+# New data is read as the earlier data was, but need not have labels. The decimal mark only settles
+# files that leave it open, so sniffing takes that from ``earlier``.
+_REPLAYED = (
+    *("bag", "weight", "columns", "missing", "na_values", "errors", "entry", "transform"),
+    *("delimiter", "encoding", "header", "names", "row_names"),
+)
+_INTERNAL = ("earlier", "scan_text")
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """``read_bags`` documents these. ``earlier`` is the recipe of ``like``."""
+    """The checked arguments of a reader, which ``read_bags`` documents. ``of`` makes them."""
 
     bag: str | None = None
-    label: Any = None
-    label_table: Any = None
+    label: list[str] | None = None
+    label_table: "TableSource | None" = None
     label_key: str | None = None
     group: str | None = None
     weight: str | None = None
     bag_weight: str | None = None
     name_pattern: str | None = None
-    columns: Any = None
-    exclude: Any = None
-    keep: Any = None
-    categorical: Any = None
-    errors: Any = None
+    columns: list[str] | None = None
+    exclude: list[str] | None = None
+    keep: list[str] | None = None
+    categorical: list[str] | None = None
+    errors: dict[str, str] | None = None
     missing: str | None = None
-    na_values: Any = None
-    transform: Any = None
+    na_values: list[str] | None = None
+    transform: dict[str, str] | None = None
     entry: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     header: int | None = None
-    names: Any = None
+    names: list[str] | None = None
     row_names: bool = False
-    earlier: Any = None
+    # The recipe of ``like``.
+    earlier: Recipe = field(default_factory=lambda: Recipe())
+    # Whether to cut text by reading it through, as line breaks within quotes need.
+    scan_text: bool = False
 
     @classmethod
-    def of(cls, like: Any = None, **given: Any) -> Self:
-        known = [each.name for each in fields(cls) if each.name != "earlier"]
-        if unknown := given.keys() - set(known):
+    def of(cls, like: object = None, **arguments: Any) -> Self:
+        """Check a user's arguments, and take those that are left out from ``like``."""
+        known = [option.name for option in fields(cls) if option.name not in _INTERNAL]
+        unknown = sorted(arguments.keys() - set(known))
+        if unknown:
             raise OptionError(
-                f"There is no option {listing(sorted(unknown))}. The options are {listing(known, 30)}."
+                f"There is no option {listing(unknown)}. The options are {listing(known, 30)}."
             )
-        given["row_names"] = given.get("row_names") or None
-        given = {name: value for name, value in given.items() if value is not None}
+        if not arguments.get("row_names"):
+            arguments.pop("row_names", None)
         earlier = _earlier_recipe(like)
-        replayed = {
-            name: earlier[name] for name in (*_REPLAYED, *DIALECT) if earlier.get(name) is not None
-        }
-        # The decimal mark only settles files that leave it open, so sniffing takes it from ``earlier``.
-        replayed.pop("decimal", None)
-        if (pattern := earlier.get("name_pattern")) and earlier.get("bag") in NamePattern(
-            pattern
-        ).fields:
-            replayed["name_pattern"] = pattern
-        return cls(**replayed | given, earlier=earlier)._checked()
+        values = _replayed(earlier)
+        values |= {name: value for name, value in arguments.items() if value is not None}
+        return cls(**_checked(values), earlier=earlier)
 
-    def _checked(self) -> Self:
-        changes: dict[str, Any] = {}
-        for name in _LISTS:
-            if (value := getattr(self, name)) is not None:
-                listed = (
-                    [value] if isinstance(value, str) or not hasattr(value, "__iter__") else value
-                )
-                changes[name] = [str(each) for each in listed]
-        for name in ("na_values", "names"):
-            if name in changes and isinstance(getattr(self, name), str):
-                changes[name] = [each.strip() for each in getattr(self, name).split(",")]
-        for name in ("bag", "label_key", "group", "weight", "bag_weight", "name_pattern", "entry"):
-            if not isinstance(value := getattr(self, name), str | int | None):
-                raise OptionError(f"{name} takes one name, not {value!r:.60}.")
-            changes[name] = None if value is None else str(value)
-        if self.missing is not None:
-            check_choice("missing", self.missing, ("refuse", "drop", "impute"))
-        if self.decimal is not None:
-            check_choice("decimal", self.decimal, (".", ","))
-        if self.delimiter is not None:
-            mark = changes["delimiter"] = _DELIMITERS.get(
-                str(self.delimiter).lower(), str(self.delimiter)
-            )
-            if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
-                raise OptionError(
-                    f"delimiter is one ASCII character, 'tab' or 'whitespace', not {self.delimiter!r}."
-                )
-        if self.header is not None:
-            is_text = isinstance(self.header, str) and self.header.isdecimal()
-            line = int(self.header) if is_text or self.header is False else self.header
-            changes["header"] = check_integer("header, the header's line or 0 for none,", line, 0)
-        if self.encoding is not None:
-            try:
-                "".encode(self.encoding)
-                changes["encoding"] = codecs.lookup(self.encoding).name
-            except (LookupError, TypeError):
-                raise OptionError(
-                    f"There is no encoding {self.encoding!r}. Try utf-8, cp1252 or shift_jis."
-                ) from None
-        if self.label_table is None and self.label_key is not None:
-            raise OptionError(
-                "label_key (--label-key) needs a label table. Give one, or leave the key out."
-            )
-        changes |= {
-            "errors": _pairs("errors", self.errors),
-            "transform": _pairs("transform", self.transform, "*"),
-        }
-        return replace(self, **changes)
+    def is_newly_given(self, name: str) -> bool:
+        """Whether an option has a value that does not just repeat the earlier data's."""
+        return getattr(self, name) not in (None, self.earlier.get(name))
 
     @property
     def hints(self) -> frozenset[str]:
-        """Names that the header is expected to have."""
-        single = (self.bag, self.group, self.weight, self.bag_weight, self.label_key)
-        listed = (
-            *(self.label or ()),
-            *(self.columns or ())[:100],
-            *(self.errors or ()),
-            *filter(None, single),
-        )
-        return frozenset(
-            folded(name) for each in listed for name in (each, *each.split(",")) if name.strip()
-        )
+        """The names, folded, that the header is expected to have."""
+        singles = (self.bag, self.group, self.weight, self.bag_weight, self.label_key)
+        entries = [name for name in singles if name]
+        entries += self.label or []
+        entries += (self.columns or [])[:100]
+        entries += self.errors or {}
+        names = (name for entry in entries for name in (entry, *entry.split(",")))
+        return frozenset(folded(name) for name in names if name.strip())
 
     @property
     def label_files(self) -> list[str]:
-        """Label tables often lie among the data files."""
-        own = (
-            [posixpath.basename(str(self.label_table).replace("\\", "/"))]
-            if is_path(self.label_table)
-            else []
-        )
-        return own or list(self.earlier.get("label_files", []))
+        """The base names of label tables, which often lie among the data files."""
+        if is_path(self.label_table):
+            return [posixpath.basename(str(self.label_table).replace("\\", "/"))]
+        return list(self.earlier.get("label_files", []))
 
 
-def _pairs(name: str, given: Any, default_key: str | None = None) -> dict[str, str] | None:
-    """A mapping, from one or from text such as "a=b,c=d". In "a,b=c", both a and b map to c."""
-    if given is None or isinstance(given, Mapping):
-        return None if given is None else {str(key): str(value) for key, value in given.items()}
-    pairs: dict[str, str] = {}
-    for text in [given] if isinstance(given, str) or not hasattr(given, "__iter__") else given:
-        keys: list[str] = []
-        for item in str(text).replace(":cofactor=", ":").split(","):
-            key, is_pair, value = item.rpartition("=")
-            if is_pair:
-                pairs |= dict.fromkeys([*keys, key], value)
-            keys = [] if is_pair else [*keys, item]
-        if keys and (default_key is None or len(keys) > 1):
-            raise OptionError(f"{name} takes pairs such as COLUMN=OTHER, not {text!r}.")
-        pairs |= {str(default_key): keys[0]} if keys else {}
-    return pairs
-
-
-def _earlier_recipe(like: Any) -> dict[str, Any]:
+def _earlier_recipe(like: object) -> Recipe:
     """How an earlier result's files were read; or, if it was not read from files, its columns."""
     if like is None:
         return {}
-    space = getattr(like, "space_", like)
+    space: Any = getattr(like, "space_", like)
     if not hasattr(space, "columns") or not (hasattr(like, "recipe") or hasattr(like, "recipe_")):
         raise OptionError(
-            f"like= takes data, a result or a fitted model, not {like!r:.60}. Open a store with load."
+            f"like= takes data, a result or a fitted model, not {like!r:.60}. Open a store with "
+            "load."
         )
-    return dict(recipe_of(like) or {}) or {"columns": space.columns and list(space.columns)}
+    recipe = recipe_of(like)
+    if recipe:
+        return recipe.copy()
+    return cast(Recipe, {"columns": None if space.columns is None else list(space.columns)})
+
+
+def _replayed(earlier: Recipe) -> dict[str, Any]:
+    """The options that carry over from earlier data."""
+    values = {name: earlier.get(name) for name in _REPLAYED if earlier.get(name) is not None}
+    pattern = earlier.get("name_pattern")
+    if pattern and earlier.get("bag") in NamePattern(pattern).fields:
+        values["name_pattern"] = pattern
+    return values
+
+
+def _checked(values: dict[str, Any]) -> dict[str, Any]:
+    """The options that have a value, each in its one form."""
+    values = dict(values)
+    for name in _LISTS:
+        if name in values:
+            values[name] = _as_list(name, values[name])
+    for name in _SINGLE_NAMES:
+        if name in values:
+            if not isinstance(values[name], str | int):
+                raise OptionError(f"{name} takes one name, not {values[name]!r:.60}.")
+            values[name] = str(values[name])
+    if "missing" in values:
+        check_choice("missing", values["missing"], ("refuse", "drop", "impute"))
+    if "decimal" in values:
+        check_choice("decimal", values["decimal"], (".", ","))
+    if "delimiter" in values:
+        values["delimiter"] = _checked_delimiter(values["delimiter"])
+    if "header" in values:
+        values["header"] = _checked_header(values["header"])
+    if "encoding" in values:
+        values["encoding"] = _checked_encoding(values["encoding"])
+    if "label_key" in values and "label_table" not in values:
+        raise OptionError(
+            "label_key (--label-key) needs a label table. Give one, or leave the key out."
+        )
+    if "errors" in values:
+        values["errors"] = _as_pairs("errors", values["errors"])
+    if "transform" in values:
+        values["transform"] = _as_pairs("transform", values["transform"], default_key="*")
+    return values
+
+
+def _entries(value: object) -> list[str]:
+    """One value or several, as a list of text."""
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return [str(value)]
+    return [str(entry) for entry in value]
+
+
+def _as_list(name: str, value: object) -> list[str]:
+    # The other lists name columns, whose commas only the header can tell from separators.
+    if name in ("na_values", "names") and isinstance(value, str):
+        return [entry.strip() for entry in value.split(",")]
+    return _entries(value)
+
+
+def _checked_delimiter(delimiter: str) -> str:
+    mark = _DELIMITER_WORDS.get(str(delimiter).lower(), str(delimiter))
+    if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
+        raise OptionError(
+            f"delimiter is one ASCII character, 'tab' or 'whitespace', not {delimiter!r}."
+        )
+    return mark
+
+
+def _checked_header(header: int | str) -> int:
+    if header is False or (isinstance(header, str) and header.isdecimal()):
+        header = int(header)
+    return check_integer("header, the header's line or 0 for none,", header, 0)
+
+
+def _checked_encoding(encoding: str) -> str:
+    try:
+        # This refuses codecs that are not for text, such as base64.
+        "".encode(encoding)
+        return codecs.lookup(encoding).name
+    except (LookupError, TypeError):
+        raise OptionError(
+            f"There is no encoding {encoding!r}. Try utf-8, cp1252 or shift_jis."
+        ) from None
+
+
+def _as_pairs(name: str, value: object, default_key: str | None = None) -> dict[str, str]:
+    """A mapping, from one or from text such as "a=b,c=d".
+
+    In "a,b=c", both a and b map to c. A value that stands alone goes under ``default_key``.
+    """
+    if isinstance(value, Mapping):
+        return {str(key): str(target) for key, target in value.items()}
+    pairs: dict[str, str] = {}
+    for text in _entries(value):
+        waiting: list[str] = []
+        for item in text.replace(":cofactor=", ":").split(","):
+            if "=" in item:
+                key, _, target = item.rpartition("=")
+                pairs |= dict.fromkeys([*waiting, key], target)
+                waiting = []
+            else:
+                waiting.append(item)
+        if len(waiting) == 1 and default_key is not None:
+            pairs[default_key] = waiting[0]
+        elif waiting:
+            raise OptionError(f"{name} takes pairs such as COLUMN=OTHER, not {text!r}.")
+    return pairs

@@ -2,16 +2,19 @@
 
 from typing import Any
 
+from kmedist import context
 from kmedist.data.table import Table
 from kmedist.errors import OptionError, listing, withholding_warnings
+from kmedist.readers.frames import TableSource
 from kmedist.readers.names import is_unnamed
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.pipeline import read
-from kmedist.readers.summary import quietly, report
+from kmedist.readers.summary import report
 
 
-def read_table(source: Any, *, weight: str | None = None, **options: Any) -> Table:
-    """Read rows that stand alone. A table too large for memory stays in its files, with nothing held for each row.
+def read_table(source: TableSource, *, weight: str | None = None, **options: Any) -> Table:
+    """Read rows that stand alone. A table too large for memory stays in its files, with nothing
+    held for each row.
 
     Parameters
     ----------
@@ -23,50 +26,53 @@ def read_table(source: Any, *, weight: str | None = None, **options: Any) -> Tab
     Returns
     -------
     Table
-        With ``values`` of shape (n, d), ``columns``, ``labels``, ``groups``, ``weights``, ``kept`` and ``summary``.
+        With ``values`` of shape (n, d), ``columns``, ``labels``, ``groups``, ``weights``,
+        ``kept`` and ``summary``.
 
     Examples
     --------
     >>> import pandas as pd
-    >>> table = read_table(pd.DataFrame({"sex": ["f", "m", "f"], "age": [30, 41, 52], "y": [0.5, 1, 2]}), label="y")
+    >>> people = pd.DataFrame({"sex": ["f", "m", "f"], "age": [30, 41, 52], "y": [0.5, 1, 2]})
+    >>> table = read_table(people, label="y")
     >>> table.columns, table.labels.tolist()
     (('sex=f', 'sex=m', 'age'), [0.5, 1.0, 2.0])
     """
-    checked = ReadOptions.of(**options | {"bag_weight": options.get("bag_weight", weight)})
-    if unfit := [
-        name for name in ("bag", "label_table", "errors", "weight") if getattr(checked, name)
-    ] + [*options.keys() & {"bag_weight"}]:
+    # Each row is an example, so its weight is what the other readers call a bag weight.
+    arguments: dict[str, Any] = {"bag_weight": weight} | options
+    checked = ReadOptions.of(**arguments)
+    unfit = [name for name in ("bag", "label_table", "errors", "weight") if getattr(checked, name)]
+    if "bag_weight" in options:
+        unfit.append("bag_weight")
+    if unfit:
         raise OptionError(
             f"A plain table has no {listing(unfit)}. Use read_bags or read_gaussians."
         )
-    reading = read(source, checked, by_row=True)
+    result = read(source, checked, by_row=True)
     roles = {
-        role: [reading.per_row[name] for name in names]
-        for role, names in reading.layout.roles.items()
+        role: [result.per_row[name] for name in names]
+        for role, names in result.layout.roles.items()
     }
-    table = Table(reading.points, reading.columns, roles, reading.recipe)
-    table.summary = reading.summary
-    report(reading.summary)
+    table = Table(result.points, result.columns, roles, result.recipe)
+    table.summary = result.summary
+    report(result.summary)
     return table
 
 
-def read_whole_table(source: Any, **options: Any) -> Table:
-    """``read_table``, which also keeps, as they were written, the columns that it leaves out or changes."""
+def read_whole_table(source: TableSource, **options: Any) -> Table:
+    """Read a table, keeping as they were written the columns that are left out or changed."""
     table = read_table(source, **options)
-    summary: Any = table.summary
-    others = [
+    summary = table.summary
+    assert summary is not None
+    lost = [
         name
-        for role in ("left_out", "encoded", "transformed")
-        for name in summary[role]
-        if not is_unnamed(name)
+        for name in (*summary["left_out"], *summary["encoded"], *summary["transformed"])
+        if not is_unnamed(name) and name not in summary["kept"]
     ]
-    if not (others := [name for name in others if name not in summary["kept"]]):
+    if not lost:
         return table
-    options = {
-        name: value
-        for name, value in options.items()
-        if name not in ("columns", "exclude", "categorical")
-    }
-    with withholding_warnings(), quietly():
-        options.update(like=table, keep=[*summary["kept"], *others])
+    # The first reading has settled the measurements, and has given any warnings.
+    for name in ("columns", "exclude", "categorical"):
+        options.pop(name, None)
+    options.update(like=table, keep=[*summary["kept"], *lost])
+    with withholding_warnings(), context.using(reports_inputs=False):
         return read_table(source, **options)

@@ -8,7 +8,9 @@ import pandas as pd
 from kmedist.data.bag_table import BagTable
 from kmedist.data.recipes import Recipe
 from kmedist.errors import DataError
-from kmedist.readers.names import NamePattern, Names
+from kmedist.readers.name_pattern import NamePattern
+from kmedist.readers.names import Names
+from kmedist.readers.path_fields import pattern_fields
 
 # A column of ``meta``, so that the keys follow the bags into subsets, embeddings and stores.
 KEY_COLUMN = "label_table_key"
@@ -37,18 +39,16 @@ def parts_replicates(keys: np.ndarray, groups: np.ndarray | None) -> bool:
 
 def _keys_in_file_names(ids: np.ndarray, recipe: Recipe) -> np.ndarray | None:
     """Where each file is a bag, its id is its name, of which the key may be a field."""
-    if (
-        recipe.get("layout") != "files"
-        or not recipe.get("name_pattern")
-        or not recipe.get("label_key")
-    ):
+    name_pattern = recipe.get("name_pattern")
+    label_key = recipe.get("label_key")
+    if recipe.get("layout") != "files" or not name_pattern or not label_key:
         return None
-    pattern = NamePattern(recipe["name_pattern"])
-    field = Names(pattern.fields).find(recipe["label_key"].partition("=")[0])
+    pattern = NamePattern(name_pattern)
+    field = Names(pattern.fields).find(label_key.partition("=")[0])
     if field is None:
         return None
     try:
-        return np.array([pattern.parse(str(name))[field] for name in ids], dtype=object)
+        return np.array([pattern_fields(pattern, str(name))[field] for name in ids], dtype=object)
     except DataError:
         # The pattern may reach into folders that the ids leave out.
         return None

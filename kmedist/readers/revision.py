@@ -1,107 +1,93 @@
-"""Judging a layout by the survey of every row."""
+"""Surveying the rows until the layout, which was guessed from a sample, fits all of them."""
 
-from typing import Any
-
-import numpy as np
-
-from kmedist.data.recipes import warn_of_unseen
 from kmedist.errors import DataError, listing
-from kmedist.readers.batches import Encoding, category
+from kmedist.readers.batches import NotNumbersError
 from kmedist.readers.catalog import Catalog
-from kmedist.readers.layout import (
-    MOST_CATEGORIES,
-    MOST_CATEGORIES_ASKED_FOR,
-    Layout,
-    are_mostly_numbers,
-)
-from kmedist.readers.numbers import MISSING
+from kmedist.readers.layout import MOST_CATEGORIES, MOST_CATEGORIES_ASKED_FOR, Layout
+from kmedist.readers.numbers import MISSING, are_mostly_numbers
 from kmedist.readers.options import ReadOptions
-from kmedist.readers.survey import Survey
+from kmedist.readers.survey import Survey, survey_rows
 
 
-def revise(layout: Layout, surveyed: Survey, catalog: Catalog, options: ReadOptions) -> bool:
+def survey_and_revise(catalog: Catalog, layout: Layout, options: ReadOptions, hold: bool) -> Survey:
+    """Correct the layout in place, and give the survey that agrees with it."""
+    has_earlier_categories = options.earlier.get("categories") is not None
+    is_settled = has_earlier_categories and not options.is_newly_given("columns")
+    while True:
+        _require_features(layout, catalog)
+        try:
+            survey = survey_rows(catalog, layout, hold)
+        except NotNumbersError as error:
+            layout.per_row[error.args[0]] = False
+            continue
+        if is_settled or not _revise(layout, survey, catalog, options):
+            _refuse_gaps(layout, survey, catalog)
+            return survey
+
+
+def _require_features(layout: Layout, catalog: Catalog) -> None:
+    if layout.features:
+        return
+    message = f"{catalog.name} has no column of measurements, only {listing(catalog.names.all)}."
+    for name, reason in list(layout.left_out.items())[:5]:
+        message += f" {name!r} was left out: {reason}."
+    raise DataError(message)
+
+
+def _revise(layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptions) -> bool:
     """Change what the sample misjudged, and say whether anything was."""
-    if (
-        options.earlier.get("categories") is not None
-        and options.columns == options.earlier["columns"]
-    ):
-        return False
-    before, gaps, n_rows = (
-        (list(layout.numeric), list(layout.text)),
-        surveyed.found.gaps.counts,
-        sum(surveyed.sheet_sizes),
-    )
-    categorical = {
+    n_gaps = survey.statistics.gaps.counts
+    n_source_rows = survey.n_source_rows
+    empty = [
         name
-        for each in catalog.names.split(options.categorical or ())
-        for name in catalog.names.matching(each)
-    }
-    # Rows that were dropped for a column that is left out hide the others' values, so those are judged afterwards.
-    for name in list(layout.features):
-        if gaps.get(name, 0) == n_rows and name not in layout.errors:
-            layout.leave_out(name, "it is empty")
-    for name in list(layout.text) if before == (layout.numeric, layout.text) else ():
-        words, asked = surveyed.found.words[name], name in layout.asked_for
-        most = MOST_CATEGORIES_ASKED_FOR if asked else MOST_CATEGORIES
-        if name not in categorical and are_mostly_numbers(
-            [word for word in words if word not in MISSING]
-        ):
+        for name in layout.features
+        if n_gaps.get(name, 0) == n_source_rows and name not in layout.errors
+    ]
+    for name in empty:
+        layout.leave_out(name, "it is empty")
+    if empty:
+        # The rows that were dropped for these hide the other columns' values, so survey again.
+        return True
+
+    categorical = catalog.select(options.categorical, "categorical")
+    text_before = list(layout.text)
+    for name in text_before:
+        words = survey.statistics.words[name]
+        is_asked_for = name in layout.asked_for
+        most = MOST_CATEGORIES_ASKED_FOR if is_asked_for else MOST_CATEGORIES
+        present = [word for word in words if word not in MISSING]
+        if name not in categorical and are_mostly_numbers(present):
             layout.make_numeric(name)
         elif len(words) > most:
             layout.leave_out(name, f"text with more than {most:,} values")
-        elif not asked and 2 * gaps.get(name, 0) > n_rows:
+        elif is_asked_for:
+            continue
+        elif 2 * n_gaps.get(name, 0) > n_source_rows:
             layout.leave_out(name, "text that is mostly blank")
+            # Its dropped rows hide the other columns' values too.
             break
-        elif not asked and surveyed.n_rows and len(words) in (1, surveyed.n_rows):
-            layout.leave_out(
-                name, "text with one value" if len(words) == 1 else "text that differs in every row"
-            )
-    return before != (layout.numeric, layout.text)
+        elif survey.n_rows and len(words) == 1:
+            layout.leave_out(name, "text with one value")
+        elif survey.n_rows and len(words) == survey.n_rows:
+            layout.leave_out(name, "text that differs in every row")
+    return layout.text != text_before
 
 
-def refuse_gaps(layout: Layout, surveyed: Survey, catalog: Catalog) -> None:
-    gaps = surveyed.found.gaps
+def _refuse_gaps(layout: Layout, survey: Survey, catalog: Catalog) -> None:
+    """Refuse gaps that the user did not say what to do with, or that leave no row."""
+    gaps = survey.statistics.gaps
     if gaps.counts and layout.missing == "refuse":
         name, place = next(iter(gaps.places.items()))
-        counts = listing((f"{each} ({count:,})" for each, count in gaps.counts.items()), 6).replace(
-            "'", ""
-        )
-        what = "is blank, and it names the bag" if name == layout.bag else "has a missing value"
+        problem = "is blank, and it names the bag" if name == layout.bag else "has a missing value"
+        columns = [f"{column} ({count:,})" for column, count in gaps.counts.items()]
+        counts = listing(columns, 6).replace("'", "")
         raise DataError(
-            f"{place}: column {name!r} {what}. Values are missing in: {counts}. Drop such rows with missing='drop' "
-            "(--missing drop), fill them with missing='impute', or leave out the columns (--exclude)."
+            f"{place}: column {name!r} {problem}. Values are missing in: {counts}. Drop such rows "
+            "with missing='drop' (--missing drop), fill them with missing='impute', or leave out "
+            "the columns (--exclude)."
         )
-    if not surveyed.n_rows:
-        reason = (
-            f"every row lacks a value in {listing(gaps.counts)}"
-            if gaps.counts
-            else "it has no rows"
-        )
+    if not survey.n_rows:
+        reason = "it has no rows"
+        if gaps.counts:
+            reason = f"every row lacks a value in {listing(gaps.counts)}"
         raise DataError(f"Nothing is left of {catalog.name}: {reason}.")
-
-
-def settle_encoding(
-    layout: Layout, surveyed: Survey, catalog: Catalog, options: ReadOptions
-) -> Encoding:
-    """Earlier data's categories and means hold, so that new rows get the same features."""
-    found = surveyed.found
-
-    def earlier(what: str) -> dict[Any, Any]:
-        return {
-            catalog.names.find(name): value
-            for name, value in (options.earlier.get(what) or {}).items()
-        }
-
-    categories, known = (
-        {name: sorted(set(map(category, found.words[name]))) for name in layout.text},
-        earlier("categories"),
-    )
-    for name in known.keys() & categories.keys():
-        warn_of_unseen(name, set(categories[name]) - set(known[name]))
-        categories[name] = known[name]
-    means = dict(
-        zip(layout.numeric, (found.sums / np.maximum(found.counts, 1)).tolist(), strict=False)
-    ) | earlier("means")
-    is_single = all(tally.is_single for tally in surveyed.tallies)
-    traces_rows = not surveyed.is_grouped or surveyed.n_rows < sum(surveyed.sheet_sizes)
-    return Encoding(layout, categories, means, np.float32 if is_single else np.float64, traces_rows)

@@ -2,27 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
-from typing import Any
 
-from kmedist.errors import OptionError
 from kmedist.readers import limits
+from kmedist.readers.cells import Cells
 
 
 class Part:
-    """Some rows of a table, which one task can read. ``n_bytes`` is roughly how much that is."""
+    """Some rows of a table, which one task can read. It is sent to the worker that reads it."""
 
+    # What messages call its table.
     name: str
+    # Roughly how much reading it takes.
     n_bytes: int
     first_row: int = 0
-    decimal: str | None = None
 
-    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Any]:
-        """NumPy or Arrow columns by position. A format with no types may parse ``numbers``, but not ``others``."""
+    @property
+    def decimal(self) -> str | None:
+        """The decimal mark of the numbers that it holds as text, if that is known."""
+        return None
+
+    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Cells]:
+        """The columns at these positions, as NumPy or Arrow arrays.
+
+        A format with no types may parse ``numbers``, but must leave ``others`` as they are written.
+        """
         raise NotImplementedError
 
     def head(self) -> "Part":
-        """Enough rows to judge the columns by."""
+        """A part with enough of the first rows to tell what the columns hold."""
         return self
 
     def place(self, row: int) -> str:
@@ -32,42 +39,34 @@ class Part:
 
 @dataclass
 class Sheet:
-    """One table. ``path`` is what its bag is named after, if it is one.
-
-    ``passive`` columns are features only if asked for, and each has its reason. ``fields`` are further
-    columns with one value throughout.
-    """
+    """One table of a file, or a frame."""
 
     name: str
     columns: tuple[str, ...]
     parts: list[Part]
+    # What its bag is named after, if it is one.
     path: str = ""
+    # Columns that are features only if asked for, each with the reason.
     passive: dict[str, str] = field(default_factory=dict)
+    # Further columns with one value throughout, taken from its path.
     fields: dict[str, str | None] = field(default_factory=dict)
+    # Sentences for the summary.
     notes: list[str] = field(default_factory=list)
+    # Warnings of lines that were skipped.
     doubts: list[str] = field(default_factory=list)
+    # The column that numbers its bags, if the format itself divides it into bags.
     bag_column: str | None = None
+    # Whether it is one bag even when it is read alone.
     is_bag: bool = False
     has_header: bool = True
 
     @property
     def width(self) -> int:
-        """Without the passive columns."""
+        """The number of columns that are not passive."""
         return len(self.columns) - len(self.passive.keys() & self.columns)
 
 
 def row_ranges(n_rows: int, row_bytes: int) -> list[tuple[int, int]]:
+    """The start and stop of each part, for rows of this size."""
     step = max(1, limits.PART_BYTES // max(1, row_bytes))
     return [(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
-
-
-def extra(module: str, name: str) -> Any:
-    """Import a package that only some formats need."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        package = module.partition(".")[0]
-        raise OptionError(
-            f"Reading this format needs {package}, here and on every worker. Install it with `pip install {package}`, "
-            f"or with `pip install '.[{name}]'` in kmedist's folder."
-        ) from error

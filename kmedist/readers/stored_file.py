@@ -12,9 +12,10 @@ T = TypeVar("T")
 
 
 class StoredFile(io.BufferedIOBase):
-    """Raises a passing fault as a StorageError, since zipfile and others take any OSError for a corrupt file.
+    """A file that raises a passing fault as a StorageError.
 
-    ``fault`` keeps that error, for the parsers that replace even this with one of their own.
+    zipfile and others take any OSError for a corrupt file. ``fault`` keeps the error, for the
+    parsers that replace even this with one of their own.
     """
 
     def __init__(self, file: BinaryIO, place: str) -> None:

@@ -8,136 +8,172 @@ import lzma
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from typing import IO, Self, TypeAlias
 
 from kmedist.errors import DataError
 from kmedist.readers import limits
 from kmedist.readers.files import File, file_errors
+from kmedist.readers.stored_file import StoredFile
+
+BinaryFile: TypeAlias = IO[bytes] | io.BufferedIOBase
 
 _STEP = 4 * 2**20
 _MOST_IDLE = 8
 
 
 class Stream:
-    """Reads forwards. With ``recode``, the bytes are text in that encoding, and come out as UTF-8."""
+    """Reads a file's content forwards, whatever its compression.
+
+    With ``recode``, the bytes are text in that encoding, and come out as UTF-8.
+    """
 
     def __init__(self, file: File, recode: str | None = None) -> None:
-        self.file, self.recode, self.position = file, recode, 0
-        self._stack, self._swollen, self._pending = ExitStack(), 0, b""
+        self.file = file
+        self.recode = recode
+        self.position = 0
+        self._stack = ExitStack()
+        self._n_decompressed = 0
         self._decoder = codecs.getincrementaldecoder(recode)() if recode else None
-        with file_errors(file.name, file.member and "a zip archive"):
-            opened: Any = file.archive().open(file.member) if file.member else file.open_stored()
-            self._stored = self._stack.enter_context(opened)
-            magic = self._stored.read(10)
-            self._stored.seek(0)
+        self._recoded = b""
+        with file_errors(file.name, "a zip archive" if file.member else None):
+            stored = file.archive().open(file.member) if file.member else file.open_stored()
+            self._stack.enter_context(stored)
+            magic = stored.read(10)
+            stored.seek(0)
             member = file.archive().getinfo(file.member) if file.member else None
-        opener: Any = None
-        if magic.startswith(b"\x1f\x8b"):
-            opener = gzip.open
-        elif magic.startswith(b"BZh") and magic[4:] in (b"1AY&SY", b"\x17rE8P\x90"):
-            opener = bz2.open
-        elif magic.startswith(b"\xfd7zXZ\0"):
-            opener = lzma.open
-        self._content = self._stack.enter_context(opener(self._stored)) if opener else self._stored
-        self.is_compressed = bool(opener or file.member)
+        self.stored: BinaryFile = stored
+        self._content = _decompressing(stored, magic)
+        if self._content is not stored:
+            self._stack.callback(self._content.close)
+        self.is_compressed = self._content is not stored or member is not None
         if member:
             check_swelling(file.name, member.file_size, member.compress_size)
 
     @property
     def can_jump(self) -> bool:
+        """Whether it can go to any position without reading what is before it."""
         return not self.is_compressed and self.recode is None
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         self._stack.close()
 
     def _read_content(self, count: int) -> bytes:
         with file_errors(self.file.name, "a compressed file" if self.is_compressed else None):
             content = self._content.read(count)
-            self._swollen += len(content)
-            if self.is_compressed and self._content is not self._stored:
-                check_swelling(self.file.name, self._swollen, self._stored.tell())
+            if self._content is not self.stored:
+                self._n_decompressed += len(content)
+                check_swelling(self.file.name, self._n_decompressed, self.stored.tell())
         return content
 
     def read(self, count: int) -> bytes:
-        """Fewer than ``count`` bytes means the end."""
+        """The next ``count`` bytes. Fewer means the end."""
         if self._decoder is None:
             content = self._read_content(count)
         else:
-            while len(self._pending) < count and (raw := self._read_content(max(count, 4))):
+            while len(self._recoded) < count and (raw := self._read_content(max(count, 4))):
                 with file_errors(self.file.name, f"{self.recode} text"):
-                    self._pending += self._decoder.decode(raw).encode()
-            content, self._pending = self._pending[:count], self._pending[count:]
+                    self._recoded += self._decoder.decode(raw).encode()
+            content = self._recoded[:count]
+            self._recoded = self._recoded[count:]
         self.position += len(content)
         return content
 
     def go_to(self, position: int) -> None:
+        """Move to a position, which must lie ahead unless it ``can_jump``."""
         if self.can_jump:
             self.position = self._content.seek(position)
         while self.position < position and self.read(min(_STEP, position - self.position)):
             pass
 
 
+def _decompressing(stored: BinaryFile, magic: bytes) -> BinaryFile:
+    """A reader that undoes the compression that ``magic`` shows; or, if none, the file itself."""
+    if magic.startswith(b"\x1f\x8b"):
+        return gzip.open(stored)
+    if magic.startswith(b"BZh") and magic[4:] in (b"1AY&SY", b"\x17rE8P\x90"):
+        return bz2.open(stored)
+    if magic.startswith(b"\xfd7zXZ\0"):
+        return lzma.open(stored)  # type: ignore[arg-type]
+    return stored
+
+
 def check_swelling(name: str, swollen: int, stored: int) -> None:
+    """Refuse a file that decompresses to far more than real data would."""
     if swollen > max(limits.FREE_SWELLING, limits.MOST_RATIO * stored):
         raise DataError(
-            f"{name} decompresses to more than {limits.MOST_RATIO} times its size, which is the limit. "
-            "If it is real data, decompress it yourself."
+            f"{name} decompresses to more than {limits.MOST_RATIO} times its size, which is the "
+            "limit. If it is real data, decompress it yourself."
         )
 
 
 def check_whole(name: str, size: int) -> None:
+    """Refuse a file that is too large to be read into memory at once."""
     if size > limits.LARGEST_WHOLE:
         raise DataError(
-            f"{name} has to be read whole, and holds more than the limit of {limits.LARGEST_WHOLE // 2**30} GB. "
-            "Decompress it, split it, or export it as CSV or Parquet."
+            f"{name} has to be read whole, and holds more than the limit of "
+            f"{limits.LARGEST_WHOLE // 2**30} GB. Decompress it, split it, or export it as CSV or "
+            "Parquet."
         )
 
 
+# Streams that cannot jump, left open where their last range ended. The oldest is first.
 _idle: list[Stream] = []
 _idle_lock = threading.Lock()
 
 
 def read_range(file: File, start: int, stop: int, recode: str | None = None) -> bytes:
-    """A compressed stream is left open for the next range, or each would decompress all that is before it."""
-    with _idle_lock:
-        behind = [
-            each
-            for each in _idle
-            if (each.file, each.recode) == (file, recode) and each.position <= start
-        ]
-        if stream := max(behind, key=lambda each: each.position, default=None):
-            _idle.remove(stream)
-    with ExitStack() as stack:
-        stream = stack.enter_context(stream or Stream(file, recode))
+    """Bytes ``start:stop`` of a file's content.
+
+    A compressed stream is left open for the next range, or each would decompress all before it.
+    """
+    with ExitStack() as to_close:
+        stream = to_close.enter_context(_take_idle(file, recode, start) or Stream(file, recode))
         stream.go_to(start)
         content = stream.read(stop - start)
         if not stream.can_jump and stop >= limits.PART_BYTES // 2:
-            stack.pop_all()
+            to_close.pop_all()
             with _idle_lock:
                 _idle.append(stream)
                 if len(_idle) > _MOST_IDLE:
-                    stack.enter_context(_idle.pop(0))
+                    to_close.enter_context(_idle.pop(0))
     if len(content) < stop - start:
         raise DataError(
-            f"{file.name} is shorter than it should be. It is cut off, or changed while it was read."
+            f"{file.name} is shorter than it should be. It is cut off, or changed while it was "
+            "read."
         )
     return content
 
 
+def _take_idle(file: File, recode: str | None, start: int) -> Stream | None:
+    """Take the idle stream of this file that is nearest before ``start``, if there is one."""
+    with _idle_lock:
+        behind = [
+            stream
+            for stream in _idle
+            if stream.file == file and stream.recode == recode and stream.position <= start
+        ]
+        if not behind:
+            return None
+        nearest = max(behind, key=lambda stream: stream.position)
+        _idle.remove(nearest)
+        return nearest
+
+
 @contextmanager
-def seekable(file: File) -> Iterator[Any]:
-    """For formats that jump about. A compressed file is taken into memory."""
+def seekable(file: File) -> Iterator[BinaryFile]:
+    """Open a file for a library that jumps about in it. A compressed one is taken into memory."""
     with Stream(file) as stream:
         if stream.can_jump:
+            assert isinstance(stream.stored, StoredFile)
             try:
-                yield stream._content
+                yield stream.stored
             finally:
                 # The parser may have hidden the fault, or gone on without the bytes.
-                if stream._content.fault is not None:
-                    raise stream._content.fault
+                if stream.stored.fault is not None:
+                    raise stream.stored.fault
             return
         content = io.BytesIO()
         while content.write(stream.read(_STEP)):

@@ -1,86 +1,89 @@
 """Telling the user what was read, and how."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow.compute as pc
 
+from kmedist import context
 from kmedist.errors import listing
-from kmedist.readers.batches import Encoding
 from kmedist.readers.catalog import FILE, Catalog
+from kmedist.readers.encoder import BatchEncoder
 from kmedist.readers.survey import Survey
 
+# The ``summary`` of data that was read, which is also an entry of "inputs" in a command's JSON.
+InputSummary: TypeAlias = dict[str, Any]
+
 log = logging.getLogger("kmedist")
+_COUNTS = {
+    "n_dropped_rows": "rows dropped",
+    "n_dropped_bags": "bags dropped",
+    "n_imputed": "values imputed",
+}
 
 
-def summarize(catalog: Catalog, surveyed: Survey, encoding: Encoding) -> dict[str, Any]:
-    layout, found = encoding.layout, surveyed.found
-    emptied = found.gaps.emptied
-    by = {None: "Each row is one example.", FILE: "Each file or array is one bag."}.get(layout.bag)
+def summarize(catalog: Catalog, survey: Survey, encoder: BatchEncoder) -> InputSummary:
+    """What was used, encoded, left out and missing."""
+    layout = encoder.layout
+    gaps = survey.statistics.gaps
+    categories = encoder.preprocessor.categories
+    notes = []
+    if layout.bag is None:
+        notes.append("Each row is one example.")
+    elif layout.bag == FILE:
+        notes.append("Each file or array is one bag.")
+    notes += dict.fromkeys(note for sheet in catalog.sheets for note in sheet.notes)
+    n_dropped_bags = 0
+    if gaps.emptied is not None:
+        # A bag that lost all its rows in one batch may have others in another.
+        n_surviving = pc.is_in(gaps.emptied, survey.bags.ids).true_count
+        n_dropped_bags = len(gaps.emptied) - n_surviving
     return {
         "source": catalog.name,
         "n_files": len(catalog.sheets),
-        "n_rows": surveyed.n_rows,
-        "used": [name for name in layout.features if name not in encoding.categories],
-        "encoded": encoding.categories,
-        "transformed": layout.transform,
+        "n_rows": survey.n_rows,
+        "used": [name for name in layout.features if name not in categories],
+        "encoded": categories,
+        "transformed": layout.transform_functions,
         "kept": layout.kept,
         "left_out": layout.left_out,
-        "missing": found.gaps.counts,
-        "n_dropped_rows": sum(surveyed.sheet_sizes) - surveyed.n_rows,
-        "n_dropped_bags": 0
-        if emptied is None
-        else len(emptied) - (pc.sum(pc.is_in(emptied, found.ids)).as_py() or 0),
-        "n_imputed": found.gaps.n_filled,
-        "notes": [
-            *filter(None, [by]),
-            *dict.fromkeys(note for sheet in catalog.sheets for note in sheet.notes),
-        ],
+        "missing": gaps.counts,
+        "n_dropped_rows": survey.n_source_rows - survey.n_rows,
+        "n_dropped_bags": n_dropped_bags,
+        "n_imputed": gaps.n_filled,
+        "notes": notes,
     }
 
 
-def report(summary: dict[str, Any]) -> None:
-    def by_value(mapping: dict[str, str]) -> str:
-        names: dict[str, list[str]] = {}
-        for name, value in mapping.items():
-            names.setdefault(value, []).append(name)
-        return "; ".join(f"{listing(each)} ({value})" for value, each in names.items())
+def report(summary: InputSummary) -> None:
+    """Log a summary, and hand it to whoever collects them, as the run context asks."""
+    run = context.current()
+    if not run.reports_inputs:
+        return
+    if run.input_summaries is not None:
+        run.input_summaries.append(summary)
+    log.info("%s", _as_text(summary))
 
-    counts = [
-        f"{summary[key]:,} {text}"
-        for key, text in (
-            ("n_dropped_rows", "rows dropped"),
-            ("n_dropped_bags", "bags dropped"),
-            ("n_imputed", "values imputed"),
-        )
-        if summary[key]
-    ]
-    lines = {
+
+def _as_text(summary: InputSummary) -> str:
+    sizes = {name: f"{len(values)} values" for name, values in summary["encoded"].items()}
+    counts = [f"{summary[key]:,} {noun}" for key, noun in _COUNTS.items() if summary[key]]
+    details = {
         "used": listing(summary["used"], 12),
-        "one-hot encoded": by_value(
-            {name: f"{len(values)} values" for name, values in summary["encoded"].items()}
-        ),
-        "transformed": by_value(summary["transformed"]),
+        "one-hot encoded": _by_remark(sizes),
+        "transformed": _by_remark(summary["transformed"]),
         "kept": listing(summary["kept"]),
-        "left out": by_value(summary["left_out"]),
+        "left out": _by_remark(summary["left_out"]),
         "missing": ", ".join(counts),
     }
-    heading = " ".join(
-        [f"Read {summary['n_rows']:,} rows from {summary['source']}.", *summary["notes"]]
-    )
-    text = "\n".join([heading, *(f"  {name}: {line}" for name, line in lines.items() if line)])
-    log.info("%s", text, extra={"summary": summary})
+    heading = [f"Read {summary['n_rows']:,} rows from {summary['source']}.", *summary["notes"]]
+    lines = [f"  {topic}: {text}" for topic, text in details.items() if text]
+    return "\n".join([" ".join(heading), *lines])
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    def drop(record: logging.LogRecord) -> bool:
-        return not hasattr(record, "summary")
-
-    log.addFilter(drop)
-    try:
-        yield
-    finally:
-        log.removeFilter(drop)
+def _by_remark(remarks: dict[str, str]) -> str:
+    """List columns with a remark on each, saying each remark once."""
+    columns: dict[str, list[str]] = {}
+    for name, remark in remarks.items():
+        columns.setdefault(remark, []).append(name)
+    return "; ".join(f"{listing(names)} ({remark})" for remark, names in columns.items())

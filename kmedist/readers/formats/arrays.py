@@ -1,140 +1,195 @@
-"""Arrays as tables, or as bags."""
+"""NumPy and HDF5 files: arrays as one table, or as bags."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from kmedist.errors import DataError, listing
 from kmedist.readers import limits
+from kmedist.readers.cells import Cells
 from kmedist.readers.files import File, natural_order
-from kmedist.readers.formats.anndata import open_anndata
-from kmedist.readers.formats.containers import arrays_in, open_container
+from kmedist.readers.formats.base import FileFormat, Probe
+from kmedist.readers.formats.containers import (
+    ArrayHeader,
+    Container,
+    arrays_in,
+    container_of,
+    is_hdf5,
+    is_npy,
+    is_npz,
+    open_container,
+)
 from kmedist.readers.names import Names, column_names, numbered_names
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Part, Sheet, row_ranges
 
-# Where a column comes from: an array's name, and a position or field within its rows. No name means the bag's number.
-Origin = tuple[str | None, int | str | None]
 # A matrix beside the main one gives columns too if it is this narrow, as positions are.
 _WIDEST_BESIDE = 4
+_BAG_NUMBER = "bag_number"
+
+
+class ArrayColumn(NamedTuple):
+    """Where a column is stored: an array's name, and a position or a field within its rows.
+
+    With no array, the column is the bag's number.
+    """
+
+    array: str | None
+    within: int | str | None = None
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        if self.within is None:
+            return rows
+        if isinstance(self.within, str):
+            return rows[self.within]
+        return rows[:, self.within]
 
 
 @dataclass
 class ArrayPart(Part):
-    """Items ``start:stop`` along the first axis. In a 3-D array each is a bag of ``bag_size`` rows."""
+    """Items ``start:stop`` along the first axis; in a 3-D array, bags of ``bag_size`` rows."""
 
     name: str
     file: File
-    form: str
-    origins: list[Origin]
+    container: Container
+    columns: list[ArrayColumn]
     start: int
     stop: int
     bag_size: int
 
     def __post_init__(self) -> None:
         self.first_row = self.start * self.bag_size
-        self.n_bytes = 8 * len(self.origins) * self.bag_size * (self.stop - self.start)
+        self.n_bytes = 8 * len(self.columns) * self.bag_size * (self.stop - self.start)
 
     def head(self) -> Part:
         return replace(self, stop=min(self.stop, self.start + max(1, 500 // self.bag_size)))
 
-    def _by_row(self, items: np.ndarray) -> np.ndarray:
+    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Cells]:
+        wanted = {j: self.columns[j] for j in (*numbers, *others)}
+        items: dict[str | None, np.ndarray] = {None: np.arange(self.start, self.stop)}
+        with open_container(self.file, self.container) as root:
+            for key in {column.array for column in wanted.values()} - {None}:
+                items[key] = root[key][self.start : self.stop]
+        rows = {key: self._as_rows(values) for key, values in items.items()}
+        return {j: column.take(rows[column.array]) for j, column in wanted.items()}
+
+    def _as_rows(self, items: np.ndarray) -> np.ndarray:
+        """Give each point a row. A value that belongs to a whole bag is repeated."""
         if items.ndim == 3:
             return items.reshape(-1, items.shape[2])
         return items.repeat(self.bag_size, axis=0) if self.bag_size > 1 else items
 
-    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Any]:
-        wanted = {j: self.origins[j] for j in (*numbers, *others)}
-        with open_container(self.file, self.form) as root:
-            keys = {key for key, _ in wanted.values() if key is not None}
-            items = {None: np.arange(self.start, self.stop)} | {
-                key: root[key][self.start : self.stop] for key in keys
-            }
-        rows: dict[Any, Any] = {key: self._by_row(each) for key, each in items.items()}
-        return {
-            j: rows[key]
-            if inner is None
-            else rows[key][inner]
-            if isinstance(inner, str)
-            else rows[key][:, inner]
-            for j, (key, inner) in wanted.items()
-        }
 
-
-def open_arrays(file: File, options: ReadOptions, form: str) -> list[Sheet]:
-    with open_container(file, form) as root:
-        if getattr(root, "attrs", {}).get(
-            "encoding-type"
-        ) == "anndata" or file.name.lower().endswith(".h5ad"):
-            return [open_anndata(file, form, root, options)]
-        found = arrays_in(root, file.name)
-    arrays = {key: found[key] for key in sorted(found, key=natural_order)}
-    wide = [key for key, (shape, dtype) in arrays.items() if len(shape) > 1 or dtype.names]
-    if options.entry is not None and not (wide := Names(arrays).matching(options.entry)):
-        raise DataError(f"{file.name} has no array {options.entry!r}, only {listing(arrays)}.")
-    if len(wide) > 1:
-        if (
-            len({(arrays[key][0][1:], arrays[key][1].names) for key in wide}) > 1
-            or len(arrays[wide[0]][0]) > 2
-        ):
-            raise DataError(
-                f"{file.name} has arrays of different shapes: {listing(wide)}. Choose the data with entry= (--entry), "
-                "by name or by a pattern."
-            )
-        sheets = [_sheet(file, form, f"{file.name}/{key}", key, {key: arrays[key]}) for key in wide]
-        return [
-            replace(sheet, path=key, is_bag=True) for sheet, key in zip(sheets, wide, strict=True)
-        ]
-    if not arrays or (not wide and len({shape for shape, _ in arrays.values()}) > 1):
+def open_arrays(probe: Probe, options: ReadOptions) -> list[Sheet]:
+    """One table; or, where there are several matrices of one width, a bag for each."""
+    file = probe.file
+    container = container_of(probe)
+    with open_container(file, container) as root:
+        unordered = arrays_in(root, file.name)
+    arrays = {key: unordered[key] for key in sorted(unordered, key=natural_order)}
+    mains = _main_arrays(arrays, file.name, options.entry)
+    if len(mains) > 1:
+        _require_alike(mains, arrays, file.name)
+        bags = []
+        for key in mains:
+            sheet = _sheet(file, container, f"{file.name}/{key}", key, {key: arrays[key]})
+            bags.append(replace(sheet, path=key, is_bag=True))
+        return bags
+    if not mains and len({array.shape for array in arrays.values()}) != 1:
         raise DataError(
-            f"{file.name} holds no table: its arrays are {listing(arrays) or 'none'}. Choose with entry= (--entry)."
+            f"{file.name} holds no table: its arrays are {listing(arrays) or 'none'}. Choose with "
+            "entry= (--entry)."
         )
-    return [_sheet(file, form, file.name, wide[0] if wide else None, arrays)]
+    return [_sheet(file, container, file.name, mains[0] if mains else None, arrays)]
+
+
+def _main_arrays(arrays: dict[str, ArrayHeader], name: str, entry: str | None) -> list[str]:
+    """The arrays of measurements: those that ``entry`` names, or else all with several columns."""
+    if entry is None:
+        return [key for key, array in arrays.items() if len(array.shape) > 1 or array.dtype.names]
+    keys = Names(arrays).matching(entry)
+    if not keys:
+        raise DataError(f"{name} has no array {entry!r}, only {listing(arrays)}.")
+    return keys
+
+
+def _require_alike(keys: list[str], arrays: dict[str, ArrayHeader], name: str) -> None:
+    row_forms = {(arrays[key].shape[1:], arrays[key].dtype.names) for key in keys}
+    if len(row_forms) > 1 or len(arrays[keys[0]].shape) > 2:
+        raise DataError(
+            f"{name} has arrays of different shapes: {listing(keys)}. Choose the data with entry= "
+            "(--entry), by name or by a pattern."
+        )
 
 
 def _sheet(
-    file: File, form: str, name: str, main: str | None, arrays: dict[str, tuple[Any, Any]]
+    file: File, container: Container, name: str, main: str | None, arrays: dict[str, ArrayHeader]
 ) -> Sheet:
-    """One array's columns, and then those of each narrow array of the same length, under its own name."""
+    """A table of the main array's columns, and then those of each narrow array of its length."""
     shape, dtype = arrays[next(iter(arrays)) if main is None else main]
-    if len(shape) > 3 or not all(shape[1:]) or math.prod(shape[1:][-1:]) > limits.MOST_COLUMNS:
+    is_too_wide = len(shape) > 1 and shape[-1] > limits.MOST_COLUMNS
+    if len(shape) > 3 or not all(shape[1:]) or is_too_wide:
         raise DataError(
-            f"{name} has shape {shape}. Give (points, columns) or (bags, points, columns), with at most "
-            f"{limits.MOST_COLUMNS:,} columns."
+            f"{name} has shape {shape}. Give (points, columns) or (bags, points, columns), with at "
+            f"most {limits.MOST_COLUMNS:,} columns."
         )
-    origins: dict[str, Origin] = {}
-    if main is not None and dtype.names:
-        origins = {each: (main, each) for each in dtype.names}
-    elif main is not None:
-        inner = range(shape[-1]) if len(shape) > 1 else [None]
-        origins = dict(zip(numbered_names(len(inner)), ((main, j) for j in inner), strict=True))
-    beside: dict[str, Origin] = {}
-    for key, (own, kind) in arrays.items():
-        if key != main and own[0] == shape[0] and not kind.names:
-            if len(own) == 1:
-                beside[key] = (key, None)
-            elif len(own) == 2 and own[1] <= _WIDEST_BESIDE:
-                beside |= {f"{key}_{j + 1}" if own[1] > 1 else key: (key, j) for j in range(own[1])}
-    origins |= {key or "c1": origin for key, origin in beside.items()}
-    bag_size, bag_column = (shape[1], "bag_number") if len(shape) == 3 else (1, None)
-    origins |= {bag_column: (None, None)} if bag_column else {}
-    listed = list(origins.values())
-    ranges = row_ranges(shape[0], 8 * len(listed) * bag_size)
+    columns = {} if main is None else _main_columns(main, arrays[main])
+    beside = _columns_beside(main, arrays, shape[0])
+    columns |= {key or "c1": column for key, column in beside.items()}
+    passive = list(beside)
+    bag_size = 1
+    bag_column = None
+    if len(shape) == 3:
+        bag_size = shape[1]
+        bag_column = _BAG_NUMBER
+        columns[bag_column] = ArrayColumn(None)
+        passive.append(bag_column)
+    listed = list(columns.values())
     parts: list[Part] = [
-        ArrayPart(name, file, form, listed, start, stop, bag_size) for start, stop in ranges
+        ArrayPart(name, file, container, listed, start, stop, bag_size)
+        for start, stop in row_ranges(shape[0], 8 * len(listed) * bag_size)
     ]
-    passive = dict.fromkeys(
-        [*beside, *filter(None, [bag_column])] if main is not None else [], "not in the main array"
-    )
-    has_header = bool(dtype.names) or (main is None and list(beside) != [""])
     return Sheet(
         name,
-        column_names(origins),
+        column_names(columns),
         parts,
-        passive=passive,
+        passive={} if main is None else dict.fromkeys(passive, "not in the main array"),
         bag_column=bag_column,
-        has_header=has_header,
+        has_header=bool(dtype.names) or (main is None and list(beside) != [""]),
     )
+
+
+def _main_columns(key: str, array: ArrayHeader) -> dict[str, ArrayColumn]:
+    if array.dtype.names:
+        return {field: ArrayColumn(key, field) for field in array.dtype.names}
+    if len(array.shape) == 1:
+        return {"c1": ArrayColumn(key)}
+    return {name: ArrayColumn(key, j) for j, name in enumerate(numbered_names(array.shape[-1]))}
+
+
+def _columns_beside(
+    main: str | None, arrays: dict[str, ArrayHeader], length: int
+) -> dict[str, ArrayColumn]:
+    """The columns of the other arrays that are narrow and of this length, named after them."""
+    columns = {}
+    for key, (shape, dtype) in arrays.items():
+        if key == main or shape[0] != length or dtype.names:
+            continue
+        if len(shape) == 1:
+            columns[key] = ArrayColumn(key)
+        elif shape[1:] == (1,):
+            columns[key] = ArrayColumn(key, 0)
+        elif len(shape) == 2 and shape[1] <= _WIDEST_BESIDE:
+            columns |= {f"{key}_{j + 1}": ArrayColumn(key, j) for j in range(shape[1])}
+    return columns
+
+
+FORMAT = FileFormat(
+    name="arrays",
+    extensions=("npy", "npz", "h5", "hdf5", "hdf"),
+    recognises=lambda probe: is_npy(probe) or is_hdf5(probe) or is_npz(probe),
+    open=open_arrays,
+    options=("entry",),
+)

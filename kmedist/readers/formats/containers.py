@@ -5,62 +5,107 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from enum import Enum
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import zarr
 
 from kmedist.errors import DataError
 from kmedist.readers.files import File, file_errors
-from kmedist.readers.sheets import extra
+from kmedist.readers.formats.base import Probe, import_extra
 from kmedist.readers.streams import Stream, read_range, seekable
 
-_FORMS = {"npy": "a NumPy array", "npz": "NumPy arrays", "hdf5": "HDF5", "zarr": "Zarr"}
+# A group or an array of h5py or Zarr, or a mapping of ``NpyArray``. They share no base class.
+Node: TypeAlias = Any
+
+
+class Container(Enum):
+    """A way to store named arrays. The value is what messages call it."""
+
+    NPY = "a NumPy array"
+    NPZ = "NumPy arrays"
+    HDF5 = "HDF5"
+    ZARR = "Zarr"
+
+
+class ArrayHeader(NamedTuple):
+    """What is known of a stored array without reading it."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+def container_of(probe: Probe) -> Container:
+    """The container that a file is. It must be one."""
+    if probe.file.is_folder:
+        return Container.ZARR
+    if probe.is_zip:
+        return Container.NPZ
+    return Container.NPY if is_npy(probe) else Container.HDF5
+
+
+def is_npy(probe: Probe) -> bool:
+    return probe.magic.startswith(b"\x93NUMPY")
+
+
+def is_npz(probe: Probe) -> bool:
+    return (
+        probe.is_zip
+        and all(member.filename.endswith(".npy") for member in probe.zip_members)
+        and probe.file.member is None
+    )
+
+
+def is_hdf5(probe: Probe) -> bool:
+    return probe.magic.startswith(b"\x89HDF")
 
 
 class NpyArray:
+    """The array in a .npy file, which can be sliced by rows without reading the rest."""
+
     def __init__(self, file: File) -> None:
         with Stream(file) as stream:
             header = io.BytesIO(stream.read(2**14))
-        old = np.lib.format.read_magic(header) == (1, 0)
-        read_header = (
-            np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        )
-        self.shape, self._by_column, self.dtype = read_header(header)
-        self._file, self._start, self.ndim = file, header.tell(), len(self.shape)
+        if np.lib.format.read_magic(header) == (1, 0):
+            read_header = np.lib.format.read_array_header_1_0
+        else:
+            read_header = np.lib.format.read_array_header_2_0
+        self.shape, self._is_fortran_order, self.dtype = read_header(header)
+        self._file = file
+        self._data_start = header.tell()
         if self.dtype.hasobject:
             raise DataError(
-                f"{file.name} holds Python objects, which are never unpickled because that can run code. "
-                "Save an array for each bag with numpy.savez, and text as dtype str."
+                f"{file.name} holds Python objects, which are never unpickled because that can run "
+                "code. Save an array for each bag with numpy.savez, and text as dtype str."
             )
-        if (
-            stream.can_jump
-            and self._start + math.prod(self.shape) * self.dtype.itemsize > file.size
-        ):
+        if stream.can_jump and self._offset(math.prod(self.shape)) > file.size:
             raise DataError(f"{file.name} is shorter than its header says. It is cut off.")
 
+    def _offset(self, item: int) -> int:
+        return self._data_start + item * self.dtype.itemsize
+
     def _items(self, start: int, stop: int) -> np.ndarray:
-        low, high = (self._start + each * self.dtype.itemsize for each in (start, stop))
-        return np.frombuffer(read_range(self._file, low, high), self.dtype)
+        content = read_range(self._file, self._offset(start), self._offset(stop))
+        return np.frombuffer(content, self.dtype)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        (start, stop, _), n, width = (
-            rows.indices(self.shape[0]),
-            self.shape[0],
-            math.prod(self.shape[1:]),
-        )
+        n_rows = self.shape[0]
+        width = math.prod(self.shape[1:])
+        start, stop, _ = rows.indices(n_rows)
         shape = (stop - start, *self.shape[1:])
-        if not self._by_column:
+        if not self._is_fortran_order:
             return self._items(start * width, stop * width).reshape(shape)
-        runs = (
-            [(0, n * width)]
-            if stop - start == n
-            else [(j * n + start, j * n + stop) for j in range(width)]
-        )
+        if stop - start == n_rows:
+            runs = [(0, n_rows * width)]
+        else:
+            runs = [(j * n_rows + start, j * n_rows + stop) for j in range(width)]
         return np.concatenate([self._items(*run) for run in runs]).reshape(shape, order="F")
 
 
 class _NpzArrays(Mapping[str, NpyArray]):
+    """The arrays of a .npz file, by name."""
+
     def __init__(self, file: File) -> None:
         self._file = file
 
@@ -75,40 +120,47 @@ class _NpzArrays(Mapping[str, NpyArray]):
 
 
 @contextmanager
-def open_container(file: File, form: str) -> Iterator[Any]:
-    """Something that gives an array for each name. A lone array's name is empty."""
-    with file_errors(file.name, _FORMS[form]):
-        if form == "hdf5":
-            with seekable(file) as content, extra("h5py", "hdf5").File(content, "r") as root:
+def open_container(file: File, container: Container) -> Iterator[Node]:
+    """Open a file as something that gives an array for each name. A lone array's name is empty."""
+    with file_errors(file.name, container.value):
+        if container is Container.HDF5:
+            with seekable(file) as content, import_extra("h5py", "hdf5").File(content, "r") as root:
                 yield root
-        elif form == "zarr":
+        elif container is Container.ZARR:
             opened = zarr.open(file.url, mode="r")
             yield opened if isinstance(opened, zarr.Group) else {"": opened}
+        elif container is Container.NPY:
+            yield {"": NpyArray(file)}
         else:
-            yield {"": NpyArray(file)} if form == "npy" else _NpzArrays(file)
+            yield _NpzArrays(file)
 
 
-def arrays_in(root: Any, name: str) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
-    """The shape and type of each array."""
-    found: dict[str, Any] = {}
+def arrays_in(root: Node, name: str) -> dict[str, ArrayHeader]:
+    """The shape and type of each array in an open container, at any depth, but for scalars."""
     if hasattr(root, "visititems"):
-        root.visititems(lambda key, item: found.update({key: item}))
-        if any("pandas_type" in item.attrs for item in found.values()):
-            raise DataError(
-                f"{name} was written by pandas' to_hdf, which pickles. Save the frame with to_parquet."
-            )
-        # These would read other files than the one that was given.
-        found = {
-            k: v
-            for k, v in found.items()
-            if hasattr(v, "dtype") and not v.is_virtual and not v.external
-        }
+        arrays = _hdf5_arrays(root, name)
     elif isinstance(root, zarr.Group):
         if "kmedist" in root.attrs:
             raise DataError(f"{name} is a kmedist store. Open it with kmedist.load.")
-        found = {
-            key: item for key, item in root.members(max_depth=None) if isinstance(item, zarr.Array)
-        }
+        members = root.members(max_depth=None)
+        arrays = {key: node for key, node in members if isinstance(node, zarr.Array)}
     else:
-        found = dict(root)
-    return {key: (array.shape, array.dtype) for key, array in found.items() if array.shape}
+        arrays = dict(root)
+    return {
+        key: ArrayHeader(array.shape, array.dtype) for key, array in arrays.items() if array.shape
+    }
+
+
+def _hdf5_arrays(root: Node, name: str) -> dict[str, Node]:
+    nodes: dict[str, Node] = {}
+    root.visititems(nodes.__setitem__)
+    if any("pandas_type" in node.attrs for node in nodes.values()):
+        raise DataError(
+            f"{name} was written by pandas' to_hdf, which pickles. Save the frame with to_parquet."
+        )
+    # Virtual and external arrays would read other files than the one that was given.
+    return {
+        key: node
+        for key, node in nodes.items()
+        if hasattr(node, "dtype") and not node.is_virtual and not node.external
+    }

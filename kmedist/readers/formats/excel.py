@@ -1,33 +1,43 @@
-"""Workbooks. A worksheet is turned into CSV text, so titles, units and totals are handled as they are there."""
+"""Excel workbooks.
+
+A worksheet is turned into CSV text, so that titles, units and totals are handled as they are there.
+"""
 
 import csv
 import io
 import threading
 import warnings
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from kmedist.errors import DataError, listing
-from kmedist.readers.files import File, file_errors
-from kmedist.readers.formats.text import TextPart, footer_of, sheet_of, sniff_text
+from kmedist.readers.files import file_errors
+from kmedist.readers.formats.base import FileFormat, Probe, import_extra
+from kmedist.readers.formats.delimited.dialect import sniff
+from kmedist.readers.formats.delimited.footer import TAIL_BYTES, find_footer
+from kmedist.readers.formats.delimited.parts import TextPart, text_sheet
 from kmedist.readers.names import Names, folded
 from kmedist.readers.options import ReadOptions
-from kmedist.readers.sheets import Sheet, extra
+from kmedist.readers.sheets import Part, Sheet
 from kmedist.readers.streams import check_swelling, check_whole, seekable
+
+# Objects of openpyxl, which is optional.
+Workbook: TypeAlias = Any
+Worksheet: TypeAlias = Any
 
 _FILTERS_LOCK = threading.Lock()
 
 
 @dataclass
 class WorksheetPart(TextPart):
+    """All the rows of a worksheet, as CSV."""
+
     text: bytes
 
-    @property
-    def n_bytes(self) -> int:  # type: ignore[override]
-        return len(self.text)
+    def __post_init__(self) -> None:
+        self.n_bytes = len(self.text)
 
     def content(self) -> bytes:
         return self.text
@@ -36,8 +46,14 @@ class WorksheetPart(TextPart):
         return self.dialect.first_line
 
 
-def open_excel(file: File, options: ReadOptions, members: list[zipfile.ZipInfo]) -> Sheet:
-    openpyxl, size = extra("openpyxl", "excel"), sum(each.file_size for each in members)
+def _is_workbook(probe: Probe) -> bool:
+    return probe.is_zip and any(member.filename.startswith("xl/") for member in probe.zip_members)
+
+
+def _open(probe: Probe, options: ReadOptions) -> list[Sheet]:
+    openpyxl = import_extra("openpyxl", "excel")
+    file = probe.file
+    size = sum(member.file_size for member in probe.zip_members)
     check_swelling(file.name, size, file.size)
     check_whole(file.name, size)
     with (
@@ -46,72 +62,82 @@ def open_excel(file: File, options: ReadOptions, members: list[zipfile.ZipInfo])
         _openpyxl_silenced(),
     ):
         book = openpyxl.load_workbook(content, read_only=True, data_only=True, keep_links=False)
-        sheet = book[_chosen(book, file.name, options)]
-        lines = _as_lines(sheet, ".")
-        own = replace(options, delimiter=",", earlier=options.earlier | {"decimal": None})
-        dialect = sniff_text(b"".join(lines[:1000]).decode(), file.name, own)
+        worksheet = book[_choose_worksheet(book, file.name, options)]
+        lines = _as_lines(worksheet, ".")
+        as_csv = replace(options, delimiter=",", earlier=options.earlier | {"decimal": None})
+        dialect = sniff(b"".join(lines[:1000]).decode(), file.name, as_csv)
         if dialect.decimal == ",":
-            # Text cells have decimal commas, so a true number's point would pass for a thousands separator.
-            lines = _as_lines(sheet, ",")
+            # Text cells have decimal commas, so a true number's point would pass for a thousands
+            # separator.
+            lines = _as_lines(worksheet, ",")
     text = b"".join(lines[dialect.first_line :])
-    footer, doubts = footer_of(text[-(2**13) :], dialect, "utf-8", file.name)
-    part = WorksheetPart(file.name, dialect, "utf-8", False, text[: len(text) - footer])
-    return sheet_of(file.name, dialect, [part] if part.text else [], doubts, options)
+    footer_bytes, doubts = find_footer(text[-TAIL_BYTES:], dialect, "utf-8", file.name)
+    text = text[: len(text) - footer_bytes]
+    parts: list[Part] = [WorksheetPart(file.name, dialect, "utf-8", False, text)] if text else []
+    return [text_sheet(file.name, dialect, parts, doubts, options)]
 
 
 @contextmanager
 def _openpyxl_silenced() -> Iterator[None]:
-    """It warns of styles and extensions that do not concern the values."""
-    # The filters belong to the process, so threads that overlapped here would restore one another's.
+    """Hide openpyxl's warnings of styles and extensions, which do not concern the values."""
+    # The filters belong to the process, so threads that overlapped would restore one another's.
     with _FILTERS_LOCK, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")
         yield
 
 
-def _chosen(book: Any, name: str, options: ReadOptions) -> str:
-    """The worksheet that is named, or the only one with data, or the only one with the columns asked for."""
-    tops = {
-        sheet.title: {
-            folded(str(cell))
-            for row in sheet.iter_rows(max_row=30, values_only=True)
-            for cell in row
-            if cell is not None
-        }
-        for sheet in book.worksheets
-    }
+def _choose_worksheet(book: Workbook, name: str, options: ReadOptions) -> str:
+    """The worksheet that is named, or the only one with data, or with the columns asked for."""
+    first_cells = {worksheet.title: _first_cells(worksheet) for worksheet in book.worksheets}
     if options.entry is not None:
-        if (found := Names(tops).find(options.entry)) is None:
-            raise DataError(f"{name} has no worksheet {options.entry!r}, only {listing(tops)}.")
-        return found
-    merits = {title: len(cells & options.hints) for title, cells in tops.items() if cells}
-    best = [title for title, merit in merits.items() if merit == max(merits.values())]
-    if len(best) != 1:
+        title = Names(first_cells).find(options.entry)
+        if title is None:
+            raise DataError(
+                f"{name} has no worksheet {options.entry!r}, only {listing(first_cells)}."
+            )
+        return title
+    n_hints = {title: len(cells & options.hints) for title, cells in first_cells.items() if cells}
+    if not n_hints:
+        raise DataError(f"{name} is empty. Give a table.")
+    best = [title for title, count in n_hints.items() if count == max(n_hints.values())]
+    if len(best) > 1:
         raise DataError(
-            f"{name} has the worksheets {listing(best)}. Choose one with entry= (--entry), or save it on its own."
-            if best
-            else f"{name} is empty. Give a table."
+            f"{name} has the worksheets {listing(best)}. Choose one with entry= (--entry), or save "
+            "it on its own."
         )
     return best[0]
 
 
-def _as_lines(sheet: Any, point: str) -> list[bytes]:
-    """A line for each row, so that a line's number is the row's."""
+def _first_cells(worksheet: Worksheet) -> set[str]:
+    rows = worksheet.iter_rows(max_row=30, values_only=True)
+    return {folded(str(cell)) for row in rows for cell in row if cell is not None}
 
-    def written(cell: Any) -> str:
-        return (
-            str(cell).replace(".", point)
-            if isinstance(cell, float)
-            else " ".join(str(cell).splitlines())
-        )
+
+def _as_lines(worksheet: Worksheet, decimal: str) -> list[bytes]:
+    """A line of CSV for each row, so that a line's number is the row's."""
+
+    def written(cell: object) -> str:
+        if cell is None:
+            return ""
+        if isinstance(cell, float):
+            return str(cell).replace(".", decimal)
+        return " ".join(str(cell).splitlines())
 
     # The size that a file declares is often wrong.
-    sheet.reset_dimensions()
-    rows = [
-        ["" if cell is None else written(cell) for cell in row]
-        for row in sheet.iter_rows(values_only=True)
-    ]
+    worksheet.reset_dimensions()
+    rows = [[written(cell) for cell in row] for row in worksheet.iter_rows(values_only=True)]
     width = max((j + 1 for row in rows for j, cell in enumerate(row) if cell), default=0)
-    check_whole(sheet.title, width * len(rows))
+    check_whole(worksheet.title, width * len(rows))
+    padding = [""] * width
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([*row, *[""] * width][:width] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows((row + padding)[:width] for row in rows)
     return text.getvalue().encode().splitlines(keepends=True)
+
+
+FORMAT = FileFormat(
+    name="excel",
+    extensions=("xlsx", "xlsm"),
+    recognises=_is_workbook,
+    open=_open,
+    options=("entry", "header", "names"),
+)

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pyarrow as pa
 from pyarrow import parquet
 
 from kmedist.readers import limits
+from kmedist.readers.cells import Cells
 from kmedist.readers.files import File, file_errors
+from kmedist.readers.formats.base import FileFormat, Probe
 from kmedist.readers.names import column_names, tidy
+from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Part, Sheet, row_ranges
 from kmedist.readers.streams import seekable
 
@@ -18,63 +20,76 @@ _BATCH_VALUES = 2**19
 
 @dataclass
 class ParquetPart(Part):
-    """Rows ``start:stop`` of some row groups, which begin at row ``top`` of the file."""
+    """Rows ``start:stop`` of some row groups, which have ``rows_before`` them in the file."""
 
     file: File
     groups: list[int]
-    top: int
+    rows_before: int
     start: int
     stop: int
     row_bytes: int
 
     def __post_init__(self) -> None:
-        self.name, self.first_row = self.file.name, self.top + self.start
+        self.name = self.file.name
+        self.first_row = self.rows_before + self.start
         self.n_bytes = (self.stop - self.start) * self.row_bytes
 
     def head(self) -> Part:
         return replace(self, stop=min(self.stop, self.start + max(50, 2**18 // self.row_bytes)))
 
-    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Any]:
+    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Cells]:
         with seekable(self.file) as content, file_errors(self.name, "Parquet"):
-            table = parquet.ParquetFile(content, buffer_size=2**20)
-            names = {j: table.schema_arrow.field(j).name for j in (*numbers, *others)}
-            size, batches, top = min(self.stop, max(1024, _BATCH_VALUES // len(names))), [], 0
-            for batch in table.iter_batches(
-                size, self.groups, list(names.values()), use_threads=False
+            reader = parquet.ParquetFile(content, buffer_size=2**20)
+            names = {j: reader.schema_arrow.field(j).name for j in (*numbers, *others)}
+            batch_size = min(self.stop, max(1024, _BATCH_VALUES // len(names)))
+            batches = []
+            position = 0
+            for batch in reader.iter_batches(
+                batch_size, self.groups, list(names.values()), use_threads=False
             ):
-                if top + len(batch) > self.start:
-                    batches.append(batch[max(0, self.start - top) : self.stop - top])
-                if (top := top + len(batch)) >= self.stop:
+                if position + len(batch) > self.start:
+                    batches.append(batch[max(0, self.start - position) : self.stop - position])
+                position += len(batch)
+                if position >= self.stop:
                     break
-            found = pa.Table.from_batches(batches)
-            return {j: found[name] for j, name in names.items()}
+            table = pa.Table.from_batches(batches)
+            return {j: table[name] for j, name in names.items()}
 
 
-def open_parquet(file: File) -> Sheet:
+def _open(probe: Probe, options: ReadOptions) -> list[Sheet]:
+    file = probe.file
     with seekable(file) as content, file_errors(file.name, "Parquet"):
-        table = parquet.ParquetFile(content)
-        schema, sizes = (
-            table.schema_arrow,
-            [table.metadata.row_group(i).num_rows for i in range(table.num_row_groups)],
-        )
-        indices = [
-            name
-            for name in (schema.pandas_metadata or {}).get("index_columns", [])
-            if isinstance(name, str)
-        ]
-    row_bytes, parts, groups, top, rows = 8 * max(1, len(schema)), list[Part](), list[int](), 0, 0
-    for group, size in enumerate(sizes):
-        groups, rows = [*groups, group], rows + size
-        if 2 * rows * row_bytes >= limits.PART_BYTES or group == len(sizes) - 1:
-            # A part of a row group decodes all that is before it, so only very large ones are split.
-            ranges = row_ranges(rows, max(1, row_bytes // 3))
-            parts += [
-                ParquetPart(file, groups, top, start, stop, row_bytes) for start, stop in ranges
-            ]
-            groups, top, rows = [], top + rows, 0
-    return Sheet(
-        file.name,
-        column_names(schema.names),
-        parts,
-        passive={tidy(name): "an index" for name in indices},
-    )
+        reader = parquet.ParquetFile(content)
+        schema = reader.schema_arrow
+        sizes = [reader.metadata.row_group(i).num_rows for i in range(reader.num_row_groups)]
+        indices = (schema.pandas_metadata or {}).get("index_columns", [])
+        passive = {tidy(name): "an index" for name in indices if isinstance(name, str)}
+    parts = _parts(file, sizes, row_bytes=8 * max(1, len(schema)))
+    return [Sheet(file.name, column_names(schema.names), parts, passive=passive)]
+
+
+def _parts(file: File, group_sizes: list[int], row_bytes: int) -> list[Part]:
+    """Join small row groups, and split very large ones."""
+    parts: list[Part] = []
+    groups: list[int] = []
+    rows_before = 0
+    n_rows = 0
+    for group, size in enumerate(group_sizes):
+        groups.append(group)
+        n_rows += size
+        if 2 * n_rows * row_bytes >= limits.PART_BYTES or group == len(group_sizes) - 1:
+            # A part of a row group decodes all that is before it, so the pieces are made large.
+            for start, stop in row_ranges(n_rows, max(1, row_bytes // 3)):
+                parts.append(ParquetPart(file, groups, rows_before, start, stop, row_bytes))
+            groups = []
+            rows_before += n_rows
+            n_rows = 0
+    return parts
+
+
+FORMAT = FileFormat(
+    name="parquet",
+    extensions=("parquet", "pq", "parq"),
+    recognises=lambda probe: probe.magic.startswith(b"PAR1"),
+    open=_open,
+)

@@ -1,0 +1,139 @@
+"""From the cells that belong to whole bags to their typed labels, groups, weights and meta."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from kmedist.data.bag_table import BagTable, whole_numbers
+from kmedist.errors import DataError, listing, warn
+from kmedist.readers.cells import BadCellError, as_floats
+from kmedist.readers.numbers import MISSING, MISSING_WORDS, are_plain_numbers, missing_words
+from kmedist.readers.options import ReadOptions
+
+
+class BagColumn(NamedTuple):
+    """A cell for each bag, with the name and the decimal mark of the table that they came from."""
+
+    cells: np.ndarray
+    source: str
+    decimal: str | None
+
+
+# By role, and then by the column's name.
+BagColumns: TypeAlias = dict[str, dict[str, BagColumn]]
+
+
+def make_bag_table(
+    ids: np.ndarray, columns: BagColumns, meta: dict[str, np.ndarray], options: ReadOptions
+) -> tuple[BagTable, np.ndarray]:
+    """The table of the bags that have all their values, and a mask of those."""
+    is_complete = np.ones(len(ids), bool)
+    values: dict[str, list[np.ndarray]] = {role: [] for role in columns}
+    for role, by_name in columns.items():
+        for name, column in by_name.items():
+            cells = _typed_for_role(role, name, column, options.na_values)
+            is_absent = pd.isna(cells)
+            if is_absent.any() and options.missing != "drop":
+                message = (
+                    f"There is no {role} for bag {listing(ids[is_absent])} in column {name!r} of "
+                    f"{column.source}. Add it, or leave such bags out with missing='drop' "
+                    "(--missing drop)."
+                )
+                if role == "label" and cells.dtype == object:
+                    message += " If NA is a class, pass na_values='' (--na-values '')."
+                raise DataError(message)
+            is_complete &= ~is_absent
+            values[role].append(cells)
+    if not is_complete.any():
+        raise DataError("No bag has a label, group and bag weight as asked for. Check the columns.")
+
+    labels = _stacked(values["label"], is_complete)
+    _warn_of_similar_labels(labels)
+    meta = {name: whole_numbers(cells[is_complete]) for name, cells in meta.items()}
+    table = BagTable.checked(
+        int(is_complete.sum()),
+        ids[is_complete],
+        labels=labels,
+        groups=_stacked(values["group"], is_complete),
+        bag_weights=_stacked(values["bag_weight"], is_complete),
+        meta=pd.DataFrame(meta) if meta else None,
+    )
+    return table, is_complete
+
+
+def _stacked(columns: list[np.ndarray], rows: np.ndarray) -> np.ndarray | None:
+    """Some rows of a role's columns: None, one as (n,), or several as (n, k)."""
+    if not columns:
+        return None
+    columns = [whole_numbers(column[rows]) for column in columns]
+    return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
+
+
+def as_numbers_if_plain(
+    cells: np.ndarray, decimal: str | None, missing: Sequence[str] = ()
+) -> np.ndarray:
+    """Numbers, if the cells are all plainly numbers. A column with 007 in it stays text."""
+    if cells.dtype != object:
+        return whole_numbers(cells)
+    words = [word for word in pd.unique(cells) if word is not None and word not in MISSING]
+    if not are_plain_numbers(words):
+        return cells
+    try:
+        return whole_numbers(as_floats(pa.array(cells, pa.string()), decimal, missing))
+    except BadCellError:
+        return cells
+
+
+def _typed_for_role(
+    role: str, name: str, column: BagColumn, na_values: Sequence[str] | None
+) -> np.ndarray:
+    """Groups are text, bag weights are numbers, and labels are either."""
+    if column.cells.dtype != object:
+        return column.cells
+    markers = missing_words(na_values, () if role == "group" else MISSING_WORDS)
+    cells = np.where(pd.Series(column.cells).isin(markers), np.array(None), column.cells)
+    if role == "label":
+        cells = as_numbers_if_plain(cells, column.decimal, markers)
+        if cells.dtype == object:
+            _warn_of_stray_words(cells, name, column.decimal)
+    elif role == "bag_weight":
+        try:
+            cells = as_floats(pa.array(cells, pa.string()), column.decimal, markers)
+        except BadCellError as error:
+            raise DataError(f"The bag weight column {name!r} {error.problem}. Mend it.") from None
+    return cells
+
+
+def _warn_of_stray_words(labels: np.ndarray, name: str, decimal: str | None) -> None:
+    """Warn if labels that are mostly numbers count as text because of a few words."""
+    words = [word for word in pd.unique(labels)[:10_000] if word is not None]
+    if 2 * sum(are_plain_numbers([word]) for word in words) <= len(words):
+        return
+    try:
+        as_floats(pa.array(words, pa.string()), decimal)
+    except BadCellError as error:
+        warn(
+            "labels-as-text",
+            f"The labels count as text, since column {name!r} {error.problem}. If that means a "
+            "missing value, list it in na_values (--na-values).",
+        )
+
+
+def _warn_of_similar_labels(labels: np.ndarray | None) -> None:
+    if labels is None or labels.dtype != object:
+        return
+    distinct = pd.Series(pd.unique(labels.ravel()))
+    simplified = distinct.map(
+        lambda label: unicodedata.normalize("NFKC", str(label)).casefold().rstrip(".")
+    )
+    has_twin = simplified.duplicated(keep=False)
+    if has_twin.any():
+        warn(
+            "similar-labels",
+            f"The labels {listing(distinct[has_twin])} differ only in case or form, yet count as "
+            "different.",
+        )

@@ -1,0 +1,136 @@
+"""From a parsed batch to the arrays of points, by a preprocessor that is fitted to the survey."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from kmedist.preprocessing import OneHot, Preprocessor, TextColumn
+from kmedist.readers.batches import Batch
+from kmedist.readers.catalog import Catalog
+from kmedist.readers.cells import as_objects, codes_of
+from kmedist.readers.layout import Layout
+from kmedist.readers.numbers import without_zero_fraction
+from kmedist.readers.options import ReadOptions
+from kmedist.readers.survey import Survey
+
+
+class RowForm(NamedTuple):
+    """An array's shape after the first axis, and its type."""
+
+    shape: tuple[int, ...]
+    dtype: type
+
+    def empty(self, n_rows: int) -> np.ndarray:
+        return np.empty((n_rows, *self.shape), self.dtype)
+
+
+@dataclass(frozen=True)
+class BatchEncoder:
+    """Makes the arrays of ``Points`` from a batch, with what only all the rows could tell."""
+
+    layout: Layout
+    # It fills gaps and encodes text. The layout's transforms were applied as rows were parsed.
+    preprocessor: Preprocessor
+    dtype: type
+    # Whether rows are moved or dropped, so that each has to say where it came from.
+    traces_rows: bool
+
+    @classmethod
+    def fit(cls, layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptions) -> Self:
+        """The encoder for the rows of a survey."""
+        is_float32 = all(outline.is_float32 for outline in survey.outlines)
+        return cls(
+            layout,
+            _fit_preprocessor(layout, survey, catalog, options),
+            dtype=np.float32 if is_float32 else np.float64,
+            traces_rows=not survey.is_grouped or survey.n_rows < survey.n_source_rows,
+        )
+
+    def forms(self) -> dict[str, RowForm]:
+        """The form of each array that ``arrays`` gives."""
+        width = len(self.preprocessor.output_columns)
+        forms = {"samples": RowForm((width,), self.dtype)}
+        if self.layout.errors:
+            forms["covariances"] = RowForm((width,), np.float64)
+        if self.layout.weight:
+            forms["weights"] = RowForm((), np.float64)
+        if self.traces_rows:
+            forms["source_rows"] = RowForm((), np.int64)
+        for name, is_number in self.layout.per_row.items():
+            forms[self.array_name(name)] = RowForm((), np.float64 if is_number else object)
+        return forms
+
+    def array_name(self, column: str) -> str:
+        """The name of the array that holds a column of ``Layout.per_row``."""
+        return f"kept_{list(self.layout.per_row).index(column)}"
+
+    def arrays(self, batch: Batch, first_row: int) -> dict[str, np.ndarray]:
+        """The arrays of a batch that has ``first_row`` rows, dropped or not, before it."""
+        arrays = {"samples": self._samples(batch)}
+        if self.layout.errors:
+            arrays["covariances"] = self._variances(batch)
+        if self.layout.weight:
+            arrays["weights"] = np.array(batch.numbers[:, -1])
+        if self.traces_rows:
+            rows = np.arange(len(batch)) if batch.rows is None else batch.rows
+            arrays["source_rows"] = first_row + rows
+        for name, is_number in self.layout.per_row.items():
+            column = batch.carried[name] if is_number else as_objects(batch.text[name], blank="")
+            arrays[self.array_name(name)] = column
+        return arrays
+
+    def _number_columns(self, batch: Batch) -> dict[str, np.ndarray]:
+        return dict(zip(self.layout.as_numbers, batch.numbers.T, strict=True))
+
+    def _samples(self, batch: Batch) -> np.ndarray:
+        layout = self.layout
+        if not layout.text and layout.missing != "impute":
+            # No step would change a value, and one copy is much faster than one for each column.
+            return np.ascontiguousarray(batch.numbers[:, : len(layout.features)], self.dtype)
+        text_columns = {}
+        for name in layout.text:
+            words = [_category(word) for word in batch.text[name].dictionary.to_pylist()]
+            text_columns[name] = TextColumn(words, codes_of(batch.text[name]))
+        inputs = self._number_columns(batch) | text_columns
+        return self.preprocessor.apply(inputs, len(batch), self.dtype)
+
+    def _variances(self, batch: Batch) -> np.ndarray:
+        """The squared errors. A column that has none is exact."""
+        columns = self._number_columns(batch)
+        variances = np.zeros((len(batch), len(self.preprocessor.output_columns)))
+        position = 0
+        for name in self.layout.features:
+            if name in self.layout.errors:
+                variances[:, position] = np.square(columns[self.layout.errors[name]], dtype=float)
+            position += len(self.preprocessor.outputs_of(name))
+        return variances
+
+
+def _fit_preprocessor(
+    layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptions
+) -> Preprocessor:
+    """Earlier data's categories and means hold, so that new rows get the same features."""
+    statistics = survey.statistics
+    find = catalog.names.find
+
+    categories = {name: sorted(set(map(_category, statistics.words[name]))) for name in layout.text}
+    for earlier_name, known in (options.earlier.get("categories") or {}).items():
+        name = find(earlier_name)
+        if name is not None and name in categories:
+            OneHot(name, tuple(known)).warn_of_unseen(categories[name])
+            categories[name] = known
+
+    column_means = (statistics.sums / np.maximum(statistics.counts, 1)).tolist()
+    means = dict(zip(layout.as_numbers, column_means, strict=True))
+    for earlier_name, mean in (options.earlier.get("means") or {}).items():
+        name = find(earlier_name)
+        if name is not None:
+            means[name] = mean
+    means = {name: means[name] for name in layout.features if name not in categories}
+    return Preprocessor.of(layout.features, means=means, categories=categories)
+
+
+def _category(word: str) -> str:
+    """The one spelling of true, false and whole numbers, which each program writes its own way."""
+    return word.lower() if word.lower() in ("true", "false") else without_zero_fraction(word)

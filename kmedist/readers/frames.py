@@ -1,0 +1,98 @@
+"""pandas and Dask frames, as sheets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+
+import pandas as pd
+from dask.delayed import Delayed
+
+from kmedist.readers.cells import Cells, series_as_cells
+from kmedist.readers.names import column_names, tidy
+from kmedist.readers.sheets import Part, Sheet, row_ranges
+from kmedist.typing import PathLike
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+
+Frame: TypeAlias = "pd.DataFrame | dd.DataFrame"
+# What the readers take: a file, folder, glob or URL; several of those; or a frame.
+TableSource: TypeAlias = "PathLike | Sequence[PathLike] | Frame"
+
+_NAME = "the frame"
+_HEAD_ROWS = 2000
+# A partition's size is not known, so each counts as large, and gets a task of its own.
+_PARTITION_BYTES = 2**27
+
+
+def is_frame(source: object) -> TypeGuard[Frame]:
+    """Whether it is a pandas or a Dask frame. This does not import Dask's frames, which is slow."""
+    return isinstance(source, pd.DataFrame) or (
+        hasattr(source, "to_delayed") and hasattr(source, "columns")
+    )
+
+
+def _index_levels(frame: pd.DataFrame) -> list[int]:
+    """The levels of the index that have a name, and one that no column has."""
+    return [
+        i
+        for i, name in enumerate(frame.index.names)
+        if name is not None and name not in frame.columns
+    ]
+
+
+@dataclass
+class FramePart(Part):
+    """Rows of a pandas frame. Its named index levels follow its columns."""
+
+    frame: pd.DataFrame
+    n_bytes: int
+    first_row: int = 0
+    name: str = _NAME
+
+    def head(self) -> Part:
+        return replace(self, frame=self.frame.iloc[:_HEAD_ROWS])
+
+    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Cells]:
+        levels = _index_levels(self.frame)
+        width = self.frame.shape[1]
+        columns = {}
+        for j in (*numbers, *others):
+            if j < width:
+                columns[j] = series_as_cells(self.frame.iloc[:, j])
+            else:
+                columns[j] = series_as_cells(self.frame.index.get_level_values(levels[j - width]))
+        return columns
+
+
+@dataclass
+class PartitionPart(Part):
+    """A partition of a Dask frame. Once computed, it is read as a ``FramePart``."""
+
+    partition: Delayed
+    name: str
+    n_bytes: int = _PARTITION_BYTES
+
+    def head(self) -> Part:
+        return FramePart(self.partition.head(_HEAD_ROWS).compute(), self.n_bytes, name=self.name)
+
+
+def open_frame(frame: Frame) -> Sheet:
+    """A frame as a sheet. A named index is a column too, but no feature."""
+    parts: list[Part]
+    if isinstance(frame, pd.DataFrame):
+        meta = frame
+        row_bytes = 8 * max(1, frame.shape[1])
+        parts = [
+            FramePart(frame.iloc[start:stop], (stop - start) * row_bytes, start)
+            for start, stop in row_ranges(len(frame), row_bytes)
+        ]
+    else:
+        meta = frame._meta
+        parts = [
+            PartitionPart(partition, f"partition {i} of the frame")
+            for i, partition in enumerate(frame.to_delayed())
+        ]
+    indices = [tidy(meta.index.names[i]) for i in _index_levels(meta)]
+    columns = column_names([*meta.columns, *indices])
+    return Sheet(_NAME, columns, parts, passive=dict.fromkeys(indices, "an index"))

@@ -1,0 +1,168 @@
+"""Choosing what each column is for, from the options and a sample of the first rows."""
+
+from collections.abc import Sequence
+
+from kmedist.errors import OptionError, listing, warn
+from kmedist.preprocessing import Transform, check_transform
+from kmedist.readers.catalog import Catalog, CellSample
+from kmedist.readers.column_kinds import (
+    feature_kind,
+    holds_plain_numbers,
+    looks_like_row_numbers,
+    words_in,
+)
+from kmedist.readers.layout import MOST_CATEGORIES, Layout, RoleColumns
+from kmedist.readers.options import ReadOptions
+
+
+def plan_layout(
+    catalog: Catalog, options: ReadOptions, bag: str | None, roles: RoleColumns
+) -> Layout:
+    """A first layout. ``roles`` names the columns of the data that are its label, group, etc."""
+    weight = catalog.require(options.weight, "weight") if options.weight else options.weight
+    errors = {
+        catalog.require(value, "value"): catalog.require(error, "error")
+        for value, error in (options.errors or {}).items()
+    }
+    kept = catalog.select(options.keep, "keep")
+    busy = {bag, weight, *errors.values(), *(name for names in roles.values() for name in names)}
+    features, asked_for, left_out = _choose_features(catalog, options, busy, kept)
+    _require_among(features, list(errors), "errors")
+
+    with_roles = [name for role, names in roles.items() if role != "shadowed" for name in names]
+    with_roles = list(dict.fromkeys(with_roles))
+    per_bag = with_roles if bag else []
+    required = [] if bag else with_roles
+    sample = catalog.sample([*features, *kept, *required])
+
+    categorical = catalog.select(options.categorical, "categorical")
+    _require_among(features, categorical, "categorical")
+    earlier_categories = options.earlier.get("categories")
+    categorical += catalog.names.find_all(earlier_categories or ())
+    kinds = {}
+    for name in features:
+        if name in categorical:
+            kinds[name] = "text"
+        elif earlier_categories is not None or name in errors:
+            kinds[name] = "number"
+        else:
+            kinds[name] = feature_kind(sample.get(name, ()))
+    numeric = [name for name in features if kinds[name] == "number"]
+    text = [name for name in features if kinds[name] == "text"]
+
+    always_text = {bag, *roles["group"], *roles["id"], *roles["key"], *per_bag, *text}
+    per_row = {
+        name: name not in always_text
+        and (name in roles["bag_weight"] or holds_plain_numbers(sample.get(name, ())))
+        for name in (*kept, *required)
+    }
+    layout = Layout(
+        bag=bag,
+        weight=weight,
+        roles=roles,
+        features=features,
+        numeric=list(dict.fromkeys([*numeric, *errors.values()])),
+        text=text,
+        per_bag=per_bag,
+        per_row=per_row,
+        required=required,
+        kept=kept,
+        errors=errors,
+        transforms={},
+        missing=options.missing or "refuse",
+        na_values=options.na_values,
+        asked_for=asked_for | set(categorical),
+        left_out=left_out,
+    )
+    _leave_out_unusable(layout, kinds, catalog, sample)
+    layout.transforms = _choose_transforms(catalog, options, layout)
+    if earlier_categories is None:
+        _warn_of_row_numbers([name for name in layout.numeric if name not in asked_for], sample)
+    return layout
+
+
+def _require_among(features: list[str], names: list[str], option: str) -> None:
+    strays = [name for name in names if name not in features]
+    if strays:
+        raise OptionError(f"{option} names {listing(strays)}, which is not among the measurements.")
+
+
+def _choose_features(
+    catalog: Catalog, options: ReadOptions, busy: set[str | None], kept: list[str]
+) -> tuple[list[str], set[str], dict[str, str]]:
+    """The candidates in order, those that were named outright, and why the others are not."""
+    names = catalog.names
+    excluded = set(catalog.select(options.exclude, "exclude"))
+    asked_for = set(names.find_all(names.split(options.columns or ()))) - excluded
+    clashes = sorted(asked_for & busy)
+    if clashes:
+        raise OptionError(
+            f"Column {listing(clashes)} already has another role, so it cannot be a measurement."
+        )
+    if options.columns is None:
+        candidates = names.all
+    elif options.is_newly_given("columns"):
+        candidates = catalog.select(options.columns, "columns")
+    else:
+        candidates = catalog.select(options.columns, "the model, or the earlier data,")
+    reasons = catalog.passive | dict.fromkeys(kept, "kept") | dict.fromkeys(excluded, "excluded")
+    features = [
+        name
+        for name in candidates
+        if name in asked_for or (name not in reasons and name not in busy)
+    ]
+    used = busy.union(features, kept)
+    left_out = {name: reasons.get(name, "not chosen") for name in names.all if name not in used}
+    return features, asked_for, left_out
+
+
+def _leave_out_unusable(
+    layout: Layout, kinds: dict[str, str], catalog: Catalog, sample: CellSample
+) -> None:
+    """Leave out what is neither numbers nor text, and text that the sample shows to be unfit."""
+    for name, kind in kinds.items():
+        if kind not in ("number", "text"):
+            layout.leave_out(name, kind)
+        elif kind == "text" and name not in layout.asked_for:
+            n_values = len(set(words_in(sample.get(name, ()))))
+            if n_values > MOST_CATEGORIES:
+                layout.leave_out(name, f"text with more than {MOST_CATEGORIES} values")
+    for name in list(layout.text):
+        if name not in layout.asked_for and not catalog.is_in_every_sheet(name):
+            layout.leave_out(name, "text that only some files have")
+
+
+def _choose_transforms(
+    catalog: Catalog, options: ReadOptions, layout: Layout
+) -> dict[str, Transform]:
+    transformable = set(layout.numeric) - set(layout.errors.values())
+    transforms = {}
+    for pattern, text in (options.transform or {}).items():
+        names = [name for name in catalog.names.matching(pattern) if name in transformable]
+        if not names:
+            raise OptionError(
+                f"transform names {pattern!r}, but the numeric columns are "
+                f"{listing(layout.numeric, 20)}."
+            )
+        function = check_transform(text)
+        transforms |= {name: Transform(name, function) for name in names}
+    uncertain = [name for name in layout.errors if name in transforms]
+    if uncertain:
+        raise OptionError(
+            f"A transform of {listing(uncertain)} would not fit its errors. Transform other "
+            "columns only."
+        )
+    return transforms
+
+
+def _warn_of_row_numbers(names: Sequence[str], sample: CellSample) -> None:
+    if len(names) > 200:
+        # In a wide table, an index is near one end.
+        names = [*names[:100], *names[-100:]]
+    suspects = [name for name in names if looks_like_row_numbers(name, sample.get(name, ()))]
+    if suspects:
+        warn(
+            "row-number",
+            f"Column {listing(suspects)} looks like a row number, but is used as a measurement. If "
+            "it is one, leave it out with exclude= (--exclude): it can give away the label.",
+        )

@@ -1,0 +1,63 @@
+"""Recording how a source was read, so that later files can be read alike."""
+
+from typing import TypeVar
+
+from kmedist.data.recipes import Recipe
+from kmedist.readers.catalog import FILE, Catalog
+from kmedist.readers.encoder import BatchEncoder
+from kmedist.readers.layout import Layout
+from kmedist.readers.options import ReadOptions
+from kmedist.readers.survey import Survey
+
+T = TypeVar("T")
+
+
+def make_recipe(
+    catalog: Catalog, survey: Survey, encoder: BatchEncoder, options: ReadOptions
+) -> Recipe:
+    """The recipe of a reading. Columns take the earlier data's spelling, so that the two match."""
+    layout = encoder.layout
+    spellings = {catalog.names.find(name): name for name in options.earlier.get("columns") or ()}
+
+    def respelled(by_column: dict[str, T]) -> dict[str, T]:
+        return {spellings.get(name, name): value for name, value in by_column.items()}
+
+    first = catalog.sheets[0]
+    recipe = Recipe(
+        label=options.label,
+        label_key=options.label_key,
+        keep=options.keep,
+        group=options.group,
+        bag_weight=options.bag_weight,
+        name_pattern=options.name_pattern,
+        missing=options.missing,
+        na_values=options.na_values,
+        entry=options.entry,
+        delimiter=options.delimiter,
+        decimal=options.decimal or options.earlier.get("decimal"),
+        encoding=options.encoding,
+        header=options.header,
+        names=options.names,
+        row_names=options.row_names,
+        layout=_what_makes_a_bag(layout),
+        bag=options.bag,
+        weight=layout.weight,
+        columns=[spellings.get(name, name) for name in layout.features],
+        errors=respelled(layout.errors) or None,
+        transform=respelled(layout.transform_functions) or None,
+        categories=respelled(encoder.preprocessor.categories),
+        means=respelled(encoder.preprocessor.means),
+        width=None if first.has_header else first.width,
+        label_files=options.label_files,
+    )
+    if layout.missing == "impute":
+        n_gaps = survey.statistics.gaps.counts
+        filled = {name: n_gaps[name] for name in layout.numeric if n_gaps.get(name)}
+        recipe["imputed"] = respelled(filled)
+    return recipe
+
+
+def _what_makes_a_bag(layout: Layout) -> str:
+    if layout.bag is None:
+        return "rows"
+    return "files" if layout.bag == FILE else "column"

@@ -1,0 +1,124 @@
+"""What the pipeline gives, and how it becomes a collection with a table of its bags."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from kmedist.cluster.execution import compute
+from kmedist.data import Bags, Gaussians
+from kmedist.data.bag_table import BagTable
+from kmedist.data.pieces import offsets_of
+from kmedist.data.points import Points
+from kmedist.data.recipes import Recipe, preprocessor_of
+from kmedist.readers.bag_totals import BagTotals
+from kmedist.readers.bag_values import BagColumn, BagColumns, as_numbers_if_plain, make_bag_table
+from kmedist.readers.catalog import FILE
+from kmedist.readers.cells import as_objects
+from kmedist.readers.label_table import LabelTable
+from kmedist.readers.layout import Layout
+from kmedist.readers.options import ReadOptions
+from kmedist.readers.replicates import parts_replicates, with_label_keys
+from kmedist.readers.roles import ROLES, RolePlan
+from kmedist.readers.summary import InputSummary, report
+from kmedist.typing import Array
+
+ReadCollection = TypeVar("ReadCollection", Bags, Gaussians)
+
+
+@dataclass
+class ReadResult:
+    """The points of a source, and all that was learnt in reading them."""
+
+    points: Points
+    recipe: Recipe
+    summary: InputSummary
+    options: ReadOptions
+    layout: Layout
+    roles: RolePlan
+    # None where each row stands alone.
+    bags: BagTotals | None
+    # Where each row stands alone, the columns that have a role.
+    per_row: dict[str, Array]
+    label_table: LabelTable | None
+    # The data's decimal mark.
+    decimal: str | None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the points' columns, once text is one-hot encoded."""
+        preprocessor = preprocessor_of(self.recipe)
+        assert preprocessor is not None
+        return preprocessor.output_columns
+
+    def values_of(self, name: str) -> np.ndarray:
+        """The value of a column with a role for each bag, or for each row that stands alone."""
+        if self.bags is None:
+            return compute(self.per_row[name])
+        return as_objects(self.bags.values[name])
+
+    def as_collection(
+        self, kind: type[ReadCollection], ids: np.ndarray, sizes: np.ndarray, totals: np.ndarray
+    ) -> ReadCollection:
+        """Make bags or Gaussians, without those that lack a label, and report the summary.
+
+        ``totals`` has the sum of the weights in each.
+        """
+        table, is_complete = self._bag_table(ids)
+        collection = kind.of_parts(
+            self.points, offsets_of(sizes), table.of_ids(ids), self.columns, totals
+        )
+        if not is_complete.all():
+            collection = collection[is_complete]
+        collection = collection.with_table(table)
+        collection.recipe = self.recipe
+        collection.summary = self.summary
+        report(self.summary)
+        return collection
+
+    def _bag_table(self, ids: np.ndarray) -> tuple[BagTable, np.ndarray]:
+        """The table of the bags that lack nothing, and a mask of those."""
+        in_data = self.roles.in_data
+        source = self.summary["source"]
+        columns = {
+            role: {
+                name: BagColumn(self.values_of(name), source, self.decimal)
+                for name in in_data[role]
+            }
+            for role in ROLES
+        }
+        keys = self.values_of(in_data["key"][0]) if in_data["key"] else ids
+        meta = {}
+        paths = list(self.points.input_paths)
+        if self.label_table is not None:
+            joined, meta = self._join(self.label_table, keys)
+            columns = {role: columns[role] | joined[role] for role in ROLES}
+            paths += self.label_table.paths
+
+        table, is_complete = make_bag_table(ids, columns, meta, self.options)
+        self.summary["n_dropped_bags"] += int((~is_complete).sum())
+        if self.roles.in_table["label"] and parts_replicates(keys[is_complete], table.groups):
+            table = with_label_keys(table, keys[is_complete], self.recipe)
+            self.summary["notes"].append(
+                "Some bags share a row of it; --group keeps them in one fold."
+            )
+        return table.coming_from(paths), is_complete
+
+    def _join(
+        self, table: LabelTable, keys: np.ndarray
+    ) -> tuple[BagColumns, dict[str, np.ndarray]]:
+        """The label table's columns for each bag: those that have a role, and the others."""
+        used = self.roles.used_in_table
+        are_files = self.layout.bag == FILE and not self.roles.in_data["key"]
+        key_column, cells = table.look_up(keys, self.roles.table_key, used, are_files)
+        self.summary["notes"].append(f"The key of {table.name} is {key_column!r}.")
+        with_roles = {
+            role: {name: BagColumn(cells[name], table.name, table.decimal) for name in names}
+            for role, names in self.roles.in_table.items()
+        }
+        meta = {
+            name: as_numbers_if_plain(column, table.decimal)
+            for name, column in cells.items()
+            if name not in (key_column, *used) and "Unnamed: " not in name
+        }
+        return with_roles, meta

@@ -1,0 +1,110 @@
+"""Finding the columns that name a row's bag, and that hold its label, group and bag weight."""
+
+from dataclasses import dataclass
+
+from kmedist.errors import DataError, OptionError, listing
+from kmedist.readers.catalog import FILE, Catalog
+from kmedist.readers.label_table import LabelTable
+from kmedist.readers.layout import RoleColumns
+from kmedist.readers.name_pattern import NamePattern
+from kmedist.readers.names import Names
+from kmedist.readers.options import ReadOptions
+
+ROLES = ("label", "group", "bag_weight")
+
+
+@dataclass
+class RolePlan:
+    """Where the column for each of ``ROLES`` is: in the data, or in the label table.
+
+    ``in_data`` has three more entries. "key" is the column to look up in the label table, "id" the
+    one that names rows that stand alone, and "shadowed" those that the label table overrides.
+    """
+
+    in_data: RoleColumns
+    in_table: RoleColumns
+    # The label table's column of ids, or None if it is to be found by its values.
+    table_key: str | None = None
+
+    @property
+    def used_in_table(self) -> list[str]:
+        return [name for names in self.in_table.values() for name in names]
+
+
+def plan_roles(catalog: Catalog | None, table: LabelTable | None, options: ReadOptions) -> RolePlan:
+    """Find the columns that the options name. Without a catalog, the data is in a store."""
+    data_names = catalog.names if catalog else Names(())
+    table_names = table.names if table else Names(())
+    wanted = {
+        "label": Names([*data_names.all, *table_names.all]).split(options.label or ()),
+        "group": [options.group] if options.group else [],
+        "bag_weight": [options.bag_weight] if options.bag_weight else [],
+    }
+    plan = RolePlan(
+        in_data={role: [] for role in (*ROLES, "key", "id", "shadowed")},
+        in_table={role: [] for role in ROLES},
+    )
+    for role, names in wanted.items():
+        for name in filter(None, names):
+            table_column = table_names.find(name)
+            if table_column:
+                plan.in_table[role].append(table_column)
+                plan.in_data["shadowed"] += data_names.find_all([name])
+            elif table and not data_names.find(name):
+                raise DataError(
+                    f"{table.name} has no {role} column {name!r}. Its columns are "
+                    f"{listing(table.columns, 20)}."
+                )
+            elif catalog:
+                plan.in_data[role].append(catalog.require(name, role.replace("_", " ")))
+    if table is not None:
+        if not any(options.label or ()) and not options.group and not options.bag_weight:
+            raise OptionError("Say which column of the label table to use, with label= (--label).")
+        plan.in_data["key"], plan.table_key = _join_columns(data_names, table, options)
+    return plan
+
+
+def _join_columns(
+    data_names: Names, table: LabelTable, options: ReadOptions
+) -> tuple[list[str], str | None]:
+    """The data's column to look up, unless that is the bags' ids; and the table's, if known."""
+    label_key = options.label_key or _lone_pattern_field(table, options)
+    field, _, column = (label_key or options.bag or "").partition("=")
+    data_key = data_names.find(field)
+    table_key = table.names.find(column or field) if field else None
+    sides = [data_key, table_key]
+    is_valid = all(sides) if column else any(sides)
+    if options.label_key and not is_valid:
+        raise OptionError(
+            f"label_key is {options.label_key!r}. It must be a field of the data, a column of "
+            f"{table.name} ({listing(table.columns, 12)}), or one of each as FIELD=COLUMN."
+        )
+    return [data_key] if data_key and label_key else [], table_key
+
+
+def _lone_pattern_field(table: LabelTable, options: ReadOptions) -> str | None:
+    """Where files are bags, the only field of their names, if the table has such a column."""
+    if not options.name_pattern or options.bag:
+        return None
+    fields = NamePattern(options.name_pattern).fields
+    return fields[0] if len(fields) == 1 and table.names.find(fields[0]) else None
+
+
+def bag_column(catalog: Catalog, options: ReadOptions, holds_many_files: bool) -> str | None:
+    """The column or field that says which bag a row is in; or None, if nothing does."""
+    if options.bag is not None:
+        return catalog.require(options.bag, "bag")
+    first = catalog.sheets[0]
+    if first.bag_column is not None:
+        if len(catalog.sheets) > 1:
+            raise DataError(
+                f"{first.name} holds many bags in one array, so it has to be read on its own."
+            )
+        return first.bag_column
+    earlier = options.earlier.get("layout")
+    if earlier in ("files", "rows"):
+        return FILE if earlier == "files" else None
+    # Folders such as year=2024 hold the pieces of one table.
+    is_partitioned = any(name not in catalog.passive for name in catalog.fields)
+    files_are_bags = holds_many_files and not is_partitioned
+    return FILE if files_are_bags or first.is_bag or options.name_pattern else None
