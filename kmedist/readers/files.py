@@ -101,7 +101,7 @@ def natural_order(name: str) -> list[str | tuple[int, str]]:
     return [(int(piece), piece) if i % 2 else piece for i, piece in enumerate(pieces)]
 
 
-def list_files(source):  # type: ignore  # SHIM
+def list_files(source: object) -> tuple[list[File], bool]:  # SHIM
     from kmedist.readers import file_list
 
     return file_list.list_files(source)

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -196,7 +196,7 @@ def _base_stem(path: str) -> str:
     return posixpath.basename(_stem(path))
 
 
-def relabelled(data, options):  # type: ignore  # SHIM
+def relabelled(data: Any, options: ReadOptions) -> Any:  # SHIM
     from kmedist.readers import relabel
 
     return relabel.relabelled(data, options)

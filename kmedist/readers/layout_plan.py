@@ -136,7 +136,7 @@ def _choose_transforms(
     catalog: Catalog, options: ReadOptions, layout: Layout
 ) -> dict[str, Transform]:
     transformable = set(layout.numeric) - set(layout.errors.values())
-    transforms = {}
+    transforms: dict[str, Transform] = {}
     for pattern, text in (options.transform or {}).items():
         names = [name for name in catalog.names.matching(pattern) if name in transformable]
         if not names:

@@ -88,7 +88,7 @@ class ReadResult:
             for role in ROLES
         }
         keys = self.values_of(in_data["key"][0]) if in_data["key"] else ids
-        meta = {}
+        meta: dict[str, np.ndarray] = {}
         paths = list(self.points.input_paths)
         if self.label_table is not None:
             joined, meta = self._join(self.label_table, keys)
