@@ -202,7 +202,7 @@ def _check_values(numbers: np.ndarray, layout: Layout, place: Callable[[int], st
 
 
 def _gap_masks(batch: Batch, layout: Layout) -> dict[str, np.ndarray]:
-    """For each column that lacks a value that is needed, a mask of the rows that do."""
+    """A mask of the rows with a gap, for each column that must have values and lacks some."""
     with np.errstate(over="ignore"):
         with_gaps = np.flatnonzero(np.isnan(batch.numbers.sum(axis=0)))
     names = layout.as_numbers
