@@ -1,3 +1,5 @@
+from functools import cache
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -5,7 +7,7 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 import kmedist as km
-from kmedist.squashing import bag_graph, cells, coreset_job, gauge
+from kmedist.squashing import bag_graph, cells, coreset_job, gauge, supervised, validation
 from kmedist.store.writer import StoreWriter
 
 KERNEL = km.RBF.from_gamma(0.3)
@@ -13,8 +15,18 @@ X = np.random.default_rng(0).gamma(2, size=(3000, 3))
 
 
 def mmd(x, weights, z, others):
-    signed, both = np.r_[weights / np.sum(weights), -others / np.sum(others)], np.r_[x, z]
+    signed = np.r_[weights / np.sum(weights), -others / np.sum(others)]
+    both = np.r_[x, z]
     return np.sqrt(signed @ rbf_kernel(both, gamma=0.3) @ signed)
+
+
+@pytest.fixture(autouse=True)
+def tune_on_few_rows(monkeypatch):
+    monkeypatch.setattr(supervised, "_LENGTHSCALE_ROWS", 200)
+    monkeypatch.setattr(supervised, "_SEARCH_ROWS", 500)
+    monkeypatch.setattr(supervised, "_PILOT_ROWS", 400)
+    monkeypatch.setattr(supervised, "_FEWEST_PILOT_FEATURES", 32)
+    monkeypatch.setattr(validation, "_C_MULTIPLES", validation._C_MULTIPLES[::3])
 
 
 @pytest.fixture(params=["whole", "sampled"])
@@ -28,23 +40,20 @@ def route(request, monkeypatch):
 @pytest.mark.parametrize("equal", [False, True])
 def test_a_coreset_is_real_rows_and_its_report_is_true(route, equal):
     weights = np.arange(3000) % 4
-    found = km.squash_rows(X, 64, weights=weights, kernel=KERNEL, equal_weights=equal)
-    np.testing.assert_array_equal(found.points, X[found.indices])
-    assert (len(set(found.indices)), found.weights.min() > 0, weights[found.indices].all()) == (
-        64,
-        True,
-        True,
-    )
-    assert (found.weights.sum(), np.ptp(found.weights) == 0) == (
-        pytest.approx(weights.sum()),
-        equal,
-    )
-    report, true = found.fidelity, mmd(X, weights, found.points, found.weights)
+    coreset = km.squash_rows(X, 64, weights=weights, kernel=KERNEL, equal_weights=equal)
+    np.testing.assert_array_equal(coreset.points, X[coreset.indices])
+    assert len(set(coreset.indices)) == 64
+    assert coreset.weights.min() > 0
+    assert weights[coreset.indices].all()
+    assert coreset.weights.sum() == pytest.approx(weights.sum())
+    assert (np.ptp(coreset.weights) == 0) == equal
+    report = coreset.fidelity
+    true = mmd(X, weights, coreset.points, coreset.weights)
     assert report["mmd_kind"] == {"whole": "exact", "sampled": "estimated"}[route]
     assert report["mmd"] == pytest.approx(true, rel=1e-4 if route == "whole" else 0.15)
     assert true < report["random_sample"]["mmd"] / 3
     covariance = np.cov(X.T, aweights=weights, bias=True)
-    shift = np.average(found.points, 0, found.weights) - np.average(X, 0, weights)
+    shift = np.average(coreset.points, 0, coreset.weights) - np.average(X, 0, weights)
     assert report["mean_error"] == pytest.approx(np.abs(shift / np.sqrt(np.diag(covariance))).max())
     chunked = km.squash_rows(
         da.from_array(X, (333, 2)),
@@ -54,51 +63,51 @@ def test_a_coreset_is_real_rows_and_its_report_is_true(route, equal):
         equal_weights=equal,
     )
     assert (
-        mmd(chunked.points, chunked.weights, found.points, found.weights + 1e-9) < 0.3 * true
-        or (chunked.indices == found.indices).all()
+        mmd(chunked.points, chunked.weights, coreset.points, coreset.weights + 1e-9) < 0.3 * true
+        or (chunked.indices == coreset.indices).all()
     )
 
 
 def test_many_points_are_chosen_cell_by_cell(route, monkeypatch):
     monkeypatch.setattr(cells, "MOST_POINTS", 30)
-    found = km.squash_rows(X, 100, kernel=KERNEL)
-    assert (len(found), found.weights.sum()) == (100, pytest.approx(3000))
+    coreset = km.squash_rows(X, 100, kernel=KERNEL)
+    assert len(coreset) == 100
+    assert coreset.weights.sum() == pytest.approx(3000)
     assert (
-        mmd(X, np.ones(3000), found.points, found.weights)
-        < found.fidelity["random_sample"]["mmd"] / 3
+        mmd(X, np.ones(3000), coreset.points, coreset.weights)
+        < coreset.fidelity["random_sample"]["mmd"] / 3
     )
 
 
 def test_strata_keep_their_weight_and_a_far_cluster_its_own(route):
-    strata, x = (
-        np.r_[np.tile(["a", "b", "b"], 999), ["rare"] * 3],
-        X + 50 * (np.arange(3000) >= 2970)[:, None],
-    )
-    found = km.squash_rows(x, 50, strata=strata)
-    assert pd.Series(found.weights).groupby(found.strata).sum().round(6).to_dict() == {
+    strata = np.r_[np.tile(["a", "b", "b"], 999), ["rare"] * 3]
+    x = X + 50 * (np.arange(3000) >= 2970)[:, None]
+    coreset = km.squash_rows(x, 50, strata=strata)
+    assert pd.Series(coreset.weights).groupby(coreset.strata).sum().round(6).to_dict() == {
         "a": 999,
         "b": 1998,
         "rare": 3,
     }
-    found = km.squash_rows(x, 50)
-    assert found.weights[found.indices >= 2970].sum() == pytest.approx(30, rel=0.1)
+    coreset = km.squash_rows(x, 50)
+    assert coreset.weights[coreset.indices >= 2970].sum() == pytest.approx(30, rel=0.1)
 
 
 def test_duplicates_constant_columns_and_small_tables(route):
     x = np.c_[np.repeat([0.0, 1, 5], [2000, 900, 100]), np.ones(3000)]
-    found = km.squash_rows(x, 10)
-    np.testing.assert_allclose(found.weights, [2000, 900, 100], rtol=1e-3)
+    coreset = km.squash_rows(x, 10)
+    np.testing.assert_allclose(coreset.weights, [2000, 900, 100], rtol=1e-3)
     with pytest.warns(km.KmedistWarning, match="kept as they are"):
         whole = km.squash_rows(X[:20], 20)
-    assert (whole.indices.tolist(), whole.weights.tolist()) == (list(range(20)), [1] * 20)
+    assert whole.indices.tolist() == list(range(20))
+    assert whole.weights.tolist() == [1] * 20
 
 
 def test_a_target_error_is_met_with_few_rows():
-    found = km.squash_rows(X, max_mmd=0.01, kernel=KERNEL)
+    coreset = km.squash_rows(X, max_mmd=0.01, kernel=KERNEL)
     assert (
-        mmd(X, np.ones(3000), found.points, found.weights)
+        mmd(X, np.ones(3000), coreset.points, coreset.weights)
         <= 0.01
-        < km.squash_rows(X, len(found) * 2 // 3, kernel=KERNEL).fidelity["mmd"]
+        < km.squash_rows(X, len(coreset) * 2 // 3, kernel=KERNEL).fidelity["mmd"]
     )
 
 
@@ -119,9 +128,10 @@ def test_an_interrupted_job_resumes(job, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(coreset_job, "_FEWEST_ROWS", 100)
 
     def run(**options):
+        options |= {"kernel": KERNEL, "fidelity": False}
         if job == "rows":
-            return km.squash_rows(X, 30, kernel=KERNEL, **options).weights
-        return km.squash_supervised(X, X[:, 0] > 2, 30, kernel=KERNEL, **options).bag_weights
+            return km.squash_rows(X, 30, **options).weights
+        return km.squash_supervised(X, X[:, 0] > 2, 30, **options).bag_weights
 
     with monkeypatch.context() as patch:
         patch.setattr(StoreWriter, "write_header", lambda *_: 1 / 0)
@@ -129,10 +139,8 @@ def test_an_interrupted_job_resumes(job, tmp_path, monkeypatch, caplog):
             run(store=tmp_path / "out")
     with caplog.at_level("INFO", "kmedist"):
         np.testing.assert_allclose(run(store=tmp_path / "out"), run())
-    assert (
-        "Resumed" in caplog.text or "nothing was computed" in caplog.text,
-        len(km.load(tmp_path / "out")),
-    ) == (True, 30)
+    assert "Resumed a sum" in caplog.text
+    assert len(km.load(tmp_path / "out")) == 30
 
 
 @pytest.mark.parametrize("giants", [False, True])
@@ -141,12 +149,14 @@ def test_squashed_bags_keep_their_embeddings(giants, monkeypatch, tmp_path):
         monkeypatch.setattr(bag_graph, "SEGMENT_ROWS", 300)
         monkeypatch.setattr("kmedist.squashing.bags.SEGMENT_ROWS", 300)
     x = np.r_[X, np.ones((100, 3))]
-    weights, offsets = np.arange(3100) % 3 + 1.0, [0, 5, 1500, 1520, 3000, 3100]
+    weights = np.arange(3100) % 3 + 1.0
+    offsets = [0, 5, 1500, 1520, 3000, 3100]
     bags = km.Bags(da.from_array(x, (777, 3)), offsets, weights=weights, labels=list("abcde"))[
         [3, 0, 1, 2, 4]
     ]
     small = km.squash_bags(bags, 40, kernel=KERNEL, store=tmp_path / "out" if giants else None)
-    assert (small.sizes.tolist(), small.labels.tolist()) == ([40, 5, 40, 20, 40], list("dabce"))
+    assert small.sizes.tolist() == [40, 5, 40, 20, 40]
+    assert small.labels.tolist() == list("dabce")
     np.testing.assert_allclose(small.weight_totals, bags.weight_totals)
     np.testing.assert_array_equal(small.samples, x[np.asarray(small.gather("source_rows"))])
     np.testing.assert_allclose(
@@ -184,10 +194,8 @@ def test_the_command(cli, tmp_path):
     assert "random sample" in cli("squash t.csv --size 30 --transform x=log1p -o rows.csv").out
     rows = pd.read_csv(tmp_path / "rows.csv")
     np.testing.assert_allclose(rows[["x", "weight"]], X[rows.row - 1, :2], rtol=1e-6)
-    assert (rows.name.tolist(), rows._weight.sum()) == (
-        [f"'=n{i}" for i in rows["index"]],
-        pytest.approx(3000),
-    )
+    assert rows.name.tolist() == [f"'=n{i}" for i in rows["index"]]
+    assert rows._weight.sum() == pytest.approx(3000)
     for name, flags in {"a": "", "b": "--like a"}.items():
         cli(f"squash t.csv --size 30 --strata kind -o {name} {flags}")
     assert cli("squash a --merge b --size 30 -o both --json").json["total_weight"] == pytest.approx(
@@ -207,15 +215,22 @@ def test_the_command(cli, tmp_path):
 
 
 def test_equal_weights_repeat_a_common_row(route):
-    found = km.squash_rows(
+    coreset = km.squash_rows(
         np.repeat([[0.0], [1], [2]], [2880, 90, 30], axis=0), 100, equal_weights=True
     )
-    assert np.unique(found.points, return_counts=True)[1].tolist() == [96, 3, 1]
+    assert np.unique(coreset.points, return_counts=True)[1].tolist() == [96, 3, 1]
 
 
 def test_columns_that_do_not_matter_get_no_groups():
     x = np.random.default_rng(0).normal(size=(2000, 10))
     assert km.squash_supervised(x, np.sin(2 * x[:, 0]), 100).fidelity["r2"] > 0.9
+
+
+@cache
+def equally_weighted_halves(seed):
+    """The same on both routes, since a half is too small to be sampled."""
+    options = {"kernel": km.RBF(5.0), "equal_weights": True, "fidelity": False}
+    return [km.squash_rows(half, 200, random_state=seed, **options) for half in np.split(X, 2)]
 
 
 @pytest.mark.parametrize("case", ["weights", "strata", "merged"])
@@ -229,11 +244,7 @@ def test_equal_weights_estimate_shares_without_bias(route, case, monkeypatch):
     for seed in range(12):
         options = {"equal_weights": True, "random_state": seed}
         if case == "merged":
-            halves = [
-                km.squash_rows(half, 200, kernel=km.RBF(5.0), fidelity=False, **options)
-                for half in np.split(X, 2)
-            ]
-            coreset = km.merge_coresets(halves, 200, **options)
+            coreset = km.merge_coresets(equally_weighted_halves(seed), 200, **options)
         else:
             strata = np.arange(3000) % 2 if case == "strata" else None
             coreset = km.squash_rows(

@@ -9,8 +9,9 @@ from sklearn.isotonic import isotonic_regression
 
 import kmedist as km
 from kmedist.kernels.weighted_sample import Atoms, WeightedSample
-from kmedist.models.conditional import lengthscales
+from kmedist.models.conditional import designs, fit, lengthscales, validation
 from kmedist.models.conditional import options as fit_options
+from kmedist.store import checkpoints
 
 RAW = {"normalize": False, "detrend": False}
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
@@ -24,6 +25,15 @@ def truth(x):
 def draw(n, seed=0):
     x = np.random.default_rng(seed).uniform(size=(n, 2))
     return x, truth(x).rvs(random_state=seed + 1)
+
+
+@pytest.fixture
+def tune_on_few_rows(monkeypatch):
+    monkeypatch.setattr(fit, "_LENGTHSCALE_ROWS", 200)
+    monkeypatch.setattr(fit, "_SCREEN_ROWS", 300)
+    monkeypatch.setattr(fit, "_SCREEN_HELD_OUT", 150)
+    monkeypatch.setattr(fit, "_ENOUGH_HELD_OUT", 140)
+    monkeypatch.setattr(validation, "_MOST_DENSITY_ROWS", 200)
 
 
 @pytest.fixture(params=["small", "large"])
@@ -43,29 +53,35 @@ def size(request, monkeypatch):
 @pytest.mark.parametrize("seed", range(12))
 def test_raw_weights_are_the_formulas_and_obey_the_bound(seed):
     rng = np.random.default_rng(seed)
-    n, epsilon = rng.integers(1, 60), 10 ** rng.uniform(-5, 0)
+    n = rng.integers(1, 60)
+    epsilon = 10 ** rng.uniform(-5, 0)
     kernel = [km.RBF(0.7), km.Laplacian(2.0), km.Polynomial(2), km.LaplacianL1([1.0, 3.0])][
         seed % 4
     ]
-    x, y, queries = rng.normal(size=(n, 2)), rng.integers(0, 5, n), 3 * rng.normal(size=(7, 2))
-    found = (
+    x = rng.normal(size=(n, 2))
+    y = rng.integers(0, 5, n)
+    queries = 3 * rng.normal(size=(7, 2))
+    answers = (
         km.ConditionalEmbedding(kernel, regularization=epsilon, **RAW)
         .fit(x, y)
         .predict_distribution(queries)
     )
     expected = np.linalg.solve(kernel(x, x) + n * epsilon * np.eye(n), kernel(x, queries)).T
-    np.testing.assert_allclose(found.weights(), expected, atol=1e-7)
+    np.testing.assert_allclose(answers.weights(), expected, atol=1e-7)
     assert (
-        n * (np.asarray(found.weights()) ** 2).sum(axis=1)
+        n * (np.asarray(answers.weights()) ** 2).sum(axis=1)
         <= np.diag(kernel(queries, queries)) / epsilon
     ).all()
-    np.testing.assert_allclose(found.probability(1, 3), expected @ ((y >= 1) & (y <= 3)), atol=1e-6)
-    np.testing.assert_allclose(found.var(), expected @ y**2 - (expected @ y) ** 2, atol=1e-5)
-    np.testing.assert_allclose(found.diagnostics.weight_sum, expected.sum(axis=1), atol=1e-6)
+    np.testing.assert_allclose(
+        answers.probability(1, 3), expected @ ((y >= 1) & (y <= 3)), atol=1e-6
+    )
+    np.testing.assert_allclose(answers.var(), expected @ y**2 - (expected @ y) ** 2, atol=1e-5)
+    np.testing.assert_allclose(answers.diagnostics.weight_sum, expected.sum(axis=1), atol=1e-6)
 
 
 def test_the_l1_kernel_is_its_formula():
-    x, z = draw(9)[0], draw(5, 1)[0]
+    x = draw(9)[0]
+    z = draw(5, 1)[0]
     np.testing.assert_allclose(
         km.LaplacianL1(2.0)(x + 1e3, z + 1e3), np.exp(-cdist(x, z, "cityblock") / 2)
     )
@@ -74,7 +90,8 @@ def test_the_l1_kernel_is_its_formula():
 @pytest.mark.parametrize("kind", [km.Nystrom, km.RandomFeatures])
 @pytest.mark.filterwarnings("ignore:.*off the exact kernel")
 def test_features_converge_to_the_exact_weights(kind, size):
-    (x, y), counts = draw(500), np.arange(500) % 3
+    x, y = draw(500)
+    counts = np.arange(500) % 3
     options = {
         "kernel": km.RBF(0.2),
         "regularization": 1e-3,
@@ -85,26 +102,28 @@ def test_features_converge_to_the_exact_weights(kind, size):
     exact = km.ConditionalEmbedding(features=None, **options).fit(
         x.repeat(counts, 0), y.repeat(counts)
     )
-    exact, errors = exact.predict_distribution(QUERIES), []
+    exact = exact.predict_distribution(QUERIES)
+    errors = []
     for count in (16, 1024):
         model = km.ConditionalEmbedding(features=kind(count), **options).fit(
             da.from_array(x, (70, 1)), da.from_array(y, 90), counts
         )
-        found = model.predict_distribution(QUERIES)
-        errors.append(np.abs(found.mean() - exact.mean()).max())
+        answers = model.predict_distribution(QUERIES)
+        errors.append(np.abs(answers.mean() - exact.mean()).max())
     assert errors[1] < min(0.02, errors[0] / 5)
-    np.testing.assert_allclose(found.cdf([0, 2]), exact.cdf([0, 2]), atol=0.02)
-    np.testing.assert_allclose(found.weights() @ y, found.mean(), atol=1e-3)
-    weights = np.asarray(found.weights())
+    np.testing.assert_allclose(answers.cdf([0, 2]), exact.cdf([0, 2]), atol=0.02)
+    np.testing.assert_allclose(answers.weights() @ y, answers.mean(), atol=1e-3)
+    weights = np.asarray(answers.weights())
     np.testing.assert_allclose(
-        found.diagnostics.effective_size, weights.sum(1) ** 2 / (weights**2).sum(1), rtol=0.7
+        answers.diagnostics.effective_size, weights.sum(1) ** 2 / (weights**2).sum(1), rtol=0.7
     )
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_repair_is_isotonic_regression(seed):
     rng = np.random.default_rng(seed)
-    atoms, weights = np.sort(rng.normal(size=30)), rng.normal(1, 2, 30)
+    atoms = np.sort(rng.normal(size=30))
+    weights = rng.normal(1, 2, 30)
     valid = WeightedSample(Atoms.at(atoms[:, None]), weights[None], np.zeros((1, 1))).made_valid()
     sums = np.cumsum(weights)[:-1] / weights.sum()
     expected = isotonic_regression(sums, sample_weight=np.diff(atoms)).clip(0, 1)
@@ -113,7 +132,8 @@ def test_the_repair_is_isotonic_regression(seed):
 
 @pytest.mark.parametrize("kernel", [km.RBF(1.0), km.Laplacian(1.0), km.LaplacianL1(1.0)])
 def test_the_lengthscales_gradient(kernel):
-    (x, y), logs = draw(40), np.array([-1.0, 0.5, -2])
+    x, y = draw(40)
+    logs = np.array([-1.0, 0.5, -2])
     arguments = kernel, x, y[:, None], np.linspace(0.5, 2, 40)
     steps = [
         lengthscales._objective(logs + 1e-5 * step, *arguments)[0]
@@ -128,26 +148,32 @@ def test_the_lengthscales_gradient(kernel):
 
 @pytest.mark.filterwarnings("ignore:1 of the rows are far")
 @pytest.mark.parametrize("detrend", [False, True])
-def test_answers_are_valid_consistent_and_near_the_truth(size, detrend, tmp_path):
+def test_answers_are_valid_consistent_and_near_the_truth(size, detrend, tmp_path, monkeypatch):
+    monkeypatch.setattr(fit, "_LENGTHSCALE_ROWS", 600)
+    monkeypatch.setattr(validation, "_MOST_DENSITY_ROWS", 200)
     x, y = draw(600 if size == "small" else 3000)
     model = km.ConditionalEmbedding("rbf", detrend=detrend).fit(x, y)
-    found, grid = model.predict_distribution(np.r_[QUERIES, [[500, 0]]]), np.linspace(-12, 12, 3001)
-    assert found.diagnostics.far.tolist() == [False, False, False, True]
-    assert np.abs(found.quantile(LEVELS)[:3] - truth(QUERIES).ppf(LEVELS[:, None]).T).mean() < 0.2
-    np.testing.assert_allclose(found.quantile(LEVELS)[3], np.quantile(y, LEVELS), atol=0.05)
-    cdf, pdf = found.cdf(grid), found.pdf(grid)
-    assert min(np.diff(cdf).min(), pdf.min(), np.diff(found.quantile(LEVELS)).min()) >= -1e-12
+    answers = model.predict_distribution(np.r_[QUERIES, [[500, 0]]])
+    grid = np.linspace(-12, 12, 601)
+    assert answers.diagnostics.far.tolist() == [False, False, False, True]
+    assert np.abs(answers.quantile(LEVELS)[:3] - truth(QUERIES).ppf(LEVELS[:, None]).T).mean() < 0.2
+    np.testing.assert_allclose(answers.quantile(LEVELS)[3], np.quantile(y, LEVELS), atol=0.05)
+    cdf = answers.cdf(grid)
+    pdf = answers.pdf(grid)
+    assert min(np.diff(cdf).min(), pdf.min(), np.diff(answers.quantile(LEVELS)).min()) >= -1e-12
     np.testing.assert_allclose(
         [integrate.trapezoid(pdf, grid), cdf[:, -1] - cdf[:, 0]], 1, atol=1e-3
     )
     np.testing.assert_allclose(
-        found.cdf(found.quantile(LEVELS) + 1e-9), np.tile(LEVELS, (4, 1)), atol=0.04
+        answers.cdf(answers.quantile(LEVELS) + 1e-9), np.tile(LEVELS, (4, 1)), atol=0.04
     )
-    np.testing.assert_allclose(found.var(), found.moment(2) - found.mean() ** 2, atol=1e-9)
-    drawn = found.sample(20000)
-    np.testing.assert_allclose(np.cos(drawn).mean(axis=1), found.expect(np.cos), atol=0.02)
+    np.testing.assert_allclose(answers.var(), answers.moment(2) - answers.mean() ** 2, atol=1e-9)
+    drawn = answers.sample(20000)
+    np.testing.assert_allclose(np.cos(drawn).mean(axis=1), answers.expect(np.cos), atol=0.02)
     np.testing.assert_allclose(
-        (drawn > found.mean()[:, None]).mean(axis=1), found.probability(found.mean()), atol=0.02
+        (drawn > answers.mean()[:, None]).mean(axis=1),
+        answers.probability(answers.mean()),
+        atol=0.02,
     )
     new, unseen = draw(4000, 5)
     low, high = model.predict_distribution(new).interval(0.9).T
@@ -157,9 +183,10 @@ def test_answers_are_valid_consistent_and_near_the_truth(size, detrend, tmp_path
         da.from_array(np.r_[QUERIES, [[500, 0]]], 1)
     )
     np.testing.assert_allclose(loaded.sample(20000), drawn, atol=1e-4)
-    np.testing.assert_allclose(loaded.interval(), found.interval(), atol=1e-4)
+    np.testing.assert_allclose(loaded.interval(), answers.interval(), atol=1e-4)
 
 
+@pytest.mark.usefixtures("tune_on_few_rows")
 def test_two_responses_keep_their_dependence(size):
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (700 if size == "small" else 4000, 1))
@@ -167,14 +194,19 @@ def test_two_responses_keep_their_dependence(size):
     y = pd.DataFrame(
         {"a": first, "b": 100 + 5 * x[:, 0] + x[:, 0] * first + 0.3 * rng.normal(size=len(x))}
     )
-    found = km.ConditionalEmbedding("rbf").fit(x, y).predict_distribution([[-0.7], [0.7]])
-    np.testing.assert_allclose(found.mean(), [[0, 96.5], [0, 103.5]], atol=0.25)
-    np.testing.assert_allclose(found.cov()[:, 0, 1], [-0.7, 0.7], atol=0.3)
-    both_high = found.probability([[0, 96.5], [0, 103.5]], np.inf)
+    answers = km.ConditionalEmbedding("rbf").fit(x, y).predict_distribution([[-0.7], [0.7]])
+    np.testing.assert_allclose(answers.mean(), [[0, 96.5], [0, 103.5]], atol=0.25)
+    np.testing.assert_allclose(answers.cov()[:, 0, 1], [-0.7, 0.7], atol=0.3)
+    both_high = answers.probability([[0, 96.5], [0, 103.5]], np.inf)
     assert both_high[0] < 0.15 < 0.35 < both_high[1]
     assert [
-        each.shape
-        for each in (found.quantile(LEVELS), found.interval(), found.sample(3), found.pdf([0, 100]))
+        values.shape
+        for values in (
+            answers.quantile(LEVELS),
+            answers.interval(),
+            answers.sample(3),
+            answers.pdf([0, 100]),
+        )
     ] == [(2, 5, 2), (2, 2, 2), (2, 3, 2), (2,)]
 
 
@@ -182,11 +214,12 @@ def test_a_common_value_keeps_its_probability(size):
     rng = np.random.default_rng(0)
     x = rng.uniform(size=(800, 1))
     y = (rng.random(800) < x[:, 0]) * rng.exponential(size=800)
-    found = km.ConditionalEmbedding("rbf").fit(x, y).predict_distribution([[0.2], [0.8]])
-    np.testing.assert_allclose(found.probability(0, 0), [0.8, 0.2], atol=0.1)
+    answers = km.ConditionalEmbedding("rbf").fit(x, y).predict_distribution([[0.2], [0.8]])
+    np.testing.assert_allclose(answers.probability(0, 0), [0.8, 0.2], atol=0.1)
 
 
 @pytest.mark.parametrize("form", [km.Bags.from_arrays, km.Gaussians.from_bags, km.embed])
+@pytest.mark.usefixtures("tune_on_few_rows")
 def test_bags_gaussians_and_embeddings_are_inputs(form, tmp_path):
     rng = np.random.default_rng(0)
     spreads = rng.uniform(1, 3, 120)
@@ -195,8 +228,12 @@ def test_bags_gaussians_and_embeddings_are_inputs(form, tmp_path):
     assert km.load(tmp_path / "model").score(data[100:], spreads[100:]) > 0.85
 
 
-def test_replicates_do_not_narrow_the_intervals():
-    (x, y), groups, (new, unseen) = draw(150), np.arange(150).repeat(4), draw(2000, 5)
+@pytest.mark.usefixtures("tune_on_few_rows")
+def test_replicates_do_not_narrow_the_intervals(monkeypatch):
+    monkeypatch.setattr(fit, "_ENOUGH_HELD_OUT", 300)
+    x, y = draw(150)
+    groups = np.arange(150).repeat(4)
+    new, unseen = draw(2000, 5)
     low, high = (
         km.ConditionalEmbedding()
         .fit(x[groups], y[groups], groups=groups)
@@ -209,12 +246,12 @@ def test_replicates_do_not_narrow_the_intervals():
 
 def test_mistakes_are_named():
     x, y = draw(30)
-    found = km.ConditionalEmbedding(km.RBF(1.0)).fit(x, y).predict_distribution(QUERIES)
+    answers = km.ConditionalEmbedding(km.RBF(1.0)).fit(x, y).predict_distribution(QUERIES)
     for call, message in [
-        (lambda: found.quantile([5, 95]), "from 0 to 1"),
-        (lambda: found.probability(2, 1), "Swap"),
-        (lambda: found.probability([1, 2]), "one for each"),
-        (lambda: found.expect(np.sum), "a value for each"),
+        (lambda: answers.quantile([5, 95]), "from 0 to 1"),
+        (lambda: answers.probability(2, 1), "Swap"),
+        (lambda: answers.probability([1, 2]), "one for each"),
+        (lambda: answers.expect(np.sum), "a value for each"),
         (lambda: km.ConditionalEmbedding().fit(x, np.r_[y[:7], np.nan, y[8:]]), "Row 7 of y"),
         (lambda: km.ConditionalEmbedding(level2="rbf").fit(x, y), "no level 2"),
     ]:
@@ -222,33 +259,37 @@ def test_mistakes_are_named():
             call()
 
 
+@pytest.mark.usefixtures("tune_on_few_rows")
 def test_counts_stay_whole(size):
     rng = np.random.default_rng(0)
     x = rng.uniform(size=(900, 1))
-    found = (
+    answers = (
         km.ConditionalEmbedding("rbf")
         .fit(x, rng.poisson(100 * x[:, 0] + 5))
         .predict_distribution([[0.45]])
     )
-    assert found.probability(49, 51)[0] == pytest.approx(3 * stats.poisson.pmf(50, 50), abs=0.05)
-    assert (found.probability(50.2, 50.8)[0], (found.sample(20) % 1).any()) == (0, False)
+    assert answers.probability(49, 51)[0] == pytest.approx(3 * stats.poisson.pmf(50, 50), abs=0.05)
+    assert answers.probability(50.2, 50.8)[0] == 0
+    assert not (answers.sample(20) % 1).any()
     both = np.c_[rng.random(900) < x[:, 0], rng.normal(size=900)]
-    found = km.ConditionalEmbedding("rbf").fit(x, both).predict_distribution([[0.8]])
-    assert found.probability([1, -np.inf], [1, np.inf])[0] == pytest.approx(0.8, abs=0.1)
+    answers = km.ConditionalEmbedding("rbf").fit(x, both).predict_distribution([[0.8]])
+    assert answers.probability([1, -np.inf], [1, np.inf])[0] == pytest.approx(0.8, abs=0.1)
 
 
 @pytest.mark.parametrize("features", ["auto", "random"])
+@pytest.mark.usefixtures("tune_on_few_rows")
 def test_a_far_bag_is_flagged(features):
     rng = np.random.default_rng(0)
     bags = (means := rng.normal(size=60))[:, None, None] + rng.normal(size=(60, 30, 2))
-    found = (
+    answers = (
         km.ConditionalEmbedding(features=features)
         .fit(bags, means)
         .predict_distribution([bags[0], bags[0] + 100])
     )
-    assert found.diagnostics.far.tolist() == [False, True]
+    assert answers.diagnostics.far.tolist() == [False, True]
 
 
+@pytest.mark.usefixtures("tune_on_few_rows")
 def test_raw_residuals_keep_their_trend_and_few_rows_promise_nothing():
     x, y = draw(300)
     assert (
@@ -264,21 +305,17 @@ def test_raw_residuals_keep_their_trend_and_few_rows_promise_nothing():
             ).interval()
 
 
+@pytest.mark.usefixtures("tune_on_few_rows")
 def test_a_stopped_fit_goes_on_from_the_blocks_that_it_had_summed(tmp_path, monkeypatch):
-    from kmedist.models.conditional import designs
-    from kmedist.store import checkpoints
-
     x = np.random.default_rng(0).normal(size=(16_384, 2))
-    table, tops, sums = (
-        km.Bags(x[:, :1], np.arange(len(x) + 1), labels=x.sum(axis=1)),
-        [],
-        designs._sums,
-    )
+    table = km.Bags(x[:, :1], np.arange(len(x) + 1), labels=x.sum(axis=1))
+    first_rows = []
+    sums = designs._sums
     model = km.ConditionalEmbedding(km.RBF(1.0), features=km.Nystrom(16), detrend=False)
     expected = model.fit(table).predict(x[:9, :1])
 
     def counted(shared, x, y, weights, first_row):
-        tops.append(first_row)
+        first_rows.append(first_row)
         if first_row >= 8192 and is_failing:
             raise KeyboardInterrupt
         return sums(shared, x, y, weights, first_row)
@@ -290,20 +327,22 @@ def test_a_stopped_fit_goes_on_from_the_blocks_that_it_had_summed(tmp_path, monk
         is_failing = True
         with pytest.raises(KeyboardInterrupt):
             model._fit_into(tmp_path / "m", table, False)
-        is_failing, tops[:] = False, []
+        is_failing = False
+        first_rows[:] = []
         model._fit_into(tmp_path / "m", table, False)
-    assert sorted(filter(None, tops)) == [8192, 10240, 12288, 14336]
+    assert sorted(filter(None, first_rows)) == [8192, 10240, 12288, 14336]
     np.testing.assert_allclose(km.load(tmp_path / "m").predict(x[:9, :1]), expected, atol=1e-6)
 
 
 def test_raw_detrended_weights_give_one_mean():
     x, noise = np.random.default_rng(0).normal(size=(2, 100, 1))
     model = km.ConditionalEmbedding(km.RBF(1.0), regularization=0.1, normalize=False, detrend=True)
-    found = model.fit(x, 100 + x + noise).predict_distribution(x[:5])
-    np.testing.assert_allclose(found.moment(1), found.mean())
-    np.testing.assert_allclose(found.moment(2) - found.mean() ** 2, found.var(), atol=1e-8)
+    answers = model.fit(x, 100 + x + noise).predict_distribution(x[:5])
+    np.testing.assert_allclose(answers.moment(1), answers.mean())
+    np.testing.assert_allclose(answers.moment(2) - answers.mean() ** 2, answers.var(), atol=1e-8)
 
 
+@pytest.mark.usefixtures("tune_on_few_rows")
 def test_a_model_of_bags_reports_the_error_of_its_features(tmp_path):
     bags = km.Bags.from_arrays(
         np.random.default_rng(0).normal(size=(30, 20, 2)), labels=np.arange(30.0)

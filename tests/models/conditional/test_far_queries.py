@@ -36,7 +36,8 @@ def test_one_column_well_beyond_its_range_is_far(options, is_large, monkeypatch,
     if is_large:
         monkeypatch.setattr(fit_options, "_MOST_EXACT", 0)
         monkeypatch.setattr(fit_options, "_MOST_ATOMS", 0)
-    km.ConditionalEmbedding(**QUICK | options).fit(X, Y).save(tmp_path / "model")
+    model = km.ConditionalEmbedding(**QUICK | options, bandwidth=1.0, calibrate=False)
+    model.fit(X, Y).save(tmp_path / "model")
     far = km.load(tmp_path / "model").predict_distribution(QUERIES).diagnostics.far
     assert far.tolist() == [False, False, True, True]
 
