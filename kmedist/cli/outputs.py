@@ -19,7 +19,7 @@ def metrics_text(
     from kmedist.data.description import as_figure, baseline_title
 
     rows = {model: metrics} | {baseline_title(name): row for name, row in baselines.items()}
-    lines = [" " * 24 + "".join(f"{name:>19}" for name in metrics)]
+    lines = [f"{'':24}" + "".join(f"{name:>19}" for name in metrics)]
     for name, row in rows.items():
         lines.append(f"{name:24}" + "".join(f"{as_figure(value):>19}" for value in row.values()))
     return "\n".join(lines)

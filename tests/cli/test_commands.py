@@ -60,7 +60,9 @@ def test_running_again_does_nothing_and_another_job_is_refused(cli, command):
 
 
 def test_evaluate(cli):
-    assert "SVM on the bag means" in cli(f"evaluate train.csv {READ} --folds 2 -o folds.csv").out
+    assert (
+        "SVM on the bag means" in cli(f"evaluate train.csv {READ} --folds 2 -C 1 -o folds.csv").out
+    )
     assert pd.read_csv("folds.csv").fold.nunique() == 2
     found = cli(f"evaluate train.csv {READ} --folds 30 -C 1 --baselines none --json").json
     assert (found["task"], found["n_bags"], found["metrics"]["roc_auc"]) == (
@@ -140,7 +142,7 @@ def test_gram_to_model_to_predictions(cli):
         None,
         True,
     )
-    cli("fit gram --level2 polynomial:degree=3 -o model")
+    cli("fit gram --level2 polynomial:degree=3 -C 10 -o model")
     assert "kmedist gram" in cli("predict model new.parquet", status=2).err
     cli("gram new.parquet train.csv --like model -o between")
     assert [
@@ -192,7 +194,7 @@ def test_a_retried_job_repeats_its_warnings(cli):
 def test_a_dry_run_plans_and_writes_nothing(cli, command, tmp_path):
     before = set(tmp_path.iterdir())
     flags = (
-        "--bag bag --label u_mean --label-table means.csv --columns u,v"
+        "--bag bag --label u_mean --label-table means.csv --columns u,v --regularization 0.01"
         if command == "conditional"
         else READ
     )

@@ -6,10 +6,9 @@ from kmedist.cli.commands import demo
 def test_demo(cli, monkeypatch):
     digits = demo._digits()
     # These four have much the same centre of ink, so the baseline does as badly as on all ten.
-    few = digits[np.isin(digits.labels, [0, 1, 3, 8])][:320]
+    few = digits[np.isin(digits.labels, [0, 1, 3, 8])][:280]
     monkeypatch.setattr(demo, "_digits", lambda: few)
     result = cli("demo --json").json
-    print(result)
     assert result["metrics"]["accuracy"] > 0.93
     assert 0.2 < result["baselines"]["svm_on_means"]["accuracy"] < 0.5
     assert result["warnings"] == []

@@ -70,7 +70,9 @@ def test_each_task_from_files_to_explanations(cli, flags, task, metric, least, c
     assert found.json["task"] == task
     assert found.json["metrics"][metric] > least
     assert (f"The task is {task}" in found.err) == ("--task" not in flags)
-    assert cli(f"fit {read} {flags} -o model --json").json["task"] == task
+    # The evaluation has exercised the search for C.
+    cost = "" if task == "anomaly" else "-C 10"
+    assert cli(f"fit {read} {flags} {cost} -o model --json").json["task"] == task
     labels = "--label spread,twice" if "," in flags else ""
     predictions = cli(f"predict model t.csv {labels} --json").json["predictions"]
     assert set(columns) <= set(predictions[0])
@@ -95,7 +97,7 @@ def test_ranking_from_a_table_of_pairs(cli, tmp_path):
     (tmp_path / "pairs.csv").write_text(
         "better,worse\n" + "".join(f"{i + 20},{i}\n" for i in range(20))
     )
-    assert cli(f"fit {READ} --pairs pairs.csv -o model --json").json["task"] == "ranking"
+    assert cli(f"fit {READ} --pairs pairs.csv -C 10 -o model --json").json["task"] == "ranking"
     scores = [row["score_higher"] for row in cli("predict model t.csv --json").json["predictions"]]
     assert np.corrcoef(scores, np.arange(40))[0, 1] > 0.7
 
@@ -145,6 +147,11 @@ def test_conditional_on_rows_and_on_bags(cli, tmp_path):
     )
     np.testing.assert_allclose(table["probability_:2"], [1, 0, (rows.y <= 2).mean()], atol=0.06)
     assert [each["code"] for each in done["warnings"]] == ["far-query"]
-    assert cli(f"conditional {READ} --label spread,twice -o bags --json").json["level2"] is not None
+    assert (
+        cli(f"conditional {READ} --label spread,twice --regularization 0.01 -o bags --json").json[
+            "level2"
+        ]
+        is not None
+    )
     assert "quantile_0.5_twice" in cli("predict bags t.csv --probability 1:2,:").out
     assert "--label" in cli("conditional rows.csv", status=2).err

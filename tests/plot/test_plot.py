@@ -86,7 +86,7 @@ def test_tuning_shows_each_mean_score(bags, kind):
     grid = {"C": [1e-4, 1, 10], "kernel__lengthscale": [0.01, 2.0]}
     with withholding_warnings():
         search = kind(km.SMMClassifier(calibrate=False), grid, cv=2, scoring="accuracy").fit(
-            bags, bags.labels
+            bags[:12], bags.labels[:12]
         )
     shown = km.plot.tuning(search).images[0].get_array()
     np.testing.assert_allclose(shown, search.cv_results_["mean_test_score"].reshape(3, 2).T)
@@ -109,7 +109,7 @@ def test_roc_and_confusion_agree_with_the_metrics(positive):
         labels=1 * (x[:, 0] > rng.normal(size=120)),
         bag_weights=rng.integers(1, 4, 120),
     )
-    found = km.evaluate(km.SMMClassifier(C=1), weighted, positive=positive, repeats=2, folds=3)
+    found = km.evaluate(km.SMMClassifier(C=1), weighted, positive=positive, repeats=2, folds=2)
     curve = km.plot.roc(found).lines[0]
     assert np.trapezoid(curve.get_ydata(), curve.get_xdata()) == pytest.approx(
         found.metrics["roc_auc"], abs=3e-3

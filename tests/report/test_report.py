@@ -19,7 +19,7 @@ LONG = "a_long_name_" * 12
 BAGS = "cells.csv --bag bag"
 BY_LABEL = f"{BAGS} --label label --exclude level"
 BY_LEVEL = f"{BAGS} --label level --exclude label"
-ROWS = "rows.csv --label level --lengthscale 1"
+ROWS = "rows.csv --label level --lengthscale 1 --regularization 0.01"
 # The commands that make each kind of page, and what it must say.
 KINDS = {
     "classes": (
@@ -33,7 +33,7 @@ KINDS = {
     ),
     "anomaly": ([f"evaluate {BY_LABEL} --folds 2 --task anomaly --report"], "average precision"),
     "data": ([f"report {BAGS} --exclude label,level -o"], "A map of the bags"),
-    "model": ([f"fit {BY_LABEL} --tune -o m", "report m cells.csv -o"], "The search"),
+    "model": ([f"fit {BY_LABEL} --tune -C 1 -o m", "report m cells.csv -o"], "The search"),
     "conditional": ([f"conditional {ROWS} --kernel rbf --report"], "pinball loss"),
     "stored conditional": ([f"conditional {ROWS} -o m", "report m rows.csv -o"], "flatter"),
     "coreset": (["squash rows.csv --size 20 -o c.csv --report"], "random sample"),
