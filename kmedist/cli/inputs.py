@@ -162,8 +162,8 @@ def _open_store(source: str, flags: dict[str, Any]) -> "Collection":
     """Open stored data. Flags may bring new labels, and must otherwise agree with its recipe."""
     import kmedist as km
     from kmedist.data import Collection
-    from kmedist.readers.label_table import relabelled
     from kmedist.readers.options import ReadOptions
+    from kmedist.readers.relabel import relabelled
 
     data = km.load(source)
     if isinstance(data, km.Coreset):
