@@ -1,13 +1,10 @@
 """The record of how files were read, which results and models store so as to read more alike."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TypedDict
 
-import numpy as np
-
-from kmedist.preprocessing import OneHot, Preprocessor, Transform
-from kmedist.preprocessing import check_transform as check_transform  # SHIM
+from kmedist.preprocessing import Preprocessor
 
 
 class Recipe(TypedDict, total=False):
@@ -109,15 +106,3 @@ def joined_recipes(recipes: Sequence[Recipe | None]) -> Recipe | None:
         if recipe:
             counts.update(recipe.get("imputed"))
     return first | {"imputed": dict(counts)}
-
-
-def transformed(values: np.ndarray, transform: str) -> np.ndarray:  # SHIM
-    return Transform("", transform).apply(values)
-
-
-def feature_names(recipe: Recipe) -> tuple[str, ...]:  # SHIM
-    return Preprocessor.of(recipe["columns"], categories=recipe["categories"]).output_columns
-
-
-def warn_of_unseen(column: str, values: Iterable[str]) -> None:  # SHIM
-    OneHot(column, ()).warn_of_unseen(values)
