@@ -68,7 +68,8 @@ def test_transforms_and_categories_are_applied_again_at_prediction():
     frame = long_table(spread_bags(0, 12)).assign(kind=lambda rows: np.where(rows.u > 0, "p", "q"))
     train = km.read_bags(frame, bag="bag", label="label", transform="u=arcsinh:0.5")
     np.testing.assert_allclose(train.samples[:, 0], np.arcsinh(frame.u / 0.5))
-    model, new = km.SMMClassifier(C=1).fit(train), frame[frame.kind == "p"]
+    model = km.SMMClassifier(C=1).fit(train)
+    new = frame[frame.kind == "p"]
     by_hand = [
         np.c_[np.arcsinh(2 * b.u), b.v, b.u * 0 + 1, b.u * 0]
         for _, b in new.groupby("bag", sort=False)
@@ -166,12 +167,12 @@ def test_gaussians_and_plain_tables():
     ],
 )
 def test_real_files(cli, name, flags, n_bags, n_columns):
-    found = cli(f"ingest {real_data(name)} {flags} -o bags --json").json
-    assert (found["n_bags"], found["n_columns"], found["warnings"]) == (n_bags, n_columns, [])
+    output = cli(f"ingest {real_data(name)} {flags} -o bags --json").json
+    assert (output["n_bags"], output["n_columns"], output["warnings"]) == (n_bags, n_columns, [])
 
 
 def test_a_real_folder_of_fcs_files(cli):
     folder = real_data("aml")
-    found = cli(f"evaluate {folder} --label-table {folder}/fcs_info.csv --label Label --json").json
-    assert found["metrics"]["accuracy"] >= 0.9
-    assert len(found["inputs"][0]["used"]) == 7
+    output = cli(f"evaluate {folder} --label-table {folder}/fcs_info.csv --label Label --json").json
+    assert output["metrics"]["accuracy"] >= 0.9
+    assert len(output["inputs"][0]["used"]) == 7

@@ -80,7 +80,7 @@ def test_labels_have_the_decimal_mark_of_their_own_file(read, text, labels, deci
 def test_doubtful_labels_give_a_warning(read, labels, message):
     with pytest.warns(km.KmedistWarning, match=message):
         read(
-            "id,x,t\n" + "".join(f"b{i},0.5,{each}\n" for i, each in enumerate(labels.split())),
+            "id,x,t\n" + "".join(f"b{i},0.5,{label}\n" for i, label in enumerate(labels.split())),
             label="t",
         )
 
@@ -136,7 +136,8 @@ def test_remarks_in_one_file_are_left_out(folder):
 
 
 def test_narrow_arrays_beside_the_main_one(tmp_path):
-    values, coords = np.arange(15.0).reshape(3, 5) ** 2, np.array([[0, 1], [2, 3], [4, 5]])
+    values = np.arange(15.0).reshape(3, 5) ** 2
+    coords = np.array([[0, 1], [2, 3], [4, 5]])
     np.savez(tmp_path / "a.npz", X=values, coords=coords, bag=list("aab"), y=[[0], [0], [1]])
     np.savez(tmp_path / "new.npz", X=values, bag=list("ccd"))
     bags = km.read_bags(tmp_path / "a.npz", entry="X", bag="bag", label="y", keep="coords_*")

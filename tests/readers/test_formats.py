@@ -19,7 +19,8 @@ ARRAYS = {
     f"s{i}": np.random.default_rng(i).normal(size=(size, 2)).round(3)
     for i, size in enumerate((150, 4, 90))
 }
-X, IDS = np.concatenate(list(ARRAYS.values())), np.repeat(list(ARRAYS), [150, 4, 90])
+X = np.concatenate(list(ARRAYS.values()))
+IDS = np.repeat(list(ARRAYS), [150, 4, 90])
 FRAME = pd.DataFrame({"id": IDS, "u": X[:, 0], "v": X[:, 1]})
 
 pytestmark = pytest.mark.usefixtures("small_parts")
@@ -88,7 +89,8 @@ def write_fcs(path, values):
 @pytest.mark.parametrize("suffix", ["csv", "CSV.GZ", "npy", "fcs"])
 def test_a_file_for_each_bag(tmp_path, suffix):
     for i, (name, values) in enumerate(ARRAYS.items()):
-        path, frame = tmp_path / f"{name}.{suffix}", pd.DataFrame(values, columns=["u", "v"])
+        path = tmp_path / f"{name}.{suffix}"
+        frame = pd.DataFrame(values, columns=["u", "v"])
         frame = frame[["v", "u"]].rename(columns=str.upper) if i else frame
         {"npy": np.save, "fcs": write_fcs}.get(
             suffix, lambda path, _, frame=frame: frame.to_csv(path)

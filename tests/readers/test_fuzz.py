@@ -1,4 +1,7 @@
-"""Damaged input gives a result or a KmedistError, and nothing else. Set KMEDIST_FUZZ_RUNS for a longer run."""
+"""Damaged input gives a result or a KmedistError, and nothing else.
+
+Set KMEDIST_FUZZ_RUNS for a longer run.
+"""
 
 import csv
 import io
@@ -16,7 +19,7 @@ from tests.reference import spread_bags
 
 RUNS = int(os.environ.get("KMEDIST_FUZZ_RUNS", 600))
 TOKENS = [
-    *(bytes([each]) for each in b",;\t |\"'#\r\n\0\xff\xe2-.e0%("),
+    *(bytes([byte]) for byte in b",;\t |\"'#\r\n\0\xff\xe2-.e0%("),
     b"NA",
     b"id",
     b"1e999",
@@ -55,10 +58,8 @@ def test_text(read):
     n_read = 0
     for seed in range(RUNS):
         rng = random.Random(seed)
-        content, options = (
-            mutated(rng.choice(list(FORMS.values())), rng),
-            {"bag": rng.choice(["id", None])},
-        )
+        content = mutated(rng.choice(list(FORMS.values())), rng)
+        options = {"bag": rng.choice(["id", None])}
         options |= rng.choice(OPTIONS) | rng.choice(OPTIONS)
         try:
             assert np.isfinite(read(content, **options).samples).all()
@@ -99,7 +100,7 @@ def as_text(rows, dialect):
 def altered(value, rng):
     if isinstance(value, dict) and value and rng.random() < 0.85:
         key = rng.choice(list(value))
-        rest = {name: each for name, each in value.items() if name != key}
+        rest = {name: item for name, item in value.items() if name != key}
         return rest if rng.random() < 0.2 else rest | {key: altered(value[key], rng)}
     return rng.choice([None, -1, 1e99, "", "../x", [], {}, True, [value], {"name": value}])
 
@@ -109,15 +110,16 @@ def test_a_stores_metadata(tmp_path):
     bags[:3].save(tmp_path / "bags")
     bags[3:].save(tmp_path / "bags", append=True)
     km.SMMClassifier(C=1).fit(bags).save(tmp_path / "model")
+    metadata = {name: sorted((tmp_path / name).rglob("zarr.json")) for name in ("bags", "model")}
     for seed in range(RUNS // 2):
         rng = random.Random(seed)
         store = tmp_path / rng.choice(["bags", "model"])
-        path = rng.choice([store / "zarr.json", rng.choice(sorted(store.rglob("zarr.json")))])
-        whole = path.read_bytes()
+        path = rng.choice([store / "zarr.json", rng.choice(metadata[store.name])])
+        original = path.read_bytes()
         path.write_bytes(
-            mutated(whole, rng)
+            mutated(original, rng)
             if seed % 2
-            else json.dumps(altered(json.loads(whole), rng)).encode()
+            else json.dumps(altered(json.loads(original), rng)).encode()
         )
         with suppress(km.KmedistError):
             loaded = km.load(store)
@@ -126,6 +128,6 @@ def test_a_stores_metadata(tmp_path):
                 if store.name == "model"
                 else len(loaded) == 6
             )
-        path.write_bytes(whole)
+        path.write_bytes(original)
     assert km.load(tmp_path / "bags").ids.tolist() == list("abcdef")
     assert km.load(tmp_path / "model").classes_.tolist() == ["narrow", "wide"]

@@ -1,9 +1,10 @@
-from contextlib import nullcontext
+import logging
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import LocalCluster
 
 import kmedist as km
 from kmedist.cluster.planning import Resources
@@ -14,10 +15,10 @@ from kmedist.readers import pipeline
 def frame():
     """One giant bag among many small ones, in no order."""
     rng = np.random.default_rng(0)
-    ids = np.where(rng.random(1500) < 0.4, 0, rng.integers(1, 150, 1500)).astype(str)
-    x = np.where(rng.random(1500) < 0.05, np.nan, rng.random(1500))
+    ids = np.where(rng.random(600) < 0.4, 0, rng.integers(1, 60, 600)).astype(str)
+    x = np.where(rng.random(600) < 0.05, np.nan, rng.random(600))
     return pd.DataFrame(
-        {"id": ids, "x": x, "w": rng.random(1500), "tag": [f"t{i}" for i in range(1500)]}
+        {"id": ids, "x": x, "w": rng.random(600), "tag": [f"t{i}" for i in range(600)]}
     )
 
 
@@ -32,8 +33,8 @@ def check(bags, frame):
 
 
 def read(frame, folder):
-    frame[:700].to_csv(folder / "part-2.csv", index=False)
-    frame[700:].iloc[:, ::-1].to_csv(folder / "part-10.csv", index=False)
+    frame[:280].to_csv(folder / "part-2.csv", index=False)
+    frame[280:].iloc[:, ::-1].to_csv(folder / "part-10.csv", index=False)
     return km.read_bags(folder / "*.csv", bag="id", weight="w", keep="tag", missing="drop")
 
 
@@ -53,9 +54,21 @@ def test_rows_are_grouped_in_or_out_of_memory(
 
 def test_on_a_cluster_and_after_it_has_closed(frame, tmp_path, small_parts, monkeypatch):
     monkeypatch.setattr(pipeline, "_SMALL_BYTES", 0)
-    with km.connect(workers=2):
-        for fits in (False, True):
-            with monkeypatch.context() if not fits else nullcontext() as patch:
-                fits or patch.setattr(Resources, "can_hold", lambda *_: False)
-                check(bags := read(frame, tmp_path), frame)
+    # Workers in this process start at once, and still get their tasks and data over loopback.
+    cluster = LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        processes=False,
+        protocol="tcp",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        silence_logs=logging.CRITICAL,
+    )
+    with cluster, km.connect(cluster.scheduler_address):
+        with monkeypatch.context() as patch:
+            patch.setattr(Resources, "can_hold", lambda *_: False)
+            check(read(frame, tmp_path), frame)
+        bags = read(frame, tmp_path)
+        check(bags, frame)
     check(bags, frame)

@@ -67,11 +67,11 @@ def test_files_as_people_save_them(read, form):
 
 
 @pytest.mark.parametrize(
-    "top",
+    "header",
     ["x,y\n", "Run 3\nx,y\n", "# x, y\n", "All,All\nx,y\nmm,kg\n", "a\nExported,today\n\nx,y\n"],
 )
-def test_the_header_is_found_without_a_hint(read, top):
-    bags = read(top + "".join(f"{x},{y}\n" for x, y in VALUES), bag=None)
+def test_the_header_is_found_without_a_hint(read, header):
+    bags = read(header + "".join(f"{x},{y}\n" for x, y in VALUES), bag=None)
     assert (bags.columns, bags.samples.tolist()) == (("x", "y"), VALUES)
 
 
@@ -148,11 +148,11 @@ def test_parts_lose_no_row_even_with_line_breaks_in_quotes(read, small_parts, en
 
 
 def test_limits(read, monkeypatch):
-    monkeypatch.setattr(limits, "FREE_SWELLING", 2**20)
-    monkeypatch.setattr(limits, "LONGEST_LINE", 2**20)
+    monkeypatch.setattr(limits, "FREE_SWELLING", 2**15)
+    monkeypatch.setattr(limits, "LONGEST_LINE", 2**18)
     for text, message in (
-        (bz2.compress(b"id,x\n" + b"a,1\n" * 2**20), "500 times"),
-        (b"id,x\n" + b"1" * 2**22, "line longer"),
+        (bz2.compress(b"id,x\n" + b"a,1\n" * 2**15), "500 times"),
+        (b"id,x\n" + b"1" * 2**20, "line longer"),
         (b"id" + b",x" * 100_001 + b"\n", "100,000 columns"),
     ):
         with pytest.raises(km.KmedistError, match=message):
