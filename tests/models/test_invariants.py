@@ -20,20 +20,20 @@ FITTED_MAP = km.embed(
     ARRAYS, kernel=km.RBF(1.5), features=km.RandomFeatures(128), dtype="float64"
 ).features
 
-OPTIONS_BY_LOSS = {
-    "SMMClassifier": {
-        "hinge": {"C": 3},
-        "squared_hinge": {"C": 3, "class_weight": "balanced"},
-        "logistic": {"C": 3, "class_weight": {2: 3.0}},
-    },
-    "SMMRegressor": {"ridge": {"C": 3}, "epsilon_insensitive": {"C": 3}},
-    "SMMRanker": {"hinge": {"C": 0.3}, "squared_hinge": {"C": 0.3}, "logistic": {"C": 0.3}},
-    "OneClassSMM": {"hinge": {"nu": 0.23}},
+OPTIONS = {
+    "SMMClassifier": {"C": 3},
+    "SMMRegressor": {"C": 3},
+    "SMMRanker": {"C": 0.3},
+    "OneClassSMM": {"nu": 0.23},
 }
+# Each kind of class weight goes with one of the classifier's losses.
+CLASS_WEIGHTS = {"squared_hinge": "balanced", "logistic": {2: 3.0}}
 
 
 def machine(kind, loss):
-    model = kind(**OPTIONS_BY_LOSS[kind.__name__][loss])
+    model = kind(**OPTIONS[kind.__name__])
+    if kind is km.SMMClassifier:
+        model.set_params(class_weight=CLASS_WEIGHTS.get(loss))
     return model if loss == model.loss else model.set_params(loss=loss)
 
 
