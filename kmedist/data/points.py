@@ -1,5 +1,6 @@
 """The rows behind bags and Gaussians, which all subsets of them share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -52,7 +53,7 @@ class Points:
         The files or stores that the points were read from.
     """
 
-    arrays: dict[str, Any]
+    arrays: Mapping[str, Any]
     vocabulary: np.ndarray | None = None
     files: tuple[tuple[str, int], ...] = ()
     identity: str | None = None
@@ -119,7 +120,7 @@ class Points:
         return fingerprint(self.identity, change) if self.identity else None
 
     def with_samples(self, samples: Array, identity: str | None) -> Self:
-        return replace(self, arrays=self.arrays | {"samples": samples}, identity=identity)
+        return replace(self, arrays={**self.arrays, "samples": samples}, identity=identity)
 
     def converted(self, conversion: Conversion) -> Self:
         """The points with lazy samples, each chunk of which is converted when a job reads it."""
