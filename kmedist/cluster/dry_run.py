@@ -3,8 +3,7 @@
 import math
 import time
 import tracemalloc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
 
@@ -50,24 +49,15 @@ class _LongStageReached(Exception):
     began: float
 
 
-Plan = _LongStageReached  # SHIM
-
-
-@contextmanager
-def rehearsal() -> Iterator[None]:  # SHIM
-    with (
-        TemporaryDirectory(prefix="kmedist-") as folder,
-        dask.config.set(scheduler="threads"),
-        context.using(dry_run_folder=folder),
-    ):
-        yield
-
-
 def plan_job(job: Callable[[], object], n_threads: int) -> JobPlan | None:
     """Run a job up to its first long stage, leaving nothing written. None if it has none."""
     began = time.perf_counter()
     try:
-        with rehearsal():
+        with (
+            TemporaryDirectory(prefix="kmedist-") as folder,
+            dask.config.set(scheduler="threads"),
+            context.using(dry_run_folder=folder),
+        ):
             job()
     except _LongStageReached as reached:
         seconds = reached.began - began + reached.seconds / min(n_threads, reached.n_tasks)
@@ -100,8 +90,6 @@ def stop_if_long(graph: Graph, keys: Sequence[Key], stage: Stage) -> None:
     began = time.perf_counter()
     graph = needed_for(graph, keys)
     candidates = list(stage.sample_keys or keys)
-    if len(candidates) == 1:  # SHIM
-        candidates = [k for k in graph if isinstance(k, tuple) and "-pass-" in k[0]] or candidates
     sample = candidates[:: math.ceil(len(candidates) / _SAMPLED_RESULTS)]
     disk = fsspec.filesystem("file")
     bytes_before = disk.du(folder)

@@ -22,10 +22,6 @@ class Stage:
 # A label alone stands for a short stage, and None for a silent one.
 StageLike: TypeAlias = Stage | str | None
 
-_LONG = ("Embedding", "Gram matrix", "Loading embeddings", "Predicting", "Explaining")  # SHIM
-
 
 def as_stage(stage: StageLike) -> Stage:
-    if isinstance(stage, str):  # SHIM
-        return Stage(stage, stage in (*_LONG, "Fitting", "Squashing") or stage[:7] == "Writing")
     return stage if isinstance(stage, Stage) else Stage(stage)
