@@ -12,7 +12,7 @@ from kmedist.errors import DataError
 from kmedist.readers.catalog import PlacedPart
 from kmedist.readers.cells import (
     BadCellError,
-    Cells,
+    ColumnCells,
     as_floats,
     as_text,
     codes_of,
@@ -111,7 +111,7 @@ def parse(parts: Sequence[PlacedPart], layout: Layout) -> ParsedBatch:
     return ParsedBatch(batch, sizes, gaps)
 
 
-def _read_cells(placed: PlacedPart, layout: Layout) -> tuple[dict[str, Cells], int]:
+def _read_cells(placed: PlacedPart, layout: Layout) -> tuple[dict[str, ColumnCells], int]:
     """The cells of every column and field that the layout uses, and the number of rows."""
     positions = placed.positions
     written = {positions[name] for name in layout.as_written if name in positions}

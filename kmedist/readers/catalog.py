@@ -9,7 +9,7 @@ from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import Graph, add_task, unique_name
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.readers import limits
-from kmedist.readers.cells import Cells
+from kmedist.readers.cells import ColumnCells
 from kmedist.readers.formats.delimited.parts import share_decimal_mark
 from kmedist.readers.formats.registry import without_extension
 from kmedist.readers.frames import PartitionPart
@@ -20,7 +20,7 @@ from kmedist.readers.sheets import Part, Sheet
 
 T = TypeVar("T")
 # By column, its first cells in each of a few sheets.
-CellSample: TypeAlias = dict[str, list[Cells]]
+CellSample: TypeAlias = dict[str, list[ColumnCells]]
 
 # The field that names the bag where each sheet is one.
 FILE = "<file>"

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from kmedist.readers.numbers import MISSING, AmbiguousNumberError, decimal_mark, parse_number
 
 # The cells of one column, of any type.
-Cells: TypeAlias = np.ndarray | pa.Array | pa.ChunkedArray
+ColumnCells: TypeAlias = np.ndarray | pa.Array | pa.ChunkedArray
 CellKind: TypeAlias = Literal["float32", "number", "text", "other"]
 
 _MISSING = pa.array(sorted(MISSING))
@@ -37,7 +37,7 @@ def series_as_cells(series: pd.Series | pd.Index | pd.Categorical) -> pa.Array:
         return pa.array(words, pa.string())
 
 
-def _as_arrow(column: Cells) -> pa.Array:
+def _as_arrow(column: ColumnCells) -> pa.Array:
     if not isinstance(column, np.ndarray):
         return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if column.dtype.kind == "f" and column.dtype.itemsize not in (4, 8):
@@ -49,7 +49,7 @@ def _as_arrow(column: Cells) -> pa.Array:
     return pa.array(column, from_pandas=True)
 
 
-def kind_of(column: Cells) -> CellKind:
+def kind_of(column: ColumnCells) -> CellKind:
     """What a column's type says that it holds. "float32" is any float of at most 32 bits."""
     if isinstance(column, np.ndarray):
         if column.dtype.kind == "f" and column.dtype.itemsize <= 4:
@@ -65,7 +65,7 @@ def kind_of(column: Cells) -> CellKind:
     return "other" if pa.types.is_nested(kind) or pa.types.is_temporal(kind) else "text"
 
 
-def as_text(column: Cells, missing: Sequence[str] = ()) -> pa.DictionaryArray:
+def as_text(column: ColumnCells, missing: Sequence[str] = ()) -> pa.DictionaryArray:
     """Trimmed text, coded in order of first appearance. Blank and ``missing`` cells are null."""
     array = _as_arrow(column)
     if pa.types.is_dictionary(array.type):
@@ -123,7 +123,7 @@ def concatenate_text(columns: Sequence[pa.DictionaryArray]) -> pa.DictionaryArra
     return pa.chunked_array(columns).unify_dictionaries().combine_chunks()
 
 
-def as_floats(column: Cells, decimal: str | None, missing: Sequence[str] = ()) -> np.ndarray:
+def as_floats(column: ColumnCells, decimal: str | None, missing: Sequence[str] = ()) -> np.ndarray:
     """A column's numbers, with NaN where a cell is missing."""
     kind = kind_of(column)
     if kind == "other":

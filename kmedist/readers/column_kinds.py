@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kmedist.readers.cells import BadCellError, Cells, as_floats, as_text, kind_of
+from kmedist.readers.cells import BadCellError, ColumnCells, as_floats, as_text, kind_of
 from kmedist.readers.numbers import MISSING, are_mostly_numbers, are_plain_numbers, looks_numeric
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -17,13 +17,13 @@ _NAME_OF_AN_INDEX = re.compile(r"(.*[_. ])?(id|idx|index|row|no|nr)\.?|x", re.IG
 _UNUSABLE = "neither numbers nor text"
 
 
-def words_in(arrays: Sequence[Cells]) -> list[str]:
+def words_in(arrays: Sequence[ColumnCells]) -> list[str]:
     """The cells that are not missing, as text."""
     words = (word for array in arrays for word in as_text(array).to_pylist())
     return [word for word in words if word is not None and word not in MISSING]
 
 
-def feature_kind(arrays: Sequence[Cells]) -> str:
+def feature_kind(arrays: Sequence[ColumnCells]) -> str:
     """Either "number" or "text", or else the reason why the column is no feature.
 
     With nothing to go by it is text, which loses nothing.
@@ -45,7 +45,7 @@ def feature_kind(arrays: Sequence[Cells]) -> str:
     return "number" if are_mostly_numbers(words) else "text"
 
 
-def holds_plain_numbers(arrays: Sequence[Cells]) -> bool:
+def holds_plain_numbers(arrays: Sequence[ColumnCells]) -> bool:
     """Whether a column can be carried as numbers with nothing lost."""
     if any(kind_of(array) != "text" for array in arrays):
         return all(kind_of(array) in ("number", "float32") for array in arrays)
@@ -55,7 +55,7 @@ def holds_plain_numbers(arrays: Sequence[Cells]) -> bool:
         return False
 
 
-def looks_like_row_numbers(name: str, arrays: Sequence[Cells]) -> bool:
+def looks_like_row_numbers(name: str, arrays: Sequence[ColumnCells]) -> bool:
     """Whether a column counts up, or has distinct whole numbers and the name of an index."""
     if not arrays:
         return False

@@ -99,9 +99,3 @@ def natural_order(name: str) -> list[str | tuple[int, str]]:
     """A sort key that puts part-2 before part-10."""
     pieces = re.split(r"([0-9]{1,18})", name)
     return [(int(piece), piece) if i % 2 else piece for i, piece in enumerate(pieces)]
-
-
-def list_files(source: object) -> tuple[list[File], bool]:  # SHIM
-    from kmedist.readers import file_list
-
-    return file_list.list_files(source)

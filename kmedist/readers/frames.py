@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 import pandas as pd
 from dask.delayed import Delayed
 
-from kmedist.readers.cells import Cells, series_as_cells
+from kmedist.readers.cells import ColumnCells, series_as_cells
 from kmedist.readers.names import column_names, tidy
 from kmedist.readers.sheets import Part, Sheet, row_ranges
 from kmedist.typing import PathLike
@@ -53,7 +53,7 @@ class FramePart(Part):
     def head(self) -> Part:
         return replace(self, frame=self.frame.iloc[:_HEAD_ROWS])
 
-    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Cells]:
+    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, ColumnCells]:
         levels = _index_levels(self.frame)
         width = self.frame.shape[1]
         columns = {}

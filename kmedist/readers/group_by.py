@@ -13,9 +13,9 @@ from kmedist.cluster.persist import ArraysForCluster
 from kmedist.cluster.planning import Resources
 from kmedist.data.pieces import offsets_of
 from kmedist.loops.grouping import next_places
-from kmedist.readers.bag_lookup import BagLookup
 from kmedist.readers.batches import Batch
 from kmedist.readers.encoder import BatchEncoder
+from kmedist.readers.id_lookup import IdLookup
 from kmedist.readers.shuffle import LazyGrouping
 from kmedist.readers.survey import Survey
 
@@ -56,7 +56,7 @@ def _in_this_process(survey: Survey, encoder: BatchEncoder) -> dict[str, np.ndar
             bounds = offsets_of(np.array([outline.n_rows for outline in survey.outlines]))
             places = map(slice, bounds[:-1], bounds[1:])
         else:
-            lookup = BagLookup.of(survey.bags.ids)
+            lookup = IdLookup.of(survey.bags.ids)
             id_columns = [batch.text[encoder.layout.bag] for batch in batches]
             cursors = offsets_of(survey.bags.sizes)
             places = (next_places(bags, cursors) for bags in pool.map(lookup.bags_of, id_columns))

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pyarrow as pa
 from kmedist.errors import DataError, OptionError, listing
 from kmedist.readers.bag_totals import one_code_per_bag
 from kmedist.readers.catalog import Catalog
-from kmedist.readers.cells import BadCellError, Cells, as_objects, as_text, codes_of, spelled
+from kmedist.readers.cells import BadCellError, ColumnCells, as_objects, as_text, codes_of, spelled
 from kmedist.readers.file_list import list_files
 from kmedist.readers.files import File
 from kmedist.readers.formats.registry import without_extension
@@ -153,7 +153,7 @@ def _read_columns(catalog: Catalog, lenient: bool) -> dict[str, np.ndarray]:
     return {name: np.concatenate(arrays) for name, arrays in pieces.items()}
 
 
-def _text_or_blanks(column: Cells) -> np.ndarray:
+def _text_or_blanks(column: ColumnCells) -> np.ndarray:
     try:
         return as_objects(as_text(column))
     except BadCellError:
@@ -194,9 +194,3 @@ def _stem(path: str) -> str:
 
 def _base_stem(path: str) -> str:
     return posixpath.basename(_stem(path))
-
-
-def relabelled(data: Any, options: ReadOptions) -> Any:  # SHIM
-    from kmedist.readers import relabel
-
-    return relabel.relabelled(data, options)

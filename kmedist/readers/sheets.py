@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kmedist.readers import limits
-from kmedist.readers.cells import Cells
+from kmedist.readers.cells import ColumnCells
 
 
 class Part:
@@ -21,7 +21,7 @@ class Part:
         """The decimal mark of the numbers that it holds as text, if that is known."""
         return None
 
-    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Cells]:
+    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, ColumnCells]:
         """The columns at these positions, as NumPy or Arrow arrays.
 
         A format with no types may parse ``numbers``, but must leave ``others`` as they are written.

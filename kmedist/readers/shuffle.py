@@ -15,9 +15,9 @@ from kmedist.cluster.graphs import Graph, Key, add_task, add_value, array_of, gr
 from kmedist.data.pieces import offsets_of
 from kmedist.loops.grouping import next_places
 from kmedist.readers import limits
-from kmedist.readers.bag_lookup import BagLookup
 from kmedist.readers.batches import Batch
 from kmedist.readers.encoder import BatchEncoder, RowForm
+from kmedist.readers.id_lookup import IdLookup
 from kmedist.readers.survey import Survey
 
 # Where in the result a row's bag begins; or, for a row of a giant bag, where the row itself goes.
@@ -29,7 +29,7 @@ class ShufflePlan:
     """Where the grouped rows go. A giant is a bag that is too large for one partition."""
 
     bag_column: str
-    lookup: BagLookup
+    lookup: IdLookup
     # The first row of each bag, and of each partition, and then the number of rows.
     bag_offsets: np.ndarray
     partition_bounds: np.ndarray
@@ -49,7 +49,7 @@ class ShufflePlan:
         cuts = np.where(sizes[bags] > most_rows, cuts, offsets[bags])
         return cls(
             encoder.layout.bag,
-            BagLookup.of(survey.bags.ids),
+            IdLookup.of(survey.bags.ids),
             offsets,
             partition_bounds=np.unique(np.r_[cuts, offsets[-1]]),
             giants=np.flatnonzero(sizes > most_rows),

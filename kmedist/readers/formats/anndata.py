@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from kmedist.errors import DataError, listing
-from kmedist.readers.cells import Cells, series_as_cells
+from kmedist.readers.cells import ColumnCells, series_as_cells
 from kmedist.readers.files import File
 from kmedist.readers.formats.base import FileFormat, Probe, import_extra
 from kmedist.readers.formats.containers import (
@@ -44,9 +44,9 @@ class AnnDataPart(Part):
     def head(self) -> Part:
         return replace(self, stop=min(self.stop, self.start + 200))
 
-    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Cells]:
+    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, ColumnCells]:
         rows = slice(self.start, self.stop)
-        columns: dict[int, Cells] = {}
+        columns: dict[int, ColumnCells] = {}
         with open_container(self.file, self.container) as root:
             values = _matrix(root[self.matrix])[rows]
             values = values.toarray() if sparse.issparse(values) else np.asarray(values)
@@ -72,7 +72,7 @@ def _matrix(element: Node) -> Node:
     return element
 
 
-def _obs_column(element: Node, rows: slice) -> Cells:
+def _obs_column(element: Node, rows: slice) -> ColumnCells:
     io = _anndata_io()
     encoding = element.attrs.get("encoding-type")
     if encoding == "categorical":

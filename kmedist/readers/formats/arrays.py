@@ -8,7 +8,7 @@ import numpy as np
 
 from kmedist.errors import DataError, listing
 from kmedist.readers import limits
-from kmedist.readers.cells import Cells
+from kmedist.readers.cells import ColumnCells
 from kmedist.readers.files import File, natural_order
 from kmedist.readers.formats.base import FileFormat, Probe
 from kmedist.readers.formats.containers import (
@@ -66,7 +66,7 @@ class ArrayPart(Part):
     def head(self) -> Part:
         return replace(self, stop=min(self.stop, self.start + max(1, 500 // self.bag_size)))
 
-    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Cells]:
+    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, ColumnCells]:
         wanted = {j: self.columns[j] for j in (*numbers, *others)}
         items: dict[str | None, np.ndarray] = {None: np.arange(self.start, self.stop)}
         with open_container(self.file, self.container) as root:

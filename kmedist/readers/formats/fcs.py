@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kmedist.readers.cells import Cells
+from kmedist.readers.cells import ColumnCells
 from kmedist.readers.files import File, file_errors
 from kmedist.readers.formats.base import FileFormat, Probe, import_extra
 from kmedist.readers.names import column_names
@@ -21,7 +21,7 @@ class FcsPart(Part):
     name: str
     n_bytes: int
 
-    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Cells]:
+    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, ColumnCells]:
         flow = _flow_data(self.file)
         with file_errors(self.name, "FCS"):
             dtype = "float32" if flow.data_type.upper() == "F" else "float64"

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from kmedist.readers import limits
-from kmedist.readers.cells import Cells
+from kmedist.readers.cells import ColumnCells
 from kmedist.readers.files import File, file_errors
 from kmedist.readers.formats.base import FileFormat, Probe
 from kmedist.readers.names import column_names, tidy
@@ -37,7 +37,7 @@ class ParquetPart(Part):
     def head(self) -> Part:
         return replace(self, stop=min(self.stop, self.start + max(50, 2**18 // self.row_bytes)))
 
-    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Cells]:
+    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, ColumnCells]:
         with seekable(self.file) as content, file_errors(self.name, "Parquet"):
             reader = parquet.ParquetFile(content, buffer_size=2**20)
             names = {j: reader.schema_arrow.field(j).name for j in (*numbers, *others)}

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from kmedist.errors import DataError
-from kmedist.readers.cells import Cells
+from kmedist.readers.cells import ColumnCells
 from kmedist.readers.formats.delimited.cuts import HEAD_BYTES
 from kmedist.readers.formats.delimited.dialect import Dialect
 from kmedist.readers.formats.delimited.encodings import decoded
@@ -47,7 +47,7 @@ class TextPart(Part):
     def decimal(self) -> str | None:
         return self.dialect.decimal
 
-    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Cells]:
+    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, ColumnCells]:
         content = self.content()
         if self.is_blind and b'"' in content and content.count(b'"') % 2:
             raise CutInQuotesError
@@ -123,7 +123,7 @@ def share_decimal_mark(parts: Sequence[Part]) -> str | None:
 
 def _read_regular(
     content: bytes, dialect: Dialect, numbers: Sequence[int], others: Sequence[int]
-) -> dict[int, Cells] | None:
+) -> dict[int, ColumnCells] | None:
     """Parse through Arrow; or give None if some line needs a closer look."""
     has_quotes = b'"' in content
     if b"#" in content and re.search(rb'(^|[\r\n])[ \t"]*#', content):

@@ -12,7 +12,7 @@ from kmedist.readers.cells import codes_of
 
 
 @dataclass(frozen=True)
-class BagLookup:
+class IdLookup:
     """The ids' sorted hashes, which are known to differ. Unlike a hash table, it can be sent."""
 
     salt: int
