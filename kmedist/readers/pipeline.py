@@ -5,7 +5,6 @@ The public readers put its result in their own form.
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import cast
 
 import dask
 
@@ -31,7 +30,6 @@ from kmedist.readers.result import ReadResult
 from kmedist.readers.revision import survey_and_revise
 from kmedist.readers.roles import bag_column, plan_roles
 from kmedist.readers.summary import summarize
-from kmedist.typing import Array
 
 # Sources up to this size are read here, so the workers need not see them.
 _SMALL_BYTES = 32 * 2**20
@@ -122,7 +120,7 @@ def _read_catalog(
     stamps = [(file.url, file.member, file.stamp) for file in source.files]
     sheet_names = [sheet.name for sheet in catalog.sheets]
     points = Points(
-        cast(dict[str, Array], arrays),
+        arrays,
         files=tuple(zip(sheet_names, survey.sheet_sizes, strict=True)),
         identity=fingerprint(stamps, without_counts(recipe), layout.kept) if stamps else None,
         kept=tuple(layout.kept),
