@@ -13,32 +13,31 @@ from kmedist.solvers.passes import ScoresQuery
 from kmedist.solvers.problem import Problem, Solution
 from kmedist.store.checkpoints import Checkpoint, are_kept
 
+Solver = Callable[..., Solving]
 
-def resumable(solver: Callable[..., Solving]) -> Callable[..., Solving]:
+
+def resumable(solver: Solver) -> Solver:
+    """The solver, made to read and write a checkpoint if the job keeps any."""
+
     def solve(
         problem: Problem, center: np.ndarray, tol: float, max_iter: int, start: Solution | None
     ) -> Solving:
-        # Costs are rounded, since an automatic C may differ in its last digits from run to run.
-        kept = Checkpoint(
-            problem.signs,
-            problem.costs > 0,
-            f"{problem.costs.sum():.3e}",
-            problem.margins,
-            len(center),
+        # The costs are rounded, since an automatic C may differ in its last digits between runs.
+        total_cost = f"{problem.costs.sum():.3e}"
+        is_trained_on = problem.costs > 0
+        checkpoint = Checkpoint(
+            problem.signs, is_trained_on, total_cost, problem.margins, len(center)
         )
-        if (saved := kept.read()) is not None:
+        saved = checkpoint.read()
+        if saved is not None:
             coef, intercept, duals = saved
+            products = yield ScoresQuery(coef)
+            scores = products + intercept
             start = Solution(
-                coef,
-                float(intercept),
-                duals,
-                (yield ScoresQuery(coef)) + intercept,
-                np.inf,
-                np.inf,
-                0,
+                coef, float(intercept), duals, scores, objective=np.inf, gap=np.inf, n_iter=0
             )
-        found = yield from solver(problem, center, tol, max_iter, start, kept.note)
-        kept.note(found.coef, found.intercept, found.duals, now=True)
-        return found
+        solution = yield from solver(problem, center, tol, max_iter, start, checkpoint.note)
+        checkpoint.note(solution.coef, solution.intercept, solution.duals, now=True)
+        return solution
 
     return solve if are_kept() else solver

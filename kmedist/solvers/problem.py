@@ -25,11 +25,6 @@ class Problem:
     terms: Terms = field(default_factory=Terms)
     bias_cost: float = 0.0
 
-    def __post_init__(self) -> None:  # SHIM
-        if isinstance(self.loss, str):
-            name = {"squared": "ridge"}.get(self.loss, self.loss)
-            object.__setattr__(self, "loss", loss_named(name))
-
     @property
     def n_rows(self) -> int:
         return len(self.terms.to_rows(self.signs))

@@ -16,7 +16,7 @@ from kmedist.cluster.graphs import add_task, array_of, graph_of, row_key, unique
 from kmedist.cluster.planning import Resources
 from kmedist.errors import OptionError
 from kmedist.loops.linear import matrix_vector
-from kmedist.solvers.checkpoints import resumable
+from kmedist.solvers.checkpoints import Solver, resumable
 from kmedist.solvers.hinge import solve_hinge
 from kmedist.solvers.libsvm import gram_of_rows, solve_with_libsvm
 from kmedist.solvers.matrix import BlockMatrix
@@ -75,7 +75,7 @@ class NewtonTrainer:
     ) -> list[Solution]:
         factories = []
         for problem, start in zip(problems, starts or [None] * len(problems), strict=True):
-            solver = solve_hinge if problem.loss.is_hinge else solve_smooth
+            solver: Solver = solve_hinge if problem.loss.is_hinge else solve_smooth
             if not self._matrix.is_small:
                 solver = resumable(solver)
             factories.append(

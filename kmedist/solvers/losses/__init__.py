@@ -4,7 +4,3 @@ from kmedist.solvers.losses import hinge, logistic, regression  # noqa: F401
 from kmedist.solvers.losses.base import Loss, loss_named, margin_losses, regression_losses
 
 __all__ = ["Loss", "loss_named", "margin_losses", "regression_losses"]
-
-
-def value(loss, slacks):  # type: ignore[no-untyped-def]  # SHIM
-    return loss_named(loss).value(slacks)
