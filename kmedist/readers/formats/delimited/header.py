@@ -150,9 +150,13 @@ def _hinted_header(rows: list[Record], profile: RowProfile, hints: frozenset[str
 
 def _recurs_in_data(header: Record, rows: list[Record], profile: RowProfile) -> bool:
     """Whether a supposed name is also a value of its text column, as an id would be."""
-    data = [row for row in rows if len(row.cells) == profile.width and profile.is_data(row)]
     text_columns = set(range(profile.width)) - set(profile.numeric)
-    return any(header.cells[j] == row.cells[j] != "" for j in text_columns for row in data)
+    return any(
+        header.cells[j] == row.cells[j] != "" and profile.is_data(row)
+        for row in rows
+        if len(row.cells) == profile.width
+        for j in text_columns
+    )
 
 
 def _commented_header(rows: list[Record], profile: RowProfile, name: str) -> Record | None:
