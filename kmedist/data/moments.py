@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from kmedist.data.distributions import Distributions
-from kmedist.data.reduction import BagReduction, add_rows, reduce_bags
+from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.kernels import Block
 from kmedist.typing import Array
 
@@ -55,7 +55,7 @@ def _combine_moments(parts: np.ndarray, n_columns: int, full: bool) -> np.ndarra
     masses = parts[:, 0].copy()
     means = parts[:, 1 : 1 + n_columns].copy()
     [combined] = _partial_moments(Block(means, masses, np.array([0, len(parts)])), full)
-    combined[1 + n_columns :] += add_rows(parts[:, 1 + n_columns :])
+    combined[1 + n_columns :] += np.add.reduceat(parts[:, 1 + n_columns :], [0])[0]
     return combined
 
 

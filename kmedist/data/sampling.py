@@ -45,7 +45,8 @@ def sample_bags(
         # Drawing here from weighted rows would copy them all at once.
         parts = _draw_in_tasks(chosen, targets)
     else:
-        parts = [_draw(chosen.points.arrays, chosen.as_piece(chosen.weight_totals), targets)]
+        chunk = dict(chosen.points.arrays)
+        parts = [_draw(chunk, chosen.as_piece(chosen.weight_totals), targets)]
     bag_weights = chosen.bag_weights
     if bag_weights is None or not bag_weights.any():
         bag_weights = np.ones(len(chosen))

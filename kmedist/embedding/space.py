@@ -118,7 +118,3 @@ def is_affordable(kernel: Kernel, data: Distributions) -> bool:
     """Whether the exact Gram matrix within a collection exists, and is cheap."""
     has_formula = kernel.has_gaussian_formula or not isinstance(data, Gaussians)
     return has_formula and modelled_seconds(kernel, data, data) <= AFFORDABLE_SECONDS
-
-
-def exact_space(data: Distributions, kernel: Kernel, seed: int) -> Space:  # SHIM
-    return fit_space(data, kernel, None, seed=seed).space

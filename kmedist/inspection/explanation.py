@@ -18,13 +18,13 @@ from kmedist.inspection.gradients import tangent_at
 from kmedist.inspection.importance import column_importance
 from kmedist.inspection.risk import BagLosses, has_risk_bound, risk_bounds
 from kmedist.machines.routes import Machine
-from kmedist.solvers.losses import Loss, loss_named
+from kmedist.solvers.losses import Loss
 from kmedist.typing import Array
 
 _BAGS_AT_ONCE = 2048
 
 # The fields of ``BagLosses``.
-LossTerms: TypeAlias = tuple[Loss | str, np.ndarray, np.ndarray]  # SHIM: str
+LossTerms: TypeAlias = tuple[Loss, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,9 +124,7 @@ def explain(
     scores = subject.factors * all_scores[np.arange(len(data)), subject.machines]
     losses = None
     if subject.loss is not None and has_risk_bound(machine):
-        loss, signs, margins = subject.loss
-        loss = loss_named(loss) if isinstance(loss, str) else loss  # SHIM
-        losses = BagLosses(loss, signs, margins)
+        losses = BagLosses(*subject.loss)
     scored, mean_losses = _attribute_in_batches(machine, data, subject, scores, n_kept, losses)
 
     point_table = _traced(data, scored)
