@@ -174,6 +174,7 @@ def _overload_operator(symbol: Callable[..., object], build: Callable[..., ir.Va
 _overload_operator(operator.add, ir.IRBuilder.fadd)
 _overload_operator(operator.sub, ir.IRBuilder.fsub)
 _overload_operator(operator.mul, ir.IRBuilder.fmul)
+_overload_operator(operator.truediv, ir.IRBuilder.fdiv)
 
 
 def _series(
@@ -215,9 +216,12 @@ def _emit_cosine(builder: ir.IRBuilder, t: ir.Value) -> ir.Value:
     return _horner(builder, builder.fmul(t, t), _COSINE[_bits(t)])
 
 
+def _emit_maximum(builder: ir.IRBuilder, x: ir.Value, bound: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered(">", x, bound), x, bound)
+
+
 def _emit_floor_exponent(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    lowest = _constant(x, _LOWEST_POWER[_bits(x)])
-    return builder.select(builder.fcmp_ordered(">", x, lowest), x, lowest)
+    return _emit_maximum(builder, x, _constant(x, _LOWEST_POWER[_bits(x)]))
 
 
 def _avx512(builder: ir.IRBuilder, name: str, x: ir.Value, other: ir.Value) -> ir.Value:
@@ -275,6 +279,7 @@ def _emit_hadamard(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
 
 fma = _lanewise(lambda builder, *abc: _call(builder, "fmuladd", *abc), 3)
 sqrt = _lanewise(lambda builder, x: _call(builder, "sqrt", x), 1)
+maximum = _lanewise(_emit_maximum, 2)
 fraction = _lanewise(_emit_fraction, 1)  # x less the nearest whole number
 sine_of_turns = _lanewise(_emit_sine, 1)  # sin(2πt) for |t| ≤ ½
 cosine_of_turns = _lanewise(_emit_cosine, 1)  # cos(2πt) for |t| ≤ ½

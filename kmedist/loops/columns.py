@@ -1,0 +1,136 @@
+"""Loops over single columns: rescaling them by rank, their histograms, and their products."""
+
+import numpy as np
+
+from kmedist.loops.jit import loop, reduction
+from kmedist.loops.tiles import BlockArrays, loop_input
+
+_ROWS_AT_ONCE = 256
+
+
+def interpolate_columns(points: np.ndarray, knots: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """``np.interp`` of each column, with its own row of ``knots`` and of ``scores``.
+
+    A row's length is a power of two. Its knots rise, and then repeat the last one.
+    """
+    steps = np.diff(knots, append=knots[:, -1:])
+    rises = np.diff(scores, append=scores[:, -1:])
+    slopes = np.divide(rises, steps, out=np.zeros_like(steps), where=steps > 0)
+    out = np.empty(points.shape)
+    _interpolate_columns(loop_input(points), loop_input(knots), loop_input(scores), slopes, out)
+    return out
+
+
+@loop
+def _interpolate_columns(
+    points: np.ndarray, knots: np.ndarray, scores: np.ndarray, slopes: np.ndarray, out: np.ndarray
+) -> None:
+    values = np.empty(_ROWS_AT_ONCE)
+    # Unsigned indices spare the check for negative ones.
+    places = np.empty(_ROWS_AT_ONCE, np.uint64)
+    for start in range(0, len(points), _ROWS_AT_ONCE):
+        some = points[start : start + _ROWS_AT_ONCE]
+        target = out[start : start + _ROWS_AT_ONCE]
+        for column in range(points.shape[1]):
+            edges = knots[column]
+            for row in range(len(some)):
+                values[row] = min(max(some[row, column], edges[0]), edges[-1])
+                places[row] = 0
+            # Many rows' binary searches go in step, so that none waits for its own last comparison.
+            stride = np.uint64(len(edges) // 2)
+            while stride:
+                for row in range(len(some)):
+                    is_beyond = edges[places[row] + stride] <= values[row]
+                    places[row] += stride * np.uint64(is_beyond)
+                stride >>= np.uint64(1)
+            for row in range(len(some)):
+                place = places[row]
+                rise = slopes[column, place] * (values[row] - edges[place])
+                target[row, column] = scores[column, place] + rise
+
+
+def histograms(block: BlockArrays, reach: float, n_nodes: int) -> np.ndarray:
+    """Each column's weight on even nodes from −reach to reach, as (bags, columns, nodes).
+
+    A value is shared between its two nearest nodes, so the mean is kept.
+    """
+    points, weights, offsets = block
+    out = np.zeros((len(offsets) - 1, points.shape[1], n_nodes))
+    _histograms(
+        loop_input(points, np.float64),
+        loop_input(weights, np.float64),
+        loop_input(offsets, np.int64),
+        float(reach),
+        out,
+    )
+    return out
+
+
+@loop
+def _histograms(
+    points: np.ndarray, weights: np.ndarray, offsets: np.ndarray, reach: float, out: np.ndarray
+) -> None:
+    n_steps = out.shape[2] - 1
+    per_unit = n_steps / (2 * reach)
+    for bag in range(len(offsets) - 1):
+        for row in range(offsets[bag], offsets[bag + 1]):
+            for column in range(points.shape[1]):
+                position = min(max((points[row, column] + reach) * per_unit, 0.0), n_steps - 1e-9)
+                node = np.uint64(np.int64(position))
+                upper = weights[row] * (position - np.int64(node))
+                out[bag, column, node] += weights[row] - upper
+                out[bag, column, node + np.uint64(1)] += upper
+
+
+@loop
+def quantile_integrals(masses: np.ndarray, nodes: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """For each row of masses on the nodes, the quantile function's integral up to each level."""
+    out = np.empty((len(masses), len(levels)))
+    for row in range(len(masses)):
+        node = 0
+        mass_below = 0.0
+        integral = 0.0
+        for i, level in enumerate(levels):
+            while node < len(nodes) - 1 and mass_below + masses[row, node] < level:
+                mass_below += masses[row, node]
+                integral += masses[row, node] * nodes[node]
+                node += 1
+            out[row, i] = integral + (level - mass_below) * nodes[node]
+    return out
+
+
+def outer_sums(block: BlockArrays) -> np.ndarray:
+    """Σ w x xᵀ over each bag, as (bags, d, d)."""
+    points, weights, offsets = block
+    out = np.zeros((len(offsets) - 1, points.shape[1], points.shape[1]))
+    _outer_sums(
+        loop_input(points, np.float64),
+        loop_input(weights, np.float64),
+        loop_input(offsets, np.int64),
+        out,
+    )
+    return out
+
+
+@reduction
+def _outer_sums(
+    points: np.ndarray, weights: np.ndarray, offsets: np.ndarray, out: np.ndarray
+) -> None:
+    d = points.shape[1]
+    # With a column in each row, the sums run along contiguous memory.
+    columns = np.empty((d, _ROWS_AT_ONCE))
+    weighted = np.empty((d, _ROWS_AT_ONCE))
+    for bag in range(len(offsets) - 1):
+        for start in range(offsets[bag], offsets[bag + 1], _ROWS_AT_ONCE):
+            count = min(_ROWS_AT_ONCE, offsets[bag + 1] - start)
+            for row in range(count):
+                for k in range(d):
+                    columns[k, row] = points[start + row, k]
+                    weighted[k, row] = points[start + row, k] * weights[start + row]
+            for j in range(d):
+                for k in range(j + 1):
+                    total = 0.0
+                    for row in range(count):
+                        total += weighted[j, row] * columns[k, row]
+                    out[bag, j, k] += total
+                    out[bag, k, j] = out[bag, j, k]
