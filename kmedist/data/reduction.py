@@ -59,6 +59,8 @@ class BagReduction:
         The number of columns of the result, and their type.
     partial_width
         The number of columns of a partial row, if that is not ``width``.
+    most_bags
+        A bound on the bags in a chunk, where partial rows are far larger than the result's.
     """
 
     partial: Callable[..., np.ndarray]
@@ -67,6 +69,7 @@ class BagReduction:
     width: int
     dtype: DTypeLike = np.float64
     partial_width: int | None = None
+    most_bags: int | None = None
 
     @property
     def row_bytes(self) -> int:
@@ -115,6 +118,8 @@ def reduce_bags(
 
     bags, restore = bags.in_source_order()
     per_chunk = min(len(bags), CHUNK_BYTES // reduction.row_bytes)
+    if reduction.most_bags is not None:
+        per_chunk = min(per_chunk, reduction.most_bags)
     is_giant = np.zeros(len(bags), bool)
     joins_points = False
     if streamed:

@@ -146,6 +146,9 @@ def fit_feature_map(
     """Fit the kernel and then a feature map, and measure it. ``features=None`` chooses the map."""
     at_least = 0 if features is None else features.least_sample_size
     points, weights = sample_points(bags, seed, at_least)
+    if features is not None and not features.is_mean_embedding:
+        with progress.stage("Fitting the feature map"), one_blas_thread():
+            return features.fit(kernel, points, weights, seed, dtype), MapError(0.0, 0.0)
     kernel = fit_kernel(kernel, points, weights)
     probe = ErrorProbe.of(bags, kernel, seed, dtype)
     candidates = _candidates(bags, kernel) if features is None else [features]

@@ -38,7 +38,7 @@ class FittedSpace:
         features = self.space.features
         if self._known_error is not None:
             return self._known_error
-        if features is None:
+        if features is None or not features.is_mean_embedding:
             return MapError(0.0, 0.0)
         assert isinstance(self._data, Distributions)
         probe = ErrorProbe.of(self._data, self.space.kernel, self._seed, features.dtype)

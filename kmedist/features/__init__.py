@@ -3,5 +3,6 @@
 from kmedist.features.base import FeatureMap, Identity, as_feature_map
 from kmedist.features.nystrom import Nystrom
 from kmedist.features.random_features import RandomFeatures
+from kmedist.features.views import Views
 
-__all__ = ["FeatureMap", "Identity", "Nystrom", "RandomFeatures", "as_feature_map"]
+__all__ = ["FeatureMap", "Identity", "Nystrom", "RandomFeatures", "Views", "as_feature_map"]

@@ -30,6 +30,8 @@ class FeatureMap(Settings):
     uses_landmarks: ClassVar[bool] = False
     # It suits only a kernel that ``has_spectrum``.
     needs_spectrum: ClassVar[bool] = False
+    # A bag's embedding is the mean of its points' features, which approximate the map's kernel.
+    is_mean_embedding: ClassVar[bool] = True
 
     n_components: int = 1024
     kernel: Any = field(default=None, init=False, repr=False, compare=False)
@@ -58,6 +60,11 @@ class FeatureMap(Settings):
     def least_sample_size(self) -> int:
         """How many points ``fit`` should be given, where the data has so many."""
         return 0
+
+    @property
+    def most_bags_at_once(self) -> int | None:
+        """A bound on the bags whose ``sums`` a task should hold, if their embeddings are none."""
+        return None
 
     @property
     def lipschitz_constant(self) -> float:
@@ -179,7 +186,7 @@ class Identity(FeatureMap, name="identity"):
 
 def as_feature_map(features: object) -> FeatureMap | None:
     """Turn an argument into a feature map, or None for "auto"."""
-    names = {"auto": None, "random": _REGISTRY["random"](), "nystrom": _REGISTRY["nystrom"]()}
+    names = {"auto": None} | {name: _REGISTRY[name]() for name in ("random", "nystrom", "views")}
     if isinstance(features, FeatureMap):
         return features
     if isinstance(features, str) and features.lower() in names:

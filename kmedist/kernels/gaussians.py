@@ -100,7 +100,11 @@ def fourier_damping(block: Block, frequencies: np.ndarray, dtype: str) -> np.nda
 
 def draw_points(block: Block, count: int, rng: np.random.Generator) -> np.ndarray:
     """``count`` points from every Gaussian, as (n, count, d)."""
-    noise = rng.standard_normal((len(block), count, block.points.shape[1]))
+    return coloured(block, rng.standard_normal((len(block), count, block.points.shape[1])))
+
+
+def coloured(block: Block, noise: np.ndarray) -> np.ndarray:
+    """Turn standard normal ``noise`` of shape (n or 1, count, d) into points of each Gaussian."""
     spreads = np.sqrt(variances_of(block))
     if _is_full(block):
         # The symmetric root of the correlations does not depend on the columns' units.

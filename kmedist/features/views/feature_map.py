@@ -1,0 +1,159 @@
+"""All the views as one feature map, whose columns are theirs side by side."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import accumulate, pairwise
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from kmedist.errors import OptionError
+from kmedist.features.base import FeatureMap
+from kmedist.features.views import landmark_views, column_views  # noqa: F401, I001  In this order.
+from kmedist.features.views.base import VIEWS, View
+from kmedist.features.views.scalings import ScaledBlock, fit_scalings
+from kmedist.kernels import RBF, Block, Kernel
+from kmedist.kernels.gaussians import coloured
+
+_POINTS_PER_GAUSSIAN = 64
+# Points are scaled a strip at a time, which stays in cache and bounds the memory.
+_STRIP_VALUES = 2**17
+_MOST_SUMS = 2**22
+
+
+@dataclass(frozen=True, repr=False)
+class Views(FeatureMap, name="views"):
+    """``features="views"``. Fitting settles the ``names`` of the views, and so ``n_components``.
+
+    They approximate no one kernel. The map's ``kernel`` is that of the view ``shape_standard``.
+    """
+
+    is_mean_embedding = False
+
+    names: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "names", tuple(self.names))
+        for name in set(self.names) - VIEWS.keys():
+            raise OptionError(f"This version of kmedist has no view {name!r}. Upgrade kmedist.")
+
+    def __repr__(self) -> str:
+        if not self.is_fitted:
+            return "Views()"
+        return f"Views({len(self.names)} views, {self.n_components:,} features)"
+
+    def fit(
+        self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
+    ) -> Self:
+        if self != type(self)() or kernel != RBF():
+            raise OptionError(
+                "Views choose their own kernels, lengthscales and numbers of features. "
+                "Leave those at their defaults, or use features='auto'."
+            )
+        arrays = fit_scalings(points, weights, seed)
+        candidates = (kind(scaling, arrays) for kind, scaling in VIEWS.values())
+        views = [view for view in candidates if view.suits_data]
+        for view in views:
+            arrays.update(view.fit())
+        lengthscales = arrays["spreads"] * views[0].landmarks.median_distance
+        return self._holding_views(views, RBF(lengthscales), dtype, arrays)
+
+    def only(self, names: Iterable[str]) -> Self:
+        """The same map with fewer views, which spares computing the others."""
+        views = [self.views[name] for name in names]
+        return self._holding_views(views, self.kernel, self.dtype, self.arrays)
+
+    def _holding_views(
+        self, views: list[View], kernel: Kernel, dtype: str, arrays: dict[str, np.ndarray]
+    ) -> Self:
+        unfitted = type(self)(sum(view.width for view in views), tuple(view.name for view in views))
+        return unfitted.holding(kernel, dtype, **arrays)
+
+    def covers(self, fitted: FeatureMap) -> bool:
+        return self == fitted or (self == type(self)() and isinstance(fitted, Views))
+
+    @cached_property
+    def views(self) -> dict[str, View]:
+        return {name: VIEWS[name][0](VIEWS[name][1], self.arrays) for name in self.names}
+
+    @cached_property
+    def columns(self) -> dict[str, slice]:
+        """Each view's columns among the embeddings'."""
+        return self._slices(view.width for view in self.views.values())
+
+    @cached_property
+    def _sum_columns(self) -> dict[str, slice]:
+        return self._slices(view.sum_width for view in self.views.values())
+
+    def _slices(self, widths: Iterable[int]) -> dict[str, slice]:
+        bounds = pairwise(accumulate(widths, initial=0))
+        return {name: slice(*ends) for name, ends in zip(self.names, bounds, strict=True)}
+
+    @property
+    def sum_width(self) -> int:
+        return sum(view.sum_width for view in self.views.values())
+
+    @property
+    def most_bags_at_once(self) -> int:
+        return max(1, _MOST_SUMS // self.sum_width)
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.arrays["center"])
+
+    def sums(self, block: Block) -> np.ndarray:
+        return block.through_words(self._sums_of_rows)
+
+    def _sums_of_rows(self, block: Block) -> np.ndarray:
+        sums = np.zeros((block.n_bags, self.sum_width))
+        values_per_row = self.n_columns * (1 if block.covariances is None else _POINTS_PER_GAUSSIAN)
+        for bags, strip in block.strips(max(256, _STRIP_VALUES // values_per_row)):
+            points = _as_points(strip)
+            scalings = {view.scaling for view in self.views.values()}
+            scaled = {name: ScaledBlock(points, name, self.arrays, self.dtype) for name in scalings}
+            for name, view in self.views.items():
+                sums[bags, self._sum_columns[name]] += view.sums(scaled[view.scaling])
+        return sums
+
+    def finish(self, sums: np.ndarray) -> np.ndarray:
+        self._require_memory_for(len(sums))
+        embeddings = np.empty((len(sums), self.n_components), self.dtype)
+        for name, view in self.views.items():
+            embeddings[:, self.columns[name]] = view.link(sums[:, self._sum_columns[name]])
+        return embeddings
+
+    def pull_back(self, sums: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """Turn each bag's gradient by its embedding into the gradient by its sums."""
+        parts = [
+            view.pull_back(sums[:, self._sum_columns[name]], gradients[:, self.columns[name]])
+            for name, view in self.views.items()
+        ]
+        return np.hstack(parts)
+
+
+def _as_points(block: Block) -> Block:
+    """The block, with each Gaussian as the same even pattern of points."""
+    if block.covariances is None:
+        return block
+    d = block.points.shape[1]
+    points = coloured(block, _normal_pattern(d)[None]).reshape(-1, d)
+    weights = np.repeat(block.weights / _POINTS_PER_GAUSSIAN, _POINTS_PER_GAUSSIAN)
+    return Block(points, weights, block.offsets * _POINTS_PER_GAUSSIAN)
+
+
+@cache
+def _normal_pattern(d: int) -> np.ndarray:
+    """Points with a mean of zero and, if they outnumber the columns, a covariance of exactly I."""
+    half = _POINTS_PER_GAUSSIAN // 2
+    # Stored models depend on these points, and only RandomState's stream never changes.
+    rng = np.random.RandomState(0)
+    strata = np.argsort(rng.random_sample((half, d)), axis=0)
+    pattern = special.ndtri((strata + 0.5) / half)
+    pattern = np.concatenate([pattern, -pattern])
+    if 2 * d > half:
+        return pattern / pattern.std(axis=0)
+    left, _, right = np.linalg.svd(pattern, full_matrices=False)
+    return left @ right * len(pattern) ** 0.5

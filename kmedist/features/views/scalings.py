@@ -1,0 +1,166 @@
+"""The two ways in which views rescale the columns, and the landmarks that each scale has."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from kmedist.kernels import Block
+from kmedist.kernels.lengthscale import median_distance, squared_distances
+from kmedist.loops.columns import interpolate_columns
+from kmedist.loops.landmarks import landmark_sums
+from kmedist.loops.tiles import BlockArrays
+
+STANDARD = "standard"
+NORMAL = "normal"
+# No normal score lies beyond this.
+NORMAL_REACH = 4.0
+_N_KNOTS = 64
+# Standard scores are clipped here, so that their squares stay finite in float32.
+_STANDARD_REACH = 1e6
+
+_N_LANDMARKS = 256
+# Gaussian kernels are smooth, and the landmarks that were chosen first are enough for them.
+_N_GAUSSIAN_LANDMARKS = 128
+
+FittedArrays = dict[str, np.ndarray]
+
+
+def fit_scalings(points: np.ndarray, weights: np.ndarray, seed: int) -> FittedArrays:
+    """Both scalings and their landmarks, from a weighted sample of distinct points."""
+    knots, scores = zip(*(_rank_knots(column, weights) for column in points.T), strict=True)
+    arrays = {
+        "center": np.median(points, axis=0),
+        "spreads": _deviations(points, weights),
+        "knots": np.array(knots),
+        "scores": np.array(scores),
+    }
+    for scaling in (STANDARD, NORMAL):
+        scaled = _rescale(points, scaling, arrays)
+        landmarks = _spread_landmarks(scaled, weights, np.random.default_rng([seed, 20]))
+        arrays[f"{scaling}_landmarks"] = landmarks
+        lengths = [_median_spacing(landmarks), median_distance(scaled, weights)]
+        arrays[f"{scaling}_lengths"] = np.array(lengths)
+    return arrays
+
+
+def _rescale(points: np.ndarray, scaling: str, arrays: FittedArrays) -> np.ndarray:
+    """Standard scores; or normal scores, Φ⁻¹ of the mid-rank, which have no skew or outliers."""
+    if scaling == NORMAL:
+        return interpolate_columns(points, arrays["knots"], arrays["scores"])
+    scaled = points - arrays["center"]
+    scaled /= arrays["spreads"]
+    return np.clip(scaled, -_STANDARD_REACH, _STANDARD_REACH, out=scaled)
+
+
+def _deviations(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation, or 1 where it is constant.
+
+    Outliers count in full, which keeps them from taking all the landmarks. A column that they hide
+    here is still seen on the normal scale.
+    """
+    ranges = np.ptp(points, axis=0)
+    # Dividing by the range first keeps the squares of very large or very small units finite.
+    units = (points - points[0]) / np.where(ranges > 0, ranges, 1)
+    units -= np.average(units, axis=0, weights=weights)
+    deviations = ranges * np.sqrt(np.average(units**2, axis=0, weights=weights))
+    return np.where(deviations > 0, deviations, 1)
+
+
+def _rank_knots(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A few of a column's values, about evenly spread in normal score, and those scores."""
+    values, codes = np.unique(column, return_inverse=True)
+    masses = np.bincount(codes, weights)
+    mid_ranks = (np.cumsum(masses) - masses / 2) / masses.sum()
+    scores = np.clip(special.ndtri(mid_ranks), -NORMAL_REACH, NORMAL_REACH)
+    kept = np.arange(len(values))
+    if len(values) > _N_KNOTS:
+        wanted = np.linspace(scores[0], scores[-1], _N_KNOTS)
+        kept = np.unique(np.interp(wanted, scores, kept).round().astype(np.int64))
+    kept = np.pad(kept, (0, _N_KNOTS - len(kept)), "edge")
+    return values[kept], scores[kept]
+
+
+def _spread_landmarks(
+    points: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """k-means++ seeding, which reaches thin regions too. Any first few are well spread."""
+    columns = np.ascontiguousarray(points.T)
+    norms = np.einsum("ij,ij->i", points, points)
+    nearest = np.full(len(points), np.inf)
+    odds = weights
+    chosen: list[int] = []
+    while len(chosen) < _N_LANDMARKS and odds.any():
+        running = np.cumsum(odds)
+        drawn = int(np.searchsorted(running, rng.random() * running[-1], side="right"))
+        chosen.append(drawn)
+        squared = norms + norms[drawn] - 2 * points[drawn] @ columns
+        # Points that differ only by rounding count as one.
+        squared[squared < 1e-12 * (norms + norms[drawn])] = 0
+        nearest = np.minimum(nearest, squared)
+        odds = nearest * weights
+    return points[chosen]
+
+
+def _median_spacing(landmarks: np.ndarray) -> float:
+    """The median distance from a landmark to the nearest other one."""
+    if len(landmarks) < 2:
+        return 1.0
+    squared = squared_distances(landmarks, landmarks)
+    np.fill_diagonal(squared, np.inf)
+    return float(np.sqrt(np.median(squared.min(axis=1))))
+
+
+@dataclass(frozen=True, eq=False)
+class Landmarks:
+    """The landmarks of one scaling, their spacing, and the median distance between points."""
+
+    points: np.ndarray
+    spacing: float
+    median_distance: float
+
+    @classmethod
+    def of(cls, scaling: str, arrays: FittedArrays) -> Self:
+        return cls(arrays[f"{scaling}_landmarks"], *arrays[f"{scaling}_lengths"])
+
+    @property
+    def with_gaussians(self) -> np.ndarray:
+        return self.points[:_N_GAUSSIAN_LANDMARKS]
+
+
+class ScaledBlock:
+    """A block of points on one scale. What several views need of it is computed once."""
+
+    def __init__(self, block: Block, scaling: str, arrays: FittedArrays, dtype: str) -> None:
+        self._block = block
+        self._scaling = scaling
+        self._arrays = arrays
+        self._dtype = dtype
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return _rescale(self._block.points, self._scaling, self._arrays)
+
+    @property
+    def loop_arrays(self) -> BlockArrays:
+        return self.points, self._block.weights, self._block.offsets
+
+    def reduce(self, values: np.ndarray) -> np.ndarray:
+        """Σ w · value over each bag."""
+        return self._block.reduce(values)
+
+    @cached_property
+    def landmark_sums(self) -> dict[str, np.ndarray]:
+        """The four sums that share one tile of distances to the landmarks."""
+        landmarks = Landmarks.of(self._scaling, self._arrays)
+        sums = landmark_sums(
+            self.loop_arrays,
+            landmarks.points,
+            landmarks.spacing,
+            landmarks.median_distance,
+            len(landmarks.with_gaussians),
+            self._dtype,
+        )
+        return dict(zip(("closeness", "shares", "wide", "narrow"), sums, strict=True))
