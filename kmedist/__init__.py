@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kmedist.features import Nystrom, RandomFeatures
     from kmedist.kernels import RBF, Kernel, Laplacian, LaplacianL1, Linear, Matern, Polynomial
     from kmedist.loading import load
+    from kmedist.models.auto import AutoSMMClassifier, AutoSMMRegressor
     from kmedist.models.classifier import SMMClassifier
     from kmedist.models.conditional.estimator import ConditionalEmbedding
     from kmedist.models.context import DomainContext
@@ -46,6 +47,7 @@ _HOMES = {
     "kernels": ["RBF", "Kernel", "Laplacian", "LaplacianL1", "Linear", "Matern", "Polynomial"],
     "features": ["Nystrom", "RandomFeatures"],
     "loading": ["load"],
+    "models.auto": ["AutoSMMClassifier", "AutoSMMRegressor"],
     "models.classifier": ["SMMClassifier"],
     "evaluation": ["evaluate"],
     "models.one_class": ["OneClassSMM"],
@@ -66,6 +68,8 @@ _HOMES = {
 
 __all__ = [
     "RBF",
+    "AutoSMMClassifier",
+    "AutoSMMRegressor",
     "Bags",
     "ConditionalEmbedding",
     "Coreset",

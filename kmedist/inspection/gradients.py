@@ -6,15 +6,18 @@ the function is known only up to a constant for each bag.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
+from kmedist.data.reduction import BagReduction, reduce_bags
+from kmedist.machines.stack.machine import StackMachine
 from kmedist.cluster.execution import compute
 from kmedist.data import Distributions
 from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.plan import plan_embedding
-from kmedist.features import FeatureMap
+from kmedist.features import FeatureMap, Views
 from kmedist.kernels import Block, Kernel
 from kmedist.machines.exact import ExactMachine
 from kmedist.machines.routes import Machine
@@ -32,8 +35,11 @@ class FeatureTangent:
     needs_whole_bags = False
 
     def __call__(self, points: Block, owners: np.ndarray, whole_bag: BagLookup) -> np.ndarray:
-        sums = self.features.sums(points)
-        return np.einsum("ij,ij->i", sums, self.vectors[owners], dtype=np.float64)
+        scores = np.empty(len(points))
+        for rows, strip in points.strips(self.features.most_bags_at_once or len(points)):
+            sums = self.features.sums(strip)
+            scores[rows] = np.einsum("ij,ij->i", sums, self.vectors[owners[rows]], dtype=np.float64)
+        return scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,15 +75,31 @@ class KernelTangent:
 Tangent: TypeAlias = FeatureTangent | KernelTangent
 
 
-def tangent_at(machine: Machine, data: Distributions, coef: np.ndarray) -> Tangent:
+def tangent_at(machine: Machine | StackMachine, data: Distributions, coef: np.ndarray) -> Tangent:
     """The function of points for some bags, each with the coefficients in its row of ``coef``."""
     if isinstance(machine, ExactMachine):
         return _kernel_tangent(machine, data, coef)
+    if isinstance(machine, StackMachine):
+        return _view_tangent(machine.views, data, partial(machine.gradients, coef))
     features = machine.space.features
+    if not features.is_mean_embedding:
+        level2 = machine.level2_features
+        gradients = partial(level2.level2_gradient, coef) if level2 else lambda embeddings: coef
+        return _view_tangent(features, data, gradients)
     if machine.level2_features is not None:
         embeddings = compute(plan_embedding(data, features)[0]).astype(np.float64)
         coef = machine.level2_features.level2_gradient(coef, embeddings)
     return FeatureTangent(features, features.on_sums(coef))
+
+
+def _view_tangent(
+    views: Views, data: Distributions, gradients: Callable[[np.ndarray], np.ndarray]
+) -> FeatureTangent:
+    """The tangent through the views' links. ``gradients`` gives the score's, at some embeddings."""
+    reduction = BagReduction(partial=views.sums, width=views.sum_width)
+    sums = reduce_bags(data, reduction).compute()
+    embeddings = views.finish(sums).astype(np.float64)
+    return FeatureTangent(views, views.pull_back(sums, gradients(embeddings)))
 
 
 def _kernel_tangent(machine: ExactMachine, data: Distributions, coef: np.ndarray) -> KernelTangent:

@@ -17,7 +17,7 @@ Split = tuple[np.ndarray, np.ndarray]
 # A search's ``cv``: a number of folds, a splitter, or the rows of each split.
 CVLike: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]]
 
-_INNER_FOLDS = 5
+INNER_FOLDS = 5
 
 
 def assign_folds(
@@ -67,10 +67,10 @@ def evaluation_folds(scorer: Scorer, n_folds: int, seed: int) -> np.ndarray:
 
 def inner_splits(targets: Targets, groups: np.ndarray | None, seed: int) -> list[Split]:
     """The splits on which a fit chooses C and calibrates: up to five, and as few as are enough."""
-    folds = assign_folds(targets.strata, groups, _INNER_FOLDS, seed)
+    folds = assign_folds(targets.strata, groups, INNER_FOLDS, seed)
     held_out = np.zeros(len(folds), bool)
     splits = []
-    for fold in range(_INNER_FOLDS):
+    for fold in range(INNER_FOLDS):
         # A class with one bag or group stays in training, so that the others can still be tested.
         kept = targets.indispensable(folds == fold)
         if groups is not None:

@@ -16,6 +16,8 @@ from kmedist.tasks import Task
 
 # The module of each estimator. Only these can be named by a store.
 _MODULES = {
+    "AutoSMMClassifier": "auto",
+    "AutoSMMRegressor": "auto",
     "ConditionalEmbedding": "conditional.estimator",
     "DomainContext": "context",
     "MeanEmbedding": "mean_embedding",

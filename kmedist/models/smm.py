@@ -99,6 +99,10 @@ class SupportMeasureMachine(Model, Generic[TargetsT]):
         """The values in a ``C`` that is not "auto", each of which must be a positive number."""
         return [self.C]
 
+    def _check_params(self) -> None:
+        """Refuse bad parameters before the data is looked at."""
+        self._checked_options()
+
     def _checked_options(self) -> RouteOptions:
         """Check the parameters, and give those that decide how the bags are represented."""
         if not (isinstance(self.C, str) and self.C == "auto"):
@@ -144,7 +148,7 @@ class SupportMeasureMachine(Model, Generic[TargetsT]):
             Multiplies ``X.bag_weights``. A weight of 0 leaves a bag out.
         groups : array of shape (m,), default ``X.groups``
         """
-        self._checked_options()
+        self._check_params()
         data, targets = self._validate_data(X, y, sample_weight, groups)
         warn_of_parted_replicates(data)
         return self._fit_validated(data, targets)

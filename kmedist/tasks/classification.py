@@ -67,6 +67,10 @@ class Classes(Targets):
             for code in _machine_codes(self.names)
         ]
 
+    def for_least_squares(self) -> tuple[np.ndarray, np.ndarray]:
+        is_of_class = self.codes[:, None] == np.array(_machine_codes(self.names))
+        return np.where(is_of_class, np.int8(1), np.int8(-1)), self.class_weights
+
     def most_folds(self, groups: np.ndarray | None) -> int:
         return _independent_counts(self.codes, groups).min()
 

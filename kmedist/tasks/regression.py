@@ -74,6 +74,9 @@ class Responses(Targets):
             for y, epsilon in zip(self.values.T, self.epsilons, strict=True)
         ]
 
+    def for_least_squares(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.values, np.ones(len(self.values))
+
     def sklearn_score(
         self, scoring: str, scores: np.ndarray, rows: np.ndarray, weights: np.ndarray | None
     ) -> float:

@@ -54,6 +54,10 @@ class Targets:
         """A problem for each machine, at a C of 1, over the bags that have any weight."""
         raise NotImplementedError
 
+    def for_least_squares(self) -> tuple[np.ndarray, np.ndarray]:
+        """What each machine should score, as (bags, machines); and a factor on each bag's weight."""
+        raise NotImplementedError
+
     def most_folds(self, groups: np.ndarray | None) -> int:
         """The most folds that a search should divide the bags into."""
         return len(self.strata)

@@ -1,0 +1,121 @@
+"""A fitted stack: the sum of a kernel machine on each view that carries any weight."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+import dask.array as da
+import numpy as np
+
+from kmedist.cluster.execution import compute
+from kmedist.cluster.graphs import map_rows
+from kmedist.cluster.stage import Stage
+from kmedist.data import Collection, Distributions, Embeddings
+from kmedist.data.bag_table import Header
+from kmedist.data.conform import conform
+from kmedist.data.space import Space
+from kmedist.embedding.plan import plan_embedding
+from kmedist.errors import DataError
+from kmedist.features import Views
+from kmedist.kernels import RBF
+from kmedist.store.generation import Generation
+
+
+@dataclass(frozen=True, eq=False)
+class ViewBasis:
+    """The functions that one view's machine is linear in: an RBF kernel at landmark bags."""
+
+    view: str
+    kernel: RBF
+    landmarks: np.ndarray
+    dtype: str
+
+    def __call__(self, embeddings: np.ndarray) -> np.ndarray:
+        return self.kernel.between(embeddings, self.landmarks, self.dtype)
+
+    def gradients(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
+        """For each row, the gradient of Σ_j coef_j k(μ, landmark_j) at μ = its embedding."""
+        terms = coef * self(embeddings) / self.kernel.lengthscales(1)[0] ** 2
+        return terms @ self.landmarks - terms.sum(axis=1, keepdims=True) * embeddings
+
+
+@dataclass(eq=False)
+class StackMachine:
+    """``coef`` is (machines, landmarks), with the landmarks of each of the ``bases`` in turn."""
+
+    route: ClassVar[str] = "stack"
+    level2: ClassVar[RBF] = RBF()
+
+    space: Space
+    bases: list[ViewBasis]
+    coef: np.ndarray
+
+    @cached_property
+    def views(self) -> Views:
+        """The views that it reads, which may be fewer than its space has."""
+        return self.space.features.only(basis.view for basis in self.bases)
+
+    def scores(self, data: Collection) -> np.ndarray:
+        """The (bags, machines) scores, without intercepts. Only they leave the workers."""
+        data = conform(data, self.space)
+        values: da.Array
+        if isinstance(data, Embeddings):
+            self.space.require_same(data.space)
+            values = data.values
+            columns = data.features.columns
+        elif isinstance(data, Distributions):
+            values, _ = plan_embedding(data, self.views)
+            columns = self.views.columns
+        else:
+            raise DataError("This model reads views, and not a Gram matrix. Give it the bags.")
+        terms = [
+            (basis, columns[basis.view], coef)
+            for basis, coef in zip(self.bases, self._by_basis(self.coef), strict=True)
+        ]
+        scores = map_rows(values, _block_scores, terms, len(self.coef), np.float64)
+        return compute(scores, Stage("Predicting", is_long=True))
+
+    def gradients(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
+        """The gradients at some bags' embeddings in ``views``, each with its row of ``coef``."""
+        parts = [
+            basis.gradients(basis_coef, embeddings[:, self.views.columns[basis.view]])
+            for basis, basis_coef in zip(self.bases, self._by_basis(coef), strict=True)
+        ]
+        return np.hstack(parts)
+
+    def _by_basis(self, coef: np.ndarray) -> list[np.ndarray]:
+        ends = np.cumsum([len(basis.landmarks) for basis in self.bases])
+        return np.split(coef, ends[:-1], axis=1)
+
+    def header(self) -> Header:
+        """The attributes and arrays that store this machine."""
+        attributes, arrays = self.space.header()
+        attributes["route"] = self.route
+        attributes["stack"] = [
+            {"view": basis.view, "lengthscale": basis.kernel.lengthscale, "dtype": basis.dtype}
+            for basis in self.bases
+        ]
+        for basis in self.bases:
+            arrays[f"stack_{basis.view}"] = (basis.landmarks, None)
+        arrays["coef"] = (self.coef, ("machine", "feature"))
+        return attributes, arrays
+
+    @classmethod
+    def from_store(cls, stored: Generation) -> Self:
+        bases = [
+            ViewBasis(
+                member["view"],
+                RBF(member["lengthscale"]),
+                stored.arrays[f"stack_{member['view']}"].read(),
+                member["dtype"],
+            )
+            for member in stored.attributes["stack"]
+        ]
+        return cls(Space.from_store(stored), bases, stored.arrays["coef"].read())
+
+
+def _block_scores(
+    terms: list[tuple[ViewBasis, slice, np.ndarray]], embeddings: np.ndarray
+) -> np.ndarray:
+    scores = [basis(embeddings[:, columns]) @ coef.T for basis, columns, coef in terms]
+    return np.sum(scores, axis=0)
