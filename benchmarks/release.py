@@ -14,8 +14,8 @@ from pathlib import Path
 
 import kmedist as km
 from benchmarks import embed, gram, solver, workers
+from benchmarks.big_store import stored
 from benchmarks.measuring import best_time, gaussian_bags, header, one_thread, row
-from benchmarks.scale import stored
 
 FIRST_RELEASE = "8a18cc34285b411dd483b3a53547104d587bc3fe"
 ROOT = Path(__file__).parents[1]

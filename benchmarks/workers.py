@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 import kmedist as km
+from benchmarks.big_store import BAG_SIZE, stored
 from benchmarks.measuring import gaussian_bags, header, one_thread, row
-from benchmarks.scale import BAG_SIZE, stored
 
 EMBEDDED = 200_000
 COMPARED = 1200
