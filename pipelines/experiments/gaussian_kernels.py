@@ -132,6 +132,8 @@ def one_run(run: int, plan: Plan, seed: int) -> list[dict[str, Any]]:
     (test, ceiling) = sample(plan.test, rng)
     median = learners.median_rbf(np.asarray(train.means))
     rows = accuracies(train, test, embedding_kernels(median, plan.scales), plan)
+    automatic = 100 * km.AutoSMMClassifier().fit(train).score(test)
+    rows.append({"embedding": learners.AUTOMATIC, "accuracy": automatic})
     rows += [{"embedding": BAYES, "accuracy": ceiling}, *sensitivity(train, median, plan.map_step)]
     return [{"run": run} | row for row in rows]
 
@@ -160,9 +162,10 @@ def experiment(args: argparse.Namespace) -> None:
     table = harness.summary(
         harness.by_run(runs[runs["level2"].notna()], "accuracy", ["level2"], "embedding")
     )
-    ceiling = runs["accuracy"][runs["embedding"] == BAYES]
-    best = f"{ceiling.mean():.1f} ± {ceiling.sem():.1f}"
-    title = f"Accuracy (%) for each embedding kernel. The {BAYES} has {best}"
+    title = "Accuracy (%) for each embedding kernel"
+    for name in (learners.AUTOMATIC, BAYES):
+        accuracy = runs["accuracy"][runs["embedding"] == name]
+        title += f". The {name} has {accuracy.mean():.1f} ± {accuracy.sem():.1f}"
     harness.report(
         args.output, "gaussian_kernels", runs, {title: table.rename_axis("level 2")}, draw(runs)
     )

@@ -1,6 +1,7 @@
 """The SMM and its rivals.
 
-All are one machine, with the exact kernel and one search; only what they see differs.
+All but the automatic SMM are one machine, with the exact kernel and one search; only what they
+see differs.
 """
 
 import time
@@ -16,6 +17,7 @@ import kmedist as km
 MEANS = "SVM on means"
 AUGMENTED = "augmented SVM"
 SMM = "SMM"
+AUTOMATIC = "automatic SMM"
 COLORS = {MEANS: "#e69f00", AUGMENTED: "#009e73", SMM: "#0072b2"}
 SCALES = (0.125, 0.25, 0.5, 1, 2, 4)
 FOLDS = 3
@@ -58,7 +60,7 @@ def as_rows(rows: np.ndarray, labels: np.ndarray) -> km.Bags:
     return km.Bags(rows, np.arange(len(rows) + 1), labels=labels)
 
 
-def judge(model: km.SMMSearchCV, train: Any, test: Any) -> dict[str, Any]:
+def judge(model: km.SMMSearchCV | km.AutoSMMClassifier, train: Any, test: Any) -> dict[str, Any]:
     """Search and refit, then test.
 
     The clock is this thread's CPU time, since other tasks may share the process.
@@ -68,7 +70,8 @@ def judge(model: km.SMMSearchCV, train: Any, test: Any) -> dict[str, Any]:
     fitted = time.thread_time()
     accuracy = 100 * model.score(test)
     seconds = {"train_seconds": fitted - start, "test_seconds": time.thread_time() - fitted}
-    return {"accuracy": accuracy, **seconds, **model.cv_results_["params"][model.best_index_]}
+    chosen = model.cv_results_["params"][model.best_index_] if hasattr(model, "param_grid") else {}
+    return {"accuracy": accuracy, **seconds, **chosen}
 
 
 def with_gains(wide: pd.DataFrame) -> pd.DataFrame:

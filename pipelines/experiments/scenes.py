@@ -91,6 +91,7 @@ def one_run(
     bags = km.Bags.from_counts(counts, words, labels=labels)
     entries[LINEAR] = learners.search(words, plan.scales), bags
     entries[NONLINEAR] = learners.search(words, plan.scales, plan.level2_scales), bags
+    entries[learners.AUTOMATIC] = km.AutoSMMClassifier(), bags
     return [
         {"run": run, "learner": name} | learners.judge(model, data[train], data[test])
         for name, (model, data) in entries.items()
