@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,7 @@ def read_set(folder: Path) -> tuple[km.Bags, pd.DataFrame]:
     return bags, table.filter(like="fold_")
 
 
-def scores_of(model, inputs, is_regression: bool) -> np.ndarray:
+def scores_of(model: Any, inputs: km.Bags | np.ndarray, is_regression: bool) -> np.ndarray:
     return model.predict(inputs) if is_regression else model.predict_proba(inputs)
 
 

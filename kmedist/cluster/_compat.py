@@ -158,6 +158,11 @@ def workers_of(client: "Client") -> list[WorkerInfo]:
     return [WorkerInfo(worker["nthreads"], worker["memory_limit"] or 0) for worker in workers]
 
 
+def holders_of(client: "Client", keys: Sequence[Hashable]) -> dict[Hashable, list[str]]:
+    """The addresses of the workers that hold each key's result."""
+    return client.sync(client.scheduler.who_has, keys=keys)
+
+
 def worker_statuses(client: "Client") -> list[str]:
     """Each worker's status, such as "running" or "paused", fresh from the scheduler."""
     workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"].values()

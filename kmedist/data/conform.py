@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 
 from kmedist.cluster.execution import run_each
-from kmedist.errors import DataError, listing
+from kmedist.errors import DataError, listing, warn
 from kmedist.preprocessing import Conversion, Preprocessor, require_alike
 
 if TYPE_CHECKING:
@@ -46,6 +46,13 @@ def preprocessed_as(data: Examples, wanted: Preprocessor | None) -> Examples:
         return data
     current = data.preprocessor
     if current is None:
+        if wanted.transforms:
+            warn(
+                "transform-assumed",
+                f"The earlier data was read with a transform of {listing(wanted.transforms, 3)}. "
+                "This data was not read from files, so it is taken as transformed already. "
+                "If it is raw, pass it as a frame to read_bags or read_table, with like=.",
+            )
         return data
     if data.is_convertible and data.columns == current.output_columns:
         conversion = Conversion.between(current, wanted)

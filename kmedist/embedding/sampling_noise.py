@@ -52,8 +52,10 @@ def obstacle_to_halving(data: Distributions) -> str | None:
         n_draws = data.weight_totals
     elif data.points.has("words"):
         return "counts that are not whole do not tell the number of draws"
+    elif data.points.has("weights"):
+        n_draws = reduce_bags(data, BagReduction(partial=_weighted_rows, width=1)).compute()[:, 0]
     else:
-        n_draws = np.add.reduceat(_draws_by_row(data), data.offsets[:-1])
+        n_draws = data.sizes
     is_single = n_draws < 2
     if is_single.any():
         return f"bag {str(data.ids[is_single][0])!r} has only one point"
@@ -133,6 +135,12 @@ def _has_whole_counts(data: Distributions) -> bool:
 
 def _squared_weights(block: Block) -> np.ndarray:
     return block.reduce(block.weights[:, None])
+
+
+def _weighted_rows(block: Block) -> np.ndarray:
+    """How many of each bag's rows have any weight."""
+    running = np.cumsum(np.append(0.0, block.weights > 0))
+    return np.diff(running[block.offsets])[:, None]
 
 
 def _draws_by_row(data: Distributions) -> np.ndarray:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kmedist.errors import OptionError
+from kmedist.kernels._compat import worker_memory_limit
 
 # Smaller requests are not worth reading the limits for.
 _SMALL_BYTES = 2**26
@@ -31,7 +32,7 @@ def require_memory(n_bytes: int, purpose: str, remedy: str = FEWER_FEATURES) -> 
 def _room_under_limits() -> list[tuple[float, str]]:
     """For each limit on this process, the bytes that it leaves, and its name."""
     mapped, resident, data = _bytes_in_use()
-    rooms = [(_worker_limit() - resident, "the worker's memory limit")]
+    rooms = [(worker_memory_limit() - resident, "the worker's memory limit")]
     if sys.platform != "win32":
         import resource
 
@@ -54,14 +55,6 @@ def _bytes_in_use() -> tuple[int, int, int]:
     except OSError:
         return 0, 0, 0
     return sizes[0], sizes[1], sizes[5]
-
-
-def _worker_limit() -> float:
-    """The limit of the Dask worker whose task this is. Outside one, Dask need not be imported."""
-    try:
-        return sys.modules["distributed"].get_worker().memory_manager.memory_limit or math.inf
-    except (KeyError, ValueError):
-        return math.inf
 
 
 def _cgroup_limit() -> float:

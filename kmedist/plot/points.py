@@ -8,9 +8,10 @@ from sklearn.base import BaseEstimator
 
 from kmedist.cluster.execution import compute
 from kmedist.data import Bags, Gaussians, as_collection, as_table
-from kmedist.data.conform import with_columns
+from kmedist.data.conform import preprocessed_as, with_columns
 from kmedist.data.coreset import Coreset
 from kmedist.data.points import Points
+from kmedist.data.recipes import preprocessor_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError
 from kmedist.kernels.gaussians import full_covariances
@@ -162,7 +163,8 @@ def squashed(
     _name_axes(ax, names, shown, "weight, of the mean")
     source_places = None
     if source_table is not None:
-        table = with_columns(source_table, summary.columns, points.shape[1], "the summary")
+        table = preprocessed_as(source_table, preprocessor_of(summary.recipe))
+        table = with_columns(table, summary.columns, points.shape[1], "the summary")
         values, source_weights = sample_rows(table.values, table.weights, _MOST_SOURCE_POINTS)
         source_places = _places(values, shown, np.zeros(len(values)))
         _draw_source(ax, source_places, source_weights)
@@ -187,7 +189,10 @@ def _source_table(summary: Coreset | Bags | Gaussians, source: DataLike) -> Tabl
     """The rows that a summary stands for: a whole table, or the points of its one bag."""
     if isinstance(summary, Bags):
         bag = _one_bag(source, summary.ids[0])
-        return Table.of_points(Points({"samples": bag.samples}), bag.columns, weights=bag.weights)
+        points = Points({"samples": bag.samples})
+        return Table.of_points(
+            points, bag.columns, weights=bag.weights, recipe=bag.recipe, is_subset=True
+        )
     table = as_table(source)
     if table is None:
         raise DataError(

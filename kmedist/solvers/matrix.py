@@ -8,6 +8,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from kmedist.cluster import _compat
 from kmedist.cluster.execution import active_client, one_blas_thread, run
 from kmedist.cluster.graphs import (
     Graph,
@@ -86,7 +87,7 @@ class BlockMatrix:
         if client is None:
             return [list(range(len(self._keys)))]
         # Asked afresh each round, since workers come and go.
-        holders = client.sync(client.scheduler.who_has, keys=self._keys)
+        holders = _compat.holders_of(client, self._keys)
         blocks: dict[str | None, list[int]] = defaultdict(list)
         for block, key in enumerate(self._keys):
             blocks[min(holders.get(key) or (), default=None)].append(block)

@@ -55,7 +55,7 @@ class Targets:
         raise NotImplementedError
 
     def for_least_squares(self) -> tuple[np.ndarray, np.ndarray]:
-        """What each machine should score, as (bags, machines); and a factor on each bag's weight."""
+        """What each machine should score, as (bags, machines); and factors on bag weights."""
         raise NotImplementedError
 
     def most_folds(self, groups: np.ndarray | None) -> int:

@@ -28,6 +28,12 @@ def test_conforming_is_reading_alike(earlier, as_bags):
     assert table.recipe["transform"] is None
 
 
+def test_arrays_are_taken_as_transformed_with_a_warning(earlier):
+    table = as_table(np.ones((2, earlier.n_columns)))
+    with pytest.warns(km.KmedistWarning, match="transformed already"):
+        assert conform(table, earlier) is table
+
+
 def test_a_subset_is_not_refilled_by_guesswork(earlier):
     # One row is filled with 20, and the subset's only 20 is a measurement.
     table = km.read_table(LATER.assign(x=[np.nan, 10, 20, 30]), missing="impute")

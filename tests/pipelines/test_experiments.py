@@ -72,7 +72,7 @@ def test_scenes_tells_stripes_apart_and_leaves_out_repeats(experiment, scheduler
     runs, printed = experiment("scenes", f"scenes --scheduler {scheduler}")
     assert "Left out 1 of 43 images" in printed
     assert "42 images of across, slanted, upright" in printed
-    assert runs.groupby("learner").accuracy.mean().gt(90).sum() == 5
+    assert runs.groupby("learner").accuracy.mean().gt(90).sum() == 6
 
 
 @pytest.mark.parametrize("name", ["usps", "scenes"])

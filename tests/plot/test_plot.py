@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import pdist
 from sklearn.model_selection import GridSearchCV
@@ -162,6 +163,13 @@ def test_squashed_sets_lie_over_their_source(bags):
         grey, dots = km.plot.squashed(summary, source).collections
         np.testing.assert_array_equal(dots.get_offsets(), points)
         np.testing.assert_array_equal(grey.get_offsets(), behind)
+
+
+def test_a_raw_source_is_drawn_with_its_summarys_transform():
+    frame = pd.DataFrame(np.random.default_rng(0).uniform(1, 99, (40, 2)), columns=["x", "z"])
+    summary = km.squash_rows(km.read_table(frame, transform="log1p"), 10)
+    grey, _ = km.plot.squashed(summary, km.read_table(frame)).collections
+    np.testing.assert_allclose(grey.get_offsets(), np.log1p(frame), rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", km.plot.__all__)

@@ -3,12 +3,15 @@
 import math
 import os
 import uuid
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
 from kmedist.cli.outputs import Result
 from kmedist.errors import ClusterError, OptionError, warn
+
+if TYPE_CHECKING:
+    from kmedist.cluster._compat import WorkerInfo
 
 _LEAST_BYTES_PER_THREAD = 500 * 10**6
 
@@ -22,11 +25,12 @@ def doctor(
     paths.
     """
     from kmedist import __version__
+    from kmedist.cluster import _compat
     from kmedist.cluster.execution import active_client
     from kmedist.cluster.planning import Resources
 
     client = active_client()
-    workers = client.scheduler_info(n_workers=-1)["workers"] if client else {}
+    workers = _compat.workers_of(client) if client else []
     n_threads = Resources.current().threads
     lines = [
         f"kmedist {__version__}, on {len(workers) or 'no'} worker(s) and {n_threads} thread(s)"
@@ -34,7 +38,7 @@ def doctor(
     if client:
         # Connecting has already compared the versions.
         lines.append(
-            f"ok  the scheduler at {client.scheduler.address} and every worker have this "
+            f"ok  the scheduler at {_compat.scheduler_address(client)} and every worker have this "
             "client's versions"
         )
     _warn_of_little_memory(workers)
@@ -46,11 +50,9 @@ def doctor(
     return Result(fields, "\n".join(lines))
 
 
-def _warn_of_little_memory(workers: dict[str, dict[str, Any]]) -> None:
-    """Warn of the workers, as the scheduler describes them, whose limit is too low."""
+def _warn_of_little_memory(workers: "list[WorkerInfo]") -> None:
     n_small = sum(
-        0 < worker["memory_limit"] < _LEAST_BYTES_PER_THREAD * worker["nthreads"]
-        for worker in workers.values()
+        0 < worker.memory_limit < _LEAST_BYTES_PER_THREAD * worker.threads for worker in workers
     )
     if n_small:
         warn(

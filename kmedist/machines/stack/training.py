@@ -101,7 +101,7 @@ def fit_stacks(
 ) -> Iterator[StackFit]:
     """A stack for each array of rows. ``data`` is bags, or their embeddings in ``space``'s views.
 
-    What uses no labels is computed once for all. ``inner_folds`` divides rows, keeping groups whole.
+    What uses no labels is computed once for all. ``inner_folds`` divides rows by group.
     """
     examples = replace(examples, weights=examples.weights / examples.weights.mean())
     columns = space.features.columns
