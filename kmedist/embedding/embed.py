@@ -49,9 +49,10 @@ def embed(
     data : Bags, Gaussians, list of (n_i, d) arrays, or (m, d) table
     kernel : "auto", name or Kernel
         "auto" is the kernel of ``like``, or else ``RBF()``.
-    features : "auto", "random", "nystrom", RandomFeatures or Nystrom
+    features : "auto", "random", "nystrom", "views", RandomFeatures or Nystrom
         "auto" takes the map of ``like``, or else measures a few and takes the cheapest that is
-        accurate.
+        accurate. "views" gives the several embeddings that ``AutoSMMClassifier`` learns from, side
+        by side. They choose their own kernels, and approximate none, so their ``error`` is 0.
     like : Embeddings, Gram or fitted model, optional
         Reuse its fitted kernel and feature map, so that the results can be compared.
     store : path or URL, optional

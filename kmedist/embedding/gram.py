@@ -21,6 +21,7 @@ from kmedist.data.space import Space
 from kmedist.embedding.costs import pair_seconds
 from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.level2 import fit_level2
+from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.embedding.operands import as_operands, in_space, shared_space
 from kmedist.errors import OptionError, check_dtype, check_positive, check_seed
 from kmedist.hashing import fingerprint
@@ -60,9 +61,9 @@ def gram(
         Automatic choices are fitted on ``b``, so ``gram(a, b)`` agrees with ``gram(b)``.
     level2 : name or Kernel, optional
         A built-in kernel between the embeddings. Without it, the values are their inner products.
-    features : None, "auto", "random", "nystrom", RandomFeatures or Nystrom
+    features : None, "auto", "random", "nystrom", "views", RandomFeatures or Nystrom
         None is exact, unless ``like`` or the data carries a feature map. "auto" is exact where that
-        is cheap.
+        is cheap. "views" gives the inner products of the bags' views, and has no ``unbiased``.
     like : Embeddings, Gram or fitted model, optional
         Reuse its kernel and feature map, and a Gram matrix's level 2 and options.
     normalize : bool
@@ -104,6 +105,7 @@ def gram(
             f"A linear level 2 conflicts with like's {space.finish.level2}. Leave level2 out."
         )
     if scales is not None and space.features is not None:
+        refuse_views(space.features, "Scaling the lengthscale", "Leave out scales.")
         raise OptionError(
             "scales share the exact distances. With features, make one call for each lengthscale."
         )

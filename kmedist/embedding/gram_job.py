@@ -24,6 +24,7 @@ from kmedist.errors import DataError, OptionError
 from kmedist.features import FeatureMap, Identity
 from kmedist.kernels import Kernel, Linear
 from kmedist.kernels.level2 import Finish
+from kmedist.embedding.mean_embeddings import refuse_views
 
 log = logging.getLogger("kmedist")
 
@@ -303,6 +304,9 @@ def _check_options(data: Collection, space: Space) -> None:
         raise OptionError(
             "The trace term applies to Gaussians under the linear kernel only. Leave it out."
         )
+    if space.finish.unbiased:
+        remedy = "Leave out unbiased, or use the exact kernel or random features."
+        refuse_views(space.features, "An unbiased estimate", remedy)
     uses_landmarks = space.features is not None and space.features.uses_landmarks
     allows_unbiased = isinstance(data, Bags) and not uses_landmarks
     if space.finish.unbiased and not allows_unbiased:

@@ -11,6 +11,7 @@ from kmedist.cluster.graphs import times
 from kmedist.data import Bags, Distributions
 from kmedist.data.concatenate import concatenate
 from kmedist.embedding import sampling_noise
+from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.embedding.pooled_gram import GramOptions, pooled_gram
 from kmedist.embedding.sampling_noise import levels_differ, noise_levels, obstacle_to_halving
 from kmedist.embedding.significance import permutation_test, require_two_each, welch_pvalue
@@ -50,6 +51,11 @@ def compare_collections(
     if studentise:
         assert isinstance(first, Bags)
         assert isinstance(second, Bags)
+        refuse_views(
+            options.features,
+            "Allowing for the two samples' different bag sizes",
+            "Leave features at 'auto', or thin the bags to one size.",
+        )
         subtests, kernel = _noise_blind_subtests(first, second, options)
     else:
         pooled = pooled_gram(concatenate(first, second), options, level2="rbf")

@@ -11,6 +11,7 @@ from kmedist.cluster.execution import compute
 from kmedist.data import Bags, Collection, Distributions, as_collection
 from kmedist.data.conform import lacks_categories, united
 from kmedist.data.sampling import sample_bags
+from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.embedding.point_batches import embed_batches
 from kmedist.embedding.pooled_gram import GramOptions, pooled_gram
 from kmedist.embedding.significance import permutation_test
@@ -63,7 +64,8 @@ def two_sample_test(
     kernel : "auto", name or Kernel
         Automatic choices are fitted on both samples together, which keeps the test valid.
     features : as for ``gram``
-        For collections and for the linear method.
+        For collections and for the linear method. "views" takes two collections whose bags are
+        alike in size.
     method : {"auto", "exact", "linear"}
         "exact" permutes points, in time and memory quadratic in their number. "linear" embeds
         random batches of points, and permutes those. "auto" is exact for up to 5,000 points.
@@ -102,6 +104,7 @@ def two_sample_test(
         statistic, pvalue, fitted = compare_collections(first, second, n_permutations, options)
         return TwoSampleResult(statistic, pvalue, "exact", n_permutations, fitted)
 
+    refuse_views(features, "A test between two tables of points", "Leave features at 'auto'.")
     if method == "auto":
         is_small = features == "auto" and sum(map(len, tables)) <= _MOST_EXACT_POINTS
         method = "exact" if features is None or is_small else "linear"

@@ -16,7 +16,7 @@ from kmedist.errors import OptionError
 from kmedist.inspection.attribution import AttributionRequest, attribute
 from kmedist.inspection.gradients import tangent_at
 from kmedist.inspection.importance import column_importance
-from kmedist.inspection.risk import BagLosses, has_risk_bound, risk_bounds
+from kmedist.inspection.risk import BagLosses, has_risk_bound, is_linear, risk_bounds
 from kmedist.machines.routes import Machine
 from kmedist.solvers.losses import Loss
 from kmedist.typing import Array
@@ -87,8 +87,8 @@ class Explanation:
         each bag takes that column from another. It is computed on first use, on a seeded sample.
     linearised : bool
         False if a point's score is the one that it would get as a bag of its own. True for a
-        nonlinear level 2, where it is the bag's score plus the rate at which that changes as weight
-        moves to the point.
+        nonlinear level 2 or for views, where it is the bag's score plus the rate at which that
+        changes as weight moves to the point.
     neutral : float
         The score that says nothing: 0, or a regression's mean response.
     """
@@ -139,7 +139,7 @@ def explain(
     return Explanation(
         points=point_table.reset_index(drop=True),
         bags=bag_table.reset_index(drop=True),
-        linearised=machine.level2 is not None,
+        linearised=not is_linear(machine),
         neutral=subject.neutral,
         _importance=partial(column_importance, model._all_scores, data, subject.machines),
     )
@@ -157,8 +157,12 @@ def _attribute_in_batches(
     offsets = data.offsets
     tables = []
     mean_losses = []
-    for start in range(0, len(data), _BAGS_AT_ONCE):
-        rows = slice(start, start + _BAGS_AT_ONCE)
+    batch_size = _BAGS_AT_ONCE
+    features = machine.space.features
+    if features is not None and features.most_bags_at_once is not None:
+        batch_size = min(batch_size, features.most_bags_at_once)
+    for start in range(0, len(data), batch_size):
+        rows = slice(start, start + batch_size)
         batch = data[rows]
         coef = subject.factors[rows, None] * machine.coef[subject.machines[rows]]
         request = AttributionRequest(

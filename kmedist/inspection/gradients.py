@@ -1,7 +1,7 @@
 """A machine's score as a function of single points.
 
-With a linear level 2 that is the score itself, and otherwise its tangent at each bag. Either way,
-the function is known only up to a constant for each bag.
+With a linear level 2 on a mean embedding that is the score itself, and otherwise its tangent at each
+bag. Either way, the function is known only up to a constant for each bag.
 """
 
 from collections.abc import Callable

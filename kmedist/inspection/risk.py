@@ -8,7 +8,9 @@ from kmedist.cluster.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.moments import bag_moments
 from kmedist.kernels.gaussians import variances_of
+from kmedist.embedding.mean_embeddings import asks_for_views
 from kmedist.machines.routes import Machine
+from kmedist.machines.stack.machine import StackMachine
 from kmedist.solvers.losses import Loss
 
 
@@ -28,10 +30,15 @@ class BagLosses(NamedTuple):
         return self.loss.value(slacks).sum(axis=1)
 
 
-def has_risk_bound(machine: Machine) -> bool:
-    """Whether the score is linear in the embedding, and of known steepness."""
+def is_linear(machine: Machine | StackMachine) -> bool:
+    """Whether a bag's score is the weighted mean of those that its points would get alone."""
+    return machine.level2 is None and not asks_for_views(machine.space.features)
+
+
+def has_risk_bound(machine: Machine | StackMachine) -> bool:
+    """Whether the score is linear in the points' weights, and of known steepness."""
     space = machine.space
-    return machine.level2 is None and space.kernel.lipschitz_units(space.n_columns) is not None
+    return is_linear(machine) and space.kernel.lipschitz_units(space.n_columns) is not None
 
 
 def risk_bounds(machine: Machine, norms: np.ndarray, data: Distributions) -> np.ndarray:

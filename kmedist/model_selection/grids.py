@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
 from kmedist.data import Collection, Distributions
+from kmedist.embedding.mean_embeddings import asks_for_views, refuse_views
 from kmedist.embedding.space import fit_space
 from kmedist.errors import OptionError, check_positive
 from kmedist.features import as_feature_map
@@ -92,7 +93,7 @@ def default_grid(estimator: Tunable, data: Collection) -> GridLike:
     """Multiples of each lengthscale that can still vary, and a linear level 2 where it can be."""
     shared: Setting = {}
     has_scale = isinstance(data, Distributions) and as_kernel(estimator.kernel).has_lengthscale
-    if has_scale and not _has_fitted_map(estimator):
+    if has_scale and not _has_fitted_map(estimator) and not asks_for_views(estimator.features):
         shared["kernel_scale"] = _KERNEL_SCALES
     level2 = as_level2(estimator.level2)
     has_level2_scale = level2 is not None and level2.works_from_gram and level2.has_lengthscale
@@ -161,6 +162,7 @@ def _fitted_kernel(model: Tunable, data: Collection, cache: dict[Hashable, Kerne
         raise OptionError(
             "X was computed with one kernel, so kernel_scale cannot vary. Give the bags."
         )
+    refuse_views(model.features, "kernel_scale", "Leave it out of the grid.")
     kernel = as_kernel(model.kernel)
     if kernel.identity() not in cache:
         seed = model._checked_options().seed

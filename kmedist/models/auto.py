@@ -26,7 +26,9 @@ from kmedist.models.smm import SupportMeasureMachine, TargetsT
 from kmedist.solvers.losses import Loss, loss_named
 from kmedist.store.generation import Generation
 from kmedist.tasks.classification import ClassWeight
-from kmedist.tasks.targets import Targets, Units, weights_of
+from kmedist.tasks import TASKS
+from kmedist.model_selection.confounders import warn_of_telling_sizes
+from kmedist.tasks.targets import Targets, Units, known_labels, weights_of
 from kmedist.typing import Seed
 
 _FEWEST_BAGS = 3
@@ -64,6 +66,8 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
         self, data: Collection, targets: TargetsT, represented: Collection | None = None
     ) -> Self:
         _, fits = self._fit_stacks(data, targets, [np.arange(len(data))])
+        # The more points a bag has, the nearer the nearest one lies to each landmark.
+        warn_of_telling_sizes(data, known_labels(data), TASKS[self.task].predicts_classes)
         self._adopt_stack(next(fits), targets.units, data, targets)
         return self
 

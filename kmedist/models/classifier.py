@@ -48,7 +48,7 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
         The kernel between embeddings. None is the linear SMM.
     C : "auto" or float
         "auto" chooses by cross-validation on the training bags, keeping groups together.
-    features : "auto", None, "random", "nystrom", RandomFeatures or Nystrom
+    features : "auto", None, "random", "nystrom", "views", RandomFeatures or Nystrom
         The feature map for ``kernel``; see ``embed``. None is the exact kernel. "auto" takes that
         where no feature map is accurate and it is cheap.
     level2_features : "auto", "random", "nystrom", RandomFeatures or Nystrom

@@ -3,6 +3,7 @@
 from sklearn.base import BaseEstimator
 
 from kmedist.data.description import Facts, settings_of
+from kmedist.embedding.mean_embeddings import asks_for_views
 from kmedist.tasks.outputs import final_model
 
 
@@ -20,6 +21,9 @@ def model_facts(model: BaseEstimator) -> Facts:
         "features": settings_of(final.features_),
         "approximation_error": getattr(final, "error_", None),
     }
+    if asks_for_views(final.features_):
+        # Views have several kernels, and approximate none.
+        facts |= {"kernel": None, "approximation_error": None}
     if hasattr(final, "solver_"):
         facts |= _machine_facts(final)
     if hasattr(final, "predict_distribution"):

@@ -29,6 +29,7 @@ from kmedist.model_selection.grids import (
 )
 from kmedist.model_selection.splits import CVLike, Split, search_splits
 from kmedist.model_selection.trials import Trial, best_trial, check_scoring, run_trials
+from kmedist.models.auto import AutoSMM
 from kmedist.models.base import Model
 from kmedist.models.parameters import REVISED, decoded, encoded
 from kmedist.models.smm import SupportMeasureMachine
@@ -124,6 +125,11 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
     def task(self) -> str:
         """The name of the estimator's task. An estimator that cannot be tuned is refused."""
         estimator = self.estimator
+        if isinstance(estimator, AutoSMM):
+            raise OptionError(
+                f"{type(estimator).__name__} chooses its own settings, so there is nothing to "
+                "search. Fit it directly, without SMMSearchCV."
+            )
         if isinstance(estimator, SupportMeasureMachine) and TASKS[estimator.task].is_supervised:
             return estimator.task
         raise OptionError(

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from kmedist.data import Collection, Distributions
 from kmedist.data.bag_table import Header
 from kmedist.embedding.feature_selection import warn_of_poor_features
+from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.errors import (
     OptionError,
     check_choice,
@@ -118,6 +119,7 @@ class SupportMeasureMachine(Model, Generic[TargetsT]):
                 f"libsvm has no {self.loss!r} loss for {self.task}. "
                 "Use solver='auto' or 'distributed'."
             )
+        refuse_views(self.level2_features, "Level 2", "Leave level2_features at 'auto'.")
         return RouteOptions(
             kernel=self.kernel,
             features=self.features,

@@ -18,7 +18,7 @@ from kmedist.data.points import Points
 from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows
 from kmedist.data.sampling import choose_bags
-from kmedist.data.space import Space
+from kmedist.squashing.sources import space_to_keep
 from kmedist.embedding.space import fit_space
 from kmedist.errors import DataError, check_dtype, check_integer, check_seed, warn
 from kmedist.hashing import fingerprint
@@ -65,7 +65,7 @@ def squash_bags(
     if not isinstance(source, Bags):
         raise DataError(f"squash_bags takes bags of points, not {source}.")
     if like is not None:
-        source = conform(source, Space.of(like))
+        source = conform(source, space_to_keep(like))
     space = fit_space(source, kernel, None, seed=seed, like=like).space
     selector = Selector(space.kernel, equal_weights=False, dtype=check_dtype(dtype))
     if source.sizes.max() <= size:

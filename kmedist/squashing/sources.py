@@ -16,6 +16,7 @@ from kmedist.data.rows import Rows, in_blocks
 from kmedist.data.space import Space
 from kmedist.data.table import Table
 from kmedist.embedding.feature_selection import fit_kernel
+from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.errors import DataError, listing
 from kmedist.hashing import as_stored_labels
 from kmedist.kernels import Kernel
@@ -36,7 +37,14 @@ def as_source(data: DataLike, like: object = None) -> Table:
         raise DataError(
             f"This takes a table of single rows, not {what}. For bags, use squash_bags."
         )
-    return table if like is None else conform(table, Space.of(like), "like=")
+    return table if like is None else conform(table, space_to_keep(like), "like=")
+
+
+def space_to_keep(like: object) -> Space:
+    """The space of ``like``, whose embedding a summary is to preserve."""
+    space = Space.of(like)
+    refuse_views(space.features, "Squashing", "Leave out like= (--like), or give one without views.")
+    return space
 
 
 def _has_text(frame: pd.DataFrame) -> bool:

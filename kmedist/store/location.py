@@ -20,8 +20,8 @@ from kmedist.cluster.storage_faults import classify, is_passing, storage_failure
 from kmedist.errors import KmedistError, OptionError, StoreError
 from kmedist.store import _compat
 from kmedist.store.file_search import details_of, files_below
+from kmedist.store.versions import FIRST_VERSION, FORMAT_VERSION
 
-FORMAT_VERSION = 1
 _GENERATION = re.compile(r"g[0-9a-f]{32}")
 _CREDENTIALS = re.compile(r"://[^/@:]*:[^@]*@")
 # What reading a zarr.json raises if it is absent or is not JSON.
@@ -39,12 +39,13 @@ class Pointer:
     """What a store's root says that it holds.
 
     ``current`` names the finished generation, and is the completion mark. ``checksum`` is that
-    generation's. ``pending`` names one that is being written.
+    generation's, and so is ``format_version``. ``pending`` names one that is being written.
     """
 
     current: str | None = None
     checksum: str | None = None
     pending: str | None = None
+    format_version: int = FIRST_VERSION
 
 
 @dataclass(frozen=True)
@@ -170,7 +171,7 @@ class Location:
         """The root's pointer, or None if this is not a kmedist store."""
         try:
             fields = dict(self.read_metadata()["attributes"]["kmedist"])
-            version = fields.pop("format_version")
+            version = fields["format_version"]
             if isinstance(version, int) and version > FORMAT_VERSION:
                 raise StoreError(
                     f"{self} has format {version}, and this kmedist reads up to {FORMAT_VERSION}. "
@@ -178,7 +179,8 @@ class Location:
                 )
             pointer = Pointer(**fields)
             names = [name for name in (pointer.current, pointer.pending) if name is not None]
-            if version != FORMAT_VERSION or not all(_GENERATION.fullmatch(name) for name in names):
+            is_known = version in range(FIRST_VERSION, FORMAT_VERSION + 1)
+            if not is_known or not all(_GENERATION.fullmatch(name) for name in names):
                 raise ValueError("its version or generation is not valid")
         except (ValueError, KeyError, TypeError) as error:
             if self.generations():
@@ -190,8 +192,7 @@ class Location:
 
     def write_pointer(self, pointer: Pointer) -> None:
         """Replace the pointer in one small write, which is atomic on disks and object stores."""
-        attributes = {"kmedist": {"format_version": FORMAT_VERSION, **asdict(pointer)}}
-        self.write_group(attributes)
+        self.write_group({"kmedist": asdict(pointer)})
 
     def write_group(self, attributes: dict[str, Any]) -> None:
         """Write a group's metadata. Unlike ``zarr.create_group``, leave its members alone."""

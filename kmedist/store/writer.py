@@ -30,6 +30,7 @@ from kmedist.store.generation import Generation, open_store
 from kmedist.store.index import write_index
 from kmedist.store.location import DamagedError, Location, Pointer, storage_errors
 from kmedist.store.overlap import refuse_overlap
+from kmedist.store.versions import version_for
 from kmedist.typing import Array, PathLike
 
 log = logging.getLogger("kmedist")
@@ -223,7 +224,8 @@ class StoreWriter:
         if self._base is None:
             withdrawn = Pointer(pending=self._generation)
         else:
-            withdrawn = Pointer(self._base.name, self._base.checksum, pending=self._generation)
+            version = version_for(self._base.attributes)
+            withdrawn = Pointer(self._base.name, self._base.checksum, self._generation, version)
         self.store.write_pointer(withdrawn)
 
     def _declare(
@@ -301,7 +303,8 @@ class StoreWriter:
             write_index(generation)
             # A finished job that is merely run again leaves another's work in progress alone.
             other_job = None if pointer.pending == self._generation else pointer.pending
-            finished = Pointer(self._generation, generation.checksum, pending=other_job)
+            version = version_for(self._attributes)
+            finished = Pointer(self._generation, generation.checksum, other_job, version)
             if pointer != finished:
                 self.store.write_pointer(finished)
             self._remove_leftovers(generation, other_job)

@@ -57,7 +57,11 @@ def built_in_kernels(lengthscale):
 BUILT_IN = [kind() for kind in KERNEL_CLASSES.values() if is_built_in(kind)]
 KERNELS = [*(with_lengthscale(kernel, 1.3) for kernel in BUILT_IN), Stretchable()]
 FEATURE_MAPS = variants(feature_base._REGISTRY.values())
-APPROXIMATE_MAPS = [features for features in FEATURE_MAPS if not isinstance(features, Identity)]
+APPROXIMATE_MAPS = [
+    features
+    for features in FEATURE_MAPS
+    if features.is_mean_embedding and not isinstance(features, Identity)
+]
 
 
 def plain_kernel(kernel):

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from scipy.spatial.distance import cdist
 
 import kmedist as km
+from kmedist.models.auto import AutoSMM
 from kmedist.models.parameters import _MODULES
 from kmedist.tasks import TASKS
 from tests.kernels.built_in import BUILT_IN
 
 ESTIMATORS = {name: getattr(km, name) for name in _MODULES}
 MACHINE_KINDS = [ESTIMATORS[task.estimator_name] for task in TASKS.values()]
+AUTOMATIC_KINDS = [kind for kind in ESTIMATORS.values() if issubclass(kind, AutoSMM)]
 
 
 @dataclass(frozen=True)

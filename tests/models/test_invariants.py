@@ -1,5 +1,8 @@
 """What every estimator promises."""
 
+import pickle
+
+import dask.array as da
 import numpy as np
 import pytest
 from sklearn.base import clone
@@ -9,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kmedist as km
-from tests.models.estimators import ESTIMATORS, MACHINE_KINDS
+from tests.models.estimators import AUTOMATIC_KINDS, ESTIMATORS, MACHINE_KINDS
 
 rng = np.random.default_rng(0)
 SPREADS = rng.uniform(0.5, 2, 40)
@@ -80,9 +83,41 @@ def test_order_and_repeats_do_not_matter(model):
     )
 
 
+@pytest.mark.parametrize("kind", AUTOMATIC_KINDS)
+def test_order_and_repeated_points_do_not_matter_to_given_views(kind):
+    # The views' landmarks are drawn from the points, so they are fitted once for both.
+    point_counts = [np.arange(len(points)) % 3 + 1 for points in ARRAYS]
+    bags = km.Bags.from_arrays(ARRAYS, weights=point_counts)
+    views = km.embed(bags, features="views", dtype="float64")
+    order = np.random.default_rng(2).permutation(40)
+    repeated = [np.repeat(ARRAYS[i], point_counts[i], axis=0)[::-1] for i in order]
+    reordered = kind().fit(km.embed(repeated, like=views), LEVELS[order])
+    np.testing.assert_allclose(scores(reordered), scores(kind().fit(views, LEVELS)), atol=2e-3)
+
+
+@pytest.mark.parametrize("kind", AUTOMATIC_KINDS)
+def test_chunks_do_not_matter(kind, small_chunks):
+    bags = km.Bags.from_arrays(ARRAYS)
+    chunked = km.Bags(da.from_array(np.asarray(bags.samples), (37, 1)), bags.offsets)
+    expected = scores(kind().fit(bags, LEVELS))
+    np.testing.assert_allclose(scores(kind().fit(chunked, LEVELS)), expected, atol=2e-3)
+
+
 def test_a_saved_model_is_the_same(model, tmp_path):
     model.fit(ARRAYS, LEVELS).save(tmp_path / "model")
-    loaded = km.load(tmp_path / "model")
+    assert_same_model(km.load(tmp_path / "model"), model)
+
+
+@pytest.mark.parametrize("kind", AUTOMATIC_KINDS)
+def test_a_saved_or_pickled_automatic_model_is_the_same(kind, tmp_path):
+    model = kind().fit(ARRAYS, LEVELS)
+    model.save(tmp_path / "model")
+    for copy in (km.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert_same_model(copy, model)
+        assert copy.views_.equals(model.views_)
+
+
+def assert_same_model(loaded, model):
     assert loaded.get_params() == model.get_params()
     for method in ("predict", "decision_function", "predict_proba", "predict_interval"):
         if hasattr(model, method):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import kmedist as km
-from tests.models.estimators import ESTIMATORS, KERNELS, MACHINE_KINDS
+from tests.models.estimators import AUTOMATIC_KINDS, ESTIMATORS, KERNELS, MACHINE_KINDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::kmedist.KmedistWarning")
 
@@ -22,7 +22,8 @@ PER_BAG = {
     "sample_weight": rng.uniform(0.2, 3, 24),
     "groups": np.arange(24) // 3,
 }
-ROUTES = {"features": km.Nystrom(12), "exact": None}
+KERNEL_ROUTES = {"features": km.Nystrom(12), "exact": None}
+ROUTES = KERNEL_ROUTES | {"stack": "views"}
 # test_conditional.py covers the conditional model's options.
 NAMES = [name for name in ESTIMATORS if name != "ConditionalEmbedding"]
 OTHER_VALUES = {
@@ -65,6 +66,8 @@ SETTINGS = {
 def example(name, **options):
     if name == "SMMSearchCV":
         return km.SMMSearchCV(example("SMMClassifier", **options), {"C": [1.0, 5.0]}, cv=2)
+    if ESTIMATORS[name] in AUTOMATIC_KINDS:
+        return ESTIMATORS[name]()
     model = ESTIMATORS[name](**options)
     fixed = {"C": 3.0, "group": 0}
     return model.set_params(
@@ -93,13 +96,18 @@ def plain_outcome(name, route, **settings):
     return outcome(fitted(example(name, features=ROUTES[route]).set_params(**settings)))
 
 
+def routes_of(kind):
+    if kind in AUTOMATIC_KINDS:
+        return ["stack"]
+    return ["features"] if hasattr(kind, "transform") else list(KERNEL_ROUTES)
+
+
 def cases(parameters_of):
     return [
         (name, route, parameter)
         for name in NAMES
-        for route in ROUTES
+        for route in routes_of(ESTIMATORS[name])
         for parameter in parameters_of(ESTIMATORS[name])
-        if route == "features" or not hasattr(ESTIMATORS[name], "transform")
     ]
 
 
@@ -143,7 +151,7 @@ def test_each_argument_of_fit_counts_and_goes_by_id(name, route, argument):
     assert not np.array_equal(plain_outcome(name, route, **settings), expected)
 
 
-@pytest.mark.parametrize("kind", MACHINE_KINDS)
+@pytest.mark.parametrize("kind", MACHINE_KINDS + AUTOMATIC_KINDS)
 def test_score_and_evaluate_go_by_id(kind):
     model = example(kind.__name__, features=km.Nystrom(12))
     shuffled = {
@@ -162,7 +170,7 @@ def test_score_and_evaluate_go_by_id(kind):
         assert model.score(BAGS, shuffled["y"], shuffled["sample_weight"]) == expected
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", KERNEL_ROUTES)
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("role", ["kernel", "level2"])
 def test_a_scale_stretches_the_kernel_or_is_refused(role, kernel, route):
@@ -178,7 +186,7 @@ def test_a_scale_stretches_the_kernel_or_is_refused(role, kernel, route):
     np.testing.assert_allclose(rescaled.lengthscale, 3 * np.array(automatic.lengthscale), rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if ESTIMATORS[name] not in AUTOMATIC_KINDS])
 def test_each_kernel_gives_its_own_result(name):
     outcomes = [
         outcome(fitted(example(name, kernel=kernel, features=km.Nystrom(12))))

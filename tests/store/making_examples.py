@@ -1,4 +1,4 @@
-"""A small store of every kind, from generated data.
+"""A small store of every kind that each format brought, from generated data.
 
 `python -m tests.store.making_examples` archives them. An archive is made once for each format, and
 never again: it stands for what users have stored.
@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 
 import kmedist as km
-from kmedist.store.location import FORMAT_VERSION
+from kmedist.store.versions import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 
 
-def write_stores():
+def write_format_1():
     rng, y = np.random.default_rng(0), np.arange(16) % 2
     frame = pd.DataFrame(
         rng.normal(size=(96, 2)) * np.repeat(1 + y, 6)[:, None], columns=["u", "v"]
@@ -82,6 +82,25 @@ def write_stores():
     Path("cells.csv").unlink()
 
 
+def write_format_2():
+    """The kinds that hold views, and the bags that they are observed on."""
+    rng = np.random.default_rng(0)
+    y = np.arange(12) % 2
+    level = y + rng.random(12)
+    # Few distinct points give few landmarks, which keeps the archive small.
+    arrays = [rng.integers(-1 - label, 2 + label, (8, 2)) / 2 for label in y]
+    bags = km.Bags.from_arrays(arrays, labels=np.where(y, "wide", "narrow"), columns=["u", "v"])
+    bags.save("bags")
+    km.embed(bags, features="views", store="views")
+    km.gram(bags, features="views", store="gram_of_views")
+    km.AutoSMMClassifier().fit(km.load("views")).save("auto_classifier")
+    km.AutoSMMRegressor().fit(bags, np.c_[level, -level]).save("auto_regressor")
+    km.OneClassSMM(features="views").fit(bags).save("one_class")
+
+
+WRITERS = {1: write_format_1, 2: write_format_2}
+
+
 def rows(d, n=12):
     """The same on every machine and with every NumPy. The first column has three values."""
     return np.c_[np.arange(n) % 3, np.sin(np.arange(n * (d - 1))).reshape(n, -1)]
@@ -126,7 +145,7 @@ if __name__ == "__main__":
     archive = HERE / f"format-{FORMAT_VERSION}"
     assert not archive.with_suffix(".zip").exists(), "this format has its archive"
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        write_stores()
+        WRITERS[FORMAT_VERSION]()
         expected = {path.name: observed(path.name) for path in sorted(Path().iterdir())}
         Path("expected.json").write_text(json.dumps(expected))
         shutil.make_archive(str(archive), "zip")

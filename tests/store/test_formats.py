@@ -1,27 +1,38 @@
 """Stores of every released format open whole."""
 
 import json
+import re
 import shutil
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
 
 from kmedist.loading import _COLLECTIONS
 from kmedist.models.parameters import _MODULES
-from kmedist.store.generation import open_store
-from kmedist.store.location import FORMAT_VERSION
+from kmedist.store.versions import FORMAT_VERSION
 from tests.store.making_examples import HERE, observed
 
+ARCHIVES = [HERE / f"format-{version}.zip" for version in range(1, FORMAT_VERSION + 1)]
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_every_kind_keeps_its_values(version, cli):
-    shutil.unpack_archive(HERE / f"format-{version}.zip")
+
+def test_every_kind_is_in_an_archive():
     kinds = set()
+    for path in ARCHIVES:
+        with ZipFile(path) as archive:
+            for name in filter(re.compile(r"[^/]+/g\w{32}/zarr.json").fullmatch, archive.namelist()):
+                attributes = json.loads(archive.read(name))["attributes"]
+                kinds.add(attributes.get("estimator") or attributes["kind"])
+    assert kinds == {*_COLLECTIONS, *_MODULES}
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
+def test_every_kind_keeps_its_values(archive, cli):
+    shutil.unpack_archive(archive)
     for name, expected in json.loads(Path("expected.json").read_text()).items():
         cli(f"info {name}")
         found = observed(name)
-        kinds.add(open_store(name).attributes.get("estimator") or open_store(name).kind)
         for key, values in expected.items():
             if np.asarray(values).dtype.kind == "f":
                 np.testing.assert_allclose(
@@ -29,4 +40,3 @@ def test_every_kind_keeps_its_values(version, cli):
                 )
             else:
                 assert found[key] == values, (name, key)
-    assert version < FORMAT_VERSION or kinds == {*_COLLECTIONS, *_MODULES}

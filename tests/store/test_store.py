@@ -3,6 +3,7 @@ import logging
 import signal
 import subprocess
 import sys
+import warnings
 
 import dask
 import dask.array as da
@@ -14,6 +15,7 @@ import zarr
 
 import kmedist as km
 from kmedist.store.arrays import StoredArray
+from kmedist.store.versions import FORMAT_VERSION
 from kmedist.store.writer import StoreWriter
 from tests.reference import ROOT, chunk_files, flip_bit, random_bags, snapshot
 
@@ -109,22 +111,25 @@ def test_a_subset_of_embeddings_is_saved_with_its_space(store):
     np.testing.assert_array_equal(loaded.values.compute(), embeddings.values.compute())
 
 
+@pytest.mark.parametrize("features", [FEATURES, "views"], ids=["random", "views"])
 @pytest.mark.parametrize("giant", [False, True])
-def test_a_stopped_job_computes_only_what_is_missing(store, tmp_path, writes, caplog, giant):
+def test_a_stopped_job_computes_only_what_is_missing(
+    store, tmp_path, writes, caplog, giant, features
+):
     bags = km.Bags(random_bags(0, 60).samples[:1500], [0, 1500]) if giant else random_bags(0, 60)
-    km.embed(bags, features=FEATURES, store=tmp_path / "whole.zarr")
+    km.embed(bags, features=features, store=tmp_path / "whole.zarr")
     total, writes.limit = len(writes), 6
     writes.clear()
     with pytest.raises(RuntimeError, match="stopped"), dask.config.set(scheduler="synchronous"):
-        km.embed(bags, features=FEATURES, store=store)
+        km.embed(bags, features=features, store=store)
     with pytest.raises(km.KmedistError, match="unfinished"):
         km.load(store)
     writes.limit = None
-    km.embed(bags, features=FEATURES, store=store)
+    km.embed(bags, features=features, store=store)
     assert len(writes) == total > 10
     assert snapshot(store) == snapshot(tmp_path / "whole.zarr")
     with caplog.at_level(logging.INFO, "kmedist"):
-        km.embed(bags, features=FEATURES, store=store)
+        km.embed(bags, features=features, store=store)
     assert len(writes) == total
     assert "nothing was computed" in caplog.text
 
@@ -275,9 +280,33 @@ def test_a_writer_that_lost_its_claim_cannot_commit(store):
 def test_a_newer_format_asks_for_an_upgrade(store):
     random_bags(0).save(store)
     root = store / "zarr.json"
-    root.write_text(root.read_text().replace('"format_version": 1', '"format_version": 2'))
+    newer = f'"format_version": {FORMAT_VERSION + 1}'
+    root.write_text(root.read_text().replace('"format_version": 1', newer))
     with pytest.raises(km.KmedistError, match="Upgrade"):
         km.load(store)
+
+
+def test_only_stores_with_views_take_format_2(store):
+    def version():
+        return zarr.open_group(store, mode="r").attrs["kmedist"]["format_version"]
+
+    bags = random_bags(0, most=5, labels=np.arange(12) % 2)
+    views = km.embed(bags, features="views", store=store)
+    assert version() == 2
+    more = random_bags(1, 2, most=5, labels=[0, 1], ids=[20, 21])
+    assert len(km.embed(more, store=store, append=True)) == 14
+    assert version() == 2
+    # The version is that of the finished result, whatever job has begun to replace it.
+    with StoreWriter(store, "bags", "replacement", overwrite=True, inputs=()):
+        assert version() == 2
+    bags.save(store, overwrite=True)
+    assert version() == 1
+    # This model's views are among its parameters alone.
+    grid = {"features": [km.Nystrom(4)], "C": [1.0]}
+    search = km.SMMSearchCV(km.SMMClassifier(features=views.features), grid, cv=2)
+    with warnings.catch_warnings(action="ignore", category=km.KmedistWarning):
+        search.fit(bags).save(store, overwrite=True)
+    assert version() == 2
 
 
 def test_running_a_finished_job_again_spares_another_in_progress(store):

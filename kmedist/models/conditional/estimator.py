@@ -21,6 +21,7 @@ from kmedist.data.rows import Rows, in_blocks
 from kmedist.data.space import Space
 from kmedist.data.table import Table
 from kmedist.embedding.feature_selection import warn_of_poor_features
+from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed
 from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.models.base import Model
@@ -60,9 +61,9 @@ class ConditionalEmbedding(RegressorMixin, Model):
         their points, as in ``embed``.
     regularization : "auto" or float
         ε. With weights, n is their sum.
-    features : "auto", None, "random", "nystrom", RandomFeatures or Nystrom
+    features : "auto", None, "random", "nystrom", "views", RandomFeatures or Nystrom
         None is exact, and so is "auto" up to 2,048 rows. For bags and Gaussians it is as in
-        ``embed``.
+        ``embed``, and only they have views.
     level2, level2_features
         For bags and Gaussians, these do for their embeddings what ``kernel`` and ``features`` do
         for rows. ``level2=None`` is linear.
@@ -190,6 +191,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
                 raise OptionError(
                     "Rows have no level 2. Leave level2 and level2_features at 'auto'."
                 )
+            refuse_views(self.features, "A model of single rows", "Leave features at 'auto'.")
             self._embedding = None
             self._columns = examples.columns
             self._rows_are_cheap = True
@@ -199,6 +201,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
                 raise OptionError(
                     "Bags and Gaussians go through a feature map here. Leave features at 'auto'."
                 )
+            refuse_views(self.level2_features, "Level 2", "Leave level2_features at 'auto'.")
             if groups is None:
                 warn_of_parted_replicates(examples)
             self._embedding = MeanEmbedding(

@@ -41,6 +41,7 @@ class FitOptions:
     # Whether the rows are the embeddings of bags, whose columns share one lengthscale.
     are_embeddings: bool
     # Whether they are embeddings under a kernel with a lengthscale, so have a norm of at most 1.
+    # Views count as such, since most of them are bounded too.
     are_bounded: bool
 
 
