@@ -87,9 +87,9 @@ def evaluate(
         Lowered, with a warning, if there are too few bags or groups.
     repeats : int
         How many times to draw the folds.
-    baselines : sequence of "svm_on_means" and "augmented_svm", optional
-        By default the first, unless the data is embeddings or a Gram matrix. A trivial baseline is
-        always added.
+    baselines : sequence of "svm_on_means", "augmented_svm" and "forest_on_summaries", optional
+        By default the last for an automatic SMM and the first for any other estimator, unless the
+        data is embeddings or a Gram matrix. A trivial baseline is always added.
     positive : class, optional
         With two classes, the one that high scores point to: by default the one that sorts last,
         or, for anomalies, the rarer.
@@ -150,7 +150,7 @@ def _cross_validate(
     all_bags = with_targets(examples, task.as_labels(y), None, groups)
     bags = drop_zero_weights(all_bags)
     scorer = task.scorer(bags, positive)
-    names = baseline_names(baselines, bags)
+    names = baseline_names(baselines, bags, estimator, task)
     n_folds = check_integer("folds", n_folds, 2)
     n_repeats = check_integer("repeats", n_repeats)
     repeats = [evaluation_folds(scorer, n_folds, seed + repeat) for repeat in range(n_repeats)]
@@ -161,14 +161,14 @@ def _cross_validate(
     if not hasattr(estimator, "_cross_fit"):
         inputs = _foreign_inputs(X, all_bags, has_context=context is not None)
         fitter = ForeignFitter(estimator, inputs, scorer)
-    outputs, last_model = cross_predict(fitter, bags, repeats, "Cross-validating")
+    outputs, last_model, views = cross_predict(fitter, bags, repeats, "Cross-validating")
 
     machine = point_machine(estimator, task, seed)
     rivals = {}
     for name in names:
         assert isinstance(bags, Distributions)
         baseline = BASELINES[name](bags, machine, seed)
-        rivals[name], _ = cross_predict(baseline, bags, repeats, "Baseline")
+        rivals[name] = cross_predict(baseline, bags, repeats, "Baseline").outputs
     return summarise(
         task,
         scorer,
@@ -177,6 +177,7 @@ def _cross_validate(
         rivals=rivals,
         repeats=repeats,
         trivial_repeats=repeats,
+        views=views,
     )
 
 

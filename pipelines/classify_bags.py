@@ -1,4 +1,4 @@
-"""Classify bags: read, embed to Zarr, fit an SMM, and predict held-out or new bags.
+"""Classify bags: read, embed their views to Zarr, fit the automatic SMM, and predict other bags.
 
     python pipelines/classify_bags.py cells.parquet --bag person --label status -o out --workers 4
 
@@ -22,10 +22,12 @@ def classify(args: argparse.Namespace) -> None:
         train, test = common.hold_out(data, args.seed, by_class=True)
 
     store = f"{args.output}/embeddings.zarr"
-    embeddings = km.embed(train, store=store, overwrite=args.overwrite, random_state=args.seed)
-    model = km.SMMClassifier(solver="distributed", random_state=args.seed).fit(embeddings)
+    views = km.embed(
+        train, features="views", store=store, overwrite=args.overwrite, random_state=args.seed
+    )
+    model = km.AutoSMMClassifier(random_state=args.seed).fit(views)
     model.save(f"{args.output}/model.zarr", overwrite=args.overwrite)
-    print(f"{embeddings}\nC = {model.C_:.3g}, duality gap {model.duality_gap_:.1e}")
+    common.print_views(model)
 
     test_embeddings = km.embed(test, like=model)
     predictions = pd.DataFrame({"id": test.ids, "prediction": model.predict(test_embeddings)})

@@ -94,6 +94,13 @@ def hold_out(data: Any, seed: int, by_class: bool) -> tuple[Any, Any]:
     return data[train], data[test]
 
 
+def print_views(model: km.AutoSMMClassifier | km.AutoSMMRegressor) -> None:
+    """Say what each view that has any weight sees."""
+    print("The views that carried the weight:")
+    for view in model.views_.query("weight >= 0.005").itertuples():
+        print(f"{view.weight:6.0%}  {view.sees}")
+
+
 def write(table: pd.DataFrame, name: str, args: argparse.Namespace) -> None:
     """Write a Parquet file in the output folder, unless that is one of the inputs."""
     path = f"{args.output}/{name}"

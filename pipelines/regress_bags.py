@@ -1,4 +1,4 @@
-"""Predict a number for each bag, with intervals: read, tune an SMM, store it, and predict.
+"""Predict a number for each bag, with intervals: read, fit and store the automatic SMM, predict.
 
 python pipelines/regress_bags.py households.csv --bag region --label turnout -o out --workers 4
 """
@@ -19,20 +19,19 @@ def regress(args: argparse.Namespace) -> None:
     else:
         train, test = common.hold_out(data, args.seed, by_class=False)
 
-    search = km.SMMSearchCV(km.SMMRegressor(random_state=args.seed), random_state=args.seed)
-    search.fit(train)
-    search.save(f"{args.output}/model.zarr", overwrite=args.overwrite)
-    print(f"Chose {search.best_params_}")
+    model = km.AutoSMMRegressor(random_state=args.seed).fit(train)
+    model.save(f"{args.output}/model.zarr", overwrite=args.overwrite)
+    common.print_views(model)
 
     predictions = pd.DataFrame({"id": test.ids})
     shape = (len(test), -1)
-    values = search.predict(test).reshape(shape)
-    intervals = search.predict_interval(test, args.coverage).reshape(*shape, 2)
-    for j, name in enumerate(search.best_estimator_.outputs_):
+    values = model.predict(test).reshape(shape)
+    intervals = model.predict_interval(test, args.coverage).reshape(*shape, 2)
+    for j, name in enumerate(model.outputs_):
         predictions[f"prediction_{name}"] = values[:, j]
         predictions[[f"lower_{name}", f"upper_{name}"]] = intervals[:, j]
     if test.labels is not None:
-        print(f"R² on {len(test):,} held-out bags: {search.score(test):.3f}")
+        print(f"R² on {len(test):,} held-out bags: {model.score(test):.3f}")
     common.write(predictions, "predictions.parquet", args)
 
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from kmedist.cli.outputs import Result, metrics_text
+from kmedist.cli.outputs import Result, metrics_text, with_views
 
 if TYPE_CHECKING:
     from kmedist.data import Collection
@@ -30,7 +30,8 @@ def describe(stored: "Collection | Coreset | Model", path: str | None) -> Result
     if fidelity:
         fields["fidelity"] = fidelity
         lines += ["", _fidelity_text(fidelity)]
-    return Result(fields, "\n".join(lines))
+    result = Result(fields, "\n".join(lines))
+    return with_views(result, stored.views_) if hasattr(stored, "views_") else result
 
 
 def _fidelity_text(fidelity: "Facts") -> str:

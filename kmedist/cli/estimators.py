@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from kmedist.cli.automatic import automatic_estimator
 from kmedist.cli.kernel_arguments import embedding_arguments
 from kmedist.cli.options import Modelling
 from kmedist.cli.parsing import parse_class_weight, parse_level2, parse_number
@@ -31,6 +32,8 @@ def estimator_and_data(data: "Collection", modelling: Modelling) -> "tuple[Model
         return build_estimator(modelling, RANKING), with_ordered_labels(data, order)
     if isinstance(data, Gaussians) and data.made_for is not None:
         task = TASKS[data.made_for["task"]]
+        if allows_task(modelling, task) and modelling.auto:
+            return build_estimator(modelling, task), data
         if allows_task(modelling, task):
             log.info(
                 "These Gaussians were squashed for %s, and bring their own kernel and C.", task.name
@@ -87,7 +90,7 @@ def build_estimator(
     from kmedist import SMMSearchCV
     from kmedist.models.parameters import estimator_for
 
-    estimator_class = estimator_for(task)
+    estimator_class = automatic_estimator(task) if modelling.auto else estimator_for(task)
     accepted = estimator_class().get_params()
     parameters = _task_parameters(modelling)
     for name in parameters:
@@ -96,6 +99,8 @@ def build_estimator(
                 f"--{name.replace('_', '-')} does not apply to {task.name}. "
                 "Leave it out, or change --task."
             )
+    if modelling.auto:
+        return estimator_class(**parameters, random_state=modelling.seed)
     for name, value in embedding_arguments(modelling).items():
         if value != "auto":
             parameters[name] = value

@@ -155,7 +155,9 @@ class KernelFlags:
 class Embedding(KernelFlags):
     """The kernel, and the features that approximate it."""
 
-    features: Annotated[str | None, flag("auto, random, nystrom or exact.", metavar="NAME")] = None
+    features: Annotated[
+        str | None, flag("auto, random, nystrom, exact, or views (for --auto).", metavar="NAME")
+    ] = None
     n_components: Annotated[int | None, flag("How many features. [default: 1024]", metavar="N")] = (
         None
     )
@@ -165,6 +167,9 @@ class Embedding(KernelFlags):
 class Modelling(Embedding):
     """The kernel and its features, the task, and the parameters of its estimator."""
 
+    auto: Annotated[
+        bool, flag("Use the automatic SMM, which stacks several views and needs no tuning.", "--auto")
+    ] = False
     level2: Annotated[
         str | None, flag("The kernel between bags, as for --kernel. [default: rbf]", metavar="NAME")
     ] = None

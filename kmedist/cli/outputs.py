@@ -1,6 +1,11 @@
 """What a command gives back, and the table of metrics that several commands print."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from kmedist.model_selection.cross_validation import CVResult
 
 
 class Result(NamedTuple):
@@ -8,6 +13,24 @@ class Result(NamedTuple):
 
     fields: dict[str, Any]
     text: str
+
+
+def scores_result(fields: dict[str, Any], heading: str, scores: "CVResult") -> Result:
+    """A heading, the metrics beside the baselines', and any views that carried the weight."""
+    views = scores._record.views
+    if views is None:
+        return Result(fields, f"{heading}\n\n{metrics_text(scores.metrics, scores.baselines)}")
+    table = metrics_text(scores.metrics, scores.baselines, "automatic SMM")
+    return with_views(Result(fields, f"{heading}\n\n{table}"), views)
+
+
+def with_views(result: Result, views: "pd.DataFrame") -> Result:
+    """A result that also gives an automatic SMM's table of views."""
+    from kmedist.cli.tables import as_records
+    from kmedist.model_selection.view_weights import views_text
+
+    fields = result.fields | {"views": as_records(views)}
+    return Result(fields, f"{result.text}\n\n{views_text(views)}")
 
 
 def metrics_text(

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from html import escape
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from kmedist.cluster import progress
 from kmedist.data import Collection
 from kmedist.errors import KmedistWarning, withholding_warnings
 from kmedist.model_selection.splits import assign_folds
+from kmedist.model_selection.view_weights import mean_views, views_text
 from kmedist.tasks import Task, task_of
 from kmedist.tasks.base import Metrics, Scorer, fold_masks
 from kmedist.tasks.outputs import Outputs, final_model, label_columns, outputs_of
@@ -47,6 +49,8 @@ class CVDetails:
     model: BaseEstimator
     # The table of predictions of each baseline that looks at the points.
     rivals: dict[str, pd.DataFrame]
+    # An automatic SMM's ``views_``, as the mean over the folds.
+    views: pd.DataFrame | None = None
     is_tuned: bool = False
     call: str = ""
     warnings: Sequence[KmedistWarning] = ()
@@ -83,19 +87,34 @@ class CVResult:
         return pd.DataFrame({"model": self.metrics, **self.baselines}, dtype=float).T.round(3)
 
     def __repr__(self) -> str:
-        return f"{self._heading}\n{self._table}"
+        text = f"{self._heading}\n{self._table}"
+        if self._record.views is not None:
+            text += f"\n{views_text(self._record.views)}"
+        return text
 
     def _repr_html_(self) -> str:
-        return f"<b>{self._heading}</b>{self._table.to_html(na_rep='-')}"
+        html = f"<b>{self._heading}</b>{self._table.to_html(na_rep='-')}"
+        if self._record.views is not None:
+            html += f"<pre>{escape(views_text(self._record.views))}</pre>"
+        return html
+
+
+class CrossPrediction(NamedTuple):
+    """The held-out outputs of each repeat, the last split's model, and any mean ``views_``."""
+
+    outputs: list[Outputs]
+    last_model: BaseEstimator
+    views: pd.DataFrame | None
 
 
 def cross_predict(
     fitter: CrossFitter, data: Collection, repeats: list[np.ndarray], stage_label: str
-) -> tuple[list[Outputs], BaseEstimator]:
-    """Each bag's outputs from the model that did not see it, and the model of the last split.
+) -> CrossPrediction:
+    """Each bag's outputs from the model that did not see it.
 
     ``repeats`` has each bag's fold in each repeat, and the outputs are listed likewise.
     """
+    views = []
     tests = [(repeat, test) for repeat, folds in enumerate(repeats) for test in fold_masks(folds)]
     trains = [np.flatnonzero(~test) for _, test in tests]
     held_out: list[Outputs] = [{} for _ in repeats]
@@ -104,11 +123,13 @@ def cross_predict(
             repeat, test = tests[split]
             if split == len(tests) - 1:
                 last_model = model
+            if hasattr(model, "views_"):
+                views.append(model.views_)
             # Too few bags for intervals are no fault here: their coverage is then not reported.
             with withholding_warnings():
                 outputs = outputs_of(model, _safe_indexing(inputs, np.flatnonzero(test)))
             _fill_rows(held_out[repeat], test, outputs)
-    return held_out, last_model
+    return CrossPrediction(held_out, last_model, mean_views(views))
 
 
 def _fill_rows(all_outputs: Outputs, rows: np.ndarray, outputs: Outputs) -> None:
@@ -186,6 +207,7 @@ def score_fitted(
         rivals={name: [rival_outputs] for name, rival_outputs in rivals.items()},
         repeats=[np.zeros(len(data), np.int64)],
         trivial_repeats=[trivial_folds],
+        views=getattr(machine, "views_", None),
     )
 
 
@@ -198,10 +220,12 @@ def summarise(
     rivals: dict[str, list[Outputs]],
     repeats: list[np.ndarray],
     trivial_repeats: list[np.ndarray],
+    views: pd.DataFrame | None,
 ) -> CVResult:
     """The metrics and tables of a model's and its rivals' outputs, with the trivial baseline's.
 
-    Each list has an entry for each repeat. Those of the last two give each bag's fold.
+    Each list has an entry for each repeat. Those of ``repeats`` and ``trivial_repeats`` give each
+    bag's fold.
     """
     trivial_outputs = [scorer.trivial_outputs(folds) for folds in trivial_repeats]
     baselines = rivals | {scorer.trivial_name: trivial_outputs}
@@ -220,6 +244,7 @@ def summarise(
             scorer.data,
             model,
             {name: _prediction_table(scorer, rivals[name], repeats) for name in rivals},
+            views,
         ),
     )
 

@@ -1,5 +1,6 @@
-"""The SMM's rivals, which see points in place of distributions: bags' means, or drawn points."""
+"""The SMM's rivals, which see no distributions: only bags' means, summaries or drawn points."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -13,10 +14,14 @@ from kmedist.embedding.embed import embed
 from kmedist.errors import OptionError, check_choice
 from kmedist.kernels.gaussians import draw_points
 from kmedist.model_selection.cross_validation import CrossFitter, SplitFit
+from kmedist.models.forest_baseline import ForestOnSummaries
 from kmedist.models.parameters import estimator_for
 from kmedist.models.search import SMMSearchCV
+from kmedist.models.smm import SupportMeasureMachine
 from kmedist.tasks import Task
 from kmedist.tasks.targets import weights_of
+
+log = logging.getLogger("kmedist")
 
 _DRAWS_PER_BAG = 10
 # The parameters that a baseline takes over from the SMM that it is compared with.
@@ -71,14 +76,17 @@ class AugmentedSVM:
 BASELINES: dict[str, Callable[[Distributions, CrossFitter, int], CrossFitter]] = {
     "svm_on_means": SVMOnMeans,
     "augmented_svm": AugmentedSVM,
+    "forest_on_summaries": ForestOnSummaries,
 }
 
 
-def baseline_names(requested: str | Sequence[str] | None, data: Collection) -> list[str]:
-    """The checked names of the baselines to run. By default the first, if the data has points."""
+def baseline_names(
+    requested: str | Sequence[str] | None, data: Collection, estimator: BaseEstimator, task: Task
+) -> list[str]:
+    """The checked names of the baselines to run: by default the estimator's, given any points."""
     has_points = isinstance(data, Distributions)
     if requested is None:
-        names = ["svm_on_means"] if has_points else []
+        names = _default_baselines(estimator, has_points)
     elif isinstance(requested, str):
         names = [requested]
     else:
@@ -90,16 +98,35 @@ def baseline_names(requested: str | Sequence[str] | None, data: Collection) -> l
             "Embeddings and Gram matrices do not hold the points that baselines need. "
             "Give the bags."
         )
+    if "forest_on_summaries" in names and task.sklearn_type is None:
+        raise OptionError(
+            f"forest_on_summaries is for classification and regression, and not for {task.name}. "
+            "Choose another baseline."
+        )
     return names
+
+
+def _default_baselines(estimator: BaseEstimator, has_points: bool) -> list[str]:
+    declared = getattr(estimator, "default_baselines", None)
+    if has_points:
+        return list(declared or ["svm_on_means"])
+    if declared:
+        log.info(
+            "The baseline %s is left out, since embeddings do not hold the points. "
+            "Give the bags to see it.",
+            ", ".join(declared),
+        )
+    return []
 
 
 def point_machine(estimator: BaseEstimator, task: Task, seed: int) -> CrossFitter:
     """An RBF machine with the estimator's loss, which is tuned if the estimator is."""
     is_tuned = hasattr(estimator, "param_grid")
-    params = (estimator.estimator if is_tuned else estimator).get_params(deep=False)
+    untuned = estimator.estimator if is_tuned else estimator
     shared = {}
-    # Only an SMM has a level 2. Another estimator's parameters may mean something else.
-    if "level2" in params:
+    # Another estimator's parameters may mean something else.
+    if isinstance(untuned, SupportMeasureMachine):
+        params = untuned.get_params(deep=False)
         shared = {name: params[name] for name in _SHARED_PARAMS if name in params}
     machine = estimator_for(task)(level2=None, random_state=seed, **shared)
     if is_tuned and task.is_supervised:

@@ -94,7 +94,7 @@ def _probes(
     if not isinstance(model, Model):
         return places
     are_single_points = block.covariances is None and len(block) == block.n_bags
-    if final_model(model).level2_ is None or are_single_points:
+    if final_model(model)._machine.level2 is None or are_single_points:
         return Bags(places, np.arange(len(places) + 1), columns=columns)
     if block.covariances is not None:
         mean_covariance = full_covariances(block).mean(axis=0)

@@ -134,6 +134,11 @@ def convergence(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     >>> ax = convergence(model)
     """
     model = final_model(model)
+    if hasattr(model, "views_"):
+        raise OptionError(
+            "An automatic SMM is solved exactly, so it has no convergence to draw. "
+            "Its views_ says what it learned from."
+        )
     if not hasattr(model, "duality_gaps_"):
         raise OptionError(f"convergence takes a fitted support measure machine, not {model!r}.")
     ax = prepare_axes(ax)

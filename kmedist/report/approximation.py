@@ -1,12 +1,17 @@
 """Sentences about how far an approximate kernel is from the exact one."""
 
-from kmedist.features import FeatureMap
+from kmedist.features import FeatureMap, Views
 
 _FEATURE_TITLES = {"random": "random features", "nystrom": "Nyström features"}
 
 
 def describe_approximation(features: FeatureMap | None, error: float) -> str:
-    """Say which features stand for the kernel, and the relative error of their Gram matrix."""
+    """Say which features stand for the kernel, and the relative error of their Gram matrix.
+
+    Views stand for no one kernel, so there is nothing to say of them.
+    """
+    if isinstance(features, Views):
+        return ""
     if features is None:
         return "The kernel is exact."
     title = _FEATURE_TITLES.get(features.name, "features")

@@ -1,6 +1,7 @@
 """The parts of a page that describe a fitted model, and pages about a model alone."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from kmedist import plot
@@ -8,6 +9,7 @@ from kmedist.cluster import progress
 from kmedist.cluster.execution import compute
 from kmedist.data import Bags, Distributions
 from kmedist.errors import withholding_warnings
+from kmedist.model_selection.view_weights import views_text, weighty_views
 from kmedist.models.base import Model
 from kmedist.models.description import model_facts
 from kmedist.plot.canvas import prepare_axes
@@ -29,8 +31,26 @@ _FACTS_SHOWN_ELSEWHERE = ("approximation_error", "level2_error", "columns", "tas
 def model_page(model: Model, note: str) -> Page:
     """The page about a fitted model, when there is no data to score it on."""
     page = Page("A fitted model", type(model).__name__, notes=[note])
+    if hasattr(model, "views_"):
+        add_views(page, model.views_, n_fits=1)
     add_model(page, model, "Model")
     return page
+
+
+def add_views(page: Page, views: pd.DataFrame, n_fits: int) -> None:
+    """Add the views that have weight, from the mean of some fits' ``views_``."""
+    shown = weighty_views(views)
+    page.views = shown.to_dict("records")
+    if shown.empty:
+        page.views_note = views_text(views)
+        return
+    page.views_note = (
+        f"The model looks at each bag in {len(views)} ways, and weighs them by how well they "
+        "predict held-out bags. A view's error alone is 1 if it does no better than a constant "
+        "guess. Views overlap, so one with little weight may still see the difference."
+    )
+    if n_fits > 1:
+        page.views_note += " Figures are means over the folds."
 
 
 def add_model(page: Page, model: Model, heading: str) -> None:

@@ -70,6 +70,9 @@ class Page:
     subtitle: str
     comparison: Comparison | None = None
     notes: list[str] = field(default_factory=list)
+    # The rows of an automatic SMM's ``views_`` that have weight.
+    views: list[Facts] = field(default_factory=list)
+    views_note: str = ""
     figures: list[Picture] = field(default_factory=list)
     facts: dict[str, Facts] = field(default_factory=dict)
     columns: list[list[str]] = field(default_factory=list)

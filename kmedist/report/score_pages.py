@@ -15,7 +15,7 @@ from kmedist.models.base import Model
 from kmedist.models.conditional.estimator import ConditionalEmbedding
 from kmedist.report.comparison import Comparison
 from kmedist.report.data_pages import add_bags, add_data
-from kmedist.report.model_pages import add_explanation, add_model
+from kmedist.report.model_pages import add_explanation, add_model, add_views
 from kmedist.report.page import Page
 from kmedist.tasks import TASKS
 from kmedist.tasks.outputs import final_model
@@ -44,6 +44,8 @@ def evaluation_page(result: CVResult) -> Page:
         Comparison("model", result.metrics, result.baselines),
         _notes_on(result),
     )
+    if result._record.views is not None:
+        add_views(page, result._record.views, result.n_folds)
     for name in task.plots:
         _PREDICTION_PLOTS[name](page, result)
     is_smm = isinstance(model, Model) and hasattr(final_model(model), "explain")

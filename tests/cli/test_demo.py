@@ -11,4 +11,6 @@ def test_demo(cli, monkeypatch):
     result = cli("demo --json").json
     assert result["metrics"]["accuracy"] > 0.93
     assert 0.2 < result["baselines"]["svm_on_means"]["accuracy"] < 0.5
+    assert result["baselines"]["forest_on_summaries"]["accuracy"] > 0.6
+    assert result["views"][0]["weight"] > 0
     assert result["warnings"] == []

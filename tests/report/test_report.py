@@ -27,6 +27,7 @@ KINDS = {
         "AUROC",
     ),
     "regression": ([f"evaluate {BY_LEVEL} --folds 2 -C 1 --features exact --report"], "R²"),
+    "automatic": ([f"evaluate {BY_LABEL} --folds 2 --auto --report"], "what the view sees"),
     "ranking": (
         [f"evaluate {BY_LEVEL} --folds 2 -C 1 --task ranking --report"],
         "pairwise accuracy",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from kmedist.cli.connection import wants_cluster
 from kmedist.cli.options import Report, Running, flag
-from kmedist.cli.outputs import Result, metrics_text
+from kmedist.cli.outputs import Result, scores_result
 from kmedist.cli.reports import check_report, write_report
 from kmedist.errors import check_seed
 
@@ -45,7 +45,7 @@ def demo(
         # Another scheduler's workers may not see a folder on this machine.
         if not has_cluster or Resources.current().one_host:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kmedist-"))
-            store = f"{folder}/embeddings.zarr"
+            store = f"{folder}/views.zarr"
         if not has_cluster:
             log.info("Starting a LocalCluster with two workers")
             stack.enter_context(km.connect(workers=2))
@@ -61,7 +61,7 @@ def demo(
             from kmedist.report.score_pages import evaluation_page
 
             fields |= write_report(replace(evaluation_page(result), subtitle=heading), report)
-    return Result(fields, f"{heading}\n\n{metrics_text(result.metrics, result.baselines)}")
+    return scores_result(fields, heading, result)
 
 
 def _digits() -> "Bags":
@@ -83,22 +83,25 @@ def _digits() -> "Bags":
 def _fit_and_score(
     bags: "Bags", held_out: "np.ndarray", store: str | None, seed: int
 ) -> "CVResult":
-    """Fit an SMM and an SVM on the bag means, and score both on the bags that are held out."""
+    """Fit the automatic SMM and its rivals, and score them on the bags that are held out."""
+    import numpy as np
+    from sklearn.utils import _safe_indexing
+
     import kmedist as km
     from kmedist.model_selection.cross_validation import score_fitted
-    from kmedist.models.baselines import bag_means
+    from kmedist.models.baselines import BASELINES, point_machine
+    from kmedist.tasks import CLASSIFICATION
     from kmedist.tasks.outputs import outputs_of
 
     log.info("Embedding %s", bags)
-    embeddings = km.embed(bags[~held_out], store=store, random_state=seed)
-    log.info("Fitting the distributed SMM to %s", embeddings)
-    model = km.SMMClassifier(solver="distributed", random_state=seed).fit(embeddings)
-    log.info(
-        "C = %.3g, duality gap %.1e. Predicting, and fitting the baseline",
-        model.C_,
-        model.duality_gap_,
-    )
-    means = bag_means(bags)
-    svm = km.SMMClassifier(level2=None, random_state=seed).fit(means[~held_out])
-    baselines = {"svm_on_means": outputs_of(svm, means[held_out])}
+    views = km.embed(bags[~held_out], features="views", store=store, random_state=seed)
+    log.info("Fitting the automatic SMM to their views")
+    model = km.AutoSMMClassifier(random_state=seed).fit(views)
+    log.info("Fitting the baselines, and predicting")
+    machine = point_machine(model, CLASSIFICATION, seed)
+    baselines = {}
+    for name in ("forest_on_summaries", "svm_on_means"):
+        baseline = BASELINES[name](bags, machine, seed)
+        [(_, rival, inputs)] = baseline._cross_fit(bags, [np.flatnonzero(~held_out)], lambda: None)
+        baselines[name] = outputs_of(rival, _safe_indexing(inputs, np.flatnonzero(held_out)))
     return score_fitted(model, bags[held_out], None, baselines)

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from kmedist.cli.automatic import check_auto_flags, mention_auto
 from kmedist.cli.estimators import estimator_and_data
 from kmedist.cli.inputs import open_data
 from kmedist.cli.options import (
@@ -14,7 +15,7 @@ from kmedist.cli.options import (
     Report,
     flag,
 )
-from kmedist.cli.outputs import Result, metrics_text
+from kmedist.cli.outputs import Result, scores_result
 from kmedist.cli.reports import check_report, write_report
 from kmedist.cli.tables import check_table_output, write_table
 
@@ -39,16 +40,22 @@ def evaluate(
     folds: Annotated[int, flag("The number of folds.", metavar="N")] = 5,
     repeats: Annotated[int, flag("How many times to draw the folds.", metavar="N")] = 1,
     baselines: Annotated[
-        str | None, flag("svm_on_means (the default), augmented_svm, or none.", metavar="A,B")
+        str | None,
+        flag(
+            "svm_on_means (the default), forest_on_summaries (the default with --auto), "
+            "augmented_svm, or none.",
+            metavar="A,B",
+        ),
     ] = None,
     positive: Positive = None,
     output: OutputTable = None,
     report: Report = None,
     overwrite: Overwrite = False,
 ) -> Result:
-    """Cross-validate by bag, beside an SVM on the bag means and a trivial guess."""
+    """Cross-validate by bag, beside a simpler rival and a trivial guess."""
     import kmedist as km
 
+    check_auto_flags(modelling)
     check_table_output(output, overwrite)
     check_report(report, overwrite)
     model, bags = estimator_and_data(open_data(data, reading), modelling)
@@ -71,7 +78,8 @@ def evaluate(
     heading = f"{evaluation._heading} of {evaluation.n_samples:,} points"
     if evaluation.classes:
         heading += f", in {len(evaluation.classes)} classes"
-    return Result(fields, f"{heading}\n\n{metrics_text(evaluation.metrics, evaluation.baselines)}")
+    mention_auto(modelling, model, bags)
+    return scores_result(fields, heading, evaluation)
 
 
 def _parse_baselines(text: str) -> list[str]:

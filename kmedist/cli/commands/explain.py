@@ -49,7 +49,9 @@ def explain(
         "n_bags": len(explanation.bags),
         "linearised": explanation.linearised,
     }
-    if explanation.linearised:
+    if hasattr(fitted, "views_"):
+        meaning = "The views are not linear, so a point's score comes from the tangent at its bag."
+    elif explanation.linearised:
         meaning = "Level 2 is not linear, so a point's score comes from the tangent at its bag."
     else:
         meaning = "A point's score is the one that it would get as a bag of its own."

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from kmedist.cli.automatic import check_auto_flags, mention_auto
 from kmedist.cli.descriptions import describe
 from kmedist.cli.estimators import allows_task, build_estimator, estimator_and_data
 from kmedist.cli.inputs import open_data, read_pairs
@@ -23,6 +24,7 @@ def fit(
     """Fit a support measure machine to bags, embeddings or a Gram matrix, and store it."""
     from kmedist.tasks import RANKING
 
+    check_auto_flags(modelling, pairs)
     has_labels = bool(reading.label or modelling.order)
     if pairs is not None and (has_labels or not allows_task(modelling, RANKING)):
         raise OptionError("--pairs is for ranking, in place of --label. Leave one of them out.")
@@ -33,4 +35,5 @@ def fit(
     else:
         model, bags = estimator_and_data(bags, modelling)
         fitted = model._fit_into(output, bags, overwrite)
+        mention_auto(modelling, model, bags)
     return describe(fitted, output)

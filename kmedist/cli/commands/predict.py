@@ -84,6 +84,11 @@ def _check_smm_flags(
     """Refuse flags that ask a support measure machine for what it cannot give."""
     if quantile_flags != QuantileFlags():
         raise OptionError("--quantiles and --probability need a model from `kmedist conditional`.")
+    if by is not None and hasattr(model, "views_"):
+        raise OptionError(
+            "--by needs a score that is a mean over points, and an automatic SMM's is not. "
+            "Fit the model with --level2 linear in place of --auto."
+        )
     if by is not None and model.level2_ is not None:
         raise OptionError(
             "--by needs a score that is a mean over points. Fit the model with --level2 linear."

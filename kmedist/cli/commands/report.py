@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
+from kmedist.cli.automatic import holds_views
 from kmedist.cli.estimators import estimator_and_data, with_ordered_labels
 from kmedist.cli.inputs import labelled_like, open_data, open_examples
 from kmedist.cli.options import Modelling, Overwrite, Positive, Reading, flag
@@ -33,8 +34,8 @@ def report(
 ) -> Result:
     """Write a self-contained HTML page about data, a model or a squashed set.
 
-    Labelled data is cross-validated with the defaults. For other settings, use `kmedist evaluate
-    --report`.
+    Labelled data is cross-validated with the defaults, and a store of views with the automatic
+    SMM. For other settings, use `kmedist evaluate --report`.
     """
     import kmedist as km
     from kmedist.report.data_pages import squashed_page
@@ -82,7 +83,7 @@ def _page_about_data(bags: "Collection", positive: str | None) -> "Page":
     if bags.labels is None:
         _refuse_positive(positive)
         return data_page(bags)
-    model, bags = estimator_and_data(bags, Modelling())
+    model, bags = estimator_and_data(bags, Modelling(auto=holds_views(bags)))
     return evaluation_page(km.evaluate(model, bags, positive=positive))
 
 

@@ -1,0 +1,115 @@
+"""The hand-made rival of the automatic SMM: a random forest on each bag's summaries."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+from kmedist.cluster import progress
+from kmedist.cluster.execution import compute
+from kmedist.cluster.persist import Persisted
+from kmedist.data import Collection, Distributions
+from kmedist.data.summaries import bag_summaries
+from kmedist.model_selection.cross_validation import CrossFitter, SplitFit
+from kmedist.tasks.classification import Classes
+from kmedist.tasks.regression import Responses
+from kmedist.tasks.targets import Units, weights_of
+
+_CLASSIFICATION_TREES = 150
+_REGRESSION_TREES = 100
+_MOST_BAGS_PER_TREE = 2000
+# The most summaries that this process holds at once, unless a tree's bags alone have more.
+_MOST_VALUES = 2**24
+
+
+class _Summaries:
+    """The bags' summaries, which stay on the workers and are fetched some rows at a time."""
+
+    def __init__(self, bags: Distributions) -> None:
+        with progress.stage("Summarising"), progress.listening(None):
+            # Trees work in float32, and refuse what lies beyond it.
+            limit = np.finfo(np.float32).max
+            self._values = Persisted(bag_summaries(bags).clip(-limit, limit).astype(np.float32))
+        self.most_rows = max(_MOST_BAGS_PER_TREE, _MOST_VALUES // self._values.array.shape[1])
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        return compute(self._values.array[rows])
+
+    def apply(self, function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """A function of these rows' summaries, which gives a result for each."""
+        batches = np.split(rows, range(self.most_rows, len(rows), self.most_rows))
+        return np.concatenate([function(self.fetch(batch)) for batch in batches])
+
+
+@dataclass(frozen=True)
+class _ClassForest:
+    """A fitted forest that classifies bags, given their rows among the summaries."""
+
+    forest: RandomForestClassifier
+    summaries: _Summaries
+    classes: np.ndarray
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        return self.classes[self.summaries.apply(self.forest.predict, rows)]
+
+    def predict_proba(self, rows: np.ndarray) -> np.ndarray:
+        return self.summaries.apply(self.forest.predict_proba, rows)
+
+
+@dataclass(frozen=True)
+class _ResponseForest:
+    """A forest that was fitted to standardised responses, and predicts in their own units."""
+
+    forest: RandomForestRegressor
+    summaries: _Summaries
+    units: Units
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        standard = self.summaries.apply(self.forest.predict, rows).reshape(len(rows), -1)
+        return self.units.offset + self.units.scale * standard
+
+
+class ForestOnSummaries:
+    """A random forest on the summaries of these bags, with the class weights of ``machine``."""
+
+    def __init__(self, bags: Distributions, machine: CrossFitter, seed: int) -> None:
+        self._summaries = _Summaries(bags)
+        self._smm = getattr(machine, "estimator", machine)
+        # scikit-learn takes seeds of 32 bits.
+        self._seed = seed % 2**32
+
+    def _cross_fit(
+        self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
+    ) -> Iterator[SplitFit]:
+        for split, rows in enumerate(trains):
+            yield split, self._fit(data, rows), np.arange(len(data))
+            advance()
+
+    def _fit(self, data: Collection, rows: np.ndarray) -> BaseEstimator:
+        targets: Classes | Responses
+        train, targets = self._smm._validate_data(data[rows])
+        _, class_weights = targets.for_least_squares()
+        sample = self._training_sample(targets.strata)
+        values = self._summaries.fetch(rows[sample])
+        weights = (weights_of(train) * class_weights)[sample]
+        weights = weights / weights.mean() if np.ptp(weights) else None
+        options = {
+            "max_samples": _MOST_BAGS_PER_TREE if len(sample) > _MOST_BAGS_PER_TREE else None,
+            "random_state": self._seed,
+        }
+        if isinstance(targets, Classes):
+            forest = RandomForestClassifier(_CLASSIFICATION_TREES, **options)
+            forest.fit(values, targets.codes[sample], weights)
+            return _ClassForest(forest, self._summaries, targets.names)
+        responses = targets.values[sample]
+        forest = RandomForestRegressor(_REGRESSION_TREES, max_features=1 / 3, **options)
+        forest.fit(values, responses[:, 0] if responses.shape[1] == 1 else responses, weights)
+        return _ResponseForest(forest, self._summaries, targets.units)
+
+    def _training_sample(self, strata: np.ndarray) -> np.ndarray:
+        """The positions of as many training bags as may be fetched, with one of every stratum."""
+        shuffled = np.random.default_rng(self._seed).permutation(len(strata))
+        _, firsts = np.unique(strata[shuffled], return_index=True)
+        return np.union1d(shuffled[: self._summaries.most_rows], shuffled[firsts])
