@@ -23,6 +23,7 @@ REFERENCE = ROOT / "docs" / "reference.md"
 _OF_BAGS = "ids labels groups bag_weights meta shape sizes columns save"
 _OF_SMMS = "fit predict explain save kernel_ features_ level2_ error_ level2_error_ coef_ intercept_ solver_ n_iter_ "
 _OF_SMMS += "objective_ duality_gap_ duality_gaps_"
+_OF_AUTOMATIC = "fit predict explain score save views_"
 MEMBERS = {
     km.Bags: f"from_arrays from_counts samples offsets weights weight_totals kept summary fidelity {_OF_BAGS}",
     km.Gaussians: f"from_bags means covariances model_params summary fidelity {_OF_BAGS}",
@@ -31,6 +32,8 @@ MEMBERS = {
     km.Coreset: "points indices weights labels groups strata kept columns shape n_rows kernel fidelity to_frame save",
     km.Kernel: "__call__ fit",
     km.RBF: "from_gamma",
+    km.AutoSMMClassifier: f"{_OF_AUTOMATIC} decision_function predict_proba classes_",
+    km.AutoSMMRegressor: f"{_OF_AUTOMATIC} predict_interval outputs_",
     km.SMMClassifier: f"{_OF_SMMS} decision_function predict_proba score C_ classes_",
     km.SMMRegressor: f"{_OF_SMMS} predict_interval score C_ outputs_",
     km.SMMRanker: f"{_OF_SMMS} score C_",
@@ -57,8 +60,8 @@ SECTIONS = {
     "Data": "Bags Gaussians Embeddings Gram Coreset read_bags read_gaussians read_table load",
     "Kernels and feature maps": "RBF Laplacian LaplacianL1 Matern Linear Polynomial Kernel RandomFeatures Nystrom",
     "Jobs": "embed gram mmd two_sample_test evaluate squash_rows merge_coresets squash_bags squash_supervised connect",
-    "Estimators": "SMMClassifier SMMRegressor SMMRanker OneClassSMM SMMSearchCV ConditionalEmbedding MeanEmbedding "
-    "DomainContext",
+    "Estimators": "AutoSMMClassifier AutoSMMRegressor SMMClassifier SMMRegressor SMMRanker OneClassSMM "
+    "SMMSearchCV ConditionalEmbedding MeanEmbedding DomainContext",
     "Errors": "KmedistError KmedistWarning",
 }
 GROUPS = {

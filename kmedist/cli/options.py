@@ -168,7 +168,8 @@ class Modelling(Embedding):
     """The kernel and its features, the task, and the parameters of its estimator."""
 
     auto: Annotated[
-        bool, flag("Use the automatic SMM, which stacks several views and needs no tuning.", "--auto")
+        bool,
+        flag("Use the automatic SMM, which stacks several views and needs no tuning.", "--auto"),
     ] = False
     level2: Annotated[
         str | None, flag("The kernel between bags, as for --kernel. [default: rbf]", metavar="NAME")

@@ -1,4 +1,4 @@
-"""The summaries that an analyst would take of a bag: each column's mean, deviation and quantiles."""
+"""An analyst's summaries of a bag: each column's mean, deviation and quantiles."""
 
 from functools import partial
 

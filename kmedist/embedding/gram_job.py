@@ -17,6 +17,7 @@ from kmedist.data.gram import GramAxis, chunk_side
 from kmedist.data.space import Space
 from kmedist.embedding.costs import count_pairs, estimated_seconds, in_words, pair_seconds
 from kmedist.embedding.embed import embed
+from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.embedding.panels import Panels, panel_shape, plan_products
 from kmedist.embedding.self_kernels import self_kernels, traces
 from kmedist.embedding.unbiased import unbiased_self_kernels
@@ -24,7 +25,6 @@ from kmedist.errors import DataError, OptionError
 from kmedist.features import FeatureMap, Identity
 from kmedist.kernels import Kernel, Linear
 from kmedist.kernels.level2 import Finish
-from kmedist.embedding.mean_embeddings import refuse_views
 
 log = logging.getLogger("kmedist")
 

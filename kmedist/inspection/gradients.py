@@ -1,7 +1,7 @@
 """A machine's score as a function of single points.
 
-With a linear level 2 on a mean embedding that is the score itself, and otherwise its tangent at each
-bag. Either way, the function is known only up to a constant for each bag.
+With a linear level 2 on a mean embedding that is the score itself, and otherwise its tangent at
+each bag. Either way, the function is known only up to a constant for each bag.
 """
 
 from collections.abc import Callable
@@ -11,16 +11,16 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kmedist.data.reduction import BagReduction, reduce_bags
-from kmedist.machines.stack.machine import StackMachine
 from kmedist.cluster.execution import compute
 from kmedist.data import Distributions
+from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.plan import plan_embedding
 from kmedist.features import FeatureMap, Views
 from kmedist.kernels import Block, Kernel
 from kmedist.machines.exact import ExactMachine
 from kmedist.machines.routes import Machine
+from kmedist.machines.stack.machine import StackMachine
 
 # Gives all the rows of the bag at a position.
 BagLookup: TypeAlias = Callable[[int], Block]

@@ -7,8 +7,8 @@ import numpy as np
 from kmedist.cluster.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.moments import bag_moments
-from kmedist.kernels.gaussians import variances_of
 from kmedist.embedding.mean_embeddings import asks_for_views
+from kmedist.kernels.gaussians import variances_of
 from kmedist.machines.routes import Machine
 from kmedist.machines.stack.machine import StackMachine
 from kmedist.solvers.losses import Loss

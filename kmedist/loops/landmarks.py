@@ -91,6 +91,7 @@ def landmark_sums(
         (-norms / 2).astype(dtype),
         bool(d > 4 and norms[:count].max() <= _PRODUCT_REACH),
         -0.5 * (spacing / lengthscale) ** 2 / np.log(2),
+        (len(padded) - count) * LEAST_CLOSENESS,
         starts,
         scratch,
         out,
@@ -125,11 +126,15 @@ def _landmark_sums(
     column_terms: np.ndarray,
     multiply: bool,
     rate: float,
+    padding: float,
     starts: np.ndarray,
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     out: np.ndarray,
 ) -> None:
-    """``starts`` has the first column of each of the four sums, in ``out`` and in the scratch."""
+    """``starts`` has the first column of each of the four sums, in ``out`` and in the scratch.
+
+    ``padding`` is the closeness that the landmarks which only fill the last panel add to a total.
+    """
     rows, bags, tiles = plan
     tile, values, row_totals, sums = scratch
     n = lanes(tile)
@@ -187,7 +192,7 @@ def _landmark_sums(
                     store(sums, at + starts[3], narrow0)
                     store(sums, at + starts[3] + n, narrow1)
 
-        _divide_by_totals(weights[first_row : rows[last]], row_totals, share_weights)
+        _divide_by_totals(weights[first_row : rows[last]], row_totals, padding, share_weights)
         for panel in range(len(panels)):
             cells = values[panel]
             for segment in range(first, last):
@@ -217,10 +222,12 @@ def _minus_half_norms(tile: np.ndarray, out: np.ndarray) -> None:
 
 
 @reduction
-def _divide_by_totals(weights: np.ndarray, row_totals: np.ndarray, out: np.ndarray) -> None:
+def _divide_by_totals(
+    weights: np.ndarray, row_totals: np.ndarray, padding: float, out: np.ndarray
+) -> None:
     """Divide each row's weight by its total closeness, which is still spread over the lanes."""
     for row in range(len(weights)):
         total = row_totals.dtype.type(0)
         for lane in range(lanes(row_totals)):
             total += row_totals[row, lane]
-        out[row] = weights[row] / total
+        out[row] = weights[row] / (total - padding)

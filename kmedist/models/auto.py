@@ -18,6 +18,7 @@ from kmedist.machines.stack.design import Examples
 from kmedist.machines.stack.machine import StackMachine
 from kmedist.machines.stack.training import StackFit, fit_stacks
 from kmedist.model_selection.c_path import ChosenC
+from kmedist.model_selection.confounders import warn_of_telling_sizes
 from kmedist.model_selection.cross_validation import SplitFit
 from kmedist.model_selection.splits import INNER_FOLDS, assign_folds
 from kmedist.models.classifier import SMMClassifier
@@ -25,9 +26,8 @@ from kmedist.models.regressor import SMMRegressor
 from kmedist.models.smm import SupportMeasureMachine, TargetsT
 from kmedist.solvers.losses import Loss, loss_named
 from kmedist.store.generation import Generation
-from kmedist.tasks.classification import ClassWeight
 from kmedist.tasks import TASKS
-from kmedist.model_selection.confounders import warn_of_telling_sizes
+from kmedist.tasks.classification import ClassWeight
 from kmedist.tasks.targets import Targets, Units, known_labels, weights_of
 from kmedist.typing import Seed
 
@@ -41,7 +41,7 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
 
     default_baselines: ClassVar = ("forest_on_summaries",)
     calibrate = True
-    epsilon = "auto"
+    epsilon: float | str = "auto"
 
     def _checked_loss(self) -> Loss:
         return loss_named("ridge")
@@ -87,7 +87,7 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
     def _fit_stacks(
         self, data: Collection, targets: Targets, trains: Sequence[np.ndarray]
     ) -> tuple[Collection, Iterator[StackFit]]:
-        """The bags in the form that is cheapest to read again, and a stack for each of ``trains``."""
+        """The bags in the form that is cheapest to read again, and a stack for each train."""
         seed = check_seed(self.random_state)
         groups = np.arange(len(data)) if data.groups is None else pd.factorize(data.groups)[0]
         for rows in trains:

@@ -74,7 +74,8 @@ class NewtonTrainer:
         self, problems: Sequence[Problem], tol: float, starts: Starts, label: str | None
     ) -> list[Solution]:
         factories = []
-        for problem, start in zip(problems, starts or [None] * len(problems), strict=True):
+        for position, problem in enumerate(problems):
+            start = starts[position] if starts else None
             solver: Solver = solve_hinge if problem.loss.is_hinge else solve_smooth
             if not self._matrix.is_small:
                 solver = resumable(solver)

@@ -18,7 +18,6 @@ from kmedist.data.points import Points
 from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows
 from kmedist.data.sampling import choose_bags
-from kmedist.squashing.sources import space_to_keep
 from kmedist.embedding.space import fit_space
 from kmedist.errors import DataError, check_dtype, check_integer, check_seed, warn
 from kmedist.hashing import fingerprint
@@ -27,7 +26,7 @@ from kmedist.squashing.bag_graph import SEGMENT_ROWS, squashed_arrays
 from kmedist.squashing.coreset_job import SQUASHING, CoresetJob
 from kmedist.squashing.fidelity import FidelityReport, Reference, compression, mean_errors
 from kmedist.squashing.selection import Selector
-from kmedist.squashing.sources import one_stratum
+from kmedist.squashing.sources import one_stratum, space_to_keep
 from kmedist.store.generation import open_store
 from kmedist.typing import DataLike, KernelLike, PathLike, Seed
 

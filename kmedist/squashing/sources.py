@@ -43,7 +43,9 @@ def as_source(data: DataLike, like: object = None) -> Table:
 def space_to_keep(like: object) -> Space:
     """The space of ``like``, whose embedding a summary is to preserve."""
     space = Space.of(like)
-    refuse_views(space.features, "Squashing", "Leave out like= (--like), or give one without views.")
+    refuse_views(
+        space.features, "Squashing", "Leave out like= (--like), or give one without views."
+    )
     return space
 
 

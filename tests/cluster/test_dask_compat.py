@@ -80,8 +80,6 @@ def test_what_a_cluster_tells_of_itself(threaded_cluster):
         wait(future)
         holders = _compat.holders_of(client, [future.key])
         assert list(holders[future.key]) == [cluster.workers[0].address]
-            future.key: [cluster.workers[0].address]
-        }
         assert _compat.knows_any_task(client, [future.key], 30)
         assert not _compat.knows_any_task(client, ["another"], 30)
 

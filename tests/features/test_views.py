@@ -14,11 +14,11 @@ from tests.reference import unpack
 
 SIZES = [1, 2, 131, 40, 257, 9, 300, 77]
 LANDMARK_KINDS = ["shape", "detail", "shares", "presence"]
-NAMES = (
-    *(f"{kind}_{scaling}" for kind in LANDMARK_KINDS for scaling in ("standard", "normal")),
-    "quantiles_normal",
-    "moments_standard",
-    "covariance_normal",
+LANDMARK_NAMES = [
+    f"{kind}_{scaling}" for kind in LANDMARK_KINDS for scaling in ("standard", "normal")
+]
+NAMES = tuple(
+    sorted([*LANDMARK_NAMES, "quantiles_normal", "moments_standard", "covariance_normal"])
 )
 
 
@@ -95,7 +95,7 @@ def check_against_definitions(bags, views):
 def test_each_view_follows_its_definition(d, dtype):
     bags = skewed_bags(d, dtype=dtype)
     views = fitted_views(bags, dtype)
-    assert views.names == (NAMES if 2 <= d <= 40 else NAMES[:-1])
+    assert views.names == (NAMES if 2 <= d <= 40 else NAMES[1:])
     check_against_definitions(bags, views)
 
 

@@ -1,13 +1,10 @@
 """The automatic SMMs. test_invariants.py has what they share with every estimator."""
 
 import tracemalloc
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
-from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 import kmedist as km
@@ -120,7 +117,9 @@ def test_a_fold_does_not_see_its_own_labels():
         _, model, views = next(km.AutoSMMRegressor()._cross_fit(data, trains, lambda: None))
         return model.predict_interval(views[20:], 0.5)
 
-    np.testing.assert_allclose(predictions(np.r_[y[:20], 9 + 5 * y[20:]]), predictions(y), atol=1e-6)
+    np.testing.assert_allclose(
+        predictions(np.r_[y[:20], 9 + 5 * y[20:]]), predictions(y), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("shares", [[0.8, 0.2], [0.4, 0.3, 0.3]])

@@ -186,7 +186,9 @@ def test_a_scale_stretches_the_kernel_or_is_refused(role, kernel, route):
     np.testing.assert_allclose(rescaled.lengthscale, 3 * np.array(automatic.lengthscale), rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if ESTIMATORS[name] not in AUTOMATIC_KINDS])
+@pytest.mark.parametrize(
+    "name", [name for name in NAMES if ESTIMATORS[name] not in AUTOMATIC_KINDS]
+)
 def test_each_kernel_gives_its_own_result(name):
     outcomes = [
         outcome(fitted(example(name, kernel=kernel, features=km.Nystrom(12))))

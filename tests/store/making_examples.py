@@ -124,11 +124,8 @@ def observed(name):
         answers = thing.predict_distribution(bags if name == "bag_conditional" else rows(2))
         found = {"mean": answers.mean(), "interval": answers.interval(0.5), "pdf": answers.pdf(0.5)}
     else:
-        data = {
-            "context": rows(3),
-            "classifier": km.load("nystrom"),
-            "gram_classifier": km.load("gram"),
-        }.get(name, bags)
+        source = {"classifier": "nystrom", "gram_classifier": "gram"}.get(name, "bags")
+        data = rows(3) if name == "context" else km.load(source)
         methods = ("predict", "decision_function", "predict_proba", "transform")
         found = {
             method: getattr(thing, method)(data) for method in methods if hasattr(thing, method)

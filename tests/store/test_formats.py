@@ -21,7 +21,9 @@ def test_every_kind_is_in_an_archive():
     kinds = set()
     for path in ARCHIVES:
         with ZipFile(path) as archive:
-            for name in filter(re.compile(r"[^/]+/g\w{32}/zarr.json").fullmatch, archive.namelist()):
+            for name in filter(
+                re.compile(r"[^/]+/g\w{32}/zarr.json").fullmatch, archive.namelist()
+            ):
                 attributes = json.loads(archive.read(name))["attributes"]
                 kinds.add(attributes.get("estimator") or attributes["kind"])
     assert kinds == {*_COLLECTIONS, *_MODULES}

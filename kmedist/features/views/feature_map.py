@@ -11,9 +11,9 @@ from scipy import special
 
 from kmedist.errors import OptionError
 from kmedist.features.base import FeatureMap
-from kmedist.features.views import landmark_views, column_views  # noqa: F401, I001  In this order.
+from kmedist.features.views import column_views, landmark_views  # noqa: F401  They register their views.
 from kmedist.features.views.base import VIEWS, View
-from kmedist.features.views.scalings import ScaledBlock, fit_scalings
+from kmedist.features.views.scalings import STANDARD, Landmarks, ScaledBlock, fit_scalings
 from kmedist.kernels import RBF, Block, Kernel
 from kmedist.kernels.gaussians import coloured
 
@@ -54,11 +54,11 @@ class Views(FeatureMap, name="views"):
                 "Leave those at their defaults, or use features='auto'."
             )
         arrays = fit_scalings(points, weights, seed)
-        candidates = (kind(scaling, arrays) for kind, scaling in VIEWS.values())
+        candidates = (kind(scaling, arrays) for _, (kind, scaling) in sorted(VIEWS.items()))
         views = [view for view in candidates if view.suits_data]
         for view in views:
             arrays.update(view.fit())
-        lengthscales = arrays["spreads"] * views[0].landmarks.median_distance
+        lengthscales = arrays["spreads"] * Landmarks.of(STANDARD, arrays).median_distance
         return self._holding_views(views, RBF(lengthscales), dtype, arrays)
 
     def only(self, names: Iterable[str]) -> Self:
