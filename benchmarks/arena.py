@@ -61,7 +61,7 @@ def forest(describe: Callable, train: km.Bags, test: km.Bags, is_regression: boo
 
 def summary_forest(train: km.Bags, test: km.Bags, is_regression: bool) -> np.ndarray:
     def summarise(bags: km.Bags) -> np.ndarray:
-        parts = np.split(np.asarray(bags.points), bags.offsets[1:-1])
+        parts = np.split(np.asarray(bags.samples), bags.offsets[1:-1])
         summaries = [[x.mean(0), x.std(0), *np.quantile(x, QUANTILES, axis=0)] for x in parts]
         return np.reshape(summaries, (len(bags), -1))
 
@@ -69,11 +69,11 @@ def summary_forest(train: km.Bags, test: km.Bags, is_regression: bool) -> np.nda
 
 
 def cluster_forest(train: km.Bags, test: km.Bags, is_regression: bool) -> np.ndarray:
-    sample = np.random.default_rng(0).permutation(np.asarray(train.points))[:MOST_CLUSTERED_POINTS]
+    sample = np.random.default_rng(0).permutation(np.asarray(train.samples))[:MOST_CLUSTERED_POINTS]
     clusters = make_pipeline(StandardScaler(), KMeans(N_CLUSTERS, random_state=0)).fit(sample)
 
     def shares(bags: km.Bags) -> np.ndarray:
-        parts = np.split(clusters.predict(np.asarray(bags.points)), bags.offsets[1:-1])
+        parts = np.split(clusters.predict(np.asarray(bags.samples)), bags.offsets[1:-1])
         return np.array([np.bincount(part, minlength=N_CLUSTERS) / len(part) for part in parts])
 
     return forest(shares, train, test, is_regression)

@@ -82,20 +82,24 @@ def _histograms(
                 out[bag, column, node + np.uint64(1)] += upper
 
 
-@loop
+@reduction
 def quantile_integrals(masses: np.ndarray, nodes: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """For each row of masses on the nodes, the quantile function's integral up to each level."""
+    """For each row of masses on even nodes, the quantile function's integral up to each level."""
     out = np.empty((len(masses), len(levels)))
+    cumulative = np.empty(len(nodes) - 1)
+    step = nodes[1] - nodes[0]
     for row in range(len(masses)):
-        node = 0
-        mass_below = 0.0
-        integral = 0.0
-        for i, level in enumerate(levels):
-            while node < len(nodes) - 1 and mass_below + masses[row, node] < level:
-                mass_below += masses[row, node]
-                integral += masses[row, node] * nodes[node]
-                node += 1
-            out[row, i] = integral + (level - mass_below) * nodes[node]
+        total = 0.0
+        for node in range(len(cumulative)):
+            total += masses[row, node]
+            cumulative[node] = total
+        # The function rises by one step at each cumulative mass. Summing those needs no branch.
+        for i in range(len(levels)):
+            beyond = 0.0
+            for node in range(len(cumulative)):
+                gap = levels[i] - cumulative[node]
+                beyond += gap + abs(gap)
+            out[row, i] = levels[i] * nodes[0] + step * beyond / 2
     return out
 
 

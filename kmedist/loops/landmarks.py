@@ -10,7 +10,7 @@ With D a point's squared distance to a landmark, the functions are:
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.loops.jit import loop, reduction
+from kmedist.loops.jit import inlined, loop, reduction
 from kmedist.loops.simd import (
     Vector,
     broadcast,
@@ -100,20 +100,68 @@ def landmark_sums(
     return closeness[:, :count], shares[:, :count], wide[:, :n_gaussians], narrow[:, :n_gaussians]
 
 
-@loop
-def _closeness(squared: Vector) -> Vector:
-    one = full(squared, 1.0)
-    root = maximum(one / (one + squared), full(squared, _LEAST_ROOT))
+@inlined
+def _closeness(values: Vector, to_squared: Vector) -> Vector:
+    one = full(values, 1.0)
+    root = maximum(one / fma(values, to_squared, one), full(values, _LEAST_ROOT))
     square = root * root
     fourth = square * square
     return fourth * fourth
 
 
-@loop
-def _sixth_power(gaussian: Vector) -> Vector:
-    base = maximum(gaussian, full(gaussian, _LEAST_GAUSSIAN))
-    cube = base * base * base
-    return cube * cube
+# Each of these two loops fits the 16 registers of AVX2, which one loop for both would not.
+@inlined
+def _sum_closeness(
+    cells: np.ndarray,
+    weights: np.ndarray,
+    span: tuple[int, int],
+    to_squared: float,
+    row_totals: np.ndarray,
+    sums: np.ndarray,
+    place: int,
+) -> None:
+    """Turn a span of a panel's rows into closeness, and add that up by column and by row."""
+    n = lanes(cells)
+    factor = full(cells, to_squared)
+    sum0 = sum1 = full(cells, 0.0)
+    for row in range(span[0], span[1]):
+        at = row * 2 * n
+        value0 = _closeness(load(cells, at), factor)
+        value1 = _closeness(load(cells, at + n), factor)
+        store(cells, at, value0)
+        store(cells, at + n, value1)
+        store(row_totals, row * n, load(row_totals, row * n) + (value0 + value1))
+        weight = broadcast(weights, row)
+        sum0 = fma(weight, value0, sum0)
+        sum1 = fma(weight, value1, sum1)
+    store(sums, place, sum0)
+    store(sums, place + n, sum1)
+
+
+@inlined
+def _sum_gaussians(
+    cells: np.ndarray,
+    weights: np.ndarray,
+    span: tuple[int, int],
+    rate: float,
+    sums: np.ndarray,
+    places: tuple[int, int],
+) -> None:
+    """Add up 2^(rate · cell), and its sixth power, over a span of a panel's rows."""
+    n = lanes(cells)
+    factor = full(cells, rate)
+    least = full(cells, _LEAST_GAUSSIAN)
+    for half in (0, n):
+        wide = narrow = full(cells, 0.0)
+        for row in range(span[0], span[1]):
+            weight = broadcast(weights, row)
+            value = exp2(floor_exponent(load(cells, row * 2 * n + half) * factor))
+            wide = fma(weight, value, wide)
+            value = maximum(value, least)
+            cube = value * value * value
+            narrow = fma(weight * cube, cube, narrow)
+        store(sums, places[0] + half, wide)
+        store(sums, places[1] + half, narrow)
 
 
 @loop
@@ -143,8 +191,7 @@ def _landmark_sums(
     row_terms = np.zeros(len(tile), tile.dtype)
     share_weights = np.zeros(len(tile), tile.dtype)
     # The products come out as −½ of the squared distances.
-    to_squared = full(tile, -2.0 if multiply else 1.0)
-    to_exponent = full(tile, rate)
+    to_squared = -2.0 if multiply else 1.0
     for t in range(len(tiles) - 1):
         first = tiles[t]
         last = tiles[t + 1]
@@ -154,6 +201,7 @@ def _landmark_sums(
         if multiply:
             _minus_half_norms(tile[:n_rows], row_terms)
         row_totals[:n_rows] = 0
+        tile_weights = weights[first_row : rows[last]]
 
         for panel in range(len(panels)):
             cells = values[panel]
@@ -163,36 +211,14 @@ def _landmark_sums(
                 squared_distances(tile, n_rows, panels, panel, cells)
             has_gaussians = starts[2] + panel * 2 * n < starts[3]
             for segment in range(first, last):
-                close0 = close1 = wide0 = wide1 = narrow0 = narrow1 = zero
-                for row in range(rows[segment] - first_row, rows[segment + 1] - first_row):
-                    weight = broadcast(weights, first_row + row)
-                    at = row * 2 * n
-                    squared0 = load(cells, at) * to_squared
-                    squared1 = load(cells, at + n) * to_squared
-                    value0 = _closeness(squared0)
-                    value1 = _closeness(squared1)
-                    store(cells, at, value0)
-                    store(cells, at + n, value1)
-                    store(row_totals, row * n, load(row_totals, row * n) + (value0 + value1))
-                    close0 = fma(weight, value0, close0)
-                    close1 = fma(weight, value1, close1)
-                    if has_gaussians:
-                        value0 = exp2(floor_exponent(squared0 * to_exponent))
-                        value1 = exp2(floor_exponent(squared1 * to_exponent))
-                        wide0 = fma(weight, value0, wide0)
-                        wide1 = fma(weight, value1, wide1)
-                        narrow0 = fma(weight, _sixth_power(value0), narrow0)
-                        narrow1 = fma(weight, _sixth_power(value1), narrow1)
+                span = (rows[segment] - first_row, rows[segment + 1] - first_row)
                 at = (segment - first) * sums.shape[1] + panel * 2 * n
-                store(sums, at, close0)
-                store(sums, at + n, close1)
                 if has_gaussians:
-                    store(sums, at + starts[2], wide0)
-                    store(sums, at + starts[2] + n, wide1)
-                    store(sums, at + starts[3], narrow0)
-                    store(sums, at + starts[3] + n, narrow1)
+                    places = (at + starts[2], at + starts[3])
+                    _sum_gaussians(cells, tile_weights, span, rate * to_squared, sums, places)
+                _sum_closeness(cells, tile_weights, span, to_squared, row_totals, sums, at)
 
-        _divide_by_totals(weights[first_row : rows[last]], row_totals, padding, share_weights)
+        _divide_by_totals(tile_weights, row_totals, padding, share_weights)
         for panel in range(len(panels)):
             cells = values[panel]
             for segment in range(first, last):

@@ -21,6 +21,8 @@ _POINTS_PER_GAUSSIAN = 64
 # Points are scaled a strip at a time, which stays in cache and bounds the memory.
 _STRIP_VALUES = 2**17
 _MOST_SUMS = 2**22
+# The links' intermediate arrays then stay in cache.
+_BAGS_LINKED_AT_ONCE = 128
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,8 +123,12 @@ class Views(FeatureMap, name="views"):
     def finish(self, sums: np.ndarray) -> np.ndarray:
         self._require_memory_for(len(sums))
         embeddings = np.empty((len(sums), self.n_components), self.dtype)
-        for name, view in self.views.items():
-            embeddings[:, self.columns[name]] = view.link(sums[:, self._sum_columns[name]])
+        for start in range(0, len(sums), _BAGS_LINKED_AT_ONCE):
+            bags = slice(start, start + _BAGS_LINKED_AT_ONCE)
+            for name, view in self.views.items():
+                embeddings[bags, self.columns[name]] = view.link(
+                    sums[bags, self._sum_columns[name]]
+                )
         return embeddings
 
     def pull_back(self, sums: np.ndarray, gradients: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ _N_KNOTS = 64
 _STANDARD_REACH = 1e6
 
 _N_LANDMARKS = 256
+_LANDMARKS_AT_ONCE = 16
 # Gaussian kernels are smooth, and the landmarks that were chosen first are enough for them.
 _N_GAUSSIAN_LANDMARKS = 128
 
@@ -86,22 +87,35 @@ def _rank_knots(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
 def _spread_landmarks(
     points: np.ndarray, weights: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """k-means++ seeding, which reaches thin regions too. Any first few are well spread."""
-    columns = np.ascontiguousarray(points.T)
+    """k-means++ seeding, which reaches thin regions too. Any first few are well spread.
+
+    Candidates are drawn in batches, so that one product updates all the distances. Each is kept
+    with the share of its odds that the batch's earlier ones leave it, which makes the draws exact.
+    """
     norms = np.einsum("ij,ij->i", points, points)
-    nearest = np.full(len(points), np.inf)
-    odds = weights
-    chosen: list[int] = []
-    while len(chosen) < _N_LANDMARKS and odds.any():
-        running = np.cumsum(odds)
-        drawn = int(np.searchsorted(running, rng.random() * running[-1], side="right"))
-        chosen.append(drawn)
-        squared = norms + norms[drawn] - 2 * points[drawn] @ columns
+
+    def squared_between(rows: np.ndarray, others: np.ndarray | slice) -> np.ndarray:
+        sizes = norms[rows, None] + norms[others]
+        squared = -2 * points[rows] @ points[others].T
+        squared += sizes
         # Points that differ only by rounding count as one.
-        squared[squared < 1e-12 * (norms + norms[drawn])] = 0
-        nearest = np.minimum(nearest, squared)
-        odds = nearest * weights
-    return points[chosen]
+        sizes *= 1e-12
+        squared[squared < sizes] = 0
+        return squared
+
+    chosen = rng.choice(len(points), 1, p=weights / weights.sum())
+    nearest = squared_between(chosen, slice(None))[0]
+    while len(chosen) < _N_LANDMARKS and (odds := nearest * weights).any():
+        drawn = rng.choice(len(points), _LANDMARKS_AT_ONCE, p=odds / odds.sum())
+        limits = rng.random(len(drawn)) * nearest[drawn]
+        is_too_near = squared_between(drawn, drawn) <= limits[:, None]
+        kept = [0]
+        for candidate in range(1, len(drawn)):
+            if not is_too_near[candidate, kept].any():
+                kept.append(candidate)
+        chosen = np.append(chosen, drawn[kept])
+        nearest = np.minimum(nearest, squared_between(drawn[kept], slice(None)).min(axis=0))
+    return points[chosen[:_N_LANDMARKS]]
 
 
 def _median_spacing(landmarks: np.ndarray) -> float:
