@@ -36,6 +36,9 @@ def conform(data: Examples, space: HasColumns, user: str | None = None) -> Examp
     conform is refused. With the name of a ``user``, such as an estimator, a wrong number of columns
     is refused in scikit-learn's words.
     """
+    if data.preprocessor is None:
+        # Data that is refused needs no warning about its transforms.
+        data = with_columns(data, space.columns, space.n_columns, user)
     data = preprocessed_as(data, space.preprocessor)
     return with_columns(data, space.columns, space.n_columns, user)
 

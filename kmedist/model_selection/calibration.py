@@ -9,6 +9,9 @@ from kmedist.errors import OptionError
 _SHARPNESS_RANGE = (1e-2, 1e3)
 # A class's intercept is expected within about ½ of its base rate's, as it may rest on a few bags.
 _SHIFT_PRECISION = 4.0
+# A class's own factor is expected within about a third of the shared one.
+_STRETCH_PRECISION = 10.0
+_MOST_STRETCH = 3.0
 _MOST_RESIDUALS = 4096
 # A predicted class that must be raised to first place keeps this share of its lead in score.
 _KEPT_LEAD = 1e-3
@@ -18,10 +21,30 @@ _TAIL_BAGS = 5
 def fit_calibration(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Platt scaling: one factor for all the scores, and then an intercept for each class."""
     logits = _logits(scores)
-    n_classes = logits.shape[1]
-    identity = np.r_[1.0, np.zeros(n_classes)]
     if not len(scores):
-        return identity
+        return np.r_[1.0, np.zeros(logits.shape[1])]
+    factors, intercepts = _fit_logits(logits, codes, weights, most_stretch=0.0)
+    return np.r_[factors[0], intercepts]
+
+
+def log_odds_scaling(
+    scores: np.ndarray, codes: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The factor and the intercept that turn each machine's scores into log odds.
+
+    Of several classes each has its own factor, since least squares gives a rare one small scores.
+    """
+    if scores.shape[1] > 1:
+        return _fit_logits(scores, codes, weights, _MOST_STRETCH)
+    factors, intercepts = _fit_logits(_logits(scores), codes, weights, most_stretch=0.0)
+    return factors[1:], np.diff(intercepts)
+
+
+def _fit_logits(
+    logits: np.ndarray, codes: np.ndarray, weights: np.ndarray, most_stretch: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's factor and intercept. A *stretch* is log(own factor / shared factor)."""
+    n_classes = logits.shape[1]
     # Scaled to sum to the effective number of bags, against which the priors are weighed.
     counts = weights * weights.sum() / (weights @ weights)
     truth = _softened_labels(codes, n_classes, counts.sum()) * counts[:, None]
@@ -31,23 +54,28 @@ def fit_calibration(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray) 
     standard = (logits - means) / unit
 
     def loss_and_gradient(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
-        shifts = coefficients[1:]
-        logs = special.log_softmax(coefficients[0] * standard + log_rates + shifts, axis=1)
+        sharpness = coefficients[0]
+        shifts, stretches = np.split(coefficients[1:], 2)
+        stretched = standard * np.exp(stretches)
+        logs = special.log_softmax(sharpness * stretched + log_rates + shifts, axis=1)
         errors = counts[:, None] * np.exp(logs) - truth
-        loss = _SHIFT_PRECISION * (shifts @ shifts) / 2 - (truth * logs).sum()
-        gradient = np.r_[(errors * standard).sum(), errors.sum(axis=0) + _SHIFT_PRECISION * shifts]
-        return loss, gradient
+        prior = _SHIFT_PRECISION * (shifts @ shifts) + _STRETCH_PRECISION * (stretches @ stretches)
+        by_factor = (errors * stretched).sum(axis=0)
+        by_shift = errors.sum(axis=0) + _SHIFT_PRECISION * shifts
+        by_stretch = sharpness * by_factor + _STRETCH_PRECISION * stretches
+        return prior / 2 - (truth * logs).sum(), np.r_[by_factor.sum(), by_shift, by_stretch]
 
+    start = np.r_[1.0, np.zeros(2 * n_classes)]
     bounds = [_SHARPNESS_RANGE, *[(None, None)] * n_classes]
-    best = optimize.minimize(
-        loss_and_gradient, identity, jac=True, bounds=bounds, method="L-BFGS-B"
-    )
+    bounds += [(-most_stretch, most_stretch)] * n_classes
+    best = optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B")
     # Scores of pure noise gain a deviance of about 1 over the base rates. That much is luck.
-    base_rate_loss, _ = loss_and_gradient(np.zeros(n_classes + 1))
+    base_rate_loss, _ = loss_and_gradient(np.zeros_like(start))
     gain = 2 * (base_rate_loss - best.fun)
     shrunk = best.x * (1 - 1 / max(gain, 1.0))
-    factor = max(shrunk[0], _SHARPNESS_RANGE[0]) / unit
-    return np.r_[factor, log_rates + shrunk[1:] - factor * means]
+    shifts, stretches = np.split(shrunk[1:], 2)
+    factors = max(shrunk[0], _SHARPNESS_RANGE[0]) * np.exp(stretches) / unit
+    return factors, log_rates + shifts - factors * means
 
 
 def _softened_labels(codes: np.ndarray, n_classes: int, n_bags: float) -> np.ndarray:

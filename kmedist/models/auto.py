@@ -18,6 +18,7 @@ from kmedist.machines.stack.design import Examples
 from kmedist.machines.stack.machine import StackMachine
 from kmedist.machines.stack.training import StackFit, fit_stacks
 from kmedist.model_selection.c_path import ChosenC
+from kmedist.model_selection.calibration import log_odds_scaling
 from kmedist.model_selection.confounders import warn_of_telling_sizes
 from kmedist.model_selection.cross_validation import SplitFit
 from kmedist.model_selection.splits import INNER_FOLDS, assign_folds
@@ -27,7 +28,7 @@ from kmedist.models.smm import SupportMeasureMachine, TargetsT
 from kmedist.solvers.losses import Loss, loss_named
 from kmedist.store.generation import Generation
 from kmedist.tasks import TASKS
-from kmedist.tasks.classification import ClassWeight
+from kmedist.tasks.classification import Classes, ClassWeight
 from kmedist.tasks.targets import Targets, Units, known_labels, weights_of
 from kmedist.typing import Seed
 
@@ -105,7 +106,12 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
     def _adopt_stack(
         self, fit: StackFit, units: Units, data: Collection, targets: TargetsT
     ) -> None:
-        """Keep a stack that was fitted to ``data``, with its scores in these units."""
+        """Keep a stack that was fitted to ``data``, with its targets in these units."""
+        # The sample's weights include the classes', which the task applies by itself.
+        _, factors = targets.for_least_squares()
+        weights = np.zeros(len(data))
+        weights[fit.held_out] = fit.held_out_weights / factors[fit.held_out]
+        units = self._score_units(fit, units, targets)
         self._adopt_machine(replace(fit.machine, coef=fit.machine.coef * units.scale[:, None]))
         self.intercept_ = units.offset + units.scale * fit.intercepts
         self._view_losses = fit.view_losses
@@ -115,15 +121,15 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
 
         scores = units.offset + units.scale * fit.held_out_scores
         scores = (scores - targets.units.offset) / targets.units.scale
-        # The sample's weights include the classes', which the task applies by itself.
-        _, factors = targets.for_least_squares()
-        weights = np.zeros(len(data))
-        weights[fit.held_out] = fit.held_out_weights / factors[fit.held_out]
         held_out = ChosenC(np.ones(scores.shape[1]), fit.held_out, scores)
         self._finish_fit(targets, weights, held_out, scores)
 
+    def _score_units(self, fit: StackFit, units: Units, targets: TargetsT) -> Units:
+        """The conversion to the model's scores from the stack's, which was fitted in ``units``."""
+        return units
+
     def _adopt_machine(self, machine: StackMachine) -> None:  # type: ignore[override]
-        self._machine = machine
+        self._machine = machine  # type: ignore[assignment]
         self._adopt_space(machine.space)
 
     def _warn_of_shortfalls(self) -> None:
@@ -174,7 +180,7 @@ class AutoSMMClassifier(AutoSMM, SMMClassifier):
     Each bag is embedded in several ways, or *views*: its overall and finer shape, the sizes of its
     populations, its rare points, each column's distribution, and the columns' dependence. Each
     view gets a kernel machine, and their scores are averaged by how well they predict held-out
-    bags. Groups stay together throughout.
+    bags. Groups stay together throughout. ``decision_function`` gives log odds.
 
     Parameters
     ----------
@@ -204,6 +210,11 @@ class AutoSMMClassifier(AutoSMM, SMMClassifier):
     def __init__(self, *, class_weight: ClassWeight = None, random_state: Seed = 0) -> None:
         self.class_weight = class_weight
         self.random_state = random_state
+
+    def _score_units(self, fit: StackFit, units: Units, targets: Classes) -> Units:
+        codes = targets.codes[fit.held_out]
+        factors, intercepts = log_odds_scaling(fit.held_out_scores, codes, fit.held_out_weights)
+        return replace(units, offset=intercepts, scale=factors)
 
 
 class AutoSMMRegressor(AutoSMM, SMMRegressor):

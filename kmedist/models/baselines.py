@@ -98,7 +98,7 @@ def baseline_names(
             "Embeddings and Gram matrices do not hold the points that baselines need. "
             "Give the bags."
         )
-    if "forest_on_summaries" in names and task.sklearn_type is None:
+    if "forest_on_summaries" in names and task.sklearn_type not in ("classifier", "regressor"):
         raise OptionError(
             f"forest_on_summaries is for classification and regression, and not for {task.name}. "
             "Choose another baseline."

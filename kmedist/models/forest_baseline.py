@@ -76,7 +76,7 @@ class ForestOnSummaries:
 
     def __init__(self, bags: Distributions, machine: CrossFitter, seed: int) -> None:
         self._summaries = _Summaries(bags)
-        self._smm = getattr(machine, "estimator", machine)
+        self._smm: BaseEstimator = getattr(machine, "estimator", machine)
         # scikit-learn takes seeds of 32 bits.
         self._seed = seed % 2**32
 

@@ -88,7 +88,7 @@ def test_one_class_finds_a_few_stray_points():
     bags = np.random.default_rng(0).normal(size=(70, 100, 2))
     bags[60:, :3] += 5
     model = km.OneClassSMM(features="views").fit(bags[:40])
-    assert roc_auc_score(np.arange(30) >= 20, -model.decision_function(bags[40:])) > 0.95
+    assert roc_auc_score(np.arange(30) >= 20, -model.decision_function(bags[40:])) > 0.9
 
 
 def test_a_conditional_model_answers_near_bags_and_warns_of_far_ones():

@@ -240,9 +240,10 @@ def test_constant_columns_move_no_bag():
     plain = km.Bags(points, bags.offsets)
     with_constants = fitted_views(padded)
     check_against_definitions(padded, with_constants)
+    names = [name for name in NAMES if name.startswith(("shares", "presence"))]
     np.testing.assert_allclose(
-        embedded(padded, with_constants.only(NAMES[4:8])),
-        embedded(plain, fitted_views(plain).only(NAMES[4:8])),
+        embedded(padded, with_constants.only(names)),
+        embedded(plain, fitted_views(plain).only(names)),
         atol=1e-8,
     )
 

@@ -87,7 +87,9 @@ def test_a_task_keeps_to_its_workers_limit(monkeypatch):
 
 def test_a_map_too_large_for_the_workers_is_not_sent(monkeypatch):
     client = SimpleNamespace(
-        scheduler_info=lambda n_workers: {"workers": {"one": {"memory_limit": 10**4}}}
+        scheduler_info=lambda n_workers: {
+            "workers": {"one": {"nthreads": 1, "memory_limit": 10**4}}
+        }
     )
     monkeypatch.setattr(feature_selection, "active_client", lambda: client)
     with pytest.raises(km.KmedistError, match="on each worker"):

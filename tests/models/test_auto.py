@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 
 import kmedist as km
 from kmedist.machines.stack import design
@@ -101,10 +101,10 @@ def test_shuffled_labels_score_at_chance(n_replicates):
     for seed in range(3):
         y = np.random.default_rng(seed).permutation(np.arange(60) % 2)[subjects]
         result = km.evaluate(km.AutoSMMClassifier(), views, y, groups=subjects, baselines=[])
-        scores.append(result.metrics)
-    means = pd.DataFrame(scores).mean()
-    assert means["auroc"] == pytest.approx(0.5, abs=0.12)
-    assert means["log_loss"] == pytest.approx(np.log(2), abs=0.06)
+        scores.append([result.metrics["roc_auc"], log_loss(y, result.predictions["probability_1"])])
+    auroc, loss = np.mean(scores, axis=0)
+    assert auroc == pytest.approx(0.5, abs=0.12)
+    assert loss == pytest.approx(np.log(2), abs=0.06)
 
 
 def test_a_fold_does_not_see_its_own_labels():
@@ -188,12 +188,13 @@ def test_a_points_score_is_the_rate_at_which_its_weight_moves_the_bags():
     bags = rng.normal(size=(30, 8, 2))
     views = km.embed(bags, features="views", dtype="float64")
     model = km.AutoSMMRegressor().fit(views, bags.std(axis=(1, 2)))
-    bag = rng.normal(size=(8, 2))
-    step = 1e-5
-    moved = km.Bags.from_arrays([bag] * 8, weights=list((1 - step) / 8 + step * np.eye(8)))
+    # With an even count, the median would sit on a kink.
+    bag = rng.normal(size=(7, 2))
+    step = 1e-6
+    moved = km.Bags.from_arrays([bag] * 7, weights=list((1 - step) / 7 + step * np.eye(7)))
     score = model.predict([bag])
     rates = (model.predict(moved) - score) / step
-    np.testing.assert_allclose(model.explain([bag]).points["score"], score + rates, atol=5e-3)
+    np.testing.assert_allclose(model.explain([bag]).points["score"], score + rates, atol=1e-3)
 
 
 def test_sizes_that_tell_the_label_are_warned_of():

@@ -181,7 +181,7 @@ def exemptions(estimator):
             "check_outliers_train",
         )
         return dict.fromkeys(checks, reason)
-    if isinstance(estimator, km.ConditionalEmbedding):
+    if isinstance(estimator, km.ConditionalEmbedding | km.AutoSMMRegressor):
         reason = (
             "Settings are chosen on folds, where a row's repeats can part but its weight cannot."
         )

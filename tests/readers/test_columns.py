@@ -74,13 +74,13 @@ def test_transforms_and_categories_are_applied_again_at_prediction():
         np.c_[np.arcsinh(2 * b.u), b.v, b.u * 0 + 1, b.u * 0]
         for _, b in new.groupby("bag", sort=False)
     ]
+    with pytest.warns(km.KmedistWarning, match="taken as transformed already"):
+        expected = model.decision_function(by_hand)
     for bags in (
         km.read_bags(new, like=model),
         km.read_bags(new, bag="bag", label="label", categorical="kind"),
     ):
-        np.testing.assert_allclose(
-            model.decision_function(bags), model.decision_function(by_hand), atol=1e-5
-        )
+        np.testing.assert_allclose(model.decision_function(bags), expected, atol=1e-5)
     with pytest.raises(km.KmedistError, match="transform"):
         model.predict(km.read_bags(frame, bag="bag", label="label", transform="arcsinh:9"))
     with pytest.warns(km.KmedistWarning, match="'r', which the earlier"):

@@ -10,7 +10,7 @@ from kmedist.cli.connection import wants_cluster
 from kmedist.cli.options import Report, Running, flag
 from kmedist.cli.outputs import Result, scores_result
 from kmedist.cli.reports import check_report, write_report
-from kmedist.errors import check_seed
+from kmedist.errors import check_seed, withholding_warnings
 
 if TYPE_CHECKING:
     import numpy as np
@@ -96,7 +96,9 @@ def _fit_and_score(
     log.info("Embedding %s", bags)
     views = km.embed(bags[~held_out], features="views", store=store, random_state=seed)
     log.info("Fitting the automatic SMM to their views")
-    model = km.AutoSMMClassifier(random_state=seed).fit(views)
+    # A digit's amount of ink is no accident of sampling, so bag size may tell its label.
+    with withholding_warnings():
+        model = km.AutoSMMClassifier(random_state=seed).fit(views)
     log.info("Fitting the baselines, and predicting")
     machine = point_machine(model, CLASSIFICATION, seed)
     baselines = {}

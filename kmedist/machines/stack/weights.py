@@ -23,6 +23,9 @@ def stack_weights(
     n_groups = codes.max() + 1
     rng = np.random.default_rng([seed, 22])
     draws = rng.multinomial(n_groups, np.full(n_groups, 1 / n_groups), _N_DRAWS)
+    # Draws go to the groups in order of their errors, so that the bags' own order does not matter.
+    errors = np.bincount(codes, np.square(residuals).sum(axis=(0, 2)))
+    draws = draws[:, np.argsort(np.argsort(errors))]
     by_bag = residuals.transpose(1, 0, 2)
     products = np.tensordot(draws[:, codes] * weights, by_bag @ by_bag.mT, 1)
 
