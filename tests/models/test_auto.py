@@ -125,14 +125,13 @@ def test_a_fold_does_not_see_its_own_labels():
 @pytest.mark.parametrize("shares", [[0.8, 0.2], [0.4, 0.3, 0.3]])
 def test_probabilities_are_calibrated(shares):
     y = np.random.default_rng(0).choice(len(shares), 1700, p=shares)
-    bags = noise(1, 1700)
-    bags[:, :2] += 2 * y[:, None, None] * (noise(2, 1700)[:, :2] > 2)
+    bags = noise(1, 1700) + y[:, None, None] * (noise(2, 1700) > 0)
     probabilities = km.AutoSMMClassifier().fit(bags[:200], y[:200]).predict_proba(bags[200:])
     confidence = probabilities.max(axis=1)
     is_right = probabilities.argmax(axis=1) == y[200:]
-    assert is_right.mean() > max(shares) + 0.05
+    assert max(shares) + 0.05 < is_right.mean() < 0.98
     for rows in np.array_split(np.argsort(confidence), 3):
-        assert confidence[rows].mean() == pytest.approx(is_right[rows].mean(), abs=0.1)
+        assert confidence[rows].mean() == pytest.approx(is_right[rows].mean(), abs=0.06)
 
 
 def test_intervals_cover_what_they_promise():
