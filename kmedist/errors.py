@@ -38,6 +38,10 @@ class BagIndexError(DataError, IndexError):
     """An index does not pick out bags."""
 
 
+class KeyMismatchError(DataError):
+    """The bags cannot be matched to a label table, or their files to a name pattern."""
+
+
 class DataTypeError(DataError, TypeError):
     """A value is of a type that cannot be a number."""
 
@@ -46,6 +50,10 @@ class OptionError(KmedistError, ValueError):
     """An argument has a value that is not allowed, or conflicts with another."""
 
     code = "bad-option"
+
+
+class LabelKeyError(OptionError):
+    """The key of a label table names no column that could serve."""
 
 
 class StoreError(KmedistError):

@@ -17,7 +17,7 @@ log = logging.getLogger("kmedist")
 # The automatic SMM of each task that has one.
 _ESTIMATORS = {"classification": "AutoSMMClassifier", "regression": "AutoSMMRegressor"}
 # The fields of ``Modelling`` that it honours. Any other is refused, a new one too.
-_HONOURED = ("auto", "task", "class_weight", "seed")
+_HONOURED = ("auto", "covariates", "task", "class_weight", "seed")
 
 
 def check_auto_flags(modelling: Modelling, pairs: str | None = None) -> None:
@@ -39,9 +39,10 @@ def check_auto_flags(modelling: Modelling, pairs: str | None = None) -> None:
         refused.remove("--features")
     if refused:
         flags = ", ".join(refused)
+        cause = "--covariates implies --auto, which" if modelling.covariates else "--auto"
         raise OptionError(
-            f"--auto chooses its own kernels, features and machines, so it cannot honour {flags}. "
-            f"Leave out {flags}, or leave out --auto."
+            f"{cause} chooses its own kernels, features and machines, so it cannot honour {flags}. "
+            f"Leave out {flags}, or leave out {cause.split()[0]}."
         )
 
 

@@ -7,7 +7,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_origin, get_type_hints
 
 import typer
 
@@ -59,7 +59,7 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
 
 
 def _flags_of(group: type) -> list[inspect.Parameter]:
-    """A keyword parameter for each field of a group."""
+    """A keyword parameter for each field of a group that is annotated as a flag."""
     annotations = get_type_hints(group, include_extras=True)
     return [
         inspect.Parameter(
@@ -69,12 +69,14 @@ def _flags_of(group: type) -> list[inspect.Parameter]:
             annotation=annotations[field.name],
         )
         for field in dataclasses.fields(group)
+        if get_origin(annotations[field.name]) is Annotated
     ]
 
 
 def _fill_group(group: type, values: dict[str, Any]) -> Any:
     """An instance of a group, from the values of all a command's flags."""
-    return group(**{field.name: values[field.name] for field in dataclasses.fields(group)})
+    names = [field.name for field in dataclasses.fields(group)]
+    return group(**{name: values[name] for name in names if name in values})
 
 
 def _run(job: Callable[[], Result], running: Running) -> int:

@@ -42,6 +42,13 @@ def estimator_and_data(data: "Collection", modelling: Modelling) -> "tuple[Model
     return build_estimator(modelling, _choose_task(data, modelling.task)), data
 
 
+def covariate_columns(modelling: Modelling) -> list[str]:
+    """The covariates that are to be looked for among the data's columns."""
+    from kmedist.machines.stack.covariates import BAG_SIZE
+
+    return [name for name in modelling.covariate_names if name != BAG_SIZE]
+
+
 def allows_task(modelling: Modelling, task: "Task") -> bool:
     """Whether --task names this task, or was left out."""
     return modelling.task in (None, task.name)
@@ -100,7 +107,8 @@ def build_estimator(
                 "Leave it out, or change --task."
             )
     if modelling.auto:
-        return estimator_class(**parameters, random_state=modelling.seed)
+        covariates = modelling.covariate_names or None
+        return estimator_class(covariates=covariates, **parameters, random_state=modelling.seed)
     for name, value in embedding_arguments(modelling).items():
         if value != "auto":
             parameters[name] = value

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
     from kmedist.data import Collection
     from kmedist.data.coreset import Coreset
+    from kmedist.data.recipes import Recipe
     from kmedist.data.table import Table
     from kmedist.models.base import Model
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 _LABEL_TABLE_FLAGS = {
     "label_table",
     "label_key",
+    "name_pattern",
     "bag",
     "label",
     "group",
@@ -32,7 +35,7 @@ _LABEL_TABLE_FLAGS = {
     "row_names",
 }
 # Any of these says that the examples are bags or Gaussians, and not the rows of a table.
-_BAG_FLAGS = {"bag", "label_table", "name_pattern", "errors", "gaussians"}
+_BAG_FLAGS = {"bag", "label_table", "name_pattern", "errors", "gaussians", "thin"}
 
 
 def open_data(
@@ -42,36 +45,56 @@ def open_data(
     *,
     rows_as_bags: bool = False,
     keep: str | None = None,
+    carried: Sequence[str] = (),
 ) -> "Collection":
     """Open a store, or read files as they were read for ``like``, unless a flag says otherwise.
 
     With ``rows_as_bags``, it is no surprise if each row is an example. ``keep`` is one more column
-    of the files to carry along.
+    of the files to keep for each point, and ``carried`` are columns for the bags' ``meta``.
     """
     import kmedist as km
     from kmedist.data.conform import preprocessed_as
     from kmedist.data.recipes import preprocessor_of, recipe_of
     from kmedist.readers.bags import bags_from
-    from kmedist.readers.options import ReadOptions
+    from kmedist.readers.gaussians import gaussians_from
+    from kmedist.readers.options import ReadOptions, carried_for
     from kmedist.store.location import Location
 
     recipe = recipe_of(like) or {}
-    flags = _flags_set(replace(reading, gaussians=None))
+    flags = _flags_set(replace(reading, gaussians=None, thin=None))
     if Location.of(source).is_store():
-        data = _open_store(source, flags)
+        data = _open_store(source, flags, [*carried, *carried_for(like)])
     else:
         if keep is not None:
             flags["keep"] = [*flags.get("keep", ()), keep]
+        options = ReadOptions.of(like, **flags).carrying(carried)
+        # Bags are thinned below, where stores are too.
+        options.earlier.pop("thin", None)
         if reading.errors or recipe.get("errors"):
-            data = km.read_gaussians(source, like=like, **flags)
+            data = gaussians_from(source, options)
         else:
-            data = bags_from(source, ReadOptions.of(like, **flags), rows_as_bags)
-    data = preprocessed_as(data, preprocessor_of(recipe))
+            data = bags_from(source, options, rows_as_bags)
+    data = _thinned(preprocessed_as(data, preprocessor_of(recipe)), reading, recipe)
     if reading.gaussians:
         # It refuses any other kind of collection.
         return km.Gaussians.from_bags(cast(km.Bags, data), covariance=reading.gaussians)
     if recipe.get("gaussians") and isinstance(data, km.Bags):
         return km.Gaussians.from_bags(data, covariance=recipe["gaussians"])
+    return data
+
+
+def _thinned(data: "Collection", reading: Reading, recipe: "Recipe") -> "Collection":
+    """The data thinned as --thin says, or else as the earlier data was."""
+    from kmedist.data import Bags
+    from kmedist.errors import check_integer
+
+    if reading.thin is not None:
+        if not isinstance(data, Bags) or data.sizes.max() == 1:
+            raise OptionError(f"--thin needs bags of several points, and this is {data}.")
+        return data.thin(check_integer("--thin", reading.thin), random_state=reading.seed)
+    thinning = recipe.get("thin")
+    if thinning and isinstance(data, Bags) and data.sizes.max() > thinning["size"]:
+        return data.thin(**thinning)
     return data
 
 
@@ -154,16 +177,16 @@ def _flags_set(reading: Reading) -> dict[str, Any]:
     return {
         name: value
         for name, value in asdict(reading).items()
-        if value is not None and value is not False and value != []
+        if name != "seed" and value is not None and value is not False and value != []
     }
 
 
-def _open_store(source: str, flags: dict[str, Any]) -> "Collection":
+def _open_store(source: str, flags: dict[str, Any], carried: Sequence[str]) -> "Collection":
     """Open stored data. Flags may bring new labels, and must otherwise agree with its recipe."""
     import kmedist as km
     from kmedist.data import Collection
     from kmedist.readers.options import ReadOptions
-    from kmedist.readers.relabel import relabelled
+    from kmedist.readers.relabel import relabelled, with_pattern_fields
 
     data = km.load(source)
     if isinstance(data, km.Coreset):
@@ -173,8 +196,11 @@ def _open_store(source: str, flags: dict[str, Any]) -> "Collection":
             f"{source} holds a model, but data is needed here. Check the order of the arguments."
         )
     recipe = data.recipe or {}
-    options = ReadOptions.of(**({"bag": recipe.get("bag")} | flags))
+    options = ReadOptions.of(**({"bag": recipe.get("bag")} | flags)).carrying(carried)
     must_agree = list(flags)
+    if "name_pattern" in flags:
+        must_agree.remove("name_pattern")
+        data = with_pattern_fields(data, flags["name_pattern"])
     if "label_table" in flags:
         must_agree = [name for name in flags if name not in _LABEL_TABLE_FLAGS]
         data = relabelled(data, options)
@@ -191,12 +217,13 @@ def _open_store(source: str, flags: dict[str, Any]) -> "Collection":
     return data
 
 
-def labelled_like(reading: Reading, model: "Model") -> Reading:
-    """Complete the flags, so that new data gets its labels as the model's data did."""
-    names = ["label"]
-    if reading.label_table:
-        names += ["label_key", "name_pattern"]
-    return _completed(reading, model, names)
+def labelled_like(source: str, reading: Reading, model: "Model") -> Reading:
+    """Complete the flags with the model's label, unless a store has to bring its own."""
+    from kmedist.store.location import Location
+
+    if Location.of(source).is_store() and not reading.label_table:
+        return reading
+    return _completed(reading, model, ["label"])
 
 
 def appending_to(reading: Reading, earlier: "Collection | None") -> Reading:

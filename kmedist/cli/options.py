@@ -4,7 +4,7 @@
 It gives examples, and the error for a wrong name lists them all.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -48,6 +48,9 @@ Report = Annotated[
     str | None, flag("Write a self-contained HTML page about the result.", metavar="FILE")
 ]
 Other = Annotated[str | None, Argument(help="A second collection, read in the same way.")]
+Permutations = Annotated[
+    int, flag("Give a p-value, from this many permutations of the labels.", metavar="N")
+]
 Positive = Annotated[
     str | None, flag("Of two classes, the one that high scores point to.", metavar="CLASS")
 ]
@@ -131,6 +134,11 @@ class Reading:
     gaussians: Annotated[
         str | None, flag("Fit a full, diagonal or spherical Gaussian to each bag.", metavar="FORM")
     ] = None
+    thin: Annotated[
+        int | None, flag("Keep at most this many random points of each bag.", metavar="N")
+    ] = None
+    # No flag of this group: it is the command's --seed, if it has one.
+    seed: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -171,6 +179,13 @@ class Modelling(Embedding):
         bool,
         flag("Use the automatic SMM, which stacks several views and needs no tuning.", "--auto"),
     ] = False
+    covariates: Annotated[
+        Repeated,
+        flag(
+            "Also learn from these columns with one value for each bag, or size. Implies --auto.",
+            metavar="A,B",
+        ),
+    ] = None
     level2: Annotated[
         str | None, flag("The kernel between bags, as for --kernel. [default: rbf]", metavar="NAME")
     ] = None
@@ -217,6 +232,15 @@ class Modelling(Embedding):
         float | None,
         flag("The share of new ordinary bags to flag. [default: 0.1]", metavar="SHARE"),
     ] = None
+
+    def __post_init__(self) -> None:
+        if self.covariates:
+            object.__setattr__(self, "auto", True)
+
+    @property
+    def covariate_names(self) -> list[str]:
+        names = [name.strip() for listed in self.covariates or () for name in listed.split(",")]
+        return [name for name in names if name]
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from kmedist.data.checks import check_offsets, check_points
 from kmedist.data.distributions import Distributions
 from kmedist.data.pieces import Piece, offsets_of
 from kmedist.data.points import Points
-from kmedist.errors import DataError, listing
-from kmedist.typing import Array
+from kmedist.data.thinning import thin
+from kmedist.errors import DataError, check_integer, check_seed, listing
+from kmedist.typing import Array, Seed
 
 _ONE_WEIGHT_EACH = "Give one for each point; weights of whole bags go in bag_weights."
 
@@ -160,6 +161,18 @@ class Bags(Distributions):
         """Each point's share of its bag as (n,): its weight, or else one over the bag's size."""
         weights = self.weights
         return np.repeat(1 / self.sizes, self.sizes) if weights is None else weights
+
+    def thin(self, size: int, *, random_state: Seed = 0) -> Self:
+        """Keep at most ``size`` random points of each bag, so that size cannot tell the label.
+
+        Points are drawn without replacement, and keep their weights. Those of weight zero are left
+        out. Lazy bags stay lazy, and a model that is fitted on them reads new files thinned too.
+
+        >>> Bags.from_arrays([np.zeros((3, 2)), np.ones((50, 2))]).thin(10).sizes.tolist()
+        [3, 10]
+        """
+        self.require_bags()
+        return thin(self, check_integer("size", size), check_seed(random_state))
 
     def _one(self, row: int) -> np.ndarray:
         return compute(self.take(np.array([row])).samples)

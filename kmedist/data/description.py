@@ -122,6 +122,17 @@ def as_figure(value: float | None) -> str:
     return f"{value:.2e}"
 
 
+def as_estimate(value: float, low: float, high: float) -> tuple[str, str]:
+    """A figure and its interval, in the one notation that suits the largest of them."""
+    largest = max(abs(low), abs(high))
+    form = "z.3f" if largest == 0 or 0.005 <= largest < 1e9 else ".2e"
+    return f"{value:{form}}", f"{low:{form}} to {high:{form}}"
+
+
+def as_range(interval: tuple[float, float]) -> str:
+    return as_estimate(interval[0], *interval)[1]
+
+
 def as_text(value: object) -> str:
     """A fact on one line, with numbers rounded and long lists cut short."""
     if isinstance(value, dict):

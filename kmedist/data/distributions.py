@@ -208,6 +208,14 @@ class Distributions(Collection):
         bags.points = points
         return bags
 
+    def with_rows(self, points: Points, offsets: np.ndarray) -> Self:
+        """The same bags, each made of another run of rows."""
+        bags = copy.copy(self)
+        bags._set_parts(points, offsets, self.table, self.columns)
+        bags._subset_of = None
+        bags.fidelity = None
+        return bags
+
     @property
     def task_rows(self) -> int:
         """How many rows make a good task."""

@@ -48,6 +48,8 @@ class Recipe(TypedDict, total=False):
     # Added after reading: the covariance of Gaussians fitted to the bags, and ordered labels.
     gaussians: str
     order: list[str]
+    # The arguments of ``Bags.thin``, if the bags were thinned.
+    thin: dict[str, int]
 
 
 def recipe_of(result: object) -> Recipe | None:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from kmedist.cluster.execution import compute
+from kmedist.data.bag_columns import spelling_among
 from kmedist.data.bag_table import BagTable
 from kmedist.data.bags import Bags
 from kmedist.data.pieces import offsets_of
@@ -36,8 +37,7 @@ def split_bags(bags: Bags, column: str) -> tuple[Bags, pd.DataFrame]:
 
 def _kept_name(bags: Bags, column: str) -> str:
     """The bags' spelling of a kept column's name, which may differ in case and outer spaces."""
-    spellings = {name.strip().casefold(): name for name in bags.points.kept}
-    name = spellings.get(column.strip().casefold())
+    name = spelling_among(column, bags.points.kept)
     if name is None:
         raise OptionError(
             f"The bags carry no column {column!r}, only [{listing(bags.points.kept)}]. "

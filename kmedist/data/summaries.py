@@ -8,7 +8,7 @@ from scipy import special
 
 from kmedist.cluster.planning import CHUNK_BYTES
 from kmedist.data.distributions import Distributions
-from kmedist.data.moments import bag_moments
+from kmedist.data.moments import means_and_deviations
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import variances_of
@@ -43,9 +43,7 @@ def bag_summaries(bags: Distributions) -> da.Array:
         most_bags=CHUNK_BYTES // (8 * partial_width),
     )
     quantiles = reduce_bags(bags, reduction).values
-    means, variances = bag_moments(bags, full=False)
-    columns = [da.asarray(means), da.sqrt(da.asarray(variances)), quantiles]
-    return da.hstack(columns).rechunk({1: -1}, method="tasks")
+    return da.hstack([means_and_deviations(bags), quantiles]).rechunk({1: -1}, method="tasks")
 
 
 def _gaussian_summaries(block: Block) -> np.ndarray:

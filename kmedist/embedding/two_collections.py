@@ -54,7 +54,7 @@ def compare_collections(
         refuse_views(
             options.features,
             "Allowing for the two samples' different bag sizes",
-            "Leave features at 'auto', or thin the bags to one size.",
+            "Leave features at 'auto', or thin the bags to one size (--thin).",
         )
         subtests, kernel = _noise_blind_subtests(first, second, options)
     else:

@@ -62,7 +62,9 @@ class Explainable(Protocol):
     @property
     def norms_(self) -> np.ndarray: ...
 
-    def _all_scores(self, data: Collection, /) -> np.ndarray: ...
+    def _scores(self, data: Collection, /) -> np.ndarray: ...
+
+    def _point_scores(self, data: Collection, /) -> np.ndarray: ...
 
     def _explained_score(
         self, data: Collection, scores: np.ndarray, target: Hashable, /
@@ -119,7 +121,7 @@ def explain(
     """Explain each bag's score for ``target``, by all its points or by its ``n_kept`` strongest."""
     machine = model._machine
     data, restore = bags.in_source_order()
-    all_scores = model._all_scores(data)
+    all_scores = model._scores(data)
     subject = model._explained_score(data, all_scores, target)
     scores = subject.factors * all_scores[np.arange(len(data)), subject.machines]
     losses = None
@@ -141,7 +143,7 @@ def explain(
         bags=bag_table.reset_index(drop=True),
         linearised=not is_linear(machine),
         neutral=subject.neutral,
-        _importance=partial(column_importance, model._all_scores, data, subject.machines),
+        _importance=partial(column_importance, model._point_scores, data, subject.machines),
     )
 
 

@@ -22,6 +22,39 @@ def weighted_sums(points: np.ndarray, weights: np.ndarray, offsets: np.ndarray) 
     return out
 
 
+def weighted_moments(points: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Each bag's Σ w, its weighted mean, and each column's Σ w (x − mean)², as (bags, 1 + 2d)."""
+    out = np.zeros((len(offsets) - 1, 1 + 2 * points.shape[1]))
+    _weighted_moments(
+        loop_input(points), loop_input(weights, np.float64), loop_input(offsets, np.int64), out
+    )
+    return out
+
+
+@reduction
+def _weighted_moments(
+    points: np.ndarray, weights: np.ndarray, offsets: np.ndarray, out: np.ndarray
+) -> None:
+    d = points.shape[1]
+    for bag in range(len(offsets) - 1):
+        first = offsets[bag]
+        means = out[bag, 1 : 1 + d]
+        scatters = out[bag, 1 + d :]
+        mass = 0.0
+        # Measured from one of the bag's points, a constant column has a variance of exactly zero.
+        for row in range(first, offsets[bag + 1]):
+            mass += weights[row]
+            for k in range(d):
+                means[k] += weights[row] * (np.float64(points[row, k]) - points[first, k])
+        for k in range(d):
+            means[k] = points[first, k] + (means[k] / mass if mass > 0 else 0.0)
+        for row in range(first, offsets[bag + 1]):
+            if weights[row] != 0:
+                for k in range(d):
+                    scatters[k] += weights[row] * (points[row, k] - means[k]) ** 2
+        out[bag, 0] = mass
+
+
 @reduction
 def _matrix_vector(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
     for row in range(matrix.shape[0]):

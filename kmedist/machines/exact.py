@@ -5,11 +5,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
+import dask.array as da
 import numpy as np
 
-from kmedist.cluster.execution import compute
 from kmedist.cluster.graphs import times
-from kmedist.cluster.stage import Stage
 from kmedist.data import Bags, Collection, Distributions, Gaussians, Gram
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.conform import conform
@@ -145,8 +144,8 @@ class ExactMachine:
         self._source = None
         self._factor = None
 
-    def scores(self, data: Collection) -> np.ndarray:
-        """The (bags, machines) scores, without intercepts. Only they leave the workers."""
+    def lazy_scores(self, data: Collection) -> tuple[da.Array, da.Array]:
+        """The (bags, machines) scores, without intercepts; and the kernel values that give them."""
         data = conform(data, self.space)
         if isinstance(data, Gram):
             self.space.require_same(data.space)
@@ -168,7 +167,7 @@ class ExactMachine:
                 "This model uses the exact kernel, so it cannot read embeddings. Give it the bags."
             )
         values = apply_level2(products, self.finish, rows, self.support)
-        return compute(times(values, self.coef.T), Stage("Predicting", is_long=True))
+        return times(values, self.coef.T), products
 
     def header(self) -> Header:
         """The attributes and arrays that store this machine, with its support bags."""

@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
+import dask.array as da
 import numpy as np
 
-from kmedist.cluster.execution import compute
 from kmedist.cluster.graphs import times
 from kmedist.cluster.stage import Stage
 from kmedist.data import Collection, Distributions, Embeddings
@@ -88,8 +88,8 @@ class FeatureMachine:
         """Take the coefficients that the trainer found, one solution for each machine."""
         self.coef = np.array([solution.coef for solution in solutions])
 
-    def scores(self, data: Collection) -> np.ndarray:
-        """The (bags, machines) scores, without intercepts. Only they leave the workers."""
+    def lazy_scores(self, data: Collection) -> tuple[da.Array, da.Array]:
+        """The (bags, machines) scores, without intercepts; and the embeddings that give them."""
         data = conform(data, self.space)
         if isinstance(data, Embeddings):
             self.space.require_same(data.space)
@@ -101,9 +101,10 @@ class FeatureMachine:
                 "This model was fitted on embeddings, so it cannot read a Gram matrix. "
                 "Give it the bags."
             )
+        features = values
         if self.level2_features is not None:
-            values = apply_level2_map(values, self.level2_features)
-        return compute(times(values, self.coef.T), Stage("Predicting", is_long=True))
+            features = apply_level2_map(values, self.level2_features)
+        return times(features, self.coef.T), values
 
     def header(self) -> Header:
         """The attributes and arrays that store this machine."""

@@ -97,19 +97,13 @@ def check_precision(data: BagMatrix, dtype: str) -> None:
 
 
 def training(
-    data: Collection,
-    weights: np.ndarray,
-    options: RouteOptions,
-    represented: Collection | None = None,
+    data: Collection, weights: np.ndarray, options: RouteOptions, represented: Collection
 ) -> AbstractContextManager[tuple[Machine, Trainer]]:
     """A machine that lacks only its coefficients, and a trainer to find them.
 
-    ``represented`` is the result of ``represent``, for a caller that has it already.
+    ``represented`` is the result of ``represent``.
     """
-    if represented is None:
-        represented = represent(data, options)
-    else:
-        represented = represented.with_table(data.table)
+    represented = represented.with_table(data.table)
     if isinstance(represented, Embeddings):
         return FeatureMachine.training(represented, weights, options)
     matrix = represented if isinstance(represented, Gram) else None

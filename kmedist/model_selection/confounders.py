@@ -54,7 +54,8 @@ def warn_of_telling_sizes(data: Collection, labels: np.ndarray, are_classes: boo
                 "size-predicts-label",
                 f"Bag size alone predicts the label ({measure_name} {strength:.2f}). "
                 "Small bags have noisier embeddings, which a model can pick up. If size is an "
-                "accident of sampling, check the result on bags thinned to one size.",
+                "accident of sampling, check the result on bags thinned to one size: "
+                "bags.thin(size), or --thin.",
             )
             return
 
@@ -82,5 +83,5 @@ def warn_of_small_anomalies(sizes: np.ndarray, scores: np.ndarray) -> None:
             "unequal-sizes",
             "The smaller a bag, the more unusual it scores "
             f"(rank correlation {test.statistic:.2f}), since its embedding is noisier. "
-            "Leave out the smallest bags, or thin all to one size.",
+            "Leave out the smallest bags, or thin all to one size: bags.thin(size), or --thin.",
         )

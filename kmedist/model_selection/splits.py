@@ -1,15 +1,16 @@
 """Dividing bags into folds that keep groups together and spread each class evenly."""
 
-from collections.abc import Iterable
-from typing import TypeAlias
+from collections.abc import Iterable, Sized
+from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator
 
 from kmedist.data import Collection
-from kmedist.errors import DataError, OptionError, check_integer, listing, warn
-from kmedist.tasks.base import Scorer, fold_masks
+from kmedist.errors import DataError, OptionError, check_integer, listing
+from kmedist.tasks.base import fold_masks
 from kmedist.tasks.targets import Targets
 
 # Masks of the bags to train on and to test on.
@@ -53,18 +54,6 @@ def _assign_groups(
     return group_folds[group_of_bag]
 
 
-def evaluation_folds(scorer: Scorer, n_folds: int, seed: int) -> np.ndarray:
-    """Each bag's fold for ``evaluate``. Too few bags get fewer folds, with a warning."""
-    most, reason = scorer.most_folds()
-    if most < n_folds:
-        warn("fewer-folds", f"{reason}, so there are {most} folds.")
-    folds = assign_folds(scorer.strata, scorer.data.groups, min(n_folds, most), seed)
-    # Large groups can leave a fold empty.
-    _, folds = np.unique(folds, return_inverse=True)
-    scorer.check_folds(folds)
-    return folds
-
-
 def inner_splits(targets: Targets, groups: np.ndarray | None, seed: int) -> list[Split]:
     """The splits on which a fit chooses C and calibrates: up to five, and as few as are enough."""
     folds = assign_folds(targets.strata, groups, INNER_FOLDS, seed)
@@ -91,15 +80,15 @@ def search_splits(
 
     Splits that are spelled out index all the user's bags. ``counted`` marks those in ``data``.
     """
-    if hasattr(cv, "split") and not isinstance(cv, str):
-        splits = _as_masks(_run_splitter(cv, data, targets), np.ones(len(data), bool))
-    elif isinstance(cv, Iterable) and not isinstance(cv, str):
-        splits = _as_masks(cv, np.ones(len(data), bool) if counted is None else counted)
+    if is_given(cv):
+        if counted is None or hasattr(cv, "split"):
+            counted = np.ones(len(data), bool)
+        splits = given_splits(cv, targets.strata, data.groups, counted, "cv")
     else:
         n_folds = min(check_integer("cv", cv, 2), max(2, targets.most_folds(data.groups)))
         folds = assign_folds(targets.strata, data.groups, n_folds, seed)
         splits = [(~test, test) for test in fold_masks(folds)]
-    _refuse_leaks(splits, data.groups)
+    refuse_leaks(splits, data.groups, "cv")
     splits = [split for split in splits if targets.can_split(*split)]
     if not splits:
         raise DataError(
@@ -109,22 +98,18 @@ def search_splits(
     return splits
 
 
-def _run_splitter(
-    splitter: BaseCrossValidator, data: Collection, targets: Targets
-) -> list[tuple[ArrayLike, ArrayLike]]:
-    """The rows of a scikit-learn splitter's splits. It is told the groups only if it uses them."""
-    uses_groups = True
-    if hasattr(splitter, "get_metadata_routing"):
-        uses_groups = "groups" in splitter.get_metadata_routing().split.requests
-    groups = data.groups if uses_groups else None
-    try:
-        return list(splitter.split(np.zeros(len(data)), targets.strata, groups))
-    except ValueError as error:
-        raise OptionError(f"{splitter} cannot split these bags: {error}") from error
+def is_given(cv: object) -> bool:
+    """Whether an argument is a splitter or a list of splits, and not a number or a name."""
+    return not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
 
 
-def _as_masks(splits: Iterable[tuple[ArrayLike, ArrayLike]], counted: np.ndarray) -> list[Split]:
-    """Splits of all the bags, by position or by mask, as masks of the counted bags."""
+def given_splits(
+    cv: CVLike, strata: np.ndarray, groups: np.ndarray | None, counted: np.ndarray, argument: str
+) -> list[Split]:
+    """A splitter's or a list's splits of all the user's bags, as masks of the ``counted`` ones.
+
+    ``strata`` and ``groups`` are those of the counted bags.
+    """
 
     def as_mask(rows: ArrayLike) -> np.ndarray:
         mask = np.zeros(len(counted), bool)
@@ -132,23 +117,49 @@ def _as_masks(splits: Iterable[tuple[ArrayLike, ArrayLike]], counted: np.ndarray
             mask[np.asarray(rows)] = True
         except IndexError as error:
             raise OptionError(
-                f"A split in cv does not fit the {len(counted):,} bags: {error}"
+                f"A split in {argument} does not fit the {len(counted):,} bags: {error}"
             ) from error
         return mask[counted]
 
+    splits: Any = cv
+    if hasattr(cv, "split"):
+        # A bag that does not count takes the stratum and group of the one before it.
+        rows = np.maximum(np.cumsum(counted) - 1, 0)
+        splits = _run_splitter(cv, strata[rows], None if groups is None else groups[rows])
+    splits = list(splits)
+    if not all(isinstance(split, Sized) and len(split) == 2 for split in splits):
+        raise OptionError(
+            f"A list in {argument} holds pairs of training and test rows. To give each bag's fold, "
+            "use PredefinedSplit."
+        )
     return [(as_mask(train), as_mask(test)) for train, test in splits]
 
 
-def _refuse_leaks(splits: list[Split], groups: np.ndarray | None) -> None:
-    """Refuse splits that have a bag, or a group, on both sides."""
+def _run_splitter(
+    splitter: BaseCrossValidator, strata: np.ndarray, groups: np.ndarray | None
+) -> list[tuple[ArrayLike, ArrayLike]]:
+    """The rows of a scikit-learn splitter's splits. It is told the groups only if it uses them."""
+    uses_groups = True
+    if hasattr(splitter, "get_metadata_routing"):
+        uses_groups = "groups" in splitter.get_metadata_routing().split.requests
+    try:
+        return list(splitter.split(np.zeros(len(strata)), strata, groups if uses_groups else None))
+    except ValueError as error:
+        raise OptionError(f"{splitter} cannot split these bags: {error}") from error
+
+
+def refuse_leaks(splits: list[Split], groups: np.ndarray | None, source: str) -> None:
+    """Refuse splits that have a bag, or a group, on both sides. ``source`` says what gave them."""
     if any((train & test).any() for train, test in splits):
-        raise OptionError("A split in cv tests on bags that it trains on. Keep the two apart.")
+        raise OptionError(f"A split in {source} tests on bags that it trains on. Keep them apart.")
     if groups is None:
         return
+    codes, names = pd.factorize(groups)
     for train, test in splits:
-        divided = np.intersect1d(groups[train], groups[test])
+        divided = np.intersect1d(codes[train], codes[test])
         if len(divided):
             raise OptionError(
-                f"cv puts group {listing(divided, 3)} on both sides of a split, which would "
-                "flatter the scores. Give a number of folds, or a splitter such as GroupKFold."
+                f"{source} puts group {listing(names[divided], 3)} on both sides of a split, which "
+                "would flatter the scores. Give a number of folds, or a splitter such as "
+                "GroupKFold."
             )

@@ -1,6 +1,6 @@
 """The automatic SMMs, which stack a machine on each view and have nothing to tune."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar, Self
 
@@ -14,13 +14,17 @@ from kmedist.data.space import Space
 from kmedist.embedding.embed import embed
 from kmedist.errors import DataError, check_seed
 from kmedist.features import Views
+from kmedist.inspection.novelty import Reference
+from kmedist.machines.stack.covariates import BAG_SIZE, CovariateNames, Covariates, covariate_names
 from kmedist.machines.stack.design import Examples
 from kmedist.machines.stack.machine import StackMachine
-from kmedist.machines.stack.training import StackFit, fit_stacks
+from kmedist.machines.stack.permuted import permuted_scores
+from kmedist.machines.stack.training import StackFit, StackTrainer
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.calibration import log_odds_scaling
 from kmedist.model_selection.confounders import warn_of_telling_sizes
-from kmedist.model_selection.cross_validation import SplitFit
+from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
+from kmedist.model_selection.folds import Repeat
 from kmedist.model_selection.splits import INNER_FOLDS, assign_folds
 from kmedist.models.classifier import SMMClassifier
 from kmedist.models.regressor import SMMRegressor
@@ -29,18 +33,22 @@ from kmedist.solvers.losses import Loss, loss_named
 from kmedist.store.generation import Generation
 from kmedist.tasks import TASKS
 from kmedist.tasks.classification import Classes, ClassWeight
+from kmedist.tasks.outputs import Outputs
 from kmedist.tasks.targets import Targets, Units, known_labels, weights_of
 from kmedist.typing import Seed
 
 _FEWEST_BAGS = 3
 # The fitted arrays that it stores beside its task's own, and their dimensions.
 _STACK_ARRAYS = {"intercept_": ("machine",), "_view_losses": ("view",), "_view_weights": ("view",)}
+_ALONE_ARRAYS = {"_alone_coef": ("machine", "covariate_feature"), "_alone_intercept": ("machine",)}
 
 
 class AutoSMM(SupportMeasureMachine[TargetsT]):
     """An SMM whose machine is a stack. Its labels, calibration and outputs are its task's SMM's."""
 
     default_baselines: ClassVar = ("forest_on_summaries",)
+    covariates: CovariateNames
+    _machine: StackMachine  # type: ignore[assignment]
     calibrate = True
     epsilon: float | str = "auto"
 
@@ -49,59 +57,104 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
 
     def _check_params(self) -> None:
         check_seed(self.random_state)
+        covariate_names(self.covariates)
 
     @property
     def views_(self) -> pd.DataFrame:
-        views = self.features_.views.values()
-        table = pd.DataFrame(
-            {
-                "view": [view.name for view in views],
-                "loss": self._view_losses,
-                "weight": self._view_weights,
-                "sees": [view.description for view in views],
-            }
-        )
+        sees = {view.name: view.description for view in self.features_.views.values()}
+        if self._covariates is not None:
+            sees["covariates"] = f"the covariates alone: {', '.join(self._covariates.names)}"
+        columns = {
+            "view": list(sees),
+            "loss": self._view_losses,
+            "weight": self._view_weights,
+            "sees": list(sees.values()),
+        }
+        table = pd.DataFrame(columns)
         return table.sort_values(["weight", "loss"], ascending=[False, True], ignore_index=True)
+
+    @property
+    def _covariates(self) -> Covariates | None:
+        return self._machine.covariates
+
+    @property
+    def _covariate_columns(self) -> list[str]:
+        """The columns that a reader is to carry along from new files."""
+        return [] if self._covariates is None else self._covariates.column_names
 
     def _fit_validated(
         self, data: Collection, targets: TargetsT, represented: Collection | None = None
     ) -> Self:
-        _, fits = self._fit_stacks(data, targets, [np.arange(len(data))])
-        # The more points a bag has, the nearer the nearest one lies to each landmark.
-        warn_of_telling_sizes(data, known_labels(data), TASKS[self.task].predicts_classes)
+        everything = [np.arange(len(data))]
+        trainer = self._trainer(data, everything, None)
+        fits = trainer.fits(self._examples(data, targets), everything)
+        if BAG_SIZE not in covariate_names(self.covariates):
+            # The more points a bag has, the nearer the nearest one lies to each landmark.
+            warn_of_telling_sizes(data, known_labels(data), TASKS[self.task].predicts_classes)
         self._adopt_stack(next(fits), targets.units, data, targets)
+        self._remember(trainer.data, trainer.data, self._class_codes(targets))
         return self
 
     def _cross_fit(
-        self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
+        self,
+        data: Collection,
+        trains: Sequence[np.ndarray],
+        advance: Callable[[], None],
+        memo: Memo | None = None,
     ) -> Iterator[SplitFit]:
         """Fit a clone on each array of rows. The folds share the views, and each pass over them."""
         data, targets = self._validate_data(data)
-        represented, fits = self._fit_stacks(data, targets, trains)
+        trainer = self._trainer(data, trains, memo)
+        fits = trainer.fits(self._examples(data, targets), trains)
         for split, (rows, fit) in enumerate(zip(trains, fits, strict=True)):
             model = clone(self)
             fit = replace(fit, held_out=np.searchsorted(rows, fit.held_out))
             model._adopt_stack(fit, targets.units, *model._validate_data(data[rows]))
-            yield split, model, represented
+            yield split, model, trainer.data
             advance()
 
-    def _fit_stacks(
-        self, data: Collection, targets: Targets, trains: Sequence[np.ndarray]
-    ) -> tuple[Collection, Iterator[StackFit]]:
-        """The bags in the form that is cheapest to read again, and a stack for each train."""
-        seed = check_seed(self.random_state)
-        groups = np.arange(len(data)) if data.groups is None else pd.factorize(data.groups)[0]
+    @property
+    def _refits_together(self) -> bool:
+        """Whether ``_refit_together`` applies: the bags' weights must not follow their labels."""
+        return getattr(self, "class_weight", None) is None
+
+    def _refit_together(
+        self, data: Collection, repeat: Repeat, memo: Memo, orders: Iterable[np.ndarray]
+    ) -> Iterator[tuple[np.ndarray, Outputs]]:
+        """A ``Refitter`` that takes many orders of the labels as further targets of one fit.
+
+        Calibration would not change the order of the scores, and is left out.
+        """
+        data, targets = self._validate_data(data)
+        trainer = self._trainer(data, repeat.trains, memo)
+        examples = self._examples(data, targets)
+        for order, scores in permuted_scores(
+            trainer, examples, repeat.trains, repeat.folds, orders
+        ):
+            yield order, {"scores": targets.units.offset + targets.units.scale * scores}
+
+    def _trainer(
+        self, data: Collection, trains: Sequence[np.ndarray], memo: Memo | None
+    ) -> StackTrainer:
+        groups = _group_codes(data)
         for rows in trains:
             _require_enough(groups[rows])
+        return memoised(memo, "trainer", self._new_trainer, data)
+
+    def _new_trainer(self, data: Collection) -> StackTrainer:
+        seed = check_seed(self.random_state)
+        names = covariate_names(self.covariates)
+        covariates = Covariates.fit(data, names, seed) if names else None
+        if covariates is not None:
+            data = covariates.added_to(data)
         represented, space = _in_views(data, seed)
+        return StackTrainer(represented, space, covariates, _inner_folds, seed)
+
+    def _examples(self, data: Collection, targets: Targets) -> Examples:
         values, factors = targets.for_least_squares()
+        set_size = values.shape[1] if targets.shares_c else 1
         weights = weights_of(data) * factors
-        examples = Examples(values, weights, groups, targets.strata, targets.shares_c)
-
-        def inner_folds(rows: np.ndarray) -> np.ndarray:
-            return assign_folds(targets.strata[rows], groups[rows], INNER_FOLDS, seed)
-
-        return represented, fit_stacks(represented, space, examples, trains, inner_folds, seed)
+        return Examples(values, weights, _group_codes(data), targets.strata, set_size)
 
     def _adopt_stack(
         self, fit: StackFit, units: Units, data: Collection, targets: TargetsT
@@ -111,8 +164,12 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
         _, factors = targets.for_least_squares()
         weights = np.zeros(len(data))
         weights[fit.held_out] = fit.held_out_weights / factors[fit.held_out]
-        units = self._score_units(fit, units, targets)
-        self._adopt_machine(replace(fit.machine, coef=fit.machine.coef * units.scale[:, None]))
+        if (alone := fit.covariates_alone) is not None:
+            alone_units = self._score_units(fit, alone.held_out_scores, units, targets)
+            self._alone_coef = alone_units.scale[:, None] * alone.coef
+            self._alone_intercept = alone_units.offset + alone_units.scale * alone.intercepts
+        units = self._score_units(fit, fit.held_out_scores, units, targets)
+        self._adopt_machine(fit.machine.scaled(units.scale))
         self.intercept_ = units.offset + units.scale * fit.intercepts
         self._view_losses = fit.view_losses
         self._view_weights = fit.view_weights
@@ -124,28 +181,57 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
         held_out = ChosenC(np.ones(scores.shape[1]), fit.held_out, scores)
         self._finish_fit(targets, weights, held_out, scores)
 
-    def _score_units(self, fit: StackFit, units: Units, targets: TargetsT) -> Units:
-        """The conversion to the model's scores from the stack's, which was fitted in ``units``."""
+    def _score_units(
+        self, fit: StackFit, scores: np.ndarray, units: Units, targets: TargetsT
+    ) -> Units:
+        """The conversion to the model's scores from some held-out ones, fitted in ``units``."""
         return units
 
+    def _offsets(self, data: Collection) -> np.ndarray:
+        if self._covariates is None:
+            return self.intercept_
+        return self.intercept_ + self._covariates.scores(data, self._machine.covariate_coef)
+
+    def _outputs_without_points(self, data: Collection) -> Outputs:
+        """The outputs of the machine that was fitted to the covariates alone."""
+        assert self._covariates is not None
+        scores = self._alone_intercept + self._covariates.scores(data, self._alone_coef)
+        return {"prediction": self._predicted_from(scores), "scores": scores}
+
     def _adopt_machine(self, machine: StackMachine) -> None:  # type: ignore[override]
-        self._machine = machine  # type: ignore[assignment]
+        self._machine = machine
         self._adopt_space(machine.space)
 
     def _warn_of_shortfalls(self) -> None:
         """Its machines are solved exactly."""
 
+    @property
+    def _fitted_arrays(self) -> dict[str, tuple[str, ...]]:
+        alone = {} if self._covariates is None else _ALONE_ARRAYS
+        return _STACK_ARRAYS | alone | self._stored_arrays
+
     def _fitted_header(self) -> Header:
         attributes, arrays = self._machine.header()
-        for name, dimensions in (_STACK_ARRAYS | self._stored_arrays).items():
+        for name, dimensions in self._fitted_arrays.items():
             arrays[name.strip("_")] = (getattr(self, name), dimensions)
+        if self._reference is not None:
+            arrays |= self._reference.arrays()
         return attributes | {"recipe": self.recipe_}, arrays
 
     def _restore(self, stored: Generation) -> None:
         self._adopt_machine(StackMachine.from_store(stored))
-        for name in _STACK_ARRAYS | self._stored_arrays:
+        self._reference = Reference.from_store(stored)
+        for name in self._fitted_arrays:
             setattr(self, name, stored.arrays[name.strip("_")].read())
         self.recipe_ = stored.attributes["recipe"]
+
+
+def _inner_folds(examples: Examples, seed: int) -> np.ndarray:
+    return assign_folds(examples.strata, examples.groups, INNER_FOLDS, seed)
+
+
+def _group_codes(data: Collection) -> np.ndarray:
+    return np.arange(len(data)) if data.groups is None else pd.factorize(data.groups)[0]
 
 
 def _require_enough(groups: np.ndarray) -> None:
@@ -184,6 +270,9 @@ class AutoSMMClassifier(AutoSMM, SMMClassifier):
 
     Parameters
     ----------
+    covariates : sequence of str, optional
+        Columns of ``X.meta`` to learn from beside the points: numbers or text, with any gaps.
+        "size" is the number of a bag's points, unless ``meta`` has such a column.
     class_weight : None, "balanced" or {class: weight}
         Multiplies the bags' weights. Probabilities are then those of the reweighted classes.
     random_state : int
@@ -207,13 +296,22 @@ class AutoSMMClassifier(AutoSMM, SMMClassifier):
     1.0
     """
 
-    def __init__(self, *, class_weight: ClassWeight = None, random_state: Seed = 0) -> None:
+    def __init__(
+        self,
+        *,
+        covariates: CovariateNames = None,
+        class_weight: ClassWeight = None,
+        random_state: Seed = 0,
+    ) -> None:
+        self.covariates = covariates
         self.class_weight = class_weight
         self.random_state = random_state
 
-    def _score_units(self, fit: StackFit, units: Units, targets: Classes) -> Units:
+    def _score_units(
+        self, fit: StackFit, scores: np.ndarray, units: Units, targets: Classes
+    ) -> Units:
         codes = targets.codes[fit.held_out]
-        factors, intercepts = log_odds_scaling(fit.held_out_scores, codes, fit.held_out_weights)
+        factors, intercepts = log_odds_scaling(scores, codes, fit.held_out_weights)
         return replace(units, offset=intercepts, scale=factors)
 
 
@@ -224,6 +322,8 @@ class AutoSMMRegressor(AutoSMM, SMMRegressor):
 
     Parameters
     ----------
+    covariates : sequence of str, optional
+        As for ``AutoSMMClassifier``.
     random_state : int
 
     Attributes
@@ -243,5 +343,6 @@ class AutoSMMRegressor(AutoSMM, SMMRegressor):
     (True, (15, 2))
     """
 
-    def __init__(self, *, random_state: Seed = 0) -> None:
+    def __init__(self, *, covariates: CovariateNames = None, random_state: Seed = 0) -> None:
+        self.covariates = covariates
         self.random_state = random_state

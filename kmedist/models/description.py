@@ -24,6 +24,8 @@ def model_facts(model: BaseEstimator) -> Facts:
     if asks_for_views(final.features_):
         # Views have several kernels, and approximate none.
         facts |= {"kernel": None, "approximation_error": None}
+    if covariates := getattr(final, "_covariates", None):
+        facts["covariates"] = covariates.names
     if hasattr(final, "solver_"):
         facts |= _machine_facts(final)
     if hasattr(final, "predict_distribution"):

@@ -63,6 +63,7 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine[OrdinaryBags]):
 
     task = ANOMALY.name
     _is_centred = False
+    _warns_of_shift = False
     C = 1.0
     loss = "hinge"
     calibrate = False

@@ -122,7 +122,7 @@ class SMMRanker(SupportMeasureMachine[Preferences]):
     ) -> float:
         """The share of pairs that are put in the right order. ``y`` defaults to ``X.labels``."""
         data, targets = self._validate_data(X, y, sample_weight, None, pairs)
-        return pairwise_accuracy(targets.pairs, self.predict(data), weights_of(data))
+        return pairwise_accuracy(targets.pairs, self.predict(data), weights_of(data)).value
 
     def _explained_score(
         self, data: Collection, scores: np.ndarray, target: Label | None

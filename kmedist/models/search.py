@@ -18,7 +18,7 @@ from kmedist.data.bag_table import Header
 from kmedist.errors import OptionError, check_seed, emit, listing, withholding_warnings
 from kmedist.machines.routes import represent
 from kmedist.model_selection.confounders import warn_of_parted_replicates, warn_of_telling_sizes
-from kmedist.model_selection.cross_validation import SplitFit
+from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
 from kmedist.model_selection.grids import (
     Candidate,
     GridLike,
@@ -230,7 +230,11 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         return trials
 
     def _cross_fit(
-        self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
+        self,
+        data: Collection,
+        trains: Sequence[np.ndarray],
+        advance: Callable[[], None],
+        memo: Memo | None = None,
     ) -> Iterator[SplitFit]:
         """Search within each array of rows, with the bags embedded once for each kernel.
 
@@ -242,7 +246,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
                 "Within evaluate, cv must be a number or a splitter, "
                 "since the bags change from fold to fold."
             )
-        spaces = self._spaces(data)
+        spaces = memoised(memo, "spaces", self._spaces, data)
         seed = check_seed(self.random_state)
         inner_splits = [
             search_splits(self.cv, *self.estimator._validate_data(data[rows]), seed)
@@ -250,9 +254,10 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         ]
         best_merits = [(-np.inf, -np.inf)] * len(trains)
         n_searched = 0
-        for candidates in spaces:
+        for position, candidates in enumerate(spaces):
             with withholding_warnings():
-                represented = represent(data, candidates[0].options)
+                represented = memoised(memo, position, represent, data, candidates[0].options)
+            represented = represented.with_table(data.table)
             for split, rows in enumerate(trains):
                 train = represented[rows]
                 validate = partial(_validate_labelled, train)
@@ -260,7 +265,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
                 if best.merit > best_merits[split]:
                     best_merits[split] = best.merit
                     model = self._estimator_with(best.estimator_params())
-                    yield split, model._fit_validated(*validate(model), train), represented
+                    yield split, model._fit_machine(*validate(model), train), represented
                 # The caller counts splits, and each is searched once in each space.
                 n_searched += 1
                 if n_searched % len(spaces) == 0:
@@ -306,6 +311,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
     predict_interval = _delegate("predict_interval")
     decision_function = _delegate("decision_function")
     explain = _delegate("explain")
+    novelty = _delegate("novelty")
 
     def score(
         self,

@@ -22,18 +22,21 @@ from kmedist.errors import (
 )
 from kmedist.features import as_feature_map
 from kmedist.inspection.explanation import ExplainedScore, Explanation, explain
+from kmedist.inspection.novelty import Reference
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.options import RouteOptions
-from kmedist.machines.routes import Machine, for_many_fits, machine_from_store, training
+from kmedist.machines.routes import Machine, for_many_fits, machine_from_store, represent, training
 from kmedist.model_selection.c_path import ChosenC, CLike, CPath, reported_c
 from kmedist.model_selection.confounders import warn_of_parted_replicates
-from kmedist.model_selection.cross_validation import SplitFit
+from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
 from kmedist.model_selection.splits import inner_splits
-from kmedist.models.base import ConvergenceWarning, Model
+from kmedist.models.base import ConvergenceWarning
+from kmedist.models.scoring import ScoringModel
 from kmedist.solvers.losses import Loss, loss_named, margin_losses
 from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.trainers import SOLVERS, Trainer
 from kmedist.store.generation import Generation
+from kmedist.tasks import TASKS
 from kmedist.tasks.targets import Label, Targets, Units, drop_zero_weights, weights_of, with_targets
 from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 
@@ -48,7 +51,7 @@ _STORED_ARRAYS = {
 }
 
 
-class SupportMeasureMachine(Model, Generic[TargetsT]):
+class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
     """The base of the SMMs. A subclass says what its labels mean, and what becomes of the scores.
 
     A fit reads the labels (``_targets``), chooses C (``_choose_c``), solves a problem for each
@@ -76,7 +79,6 @@ class SupportMeasureMachine(Model, Generic[TargetsT]):
     dtype: DTypeLike
 
     C_: float | list[float] | None
-    intercept_: np.ndarray
 
     def _keep_params(self, arguments: Mapping[str, object]) -> None:
         """Set each parameter of the constructor as an attribute, given its ``locals()``."""
@@ -186,6 +188,18 @@ class SupportMeasureMachine(Model, Generic[TargetsT]):
         self, data: Collection, targets: TargetsT, represented: Collection | None = None
     ) -> Self:
         """Fit to what ``_validate_data`` gave. ``represented`` is its embeddings or Gram matrix."""
+        if represented is None:
+            represented = represent(data, self._checked_options())
+        self._fit_machine(data, targets, represented)
+        self._remember(data, represented, self._class_codes(targets))
+        return self
+
+    def _class_codes(self, targets: Targets) -> np.ndarray:
+        """Each bag's class, or zeros where the task has none."""
+        return targets.strata * TASKS[self.task].predicts_classes
+
+    def _fit_machine(self, data: Collection, targets: TargetsT, represented: Collection) -> Self:
+        """All of a fit but what ``novelty`` needs, which a fold does without."""
         options = self._checked_options()
         weights = weights_of(data)
         fixed_c = self._standard_c(targets)
@@ -266,21 +280,21 @@ class SupportMeasureMachine(Model, Generic[TargetsT]):
             emit(ConvergenceWarning(message, "not-converged"), stacklevel=5)
 
     def _cross_fit(
-        self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
+        self,
+        data: Collection,
+        trains: Sequence[np.ndarray],
+        advance: Callable[[], None],
+        memo: Memo | None = None,
     ) -> Iterator[SplitFit]:
         """Fit a clone on each array of rows. What uses no labels is computed once for all."""
-        represented = for_many_fits(data, self._checked_options())
+        represented = memoised(memo, "represented", for_many_fits, data, self._checked_options())
+        represented = represented.with_table(data.table)
         for split, rows in enumerate(trains):
             model = clone(self)
             train = represented[rows]
-            model._fit_validated(*model._validate_data(train), train)
+            model._fit_machine(*model._validate_data(train), train)
             yield split, model, represented
             advance()
-
-    def _all_scores(self, X: DataLike) -> np.ndarray:
-        """Each bag's score from each machine, as (bags, machines)."""
-        data = self._conformed(X)
-        return self._machine.scores(data) + self.intercept_
 
     def _predicted_from(self, scores: np.ndarray) -> np.ndarray:
         """The predictions that follow from ``_all_scores``."""
@@ -328,11 +342,14 @@ class SupportMeasureMachine(Model, Generic[TargetsT]):
         attributes, arrays = self._machine.header()
         for name, dimensions in (_STORED_ARRAYS | self._stored_arrays).items():
             arrays[name.strip("_")] = (getattr(self, name), dimensions)
+        if self._reference is not None:
+            arrays |= self._reference.arrays()
         values = {name.strip("_"): getattr(self, name) for name in _STORED_VALUES}
         return attributes | values, arrays
 
     def _restore(self, stored: Generation) -> None:
         self._adopt_machine(machine_from_store(stored))
+        self._reference = Reference.from_store(stored)
         for name in _STORED_ARRAYS | self._stored_arrays:
             setattr(self, name, stored.arrays[name.strip("_")].read())
         for name in _STORED_VALUES:

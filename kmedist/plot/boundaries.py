@@ -7,11 +7,11 @@ from sklearn.base import BaseEstimator
 from kmedist.data import Bags, Distributions, Gaussians, as_collection
 from kmedist.data.bag_table import BagTable
 from kmedist.data.sampling import sample_bags
-from kmedist.errors import DataError, OptionError
+from kmedist.errors import DataError, OptionError, withholding_warnings
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import full_covariances
 from kmedist.models.base import Model
-from kmedist.plot.canvas import draw_ellipses, prepare_axes
+from kmedist.plot.canvas import draw_ellipses, prepare_axes, set_heading
 from kmedist.plot.colours import INK, class_colours, colour_by_label
 from kmedist.plot.names import as_label, column_names
 from kmedist.plot.sampling import sample_positions
@@ -58,8 +58,10 @@ def decision_boundary(model: BaseEstimator, data: DataLike, *, ax: Axes | None =
     places = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     probes = _probes(model, places, block, shown.columns)
     if isinstance(probes, Gaussians) or (isinstance(probes, Bags) and probes.sizes[0] > 1):
-        ax.set_title("regions: an average bag, centred there", loc="left", fontsize="small")
-    scores = outputs_of(model, probes, None)["scores"]
+        set_heading(ax, "regions: an average bag, centred there", "small")
+    # The probes are made up, so it is no news that they are unlike the training bags.
+    with withholding_warnings():
+        scores = outputs_of(model, probes, None)["scores"]
     _draw_regions(ax, x, y, scores, len(model.classes_))
     _draw_bags(ax, block, colour_by_label(ax, shown, model.classes_))
     x_name, y_name = column_names(shown.columns, 2)

@@ -102,3 +102,8 @@ def name_ticks(
         axis.set_ticks(places[::step], labels, rotation=40, ha="right")
     else:
         axis.set_ticks(places[::step], labels)
+
+
+def set_heading(ax: Axes, text: str, size: str) -> None:
+    """Head the axes on the left, a line above any note on the right, so that the two never meet."""
+    ax.set_title(f"{text}\n" if ax.get_title("right") else text, loc="left", fontsize=size)

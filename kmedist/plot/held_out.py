@@ -7,7 +7,7 @@ from sklearn.metrics import roc_curve
 
 from kmedist.data.description import baseline_title
 from kmedist.errors import OptionError
-from kmedist.model_selection.cross_validation import CVResult
+from kmedist.model_selection.results import CVResult
 from kmedist.plot.canvas import add_legend, annotate_cells, name_ticks, prepare_axes
 from kmedist.plot.colours import COLOURS, GREY
 from kmedist.plot.names import as_label, position_of
@@ -33,7 +33,7 @@ def _check_evaluation(evaluation: CVResult, plot: str, *variants: str) -> None:
 
 def _prediction_weights(evaluation: CVResult) -> np.ndarray:
     """The weight of the bag in each row of the evaluation's predictions."""
-    return np.tile(weights_of(evaluation._record.data), evaluation.n_repeats)
+    return weights_of(evaluation._record.data)[evaluation._record.rows]
 
 
 def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
@@ -57,7 +57,7 @@ def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
         if curves:
             x = np.r_[0, _FALSE_POSITIVE_RATES]
             y = np.r_[0, np.mean(curves, axis=0)]
-            ax.plot(x, y, color=colour, label=f"{name}, area {metrics['roc_auc']:.3f}")
+            ax.plot(x, y, color=colour, label=f"{as_label(name)}, area {metrics['roc_auc']:.3f}")
     ax.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="chance")
     y_label = "true positive rate"
     if evaluation.positive is not None:
@@ -77,12 +77,15 @@ def _roc_curves(evaluation: CVResult, predictions: pd.DataFrame) -> list[np.ndar
     for name in classes or ():
         truth = (table["label"] == name).to_numpy()
         scores = predictions[TASKS[evaluation.task].score_column(name)].to_numpy()
-        for rows in folds.values():
-            if 0 < truth[rows].sum() < len(rows):
-                false_rates, true_rates, _ = roc_curve(
-                    truth[rows], scores[rows], sample_weight=weights[rows]
-                )
-                curves.append(np.interp(_FALSE_POSITIVE_RATES, false_rates, true_rates))
+        mixed = [rows for rows in folds.values() if 0 < truth[rows].sum() < len(rows)]
+        # As for the area, folds that never have both outcomes are pooled.
+        if not mixed and 0 < truth.sum() < len(truth):
+            mixed = [np.arange(len(truth))]
+        for rows in mixed:
+            false_rates, true_rates, _ = roc_curve(
+                truth[rows], scores[rows], sample_weight=weights[rows]
+            )
+            curves.append(np.interp(_FALSE_POSITIVE_RATES, false_rates, true_rates))
     return curves
 
 
@@ -129,7 +132,10 @@ def residuals(evaluation: CVResult, *, target: int | str = 0, ax: Axes | None = 
     """
     _check_evaluation(evaluation, "residuals", "labels_and_scores")
     ax = prepare_axes(ax)
-    table = evaluation.predictions.iloc[sample_positions(evaluation.n_bags, _MOST_DOTS, ax)]
+    table = evaluation.predictions
+    if "repeat" in table:
+        table = table[table["repeat"] == 0]
+    table = table.iloc[sample_positions(len(table), _MOST_DOTS, ax)]
     # A lone response's column is "label", so its name is empty. Several are "label_NAME".
     outputs = [name[len("label_") :] for name in table if name.startswith("label")]
     output = outputs[position_of(target, outputs, "output")]

@@ -15,7 +15,7 @@ from kmedist.data.recipes import preprocessor_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError
 from kmedist.kernels.gaussians import full_covariances
-from kmedist.plot.canvas import crop_outliers, draw_ellipses, prepare_axes
+from kmedist.plot.canvas import crop_outliers, draw_ellipses, prepare_axes, set_heading
 from kmedist.plot.colours import COLOURS, GREY, colour_by_label
 from kmedist.plot.names import as_label, column_names, position_of
 from kmedist.plot.sampling import sample_positions, sample_rows
@@ -266,4 +266,4 @@ def _name_axes(ax: Axes, names: list[str], shown: list[int], height_name: str) -
 
 
 def _name_bag(ax: Axes, bag: Bags) -> None:
-    ax.set_title(f"bag {as_label(bag.ids[0])}", loc="left", fontsize="medium")
+    set_heading(ax, f"bag {as_label(bag.ids[0])}", "medium")

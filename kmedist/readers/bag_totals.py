@@ -22,6 +22,8 @@ class BagTotals:
     weights: np.ndarray | None
     # By column, each bag's one value.
     values: dict[str, pa.DictionaryArray]
+    # The columns that are left out of ``values``, and not refused, if they vary within a bag.
+    optional: Sequence[str]
 
     def __sizeof__(self) -> int:
         arrays = (self.ids, self.sizes, self.weights, *self.values.values())
@@ -34,6 +36,7 @@ class BagTotals:
         sizes: np.ndarray | None,
         weights: Sequence[np.ndarray] | np.ndarray | None,
         values: dict[str, pa.DictionaryArray],
+        optional: Sequence[str],
     ) -> Self:
         """Add up entries by bag. They are single rows if ``sizes`` is None, or else earlier totals.
 
@@ -45,14 +48,20 @@ class BagTotals:
         rows = np.flatnonzero(bags >= 0) if bag_column.null_count else slice(None)
         bags = bags[rows]
         counts = np.bincount(bags, None if sizes is None else sizes[rows], len(ids))
-        totals = cls(ids, counts.astype(np.int64), None, {})
+        totals = cls(ids, counts.astype(np.int64), None, {}, optional)
         if weights is not None:
             totals.weights = np.tile([[0.0], [np.inf], [0.0]], len(ids))
             for i, combine in enumerate((np.add, np.fmin, np.fmax)):
                 combine.at(totals.weights[i], bags, weights[i][rows])
         for name, column in values.items():
             words = column.dictionary
-            codes = one_code_per_bag(bags, codes_of(column)[rows], ids, words, f"column {name!r}")
+            place = f"column {name!r}"
+            try:
+                codes = one_code_per_bag(bags, codes_of(column)[rows], ids, words, place)
+            except DataError:
+                if name not in optional:
+                    raise
+                continue
             indices = pa.array(codes, mask=codes < 0)
             totals.values[name] = pa.DictionaryArray.from_arrays(indices, words, safe=False)
         return totals
@@ -68,7 +77,9 @@ class BagTotals:
             {
                 name: concatenate_text([part.values[name] for part in parts])
                 for name in parts[0].values
+                if all(name in part.values for part in parts)
             },
+            parts[0].optional,
         )
 
 

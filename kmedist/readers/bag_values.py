@@ -73,6 +73,13 @@ def _stacked(columns: list[np.ndarray], rows: np.ndarray) -> np.ndarray | None:
     return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
 
 
+def as_meta(cells: np.ndarray, decimal: str | None, na_values: Sequence[str] | None) -> np.ndarray:
+    """A column of ``meta``: numbers or text, with gaps where the user's ``na_values`` stand."""
+    if cells.dtype == object:
+        cells = np.where(pd.Series(cells).isin(["", *(na_values or ())]), np.array(None), cells)
+    return as_numbers_if_plain(cells, decimal)
+
+
 def as_numbers_if_plain(
     cells: np.ndarray, decimal: str | None, missing: Sequence[str] = ()
 ) -> np.ndarray:

@@ -86,8 +86,8 @@ def read_bags(
     row_names : bool
         The first field of each row has no name in the header, as R writes it.
     like : data, result or fitted model, optional
-        Read as its files were read, with the same columns, categories, transforms and imputed
-        values.
+        Read as its files were read, with the same columns, categories, transforms, imputed
+        values and thinning. An SMM's covariates, label and group go into ``meta``, if found.
 
     Examples
     --------
@@ -122,7 +122,9 @@ def bags_from(source: TableSource, options: ReadOptions, expects_rows: bool = Fa
     if options.na_values is None:
         result.summary["notes"] += _notes_on_ids_like_na(bags, ids)
     _warn_of_commented_rows(ids[:100_000])
-    return result.as_collection(Bags, ids, bags.sizes, totals)
+    collection = result.as_collection(Bags, ids, bags.sizes, totals)
+    thinning = options.earlier.get("thin")
+    return collection.thin(**thinning) if thinning else collection
 
 
 def _check_rows_as_bags(result: ReadResult, is_expected: bool) -> None:

@@ -31,7 +31,11 @@ def read_gaussians(
     >>> read_gaussians(stars, errors={"u": "sig_u"}).covariances
     array([[0.25]])
     """
-    checked = ReadOptions.of(errors=errors, **options)
+    return gaussians_from(source, ReadOptions.of(errors=errors, **options))
+
+
+def gaussians_from(source: TableSource, checked: ReadOptions) -> Gaussians:
+    """Read Gaussians with checked options."""
     if not checked.errors:
         raise OptionError(
             "Say which column holds each value's error, as in errors={'u': 'sig_u'} "

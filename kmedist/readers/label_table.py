@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kmedist.errors import DataError, OptionError, listing
+from kmedist.errors import DataError, KeyMismatchError, OptionError, listing
 from kmedist.readers.bag_totals import one_code_per_bag
 from kmedist.readers.catalog import Catalog
 from kmedist.readers.cells import BadCellError, ColumnCells, as_objects, as_text, codes_of, spelled
@@ -82,9 +82,9 @@ class LabelTable:
                 codes = one_code_per_bag(
                     matches[is_matched], codes_of(text), distinct, text.dictionary, place
                 )
-            except DataError:
+            except DataError as error:
                 if name in used:
-                    raise
+                    raise KeyMismatchError(str(error)) from None
                 continue
             values[name] = spelled(text.dictionary, np.append(codes, -1)[key_codes])
         return key_column, values
@@ -129,7 +129,7 @@ class LabelTable:
                 " If only a part of each file's name is the id, give name_pattern= "
                 "(--name-pattern), as in '{COLUMN}_results'."
             )
-        return DataError(message)
+        return KeyMismatchError(message)
 
 
 def _open(file: File, options: ReadOptions, data_options: ReadOptions) -> list[Sheet]:

@@ -37,6 +37,8 @@ class Layout:
     per_row: dict[str, bool]
     # Those of ``per_row`` that have a role, and so must not be missing.
     required: list[str]
+    # The columns that go into ``meta``, unless they vary within a bag.
+    optional: list[str]
     # Those of ``per_row`` that the user asked to keep.
     kept: list[str]
     # The error column of each feature that has one.

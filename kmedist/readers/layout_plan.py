@@ -32,7 +32,9 @@ def plan_layout(
     with_roles = [name for role, names in roles.items() if role != "shadowed" for name in names]
     with_roles = list(dict.fromkeys(with_roles))
     per_bag = with_roles if bag else []
-    required = [] if bag else with_roles
+    # A carried column may have gaps, unless it is needed in another role too.
+    optional = [name for name in roles["carried"] if name not in (*roles["key"], *roles["id"])]
+    required = [] if bag else [name for name in with_roles if name not in optional]
     sample = catalog.sample([*features, *kept, *required])
 
     categorical = catalog.select(options.categorical, "categorical")
@@ -56,6 +58,8 @@ def plan_layout(
         and (name in roles["bag_weight"] or holds_plain_numbers(sample.get(name, ())))
         for name in (*kept, *required)
     }
+    if not bag:
+        per_row |= {name: False for name in optional if name not in per_row}
     layout = Layout(
         bag=bag,
         weight=weight,
@@ -66,6 +70,7 @@ def plan_layout(
         per_bag=per_bag,
         per_row=per_row,
         required=required,
+        optional=optional,
         kept=kept,
         errors=errors,
         transforms={},

@@ -3,7 +3,7 @@
 import codecs
 import posixpath
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from kmedist.data.recipes import Recipe, recipe_of
@@ -25,7 +25,7 @@ _REPLAYED = (
     *("bag", "weight", "columns", "missing", "na_values", "errors", "entry", "transform"),
     *("delimiter", "encoding", "header", "names", "row_names"),
 )
-_INTERNAL = ("earlier", "scan_text")
+_INTERNAL = ("earlier", "carried", "scan_text")
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ class ReadOptions:
     row_names: bool = False
     # The recipe of ``like``.
     earlier: Recipe = field(default_factory=lambda: Recipe())
+    # Columns for ``meta``, taken wherever they are found with one value for each bag.
+    carried: tuple[str, ...] = ()
     # Whether to cut text by reading it through, as line breaks within quotes need.
     scan_text: bool = False
 
@@ -74,7 +76,11 @@ class ReadOptions:
         earlier = _earlier_recipe(like)
         values = _replayed(earlier)
         values |= {name: value for name, value in arguments.items() if value is not None}
-        return cls(**_checked(values), earlier=earlier)
+        return cls(**_checked(values), earlier=earlier, carried=carried_for(like))
+
+    def carrying(self, names: Iterable[str]) -> Self:
+        """The same options with more ``carried`` columns."""
+        return replace(self, carried=(*self.carried, *names))
 
     def is_newly_given(self, name: str) -> bool:
         """Whether an option has a value that does not just repeat the earlier data's."""
@@ -97,6 +103,17 @@ class ReadOptions:
         if is_path(self.label_table):
             return [posixpath.basename(str(self.label_table).replace("\\", "/"))]
         return list(self.earlier.get("label_files", []))
+
+
+def carried_for(like: object) -> tuple[str, ...]:
+    """The columns that a fitted SMM needs of new bags, or can be judged by."""
+    if not hasattr(like, "novelty"):
+        return ()
+    recipe = recipe_of(like) or {}
+    labels = [name for listed in recipe.get("label") or () for name in (listed, *listed.split(","))]
+    key_field = (recipe.get("label_key") or "").partition("=")[0]
+    names = [*getattr(like, "_covariate_columns", ()), *labels, recipe.get("group"), key_field]
+    return tuple(dict.fromkeys(name for name in names if name))
 
 
 def _earlier_recipe(like: object) -> Recipe:

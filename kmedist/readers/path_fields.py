@@ -3,7 +3,7 @@
 import unicodedata
 from urllib.parse import unquote
 
-from kmedist.errors import DataError
+from kmedist.errors import KeyMismatchError
 from kmedist.readers.formats.registry import without_extension
 from kmedist.readers.name_pattern import NamePattern
 from kmedist.readers.names import tidy
@@ -19,7 +19,7 @@ def pattern_fields(pattern: NamePattern, path: str) -> dict[str, str]:
         fields = pattern.match(text, name)
         if fields is not None:
             return fields
-    raise DataError(
+    raise KeyMismatchError(
         f"The file {name!r} does not fit the name pattern {pattern.text!r}. Mend it, or give a "
         "glob."
     )

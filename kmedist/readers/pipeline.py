@@ -114,7 +114,8 @@ def _read_catalog(
     arrays = grouped_arrays(survey, encoder, is_held=batches_fit)
     recipe = make_recipe(catalog, survey, encoder, options)
 
-    per_row = {name: arrays[encoder.array_name(name)] for name in layout.required}
+    with_roles = [] if bag else [*layout.required, *layout.optional]
+    per_row = {name: arrays[encoder.array_name(name)] for name in with_roles}
     for name in layout.per_row.keys() - set(layout.kept):
         del arrays[encoder.array_name(name)]
     stamps = [(file.url, file.member, file.stamp) for file in source.files]

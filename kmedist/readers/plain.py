@@ -1,5 +1,6 @@
 """``read_table``: files or a frame to a plain table."""
 
+from dataclasses import replace
 from typing import Any
 
 from kmedist import context
@@ -39,7 +40,7 @@ def read_table(source: TableSource, *, weight: str | None = None, **options: Any
     """
     # Each row is an example, so its weight is what the other readers call a bag weight.
     arguments: dict[str, Any] = {"bag_weight": weight} | options
-    checked = ReadOptions.of(**arguments)
+    checked = replace(ReadOptions.of(**arguments), carried=())
     unfit = [name for name in ("bag", "label_table", "errors", "weight") if getattr(checked, name)]
     if "bag_weight" in options:
         unfit.append("bag_weight")

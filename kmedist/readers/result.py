@@ -12,7 +12,7 @@ from kmedist.data.pieces import offsets_of
 from kmedist.data.points import Points
 from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.readers.bag_totals import BagTotals
-from kmedist.readers.bag_values import BagColumn, BagColumns, as_numbers_if_plain, make_bag_table
+from kmedist.readers.bag_values import BagColumn, BagColumns, as_meta, make_bag_table
 from kmedist.readers.catalog import FILE
 from kmedist.readers.cells import as_objects
 from kmedist.readers.label_table import LabelTable
@@ -88,10 +88,15 @@ class ReadResult:
             for role in ROLES
         }
         keys = self.values_of(in_data["key"][0]) if in_data["key"] else ids
-        meta: dict[str, np.ndarray] = {}
+        meta = {
+            name: as_meta(self.values_of(name), self.decimal, self.options.na_values)
+            for name in in_data["carried"]
+            if self.bags is None or name in self.bags.values
+        }
         paths = list(self.points.input_paths)
         if self.label_table is not None:
-            joined, meta = self._join(self.label_table, keys)
+            joined, table_meta = self._join(self.label_table, keys)
+            meta |= table_meta
             columns = {role: columns[role] | joined[role] for role in ROLES}
             paths += self.label_table.paths
 
@@ -116,9 +121,11 @@ class ReadResult:
             role: {name: BagColumn(cells[name], table.name, table.decimal) for name in names}
             for role, names in self.roles.in_table.items()
         }
+        carried = table.names.find_all(self.options.carried)
+        left_out = used if key_column in carried else [key_column, *used]
         meta = {
-            name: as_numbers_if_plain(column, table.decimal)
+            name: as_meta(column, table.decimal, self.options.na_values)
             for name, column in cells.items()
-            if name not in (key_column, *used) and "Unnamed: " not in name
+            if name not in left_out and "Unnamed: " not in name
         }
         return with_roles, meta

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kmedist.errors import DataError, OptionError, listing
+from kmedist.errors import DataError, LabelKeyError, OptionError, listing
 from kmedist.readers.catalog import FILE, Catalog
 from kmedist.readers.label_table import LabelTable
 from kmedist.readers.layout import RoleColumns
@@ -17,8 +17,9 @@ ROLES = ("label", "group", "bag_weight")
 class RolePlan:
     """Where the column for each of ``ROLES`` is: in the data, or in the label table.
 
-    ``in_data`` has three more entries. "key" is the column to look up in the label table, "id" the
-    one that names rows that stand alone, and "shadowed" those that the label table overrides.
+    ``in_data`` has four more entries. "key" is the column to look up in the label table, "id" the
+    one that names rows that stand alone, "shadowed" those that the label table overrides, and
+    "carried" those that go into ``meta``.
     """
 
     in_data: RoleColumns
@@ -31,8 +32,16 @@ class RolePlan:
         return [name for names in self.in_table.values() for name in names]
 
 
-def plan_roles(catalog: Catalog | None, table: LabelTable | None, options: ReadOptions) -> RolePlan:
-    """Find the columns that the options name. Without a catalog, the data is in a store."""
+def plan_roles(
+    catalog: Catalog | None,
+    table: LabelTable | None,
+    options: ReadOptions,
+    stored_fields: Names | None = None,
+) -> RolePlan:
+    """Find the columns that the options name.
+
+    Without a catalog the data is in a store, whose ``stored_fields`` can serve as a key.
+    """
     data_names = catalog.names if catalog else Names(())
     table_names = table.names if table else Names(())
     wanted = {
@@ -41,7 +50,7 @@ def plan_roles(catalog: Catalog | None, table: LabelTable | None, options: ReadO
         "bag_weight": [options.bag_weight] if options.bag_weight else [],
     }
     plan = RolePlan(
-        in_data={role: [] for role in (*ROLES, "key", "id", "shadowed")},
+        in_data={role: [] for role in (*ROLES, "key", "id", "shadowed", "carried")},
         in_table={role: [] for role in ROLES},
     )
     for role, names in wanted.items():
@@ -58,10 +67,30 @@ def plan_roles(catalog: Catalog | None, table: LabelTable | None, options: ReadO
             elif catalog:
                 plan.in_data[role].append(catalog.require(name, role.replace("_", " ")))
     if table is not None:
-        if not any(options.label or ()) and not options.group and not options.bag_weight:
+        has_role = any(options.label or ()) or options.group or options.bag_weight
+        if not has_role and not options.carried:
             raise OptionError("Say which column of the label table to use, with label= (--label).")
-        plan.in_data["key"], plan.table_key = _join_columns(data_names, table, options)
+        fields = stored_fields or data_names
+        plan.in_data["key"], plan.table_key = _join_columns(fields, table, options)
+    if catalog:
+        _add_carried(plan, catalog, table_names, options)
     return plan
+
+
+def _add_carried(
+    plan: RolePlan, catalog: Catalog, table_names: Names, options: ReadOptions
+) -> None:
+    """Find the carried columns in the data, but for those that are asked for in another way."""
+    names = catalog.names
+    taken = set(names.find_all(names.split([*(options.columns or ()), *(options.keep or ())])))
+    taken.update(name for role in ROLES for name in plan.in_data[role])
+    for name in dict.fromkeys(names.find_all(options.carried)):
+        if name in taken:
+            continue
+        if table_names.find(name):
+            plan.in_data["shadowed"].append(name)
+        elif catalog.is_in_every_sheet(name):
+            plan.in_data["carried"].append(name)
 
 
 def _join_columns(
@@ -75,7 +104,7 @@ def _join_columns(
     sides = [data_key, table_key]
     is_valid = all(sides) if column else any(sides)
     if options.label_key and not is_valid:
-        raise OptionError(
+        raise LabelKeyError(
             f"label_key is {options.label_key!r}. It must be a field of the data, a column of "
             f"{table.name} ({listing(table.columns, 12)}), or one of each as FIELD=COLUMN."
         )

@@ -159,7 +159,7 @@ def _describe(layout: Layout, parsed: ParsedBatch) -> tuple[BatchOutline, RowSta
     # A single row's weight is its own sum, least and greatest.
     weights = [batch.numbers[:, -1]] * 3 if layout.weight else None
     values = {name: batch.text[name] for name in layout.per_bag}
-    totals = BagTotals.of(column, None, weights, values)
+    totals = BagTotals.of(column, None, weights, values, layout.optional)
     bags = codes_of(column.drop_null() if column.null_count else column)
     if len(bags):
         outline.n_runs = 1 + int(np.count_nonzero(bags[1:] != bags[:-1]))

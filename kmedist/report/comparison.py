@@ -1,9 +1,12 @@
 """A result beside its baselines, as a sentence and a table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kmedist.data.description import Facts, as_figure, baseline_title
+from kmedist.data.description import Facts, as_estimate, as_figure, as_range, baseline_title
+
+_BETTER = "better than"
+_UNCLEAR = "which these data cannot tell from"
 
 
 class Metric(NamedTuple):
@@ -25,7 +28,7 @@ class Metric(NamedTuple):
         if as_figure(value) == as_figure(other):
             return "the same as"
         if self.merit(value) > self.merit(other):
-            return "better than"
+            return _BETTER
         if self.merit(value) < self.merit(other):
             return "worse than"
         return "the same as"
@@ -51,13 +54,26 @@ _METRICS = {
 }
 
 
+class Cell(NamedTuple):
+    """A figure in a table, any interval beneath it, and whether it is marked."""
+
+    figure: str
+    interval: str
+    is_marked: bool
+
+
 @dataclass(frozen=True)
 class Comparison:
-    """The metrics of a model or summary, which is called ``name``, and of each baseline."""
+    """The metrics of a model or summary, which is called ``name``, and of each baseline.
+
+    An evaluation also has its ``intervals`` and ``differences``.
+    """
 
     name: str
     metrics: Facts
     baselines: dict[str, Facts]
+    intervals: Facts = field(default_factory=dict)
+    differences: dict[str, Facts] | None = None
 
     @property
     def learners(self) -> list[str]:
@@ -69,19 +85,33 @@ class Comparison:
         return [name for name in _METRICS if self.metrics.get(name) is not None]
 
     @property
-    def rows(self) -> list[tuple[Metric, list[tuple[str, bool]]]]:
-        """Each metric, with each learner's figure and whether that is the best."""
+    def rows(self) -> list[tuple[Metric, list[Cell]]]:
+        """Each metric, with each learner's figure. The best is marked."""
         return [(_METRICS[name], self._cells(name)) for name in self._measured]
 
-    def _cells(self, name: str) -> list[tuple[str, bool]]:
+    def _cells(self, name: str) -> list[Cell]:
         metric = _METRICS[name]
         values = [scores.get(name) for scores in (self.metrics, *self.baselines.values())]
-        figures = [as_figure(value) for value in values]
-        if metric.direction == 0:
-            return [(figure, False) for figure in figures]
         best = max((value for value in values if value is not None), key=metric.merit)
+        is_contest = metric.direction != 0 and len(values) > 1
         # Figures that read the same share the mark.
-        return [(figure, figure == as_figure(best)) for figure in figures]
+        cells = [
+            Cell(figure, "", is_contest and figure == as_figure(best))
+            for figure in map(as_figure, values)
+        ]
+        if interval := self.intervals.get(name):
+            cells[0] = cells[0]._replace(interval=as_range(interval))
+        return cells
+
+    @property
+    def difference_rows(self) -> list[tuple[Metric, list[Cell]]]:
+        """Each metric, with the model's less each baseline's. Those clear of zero are marked."""
+        rows = []
+        for name in self._measured:
+            gains = [differences[name] for differences in (self.differences or {}).values()]
+            if any(gains) and _METRICS[name].direction:
+                rows.append((_METRICS[name], [_difference_cell(gain) for gain in gains]))
+        return rows
 
     @property
     def verdict(self) -> str:
@@ -92,15 +122,34 @@ class Comparison:
         metric = _METRICS[name]
         value = self.metrics[name]
         sentence = f"The {self.name}'s {metric.title} is {as_figure(value)}"
-        rivals = {
-            baseline: scores[name]
-            for baseline, scores in self.baselines.items()
-            if scores.get(name) is not None
-        }
+        if interval := self.intervals.get(name):
+            sentence += f" (95% interval {as_range(interval)})"
+        rivals = [rival for rival, scores in self.baselines.items() if scores.get(name) is not None]
         if not rivals:
             return f"{sentence}."
-        best = max(rivals, key=lambda baseline: metric.merit(rivals[baseline]))
-        return (
-            f"{sentence}, {metric.relation(value, rivals[best])} the best baseline's "
-            f"{as_figure(rivals[best])} ({baseline_title(best)})."
-        )
+        rivals.sort(key=lambda rival: -metric.merit(self.baselines[rival][name]))
+        relations = [self._relation(rival, name) for rival in rivals]
+        # To be called better, it must be so than every baseline.
+        place = 0
+        if relations[0] == _BETTER and _UNCLEAR in relations:
+            place = relations.index(_UNCLEAR)
+        whose = "the best baseline's" if place == 0 else "a baseline's"
+        theirs = as_figure(self.baselines[rivals[place]][name])
+        return f"{sentence}, {relations[place]} {whose} {theirs} ({baseline_title(rivals[place])})."
+
+    def _relation(self, baseline: str, name: str) -> str:
+        """Words that compare the model with a baseline: by their interval, if this has those."""
+        metric = _METRICS[name]
+        if self.differences is None:
+            return metric.relation(self.metrics[name], self.baselines[baseline][name])
+        gain = self.differences[baseline][name]
+        if not gain or gain[1] <= 0 <= gain[2]:
+            return _UNCLEAR
+        return _BETTER if metric.merit(gain[0]) > 0 else "worse than"
+
+
+def _difference_cell(gain: tuple[float, float, float] | None) -> Cell:
+    if gain is None:
+        return Cell("-", "", False)
+    _, low, high = gain
+    return Cell(*as_estimate(*gain), not low <= 0 <= high)

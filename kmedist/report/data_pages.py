@@ -9,6 +9,7 @@ from kmedist.cluster.execution import compute
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gaussians, Gram
 from kmedist.data.coreset import Coreset
 from kmedist.data.description import Facts, as_text, data_facts, fidelity_metrics
+from kmedist.data.recipes import Recipe
 from kmedist.data.table import Table
 from kmedist.embedding.feature_selection import sample_points
 from kmedist.embedding.gram import gram
@@ -38,6 +39,7 @@ def data_page(data: Collection) -> Page:
     """The page about a collection that has no labels to predict."""
     subtitle = f"{len(data):,} bags of {data.sizes.sum():,} points"
     page = Page(f"{type(data).__name__} at a glance", subtitle)
+    page.notes = preparation_notes(data.recipe)
     add_bags(page, data, "auto")
     if isinstance(data, Embeddings | Gram):
         page.approximation = describe_approximation(data.features, data.error)
@@ -83,6 +85,21 @@ def _warn_of_other_source(source: Collection | Table, n_squashed: int) -> None:
             f"The summary was made from {n_squashed:,} rows, and this source has {n_rows:,}. "
             "Its fidelity is to the former.",
         )
+
+
+def preparation_notes(recipe: Recipe | None) -> list[str]:
+    """Sentences that name any transform and any thinning."""
+    recipe = recipe or {}
+    columns: dict[str, list[str]] = {}
+    for name, function in (recipe.get("transform") or {}).items():
+        columns.setdefault(function, []).append(name)
+    notes = [
+        f"The transform {function} was applied to {as_text(names)}."
+        for function, names in columns.items()
+    ]
+    if "thin" in recipe:
+        notes.append(f"Each bag was thinned to at most {recipe['thin']['size']:,} random points.")
+    return notes
 
 
 def add_bags(page: Page, data: Collection, kernel: KernelLike) -> None:

@@ -17,6 +17,7 @@ from kmedist.plot.colours import COLOURS
 from kmedist.plot.names import as_label, column_names
 from kmedist.plot.sampling import sample_positions
 from kmedist.report.approximation import describe_approximation, describe_level2_error
+from kmedist.report.data_pages import preparation_notes
 from kmedist.report.page import Page
 from kmedist.tasks import task_of
 from kmedist.tasks.outputs import final_model
@@ -31,6 +32,7 @@ _FACTS_SHOWN_ELSEWHERE = ("approximation_error", "level2_error", "columns", "tas
 def model_page(model: Model, note: str) -> Page:
     """The page about a fitted model, when there is no data to score it on."""
     page = Page("A fitted model", type(model).__name__, notes=[note])
+    page.notes += preparation_notes(model.recipe_)
     if hasattr(model, "views_"):
         add_views(page, model.views_, n_fits=1)
     add_model(page, model, "Model")

@@ -1,32 +1,42 @@
 """Pages that lead with scores on held-out examples."""
 
+import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
 from kmedist import plot
 from kmedist.cluster import progress
 from kmedist.data import Collection, Distributions
-from kmedist.data.description import Facts
+from kmedist.data.description import Facts, as_estimate, as_figure
+from kmedist.data.recipes import recipe_of
 from kmedist.data.rows import Rows
 from kmedist.data.table import Table
 from kmedist.errors import withholding_warnings
-from kmedist.model_selection.cross_validation import CVResult
+from kmedist.model_selection.result_text import (
+    COVARIATES_ALONE,
+    leading_metric,
+    novelty_text,
+    pvalue_text,
+)
+from kmedist.model_selection.results import CVResult
 from kmedist.models.base import Model
 from kmedist.models.conditional.estimator import ConditionalEmbedding
 from kmedist.report.comparison import Comparison
-from kmedist.report.data_pages import add_bags, add_data
+from kmedist.report.data_pages import add_bags, add_data, preparation_notes
 from kmedist.report.model_pages import add_explanation, add_model, add_views
 from kmedist.report.page import Page
 from kmedist.tasks import TASKS
 from kmedist.tasks.outputs import final_model
 from kmedist.tasks.targets import output_names, weights_of
 
+FLATTERY = "If the model was fitted on these examples, the scores flatter it."
+_HELD_OUT = "Each bag was scored by a model that did not see it, and baselines had the same folds."
 _SEVERAL_RESPONSES = (
     "Each figure is the mean over the responses, so those with large units dominate all but R² "
     "and coverage."
 )
 _MOST_OUTPUTS = 4
-_FEW_BAGS = 500
+_FEW_GROUPS = 500
 
 
 def evaluation_page(result: CVResult) -> Page:
@@ -41,9 +51,13 @@ def evaluation_page(result: CVResult) -> Page:
     page = Page(
         title,
         f"{method} of {result.n_samples:,} points",
-        Comparison("model", result.metrics, result.baselines),
+        Comparison("model", result.metrics, result.baselines, result.intervals, result.differences),
         _notes_on(result),
+        _findings(result),
     )
+    if result.group_metrics and result.group_intervals:
+        name = f"model, on {result._n_groups:,} groups"
+        page.by_group = Comparison(name, result.group_metrics, {}, result.group_intervals)
     if result._record.views is not None:
         add_views(page, result._record.views, result.n_folds)
     for name in task.plots:
@@ -54,36 +68,62 @@ def evaluation_page(result: CVResult) -> Page:
     add_bags(page, data, model.kernel_ if is_smm else "auto")
     if not isinstance(model, Model):
         page.facts["Model"] = {"estimator": " ".join(repr(model).split())}
-    elif result.n_folds > 1:
+    elif not result._record.is_prefit:
         add_model(page, model, "Model, as fitted in the last fold")
     else:
         add_model(page, model, "Model")
     return page
 
 
+def _findings(result: CVResult) -> list[str]:
+    """What the points add to any covariates, the p-value, and a new cohort's novelty."""
+    findings = [pvalue_text(result), novelty_text(result)]
+    metric = leading_metric(result)
+    if gain := result.differences.get(COVARIATES_ALONE, {}).get(metric):
+        names = ", ".join(result._record.model._covariates.names)
+        alone = as_figure(result.baselines[COVARIATES_ALONE][metric])
+        added, interval = as_estimate(*gain)
+        finding = (
+            f"The covariates alone ({names}) score {alone}. The points add {added} "
+            f"(95% interval {interval})"
+        )
+        findings.insert(0, finding + ("." if gain[1] > 0 else ", which may be nothing."))
+    return [finding for finding in findings if finding]
+
+
 def _notes_on(result: CVResult) -> list[str]:
     """What a reader should know about how the scores were found."""
-    data = result._record.data
-    notes = []
-    if result.n_folds > 1:
-        note = (
-            "Each bag was scored by a model that did not see it, and baselines had the same folds."
-        )
-        if data.groups is not None:
-            note += " Groups stayed together."
-        notes.append(note)
-    if result._record.is_tuned:
+    record = result._record
+    data = record.data
+    n_tested = len(np.unique(record.rows))
+    notes = [FLATTERY if record.is_prefit else _HELD_OUT]
+    if data.groups is not None and not record.is_prefit:
+        notes[0] += " Groups stayed together."
+    if n_tested < result.n_bags:
+        notes.append(f"{result.n_bags - n_tested:,} bags were in no test fold, and do not count.")
+    if result.classes and result.predictions["label"].nunique() == 1:
+        notes.append("All these bags are of one class, so there is no AUROC and no trivial guess.")
+    if record.is_tuned:
         notes.append("The kernels and C were searched for within each fold.")
     if (weights_of(data) != 1).any():
         notes.append("Bags count by their weights.")
     if len(output_names(data)) > 1:
         notes.append(_SEVERAL_RESPONSES)
-    if result.n_bags < _FEW_BAGS:
-        notes.append(f"With {result.n_bags:,} bags, small differences may be chance.")
-    return notes
+    if data.groups is not None and result.group_metrics is None:
+        notes.append("Some groups have several labels, so whole groups are not scored.")
+    units = f"{n_tested:,} bags" if data.groups is None else f"{result._n_groups:,} groups"
+    notes.append(
+        f"The 95% intervals rest on {units}. They cover the luck of the sample, and not another "
+        "site, instrument or time."
+    )
+    if (result._n_groups or n_tested) < _FEW_GROUPS:
+        notes.append(f"With {units}, small differences may be chance.")
+    return notes + preparation_notes(recipe_of(record.model) or data.recipe)
 
 
 def _add_roc(page: Page, result: CVResult) -> None:
+    if result.metrics["roc_auc"] is None:
+        return
     caption = "Hits against false alarms as the threshold moves. Nearer the top left is better."
     if result.positive is None:
         caption += " Each class is set against the rest."
@@ -119,15 +159,13 @@ def _add_held_out_explanation(page: Page, result: CVResult) -> None:
     """Explain the last fold's model, on the bags that it did not see."""
     data = result._record.data
     model = final_model(result._record.model)
-    folds_of_last_repeat = result.predictions["fold"].to_numpy()[-result.n_bags :]
-    held_out = folds_of_last_repeat == result.n_folds - 1
     if model._machine.route == "exact" and model._machine.bags is None:
         # The folds shared one Gram matrix, so this model holds no points.
         model = clone(model).set_params(kernel=model.kernel_, features=model.features_)
         with withholding_warnings(), progress.listening(None):
-            model.fit(data[~held_out])
+            model.fit(data[result._record.last_train])
     target = TASKS[result.task].default_target(model, result.positive)
-    add_explanation(page, model, data[held_out], target)
+    add_explanation(page, model, data[result._record.last_test], target)
 
 
 def conditional_page(
@@ -143,6 +181,7 @@ def conditional_page(
     ]
     if len(model.outputs_) > 1:
         notes.append(_SEVERAL_RESPONSES)
+    notes += preparation_notes(model.recipe_)
     comparison = Comparison("model", metrics, baselines)
     page = Page("Conditional distributions", f"judged on {len(tested):,} rows", comparison, notes)
     distributions = model._distributions_at(tested.x)

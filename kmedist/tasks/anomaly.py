@@ -2,12 +2,12 @@
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from kmedist.errors import DataError, listing
 from kmedist.solvers.problem import Problem
-from kmedist.tasks.base import Metrics, Scorer, Task
+from kmedist.tasks.base import Estimates, Scorer, Task
 from kmedist.tasks.classification import positive_class
+from kmedist.tasks.estimates import auroc, average_precision
 from kmedist.tasks.outputs import Outputs
 from kmedist.tasks.targets import Label, Targets, Units, single_output
 
@@ -57,14 +57,12 @@ class AnomalyScorer(Scorer):
         self.classes = names.tolist()
         self.positive = positive_class(names, rarer if positive is None else positive)
 
-    def metrics(self, outputs: Outputs, folds: np.ndarray) -> Metrics:
-        is_anomaly = (self.labels == self.positive)[None]
-        scores = -outputs["scores"]
+    def estimates(self, outputs: Outputs, folds: np.ndarray) -> Estimates:
+        is_anomaly = self.labels == self.positive
+        scores = -outputs["scores"][:, 0]
         return {
-            "roc_auc": self._mean_over_folds(roc_auc_score, is_anomaly, scores, folds),
-            "average_precision": self._mean_over_folds(
-                average_precision_score, is_anomaly, scores, folds
-            ),
+            "roc_auc": self._two_class_mean(auroc, is_anomaly, scores, folds),
+            "average_precision": self._two_class_mean(average_precision, is_anomaly, scores, folds),
         }
 
     def columns(self, outputs: Outputs) -> Outputs:
@@ -80,6 +78,7 @@ class Anomaly(Task):
     sklearn_type = "outlier_detector"
     scorer = AnomalyScorer
     main_metric = "roc_auc"
+    tested_metric = "roc_auc"
     plots = ("roc",)
     is_supervised = False
     score_sign = -1

@@ -1,7 +1,8 @@
 """``Task`` and ``Scorer``, which each task's file fills in."""
 
+import copy
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,10 +10,12 @@ from sklearn.base import BaseEstimator
 
 from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError
+from kmedist.tasks.estimates import Estimate, mean_over_folds
 from kmedist.tasks.outputs import COVERAGE, Outputs, final_model, outputs_of
 from kmedist.tasks.targets import Label, known_labels, numeric_labels, quantile_strata, weights_of
 
 Metrics = dict[str, float | None]
+Estimates = dict[str, Estimate | None]
 
 
 class Scorer:
@@ -64,37 +67,66 @@ class Scorer:
     def check_folds(self, folds: np.ndarray) -> None:
         """Refuse an assignment of bags to folds that leaves some fold nothing to learn from."""
 
-    def metrics(self, outputs: Outputs, folds: np.ndarray) -> Metrics:
+    def check_training(self, rows: np.ndarray, fold: Label) -> None:
+        """Refuse the training rows of a fold that the user chose, if they are too few."""
+        if len(rows) < 2:
+            raise DataError(f"Fold {fold!r} leaves too few bags to train on. Choose other folds.")
+
+    def of_rows(self, rows: np.ndarray, weights: np.ndarray) -> Self:
+        """A scorer of the labels at some rows, with these weights. It can only give estimates."""
+        scorer = copy.copy(self)
+        scorer.labels = self.labels[rows]
+        scorer.strata = self.strata[rows]
+        scorer.weights = weights
+        return scorer
+
+    def estimates(self, outputs: Outputs, folds: np.ndarray) -> Estimates:
         """The task's metrics of each bag's held-out outputs."""
         raise NotImplementedError
 
-    def trivial_outputs(self, folds: np.ndarray) -> Outputs:
-        """The held-out outputs of a baseline that never looks at the points."""
-        return {"prediction": np.ones(len(folds)), "scores": np.zeros((len(folds), 1))}
+    def of_groups(self, groups: np.ndarray, outputs: Outputs) -> tuple[Self, Outputs] | None:
+        """A scorer of whole groups, given as codes from 0, and their bags' mean outputs.
+
+        None if a group has no one label. A group weighs as much as its bags do on average.
+        """
+        _, firsts = np.unique(groups, return_index=True)
+        scorer = self.of_rows(firsts, np.bincount(groups, self.weights) / np.bincount(groups))
+        if not self._label_groups(scorer, groups):
+            return None
+        names = [name for name in ("scores", "probabilities") if name in outputs]
+        return scorer, {name: self._group_means(outputs[name], groups) for name in names}
+
+    def _label_groups(self, scorer: Self, groups: np.ndarray) -> bool:
+        """Settle the labels of a scorer of groups, which has their first bags'. False if unfit."""
+        return bool((scorer.labels[groups] == self.labels).all())
+
+    def _group_means(self, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        sums = [np.bincount(groups, self.weights * column) for column in values.T]
+        return (sums / np.bincount(groups, self.weights)).T
+
+    def trivial_outputs(self, train: np.ndarray, n_tested: int) -> Outputs:
+        """The outputs of a baseline that learns from some rows, and never looks at the points."""
+        return {"prediction": np.ones(n_tested), "scores": np.zeros((n_tested, 1))}
 
     def columns(self, outputs: Outputs) -> Outputs:
         """Held-out outputs as the columns of a table."""
         raise NotImplementedError
 
-    def _mean_over_folds(
+    def _two_class_mean(
         self,
-        metric: Callable[..., float],
-        memberships: np.ndarray,
+        metric: Callable[[np.ndarray, np.ndarray, np.ndarray], Estimate],
+        is_member: np.ndarray,
         scores: np.ndarray,
         folds: np.ndarray,
-    ) -> float | None:
-        """The mean of a two-class metric, over the folds and classes where it is defined.
+    ) -> Estimate | None:
+        """The mean of a metric of members against the rest, over the folds that have both."""
 
-        ``memberships`` has a mask of the bags for each column of ``scores``.
-        """
-        values = []
-        for rows in fold_masks(folds):
-            for is_member, column in zip(memberships, scores.T, strict=True):
-                if 0 < is_member[rows].sum() < rows.sum():
-                    values.append(
-                        metric(is_member[rows], column[rows], sample_weight=self.weights[rows])
-                    )
-        return float(np.mean(values)) if values else None
+        def of_fold(rows: np.ndarray) -> Estimate | None:
+            if 0 < is_member[rows].sum() < len(rows):
+                return metric(is_member[rows], scores[rows], self.weights[rows])
+            return None
+
+        return mean_over_folds(of_fold, folds)
 
 
 def fold_masks(folds: np.ndarray) -> list[np.ndarray]:
@@ -116,6 +148,8 @@ class Task:
     scorer: ClassVar[type[Scorer]]
     # The first of the scorer's metrics, which is also the SMM's ``score`` if it has one.
     main_metric: ClassVar[str]
+    # The metric that a permutation test goes by. A higher value is better.
+    tested_metric: ClassVar[str]
     # The plots of held-out predictions that suit it, in a report's order.
     plots: ClassVar[tuple[str, ...]]
 
@@ -136,7 +170,7 @@ class Task:
         return y
 
     def scorer_for(self, model: BaseEstimator, data: Collection, positive: Label | None) -> Scorer:
-        """The scorer of a fitted SMM on new bags, whose labels must be like its training labels."""
+        """The scorer of a fitted model on new bags, whose labels must be like those it learned."""
         return self.scorer(data, positive)
 
     def prediction_columns(
@@ -156,7 +190,11 @@ class Task:
             coverage = COVERAGE
         elif not hasattr(model, "predict_interval"):
             raise OptionError("Only a calibrated regression has intervals. Leave out the coverage.")
-        return self._columns(model, outputs_of(model, data, coverage), positive)
+        outputs = outputs_of(model, data, coverage)
+        columns = self._columns(model, outputs, positive)
+        if "novelty" in outputs:
+            columns["novelty"] = outputs["novelty"]
+        return columns
 
     def _columns(self, model: BaseEstimator, outputs: Outputs, positive: Label | None) -> Outputs:
         """A fitted SMM's outputs as the columns of a table."""

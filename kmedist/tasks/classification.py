@@ -1,16 +1,17 @@
 """Classification: labels as classes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.metrics import roc_auc_score
 
 from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError, check_positive, listing
 from kmedist.solvers.losses import Loss
 from kmedist.solvers.problem import Problem
-from kmedist.tasks.base import Metrics, Scorer, Task, fold_masks
+from kmedist.tasks.base import Estimates, Scorer, Task
+from kmedist.tasks.estimates import Range, auroc, mean_estimate, weighted_mean
 from kmedist.tasks.outputs import Outputs
 from kmedist.tasks.sklearn_scores import named_score
 from kmedist.tasks.targets import Label, Targets, Units, single_output
@@ -113,9 +114,22 @@ class ClassificationScorer(Scorer):
 
     trivial_name = "majority_class"
 
+    def __init__(
+        self, data: Collection, positive: Label | None, names: np.ndarray | None = None
+    ) -> None:
+        """``names`` are a fitted model's classes, of which the bags need not have all."""
+        self._fitted_names = names
+        super().__init__(data, positive)
+
     def _read_labels(self, positive: Label | None) -> None:
         self.labels = single_output(self.labels)
-        self._names, self.strata = _encode(self.labels, self.data.ids)
+        if self._fitted_names is None:
+            self._names, self.strata = _encode(self.labels, self.data.ids)
+        else:
+            self._names = self._fitted_names
+            self.strata = _codes_among(self._names, self.labels)
+            self.labels = self._names[self.strata]
+            self.data = self.data.with_table(replace(self.data.table, labels=self.labels))
         self.classes = self._names.tolist()
         self.positive = positive_class(self._names, positive)
 
@@ -138,24 +152,40 @@ class ClassificationScorer(Scorer):
                 "Use more folds or finer groups."
             )
 
-    def metrics(self, outputs: Outputs, folds: np.ndarray) -> Metrics:
-        is_correct = outputs["prediction"] == self.labels
-        class_totals = np.bincount(self.strata, self.weights)
-        recalls = np.bincount(self.strata, self.weights * is_correct) / class_totals
-        memberships = self.strata == np.array(_machine_codes(self._names))[:, None]
-        return {
-            "accuracy": float(np.average(is_correct, weights=self.weights)),
-            "balanced_accuracy": float(recalls.mean()),
-            "roc_auc": self._mean_over_folds(roc_auc_score, memberships, outputs["scores"], folds),
-        }
+    def check_training(self, rows: np.ndarray, fold: Label) -> None:
+        is_lacking = np.bincount(self.strata[rows], minlength=len(self._names)) == 0
+        if is_lacking.any():
+            raise DataError(
+                f"Fold {fold!r} leaves no bag of class {listing(self._names[is_lacking])} to train "
+                "on. Choose other folds, or leave that class out."
+            )
 
-    def trivial_outputs(self, folds: np.ndarray) -> Outputs:
-        majorities = [
-            np.bincount(self.strata, self.weights * ~test).argmax() for test in fold_masks(folds)
+    def estimates(self, outputs: Outputs, folds: np.ndarray) -> Estimates:
+        if "prediction" in outputs:
+            is_correct = outputs["prediction"] == self._names[self.strata]
+        else:
+            scores = outputs.get("probabilities", outputs["scores"])
+            is_correct = winning_codes(scores) == self.strata
+        class_totals = np.bincount(self.strata, self.weights)
+        recalls = [
+            weighted_mean(is_correct, self.weights * (self.strata == code), Range.UNIT)
+            for code in np.flatnonzero(class_totals)
+        ]
+        areas = [
+            self._two_class_mean(auroc, self.strata == code, scores, folds)
+            for code, scores in zip(_machine_codes(self._names), outputs["scores"].T, strict=True)
         ]
         return {
-            "prediction": self._names[majorities][folds],
-            "scores": np.zeros((len(folds), len(_machine_codes(self._names)))),
+            "accuracy": weighted_mean(is_correct, self.weights, Range.UNIT),
+            "balanced_accuracy": mean_estimate(recalls) if len(recalls) > 1 else None,
+            "roc_auc": mean_estimate(areas),
+        }
+
+    def trivial_outputs(self, train: np.ndarray, n_tested: int) -> Outputs:
+        majority = np.bincount(self.strata[train], self.weights[train]).argmax()
+        return {
+            "prediction": self._names[np.full(n_tested, majority)],
+            "scores": np.zeros((n_tested, len(_machine_codes(self._names)))),
         }
 
     def columns(self, outputs: Outputs) -> Outputs:
@@ -171,17 +201,12 @@ class Classification(Task):
     sklearn_type = "classifier"
     scorer = ClassificationScorer
     main_metric = "accuracy"
+    tested_metric = "roc_auc"
     plots = ("roc", "confusion")
     predicts_classes = True
 
     def scorer_for(self, model: BaseEstimator, data: Collection, positive: Label | None) -> Scorer:
-        scorer = self.scorer(data, positive)
-        if scorer.classes != model.classes_.tolist():
-            raise DataError(
-                f"The model has the classes {listing(model.classes_)}, and these bags have "
-                f"{listing(scorer.classes or ())}. To be scored, they need the same ones."
-            )
-        return scorer
+        return ClassificationScorer(data, positive, np.asarray(model.classes_))
 
     def _columns(self, model: BaseEstimator, outputs: Outputs, positive: Label | None) -> Outputs:
         return _class_columns(outputs, model.classes_, positive_class(model.classes_, positive))
@@ -220,6 +245,18 @@ def _encode(labels: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray
             "A classifier needs at least two classes: check the label column."
         )
     return names, codes
+
+
+def _codes_among(names: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The position of each label among a fitted model's classes."""
+    present, codes = np.unique(labels, return_inverse=True)
+    try:
+        return np.array([class_position(names, label, "") for label in present.tolist()])[codes]
+    except OptionError:
+        raise DataError(
+            f"The model has the classes {listing(names)}, and these bags have {listing(present)}. "
+            "To be scored, each needs one of the model's: rename the labels, or leave bags out."
+        ) from None
 
 
 def _machine_codes(names: np.ndarray) -> range:

@@ -20,15 +20,18 @@ def final_model(model: BaseEstimator) -> BaseEstimator:
 
 
 def outputs_of(model: BaseEstimator, data: DataLike, coverage: float | None = COVERAGE) -> Outputs:
-    """A model's ``prediction`` and ``scores``, and any ``probabilities`` or ``intervals``.
+    """A model's ``prediction`` and ``scores``, and any ``probabilities``, ``intervals`` or
+    ``novelty``.
 
     The scores have a column for each machine. An SMM computes them once, for all the outputs.
     """
     if not hasattr(final_model(model), "_all_scores"):
         return _foreign_outputs(model, data)
     model = final_model(model)
-    scores = model._all_scores(data)
+    scores, novelty = model._scores_and_novelty(data)
     outputs = {"prediction": model._predicted_from(scores), "scores": scores}
+    if novelty is not None:
+        outputs["novelty"] = novelty
     if hasattr(model, "predict_proba"):
         outputs["probabilities"] = model._probabilities_from(scores)
     if hasattr(model, "predict_interval") and coverage is not None:
@@ -40,6 +43,11 @@ def _foreign_outputs(model: BaseEstimator, data: DataLike) -> Outputs:
     """The outputs of a predictor that is no SMM, with the finest that it gives as scores."""
     scores = np.asarray(model.predict(data))
     outputs = {"prediction": scores}
+    if hasattr(model, "classes_"):
+        is_predicted = scores.reshape(-1, 1) == np.asarray(model.classes_)
+        scores = np.where(
+            is_predicted[:, 1:] if len(model.classes_) == 2 else is_predicted, 1, -1.0
+        )
     if hasattr(model, "predict_proba"):
         probabilities = model.predict_proba(data)
         outputs["probabilities"] = probabilities

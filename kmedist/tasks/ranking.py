@@ -1,6 +1,6 @@
 """Ranking: labels as an order, or pairs of bags in which one ranks above the other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,7 +13,8 @@ from kmedist.errors import DataError, listing
 from kmedist.solvers.losses import Loss
 from kmedist.solvers.problem import Problem
 from kmedist.solvers.terms import Pairs
-from kmedist.tasks.base import Metrics, Scorer, Task, fold_masks
+from kmedist.tasks.base import Estimates, Scorer, Task
+from kmedist.tasks.estimates import Estimate, Range, mean_over_folds, weighted_mean
 from kmedist.tasks.outputs import Outputs
 from kmedist.tasks.targets import (
     Label,
@@ -81,15 +82,16 @@ class Preferences(Targets):
 class RankingScorer(Scorer):
     """The share of pairs within a fold that are put in the right order."""
 
-    def metrics(self, outputs: Outputs, folds: np.ndarray) -> Metrics:
+    def estimates(self, outputs: Outputs, folds: np.ndarray) -> Estimates:
         levels = single_output(self.labels)
-        shares = []
-        for rows in fold_masks(folds):
-            if np.ptp(levels[rows]):
-                pairs, _ = _pairs_of_levels(levels[rows], seed=0)
-                scores = outputs["scores"][rows, 0]
-                shares.append(pairwise_accuracy(pairs, scores, self.weights[rows]))
-        return {"pairwise_accuracy": float(np.mean(shares)) if shares else None}
+
+        def of_fold(rows: np.ndarray) -> Estimate | None:
+            if not np.ptp(levels[rows]):
+                return None
+            pairs, _ = _pairs_of_levels(levels[rows], seed=0)
+            return pairwise_accuracy(pairs, outputs["scores"][rows, 0], self.weights[rows])
+
+        return {"pairwise_accuracy": mean_over_folds(of_fold, folds)}
 
     def columns(self, outputs: Outputs) -> Outputs:
         return _ranking_columns(outputs)
@@ -103,6 +105,7 @@ class Ranking(Task):
     estimator_name = "SMMRanker"
     scorer = RankingScorer
     main_metric = "pairwise_accuracy"
+    tested_metric = "pairwise_accuracy"
     plots = ("labels_and_scores",)
 
     def as_labels(self, y: ArrayLike | None) -> ArrayLike | None:
@@ -125,10 +128,14 @@ def _ranking_columns(outputs: Outputs) -> Outputs:
     return {"score_higher": outputs["scores"][:, 0]}
 
 
-def pairwise_accuracy(pairs: Pairs, scores: np.ndarray, weights: np.ndarray) -> float:
+def pairwise_accuracy(pairs: Pairs, scores: np.ndarray, weights: np.ndarray) -> Estimate:
     """The weighted share of pairs that the scores put in the right order. A tie counts half."""
     credits = (1 + np.sign(pairs.of(scores))) / 2
-    return float(np.average(credits, weights=pairs.weights(weights)))
+    by_pair = weighted_mean(credits, pairs.weights(weights), Range.UNIT)
+    members = np.r_[pairs.winners, pairs.losers]
+    influences = np.bincount(members, np.tile(by_pair.influences, 2), len(scores))
+    shares = np.bincount(members, np.tile(by_pair.shares, 2), len(scores)) / 2
+    return replace(by_pair, influences=influences, shares=shares)
 
 
 def _pairs_of_levels(levels: np.ndarray, seed: int) -> tuple[Pairs, float]:

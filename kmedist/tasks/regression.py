@@ -1,15 +1,24 @@
 """Regression: labels as real responses, one or several for each bag."""
 
+from typing import Self
+
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.metrics import r2_score
 
 from kmedist.data import Collection
 from kmedist.errors import DataError
 from kmedist.solvers.losses import Loss
 from kmedist.solvers.problem import Problem
 from kmedist.solvers.terms import BothSides
-from kmedist.tasks.base import Metrics, Scorer, Task, fold_masks
+from kmedist.tasks.base import Estimates, Scorer, Task
+from kmedist.tasks.estimates import (
+    Estimate,
+    Range,
+    mean_estimate,
+    r_squared,
+    root_mean_square,
+    weighted_mean,
+)
 from kmedist.tasks.outputs import Outputs
 from kmedist.tasks.sklearn_scores import named_score
 from kmedist.tasks.targets import (
@@ -89,29 +98,33 @@ class RegressionScorer(Scorer):
 
     trivial_name = "mean_response"
 
-    def metrics(self, outputs: Outputs, folds: np.ndarray) -> Metrics:
+    def estimates(self, outputs: Outputs, folds: np.ndarray) -> Estimates:
+        weights = self.weights
         truth = self.labels.reshape(len(folds), -1)
         errors = truth - outputs["scores"]
+        by_output = list(zip(truth.T, errors.T, strict=True))
         return {
-            "r2": float(r2_score(truth, outputs["scores"], sample_weight=self.weights)),
-            "rmse": float(np.sqrt(np.average(errors**2, axis=0, weights=self.weights)).mean()),
-            "mae": float(np.average(np.abs(errors), axis=0, weights=self.weights).mean()),
+            "r2": mean_estimate([r_squared(y, error, weights) for y, error in by_output]),
+            "rmse": mean_estimate([root_mean_square(error, weights) for error in errors.T]),
+            "mae": weighted_mean(np.abs(errors).mean(axis=1), weights, Range.POSITIVE),
             "coverage_90": self._coverage(truth, outputs.get("intervals")),
         }
 
-    def _coverage(self, truth: np.ndarray, intervals: np.ndarray | None) -> float | None:
+    def _coverage(self, truth: np.ndarray, intervals: np.ndarray | None) -> Estimate | None:
         """The share of responses within their intervals, if there are finite ones."""
         if intervals is None or not np.isfinite(intervals).all():
             return None
         is_inside = (intervals[..., 0] <= truth) & (truth <= intervals[..., 1])
-        return float(np.average(is_inside.mean(axis=1), weights=self.weights))
+        return weighted_mean(is_inside.mean(axis=1), self.weights, Range.UNIT)
 
-    def trivial_outputs(self, folds: np.ndarray) -> Outputs:
-        truth = self.labels.reshape(len(folds), -1)
-        means = [
-            np.average(truth, axis=0, weights=self.weights * ~test) for test in fold_masks(folds)
-        ]
-        return {"scores": np.array(means)[folds]}
+    def _label_groups(self, scorer: Self, groups: np.ndarray) -> bool:
+        scorer.labels = self._group_means(self.labels.reshape(len(groups), -1), groups)
+        return True
+
+    def trivial_outputs(self, train: np.ndarray, n_tested: int) -> Outputs:
+        truth = self.labels[train].reshape(len(train), -1)
+        means = np.average(truth, axis=0, weights=self.weights[train])
+        return {"scores": np.tile(means, (n_tested, 1))}
 
     def columns(self, outputs: Outputs) -> Outputs:
         return _response_columns(outputs, output_names(self.data))
@@ -126,11 +139,13 @@ class Regression(Task):
     sklearn_type = "regressor"
     scorer = RegressionScorer
     main_metric = "r2"
+    tested_metric = "r2"
     plots = ("residuals",)
 
     def scorer_for(self, model: BaseEstimator, data: Collection, positive: Label | None) -> Scorer:
-        data = with_targets(data, responses_for(model.outputs_, data), None, None)
-        data.label_names = model.outputs_.tolist()
+        if hasattr(model, "outputs_"):
+            data = with_targets(data, responses_for(model.outputs_, data), None, None)
+            data.label_names = model.outputs_.tolist()
         return self.scorer(data, positive)
 
     def _columns(self, model: BaseEstimator, outputs: Outputs, positive: Label | None) -> Outputs:

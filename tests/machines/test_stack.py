@@ -105,7 +105,7 @@ def test_the_route_for_many_bags_learns_as_well(views, monkeypatch, n_groups):
     monkeypatch.setattr(training, "_MOST_LANDMARKS", 32)
     monkeypatch.setattr(training, "_FEWEST_LANDMARKS", 32)
     monkeypatch.setattr(training, "_MOST_FLOAT64_BAGS", 50)
-    monkeypatch.setattr(design, "_MOST_VALIDATION_BAGS", 50)
+    monkeypatch.setattr(design, "MOST_VALIDATION_BAGS", 50)
     model = km.AutoSMMRegressor().fit(views[:200], groups=np.arange(200) % n_groups)
     assert {len(basis.landmarks) for basis in model._machine.bases} == {32}
     # A bag's own standard deviation, the best estimate there is, scores about 0.9.

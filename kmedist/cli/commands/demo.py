@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from kmedist.data import Bags
-    from kmedist.model_selection.cross_validation import CVResult
+    from kmedist.model_selection.results import CVResult
 
 log = logging.getLogger("kmedist")
 
@@ -88,8 +88,10 @@ def _fit_and_score(
     from sklearn.utils import _safe_indexing
 
     import kmedist as km
-    from kmedist.model_selection.cross_validation import score_fitted
-    from kmedist.models.baselines import BASELINES, point_machine
+    from kmedist.evaluation.baselines import BASELINES, point_machine
+    from kmedist.model_selection.cross_validation import BaselineSetting
+    from kmedist.model_selection.prefit import predict_cohort
+    from kmedist.model_selection.results import summarise
     from kmedist.tasks import CLASSIFICATION
     from kmedist.tasks.outputs import outputs_of
 
@@ -100,10 +102,12 @@ def _fit_and_score(
     with withholding_warnings():
         model = km.AutoSMMClassifier(random_state=seed).fit(views)
     log.info("Fitting the baselines, and predicting")
-    machine = point_machine(model, CLASSIFICATION, seed)
+    setting = BaselineSetting(bags, point_machine(model, CLASSIFICATION, seed), None, seed)
     baselines = {}
     for name in ("forest_on_summaries", "svm_on_means"):
-        baseline = BASELINES[name](bags, machine, seed)
+        baseline = BASELINES[name](setting)
         [(_, rival, inputs)] = baseline._cross_fit(bags, [np.flatnonzero(~held_out)], lambda: None)
         baselines[name] = outputs_of(rival, _safe_indexing(inputs, np.flatnonzero(held_out)))
-    return score_fitted(model, bags[held_out], None, baselines)
+    scorer = CLASSIFICATION.scorer_for(model, bags[held_out], None)
+    predicted = predict_cohort(model, scorer.data, scorer, baselines)
+    return summarise(CLASSIFICATION, scorer, predicted, is_prefit=True)

@@ -3,41 +3,36 @@
 from typing import Annotated
 
 from kmedist.cli.automatic import check_auto_flags, mention_auto
-from kmedist.cli.estimators import estimator_and_data
+from kmedist.cli.estimators import covariate_columns, estimator_and_data
 from kmedist.cli.inputs import open_data
 from kmedist.cli.options import (
     Data,
     Modelling,
     OutputTable,
     Overwrite,
+    Permutations,
     Positive,
     Reading,
     Report,
     flag,
 )
-from kmedist.cli.outputs import Result, scores_result
+from kmedist.cli.outputs import Result, evaluation_fields, scores_result, warn_of_neglected_classes
 from kmedist.cli.reports import check_report, write_report
 from kmedist.cli.tables import check_table_output, write_table
-
-# The attributes of an evaluation that --json gives.
-_JSON_FIELDS = (
-    "task",
-    "n_bags",
-    "n_samples",
-    "n_folds",
-    "n_repeats",
-    "classes",
-    "positive",
-    "metrics",
-    "baselines",
-)
+from kmedist.errors import OptionError
 
 
 def evaluate(
     data: Data,
     reading: Reading,
     modelling: Modelling,
-    folds: Annotated[int, flag("The number of folds.", metavar="N")] = 5,
+    folds: Annotated[
+        str,
+        flag(
+            "The number of folds, or a column whose values are left out in turn.",
+            metavar="N|COLUMN",
+        ),
+    ] = "5",
     repeats: Annotated[int, flag("How many times to draw the folds.", metavar="N")] = 1,
     baselines: Annotated[
         str | None,
@@ -47,6 +42,7 @@ def evaluate(
             metavar="A,B",
         ),
     ] = None,
+    n_permutations: Permutations = 0,
     positive: Positive = None,
     output: OutputTable = None,
     report: Report = None,
@@ -58,19 +54,23 @@ def evaluate(
     check_auto_flags(modelling)
     check_table_output(output, overwrite)
     check_report(report, overwrite)
-    model, bags = estimator_and_data(open_data(data, reading), modelling)
+    design = _parse_folds(folds)
+    carried = covariate_columns(modelling) + ([design] if isinstance(design, str) else [])
+    model, bags = estimator_and_data(open_data(data, reading, carried=carried), modelling)
     evaluation = km.evaluate(
         model,
         bags,
-        folds=folds,
+        folds=design,
         repeats=repeats,
         baselines=None if baselines is None else _parse_baselines(baselines),
+        n_permutations=n_permutations,
         positive=positive,
         random_state=modelling.seed,
     )
     if output is not None:
         write_table(evaluation.predictions, output)
-    fields = {name: getattr(evaluation, name) for name in _JSON_FIELDS}
+    warn_of_neglected_classes(evaluation)
+    fields = evaluation_fields(evaluation)
     if report is not None:
         from kmedist.report.score_pages import evaluation_page
 
@@ -80,6 +80,15 @@ def evaluate(
         heading += f", in {len(evaluation.classes)} classes"
     mention_auto(modelling, model, bags)
     return scores_result(fields, heading, evaluation)
+
+
+def _parse_folds(text: str) -> int | str:
+    if text == "prefit":
+        raise OptionError("To judge a stored model on new data, use `kmedist report MODEL DATA`.")
+    try:
+        return int(text)
+    except ValueError:
+        return text
 
 
 def _parse_baselines(text: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated
 
+from kmedist.cli.cohorts import open_cohort
 from kmedist.cli.inputs import load_predictor, open_data
 from kmedist.cli.options import Data, ModelStore, Overwrite, Reading, Running, flag
 from kmedist.cli.outputs import Result
@@ -42,7 +43,8 @@ def explain(
             f"{model} is a conditional model, and only support measure machines can be explained."
         )
     n_points = _PRINTED_POINTS if top is None and output is None else top
-    explanation = fitted.explain(open_data(data, reading, fitted), top=n_points, target=target)
+    bags = open_cohort(data, reading, fitted, open_data)
+    explanation = fitted.explain(bags, top=n_points, target=target)
     tables = {"columns": explanation.columns, "bags": explanation.bags}
     fields = {
         "task": fitted.task,

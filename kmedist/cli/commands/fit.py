@@ -4,7 +4,12 @@ from typing import Annotated
 
 from kmedist.cli.automatic import check_auto_flags, mention_auto
 from kmedist.cli.descriptions import describe
-from kmedist.cli.estimators import allows_task, build_estimator, estimator_and_data
+from kmedist.cli.estimators import (
+    allows_task,
+    build_estimator,
+    covariate_columns,
+    estimator_and_data,
+)
 from kmedist.cli.inputs import open_data, read_pairs
 from kmedist.cli.options import Data, Modelling, OutputStore, Overwrite, Reading, flag
 from kmedist.cli.outputs import Result
@@ -28,7 +33,7 @@ def fit(
     has_labels = bool(reading.label or modelling.order)
     if pairs is not None and (has_labels or not allows_task(modelling, RANKING)):
         raise OptionError("--pairs is for ranking, in place of --label. Leave one of them out.")
-    bags = open_data(data, reading)
+    bags = open_data(data, reading, carried=covariate_columns(modelling))
     if pairs:
         model = build_estimator(modelling, RANKING)
         fitted = model._fit_into(output, bags, overwrite, pairs=read_pairs(pairs))

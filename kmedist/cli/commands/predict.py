@@ -1,7 +1,10 @@
 """`kmedist predict`: a stored model's predictions, as a table."""
 
+import logging
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
+from kmedist.cli.cohorts import open_cohort
 from kmedist.cli.inputs import load_predictor, open_data, open_examples
 from kmedist.cli.options import (
     Data,
@@ -63,10 +66,9 @@ def predict(
     else:
         _check_smm_flags(fitted, quantile_flags, coverage, by)
         task = task_of(fitted)
-        bags = open_data(data, reading, fitted, keep=by)
+        bags = open_cohort(data, reading, fitted, partial(open_data, keep=by))
         if by is None:
-            columns = task.prediction_columns(fitted, bags, positive, coverage)
-            table = _known_columns(bags).assign(**columns)
+            table = _bag_table(fitted, bags, positive, coverage)
         else:
             table = _subgroup_table(fitted, bags, by, positive)
         fields = {"task": task.name, "n_bags": len(bags), **task.prediction_facts(fitted, positive)}
@@ -118,6 +120,23 @@ def _known_columns(data: "Collection | Table") -> "pd.DataFrame":
     return pd.DataFrame(
         {name: compute(values) for name, values in columns.items() if values is not None}
     )
+
+
+def _bag_table(
+    model: "Model", bags: "Collection", positive: str | None, coverage: float | None
+) -> "pd.DataFrame":
+    """A row of predictions for each bag, with its novelty, and its group if the model had any."""
+    from kmedist.model_selection.prefit import with_groups_like
+    from kmedist.models.scoring import REFIT_FOR_NOVELTY
+    from kmedist.tasks import task_of
+
+    grouped = with_groups_like(bags, model)
+    columns = task_of(model).prediction_columns(model, grouped, positive, coverage)
+    if "novelty" not in columns:
+        logging.getLogger("kmedist").info(REFIT_FOR_NOVELTY)
+    if grouped.groups is not None:
+        columns["group"] = grouped.groups
+    return _known_columns(bags).assign(**columns)
 
 
 def _subgroup_table(

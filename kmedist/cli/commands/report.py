@@ -1,20 +1,22 @@
 """`kmedist report`: an HTML page about data, a model or a squashed set."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
 from kmedist.cli.automatic import holds_views
+from kmedist.cli.cohorts import open_cohort
 from kmedist.cli.estimators import estimator_and_data, with_ordered_labels
 from kmedist.cli.inputs import labelled_like, open_data, open_examples
-from kmedist.cli.options import Modelling, Overwrite, Positive, Reading, flag
-from kmedist.cli.outputs import Result
+from kmedist.cli.options import Modelling, Overwrite, Permutations, Positive, Reading, flag
+from kmedist.cli.outputs import Result, evaluation_fields, warn_of_neglected_classes
 from kmedist.cli.reports import check_report, write_report
 from kmedist.errors import OptionError
 
 if TYPE_CHECKING:
     from kmedist.data import Collection
     from kmedist.data.coreset import Coreset
+    from kmedist.model_selection.results import CVResult
     from kmedist.models.base import Model
     from kmedist.report.page import Page
 
@@ -29,6 +31,7 @@ def report(
         str | None,
         Argument(help="After a model, data to judge it on; after a squashed set, its source."),
     ] = None,
+    n_permutations: Permutations = 0,
     positive: Positive = None,
     overwrite: Overwrite = False,
 ) -> Result:
@@ -38,27 +41,36 @@ def report(
     SMM. For other settings, use `kmedist evaluate --report`.
     """
     import kmedist as km
+    from kmedist.model_selection.results import CVResult
     from kmedist.report.data_pages import squashed_page
+    from kmedist.report.score_pages import evaluation_page
     from kmedist.store.location import Location
 
     check_report(output, overwrite)
     stored = km.load(source) if Location.of(source).is_store() else None
+    scoring = {"positive": positive, "n_permutations": n_permutations}
+    outcome: Page | CVResult
     if stored is None or not (stored.kind == "model" or _is_squashed(stored)):
         if data is not None:
             raise OptionError(
                 f"{source} is no stored model or squashed set, so nothing may follow it. "
                 "Quote a glob."
             )
-        page = _page_about_data(open_data(source, reading), positive)
+        outcome = _judge_data(open_data(source, reading), scoring)
     elif data is None and reading != Reading():
         raise OptionError(f"The flags for reading files apply to data. Name it after {source}.")
     elif _is_squashed(stored):
-        _refuse_positive(positive)
-        page = squashed_page(stored, open_examples(data, reading, stored) if data else None)
+        _refuse_scoring(scoring)
+        outcome = squashed_page(stored, open_examples(data, reading, stored) if data else None)
     else:
-        page = _page_about_model(stored, data, reading, positive)
-    fields = write_report(page, output) | {"path": output}
-    return Result(fields, page.comparison.verdict if page.comparison else output)
+        outcome = _judge_model(stored, data, reading, scoring)
+    fields = {}
+    if isinstance(outcome, CVResult):
+        warn_of_neglected_classes(outcome)
+        fields = evaluation_fields(outcome)
+        outcome = evaluation_page(outcome)
+    fields |= write_report(outcome, output) | {"path": output}
+    return Result(fields, outcome.comparison.verdict if outcome.comparison else output)
 
 
 def _is_squashed(stored: "Collection | Coreset | Model") -> bool:
@@ -67,68 +79,64 @@ def _is_squashed(stored: "Collection | Coreset | Model") -> bool:
     return any(getattr(stored, name, None) for name in ("fidelity", "made_for"))
 
 
-def _refuse_positive(positive: str | None) -> None:
-    if positive is not None:
+def _refuse_scoring(scoring: dict[str, Any]) -> None:
+    if scoring["positive"] is not None:
         raise OptionError(
             "--positive applies where classes are scored against labels. Leave it out."
         )
+    if scoring["n_permutations"]:
+        raise OptionError(
+            "--n-permutations applies where an SMM is scored against labels. Leave it out."
+        )
 
 
-def _page_about_data(bags: "Collection", positive: str | None) -> "Page":
-    """Describe the bags, and cross-validate the default model if they have labels."""
+def _judge_data(bags: "Collection", scoring: dict[str, Any]) -> "Page | CVResult":
+    """Cross-validate the default model if the bags have labels, or else describe them."""
     import kmedist as km
     from kmedist.report.data_pages import data_page
-    from kmedist.report.score_pages import evaluation_page
 
     if bags.labels is None:
-        _refuse_positive(positive)
+        _refuse_scoring(scoring)
         return data_page(bags)
     model, bags = estimator_and_data(bags, Modelling(auto=holds_views(bags)))
-    return evaluation_page(km.evaluate(model, bags, positive=positive))
+    return km.evaluate(model, bags, **scoring)
 
 
-def _page_about_model(
-    model: "Model", data: str | None, reading: Reading, positive: str | None
-) -> "Page":
-    """Describe a stored model, and score it on the data if there is any."""
+def _judge_model(
+    model: "Model", data: str | None, reading: Reading, scoring: dict[str, Any]
+) -> "Page | CVResult":
+    """Score a stored model on the data if there is any, or else describe it."""
+    import kmedist as km
+    from kmedist.model_selection.prefit import with_labels_like
     from kmedist.report.model_pages import model_page
 
     if data is None:
-        _refuse_positive(positive)
+        _refuse_scoring(scoring)
         return model_page(model, "To see how well it predicts, name some labelled data after it.")
     if not hasattr(model, "predict"):
         raise OptionError(
             f"A {type(model).__name__} does not predict, so it cannot be judged. "
             "Leave out the data."
         )
-    reading = labelled_like(reading, model)
+    reading = labelled_like(data, reading, model)
     if hasattr(model, "predict_distribution"):
-        _refuse_positive(positive)
-        page = _score_conditional(model, data, reading)
-    else:
-        page = _score_smm(model, data, reading, positive)
-    page.notes.insert(0, "If the model was fitted on these examples, the scores flatter it.")
-    return page
-
-
-def _score_smm(model: "Model", data: str, reading: Reading, positive: str | None) -> "Page":
-    """The page of a fitted support measure machine's scores on labelled data."""
-    from kmedist.model_selection.cross_validation import score_fitted
-    from kmedist.report.score_pages import evaluation_page
-
-    bags = open_data(data, reading, model)
+        _refuse_scoring(scoring)
+        return _score_conditional(model, data, reading)
+    bags = with_labels_like(open_cohort(data, reading, model, open_data), model)
     order = (model.recipe_ or {}).get("order")
     if order and bags.labels is not None:
         bags = with_ordered_labels(bags, order)
-    return evaluation_page(score_fitted(model, bags, positive, {}))
+    return km.evaluate(model, bags, folds="prefit", **scoring)
 
 
 def _score_conditional(model: "Model", data: str, reading: Reading) -> "Page":
     """The page of a fitted conditional model's scores on labelled data."""
     from kmedist.models.conditional.metrics import rows_to_test, score_distributions
-    from kmedist.report.score_pages import conditional_page
+    from kmedist.report.score_pages import FLATTERY, conditional_page
 
-    examples = open_examples(data, reading, model)
+    examples = open_cohort(data, reading, model, open_examples)
     tested = rows_to_test(model, examples, 0)
     metrics, marginal = score_distributions(model._distributions_at(tested.x), tested, tested)
-    return conditional_page(model, examples, tested, metrics, {"marginal": marginal})
+    page = conditional_page(model, examples, tested, metrics, {"marginal": marginal})
+    page.notes.insert(0, FLATTERY)
+    return page

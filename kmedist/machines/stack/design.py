@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_MOST_VALIDATION_BAGS = 4096
+MOST_VALIDATION_BAGS = 4096
 # A group up to this size is held out by a formula. With larger ones, folds of groups are refitted.
 _LARGEST_SMALL_GROUP = 64
 # Each cell of a pass has sums of its own, which bounds how many fits can share that pass.
@@ -14,20 +14,33 @@ _MOST_FITS_IN_A_PASS = 5
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Each bag's targets, weight, group and stratum. Groups and strata are codes from 0."""
+    """Each bag's targets, weight, group, stratum and any ``Covariates.values``.
+
+    Groups and strata are codes from 0. Runs of ``set_size`` targets are one task, as classes are,
+    and so share penalties and weights.
+    """
 
     targets: np.ndarray
     weights: np.ndarray
     groups: np.ndarray
     strata: np.ndarray
-    # Whether the targets are one task, as classes are, and so share penalties and weights.
-    are_joint: bool
+    set_size: int
+    covariates: np.ndarray | None = None
 
     @property
     def target_sets(self) -> list[slice]:
-        """The runs of targets that share a penalty and the views' weights."""
-        count = self.targets.shape[1]
-        return [slice(0, count)] if self.are_joint else [slice(i, i + 1) for i in range(count)]
+        starts = range(0, self.targets.shape[1], self.set_size)
+        return [slice(start, start + self.set_size) for start in starts]
+
+    def take(self, rows: np.ndarray | slice) -> "Examples":
+        return Examples(
+            self.targets[rows],
+            self.weights[rows],
+            self.groups[rows],
+            self.strata[rows],
+            self.set_size,
+            None if self.covariates is None else self.covariates[rows],
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +54,6 @@ class Pass:
     cells: np.ndarray
     trained_cells: list[list[int]]
     refits: bool
-
-    @property
-    def n_cells(self) -> int:
-        return int(self.cells.max()) + 1
 
 
 def plan_passes(
@@ -89,13 +98,13 @@ def validation_sample(examples: Examples, seed: int) -> tuple[np.ndarray, np.nda
     taken whole.
     """
     n_bags = len(examples.weights)
-    if n_bags <= _MOST_VALIDATION_BAGS:
+    if n_bags <= MOST_VALIDATION_BAGS:
         return np.arange(n_bags), examples.weights
     units = examples.groups
     if np.bincount(units).max() > _LARGEST_SMALL_GROUP:
         units = np.arange(n_bags)
     counts = np.bincount(examples.strata)
-    bag_odds = _MOST_VALIDATION_BAGS / np.count_nonzero(counts) / counts[examples.strata]
+    bag_odds = MOST_VALIDATION_BAGS / np.count_nonzero(counts) / counts[examples.strata]
     odds = np.bincount(units, bag_odds) / np.maximum(np.bincount(units), 1)
     odds = np.minimum(odds, 1)
     is_drawn = np.random.default_rng([seed, 21]).random(len(odds)) < odds

@@ -1,15 +1,13 @@
 """A fitted stack: the sum of a kernel machine on each view that carries any weight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.execution import compute
 from kmedist.cluster.graphs import map_rows
-from kmedist.cluster.stage import Stage
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
 from kmedist.data.conform import conform
@@ -18,7 +16,10 @@ from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError
 from kmedist.features import Views
 from kmedist.kernels import RBF
+from kmedist.machines.stack.covariates import Covariates
 from kmedist.store.generation import Generation
+
+SHAPE_VIEW = "shape_standard"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,10 @@ class ViewBasis:
 
 @dataclass(eq=False)
 class StackMachine:
-    """``coef`` is (machines, landmarks), with the landmarks of each of the ``bases`` in turn."""
+    """``coef`` is (machines, landmarks), with the landmarks of each of the ``bases`` in turn.
+
+    ``covariate_coef`` is (machines, features) on any ``covariates``.
+    """
 
     route: ClassVar[str] = "stack"
     level2: ClassVar[RBF] = RBF()
@@ -49,14 +53,21 @@ class StackMachine:
     space: Space
     bases: list[ViewBasis]
     coef: np.ndarray
+    covariates: Covariates | None
+    covariate_coef: np.ndarray
 
     @cached_property
     def views(self) -> Views:
         """The views that it reads, which may be fewer than its space has."""
         return self.space.features.only(basis.view for basis in self.bases)
 
-    def scores(self, data: Collection) -> np.ndarray:
-        """The (bags, machines) scores, without intercepts. Only they leave the workers."""
+    def scaled(self, factors: np.ndarray) -> Self:
+        """The stack with each machine's scores multiplied by a factor."""
+        column = factors[:, None]
+        return replace(self, coef=column * self.coef, covariate_coef=column * self.covariate_coef)
+
+    def lazy_scores(self, data: Collection) -> tuple[da.Array, da.Array]:
+        """The (bags, machines) scores of the points alone; and the bags' shape view."""
         data = conform(data, self.space)
         values: da.Array
         if isinstance(data, Embeddings):
@@ -73,7 +84,7 @@ class StackMachine:
             for basis, coef in zip(self.bases, self._by_basis(self.coef), strict=True)
         ]
         scores = map_rows(values, _block_scores, terms, len(self.coef), np.float64)
-        return compute(scores, Stage("Predicting", is_long=True))
+        return scores, values[:, columns[SHAPE_VIEW]]
 
     def gradients(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
         """The gradients at some bags' embeddings in ``views``, each with its row of ``coef``."""
@@ -98,6 +109,10 @@ class StackMachine:
         for basis in self.bases:
             arrays[f"stack_{basis.view}"] = (basis.landmarks, None)
         arrays["coef"] = (self.coef, ("machine", "feature"))
+        if self.covariates is not None:
+            covariate_attributes, covariate_arrays = self.covariates.header()
+            attributes |= covariate_attributes
+            arrays |= covariate_arrays | {"covariate_coef": (self.covariate_coef, None)}
         return attributes, arrays
 
     @classmethod
@@ -111,7 +126,10 @@ class StackMachine:
             )
             for member in stored.attributes["stack"]
         ]
-        return cls(Space.from_store(stored), bases, stored.arrays["coef"].read())
+        coef = stored.arrays["coef"].read()
+        covariates = Covariates.from_store(stored)
+        covariate_coef = stored.arrays["covariate_coef"].read() if covariates else coef[:, :0]
+        return cls(Space.from_store(stored), bases, coef, covariates, covariate_coef)
 
 
 def _block_scores(

@@ -6,6 +6,7 @@ solve for every penalty. Only coefficients, landmarks and a sample's residuals r
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -29,9 +30,17 @@ from kmedist.data.space import Space
 from kmedist.embedding.plan import plan_embedding
 from kmedist.features import Nystrom
 from kmedist.kernels import RBF
+from kmedist.machines.stack.covariates import Covariates
 from kmedist.machines.stack.design import Examples, Pass, plan_passes, validation_sample
-from kmedist.machines.stack.machine import StackMachine, ViewBasis
-from kmedist.machines.stack.ridge import RidgePath, RidgeSums
+from kmedist.machines.stack.machine import SHAPE_VIEW, StackMachine, ViewBasis
+from kmedist.machines.stack.members import (
+    Member,
+    MemberFit,
+    Validation,
+    add_by_cell,
+    block_sums,
+    solve_member,
+)
 from kmedist.machines.stack.weights import stack_weights
 
 _N_PENALTIES = 12
@@ -46,13 +55,21 @@ _CANDIDATES_PER_LANDMARK = 2
 _MOST_FLOAT64_BAGS = 4096
 
 
+class CovariateFit(NamedTuple):
+    """The machines on the covariates alone, and their scores for a stack's ``held_out`` rows."""
+
+    coef: np.ndarray
+    intercepts: np.ndarray
+    held_out_scores: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class StackFit:
     """A fitted stack, in the targets' units, and what its fit learned.
 
     ``held_out`` are the rows of the validation sample that it trained on, with the weights that
-    they stand for and the stack's held-out scores. Each view has a mean squared held-out residual
-    and a weight.
+    they stand for and the stack's held-out scores. Each member has a mean squared held-out residual
+    and a weight: the views in order, and last any ``covariates_alone``.
     """
 
     machine: StackMachine
@@ -62,80 +79,107 @@ class StackFit:
     held_out_scores: np.ndarray
     view_losses: np.ndarray
     view_weights: np.ndarray
+    covariates_alone: CovariateFit | None
 
 
-@dataclass(frozen=True, eq=False)
-class _Level2:
-    """A view's basis, and the matrix that whitens its values to Nyström features."""
+class StackTrainer:
+    """Fits stacks to some bags, or to their embeddings in ``space``'s views.
 
-    basis: ViewBasis
-    whitening: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class _Validation:
-    """The validation sample's examples and cells, and the weights that its bags stand for."""
-
-    examples: Examples
-    cells: np.ndarray
-    weights: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
-class _ViewFit:
-    """One view's machine at its best penalties, and the sample's held-out residuals."""
-
-    basis: ViewBasis
-    coef: np.ndarray
-    intercepts: np.ndarray
-    residuals: np.ndarray
-
-
-def fit_stacks(
-    data: Collection,
-    space: Space,
-    examples: Examples,
-    trains: Sequence[np.ndarray],
-    inner_folds: Callable[[np.ndarray], np.ndarray],
-    seed: int,
-) -> Iterator[StackFit]:
-    """A stack for each array of rows. ``data`` is bags, or their embeddings in ``space``'s views.
-
-    What uses no labels is computed once for all. ``inner_folds`` divides rows by group.
+    What uses no labels is computed once, for any targets and any subsets of the bags.
+    ``inner_folds`` divides some examples by group, given a seed.
     """
-    examples = replace(examples, weights=examples.weights / examples.weights.mean())
-    columns = space.features.columns
-    level2s = _fit_level2s(data, space, examples.weights, seed)
-    sample, sample_weights = validation_sample(examples, seed)
-    sample_examples = replace(
-        examples,
-        targets=examples.targets[sample],
-        weights=examples.weights[sample],
-        groups=examples.groups[sample],
-        strata=examples.strata[sample],
-    )
-    values = _values(data, space)
-    sample_values = values if len(sample) == len(data) else _values(data[sample], space)
-    penalties = np.geomspace(_LEAST_PENALTY, max(30, len(data) / 100), _N_PENALTIES)
 
-    for plan in plan_passes(examples.groups, trains, inner_folds):
-        graph = graph_of(values, sample_values) | level2s
-        validation = _Validation(sample_examples, plan.cells[sample], sample_weights)
-        validation_key = add_value(graph, unique_name("validation"), validation)
-        label_keys = _add_labels(graph, values, examples, plan)
-        keys = []
-        for level2, view_columns in zip(level2s, columns.values(), strict=True):
-            sums = _add_sums(graph, values, label_keys, level2, view_columns, plan.n_cells)
-            rows = _add_columns(graph, sample_values, view_columns)
+    def __init__(
+        self,
+        data: Collection,
+        space: Space,
+        covariates: Covariates | None,
+        inner_folds: Callable[[Examples, int], np.ndarray],
+        seed: int,
+    ) -> None:
+        self.data = data
+        self._covariate_values = None if covariates is None else covariates.values(data)
+        self._space = space
+        self._covariates = covariates
+        self._inner_folds = inner_folds
+        self._seed = seed
+        self._members = _fit_members(data, space, covariates, seed)
+        self._columns = list(space.features.columns.values())
+        if covariates is not None:
+            alone = Member(None, np.empty((0, 0)), covariates)
+            add_value(self._members, unique_name("member"), alone)
+            self._columns.append(slice(0))
+
+    def fits(self, examples: Examples, trains: Sequence[np.ndarray]) -> Iterator[StackFit]:
+        """A stack for each array of rows."""
+        data = self.data
+        weights = examples.weights / examples.weights.mean()
+        examples = replace(examples, weights=weights, covariates=self._covariate_values)
+        sample, sample_weights = validation_sample(examples, self._seed)
+        values = _values(data, self._space)
+        sample_values = values if len(sample) == len(data) else _values(data[sample], self._space)
+        penalties = np.geomspace(_LEAST_PENALTY, max(30, len(data) / 100), _N_PENALTIES)
+
+        def inner_folds(rows: np.ndarray) -> np.ndarray:
+            return self._inner_folds(examples.take(rows), self._seed)
+
+        for plan in plan_passes(examples.groups, trains, inner_folds):
+            graph = graph_of(values, sample_values) | self._members
+            validation = Validation(examples.take(sample), plan.cells[sample], sample_weights)
+            validation_key = add_value(graph, unique_name("validation"), validation)
+            block_keys = _add_examples(graph, values, examples, plan)
             options = {"fits": plan.trained_cells, "refits": plan.refits, "penalties": penalties}
-            name = unique_name("ridge")
-            keys.append(
-                add_task(graph, name, _solve_view, level2, sums, rows, validation_key, **options)
-            )
-        by_view = run(graph, keys, Stage("Fitting", is_long=True))
-        for cells, view_fits in zip(plan.trained_cells, zip(*by_view, strict=True), strict=True):
-            is_used = np.isin(validation.cells, cells)
-            yield _stack(space, view_fits, examples, sample[is_used], sample_weights[is_used], seed)
+            keys = []
+            for member, columns in zip(self._members, self._columns, strict=True):
+                sums = _add_sums(graph, values, block_keys, member, columns)
+                inputs = (member, sums, _add_columns(graph, sample_values, columns), validation_key)
+                keys.append(add_task(graph, unique_name("ridge"), solve_member, *inputs, **options))
+            by_member = run(graph, keys, Stage("Fitting", is_long=True))
+            for cells, fits in zip(plan.trained_cells, zip(*by_member, strict=True), strict=True):
+                is_used = np.isin(validation.cells, cells)
+                yield self._stack(fits, examples, sample[is_used], sample_weights[is_used])
+
+    def _stack(
+        self, fits: Sequence[MemberFit], examples: Examples, rows: np.ndarray, weights: np.ndarray
+    ) -> StackFit:
+        """Weigh the members' machines by their residuals on these rows, and join them."""
+        residuals = np.array([fit.residuals.T for fit in fits])
+        groups = examples.groups[rows]
+        shares = np.empty((len(fits), residuals.shape[2]))
+        for targets in examples.target_sets:
+            chosen = stack_weights(residuals[:, :, targets], weights, groups, self._seed)
+            shares[:, targets] = chosen[:, None]
+        weighed = list(zip(fits, shares[:, :, None], strict=True))
+        # The shape view is always read, for novelty, so a stack is never without one.
+        views = [
+            (fit.basis, share * fit.view_coef)
+            for fit, share in weighed
+            if fit.basis is not None and (share.any() or fit.basis.view == SHAPE_VIEW)
+        ]
+        machine = StackMachine(
+            self._space,
+            [basis for basis, _ in views],
+            np.hstack([coef for _, coef in views]),
+            self._covariates,
+            np.sum([share * fit.covariate_coef for fit, share in weighed], axis=0),
+        )
+
+        truth = examples.targets[rows]
+        deviations = truth - np.average(truth, axis=0, weights=weights)
+        variance = (weights @ np.square(deviations)).sum() or 1.0
+        alone = None
+        if self._covariates is not None:
+            alone = CovariateFit(fits[-1].coef, fits[-1].intercepts, truth - residuals[-1])
+        return StackFit(
+            machine=machine,
+            intercepts=(shares * [fit.intercepts for fit in fits]).sum(axis=0),
+            held_out=rows,
+            held_out_weights=weights,
+            held_out_scores=truth - np.einsum("vnk,vk->nk", residuals, shares),
+            view_losses=(weights @ np.square(residuals)).sum(axis=1) / variance,
+            view_weights=shares.mean(axis=1),
+            covariates_alone=alone,
+        )
 
 
 def _values(data: Collection, space: Space) -> da.Array:
@@ -163,9 +207,11 @@ def _stack_rows(*blocks: np.ndarray) -> np.ndarray:
     return np.concatenate(blocks)
 
 
-def _fit_level2s(data: Collection, space: Space, weights: np.ndarray, seed: int) -> Graph:
-    """Each view's ``_Level2``, which stays on the workers. No label is used."""
+def _fit_members(data: Collection, space: Space, covariates: Covariates | None, seed: int) -> Graph:
+    """Each view's ``Member``, which stays on the workers. No label is used."""
     n_bags = len(data)
+    weights = np.ones(n_bags) if data.bag_weights is None else data.bag_weights
+    weights = weights / weights.mean()
     n_landmarks = int(np.clip((_WORK / n_bags) ** 0.5, _FEWEST_LANDMARKS, _MOST_LANDMARKS))
     rng = np.random.default_rng([seed, 23])
     rows = choose_bags(weights, n_bags, _CANDIDATES_PER_LANDMARK * n_landmarks, rng)
@@ -174,6 +220,7 @@ def _fit_level2s(data: Collection, space: Space, weights: np.ndarray, seed: int)
     options = {
         "weights": weights[rows],
         "features": Nystrom(n_landmarks),
+        "covariates": covariates,
         "seed": seed,
         "dtype": "float64" if n_bags <= _MOST_FLOAT64_BAGS else space.features.dtype,
     }
@@ -181,135 +228,44 @@ def _fit_level2s(data: Collection, space: Space, weights: np.ndarray, seed: int)
     for view, columns in space.features.columns.items():
         candidates = _add_columns(graph, values, columns)
         name = unique_name("level2")
-        keys.append(add_task(graph, name, _fit_level2, candidates, view=view, **options))
+        keys.append(add_task(graph, name, _fit_member, candidates, view=view, **options))
     return keep(graph, keys, "Fitting level 2")
 
 
-def _fit_level2(
-    embeddings: np.ndarray, view: str, weights: np.ndarray, features: Nystrom, seed: int, dtype: str
-) -> _Level2:
+def _fit_member(
+    embeddings: np.ndarray,
+    view: str,
+    weights: np.ndarray,
+    features: Nystrom,
+    covariates: Covariates | None,
+    seed: int,
+    dtype: str,
+) -> Member:
     points, weights = distinct_points(embeddings, weights)
     points = points.astype(np.float64)
     kernel = RBF().fit_isotropic(points, weights)
     arrays = features.fit_in_any_basis(kernel, points, weights, seed, "float32").arrays
     landmarks = arrays["landmarks"].astype(embeddings.dtype)
-    return _Level2(ViewBasis(view, kernel, landmarks, dtype), arrays["whitening"])
+    return Member(ViewBasis(view, kernel, landmarks, dtype), arrays["whitening"], covariates)
 
 
-def _add_labels(graph: Graph, values: da.Array, examples: Examples, plan: Pass) -> list[Key]:
-    """Add each block's targets, weights and cells, which all the views' tasks share."""
-    name = unique_name("labels")
+def _add_examples(graph: Graph, values: da.Array, examples: Examples, plan: Pass) -> list[Key]:
+    """Add each block's examples and cells, which all the members' tasks share."""
+    name = unique_name("examples")
     bounds = row_bounds(values)
-    keys = []
-    for block, rows in enumerate(map(slice, bounds[:-1], bounds[1:])):
-        labels = (examples.targets[rows], examples.weights[rows], plan.cells[rows])
-        keys.append(add_value(graph, (name, block), labels))
-    return keys
+    return [
+        add_value(graph, (name, block), (examples.take(rows), plan.cells[rows]))
+        for block, rows in enumerate(map(slice, bounds[:-1], bounds[1:]))
+    ]
 
 
 def _add_sums(
-    graph: Graph, values: da.Array, label_keys: list[Key], level2: Key, columns: slice, n_cells: int
+    graph: Graph, values: da.Array, block_keys: list[Key], member: Key, columns: slice
 ) -> Key:
-    """Add the tasks that give one view's ``RidgeSums`` for each cell."""
+    """Add the tasks that give one member's ``RidgeSums`` for each cell."""
     name = unique_name("sums")
-    options = {"columns": columns, "n_cells": n_cells}
     keys = [
-        add_task(graph, (name, block), _block_sums, level2, row_key(values, block), key, **options)
-        for block, key in enumerate(label_keys)
+        add_task(graph, (name, i), block_sums, member, row_key(values, i), key, columns=columns)
+        for i, key in enumerate(block_keys)
     ]
-    return add_tree(graph, keys, _add_by_cell)
-
-
-def _block_sums(
-    level2: _Level2,
-    embeddings: np.ndarray,
-    labels: tuple[np.ndarray, np.ndarray, np.ndarray],
-    columns: slice,
-    n_cells: int,
-) -> dict[int, RidgeSums]:
-    targets, weights, cells = labels
-    sums = {}
-    for cell in range(n_cells):
-        rows = np.flatnonzero(cells == cell)
-        if len(rows):
-            values = level2.basis(embeddings[rows, columns])
-            sums[cell] = RidgeSums.of(values, targets[rows], weights[rows])
-    return sums
-
-
-def _add_by_cell(*parts: dict[int, RidgeSums]) -> dict[int, RidgeSums]:
-    cells = sorted({cell for part in parts for cell in part})
-    return {cell: RidgeSums.total([part[cell] for part in parts if cell in part]) for cell in cells}
-
-
-def _solve_view(
-    level2: _Level2,
-    cell_sums: dict[int, RidgeSums],
-    embeddings: np.ndarray,
-    validation: _Validation,
-    fits: list[list[int]],
-    refits: bool,
-    penalties: np.ndarray,
-) -> list[_ViewFit]:
-    """One view's machine for each fit, given the cells that it trains on."""
-    sums = {cell: part.transformed(level2.whitening) for cell, part in cell_sums.items()}
-    features = level2.basis(embeddings) @ level2.whitening
-    examples = validation.examples
-
-    def path_on(cells: Sequence[int]) -> RidgePath:
-        return RidgePath(RidgeSums.total([sums[cell] for cell in cells]), penalties)
-
-    view_fits = []
-    for cells in fits:
-        rows = np.flatnonzero(np.isin(validation.cells, cells))
-        x = features[rows]
-        y = examples.targets[rows]
-        path = path_on(cells)
-        if refits:
-            residuals = np.empty((len(penalties), *y.shape))
-            for cell in cells:
-                test = validation.cells[rows] == cell
-                others = [other for other in cells if other != cell]
-                residuals[:, test] = path_on(others).residuals(x[test], y[test])
-        else:
-            residuals = path.held_out_residuals(x, y, examples.weights[rows], examples.groups[rows])
-
-        losses = validation.weights[rows] @ np.square(residuals)
-        choices = np.empty(y.shape[1], np.int64)
-        for targets in examples.target_sets:
-            choices[targets] = losses[:, targets].sum(axis=1).argmin()
-        coef, intercepts = path.solution(choices)
-        chosen = residuals[choices, :, np.arange(len(choices))].T
-        view_fits.append(_ViewFit(level2.basis, coef @ level2.whitening.T, intercepts, chosen))
-    return view_fits
-
-
-def _stack(
-    space: Space,
-    view_fits: Sequence[_ViewFit],
-    examples: Examples,
-    rows: np.ndarray,
-    weights: np.ndarray,
-    seed: int,
-) -> StackFit:
-    """Weigh the views' machines by their residuals on these rows, and join them."""
-    residuals = np.array([fit.residuals for fit in view_fits])
-    shares = np.empty((len(view_fits), residuals.shape[2]))
-    for targets in examples.target_sets:
-        chosen = stack_weights(residuals[:, :, targets], weights, examples.groups[rows], seed)
-        shares[:, targets] = chosen[:, None]
-    members = [(fit, share) for fit, share in zip(view_fits, shares, strict=True) if share.any()]
-    coef = np.hstack([share[:, None] * fit.coef for fit, share in members])
-
-    truth = examples.targets[rows]
-    deviations = truth - np.average(truth, axis=0, weights=weights)
-    variance = (weights @ np.square(deviations)).sum() or 1.0
-    return StackFit(
-        machine=StackMachine(space, [fit.basis for fit, _ in members], coef),
-        intercepts=np.sum([share * fit.intercepts for fit, share in members], axis=0),
-        held_out=rows,
-        held_out_weights=weights,
-        held_out_scores=truth - np.einsum("vnk,vk->nk", residuals, shares),
-        view_losses=(weights @ np.square(residuals)).sum(axis=1) / variance,
-        view_weights=shares.mean(axis=1),
-    )
+    return add_tree(graph, keys, add_by_cell)

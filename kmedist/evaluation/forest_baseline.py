@@ -12,7 +12,8 @@ from kmedist.cluster.execution import compute
 from kmedist.cluster.persist import Persisted
 from kmedist.data import Collection, Distributions
 from kmedist.data.summaries import bag_summaries
-from kmedist.model_selection.cross_validation import CrossFitter, SplitFit
+from kmedist.machines.stack.covariates import Covariates
+from kmedist.model_selection.cross_validation import BaselineSetting, SplitFit
 from kmedist.tasks.classification import Classes
 from kmedist.tasks.regression import Responses
 from kmedist.tasks.targets import Units, weights_of
@@ -25,9 +26,14 @@ _MOST_VALUES = 2**24
 
 
 class _Summaries:
-    """The bags' summaries, which stay on the workers and are fetched some rows at a time."""
+    """The bags' summaries, which stay on the workers and are fetched some rows at a time.
 
-    def __init__(self, bags: Distributions) -> None:
+    Any covariates follow them.
+    """
+
+    def __init__(self, bags: Distributions, covariates: Covariates | None) -> None:
+        self._covariates = covariates
+        self._covariate_values = None if covariates is None else covariates.values(bags)
         with progress.stage("Summarising"), progress.listening(None):
             # Trees work in float32, and refuse what lies beyond it.
             limit = np.finfo(np.float32).max
@@ -35,7 +41,10 @@ class _Summaries:
         self.most_rows = max(_MOST_BAGS_PER_TREE, _MOST_VALUES // self._values.array.shape[1])
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
-        return compute(self._values.array[rows])
+        summaries = compute(self._values.array[rows])
+        if self._covariates is None or self._covariate_values is None:
+            return summaries
+        return np.hstack([summaries, self._covariates.columns(self._covariate_values[rows])])
 
     def apply(self, function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
         """A function of these rows' summaries, which gives a result for each."""
@@ -72,13 +81,14 @@ class _ResponseForest:
 
 
 class ForestOnSummaries:
-    """A random forest on the summaries of these bags, with the class weights of ``machine``."""
+    """A random forest on the bags' summaries and any covariates, with the model's class weights."""
 
-    def __init__(self, bags: Distributions, machine: CrossFitter, seed: int) -> None:
-        self._summaries = _Summaries(bags)
+    def __init__(self, setting: BaselineSetting) -> None:
+        self._summaries = _Summaries(setting.bags, setting.covariates)
+        machine = setting.machine
         self._smm: BaseEstimator = getattr(machine, "estimator", machine)
         # scikit-learn takes seeds of 32 bits.
-        self._seed = seed % 2**32
+        self._seed = setting.seed % 2**32
 
     def _cross_fit(
         self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]

@@ -1,8 +1,9 @@
 """The SMM's rivals, which see no distributions: only bags' means, summaries or drawn points."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -12,16 +13,21 @@ from kmedist.data.bag_table import BagTable
 from kmedist.data.sampling import sample_bags
 from kmedist.embedding.embed import embed
 from kmedist.errors import OptionError, check_choice
+from kmedist.evaluation.forest_baseline import ForestOnSummaries
 from kmedist.kernels.gaussians import draw_points
-from kmedist.model_selection.cross_validation import CrossFitter, SplitFit
-from kmedist.models.forest_baseline import ForestOnSummaries
+from kmedist.model_selection.cross_validation import BaselineSetting, CrossFitter, SplitFit
+from kmedist.model_selection.result_text import COVARIATES_ALONE
 from kmedist.models.parameters import estimator_for
 from kmedist.models.search import SMMSearchCV
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.tasks import Task
+from kmedist.tasks import Task, task_of
 from kmedist.tasks.targets import weights_of
 
 log = logging.getLogger("kmedist")
+
+# A built-in baseline's name, or a user's estimator.
+Baseline: TypeAlias = "str | BaseEstimator"
+BaselinesLike: TypeAlias = "str | Mapping[str, Baseline] | Sequence[str | Mapping[str, Baseline]]"
 
 _DRAWS_PER_BAG = 10
 # The parameters that a baseline takes over from the SMM that it is compared with.
@@ -31,9 +37,9 @@ _SHARED_PARAMS = ("loss", "class_weight", "epsilon", "nu", "contamination")
 class SVMOnMeans:
     """A machine that trains and predicts on the means of these bags."""
 
-    def __init__(self, bags: Distributions, machine: CrossFitter, seed: int) -> None:
-        self._means = bag_means(bags)
-        self._machine = machine
+    def __init__(self, setting: BaselineSetting) -> None:
+        self._means = bag_means(setting.bags)
+        self._machine = setting.machine
 
     def _cross_fit(
         self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
@@ -47,10 +53,10 @@ class AugmentedSVM:
     A bag's score is the mean of its drawn points' scores.
     """
 
-    def __init__(self, bags: Distributions, machine: CrossFitter, seed: int) -> None:
-        self._bags = bags
-        self._machine = machine
-        self._seed = seed
+    def __init__(self, setting: BaselineSetting) -> None:
+        self._bags = setting.bags
+        self._machine = setting.machine
+        self._seed = setting.seed
 
     def _cross_fit(
         self, data: Collection, trains: Sequence[np.ndarray], advance: Callable[[], None]
@@ -73,37 +79,58 @@ class AugmentedSVM:
             advance()
 
 
-BASELINES: dict[str, Callable[[Distributions, CrossFitter, int], CrossFitter]] = {
+BASELINES: dict[str, Callable[[BaselineSetting], CrossFitter]] = {
     "svm_on_means": SVMOnMeans,
     "augmented_svm": AugmentedSVM,
     "forest_on_summaries": ForestOnSummaries,
 }
 
 
-def baseline_names(
-    requested: str | Sequence[str] | None, data: Collection, estimator: BaseEstimator, task: Task
-) -> list[str]:
-    """The checked names of the baselines to run: by default the estimator's, given any points."""
+def named_baselines(
+    requested: "BaselinesLike | None", data: Collection, estimator: BaseEstimator, task: Task
+) -> dict[str, Baseline]:
+    """The checked baselines to run, by name: by default the estimator's, given any points."""
     has_points = isinstance(data, Distributions)
     if requested is None:
-        names = _default_baselines(estimator, has_points)
-    elif isinstance(requested, str):
-        names = [requested]
-    else:
-        names = list(requested)
-    for name in names:
-        check_choice("A baseline", name, list(BASELINES))
-    if names and not has_points:
+        requested = _default_baselines(estimator, has_points)
+    is_list = isinstance(requested, list | tuple | set | np.ndarray)
+    baselines: dict[str, Baseline] = {}
+    for entry in requested if is_list else [requested]:
+        if not isinstance(entry, str | Mapping):
+            raise OptionError(f"Give the baseline {entry!r} a name: baselines={{name: estimator}}.")
+        baselines |= {entry: entry} if isinstance(entry, str) else entry
+    if getattr(estimator, "covariates", None) is not None:
+        # That one comes with the model.
+        baselines = {name: rival for name, rival in baselines.items() if rival != COVARIATES_ALONE}
+    for name, baseline in baselines.items():
+        if not isinstance(name, str) or name in (
+            "model",
+            COVARIATES_ALONE,
+            task.scorer.trivial_name,
+        ):
+            raise OptionError(f"{name!r} cannot name a baseline here. Choose another name.")
+        if isinstance(baseline, str):
+            _check_built_in(baseline, has_points, task)
+        elif task_of(baseline) is not task:
+            raise OptionError(
+                f"The baseline {name!r} is for {task_of(baseline).name}, and the model for "
+                f"{task.name}. Choose another baseline."
+            )
+    return baselines
+
+
+def _check_built_in(name: str, has_points: bool, task: Task) -> None:
+    check_choice("A baseline", name, list(BASELINES))
+    if not has_points:
         raise OptionError(
             "Embeddings and Gram matrices do not hold the points that baselines need. "
             "Give the bags."
         )
-    if "forest_on_summaries" in names and task.sklearn_type not in ("classifier", "regressor"):
+    if name == "forest_on_summaries" and task.sklearn_type not in ("classifier", "regressor"):
         raise OptionError(
             f"forest_on_summaries is for classification and regression, and not for {task.name}. "
             "Choose another baseline."
         )
-    return names
 
 
 def _default_baselines(estimator: BaseEstimator, has_points: bool) -> list[str]:

@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import kmedist as km
 from kmedist.data.summaries import LEVELS, bag_summaries
-from kmedist.models import forest_baseline
+from kmedist.evaluation import forest_baseline
 from tests.reference import spread_bags
 
 FOREST = "forest_on_summaries"

@@ -1,0 +1,73 @@
+"""The form in which an estimator that is no SMM gets the examples of an evaluation."""
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import _safe_indexing
+
+from kmedist.cluster.execution import compute
+from kmedist.data import Collection, Distributions, Embeddings
+from kmedist.data.summaries import bag_summaries
+from kmedist.data.table import Table
+from kmedist.errors import OptionError
+from kmedist.machines.stack.covariates import Covariates
+from kmedist.models.context import DomainContext
+from kmedist.tasks.targets import weights_of
+from kmedist.typing import DataLike
+
+# Their estimators take a table, and never bags.
+_TABLE_LIBRARIES = ("sklearn", "lightgbm", "xgboost", "catboost", "imblearn")
+
+
+def domain_context(estimator: BaseEstimator) -> DomainContext | None:
+    """The first step of a pipeline that is a ``DomainContext``, if there is one."""
+    for _, step in getattr(estimator, "steps", ()):
+        if isinstance(step, DomainContext):
+            return step
+    return None
+
+
+def foreign_inputs(estimator: BaseEstimator, X: DataLike, all_bags: Collection) -> DataLike:
+    """The examples that have any weight: a plain table as the user gave it, or a collection."""
+    has_weight = weights_of(all_bags) > 0
+    inputs: DataLike
+    if isinstance(X, Collection) or all_bags.sizes[has_weight].max() != 1:
+        inputs = all_bags
+    elif isinstance(X, Table) and domain_context(estimator) is None:
+        inputs = np.asarray(X)
+    else:
+        inputs = X
+    return _safe_indexing(inputs, np.flatnonzero(has_weight))
+
+
+def needs_table(estimator: BaseEstimator) -> bool:
+    """Whether the step of an estimator that meets the data first is known to take only tables."""
+    if hasattr(estimator, "steps"):
+        steps = [step for _, step in estimator.steps if step not in (None, "passthrough")]
+        return needs_table(steps[0])
+    if not type(estimator).__module__.startswith(_TABLE_LIBRARIES):
+        return False
+    inner = getattr(estimator, "estimator", None)
+    if inner is not None:
+        return needs_table(inner)
+    parts = getattr(estimator, "transformer_list", None) or getattr(estimator, "estimators", ())
+    return not isinstance(estimator, FunctionTransformer) and all(
+        needs_table(part) for _, part in parts if not isinstance(part, str)
+    )
+
+
+def bags_as_table(bags: Collection, covariates: Covariates | None) -> np.ndarray:
+    """A row for each bag: its one point, its summaries or its embedding; and any covariates."""
+    if isinstance(bags, Embeddings):
+        table = compute(bags.values)
+    elif not isinstance(bags, Distributions):
+        raise OptionError(
+            "A Gram matrix has no columns for a baseline to learn from. Give the bags."
+        )
+    elif bags.sizes.max() == 1 and not bags.points.has("covariances"):
+        table = bags.as_block().expand_words().points
+    else:
+        table = compute(bag_summaries(bags), "Summarising")
+    if covariates is None:
+        return table
+    return np.hstack([table, covariates.columns(covariates.values(bags))])

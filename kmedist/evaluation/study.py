@@ -1,0 +1,218 @@
+"""The steps of ``evaluate``: an estimator and its baselines, on the same bags and folds."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from kmedist.data import Collection, Distributions, as_collection
+from kmedist.data.table import Table
+from kmedist.errors import OptionError, withholding_warnings
+from kmedist.evaluation.baselines import (
+    BASELINES,
+    Baseline,
+    BaselinesLike,
+    named_baselines,
+    point_machine,
+)
+from kmedist.evaluation.foreign_inputs import (
+    bags_as_table,
+    domain_context,
+    foreign_inputs,
+    needs_table,
+)
+from kmedist.machines.stack.covariates import BAG_SIZE, Covariates, covariate_names
+from kmedist.model_selection.confounders import warn_of_parted_replicates, warn_of_telling_sizes
+from kmedist.model_selection.cross_validation import (
+    BaselineSetting,
+    CrossFit,
+    ForeignFitter,
+    Memo,
+    cross_predict,
+    trivial_outputs,
+)
+from kmedist.model_selection.folds import Repeat, evaluation_repeats
+from kmedist.model_selection.permutation import Refitter, permutation_pvalue
+from kmedist.model_selection.prefit import predict_cohort, with_groups_like, with_labels_like
+from kmedist.model_selection.results import CVResult, HeldOut, summarise
+from kmedist.model_selection.splits import CVLike
+from kmedist.models.auto import AutoSMM
+from kmedist.tasks import task_of
+from kmedist.tasks.outputs import Outputs, final_model, outputs_of
+from kmedist.tasks.targets import Label, drop_zero_weights, known_labels, weights_of, with_targets
+from kmedist.typing import DataLike
+
+
+class Study:
+    """An estimator, and the labelled bags that it is judged on."""
+
+    def __init__(
+        self,
+        estimator: BaseEstimator,
+        X: DataLike,
+        y: ArrayLike | None,
+        groups: ArrayLike | None,
+        positive: Label | None,
+        is_prefit: bool,
+        seed: int,
+    ) -> None:
+        self._estimator = estimator
+        self._task = task_of(estimator)
+        self._X = X
+        self._seed = seed
+        examples = X
+        context = domain_context(estimator)
+        if context is not None and not isinstance(X, Table):
+            examples, _, domains = context._separate_groups(X)
+            if groups is None:
+                groups = domains
+        if is_prefit:
+            _require_fitted(estimator)
+            examples = with_groups_like(as_collection(examples), estimator)
+            if y is None:
+                examples = with_labels_like(examples, estimator)
+        self._all_bags = with_targets(examples, self._task.as_labels(y), None, groups)
+        bags = drop_zero_weights(self._all_bags)
+        if is_prefit:
+            self._scorer = self._task.scorer_for(final_model(estimator), bags, positive)
+        else:
+            self._scorer = self._task.scorer(bags, positive)
+        self._bags = self._scorer.data
+
+    @property
+    def _covariate_names(self) -> list[str]:
+        is_automatic = isinstance(self._estimator, AutoSMM)
+        return covariate_names(self._estimator.covariates) if is_automatic else []
+
+    @cached_property
+    def _covariates(self) -> Covariates | None:
+        """The model's covariates, which baselines on tables get too."""
+        names = self._covariate_names
+        return Covariates.fit(self._bags, names, self._seed) if names else None
+
+    def cross_validate(
+        self,
+        folds: "CVLike | str",
+        n_repeats: int,
+        baselines: "BaselinesLike | None",
+        n_permutations: int,
+    ) -> CVResult:
+        bags = self._bags
+        scorer = self._scorer
+        rivals = named_baselines(baselines, bags, self._estimator, self._task)
+        counted = weights_of(self._all_bags) > 0
+        repeats = evaluation_repeats(folds, n_repeats, scorer, counted, self._seed)
+        warn_of_parted_replicates(bags)
+        if BAG_SIZE not in self._covariate_names:
+            warn_of_telling_sizes(bags, scorer.labels, scorer.classes is not None)
+
+        memo: Memo | None = {} if n_permutations else None
+        cross_fit = self._cross_fit_of(self._estimator, memo)
+        held_out = cross_predict(cross_fit, bags, repeats, "Cross-validating")
+        outputs = dict(held_out.baselines)
+        for name, rival in rivals.items():
+            outputs[name] = cross_predict(self._rival(rival), bags, repeats, "Baseline").outputs
+        outputs[scorer.trivial_name] = [trivial_outputs(scorer, repeat) for repeat in repeats]
+        held_out = held_out._replace(baselines=outputs)
+        result = summarise(self._task, scorer, held_out, is_prefit=False)
+        if memo is None:
+            return result
+        refit = self._refitter(cross_fit, memo, held_out)
+        return replace(result, pvalue=self._pvalue(refit, repeats[0], n_permutations))
+
+    def judge_fitted(self, baselines: "BaselinesLike | None", n_permutations: int) -> CVResult:
+        outputs = {}
+        rivals = named_baselines(baselines or [], self._bags, self._estimator, self._task)
+        for name, rival in rivals.items():
+            if isinstance(rival, str):
+                raise OptionError(
+                    f"The baseline {name} would need the training bags. With folds='prefit', give "
+                    "fitted estimators, as {name: estimator}."
+                )
+            _require_fitted(rival)
+            _require_same_classes(name, rival, self._scorer.classes)
+            with withholding_warnings():
+                outputs[name] = outputs_of(rival, self._rival_inputs(rival, None))
+            outputs[name].pop("novelty", None)
+        inputs = self._inputs(self._estimator)
+        held_out = predict_cohort(self._estimator, inputs, self._scorer, outputs)
+        result = summarise(self._task, self._scorer, held_out, is_prefit=True)
+        if not n_permutations:
+            return result
+        refit = partial(_unchanged, held_out.outputs[0])
+        return replace(result, pvalue=self._pvalue(refit, held_out.repeats[0], n_permutations))
+
+    def _inputs(self, estimator: BaseEstimator) -> DataLike:
+        if hasattr(estimator, "_cross_fit"):
+            return self._bags
+        return foreign_inputs(estimator, self._X, self._all_bags)
+
+    def _rival_inputs(self, rival: BaseEstimator, covariates: Covariates | None) -> DataLike:
+        inputs = self._inputs(rival)
+        if isinstance(inputs, Collection) and needs_table(rival):
+            return bags_as_table(inputs, covariates)
+        return inputs
+
+    def _cross_fit_of(self, estimator: BaseEstimator, memo: Memo | None) -> CrossFit:
+        if hasattr(estimator, "_cross_fit"):
+            return partial(estimator._cross_fit, memo=memo)
+        return ForeignFitter(estimator, self._inputs(estimator), self._task)._cross_fit
+
+    def _rival(self, baseline: Baseline) -> CrossFit:
+        if isinstance(baseline, str):
+            assert isinstance(self._bags, Distributions)
+            machine = point_machine(self._estimator, self._task, self._seed)
+            setting = BaselineSetting(self._bags, machine, self._covariates, self._seed)
+            return BASELINES[baseline](setting)._cross_fit
+        if hasattr(baseline, "_cross_fit"):
+            return baseline._cross_fit
+        inputs = self._rival_inputs(baseline, self._covariates)
+        return ForeignFitter(baseline, inputs, self._task)._cross_fit
+
+    def _refitter(self, cross_fit: CrossFit, memo: Memo, held_out: HeldOut) -> Refitter:
+        repeat = held_out.repeats[0]
+        if not self._task.is_supervised:
+            return partial(_unchanged, held_out.outputs[0])
+        if isinstance(self._estimator, AutoSMM) and self._estimator._refits_together:
+            return partial(self._estimator._refit_together, self._bags, repeat, memo)
+        return partial(_refit_in_turn, cross_fit, self._bags, repeat)
+
+    def _pvalue(self, refit: Refitter, repeat: Repeat, n_permutations: int) -> float | None:
+        metric = self._task.tested_metric
+        return permutation_pvalue(refit, self._scorer, metric, repeat, n_permutations, self._seed)
+
+
+def _require_fitted(estimator: BaseEstimator) -> None:
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        raise OptionError(
+            f"folds='prefit' judges fitted models, and this {type(estimator).__name__} is not "
+            "fitted. Call fit first, or give a number of folds."
+        ) from None
+
+
+def _require_same_classes(name: str, rival: BaseEstimator, classes: list[Label] | None) -> None:
+    if hasattr(rival, "classes_") and np.asarray(rival.classes_).tolist() != classes:
+        raise OptionError(f"The baseline {name!r} has other classes than the model. Fit it again.")
+
+
+def _unchanged(
+    outputs: Outputs, orders: Iterable[np.ndarray]
+) -> Iterator[tuple[np.ndarray, Outputs]]:
+    """The ``Refitter`` of a model that learned nothing from these labels."""
+    return ((order, outputs) for order in orders)
+
+
+def _refit_in_turn(
+    cross_fit: CrossFit, bags: Collection, repeat: Repeat, orders: Iterable[np.ndarray]
+) -> Iterator[tuple[np.ndarray, Outputs]]:
+    """The ``Refitter`` that cross-validates once for each order."""
+    for order in orders:
+        relabelled = bags.with_table(replace(bags.table, labels=known_labels(bags)[order]))
+        yield order, cross_predict(cross_fit, relabelled, [repeat], "Permuting").outputs[0]

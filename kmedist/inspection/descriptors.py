@@ -1,0 +1,41 @@
+"""What novelty sees of a bag: each column's mean and spread, and a sketch of its embedding."""
+
+from functools import lru_cache
+
+import dask.array as da
+import numpy as np
+
+from kmedist.cluster.graphs import times
+from kmedist.data import Collection, Distributions, Embeddings
+from kmedist.data.moments import means_and_deviations
+from kmedist.data.space import Space
+from kmedist.embedding.plan import plan_embedding
+from kmedist.features import Views
+
+_SKETCH_WIDTH = 48
+_MOMENTS_VIEW = "moments_standard"
+
+
+def column_descriptors(data: Collection, space: Space) -> da.Array | None:
+    """Each bag's means and then its spreads, as (bags, 2d). None if the data does not hold them."""
+    features = space.features
+    if isinstance(features, Views) and _MOMENTS_VIEW in features.names:
+        # On the view's own scale, bags and their stored views give the same numbers.
+        if isinstance(data, Embeddings):
+            return data.values[:, features.columns[_MOMENTS_VIEW]]
+        if isinstance(data, Distributions):
+            return plan_embedding(data, features.only([_MOMENTS_VIEW]))[0]
+    return means_and_deviations(data) if isinstance(data, Distributions) else None
+
+
+def sketch(embeddings: da.Array) -> da.Array:
+    """A few columns in which the rows keep their distances, up to a factor."""
+    return times(embeddings, _projection(embeddings.shape[1]))
+
+
+@lru_cache(maxsize=8)
+def _projection(width: int) -> np.ndarray:
+    if width <= _SKETCH_WIDTH:
+        return np.eye(width)
+    # Stored models depend on this matrix, and only RandomState's stream never changes.
+    return np.random.RandomState(0).standard_normal((width, _SKETCH_WIDTH))

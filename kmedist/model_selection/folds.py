@@ -1,0 +1,129 @@
+"""An evaluation's folds: drawn here, given by a splitter, or read from a column."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from kmedist.data.bag_columns import with_bag_columns
+from kmedist.errors import DataError, OptionError, check_integer, listing, warn
+from kmedist.model_selection.splits import (
+    CVLike,
+    Split,
+    assign_folds,
+    given_splits,
+    is_given,
+    refuse_leaks,
+)
+from kmedist.tasks.base import Scorer, fold_masks
+
+PREFIT = "prefit"
+UNTESTED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    """Splits that test each bag at most once.
+
+    ``folds`` has each bag's fold, or ``UNTESTED``; ``trains`` each fold's training rows; and
+    ``names`` what tables call the folds.
+    """
+
+    folds: np.ndarray
+    trains: list[np.ndarray]
+    names: np.ndarray
+
+    @classmethod
+    def of_folds(cls, folds: np.ndarray, names: np.ndarray | None = None) -> Self:
+        """The splits in which each fold trains on all the other bags."""
+        trains = [np.flatnonzero(~test) for test in fold_masks(folds)]
+        return cls(folds, trains, np.arange(len(trains)) if names is None else names)
+
+    @cached_property
+    def tested(self) -> np.ndarray:
+        return np.flatnonzero(self.folds != UNTESTED)
+
+
+def evaluation_repeats(
+    folds: "CVLike | str", n_repeats: int, scorer: Scorer, counted: np.ndarray, seed: int
+) -> list[Repeat]:
+    """The splits that ``evaluate``'s ``folds`` asks for. ``counted`` marks the scorer's bags among
+    the user's.
+    """
+    if not isinstance(folds, str) and not is_given(folds):
+        n_folds = check_integer("folds, unless it is a splitter or a column's name,", folds, 2)
+        return [_drawn(scorer, n_folds, seed + repeat) for repeat in range(n_repeats)]
+    refuse_repeats(n_repeats)
+    groups = scorer.data.groups
+    if isinstance(folds, str):
+        repeats = [_of_column(scorer, folds)]
+        tests = fold_masks(repeats[0].folds)
+        refuse_leaks([(~test, test) for test in tests], groups, f"The column {folds!r}")
+    else:
+        splits = given_splits(folds, scorer.strata, groups, counted, "folds")
+        refuse_leaks(splits, groups, "folds")
+        repeats = _packed([(train, test) for train, test in splits if test.any()])
+    for repeat in repeats:
+        for name, rows in zip(repeat.names.tolist(), repeat.trains, strict=True):
+            scorer.check_training(rows, name)
+    return repeats
+
+
+def refuse_repeats(n_repeats: int) -> None:
+    if n_repeats != 1:
+        raise OptionError(
+            "repeats draws random folds again, so it needs folds to be a number. Leave it out, or "
+            "use a splitter such as RepeatedStratifiedKFold."
+        )
+
+
+def _drawn(scorer: Scorer, n_folds: int, seed: int) -> Repeat:
+    """Random, stratified folds. Too few bags get fewer of them, with a warning."""
+    most, reason = scorer.most_folds()
+    if most < n_folds:
+        warn("fewer-folds", f"{reason}, so there are {most} folds.")
+    folds = assign_folds(scorer.strata, scorer.data.groups, min(n_folds, most), seed)
+    # Large groups can leave a fold empty.
+    _, folds = np.unique(folds, return_inverse=True)
+    scorer.check_folds(folds)
+    return Repeat.of_folds(folds)
+
+
+def _of_column(scorer: Scorer, name: str) -> Repeat:
+    """A fold for each value of a column."""
+    column = with_bag_columns(scorer.data, [name], "column of folds").meta[name]
+    folds, names = pd.factorize(column, sort=True)
+    if (folds < 0).any():
+        raise DataError(
+            f"Bag {listing(scorer.data.ids[folds < 0], 3)} has no value in {name!r}, and so no "
+            "fold. Fill it in, or leave the bag out."
+        )
+    if len(names) < 2:
+        raise DataError(
+            f"Every bag has the same {name!r}, so none can be left out. Choose another column."
+        )
+    return Repeat.of_folds(folds, np.asarray(names))
+
+
+def _packed(splits: list[Split]) -> list[Repeat]:
+    """The splits in order. One that tests a bag again begins a new repeat."""
+    if not splits:
+        raise OptionError("folds has no split that tests any bag. Give one that does.")
+    runs: list[list[Split]] = []
+    is_tested = np.ones(len(splits[0][1]), bool)
+    for train, test in splits:
+        if (is_tested & test).any():
+            runs.append([])
+            is_tested = np.zeros(len(test), bool)
+        runs[-1].append((train, test))
+        is_tested |= test
+    repeats = []
+    for run in runs:
+        folds = np.full(len(is_tested), UNTESTED)
+        for fold, (_, test) in enumerate(run):
+            folds[test] = fold
+        trains = [np.flatnonzero(train) for train, _ in run]
+        repeats.append(Repeat(folds, trains, np.arange(len(run))))
+    return repeats

@@ -1,0 +1,101 @@
+"""A fitted SMM's scores, and their check: are these bags like the training bags?"""
+
+from typing import ClassVar
+
+import dask.array as da
+import numpy as np
+
+from kmedist.cluster import progress
+from kmedist.cluster.execution import compute
+from kmedist.cluster.stage import Stage
+from kmedist.data import Collection
+from kmedist.data.sampling import choose_bags
+from kmedist.errors import StoreError
+from kmedist.inspection.descriptors import column_descriptors
+from kmedist.inspection.novelty import SAMPLE_BAGS, Oddities, Reference
+from kmedist.inspection.shift import warn_of_shift
+from kmedist.machines.routes import Machine
+from kmedist.models.base import Model
+from kmedist.typing import DataLike
+
+REFIT_FOR_NOVELTY = (
+    "This model was stored by version 0.1.0, which kept no description of the training bags. "
+    "It must be refitted for novelty: fit it again, and save it under a new name."
+)
+_PREDICTING = Stage("Predicting", is_long=True)
+
+
+class ScoringModel(Model):
+    """A model with a machine, which remembers what its training bags were like."""
+
+    # False where unusual bags are what the model is for.
+    _warns_of_shift: ClassVar[bool] = True
+
+    _machine: Machine
+    intercept_: np.ndarray
+    # None in the folds of an evaluation, and in a model of version 0.1.0.
+    _reference: Reference | None = None
+
+    def _remember(self, data: Collection, represented: Collection, classes: np.ndarray) -> None:
+        """Describe the training bags, given what the machine read of them and their classes."""
+        rows = choose_bags(None, len(data), SAMPLE_BAGS, np.random.default_rng(0))
+        if len(rows) < len(data):
+            data = data[rows]
+            represented = represented[rows]
+        with progress.listening(None):
+            _, embeddings = self._machine.lazy_scores(represented)
+            columns = column_descriptors(data, self.space_)
+            self._reference = Reference.fit(data, embeddings, columns, classes[rows])
+
+    def _point_scores(self, data: Collection) -> np.ndarray:
+        """The part of the (bags, machines) scores that depends on the points."""
+        return compute(self._machine.lazy_scores(data)[0], _PREDICTING)
+
+    def _offsets(self, data: Collection) -> np.ndarray:
+        """The rest of the scores."""
+        return self.intercept_
+
+    def _scores(self, data: Collection) -> np.ndarray:
+        """Each bag's score from each machine, as (bags, machines), with no check for a shift."""
+        return self._offsets(data) + self._point_scores(data)
+
+    def _point_scores_and_oddities(
+        self, data: Collection, reference: Reference
+    ) -> tuple[np.ndarray, Oddities]:
+        scores, embeddings = self._machine.lazy_scores(data)
+        # As one array, the two come from one pass.
+        both = da.hstack([scores, reference.distances(embeddings)])
+        values = compute(both.rechunk({1: -1}, method="tasks"), _PREDICTING)
+        columns = column_descriptors(data, self.space_)
+        return values[:, :-1], reference.oddities(values[:, -1], columns)
+
+    def _scores_and_novelty(self, X: DataLike) -> tuple[np.ndarray, np.ndarray | None]:
+        """The (bags, machines) scores, and ``novelty`` if the model has it. It warns of a shift."""
+        data = self._conformed(X)
+        reference = self._reference
+        if reference is None:
+            return self._scores(data), None
+        offsets = self._offsets(data)
+        scores, oddities = self._point_scores_and_oddities(data, reference)
+        pvalues = reference.pvalues(oddities)
+        if self._warns_of_shift:
+            warn_of_shift(reference, data, oddities, pvalues)
+        return offsets + scores, pvalues
+
+    def _all_scores(self, X: DataLike) -> np.ndarray:
+        """Each bag's score from each machine, as (bags, machines). It warns of a shift."""
+        if self._warns_of_shift:
+            return self._scores_and_novelty(X)[0]
+        return self._scores(self._conformed(X))
+
+    def novelty(self, X: DataLike) -> np.ndarray:
+        """For each bag, a p-value for "it is like the training bags". Labels play no part.
+
+        It is the share of held-out training groups that were as unusual, by their embeddings or by
+        any column's mean or spread. So with g groups it is at least 1 / (g + 1).
+        """
+        data = self._conformed(X)
+        if self._reference is None:
+            raise StoreError(REFIT_FOR_NOVELTY)
+        _, oddities = self._point_scores_and_oddities(data, self._reference)
+        return self._reference.pvalues(oddities)

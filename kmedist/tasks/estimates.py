@@ -1,0 +1,136 @@
+"""Metrics, each with how far every bag moves it, which is all that its interval needs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import reduce
+from typing import Self
+
+import numpy as np
+
+
+class Range(Enum):
+    """The values that a metric can take, which shapes its interval."""
+
+    UNIT = "from 0 to 1"
+    POSITIVE = "from 0 upwards"
+    UP_TO_ONE = "from 1 downwards"
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A metric's value on some bags.
+
+    ``influences`` are its derivatives by the logarithm of each bag's weight. ``shares`` say how
+    much each bag counts in it, and sum to 1.
+    """
+
+    value: float
+    influences: np.ndarray
+    shares: np.ndarray
+    range: Range
+
+    def among(self, rows: np.ndarray, n_bags: int) -> Self:
+        """The same estimate, as one of ``n_bags`` bags, of which its own are at ``rows``."""
+        if len(rows) == n_bags:
+            return self
+        influences, shares = np.zeros((2, n_bags))
+        influences[rows] = self.influences
+        shares[rows] = self.shares
+        return replace(self, influences=influences, shares=shares)
+
+
+def mean_estimate(estimates: Sequence[Estimate | None]) -> Estimate | None:
+    """The mean of those that are defined, which are all of the same bags."""
+    defined = [estimate for estimate in estimates if estimate is not None]
+    if len(defined) < 2:
+        return defined[0] if defined else None
+    return Estimate(
+        float(np.mean([estimate.value for estimate in defined])),
+        reduce(np.add, (estimate.influences for estimate in defined)) / len(defined),
+        reduce(np.add, (estimate.shares for estimate in defined)) / len(defined),
+        defined[0].range,
+    )
+
+
+def weighted_mean(values: np.ndarray, weights: np.ndarray, value_range: Range) -> Estimate:
+    total = weights.sum()
+    mean = (values * weights).sum() / total
+    shares = weights / total
+    return Estimate(float(mean), shares * (values - mean), shares, value_range)
+
+
+def root_mean_square(errors: np.ndarray, weights: np.ndarray) -> Estimate:
+    square = weighted_mean(errors**2, weights, Range.POSITIVE)
+    root = square.value**0.5
+    return replace(square, value=root, influences=square.influences / (2 * root or 1))
+
+
+def r_squared(truth: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> Estimate:
+    """As in scikit-learn, a constant truth gives 1 if it is met, and else 0."""
+    error = weighted_mean(errors**2, weights, Range.UP_TO_ONE)
+    if not np.ptp(truth):
+        return replace(error, value=float(error.value == 0), influences=np.zeros(len(truth)))
+    variance = weighted_mean((truth - error.shares @ truth) ** 2, weights, Range.POSITIVE)
+    ratio = error.value / variance.value
+    influences = (ratio * variance.influences - error.influences) / variance.value
+    return replace(error, value=1 - ratio, influences=influences)
+
+
+def auroc(is_member: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Estimate:
+    """The chance that a member scores above another bag. A tie counts half."""
+    ranks, members, others = _weights_by_rank(is_member, scores, weights)
+    others_below = np.cumsum(others) - others / 2
+    members_above = members.sum() - np.cumsum(members) + members / 2
+    area = min(members @ others_below / (members.sum() * others.sum()), 1.0)
+    placements = np.where(
+        is_member, others_below[ranks] / others.sum(), members_above[ranks] / members.sum()
+    )
+    class_shares = weights / np.where(is_member, members.sum(), others.sum())
+    return Estimate(float(area), class_shares * (placements - area), class_shares / 2, Range.UNIT)
+
+
+def average_precision(is_member: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Estimate:
+    """The mean, over the members, of their share among the bags that score at least as high."""
+    ranks, members, others = _weights_by_rank(is_member, -scores, weights)
+    flagged = np.cumsum(members + others)
+    precisions = np.cumsum(members) / flagged
+    recalls = members / members.sum()
+    average = min(members @ precisions / members.sum(), 1.0)
+    # A bag enters the precision of every member that scores no higher.
+    gains = np.cumsum((recalls / flagged)[::-1])[::-1]
+    dilutions = np.cumsum((recalls * precisions / flagged)[::-1])[::-1]
+    shares = is_member * weights / members.sum()
+    influences = shares * (precisions[ranks] - average)
+    influences += weights * (is_member * gains[ranks] - dilutions[ranks])
+    return Estimate(float(average), influences, shares, Range.UNIT)
+
+
+def _weights_by_rank(
+    is_member: np.ndarray, scores: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each bag's rank among the distinct scores, and the members' and others' weight at each."""
+    _, ranks = np.unique(scores, return_inverse=True)
+    return ranks, np.bincount(ranks, weights * is_member), np.bincount(ranks, weights * ~is_member)
+
+
+def mean_over_folds(
+    metric: Callable[[np.ndarray], Estimate | None], folds: np.ndarray
+) -> Estimate | None:
+    """The mean of a metric of order, given each fold's rows, over the folds where it is defined.
+
+    Where it is defined in none, as when bags are left out one at a time, the folds are pooled.
+    """
+    order = np.argsort(folds, kind="stable")
+    parts = [(rows, metric(rows)) for rows in np.split(order, np.cumsum(np.bincount(folds))[:-1])]
+    defined = [(rows, estimate) for rows, estimate in parts if estimate is not None]
+    if not defined:
+        return metric(np.arange(len(folds)))
+    mean = float(np.mean([estimate.value for _, estimate in defined]))
+    influences, shares = np.zeros((2, len(folds)))
+    for rows, estimate in defined:
+        # A pair has two bags. Measured from the mean, a fold with one member shows its luck too.
+        luck = 2 * estimate.shares * (estimate.value - mean)
+        influences[rows] = (estimate.influences + luck) / len(defined)
+        shares[rows] = estimate.shares / len(defined)
+    return Estimate(mean, influences, shares, Range.UNIT)
