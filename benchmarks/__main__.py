@@ -17,6 +17,8 @@ NAMES = (
     "planted",
     "views",
     "automatic",
+    "evidence",
+    "evidence_cost",
     "startup",
     "approximations",
     "two_sample",
@@ -27,6 +29,7 @@ NAMES = (
     "squash_accuracy",
     "memory",
     "scale",
+    "automatic_scale",
     "planning",
     "release",
 )

@@ -97,8 +97,7 @@ class Reference:
     """A sample of the training bags, and their oddities while they were held out.
 
     ``held_out`` has each one's distance and, if the points were known, its deviation and reach.
-    ``scales`` then holds a ``ColumnScales``, and below it the least and the greatest of the
-    classes' mean descriptors.
+    ``scales`` then holds a ``ColumnScales``, and below it the ``class_offsets``.
     """
 
     groups: np.ndarray
@@ -125,9 +124,9 @@ class Reference:
                 held_out[test, 1:] = scales.oddities(descriptors[test])[:, :2]
         if descriptors is None:
             return cls(groups, sketches, held_out)
-        means = np.array([descriptors[classes == code].mean(axis=0) for code in np.unique(classes)])
-        rows = [*ColumnScales.of(descriptors), means.min(axis=0), means.max(axis=0)]
-        return cls(groups, sketches, held_out, np.array(rows))
+        scales = ColumnScales.of(descriptors)
+        offsets = _class_offsets((descriptors - scales.center) / scales.between, classes, groups)
+        return cls(groups, sketches, held_out, np.array([*scales, *offsets]))
 
     @property
     def n_groups(self) -> int:
@@ -145,6 +144,12 @@ class Reference:
     def column_scales(self) -> ColumnScales:
         assert self.scales is not None
         return ColumnScales(*self.scales[:3])
+
+    @property
+    def class_offsets(self) -> np.ndarray:
+        """Each class's mean descriptors, from the centre and in deviations between bags."""
+        assert self.scales is not None
+        return self.scales[3:]
 
     def distances(self, embeddings: da.Array) -> da.Array:
         """New bags' first oddity, as a lazy (bags, 1) array."""
@@ -200,6 +205,17 @@ class Reference:
             if name.startswith(_PREFIX)
         }
         return cls(**arrays) if arrays else None
+
+
+def _class_offsets(standard: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each class's mean of standardised descriptors, shrunk by as much as chance could explain."""
+    offsets = []
+    for code in np.unique(classes):
+        is_member = classes == code
+        means = standard[is_member].mean(axis=0)
+        noise = (1 - is_member.mean()) / len(np.unique(groups[is_member]))
+        offsets.append(means * (1 - noise / np.maximum(means**2, noise + 1e-300)))
+    return np.array(offsets)
 
 
 def _judge(

@@ -2,22 +2,27 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 from kmedist.data import Collection
 from kmedist.errors import listing, warn
 from kmedist.inspection.novelty import Oddities, Reference
 
-# The chance of a false alarm from the count of novel bags, and from the columns' means.
+# The chance of a false alarm from the count of novel bags, and from the columns' means and spreads.
 _COUNT_LEVEL = 0.001
-_MEANS_LEVEL = 0.005
+_MOVE_LEVEL = 0.002
+# A mean that moved by so many of the points' deviations would do harm, and needs less proof.
+_LARGE_MOVE = 0.5
+_LARGE_MOVE_LEVEL = 0.04
 # However many bags there are, less than these is no cause for alarm: the share that is novel, and
 # the move of a mean, in deviations between bags.
 _LEAST_NOVEL_SHARE = 0.25
 _LEAST_MOVE = 0.5
-# A far bag has this many times the largest held-out oddity, and a reach of so many deviations.
+# A far bag has at least this many times the largest held-out oddity, and a reach of so many deviations.
 _FAR_FACTOR = 3.0
 _FAR_REACH = 4.0
+_HEAVY = 1e3
+_MOST_EXPLAINED = 10.0
 _FEWEST_GROUPS = 5
 _MOST_NAMED = 5
 
@@ -79,34 +84,52 @@ def _exceeds_chance(share: float, n_groups: float, level: float, n_known: int) -
 def _moves(
     reference: Reference, oddities: Oddities, data: Collection
 ) -> tuple[np.ndarray, np.ndarray]:
-    """How far each descriptor's mean lies beyond every training class's, in deviations between
-    bags; and whether that is more than chance. So another mix of the classes is no move.
+    """How far each descriptor's mean lies from that of the nearest mix of the training classes, in
+    deviations between bags; and whether that is more than chance.
     """
     if oddities.sample is None or reference.scales is None:
         return np.zeros(0), np.zeros(0, bool)
     sample = oddities.sample.astype(np.float64)
-    _, between, _, least, greatest = reference.scales
-    means = sample.mean(axis=0)
-    excess = means - np.clip(means, least, greatest)
-    moves = excess / between
+    center, between, points = reference.column_scales
+    moves = _beyond_mixes((sample.mean(axis=0) - center) / between, reference.class_offsets)
+    excess = moves * between
     groups = None if data.groups is None else data.groups[oddities.sampled_rows]
     n_new = _count_groups(reference, groups, len(sample))
     n_known = reference.n_groups
     if min(n_new, n_known) < _FEWEST_GROUPS:
         return moves, np.zeros(len(moves), bool)
     # A few outliers widen the new bags' own spread, and so do not pass for a move of all.
-    new_spread = np.maximum(sample.std(axis=0), between)
+    new_spread = np.maximum(sample.std(axis=0), between / 2)
     errors = np.sqrt(between**2 / (n_known - 1) + new_spread**2 / (n_new - 1))
-    threshold = -special.stdtrit(n_known + n_new - 2, _MEANS_LEVEL / 2 / len(moves))
-    return moves, (np.abs(excess) > threshold * errors) & (np.abs(moves) >= _LEAST_MOVE)
+    pvalues = 2 * special.stdtr(n_known + n_new - 2, -np.abs(excess) / errors)
+    n_columns = len(moves) // 2
+    is_large = (np.arange(len(moves)) < n_columns) & (np.abs(excess) >= _LARGE_MOVE * points)
+    levels = np.where(is_large, _LARGE_MOVE_LEVEL / n_columns, _MOVE_LEVEL / len(moves))
+    return moves, (pvalues < levels) & (np.abs(moves) >= _LEAST_MOVE)
+
+
+def _beyond_mixes(offset: np.ndarray, class_offsets: np.ndarray) -> np.ndarray:
+    """What is left of a cohort's offset once the classes' shares are chosen to explain it."""
+    # A heavy last row makes the shares sum to 1.
+    matrix = np.vstack([class_offsets.T, np.full(len(class_offsets), _HEAVY)])
+    bounded = np.clip(offset, -_MOST_EXPLAINED, _MOST_EXPLAINED)
+    shares, _ = optimize.nnls(matrix, np.r_[bounded, _HEAVY], maxiter=100 * len(class_offsets))
+    return offset - shares @ class_offsets
 
 
 def _is_far(reference: Reference, oddities: Oddities) -> np.ndarray:
     if reference.n_groups < _FEWEST_GROUPS:
         return np.zeros(len(oddities.distances), bool)
     if oddities.columns is None:
-        return oddities.distances > _FAR_FACTOR * reference.held_out[:, 0].max()
-    return oddities.columns[:, 1] > max(_FAR_REACH, _FAR_FACTOR * reference.held_out[:, 2].max())
+        return oddities.distances > _far_limit(reference.held_out[:, 0])
+    return oddities.columns[:, 1] > max(_FAR_REACH, _far_limit(reference.held_out[:, 2]))
+
+
+def _far_limit(held_out: np.ndarray) -> float:
+    """A multiple of the largest held-out oddity, which grows with the weight of their tail."""
+    largest = held_out.max()
+    typical = np.median(held_out)
+    return largest * max(_FAR_FACTOR, largest / typical if typical else 0)
 
 
 def _moves_text(
@@ -129,7 +152,8 @@ def _moves_text(
 
 
 def _far_text(data: Collection, oddities: Oddities, is_far: np.ndarray, names: list[str]) -> str:
-    text = f"Bag {listing(data.ids[is_far], 3)} lies far outside everything seen"
+    subject = "Bag {} lies" if is_far.sum() == 1 else "Bags {} lie"
+    text = f"{subject.format(listing(data.ids[is_far], 3))} far outside everything seen"
     if oddities.columns is None:
         return f"{text}."
     positions = pd.unique(oddities.columns[is_far, 2].astype(np.int64) % len(names))

@@ -17,7 +17,10 @@ Difference: TypeAlias = tuple[float, float, float]
 
 # Each fold's bags train the other folds' models, which resampling cannot see. That multiplies the
 # variance by between 1, for a stable model, and about 2, for one that fits only noise.
-CROSS_VALIDATION_INFLATION = 1.6
+_INFLATION = 1.6
+# The model that is fitted to all the groups has luck of its own. Over their number, this is its
+# deviation in the logarithm of an error, and four times that in a share.
+_TRAINING_LUCK = 2.0
 # A share's variance is pulled towards the binomial one, by this much of a group's evidence. So a
 # perfect score on few groups gets a wide interval.
 _PRIOR_GROUPS = 0.25
@@ -25,10 +28,10 @@ _PRIOR_GROUPS = 0.25
 
 @dataclass(frozen=True, eq=False)
 class Jackknife:
-    """Each bag's group as a code from 0, or None if they stand alone; and a factor on variances."""
+    """Each bag's group as a code from 0, or None if they stand alone."""
 
     groups: np.ndarray | None
-    inflation: float
+    is_cross_validated: bool
 
     def _by_group(self, values: np.ndarray) -> np.ndarray:
         return values if self.groups is None else np.bincount(self.groups, values)
@@ -43,16 +46,23 @@ class Jackknife:
         n_groups = max(1 / (shares @ shares), 2)
         influences = self._by_group(estimate.influences)
         variance = influences @ influences * n_groups / (n_groups - 1)
-        reach = special.stdtrit(n_groups - 1, 0.975) * self.inflation**0.5
+        reach = special.stdtrit(n_groups - 1, 0.975)
+        luck = 0.0
+        if self.is_cross_validated:
+            reach *= _INFLATION**0.5
+            luck = reach * _TRAINING_LUCK / n_groups
         value = estimate.value
         if estimate.range is Range.UNIT:
             prior = _PRIOR_GROUPS / n_groups
             n_trials = (value * (1 - value) + prior) / (variance + prior / n_groups)
-            return _wilson(value, reach**2 / n_trials)
+            below, above = np.hypot(_wilson_reaches(value, reach**2 / n_trials), luck / 4)
+            return float(max(value - below, 0)), float(min(value + above, 1))
+        # An error's interval is symmetric in its logarithm.
+        error = value if estimate.range is Range.POSITIVE else 1 - value
+        factor = float(np.exp(np.hypot(reach * variance**0.5 / (error or 1), luck)))
         if estimate.range is Range.POSITIVE:
-            return _proportional(value, reach * variance**0.5)
-        least_error, most_error = _proportional(1 - value, reach * variance**0.5)
-        return 1 - most_error, 1 - least_error
+            return error / factor, error * factor
+        return 1 - error * factor, 1 - error / factor
 
     def difference(self, first: Estimate | None, second: Estimate | None) -> Difference | None:
         """The first less the second, on the same bags. The two intervals are joined as Newcombe's
@@ -76,14 +86,11 @@ class Jackknife:
         return gain, gain - below, gain + above
 
 
-def _wilson(share: float, ratio: float) -> Interval:
-    """Wilson's interval of a share. ``ratio`` is the squared quantile over the number of trials."""
-    centre = (share + ratio / 2) / (1 + ratio)
-    half = np.sqrt(ratio * share * (1 - share) + ratio**2 / 4) / (1 + ratio)
-    return float(np.clip(centre - half, 0, share)), float(np.clip(centre + half, share, 1))
+def _wilson_reaches(share: float, ratio: float) -> np.ndarray:
+    """How far Wilson's interval reaches below and above a share.
 
-
-def _proportional(value: float, half_width: float) -> Interval:
-    """An interval of a positive value that is symmetric in its logarithm."""
-    factor = float(np.exp(half_width / value)) if value > 0 else 1.0
-    return value / factor, value * factor
+    ``ratio`` is the squared quantile over the number of trials.
+    """
+    pull = (0.5 - share) * ratio
+    half = np.sqrt(ratio * share * (1 - share) + ratio**2 / 4)
+    return np.array([half - pull, half + pull]) / (1 + ratio)

@@ -12,12 +12,7 @@ from sklearn.base import BaseEstimator
 from kmedist.data import Collection
 from kmedist.errors import KmedistWarning
 from kmedist.model_selection.folds import Repeat
-from kmedist.model_selection.intervals import (
-    CROSS_VALIDATION_INFLATION,
-    Difference,
-    Interval,
-    Jackknife,
-)
+from kmedist.model_selection.intervals import Difference, Interval, Jackknife
 from kmedist.model_selection.result_text import evidence_text
 from kmedist.model_selection.view_weights import views_text
 from kmedist.tasks import Task
@@ -127,8 +122,8 @@ def summarise(task: Task, scorer: Scorer, held_out: HeldOut, is_prefit: bool) ->
     data = scorer.data
     repeats = held_out.repeats
     groups = None if data.groups is None else pd.factorize(data.groups)[0]
-    inflation = 1.0 if is_prefit else CROSS_VALIDATION_INFLATION
-    jackknife = Jackknife(groups, inflation)
+    jackknife = Jackknife(groups, not is_prefit)
+    group_jackknife = Jackknife(None, not is_prefit)
     estimates = _bag_estimates(scorer, held_out.outputs, repeats)
     baselines = {}
     differences = {}
@@ -169,7 +164,7 @@ def summarise(task: Task, scorer: Scorer, held_out: HeldOut, is_prefit: bool) ->
         baselines=baselines,
         differences=differences,
         group_metrics=_values(by_group) if by_group else None,
-        group_intervals=_intervals(by_group, Jackknife(None, inflation)) if by_group else None,
+        group_intervals=_intervals(by_group, group_jackknife) if by_group else None,
         pvalue=None,
         predictions=_prediction_table(scorer, held_out.outputs, repeats),
         _record=details,

@@ -69,7 +69,7 @@ def test_each_fit_trains_on_exactly_its_rows(group_size):
 def test_the_validation_sample_keeps_a_rare_class_and_whole_groups_and_stands_for_all():
     groups = np.arange(60_000) // 3
     strata = (groups < 20).astype(int)
-    rows, weights = validation_sample(Examples(None, np.ones(60_000), groups, strata, True), 0)
+    rows, weights = validation_sample(Examples(None, np.ones(60_000), groups, strata, 1), 0)
     assert len(rows) < 4096
     assert strata[rows].sum() == 60
     assert set(np.bincount(groups[rows])) == {0, 3}

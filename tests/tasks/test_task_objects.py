@@ -24,6 +24,8 @@ def test_evaluation_and_prediction_give_the_same_columns(task):
     assert next(iter(result.metrics)) == task.main_metric
     with withholding_warnings():
         columns = task.prediction_columns(model.fit(bags), bags)
+    # A fold's model does not describe its training bags.
+    del columns["novelty"]
     assert list(result.predictions) == ["id", "label", "fold", *columns]
 
 
