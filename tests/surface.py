@@ -21,11 +21,11 @@ from tests.reference import ROOT
 SNAPSHOT = ROOT / "tests" / "surface.txt"
 REFERENCE = ROOT / "docs" / "reference.md"
 _OF_BAGS = "ids labels groups bag_weights meta shape sizes columns save"
-_OF_SMMS = "fit predict explain save kernel_ features_ level2_ error_ level2_error_ coef_ intercept_ solver_ n_iter_ "
+_OF_SMMS = "fit predict explain novelty save kernel_ features_ level2_ error_ level2_error_ coef_ intercept_ solver_ n_iter_ "
 _OF_SMMS += "objective_ duality_gap_ duality_gaps_"
-_OF_AUTOMATIC = "fit predict explain score save views_"
+_OF_AUTOMATIC = "fit predict explain novelty score save views_"
 MEMBERS = {
-    km.Bags: f"from_arrays from_counts samples offsets weights weight_totals kept summary fidelity {_OF_BAGS}",
+    km.Bags: f"from_arrays from_counts thin samples offsets weights weight_totals kept summary fidelity {_OF_BAGS}",
     km.Gaussians: f"from_bags means covariances model_params summary fidelity {_OF_BAGS}",
     km.Embeddings: f"values kernel features error {_OF_BAGS}",
     km.Gram: f"values kernel level2 features error self_kernels column_ids column_self_kernels {_OF_BAGS}",
@@ -38,7 +38,7 @@ MEMBERS = {
     km.SMMRegressor: f"{_OF_SMMS} predict_interval score C_ outputs_",
     km.SMMRanker: f"{_OF_SMMS} score C_",
     km.OneClassSMM: f"{_OF_SMMS} decision_function score_samples offset_",
-    km.SMMSearchCV: "fit predict predict_proba predict_interval decision_function explain score save best_estimator_ "
+    km.SMMSearchCV: "fit predict predict_proba predict_interval decision_function explain novelty score save best_estimator_ "
     "best_params_ best_score_ best_index_ cv_results_ n_splits_",
     km.MeanEmbedding: "fit transform save kernel_ features_ error_",
     km.DomainContext: "fit transform get_feature_names_out save n_components_",
@@ -46,7 +46,8 @@ MEMBERS = {
     "detrend_ bandwidth_ error_ level2_error_ outputs_",
     km.KmedistError: "code retryable",
     km.KmedistWarning: "code",
-    Evaluation: "save_report task metrics baselines predictions n_bags n_samples n_folds n_repeats classes positive",
+    Evaluation: "save_report task metrics intervals baselines differences pvalue group_metrics group_intervals "
+    "predictions n_bags n_samples n_folds n_repeats classes positive",
     Table: "values columns labels groups weights kept summary shape",
     TwoSampleResult: "statistic pvalue method n_permutations kernel",
     Explanation: "points bags columns linearised neutral",
@@ -173,6 +174,7 @@ def reference():
     shared = {
         title: [each.name for each in dataclasses.fields(kind)] for title, kind in GROUPS.items()
     }
+    shared["reading"].remove("seed")
     shared["model"] = [name for name in shared["model"] if name not in shared["kernel"]]
     flags = {}
     lines += ["## Commands", ""]

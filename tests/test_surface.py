@@ -17,7 +17,8 @@ JSON_KEYS = {
     "embed bags -o e": f"{DATA} {SPACE}",
     "gram bags -o g": f"{DATA} {SPACE} shape level2 normalize unbiased trace",
     "fit bags -o m": f"{MODEL} loss C solver duality_gap n_iter",
-    "evaluate bags --folds 2": "task n_bags n_samples n_folds n_repeats classes positive metrics baselines",
+    "evaluate bags --folds 2": "task n_bags n_samples n_folds n_repeats classes positive metrics baselines "
+    "intervals differences pvalue group_metrics group_intervals",
     "predict m bags": "task n_bags classes positive predictions",
     "explain m bags": "task n_bags linearised columns bags points",
     "compare bags": "statistic pvalue method n_permutations kernel names sizes",

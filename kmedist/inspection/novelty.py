@@ -6,7 +6,6 @@ bags had while their groups were held out.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import dask.array as da
@@ -31,6 +30,7 @@ from kmedist.store.generation import Generation
 
 # The most bags that describe the training data, or a new cohort.
 SAMPLE_BAGS = 512
+_FEWEST_OF_A_CLASS = 8
 _NOVEL_LEVEL = 0.05
 _N_FOLDS = 20
 _N_NEIGHBOURS = 3
@@ -39,36 +39,52 @@ _LEAST_SCALE = 0.02
 _ROUNDING = 1e-6
 # The deviation of a value that training never saw vary.
 _LARGEST_DEVIATION = 1e6
+_LEAST_DEVIATION = 0.1
 _LEAST_LOG_SPREAD = 0.05
 _PREFIX = "novelty_"
 
 
 class ColumnScales(NamedTuple):
-    """For each column's mean and then its spread: the ``center``, and the deviation ``between``
-    bags; and the deviation of the column's ``points``.
+    """For each column's mean and then its spread: the ``center``, the deviation ``between`` bags,
+    the deviation of the column's ``points``, and each class's offset in units of the former.
     """
 
     center: np.ndarray
     between: np.ndarray
     points: np.ndarray
+    class_offsets: np.ndarray
 
     @classmethod
-    def of(cls, columns: np.ndarray) -> Self:
+    def of(cls, columns: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> Self:
         means, spreads = np.split(columns, 2, axis=1)
         center = columns.mean(axis=0)
         rounding = _ROUNDING * np.abs(center[: means.shape[1]]) + 1e-150
         points = np.tile(np.sqrt(means.var(axis=0) + np.mean(spreads**2, axis=0)) + rounding, 2)
         least = np.maximum(_LEAST_SCALE * points, np.tile(rounding, 2))
-        return cls(center, np.maximum(columns.std(axis=0), least), points)
+        between = np.maximum(columns.std(axis=0), least)
+        offsets = _class_offsets((columns - center) / between, classes, groups)
+        return cls(center, between, points, offsets)
 
     def oddities(self, columns: np.ndarray) -> np.ndarray:
-        """For each bag: its largest deviation in the bags' units; its largest in the points', or
-        its *reach*; and which descriptor has that.
+        """For each bag: its largest deviation from the classes' range, in the bags' units; its
+        largest in the points' units, or its *reach*; and which descriptor has that.
         """
-        deviations = np.abs(columns - self.center)
-        reaches = deviations / self.points
-        largest = np.c_[(deviations / self.between).max(axis=1), reaches.max(axis=1)]
-        return np.c_[np.minimum(largest, _LARGEST_DEVIATION), reaches.argmax(axis=1)]
+        standard = (columns - self.center) / self.between
+        within = standard.clip(self.class_offsets.min(axis=0), self.class_offsets.max(axis=0))
+        deviations = np.abs(standard - within)
+        reaches = deviations * (self.between / self.points)
+        largest = np.c_[deviations.max(axis=1), reaches.max(axis=1)]
+        return np.c_[largest.clip(_LEAST_DEVIATION, _LARGEST_DEVIATION), reaches.argmax(axis=1)]
+
+
+def reference_rows(classes: np.ndarray) -> np.ndarray:
+    """A sample of the training bags, topped up with a few of each rare class."""
+    if len(classes) <= SAMPLE_BAGS:
+        return np.arange(len(classes))
+    shuffled = np.random.default_rng(0).permutation(len(classes))
+    n_each = min(_FEWEST_OF_A_CLASS, SAMPLE_BAGS // (classes.max() + 1))
+    is_early = pd.Series(shuffled).groupby(classes[shuffled]).cumcount().to_numpy() < n_each
+    return np.union1d(shuffled[:SAMPLE_BAGS], shuffled[is_early])
 
 
 def _distances(known: np.ndarray, sketches: np.ndarray) -> np.ndarray:
@@ -97,13 +113,12 @@ class Reference:
     """A sample of the training bags, and their oddities while they were held out.
 
     ``held_out`` has each one's distance and, if the points were known, its deviation and reach.
-    ``scales`` then holds a ``ColumnScales``, and below it the ``class_offsets``.
     """
 
     groups: np.ndarray
     sketches: np.ndarray
     held_out: np.ndarray
-    scales: np.ndarray | None = None
+    scales: ColumnScales | None = None
 
     @classmethod
     def fit(
@@ -120,13 +135,11 @@ class Reference:
             test = folds == fold
             held_out[test, :1] = _distances(sketches[~test], sketches[test])
             if descriptors is not None:
-                scales = ColumnScales.of(descriptors[~test])
+                scales = ColumnScales.of(descriptors[~test], classes[~test], groups[~test])
                 held_out[test, 1:] = scales.oddities(descriptors[test])[:, :2]
         if descriptors is None:
             return cls(groups, sketches, held_out)
-        scales = ColumnScales.of(descriptors)
-        offsets = _class_offsets((descriptors - scales.center) / scales.between, classes, groups)
-        return cls(groups, sketches, held_out, np.array([*scales, *offsets]))
+        return cls(groups, sketches, held_out, ColumnScales.of(descriptors, classes, groups))
 
     @property
     def n_groups(self) -> int:
@@ -140,17 +153,6 @@ class Reference:
     def are_novel(self, pvalues: np.ndarray) -> np.ndarray:
         return pvalues <= self.novel_level * (1 + _ROUNDING)
 
-    @cached_property
-    def column_scales(self) -> ColumnScales:
-        assert self.scales is not None
-        return ColumnScales(*self.scales[:3])
-
-    @property
-    def class_offsets(self) -> np.ndarray:
-        """Each class's mean descriptors, from the centre and in deviations between bags."""
-        assert self.scales is not None
-        return self.scales[3:]
-
     def distances(self, embeddings: da.Array) -> da.Array:
         """New bags' first oddity, as a lazy (bags, 1) array."""
         return map_rows(sketch(embeddings), _distances, self.sketches, 1, np.float64)
@@ -161,7 +163,7 @@ class Reference:
             return Oddities(distances)
         sampled = choose_bags(None, len(distances), SAMPLE_BAGS, np.random.default_rng(0))
         graph = graph_of(columns)
-        scales = add_value(graph, unique_name("scales"), self.column_scales)
+        scales = add_value(graph, unique_name("scales"), self.scales)
         bounds = row_bounds(columns)
         name = unique_name("oddities")
         keys = []
@@ -193,7 +195,7 @@ class Reference:
         """The arrays that store it, which version 0.1.0 passes over."""
         arrays = {"groups": self.groups, "sketches": self.sketches, "held_out": self.held_out}
         if self.scales is not None:
-            arrays["scales"] = self.scales
+            arrays["scales"] = np.vstack(self.scales)
         return {_PREFIX + name: (values, None) for name, values in arrays.items()}
 
     @classmethod
@@ -204,7 +206,11 @@ class Reference:
             for name, array in stored.arrays.items()
             if name.startswith(_PREFIX)
         }
-        return cls(**arrays) if arrays else None
+        if not arrays:
+            return None
+        rows = arrays.get("scales")
+        scales = None if rows is None else ColumnScales(rows[0], rows[1], rows[2], rows[3:])
+        return cls(arrays["groups"], arrays["sketches"], arrays["held_out"], scales)
 
 
 def _class_offsets(standard: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -18,10 +18,11 @@ _LARGE_MOVE_LEVEL = 0.04
 # the move of a mean, in deviations between bags.
 _LEAST_NOVEL_SHARE = 0.25
 _LEAST_MOVE = 0.5
-# A far bag has at least this many times the largest held-out oddity, and a reach of so many deviations.
+# A far bag has at least this many times the largest held-out oddity, and at least this reach.
 _FAR_FACTOR = 3.0
 _FAR_REACH = 4.0
 _HEAVY = 1e3
+# A larger offset, in deviations between bags, would drag the classes' shares with it.
 _MOST_EXPLAINED = 10.0
 _FEWEST_GROUPS = 5
 _MOST_NAMED = 5
@@ -90,8 +91,8 @@ def _moves(
     if oddities.sample is None or reference.scales is None:
         return np.zeros(0), np.zeros(0, bool)
     sample = oddities.sample.astype(np.float64)
-    center, between, points = reference.column_scales
-    moves = _beyond_mixes((sample.mean(axis=0) - center) / between, reference.class_offsets)
+    center, between, points, class_offsets = reference.scales
+    moves = _beyond_mixes((sample.mean(axis=0) - center) / between, class_offsets)
     excess = moves * between
     groups = None if data.groups is None else data.groups[oddities.sampled_rows]
     n_new = _count_groups(reference, groups, len(sample))
@@ -136,7 +137,8 @@ def _moves_text(
     reference: Reference, moves: np.ndarray, is_moved: np.ndarray, names: list[str]
 ) -> str:
     """The columns that moved most, each by its mean or else by its spread."""
-    scales = reference.column_scales
+    scales = reference.scales
+    assert scales is not None
     in_points = moves * scales.between / scales.points
     phrases: dict[str, str] = {}
     for position in np.argsort(-np.abs(in_points) * is_moved, kind="stable")[: is_moved.sum()]:

@@ -30,8 +30,8 @@ class LabelShuffler:
     """
 
     def __init__(self, labels: np.ndarray, groups: np.ndarray | None, repeat: Repeat) -> None:
-        _, codes = np.unique(labels.reshape(len(labels), -1), axis=0, return_inverse=True)
-        codes = codes.ravel()
+        columns = pd.DataFrame(labels.reshape(len(labels), -1))
+        codes = columns.groupby(list(columns)).ngroup().to_numpy()
         cells = _cells(repeat)
         units = np.arange(len(codes)) if groups is None else pd.factorize(groups)[0]
         if not _are_mixed(codes, cells).any():

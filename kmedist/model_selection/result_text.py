@@ -1,8 +1,7 @@
 """An evaluation's evidence in plain words: its intervals, gains, p-value and cautions."""
 
+from collections import Counter
 from typing import TYPE_CHECKING
-
-import pandas as pd
 
 from kmedist.data.description import as_estimate, as_figure, baseline_title
 from kmedist.errors import KmedistWarning, listing
@@ -75,13 +74,13 @@ def neglected_classes(result: "CVResult") -> KmedistWarning | None:
     """A warning if some class is almost never predicted."""
     if not TASKS[result.task].predicts_classes:
         return None
-    occurs = result.predictions["label"].value_counts().sort_index()
-    predicted = pd.Series(result.predictions["prediction"].tolist()).value_counts()
-    predicted = predicted.reindex(occurs.index, fill_value=0)
-    names = occurs.index[predicted < _NEGLECTED_SHARE * occurs]
-    if names.empty:
+    occurs, predicted = (Counter(result.predictions[name]) for name in ("label", "prediction"))
+    names = [name for name in sorted(occurs) if predicted[name] < _NEGLECTED_SHARE * occurs[name]]
+    if not names:
         return None
-    counts = [round(table[names].sum() / result.n_repeats) for table in (predicted, occurs)]
+    counts = [
+        sum(tally[name] for name in names) // result.n_repeats for tally in (predicted, occurs)
+    ]
     return KmedistWarning(
         f"Class {listing(names)} is almost never predicted: for {counts[0]:,} bags, while "
         f"{counts[1]:,} have it. Accuracy hides that. To count the classes equally, fit with "

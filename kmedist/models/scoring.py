@@ -8,14 +8,16 @@ import numpy as np
 from kmedist.cluster import progress
 from kmedist.cluster.execution import compute
 from kmedist.cluster.stage import Stage
-from kmedist.data import Collection
-from kmedist.data.sampling import choose_bags
+from kmedist.data import Bags, Collection, Distributions
 from kmedist.errors import StoreError
 from kmedist.inspection.descriptors import column_descriptors
-from kmedist.inspection.novelty import SAMPLE_BAGS, Oddities, Reference
+from kmedist.inspection.novelty import SAMPLE_BAGS, Oddities, Reference, reference_rows
+from kmedist.inspection.risk import is_linear
 from kmedist.inspection.shift import warn_of_shift
+from kmedist.kernels.gaussians import draw_points
 from kmedist.machines.routes import Machine
 from kmedist.models.base import Model
+from kmedist.tasks.targets import weights_of
 from kmedist.typing import DataLike
 
 REFIT_FOR_NOVELTY = (
@@ -38,8 +40,11 @@ class ScoringModel(Model):
 
     def _remember(self, data: Collection, represented: Collection, classes: np.ndarray) -> None:
         """Describe the training bags, given what the machine read of them and their classes."""
-        rows = choose_bags(None, len(data), SAMPLE_BAGS, np.random.default_rng(0))
-        if len(rows) < len(data):
+        rows = reference_rows(classes)
+        if isinstance(data, Distributions) and data.made_for is not None:
+            rows, data = _rows_behind(data)
+            represented = data
+        elif len(rows) < len(data):
             data = data[rows]
             represented = represented[rows]
         with progress.listening(None):
@@ -78,9 +83,20 @@ class ScoringModel(Model):
         offsets = self._offsets(data)
         scores, oddities = self._point_scores_and_oddities(data, reference)
         pvalues = reference.pvalues(oddities)
-        if self._warns_of_shift:
+        if self._warns_of_shift and not self._averages_points(data, reference):
             warn_of_shift(reference, data, oddities, pvalues)
         return offsets + scores, pvalues
+
+    def _averages_points(self, data: Collection, reference: Reference) -> bool:
+        """Whether a linear model learned from single points and now scores bags, or the reverse.
+
+        That is a use of its own, and no shift, since a bag's score is the mean of its points'.
+        """
+        if not is_linear(self._machine) or reference.scales is None:
+            return False
+        _, spreads = np.split(reference.scales.center, 2)
+        are_points = isinstance(data, Bags) and data.sizes.max() == 1
+        return bool(spreads.any() == are_points)
 
     def _all_scores(self, X: DataLike) -> np.ndarray:
         """Each bag's score from each machine, as (bags, machines). It warns of a shift."""
@@ -99,3 +115,14 @@ class ScoringModel(Model):
             raise StoreError(REFIT_FOR_NOVELTY)
         _, oddities = self._point_scores_and_oddities(data, self._reference)
         return self._reference.pvalues(oddities)
+
+
+def _rows_behind(squashed: Distributions) -> tuple[np.ndarray, Bags]:
+    """Some squashed Gaussians, and a point from each, like the rows that they stand for."""
+    rng = np.random.default_rng(0)
+    weights = weights_of(squashed)
+    chosen = np.sort(rng.choice(len(squashed), SAMPLE_BAGS, p=weights / weights.sum()))
+    points = draw_points(squashed[chosen].as_block(), 1, rng)[:, 0]
+    rows = Bags(points, np.arange(len(points) + 1), columns=squashed.columns, groups=chosen)
+    rows.recipe = squashed.recipe
+    return chosen, rows

@@ -104,9 +104,9 @@ class ReadResult:
         self.summary["n_dropped_bags"] += int((~is_complete).sum())
         if self.roles.in_table["label"] and parts_replicates(keys[is_complete], table.groups):
             table = with_label_keys(table, keys[is_complete], self.recipe)
-            self.summary["notes"].append(
-                "Some bags share a row of it; --group keeps them in one fold."
-            )
+            if self.options.earlier.get("group") not in self.options.carried:
+                note = "Some bags share a row of it; --group keeps them in one fold."
+                self.summary["notes"].append(note)
         return table.coming_from(paths), is_complete
 
     def _join(

@@ -53,6 +53,7 @@ def test_the_bound_is_the_formula():
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:The new bags are unlike")
 def test_otherwise_its_score_is_the_effect_of_more_weight_on_it(options):
     model = km.SMMRegressor(C=10, dtype="float64", **options).fit(BAGS[:20])
     found, step = model.explain(CHUNKED[[22, 21, 22]]), 1e-5

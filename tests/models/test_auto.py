@@ -237,6 +237,7 @@ def test_a_constant_column_does_no_harm():
     assert km.AutoSMMClassifier().fit(bags[:20], y[:20]).score(bags[20:], y[20:]) == 1
 
 
+@pytest.mark.filterwarnings("ignore:The new bags are unlike")
 def test_constant_bags_or_labels_give_the_mean():
     y = np.arange(10.0)
     np.testing.assert_allclose(

@@ -89,6 +89,7 @@ def test_grid_search_reaches_inside_the_kernel():
     assert search.fit(bags, bags.labels).best_estimator_.kernel_ == km.RBF(2.0)
 
 
+@pytest.mark.filterwarnings("ignore:The new bags are unlike")
 def test_every_kind_of_input_gives_the_same_scores():
     bags = spread_bags(0)
     model = km.SMMClassifier().fit(list(bags), bags.labels)

@@ -15,7 +15,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::kmedist.KmedistWarning")
 rng = np.random.default_rng(0)
 SPREADS = rng.uniform(0.5, 2, 24)
 POINTS = rng.normal(scale=SPREADS[:, None, None], size=(24, 6, 2))
-BAGS = km.Bags.from_arrays(list(POINTS), ids=[f"bag{i}" for i in range(24)])
+BAGS = km.Bags.from_arrays(
+    list(POINTS), ids=[f"bag{i}" for i in range(24)], meta=pd.DataFrame({"age": SPREADS})
+)
 ROWS = np.c_[np.repeat(np.arange(24), 6), POINTS.reshape(-1, 2)]
 PER_BAG = {
     "y": (SPREADS > 1.1).astype(int),
@@ -35,6 +37,7 @@ OTHER_VALUES = {
     "solver": "distributed",
     "loss": "squared_hinge",
     "class_weight": {1: 4.0},
+    "covariates": ["age"],
     "calibrate": False,
     "epsilon": 0.3,
     "nu": 0.2,

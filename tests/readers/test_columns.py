@@ -64,6 +64,7 @@ def test_a_missing_label_is_no_class(read):
     assert read(text, label="y", na_values="").labels.tolist() == ["EU", "NA"]
 
 
+@pytest.mark.filterwarnings("ignore:The new bags are unlike")
 def test_transforms_and_categories_are_applied_again_at_prediction():
     frame = long_table(spread_bags(0, 12)).assign(kind=lambda rows: np.where(rows.u > 0, "p", "q"))
     train = km.read_bags(frame, bag="bag", label="label", transform="u=arcsinh:0.5")

@@ -36,14 +36,16 @@ class Member:
         values = self.basis(embeddings)
         return np.hstack([values, features], dtype=values.dtype)
 
-    def transforms(self, width: int) -> list[np.ndarray]:
-        """The candidate matrices from its ``width`` values to the features that are penalised."""
-        if self.covariates is None:
-            return [self.whitening]
-        identity = np.eye(width - len(self.whitening))
-        if self.basis is None:
-            return [identity]
-        return [linalg.block_diag(self.whitening, f * identity) for f in _COVARIATE_FACTORS]
+    def transform(self, width: int) -> np.ndarray:
+        """The matrix from its ``width`` values to its features."""
+        return linalg.block_diag(self.whitening, np.eye(width - len(self.whitening)))
+
+    def candidate_factors(self, n_features: int) -> list[np.ndarray]:
+        """Each way in which its features may be scaled before they are penalised."""
+        if self.covariates is None or self.basis is None:
+            return [np.ones(n_features)]
+        is_of_view = np.arange(n_features) < self.whitening.shape[1]
+        return [np.where(is_of_view, 1, factor) for factor in _COVARIATE_FACTORS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,10 +114,15 @@ def solve_member(
 ) -> list[MemberFit]:
     """A member's machines for each fit, given the cells that it trains on."""
     values = member(embeddings, validation.examples.covariates)
+    transform = member.transform(values.shape[1])
+    features = values @ transform
+    cell_sums = {cell: part.transformed(transform) for cell, part in cell_sums.items()}
     candidates = []
-    for transform in member.transforms(values.shape[1]):
-        sums = {cell: part.transformed(transform) for cell, part in cell_sums.items()}
-        problem = _Problem(member, transform, sums, values @ transform, validation, penalties)
+    for factors in member.candidate_factors(features.shape[1]):
+        sums = {cell: part.scaled(factors) for cell, part in cell_sums.items()}
+        problem = _Problem(
+            member, transform * factors, sums, features * factors, validation, penalties
+        )
         candidates.append([problem.fit(cells, refits) for cells in fits])
     return [_best_of(member_fits) for member_fits in zip(*candidates, strict=True)]
 

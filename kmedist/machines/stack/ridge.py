@@ -31,6 +31,12 @@ class RidgeSums:
         fields = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(sum(values[1:], values[0]) for values in fields))
 
+    def scaled(self, factors: np.ndarray) -> Self:
+        """The sums that the rows ``x * factors`` would give."""
+        column = factors[:, None]
+        xx = column * self.xx * factors
+        return type(self)(self.weight, self.x * factors, self.y, xx, column * self.xy)
+
     def transformed(self, matrix: np.ndarray) -> Self:
         """The sums that the rows ``x @ matrix`` would give."""
         xx = matrix.T @ self.xx @ matrix

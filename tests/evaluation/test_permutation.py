@@ -1,0 +1,136 @@
+"""The permutation test: what it permutes, what it repeats, and what it computes only once."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import kmedist as km
+from kmedist.machines.stack import permuted
+from kmedist.model_selection.cross_validation import cross_predict
+from kmedist.model_selection.folds import Repeat
+from kmedist.model_selection.permutation import LabelShuffler
+from kmedist.model_selection.splits import assign_folds
+from kmedist.models import auto, search, smm
+from tests.reference import spread_bags
+
+
+def orders(labels, groups, folds, count=30):
+    shuffler = LabelShuffler(labels, groups, Repeat.of_folds(folds))
+    rng = np.random.default_rng(0)
+    return [shuffler.draw(rng) for _ in range(count)]
+
+
+def test_whole_groups_exchange_labels_within_their_fold():
+    groups = np.random.default_rng(0).permutation(np.repeat(np.arange(12), np.arange(12) % 3 + 1))
+    labels = np.array(["a", "b"], object)[groups % 2]
+    folds = groups // 6
+    drawn = orders(labels, groups, folds)
+    for order in drawn:
+        assert (folds[order] == folds).all()
+        donors = pd.Series(groups[order]).groupby(groups).unique()
+        assert sorted(np.concatenate(donors.tolist())) == list(range(12))
+    assert len({tuple(labels[order]) for order in drawn}) > 20
+
+
+def test_paired_bags_stay_one_of_each():
+    groups = np.arange(16) // 2
+    labels = np.arange(16) % 2
+    drawn = [labels[order] for order in orders(labels, groups, groups % 2)]
+    assert all((np.bincount(groups, each) == 1).all() for each in drawn)
+    assert len({tuple(each) for each in drawn}) > 20
+
+
+def test_folds_of_one_label_exchange_theirs_whole():
+    folds = np.arange(18) // 3
+    drawn = [(folds % 2)[order] for order in orders(folds % 2, None, folds)]
+    assert all(set(np.bincount(folds, each)) == {0, 3} for each in drawn)
+    assert len({tuple(each) for each in drawn}) > 10
+
+
+@pytest.mark.parametrize(
+    "model", [km.AutoSMMClassifier(), km.AutoSMMRegressor(covariates=["age"])], ids=repr
+)
+def test_refitting_together_gives_what_each_order_would_alone(model, monkeypatch):
+    monkeypatch.setattr(permuted, "_MOST_RESIDUALS", 2 * 36 * 3)
+    meta = pd.DataFrame({"age": np.sin(np.arange(36))})
+    bags = spread_bags(0, 36, size=4, classes=(0, 1, 2), groups=np.arange(36) % 18, meta=meta)
+    repeat = Repeat.of_folds(assign_folds(bags.labels, bags.groups, 2, 0))
+    together = model._refit_together(
+        bags, repeat, {}, orders(bags.labels, bags.groups, repeat.folds, 3)
+    )
+    for order, outputs in together:
+        relabelled = bags.with_table(replace(bags.table, labels=bags.labels[order]))
+        [alone] = cross_predict(model._cross_fit, relabelled, [repeat], "").outputs
+        if hasattr(model, "predict_interval"):
+            np.testing.assert_allclose(outputs["scores"], alone["scores"], atol=1e-6)
+            continue
+        # Calibration only stretches and shifts each fold's scores.
+        for fold in (repeat.folds == 0, repeat.folds == 1):
+            for ours, theirs in zip(
+                outputs["scores"][fold].T, alone["scores"][fold].T, strict=True
+            ):
+                assert np.corrcoef(ours, theirs)[0, 1] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("model", "module", "function", "n_calls"),
+    [
+        (km.AutoSMMClassifier(), auto, "embed", 1),
+        (km.AutoSMMClassifier(class_weight="balanced"), auto, "embed", 1),
+        (km.SMMClassifier(C=1, calibrate=False), smm, "for_many_fits", 1),
+        (km.SMMRanker(C=1), smm, "for_many_fits", 1),
+        (km.OneClassSMM(), smm, "for_many_fits", 1),
+        (
+            km.SMMSearchCV(km.SMMClassifier(C=1), {"kernel_scale": [1, 2]}, cv=2),
+            search,
+            "represent",
+            2,
+        ),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_signal_gets_the_least_pvalue_from_one_embedding(
+    model, module, function, n_calls, monkeypatch
+):
+    calls = []
+    original = getattr(module, function)
+
+    def counting(*arguments, **options):
+        calls.append(function)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(module, function, counting)
+    y = (np.arange(32) % 4 == 0).astype(int)
+    bags = np.random.default_rng(0).integers(0, 3, (32, 6, 2)) + 4.0 * y[:, None, None]
+    assert km.evaluate(model, bags, y, folds=2, baselines=[], n_permutations=4).pvalue == 0.2
+    assert len(calls) == n_calls
+
+
+def test_replicates_do_not_make_noise_significant():
+    groups = np.repeat(np.arange(16), 8)
+    model = LogisticRegression().fit([[0.0], [1.0]], [0, 1])
+    pvalues = []
+    for seed in range(40):
+        x = np.random.default_rng(seed).normal(size=(16, 1))[groups]
+        options = {"folds": "prefit", "n_permutations": 19, "random_state": seed}
+        pvalues.append(km.evaluate(model, x, groups % 2, groups=groups, **options).pvalue)
+    assert np.mean(np.less_equal(pvalues, 0.1)) <= 0.2
+    assert np.mean(pvalues) == pytest.approx(0.525, abs=0.12)
+
+
+def test_another_estimator_is_refitted_to_the_permuted_labels():
+    learned = []
+
+    class Recording(LogisticRegression):
+        def fit(self, X, y):
+            learned.append(tuple(y))
+            return super().fit(X, y)
+
+    y = np.arange(40) % 2
+    result = km.evaluate(Recording(), y[:, None] * 1.0, y, folds=2, baselines=[], n_permutations=9)
+    assert result.pvalue == 0.1
+    assert len(set(learned)) == 20
+    assert km.evaluate(Recording(), y[:, None] * 1.0, y, baselines=[]).pvalue is None
