@@ -53,7 +53,7 @@ class OptionError(KmedistError, ValueError):
 
 
 class LabelKeyError(OptionError):
-    """The key of a label table names no column that could serve."""
+    """The key of a label table, or a field of a name pattern, does not suit the columns."""
 
 
 class StoreError(KmedistError):

@@ -47,6 +47,7 @@ def _readings(reading: Reading, model: "Model") -> list[Reading]:
     choices = [
         (pattern, key),
         (pattern, field),
+        (pattern, reading.label_key),
         (reading.name_pattern, key),
         (reading.name_pattern, reading.label_key),
     ]

@@ -47,11 +47,12 @@ def with_bag_columns(data: Collection, names: Sequence[str], purpose: str) -> Co
     columns = {name: bag_column(data, name) for name in names if name not in data.meta}
     lacking = [name for name, column in columns.items() if column is None]
     if lacking:
-        present = f"only {listing(data.meta)}" if len(data.meta.columns) else "no such columns"
+        present = f": they have only {listing(data.meta)}" if len(data.meta.columns) else ""
         raise DataError(
-            f"The bags lack the {purpose} {listing(lacking)}: they have {present}. It must have "
-            "one value for each bag, in a label table (label_table=, --label-table), in meta=, or "
-            "in a column of the data (which read_bags carries along with keep= or like=model)."
+            f"The bags lack the {purpose} {listing(lacking)}{present}. It cannot be the label. It "
+            "must have one value for each bag, in a label table (label_table=, --label-table), in "
+            "meta=, or in a column of the data (which read_bags carries along with keep= or "
+            "like=model)."
         )
     if not columns:
         return data

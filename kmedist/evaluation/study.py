@@ -136,8 +136,14 @@ class Study:
                 )
             _require_fitted(rival)
             _require_same_classes(name, rival, self._scorer.classes)
+            inputs = self._inputs(rival)
+            if isinstance(inputs, Collection) and needs_table(rival):
+                raise OptionError(
+                    f"The baseline {name!r} was fitted to a table, and cannot read bags. Fit it "
+                    "in a pipeline that begins with a MeanEmbedding or a FunctionTransformer."
+                )
             with withholding_warnings():
-                outputs[name] = outputs_of(rival, self._rival_inputs(rival, None))
+                outputs[name] = outputs_of(rival, inputs)
             outputs[name].pop("novelty", None)
         inputs = self._inputs(self._estimator)
         held_out = predict_cohort(self._estimator, inputs, self._scorer, outputs)
@@ -152,12 +158,6 @@ class Study:
             return self._bags
         return foreign_inputs(estimator, self._X, self._all_bags)
 
-    def _rival_inputs(self, rival: BaseEstimator, covariates: Covariates | None) -> DataLike:
-        inputs = self._inputs(rival)
-        if isinstance(inputs, Collection) and needs_table(rival):
-            return bags_as_table(inputs, covariates)
-        return inputs
-
     def _cross_fit_of(self, estimator: BaseEstimator, memo: Memo | None) -> CrossFit:
         if hasattr(estimator, "_cross_fit"):
             return partial(estimator._cross_fit, memo=memo)
@@ -171,7 +171,9 @@ class Study:
             return BASELINES[baseline](setting)._cross_fit
         if hasattr(baseline, "_cross_fit"):
             return baseline._cross_fit
-        inputs = self._rival_inputs(baseline, self._covariates)
+        inputs = self._inputs(baseline)
+        if isinstance(inputs, Collection) and needs_table(baseline):
+            inputs = bags_as_table(inputs, self._covariates)
         return ForeignFitter(baseline, inputs, self._task)._cross_fit
 
     def _refitter(self, cross_fit: CrossFit, memo: Memo, held_out: HeldOut) -> Refitter:

@@ -20,7 +20,7 @@ _LEAST_NOVEL_SHARE = 0.25
 _LEAST_MOVE = 0.5
 # A far bag has at least this many times the largest held-out oddity, and at least this reach.
 _FAR_FACTOR = 3.0
-_FAR_REACH = 4.0
+_FAR_REACH = 2.0
 _HEAVY = 1e3
 # A larger offset, in deviations between bags, would drag the classes' shares with it.
 _MOST_EXPLAINED = 10.0
@@ -48,6 +48,7 @@ def warn_of_shift(
             f"{is_novel.sum():,} of {len(data):,} are novel, where {level:.0%} would be by chance."
         )
     if are_many_novel and not is_moved.any():
+        moves = _offsets(reference, oddities)
         is_moved = np.abs(moves) >= 1
     if is_moved.any():
         findings.append(_moves_text(reference, moves, is_moved, list(names)))
@@ -82,6 +83,14 @@ def _exceeds_chance(share: float, n_groups: float, level: float, n_known: int) -
     return bool(count.sf(round(share * n_trials) - 1) < _COUNT_LEVEL)
 
 
+def _offsets(reference: Reference, oddities: Oddities) -> np.ndarray:
+    """How far each descriptor's mean lies from the training bags', in deviations between bags."""
+    if oddities.sample is None or reference.scales is None:
+        return np.zeros(0)
+    means = oddities.sample.mean(axis=0, dtype=np.float64)
+    return (means - reference.scales.center) / reference.scales.between
+
+
 def _moves(
     reference: Reference, oddities: Oddities, data: Collection
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -91,8 +100,8 @@ def _moves(
     if oddities.sample is None or reference.scales is None:
         return np.zeros(0), np.zeros(0, bool)
     sample = oddities.sample.astype(np.float64)
-    center, between, points, class_offsets = reference.scales
-    moves = _beyond_mixes((sample.mean(axis=0) - center) / between, class_offsets)
+    _, between, points, class_offsets = reference.scales
+    moves = _beyond_mixes(_offsets(reference, oddities), class_offsets)
     excess = moves * between
     groups = None if data.groups is None else data.groups[oddities.sampled_rows]
     n_new = _count_groups(reference, groups, len(sample))

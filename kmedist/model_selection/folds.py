@@ -68,7 +68,22 @@ def evaluation_repeats(
     for repeat in repeats:
         for name, rows in zip(repeat.names.tolist(), repeat.trains, strict=True):
             scorer.check_training(rows, name)
+    if scorer.ranks_within_folds:
+        _warn_of_one_label_folds(scorer, repeats[0])
     return repeats
+
+
+def _warn_of_one_label_folds(scorer: Scorer, repeat: Repeat) -> None:
+    folds = repeat.folds[repeat.tested]
+    labels = pd.Series(scorer.labels[repeat.tested].ravel())
+    n_alone = int((labels.groupby(folds).transform("nunique") == 1).sum())
+    if n_alone:
+        warn(
+            "one-label-folds",
+            f"{n_alone:,} of the {len(folds):,} tested bags lie in folds of one label, and cannot "
+            "count in an AUROC or any other metric of order. Such folds also bias accuracy "
+            "downwards, a baseline's most of all. Prefer a number of folds, with groups.",
+        )
 
 
 def refuse_repeats(n_repeats: int) -> None:

@@ -25,11 +25,14 @@ class LabelShuffler:
 
     They do so within a *cell*, the bags that every split treats alike. So stratified folds stay so,
     and a site that is left out keeps its own labels. If no cell has two labels, whole cells
-    exchange theirs. Groups of several labels exchange only with those of their size, and shuffle
-    within themselves too, as paired samples must.
+    exchange theirs. Groups of several labels shuffle those too, as paired samples must. If they
+    ``are_classes``, such groups exchange only with others of their size, so that no class is lost.
+    Otherwise a group takes as many of its donor's labels as it needs, going round if it is larger.
     """
 
-    def __init__(self, labels: np.ndarray, groups: np.ndarray | None, repeat: Repeat) -> None:
+    def __init__(
+        self, labels: np.ndarray, groups: np.ndarray | None, repeat: Repeat, are_classes: bool
+    ) -> None:
         columns = pd.DataFrame(labels.reshape(len(labels), -1))
         codes = columns.groupby(list(columns)).ngroup().to_numpy()
         cells = _cells(repeat)
@@ -41,9 +44,10 @@ class LabelShuffler:
         self._bags = np.argsort(units, kind="stable")
         self._units = units[self._bags]
         self._starts = np.cumsum(sizes) - sizes
-        is_mixed = _are_mixed(codes, units)
-        self._families = cells[self._bags[self._starts]] * (sizes.max() + 1) + is_mixed * sizes
-        self._places = (np.arange(len(units)) - self._starts[self._units]) * is_mixed[self._units]
+        self._sizes = sizes
+        kinds = _are_mixed(codes, units) * sizes * are_classes
+        self._families = cells[self._bags[self._starts]] * (sizes.max() + 1) + kinds
+        self._places = np.arange(len(units)) - self._starts[self._units]
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         donors = np.empty(len(self._families), np.int64)
@@ -51,7 +55,8 @@ class LabelShuffler:
         donors[by_family] = np.lexsort((rng.random(len(donors)), self._families))
         shuffled = self._bags[np.lexsort((rng.random(len(self._bags)), self._units))]
         order = np.empty_like(shuffled)
-        order[self._bags] = shuffled[self._starts[donors[self._units]] + self._places]
+        donors = donors[self._units]
+        order[self._bags] = shuffled[self._starts[donors] + self._places % self._sizes[donors]]
         return order
 
 
@@ -76,7 +81,7 @@ def permutation_pvalue(
 ) -> float | None:
     """The share of the orders, counting the true one, whose metric is as high as the true one's."""
     rng = np.random.default_rng([seed, 25])
-    shuffler = LabelShuffler(scorer.labels, scorer.data.groups, repeat)
+    shuffler = LabelShuffler(scorer.labels, scorer.data.groups, repeat, scorer.classes is not None)
     drawn = (shuffler.draw(rng) for _ in range(n_permutations))
     rows = repeat.tested
     values: list[float] = []
@@ -93,6 +98,6 @@ def permutation_pvalue(
             values.append(np.inf if estimate is None else estimate.value)
             advance()
     if not values:
-        warn("few-bags", f"The tested bags have one label, so {metric} has no p-value.")
+        warn("one-label-folds", f"No fold has two labels, so there is no {metric}, and no p-value.")
         return None
     return float(np.mean(np.array(values) >= values[0] - _TIE))

@@ -9,7 +9,7 @@ from kmedist.data import Collection
 from kmedist.data.bag_columns import bag_column
 from kmedist.data.bag_table import per_bag, whole_numbers
 from kmedist.data.recipes import recipe_of
-from kmedist.errors import emit, withholding_warnings
+from kmedist.errors import emit, warn, withholding_warnings
 from kmedist.model_selection.cross_validation import trivial_outputs
 from kmedist.model_selection.folds import Repeat
 from kmedist.model_selection.result_text import COVARIATES_ALONE
@@ -62,6 +62,13 @@ def predict_cohort(
     for warning in withheld:
         if warning.code != "few-bags":
             emit(warning)
+    group = (recipe_of(model) or {}).get("group")
+    if group and scorer.data.groups is None:
+        warn(
+            "replicates-split",
+            f"The training bags were grouped by {group!r}, which these lack. If some are "
+            "replicates, the intervals and the p-value are too sure: give group= (--group).",
+        )
     n_bags = len(scorer.data)
     if getattr(machine, "_covariates", None):
         with withholding_warnings():

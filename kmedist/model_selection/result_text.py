@@ -18,8 +18,8 @@ _NEGLECTED_SHARE = 0.2
 
 def leading_metric(result: "CVResult") -> str:
     """The metric that sums a result up: the tested one, where it is defined."""
-    task = TASKS[result.task]
-    return task.main_metric if result.metrics[task.tested_metric] is None else task.tested_metric
+    names = [TASKS[result.task].tested_metric, *result.metrics]
+    return next((name for name in names if result.metrics[name] is not None), names[0])
 
 
 def evidence_text(result: "CVResult") -> str:
@@ -82,8 +82,8 @@ def neglected_classes(result: "CVResult") -> KmedistWarning | None:
         sum(tally[name] for name in names) // result.n_repeats for tally in (predicted, occurs)
     ]
     return KmedistWarning(
-        f"Class {listing(names)} is almost never predicted: for {counts[0]:,} bags, while "
-        f"{counts[1]:,} have it. Accuracy hides that. To count the classes equally, fit with "
+        f"Class {listing(names)} is almost never predicted: the count is {counts[0]:,}, where "
+        f"{counts[1]:,} bags have it. Accuracy hides that. To count the classes equally, fit with "
         "--class-weight balanced (class_weight='balanced').",
         "class-neglected",
     )

@@ -86,11 +86,17 @@ class CVResult:
             method = "a fitted model"
         elif self._record.fold_column is not None:
             method = f"each of {self.n_folds:,} values of {self._record.fold_column} left out,"
+        elif len(self._record.rows) < self.n_bags * self.n_repeats:
+            method = "the given splits,"
         else:
-            method = f"{self.n_folds}-fold cross-validation" if self.n_folds > 1 else "one split"
-        if self.n_repeats > 1:
-            method += f", {self.n_repeats} times,"
-        return f"{self.task.capitalize()}: {method} on {self.n_bags:,} bags"
+            method = f"{self.n_folds}-fold cross-validation"
+            if self.n_repeats > 1:
+                method += f", {self.n_repeats} times,"
+        n_tested = np.count_nonzero(np.bincount(self._record.rows))
+        count = (
+            f"{self.n_bags:,}" if n_tested == self.n_bags else f"{n_tested:,} of {self.n_bags:,}"
+        )
+        return f"{self.task.capitalize()}: {method} on {count} bags"
 
     @property
     def _n_groups(self) -> int | None:

@@ -77,15 +77,12 @@ def _roc_curves(evaluation: CVResult, predictions: pd.DataFrame) -> list[np.ndar
     for name in classes or ():
         truth = (table["label"] == name).to_numpy()
         scores = predictions[TASKS[evaluation.task].score_column(name)].to_numpy()
-        mixed = [rows for rows in folds.values() if 0 < truth[rows].sum() < len(rows)]
-        # As for the area, folds that never have both outcomes are pooled.
-        if not mixed and 0 < truth.sum() < len(truth):
-            mixed = [np.arange(len(truth))]
-        for rows in mixed:
-            false_rates, true_rates, _ = roc_curve(
-                truth[rows], scores[rows], sample_weight=weights[rows]
-            )
-            curves.append(np.interp(_FALSE_POSITIVE_RATES, false_rates, true_rates))
+        for rows in folds.values():
+            if 0 < truth[rows].sum() < len(rows):
+                false_rates, true_rates, _ = roc_curve(
+                    truth[rows], scores[rows], sample_weight=weights[rows]
+                )
+                curves.append(np.interp(_FALSE_POSITIVE_RATES, false_rates, true_rates))
     return curves
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 
 from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import Graph, add_task, unique_name
-from kmedist.errors import DataError, OptionError, listing, warn
+from kmedist.errors import DataError, LabelKeyError, listing, warn
 from kmedist.readers import limits
 from kmedist.readers.cells import ColumnCells
 from kmedist.readers.formats.delimited.parts import share_decimal_mark
@@ -80,7 +80,7 @@ class Catalog:
         pattern_fields = NamePattern(options.name_pattern).fields if options.name_pattern else []
         clashes = [name for name in pattern_fields if columns.find(name)]
         if clashes:
-            raise OptionError(
+            raise LabelKeyError(
                 f"{listing(clashes)} is both a column and a field of the name pattern. Rename the "
                 "field."
             )

@@ -45,6 +45,7 @@ _METRICS = {
     "pinball_loss": Metric("pinball loss", -1, "the error of 19 quantiles; lower is better"),
     "rmse": Metric("RMSE", -1, "root mean square error"),
     "mae": Metric("MAE", -1, "mean absolute error"),
+    "flagged": Metric("share flagged", 0, "of these bags, as anomalies"),
     "coverage_90": Metric("coverage", 0, "of the 90% intervals, so it should be near 0.9"),
     "width_90": Metric("width", 0, "of the 90% intervals"),
     "mmd": Metric("MMD", -1, "the kernel's distance from the full data"),

@@ -30,6 +30,10 @@ from kmedist.tasks.outputs import final_model
 from kmedist.tasks.targets import output_names, weights_of
 
 FLATTERY = "If the model was fitted on these examples, the scores flatter it."
+_ONE_CLASS = (
+    "All these bags are of one class, so there is no AUROC and no trivial guess. For controls, "
+    "the share that is predicted rightly is the specificity."
+)
 _HELD_OUT = "Each bag was scored by a model that did not see it, and baselines had the same folds."
 _SEVERAL_RESPONSES = (
     "Each figure is the mean over the responses, so those with large units dominate all but R² "
@@ -100,9 +104,11 @@ def _notes_on(result: CVResult) -> list[str]:
     if data.groups is not None and not record.is_prefit:
         notes[0] += " Groups stayed together."
     if n_tested < result.n_bags:
-        notes.append(f"{result.n_bags - n_tested:,} bags were in no test fold, and do not count.")
+        notes.append("Bags that were in no test fold do not count.")
     if result.classes and result.predictions["label"].nunique() == 1:
-        notes.append("All these bags are of one class, so there is no AUROC and no trivial guess.")
+        notes.append(_ONE_CLASS)
+    elif TASKS[result.task].score_target and result.positive is not None:
+        notes.append(f"The bags labelled {result.positive} count as the anomalies.")
     if record.is_tuned:
         notes.append("The kernels and C were searched for within each fold.")
     if (weights_of(data) != 1).any():

@@ -1,15 +1,20 @@
 """Anomaly detection: learning what is ordinary, without labels."""
 
+import logging
+
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from kmedist.data import Collection
 from kmedist.errors import DataError, listing
 from kmedist.solvers.problem import Problem
 from kmedist.tasks.base import Estimates, Scorer, Task
 from kmedist.tasks.classification import positive_class
-from kmedist.tasks.estimates import auroc, average_precision
+from kmedist.tasks.estimates import Range, auroc, average_precision, weighted_mean
 from kmedist.tasks.outputs import Outputs
-from kmedist.tasks.targets import Label, Targets, Units, single_output
+from kmedist.tasks.targets import Label, Targets, Units, known_labels, single_output
+
+log = logging.getLogger("kmedist")
 
 # Folds are added until this many held-out bags lie below the threshold.
 _ENOUGH_FLAGGED = 100
@@ -69,6 +74,20 @@ class AnomalyScorer(Scorer):
         return _anomaly_columns(outputs)
 
 
+class OneLabelScorer(AnomalyScorer):
+    """The share of a cohort that is called anomalies, where all have one label."""
+
+    def _read_labels(self, positive: Label | None) -> None:
+        self.labels = single_output(self.labels)
+        self.strata = np.zeros(len(self.labels), np.int64)
+        self.classes = self.labels[:1].tolist()
+        self.positive = positive
+
+    def estimates(self, outputs: Outputs, folds: np.ndarray) -> Estimates:
+        flagged = weighted_mean(outputs["scores"][:, 0] < 0, self.weights, Range.UNIT)
+        return {"roc_auc": None, "average_precision": None, "flagged": flagged}
+
+
 class Anomaly(Task):
     """The task of finding unusual bags. Tables negate its score, so that high is unusual."""
 
@@ -83,6 +102,18 @@ class Anomaly(Task):
     is_supervised = False
     score_sign = -1
     score_target = "anomaly"
+
+    def scorer_for(self, model: BaseEstimator, data: Collection, positive: Label | None) -> Scorer:
+        if len(np.unique(known_labels(data))) == 1:
+            return OneLabelScorer(data, positive)
+        scorer = self.scorer(data, positive)
+        if positive is None:
+            log.info(
+                "Anomalies are taken to be the bags of the rarer label, %r. "
+                "positive= (--positive) names another.",
+                scorer.positive,
+            )
+        return scorer
 
     def _columns(self, model: BaseEstimator, outputs: Outputs, positive: Label | None) -> Outputs:
         return _anomaly_columns(outputs)

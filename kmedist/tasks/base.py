@@ -27,6 +27,8 @@ class Scorer:
 
     # The name of the baseline that ``trivial_outputs`` gives.
     trivial_name: ClassVar[str] = "chance"
+    # Whether some metric compares the bags within each fold.
+    ranks_within_folds: ClassVar[bool] = True
 
     classes: list[Label] | None = None
     # Of two classes, the one that high scores point to.

@@ -119,13 +119,13 @@ def mean_over_folds(
 ) -> Estimate | None:
     """The mean of a metric of order, given each fold's rows, over the folds where it is defined.
 
-    Where it is defined in none, as when bags are left out one at a time, the folds are pooled.
+    Folds are never pooled: a fold's scores lean away from its own labels, which it did not learn.
     """
     order = np.argsort(folds, kind="stable")
     parts = [(rows, metric(rows)) for rows in np.split(order, np.cumsum(np.bincount(folds))[:-1])]
     defined = [(rows, estimate) for rows, estimate in parts if estimate is not None]
     if not defined:
-        return metric(np.arange(len(folds)))
+        return None
     mean = float(np.mean([estimate.value for _, estimate in defined]))
     influences, shares = np.zeros((2, len(folds)))
     for rows, estimate in defined:

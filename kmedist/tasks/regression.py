@@ -97,6 +97,7 @@ class RegressionScorer(Scorer):
     """R², the errors and the coverage of any intervals, each as a mean over the outputs."""
 
     trivial_name = "mean_response"
+    ranks_within_folds = False
 
     def estimates(self, outputs: Outputs, folds: np.ndarray) -> Estimates:
         weights = self.weights

@@ -58,6 +58,11 @@ def test_a_label_table_may_be_keyed_in_any_way(cli, people):
             found.json["baselines"]["covariates_alone"] == expected["baselines"]["covariates_alone"]
         )
 
+    pd.read_csv("files.csv").rename(columns={"person": "file"}).to_csv("named.csv", index=False)
+    for data in ("b --label-table named.csv", "b_long.csv --bag sample"):
+        found = cli(f"report model {data} -o page.html --overwrite --json").json
+        assert found["intervals"] == expected["intervals"]
+
     people[["person", "age"]].to_csv("ages.csv", index=False)
     first = cli("predict model b --label-table ages.csv --json").json["predictions"][0]
     assert list(first)[-2:] == ["novelty", "group"]

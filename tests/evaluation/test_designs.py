@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import mean_absolute_error, roc_auc_score
+from sklearn.metrics import mean_absolute_error
 from sklearn.model_selection import (
     GridSearchCV,
     KFold,
@@ -14,7 +14,6 @@ from sklearn.model_selection import (
     RepeatedKFold,
     ShuffleSplit,
     TimeSeriesSplit,
-    cross_val_predict,
 )
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.pipeline import make_pipeline
@@ -77,14 +76,16 @@ def test_a_splitter_counts_the_bags_that_have_no_weight():
     assert result.predictions["fold"].tolist() == [0] * 12 + [1] * 15
 
 
-def test_folds_of_one_bag_are_pooled_for_the_auroc():
-    y = LEVELS > 1.5
-    result = km.evaluate(LogisticRegression(), X, y, folds=LeaveOneOut(), baselines=[])
-    scores = cross_val_predict(
-        LogisticRegression(), X, y, cv=LeaveOneOut(), method="decision_function"
-    )
-    assert result.metrics["roc_auc"] == pytest.approx(roc_auc_score(y, scores))
-    assert len(km.plot.roc(result).lines) == 2
+def test_folds_of_one_label_give_no_auroc_and_are_warned_of():
+    y = np.arange(30) % 2
+    with pytest.warns(
+        km.KmedistWarning, match="30 of the 30 tested bags lie in folds of one label"
+    ):
+        result = km.evaluate(LogisticRegression(), X, y, folds=LeaveOneOut(), baselines=[])
+    assert result.metrics["roc_auc"] is None
+    folds = PredefinedSplit(np.r_[4, 4, 4, np.arange(3, 30) % 4])
+    with pytest.warns(km.KmedistWarning, match="27 of the 30"):
+        km.evaluate(LogisticRegression(), X, y, folds=folds, baselines=[])
 
 
 def test_each_value_of_a_column_is_left_out():
@@ -165,3 +166,12 @@ def test_a_cohort_may_lack_classes(fitted, tmp_path):
     assert one.intervals["accuracy"][0] < 0.8
     one.save_report(tmp_path / "page.html")
     assert "of one class" in (tmp_path / "page.html").read_text()
+
+
+def test_an_anomaly_model_is_judged_on_controls_by_the_share_that_it_flags(tmp_path):
+    model = km.OneClassSMM().fit(spread_bags(0, classes=("ordinary",)))
+    controls = spread_bags(1, classes=("ordinary",))
+    result = km.evaluate(model, controls, folds="prefit")
+    assert result.metrics["flagged"] == np.mean(model.predict(controls) < 0)
+    result.save_report(tmp_path / "page.html")
+    assert "share flagged" in (tmp_path / "page.html").read_text()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import kmedist as km
 from kmedist.machines.stack import permuted
@@ -18,7 +18,7 @@ from tests.reference import spread_bags
 
 
 def orders(labels, groups, folds, count=30):
-    shuffler = LabelShuffler(labels, groups, Repeat.of_folds(folds))
+    shuffler = LabelShuffler(labels, groups, Repeat.of_folds(folds), are_classes=True)
     rng = np.random.default_rng(0)
     return [shuffler.draw(rng) for _ in range(count)]
 
@@ -119,6 +119,21 @@ def test_replicates_do_not_make_noise_significant():
         pvalues.append(km.evaluate(model, x, groups % 2, groups=groups, **options).pvalue)
     assert np.mean(np.less_equal(pvalues, 0.1)) <= 0.2
     assert np.mean(pvalues) == pytest.approx(0.525, abs=0.12)
+
+
+@pytest.mark.parametrize(("signal", "least", "most"), [(1, 0.05, 0.05), (0, 0.35, 0.7)])
+def test_responses_that_vary_within_groups_of_any_size_are_exchanged(signal, least, most):
+    groups = np.repeat(np.arange(12), np.arange(12) + 2)
+    model = LinearRegression().fit([[0.0], [1.0]], [0, 1])
+    pvalues = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        levels, others = rng.normal(size=(2, 12))[:, groups]
+        x = (levels if signal else others)[:, None]
+        y = levels + rng.normal(0, 0.01, len(groups))
+        result = km.evaluate(model, x, y, groups=groups, folds="prefit", n_permutations=19)
+        pvalues.append(result.pvalue)
+    assert least <= round(np.mean(pvalues), 6) <= most
 
 
 def test_another_estimator_is_refitted_to_the_permuted_labels():

@@ -79,8 +79,9 @@ def test_contributions_still_add_up_to_the_score(model):
         lambda gap: gap,
         lambda gap: pd.Categorical(gap.astype(int)),
         lambda gap: pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(gap * 9, "D"),
+        lambda gap: [f"2020-{1 + 9 * late:02}-{day + 1:02}" for day, late in enumerate(gap)],
     ],
-    ids=["gaps", "nullable", "text", "boolean", "categorical", "dates"],
+    ids=["gaps", "nullable", "text", "boolean", "categorical", "dates", "written dates"],
 )
 def test_any_kind_of_column_is_learned_from(column):
     y = np.arange(30) % 2 == 1
@@ -126,6 +127,16 @@ def test_what_is_missing_or_strange_is_named(model):
         )
     with pytest.raises(km.KmedistError, match="names of columns"):
         km.AutoSMMRegressor(covariates=study(0).meta).fit(study(0))
+
+
+def test_what_could_mislead_is_named(model):
+    with pytest.warns(km.KmedistWarning, match="'age' of bag .* far outside"):
+        model.predict(study(1, age=600))
+    with pytest.raises(km.KmedistError, match="YYYY-MM-DD"):
+        km.AutoSMMRegressor(covariates=["day"]).fit(study(0, day="02/03/2020"))
+    bags = km.Bags(np.repeat(np.arange(9.0), 2)[:, None], 2 * np.arange(10), columns=["size"])
+    with pytest.raises(km.KmedistError, match="--keep size"):
+        km.AutoSMMRegressor(covariates=["size"]).fit(bags, np.arange(9))
 
 
 def test_kidney_biopsies(cli):

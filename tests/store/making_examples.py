@@ -87,14 +87,19 @@ def write_format_2():
     rng = np.random.default_rng(0)
     y = np.arange(12) % 2
     level = y + rng.random(12)
+    meta = pd.DataFrame({"age": np.r_[np.nan, level[1:] ** 2], "sex": ["F", "M", "M"] * 4})
     # Few distinct points give few landmarks, which keeps the archive small.
     arrays = [rng.integers(-1 - label, 2 + label, (8, 2)) / 2 for label in y]
-    bags = km.Bags.from_arrays(arrays, labels=np.where(y, "wide", "narrow"), columns=["u", "v"])
+    bags = km.Bags.from_arrays(
+        arrays, labels=np.where(y, "wide", "narrow"), columns=["u", "v"], meta=meta
+    )
     bags.save("bags")
     km.embed(bags, features="views", store="views")
     km.gram(bags, features="views", store="gram_of_views")
     km.AutoSMMClassifier().fit(km.load("views")).save("auto_classifier")
     km.AutoSMMRegressor().fit(bags, np.c_[level, -level]).save("auto_regressor")
+    km.AutoSMMClassifier(covariates=["age", "sex", "size"]).fit(bags).save("with_covariates")
+    km.SMMClassifier(features=km.Nystrom(8)).fit(bags).save("with_novelty")
     km.OneClassSMM(features="views").fit(bags).save("one_class")
 
 
@@ -130,6 +135,8 @@ def observed(name):
         found = {
             method: getattr(thing, method)(data) for method in methods if hasattr(thing, method)
         }
+        if name in ("with_covariates", "with_novelty"):
+            found["novelty"] = thing.novelty(data.shifted(np.array([0.0, 0.3])))
         found |= (
             {"interval": thing.predict_interval(data, 0.5)}
             if hasattr(thing, "predict_interval")

@@ -1,5 +1,6 @@
 """`kmedist report`: an HTML page about data, a model or a squashed set."""
 
+import logging
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
@@ -109,6 +110,7 @@ def _judge_model(
     import kmedist as km
     from kmedist.model_selection.prefit import with_labels_like
     from kmedist.report.model_pages import model_page
+    from kmedist.report.score_pages import FLATTERY
 
     if data is None:
         _refuse_scoring(scoring)
@@ -126,6 +128,7 @@ def _judge_model(
     order = (model.recipe_ or {}).get("order")
     if order and bags.labels is not None:
         bags = with_ordered_labels(bags, order)
+    logging.getLogger("kmedist").info(FLATTERY)
     return km.evaluate(model, bags, folds="prefit", **scoring)
 
 

@@ -7,23 +7,21 @@ from typing import Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from kmedist.data import Collection
-from kmedist.data.bag_columns import bag_column, with_bag_columns
+from kmedist.cluster.execution import compute
+from kmedist.data import Bags, Collection
+from kmedist.data.bag_columns import bag_column, spelling_among, with_bag_columns
 from kmedist.data.bag_table import Header
+from kmedist.data.moments import means_and_deviations
 from kmedist.data.sampling import choose_bags, distinct_points
-from kmedist.errors import DataError, OptionError, listing, warn
+from kmedist.errors import OptionError, listing
 from kmedist.features import Nystrom
 from kmedist.kernels import RBF
-from kmedist.readers.numbers import MISSING_WORDS, without_zero_fraction
+from kmedist.machines.stack.covariate_coding import Covariate
 from kmedist.store.generation import Generation
 
 CovariateNames: TypeAlias = str | Sequence[str] | None
 
 BAG_SIZE = "size"
-# Rarer values of a text column count as none of these.
-_MOST_LEVELS = 100
-# Text with more distinct numbers than this is taken for numbers with a stray word.
-_MOST_NUMBERED_LEVELS = 10
 _N_LANDMARKS = 128
 _SAMPLE_BAGS = 1024
 _ROWS_AT_ONCE = 2**14
@@ -43,110 +41,6 @@ def covariate_names(covariates: CovariateNames) -> list[str]:
     return list(dict.fromkeys(map(str, names)))
 
 
-@dataclass(frozen=True)
-class Covariate:
-    """One covariate: numbers with a centre and a spread, or text with ``levels``.
-
-    A gap among numbers counts as the centre, and is marked if training had gaps. In text, a gap is
-    the level "".
-    """
-
-    name: str
-    is_bag_size: bool = False
-    levels: list[str] | None = None
-    center: float = 0.0
-    spread: float = 1.0
-    has_gaps: bool = False
-
-    @classmethod
-    def fit(cls, name: str, column: pd.Series, is_bag_size: bool) -> Self:
-        if column.isna().all():
-            raise DataError(f"The covariate {name!r} has no value in any bag. Leave it out.")
-        column = column.infer_objects()
-        if column.dtype.kind not in "iufMm":
-            counts = _as_words(column).value_counts().sort_index()
-            _refuse_stray_words(name, counts.index)
-            commonest = counts.sort_values(ascending=False, kind="stable").index[:_MOST_LEVELS]
-            return cls(name, levels=sorted(commonest))
-        numbers = _as_numbers(name, column)
-        known = numbers[~np.isnan(numbers)]
-        # Nothing can be learned from a constant, so no other value of it may count.
-        spread = float(known.std()) if np.ptp(known) else 1e300
-        has_gaps = len(known) < len(numbers)
-        return cls(name, is_bag_size, None, float(known.mean()), spread, has_gaps)
-
-    def values(self, data: Collection) -> np.ndarray:
-        """Standardised numbers, with NaN for gaps; or positions in ``levels``, with −1 for none."""
-        column = pd.Series(data.sizes) if self.is_bag_size else data.meta[self.name]
-        if self.levels is None:
-            numbers = _as_numbers(self.name, column)
-            if np.isnan(numbers).any() and not self.has_gaps:
-                self._warn_of_unseen(f"no value for bag {listing(data.ids[np.isnan(numbers)], 3)}")
-            return (numbers - self.center) / self.spread
-        words = _as_words(column)
-        codes = pd.Index(self.levels).get_indexer(words)
-        if (codes < 0).any() and len(self.levels) < _MOST_LEVELS:
-            self._warn_of_unseen(f"the value {listing(words[codes < 0].unique(), 3)}")
-        return codes.astype(np.float64)
-
-    def _warn_of_unseen(self, what: str) -> None:
-        standing = "the mean" if self.levels is None else f"none of {listing(self.levels)}"
-        warn(
-            "unseen-category",
-            f"The covariate {self.name!r} has {what}, which training never had. It counts as "
-            f"{standing}. Check how it is written.",
-        )
-
-    def columns(self, values: np.ndarray) -> np.ndarray:
-        """Some ``values`` as columns, in which two bags are about as far apart as √2."""
-        if self.levels is not None:
-            return values[:, None] == np.arange(len(self.levels))
-        is_gap = np.isnan(values)
-        filled = np.where(is_gap, 0, values)
-        return np.c_[filled, is_gap] if self.has_gaps else filled[:, None]
-
-
-def _as_words(column: pd.Series) -> pd.Series:
-    """Text in one spelling, whichever type a reader gave it."""
-    codes, distinct = pd.factorize(column)
-    words = [without_zero_fraction(str(value).strip()) for value in distinct]
-    words = ["" if word in MISSING_WORDS else word for word in words]
-    words = [word.lower() if word.lower() in ("true", "false") else word for word in words]
-    return pd.Series(np.array([*words, ""], object)[codes])
-
-
-def _refuse_stray_words(name: str, words: pd.Index) -> None:
-    is_number = pd.to_numeric(words, errors="coerce").notna()
-    strays = words[~is_number & (words != "")]
-    if 0 < len(strays) < is_number.sum() and is_number.sum() > _MOST_NUMBERED_LEVELS:
-        raise _not_a_number(name, strays)
-
-
-def _as_numbers(name: str, column: pd.Series) -> np.ndarray:
-    """Numbers in float64, with NaN for gaps. Dates and durations count in days."""
-    if column.dtype.kind == "M":
-        column = column - pd.Timestamp(0, tz=column.dt.tz)
-    if column.dtype.kind == "m":
-        column = column / pd.Timedelta(days=1)
-    if column.dtype.kind not in "iuf":
-        words = _as_words(column)
-        column = pd.to_numeric(words, errors="coerce")
-        is_stray = column.isna() & (words != "")
-        if is_stray.any():
-            raise _not_a_number(name, words[is_stray].unique())
-    numbers = column.to_numpy(np.float64, na_value=np.nan)
-    if np.isinf(numbers).any():
-        raise _not_a_number(name, ["inf"])
-    return numbers
-
-
-def _not_a_number(name: str, words: Sequence[str]) -> DataError:
-    return DataError(
-        f"The covariate {name!r} holds numbers, but also {listing(words, 3)}. Mend that, or list "
-        "it in na_values (--na-values) if it means a missing value."
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class Covariates:
     """Features of a linear plus an RBF kernel on the covariates' columns. No label is used."""
@@ -161,6 +55,8 @@ class Covariates:
         """``size`` is the number of a bag's points, unless the bags have a column of that name."""
         _refuse_labels(data, names)
         counts_points = BAG_SIZE in names and bag_column(data, BAG_SIZE) is None
+        if counts_points:
+            _refuse_measured_size(data)
         columns = [name for name in names if name != BAG_SIZE or not counts_points]
         data = with_bag_columns(data, columns, "covariate")
         members = [
@@ -233,6 +129,21 @@ def _refuse_labels(data: Collection, names: list[str]) -> None:
     labels = [name for name in names if name in ((data.recipe or {}).get("label") or ())]
     if labels:
         raise OptionError(f"{listing(labels)} is the label, so it is no covariate. Leave it out.")
+
+
+def _refuse_measured_size(data: Collection) -> None:
+    """Refuse a measurement called size that has one value in each bag, as a tumour's size has."""
+    name = spelling_among(BAG_SIZE, data.columns or ())
+    if name is None or not isinstance(data, Bags) or data.sizes.max() == 1:
+        return
+    assert data.columns is not None
+    largest = data[np.argsort(-data.sizes)[:8]]
+    deviations = compute(means_and_deviations(largest))[:, data.n_columns :]
+    if not deviations[:, data.columns.index(name)].any():
+        raise OptionError(
+            f"The covariate 'size' could be a bag's number of points, or the column {name!r}. For "
+            f"the column, read it with keep= (--keep {name}); for the count, leave the column out."
+        )
 
 
 def _values(members: list[Covariate], data: Collection) -> np.ndarray:
