@@ -7,9 +7,12 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from kmedist import plot as plot
+    from kmedist.anndata_export import to_anndata
     from kmedist.cluster.connecting import connect
+    from kmedist.comparison import compare
     from kmedist.data import Bags, Embeddings, Gaussians, Gram
     from kmedist.data.coreset import Coreset
+    from kmedist.embedding.bag_map import bag_map
     from kmedist.embedding.embed import embed
     from kmedist.embedding.gram import gram
     from kmedist.embedding.mmd import mmd
@@ -38,6 +41,9 @@ if TYPE_CHECKING:
 # Names are imported on first use, so that `kmedist --help` and the workers start quickly.
 _HOMES = {
     "cluster.connecting": ["connect"],
+    "anndata_export": ["to_anndata"],
+    "comparison": ["compare"],
+    "embedding.bag_map": ["bag_map"],
     "data": ["Bags", "Embeddings", "Gaussians", "Gram"],
     "embedding.gram": ["gram"],
     "embedding.mmd": ["mmd"],
@@ -93,6 +99,8 @@ __all__ = [
     "SMMRanker",
     "SMMRegressor",
     "SMMSearchCV",
+    "bag_map",
+    "compare",
     "connect",
     "embed",
     "evaluate",
@@ -106,6 +114,7 @@ __all__ = [
     "squash_bags",
     "squash_rows",
     "squash_supervised",
+    "to_anndata",
     "two_sample_test",
 ]
 

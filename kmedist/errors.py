@@ -42,6 +42,12 @@ class KeyMismatchError(DataError):
     """The bags cannot be matched to a label table, or their files to a name pattern."""
 
 
+class UnclearGapsError(DataError):
+    """The gaps of some ``columns`` were filled, and cannot be found again."""
+
+    columns: Sequence[str] = ()
+
+
 class DataTypeError(DataError, TypeError):
     """A value is of a type that cannot be a number."""
 

@@ -150,6 +150,33 @@ def open_both(
     return open_data(source, reading, like, rows_as_bags=as_samples), second
 
 
+def open_compared(
+    source: str, reading: Reading, like: "Collection | Table | None", covariates: Sequence[str]
+) -> "Collection | Table":
+    """Open one side for ``compare``: files keep their gaps and their own categories."""
+    from kmedist.data import Bags
+    from kmedist.data.recipes import recipe_of
+    from kmedist.readers.compared import read_compared
+    from kmedist.readers.options import ReadOptions
+    from kmedist.store.location import Location
+
+    recipe = recipe_of(like) or {}
+    are_gaussians = reading.errors or reading.gaussians or recipe.get("errors")
+    if Location.of(source).is_store():
+        return open_data(source, reading, carried=covariates)
+    if are_gaussians or recipe.get("gaussians"):
+        return open_data(source, reading, like, carried=covariates)
+    flags = _flags_set(replace(reading, thin=None))
+    options = replace(ReadOptions.of(like, **flags), missing=reading.missing)
+    options.earlier.pop("thin", None)
+    data = read_compared(source, options.carrying(covariates))
+    if isinstance(data, Bags):
+        return _thinned(data, reading, recipe)
+    if reading.thin is not None:
+        raise OptionError(f"--thin needs bags of several points, and this is {data}.")
+    return data
+
+
 def _text_columns(data: "Collection") -> list[str]:
     """The columns that were one-hot encoded, if the data is bags of points."""
     from kmedist.data import Bags

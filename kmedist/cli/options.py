@@ -56,6 +56,12 @@ Positive = Annotated[
 ]
 
 
+def listed_names(values: Repeated) -> list[str]:
+    """The names in all the values of a flag, each of which may list several."""
+    names = [name.strip() for listed in values or () for name in listed.split(",")]
+    return [name for name in names if name]
+
+
 @dataclass(frozen=True)
 class Reading:
     """How to read files. ``read_bags`` and ``read_gaussians`` have the same options."""
@@ -239,8 +245,7 @@ class Modelling(Embedding):
 
     @property
     def covariate_names(self) -> list[str]:
-        names = [name.strip() for listed in self.covariates or () for name in listed.split(",")]
-        return [name for name in names if name]
+        return listed_names(self.covariates)
 
 
 @dataclass(frozen=True)

@@ -21,24 +21,24 @@ class _Draw:
     """The choice among one piece's *candidates*: its rows that have any weight.
 
     Each bag has ``counts`` candidates here, and ``totals`` in all. The first bag has ``skipped``
-    of them in earlier pieces.
+    of them in earlier pieces. Each keeps up to its entry of ``sizes``.
     """
 
     piece: Piece
     counts: np.ndarray
     totals: np.ndarray
     skipped: int
-    size: int
+    sizes: np.ndarray
     seed: int
 
     def chosen_in(self, bag: int) -> np.ndarray:
         """The chosen positions among this piece's candidates of one of its bags."""
-        if self.totals[bag] <= self.size:
+        if self.totals[bag] <= self.sizes[bag]:
             return np.arange(self.counts[bag])
         # Seeded by its id, a bag is thinned alike in any company.
         key = zlib.crc32(str(self.piece.ids[bag]).encode(errors="replace"))
         rng = np.random.default_rng([self.seed, key])
-        chosen = np.sort(rng.choice(self.totals[bag], self.size, replace=False))
+        chosen = np.sort(rng.choice(self.totals[bag], self.sizes[bag], replace=False))
         if bag == 0:
             chosen -= self.skipped
         return chosen[(chosen >= 0) & (chosen < self.counts[bag])]
@@ -46,7 +46,7 @@ class _Draw:
     @property
     def n_rows(self) -> int:
         """How many rows are chosen. Only the first and last bag can go on outside the piece."""
-        kept = np.minimum(self.counts, self.size)
+        kept = np.minimum(self.counts, self.sizes)
         for bag in {0, len(kept) - 1}:
             kept[bag] = len(self.chosen_in(bag))
         return int(kept.sum())
@@ -61,9 +61,14 @@ class _Draw:
         return candidates[np.concatenate(chosen)]
 
 
-def thin(bags: Thinned, size: int, seed: int) -> Thinned:
-    """Up to ``size`` of each bag's points that have any weight, drawn without replacement."""
+def thin(bags: Thinned, size: int | np.ndarray, seed: int) -> Thinned:
+    """Up to ``size`` of each bag's points that have any weight, drawn without replacement.
+
+    ``size`` may be one for each bag. Then it is no part of the recipe.
+    """
     ordered, restore = bags.in_source_order()
+    sizes = np.empty(len(ordered), np.int64)
+    sizes[slice(None) if restore is None else restore] = size
     points = ordered.points
     names = dict.fromkeys([*points.arrays, *(["source_rows"] if points.files else [])])
     sources = {name: points.chunked(name) for name in names}
@@ -71,7 +76,7 @@ def thin(bags: Thinned, size: int, seed: int) -> Thinned:
     pieces = ordered._pieces(sources[points.essential[0]], ordered.weight_totals)
     weights = sources.get("weights")
     counts = _count_candidates(graph, pieces, weights)
-    draws, totals = _plan_draws(pieces, counts, size, seed)
+    draws, totals = _plan_draws(pieces, counts, sizes, seed)
 
     task = unique_name("thinned-rows")
     row_keys = []
@@ -85,9 +90,9 @@ def thin(bags: Thinned, size: int, seed: int) -> Thinned:
     runs = (ordered.ids, ordered._starts, ordered.sizes)
     identity = points.identity_after(["thin", size, seed, runs])
     thinned = ordered.with_rows(
-        replace(points, arrays=arrays, identity=identity), offsets_of(np.minimum(totals, size))
+        replace(points, arrays=arrays, identity=identity), offsets_of(np.minimum(totals, sizes))
     )
-    if bags.recipe:
+    if bags.recipe and isinstance(size, int):
         thinned.recipe = bags.recipe | {"thin": {"size": size, "random_state": seed}}
     return thinned if restore is None else thinned.take(restore).with_table(bags.table)
 
@@ -111,7 +116,7 @@ def _count_weighty(weights: np.ndarray, piece: Piece) -> np.ndarray:
 
 
 def _plan_draws(
-    pieces: Sequence[Piece], counts: Sequence[np.ndarray], size: int, seed: int
+    pieces: Sequence[Piece], counts: Sequence[np.ndarray], sizes: np.ndarray, seed: int
 ) -> tuple[list[_Draw], np.ndarray]:
     """The draws that choose any rows, and each bag's number of candidates."""
     totals = np.zeros(pieces[-1].last_bag + 1, np.int64)
@@ -119,10 +124,10 @@ def _plan_draws(
     for piece, count in zip(pieces, counts, strict=True):
         skipped.append(int(totals[piece.first_bag]))
         totals[piece.first_bag : piece.last_bag + 1] += count
-    draws = [
-        _Draw(piece, count, totals[piece.first_bag : piece.last_bag + 1], before, size, seed)
-        for piece, count, before in zip(pieces, counts, skipped, strict=True)
-    ]
+    draws = []
+    for piece, count, before in zip(pieces, counts, skipped, strict=True):
+        own = slice(piece.first_bag, piece.last_bag + 1)
+        draws.append(_Draw(piece, count, totals[own], before, sizes[own], seed))
     return [draw for draw in draws if draw.n_rows], totals
 
 

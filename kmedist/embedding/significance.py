@@ -24,11 +24,17 @@ def require_two_each(n_first: int, n_second: int) -> None:
 
 
 def permutation_test(
-    values: da.Array, n_first: int, n_permutations: int, seed: int, studentise: bool = False
+    values: da.Array,
+    n_first: int,
+    n_permutations: int,
+    seed: int,
+    studentise: bool = False,
+    pairs: np.ndarray | None = None,
 ) -> tuple[float, float]:
     """The unbiased estimate of MMD², and its p-value.
 
     With ``studentise``, permutations are ranked by MMD² over the summed variances of the two means.
+    Each row of ``pairs`` has a unit of each sample, and those only trade places with each other.
     """
     n = n_first
     m = len(values) - n_first
@@ -60,10 +66,34 @@ def permutation_test(
     n_as_large = 0
     for start in range(0, n_permutations, _PERMUTATIONS_AT_ONCE):
         count = min(_PERMUTATIONS_AT_ONCE, n_permutations - start)
-        shuffled = rng.permuted(np.tile(is_first, (count, 1)), axis=1)
+        shuffled = _shuffled(is_first, pairs, count, rng)
         permuted, divisors = statistics(shuffled.T.astype(np.float64))
         n_as_large += int((permuted / divisors >= threshold).sum())
+    if pairs is not None:
+        observed += _excess_of_pairs(compute(values), n, pairs)
     return float(observed), (1 + n_as_large) / (1 + n_permutations)
+
+
+def _shuffled(
+    is_first: np.ndarray, pairs: np.ndarray | None, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Rows of permuted memberships of the first sample."""
+    members = np.tile(is_first, (count, 1))
+    if pairs is None:
+        return rng.permuted(members, axis=1)
+    alone = np.setdiff1d(np.arange(len(is_first)), pairs)
+    members[:, alone] = rng.permuted(members[:, alone], axis=1)
+    swaps = rng.random((count, len(pairs))) < 0.5
+    members[:, pairs[:, 0]] = ~swaps
+    members[:, pairs[:, 1]] = swaps
+    return members
+
+
+def _excess_of_pairs(values: np.ndarray, n_first: int, pairs: np.ndarray) -> float:
+    """How much the likeness of partners lowers the estimate of MMD²."""
+    across = values[:n_first, n_first:]
+    of_partners = values[pairs[:, 0], pairs[:, 1]].sum()
+    return 2 * float(across.mean() - (across.sum() - of_partners) / (across.size - len(pairs)))
 
 
 def welch_pvalue(values: np.ndarray, n_first: int) -> float:

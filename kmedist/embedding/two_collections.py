@@ -15,7 +15,7 @@ from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.embedding.pooled_gram import GramOptions, pooled_gram
 from kmedist.embedding.sampling_noise import levels_differ, noise_levels, obstacle_to_halving
 from kmedist.embedding.significance import permutation_test, require_two_each, welch_pvalue
-from kmedist.errors import DataError, listing, warn
+from kmedist.errors import DataError, warn
 from kmedist.kernels import RBF, Kernel
 from kmedist.kernels.level2 import Finish
 
@@ -37,6 +37,7 @@ def compare_collections(
     """The statistic, its p-value and the fitted kernel on points.
 
     If one sample's bags or groups are noisier than the other's, the statistic is studentised.
+    Groups that lie in both samples make the test paired.
     """
     both_bags = isinstance(first, Bags) and isinstance(second, Bags)
     if both_bags and (first.sizes.max() == 1) != (second.sizes.max() == 1):
@@ -46,6 +47,8 @@ def compare_collections(
     averaging, n_first = _group_averaging(first, second)
     n_units = len(first) + len(second) if averaging is None else averaging.shape[0]
     require_two_each(n_first, n_units - n_first)
+
+    pairs = _pairs(first, second, n_first)
 
     studentise = both_bags and levels_differ(noise_levels(first), noise_levels(second))
     if studentise:
@@ -64,6 +67,9 @@ def compare_collections(
     if averaging is not None:
         group_noise = 1 / np.diff(averaging.indptr)
         studentise = studentise or levels_differ(group_noise[:n_first], group_noise[n_first:])
+    if pairs is not None and 2 * pairs.size > n_units:
+        # Swapping partners allows for unequal noise by itself, and Welch's test ignores the pairs.
+        studentise = False
 
     statistics = []
     pvalues = []
@@ -71,7 +77,7 @@ def compare_collections(
         if averaging is not None:
             values = da.from_array(averaging @ compute(times(values, averaging.T.toarray())))
         statistic, pvalue = permutation_test(
-            values, n_first, n_permutations, options.seed, studentise
+            values, n_first, n_permutations, options.seed, studentise, pairs
         )
         if studentise:
             # Units of unequal noise are not exchangeable, so Welch's test has to agree.
@@ -122,18 +128,22 @@ def _group_averaging(
     """
     if first.groups is None and second.groups is None:
         return None, len(first)
-    if first.groups is not None and second.groups is not None:
-        shared = set(first.groups) & set(second.groups)
-        if shared:
-            raise DataError(
-                f"Group {listing(sorted(shared))} is in both samples, so they are not independent. "
-                "Keep each group in one sample."
-            )
     first_codes = _group_codes(first)
     n_first = int(first_codes.max()) + 1
     codes = np.concatenate([first_codes, _group_codes(second) + n_first])
     shares = 1 / np.bincount(codes)[codes]
     return sparse.csr_array((shares, (codes, np.arange(len(codes))))), n_first
+
+
+def _pairs(first: Distributions, second: Distributions, n_first: int) -> np.ndarray | None:
+    """The two positions, among both samples' groups, of each group that lies in both."""
+    if first.groups is None or second.groups is None:
+        return None
+    names = (np.unique(sample.groups).astype(str) for sample in (first, second))
+    shared, in_first, in_second = np.intersect1d(*names, return_indices=True)
+    if not len(shared):
+        return None
+    return np.c_[in_first, n_first + in_second]
 
 
 def _group_codes(data: Distributions) -> np.ndarray:

@@ -52,15 +52,16 @@ def two_sample_test(
     random_state: Seed = 0,
     dtype: DTypeLike = "float32",
 ) -> TwoSampleResult:
-    """Test by permutation whether two independent samples come from the same distribution.
+    """Test by permutation whether two samples come from the same distribution.
 
     Parameters
     ----------
     x, y : tables of shape (n, d) and (m, d), NumPy or Dask; or two collections of bags or Gaussians
         Two tables, or two single bags, are compared point by point. Two collections are compared
         under a level-2 RBF kernel, and whole bags are permuted, or whole groups if they have
-        groups. Where one sample's bags are smaller or more unevenly weighted, the test allows for
-        their noisier embeddings.
+        groups. Groups that lie in both, as before and after, are compared in pairs. Where one
+        sample's bags are smaller or more unevenly weighted, the test allows for their
+        noisier embeddings.
     kernel : "auto", name or Kernel
         Automatic choices are fitted on both samples together, which keeps the test valid.
     features : as for ``gram``

@@ -8,10 +8,9 @@ from typing import Protocol, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.execution import compute
 from kmedist.data import Collection, Distributions
-from kmedist.data.coreset import file_and_row
 from kmedist.data.pieces import offsets_of, rows_of
+from kmedist.data.tracing import traced
 from kmedist.errors import OptionError
 from kmedist.inspection.attribution import AttributionRequest, attribute
 from kmedist.inspection.gradients import tangent_at
@@ -19,7 +18,6 @@ from kmedist.inspection.importance import column_importance
 from kmedist.inspection.risk import BagLosses, has_risk_bound, is_linear, risk_bounds
 from kmedist.machines.routes import Machine
 from kmedist.solvers.losses import Loss
-from kmedist.typing import Array
 
 _BAGS_AT_ONCE = 2048
 
@@ -181,23 +179,8 @@ def _attribute_in_batches(
 
 
 def _traced(data: Distributions, scored: pd.DataFrame) -> pd.DataFrame:
-    """The public table of points: ``attribute``'s, traced to bags' ids, files and kept columns."""
-    owners = scored["bag"].to_numpy()
-    places = scored["place"].to_numpy()
-    order = np.argsort(places)
-
-    def at_places(array: Array) -> np.ndarray:
-        return compute(array[places[order]])[np.argsort(order)]
-
-    columns = {"id": data.ids[owners], "point": places - data.offsets[owners]}
-    if data.points.files:
-        source_rows = at_places(data.gather("source_rows"))
-        columns["file"], columns["row"] = file_and_row(data.points.files, source_rows)
-    columns["weight"] = scored["weight"]
-    columns["score"] = scored["score"]
-    columns["contribution"] = scored["weight"] * scored["score"]
-    kept = {
-        f"kept_{name}" if name in columns else name: at_places(array)
-        for name, array in data.kept.items()
-    }
-    return pd.DataFrame(columns | kept)
+    """The public table of points, from ``attribute``'s."""
+    weights = scored["weight"].to_numpy()
+    scores = scored["score"].to_numpy()
+    values = {"weight": weights, "score": scores, "contribution": weights * scores}
+    return traced(data, scored["place"].to_numpy(), values)

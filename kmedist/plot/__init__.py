@@ -9,6 +9,7 @@ from kmedist.plot.conditional import densities, quantile_fan
 from kmedist.plot.fitting import convergence, tuning
 from kmedist.plot.held_out import confusion, residuals, roc
 from kmedist.plot.points import contributions, squashed
+from kmedist.plot.regions import region_map, region_profiles, region_shares
 from kmedist.plot.similarity import bag_map, gram_heatmap
 
 __all__ = [
@@ -20,6 +21,9 @@ __all__ = [
     "densities",
     "gram_heatmap",
     "quantile_fan",
+    "region_map",
+    "region_profiles",
+    "region_shares",
     "residuals",
     "roc",
     "squashed",

@@ -1,14 +1,17 @@
 """The palette, and colouring bags by their labels."""
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
+from matplotlib.dates import DateFormatter, date2num
 from matplotlib.lines import Line2D
 
 from kmedist.data import Collection
 from kmedist.plot.canvas import add_legend
 from kmedist.plot.names import as_label
+from kmedist.readers.numbers import without_zero_fraction
 from kmedist.tasks import infer_task
 from kmedist.tasks.targets import output_names
 
@@ -27,6 +30,7 @@ COLOURS = (
 )
 GREY = "#8a8f98"
 INK = "#222222"
+_GAP_COLOUR = "#c4c8ce"
 _MOST_LEGEND_KEYS = 24
 _MOST_KEYS_WITHIN_AXES = 5
 
@@ -60,9 +64,7 @@ def colour_by_label(ax: Axes, data: Collection, classes: np.ndarray | None = Non
     if labels is None:
         return to_rgba_array(COLOURS[0])
     if classes is None and not are_classes(labels):
-        scale = ax.scatter([], [], c=[], cmap="viridis", vmin=labels.min(), vmax=labels.max())
-        ax.figure.colorbar(scale, ax=ax, label=as_label(output_names(data)[0]))
-        return scale.to_rgba(labels)
+        return _colour_by_number(ax, labels, output_names(data)[0])
     model_classes = [] if classes is None else list(classes)
     names = list(dict.fromkeys(str(name) for name in [*model_classes, *np.unique(labels)]))
     colours = class_colours(len(names))
@@ -71,11 +73,44 @@ def colour_by_label(ax: Axes, data: Collection, classes: np.ndarray | None = Non
     return colours[[names.index(str(label)) for label in labels]]
 
 
-def _add_class_legend(ax: Axes, names: list[str], colours: np.ndarray) -> None:
+def colour_by_column(ax: Axes, column: pd.Series, name: str) -> np.ndarray:
+    """As ``colour_by_label``, for any values. Gaps are grey."""
+    is_known = column.notna().to_numpy()
+    known = column[is_known].infer_objects()
+    colours = np.tile(to_rgba_array(_GAP_COLOUR), (len(column), 1))
+    is_date = known.dtype.kind == "M"
+    if is_date or (known.dtype.kind in "iuf" and known.nunique() > len(COLOURS)):
+        numbers = date2num(known) if is_date else known.to_numpy(np.float64)
+        colours[is_known] = _colour_by_number(ax, numbers, name, is_date)
+        return colours
+    codes, values = pd.factorize(known if known.dtype.kind in "iuf" else known.astype(str), True)
+    names = [without_zero_fraction(str(value)) for value in values]
+    palette = class_colours(len(names))
+    colours[is_known] = palette[codes]
+    if not is_known.all():
+        names.append("missing")
+        palette = np.vstack([palette, to_rgba_array(_GAP_COLOUR)])
+    if len(names) <= _MOST_LEGEND_KEYS:
+        _add_class_legend(ax, names, palette, as_label(name))
+    return colours
+
+
+def _colour_by_number(
+    ax: Axes, numbers: np.ndarray, name: str, are_dates: bool = False
+) -> np.ndarray:
+    scale = ax.scatter([], [], c=[], cmap="viridis", vmin=numbers.min(), vmax=numbers.max())
+    ticks = DateFormatter("%Y-%m-%d") if are_dates else None
+    ax.figure.colorbar(scale, ax=ax, label=as_label(name), format=ticks)
+    return scale.to_rgba(numbers)
+
+
+def _add_class_legend(
+    ax: Axes, names: list[str], colours: np.ndarray, title: str | None = None
+) -> None:
     """Add a dot and a name for each class, beside the axes if they would cover the data."""
     dots = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours]
     labels = [as_label(name) for name in names]
     placement = {}
     if len(names) > _MOST_KEYS_WITHIN_AXES:
         placement = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(names) // 13}
-    add_legend(ax, dots, labels, handletextpad=0.1, columnspacing=0.4, **placement)
+    add_legend(ax, dots, labels, handletextpad=0.1, columnspacing=0.4, title=title, **placement)

@@ -1,25 +1,34 @@
 """Pictures of how bags resemble one another."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from scipy import linalg
+from scipy.cluster import hierarchy
+from scipy.spatial import distance
 
 from kmedist.cluster.execution import compute
 from kmedist.data import Collection, Gram, as_collection
-from kmedist.embedding.gram import gram
-from kmedist.errors import DataError
+from kmedist.data.bag_columns import bag_column
+from kmedist.embedding.bag_map import (
+    MOST_MAPPED_BAGS,
+    columns_of_rows,
+    gram_of,
+    principal_axes,
+    square_values,
+)
+from kmedist.errors import DataError, OptionError, listing
 from kmedist.kernels.level2 import squared_mmd
 from kmedist.plot.canvas import MOST_TICKS, name_ticks, prepare_axes
-from kmedist.plot.colours import are_classes, colour_by_label, first_label
+from kmedist.plot.colours import are_classes, colour_by_column, colour_by_label, first_label
 from kmedist.plot.sampling import sample_positions
+from kmedist.tasks.targets import output_names
 from kmedist.typing import DataLike
 
-MOST_MAPPED_BAGS = 1500
 _MOST_HEATMAP_BAGS = 300
 
 
 def gram_heatmap(data: DataLike, *, distances: bool = False, ax: Axes | None = None) -> Axes:
-    """The kernel between up to 300 bags, in the order of their labels.
+    """The kernel between up to 300 bags, in the order of their labels, and else by clustering.
 
     Parameters
     ----------
@@ -30,6 +39,7 @@ def gram_heatmap(data: DataLike, *, distances: bool = False, ax: Axes | None = N
 
     Examples
     --------
+    >>> from kmedist import gram
     >>> ax = gram_heatmap(gram(np.random.default_rng(0).normal(size=(8, 50, 2))))
     """
     if isinstance(data, np.ndarray) and _looks_like_gram(data):
@@ -41,15 +51,21 @@ def gram_heatmap(data: DataLike, *, distances: bool = False, ax: Axes | None = N
     ax = prepare_axes(ax)
     rows = sample_positions(len(bags), _MOST_HEATMAP_BAGS, ax)
     labels = first_label(bags)
-    if labels is not None:
-        rows = rows[np.argsort(labels[rows], kind="stable")]
-    matrix = _gram_of(bags, rows)
+    matrix = gram_of(bags[rows])
     is_square = not isinstance(bags, Gram) or bool(np.isin(matrix.ids, bags.column_ids).all())
     if is_square:
-        columns = _columns_of_rows(matrix)
+        columns = columns_of_rows(matrix)
     else:
         columns = sample_positions(matrix.shape[1], _MOST_HEATMAP_BAGS)
     values = compute(matrix.values[:, columns])
+    order = _by_likeness(values, is_square)
+    if labels is not None:
+        order = order[np.argsort(labels[rows][order], kind="stable")]
+    matrix = matrix[order]
+    values = values[order]
+    if is_square:
+        columns = columns[order]
+        values = values[:, order]
     if distances:
         squares = squared_mmd(values, matrix.self_kernels, matrix.column_self_kernels[columns])
         label = "distance" if matrix.level2 else "MMD"
@@ -63,8 +79,22 @@ def gram_heatmap(data: DataLike, *, distances: bool = False, ax: Axes | None = N
         name_ticks(ax.xaxis, *ticks)
     elif len(columns) <= MOST_TICKS:
         name_ticks(ax.xaxis, matrix.column_ids[columns])
-    ax.set(xlabel="bags, by label" if is_square and labels is not None else "bags")
+    ax.set(xlabel="bags")
+    if is_square:
+        ax.set(xlabel="bags, by likeness" if labels is None else "bags, by label")
     return ax
+
+
+def _by_likeness(values: np.ndarray, is_square: bool) -> np.ndarray:
+    """The rows in the order of the leaves of a tree, by average linkage."""
+    if len(values) < 3:
+        return np.arange(len(values))
+    if is_square:
+        squares = squared_mmd(values, np.diagonal(values), np.diagonal(values))
+        distances = distance.squareform(np.sqrt(np.maximum(squares, 0)), checks=False)
+    else:
+        distances = distance.pdist(values)
+    return hierarchy.leaves_list(hierarchy.linkage(distances, "average", optimal_ordering=True))
 
 
 def _looks_like_gram(array: np.ndarray) -> bool:
@@ -93,22 +123,31 @@ def _row_ticks(matrix: Gram) -> tuple[np.ndarray, np.ndarray] | None:
     return None
 
 
-def bag_map(data: DataLike, *, ax: Axes | None = None) -> Axes:
-    """Up to 1,500 bags as dots, coloured by label, whose distances approximate their MMDs (kernel
-    PCA).
+def bag_map(data: DataLike, *, color: str | None = None, ax: Axes | None = None) -> Axes:
+    """Up to 1,500 bags as dots, whose distances approximate their MMDs (kernel PCA).
 
-    ``data`` is as for ``gram_heatmap``; a Gram matrix needs a column for each of its rows.
+    Parameters
+    ----------
+    data
+        As for ``gram_heatmap``; a Gram matrix needs a column for each of its rows.
+    color : str, optional
+        A column of the bags' ``meta``, or "size", to colour by in place of the label.
 
     Examples
     --------
     >>> ax = bag_map(np.random.default_rng(0).normal(size=(20, 50, 2)))
     """
     bags = as_collection(data)
+    values = None if color is None else _values_to_colour(bags, color)
     ax = prepare_axes(ax)
-    matrix = _gram_of(bags, sample_positions(len(bags), MOST_MAPPED_BAGS, ax))
-    places, shares = _kernel_pca(compute(matrix.values[:, _columns_of_rows(matrix)]))
+    rows = sample_positions(len(bags), MOST_MAPPED_BAGS, ax)
+    matrix = gram_of(bags[rows])
+    places, shares, _ = principal_axes(square_values(matrix), 2)
     area = np.clip(6000 / len(places), 7, 28)
-    colours = colour_by_label(ax, matrix)
+    if values is None:
+        colours = colour_by_label(ax, matrix)
+    else:
+        colours = colour_by_column(ax, values.iloc[rows], str(color))
     ax.scatter(places[:, 0], places[:, 1], s=area, c=colours, linewidths=0, alpha=0.8)
     ax.set(
         xlabel=f"first axis ({shares[0]:.0%} of the variance)",
@@ -117,29 +156,14 @@ def bag_map(data: DataLike, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _kernel_pca(kernel_matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each bag's place on the first two principal axes, and the axes' shares of the variance."""
-    n_bags = len(kernel_matrix)
-    centred = kernel_matrix.astype(np.float64)
-    centred -= centred.mean(axis=0)
-    centred -= centred.mean(axis=1, keepdims=True)
-    variances, vectors = linalg.eigh(centred, subset_by_index=[max(0, n_bags - 2), n_bags - 1])
-    # The largest goes first. A lone bag has one axis, so it gets a second without variance.
-    variances = np.maximum(np.r_[variances[::-1], 0][:2], 0)
-    vectors = np.c_[vectors[:, ::-1], vectors[:, 0]][:, :2]
-    # An eigenvector's sign is arbitrary, so its largest entry is made positive.
-    signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), [0, 1]])
-    total_variance = max(np.trace(centred), variances.sum(), 1e-300)
-    return vectors * np.sqrt(variances) * signs, variances / total_variance
-
-
-def _gram_of(bags: Collection, rows: np.ndarray) -> Gram:
-    """Some rows of a Gram matrix, or the Gram matrix of some bags."""
-    if isinstance(bags, Gram):
-        return bags[rows]
-    return gram(bags[rows], features="auto")
-
-
-def _columns_of_rows(matrix: Gram) -> np.ndarray:
-    """The position of the column that holds each row's bag."""
-    return matrix.column_side.find(matrix.row_side, "bags in its rows")
+def _values_to_colour(bags: Collection, name: str) -> pd.Series:
+    if not isinstance(name, str):
+        raise OptionError("color takes the name of a column of the bags' meta, or 'size'.")
+    values = bag_column(bags, name)
+    if values is not None:
+        return values
+    if bags.labels is not None and name in output_names(bags):
+        return pd.Series(bags.labels.reshape(len(bags), -1)[:, output_names(bags).index(name)])
+    if name == "size":
+        return pd.Series(bags.sizes)
+    raise OptionError(f"There is no column {name!r}. Choose from {listing([*bags.meta, 'size'])}.")

@@ -2,9 +2,18 @@
 
 from kmedist.preprocessing.conversion import Conversion, require_alike
 from kmedist.preprocessing.preprocessor import Preprocessor
-from kmedist.preprocessing.steps import Impute, OneHot, Step, TextColumn, Transform, check_transform
+from kmedist.preprocessing.steps import (
+    GAP,
+    Impute,
+    OneHot,
+    Step,
+    TextColumn,
+    Transform,
+    check_transform,
+)
 
 __all__ = [
+    "GAP",
     "Conversion",
     "Impute",
     "OneHot",

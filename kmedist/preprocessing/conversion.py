@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from kmedist.errors import DataError, listing, warn
+from kmedist.errors import DataError, UnclearGapsError, listing, warn
 from kmedist.preprocessing.preprocessor import Preprocessor
 from kmedist.preprocessing.steps import Impute, OneHot, Step, Transform
 
@@ -153,6 +153,8 @@ def _refusal_of_option(
 
 
 def _refusal_of_means(columns: Sequence[str]) -> DataError:
-    return DataError(
+    error = UnclearGapsError(
         f"The gaps in {listing(columns)} were filled with this data's own means. {_REMEDY}"
     )
+    error.columns = columns
+    return error

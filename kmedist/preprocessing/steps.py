@@ -10,6 +10,9 @@ import numpy as np
 
 from kmedist.errors import OptionError, listing, warn
 
+# What fills a gap that has to be found again. Float32 holds it exactly, and no measurement has it.
+GAP = -(2.0**100)
+
 
 @dataclass(frozen=True, eq=False)
 class TextColumn:
@@ -50,8 +53,15 @@ class Transform(Step):
         if self.function == "log1p":
             with np.errstate(divide="ignore"):
                 return np.log1p(np.maximum(values, -1))
-        cofactor = float(self.function.removeprefix("arcsinh:"))
-        return np.arcsinh(values / cofactor)
+        return np.arcsinh(values / self._cofactor)
+
+    def invert(self, values: np.ndarray) -> np.ndarray:
+        """Transformed values in the units of their files again."""
+        return np.expm1(values) if self.function == "log1p" else np.sinh(values) * self._cofactor
+
+    @property
+    def _cofactor(self) -> float:
+        return float(self.function.removeprefix("arcsinh:"))
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,12 @@ def bags_from(source: TableSource, options: ReadOptions, expects_rows: bool = Fa
     """Read bags with checked options. ``expects_rows`` says that one-point bags are no mistake."""
     if options.errors:
         raise OptionError("The earlier data had error columns. Read this with read_gaussians too.")
-    result = read(source, options)
+    return bags_of(read(source, options), expects_rows)
+
+
+def bags_of(result: ReadResult, expects_rows: bool) -> Bags:
+    """The bags of a source that was read."""
+    options = result.options
     bags = result.bags
     if bags is None:
         _check_rows_as_bags(result, expects_rows)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from kmedist.preprocessing import OneHot, Preprocessor, TextColumn
+from kmedist.preprocessing import GAP, OneHot, Preprocessor, TextColumn
 from kmedist.readers.batches import Batch
 from kmedist.readers.catalog import Catalog
 from kmedist.readers.cells import as_objects, codes_of
@@ -115,6 +115,10 @@ def _fit_preprocessor(
     find = catalog.names.find
 
     categories = {name: sorted(set(map(_category, statistics.words[name]))) for name in layout.text}
+    if options.is_compared:
+        numbers = [name for name in layout.features if name not in categories]
+        means = dict.fromkeys(numbers, GAP)
+        return Preprocessor.of(layout.features, means=means, categories=categories)
     for earlier_name, known in (options.earlier.get("categories") or {}).items():
         name = find(earlier_name)
         if name is not None and name in categories:

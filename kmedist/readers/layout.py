@@ -14,6 +14,8 @@ RoleColumns: TypeAlias = dict[str, list[str]]
 # The most values that a text column may have, to be encoded by default and on request.
 MOST_CATEGORIES = 20
 MOST_CATEGORIES_ASKED_FOR = 1000
+# The default for data that is compared, where no model has to learn from each value.
+MOST_CATEGORIES_COMPARED = 200
 
 
 @dataclass
@@ -50,6 +52,8 @@ class Layout:
     asked_for: set[str]
     # The columns that have no use, each with the reason.
     left_out: dict[str, str]
+    # The most values of a text column that was not asked for.
+    most_categories: int = MOST_CATEGORIES
 
     @property
     def as_numbers(self) -> list[str]:

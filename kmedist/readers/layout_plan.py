@@ -11,7 +11,7 @@ from kmedist.readers.column_kinds import (
     looks_like_row_numbers,
     words_in,
 )
-from kmedist.readers.layout import MOST_CATEGORIES, Layout, RoleColumns
+from kmedist.readers.layout import MOST_CATEGORIES_COMPARED, Layout, RoleColumns
 from kmedist.readers.options import ReadOptions
 
 
@@ -79,6 +79,8 @@ def plan_layout(
         asked_for=asked_for | set(categorical),
         left_out=left_out,
     )
+    if options.is_compared:
+        layout.most_categories = MOST_CATEGORIES_COMPARED
     _leave_out_unusable(layout, kinds, catalog, sample)
     layout.transforms = _choose_transforms(catalog, options, layout)
     if earlier_categories is None:
@@ -130,8 +132,8 @@ def _leave_out_unusable(
             layout.leave_out(name, kind)
         elif kind == "text" and name not in layout.asked_for:
             n_values = len(set(words_in(sample.get(name, ()))))
-            if n_values > MOST_CATEGORIES:
-                layout.leave_out(name, f"text with more than {MOST_CATEGORIES} values")
+            if n_values > layout.most_categories:
+                layout.leave_out(name, f"text with more than {layout.most_categories} values")
     for name in list(layout.text):
         if name not in layout.asked_for and not catalog.is_in_every_sheet(name):
             layout.leave_out(name, "text that only some files have")

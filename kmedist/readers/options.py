@@ -25,7 +25,7 @@ _REPLAYED = (
     *("bag", "weight", "columns", "missing", "na_values", "errors", "entry", "transform"),
     *("delimiter", "encoding", "header", "names", "row_names"),
 )
-_INTERNAL = ("earlier", "carried", "scan_text")
+_INTERNAL = ("earlier", "carried", "is_compared", "scan_text")
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ class ReadOptions:
     earlier: Recipe = field(default_factory=lambda: Recipe())
     # Columns for ``meta``, taken wherever they are found with one value for each bag.
     carried: tuple[str, ...] = ()
+    # Set by ``for_comparing``.
+    is_compared: bool = False
     # Whether to cut text by reading it through, as line breaks within quotes need.
     scan_text: bool = False
 
@@ -81,6 +83,14 @@ class ReadOptions:
     def carrying(self, names: Iterable[str]) -> Self:
         """The same options with more ``carried`` columns."""
         return replace(self, carried=(*self.carried, *names))
+
+    def for_comparing(self) -> Self:
+        """The same options for data in which a gap, or a new word, is itself a finding.
+
+        Gaps are marked with ``GAP``, unless they are to be dropped or refused. Text keeps its own
+        categories, may have more of them, and is used even if it is constant or mostly blank.
+        """
+        return replace(self, is_compared=True, missing=self.missing or "impute")
 
     def is_newly_given(self, name: str) -> bool:
         """Whether an option has a value that does not just repeat the earlier data's."""

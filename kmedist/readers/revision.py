@@ -3,7 +3,7 @@
 from kmedist.errors import DataError, listing
 from kmedist.readers.batches import NotNumbersError
 from kmedist.readers.catalog import Catalog
-from kmedist.readers.layout import MOST_CATEGORIES, MOST_CATEGORIES_ASKED_FOR, Layout
+from kmedist.readers.layout import MOST_CATEGORIES_ASKED_FOR, Layout
 from kmedist.readers.numbers import MISSING, are_mostly_numbers
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.survey import Survey, survey_rows
@@ -43,6 +43,9 @@ def _revise(layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptio
         for name in layout.features
         if n_gaps.get(name, 0) == n_source_rows and name not in layout.errors
     ]
+    if options.is_compared:
+        # The other side may have values there. Text that is empty may yet be numbers.
+        empty = [name for name in empty if name in layout.text]
     for name in empty:
         layout.leave_out(name, "it is empty")
     if empty:
@@ -54,13 +57,13 @@ def _revise(layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptio
     for name in text_before:
         words = survey.statistics.words[name]
         is_asked_for = name in layout.asked_for
-        most = MOST_CATEGORIES_ASKED_FOR if is_asked_for else MOST_CATEGORIES
+        most = MOST_CATEGORIES_ASKED_FOR if is_asked_for else layout.most_categories
         present = [word for word in words if word not in MISSING]
         if name not in categorical and are_mostly_numbers(present):
             layout.make_numeric(name)
         elif len(words) > most:
             layout.leave_out(name, f"text with more than {most:,} values")
-        elif is_asked_for:
+        elif is_asked_for or (options.is_compared and len(words) < survey.n_rows):
             continue
         elif 2 * n_gaps.get(name, 0) > n_source_rows:
             layout.leave_out(name, "text that is mostly blank")

@@ -11,6 +11,7 @@ from kmedist.data.coreset import Coreset
 from kmedist.data.description import Facts, as_text, data_facts, fidelity_metrics
 from kmedist.data.recipes import Recipe
 from kmedist.data.table import Table
+from kmedist.embedding.bag_map import MOST_MAPPED_BAGS
 from kmedist.embedding.feature_selection import sample_points
 from kmedist.embedding.gram import gram
 from kmedist.errors import warn, withholding_warnings
@@ -18,7 +19,6 @@ from kmedist.plot.canvas import prepare_axes
 from kmedist.plot.colours import COLOURS
 from kmedist.plot.names import column_names
 from kmedist.plot.sampling import sample_positions, sample_rows
-from kmedist.plot.similarity import MOST_MAPPED_BAGS
 from kmedist.report.approximation import describe_approximation
 from kmedist.report.comparison import Comparison
 from kmedist.report.page import Page

@@ -58,6 +58,16 @@ class Picture(NamedTuple):
     svg: str
 
 
+class TextTable(NamedTuple):
+    """A section with a table. Each cell has its text, and any smaller text beneath."""
+
+    key: str
+    title: str
+    headings: list[str]
+    rows: list[list[tuple[str, str]]]
+    note: str
+
+
 @dataclass
 class Page:
     """All that ``page.html`` shows, but for the warnings and the command.
@@ -70,6 +80,9 @@ class Page:
     subtitle: str
     comparison: Comparison | None = None
     notes: list[str] = field(default_factory=list)
+    # The leading sentence of a page that has no ``comparison``.
+    verdict: str = ""
+    tables: list[TextTable] = field(default_factory=list)
     # Sentences that follow the verdict, and the metrics of whole groups.
     findings: list[str] = field(default_factory=list)
     by_group: Comparison | None = None

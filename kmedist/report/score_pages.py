@@ -23,6 +23,7 @@ from kmedist.models.base import Model
 from kmedist.models.conditional.estimator import ConditionalEmbedding
 from kmedist.report.comparison import Comparison
 from kmedist.report.data_pages import add_bags, add_data, preparation_notes
+from kmedist.report.difference_pages import add_regions_of_labels
 from kmedist.report.model_pages import add_explanation, add_model, add_views
 from kmedist.report.page import Page
 from kmedist.tasks import TASKS
@@ -66,6 +67,8 @@ def evaluation_page(result: CVResult) -> Page:
         add_views(page, result._record.views, result.n_folds)
     for name in task.plots:
         _PREDICTION_PLOTS[name](page, result)
+    if result._record.views is not None and isinstance(data, Distributions):
+        add_regions_of_labels(page, data, getattr(model, "covariates", None))
     is_smm = isinstance(model, Model) and hasattr(final_model(model), "explain")
     if is_smm and isinstance(data, Distributions):
         _add_held_out_explanation(page, result)

@@ -1,11 +1,25 @@
-"""`kmedist compare`: a two-sample test, or the distances between bags."""
+"""`kmedist compare`: a two-sample test, where two samples differ, or distances between bags."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
+from kmedist.cli.differences import details_result, find_differences, refuse_kernel_flags
 from kmedist.cli.inputs import load_like, open_both
 from kmedist.cli.kernel_arguments import embedding_arguments, gram_arguments
-from kmedist.cli.options import Data, Embedding, Like, Other, Overwrite, Reading, Running, flag
+from kmedist.cli.options import (
+    Data,
+    Embedding,
+    Like,
+    Other,
+    Overwrite,
+    Reading,
+    Repeated,
+    Report,
+    Running,
+    flag,
+    listed_names,
+)
 from kmedist.cli.outputs import Result
+from kmedist.cli.reports import check_report
 from kmedist.cli.tables import as_csv, check_table_output, write_table
 from kmedist.errors import OptionError, listing
 
@@ -28,6 +42,13 @@ def compare(
     distances: Annotated[
         bool, flag("Give the MMD between all pairs of bags, not a test.", "--distances")
     ] = False,
+    details: Annotated[
+        bool, flag("Say which columns and which regions differ.", "--details")
+    ] = False,
+    covariates: Annotated[
+        Repeated, flag("Adjust for these columns, or size. Implies --details.", metavar="A,B")
+    ] = None,
+    report: Report = None,
     method: Annotated[
         str, flag("The test's form: auto, exact or linear.", metavar="NAME")
     ] = "auto",
@@ -35,18 +56,32 @@ def compare(
         int, flag("The number of permutations.", metavar="N")
     ] = _DEFAULT_PERMUTATIONS,
     output: Annotated[
-        str | None, flag("Write the distances here.", "-o", "--output", metavar="CSV|PARQUET")
+        str | None,
+        flag(
+            "Write the distances here; or, with --details, each point's region.",
+            "-o",
+            "--output",
+            metavar="CSV|PARQUET",
+        ),
     ] = None,
     overwrite: Overwrite = False,
 ) -> Result:
-    """Test whether two samples differ, or measure the MMD between bags.
+    """Test whether two samples differ and where, or measure the MMD between bags.
 
     Two files are compared row by row, or bag by bag with --bag. One file is split by a --label of
-    two classes; without a label, it gives the distances.
+    two classes; without a label, it gives the distances. With --details or --report, the label may
+    also have several classes or be a number, and gaps are compared too.
     """
     import kmedist as km
 
     check_table_output(output, overwrite)
+    if details or covariates or report is not None:
+        refuse_kernel_flags(embedding, like, distances, method)
+        check_report(report, overwrite)
+        found = find_differences(
+            data, other, reading, listed_names(covariates), n_permutations, embedding.seed
+        )
+        return details_result(found, output, report)
     earlier = load_like(like)
     first, second = open_both(data, other, reading, earlier, as_samples=True)
     has_two_samples = second is not None or first.labels is not None
@@ -82,7 +117,8 @@ def _two_classes(bags: "Collection") -> list[Any]:
     classes = sorted(set(known_labels(bags).tolist()))
     if len(classes) != 2:
         raise OptionError(
-            f"A test compares two classes, but there are {listing(classes)}. Try --distances."
+            f"A test compares two classes, but there are {listing(classes)}. "
+            "Try --details or --distances."
         )
     return classes
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
-from scipy import special
 
 from kmedist.errors import OptionError
 from kmedist.features.base import FeatureMap
@@ -15,9 +14,8 @@ from kmedist.features.views import column_views, landmark_views  # noqa: F401  T
 from kmedist.features.views.base import VIEWS, View
 from kmedist.features.views.scalings import STANDARD, Landmarks, ScaledBlock, fit_scalings
 from kmedist.kernels import RBF, Block, Kernel
-from kmedist.kernels.gaussians import coloured
+from kmedist.kernels.gaussian_points import POINTS_PER_GAUSSIAN, as_points
 
-_POINTS_PER_GAUSSIAN = 64
 # Points are scaled a strip at a time, which stays in cache and bounds the memory.
 _STRIP_VALUES = 2**17
 _MOST_SUMS = 2**22
@@ -111,9 +109,9 @@ class Views(FeatureMap, name="views"):
 
     def _sums_of_rows(self, block: Block) -> np.ndarray:
         sums = np.zeros((block.n_bags, self.sum_width))
-        values_per_row = self.n_columns * (1 if block.covariances is None else _POINTS_PER_GAUSSIAN)
+        values_per_row = self.n_columns * (1 if block.covariances is None else POINTS_PER_GAUSSIAN)
         for bags, strip in block.strips(max(256, _STRIP_VALUES // values_per_row)):
-            points = _as_points(strip)
+            points = as_points(strip)
             scalings = {view.scaling for view in self.views.values()}
             scaled = {name: ScaledBlock(points, name, self.arrays, self.dtype) for name in scalings}
             for name, view in self.views.items():
@@ -138,28 +136,3 @@ class Views(FeatureMap, name="views"):
             for name, view in self.views.items()
         ]
         return np.hstack(parts)
-
-
-def _as_points(block: Block) -> Block:
-    """The block, with each Gaussian as the same even pattern of points."""
-    if block.covariances is None:
-        return block
-    d = block.points.shape[1]
-    points = coloured(block, _normal_pattern(d)[None]).reshape(-1, d)
-    weights = np.repeat(block.weights / _POINTS_PER_GAUSSIAN, _POINTS_PER_GAUSSIAN)
-    return Block(points, weights, block.offsets * _POINTS_PER_GAUSSIAN)
-
-
-@cache
-def _normal_pattern(d: int) -> np.ndarray:
-    """Points with a mean of zero and, if they outnumber the columns, a covariance of exactly I."""
-    half = _POINTS_PER_GAUSSIAN // 2
-    # Stored models depend on these points, and only RandomState's stream never changes.
-    rng = np.random.RandomState(0)
-    strata = np.argsort(rng.random_sample((half, d)), axis=0)
-    pattern = special.ndtri((strata + 0.5) / half)
-    pattern = np.concatenate([pattern, -pattern])
-    if 2 * d > half:
-        return pattern / pattern.std(axis=0)
-    left, _, right = np.linalg.svd(pattern, full_matrices=False)
-    return left @ right * len(pattern) ** 0.5

@@ -31,7 +31,7 @@ FittedArrays = dict[str, np.ndarray]
 
 def fit_scalings(points: np.ndarray, weights: np.ndarray, seed: int) -> FittedArrays:
     """Both scalings and their landmarks, from a weighted sample of distinct points."""
-    knots, scores = zip(*(_rank_knots(column, weights) for column in points.T), strict=True)
+    knots, scores = zip(*(rank_knots(column, weights) for column in points.T), strict=True)
     arrays = {
         "center": np.median(points, axis=0),
         "spreads": _deviations(points, weights),
@@ -70,7 +70,7 @@ def _deviations(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.where(deviations > 0, deviations, 1)
 
 
-def _rank_knots(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def rank_knots(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A few of a column's values, about evenly spread in normal score, and those scores."""
     values, codes = np.unique(column, return_inverse=True)
     masses = np.bincount(codes, weights)

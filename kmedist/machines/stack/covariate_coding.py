@@ -39,7 +39,9 @@ class Covariate:
     reach: float = 0.0
 
     @classmethod
-    def fit(cls, name: str, column: pd.Series, is_bag_size: bool) -> Self:
+    def fit(
+        cls, name: str, column: pd.Series, is_bag_size: bool, most_levels: int = _MOST_LEVELS
+    ) -> Self:
         if column.isna().all():
             raise DataError(f"The covariate {name!r} has no value in any bag. Leave it out.")
         column = _with_dates(name, column.infer_objects())
@@ -48,7 +50,7 @@ class Covariate:
         if column.dtype.kind not in "iufMm":
             counts = _as_words(column).value_counts().sort_index()
             _refuse_stray_words(name, counts.index)
-            commonest = counts.sort_values(ascending=False, kind="stable").index[:_MOST_LEVELS]
+            commonest = counts.sort_values(ascending=False, kind="stable").index[:most_levels]
             return cls(name, levels=sorted(commonest))
         numbers = _as_numbers(name, column)
         known = numbers[~np.isnan(numbers)]
@@ -62,12 +64,16 @@ class Covariate:
     def values(self, data: Collection) -> np.ndarray:
         """Standardised numbers, with NaN for gaps; or positions in ``levels``, with −1 for none."""
         column = pd.Series(data.sizes) if self.is_bag_size else data.meta[self.name]
+        return self.values_of(column, data.ids)
+
+    def values_of(self, column: pd.Series, ids: np.ndarray) -> np.ndarray:
+        """The ``values`` of a column, whose bags have these ids."""
         if self.levels is None:
             numbers = _as_numbers(self.name, _with_dates(self.name, column))
             if np.isnan(numbers).any() and not self.has_gaps:
-                self._warn_of_unseen(f"no value for bag {listing(data.ids[np.isnan(numbers)], 3)}")
+                self._warn_of_unseen(f"no value for bag {listing(ids[np.isnan(numbers)], 3)}")
             values = (numbers - self.center) / self.spread
-            self._warn_of_far(data.ids, values)
+            self._warn_of_far(ids, values)
             return values
         words = _as_words(column)
         codes = pd.Index(self.levels).get_indexer(words)

@@ -41,6 +41,22 @@ def covariate_names(covariates: CovariateNames) -> list[str]:
     return list(dict.fromkeys(map(str, names)))
 
 
+def covariate_table(data: Collection, names: Sequence[str]) -> pd.DataFrame:
+    """The named covariates of each bag, as they were given."""
+    _refuse_labels(data, names)
+    columns = _columns_among(names, data)
+    table = with_bag_columns(data, columns, "covariate").meta[columns].reset_index(drop=True)
+    if len(columns) == len(names):
+        return table
+    _refuse_measured_size(data)
+    return table.assign(**{BAG_SIZE: data.sizes})
+
+
+def _columns_among(names: Sequence[str], data: Collection) -> list[str]:
+    """``size`` is the number of a bag's points, unless the bags have a column of that name."""
+    return [name for name in names if name != BAG_SIZE or bag_column(data, name) is not None]
+
+
 @dataclass(frozen=True, eq=False)
 class Covariates:
     """Features of a linear plus an RBF kernel on the covariates' columns. No label is used."""
@@ -52,19 +68,10 @@ class Covariates:
 
     @classmethod
     def fit(cls, data: Collection, names: list[str], seed: int) -> Self:
-        """``size`` is the number of a bag's points, unless the bags have a column of that name."""
-        _refuse_labels(data, names)
-        counts_points = BAG_SIZE in names and bag_column(data, BAG_SIZE) is None
-        if counts_points:
-            _refuse_measured_size(data)
-        columns = [name for name in names if name != BAG_SIZE or not counts_points]
+        table = covariate_table(data, names)
+        columns = _columns_among(names, data)
         data = with_bag_columns(data, columns, "covariate")
-        members = [
-            Covariate.fit(name, data.meta[name], False)
-            if name in columns
-            else Covariate.fit(name, pd.Series(data.sizes), True)
-            for name in names
-        ]
+        members = [Covariate.fit(name, table[name], name not in columns) for name in names]
         rows = choose_bags(None, len(data), _SAMPLE_BAGS, np.random.default_rng([seed, 24]))
         sample = _columns(members, _values(members, data[rows]))
         points, weights = distinct_points(sample, np.ones(len(sample)))
@@ -125,7 +132,7 @@ class Covariates:
         )
 
 
-def _refuse_labels(data: Collection, names: list[str]) -> None:
+def _refuse_labels(data: Collection, names: Sequence[str]) -> None:
     labels = [name for name in names if name in ((data.recipe or {}).get("label") or ())]
     if labels:
         raise OptionError(f"{listing(labels)} is the label, so it is no covariate. Leave it out.")

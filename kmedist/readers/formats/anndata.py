@@ -115,6 +115,15 @@ def _open(probe: Probe, options: ReadOptions) -> list[Sheet]:
     return [Sheet(file.name, columns, parts, passive=dict.fromkeys(columns[width:], "in obs"))]
 
 
+def cell_names(file: File) -> pd.Index | None:
+    """The names of a file's cells, or None if it is no AnnData."""
+    probe = Probe(file)
+    if not _is_anndata(probe):
+        return None
+    with open_container(file, container_of(probe)) as root:
+        return pd.Index(_anndata_io().read_elem(root["obs"][root["obs"].attrs["_index"]]))
+
+
 def _matrix_path(root: Node, entry: str, name: str) -> str:
     """Where the matrix is that ``entry`` names: X, or a layer or an ``obsm`` entry."""
     paths = {"X": "X"} if "X" in root else {}

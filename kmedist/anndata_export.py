@@ -1,0 +1,180 @@
+"""``to_anndata``: writing results back to the cells that they are about."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kmedist.data.tracing import ANNDATA_SOURCES, BAG_COLUMN
+from kmedist.differences.result import Findings
+from kmedist.errors import DataError, OptionError, listing, warn
+from kmedist.inspection.explanation import Explanation
+from kmedist.model_selection.results import CVResult
+from kmedist.readers.file_list import list_files
+from kmedist.readers.formats.anndata import cell_names
+from kmedist.readers.numbers import without_zero_fraction
+from kmedist.store.location import Location
+
+_PREFIX = "kmedist_"
+_POINT_COLUMNS = ("region", "score", "contribution")
+
+
+def to_anndata(result: Any, adata: Any) -> None:
+    """Write a result into an AnnData: what concerns cells into ``obs``, and tables into ``uns``.
+
+    Cells are found by their names in the file that was read, so ``adata`` may be reordered, or hold
+    only some of them. A cell without a result gets a missing value. Every key begins with
+    ``kmedist_``, and replaces any earlier one.
+
+    Parameters
+    ----------
+    result
+        From ``compare``: ``region`` in ``obs``; ``regions``, ``columns`` and each bag's ``shares``
+        in ``uns``. From its ``assign``: ``region``. From ``explain``: ``score`` and
+        ``contribution``; ``bags`` in ``uns``. From ``evaluate``: ``predictions`` in ``uns``.
+    adata : AnnData
+
+    Examples
+    --------
+    >>> import anndata
+    >>> from kmedist import compare, read_bags
+    >>> rng = np.random.default_rng(0)
+    >>> adata = anndata.AnnData(rng.normal(size=(600, 2)))
+    >>> adata.obs["donor"] = np.arange(600) % 12
+    >>> adata.obs["ill"] = np.arange(600) % 2
+    >>> adata.write_h5ad("cells.h5ad")
+    >>> to_anndata(compare(read_bags("cells.h5ad", bag="donor", label="ill")), adata)
+    >>> list(adata.obs)
+    ['donor', 'ill', 'kmedist_region']
+    """
+    if not hasattr(adata, "obs_names") or not hasattr(adata, "uns"):
+        raise OptionError(f"Give the result first, and then an AnnData, not {adata!r:.60}.")
+    point_tables, tables = _contents(result)
+    if point_tables:
+        cells = np.concatenate([_cells_of(points, adata) for points in point_tables])
+        points = pd.concat(point_tables, ignore_index=True)[cells >= 0]
+        if points.empty:
+            raise DataError(
+                "None of the result's cells is in this AnnData. Give the one that was read."
+            )
+        by_cell = points.set_index(cells[cells >= 0])
+        if by_cell.index.has_duplicates:
+            raise DataError(
+                "Several of the result's points have the name of one cell. Make the names unique "
+                "in the files, or write each file's result into its own AnnData."
+            )
+        for name in by_cell.columns.intersection(_POINT_COLUMNS):
+            values = by_cell[name].reindex(range(adata.n_obs))
+            adata.obs[_PREFIX + name] = (
+                _as_regions(values) if name == "region" else values.to_numpy()
+            )
+    for name, table in tables.items():
+        adata.uns[_PREFIX + name] = _storable(table)
+
+
+def _contents(result: Any) -> tuple[list[pd.DataFrame], dict[str, pd.DataFrame]]:
+    """A result's tables of points, and its other tables by name."""
+    if isinstance(result, Findings):
+        cohort = result._search.cohort
+        tables = {"regions": result.regions, "columns": result.columns}
+        if not cohort.are_rows:
+            shares = pd.DataFrame(result._search.shares, columns=result.regions["region"].tolist())
+            shares = shares.add_prefix("region_")
+            shares.insert(0, "side", np.array(cohort.side_names)[cohort.sides])
+            shares.insert(0, "id", cohort.ids)
+            tables["shares"] = shares
+        return [result.assign(part) for part in cohort.parts], tables
+    if isinstance(result, Explanation):
+        return [result.points], {"bags": result.bags}
+    if isinstance(result, CVResult):
+        return [], {"predictions": result.predictions}
+    if isinstance(result, pd.DataFrame) and len(result.columns.intersection(_POINT_COLUMNS)):
+        return [result], {}
+    raise OptionError(
+        f"to_anndata takes the result of compare, assign, explain or evaluate, not {result!r:.60}."
+    )
+
+
+def _cells_of(points: pd.DataFrame, adata: Any) -> np.ndarray:
+    """Each point's position in ``adata``, or −1 if it is not there."""
+    if "row" not in points:
+        raise DataError(
+            "These points were not read from a file or a frame, so their cells are unknown. Read "
+            "the AnnData's file with read_bags."
+        )
+    sources = points.attrs.get(ANNDATA_SOURCES, {})
+    names_by_file = {file: _cell_names(sources.get(file)) for file in points["file"].unique()}
+    cells = np.full(len(points), -1)
+    for file, own in points.groupby("file").indices.items():
+        names = names_by_file[file]
+        rows = points["row"].to_numpy()[own] - 1
+        if names is None or rows.max() >= len(names):
+            return _cells_by_position(points, adata)
+        if names.is_unique and adata.obs_names.is_unique:
+            cells[own] = adata.obs_names.get_indexer(names[rows])
+        elif names.equals(adata.obs_names):
+            return _cells_by_position(points, adata)
+        else:
+            raise DataError(
+                f"The cells' names repeat, and this AnnData is not {file} as it was saved, so its "
+                "cells cannot be told. Call obs_names_make_unique(), save it, and read it again."
+            )
+    bag = points.attrs.get(BAG_COLUMN)
+    is_found = cells >= 0
+    if bag in adata.obs and not _are_ids(adata.obs[bag], cells[is_found], points[is_found]):
+        raise DataError(
+            f"Cells of the same name have another {bag!r} in this AnnData than in the result, so "
+            "they are other cells. Give the AnnData that was read, with its cells' names unchanged."
+        )
+    return cells
+
+
+def _cell_names(path: str | None) -> pd.Index | None:
+    """The names in a file, or None if it is gone or has none."""
+    if path is None or not Location.of(path).exists():
+        return None
+    [file], _ = list_files(path)
+    return cell_names(file)
+
+
+def _are_ids(column: pd.Series, cells: np.ndarray, points: pd.DataFrame) -> bool:
+    """Whether a column of ``obs`` has each point's bag at its cell."""
+    codes, values = pd.factorize(column.iloc[cells], use_na_sentinel=False)
+    words = np.array(
+        [without_zero_fraction(str(value).strip()).lower() for value in values], object
+    )
+    return bool((words[codes] == points["id"].astype(str).str.lower().to_numpy()).all())
+
+
+def _cells_by_position(points: pd.DataFrame, adata: Any) -> np.ndarray:
+    """The points' rows, if the bags' ids bear out that ``adata`` is in the order that was read."""
+    rows = points["row"].to_numpy() - 1
+    fits = points["file"].nunique() == 1 and rows.max() < adata.n_obs
+    if fits and "id" in points:
+        fits = any(_are_ids(column, rows, points) for _, column in adata.obs.items())
+    if not fits:
+        raise DataError(
+            f"The rows of {listing(points['file'].unique(), 3)} are not this AnnData's cells in "
+            "their order. Read the AnnData's own file with read_bags, so that cells go by name."
+        )
+    warn(
+        "cells-by-position",
+        "The cells' names are not known, so they were matched by position. That is right only if "
+        "this AnnData has the order that was read.",
+    )
+    return rows
+
+
+def _storable(table: pd.DataFrame) -> pd.DataFrame:
+    """A copy that AnnData can write, whose keys hold no slash and whose text is of one type."""
+    table = table.rename(columns=lambda name: str(name).replace("/", "_"))
+    for name, column in table.items():
+        if column.dtype.kind == "O":
+            table[name] = pd.Categorical(column.astype(str).astype(object))
+    return table
+
+
+def _as_regions(numbers: pd.Series) -> pd.Categorical:
+    """Categories, as plots of cells want them: "none", "1", "2" and so on."""
+    names = ["none", *map(str, range(1, int(numbers.max()) + 1))]
+    return pd.Categorical.from_codes(numbers.fillna(-1).astype(int), pd.Index(names, dtype=object))

@@ -1,0 +1,1 @@
+"""Where distributions differ: the search over columns and regions that is behind ``compare``."""

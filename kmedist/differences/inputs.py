@@ -1,0 +1,135 @@
+"""Bringing whatever a user compares to one form: bags with the same columns, and gaps marked."""
+
+import copy
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from kmedist.data import Bags, Collection, Distributions, as_collection, as_table
+from kmedist.data.arrays import as_numbers
+from kmedist.data.bag_table import BagTable
+from kmedist.data.conform import preprocessed_as, united
+from kmedist.data.recipes import recording
+from kmedist.data.table import Table
+from kmedist.errors import DataError, UnclearGapsError, listing, warn
+from kmedist.preprocessing import GAP, Impute, Preprocessor
+from kmedist.readers.compared import read_compared
+from kmedist.readers.frames import is_frame
+from kmedist.readers.options import ReadOptions
+
+Side = Distributions | Table
+
+
+class Inputs(NamedTuple):
+    """One labelled side, or two sides. ``left_out`` gives the reason for each unused column."""
+
+    sides: list[Side]
+    left_out: dict[str, str]
+
+
+def as_inputs(data: Any, other: Any, covariates: Sequence[str]) -> Inputs:
+    """Read any frames, and conform the sides to each other."""
+    if other is None:
+        sides = [as_side(data, None, covariates)]
+    elif is_frame(data) and not is_frame(other):
+        second = as_side(other, None, covariates)
+        sides = [as_side(data, second, covariates), second]
+    else:
+        first = as_side(data, None, covariates)
+        sides = [first, as_side(other, first, covariates)]
+    left_out: dict[str, str] = {}
+    for side in sides:
+        left_out = (side.summary or {}).get("left_out", {}) | left_out
+    return Inputs(_conformed(sides), left_out)
+
+
+def as_side(data: Any, like: Side | None, covariates: Sequence[str] = ()) -> Side:
+    """Bags, Gaussians or a table. A frame is read as ``like`` was, if that has named columns."""
+    if is_frame(data):
+        has_names = like is not None and like.columns is not None
+        options = replace(ReadOptions.of(like if has_names else None), missing=None)
+        # A frame has its own header and its own types.
+        options = replace(options, **dict.fromkeys(("delimiter", "encoding", "header", "names")))
+        return read_compared(
+            data, replace(options, entry=None, row_names=False).carrying(covariates)
+        )
+    if isinstance(data, str | os.PathLike):
+        raise DataError(
+            f"Expected bags, a table or a frame, not the path {data!r}. Open a file with "
+            "kmedist.read_bags or kmedist.read_table, and a store with kmedist.load."
+        )
+    if isinstance(data, Collection):
+        if not isinstance(data, Distributions):
+            raise DataError(f"Columns and regions are found among points, and {data} holds none.")
+        data.require_bags()
+        return data
+    data = _with_gaps_marked(data)
+    side = as_table(data) or as_collection(data)
+    assert isinstance(side, Side)
+    return side
+
+
+def _with_gaps_marked(data: Any) -> Any:
+    """A plain table or a flat run of numbers as a matrix, with ``GAP`` for NaN. Else the same."""
+    if isinstance(data, list | tuple) and data and np.ndim(data[0]) < 2:
+        data = np.asarray(data)
+    if getattr(data, "ndim", None) not in (1, 2) or (data.ndim == 1 and data.dtype == object):
+        return data
+    values = as_numbers(data, "A table that is not a frame")
+    if values.ndim == 1:
+        values = values[:, None]
+    return values.map_blocks(_marked) if isinstance(values, da.Array) else _marked(values)
+
+
+def _marked(values: np.ndarray) -> np.ndarray:
+    is_gap = np.isnan(values)
+    return np.where(is_gap, values.dtype.type(GAP), values) if is_gap.any() else values
+
+
+def _marking_gaps(preprocessor: Preprocessor) -> Preprocessor:
+    """The same steps, but filling gaps with ``GAP``."""
+    fillings = preprocessor.steps_of(Impute).values()
+    return preprocessor.with_steps(replace(step, mean=GAP) for step in fillings)
+
+
+def _conformed(sides: list[Side]) -> list[Side]:
+    """The sides with the same columns, and with gaps that were imputed marked again."""
+    try:
+        marked = [
+            _with_imputed_marked(side, other.preprocessor)
+            for side, other in zip(sides, sides[::-1], strict=True)
+        ]
+    except UnclearGapsError as error:
+        warn(
+            "unclear-gaps",
+            f"The gaps in {listing(error.columns)} were filled with a value that cannot be told "
+            "from a measurement, so gaps count as measured. To compare them too, give compare the "
+            "frames, or use `kmedist compare --details` on the files.",
+        )
+        marked = sides
+    return marked if len(marked) == 1 else list(united(*marked))
+
+
+def _with_imputed_marked(side: Side, other: Preprocessor | None) -> Side:
+    """The side with ``GAP`` in its gaps, and with any transforms and categories of the other's."""
+    own = side.preprocessor
+    if own is None:
+        return side
+    wanted = _marking_gaps(own.widened(other or own))
+    side = copy.copy(preprocessed_as(side, wanted))
+    # Columns without gaps keep their means, which ``united`` would average with the other side's.
+    side.recipe = recording(side.recipe, wanted)
+    return side
+
+
+def as_one_bag(table: Table) -> Bags:
+    """All of a table's rows as a single bag, which holds nothing for each row."""
+    n_rows = np.array([len(table)])
+    ids = BagTable.checked(1).coming_from(table.input_paths)
+    bags = Bags.of_parts(table.points, np.r_[0, n_rows], ids, table.columns, n_rows.astype(float))
+    bags.recipe = table.recipe
+    return bags

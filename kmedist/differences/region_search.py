@@ -1,0 +1,247 @@
+"""Choosing a few regions among the many overlapping candidates that are significant.
+
+The strongest candidate is a region's *core*, and gives it its p-value. The core takes in the
+neighbouring cells that changed alike. Further cores must lie outside the regions so far, and must
+still differ once those are set aside: a population that grows makes all the others' shares shrink.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kmedist.differences.cells import Cells
+from kmedist.differences.column_tests import LEVEL, ColumnTests, NumberTests, stabilised
+from kmedist.differences.design import Design
+from kmedist.differences.max_test import Test, evidence_of
+from kmedist.differences.regions import Region
+from kmedist.differences.rules import Condition, RuleFinder
+from kmedist.differences.tallies import Tallies, Tally
+
+MOST_REGIONS = 8
+# A core may have this much of its weight in earlier regions.
+_MOST_OVERLAP = 0.15
+# One cut takes only the edge of a population, so it has to be clearly stronger than cells.
+_CUT_PREFERENCE = 0.5
+# A cell joins a core if it has this deviance, and this much of the core's log ratio of shares.
+_JOINING_DEVIANCE = 4.0
+_JOINING_RATIO = 0.5
+# Joining stops before the region's rule falls below this F1 score.
+_READABLE = 0.7
+# After the first few regions, those that no rule describes this well are passed over.
+_ALWAYS_SHOWN = 3
+_DESCRIBABLE = 0.6
+
+
+class Finding(NamedTuple):
+    """A region, and the log of the ratio of its share on its contrast's side to that on the rest."""
+
+    region: Region
+    contrast: int
+    log_ratio: float
+    pvalue: float
+
+
+class _Core(NamedTuple):
+    region: Region
+    test: Test
+    feature: int
+    pvalue: float
+    strength: float
+
+
+class _Claims:
+    """What the regions so far have taken: of the cells, of the sample, and of each unit."""
+
+    def __init__(self, cells: Cells, finder: RuleFinder, n_units: int) -> None:
+        coordinates = finder.coding.coordinates(finder.codes)
+        self._finder = finder
+        self._sample_cells = cells.of_points(coordinates)
+        self._neighbours = cells.neighbours(coordinates)
+        self._is_free_cell = np.ones(len(cells), bool)
+        # Each sample point's region, from 1, and each unit's share in each region.
+        self._owners = np.zeros(len(coordinates), np.int64)
+        self._shares = np.zeros((n_units, 0))
+
+    def _members(self, region: Region) -> np.ndarray:
+        if isinstance(region, Condition):
+            return region.holds(self._finder.coding, self._finder.codes)
+        return region[self._sample_cells]
+
+    def _by_owner(self, is_member: np.ndarray | slice) -> np.ndarray:
+        weights = self._finder.weights[is_member]
+        return np.bincount(self._owners[is_member], weights, self._shares.shape[1] + 1)
+
+    def leave_room_for(self, region: Region) -> bool:
+        if not isinstance(region, Condition) and not self._is_free_cell[region].all():
+            return False
+        weights = self._by_owner(self._members(region))
+        return weights[1:].sum() <= _MOST_OVERLAP * weights.sum()
+
+    def taken_of(self, region: Region) -> np.ndarray:
+        """About how much of each unit's share in a region lies in the earlier ones."""
+        totals = self._by_owner(slice(None))[1:]
+        return self._shares @ (self._by_owner(self._members(region))[1:] / totals.clip(1e-300))
+
+    @property
+    def rest(self) -> np.ndarray:
+        """Each unit's share outside the regions."""
+        return np.maximum(1 - self._shares.sum(axis=1), 0)
+
+    def rule_f1(self, region: Region) -> float:
+        return 1.0 if isinstance(region, Condition) else self._finder.find(self._members(region)).f1
+
+    def fit_together(self, region: np.ndarray, addition: np.ndarray) -> bool:
+        """Whether two masks of cells touch, and a rule for both is readable, or no less so."""
+        if not self._neighbours[region][:, addition].any():
+            return False
+        f1 = self.rule_f1(region | addition)
+        return f1 >= _READABLE or f1 >= self.rule_f1(region)
+
+    def grown(self, core: np.ndarray, joiners: np.ndarray) -> np.ndarray:
+        """A mask of cells with ring upon ring of its ``joiners``, for as long as a rule fits it."""
+        region = core
+        joiners = joiners & self._is_free_cell
+        while (ring := self._neighbours[region].any(axis=0) & joiners & ~region).any():
+            if not self.fit_together(region, ring):
+                break
+            region = region | ring
+        return region
+
+    def pass_over(self, region: Region) -> None:
+        if not isinstance(region, Condition):
+            self._is_free_cell &= ~region
+
+    def add(self, region: Region, shares: np.ndarray) -> None:
+        self._shares = np.c_[self._shares, shares]
+        self._owners[self._members(region) & (self._owners == 0)] = self._shares.shape[1]
+        self.pass_over(region)
+
+
+@dataclass(eq=False)
+class RegionTests:
+    """Tests of each branch of cells that holds up to half the points, and of all cells together."""
+
+    tally: Tally
+    tallies: Tallies
+    weights: dict[str, float]
+
+    def __post_init__(self) -> None:
+        shares = self.tallies.cells
+        branches = self.tally.cells.branches
+        is_cell = np.arange(len(branches)) < shares.shape[1]
+        self._branches = branches[is_cell | (branches @ shares.mean(axis=0) <= 0.5)]
+        features = stabilised(shares @ self._branches.T, shares @ ~self._branches.T)
+        self._each = Test(features, self.weights["regions"])
+        together = Test(features[:, : shares.shape[1]], self.weights["all regions"], is_sum=True)
+        self.tests = [self._each, together]
+
+    def findings(self, columns: ColumnTests, design: Design, finder: RuleFinder) -> list[Finding]:
+        """The significant regions, the strongest first, once the tests have been run."""
+        cores = [*self._cores_of_cells(), *self._cores_of_conditions(columns)]
+        if not cores:
+            return []
+        claims = _Claims(self.tally.cells, finder, len(design))
+        findings: list[Finding] = []
+        for core in sorted(cores, key=lambda core: (core.pvalue, -core.strength)):
+            region = core.region
+            if not claims.leave_room_for(region):
+                continue
+            if findings and not self._differs_beside(claims, core, design):
+                continue
+            if not isinstance(region, Condition):
+                region = claims.grown(region, self._joiners(core, design))
+            shares = self._shares(region)
+            contrast = core.test.evidence.contrasts[core.feature]
+            [log_ratio] = _log_ratios(shares[:, None], contrast, design)
+            finding = Finding(region, contrast, log_ratio, core.pvalue)
+            if not _joins_earlier(finding, findings, claims):
+                if len(findings) >= _ALWAYS_SHOWN and claims.rule_f1(region) < _DESCRIBABLE:
+                    claims.pass_over(region)
+                    continue
+                findings.append(finding)
+            if len(findings) == MOST_REGIONS:
+                break
+            claims.add(region, shares)
+        return findings
+
+    def _shares(self, region: Region) -> np.ndarray:
+        """Each unit's share in a region."""
+        if isinstance(region, Condition):
+            mask = self.tally.coding.columns[region.column].conditions[region.number]
+            return self.tallies.shares[region.column] @ mask
+        return self.tallies.cells @ region
+
+    def _cores_of_cells(self) -> Iterator[_Core]:
+        for feature, pvalue, strength in _significant(self._each):
+            yield _Core(self._branches[feature], self._each, feature, pvalue, strength)
+
+    def _cores_of_conditions(self, columns: ColumnTests) -> Iterator[_Core]:
+        """The significant cuts, categories and gaps. Each is taken on its smaller side."""
+        for i, own in enumerate(columns.by_column):
+            n_opposites = len(own.column.conditions) // 2
+            for test, numbers in own.simple_conditions:
+                is_cut = isinstance(own, NumberTests) and test is own.edges
+                for feature, pvalue, strength in _significant(test):
+                    condition = Condition(i, int(numbers[feature]))
+                    opposite = Condition(i, condition.number + n_opposites)
+                    if is_cut and self._shares(opposite).sum() < self._shares(condition).sum():
+                        condition = opposite
+                    strength *= _CUT_PREFERENCE if is_cut else 1
+                    yield _Core(condition, test, feature, pvalue, strength)
+
+    def _differs_beside(self, claims: _Claims, core: _Core, design: Design) -> bool:
+        """Whether a core is significant as a share of what the earlier regions leave."""
+        inside = np.maximum(self._shares(core.region) - claims.taken_of(core.region), 0)
+        outside = claims.rest
+        # Units that lie wholly in those regions, as single rows do, tell nothing.
+        is_left = outside > 1e-9
+        if not is_left.any():
+            return False
+        features = stabilised(inside, np.maximum(outside - inside, 0))
+        features[~is_left] = features[is_left].mean()
+        deviances = evidence_of(design, features[:, None]).deviances
+        return bool(core.test.pvalues(deviances)[0] <= LEVEL)
+
+    def _joiners(self, core: _Core, design: Design) -> np.ndarray:
+        """A mask of the cells that changed as the core did."""
+        contrast = core.test.evidence.contrasts[core.feature]
+        shares = np.c_[self.tallies.cells, self._shares(core.region)]
+        ratios = _log_ratios(shares, contrast, design)
+        deviances = self._each.evidence.deviances[: len(self.tally.cells)]
+        is_alike = ratios[:-1] * ratios[-1] >= _JOINING_RATIO * ratios[-1] ** 2
+        return is_alike & (deviances >= _JOINING_DEVIANCE)
+
+
+def _log_ratios(shares: np.ndarray, contrast: int, design: Design) -> np.ndarray:
+    """For (units, k) shares, the log of the ratio of a contrast's side to the rest."""
+    side, rest = np.maximum(design.side_and_rest(shares, contrast), 0)
+    # This bounds the ratio of a population that one side lacks.
+    floor = 0.05 * (side + rest) + 1e-12
+    return np.log((side + floor) / (rest + floor))
+
+
+def _joins_earlier(new: Finding, findings: list[Finding], claims: _Claims) -> bool:
+    """Join a region to the first that touches it and changed alike, if one rule fits them both."""
+    for i, earlier in enumerate(findings):
+        if isinstance(new.region, Condition) or isinstance(earlier.region, Condition):
+            continue
+        ratios = np.array([new.log_ratio, earlier.log_ratio])
+        is_alike = ratios.prod() >= _JOINING_RATIO * np.square(ratios).max()
+        if (
+            is_alike
+            and new.contrast == earlier.contrast
+            and claims.fit_together(earlier.region, new.region)
+        ):
+            findings[i] = earlier._replace(region=earlier.region | new.region)
+            return True
+    return False
+
+
+def _significant(test: Test) -> Iterator[tuple[int, float, float]]:
+    """Each significant feature of a test, its p-value, and its ratio of signal to noise."""
+    pvalues = test.pvalues(test.evidence.deviances)
+    explained = np.minimum(test.evidence.correlations**2, 1 - 1e-9)
+    for feature in np.flatnonzero(pvalues <= LEVEL):
+        yield feature, pvalues[feature], explained[feature] / (1 - explained[feature])

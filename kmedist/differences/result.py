@@ -1,0 +1,176 @@
+"""The result of a comparison, and putting it in words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import pandas as pd
+
+from kmedist.data.conform import conform
+from kmedist.data.description import as_text
+from kmedist.data.table import Table
+from kmedist.data.tracing import traced
+from kmedist.differences.cohort import Cohort
+from kmedist.differences.column_tests import LEVEL
+from kmedist.differences.inputs import Inputs, as_one_bag, as_side
+from kmedist.differences.region_search import MOST_REGIONS
+from kmedist.differences.search import Search, search
+from kmedist.errors import KmedistWarning, listing
+from kmedist.typing import DataLike
+
+_PRINTED_COLUMNS = 10
+
+
+@dataclass(eq=False, repr=False)
+class Findings:
+    """What a search found. ``kmedist.compare`` documents it, and adds the report."""
+
+    pvalue: float
+    columns: pd.DataFrame
+    regions: pd.DataFrame
+    n_permutations: int
+    _search: Search
+    _left_out: dict[str, str]
+    _call: str = ""
+    _warnings: list[KmedistWarning] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, inputs: Inputs, covariates: Sequence[str], n_permutations: int, seed: int) -> Self:
+        found = search(Cohort.of(inputs.sides, covariates), n_permutations, seed)
+        return cls(
+            found.pvalue, found.columns, found.regions, n_permutations, found, inputs.left_out
+        )
+
+    def assign(self, X: DataLike) -> pd.DataFrame:
+        """The ``region`` of each point, or 0 for none, in the order of the points.
+
+        Beside it are the bag's ``id`` and the ``point``'s position there, any ``file`` and ``row``
+        (from 1), and any kept columns. A table has no ``id``.
+        """
+        compared = self._search.cohort.parts[0]
+        side = as_side(X, compared)
+        is_table = isinstance(side, Table)
+        bags = as_one_bag(side) if isinstance(side, Table) else side
+        bags = conform(bags, compared)
+        table = traced(bags, None, {"region": self._search.atlas.of_points(bags)})
+        return table.drop(columns="id") if is_table else table
+
+    @property
+    def _changed_columns(self) -> pd.DataFrame:
+        return self.columns[self.columns["pvalue"] <= LEVEL]
+
+    @property
+    def _heading(self) -> str:
+        """What was compared with what."""
+        cohort = self._search.cohort
+        sides = pd.Series(cohort.sizes if cohort.is_dealt else 1, cohort.sides).groupby(level=0)
+        counts = sides.sum().tolist()
+        noun = "rows" if cohort.are_rows else "bags"
+        if cohort.ranks is not None:
+            return f"{sum(counts):,} {noun}, along the label"
+        named = zip(cohort.side_names, counts, strict=True)
+        return " against ".join(f"{name} ({count:,} {noun})" for name, count in named)
+
+    @property
+    def _verdict(self) -> str:
+        evidence = f"p = {self.pvalue:.3g}, from {self.n_permutations:,} permutations"
+        if self.pvalue > LEVEL:
+            return f"No difference was found ({evidence})."
+        if self.regions.empty and self._changed_columns.empty:
+            return f"They differ ({evidence}), but in no one column or region by enough to name it."
+        return f"They differ ({evidence})."
+
+    @property
+    def _notes(self) -> list[str]:
+        """What a reader should know about the design."""
+        search = self._search
+        cohort = search.cohort
+        notes = ["Every p-value is adjusted for the whole search."]
+        if cohort.ranks is not None:
+            notes.append("The sides are the lower and the upper half of the bags, by their label.")
+        if search.design.n_paired:
+            notes.append("Groups that have several labels were compared with themselves.")
+        elif cohort.groups.max() + 1 < len(cohort):
+            notes.append("Groups were permuted whole.")
+        if len(cohort.covariates.columns):
+            notes.append(
+                f"Tests and columns' values are adjusted for {listing(cohort.covariates)}; "
+                "regions' shares are as observed."
+            )
+        if search.n_tested_points < cohort.sizes.sum():
+            notes.append(
+                f"To keep the sides alike in size, the tests used {search.n_tested_points:,} of "
+                f"the {cohort.sizes.sum():,} points. Regions' shares are of all."
+            )
+        if len(self.regions) == MOST_REGIONS:
+            notes.append(f"Only the {MOST_REGIONS} strongest regions are listed.")
+        unused = [
+            f"{name} ({reason})"
+            for name, reason in self._left_out.items()
+            if reason not in ("excluded", "not chosen", "kept", "in obs")
+        ]
+        if unused:
+            notes.append(f"Not compared: {as_text(unused)}.")
+        return notes
+
+    def _share_texts(self, region: dict[str, Any]) -> list[tuple[str, str]]:
+        """Each side's share in one of ``regions``, and its interval."""
+        texts = []
+        for side in self._search.cohort.side_names:
+            share, low, high = (region[f"{key}_{side}"] for key in ("share", "ci_low", "ci_high"))
+            texts.append((as_percent(share), f"{as_percent(low)} to {as_percent(high)}"))
+        return texts
+
+    def _rest_of(self, side: str) -> str:
+        others = [name for name in self._search.cohort.side_names if name != side]
+        return others[0] if len(others) == 1 else "the rest"
+
+    def __repr__(self) -> str:
+        lines = [self._heading, self._verdict]
+        changed = self._changed_columns
+        if len(changed):
+            lines += ["", "Columns"]
+        for change in changed.head(_PRINTED_COLUMNS).to_dict("records"):
+            value, rest, effect = change_texts(change)
+            lines.append(
+                f"  {change['column']}: {change['measure']} {value} in {change['side']}, {rest} in "
+                f"{self._rest_of(change['side'])} ({effect}), p = {change['pvalue']:.3g}"
+            )
+        if len(changed) > _PRINTED_COLUMNS:
+            lines.append(f"  and {len(changed) - _PRINTED_COLUMNS:,} more")
+        if len(self.regions):
+            lines += ["", "Regions"]
+        for region in self.regions.to_dict("records"):
+            shares = zip(self._search.cohort.side_names, self._share_texts(region), strict=True)
+            sides = ", ".join(f"{share} of {side} ({span})" for side, (share, span) in shares)
+            lines.append(f"  {region['region']}. {region['rule']}")
+            lines.append(f"     {sides}, p = {region['pvalue']:.3g}")
+            lines.append(f"     {faithfulness_text(region)}")
+        return "\n".join([*lines, "", *self._notes])
+
+
+def change_texts(change: dict[str, Any]) -> tuple[str, str, str]:
+    """The ``value``, ``rest`` and signed ``effect`` of a row of ``columns``."""
+    as_value = as_percent if change["measure"].startswith("share") else as_number
+    sign = "-" if change["effect"] < 0 else "+"
+    effect = sign + as_value(abs(change["effect"]))
+    return as_value(change["value"]), as_value(change["rest"]), effect
+
+
+def faithfulness_text(region: dict[str, Any]) -> str:
+    return (
+        f"The rule takes in {region['rule_recall']:.0%} of the region, and "
+        f"{region['rule_precision']:.0%} of what it takes in belongs there."
+    )
+
+
+def as_percent(share: float) -> str:
+    if share >= 0.0995:
+        return f"{share:.1%}"
+    return f"{100 * share:.2g}%" if share >= 1e-6 else "0%"
+
+
+def as_number(value: float) -> str:
+    if pd.isna(value):
+        return "unknown"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:z.4g}"

@@ -1,0 +1,203 @@
+"""Pictures of the regions that ``compare`` found."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from kmedist.differences.columns import Categories, Column, Numbers
+from kmedist.differences.result import Findings, as_percent
+from kmedist.differences.search import Search
+from kmedist.errors import DataError, OptionError
+from kmedist.plot.canvas import add_legend, prepare_axes
+from kmedist.plot.colours import COLOURS, INK, class_colours
+from kmedist.plot.names import as_label
+from kmedist.plot.sampling import sample_positions
+
+_BACKGROUND = "#d3d7dc"
+_MOST_BACKGROUND_DOTS = 12_000
+_MOST_REGION_DOTS = 2500
+_MOST_BAG_DOTS = 300
+_MOST_PROFILED_COLUMNS = 10
+# Points have the coordinates of their bins, so they are scattered by about a bin's width.
+_JITTER = 0.05
+
+
+def _search_of(result: Findings, needs_regions: bool = True) -> Search:
+    if not isinstance(result, Findings):
+        raise OptionError(f"This plot takes the result of compare, not {result!r:.60}.")
+    if needs_regions and result.regions.empty:
+        raise DataError("No region differs significantly, so there is none to draw.")
+    return result._search
+
+
+def region_map(result: Findings, *, ax: Axes | None = None) -> Axes:
+    """A sample of all the bags' points on one map, with the regions in colour.
+
+    Its axes are the two mixtures of columns that show the regions best.
+
+    Examples
+    --------
+    >>> from kmedist import compare
+    >>> rng = np.random.default_rng(0)
+    >>> ax = region_map(compare(rng.normal(size=(300, 2)), rng.normal(1, size=(300, 2))))
+    """
+    search = _search_of(result, needs_regions=False)
+    coding = search.atlas.coding
+    numbers = search.atlas.of_codes(search.sample.codes)
+    coordinates = coding.coordinates(search.sample.codes).astype(np.float64)
+    directions = _telling_directions(coordinates, numbers)
+    rng = np.random.default_rng(0)
+    places = coordinates @ directions + rng.normal(0, _JITTER, (len(numbers), 2))
+    ax = prepare_axes(ax)
+    # The largest go first, so that none hides a smaller one.
+    for number in sorted(np.unique(numbers), key=lambda n: (n > 0, -np.sum(numbers == n))):
+        own = places[numbers == number]
+        own = own[
+            sample_positions(len(own), _MOST_REGION_DOTS if number else _MOST_BACKGROUND_DOTS)
+        ]
+        colour = COLOURS[number - 1] if number else _BACKGROUND
+        area = np.clip(2500 / len(own), 3, 10)
+        ax.scatter(*own.T, s=area, c=colour, linewidths=0, alpha=0.75)
+        if number:
+            box = {"boxstyle": "circle,pad=0.2", "fc": "w", "ec": colour, "lw": 1.5}
+            offset = (0, 0) if len(own) > 500 else (12, 12)
+            middle = np.median(own, axis=0)
+            ax.annotate(
+                str(number), middle, offset, textcoords="offset points", bbox=box, ha="center"
+            )
+    names = coding.coordinate_names
+    ax.set(xlabel=_axis_name(directions[:, 0], names), ylabel=_axis_name(directions[:, 1], names))
+    ax.set(xticks=[], yticks=[])
+    return ax
+
+
+def _telling_directions(coordinates: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """The first two principal axes of the points, with each region as heavy as all the rest."""
+    if coordinates.shape[1] <= 2:
+        return np.eye(2)[: coordinates.shape[1]]
+    centred = coordinates - coordinates.mean(axis=0)
+    rows = [centred[numbers == number].mean(axis=0) for number in np.unique(numbers) if number]
+    some = centred[sample_positions(len(centred), 1000)]
+    spread = np.vstack([*rows, 0.5 * some / len(some) ** 0.5])
+    directions = np.linalg.svd(spread, full_matrices=False)[2][:2].T
+    return directions * np.sign(directions[np.abs(directions).argmax(axis=0), [0, 1]])
+
+
+def _axis_name(direction: np.ndarray, names: list[str]) -> str:
+    """The one or two coordinates that weigh most along an axis."""
+    strengths = np.abs(direction)
+    leading = [i for i in np.argsort(-strengths)[:2] if strengths[i] > strengths.max() / 2]
+    words = [f"{'higher' if direction[i] > 0 else 'lower'} {as_label(names[i])}" for i in leading]
+    separator = ",\n" if sum(map(len, words)) > 40 else ", "
+    return f"{separator.join(words)} →" if words else ""
+
+
+def region_profiles(result: Findings, *, ax: Axes | None = None) -> Axes:
+    """Each region's median in the columns that set the regions apart, beside that of all points.
+
+    Red is higher than usual, and blue lower. Text shows the share of one value.
+
+    Examples
+    --------
+    >>> from kmedist import compare
+    >>> rng = np.random.default_rng(0)
+    >>> ax = region_profiles(compare(rng.normal(size=(300, 2)), rng.normal(1, size=(300, 2))))
+    """
+    search = _search_of(result)
+    sample = search.sample
+    numbers = search.atlas.of_codes(sample.codes)
+    n_regions = len(result.regions)
+    profiles = []
+    for column, codes in zip(sample.coding.columns, sample.codes.T, strict=True):
+        places = numbers.astype(np.int64) * column.n_codes + codes
+        masses = np.bincount(places, sample.weights, (n_regions + 1) * column.n_codes)
+        masses = masses.reshape(n_regions + 1, -1)
+        masses[0] = masses.sum(axis=0)
+        profiles += _profiles_of(column, masses)
+    profiles.sort(key=lambda profile: -np.abs(profile[1]).max())
+    names, shades, texts = zip(*profiles[:_MOST_PROFILED_COLUMNS], strict=True)
+
+    ax = prepare_axes(ax)
+    ax.imshow(shades, cmap="RdBu_r", vmin=-1.3, vmax=1.3, aspect="auto")
+    for (row, place), shade in np.ndenumerate(shades):
+        ink = "w" if abs(shade) > 0.8 else INK
+        size = "x-small" if n_regions > 4 else "small"
+        ax.text(place, row, texts[row][place], ha="center", va="center", color=ink, fontsize=size)
+    ax.set_yticks(range(len(names)), map(as_label, names))
+    ax.set_xticks(range(n_regions + 1), ["all", *map(str, result.regions["region"])])
+    ax.set(xlabel="region")
+    return ax
+
+
+def _profiles_of(column: Column, masses: np.ndarray) -> list[tuple[str, np.ndarray, list[str]]]:
+    """Each row's name, shades and texts, from the weight on each code of all, and of each region."""
+    shares = masses / masses.sum(axis=1, keepdims=True).clip(1e-300)
+    excess = np.where(shares.any(axis=1, keepdims=True), shares - shares[0], 0)
+    code = int(np.abs(excess).max(axis=0).argmax()) if isinstance(column, Categories) else 0
+    profiles = []
+    if shares[0, code] > 0:
+        texts = [f"{share:.0%}" for share in shares[:, code]]
+        profiles.append((column.describe(code), excess[:, code], texts))
+    if isinstance(column, Numbers) and masses[0, 1:].any():
+        bins = masses[:, 1:] / masses[:, 1:].sum(axis=1, keepdims=True).clip(1e-300)
+        ranks = np.cumsum(bins[0]) - bins[0] / 2
+        shades = np.where(bins.any(axis=1), 2 * bins @ ranks - 1, 0)
+        texts = [_short(column.median(own)) if own.any() else "" for own in bins]
+        profiles.append((column.name, shades, texts))
+    return profiles
+
+
+def _short(value: float) -> str:
+    for size, suffix in ((1e6, "M"), (1e3, "k")):
+        if 10 * size <= abs(value) < 1e9:
+            return f"{value / size:.0f}{suffix}"
+    return f"{value:z.0f}" if 100 <= abs(value) < 1e9 else f"{value:z.2g}"
+
+
+def region_shares(result: Findings, *, ax: Axes | None = None) -> Axes:
+    """Each bag's share in each region, by side, with the sides' means and their 95% intervals.
+
+    Two tables show only those.
+
+    Examples
+    --------
+    >>> from kmedist import compare
+    >>> rng = np.random.default_rng(0)
+    >>> ax = region_shares(compare(rng.normal(size=(8, 90, 2)), rng.normal(1, size=(8, 90, 2))))
+    """
+    search = _search_of(result)
+    cohort = search.cohort
+    ax = prepare_axes(ax)
+    rng = np.random.default_rng(0)
+    width = 0.8 / len(cohort.side_names)
+    colours = class_colours(len(cohort.side_names))
+    for side, (name, colour) in enumerate(zip(cohort.side_names, colours, strict=True)):
+        places = result.regions["region"].to_numpy() - 0.4 + (side + 0.5) * width
+        means, low, high = (
+            result.regions[f"{key}_{name}"] for key in ("share", "ci_low", "ci_high")
+        )
+        if not cohort.are_rows:
+            shares = search.shares[cohort.sides == side]
+            shares = shares[sample_positions(len(shares), _MOST_BAG_DOTS)]
+            scattered = places + rng.uniform(-0.3, 0.3, shares.shape) * width
+            ax.scatter(
+                scattered, shares, s=9, color=colour, alpha=0.55, linewidths=0, clip_on=False
+            )
+        ax.vlines(places, low, high, INK, linewidth=1.2)
+        ax.scatter(
+            places, means, s=30, color=colour, edgecolors=INK, zorder=3, label=as_label(name)
+        )
+    # On a scale of roots, rare and common regions can both be read.
+    ax.set_yscale(
+        "function", functions=(lambda y: np.sign(y) * np.abs(y) ** 0.5, lambda y: y * abs(y))
+    )
+    ax.set_ylim(0, None)
+    ticks = MaxNLocator(4).tick_values(0, ax.get_ylim()[1])
+    ax.set_yticks([0, ticks[1] / 10, *ticks[1:][ticks[1:] <= min(1, ax.get_ylim()[1])]])
+    ax.yaxis.set_major_formatter(
+        FuncFormatter(lambda share, _: as_percent(share).replace(".0%", "%"))
+    )
+    ax.set(xlabel="region", xticks=result.regions["region"], xlim=(0.4, len(result.regions) + 0.6))
+    ax.set(ylabel="share of the rows" if cohort.are_rows else "share of a bag's points")
+    add_legend(ax, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, handletextpad=0.1)
+    return ax

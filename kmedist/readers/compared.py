@@ -1,0 +1,23 @@
+"""Reading one side of a comparison, whose gaps and categories are its own."""
+
+from kmedist.data import Bags
+from kmedist.data.table import Table
+from kmedist.readers.bags import bags_of
+from kmedist.readers.frames import TableSource
+from kmedist.readers.options import ReadOptions
+from kmedist.readers.pipeline import read
+from kmedist.readers.summary import report
+
+
+def read_compared(source: TableSource, options: ReadOptions) -> Bags | Table:
+    """Bags; or a table, which holds nothing for each row, if its rows have nothing but values."""
+    result = read(source, options.for_comparing())
+    if result.summary["n_imputed"]:
+        result.summary["notes"].append(f"Its {result.summary['n_imputed']:,} gaps count as gaps.")
+        result.summary["n_imputed"] = 0
+    if result.bags is not None or result.per_row or result.layout.weight:
+        return bags_of(result, expects_rows=True)
+    table = Table(result.points, result.columns, {}, result.recipe)
+    table.summary = result.summary
+    report(result.summary)
+    return table
