@@ -9,11 +9,11 @@ from scipy.cluster import hierarchy
 
 from kmedist.data.sampling import distinct_points
 from kmedist.kernels.k_means import k_means
+from kmedist.loops.nearest import nearest_centres
 
 _MOST_CELLS = 256
 _FEWEST_POINTS_IN_A_CELL = 12
 _ROUNDS = 8
-_ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,19 +32,8 @@ class Cells:
     def __len__(self) -> int:
         return len(self.centres)
 
-    @cached_property
-    def _planes(self) -> np.ndarray:
-        """A point, with a 1 appended, has its largest product with the nearest centre's column."""
-        return np.vstack([self.centres.T, -np.square(self.centres).sum(axis=1) / 2])
-
     def of_points(self, coordinates: np.ndarray) -> np.ndarray:
-        extended = np.ones((len(coordinates), len(self._planes)), np.float32)
-        extended[:, :-1] = coordinates
-        cells = np.empty(len(coordinates), np.uint16)
-        for start in range(0, len(cells), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            cells[rows] = (extended[rows] @ self._planes).argmax(axis=1)
-        return cells
+        return nearest_centres(coordinates, self.centres)
 
     @cached_property
     def branches(self) -> np.ndarray:
@@ -59,7 +48,7 @@ class Cells:
         """Whether each two cells touch: whether they are the nearest two of any of these points."""
         touch = np.eye(len(self), dtype=bool)
         if len(self) > 1:
-            closeness = coordinates @ self._planes[:-1] + self._planes[-1]
+            closeness = coordinates @ self.centres.T - np.square(self.centres).sum(axis=1) / 2
             nearest = closeness.argmax(axis=1)
             closeness[np.arange(len(nearest)), nearest] = -np.inf
             touch[nearest, closeness.argmax(axis=1)] = True

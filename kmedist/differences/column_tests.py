@@ -19,6 +19,7 @@ LEVEL = 0.05
 _MANY_POINTS = 20
 # A plainer measure is named in place of the strongest, if it has this much of that one's deviance.
 _PLAIN_ENOUGH = 0.5
+_FAINT_DEVIANCE = 4.0
 
 
 class Change(NamedTuple):
@@ -255,8 +256,9 @@ class ColumnTests:
         pvalues = pairs.test.pvalues(deviances)
         changed_alone = np.array([row.pvalue <= LEVEL for row in rows])
         found = np.flatnonzero((pvalues <= LEVEL) & ~changed_alone[pairs.owners].any(axis=1))
-        # A column that broke with several others comes before each of those.
-        totals = np.bincount(pairs.owners[found].ravel(), deviances[found].repeat(2), len(rows))
+        # A column that broke with several others, if only faintly, comes before each of those.
+        excess = np.maximum(deviances - _FAINT_DEVIANCE, 0)
+        totals = np.bincount(pairs.owners.ravel(), excess.repeat(2), len(rows))
         for pair in found[np.argsort(deviances[found])]:
             for owner in pairs.owners[pair]:
                 change = partial(pairs.change, pair, owner, design)

@@ -49,6 +49,7 @@ class _Core(NamedTuple):
     feature: int
     pvalue: float
     strength: float
+    is_cut: bool = False
 
 
 class _Claims:
@@ -62,7 +63,7 @@ class _Claims:
         self._is_free_cell = np.ones(len(cells), bool)
         # Each sample point's region, from 1, and each unit's share in each region.
         self._owners = np.zeros(len(coordinates), np.int64)
-        self._shares = np.zeros((n_units, 0))
+        self.shares = np.zeros((n_units, 0))
 
     def _members(self, region: Region) -> np.ndarray:
         if isinstance(region, Condition):
@@ -71,7 +72,7 @@ class _Claims:
 
     def _by_owner(self, is_member: np.ndarray | slice) -> np.ndarray:
         weights = self._finder.weights[is_member]
-        return np.bincount(self._owners[is_member], weights, self._shares.shape[1] + 1)
+        return np.bincount(self._owners[is_member], weights, self.shares.shape[1] + 1)
 
     def leave_room_for(self, region: Region) -> bool:
         if not isinstance(region, Condition) and not self._is_free_cell[region].all():
@@ -82,12 +83,12 @@ class _Claims:
     def taken_of(self, region: Region) -> np.ndarray:
         """About how much of each unit's share in a region lies in the earlier ones."""
         totals = self._by_owner(slice(None))[1:]
-        return self._shares @ (self._by_owner(self._members(region))[1:] / totals.clip(1e-300))
+        return self.shares @ (self._by_owner(self._members(region))[1:] / totals.clip(1e-300))
 
     @property
     def rest(self) -> np.ndarray:
         """Each unit's share outside the regions."""
-        return np.maximum(1 - self._shares.sum(axis=1), 0)
+        return np.maximum(1 - self.shares.sum(axis=1), 0)
 
     def rule_f1(self, region: Region) -> float:
         return 1.0 if isinstance(region, Condition) else self._finder.find(self._members(region)).f1
@@ -114,8 +115,8 @@ class _Claims:
             self._is_free_cell &= ~region
 
     def add(self, region: Region, shares: np.ndarray) -> None:
-        self._shares = np.c_[self._shares, shares]
-        self._owners[self._members(region) & (self._owners == 0)] = self._shares.shape[1]
+        self.shares = np.c_[self.shares, shares]
+        self._owners[self._members(region) & (self._owners == 0)] = self.shares.shape[1]
         self.pass_over(region)
 
 
@@ -152,6 +153,8 @@ class RegionTests:
                 continue
             if not isinstance(region, Condition):
                 region = claims.grown(region, self._joiners(core, design))
+            elif core.is_cut:
+                region = self._widened(region, core, claims, design)
             shares = self._shares(region)
             contrast = core.test.evidence.contrasts[core.feature]
             [log_ratio] = _log_ratios(shares[:, None], contrast, design)
@@ -189,10 +192,12 @@ class RegionTests:
                     if is_cut and self._shares(opposite).sum() < self._shares(condition).sum():
                         condition = opposite
                     strength *= _CUT_PREFERENCE if is_cut else 1
-                    yield _Core(condition, test, feature, pvalue, strength)
+                    yield _Core(condition, test, feature, pvalue, strength, is_cut)
 
     def _differs_beside(self, claims: _Claims, core: _Core, design: Design) -> bool:
         """Whether a core is significant as a share of what the earlier regions leave."""
+        if core.is_cut and self._echoes(claims, core, design):
+            return False
         inside = np.maximum(self._shares(core.region) - claims.taken_of(core.region), 0)
         outside = claims.rest
         # Units that lie wholly in those regions, as single rows do, tell nothing.
@@ -203,6 +208,30 @@ class RegionTests:
         features[~is_left] = features[is_left].mean()
         deviances = evidence_of(design, features[:, None]).deviances
         return bool(core.test.pvalues(deviances)[0] <= LEVEL)
+
+    def _widened(self, cut: Condition, core: _Core, claims: _Claims, design: Design) -> Condition:
+        """A cut moved out over the bins that changed as its core did."""
+        masks = self.tally.coding.columns[cut.column].conditions
+        is_wider = (masks | ~masks[cut.number]).all(axis=1) & ~masks[:, 0]
+        numbers = np.flatnonzero(is_wider)
+        numbers = numbers[np.argsort(masks[numbers].sum(axis=1))]
+        shares = self.tallies.shares[cut.column] @ masks[numbers].T
+        contrast = core.test.evidence.contrasts[core.feature]
+        [log_ratio] = _log_ratios(shares[:, :1], contrast, design)
+        side, rest = design.side_and_rest(shares, contrast)
+        gains = np.sign(log_ratio) * (side - np.exp(_JOINING_RATIO * log_ratio) * rest)
+        wider = Condition(cut.column, int(numbers[gains.argmax()]))
+        return wider if claims.leave_room_for(wider) else cut
+
+    def _echoes(self, claims: _Claims, core: _Core, design: Design) -> bool:
+        """Whether the earlier regions could account for half of a core's excess.
+
+        A cut crosses the whole space, so it also catches the fringes of their populations.
+        """
+        contrast = core.test.evidence.contrasts[core.feature]
+        side, rest = design.side_and_rest(np.c_[self._shares(core.region), claims.shares], contrast)
+        own, *earlier = (side - rest) * np.sign(side[0] - rest[0])
+        return bool(own < 2 * np.maximum(earlier, 0).sum())
 
     def _joiners(self, core: _Core, design: Design) -> np.ndarray:
         """A mask of the cells that changed as the core did."""

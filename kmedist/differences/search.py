@@ -152,11 +152,17 @@ def _region_table(
     design: Design,
 ) -> pd.DataFrame:
     names = cohort.side_names
+    sides = np.array([design.contrasted[finding.contrast] for finding in findings], np.int64)
+    has_more = np.array([finding.log_ratio > 0 for finding in findings], bool)
+    if len(names) == 2:
+        # Of two sides, the one that has more is named.
+        sides = np.where(has_more, sides, 1 - sides)
+        has_more[:] = True
     columns = {
         "region": np.arange(1, len(findings) + 1),
         "rule": pd.array([rule.describe(coding) for rule in rules], object),
-        "side": pd.array([names[design.contrasted[f.contrast]] for f in findings], object),
-        "direction": pd.array(["more" if f.log_ratio > 0 else "less" for f in findings], object),
+        "side": np.array(names, object)[sides],
+        "direction": np.where(has_more, "more", "less"),
         **side_shares(cohort, shares),
         "rule_precision": np.array([rule.precision for rule in rules]),
         "rule_recall": np.array([rule.recall for rule in rules]),

@@ -5,38 +5,29 @@ import numpy as np
 from kmedist.loops.jit import loop
 from kmedist.loops.tiles import loop_input
 
-_ROWS_AT_ONCE = 256
-
 
 def bin_columns(points: np.ndarray, edges: np.ndarray, gap: float) -> np.ndarray:
-    """For each value, 1 + the number of its column's edges that lie below it; or 0 for a ``gap``.
-
-    A row of ``edges`` rises, and its length is a power of two.
-    """
+    """For each value, 1 + the number of its column's edges that lie below it; or 0 for a ``gap``."""
+    points = loop_input(points)
+    with np.errstate(over="ignore"):
+        rounded = edges.astype(points.dtype)
+    # Rounding the edges down leaves every comparison with a value of this type as it was.
+    rounded = np.where(rounded > edges, np.nextafter(rounded, -np.inf), rounded)
     codes = np.empty(points.shape, np.uint16)
-    _bin_columns(loop_input(points), loop_input(edges), gap, codes)
+    _bin_columns(points, loop_input(rounded), gap, codes)
     return codes
 
 
 @loop
 def _bin_columns(points: np.ndarray, edges: np.ndarray, gap: float, codes: np.ndarray) -> None:
-    values = np.empty(_ROWS_AT_ONCE)
-    places = np.empty(_ROWS_AT_ONCE, np.uint64)
-    for start in range(0, len(points), _ROWS_AT_ONCE):
-        some = points[start : start + _ROWS_AT_ONCE]
+    """Counting all the edges fills the vectors, and so beats a binary search."""
+    for row in range(len(points)):
         for column in range(points.shape[1]):
-            own_edges = edges[column]
-            for row in range(len(some)):
-                values[row] = some[row, column]
-                places[row] = 0
-            stride = np.uint64(len(own_edges) // 2)
-            while stride:
-                for row in range(len(some)):
-                    places[row] += stride * np.uint64(own_edges[places[row] + stride] < values[row])
-                stride >>= np.uint64(1)
-            for row in range(len(some)):
-                n_below = places[row] + np.uint64(own_edges[places[row]] < values[row])
-                codes[start + row, column] = 0 if values[row] == gap else n_below + np.uint64(1)
+            value = points[row, column]
+            n_below = np.int32(0)
+            for edge in range(edges.shape[1]):
+                n_below = np.int32(n_below + np.int32(edges[column, edge] < value))
+            codes[row, column] = 0 if value == gap else n_below + 1
 
 
 def code_sums(

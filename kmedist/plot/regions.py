@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from kmedist.differences.coding import Coding
 from kmedist.differences.columns import Categories, Column, Numbers
 from kmedist.differences.result import Findings, as_percent
 from kmedist.differences.search import Search
@@ -65,8 +66,7 @@ def region_map(result: Findings, *, ax: Axes | None = None) -> Axes:
             ax.annotate(
                 str(number), middle, offset, textcoords="offset points", bbox=box, ha="center"
             )
-    names = coding.coordinate_names
-    ax.set(xlabel=_axis_name(directions[:, 0], names), ylabel=_axis_name(directions[:, 1], names))
+    ax.set(xlabel=_axis_name(directions[:, 0], coding), ylabel=_axis_name(directions[:, 1], coding))
     ax.set(xticks=[], yticks=[])
     return ax
 
@@ -83,11 +83,16 @@ def _telling_directions(coordinates: np.ndarray, numbers: np.ndarray) -> np.ndar
     return directions * np.sign(directions[np.abs(directions).argmax(axis=0), [0, 1]])
 
 
-def _axis_name(direction: np.ndarray, names: list[str]) -> str:
+def _axis_name(direction: np.ndarray, coding: Coding) -> str:
     """The one or two coordinates that weigh most along an axis."""
     strengths = np.abs(direction)
     leading = [i for i in np.argsort(-strengths)[:2] if strengths[i] > strengths.max() / 2]
-    words = [f"{'higher' if direction[i] > 0 else 'lower'} {as_label(names[i])}" for i in leading]
+    numbers = {column.name for column in coding.numbers}
+    words = []
+    for i in leading:
+        name = coding.coordinate_names[i]
+        rising, falling = ("higher", "lower") if name in numbers else ("", "not:")
+        words.append(f"{rising if direction[i] > 0 else falling} {as_label(name)}".strip())
     separator = ",\n" if sum(map(len, words)) > 40 else ", "
     return f"{separator.join(words)} →" if words else ""
 
@@ -187,6 +192,8 @@ def region_shares(result: Findings, *, ax: Axes | None = None) -> Axes:
         ax.scatter(
             places, means, s=30, color=colour, edgecolors=INK, zorder=3, label=as_label(name)
         )
+    for number in result.regions["region"][1::2]:
+        ax.axvspan(number - 0.5, number + 0.5, color=_BACKGROUND, alpha=0.25, lw=0, zorder=0)
     # On a scale of roots, rare and common regions can both be read.
     ax.set_yscale(
         "function", functions=(lambda y: np.sign(y) * np.abs(y) ** 0.5, lambda y: y * abs(y))

@@ -138,6 +138,7 @@ def _draw_column(result: Findings, position: int, ax: Axes) -> None:
         style = "steps-post" if column.has_few_values else "default"
         label = as_label(names[side])
         ax.plot(column.cuts[shown], below[shown], color=colour, drawstyle=style, label=label)
+    ax.locator_params(axis="x", nbins=5)
     if column.transform is not None:
         ax.set_xscale("symlog", linthresh=float(column.transform.invert(np.ones(1))[0]))
     ax.set(xlabel=as_label(column.name), ylabel="share at or below", ylim=(0, 1))
