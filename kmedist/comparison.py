@@ -58,10 +58,10 @@ def compare(
 
     Parameters
     ----------
-    data, other : Bags, Gaussians, lists of arrays, tables or frames
+    data, other : Bags, Gaussians, lists of arrays, tables, frames or paths of files
         Two collections or two tables; or ``data`` alone, labelled by classes or by a number. Frames
-        may have text and gaps. Groups are permuted whole, and those that lie on several sides are
-        compared with themselves.
+        and files may have text and gaps, and are read as the other side was. Groups are permuted
+        whole, and those that lie on several sides are compared with themselves.
     covariates : names, optional
         What to adjust for, such as batch or age: columns of the bags' ``meta``, "size", or columns
         of two frames.

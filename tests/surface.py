@@ -11,6 +11,7 @@ import typer
 
 import kmedist as km
 from kmedist.cli import app, options
+from kmedist.comparison import Differences
 from kmedist.data.table import Table
 from kmedist.embedding.two_sample import TwoSampleResult
 from kmedist.evaluation import Evaluation
@@ -48,6 +49,7 @@ MEMBERS = {
     km.KmedistWarning: "code",
     Evaluation: "save_report task metrics intervals baselines differences pvalue group_metrics group_intervals "
     "predictions n_bags n_samples n_folds n_repeats classes positive",
+    Differences: "pvalue columns regions n_permutations assign save_report",
     Table: "values columns labels groups weights kept summary shape",
     TwoSampleResult: "statistic pvalue method n_permutations kernel",
     Explanation: "points bags columns linearised neutral",
@@ -55,12 +57,12 @@ MEMBERS = {
     "diagnostics outputs",
 }
 # Only jobs make these.
-UNNAMED = (Table, TwoSampleResult, Evaluation, Explanation, ConditionalDistributions)
+UNNAMED = (Table, TwoSampleResult, Differences, Evaluation, Explanation, ConditionalDistributions)
 RESULTS = (km.Embeddings, km.Gram, km.Coreset, km.KmedistError, *UNNAMED)
 SECTIONS = {
-    "Data": "Bags Gaussians Embeddings Gram Coreset read_bags read_gaussians read_table load",
+    "Data": "Bags Gaussians Embeddings Gram Coreset read_bags read_gaussians read_table load to_anndata",
     "Kernels and feature maps": "RBF Laplacian LaplacianL1 Matern Linear Polynomial Kernel RandomFeatures Nystrom",
-    "Jobs": "embed gram mmd two_sample_test evaluate squash_rows merge_coresets squash_bags squash_supervised connect",
+    "Jobs": "embed gram mmd two_sample_test compare bag_map evaluate squash_rows merge_coresets squash_bags squash_supervised connect",
     "Estimators": "AutoSMMClassifier AutoSMMRegressor SMMClassifier SMMRegressor SMMRanker OneClassSMM "
     "SMMSearchCV ConditionalEmbedding MeanEmbedding DomainContext",
     "Errors": "KmedistError KmedistWarning",

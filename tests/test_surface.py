@@ -22,6 +22,7 @@ JSON_KEYS = {
     "predict m bags": "task n_bags classes positive predictions",
     "explain m bags": "task n_bags linearised columns bags points",
     "compare bags": "statistic pvalue method n_permutations kernel names sizes",
+    "compare bags --details": "pvalue n_permutations sides columns regions",
     "compare bags --distances": "shape ids column_ids mmd",
     "conditional cells.csv --columns u --label v --lengthscale 1": f"{MODEL} regularization detrend bandwidth n_rows "
     "n_test metrics baselines inputs",
@@ -73,6 +74,7 @@ def test_results_have_the_members_that_are_listed():
         conditional,
         conditional.predict_distribution(x),
         model.explain(bags),
+        km.compare(bags),
     ]
     things += [km.evaluate(model, bags, folds=2), km.SMMSearchCV(model, {"C": [1]}).fit(bags)]
     things += [km.read_table(long_table(bags)), km.two_sample_test(x, x)]

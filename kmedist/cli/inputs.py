@@ -167,7 +167,7 @@ def open_compared(
     if are_gaussians or recipe.get("gaussians"):
         return open_data(source, reading, like, carried=covariates)
     flags = _flags_set(replace(reading, thin=None))
-    options = replace(ReadOptions.of(like, **flags), missing=reading.missing)
+    options = ReadOptions.of(like, **flags)
     options.earlier.pop("thin", None)
     data = read_compared(source, options.carrying(covariates))
     if isinstance(data, Bags):

@@ -1,7 +1,6 @@
 """Bringing whatever a user compares to one form: bags with the same columns, and gaps marked."""
 
 import copy
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,8 +17,10 @@ from kmedist.data.table import Table
 from kmedist.errors import DataError, UnclearGapsError, listing, warn
 from kmedist.preprocessing import GAP, Impute, Preprocessor
 from kmedist.readers.compared import read_compared
+from kmedist.readers.files import is_path
 from kmedist.readers.frames import is_frame
 from kmedist.readers.options import ReadOptions
+from kmedist.store.location import Location
 
 Side = Distributions | Table
 
@@ -32,10 +33,10 @@ class Inputs(NamedTuple):
 
 
 def as_inputs(data: Any, other: Any, covariates: Sequence[str]) -> Inputs:
-    """Read any frames, and conform the sides to each other."""
+    """Read any frames and files, and conform the sides to each other."""
     if other is None:
         sides = [as_side(data, None, covariates)]
-    elif is_frame(data) and not is_frame(other):
+    elif _is_unread(data) and not _is_unread(other):
         second = as_side(other, None, covariates)
         sides = [as_side(data, second, covariates), second]
     else:
@@ -48,20 +49,12 @@ def as_inputs(data: Any, other: Any, covariates: Sequence[str]) -> Inputs:
 
 
 def as_side(data: Any, like: Side | None, covariates: Sequence[str] = ()) -> Side:
-    """Bags, Gaussians or a table. A frame is read as ``like`` was, if that has named columns."""
-    if is_frame(data):
+    """Bags, Gaussians or a table. A frame or a file is read as ``like`` was, if that names its columns."""
+    if is_path(data) and Location.of(data).is_store():
+        raise DataError(f"{data} is a store. Open it with kmedist.load, and compare that.")
+    if _is_unread(data):
         has_names = like is not None and like.columns is not None
-        options = replace(ReadOptions.of(like if has_names else None), missing=None)
-        # A frame has its own header and its own types.
-        options = replace(options, **dict.fromkeys(("delimiter", "encoding", "header", "names")))
-        return read_compared(
-            data, replace(options, entry=None, row_names=False).carrying(covariates)
-        )
-    if isinstance(data, str | os.PathLike):
-        raise DataError(
-            f"Expected bags, a table or a frame, not the path {data!r}. Open a file with "
-            "kmedist.read_bags or kmedist.read_table, and a store with kmedist.load."
-        )
+        return read_compared(data, ReadOptions.of(like if has_names else None).carrying(covariates))
     if isinstance(data, Collection):
         if not isinstance(data, Distributions):
             raise DataError(f"Columns and regions are found among points, and {data} holds none.")
@@ -71,6 +64,10 @@ def as_side(data: Any, like: Side | None, covariates: Sequence[str] = ()) -> Sid
     side = as_table(data) or as_collection(data)
     assert isinstance(side, Side)
     return side
+
+
+def _is_unread(data: Any) -> bool:
+    return is_frame(data) or is_path(data)
 
 
 def _with_gaps_marked(data: Any) -> Any:
@@ -108,7 +105,7 @@ def _conformed(sides: list[Side]) -> list[Side]:
             "unclear-gaps",
             f"The gaps in {listing(error.columns)} were filled with a value that cannot be told "
             "from a measurement, so gaps count as measured. To compare them too, give compare the "
-            "frames, or use `kmedist compare --details` on the files.",
+            "frames or the files' paths themselves.",
         )
         marked = sides
     return marked if len(marked) == 1 else list(united(*marked))

@@ -28,7 +28,7 @@ _MOST_HEATMAP_BAGS = 300
 
 
 def gram_heatmap(data: DataLike, *, distances: bool = False, ax: Axes | None = None) -> Axes:
-    """The kernel between up to 300 bags, in the order of their labels, and else by clustering.
+    """The kernel between up to 300 bags, in the order of their labels, or else by clustering.
 
     Parameters
     ----------
@@ -58,9 +58,10 @@ def gram_heatmap(data: DataLike, *, distances: bool = False, ax: Axes | None = N
     else:
         columns = sample_positions(matrix.shape[1], _MOST_HEATMAP_BAGS)
     values = compute(matrix.values[:, columns])
-    order = _by_likeness(values, is_square)
-    if labels is not None:
-        order = order[np.argsort(labels[rows][order], kind="stable")]
+    if labels is None:
+        order = _by_likeness(values, is_square)
+    else:
+        order = np.argsort(labels[rows], kind="stable")
     matrix = matrix[order]
     values = values[order]
     if is_square:

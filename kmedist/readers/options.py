@@ -90,7 +90,8 @@ class ReadOptions:
         Gaps are marked with ``GAP``, unless they are to be dropped or refused. Text keeps its own
         categories, may have more of them, and is used even if it is constant or mostly blank.
         """
-        return replace(self, is_compared=True, missing=self.missing or "impute")
+        is_settled = self.missing == "drop" or self.is_newly_given("missing")
+        return replace(self, is_compared=True, missing=self.missing if is_settled else "impute")
 
     def is_newly_given(self, name: str) -> bool:
         """Whether an option has a value that does not just repeat the earlier data's."""

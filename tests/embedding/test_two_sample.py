@@ -77,8 +77,36 @@ def test_collections_permute_whole_groups():
         < 0.1
         < km.two_sample_test(grouped[:24], grouped[24:]).pvalue
     )
-    with pytest.raises(km.KmedistError, match="both samples"):
-        km.two_sample_test(grouped[:20], grouped[20:])
+
+
+def before_and_after(seed, shift, sizes=(30, 30), n_people=10):
+    rng = np.random.default_rng(seed)
+    people = rng.normal(size=(n_people, 1, 2))
+    return [
+        km.Bags.from_arrays(
+            people + move + 0.3 * rng.normal(size=(n_people, size, 2)), groups=np.arange(n_people)
+        )
+        for move, size in zip((0, shift), sizes, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("sizes", [(30, 30), (10, 100)])
+def test_groups_in_both_samples_are_paired(sizes):
+    before, after = before_and_after(0, 0.4, sizes)
+    assert km.two_sample_test(before, after[::-1]).pvalue < 0.05
+    assert km.two_sample_test(before, after[:-1]).pvalue < 0.05
+    unpaired = [km.Bags.from_arrays(list(bags)) for bags in (before, after)]
+    assert km.two_sample_test(*unpaired).pvalue > 0.2
+
+
+def test_a_paired_test_holds_its_level_and_its_statistic_is_unbiased():
+    results = [
+        km.two_sample_test(*before_and_after(seed, 0), kernel=km.RBF(1.0), n_permutations=99)
+        for seed in range(30)
+    ]
+    assert sum(result.pvalue <= 0.05 for result in results) <= 4
+    statistics = [result.statistic for result in results]
+    assert abs(np.mean(statistics)) < 3 * np.std(statistics) / 30**0.5
 
 
 def test_a_table_is_not_compared_with_bags():

@@ -109,6 +109,19 @@ def test_squash_reads_only_the_new_shard(pipeline, scheduler, tmp_path):
     )
 
 
+def test_watch_drift_compares_each_period_with_the_store(pipeline, scheduler, tmp_path):
+    rng = np.random.default_rng(0)
+    for month, kinds in (("jan", "ab"), ("feb", "ab"), ("mar", "abc")):
+        rows = pd.DataFrame({"x": rng.normal(size=200), "kind": rng.choice(list(kinds), 200)})
+        rows.loc[:4, "x"] = np.nan
+        rows.to_csv(tmp_path / f"{month}.csv", index=False)
+    assert "feb.csv: no drift" in pipeline("watch_drift.py", "jan.csv --more feb.csv -o out").stdout
+    (tmp_path / "jan.csv").unlink()
+    later = f"out/reference.zarr --more mar.csv -o out --scheduler {scheduler}"
+    assert "mar.csv: DRIFT" in pipeline("watch_drift.py", later).stdout
+    assert pd.read_parquet(tmp_path / "out/mar.csv.regions.parquet")["rule"][0] == "kind is 'c'"
+
+
 def test_a_result_never_replaces_an_input(pipeline, tmp_path):
     table = pd.DataFrame({"x": np.sin(np.arange(50))})
     table.to_parquet(tmp_path / "coreset.parquet")

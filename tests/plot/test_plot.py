@@ -68,6 +68,30 @@ def test_the_heatmap_is_the_gram_matrix_in_order_of_label(bags):
     assert km.plot.gram_heatmap(km.gram(bags[:5], bags[5:12])).images[0].get_array().shape == (5, 7)
 
 
+def test_a_heatmap_without_labels_gathers_like_bags():
+    kinds = np.arange(12) % 2
+    arrays = np.random.default_rng(0).normal(3 * kinds[:, None, None], 1, (12, 20, 2))
+    ax = km.plot.gram_heatmap(arrays, distances=True)
+    order = [int(label.get_text()) for label in ax.get_yticklabels()]
+    assert np.count_nonzero(np.diff(kinds[order])) == 1
+    np.testing.assert_allclose(ax.images[0].get_array(), km.mmd(arrays)[order][:, order], atol=2e-3)
+
+
+def test_the_map_is_coloured_by_any_column():
+    meta = pd.DataFrame({"site": ["b", "a", None] * 4, "age": np.linspace(20, 80, 12)})
+    meta["day"] = pd.date_range("2020-01-01", periods=12)
+    bags = km.Bags.from_arrays(np.random.default_rng(0).normal(size=(12, 9, 2)), meta=meta)
+    ax = km.plot.bag_map(bags, color="site")
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["a", "b", "missing"]
+    colours = ax.collections[-1].get_facecolors()
+    assert len(np.unique(colours, axis=0)) == 3
+    np.testing.assert_array_equal(colours[:3], colours[3:6])
+    for name in ("age", "day"):
+        assert km.plot.bag_map(bags, color=name).figure.axes[-1].get_ylabel() == name
+    with pytest.raises(km.KmedistError, match="no column 'sight'.*'site'"):
+        km.plot.bag_map(bags, color="sight")
+
+
 def test_the_map_keeps_distances_that_fit_a_plane():
     x = np.random.default_rng(0).normal(size=(30, 2))
     places = km.plot.bag_map(km.gram(x, kernel="linear")).collections[-1].get_offsets()

@@ -28,6 +28,7 @@ KINDS = {
     ),
     "regression": ([f"evaluate {BY_LEVEL} --folds 2 -C 1 --features exact --report"], "R²"),
     "automatic": ([f"evaluate {BY_LABEL} --folds 2 --auto --report"], "what the view sees"),
+    "differences": ([f"compare {BY_LABEL} --report"], "Columns that differ"),
     "ranking": (
         [f"evaluate {BY_LEVEL} --folds 2 -C 1 --task ranking --report"],
         "pairwise accuracy",

@@ -1,0 +1,67 @@
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+
+import kmedist as km
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Cells in random order, of which those that are marked ``rare`` stand apart."""
+    rng = np.random.default_rng(0)
+    donor = rng.integers(12, size=1500)
+    is_rare = (donor % 2 == 1) & (rng.random(1500) < 0.15)
+    obs = pd.DataFrame({"donor": donor, "ill": donor % 2, "rare": is_rare})
+    obs.index = pd.Index([f"cell{i}" for i in range(1500)], dtype=object)
+    adata = anndata.AnnData(rng.normal(9 * is_rare[:, None], 1, (1500, 2)), obs)
+    path = tmp_path_factory.mktemp("anndata") / "cells.h5ad"
+    adata.write_h5ad(path)
+    bags = km.read_bags(path, bag="donor", label="ill")
+    return adata, bags, km.compare(bags, n_permutations=199)
+
+
+def test_regions_reach_their_cells_in_any_order_and_can_be_saved(study, tmp_path):
+    adata, _, result = study
+    some = adata[np.random.default_rng(0).permutation(1500)[:900]].copy()
+    km.to_anndata(result, some)
+    some.write_h5ad(tmp_path / "out.h5ad")
+    saved = anndata.read_h5ad(tmp_path / "out.h5ad")
+    np.testing.assert_array_equal(saved.obs["kmedist_region"] == "1", some.obs["rare"])
+    shares = saved.uns["kmedist_shares"].set_index("id")["region_1"]
+    expected = adata.obs.groupby("donor")["rare"].mean()
+    np.testing.assert_allclose(shares[expected.index.astype(str)], expected)
+
+
+def test_scores_of_some_bags_leave_the_other_cells_missing(study):
+    adata, bags, _ = study
+    adata = adata[::-1].copy()
+    explanation = km.SMMClassifier(C=1, calibrate=False).fit(bags).explain(bags[[5, 2]])
+    km.to_anndata(explanation, adata)
+    points = explanation.points
+    written = adata.obs.loc[[f"cell{row - 1}" for row in points["row"]], "kmedist_score"]
+    np.testing.assert_array_equal(written, points["score"])
+    assert adata.obs["kmedist_score"].notna().sum() == len(points)
+
+
+def test_other_cells_of_the_same_names_are_refused(study):
+    adata, _, result = study
+    other = adata[::-1].copy()
+    other.obs_names = adata.obs_names
+    with pytest.raises(km.KmedistError, match="other cells"):
+        km.to_anndata(result, other)
+    other.obs_names = adata.obs_names + "x"
+    with pytest.raises(km.KmedistError, match="None of the result's cells"):
+        km.to_anndata(result, other)
+    assert "kmedist_region" not in other.obs
+
+
+def test_cells_of_a_frame_go_by_position_if_their_bags_agree(study):
+    adata, _, result = study
+    points = result.assign(adata.to_df().assign(donor=adata.obs["donor"]))
+    with pytest.raises(km.KmedistError, match="in their order"):
+        km.to_anndata(points, adata[::-1].copy())
+    adata = adata.copy()
+    with pytest.warns(km.KmedistWarning, match="by position"):
+        km.to_anndata(points, adata)
+    np.testing.assert_array_equal(adata.obs["kmedist_region"] == "1", adata.obs["rare"])

@@ -1,0 +1,153 @@
+"""Groups, pairs, covariates and sizes. `benchmarks/false_findings.py` has the long runs."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import kmedist as km
+from benchmarks import false_findings
+from kmedist.differences import search
+from kmedist.differences.design import Design
+from kmedist.differences.matching import matched_counts
+from kmedist.differences.max_test import Test as FeatureTest
+from kmedist.differences.max_test import run_tests
+
+
+def bags_about(centres, size=40, **table):
+    noise = np.random.default_rng(0).normal(size=(len(centres), size, 2))
+    return km.Bags.from_arrays(noise + np.c_[centres, np.zeros(len(centres))][:, None], **table)
+
+
+@pytest.mark.parametrize("name", false_findings.NULLS)
+def test_nulls_seldom_give_a_finding(name):
+    cases = [false_findings.NULLS[name](np.random.default_rng([seed, 1])) for seed in range(5)]
+    assert sum(false_findings.finds_anything(*case, 0) for case in cases) <= 1
+
+
+def test_one_feature_gets_the_exact_permutation_pvalue():
+    values = np.random.default_rng(0).normal(size=10) + np.arange(10) / 5
+    sides = np.arange(10) // 5
+    design = Design(sides, sides[:, None] * 1.0, np.array([1]), 0 * sides, np.zeros((10, 0)), 0)
+    sums = np.abs([sum(half) - values.sum() / 2 for half in combinations(values, 5)])
+    pvalue = run_tests([FeatureTest(values[:, None], 1.0)], design, 9999, 0)
+    assert pvalue == pytest.approx((sums >= sums[0] - 1e-9).mean(), abs=0.015)
+    assert design.least_pvalue == pytest.approx(2 / 252)
+
+
+def test_replicates_are_no_independent_evidence():
+    person = np.repeat(np.arange(8), 8)
+    centres = np.array([0, 1, 2, 0.5, 1.5, 2.5, 3, 1.2])[person]
+    assert km.compare(bags_about(centres, labels=person // 4)).pvalue < 0.01
+    assert km.compare(bags_about(centres, labels=person // 4, groups=person)).pvalue > 0.1
+
+
+def test_pairs_show_what_the_differences_between_people_hide():
+    person = np.tile(np.arange(10), 2)
+    is_after = np.arange(20) >= 10
+    centres = np.random.default_rng(0).normal(size=10)[person] + 0.5 * is_after
+    bags = bags_about(centres, 200, labels=is_after, groups=person)
+    assert km.compare(bags_about(centres, 200, labels=is_after)).pvalue > 0.2
+    for sides in ([bags], [bags[:10], bags[10:][::-1]], [bags[:10], bags[11:]]):
+        result = km.compare(*sides)
+        assert result.pvalue < 0.02
+        assert result.columns["effect"][0] == pytest.approx(0.5, abs=0.15)
+
+
+@pytest.mark.parametrize("batch_names", [["x", "y"], [1.0, 2.0]])
+def test_an_effect_is_measured_within_batches(batch_names):
+    batch = np.arange(32) // 16
+    labels = np.arange(32) % 16 < np.where(batch, 12, 4)
+    meta = pd.DataFrame({"batch": np.array(batch_names)[batch]})
+    bags = bags_about(2.0 * batch - 0.4 * labels, 100, labels=labels, meta=meta)
+    assert km.compare(bags).columns["effect"][0] > 0
+    adjusted = km.compare(bags, covariates="batch").columns.iloc[0]
+    assert (adjusted["column"], adjusted["pvalue"]) == ("column 0", 0.001)
+    assert adjusted["effect"] < -0.25
+
+
+@pytest.mark.parametrize("design", ["classes", "number", "pairs", "batches"])
+def test_many_bags_are_pooled_without_losing_the_design(design, monkeypatch):
+    monkeypatch.setattr(search, "_MOST_UNITS", 128)
+    rng = np.random.default_rng(0)
+    labels = rng.random(900) if design == "number" else np.arange(900) % 2
+    table = {"labels": labels}
+    nuisance = np.zeros(900)
+    if design == "pairs":
+        table["groups"] = np.arange(900) // 2
+        nuisance = 3 * rng.normal(size=450)[table["groups"]]
+    if design == "batches":
+        is_second = rng.random(900) < 0.3 + 0.4 * labels
+        table["meta"] = pd.DataFrame({"batch": np.where(is_second, "b", "a")})
+        nuisance = 3.0 * is_second
+    covariates = "batch" if design == "batches" else None
+    null, moved = (
+        km.compare(
+            bags_about(nuisance + shift * labels, 3, **table),
+            covariates=covariates,
+            n_permutations=99,
+        )
+        for shift in (0, 0.6)
+    )
+    assert len(null._search.design) <= 128
+    assert null.pvalue > 0.05
+    assert (moved.pvalue, moved.columns["column"][0]) == (0.01, "column 0")
+
+
+def test_matched_counts_have_one_distribution():
+    rng = np.random.default_rng(0)
+    counts = np.r_[rng.integers(10, 100, 300), rng.integers(50, 60, 100)]
+    matched = matched_counts(counts, np.arange(400) >= 300, rng)
+    assert (matched <= counts).all()
+    assert stats.ks_2samp(matched[:300], matched[300:]).statistic < 0.02
+    assert matched.max() == 59
+
+
+def test_weighted_bags_of_unlike_sizes_get_a_warning():
+    sizes = np.tile([10, 100], 6)
+    rng = np.random.default_rng(0)
+    bags = km.Bags(
+        rng.random((660, 1)), np.r_[0, sizes.cumsum()], weights=rng.random(660), labels=sizes
+    )
+    with pytest.warns(km.KmedistWarning, match="due to size alone"):
+        km.compare(bags)
+
+
+def test_too_few_for_a_small_pvalue_is_said():
+    with pytest.warns(km.KmedistWarning, match="too few bags.*below 0.1,"):
+        assert km.compare(bags_about([0, 0, 0, 5, 5, 5], labels=list("aaabbb"))).pvalue > 0.07
+    with pytest.warns(km.KmedistWarning, match="below 0.062"):
+        km.compare(bags_about(np.zeros(10), labels=np.arange(10) % 2, groups=np.arange(10) // 2))
+    with pytest.warns(km.KmedistWarning, match="With 9 permutations"):
+        km.compare(bags_about(np.zeros(10), labels=np.arange(10) % 2), n_permutations=9)
+    assert km.compare(bags_about([0] * 4 + [5] * 4, labels=list("aaaabbbb"))).pvalue <= 0.05
+
+
+HALVES = np.arange(12) // 6
+REFUSED = {
+    "nothing to compare": lambda: km.compare(bags_about(HALVES)),
+    "Every label": lambda: km.compare(bags_about(HALVES, labels=0 * HALVES)),
+    "too few": lambda: km.compare(bags_about([0, 1], labels=[0, 1])),
+    "one label for each": lambda: km.compare(bags_about(HALVES, labels=np.c_[HALVES, HALVES])),
+    "holds none": lambda: km.compare(km.embed(bags_about(HALVES, labels=HALVES))),
+    "same form": lambda: km.compare(bags_about(HALVES), np.zeros((9, 2))),
+    "unequal weight": lambda: km.compare(bags_about(HALVES, labels=HALVES, bag_weights=1 + HALVES)),
+    "lack the covariate 'age'": lambda: km.compare(
+        bags_about(HALVES, labels=HALVES), covariates="age"
+    ),
+    "leave nothing to compare": lambda: km.compare(
+        bags_about(
+            HALVES, labels=HALVES, meta=pd.DataFrame({"site": np.array(["x", "y"])[HALVES]})
+        ),
+        covariates="site",
+    ),
+    "3 columns": lambda: km.compare(np.zeros((9, 2)), np.zeros((9, 3))),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_what_cannot_be_compared_is_refused(message):
+    with pytest.raises(km.KmedistError, match=message):
+        REFUSED[message]()
