@@ -13,8 +13,16 @@ N_RUNS = int(os.environ.get("KMEDIST_RUNS", 200))
 N_PEOPLE = 30
 N_POINTS = 60
 
+# Bags, and the covariate to adjust for.
+Case = tuple[km.Bags, str | None]
 
-def bags_about(centres: np.ndarray, rng: np.random.Generator, sizes=N_POINTS, **table) -> km.Bags:
+
+def bags_about(
+    centres: np.ndarray,
+    rng: np.random.Generator,
+    sizes: int | np.ndarray = N_POINTS,
+    **table: object,
+) -> km.Bags:
     """Skewed points about each centre, a tenth of them in a second population."""
     sizes = np.broadcast_to(sizes, len(centres))
     points = rng.gamma(4, 0.5, (sizes.sum(), 3)) + np.repeat(centres, sizes, axis=0)
@@ -26,11 +34,11 @@ def people(rng: np.random.Generator, spread: float = 0.4) -> np.ndarray:
     return rng.normal(0, spread, (N_PEOPLE, 3))
 
 
-def shuffled_labels(rng):
+def shuffled_labels(rng: np.random.Generator) -> Case:
     return bags_about(people(rng), rng, labels=rng.permutation(N_PEOPLE) % 3), None
 
 
-def replicates(rng):
+def replicates(rng: np.random.Generator) -> Case:
     """The ill have one bag each, and the others three."""
     is_ill = np.arange(N_PEOPLE) < 10
     person = np.repeat(np.arange(N_PEOPLE), np.where(is_ill, 1, 3))
@@ -38,27 +46,27 @@ def replicates(rng):
     return bags_about(centres, rng, labels=is_ill[person], groups=person), None
 
 
-def pairs(rng):
+def pairs(rng: np.random.Generator) -> Case:
     person = np.repeat(np.arange(N_PEOPLE // 2), 2)
     centres = people(rng, 1.0)[person] + people(rng, 0.1)
     return bags_about(centres, rng, labels=np.arange(N_PEOPLE) % 2, groups=person), None
 
 
-def batch(rng):
+def batch(rng: np.random.Generator) -> Case:
     batches = np.arange(N_PEOPLE) % 3
     labels = rng.random(N_PEOPLE) < np.array([0.15, 0.5, 0.85])[batches]
     meta = pd.DataFrame({"batch": np.array(list("ABC"))[batches]})
     return bags_about(people(rng, 0.2) + batches[:, None], rng, labels=labels, meta=meta), "batch"
 
 
-def age(rng):
+def age(rng: np.random.Generator) -> Case:
     ages = rng.uniform(20, 80, N_PEOPLE)
     labels = rng.random(N_PEOPLE) < 1 / (1 + np.exp((50 - ages) / 10))
     centres = people(rng, 0.2) + (ages[:, None] / 50) ** 2
     return bags_about(centres, rng, labels=labels, meta=pd.DataFrame({"age": ages})), "age"
 
 
-def sizes(rng):
+def sizes(rng: np.random.Generator) -> Case:
     is_ill = np.arange(N_PEOPLE) < 10
     counts = rng.integers(10, 30, N_PEOPLE) * np.where(is_ill, 1, 10)
     return bags_about(people(rng, 0.0), rng, counts, labels=is_ill), None

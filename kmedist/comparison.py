@@ -75,6 +75,7 @@ def compare(
 
     Examples
     --------
+    >>> import numpy as np
     >>> import pandas as pd
     >>> rng = np.random.default_rng(0)
     >>> before = pd.DataFrame({"delay": rng.exponential(9, 400), "load": rng.random(400)})

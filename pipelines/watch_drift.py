@@ -24,9 +24,11 @@ def stored_reference(args: argparse.Namespace) -> km.Bags:
         if common.reading(args):
             raise km.KmedistError("The stored reference settles how files are read. Give no flag.")
         return km.load(args.data)
+    options = common.reading(args)
+    options.setdefault("missing", "impute")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Each row is taken as an example")
-        rows = km.read_bags(args.data, **{"missing": "impute"} | common.reading(args))
+        rows = km.read_bags(args.data, **options)
     path = f"{args.output}/reference.zarr"
     rows.save(path, overwrite=args.overwrite)
     return km.load(path)

@@ -49,7 +49,7 @@ def as_inputs(data: Any, other: Any, covariates: Sequence[str]) -> Inputs:
 
 
 def as_side(data: Any, like: Side | None, covariates: Sequence[str] = ()) -> Side:
-    """Bags, Gaussians or a table. A frame or a file is read as ``like`` was, if that names its columns."""
+    """Bags, Gaussians or a table. A frame or a file is read as ``like`` was."""
     if is_path(data) and Location.of(data).is_store():
         raise DataError(f"{data} is a store. Open it with kmedist.load, and compare that.")
     if _is_unread(data):

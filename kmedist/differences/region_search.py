@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmedist.differences.cells import Cells
+from kmedist.differences.claims import Claims
 from kmedist.differences.column_tests import LEVEL, ColumnTests, NumberTests, stabilised
 from kmedist.differences.design import Design
 from kmedist.differences.max_test import Test, evidence_of
@@ -20,22 +20,18 @@ from kmedist.differences.rules import Condition, RuleFinder
 from kmedist.differences.tallies import Tallies, Tally
 
 MOST_REGIONS = 8
-# A core may have this much of its weight in earlier regions.
-_MOST_OVERLAP = 0.15
 # One cut takes only the edge of a population, so it has to be clearly stronger than cells.
 _CUT_PREFERENCE = 0.5
 # A cell joins a core if it has this deviance, and this much of the core's log ratio of shares.
 _JOINING_DEVIANCE = 4.0
 _JOINING_RATIO = 0.5
-# Joining stops before the region's rule falls below this F1 score.
-_READABLE = 0.7
 # After the first few regions, those that no rule describes this well are passed over.
 _ALWAYS_SHOWN = 3
 _DESCRIBABLE = 0.6
 
 
 class Finding(NamedTuple):
-    """A region, and the log of the ratio of its share on its contrast's side to that on the rest."""
+    """A region, and the log ratio of its share on its contrast's side to that on the rest."""
 
     region: Region
     contrast: int
@@ -50,74 +46,6 @@ class _Core(NamedTuple):
     pvalue: float
     strength: float
     is_cut: bool = False
-
-
-class _Claims:
-    """What the regions so far have taken: of the cells, of the sample, and of each unit."""
-
-    def __init__(self, cells: Cells, finder: RuleFinder, n_units: int) -> None:
-        coordinates = finder.coding.coordinates(finder.codes)
-        self._finder = finder
-        self._sample_cells = cells.of_points(coordinates)
-        self._neighbours = cells.neighbours(coordinates)
-        self._is_free_cell = np.ones(len(cells), bool)
-        # Each sample point's region, from 1, and each unit's share in each region.
-        self._owners = np.zeros(len(coordinates), np.int64)
-        self.shares = np.zeros((n_units, 0))
-
-    def _members(self, region: Region) -> np.ndarray:
-        if isinstance(region, Condition):
-            return region.holds(self._finder.coding, self._finder.codes)
-        return region[self._sample_cells]
-
-    def _by_owner(self, is_member: np.ndarray | slice) -> np.ndarray:
-        weights = self._finder.weights[is_member]
-        return np.bincount(self._owners[is_member], weights, self.shares.shape[1] + 1)
-
-    def leave_room_for(self, region: Region) -> bool:
-        if not isinstance(region, Condition) and not self._is_free_cell[region].all():
-            return False
-        weights = self._by_owner(self._members(region))
-        return weights[1:].sum() <= _MOST_OVERLAP * weights.sum()
-
-    def taken_of(self, region: Region) -> np.ndarray:
-        """About how much of each unit's share in a region lies in the earlier ones."""
-        totals = self._by_owner(slice(None))[1:]
-        return self.shares @ (self._by_owner(self._members(region))[1:] / totals.clip(1e-300))
-
-    @property
-    def rest(self) -> np.ndarray:
-        """Each unit's share outside the regions."""
-        return np.maximum(1 - self.shares.sum(axis=1), 0)
-
-    def rule_f1(self, region: Region) -> float:
-        return 1.0 if isinstance(region, Condition) else self._finder.find(self._members(region)).f1
-
-    def fit_together(self, region: np.ndarray, addition: np.ndarray) -> bool:
-        """Whether two masks of cells touch, and a rule for both is readable, or no less so."""
-        if not self._neighbours[region][:, addition].any():
-            return False
-        f1 = self.rule_f1(region | addition)
-        return f1 >= _READABLE or f1 >= self.rule_f1(region)
-
-    def grown(self, core: np.ndarray, joiners: np.ndarray) -> np.ndarray:
-        """A mask of cells with ring upon ring of its ``joiners``, for as long as a rule fits it."""
-        region = core
-        joiners = joiners & self._is_free_cell
-        while (ring := self._neighbours[region].any(axis=0) & joiners & ~region).any():
-            if not self.fit_together(region, ring):
-                break
-            region = region | ring
-        return region
-
-    def pass_over(self, region: Region) -> None:
-        if not isinstance(region, Condition):
-            self._is_free_cell &= ~region
-
-    def add(self, region: Region, shares: np.ndarray) -> None:
-        self.shares = np.c_[self.shares, shares]
-        self._owners[self._members(region) & (self._owners == 0)] = self.shares.shape[1]
-        self.pass_over(region)
 
 
 @dataclass(eq=False)
@@ -143,7 +71,7 @@ class RegionTests:
         cores = [*self._cores_of_cells(), *self._cores_of_conditions(columns)]
         if not cores:
             return []
-        claims = _Claims(self.tally.cells, finder, len(design))
+        claims = Claims(self.tally.cells, finder, len(design))
         findings: list[Finding] = []
         for core in sorted(cores, key=lambda core: (core.pvalue, -core.strength)):
             region = core.region
@@ -152,7 +80,7 @@ class RegionTests:
             if findings and not self._differs_beside(claims, core, design):
                 continue
             if not isinstance(region, Condition):
-                region = claims.grown(region, self._joiners(core, design))
+                region = self._grown(region, core, claims, design)
             elif core.is_cut:
                 region = self._widened(region, core, claims, design)
             shares = self._shares(region)
@@ -194,7 +122,7 @@ class RegionTests:
                     strength *= _CUT_PREFERENCE if is_cut else 1
                     yield _Core(condition, test, feature, pvalue, strength, is_cut)
 
-    def _differs_beside(self, claims: _Claims, core: _Core, design: Design) -> bool:
+    def _differs_beside(self, claims: Claims, core: _Core, design: Design) -> bool:
         """Whether a core is significant as a share of what the earlier regions leave."""
         if core.is_cut and self._echoes(claims, core, design):
             return False
@@ -209,7 +137,7 @@ class RegionTests:
         deviances = evidence_of(design, features[:, None]).deviances
         return bool(core.test.pvalues(deviances)[0] <= LEVEL)
 
-    def _widened(self, cut: Condition, core: _Core, claims: _Claims, design: Design) -> Condition:
+    def _widened(self, cut: Condition, core: _Core, claims: Claims, design: Design) -> Condition:
         """A cut moved out over the bins that changed as its core did."""
         masks = self.tally.coding.columns[cut.column].conditions
         is_wider = (masks | ~masks[cut.number]).all(axis=1) & ~masks[:, 0]
@@ -223,7 +151,7 @@ class RegionTests:
         wider = Condition(cut.column, int(numbers[gains.argmax()]))
         return wider if claims.leave_room_for(wider) else cut
 
-    def _echoes(self, claims: _Claims, core: _Core, design: Design) -> bool:
+    def _echoes(self, claims: Claims, core: _Core, design: Design) -> bool:
         """Whether the earlier regions could account for half of a core's excess.
 
         A cut crosses the whole space, so it also catches the fringes of their populations.
@@ -233,14 +161,24 @@ class RegionTests:
         own, *earlier = (side - rest) * np.sign(side[0] - rest[0])
         return bool(own < 2 * np.maximum(earlier, 0).sum())
 
-    def _joiners(self, core: _Core, design: Design) -> np.ndarray:
-        """A mask of the cells that changed as the core did."""
+    def _grown(self, cells: np.ndarray, core: _Core, claims: Claims, design: Design) -> np.ndarray:
+        """A core with ring upon ring of the branches that changed alike, while a rule fits it.
+
+        Cells that are too small to show a change may thus join as one branch.
+        """
         contrast = core.test.evidence.contrasts[core.feature]
-        shares = np.c_[self.tallies.cells, self._shares(core.region)]
-        ratios = _log_ratios(shares, contrast, design)
-        deviances = self._each.evidence.deviances[: len(self.tally.cells)]
-        is_alike = ratios[:-1] * ratios[-1] >= _JOINING_RATIO * ratios[-1] ** 2
-        return is_alike & (deviances >= _JOINING_DEVIANCE)
+        ratios = _log_ratios(self.tallies.cells @ self._branches.T, contrast, design)
+        ratios *= np.sign(ratios[core.feature])
+        is_alike = ratios >= _JOINING_RATIO * ratios[core.feature]
+        is_clear = self._each.evidence.deviances >= _JOINING_DEVIANCE
+        # A branch must not bring in a cell that did not change alike.
+        is_unlike_cell = ~is_alike[: len(cells)] | ~claims.is_free_cell
+        joiners = self._branches[is_alike & is_clear & ~(self._branches @ is_unlike_cell)]
+        while True:
+            ring = joiners[joiners @ claims.around(cells)].any(axis=0) & ~cells
+            if not ring.any() or not claims.fit_together(cells, ring):
+                return cells
+            cells = cells | ring
 
 
 def _log_ratios(shares: np.ndarray, contrast: int, design: Design) -> np.ndarray:
@@ -251,7 +189,7 @@ def _log_ratios(shares: np.ndarray, contrast: int, design: Design) -> np.ndarray
     return np.log((side + floor) / (rest + floor))
 
 
-def _joins_earlier(new: Finding, findings: list[Finding], claims: _Claims) -> bool:
+def _joins_earlier(new: Finding, findings: list[Finding], claims: Claims) -> bool:
     """Join a region to the first that touches it and changed alike, if one rule fits them both."""
     for i, earlier in enumerate(findings):
         if isinstance(new.region, Condition) or isinstance(earlier.region, Condition):
@@ -272,5 +210,5 @@ def _significant(test: Test) -> Iterator[tuple[int, float, float]]:
     """Each significant feature of a test, its p-value, and its ratio of signal to noise."""
     pvalues = test.pvalues(test.evidence.deviances)
     explained = np.minimum(test.evidence.correlations**2, 1 - 1e-9)
-    for feature in np.flatnonzero(pvalues <= LEVEL):
+    for feature in np.flatnonzero(pvalues <= LEVEL).tolist():
         yield feature, pvalues[feature], explained[feature] / (1 - explained[feature])

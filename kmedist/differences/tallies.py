@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from kmedist.cluster.graphs import total
 from kmedist.cluster.stage import Stage
 from kmedist.data import Distributions
 from kmedist.data.pooling import pooled_means
@@ -116,11 +117,12 @@ class Tally:
             pooled_means(part, self.sums, self.width, pools, _STAGE)
             for part, pools in zip(parts, units.pools, strict=True)
         ]
-        # Each part has batches of its own, whereas all number the same visits.
-        join = np.concatenate if units.of_bags is None else sum
-        means, n_points = (join(arrays) for arrays in zip(*passes, strict=True))
         if units.of_bags is None:
+            means, n_points = map(np.concatenate, zip(*passes, strict=True))
             means = means[n_points > 0]
+        else:
+            # All the parts number the same visits, and each visit lies in one part.
+            means, n_points = (total(*arrays) for arrays in zip(*passes, strict=True))
         by_code, values, coordinates, products = np.split(means, np.cumsum(self._widths)[:-1], 1)
         *shares, cells = np.split(by_code, self._code_bounds[1:-1], axis=1)
         products = products.reshape(len(means), len(self.paired), len(self.paired))

@@ -1,5 +1,6 @@
 """The two-sample test between collections, which permutes whole bags or whole groups of them."""
 
+import logging
 from typing import NamedTuple
 
 import dask.array as da
@@ -15,9 +16,11 @@ from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.embedding.pooled_gram import GramOptions, pooled_gram
 from kmedist.embedding.sampling_noise import levels_differ, noise_levels, obstacle_to_halving
 from kmedist.embedding.significance import permutation_test, require_two_each, welch_pvalue
-from kmedist.errors import DataError, warn
+from kmedist.errors import DataError, listing, warn
 from kmedist.kernels import RBF, Kernel
 from kmedist.kernels.level2 import Finish
+
+log = logging.getLogger("kmedist")
 
 # How far bags lie from the mean bag is one direction among many in the second-order kernel, and
 # would drown there. So it is also tested alone, with this share of the level.
@@ -37,7 +40,7 @@ def compare_collections(
     """The statistic, its p-value and the fitted kernel on points.
 
     If one sample's bags or groups are noisier than the other's, the statistic is studentised.
-    Groups that lie in both samples make the test paired.
+    Groups that lie in both samples are only swapped with themselves.
     """
     both_bags = isinstance(first, Bags) and isinstance(second, Bags)
     if both_bags and (first.sizes.max() == 1) != (second.sizes.max() == 1):
@@ -49,6 +52,8 @@ def compare_collections(
     require_two_each(n_first, n_units - n_first)
 
     pairs = _pairs(first, second, n_first)
+    if pairs is not None and len(pairs) > 1 and 2 * pairs.size > n_units:
+        return _compare_pairs(first, second, n_permutations, options)
 
     studentise = both_bags and levels_differ(noise_levels(first), noise_levels(second))
     if studentise:
@@ -67,15 +72,12 @@ def compare_collections(
     if averaging is not None:
         group_noise = 1 / np.diff(averaging.indptr)
         studentise = studentise or levels_differ(group_noise[:n_first], group_noise[n_first:])
-    if pairs is not None and 2 * pairs.size > n_units:
-        # Swapping partners allows for unequal noise by itself, and Welch's test ignores the pairs.
-        studentise = False
 
     statistics = []
     pvalues = []
     for values, share in subtests:
         if averaging is not None:
-            values = da.from_array(averaging @ compute(times(values, averaging.T.toarray())))
+            values = _averaged(values, averaging)
         statistic, pvalue = permutation_test(
             values, n_first, n_permutations, options.seed, studentise, pairs
         )
@@ -85,6 +87,36 @@ def compare_collections(
         statistics.append(statistic)
         pvalues.append(pvalue)
     return statistics[0], min(*pvalues, 1.0), kernel
+
+
+def _compare_pairs(
+    first: Distributions, second: Distributions, n_permutations: int, options: GramOptions
+) -> tuple[float, float, Kernel]:
+    """The test of the mean change within groups, where most of them lie in both samples.
+
+    It has no level 2, under which different people's changes would hardly add up. Unequal sizes
+    then bias nothing. Groups without a partner would only add the noise that pairing removes.
+    """
+    assert first.groups is not None
+    assert second.groups is not None
+    first_names = first.groups.astype(str)
+    second_names = second.groups.astype(str)
+    if len(unpaired := np.setxor1d(first_names, second_names)):
+        log.info("The test is paired, so it leaves out group %s.", listing(unpaired))
+        first = first[~np.isin(first_names, unpaired)]
+        second = second[~np.isin(second_names, unpaired)]
+    averaging, n_first = _group_averaging(first, second)
+    assert averaging is not None
+    pooled = pooled_gram(concatenate(first, second), options)
+    values = _averaged(pooled.values, averaging)
+    pairs = _pairs(first, second, n_first)
+    statistic, pvalue = permutation_test(values, n_first, n_permutations, options.seed, pairs=pairs)
+    return statistic, pvalue, pooled.kernel
+
+
+def _averaged(values: da.Array, averaging: sparse.csr_array) -> da.Array:
+    """The Gram matrix of the groups' mean embeddings."""
+    return da.from_array(averaging @ compute(times(values, averaging.T.toarray())))
 
 
 def _noise_blind_subtests(
@@ -139,8 +171,11 @@ def _pairs(first: Distributions, second: Distributions, n_first: int) -> np.ndar
     """The two positions, among both samples' groups, of each group that lies in both."""
     if first.groups is None or second.groups is None:
         return None
-    names = (np.unique(sample.groups).astype(str) for sample in (first, second))
-    shared, in_first, in_second = np.intersect1d(*names, return_indices=True)
+    shared, in_first, in_second = np.intersect1d(
+        np.unique(first.groups).astype(str),
+        np.unique(second.groups).astype(str),
+        return_indices=True,
+    )
     if not len(shared):
         return None
     return np.c_[in_first, n_first + in_second]

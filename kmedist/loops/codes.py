@@ -7,7 +7,7 @@ from kmedist.loops.tiles import loop_input
 
 
 def bin_columns(points: np.ndarray, edges: np.ndarray, gap: float) -> np.ndarray:
-    """For each value, 1 + the number of its column's edges that lie below it; or 0 for a ``gap``."""
+    """For each value, 1 + the number of its column's edges below it; or 0 for a ``gap``."""
     points = loop_input(points)
     with np.errstate(over="ignore"):
         rounded = edges.astype(points.dtype)

@@ -58,11 +58,11 @@ def region_map(result: Findings, *, ax: Axes | None = None) -> Axes:
         ]
         colour = COLOURS[number - 1] if number else _BACKGROUND
         area = np.clip(2500 / len(own), 3, 10)
-        ax.scatter(*own.T, s=area, c=colour, linewidths=0, alpha=0.75)
+        ax.scatter(own[:, 0], own[:, 1], s=area, c=colour, linewidths=0, alpha=0.75)
         if number:
             box = {"boxstyle": "circle,pad=0.2", "fc": "w", "ec": colour, "lw": 1.5}
             offset = (0, 0) if len(own) > 500 else (12, 12)
-            middle = np.median(own, axis=0)
+            middle = tuple(np.median(own, axis=0))
             ax.annotate(
                 str(number), middle, offset, textcoords="offset points", bbox=box, ha="center"
             )
@@ -135,7 +135,7 @@ def region_profiles(result: Findings, *, ax: Axes | None = None) -> Axes:
 
 
 def _profiles_of(column: Column, masses: np.ndarray) -> list[tuple[str, np.ndarray, list[str]]]:
-    """Each row's name, shades and texts, from the weight on each code of all, and of each region."""
+    """Each row's name, shades and texts, from all points' and each region's weights by code."""
     shares = masses / masses.sum(axis=1, keepdims=True).clip(1e-300)
     excess = np.where(shares.any(axis=1, keepdims=True), shares - shares[0], 0)
     code = int(np.abs(excess).max(axis=0).argmax()) if isinstance(column, Categories) else 0
@@ -199,7 +199,7 @@ def region_shares(result: Findings, *, ax: Axes | None = None) -> Axes:
         "function", functions=(lambda y: np.sign(y) * np.abs(y) ** 0.5, lambda y: y * abs(y))
     )
     ax.set_ylim(0, None)
-    ticks = MaxNLocator(4).tick_values(0, ax.get_ylim()[1])
+    ticks = np.array(MaxNLocator(4).tick_values(0, ax.get_ylim()[1]))
     ax.set_yticks([0, ticks[1] / 10, *ticks[1:][ticks[1:] <= min(1, ax.get_ylim()[1])]])
     ax.yaxis.set_major_formatter(
         FuncFormatter(lambda share, _: as_percent(share).replace(".0%", "%"))

@@ -163,8 +163,8 @@ def _values_to_colour(bags: Collection, name: str) -> pd.Series:
     values = bag_column(bags, name)
     if values is not None:
         return values
-    if bags.labels is not None and name in output_names(bags):
-        return pd.Series(bags.labels.reshape(len(bags), -1)[:, output_names(bags).index(name)])
+    if bags.labels is not None and name in list(output_names(bags)):
+        return pd.DataFrame(bags.labels, columns=output_names(bags))[name]
     if name == "size":
         return pd.Series(bags.sizes)
     raise OptionError(f"There is no column {name!r}. Choose from {listing([*bags.meta, 'size'])}.")

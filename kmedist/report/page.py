@@ -80,12 +80,12 @@ class Page:
     subtitle: str
     comparison: Comparison | None = None
     notes: list[str] = field(default_factory=list)
-    # The leading sentence of a page that has no ``comparison``.
-    verdict: str = ""
-    tables: list[TextTable] = field(default_factory=list)
     # Sentences that follow the verdict, and the metrics of whole groups.
     findings: list[str] = field(default_factory=list)
     by_group: Comparison | None = None
+    # The leading sentence of a page that has no ``comparison``.
+    verdict: str = ""
+    tables: list[TextTable] = field(default_factory=list)
     # The rows of an automatic SMM's ``views_`` that have weight.
     views: list[Facts] = field(default_factory=list)
     views_note: str = ""

@@ -15,7 +15,7 @@ def rows(seed, n=300):
     rng = np.random.default_rng(seed)
     load = rng.normal(size=n)
     columns = {
-        "delay": rng.exponential(10, n),
+        "delay": rng.gamma(3, 4, n),
         "load": load,
         "heat": load + 0.5 * rng.normal(size=n),
         "flag": np.ones(n),
@@ -177,5 +177,5 @@ def test_the_command_gives_details_a_page_and_each_rows_region(cli, tmp_path):
     found = pd.read_csv("rows.csv").query("region == 1")
     assert (set(found["file"]), found["row"].tolist()) == ({"b.csv"}, list(range(1, 300, 4)))
     assert "load is missing" in (tmp_path / "page.html").read_text()
-    assert "No difference" in cli("compare a.csv b.csv --details --missing drop").out
+    assert "second (225 rows)" in cli("compare a.csv b.csv --details --missing drop").out
     assert "Leave out" in cli("compare a.csv b.csv --details --kernel matern", status=2).err
