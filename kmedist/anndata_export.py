@@ -36,14 +36,16 @@ def to_anndata(result: Any, adata: Any) -> None:
 
     Examples
     --------
-    >>> import anndata
+    >>> import anndata, tempfile
     >>> from kmedist import compare, read_bags
     >>> rng = np.random.default_rng(0)
     >>> adata = anndata.AnnData(rng.normal(size=(600, 2)))
     >>> adata.obs["donor"] = np.arange(600) % 12
     >>> adata.obs["ill"] = np.arange(600) % 2
-    >>> adata.write_h5ad("cells.h5ad")
-    >>> to_anndata(compare(read_bags("cells.h5ad", bag="donor", label="ill")), adata)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     adata.write_h5ad(f"{folder}/cells.h5ad")
+    ...     bags = read_bags(f"{folder}/cells.h5ad", bag="donor", label="ill")
+    ...     to_anndata(compare(bags), adata)
     >>> list(adata.obs)
     ['donor', 'ill', 'kmedist_region']
     """
@@ -129,11 +131,17 @@ def _cells_of(points: pd.DataFrame, adata: Any) -> np.ndarray:
     return cells
 
 
-def _cell_names(path: str | None) -> pd.Index | None:
-    """The names in a file, or None if it is gone or has none."""
-    if path is None or not Location.of(path).exists():
+def _cell_names(source: list[str] | None) -> pd.Index | None:
+    """The names in a file, given its path and stamp. None if it is gone or has none."""
+    if source is None or not Location.of(source[0]).exists():
         return None
+    path, stamp = source
     [file], _ = list_files(path)
+    if file.stamp != stamp:
+        raise DataError(
+            f"{file.name} has changed since it was read, so its rows may be other cells now. Read "
+            "it again, and save the AnnData only after all results are in it."
+        )
     return cell_names(file)
 
 

@@ -5,7 +5,8 @@ The first call stores the reference, and later ones can name that store:
 python pipelines/watch_drift.py january.csv --more february.csv march.csv -o out --workers 4
 python pipelines/watch_drift.py out/reference.zarr --more april.csv -o out
 
-Each period gets a page, and tables of its columns and regions.
+Each period gets a page, and tables of its columns and regions. The reference keeps text of up to 20
+values, and any that --categorical names.
 """
 
 import argparse
@@ -21,14 +22,14 @@ LEVEL = 0.05
 
 def stored_reference(args: argparse.Namespace) -> km.Bags:
     if PurePosixPath(args.data).name == "reference.zarr":
-        if common.reading(args):
+        if common.reading(args) or args.categorical:
             raise km.KmedistError("The stored reference settles how files are read. Give no flag.")
         return km.load(args.data)
     options = common.reading(args)
     options.setdefault("missing", "impute")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Each row is taken as an example")
-        rows = km.read_bags(args.data, **options)
+        rows = km.read_bags(args.data, categorical=args.categorical, **options)
     path = f"{args.output}/reference.zarr"
     rows.save(path, overwrite=args.overwrite)
     return km.load(path)
@@ -39,16 +40,27 @@ def watch(args: argparse.Namespace) -> None:
     if len(set(names)) < len(names):
         raise km.KmedistError("Results are named after the periods' files, so those must differ.")
     reference = stored_reference(args)
+    unread = []
     for period, name in zip(args.more, names, strict=True):
-        # A path is read as the reference was, but keeps its own gaps and categories.
-        result = km.compare(reference, period, random_state=args.seed)
+        try:
+            # A path is read as the reference was, but keeps its own gaps and categories.
+            result = km.compare(reference, period, random_state=args.seed)
+        except km.KmedistError as error:
+            if error.retryable:
+                raise
+            print(f"\n{period}: NOT COMPARED\n{error}")
+            unread.append(period)
+            continue
         print(f"\n{period}: {'DRIFT' if result.pvalue <= LEVEL else 'no drift'}\n{result}")
         result.save_report(f"{args.output}/{name}.html", overwrite=args.overwrite)
         common.write(result.columns, f"{name}.columns.parquet", args)
         common.write(result.regions, f"{name}.regions.parquet", args)
+    if unread:
+        raise km.KmedistError(f"Could not compare {', '.join(unread)}, for the reasons above.")
 
 
 if __name__ == "__main__":
     parser = common.new_parser(__doc__, "a folder for the reference and the results")
     parser.add_argument("--more", nargs="+", default=[], help="the new periods' files")
+    parser.add_argument("--categorical", help="text columns of many values to watch too")
     common.run(watch, parser)

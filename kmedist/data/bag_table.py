@@ -216,6 +216,14 @@ def check_weights(values: ArrayLike, name: str, ids: np.ndarray) -> np.ndarray:
     return weights
 
 
+def group_names(groups: np.ndarray) -> np.ndarray:
+    """Groups as text, in which 7 and 7.0 are one."""
+    names = groups.astype(str)
+    if groups.dtype.kind != "f":
+        return names
+    return np.array([name.removesuffix(".0") for name in names.tolist()])
+
+
 def whole_numbers(values: Any) -> Any:
     """A NumPy array of floats as integers, if they all are. Anything else is returned as it is."""
     if not isinstance(values, np.ndarray) or values.dtype.kind != "f":

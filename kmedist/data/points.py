@@ -51,6 +51,8 @@ class Points:
         The names of the columns that are only carried along, as ``kept_0``, ``kept_1`` and so on.
     input_paths
         The files or stores that the points were read from.
+    input_stamps
+        For files, what tells whether each has changed since.
     """
 
     arrays: Mapping[str, Any]
@@ -59,6 +61,7 @@ class Points:
     identity: str | None = None
     kept: tuple[str, ...] = ()
     input_paths: tuple[str, ...] = ()
+    input_stamps: tuple[str, ...] = ()
 
     @property
     def essential(self) -> list[str]:

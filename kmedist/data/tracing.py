@@ -11,8 +11,8 @@ from kmedist.data.distributions import Distributions
 from kmedist.data.points import Points
 from kmedist.typing import Array
 
-# Keys of a traced table's ``attrs``: the path of each file that may be AnnData, by its name; and
-# the column that named the bags.
+# Keys of a traced table's ``attrs``: the path and stamp of each file that may be AnnData, by its
+# name; and the column that named the bags.
 ANNDATA_SOURCES = "kmedist_sources"
 BAG_COLUMN = "kmedist_bag"
 _ANNDATA_SUFFIXES = (".h5ad", ".h5", ".hdf5", ".zarr")
@@ -50,11 +50,13 @@ def traced(
     return table
 
 
-def _anndata_sources(points: Points) -> dict[str, str]:
-    if len(points.files) != len(points.input_paths):
+def _anndata_sources(points: Points) -> dict[str, list[str]]:
+    if len(points.files) != len(points.input_stamps):
         return {}
     return {
-        name: path
-        for (name, _), path in zip(points.files, points.input_paths, strict=True)
+        name: [path, stamp]
+        for (name, _), path, stamp in zip(
+            points.files, points.input_paths, points.input_stamps, strict=True
+        )
         if path.rstrip("/").lower().endswith(_ANNDATA_SUFFIXES)
     }

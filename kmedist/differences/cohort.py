@@ -9,6 +9,7 @@ import pandas as pd
 
 from kmedist.cluster.execution import compute
 from kmedist.data import Bags, Distributions
+from kmedist.data.bag_table import group_names
 from kmedist.data.points import Points
 from kmedist.data.table import Table
 from kmedist.differences.inputs import Side, as_one_bag
@@ -160,7 +161,7 @@ def _sides_of_labels(bags: Distributions) -> tuple[list[str], np.ndarray, np.nda
 def _group_codes(parts: Sequence[Distributions]) -> np.ndarray:
     """Groups of one name are one group, on whichever side their bags lie."""
     names = [
-        np.full(len(part), None) if part.groups is None else part.groups.astype(str).astype(object)
+        np.full(len(part), None) if part.groups is None else group_names(part.groups).astype(object)
         for part in parts
     ]
     codes, _ = pd.factorize(np.concatenate(names))

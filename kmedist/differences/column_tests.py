@@ -50,6 +50,7 @@ class NumberTests:
         self, column: Numbers, shares: np.ndarray, sums: np.ndarray, are_large: bool
     ) -> None:
         self.column = column
+        self._are_large = are_large
         self._gaps = shares[:, :1]
         present = shares[:, 1:].sum(axis=1, keepdims=True)
         has_values = present[:, 0] > 0
@@ -91,24 +92,33 @@ class NumberTests:
         test = next(t for t in plain if t.evidence.deviances.max() >= _PLAIN_ENOUGH * strongest)
         feature = int(test.evidence.deviances.argmax())
         contrast = test.evidence.contrasts[feature]
-        if not self.column.is_lumpy:
+        # Between strata that lie apart, the quantile of all their points would leap.
+        if not self.column.is_lumpy and (self._are_large or not design.is_adjusted):
             measure, of_bins = self._measure(test, feature)
-            sides = design.side_and_rest(self._bins, contrast, self._has_values)
-            change = Change(measure, contrast, *map(of_bins, sides))
+            if design.is_adjusted:
+                sides = design.side_and_rest(
+                    of_bins(self._bins)[:, None], contrast, self._has_values
+                )
+                value, rest = np.concatenate(sides)
+            else:
+                sides = design.side_and_rest(self._bins, contrast, self._has_values)
+                value, rest = of_bins(np.nan_to_num(sides))
+            change = Change(measure, contrast, value, rest)
             if (change.value - change.rest) * test.evidence.correlations[feature] > 0:
                 return change
         if test is self.location:
-            value, rest = design.side_and_rest(self._means, contrast, self._has_values)
-            return Change("mean", contrast, value[0], rest[0])
+            sides = design.side_and_rest(self._means, contrast, self._has_values)
+            return Change("mean", contrast, *np.concatenate(sides))
         edge = int(self.edges.evidence.deviances.argmax())
         contrast = self.edges.evidence.contrasts[edge]
         above = self._bins[:, edge + 1 :].sum(axis=1, keepdims=True)
-        value, rest = design.side_and_rest(above, contrast, self._has_values)
-        return Change(f"share above {self.column.cuts[edge]:z.12g}", contrast, value[0], rest[0])
+        sides = design.side_and_rest(above, contrast, self._has_values)
+        measure = f"share above {self.column.cuts[edge]:z.15g}"
+        return Change(measure, contrast, *np.concatenate(sides).clip(0, 1))
 
-    def _measure(self, test: Test, feature: int) -> tuple[str, Callable[[np.ndarray], float]]:
+    def _measure(self, test: Test, feature: int) -> tuple[str, Callable[[np.ndarray], np.ndarray]]:
         """The name of a measure in the column's units that a test is about, and its formula."""
-        quantile = self.column.quantile
+        quantile = self.column.quantiles
         if test is self.location:
             return "median", partial(quantile, level=0.5)
         if test is self.spread:

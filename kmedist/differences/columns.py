@@ -53,7 +53,7 @@ class Numbers(Column):
 
     ``cuts`` are the edges in the units of the files, where they are round. ``scores`` place each
     bin on a scale between that of ranks, which tames skew, and the values' own, which keeps
-    clusters apart.
+    clusters apart. ``examples`` has a row of evenly ranked values for each bin, in the files' units.
     """
 
     name: str
@@ -62,8 +62,8 @@ class Numbers(Column):
     edges: np.ndarray
     cuts: np.ndarray
     scores: np.ndarray
+    examples: np.ndarray
     has_gaps: bool
-    are_whole: bool
     # Whether ties would hide a change from its quantiles.
     is_lumpy: bool
 
@@ -89,12 +89,14 @@ class Numbers(Column):
         edges[1:] = np.maximum(edges[1:], knots)
 
         distinct, codes = np.unique(values, return_inverse=True)
-        is_lumpy = len(distinct) <= _FEW_VALUES
-        is_lumpy |= np.bincount(codes, weights).max() > _LARGE_TIE * weights.sum()
-        are_whole = transform is None and not (distinct % 1).any()
+        masses = np.bincount(codes, weights)
+        is_lumpy = len(distinct) <= _FEW_VALUES or masses.max() > _LARGE_TIE * weights.sum()
         scores = _bin_scores(np.searchsorted(edges, values), len(edges) + 1, values, weights)
+        examples = _bin_examples(distinct, masses, edges, n_edges // 2)
+        if transform:
+            examples = transform.invert(examples)
         return cls(
-            name, position, transform, edges, cuts, scores, not is_known.all(), are_whole, is_lumpy
+            name, position, transform, edges, cuts, scores, examples, not is_known.all(), is_lumpy
         )
 
     @property
@@ -111,7 +113,7 @@ class Numbers(Column):
         is_opposite, place = divmod(condition, len(self.edges) + 1)
         if place == 0:
             return f"{self.name} is {'not ' if is_opposite else ''}missing"
-        return f"{self.name} {'<=' if is_opposite else '>'} {self.cuts[place - 1]:z.12g}"
+        return f"{self.name} {'<=' if is_opposite else '>'} {self.cuts[place - 1]:z.15g}"
 
     @cached_property
     def coordinates(self) -> np.ndarray:
@@ -129,17 +131,15 @@ class Numbers(Column):
         """Whether each value of the sample has a bin to itself."""
         return len(self.edges) <= _FEW_VALUES + 1
 
-    def median(self, shares: np.ndarray) -> float:
-        """The median, from the share of the values in each bin. Among ties, it is their cut."""
-        if not self.is_lumpy:
-            return self.quantile(shares, 0.5)
-        return float(self.cuts[np.searchsorted(np.cumsum(shares)[:-2], 0.5)])
-
-    def quantile(self, shares: np.ndarray, level: float) -> float:
-        """A quantile in the files' units, from the share of the values in each bin."""
-        below = np.maximum.accumulate(np.clip(np.cumsum(shares)[:-1], 0, 1))
-        value = float(np.interp(level, below, self.cuts))
-        return float(np.ceil(value - 1e-9)) + 0.0 if self.are_whole else value
+    def quantiles(self, shares: np.ndarray, level: float) -> np.ndarray:
+        """A quantile for each row of bins' shares. It is always a value that the data has."""
+        n_bins, n_examples = self.examples.shape
+        reached = np.cumsum(shares, axis=1)
+        bins = np.minimum((reached < level).sum(axis=1), n_bins - 1)
+        rows = np.arange(len(shares))
+        within = 1 - (reached[rows, bins] - level) / shares[rows, bins].clip(1e-12)
+        places = np.clip(within * n_examples, 0, n_examples - 1).astype(np.int64)
+        return self.examples[bins, places]
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,6 +186,17 @@ def _round_cuts(knots: np.ndarray) -> np.ndarray:
         rounded = np.ceil(lows / steps - 1e-9) * steps
         cuts = np.where(np.abs(rounded - lows) < widths, rounded, cuts)
     return cuts
+
+
+def _bin_examples(
+    distinct: np.ndarray, masses: np.ndarray, edges: np.ndarray, count: int
+) -> np.ndarray:
+    """Values at even ranks within each bin. An empty bin has the nearest value of another."""
+    reached = np.r_[0, np.cumsum(masses)]
+    bounds = reached[np.r_[0, np.searchsorted(distinct, edges, side="right"), len(distinct)]]
+    levels = bounds[:-1, None] + np.diff(bounds)[:, None] * (np.arange(count) + 0.5) / count
+    places = np.searchsorted(reached[1:], levels).clip(0, len(distinct) - 1)
+    return distinct[places].astype(np.float64)
 
 
 def _bin_scores(

@@ -73,6 +73,16 @@ class Design:
         """The degrees of freedom that strata and covariates leave."""
         return len(self) - (self.strata.max() + 1) - self.basis.shape[1]
 
+    @property
+    def is_adjusted(self) -> bool:
+        return bool(self.strata.any() or self.basis.shape[1])
+
+    @property
+    def idle_share(self) -> float:
+        """The share of the units that tell nothing, as their stratum has a single label."""
+        varying = np.abs(_centred(self.contrasts, self.strata)).sum(axis=1)
+        return float(np.mean(np.bincount(self.strata, varying)[self.strata] < _LEAST_DEVIATION))
+
     def residuals(self, values: np.ndarray) -> np.ndarray:
         centred = _centred(values, self.strata)
         return centred - self.basis @ (self.basis.T @ centred)
@@ -104,12 +114,16 @@ class Design:
         """
         if among is not None and not among.all():
             return self._among(among).side_and_rest(values[among], contrast)
-        labels = self.contrasts[:, contrast]
-        if len(np.unique(self.sides == self.contrasted[contrast])) < 2:
-            return np.full(values.shape[1], np.nan), np.full(values.shape[1], np.nan)
-        residuals = self.observed[:, contrast]
-        slopes = residuals @ values / (residuals @ labels or np.nan)
         is_on_side = self.sides == self.contrasted[contrast]
+        if len(np.unique(is_on_side)) < 2:
+            return np.full(values.shape[1], np.nan), np.full(values.shape[1], np.nan)
+        labels = is_on_side.astype(np.float64)
+        residuals = self.standardised(labels[:, None])[:, 0]
+        if not residuals.any():
+            # No stratum spans both halves of a numeric label, so its trend has to stand in.
+            labels = self.contrasts[:, contrast]
+            residuals = self.observed[:, contrast]
+        slopes = residuals @ values / (residuals @ labels or np.nan)
         side, rest = (labels[mask].mean() - labels.mean() for mask in (is_on_side, ~is_on_side))
         means = values.mean(axis=0)
         return means + side * slopes, means + rest * slopes

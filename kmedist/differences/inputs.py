@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 
 from kmedist.data import Bags, Collection, Distributions, as_collection, as_table
 from kmedist.data.arrays import as_numbers
@@ -38,20 +39,34 @@ def as_inputs(data: Any, other: Any, covariates: Sequence[str]) -> Inputs:
         sides = [as_side(data, None, covariates)]
     elif _is_unread(data) and not _is_unread(other):
         second = as_side(other, None, covariates)
-        sides = [as_side(data, second, covariates), second]
+        sides = [_one_of_two("first", data, second, covariates), second]
     else:
-        first = as_side(data, None, covariates)
-        sides = [first, as_side(other, first, covariates)]
+        first = _one_of_two("first", data, None, covariates)
+        sides = [first, _one_of_two("second", other, first, covariates)]
     left_out: dict[str, str] = {}
     for side in sides:
         left_out = (side.summary or {}).get("left_out", {}) | left_out
     return Inputs(_conformed(sides), left_out)
 
 
+def _one_of_two(which: str, data: Any, like: Side | None, covariates: Sequence[str]) -> Side:
+    try:
+        return as_side(data, like, covariates)
+    except DataError as error:
+        if _is_unread(data):
+            error.args = (
+                f"In the {which} sample, {error} To give a reader's options, compare what "
+                "read_table or read_bags returns.",
+            )
+        raise
+
+
 def as_side(data: Any, like: Side | None, covariates: Sequence[str] = ()) -> Side:
     """Bags, Gaussians or a table. A frame or a file is read as ``like`` was."""
     if is_path(data) and Location.of(data).is_store():
         raise DataError(f"{data} is a store. Open it with kmedist.load, and compare that.")
+    if isinstance(data, pd.Series) and not _holds_arrays(data):
+        data = data.to_frame(_name_of(data, like))
     if _is_unread(data):
         has_names = like is not None and like.columns is not None
         return read_compared(data, ReadOptions.of(like if has_names else None).carrying(covariates))
@@ -64,6 +79,17 @@ def as_side(data: Any, like: Side | None, covariates: Sequence[str] = ()) -> Sid
     side = as_table(data) or as_collection(data)
     assert isinstance(side, Side)
     return side
+
+
+def _holds_arrays(series: pd.Series) -> bool:
+    return len(series) > 0 and np.ndim(series.iloc[0]) > 0
+
+
+def _name_of(series: pd.Series, like: Side | None) -> str:
+    """Two series are one column, whatever each is called."""
+    if like is not None and like.preprocessor is not None and len(like.preprocessor.columns) == 1:
+        return like.preprocessor.columns[0]
+    return "column 0" if series.name is None else str(series.name)
 
 
 def _is_unread(data: Any) -> bool:

@@ -4,21 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
+from kmedist.cluster.execution import compute
+from kmedist.data import Distributions
 from kmedist.data.conform import conform
-from kmedist.data.description import as_text
 from kmedist.data.table import Table
 from kmedist.data.tracing import traced
 from kmedist.differences.cohort import Cohort
 from kmedist.differences.column_tests import LEVEL
+from kmedist.differences.columns import Categories
 from kmedist.differences.inputs import Inputs, as_one_bag, as_side
-from kmedist.differences.region_search import MOST_REGIONS
+from kmedist.differences.notes import design_notes
 from kmedist.differences.search import Search, search
-from kmedist.errors import KmedistWarning, listing
+from kmedist.errors import KmedistWarning
 from kmedist.typing import DataLike
 
 _PRINTED_COLUMNS = 10
+_DIGITS = 4
 
 
 @dataclass(eq=False, repr=False)
@@ -30,19 +34,18 @@ class Findings:
     regions: pd.DataFrame
     n_permutations: int
     _search: Search
-    _left_out: dict[str, str]
+    _inputs: Inputs
     _call: str = ""
     _warnings: list[KmedistWarning] = field(default_factory=list)
 
     @classmethod
     def of(cls, inputs: Inputs, covariates: Sequence[str], n_permutations: int, seed: int) -> Self:
         found = search(Cohort.of(inputs.sides, covariates), n_permutations, seed)
-        return cls(
-            found.pvalue, found.columns, found.regions, n_permutations, found, inputs.left_out
-        )
+        return cls(found.pvalue, found.columns, found.regions, n_permutations, found, inputs)
 
     def assign(self, X: DataLike) -> pd.DataFrame:
-        """The ``region`` of each point, or 0 for none, in the order of the points.
+        """The ``region`` of each point, or 0 for none. The rows of a pandas frame keep their order
+        and index; other points come bag by bag.
 
         Beside it are the bag's ``id`` and the ``point``'s position there, any ``file`` and ``row``
         (from 1), and any kept columns. A table has no ``id``.
@@ -51,9 +54,27 @@ class Findings:
         side = as_side(X, compared)
         is_table = isinstance(side, Table)
         bags = as_one_bag(side) if isinstance(side, Table) else side
-        bags = conform(bags, compared)
-        table = traced(bags, None, {"region": self._search.atlas.of_points(bags)})
+        conformed = conform(bags, compared)
+        numbers = self._search.atlas.of_points(conformed)
+        self._unassign_new_words(bags, numbers)
+        table = traced(conformed, None, {"region": numbers})
+        if isinstance(X, pd.DataFrame | pd.Series) and "row" in table:
+            table = table.sort_values("row")
+            table.index = X.index[table["row"].to_numpy() - 1]
         return table.drop(columns="id") if is_table else table
+
+    def _unassign_new_words(self, bags: Distributions, numbers: np.ndarray) -> None:
+        """A word that neither side had is coded as a gap, but lies in no region of gaps."""
+        if bags.preprocessor is None or bags.columns is None:
+            return
+        columns = self._search.atlas.coding.columns
+        for number, rule in enumerate(self._search.rules, 1):
+            for column in (columns[c.column] for c in rule.conditions if c.number == 0):
+                if isinstance(column, Categories):
+                    outputs = bags.preprocessor.outputs_of(column.name)
+                    positions = [bags.columns.index(name) for name in outputs]
+                    has_word = compute(bags.gather("samples")[:, positions].any(axis=1))
+                    numbers[has_word & (numbers == number)] = 0
 
     @property
     def _changed_columns(self) -> pd.DataFrame:
@@ -82,36 +103,7 @@ class Findings:
 
     @property
     def _notes(self) -> list[str]:
-        """What a reader should know about the design."""
-        search = self._search
-        cohort = search.cohort
-        notes = ["Every p-value is adjusted for the whole search."]
-        if cohort.ranks is not None:
-            notes.append("The sides are the lower and the upper half of the bags, by their label.")
-        if search.design.n_paired:
-            notes.append("Groups that have several labels were compared with themselves.")
-        elif cohort.groups.max() + 1 < len(cohort):
-            notes.append("Groups were permuted whole.")
-        if len(cohort.covariates.columns):
-            notes.append(
-                f"Tests and columns' values are adjusted for {listing(cohort.covariates)}; "
-                "regions' shares are as observed."
-            )
-        if search.n_tested_points < cohort.sizes.sum():
-            notes.append(
-                f"To keep the sides alike in size, the tests used {search.n_tested_points:,} of "
-                f"the {cohort.sizes.sum():,} points. Regions' shares are of all."
-            )
-        if len(self.regions) == MOST_REGIONS:
-            notes.append(f"Only the {MOST_REGIONS} strongest regions are listed.")
-        unused = [
-            f"{name} ({reason})"
-            for name, reason in self._left_out.items()
-            if reason not in ("excluded", "not chosen", "kept", "in obs")
-        ]
-        if unused:
-            notes.append(f"Not compared: {as_text(unused)}.")
-        return notes
+        return design_notes(self._search, self._inputs)
 
     def _share_texts(self, region: dict[str, Any]) -> list[tuple[str, str]]:
         """Each side's share in one of ``regions``, and its interval."""
@@ -144,17 +136,22 @@ class Findings:
             shares = zip(self._search.cohort.side_names, self._share_texts(region), strict=True)
             sides = ", ".join(f"{share} of {side} ({span})" for side, (share, span) in shares)
             lines.append(f"  {region['region']}. {region['rule']}")
-            lines.append(f"     {sides}, p = {region['pvalue']:.3g}")
+            lean = f"{region['direction']} in {region['side']}"
+            lines.append(f"     {sides}: {lean}, p = {region['pvalue']:.3g}")
             lines.append(f"     {faithfulness_text(region)}")
         return "\n".join([*lines, "", *self._notes])
 
 
 def change_texts(change: dict[str, Any]) -> tuple[str, str, str]:
     """The ``value``, ``rest`` and signed ``effect`` of a row of ``columns``."""
-    as_value = as_percent if change["measure"].startswith("share") else as_number
-    sign = "-" if change["effect"] < 0 else "+"
-    effect = sign + as_value(abs(change["effect"]))
-    return as_value(change["value"]), as_value(change["rest"]), effect
+    value, rest, effect = change["value"], change["rest"], change["effect"]
+    sign = "-" if effect < 0 else "+"
+    if change["measure"].startswith("share"):
+        return as_percent(value), as_percent(rest), sign + as_percent(abs(effect))
+    # Values that lie close together get the digits that tell them apart.
+    ratio = abs(value / effect) if abs(effect) > 0 else 1
+    digits = int(np.clip(np.log10(max(ratio, 1)) + 3, _DIGITS, 15))
+    return as_number(value, digits), as_number(rest, digits), sign + as_number(abs(effect))
 
 
 def faithfulness_text(region: dict[str, Any]) -> str:
@@ -170,7 +167,7 @@ def as_percent(share: float) -> str:
     return f"{100 * share:.2g}%" if share >= 1e-6 else "0%"
 
 
-def as_number(value: float) -> str:
+def as_number(value: float, digits: int = _DIGITS) -> str:
     if pd.isna(value):
         return "unknown"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:z.4g}"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:z.{digits}g}"

@@ -42,12 +42,14 @@ class Search:
     design: Design
     tallies: Tallies
     atlas: Atlas
+    rules: list[Rule]
     sample: RuleFinder
     pvalue: float
     columns: pd.DataFrame
     regions: pd.DataFrame
     shares: np.ndarray
     n_tested_points: int
+    is_thinned: bool
 
 
 def search(cohort: Cohort, n_permutations: int, seed: int) -> Search:
@@ -79,17 +81,20 @@ def search(cohort: Cohort, n_permutations: int, seed: int) -> Search:
     findings = region_tests.findings(column_tests, design, sample)
     atlas = Atlas(coding, tally.cells, [finding.region for finding in findings])
     shares = np.vstack([atlas.shares(part) for part in cohort.parts])
+    rules = _rules(atlas, sample)
     return Search(
         cohort=cohort,
         design=design,
         tallies=tallies,
         atlas=atlas,
+        rules=rules,
         sample=sample,
         pvalue=pvalue,
         columns=column_tests.table(design, cohort.side_names),
-        regions=_region_table(findings, _rules(atlas, sample), coding, cohort, shares, design),
+        regions=_region_table(findings, rules, coding, cohort, shares, design),
         shares=shares,
         n_tested_points=int(tallies.n_points.sum()),
+        is_thinned=parts is not cohort.parts,
     )
 
 

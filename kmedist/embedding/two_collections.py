@@ -10,6 +10,7 @@ from scipy import sparse
 from kmedist.cluster.execution import compute
 from kmedist.cluster.graphs import times
 from kmedist.data import Bags, Distributions
+from kmedist.data.bag_table import group_names
 from kmedist.data.concatenate import concatenate
 from kmedist.embedding import sampling_noise
 from kmedist.embedding.mean_embeddings import refuse_views
@@ -25,6 +26,7 @@ log = logging.getLogger("kmedist")
 # How far bags lie from the mean bag is one direction among many in the second-order kernel, and
 # would drown there. So it is also tested alone, with this share of the level.
 _DISPERSION_SHARE = 0.2
+_FEWEST_PAIRS = 6
 
 
 class _Subtest(NamedTuple):
@@ -99,14 +101,20 @@ def _compare_pairs(
     """
     assert first.groups is not None
     assert second.groups is not None
-    first_names = first.groups.astype(str)
-    second_names = second.groups.astype(str)
+    first_names = group_names(first.groups)
+    second_names = group_names(second.groups)
     if len(unpaired := np.setxor1d(first_names, second_names)):
         log.info("The test is paired, so it leaves out group %s.", listing(unpaired))
         first = first[~np.isin(first_names, unpaired)]
         second = second[~np.isin(second_names, unpaired)]
     averaging, n_first = _group_averaging(first, second)
     assert averaging is not None
+    if n_first < _FEWEST_PAIRS:
+        warn(
+            "too-few",
+            f"With {n_first} pairs no p-value can be below {2.0 ** (1 - n_first):.2g}, however "
+            f"large the difference. {_FEWEST_PAIRS} pairs can reach 0.05.",
+        )
     pooled = pooled_gram(concatenate(first, second), options)
     values = _averaged(pooled.values, averaging)
     pairs = _pairs(first, second, n_first)
@@ -172,8 +180,8 @@ def _pairs(first: Distributions, second: Distributions, n_first: int) -> np.ndar
     if first.groups is None or second.groups is None:
         return None
     shared, in_first, in_second = np.intersect1d(
-        np.unique(first.groups).astype(str),
-        np.unique(second.groups).astype(str),
+        group_names(np.unique(first.groups)),
+        group_names(np.unique(second.groups)),
         return_indices=True,
     )
     if not len(shared):

@@ -147,7 +147,8 @@ def _profiles_of(column: Column, masses: np.ndarray) -> list[tuple[str, np.ndarr
         bins = masses[:, 1:] / masses[:, 1:].sum(axis=1, keepdims=True).clip(1e-300)
         ranks = np.cumsum(bins[0]) - bins[0] / 2
         shades = np.where(bins.any(axis=1), 2 * bins @ ranks - 1, 0)
-        texts = [_short(column.median(own)) if own.any() else "" for own in bins]
+        medians = zip(column.quantiles(bins, 0.5), bins.any(axis=1), strict=True)
+        texts = [_short(median) if has_values else "" for median, has_values in medians]
         profiles.append((column.name, shades, texts))
     return profiles
 

@@ -12,6 +12,7 @@ from kmedist.errors import OptionError, listing, warn
 
 # What fills a gap that has to be found again. Float32 holds it exactly, and no measurement has it.
 GAP = -(2.0**100)
+_AS_BOOLEANS = {"0": "false", "1": "true"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ class OneHot(Step):
     def apply(self, values: ColumnValues) -> np.ndarray:
         assert isinstance(values, TextColumn)
         positions = {category: i for i, category in enumerate(self.categories)}
-        word_positions = [positions.get(word, -1) for word in values.words]
+        word_positions = [positions.get(self.spelling(word), -1) for word in values.words]
         # The last entry is the one that a gap's code picks.
         row_positions = np.array([*word_positions, -1])[values.codes]
         rows = np.flatnonzero(row_positions >= 0)
@@ -101,9 +102,14 @@ class OneHot(Step):
         indicators[rows, row_positions[rows]] = True
         return indicators
 
+    def spelling(self, word: str) -> str:
+        """A word as the categories have it. Where those are true and false, so are 1 and 0."""
+        is_boolean = 0 < len(self.categories) <= 2 and {*self.categories} <= {"false", "true"}
+        return _AS_BOOLEANS.get(word, word) if is_boolean else word
+
     def warn_of_unseen(self, words: Iterable[str]) -> None:
         """Warn if new data has words that are not among the categories."""
-        unseen = set(words) - set(self.categories)
+        unseen = set(map(self.spelling, words)) - set(self.categories)
         if unseen:
             warn(
                 "unseen-category",

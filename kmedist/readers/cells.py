@@ -129,7 +129,8 @@ def as_floats(column: ColumnCells, decimal: str | None, missing: Sequence[str] =
     if kind == "other":
         cell_type = column.dtype if isinstance(column, np.ndarray) else column.type
         raise BadCellError(0, f"holds values of type {cell_type}, not numbers")
-    if kind == "text":
+    is_boolean = not isinstance(column, np.ndarray) and pa.types.is_boolean(column.type)
+    if kind == "text" and not is_boolean:
         values = _parsed(as_text(column, missing), decimal)
     elif isinstance(column, np.ndarray):
         values = column

@@ -115,15 +115,20 @@ def _fit_preprocessor(
     find = catalog.names.find
 
     categories = {name: sorted(set(map(_category, statistics.words[name]))) for name in layout.text}
+    for earlier_name, known in (options.earlier.get("categories") or {}).items():
+        name = find(earlier_name)
+        if name is None or name not in categories:
+            continue
+        earlier = OneHot(name, tuple(known))
+        if options.is_compared:
+            categories[name] = sorted(set(map(earlier.spelling, categories[name])))
+        else:
+            earlier.warn_of_unseen(categories[name])
+            categories[name] = known
     if options.is_compared:
         numbers = [name for name in layout.features if name not in categories]
         means = dict.fromkeys(numbers, GAP)
         return Preprocessor.of(layout.features, means=means, categories=categories)
-    for earlier_name, known in (options.earlier.get("categories") or {}).items():
-        name = find(earlier_name)
-        if name is not None and name in categories:
-            OneHot(name, tuple(known)).warn_of_unseen(categories[name])
-            categories[name] = known
 
     column_means = (statistics.sums / np.maximum(statistics.counts, 1)).tolist()
     means = dict(zip(layout.as_numbers, column_means, strict=True))

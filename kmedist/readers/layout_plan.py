@@ -106,10 +106,14 @@ def _choose_features(
         raise OptionError(
             f"Column {listing(clashes)} already has another role, so it cannot be a measurement."
         )
+    unchosen = "not chosen"
     if options.columns is None:
         candidates = names.all
     elif options.is_newly_given("columns"):
         candidates = catalog.select(options.columns, "columns")
+    elif options.is_compared:
+        candidates = catalog.select(options.columns, "the other sample")
+        unchosen = "not among the other sample's measurements"
     else:
         candidates = catalog.select(options.columns, "the model, or the earlier data,")
     reasons = catalog.passive | dict.fromkeys(kept, "kept") | dict.fromkeys(excluded, "excluded")
@@ -119,7 +123,7 @@ def _choose_features(
         if name in asked_for or (name not in reasons and name not in busy)
     ]
     used = busy.union(features, kept)
-    left_out = {name: reasons.get(name, "not chosen") for name in names.all if name not in used}
+    left_out = {name: reasons.get(name, unchosen) for name in names.all if name not in used}
     return features, asked_for, left_out
 
 

@@ -120,12 +120,14 @@ def _read_catalog(
         del arrays[encoder.array_name(name)]
     stamps = [(file.url, file.member, file.stamp) for file in source.files]
     sheet_names = [sheet.name for sheet in catalog.sheets]
+    stamps_by_path = {file.url: file.stamp for file in source.files}
     points = Points(
         arrays,
         files=tuple(zip(sheet_names, survey.sheet_sizes, strict=True)),
         identity=fingerprint(stamps, without_counts(recipe), layout.kept) if stamps else None,
         kept=tuple(layout.kept),
-        input_paths=tuple(dict.fromkeys(file.url for file in source.files)),
+        input_paths=tuple(stamps_by_path),
+        input_stamps=tuple(stamps_by_path.values()),
     )
     return ReadResult(
         points=points,

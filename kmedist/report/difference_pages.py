@@ -43,6 +43,8 @@ def differences_page(result: Findings) -> Page:
     changed = changed[~changed["measure"].str.match("correlation|share missing")]
     for name in [name for name in changed["column"] if name in numbers][:_MOST_DRAWN_COLUMNS]:
         caption = "A curve further to the right has higher values."
+        if search.design.is_adjusted:
+            caption += " These are as observed, with no allowance for groups or covariates."
         page.draw(f"The distribution of {name}", caption, _draw_column, result, numbers[name])
     page.facts["Data"] = {
         "n_bags": None if cohort.are_rows else len(cohort),

@@ -65,3 +65,13 @@ def test_cells_of_a_frame_go_by_position_if_their_bags_agree(study):
     with pytest.warns(km.KmedistWarning, match="by position"):
         km.to_anndata(points, adata)
     np.testing.assert_array_equal(adata.obs["kmedist_region"] == "1", adata.obs["rare"])
+
+
+def test_a_file_that_was_saved_again_is_refused(study, tmp_path):
+    adata = study[0].copy()
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    bags = km.read_bags(tmp_path / "cells.h5ad", bag="donor", label="ill")
+    points = study[2].assign(bags)
+    adata[::-1].copy().write_h5ad(tmp_path / "cells.h5ad")
+    with pytest.raises(km.KmedistError, match="changed since it was read"):
+        km.to_anndata(points, adata)

@@ -151,3 +151,37 @@ REFUSED = {
 def test_what_cannot_be_compared_is_refused(message):
     with pytest.raises(km.KmedistError, match=message):
         REFUSED[message]()
+
+
+def test_the_halves_of_a_number_show_their_own_values():
+    doses = np.arange(40) + 0.5
+    result = km.compare(bags_about(3.0 * (doses > 20), 100, labels=doses))
+    assert result.columns.loc[0, ["rest", "value"]].tolist() == pytest.approx([0, 3], abs=0.1)
+    assert "labels up to 19.5 (20 of them)" in repr(result)
+
+
+@pytest.mark.parametrize("size", [1, 100])
+def test_a_shift_within_batches_that_lie_apart_is_not_overstated(size):
+    index = np.arange(2000 if size == 1 else 40)
+    batch = index // (len(index) // 2)
+    meta = pd.DataFrame({"batch": np.array(["x", "y"])[batch]})
+    bags = bags_about(10.0 * batch + 0.5 * (index % 2), size, labels=index % 2, meta=meta)
+    effect = km.compare(bags, covariates="batch").columns["effect"][0]
+    assert effect == pytest.approx(0.5, abs=0.15)
+
+
+def test_a_batch_of_one_class_is_said_to_tell_nothing():
+    labels = np.r_[np.arange(15) % 2, np.ones(5, int)]
+    meta = pd.DataFrame({"batch": np.repeat(["x", "y"], [15, 5])})
+    bags = bags_about(np.zeros(20), labels=labels, meta=meta)
+    assert "25% of the data tell the tests nothing" in repr(km.compare(bags, covariates="batch"))
+
+
+def test_groups_pair_up_as_integers_and_as_floats():
+    centres = 3 * np.random.default_rng(0).normal(size=9)
+    before = bags_about(centres, 200, groups=np.arange(9))
+    after = bags_about(centres + 0.5, 200, groups=np.arange(9.0))
+    assert km.compare(before, after).pvalue < 0.02
+    assert km.two_sample_test(before, after).pvalue < 0.02
+    with pytest.warns(km.KmedistWarning, match="With 3 pairs no p-value can be below 0.25"):
+        km.two_sample_test(before[:3], after[:3])

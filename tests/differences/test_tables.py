@@ -179,3 +179,56 @@ def test_the_command_gives_details_a_page_and_each_rows_region(cli, tmp_path):
     assert "load is missing" in (tmp_path / "page.html").read_text()
     assert "second (225 rows)" in cli("compare a.csv b.csv --details --missing drop").out
     assert "Leave out" in cli("compare a.csv b.csv --details --kernel matern", status=2).err
+
+
+def test_quantiles_are_values_that_the_data_has():
+    def frame(seed, shift):
+        rng = np.random.default_rng(seed)
+        steps = np.clip(rng.normal(6 + shift, 3, 900).round(), 0, 14)
+        return pd.DataFrame({"price": 1000 * steps**2 + 0.5})
+
+    before, after = frame(0, 0), frame(1, 1)
+    first = km.compare(before, after).columns.iloc[0]
+    assert first["measure"] == "median"
+    assert [first["rest"], first["value"]] == [before["price"].median(), after["price"].median()]
+
+
+def test_close_values_are_printed_with_the_digits_that_tell_them_apart():
+    result = km.compare(rows(0)["load"] + 20_000, rows(1)["load"] + 20_000.6)
+    assert result.columns["column"].tolist() == ["load"]
+    assert "median 20000.6" in repr(result) or "median 20000.5" in repr(result)
+
+
+def test_booleans_are_the_same_as_ones_and_zeros():
+    before, after = (rows(seed).assign(late=lambda f: f["load"] > 0) for seed in (0, 1))
+    after["late"] = after["late"].astype(int)
+    assert km.compare(before, after).pvalue > 0.05
+    assert km.compare(after, before).pvalue > 0.05
+
+
+def test_a_column_of_one_side_is_named():
+    wider = rows(1).assign(fee=1.0)
+    assert "Not compared: fee (not among" in repr(km.compare(rows(0), wider))
+    with pytest.raises(km.KmedistError, match=r"In the second sample.*'fee'.*other sample"):
+        km.compare(wider, rows(0))
+
+
+def test_series_of_text_are_compared():
+    after = CHANGES["category"][0](rows(1))["kind"].rename("other")
+    assert km.compare(rows(0)["kind"], after).regions["rule"][0] == "kind is 'c'"
+
+
+def test_a_new_word_is_no_gap():
+    result = km.compare(rows(0), CHANGES["gaps in text"][0](rows(1)))
+    assert result.regions["rule"][0] == "kind is missing"
+    later = rows(2, 3).assign(kind=["a", "new", None]).set_axis(["x", "y", "z"])
+    with pytest.warns(km.KmedistWarning, match="'new'"):
+        assert (result.assign(later)["region"] == 1).to_dict() == dict(x=False, y=False, z=True)
+
+
+def test_the_rows_of_a_frame_of_bags_keep_their_order():
+    frame = rows(0, 600).assign(unit=np.arange(600) % 12, side=np.arange(600) % 2)
+    frame.loc[(frame["side"] == 1) & (frame["load"] > 0), "kind"] = "c"
+    result = km.compare(km.read_bags(frame, bag="unit", label="side"))
+    shuffled = frame.sample(frac=1, random_state=0)
+    assert (result.assign(shuffled)["region"] == 1).equals(shuffled["kind"] == "c")
