@@ -53,7 +53,7 @@ class Numbers(Column):
 
     ``cuts`` are the edges in the units of the files, where they are round. ``scores`` place each
     bin on a scale between that of ranks, which tames skew, and the values' own, which keeps
-    clusters apart. ``examples`` has a row of evenly ranked values for each bin, in the files' units.
+    clusters apart. ``examples`` has evenly ranked values of each bin, in the files' units.
     """
 
     name: str
@@ -134,6 +134,8 @@ class Numbers(Column):
     def quantiles(self, shares: np.ndarray, level: float) -> np.ndarray:
         """A quantile for each row of bins' shares. It is always a value that the data has."""
         n_bins, n_examples = self.examples.shape
+        # A level often falls just between two bins, where rounding must not decide.
+        level -= 1e-9
         reached = np.cumsum(shares, axis=1)
         bins = np.minimum((reached < level).sum(axis=1), n_bins - 1)
         rows = np.arange(len(shares))

@@ -167,6 +167,6 @@ def _values_to_colour(bags: Collection, name: str) -> pd.Series:
         return pd.DataFrame(bags.labels, columns=output_names(bags))[name]
     if name == "size":
         return pd.Series(bags.sizes)
-    label_names = [] if bags.labels is None else output_names(bags)
+    label_names = [] if bags.labels is None else list(output_names(bags))
     choices = [*bags.meta, *label_names, "size"]
     raise OptionError(f"There is no column {name!r}. Choose from {listing(choices)}.")

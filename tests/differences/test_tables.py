@@ -223,7 +223,7 @@ def test_a_new_word_is_no_gap():
     assert result.regions["rule"][0] == "kind is missing"
     later = rows(2, 3).assign(kind=["a", "new", None]).set_axis(["x", "y", "z"])
     with pytest.warns(km.KmedistWarning, match="'new'"):
-        assert (result.assign(later)["region"] == 1).to_dict() == dict(x=False, y=False, z=True)
+        assert result.assign(later).query("region == 1").index.tolist() == ["z"]
 
 
 def test_the_rows_of_a_frame_of_bags_keep_their_order():
@@ -231,4 +231,7 @@ def test_the_rows_of_a_frame_of_bags_keep_their_order():
     frame.loc[(frame["side"] == 1) & (frame["load"] > 0), "kind"] = "c"
     result = km.compare(km.read_bags(frame, bag="unit", label="side"))
     shuffled = frame.sample(frac=1, random_state=0)
-    assert (result.assign(shuffled)["region"] == 1).equals(shuffled["kind"] == "c")
+    assigned = result.assign(shuffled)
+    assert assigned.index.equals(shuffled.index)
+    assert assigned["id"].tolist() == shuffled["unit"].astype(str).tolist()
+    assert set(shuffled["kind"][assigned["region"] == 1]) == {"c"}
