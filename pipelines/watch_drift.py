@@ -22,14 +22,14 @@ LEVEL = 0.05
 
 def stored_reference(args: argparse.Namespace) -> km.Bags:
     if PurePosixPath(args.data).name == "reference.zarr":
-        if common.reading(args) or args.categorical:
+        if common.reading(args):
             raise km.KmedistError("The stored reference settles how files are read. Give no flag.")
         return km.load(args.data)
     options = common.reading(args)
     options.setdefault("missing", "impute")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Each row is taken as an example")
-        rows = km.read_bags(args.data, categorical=args.categorical, **options)
+        rows = km.read_bags(args.data, **options)
     path = f"{args.output}/reference.zarr"
     rows.save(path, overwrite=args.overwrite)
     return km.load(path)
@@ -62,5 +62,4 @@ def watch(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = common.new_parser(__doc__, "a folder for the reference and the results")
     parser.add_argument("--more", nargs="+", default=[], help="the new periods' files")
-    parser.add_argument("--categorical", help="text columns of many values to watch too")
     common.run(watch, parser)
