@@ -11,7 +11,7 @@ from scipy import special
 
 from kmedist.differences.columns import Categories, Column, Numbers
 from kmedist.differences.design import Design
-from kmedist.differences.max_test import Test
+from kmedist.differences.permutations import Test
 from kmedist.differences.tallies import Tallies, Tally
 
 LEVEL = 0.05

@@ -14,7 +14,7 @@ import numpy as np
 from kmedist.differences.claims import Claims
 from kmedist.differences.column_tests import LEVEL, ColumnTests, NumberTests, stabilised
 from kmedist.differences.design import Design
-from kmedist.differences.max_test import Test, evidence_of
+from kmedist.differences.permutations import Test, evidence_of
 from kmedist.differences.regions import Region
 from kmedist.differences.rules import Condition, RuleFinder
 from kmedist.differences.tallies import Tallies, Tally

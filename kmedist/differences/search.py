@@ -14,7 +14,7 @@ from kmedist.differences.cohort import Cohort
 from kmedist.differences.column_tests import LEVEL, ColumnTests
 from kmedist.differences.design import Design
 from kmedist.differences.matching import with_matched_sizes
-from kmedist.differences.max_test import run_tests
+from kmedist.differences.permutations import run_tests
 from kmedist.differences.region_search import Finding, RegionTests
 from kmedist.differences.regions import Atlas
 from kmedist.differences.rules import Condition, Rule, RuleFinder

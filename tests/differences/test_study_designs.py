@@ -12,8 +12,8 @@ from benchmarks import false_findings
 from kmedist.differences import search
 from kmedist.differences.design import Design
 from kmedist.differences.matching import matched_counts
-from kmedist.differences.max_test import Test as FeatureTest
-from kmedist.differences.max_test import run_tests
+from kmedist.differences.permutations import Test as FeatureTest
+from kmedist.differences.permutations import run_tests
 
 
 def bags_about(centres, size=40, **table):
