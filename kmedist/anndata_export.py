@@ -12,6 +12,7 @@ from kmedist.inspection.explanation import Explanation
 from kmedist.model_selection.results import CVResult
 from kmedist.readers.file_list import list_files
 from kmedist.readers.formats.anndata import cell_names
+from kmedist.readers.formats.anndata.tables import CELL_NAMES
 from kmedist.readers.numbers import without_zero_fraction
 from kmedist.store.location import Location
 
@@ -22,7 +23,7 @@ _POINT_COLUMNS = ("region", "score", "contribution")
 def to_anndata(result: Any, adata: Any) -> None:
     """Write a result into an AnnData: what concerns cells into ``obs``, and tables into ``uns``.
 
-    Cells are found by their names in the file that was read, so ``adata`` may be reordered, or hold
+    Cells are found by the names that they were read with, so ``adata`` may be reordered, or hold
     only some of them. A cell without a result gets a missing value. Every key begins with
     ``kmedist_``, and replaces any earlier one.
 
@@ -36,16 +37,13 @@ def to_anndata(result: Any, adata: Any) -> None:
 
     Examples
     --------
-    >>> import anndata, tempfile
+    >>> import anndata
     >>> from kmedist import compare, read_bags
     >>> rng = np.random.default_rng(0)
     >>> adata = anndata.AnnData(rng.normal(size=(600, 2)))
     >>> adata.obs["donor"] = np.arange(600) % 12
     >>> adata.obs["ill"] = np.arange(600) % 2
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     adata.write_h5ad(f"{folder}/cells.h5ad")
-    ...     bags = read_bags(f"{folder}/cells.h5ad", bag="donor", label="ill")
-    ...     to_anndata(compare(bags), adata)
+    >>> to_anndata(compare(read_bags(adata, bag="donor", label="ill")), adata)
     >>> list(adata.obs)
     ['donor', 'ill', 'kmedist_region']
     """
@@ -99,10 +97,12 @@ def _contents(result: Any) -> tuple[list[pd.DataFrame], dict[str, pd.DataFrame]]
 
 def _cells_of(points: pd.DataFrame, adata: Any) -> np.ndarray:
     """Each point's position in ``adata``, or −1 if it is not there."""
+    if CELL_NAMES in points and adata.obs_names.is_unique and points[CELL_NAMES].is_unique:
+        return _checked(adata.obs_names.get_indexer(points[CELL_NAMES]), points, adata)
     if "row" not in points:
         raise DataError(
             "These points were not read from a file or a frame, so their cells are unknown. Read "
-            "the AnnData's file with read_bags."
+            "the AnnData with read_bags."
         )
     sources = points.attrs.get(ANNDATA_SOURCES, {})
     names_by_file = {file: _cell_names(sources.get(file)) for file in points["file"].unique()}
@@ -121,6 +121,11 @@ def _cells_of(points: pd.DataFrame, adata: Any) -> np.ndarray:
                 f"The cells' names repeat, and this AnnData is not {file} as it was saved, so its "
                 "cells cannot be told. Call obs_names_make_unique(), save it, and read it again."
             )
+    return _checked(cells, points, adata)
+
+
+def _checked(cells: np.ndarray, points: pd.DataFrame, adata: Any) -> np.ndarray:
+    """Cells that were found by name, unless they lie in other bags than their points."""
     bag = points.attrs.get(BAG_COLUMN)
     is_found = cells >= 0
     if bag in adata.obs and not _are_ids(adata.obs[bag], cells[is_found], points[is_found]):
@@ -163,7 +168,7 @@ def _cells_by_position(points: pd.DataFrame, adata: Any) -> np.ndarray:
     if not fits:
         raise DataError(
             f"The rows of {listing(points['file'].unique(), 3)} are not this AnnData's cells in "
-            "their order. Read the AnnData's own file with read_bags, so that cells go by name."
+            "their order. Read the AnnData itself with read_bags, so that cells go by name."
         )
     warn(
         "cells-by-position",

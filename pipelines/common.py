@@ -50,7 +50,7 @@ def new_parser(
     if reads:
         parser.add_argument("data", help="a file, a folder or a quoted glob")
         for name in READING:
-            action = "store_true" if name == "row_names" else "store"
+            action = "store_true" if name in ("row_names", "compensate") else "store"
             parser.add_argument(
                 f"--{name.replace('_', '-')}", action=action, help="see kmedist.read_bags"
             )

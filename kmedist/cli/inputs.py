@@ -35,7 +35,7 @@ _LABEL_TABLE_FLAGS = {
     "row_names",
 }
 # Any of these says that the examples are bags or Gaussians, and not the rows of a table.
-_BAG_FLAGS = {"bag", "label_table", "name_pattern", "errors", "gaussians", "thin"}
+_BAG_FLAGS = {"bag", "window", "label_table", "name_pattern", "errors", "gaussians", "thin"}
 
 
 def open_data(
@@ -193,7 +193,7 @@ def _without_categories(data: "Collection") -> "Collection":
 
     preprocessor = data.preprocessor
     assert preprocessor is not None
-    steps = tuple(step for step in preprocessor.steps if not isinstance(step, OneHot))
+    steps = tuple(s for s in preprocessor.steps if not isinstance(s, OneHot) or s.is_pooled)
     precedent = copy.copy(data)
     precedent.recipe = recording(data.recipe, replace(preprocessor, steps=steps))
     return precedent

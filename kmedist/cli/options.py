@@ -68,11 +68,23 @@ class Reading:
 
     bag: Annotated[
         str | None,
-        column_flag("The column that says which bag a row is in. [default: a file is a bag]"),
+        column_flag(
+            "The column that says which bag a row is in, or A,B. [default: a file is a bag]"
+        ),
+    ] = None
+    window: Annotated[
+        str | None, flag("Divide the bags by time, as in time:1D.", metavar="COLUMN:WIDTH")
     ] = None
     label: Annotated[
         str | None,
         column_flag("The column of labels, in the data or the label table; or A,B for several."),
+    ] = None
+    label_from: Annotated[
+        str | None,
+        flag(
+            "For a label that varies: mean, median, sum, min, max, first, last or mode.",
+            metavar="HOW",
+        ),
     ] = None
     label_table: Annotated[str | None, flag("A table with a row for each bag.", metavar="FILE")] = (
         None
@@ -100,8 +112,15 @@ class Reading:
     categorical: Annotated[
         Repeated, columns_flag("Columns to one-hot encode, even if they hold numbers.")
     ] = None
+    dates: Annotated[
+        Repeated, flag("Dates, to use as a trend and as cycles.", metavar="COLUMNS[=FORMAT]")
+    ] = None
     missing: Annotated[
-        str | None, flag("refuse, drop or impute. [default: refuse]", metavar="POLICY")
+        str | None,
+        flag(
+            "refuse, drop, impute, or indicate (impute and mark). [default: refuse]",
+            metavar="POLICY",
+        ),
     ] = None
     na_values: Annotated[
         str | None, flag("Further spellings of a missing value.", metavar="A,B")
@@ -109,8 +128,11 @@ class Reading:
     transform: Annotated[Repeated, flag("log1p or arcsinh:COFACTOR.", metavar="[COLUMNS=]NAME")] = (
         None
     )
+    compensate: Annotated[bool, flag("Apply each FCS file's spillover matrix.", "--compensate")] = (
+        False
+    )
     entry: Annotated[
-        str | None, flag("The worksheet, array, layer or obsm entry to read.", metavar="NAME")
+        str | None, flag("The worksheet, array, FCS data set, layer or obsm entry.", metavar="NAME")
     ] = None
     delimiter: Annotated[
         str | None, flag("A character, tab or whitespace. [default: found]", metavar="MARK")

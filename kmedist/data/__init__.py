@@ -6,15 +6,5 @@ from kmedist.data.distributions import Distributions
 from kmedist.data.embeddings import Embeddings
 from kmedist.data.gaussians import Gaussians
 from kmedist.data.gram import Gram
-from kmedist.data.inputs import as_collection, as_table
 
-__all__ = [
-    "Bags",
-    "Collection",
-    "Distributions",
-    "Embeddings",
-    "Gaussians",
-    "Gram",
-    "as_collection",
-    "as_table",
-]
+__all__ = ["Bags", "Collection", "Distributions", "Embeddings", "Gaussians", "Gram"]

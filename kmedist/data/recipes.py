@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypedDict
 
-from kmedist.preprocessing import Preprocessor
+from kmedist.preprocessing import Indicate, Preprocessor
 
 
 class Recipe(TypedDict, total=False):
@@ -13,10 +13,13 @@ class Recipe(TypedDict, total=False):
     # What makes a bag: "rows", "files" or "column".
     layout: str
     bag: str | None
+    window: str
+    compensate: bool
     name_pattern: str | None
     entry: str | None
 
     label: list[str] | None
+    label_from: str
     label_key: str | None
     # The names of the label tables' files.
     label_files: list[str]
@@ -42,6 +45,10 @@ class Recipe(TypedDict, total=False):
     transform: dict[str, str] | None
     categories: dict[str, list[str]]
     means: dict[str, float]
+    dates: dict[str, str]
+    # The columns whose gaps are marked, and those whose last category takes all rare values.
+    indicated: list[str]
+    pooled: list[str]
     # How many gaps were filled in each column that had any. Stores of version 0.1 lack it.
     imputed: dict[str, int]
 
@@ -63,7 +70,7 @@ def preprocessor_of(recipe: Recipe | None) -> Preprocessor | None:
         return None
     means = recipe.get("means") or {}
     n_filled: dict[str, int | None] = {}
-    if recipe.get("missing") == "impute":
+    if recipe.get("missing") in ("impute", "indicate"):
         n_filled.update(recipe["imputed"] if "imputed" in recipe else dict.fromkeys(means))
     return Preprocessor.of(
         recipe.get("columns") or (),
@@ -71,7 +78,11 @@ def preprocessor_of(recipe: Recipe | None) -> Preprocessor | None:
         means=means,
         categories=recipe.get("categories"),
         n_filled=n_filled,
+        dates=[name for name in recipe.get("dates", ()) if name in means],
+        indicated=recipe.get("indicated", ()),
+        pooled=recipe.get("pooled", ()),
         weight=recipe.get("weight"),
+        is_compensated=recipe.get("compensate", False),
     )
 
 
@@ -83,7 +94,11 @@ def recording(recipe: Recipe | None, preprocessor: Preprocessor) -> Recipe:
         "categories": preprocessor.categories,
         "means": preprocessor.means,
     }
-    return recipe | steps if recipe else steps
+    recorded = recipe | steps if recipe else steps
+    recorded.pop("indicated", None)
+    if indicated := preprocessor.steps_of(Indicate):
+        recorded["indicated"] = list(indicated)
+    return recorded
 
 
 def without_counts(recipe: Recipe | None) -> Recipe | None:

@@ -45,7 +45,8 @@ def traced(
         for name, array in data.kept.items()
     }
     table = pd.DataFrame(columns | kept)
-    if sources := _anndata_sources(data.points):
+    sources = _anndata_sources(data.points)
+    if sources or "obs_names" in kept:
         table.attrs = {ANNDATA_SOURCES: sources, BAG_COLUMN: (data.recipe or {}).get("bag")}
     return table
 

@@ -9,13 +9,14 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from kmedist.data import Bags, Collection, Distributions, as_collection, as_table
+from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.arrays import as_numbers
 from kmedist.data.bag_table import BagTable
 from kmedist.data.conform import preprocessed_as, united
 from kmedist.data.recipes import recording
 from kmedist.data.table import Table
 from kmedist.errors import DataError, UnclearGapsError, listing, warn
+from kmedist.inputs import as_collection, as_table
 from kmedist.preprocessing import GAP, Impute, Preprocessor
 from kmedist.readers.compared import read_compared
 from kmedist.readers.files import is_path

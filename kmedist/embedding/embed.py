@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from kmedist.cluster.persist import Persisted
 from kmedist.cluster.planning import Resources
 from kmedist.cluster.stage import Stage
-from kmedist.data import Distributions, Embeddings, as_collection
+from kmedist.data import Distributions, Embeddings
 from kmedist.data.append import base_for, continued, existing
 from kmedist.data.conform import conform
 from kmedist.data.provenance import inputs_of
@@ -19,6 +19,7 @@ from kmedist.embedding.space import fit_space, kernel_and_precision
 from kmedist.errors import DataError, OptionError, StorageError, StoreError, check_dtype, check_seed
 from kmedist.features import FeatureMap, as_feature_map
 from kmedist.hashing import fingerprint
+from kmedist.inputs import as_collection
 from kmedist.kernels import Kernel
 from kmedist.store.generation import Generation, open_store
 from kmedist.store.location import DamagedError
@@ -81,7 +82,7 @@ def embed(
     >>> embeddings.values.shape, embeddings.error < 0.01
     ((10, 1024), True)
     """
-    bags = as_collection(data)
+    bags = as_collection(data, like)
     seed = check_seed(random_state)
     precision = check_dtype(dtype)
     if not isinstance(bags, Distributions):

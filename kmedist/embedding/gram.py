@@ -92,7 +92,7 @@ def gram(
     array([[0.568, 0.607],
            [0.607, 1.   ]])
     """
-    left, right = as_operands(a, b)
+    left, right = as_operands(a, b, like)
     seed = check_seed(random_state)
     precision = check_dtype(dtype)
     factors = (1.0,) if scales is None else _checked_scales(scales)

@@ -57,7 +57,7 @@ def mmd(
     >>> mmd([np.array([[0.0], [2.0]])], [np.array([[4.0]])], kernel="linear")
     array([[3.]])
     """
-    left, right = as_operands(a, b)
+    left, right = as_operands(a, b, like)
     seed = check_seed(random_state)
     precision = check_dtype(dtype)
     if unbiased and not squared:

@@ -5,18 +5,21 @@ The second is None where a collection is compared with itself.
 
 from dataclasses import replace
 
-from kmedist.data import Collection, Embeddings, Gram, as_collection
+from kmedist.data import Collection, Embeddings, Gram
 from kmedist.data.conform import conform
 from kmedist.data.space import Space
 from kmedist.embedding.space import fit_space
 from kmedist.errors import DataError
+from kmedist.inputs import as_collection
 from kmedist.typing import DataLike, FeaturesLike, KernelLike
 
 
-def as_operands(a: DataLike, b: "DataLike | None") -> tuple[Collection, Collection | None]:
+def as_operands(
+    a: DataLike, b: "DataLike | None", like: object
+) -> tuple[Collection, Collection | None]:
     """The user's arguments as collections that are not Gram matrices."""
-    first = as_collection(a)
-    second = None if b is None or b is a else as_collection(b)
+    second = None if b is None or b is a else as_collection(b, like)
+    first = as_collection(a, like)
     if isinstance(first, Gram) or isinstance(second, Gram):
         raise DataError("This is a Gram matrix already. Give bags, Gaussians or embeddings.")
     return first, second

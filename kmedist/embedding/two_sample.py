@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kmedist.cluster.execution import compute
-from kmedist.data import Bags, Collection, Distributions, as_collection
+from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.conform import lacks_categories, united
 from kmedist.data.sampling import sample_bags
 from kmedist.embedding.mean_embeddings import refuse_views
@@ -24,6 +24,7 @@ from kmedist.errors import (
     check_integer,
     check_seed,
 )
+from kmedist.inputs import as_collection
 from kmedist.kernels import Kernel
 from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
 

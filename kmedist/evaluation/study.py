@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from kmedist.data import Collection, Distributions, as_collection
+from kmedist.data import Collection, Distributions
 from kmedist.data.table import Table
 from kmedist.errors import OptionError, withholding_warnings
 from kmedist.evaluation.baselines import (
@@ -26,6 +26,7 @@ from kmedist.evaluation.foreign_inputs import (
     foreign_inputs,
     needs_table,
 )
+from kmedist.inputs import as_collection
 from kmedist.machines.stack.covariates import BAG_SIZE, Covariates, covariate_names
 from kmedist.model_selection.confounders import warn_of_parted_replicates, warn_of_telling_sizes
 from kmedist.model_selection.cross_validation import (
@@ -42,6 +43,7 @@ from kmedist.model_selection.prefit import predict_cohort, with_groups_like, wit
 from kmedist.model_selection.results import CVResult, HeldOut, summarise
 from kmedist.model_selection.splits import CVLike
 from kmedist.models.auto import AutoSMM
+from kmedist.readers.frames import as_frame, is_frame
 from kmedist.tasks import task_of
 from kmedist.tasks.outputs import Outputs, final_model, outputs_of
 from kmedist.tasks.targets import Label, drop_zero_weights, known_labels, weights_of, with_targets
@@ -63,17 +65,18 @@ class Study:
     ) -> None:
         self._estimator = estimator
         self._task = task_of(estimator)
+        X = as_frame(X) if is_frame(X) else X
         self._X = X
         self._seed = seed
         examples = X
         context = domain_context(estimator)
         if context is not None and not isinstance(X, Table):
-            examples, _, domains = context._separate_groups(X)
+            examples, domains = context._separate_groups(X)
             if groups is None:
                 groups = domains
         if is_prefit:
             _require_fitted(estimator)
-            examples = with_groups_like(as_collection(examples), estimator)
+            examples = with_groups_like(as_collection(examples, estimator), estimator)
             if y is None:
                 examples = with_labels_like(examples, estimator)
         self._all_bags = with_targets(examples, self._task.as_labels(y), None, groups)

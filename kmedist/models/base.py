@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn import exceptions
 from sklearn.base import BaseEstimator
 
-from kmedist.data import Collection, as_collection
+from kmedist.data import Collection
 from kmedist.data.bag_table import Header
 from kmedist.data.conform import conform
 from kmedist.data.description import facts_html
@@ -17,6 +17,7 @@ from kmedist.data.space import Space
 from kmedist.errors import KmedistError, KmedistWarning, OptionError, listing
 from kmedist.features import FeatureMap, as_feature_map
 from kmedist.hashing import fingerprint
+from kmedist.inputs import as_collection
 from kmedist.kernels import Kernel, as_kernel
 from kmedist.models.description import model_facts
 from kmedist.models.parameters import decoded, encoded
@@ -112,7 +113,7 @@ class Model(BaseEstimator):
     def _conformed(self, X: DataLike) -> Collection:
         """X with the transforms, categories and order of columns that the training data had."""
         self._require_fitted()
-        return conform(as_collection(X), self.space_, type(self).__name__)
+        return conform(as_collection(X, self), self.space_, type(self).__name__)
 
     def _warn_of_shortfalls(self) -> None:
         """Give the warnings of the fit, which a model that is found in its store repeats."""

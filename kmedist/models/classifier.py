@@ -13,6 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from kmedist.data import Collection
 from kmedist.data.bag_table import Header
 from kmedist.errors import DataError, warn
+from kmedist.inputs import as_collection
 from kmedist.inspection.explanation import ExplainedScore
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.calibration import fit_calibration, is_fitted, probabilities
@@ -188,7 +189,7 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
         self, X: DataLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
         """Accuracy, with each bag counted as its weight says. ``y`` defaults to ``X.labels``."""
-        data = with_targets(X, y, sample_weight, None)
+        data = with_targets(as_collection(X, self), y, sample_weight, None)
         labels = single_output(known_labels(data))
         predicted = self.predict(data)
         if (labels.dtype == object) != (predicted.dtype == object):

@@ -1,6 +1,6 @@
 """``DomainContext``: each row, joined with what its whole group looks like."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,13 @@ from kmedist.data.pieces import offsets_of
 from kmedist.data.provenance import inputs_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, check_integer, check_positive, listing
+from kmedist.inputs import as_table
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.models.base import Model
 from kmedist.models.mean_embedding import MeanEmbedding
+from kmedist.readers.frames import as_frame, is_frame
 from kmedist.store.generation import Generation
-from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
+from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 
 # What n_components="auto" keeps.
 _KEPT_VARIANCE = 0.9
@@ -84,7 +86,7 @@ class DomainContext(TransformerMixin, Model):
         if str(self.n_components) != "auto":
             n_components = check_integer("n_components", self.n_components)
         relative_variance = check_positive("relative_variance", self.relative_variance)
-        bags, _ = self._as_bags(X)
+        bags, _ = self._as_bags(X, None)
         self._embedding = MeanEmbedding(
             self.kernel, self.features, random_state=self.random_state, dtype=self.dtype
         )
@@ -109,14 +111,14 @@ class DomainContext(TransformerMixin, Model):
     def transform(self, X: DataLike) -> np.ndarray:
         """The rows in their own order, as (n, d + ``n_components_``)."""
         self._require_fitted()
-        table = X if hasattr(X, "shape") else np.asarray(X)
-        shape = table.shape
+        table: Any = X if hasattr(X, "shape") or is_frame(X) else np.asarray(X)
+        shape = () if is_frame(table) else table.shape
         if not hasattr(table, "columns") and len(shape) == 2 and shape[1] != self.n_features_in_:
             raise DataError(
                 f"X has {shape[1]} features, but DomainContext is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        unconformed, order = self._as_bags(table)
+        unconformed, order = self._as_bags(table, self)
         bags = self._embedding._conformed(unconformed)
         assert isinstance(bags, Bags)
         context = (self._embedding.transform(bags) - self._center) @ self._axes
@@ -134,11 +136,9 @@ class DomainContext(TransformerMixin, Model):
         components = [f"context{j}" for j in range(self.n_components_)]
         return np.array([*columns, *components], dtype=object)
 
-    def _as_bags(self, X: DataLike) -> tuple[Bags, np.ndarray]:
+    def _as_bags(self, X: DataLike, like: object) -> tuple[Bags, np.ndarray]:
         """A bag for each group, and the position in X of each of their points."""
-        values, columns, groups = self._separate_groups(X)
-        if not len(values):
-            raise DataError("The table has no rows. Give at least one.")
+        table, groups = self._separate_groups(X, like)
         if groups.dtype.kind == "f":
             groups = np.where(np.isinf(groups), np.nan, groups)
         codes, names = pd.factorize(groups)
@@ -148,27 +148,28 @@ class DomainContext(TransformerMixin, Model):
                 "Fill it in, or drop the row."
             )
         order = np.argsort(codes, kind="stable")
-        weights = None
-        if isinstance(X, Table) and X.weights is not None:
-            weights = compute(X.weights)[order]
+        weights = None if table.weights is None else compute(table.weights)[order]
         offsets = offsets_of(np.bincount(codes))
         bags = Bags(
-            compute(values)[order], offsets, weights=weights, columns=columns, ids=names.astype(str)
+            compute(table.values)[order],
+            offsets,
+            weights=weights,
+            columns=table.columns,
+            ids=names.astype(str),
         )
-        if isinstance(X, Table):
-            bags.recipe = X.recipe
+        bags.recipe = table.recipe
         return bags, order
 
-    def _separate_groups(self, X: DataLike) -> tuple[Array, tuple[str, ...] | None, np.ndarray]:
-        """The values and names of the other columns, and each row's group."""
+    def _separate_groups(self, X: DataLike, like: object = None) -> tuple[Table, np.ndarray]:
+        """The table of the other columns, and each row's group."""
         if isinstance(X, Table) and X.groups is not None and self.group is None:
-            return X.values, X.columns, compute(X.groups)
+            return X, compute(X.groups)
         if isinstance(X, Table) or self.group is None:
             raise OptionError(
                 "Name the column of groups once: with DomainContext(group=...) for a frame or an "
                 "array, or else with read_table(group=...)."
             )
-        frame = _as_frame(X)
+        frame = _in_memory(X)
         n_columns = frame.shape[1]
         name = self.group
         if name not in frame.columns and isinstance(name, int) and -n_columns <= name < n_columns:
@@ -180,8 +181,11 @@ class DomainContext(TransformerMixin, Model):
             )
         if n_columns < 2:
             raise DataError("X has 1 feature(s), which is the group, so there is nothing to embed.")
-        values, columns = as_matrix(frame.drop(columns=name), "X")
-        return values, columns, frame[name].to_numpy()
+        if frame.empty:
+            raise DataError("The table has no rows. Give at least one.")
+        table = as_table(frame.drop(columns=name), like)
+        assert table is not None
+        return table, frame[name].to_numpy()
 
     def _fitted_header(self) -> Header:
         attributes, arrays = self._embedding._fitted_header()
@@ -198,11 +202,11 @@ class DomainContext(TransformerMixin, Model):
         self._adopt_embedding()
 
 
-def _as_frame(X: DataLike) -> pd.DataFrame:
+def _in_memory(X: DataLike) -> pd.DataFrame:
     """A table as a frame in memory. An array may hold text, since its groups may be text."""
-    if isinstance(X, pd.DataFrame):
-        return X
-    table = X.compute() if hasattr(X, "compute") else X
+    table = as_frame(X) if is_frame(X) else X
+    if hasattr(table, "compute") and not isinstance(table, pd.DataFrame):
+        table = table.compute()
     if isinstance(table, pd.DataFrame):
         return table
     if isinstance(table, np.ndarray) and table.dtype.kind in "OU" and table.ndim == 2:

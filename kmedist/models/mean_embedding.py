@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 
 from kmedist.cluster.execution import compute
 from kmedist.cluster.stage import Stage
-from kmedist.data import Collection, Distributions, Embeddings, as_collection
+from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
 from kmedist.data.space import Space
 from kmedist.embedding.feature_selection import warn_of_poor_features
@@ -17,6 +17,7 @@ from kmedist.embedding.plan import plan_embedding
 from kmedist.embedding.space import fit_space
 from kmedist.errors import DataError, check_dtype, check_seed
 from kmedist.features import FeatureMap
+from kmedist.inputs import as_collection
 from kmedist.machines.routes import check_precision
 from kmedist.models.base import Model
 from kmedist.store.generation import Generation

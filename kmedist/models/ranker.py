@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from kmedist.data import Collection
 from kmedist.errors import OptionError, check_seed
+from kmedist.inputs import as_collection
 from kmedist.inspection.explanation import ExplainedScore
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.confounders import warn_of_parted_replicates
@@ -121,7 +122,7 @@ class SMMRanker(SupportMeasureMachine[Preferences]):
         pairs: ArrayLike | None = None,
     ) -> float:
         """The share of pairs that are put in the right order. ``y`` defaults to ``X.labels``."""
-        data, targets = self._validate_data(X, y, sample_weight, None, pairs)
+        data, targets = self._validate_data(as_collection(X, self), y, sample_weight, None, pairs)
         return pairwise_accuracy(targets.pairs, self.predict(data), weights_of(data)).value
 
     def _explained_score(

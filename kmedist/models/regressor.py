@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 
 from kmedist.data import Collection
 from kmedist.errors import OptionError, listing, warn
+from kmedist.inputs import as_collection
 from kmedist.inspection.explanation import ExplainedScore
 from kmedist.model_selection.c_path import ChosenC, CLike
 from kmedist.model_selection.calibration import half_widths, residual_table
@@ -159,7 +160,7 @@ class SMMRegressor(RegressorMixin, SupportMeasureMachine[Responses]):
         """R², averaged over outputs, with each bag counted as its weight says. ``y`` defaults to
         ``X.labels``.
         """
-        data = with_targets(X, y, sample_weight, None)
+        data = with_targets(as_collection(X, self), y, sample_weight, None)
         self._require_fitted()
         truth = responses_for(self.outputs_, data)
         return float(r2_score(truth, self._all_scores(data), sample_weight=data.bag_weights))

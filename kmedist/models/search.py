@@ -13,9 +13,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter
 
 from kmedist.cluster import progress
-from kmedist.data import Collection, as_collection
+from kmedist.data import Collection
 from kmedist.data.bag_table import Header
 from kmedist.errors import OptionError, check_seed, emit, listing, withholding_warnings
+from kmedist.inputs import as_collection
 from kmedist.machines.routes import represent
 from kmedist.model_selection.confounders import warn_of_parted_replicates, warn_of_telling_sizes
 from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
@@ -155,14 +156,16 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
                 f"{type(self.estimator).__name__}.fit takes no {listing(unknown)}. Leave it out."
             )
 
+        examples = as_collection(X)
+
         def validate(model: Tunable) -> tuple[Collection, Targets]:
-            return model._validate_data(X, y, sample_weight, groups, **extra)
+            return model._validate_data(examples, y, sample_weight, groups, **extra)
 
         data, targets = validate(self.estimator)
         warn_of_parted_replicates(data)
         if data.labels is not None:
             warn_of_telling_sizes(data, data.labels, task.predicts_classes)
-        counted = weights_of(as_collection(X), sample_weight) > 0
+        counted = weights_of(examples, sample_weight) > 0
         splits = search_splits(self.cv, data, targets, check_seed(self.random_state), counted)
 
         spaces = self._spaces(data)

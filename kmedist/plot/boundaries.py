@@ -4,10 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import BaseEstimator
 
-from kmedist.data import Bags, Distributions, Gaussians, as_collection
+from kmedist.data import Bags, Distributions, Gaussians
 from kmedist.data.bag_table import BagTable
 from kmedist.data.sampling import sample_bags
 from kmedist.errors import DataError, OptionError, withholding_warnings
+from kmedist.inputs import as_collection
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import full_covariances
 from kmedist.models.base import Model

@@ -7,13 +7,14 @@ from matplotlib.axes import Axes
 from sklearn.base import BaseEstimator
 
 from kmedist.cluster.execution import compute
-from kmedist.data import Bags, Gaussians, as_collection, as_table
+from kmedist.data import Bags, Gaussians
 from kmedist.data.conform import preprocessed_as, with_columns
 from kmedist.data.coreset import Coreset
 from kmedist.data.points import Points
 from kmedist.data.recipes import preprocessor_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError
+from kmedist.inputs import as_collection, as_table
 from kmedist.kernels.gaussians import full_covariances
 from kmedist.plot.canvas import crop_outliers, draw_ellipses, prepare_axes, set_heading
 from kmedist.plot.colours import COLOURS, GREY, colour_by_label
@@ -193,7 +194,7 @@ def _source_table(summary: Coreset | Bags | Gaussians, source: DataLike) -> Tabl
         return Table.of_points(
             points, bag.columns, weights=bag.weights, recipe=bag.recipe, is_subset=True
         )
-    table = as_table(source)
+    table = as_table(source, summary)
     if table is None:
         raise DataError(
             "This summary was made from a table, and the source is bags. Give that table."

@@ -7,7 +7,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial import distance
 
 from kmedist.cluster.execution import compute
-from kmedist.data import Collection, Gram, as_collection
+from kmedist.data import Collection, Gram
 from kmedist.data.bag_columns import bag_column
 from kmedist.embedding.bag_map import (
     MOST_MAPPED_BAGS,
@@ -17,6 +17,7 @@ from kmedist.embedding.bag_map import (
     square_values,
 )
 from kmedist.errors import DataError, OptionError, listing
+from kmedist.inputs import as_collection
 from kmedist.kernels.level2 import squared_mmd
 from kmedist.plot.canvas import MOST_TICKS, name_ticks, prepare_axes
 from kmedist.plot.colours import are_classes, colour_by_column, colour_by_label, first_label

@@ -4,7 +4,9 @@ from kmedist.preprocessing.conversion import Conversion, require_alike
 from kmedist.preprocessing.preprocessor import Preprocessor
 from kmedist.preprocessing.steps import (
     GAP,
+    Calendar,
     Impute,
+    Indicate,
     OneHot,
     Step,
     TextColumn,
@@ -14,8 +16,10 @@ from kmedist.preprocessing.steps import (
 
 __all__ = [
     "GAP",
+    "Calendar",
     "Conversion",
     "Impute",
+    "Indicate",
     "OneHot",
     "Preprocessor",
     "Step",

@@ -8,7 +8,7 @@ import numpy as np
 
 from kmedist.errors import DataError, UnclearGapsError, listing, warn
 from kmedist.preprocessing.preprocessor import Preprocessor
-from kmedist.preprocessing.steps import Impute, OneHot, Step, Transform
+from kmedist.preprocessing.steps import Impute, Indicate, OneHot, Step, Transform
 
 _REMEDY = (
     "Read it with like= (the model or the earlier data), so that its gaps get the earlier means."
@@ -48,10 +48,13 @@ class Conversion:
         ]
         wanted_encodings = wanted.steps_of(OneHot)
         for column, categories in current.categories.items():
-            if column in wanted_encodings:
+            # Rare words that were pooled cannot be told apart again, nor are others pooled here.
+            if column in wanted_encodings and column not in (*current.pooled, *wanted.pooled):
                 wanted_encodings[column].warn_of_unseen(categories)
                 replacements.append(wanted_encodings[column])
         result = current.with_steps(replacements).with_transforms_of(wanted)
+        if _can_indicate(current, wanted):
+            result = result.with_indicators(wanted.steps_of(Indicate))
         if result == current:
             return None
 
@@ -107,12 +110,31 @@ class Conversion:
         return block[:, self.sources[position]] == filling
 
 
+def _can_indicate(current: Preprocessor, wanted: Preprocessor) -> bool:
+    """Whether their marks of gaps differ, and each that is lacking would be all zeros."""
+    own = current.steps_of(Indicate).keys()
+    theirs = wanted.steps_of(Indicate).keys()
+    fillings = current.steps_of(Impute)
+    return own != theirs and all(
+        column in fillings and fillings[column].n_filled == 0 for column in theirs - own
+    )
+
+
 def require_alike(current: Preprocessor, wanted: Preprocessor) -> None:
     """Refuse data whose weights, transforms or filled gaps differ from those of earlier data."""
     if bool(current.weight) != bool(wanted.weight):
         raise _refusal_of_option("weight", current.weight, wanted.weight)
     if current.transforms != wanted.transforms:
         raise _refusal_of_option("transform", current.transforms or None, wanted.transforms or None)
+    if current.is_compensated != wanted.is_compensated:
+        raise _refusal_of_option("compensate", current.is_compensated, wanted.is_compensated)
+    for column in (*current.pooled, *wanted.pooled):
+        own, theirs = (each.categories.get(column) for each in (current, wanted))
+        if own and theirs and own != theirs:
+            raise DataError(
+                f"The rare values of {column!r} are pooled in another way than in the earlier "
+                "data. Read this with like= (the model or the earlier data)."
+            )
     uncounted = [
         step.column for step in _with_other_means(current, wanted) if step.n_filled is None
     ]
@@ -143,9 +165,7 @@ def _refills(current: Preprocessor, wanted: Preprocessor) -> dict[str, Refill]:
     }
 
 
-def _refusal_of_option(
-    name: str, current: str | dict[str, str] | None, wanted: str | dict[str, str] | None
-) -> DataError:
+def _refusal_of_option(name: str, current: object, wanted: object) -> DataError:
     return DataError(
         f"The earlier data was read with {name}={wanted!r}, and this with {name}={current!r}. "
         f"Read both in the same way: pass like= to the reader, or leave out --{name}."

@@ -1,6 +1,6 @@
 """All the fitted steps between the columns of a file and the columns that a kernel sees."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeVar
@@ -8,9 +8,18 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.preprocessing.steps import ColumnValues, Impute, OneHot, Step, Transform
+from kmedist.preprocessing.steps import (
+    Calendar,
+    ColumnValues,
+    Impute,
+    Indicate,
+    OneHot,
+    Step,
+    Transform,
+)
 
 StepType = TypeVar("StepType", bound=Step)
+_ORDER = (Transform, Calendar, Indicate, Impute, OneHot)
 
 
 @dataclass(frozen=True)
@@ -18,7 +27,8 @@ class Preprocessor:
     """Turns named input columns into a matrix. A column's steps run in the order of ``steps``.
 
     ``weight`` names the column that weighed the points, if one did. It is no input column, but
-    data that is weighed cannot be compared with data that is not.
+    data that is weighed cannot be compared with data that is not. Nor can data that
+    ``is_compensated``.
 
     >>> from kmedist.preprocessing import TextColumn
     >>> fitted = Preprocessor.of(["age", "sex"], means={"age": 40}, categories={"sex": ["f", "m"]})
@@ -32,6 +42,7 @@ class Preprocessor:
     columns: tuple[str, ...]
     steps: tuple[Step, ...] = ()
     weight: str | None = None
+    is_compensated: bool = False
 
     @classmethod
     def of(
@@ -42,18 +53,24 @@ class Preprocessor:
         means: Mapping[str, float] | None = None,
         categories: Mapping[str, Sequence[str]] | None = None,
         n_filled: Mapping[str, int | None] | None = None,
+        dates: Collection[str] = (),
+        indicated: Collection[str] = (),
+        pooled: Collection[str] = (),
         weight: str | None = None,
+        is_compensated: bool = False,
     ) -> Self:
         """Make the steps from their fitted values, each by column."""
         n_filled = n_filled or {}
         steps: list[Step] = []
         for column, function in (transforms or {}).items():
             steps.append(Transform(column, function))
+        steps += map(Calendar, dates)
+        steps += map(Indicate, indicated)
         for column, mean in (means or {}).items():
             steps.append(Impute(column, mean, n_filled.get(column, 0)))
         for column, words in (categories or {}).items():
-            steps.append(OneHot(column, tuple(words)))
-        return cls(tuple(columns), tuple(steps), weight)
+            steps.append(OneHot(column, tuple(words), column in pooled))
+        return cls(tuple(columns), tuple(steps), weight, is_compensated)
 
     def steps_of(self, kind: type[StepType]) -> dict[str, StepType]:
         """The steps of one kind, by column."""
@@ -71,6 +88,10 @@ class Preprocessor:
     def categories(self) -> dict[str, list[str]]:
         return {column: list(step.categories) for column, step in self.steps_of(OneHot).items()}
 
+    @property
+    def pooled(self) -> list[str]:
+        return [column for column, step in self.steps_of(OneHot).items() if step.is_pooled]
+
     @cached_property
     def _steps_by_column(self) -> dict[str, list[Step]]:
         steps: dict[str, list[Step]] = {}
@@ -80,8 +101,10 @@ class Preprocessor:
 
     def outputs_of(self, column: str) -> tuple[str, ...]:
         """The names of the output columns that one input column becomes."""
-        steps = self._steps_by_column.get(column)
-        return steps[-1].output_columns if steps else (column,)
+        names: tuple[str, ...] = (column,)
+        for step in self._steps_by_column.get(column, ()):
+            names = step.outputs(names)
+        return names
 
     @cached_property
     def output_columns(self) -> tuple[str, ...]:
@@ -115,6 +138,12 @@ class Preprocessor:
             return self
         return replace(self, steps=(*other.steps_of(Transform).values(), *self.steps))
 
+    def with_indicators(self, columns: Iterable[str]) -> Self:
+        """A copy that marks the gaps of these columns, and of no others."""
+        steps = [step for step in self.steps if not isinstance(step, Indicate)]
+        steps += map(Indicate, columns)
+        return replace(self, steps=tuple(sorted(steps, key=lambda step: _ORDER.index(type(step)))))
+
     def lacks_categories_of(self, other: "Preprocessor") -> bool:
         """Whether a text column of both has a category in the other that it lacks here."""
         other_categories = other.categories
@@ -126,8 +155,8 @@ class Preprocessor:
     def widened(self, other: "Preprocessor") -> Self:
         """What this sample needs to be compared with another, when neither is the reference.
 
-        It gains the other's categories, and its transforms if it has none. Gaps are filled halfway
-        between the two means, since two different fillings would tell the samples apart.
+        It gains the other's categories and marks of gaps, and its transforms if it has none. Gaps
+        are filled halfway between the two means, since two fillings would tell the samples apart.
         """
         other_means = other.means
         other_categories = other.categories
@@ -137,6 +166,10 @@ class Preprocessor:
             replacements.append(replace(impute, mean=halfway))
         for column, categories in self.categories.items():
             theirs = other_categories.get(column, categories)
-            if set(theirs) != set(categories):
+            if set(theirs) != set(categories) and column not in (*self.pooled, *other.pooled):
                 replacements.append(OneHot(column, tuple(sorted({*categories, *theirs}))))
-        return self.with_steps(replacements).with_transforms_of(other)
+        widened = self.with_steps(replacements).with_transforms_of(other)
+        indicated = self.steps_of(Indicate) | other.steps_of(Indicate)
+        if not indicated:
+            return widened
+        return widened.with_indicators(name for name in self.means if name in indicated)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from kmedist.errors import OptionError, listing, warn
 # What fills a gap that has to be found again. Float32 holds it exactly, and no measurement has it.
 GAP = -(2.0**100)
 _AS_BOOLEANS = {"0": "false", "1": "true"}
+_POOLED = "(other)"
+# Each cycle's length in days.
+_CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +35,9 @@ class Step(ABC):
 
     column: str
 
-    @property
-    def output_columns(self) -> tuple[str, ...]:
-        """The names of the columns that take the place of this one."""
-        return (self.column,)
+    def outputs(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
+        """The names of its columns, given those that the earlier steps made of this one."""
+        return inputs
 
     @abstractmethod
     def apply(self, values: ColumnValues) -> np.ndarray:
@@ -66,6 +68,36 @@ class Transform(Step):
 
 
 @dataclass(frozen=True)
+class Calendar(Step):
+    """Days since 1970 as they are, and as a point on the circle of each day, week and year.
+
+    A gap lies at the circles' centres.
+    """
+
+    def outputs(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
+        waves = [f"{self.column} {cycle} {wave}" for cycle in _CYCLES for wave in ("sin", "cos")]
+        return (self.column, *waves)
+
+    def apply(self, values: ColumnValues) -> np.ndarray:
+        assert isinstance(values, np.ndarray)
+        angles = [2 * np.pi * (values % days) / days for days in _CYCLES.values()]
+        waves = [np.nan_to_num(wave(angle)) for angle in angles for wave in (np.sin, np.cos)]
+        return np.column_stack([values, *waves])
+
+
+@dataclass(frozen=True)
+class Indicate(Step):
+    """Adds a column that is 1 where this one has a gap."""
+
+    def outputs(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
+        return (*inputs, f"{self.column} is missing")
+
+    def apply(self, values: ColumnValues) -> np.ndarray:
+        assert isinstance(values, np.ndarray)
+        return np.column_stack([values, np.isnan(values if values.ndim == 1 else values[:, 0])])
+
+
+@dataclass(frozen=True)
 class Impute(Step):
     """Fills gaps with the column's mean, which is taken after any transform.
 
@@ -83,18 +115,26 @@ class Impute(Step):
 
 @dataclass(frozen=True)
 class OneHot(Step):
-    """Gives each category a column of 0 and 1. A gap, or any other word, has 0 in all of them."""
+    """Gives each category a column of 0 and 1. A gap has 0 in all of them.
+
+    So has any other word, unless it ``is_pooled``: then the last category takes all those.
+    """
 
     categories: tuple[str, ...]
+    is_pooled: bool = False
 
-    @property
-    def output_columns(self) -> tuple[str, ...]:
+    @classmethod
+    def pooling(cls, column: str, apart: Sequence[str]) -> Self:
+        return cls(column, (*(word for word in apart if word != _POOLED), _POOLED), is_pooled=True)
+
+    def outputs(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(f"{self.column}={category}" for category in self.categories)
 
     def apply(self, values: ColumnValues) -> np.ndarray:
         assert isinstance(values, TextColumn)
         positions = {category: i for i, category in enumerate(self.categories)}
-        word_positions = [positions.get(self.spelling(word), -1) for word in values.words]
+        otherwise = len(self.categories) - 1 if self.is_pooled else -1
+        word_positions = [positions.get(self.spelling(word), otherwise) for word in values.words]
         # The last entry is the one that a gap's code picks.
         row_positions = np.array([*word_positions, -1])[values.codes]
         rows = np.flatnonzero(row_positions >= 0)
@@ -110,7 +150,7 @@ class OneHot(Step):
     def warn_of_unseen(self, words: Iterable[str]) -> None:
         """Warn if new data has words that are not among the categories."""
         unseen = set(map(self.spelling, words)) - set(self.categories)
-        if unseen:
+        if unseen and not self.is_pooled:
             warn(
                 "unseen-category",
                 f"Column {self.column!r} has {listing(sorted(unseen))}, which the earlier data "

@@ -10,8 +10,15 @@ import pyarrow as pa
 
 from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.errors import DataError, listing, warn
-from kmedist.readers.cells import BadCellError, as_floats
-from kmedist.readers.numbers import MISSING, MISSING_WORDS, are_plain_numbers, missing_words
+from kmedist.readers.cells import BadCellError, DeclaredType, as_floats
+from kmedist.readers.numbers import (
+    MISSING,
+    MISSING_WORDS,
+    are_distinct_numbers,
+    are_plain_numbers,
+    is_infinite,
+    missing_words,
+)
 from kmedist.readers.options import ReadOptions
 
 
@@ -21,6 +28,7 @@ class BagColumn(NamedTuple):
     cells: np.ndarray
     source: str
     decimal: str | None
+    declared: DeclaredType = None
 
 
 # By role, and then by the column's name.
@@ -37,7 +45,17 @@ def make_bag_table(
         for name, column in by_name.items():
             cells = _typed_for_role(role, name, column, options.na_values)
             is_absent = pd.isna(cells)
-            if is_absent.any() and options.missing != "drop":
+            if role == "label":
+                _refuse_infinite(cells, name, ids)
+            skips = (
+                role == "label" and options.label_from and options.missing in ("impute", "indicate")
+            )
+            if is_absent.any() and skips:
+                warn(
+                    "bags-left-out",
+                    f"No row of bag {listing(ids[is_absent])} has a {name!r}, so it is left out.",
+                )
+            elif is_absent.any() and options.missing != "drop":
                 message = (
                     f"There is no {role} for bag {listing(ids[is_absent])} in column {name!r} of "
                     f"{column.source}. Add it, or leave such bags out with missing='drop' "
@@ -52,6 +70,8 @@ def make_bag_table(
         raise DataError("No bag has a label, group and bag weight as asked for. Check the columns.")
 
     labels = _stacked(values["label"], is_complete)
+    if labels is not None and all(each.declared == "boolean" for each in columns["label"].values()):
+        labels = labels.astype(bool)
     _warn_of_similar_labels(labels)
     meta = {name: whole_numbers(cells[is_complete]) for name, cells in meta.items()}
     table = BagTable.checked(
@@ -73,21 +93,32 @@ def _stacked(columns: list[np.ndarray], rows: np.ndarray) -> np.ndarray | None:
     return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
 
 
-def as_meta(cells: np.ndarray, decimal: str | None, na_values: Sequence[str] | None) -> np.ndarray:
-    """A column of ``meta``: numbers or text, with gaps where the user's ``na_values`` stand."""
+def as_meta(column: BagColumn, na_values: Sequence[str] | None) -> np.ndarray:
+    """A column of ``meta``, with gaps where the user's ``na_values`` stand."""
+    cells = column.cells
     if cells.dtype == object:
         cells = np.where(pd.Series(cells).isin(["", *(na_values or ())]), np.array(None), cells)
-    return as_numbers_if_plain(cells, decimal)
+    if column.declared == "boolean" and not pd.isna(cells).any():
+        return cells == "true" if cells.dtype == object else cells.astype(bool)
+    return cells if column.declared else as_numbers_if_plain(cells, column.decimal)
+
+
+def _refuse_infinite(labels: np.ndarray, name: str, ids: np.ndarray) -> None:
+    if labels.dtype.kind == "f" and np.isinf(labels).any():
+        raise DataError(
+            f"Bag {listing(ids[np.isinf(labels)])} has the label inf, in column {name!r}. Mend it, "
+            "or list it in na_values (--na-values) and drop such bags (--missing drop)."
+        )
 
 
 def as_numbers_if_plain(
-    cells: np.ndarray, decimal: str | None, missing: Sequence[str] = ()
+    cells: np.ndarray, decimal: str | None, missing: Sequence[str] = (), with_infinite: bool = False
 ) -> np.ndarray:
     """Numbers, if the cells are all plainly numbers. A column with 007 in it stays text."""
     if cells.dtype != object:
         return whole_numbers(cells)
     words = [word for word in pd.unique(cells) if word is not None and word not in MISSING]
-    if not are_plain_numbers(words):
+    if not are_plain_numbers([word for word in words if not (with_infinite and is_infinite(word))]):
         return cells
     try:
         return whole_numbers(as_floats(pa.array(cells, pa.string()), decimal, missing))
@@ -103,8 +134,12 @@ def _typed_for_role(
         return column.cells
     markers = missing_words(na_values, () if role == "group" else MISSING_WORDS)
     cells = np.where(pd.Series(column.cells).isin(markers), np.array(None), column.cells)
-    if role == "label":
-        cells = as_numbers_if_plain(cells, column.decimal, markers)
+    if role == "label" and column.declared == "boolean":
+        cells = as_floats(pa.array(cells, pa.string()), None)
+    elif role == "label":
+        numbers = as_numbers_if_plain(cells, column.decimal, markers, with_infinite=True)
+        if not column.declared or are_distinct_numbers(list(filter(None, pd.unique(cells)))):
+            cells = numbers
         if cells.dtype == object:
             _warn_of_stray_words(cells, name, column.decimal)
     elif role == "bag_weight":

@@ -23,8 +23,10 @@ ColumnNames: TypeAlias = str | Sequence[str] | None
 def read_bags(
     source: TableSource,
     *,
-    bag: str | None = None,
+    bag: ColumnNames = None,
+    window: str | None = None,
     label: ColumnNames = None,
+    label_from: str | None = None,
     label_table: "TableSource | None" = None,
     label_key: str | None = None,
     group: str | None = None,
@@ -35,9 +37,11 @@ def read_bags(
     exclude: ColumnNames = None,
     keep: ColumnNames = None,
     categorical: ColumnNames = None,
+    dates: ColumnNames | Mapping[str, str] = None,
     missing: str | None = None,
     na_values: ColumnNames = None,
     transform: ColumnNames | Mapping[str, str] = None,
+    compensate: bool = False,
     entry: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -51,15 +55,21 @@ def read_bags(
 
     Parameters
     ----------
-    source : path, folder, glob or fsspec URL; a list of those; or a pandas or Dask frame
+    source : path, folder, glob or fsspec URL; a list of those; a frame; or an AnnData
         Delimited text (also compressed), Parquet, xlsx, .npy, .npz, HDF5, FCS, AnnData or Zarr.
-    bag : str, optional
-        The column, or field of ``name_pattern``, that says which bag a row is in. Ids are text, in
-        order of first appearance. Without it each of several files is a bag, and each row of a
-        single table.
+        A frame is from pandas, Dask, Polars or Arrow.
+    bag : str or several, optional
+        The columns, or fields of ``name_pattern``, that say which bag a row is in. Ids are text, in
+        order of first appearance; those of several columns are joined by "|", and their parts go
+        into ``meta``. Without it each of several files is a bag, and each row of a single table.
+    window : str, optional
+        Divide the bags by a column of times, as "time:1D" does by days. The units are s, min, h, D,
+        W, M and Y. A bare width divides a column of numbers.
     label, group, bag_weight : str, optional
         Columns with one value for each bag, in ``label_table`` or in the source. ``label`` may be
         several.
+    label_from : {"mean", "median", "sum", "min", "max", "first", "last", "mode"}, optional
+        How a bag gets its label from one that varies among its rows.
     label_table : path, URL or frame, optional
         A table with a row for each bag. Its other columns become ``meta``.
     label_key : str, optional
@@ -71,12 +81,17 @@ def read_bags(
     columns, exclude, keep, categorical : names or patterns such as "CD*", optional
         The measurements (by default, every column with no other role); those to leave out; those to
         carry along as ``kept``; and those to one-hot encode even if they hold numbers.
-    missing : {"refuse", "drop", "impute"}, default "refuse"
+    dates : names, or {name: format}, optional
+        Columns to take as a trend and as the time of day, week and year.
+    missing : {"refuse", "drop", "impute", "indicate"}, default "refuse"
+        "indicate" imputes, and adds a column that marks each column's gaps.
     na_values : sequence of str, optional
         Further ways in which a missing value is written, such as "-999".
     transform : "log1p" or "arcsinh:<cofactor>", or {columns: transform}, optional
+    compensate : bool
+        Apply each FCS file's spillover matrix, before any transform.
     entry : str, optional
-        The worksheet, array, or AnnData layer or ``obsm`` entry to read.
+        The worksheet, array, FCS data set, or AnnData layer or ``obsm`` entry to read.
     delimiter, decimal, encoding : str, optional
         For text files, where these cannot be told from the content.
     header : int, optional

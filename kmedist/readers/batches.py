@@ -12,7 +12,6 @@ from kmedist.errors import DataError
 from kmedist.readers.catalog import PlacedPart
 from kmedist.readers.cells import (
     BadCellError,
-    ColumnCells,
     as_floats,
     as_text,
     codes_of,
@@ -20,6 +19,7 @@ from kmedist.readers.cells import (
     kind_of,
 )
 from kmedist.readers.layout import Layout
+from kmedist.readers.times import as_days
 
 
 class NotNumbersError(Exception):
@@ -97,7 +97,7 @@ def parse(parts: Sequence[PlacedPart], layout: Layout) -> ParsedBatch:
         gaps.places[name] = place(int(masks[name].argmax()))
         return ParsedBatch(batch, sizes, gaps)
 
-    fillable = layout.features if layout.missing == "impute" else []
+    fillable = layout.features if layout.fills_gaps else []
     unfillable_masks = [mask for name, mask in masks.items() if name not in fillable]
     if unfillable_masks:
         kept = batch.take(np.flatnonzero(~np.any(unfillable_masks, axis=0)))
@@ -111,28 +111,11 @@ def parse(parts: Sequence[PlacedPart], layout: Layout) -> ParsedBatch:
     return ParsedBatch(batch, sizes, gaps)
 
 
-def _read_cells(placed: PlacedPart, layout: Layout) -> tuple[dict[str, ColumnCells], int]:
-    """The cells of every column and field that the layout uses, and the number of rows."""
-    positions = placed.positions
-    written = {positions[name] for name in layout.as_written if name in positions}
-    numbers = [positions[name] for name in layout.as_numbers if name in positions]
-    numbers = [position for position in numbers if position not in written]
-    # If only fields are used, some column has to tell the number of rows.
-    columns = placed.part.read(numbers, sorted(written) if numbers or written else [0])
-    n_rows = len(next(iter(columns.values())))
-    cells = {}
-    for name in (*layout.as_numbers, *layout.as_written):
-        if name in positions:
-            cells[name] = columns[positions[name]]
-        else:
-            cells[name] = pa.repeat(pa.scalar(placed.fields[name], pa.string()), n_rows)
-    return cells, n_rows
-
-
 def _parse_part(placed: PlacedPart, layout: Layout) -> Batch:
-    cells, n_rows = _read_cells(placed, layout)
+    cells = placed.read(layout.as_numbers, [*layout.as_written, *layout.dates])
+    n_rows = len(next(iter(cells.values())))
     decimal = placed.part.decimal
-    na_values = layout.na_values or ()
+    na_values = layout.na_values or []
     is_float32 = (
         bool(layout.numeric)
         and not layout.weight
@@ -144,6 +127,9 @@ def _parse_part(placed: PlacedPart, layout: Layout) -> Batch:
     batch = Batch(numbers, text={}, carried={})
     try:
         for j, name in enumerate(layout.as_numbers):
+            if name in layout.dates:
+                numbers[:, j] = as_days(cells[name], layout.dates[name], na_values)
+                continue
             numbers[:, j] = as_floats(cells[name], decimal, na_values)
             # Transforms come this early because means are those of the transformed values, and
             # because only here can a value outside the domain be traced to its line.
@@ -152,13 +138,21 @@ def _parse_part(placed: PlacedPart, layout: Layout) -> Batch:
         for name in layout.as_written:
             if layout.per_row.get(name):
                 batch.carried[name] = as_floats(cells[name], decimal, na_values).astype(np.float64)
+                if (
+                    name in layout.kept
+                    and layout.is_flag(name)
+                    and np.isnan(batch.carried[name]).any()
+                ):
+                    raise NotNumbersError(name)
             else:
                 batch.text[name] = as_text(cells[name], layout.missing_markers(name))
     except BadCellError as error:
         if name in layout.kept and layout.per_row[name] and name not in layout.as_numbers:
             raise NotNumbersError(name) from None
         remedy = "Mend it, or list it in na_values (--na-values) if it means a missing value."
-        if name in layout.features:
+        if name in layout.aggregated:
+            remedy += " Labels that are text take --label-from mode, first or last."
+        elif name in layout.features:
             remedy += " For a column that is no measurement, use --exclude or --categorical."
         raise DataError(
             f"{placed.part.place(error.row)}: column {name!r} {error.problem}. {remedy}"

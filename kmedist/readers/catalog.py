@@ -1,15 +1,19 @@
 """All the sheets of a source, seen as one table."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias, TypeVar
+
+import pyarrow as pa
 
 from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import Graph, add_task, unique_name
 from kmedist.errors import DataError, LabelKeyError, listing, warn
 from kmedist.readers import limits
-from kmedist.readers.cells import ColumnCells
+from kmedist.readers.cells import BadCellError, ColumnCells
+from kmedist.readers.derived import Derivation, VectorItems, vector_length
+from kmedist.readers.folders import PART_NAME, is_parquet
 from kmedist.readers.formats.delimited.parts import share_decimal_mark
 from kmedist.readers.formats.registry import without_extension
 from kmedist.readers.frames import PartitionPart
@@ -40,6 +44,36 @@ class PlacedPart:
     positions: dict[str, int]
     # The columns that have one value throughout the sheet.
     fields: dict[str, str | None]
+    # What makes the wanted columns that it does not store.
+    derivations: tuple[Derivation, ...] = ()
+
+    def read(self, numbers: Sequence[str], written: Sequence[str]) -> dict[str, ColumnCells]:
+        """Cells by name, as ``Part.read`` gives them. Columns that the sheet lacks are absent."""
+        written = [*written, *(name for each in self.derivations for name in each.inputs)]
+        positions = self.positions
+        others = {positions[name] for name in written if name in positions}
+        parsed = [positions[name] for name in numbers if name in positions]
+        parsed = [position for position in parsed if position not in others]
+        # If only fields are used, some column has to tell the number of rows.
+        columns = self.part.read(parsed, sorted(others) if parsed or others else [0])
+        n_rows = len(next(iter(columns.values())))
+        cells = {}
+        for name in (*numbers, *written):
+            if name in positions:
+                cells[name] = columns[positions[name]]
+            elif name in self.fields:
+                cells[name] = pa.repeat(pa.scalar(self.fields[name], pa.string()), n_rows)
+        for derivation in self.derivations:
+            if cells.keys() >= set(derivation.inputs):
+                cells.update(zip(derivation.outputs, self._derive(derivation, cells), strict=True))
+        return cells
+
+    def _derive(self, derivation: Derivation, cells: dict[str, ColumnCells]) -> list[ColumnCells]:
+        try:
+            return derivation.derive([cells[name] for name in derivation.inputs], self.part.decimal)
+        except BadCellError as error:
+            place = self.part.place(error.row)
+            raise DataError(f"{place}: column {derivation.inputs[-1]!r} {error.problem}.") from None
 
 
 def batched(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
@@ -61,9 +95,9 @@ class Catalog:
     """The sheets that have rows, and the columns and fields that any of them has."""
 
     def __init__(self, sheets: list[Sheet], options: ReadOptions) -> None:
-        doubts = [doubt for sheet in sheets for doubt in sheet.doubts]
-        for doubt in doubts[:3]:
-            warn("lines-skipped", doubt)
+        doubts = [(sheet.doubt_code, doubt) for sheet in sheets for doubt in sheet.doubts]
+        for code, doubt in doubts[:3]:
+            warn(code, doubt)
         sheets = _without_empty(sheets, options)
         self.sheets = sheets
         self.decimal = share_decimal_mark([part for sheet in sheets for part in sheet.parts])
@@ -89,6 +123,37 @@ class Catalog:
         self.passive = {name: reason for sheet in sheets for name, reason in sheet.passive.items()}
         self.passive |= dict.fromkeys(pattern_fields, "part of the file's name")
         self.passive |= {name: "it has no name" for name in columns.all if is_unnamed(name)}
+        # By the name of each column that is made from others, what makes it.
+        self.derivations: dict[str, Derivation] = {}
+        # The columns that have taken the place of each column of vectors.
+        self._items: dict[str, tuple[str, ...]] = {}
+
+    def add_derived(self, derivation: Derivation) -> None:
+        self.derivations |= dict.fromkeys(derivation.outputs, derivation)
+
+    def spread_vectors(self) -> None:
+        """Replace each column of equally long vectors by a column for each item."""
+        nested = self.names.find_all({name for sheet in self.sheets for name in sheet.nested})
+        for name, sample in (self.sample(nested) if nested else {}).items():
+            length = vector_length(sample)
+            limits.check_columns(self.name, len(self.names.all) + length - 1)
+            items = tuple(f"{name}_{i + 1}" for i in range(length))
+            if items and not self.names.find_all(items):
+                self._items[name] = items
+                self.add_derived(VectorItems((name,), items))
+        if self._items:
+            self.names = Names(i for name in self.names.all for i in self._items.get(name, [name]))
+
+    @property
+    def is_typed(self) -> bool:
+        return all(sheet.parts[0].is_typed for sheet in self.sheets)
+
+    def date_formats(self, dates: dict[str, str] | None) -> dict[str, str]:
+        """The option ``dates``, by the columns that it stands for."""
+        patterns = (dates or {}).items()
+        return {
+            name: form for pattern, form in patterns for name in self.select([pattern], "dates")
+        }
 
     @property
     def n_bytes(self) -> int:
@@ -106,9 +171,10 @@ class Catalog:
 
     def select(self, patterns: Sequence[str] | None, option: str) -> list[str]:
         """The columns that an option's names and patterns stand for. Each must match some."""
-        chosen = []
+        chosen: list[str] = []
         for pattern in self.names.split(patterns or ()):
-            matches = self.names.matching(pattern)
+            vector = Names(self._items).find(pattern)
+            matches = self._items[vector] if vector else self.names.matching(pattern)
             if not matches:
                 raise DataError(
                     f"{self.name} has no column {pattern!r}, which {option} names. "
@@ -136,6 +202,11 @@ class Catalog:
 
     def parts(self, wanted: Sequence[str], lenient: bool = False) -> list[PlacedPart]:
         """Every part. Unless ``lenient``, each sheet must have each wanted column exactly once."""
+        # A derivation can have thousands of outputs, so it is not hashed for each.
+        needed = {id(each): each for each in map(self.derivations.get, wanted) if each}
+        derivations = tuple(needed.values())
+        wanted = [name for name in wanted if name not in self.derivations]
+        wanted += [name for derivation in derivations for name in derivation.inputs]
         positions = {}
         for header, sheet in self._by_header.items():
             positions[header] = _positions(header, wanted)
@@ -148,7 +219,7 @@ class Catalog:
             if sheets_are_bags:
                 fields[FILE] = self._bag_names[i]
             for part in sheet.parts:
-                placed.append(PlacedPart(part, i, positions[sheet.columns], fields))
+                placed.append(PlacedPart(part, i, positions[sheet.columns], fields, derivations))
         return placed
 
     def _require_columns(
@@ -178,9 +249,9 @@ class Catalog:
         parts = [firsts[i] for i in range(min(len(firsts), _SAMPLE_SHEETS))]
         # The head of a Dask frame is a job of its own, which no task should start.
         if isinstance(parts[0].part, PartitionPart):
-            return _sample(parts)
+            return _sample(parts, wanted)
         graph = Graph()
-        key = add_task(graph, unique_name("sample"), _sample, parts=parts)
+        key = add_task(graph, unique_name("sample"), _sample, parts=parts, wanted=wanted)
         return run(graph, [key])[0]
 
 
@@ -191,13 +262,24 @@ def _without_empty(sheets: list[Sheet], options: ReadOptions) -> list[Sheet]:
         return sheets
     if len(empty) == len(sheets):
         raise DataError(f"There are no rows in {listing(empty)}.")
+    kept = [sheet for sheet in sheets if sheet.parts]
+    if all(_is_piece_of_a_table(sheet, options) for sheet in sheets if not sheet.parts):
+        kept[0].notes.append(f"There are no rows in {listing(empty)}.")
+        return kept
     if options.missing != "drop":
         raise DataError(
             f"There are no rows in {listing(empty)}. Remove such files, or skip them with "
             "missing='drop' (--missing drop)."
         )
     warn("files-left-out", f"There are no rows in {listing(empty)}, which were left out.")
-    return [sheet for sheet in sheets if sheet.parts]
+    return kept
+
+
+def _is_piece_of_a_table(sheet: Sheet, options: ReadOptions) -> bool:
+    """Whether it is a piece such as writers leave empty, and so no bag that has been lost."""
+    has_bag_column = is_parquet(sheet.path) and Names(sheet.columns).find_all(options.hints)
+    is_partition = sheet.fields and not options.name_pattern
+    return bool(has_bag_column or is_partition or PART_NAME.search(sheet.path))
 
 
 def _positions(header: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
@@ -206,15 +288,15 @@ def _positions(header: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
     return {name: position for name, position in positions.items() if position is not None}
 
 
-def _sample(parts: list[PlacedPart]) -> CellSample:
+def _sample(parts: list[PlacedPart], wanted: Sequence[str]) -> CellSample:
     sample: CellSample = {}
     n_rows = 0
     for placed in parts:
         if not placed.positions:
             continue
-        columns = placed.part.head().read((), list(placed.positions.values()))
-        for name, position in placed.positions.items():
-            sample.setdefault(name, []).append(columns[position][:_SAMPLE_ROWS])
+        columns = replace(placed, part=placed.part.head(), fields={}).read((), wanted)
+        for name, cells in columns.items():
+            sample.setdefault(name, []).append(cells[:_SAMPLE_ROWS])
         n_rows += len(next(iter(columns.values())))
         if n_rows >= _SAMPLE_ROWS:
             break

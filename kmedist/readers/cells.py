@@ -14,8 +14,11 @@ from kmedist.readers.numbers import MISSING, AmbiguousNumberError, decimal_mark,
 # The cells of one column, of any type.
 ColumnCells: TypeAlias = np.ndarray | pa.Array | pa.ChunkedArray
 CellKind: TypeAlias = Literal["float32", "number", "text", "other"]
+# What a format with types says of a column that could be taken for something else.
+DeclaredType: TypeAlias = Literal["text", "boolean"] | None
 
 _MISSING = pa.array(sorted(MISSING))
+_BOOLEANS = {"false": "0", "true": "1"}
 
 
 class BadCellError(Exception):
@@ -37,7 +40,7 @@ def series_as_cells(series: pd.Series | pd.Index | pd.Categorical) -> pa.Array:
         return pa.array(words, pa.string())
 
 
-def _as_arrow(column: ColumnCells) -> pa.Array:
+def as_arrow(column: ColumnCells) -> pa.Array:
     if not isinstance(column, np.ndarray):
         return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if column.dtype.kind == "f" and column.dtype.itemsize not in (4, 8):
@@ -47,6 +50,14 @@ def _as_arrow(column: ColumnCells) -> pa.Array:
     if column.dtype.kind in "SUT":
         column = column.astype(object)
     return pa.array(column, from_pandas=True)
+
+
+def is_list_type(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def is_boolean(column: ColumnCells) -> bool:
+    return column.dtype == bool if isinstance(column, np.ndarray) else column.type == pa.bool_()
 
 
 def kind_of(column: ColumnCells) -> CellKind:
@@ -67,7 +78,7 @@ def kind_of(column: ColumnCells) -> CellKind:
 
 def as_text(column: ColumnCells, missing: Sequence[str] = ()) -> pa.DictionaryArray:
     """Trimmed text, coded in order of first appearance. Blank and ``missing`` cells are null."""
-    array = _as_arrow(column)
+    array = as_arrow(column)
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if pa.types.is_floating(array.type):
@@ -129,8 +140,7 @@ def as_floats(column: ColumnCells, decimal: str | None, missing: Sequence[str] =
     if kind == "other":
         cell_type = column.dtype if isinstance(column, np.ndarray) else column.type
         raise BadCellError(0, f"holds values of type {cell_type}, not numbers")
-    is_boolean = not isinstance(column, np.ndarray) and pa.types.is_boolean(column.type)
-    if kind == "text" and not is_boolean:
+    if kind == "text" and not is_boolean(column):
         values = _parsed(as_text(column, missing), decimal)
     elif isinstance(column, np.ndarray):
         values = column
@@ -155,6 +165,8 @@ def _parsed(text: pa.DictionaryArray, decimal: str | None) -> np.ndarray:
         except pa.ArrowInvalid:
             pass
     listed = words.to_pylist()
+    if all(word is None or word.lower() in _BOOLEANS for word in listed):
+        listed = [word and _BOOLEANS[word.lower()] for word in listed]
     decimal = decimal or decimal_mark(word for word in listed if word)
     # The last entry is the one that a null's code picks.
     values = np.full(len(listed) + 1, np.nan)

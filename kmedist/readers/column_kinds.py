@@ -5,13 +5,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kmedist.readers.cells import BadCellError, ColumnCells, as_floats, as_text, kind_of
+from kmedist.readers.cells import (
+    BadCellError,
+    ColumnCells,
+    DeclaredType,
+    as_floats,
+    as_text,
+    is_boolean,
+    kind_of,
+)
 from kmedist.readers.numbers import MISSING, are_mostly_numbers, are_plain_numbers, looks_numeric
+from kmedist.readers.times import DATE, is_dated
 
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE_OR_TIME = re.compile(
-    rf"(\d{{1,4}}([-/.])\d\d?\2|\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{2,4}}([ T].*)?"
-    r"|\d\d?:\d\d(:\d\d.*)?"
+DATES = "dates or times"
+_DATE_OR_TIME = re.compile(rf"{DATE}|\d\d?:\d\d(:\d\d.*)?")
+_NAME_OF_A_CLOCK = re.compile(
+    r"(?i)((acq|acquisition|event|elapsed)[ _.-]?)?time([ _.-]?(stamp|lsw|msw|[12]|m?s|sec))?"
+    r"( ?[(\[].*)?|hdr-t|clock"
 )
 _NAME_OF_AN_INDEX = re.compile(r"(.*[_. ])?(id|idx|index|row|no|nr)\.?|x", re.IGNORECASE)
 _UNUSABLE = "neither numbers nor text"
@@ -32,7 +42,7 @@ def feature_kind(arrays: Sequence[ColumnCells]) -> str:
     if kinds & {"number", "float32"}:
         return "number"
     if "other" in kinds:
-        return _UNUSABLE
+        return DATES if all(map(is_dated, arrays)) else _UNUSABLE
     try:
         # A few cells settle most columns, which matters when there are thousands.
         words = words_in([array[:8] for array in arrays[:1]])
@@ -41,8 +51,15 @@ def feature_kind(arrays: Sequence[ColumnCells]) -> str:
     except BadCellError:
         return _UNUSABLE
     if words and all(map(_DATE_OR_TIME.fullmatch, words)):
-        return "dates or times"
+        return DATES
     return "number" if are_mostly_numbers(words) else "text"
+
+
+def declared_type(arrays: Sequence[ColumnCells]) -> DeclaredType:
+    """What the type of a column says, in a format that has types."""
+    if arrays and all(map(is_boolean, arrays)):
+        return "boolean"
+    return "text" if {kind_of(array) for array in arrays} == {"text"} else None
 
 
 def holds_plain_numbers(arrays: Sequence[ColumnCells]) -> bool:
@@ -53,6 +70,21 @@ def holds_plain_numbers(arrays: Sequence[ColumnCells]) -> bool:
         return are_plain_numbers(words_in(arrays))
     except BadCellError:
         return False
+
+
+def is_name_of_a_clock(name: str) -> bool:
+    return _NAME_OF_A_CLOCK.fullmatch(name.strip()) is not None
+
+
+def looks_like_a_clock(name: str, arrays: Sequence[ColumnCells]) -> bool:
+    """Whether a column has the name of a clock, and rises but for where it starts again."""
+    if not arrays or not is_name_of_a_clock(name):
+        return False
+    try:
+        steps = np.diff(np.concatenate([as_floats(array, ".") for array in arrays]).astype(float))
+    except BadCellError:
+        return False
+    return bool((steps > 0).sum() >= 5 + 4 * (steps < 0).sum())
 
 
 def looks_like_row_numbers(name: str, arrays: Sequence[ColumnCells]) -> bool:

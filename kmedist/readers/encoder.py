@@ -5,12 +5,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from kmedist.preprocessing import GAP, OneHot, Preprocessor, TextColumn
+from kmedist.preprocessing import Preprocessor, TextColumn
 from kmedist.readers.batches import Batch
 from kmedist.readers.catalog import Catalog
 from kmedist.readers.cells import as_objects, codes_of
+from kmedist.readers.fitting import category_of, fit_preprocessor
 from kmedist.readers.layout import Layout
-from kmedist.readers.numbers import without_zero_fraction
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.survey import Survey
 
@@ -42,7 +42,7 @@ class BatchEncoder:
         is_float32 = all(outline.is_float32 for outline in survey.outlines)
         return cls(
             layout,
-            _fit_preprocessor(layout, survey, catalog, options),
+            fit_preprocessor(layout, survey.statistics, catalog, options),
             dtype=np.float32 if is_float32 else np.float64,
             traces_rows=not survey.is_grouped or survey.n_rows < survey.n_source_rows,
         )
@@ -58,7 +58,8 @@ class BatchEncoder:
         if self.traces_rows:
             forms["source_rows"] = RowForm((), np.int64)
         for name, is_number in self.layout.per_row.items():
-            forms[self.array_name(name)] = RowForm((), np.float64 if is_number else object)
+            dtype = np.float64 if is_number else object
+            forms[self.array_name(name)] = RowForm((), bool if self.layout.is_flag(name) else dtype)
         return forms
 
     def array_name(self, column: str) -> str:
@@ -77,7 +78,7 @@ class BatchEncoder:
             arrays["source_rows"] = first_row + rows
         for name, is_number in self.layout.per_row.items():
             column = batch.carried[name] if is_number else as_objects(batch.text[name], blank="")
-            arrays[self.array_name(name)] = column
+            arrays[self.array_name(name)] = column == 1 if self.layout.is_flag(name) else column
         return arrays
 
     def _number_columns(self, batch: Batch) -> dict[str, np.ndarray]:
@@ -85,12 +86,13 @@ class BatchEncoder:
 
     def _samples(self, batch: Batch) -> np.ndarray:
         layout = self.layout
-        if not layout.text and layout.missing != "impute":
+        is_widened = len(self.preprocessor.output_columns) > len(layout.features)
+        if not (layout.text or layout.fills_gaps or is_widened):
             # No step would change a value, and one copy is much faster than one for each column.
             return np.ascontiguousarray(batch.numbers[:, : len(layout.features)], self.dtype)
         text_columns = {}
         for name in layout.text:
-            words = [_category(word) for word in batch.text[name].dictionary.to_pylist()]
+            words = [category_of(word) for word in batch.text[name].dictionary.to_pylist()]
             text_columns[name] = TextColumn(words, codes_of(batch.text[name]))
         inputs = self._number_columns(batch) | text_columns
         return self.preprocessor.apply(inputs, len(batch), self.dtype)
@@ -105,41 +107,3 @@ class BatchEncoder:
                 variances[:, position] = np.square(columns[self.layout.errors[name]], dtype=float)
             position += len(self.preprocessor.outputs_of(name))
         return variances
-
-
-def _fit_preprocessor(
-    layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptions
-) -> Preprocessor:
-    """Earlier data's categories and means hold, so that new rows get the same features."""
-    statistics = survey.statistics
-    find = catalog.names.find
-
-    categories = {name: sorted(set(map(_category, statistics.words[name]))) for name in layout.text}
-    for earlier_name, known in (options.earlier.get("categories") or {}).items():
-        name = find(earlier_name)
-        if name is None or name not in categories:
-            continue
-        earlier = OneHot(name, tuple(known))
-        if options.is_compared:
-            categories[name] = sorted(set(map(earlier.spelling, categories[name])))
-        else:
-            earlier.warn_of_unseen(categories[name])
-            categories[name] = known
-    if options.is_compared:
-        numbers = [name for name in layout.features if name not in categories]
-        means = dict.fromkeys(numbers, GAP)
-        return Preprocessor.of(layout.features, means=means, categories=categories)
-
-    column_means = (statistics.sums / np.maximum(statistics.counts, 1)).tolist()
-    means = dict(zip(layout.as_numbers, column_means, strict=True))
-    for earlier_name, mean in (options.earlier.get("means") or {}).items():
-        name = find(earlier_name)
-        if name is not None:
-            means[name] = mean
-    means = {name: means[name] for name in layout.features if name not in categories}
-    return Preprocessor.of(layout.features, means=means, categories=categories)
-
-
-def _category(word: str) -> str:
-    """The one spelling of true, false and whole numbers, which each program writes its own way."""
-    return word.lower() if word.lower() in ("true", "false") else without_zero_fraction(word)

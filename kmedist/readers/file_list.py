@@ -6,22 +6,16 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
-
-import fsspec
 
 from kmedist.errors import DataError, OptionError, listing, warn
+from kmedist.readers import folders
 from kmedist.readers.files import File, file_errors, is_path, natural_order
-from kmedist.readers.formats.registry import extension_of, format_by_extension, without_extension
-from kmedist.store.file_search import details_of, files_below, matching
-
-# What fsspec tells of a file or a folder.
-FileInfo: TypeAlias = dict[str, Any]
+from kmedist.readers.formats.registry import extension_of, without_extension
+from kmedist.readers.source_path import FileInfo, SourcePath
+from kmedist.readers.streams import check_swelling
+from kmedist.store.file_search import details_of
 
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
-_HIDDEN = re.compile(
-    r"(^|/)(\.|~\$|__MACOSX/|_(SUCCESS|metadata|common_metadata|committed|started|temporary))"
-)
 
 
 def list_files(source: object, ignoring: Sequence[str] = ()) -> tuple[list[File], bool]:
@@ -31,8 +25,8 @@ def list_files(source: object, ignoring: Sequence[str] = ()) -> tuple[list[File]
     """
     files: list[File] = []
     holds_many = not is_path(source)
-    for path in _paths_of(source):
-        with file_errors(path):
+    for path in map(SourcePath, _paths_of(source)):
+        with file_errors(path.shown):
             expanded, is_collection = _expand(path, ignoring)
         holds_many |= is_collection
         for file in expanded:
@@ -42,6 +36,7 @@ def list_files(source: object, ignoring: Sequence[str] = ()) -> tuple[list[File]
     for (url, _), count in Counter((file.url, file.member) for file in files).items():
         if count > 1:
             raise OptionError(f"{url} is given twice. Give each file once.")
+    files = _without_second_paths(files)
     shared_folder = posixpath.commonprefix([file.relative for file in files]).rpartition("/")[0]
     start = len(shared_folder)
     return [replace(file, relative=file.relative[start:].lstrip("/")) for file in files], holds_many
@@ -61,143 +56,116 @@ def _paths_of(source: object) -> list[str]:
     return [os.fspath(path) for path in paths]
 
 
-class _SourcePath:
-    """A path as the user wrote it, with its file system and its form within that system."""
-
-    def __init__(self, path: str) -> None:
-        self.written = path
-        try:
-            if "://" in path:
-                self.filesystem, inner = fsspec.url_to_fs(path)
-            else:
-                self.filesystem = fsspec.filesystem("file")
-                inner = path
-        except (ImportError, ValueError) as error:
-            raise OptionError(f"Cannot use {path}: {error}") from error
-        self.filesystem.invalidate_cache()
-        self.inner: str = self.filesystem._strip_protocol(inner)
-        self._is_local = "file" in self.filesystem.protocol
-        # The later links of a chained URL, such as zip://a.csv::s3://bucket/a.zip.
-        self._chain = path[path.index("::") :] if "::" in path and not self._is_local else ""
-
-    def file_at(self, inner: str, info: FileInfo, name: str | None = None) -> File:
-        """Describe a file or a Zarr folder that this path led to."""
-        if info.get("islink"):
-            info = self.filesystem.info(os.path.realpath(inner))
-        url = inner if self._is_local else self.filesystem.unstrip_protocol(inner) + self._chain
-        is_folder = info["type"] == "directory"
-        if is_folder:
-            inside = files_below(self.filesystem, inner)
-            stamp = str(sorted((path, _stamp(about)) for path, about in inside.items()))
-            size = sum(about["size"] for about in inside.values())
-        else:
-            stamp = _stamp(info)
-            size = info["size"] or 0
-        if name is None:
-            is_relative = self._is_local and not os.path.isabs(self.written)
-            name = os.path.relpath(inner) if is_relative else url
-        return File(url, name, inner, size, stamp, is_folder=is_folder)
+def _without_second_paths(files: list[File]) -> list[File]:
+    """Each file once, however many links lead to it. Its own path is preferred to a link."""
+    chosen: dict[tuple[str, str | None], File] = {}
+    for file in files:
+        target = file.url if "://" in file.url else os.path.realpath(file.url)
+        if file.url == target or (target, file.member) not in chosen:
+            chosen[target, file.member] = file
+    kept = set(chosen.values())
+    repeated = [file.name for file in files if file not in kept]
+    if repeated:
+        warn("files-left-out", f"{listing(repeated)} links to another input, so was left out.")
+    return [file for file in files if file in kept]
 
 
-def _stamp(info: FileInfo) -> str:
-    """A file's size, and whatever its storage has to tell one version from another."""
-    keys = ("ETag", "mtime", "LastModified", "created")
-    version = next((info[key] for key in keys if info.get(key)), None)
-    return f"{info['size']} {version}"
-
-
-def _expand(written: str, ignoring: Sequence[str]) -> tuple[list[File], bool]:
+def _expand(path: SourcePath, ignoring: Sequence[str]) -> tuple[list[File], bool]:
     """The files that one path stands for, and whether it is a folder of them or a glob."""
-    path = _SourcePath(written)
     details = details_of(path.filesystem, path.inner)
     if details and details["type"] == "file":
-        return [path.file_at(path.inner, details, written)], False
+        return [path.file_at(path.inner, details, path.shown)], False
     if details and details["type"] == "directory":
-        below = files_below(path.filesystem, path.inner)
-        if any(f"{path.inner}/{mark}" in below for mark in _ZARR_MARKS):
-            return [path.file_at(path.inner, {"type": "directory"}, written)], False
-        infos = _visible_in_folder(path.inner, below)
-        names = _data_among(list(infos), written, ignoring)
+        root = path.inner
+        if any(details_of(path.filesystem, f"{root}/{mark}") for mark in _ZARR_MARKS):
+            return [path.file_at(root, {"type": "directory"}, path.shown)], False
+        infos = _in_folder(path)
+        tails = folders.data_among([name[len(root) :] for name in infos], path.shown, ignoring)
     else:
-        infos = matching(path.filesystem, path.inner) if re.search(r"[*?\[]", path.inner) else {}
-        names = [
-            name
-            for name, info in infos.items()
-            if (info["type"] != "directory" or extension_of(name) == "zarr")
-            and posixpath.basename(name) not in ignoring
-            and not _HIDDEN.search(posixpath.basename(name))
-        ]
-        if not names:
-            raise DataError(f"There is no file {written}. Check the path.")
-    return [path.file_at(name, infos[name]) for name in sorted(names, key=natural_order)], True
+        root = re.split(r"[*?\[]", path.inner)[0].rpartition("/")[0]
+        infos = _matching(path, root, ignoring)
+        tails = [name[len(root) :] for name in infos]
+    _refuse_logged_tables(path, [root + tail for tail in tails])
+    tails = folders.without_side_files(tails, path.shown, path.inner.split("/"))
+    files = [
+        replace(path.file_at(root + tail, infos[root + tail]), below_source=tail)
+        for tail in sorted(tails, key=natural_order)
+    ]
+    return [file for file in files if not _is_blank_part(file)] or files, True
 
 
-def _visible_in_folder(folder: str, below: dict[str, FileInfo]) -> dict[str, FileInfo]:
+def _is_blank_part(file: File) -> bool:
+    return not file.size and folders.PART_NAME.search(file.relative) is not None
+
+
+def _in_folder(path: SourcePath) -> dict[str, FileInfo]:
     """The files that are not hidden. All those within a .zarr folder count as that folder."""
-    tails = [name[len(folder) :] for name in below]
+    below = path.search.files_below(path.inner)
+    tails = [name[len(path.inner) :] for name in below]
+    for log in folders.TABLE_LOGS:
+        if any(f"/{log}/" in tail for tail in tails):
+            raise folders.refusal_of_logged_table(path.shown, log)
     names = {
-        folder + re.sub(r"(?i)(?<=\.zarr)/.*", "", tail)
+        path.inner + re.sub(r"(?i)(?<=\.zarr)/.*", "", tail)
         for tail in tails
-        if not _HIDDEN.search(tail)
+        if not folders.is_hidden(tail)
     }
     return {name: below.get(name, {"type": "directory"}) for name in names}
 
 
+def _matching(path: SourcePath, root: str, ignoring: Sequence[str]) -> dict[str, FileInfo]:
+    """The files that a glob matches below ``root``, where its first wildcard is."""
+    matches = path.search.matching(path.inner) if re.search(r"[*?\[]", path.inner) else {}
+    spelled = path.inner.split("/")
+    infos = {
+        name: info
+        for name, info in matches.items()
+        if (info["type"] != "directory" or extension_of(name) == "zarr")
+        and posixpath.basename(name) not in ignoring
+        and not folders.is_hidden(name[len(root) :], spelled)
+    }
+    if not infos:
+        raise DataError(f"There is no file {path.shown}. Check the path.")
+    return infos
+
+
+def _refuse_logged_tables(path: SourcePath, names: list[str]) -> None:
+    """A glob, or one partition's folder, does not show the log that lies above its files."""
+    parquet = sorted(filter(folders.is_parquet, names))
+    for name in {*parquet[:1], *parquet[-1:]}:
+        table = re.sub(r"(/[^/]+=[^/]*)*/[^/]*$", "", name)
+        for log in folders.TABLE_LOGS:
+            if table != name and details_of(path.filesystem, f"{table}/{log}"):
+                raise folders.refusal_of_logged_table(path.shown, log)
+
+
 def _zip_members(file: File, ignoring: Sequence[str]) -> list[File]:
-    """The data files in an archive. A lone one goes by the archive's name."""
+    """The data files in an archive. A lone one, or a Zarr store, goes by the archive's name."""
     with file_errors(file.name, "a zip archive"):
         members = file.archive().infolist()
         sizes = {member.filename: member.file_size for member in members if not member.is_dir()}
-    names = [name for name in sizes if not _HIDDEN.search(name)]
+    check_swelling(file.name, sum(sizes.values()), file.size)
+    for log in folders.TABLE_LOGS:
+        if any(f"/{log}/" in f"/{name}" for name in sizes):
+            raise folders.refusal_of_logged_table(file.name, log)
+    names = [name for name in sizes if not folders.is_hidden(name, (".", "..", *_ZARR_MARKS))]
+    if marks := [name for name in names if posixpath.basename(name) in _ZARR_MARKS]:
+        store = posixpath.dirname(min(marks, key=lambda name: name.count("/")))
+        if store and not all(name.startswith(f"{store}/") for name in names):
+            raise DataError(f"{file.name} holds Zarr among other things. Unpack it.")
+        return [replace(file, member=store, size=sum(sizes.values()), is_folder=True)]
     if len(names) == 1:
         return [replace(file, member=names[0], size=sizes[names[0]])]
+    names = folders.without_side_files(folders.data_among(names, file.name, ignoring), file.name)
     folder = without_extension(file.relative)
     return [
         replace(
             file,
             name=f"{file.name}/{name}",
             relative=f"{folder}/{name}",
+            below_source=name,
             member=name,
             size=sizes[name],
         )
-        for name in sorted(_data_among(names, file.name, ignoring), key=natural_order)
-    ]
-
-
-def _kind_of_file(name: str) -> str | None:
-    """The name of a file's format. A .txt file is a kind apart, since it is often a note."""
-    if extension_of(name) == "txt":
-        return "txt"
-    file_format = format_by_extension(name)
-    return None if file_format is None else file_format.name
-
-
-def _data_among(names: list[str], folder: str, ignoring: Sequence[str]) -> list[str]:
-    """The files of the commonest format. Notes lose a tie, and then other text does."""
-    kinds = {
-        name: _kind_of_file(name) for name in names if posixpath.basename(name) not in ignoring
-    }
-    counts = Counter(kind for kind in kinds.values() if kind is not None)
-    if not counts:
-        present = listing(map(posixpath.basename, kinds)) or "none"
-        raise DataError(
-            f"{folder} holds no file of a known format (it has {present}). "
-            "To read files whatever their extension, give a glob such as 'folder/*'."
-        )
-    chosen = max(counts, key=lambda kind: (counts[kind], kind != "txt", kind != "text"))
-    left_out = [
-        posixpath.basename(name)
-        for name, kind in kinds.items()
-        if kind not in (chosen, None) and not re.search(r"(?i)read.?me|licen[cs]e", name)
-    ]
-    if left_out:
-        warn(
-            "files-left-out",
-            f"Most files in {folder} are of another format than {listing(left_out)}, which were "
-            "left out. To choose the files yourself, give a glob.",
-        )
-    return [
-        name
-        for name, kind in kinds.items()
-        if kind == chosen and not re.search(r"(?i)/readme\.txt$", name)
+        for name in sorted(names, key=natural_order)
     ]

@@ -7,7 +7,7 @@ import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeGuard
 
 import fsspec
@@ -16,6 +16,9 @@ from kmedist.cluster.storage_faults import Fault, classify, is_passing, reason_f
 from kmedist.errors import DataError, KmedistError, StorageError
 from kmedist.readers.stored_file import StoredFile
 from kmedist.typing import PathLike
+
+# Ends the stamp of a file whose storage does not tell its versions apart.
+UNVERSIONED = "unversioned"
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,11 @@ class File:
     size: int
     # Changes whenever the file does.
     stamp: str
-    # The name of a file within the zip archive at ``url``.
+    # The name of a file, or of a Zarr folder, within the zip archive at ``url``.
     member: str | None = None
     is_folder: bool = False
+    # Its path below the folder, glob or archive that it was found in.
+    below_source: str = ""
 
     def open_stored(self) -> StoredFile:
         """Open the file at ``url``, without decompressing it."""
@@ -45,7 +50,7 @@ class File:
 
     def archive(self) -> zipfile.ZipFile:
         """The zip archive at ``url``, which all its members share."""
-        return _archive(replace(self, name="", relative="", size=0, member=None), os.getpid())
+        return _archive(File(self.url, "", "", 0, self.stamp), os.getpid())
 
 
 @functools.lru_cache(maxsize=2)
@@ -86,8 +91,8 @@ def file_errors(name: str, parsed_as: str | None = None) -> Iterator[None]:
                 f"Cannot read {name}: {reason_for(error)}. Check the path and its permissions."
             ) from error
         raise DataError(
-            f"Cannot read {name} as {parsed_as}: {error}. Check that the file is whole, or export "
-            "it again."
+            f"Cannot read {name} as {parsed_as}: {error}. Copy or export it again; if that does "
+            "not help, export it as plain CSV or Parquet."
         ) from error
 
 

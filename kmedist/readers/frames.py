@@ -1,13 +1,14 @@
-"""pandas and Dask frames, as sheets."""
+"""Frames as sheets: those of pandas and Dask, and any that has Arrow's stream interface."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import pandas as pd
+import pyarrow as pa
 from dask.delayed import Delayed
 
-from kmedist.readers.cells import ColumnCells, series_as_cells
+from kmedist.readers.cells import ColumnCells, is_list_type, series_as_cells
 from kmedist.readers.names import column_names, tidy
 from kmedist.readers.sheets import Part, Sheet, row_ranges
 from kmedist.typing import PathLike
@@ -26,10 +27,50 @@ _PARTITION_BYTES = 2**27
 
 
 def is_frame(source: object) -> TypeGuard[Frame]:
-    """Whether it is a pandas or a Dask frame. This does not import Dask's frames, which is slow."""
-    return isinstance(source, pd.DataFrame) or (
-        hasattr(source, "to_delayed") and hasattr(source, "columns")
+    """Whether ``as_frame`` takes it. This does not import Dask's frames, which is slow."""
+    return _is_native(source) or _is_arrow_table(source)
+
+
+def _is_native(source: object) -> bool:
+    is_lazy = hasattr(source, "to_delayed") and hasattr(source, "columns")
+    return is_lazy or isinstance(source, pd.DataFrame)
+
+
+def _is_arrow_table(source: object) -> bool:
+    """A single column has the stream interface too."""
+    has_columns = hasattr(source, "schema") or hasattr(source, "columns")
+    return (
+        hasattr(source, "__arrow_c_stream__") and has_columns and not isinstance(source, pd.Series)
     )
+
+
+def as_frame(source: Any) -> Frame:
+    """A pandas or Dask frame. Any other is taken through its Arrow stream, which that uses up."""
+    if _is_native(source):
+        return source
+    table = pa.RecordBatchReader.from_stream(source).read_all()
+    frame = pd.DataFrame(dict(enumerate(map(_as_pandas, table.columns))), copy=False)
+    return frame.set_axis(table.column_names, axis=1)
+
+
+def _as_pandas(column: pa.ChunkedArray) -> Any:
+    kind = column.type
+    is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+    if pa.types.is_floating(kind) or (is_whole and not column.null_count):
+        return column.to_numpy()
+    # Polars has views of strings, which few of Arrow's functions take.
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        column = column.cast(pa.dictionary(pa.int32(), pa.large_string()))
+    if pa.types.is_string_view(kind) or pa.types.is_dictionary(kind):
+        column = column.cast(getattr(column.type, "value_type", pa.large_string()))
+    return pd.arrays.ArrowExtensionArray(column)
+
+
+def _may_hold_vectors(column: pd.Series) -> bool:
+    if isinstance(column.dtype, pd.ArrowDtype):
+        return is_list_type(column.dtype.pyarrow_dtype)
+    first = column.iloc[:_HEAD_ROWS].dropna().iloc[:1]
+    return all(map(pd.api.types.is_list_like, first))
 
 
 def _index_levels(frame: pd.DataFrame) -> list[int]:
@@ -95,4 +136,9 @@ def open_frame(frame: Frame) -> Sheet:
         ]
     indices = [tidy(meta.index.names[i]) for i in _index_levels(meta)]
     columns = column_names([*meta.columns, *indices])
-    return Sheet(_NAME, columns, parts, passive=dict.fromkeys(indices, "an index"))
+    nested = tuple(
+        columns[j]
+        for j, dtype in enumerate(meta.dtypes)
+        if dtype.kind == "O" and _may_hold_vectors(meta.iloc[:, j])
+    )
+    return Sheet(_NAME, columns, parts, passive=dict.fromkeys(indices, "an index"), nested=nested)

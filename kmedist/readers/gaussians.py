@@ -45,7 +45,7 @@ def gaussians_from(source: TableSource, checked: ReadOptions) -> Gaussians:
         raise OptionError(
             "A Gaussian has no points to weigh. Give its weight as bag_weight (--bag-weight)."
         )
-    if checked.missing == "impute":
+    if checked.missing in ("impute", "indicate"):
         raise OptionError(
             "An imputed value would have no honest error. Use missing='drop' (--missing drop)."
         )

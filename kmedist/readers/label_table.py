@@ -11,12 +11,23 @@ import pyarrow as pa
 
 from kmedist.errors import DataError, KeyMismatchError, OptionError, listing
 from kmedist.readers.bag_totals import one_code_per_bag
+from kmedist.readers.bag_values import BagColumn
 from kmedist.readers.catalog import Catalog
-from kmedist.readers.cells import BadCellError, ColumnCells, as_objects, as_text, codes_of, spelled
+from kmedist.readers.cells import (
+    BadCellError,
+    ColumnCells,
+    DeclaredType,
+    as_objects,
+    as_text,
+    codes_of,
+    spelled,
+)
+from kmedist.readers.column_kinds import declared_type
+from kmedist.readers.derived import joined, key_name
 from kmedist.readers.file_list import list_files
 from kmedist.readers.files import File
 from kmedist.readers.formats.registry import without_extension
-from kmedist.readers.frames import is_frame, open_frame
+from kmedist.readers.frames import as_frame, is_frame, open_frame
 from kmedist.readers.names import Names, is_unnamed, tidy
 from kmedist.readers.numbers import looks_numeric, without_zero_fraction
 from kmedist.readers.open_sheets import sheets_of_file
@@ -33,6 +44,7 @@ class LabelTable:
     columns: dict[str, np.ndarray]
     decimal: str | None
     paths: tuple[str, ...]
+    types: dict[str, DeclaredType]
 
     @classmethod
     def read(cls, options: ReadOptions) -> Self:
@@ -47,13 +59,20 @@ class LabelTable:
         )
         files: list[File] = []
         if is_frame(source):
-            frame = source if isinstance(source, pd.DataFrame) else source.compute()
+            frame = as_frame(source)
+            frame = frame if isinstance(frame, pd.DataFrame) else frame.compute()
             sheets = [replace(open_frame(frame), name="the label table")]
         else:
             files, _ = list_files(source)
             sheets = [sheet for file in files for sheet in _open(file, table_options, options)]
         catalog = Catalog(sheets, table_options)
-        columns = _read_columns(catalog, lenient=len(sheets) == 1)
+        cells = _read_columns(catalog, lenient=len(sheets) == 1)
+        columns = {name: np.concatenate(list(map(_text_or_blanks, cells[name]))) for name in cells}
+        types = {name: declared_type(cells[name]) for name in cells if catalog.is_typed}
+        if options.has_text_labels:
+            types = {
+                name: kind for name, kind in types.items() if name not in (options.label or ())
+            }
         # This refuses two columns of one name, if the options mention it.
         catalog.parts(catalog.names.find_all(table_options.hints))
         decimal = catalog.decimal
@@ -61,7 +80,17 @@ class LabelTable:
             # The data's mark need not be the table's, so it only settles commas that are in doubt.
             decimal = options.decimal
         paths = tuple(file.url for file in files)
-        return cls(catalog.name, Names(columns), columns, decimal, paths)
+        return cls(catalog.name, Names(columns), columns, decimal, paths, types)
+
+    def joint_key(self, bag: str) -> str | None:
+        """If it has each of several columns that make the bags, add their ids as one more."""
+        wanted = self.names.split([bag])
+        found = self.names.find_all(wanted)
+        if len(wanted) < 2 or len(found) < len(wanted):
+            return None
+        texts = [as_text(pa.array(self.columns[name], pa.string())) for name in found]
+        self.columns[key_name(found)] = as_objects(joined(texts))
+        return key_name(found)
 
     def look_up(
         self, keys: np.ndarray, key_column: str | None, used: Sequence[str], are_files: bool
@@ -88,6 +117,10 @@ class LabelTable:
                 continue
             values[name] = spelled(text.dictionary, np.append(codes, -1)[key_codes])
         return key_column, values
+
+    def bag_column(self, name: str, cells: np.ndarray) -> BagColumn:
+        """Cells that were looked up in one of its columns, with what it knows of them."""
+        return BagColumn(cells, self.name, self.decimal, self.types.get(name))
 
     def _match_rows(
         self, keys: np.ndarray, key_column: str | None, used: Sequence[str], are_files: bool
@@ -144,13 +177,12 @@ def _open(file: File, options: ReadOptions, data_options: ReadOptions) -> list[S
         return sheets_of_file(file, fallback)
 
 
-def _read_columns(catalog: Catalog, lenient: bool) -> dict[str, np.ndarray]:
-    pieces: dict[str, list[np.ndarray]] = {}
+def _read_columns(catalog: Catalog, lenient: bool) -> dict[str, list[ColumnCells]]:
+    pieces: dict[str, list[ColumnCells]] = {}
     for placed in catalog.parts(catalog.names.all, lenient):
-        cells = placed.part.read((), list(placed.positions.values()))
-        for name, position in placed.positions.items():
-            pieces.setdefault(name, []).append(_text_or_blanks(cells[position]))
-    return {name: np.concatenate(arrays) for name, arrays in pieces.items()}
+        for name, cells in placed.read((), list(placed.positions)).items():
+            pieces.setdefault(name, []).append(cells)
+    return pieces
 
 
 def _text_or_blanks(column: ColumnCells) -> np.ndarray:

@@ -1,19 +1,22 @@
 """What each column is for. ``layout_plan.py`` guesses it, and ``revision.py`` corrects it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from kmedist.errors import DataError
 from kmedist.preprocessing import Transform
+from kmedist.readers.cells import DeclaredType
 from kmedist.readers.numbers import MISSING_WORDS, missing_words
 
 # By role, the columns that have it.
 RoleColumns: TypeAlias = dict[str, list[str]]
 
-# The most values that a text column may have, to be encoded by default and on request.
+# The most values that a text column may have, to be encoded by default, and on request.
 MOST_CATEGORIES = 20
 MOST_CATEGORIES_ASKED_FOR = 1000
+# Of a categorical column with more, so many of the commonest stay apart, and the others are pooled.
+UNPOOLED_CATEGORIES = 100
 # The default for data that is compared, where no model has to learn from each value.
 MOST_CATEGORIES_COMPARED = 200
 
@@ -54,6 +57,23 @@ class Layout:
     left_out: dict[str, str]
     # The most values of a text column that was not asked for.
     most_categories: int = MOST_CATEGORIES
+    # The features of ``text`` that may have any number of values.
+    categorical: list[str] = field(default_factory=list)
+    # The features of ``numeric`` that are dates, each with its format if one was given.
+    dates: dict[str, str] = field(default_factory=dict)
+    # The labels of ``per_row`` from which each bag gets one.
+    aggregated: list[str] = field(default_factory=list)
+    # What a format with types says of the columns that are kept or have a role.
+    types: dict[str, DeclaredType] = field(default_factory=dict)
+
+    @property
+    def fills_gaps(self) -> bool:
+        return self.missing in ("impute", "indicate")
+
+    def is_flag(self, name: str) -> bool:
+        """Whether a column of ``per_row`` is parsed as numbers, and becomes booleans again."""
+        is_boolean = self.types.get(name) == "boolean" and name not in self.aggregated
+        return is_boolean and self.per_row[name] and name not in self.roles["bag_weight"]
 
     @property
     def as_numbers(self) -> list[str]:
@@ -82,6 +102,7 @@ class Layout:
         self.features = [other for other in self.features if other != name]
         self.numeric = [other for other in self.numeric if other != name]
         self.text = [other for other in self.text if other != name]
+        self.dates.pop(name, None)
         self.left_out[name] = reason
 
     def make_numeric(self, name: str) -> None:

@@ -4,14 +4,19 @@ from collections.abc import Sequence
 
 from kmedist.errors import OptionError, listing, warn
 from kmedist.preprocessing import Transform, check_transform
+from kmedist.readers.aggregates import OF_NUMBERS
 from kmedist.readers.catalog import Catalog, CellSample
+from kmedist.readers.cells import ColumnCells, DeclaredType
 from kmedist.readers.column_kinds import (
+    declared_type,
     feature_kind,
     holds_plain_numbers,
+    looks_like_a_clock,
     looks_like_row_numbers,
     words_in,
 )
 from kmedist.readers.layout import MOST_CATEGORIES_COMPARED, Layout, RoleColumns
+from kmedist.readers.numbers import are_distinct_numbers
 from kmedist.readers.options import ReadOptions
 
 
@@ -26,24 +31,34 @@ def plan_layout(
     }
     kept = catalog.select(options.keep, "keep")
     busy = {bag, weight, *errors.values(), *(name for names in roles.values() for name in names)}
-    features, asked_for, left_out = _choose_features(catalog, options, busy, kept)
+    dates = catalog.date_formats(options.dates)
+    features, asked_for, left_out = _choose_features(catalog, options, busy, kept, list(dates))
+    dates = {name: form for name, form in dates.items() if name in features}
     _require_among(features, list(errors), "errors")
 
     with_roles = [name for role, names in roles.items() if role != "shadowed" for name in names]
     with_roles = list(dict.fromkeys(with_roles))
-    per_bag = with_roles if bag else []
+    aggregated = _aggregated_labels(options, bag, roles)
+    per_bag = [name for name in with_roles if bag and name not in aggregated]
     # A carried column may have gaps, unless it is needed in another role too.
     optional = [name for name in roles["carried"] if name not in (*roles["key"], *roles["id"])]
     required = [] if bag else [name for name in with_roles if name not in optional]
-    sample = catalog.sample([*features, *kept, *required])
+    typed = [*kept, *roles["label"], *optional] if catalog.is_typed else []
+    typed = [name for name in typed if name not in catalog.derivations]
+    sample = catalog.sample(list(dict.fromkeys([*features, *kept, *required, *typed])))
+    types = {name: declared_type(sample.get(name, ())) for name in typed}
+    if options.has_text_labels:
+        types |= {name: None for name in roles["label"] if types.get(name) == "boolean"}
 
     categorical = catalog.select(options.categorical, "categorical")
-    _require_among(features, categorical, "categorical")
+    _require_among([name for name in features if name not in dates], categorical, "categorical")
     earlier_categories = options.earlier.get("categories")
     categorical += catalog.names.find_all(earlier_categories or ())
     kinds = {}
     for name in features:
-        if name in categorical:
+        if name in dates:
+            kinds[name] = "number"
+        elif name in categorical:
             kinds[name] = "text"
         elif earlier_categories is not None or name in errors:
             kinds[name] = "number"
@@ -55,9 +70,10 @@ def plan_layout(
     always_text = {bag, *roles["group"], *roles["id"], *roles["key"], *per_bag, *text}
     per_row = {
         name: name not in always_text
-        and (name in roles["bag_weight"] or holds_plain_numbers(sample.get(name, ())))
+        and _is_carried_as_numbers(name, roles, types.get(name), sample.get(name, ()))
         for name in (*kept, *required)
     }
+    per_row |= dict.fromkeys(aggregated, options.label_from in OF_NUMBERS)
     if not bag:
         per_row |= {name: False for name in optional if name not in per_row}
     layout = Layout(
@@ -78,14 +94,46 @@ def plan_layout(
         na_values=options.na_values,
         asked_for=asked_for | set(categorical),
         left_out=left_out,
+        categorical=categorical,
+        dates=dates,
+        aggregated=aggregated,
+        types=types,
     )
     if options.is_compared:
         layout.most_categories = MOST_CATEGORIES_COMPARED
     _leave_out_unusable(layout, kinds, catalog, sample)
     layout.transforms = _choose_transforms(catalog, options, layout)
     if earlier_categories is None:
-        _warn_of_row_numbers([name for name in layout.numeric if name not in asked_for], sample)
+        unasked = [name for name in layout.numeric if name not in asked_for]
+        _warn_of_row_numbers(unasked, sample)
+        if bag:
+            _warn_of_clocks(unasked, sample)
     return layout
+
+
+def _aggregated_labels(options: ReadOptions, bag: str | None, roles: RoleColumns) -> list[str]:
+    if options.is_newly_given("label_from") and not (bag and roles["label"]):
+        raise OptionError(
+            "label_from (--label-from) makes a bag's label from its rows' labels. Give bags "
+            "(--bag), and a label column of the data (--label)."
+        )
+    labels = roles["label"] if bag and options.label_from else []
+    if set(labels) & {*roles["group"], *roles["bag_weight"], *roles["key"], *roles["carried"]}:
+        raise OptionError(
+            "A label that varies within bags can have no other role. Copy its column."
+        )
+    return labels
+
+
+def _is_carried_as_numbers(
+    name: str, roles: RoleColumns, declared: DeclaredType, sample: Sequence[ColumnCells]
+) -> bool:
+    """What a format calls text stays so, unless it is labels that lose nothing as numbers."""
+    if name in roles["bag_weight"] or declared == "boolean":
+        return True
+    if declared == "text" and name not in roles["label"]:
+        return False
+    return holds_plain_numbers(sample) and (not declared or are_distinct_numbers(words_in(sample)))
 
 
 def _require_among(features: list[str], names: list[str], option: str) -> None:
@@ -95,12 +143,14 @@ def _require_among(features: list[str], names: list[str], option: str) -> None:
 
 
 def _choose_features(
-    catalog: Catalog, options: ReadOptions, busy: set[str | None], kept: list[str]
+    catalog: Catalog, options: ReadOptions, busy: set[str | None], kept: list[str], dates: list[str]
 ) -> tuple[list[str], set[str], dict[str, str]]:
     """The candidates in order, those that were named outright, and why the others are not."""
     names = catalog.names
     excluded = set(catalog.select(options.exclude, "exclude"))
-    asked_for = set(names.find_all(names.split(options.columns or ()))) - excluded
+    if not options.is_newly_given("dates"):
+        dates = []
+    asked_for = {*names.find_all(names.split(options.columns or ())), *dates} - excluded
     clashes = sorted(asked_for & busy)
     if clashes:
         raise OptionError(
@@ -119,7 +169,7 @@ def _choose_features(
     reasons = catalog.passive | dict.fromkeys(kept, "kept") | dict.fromkeys(excluded, "excluded")
     features = [
         name
-        for name in candidates
+        for name in dict.fromkeys([*candidates, *dates])
         if name in asked_for or (name not in reasons and name not in busy)
     ]
     used = busy.union(features, kept)
@@ -146,7 +196,7 @@ def _leave_out_unusable(
 def _choose_transforms(
     catalog: Catalog, options: ReadOptions, layout: Layout
 ) -> dict[str, Transform]:
-    transformable = set(layout.numeric) - set(layout.errors.values())
+    transformable = set(layout.numeric) - {*layout.errors.values(), *layout.dates}
     transforms: dict[str, Transform] = {}
     for pattern, text in (options.transform or {}).items():
         names = [name for name in catalog.names.matching(pattern) if name in transformable]
@@ -176,4 +226,15 @@ def _warn_of_row_numbers(names: Sequence[str], sample: CellSample) -> None:
             "row-number",
             f"Column {listing(suspects)} looks like a row number, but is used as a measurement. If "
             "it is one, leave it out with exclude= (--exclude): it can give away the label.",
+        )
+
+
+def _warn_of_clocks(names: Sequence[str], sample: CellSample) -> None:
+    suspects = [name for name in names if looks_like_a_clock(name, sample.get(name, ()))]
+    if suspects:
+        warn(
+            "clock",
+            f"Column {listing(suspects)} looks like a clock, but is used as a measurement. It can "
+            "give away a sample's batch or size, so leave it out with exclude= (--exclude). To use "
+            "it, name it in columns= (--columns).",
         )

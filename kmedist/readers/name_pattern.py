@@ -1,10 +1,13 @@
 """Patterns that name the fields in files' names."""
 
 import re
+import string
+from itertools import combinations
 
 from kmedist.errors import DataError, OptionError
 
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::((?:[^{}]|\{[^{}]*\})+))?\}|\*")
+_MOST_NARROWED = 4
 
 
 class NamePattern:
@@ -38,16 +41,33 @@ class NamePattern:
         pieces.append(re.escape(self.text[position:]))
         return re.compile("".join(pieces))
 
+    def _fits(self, text: str) -> list[dict[str, str] | None]:
+        """The fields if each takes as little as it can, and if each takes as much."""
+        matches = (form.fullmatch(text) for form in (self._lazy, self._greedy))
+        return [match.groupdict() if match else None for match in matches]
+
     def match(self, text: str, name: str) -> dict[str, str] | None:
         """The fields in a form of the file name ``name``, or None if it does not fit."""
-        lazy = self._lazy.fullmatch(text)
-        greedy = self._greedy.fullmatch(text)
+        lazy, greedy = self._fits(text)
         if lazy is None or greedy is None:
             return None
-        if lazy.groupdict() != greedy.groupdict():
+        if lazy != greedy:
             raise DataError(
-                f"{name!r} fits the name pattern {self.text!r} in two ways: {lazy.groupdict()} and "
-                f"{greedy.groupdict()}. Say what a field may hold, as in "
-                f"{{{self.fields[-1]}:[^_]+}}."
+                f"{name!r} fits the name pattern {self.text!r} in two ways: {lazy} and "
+                f"{greedy}. Say what the fields may hold{self._example(text)}."
             )
-        return lazy.groupdict()
+        return lazy
+
+    def _example(self, text: str) -> str:
+        """A narrower pattern that fits in one way: the last fields hold none of the separators."""
+        separators = sorted(set(_PLACEHOLDER.sub("", self.text)) - set(string.ascii_letters))
+        narrow = f"[^{re.escape(''.join(separators))}]+" if separators else r"\d+"
+        for count in range(1, min(len(self.fields), _MOST_NARROWED) + 1):
+            for fields in combinations(self.fields[::-1], count):
+                pattern = self.text
+                for field in fields:
+                    pattern = pattern.replace(f"{{{field}}}", f"{{{field}:{narrow}}}")
+                lazy, greedy = NamePattern(pattern)._fits(text)
+                if lazy is not None and lazy == greedy:
+                    return f", as in '{pattern}'"
+        return r", as {well:[A-H]\d\d} does"

@@ -83,6 +83,10 @@ def looks_numeric(cell: str) -> bool:
     )
 
 
+def is_infinite(cell: str) -> bool:
+    return _INFINITE.fullmatch(cell) is not None
+
+
 def are_mostly_numbers(words: Sequence[str]) -> bool:
     """Whether there are any words, and at least half of them look like numbers."""
     return 2 * sum(map(looks_numeric, words)) >= len(words) > 0
@@ -119,6 +123,11 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 def is_grouped(cell: str, mark: str) -> bool:
     """Whether a cell is like 1,234, in which the mark could separate thousands."""
     return _GROUPED[mark].fullmatch(_normalized(cell)) is not None
+
+
+def are_distinct_numbers(words: Sequence[str]) -> bool:
+    """Whether different words are different numbers, as 1.1 and 1.10 are not."""
+    return len({parse_number(word, ".") for word in words}) == len(set(words))
 
 
 def are_plain_numbers(words: Sequence[str]) -> bool:

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import Graph, add_task, add_value, unique_name
-from kmedist.errors import DataError, OptionError
+from kmedist.errors import OptionError
 from kmedist.readers import limits
 from kmedist.readers.catalog import batched
+from kmedist.readers.channels import share_channel_names
 from kmedist.readers.files import File
+from kmedist.readers.formats.anndata.in_memory import is_anndata, open_anndata
 from kmedist.readers.formats.base import Probe
 from kmedist.readers.formats.registry import format_by_content, without_extension
-from kmedist.readers.frames import Frame, open_frame
+from kmedist.readers.frames import as_frame, open_frame
 from kmedist.readers.name_pattern import NamePattern
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.path_fields import partition_fields, pattern_fields
@@ -23,27 +26,25 @@ def sheets_of_file(file: File, options: ReadOptions) -> list[Sheet]:
     probe = Probe(file)
     file_format = format_by_content(probe)
     sheets = file_format.open(probe, options)
-    for name in ("entry", "delimiter", "header"):
+    for name in ("entry", "delimiter", "header", "compensate"):
         if name not in file_format.options and options.is_newly_given(name):
             raise OptionError(
                 f"{name} (--{name}) does not apply to the format of {file.name}. Leave it out."
             )
-    if max(len(sheet.columns) for sheet in sheets) > limits.MOST_COLUMNS:
-        raise DataError(
-            f"{file.name} has more than the limit of {limits.MOST_COLUMNS:,} columns. "
-            "Is it transposed?"
-        )
+    limits.check_columns(file.name, max(len(sheet.columns) for sheet in sheets))
     if "names" in file_format.options:
         return sheets
     return [_renamed(sheet, options) for sheet in sheets]
 
 
-def sheet_of_frame(frame: Frame, options: ReadOptions) -> Sheet:
-    """Open a frame, refusing the options that only files have."""
-    for name in ("entry", "delimiter", "header", "encoding", "name_pattern"):
-        if options.is_newly_given(name):
+def sheet_in_memory(source: Any, options: ReadOptions) -> Sheet:
+    """Open a frame or an AnnData, refusing the options that only files have."""
+    for name in ("entry", "delimiter", "header", "encoding", "name_pattern", "compensate"):
+        if options.is_newly_given(name) and not (name == "entry" and is_anndata(source)):
             raise OptionError(f"{name} applies to files, not to a frame. Leave it out.")
-    return _renamed(open_frame(frame), options)
+    if is_anndata(source):
+        return _renamed(open_anndata(source, options.entry), options)
+    return _renamed(open_frame(as_frame(source)), options)
 
 
 def sheets_of_files(files: Sequence[File], options: ReadOptions) -> list[Sheet]:
@@ -55,7 +56,9 @@ def sheets_of_files(files: Sequence[File], options: ReadOptions) -> list[Sheet]:
         add_task(graph, (name, i), _open_batch, shared, files=batch)
         for i, batch in enumerate(batched(files, lambda file: file.size))
     ]
-    return [sheet for sheets in run(graph, keys, "Opening files") for sheet in sheets]
+    sheets = [sheet for batch in run(graph, keys, "Opening files") for sheet in batch]
+    share_channel_names(sheets, options)
+    return sheets
 
 
 def _open_batch(options: ReadOptions, files: list[File]) -> list[Sheet]:
@@ -69,6 +72,10 @@ def _open_batch(options: ReadOptions, files: list[File]) -> list[Sheet]:
             sheet.columns = headers.setdefault(sheet.columns, sheet.columns)
             sheet.path = f"{without_extension(file.relative)}/{entry}" if entry else file.relative
             sheet.fields = partition_fields(file.relative)
+            for name, value in partition_fields(file.below_source).items():
+                if name not in sheet.fields and name not in sheet.columns:
+                    sheet.fields[name] = value
+                    sheet.passive[name] = "a partition with one value"
             if pattern:
                 location = file.url.partition("::")[0].replace("\\", "/")
                 full_path = "/".join(piece for piece in (location, file.member, entry) if piece)
@@ -94,4 +101,6 @@ def _renamed(sheet: Sheet, options: ReadOptions) -> Sheet:
         sheet,
         columns=tuple(new.get(name, name) for name in sheet.columns),
         passive={new.get(name, name): reason for name, reason in sheet.passive.items()},
+        channels=(),
+        nested=tuple(new.get(name, name) for name in sheet.nested),
     )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from kmedist.data.recipes import Recipe, recipe_of
 from kmedist.errors import OptionError, check_choice, check_integer, listing
+from kmedist.readers.aggregates import AGGREGATES
 from kmedist.readers.files import is_path
 from kmedist.readers.name_pattern import NamePattern
 from kmedist.readers.names import folded
@@ -17,15 +18,25 @@ if TYPE_CHECKING:
 
 DIALECT_OPTIONS = ("delimiter", "decimal", "encoding", "header", "names", "row_names")
 _LISTS = ("label", "columns", "exclude", "keep", "categorical", "na_values", "names")
-_SINGLE_NAMES = ("bag", "label_key", "group", "weight", "bag_weight", "name_pattern", "entry")
+_SINGLE_NAMES = (
+    "bag",
+    "window",
+    "label_key",
+    "group",
+    "weight",
+    "bag_weight",
+    "name_pattern",
+    "entry",
+)
 _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
 # New data is read as the earlier data was, but need not have labels. The decimal mark only settles
 # files that leave it open, so sniffing takes that from ``earlier``.
 _REPLAYED = (
     *("bag", "weight", "columns", "missing", "na_values", "errors", "entry", "transform"),
     *("delimiter", "encoding", "header", "names", "row_names"),
+    *("window", "label_from", "dates", "compensate"),
 )
-_INTERNAL = ("earlier", "carried", "is_compared", "scan_text")
+_INTERNAL = ("earlier", "carried", "is_compared", "scan_text", "has_text_labels")
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,9 @@ class ReadOptions:
     """The checked arguments of a reader, which ``read_bags`` documents. ``of`` makes them."""
 
     bag: str | None = None
+    window: str | None = None
     label: list[str] | None = None
+    label_from: str | None = None
     label_table: "TableSource | None" = None
     label_key: str | None = None
     group: str | None = None
@@ -44,10 +57,13 @@ class ReadOptions:
     exclude: list[str] | None = None
     keep: list[str] | None = None
     categorical: list[str] | None = None
+    # Each name or pattern's format, which may be empty.
+    dates: dict[str, str] | None = None
     errors: dict[str, str] | None = None
     missing: str | None = None
     na_values: list[str] | None = None
     transform: dict[str, str] | None = None
+    compensate: bool | None = None
     entry: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
@@ -63,6 +79,8 @@ class ReadOptions:
     is_compared: bool = False
     # Whether to cut text by reading it through, as line breaks within quotes need.
     scan_text: bool = False
+    # Whether the labels of ``like`` are text, as version 0.1 made of booleans.
+    has_text_labels: bool = False
 
     @classmethod
     def of(cls, like: object = None, **arguments: Any) -> Self:
@@ -73,12 +91,19 @@ class ReadOptions:
             raise OptionError(
                 f"There is no option {listing(unknown)}. The options are {listing(known, 30)}."
             )
-        if not arguments.get("row_names"):
-            arguments.pop("row_names", None)
+        for name in ("row_names", "compensate"):
+            if not arguments.get(name):
+                arguments.pop(name, None)
         earlier = _earlier_recipe(like)
         values = _replayed(earlier)
         values |= {name: value for name, value in arguments.items() if value is not None}
-        return cls(**_checked(values), earlier=earlier, carried=carried_for(like))
+        labels = getattr(like, "classes_", getattr(getattr(like, "table", None), "labels", None))
+        return cls(
+            **_checked(values),
+            earlier=earlier,
+            carried=carried_for(like),
+            has_text_labels=labels is not None and labels.dtype.kind in "OU",
+        )
 
     def carrying(self, names: Iterable[str]) -> Self:
         """The same options with more ``carried`` columns."""
@@ -90,7 +115,9 @@ class ReadOptions:
         Gaps are marked with ``GAP``, unless they are to be dropped or refused. Text keeps its own
         categories, may have more of them, and is used even if it is constant or mostly blank.
         """
-        is_settled = self.missing == "drop" or self.is_newly_given("missing")
+        is_settled = self.missing == "drop" or (
+            self.missing == "refuse" and self.is_newly_given("missing")
+        )
         return replace(self, is_compared=True, missing=self.missing if is_settled else "impute")
 
     def is_newly_given(self, name: str) -> bool:
@@ -105,6 +132,7 @@ class ReadOptions:
         entries += self.label or []
         entries += (self.columns or [])[:100]
         entries += self.errors or {}
+        entries += self.dates or {}
         names = (name for entry in entries for name in (entry, *entry.split(",")))
         return frozenset(folded(name) for name in names if name.strip())
 
@@ -147,7 +175,7 @@ def _replayed(earlier: Recipe) -> dict[str, Any]:
     """The options that carry over from earlier data."""
     values = {name: earlier.get(name) for name in _REPLAYED if earlier.get(name) is not None}
     pattern = earlier.get("name_pattern")
-    if pattern and earlier.get("bag") in NamePattern(pattern).fields:
+    if pattern and set((earlier.get("bag") or "").split(",")) & set(NamePattern(pattern).fields):
         values["name_pattern"] = pattern
     return values
 
@@ -155,6 +183,8 @@ def _replayed(earlier: Recipe) -> dict[str, Any]:
 def _checked(values: dict[str, Any]) -> dict[str, Any]:
     """The options that have a value, each in its one form."""
     values = dict(values)
+    if isinstance(values.get("bag"), list | tuple) and values["bag"]:
+        values["bag"] = ",".join(_entries(values["bag"]))
     for name in _LISTS:
         if name in values:
             values[name] = _as_list(name, values[name])
@@ -164,7 +194,11 @@ def _checked(values: dict[str, Any]) -> dict[str, Any]:
                 raise OptionError(f"{name} takes one name, not {values[name]!r:.60}.")
             values[name] = str(values[name])
     if "missing" in values:
-        check_choice("missing", values["missing"], ("refuse", "drop", "impute"))
+        check_choice("missing", values["missing"], ("refuse", "drop", "impute", "indicate"))
+    if "label_from" in values:
+        check_choice("label_from", values["label_from"], AGGREGATES)
+    if "dates" in values:
+        values["dates"] = _as_formats(values["dates"]) or None
     if "decimal" in values:
         check_choice("decimal", values["decimal"], (".", ","))
     if "delimiter" in values:
@@ -196,6 +230,13 @@ def _as_list(name: str, value: object) -> list[str]:
     if name in ("na_values", "names") and isinstance(value, str):
         return [entry.strip() for entry in value.split(",")]
     return _entries(value)
+
+
+def _as_formats(value: object) -> dict[str, str]:
+    """Each column's format, from a mapping, or from text such as "a,b" or "a=%d/%m/%Y"."""
+    if isinstance(value, Mapping):
+        return {str(name): str(form or "") for name, form in value.items()}
+    return {name: form for name, _, form in (entry.partition("=") for entry in _entries(value))}
 
 
 def _checked_delimiter(delimiter: str) -> str:

@@ -5,6 +5,7 @@ The public readers put its result in their own form.
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from typing import Any
 
 import dask
 
@@ -14,21 +15,23 @@ from kmedist.data.points import Points
 from kmedist.data.recipes import without_counts
 from kmedist.errors import DataError, OptionError, listing
 from kmedist.hashing import fingerprint
+from kmedist.readers.bag_keys import bag_column, bag_fields
 from kmedist.readers.catalog import Catalog
 from kmedist.readers.encoder import BatchEncoder
 from kmedist.readers.file_list import list_files
-from kmedist.readers.files import File
+from kmedist.readers.files import UNVERSIONED, File
+from kmedist.readers.formats.anndata.in_memory import is_anndata, with_cell_options
 from kmedist.readers.formats.delimited.parts import CutInQuotesError
-from kmedist.readers.frames import Frame, TableSource, is_frame
+from kmedist.readers.frames import TableSource, is_frame
 from kmedist.readers.group_by import grouped_arrays
 from kmedist.readers.label_table import LabelTable
 from kmedist.readers.layout_plan import plan_layout
-from kmedist.readers.open_sheets import sheet_of_frame, sheets_of_files
+from kmedist.readers.open_sheets import sheet_in_memory, sheets_of_files
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.recipe import make_recipe
 from kmedist.readers.result import ReadResult
 from kmedist.readers.revision import survey_and_revise
-from kmedist.readers.roles import bag_column, plan_roles
+from kmedist.readers.roles import plan_roles
 from kmedist.readers.summary import summarize
 
 # Sources up to this size are read here, so the workers need not see them.
@@ -39,21 +42,21 @@ _GROWTH = 4
 
 @dataclass(frozen=True)
 class _ListedSource:
-    """A frame, or else files; and whether those came from a list, folder, glob or archive."""
+    """Data in memory, or else files; and whether those are of a list, folder, glob or archive."""
 
-    frame: "Frame | None"
+    in_memory: Any
     files: list[File]
     holds_many_files: bool
 
     @property
     def is_small(self) -> bool:
-        is_lazy = hasattr(self.frame, "dask")
+        is_lazy = hasattr(self.in_memory, "dask")
         return not is_lazy and sum(file.size for file in self.files) <= _SMALL_BYTES
 
 
 def read(source: TableSource, options: ReadOptions, by_row: bool = False) -> ReadResult:
     """Read a source. With ``by_row``, rows stand alone, and ``options.bag`` only names them."""
-    if is_frame(source):
+    if is_frame(source) or is_anndata(source):
         listed = _ListedSource(source, [], False)
     else:
         listed = _ListedSource(None, *list_files(source, options.label_files))
@@ -71,10 +74,10 @@ def _open_and_read(
     source: _ListedSource, options: ReadOptions, label_table: LabelTable | None, by_row: bool
 ) -> ReadResult:
     with _in_this_process_if(source.is_small):
-        if source.frame is None:
+        if source.in_memory is None:
             sheets = sheets_of_files(source.files, options)
         else:
-            sheets = [sheet_of_frame(source.frame, options)]
+            sheets = [sheet_in_memory(source.in_memory, options)]
     catalog = Catalog(sheets, options)
     # Only now is the size of a frame, or of a compressed file's content, known.
     with _in_this_process_if(source.is_small and catalog.n_bytes <= 2 * _SMALL_BYTES):
@@ -95,8 +98,16 @@ def _read_catalog(
     label_table: LabelTable | None,
     by_row: bool,
 ) -> ReadResult:
-    roles = plan_roles(catalog, label_table, options)
+    catalog.spread_vectors()
     bag = None if by_row else bag_column(catalog, options, source.holds_many_files)
+    if by_row and options.window:
+        raise OptionError("Rows that stand alone have no windows. Use read_bags.")
+    if bag and is_anndata(source.in_memory):
+        options = with_cell_options(options, catalog.passive, bag)
+    roles = plan_roles(catalog, label_table, options)
+    roles.in_data["carried"] = list(
+        dict.fromkeys([*bag_fields(catalog, bag), *roles.in_data["carried"]])
+    )
     if by_row and options.bag:
         roles.in_data["id"] = [catalog.require(options.bag, "bag")]
     has_keys = bag is not None or roles.in_data["id"] or roles.in_data["key"]
@@ -114,17 +125,18 @@ def _read_catalog(
     arrays = grouped_arrays(survey, encoder, is_held=batches_fit)
     recipe = make_recipe(catalog, survey, encoder, options)
 
-    with_roles = [] if bag else [*layout.required, *layout.optional]
+    with_roles = layout.aggregated if bag else [*layout.required, *layout.optional]
     per_row = {name: arrays[encoder.array_name(name)] for name in with_roles}
     for name in layout.per_row.keys() - set(layout.kept):
         del arrays[encoder.array_name(name)]
     stamps = [(file.url, file.member, file.stamp) for file in source.files]
+    is_versioned = stamps and not any(file.stamp.endswith(UNVERSIONED) for file in source.files)
     sheet_names = [sheet.name for sheet in catalog.sheets]
     stamps_by_path = {file.url: file.stamp for file in source.files}
     points = Points(
         arrays,
         files=tuple(zip(sheet_names, survey.sheet_sizes, strict=True)),
-        identity=fingerprint(stamps, without_counts(recipe), layout.kept) if stamps else None,
+        identity=fingerprint(stamps, without_counts(recipe), layout.kept) if is_versioned else None,
         kept=tuple(layout.kept),
         input_paths=tuple(stamps_by_path),
         input_stamps=tuple(stamps_by_path.values()),

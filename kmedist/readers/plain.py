@@ -64,16 +64,18 @@ def read_whole_table(source: TableSource, **options: Any) -> Table:
     table = read_table(source, **options)
     summary = table.summary
     assert summary is not None
+    recipe = table.recipe or {}
+    changed = [*recipe.get("dates", ()), *recipe.get("indicated", ())]
     lost = [
         name
-        for name in (*summary["left_out"], *summary["encoded"], *summary["transformed"])
+        for name in (*summary["left_out"], *summary["encoded"], *summary["transformed"], *changed)
         if not is_unnamed(name) and name not in summary["kept"]
     ]
     if not lost:
         return table
     # The first reading has settled the measurements, and has given any warnings.
-    for name in ("columns", "exclude", "categorical"):
+    for name in ("columns", "exclude", "categorical", "dates"):
         options.pop(name, None)
-    options.update(like=table, keep=[*summary["kept"], *lost])
+    options.update(like=table, keep=list(dict.fromkeys([*summary["kept"], *lost])))
     with withholding_warnings(), context.using(reports_inputs=False):
         return read_table(source, **options)

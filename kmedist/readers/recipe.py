@@ -1,8 +1,9 @@
 """Recording how a source was read, so that later files can be read alike."""
 
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from kmedist.data.recipes import Recipe
+from kmedist.preprocessing import Indicate
 from kmedist.readers.catalog import FILE, Catalog
 from kmedist.readers.encoder import BatchEncoder
 from kmedist.readers.layout import Layout
@@ -39,7 +40,7 @@ def make_recipe(
         header=options.header,
         names=options.names,
         row_names=options.row_names,
-        layout=_what_makes_a_bag(layout),
+        layout=_what_makes_a_bag(layout, catalog),
         bag=options.bag,
         weight=layout.weight,
         columns=[spellings.get(name, name) for name in layout.features],
@@ -50,14 +51,26 @@ def make_recipe(
         width=None if first.has_header else first.width,
         label_files=options.label_files,
     )
-    if layout.missing == "impute":
+    steps = encoder.preprocessor
+    later_keys = {
+        "window": options.window,
+        "label_from": options.label_from,
+        "compensate": options.compensate,
+        "dates": respelled(catalog.date_formats(options.dates)),
+        "indicated": list(respelled(steps.steps_of(Indicate))),
+        "pooled": [spellings.get(name, name) for name in steps.pooled],
+    }
+    # Only what is used is recorded, so that other recipes keep their fingerprints.
+    recipe.update(cast(Recipe, {key: value for key, value in later_keys.items() if value}))
+    if layout.fills_gaps:
         n_gaps = survey.statistics.gaps.counts
         filled = {name: n_gaps[name] for name in layout.numeric if n_gaps.get(name)}
         recipe["imputed"] = respelled(filled)
     return recipe
 
 
-def _what_makes_a_bag(layout: Layout) -> str:
+def _what_makes_a_bag(layout: Layout, catalog: Catalog) -> str:
     if layout.bag is None:
         return "rows"
-    return "files" if layout.bag == FILE else "column"
+    key = catalog.derivations.get(layout.bag)
+    return "files" if FILE in (key.inputs if key else [layout.bag]) else "column"

@@ -6,7 +6,7 @@ import numpy as np
 
 from kmedist.data import Collection
 from kmedist.data.bag_columns import bag_column
-from kmedist.readers.bag_values import BagColumn, as_meta, make_bag_table
+from kmedist.readers.bag_values import as_meta, make_bag_table
 from kmedist.readers.label_table import LabelTable
 from kmedist.readers.name_pattern import NamePattern
 from kmedist.readers.names import Names
@@ -26,11 +26,11 @@ def relabelled(data: Collection, options: ReadOptions) -> Collection:
     keys = ids if key_column is None else key_column.astype(str).to_numpy(object)
     _, cells = table.look_up(keys, roles.table_key, roles.used_in_table, key_column is None)
     columns = {
-        role: {name: BagColumn(cells[name], table.name, table.decimal) for name in names}
+        role: {name: table.bag_column(name, cells[name]) for name in names}
         for role, names in roles.in_table.items()
     }
     carried = {
-        name: as_meta(cells[name], table.decimal, options.na_values)
+        name: as_meta(table.bag_column(name, cells[name]), options.na_values)
         for name in Names(cells).find_all(options.carried)
     }
     new, is_complete = make_bag_table(ids, columns, carried, options)

@@ -11,6 +11,7 @@ from kmedist.data.bag_table import BagTable
 from kmedist.data.pieces import offsets_of
 from kmedist.data.points import Points
 from kmedist.data.recipes import Recipe, preprocessor_of
+from kmedist.readers.aggregates import CHOOSING, aggregated
 from kmedist.readers.bag_totals import BagTotals
 from kmedist.readers.bag_values import BagColumn, BagColumns, as_meta, make_bag_table
 from kmedist.readers.catalog import FILE
@@ -38,7 +39,7 @@ class ReadResult:
     roles: RolePlan
     # None where each row stands alone.
     bags: BagTotals | None
-    # Where each row stands alone, the columns that have a role.
+    # The columns with a role that have a value for each row.
     per_row: dict[str, Array]
     label_table: LabelTable | None
     # The data's decimal mark.
@@ -56,6 +57,18 @@ class ReadResult:
         if self.bags is None:
             return compute(self.per_row[name])
         return as_objects(self.bags.values[name])
+
+    def _bag_column(self, name: str) -> BagColumn:
+        source = self.summary["source"]
+        declared = self.layout.types.get(name)
+        if name not in self.layout.aggregated:
+            return BagColumn(self.values_of(name), source, self.decimal, declared)
+        assert self.bags is not None
+        assert self.options.label_from is not None
+        how = self.options.label_from
+        weights = self.points.arrays.get("weights")
+        labels = aggregated(self.per_row[name], weights, self.bags.sizes, how)
+        return BagColumn(labels, source, self.decimal, declared if how in CHOOSING else None)
 
     def as_collection(
         self, kind: type[ReadCollection], ids: np.ndarray, sizes: np.ndarray, totals: np.ndarray
@@ -79,17 +92,10 @@ class ReadResult:
     def _bag_table(self, ids: np.ndarray) -> tuple[BagTable, np.ndarray]:
         """The table of the bags that lack nothing, and a mask of those."""
         in_data = self.roles.in_data
-        source = self.summary["source"]
-        columns = {
-            role: {
-                name: BagColumn(self.values_of(name), source, self.decimal)
-                for name in in_data[role]
-            }
-            for role in ROLES
-        }
+        columns = {role: {name: self._bag_column(name) for name in in_data[role]} for role in ROLES}
         keys = self.values_of(in_data["key"][0]) if in_data["key"] else ids
         meta = {
-            name: as_meta(self.values_of(name), self.decimal, self.options.na_values)
+            name: as_meta(self._bag_column(name), self.options.na_values)
             for name in in_data["carried"]
             if self.bags is None or name in self.bags.values
         }
@@ -118,13 +124,13 @@ class ReadResult:
         key_column, cells = table.look_up(keys, self.roles.table_key, used, are_files)
         self.summary["notes"].append(f"The key of {table.name} is {key_column!r}.")
         with_roles = {
-            role: {name: BagColumn(cells[name], table.name, table.decimal) for name in names}
+            role: {name: table.bag_column(name, cells[name]) for name in names}
             for role, names in self.roles.in_table.items()
         }
         carried = table.names.find_all(self.options.carried)
         left_out = used if key_column in carried else [key_column, *used]
         meta = {
-            name: as_meta(column, table.decimal, self.options.na_values)
+            name: as_meta(table.bag_column(name, column), self.options.na_values)
             for name, column in cells.items()
             if name not in left_out and "Unnamed: " not in name
         }

@@ -61,6 +61,8 @@ def _revise(layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptio
         present = [word for word in words if word not in MISSING]
         if name not in categorical and are_mostly_numbers(present):
             layout.make_numeric(name)
+        elif name in layout.categorical:
+            continue
         elif len(words) > most:
             layout.leave_out(name, f"text with more than {most:,} values")
         elif is_asked_for or (options.is_compared and len(words) < survey.n_rows):
@@ -86,8 +88,8 @@ def _refuse_gaps(layout: Layout, survey: Survey, catalog: Catalog) -> None:
         counts = listing(columns, 6).replace("'", "")
         raise DataError(
             f"{place}: column {name!r} {problem}. Values are missing in: {counts}. Drop such rows "
-            "with missing='drop' (--missing drop), fill them with missing='impute', or leave out "
-            "the columns (--exclude)."
+            "with missing='drop' (--missing drop), fill them with missing='impute' or 'indicate', "
+            "or leave out the columns (--exclude)."
         )
     if not survey.n_rows:
         reason = "it has no rows"

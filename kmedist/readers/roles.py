@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kmedist.errors import DataError, LabelKeyError, OptionError, listing
-from kmedist.readers.catalog import FILE, Catalog
+from kmedist.readers.catalog import Catalog
 from kmedist.readers.label_table import LabelTable
 from kmedist.readers.layout import RoleColumns
 from kmedist.readers.name_pattern import NamePattern
@@ -84,8 +84,9 @@ def _add_carried(
     names = catalog.names
     taken = set(names.find_all(names.split([*(options.columns or ()), *(options.keep or ())])))
     taken.update(name for role in ROLES for name in plan.in_data[role])
+    earlier_labels = names.find_all(names.split(options.earlier.get("label") or ()))
     for name in dict.fromkeys(names.find_all(options.carried)):
-        if name in taken:
+        if name in taken or (options.label_from and name in earlier_labels):
             continue
         if table_names.find(name):
             plan.in_data["shadowed"].append(name)
@@ -99,6 +100,10 @@ def _join_columns(
     """The data's column to look up, unless that is the bags' ids; and the table's, if known."""
     label_key = options.label_key or _lone_pattern_field(table, options)
     field, _, column = (label_key or options.bag or "").partition("=")
+    if not label_key and options.window:
+        return [], None
+    if not label_key and (joint := table.joint_key(field)):
+        return [], joint
     data_key = data_names.find(field)
     table_key = table.names.find(column or field) if field else None
     sides = [data_key, table_key]
@@ -117,23 +122,3 @@ def _lone_pattern_field(table: LabelTable, options: ReadOptions) -> str | None:
         return None
     fields = NamePattern(options.name_pattern).fields
     return fields[0] if len(fields) == 1 and table.names.find(fields[0]) else None
-
-
-def bag_column(catalog: Catalog, options: ReadOptions, holds_many_files: bool) -> str | None:
-    """The column or field that says which bag a row is in; or None, if nothing does."""
-    if options.bag is not None:
-        return catalog.require(options.bag, "bag")
-    first = catalog.sheets[0]
-    if first.bag_column is not None:
-        if len(catalog.sheets) > 1:
-            raise DataError(
-                f"{first.name} holds many bags in one array, so it has to be read on its own."
-            )
-        return first.bag_column
-    earlier = options.earlier.get("layout")
-    if earlier in ("files", "rows"):
-        return FILE if earlier == "files" else None
-    # Folders such as year=2024 hold the pieces of one table.
-    is_partitioned = any(name not in catalog.passive for name in catalog.fields)
-    files_are_bags = holds_many_files and not is_partitioned
-    return FILE if files_are_bags or first.is_bag or options.name_pattern else None

@@ -15,6 +15,8 @@ class Part:
     # Roughly how much reading it takes.
     n_bytes: int
     first_row: int = 0
+    # Whether its format tells text from numbers.
+    is_typed: bool = True
 
     @property
     def decimal(self) -> str | None:
@@ -52,11 +54,16 @@ class Sheet:
     fields: dict[str, str | None] = field(default_factory=dict)
     # Sentences for the summary.
     notes: list[str] = field(default_factory=list)
-    # Warnings of lines that were skipped.
+    # Warnings of what was skipped, and their code.
     doubts: list[str] = field(default_factory=list)
+    doubt_code: str = "lines-skipped"
+    # A second name for each column, where an instrument has its own.
+    channels: tuple[str, ...] = ()
+    # The columns that may hold a vector in each row.
+    nested: tuple[str, ...] = ()
     # The column that numbers its bags, if the format itself divides it into bags.
     bag_column: str | None = None
-    # Whether it is one bag even when it is read alone.
+    # Whether it is one bag even when it is read alone. That column may then be there too.
     is_bag: bool = False
     has_header: bool = True
 

@@ -1,14 +1,17 @@
 """An open input file that reports the faults of its storage, whichever library is parsing it."""
 
 import io
+import re
 import sys
 from collections.abc import Callable
 from typing import BinaryIO, TypeVar
 
 from kmedist.cluster.storage_faults import is_passing, storage_failure
-from kmedist.errors import StorageError
+from kmedist.errors import DataError, KmedistError
 
 T = TypeVar("T")
+# fsspec has no class of error for this.
+_NO_RANGES = re.compile("range requests|seek streaming")
 
 
 class StoredFile(io.BufferedIOBase):
@@ -21,13 +24,18 @@ class StoredFile(io.BufferedIOBase):
     def __init__(self, file: BinaryIO, place: str) -> None:
         self._file = file
         self._place = place
-        self.fault: StorageError | None = None
+        self.fault: KmedistError | None = None
 
     def _guarded(self, operation: Callable[..., T], *arguments: int | None) -> T:
         earlier = sys.exception()
         try:
             return operation(*arguments)
         except Exception as error:
+            if isinstance(error, ValueError) and _NO_RANGES.search(str(error)):
+                self.fault = DataError(
+                    f"The server of {self._place} cannot send parts of a file. Download it first."
+                )
+                raise self.fault from error
             if not is_passing(error, earlier):
                 raise
             self.fault = storage_failure(self._place, error)

@@ -105,7 +105,7 @@ def check_swelling(name: str, swollen: int, stored: int) -> None:
     if swollen > max(limits.FREE_SWELLING, limits.MOST_RATIO * stored):
         raise DataError(
             f"{name} decompresses to more than {limits.MOST_RATIO} times its size, which is the "
-            "limit. If it is real data, decompress it yourself."
+            "limit. If it is real data, decompress it yourself, or save it without compression."
         )
 
 

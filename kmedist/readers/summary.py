@@ -7,7 +7,9 @@ import pyarrow.compute as pc
 
 from kmedist import context
 from kmedist.errors import listing
+from kmedist.preprocessing import Indicate
 from kmedist.readers.catalog import FILE, Catalog
+from kmedist.readers.column_kinds import DATES
 from kmedist.readers.encoder import BatchEncoder
 from kmedist.readers.survey import Survey
 
@@ -33,6 +35,12 @@ def summarize(catalog: Catalog, survey: Survey, encoder: BatchEncoder) -> InputS
     elif layout.bag == FILE:
         notes.append("Each file or array is one bag.")
     notes += dict.fromkeys(note for sheet in catalog.sheets for note in sheet.notes)
+    if layout.dates:
+        notes.append(f"{listing(layout.dates)} gave a trend, and the time of day, week and year.")
+    if indicated := encoder.preprocessor.steps_of(Indicate):
+        notes.append(f"Further columns mark the gaps in {listing(indicated)}.")
+    if pooled := encoder.preprocessor.pooled:
+        notes.append(f"The rare values of {listing(pooled)} were pooled.")
     n_dropped_bags = 0
     if gaps.emptied is not None:
         # A bag that lost all its rows in one batch may have others in another.
@@ -47,12 +55,26 @@ def summarize(catalog: Catalog, survey: Survey, encoder: BatchEncoder) -> InputS
         "transformed": layout.transform_functions,
         "kept": layout.kept,
         "left_out": layout.left_out,
+        "take_in_with": {
+            name: flag
+            for name, why in layout.left_out.items()
+            if (flag := _flag_for(name, why, catalog))
+        },
         "missing": gaps.counts,
         "n_dropped_rows": survey.n_source_rows - survey.n_rows,
         "n_dropped_bags": n_dropped_bags,
         "n_imputed": gaps.n_filled,
         "notes": notes,
     }
+
+
+def _flag_for(name: str, reason: str, catalog: Catalog) -> str | None:
+    """The flag that would make a measurement of a column that was left out unasked."""
+    if reason == DATES:
+        return "--dates"
+    if reason.startswith(("text with", "text that differs", "text that is mostly")):
+        return "--categorical"
+    return "--columns" if reason == catalog.passive.get(name) else None
 
 
 def report(summary: InputSummary) -> None:
@@ -67,13 +89,18 @@ def report(summary: InputSummary) -> None:
 
 def _as_text(summary: InputSummary) -> str:
     sizes = {name: f"{len(values)} values" for name, values in summary["encoded"].items()}
+    flags = summary["take_in_with"]
+    reasons = {
+        name: f"{reason}; {flags[name]} takes it in" if name in flags else reason
+        for name, reason in summary["left_out"].items()
+    }
     counts = [f"{summary[key]:,} {noun}" for key, noun in _COUNTS.items() if summary[key]]
     details = {
         "used": listing(summary["used"], 12),
         "one-hot encoded": _by_remark(sizes),
         "transformed": _by_remark(summary["transformed"]),
         "kept": listing(summary["kept"]),
-        "left out": _by_remark(summary["left_out"]),
+        "left out": _by_remark(reasons),
         "missing": ", ".join(counts),
     }
     heading = [f"Read {summary['n_rows']:,} rows from {summary['source']}.", *summary["notes"]]

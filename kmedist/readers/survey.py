@@ -1,6 +1,7 @@
 """The first pass over every row. It finds the bags, their sizes and labels, and what is missing."""
 
 import sys
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import itemgetter
@@ -21,6 +22,8 @@ from kmedist.readers.layout import MOST_CATEGORIES_ASKED_FOR, Layout
 
 # One more than is allowed, which is enough to tell that there are too many.
 _MOST_WORDS = MOST_CATEGORIES_ASKED_FOR + 1
+# Of a column whose rare words may be pooled, each step keeps the counts of this many.
+_MOST_COUNTED_WORDS = 2**16
 
 
 @dataclass
@@ -42,8 +45,8 @@ class RowStatistics:
     """What any number of batches hold. Those of consecutive batches can be merged."""
 
     gaps: Gaps
-    # By text feature, its distinct values.
-    words: dict[str, list[str]]
+    # By text feature, its distinct values, each with its number of rows.
+    words: dict[str, Counter[str]]
     # The sum and the number of the values in each column of ``Layout.as_numbers``.
     sums: np.ndarray
     counts: np.ndarray
@@ -150,7 +153,9 @@ def _parse_partition(layout: Layout, frame: pd.DataFrame, placed: PlacedPart) ->
 def _describe(layout: Layout, parsed: ParsedBatch) -> tuple[BatchOutline, RowStatistics]:
     batch, part_sizes, gaps = parsed
     outline = BatchOutline(part_sizes, len(batch), batch.numbers.dtype == np.float32)
-    words = {name: batch.text[name].dictionary[:_MOST_WORDS].to_pylist() for name in layout.text}
+    words = {
+        name: _word_counts(batch.text[name], name in layout.categorical) for name in layout.text
+    }
     sums, counts = _column_sums(batch)
     if layout.bag is None:
         return outline, RowStatistics(gaps, words, sums, counts, None)
@@ -168,6 +173,14 @@ def _describe(layout: Layout, parsed: ParsedBatch) -> tuple[BatchOutline, RowSta
     return outline, RowStatistics(gaps, words, sums, counts, totals)
 
 
+def _word_counts(text: pa.DictionaryArray, may_be_pooled: bool) -> Counter[str]:
+    counts = np.bincount(codes_of(text) + 1, minlength=len(text.dictionary) + 1)[1:]
+    most = _MOST_COUNTED_WORDS if may_be_pooled else _MOST_WORDS
+    commonest = np.argsort(-counts, kind="stable")[:most]
+    words = text.dictionary.take(commonest).to_pylist()
+    return Counter(dict(zip(words, counts[commonest].tolist(), strict=True)))
+
+
 def _column_sums(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     """The sum and the number of the values in each column, leaving out the gaps."""
     numbers = batch.numbers
@@ -182,8 +195,10 @@ def _column_sums(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
 def _merge(*parts: RowStatistics) -> RowStatistics:
     words = {}
     for name in parts[0].words:
-        distinct = dict.fromkeys(word for part in parts for word in part.words[name])
-        words[name] = list(distinct)[:_MOST_WORDS]
+        counts = Counter[str]()
+        for part in parts:
+            counts.update(part.words[name])
+        words[name] = Counter(dict(counts.most_common(_MOST_COUNTED_WORDS)))
     bags = [part.bags for part in parts if part.bags is not None]
     return RowStatistics(
         _merge_gaps([part.gaps for part in parts]),

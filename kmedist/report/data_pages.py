@@ -88,7 +88,7 @@ def _warn_of_other_source(source: Collection | Table, n_squashed: int) -> None:
 
 
 def preparation_notes(recipe: Recipe | None) -> list[str]:
-    """Sentences that name any transform and any thinning."""
+    """Sentences that name any compensation, transform and thinning."""
     recipe = recipe or {}
     columns: dict[str, list[str]] = {}
     for name, function in (recipe.get("transform") or {}).items():
@@ -97,6 +97,8 @@ def preparation_notes(recipe: Recipe | None) -> list[str]:
         f"The transform {function} was applied to {as_text(names)}."
         for function, names in columns.items()
     ]
+    if recipe.get("compensate"):
+        notes.insert(0, "Each file was compensated by its own spillover matrix.")
     if "thin" in recipe:
         notes.append(f"Each bag was thinned to at most {recipe['thin']['size']:,} random points.")
     return notes

@@ -11,7 +11,7 @@ from kmedist.cluster import progress
 from kmedist.cluster.execution import compute, persist_all
 from kmedist.cluster.persist import ArraysForCluster
 from kmedist.cluster.planning import Resources
-from kmedist.data import Bags, as_collection
+from kmedist.data import Bags
 from kmedist.data.conform import conform
 from kmedist.data.pieces import offsets_of
 from kmedist.data.points import Points
@@ -21,6 +21,7 @@ from kmedist.data.sampling import choose_bags
 from kmedist.embedding.space import fit_space
 from kmedist.errors import DataError, check_dtype, check_integer, check_seed, warn
 from kmedist.hashing import fingerprint
+from kmedist.inputs import as_collection
 from kmedist.kernels import Kernel
 from kmedist.squashing.bag_graph import SEGMENT_ROWS, squashed_arrays
 from kmedist.squashing.coreset_job import SQUASHING, CoresetJob

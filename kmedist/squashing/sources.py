@@ -8,10 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from kmedist.cluster.execution import run_each
-from kmedist.data import Collection, as_table
+from kmedist.data import Collection
 from kmedist.data.arrays import content_fingerprint
 from kmedist.data.conform import conform
-from kmedist.data.recipes import recipe_of
 from kmedist.data.rows import Rows, in_blocks
 from kmedist.data.space import Space
 from kmedist.data.table import Table
@@ -19,8 +18,9 @@ from kmedist.embedding.feature_selection import fit_kernel
 from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.errors import DataError, listing
 from kmedist.hashing import as_stored_labels
+from kmedist.inputs import as_table
 from kmedist.kernels import Kernel
-from kmedist.readers.plain import read_whole_table
+from kmedist.readers.raw_frames import read_if_raw
 from kmedist.squashing.sample import StratifiedSample
 from kmedist.typing import Array, DataLike
 
@@ -29,8 +29,7 @@ _KERNEL_ROWS = 16384
 
 def as_source(data: DataLike, like: object = None) -> Table:
     """The data as a table, conformed to ``like``. A frame with text goes through the reader."""
-    if isinstance(data, pd.DataFrame) and _has_text(data):
-        data = read_whole_table(data, like=like if recipe_of(like) else None)
+    data = read_if_raw(data, like, keeps_all=True)
     table = as_table(data)
     if table is None:
         what = data if isinstance(data, Collection) else "a list of arrays"
@@ -47,10 +46,6 @@ def space_to_keep(like: object) -> Space:
         space.features, "Squashing", "Leave out like= (--like), or give one without views."
     )
     return space
-
-
-def _has_text(frame: pd.DataFrame) -> bool:
-    return len(frame.select_dtypes(["number", "bool"]).columns) < frame.shape[1]
 
 
 def weighted_rows(source: Table, y: Array, weights: ArrayLike | None) -> Rows:

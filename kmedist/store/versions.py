@@ -1,24 +1,28 @@
 """The versions of the store format. A store takes the lowest one that can hold it."""
 
 FIRST_VERSION = 1
-# The readers of format 1 fail on views, and cannot say why.
-_VIEWS_VERSION = 2
+# The readers of format 1 fail on views and cannot say why, and would ignore these keys of a recipe.
+_SECOND_VERSION = 2
+_LATER_RECIPE_KEYS = ("window", "label_from", "compensate", "dates", "indicated", "pooled")
 # The newest that can be read.
-FORMAT_VERSION = _VIEWS_VERSION
+FORMAT_VERSION = _SECOND_VERSION
 
 
 def version_for(attributes: dict[str, object]) -> int:
     """The format of a generation with these attributes."""
-    return _VIEWS_VERSION if _describes_views(attributes) else FIRST_VERSION
+    return _SECOND_VERSION if _needs_second(attributes) else FIRST_VERSION
 
 
-def _describes_views(value: object) -> bool:
-    """Whether some JSON holds views, as its space's feature map or among a model's parameters."""
+def _needs_second(value: object) -> bool:
+    """Whether some JSON holds views or such a recipe, at any depth."""
     if isinstance(value, list):
-        return any(map(_describes_views, value))
+        return any(map(_needs_second, value))
     if not isinstance(value, dict):
         return False
     features = value.get("features")
     if isinstance(features, dict) and features.get("name") == "views":
         return True
-    return any(map(_describes_views, value.values()))
+    recipe = value.get("recipe")
+    if isinstance(recipe, dict) and any(key in recipe for key in _LATER_RECIPE_KEYS):
+        return True
+    return any(map(_needs_second, value.values()))

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kmedist.data import Collection, as_collection
+from kmedist.data import Collection
 from kmedist.data.bag_table import check_weights, per_bag
 from kmedist.data.table import Table
 from kmedist.errors import DataError
+from kmedist.inputs import as_collection
 from kmedist.solvers.problem import Problem
 from kmedist.typing import DataLike
 

@@ -151,7 +151,7 @@ def test_nothing_is_unpickled(tmp_path):
 
 
 def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
-    write_fcs(tmp_path / "a.fcs", X)
-    monkeypatch.setitem(sys.modules, "flowio", None)
-    with pytest.raises(km.KmedistError, match="pip install flowio"):
-        km.read_bags(tmp_path / "a.fcs")
+    FRAME.to_excel(tmp_path / "a.xlsx")
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(km.KmedistError, match="pip install openpyxl"):
+        km.read_bags(tmp_path / "a.xlsx")

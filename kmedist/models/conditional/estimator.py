@@ -12,7 +12,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from kmedist.cluster.execution import compute
-from kmedist.data import Embeddings, as_table
+from kmedist.data import Embeddings
 from kmedist.data.bag_table import Header
 from kmedist.data.conform import conform
 from kmedist.data.provenance import inputs_of
@@ -23,6 +23,7 @@ from kmedist.data.table import Table
 from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed
+from kmedist.inputs import as_table
 from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.models.base import Model
 from kmedist.models.conditional.distributions import ConditionalDistributions
@@ -37,6 +38,7 @@ from kmedist.models.conditional.options import (
 )
 from kmedist.models.conditional.queries import TrainingRows
 from kmedist.models.mean_embedding import MeanEmbedding
+from kmedist.readers.raw_frames import read_if_raw
 from kmedist.store.generation import Generation
 from kmedist.store.scratch import materialize
 from kmedist.tasks.targets import label_names
@@ -173,6 +175,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
         self, X: DataLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
         """R² of the means. ``y`` defaults to ``X.labels``."""
+        X = read_if_raw(X, self)
         rows, _ = labelled_rows(X, as_examples(X), self.predict(X), y, sample_weight)
         return float(r2_score(compute(rows.y), rows.x, sample_weight=compute(rows.weights)))
 
@@ -317,7 +320,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
         self._require_fitted()
         if self._embedding is not None:
             return self._embedding._lazily(X)
-        table = as_table(X)
+        table = as_table(X, self)
         if table is None:
             raise DataError(
                 "This model was fitted on single rows, so it cannot take bags. "

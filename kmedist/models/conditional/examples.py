@@ -4,17 +4,20 @@ from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
-from kmedist.data import Collection, as_collection, as_table
+from kmedist.data import Collection
 from kmedist.data.arrays import as_numbers
 from kmedist.data.bag_table import aligned
 from kmedist.data.rows import Rows
 from kmedist.data.table import Table
 from kmedist.errors import DataError
+from kmedist.inputs import as_collection, as_table
+from kmedist.readers.raw_frames import read_if_raw
 from kmedist.typing import Array, DataLike
 
 
-def as_examples(X: DataLike) -> Table | Collection:
+def as_examples(X: DataLike, like: object = None) -> Table | Collection:
     """X as a table if its examples are single points, and otherwise as a collection."""
+    X = read_if_raw(X, like)
     table = as_table(X)
     return as_collection(X) if table is None else table
 

@@ -36,7 +36,7 @@ def held_out(rows: Rows, seed: int) -> tuple[Rows, Rows]:
 
 def rows_to_test(model: ConditionalEmbedding, data: DataLike, seed: int) -> Rows:
     """Labelled data, or a sample of it, as the rows on which a fitted model is scored."""
-    rows, _ = labelled_rows(data, as_examples(data), model._rows_of(data))
+    rows, _ = labelled_rows(data, as_examples(data, model), model._rows_of(data))
     return _checked_sample(rows, seed)
 
 

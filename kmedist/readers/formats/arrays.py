@@ -15,6 +15,7 @@ from kmedist.readers.formats.containers import (
     ArrayHeader,
     Container,
     arrays_in,
+    check_declared,
     container_of,
     is_hdf5,
     is_npy,
@@ -87,7 +88,7 @@ def open_arrays(probe: Probe, options: ReadOptions) -> list[Sheet]:
     file = probe.file
     container = container_of(probe)
     with open_container(file, container) as root:
-        unordered = arrays_in(root, file.name)
+        unordered = arrays_in(root, file)
     arrays = {key: unordered[key] for key in sorted(unordered, key=natural_order)}
     mains = _main_arrays(arrays, file.name, options.entry)
     if len(mains) > 1:
@@ -116,8 +117,10 @@ def _main_arrays(arrays: dict[str, ArrayHeader], name: str, entry: str | None) -
 
 
 def _require_alike(keys: list[str], arrays: dict[str, ArrayHeader], name: str) -> None:
-    row_forms = {(arrays[key].shape[1:], arrays[key].dtype.names) for key in keys}
-    if len(row_forms) > 1 or len(arrays[keys[0]].shape) > 2:
+    shapes = [arrays[key].shape for key in keys]
+    shapes = [shape[1:] if len(shape) == 3 and shape[0] == 1 else shape for shape in shapes]
+    fields = {arrays[key].dtype.names for key in keys}
+    if len({shape[1:] for shape in shapes}) > 1 or len(fields) > 1 or len(shapes[0]) > 2:
         raise DataError(
             f"{name} has arrays of different shapes: {listing(keys)}. Choose the data with entry= "
             "(--entry), by name or by a pattern."
@@ -128,7 +131,7 @@ def _sheet(
     file: File, container: Container, name: str, main: str | None, arrays: dict[str, ArrayHeader]
 ) -> Sheet:
     """A table of the main array's columns, and then those of each narrow array of its length."""
-    shape, dtype = arrays[next(iter(arrays)) if main is None else main]
+    shape, dtype, _ = arrays[next(iter(arrays)) if main is None else main]
     is_too_wide = len(shape) > 1 and shape[-1] > limits.MOST_COLUMNS
     if len(shape) > 3 or not all(shape[1:]) or is_too_wide:
         raise DataError(
@@ -136,8 +139,10 @@ def _sheet(
             f"most {limits.MOST_COLUMNS:,} columns."
         )
     columns = {} if main is None else _main_columns(main, arrays[main])
-    beside = _columns_beside(main, arrays, shape[0])
+    beside = _columns_beside(main, arrays, shape)
     columns |= {key or "c1": column for key, column in beside.items()}
+    for key in {column.array for column in columns.values()}:
+        check_declared(arrays[key or ""], file)
     passive = list(beside)
     bag_size = 1
     bag_column = None
@@ -157,6 +162,7 @@ def _sheet(
         parts,
         passive={} if main is None else dict.fromkeys(passive, "not in the main array"),
         bag_column=bag_column,
+        is_bag=len(shape) == 3 and shape[0] == 1,
         has_header=bool(dtype.names) or (main is None and list(beside) != [""]),
     )
 
@@ -170,19 +176,19 @@ def _main_columns(key: str, array: ArrayHeader) -> dict[str, ArrayColumn]:
 
 
 def _columns_beside(
-    main: str | None, arrays: dict[str, ArrayHeader], length: int
+    main: str | None, arrays: dict[str, ArrayHeader], main_shape: tuple[int, ...]
 ) -> dict[str, ArrayColumn]:
     """The columns of the other arrays that are narrow and of this length, named after them."""
     columns = {}
-    for key, (shape, dtype) in arrays.items():
-        if key == main or shape[0] != length or dtype.names:
+    for key, (shape, dtype, _) in arrays.items():
+        if key == main or shape[0] != main_shape[0] or dtype.names:
             continue
         if len(shape) == 1:
             columns[key] = ArrayColumn(key)
         elif shape[1:] == (1,):
             columns[key] = ArrayColumn(key, 0)
-        elif len(shape) == 2 and shape[1] <= _WIDEST_BESIDE:
-            columns |= {f"{key}_{j + 1}": ArrayColumn(key, j) for j in range(shape[1])}
+        elif shape[:-1] in (main_shape[:1], main_shape[:-1]) and shape[-1] <= _WIDEST_BESIDE:
+            columns |= {f"{key}_{j + 1}": ArrayColumn(key, j) for j in range(shape[-1])}
     return columns
 
 

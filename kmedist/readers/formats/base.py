@@ -57,8 +57,8 @@ class FileFormat:
     open
         Finds a file's tables, and cuts them into parts, reading as little as it can.
     options
-        The reading options that ``open`` acts on. Any other of "entry", "delimiter" and "header"
-        is refused. Unless "names" is listed, the columns are renamed after opening.
+        The reading options that ``open`` acts on. Any other of "entry", "delimiter", "header" and
+        "compensate" is refused. Unless "names" is listed, the columns are renamed after opening.
     """
 
     name: str

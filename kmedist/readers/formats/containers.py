@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import zarr
@@ -14,7 +14,7 @@ import zarr
 from kmedist.errors import DataError
 from kmedist.readers.files import File, file_errors
 from kmedist.readers.formats.base import Probe, import_extra
-from kmedist.readers.streams import Stream, read_range, seekable
+from kmedist.readers.streams import Stream, check_swelling, check_whole, read_range, seekable
 
 # A group or an array of h5py or Zarr, or a mapping of ``NpyArray``. They share no base class.
 Node: TypeAlias = Any
@@ -34,6 +34,11 @@ class ArrayHeader(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: np.dtype
+    chunks: tuple[int, ...] | None
+
+    @classmethod
+    def of(cls, array: Node) -> Self:
+        return cls(array.shape, array.dtype, getattr(array, "chunks", None))
 
 
 def container_of(probe: Probe) -> Container:
@@ -127,7 +132,8 @@ def open_container(file: File, container: Container) -> Iterator[Node]:
             with seekable(file) as content, import_extra("h5py", "hdf5").File(content, "r") as root:
                 yield root
         elif container is Container.ZARR:
-            opened = zarr.open(file.url, mode="r")
+            url = file.url if file.member is None else f"zip://{file.member}::{file.url}"
+            opened = zarr.open(url, mode="r")
             yield opened if isinstance(opened, zarr.Group) else {"": opened}
         elif container is Container.NPY:
             yield {"": NpyArray(file)}
@@ -135,8 +141,9 @@ def open_container(file: File, container: Container) -> Iterator[Node]:
             yield _NpzArrays(file)
 
 
-def arrays_in(root: Node, name: str) -> dict[str, ArrayHeader]:
+def arrays_in(root: Node, file: File) -> dict[str, ArrayHeader]:
     """The shape and type of each array in an open container, at any depth, but for scalars."""
+    name = file.name
     if hasattr(root, "visititems"):
         arrays = _hdf5_arrays(root, name)
     elif isinstance(root, zarr.Group):
@@ -146,9 +153,14 @@ def arrays_in(root: Node, name: str) -> dict[str, ArrayHeader]:
         arrays = {key: node for key, node in members if isinstance(node, zarr.Array)}
     else:
         arrays = dict(root)
-    return {
-        key: ArrayHeader(array.shape, array.dtype) for key, array in arrays.items() if array.shape
-    }
+    return {key: ArrayHeader.of(array) for key, array in arrays.items() if array.shape}
+
+
+def check_declared(array: "Node | ArrayHeader", file: File) -> None:
+    """Refuse an array that a small file only declares, or whose chunks are too large to decode."""
+    item_bytes = max(1, array.dtype.itemsize)
+    check_swelling(file.name, item_bytes * math.prod(array.shape or ()), file.size)
+    check_whole(f"A chunk of {file.name}", item_bytes * math.prod(array.chunks or ()))
 
 
 def _hdf5_arrays(root: Node, name: str) -> dict[str, Node]:

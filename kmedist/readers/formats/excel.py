@@ -13,11 +13,12 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from kmedist.errors import DataError, listing
-from kmedist.readers.files import file_errors
+from kmedist.readers.files import File, file_errors
 from kmedist.readers.formats.base import FileFormat, Probe, import_extra
 from kmedist.readers.formats.delimited.dialect import sniff
 from kmedist.readers.formats.delimited.footer import TAIL_BYTES, find_footer
 from kmedist.readers.formats.delimited.parts import TextPart, text_sheet
+from kmedist.readers.formats.delimited.records import reach_of
 from kmedist.readers.names import Names, folded
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Part, Sheet
@@ -28,6 +29,8 @@ Workbook: TypeAlias = Any
 Worksheet: TypeAlias = Any
 
 _FILTERS_LOCK = threading.Lock()
+# An empty row takes as much memory as so many cells.
+_LEAST_CELLS_IN_A_ROW = 16
 
 
 @dataclass
@@ -63,13 +66,13 @@ def _open(probe: Probe, options: ReadOptions) -> list[Sheet]:
     ):
         book = openpyxl.load_workbook(content, read_only=True, data_only=True, keep_links=False)
         worksheet = book[_choose_worksheet(book, file.name, options)]
-        lines = _as_lines(worksheet, ".")
+        lines = _as_lines(worksheet, ".", file)
         as_csv = replace(options, delimiter=",", earlier=options.earlier | {"decimal": None})
         dialect = sniff(b"".join(lines[:1000]).decode(), file.name, as_csv)
         if dialect.decimal == ",":
             # Text cells have decimal commas, so a true number's point would pass for a thousands
             # separator.
-            lines = _as_lines(worksheet, ",")
+            lines = _as_lines(worksheet, ",", file)
     text = b"".join(lines[dialect.first_line :])
     footer_bytes, doubts = find_footer(text[-TAIL_BYTES:], dialect, "utf-8", file.name)
     text = text[: len(text) - footer_bytes]
@@ -113,7 +116,7 @@ def _first_cells(worksheet: Worksheet) -> set[str]:
     return {folded(str(cell)) for row in rows for cell in row if cell is not None}
 
 
-def _as_lines(worksheet: Worksheet, decimal: str) -> list[bytes]:
+def _as_lines(worksheet: Worksheet, decimal: str, file: File) -> list[bytes]:
     """A line of CSV for each row, so that a line's number is the row's."""
 
     def written(cell: object) -> str:
@@ -125,8 +128,15 @@ def _as_lines(worksheet: Worksheet, decimal: str) -> list[bytes]:
 
     # The size that a file declares is often wrong.
     worksheet.reset_dimensions()
-    rows = [[written(cell) for cell in row] for row in worksheet.iter_rows(values_only=True)]
-    width = max((j + 1 for row in rows for j, cell in enumerate(row) if cell), default=0)
+    rows = []
+    n_cells = 0
+    for row in worksheet.iter_rows(values_only=True):
+        # One cell far to the right, or far down, costs the file nothing.
+        n_cells += max(len(row), _LEAST_CELLS_IN_A_ROW)
+        check_swelling(file.name, 8 * n_cells, file.size)
+        rows.append([written(cell) for cell in row])
+    width = max(map(reach_of, rows), default=0)
+    check_swelling(file.name, width * len(rows), file.size)
     check_whole(worksheet.title, width * len(rows))
     padding = [""] * width
     text = io.StringIO()

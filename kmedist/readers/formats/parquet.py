@@ -7,13 +7,13 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from kmedist.readers import limits
-from kmedist.readers.cells import ColumnCells
+from kmedist.readers.cells import ColumnCells, is_list_type
 from kmedist.readers.files import File, file_errors
 from kmedist.readers.formats.base import FileFormat, Probe
 from kmedist.readers.names import column_names, tidy
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Part, Sheet, row_ranges
-from kmedist.readers.streams import seekable
+from kmedist.readers.streams import check_swelling, seekable
 
 _BATCH_VALUES = 2**19
 
@@ -41,7 +41,7 @@ class ParquetPart(Part):
         with seekable(self.file) as content, file_errors(self.name, "Parquet"):
             reader = parquet.ParquetFile(content, buffer_size=2**20)
             names = {j: reader.schema_arrow.field(j).name for j in (*numbers, *others)}
-            batch_size = min(self.stop, max(1024, _BATCH_VALUES // len(names)))
+            batch_size = min(self.stop, max(64, 8 * _BATCH_VALUES // self.row_bytes))
             batches = []
             position = 0
             for batch in reader.iter_batches(
@@ -61,11 +61,23 @@ def _open(probe: Probe, options: ReadOptions) -> list[Sheet]:
     with seekable(file) as content, file_errors(file.name, "Parquet"):
         reader = parquet.ParquetFile(content)
         schema = reader.schema_arrow
-        sizes = [reader.metadata.row_group(i).num_rows for i in range(reader.num_row_groups)]
+        groups = [reader.metadata.row_group(i) for i in range(reader.num_row_groups)]
         indices = (schema.pandas_metadata or {}).get("index_columns", [])
         passive = {tidy(name): "an index" for name in indices if isinstance(name, str)}
-    parts = _parts(file, sizes, row_bytes=8 * max(1, len(schema)))
-    return [Sheet(file.name, column_names(schema.names), parts, passive=passive)]
+        names = column_names(schema.names)
+        nested = {j: names[j] for j, field in enumerate(schema) if is_list_type(field.type)}
+        limits.check_columns(file.name, len(names))
+        # A list has a value for each item, and any other column one for each row.
+        n_values = sum(
+            group.column(j).num_values if nested else group.num_rows
+            for group in groups
+            for j in range(group.num_columns)
+        )
+    sizes = [group.num_rows for group in groups]
+    n_bytes = sum(group.total_byte_size for group in groups)
+    check_swelling(file.name, max(n_bytes, n_values, sum(sizes)), file.size)
+    parts = _parts(file, sizes, row_bytes=8 * max(1, n_values // max(1, sum(sizes))))
+    return [Sheet(file.name, names, parts, passive=passive, nested=tuple(nested.values()))]
 
 
 def _parts(file: File, group_sizes: list[int], row_bytes: int) -> list[Part]:

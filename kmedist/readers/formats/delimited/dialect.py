@@ -41,7 +41,7 @@ class Dialect:
 
 def sniff(text: str, name: str, options: ReadOptions) -> Dialect:
     """Tell the dialect from whole lines at the start of a file, where the options leave it open."""
-    _require_table_text(text, name)
+    _require_table_text(text, name, options.delimiter)
     delimiter, rows = _split_into_records(text, options)
     body = [row for row in rows if not row.is_comment() and row.start >= (options.header or 0)]
     if not body and not options.header:
@@ -81,7 +81,7 @@ def sniff(text: str, name: str, options: ReadOptions) -> Dialect:
     return Dialect(delimiter, decimal, columns, first_line, header_cells, notes)
 
 
-def _require_table_text(text: str, name: str) -> None:
+def _require_table_text(text: str, name: str, delimiter: str | None) -> None:
     """Refuse binary content, and lines with too many fields, before anything parses them."""
     start = text[:4096]
     if len(re.findall(r"[\0-\x08\x0e-\x19]", start)) > 2 + len(start) // 50:
@@ -89,11 +89,8 @@ def _require_table_text(text: str, name: str) -> None:
             f"{name} is not text, nor of any other known format. Export it as CSV or Parquet."
         )
     for line in text.splitlines()[:100]:
-        if max(map(line.count, DELIMITERS)) >= limits.MOST_COLUMNS:
-            raise DataError(
-                f"{name} has more than the limit of {limits.MOST_COLUMNS:,} columns. "
-                "Is it transposed?"
-            )
+        n_fields = 1 + max(map(line.count, {*DELIMITERS, *(delimiter or "").strip()}))
+        limits.check_columns(name, max(n_fields, len(line.split(maxsplit=limits.MOST_COLUMNS))))
 
 
 def _split_into_records(text: str, options: ReadOptions) -> tuple[str, list[Record]]:

@@ -37,6 +37,8 @@ class TextPart(Part):
     # Whether it was cut without knowing where quotes open and close.
     is_blind: bool
 
+    is_typed = False
+
     def content(self) -> bytes:
         raise NotImplementedError
 

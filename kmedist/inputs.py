@@ -16,15 +16,17 @@ from kmedist.data.points import Points
 from kmedist.data.provenance import inputs_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError
+from kmedist.readers.raw_frames import read_if_raw
 from kmedist.typing import DataLike
 
 
-def as_collection(data: DataLike) -> Collection:
+def as_collection(data: DataLike, like: object = None) -> Collection:
     """The examples as a collection.
 
     A collection stays as it is, a list of 2-D arrays becomes bags, and a table's rows become
-    one-point bags.
+    one-point bags. A frame is read if it has to be, as the data of ``like`` was.
     """
+    data = read_if_raw(data, like)
     if isinstance(data, Coreset):
         data = data.as_table()
     if isinstance(data, Table):
@@ -35,12 +37,13 @@ def as_collection(data: DataLike) -> Collection:
     return _bags_of_arrays(data)
 
 
-def as_table(data: DataLike) -> Table | None:
+def as_table(data: DataLike, like: object = None) -> Table | None:
     """The examples as a table, or None if they are not single points.
 
     Unlike a collection, a lazy table holds nothing in memory for each row. Its values are checked
     when a job reads them.
     """
+    data = read_if_raw(data, like)
     if isinstance(data, Coreset):
         return data.as_table()
     if isinstance(data, Table):

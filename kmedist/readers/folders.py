@@ -1,0 +1,92 @@
+"""Which of the files in a folder, a glob or an archive are its data."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from kmedist.errors import DataError, listing, warn
+from kmedist.readers.formats.registry import extension_of, format_by_extension
+
+# What systems and writers leave beside the data.
+_HIDDEN = re.compile(
+    r"\.|~\$|(__MACOSX|lost\+found)$"
+    r"|_(SUCCESS|metadata|common_metadata|committed|started|temporary|spark_metadata|change_data)"
+)
+# Tables whose folders also hold files that are no longer part of them.
+TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+# A piece of a table, as Spark and Dask name it. Those can be empty.
+PART_NAME = re.compile(r"(^|/)part[-.]\d[^/]*$")
+
+
+def is_hidden(path: str, spelled: Sequence[str] = ()) -> bool:
+    """Whether any part of a path is no data, unless the user has ``spelled`` that part out."""
+    return any(_HIDDEN.match(part) for part in path.split("/") if part not in spelled)
+
+
+def without_side_files(paths: Iterable[str], source: str, spelled: Sequence[str] = ()) -> list[str]:
+    """Leave out Parquet files below or with a name that begins with _, as Arrow and Spark do."""
+
+    def is_aside(path: str) -> bool:
+        parts = [part for part in path.split("/") if part not in spelled and "=" not in part]
+        return is_parquet(path) and any(part.startswith("_") for part in parts)
+
+    aside = dict.fromkeys(filter(is_aside, paths := list(paths)))
+    if len(aside) in (0, len(paths)):
+        return paths
+    warn(
+        "files-left-out",
+        f"In {source}, {listing(aside)} was left out, as a name that begins with _ marks no data. "
+        "To read such files, list them.",
+    )
+    return [path for path in paths if path not in aside]
+
+
+def refusal_of_logged_table(source: str, log: str) -> DataError:
+    return DataError(
+        f"{source} is a {TABLE_LOGS[log]} table, of whose files only its log can tell the current "
+        "ones. Export it as Parquet; or open it with its own library, and give that frame."
+    )
+
+
+def is_parquet(name: str) -> bool:
+    return _kind_of_file(name) == "parquet"
+
+
+def _kind_of_file(name: str) -> str | None:
+    """The name of a file's format. A .txt file is a kind apart, since it is often a note."""
+    if extension_of(name) == "txt":
+        return "txt"
+    file_format = format_by_extension(name)
+    return None if file_format is None else file_format.name
+
+
+def data_among(names: list[str], folder: str, ignoring: Sequence[str]) -> list[str]:
+    """The files of the commonest format. Notes lose a tie, and then other text does."""
+    kinds = {
+        name: _kind_of_file(name) for name in names if posixpath.basename(name) not in ignoring
+    }
+    counts = Counter(kind for kind in kinds.values() if kind is not None)
+    if not counts:
+        present = listing(map(posixpath.basename, kinds)) or "none"
+        raise DataError(
+            f"{folder} holds no file of a known format (it has {present}). "
+            "To read files whatever their extension, give a glob such as 'folder/*'."
+        )
+    chosen = max(counts, key=lambda kind: (counts[kind], kind != "txt", kind != "text"))
+    left_out = [
+        posixpath.basename(name)
+        for name, kind in kinds.items()
+        if kind not in (chosen, None) and not re.search(r"(?i)read.?me|licen[cs]e", name)
+    ]
+    if left_out:
+        warn(
+            "files-left-out",
+            f"Most files in {folder} are of another format than {listing(left_out)}, which were "
+            "left out. To choose the files yourself, give a glob.",
+        )
+    return [
+        name
+        for name, kind in kinds.items()
+        if kind == chosen and not re.search(r"(?i)/readme\.txt$", name)
+    ]

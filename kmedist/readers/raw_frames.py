@@ -1,0 +1,97 @@
+"""Frames that are given straight to a job, and that hold more than its numbers."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from kmedist.data import Gaussians
+from kmedist.data.arrays import frame_columns
+from kmedist.data.recipes import Recipe, preprocessor_of, recipe_of
+from kmedist.errors import DataError, listing, warn
+from kmedist.readers.bags import bags_from
+from kmedist.readers.frames import Frame, as_frame, is_frame
+from kmedist.readers.gaussians import gaussians_from
+from kmedist.readers.names import is_unnamed
+from kmedist.readers.options import ReadOptions
+from kmedist.readers.plain import read_table, read_whole_table
+
+_SAMPLE_ROWS = 1000
+
+
+def read_if_raw(data: Any, like: object = None, keeps_all: bool = False) -> Any:
+    """Read a frame that has text, or that has the columns which ``like`` was read from.
+
+    A frame of finished numbers comes back as a frame, and anything else as it is. With
+    ``keeps_all``, a table keeps the columns that are no measurements.
+    """
+    if not is_frame(data):
+        return data
+    frame = as_frame(data)
+    recipe = recipe_of(like)
+    if not recipe or recipe.get("layout") == "files":
+        like = None
+        recipe = Recipe()
+    if not _has_text(frame) and not _is_source_of(recipe, frame):
+        return frame
+    try:
+        examples = _read(frame, like, recipe, keeps_all)
+    except DataError as error:
+        error.args = (f"{error} Such options are for read_table or read_bags, which take frames.",)
+        raise
+    left_out = examples.summary["left_out"]
+    unused = [name for name in left_out if left_out[name] != "an index" and not is_unnamed(name)]
+    if unused and like is None and not keeps_all:
+        warn(
+            "columns-left-out",
+            f"Column {listing(unused)} of the frame is not used. To take it in, or to have it name "
+            "the bags, read the frame with read_table or read_bags.",
+        )
+    return examples
+
+
+def _read(frame: Frame, like: object, recipe: Recipe, keeps_all: bool) -> Any:
+    options = ReadOptions.of(like)
+    is_bags = recipe.get("layout", "rows") != "rows"
+    if options.missing == "drop" and not is_bags:
+        # The results must line up with the frame's rows.
+        options = replace(options, missing="refuse")
+    if options.errors:
+        return gaussians_from(frame, options)
+    if is_bags:
+        bags = bags_from(frame, options)
+        if "gaussians" not in recipe:
+            return bags
+        gaussians = Gaussians.from_bags(bags, covariance=recipe["gaussians"])
+        gaussians.summary = bags.summary
+        return gaussians
+    if options.carried and not keeps_all:
+        return bags_from(frame, options, expects_rows=True)
+    reader = read_whole_table if keeps_all else read_table
+    return reader(frame, like=like, missing=options.missing)
+
+
+def _has_text(frame: Frame) -> bool:
+    """Whether any column is something else than numbers, whatever its type says."""
+    for j, dtype in enumerate(frame.dtypes):
+        if dtype.kind in "biufc":
+            continue
+        if dtype.kind in "Mm" or not isinstance(frame, pd.DataFrame):
+            return True
+        try:
+            frame.iloc[:_SAMPLE_ROWS, j].to_numpy(object).astype(float)
+        except (TypeError, ValueError):
+            return True
+    return False
+
+
+def _is_source_of(recipe: Recipe, frame: Frame) -> bool:
+    """Whether a frame of numbers has still to go through a recipe."""
+    preprocessor = preprocessor_of(recipe)
+    names = frame_columns(frame)
+    if preprocessor is None or names is None:
+        return False
+    if set(names) != set(preprocessor.output_columns):
+        return True
+    fills_gaps = recipe.get("missing") in ("impute", "indicate") and not preprocessor.transforms
+    return fills_gaps and (not isinstance(frame, pd.DataFrame) or frame.isna().any(axis=None))
