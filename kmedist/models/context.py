@@ -112,8 +112,9 @@ class DomainContext(TransformerMixin, Model):
         """The rows in their own order, as (n, d + ``n_components_``)."""
         self._require_fitted()
         table: Any = X if hasattr(X, "shape") or is_frame(X) else np.asarray(X)
-        shape = () if is_frame(table) else table.shape
-        if not hasattr(table, "columns") and len(shape) == 2 and shape[1] != self.n_features_in_:
+        has_names = is_frame(table) or hasattr(table, "columns")
+        shape: tuple[int, ...] = () if has_names else table.shape
+        if len(shape) == 2 and shape[1] != self.n_features_in_:
             raise DataError(
                 f"X has {shape[1]} features, but DomainContext is expecting "
                 f"{self.n_features_in_} features as input."

@@ -18,7 +18,7 @@ CHOOSING = ("min", "max", "first", "last", "mode")
 _BLOCK_ROWS = 2**21
 
 
-def aggregated(values: Array, weights: Array | None, sizes: np.ndarray, how: str) -> np.ndarray:
+def aggregated(values: Array, weights: "Array | None", sizes: np.ndarray, how: str) -> np.ndarray:
     """Each bag's label, from rows that lie together. Only a bag of nothing but gaps has none."""
     arrays = [values] if weights is None else [values, weights]
     if not isinstance(values, da.Array):

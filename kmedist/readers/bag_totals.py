@@ -101,6 +101,7 @@ def one_code_per_bag(
         raise DataError(
             f"Bag {str(ids[bag])!r} has more than one value in {place}: "
             f"{listing(words.take(np.unique(codes[bags == bag])))}. Each bag must have exactly one "
-            "label, group and bag weight."
+            "label, group and bag weight. To make one label of several, give label_from= "
+            "(--label-from)."
         )
     return chosen

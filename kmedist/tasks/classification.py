@@ -283,7 +283,8 @@ def _independent_counts(codes: np.ndarray, groups: np.ndarray | None) -> np.ndar
 def class_position(names: np.ndarray, wanted: Label, role: str) -> int:
     """The position of a class, which may be spelled as text, since a command gives it so."""
     for position, name in enumerate(names.tolist()):
-        if name == wanted or str(name) == str(wanted):
+        spellings = (str(name), str(name).lower()) if isinstance(name, bool) else (str(name),)
+        if name == wanted or str(wanted) in spellings:
             return position
     raise OptionError(
         f"{role} names {wanted!r}, which is not one of the classes, {listing(names)}."

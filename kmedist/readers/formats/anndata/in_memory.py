@@ -34,7 +34,7 @@ class CellsPart(Part):
 
     matrix: Any
     obs: pd.DataFrame
-    first_row: int
+    first_row: int = 0
     name: str = _NAME
 
     def __post_init__(self) -> None:

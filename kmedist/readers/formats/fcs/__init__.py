@@ -29,25 +29,26 @@ _HEAD_EVENTS = 500
 
 @dataclass
 class FcsPart(Part):
-    """Events ``first_row:stop`` of a data set whose first event is at byte ``origin``."""
+    """Events ``start:stop`` of a data set whose first event is at byte ``origin``."""
 
     file: File
     name: str
     parameters: list[Parameter]
     compensation: Compensation | None
     origin: int
-    first_row: int
+    start: int
     stop: int
 
     def __post_init__(self) -> None:
-        self.n_bytes = 8 * len(self.parameters) * (self.stop - self.first_row)
+        self.first_row = self.start
+        self.n_bytes = 8 * len(self.parameters) * (self.stop - self.start)
 
     def head(self) -> Part:
-        return replace(self, stop=min(self.stop, self.first_row + _HEAD_EVENTS))
+        return replace(self, stop=min(self.stop, self.start + _HEAD_EVENTS))
 
     def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, ColumnCells]:
         bounds = np.cumsum([0, *(parameter.n_bytes for parameter in self.parameters)]).tolist()
-        start, stop = (self.origin + row * bounds[-1] for row in (self.first_row, self.stop))
+        start, stop = (self.origin + row * bounds[-1] for row in (self.start, self.stop))
         raw = np.frombuffer(read_range(self.file, start, stop), np.uint8).reshape(-1, bounds[-1])
         wanted = [*numbers, *others]
         mixed = self.compensation.positions if self.compensation else []
