@@ -15,6 +15,7 @@ NAMES = (
     "end_to_end",
     "arena",
     "planted",
+    "flights",
     "views",
     "automatic",
     "evidence",

@@ -1,4 +1,4 @@
-"""Our side of `embed`, `gram`, `solver` and `workers`, beside the first release's.
+"""Our side of `embed`, `gram`, `solver`, `workers` and `ingest`, beside the first release's.
 
 It needs the git history.
 """
@@ -12,8 +12,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
+
 import kmedist as km
-from benchmarks import embed, gram, solver, workers
+from benchmarks import embed, gram, ingest, solver, workers
 from benchmarks.big_store import stored
 from benchmarks.measuring import best_time, gaussian_bags, header, one_thread, row
 
@@ -33,6 +35,21 @@ def on_one_thread() -> Iterator[tuple[str, float]]:
     for c in (1, 100):
         model = km.SMMClassifier(calibrate=False, level2=None, C=c)
         yield f"solver, C = {c}", best_time(partial(model.fit, embeddings, signs))[0]
+
+
+def on_all_threads() -> Iterator[tuple[str, float]]:
+    with tempfile.TemporaryDirectory() as folder:
+        for order in ("sorted", "shuffled"):
+            path = f"{folder}/{order}.csv"
+            ingest.write_table(path, 2_000_000, 8, order == "shuffled")
+            yield f"ingest, {order}", best_time(partial(km.read_bags, path, bag="bag"), 5)[0]
+        pd.read_csv(path).to_parquet(f"{folder}/a.parquet")
+        yield (
+            "ingest, Parquet",
+            best_time(partial(km.read_bags, f"{folder}/a.parquet", bag="bag"), 5)[0],
+        )
+        ingest.write_folder(f"{folder}/files", 500)
+        yield "ingest, 500 files", best_time(partial(km.read_bags, f"{folder}/files"))[0]
 
 
 def on_two_workers() -> Iterator[tuple[str, float]]:
@@ -79,4 +96,5 @@ def main() -> None:
 if __name__ == "__main__":
     with one_thread():
         measured = dict(on_one_thread())
+    measured |= dict(on_all_threads())
     print(json.dumps([km.__file__, measured | dict(on_two_workers())]))

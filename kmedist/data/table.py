@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -53,6 +53,8 @@ class Table:
         self.columns = None if columns is None else tuple(columns)
         self.recipe = recipe
         self.summary: dict[str, Any] | None = None
+        # Reads the table's source again, keeping some more columns. Only a whole table has it.
+        self._read_again: Callable[[Table, list[str]], Table] | None = None
         self._roles = roles
 
     @classmethod
@@ -173,6 +175,7 @@ class Table:
         table.points = points
         table.columns = columns
         table.summary = None
+        table._read_again = None
         return table
 
     def fingerprint(self) -> str:

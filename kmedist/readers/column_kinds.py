@@ -19,9 +19,10 @@ from kmedist.readers.times import DATE, is_dated
 
 DATES = "dates or times"
 _DATE_OR_TIME = re.compile(rf"{DATE}|\d\d?:\d\d(:\d\d.*)?")
+# HDR-T is Miltenyi's clock, and its counts of events and of volume rise with it.
 _NAME_OF_A_CLOCK = re.compile(
     r"(?i)((acq|acquisition|event|elapsed)[ _.-]?)?time([ _.-]?(stamp|lsw|msw|[12]|m?s|sec))?"
-    r"( ?[(\[].*)?|hdr-t|clock"
+    r"( ?[(\[].*)?|hdr-(t|ce|se|v)|clock"
 )
 _NAME_OF_AN_INDEX = re.compile(r"(.*[_. ])?(id|idx|index|row|no|nr)\.?|x", re.IGNORECASE)
 _UNUSABLE = "neither numbers nor text"

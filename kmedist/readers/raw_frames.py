@@ -8,13 +8,14 @@ import pandas as pd
 from kmedist.data import Gaussians
 from kmedist.data.arrays import frame_columns
 from kmedist.data.recipes import Recipe, preprocessor_of, recipe_of
+from kmedist.data.table import Table
 from kmedist.errors import DataError, listing, warn
 from kmedist.readers.bags import bags_from
 from kmedist.readers.frames import Frame, as_frame, is_frame
 from kmedist.readers.gaussians import gaussians_from
 from kmedist.readers.names import is_unnamed
 from kmedist.readers.options import ReadOptions
-from kmedist.readers.plain import read_table, read_whole_table
+from kmedist.readers.plain import read_table, read_whole_table, with_written_columns
 
 _SAMPLE_ROWS = 1000
 
@@ -25,6 +26,8 @@ def read_if_raw(data: Any, like: object = None, keeps_all: bool = False) -> Any:
     A frame of finished numbers comes back as a frame, and anything else as it is. With
     ``keeps_all``, a table keeps the columns that are no measurements.
     """
+    if keeps_all and isinstance(data, Table):
+        return with_written_columns(data)
     if not is_frame(data):
         return data
     frame = as_frame(data)

@@ -93,3 +93,15 @@ def test_the_context_of_a_frame_with_text():
     expected = km.DomainContext().fit_transform(km.read_table(frame, group="site"))
     context = km.DomainContext(group="site").fit(pl.from_pandas(frame))
     np.testing.assert_allclose(context.transform(pa.Table.from_pandas(frame)), expected, atol=1e-5)
+
+
+def test_a_coreset_of_a_table_has_its_rows_as_they_were_written():
+    frame = ROWS.assign(place=[f"p{i % 30}" for i in range(60)], secret=1.0)
+    table = km.read_table(frame, exclude="secret")
+    rows = km.squash_rows(table, 5).to_frame()
+    assert "secret" not in rows
+    written = ["kind", "place"]
+    assert rows[written].to_numpy().tolist() == frame[written].to_numpy()[rows["index"]].tolist()
+    frame.sort_values("x", inplace=True)
+    with pytest.warns(km.KmedistWarning, match="has changed since it was read"):
+        assert "place" not in km.squash_rows(table, 5).to_frame()

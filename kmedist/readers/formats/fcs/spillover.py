@@ -32,7 +32,7 @@ def compensation_of(keywords: Keywords, channels: Sequence[str]) -> Compensation
         size = int(count)
         matrix = np.array(cells[size:], float).reshape(size, size)
     except ValueError:
-        raise _refusal(keywords, "a spillover matrix that is not square") from None
+        raise _refusal(keywords, "a spillover matrix without all its numbers") from None
     # Some instruments give the parameters' numbers in place of their names.
     by_name = {str(j + 1): j for j in range(len(channels))}
     by_name |= {channel: j for j, channel in enumerate(channels)}
