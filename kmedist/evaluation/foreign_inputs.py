@@ -2,16 +2,18 @@
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.compose import ColumnTransformer
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing
 
 from kmedist.cluster.execution import compute
-from kmedist.data import Collection, Distributions, Embeddings
+from kmedist.data import Bags, Collection, Distributions, Embeddings
 from kmedist.data.summaries import bag_summaries
 from kmedist.data.table import Table
 from kmedist.errors import OptionError
 from kmedist.machines.stack.covariates import Covariates
 from kmedist.models.context import DomainContext
+from kmedist.readers.frames import is_frame
 from kmedist.tasks.targets import weights_of
 from kmedist.typing import DataLike
 
@@ -35,9 +37,18 @@ def foreign_inputs(estimator: BaseEstimator, X: DataLike, all_bags: Collection) 
         inputs = all_bags
     elif isinstance(X, Table) and domain_context(estimator) is None:
         inputs = np.asarray(X)
+    elif is_frame(X) and all_bags.recipe and not _takes_columns(estimator):
+        assert isinstance(all_bags, Bags)
+        inputs = compute(all_bags.samples)
     else:
-        inputs = X
+        inputs = X.compute() if is_frame(X) and hasattr(X, "dask") else X
     return _safe_indexing(inputs, np.flatnonzero(has_weight))
+
+
+def _takes_columns(estimator: BaseEstimator) -> bool:
+    """Whether it picks a frame's columns for itself, and so wants them as they were written."""
+    steps = [estimator, *estimator.get_params().values()]
+    return any(isinstance(step, ColumnTransformer | DomainContext) for step in steps)
 
 
 def needs_table(estimator: BaseEstimator) -> bool:

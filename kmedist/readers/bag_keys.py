@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from kmedist.errors import DataError, OptionError
 from kmedist.readers.catalog import FILE, Catalog
+from kmedist.readers.column_kinds import WINDOW_TIMES
 from kmedist.readers.derived import BagKey, key_name
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.windows import Window
@@ -41,14 +42,15 @@ def _with_window(key: BagKey, window: Window, catalog: Catalog, options: ReadOpt
     column = catalog.require(window.column, "window")
     if column in key.inputs:
         raise OptionError(f"{column!r} makes the windows, so leave it out of bag= (--bag).")
-    catalog.passive[column] = "it makes the windows"
+    catalog.passive[column] = WINDOW_TIMES if window.unit else "it makes the windows"
     start = f"{column} window" if catalog.names.find("window") else "window"
+    catalog.names = catalog.names.extended([start])
     return replace(
         key,
         inputs=(*key.inputs, column),
         outputs=(key_name([*key.inputs, options.window or ""]), start),
         window=window,
-        date_format=catalog.date_formats(options.dates).get(column, ""),
+        date_format=catalog.date_forms.get(column, ""),
     )
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.errors import DataError, listing, warn
 from kmedist.readers.cells import BadCellError, DeclaredType, as_floats
+from kmedist.readers.names import folded
 from kmedist.readers.numbers import (
     MISSING,
     MISSING_WORDS,
@@ -39,6 +40,9 @@ def make_bag_table(
     ids: np.ndarray, columns: BagColumns, meta: dict[str, np.ndarray], options: ReadOptions
 ) -> tuple[BagTable, np.ndarray]:
     """The table of the bags that have all their values, and a mask of those."""
+    columns = columns | {
+        "label": {name: _as_earlier(name, each, options) for name, each in columns["label"].items()}
+    }
     is_complete = np.ones(len(ids), bool)
     values: dict[str, list[np.ndarray]] = {role: [] for role in columns}
     for role, by_name in columns.items():
@@ -83,6 +87,14 @@ def make_bag_table(
         meta=pd.DataFrame(meta) if meta else None,
     )
     return table, is_complete
+
+
+def _as_earlier(name: str, labels: BagColumn, options: ReadOptions) -> BagColumn:
+    """The words true and false are booleans, if the earlier data's labels were."""
+    if options.earlier_kinds.get(folded(name)) != "b" or labels.cells.dtype != object:
+        return labels
+    words = {word.lower() for word in pd.unique(labels.cells) if word}
+    return labels._replace(declared="boolean") if words <= {"true", "false"} else labels
 
 
 def _stacked(columns: list[np.ndarray], rows: np.ndarray) -> np.ndarray | None:

@@ -13,7 +13,8 @@ from kmedist.errors import DataError, LabelKeyError, listing, warn
 from kmedist.readers import limits
 from kmedist.readers.cells import BadCellError, ColumnCells
 from kmedist.readers.derived import Derivation, VectorItems, vector_length
-from kmedist.readers.folders import PART_NAME, is_parquet
+from kmedist.readers.files import PART_NAME
+from kmedist.readers.folders import is_parquet
 from kmedist.readers.formats.delimited.parts import share_decimal_mark
 from kmedist.readers.formats.registry import without_extension
 from kmedist.readers.frames import PartitionPart
@@ -125,6 +126,8 @@ class Catalog:
         self.passive |= {name: "it has no name" for name in columns.all if is_unnamed(name)}
         # By the name of each column that is made from others, what makes it.
         self.derivations: dict[str, Derivation] = {}
+        # See ``date_forms.py``.
+        self.date_forms: dict[str, str] = {}
         # The columns that have taken the place of each column of vectors.
         self._items: dict[str, tuple[str, ...]] = {}
 
@@ -147,13 +150,6 @@ class Catalog:
     @property
     def is_typed(self) -> bool:
         return all(sheet.parts[0].is_typed for sheet in self.sheets)
-
-    def date_formats(self, dates: dict[str, str] | None) -> dict[str, str]:
-        """The option ``dates``, by the columns that it stands for."""
-        patterns = (dates or {}).items()
-        return {
-            name: form for pattern, form in patterns for name in self.select([pattern], "dates")
-        }
 
     @property
     def n_bytes(self) -> int:

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -32,12 +33,15 @@ class BadCellError(Exception):
 
 def series_as_cells(series: pd.Series | pd.Index | pd.Categorical) -> pa.Array:
     """A column of pandas as an Arrow array. One of mixed types becomes text."""
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        # Such as numbers with a stray word, which is then found and named as it is in a file.
-        words = [None if pd.isna(value) is True else str(value) for value in series]
-        return pa.array(words, pa.string())
+    is_categorical = isinstance(series.dtype, pd.CategoricalDtype)
+    dtype = series.dtype.categories.dtype if is_categorical else series.dtype
+    # Arrow would give a period's ordinal, and an interval's two ends.
+    if not isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype):
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(series, from_pandas=True)
+    # A stray word among numbers is then found and named as it is in a file.
+    words = [None if pd.isna(value) is True else str(value) for value in series]
+    return pa.array(words, pa.string())
 
 
 def as_arrow(column: ColumnCells) -> pa.Array:

@@ -1,6 +1,6 @@
 """Naming the channels of instrument files alike, where only some files name their stains."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from kmedist.readers.names import Names
@@ -11,7 +11,8 @@ from kmedist.readers.sheets import Sheet
 def share_channel_names(sheets: Sequence[Sheet], options: ReadOptions) -> None:
     """A channel goes by its own name if an option uses that, or if some file names no stain.
 
-    An option that names the stain gives that name to the files which have none.
+    An option that names the stain gives that name to the files which have none. A stain that
+    moves between channels keeps its name.
     """
     spellings: dict[str, set[str]] = defaultdict(set)
     for channels, columns in {(sheet.channels, sheet.columns) for sheet in sheets}:
@@ -22,14 +23,15 @@ def share_channel_names(sheets: Sequence[Sheet], options: ReadOptions) -> None:
     entries = [*(options.columns or ()), *(options.exclude or ()), *(options.keep or ())]
     entries += [*(options.categorical or ()), *(options.transform or ())]
     mentioned = Names(name for entry in entries for name in (entry, *entry.split(",")))
-    taken = {name for names in spellings.values() for name in names}
+    n_channels = Counter(name for names in spellings.values() for name in names)
     shared = {}
     for channel, names in spellings.items():
         stains = names - {channel}
-        if channel in names and len(stains) == 1:
+        has_moved = any(n_channels[stain] > 1 for stain in stains)
+        if channel in names and len(stains) == 1 and not has_moved:
             [stain] = stains
             shared[channel] = stain if mentioned.find(stain) else channel
-        elif channel not in taken and mentioned.find(channel):
+        elif channel not in n_channels and mentioned.find(channel):
             shared[channel] = channel
     for sheet in sheets:
         pairs = zip(sheet.channels, sheet.columns, strict=False)

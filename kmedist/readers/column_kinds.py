@@ -18,6 +18,7 @@ from kmedist.readers.numbers import MISSING, are_mostly_numbers, are_plain_numbe
 from kmedist.readers.times import DATE, is_dated
 
 DATES = "dates or times"
+WINDOW_TIMES = "its times make the windows"
 _DATE_OR_TIME = re.compile(rf"{DATE}|\d\d?:\d\d(:\d\d.*)?")
 # HDR-T is Miltenyi's clock, and its counts of events and of volume rise with it.
 _NAME_OF_A_CLOCK = re.compile(
@@ -25,7 +26,7 @@ _NAME_OF_A_CLOCK = re.compile(
     r"( ?[(\[].*)?|hdr-(t|ce|se|v)|clock"
 )
 _NAME_OF_AN_INDEX = re.compile(r"(.*[_. ])?(id|idx|index|row|no|nr)\.?|x", re.IGNORECASE)
-_UNUSABLE = "neither numbers nor text"
+UNUSABLE = "neither numbers nor text"
 
 
 def words_in(arrays: Sequence[ColumnCells]) -> list[str]:
@@ -43,14 +44,14 @@ def feature_kind(arrays: Sequence[ColumnCells]) -> str:
     if kinds & {"number", "float32"}:
         return "number"
     if "other" in kinds:
-        return DATES if all(map(is_dated, arrays)) else _UNUSABLE
+        return DATES if all(map(is_dated, arrays)) else UNUSABLE
     try:
         # A few cells settle most columns, which matters when there are thousands.
         words = words_in([array[:8] for array in arrays[:1]])
         if len(words) <= 4 or not all(map(looks_numeric, words)):
             words = words_in(arrays)
     except BadCellError:
-        return _UNUSABLE
+        return UNUSABLE
     if words and all(map(_DATE_OR_TIME.fullmatch, words)):
         return DATES
     return "number" if are_mostly_numbers(words) else "text"

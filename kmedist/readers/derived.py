@@ -22,6 +22,8 @@ from kmedist.readers.cells import (
 from kmedist.readers.windows import Window
 
 _SEPARATOR = "|"
+# Formats differ in whether a time shows its midnight, and its fraction of a second.
+_IDLE_ZEROS = r"^(\d{4}-\d\d-\d\d)(?: 00:00:00|( \d\d:\d\d:\d\d))(?:\.0+)?$"
 
 
 @dataclass(frozen=True)
@@ -92,11 +94,10 @@ def joined(columns: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
         codes, distinct = pd.factorize(codes * (len(column.dictionary) + 1) + codes_of(column) + 1)
     examples = np.empty(len(distinct), np.int64)
     examples[codes] = np.arange(len(codes))
+    words = [column.take(examples).dictionary_decode() for column in columns]
+    words = [pc.replace_substring_regex(each, _IDLE_ZEROS, r"\1\2") for each in words]
     # Escaping keeps ("a|b", "c") apart from ("a", "b|c").
-    words = [
-        pc.replace_substring_regex(column.take(examples).dictionary_decode(), r"[|\\]", r"\\\0")
-        for column in columns
-    ]
+    words = [pc.replace_substring_regex(each, r"[|\\]", r"\\\0") for each in words]
     names = pc.dictionary_encode(pc.binary_join_element_wise(*words, _SEPARATOR))
     return pa.DictionaryArray.from_arrays(names.indices.take(codes), names.dictionary)
 

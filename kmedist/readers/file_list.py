@@ -91,11 +91,7 @@ def _expand(path: SourcePath, ignoring: Sequence[str]) -> tuple[list[File], bool
         replace(path.file_at(root + tail, infos[root + tail]), below_source=tail)
         for tail in sorted(tails, key=natural_order)
     ]
-    return [file for file in files if not _is_blank_part(file)] or files, True
-
-
-def _is_blank_part(file: File) -> bool:
-    return not file.size and folders.PART_NAME.search(file.relative) is not None
+    return files, True
 
 
 def _in_folder(path: SourcePath) -> dict[str, FileInfo]:
@@ -105,6 +101,10 @@ def _in_folder(path: SourcePath) -> dict[str, FileInfo]:
     for log in folders.TABLE_LOGS:
         if any(f"/{log}/" in tail for tail in tails):
             raise folders.refusal_of_logged_table(path.shown, log)
+    # The search has warned of links that lead nowhere. One that is named as data is an error.
+    tails = [
+        tail for tail in tails if extension_of(tail) or not below[path.inner + tail].get("islink")
+    ]
     names = {
         path.inner + re.sub(r"(?i)(?<=\.zarr)/.*", "", tail)
         for tail in tails

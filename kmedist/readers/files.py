@@ -17,6 +17,8 @@ from kmedist.errors import DataError, KmedistError, StorageError
 from kmedist.readers.stored_file import StoredFile
 from kmedist.typing import PathLike
 
+# A piece of a table, as Spark and Dask name it. Those can be empty.
+PART_NAME = re.compile(r"(^|/)part[-.]\d[^/]*$")
 # Ends the stamp of a file whose storage does not tell its versions apart.
 UNVERSIONED = "unversioned"
 

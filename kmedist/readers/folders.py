@@ -11,12 +11,12 @@ from kmedist.readers.formats.registry import extension_of, format_by_extension
 # What systems and writers leave beside the data.
 _HIDDEN = re.compile(
     r"\.|~\$|(__MACOSX|lost\+found)$"
-    r"|_(SUCCESS|metadata|common_metadata|committed|started|temporary|spark_metadata|change_data)"
+    r"|_(SUCCESS|(common_|spark_)?metadata|(committed|started)[^.]*|temporary|change_data)$"
 )
 # Tables whose folders also hold files that are no longer part of them.
 TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
-# A piece of a table, as Spark and Dask name it. Those can be empty.
-PART_NAME = re.compile(r"(^|/)part[-.]\d[^/]*$")
+_LIKE_A_SIDE_FILE = re.compile(r"_(SUCCESS|metadata|common_metadata|committed|started|temporary)")
+_NOTE = re.compile(r"(?i)read.?me|licen[cs]e")
 
 
 def is_hidden(path: str, spelled: Sequence[str] = ()) -> bool:
@@ -29,7 +29,9 @@ def without_side_files(paths: Iterable[str], source: str, spelled: Sequence[str]
 
     def is_aside(path: str) -> bool:
         parts = [part for part in path.split("/") if part not in spelled and "=" not in part]
-        return is_parquet(path) and any(part.startswith("_") for part in parts)
+        if is_parquet(path):
+            return any(part.startswith("_") for part in parts)
+        return any(map(_LIKE_A_SIDE_FILE.match, parts))
 
     aside = dict.fromkeys(filter(is_aside, paths := list(paths)))
     if len(aside) in (0, len(paths)):
@@ -61,6 +63,11 @@ def _kind_of_file(name: str) -> str | None:
     return None if file_format is None else file_format.name
 
 
+def _may_be_data(name: str) -> bool:
+    """Whether a name has no extension that tells its kind, as part-0000 and tube.001 have none."""
+    return not posixpath.splitext(name)[1].strip(".0123456789")
+
+
 def data_among(names: list[str], folder: str, ignoring: Sequence[str]) -> list[str]:
     """The files of the commonest format. Notes lose a tie, and then other text does."""
     kinds = {
@@ -77,7 +84,9 @@ def data_among(names: list[str], folder: str, ignoring: Sequence[str]) -> list[s
     left_out = [
         posixpath.basename(name)
         for name, kind in kinds.items()
-        if kind not in (chosen, None) and not re.search(r"(?i)read.?me|licen[cs]e", name)
+        if kind != chosen
+        and (kind or _may_be_data(name))
+        and not _NOTE.search(posixpath.basename(name))
     ]
     if left_out:
         warn(

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from dask.delayed import Delayed
 
+from kmedist.errors import DataError
 from kmedist.readers.cells import ColumnCells, is_list_type, series_as_cells
 from kmedist.readers.names import column_names, tidy
 from kmedist.readers.sheets import Part, Sheet, row_ranges
@@ -48,7 +49,14 @@ def as_frame(source: Any) -> Frame:
     """A pandas or Dask frame. Any other is taken through its Arrow stream, which that uses up."""
     if _is_native(source):
         return source
-    table = pa.RecordBatchReader.from_stream(source).read_all()
+    try:
+        table = pa.RecordBatchReader.from_stream(source).read_all()
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"Arrow cannot take the frame: {error}. Cast or drop that column."
+        ) from None
+    if not len(table):
+        raise DataError("The frame has no rows. If it is a stream, it can be read only once.")
     frame = pd.DataFrame(dict(enumerate(map(_as_pandas, table.columns))), copy=False)
     return frame.set_axis(table.column_names, axis=1)
 

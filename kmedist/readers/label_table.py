@@ -23,7 +23,7 @@ from kmedist.readers.cells import (
     spelled,
 )
 from kmedist.readers.column_kinds import declared_type
-from kmedist.readers.derived import joined, key_name
+from kmedist.readers.derived import BagKey, key_name
 from kmedist.readers.file_list import list_files
 from kmedist.readers.files import File
 from kmedist.readers.formats.registry import without_extension
@@ -33,6 +33,7 @@ from kmedist.readers.numbers import looks_numeric, without_zero_fraction
 from kmedist.readers.open_sheets import sheets_of_file
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.sheets import Sheet
+from kmedist.readers.windows import Window
 
 
 @dataclass
@@ -68,11 +69,11 @@ class LabelTable:
         catalog = Catalog(sheets, table_options)
         cells = _read_columns(catalog, lenient=len(sheets) == 1)
         columns = {name: np.concatenate(list(map(_text_or_blanks, cells[name]))) for name in cells}
-        types = {name: declared_type(cells[name]) for name in cells if catalog.is_typed}
-        if options.has_text_labels:
-            types = {
-                name: kind for name, kind in types.items() if name not in (options.label or ())
-            }
+        types = {
+            name: options.type_of(name, declared_type(cells[name]))
+            for name in cells
+            if catalog.is_typed
+        }
         # This refuses two columns of one name, if the options mention it.
         catalog.parts(catalog.names.find_all(table_options.hints))
         decimal = catalog.decimal
@@ -82,15 +83,27 @@ class LabelTable:
         paths = tuple(file.url for file in files)
         return cls(catalog.name, Names(columns), columns, decimal, paths, types)
 
-    def joint_key(self, bag: str) -> str | None:
-        """If it has each of several columns that make the bags, add their ids as one more."""
-        wanted = self.names.split([bag])
+    def joint_key(self, options: ReadOptions) -> str | None:
+        """If it has all the columns that make the bags, add their ids as one more."""
+        wanted = self.names.split([options.bag or ""])
+        window = Window.of(options.window) if options.window else None
+        if window:
+            wanted.append(self.names.find(window.column) or "window")
         found = self.names.find_all(wanted)
-        if len(wanted) < 2 or len(found) < len(wanted):
+        if len(found) < len(wanted):
             return None
-        texts = [as_text(pa.array(self.columns[name], pa.string())) for name in found]
-        self.columns[key_name(found)] = as_objects(joined(texts))
-        return key_name(found)
+        key = BagKey(tuple(found), (key_name(found),), [], window)
+        try:
+            ids = key.derive(
+                [pa.array(self.columns[name], pa.string()) for name in found], self.decimal
+            )
+        except BadCellError as error:
+            raise DataError(
+                f"{self.name}, row {error.row + 1}: write {found[-1]!r} as 2024-12-31 23:59, or as "
+                "a number for windows of numbers."
+            ) from None
+        self.columns[key.outputs[0]] = as_objects(ids[0])
+        return key.outputs[0]
 
     def look_up(
         self, keys: np.ndarray, key_column: str | None, used: Sequence[str], are_files: bool

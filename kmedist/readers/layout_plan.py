@@ -16,6 +16,7 @@ from kmedist.readers.column_kinds import (
     words_in,
 )
 from kmedist.readers.layout import MOST_CATEGORIES_COMPARED, Layout, RoleColumns
+from kmedist.readers.names import Names
 from kmedist.readers.numbers import are_distinct_numbers
 from kmedist.readers.options import ReadOptions
 
@@ -31,7 +32,10 @@ def plan_layout(
     }
     kept = catalog.select(options.keep, "keep")
     busy = {bag, weight, *errors.values(), *(name for names in roles.values() for name in names)}
-    dates = catalog.date_formats(options.dates)
+    dates = {
+        name: catalog.date_forms[name]
+        for name in catalog.select(list(options.dates or ()), "dates")
+    }
     features, asked_for, left_out = _choose_features(catalog, options, busy, kept, list(dates))
     dates = {name: form for name, form in dates.items() if name in features}
     _require_among(features, list(errors), "errors")
@@ -46,9 +50,7 @@ def plan_layout(
     typed = [*kept, *roles["label"], *optional] if catalog.is_typed else []
     typed = [name for name in typed if name not in catalog.derivations]
     sample = catalog.sample(list(dict.fromkeys([*features, *kept, *required, *typed])))
-    types = {name: declared_type(sample.get(name, ())) for name in typed}
-    if options.has_text_labels:
-        types |= {name: None for name in roles["label"] if types.get(name) == "boolean"}
+    types = {name: options.type_of(name, declared_type(sample.get(name, ()))) for name in typed}
 
     categorical = catalog.select(options.categorical, "categorical")
     _require_among([name for name in features if name not in dates], categorical, "categorical")
@@ -118,6 +120,10 @@ def _aggregated_labels(options: ReadOptions, bag: str | None, roles: RoleColumns
             "(--bag), and a label column of the data (--label)."
         )
     labels = roles["label"] if bag and options.label_from else []
+    if bag and options.label_from and not labels:
+        # A model's label goes into ``meta``, so that the model can be judged.
+        earlier = Names(roles["carried"])
+        return earlier.find_all(earlier.split(options.earlier.get("label") or ()))
     if set(labels) & {*roles["group"], *roles["bag_weight"], *roles["key"], *roles["carried"]}:
         raise OptionError(
             "A label that varies within bags can have no other role. Copy its column."

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from kmedist.data import Collection, Distributions
 from kmedist.data.recipes import Recipe, recipe_of
 from kmedist.errors import OptionError, check_choice, check_integer, listing
 from kmedist.readers.aggregates import AGGREGATES
+from kmedist.readers.cells import DeclaredType
 from kmedist.readers.files import is_path
 from kmedist.readers.name_pattern import NamePattern
 from kmedist.readers.names import folded
@@ -36,7 +38,7 @@ _REPLAYED = (
     *("delimiter", "encoding", "header", "names", "row_names"),
     *("window", "label_from", "dates", "compensate"),
 )
-_INTERNAL = ("earlier", "carried", "is_compared", "scan_text", "has_text_labels")
+_INTERNAL = ("earlier", "carried", "is_compared", "scan_text", "earlier_kinds")
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,8 @@ class ReadOptions:
     is_compared: bool = False
     # Whether to cut text by reading it through, as line breaks within quotes need.
     scan_text: bool = False
-    # Whether the labels of ``like`` are text, as version 0.1 made of booleans.
-    has_text_labels: bool = False
+    # By folded name, NumPy's kind of the labels, kept columns and meta of ``like``.
+    earlier_kinds: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, like: object = None, **arguments: Any) -> Self:
@@ -97,13 +99,14 @@ class ReadOptions:
         earlier = _earlier_recipe(like)
         values = _replayed(earlier)
         values |= {name: value for name, value in arguments.items() if value is not None}
-        labels = getattr(like, "classes_", getattr(getattr(like, "table", None), "labels", None))
-        return cls(
-            **_checked(values),
-            earlier=earlier,
-            carried=carried_for(like),
-            has_text_labels=labels is not None and labels.dtype.kind in "OU",
-        )
+        checked = _checked(values)
+        kinds = _earlier_kinds(like, checked.get("label") or earlier.get("label") or [])
+        return cls(**checked, earlier=earlier, carried=carried_for(like), earlier_kinds=kinds)
+
+    def type_of(self, name: str, declared: DeclaredType) -> DeclaredType:
+        """A column's declared type, unless earlier data has it otherwise and the two must agree."""
+        agreeing = {"boolean": "b", "text": "OUT", None: ""}[declared]
+        return declared if self.earlier_kinds.get(folded(name), agreeing) in agreeing else None
 
     def carrying(self, names: Iterable[str]) -> Self:
         """The same options with more ``carried`` columns."""
@@ -153,6 +156,19 @@ def carried_for(like: object) -> tuple[str, ...]:
     key_field = (recipe.get("label_key") or "").partition("=")[0]
     names = [*getattr(like, "_covariate_columns", ()), *labels, recipe.get("group"), key_field]
     return tuple(dict.fromkeys(name for name in names if name))
+
+
+def _earlier_kinds(like: object, label_names: list[str]) -> dict[str, str]:
+    columns: dict[str, Any] = {}
+    labels = getattr(like, "classes_", None)
+    if isinstance(like, Distributions):
+        columns = {name: like.points.arrays[f"kept_{i}"] for i, name in enumerate(like.points.kept)}
+    if isinstance(like, Collection):
+        columns.update(like.meta.items())
+        labels = like.labels
+    if labels is not None:
+        columns |= dict.fromkeys(label_names, labels)
+    return {folded(name): values.dtype.kind for name, values in columns.items()}
 
 
 def _earlier_recipe(like: object) -> Recipe:

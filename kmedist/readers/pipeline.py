@@ -17,10 +17,13 @@ from kmedist.errors import DataError, OptionError, listing
 from kmedist.hashing import fingerprint
 from kmedist.readers.bag_keys import bag_column, bag_fields
 from kmedist.readers.catalog import Catalog
+from kmedist.readers.column_kinds import UNUSABLE, feature_kind
+from kmedist.readers.date_forms import date_forms
 from kmedist.readers.encoder import BatchEncoder
 from kmedist.readers.file_list import list_files
 from kmedist.readers.files import UNVERSIONED, File
-from kmedist.readers.formats.anndata.in_memory import is_anndata, with_cell_options
+from kmedist.readers.formats.anndata.in_memory import is_anndata
+from kmedist.readers.formats.anndata.tables import IN_OBS
 from kmedist.readers.formats.delimited.parts import CutInQuotesError
 from kmedist.readers.frames import TableSource, is_frame
 from kmedist.readers.group_by import grouped_arrays
@@ -99,11 +102,12 @@ def _read_catalog(
     by_row: bool,
 ) -> ReadResult:
     catalog.spread_vectors()
+    catalog.date_forms = date_forms(catalog, options)
     bag = None if by_row else bag_column(catalog, options, source.holds_many_files)
     if by_row and options.window:
         raise OptionError("Rows that stand alone have no windows. Use read_bags.")
     if bag and is_anndata(source.in_memory):
-        options = with_cell_options(options, catalog.passive, bag)
+        options = _with_cell_columns(options, catalog, bag)
     roles = plan_roles(catalog, label_table, options)
     roles.in_data["carried"] = list(
         dict.fromkeys([*bag_fields(catalog, bag), *roles.in_data["carried"]])
@@ -153,6 +157,15 @@ def _read_catalog(
         label_table=label_table,
         decimal=catalog.decimal,
     )
+
+
+def _with_cell_columns(options: ReadOptions, catalog: Catalog, bag: str) -> ReadOptions:
+    """Keep an AnnData's names of cells, for ``to_anndata``, and carry the rest of its ``obs``."""
+    *obs, cell_names = (name for name, reason in catalog.passive.items() if reason == IN_OBS)
+    unwanted = [bag, *catalog.select(options.exclude, "exclude"), *catalog.date_forms]
+    sample = catalog.sample([name for name in obs if name not in unwanted])
+    carried = [name for name, cells in sample.items() if feature_kind(cells) != UNUSABLE]
+    return replace(options.carrying(carried), keep=[*(options.keep or ()), cell_names])
 
 
 def _check_unnamed_width(catalog: Catalog, options: ReadOptions) -> None:

@@ -56,7 +56,7 @@ def make_recipe(
         "window": options.window,
         "label_from": options.label_from,
         "compensate": options.compensate,
-        "dates": respelled(catalog.date_formats(options.dates)),
+        "dates": respelled(catalog.date_forms),
         "indicated": list(respelled(steps.steps_of(Indicate))),
         "pooled": [spellings.get(name, name) for name in steps.pooled],
     }

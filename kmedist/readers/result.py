@@ -97,7 +97,7 @@ class ReadResult:
         meta = {
             name: as_meta(self._bag_column(name), self.options.na_values)
             for name in in_data["carried"]
-            if self.bags is None or name in self.bags.values
+            if self.bags is None or name in (*self.bags.values, *self.layout.aggregated)
         }
         paths = list(self.points.input_paths)
         if self.label_table is not None:

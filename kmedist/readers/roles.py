@@ -84,9 +84,8 @@ def _add_carried(
     names = catalog.names
     taken = set(names.find_all(names.split([*(options.columns or ()), *(options.keep or ())])))
     taken.update(name for role in ROLES for name in plan.in_data[role])
-    earlier_labels = names.find_all(names.split(options.earlier.get("label") or ()))
     for name in dict.fromkeys(names.find_all(options.carried)):
-        if name in taken or (options.label_from and name in earlier_labels):
+        if name in taken:
             continue
         if table_names.find(name):
             plan.in_data["shadowed"].append(name)
@@ -100,10 +99,8 @@ def _join_columns(
     """The data's column to look up, unless that is the bags' ids; and the table's, if known."""
     label_key = options.label_key or _lone_pattern_field(table, options)
     field, _, column = (label_key or options.bag or "").partition("=")
-    if not label_key and options.window:
-        return [], None
-    if not label_key and (joint := table.joint_key(field)):
-        return [], joint
+    if not label_key and (options.window or len(table.names.split([field])) > 1):
+        return [], table.joint_key(options)
     data_key = data_names.find(field)
     table_key = table.names.find(column or field) if field else None
     sides = [data_key, table_key]

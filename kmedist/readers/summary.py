@@ -9,7 +9,7 @@ from kmedist import context
 from kmedist.errors import listing
 from kmedist.preprocessing import Indicate
 from kmedist.readers.catalog import FILE, Catalog
-from kmedist.readers.column_kinds import DATES
+from kmedist.readers.column_kinds import DATES, WINDOW_TIMES
 from kmedist.readers.encoder import BatchEncoder
 from kmedist.readers.survey import Survey
 
@@ -70,7 +70,7 @@ def summarize(catalog: Catalog, survey: Survey, encoder: BatchEncoder) -> InputS
 
 def _flag_for(name: str, reason: str, catalog: Catalog) -> str | None:
     """The flag that would make a measurement of a column that was left out unasked."""
-    if reason == DATES:
+    if reason in (DATES, WINDOW_TIMES):
         return "--dates"
     if reason.startswith(("text with", "text that differs", "text that is mostly")):
         return "--categorical"

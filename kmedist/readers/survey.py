@@ -2,9 +2,11 @@
 
 import sys
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import itemgetter
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,9 @@ from kmedist.readers.catalog import Catalog, PlacedPart, batched
 from kmedist.readers.cells import codes_of
 from kmedist.readers.frames import FramePart, PartitionPart
 from kmedist.readers.layout import MOST_CATEGORIES_ASKED_FOR, Layout
+
+# It takes a value that all tasks share, and the parts.
+PartsReader: TypeAlias = Callable[[Any, list[PlacedPart]], Any]
 
 # One more than is allowed, which is enough to tell that there are too many.
 _MOST_WORDS = MOST_CATEGORIES_ASKED_FOR + 1
@@ -111,7 +116,7 @@ def survey_rows(catalog: Catalog, layout: Layout, hold: bool) -> Survey:
     outline_keys = []
     statistics_keys = []
     for i, batch_parts in enumerate(batched(parts, lambda placed: placed.part.n_bytes)):
-        parsed = _add_parsing(graph, (name, i), shared, batch_parts)
+        parsed = add_reading(graph, (name, i), _parse_parts, shared, batch_parts)
         described = add_task(graph, (f"{name}-look", i), _describe, shared, parsed)
         batch_keys.append(add_task(graph, (f"{name}-batch", i), itemgetter(0), parsed))
         outline_keys.append(add_task(graph, (f"{name}-outline", i), itemgetter(0), described))
@@ -129,25 +134,29 @@ def survey_rows(catalog: Catalog, layout: Layout, hold: bool) -> Survey:
     return Survey(batch_keys, graph, ready, outlines, statistics, sheet_sizes.tolist())
 
 
-def _add_parsing(graph: Graph, key: Key, layout_key: Key, parts: list[PlacedPart]) -> Key:
-    """Add the task that parses some parts. A Dask frame's partition comes alone, as an input."""
+def add_reading(
+    graph: Graph, key: Key, read: PartsReader, shared: Key, parts: list[PlacedPart]
+) -> Key:
+    """Add the task that reads some parts. A Dask frame's partition comes alone, as an input."""
     part = parts[0].part
     if not isinstance(part, PartitionPart):
-        return add_task(graph, key, _parse_parts, layout_key, parts=parts)
+        return add_task(graph, key, read, shared, parts=parts)
     if part.partition.key not in graph:
         graph.update(graph_of(part.partition))
     # The task must not carry the frame's whole graph with it.
     unfilled = replace(parts[0], part=FramePart(None, part.n_bytes, name=part.name))
-    return add_task(graph, key, _parse_partition, layout_key, part.partition.key, placed=unfilled)
+    return add_task(
+        graph, key, _read_partition, shared, part.partition.key, read=read, placed=unfilled
+    )
 
 
 def _parse_parts(layout: Layout, parts: list[PlacedPart]) -> ParsedBatch:
     return parse(parts, layout)
 
 
-def _parse_partition(layout: Layout, frame: pd.DataFrame, placed: PlacedPart) -> ParsedBatch:
+def _read_partition(shared: Any, frame: pd.DataFrame, read: PartsReader, placed: PlacedPart) -> Any:
     part = FramePart(frame, placed.part.n_bytes, name=placed.part.name)
-    return parse([replace(placed, part=part)], layout)
+    return read(shared, [replace(placed, part=part)])
 
 
 def _describe(layout: Layout, parsed: ParsedBatch) -> tuple[BatchOutline, RowStatistics]:

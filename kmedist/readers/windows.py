@@ -17,6 +17,7 @@ _UNITS = {"s": "s", "min": "m", "h": "h", "H": "h", "D": "D", "d": "D", "W": "W"
 _UNITS |= {"M": "M", "MS": "M", "Y": "Y", "YS": "Y"}
 _WIDTH = re.compile(rf"(?P<number>\d*\.?\d+)|(?P<count>\d{{0,9}}) ?(?P<unit>{'|'.join(_UNITS)})")
 _A_MONDAY = 4
+_MOST_WINDOWS = 1e13
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,7 @@ class Window:
     ) -> pa.DictionaryArray:
         """Each row's window, by its start."""
         if self.unit is None:
-            values = as_floats(cells, decimal, missing).astype(np.float64)
-            if np.isinf(values).any():
-                raise BadCellError(int(np.isinf(values).argmax()), "has an infinite value")
-            # 0.3 / 0.1 is a little less than 3.
-            codes, places = pd.factorize(
-                np.floor(values / self.count * (1 + 1e-15 * np.sign(values)))
-            )
+            codes, places = pd.factorize(self._places(as_floats(cells, decimal, missing)))
             names = [f"{place * self.count:z.15g}" for place in places]
         else:
             codes, starts = pd.factorize(self._starts(as_times(cells, form, missing)))
@@ -58,6 +53,17 @@ class Window:
             names = starts.astype(f"datetime64[{shown}]").astype(str).tolist()
         indices = pa.array(codes, mask=codes < 0)
         return pa.DictionaryArray.from_arrays(indices, pa.array(names, pa.string()))
+
+    def _places(self, values: np.ndarray) -> np.ndarray:
+        """How many whole widths lie below each number."""
+        ratios = values.astype(np.float64) / self.count
+        precision = np.finfo(values.dtype if values.dtype.kind == "f" else float).eps
+        is_too_large = np.abs(ratios) > min(_MOST_WINDOWS, 0.1 / precision)
+        if is_too_large.any():
+            problem = "has a number too large to divide so finely. Give wider windows"
+            raise BadCellError(int(is_too_large.argmax()), problem)
+        # 0.3 / 0.1 is a little less than 3.
+        return np.floor(ratios + precision * np.abs(ratios))
 
     def _starts(self, times: np.ndarray) -> np.ndarray:
         """Windows count from the start of 1970, and weeks from its first Monday."""

@@ -96,10 +96,11 @@ def test_a_part_of_a_csc_matrix_does_not_load_it_all(tmp_path, monkeypatch):
 def test_in_memory_the_samples_own_columns_become_meta(matrix):
     adata = cells(matrix)
     adata.obs = adata.obs.assign(age=30 + CODES, ill=CODES > 5, batch="01", depth=np.arange(24))
+    adata.obs = adata.obs.assign(band=pd.cut(CODES, [-1, 5, 20]), genes=[[1], [2, 3]] * 12)
     adata.obsm["X_pca"] = -VALUES
     bags = km.read_bags(adata, bag="donor", label="ill")
     assert_is_right(bags)
-    assert bags.meta.iloc[1].to_dict() == {"age": 31, "batch": "01"}
+    assert bags.meta.iloc[1].to_dict() == {"age": 31, "batch": "01", "band": "(-1, 5]"}
     assert bags.labels.dtype == bool
     assert km.read_bags(adata[2:], bag="donor", entry="X_pca")[0][0].tolist() == [-1, -1.5]
 

@@ -111,6 +111,7 @@ def test_a_large_or_compressed_file_is_read_in_parts(read_fcs, small_parts):
     [
         {"$P3N": "Time", "$P3S": "Time (60.00 sec.)"},
         {"$P3N": "HDR-T"},
+        {"$P3N": "HDR-CE"},
         {"$P3N": "TimeLSW"},
         {"$P3S": "TIME"},
         {"$P3TYPE": "Time"},
@@ -158,8 +159,11 @@ def test_a_stain_that_only_some_files_name(read_fcs):
     assert read_fcs(*files, columns="FSC,CD3").columns == ("FSC", "CD3")
     assert read_fcs(files[0]).columns == ("FSC", "FL1", "CD3")
     assert read_fcs(files[0], like=read_fcs(files[1])).columns == CHANNELS
-    with pytest.raises(km.KmedistError, match="lacks the column"):
-        read_fcs(files[0], data_set({"$P3S": "CD4"}))
+    for other in ({"$P3S": "CD4"}, {"$P2S": "CD3"}):
+        with pytest.raises(km.KmedistError, match="lacks the column"):
+            read_fcs(files[0], data_set(other))
+    moved = read_fcs(files[0], data_set({"$P2S": "CD3"}), columns="CD3")
+    np.testing.assert_array_equal(moved.samples[:, 0], np.r_[EVENTS[:, 2], EVENTS[:, 1]])
 
 
 @pytest.mark.parametrize("words", [{"$SPILLOVER": "2,FL1,FL2,"}, {"SPILL": "2,2,3,"}])

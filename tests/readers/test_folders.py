@@ -5,6 +5,7 @@ import functools
 import http.server
 import os
 import re
+import shutil
 import threading
 
 import fsspec
@@ -94,7 +95,12 @@ def test_empty_parts_and_a_partition_with_one_value(tmp_path):
     FRAME.to_csv("text/part-00000.csv", index=False)
     FRAME[:0].to_csv("text/part-00001.csv", index=False)
     (tmp_path / "text/part-00002.csv").touch()
-    assert sizes("text") == [5] * 4
+    assert sizes("text") == sizes(shutil.make_archive("text", "zip", "text")) == [5] * 4
+    for name in ("_started_late.csv", "tube.001"):
+        FRAME.to_csv(f"text/{name}", index=False)
+        with pytest.warns(km.KmedistWarning, match=name):
+            assert sizes("text") == [5] * 4
+        os.unlink(f"text/{name}")
     FRAME[:5].to_parquet("one", partition_cols=["p"])
     assert km.read_bags("one", bag="p").ids.tolist() == ["a"]
 

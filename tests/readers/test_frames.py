@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from sklearn.linear_model import LinearRegression
 
 import kmedist as km
 
@@ -105,3 +106,9 @@ def test_a_coreset_of_a_table_has_its_rows_as_they_were_written():
     frame.sort_values("x", inplace=True)
     with pytest.warns(km.KmedistWarning, match="has changed since it was read"):
         assert "place" not in km.squash_rows(table, 5).to_frame()
+
+
+@pytest.mark.parametrize("kind", ["pandas", "dask", "polars"])
+def test_another_librarys_estimator_gets_the_encoded_rows(kind):
+    result = km.evaluate(LinearRegression(), KINDS[kind](ROWS), Y, baselines=[])
+    assert result.metrics["r2"] == pytest.approx(1)

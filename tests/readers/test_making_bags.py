@@ -105,3 +105,31 @@ def test_labels_of_text_and_bags_without_any(read):
         read(text, label_from="mean")
     with pytest.raises(km.KmedistError, match="'x:1m' is neither"):
         read(text, window="x:1m")
+
+
+def test_windows_of_numbers_allow_for_their_precision():
+    frame = pd.DataFrame({"t": np.float32([0.1, 0.7, 0.9, 0.3]), "x": 1.0})
+    assert km.read_bags(frame, window="t:0.1").ids.tolist() == ["0.1", "0.7", "0.9", "0.3"]
+    with pytest.raises(km.KmedistError, match="wider windows"):
+        km.read_bags(frame.assign(t=17 * 10**17 + 1000 * np.arange(4)), window="t:1000")
+
+
+@pytest.mark.parametrize("key", ["window", "time"])
+def test_windows_can_key_a_label_table_and_be_groups(key, flights):
+    months = pd.DataFrame({key: ["1969-12", "1970-01", "1970-02"], "y": [0.5, 1.5, 2.5]})
+    table = months.merge(pd.DataFrame({"origin": ["JFK", "EWR"]}), "cross")
+    options = {"bag": "origin", "window": "time:1M", "columns": "x"}
+    bags = km.read_bags(flights, label="y", label_table=table, **options)
+    assert bags.labels.tolist() == months.set_index(key)["y"][bags.meta["window"]].tolist()
+    assert (
+        km.read_bags(flights, group="window", **options).groups.tolist()
+        == bags.meta["window"].tolist()
+    )
+
+
+def test_typed_dates_make_the_ids_that_their_text_does():
+    frame = pd.DataFrame({"s": "a", "t": ["2024-01-01", "2024-01-01 06:30:00"], "x": [1.0, 2]})
+    typed = frame.assign(t=pd.to_datetime(frame["t"], format="ISO8601"))
+    assert km.read_bags(typed, bag="s,t").ids.tolist() == ("a|" + frame["t"]).tolist()
+    months = typed.assign(t=typed["t"].dt.to_period("M"))
+    assert km.read_bags(months, bag="s,t").ids.tolist() == ["a|2024-01"]

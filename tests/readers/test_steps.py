@@ -17,6 +17,9 @@ FORMS = {
     "an offset": TIMES.dt.strftime("%Y-%m-%d %H:%M:%S-05:00"),
     "day first": TIMES.dt.strftime("%d/%m/%Y %H:%M"),
     "month first": TIMES.dt.strftime("%m/%d/%Y %I:%M %p"),
+    "a zone after the hour": TIMES.dt.strftime("%Y-%m-%dT%H+02:00"),
+    "a zone after PM": TIMES.dt.strftime("%m/%d/%Y %I:%M %p -05:00"),
+    "a zone's name": TIMES.dt.strftime("%Y-%m-%d %H:%M:%S EST"),
     "year first": TIMES.dt.strftime("%Y/%m/%d %H:%M"),
     "a month's name": TIMES.dt.strftime("%d %b %Y %H:%M"),
 }
@@ -40,9 +43,28 @@ def test_a_date_that_is_in_doubt_needs_its_format(read):
     bags = read(text, dates="t=%d/%m/%Y")
     assert np.diff(bags.samples[:, 0]) == 2
     np.testing.assert_array_equal(read(text, like=bags).samples, bags.samples)
-    for cell in ("soon", "06:30", "1704175200"):
+    for cell in ("soon", "06:30", "1704175200", "24-03-05"):
         with pytest.raises(km.KmedistError, match=f"line 3.*'{cell}', which is no date"):
             read(f"id,t\na,2024-01-01\na,{cell}\n", dates="t")
+
+
+def test_the_order_of_day_and_month_holds_for_all_files_and_for_new_data(read, tmp_path):
+    (tmp_path / "b.csv").write_text("id,t\nb,25/02/2024\n")
+    (tmp_path / "a.csv").write_text("id,t\na,01/02/2024\n")
+    bags = km.read_bags(tmp_path, bag="id", dates="t")
+    assert np.diff(bags.samples[:, 0]) == 24
+    for cell in ("01/02/2024", "2024/02/01", "2024-02-01"):
+        assert read(f"id,t\na,{cell}\n", name="new", like=bags)[0][0, 0] == bags[0][0, 0]
+    with pytest.raises(km.KmedistError, match="cannot be told"):
+        read("id,t\nc,02/25/2024\n", name="c.csv", like=bags)
+    with pytest.raises(km.KmedistError, match="cannot be told"):
+        km.read_bags(tmp_path / "*.csv", bag="id", dates="t")
+
+
+def test_seconds_since_1970_and_a_wrong_format(read):
+    assert read("id,t\na,129600\n", dates="t=%s")[0][0, 0] == 1.5
+    with pytest.raises(km.KmedistError, match="no format of dates"):
+        read("id,t\na,129600\n", dates="t=%Q")
 
 
 GAPPY = pd.DataFrame({"a": [1, np.nan, 5], "b": [2.0, 4, 9], "t": TIMES.where([True, True, False])})
@@ -100,6 +122,8 @@ def test_a_stored_model_reads_new_files_with_every_step(cli, tmp_path):
     np.testing.assert_allclose(km.load("model.zarr").predict(frame), predicted, atol=1e-5)
     truth = km.read_bags(frame, label="y", like=km.load("model.zarr")).labels
     assert np.corrcoef(truth, predicted)[0, 1] > 0.9
+    judged = km.evaluate(km.load("model.zarr"), frame, folds="prefit", baselines=[])
+    assert judged.metrics["rmse"] == pytest.approx(np.sqrt(np.mean((truth - predicted) ** 2)), 1e-3)
     # Version 0.1.0 would read new files without these steps.
     pointer = json.loads((tmp_path / "model.zarr/zarr.json").read_text())
     assert pointer["attributes"]["kmedist"]["format_version"] == 2

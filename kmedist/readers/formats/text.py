@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from kmedist.readers import limits
-from kmedist.readers.files import File
+from kmedist.readers.files import PART_NAME, File
 from kmedist.readers.formats.base import FileFormat, Probe
 from kmedist.readers.formats.delimited.cuts import (
     HEAD_BYTES,
@@ -65,6 +65,8 @@ def _open(probe: Probe, options: ReadOptions) -> list[Sheet]:
     encoding = "utf-8" if recode else options.encoding
     with Stream(file, recode) as stream:
         head, is_whole = read_head(stream)
+        if not head.strip() and PART_NAME.search(file.relative):
+            return [Sheet(file.name, (), [])]
         bom_bytes = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
         sample = head[bom_bytes : len(head) if is_whole else last_line_end(head)]
         dialect = sniff(decoded(sample, encoding, file.name), file.name, options)

@@ -8,16 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from kmedist.errors import DataError
 from kmedist.readers import limits
 from kmedist.readers.cells import ColumnCells, series_as_cells
-from kmedist.readers.formats.anndata.tables import (
-    CELL_NAMES,
-    IN_OBS,
-    cell_sheet,
-    matrix_path,
-    obsm_names,
-)
-from kmedist.readers.options import ReadOptions
+from kmedist.readers.formats.anndata.tables import CELL_NAMES, cell_sheet, matrix_path, obsm_names
 from kmedist.readers.sheets import Part, Sheet, row_ranges
 
 _NAME = "the AnnData"
@@ -53,15 +47,9 @@ class CellsPart(Part):
         }
 
 
-def with_cell_options(options: ReadOptions, passive: dict[str, str], bag: str) -> ReadOptions:
-    """Keep the cells' names, for ``to_anndata``, and carry each column of ``obs`` that has one
-    value in every bag.
-    """
-    obs = [name for name, reason in passive.items() if reason == IN_OBS and name != bag]
-    return replace(options.carrying(obs), keep=[*(options.keep or ()), obs[-1]])
-
-
 def open_anndata(adata: Any, entry: str | None) -> Sheet:
+    if not isinstance(adata.obs, pd.DataFrame):
+        raise DataError("This AnnData is lazy. Give its path, which is read a part at a time too.")
     others = {"layers": filter(None, adata.layers), "obsm": adata.obsm}
     path = matrix_path(adata.X is not None, others, entry or "X", _NAME)
     group, _, key = path.partition("/")
