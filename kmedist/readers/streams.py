@@ -1,14 +1,13 @@
 """A file's bytes: decompressed, within limits, and by range."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, Self, TypeAlias
+from typing import IO, Self, TypeAlias, cast
+
+from xopen import xopen
 
 from kmedist.errors import DataError
 from kmedist.readers import limits
@@ -38,11 +37,9 @@ class Stream:
         with file_errors(file.name, "a zip archive" if file.member else None):
             stored = file.archive().open(file.member) if file.member else file.open_stored()
             self._stack.enter_context(stored)
-            magic = stored.read(10)
-            stored.seek(0)
+            self._content: BinaryFile = xopen(cast(IO[bytes], stored), "rb", threads=0)
             member = file.archive().getinfo(file.member) if file.member else None
         self.stored: BinaryFile = stored
-        self._content = _decompressing(stored, magic)
         if self._content is not stored:
             self._stack.callback(self._content.close)
         self.is_compressed = self._content is not stored or member is not None
@@ -87,17 +84,6 @@ class Stream:
             self.position = self._content.seek(position)
         while self.position < position and self.read(min(_STEP, position - self.position)):
             pass
-
-
-def _decompressing(stored: BinaryFile, magic: bytes) -> BinaryFile:
-    """A reader that undoes the compression that ``magic`` shows; or, if none, the file itself."""
-    if magic.startswith(b"\x1f\x8b"):
-        return gzip.open(stored)
-    if magic.startswith(b"BZh") and magic[4:] in (b"1AY&SY", b"\x17rE8P\x90"):
-        return bz2.open(stored)
-    if magic.startswith(b"\xfd7zXZ\0"):
-        return lzma.open(stored)  # type: ignore[arg-type]
-    return stored
 
 
 def check_swelling(name: str, swollen: int, stored: int) -> None:

@@ -26,11 +26,13 @@ _WHOLE_DATE = (
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d{8}|\d{4}-\d\d"
     rf"|(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )(?:\d\d)?\d\d)(?:{_TIME})?"
 )
+# Dates that are numbers: the seconds in a unit, and the number that 1970 begins with.
+_COUNTS = {"%s": (1, 0), "spreadsheet": (86_400, 25_569)}
 _MOST_SECONDS = 9e9
 _TIMES = "datetime64[us]"
 _FORMAT_HINT = (
-    "give its format with dates= (--dates), as in 'COLUMN=%d/%m/%Y %H:%M', or 'COLUMN=%s' for "
-    "seconds since 1970"
+    "give its format with dates= (--dates), as in 'COLUMN=%d/%m/%Y %H:%M'. The format %s is "
+    "seconds since 1970, and 'spreadsheet' is a spreadsheet's count of days"
 )
 
 
@@ -103,8 +105,9 @@ def _by_format(distinct: pa.Array, form: str) -> pd.Series:
     if zoneless_form != form:
         distinct = pc.replace_substring_regex(distinct, _ZONE, r"\1")
     words = pd.Series(distinct.to_pylist(), dtype=object)
-    if form == "%s":
-        seconds = pd.to_numeric(words, errors="coerce")
+    if form in _COUNTS:
+        unit, origin = _COUNTS[form]
+        seconds = (unit * (pd.to_numeric(words, errors="coerce") - origin)).round(3)
         return pd.to_datetime(seconds.where(seconds.abs() < _MOST_SECONDS), unit="s")
     try:
         if not re.search("%[zZ]", zoneless_form):

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import zarr
 from scipy import sparse
+from xopen import xopen
 
 import kmedist as km
 
@@ -155,3 +156,10 @@ def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(km.KmedistError, match="pip install openpyxl"):
         km.read_bags(tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize("compression", ["gz", "bz2", "xz", "zst"])
+def test_compression_is_told_from_the_content(compression, tmp_path):
+    with xopen(tmp_path / "data", "w", format=compression, threads=0) as file:
+        file.write("u,v\n0.5,3\n2,1.5\n")
+    assert km.read_table(tmp_path / "data").values.tolist() == [[0.5, 3], [2, 1.5]]

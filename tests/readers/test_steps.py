@@ -63,6 +63,7 @@ def test_the_order_of_day_and_month_holds_for_all_files_and_for_new_data(read, t
 
 def test_seconds_since_1970_and_a_wrong_format(read):
     assert read("id,t\na,129600\n", dates="t=%s")[0][0, 0] == 1.5
+    assert read("id,t\na,45293.25\n", dates="t=spreadsheet")[0][0, 0] == 19724.25
     with pytest.raises(km.KmedistError, match="no format of dates"):
         read("id,t\na,129600\n", dates="t=%Q")
 

@@ -27,7 +27,7 @@ _BY_EXTENSION = {
     extension: file_format for file_format in FORMATS for extension in file_format.extensions
 }
 _EXTENSION = re.compile(
-    rf"(?:\.({'|'.join(map(re.escape, _BY_EXTENSION))}))?(?:\.(?:gz|bz2|xz))?$", re.IGNORECASE
+    rf"(?:\.({'|'.join(map(re.escape, _BY_EXTENSION))}))?(?:\.(?:gz|bz2|xz|zst))?$", re.IGNORECASE
 )
 
 

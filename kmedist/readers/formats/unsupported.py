@@ -11,7 +11,6 @@ _BY_MARK = {
     b"\xd0\xcf\x11\xe0": "an old Excel file. Save it as .xlsx or CSV",
     b"\x80\x04\x95": _PICKLE,
     b"\x80\x05\x95": _PICKLE,
-    b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Decompress it, or use gzip",
 }
 
 
