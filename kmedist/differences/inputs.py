@@ -32,6 +32,8 @@ class Inputs(NamedTuple):
 
     sides: list[Side]
     left_out: dict[str, str]
+    # What each side was read from, if it was.
+    sources: list[str | None]
 
 
 def as_inputs(data: Any, other: Any, covariates: Sequence[str]) -> Inputs:
@@ -47,7 +49,8 @@ def as_inputs(data: Any, other: Any, covariates: Sequence[str]) -> Inputs:
     left_out: dict[str, str] = {}
     for side in sides:
         left_out = (side.summary or {}).get("left_out", {}) | left_out
-    return Inputs(_conformed(sides), left_out)
+    sources = [(side.summary or {}).get("source") for side in sides]
+    return Inputs(_conformed(sides), left_out, sources)
 
 
 def _one_of_two(which: str, data: Any, like: Side | None, covariates: Sequence[str]) -> Side:

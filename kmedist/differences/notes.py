@@ -38,9 +38,8 @@ def design_notes(search: Search, inputs: Inputs) -> list[str]:
 def _on_sides(search: Search, inputs: Inputs) -> Iterator[str]:
     cohort = search.cohort
     if len(cohort.parts) == 2:
-        first, second = ((side.summary or {}).get("source") for side in inputs.sides)
-        if first != second:
-            named = zip(cohort.side_names, (first, second), strict=True)
+        if len(set(inputs.sources)) > 1:
+            named = zip(cohort.side_names, inputs.sources, strict=True)
             yield from (f"The {side} is {source}." for side, source in named if source)
         return
     assert cohort.parts[0].labels is not None

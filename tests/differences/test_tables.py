@@ -176,7 +176,8 @@ def test_the_command_gives_details_a_page_and_each_rows_region(cli, tmp_path):
     assert fields["regions"][0]["rule"] == "load is missing"
     found = pd.read_csv("rows.csv").query("region == 1")
     assert (set(found["file"]), found["row"].tolist()) == ({"b.csv"}, list(range(1, 300, 4)))
-    assert "load is missing" in (tmp_path / "page.html").read_text()
+    page = (tmp_path / "page.html").read_text()
+    assert all(text in page for text in ("load is missing", "The second is b.csv."))
     assert "second (225 rows)" in cli("compare a.csv b.csv --details --missing drop").out
     assert "Leave out" in cli("compare a.csv b.csv --details --kernel matern", status=2).err
 
