@@ -37,6 +37,7 @@ NAMES = (
     "automatic_scale",
     "planning",
     "release",
+    "jobs",
 )
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -67,10 +68,10 @@ def on_two_workers() -> Iterator[tuple[str, float]]:
                 yield f"workers, {name}", min(times)
 
 
-def timings_of(checkout: Path, folder: str) -> dict[str, float]:
-    """Run this module in a process that imports kmedist from the checkout."""
+def timings_of(checkout: Path, folder: str, module: str) -> dict[str, Any]:
+    """Run a benchmark's module in a process that imports kmedist from the checkout."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(checkout), str(ROOT)])}
-    command = [sys.executable, "-m", "benchmarks.release"]
+    command = [sys.executable, "-m", f"benchmarks.{module}"]
     done = subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.PIPE, check=True)
     package, timings = json.loads(done.stdout)
     if not Path(package).is_relative_to(checkout):
@@ -78,14 +79,22 @@ def timings_of(checkout: Path, folder: str) -> dict[str, float]:
     return timings
 
 
-def main() -> None:
+def side_by_side(module: str, n_rounds: int) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """What a module measures with the first release and with this checkout, in each round."""
     with tempfile.TemporaryDirectory() as folder:
         release = Path(folder, "release")
         archive = subprocess.check_output(
             ["git", "archive", "--prefix=release/", FIRST_RELEASE, "kmedist"], cwd=ROOT
         )
         subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        rounds = [(timings_of(release, folder), timings_of(ROOT, folder)) for _ in range(ROUNDS)]
+        return [
+            (timings_of(release, folder, module), timings_of(ROOT, folder, module))
+            for _ in range(n_rounds)
+        ]
+
+
+def main() -> None:
+    rounds = side_by_side("release", ROUNDS)
     header("case", "first release", "this checkout", "ratio")
     for case in rounds[0][0]:
         released = min(timings[case] for timings, _ in rounds)

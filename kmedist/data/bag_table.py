@@ -111,9 +111,8 @@ def _checked_ids(ids: ArrayLike | None, n_bags: int) -> np.ndarray:
 
 def _checked_meta(meta: pd.DataFrame | None, ids: np.ndarray) -> pd.DataFrame:
     if meta is None:
-        frame = pd.DataFrame(index=np.arange(len(ids)))
-    else:
-        frame = aligned(pd.DataFrame(meta), ids, "meta")
+        return pd.DataFrame(index=pd.RangeIndex(len(ids)))
+    frame = aligned(pd.DataFrame(meta), ids, "meta")
     if len(frame) != len(ids):
         raise DataError(
             f"There are {len(ids):,} bags, but meta has {len(frame):,} rows. Give one for each bag."

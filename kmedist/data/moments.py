@@ -36,6 +36,11 @@ def means_and_deviations(bags: Distributions) -> da.Array:
     return reduce_bags(bags, replace(_reduction(d, full=False), finish=_with_roots)).values
 
 
+def block_means_and_deviations(block: Block) -> np.ndarray:
+    """The same for bags of points that are in memory."""
+    return _with_roots(_partial_moments(block, full=False))
+
+
 def _reduction(d: int, full: bool) -> BagReduction:
     width = d + (d * d if full else d)
     return BagReduction(

@@ -7,10 +7,11 @@ import numpy as np
 
 from kmedist.cluster.graphs import times
 from kmedist.data import Collection, Distributions, Embeddings
-from kmedist.data.moments import means_and_deviations
+from kmedist.data.moments import block_means_and_deviations, means_and_deviations
 from kmedist.data.space import Space
 from kmedist.embedding.plan import plan_embedding
 from kmedist.features import Views
+from kmedist.kernels import Block
 
 _SKETCH_WIDTH = 48
 _MOMENTS_VIEW = "moments_standard"
@@ -26,6 +27,18 @@ def column_descriptors(data: Collection, space: Space) -> da.Array | None:
         if isinstance(data, Distributions):
             return plan_embedding(data, features.only([_MOMENTS_VIEW]))[0]
     return means_and_deviations(data) if isinstance(data, Distributions) else None
+
+
+def block_descriptors(block: Block, space: Space) -> np.ndarray:
+    """The same for bags of points that are in memory."""
+    features = space.features
+    if isinstance(features, Views) and _MOMENTS_VIEW in features.names:
+        return features.only([_MOMENTS_VIEW]).embed(block)
+    return block_means_and_deviations(block)
+
+
+def block_sketch(embeddings: np.ndarray) -> np.ndarray:
+    return embeddings @ _projection(embeddings.shape[1])
 
 
 def sketch(embeddings: da.Array) -> da.Array:

@@ -25,7 +25,7 @@ from kmedist.cluster.graphs import (
 )
 from kmedist.data import Collection
 from kmedist.data.sampling import choose_bags
-from kmedist.inspection.descriptors import sketch
+from kmedist.inspection.descriptors import block_sketch, sketch
 from kmedist.store.generation import Generation
 
 # The most bags that describe the training data, or a new cohort.
@@ -172,6 +172,13 @@ class Reference:
             keys.append(add_task(graph, (name, block), _judge, *inputs, rows=rows - bounds[block]))
         oddities, samples = zip(*run(graph, keys, "Checking for a shift"), strict=True)
         return Oddities(distances, np.vstack(oddities), sampled, np.vstack(samples))
+
+    def block_oddities(self, embeddings: np.ndarray, columns: np.ndarray) -> Oddities:
+        """Both oddities of a few new bags, which are in memory."""
+        distances = _distances(self.sketches, block_sketch(embeddings))[:, 0]
+        if self.scales is None:
+            return Oddities(distances)
+        return Oddities(distances, self.scales.oddities(columns), np.arange(len(columns)), columns)
 
     def pvalues(self, oddities: Oddities) -> np.ndarray:
         """The share of the training groups, counting the bag itself as one, that were as odd."""

@@ -19,7 +19,7 @@ from kmedist.embedding.level2 import apply_level2_map, fit_level2_map
 from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError, OptionError
 from kmedist.features import FeatureMap
-from kmedist.kernels import Kernel
+from kmedist.kernels import Block, Kernel
 from kmedist.machines.options import RouteOptions
 from kmedist.solvers.matrix import BlockMatrix
 from kmedist.solvers.problem import Problem, Solution
@@ -105,6 +105,13 @@ class FeatureMachine:
         if self.level2_features is not None:
             features = apply_level2_map(values, self.level2_features)
         return times(features, self.coef.T), values
+
+    def block_scores(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """What ``lazy_scores`` gives, for conformed bags that are in memory."""
+        features = embeddings = self.space.features.embed(block)
+        if self.level2_features is not None:
+            features = self.level2_features.embed(Block.of_points(embeddings))
+        return features @ self.coef.T.astype(np.float64), embeddings
 
     def header(self) -> Header:
         """The attributes and arrays that store this machine."""

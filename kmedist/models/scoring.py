@@ -5,17 +5,21 @@ from typing import ClassVar
 import dask.array as da
 import numpy as np
 
+from kmedist import context
 from kmedist.cluster import progress
-from kmedist.cluster.execution import compute
+from kmedist.cluster.execution import compute, one_blas_thread
 from kmedist.cluster.stage import Stage
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.errors import StoreError
-from kmedist.inspection.descriptors import column_descriptors
+from kmedist.inspection.descriptors import block_descriptors, column_descriptors
 from kmedist.inspection.novelty import SAMPLE_BAGS, Oddities, Reference, reference_rows
 from kmedist.inspection.risk import is_linear
 from kmedist.inspection.shift import warn_of_shift
+from kmedist.kernels import Block
 from kmedist.kernels.gaussians import draw_points
+from kmedist.machines.features import FeatureMachine
 from kmedist.machines.routes import Machine
+from kmedist.machines.stack.machine import StackMachine
 from kmedist.models.base import Model
 from kmedist.tasks.targets import weights_of
 from kmedist.typing import DataLike
@@ -25,6 +29,8 @@ REFIT_FOR_NOVELTY = (
     "It must be refitted for novelty: fit it again, and save it under a new name."
 )
 _PREDICTING = Stage("Predicting", is_long=True)
+_FEW_BAGS = 32
+_FEW_VALUES = 2**16
 
 
 class ScoringModel(Model):
@@ -54,7 +60,22 @@ class ScoringModel(Model):
 
     def _point_scores(self, data: Collection) -> np.ndarray:
         """The part of the (bags, machines) scores that depends on the points."""
+        if small := self._as_small_job(data):
+            machine, block = small
+            with one_blas_thread():
+                return machine.block_scores(block)[0]
         return compute(self._machine.lazy_scores(data)[0], _PREDICTING)
+
+    def _as_small_job(self, data: Collection) -> tuple[FeatureMachine | StackMachine, Block] | None:
+        """The machine and the bags as a block, if a graph would cost more than scoring them."""
+        machine = self._machine
+        if not isinstance(data, Bags) or not isinstance(machine, FeatureMachine | StackMachine):
+            return None
+        if data.points.is_lazy or data.points.has("words") or context.current().dry_run_folder:
+            return None
+        if len(data) > _FEW_BAGS or data.sizes.sum() * data.n_columns > _FEW_VALUES:
+            return None
+        return machine, data.as_piece(data.weight_totals).block(dict(data.points.arrays))
 
     def _offsets(self, data: Collection) -> np.ndarray:
         """The rest of the scores."""
@@ -67,6 +88,12 @@ class ScoringModel(Model):
     def _point_scores_and_oddities(
         self, data: Collection, reference: Reference
     ) -> tuple[np.ndarray, Oddities]:
+        if small := self._as_small_job(data):
+            machine, block = small
+            with one_blas_thread():
+                block_scores, rows = machine.block_scores(block)
+                descriptors = block_descriptors(block, self.space_)
+                return block_scores, reference.block_oddities(rows, descriptors)
         scores, embeddings = self._machine.lazy_scores(data)
         # As one array, the two come from one pass.
         both = da.hstack([scores, reference.distances(embeddings)])

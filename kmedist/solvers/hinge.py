@@ -57,7 +57,7 @@ def solve_hinge(
         change = duals * signs - signed_duals
         change[np.abs(change) <= 1e-14 * duals] = 0
         is_on_margin = (trial > 0) & (trial < 1)
-        curvatures = penalty * costs * is_on_margin
+        curvatures = problem.terms.thinned(penalty * costs * is_on_margin, len(center), len(gaps))
         coef_change, curvature = yield from problem.terms.moments(
             change, curvatures, center, seed=len(gaps)
         )

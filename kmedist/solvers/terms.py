@@ -14,6 +14,8 @@ MomentsPass = Generator[Query, Any, tuple[np.ndarray, Curvature]]
 # A sample of this many rows for each feature gives a good enough Hessian.
 _CURVED_ROWS_PER_FEATURE = 16
 _FEWEST_FEATURES = 256
+# A hinge's Hessian is sampled so many times more thinly.
+_HINGE_THINNING = 5
 _MOST_DENSE_ROWS = 2048
 
 
@@ -33,6 +35,13 @@ class Terms:
     def weights(self, of_rows: np.ndarray) -> np.ndarray:
         """The terms' weights, from the rows'."""
         return self.of(of_rows)
+
+    def thinned(self, curvatures: np.ndarray, n_features: int, seed: int) -> np.ndarray:
+        """A small sample of a hinge's curvatures.
+
+        Far more terms than features lie on the margin only while a rough direction will do.
+        """
+        return _sampled(curvatures, _most_curved_rows(n_features // _HINGE_THINNING), seed)
 
     def moments(
         self, values: np.ndarray, curvatures: np.ndarray, center: np.ndarray, seed: int
@@ -73,6 +82,10 @@ class Pairs(Terms):
 
     def weights(self, of_rows: np.ndarray) -> np.ndarray:
         return of_rows[self.winners] * of_rows[self.losers]
+
+    def thinned(self, curvatures: np.ndarray, n_features: int, seed: int) -> np.ndarray:
+        """Pairs share their rows, so many stay on the margin even at the solution."""
+        return curvatures
 
     def moments(
         self, values: np.ndarray, curvatures: np.ndarray, center: np.ndarray, seed: int

@@ -5,23 +5,16 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy import linalg, optimize
 
 from kmedist.data.sampling import first_of_each
 from kmedist.kernels import Block, Kernel
+from kmedist.squashing.greedy import choose_greedily
 
 # The positions of the rows that were chosen, and a weight for each.
 Selection = tuple[np.ndarray, np.ndarray]
 
 _PILOT_POINTS = 256
 _MOST_WHOLE_GRAM = 1024
-# Two shares of the kernel's diagonal. Adding the constant to the kernel holds the weights' sum at
-# 1, and the ridge keeps points worth adding after rounding has hidden the gain.
-_CONSTANT = 100.0
-_RIDGE = 1e-6
-_REFILLS = 4
-# The least weight of a point, as a share of the mean weight.
-_LEAST_SHARE = 0.01
 
 
 def as_one_bag(x: np.ndarray, weights: np.ndarray, covariances: np.ndarray | None = None) -> Block:
@@ -68,7 +61,7 @@ class Selector:
             gram_column = self.kernel.matrix(pool, pool).__getitem__
         else:
             gram_column = cache(self.kernel.columns_of(pool))
-        return _choose_greedily(gram_column, diagonal, means, min(size, len(pool)))
+        return choose_greedily(gram_column, diagonal, means, min(size, len(pool)))
 
     def _draw_pool(
         self, x: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
@@ -87,61 +80,3 @@ class Selector:
         if len(distinct) < count:
             distinct = rows[first_of_each(x[rows])]
         return distinct[:count]
-
-
-def _choose_greedily(
-    gram_column: Callable[[int], np.ndarray], diagonal: np.ndarray, means: np.ndarray, size: int
-) -> Selection:
-    """Take greedy steps of a pivoted Cholesky factor, and weigh by non-negative least squares.
-
-    Points that get no weight are replaced, a few times over.
-    """
-    scale = float(diagonal.mean()) or 1.0
-    constant = _CONSTANT * scale
-    ridge = _RIDGE * scale
-    target = means + constant
-    factor = np.empty((size, len(means)))
-    pivots = diagonal + constant + ridge
-    residuals = target.copy()
-    chosen: list[int] = []
-    dropped: list[int] = []
-    for refill in range(_REFILLS + 1):
-        for step in range(len(chosen), size):
-            # A candidate with a negative residual would get a negative weight.
-            gains = residuals / np.sqrt(np.maximum(pivots, ridge))
-            gains[dropped] = -1e300
-            gains[chosen] = -np.inf
-            best = int(gains.argmax())
-            chosen.append(best)
-            row = gram_column(best) + constant - factor[:step, best] @ factor[:step]
-            row[best] += ridge
-            row = row / np.sqrt(max(row[best], ridge))
-            factor[step] = row
-            residuals -= row * (residuals[best] / row[best])
-            pivots -= row * row
-        upper = np.triu(factor[:, chosen])
-        coordinates = linalg.solve_triangular(upper, target[chosen], trans="T", check_finite=False)
-        weights = _solve_non_negative(upper, coordinates)
-        if weights.all() or refill == _REFILLS or size == len(means):
-            break
-
-        dropped += [point for point, weight in zip(chosen, weights, strict=True) if not weight]
-        chosen = [point for point, weight in zip(chosen, weights, strict=True) if weight]
-        # Rotating the factor makes it that of the points that stay.
-        rotation, _ = linalg.qr(upper[:, weights > 0], mode="economic", check_finite=False)
-        kept = rotation.T @ factor
-        factor[: len(chosen)] = kept
-        pivots = diagonal + constant + ridge - np.einsum("ij,ij->j", kept, kept)
-        residuals = target - (rotation.T @ coordinates) @ kept
-    if not weights.all():
-        floor = min(_LEAST_SHARE / size, weights[weights > 0].min())
-        weights = floor + _solve_non_negative(upper, coordinates - floor * upper.sum(axis=1))
-    return np.array(chosen), weights / weights.sum()
-
-
-def _solve_non_negative(upper: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The w ≥ 0 that brings ``upper @ w`` nearest to the target."""
-    unconstrained = linalg.solve_triangular(upper, target, check_finite=False)
-    if (unconstrained > 0).all():
-        return unconstrained
-    return optimize.nnls(upper, target, maxiter=50 * len(target))[0]

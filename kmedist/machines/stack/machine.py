@@ -1,5 +1,6 @@
 """A fitted stack: the sum of a kernel machine on each view that carries any weight."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -15,7 +16,7 @@ from kmedist.data.space import Space
 from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError
 from kmedist.features import Views
-from kmedist.kernels import RBF
+from kmedist.kernels import RBF, Block
 from kmedist.machines.stack.covariates import Covariates
 from kmedist.store.generation import Generation
 
@@ -79,12 +80,20 @@ class StackMachine:
             columns = self.views.columns
         else:
             raise DataError("This model reads views, and not a Gram matrix. Give it the bags.")
-        terms = [
+        scores = map_rows(values, _block_scores, self._terms(columns), len(self.coef), np.float64)
+        return scores, values[:, columns[SHAPE_VIEW]]
+
+    def block_scores(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """What ``lazy_scores`` gives, for conformed bags that are in memory."""
+        values = self.views.embed(block)
+        columns = self.views.columns
+        return _block_scores(self._terms(columns), values), values[:, columns[SHAPE_VIEW]]
+
+    def _terms(self, columns: Mapping[str, slice]) -> list[tuple[ViewBasis, slice, np.ndarray]]:
+        return [
             (basis, columns[basis.view], coef)
             for basis, coef in zip(self.bases, self._by_basis(self.coef), strict=True)
         ]
-        scores = map_rows(values, _block_scores, terms, len(self.coef), np.float64)
-        return scores, values[:, columns[SHAPE_VIEW]]
 
     def gradients(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
         """The gradients at some bags' embeddings in ``views``, each with its row of ``coef``."""

@@ -1,0 +1,67 @@
+"""Whole jobs with their defaults, on all cores, beside the first release's.
+
+It needs the git history. KMEDIST_DATA names a folder with crohn/.
+"""
+
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import kmedist as km
+from benchmarks.automatic import small_bags
+from benchmarks.measuring import best_time, header, row
+from benchmarks.release import side_by_side
+
+# Its time in seconds, and how good its result is.
+Measured = tuple[float, str]
+N_PREDICTIONS = 100
+
+
+def fit_many_bags() -> Measured:
+    points, labels = small_bags()
+    km.SMMClassifier().fit(points[:3000], labels[:3000])
+    seconds, model = best_time(partial(km.SMMClassifier().fit, points[5000:], labels[5000:]), 1)
+    return seconds, f"accuracy {model.score(points[:5000], labels[:5000]):.4f}"
+
+
+def squash(rows: np.ndarray) -> Measured:
+    km.squash_rows(rows[:5000], 50)
+    seconds, coreset = best_time(partial(km.squash_rows, rows, 1000), 1)
+    return seconds, f"MMD {coreset.fidelity['mmd']:.2e}"
+
+
+def predict_one_bag() -> Measured:
+    points, labels = small_bags()
+    model = km.SMMClassifier().fit(points[:200], labels[:200])
+    bags = points[200 : 200 + N_PREDICTIONS]
+    seconds, _ = best_time(lambda: [model.predict([bag]) for bag in bags])
+    return seconds / N_PREDICTIONS, ""
+
+
+def measure() -> Iterator[tuple[str, Measured]]:
+    yield "fit an SMM to 45,000 bags of 20 × 8", fit_many_bags()
+    normal = np.random.default_rng(0).normal(size=(10**6, 8))
+    yield "squash a million normal rows × 8 to 1,000", squash(normal)
+    if folder := os.environ.get("KMEDIST_DATA"):
+        cells = pd.read_parquet(Path(folder, "crohn", "cells.parquet")).select_dtypes("float")
+        yield "squash the Crohn's cells to 1,000", squash(cells.to_numpy())
+    yield "predict one bag of 20 × 8", predict_one_bag()
+
+
+def main() -> None:
+    [(released, current)] = side_by_side("jobs", 1)
+    header("job", "first release", "this checkout", "speed-up", "then", "now")
+    for job, (before, quality_before) in released.items():
+        now, quality = current[job]
+        row(job, f"{before:.3g} s", f"{now:.3g} s", f"{before / now:.1f}×", quality_before, quality)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print(json.dumps([km.__file__, dict(measure())]))
