@@ -32,6 +32,7 @@ NAMES = (
     "conditional",
     "squash",
     "squash_accuracy",
+    "coreset_uses",
     "memory",
     "scale",
     "automatic_scale",

@@ -117,6 +117,7 @@ def _measure(bags: Bags, squashed: Bags, kernel: Kernel, size: int, seed: int) -
     return {
         "mmd_kind": "exact" if is_exact else "estimated",
         **mean_errors(reports),
+        "effective_size": float(np.mean([report["effective_size"] for report in reports])),
         "random_sample": mean_errors([report["random_sample"] for report in reports]),
         **compression(bags.sizes.sum(), squashed.sizes.sum(), row_bytes),
     }

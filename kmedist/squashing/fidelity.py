@@ -99,6 +99,7 @@ class Reference:
         return {
             "mmd_kind": "estimated" if self.squared_norm is None else "exact",
             **self.errors(x, weights, covariances),
+            "effective_size": float(weights.sum() ** 2 / (weights @ weights)),
             "random_sample": mean_errors(random_errors),
         }
 

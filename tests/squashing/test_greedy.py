@@ -33,3 +33,8 @@ def test_runs_among_the_leaders_choose_about_as_well_as_single_steps(monkeypatch
     by_single_steps = mmd()
     monkeypatch.setattr(greedy, "_CACHED_VALUES", 50 * 1200)
     assert mmd() < 1.1 * by_single_steps
+
+
+def test_the_effective_size_follows_the_weights():
+    rows = np.repeat([[0.0], [5.0]], [30, 10], axis=0)
+    assert km.squash_rows(rows, 2).fidelity["effective_size"] == pytest.approx(1.6, rel=1e-3)
