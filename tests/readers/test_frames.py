@@ -103,7 +103,7 @@ def test_a_coreset_of_a_table_has_its_rows_as_they_were_written():
     assert "secret" not in rows
     written = ["kind", "place"]
     assert rows[written].to_numpy().tolist() == frame[written].to_numpy()[rows["index"]].tolist()
-    frame.sort_values("x", inplace=True)
+    frame["x"] = frame["x"].to_numpy()[::-1]
     with pytest.warns(km.KmedistWarning, match="has changed since it was read"):
         assert "place" not in km.squash_rows(table, 5).to_frame()
 
