@@ -185,7 +185,9 @@ class PairTests:
 
     def change(self, pair: int, owner: int, design: Design) -> Change:
         """The change of a pair, as a row about the column ``owner``."""
-        own, other = self._pairs[pair][:: 1 if self.owners[pair, 0] == owner else -1]
+        own, other = self._pairs[pair]
+        if self.owners[pair, 0] != owner:
+            own, other = other, own
         contrast = self.test.evidence.contrasts[pair]
         moments = self._covariances[:, [own, own, other], [other, own, other]]
         correlations = [

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmedist.errors import DataError
-from kmedist.readers.catalog import PlacedPart
 from kmedist.readers.cells import (
     BadCellError,
     as_floats,
@@ -19,6 +18,7 @@ from kmedist.readers.cells import (
     kind_of,
 )
 from kmedist.readers.layout import Layout
+from kmedist.readers.placed_parts import PlacedPart
 from kmedist.readers.times import as_days
 
 

@@ -2,8 +2,9 @@
 
 from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import Graph, add_value, unique_name
-from kmedist.readers.catalog import Catalog, PlacedPart, batched
+from kmedist.readers.catalog import Catalog
 from kmedist.readers.options import ReadOptions
+from kmedist.readers.placed_parts import PlacedPart, batched
 from kmedist.readers.survey import add_reading
 from kmedist.readers.times import DAY_FIRST, MONTH_FIRST, day_orders
 from kmedist.readers.windows import Window

@@ -2,20 +2,14 @@
 
 from collections.abc import Sequence
 
-from kmedist.errors import OptionError, listing, warn
+from kmedist.errors import OptionError, listing
 from kmedist.preprocessing import Transform, check_transform
 from kmedist.readers.aggregates import OF_NUMBERS
 from kmedist.readers.catalog import Catalog, CellSample
 from kmedist.readers.cells import ColumnCells, DeclaredType
-from kmedist.readers.column_kinds import (
-    declared_type,
-    feature_kind,
-    holds_plain_numbers,
-    looks_like_a_clock,
-    looks_like_row_numbers,
-    words_in,
-)
+from kmedist.readers.column_kinds import declared_type, feature_kind, holds_plain_numbers, words_in
 from kmedist.readers.layout import MOST_CATEGORIES_COMPARED, Layout, RoleColumns
+from kmedist.readers.leaks import warn_of_clocks, warn_of_row_numbers
 from kmedist.readers.names import Names
 from kmedist.readers.numbers import are_distinct_numbers
 from kmedist.readers.options import ReadOptions
@@ -107,9 +101,9 @@ def plan_layout(
     layout.transforms = _choose_transforms(catalog, options, layout)
     if earlier_categories is None:
         unasked = [name for name in layout.numeric if name not in asked_for]
-        _warn_of_row_numbers(unasked, sample)
+        warn_of_row_numbers(unasked, sample)
         if bag:
-            _warn_of_clocks(unasked, sample)
+            warn_of_clocks(unasked, sample)
     return layout
 
 
@@ -220,27 +214,3 @@ def _choose_transforms(
             "columns only."
         )
     return transforms
-
-
-def _warn_of_row_numbers(names: Sequence[str], sample: CellSample) -> None:
-    if len(names) > 200:
-        # In a wide table, an index is near one end.
-        names = [*names[:100], *names[-100:]]
-    suspects = [name for name in names if looks_like_row_numbers(name, sample.get(name, ()))]
-    if suspects:
-        warn(
-            "row-number",
-            f"Column {listing(suspects)} looks like a row number, but is used as a measurement. If "
-            "it is one, leave it out with exclude= (--exclude): it can give away the label.",
-        )
-
-
-def _warn_of_clocks(names: Sequence[str], sample: CellSample) -> None:
-    suspects = [name for name in names if looks_like_a_clock(name, sample.get(name, ()))]
-    if suspects:
-        warn(
-            "clock",
-            f"Column {listing(suspects)} looks like a clock, but is used as a measurement. It can "
-            "give away a sample's batch or size, so leave it out with exclude= (--exclude). To use "
-            "it, name it in columns= (--columns).",
-        )

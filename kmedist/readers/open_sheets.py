@@ -8,7 +8,6 @@ from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import Graph, add_task, add_value, unique_name
 from kmedist.errors import OptionError
 from kmedist.readers import limits
-from kmedist.readers.catalog import batched
 from kmedist.readers.channels import share_channel_names
 from kmedist.readers.files import File
 from kmedist.readers.formats.anndata.in_memory import is_anndata, open_anndata
@@ -18,6 +17,7 @@ from kmedist.readers.frames import as_frame, open_frame
 from kmedist.readers.name_pattern import NamePattern
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.path_fields import partition_fields, pattern_fields
+from kmedist.readers.placed_parts import batched
 from kmedist.readers.sheets import Sheet
 
 

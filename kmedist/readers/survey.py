@@ -17,10 +17,11 @@ from kmedist.cluster.execution import keep, run
 from kmedist.cluster.graphs import Graph, Key, add_task, add_tree, add_value, graph_of, unique_name
 from kmedist.readers.bag_totals import BagTotals
 from kmedist.readers.batches import Batch, Gaps, ParsedBatch, parse
-from kmedist.readers.catalog import Catalog, PlacedPart, batched
+from kmedist.readers.catalog import Catalog
 from kmedist.readers.cells import codes_of
 from kmedist.readers.frames import FramePart, PartitionPart
 from kmedist.readers.layout import MOST_CATEGORIES_ASKED_FOR, Layout
+from kmedist.readers.placed_parts import PlacedPart, batched
 
 # It takes a value that all tasks share, and the parts.
 PartsReader: TypeAlias = Callable[[Any, list[PlacedPart]], Any]

@@ -67,9 +67,10 @@ class Window:
 
     def _starts(self, times: np.ndarray) -> np.ndarray:
         """Windows count from the start of 1970, and weeks from its first Monday."""
-        unit, count, origin = self.unit, int(self.count), 0
-        if unit == "W":
-            unit, count, origin = "D", 7 * count, _A_MONDAY
+        are_weeks = self.unit == "W"
+        unit = "D" if are_weeks else self.unit
+        count = int(self.count) * (7 if are_weeks else 1)
+        origin = _A_MONDAY if are_weeks else 0
         times = times.astype(f"datetime64[{unit}]")
         excess = (times.astype(np.int64) - origin) % count
         return (times - excess.astype(f"timedelta64[{unit}]")).astype("datetime64[s]")

@@ -17,6 +17,7 @@ from kmedist.typing import Array, DataLike
 
 def as_examples(X: DataLike, like: object = None) -> Table | Collection:
     """X as a table if its examples are single points, and otherwise as a collection."""
+    # A stream can be read only once.
     X = read_if_raw(X, like)
     table = as_table(X)
     return as_collection(X) if table is None else table
