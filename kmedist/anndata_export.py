@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kmedist.data.tracing import ANNDATA_SOURCES, BAG_COLUMN
+from kmedist.data.tracing import ANNDATA_SOURCES, BAG_COLUMN, CELL_NAMES
 from kmedist.differences.result import Findings
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.inspection.explanation import Explanation
 from kmedist.model_selection.results import CVResult
 from kmedist.readers.file_list import list_files
 from kmedist.readers.formats.anndata import cell_names
-from kmedist.readers.formats.anndata.tables import CELL_NAMES
 from kmedist.readers.numbers import without_zero_fraction
 from kmedist.store.location import Location
 

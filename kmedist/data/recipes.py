@@ -6,6 +6,9 @@ from typing import TypedDict
 
 from kmedist.preprocessing import Indicate, Preprocessor
 
+# The values of ``missing`` under which gaps are filled.
+FILLING = ("impute", "indicate")
+
 
 class Recipe(TypedDict, total=False):
     """How files were read, as stored in JSON. Uncommented keys are options of ``read_bags``."""
@@ -70,7 +73,7 @@ def preprocessor_of(recipe: Recipe | None) -> Preprocessor | None:
         return None
     means = recipe.get("means") or {}
     n_filled: dict[str, int | None] = {}
-    if recipe.get("missing") in ("impute", "indicate"):
+    if recipe.get("missing") in FILLING:
         n_filled.update(recipe["imputed"] if "imputed" in recipe else dict.fromkeys(means))
     return Preprocessor.of(
         recipe.get("columns") or (),

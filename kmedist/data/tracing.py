@@ -15,6 +15,8 @@ from kmedist.typing import Array
 # name; and the column that named the bags.
 ANNDATA_SOURCES = "kmedist_sources"
 BAG_COLUMN = "kmedist_bag"
+# The column that has an AnnData's names of cells.
+CELL_NAMES = "obs_names"
 _ANNDATA_SUFFIXES = (".h5ad", ".h5", ".hdf5", ".zarr")
 
 
@@ -46,7 +48,7 @@ def traced(
     }
     table = pd.DataFrame(columns | kept)
     sources = _anndata_sources(data.points)
-    if sources or "obs_names" in kept:
+    if sources or CELL_NAMES in kept:
         table.attrs = {ANNDATA_SOURCES: sources, BAG_COLUMN: (data.recipe or {}).get("bag")}
     return table
 

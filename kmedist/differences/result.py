@@ -144,7 +144,9 @@ class Findings:
 
 def change_texts(change: dict[str, Any]) -> tuple[str, str, str]:
     """The ``value``, ``rest`` and signed ``effect`` of a row of ``columns``."""
-    value, rest, effect = change["value"], change["rest"], change["effect"]
+    value = change["value"]
+    rest = change["rest"]
+    effect = change["effect"]
     sign = "-" if effect < 0 else "+"
     if change["measure"].startswith("share"):
         return as_percent(value), as_percent(rest), sign + as_percent(abs(effect))

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from kmedist.data.bag_table import BagTable, whole_numbers
+from kmedist.data.recipes import FILLING
 from kmedist.errors import DataError, listing, warn
 from kmedist.readers.cells import BadCellError, DeclaredType, as_floats
 from kmedist.readers.names import folded
@@ -51,9 +52,7 @@ def make_bag_table(
             is_absent = pd.isna(cells)
             if role == "label":
                 _refuse_infinite(cells, name, ids)
-            skips = (
-                role == "label" and options.label_from and options.missing in ("impute", "indicate")
-            )
+            skips = role == "label" and options.label_from and options.missing in FILLING
             if is_absent.any() and skips:
                 warn(
                     "bags-left-out",

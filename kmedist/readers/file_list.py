@@ -98,9 +98,7 @@ def _in_folder(path: SourcePath) -> dict[str, FileInfo]:
     """The files that are not hidden. All those within a .zarr folder count as that folder."""
     below = path.search.files_below(path.inner)
     tails = [name[len(path.inner) :] for name in below]
-    for log in folders.TABLE_LOGS:
-        if any(f"/{log}/" in tail for tail in tails):
-            raise folders.refusal_of_logged_table(path.shown, log)
+    folders.refuse_logs_among(tails, path.shown)
     # The search has warned of links that lead nowhere. One that is named as data is an error.
     tails = [
         tail for tail in tails if extension_of(tail) or not below[path.inner + tail].get("islink")
@@ -145,9 +143,7 @@ def _zip_members(file: File, ignoring: Sequence[str]) -> list[File]:
         members = file.archive().infolist()
         sizes = {member.filename: member.file_size for member in members if not member.is_dir()}
     check_swelling(file.name, sum(sizes.values()), file.size)
-    for log in folders.TABLE_LOGS:
-        if any(f"/{log}/" in f"/{name}" for name in sizes):
-            raise folders.refusal_of_logged_table(file.name, log)
+    folders.refuse_logs_among(sizes, file.name)
     names = [name for name in sizes if not folders.is_hidden(name, (".", "..", *_ZARR_MARKS))]
     if marks := [name for name in names if posixpath.basename(name) in _ZARR_MARKS]:
         store = posixpath.dirname(min(marks, key=lambda name: name.count("/")))

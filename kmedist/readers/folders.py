@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from kmedist.errors import DataError, listing, warn
 from kmedist.readers.formats.registry import extension_of, format_by_extension
@@ -24,7 +24,7 @@ def is_hidden(path: str, spelled: Sequence[str] = ()) -> bool:
     return any(_HIDDEN.match(part) for part in path.split("/") if part not in spelled)
 
 
-def without_side_files(paths: Iterable[str], source: str, spelled: Sequence[str] = ()) -> list[str]:
+def without_side_files(paths: list[str], source: str, spelled: Sequence[str] = ()) -> list[str]:
     """Leave out Parquet files below or with a name that begins with _, as Arrow and Spark do."""
 
     def is_aside(path: str) -> bool:
@@ -33,7 +33,7 @@ def without_side_files(paths: Iterable[str], source: str, spelled: Sequence[str]
             return any(part.startswith("_") for part in parts)
         return any(map(_LIKE_A_SIDE_FILE.match, parts))
 
-    aside = dict.fromkeys(filter(is_aside, paths := list(paths)))
+    aside = dict.fromkeys(filter(is_aside, paths))
     if len(aside) in (0, len(paths)):
         return paths
     warn(
@@ -42,6 +42,13 @@ def without_side_files(paths: Iterable[str], source: str, spelled: Sequence[str]
         "To read such files, list them.",
     )
     return [path for path in paths if path not in aside]
+
+
+def refuse_logs_among(paths: Collection[str], source: str) -> None:
+    """Refuse a folder or an archive whose listing shows a table's log."""
+    for log in TABLE_LOGS:
+        if any(f"/{log}/" in f"/{path}" for path in paths):
+            raise refusal_of_logged_table(source, log)
 
 
 def refusal_of_logged_table(source: str, log: str) -> DataError:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kmedist.data import Gaussians
+from kmedist.data.recipes import FILLING
 from kmedist.errors import OptionError
 from kmedist.readers.frames import TableSource
 from kmedist.readers.options import ReadOptions
@@ -45,7 +46,7 @@ def gaussians_from(source: TableSource, checked: ReadOptions) -> Gaussians:
         raise OptionError(
             "A Gaussian has no points to weigh. Give its weight as bag_weight (--bag-weight)."
         )
-    if checked.missing in ("impute", "indicate"):
+    if checked.missing in FILLING:
         raise OptionError(
             "An imputed value would have no honest error. Use missing='drop' (--missing drop)."
         )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from kmedist.data.recipes import FILLING
 from kmedist.errors import DataError
 from kmedist.preprocessing import Transform
 from kmedist.readers.cells import DeclaredType
@@ -68,7 +69,7 @@ class Layout:
 
     @property
     def fills_gaps(self) -> bool:
-        return self.missing in ("impute", "indicate")
+        return self.missing in FILLING
 
     def is_flag(self, name: str) -> bool:
         """Whether a column of ``per_row`` is parsed as numbers, and becomes booleans again."""

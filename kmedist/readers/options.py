@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from kmedist.data import Collection, Distributions
-from kmedist.data.recipes import Recipe, recipe_of
+from kmedist.data.recipes import FILLING, Recipe, recipe_of
 from kmedist.errors import OptionError, check_choice, check_integer, listing
 from kmedist.readers.aggregates import AGGREGATES
 from kmedist.readers.cells import DeclaredType
@@ -210,7 +210,7 @@ def _checked(values: dict[str, Any]) -> dict[str, Any]:
                 raise OptionError(f"{name} takes one name, not {values[name]!r:.60}.")
             values[name] = str(values[name])
     if "missing" in values:
-        check_choice("missing", values["missing"], ("refuse", "drop", "impute", "indicate"))
+        check_choice("missing", values["missing"], ("refuse", "drop", *FILLING))
     if "label_from" in values:
         check_choice("label_from", values["label_from"], AGGREGATES)
     if "dates" in values:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from kmedist.data import Gaussians
 from kmedist.data.arrays import frame_columns
-from kmedist.data.recipes import Recipe, preprocessor_of, recipe_of
+from kmedist.data.recipes import FILLING, Recipe, preprocessor_of, recipe_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError, listing, warn
 from kmedist.readers.bags import bags_from
@@ -96,5 +96,5 @@ def _is_source_of(recipe: Recipe, frame: Frame) -> bool:
         return False
     if set(names) != set(preprocessor.output_columns):
         return True
-    fills_gaps = recipe.get("missing") in ("impute", "indicate") and not preprocessor.transforms
+    fills_gaps = recipe.get("missing") in FILLING and not preprocessor.transforms
     return fills_gaps and (not isinstance(frame, pd.DataFrame) or frame.isna().any(axis=None))

@@ -15,10 +15,10 @@ from kmedist.readers.raw_frames import read_if_raw
 from kmedist.typing import Array, DataLike
 
 
-def as_examples(X: DataLike, like: object = None) -> Table | Collection:
+def as_examples(X: DataLike) -> Table | Collection:
     """X as a table if its examples are single points, and otherwise as a collection."""
     # A stream can be read only once.
-    X = read_if_raw(X, like)
+    X = read_if_raw(X)
     table = as_table(X)
     return as_collection(X) if table is None else table
 

@@ -9,6 +9,7 @@ from kmedist.models.conditional.distributions import ConditionalDistributions
 from kmedist.models.conditional.estimator import ConditionalEmbedding
 from kmedist.models.conditional.examples import as_examples, labelled_rows
 from kmedist.models.conditional.scores import LEVELS, pinball
+from kmedist.readers.raw_frames import read_if_raw
 from kmedist.tasks.base import Metrics
 from kmedist.typing import DataLike
 
@@ -36,7 +37,8 @@ def held_out(rows: Rows, seed: int) -> tuple[Rows, Rows]:
 
 def rows_to_test(model: ConditionalEmbedding, data: DataLike, seed: int) -> Rows:
     """Labelled data, or a sample of it, as the rows on which a fitted model is scored."""
-    rows, _ = labelled_rows(data, as_examples(data, model), model._rows_of(data))
+    data = read_if_raw(data, model)
+    rows, _ = labelled_rows(data, as_examples(data), model._rows_of(data))
     return _checked_sample(rows, seed)
 
 

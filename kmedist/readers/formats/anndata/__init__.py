@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from kmedist.data.tracing import CELL_NAMES
 from kmedist.errors import DataError
 from kmedist.readers import limits
 from kmedist.readers.cells import ColumnCells
 from kmedist.readers.files import File
 from kmedist.readers.formats.anndata import elements
-from kmedist.readers.formats.anndata.tables import CELL_NAMES, cell_sheet, matrix_path, obsm_names
+from kmedist.readers.formats.anndata.tables import cell_sheet, matrix_path, obsm_names
 from kmedist.readers.formats.base import FileFormat, Probe
 from kmedist.readers.formats.containers import (
     Container,

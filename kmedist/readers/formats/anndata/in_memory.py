@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from kmedist.data.tracing import CELL_NAMES
 from kmedist.errors import DataError
 from kmedist.readers import limits
 from kmedist.readers.cells import ColumnCells, series_as_cells
-from kmedist.readers.formats.anndata.tables import CELL_NAMES, cell_sheet, matrix_path, obsm_names
+from kmedist.readers.formats.anndata.tables import cell_sheet, matrix_path, obsm_names
 from kmedist.readers.sheets import Part, Sheet, row_ranges
 
 _NAME = "the AnnData"

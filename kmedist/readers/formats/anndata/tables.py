@@ -6,7 +6,6 @@ from kmedist.errors import DataError, listing
 from kmedist.readers.names import column_names
 from kmedist.readers.sheets import Part, Sheet
 
-CELL_NAMES = "obs_names"
 IN_OBS = "in obs"
 
 

@@ -35,8 +35,9 @@ class Keywords:
         if not header.startswith(MARKS) or not text:
             raise DataError(f"{name} lacks the keywords that describe its events. It is cut off.")
         keywords = cls(name, origin, (data[0], data[1]), _pairs(text))
-        first, last = keywords.count("BEGINSTEXT"), keywords.count("ENDSTEXT")
-        supplement = _segment(content, origin, first, last, name)
+        supplement_first = keywords.count("BEGINSTEXT")
+        supplement_last = keywords.count("ENDSTEXT")
+        supplement = _segment(content, origin, supplement_first, supplement_last, name)
         # Some instruments keep other things there.
         if supplement[:1] == text[:1]:
             keywords.values.update(_pairs(supplement) | keywords.values)
