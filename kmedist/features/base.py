@@ -10,6 +10,7 @@ from kmedist.errors import OptionError, check_integer, listing
 from kmedist.hashing import fingerprint
 from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
+from kmedist.kernels.caching import DropsCaches
 from kmedist.kernels.memory import require_memory
 from kmedist.kernels.settings import Settings
 
@@ -18,7 +19,7 @@ _MOST_COMPONENTS = 2**20
 
 
 @dataclass(frozen=True)
-class FeatureMap(Settings):
+class FeatureMap(Settings, DropsCaches):
     """The base of explicit maps φ with ⟨φ(x), φ(z)⟩ ≈ k(x, z).
 
     A bag's embedding is ``finish`` of the total of its parts' ``sums``.
@@ -116,6 +117,10 @@ class FeatureMap(Settings):
         """Refuse unless the features of so many bags fit in memory, beside a copy in float64."""
         n_bytes = n_bags * self.n_components * (np.dtype(self.dtype).itemsize + 8)
         require_memory(n_bytes, f"{self.n_components:,} features for {n_bags:,} bags at a time")
+
+    def embed_roughly(self, block: Block) -> np.ndarray:
+        """``embed``, for features that are only trained on. Rounding may vary with the block."""
+        return self.embed(block)
 
     def on_sums(self, vectors: np.ndarray) -> np.ndarray:
         """Rows that give with ``sums`` the inner products that these give with the features."""

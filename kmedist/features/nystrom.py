@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -55,16 +56,8 @@ class Nystrom(FeatureMap, name="nystrom"):
         points = self._landmarks(kernel, points, weights, seed, dtype)
         # Pivots follow the order of the points, which should not follow that of the bags.
         points = points[np.argsort(np.linalg.norm(points - points.mean(axis=0), axis=1))]
-        gram = kernel.matrix(points, points)
-        lower, order, rank, _ = linalg.lapack.dpstrf(
-            gram, tol=EIGENVALUE_CUT[dtype] * np.trace(gram), lower=True
-        )
-        whiten = np.zeros((len(points), max(1, rank)))
-        if rank:
-            inverse, _ = linalg.lapack.dtrtri(np.tril(lower[:rank, :rank]), lower=True)
-            whiten[order[:rank] - 1] = inverse.T
-        kept = np.sort(order[: max(1, rank)] - 1)
-        return self.holding(kernel, dtype, landmarks=points[kept], whitening=whiten[kept])
+        pivots, triangle = pivoted_whitening(kernel.matrix(points, points), EIGENVALUE_CUT[dtype])
+        return self.holding(kernel, dtype, landmarks=points[pivots], whitening=triangle)
 
     def _landmarks(
         self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
@@ -94,14 +87,31 @@ class Nystrom(FeatureMap, name="nystrom"):
     def n_columns(self) -> int:
         return self.arrays["landmarks"].shape[1]
 
+    @cached_property
+    def _landmark_sums(self) -> Callable[[Block], np.ndarray]:
+        return self.kernel.sums_against(self.arrays["landmarks"], self.dtype)
+
     def sums(self, block: Block) -> np.ndarray:
-        return self.kernel.pair_sums(block, Block.of_points(self.arrays["landmarks"]), self.dtype)
+        return self._landmark_sums(block)
 
     def finish(self, sums: np.ndarray) -> np.ndarray:
         whiten = self.arrays["whitening"]
         self._require_memory_for(len(sums))
         features = np.zeros((len(sums), self.n_components), self.dtype)
         features[:, : whiten.shape[1]] = sums @ whiten
+        return features
+
+    def embed_roughly(self, block: Block) -> np.ndarray:
+        whiten = self.arrays["whitening"]
+        if self.dtype != "float32" or whiten.shape[1] != self.n_components:
+            return self.embed(block)
+        self._require_memory_for(block.n_bags)
+        sums = self.sums(block)
+        # The whitening amplifies rounding, so only the deviations are multiplied in float32.
+        mean = sums.mean(axis=0)
+        deviations = np.subtract(sums, mean, out=np.empty(sums.shape, np.float32))
+        features = deviations @ whiten.astype(np.float32)
+        features += (mean @ whiten).astype(np.float32)
         return features
 
     def on_sums(self, vectors: np.ndarray) -> np.ndarray:
@@ -138,6 +148,17 @@ def whitening(gram: np.ndarray, cut: float) -> np.ndarray:
     # An eigenvector's sign is arbitrary; a fixed probe makes it the same under every LAPACK.
     signs = np.where(np.cos(np.arange(len(gram)) ** 2) @ vectors < 0, -1, 1)
     return np.ascontiguousarray(vectors * (signs / np.sqrt(values[kept])))
+
+
+def pivoted_whitening(gram: np.ndarray, cut: float) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that explain the rest but for the relative cut; and an upper triangle W with
+    Wᵀ gram W = I on those rows.
+    """
+    lower, order, rank, _ = linalg.lapack.dpstrf(gram, tol=cut * np.trace(gram), lower=True)
+    if not rank:
+        return np.zeros(1, np.int64), np.zeros((1, 1))
+    inverse, _ = linalg.lapack.dtrtri(np.tril(lower[:rank, :rank]), lower=True)
+    return order[:rank].astype(np.int64) - 1, np.ascontiguousarray(inverse.T)
 
 
 def choose_landmarks(

@@ -106,7 +106,9 @@ class RandomFeatures(FeatureMap, name="random"):
         center = self.arrays["center"]
         frequencies = self.arrays["frequencies"]
         scale = 1 / self.kernel.lengthscales(len(center))
-        bags = block.points, block.weights * len(frequencies) ** -0.5, block.offsets
+        weights = np.empty(len(block), self.dtype)
+        np.multiply(block.weights, len(frequencies) ** -0.5, out=weights)
+        bags = block.points, weights, block.offsets
         if self.method == "structured":
             sums = structured_fourier_sums(
                 bags, center, scale, self.arrays["signs"], self.arrays["radii"], self.dtype

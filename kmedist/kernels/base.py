@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -212,6 +213,10 @@ class Kernel(Settings):
     def pair_sums(self, left: Block, right: Block, dtype: DTypeLike) -> np.ndarray:
         """Σ a_i b_j E k(x_i, z_j) for each pair of bags, as (left bags, right bags) in float64."""
         return self.pair_sums_at_scales(left, right, (1.0,), dtype)[0]
+
+    def sums_against(self, points: np.ndarray, dtype: DTypeLike) -> Callable[[Block], np.ndarray]:
+        """``pair_sums`` of any block with these single points, which are laid out only once."""
+        return partial(self.pair_sums, right=Block.of_points(points), dtype=dtype)
 
     def pair_sums_at_scales(
         self, left: Block, right: Block, scales: Sequence[float], dtype: DTypeLike

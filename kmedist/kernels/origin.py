@@ -29,7 +29,7 @@ def reach_from(center: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def in_lengthscales(
-    points: np.ndarray, origin: np.ndarray, lengthscales: np.ndarray | float
+    points: np.ndarray, origin: np.ndarray | float, lengthscales: np.ndarray | float
 ) -> np.ndarray:
     """(points − origin) / lengthscales, kept small enough to square."""
     with np.errstate(over="ignore"):

@@ -109,9 +109,25 @@ class Stationary(Scaled):
     def _point_sums(
         self, left: Block, right: Block, scales: Sequence[float], dtype: DTypeLike
     ) -> np.ndarray:
-        loop_profile = self._loop_profile()
-        if loop_profile is None:
+        if self._loop_profile() is None:
             return super()._point_sums(left, right, scales, dtype)
+        return self._pair_loop(right, scales, dtype).sums(left.arrays)
+
+    def sums_against(self, points: np.ndarray, dtype: DTypeLike) -> Callable[[Block], np.ndarray]:
+        any_sums = super().sums_against(points, dtype)
+        if self._loop_profile() is None:
+            return any_sums
+        loop = self._pair_loop(Block.of_points(points), (1.0,), dtype)
+
+        def sums(block: Block) -> np.ndarray:
+            is_plain = block.words is None and block.covariances is None
+            return loop.sums(block.arrays)[0] if is_plain else any_sums(block)
+
+        return sums
+
+    def _pair_loop(self, right: Block, scales: Sequence[float], dtype: DTypeLike) -> pairs.PairLoop:
+        loop_profile = self._loop_profile()
+        assert loop_profile is not None
         profile, factor = loop_profile
         column_factors = factor / self.lengthscales(right.points.shape[1])
         probed = right.points[:: len(right.points) // 64 + 1]
@@ -121,8 +137,8 @@ class Stationary(Scaled):
             dtype = np.float64
             center = safe_origin(center, right.points, 1 / column_factors)
         multiples = np.asarray(scales, np.float64)
-        return pairs.pair_sums(
-            left.arrays, right.arrays, center, column_factors, profile, multiples, dtype
+        return pairs.PairLoop.of_profile(
+            right.arrays, center, column_factors, profile, multiples, dtype
         )
 
     def gram_with_gradient(self, x: np.ndarray) -> tuple[np.ndarray, LengthscaleGradient]:
@@ -219,6 +235,11 @@ class _MaternFamily(Stationary):
             return np.exp(-r)
         _, polynomial = _MATERN[self._nu]
         return np.polyval(polynomial, r) * np.exp(-r)
+
+    def _decay(self, squared: np.ndarray, values: np.ndarray) -> np.ndarray:
+        if self._nu != 0.5:
+            return super()._decay(squared, values)
+        return np.divide(values, np.sqrt(squared), out=np.zeros_like(values), where=squared > 1e-12)
 
     def frequency_radii(self, quantiles: np.ndarray, d: int) -> np.ndarray:
         # The spectrum is a multivariate Student t with 2ν degrees of freedom,

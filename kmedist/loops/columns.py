@@ -6,13 +6,16 @@ from kmedist.loops.jit import loop, reduction
 from kmedist.loops.tiles import BlockArrays, loop_input
 
 _ROWS_AT_ONCE = 256
+_KNOT_RUN = 8
+N_KNOTS = _KNOT_RUN**2
 
 
 def interpolate_columns(points: np.ndarray, knots: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """``np.interp`` of each column, with its own row of ``knots`` and of ``scores``.
 
-    A row's length is a power of two. Its knots rise, and then repeat the last one.
+    A row has ``N_KNOTS`` knots, which rise, and then repeat the last one.
     """
+    assert knots.shape[1] == N_KNOTS
     steps = np.diff(knots, append=knots[:, -1:])
     rises = np.diff(scores, append=scores[:, -1:])
     slopes = np.divide(rises, steps, out=np.zeros_like(steps), where=steps > 0)
@@ -25,28 +28,20 @@ def interpolate_columns(points: np.ndarray, knots: np.ndarray, scores: np.ndarra
 def _interpolate_columns(
     points: np.ndarray, knots: np.ndarray, scores: np.ndarray, slopes: np.ndarray, out: np.ndarray
 ) -> None:
-    values = np.empty(_ROWS_AT_ONCE)
-    # Unsigned indices spare the check for negative ones.
-    places = np.empty(_ROWS_AT_ONCE, np.uint64)
-    for start in range(0, len(points), _ROWS_AT_ONCE):
-        some = points[start : start + _ROWS_AT_ONCE]
-        target = out[start : start + _ROWS_AT_ONCE]
+    for row in range(len(points)):
         for column in range(points.shape[1]):
-            edges = knots[column]
-            for row in range(len(some)):
-                values[row] = min(max(some[row, column], edges[0]), edges[-1])
-                places[row] = 0
-            # Many rows' binary searches go in step, so that none waits for its own last comparison.
-            stride = np.uint64(len(edges) // 2)
-            while stride:
-                for row in range(len(some)):
-                    is_beyond = edges[places[row] + stride] <= values[row]
-                    places[row] += stride * np.uint64(is_beyond)
-                stride >>= np.uint64(1)
-            for row in range(len(some)):
-                place = places[row]
-                rise = slopes[column, place] * (values[row] - edges[place])
-                target[row, column] = scores[column, place] + rise
+            value = min(max(points[row, column], knots[column, 0]), knots[column, -1])
+            # Counting twice beats a binary search, which needs either branches or gathers.
+            coarse = fine = 0
+            for step in range(1, _KNOT_RUN):
+                coarse += knots[column, _KNOT_RUN * step] <= value
+            # Unsigned indices spare the check for negative ones.
+            place = np.uint64(_KNOT_RUN * coarse)
+            for step in range(1, _KNOT_RUN):
+                fine += knots[column, place + np.uint64(step)] <= value
+            place += np.uint64(fine)
+            rise = slopes[column, place] * (value - knots[column, place])
+            out[row, column] = scores[column, place] + rise
 
 
 def histograms(block: BlockArrays, reach: float, n_nodes: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kmedist.loops import binning
 from kmedist.loops.far import phase_reach, sums_at_any_distance
 from kmedist.loops.hadamard import mix, transformed
 from kmedist.loops.jit import loop
@@ -47,7 +48,10 @@ def fourier_sums(
 
     ``frequencies`` is (f, d). Returns (bags, 2f): the cosines, then the sines.
     """
-    return sums_at_any_distance(partial(_dense_pass, frequencies), bags, center, scale, dtype)
+    direct = partial(sums_at_any_distance, partial(_dense_pass, frequencies), dtype=dtype)
+    if np.dtype(dtype) == np.float32 and len(center) <= binning.MOST_COLUMNS:
+        return binning.binned_fourier_sums(direct, bags, center, scale, frequencies)
+    return direct(bags, center, scale)
 
 
 def _dense_pass(

@@ -22,6 +22,25 @@ def weighted_sums(points: np.ndarray, weights: np.ndarray, offsets: np.ndarray) 
     return out
 
 
+def centred_rows(
+    matrix: np.ndarray, rows: np.ndarray, center: np.ndarray, factors: np.ndarray, out: np.ndarray
+) -> None:
+    """Write (row − center, 1) · factor for some rows of a matrix."""
+    _centred_rows(loop_input(matrix), rows, loop_input(center, np.float64), factors, out)
+
+
+@reduction
+def _centred_rows(
+    matrix: np.ndarray, rows: np.ndarray, center: np.ndarray, factors: np.ndarray, out: np.ndarray
+) -> None:
+    for i in range(len(rows)):
+        source = matrix[rows[i]]
+        target = out[i]
+        for k in range(len(source)):
+            target[k] = (source[k] - center[k]) * factors[i]
+        target[len(source)] = factors[i]
+
+
 def weighted_moments(points: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Each bag's Σ w, its weighted mean, and each column's Σ w (x − mean)², as (bags, 1 + 2d)."""
     out = np.zeros((len(offsets) - 1, 1 + 2 * points.shape[1]))

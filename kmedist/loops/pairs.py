@@ -1,8 +1,11 @@
 """Weighted sums of a kernel over all pairs of points, for each pair of bags."""
 
+from typing import Self
+
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kmedist.loops.gaussian_pairs import sum_equal_rows
 from kmedist.loops.jit import loop, reduction
 from kmedist.loops.simd import (
     Vector,
@@ -38,12 +41,16 @@ _STRIP_COLUMNS = 1024
 # Products take half the time of differences, but cancel. They are used for the Gaussian profile on
 # rows whose exponent of two at the centre is within this, which keeps its error near 1e-6.
 _PRODUCT_REACH = 12.0
+# ``sum_equal_rows`` also needs the columns' exponents within this, and segments of so many rows.
+_COLUMN_REACH = 40.0
+_FEWEST_EQUAL_ROWS = 8
 _LN2 = float(np.log(2))
 
 
-# Up to ``_STRIP_COLUMNS`` points of the right side: their panels, −½ of their squared norms, their
-# weights, their bags' offsets within the strip, and the number of the first of those bags.
-Strip = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]
+# Up to ``_STRIP_COLUMNS`` points of the right side: their panels; their terms, which are −½ of
+# their squared norms; their weights; those times the Gaussian at the centre, unless any is out of
+# reach; their bags' offsets within the strip; and the number of the first of those bags.
+Strip = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]
 
 
 def nanoseconds_per_pair(n_columns: int) -> float:
@@ -51,22 +58,61 @@ def nanoseconds_per_pair(n_columns: int) -> float:
     return 0.35 + n_columns / 40
 
 
-def pair_sums(
-    left: BlockArrays,
-    right: BlockArrays,
-    center: np.ndarray,
-    column_factors: np.ndarray,
-    profile: int,
-    scales: np.ndarray,
-    dtype: DTypeLike,
-) -> np.ndarray:
-    """Σ a_i b_j k(r_ij / scale), with r the distance once the columns have their factors.
+class PairLoop:
+    """The right side of the sums, laid out once for any number of left sides.
 
-    Each side is (points, weights, offsets). All scales share one pass over the distances.
-    Returns (scales, left bags, right bags) in float64.
+    Each side is (points, weights, offsets). ``form`` is a profile and a degree. ``rates`` multiply
+    distances, or are added to products, and set the precision.
     """
-    rates = -0.5 / scales**2 / _LN2 if profile == GAUSSIAN else -1 / scales / _LN2
-    return _sums(left, right, center, column_factors, (profile, 0), rates.astype(dtype))
+
+    def __init__(
+        self,
+        right: BlockArrays,
+        center: np.ndarray,
+        column_factors: np.ndarray,
+        form: tuple[int, int],
+        rates: np.ndarray,
+    ) -> None:
+        self._center = repeated(center)
+        self._factors = repeated(column_factors)
+        self._form = form
+        self._rates = rates
+        self._n_bags = len(right[2]) - 1
+        self._strips = [
+            _strip(right, start, center, column_factors, rates)
+            for start in range(0, len(right[0]), _STRIP_COLUMNS)
+        ]
+
+    @classmethod
+    def of_profile(
+        cls,
+        right: BlockArrays,
+        center: np.ndarray,
+        column_factors: np.ndarray,
+        profile: int,
+        scales: np.ndarray,
+        dtype: DTypeLike,
+    ) -> Self:
+        """For k(r / scale), with r the distance once the columns have their factors.
+
+        All scales share one pass over the distances.
+        """
+        rates = -0.5 / scales**2 / _LN2 if profile == GAUSSIAN else -1 / scales / _LN2
+        return cls(right, center, column_factors, (profile, 0), rates.astype(dtype))
+
+    def sums(self, left: BlockArrays) -> np.ndarray:
+        """Σ a_i b_j k(x_i, z_j), as (rates, left bags, right bags) in float64."""
+        points, weights, offsets = left
+        rates = self._rates
+        out = np.zeros((len(rates), len(offsets) - 1, self._n_bags))
+        rows = (loop_input(points), loop_input(weights, rates.dtype))
+        plan = plan_tiles(loop_input(offsets, np.int64))
+        scratch = workspace(points.shape[1], len(rates) * _STRIP_COLUMNS, rates.dtype, len(points))
+        for strip in self._strips:
+            _strip_sums(
+                *rows, plan, self._center, self._factors, strip, self._form, rates, scratch, out
+            )
+        return out
 
 
 def polynomial_pair_sums(
@@ -74,47 +120,35 @@ def polynomial_pair_sums(
 ) -> np.ndarray:
     """Σ a_i b_j (⟨x_i, z_j⟩ + offset)^degree, as (1, left bags, right bags), all in float64."""
     d = left[0].shape[1]
-    return _sums(
-        left, right, np.zeros(d), np.ones(d), (_POLYNOMIAL, degree), np.array([offset], np.float64)
-    )
+    rates = np.array([offset], np.float64)
+    return PairLoop(right, np.zeros(d), np.ones(d), (_POLYNOMIAL, degree), rates).sums(left)
 
 
-def _sums(
-    left: BlockArrays,
+def _strip(
     right: BlockArrays,
+    start: int,
     center: np.ndarray,
     column_factors: np.ndarray,
-    form: tuple[int, int],
     rates: np.ndarray,
-) -> np.ndarray:
-    """The sums for each rate, a strip of the right side at a time.
-
-    ``form`` is a profile and a degree. ``rates`` multiply distances, or are added to products.
-    """
-    points, weights, offsets = left
-    columns, column_weights, column_offsets = right
+) -> Strip:
+    columns, weights, offsets = right
     dtype = rates.dtype
-    out = np.zeros((len(rates), len(offsets) - 1, len(column_offsets) - 1))
-    points = loop_input(points)
-    weights = loop_input(weights, dtype)
-    centers = repeated(center)
-    factors = repeated(column_factors)
-    plan = plan_tiles(loop_input(offsets, np.int64))
-    scratch = workspace(points.shape[1], len(rates) * _STRIP_COLUMNS, dtype)
-    for start in range(0, len(columns), _STRIP_COLUMNS):
-        stop = min(start + _STRIP_COLUMNS, len(columns))
-        first = np.searchsorted(column_offsets, start, side="right") - 1
-        last = np.searchsorted(column_offsets, stop)
-        panels = pack_panels((columns[start:stop] - center) * column_factors, dtype)
-        strip = (
-            panels,
-            -0.5 * np.einsum("pkj,pkj->pj", panels, panels, dtype=np.float64).astype(dtype).ravel(),
-            loop_input(column_weights[start:stop], np.float64),
-            np.clip(column_offsets[first : last + 1], start, stop).astype(np.int64) - start,
-            int(first),
-        )
-        _strip_sums(points, weights, plan, centers, factors, strip, form, rates, scratch, out)
-    return out
+    stop = min(start + _STRIP_COLUMNS, len(columns))
+    first = np.searchsorted(offsets, start, side="right") - 1
+    last = np.searchsorted(offsets, stop)
+    panels = pack_panels((columns[start:stop] - center) * column_factors, dtype)
+    terms = -0.5 * np.einsum("pkj,pkj->pj", panels, panels, dtype=np.float64).ravel()
+    weights = loop_input(weights[start:stop], np.float64)
+    exponents = -2 * float(rates[0]) * terms[: len(weights)]
+    is_near = np.abs(exponents).max() <= _COLUMN_REACH
+    return (
+        panels,
+        terms.astype(dtype),
+        weights,
+        loop_input(weights * np.exp2(exponents) if is_near else np.empty(0)),
+        np.clip(offsets[first : last + 1], start, stop).astype(np.int64) - start,
+        int(first),
+    )
 
 
 @loop
@@ -154,10 +188,11 @@ def _strip_sums(
     """Add the sums between all points and one strip to ``out``, a tile at a time."""
     rows, bags, tiles = plan
     profile, degree = form
-    panels, column_terms, column_weights, column_offsets, first_column_bag = strip
+    panels, column_terms, column_weights, damped_weights, column_offsets, first_column_bag = strip
     tile, squared, sums = scratch
     n = lanes(tile)
     row_terms = np.zeros(len(tile), tile.dtype)
+    may_fuse = profile == GAUSSIAN and len(rates) == 1 and len(damped_weights) > 0
     may_multiply = profile == GAUSSIAN and tile.shape[1] > 4
     for t in range(len(tiles) - 1):
         first = tiles[t]
@@ -165,9 +200,21 @@ def _strip_sums(
         first_row = rows[first]
         fill_tile(points[first_row : rows[last]], center, column_factors, tile)
         n_rows = rows[last] - first_row
-        multiply = (
-            may_multiply and _half_norms(tile[:n_rows], row_terms) * -rates.min() <= _PRODUCT_REACH
+        fuse = may_fuse and _are_long_and_equal(weights, rows[first : last + 1])
+        is_near = (fuse or may_multiply) and (
+            _half_norms(tile[:n_rows], row_terms) * -rates.min() <= _PRODUCT_REACH
         )
+        if fuse and is_near:
+            # These give exponents of two.
+            tile[:n_rows] *= -(rates[0] + rates[0])
+            row_terms[:n_rows] *= -(rates[0] + rates[0])
+            for segment in range(first, last):
+                span = (rows[segment] - first_row, rows[segment + 1] - first_row)
+                sum_equal_rows(tile, row_terms, span, weights[rows[segment]], panels, sums[0])
+                target = out[0, bags[segment], first_column_bag:]
+                _add_by_bag(sums[0], damped_weights, column_offsets, target)
+            continue
+        multiply = may_multiply and is_near
         for panel in range(len(panels)):
             if multiply:
                 products(tile, n_rows, panels, panel, (row_terms, column_terms), squared)
@@ -201,6 +248,18 @@ def _strip_sums(
                 )
 
 
+@loop
+def _are_long_and_equal(weights: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether segments with these offsets are mostly long, and each has one weight throughout."""
+    if rows[-1] - rows[0] < _FEWEST_EQUAL_ROWS * (len(rows) - 1):
+        return False
+    n_unequal = 0
+    for segment in range(len(rows) - 1):
+        for weight in weights[rows[segment] : rows[segment + 1]]:
+            n_unequal += weight != weights[rows[segment]]
+    return n_unequal == 0
+
+
 @reduction
 def _half_norms(tile: np.ndarray, out: np.ndarray) -> float:
     """Write −½‖row‖² for each row, and return the largest ‖row‖²."""
@@ -214,7 +273,7 @@ def _half_norms(tile: np.ndarray, out: np.ndarray) -> float:
     return largest
 
 
-@loop
+@reduction
 def _add_by_bag(
     values: np.ndarray, weights: np.ndarray, offsets: np.ndarray, out: np.ndarray
 ) -> None:

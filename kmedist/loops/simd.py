@@ -263,6 +263,20 @@ def _emit_exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), x.type)
 
 
+def _emit_add_exp2(builder: ir.IRBuilder, x: ir.Value, total: ir.Value) -> ir.Value:
+    """total + 2^x. Without AVX-512, one operation both scales the polynomial and adds it."""
+    if VECTOR_BYTES == 64:
+        return builder.fadd(total, _emit_exp2(builder, x))
+    bits = _bits(x)
+    mantissa_bits, bias = (23, 127) if bits == 32 else (52, 1023)
+    magic = _constant(x, 1.5 * 2**mantissa_bits + bias)
+    rounded = builder.fadd(x, magic)
+    fraction = builder.fsub(x, builder.fsub(rounded, magic))
+    whole = builder.bitcast(rounded, ir.VectorType(ir.IntType(bits), x.type.count))
+    scale = builder.bitcast(builder.shl(whole, _constant(whole, mantissa_bits)), x.type)
+    return _call(builder, "fmuladd", _horner(builder, fraction, [*_EXP2[bits], 1.0]), scale, total)
+
+
 def _emit_hadamard(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """The Hadamard transform of a vector's lanes."""
     count = x.type.count
@@ -284,5 +298,6 @@ fraction = _lanewise(_emit_fraction, 1)  # x less the nearest whole number
 sine_of_turns = _lanewise(_emit_sine, 1)  # sin(2πt) for |t| ≤ ½
 cosine_of_turns = _lanewise(_emit_cosine, 1)  # cos(2πt) for |t| ≤ ½
 hadamard_of_lanes = _lanewise(_emit_hadamard, 1)
+add_exp2 = _lanewise(_emit_add_exp2, 2)  # the second plus 2^first, for |first| ≤ 90
 floor_exponent = _lanewise(_emit_floor_exponent, 1)
 exp2 = _lanewise(_emit_exp2, 1)  # 2^x for x ≤ 0 that has been through floor_exponent

@@ -210,12 +210,13 @@ def squared_distances(
             store(out, (2 * row + place) * n, vector)
 
 
-def workspace(d: int, n_columns: int, dtype: DTypeLike) -> LoopScratch:
+def workspace(d: int, n_columns: int, dtype: DTypeLike, n_rows: int = TILE_ROWS) -> LoopScratch:
     """Scratch for a tile's rows, their values against one panel, and its segments' sums."""
     width = panel_width(dtype)
+    n_rows = min(n_rows + -n_rows % ROW_BLOCK, TILE_ROWS)
     # One panel of padding keeps the segments' rows out of the same cache sets.
     return (
-        aligned_zeros((TILE_ROWS, d), dtype),
-        aligned_zeros((TILE_ROWS, width), dtype),
-        aligned_zeros((TILE_SEGMENTS, n_columns + width), dtype),
+        aligned_zeros((n_rows, d), dtype),
+        aligned_zeros((n_rows, width), dtype),
+        aligned_zeros((min(n_rows, TILE_SEGMENTS), n_columns + width), dtype),
     )

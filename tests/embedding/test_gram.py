@@ -11,7 +11,6 @@ from sklearn.gaussian_process import kernels as theirs
 import kmedist as km
 from kmedist.cluster.planning import Resources
 from kmedist.embedding import costs, gram_job
-from kmedist.loops import pairs
 from tests.kernels.built_in import BUILT_IN, plain_kernel, with_lengthscale
 from tests.reference import assert_close, chunk_files, random_bags, rbf, slow_gram, snapshot, unpack
 
@@ -91,11 +90,11 @@ def test_clusters_that_lie_thousands_of_lengthscales_apart():
 @pytest.fixture
 def counted(monkeypatch):
     """The number of pairs of points in each call of the inner loop."""
-    calls, original = [], pairs.pair_sums
+    calls, original = [], km.RBF._point_sums
     monkeypatch.setattr(
-        pairs,
-        "pair_sums",
-        lambda x, z, *rest: calls.append(len(x[0]) * len(z[0])) or original(x, z, *rest),
+        km.RBF,
+        "_point_sums",
+        lambda self, x, z, *rest: calls.append(len(x) * len(z)) or original(self, x, z, *rest),
     )
     return calls
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.linalg import hadamard
 from scipy.spatial.distance import cdist
 
-from kmedist.loops import pairs
+from kmedist.loops import binning, pairs
 from kmedist.loops.fourier import fourier_sums, structured_fourier_sums, structured_frequencies
 from kmedist.loops.linear import are_finite, matrix_vector, weighted_sums
 from tests.reference import assert_close
@@ -66,21 +66,52 @@ def plain_pair_sums(d, factor, profile):
 @pytest.mark.parametrize(("d", "factor"), [(1, 1.0), (3, 4.0), (20, 0.2), (20, 2.0)])
 def test_pair_sums(d, factor, profile, dtype):
     side, _ = ragged(np.random.default_rng(d), d)
-    sums = pairs.pair_sums(side, side, np.zeros(d), np.full(d, factor), profile, SCALES, dtype)
+    loop = pairs.PairLoop.of_profile(side, np.zeros(d), np.full(d, factor), profile, SCALES, dtype)
+    sums = loop.sums(side)
     for actual, expected in zip(sums, plain_pair_sums(d, factor, profile), strict=True):
         assert_close(actual, expected, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("far", [0, 5, 30])
+@pytest.mark.parametrize("d", [1, 2, 16])
+def test_gaussian_sums_of_equally_weighted_bags(d, far, dtype):
+    rng = np.random.default_rng(d)
+    sizes = np.array([9, 200, 131, 8, 258, 700, 3])
+    offsets = np.r_[0, np.cumsum(sizes)]
+    points = rng.normal(size=(offsets[-1], d)) / d**0.5
+    points[[20, 900], 0] = far, -far
+    weights = np.repeat(rng.normal(size=len(sizes)) / sizes, sizes)
+    side = points, weights, offsets
+    loop = pairs.PairLoop.of_profile(
+        side, np.zeros(d), np.ones(d), pairs.GAUSSIAN, SCALES[:1], dtype
+    )
+    values = weights[:, None] * np.exp(-cdist(points, points, "sqeuclidean") / 2) * weights
+    expected = np.add.reduceat(np.add.reduceat(values, offsets[:-1]), offsets[:-1], axis=1)
+    assert_close(loop.sums(side)[0], expected, dtype)
+
+
+@pytest.mark.parametrize(("d", "size"), [(1, 3000), (2, 9000), (3, 90_000)])
+def test_float32_fourier_sums_of_large_bags_go_through_a_grid(d, size, monkeypatch):
+    rng = np.random.default_rng(d)
+    offsets = np.cumsum([0, 5, size, 40, size + 1])
+    points = 100 + rng.normal(size=(offsets[-1], d)) / d
+    points[[7, 11, 13]] += [[30], [-1e7], [1e300]]
+    bags = points, rng.normal(1, size=len(points)) / size, offsets
+    arguments = bags, np.full(d, 100.0), np.full(d, 0.5), rng.normal(size=(1024, d))
+    spread = []
+    original = binning._spread
+    monkeypatch.setattr(binning, "_spread", lambda *a: spread.append(a[2]) or original(*a))
+    found = fourier_sums(*arguments, "float32")
+    assert np.diff(spread[0]).ravel().tolist() == [size, size + 1]
+    np.testing.assert_allclose(found, fourier_sums(*arguments, "float64"), atol=3e-6)
 
 
 @pytest.mark.parametrize("profile", PROFILES)
 def test_a_wild_outlier_gives_zero_not_nan(profile):
     far, near = ((np.full((1, 6), value), np.ones(1), np.arange(2)) for value in (1e200, 0.0))
-    assert (
-        0
-        <= pairs.pair_sums(
-            far, near, np.zeros(6), np.ones(6), profile, np.ones(1), "float32"
-        ).item()
-        < 1e-20
-    )
+    loop = pairs.PairLoop.of_profile(near, np.zeros(6), np.ones(6), profile, np.ones(1), "float32")
+    assert 0 <= loop.sums(far).item() < 1e-20
 
 
 def test_float32_matrices_are_summed_in_float64():
@@ -125,6 +156,14 @@ def test_one_bad_value_among_many_is_found(value, dtype):
 )
 def test_the_loops_are_right_with_narrower_vectors_too():
     older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
-    command = [sys.executable, "-m", "pytest", "-q", "-k", "float32 and sums", __file__]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-k",
+        "float32 and sums and not 90000",
+        __file__,
+    ]
     done = subprocess.run(command, env=os.environ | older, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

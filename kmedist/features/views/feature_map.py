@@ -63,8 +63,15 @@ class Views(FeatureMap, name="views"):
 
     def only(self, names: Iterable[str]) -> Self:
         """The same map with fewer views, which spares computing the others."""
-        views = [self.views[name] for name in names]
-        return self._holding_views(views, self.kernel, self.dtype, self.arrays)
+        names = tuple(names)
+        if names not in self._parts:
+            views = [self.views[name] for name in names]
+            self._parts[names] = self._holding_views(views, self.kernel, self.dtype, self.arrays)
+        return self._parts[names]
+
+    @cached_property
+    def _parts(self) -> dict[tuple[str, ...], Self]:
+        return {}
 
     def _holding_views(
         self, views: list[View], kernel: Kernel, dtype: str, arrays: dict[str, np.ndarray]

@@ -9,7 +9,7 @@ from scipy import special
 
 from kmedist.kernels import Block
 from kmedist.kernels.lengthscale import median_distance, squared_distances
-from kmedist.loops.columns import interpolate_columns
+from kmedist.loops.columns import N_KNOTS, interpolate_columns
 from kmedist.loops.landmarks import landmark_sums
 from kmedist.loops.tiles import BlockArrays
 
@@ -17,7 +17,6 @@ STANDARD = "standard"
 NORMAL = "normal"
 # No normal score lies beyond this.
 NORMAL_REACH = 4.0
-_N_KNOTS = 64
 # Standard scores are clipped here, so that their squares stay finite in float32.
 _STANDARD_REACH = 1e6
 
@@ -77,10 +76,10 @@ def rank_knots(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
     mid_ranks = (np.cumsum(masses) - masses / 2) / masses.sum()
     scores = np.clip(special.ndtri(mid_ranks), -NORMAL_REACH, NORMAL_REACH)
     kept = np.arange(len(values))
-    if len(values) > _N_KNOTS:
-        wanted = np.linspace(scores[0], scores[-1], _N_KNOTS)
+    if len(values) > N_KNOTS:
+        wanted = np.linspace(scores[0], scores[-1], N_KNOTS)
         kept = np.unique(np.interp(wanted, scores, kept).round().astype(np.int64))
-    kept = np.pad(kept, (0, _N_KNOTS - len(kept)), "edge")
+    kept = np.pad(kept, (0, N_KNOTS - len(kept)), "edge")
     return values[kept], scores[kept]
 
 
