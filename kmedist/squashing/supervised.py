@@ -233,7 +233,7 @@ def _tune_lengthscales(kernel: Kernel, split: ValidationSplit, seed: int) -> Ker
         indicators = few_rows.y == np.unique(few_rows.y)
         few_rows = replace(few_rows, y=indicators.astype(np.float64))
     with one_blas_thread():
-        kernel = fit_lengthscales(kernel, few_rows, for_mean=True, isotropic=False)
+        kernel = fit_lengthscales(kernel, few_rows, for_mean=True, isotropic=False).kernel
     estimator = split.estimator(kernel, features=Nystrom(256), tol=1e-2, random_state=seed)
     search = SMMSearchCV(estimator, {"kernel_scale": [1.0, 0.5, 0.25]}, cv=2, random_state=seed)
     with withholding_warnings():

@@ -8,7 +8,7 @@ import numpy as np
 from kmedist.data.sampling import distinct_points
 from kmedist.embedding.feature_selection import relative_norm
 from kmedist.features import FeatureMap, Nystrom
-from kmedist.features.nystrom import EIGENVALUE_CUT, whitening
+from kmedist.features.nystrom import EIGENVALUE_CUT, pivoted_whitening
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.k_means import k_means
 
@@ -68,13 +68,15 @@ class Basis:
             return self.kernel.matrix(x, self.landmarks)
         return self.kernel.between(x, self.landmarks, self.dtype)
 
-    def whitening(self) -> np.ndarray:
-        """The matrix from basis values to features whose inner products approximate the kernel."""
+    def whitening(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some of the basis functions, and the upper triangle that takes their values to features
+        whose inner products approximate the kernel.
+        """
         if self.features is not None:
-            return np.eye(len(self))
+            return np.arange(len(self)), np.eye(len(self))
         assert self.landmarks is not None
         gram = self.kernel.matrix(self.landmarks, self.landmarks)
-        return whitening(gram, EIGENVALUE_CUT[self.dtype])
+        return pivoted_whitening(gram, EIGENVALUE_CUT[self.dtype])
 
     def error(self, projection: np.ndarray, x: np.ndarray) -> float:
         """The relative error of some rows' Gram matrix. ``projection`` whitens this basis."""

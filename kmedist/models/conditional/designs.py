@@ -1,13 +1,14 @@
-"""Ridge regression of any function of y on x, diagonalised once for every penalty nε.
+"""Ridge regression of any function of y on x, at any penalty nε.
 
-The coefficients for some responses are ``projection @ (their moments / (spectrum + penalty))``.
+The coefficients for some responses are ``projection @ solved(their moments, penalty)``.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from kmedist.cluster.stage import Stage
 from kmedist.data.rows import Rows, Summary, tiles
@@ -24,31 +25,73 @@ class Response:
     """What is regressed on x: the weight at each atom. ``moments`` has a column for each.
 
     With ``order``, the atoms are the training rows themselves, in that order. Otherwise ``extras``
-    are the moments of the responses, and then of the ``PROBES`` random signs.
+    are the moments of the responses, and then of the ``PROBES`` random signs, and
+    ``sample_values`` are what the sample's rows gave to the atoms.
     """
 
     atoms: Atoms
     moments: np.ndarray
     order: np.ndarray | None = None
     extras: np.ndarray | None = None
+    sample_values: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Diagonal:
+    """Second moments in their own eigenvectors."""
+
+    spectrum: np.ndarray
+
+    def solved(self, moments: np.ndarray, penalty: float) -> np.ndarray:
+        return moments / (self.spectrum + penalty)[:, None]
+
+    def degrees_of_freedom(self, penalty: float) -> float:
+        return (self.spectrum / (self.spectrum + penalty)).sum()
+
+
+class _Dense:
+    """Second moments that are factored once for each penalty."""
+
+    def __init__(self, square: np.ndarray) -> None:
+        self._square = square
+        self._factors: dict[float, np.ndarray] = {}
+
+    def _factor(self, penalty: float) -> np.ndarray:
+        """The lower Cholesky factor. Where rounding swamps the penalty, that is raised."""
+        shift = penalty
+        while penalty not in self._factors:
+            shifted = self._square.copy(order="F")
+            shifted[np.diag_indices_from(shifted)] += shift
+            factor, failure = linalg.lapack.dpotrf(shifted, lower=True, overwrite_a=True)
+            if not failure:
+                self._factors[penalty] = factor
+            shift *= 10
+        return self._factors[penalty]
+
+    def solved(self, moments: np.ndarray, penalty: float) -> np.ndarray:
+        return linalg.cho_solve((self._factor(penalty), True), moments, check_finite=False)
+
+    def degrees_of_freedom(self, penalty: float) -> float:
+        inverse, _ = linalg.lapack.dtrtri(self._factor(penalty), lower=True)
+        return max(len(inverse) - penalty * np.square(inverse).sum(), 0)
 
 
 class Design(ABC):
-    """The training rows in the eigenvectors of their basis values' second moments."""
+    """The training rows in whitened features, and those features' second moments."""
 
     basis: Basis
     summary: Summary
-    # From basis values to eigenfeatures, and those features' eigenvalues.
+    # From basis values to the features.
     projection: np.ndarray
-    spectrum: np.ndarray
+    second_moments: "_Diagonal | _Dense"
     # The moments of the centred responses.
     trend_moments: np.ndarray
     # The distribution of the responses whatever x is: atoms, and their probabilities.
     marginal: tuple[Atoms, np.ndarray]
 
     def solved(self, moments: np.ndarray, penalty: float) -> np.ndarray:
-        """The ridge coefficients, on the eigenfeatures, of responses with these moments."""
-        return moments / (self.spectrum + penalty)[:, None]
+        """The ridge coefficients, on the features, of responses with these moments."""
+        return self.second_moments.solved(moments, penalty)
 
     @abstractmethod
     def response(self, trend_penalty: float | None) -> Response:
@@ -57,12 +100,22 @@ class Design(ABC):
         Residuals are made as large as they would be for new rows.
         """
 
-    def _diagonalise(self, square: np.ndarray) -> None:
-        """Set the projection and spectrum from Σ s b bᵀ, over weights s and basis values b."""
-        whitening = self.basis.whitening()
-        spectrum, vectors = np.linalg.eigh(whitening.T @ square @ whitening)
-        self.projection = whitening @ vectors
-        self.spectrum = np.maximum(spectrum, 0)
+    def _whiten(self, square: np.ndarray, diagonalise: bool) -> None:
+        """Set the projection and second moments from Σ s b bᵀ, over weights s and basis values b.
+
+        To ``diagonalise`` costs as much as about ten penalties, and makes every one free.
+        """
+        used, whitening = self.basis.whitening()
+        half = linalg.blas.dtrmm(1.0, whitening, square[np.ix_(used, used)], side=True)
+        whitened = linalg.blas.dtrmm(1.0, whitening, half, trans_a=True)
+        if diagonalise:
+            spectrum, vectors = np.linalg.eigh(whitened)
+            self.second_moments = _Diagonal(np.maximum(spectrum, 0))
+            whitening = linalg.blas.dtrmm(1.0, whitening, vectors)
+        else:
+            self.second_moments = _Dense(whitened)
+        self.projection = np.zeros((len(square), len(used)))
+        self.projection[used] = whitening
 
 
 class SmallDesign(Design):
@@ -77,11 +130,11 @@ class SmallDesign(Design):
             roots = np.sqrt(rows.weights)[:, None]
             spectrum, vectors = np.linalg.eigh(roots * values * roots.T)
             self.projection = roots * vectors
-            self.spectrum = np.maximum(spectrum, 0)
-            self._features = vectors * self.spectrum / roots
+            self.second_moments = _Diagonal(np.maximum(spectrum, 0))
+            self._features = vectors * self.second_moments.spectrum / roots
             self._moments = self.projection.T
         else:
-            self._diagonalise(values.T * rows.weights @ values)
+            self._whiten(values.T * rows.weights @ values, diagonalise=True)
             self._features = values @ self.projection
             self._moments = self._features.T * rows.weights
         self.trend_moments = self._moments @ (rows.y - self.summary.mean)
@@ -114,16 +167,20 @@ class LargeDesign(Design):
     Its atoms are chosen on ``sample``, which is some of the rows in random order.
     """
 
-    def __init__(self, rows: Rows, basis: Basis, summary: Summary, sample: Rows) -> None:
+    def __init__(
+        self, rows: Rows, basis: Basis, summary: Summary, sample: Rows, many_penalties: bool
+    ) -> None:
         self.basis = basis
         self.summary = summary
         self._rows = rows
         self._sample = sample
         atoms = atoms_for(sample.y, summary.low, summary.high)
         square, masses, binned, extras = self._sum_rows(atoms, None, Stage("Fitting", is_long=True))
-        self._diagonalise(square)
+        self._whiten(square, diagonalise=many_penalties)
         self.marginal = (atoms, masses / summary.total)
-        self._response_of_y = self._projected(atoms, binned, extras)
+        self._response_of_y = replace(
+            self._projected(atoms, binned, extras), sample_values=sample.y
+        )
         assert self._response_of_y.extras is not None
         self.trend_moments = self._response_of_y.extras[:, :-PROBES]
 
@@ -131,7 +188,7 @@ class LargeDesign(Design):
         if trend_penalty is None:
             return self._response_of_y
         # Each row is taken to have the mean leverage.
-        leverage = (self.spectrum / (self.spectrum + trend_penalty)).sum() / self.summary.count
+        leverage = self.second_moments.degrees_of_freedom(trend_penalty) / self.summary.count
         trend = _Trend(
             coef=self.projection @ self.solved(self.trend_moments, trend_penalty),
             inflation=1 / max(1 - leverage, 0.01),
@@ -143,7 +200,7 @@ class LargeDesign(Design):
         width = self.summary.high - self.summary.low
         atoms = atoms_for(residuals, -width, width)
         _, _, binned, extras = self._sum_rows(atoms, trend, Stage("Fitting residuals"))
-        return self._projected(atoms, binned, extras)
+        return replace(self._projected(atoms, binned, extras), sample_values=residuals)
 
     def _sum_rows(self, atoms: Atoms, trend: _Trend | None, stage: Stage) -> list[np.ndarray]:
         """The total of ``_sums`` over all the rows."""

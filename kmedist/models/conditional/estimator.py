@@ -31,6 +31,7 @@ from kmedist.models.conditional.examples import as_examples, labelled_rows
 from kmedist.models.conditional.fit import fit_conditional
 from kmedist.models.conditional.machine import ConditionalMachine
 from kmedist.models.conditional.options import (
+    MOST_NARROW_COLUMNS,
     FitOptions,
     candidate_kernels,
     choose_features,
@@ -241,7 +242,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
         """Fit to ``rows``. ``lasting_rows`` are the same, in a form that outlives the fit."""
         summary = rows.summary()
         n_columns = rows.x.shape[1]
-        options = self._options(summary.count, len(summary.mean))
+        options = self._options(summary.count, n_columns, len(summary.mean))
         kernel = self.level2 if options.are_embeddings else self.kernel
         kernels = candidate_kernels(kernel, options, n_columns)
         if self.normalize and not options.are_embeddings and kernels[0].embeds_as_mean:
@@ -254,9 +255,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
         warn_of_poor_features(basis.settings, fit.error)
 
         self.regularization_ = float(fit.regularization)
-        self._training = None
-        if fit.inverse is not None:
-            self._training = TrainingRows(lasting_rows, fit.inverse, summary.total)
+        self._training = None if fit.training is None else replace(fit.training, rows=lasting_rows)
         if self._embedding is None:
             self.error_ = fit.error
             self.level2_error_ = 0.0
@@ -269,18 +268,21 @@ class ConditionalEmbedding(RegressorMixin, Model):
         self._adopt(fit.machine, space)
         return self
 
-    def _options(self, n_rows: int, n_responses: int) -> FitOptions:
+    def _options(self, n_rows: int, n_columns: int, n_responses: int) -> FitOptions:
         """The parameters, checked and settled for a fit of this size."""
         embedding = self._embedding
-        features, is_small = choose_features(
-            self.features if embedding is None else self.level2_features, n_rows
-        )
+        asked_features = self.features if embedding is None else self.level2_features
+        features, is_small = choose_features(asked_features, n_rows)
+        is_automatic = all(map(is_auto, (self.kernel, self.features, self.regularization)))
+        is_narrow_table = embedding is None and n_columns <= MOST_NARROW_COLUMNS
         regularization = None
         if not is_auto(self.regularization):
             regularization = check_positive("regularization", self.regularization)
         return FitOptions(
             features=features,
             is_small=is_small,
+            are_features_automatic=is_auto(asked_features),
+            tries_neighbours=is_automatic and is_narrow_table and bool(self.normalize),
             regularization=regularization,
             detrend=None if is_auto(self.detrend) else bool(self.detrend),
             normalize=bool(self.normalize),

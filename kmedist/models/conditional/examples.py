@@ -39,9 +39,9 @@ def labelled_rows(
     if isinstance(X, Collection):
         # Its table, if it has one, would have flattened labels of shape (n, 1).
         examples = X
-        y = aligned(y, X.ids, "y")
-        sample_weight = aligned(sample_weight, X.ids, "sample_weight")
-        groups = aligned(groups, X.ids, "groups")
+        y = aligned(y, X.table.lazy_ids, "y")
+        sample_weight = aligned(sample_weight, X.table.lazy_ids, "sample_weight")
+        groups = aligned(groups, X.table.lazy_ids, "groups")
     responses = _as_responses(examples.labels if y is None else y)
     rows = Rows.checked(x, responses, sample_weight, examples.groups if groups is None else groups)
     weights = examples.weights if isinstance(examples, Table) else examples.bag_weights

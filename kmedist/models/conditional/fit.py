@@ -18,14 +18,16 @@ from kmedist.kernels.lengthscale import column_spreads
 from kmedist.model_selection.splits import assign_folds
 from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
-from kmedist.models.conditional.lengthscales import fit_lengthscales
+from kmedist.models.conditional.lengthscales import FittedKernel, fit_lengthscales
 from kmedist.models.conditional.machine import ConditionalMachine
+from kmedist.models.conditional.neighbours import Neighbours
 from kmedist.models.conditional.options import FitOptions
+from kmedist.models.conditional.queries import TrainingRows
 from kmedist.models.conditional.ranges import Ranges
 from kmedist.models.conditional.readout import Readout
 from kmedist.models.conditional.scores import COVERAGES
 from kmedist.models.conditional.support import Support
-from kmedist.models.conditional.validation import Hyperparameters, RowSplits, validate
+from kmedist.models.conditional.validation import Hyperparameters, RowSplits, screen, validate
 
 _SAMPLE_ROWS = 40_000
 _SAMPLE_VALUES = 2**22
@@ -43,20 +45,21 @@ _COMMON = 0.1
 # Kernels are compared on a smaller problem.
 _SCREEN_ROWS = 8192
 _SCREEN_HELD_OUT = 2048
-_SCREEN_LANDMARKS = 768
+_SCREEN_LANDMARKS = 512
+_MOST_VALIDATION_LANDMARKS = 1024
 
 
 @dataclass(frozen=True, eq=False)
 class ConditionalFit:
     """A fitted machine, with its ε and the relative error of its basis.
 
-    ``inverse`` turns a large model's basis values into the training rows' weights.
+    A large model needs ``training`` for its rows' weights.
     """
 
     machine: ConditionalMachine
     regularization: float
     error: float
-    inverse: np.ndarray | None
+    training: TrainingRows | None
 
 
 def fit_conditional(
@@ -68,9 +71,9 @@ def fit_conditional(
     if options.detrend is None and (not options.normalize or _has_common_values(sample.y)):
         options = replace(options, detrend=False)
     splits = _splits(sample, options.seed)
-    kernels = _with_lengthscales(kernels, sample, splits, options)
-    kernel = _best_kernel(kernels, sample, splits, options, summary.count)
-    choice = _hyperparameters(kernel, sample, splits, options, summary.count)
+    fits = _with_lengthscales(kernels, sample, splits, options)
+    finalists = _finalists(fits, sample, splits, options, summary.count)
+    kernel, choice = _hyperparameters(finalists, sample, splits, options, summary.count)
     with one_blas_thread():
         basis = Basis.fitted(
             kernel, options.features, sample.x, sample.weights, options.seed, options.dtype
@@ -79,8 +82,8 @@ def fit_conditional(
         if options.is_small:
             design = SmallDesign(sample, basis)
         else:
-            design = LargeDesign(rows, basis, summary, sample)
-        return _solve(design, choice, sample, positions, len(rows), options)
+            design = LargeDesign(rows, basis, summary, sample, many_penalties=False)
+        return _solve(design, choice, sample, positions, rows, options)
 
 
 def _has_common_values(y: np.ndarray) -> bool:
@@ -120,7 +123,7 @@ def _splits(sample: Rows, seed: int) -> RowSplits:
 
 def _with_lengthscales(
     kernels: list[Kernel], sample: Rows, splits: RowSplits, options: FitOptions
-) -> list[Kernel]:
+) -> list[FittedKernel]:
     """The kernels to compare, with their lengthscales set.
 
     An automatic lengthscale gives one kernel fitted for the cdf and, if y may be detrended, one
@@ -139,7 +142,7 @@ def _with_lengthscales(
                 jobs.append(partial(fit_lengthscales, fitted, for_mean=True, isotropic=isotropic))
         else:
             warn_of_poor_lengthscale(fitted, lengthscale_problem(fitted, sample.x))
-            settled.append(fitted)
+            settled.append(FittedKernel(fitted, False, np.inf))
     if settled:
         return settled[:1]
     return run_jobs(jobs, "Fitting lengthscales", _lengthscale_rows(sample, splits))
@@ -159,33 +162,53 @@ def _lengthscale_rows(sample: Rows, splits: RowSplits) -> Rows:
     return rows.take(np.arange(min(len(rows), _LENGTHSCALE_ROWS)))
 
 
-def _best_kernel(
-    kernels: list[Kernel], sample: Rows, splits: RowSplits, options: FitOptions, n_rows: int
-) -> Kernel:
-    """The kernel with the least held-out loss, on a smaller problem than the final fit's."""
-    if len(kernels) == 1:
-        return kernels[0]
+def _finalists(
+    fits: list[FittedKernel], sample: Rows, splits: RowSplits, options: FitOptions, n_rows: int
+) -> list[tuple[Kernel, Hyperparameters | None]]:
+    """The kernels that are worth validating in full, each with any rough choice of penalties."""
+    if len(fits) == 1 or options.is_small:
+        # Their leave-one-out errors come from most of the rows, and say enough.
+        by_loss = sorted(fits, key=lambda fit: fit.loss, reverse=True)
+        best_for = {fit.for_mean: fit.kernel for fit in by_loss}
+        return [(kernel, None) for kernel in best_for.values()]
     splits = [(train[:_SCREEN_ROWS], test[:_SCREEN_HELD_OUT]) for train, test in splits]
+    options = _with_at_most(_SCREEN_LANDMARKS, options)
+    jobs = [
+        partial(screen, fit.kernel, splits=splits, options=options, n_rows=n_rows) for fit in fits
+    ]
+    choices = run_jobs(jobs, "Comparing kernels", sample)
+    count = 2 if len(sample) <= 2 * _SCREEN_ROWS else 1
+    best = np.argsort([choice.loss for choice in choices], kind="stable")[:count]
+    return [(fits[i].kernel, choices[i]) for i in best]
+
+
+def _with_at_most(n_landmarks: int, options: FitOptions) -> FitOptions:
     features = options.features
-    n_landmarks = features.n_components if features is not None and features.uses_landmarks else 0
-    if n_landmarks > _SCREEN_LANDMARKS and not options.is_small:
-        options = replace(options, features=Nystrom(_SCREEN_LANDMARKS))
-    screen = partial(validate, splits=splits, options=options, n_rows=n_rows, penalties_only=True)
-    jobs = [partial(screen, kernel) for kernel in kernels]
-    losses = [choice.loss for choice in run_jobs(jobs, "Comparing kernels", sample)]
-    return kernels[int(np.argmin(losses))]
+    if options.is_small or features is None or not features.uses_landmarks or features.is_fitted:
+        return options
+    return replace(options, features=Nystrom(min(n_landmarks, features.n_components)))
 
 
 def _hyperparameters(
-    kernel: Kernel, sample: Rows, splits: RowSplits, options: FitOptions, n_rows: int
-) -> Hyperparameters:
-    """Every hyperparameter: as it was given, or else by validation, or else by a rule of thumb."""
+    finalists: list[tuple[Kernel, Hyperparameters | None]],
+    sample: Rows,
+    splits: RowSplits,
+    options: FitOptions,
+    n_rows: int,
+) -> tuple[Kernel, Hyperparameters]:
+    """The kernel and all else: as it was given, or by validation, or by a rule of thumb."""
     n_responses = sample.y.shape[1]
     has_choices = None in (options.regularization, options.detrend, options.bandwidths)
-    if splits and (options.calibrate or has_choices):
-        job = partial(validate, kernel, splits=splits, options=options, n_rows=n_rows)
-        [choice] = run_jobs([job], "Choosing settings", sample)
+    if splits and (options.calibrate or has_choices or len(finalists) > 1):
+        if options.are_features_automatic:
+            options = _with_at_most(_MOST_VALIDATION_LANDMARKS, options)
+        job = partial(validate, splits=splits, options=options, n_rows=n_rows)
+        choices = run_jobs([partial(job, *each) for each in finalists], "Choosing settings", sample)
+        best = int(np.argmin([choice.loss for choice in choices]))
+        kernel, _ = finalists[best]
+        choice = choices[best]
     else:
+        kernel, _ = finalists[0]
         # With no rows to spare, ε is the one that makes the estimate consistent.
         penalty = n_rows * (options.regularization or n_rows**-0.25)
         choice = Hyperparameters(
@@ -201,7 +224,7 @@ def _hyperparameters(
     else:
         bandwidths = column_spreads(sample.y, sample.weights) * len(sample) ** -0.2
     margins = choice.margins if options.calibrate else None
-    return replace(choice, bandwidths=bandwidths, margins=margins)
+    return kernel, replace(choice, bandwidths=bandwidths, margins=margins)
 
 
 def _solve(
@@ -209,7 +232,7 @@ def _solve(
     choice: Hyperparameters,
     sample: Rows,
     positions: np.ndarray,
-    n_rows: int,
+    rows: Rows,
     options: FitOptions,
 ) -> ConditionalFit:
     """The fit of a design at the chosen penalties. ``positions`` are those of the sample's rows."""
@@ -227,7 +250,7 @@ def _solve(
     shares = None
     if response.order is not None:
         order = positions[response.order]
-        shares = np.bincount(positions, sample.weights / total_weight, n_rows)
+        shares = np.bincount(positions, sample.weights / total_weight, len(rows))
     is_integer = np.zeros(sample.y.shape[1], np.int64)
     if options.normalize and len(sample) >= _FEWEST_ROWS:
         is_integer[:] = (sample.y % 1 == 0).all(axis=0)
@@ -236,6 +259,11 @@ def _solve(
         ranges = Ranges.of_embeddings(sample.x)
     else:
         ranges = Ranges.of_columns(sample.x, support.units)
+
+    neighbours = None
+    if choice.neighbour_metric is not None:
+        assert response.sample_values is not None
+        neighbours = Neighbours.of(sample, response.sample_values, *choice.neighbour_metric)
 
     assert choice.bandwidths is not None
     machine = ConditionalMachine(
@@ -248,7 +276,11 @@ def _solve(
         order=order,
         shares=shares,
         is_integer=is_integer,
+        neighbours=neighbours,
     )
-    inverse = None if options.is_small else projection @ design.solved(projection.T, penalty)
+    training = None
+    if not options.is_small:
+        solve = partial(design.second_moments.solved, penalty=penalty)
+        training = TrainingRows(rows, projection, solve, total_weight, positions)
     error = basis.error(projection, sample.x)
-    return ConditionalFit(machine, penalty / total_weight, error, inverse)
+    return ConditionalFit(machine, penalty / total_weight, error, training)

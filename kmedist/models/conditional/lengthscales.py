@@ -1,4 +1,11 @@
-"""Fitting a lengthscale for each column, by ridge regression's leave-one-out error on a sample."""
+"""Fitting a lengthscale for each column, by ridge regression's leave-one-out error on a sample.
+
+The sample is cut into a few patches of neighbouring rows, and each row is predicted from its own
+patch. That keeps the rows as dense as they were, at a fraction of the cost.
+"""
+
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
@@ -8,6 +15,10 @@ from kmedist.kernels import Kernel
 
 _THRESHOLDS = 16
 _EVALUATIONS = 20
+# The search ends once two steps take less than so many percent off the loss.
+_SETTLED = 0.02
+_FEWEST_PATCH_ROWS = 250
+_PROBE_ROWS = 256
 # Powers of e, around the automatic lengthscale.
 _LENGTHSCALE_RANGE = (-5.0, 6.0)
 # Powers of e.
@@ -16,65 +27,123 @@ _FIRST_PENALTY = -2.0
 _LEAST_SIMILARITY = 0.01
 
 
-def fit_lengthscales(kernel: Kernel, sample: Rows, for_mean: bool, isotropic: bool) -> Kernel:
+class FittedKernel(NamedTuple):
+    """A kernel, what it was fitted for, and its loss. Losses for the same target compare."""
+
+    kernel: Kernel
+    for_mean: bool
+    loss: float
+
+
+class _Patch(NamedTuple):
+    x: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+
+
+def fit_lengthscales(kernel: Kernel, sample: Rows, for_mean: bool, isotropic: bool) -> FittedKernel:
     """The kernel with the lengthscales that best predict y's mean, or else its cdf (the CRPS).
 
     The search starts from the lengthscales that ``kernel`` has. If it is ``isotropic``, one factor
     scales them all.
     """
-    targets = _targets(sample.y, for_mean)
+    unfitted = FittedKernel(kernel, for_mean, np.inf)
+    targets = _standardised(sample.y) if for_mean else _cdf_targets(sample.y)
     start = kernel.column_units(sample.x)
     if not targets.any():
-        return kernel
+        return unfitted
     x = (sample.x - sample.x.mean(axis=0)) / start
+    weights = sample.weights / sample.weights.mean()
+    patches = [_Patch(x[rows], targets[rows], weights[rows]) for rows in _patch_rows(x)]
     unit_kernel = kernel.with_params(lengthscale=1.0)
     n_factors = 1 if isotropic else len(start)
     optimum = optimize.minimize(
         _objective,
         np.r_[np.zeros(n_factors), _FIRST_PENALTY],
-        (unit_kernel, x, targets, sample.weights / sample.weights.mean()),
+        (unit_kernel, patches),
         method="L-BFGS-B",
         jac=True,
         bounds=[_LENGTHSCALE_RANGE] * n_factors + [_PENALTY_RANGE],
-        options={"maxfun": _EVALUATIONS, "ftol": 1e-4},
+        callback=partial(_stop_when_settled, []),
+        options={"maxfun": _EVALUATIONS},
     )
     factors = np.exp(optimum.x[:-1])
     # Where x says nothing of y, the search may shrink until no row sees another. Every query would
     # then be far.
     scaled = x / factors
-    similarities = unit_kernel(scaled, scaled)
-    np.fill_diagonal(similarities, 0)
+    probes = np.arange(min(len(x), _PROBE_ROWS))
+    similarities = unit_kernel(scaled[probes], scaled)
+    similarities[probes, probes] = 0
     if np.median(similarities.max(axis=1)) < _LEAST_SIMILARITY:
-        return kernel
+        return unfitted
     lengthscales = start * factors
-    return kernel.with_params(lengthscale=lengthscales[0] if isotropic else lengthscales)
+    fitted = kernel.with_params(lengthscale=lengthscales[0] if isotropic else lengthscales)
+    return FittedKernel(fitted, for_mean, optimum.fun)
 
 
-def _targets(y: np.ndarray, for_mean: bool) -> np.ndarray:
-    """Centred columns to regress: y standardised, or whether it lies below each of some quantiles.
+def _stop_when_settled(losses: list[float], intermediate_result: optimize.OptimizeResult) -> None:
+    losses.append(intermediate_result.fun)
+    if len(losses) > 2 and losses[-3] - losses[-1] < _SETTLED:
+        raise StopIteration
 
-    The latter are weighted so that their squared error approximates the CRPS.
+
+def _patch_rows(x: np.ndarray) -> list[np.ndarray]:
+    """The rows of each patch, from cutting x across its principal axis again and again."""
+    count = len(x) // _FEWEST_PATCH_ROWS
+    if count < 2:
+        return [np.arange(len(x))]
+    centred = x - x.mean(axis=0)
+    axis = np.linalg.svd(centred, full_matrices=False).Vh[0]
+    axis *= np.sign(axis[np.abs(axis).argmax()])
+    halves = np.split(np.argsort(centred @ axis, kind="stable"), [len(x) * (count // 2) // count])
+    return [half[rows] for half in halves for rows in _patch_rows(x[half])]
+
+
+def _standardised(y: np.ndarray) -> np.ndarray:
+    return (y - y.mean(axis=0)) / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), np.inf)
+
+
+def cdf_steps(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some quantiles of each column, and a height for the step at each, as (steps, columns).
+
+    The squared error of such steps approximates the CRPS.
     """
-    y = (y - y.mean(axis=0)) / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), np.inf)
-    if not for_mean:
-        quantiles = np.quantile(y, np.linspace(0, 1, _THRESHOLDS + 2), axis=0)
-        spacings = quantiles[2:] - quantiles[:-2]
-        is_below = y[:, None] <= quantiles[1:-1]
-        y = np.where(is_below, np.sqrt(spacings), 0).reshape(len(y), -1)
-    return y - y.mean(axis=0)
+    levels = np.linspace(0, 1, _THRESHOLDS + 2)
+    standard = np.quantile(_standardised(y), levels, axis=0)
+    return np.quantile(y, levels[1:-1], axis=0), np.sqrt(standard[2:] - standard[:-2])
 
 
-def _objective(
-    logs: np.ndarray, kernel: Kernel, x: np.ndarray, targets: np.ndarray, weights: np.ndarray
-) -> tuple[float, np.ndarray]:
+def as_steps(y: np.ndarray, quantiles: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """For each row, the height of every step that it lies below."""
+    return np.where(y[:, None] <= quantiles, heights, 0).reshape(len(y), -1)
+
+
+def _cdf_targets(y: np.ndarray) -> np.ndarray:
+    steps = as_steps(y, *cdf_steps(y))
+    return steps - steps.mean(axis=0)
+
+
+def _objective(logs: np.ndarray, kernel: Kernel, patches: list[_Patch]) -> tuple[float, np.ndarray]:
     """The logarithm of the leave-one-out error plus a prior, and its gradient.
 
     ``logs`` has the logarithms of the lengthscales, and last that of the penalty.
     """
-    n = len(x)
-    scaled = x / np.exp(logs[:-1])
+    n = sum(len(patch.x) for patch in patches)
+    losses, gradients = zip(
+        *(_left_out_loss(logs, kernel, patch) for patch in patches), strict=True
+    )
+    loss = sum(losses)
+    # A standard normal prior holds the columns' logarithms together, as far as n rows allow.
+    deviations = np.r_[logs[:-1] - logs[:-1].mean(), 0]
+    value = np.log(loss / n) + deviations @ deviations / n
+    return 100 * value, 100 * (sum(gradients) / loss + 2 * deviations / n)
+
+
+def _left_out_loss(logs: np.ndarray, kernel: Kernel, patch: _Patch) -> tuple[float, np.ndarray]:
+    """A patch's total leave-one-out error, and its gradient."""
+    x, targets, weights = patch
     penalties = np.exp(logs[-1]) / weights
-    gram, chain_to_lengthscales = kernel.gram_with_gradient(scaled)
+    gram, chain_to_lengthscales = kernel.gram_with_gradient(x / np.exp(logs[:-1]))
     inverse = _inverse(gram + np.diag(penalties))
     duals = inverse @ targets
     diagonal = np.diagonal(inverse)
@@ -87,16 +156,11 @@ def _objective(
     by_penalty = np.diagonal(by_gram) @ penalties
     by_column = chain_to_lengthscales(by_gram)
     by_lengthscale = by_column if len(logs) > 2 else by_column.sum()
-    gradient = np.r_[by_lengthscale, by_penalty] / losses.sum()
-
-    # A standard normal prior holds the columns' logarithms together, as far as n rows allow.
-    deviations = np.r_[logs[:-1] - logs[:-1].mean(), 0]
-    value = np.log(losses.sum() / n) + deviations @ deviations / n
-    return 100 * value, 100 * (gradient + 2 * deviations / n)
+    return losses.sum(), np.r_[by_lengthscale, by_penalty]
 
 
 def _inverse(matrix: np.ndarray) -> np.ndarray:
     """The inverse of a positive definite matrix."""
-    # NumPy's factor lets other threads run meanwhile.
-    upper, _ = linalg.lapack.dpotri(np.linalg.cholesky(matrix).T, overwrite_c=True)
-    return (upper + np.triu(upper, 1).T).T
+    # NumPy's factor and product let other threads run meanwhile.
+    root, _ = linalg.lapack.dtrtri(np.linalg.cholesky(matrix).T, overwrite_c=True)
+    return root @ root.T

@@ -12,12 +12,14 @@ from kmedist.kernels import Kernel
 from kmedist.kernels.weighted_sample import Atoms
 from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.designs import PROBES
+from kmedist.models.conditional.neighbours import N_NEIGHBOURS, Neighbours
 from kmedist.models.conditional.ranges import Ranges
-from kmedist.models.conditional.readout import Readout, Statistic
+from kmedist.models.conditional.readout import Correction, Readout, Statistic
 from kmedist.models.conditional.support import Support
 from kmedist.store.generation import Generation
 
 _PREFIX = "conditional_"
+_NEIGHBOURS = ("x", "y", "weights", "units", "prior")
 
 
 class Answers(NamedTuple):
@@ -49,6 +51,7 @@ class ConditionalMachine:
     shares: np.ndarray | None
     # For each response, 1 if it takes whole numbers only.
     is_integer: np.ndarray
+    neighbours: Neighbours | None = None
 
     @property
     def width(self) -> int:
@@ -59,21 +62,31 @@ class ConditionalMachine:
         """A statistic of the distribution at each query."""
         values = self.basis(x)
         is_far, is_unsupported = self._flag(x, values)
-        answers = self.readout.apply(values, is_unsupported, statistic, *arguments)
+        answers = self.readout.apply(
+            values, is_unsupported, statistic, *arguments, correction=self.correction(x)
+        )
         return Answers(answers, is_far, is_unsupported)
+
+    def correction(self, x: np.ndarray) -> Correction | None:
+        return None if self.neighbours is None else self.neighbours.correction(x, self.basis)
 
     def diagnose(self, x: np.ndarray) -> Answers:
         """The sum, negative share and effective sample size of each query's raw weights."""
         values = self.basis(x)
-        weights = values @ self.readout.coef
+        correction = self.correction(x)
+        weights = self.readout.weights(values, correction)
         sums = weights.sum(axis=1)
         negative = np.maximum(-weights, 0).sum(axis=1)
         if self.readout.extras is None:
             sketch = weights
         else:
             # Random projections of the training rows' weights have about the same norm.
-            sketch = values @ self.readout.extras[:, -PROBES:] / PROBES**0.5
+            corrected = values if correction is None else values - correction.values
+            sketch = corrected @ self.readout.extras[:, -PROBES:] / PROBES**0.5
         squares = np.einsum("ij,ij->i", sketch, sketch)
+        if correction is not None:
+            # The landmarks spread their weight so widely that it barely overlaps the neighbours'.
+            squares += correction.shares.power(2).sum(axis=1)
         with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
             figures = np.c_[sums, negative / (sums + 2 * negative), sums**2 / squares]
         return Answers(np.nan_to_num(figures, posinf=0), *self._flag(x, values))
@@ -116,6 +129,8 @@ class ConditionalMachine:
         }
         if self.ranges is not None:
             parts |= vars(self.ranges)
+        if self.neighbours is not None:
+            parts |= {f"neighbour_{name}": getattr(self.neighbours, name) for name in _NEIGHBOURS}
         attributes, arrays = map_header(basis.features, f"{_PREFIX}features")
         for name, values in parts.items():
             if values is not None:
@@ -126,6 +141,8 @@ class ConditionalMachine:
             "exact": basis.is_exact,
             "normalize": readout.normalize,
         }
+        if self.neighbours is not None:
+            attributes["conditional"]["neighbours"] = N_NEIGHBOURS
         return attributes, arrays
 
     @classmethod
@@ -156,6 +173,9 @@ class ConditionalMachine:
             normalize=settings["normalize"],
         )
         gaps = read_optional("gaps")
+        neighbours = None
+        if "neighbours" in settings:
+            neighbours = Neighbours(*(read(f"neighbour_{name}") for name in _NEIGHBOURS))
         return cls(
             basis=basis,
             support=Support(*map(read, ("center", "units", "anchors", "reach", "floor"))),
@@ -166,6 +186,7 @@ class ConditionalMachine:
             order=read_optional("order"),
             shares=read_optional("shares"),
             is_integer=read("whole"),
+            neighbours=neighbours,
         )
 
 

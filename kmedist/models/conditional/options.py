@@ -13,11 +13,11 @@ from kmedist.typing import FeaturesLike, KernelLike
 # as an atom.
 _MOST_EXACT = 2048
 _MOST_ATOMS = 4096
-# Landmarks are as many as keep rows × landmarks² within this work, between two bounds.
-_WORK = 2.5e11
-_FEWEST_LANDMARKS = 512
+# Landmarks are as many as keep rows × landmarks² within each work, or else the number beside it.
+_WORK = ((5e10, 1280), (2.5e11, 512))
 _MOST_LANDMARKS = 2048
-_MOST_L1_COLUMNS = 32
+# A table up to this width may get the L1 kernel, and neighbours.
+MOST_NARROW_COLUMNS = 32
 # Diagonalising holds about this many square matrices at once.
 _SQUARES_HELD = 6
 
@@ -30,6 +30,9 @@ class FitOptions:
     features: FeatureMap | None
     # Whether the rows are few enough to be held in memory, and each be an atom.
     is_small: bool
+    are_features_automatic: bool
+    # Whether a large model is corrected by its queries' neighbours, should that help.
+    tries_neighbours: bool
     # Each of these three is None if it is to be chosen. The regularization is ε.
     regularization: float | None
     detrend: bool | None
@@ -62,8 +65,8 @@ def choose_features(features: "FeaturesLike | None", n_rows: int) -> tuple[Featu
         return None, True
     is_small = not is_auto(features) and n_rows <= _MOST_ATOMS
     if is_auto(features):
-        affordable = int((_WORK / n_rows) ** 0.5) // 64 * 64
-        features = Nystrom(np.clip(affordable, _FEWEST_LANDMARKS, _MOST_LANDMARKS))
+        counts = [np.clip((work / n_rows) ** 0.5, least, _MOST_LANDMARKS) for work, least in _WORK]
+        features = Nystrom(int(min(counts)) // 64 * 64)
     feature_map = as_feature_map(features)
     assert feature_map is not None
     width = feature_map.n_components
@@ -86,7 +89,7 @@ def candidate_kernels(
     if not is_auto(kernel):
         return [as_kernel(kernel)]
     kernels: list[Kernel] = [RBF(), Laplacian()]
-    is_narrow_table = not options.are_embeddings and 1 < n_columns <= _MOST_L1_COLUMNS
+    is_narrow_table = not options.are_embeddings and 1 < n_columns <= MOST_NARROW_COLUMNS
     needs_spectrum = features is not None and features.needs_spectrum
     if is_narrow_table and not needs_spectrum:
         kernels.append(LaplacianL1())

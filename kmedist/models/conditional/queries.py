@@ -7,7 +7,7 @@ from itertools import pairwise
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.execution import run
+from kmedist.cluster.execution import one_blas_thread
 from kmedist.cluster.graphs import (
     add_task,
     add_value,
@@ -21,7 +21,9 @@ from kmedist.cluster.graphs import (
 from kmedist.cluster.stage import Stage
 from kmedist.data.rows import Rows, check_finite, tiles
 from kmedist.models.conditional.machine import Answers, ConditionalMachine
+from kmedist.store.checkpoints import resumable_rows
 
+_PREDICTING = Stage("Predicting", is_long=True)
 _QUERIES_PER_BLOCK = 1024
 _TRAINING_ROWS_PER_BLOCK = 4096
 
@@ -30,12 +32,15 @@ _TRAINING_ROWS_PER_BLOCK = 4096
 class TrainingRows:
     """What a large model needs for its rows' weights, and does not store.
 
-    ``inverse`` is that of the regularised second moments of the basis values.
+    ``projection`` takes basis values to features, and ``solve`` applies the inverse of their
+    regularised second moments. ``sampled`` are the positions of the rows that may be neighbours.
     """
 
     rows: Rows
-    inverse: np.ndarray
+    projection: np.ndarray
+    solve: Callable[[np.ndarray], np.ndarray]
     total_weight: float
+    sampled: np.ndarray
 
 
 def answer_queries(
@@ -67,7 +72,9 @@ def answer_queries(
             first_row=start,
         )
         keys.append(key)
-    return _joined(run(graph, keys, Stage("Predicting", is_long=True)))
+    job = (answer, arguments, x.chunks)
+    runs = resumable_rows(graph, keys, _PREDICTING, lambda: (machine.header(), job))
+    return _joined([Answers(*arrays) for arrays in runs])
 
 
 def _answer_block(
@@ -111,11 +118,14 @@ def lazy_weights(
     train_x = in_row_blocks(training.rows.x, _TRAINING_ROWS_PER_BLOCK)
     train_weights = in_row_blocks(training.rows.weights, _TRAINING_ROWS_PER_BLOCK)
     graph = graph_of(x, train_x, train_weights)
-    fitted = (machine, training.inverse, training.total_weight)
+    with one_blas_thread():
+        inverse = training.projection @ training.solve(training.projection.T)
+    fitted = (machine, inverse, training.total_weight, training.sampled)
     shared = add_value(graph, unique_name("machine"), fitted)
+    bounds = row_bounds(train_x)
     for i, j in np.ndindex(x.numblocks[0], train_x.numblocks[0]):
         blocks = (row_key(x, i), row_key(train_x, j), row_key(train_weights, j))
-        add_task(graph, (name, i, j), _large_weights, shared, *blocks)
+        add_task(graph, (name, i, j), _large_weights, shared, *blocks, first_row=bounds[j])
     return array_of(graph, name, (x.chunks[0], train_x.chunks[0]), np.float64)
 
 
@@ -129,15 +139,21 @@ def _small_weights(machine: ConditionalMachine, x: np.ndarray) -> np.ndarray:
 
 
 def _large_weights(
-    fitted: tuple[ConditionalMachine, np.ndarray, float],
+    fitted: tuple[ConditionalMachine, np.ndarray, float, np.ndarray],
     x: np.ndarray,
     train_x: np.ndarray,
     train_weights: np.ndarray,
+    first_row: int,
 ) -> np.ndarray:
     """The weights of one block of training rows, at one block of queries."""
-    machine, inverse, total_weight = fitted
+    machine, inverse, total_weight, sampled = fitted
     check_finite(x, "a block of X", 0)
-    weights = machine.basis(x) @ inverse @ (machine.basis(train_x).T * train_weights)
+    correction = machine.correction(x)
+    values = machine.basis(x) if correction is None else machine.basis(x) - correction.values
+    weights = values @ inverse @ (machine.basis(train_x).T * train_weights)
+    if correction is not None:
+        here = np.flatnonzero((first_row <= sampled) & (sampled < first_row + len(train_x)))
+        weights[:, sampled[here] - first_row] += correction.shares[:, here].toarray()
     return _normalized(machine, x, weights, train_weights / total_weight)
 
 

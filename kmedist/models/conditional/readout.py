@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from kmedist.kernels.weighted_sample import Atoms, WeightedSample
+from kmedist.models.conditional.bins import assign_to_atoms
 from kmedist.models.conditional.designs import PROBES, Design, Response
 
 # ``statistic(sample, *arguments)`` gives a row for each of a weighted sample's distributions.
@@ -17,6 +19,24 @@ Statistic = Callable[..., np.ndarray]
 _LEAST_SUM = 0.02
 # A response has no ties to speak of if over this share of its atoms differ.
 _UNTIED = 0.95
+
+
+class Correction(NamedTuple):
+    """What neighbours add to some queries' weights: their ``shares`` at their own responses ``y``,
+    less the weights of the basis ``values`` that those shares give.
+    """
+
+    shares: sparse.csr_array
+    y: np.ndarray
+    values: np.ndarray
+
+    def take(self, queries: slice) -> "Correction":
+        return Correction(self.shares[queries], self.y, self.values[queries])
+
+    def atom_weights(self, atoms: Atoms) -> np.ndarray:
+        used = np.unique(self.shares.indices)
+        assignments = assign_to_atoms(atoms, self.y[used], np.ones(len(used)))
+        return (self.shares[:, used] @ assignments.T).toarray()
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +67,7 @@ class Readout:
         normalize: bool,
         usual_features: np.ndarray,
     ) -> Self:
-        """The readout from a design's eigenfeatures, given those of some ordinary rows."""
+        """The readout from a design's features, given those of some ordinary rows."""
         coef = design.solved(response.moments, penalty)
         trend = None
         if trend_penalty is not None:
@@ -68,7 +88,7 @@ class Readout:
         )
 
     def projected(self, projection: np.ndarray) -> Self:
-        """The same readout from the basis values, which ``projection`` takes to eigenfeatures."""
+        """The same readout from the basis values, which ``projection`` takes to the features."""
         return replace(
             self,
             coef=projection @ self.coef,
@@ -80,18 +100,34 @@ class Readout:
         """Whether weights with these sums are too small to normalise."""
         return sums <= self.least_sum[0]
 
+    def weights(self, values: np.ndarray, correction: Correction | None) -> np.ndarray:
+        """The atoms' raw weights at each query."""
+        if correction is None:
+            return values @ self.coef
+        return (values - correction.values) @ self.coef + correction.atom_weights(self.atoms)
+
+    def _first_moments(self, values: np.ndarray, correction: Correction | None) -> np.ndarray:
+        """The weighted sums of the centred responses, or of the residuals."""
+        assert self.extras is not None
+        coef = self.extras[:, :-PROBES]
+        if correction is None:
+            return values @ coef
+        centred = correction.y - self.mean if self.trend is None else correction.y
+        return (values - correction.values) @ coef + correction.shares @ centred
+
     def apply(
         self,
         values: np.ndarray,
         is_unsupported: np.ndarray,
         statistic: Statistic,
         *arguments: np.ndarray,
+        correction: Correction | None = None,
     ) -> np.ndarray:
         """A statistic of the distribution at each query, given the queries' basis values.
 
         If the weights are normalised, unsupported and unsteady queries get the marginal's.
         """
-        weights = values @ self.coef
+        weights = self.weights(values, correction)
         if self.trend is None:
             shifts = np.zeros((len(values), len(self.mean)))
         else:
@@ -108,7 +144,7 @@ class Readout:
         sample = WeightedSample(self.atoms, weights, shifts).made_valid()
         if self.extras is not None and len(self.mean) > 1:
             offsets = self.mean if self.trend is None else shifts
-            exact_means = values @ self.extras[:, :-PROBES] / sums[:, None] + offsets
+            exact_means = self._first_moments(values, correction) / sums[:, None] + offsets
             sample = _moved_to(exact_means, sample)
         answers = statistic(sample, *arguments)
         if gets_marginal.any():

@@ -1,8 +1,9 @@
 """Choosing the penalty, detrending and bandwidths on held-out rows, and calibrating intervals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import product
 
 import numpy as np
 
@@ -11,17 +12,28 @@ from kmedist.kernels import Kernel
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.kernels.weighted_sample import WeightedSample
 from kmedist.models.conditional.basis import Basis
+from kmedist.models.conditional.bins import assign_to_atoms
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
+from kmedist.models.conditional.lengthscales import as_steps, cdf_steps
+from kmedist.models.conditional.neighbours import Neighbours, fit_metric, flattery
 from kmedist.models.conditional.options import FitOptions
-from kmedist.models.conditional.readout import Readout, Statistic
+from kmedist.models.conditional.readout import Correction, Readout, Statistic
 from kmedist.models.conditional.scores import COVERAGES, LEVELS, central_interval, pinball
 
 # For each fold, the positions of the rows that train and of those that are held out.
 RowSplits = list[tuple[np.ndarray, np.ndarray]]
 
+# Steps of the penalty, in decades.
+_ROUGH_STEPS = (1.0,)
+_FINE_STEPS = (1.0, 0.5)
+# Losses within this share of each other are alike.
+_FLAT = 1e-3
 _MOST_DENSITY_ROWS = 1000
 # Responses are discrete if at most this share of them differ.
 _DISCRETE = 0.1
+_FEWEST_METRIC_ROWS = 100
+# Neighbours make queries slower, so they must take this share off the loss.
+_LEAST_GAIN = 0.002
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +48,8 @@ class Hyperparameters:
     loss: float = np.inf
     bandwidths: np.ndarray | None = None
     margins: np.ndarray | None = None
+    # The units and the prior of ``Neighbours``, if they help.
+    neighbour_metric: tuple[np.ndarray, float] | None = None
 
     def penalties(self, mean_weight: float) -> tuple[float, float | None]:
         """The penalty and the trend's, for rows with this mean weight."""
@@ -55,8 +69,11 @@ class _Fold:
         if options.is_small:
             self._design = SmallDesign(train, basis)
         else:
-            self._design = LargeDesign(train, basis, train.summary(), train)
+            self._design = LargeDesign(train, basis, train.summary(), train, many_penalties=True)
         self.test = test
+        self.n_training_rows = len(train)
+        self._train = train
+        self._corrections: dict[float | None, Correction] = {}
         self._mean_weight = train.weights.mean()
         self._normalize = options.normalize
         self._test_features = basis(test.x) @ self._design.projection
@@ -80,62 +97,173 @@ class _Fold:
             self._design, response, penalty, trend_penalty, self._normalize, features
         )
         is_unsupported = np.zeros(len(y), bool)
-        return np.concatenate(
-            [
-                readout.apply(features[rows], is_unsupported[rows], statistic, y[rows])
-                for rows in tiles(len(y), readout.coef.shape[1])
-            ]
-        )
+        correction = self._correction(choice)
+        parts = []
+        for rows in tiles(len(y), readout.coef.shape[1]):
+            rows = slice(rows.start, min(rows.stop, len(y)))
+            inputs = (features[rows], is_unsupported[rows], statistic, y[rows])
+            part = None if correction is None else correction.take(rows)
+            parts.append(readout.apply(*inputs, correction=part))
+        return np.concatenate(parts)
+
+    def _correction(self, choice: Hyperparameters) -> Correction | None:
+        """The held-out rows' correction, on the design's features. A fold has only one metric."""
+        if choice.neighbour_metric is None:
+            return None
+        _, trend_penalty = choice.penalties(self._mean_weight)
+        if trend_penalty not in self._corrections:
+            y = self._response(trend_penalty).sample_values
+            assert y is not None
+            neighbours = Neighbours.of(self._train, y, *choice.neighbour_metric)
+            correction = neighbours.correction(self.test.x, self._design.basis)
+            features = correction.values @ self._design.projection
+            self._corrections[trend_penalty] = correction._replace(values=features)
+        return self._corrections[trend_penalty]
+
+    def neighbour_metric(self, choice: Hyperparameters) -> tuple[np.ndarray, float] | None:
+        """The metric under which the training rows' errors best predict the held-out rows'.
+
+        A row's error is its own cdf, which is one step, less the fitted one, at some quantiles.
+        """
+        design = self._design
+        train = self._train
+        penalty, trend_penalty = choice.penalties(self._mean_weight)
+        response = self._response(trend_penalty)
+        y = response.sample_values
+        assert y is not None
+        test_y = self.test.y
+        if choice.trend_penalty is not None:
+            test_y = self.trend_errors(choice.trend_penalty)
+        atom_steps = as_steps(response.atoms.values, *cdf_steps(y))
+
+        def steps_of(values: np.ndarray) -> np.ndarray:
+            return assign_to_atoms(response.atoms, values, np.ones(len(values))).T @ atom_steps
+
+        # Centred, so that a row whose weights fall short of 1 is not taken to lie high.
+        atom_steps -= steps_of(y).mean(axis=0)
+        coef = design.solved(response.moments @ atom_steps, penalty)
+        on_basis = design.projection @ coef
+        parts = tiles(len(train), len(on_basis))
+        fitted = np.concatenate([design.basis(train.x[rows]) @ on_basis for rows in parts])
+        test_errors = steps_of(test_y) - self._test_features @ coef
+        return fit_metric(train, steps_of(y) - fitted, self.test, test_errors)
+
+
+def screen(
+    kernel: Kernel, sample: Rows, splits: RowSplits, options: FitOptions, n_rows: int
+) -> Hyperparameters:
+    """Rough penalties for one kernel, and their loss."""
+    return _PenaltySearch(kernel, sample, splits, options, n_rows).best(None, _ROUGH_STEPS)
 
 
 def validate(
     kernel: Kernel,
+    start: Hyperparameters | None,
     sample: Rows,
     splits: RowSplits,
     options: FitOptions,
     n_rows: int,
-    penalties_only: bool = False,
 ) -> Hyperparameters:
-    """The best choice for one kernel. ``n_rows`` is the number that the final fit will have."""
-    folds = [
-        _Fold(kernel, sample.take(train), sample.take(test), options) for train, test in splits
-    ]
-    spreads = column_spreads(sample.y, sample.weights)
-    kernel_scale = float(kernel.diagonal(sample.x[:64]).mean()) or 1.0
+    """The best choice for one kernel. ``n_rows`` is the number that the final fit will have.
 
-    def best_penalty(loss: Callable[[float], float], start: float) -> tuple[float, float]:
-        if options.regularization is None:
-            return _descend(loss, start, kernel_scale * 1e-8, kernel_scale * 100 * n_rows)
-        penalty = options.regularization * n_rows
-        return loss(penalty), penalty
+    ``start`` is the result of any screening.
+    """
+    search = _PenaltySearch(kernel, sample, splits, options, n_rows)
+    folds = search.folds
+    best = search.best(start, _FINE_STEPS)
+    if options.tries_neighbours and not options.is_small:
+        best = _with_any_neighbours(folds, search.spreads, best)
+    bandwidths = _bandwidths(folds, best, search.spreads)
+    return replace(best, bandwidths=bandwidths, margins=_margins(folds, best))
 
-    def best_choice(trend_penalty: float | None, start: float) -> Hyperparameters:
-        loss, penalty = best_penalty(partial(_pinball_loss, folds, spreads, trend_penalty), start)
+
+def _with_any_neighbours(
+    folds: list[_Fold], spreads: np.ndarray, choice: Hyperparameters
+) -> Hyperparameters:
+    """The choice with a correction by neighbours, if that clearly lowers the held-out loss."""
+    fold = folds[0]
+    if min(len(fold.test), *(each.n_training_rows for each in folds)) < _FEWEST_METRIC_ROWS:
+        return choice
+    corrected = replace(choice, neighbour_metric=fold.neighbour_metric(choice))
+    if corrected.neighbour_metric is None:
+        return choice
+    loss = _pinball_loss(folds, spreads, corrected) * (1 + flattery(fold.test))
+    return replace(corrected, loss=loss) if loss < (1 - _LEAST_GAIN) * choice.loss else choice
+
+
+class _PenaltySearch:
+    """The held-out losses of one kernel, as functions of its penalties."""
+
+    def __init__(
+        self, kernel: Kernel, sample: Rows, splits: RowSplits, options: FitOptions, n_rows: int
+    ) -> None:
+        self.folds = [
+            _Fold(kernel, sample.take(train), sample.take(test), options) for train, test in splits
+        ]
+        self.spreads = column_spreads(sample.y, sample.weights)
+        self._scale = float(kernel.diagonal(sample.x[:64]).mean()) or 1.0
+        self._options = options
+        self._n_rows = n_rows
+
+    def best(self, start: Hyperparameters | None, steps: Sequence[float]) -> Hyperparameters:
+        """The penalty, and that of a trend if detrending helps. A ``start`` settles the latter."""
+        detrend = self._options.detrend if start is None else start.trend_penalty is not None
+        choices = []
+        if detrend is not True:
+            choices.append(self._choice(None, start.penalty if start else self._scale / 10, steps))
+        if detrend is not False:
+            trend_loss = partial(_trend_loss, self.folds, self.spreads)
+            _, trend_penalty = self._descend(trend_loss, self._scale / 10, _FINE_STEPS, patience=2)
+            choices.append(
+                self._choice(trend_penalty, start.penalty if start else self._scale, steps)
+            )
+        return min(choices, key=lambda choice: choice.loss)
+
+    def _choice(
+        self, trend_penalty: float | None, start: float, steps: Sequence[float]
+    ) -> Hyperparameters:
+        def loss_at(penalty: float) -> float:
+            return _pinball_loss(self.folds, self.spreads, Hyperparameters(penalty, trend_penalty))
+
+        loss, penalty = self._descend(loss_at, start, steps, patience=1)
         return Hyperparameters(penalty, trend_penalty, loss)
 
-    choices = []
-    if options.detrend is not True:
-        choices.append(best_choice(None, kernel_scale / 10))
-    if options.detrend is not False:
-        _, trend_penalty = best_penalty(partial(_trend_loss, folds, spreads), kernel_scale / 10)
-        choices.append(best_choice(trend_penalty, kernel_scale))
-    best = min(choices, key=lambda choice: choice.loss)
-    if penalties_only:
-        return best
-    return replace(
-        best, bandwidths=_bandwidths(folds, best, spreads), margins=_margins(folds, best)
-    )
+    def _descend(
+        self, loss: Callable[[float], float], start: float, steps: Sequence[float], patience: int
+    ) -> tuple[float, float]:
+        """The least loss and its penalty, unless that was given.
+
+        With each size of step, in decades, the search goes outwards from the best so far. It turns
+        round once the loss has risen ``patience`` times, or has been flat twice.
+        """
+        if self._options.regularization is not None:
+            penalty = self._options.regularization * self._n_rows
+            return loss(penalty), penalty
+        lowest = np.log10(self._scale * 1e-8 / start)
+        highest = np.log10(self._scale * 100 * self._n_rows / start)
+        loss_at = cache(lambda power: loss(start * 10**power))
+        best = 0.0
+        for step, sign in product(steps, (1, -1)):
+            power = best + sign * step
+            misses = 0.0
+            while misses < patience and lowest <= power <= highest:
+                ratio = loss_at(power) / loss_at(best) if loss_at(best) else np.inf
+                if ratio < 1 - _FLAT:
+                    misses = 0
+                else:
+                    misses += patience / 2 if ratio < 1 + _FLAT else 1
+                if ratio < 1:
+                    best = power
+                power += sign * step
+        return loss_at(best), start * 10**best
 
 
-def _pinball_loss(
-    folds: list[_Fold], spreads: np.ndarray, trend_penalty: float | None, penalty: float
-) -> float:
+def _pinball_loss(folds: list[_Fold], spreads: np.ndarray, choice: Hyperparameters) -> float:
     """The held-out pinball loss, with each response in units of its spread."""
 
     def losses(sample: WeightedSample, y: np.ndarray) -> np.ndarray:
         return pinball(y, sample.quantile(LEVELS)) / spreads
 
-    choice = Hyperparameters(penalty, trend_penalty)
     return _mean_loss(folds, [fold.apply(choice, losses) for fold in folds])
 
 
@@ -148,28 +276,6 @@ def _mean_loss(folds: list[_Fold], losses: list[np.ndarray]) -> float:
     """The weighted mean of each fold's losses, which are (held-out rows, responses)."""
     weights = np.concatenate([fold.test.weights for fold in folds])
     return float(np.average(np.concatenate(losses).mean(axis=1), weights=weights))
-
-
-def _descend(
-    loss: Callable[[float], float], start: float, low: float, high: float
-) -> tuple[float, float]:
-    """The least loss, and the penalty between ``low`` and ``high`` that gives it.
-
-    The search goes outwards by decades until two in turn bring nothing, then by half a decade.
-    """
-    losses = {start: loss(start)}
-    for factor in (10, 0.1):
-        penalty = start * factor
-        misses = 0
-        while misses < 2 and low <= penalty <= high:
-            least = min(losses.values())
-            losses[penalty] = loss(penalty)
-            misses = 0 if losses[penalty] < least * (1 - 1e-4) else misses + 1
-            penalty *= factor
-    best = min(losses, key=losses.__getitem__)
-    for penalty in (best * 10**0.5, best / 10**0.5):
-        losses[penalty] = loss(penalty)
-    return min((value, penalty) for penalty, value in losses.items())
 
 
 def _bandwidths(folds: list[_Fold], choice: Hyperparameters, spreads: np.ndarray) -> np.ndarray:

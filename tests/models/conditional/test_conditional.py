@@ -39,12 +39,7 @@ def tune_on_few_rows(monkeypatch):
 @pytest.fixture(params=["small", "large"])
 def size(request, monkeypatch):
     if request.param == "large":
-        for name, value in {
-            "_MOST_EXACT": 0,
-            "_MOST_ATOMS": 0,
-            "_MOST_LANDMARKS": 96,
-            "_FEWEST_LANDMARKS": 96,
-        }.items():
+        for name, value in {"_MOST_EXACT": 0, "_MOST_ATOMS": 0, "_MOST_LANDMARKS": 96}.items():
             monkeypatch.setattr(fit_options, name, value)
     return request.param
 
@@ -134,7 +129,9 @@ def test_the_repair_is_isotonic_regression(seed):
 def test_the_lengthscales_gradient(kernel):
     x, y = draw(40)
     logs = np.array([-1.0, 0.5, -2])
-    arguments = kernel, x, y[:, None], np.linspace(0.5, 2, 40)
+    weights = np.linspace(0.5, 2, 40)
+    halves = [slice(20), slice(20, 40)]
+    arguments = kernel, [lengthscales._Patch(x[i], y[i, None], weights[i]) for i in halves]
     steps = [
         lengthscales._objective(logs + 1e-5 * step, *arguments)[0]
         for step in np.r_[np.eye(3), -np.eye(3)]

@@ -109,7 +109,7 @@ def test_a_lengthscale_that_isolates_every_row_is_not_taken(monkeypatch):
     monkeypatch.setattr(lengthscales, "_LENGTHSCALE_RANGE", (-5.0, -4.0))
     kernel = km.RBF(1.0)
     assert (
-        lengthscales.fit_lengthscales(kernel, Rows(X, Y[:, None], np.ones(200)), True, True)
+        lengthscales.fit_lengthscales(kernel, Rows(X, Y[:, None], np.ones(200)), True, True).kernel
         == kernel
     )
 
