@@ -13,12 +13,29 @@ import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 # The key that marks the description of something that is no JSON value.
 _TAG = "\0kind"
 _SCALARS = (str, int, float, bool, type(None))
+_SET_ASIDE = {_TAG: "set aside"}
+_SLICE_ROWS = 2**16
+
+
+class LongArray:
+    """The base of arrays that are not in memory, and have the fingerprint of their values."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
 
 
 class UnidentifiableError(TypeError):
@@ -27,11 +44,13 @@ class UnidentifiableError(TypeError):
 
 def fingerprint(*parts: object) -> str:
     """Hash values, nested in any way, to 32 hex digits. One with unreadable content is refused."""
+    digest = hashlib.sha256()
     try:
-        text = _as_text(_Describer().describe(parts))
+        for text in _texts(_Describer().describe(parts)):
+            digest.update(text.encode())
     except RecursionError:
         raise _refusal("A value that is nested so deeply") from None
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return digest.hexdigest()[:32]
 
 
 def as_stored_labels(labels: np.ndarray | None) -> np.ndarray | list[object] | None:
@@ -42,8 +61,27 @@ def as_stored_labels(labels: np.ndarray | None) -> np.ndarray | list[object] | N
     return [value if isinstance(value, (*_SCALARS, tuple)) else str(value) for value in values]
 
 
+def _texts(description: object) -> Iterator[str]:
+    """A description's JSON, in parts. A long array in it is described a slice at a time."""
+    arrays: list[LongArray | np.ndarray] = []
+
+    def set_aside(array: LongArray | np.ndarray) -> dict[str, str]:
+        arrays.append(array)
+        return _SET_ASIDE
+
+    text = json.dumps(description, sort_keys=True, default=set_aside)
+    first, *rests = text.split(json.dumps(_SET_ASIDE))
+    yield first
+    for array, rest in zip(arrays, rests, strict=True):
+        for start in range(0, len(array), _SLICE_ROWS):
+            values = np.asarray(array[start : start + _SLICE_ROWS]).tolist()
+            yield ", " if start else "["
+            yield _as_text(_Describer().describe(values))[1:-1]
+        yield "]" + rest
+
+
 def _as_text(description: object) -> str:
-    return json.dumps(description, sort_keys=True)
+    return "".join(_texts(description))
 
 
 def _refusal(subject: str) -> UnidentifiableError:
@@ -89,6 +127,10 @@ class _Describer:
             return self._mapping(value)
         if isinstance(value, set | frozenset):
             return self._unordered("set", value)
+        if _is_long_text(value):
+            return value
+        if isinstance(value, LongArray):
+            return self._array(np.asarray(value))
         if isinstance(value, np.ndarray | np.generic):
             return self._array(value)
         if isinstance(value, bytes | bytearray):
@@ -213,6 +255,11 @@ class _Describer:
         return self._tagged(
             "object", *(list(part) if isinstance(part, Iterator) else part for part in recipe)
         )
+
+
+def _is_long_text(value: Any) -> bool:
+    is_array = isinstance(value, LongArray) or type(value) is np.ndarray
+    return is_array and value.dtype == object and value.ndim > 0 and len(value) > _SLICE_ROWS
 
 
 def _is_importable(value: object) -> bool:

@@ -1,6 +1,8 @@
 """Tables as files, as delimited text and as JSON."""
 
+import io
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from kmedist.errors import OptionError
@@ -28,23 +30,42 @@ def check_table_output(path: str | None, overwrite: bool) -> None:
 
 def write_table(table: "pd.DataFrame", path: str) -> None:
     """Write a table in the format that the path's suffix names."""
+    write_table_parts([table], path)
+
+
+def write_table_parts(parts: "Iterable[pd.DataFrame]", path: str) -> int:
+    """Write tables with the same columns as one, and give its number of rows."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
     from kmedist.store.files import write_file
 
-    if path.lower().endswith(".parquet"):
-        content = table.to_parquet(index=False)
-    else:
-        separator = "\t" if path.lower().endswith(".tsv") else ","
-        content = as_csv(table, separator).encode(errors="backslashreplace")
-    write_file(path, content)
+    content = io.BytesIO()
+    separator = "\t" if path.lower().endswith(".tsv") else ","
+    writer = None
+    n_rows = 0
+    for part in parts:
+        if path.lower().endswith(".parquet"):
+            columns = pa.Table.from_pandas(part, preserve_index=False)
+            writer = writer or parquet.ParquetWriter(content, columns.schema)
+            writer.write_table(columns)
+        else:
+            text = as_csv(part, separator, with_header=not content.tell())
+            content.write(text.encode(errors="backslashreplace"))
+        n_rows += len(part)
+    if writer is not None:
+        writer.close()
+    write_file(path, content.getbuffer())
+    return n_rows
 
 
-def as_csv(table: "pd.DataFrame", separator: str = ",") -> str:
+def as_csv(table: "pd.DataFrame", separator: str = ",", with_header: bool = True) -> str:
     """A table as delimited text, in which each text stays one cell and none is a formula."""
     header = [_text_cell(name, separator) for name in table.columns]
     columns = [_cells(column, separator) for _, column in table.items()]
     # A row of one empty cell would pass for a blank line.
     lines = [separator.join(row) or '""' for row in (header, *zip(*columns, strict=True))]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*(lines if with_header else lines[1:]), ""])
 
 
 def _cells(column: "pd.Series", separator: str) -> list[str]:

@@ -1,20 +1,23 @@
 """Packing a job's many small, independent tasks into a few, to spare the scheduler."""
 
 import math
+from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, pairwise
 from typing import Any
 
 import cloudpickle
-import dask
 import numpy as np
 from dask.task_spec import DataNode, Task
 
-from kmedist.cluster.graphs import PREFIX, Graph, Key, add_task, add_value, unique_name
+from kmedist.cluster.graphs import PREFIX, Graph, Key, add_task, unique_name
 
 _BUNDLES_PER_THREAD = 8
 _MOST_RESULTS_PER_BUNDLE = 32
-_MOST_SHARED_VALUES = 4
+_MOST_SHARED_VALUES = 8
+_READ = f"{PREFIX}read-"
 # A stored chunk on the edge of two bundles is read by both, which costs less than sending it.
-_REPEATABLE = (f"{PREFIX}read-", f"{PREFIX}chunk-")
+_REPEATABLE = (_READ, f"{PREFIX}chunk-")
 
 
 def bundled(graph: Graph, keys: list[Key], threads: int) -> tuple[Graph, list[Key]] | None:
@@ -72,7 +75,7 @@ def _separate(graph: Graph, keys: list[Key]) -> tuple[list[set[Key]], list[Key]]
             if is_value and len(shared | {key}) <= _MOST_SHARED_VALUES:
                 shared.add(key)
             elif key not in tasks:
-                name = str(key[0] if isinstance(key, tuple) else key)
+                name = _name_of(key)
                 is_ours = isinstance(node, Task) and name.startswith(PREFIX)
                 if not is_ours or (key in taken and not name.startswith(_REPEATABLE)):
                     return None
@@ -84,8 +87,45 @@ def _separate(graph: Graph, keys: list[Key]) -> tuple[list[set[Key]], list[Key]]
 
 
 def _run(*shared_values: object, shared_keys: list[Key], content: bytes) -> list[Any]:
-    """Run one bundle's tasks, one after another."""
-    graph, keys = cloudpickle.loads(content)
-    for key, value in zip(shared_keys, shared_values, strict=True):
-        add_value(graph, key, value)
-    return list(dask.get(graph, keys))
+    """Run one bundle's tasks, one after another. Meanwhile a thread reads the next stored chunk."""
+    tasks, keys = cloudpickle.loads(content)
+    values = dict(zip(shared_keys, shared_values, strict=True))
+    order = _in_running_order(tasks, keys)
+    uses_left = Counter(chain(keys, *(tasks[key].dependencies for key in order)))
+    reads = [
+        key for key in order if _name_of(key).startswith(_READ) and not tasks[key].dependencies
+    ]
+    following = dict(pairwise(reads))
+    begun: dict[Key, Future[Any]] = {}
+    with ThreadPoolExecutor(1) as reader:
+        for key in order:
+            values[key] = begun.pop(key).result() if key in begun else tasks[key](values)
+            if key in following:
+                begun[following[key]] = reader.submit(tasks[following[key]])
+            for used in tasks[key].dependencies:
+                uses_left[used] -= 1
+                if not uses_left[used]:
+                    del values[used]
+    return [values[key] for key in keys]
+
+
+def _in_running_order(tasks: Graph, keys: list[Key]) -> list[Key]:
+    """Each task after those that it needs, and as soon after them as can be."""
+    order: dict[Key, None] = {}
+    waiting = keys[::-1]
+    while waiting:
+        key = waiting[-1]
+        needed = [each for each in tasks[key].dependencies if each in tasks and each not in order]
+        if needed:
+            waiting += sorted(needed, key=_place_of, reverse=True)
+        else:
+            order[waiting.pop()] = None
+    return list(order)
+
+
+def _name_of(key: Key) -> str:
+    return str(key[0] if isinstance(key, tuple) else key)
+
+
+def _place_of(key: Key) -> tuple[int, ...]:
+    return key[1:] if isinstance(key, tuple) else ()

@@ -120,7 +120,7 @@ def run_in_waves(graph: Graph, keys: list[Key], stage: StageLike) -> None:
     keys = sorted(keys, key=lambda key: key[1:])
     if client is not None:
         graph, keys = _bundled(client, graph, keys) or (graph, keys)
-    if not _splits_into_waves(graph, keys):
+    if not splits_into_waves(graph, keys, _WAVE_KEYS):
         run(graph, keys, stage, writes=True)
         return
     starts = range(0, len(keys), _WAVE_KEYS)
@@ -245,12 +245,12 @@ def _bundled(client: "Client", graph: Graph, keys: list[Key]) -> tuple[Graph, li
     return bundled(graph, keys, max(1, threads))
 
 
-def _splits_into_waves(graph: Graph, keys: list[Key]) -> bool:
-    """Whether the keys are too many for one run, and a wave needs only its share of the graph."""
-    if len(keys) <= _WAVE_KEYS:
+def splits_into_waves(graph: Graph, keys: Sequence[Key], length: int) -> bool:
+    """Whether the keys are more than one wave, and a wave needs only its share of the graph."""
+    if len(keys) <= length:
         return False
-    share = len(graph) * _WAVE_KEYS / len(keys)
-    return len(needed_for(graph, keys[:_WAVE_KEYS])) <= _WAVE_OVERLAP * share
+    share = len(graph) * length / len(keys)
+    return len(needed_for(graph, keys[:length])) <= _WAVE_OVERLAP * share
 
 
 def _submit(client: "Client", graph: Graph, keys: list[Key], label: str | None) -> list["Future"]:

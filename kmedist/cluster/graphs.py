@@ -121,6 +121,21 @@ def in_row_blocks(array: Array, rows: int | tuple[int, ...]) -> da.Array:
     return array_of(graph, name, chunks, array.dtype)
 
 
+def take_rows(array: da.Array, rows: np.ndarray) -> da.Array:
+    """Some sorted rows of an array that is chunked by rows alone. No block is left empty."""
+    graph = graph_of(array)
+    name = unique_name("take")
+    bounds = row_bounds(array)
+    sizes: list[int] = []
+    for block, block_rows in enumerate(np.split(rows, np.searchsorted(rows, bounds[1:-1]))):
+        if len(block_rows):
+            key = _row_key(name, len(sizes), array.ndim)
+            indices = (block_rows - bounds[block]).astype(np.min_scalar_type(array.chunksize[0]))
+            add_task(graph, key, np.take, row_key(array, block), indices=indices, axis=0)
+            sizes.append(len(indices))
+    return array_of(graph, name, (sizes, *array.chunks[1:]), array.dtype)
+
+
 def stack_rows(arrays: Sequence[da.Array], shifts: Sequence[int] | None = None) -> da.Array:
     """Concatenate arrays that are chunked by rows alone, adding its shift to each one's values.
 
@@ -137,6 +152,23 @@ def stack_rows(arrays: Sequence[da.Array], shifts: Sequence[int] | None = None) 
             add_task(graph, key, _shifted, row_key(array, block), shift=shift, dtype=dtype)
             sizes.append(size)
     return array_of(graph, name, (sizes, *arrays[0].chunks[1:]), dtype)
+
+
+def side_by_side(left: da.Array, right: da.Array) -> da.Array:
+    """Two matrices that are chunked by rows alone, joined in the blocks of the first."""
+    right = in_row_blocks(right, left.chunks[0])
+    graph = graph_of(left, right)
+    name = unique_name("joined")
+    for block in range(left.numblocks[0]):
+        add_task(graph, (name, block, 0), _hstack, row_key(left, block), row_key(right, block))
+    width = left.shape[1] + right.shape[1]
+    return array_of(
+        graph, name, (left.chunks[0], (width,)), np.result_type(left.dtype, right.dtype)
+    )
+
+
+def _hstack(*blocks: np.ndarray) -> np.ndarray:
+    return np.hstack(blocks)
 
 
 def _shifted(block: np.ndarray, shift: int, dtype: np.dtype) -> np.ndarray:

@@ -45,7 +45,7 @@ def base_for(stored: Generation | None, job: str) -> tuple[Generation | None, bo
 def continued(table: BagTable, earlier: BagTable, store: Location) -> BagTable:
     """The new bags' table, if it can follow the earlier one. Mere positions go on counting."""
     if are_positions(table.ids) and are_positions(earlier.ids):
-        table = replace(table, ids=table.ids + len(earlier.ids))
+        table = table.with_ids(table.ids + len(earlier))
     # Bag weights need not be alike: where there are none, they are 1.
     for name in ("ids", "labels", "groups"):
         earlier_form = _describe_field(getattr(earlier, name))

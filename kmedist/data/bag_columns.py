@@ -1,7 +1,6 @@
 """Finding, by name, a column that has one value for each bag, such as an age or a site."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -56,4 +55,4 @@ def with_bag_columns(data: Collection, names: Sequence[str], purpose: str) -> Co
         )
     if not columns:
         return data
-    return data.with_table(replace(data.table, meta=data.meta.assign(**columns)))
+    return data.with_table(data.table.with_meta(columns))

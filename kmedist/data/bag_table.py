@@ -1,6 +1,6 @@
 """What is known of each bag besides its points. Every job hands this on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,29 +8,82 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kmedist.data.stored_meta import decode_meta, encode_meta
+from kmedist.data.stored_meta import EncodedMeta, encode_meta
 from kmedist.errors import DataError, listing
 from kmedist.hashing import fingerprint
+from kmedist.store.columns import Column, StoredColumn, opened, read_sharing_text
 from kmedist.store.generation import Generation
 
-_FIELDS = ("ids", "labels", "groups", "bag_weights")
+_OPTIONAL_FIELDS = ("labels", "groups", "bag_weights")
 # What a store holds besides its large arrays: attributes, and small arrays with their dimensions.
-Header = tuple[dict[str, Any], dict[str, tuple[np.ndarray, Any]]]
+Header = tuple[dict[str, Any], dict[str, tuple[Any, Any]]]
+
+
+class _Unread:
+    """Ids or a ``meta`` frame that are made when first asked for, once for all a table's copies."""
+
+    def __init__(self, source: StoredColumn | EncodedMeta) -> None:
+        self.content: Any = source
 
 
 @dataclass(frozen=True, eq=False)
 class BagTable:
     """The ids, labels, groups, weights and other columns of some bags, with a row for each.
 
-    ``input_paths`` are the files and stores that the bags come from. They are not stored.
+    A long stored table reads its ``ids`` and its ``meta`` when they are first asked for. Jobs use
+    ``lazy_ids`` instead. ``input_paths`` are the files and stores that the bags come from. They
+    are not stored.
     """
 
-    ids: np.ndarray
+    _ids: np.ndarray | _Unread
     labels: np.ndarray | None
     groups: np.ndarray | None
     bag_weights: np.ndarray | None
-    meta: pd.DataFrame
+    _meta: pd.DataFrame | _Unread
     input_paths: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.lazy_ids)
+
+    @property
+    def lazy_ids(self) -> Column:
+        return self._ids.content if isinstance(self._ids, _Unread) else self._ids
+
+    @property
+    def ids(self) -> np.ndarray:
+        if not isinstance(self._ids, _Unread):
+            return self._ids
+        self._ids.content = np.asarray(self._ids.content)
+        return self._ids.content
+
+    @property
+    def _lazy_meta(self) -> pd.DataFrame | EncodedMeta:
+        return self._meta.content if isinstance(self._meta, _Unread) else self._meta
+
+    @property
+    def meta(self) -> pd.DataFrame:
+        if isinstance(self._meta, _Unread) and isinstance(self._meta.content, EncodedMeta):
+            self._meta.content = self._meta.content.decoded(len(self))
+        return self._lazy_meta
+
+    @property
+    def meta_names(self) -> list[str]:
+        meta = self._lazy_meta
+        if isinstance(meta, EncodedMeta):
+            return [description["name"] for description in meta.descriptions]
+        return list(meta)
+
+    def with_ids(self, ids: np.ndarray) -> Self:
+        return replace(self, _ids=ids)
+
+    def with_meta(self, columns: Mapping[str, Any]) -> Self:
+        """The same table with more columns in its ``meta``."""
+        return replace(self, _meta=self.meta.assign(**columns))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The first release's pickles have other names for these two.
+        names = {"ids": "_ids", "meta": "_meta"}
+        vars(self).update({names.get(name, name): value for name, value in state.items()})
 
     @classmethod
     def checked(
@@ -44,56 +97,86 @@ class BagTable:
     ) -> Self:
         """Make a table from what a user gave. Bags without ids are numbered."""
         ids = _checked_ids(ids, n_bags)
-        meta = _checked_meta(meta, ids)
+        checked_meta = _no_meta() if meta is None else _checked_meta(meta, ids)
         return cls(
             ids,
             None if labels is None else per_bag(labels, "labels", ids, wide=True),
             None if groups is None else per_bag(groups, "groups", ids),
             None if bag_weights is None else check_weights(bag_weights, "bag_weights", ids),
-            meta,
+            checked_meta,
         )
 
     @classmethod
     def of_ids(cls, ids: np.ndarray) -> Self:
         """A table that has nothing but these ids, unchecked."""
-        return cls(ids, None, None, None, pd.DataFrame(index=np.arange(len(ids))))
+        return cls(ids, None, None, None, _no_meta())
 
     def take(self, rows: np.ndarray) -> Self:
         fields: dict[str, Any] = {name: values[rows] for name, values in self._fields().items()}
-        return replace(self, **fields, meta=self.meta.iloc[rows].reset_index(drop=True))
+        meta = self._lazy_meta
+        if isinstance(meta, EncodedMeta):
+            fields["_meta"] = _Unread(meta.take(rows))
+        else:
+            fields["_meta"] = meta.iloc[rows].reset_index(drop=True)
+        return replace(self, **fields, _ids=_held(self.lazy_ids[rows]))
 
     def coming_from(self, paths: Iterable[str]) -> Self:
         """The same table with more ``input_paths``."""
         return replace(self, input_paths=(*self.input_paths, *paths))
 
     def _fields(self) -> dict[str, np.ndarray]:
-        """The ids, and whichever of labels, groups and weights there are."""
-        return {name: getattr(self, name) for name in _FIELDS if getattr(self, name) is not None}
+        """Whichever of labels, groups and weights there are."""
+        fields = {name: getattr(self, name) for name in _OPTIONAL_FIELDS}
+        return {name: values for name, values in fields.items() if values is not None}
 
     def header(self, prefix: str = "") -> Header:
         """The attributes and small arrays that store this table."""
-        descriptions, meta_arrays, categories = encode_meta(self.meta)
+        meta = self._lazy_meta
+        if not isinstance(meta, EncodedMeta) or meta.is_subset:
+            meta = encode_meta(self.meta)
         dimensions = (f"{prefix}bag", f"{prefix}output")
         arrays = {}
-        for name, values in (self._fields() | meta_arrays).items():
+        for name, values in ({"ids": self.lazy_ids} | self._fields() | meta.per_bag).items():
             arrays[prefix + name] = (values, dimensions[: values.ndim])
-        for name, values in categories.items():
+        for name, values in meta.categories.items():
             arrays[prefix + name] = (values, (prefix + name,))
-        return {f"{prefix}meta": descriptions}, arrays
+        return {f"{prefix}meta": meta.descriptions}, arrays
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str = "") -> Self:
         def read(name: str) -> np.ndarray | None:
             array = stored.arrays.get(prefix + name)
-            return None if array is None else array.read()
+            return None if array is None else read_sharing_text(array)
 
-        ids = stored.arrays[f"{prefix}ids"].read()
-        meta = decode_meta(stored.attributes[f"{prefix}meta"], read, len(ids))
-        paths = (stored.store.url,)
-        return cls(ids, read("labels"), read("groups"), read("bag_weights"), meta, paths)
+        ids = opened(stored.arrays[f"{prefix}ids"])
+        meta = _stored_meta(stored, prefix)
+        return cls(
+            _held(ids),
+            read("labels"),
+            read("groups"),
+            read("bag_weights"),
+            _Unread(meta) if isinstance(ids, StoredColumn) else meta.decoded(len(ids)),
+            (stored.store.url,),
+        )
 
     def fingerprint(self) -> str:
         return fingerprint(self.header())
+
+
+def _held(ids: Column) -> np.ndarray | _Unread:
+    return _Unread(ids) if isinstance(ids, StoredColumn) else ids
+
+
+def _stored_meta(stored: Generation, prefix: str) -> EncodedMeta:
+    meta = EncodedMeta(stored.attributes[f"{prefix}meta"], {}, {})
+    for name, array in stored.arrays.items():
+        if not name.startswith(f"{prefix}meta_"):
+            continue
+        if name.endswith("_categories"):
+            meta.categories[name.removeprefix(prefix)] = array.read()
+        else:
+            meta.per_bag[name.removeprefix(prefix)] = opened(array)
+    return meta
 
 
 def _checked_ids(ids: ArrayLike | None, n_bags: int) -> np.ndarray:
@@ -109,9 +192,12 @@ def _checked_ids(ids: ArrayLike | None, n_bags: int) -> np.ndarray:
     return ids
 
 
-def _checked_meta(meta: pd.DataFrame | None, ids: np.ndarray) -> pd.DataFrame:
-    if meta is None:
-        return pd.DataFrame(index=pd.RangeIndex(len(ids)))
+def _no_meta() -> _Unread:
+    """An empty frame, which takes longer to make than a small bag takes to score."""
+    return _Unread(EncodedMeta([], {}, {}))
+
+
+def _checked_meta(meta: pd.DataFrame, ids: np.ndarray) -> pd.DataFrame:
     frame = aligned(pd.DataFrame(meta), ids, "meta")
     if len(frame) != len(ids):
         raise DataError(
@@ -125,12 +211,15 @@ def are_positions(ids: np.ndarray) -> bool:
     return ids.dtype.kind == "i" and np.array_equal(ids, np.arange(len(ids)))
 
 
-def aligned(values: Any, ids: np.ndarray, name: str) -> Any:
+def aligned(values: Any, ids: Column, name: str) -> Any:
     """A Series or frame that is indexed by the bags' ids, put in their order.
 
     Anything else goes by position, and is returned as it is.
     """
-    if not isinstance(values, pd.Series | pd.DataFrame) or not _may_hold_ids(values.index, ids):
+    if not isinstance(values, pd.Series | pd.DataFrame):
+        return values
+    ids = np.asarray(ids)
+    if not _may_hold_ids(values.index, ids):
         return values
     index = values.index.astype(str)
     wanted = pd.Index(ids.astype(str))
@@ -161,7 +250,7 @@ def _may_hold_ids(index: pd.Index, ids: np.ndarray) -> bool:
     return set(numbers.astype(str)) == set(ids.astype(str))
 
 
-def per_bag(values: ArrayLike, name: str, ids: np.ndarray, *, wide: bool = False) -> np.ndarray:
+def per_bag(values: ArrayLike, name: str, ids: Column, *, wide: bool = False) -> np.ndarray:
     """One number or string for each bag, or if ``wide`` perhaps a row of them.
 
     Text is held as Python strings.
@@ -189,7 +278,7 @@ def _as_numbers_or_text(array: np.ndarray, name: str) -> np.ndarray:
         return array
     if array.dtype.kind in "MmS":
         array = array.astype(str)
-    array = array.astype(object)
+    array = array.astype(object, copy=False)
     kind = pd.api.types.infer_dtype(array.ravel())
     if kind in ("integer", "floating", "mixed-integer-float", "boolean"):
         return np.array(array.tolist())
@@ -200,7 +289,7 @@ def _as_numbers_or_text(array: np.ndarray, name: str) -> np.ndarray:
     return array
 
 
-def check_weights(values: ArrayLike, name: str, ids: np.ndarray) -> np.ndarray:
+def check_weights(values: ArrayLike, name: str, ids: Column) -> np.ndarray:
     """One finite weight of zero or more for each bag, in float64."""
     weights = per_bag(values, name, ids)
     if weights.dtype.kind == "O":

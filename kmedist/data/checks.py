@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from kmedist.errors import DataError, listing
 from kmedist.loops.linear import are_finite
+from kmedist.store.columns import Column
 
 
 def check_columns(columns: Sequence[str] | None, count: int) -> tuple[str, ...] | None:
@@ -46,7 +47,7 @@ def check_offsets(offsets: ArrayLike, n_points: int) -> np.ndarray:
 def check_points(
     points: np.ndarray,
     sizes: np.ndarray,
-    ids: np.ndarray,
+    ids: Column,
     columns: Sequence[str] | None,
     unit: str = "Bag",
 ) -> None:
@@ -63,7 +64,7 @@ def check_points(
     )
 
 
-def check_point_weights(weights: np.ndarray, offsets: np.ndarray, ids: np.ndarray) -> None:
+def check_point_weights(weights: np.ndarray, offsets: np.ndarray, ids: Column) -> None:
     """Refuse weights that are negative or not finite, in consecutive bags with these offsets."""
     is_bad = ~np.isfinite(weights) | (weights < 0)
     if not is_bad.any():
@@ -77,7 +78,7 @@ def check_point_weights(weights: np.ndarray, offsets: np.ndarray, ids: np.ndarra
     )
 
 
-def check_weight_summary(summary: np.ndarray, ids: np.ndarray, are_counts: bool) -> np.ndarray:
+def check_weight_summary(summary: np.ndarray, ids: Column, are_counts: bool) -> np.ndarray:
     """The bags' totals, from each one's sum, least and greatest weight."""
     totals, least, greatest = summary.T
     is_bad = (totals == 0) | np.isinf(totals)
@@ -103,7 +104,7 @@ def _look_like_bag_weights(totals: np.ndarray, least: np.ndarray, greatest: np.n
     return bool(np.ptp(least) > 0 and np.ptp(totals) > 1e-6 * totals.max())
 
 
-def check_covariances(covariances: np.ndarray, ids: np.ndarray) -> None:
+def check_covariances(covariances: np.ndarray, ids: Column) -> None:
     """Refuse covariances of any form that are not finite, symmetric and positive semi-definite."""
 
     def refuse(bad: np.ndarray, problem: str) -> None:

@@ -72,7 +72,7 @@ class Collection:
         return self.shape[1]
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.table)
 
     def _repr_html_(self) -> str:
         facts = data_facts(self) if len(self) else {"n_bags": 0}
@@ -86,7 +86,7 @@ class Collection:
                 )
             key = key[0]
         try:
-            rows = np.arange(len(self))[key]
+            rows = _positions(key, len(self))
         except IndexError as error:
             raise BagIndexError(
                 f"Cannot pick from {len(self):,} bags by position: {error}."
@@ -147,6 +147,14 @@ class Collection:
     def require_bags(self) -> None:
         if not len(self):
             raise DataError("There are no bags. Give at least one.")
+
+
+def _positions(key: Any, count: int) -> Any:
+    """``np.arange(count)[key]``, without that range where the key is a few positions."""
+    is_few = isinstance(key, np.ndarray) and key.dtype.kind == "i" and 0 < key.size < count // 2
+    if is_few and key.min() >= 0 and key.max() < count:
+        return key.astype(np.int64)
+    return np.arange(count)[key]
 
 
 def _takes_everything(index: object) -> bool:

@@ -68,7 +68,7 @@ class Distributions(Collection):
         offsets: np.ndarray,
         table: BagTable,
         columns: Sequence[str] | None,
-        totals: np.ndarray,
+        totals: np.ndarray | None,
     ) -> Self:
         """Make a collection from parts that were checked before, and its ``weight_totals``."""
         bags = cls.__new__(cls)
@@ -144,6 +144,11 @@ class Distributions(Collection):
             self._totals = original.weight_totals[positions]
         return self._totals
 
+    @property
+    def _piece_totals(self) -> np.ndarray:
+        """``weight_totals``, without a copy of the sizes."""
+        return self.weight_totals if self.points.has("weights") else self._sizes
+
     def _sum_weights(self) -> np.ndarray:
         """Read lazy weights once, to check them and to find each bag's total."""
         weights = self.points.chunked("weights")
@@ -156,7 +161,8 @@ class Distributions(Collection):
         return self._checked_totals(summary.compute("Checking weights"))
 
     def _checked_totals(self, summary: np.ndarray) -> np.ndarray:
-        return check_weight_summary(summary, self.ids, are_counts=self.points.has("words"))
+        ids = self.table.lazy_ids
+        return check_weight_summary(summary, ids, are_counts=self.points.has("words"))
 
     @property
     def is_subset(self) -> bool:
@@ -177,7 +183,7 @@ class Distributions(Collection):
 
         The positions are None if the bags are in that order already.
         """
-        if (np.diff(self._starts) > 0).all():
+        if (self._starts[1:] > self._starts[:-1]).all():
             return self, None
         _, firsts, restore = np.unique(self._starts, return_index=True, return_inverse=True)
         return self.take(firsts), restore
@@ -223,7 +229,7 @@ class Distributions(Collection):
 
     def as_piece(self, totals: np.ndarray) -> Piece:
         """All the bags as one piece, for arrays that are in memory."""
-        return Piece(0, 0, self._starts, self._sizes, self.ids, totals, self.columns)
+        return Piece(0, 0, self._starts, self._sizes, self.table.lazy_ids, totals, self.columns)
 
     def cut(
         self, bag_cuts: ArrayLike = (), most_rows: int | None = None
@@ -233,7 +239,7 @@ class Distributions(Collection):
         Each piece comes with the key, in the graph, of the chunk that ``Piece.block`` takes.
         """
         graph, keys, source = self.points.chunk_tasks()
-        pieces = self._pieces(source, self.weight_totals, bag_cuts, most_rows or 2 * self.task_rows)
+        pieces = self._pieces(source, self._piece_totals, bag_cuts, most_rows or 2 * self.task_rows)
         return graph, [(piece, keys[piece.chunk]) for piece in pieces]
 
     def _pieces(
@@ -241,8 +247,9 @@ class Distributions(Collection):
     ) -> list[Piece]:
         bag_cuts = np.asarray(bag_cuts, np.int64)
         cuts = cut(self._starts, self._sizes, row_bounds(source), bag_cuts, most_rows)
+        ids = self.table.lazy_ids
         return [
-            Piece(chunk, bags.start, starts, sizes, self.ids[bags], totals[bags], self.columns)
+            Piece(chunk, bags.start, starts, sizes, ids[bags], totals[bags], self.columns)
             for chunk, bags, starts, sizes in cuts
         ]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from kmedist.cluster.graphs import Key
 from kmedist.data.checks import check_covariances, check_point_weights, check_points
 from kmedist.kernels import Block
 from kmedist.kernels.blocks import join_blocks
+from kmedist.store.columns import Column
 
 # One chunk of the rows of ``Points``: its arrays by name, and any vocabulary.
 Chunk: TypeAlias = dict[str, np.ndarray]
@@ -20,7 +21,9 @@ KeyedPiece: TypeAlias = tuple["Piece", Key]
 
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
     """Where each of some consecutive runs begins, and last where they end."""
-    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, dtype=np.int64, out=offsets[1:])
+    return offsets
 
 
 def rows_of(starts: np.ndarray, sizes: np.ndarray) -> slice | np.ndarray:
@@ -43,9 +46,15 @@ class Piece:
     first_bag: int
     starts: np.ndarray
     sizes: np.ndarray
-    ids: np.ndarray
+    ids: Column
     totals: np.ndarray
     columns: tuple[str, ...] | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A job sends a piece for every bag, so what follows from the sizes is left out."""
+        gaps = self.starts - offsets_of(self.sizes)[:-1]
+        arrays = [_narrowed(values) for values in (gaps, self.sizes, self.totals)]
+        return _piece_again, (self.chunk, self.first_bag, *arrays, self.ids, self.columns)
 
     @property
     def n_bags(self) -> int:
@@ -97,6 +106,30 @@ class Piece:
         return np.column_stack([ufunc.reduceat(weights, offsets[:-1]) for ufunc in ufuncs])
 
 
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    """Whole numbers in the smallest type that holds them, or just the first if all are equal."""
+    if values.dtype.kind != "i" or not len(values):
+        return values
+    if (values == values[0]).all():
+        return values[:1]
+    return values.astype(np.min_scalar_type(-1 - np.abs(values).max()))
+
+
+def _piece_again(
+    chunk: int,
+    first_bag: int,
+    gaps: np.ndarray,
+    sizes: np.ndarray,
+    totals: np.ndarray,
+    ids: Column,
+    columns: tuple[str, ...] | None,
+) -> Piece:
+    sizes = np.broadcast_to(sizes, len(ids)).astype(np.int64)
+    starts = offsets_of(sizes)[:-1] + gaps
+    totals = np.broadcast_to(totals, len(ids)).astype(np.float64)
+    return Piece(chunk, first_bag, starts, sizes, ids, totals, columns)
+
+
 def combine_weight_summaries(parts: np.ndarray) -> np.ndarray:
     """The ``Piece.weight_summary`` of a bag, from those of its parts."""
     totals, least, greatest = parts.T
@@ -124,6 +157,7 @@ def cut(
     offsets = offsets_of(sizes)
     edge_bags = np.maximum(np.searchsorted(starts, chunk_bounds, side="right") - 1, 0)
     edges = offsets[edge_bags] + np.clip(chunk_bounds - starts[edge_bags], 0, sizes[edge_bags])
+    row_type = np.int32 if np.diff(chunk_bounds).max() < 2**31 else np.int64
     pieces = []
     for start, stop in pairwise(np.unique(np.concatenate([edges, offsets[bag_cuts]]))):
         n_pieces = -(-(stop - start) // most_rows)
@@ -133,5 +167,6 @@ def cut(
             inside = np.clip(offsets[bags.start : bags.stop + 1], low, high)
             source_rows = starts[bags] + inside[:-1] - offsets[bags]
             chunk = int(np.searchsorted(chunk_bounds, source_rows[0], side="right")) - 1
-            pieces.append((chunk, bags, source_rows - chunk_bounds[chunk], np.diff(inside)))
+            within_chunk = (source_rows - chunk_bounds[chunk]).astype(row_type)
+            pieces.append((chunk, bags, within_chunk, np.diff(inside).astype(row_type)))
     return pieces

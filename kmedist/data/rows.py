@@ -56,6 +56,19 @@ def tiles(n_rows: int, width: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
+def by_slices(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+    """``function(*arrays)``, where it treats each row alone. Its temporaries then stay small."""
+    first, *later = list(tiles(max(1, len(arrays[0])), 16))
+    part = function(*(array[first] for array in arrays))
+    if not later:
+        return part
+    result = np.empty((len(arrays[0]), *part.shape[1:]), part.dtype)
+    result[first] = part
+    for rows in later:
+        result[rows] = function(*(array[rows] for array in arrays))
+    return result
+
+
 def check_finite(values: np.ndarray, name: str, first_row: int) -> None:
     """Refuse a block with NaN or inf, naming the row by its place in the whole table."""
     if not np.isfinite(values).all():

@@ -26,7 +26,9 @@ def choose_bags(
     weights: np.ndarray | None, n_bags: int, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Up to ``count`` positions, in order, from the bags that have any weight."""
-    rows = np.arange(n_bags) if weights is None or not weights.any() else np.flatnonzero(weights)
+    if weights is None or weights.all() or not weights.any():
+        return np.arange(n_bags) if n_bags <= count else np.sort(rng.choice(n_bags, count, False))
+    rows = np.flatnonzero(weights)
     return rows if len(rows) <= count else np.sort(rng.choice(rows, count, replace=False))
 
 

@@ -91,14 +91,19 @@ def write(bags: Distributions, writer: StoreWriter) -> None:
 def read(kind: type[Stored], stored: Generation, prefix: str = "") -> Stored:
     """Open all the parts of a store as one collection, whose points are lazy."""
     parts = merged_parts(stored)
-    sizes = [np.diff(part.arrays[f"{prefix}offsets"].read()) for part in parts]
-    totals = [part.arrays[f"{prefix}weight_totals"].read() for part in parts]
+    points = joined_points([Points.from_store(part, prefix) for part in parts])
+    offsets = offsets_of(
+        np.concatenate([np.diff(part.arrays[f"{prefix}offsets"].read()) for part in parts])
+    )
+    totals = None
+    if points.has("weights"):
+        totals = np.concatenate([part.arrays[f"{prefix}weight_totals"].read() for part in parts])
     bags = kind.of_parts(
-        joined_points([Points.from_store(part, prefix) for part in parts]),
-        offsets_of(np.concatenate(sizes)),
+        points,
+        offsets,
         joined_tables([BagTable.from_store(part, prefix) for part in parts]),
         parts[0].attributes["columns"],
-        np.concatenate(totals),
+        totals,
     )
     bags.recipe = joined_recipes([part.attributes["recipe"] for part in parts])
     if prefix:

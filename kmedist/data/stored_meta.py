@@ -1,10 +1,12 @@
 """The ``meta`` frame of a bag table as plain arrays, from which its types can be restored."""
 
-from collections.abc import Callable
-from typing import NotRequired, TypedDict
+from dataclasses import dataclass, replace
+from typing import NotRequired, Self, TypedDict
 
 import numpy as np
 import pandas as pd
+
+from kmedist.store.columns import Column
 
 
 class MetaColumn(TypedDict):
@@ -15,12 +17,36 @@ class MetaColumn(TypedDict):
     ordered: NotRequired[bool]
 
 
-def encode_meta(
-    meta: pd.DataFrame,
-) -> tuple[list[MetaColumn], dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Each column's description; the arrays with a row for each bag; and those of categories."""
+@dataclass(frozen=True, eq=False)
+class EncodedMeta:
+    """Each column's description; the arrays with a row for each bag; and those of categories.
+
+    Once rows are taken, the frame that it gives might be encoded otherwise, as if it has no gaps.
+    """
+
+    descriptions: list[MetaColumn]
+    per_bag: dict[str, Column]
+    categories: dict[str, np.ndarray]
+    is_subset: bool = False
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        per_bag = {name: values[rows] for name, values in self.per_bag.items()}
+        return replace(self, per_bag=per_bag, is_subset=bool(per_bag))
+
+    def decoded(self, n_bags: int) -> pd.DataFrame:
+        arrays = self.per_bag | self.categories
+        columns = [
+            _decoded_column(description, f"meta_{position}", arrays)
+            for position, description in enumerate(self.descriptions)
+        ]
+        if not columns:
+            return pd.DataFrame(index=pd.RangeIndex(n_bags))
+        return pd.concat(columns, axis=1)
+
+
+def encode_meta(meta: pd.DataFrame) -> EncodedMeta:
     descriptions = []
-    per_bag = {}
+    per_bag: dict[str, Column] = {}
     categories = {}
     for position, (name, column) in enumerate(meta.items()):
         key = f"meta_{position}"
@@ -35,31 +61,19 @@ def encode_meta(
             if per_bag[key].dtype == object and column.hasnans:
                 per_bag[f"{key}_missing"] = column.isna().to_numpy()
         descriptions.append(description)
-    return descriptions, per_bag, categories
+    return EncodedMeta(descriptions, per_bag, categories)
 
 
-def decode_meta(
-    descriptions: list[MetaColumn], read: Callable[[str], np.ndarray | None], n_bags: int
-) -> pd.DataFrame:
-    """The frame again. ``read`` gives a stored array by name, or None if there is none."""
-    columns = []
-    for position, description in enumerate(descriptions):
-        key = f"meta_{position}"
-        values = read(key)
-        assert values is not None
-        if "ordered" in description:
-            stored_categories = read(f"{key}_categories")
-            assert stored_categories is not None
-            categories = _restored(stored_categories, None, description["dtype"])
-            column = pd.Series(
-                pd.Categorical.from_codes(values, categories, description["ordered"])
-            )
-        else:
-            column = _restored(values, read(f"{key}_missing"), description["dtype"])
-        columns.append(column.rename(description["name"]))
-    if not columns:
-        return pd.DataFrame(index=np.arange(n_bags))
-    return pd.concat(columns, axis=1)
+def _decoded_column(description: MetaColumn, key: str, arrays: dict[str, Column]) -> pd.Series:
+    values = np.asarray(arrays[key])
+    if "ordered" in description:
+        stored_categories = np.asarray(arrays[f"{key}_categories"])
+        categories = _restored(stored_categories, None, description["dtype"])
+        column = pd.Series(pd.Categorical.from_codes(values, categories, description["ordered"]))
+    else:
+        gaps = arrays.get(f"{key}_missing")
+        column = _restored(values, None if gaps is None else np.asarray(gaps), description["dtype"])
+    return column.rename(description["name"])
 
 
 def _storable(column: pd.Series) -> np.ndarray:

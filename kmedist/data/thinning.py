@@ -73,6 +73,8 @@ def thin(bags: Thinned, size: int | np.ndarray, seed: int) -> Thinned:
     names = dict.fromkeys([*points.arrays, *(["source_rows"] if points.files else [])])
     sources = {name: points.chunked(name) for name in names}
     graph = graph_of(*sources.values())
+    # Reading the ids here gives each piece its own, by which its bags are seeded.
+    ids = ordered.ids
     pieces = ordered._pieces(sources[points.essential[0]], ordered.weight_totals)
     weights = sources.get("weights")
     counts = _count_candidates(graph, pieces, weights)
@@ -87,7 +89,7 @@ def thin(bags: Thinned, size: int | np.ndarray, seed: int) -> Thinned:
     if not points.is_lazy:
         arrays = {name: compute(array) for name, array in arrays.items()}
 
-    runs = (ordered.ids, ordered._starts, ordered.sizes)
+    runs = (ids, ordered._starts, ordered.sizes)
     identity = points.identity_after(["thin", size, seed, runs])
     thinned = ordered.with_rows(
         replace(points, arrays=arrays, identity=identity), offsets_of(np.minimum(totals, sizes))

@@ -6,26 +6,27 @@ feature map to them.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import dask.array as da
 import numpy as np
 
 from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import (
-    Graph,
-    Key,
     add_task,
     graph_of,
     in_row_blocks,
     map_rows,
     map_tiles,
-    row_bounds,
     row_key,
+    take_rows,
     unique_name,
 )
 from kmedist.cluster.planning import Resources
 from kmedist.data import Collection
 from kmedist.data.gram import GramAxis
+from kmedist.data.rows import tiles
 from kmedist.data.sampling import choose_bags, distinct_points
 from kmedist.embedding.feature_selection import (
     lengthscale_problem,
@@ -94,12 +95,13 @@ def fit_level2_map(
     sample = choose_bags(weights, len(embeddings), n_sampled, rng)
     probe = choose_bags(weights, len(embeddings), _PROBE_BAGS, rng)
     rows = np.union1d(sample, probe)
-    graph = graph_of(embeddings)
+    taken = take_rows(embeddings, rows)
+    graph = graph_of(taken)
     key = add_task(
         graph,
         unique_name("level2"),
         _fit_map,
-        *_add_taking_of_rows(graph, embeddings, rows),
+        *(row_key(taken, block) for block in range(taken.numblocks[0])),
         sample=np.searchsorted(rows, sample),
         probe=np.searchsorted(rows, probe),
         weights=weights[sample],
@@ -112,19 +114,6 @@ def fit_level2_map(
     [(fitted, error, problem)] = run(graph, [key], "Fitting level 2")
     warn_of_poor_lengthscale(fitted.kernel, problem)
     return fitted, error
-
-
-def _add_taking_of_rows(graph: Graph, array: da.Array, rows: np.ndarray) -> list[Key]:
-    """Add a task for each block that holds any of the sorted ``rows``, which takes them."""
-    name = unique_name("level2-sample")
-    bounds = row_bounds(array)
-    keys = []
-    for block, block_rows in enumerate(np.split(rows, np.searchsorted(rows, bounds[1:-1]))):
-        if len(block_rows):
-            indices = block_rows - bounds[block]
-            source = row_key(array, block)
-            keys.append(add_task(graph, (name, block), np.take, source, indices=indices, axis=0))
-    return keys
 
 
 def _fit_map(
@@ -154,7 +143,35 @@ def _fit_map(
 
 
 def apply_level2_map(embeddings: da.Array, features: FeatureMap) -> da.Array:
-    """The lazy level-2 features of some embeddings."""
+    """The lazy level-2 features of some embeddings, to train on."""
+    blocks = _in_level2_blocks(embeddings, features)
+    mapping = _map_roughly if len(embeddings) > _MAP_SAMPLE_BAGS else _map_rows
+    return map_rows(blocks, mapping, features, features.n_components, features.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Level2Scores:
+    """Linear functions of level-2 features, computed from the sums behind those."""
+
+    features: FeatureMap
+    on_sums: np.ndarray
+
+    @classmethod
+    def of(cls, features: FeatureMap, coef: np.ndarray) -> Self:
+        return cls(features, features.on_sums(coef.astype(np.float64)))
+
+    def of_rows(self, embeddings: np.ndarray) -> np.ndarray:
+        parts = [
+            self.features.sums(Block.of_points(embeddings[rows])) @ self.on_sums.T
+            for rows in tiles(max(1, len(embeddings)), self.features.sum_width)
+        ]
+        return np.concatenate(parts)
+
+    def lazily(self, embeddings: da.Array) -> da.Array:
+        return map_rows(embeddings, Level2Scores.of_rows, self, len(self.on_sums), np.float64)
+
+
+def _in_level2_blocks(embeddings: da.Array, features: FeatureMap) -> da.Array:
     resources = Resources.current()
     row_bytes = 8 * max(features.sum_width, embeddings.shape[1])
     most_rows = max(1, resources.block_bytes // row_bytes)
@@ -162,7 +179,11 @@ def apply_level2_map(embeddings: da.Array, features: FeatureMap) -> da.Array:
     block_rows = min(most_rows, max(256, rows_per_thread))
     if not block_rows // 4 <= embeddings.chunksize[0] <= most_rows:
         embeddings = in_row_blocks(embeddings, block_rows)
-    return map_rows(embeddings, _map_rows, features, features.n_components, features.dtype)
+    return embeddings
+
+
+def _map_roughly(features: FeatureMap, rows: np.ndarray) -> np.ndarray:
+    return features.embed_roughly(Block.of_points(rows))
 
 
 def _map_rows(features: FeatureMap, rows: np.ndarray) -> np.ndarray:

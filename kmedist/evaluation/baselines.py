@@ -65,8 +65,7 @@ class AugmentedSVM:
         bag_of_point = np.repeat(np.arange(len(data)), _DRAWS_PER_BAG)
         table = data.table.take(bag_of_point)
         table = replace(
-            table,
-            ids=np.arange(len(points)),
+            table.with_ids(np.arange(len(points))),
             # A bag's points stay together in the inner folds too.
             groups=bag_of_point if data.groups is None else table.groups,
             bag_weights=weights_of(data)[bag_of_point] / _DRAWS_PER_BAG,

@@ -116,10 +116,14 @@ class Study:
 
         memo: Memo | None = {} if n_permutations else None
         cross_fit = self._cross_fit_of(self._estimator, memo)
-        held_out = cross_predict(cross_fit, bags, repeats, "Cross-validating")
+        is_search = hasattr(self._estimator, "param_grid")
+        held_out = cross_predict(
+            cross_fit, bags, repeats, "Cross-validating", "the model", is_search
+        )
         outputs = dict(held_out.baselines)
         for name, rival in rivals.items():
-            outputs[name] = cross_predict(self._rival(rival), bags, repeats, "Baseline").outputs
+            fits = self._rival(rival)
+            outputs[name] = cross_predict(fits, bags, repeats, "Baseline", name, is_search).outputs
         outputs[scorer.trivial_name] = [trivial_outputs(scorer, repeat) for repeat in repeats]
         held_out = held_out._replace(baselines=outputs)
         result = summarise(self._task, scorer, held_out, is_prefit=False)

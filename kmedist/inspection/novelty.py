@@ -5,7 +5,9 @@ largest deviation of any column's mean or spread. The greater is ranked among th
 bags had while their groups were held out.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import dask.array as da
@@ -13,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from kmedist.cluster.execution import compute, run
+from kmedist.cluster.execution import compute
 from kmedist.cluster.graphs import (
     add_task,
     add_value,
@@ -24,8 +26,10 @@ from kmedist.cluster.graphs import (
     unique_name,
 )
 from kmedist.data import Collection
+from kmedist.data.rows import by_slices
 from kmedist.data.sampling import choose_bags
 from kmedist.inspection.descriptors import block_sketch, sketch
+from kmedist.store.checkpoints import resumable_rows
 from kmedist.store.generation import Generation
 
 # The most bags that describe the training data, or a new cohort.
@@ -83,8 +87,12 @@ def reference_rows(classes: np.ndarray) -> np.ndarray:
         return np.arange(len(classes))
     shuffled = np.random.default_rng(0).permutation(len(classes))
     n_each = min(_FEWEST_OF_A_CLASS, SAMPLE_BAGS // (classes.max() + 1))
-    is_early = pd.Series(shuffled).groupby(classes[shuffled]).cumcount().to_numpy() < n_each
-    return np.union1d(shuffled[:SAMPLE_BAGS], shuffled[is_early])
+    shuffled_classes = classes[shuffled]
+    early = [
+        shuffled[np.flatnonzero(shuffled_classes == code)[:n_each]]
+        for code in range(classes.max() + 1 if n_each else 0)
+    ]
+    return np.unique(np.concatenate([shuffled[:SAMPLE_BAGS], *early]))
 
 
 def _distances(known: np.ndarray, sketches: np.ndarray) -> np.ndarray:
@@ -157,8 +165,13 @@ class Reference:
         """New bags' first oddity, as a lazy (bags, 1) array."""
         return map_rows(sketch(embeddings), _distances, self.sketches, 1, np.float64)
 
-    def oddities(self, distances: np.ndarray, columns: da.Array | None) -> Oddities:
-        """Both oddities of new bags. Only those, and a sample's descriptors, leave the workers."""
+    def oddities(
+        self, distances: np.ndarray, columns: da.Array | None, identify: Callable[[], object]
+    ) -> Oddities:
+        """Both oddities of new bags. Only those, and a sample's descriptors, leave the workers.
+
+        ``identify`` tells these bags from any others, for a checkpoint.
+        """
         if columns is None or self.scales is None:
             return Oddities(distances)
         sampled = choose_bags(None, len(distances), SAMPLE_BAGS, np.random.default_rng(0))
@@ -170,7 +183,10 @@ class Reference:
         for block, rows in enumerate(np.split(sampled, np.searchsorted(sampled, bounds[1:-1]))):
             inputs = (scales, row_key(columns, block))
             keys.append(add_task(graph, (name, block), _judge, *inputs, rows=rows - bounds[block]))
-        oddities, samples = zip(*run(graph, keys, "Checking for a shift"), strict=True)
+        runs = resumable_rows(
+            graph, keys, "Checking for a shift", lambda: ("shift", identify(), columns.chunks)
+        )
+        oddities, samples = zip(*runs, strict=True)
         return Oddities(distances, np.vstack(oddities), sampled, np.vstack(samples))
 
     def block_oddities(self, embeddings: np.ndarray, columns: np.ndarray) -> Oddities:
@@ -184,19 +200,17 @@ class Reference:
         """The share of the training groups, counting the bag itself as one, that were as odd."""
         if self.n_groups == 1:
             return np.ones(len(oddities.distances))
-        new = oddities.distances[:, None]
-        if oddities.columns is not None:
-            new = np.c_[new, oddities.columns[:, 0]]
-        known = _logarithm(self.held_out[:, : new.shape[1]])
-        low, middle, high = np.quantile(known, [0.25, 0.5, 0.75], axis=0)
-        unit = np.maximum(high - low, _LEAST_LOG_SPREAD)
-        known_scores = ((known - middle) / unit).max(axis=1)
-        new_scores = ((_logarithm(new) - middle) / unit).max(axis=1)
-        order = np.argsort(known_scores)
-        shares = 1 / np.bincount(self.groups)[self.groups[order]]
-        as_odd = np.r_[np.cumsum(shares[::-1])[::-1], 0]
-        places = np.searchsorted(known_scores[order], new_scores - 1000 * _ROUNDING)
-        return np.minimum((1 + as_odd[places]) / (1 + self.n_groups), 1)
+        if oddities.columns is None:
+            return by_slices(self._distance_ranking.pvalues, oddities.distances)
+        return by_slices(self._ranking.pvalues, oddities.distances, oddities.columns[:, 0])
+
+    @cached_property
+    def _distance_ranking(self) -> "_Ranking":
+        return _Ranking(self.held_out[:, :1], self.groups)
+
+    @cached_property
+    def _ranking(self) -> "_Ranking":
+        return _Ranking(self.held_out[:, :2], self.groups)
 
     def arrays(self) -> dict[str, tuple[np.ndarray, None]]:
         """The arrays that store it, which version 0.1.0 passes over."""
@@ -220,6 +234,27 @@ class Reference:
         return cls(arrays["groups"], arrays["sketches"], arrays["held_out"], scales)
 
 
+class _Ranking:
+    """The training bags in order of their greatest oddity, each kind in units of its spread."""
+
+    def __init__(self, held_out: np.ndarray, groups: np.ndarray) -> None:
+        low, self._middle, high = np.quantile(_logarithm(held_out), [0.25, 0.5, 0.75], axis=0)
+        self._unit = np.maximum(high - low, _LEAST_LOG_SPREAD)
+        scores = self._scores(held_out)
+        order = np.argsort(scores)
+        self._known_scores = scores[order]
+        shares = 1 / np.bincount(groups)[groups[order]]
+        as_odd = np.r_[np.cumsum(shares[::-1])[::-1], 0]
+        self._pvalues = np.minimum((1 + as_odd) / (2 + groups.max()), 1)
+
+    def _scores(self, oddities: np.ndarray) -> np.ndarray:
+        return ((_logarithm(oddities) - self._middle) / self._unit).max(axis=1)
+
+    def pvalues(self, *oddities: np.ndarray) -> np.ndarray:
+        scores = self._scores(np.stack(oddities, axis=1))
+        return self._pvalues[np.searchsorted(self._known_scores, scores - 1000 * _ROUNDING)]
+
+
 def _class_offsets(standard: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Each class's mean of standardised descriptors, shrunk by as much as chance could explain."""
     offsets = []
@@ -234,7 +269,7 @@ def _class_offsets(standard: np.ndarray, classes: np.ndarray, groups: np.ndarray
 def _judge(
     scales: ColumnScales, columns: np.ndarray, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    return scales.oddities(columns), columns[rows]
+    return scales.oddities(columns).astype(np.float32), columns[rows]
 
 
 def _logarithm(oddities: np.ndarray) -> np.ndarray:

@@ -164,7 +164,7 @@ def _moves_text(
 
 def _far_text(data: Collection, oddities: Oddities, is_far: np.ndarray, names: list[str]) -> str:
     subject = "Bag {} lies" if is_far.sum() == 1 else "Bags {} lie"
-    text = f"{subject.format(listing(data.ids[is_far], 3))} far outside everything seen"
+    text = f"{subject.format(listing(data.table.lazy_ids[is_far], 3))} far outside everything seen"
     if oddities.columns is None:
         return f"{text}."
     positions = pd.unique(oddities.columns[is_far, 2].astype(np.int64) % len(names))

@@ -15,7 +15,7 @@ from kmedist.data.bag_table import Header
 from kmedist.data.conform import conform
 from kmedist.data.space import Space
 from kmedist.data.stored_features import map_header, read_map
-from kmedist.embedding.level2 import apply_level2_map, fit_level2_map
+from kmedist.embedding.level2 import Level2Scores, apply_level2_map, fit_level2_map
 from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError, OptionError
 from kmedist.features import FeatureMap
@@ -42,6 +42,7 @@ class FeatureMachine:
     level2_features: FeatureMap | None = None
     level2_error: float = 0.0
     coef: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    _known_scores: tuple[np.ndarray, Level2Scores] | None = field(default=None, init=False)
 
     @property
     def level2(self) -> Kernel | None:
@@ -101,17 +102,23 @@ class FeatureMachine:
                 "This model was fitted on embeddings, so it cannot read a Gram matrix. "
                 "Give it the bags."
             )
-        features = values
-        if self.level2_features is not None:
-            features = apply_level2_map(values, self.level2_features)
-        return times(features, self.coef.T), values
+        if self.level2_features is None:
+            return times(values, self.coef.T), values
+        return self._level2_scores().lazily(values), values
+
+    def _level2_scores(self) -> Level2Scores:
+        """The function on the embeddings, which is worked out again only for new coefficients."""
+        assert self.level2_features is not None
+        if self._known_scores is None or self._known_scores[0] is not self.coef:
+            self._known_scores = (self.coef, Level2Scores.of(self.level2_features, self.coef))
+        return self._known_scores[1]
 
     def block_scores(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """What ``lazy_scores`` gives, for conformed bags that are in memory."""
-        features = embeddings = self.space.features.embed(block)
-        if self.level2_features is not None:
-            features = self.level2_features.embed(Block.of_points(embeddings))
-        return features @ self.coef.T.astype(np.float64), embeddings
+        embeddings = self.space.features.embed(block)
+        if self.level2_features is None:
+            return embeddings @ self.coef.T.astype(np.float64), embeddings
+        return self._level2_scores().of_rows(embeddings), embeddings
 
     def header(self) -> Header:
         """The attributes and arrays that store this machine."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from kmedist.cluster import progress
-from kmedist.model_selection.splits import Split
+from kmedist.model_selection.splits import Split, inner_splits
 from kmedist.solvers.problem import Problem, Solution
-from kmedist.solvers.trainers import Trainer
+from kmedist.solvers.trainers import NewtonTrainer, Trainer
 from kmedist.tasks.targets import Targets
 
 # An estimator's C: "auto", a number, or a number for each output.
@@ -18,6 +18,8 @@ CLike = str | float | Sequence[float] | np.ndarray
 _RATIO = 10**0.5
 # A loss within this factor of the least ties with it.
 _NEAR_TIE = 1.002
+_SAMPLE_BAGS = 2**18
+_SAMPLE_OF_RAREST = 2**12
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +150,41 @@ class CPath:
             scores=np.array(scores)[best, :, machines].T,
             starts=None if fixed_c is None else step.solutions[0],
         )
+
+
+def choose_c(
+    trainer: Trainer,
+    targets: Targets,
+    weights: np.ndarray,
+    groups: np.ndarray | None,
+    fixed_c: np.ndarray | None,
+    seed: int,
+) -> ChosenC:
+    """C and held-out scores, from inner folds of all the bags, or of a sample if they are millions.
+
+    C weighs each bag against the penalty, so the best one changes little as bags are added.
+    """
+    rows = _sample_rows(targets.strata, seed)
+    sample = None if rows is None else targets.take(rows)
+    if rows is None or sample is None or not isinstance(trainer, NewtonTrainer):
+        splits = inner_splits(targets, groups, seed)
+        return CPath(trainer, targets, weights, splits, rebalance=True).choose(fixed_c)
+    splits = inner_splits(sample, None if groups is None else groups[rows], seed)
+    with trainer.on_rows(rows) as on_sample:
+        choice = CPath(on_sample, sample, weights[rows], splits, rebalance=True).choose(fixed_c)
+    return ChosenC(choice.c, rows[choice.held_out], choice.scores)
+
+
+def _sample_rows(strata: np.ndarray, seed: int) -> np.ndarray | None:
+    """A plain random sample that has enough of the rarest stratum; or None, if that takes most."""
+    if len(strata) < 2 * _SAMPLE_BAGS:
+        return None
+    counts = np.bincount(strata)
+    share = max(_SAMPLE_BAGS / len(strata), _SAMPLE_OF_RAREST / counts[counts > 0].min())
+    if share > 0.5:
+        return None
+    is_drawn = np.random.default_rng([seed, 24]).random(len(strata), np.float32) < share
+    return np.flatnonzero(is_drawn)
 
 
 def reported_c(targets: Targets, c: np.ndarray) -> float | list[float]:

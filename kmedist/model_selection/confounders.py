@@ -11,6 +11,7 @@ from kmedist.readers.replicates import label_keys, parts_replicates
 _LEAST_AUROC = 0.65
 _LEAST_CORRELATION = 0.3
 _SIGNIFICANCE = 0.01
+_MOST_TESTED = 2**18
 
 
 def warn_of_parted_replicates(data: Collection) -> None:
@@ -28,10 +29,14 @@ def warn_of_parted_replicates(data: Collection) -> None:
 
 def warn_of_telling_sizes(data: Collection, labels: np.ndarray, are_classes: bool) -> None:
     """Warn if the number of points in a bag predicts any class, or any column of numbers."""
+    if not np.ptp(data.sizes):
+        return
     rows = np.arange(len(data))
     if data.groups is not None:
         # One bag for each group, since replicates are not independent.
         _, rows = np.unique(data.groups, return_index=True)
+    if len(rows) > _MOST_TESTED:
+        rows = np.random.default_rng(0).choice(rows, _MOST_TESTED, replace=False)
     sizes = data.sizes[rows]
     labels = labels[rows].reshape(len(rows), -1)
     if len(rows) < 3 or not np.ptp(sizes):

@@ -12,6 +12,7 @@ from kmedist.cluster import progress
 from kmedist.data import Collection, Distributions
 from kmedist.errors import withholding_warnings
 from kmedist.machines.stack.covariates import Covariates
+from kmedist.model_selection.finished_splits import FinishedSplits
 from kmedist.model_selection.folds import Repeat
 from kmedist.model_selection.result_text import COVARIATES_ALONE
 from kmedist.model_selection.results import HeldOut
@@ -66,33 +67,57 @@ def memoised(memo: Memo | None, key: Hashable, make: Callable[..., T], *argument
 
 
 def cross_predict(
-    cross_fit: CrossFit, data: Collection, repeats: list[Repeat], stage_label: str
+    cross_fit: CrossFit,
+    data: Collection,
+    repeats: list[Repeat],
+    stage_label: str,
+    name: str | None = None,
+    is_search: bool = False,
 ) -> HeldOut:
-    """Each tested bag's outputs from the model that did not see it, and from covariates alone."""
+    """Each tested bag's outputs from the model that did not see it, and from covariates alone.
+
+    With a ``name``, a job that keeps checkpoints goes on from the splits that it had finished. A
+    search finishes none before the end. The last split is always fitted, for its model.
+    """
     splits = [(i, fold) for i, repeat in enumerate(repeats) for fold in range(len(repeat.trains))]
     trains = [rows for repeat in repeats for rows in repeat.trains]
-    views = []
-    held_out: list[Outputs] = [{} for _ in repeats]
-    without_points: list[Outputs] = [{} for _ in repeats]
-    with progress.stage(stage_label, len(splits)) as advance, progress.listening(None):
-        for split, model, inputs in cross_fit(data, trains, advance):
-            number, fold = splits[split]
-            repeat = repeats[number]
-            test = repeat.folds[repeat.tested] == fold
-            if split == len(splits) - 1:
+    finished = FinishedSplits(name, trains)
+    waiting = [split for split in range(len(splits) - 1) if split not in finished.outputs]
+    waiting.append(len(splits) - 1)
+
+    def tested_by(split: int) -> np.ndarray:
+        number, fold = splits[split]
+        return repeats[number].folds[repeats[number].tested] == fold
+
+    with progress.stage(stage_label, len(waiting)) as advance, progress.listening(None):
+        for place, model, inputs in cross_fit(data, [trains[split] for split in waiting], advance):
+            split = waiting[place]
+            if split == waiting[-1]:
                 last_model = model
             if hasattr(model, "views_"):
-                views.append(model.views_)
-            tested = _safe_indexing(inputs, repeat.tested[test])
+                finished.views[split] = model.views_
+            tested = _safe_indexing(inputs, repeats[splits[split][0]].tested[tested_by(split)])
             # Too few bags for intervals are no fault here: their coverage is then not reported.
             with withholding_warnings():
-                outputs = outputs_of(model, tested)
-                outputs.pop("novelty", None)
-                fill_rows(held_out[number], test, outputs)
+                finished.outputs[split] = outputs_of(model, tested)
+                finished.outputs[split].pop("novelty", None)
                 if getattr(model, "_covariates", None):
-                    fill_rows(without_points[number], test, model._outputs_without_points(tested))
-    baselines = {COVARIATES_ALONE: without_points} if without_points[0] else {}
-    return HeldOut(repeats, held_out, baselines, last_model, mean_views(views))
+                    finished.without_points[split] = model._outputs_without_points(tested)
+            if not is_search:
+                finished.note(is_last=False)
+    finished.note(is_last=True)
+
+    def by_repeat(by_split: dict[int, Outputs]) -> list[Outputs]:
+        joined: list[Outputs] = [{} for _ in repeats]
+        for split, outputs in sorted(by_split.items()):
+            fill_rows(joined[splits[split][0]], tested_by(split), outputs)
+        return joined
+
+    baselines = {}
+    if finished.without_points:
+        baselines[COVARIATES_ALONE] = by_repeat(finished.without_points)
+    views = mean_views([table for _, table in sorted(finished.views.items())])
+    return HeldOut(repeats, by_repeat(finished.outputs), baselines, last_model, views)
 
 
 def trivial_outputs(scorer: Scorer, repeat: Repeat) -> Outputs:

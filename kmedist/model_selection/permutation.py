@@ -1,15 +1,17 @@
 """The permutation test of an evaluation: could labels that mean nothing score as well?"""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from kmedist import context
 from kmedist.cluster import progress
 from kmedist.errors import warn, withholding_warnings
 from kmedist.model_selection.folds import Repeat
+from kmedist.store.checkpoints import Checkpoint, are_kept
 from kmedist.tasks.base import Scorer
 from kmedist.tasks.outputs import Outputs
 
@@ -84,18 +86,25 @@ def permutation_pvalue(
     shuffler = LabelShuffler(scorer.labels, scorer.data.groups, repeat, scorer.classes is not None)
     drawn = (shuffler.draw(rng) for _ in range(n_permutations))
     rows = repeat.tested
-    values: list[float] = []
+    checkpoint = Checkpoint("permutations") if are_kept() else None
+    saved = checkpoint.read() if checkpoint else None
+    values: list[float] = [] if saved is None else saved[0].tolist()
+    orders = islice(chain([np.arange(len(scorer.labels))], drawn), len(values), None)
     with (
-        progress.stage("Permuting", n_permutations + 1) as advance,
+        # Each fit is one of very many, and not worth a checkpoint of its own.
+        context.using(checkpoint_folder=None),
+        progress.stage("Permuting", n_permutations + 1 - len(values)) as advance,
         progress.listening(None),
         withholding_warnings(),
     ):
-        for order, outputs in refit(chain([np.arange(len(scorer.labels))], drawn)):
+        for order, outputs in refit(orders):
             relabelled = scorer.of_rows(order[rows], scorer.weights[rows])
             estimate = relabelled.estimates(outputs, repeat.folds[rows])[metric]
             if estimate is None and not values:
                 break
             values.append(np.inf if estimate is None else estimate.value)
+            if checkpoint is not None:
+                checkpoint.note(values)
             advance()
     if not values:
         warn("one-label-folds", f"No fold has two labels, so there is no {metric}, and no p-value.")

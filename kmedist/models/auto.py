@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from kmedist.constant_arrays import scaled
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
 from kmedist.data.space import Space
@@ -85,7 +86,7 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
     def _fit_validated(
         self, data: Collection, targets: TargetsT, represented: Collection | None = None
     ) -> Self:
-        everything = [np.arange(len(data))]
+        everything = [_positions(data)]
         trainer = self._trainer(data, everything, None)
         fits = trainer.fits(self._examples(data, targets), everything)
         if BAG_SIZE not in covariate_names(self.covariates):
@@ -153,7 +154,7 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
     def _examples(self, data: Collection, targets: Targets) -> Examples:
         values, factors = targets.for_least_squares()
         set_size = values.shape[1] if targets.shares_c else 1
-        weights = weights_of(data) * factors
+        weights = scaled(weights_of(data), factors)
         return Examples(values, weights, _group_codes(data), targets.strata, set_size)
 
     def _adopt_stack(
@@ -230,8 +231,12 @@ def _inner_folds(examples: Examples, seed: int) -> np.ndarray:
     return assign_folds(examples.strata, examples.groups, INNER_FOLDS, seed)
 
 
+def _positions(data: Collection) -> np.ndarray:
+    return np.arange(len(data), dtype=np.int32 if len(data) < 2**31 else np.int64)
+
+
 def _group_codes(data: Collection) -> np.ndarray:
-    return np.arange(len(data)) if data.groups is None else pd.factorize(data.groups)[0]
+    return _positions(data) if data.groups is None else pd.factorize(data.groups)[0]
 
 
 def _require_enough(groups: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """The support measure machine for classification."""
 
 import warnings
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from kmedist.data import Collection
 from kmedist.data.bag_table import Header
+from kmedist.data.rows import by_slices
 from kmedist.errors import DataError, warn
 from kmedist.inputs import as_collection
 from kmedist.inspection.explanation import ExplainedScore
@@ -138,7 +140,9 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
                 DataConversionWarning,
                 stacklevel=4,
             )
-        return Classes(labels, data.ids, weights_of(data), self.class_weight, self._checked_loss())
+        return Classes(
+            labels, data.table.lazy_ids, weights_of(data), self.class_weight, self._checked_loss()
+        )
 
     def _needs_held_out_scores(self, targets: Classes) -> bool:
         # The log odds of each class against the rest do not add up to one model of the classes.
@@ -154,7 +158,7 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
         rows = choice.held_out
         self.classes_ = targets.names
         self._calibration = fit_calibration(
-            choice.scores, targets.codes[rows], (weights * targets.class_weights)[rows]
+            choice.scores, targets.codes[rows], weights[rows] * targets.class_weights[rows]
         )
 
     def decision_function(self, X: DataLike) -> np.ndarray:
@@ -173,7 +177,7 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
     def _probabilities_from(self, scores: np.ndarray) -> np.ndarray:
         """The probabilities that follow from ``_all_scores``."""
         if is_fitted(self._calibration):
-            return probabilities(scores, self._calibration)
+            return by_slices(partial(probabilities, calibration=self._calibration), scores)
         if not self._gives_log_odds():
             warn(
                 "few-bags",

@@ -1,5 +1,6 @@
 """A fitted SMM's scores, and their check: are these bags like the training bags?"""
 
+from functools import partial
 from typing import ClassVar
 
 import dask.array as da
@@ -7,7 +8,8 @@ import numpy as np
 
 from kmedist import context
 from kmedist.cluster import progress
-from kmedist.cluster.execution import compute, one_blas_thread
+from kmedist.cluster.execution import one_blas_thread
+from kmedist.cluster.graphs import side_by_side
 from kmedist.cluster.stage import Stage
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.errors import StoreError
@@ -21,6 +23,7 @@ from kmedist.machines.features import FeatureMachine
 from kmedist.machines.routes import Machine
 from kmedist.machines.stack.machine import StackMachine
 from kmedist.models.base import Model
+from kmedist.store.checkpoints import compute_resumably
 from kmedist.tasks.targets import weights_of
 from kmedist.typing import DataLike
 
@@ -64,7 +67,14 @@ class ScoringModel(Model):
             machine, block = small
             with one_blas_thread():
                 return machine.block_scores(block)[0]
-        return compute(self._machine.lazy_scores(data)[0], _PREDICTING)
+        return self._computed(self._machine.lazy_scores(data)[0], data)
+
+    def _computed(self, rows: da.Array, data: Collection) -> np.ndarray:
+        """Some lazy figures of each bag. A job that keeps checkpoints goes on from those it had."""
+        return compute_resumably(rows, _PREDICTING, partial(self._scoring_job, data))
+
+    def _scoring_job(self, data: Collection) -> object:
+        return self._machine.header(), data.table.fingerprint()
 
     def _as_small_job(self, data: Collection) -> tuple[FeatureMachine | StackMachine, Block] | None:
         """The machine and the bags as a block, if a graph would cost more than scoring them."""
@@ -96,10 +106,10 @@ class ScoringModel(Model):
                 return block_scores, reference.block_oddities(rows, descriptors)
         scores, embeddings = self._machine.lazy_scores(data)
         # As one array, the two come from one pass.
-        both = da.hstack([scores, reference.distances(embeddings)])
-        values = compute(both.rechunk({1: -1}, method="tasks"), _PREDICTING)
+        values = self._computed(side_by_side(scores, reference.distances(embeddings)), data)
         columns = column_descriptors(data, self.space_)
-        return values[:, :-1], reference.oddities(values[:, -1], columns)
+        job = partial(self._scoring_job, data)
+        return values[:, :-1], reference.oddities(values[:, -1], columns, job)
 
     def _scores_and_novelty(self, X: DataLike) -> tuple[np.ndarray, np.ndarray | None]:
         """The (bags, machines) scores, and ``novelty`` if the model has it. It warns of a shift."""

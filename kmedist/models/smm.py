@@ -26,10 +26,9 @@ from kmedist.inspection.novelty import Reference
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.options import RouteOptions
 from kmedist.machines.routes import Machine, for_many_fits, machine_from_store, represent, training
-from kmedist.model_selection.c_path import ChosenC, CLike, CPath, reported_c
+from kmedist.model_selection.c_path import ChosenC, CLike, choose_c, reported_c
 from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
-from kmedist.model_selection.splits import inner_splits
 from kmedist.models.base import ConvergenceWarning
 from kmedist.models.scoring import ScoringModel
 from kmedist.solvers.losses import Loss, loss_named, margin_losses
@@ -231,9 +230,9 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
     ) -> ChosenC:
         """C, and the scores of held-out bags if they are needed."""
         fixed_c = self._standard_c(targets)
-        holds_out = fixed_c is None or self._needs_held_out_scores(targets)
-        splits = inner_splits(targets, data.groups, seed) if holds_out else []
-        return CPath(trainer, targets, weights_of(data), splits, rebalance=True).choose(fixed_c)
+        if fixed_c is not None and not self._needs_held_out_scores(targets):
+            return ChosenC.untested(fixed_c)
+        return choose_c(trainer, targets, weights_of(data), data.groups, fixed_c, seed)
 
     def _needs_held_out_scores(self, targets: TargetsT) -> bool:
         return self.calibrate

@@ -41,7 +41,7 @@ def relabelled(data: Collection, options: ReadOptions) -> Collection:
         for name in ("labels", "groups", "bag_weights")
         if getattr(new, name) is not None
     }
-    joined = replace(data.table, meta=data.meta.assign(**new.meta), **changes)
+    joined = replace(data.table.with_meta(new.meta), **changes)
     if roles.in_table["label"] and parts_replicates(keys[is_complete], joined.groups):
         joined = with_label_keys(joined, keys[is_complete], data.recipe or {})
     return data.with_table(joined)
@@ -58,4 +58,4 @@ def with_pattern_fields(data: Collection, name_pattern: str) -> Collection:
     fields = {
         field: np.array([match[field] for match in matches], object) for field in pattern.fields
     }
-    return data.with_table(replace(data.table, meta=data.meta.assign(**fields)))
+    return data.with_table(data.table.with_meta(fields))

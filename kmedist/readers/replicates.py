@@ -1,7 +1,5 @@
 """Replicates: bags that take their label from one row of a label table."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -11,6 +9,7 @@ from kmedist.errors import DataError
 from kmedist.readers.name_pattern import NamePattern
 from kmedist.readers.names import Names
 from kmedist.readers.path_fields import pattern_fields
+from kmedist.store.columns import Column
 
 # A column of ``meta``, so that the keys follow the bags into subsets, embeddings and stores.
 KEY_COLUMN = "label_table_key"
@@ -18,9 +17,9 @@ KEY_COLUMN = "label_table_key"
 
 def label_keys(table: BagTable, recipe: Recipe | None) -> np.ndarray | None:
     """The key under which each bag's label was looked up, or None if that is not known."""
-    if KEY_COLUMN in table.meta:
+    if KEY_COLUMN in table.meta_names:
         return table.meta[KEY_COLUMN].to_numpy(object)
-    return _keys_in_file_names(table.ids, recipe or {})
+    return _keys_in_file_names(table.lazy_ids, recipe or {})
 
 
 def with_label_keys(table: BagTable, keys: np.ndarray, recipe: Recipe) -> BagTable:
@@ -28,7 +27,7 @@ def with_label_keys(table: BagTable, keys: np.ndarray, recipe: Recipe) -> BagTab
     known = label_keys(table, recipe)
     if known is not None and np.array_equal(known, keys):
         return table
-    return replace(table, meta=table.meta.assign(**{KEY_COLUMN: keys}))
+    return table.with_meta({KEY_COLUMN: keys})
 
 
 def parts_replicates(keys: np.ndarray, groups: np.ndarray | None) -> bool:
@@ -37,7 +36,7 @@ def parts_replicates(keys: np.ndarray, groups: np.ndarray | None) -> bool:
     return bool(bags.dropna().drop_duplicates()["key"].duplicated().any())
 
 
-def _keys_in_file_names(ids: np.ndarray, recipe: Recipe) -> np.ndarray | None:
+def _keys_in_file_names(ids: Column, recipe: Recipe) -> np.ndarray | None:
     """Where each file is a bag, its id is its name, of which the key may be a field."""
     name_pattern = recipe.get("name_pattern")
     label_key = recipe.get("label_key")

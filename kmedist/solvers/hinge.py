@@ -8,6 +8,8 @@ Newton steps minimise over w, with an exact line search and the bias solved exac
 gradient is small, the shares take the trial values and ρ grows.
 """
 
+from functools import partial
+
 import numpy as np
 
 from kmedist.loops.linear import clipped_dot
@@ -17,6 +19,8 @@ from kmedist.solvers.problem import Problem, Solution
 _FIRST_PENALTY = 0.5
 _PENALTY_GROWTH = 3.0
 _LARGEST_PENALTY = 1e6
+# Reading a value in a pass costs about as much as this many multiply-adds of a curvature.
+_PASS_COST = 16
 
 
 def solve_hinge(
@@ -28,6 +32,7 @@ def solve_hinge(
     on_step: StepCallback | None = None,
 ) -> Solving:
     """Solve to a relative duality gap of ``tol``. ``center`` is roughly the mean row."""
+    problem = problem.spelled_out()
     signs = problem.signs
     costs = problem.costs
     signed_costs = signs * costs
@@ -58,9 +63,13 @@ def solve_hinge(
         change[np.abs(change) <= 1e-14 * duals] = 0
         is_on_margin = (trial > 0) & (trial < 1)
         curvatures = problem.terms.thinned(penalty * costs * is_on_margin, len(center), len(gaps))
-        coef_change, curvature = yield from problem.terms.moments(
-            change, curvatures, center, seed=len(gaps)
+        moments = partial(problem.terms.moments, center=center, seed=len(gaps), is_rough=True)
+        # After a step, the solver often stops or takes new shares, and so needs no curvature.
+        defers_curvature = has_stepped and np.count_nonzero(curvatures) * len(center) > (
+            _PASS_COST * problem.n_rows
         )
+        asked = np.zeros_like(curvatures) if defers_curvature else curvatures
+        coef_change, curvature = yield from moments(change, asked)
         signed_duals = signed_duals + change
         dual_coef = dual_coef + coef_change
 
@@ -93,6 +102,8 @@ def solve_hinge(
             has_stepped = False
             continue
 
+        if defers_curvature:
+            _, curvature = yield from moments(np.zeros_like(change), curvatures)
         direction = yield from newton_direction(curvature, gradient, center)
         step = _line_search(problem, signed_costs, trial, penalty, iterate, direction)
         iterate = iterate.moved(direction, step)

@@ -1,7 +1,8 @@
 """A matrix whose blocks stay on the workers, or stream from a store, while solvers query it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,14 +16,18 @@ from kmedist.cluster.graphs import (
     add_task,
     add_tree,
     graph_of,
+    in_row_blocks,
     row_bounds,
     row_key,
+    stack_rows,
+    take_rows,
     unique_name,
 )
-from kmedist.cluster.planning import Resources
+from kmedist.cluster.planning import CHUNK_BYTES, Resources
 from kmedist.solvers.newton_steps import Solving
 from kmedist.solvers.passes import MomentsQuery, Query, ScoresQuery
 from kmedist.solvers.problem import Solution
+from kmedist.store.scratch import materialize
 
 # Below this size a round costs less than its messages, so one task runs the whole solver.
 _ONE_TASK_BYTES = 16 * 2**20
@@ -52,20 +57,39 @@ class BlockMatrix:
         graph = dict(self._graph)
         name = unique_name("round")
         keys = []
-        task_rows = []
-        for blocks in self._blocks_by_task():
-            rows = np.r_[tuple(map(self._rows_of, blocks))]
+        by_task = self._blocks_by_task()
+        for blocks in by_task:
+            rows = [self._rows_of(block) for block in blocks]
             block_keys = [self._keys[block] for block in blocks]
             parts = [query.of_rows(rows) for query in queries]
             keys.append(add_task(graph, (name, blocks[0]), _answer, *block_keys, queries=parts))
-            task_rows.append(rows)
         kinds = [type(query) for query in queries]
         [answers] = run(graph, [add_tree(graph, keys, partial(_merge, kinds))])
-        for kind, answer in zip(kinds, answers, strict=True):
-            if kind is ScoresQuery:
-                # They come in the order of the tasks.
-                answer[np.concatenate(task_rows)] = answer.copy()
-        return answers
+        order = np.concatenate(by_task)
+        return [
+            self._in_row_order(answer, order) if kind is ScoresQuery else answer
+            for kind, answer in zip(kinds, answers, strict=True)
+        ]
+
+    def _in_row_order(self, values: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        """A value for each row, given them in this order of the blocks."""
+        parts = np.split(values, np.cumsum(np.diff(self._bounds)[blocks])[:-1])
+        return np.concatenate([parts[place] for place in np.argsort(blocks)])
+
+    @contextmanager
+    def part(self, rows: np.ndarray, more: np.ndarray | None = None) -> Iterator["BlockMatrix"]:
+        """A matrix of some sorted rows, and then ``more``. It is a copy, if one can be kept."""
+        resources = Resources.current()
+        array = take_rows(self.array, rows)
+        if more is not None and len(more):
+            array = stack_rows([array, in_row_blocks(more, len(more))])
+        row_bytes = array.shape[1] * array.dtype.itemsize
+        rows_per_block = max(1, min(CHUNK_BYTES // row_bytes, len(array) // resources.threads + 1))
+        if resources.one_host or resources.can_hold(array.nbytes):
+            with materialize(in_row_blocks(array, rows_per_block), False, None, None) as held:
+                yield BlockMatrix(*held)
+        else:
+            yield BlockMatrix(array, resident=False)
 
     def _rows_of(self, block: int) -> slice:
         return slice(self._bounds[block], self._bounds[block + 1])

@@ -65,8 +65,8 @@ def _solve_newton_system(curvature: Curvature, gradient: np.ndarray) -> tuple[np
         mean = square[-1, :-1] / square[-1, -1]
         direction = -_solve_shifted(square[:-1, :-1] - np.outer(mean, square[-1, :-1]), gradient)
     elif len(curvature.factor):
-        rows = curvature.factor[:, :-1]
-        roots = curvature.factor[:, -1]
+        rows = curvature.factor[:, :-1].astype(np.float64, copy=False)
+        roots = curvature.factor[:, -1].astype(np.float64)
         mean = roots @ rows / (roots @ roots)
         rows = rows - np.outer(roots, mean)
         direction = rows.T @ _solve_shifted(rows @ rows.T, rows @ gradient) - gradient
@@ -80,8 +80,12 @@ def _solve_shifted(square: np.ndarray, vector: np.ndarray) -> np.ndarray:
     shift = 1.0
     while True:
         try:
-            shifted = square + shift * np.eye(len(square))
-            return linalg.cho_solve(linalg.cho_factor(shifted, overwrite_a=True), vector)
+            shifted = square.copy()
+            shifted[np.diag_indices_from(shifted)] += shift
+            # It is symmetric, and LAPACK takes the transpose without a copy.
+            factor = linalg.cho_factor(shifted.T, overwrite_a=True, check_finite=False)
+            solution = linalg.cho_solve(factor, vector.astype(square.dtype), check_finite=False)
+            return solution.astype(np.float64, copy=False)
         except linalg.LinAlgError:
             shift *= 100
 

@@ -10,7 +10,12 @@ from typing import Self
 import numpy as np
 
 from kmedist.kernels.memory import require_memory
-from kmedist.loops.linear import matrix_vector, weighted_sums
+from kmedist.loops.linear import centred_rows, matrix_vector, weighted_sums
+
+# Up to this trace, float32's rounding of a curvature is small beside the penalty's identity.
+_MOST_FLOAT32_TRACE = 1e6
+# Rows are gathered until there are so many for each feature, which repays adding up their squares.
+_ROWS_PER_FEATURE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +24,7 @@ class ScoresQuery:
 
     vector: np.ndarray
 
-    def of_rows(self, rows: np.ndarray) -> Self:
+    def of_rows(self, rows: Sequence[slice]) -> Self:
         return self
 
     def answer(self, blocks: Sequence[np.ndarray]) -> np.ndarray:
@@ -44,10 +49,13 @@ class Curvature:
     def of(cls, parts: Sequence["Curvature"]) -> "Curvature":
         """The sum of some curvatures, as either a square or a factor."""
         squares = [part.square for part in parts if part.square is not None]
-        factor = np.concatenate([part.factor for part in parts])
+        factors = [part.factor for part in parts if len(part.factor)] or [parts[0].factor]
+        factor = np.concatenate(factors)
         if len(factor) > factor.shape[1] or (squares and len(factor)):
             width = factor.shape[1]
             require_memory(2 * 8 * width**2, f"The solver's curvature for {width - 1:,} features")
+            if np.einsum("ij,ij->", factor[:, :-1], factor[:, :-1]) > _MOST_FLOAT32_TRACE:
+                factor = factor.astype(np.float64, copy=False)
             squares.append(factor.T @ factor)
             factor = np.empty((0, width))
         return cls(sum(squares[1:], squares[0]) if squares else None, factor)
@@ -57,16 +65,18 @@ class Curvature:
 class MomentsQuery:
     """Asks for Xᵀc for each row c of ``coefficients``, and for a ``Curvature``.
 
-    That has h_i from ``curvatures``, and r_i = (x_i − center, 1).
+    That has h_i from ``curvatures``, and r_i = (x_i − center, 1). One that ``is_rough`` is only
+    for a direction, and may be in float32.
     """
 
     coefficients: np.ndarray
     curvatures: np.ndarray | None = None
     center: np.ndarray | None = None
+    is_rough: bool = False
 
-    def of_rows(self, rows: np.ndarray) -> Self:
-        curvatures = None if self.curvatures is None else self.curvatures[rows]
-        return type(self)(self.coefficients[:, rows], curvatures, self.center)
+    def of_rows(self, rows: Sequence[slice]) -> Self:
+        curvatures = None if self.curvatures is None else _taken(self.curvatures, rows)
+        return type(self)(_taken(self.coefficients, rows), curvatures, self.center, self.is_rough)
 
     def answer(self, blocks: Sequence[np.ndarray]) -> tuple[np.ndarray, Curvature]:
         width = blocks[0].shape[1]
@@ -81,7 +91,7 @@ class MomentsQuery:
                 total += weighted_sums(block, coefficients[rows], one_run)[0]
             if self.curvatures is not None and self.curvatures[rows].any():
                 parts.append(self._curvature_of(block, self.curvatures[rows]))
-                if sum(len(part.factor) for part in parts) > 2 * width:
+                if sum(len(part.factor) for part in parts) > _ROWS_PER_FEATURE * width:
                     parts = [Curvature.of(parts)]
         return sums, Curvature.of(parts)
 
@@ -90,10 +100,10 @@ class MomentsQuery:
         width = block.shape[1]
         purpose = f"The solver's curvature for {len(curved):,} rows of {width:,} features"
         require_memory(2 * 8 * len(curved) * width, purpose)
-        factor = np.ones((len(curved), width + 1))
-        factor[:, :-1] = block[curved]
-        factor[:, :-1] -= self.center
-        factor *= np.sqrt(curvatures[curved])[:, None]
+        assert self.center is not None
+        dtype = block.dtype if self.is_rough else np.float64
+        factor = np.empty((len(curved), width + 1), dtype)
+        centred_rows(block, curved, self.center, np.sqrt(curvatures[curved]), factor)
         return Curvature(None, factor)
 
     @staticmethod
@@ -108,8 +118,8 @@ class RowsQuery:
 
     places: np.ndarray
 
-    def of_rows(self, rows: np.ndarray) -> Self:
-        return type(self)(self.places[rows])
+    def of_rows(self, rows: Sequence[slice]) -> Self:
+        return type(self)(_taken(self.places, rows))
 
     def answer(self, blocks: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         masks = np.split(self.places >= 0, np.cumsum([len(block) for block in blocks])[:-1])
@@ -120,6 +130,12 @@ class RowsQuery:
     def merge(answers: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
         places, rows = zip(*answers, strict=True)
         return np.concatenate(places), np.concatenate(rows)
+
+
+def _taken(values: np.ndarray, rows: Sequence[slice]) -> np.ndarray:
+    """Some runs along the last axis. One run is not copied."""
+    parts = [values[..., run] for run in rows]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
 
 Query = ScoresQuery | MomentsQuery | RowsQuery

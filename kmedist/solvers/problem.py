@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from kmedist.constant_arrays import scaled
 from kmedist.solvers.losses import Loss, loss_named
 from kmedist.solvers.passes import Curvature
 from kmedist.solvers.terms import Terms
@@ -27,14 +28,29 @@ class Problem:
 
     @property
     def n_rows(self) -> int:
-        return len(self.terms.to_rows(self.signs))
+        return self.terms.count_rows(len(self.signs))
 
     def times(self, c: float) -> Self:
         """The same problem with its costs multiplied."""
-        return replace(self, costs=c * self.costs)
+        return replace(self, costs=scaled(self.costs, c))
+
+    def spelled_out(self) -> Self:
+        """The same problem in arrays of float64, as compiled loops take them."""
+        signs = np.ascontiguousarray(self.signs, np.float64)
+        return replace(self, signs=signs, costs=np.ascontiguousarray(self.costs))
+
+    def on_rows(self, rows: np.ndarray) -> Self:
+        """The same problem with only some rows. Its terms must be by row."""
+
+        def taken(values: np.ndarray) -> np.ndarray:
+            return values.reshape(-1, self.n_rows)[:, rows].ravel()
+
+        margins = taken(self.margins) if isinstance(self.margins, np.ndarray) else self.margins
+        return replace(self, signs=taken(self.signs), costs=taken(self.costs), margins=margins)
 
     def slacks(self, scores: np.ndarray) -> np.ndarray:
-        return self.margins - self.signs * self.terms.of(scores)
+        slacks = self.signs * self.terms.of(scores)
+        return np.subtract(self.margins, slacks, out=slacks)
 
     def total_loss(self, scores: np.ndarray) -> float:
         return float(self.costs @ self.loss.value(self.slacks(scores)))

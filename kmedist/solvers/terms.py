@@ -23,6 +23,8 @@ class Terms:
     """One term for each row."""
 
     has_bias: ClassVar[bool] = True
+    # The terms are whole runs of the rows, in order.
+    are_by_row: ClassVar[bool] = True
 
     def of(self, scores: np.ndarray) -> np.ndarray:
         """The terms, from the rows' scores."""
@@ -31,6 +33,13 @@ class Terms:
     def to_rows(self, values: np.ndarray) -> np.ndarray:
         """The transpose of ``of``."""
         return values
+
+    def any_by_row(self, mask: np.ndarray) -> np.ndarray:
+        """Which rows have any of the terms in a mask."""
+        return self.to_rows(mask).astype(bool, copy=False)
+
+    def count_rows(self, n_terms: int) -> int:
+        return n_terms
 
     def weights(self, of_rows: np.ndarray) -> np.ndarray:
         """The terms' weights, from the rows'."""
@@ -44,11 +53,18 @@ class Terms:
         return _sampled(curvatures, _most_curved_rows(n_features // _HINGE_THINNING), seed)
 
     def moments(
-        self, values: np.ndarray, curvatures: np.ndarray, center: np.ndarray, seed: int
+        self,
+        values: np.ndarray,
+        curvatures: np.ndarray,
+        center: np.ndarray,
+        seed: int,
+        is_rough: bool = False,
     ) -> MomentsPass:
         """Σ value · r and Σ curvature · r rᵀ, over the terms' centred vectors r."""
         row_curvatures = _sampled(self.to_rows(curvatures), _most_curved_rows(len(center)), seed)
-        sums, curvature = yield MomentsQuery(self.to_rows(values)[None], row_curvatures, center)
+        sums, curvature = yield MomentsQuery(
+            self.to_rows(values)[None], row_curvatures, center, is_rough
+        )
         return sums[0] - values.sum() * center, curvature
 
 
@@ -61,12 +77,16 @@ class BothSides(Terms):
     def to_rows(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(2, -1).sum(axis=0)
 
+    def count_rows(self, n_terms: int) -> int:
+        return n_terms // 2
+
 
 @dataclass(frozen=True, eq=False)
 class Pairs(Terms):
     """The winner's score less the loser's, in which a bias cancels."""
 
     has_bias: ClassVar[bool] = False
+    are_by_row: ClassVar[bool] = False
 
     winners: np.ndarray
     losers: np.ndarray
@@ -80,6 +100,9 @@ class Pairs(Terms):
         losses = np.bincount(self.losers, values, self.n_rows)
         return wins - losses
 
+    def count_rows(self, n_terms: int) -> int:
+        return self.n_rows
+
     def weights(self, of_rows: np.ndarray) -> np.ndarray:
         return of_rows[self.winners] * of_rows[self.losers]
 
@@ -88,7 +111,12 @@ class Pairs(Terms):
         return curvatures
 
     def moments(
-        self, values: np.ndarray, curvatures: np.ndarray, center: np.ndarray, seed: int
+        self,
+        values: np.ndarray,
+        curvatures: np.ndarray,
+        center: np.ndarray,
+        seed: int,
+        is_rough: bool = False,
     ) -> MomentsPass:
         """A pair's rows may lie on different workers, so the curved pairs' rows are fetched."""
         most_rows = _most_curved_rows(len(center)) // 2

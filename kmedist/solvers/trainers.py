@@ -1,7 +1,8 @@
 """The two solvers behind one interface, and the choice between them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Protocol
@@ -16,10 +17,11 @@ from kmedist.cluster.graphs import add_task, array_of, graph_of, row_key, unique
 from kmedist.cluster.planning import Resources
 from kmedist.errors import OptionError
 from kmedist.loops.linear import matrix_vector
+from kmedist.solvers import working_set
 from kmedist.solvers.checkpoints import Solver, resumable
 from kmedist.solvers.hinge import solve_hinge
 from kmedist.solvers.libsvm import gram_of_rows, solve_with_libsvm
-from kmedist.solvers.matrix import BlockMatrix
+from kmedist.solvers.matrix import BlockMatrix, SolverFactory
 from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.smooth import solve_smooth
 
@@ -68,22 +70,42 @@ class NewtonTrainer:
     def solve(
         self, problems: Sequence[Problem], tol: float, starts: Starts = None
     ) -> list[Solution]:
-        return self._run(problems, tol, starts, "Solving")
+        if not all(working_set.suits(self._matrix, problem) for problem in problems):
+            return self._run(problems, tol, starts, "Solving")
+        with progress.stage("Solving") as advance, progress.listening(None):
+
+            def solve(
+                matrix: BlockMatrix, problem: Problem, gap: float, start: Solution | None
+            ) -> Solution:
+                factory = NewtonTrainer(matrix, self._max_iter)._factory(problem, gap, start)
+                return matrix.run_solvers([factory], advance)[0]
+
+            return [
+                working_set.solve_on_working_set(self._matrix, problem, tol, self._max_iter, solve)
+                for problem in problems
+            ]
+
+    @contextmanager
+    def on_rows(self, rows: np.ndarray) -> Iterator["NewtonTrainer"]:
+        """A trainer on some sorted rows of the matrix."""
+        with self._matrix.part(rows) as part:
+            yield NewtonTrainer(part, self._max_iter)
 
     def _run(
         self, problems: Sequence[Problem], tol: float, starts: Starts, label: str | None
     ) -> list[Solution]:
-        factories = []
-        for position, problem in enumerate(problems):
-            start = starts[position] if starts else None
-            solver: Solver = solve_hinge if problem.loss.is_hinge else solve_smooth
-            if not self._matrix.is_small:
-                solver = resumable(solver)
-            factories.append(
-                partial(solver, problem, self._matrix.center, tol, self._max_iter, start)
-            )
+        factories = [
+            self._factory(problem, tol, starts[position] if starts else None)
+            for position, problem in enumerate(problems)
+        ]
         with progress.stage(label) as advance:
             return self._matrix.run_solvers(factories, advance)
+
+    def _factory(self, problem: Problem, tol: float, start: Solution | None) -> SolverFactory:
+        solver: Solver = solve_hinge if problem.loss.is_hinge else solve_smooth
+        if not self._matrix.is_small:
+            solver = resumable(solver)
+        return partial(solver, problem, self._matrix.center, tol, self._max_iter, start)
 
 
 class GramTrainer:

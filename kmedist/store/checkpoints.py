@@ -1,22 +1,23 @@
-"""Small files in which a long sum or solve keeps its progress, inside the store that it is for."""
+"""Small files in which a long pass or solve keeps its progress, within or beside its output."""
 
 import io
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 from zipfile import BadZipFile
 
+import dask.array as da
 import numpy as np
 
 from kmedist import context
 from kmedist.cluster import progress
 from kmedist.cluster.dry_run import is_dry_run
-from kmedist.cluster.execution import run
-from kmedist.cluster.graphs import Graph, Key, add_tree
+from kmedist.cluster.execution import run, splits_into_waves
+from kmedist.cluster.graphs import Graph, Key, add_task, add_tree, graph_of, row_key, unique_name
 from kmedist.cluster.planning import Resources
 from kmedist.cluster.stage import StageLike, as_stage
 from kmedist.hashing import fingerprint
@@ -27,6 +28,9 @@ log = logging.getLogger("kmedist")
 _SECONDS_BETWEEN = 30.0
 # A sum can be saved only between waves of terms. Longer waves leave threads idle less often.
 _BLOCKS_PER_THREAD = 16
+# More tasks than this go in waves even without checkpoints, which spares the client's memory.
+_MOST_AT_ONCE = 256
+_MOST_WAVES = 64
 
 
 def kept_in(folder: Location) -> AbstractContextManager[None]:
@@ -60,9 +64,13 @@ class Checkpoint:
         except (OSError, ValueError, KeyError, EOFError, BadZipFile):
             return None
 
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._last_written >= _SECONDS_BETWEEN
+
     def note(self, *arrays: Any, now: bool = False) -> None:
         """Write the arrays, if the last write was long enough ago or it must be done ``now``."""
-        if not now and time.monotonic() - self._last_written < _SECONDS_BETWEEN:
+        if not (now or self.is_due):
             return
         content = io.BytesIO()
         np.savez(content, *arrays)
@@ -81,11 +89,11 @@ def resumable_sum(
     same pairs, so the result depends neither on interruptions nor on the size of the cluster.
     """
     stage = as_stage(stage)
-    if identity is None or not are_kept() or is_dry_run():
+    checkpoint = Checkpoint("sum", identity) if identity is not None and are_kept() else None
+    if is_dry_run() or not (checkpoint or splits_into_waves(graph, terms, _MOST_AT_ONCE)):
         return _sum_in_pairs(graph, terms, replace(stage, sample_keys=terms))
 
-    checkpoint = Checkpoint("sum", identity)
-    n_done, subtotals = _read_subtotals(checkpoint)
+    n_done, subtotals = (0, []) if checkpoint is None else _read_subtotals(checkpoint)
     if n_done:
         log.info("Resumed a sum: %d of its %d blocks were there.", n_done, len(terms))
     waves = _waves(n_done, len(terms))
@@ -98,9 +106,96 @@ def resumable_sum(
             while len(subtotals) > n_subtotals:
                 subtotals[-2:] = [_add(*subtotals[-2:])]
             arrays = [array for subtotal in subtotals for array in subtotal]
-            checkpoint.note(min(wave.stop, len(terms)), n_subtotals, *arrays, now=is_last)
+            if checkpoint is not None:
+                checkpoint.note(min(wave.stop, len(terms)), n_subtotals, *arrays, now=is_last)
             advance()
     return subtotals[0]
+
+
+def resumable_rows(
+    graph: Graph, keys: Sequence[Key], stage: StageLike, identify: Callable[[], object]
+) -> Iterator[list[np.ndarray]]:
+    """The results of tasks that each give some arrays with rows, joined into runs, in order.
+
+    Many tasks go in waves, so that the client need not hold all their results at once. A job that
+    keeps checkpoints goes on from the runs that it had. ``identify`` gives whatever the results
+    depend on, beyond the job itself.
+    """
+    stage = as_stage(stage)
+    length = _BLOCKS_PER_THREAD * Resources.current().threads
+    most_at_once = length if are_kept() else max(length, _MOST_AT_ONCE)
+    if is_dry_run() or not splits_into_waves(graph, keys, most_at_once):
+        yield _joined(run(graph, keys, stage))
+        return
+    log_of_runs = _RunLog(identify()) if are_kept() else None
+    n_done = 0
+    for n_done, arrays in log_of_runs.read() if log_of_runs else ():  # noqa: B007
+        yield arrays
+    if n_done:
+        log.info("Resumed: %d of %d blocks were there.", n_done, len(keys))
+    with progress.stage(stage.label, len(keys) - n_done) as advance:
+        while n_done < len(keys):
+            wave = keys[n_done : n_done + length]
+            began = time.monotonic()
+            arrays = _joined(run(graph, wave))
+            # Threads are idle at the end of a wave, so waves grow until that hardly matters.
+            if time.monotonic() - began < _SECONDS_BETWEEN / 2 and length < len(keys) / 16:
+                length *= 2
+            n_done += len(wave)
+            if log_of_runs:
+                log_of_runs.note(n_done, arrays)
+            for _ in wave:
+                advance()
+            yield arrays
+
+
+def _joined(results: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(arrays) for arrays in zip(*results, strict=True)]
+
+
+class _RunLog:
+    """Checkpoints that follow one another. Each is named by the count of tasks before it."""
+
+    def __init__(self, identity: object) -> None:
+        self._identity = fingerprint(identity)
+        self._next = Checkpoint("rows", self._identity, 0)
+        self._unwritten: list[list[np.ndarray]] = []
+
+    def read(self) -> Iterator[tuple[int, list[np.ndarray]]]:
+        """Each run's arrays, with the count of tasks up to its end."""
+        while (saved := self._next.read()) is not None:
+            n_done, *arrays = saved
+            self._next = Checkpoint("rows", self._identity, int(n_done))
+            yield int(n_done), arrays
+
+    def note(self, n_done: int, arrays: list[np.ndarray]) -> None:
+        self._unwritten.append(arrays)
+        if self._next.is_due:
+            self._next.note(n_done, *_joined(self._unwritten), now=True)
+            self._next = Checkpoint("rows", self._identity, n_done)
+            self._unwritten = []
+
+
+def compute_resumably(
+    array: da.Array, stage: StageLike, identify: Callable[[], object]
+) -> np.ndarray:
+    """An array that is chunked by rows alone, by way of ``resumable_rows``."""
+    graph = graph_of(array)
+    name = unique_name("listed")
+    keys = [
+        add_task(graph, (name, block), _listed, row_key(array, block))
+        for block in range(array.numblocks[0])
+    ]
+    values = np.empty(array.shape, array.dtype)
+    start = 0
+    for [rows] in resumable_rows(graph, keys, stage, lambda: (identify(), array.chunks)):
+        values[start : start + len(rows)] = rows
+        start += len(rows)
+    return values
+
+
+def _listed(block: np.ndarray) -> list[np.ndarray]:
+    return [block]
 
 
 def _sum_in_pairs(graph: Graph, terms: Sequence[Key], stage: StageLike) -> list[np.ndarray]:
@@ -123,7 +218,7 @@ def _read_subtotals(checkpoint: Checkpoint) -> tuple[int, list[list[np.ndarray]]
 
 def _waves(start: int, n_terms: int) -> list[range]:
     """The runs of terms to sum at once. Each is a whole branch of the tree of pairs."""
-    wanted = _BLOCKS_PER_THREAD * Resources.current().threads
+    wanted = max(_BLOCKS_PER_THREAD * Resources.current().threads, n_terms / _MOST_WAVES)
     longest = 2 ** math.ceil(math.log2(wanted))
     waves = []
     while start < n_terms:

@@ -14,7 +14,7 @@ def check_unused(path: PathLike, overwrite: bool) -> None:
         )
 
 
-def write_file(path: PathLike, content: bytes) -> None:
+def write_file(path: PathLike, content: bytes | memoryview) -> None:
     """Write a whole file at once. A dry run writes it to its temporary folder."""
     location = Location.of(redirected(path))
     with storage_errors(location):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import TracebackType
@@ -26,12 +27,13 @@ from kmedist.cluster.stage import StageLike
 from kmedist.errors import DataError, OptionError, StorageError, StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.arrays import Index, StoredArray
+from kmedist.store.columns import Column
 from kmedist.store.generation import Generation, open_store
 from kmedist.store.index import write_index
 from kmedist.store.location import DamagedError, Location, Pointer, storage_errors
 from kmedist.store.overlap import refuse_overlap
 from kmedist.store.versions import version_for
-from kmedist.typing import Array, PathLike
+from kmedist.typing import PathLike
 
 log = logging.getLogger("kmedist")
 
@@ -39,6 +41,8 @@ log = logging.getLogger("kmedist")
 Blocks = Mapping[str, tuple[da.Array, Sequence[str]]]
 
 _CHECKPOINT = "checkpoint"
+# What a text takes while its chunk is read or written.
+_TEXT_BYTES = 256
 _NOTHING_TO_DO = "%s is already complete; nothing was computed."
 
 
@@ -177,7 +181,7 @@ class StoreWriter:
     def write_header(
         self,
         attributes: Mapping[str, Any],
-        arrays: Mapping[str, tuple[np.ndarray, Sequence[str] | None]],
+        arrays: Mapping[str, tuple[Column, Sequence[str] | None]],
     ) -> None:
         """Write the attributes, and small arrays as {name: (values, dimension names or None)}."""
         self._arrays = {}
@@ -205,16 +209,18 @@ class StoreWriter:
         return stored
 
     def _write_small_array(
-        self, name: str, values: np.ndarray, dimensions: Sequence[str] | None
+        self, name: str, values: Column, dimensions: Sequence[str] | None
     ) -> None:
         """Write an array from this process, but for any chunks that are there and intact."""
-        row_bytes = max(1, values[:1].nbytes)
+        value_bytes = _TEXT_BYTES if values.dtype == object else values.dtype.itemsize
+        row_bytes = max(1, value_bytes * math.prod(values.shape[1:]))
         rows = min(len(values), CHUNK_BYTES // row_bytes)
         array = self._declare(name, values, (rows, *values.shape[1:]), dimensions)
         absent = array.absent()
         for index in array.indices():
             if index in absent or not array.is_intact(index):
-                array.write(values[array.region(index)], index)
+                rows_there, *others = array.region(index)
+                array.write(np.asarray(values[rows_there])[:, *others], index)
 
     def _withdraw(self) -> None:
         """Take the completion mark off this generation, before any of it is removed."""
@@ -229,7 +235,7 @@ class StoreWriter:
         self.store.write_pointer(withdrawn)
 
     def _declare(
-        self, name: str, like: Array, chunks: Index, dimensions: Sequence[str] | None
+        self, name: str, like: Any, chunks: Index, dimensions: Sequence[str] | None
     ) -> StoredArray:
         """Write an array's metadata. Chunks that were written under any other are removed."""
         dimensions = dimensions or [f"{name}_{axis}" for axis in range(like.ndim)]

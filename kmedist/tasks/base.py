@@ -49,7 +49,7 @@ class Scorer:
                 "A positive class applies to classes only, and these labels are numbers. "
                 "Leave it out."
             )
-        self.labels = numeric_labels(self.labels, self.data.ids)
+        self.labels = numeric_labels(self.labels, self.data.table.lazy_ids)
         self.strata = quantile_strata(self.labels.reshape(len(self.labels), -1)[:, 0])
 
     @property

@@ -1,15 +1,20 @@
 """Classification: labels as classes."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 
+from kmedist.constant_arrays import constant, scaled
 from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError, check_positive, listing
 from kmedist.solvers.losses import Loss
 from kmedist.solvers.problem import Problem
+from kmedist.store.columns import Column
 from kmedist.tasks.base import Estimates, Scorer, Task
 from kmedist.tasks.estimates import Range, auroc, mean_estimate, weighted_mean
 from kmedist.tasks.outputs import Outputs
@@ -36,13 +41,16 @@ class Classes(Targets):
     def __init__(
         self,
         labels: np.ndarray,
-        ids: np.ndarray,
+        ids: Column,
         weights: np.ndarray,
         class_weight: ClassWeight,
         loss: Loss,
     ) -> None:
         self.names, self.codes = _encode(labels, ids)
-        self.class_weights = self._weights_by_class(class_weight, weights)[self.codes]
+        factors = self._weights_by_class(class_weight, weights)
+        self.class_weights = (
+            factors[self.codes] if np.ptp(factors) else constant(factors[0], len(weights))
+        )
         self.loss = loss
         self.strata = self.codes
         self.units = Units.plain(len(_machine_codes(self.names)))
@@ -62,7 +70,7 @@ class Classes(Targets):
         return factors
 
     def problems(self, weights: np.ndarray) -> list[Problem]:
-        costs = weights * self.class_weights
+        costs = scaled(weights, self.class_weights)
         return [
             Problem(np.where(self.codes == code, 1.0, -1.0), costs, self.loss.margin, self.loss)
             for code in _machine_codes(self.names)
@@ -71,6 +79,12 @@ class Classes(Targets):
     def for_least_squares(self) -> tuple[np.ndarray, np.ndarray]:
         is_of_class = self.codes[:, None] == np.array(_machine_codes(self.names))
         return np.where(is_of_class, np.int8(1), np.int8(-1)), self.class_weights
+
+    def take(self, rows: np.ndarray) -> Self:
+        part = copy.copy(self)
+        part.codes = part.strata = self.codes[rows]
+        part.class_weights = self.class_weights[rows]
+        return part
 
     def most_folds(self, groups: np.ndarray | None) -> int:
         return _independent_counts(self.codes, groups).min()
@@ -124,7 +138,7 @@ class ClassificationScorer(Scorer):
     def _read_labels(self, positive: Label | None) -> None:
         self.labels = single_output(self.labels)
         if self._fitted_names is None:
-            self._names, self.strata = _encode(self.labels, self.data.ids)
+            self._names, self.strata = _encode(self.labels, self.data.table.lazy_ids)
         else:
             self._names = self._fitted_names
             self.strata = _codes_among(self._names, self.labels)
@@ -226,7 +240,7 @@ class Classification(Task):
 CLASSIFICATION = Classification()
 
 
-def _encode(labels: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _encode(labels: np.ndarray, ids: Column) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and the position among them of each bag's."""
     labels = single_output(labels)
     if labels.dtype.kind == "f":
@@ -238,7 +252,7 @@ def _encode(labels: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray
                 "A classifier needs classes: give them as text, "
                 "or use SMMRegressor (--task regression)."
             )
-    names, codes = np.unique(labels, return_inverse=True)
+    codes, names = pd.factorize(labels, sort=True)
     if len(names) < 2:
         raise DataError(
             f"There is only one class, {listing(names)}, among the bags that have any weight. "

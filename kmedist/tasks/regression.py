@@ -1,5 +1,6 @@
 """Regression: labels as real responses, one or several for each bag."""
 
+import copy
 from typing import Self
 
 import numpy as np
@@ -51,7 +52,7 @@ class Responses(Targets):
     shares_c = False
 
     def __init__(self, data: Collection, loss: Loss, epsilon: str | float) -> None:
-        self.labels = numeric_labels(known_labels(data), data.ids)
+        self.labels = numeric_labels(known_labels(data), data.table.lazy_ids)
         self.names = output_names(data)
         self.loss = loss
 
@@ -85,6 +86,13 @@ class Responses(Targets):
 
     def for_least_squares(self) -> tuple[np.ndarray, np.ndarray]:
         return self.values, np.ones(len(self.values))
+
+    def take(self, rows: np.ndarray) -> Self:
+        part = copy.copy(self)
+        part.labels = self.labels[rows]
+        part.values = self.values[rows]
+        part.strata = self.strata[rows]
+        return part
 
     def sklearn_score(
         self, scoring: str, scores: np.ndarray, rows: np.ndarray, weights: np.ndarray | None
@@ -161,7 +169,7 @@ REGRESSION = Regression()
 
 def responses_for(names: np.ndarray, data: Collection) -> np.ndarray:
     """The bags' labels, with a column for each of a model's outputs: by name, or else in order."""
-    values = numeric_labels(known_labels(data), data.ids).reshape(len(data), -1)
+    values = numeric_labels(known_labels(data), data.table.lazy_ids).reshape(len(data), -1)
     if values.shape[1] != len(names):
         raise DataError(
             f"The model has {len(names)} outputs, but y has {values.shape[1]}. Give the same."

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from kmedist.constant_arrays import constant
 from kmedist.data import Collection
 from kmedist.data.bag_table import check_weights, per_bag
 from kmedist.data.table import Table
 from kmedist.errors import DataError
 from kmedist.inputs import as_collection
 from kmedist.solvers.problem import Problem
+from kmedist.store.columns import Column
 from kmedist.typing import DataLike
 
 # One value of a label: a class, or the name of an output.
@@ -20,6 +22,7 @@ Label = str | int | float | bool
 
 # Folds are added until this many bags have been held out.
 ENOUGH_HELD_OUT = 1000
+_MANY_BAGS = 2**17
 _MOST_STRATA = 10
 _BAGS_PER_STRATUM = 10
 
@@ -58,6 +61,10 @@ class Targets:
     def for_least_squares(self) -> tuple[np.ndarray, np.ndarray]:
         """What each machine should score, as (bags, machines); and factors on bag weights."""
         raise NotImplementedError
+
+    def take(self, rows: np.ndarray) -> Self | None:
+        """The targets of some bags, in the same units; or None if the bags cannot be parted."""
+        return None
 
     def most_folds(self, groups: np.ndarray | None) -> int:
         """The most folds that a search should divide the bags into."""
@@ -102,7 +109,7 @@ def with_targets(
     table = replace(
         data.table,
         labels=labels,
-        groups=data.groups if groups is None else per_bag(groups, "groups", data.ids),
+        groups=data.groups if groups is None else per_bag(groups, "groups", data.table.lazy_ids),
         bag_weights=weights_of(data, sample_weight),
     )
     labelled = data.with_table(table)
@@ -119,7 +126,7 @@ def _checked_labels(data: Collection, y: ArrayLike | None) -> np.ndarray:
             "The bags have no labels, and this requires y to be passed, but the target y is None. "
             "Pass y, or read them with label= (--label)."
         )
-    return per_bag(labels, "labels", data.ids, wide=True)
+    return per_bag(labels, "labels", data.table.lazy_ids, wide=True)
 
 
 def known_labels(data: Collection | Table) -> np.ndarray:
@@ -135,7 +142,7 @@ def single_output(labels: np.ndarray) -> np.ndarray:
     return labels.ravel()
 
 
-def numeric_labels(labels: np.ndarray, ids: np.ndarray) -> np.ndarray:
+def numeric_labels(labels: np.ndarray, ids: Column) -> np.ndarray:
     """The labels as float64. Text and infinities are refused."""
     if labels.dtype == object:
         raise DataError(
@@ -175,9 +182,11 @@ def output_names(data: Collection | Table) -> np.ndarray:
 
 def weights_of(data: Collection, sample_weight: ArrayLike | None = None) -> np.ndarray:
     """Each bag's own weight, or 1, times any ``sample_weight``."""
-    weights = np.ones(len(data)) if data.bag_weights is None else data.bag_weights
+    weights = data.bag_weights
+    if weights is None:
+        weights = constant(1, len(data)) if len(data) >= _MANY_BAGS else np.ones(len(data))
     if sample_weight is not None:
-        weights = weights * check_weights(sample_weight, "sample_weight", data.ids)
+        weights = weights * check_weights(sample_weight, "sample_weight", data.table.lazy_ids)
     if not weights.any():
         raise DataError("Every bag has a weight of zero. At least two need a positive weight.")
     return weights

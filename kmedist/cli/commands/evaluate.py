@@ -1,6 +1,6 @@
 """`kmedist evaluate`: cross-validation beside baselines."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from kmedist.cli.automatic import check_auto_flags, mention_auto
 from kmedist.cli.estimators import covariate_columns, estimator_and_data
@@ -18,6 +18,7 @@ from kmedist.cli.options import (
 )
 from kmedist.cli.outputs import Result, evaluation_fields, scores_result, warn_of_neglected_classes
 from kmedist.cli.reports import check_report, write_report
+from kmedist.cli.resuming import resuming
 from kmedist.cli.tables import check_table_output, write_table
 from kmedist.errors import OptionError
 
@@ -57,18 +58,18 @@ def evaluate(
     design = _parse_folds(folds)
     carried = covariate_columns(modelling) + ([design] if isinstance(design, str) else [])
     model, bags = estimator_and_data(open_data(data, reading, carried=carried), modelling)
-    evaluation = km.evaluate(
-        model,
-        bags,
-        folds=design,
-        repeats=repeats,
-        baselines=None if baselines is None else _parse_baselines(baselines),
-        n_permutations=n_permutations,
-        positive=positive,
-        random_state=modelling.seed,
-    )
-    if output is not None:
-        write_table(evaluation.predictions, output)
+    options: dict[str, Any] = {
+        "folds": design,
+        "repeats": repeats,
+        "baselines": None if baselines is None else _parse_baselines(baselines),
+        "n_permutations": n_permutations,
+        "positive": positive,
+        "random_state": modelling.seed,
+    }
+    with resuming(output or report, lambda: (model._params_header(), bags.fingerprint(), options)):
+        evaluation = km.evaluate(model, bags, **options)
+        if output is not None:
+            write_table(evaluation.predictions, output)
     warn_of_neglected_classes(evaluation)
     fields = evaluation_fields(evaluation)
     if report is not None:

@@ -1,6 +1,7 @@
 """`kmedist predict`: a stored model's predictions, as a table."""
 
 import logging
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,7 +20,8 @@ from kmedist.cli.options import (
 )
 from kmedist.cli.outputs import Result
 from kmedist.cli.quantiles import QuantileFlags, distribution_columns
-from kmedist.cli.tables import as_csv, as_records, check_table_output, write_table
+from kmedist.cli.resuming import resuming
+from kmedist.cli.tables import as_csv, as_records, check_table_output, write_table_parts
 from kmedist.errors import OptionError, withholding_warnings
 
 if TYPE_CHECKING:
@@ -28,6 +30,9 @@ if TYPE_CHECKING:
     from kmedist.data import Collection
     from kmedist.data.table import Table
     from kmedist.models.base import Model
+
+# A long table is made and written in parts of so many rows.
+_PART_ROWS = 2**16
 
 
 def predict(
@@ -47,34 +52,37 @@ def predict(
     overwrite: Overwrite = False,
 ) -> Result:
     """Predict for each bag. Files are read as they were for `fit`, unless a flag says otherwise."""
+    import pandas as pd
+
     from kmedist.tasks import task_of
 
     check_table_output(output, overwrite)
     fitted = load_predictor(model)
     fields: dict[str, Any]
+    examples: Any
     if hasattr(fitted, "predict_distribution"):
         if positive is not None or by is not None:
             raise OptionError(
                 "--positive and --by do not apply to a conditional model. Leave them out."
             )
         examples = open_examples(data, reading, fitted)
-        columns = distribution_columns(
-            fitted.predict_distribution(examples), quantile_flags, coverage
-        )
-        table = _known_columns(examples).assign(**columns)
+        tabulate = partial(_distribution_table, quantile_flags, coverage)
         fields = {"task": "conditional", "n_bags": len(examples)}
     else:
         _check_smm_flags(fitted, quantile_flags, coverage, by)
         task = task_of(fitted)
-        bags = open_cohort(data, reading, fitted, partial(open_data, keep=by))
+        examples = open_cohort(data, reading, fitted, partial(open_data, keep=by))
         if by is None:
-            table = _bag_table(fitted, bags, positive, coverage)
+            tabulate = partial(_bag_table, positive, coverage)
         else:
-            table = _subgroup_table(fitted, bags, by, positive)
-        fields = {"task": task.name, "n_bags": len(bags), **task.prediction_facts(fitted, positive)}
+            tabulate = partial(_subgroup_table, by, positive)
+        fields = {"task": task.name, "n_bags": len(examples)}
+        fields |= task.prediction_facts(fitted, positive)
     if output is not None:
-        write_table(table, output)
-        return Result(fields | {"path": output}, f"Wrote {len(table):,} predictions to {output}")
+        with resuming(output, examples.fingerprint):
+            n_rows = write_table_parts(tabulate(fitted, examples), output)
+        return Result(fields | {"path": output}, f"Wrote {n_rows:,} predictions to {output}")
+    table = pd.concat(tabulate(fitted, examples), ignore_index=True)
     if running.json:
         return Result(fields | {"predictions": as_records(table)}, "")
     return Result(fields, as_csv(table).removesuffix("\n"))
@@ -122,10 +130,19 @@ def _known_columns(data: "Collection | Table") -> "pd.DataFrame":
     )
 
 
+def _distribution_table(
+    flags: QuantileFlags, coverage: float | None, model: "Model", examples: "Collection | Table"
+) -> "Iterator[pd.DataFrame]":
+    columns = distribution_columns(model.predict_distribution(examples), flags, coverage)
+    yield _known_columns(examples).assign(**columns)
+
+
 def _bag_table(
-    model: "Model", bags: "Collection", positive: str | None, coverage: float | None
-) -> "pd.DataFrame":
+    positive: str | None, coverage: float | None, model: "Model", bags: "Collection"
+) -> "Iterator[pd.DataFrame]":
     """A row of predictions for each bag, with its novelty, and its group if the model had any."""
+    import numpy as np
+
     from kmedist.model_selection.prefit import with_groups_like
     from kmedist.models.scoring import REFIT_FOR_NOVELTY
     from kmedist.tasks import task_of
@@ -136,12 +153,15 @@ def _bag_table(
         logging.getLogger("kmedist").info(REFIT_FOR_NOVELTY)
     if grouped.groups is not None:
         columns["group"] = grouped.groups
-    return _known_columns(bags).assign(**columns)
+    for start in range(0, len(bags), _PART_ROWS):
+        rows = np.arange(start, min(start + _PART_ROWS, len(bags)))
+        part = {name: values[rows] for name, values in columns.items()}
+        yield _known_columns(bags.take(rows)).assign(**part)
 
 
 def _subgroup_table(
-    model: "Model", bags: "Collection", by: str, positive: str | None
-) -> "pd.DataFrame":
+    by: str, positive: str | None, model: "Model", bags: "Collection"
+) -> "Iterator[pd.DataFrame]":
     """A row of predictions for each subgroup that the column ``by`` makes within each bag."""
     from kmedist.data import Bags
     from kmedist.data.subgroups import split_bags
@@ -160,4 +180,4 @@ def _subgroup_table(
     is_taken = by in (*known, *subgroups, *columns)
     subgroups = subgroups.rename(columns={"value": f"kept_{by}" if is_taken else by})
     owners = known.iloc[subgroups.pop("owner")].reset_index(drop=True)
-    return owners.join(subgroups).assign(**columns)
+    yield owners.join(subgroups).assign(**columns)

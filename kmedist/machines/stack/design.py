@@ -65,7 +65,7 @@ def plan_passes(
     if np.bincount(groups).max() > _LARGEST_SMALL_GROUP:
         for rows in trains:
             _, folds = np.unique(inner_folds(rows), return_inverse=True)
-            cells = np.full(len(groups), -1)
+            cells = np.full(len(groups), -1, np.int8)
             cells[rows] = folds
             yield Pass(cells, [list(range(folds.max() + 1))], refits=True)
         return
@@ -83,7 +83,7 @@ def plan_passes(
 
 def _shared_pass(left_out: list[np.ndarray]) -> Pass:
     """The bags that fit i leaves out are cell i + 1, and those that every fit uses are cell 0."""
-    cells = np.zeros(len(left_out[0]), np.int64)
+    cells = np.zeros(len(left_out[0]), np.int8)
     for fit, mask in enumerate(left_out):
         cells[mask] = fit + 1
     used = np.unique(cells).tolist()
@@ -104,9 +104,10 @@ def validation_sample(examples: Examples, seed: int) -> tuple[np.ndarray, np.nda
     if np.bincount(units).max() > _LARGEST_SMALL_GROUP:
         units = np.arange(n_bags)
     counts = np.bincount(examples.strata)
-    bag_odds = MOST_VALIDATION_BAGS / np.count_nonzero(counts) / counts[examples.strata]
-    odds = np.bincount(units, bag_odds) / np.maximum(np.bincount(units), 1)
-    odds = np.minimum(odds, 1)
+    stratum_odds = MOST_VALIDATION_BAGS / np.count_nonzero(counts) / np.maximum(counts, 1)
+    odds: np.ndarray = np.bincount(units, stratum_odds[examples.strata])
+    odds /= np.bincount(units).clip(min=1)
+    np.minimum(odds, 1, out=odds)
     is_drawn = np.random.default_rng([seed, 21]).random(len(odds)) < odds
     rows = np.flatnonzero(is_drawn[units])
     return rows, examples.weights[rows] / odds[units[rows]]

@@ -1,6 +1,6 @@
 """A fitted stack: the sum of a kernel machine on each view that carries any weight."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -17,6 +17,7 @@ from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError
 from kmedist.features import Views
 from kmedist.kernels import RBF, Block
+from kmedist.kernels.caching import DropsCaches
 from kmedist.machines.stack.covariates import Covariates
 from kmedist.store.generation import Generation
 
@@ -24,7 +25,7 @@ SHAPE_VIEW = "shape_standard"
 
 
 @dataclass(frozen=True, eq=False)
-class ViewBasis:
+class ViewBasis(DropsCaches):
     """The functions that one view's machine is linear in: an RBF kernel at landmark bags."""
 
     view: str
@@ -33,7 +34,11 @@ class ViewBasis:
     dtype: str
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
-        return self.kernel.between(embeddings, self.landmarks, self.dtype)
+        return self._landmark_sums(Block.of_points(embeddings))
+
+    @cached_property
+    def _landmark_sums(self) -> Callable[[Block], np.ndarray]:
+        return self.kernel.sums_against(self.landmarks, self.dtype)
 
     def gradients(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
         """For each row, the gradient of Σ_j coef_j k(μ, landmark_j) at μ = its embedding."""
@@ -81,7 +86,8 @@ class StackMachine:
         else:
             raise DataError("This model reads views, and not a Gram matrix. Give it the bags.")
         scores = map_rows(values, _block_scores, self._terms(columns), len(self.coef), np.float64)
-        return scores, values[:, columns[SHAPE_VIEW]]
+        shape = columns[SHAPE_VIEW]
+        return scores, map_rows(values, _columns, shape, shape.stop - shape.start, values.dtype)
 
     def block_scores(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """What ``lazy_scores`` gives, for conformed bags that are in memory."""
@@ -139,6 +145,10 @@ class StackMachine:
         covariates = Covariates.from_store(stored)
         covariate_coef = stored.arrays["covariate_coef"].read() if covariates else coef[:, :0]
         return cls(Space.from_store(stored), bases, coef, covariates, covariate_coef)
+
+
+def _columns(columns: slice, embeddings: np.ndarray) -> np.ndarray:
+    return embeddings[:, columns]
 
 
 def _block_scores(

@@ -21,7 +21,7 @@ class RidgeSums:
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Self:
         roots = np.sqrt(weights)[:, None]
-        scaled = x * roots
+        scaled = x if (weights == 1).all() else x * roots
         return cls(
             weights.sum(), weights @ x, weights @ y, scaled.T @ scaled, scaled.T @ (y * roots)
         )

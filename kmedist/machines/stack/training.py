@@ -1,7 +1,8 @@
 """Fitting stacks on the workers, from sums over blocks of bags.
 
 For each view, tasks choose the landmark bags, sum the kernel values' products block by block, and
-solve for every penalty. Only coefficients, landmarks and a sample's residuals reach the client.
+solve for every penalty. Only coefficients, landmarks and a sample's residuals reach the client,
+and of very many bags the totals.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -24,11 +25,13 @@ from kmedist.cluster.graphs import (
     unique_name,
 )
 from kmedist.cluster.stage import Stage
+from kmedist.constant_arrays import constant, scaled
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.sampling import choose_bags, distinct_points
 from kmedist.data.space import Space
 from kmedist.embedding.plan import plan_embedding
 from kmedist.features import Nystrom
+from kmedist.hashing import fingerprint
 from kmedist.kernels import RBF
 from kmedist.machines.stack.covariates import Covariates
 from kmedist.machines.stack.design import Examples, Pass, plan_passes, validation_sample
@@ -41,7 +44,9 @@ from kmedist.machines.stack.members import (
     block_sums,
     solve_member,
 )
+from kmedist.machines.stack.streamed_sums import streamed_sums
 from kmedist.machines.stack.weights import stack_weights
+from kmedist.store.checkpoints import are_kept
 
 _N_PENALTIES = 12
 _LEAST_PENALTY = 1e-4
@@ -53,6 +58,10 @@ _WORK = 2**33
 _CANDIDATES_PER_LANDMARK = 2
 # With few bags, small penalties amplify the rounding of float32 kernel values.
 _MOST_FLOAT64_BAGS = 4096
+# From so many bags and blocks on, the sums are small beside the data, and come through the client.
+_FEWEST_STREAMED_BAGS = _WORK // _FEWEST_LANDMARKS**2
+_FEWEST_STREAMED_BLOCKS = 128
+_FITTING = Stage("Fitting", is_long=True)
 
 
 class CovariateFit(NamedTuple):
@@ -113,7 +122,7 @@ class StackTrainer:
     def fits(self, examples: Examples, trains: Sequence[np.ndarray]) -> Iterator[StackFit]:
         """A stack for each array of rows."""
         data = self.data
-        weights = examples.weights / examples.weights.mean()
+        weights = scaled(examples.weights, 1 / examples.weights.mean())
         examples = replace(examples, weights=weights, covariates=self._covariate_values)
         sample, sample_weights = validation_sample(examples, self._seed)
         values = _values(data, self._space)
@@ -130,14 +139,30 @@ class StackTrainer:
             block_keys = _add_examples(graph, values, examples, plan)
             options = {"fits": plan.trained_cells, "refits": plan.refits, "penalties": penalties}
             keys = []
-            for member, columns in zip(self._members, self._columns, strict=True):
-                sums = _add_sums(graph, values, block_keys, member, columns)
+            members = dict(zip(self._members, self._columns, strict=True))
+            if len(data) >= _FEWEST_STREAMED_BAGS and len(block_keys) >= _FEWEST_STREAMED_BLOCKS:
+                cells = sorted({cell for cells in plan.trained_cells for cell in cells})
+                identity = self._sums_identity(values, plan) if are_kept() else None
+                totals = streamed_sums(
+                    graph, values, block_keys, members, cells, _FITTING, identity
+                )
+                sum_keys = [add_value(graph, unique_name("sums"), total) for total in totals]
+            else:
+                sum_keys = [_add_sums(graph, values, block_keys, *each) for each in members.items()]
+            for (member, columns), sums in zip(members.items(), sum_keys, strict=True):
                 inputs = (member, sums, _add_columns(graph, sample_values, columns), validation_key)
                 keys.append(add_task(graph, unique_name("ridge"), solve_member, *inputs, **options))
-            by_member = run(graph, keys, Stage("Fitting", is_long=True))
+            by_member = run(graph, keys, _FITTING)
             for cells, fits in zip(plan.trained_cells, zip(*by_member, strict=True), strict=True):
                 is_used = np.isin(validation.cells, cells)
                 yield self._stack(fits, examples, sample[is_used], sample_weights[is_used])
+
+    def _sums_identity(self, values: da.Array, plan: Pass) -> object:
+        """What a pass's sums depend on, beyond the job. Processors may differ in the members."""
+        name = unique_name("identity")
+        graph = dict(self._members)
+        keys = [add_task(graph, (name, i), _identity, key) for i, key in enumerate(self._members)]
+        return self._space.identity, run(graph, keys), values.chunks, plan.cells
 
     def _stack(
         self, fits: Sequence[MemberFit], examples: Examples, rows: np.ndarray, weights: np.ndarray
@@ -182,6 +207,11 @@ class StackTrainer:
         )
 
 
+def _identity(member: Member) -> str:
+    basis = member.basis
+    return fingerprint(None if basis is None else (basis.kernel.identity(), basis.landmarks))
+
+
 def _values(data: Collection, space: Space) -> da.Array:
     if isinstance(data, Embeddings):
         return data.values
@@ -210,15 +240,14 @@ def _stack_rows(*blocks: np.ndarray) -> np.ndarray:
 def _fit_members(data: Collection, space: Space, covariates: Covariates | None, seed: int) -> Graph:
     """Each view's ``Member``, which stays on the workers. No label is used."""
     n_bags = len(data)
-    weights = np.ones(n_bags) if data.bag_weights is None else data.bag_weights
-    weights = weights / weights.mean()
+    weights = constant(1, n_bags) if data.bag_weights is None else data.bag_weights
     n_landmarks = int(np.clip((_WORK / n_bags) ** 0.5, _FEWEST_LANDMARKS, _MOST_LANDMARKS))
     rng = np.random.default_rng([seed, 23])
     rows = choose_bags(weights, n_bags, _CANDIDATES_PER_LANDMARK * n_landmarks, rng)
     values = _values(data if len(rows) == n_bags else data[rows], space)
     graph = graph_of(values)
     options = {
-        "weights": weights[rows],
+        "weights": weights[rows] / weights.mean(),
         "features": Nystrom(n_landmarks),
         "covariates": covariates,
         "seed": seed,

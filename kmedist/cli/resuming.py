@@ -1,0 +1,33 @@
+"""Letting a command whose output is a single file go on from where it was killed."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from kmedist.errors import DataError, OptionError
+
+
+@contextmanager
+def resuming(output: str | None, describe_job: Callable[[], object]) -> Iterator[None]:
+    """Keep checkpoints in a hidden folder beside the output, for as long as they can be of use.
+
+    ``describe_job`` gives all that the result depends on. Without an output, nothing is kept.
+    """
+    from kmedist.cluster.dry_run import is_dry_run
+    from kmedist.hashing import fingerprint
+    from kmedist.store.checkpoints import kept_in
+    from kmedist.store.location import Location
+
+    if output is None or is_dry_run():
+        yield
+        return
+    parent, _, name = Location.of(output).url.rpartition("/")
+    folder = Location(f"{parent}/.{name}.kmedist-unfinished")
+    job = fingerprint(describe_job())
+    try:
+        with kept_in(folder / job):
+            yield
+    except (DataError, OptionError):
+        # Bad input would fail again. The work of any other job stays.
+        (folder if folder.children() == [job] else folder / job).remove()
+        raise
+    folder.remove()
