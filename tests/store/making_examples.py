@@ -1,7 +1,7 @@
 """A small store of every kind that each format brought, from generated data.
 
-`python -m tests.store.making_examples` archives them. An archive is made once for each format, and
-never again: it stands for what users have stored.
+`python -m tests.store.making_examples` makes the archives that are missing. An archive is made
+once, and never again: it stands for what users have stored.
 """
 
 import json
@@ -9,12 +9,14 @@ import shutil
 import tempfile
 from contextlib import chdir
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 import kmedist as km
-from kmedist.store.versions import FORMAT_VERSION
+from kmedist.models.conditional import options
+from tests.readers.test_fcs import data_set
 
 HERE = Path(__file__).parent
 
@@ -103,7 +105,36 @@ def write_format_2():
     km.OneClassSMM(features="views").fit(bags).save("one_class")
 
 
-WRITERS = {1: write_format_1, 2: write_format_2}
+def write_format_2_recipes():
+    """The later steps of recipes, beside the files that they read; and a model with neighbours."""
+    rng = np.random.default_rng(0)
+    n = 1200
+    times = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(n) * 7, "min")
+    frame = pd.DataFrame({"time": times, "shop": np.arange(n) % 2, "code": np.arange(n) % 1100})
+    frame["price"] = np.where(np.arange(n) % 9, rng.integers(1, 9, n), np.nan)
+    frame["sold"] = rng.integers(0, 5, n)
+    frame.to_csv("bags.csv", index=False)
+    reading = {"bag": "shop", "window": "time:1D", "label": "sold", "label_from": "mean"}
+    reading |= {"dates": "time", "missing": "indicate", "categorical": "code"}
+    bags = km.read_bags("bags.csv", **reading)
+    bags.save("bags")
+    km.SMMRegressor(features=km.Nystrom(8)).fit(bags).save("regressor")
+    Path("compensated.fcs").write_bytes(data_set({"SPILL": "2,FL1,FL2,1,0.2,0.1,1"}))
+    km.read_bags("compensated.fcs", compensate=True).save("compensated")
+
+    x = rows(2, 3000)
+    y = rng.normal(size=200)[(100 * (x[:, 1] + 1)).astype(int)] + 0.2 * rng.normal(size=len(x))
+    with patch.object(options, "_MOST_LANDMARKS", 64):
+        km.ConditionalEmbedding().fit(x, y).save("with_neighbours")
+    assert any(Path("with_neighbours").glob("*/conditional_neighbour_x"))
+
+
+# Each archive's name begins with its format.
+WRITERS = {
+    "format-1": write_format_1,
+    "format-2": write_format_2,
+    "format-2-recipes": write_format_2_recipes,
+}
 
 
 def rows(d, n=12):
@@ -125,6 +156,9 @@ def observed(name):
         found["mmd"] = (getattr(thing, "fidelity", None) or {}).get("mmd")
         if isinstance(thing, km.Embeddings):
             found["again"] = km.embed(bags[:3], like=thing).values
+        for source in Path().glob(f"{name}.*"):
+            found["samples"] = thing.samples[::50]
+            found["again"] = km.read_bags(source, like=thing).samples[::50]
     elif hasattr(thing, "predict_distribution"):
         answers = thing.predict_distribution(bags if name == "bag_conditional" else rows(2))
         found = {"mean": answers.mean(), "interval": answers.interval(0.5), "pdf": answers.pdf(0.5)}
@@ -146,10 +180,11 @@ def observed(name):
 
 
 if __name__ == "__main__":
-    archive = HERE / f"format-{FORMAT_VERSION}"
-    assert not archive.with_suffix(".zip").exists(), "this format has its archive"
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        WRITERS[FORMAT_VERSION]()
-        expected = {path.name: observed(path.name) for path in sorted(Path().iterdir())}
-        Path("expected.json").write_text(json.dumps(expected))
-        shutil.make_archive(str(archive), "zip")
+    for name, write in WRITERS.items():
+        if (HERE / f"{name}.zip").exists():
+            continue
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            write()
+            stores = sorted(path.name for path in Path().iterdir() if path.is_dir())
+            Path("expected.json").write_text(json.dumps({each: observed(each) for each in stores}))
+            shutil.make_archive(str(HERE / name), "zip")

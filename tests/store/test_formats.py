@@ -12,9 +12,13 @@ import pytest
 from kmedist.loading import _COLLECTIONS
 from kmedist.models.parameters import _MODULES
 from kmedist.store.versions import FORMAT_VERSION
-from tests.store.making_examples import HERE, observed
+from tests.store.making_examples import HERE, WRITERS, observed
 
-ARCHIVES = [HERE / f"format-{version}.zip" for version in range(1, FORMAT_VERSION + 1)]
+ARCHIVES = [HERE / f"{name}.zip" for name in WRITERS]
+
+
+def test_every_format_has_an_archive():
+    assert {f"format-{version}" for version in range(1, FORMAT_VERSION + 1)} <= set(WRITERS)
 
 
 def test_every_kind_is_in_an_archive():
