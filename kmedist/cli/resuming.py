@@ -12,6 +12,7 @@ def resuming(output: str | None, describe_job: Callable[[], object]) -> Iterator
 
     ``describe_job`` gives all that the result depends on. Without an output, nothing is kept.
     """
+    from kmedist import __version__
     from kmedist.cluster.dry_run import is_dry_run
     from kmedist.hashing import fingerprint
     from kmedist.store.checkpoints import kept_in
@@ -22,7 +23,7 @@ def resuming(output: str | None, describe_job: Callable[[], object]) -> Iterator
         return
     parent, _, name = Location.of(output).url.rpartition("/")
     folder = Location(f"{parent}/.{name}.kmedist-unfinished")
-    job = fingerprint(describe_job())
+    job = fingerprint((__version__, describe_job()))
     try:
         with kept_in(folder / job):
             yield

@@ -73,6 +73,10 @@ class BagTable:
             return [description["name"] for description in meta.descriptions]
         return list(meta)
 
+    def in_memory(self) -> Self:
+        """The same table, with no need of its store."""
+        return replace(self, _ids=self.ids, _meta=self.meta)
+
     def with_ids(self, ids: np.ndarray) -> Self:
         return replace(self, _ids=ids)
 

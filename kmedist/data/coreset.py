@@ -211,7 +211,7 @@ class Coreset:
         attributes = stored.attributes
         return cls(
             points=stored.arrays["points"].read(),
-            table=BagTable.from_store(stored),
+            table=BagTable.from_store(stored).in_memory(),
             strata=stored.arrays["strata"].read() if "strata" in stored.arrays else None,
             space=Space.from_store(stored),
             n_rows=attributes.get("n_rows_used", attributes["n_rows"]),

@@ -289,13 +289,16 @@ class Distributions(Collection):
 
     def in_memory(self) -> Self:
         """A copy that holds its own rows in NumPy arrays, and nothing else."""
+        return self._with_points_in_memory().with_table(self.table.in_memory())
+
+    def _with_points_in_memory(self) -> Self:
         arrays = {name: np.array(compute(self.gather(name))) for name in self.points.essential}
         points = Points(arrays, self.points.vocabulary)
         return self.of_parts(points, self.offsets, self.table, self.columns, self.weight_totals)
 
     def as_block(self) -> Block:
         """All the rows as one block, in this process."""
-        bags = self.in_memory()
+        bags = self._with_points_in_memory()
         chunk = dict(bags.points.arrays)
         if bags.points.vocabulary is not None:
             chunk["vocabulary"] = bags.points.vocabulary

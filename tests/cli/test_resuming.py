@@ -76,6 +76,21 @@ def test_another_job_takes_nothing_over(cli, stopping, other):
     pd.testing.assert_frame_equal(pd.read_parquet("p.parquet"), expected)
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-o file/deep/p.csv", "file is a file"),
+        ("--report file/r.html", "file is a file"),
+        ("-o folder.csv --overwrite", "folder.csv is a folder"),
+    ],
+)
+def test_an_impossible_output_is_refused_at_once(cli, stopping, flags, message):
+    Path("file").touch()
+    Path("folder.csv").mkdir()
+    assert message in cli(f"evaluate bags {flags}", status=2).err
+    assert not left_behind()
+
+
 def test_conditional_predictions(cli, stopping, monkeypatch):
     monkeypatch.setattr(rows, "row_chunks", lambda _: 20)
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["x", "y"])

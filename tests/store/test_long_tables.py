@@ -1,6 +1,7 @@
 """The ids and meta of very many stored bags are read only when they are asked for."""
 
 import pickle
+import shutil
 import tracemalloc
 
 import dask.array as da
@@ -75,6 +76,18 @@ def test_fitting_and_predicting_read_neither(stored, monkeypatch):
     assert not names
     assert (len(late.ids), len(late.meta)) == (N, N)
     assert {"ids", "meta_0"} <= names
+
+
+def test_what_is_in_memory_outlives_its_store(stored, tmp_path):
+    at_once, late = stored
+    km.squash_rows(np.random.default_rng(0).normal(size=(300, 9)), 120, store=tmp_path / "coreset")
+    coreset = km.load(tmp_path / "coreset")
+    few = late[:3].in_memory()
+    for name in "bags", "coreset":
+        shutil.rmtree(tmp_path / name)
+    assert len(coreset.to_frame()) == 120
+    assert few.ids.tolist() == at_once.ids[:3].tolist()
+    pd.testing.assert_frame_equal(few.meta, at_once.meta[:3])
 
 
 def test_a_change_to_meta_is_kept(stored):

@@ -70,12 +70,12 @@ def evaluate(
         evaluation = km.evaluate(model, bags, **options)
         if output is not None:
             write_table(evaluation.predictions, output)
-    warn_of_neglected_classes(evaluation)
-    fields = evaluation_fields(evaluation)
-    if report is not None:
-        from kmedist.report.score_pages import evaluation_page
+        warn_of_neglected_classes(evaluation)
+        fields = evaluation_fields(evaluation)
+        if report is not None:
+            from kmedist.report.score_pages import evaluation_page
 
-        fields |= write_report(evaluation_page(evaluation), report)
+            fields |= write_report(evaluation_page(evaluation), report)
     heading = f"{evaluation._heading} of {evaluation.n_samples:,} points"
     if evaluation.classes:
         heading += f", in {len(evaluation.classes)} classes"

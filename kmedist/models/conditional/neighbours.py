@@ -15,13 +15,13 @@ from scipy.spatial import KDTree
 
 from kmedist.data.rows import Rows, tiles
 from kmedist.kernels.caching import DropsCaches
-from kmedist.kernels.lengthscale import column_spreads
 from kmedist.kernels.origin import in_lengthscales
 from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.readout import Correction
 
-# Stored models depend on this.
+# Stored models depend on these two.
 N_NEIGHBOURS = 32
+_EDGE_ROWS = 4
 # Each round finds the neighbours again, and then moves the units by a bounded step.
 _ROUNDS = 4
 _EVALUATIONS = 8
@@ -36,9 +36,12 @@ _FARTHEST = 1e30
 class Neighbours(DropsCaches):
     """Training rows, and how much each counts at a query.
 
-    At a distance of r ``units``, a row counts as its weight / (1 + r²)². The uncorrected model
-    counts as ``prior``, an array of one number. ``y`` are the responses, or their residuals from a
-    trend. The weights have a mean of 1.
+    At a distance of r ``units``, a row's closeness is 1 / (1 + r²)². It counts as its weight times
+    its closeness beyond the last neighbour's, the *edge*. The uncorrected model counts as
+    ``prior``, an array of one number, plus a few edges. So in a heap of rows that are all about as
+    close, no arbitrary few decide.
+
+    ``y`` are the responses, or their residuals from a trend. The weights have a mean of 1.
     """
 
     x: np.ndarray
@@ -61,8 +64,7 @@ class Neighbours(DropsCaches):
     def shares(self, x: np.ndarray) -> sparse.csr_array:
         """Each row's share in each query's correction, as (queries, rows)."""
         distances, rows = self.nearest(x)
-        counts = self.weights[rows] / (1 + distances**2) ** 2
-        shares = counts / (self.prior + counts.sum(axis=1, keepdims=True))
+        shares, _ = _shares(1 / (1 + distances**2) ** 2, self.weights[rows], self.prior[0])
         offsets = N_NEIGHBOURS * np.arange(len(x) + 1)
         return sparse.csr_array((shares.ravel(), rows.ravel(), offsets), (len(x), len(self.x)))
 
@@ -80,23 +82,37 @@ class Neighbours(DropsCaches):
         return cls(rows.x, y, rows.weights / rows.weights.mean(), units, np.array([prior]))
 
 
+def _shares(
+    closeness: np.ndarray, weights: np.ndarray, prior: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each neighbour's share, as (queries, neighbours); and the totals that those are shares of."""
+    edges = closeness.min(axis=1, keepdims=True)
+    counts = weights * (closeness - edges)
+    totals = prior + _EDGE_ROWS * edges + counts.sum(axis=1, keepdims=True)
+    return counts / totals, totals
+
+
 def flattery(queries: Rows) -> float:
     """The share of some rows' loss that a metric takes off merely by being fitted to them."""
     return (queries.x.shape[1] + 1) / len(queries)
 
 
 def fit_metric(
-    known: Rows, known_errors: np.ndarray, queries: Rows, query_errors: np.ndarray
+    known: Rows,
+    known_errors: np.ndarray,
+    queries: Rows,
+    query_errors: np.ndarray,
+    units: np.ndarray,
 ) -> tuple[np.ndarray, float] | None:
     """The units and prior with which some rows' errors best predict those of others.
 
-    None if, halfway through the search, they do no better than chance would have them.
+    The search starts from a multiple of ``units``. It gives None if, halfway through, they do no
+    better than chance would have them.
     """
     uncorrected = float(queries.weights @ np.square(query_errors).sum(axis=1))
     if not uncorrected:
         return None
     by_chance = 100 * (np.log(uncorrected) - flattery(queries))
-    units = column_spreads(known.x, known.weights)
     distances, _ = Neighbours.of(known, known.y, units, 1.0).nearest(queries.x)
     units = units * (np.median(distances[:, N_NEIGHBOURS // 4]) / 2 or 1.0)
     log_prior = 0.0
@@ -136,14 +152,16 @@ def _objective(
     column_factors = np.exp(-2 * logs[:-1])
     prior = np.exp(logs[-1])
     falls = 1 / (1 + squared_gaps @ column_factors)
-    counts = weights * falls**2
-    totals = prior + counts.sum(axis=1, keepdims=True)
-    corrections = ((counts / totals)[:, None] @ errors)[:, 0]
+    shares, totals = _shares(falls**2, weights, prior)
+    corrections = (shares[:, None] @ errors)[:, 0]
     left = corrections - query_errors
     loss = float(query_weights @ np.square(left).sum(axis=1)) or 1e-300
 
     by_correction = 2 * query_weights[:, None] * left
     by_total = -(by_correction * corrections).sum(axis=1, keepdims=True) / totals
     by_count = (errors @ by_correction[:, :, None])[:, :, 0] / totals + by_total
-    by_column = 4 * column_factors * np.tensordot(by_count * counts * falls, squared_gaps, 2)
+    by_closeness = by_count * weights
+    by_edge = _EDGE_ROWS * by_total[:, 0] - by_closeness.sum(axis=1)
+    by_closeness[np.arange(len(falls)), falls.argmin(axis=1)] += by_edge
+    by_column = 4 * column_factors * np.tensordot(by_closeness * falls**3, squared_gaps, 2)
     return 100 * np.log(loss), 100 * np.r_[by_column, prior * by_total.sum()] / loss

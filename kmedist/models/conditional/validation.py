@@ -146,7 +146,9 @@ class _Fold:
         parts = tiles(len(train), len(on_basis))
         fitted = np.concatenate([design.basis(train.x[rows]) @ on_basis for rows in parts])
         test_errors = steps_of(test_y) - self._test_features @ coef
-        return fit_metric(train, steps_of(y) - fitted, self.test, test_errors)
+        # From equal units, idle columns would pick the neighbours and hide the useful ones.
+        units = design.basis.kernel.column_units(train.x)
+        return fit_metric(train, steps_of(y) - fitted, self.test, test_errors, units)
 
 
 def screen(

@@ -79,15 +79,30 @@ def test_replicates_do_not_pass_for_fine_detail():
     assert km.ConditionalEmbedding().fit(x, y, groups=groups)._machine.neighbours is None
 
 
+@pytest.mark.parametrize("jitter", [0, 1e-5])
+def test_a_heap_of_rows_is_not_answered_from_a_few_of_them(jitter):
+    x, y = draw(5000, 1)
+    rng = np.random.default_rng(0)
+    x[:1500] = [-30, 0.5] + jitter * rng.normal(size=(1500, 2))
+    y[:1500] = rng.normal(size=1500)
+    model = km.ConditionalEmbedding().fit(x, y)
+    assert model._machine.neighbours is not None
+    answers = model.predict_distribution([[-30, 0.5]])
+    assert abs(answers.mean()[0] - y[:1500].mean()) < 0.03
+    assert answers.diagnostics.effective_size[0] > 1000
+
+
 def test_shares_are_the_formulas():
     rng = np.random.default_rng(0)
     x, weights, queries = rng.normal(size=(90, 2)), rng.random(90), rng.normal(size=(5, 2))
     units = np.array([0.5, 2.0])
     squared = cdist(queries / units, x / units, "sqeuclidean")
-    counts = weights / (1 + squared) ** 2 * (squared.argsort().argsort() < 32)
+    closeness = 1 / (1 + squared) ** 2
+    edges = np.sort(closeness)[:, [-32]]
+    counts = weights * np.maximum(closeness - edges, 0)
     found = neighbours.Neighbours(x, x, weights, units, np.array([0.7]))
     np.testing.assert_allclose(
-        found.shares(queries).toarray(), counts / (0.7 + counts.sum(1))[:, None]
+        found.shares(queries).toarray(), counts / (0.7 + 4 * edges + counts.sum(1)[:, None])
     )
     assert found.shares(np.array([[1e300, 0]])).sum() < 1e-100
 
