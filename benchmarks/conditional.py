@@ -33,12 +33,8 @@ def loss(y: np.ndarray, quantiles: np.ndarray) -> str:
 
 
 def ours(train: np.ndarray, test: np.ndarray) -> np.ndarray:
-    return (
-        km.ConditionalEmbedding()
-        .fit(train[:, :8], train[:, 8])
-        .predict_distribution(test[:, :8])
-        .quantile(LEVELS)
-    )
+    model = km.ConditionalEmbedding().fit(train[:, :-1], train[:, -1])
+    return model.predict_distribution(test[:, :-1]).quantile(LEVELS)
 
 
 def forest(train: np.ndarray, test: np.ndarray) -> np.ndarray:
@@ -47,7 +43,7 @@ def forest(train: np.ndarray, test: np.ndarray) -> np.ndarray:
     model = RandomForestQuantileRegressor(
         100, min_samples_leaf=5, max_samples_leaf=None, max_features=0.5, n_jobs=-1
     )
-    return model.fit(train[:, :8], train[:, 8]).predict(test[:, :8], LEVELS.tolist())
+    return model.fit(train[:, :-1], train[:, -1]).predict(test[:, :-1], LEVELS.tolist())
 
 
 def on_small_workers() -> None:
