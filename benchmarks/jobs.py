@@ -56,7 +56,7 @@ def predict_one_bag() -> Measured:
     points, labels = small_bags()
     model = km.SMMClassifier().fit(points[:200], labels[:200])
     bags = points[200 : 200 + N_PREDICTIONS]
-    seconds, _ = best_time(lambda: [model.predict([bag]) for bag in bags])
+    seconds, _ = best_time(lambda: [model.predict([bag]) for bag in bags], 10)
     return seconds / N_PREDICTIONS, ""
 
 

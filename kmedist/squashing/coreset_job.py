@@ -206,8 +206,11 @@ def _shortlist(
         return np.empty(0, np.int64), np.empty(0)
     rng = np.random.default_rng(seed)
     if not selector.equal_weights:
-        length = size if is_final else int(_SHORTLIST_PER_POINT * size) + 16
-        return selector.squash(x, weights, length, _pool_size(size), rng)
+        if is_final:
+            return selector.squash(x, weights, size, _pool_size(size), rng)
+        # A shortlist has points to spare, so those that got no weight need no replacing.
+        length = int(_SHORTLIST_PER_POINT * size) + 16
+        return selector.squash(x, weights, length, _pool_size(size), rng, n_refills=0)
 
     n_halvings = int(np.log2(_pool_size(size) / size))
     units = selector.kernel.column_units(x)

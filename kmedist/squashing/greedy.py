@@ -13,7 +13,7 @@ from kmedist.squashing.non_negative import solve_non_negative
 # 1, and the ridge keeps points worth adding after rounding has hidden the gain.
 _CONSTANT = 100.0
 _RIDGE = 1e-6
-_REFILLS = 4
+REFILLS = 4
 # The least weight of a point, as a share of the mean weight.
 _LEAST_SHARE = 0.01
 # A step reads the whole factor. Once that is too large for the cache, a run of steps looks only at
@@ -108,12 +108,16 @@ class _Factor:
 
 
 def choose_greedily(
-    gram_column: Callable[[int], np.ndarray], diagonal: np.ndarray, means: np.ndarray, size: int
+    gram_column: Callable[[int], np.ndarray],
+    diagonal: np.ndarray,
+    means: np.ndarray,
+    size: int,
+    n_refills: int = REFILLS,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions of ``size`` candidates whose embedding nears ``means``, and their weights.
 
-    The weights come from non-negative least squares. Points that get none are replaced, a few times
-    over.
+    The weights come from non-negative least squares. Points that get none are replaced, up to
+    ``n_refills`` times over.
     """
     scale = float(diagonal.mean()) or 1.0
     constant = _CONSTANT * scale
@@ -129,12 +133,12 @@ def choose_greedily(
         chosen=[],
         is_dropped=np.zeros(len(means), bool),
     )
-    for refill in range(_REFILLS + 1):
+    for refill in range(n_refills + 1):
         factor.fill()
         chosen = np.array(factor.chosen)
         upper, coordinates = factor.triangle_and_coordinates(target)
         weights = solve_non_negative(upper, coordinates)
-        if weights.all() or refill == _REFILLS or size == len(means):
+        if weights.all() or refill == n_refills or size == len(means):
             break
 
         factor.is_dropped[chosen[weights == 0]] = True

@@ -8,7 +8,7 @@ import numpy as np
 
 from kmedist.data.sampling import first_of_each
 from kmedist.kernels import Block, Kernel
-from kmedist.squashing.greedy import choose_greedily
+from kmedist.squashing.greedy import REFILLS, choose_greedily
 
 # The positions of the rows that were chosen, and a weight for each.
 Selection = tuple[np.ndarray, np.ndarray]
@@ -42,14 +42,17 @@ class Selector:
         size: int,
         pool_size: int,
         rng: np.random.Generator,
+        n_refills: int = REFILLS,
     ) -> Selection:
         """Up to ``size`` rows of x, with new weights that have the same sum as the old."""
         pool = self._draw_pool(x, weights, pool_size, rng)
         means = self.kernel_sums(x[pool], x, weights / weights.sum())
-        chosen, shares = self.choose(x[pool], means, size)
+        chosen, shares = self.choose(x[pool], means, size, n_refills)
         return pool[chosen], shares * weights.sum()
 
-    def choose(self, pool: np.ndarray, means: np.ndarray, size: int) -> Selection:
+    def choose(
+        self, pool: np.ndarray, means: np.ndarray, size: int, n_refills: int = REFILLS
+    ) -> Selection:
         """``size`` rows of the pool, or all if it is smaller, with weights that sum to 1.
 
         ``means`` has the embedding to approach, at each row of the pool.
@@ -61,7 +64,7 @@ class Selector:
             gram_column = self.kernel.matrix(pool, pool).__getitem__
         else:
             gram_column = cache(self.kernel.columns_of(pool))
-        return choose_greedily(gram_column, diagonal, means, min(size, len(pool)))
+        return choose_greedily(gram_column, diagonal, means, min(size, len(pool)), n_refills)
 
     def _draw_pool(
         self, x: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
