@@ -42,8 +42,9 @@ bench: $(VENV)/.installed
 dist: $(VENV)/.installed
 	$(BIN)/hatchling build
 
+# Python compiles the modules that it imports, which are few of those installed.
 $(VENV)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kmedist needs Python 3.11 or later: try make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e '.[test]'
+	$(BIN)/pip install -q --no-compile -e '.[test]'
 	touch $@

@@ -1,9 +1,9 @@
 """Tables as files, as delimited text and as JSON."""
 
-import io
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from kmedist.errors import OptionError
 
@@ -35,27 +35,32 @@ def write_table(table: "pd.DataFrame", path: str) -> None:
 
 def write_table_parts(parts: "Iterable[pd.DataFrame]", path: str) -> int:
     """Write tables with the same columns as one, and give its number of rows."""
+    from kmedist.store.files import writing_file
+
+    parts = iter(parts)
+    # The first part may take hours, and a job that is killed then should leave no file behind.
+    first = next(parts)
+    with writing_file(path) as file:
+        if path.lower().endswith(".parquet"):
+            return _write_parquet(first, parts, file)
+        separator = "\t" if path.lower().endswith(".tsv") else ","
+        n_rows = 0
+        for part in chain([first], parts):
+            text = as_csv(part, separator, with_header=part is first)
+            file.write(text.encode(errors="backslashreplace"))
+            n_rows += len(part)
+        return n_rows
+
+
+def _write_parquet(first: "pd.DataFrame", rest: "Iterable[pd.DataFrame]", file: BinaryIO) -> int:
     import pyarrow as pa
     from pyarrow import parquet
 
-    from kmedist.store.files import write_file
-
-    content = io.BytesIO()
-    separator = "\t" if path.lower().endswith(".tsv") else ","
-    writer = None
     n_rows = 0
-    for part in parts:
-        if path.lower().endswith(".parquet"):
-            columns = pa.Table.from_pandas(part, preserve_index=False)
-            writer = writer or parquet.ParquetWriter(content, columns.schema)
-            writer.write_table(columns)
-        else:
-            text = as_csv(part, separator, with_header=not content.tell())
-            content.write(text.encode(errors="backslashreplace"))
-        n_rows += len(part)
-    if writer is not None:
-        writer.close()
-    write_file(path, content.getbuffer())
+    with parquet.ParquetWriter(file, pa.Schema.from_pandas(first, preserve_index=False)) as writer:
+        for part in chain([first], rest):
+            writer.write_table(pa.Table.from_pandas(part, preserve_index=False))
+            n_rows += len(part)
     return n_rows
 
 

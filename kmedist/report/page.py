@@ -19,7 +19,7 @@ from kmedist.cluster import progress
 from kmedist.data.description import Facts, as_text
 from kmedist.errors import KmedistError, KmedistWarning, OptionError, withholding_warnings
 from kmedist.report.comparison import Comparison
-from kmedist.store.files import check_unused, write_file
+from kmedist.store.files import check_unused, writing_file
 from kmedist.typing import PathLike
 
 _STYLE: dict[Any, Any] = {
@@ -134,7 +134,8 @@ class Page:
         text = environment.get_template("page.html").render(
             page=self, command=command, warnings=warned, version=metadata.version("kmedist")
         )
-        write_file(path, text.encode(errors="replace"))
+        with writing_file(path) as file:
+            file.write(text.encode(errors="replace"))
 
 
 def _encoded_svg(figure: Figure, ax: Axes) -> str:

@@ -1,6 +1,11 @@
 """Results that are single files, such as tables and reports."""
 
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
+from uuid import uuid4
 
 from kmedist.cluster.dry_run import redirected
 from kmedist.errors import OptionError
@@ -27,8 +32,25 @@ def _check_local(path: Path) -> None:
             raise OptionError(f"Cannot write {path}, since {parent} is a file. Choose a folder.")
 
 
-def write_file(path: PathLike, content: bytes | memoryview) -> None:
-    """Write a whole file at once. A dry run writes it to its temporary folder."""
+@contextmanager
+def writing_file(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that appears at the path once it is whole. A dry run writes to its temporary folder.
+
+    For a URL, the content waits in memory.
+    """
     location = Location.of(redirected(path))
     with storage_errors(location):
-        location.write_bytes(content)
+        if "://" in location.url:
+            content = io.BytesIO()
+            yield content
+            location.write_bytes(content.getbuffer())
+            return
+        target = Path(location.url)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".kmedist-{uuid4().hex}.partial")
+        try:
+            with partial.open("wb") as file:
+                yield file
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)

@@ -11,6 +11,7 @@ import pytest
 
 import kmedist as km
 from kmedist.cli.commands import predict
+from kmedist.cli.tables import write_table_parts
 from kmedist.cluster import planning
 from kmedist.data import rows
 from kmedist.machines.stack import training
@@ -89,6 +90,20 @@ def test_an_impossible_output_is_refused_at_once(cli, stopping, flags, message):
     Path("folder.csv").mkdir()
     assert message in cli(f"evaluate bags {flags}", status=2).err
     assert not left_behind()
+
+
+@pytest.mark.parametrize("name", ["new/p.csv", "new/p.parquet", "memory://new/p.csv"])
+def test_a_table_that_fails_half_way_leaves_the_old_one(cli, name):
+    def parts():
+        yield pd.DataFrame({"a": [3]})
+        raise KeyboardInterrupt
+
+    assert write_table_parts([pd.DataFrame({"a": [1]}), pd.DataFrame({"a": [2]})], name) == 2
+    with pytest.raises(KeyboardInterrupt):
+        write_table_parts(parts(), name)
+    read = pd.read_csv if name.endswith("csv") else pd.read_parquet
+    assert read(name)["a"].tolist() == [1, 2]
+    assert not list(Path().glob("new/.*"))
 
 
 def test_conditional_predictions(cli, stopping, monkeypatch):

@@ -1,5 +1,4 @@
 import os
-import platform
 import subprocess
 import sys
 from functools import cache
@@ -13,6 +12,7 @@ from scipy.spatial.distance import cdist
 from kmedist.loops import binning, pairs
 from kmedist.loops.fourier import fourier_sums, structured_fourier_sums, structured_frequencies
 from kmedist.loops.linear import are_finite, matrix_vector, weighted_sums
+from kmedist.loops.simd import VECTOR_BYTES
 from tests.reference import assert_close
 
 # The polynomial's code comes after those of all the profiles.
@@ -151,9 +151,7 @@ def test_one_bad_value_among_many_is_found(value, dtype):
         assert are_finite(values) == np.isfinite(value)
 
 
-@pytest.mark.skipif(
-    platform.machine() != "x86_64" or "NUMBA_CPU_NAME" in os.environ, reason="needs a wider x86"
-)
+@pytest.mark.skipif(VECTOR_BYTES == 32, reason="the other tests ran with such vectors")
 def test_the_loops_are_right_with_narrower_vectors_too():
     older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     command = [

@@ -25,7 +25,12 @@ JOBS = {
     "predict": "predict solver.expected bags",
     "squash": "squash table.parquet --size 20",
     "conditional": "conditional table.parquet --label y --lengthscale 1 --features nystrom --n-components 64",
+    "automatic": "fit some --auto",
+    "evaluate": "evaluate some --auto --folds 3",
+    "compare": "compare few --details --n-permutations 99",
 }
+# The jobs that write a table, and a column of it.
+TABLES = {"predict": "score_1", "evaluate": "score_1", "compare": "region"}
 FAULTS = ("partition", "worker", "scheduler", "client", "interrupt")
 WHERE = "--scheduler-file s.json --dashboard-address 127.0.0.1:0 --host 10.213.7."
 
@@ -51,6 +56,7 @@ def make_data():
     bags = km.Bags(x, 50 * np.arange(20_001), labels=np.arange(20_000) % 2)
     bags.save("bags")
     bags[:1500].save("few")
+    bags[:6000].save("some")
     km.embed(bags, features=km.RandomFeatures(256), store="embeddings")
     frame = pd.DataFrame(x, columns=["a", "b", "y"])
     frame.assign(bag=owners, label=owners % 2).sample(600_000, random_state=0).to_csv(
@@ -60,16 +66,14 @@ def make_data():
 
 
 def result(job, path):
-    if job == "predict":
-        return pd.read_parquet(path).score_1.to_numpy()
+    if job in TABLES:
+        return pd.read_parquet(path)[TABLES[job]].to_numpy()
     found = km.load(path)
     queries = np.random.default_rng(1).normal(size=(20, 3))
-    if job in ("solver", "conditional"):
-        return (
-            found.decision_function(queries[None])
-            if job == "solver"
-            else found.predict(queries[:, :2])
-        )
+    if job in ("solver", "automatic"):
+        return found.decision_function(queries[None])
+    if job == "conditional":
+        return found.predict(queries[:, :2])
     return np.asarray(
         {"ingest": lambda: found.samples, "squash": lambda: found.weights}.get(
             job, lambda: found.values
@@ -134,10 +138,11 @@ def test_every_job_ends_in_its_undisturbed_result(shell, hosts, on_the_near_host
     turn = 0
     while made < wanted:
         job = list(JOBS)[made % len(JOBS)]
-        fault = FAULTS[made % len(FAULTS)]
+        # Fifty faults give each job each kind.
+        fault = FAULTS[(made + made // len(JOBS)) % len(FAULTS)]
         turn = turn + 1
         assert turn <= 2 * wanted + 2, "the jobs end before their faults"
-        suffix = ".parquet" * (job == "predict")
+        suffix = ".parquet" * (job in TABLES)
         output = f"{job}.{turn}{suffix}"
         expected = f"{job}.expected{suffix}"
         command = f"kmedist {JOBS[job]} --scheduler s.json --workers 1 -o"
