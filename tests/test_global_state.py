@@ -39,6 +39,7 @@ def global_state():
         "filters": list(warnings.filters),
         "floating point": np.geterr(),
         "random": np.random.get_state()[1].tolist(),
+        "random position": np.random.get_state()[2],
         "threads": {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()},
         "dask": copy.deepcopy(dask.config.config),
         "scikit-learn": sklearn.get_config(),

@@ -20,6 +20,8 @@ class _ThreadSafe:
     def fit(
         self, gram: np.ndarray, y: np.ndarray | None = None, sample_weight: np.ndarray | None = None
     ) -> Self:
+        # libsvm has no use for a seed here, but one would be drawn from the user's own generator.
+        self.random_state = 0
         with _CHECKING:
             super().fit(gram, y, sample_weight)  # type: ignore[misc]
         return self
