@@ -12,18 +12,16 @@ import time
 from contextlib import chdir, suppress
 from typing import NamedTuple
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import psutil
-from dask import delayed
 
 import kmedist as km
+from benchmarks.big_store import lazy_points
 from benchmarks.measuring import header, row
 
 N_BAGS = int(os.environ.get("KMEDIST_BAGS", 10_000_000))
 BAG_SIZE = 100
-BLOCK_BAGS = 5000
 CLASSES = np.array(["narrow", "wide"])
 JOBS = {
     "linear": (
@@ -41,20 +39,11 @@ class Cost(NamedTuple):
     client_bytes: int
 
 
-def block(seed: int) -> np.ndarray:
-    points = np.random.default_rng(seed).standard_normal((BLOCK_BAGS, BAG_SIZE, 8), np.float32)
-    points[1::2] *= 1.05
-    return points.reshape(-1, 8)
-
-
 def store_bags(n_bags: int) -> None:
     """With text for ids and labels, and two columns of meta, as real bags have."""
-    shape = (BLOCK_BAGS * BAG_SIZE, 8)
-    blocks = [delayed(block)(seed) for seed in range(n_bags // BLOCK_BAGS)]
-    points = da.concatenate([da.from_delayed(each, shape, np.float32) for each in blocks])
     numbers = np.arange(n_bags)
     km.Bags(
-        points,
+        lazy_points(n_bags, BAG_SIZE),
         BAG_SIZE * np.arange(n_bags + 1),
         ids=np.char.add("sample-", numbers.astype(str)),
         labels=CLASSES[numbers % 2],

@@ -136,6 +136,16 @@ def take_rows(array: da.Array, rows: np.ndarray) -> da.Array:
     return array_of(graph, name, (sizes, *array.chunks[1:]), array.dtype)
 
 
+def take_columns(array: da.Array, columns: slice) -> da.Array:
+    """A run of the columns of a matrix that is chunked by rows alone."""
+    return map_rows(array, _columns, columns, len(range(array.shape[1])[columns]), array.dtype)
+
+
+def _columns(columns: slice, block: np.ndarray) -> np.ndarray:
+    # A view would keep the whole block in memory.
+    return block[:, columns].copy()
+
+
 def stack_rows(arrays: Sequence[da.Array], shifts: Sequence[int] | None = None) -> da.Array:
     """Concatenate arrays that are chunked by rows alone, adding its shift to each one's values.
 

@@ -9,34 +9,18 @@ import numpy as np
 
 from kmedist.loops.jit import inlined, loop
 from kmedist.loops.simd import Vector, add_exp2, broadcast, fma, full, lanes, load, store
-from kmedist.loops.tiles import ROW_BLOCK
+from kmedist.loops.tiles import ROW_BLOCK, add_products
 
 
 @inlined
 def _four_rows(
     tile: np.ndarray, row_terms: np.ndarray, row: int, panel: np.ndarray, sum0: Vector, sum1: Vector
 ) -> tuple[Vector, Vector]:
-    d = tile.shape[1]
-    n = lanes(tile)
-    a0 = a1 = broadcast(row_terms, row)
-    b0 = b1 = broadcast(row_terms, row + 1)
-    c0 = c1 = broadcast(row_terms, row + 2)
-    e0 = e1 = broadcast(row_terms, row + 3)
-    for k in range(d):
-        z0 = load(panel, k * 2 * n)
-        z1 = load(panel, k * 2 * n + n)
-        x = broadcast(tile, row * d + k)
-        a0 = fma(x, z0, a0)
-        a1 = fma(x, z1, a1)
-        x = broadcast(tile, (row + 1) * d + k)
-        b0 = fma(x, z0, b0)
-        b1 = fma(x, z1, b1)
-        x = broadcast(tile, (row + 2) * d + k)
-        c0 = fma(x, z0, c0)
-        c1 = fma(x, z1, c1)
-        x = broadcast(tile, (row + 3) * d + k)
-        e0 = fma(x, z0, e0)
-        e1 = fma(x, z1, e1)
+    a = broadcast(row_terms, row)
+    b = broadcast(row_terms, row + 1)
+    c = broadcast(row_terms, row + 2)
+    e = broadcast(row_terms, row + 3)
+    a0, a1, b0, b1, c0, c1, e0, e1 = add_products(tile, row, panel, 0, (a, a, b, b, c, c, e, e))
     sum0 = add_exp2(e0, add_exp2(c0, add_exp2(b0, add_exp2(a0, sum0))))
     sum1 = add_exp2(e1, add_exp2(c1, add_exp2(b1, add_exp2(a1, sum1))))
     return sum0, sum1

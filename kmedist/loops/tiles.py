@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.loops.jit import loop
+from kmedist.loops.jit import inlined, loop
 from kmedist.loops.simd import VECTOR_BYTES, Vector, broadcast, fma, full, lanes, load, store
 
 # A tile's values against one panel fill half of the first-level cache.
@@ -131,6 +131,33 @@ def fill_tile_within(
     return n_beyond > 0
 
 
+@inlined
+def add_products(
+    tile: np.ndarray, row: int, panels: np.ndarray, panel: int, sums: tuple[Vector, ...]
+) -> tuple[Vector, ...]:
+    """Add ⟨row, column⟩ for four rows and one panel. Each row has two of the ``sums``."""
+    d = tile.shape[1]
+    n = lanes(tile)
+    a0, a1, b0, b1, c0, c1, e0, e1 = sums
+    for k in range(d):
+        at = (panel * d + k) * 2 * n
+        z0 = load(panels, at)
+        z1 = load(panels, at + n)
+        x = broadcast(tile, row * d + k)
+        a0 = fma(x, z0, a0)
+        a1 = fma(x, z1, a1)
+        x = broadcast(tile, (row + 1) * d + k)
+        b0 = fma(x, z0, b0)
+        b1 = fma(x, z1, b1)
+        x = broadcast(tile, (row + 2) * d + k)
+        c0 = fma(x, z0, c0)
+        c1 = fma(x, z1, c1)
+        x = broadcast(tile, (row + 3) * d + k)
+        e0 = fma(x, z0, e0)
+        e1 = fma(x, z1, e1)
+    return a0, a1, b0, b1, c0, c1, e0, e1
+
+
 @loop
 def products(
     tile: np.ndarray,
@@ -144,7 +171,6 @@ def products(
 
     ``terms`` is None, or a number to add for each row and one for each column.
     """
-    d = tile.shape[1]
     n = lanes(tile)
     for row in range(0, n_rows, ROW_BLOCK):
         a0 = a1 = b0 = b1 = c0 = c1 = e0 = e1 = full(tile, 0.0)
@@ -159,23 +185,8 @@ def products(
             c1 = broadcast(terms[0], row + 2) + z1
             e0 = broadcast(terms[0], row + 3) + z0
             e1 = broadcast(terms[0], row + 3) + z1
-        for k in range(d):
-            at = (panel * d + k) * 2 * n
-            z0 = load(panels, at)
-            z1 = load(panels, at + n)
-            x = broadcast(tile, row * d + k)
-            a0 = fma(x, z0, a0)
-            a1 = fma(x, z1, a1)
-            x = broadcast(tile, (row + 1) * d + k)
-            b0 = fma(x, z0, b0)
-            b1 = fma(x, z1, b1)
-            x = broadcast(tile, (row + 2) * d + k)
-            c0 = fma(x, z0, c0)
-            c1 = fma(x, z1, c1)
-            x = broadcast(tile, (row + 3) * d + k)
-            e0 = fma(x, z0, e0)
-            e1 = fma(x, z1, e1)
-        for place, vector in enumerate((a0, a1, b0, b1, c0, c1, e0, e1)):
+        sums = add_products(tile, row, panels, panel, (a0, a1, b0, b1, c0, c1, e0, e1))
+        for place, vector in enumerate(sums):
             store(out, (2 * row + place) * n, vector)
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import linalg, optimize
 
+from kmedist.solvers.cholesky import shifted_cholesky
 from kmedist.solvers.passes import Curvature, Query, ScoresQuery
 from kmedist.solvers.problem import Problem, Solution
 
@@ -77,17 +78,9 @@ def _solve_newton_system(curvature: Curvature, gradient: np.ndarray) -> tuple[np
 
 def _solve_shifted(square: np.ndarray, vector: np.ndarray) -> np.ndarray:
     """(I + square)⁻¹ vector. Where rounding swamps the identity, the shift is raised."""
-    shift = 1.0
-    while True:
-        try:
-            shifted = square.copy()
-            shifted[np.diag_indices_from(shifted)] += shift
-            # It is symmetric, and LAPACK takes the transpose without a copy.
-            factor = linalg.cho_factor(shifted.T, overwrite_a=True, check_finite=False)
-            solution = linalg.cho_solve(factor, vector.astype(square.dtype), check_finite=False)
-            return solution.astype(np.float64, copy=False)
-        except linalg.LinAlgError:
-            shift *= 100
+    factor = shifted_cholesky(square, 1.0, growth=100)
+    solution = linalg.cho_solve((factor, True), vector.astype(square.dtype), check_finite=False)
+    return solution.astype(np.float64, copy=False)
 
 
 def root(rising: Callable[[float], float]) -> float:

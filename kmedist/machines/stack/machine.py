@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.graphs import map_rows
+from kmedist.cluster.graphs import map_rows, take_columns
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
 from kmedist.data.conform import conform
@@ -86,8 +86,7 @@ class StackMachine:
         else:
             raise DataError("This model reads views, and not a Gram matrix. Give it the bags.")
         scores = map_rows(values, _block_scores, self._terms(columns), len(self.coef), np.float64)
-        shape = columns[SHAPE_VIEW]
-        return scores, map_rows(values, _columns, shape, shape.stop - shape.start, values.dtype)
+        return scores, take_columns(values, columns[SHAPE_VIEW])
 
     def block_scores(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """What ``lazy_scores`` gives, for conformed bags that are in memory."""
@@ -145,10 +144,6 @@ class StackMachine:
         covariates = Covariates.from_store(stored)
         covariate_coef = stored.arrays["covariate_coef"].read() if covariates else coef[:, :0]
         return cls(Space.from_store(stored), bases, coef, covariates, covariate_coef)
-
-
-def _columns(columns: slice, embeddings: np.ndarray) -> np.ndarray:
-    return embeddings[:, columns]
 
 
 def _block_scores(

@@ -22,6 +22,7 @@ from kmedist.cluster.graphs import (
     graph_of,
     row_bounds,
     row_key,
+    take_columns,
     unique_name,
 )
 from kmedist.cluster.stage import Stage
@@ -221,16 +222,10 @@ def _values(data: Collection, space: Space) -> da.Array:
 
 def _add_columns(graph: Graph, values: da.Array, columns: slice) -> Key:
     """Add a task that gathers some columns of all the rows."""
-    name = unique_name("columns")
-    keys = [
-        add_task(graph, (name, block), _take_columns, row_key(values, block), columns=columns)
-        for block in range(values.numblocks[0])
-    ]
+    taken = take_columns(values, columns)
+    graph |= graph_of(taken)
+    keys = [row_key(taken, block) for block in range(taken.numblocks[0])]
     return add_task(graph, unique_name("rows"), _stack_rows, *keys)
-
-
-def _take_columns(block: np.ndarray, columns: slice) -> np.ndarray:
-    return block[:, columns].copy()
 
 
 def _stack_rows(*blocks: np.ndarray) -> np.ndarray:

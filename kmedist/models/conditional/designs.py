@@ -15,6 +15,7 @@ from kmedist.data.rows import Rows, Summary, tiles
 from kmedist.kernels.weighted_sample import Atoms, neighbourly_order
 from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.bins import assign_to_atoms, atoms_for
+from kmedist.solvers.cholesky import shifted_cholesky
 
 # The columns of random signs whose regressions estimate the norm of a query's weights.
 PROBES = 32
@@ -58,14 +59,8 @@ class _Dense:
 
     def _factor(self, penalty: float) -> np.ndarray:
         """The lower Cholesky factor. Where rounding swamps the penalty, that is raised."""
-        shift = penalty
-        while penalty not in self._factors:
-            shifted = self._square.copy(order="F")
-            shifted[np.diag_indices_from(shifted)] += shift
-            factor, failure = linalg.lapack.dpotrf(shifted, lower=True, overwrite_a=True)
-            if not failure:
-                self._factors[penalty] = factor
-            shift *= 10
+        if penalty not in self._factors:
+            self._factors[penalty] = shifted_cholesky(self._square, penalty, growth=10)
         return self._factors[penalty]
 
     def solved(self, moments: np.ndarray, penalty: float) -> np.ndarray:
