@@ -20,7 +20,9 @@ from kmedist.cluster.storage_faults import classify, is_passing, storage_failure
 from kmedist.errors import KmedistError, OptionError, StoreError
 from kmedist.store import _compat
 from kmedist.store.file_search import details_of, files_below
-from kmedist.store.versions import FIRST_VERSION, FORMAT_VERSION
+
+# Every store is written in this format. All the earlier ones can be read.
+FORMAT_VERSION = 3
 
 _GENERATION = re.compile(r"g[0-9a-f]{32}")
 _CREDENTIALS = re.compile(r"://[^/@:]*:[^@]*@")
@@ -45,7 +47,7 @@ class Pointer:
     current: str | None = None
     checksum: str | None = None
     pending: str | None = None
-    format_version: int = FIRST_VERSION
+    format_version: int = FORMAT_VERSION
 
 
 @dataclass(frozen=True)
@@ -179,7 +181,7 @@ class Location:
                 )
             pointer = Pointer(**fields)
             names = [name for name in (pointer.current, pointer.pending) if name is not None]
-            is_known = version in range(FIRST_VERSION, FORMAT_VERSION + 1)
+            is_known = version in range(1, FORMAT_VERSION + 1)
             if not is_known or not all(_GENERATION.fullmatch(name) for name in names):
                 raise ValueError("its version or generation is not valid")
         except (ValueError, KeyError, TypeError) as error:

@@ -32,7 +32,6 @@ from kmedist.store.generation import Generation, open_store
 from kmedist.store.index import write_index
 from kmedist.store.location import DamagedError, Location, Pointer, storage_errors
 from kmedist.store.overlap import refuse_overlap
-from kmedist.store.versions import version_for
 from kmedist.typing import PathLike
 
 log = logging.getLogger("kmedist")
@@ -230,8 +229,7 @@ class StoreWriter:
         if self._base is None:
             withdrawn = Pointer(pending=self._generation)
         else:
-            version = version_for(self._base.attributes)
-            withdrawn = Pointer(self._base.name, self._base.checksum, self._generation, version)
+            withdrawn = Pointer(self._base.name, self._base.checksum, self._generation)
         self.store.write_pointer(withdrawn)
 
     def _declare(
@@ -309,8 +307,7 @@ class StoreWriter:
             write_index(generation)
             # A finished job that is merely run again leaves another's work in progress alone.
             other_job = None if pointer.pending == self._generation else pointer.pending
-            version = version_for(self._attributes)
-            finished = Pointer(self._generation, generation.checksum, other_job, version)
+            finished = Pointer(self._generation, generation.checksum, other_job)
             if pointer != finished:
                 self.store.write_pointer(finished)
             self._remove_leftovers(generation, other_job)

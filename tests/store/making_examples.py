@@ -7,18 +7,23 @@ once, and never again: it stands for what users have stored.
 import json
 import shutil
 import tempfile
+import warnings
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 import kmedist as km
 from kmedist.models.conditional import options
 from tests.readers.test_fcs import data_set
 
 HERE = Path(__file__).parent
+# A model whose name begins so is observed on new.csv, which it reads by its own recipe.
+_READS_FILES = "on_files_"
 
 
 def write_format_1():
@@ -129,11 +134,76 @@ def write_format_2_recipes():
     assert any(Path("with_neighbours").glob("*/conditional_neighbour_x"))
 
 
+def write_models():
+    """Models of every route, each beside the raw file that it was fitted on and a new one."""
+    for name, seed in (("old", 0), ("new", 1)):
+        _cells(seed).to_csv(f"{name}.csv", index=False)
+    # A row number, a column with one value in each bag, and text are among these measurements.
+    reading = {"bag": "bag", "exclude": ["kind", "level"], "transform": {"u": "arcsinh:2"}}
+    reading_all = reading | {"exclude": "level", "label": "kind"}
+    bags = km.read_bags("old.csv", **reading_all)
+    people = _cells(0).groupby("bag", as_index=False)[["kind", "level"]].first()
+    people["age"] = people["level"] ** 2
+    people["sex"] = ["F", "M"] * 12
+    reading |= {"label_table": people, "columns": ["u", "v"], "exclude": None}
+    classes = km.read_bags("old.csv", **reading, label="kind")
+    levels = km.read_bags("old.csv", **reading, label="level")
+    few = km.Nystrom(8)
+    logistic = km.SMMClassifier(features=few, loss="logistic")
+    bags.save("bags")
+    models = {
+        "every_column": km.SMMClassifier(features=few).fit(bags),
+        "auto_of_every_column": km.AutoSMMClassifier().fit(bags[:12]),
+        "auto_classes": km.AutoSMMClassifier(covariates=["age", "sex", "size"]).fit(classes),
+        "auto_levels": km.AutoSMMRegressor(covariates=["age", "sex"]).fit(levels),
+        "logistic": clone(logistic).fit(classes),
+        "logistic_search": km.SMMSearchCV(logistic, {"C": [1, 9]}).fit(classes),
+        "exact_classes": km.SMMClassifier(features=None).fit(classes),
+        "exact_levels": km.SMMRegressor(features=None).fit(levels),
+        "exact_one_class": km.OneClassSMM(features=None).fit(classes),
+        "levels": km.SMMRegressor(features=few).fit(levels),
+        "ranks": km.SMMRanker(features=few).fit(levels),
+        "anomalies": km.OneClassSMM(features=few, contamination=0.2).fit(classes),
+        "anomalies_of_views": km.OneClassSMM(features="views").fit(classes),
+        "conditional_of_bags": km.ConditionalEmbedding(features=few).fit(levels),
+    }
+    for name, model in models.items():
+        model.save(f"{_READS_FILES}{name}")
+    x = rows(2, 80)
+    y = x[:, 1] + np.cos(np.arange(80) * 7) / 4
+    km.ConditionalEmbedding().fit(x, y).save("small_conditional")
+    km.ConditionalEmbedding(detrend=False).fit(x, y.round()).save("conditional_of_counts")
+
+
+def _cells(seed):
+    """A table of 24 bags. Its few distinct points give few landmarks, and so a small archive."""
+    rng = np.random.default_rng(seed)
+    bag = np.repeat(np.arange(24), rng.integers(6, 12, 24))
+    kind = bag % 3
+    return pd.DataFrame(
+        {
+            "row": np.arange(len(bag)),
+            "bag": [f"b{i:02}" for i in bag],
+            "slide": np.where(bag % 4, "left", "right"),
+            "dose": rng.integers(1, 4, 24)[bag] / 2,
+            "u": rng.integers(-1 - kind, 2 + kind) / 2,
+            "v": rng.integers(0, 3, len(bag)),
+            "kind": np.array(["low", "middle", "high"])[kind],
+            "level": (np.arange(24) % 3 + rng.random(24).round(2))[bag],
+        }
+    )
+
+
 # Each archive's name begins with its format.
 WRITERS = {
     "format-1": write_format_1,
     "format-2": write_format_2,
     "format-2-recipes": write_format_2_recipes,
+    "format-2-models": write_models,
+    "format-3": write_format_1,
+    "format-3-views": write_format_2,
+    "format-3-recipes": write_format_2_recipes,
+    "format-3-models": write_models,
 }
 
 
@@ -145,7 +215,9 @@ def rows(d, n=12):
 def observed(name):
     """What a user sees of a store in the current folder."""
     thing, bags = km.load(name), km.load("bags")
-    if not hasattr(thing, "fit"):
+    if name.startswith(_READS_FILES):
+        found = _observed_on_files(thing)
+    elif not hasattr(thing, "fit"):
         wanted = (
             "ids labels groups bag_weights columns samples offsets weights means covariances "
             "values self_kernels"
@@ -177,6 +249,22 @@ def observed(name):
             else {}
         )
     return {key: np.asarray(values).tolist() for key, values in found.items() if values is not None}
+
+
+def _observed_on_files(model):
+    """What a model says of a raw file's bags, and its scores of bags far from its data."""
+    with warnings.catch_warnings(action="ignore", category=km.KmedistWarning):
+        bags = km.read_bags("new.csv", like=model)
+        found = {"samples": bags.samples[::20]}
+        if isinstance(model, km.ConditionalEmbedding):
+            answers = model.predict_distribution(bags)
+            return found | {"mean": answers.mean(), "interval": answers.interval(0.5)}
+        far = bags[:4].shifted(np.full(bags.samples.shape[1], 3.0))
+        methods = "predict decision_function predict_proba predict_interval score_samples novelty"
+        for method in filter(partial(hasattr, model), methods.split()):
+            found[method] = getattr(model, method)(bags)
+            found[f"far_{method}"] = getattr(model, method)(far)
+    return found
 
 
 if __name__ == "__main__":

@@ -11,14 +11,15 @@ import pytest
 
 from kmedist.loading import _COLLECTIONS
 from kmedist.models.parameters import _MODULES
-from kmedist.store.versions import FORMAT_VERSION
-from tests.store.making_examples import HERE, WRITERS, observed
+from kmedist.store.location import FORMAT_VERSION
+from tests.store.making_examples import HERE, observed
 
-ARCHIVES = [HERE / f"{name}.zip" for name in WRITERS]
+ARCHIVES = sorted(HERE.glob("format-*.zip"))
 
 
 def test_every_format_has_an_archive():
-    assert {f"format-{version}" for version in range(1, FORMAT_VERSION + 1)} <= set(WRITERS)
+    wanted = {HERE / f"format-{version}.zip" for version in range(1, FORMAT_VERSION + 1)}
+    assert wanted <= set(ARCHIVES), "run python -m tests.store.making_examples"
 
 
 def test_every_kind_is_in_an_archive():
@@ -29,7 +30,8 @@ def test_every_kind_is_in_an_archive():
                 re.compile(r"[^/]+/g\w{32}/zarr.json").fullmatch, archive.namelist()
             ):
                 attributes = json.loads(archive.read(name))["attributes"]
-                kinds.add(attributes.get("estimator") or attributes["kind"])
+                kind = attributes.get("estimator") or attributes["kind"]
+                kinds.add(kind.partition(",")[0])
     assert kinds == {*_COLLECTIONS, *_MODULES}
 
 

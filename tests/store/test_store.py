@@ -3,7 +3,6 @@ import logging
 import signal
 import subprocess
 import sys
-import warnings
 
 import dask
 import dask.array as da
@@ -15,7 +14,7 @@ import zarr
 
 import kmedist as km
 from kmedist.store.arrays import StoredArray
-from kmedist.store.versions import FORMAT_VERSION
+from kmedist.store.location import FORMAT_VERSION
 from kmedist.store.writer import StoreWriter
 from tests.reference import ROOT, chunk_files, flip_bit, random_bags, snapshot
 
@@ -281,32 +280,9 @@ def test_a_newer_format_asks_for_an_upgrade(store):
     random_bags(0).save(store)
     root = store / "zarr.json"
     newer = f'"format_version": {FORMAT_VERSION + 1}'
-    root.write_text(root.read_text().replace('"format_version": 1', newer))
+    root.write_text(root.read_text().replace(f'"format_version": {FORMAT_VERSION}', newer))
     with pytest.raises(km.KmedistError, match="Upgrade"):
         km.load(store)
-
-
-def test_only_stores_with_views_take_format_2(store):
-    def version():
-        return zarr.open_group(store, mode="r").attrs["kmedist"]["format_version"]
-
-    bags = random_bags(0, most=5, labels=np.arange(12) % 2)
-    views = km.embed(bags, features="views", store=store)
-    assert version() == 2
-    more = random_bags(1, 2, most=5, labels=[0, 1], ids=[20, 21])
-    assert len(km.embed(more, store=store, append=True)) == 14
-    assert version() == 2
-    # The version is that of the finished result, whatever job has begun to replace it.
-    with StoreWriter(store, "bags", "replacement", overwrite=True, inputs=()):
-        assert version() == 2
-    bags.save(store, overwrite=True)
-    assert version() == 1
-    # This model's views are among its parameters alone.
-    grid = {"features": [km.Nystrom(4)], "C": [1.0]}
-    search = km.SMMSearchCV(km.SMMClassifier(features=views.features), grid, cv=2)
-    with warnings.catch_warnings(action="ignore", category=km.KmedistWarning):
-        search.fit(bags).save(store, overwrite=True)
-    assert version() == 2
 
 
 def test_running_a_finished_job_again_spares_another_in_progress(store):
