@@ -2,8 +2,8 @@
 
     python pipelines/uncertain_points.py stars.csv --errors u=sig_u,g=sig_g --label kind -o out
 
-Each row is a Gaussian. The SMM is cross-validated beside an SVM that ignores the errors and one
-that is trained on points drawn from them. It is then fitted to all the rows.
+Each row is a Gaussian. The automatic SMM is cross-validated beside an SVM that ignores the errors
+and one that is trained on points drawn from them. It is then fitted to all the rows.
 """
 
 import argparse
@@ -16,8 +16,8 @@ import kmedist as km
 def learn(args: argparse.Namespace) -> None:
     errors = dict(pair.partition("=")[::2] for pair in args.errors.split(","))
     gaussians = km.read_gaussians(args.data, errors=errors, **common.reading(args))
-    kind = km.SMMRegressor if args.task == "regression" else km.SMMClassifier
-    model = kind(level2=None, random_state=args.seed)
+    kind = km.AutoSMMRegressor if args.task == "regression" else km.AutoSMMClassifier
+    model = kind(random_state=args.seed)
 
     evaluation = km.evaluate(
         model, gaussians, baselines=["svm_on_means", "augmented_svm"], random_state=args.seed

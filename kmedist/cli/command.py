@@ -7,7 +7,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Annotated, Any, get_origin, get_type_hints
+from typing import Annotated, Any, NewType, get_origin, get_type_hints
 
 import typer
 
@@ -20,12 +20,21 @@ from kmedist.cli.outputs import Result
 from kmedist.cli.overlap import protect_inputs
 from kmedist.errors import KmedistWarning, recording_warnings
 
+# The names of the parameters whose flags were on the command line, even at their default values.
+GivenFlags = NewType("GivenFlags", frozenset[str])
+
+
+def flag_of(name: str) -> str:
+    """Spell a parameter's name as its flag."""
+    return "-C" if name == "c" else f"--{name.replace('_', '-')}"
+
 
 def as_command(function: Callable[..., Result]) -> Callable[..., None]:
     """Make a Typer command of a function that gives a ``Result``.
 
     A parameter whose type is a dataclass, such as ``Reading``, is a group: it becomes a flag for
     each field. Every command gets the group ``Running``, whether or not its function takes it.
+    A parameter called ``given`` is no flag, and receives the ``GivenFlags``.
     """
     parameters = inspect.signature(function).parameters
     groups: dict[str, Any] = {
@@ -35,8 +44,9 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
     }
     groups["running"] = Running
 
-    def command(**values: Any) -> None:
+    def command(invocation: typer.Context, **values: Any) -> None:
         arguments = values | {name: _fill_group(group, values) for name, group in groups.items()}
+        arguments["given"] = _given_flags(invocation)
 
         def job() -> Result:
             protect_inputs(values)
@@ -45,9 +55,12 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
         raise typer.Exit(_run(job, arguments["running"]))
 
     flags = [
+        inspect.Parameter("invocation", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    ]
+    flags += [
         parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
         for name, parameter in parameters.items()
-        if name not in groups
+        if name not in groups and name != "given"
     ]
     for group in groups.values():
         flags += _flags_of(group)
@@ -56,6 +69,12 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
     command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     command.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return command
+
+
+def _given_flags(invocation: typer.Context) -> GivenFlags:
+    sources = {name: invocation.get_parameter_source(name) for name in invocation.params}
+    given = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
+    return GivenFlags(frozenset(given))
 
 
 def _flags_of(group: type) -> list[inspect.Parameter]:

@@ -4,7 +4,8 @@ import logging
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from kmedist.cli.automatic import automatic_estimator
+from kmedist.cli.automatic import automatic_estimator, suits_automatic
+from kmedist.cli.command import flag_of
 from kmedist.cli.kernel_arguments import embedding_arguments
 from kmedist.cli.options import Modelling
 from kmedist.cli.parsing import parse_class_weight, parse_level2, parse_number
@@ -39,7 +40,10 @@ def estimator_and_data(data: "Collection", modelling: Modelling) -> "tuple[Model
                 "These Gaussians were squashed for %s, and bring their own kernel and C.", task.name
             )
             return build_estimator(modelling, task, data.model_params), data
-    return build_estimator(modelling, _choose_task(data, modelling.task)), data
+    task = _choose_task(data, modelling.task)
+    if modelling.auto is None:
+        modelling = replace(modelling, auto=suits_automatic(data, task))
+    return build_estimator(modelling, task), data
 
 
 def covariate_columns(modelling: Modelling) -> list[str]:
@@ -103,7 +107,7 @@ def build_estimator(
     for name in parameters:
         if name not in accepted:
             raise OptionError(
-                f"--{name.replace('_', '-')} does not apply to {task.name}. "
+                f"{flag_of(name.lower())} does not apply to {task.name}. "
                 "Leave it out, or change --task."
             )
     if modelling.auto:

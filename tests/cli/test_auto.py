@@ -1,4 +1,4 @@
-"""--auto, and the other commands on automatic models and stores of views."""
+"""The default model, and the other commands on automatic models and stores of views."""
 
 import io
 from pathlib import Path
@@ -21,7 +21,8 @@ def bags(cli):
 
 
 def test_evaluate_shows_the_forest_and_the_views(cli, bags):
-    run = cli(f"evaluate {CELLS} --auto --folds 2 --json")
+    run = cli(f"evaluate {CELLS} --folds 2 --json")
+    assert run.json["estimator"] == "AutoSMMClassifier"
     assert run.json["metrics"]["roc_auc"] == 1
     assert list(run.json["baselines"]) == ["forest_on_summaries", "majority_class"]
     views = pd.DataFrame(run.json["views"])
@@ -41,15 +42,15 @@ def test_weights_are_means_over_the_folds():
 def test_from_a_store_of_views_to_predictions_for_files(cli, bags):
     cli(f"embed {CELLS} --features views --seed 3 -o views")
     assert cli("info views --json").json["features"]["name"] == "views"
-    assert "left out" in cli("evaluate views --auto --folds 2").err
-    fitted = cli("fit views --auto --seed 3 --class-weight wide=2 -o model")
+    assert "left out" in cli("evaluate views --folds 2").err
+    fitted = cli("fit views --seed 3 --class-weight wide=2 -o model")
     expected = km.AutoSMMClassifier(class_weight={"wide": 2}, random_state=3).fit(bags)
     assert expected.views_["sees"][0] in fitted.out
     assert cli("info model --json").json["views"][0]["view"] == expected.views_["view"][0]
     predictions = pd.read_csv(io.StringIO(cli("predict model cells.csv").out))
     np.testing.assert_allclose(predictions.score_wide, expected.decision_function(bags), atol=1e-4)
     assert len(cli("explain model cells.csv --top 1 --json").json["points"]) == 20
-    assert "in place of --auto" in cli("predict model cells.csv --by u", status=2).err
+    assert "--level2 linear" in cli("predict model cells.csv --by u", status=2).err
     cli("report model -o model.html")
     assert "The views that carried the weight" in Path("model.html").read_text()
 
@@ -58,7 +59,7 @@ def test_a_number_as_the_label_is_a_regression(cli):
     table = long_table(spread_bags(0, 20))
     table["label"] = np.where(table["label"] == "wide", 2.5, 1.5)
     table.to_csv("cells.csv", index=False)
-    assert cli(f"fit {CELLS} --auto -o m --json").json["estimator"] == "AutoSMMRegressor"
+    assert cli(f"fit {CELLS} -o m --json").json["estimator"] == "AutoSMMRegressor"
     refusal = cli(f"fit {CELLS} --auto --class-weight balanced -o n", status=2)
     assert "--class-weight" in refusal.err
 
@@ -75,7 +76,7 @@ def test_a_number_as_the_label_is_a_regression(cli):
         "-C 1",
         "--solver libsvm",
         "--tol 0.1",
-        "--max-iter 5",
+        "--max-iter 300",
         "--tune",
         "--loss hinge",
         "--epsilon 1",
@@ -92,17 +93,33 @@ def test_flags_that_it_cannot_honour_are_refused_before_reading(cli, flags):
     assert flags.split()[0] in message
 
 
-@pytest.mark.parametrize("command", ["fit -o m", "evaluate --folds 2 --baselines none"])
-def test_a_plain_command_mentions_it_on_stderr_alone(cli, bags, command):
-    run = cli(f"{command} {CELLS} -C 1 --features exact --json")
-    assert run.err.count("--auto") == 1
-    assert "--auto" not in run.out
-    assert "views" not in run.json
-
-
 @pytest.mark.parametrize(
-    "command", ["fit --auto -o m", "evaluate --auto", "embed --features views -o m"]
+    ("flags", "estimator"),
+    [
+        ("--auto --kernel auto", "AutoSMMClassifier"),
+        ("--features views", "AutoSMMClassifier"),
+        ("--task classification --class-weight balanced", "AutoSMMClassifier"),
+        ("--kernel auto", "SMMClassifier"),
+        ("--max-iter 300", "SMMClassifier"),
+        ("--task anomaly", "OneClassSMM"),
+        ("--order narrow,wide", "SMMRanker"),
+        ("--group label", "SMMClassifier"),
+    ],
 )
+def test_the_flags_choose_the_model(cli, bags, flags, estimator):
+    assert cli(f"fit {CELLS} {flags} -o m --json").json["estimator"] == estimator
+
+
+@pytest.mark.parametrize("command", ["embed", "gram"])
+def test_a_store_of_one_kernel_gets_that_kernel_and_says_so(cli, bags, command):
+    cli(f"{command} {CELLS} -o store")
+    run = cli("evaluate store --folds 2 --baselines none --json")
+    assert run.json["estimator"] == "SMMClassifier"
+    assert "--features views" in run.err
+    assert "--features views" in cli("evaluate store --auto", status=2).err
+
+
+@pytest.mark.parametrize("command", ["fit -o m", "evaluate --auto", "embed --features views -o m"])
 def test_a_dry_run_plans_the_views(cli, bags, command):
     assert cli(f"{command} {CELLS} --dry-run --json").json["plan"]["stage"] == "Embedding"
     assert not Path("m").exists()

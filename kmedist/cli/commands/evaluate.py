@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any
 
-from kmedist.cli.automatic import check_auto_flags, mention_auto
+from kmedist.cli.automatic import settle_auto
+from kmedist.cli.command import GivenFlags
 from kmedist.cli.estimators import covariate_columns, estimator_and_data
 from kmedist.cli.inputs import open_data
 from kmedist.cli.options import (
@@ -27,6 +28,7 @@ def evaluate(
     data: Data,
     reading: Reading,
     modelling: Modelling,
+    given: GivenFlags,
     folds: Annotated[
         str,
         flag(
@@ -38,7 +40,7 @@ def evaluate(
     baselines: Annotated[
         str | None,
         flag(
-            "svm_on_means (the default), forest_on_summaries (the default with --auto), "
+            "forest_on_summaries (the default), svm_on_means (the default for one kernel), "
             "augmented_svm, or none.",
             metavar="A,B",
         ),
@@ -52,7 +54,7 @@ def evaluate(
     """Cross-validate by bag, beside a simpler rival and a trivial guess."""
     import kmedist as km
 
-    check_auto_flags(modelling)
+    modelling = settle_auto(modelling, given)
     check_table_output(output, overwrite)
     check_report(report, overwrite)
     design = _parse_folds(folds)
@@ -71,7 +73,7 @@ def evaluate(
         if output is not None:
             write_table(evaluation.predictions, output)
         warn_of_neglected_classes(evaluation)
-        fields = evaluation_fields(evaluation)
+        fields = {"estimator": type(model).__name__} | evaluation_fields(evaluation)
         if report is not None:
             from kmedist.report.score_pages import evaluation_page
 
@@ -79,7 +81,6 @@ def evaluate(
     heading = f"{evaluation._heading} of {evaluation.n_samples:,} points"
     if evaluation.classes:
         heading += f", in {len(evaluation.classes)} classes"
-    mention_auto(modelling, model, bags)
     return scores_result(fields, heading, evaluation)
 
 

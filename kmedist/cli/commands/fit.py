@@ -2,7 +2,8 @@
 
 from typing import Annotated
 
-from kmedist.cli.automatic import check_auto_flags, mention_auto
+from kmedist.cli.automatic import settle_auto
+from kmedist.cli.command import GivenFlags
 from kmedist.cli.descriptions import describe
 from kmedist.cli.estimators import (
     allows_task,
@@ -21,15 +22,16 @@ def fit(
     output: OutputStore,
     reading: Reading,
     modelling: Modelling,
+    given: GivenFlags,
     pairs: Annotated[
         str | None, flag("To rank by: a table of two ids, the higher bag first.", metavar="FILE")
     ] = None,
     overwrite: Overwrite = False,
 ) -> Result:
-    """Fit a support measure machine to bags, embeddings or a Gram matrix, and store it."""
+    """Fit the automatic SMM, or an SMM on one kernel, and store it."""
     from kmedist.tasks import RANKING
 
-    check_auto_flags(modelling, pairs)
+    modelling = settle_auto(modelling, given)
     has_labels = bool(reading.label or modelling.order)
     if pairs is not None and (has_labels or not allows_task(modelling, RANKING)):
         raise OptionError("--pairs is for ranking, in place of --label. Leave one of them out.")
@@ -40,5 +42,4 @@ def fit(
     else:
         model, bags = estimator_and_data(bags, modelling)
         fitted = model._fit_into(output, bags, overwrite)
-        mention_auto(modelling, model, bags)
     return describe(fitted, output)

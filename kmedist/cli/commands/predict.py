@@ -97,7 +97,7 @@ def _check_smm_flags(
     if by is not None and hasattr(model, "views_"):
         raise OptionError(
             "--by needs a score that is a mean over points, and an automatic SMM's is not. "
-            "Fit the model with --level2 linear in place of --auto."
+            "Fit the model with --level2 linear."
         )
     if by is not None and model.level2_ is not None:
         raise OptionError(
