@@ -1,0 +1,150 @@
+"""Where bags lie in time, if they are windows of series.
+
+Neighbouring windows are alike, so whatever holds bags out, permutes them or counts them as
+independent must take them in runs of time.
+"""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from kmedist.data.bag_columns import spelling_among
+from kmedist.data.collection import Collection
+
+# Bags that merely have a date in their ids are a series from this many on. Fewer are visits.
+MIN_WINDOWS = 8
+# The columns of a bag's key that count time, from the longest unit to the shortest.
+_CLOCK_NAMES = ("year", "quarter", "month", "week", "date", "day", "hour", "minute", "time")
+_CLOCK_NAMES += ("timestamp", "window")
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE_FORMS = (
+    r"(?:19|20)\d\d[-/.]\d\d?(?:[-/.]\d\d?)?",
+    r"(?:19|20)\d{6}",
+    r"\d\d?[-/.]\d\d?[-/.](?:19|20)\d\d",
+    r"\d\d?/\d\d?/\d\d",
+    rf"(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}}",
+)
+_DATED_ID = re.compile(
+    rf"(?P<before>.*?)(?<!\d)(?P<time>(?:{'|'.join(_DATE_FORMS)})(?:[ T]\d\d?(?::\d\d){{1,2}})?)"
+    r"(?!\d)(?P<after>.*)",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Each bag's series, as a code from 0, and its step in time.
+
+    A step is the rank of the bag's time among the distinct times. All the series share one clock,
+    so bags of the same time have the same step.
+    """
+
+    series: np.ndarray
+    steps: np.ndarray
+
+    @property
+    def n_series(self) -> int:
+        return int(self.series.max()) + 1
+
+    @property
+    def n_steps(self) -> int:
+        return int(self.steps.max()) + 1
+
+    def runs(self, n_runs: int) -> np.ndarray:
+        """Cut time into at most ``n_runs`` runs of about equally many bags, and give each bag's.
+
+        Runs are numbered from 0 in the order of time, and cut across all the series.
+        """
+        counts = np.bincount(self.steps)
+        middles = np.cumsum(counts) - counts / 2
+        run_of_step = (middles * n_runs / len(self.steps)).astype(np.int64)
+        return _ranks(run_of_step)[self.steps]
+
+
+def timeline_of(data: Collection) -> Timeline | None:
+    """Place the bags in time, or return None if they are not windows of series.
+
+    Bags are windows if they were read with ``window=``, if their ids hold a date, or if the
+    columns that name them count time, as ``month`` and ``day`` do. The rest of an id names the
+    series. Only ids, ``meta`` and the recipe are read, so subsets, embeddings and stores serve.
+    """
+    if len(data) < 2:
+        return None
+    if (data.recipe or {}).get("window"):
+        return _from_windows(data.ids)
+    timeline = _from_clock_columns(data) or _from_dated_ids(data)
+    if timeline is None or len(data) < MIN_WINDOWS * timeline.n_series:
+        return None
+    return timeline
+
+
+def _from_windows(ids: np.ndarray) -> Timeline:
+    """Read ids such as ``JFK|2013-01-05``, which end in the start of their window."""
+    parts = pd.Series(ids.astype(str)).str.rpartition("|")
+    starts = pd.to_numeric(parts[2], errors="coerce")
+    if starts.hasnans:
+        # Dates are written as in ISO 8601, so they sort as text.
+        starts = parts[2]
+    return Timeline(_ranks(parts[0]), _ranks(starts))
+
+
+def _from_clock_columns(data: Collection) -> Timeline | None:
+    """Read a key such as ``origin,month,day``, in which numbered columns count time."""
+    names = [name.strip() for name in ((data.recipe or {}).get("bag") or "").split(",")]
+    clocks = [found for name in _CLOCK_NAMES if (found := spelling_among(name, names))]
+    if not clocks:
+        return None
+    if len(names) == 1:
+        key = pd.DataFrame({names[0]: data.ids})
+    else:
+        spellings = {name: spelling_among(name, data.meta) for name in names}
+        if not all(spellings.values()):
+            return None
+        key = pd.DataFrame({name: data.meta[spelling] for name, spelling in spellings.items()})
+    times = key[clocks].apply(pd.to_numeric, errors="coerce")
+    if times.isna().any(axis=None):
+        return None
+    return Timeline(_row_ranks(key.drop(columns=clocks)), _row_ranks(times))
+
+
+def _from_dated_ids(data: Collection) -> Timeline | None:
+    """Read ids such as ``pump_2024-03-01.csv``, each of which holds a date."""
+    # One id settles it for most data, whose other ids then stay in their store.
+    first_id = np.asarray(data.table.lazy_ids[np.array([0])])[0]
+    if not _DATED_ID.fullmatch(str(first_id)):
+        return None
+    parts = pd.Series(data.ids.astype(str), dtype=object).str.extract(_DATED_ID)
+    if parts["time"].hasnans:
+        return None
+    codes, texts = pd.factorize(parts["time"])
+    times = _parsed_dates(pd.Series(texts))
+    if times is None:
+        return None
+    return Timeline(_row_ranks(parts[["before", "after"]]), _ranks(times)[codes])
+
+
+def _parsed_dates(texts: pd.Series) -> pd.Series | None:
+    """Parse dates, or return None if some are no dates.
+
+    The day is first if the first field ever exceeds 12, or else if that puts the dates closer.
+    """
+    readings = [pd.to_datetime(texts, format="mixed", errors="coerce")]
+    fields = texts.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.]").astype(float)
+    if fields[0].notna().all() and fields[1].max() <= 12:
+        day_first = pd.to_datetime(texts, format="mixed", dayfirst=True, errors="coerce")
+        readings = [day_first] if fields[0].max() > 12 else [day_first, *readings]
+    readings = [times for times in readings if not times.hasnans]
+    return min(readings, key=lambda times: times.sort_values().diff().median(), default=None)
+
+
+def _ranks(values: pd.Series | np.ndarray) -> np.ndarray:
+    return pd.factorize(values, sort=True)[0]
+
+
+def _row_ranks(frame: pd.DataFrame) -> np.ndarray:
+    """Rank each row among the distinct rows. Without columns, all the rows are alike."""
+    if frame.columns.empty:
+        return np.zeros(len(frame), np.int64)
+    return frame.groupby(list(frame), dropna=False).ngroup().to_numpy()
