@@ -3,17 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-releases test-cluster test-lowest lint bench dist
+.PHONY: demo test test-cluster test-lowest lint bench dist
 
 demo: $(VENV)/.installed
 	$(BIN)/kmedist demo
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 --dist loadfile $(TESTS)
-
-# Each release's surface, manual, pipelines and stores, against today's code.
-test-releases: $(VENV)/.installed
-	$(BIN)/pytest -q -n 2 -m '' tests/releases tests/store/test_formats.py
 
 # Needs root, and what tests/services/install installs.
 test-cluster: $(VENV)/.installed

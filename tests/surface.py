@@ -1,7 +1,4 @@
-"""The public surface.
-
-`python -m tests.surface` rewrites docs/reference.md, and adds to tests/surface.txt.
-"""
+"""The public names and flags. `python -m tests.surface` rewrites docs/reference.md from them."""
 
 import dataclasses
 import inspect
@@ -19,7 +16,6 @@ from kmedist.inspection.explanation import Explanation
 from kmedist.models.conditional.distributions import ConditionalDistributions
 from tests.reference import ROOT
 
-SNAPSHOT = ROOT / "tests" / "surface.txt"
 REFERENCE = ROOT / "docs" / "reference.md"
 _OF_BAGS = "ids labels groups bag_weights meta shape sizes columns save"
 _OF_SMMS = "fit predict explain novelty save kernel_ features_ level2_ error_ level2_error_ coef_ intercept_ solver_ n_iter_ "
@@ -105,27 +101,6 @@ def commands():
     return typer.main.get_command(app).commands
 
 
-def snapshot():
-    """A line for each name, parameter and flag, so that growth only adds lines."""
-    lines = set()
-    for name, thing in (each for section in sections().values() for each in section.items()):
-        for path, function in {
-            name: thing,
-            **{f"{name}.{key}": each for key, each in members(thing).items()},
-        }.items():
-            lines.add(path)
-            for place, each in enumerate((function and parameters(function)) or ()):
-                lines.add(
-                    f"{path}({each})" + f" at {place}" * (each.kind == each.POSITIONAL_OR_KEYWORD)
-                )
-    for name, command in commands().items():
-        for each in command.params:
-            lines |= {
-                f"kmedist {name} {spelling}" for spelling in (*each.opts, *each.secondary_opts)
-            }
-    return lines
-
-
 def summary(thing):
     return (
         " ".join(inspect.getdoc(thing).split("\n\n")[0].split())
@@ -161,7 +136,7 @@ def flag_table(flags):
 def reference():
     lines = ["# Reference", "", "`help(NAME)` has each name's parameters, shapes and an example."]
     lines += [
-        "What is listed here only ever grows. This page is generated, by `python -m tests.surface`.",
+        "This page is generated, by `python -m tests.surface`.",
         "",
     ]
     for title, things in sections().items():
@@ -199,5 +174,3 @@ def reference():
 
 if __name__ == "__main__":
     REFERENCE.write_text(reference())
-    pinned = set(SNAPSHOT.read_text().splitlines()) if SNAPSHOT.exists() else set()
-    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(pinned | snapshot())))

@@ -27,10 +27,3 @@ __all__ = [
 # Defining a kernel's class registers its name.
 for _module in KERNEL_MODULES.values():
     import_module(f"{__name__}.{_module}")
-
-
-def __getattr__(name: str) -> type:
-    """Version 0.1.0 had the public feature maps here too."""
-    if name in ("Nystrom", "RandomFeatures"):
-        return getattr(import_module("kmedist.features"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,14 +12,12 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.metaestimators import available_if
 
 from kmedist.data import Collection
-from kmedist.data.bag_table import Header
 from kmedist.data.rows import by_slices
 from kmedist.errors import DataError, warn
 from kmedist.inputs import as_collection
 from kmedist.inspection.explanation import ExplainedScore
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.calibration import fit_calibration, is_fitted, probabilities
-from kmedist.models.parameters import REVISED
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.tasks.classification import (
     CLASSIFICATION,
@@ -239,10 +237,3 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
         return np.array(
             [code_of.get(label, code) for label, code in zip(labels, predicted, strict=True)]
         )
-
-    def _fitted_header(self) -> Header:
-        attributes, arrays = super()._fitted_header()
-        if self._gives_log_odds() and is_fitted(self._calibration):
-            # Version 0.1.0 would ignore this calibration, so it must not open the store.
-            attributes["estimator"] = type(self).__name__ + REVISED
-        return attributes, arrays
