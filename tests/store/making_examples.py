@@ -1,7 +1,7 @@
 """A small store of every kind that each format brought, from generated data.
 
 `python -m tests.store.making_examples` makes the archives that are missing. An archive is made
-once, and never again: it stands for what users have stored.
+once, by the release that brought its format, and never again: it stands for what users have stored.
 """
 
 import json
@@ -145,6 +145,7 @@ def write_models():
     people = _cells(0).groupby("bag", as_index=False)[["kind", "level"]].first()
     people["age"] = people["level"] ** 2
     people["sex"] = ["F", "M"] * 12
+    people.to_csv("people.csv", index=False)
     reading |= {"label_table": people, "columns": ["u", "v"], "exclude": None}
     classes = km.read_bags("old.csv", **reading, label="kind")
     levels = km.read_bags("old.csv", **reading, label="level")
@@ -254,7 +255,8 @@ def observed(name):
 def _observed_on_files(model):
     """What a model says of a raw file's bags, and its scores of bags far from its data."""
     with warnings.catch_warnings(action="ignore", category=km.KmedistWarning):
-        bags = km.read_bags("new.csv", like=model)
+        people = "people.csv" if getattr(model, "covariates", None) else None
+        bags = km.read_bags("new.csv", label_table=people, like=model)
         found = {"samples": bags.samples[::20]}
         if isinstance(model, km.ConditionalEmbedding):
             answers = model.predict_distribution(bags)
