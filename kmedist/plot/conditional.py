@@ -24,7 +24,7 @@ def densities(
     distributions: ConditionalDistributions, *, target: int | str = 0, ax: Axes | None = None
 ) -> Axes:
     """The density of the response at each query; or, of more than six, at six whose means span the
-    others'.
+    others'. That of a far query is dotted, and marked in the legend.
 
     Parameters
     ----------
@@ -50,7 +50,12 @@ def densities(
         curves = shown.pdf(grid)
     else:
         curves = shown.expect(partial(_smoothing_kernels, grid, output, bandwidth))
-    for row, curve, colour in zip(rows, curves, COLOURS, strict=False):
+    for row, curve, is_far, colour in zip(
+        rows, curves, shown.diagnostics.far, COLOURS, strict=False
+    ):
+        if is_far:
+            ax.plot(grid, curve, color=colour, linestyle=":", label=f"query {row:,} (far)")
+            continue
         ax.plot(grid, curve, color=colour, label=f"query {row:,}")
         ax.fill_between(grid, curve, color=colour, alpha=0.1, linewidth=0)
     lowest = min(0, curves.min())
@@ -86,6 +91,8 @@ def quantile_fan(
 ) -> Axes:
     """The median and the central 50% and 90% of the response, at up to 1,000 queries.
 
+    A far query has a grey line of the plot's whole height in their place.
+
     Parameters
     ----------
     distributions, target
@@ -109,14 +116,21 @@ def quantile_fan(
     _check_shape("y", y, n_queries, len(distributions.outputs))
     ax = prepare_axes(ax)
     rows = sample_positions(n_queries, _MOST_QUERIES, ax, "queries")
-    quantiles = _quantiles(distributions._take(rows), _FAN_LEVELS, output)
+    shown = distributions._take(rows)
+    quantiles = _quantiles(shown, _FAN_LEVELS, output)
+    is_far = shown.diagnostics.far.to_numpy()
     if x is None:
         places = quantiles[:, _FAN_LEVELS.index(0.5)].argsort().argsort()
         x_label = "queries, by median"
     else:
         places = np.asarray(compute(x)).ravel()[rows]
         x_label = as_label(getattr(x, "name", None) or "x")
-    _draw_fan(ax, places, quantiles)
+    _draw_fan(ax, places, np.where(is_far[:, None], np.nan, quantiles))
+    if is_far.any():
+        whole_height = ax.get_xaxis_transform()
+        ax.vlines(
+            places[is_far], 0, 1, transform=whole_height, color=INK, alpha=0.2, label="far: unknown"
+        )
     if y is not None:
         observed = np.asarray(compute(y)).reshape(n_queries, -1)[rows, output]
         area = np.clip(2000 / len(rows), 4, 14)

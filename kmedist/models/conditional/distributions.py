@@ -116,17 +116,21 @@ class ConditionalDistributions:
 
     def interval(self, coverage: float = 0.9) -> np.ndarray:
         """Central intervals, as (q, 2) or (q, k, 2). A calibrated model widens or narrows them to
-        cover that share.
+        cover that share. They run from −∞ to ∞ for a far query, and for all if the training rows
+        were too few to vouch for the coverage.
         """
         coverage = check_coverage(coverage)
         margins = self._margins(coverage)
         if np.isinf(margins).any():
             warn(
                 "few-bags",
-                f"Too few rows were held out to vouch for a coverage of {coverage:g}, so the "
+                f"Too few rows or groups can vouch for a coverage of {coverage:g}, so the "
                 "intervals are infinite. Ask for less, or use quantiles, which are not calibrated.",
             )
-        intervals = self._apply(partial(_interval, coverage, margins))
+        intervals, is_far, _ = self._answer(partial(_interval, coverage, margins))
+        if self._machine.doubts_far_queries:
+            # No held-out row was like these, so calibration says nothing of them.
+            intervals = np.where(is_far[:, None, None], [-np.inf, np.inf], intervals)
         return intervals[:, 0] if self._is_flat else intervals
 
     def sample(self, n: int = 1, *, random_state: Seed = 0) -> np.ndarray:
@@ -176,10 +180,14 @@ class ConditionalDistributions:
 
     def _apply(self, statistic: Statistic, *arguments: np.ndarray) -> np.ndarray:
         """A statistic at every query. An argument has a row for each query, or one for all."""
+        return self._answer(statistic, *arguments).values
+
+    def _answer(self, statistic: Statistic, *arguments: np.ndarray) -> Answers:
+        """Compute what ``_apply`` does, and also say which queries are far."""
         answer = partial(ConditionalMachine.apply, statistic=statistic)
         answers = answer_queries(self._machine, self._x, answer, arguments)
         self._warn_of_far(answers)
-        return answers.values
+        return answers
 
     def _apply_at(self, points: np.ndarray, statistic: Statistic) -> np.ndarray:
         """``statistic(sample, point)`` at every query, for each of ``_as_points``."""
@@ -202,7 +210,10 @@ class ConditionalDistributions:
                 f": {n_unsupported:,} get its marginal distribution, "
                 "and the others' answers are extrapolated, so may be wrong"
             )
-        warn("far-query", f"{n_far:,} of the rows are far from the training data{outcome}.")
+        message = f"{n_far:,} of the rows are far from the training data{outcome}."
+        if self._machine.doubts_far_queries:
+            message += " Their intervals are infinite."
+        warn("far-query", message)
 
     def _require_memory(self, what: str, values_per_query: int, remedy: str) -> None:
         # The blocks and their concatenation exist side by side.

@@ -39,6 +39,7 @@ _ORDINARY_ROWS = 256
 _FEWEST_ROWS = 10
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 800
+_ENOUGH_GROUPS = 20
 _MOST_HELD_OUT = 4096
 # The share of the responses that makes a value common.
 _COMMON = 0.1
@@ -116,9 +117,16 @@ def _splits(sample: Rows, seed: int) -> RowSplits:
         held_out = np.flatnonzero(folds == fold)
         if 0 < len(held_out) < len(sample) - 1:
             splits.append((np.flatnonzero(folds != fold), held_out[:_MOST_HELD_OUT]))
-        if sum(len(test) for _, test in splits) >= _ENOUGH_HELD_OUT:
+        if splits and _are_enough(sample, np.concatenate([test for _, test in splits])):
             break
     return splits
+
+
+def _are_enough(sample: Rows, held_out: np.ndarray) -> bool:
+    """Say whether some held-out rows, and their groups, are enough to calibrate on."""
+    if sample.groups is not None and len(np.unique(sample.groups[held_out])) < _ENOUGH_GROUPS:
+        return False
+    return len(held_out) >= _ENOUGH_HELD_OUT
 
 
 def _with_lengthscales(
@@ -223,7 +231,11 @@ def _hyperparameters(
         bandwidths = choice.bandwidths
     else:
         bandwidths = column_spreads(sample.y, sample.weights) * len(sample) ** -0.2
-    margins = choice.margins if options.calibrate else None
+    margins = choice.margins
+    if not options.calibrate:
+        # Even the range of n rows covers a new one only n − 1 times in n + 1.
+        is_attainable = COVERAGES <= (n_rows - 1) / (n_rows + 1)
+        margins = np.where(is_attainable[:, None], np.zeros(n_responses), np.inf)
     return kernel, replace(choice, bandwidths=bandwidths, margins=margins)
 
 

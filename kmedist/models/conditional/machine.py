@@ -52,6 +52,9 @@ class ConditionalMachine:
     # For each response, 1 if it takes whole numbers only.
     is_integer: np.ndarray
     neighbours: Neighbours | None = None
+    # Whether far queries get unbounded intervals, and extrapolated ones the marginal's spread.
+    # It is false for a model stored in format 1 or 2.
+    doubts_far_queries: bool = True
 
     @property
     def width(self) -> int:
@@ -63,7 +66,12 @@ class ConditionalMachine:
         values = self.basis(x)
         is_far, is_unsupported = self._flag(x, values)
         answers = self.readout.apply(
-            values, is_unsupported, statistic, *arguments, correction=self.correction(x)
+            values,
+            is_unsupported,
+            statistic,
+            *arguments,
+            correction=self.correction(x),
+            is_extrapolated=is_far & ~is_unsupported & self.doubts_far_queries,
         )
         return Answers(answers, is_far, is_unsupported)
 
@@ -100,6 +108,9 @@ class ConditionalMachine:
         is_far = is_unsupported | self.ranges.excludes(x)
         # Ranges have axes only for embeddings under a kernel with a lengthscale.
         extrapolates = not self.basis.kernel.has_lengthscale and self.ranges.axes is None
+        if self.doubts_far_queries and self.readout.trend is None:
+            # Weights alone cannot leave the responses' range. They would pile up at its end.
+            extrapolates = False
         return is_far, is_unsupported if extrapolates else is_far
 
     @cached_property
@@ -140,6 +151,7 @@ class ConditionalMachine:
             "dtype": basis.dtype,
             "exact": basis.is_exact,
             "normalize": readout.normalize,
+            "doubts_far_queries": self.doubts_far_queries,
         }
         if self.neighbours is not None:
             attributes["conditional"]["neighbours"] = N_NEIGHBOURS
@@ -187,6 +199,7 @@ class ConditionalMachine:
             shares=read_optional("shares"),
             is_integer=read("whole"),
             neighbours=neighbours,
+            doubts_far_queries=settings.get("doubts_far_queries", False),
         )
 
 

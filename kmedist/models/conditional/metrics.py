@@ -69,19 +69,28 @@ def score_distributions(
 def _metrics(
     test: Rows, quantiles: np.ndarray, low: np.ndarray, high: np.ndarray, means: np.ndarray
 ) -> Metrics:
-    """The scores of quantiles at ``LEVELS``, 90% intervals and means, for each row or for all."""
+    """The scores of quantiles at ``LEVELS``, 90% intervals and means, for each row or for all.
+
+    Coverage and width are those of the finite intervals, and ``unbounded_90`` is the others' share.
+    """
 
     def mean_over_rows(values: np.ndarray) -> np.ndarray:
         return np.average(np.broadcast_to(values, test.y.shape), axis=0, weights=test.weights)
 
+    low, high, _ = np.broadcast_arrays(low, high, test.y)
+    # An infinite interval always covers, so counting it would flatter the model.
+    is_bounded = np.isfinite(high).all(axis=1)
+    weights = test.weights[is_bounded]
     coverage = None
     width = None
-    if np.isfinite(high).all():
-        coverage = float(mean_over_rows((low <= test.y) & (test.y <= high)).mean())
-        width = float(mean_over_rows(high - low).mean())
+    if weights.any():
+        is_covered = (low <= test.y) & (test.y <= high)
+        coverage = float(np.average(is_covered[is_bounded].mean(axis=1), weights=weights))
+        width = float(np.average((high - low)[is_bounded].mean(axis=1), weights=weights))
     return {
         "pinball_loss": float(mean_over_rows(pinball(test.y, quantiles)).mean()),
         "coverage_90": coverage,
         "width_90": width,
+        "unbounded_90": float(np.average(~is_bounded, weights=test.weights)),
         "rmse": float(np.sqrt(mean_over_rows((test.y - means) ** 2)).mean()),
     }

@@ -122,10 +122,12 @@ class Readout:
         statistic: Statistic,
         *arguments: np.ndarray,
         correction: Correction | None = None,
+        is_extrapolated: np.ndarray | bool = False,
     ) -> np.ndarray:
         """A statistic of the distribution at each query, given the queries' basis values.
 
         If the weights are normalised, unsupported and unsteady queries get the marginal's.
+        Extrapolated ones get that of the marginal moved to their own mean.
         """
         weights = self.weights(values, correction)
         if self.trend is None:
@@ -147,13 +149,14 @@ class Readout:
             exact_means = self._first_moments(values, correction) / sums[:, None] + offsets
             sample = _moved_to(exact_means, sample)
         answers = statistic(sample, *arguments)
-        if gets_marginal.any():
-            masses = np.tile(self.masses, (gets_marginal.sum(), 1))
-            marginal = WeightedSample(
-                self.marginal, masses, np.zeros((len(masses), len(self.mean)))
-            )
-            their_arguments = [argument[gets_marginal] for argument in arguments]
-            answers[gets_marginal] = statistic(marginal, *their_arguments)
+        is_replaced = gets_marginal | is_extrapolated
+        if is_replaced.any():
+            moves = sample.mean() - self.masses @ self.marginal.values
+            moves[gets_marginal] = 0
+            masses = np.tile(self.masses, (is_replaced.sum(), 1))
+            marginal = WeightedSample(self.marginal, masses, moves[is_replaced])
+            their_arguments = [argument[is_replaced] for argument in arguments]
+            answers[is_replaced] = statistic(marginal, *their_arguments)
         return answers
 
 

@@ -6,6 +6,7 @@ from functools import cache, partial
 from itertools import product
 
 import numpy as np
+from scipy import stats
 
 from kmedist.data.rows import Rows, tiles
 from kmedist.kernels import Kernel
@@ -322,10 +323,34 @@ def _margins(folds: list[_Fold], choice: Hyperparameters) -> np.ndarray:
 
     distances = np.concatenate([fold.apply(choice, distances_outside) for fold in folds])
     weights = np.concatenate([fold.test.weights for fold in folds])
-    levels = COVERAGES * (1 + weights @ weights / weights.sum() ** 2)
+    levels = COVERAGES * (1 + 1 / _effective_size(folds, choice))
     margins = np.full(distances.shape[1:], np.inf)
     for i in np.flatnonzero(levels <= 1):
         margins[i] = np.quantile(
             distances[:, i], levels[i], axis=0, weights=weights, method="inverted_cdf"
         )
     return margins
+
+
+def _effective_size(folds: list[_Fold], choice: Hyperparameters) -> float:
+    """Count the independent rows that the held-out ones are worth.
+
+    A group's rows count as one row in so far as their errors are alike.
+    """
+    shares = np.concatenate([fold.test.weights for fold in folds])
+    shares = shares / shares.sum()
+    if folds[0].test.groups is None:
+        return 1 / (shares @ shares)
+
+    def errors(sample: WeightedSample, y: np.ndarray) -> np.ndarray:
+        return y - sample.quantile(np.array([0.5]))[:, 0]
+
+    _, groups = np.unique(np.concatenate([fold.test.groups for fold in folds]), return_inverse=True)
+    group_shares = np.bincount(groups, shares)
+    ranks = stats.rankdata(np.concatenate([fold.apply(choice, errors) for fold in folds]), axis=0)
+    # The share of the ranks' variance that lies between groups, for the response with the most.
+    likeness = 0.0
+    for column in (ranks - shares @ ranks).T:
+        between = np.square(np.bincount(groups, shares * column)) @ (1 / group_shares)
+        likeness = max(likeness, between / (shares @ column**2 or 1.0))
+    return 1 / (likeness * group_shares @ group_shares + (1 - likeness) * shares @ shares)
