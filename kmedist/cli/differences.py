@@ -1,26 +1,15 @@
-"""`kmedist compare --details`: the columns and regions that differ."""
+"""The test of `kmedist compare`: the columns and regions that differ."""
 
 from typing import TYPE_CHECKING
 
 from kmedist.cli.inputs import open_compared
-from kmedist.cli.options import Embedding, Reading
+from kmedist.cli.options import Reading
 from kmedist.cli.outputs import Result
 from kmedist.cli.reports import write_report
 from kmedist.cli.tables import as_records, write_table
-from kmedist.errors import OptionError
 
 if TYPE_CHECKING:
     from kmedist.comparison import Differences
-
-
-def refuse_kernel_flags(
-    embedding: Embedding, like: str | None, distances: bool, method: str
-) -> None:
-    if embedding != Embedding(seed=embedding.seed) or like or distances or method != "auto":
-        raise OptionError(
-            "--details, --covariates and --report search all scales by themselves. Leave out "
-            "--distances, --method, --like and the flags for kernels and features."
-        )
 
 
 def find_differences(
@@ -48,19 +37,24 @@ def find_differences(
     )
 
 
-def details_result(found: "Differences", output: str | None, report: str | None) -> Result:
+def differences_result(
+    found: "Differences", details: bool, output: str | None, report: str | None
+) -> Result:
     """Write any table of points and any page, and give the findings."""
     import pandas as pd
+
+    from kmedist.differences.result import findings_text
 
     cohort = found._search.cohort
     fields = {
         "pvalue": found.pvalue,
         "n_permutations": found.n_permutations,
         "sides": cohort.side_names,
+        "sizes": cohort.side_sizes,
         "columns": as_records(found.columns),
         "regions": as_records(found.regions),
     }
-    text = repr(found)
+    text = findings_text(found, every_column=details)
     if output is not None:
         points = pd.concat([found.assign(part) for part in cohort.parts], ignore_index=True)
         points.attrs = {}

@@ -83,6 +83,11 @@ class Cohort:
     def sizes(self) -> np.ndarray:
         return np.concatenate([part.sizes for part in self.parts])
 
+    @property
+    def side_sizes(self) -> list[int]:
+        """The number of bags on each side, or of rows if the parts are tables."""
+        return self.sizes.tolist() if self.is_dealt else np.bincount(self.sides).tolist()
+
     def by_part(self, values: np.ndarray) -> list[np.ndarray]:
         """Split values, one for each bag, among the parts."""
         return np.split(values, [len(part) for part in self.parts[:-1]])

@@ -76,7 +76,10 @@ def as_side(data: Any, like: Side | None, covariates: Sequence[str] = ()) -> Sid
         return read_compared(data, ReadOptions.of(like if has_names else None).carrying(covariates))
     if isinstance(data, Collection):
         if not isinstance(data, Distributions):
-            raise DataError(f"Columns and regions are found among points, and {data} holds none.")
+            raise DataError(
+                f"Columns and regions are found among points, and {data} holds none. Compare the "
+                "bags themselves, or ask for the distances between them (mmd, --distances)."
+            )
         data.require_bags()
         return data
     data = _with_gaps_marked(data)

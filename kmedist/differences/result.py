@@ -84,8 +84,7 @@ class Findings:
     def _heading(self) -> str:
         """What was compared with what."""
         cohort = self._search.cohort
-        sides = pd.Series(cohort.sizes if cohort.is_dealt else 1, cohort.sides).groupby(level=0)
-        counts = sides.sum().tolist()
+        counts = cohort.side_sizes
         noun = "rows" if cohort.are_rows else "bags"
         if cohort.ranks is not None:
             return f"{sum(counts):,} {noun}, along the label"
@@ -95,6 +94,10 @@ class Findings:
     @property
     def _verdict(self) -> str:
         evidence = f"p = {self.pvalue:.3g}, from {self.n_permutations:,} permutations"
+        if self._search.design.least_pvalue > LEVEL:
+            return f"There are too few bags or groups to tell ({evidence})."
+        if 1 / (self.n_permutations + 1) > LEVEL:
+            return f"There are too few permutations to tell ({evidence})."
         if self.pvalue > LEVEL:
             return f"No difference was found ({evidence})."
         if self.regions.empty and self._changed_columns.empty:
@@ -118,28 +121,34 @@ class Findings:
         return others[0] if len(others) == 1 else "the rest"
 
     def __repr__(self) -> str:
-        lines = [self._heading, self._verdict]
-        changed = self._changed_columns
-        if len(changed):
-            lines += ["", "Columns"]
-        for change in changed.head(_PRINTED_COLUMNS).to_dict("records"):
-            value, rest, effect = change_texts(change)
-            lines.append(
-                f"  {change['column']}: {change['measure']} {value} in {change['side']}, {rest} in "
-                f"{self._rest_of(change['side'])} ({effect}), p = {change['pvalue']:.3g}"
-            )
-        if len(changed) > _PRINTED_COLUMNS:
-            lines.append(f"  and {len(changed) - _PRINTED_COLUMNS:,} more")
-        if len(self.regions):
-            lines += ["", "Regions"]
-        for region in self.regions.to_dict("records"):
-            shares = zip(self._search.cohort.side_names, self._share_texts(region), strict=True)
-            sides = ", ".join(f"{share} of {side} ({span})" for side, (share, span) in shares)
-            lines.append(f"  {region['region']}. {region['rule']}")
-            lean = f"{region['direction']} in {region['side']}"
-            lines.append(f"     {sides}: {lean}, p = {region['pvalue']:.3g}")
-            lines.append(f"     {faithfulness_text(region)}")
-        return "\n".join([*lines, "", *self._notes])
+        return findings_text(self)
+
+
+def findings_text(found: Findings, every_column: bool = False) -> str:
+    """Put a comparison in words: its verdict, the columns that differ most, and its regions."""
+    lines = [found._heading, found._verdict]
+    changed = found._changed_columns
+    listed = found.columns if every_column else changed.head(_PRINTED_COLUMNS)
+    if len(listed):
+        lines += ["", "Columns"]
+    for change in listed.to_dict("records"):
+        value, rest, effect = change_texts(change)
+        lines.append(
+            f"  {change['column']}: {change['measure']} {value} in {change['side']}, {rest} in "
+            f"{found._rest_of(change['side'])} ({effect}), p = {change['pvalue']:.3g}"
+        )
+    if len(changed) > len(listed):
+        lines.append(f"  and {len(changed) - len(listed):,} more")
+    if len(found.regions):
+        lines += ["", "Regions"]
+    for region in found.regions.to_dict("records"):
+        shares = zip(found._search.cohort.side_names, found._share_texts(region), strict=True)
+        sides = ", ".join(f"{share} of {side} ({span})" for side, (share, span) in shares)
+        lines.append(f"  {region['region']}. {region['rule']}")
+        lean = f"{region['direction']} in {region['side']}"
+        lines.append(f"     {sides}: {lean}, p = {region['pvalue']:.3g}")
+        lines.append(f"     {faithfulness_text(region)}")
+    return "\n".join([*lines, "", *found._notes])
 
 
 def change_texts(change: dict[str, Any]) -> tuple[str, str, str]:

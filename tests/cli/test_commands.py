@@ -152,6 +152,28 @@ def test_gram_to_model_to_predictions(cli):
     assert "would be lost" in cli("fit gram -o gram --overwrite", status=2).err
 
 
+def test_compare_runs_one_test_whatever_is_asked_for(cli):
+    # A label that tells nothing has a p-value that any change of test would move.
+    table = pd.read_csv("train.csv")
+    table.assign(label=pd.factorize(table["bag"])[0] // 2 % 2).to_csv("null.csv", index=False)
+    cli(f"ingest null.csv {READ} -o stored")
+    expected = km.compare(km.load("stored")).pvalue
+    assert 0.01 < expected < 1
+    for flags in ("", "--details", "-o regions.csv", "--report page.html"):
+        assert cli(f"compare null.csv {READ} {flags} --json").json["pvalue"] == expected
+    assert cli("compare stored --json").json["pvalue"] == expected
+    assert "region" in pd.read_csv("regions.csv")
+    assert "  u: " not in cli("compare stored").out
+    assert "  u: " in cli("compare stored --details").out
+
+
+@pytest.mark.parametrize("flags", ["--kernel auto", "--features exact", "--method linear"])
+def test_compare_sends_flags_of_the_kernel_test_to_it(cli, flags):
+    message = cli(f"compare train.csv {READ} {flags}", status=2).err
+    assert flags.split()[0] in message
+    assert "two_sample_test" in message
+
+
 def test_compare(cli):
     assert cli(f"compare train.csv {READ} --json").json["pvalue"] == 0.001
     assert cli("compare train.csv new.parquet --columns u,v --json").json["pvalue"] > 0.05
@@ -159,6 +181,9 @@ def test_compare(cli):
         40,
         6,
     ]
+    cli(f"embed train.csv {READ} -o embedded")
+    assert cli("compare embedded -o between.csv --json").json["shape"] == [40, 40]
+    assert "--distances" in cli("compare embedded", status=2).err
     cli("compare new.parquet --bag bag -o distances.csv")
     expected = km.mmd(km.read_bags("new.parquet", bag="bag"))
     np.testing.assert_allclose(pd.read_csv("distances.csv", index_col="id"), expected, atol=1e-8)
@@ -247,7 +272,7 @@ def test_compare_does_not_depend_on_which_side_has_a_new_category(flags, cli):
     forward = cli(f"compare old.csv new.csv {flags} --json").json
     backward = cli(f"compare new.csv old.csv {flags} --json").json
     assert max(forward["pvalue"], backward["pvalue"]) < 0.01
-    assert forward["statistic"] == pytest.approx(backward["statistic"], rel=0.1)
+    assert forward["columns"][0]["measure"] == backward["columns"][0]["measure"] == "share of 'z'"
 
 
 def test_a_store_decides_how_a_file_is_compared_but_not_its_categories(cli):
