@@ -192,7 +192,8 @@ class Embedding(KernelFlags):
     """The kernel, and the features that approximate it."""
 
     features: Annotated[
-        str | None, flag("auto, random, nystrom, exact, or views (for --auto).", metavar="NAME")
+        str | None,
+        flag("auto, random, nystrom, exact, or views (for the automatic SMM).", metavar="NAME"),
     ] = None
     n_components: Annotated[int | None, flag("How many features. [default: 1024]", metavar="N")] = (
         None
@@ -204,15 +205,16 @@ class Modelling(Embedding):
     """The kernel and its features, the task, and the parameters of its estimator."""
 
     auto: Annotated[
-        bool,
-        flag("Use the automatic SMM, which stacks several views and needs no tuning.", "--auto"),
-    ] = False
+        bool | None,
+        flag(
+            "The automatic SMM, or an SMM on one kernel. Flags that set a kernel or its machine "
+            "imply --no-auto. [default: automatic, wherever it applies]",
+            "--auto/--no-auto",
+        ),
+    ] = None
     covariates: Annotated[
         Repeated,
-        flag(
-            "Also learn from these columns with one value for each bag, or size. Implies --auto.",
-            metavar="A,B",
-        ),
+        flag("Also learn from these columns with one value for each bag, or size.", metavar="A,B"),
     ] = None
     level2: Annotated[
         str | None, flag("The kernel between bags, as for --kernel. [default: rbf]", metavar="NAME")
@@ -260,10 +262,6 @@ class Modelling(Embedding):
         float | None,
         flag("The share of new ordinary bags to flag. [default: 0.1]", metavar="SHARE"),
     ] = None
-
-    def __post_init__(self) -> None:
-        if self.covariates:
-            object.__setattr__(self, "auto", True)
 
     @property
     def covariate_names(self) -> list[str]:

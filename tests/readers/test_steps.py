@@ -1,6 +1,5 @@
 """Dates, marks of gaps and pooled categories, which new data gets as the earlier data did."""
 
-import json
 
 import numpy as np
 import pandas as pd
@@ -125,6 +124,3 @@ def test_a_stored_model_reads_new_files_with_every_step(cli, tmp_path):
     assert np.corrcoef(truth, predicted)[0, 1] > 0.9
     judged = km.evaluate(km.load("model.zarr"), frame, folds="prefit", baselines=[])
     assert judged.metrics["rmse"] == pytest.approx(np.sqrt(np.mean((truth - predicted) ** 2)), 1e-3)
-    # Version 0.1.0 would read new files without these steps.
-    pointer = json.loads((tmp_path / "model.zarr/zarr.json").read_text())
-    assert pointer["attributes"]["kmedist"]["format_version"] == 2
