@@ -35,7 +35,7 @@ class Adjustment:
         cells = np.zeros(len(cohort), np.int64)
         fewest = _FEWEST_IN_TEXT_CELLS
         for name, column in cohort.covariates.items():
-            covariate = Covariate.fit(str(name), column, False, most_levels=len(column))
+            covariate = Covariate.fit(str(name), column, False, keeps_all_levels=True)
             values = covariate.values_of(column, cohort.ids)
             if covariate.levels is None:
                 blocks.append(sparse.csr_array(_curves(values, n_groups)))

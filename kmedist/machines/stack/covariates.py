@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import combinations
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -25,6 +26,11 @@ BAG_SIZE = "size"
 _N_LANDMARKS = 128
 _SAMPLE_BAGS = 1024
 _ROWS_AT_ONCE = 2**14
+_MAX_PRODUCTS = 256
+_MAX_EMPHASES = 10
+_FINE_WEIGHT = 0.5
+_LEADING_FACTOR = 3.0
+_RECEDING_FACTOR = 0.1
 
 
 def covariate_names(covariates: CovariateNames) -> list[str]:
@@ -59,12 +65,17 @@ def _columns_among(names: Sequence[str], data: Collection) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class Covariates:
-    """Features of a linear plus an RBF kernel on the covariates' columns. No label is used."""
+    """Features of the covariates, in blocks. No label is used.
+
+    The blocks are their columns, an RBF kernel on those, each covariate's ``details``, and the
+    products of the columns of each of the ``pairs`` of members.
+    """
 
     members: list[Covariate]
     kernel: RBF
     landmarks: np.ndarray
     whitening: np.ndarray
+    pairs: list[list[int]]
 
     @classmethod
     def fit(cls, data: Collection, names: list[str], seed: int) -> Self:
@@ -78,7 +89,8 @@ class Covariates:
         # Two bags' columns are about this far apart.
         kernel = RBF(2**0.5)
         fitted = Nystrom(_N_LANDMARKS).fit_in_any_basis(kernel, points, weights, seed, "float32")
-        return cls(members, kernel, fitted.arrays["landmarks"], fitted.arrays["whitening"])
+        arrays = fitted.arrays
+        return cls(members, kernel, arrays["landmarks"], arrays["whitening"], _pairs_among(members))
 
     @property
     def names(self) -> list[str]:
@@ -102,8 +114,33 @@ class Covariates:
         return _columns(self.members, values)
 
     def features(self, values: np.ndarray) -> np.ndarray:
+        return np.hstack(self._blocks(values))
+
+    def _blocks(self, values: np.ndarray) -> list[np.ndarray]:
         columns = self.columns(values)
-        return np.hstack([columns, self.kernel.matrix(columns, self.landmarks) @ self.whitening])
+        blocks = [columns, self.kernel.matrix(columns, self.landmarks) @ self.whitening]
+        coded = list(zip(self.members, values.T, strict=True))
+        details = [block for member, own in coded for block in member.details(own)]
+        own_columns = [member.columns(own) for member, own in coded]
+        products = [row_products(own_columns[i], own_columns[j]) for i, j in self.pairs]
+        # Together, the finer blocks weigh less than the columns do, however many they are.
+        for fine in (details, products):
+            blocks += [_FINE_WEIGHT / len(fine) ** 0.5 * block for block in fine]
+        return blocks
+
+    def emphases(self) -> list[np.ndarray]:
+        """List factors on the ``features``, among which held-out bags choose.
+
+        One penalty cannot suit every block. So beside equal factors, each block in turn leads with
+        the columns, while the others recede.
+        """
+        widths = [block.shape[1] for block in self._blocks(np.zeros((1, len(self.members))))]
+        owners = np.repeat(np.arange(len(widths)), widths)
+        # Many pairs lead together.
+        owners = np.minimum(owners, max(_MAX_EMPHASES, len(widths) - len(self.pairs)))
+        receding = np.where(owners == 0, 1, _RECEDING_FACTOR)
+        leading = [np.where(owners == i, _LEADING_FACTOR, receding) for i in np.unique(owners)]
+        return [np.ones(len(owners)), *leading]
 
     def scores(self, data: Collection, coef: np.ndarray) -> np.ndarray:
         """The (bags, machines) products of the bags' features and rows of coefficients."""
@@ -114,6 +151,7 @@ class Covariates:
         attributes = {
             "covariates": [asdict(member) for member in self.members],
             "covariate_lengthscale": self.kernel.lengthscale,
+            "covariate_pairs": self.pairs,
         }
         return attributes, {
             "covariate_landmarks": (self.landmarks, None),
@@ -129,6 +167,7 @@ class Covariates:
             RBF(stored.attributes["covariate_lengthscale"]),
             stored.arrays["covariate_landmarks"].read(),
             stored.arrays["covariate_whitening"].read(),
+            stored.attributes.get("covariate_pairs", []),
         )
 
 
@@ -151,6 +190,19 @@ def _refuse_measured_size(data: Collection) -> None:
             f"The covariate 'size' could be a bag's number of points, or the column {name!r}. For "
             f"the column, read it with keep= (--keep {name}); for the count, leave the column out."
         )
+
+
+def row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Multiply each column of one matrix by each column of another."""
+    return (first[:, :, None] * second[:, None, :]).reshape(len(first), -1)
+
+
+def _pairs_among(members: list[Covariate]) -> list[list[int]]:
+    """Choose the pairs of members whose columns are multiplied: the narrowest, up to a limit."""
+    widths = np.array([member.columns(np.zeros(1)).shape[1] for member in members])
+    pairs = np.array(list(combinations(range(len(members)), 2)), np.int64).reshape(-1, 2)
+    pairs = pairs[np.argsort(widths[pairs].prod(axis=1), kind="stable")]
+    return pairs[widths[pairs].prod(axis=1).cumsum() <= _MAX_PRODUCTS].tolist()
 
 
 def _values(members: list[Covariate], data: Collection) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, tee
 
 import numpy as np
 
@@ -26,15 +26,28 @@ def permuted_scores(
 
     Each fold is scored by the stack that learned that order on its ``trains``.
     """
+    orders, same_orders = tee(orders)
+    targets = (examples.targets[order] for order in same_orders)
+    return zip(orders, held_out_scores(trainer, examples, trains, folds, targets), strict=True)
+
+
+def held_out_scores(
+    trainer: StackTrainer,
+    examples: Examples,
+    trains: Sequence[np.ndarray],
+    folds: np.ndarray,
+    all_targets: Iterable[np.ndarray],
+) -> Iterator[np.ndarray]:
+    """Cross-validate on each array of targets, shaped like the examples' own, many at a time."""
     n_bags, n_targets = examples.targets.shape
     most_targets = min(
         _MOST_RESIDUALS // min(n_bags, MOST_VALIDATION_BAGS), _MOST_TARGET_VALUES // n_bags
     )
     # Strata follow the true labels, which no order may be favoured by.
     unstratified = replace(examples, strata=np.zeros(n_bags, np.int64))
-    orders = iter(orders)
-    while batch := list(islice(orders, max(1, most_targets // n_targets))):
-        targets = np.hstack([examples.targets[order] for order in batch])
+    all_targets = iter(all_targets)
+    while batch := list(islice(all_targets, max(1, most_targets // n_targets))):
+        targets = np.hstack(batch)
         scores = np.empty(targets.shape)
         for fold, fit in enumerate(trainer.fits(replace(unstratified, targets=targets), trains)):
             tested = trainer.data[folds == fold]
@@ -43,4 +56,4 @@ def permuted_scores(
             if machine.covariates is not None:
                 fold_scores += machine.covariates.scores(tested, machine.covariate_coef)
             scores[folds == fold] = fold_scores
-        yield from zip(batch, np.hsplit(scores[folds >= 0], len(batch)), strict=True)
+        yield from np.hsplit(scores[folds >= 0], len(batch))
