@@ -10,6 +10,7 @@ from sklearn.model_selection import BaseCrossValidator
 
 from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError, check_integer, listing
+from kmedist.model_selection.time_folds import Dependence
 from kmedist.tasks.base import fold_masks
 from kmedist.tasks.targets import Targets
 
@@ -19,6 +20,8 @@ Split = tuple[np.ndarray, np.ndarray]
 CVLike: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]]
 
 INNER_FOLDS = 5
+# Time is cut into this many runs for the inner folds.
+INNER_RUNS = 8
 
 
 def assign_folds(
@@ -54,6 +57,12 @@ def _assign_groups(
     return group_folds[group_of_bag]
 
 
+def inner_groups(data: Collection) -> np.ndarray | None:
+    """Give what a fit's inner folds must keep whole: the groups, or for windows runs of time."""
+    dependence = Dependence.from_bags(data)
+    return data.groups if dependence is None else dependence.inner_groups(INNER_RUNS)
+
+
 def inner_splits(targets: Targets, groups: np.ndarray | None, seed: int) -> list[Split]:
     """The splits on which a fit chooses C and calibrates: up to five, and as few as are enough."""
     folds = assign_folds(targets.strata, groups, INNER_FOLDS, seed)
@@ -85,8 +94,9 @@ def search_splits(
             counted = np.ones(len(data), bool)
         splits = given_splits(cv, targets.strata, data.groups, counted, "cv")
     else:
-        n_folds = min(check_integer("cv", cv, 2), max(2, targets.most_folds(data.groups)))
-        folds = assign_folds(targets.strata, data.groups, n_folds, seed)
+        groups = inner_groups(data)
+        n_folds = min(check_integer("cv", cv, 2), max(2, targets.most_folds(groups)))
+        folds = assign_folds(targets.strata, groups, n_folds, seed)
         splits = [(~test, test) for test in fold_masks(folds)]
     refuse_leaks(splits, data.groups, "cv")
     splits = [split for split in splits if targets.can_split(*split)]

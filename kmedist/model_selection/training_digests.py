@@ -1,0 +1,226 @@
+"""What a model keeps of its training bags, so that a second cohort is not scored on them.
+
+A *subject* is a group, or a bag where there are no groups. Only hashes are kept: of each bag's
+content, of each subject's name, and a few bits of what some subjects were like.
+"""
+
+import re
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from kmedist.cluster import progress
+from kmedist.cluster.execution import compute
+from kmedist.data import Collection, Distributions, Embeddings
+from kmedist.data.bag_table import group_names
+from kmedist.data.digests import NO_DIGEST, content_digests
+from kmedist.data.moments import means_and_deviations
+from kmedist.errors import DataError
+from kmedist.store.generation import Generation
+
+# Of more bags or subjects, those with the least digests are kept, which is a random sample.
+MAX_DIGESTS = 2**18
+MAX_PROFILES = 512
+MAX_FEATURES = 256
+MIN_NAMESAKES = 4
+# Namesakes are the same subjects if chance would make them so alike this rarely.
+_LIKENESS_LEVEL = 0.001
+# Names are a mere count if they use this share of the numbers up to their greatest.
+_MIN_COUNTED_SHARE = 0.75
+_PREFIX = "training_"
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingDigests:
+    """Digests of the training bags.
+
+    Attributes
+    ----------
+    contents, names : sorted arrays of int64
+        Of the bags' content, and of the subjects' names.
+    profiles : array of int64
+        For the first of the ``names``, a SimHash of the subject's features: the columns' means and
+        deviations, or else those of the embedding. Like subjects share more of its bits.
+    scales : array of shape (2, features)
+        The centre and the unit of each feature.
+    kind : str
+        That of the training data. Only data of the same kind has comparable content.
+    n_bags : int
+    n_groups : int or None
+    """
+
+    contents: np.ndarray
+    names: np.ndarray
+    profiles: np.ndarray
+    scales: np.ndarray
+    kind: str
+    n_bags: int
+    n_groups: int | None
+
+    @classmethod
+    def from_bags(cls, data: Collection) -> Self:
+        """Digest the bags that a model is fitted on, in one pass over them."""
+        with progress.listening(None):
+            contents = np.setdiff1d(content_digests(data), [NO_DIGEST])
+            names = _name_digests(data)
+            distinct = np.unique(names)
+            features = _subject_features(data, names, distinct[:MAX_PROFILES])
+        scales = _scales_of(features, isinstance(data, Distributions))
+        return cls(
+            contents=contents[:MAX_DIGESTS],
+            names=distinct[:MAX_DIGESTS],
+            profiles=_sim_hashes(features, scales),
+            scales=scales,
+            kind=data.kind,
+            n_bags=len(data),
+            n_groups=None if data.groups is None else len(distinct),
+        )
+
+    def find(self, cohort: Collection, labels: np.ndarray) -> np.ndarray:
+        """Mark the cohort's bags that were in training, or whose subjects were.
+
+        The cohort must have the training data's columns and preprocessing.
+        """
+        is_seen = np.zeros(len(cohort), bool)
+        with progress.listening(None):
+            if cohort.kind == self.kind:
+                is_seen = np.isin(content_digests(cohort), self.contents)
+                _refuse_if_sampled(self.contents, is_seen)
+            if cohort.groups is not None:
+                is_seen = pd.Series(cohort.groups).isin(cohort.groups[is_seen]).to_numpy()
+            names = _name_digests(cohort)
+            if not len(names):
+                return is_seen
+            is_namesake = np.isin(names, self.names) & ~is_seen
+            if not is_namesake.any():
+                return is_seen
+            if self._names_identify(cohort) or self._are_alike(cohort, names, is_namesake, labels):
+                _refuse_if_sampled(self.names, is_namesake)
+                return is_seen | is_namesake
+        return is_seen
+
+    def _names_identify(self, cohort: Collection) -> bool:
+        """Whether a shared name alone shows a shared subject: groups', unless they are a count."""
+        if self.n_groups is None or cohort.groups is None:
+            return False
+        return not _are_a_count(group_names(pd.unique(cohort.groups)))
+
+    def _are_alike(
+        self, cohort: Collection, names: np.ndarray, is_namesake: np.ndarray, labels: np.ndarray
+    ) -> bool:
+        """Test whether subjects resemble their namesakes in training more than they do others.
+
+        Each is also compared with the namesake of the subject next to it in the order of the
+        labels, so that a likeness that only comes from the label does not count.
+        """
+        profiled = self.names[: len(self.profiles)]
+        rows = np.flatnonzero(is_namesake & np.isin(names, profiled))
+        first_labels = labels.reshape(len(labels), -1)[rows, 0]
+        subjects = pd.unique(names[rows[np.argsort(first_labels, kind="stable")]])
+        if cohort.kind != self.kind or len(subjects) < MIN_NAMESAKES:
+            return False
+        features = _subject_features(cohort, names, subjects)
+        if not features.size:
+            return False
+        theirs = _sim_hashes(features, self.scales)
+        ours = self.profiles[np.searchsorted(profiled, subjects)]
+        straight = _differing_bits(theirs, ours)
+        crosswise = _differing_bits(np.r_[theirs[1:], theirs[:-1]], np.r_[ours[:-1], ours[1:]])
+        test = stats.mannwhitneyu(straight, crosswise, alternative="less", method="asymptotic")
+        return bool(test.pvalue < _LIKENESS_LEVEL)
+
+    def header(self) -> tuple[dict[str, object], dict[str, tuple[np.ndarray, None]]]:
+        """Give the attributes and arrays that store the digests."""
+        facts = {"kind": self.kind, "n_bags": self.n_bags, "n_groups": self.n_groups}
+        # A store has no empty arrays.
+        arrays = {
+            _PREFIX + name: (values, None)
+            for name, values in vars(self).items()
+            if name not in facts and values.size
+        }
+        return {"training": facts}, arrays
+
+    @classmethod
+    def from_store(cls, stored: Generation) -> Self | None:
+        """Read the digests of a stored model. Return None if it was stored without any."""
+        parts = dict(stored.attributes.get("training", {}))
+        if not parts:
+            return None
+        for name in {field.name for field in fields(cls)} - parts.keys():
+            array = stored.arrays.get(_PREFIX + name)
+            parts[name] = np.empty(0, np.int64) if array is None else array.read()
+        return cls(**parts)
+
+
+def _name_digests(data: Collection) -> np.ndarray:
+    """Hash the name of each bag's subject. Very many ids give none, and so stay in their store."""
+    if data.groups is None and len(data) > MAX_DIGESTS:
+        return np.empty(0, np.int64)
+    codes, names = pd.factorize(data.ids if data.groups is None else data.groups)
+    return pd.util.hash_array(group_names(names).astype(object)).view(np.int64)[codes]
+
+
+def _subject_features(data: Collection, names: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    """Describe the first bag of each of some subjects, as (subjects, features).
+
+    Single rows are not described, since that would tell too much of them.
+    """
+    if not len(subjects) or not isinstance(data, Distributions | Embeddings):
+        return np.empty((0, 0))
+    if data.sizes.max() == 1:
+        return np.empty((0, 0))
+    distinct, firsts = np.unique(names, return_index=True)
+    bags = data[firsts[np.searchsorted(distinct, subjects)]]
+    if isinstance(bags, Embeddings):
+        step = 1 + bags.shape[1] // MAX_FEATURES
+        return compute(bags.values[:, ::step]).astype(np.float64)
+    columns = np.arange(min(bags.n_columns, MAX_FEATURES // 2))
+    return compute(means_and_deviations(bags)[:, np.r_[columns, bags.n_columns + columns]])
+
+
+def _scales_of(features: np.ndarray, are_moments: bool) -> np.ndarray:
+    """Find the features' centres and units. A column's mean and deviation share one unit."""
+    if not features.size:
+        return np.empty((2, 0))
+    # The mean of the middle half is robust, and is no one subject's value.
+    centres = stats.trim_mean(features, 0.25)
+    units = np.ones(len(centres))
+    if are_moments:
+        spreads = stats.trim_mean(np.abs(features - centres), 0.25)
+        units = np.tile(spreads.reshape(2, -1).sum(axis=0), 2)
+    return np.array([centres, np.where(units > 0, units, 1)])
+
+
+def _sim_hashes(features: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Hash each row to 64 bits, which say on which side of some random planes it lies."""
+    centres, units = scales
+    # Stored models depend on these planes, and only RandomState's stream never changes.
+    planes = np.random.RandomState(0).standard_normal((len(centres), 64))
+    sides = (features - centres) / units @ planes > 0
+    return np.packbits(sides.ravel()).view("<i8")
+
+
+def _differing_bits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.unpackbits((first ^ second).view(np.uint8)).reshape(-1, 64).sum(axis=1)
+
+
+def _are_a_count(names: np.ndarray) -> bool:
+    """Whether names only count from 0 or 1, as p01, p02 and so on do in any study."""
+    matches = [re.fullmatch(r"(.*?)(\d{1,9})(\D*)", name) for name in names.tolist()]
+    if not all(matches):
+        return False
+    parts = pd.DataFrame([match.groups() for match in matches if match])
+    # A study may count its cases and its controls apart.
+    numbers = parts[1].astype(int).groupby([parts[0], parts[2]])
+    return bool((numbers.size() >= _MIN_COUNTED_SHARE * numbers.max()).all())
+
+
+def _refuse_if_sampled(digests: np.ndarray, is_found: np.ndarray) -> None:
+    if len(digests) == MAX_DIGESTS and is_found.any():
+        raise DataError(
+            f"At least {is_found.sum():,} of these bags were in training. The model was fitted on "
+            "too many bags to recognise them all, so it cannot leave them out. Give only new bags."
+        )
