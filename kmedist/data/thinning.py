@@ -10,10 +10,13 @@ import numpy as np
 
 from kmedist.cluster.execution import compute, run
 from kmedist.cluster.graphs import Graph, Key, add_task, array_of, graph_of, row_key, unique_name
+from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
 from kmedist.data.pieces import Piece, offsets_of, rows_of
+from kmedist.errors import DataError
 
 Thinned = TypeVar("Thinned", bound=Distributions)
+Limited = TypeVar("Limited", bound=Collection)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +100,19 @@ def thin(bags: Thinned, size: int | np.ndarray, seed: int) -> Thinned:
     if bags.recipe and isinstance(size, int):
         thinned.recipe = bags.recipe | {"thin": {"size": size, "random_state": seed}}
     return thinned if restore is None else thinned.take(restore).with_table(bags.table)
+
+
+def limit_sizes(data: Limited, limit: int | None) -> Limited:
+    """Thin bags to the ``limit`` that a model or a study has set, and leave their recipe alone."""
+    if limit is None or data.sizes.max() <= limit:
+        return data
+    if not isinstance(data, Distributions):
+        raise DataError(
+            f"This model counts at most {limit:,} points of a bag, since size would sway it, and "
+            f"{data} was made of larger bags. Give it the bags, or embed them thinned: "
+            f"bags.thin({limit}), or --thin {limit}."
+        )
+    return thin(data, np.full(len(data), limit), seed=0)
 
 
 def _count_candidates(

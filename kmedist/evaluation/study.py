@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from kmedist.data import Collection, Distributions
 from kmedist.data.table import Table
+from kmedist.data.thinning import limit_sizes
 from kmedist.errors import OptionError, withholding_warnings
 from kmedist.evaluation.baselines import (
     BASELINES,
@@ -27,8 +28,9 @@ from kmedist.evaluation.foreign_inputs import (
     needs_table,
 )
 from kmedist.inputs import as_collection
-from kmedist.machines.stack.covariates import BAG_SIZE, Covariates, covariate_names
-from kmedist.model_selection.confounders import warn_of_parted_replicates, warn_of_telling_sizes
+from kmedist.machines.stack.covariates import Covariates, counts_points, covariate_names
+from kmedist.model_selection.bag_sizes import size_limit
+from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.model_selection.cross_validation import (
     BaselineSetting,
     CrossFit,
@@ -80,12 +82,21 @@ class Study:
             if y is None:
                 examples = with_labels_like(examples, estimator)
         self._all_bags = with_targets(examples, self._task.as_labels(y), None, groups)
+        self._all_bags = self._without_telling_sizes(self._all_bags)
         bags = drop_zero_weights(self._all_bags)
         if is_prefit:
             self._scorer = self._task.scorer_for(final_model(estimator), bags, positive)
         else:
             self._scorer = self._task.scorer(bags, positive)
         self._bags = self._scorer.data
+
+    def _without_telling_sizes(self, bags: Collection) -> Collection:
+        """Thin the bags if their sizes would give the labels away, to the model or a baseline."""
+        if counts_points(self._covariate_names, bags):
+            return bags
+        labels = known_labels(bags)
+        are_classes = self._task.predicts_classes or labels.dtype == object
+        return limit_sizes(bags, size_limit(bags, labels, are_classes, self._seed))
 
     @property
     def _covariate_names(self) -> list[str]:
@@ -111,8 +122,6 @@ class Study:
         counted = weights_of(self._all_bags) > 0
         repeats = evaluation_repeats(folds, n_repeats, scorer, counted, self._seed)
         warn_of_parted_replicates(bags)
-        if BAG_SIZE not in self._covariate_names:
-            warn_of_telling_sizes(bags, scorer.labels, scorer.classes is not None)
 
         memo: Memo | None = {} if n_permutations else None
         cross_fit = self._cross_fit_of(self._estimator, memo)

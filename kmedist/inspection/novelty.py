@@ -2,7 +2,7 @@
 
 A bag has two *oddities*: the distance from its sketch to the nearest training bags', and the
 largest deviation of any column's mean or spread. The greater is ranked among those that training
-bags had while their groups were held out.
+bags had while their groups were held out. Both allow for the sampling noise of a small bag.
 """
 
 from collections.abc import Callable
@@ -25,6 +25,7 @@ from kmedist.cluster.graphs import (
     row_key,
     unique_name,
 )
+from kmedist.constant_arrays import constant
 from kmedist.data import Collection
 from kmedist.data.rows import by_slices
 from kmedist.data.sampling import choose_bags
@@ -45,6 +46,14 @@ _ROUNDING = 1e-6
 _LARGEST_DEVIATION = 1e6
 _LEAST_DEVIATION = 0.1
 _LEAST_LOG_SPREAD = 0.05
+# A descriptor this many times its 10-90% range from its median is a stray, such as a sentinel's.
+_STRAY_RANGES = 10.0
+# Held-out oddities beyond this many interquartile ranges, on a log scale, are strays too.
+_FENCE_RANGES = 3.0
+_MAX_STRAY_SHARE = 0.05
+# Trust falls from 1 to 0 as an oddity grows from the largest ordinary one to this multiple of it.
+_NO_TRUST_RATIO = 2.0
+MIN_GROUPS = 5
 _PREFIX = "novelty_"
 
 
@@ -60,6 +69,7 @@ class ColumnScales(NamedTuple):
 
     @classmethod
     def of(cls, columns: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> Self:
+        columns = _without_strays(columns)
         means, spreads = np.split(columns, 2, axis=1)
         center = columns.mean(axis=0)
         rounding = _ROUNDING * np.abs(center[: means.shape[1]]) + 1e-150
@@ -79,6 +89,45 @@ class ColumnScales(NamedTuple):
         reaches = deviations * (self.between / self.points)
         largest = np.c_[deviations.max(axis=1), reaches.max(axis=1)]
         return np.c_[largest.clip(_LEAST_DEVIATION, _LARGEST_DEVIATION), reaches.argmax(axis=1)]
+
+
+def _without_strays(columns: np.ndarray) -> np.ndarray:
+    """Replace wild descriptors by the median, or one bag's sentinel would set a column's scale."""
+    low, median, high = np.quantile(columns, [0.1, 0.5, 0.9], axis=0, method="nearest")
+    is_stray = (np.abs(columns - median) > _STRAY_RANGES * (high - low)) & (high > low)
+    return np.where(is_stray, median, columns)
+
+
+def ordinary_limit(held_out: np.ndarray) -> float:
+    """Find the largest of some held-out oddities, but for a few that lie far beyond the rest."""
+    low, high = np.quantile(_logarithm(held_out), [0.25, 0.75])
+    fence = np.exp(high + _FENCE_RANGES * max(high - low, _LEAST_LOG_SPREAD))
+    floor = np.quantile(held_out, 1 - _MAX_STRAY_SHARE, method="lower")
+    return float(np.clip(fence, floor, held_out.max()))
+
+
+class SamplingNoise(NamedTuple):
+    """The ``share`` of the variance between training bags that is sampling noise, the harmonic
+    mean ``size`` of those bags, and the ``smallest`` size.
+    """
+
+    share: float = 0.0
+    size: float = 1.0
+    smallest: float = 1.0
+
+    @classmethod
+    def from_descriptors(cls, columns: np.ndarray, sizes: np.ndarray) -> Self:
+        means, spreads = np.split(_without_strays(columns), 2, axis=1)
+        noise = np.mean(spreads**2 / sizes[:, None], axis=0)
+        shares = noise / np.maximum(means.var(axis=0), noise + 1e-300)
+        return cls(float(np.quantile(shares, 0.75)), float(1 / np.mean(1 / sizes)), sizes.min())
+
+    def factors(self, sizes: np.ndarray) -> np.ndarray:
+        """How many times farther than the training bags ordinary bags of these sizes stray."""
+        return np.sqrt(1 + self.share * np.maximum(self.size / sizes - 1, 0), dtype=np.float32)
+
+
+_NO_NOISE = SamplingNoise()
 
 
 def reference_rows(classes: np.ndarray) -> np.ndarray:
@@ -121,16 +170,24 @@ class Reference:
     """A sample of the training bags, and their oddities while they were held out.
 
     ``held_out`` has each one's distance and, if the points were known, its deviation and reach.
+    A model that was stored without ``class_shares`` trusts every bag.
     """
 
     groups: np.ndarray
     sketches: np.ndarray
     held_out: np.ndarray
     scales: ColumnScales | None = None
+    noise: SamplingNoise = _NO_NOISE
+    class_shares: np.ndarray | None = None
 
     @classmethod
     def fit(
-        cls, sample: Collection, embeddings: da.Array, columns: da.Array | None, classes: np.ndarray
+        cls,
+        sample: Collection,
+        embeddings: da.Array,
+        columns: da.Array | None,
+        classes: np.ndarray,
+        class_shares: np.ndarray,
     ) -> Self:
         """Describe some training bags, given their embeddings, descriptors and classes' codes."""
         groups = np.arange(len(sample)) if sample.groups is None else pd.factorize(sample.groups)[0]
@@ -146,8 +203,11 @@ class Reference:
                 scales = ColumnScales.of(descriptors[~test], classes[~test], groups[~test])
                 held_out[test, 1:] = scales.oddities(descriptors[test])[:, :2]
         if descriptors is None:
-            return cls(groups, sketches, held_out)
-        return cls(groups, sketches, held_out, ColumnScales.of(descriptors, classes, groups))
+            return cls(groups, sketches, held_out, class_shares=class_shares)
+        noise = SamplingNoise.from_descriptors(descriptors, sample.sizes)
+        held_out /= noise.factors(sample.sizes)[:, None]
+        scales = ColumnScales.of(descriptors, classes, groups)
+        return cls(groups, sketches, held_out, scales, noise, class_shares)
 
     @property
     def n_groups(self) -> int:
@@ -166,14 +226,18 @@ class Reference:
         return map_rows(sketch(embeddings), _distances, self.sketches, 1, np.float64)
 
     def oddities(
-        self, distances: np.ndarray, columns: da.Array | None, identify: Callable[[], object]
+        self,
+        distances: np.ndarray,
+        columns: da.Array | None,
+        sizes: np.ndarray,
+        identify: Callable[[], object],
     ) -> Oddities:
         """Both oddities of new bags. Only those, and a sample's descriptors, leave the workers.
 
         ``identify`` tells these bags from any others, for a checkpoint.
         """
         if columns is None or self.scales is None:
-            return Oddities(distances)
+            return self._for_size(Oddities(distances), sizes)
         sampled = choose_bags(None, len(distances), SAMPLE_BAGS, np.random.default_rng(0))
         graph = graph_of(columns)
         scales = add_value(graph, unique_name("scales"), self.scales)
@@ -187,14 +251,47 @@ class Reference:
             graph, keys, "Checking for a shift", lambda: ("shift", identify(), columns.chunks)
         )
         oddities, samples = zip(*runs, strict=True)
-        return Oddities(distances, np.vstack(oddities), sampled, np.vstack(samples))
+        found = Oddities(distances, np.vstack(oddities), sampled, np.vstack(samples))
+        return self._for_size(found, sizes)
 
-    def block_oddities(self, embeddings: np.ndarray, columns: np.ndarray) -> Oddities:
+    def block_oddities(
+        self, embeddings: np.ndarray, columns: np.ndarray, sizes: np.ndarray
+    ) -> Oddities:
         """Both oddities of a few new bags, which are in memory."""
         distances = _distances(self.sketches, block_sketch(embeddings))[:, 0]
         if self.scales is None:
             return Oddities(distances)
-        return Oddities(distances, self.scales.oddities(columns), np.arange(len(columns)), columns)
+        found = Oddities(distances, self.scales.oddities(columns), np.arange(len(columns)), columns)
+        return self._for_size(found, sizes)
+
+    def _for_size(self, oddities: Oddities, sizes: np.ndarray) -> Oddities:
+        """Scale oddities down, in place, by as much as their bags' sampling noise explains."""
+        if sizes.min() < self.noise.size:
+            factors = self.noise.factors(sizes)
+            oddities.distances[:] /= factors
+            if oddities.columns is not None:
+                oddities.columns[:, :2] /= factors[:, None]
+        return oddities
+
+    def trust(self, oddities: Oddities, sizes: np.ndarray) -> np.ndarray:
+        """Give each bag 1 if it is no odder than training bags were, and down to 0 if it is.
+
+        A bag that is smaller than any of them loses as much as its sampling noise is larger.
+        """
+        if self.class_shares is None or self.n_groups < MIN_GROUPS:
+            return constant(1, len(oddities.distances))
+        ratios = (oddities.distances / self._limits[0]).astype(np.float32)
+        if oddities.columns is not None:
+            ratios = np.maximum(ratios, oddities.columns[:, 0] / self._limits[1], dtype=np.float32)
+        trust = np.clip((_NO_TRUST_RATIO - ratios) / (_NO_TRUST_RATIO - 1), 0, 1)
+        small = np.flatnonzero(sizes < self.noise.smallest)
+        known_noise = self.noise.factors(np.array([self.noise.smallest]))
+        trust[small] *= known_noise / self.noise.factors(sizes[small])
+        return trust
+
+    @cached_property
+    def _limits(self) -> list[float]:
+        return [ordinary_limit(column) for column in self.held_out.T]
 
     def pvalues(self, oddities: Oddities) -> np.ndarray:
         """The share of the training groups, counting the bag itself as one, that were as odd."""
@@ -213,10 +310,12 @@ class Reference:
         return _Ranking(self.held_out[:, :2], self.groups)
 
     def arrays(self) -> dict[str, tuple[np.ndarray, None]]:
-        """The arrays that store it, which version 0.1.0 passes over."""
+        """The arrays that store it."""
         arrays = {"groups": self.groups, "sketches": self.sketches, "held_out": self.held_out}
         if self.scales is not None:
             arrays["scales"] = np.vstack(self.scales)
+        if self.class_shares is not None:
+            arrays |= {"noise": np.array(self.noise), "class_shares": self.class_shares}
         return {_PREFIX + name: (values, None) for name, values in arrays.items()}
 
     @classmethod
@@ -231,7 +330,9 @@ class Reference:
             return None
         rows = arrays.get("scales")
         scales = None if rows is None else ColumnScales(rows[0], rows[1], rows[2], rows[3:])
-        return cls(arrays["groups"], arrays["sketches"], arrays["held_out"], scales)
+        noise = SamplingNoise(*arrays.get("noise", ()))
+        shares = arrays.get("class_shares")
+        return cls(arrays["groups"], arrays["sketches"], arrays["held_out"], scales, noise, shares)
 
 
 class _Ranking:

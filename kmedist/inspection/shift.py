@@ -6,7 +6,7 @@ from scipy import optimize, special, stats
 
 from kmedist.data import Collection
 from kmedist.errors import listing, warn
-from kmedist.inspection.novelty import Oddities, Reference
+from kmedist.inspection.novelty import MIN_GROUPS, Oddities, Reference, ordinary_limit
 
 # The chance of a false alarm from the count of novel bags, and from the columns' means and spreads.
 _COUNT_LEVEL = 0.001
@@ -24,12 +24,15 @@ _FAR_REACH = 2.0
 _HEAVY = 1e3
 # A larger offset, in deviations between bags, would drag the classes' shares with it.
 _MOST_EXPLAINED = 10.0
-_FEWEST_GROUPS = 5
 _MOST_NAMED = 5
 
 
 def warn_of_shift(
-    reference: Reference, data: Collection, oddities: Oddities, pvalues: np.ndarray
+    reference: Reference,
+    data: Collection,
+    oddities: Oddities,
+    pvalues: np.ndarray,
+    trust: np.ndarray,
 ) -> None:
     """Warn if too many bags are novel, a column's mean has moved, or any bag lies far outside."""
     if reference.n_groups < 2:
@@ -58,11 +61,15 @@ def warn_of_shift(
         return
     if oddities.columns is None:
         findings.append("To name the columns, fit and predict from the bags themselves.")
+    if n_doubted := np.count_nonzero(trust < 1):
+        findings.append(
+            f"For {n_doubted:,} of them, any probabilities have moved to the classes' shares, and "
+            "any intervals are wider."
+        )
     warn(
         "shift",
-        f"The new bags are unlike the training bags. {' '.join(findings)} Predictions for such "
-        "bags may be confident and wrong. Check units, transforms and batches; novelty has a "
-        "p-value for each bag.",
+        f"The new bags are unlike the training bags. {' '.join(findings)} Check units, transforms "
+        "and batches; novelty has a p-value for each bag.",
     )
 
 
@@ -106,7 +113,7 @@ def _moves(
     groups = None if data.groups is None else data.groups[oddities.sampled_rows]
     n_new = _count_groups(reference, groups, len(sample))
     n_known = reference.n_groups
-    if min(n_new, n_known) < _FEWEST_GROUPS:
+    if min(n_new, n_known) < MIN_GROUPS:
         return moves, np.zeros(len(moves), bool)
     # A few outliers widen the new bags' own spread, and so do not pass for a move of all.
     new_spread = np.maximum(sample.std(axis=0), between / 2)
@@ -128,7 +135,7 @@ def _beyond_mixes(offset: np.ndarray, class_offsets: np.ndarray) -> np.ndarray:
 
 
 def _is_far(reference: Reference, oddities: Oddities) -> np.ndarray:
-    if reference.n_groups < _FEWEST_GROUPS:
+    if reference.n_groups < MIN_GROUPS:
         return np.zeros(len(oddities.distances), bool)
     if oddities.columns is None:
         return oddities.distances > _far_limit(reference.held_out[:, 0])
@@ -136,8 +143,8 @@ def _is_far(reference: Reference, oddities: Oddities) -> np.ndarray:
 
 
 def _far_limit(held_out: np.ndarray) -> float:
-    """A multiple of the largest held-out oddity, which grows with the weight of their tail."""
-    largest = held_out.max()
+    """A multiple of the largest ordinary oddity, which grows with the weight of their tail."""
+    largest = ordinary_limit(held_out)
     typical = np.median(held_out)
     return largest * max(_FAR_FACTOR, largest / typical if typical else 0)
 

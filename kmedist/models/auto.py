@@ -16,14 +16,18 @@ from kmedist.embedding.embed import embed
 from kmedist.errors import DataError, check_seed
 from kmedist.features import Views
 from kmedist.inspection.novelty import Reference
-from kmedist.machines.stack.covariates import BAG_SIZE, CovariateNames, Covariates, covariate_names
+from kmedist.machines.stack.covariates import (
+    CovariateNames,
+    Covariates,
+    counts_points,
+    covariate_names,
+)
 from kmedist.machines.stack.design import Examples
 from kmedist.machines.stack.machine import StackMachine
 from kmedist.machines.stack.permuted import permuted_scores
 from kmedist.machines.stack.training import StackFit, StackTrainer
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.calibration import log_odds_scaling
-from kmedist.model_selection.confounders import warn_of_telling_sizes
 from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
 from kmedist.model_selection.folds import Repeat
 from kmedist.model_selection.splits import INNER_FOLDS, assign_folds
@@ -32,10 +36,9 @@ from kmedist.models.regressor import SMMRegressor
 from kmedist.models.smm import SupportMeasureMachine, TargetsT
 from kmedist.solvers.losses import Loss, loss_named
 from kmedist.store.generation import Generation
-from kmedist.tasks import TASKS
 from kmedist.tasks.classification import Classes, ClassWeight
 from kmedist.tasks.outputs import Outputs
-from kmedist.tasks.targets import Targets, Units, known_labels, weights_of
+from kmedist.tasks.targets import Targets, Units, weights_of
 from kmedist.typing import Seed
 
 _FEWEST_BAGS = 3
@@ -83,17 +86,19 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
         """The columns that a reader is to carry along from new files."""
         return [] if self._covariates is None else self._covariates.column_names
 
+    def _find_size_limit(self, data: Collection, targets: TargetsT) -> int | None:
+        if counts_points(covariate_names(self.covariates), data):
+            return None
+        return super()._find_size_limit(data, targets)
+
     def _fit_validated(
         self, data: Collection, targets: TargetsT, represented: Collection | None = None
     ) -> Self:
         everything = [_positions(data)]
         trainer = self._trainer(data, everything, None)
         fits = trainer.fits(self._examples(data, targets), everything)
-        if BAG_SIZE not in covariate_names(self.covariates):
-            # The more points a bag has, the nearer the nearest one lies to each landmark.
-            warn_of_telling_sizes(data, known_labels(data), TASKS[self.task].predicts_classes)
         self._adopt_stack(next(fits), targets.units, data, targets)
-        self._remember(trainer.data, trainer.data, self._class_codes(targets))
+        self._remember(trainer.data, trainer.data, *self._classes_of(data, targets))
         return self
 
     def _cross_fit(
@@ -188,10 +193,11 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
         """The conversion to the model's scores from some held-out ones, fitted in ``units``."""
         return units
 
-    def _offsets(self, data: Collection) -> np.ndarray:
+    def _completed(self, point_scores: np.ndarray, data: Collection) -> np.ndarray:
+        scores = super()._completed(point_scores, data)
         if self._covariates is None:
-            return self.intercept_
-        return self.intercept_ + self._covariates.scores(data, self._machine.covariate_coef)
+            return scores
+        return scores + self._covariates.scores(data, self._machine.covariate_coef)
 
     def _outputs_without_points(self, data: Collection) -> Outputs:
         """The outputs of the machine that was fitted to the covariates alone."""

@@ -14,6 +14,7 @@ from kmedist.data.conform import conform
 from kmedist.data.description import facts_html
 from kmedist.data.recipes import Recipe
 from kmedist.data.space import Space
+from kmedist.data.thinning import limit_sizes
 from kmedist.errors import KmedistError, KmedistWarning, OptionError, listing
 from kmedist.features import FeatureMap, as_feature_map
 from kmedist.hashing import fingerprint
@@ -49,6 +50,8 @@ class Model(BaseEstimator):
     input_paths: tuple[str, ...] = ()
     # The files and stores that it was fitted on, which saving must spare.
     _training_paths: tuple[str, ...] = ()
+    # Set where the bags' sizes would give their labels away: the most points of a bag that count.
+    _size_limit: int | None = None
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters as in scikit-learn. Kernels and feature maps are replaced, not changed."""
@@ -111,9 +114,10 @@ class Model(BaseEstimator):
         return np.array(self.space_.columns, dtype=object)
 
     def _conformed(self, X: DataLike) -> Collection:
-        """X with the transforms, categories and order of columns that the training data had."""
+        """X with the transforms, categories, order of columns and thinning of the training data."""
         self._require_fitted()
-        return conform(as_collection(X, self), self.space_, type(self).__name__)
+        data = conform(as_collection(X, self), self.space_, type(self).__name__)
+        return limit_sizes(data, self._size_limit)
 
     def _warn_of_shortfalls(self) -> None:
         """Give the warnings of the fit, which a model that is found in its store repeats."""
@@ -161,6 +165,7 @@ class Model(BaseEstimator):
     def _write(self, writer: StoreWriter) -> None:
         params, param_arrays = self._params_header()
         fitted, fitted_arrays = self._fitted_header()
+        fitted["size_limit"] = self._size_limit
         writer.write_header(params | fitted, param_arrays | fitted_arrays)
         writer.commit()
 
@@ -172,6 +177,7 @@ class Model(BaseEstimator):
             for name, described in stored.attributes["params"].items()
         }
         model = cls(**params)
+        model._size_limit = stored.attributes.get("size_limit")
         model._restore(stored)
         model.input_paths = (stored.store.url,)
         return model

@@ -11,6 +11,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.metaestimators import available_if
 
+from kmedist.constant_arrays import scaled
 from kmedist.data import Collection
 from kmedist.data.rows import by_slices
 from kmedist.errors import DataError, warn
@@ -142,6 +143,10 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
             labels, data.table.lazy_ids, weights_of(data), self.class_weight, self._checked_loss()
         )
 
+    def _classes_of(self, data: Collection, targets: Classes) -> tuple[np.ndarray, np.ndarray]:
+        totals = np.bincount(targets.codes, scaled(weights_of(data), targets.class_weights))
+        return targets.codes, totals / totals.sum()
+
     def _needs_held_out_scores(self, targets: Classes) -> bool:
         # The log odds of each class against the rest do not add up to one model of the classes.
         is_calibrated_already = self._gives_log_odds() and len(targets.names) == 2
@@ -169,11 +174,24 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: DataLike) -> np.ndarray:
-        """(m, n_classes). They rise with the scores, and the predicted class has the largest."""
-        return self._probabilities_from(self._all_scores(X))
+        """(m, n_classes). They rise with the scores, and the predicted class has the largest.
 
-    def _probabilities_from(self, scores: np.ndarray) -> np.ndarray:
-        """The probabilities that follow from ``_all_scores``."""
+        Only for a bag far from the training bags do they move to the classes' shares.
+        """
+        scores, _, trust = self._scored(X)
+        return self._probabilities_from(scores, trust)
+
+    def _probabilities_from(self, scores: np.ndarray, trust: np.ndarray) -> np.ndarray:
+        """Turn scores into probabilities, which give way to the classes' shares as trust falls."""
+        values = self._calibrated(scores)
+        rows = np.flatnonzero(trust < 1)
+        if len(rows):
+            assert self._reference is not None
+            kept = trust[rows, None]
+            values[rows] = kept * values[rows] + (1 - kept) * self._reference.class_shares
+        return values
+
+    def _calibrated(self, scores: np.ndarray) -> np.ndarray:
         if is_fitted(self._calibration):
             return by_slices(partial(probabilities, calibration=self._calibration), scores)
         if not self._gives_log_odds():

@@ -1,22 +1,31 @@
 """The support measure machine for group anomalies."""
 
 import numbers
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from functools import partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from sklearn.base import OutlierMixin
+from sklearn.base import OutlierMixin, clone
 
-from kmedist.data import Collection
-from kmedist.errors import OptionError, check_dtype, warn
+from kmedist.cluster import progress
+from kmedist.cluster.execution import compute
+from kmedist.data import Bags, Collection
+from kmedist.data.bag_table import Header
+from kmedist.errors import DataError, OptionError, check_dtype, check_seed
 from kmedist.inspection.explanation import ExplainedScore
 from kmedist.kernels.level2 import as_level2
+from kmedist.machines.routes import Machine, represent
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.calibration import lower_threshold
-from kmedist.model_selection.confounders import warn_of_small_anomalies
-from kmedist.model_selection.splits import inner_splits
+from kmedist.model_selection.cross_validation import Memo, SplitFit
+from kmedist.model_selection.splits import Split, inner_splits
+from kmedist.models.size_curve import SizeCurve
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.solvers.trainers import Trainer
+from kmedist.store.generation import Generation
 from kmedist.tasks.anomaly import ANOMALY, OrdinaryBags
 from kmedist.tasks.targets import Label, drop_zero_weights, weights_of, with_targets
 from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
@@ -30,7 +39,8 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine[OrdinaryBags]):
 
     It minimises ½‖f‖² − ρ ν Σ s_i + Σ s_i max(0, ρ − f(μ_i)), as scikit-learn's ``OneClassSVM``
     does. ρ is then set from the scores of held-out training bags, keeping groups together, which
-    takes up to five fits more. ``predict`` gives −1 for an anomaly and 1 otherwise.
+    takes up to five fits more. A small bag's score is adjusted by how ordinary bags score when they
+    are thinned to its size. ``predict`` gives −1 for an anomaly and 1 otherwise.
 
     Parameters
     ----------
@@ -69,6 +79,7 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine[OrdinaryBags]):
     calibrate = False
     nu: str | float
     contamination: float | None
+    _size_curve: SizeCurve | None = None
 
     def __init__(
         self,
@@ -108,7 +119,7 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine[OrdinaryBags]):
         if self.contamination is not None:
             _check_share("contamination", self.contamination)
         data = drop_zero_weights(with_targets(X, None, sample_weight, None, needs_labels=False))
-        return data, OrdinaryBags(weights_of(data), nu, data.sizes, self._flagged_share(data.sizes))
+        return data, OrdinaryBags(weights_of(data), nu, self._flagged_share(data.sizes))
 
     def _flagged_share(self, sizes: np.ndarray) -> float | None:
         """The share of new bags to call anomalies, or None where ρ stays as in ``OneClassSVM``."""
@@ -119,45 +130,83 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine[OrdinaryBags]):
         is_svm = sizes.max() == 1 and as_level2(self.level2) is None
         return None if is_svm else float(self.nu)
 
+    def _cross_fit(
+        self,
+        data: Collection,
+        trains: Sequence[np.ndarray],
+        advance: Callable[[], None],
+        memo: Memo | None = None,
+    ) -> Iterator[SplitFit]:
+        """Fit a clone on each array of rows, with the points that allowing for size takes."""
+        represented = represent(data, self._checked_options())
+        for split, rows in enumerate(trains):
+            model = clone(self)
+            model._fit_machine(*model._validate_data(data[rows]), represented[rows])
+            yield split, model, represented
+            advance()
+
     def _choose_c(
-        self, trainer: Trainer, data: Collection, targets: OrdinaryBags, seed: int
+        self, machine: Machine, trainer: Trainer, data: Collection, targets: OrdinaryBags
     ) -> ChosenC:
-        """A C of 1, and the held-out bags' scores f(μ), without their folds' own ρ."""
+        """Give a C of 1 and the held-out bags' scores f(μ), after learning how size sways those."""
         c = np.ones(1)
-        splits = [] if targets.flagged_share is None else inner_splits(targets, data.groups, seed)
-        if not splits:
+        self._size_curve = None
+        share = targets.flagged_share
+        if share is None:
             return ChosenC.untested(c)
+        splits = _held_out_splits(data, targets, check_seed(self.random_state))
         problems = [targets.problems(weights_of(data) * train)[0] for train, _ in splits]
         # Rough solutions would not do: the scores may differ by less than their errors.
         solutions = trainer.solve(problems, self.tol)
         held_out = np.concatenate([np.flatnonzero(test) for _, test in splits])
-        scores = [
-            solution.scores[test] - solution.intercept
-            for solution, (_, test) in zip(solutions, splits, strict=True)
-        ]
-        return ChosenC(c, held_out, np.concatenate(scores)[:, None])
+        folds = np.repeat(np.arange(len(splits)), [test.sum() for _, test in splits])
+        scores = np.concatenate(
+            [
+                solution.scores[test] - solution.intercept
+                for solution, (_, test) in zip(solutions, splits, strict=True)
+            ]
+        )
+        sizes = data.sizes[held_out]
+        if sizes.max() == 1:
+            return ChosenC(c, held_out, scores[:, None])
+        if isinstance(data, Bags):
+            fold_machines = copy(machine)
+            fold_machines.adopt(problems, solutions)
+            score = partial(_fold_scores, fold_machines, folds)
+            with progress.listening(None):
+                curve = SizeCurve.from_thinning(data[held_out], score, share)
+        else:
+            curve = SizeCurve.from_bands(sizes, scores, share)
+        self._size_curve = curve.scaled(targets.units.scale[0])
+        return ChosenC(c, held_out, curve.adjust(scores, sizes)[:, None])
 
     def _finish_fit(
         self, targets: OrdinaryBags, weights: np.ndarray, choice: ChosenC, scores: np.ndarray
     ) -> None:
         self.C_ = None
-        warn_of_small_anomalies(targets.sizes, scores[:, 0])
         share = targets.flagged_share
         if share is None:
             return
-        if len(choice.held_out):
-            threshold = lower_threshold(choice.scores[:, 0], weights[choice.held_out], share)
-        else:
-            warn(
-                "few-bags",
-                "No bag could be held out, so the threshold comes from the training bags, and too "
-                "many new bags will be called anomalies. Fit on several bags, from several groups.",
-            )
-            training_scores = scores[:, 0] - self.intercept_[0] / targets.units.scale[0]
-            threshold = lower_threshold(training_scores, weights, share)
+        threshold = lower_threshold(choice.scores[:, 0], weights[choice.held_out], share)
         # Bags that tie with the threshold are ordinary, whichever way their scores are rounded.
         threshold -= 4 * np.finfo(check_dtype(self.dtype)).eps.item() * abs(threshold)
         self.intercept_ = -targets.units.scale * threshold
+
+    def _completed(self, point_scores: np.ndarray, data: Collection) -> np.ndarray:
+        if self._size_curve is not None:
+            point_scores = self._size_curve.adjust(point_scores[:, 0], data.sizes)[:, None]
+        return super()._completed(point_scores, data)
+
+    def _fitted_header(self) -> Header:
+        attributes, arrays = super()._fitted_header()
+        if self._size_curve is not None:
+            arrays["size_curve"] = (np.array(self._size_curve), None)
+        return attributes, arrays
+
+    def _restore(self, stored: Generation) -> None:
+        super()._restore(stored)
+        if "size_curve" in stored.arrays:
+            self._size_curve = SizeCurve(*stored.arrays["size_curve"].read())
 
     @property
     def offset_(self) -> float:
@@ -182,6 +231,23 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine[OrdinaryBags]):
         return ExplainedScore.only(
             len(data), "ordinary", target, (self._checked_loss(), signs, margins)
         )
+
+
+def _held_out_splits(data: Collection, targets: OrdinaryBags, seed: int) -> list[Split]:
+    """Hold out whole groups, or single bags if all are of one group."""
+    splits = inner_splits(targets, data.groups, seed) or inner_splits(targets, None, seed)
+    if not splits:
+        raise DataError(
+            "The threshold for anomalies is set on held-out bags, so it takes at least two "
+            f"(n_samples={len(data)}). Give more bags."
+        )
+    return splits
+
+
+def _fold_scores(machines: Machine, folds: np.ndarray, bags: Bags, rows: np.ndarray) -> np.ndarray:
+    """Score each bag by the machine of the fold that held it out. ``rows`` index ``folds``."""
+    scores = compute(machines.lazy_scores(bags)[0])
+    return scores[np.arange(len(rows)), folds[rows]]
 
 
 def _check_share(name: str, share: str | float) -> float:

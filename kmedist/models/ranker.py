@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from kmedist.data import Collection
+from kmedist.data.thinning import limit_sizes
 from kmedist.errors import OptionError, check_seed
 from kmedist.inputs import as_collection
 from kmedist.inspection.explanation import ExplainedScore
+from kmedist.model_selection.bag_sizes import size_limit
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.models.smm import SupportMeasureMachine
@@ -85,7 +87,12 @@ class SMMRanker(SupportMeasureMachine[Preferences]):
         self._checked_options()
         data, targets = self._validate_data(X, y, sample_weight, groups, pairs)
         warn_of_parted_replicates(data)
-        return self._fit_validated(data, targets)
+        self._size_limit = self._find_size_limit(data, targets)
+        return self._fit_validated(limit_sizes(data, self._size_limit), targets)
+
+    def _find_size_limit(self, data: Collection, targets: Preferences) -> int | None:
+        net_wins = targets.pairs.to_rows(np.ones(len(targets.pairs.winners)))
+        return size_limit(data, net_wins, False, check_seed(self.random_state))
 
     def _validate_data(
         self,

@@ -137,12 +137,14 @@ class SMMRegressor(RegressorMixin, SupportMeasureMachine[Responses]):
         """Conformal intervals, as (m, 2) or (m, outputs, 2): each prediction ± a quantile of
         held-out errors.
 
-        They cover that share of new bags on average, not for each kind of bag.
+        They cover that share of new bags on average, not for each kind of bag. They widen, and
+        at last are infinite, for a bag far from the training bags.
         """
-        return self._intervals_from(self._all_scores(X), coverage)
+        scores, _, trust = self._scored(X)
+        return self._intervals_from(scores, trust, coverage)
 
-    def _intervals_from(self, scores: np.ndarray, coverage: float) -> np.ndarray:
-        """The intervals that follow from ``_all_scores``."""
+    def _intervals_from(self, scores: np.ndarray, trust: np.ndarray, coverage: float) -> np.ndarray:
+        """Put intervals around scores, wider as trust falls."""
         widths = half_widths(self._residuals, coverage)
         if np.isinf(widths).any():
             warn(
@@ -150,6 +152,9 @@ class SMMRegressor(RegressorMixin, SupportMeasureMachine[Responses]):
                 f"Too few bags were held out to vouch for a coverage of {coverage:g}, so the "
                 "intervals are infinite. Ask for less, or fit on more bags.",
             )
+        widths = np.divide(
+            widths, trust[:, None], out=np.full(scores.shape, np.inf), where=trust[:, None] > 0
+        )
         lower = self._predicted_from(scores - widths)
         upper = self._predicted_from(scores + widths)
         return np.stack([lower, upper], axis=-1)

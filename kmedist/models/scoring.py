@@ -1,7 +1,7 @@
 """A fitted SMM's scores, and their check: are these bags like the training bags?"""
 
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -11,6 +11,7 @@ from kmedist.cluster import progress
 from kmedist.cluster.execution import one_blas_thread
 from kmedist.cluster.graphs import side_by_side
 from kmedist.cluster.stage import Stage
+from kmedist.constant_arrays import constant
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.errors import StoreError
 from kmedist.inspection.descriptors import block_descriptors, column_descriptors
@@ -36,6 +37,17 @@ _FEW_BAGS = 32
 _FEW_VALUES = 2**16
 
 
+class Scored(NamedTuple):
+    """New bags' (bags, machines) scores, with each one's ``novelty`` if the model has that.
+
+    ``trust`` is 1 for a bag like the training bags, and falls to 0 for one far from them.
+    """
+
+    scores: np.ndarray
+    novelty: np.ndarray | None
+    trust: np.ndarray
+
+
 class ScoringModel(Model):
     """A model with a machine, which remembers what its training bags were like."""
 
@@ -47,7 +59,9 @@ class ScoringModel(Model):
     # None in the folds of an evaluation, and in a model of version 0.1.0.
     _reference: Reference | None = None
 
-    def _remember(self, data: Collection, represented: Collection, classes: np.ndarray) -> None:
+    def _remember(
+        self, data: Collection, represented: Collection, classes: np.ndarray, shares: np.ndarray
+    ) -> None:
         """Describe the training bags, given what the machine read of them and their classes."""
         rows = reference_rows(classes)
         if isinstance(data, Distributions) and data.made_for is not None:
@@ -59,7 +73,7 @@ class ScoringModel(Model):
         with progress.listening(None):
             _, embeddings = self._machine.lazy_scores(represented)
             columns = column_descriptors(data, self.space_)
-            self._reference = Reference.fit(data, embeddings, columns, classes[rows])
+            self._reference = Reference.fit(data, embeddings, columns, classes[rows], shares)
 
     def _point_scores(self, data: Collection) -> np.ndarray:
         """The part of the (bags, machines) scores that depends on the points."""
@@ -87,13 +101,13 @@ class ScoringModel(Model):
             return None
         return machine, data.as_piece(data.weight_totals).block(dict(data.points.arrays))
 
-    def _offsets(self, data: Collection) -> np.ndarray:
-        """The rest of the scores."""
-        return self.intercept_
+    def _completed(self, point_scores: np.ndarray, data: Collection) -> np.ndarray:
+        """Add what does not depend on the points to ``_point_scores``."""
+        return self.intercept_ + point_scores
 
     def _scores(self, data: Collection) -> np.ndarray:
         """Each bag's score from each machine, as (bags, machines), with no check for a shift."""
-        return self._offsets(data) + self._point_scores(data)
+        return self._completed(self._point_scores(data), data)
 
     def _point_scores_and_oddities(
         self, data: Collection, reference: Reference
@@ -103,26 +117,27 @@ class ScoringModel(Model):
             with one_blas_thread():
                 block_scores, rows = machine.block_scores(block)
                 descriptors = block_descriptors(block, self.space_)
-                return block_scores, reference.block_oddities(rows, descriptors)
+                return block_scores, reference.block_oddities(rows, descriptors, data.sizes)
         scores, embeddings = self._machine.lazy_scores(data)
         # As one array, the two come from one pass.
         values = self._computed(side_by_side(scores, reference.distances(embeddings)), data)
         columns = column_descriptors(data, self.space_)
         job = partial(self._scoring_job, data)
-        return values[:, :-1], reference.oddities(values[:, -1], columns, job)
+        return values[:, :-1], reference.oddities(values[:, -1], columns, data.sizes, job)
 
-    def _scores_and_novelty(self, X: DataLike) -> tuple[np.ndarray, np.ndarray | None]:
-        """The (bags, machines) scores, and ``novelty`` if the model has it. It warns of a shift."""
+    def _scored(self, X: DataLike) -> Scored:
+        """Score new bags, and compare them with the training bags. Warn of a shift."""
         data = self._conformed(X)
         reference = self._reference
+        trust = constant(1, len(data))
         if reference is None:
-            return self._scores(data), None
-        offsets = self._offsets(data)
+            return Scored(self._scores(data), None, trust)
         scores, oddities = self._point_scores_and_oddities(data, reference)
         pvalues = reference.pvalues(oddities)
         if self._warns_of_shift and not self._averages_points(data, reference):
-            warn_of_shift(reference, data, oddities, pvalues)
-        return offsets + scores, pvalues
+            trust = reference.trust(oddities, data.sizes)
+            warn_of_shift(reference, data, oddities, pvalues, trust)
+        return Scored(self._completed(scores, data), pvalues, trust)
 
     def _averages_points(self, data: Collection, reference: Reference) -> bool:
         """Whether a linear model learned from single points and now scores bags, or the reverse.
@@ -138,7 +153,7 @@ class ScoringModel(Model):
     def _all_scores(self, X: DataLike) -> np.ndarray:
         """Each bag's score from each machine, as (bags, machines). It warns of a shift."""
         if self._warns_of_shift:
-            return self._scores_and_novelty(X)[0]
+            return self._scored(X).scores
         return self._scores(self._conformed(X))
 
     def novelty(self, X: DataLike) -> np.ndarray:

@@ -15,10 +15,11 @@ from sklearn.utils.validation import has_fit_parameter
 from kmedist.cluster import progress
 from kmedist.data import Collection
 from kmedist.data.bag_table import Header
+from kmedist.data.thinning import limit_sizes
 from kmedist.errors import OptionError, check_seed, emit, listing, withholding_warnings
 from kmedist.inputs import as_collection
 from kmedist.machines.routes import represent
-from kmedist.model_selection.confounders import warn_of_parted_replicates, warn_of_telling_sizes
+from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
 from kmedist.model_selection.grids import (
     Candidate,
@@ -163,9 +164,10 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
 
         data, targets = validate(self.estimator)
         warn_of_parted_replicates(data)
-        if data.labels is not None:
-            warn_of_telling_sizes(data, data.labels, task.predicts_classes)
         counted = weights_of(examples, sample_weight) > 0
+        self._size_limit = self.estimator._find_size_limit(data, targets)
+        examples = limit_sizes(examples, self._size_limit)
+        data, targets = validate(self.estimator)
         splits = search_splits(self.cv, data, targets, check_seed(self.random_state), counted)
 
         spaces = self._spaces(data)
@@ -283,6 +285,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         scores: np.ndarray,
     ) -> None:
         """Set the fitted attributes. ``scores`` has a row of splits for each setting."""
+        model._size_limit = self._size_limit
         self.best_estimator_ = model
         self.best_params_ = best_params
         self.best_index_ = best_index

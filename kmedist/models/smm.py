@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from kmedist.data import Collection, Distributions
 from kmedist.data.bag_table import Header
+from kmedist.data.thinning import limit_sizes
 from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.errors import (
@@ -26,6 +27,7 @@ from kmedist.inspection.novelty import Reference
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.options import RouteOptions
 from kmedist.machines.routes import Machine, for_many_fits, machine_from_store, represent, training
+from kmedist.model_selection.bag_sizes import size_limit
 from kmedist.model_selection.c_path import ChosenC, CLike, choose_c, reported_c
 from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
@@ -154,7 +156,15 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         self._check_params()
         data, targets = self._validate_data(X, y, sample_weight, groups)
         warn_of_parted_replicates(data)
-        return self._fit_validated(data, targets)
+        self._size_limit = self._find_size_limit(data, targets)
+        return self._fit_validated(limit_sizes(data, self._size_limit), targets)
+
+    def _find_size_limit(self, data: Collection, targets: TargetsT) -> int | None:
+        """The number of points to thin the bags to, if their sizes would give the labels away."""
+        if data.labels is None:
+            return None
+        are_classes = TASKS[self.task].predicts_classes
+        return size_limit(data, data.labels, are_classes, check_seed(self.random_state))
 
     def _validate_data(
         self,
@@ -190,12 +200,12 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         if represented is None:
             represented = represent(data, self._checked_options())
         self._fit_machine(data, targets, represented)
-        self._remember(data, represented, self._class_codes(targets))
+        self._remember(data, represented, *self._classes_of(data, targets))
         return self
 
-    def _class_codes(self, targets: Targets) -> np.ndarray:
-        """Each bag's class, or zeros where the task has none."""
-        return targets.strata * TASKS[self.task].predicts_classes
+    def _classes_of(self, data: Collection, targets: TargetsT) -> tuple[np.ndarray, np.ndarray]:
+        """Each bag's class, and each class's share of the weight. Most tasks have one class."""
+        return np.zeros(len(data), np.int8), np.ones(1)
 
     def _fit_machine(self, data: Collection, targets: TargetsT, represented: Collection) -> Self:
         """All of a fit but what ``novelty`` needs, which a fold does without."""
@@ -203,7 +213,7 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         weights = weights_of(data)
         fixed_c = self._standard_c(targets)
         with training(data, weights, options, represented) as (machine, trainer):
-            choice = self._choose_c(trainer, data, targets, options.seed)
+            choice = self._choose_c(machine, trainer, data, targets)
             problems = [
                 problem.times(c)
                 for problem, c in zip(targets.problems(weights), choice.c, strict=True)
@@ -226,12 +236,13 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         return self
 
     def _choose_c(
-        self, trainer: Trainer, data: Collection, targets: TargetsT, seed: int
+        self, machine: Machine, trainer: Trainer, data: Collection, targets: TargetsT
     ) -> ChosenC:
         """C, and the scores of held-out bags if they are needed."""
         fixed_c = self._standard_c(targets)
         if fixed_c is not None and not self._needs_held_out_scores(targets):
             return ChosenC.untested(fixed_c)
+        seed = check_seed(self.random_state)
         return choose_c(trainer, targets, weights_of(data), data.groups, fixed_c, seed)
 
     def _needs_held_out_scores(self, targets: TargetsT) -> bool:

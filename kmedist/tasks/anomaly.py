@@ -28,14 +28,10 @@ class OrdinaryBags(Targets):
 
     Attributes
     ----------
-    sizes : the number of points in each bag
     flagged_share : the share of new bags to call anomalies, or None to keep the solver's threshold
     """
 
-    def __init__(
-        self, weights: np.ndarray, nu: float, sizes: np.ndarray, flagged_share: float | None
-    ) -> None:
-        self.sizes = sizes
+    def __init__(self, weights: np.ndarray, nu: float, flagged_share: float | None) -> None:
         self.flagged_share = flagged_share
         self.strata = np.zeros(len(weights), np.int64)
         self.units = Units(np.zeros(1), np.array([nu * weights.sum()]), np.ones(1))

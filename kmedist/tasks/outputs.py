@@ -28,14 +28,15 @@ def outputs_of(model: BaseEstimator, data: DataLike, coverage: float | None = CO
     if not hasattr(final_model(model), "_all_scores"):
         return _foreign_outputs(model, data)
     model = final_model(model)
-    scores, novelty = model._scores_and_novelty(data)
+    scores, novelty, trust = model._scored(data)
     outputs = {"prediction": model._predicted_from(scores), "scores": scores}
     if novelty is not None:
         outputs["novelty"] = novelty
     if hasattr(model, "predict_proba"):
-        outputs["probabilities"] = model._probabilities_from(scores)
+        outputs["probabilities"] = model._probabilities_from(scores, trust)
     if hasattr(model, "predict_interval") and coverage is not None:
-        outputs["intervals"] = model._intervals_from(scores, coverage).reshape(*scores.shape, 2)
+        intervals = model._intervals_from(scores, trust, coverage)
+        outputs["intervals"] = intervals.reshape(*scores.shape, 2)
     return outputs
 
 

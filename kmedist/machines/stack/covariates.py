@@ -58,6 +58,11 @@ def covariate_table(data: Collection, names: Sequence[str]) -> pd.DataFrame:
     return table.assign(**{BAG_SIZE: data.sizes})
 
 
+def counts_points(names: Sequence[str], data: Collection) -> bool:
+    """Whether one of these covariates is the number of a bag's points."""
+    return len(_columns_among(names, data)) < len(names)
+
+
 def _columns_among(names: Sequence[str], data: Collection) -> list[str]:
     """``size`` is the number of a bag's points, unless the bags have a column of that name."""
     return [name for name in names if name != BAG_SIZE or bag_column(data, name) is not None]

@@ -1,0 +1,202 @@
+"""Keeping the number of points that were sampled from passing for a signal.
+
+A small bag's embedding is noisier, and its extremes lie nearer, so a model can tell a bag's size
+from any view of it. Thinning the bags to one size removes that, but discards points. So it is done
+only where size predicts the label, and a pilot model shows that sampling earns it skill.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, stats
+
+from kmedist.cluster import progress
+from kmedist.cluster.execution import compute
+from kmedist.data import Bags, Collection, Embeddings, Gram
+from kmedist.data.sampling import choose_bags
+from kmedist.data.thinning import limit_sizes
+from kmedist.embedding.embed import embed
+from kmedist.errors import DataError, warn, withholding_warnings
+from kmedist.features import Views
+from kmedist.kernels.lengthscale import squared_distances, squared_mmd
+
+# The p-values of a link between size and label: below the first the pilot runs, and thinning goes
+# on until the second is passed. Embeddings, which cannot be thinned, are refused below the third.
+_SUSPECT_LEVEL = 0.1
+_CLEAR_LEVEL = 0.2
+_REFUSAL_LEVEL = 0.01
+# In standard errors: the skill from sampling that calls for thinning, and the other skill that
+# excuses it.
+_MIN_SAMPLING_Z = 1.64
+_MIN_OWN_Z = 3.0
+_MIN_BAGS = 8
+_MAX_TESTED_BAGS = 2**16
+_MAX_PILOT_BAGS = 400
+_MAX_CLASSES = 50
+_N_CANDIDATE_SIZES = 41
+_N_SIZE_BANDS = 8
+_N_PILOT_FOLDS = 10
+_PILOT_PENALTY = 0.3
+# Added to the pilot's kernel, it stands for an intercept that is hardly penalised.
+_INTERCEPT_VARIANCE = 10.0
+
+
+class _Sample(NamedTuple):
+    """Some bags' positions, sizes, centred (bags, targets) targets, and groups' codes."""
+
+    rows: np.ndarray
+    sizes: np.ndarray
+    targets: np.ndarray
+    groups: np.ndarray
+
+    @classmethod
+    def draw(
+        cls, data: Collection, labels: np.ndarray, are_classes: bool, count: int, seed: int
+    ) -> "_Sample":
+        rows = choose_bags(data.bag_weights, len(data), count, np.random.default_rng([seed, 30]))
+        groups = np.arange(len(rows)) if data.groups is None else pd.factorize(data.groups[rows])[0]
+        return cls(rows, data.sizes[rows], _targets(labels[rows], are_classes), groups)
+
+    def z_scores(self, terms: np.ndarray) -> np.ndarray:
+        """Count the standard errors from 0 to each column's mean, with groups as the units."""
+        totals = pd.DataFrame(terms).groupby(self.groups).sum().to_numpy()
+        errors = totals.std(axis=0) * len(totals) ** 0.5
+        return totals.sum(axis=0) / np.maximum(errors, 1e-12)
+
+
+def size_limit(data: Collection, labels: np.ndarray, are_classes: bool, seed: int) -> int | None:
+    """Find how many points to thin the bags to, so that their sizes tell nothing of the labels.
+
+    Return None if the bags can stay whole. Embeddings and Gram matrices that would need thinning
+    are refused.
+    """
+    if len(data) < _MIN_BAGS or not np.ptp(data.sizes):
+        return None
+    tested = _Sample.draw(data, labels, are_classes, _MAX_TESTED_BAGS, seed)
+    pvalue = _link_pvalue(tested, tested.sizes)
+    has_points = isinstance(data, Bags)
+    if pvalue > (_SUSPECT_LEVEL if has_points else _REFUSAL_LEVEL):
+        return None
+    limit = _largest_harmless_size(tested)
+    pilot = _Sample.draw(data, labels, are_classes, _MAX_PILOT_BAGS, seed)
+    with withholding_warnings(), progress.listening(None):
+        if not _skill_rests_on_sampling(data, pilot, limit, seed):
+            return None
+    if not has_points:
+        raise DataError(
+            "The bags' sizes predict the label, and these embeddings show nothing beyond the "
+            "sampling noise that follows size. Give the bags themselves, or embed them thinned: "
+            f"bags.thin({limit}), or --thin {limit}. If the count of points is a measurement, give "
+            "the automatic SMM covariates='size' (--covariates size)."
+        )
+    warn(
+        "size-predicts-label",
+        "The bags' sizes predict the label, and a model would tell them from sampling noise. So "
+        f"each bag counts by at most {limit:,} random points. If the count of points is a "
+        "measurement, give the automatic SMM covariates='size' (--covariates size).",
+    )
+    return limit
+
+
+def _targets(labels: np.ndarray, are_classes: bool) -> np.ndarray:
+    """Code labels as centred columns: one for each common class, or each response's ranks."""
+    if are_classes:
+        codes = pd.factorize(labels.ravel())[0]
+        commonest = np.argsort(-np.bincount(codes), kind="stable")[:_MAX_CLASSES]
+        columns = codes[:, None] == commonest[: 1 if len(commonest) == 2 else None]
+    else:
+        columns = stats.rankdata(labels.reshape(len(labels), -1), axis=0) / len(labels)
+    return columns - columns.mean(axis=0)
+
+
+def _link_pvalue(sample: _Sample, sizes: np.ndarray) -> float:
+    """Test that no target rises, falls or bends with the ranks of these sizes."""
+    ranks = stats.rankdata(sizes) / len(sizes)
+    ranks -= ranks.mean()
+    bends = ranks**2 - np.mean(ranks**2)
+    products = np.hstack([sample.targets * ranks[:, None], sample.targets * bends[:, None]])
+    largest = np.abs(sample.z_scores(products)).max()
+    return 2 * stats.norm.sf(largest) * products.shape[1]
+
+
+def _largest_harmless_size(sample: _Sample) -> int:
+    """Find the largest limit under which the sizes are plainly unrelated to the targets."""
+    levels = np.linspace(0, 1, _N_CANDIDATE_SIZES)
+    candidates = np.unique(np.quantile(sample.sizes, levels, method="lower"))
+    for limit in candidates[:0:-1]:
+        if _link_pvalue(sample, np.minimum(sample.sizes, limit)) > _CLEAR_LEVEL:
+            return int(limit)
+    return int(candidates[0])
+
+
+def _skill_rests_on_sampling(data: Collection, sample: _Sample, limit: int, seed: int) -> bool:
+    """Whether a pilot's skill comes mostly from the points beyond ``limit``, by way of size.
+
+    Skill is the covariance of held-out scores with the targets. The part from sampling is what the
+    scores lose when the tested bags are thinned, as far as that follows the size. Without the
+    points, whatever follows the size might be lost.
+    """
+    bags = data[sample.rows]
+    if isinstance(bags, Bags):
+        whole = embed(bags, features="views", random_state=seed)
+        thinned = embed(limit_sizes(bags, limit), like=whole)
+        scores, thinned_scores = _pilot_scores(_mean_kernels(_distances(whole, thinned)), sample)
+        lost_scores = scores - thinned_scores
+    else:
+        [scores] = _pilot_scores(_mean_kernels(_distances(bags)), sample)
+        lost_scores = scores
+
+    edges = np.quantile(sample.sizes, np.arange(1, _N_SIZE_BANDS) / _N_SIZE_BANDS)
+    bands = np.searchsorted(edges, sample.sizes)
+    told_by_size = pd.DataFrame(sample.targets).groupby(bands).transform("mean").to_numpy()
+    from_sampling = np.sum(lost_scores * told_by_size, axis=1)
+    own = np.sum(scores * sample.targets, axis=1) - from_sampling
+    sampling_z, own_z = sample.z_scores(np.c_[from_sampling, own])
+    if sampling_z < _MIN_SAMPLING_Z:
+        return False
+    is_outweighed = isinstance(bags, Bags) and own.sum() < from_sampling.sum()
+    return bool(own_z < _MIN_OWN_Z or is_outweighed)
+
+
+def _distances(whole: Collection, *thinned: Embeddings) -> Iterator[np.ndarray]:
+    """For each view, the squared distances from the whole and any thinned bags to the whole ones.
+
+    Each has the shape (versions, bags, bags).
+    """
+    if isinstance(whole, Gram):
+        columns = whole.column_side.find(whole.row_side, "training bags")
+        products = compute(whole.values[:, columns])
+        yield squared_mmd(products, whole.self_kernels, whole.self_kernels)[None]
+        return
+    assert isinstance(whole, Embeddings)
+    versions = [compute(each.values) for each in (whole, *thinned)]
+    views = whole.features.columns.values() if isinstance(whole.features, Views) else [slice(None)]
+    for view in views:
+        parts = [values[:, view].astype(np.float64) for values in versions]
+        yield np.array([squared_distances(part, parts[0]) for part in parts])
+
+
+def _mean_kernels(distances: Iterator[np.ndarray]) -> np.ndarray:
+    """Average the views' RBF kernels, each at the median distance between whole bags."""
+    kernels = []
+    for squared in distances:
+        squared = np.maximum(squared, 0)
+        scale = np.median(squared[0]) or squared[0].max() or 1.0
+        kernels.append(np.exp(-0.5 * squared / scale))
+    return np.mean(kernels, axis=0)
+
+
+def _pilot_scores(kernels: np.ndarray, sample: _Sample) -> np.ndarray:
+    """Cross-validate kernel ridge regression on the whole bags, and score each version of them."""
+    kernels = kernels + _INTERCEPT_VARIANCE
+    folds = np.random.default_rng(0).permutation(sample.groups.max() + 1)[sample.groups]
+    folds %= _N_PILOT_FOLDS
+    scores = np.zeros((len(kernels), *sample.targets.shape))
+    for fold in np.unique(folds) if folds.any() else ():
+        test = folds == fold
+        targets = sample.targets[~test] - sample.targets[~test].mean(axis=0)
+        penalised = kernels[0][np.ix_(~test, ~test)] + _PILOT_PENALTY * np.eye(len(targets))
+        scores[:, test] = kernels[:, test][:, :, ~test] @ linalg.solve(penalised, targets)
+    return scores - scores.mean(axis=1, keepdims=True)
