@@ -78,7 +78,7 @@ def check_point_weights(weights: np.ndarray, offsets: np.ndarray, ids: Column) -
     )
 
 
-def check_weight_summary(summary: np.ndarray, ids: Column, are_counts: bool) -> np.ndarray:
+def check_weight_summary(summary: np.ndarray, ids: Column, may_be_constant: bool) -> np.ndarray:
     """The bags' totals, from each one's sum, least and greatest weight."""
     totals, least, greatest = summary.T
     is_bad = (totals == 0) | np.isinf(totals)
@@ -87,7 +87,7 @@ def check_weight_summary(summary: np.ndarray, ids: Column, are_counts: bool) -> 
             f"The weights of bag {str(ids[is_bad][0])!r} add up to {totals[is_bad][0]:g}, so it is "
             "in effect empty or cannot be normalised. Leave it out, or mend its weights."
         )
-    if not are_counts and _look_like_bag_weights(totals, least, greatest):
+    if not may_be_constant and _look_like_bag_weights(totals, least, greatest):
         raise DataError(
             f"The point weights are constant within every bag (bag {str(ids[0])!r} has only "
             f"{least[0]:g}), so they would have no effect. To weigh whole bags, give them as bag "

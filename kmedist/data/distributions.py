@@ -60,6 +60,8 @@ class Distributions(Collection):
     # Set on a subset: the bags as they were made, and its positions among them. Whether weights
     # make sense cannot be told from a subset.
     _subset_of: tuple[Distributions, np.ndarray] | None = None
+    # Nor can it be told once points were dropped, which may leave each bag with equal weights.
+    _is_thinned = False
 
     @classmethod
     def of_parts(
@@ -162,7 +164,8 @@ class Distributions(Collection):
 
     def _checked_totals(self, summary: np.ndarray) -> np.ndarray:
         ids = self.table.lazy_ids
-        return check_weight_summary(summary, ids, are_counts=self.points.has("words"))
+        may_be_constant = self.points.has("words") or self._is_thinned
+        return check_weight_summary(summary, ids, may_be_constant)
 
     @property
     def is_subset(self) -> bool:

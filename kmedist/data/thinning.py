@@ -97,6 +97,7 @@ def thin(bags: Thinned, size: int | np.ndarray, seed: int) -> Thinned:
     thinned = ordered.with_rows(
         replace(points, arrays=arrays, identity=identity), offsets_of(np.minimum(totals, sizes))
     )
+    thinned._is_thinned = True
     if bags.recipe and isinstance(size, int):
         thinned.recipe = bags.recipe | {"thin": {"size": size, "random_state": seed}}
     return thinned if restore is None else thinned.take(restore).with_table(bags.table)

@@ -64,6 +64,10 @@ class Explainable(Protocol):
 
     def _point_scores(self, data: Collection, /) -> np.ndarray: ...
 
+    def _covariate_importance(
+        self, data: Collection, machines: np.ndarray, /
+    ) -> dict[str, float]: ...
+
     def _explained_score(
         self, data: Collection, scores: np.ndarray, target: Hashable, /
     ) -> ExplainedScore: ...
@@ -84,7 +88,8 @@ class Explanation:
         ``risk_bound``.
     columns : DataFrame
         ``column`` and ``importance``, largest first: the root mean square change in the scores when
-        each bag takes that column from another. It is computed on first use, on a seeded sample.
+        each bag takes that column, or covariate, from another. It is computed on first use, on a
+        seeded sample, and is NaN for a single bag.
     linearised : bool
         False if a point's score is the one that it would get as a bag of its own. True for a
         nonlinear level 2 or for views, where it is the bag's score plus the rate at which that
@@ -141,8 +146,24 @@ def explain(
         bags=bag_table.reset_index(drop=True),
         linearised=not is_linear(machine),
         neutral=subject.neutral,
-        _importance=partial(column_importance, model._point_scores, data, subject.machines),
+        _importance=partial(_importance_table, model, data, subject.machines),
     )
+
+
+def _importance_table(
+    model: Explainable, data: Distributions, machines: np.ndarray
+) -> pd.DataFrame:
+    """Weigh the columns and any covariates, largest first."""
+    of_columns = column_importance(model._point_scores, data, machines)
+    names = data.columns or range(data.n_columns)
+    rows = [
+        *zip(names, of_columns, strict=True),
+        *model._covariate_importance(data, machines).items(),
+    ]
+    table = pd.DataFrame(rows, columns=["column", "importance"])
+    if len(data) == 1:
+        table["importance"] = np.nan
+    return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
 
 
 def _attribute_in_batches(

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 
 from kmedist.cluster import progress
-from kmedist.data import Distributions
+from kmedist.data import Collection, Distributions
 from kmedist.data.bag_table import BagTable
 from kmedist.data.points import Points
 from kmedist.data.sampling import choose_bags, sample_bags
-from kmedist.errors import warn
+from kmedist.errors import warn, withholding_warnings
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import variances_of
+from kmedist.machines.stack.covariates import Covariates
 
 _FEWEST_BAGS = 8
 _SAMPLE_BAGS = 128
@@ -22,8 +22,8 @@ _FEWEST_POINTS = 4096
 
 def column_importance(
     all_scores: Callable[[Distributions], np.ndarray], data: Distributions, machines: np.ndarray
-) -> pd.DataFrame:
-    """A table of ``column`` and ``importance``, largest first, from a seeded sample of the data.
+) -> np.ndarray:
+    """Weigh each column, on a seeded sample of the data.
 
     ``all_scores`` gives (bags, machines) scores, and ``machines`` says which counts for each bag.
     """
@@ -56,15 +56,37 @@ def column_importance(
                 changes = scores_with_swapped([column]) - before
                 importance[column] = np.sqrt(np.mean(changes**2))
             advance()
-    names = data.columns or np.arange(n_columns)
-    frame = pd.DataFrame({"column": names, "importance": importance})
-    return frame.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+    return importance
+
+
+def covariate_importance(
+    covariates: Covariates, coef: np.ndarray, data: Collection, machines: np.ndarray
+) -> dict[str, float]:
+    """Weigh each covariate likewise, given the (machines, features) coefficients on them."""
+    rng = np.random.default_rng(0)
+    rows = choose_bags(None, len(data), 8 * _SAMPLE_BAGS, rng)
+    with withholding_warnings():
+        values = covariates.values(data[rows])
+    donors = _next_in_ring(len(rows), rng)
+    before = covariates.features(values)
+    importance = {}
+    for position, name in enumerate(covariates.names):
+        swapped = values.copy()
+        swapped[:, position] = values[donors, position]
+        changes = np.sum((covariates.features(swapped) - before) * coef[machines[rows]], axis=1)
+        importance[name] = float(np.sqrt(np.mean(changes**2)))
+    return importance
+
+
+def _next_in_ring(n_bags: int, rng: np.random.Generator) -> np.ndarray:
+    """Put the bags in a random ring, and give each one's neighbour."""
+    ring = rng.permutation(n_bags)
+    return np.roll(ring, 1)[np.argsort(ring)]
 
 
 def _donor_rows(block: Block, rng: np.random.Generator) -> np.ndarray:
     """The row that each row takes its values from, drawn from the next bag in a random ring."""
-    ring = rng.permutation(block.n_bags)
-    donor_bags = np.repeat(np.roll(ring, 1)[np.argsort(ring)], np.diff(block.offsets))
+    donor_bags = np.repeat(_next_in_ring(block.n_bags, rng), np.diff(block.offsets))
     donors = np.searchsorted(np.cumsum(block.weights), donor_bags + rng.random(len(block)))
     return np.clip(donors, block.offsets[donor_bags], block.offsets[donor_bags + 1] - 1)
 

@@ -115,6 +115,18 @@ def probabilities(scores: np.ndarray, calibration: np.ndarray) -> np.ndarray:
     return special.softmax(logits, axis=1)
 
 
+def towards_shares(values: np.ndarray, shares: np.ndarray, trust: np.ndarray) -> np.ndarray:
+    """Mix (bags, classes) probabilities with the classes' shares, keeping ``trust`` of each bag's.
+
+    While any trust is left, the mixing stops before another class would come first.
+    """
+    leads = values.max(axis=1, keepdims=True) - values
+    deficits = np.maximum(shares - shares[values.argmax(axis=1), None], 0)
+    ties = (deficits / np.maximum(deficits + leads, 1e-300)).max(axis=1)
+    kept = np.where(trust > 0, np.maximum(trust, ties + _KEPT_LEAD * (1 - ties)), 0)[:, None]
+    return kept * values + (1 - kept) * shares
+
+
 def residual_table(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Rising half-widths of intervals, and the coverage that each gives, as (2, outputs, n).
 

@@ -13,9 +13,10 @@ from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
 from kmedist.data.space import Space
 from kmedist.embedding.embed import embed
-from kmedist.errors import DataError, check_seed
+from kmedist.errors import DataError, check_seed, withholding_warnings
 from kmedist.features import Views
-from kmedist.inspection.novelty import Reference
+from kmedist.inspection.importance import covariate_importance
+from kmedist.inspection.novelty import Oddities, Reference
 from kmedist.machines.stack.covariates import (
     CovariateNames,
     Covariates,
@@ -24,13 +25,13 @@ from kmedist.machines.stack.covariates import (
 )
 from kmedist.machines.stack.design import Examples
 from kmedist.machines.stack.machine import StackMachine
-from kmedist.machines.stack.permuted import permuted_scores
+from kmedist.machines.stack.permuted import held_out_scores, permuted_scores
 from kmedist.machines.stack.training import StackFit, StackTrainer
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.calibration import log_odds_scaling
 from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
 from kmedist.model_selection.folds import Repeat
-from kmedist.model_selection.splits import INNER_FOLDS, assign_folds
+from kmedist.model_selection.splits import INNER_FOLDS, assign_folds, inner_groups
 from kmedist.models.classifier import SMMClassifier
 from kmedist.models.regressor import SMMRegressor
 from kmedist.models.smm import SupportMeasureMachine, TargetsT
@@ -139,6 +140,16 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
         ):
             yield order, {"scores": targets.units.offset + targets.units.scale * scores}
 
+    def _scores_for_targets(
+        self, data: Collection, repeat: Repeat, memo: Memo, all_targets: Iterable[np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """Give the held-out scores of stacks that learn each of these targets, not the labels."""
+        data, targets = self._validate_data(data)
+        trainer = self._trainer(data, repeat.trains, memo)
+        # The classes' weights follow the true labels, which no permutation may be favoured by.
+        examples = replace(self._examples(data, targets), weights=weights_of(data))
+        return held_out_scores(trainer, examples, repeat.trains, repeat.folds, all_targets)
+
     def _trainer(
         self, data: Collection, trains: Sequence[np.ndarray], memo: Memo | None
     ) -> StackTrainer:
@@ -199,6 +210,23 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
             return scores
         return scores + self._covariates.scores(data, self._machine.covariate_coef)
 
+    def _trust(self, data: Collection, reference: Reference, oddities: Oddities) -> np.ndarray:
+        trust = super()._trust(data, reference, oddities)
+        if self._covariates is None or reference.class_shares is None:
+            return trust
+        # Scoring gives the same warnings.
+        with withholding_warnings():
+            values = self._covariates.values(data)
+        for member, column in zip(self._covariates.members, values.T, strict=True):
+            trust = np.where(member.are_far(column), 0, trust)
+        return trust
+
+    def _covariate_importance(self, data: Collection, machines: np.ndarray) -> dict[str, float]:
+        if self._covariates is None:
+            return {}
+        coef = self._machine.covariate_coef
+        return covariate_importance(self._covariates, coef, data, machines)
+
     def _outputs_without_points(self, data: Collection) -> Outputs:
         """The outputs of the machine that was fitted to the covariates alone."""
         assert self._covariates is not None
@@ -218,16 +246,14 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
         return _STACK_ARRAYS | alone | self._stored_arrays
 
     def _fitted_header(self) -> Header:
-        attributes, arrays = self._machine.header()
+        attributes, arrays = self._machine_header()
         for name, dimensions in self._fitted_arrays.items():
             arrays[name.strip("_")] = (getattr(self, name), dimensions)
-        if self._reference is not None:
-            arrays |= self._reference.arrays()
         return attributes | {"recipe": self.recipe_}, arrays
 
     def _restore(self, stored: Generation) -> None:
         self._adopt_machine(StackMachine.from_store(stored))
-        self._reference = Reference.from_store(stored)
+        self._restore_memory(stored)
         for name in self._fitted_arrays:
             setattr(self, name, stored.arrays[name.strip("_")].read())
         self.recipe_ = stored.attributes["recipe"]
@@ -242,7 +268,8 @@ def _positions(data: Collection) -> np.ndarray:
 
 
 def _group_codes(data: Collection) -> np.ndarray:
-    return _positions(data) if data.groups is None else pd.factorize(data.groups)[0]
+    groups = inner_groups(data)
+    return _positions(data) if groups is None else pd.factorize(groups)[0]
 
 
 def _require_enough(groups: np.ndarray) -> None:

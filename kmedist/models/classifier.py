@@ -18,7 +18,12 @@ from kmedist.errors import DataError, warn
 from kmedist.inputs import as_collection
 from kmedist.inspection.explanation import ExplainedScore
 from kmedist.model_selection.c_path import ChosenC
-from kmedist.model_selection.calibration import fit_calibration, is_fitted, probabilities
+from kmedist.model_selection.calibration import (
+    fit_calibration,
+    is_fitted,
+    probabilities,
+    towards_shares,
+)
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.tasks.classification import (
     CLASSIFICATION,
@@ -176,7 +181,8 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
     def predict_proba(self, X: DataLike) -> np.ndarray:
         """(m, n_classes). They rise with the scores, and the predicted class has the largest.
 
-        Only for a bag far from the training bags do they move to the classes' shares.
+        As a bag strays from the training bags they move towards the classes' shares, and a far
+        one gets just those.
         """
         scores, _, trust = self._scored(X)
         return self._probabilities_from(scores, trust)
@@ -187,8 +193,8 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
         rows = np.flatnonzero(trust < 1)
         if len(rows):
             assert self._reference is not None
-            kept = trust[rows, None]
-            values[rows] = kept * values[rows] + (1 - kept) * self._reference.class_shares
+            assert self._reference.class_shares is not None
+            values[rows] = towards_shares(values[rows], self._reference.class_shares, trust[rows])
         return values
 
     def _calibrated(self, scores: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from kmedist.machines.routes import Machine, represent
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.calibration import lower_threshold
 from kmedist.model_selection.cross_validation import Memo, SplitFit
-from kmedist.model_selection.splits import Split, inner_splits
+from kmedist.model_selection.splits import Split, inner_groups, inner_splits
 from kmedist.models.size_curve import SizeCurve
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.solvers.trainers import Trainer
@@ -58,7 +58,7 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine[OrdinaryBags]):
     Attributes
     ----------
     offset_ : float
-        ρ, so that ``decision_function`` is ``score_samples`` − ρ.
+        ρ. For bags as large as the training bags, ``decision_function`` is ``score_samples`` − ρ.
 
     Examples
     --------
@@ -213,12 +213,12 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine[OrdinaryBags]):
         return -float(self.intercept_[0])
 
     def decision_function(self, X: DataLike) -> np.ndarray:
-        """Scores of shape (m,), negative for anomalies."""
+        """Scores of shape (m,), negative for anomalies. They allow for each bag's size."""
         return self._all_scores(X)[:, 0]
 
     def score_samples(self, X: DataLike) -> np.ndarray:
-        """f(μ) of shape (m,): the lower, the more unusual."""
-        return self.decision_function(X) + self.offset_
+        """f(μ) of shape (m,): the lower, the more unusual. It does not allow for bags' sizes."""
+        return self._point_scores(self._conformed(X))[:, 0]
 
     def _predicted_from(self, scores: np.ndarray) -> np.ndarray:
         return np.where(scores[:, 0] < 0, -1, 1)
@@ -235,7 +235,7 @@ class OneClassSMM(OutlierMixin, SupportMeasureMachine[OrdinaryBags]):
 
 def _held_out_splits(data: Collection, targets: OrdinaryBags, seed: int) -> list[Split]:
     """Hold out whole groups, or single bags if all are of one group."""
-    splits = inner_splits(targets, data.groups, seed) or inner_splits(targets, None, seed)
+    splits = inner_splits(targets, inner_groups(data), seed) or inner_splits(targets, None, seed)
     if not splits:
         raise DataError(
             "The threshold for anomalies is set on held-out bags, so it takes at least two "

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from kmedist.data import Collection
-from kmedist.data.thinning import limit_sizes
 from kmedist.errors import OptionError, check_seed
 from kmedist.inputs import as_collection
 from kmedist.inspection.explanation import ExplainedScore
@@ -87,8 +86,7 @@ class SMMRanker(SupportMeasureMachine[Preferences]):
         self._checked_options()
         data, targets = self._validate_data(X, y, sample_weight, groups, pairs)
         warn_of_parted_replicates(data)
-        self._size_limit = self._find_size_limit(data, targets)
-        return self._fit_validated(limit_sizes(data, self._size_limit), targets)
+        return self._fit_and_digest(data, targets)
 
     def _find_size_limit(self, data: Collection, targets: Preferences) -> int | None:
         net_wins = targets.pairs.to_rows(np.ones(len(targets.pairs.winners)))

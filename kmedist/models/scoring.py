@@ -13,6 +13,7 @@ from kmedist.cluster.graphs import side_by_side
 from kmedist.cluster.stage import Stage
 from kmedist.constant_arrays import constant
 from kmedist.data import Bags, Collection, Distributions
+from kmedist.data.bag_table import Header
 from kmedist.errors import StoreError
 from kmedist.inspection.descriptors import block_descriptors, column_descriptors
 from kmedist.inspection.novelty import SAMPLE_BAGS, Oddities, Reference, reference_rows
@@ -23,8 +24,10 @@ from kmedist.kernels.gaussians import draw_points
 from kmedist.machines.features import FeatureMachine
 from kmedist.machines.routes import Machine
 from kmedist.machines.stack.machine import StackMachine
+from kmedist.model_selection.training_digests import TrainingDigests
 from kmedist.models.base import Model
 from kmedist.store.checkpoints import compute_resumably
+from kmedist.store.generation import Generation
 from kmedist.tasks.targets import weights_of
 from kmedist.typing import DataLike
 
@@ -56,8 +59,9 @@ class ScoringModel(Model):
 
     _machine: Machine
     intercept_: np.ndarray
-    # None in the folds of an evaluation, and in a model of version 0.1.0.
+    # These two are None in the folds of an evaluation, and in models that were stored without them.
     _reference: Reference | None = None
+    training_digests_: TrainingDigests | None = None
 
     def _remember(
         self, data: Collection, represented: Collection, classes: np.ndarray, shares: np.ndarray
@@ -74,6 +78,22 @@ class ScoringModel(Model):
             _, embeddings = self._machine.lazy_scores(represented)
             columns = column_descriptors(data, self.space_)
             self._reference = Reference.fit(data, embeddings, columns, classes[rows], shares)
+
+    def _machine_header(self) -> Header:
+        """Give what stores the machine, and what the model remembers of its training bags."""
+        attributes, arrays = self._machine.header()
+        if self._reference is not None:
+            arrays |= self._reference.arrays()
+        if self.training_digests_ is not None:
+            digest_attributes, digest_arrays = self.training_digests_.header()
+            attributes |= digest_attributes
+            arrays |= digest_arrays
+        return attributes, arrays
+
+    def _restore_memory(self, stored: Generation) -> None:
+        """Read back what the model remembers of its training bags."""
+        self._reference = Reference.from_store(stored)
+        self.training_digests_ = TrainingDigests.from_store(stored)
 
     def _point_scores(self, data: Collection) -> np.ndarray:
         """The part of the (bags, machines) scores that depends on the points."""
@@ -135,9 +155,12 @@ class ScoringModel(Model):
         scores, oddities = self._point_scores_and_oddities(data, reference)
         pvalues = reference.pvalues(oddities)
         if self._warns_of_shift and not self._averages_points(data, reference):
-            trust = reference.trust(oddities, data.sizes)
+            trust = self._trust(data, reference, oddities)
             warn_of_shift(reference, data, oddities, pvalues, trust)
         return Scored(self._completed(scores, data), pvalues, trust)
+
+    def _trust(self, data: Collection, reference: Reference, oddities: Oddities) -> np.ndarray:
+        return reference.trust(oddities, data.sizes)
 
     def _averages_points(self, data: Collection, reference: Reference) -> bool:
         """Whether a linear model learned from single points and now scores bags, or the reverse.

@@ -30,6 +30,7 @@ from kmedist.model_selection.grids import (
     default_grid,
 )
 from kmedist.model_selection.splits import CVLike, Split, search_splits
+from kmedist.model_selection.training_digests import TrainingDigests
 from kmedist.model_selection.trials import Trial, best_trial, check_scoring, run_trials
 from kmedist.models.auto import AutoSMM
 from kmedist.models.base import Model
@@ -166,6 +167,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         warn_of_parted_replicates(data)
         counted = weights_of(examples, sample_weight) > 0
         self._size_limit = self.estimator._find_size_limit(data, targets)
+        whole_bags = data
         examples = limit_sizes(examples, self._size_limit)
         data, targets = validate(self.estimator)
         splits = search_splits(self.cv, data, targets, check_seed(self.random_state), counted)
@@ -188,6 +190,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
 
         model = self._estimator_with(best.estimator_params())
         model._fit_validated(*validate(model), best_represented)
+        model.training_digests_ = TrainingDigests.from_bags(whole_bags)
         trials.sort(key=lambda trial: trial.place)
         self._adopt_results(
             model,

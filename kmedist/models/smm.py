@@ -23,7 +23,6 @@ from kmedist.errors import (
 )
 from kmedist.features import as_feature_map
 from kmedist.inspection.explanation import ExplainedScore, Explanation, explain
-from kmedist.inspection.novelty import Reference
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.options import RouteOptions
 from kmedist.machines.routes import Machine, for_many_fits, machine_from_store, represent, training
@@ -31,6 +30,8 @@ from kmedist.model_selection.bag_sizes import size_limit
 from kmedist.model_selection.c_path import ChosenC, CLike, choose_c, reported_c
 from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
+from kmedist.model_selection.splits import inner_groups
+from kmedist.model_selection.training_digests import TrainingDigests
 from kmedist.models.base import ConvergenceWarning
 from kmedist.models.scoring import ScoringModel
 from kmedist.solvers.losses import Loss, loss_named, margin_losses
@@ -156,8 +157,14 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         self._check_params()
         data, targets = self._validate_data(X, y, sample_weight, groups)
         warn_of_parted_replicates(data)
+        return self._fit_and_digest(data, targets)
+
+    def _fit_and_digest(self, data: Collection, targets: TargetsT) -> Self:
+        """Fit to the bags, thinned if their sizes call for it, and keep digests of them whole."""
         self._size_limit = self._find_size_limit(data, targets)
-        return self._fit_validated(limit_sizes(data, self._size_limit), targets)
+        self._fit_validated(limit_sizes(data, self._size_limit), targets)
+        self.training_digests_ = TrainingDigests.from_bags(data)
+        return self
 
     def _find_size_limit(self, data: Collection, targets: TargetsT) -> int | None:
         """The number of points to thin the bags to, if their sizes would give the labels away."""
@@ -243,7 +250,7 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         if fixed_c is not None and not self._needs_held_out_scores(targets):
             return ChosenC.untested(fixed_c)
         seed = check_seed(self.random_state)
-        return choose_c(trainer, targets, weights_of(data), data.groups, fixed_c, seed)
+        return choose_c(trainer, targets, weights_of(data), inner_groups(data), fixed_c, seed)
 
     def _needs_held_out_scores(self, targets: TargetsT) -> bool:
         return self.calibrate
@@ -320,6 +327,10 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         """The score of each bag that ``explain`` is to split, and the loss that it incurs."""
         raise NotImplementedError
 
+    def _covariate_importance(self, data: Collection, machines: np.ndarray) -> dict[str, float]:
+        """Weigh each of the model's covariates, as ``explain`` weighs the columns."""
+        return {}
+
     def explain(
         self, X: DataLike, *, top: int | None = None, target: Label | None = None
     ) -> Explanation:
@@ -349,17 +360,15 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         return explain(self, data, None if top is None else check_integer("top", top), target)
 
     def _fitted_header(self) -> Header:
-        attributes, arrays = self._machine.header()
+        attributes, arrays = self._machine_header()
         for name, dimensions in (_STORED_ARRAYS | self._stored_arrays).items():
             arrays[name.strip("_")] = (getattr(self, name), dimensions)
-        if self._reference is not None:
-            arrays |= self._reference.arrays()
         values = {name.strip("_"): getattr(self, name) for name in _STORED_VALUES}
         return attributes | values, arrays
 
     def _restore(self, stored: Generation) -> None:
         self._adopt_machine(machine_from_store(stored))
-        self._reference = Reference.from_store(stored)
+        self._restore_memory(stored)
         for name in _STORED_ARRAYS | self._stored_arrays:
             setattr(self, name, stored.arrays[name.strip("_")].read())
         for name in _STORED_VALUES:

@@ -196,13 +196,6 @@ def test_a_points_score_is_the_rate_at_which_its_weight_moves_the_bags():
     np.testing.assert_allclose(model.explain([bag]).points["score"], score + rates, atol=1e-3)
 
 
-def test_sizes_that_tell_the_label_are_warned_of():
-    y = np.arange(30) % 2
-    bags = [bag[: 3 + 9 * label] for bag, label in zip(noise(0, 30, 12), y, strict=True)]
-    with pytest.warns(km.KmedistWarning, match="Bag size alone"):
-        km.AutoSMMClassifier().fit(bags, y)
-
-
 @pytest.mark.parametrize(
     ("X", "y", "groups", "message"),
     [

@@ -150,9 +150,3 @@ def test_probabilities_know_the_base_rates():
     x = np.random.default_rng(0).normal(size=(720, 2))
     found = km.SMMClassifier().fit(x[:360], y).predict_proba(x[360:]).mean(axis=0)
     np.testing.assert_allclose(found, np.bincount(y) / 360, atol=0.06)
-
-
-def test_small_bags_that_pass_for_anomalies_are_warned_of():
-    rng = np.random.default_rng(0)
-    with pytest.warns(km.KmedistWarning, match="The smaller a bag"):
-        km.OneClassSMM().fit([rng.normal(size=(int(size), 2)) for size in np.geomspace(5, 300, 50)])

@@ -234,7 +234,7 @@ def _hyperparameters(
     margins = choice.margins
     if not options.calibrate:
         # Even the range of n rows covers a new one only n − 1 times in n + 1.
-        is_attainable = COVERAGES <= (n_rows - 1) / (n_rows + 1)
+        is_attainable = (n_rows - 1) / (n_rows + 1) >= COVERAGES
         margins = np.where(is_attainable[:, None], np.zeros(n_responses), np.inf)
     return kernel, replace(choice, bandwidths=bandwidths, margins=margins)
 
