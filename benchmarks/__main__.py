@@ -20,6 +20,7 @@ NAMES = (
     "views",
     "automatic",
     "evidence",
+    "null_studies",
     "evidence_cost",
     "startup",
     "approximations",

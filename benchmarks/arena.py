@@ -6,6 +6,7 @@ KMEDIST_DATA names a folder with arena/, which is laid out as docs/validation.md
 import os
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ N_CLUSTERS = 100
 MOST_CLUSTERED_POINTS = 10_000
 # Added to both losses of a ratio, so that sets on which all is near perfect do not decide the mean.
 LOSS_FLOOR = 0.01
+# Sets whose bags are whole objects, not samples, so that their sizes are measurements.
+SIZE_IS_SIGNAL = ("qm7_pairs", "japanese_vowels", "forest_age")
 
 # From the training bags, the test bags and whether it is a regression, to (test bags, scores).
 Method = Callable[[km.Bags, km.Bags, bool], np.ndarray]
@@ -45,9 +48,11 @@ def scores_of(model: Any, inputs: km.Bags | np.ndarray, is_regression: bool) -> 
     return model.predict(inputs) if is_regression else model.predict_proba(inputs)
 
 
-def automatic(train: km.Bags, test: km.Bags, is_regression: bool) -> np.ndarray:
-    model = km.AutoSMMRegressor() if is_regression else km.AutoSMMClassifier()
-    return scores_of(model.fit(train), test, is_regression)
+def automatic(
+    train: km.Bags, test: km.Bags, is_regression: bool, covariates: str | None = None
+) -> np.ndarray:
+    kind = km.AutoSMMRegressor if is_regression else km.AutoSMMClassifier
+    return scores_of(kind(covariates=covariates).fit(train), test, is_regression)
 
 
 def forest(describe: Callable, train: km.Bags, test: km.Bags, is_regression: bool) -> np.ndarray:
@@ -114,6 +119,7 @@ def main() -> None:
     methods = (automatic, summary_forest, cluster_forest)
     seconds = np.zeros(len(methods))
     real_ratios = []
+    with_size = {}
     header("set", "bags", "columns", "automatic SMM", "summary forest", "cluster forest", "ratio")
     for entry in pd.read_csv(arena / "reference.csv").itertuples():
         bags, folds = read_set(arena / entry.name)
@@ -126,6 +132,9 @@ def main() -> None:
         ratio = (losses[0] + LOSS_FLOOR) / (min(losses[1:]) + LOSS_FLOOR)
         if entry.role == "real":
             real_ratios.append(ratio)
+        if entry.name in SIZE_IS_SIGNAL:
+            method = partial(automatic, covariates="size")
+            with_size[entry.name] = np.mean(list(fold_losses(method, bags, folds, is_regression)))
         shown = [f"{loss:.4f}" for loss in losses]
         row(entry.name, len(bags), f"{entry.columns:,}", *shown, f"{ratio:.2f}")
     print(
@@ -133,3 +142,5 @@ def main() -> None:
         f"{np.exp(np.log(real_ratios).mean()):.3f}, with {np.sum(np.less(real_ratios, 1))} wins. "
         f"CPU seconds of the three methods: {', '.join(f'{total:.0f}' for total in seconds)}."
     )
+    for name, loss in with_size.items():
+        print(f"With covariates='size', the loss on {name} is {loss:.4f}.")

@@ -116,10 +116,12 @@ class SamplingNoise(NamedTuple):
     smallest: float = 1.0
 
     @classmethod
-    def from_descriptors(cls, columns: np.ndarray, sizes: np.ndarray) -> Self:
+    def from_descriptors(cls, columns: np.ndarray, sizes: np.ndarray, classes: np.ndarray) -> Self:
         means, spreads = np.split(_without_strays(columns), 2, axis=1)
         noise = np.mean(spreads**2 / sizes[:, None], axis=0)
-        shares = noise / np.maximum(means.var(axis=0), noise + 1e-300)
+        # New bags are compared with their own class, so what lies between classes does not count.
+        within = means - pd.DataFrame(means).groupby(classes).transform("mean").to_numpy()
+        shares = noise / np.maximum(within.var(axis=0), noise + 1e-300)
         return cls(float(np.quantile(shares, 0.75)), float(1 / np.mean(1 / sizes)), sizes.min())
 
     def factors(self, sizes: np.ndarray) -> np.ndarray:
@@ -204,7 +206,7 @@ class Reference:
                 held_out[test, 1:] = scales.oddities(descriptors[test])[:, :2]
         if descriptors is None:
             return cls(groups, sketches, held_out, class_shares=class_shares)
-        noise = SamplingNoise.from_descriptors(descriptors, sample.sizes)
+        noise = SamplingNoise.from_descriptors(descriptors, sample.sizes, classes)
         held_out /= noise.factors(sample.sizes)[:, None]
         scales = ColumnScales.of(descriptors, classes, groups)
         return cls(groups, sketches, held_out, scales, noise, class_shares)
