@@ -35,6 +35,8 @@ class RunContext:
     dry_run_folder: str | None = None
     # The path or URL of the folder in which long sums and solves keep their progress.
     checkpoint_folder: str | None = None
+    # Collects the files that a command may create but not replace, even if they appear meanwhile.
+    vacant_outputs: set[str] | None = None
     # The command that started the job, as it would be typed.
     command_line: str = ""
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn, TextIO
 
+from kmedist import context
 from kmedist.errors import KmedistError, StorageError
 
 USER_ERROR = 2
@@ -22,7 +23,8 @@ def run_program(program: Callable[[], int | None]) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    status = _status_of(program)
+    with context.using(vacant_outputs=set()):
+        status = _status_of(program)
     # Left to the interpreter, a failure of the last flush would give status 120.
     status = _status_of(lambda: print_result("", end="")) or status
     print_note("", end="")

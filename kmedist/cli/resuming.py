@@ -16,19 +16,26 @@ def resuming(output: str | None, describe_job: Callable[[], object]) -> Iterator
     from kmedist.cluster.dry_run import is_dry_run
     from kmedist.hashing import fingerprint
     from kmedist.store.checkpoints import kept_in
-    from kmedist.store.location import Location
+    from kmedist.store.disk import Access, make_folder
+    from kmedist.store.files import hidden_beside
+    from kmedist.store.location import Location, storage_errors
 
     if output is None or is_dry_run():
         yield
         return
-    parent, _, name = Location.of(output).url.rpartition("/")
-    folder = Location(f"{parent}/.{name}.kmedist-unfinished")
+    target = Location.of(output)
+    folder = hidden_beside(target, "unfinished")
+    # The checkpoints hold the output's numbers, so they are as private as it is.
+    if target.is_local and (access := Access.of(target.url)):
+        with storage_errors(folder):
+            make_folder(folder.url, access.for_folder())
     job = fingerprint((__version__, describe_job()))
     try:
         with kept_in(folder / job):
             yield
     except (DataError, OptionError):
         # Bad input would fail again. The work of any other job stays.
-        (folder if folder.children() == [job] else folder / job).remove()
+        (folder / job).remove()
+        folder.remove_if_empty()
         raise
     folder.remove()

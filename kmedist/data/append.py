@@ -11,10 +11,10 @@ from kmedist.cluster.graphs import stack_rows
 from kmedist.data.bag_table import BagTable, are_positions
 from kmedist.data.points import Points
 from kmedist.errors import DataError, StoreError, listing
+from kmedist.store.claim import generation_name, is_same_job
 from kmedist.store.generation import Generation
 from kmedist.store.index import open_for_appending
 from kmedist.store.location import Location
-from kmedist.store.writer import generation_name
 from kmedist.typing import PathLike
 
 
@@ -37,7 +37,7 @@ def base_for(stored: Generation | None, job: str) -> tuple[Generation | None, bo
     if stored is None:
         return None, False
     for part in stored.lineage:
-        if part.name == generation_name(part.kind, job, part.base):
+        if is_same_job(part.name, generation_name(part.kind, job, part.base)):
             return part.base, part is not stored
     return stored, False
 

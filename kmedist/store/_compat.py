@@ -4,7 +4,6 @@ tests/store/test_zarr_compat.py tries each on the installed versions.
 """
 
 import json
-import re
 from typing import Any
 
 import zarr
@@ -12,10 +11,7 @@ from fsspec import AbstractFileSystem
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, Store
 from zarr.buffer import default_buffer_prototype
-from zarr.core.sync import sync
 from zarr.storage import StorePath, WrapperStore
-
-_TEMPORARY_FILE = re.compile(r"\.[0-9a-f]{32}\.partial$")
 
 
 class MissingChunkError(Exception):
@@ -47,17 +43,6 @@ def open_array(store: Store, metadata: dict[str, Any]) -> zarr.Array:
     """Open an array without reading its zarr.json. Even chunks of the fill value are written."""
     config = {"write_empty_chunks": True}
     return zarr.Array(zarr.AsyncArray(metadata, StorePath(store), config))  # type: ignore[call-overload]
-
-
-def write_atomically(store: Store, key: str, content: bytes | memoryview) -> None:
-    """Write a whole file at once. On a disk, Zarr writes a temporary file and renames it."""
-    buffer = default_buffer_prototype().buffer.from_bytes(content)
-    sync(store.set(key, buffer))
-
-
-def is_temporary_file(name: str) -> bool:
-    """Whether this names a file that Zarr was about to rename."""
-    return _TEMPORARY_FILE.search(name) is not None
 
 
 def path_within(filesystem: AbstractFileSystem | type[AbstractFileSystem], url: str) -> str:

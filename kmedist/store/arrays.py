@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import MemoryStore
 
 from kmedist.cluster._compat import task_functions
 from kmedist.cluster.graphs import Graph, add_task, array_of, even_chunks, unique_name
@@ -24,7 +25,8 @@ Index = tuple[int, ...]
 SmallValues = tuple[str, list[str | float]]
 
 
-def _chunk_key(index: Index) -> str:
+def chunk_key(index: Index) -> str:
+    """Name a chunk's file, within its array's folder."""
     return "/".join(map(str, ("c", *index)))
 
 
@@ -95,7 +97,7 @@ class StoredArray:
     def absent(self) -> set[Index]:
         """The chunks that have no file. The others may still be damaged."""
         files = set(self.location.files())
-        return {index for index in self.indices() if _chunk_key(index) not in files}
+        return {index for index in self.indices() if chunk_key(index) not in files}
 
     def region(self, index: Index) -> tuple[slice, ...]:
         """The part of the array that a chunk holds."""
@@ -119,7 +121,7 @@ class StoredArray:
                 ) from None
             raise DamagedError(self.store, f"chunk {error} of {self.name!r} is missing") from None
         except (ValueError, RuntimeError) as error:
-            chunk = "a chunk" if index is None else f"chunk {_chunk_key(index)}"
+            chunk = "a chunk" if index is None else f"chunk {chunk_key(index)}"
             raise DamagedError(
                 self.store, f"{chunk} of {self.name!r} fails its checksum"
             ) from error
@@ -128,13 +130,13 @@ class StoredArray:
     def _read(self, index: Index | None) -> np.ndarray:
         raw_type = raw_chunks.raw_type(self.metadata)
         if index is None or 0 in self.shape or raw_type is None:
-            store = _compat.StrictStore(self.location.zarr_store(read_only=True))
+            store = _compat.StrictStore(self.location.zarr_store())
             array = _compat.open_array(store, self.metadata)
             return array[... if index is None else self.region(index)]  # type: ignore[return-value]
         try:
-            content = (self.location / _chunk_key(index)).read_buffer()
+            content = (self.location / chunk_key(index)).read_buffer()
         except FileNotFoundError:
-            raise _compat.MissingChunkError(_chunk_key(index)) from None
+            raise _compat.MissingChunkError(chunk_key(index)) from None
         padded = raw_chunks.decoded(content, self.chunk_shape, raw_type)
         return padded[tuple(map(slice, self._shape_at(index)))]
 
@@ -162,13 +164,15 @@ class StoredArray:
                     "Use a path on a file system that every worker shares, "
                     "or an object store's URL."
                 )
-            raw_type = raw_chunks.raw_type(self.metadata)
-            if raw_type is not None and values.shape == self._shape_at(index):
-                content = raw_chunks.encoded(values, self.chunk_shape, raw_type)
-                (self.location / _chunk_key(index)).write_bytes(content.data)
-            else:
-                array = _compat.open_array(self.location.zarr_store(), self.metadata)
-                array[self.region(index)] = values
+            (self.location / chunk_key(index)).write_bytes(self._encoded(values, index))
+
+    def _encoded(self, values: np.ndarray, index: Index) -> bytes | memoryview:
+        raw_type = raw_chunks.raw_type(self.metadata)
+        if raw_type is not None and values.shape == self._shape_at(index):
+            return raw_chunks.encoded(values, self.chunk_shape, raw_type).data
+        files: dict[str, Any] = {}
+        _compat.open_array(MemoryStore(files), self.metadata)[self.region(index)] = values
+        return files[chunk_key(index)].to_bytes()
 
     def to_dask(self) -> da.Array:
         """The array, lazily, with one task to read each chunk."""

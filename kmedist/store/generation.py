@@ -1,6 +1,6 @@
 """Opening a finished store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,9 +8,12 @@ from kmedist.cluster.execution import run
 from kmedist.cluster.graphs import Graph, add_task, unique_name
 from kmedist.errors import StoreError
 from kmedist.hashing import fingerprint
-from kmedist.store.arrays import StoredArray
+from kmedist.store.arrays import StoredArray, chunk_key
 from kmedist.store.location import DamagedError, Location, storage_errors
 from kmedist.typing import PathLike
+
+# The member of a generation in which a job keeps its progress. It is no part of the result.
+CHECKPOINT = "checkpoint"
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Generation:
         arrays = {}
         for member in folder.children():
             array_metadata = (folder / member).read_metadata()
-            if array_metadata:
+            if array_metadata and member != CHECKPOINT:
                 arrays[member] = StoredArray(store, name, member, array_metadata)
         return cls(store, name, metadata["attributes"], arrays)
 
@@ -55,6 +58,13 @@ class Generation:
         return fingerprint(
             self.attributes, {name: array.metadata for name, array in self.arrays.items()}
         )
+
+    def files(self) -> Iterator[str]:
+        """Name the files that a whole generation has, within its folder."""
+        yield "zarr.json"
+        for name, array in self.arrays.items():
+            yield f"{name}/zarr.json"
+            yield from (f"{name}/{chunk_key(index)}" for index in array.indices())
 
     def verify(self) -> None:
         """Raise if any chunk, here or in a base, is damaged. The workers read them."""
@@ -83,22 +93,40 @@ def open_store(
     ``indexed_bases`` gives some of a generation's bases, newest first, which are then not opened.
     """
     store = Location.of(path)
-    newest_first: list[Generation] = []
     with storage_errors(store):
-        link: dict[str, Any] | None = _link_to_current(store)
-        while link is not None:
-            part = Generation.read(store, str(link["name"]))
-            if part.checksum != link["checksum"]:
-                raise DamagedError(store, "its metadata fails its checksum")
-            if check_chunks:
-                _check_chunks_exist(part)
-            newest_first.append(part)
-            while indexed_bases is not None and "base" in newest_first[-1].attributes:
-                bases = indexed_bases(newest_first[-1])
-                if not bases:
-                    break
-                newest_first += bases
-            link = newest_first[-1].attributes.get("base")
+        link = _link_to_current(store)
+        while True:
+            try:
+                return _open_linked(store, link, check_chunks, indexed_bases)
+            except DamagedError:
+                # A job may have finished meanwhile, and removed the generation that it replaced.
+                opened = link
+                link = _link_to_current(store)
+                if link == opened:
+                    raise
+
+
+def _open_linked(
+    store: Location,
+    link: dict[str, Any] | None,
+    check_chunks: bool,
+    indexed_bases: Callable[[Generation], list[Generation]] | None,
+) -> Generation:
+    """The generation that a link names, with its bases."""
+    newest_first: list[Generation] = []
+    while link is not None:
+        part = Generation.read(store, str(link["name"]))
+        if part.checksum != link["checksum"]:
+            raise DamagedError(store, "its metadata fails its checksum")
+        if check_chunks:
+            _check_chunks_exist(part)
+        newest_first.append(part)
+        while indexed_bases is not None and "base" in newest_first[-1].attributes:
+            bases = indexed_bases(newest_first[-1])
+            if not bases:
+                break
+            newest_first += bases
+        link = newest_first[-1].attributes.get("base")
     generation = newest_first.pop()
     for part in reversed(newest_first):
         generation = replace(part, base=generation)

@@ -1,11 +1,13 @@
 """Where a store is, and the small pointer at its root that says what it holds."""
 
+import glob
 import json
 import os
 import re
 import shutil
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,12 +20,15 @@ from zarr.storage import FsspecStore, LocalStore
 
 from kmedist.cluster.storage_faults import classify, is_passing, storage_failure
 from kmedist.errors import KmedistError, OptionError, StoreError
-from kmedist.store import _compat
+from kmedist.store import disk
 from kmedist.store.file_search import details_of, files_below
 
 # Every store is written in this format. All the earlier ones can be read.
 FORMAT_VERSION = 3
+# Ends the name of a file by which a job takes its turn at a store.
+LOCK_SUFFIX = ".kmedist-lock"
 
+_REMOVALS_AT_ONCE = 16
 _GENERATION = re.compile(r"g[0-9a-f]{32}")
 _CREDENTIALS = re.compile(r"://[^/@:]*:[^@]*@")
 # What reading a zarr.json raises if it is absent or is not JSON.
@@ -77,9 +82,13 @@ class Location:
     def __truediv__(self, name: str) -> "Location":
         return Location(f"{self.url}/{name}")
 
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
     def filesystem(self) -> tuple[fsspec.AbstractFileSystem, str]:
         """The file system, with no stale listings, and the path within it."""
-        if "://" not in self.url:
+        if self.is_local:
             return fsspec.filesystem("file"), self.url
         try:
             filesystem, path = fsspec.url_to_fs(self.url)
@@ -88,10 +97,11 @@ class Location:
         filesystem.invalidate_cache()
         return filesystem, path
 
-    def zarr_store(self, read_only: bool = False) -> Store:
-        if "://" in self.url:
-            return FsspecStore.from_url(self.url, read_only=read_only)
-        return LocalStore(self.url, read_only=read_only)
+    def zarr_store(self) -> Store:
+        """Open it for Zarr to read."""
+        if self.is_local:
+            return LocalStore(self.url, read_only=True)
+        return FsspecStore.from_url(self.url, read_only=True)
 
     def exists(self) -> bool:
         with storage_errors(self):
@@ -108,7 +118,7 @@ class Location:
 
     def read_buffer(self) -> np.ndarray:
         """The file's bytes, as an array that can be changed in place."""
-        if "://" in self.url:
+        if not self.is_local:
             return np.frombuffer(bytearray(self.read_bytes()), np.uint8)
         # np.fromfile would take a failed read for the end of the file.
         with open(self.url, "rb") as file:
@@ -117,18 +127,25 @@ class Location:
 
     def write_bytes(self, content: bytes | memoryview) -> None:
         """Write a whole file at once, so that a failure leaves the old one."""
-        parent, _, name = self.url.rpartition("/")
-        _compat.write_atomically(Location(parent or "/").zarr_store(), name, content)
+        if self.is_local:
+            disk.write_atomically(Path(self.url), content)
+            return
+        filesystem, path = self.filesystem()
+        # Object stores have no folders, and their makedirs would create a bucket.
+        if not filesystem.async_impl:
+            filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+        filesystem.pipe_file(path, bytes(content))
 
     def children(self) -> list[str]:
         """The names of the files and folders directly within this one, in order."""
         if not self.exists():
             return []
-        with storage_errors(self):
+        with storage_errors(self), suppress(FileNotFoundError):
             filesystem, path = self.filesystem()
             return sorted(
                 name.rstrip("/").rsplit("/", 1)[-1] for name in filesystem.ls(path, detail=False)
             )
+        return []
 
     def files(self) -> list[str]:
         """Every file below here, by its relative path."""
@@ -137,14 +154,46 @@ class Location:
             return [name[len(path) :].lstrip("/") for name in files_below(filesystem, path)]
 
     def remove(self) -> None:
-        if self.exists():
-            with storage_errors(self):
-                filesystem, path = self.filesystem()
+        """Remove a file, or a folder with all that it holds now."""
+        if not self.exists():
+            return
+        with storage_errors(self), suppress(FileNotFoundError):
+            filesystem, path = self.filesystem()
+            if self.is_local:
+                disk.remove(path)
+            elif glob.has_magic(path):
+                # fsspec's rm would take the path for a pattern, and remove whatever matches it.
+                self._remove_one_by_one()
+            else:
                 filesystem.rm(path, recursive=True)
+
+    def _remove_one_by_one(self) -> None:
+        filesystem, path = self.filesystem()
+        found = filesystem.find(path, withdirs=True, detail=True)
+        files = [name for name, details in found.items() if details["type"] != "directory"]
+        with ThreadPoolExecutor(_REMOVALS_AT_ONCE if filesystem.async_impl else 1) as pool:
+            list(pool.map(filesystem.rm_file, files))
+        if not filesystem.async_impl:
+            for folder in sorted(found.keys() - files, reverse=True):
+                with suppress(FileNotFoundError):
+                    filesystem.rmdir(folder)
+
+    def remove_file(self) -> None:
+        """Remove one file, if it is there."""
+        with storage_errors(self), suppress(FileNotFoundError):
+            filesystem, path = self.filesystem()
+            filesystem.rm_file(path)
+
+    def remove_if_empty(self) -> None:
+        """Remove a folder that holds nothing. An object store has no such folders."""
+        filesystem, path = self.filesystem()
+        if not filesystem.async_impl:
+            with suppress(OSError):
+                filesystem.rmdir(path)
 
     def free_bytes(self) -> float:
         """The room on the disk. An object store is taken to have no limit."""
-        if "://" in self.url:
+        if not self.is_local:
             return float("inf")
         path = Path(self.url)
         nearest = next(folder for folder in (path, *path.parents) if folder.exists())
@@ -161,16 +210,21 @@ class Location:
 
     def is_vacant(self) -> bool:
         """Whether a store could be made here without harming anything."""
-        return not self.is_file() and all(map(_compat.is_temporary_file, self.children()))
-
-    def remove_temporary_files(self, recursive: bool = True) -> None:
-        """Remove the half-written files that a killed process leaves behind."""
-        names = self.files() if recursive else self.children()
-        for name in filter(_compat.is_temporary_file, names):
-            (self / name).remove()
+        if self.is_file():
+            return False
+        return all(
+            disk.is_temporary_file(name) or name.endswith(LOCK_SUFFIX) for name in self.children()
+        )
 
     def read_pointer(self) -> Pointer | None:
         """The root's pointer, or None if this is not a kmedist store."""
+        try:
+            return self._read_pointer()
+        except DamagedError:
+            # A job may have made the store between the look for a pointer and that for generations.
+            return self._read_pointer()
+
+    def _read_pointer(self) -> Pointer | None:
         try:
             fields = dict(self.read_metadata()["attributes"]["kmedist"])
             version = fields["format_version"]

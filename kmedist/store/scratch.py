@@ -1,5 +1,7 @@
 """Making an array cheap to pass over many times: in memory if it fits, otherwise through Zarr."""
 
+import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +15,8 @@ from kmedist.cluster.graphs import in_row_blocks, unique_name
 from kmedist.cluster.planning import CHUNK_BYTES, Resources
 from kmedist.cluster.stage import StageLike
 from kmedist.errors import OptionError
-from kmedist.store.location import Location
+from kmedist.store.disk import Access, make_folder
+from kmedist.store.location import Location, storage_errors
 from kmedist.store.writer import StoreWriter
 
 
@@ -44,9 +47,15 @@ def _spilled(array: da.Array, beside: Location | None, stage: StageLike) -> Iter
     name = unique_name("scratch")
     if beside is not None:
         store = Location(f"{beside}.{name}")
+        if beside.is_local:
+            with storage_errors(store):
+                make_folder(store.url, Access.of(beside.url))
     elif Resources.current().one_host:
         folder = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
         store = Location.of(folder) / name
+        # Every user of the machine can look into the temporary directory.
+        with storage_errors(store):
+            os.makedirs(store.url, stat.S_IRWXU)
     else:
         raise OptionError(
             f"The {array.shape[0]:,} × {array.shape[1]:,} matrix ({format_bytes(array.nbytes)}) "

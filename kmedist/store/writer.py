@@ -4,7 +4,6 @@ import json
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
@@ -24,13 +23,15 @@ from kmedist.cluster.graphs import (
 )
 from kmedist.cluster.planning import CHUNK_BYTES
 from kmedist.cluster.stage import StageLike
-from kmedist.errors import DataError, OptionError, StorageError, StoreError
+from kmedist.errors import DataError, KmedistError, OptionError, StorageError, StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.arrays import Index, StoredArray
+from kmedist.store.claim import Claim, generation_name
 from kmedist.store.columns import Column
-from kmedist.store.generation import Generation, open_store
+from kmedist.store.disk import is_temporary_file
+from kmedist.store.generation import CHECKPOINT, Generation, open_store
 from kmedist.store.index import write_index
-from kmedist.store.location import DamagedError, Location, Pointer, storage_errors
+from kmedist.store.location import DamagedError, Location, storage_errors
 from kmedist.store.overlap import refuse_overlap
 from kmedist.typing import PathLike
 
@@ -39,17 +40,9 @@ log = logging.getLogger("kmedist")
 # Lazy arrays by name, each with the names of its dimensions.
 Blocks = Mapping[str, tuple[da.Array, Sequence[str]]]
 
-_CHECKPOINT = "checkpoint"
 # What a text takes while its chunk is read or written.
 _TEXT_BYTES = 256
 _NOTHING_TO_DO = "%s is already complete; nothing was computed."
-
-
-def generation_name(kind: str, job: str, base: Generation | None) -> str:
-    """The name of the generation that a job writes, on top of ``base`` if it appends."""
-    if base is None:
-        return f"g{fingerprint(kind, job)}"
-    return f"g{fingerprint(kind, job, base.name)}"
 
 
 class StoreWriter:
@@ -75,10 +68,9 @@ class StoreWriter:
         self.store = Location.of(redirected(path))
         self._kind = kind
         self._job = job
-        self._overwrite = overwrite
         self._base = base
-        self._generation = generation_name(kind, job, base)
-        self._folder = self.store / self._generation
+        self._name = generation_name(kind, job, base)
+        self._claim = Claim(self.store, self._name, base, overwrite)
         self._attributes: dict[str, Any] = {}
         self._arrays: dict[str, StoredArray] = {}
         self._n_computed = 0
@@ -87,41 +79,19 @@ class StoreWriter:
     def __enter__(self) -> Self:
         """Claim the store for this job."""
         with storage_errors(self.store):
-            pointer = self._existing_pointer()
-            if self._base is None and pointer.current != self._generation:
+            if self._base is None and not self._is_finished():
                 refuse_overlap(self._path.url, self._inputs)
-            if not self._overwrite:
-                self._refuse_other_job(pointer)
-            if pointer.current != self._generation:
-                self.store.write_pointer(replace(pointer, pending=self._generation))
+            self._claim.check()
+        self._claim.take()
         return self
 
-    def _refuse_other_job(self, pointer: Pointer) -> None:
-        """Refuse a store that holds anything but this job's work, or the base that it extends."""
-        held = pointer.current or pointer.pending
-        is_base = self._base is not None and held == self._base.name
-        if held is None or held == self._generation or is_base:
-            return
-        content = "the result" if pointer.current else "the unfinished work"
-        raise StoreError(
-            f"{self.store} holds {content} of a different job (other input or other options). "
-            "Choose another path, or pass overwrite=True (--overwrite)."
-        )
-
-    def _existing_pointer(self) -> Pointer:
-        """The store's pointer. It is blank if the path is vacant, or the damage may be mended."""
+    def _is_finished(self) -> bool:
+        """Whether the store has this job's completion mark."""
         try:
             pointer = self.store.read_pointer()
         except DamagedError:
-            if self._overwrite or self.store.generations() == [self._generation]:
-                return Pointer()
-            raise
-        if pointer is None and not self.store.is_vacant():
-            raise StoreError(
-                f"{self.store} exists and was not written by kmedist, so it is never overwritten. "
-                "Choose another path."
-            )
-        return pointer or Pointer()
+            return False
+        return pointer is not None and self._claim.is_own(pointer.current)
 
     def __exit__(
         self,
@@ -129,21 +99,24 @@ class StoreWriter:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        # Bad input would fail again, so nothing is kept, and the mended job may have the path.
-        if not isinstance(error, DataError | OptionError):
+        if not isinstance(error, KmedistError) or error.retryable:
             return
-        with storage_errors(self.store):
-            pointer = self.store.read_pointer()
-            if pointer is not None and pointer.pending == self._generation:
-                self._folder.remove()
-                self.store.write_pointer(replace(pointer, pending=None))
-                if self.store.children() == ["zarr.json"]:
-                    self.store.remove()
+        if self._claim.is_taken_over():
+            # The winner removed this job's files, so that is what went wrong, whatever was raised.
+            self._claim.give_up()
+            raise self._claim.taken_over() from None
+        # Bad input would fail again, so nothing is kept, and the mended job may have the path.
+        if isinstance(error, DataError | OptionError):
+            self._claim.give_up()
+
+    @property
+    def _folder(self) -> Location:
+        return self._claim.folder
 
     @property
     def checkpoints(self) -> Location:
         """The folder for the job's checkpoints, which lasts until the header is written."""
-        return self._folder / _CHECKPOINT
+        return self._folder / CHECKPOINT
 
     def array(self, name: str) -> StoredArray:
         return self._arrays[name]
@@ -158,7 +131,7 @@ class StoreWriter:
         """This same job's result, if it is there and whole."""
         try:
             generation = open_store(self.store.url)
-            if generation.name != self._generation:
+            if not self._claim.is_own(generation.name):
                 return None
             generation.verify()
         except StorageError:
@@ -171,7 +144,7 @@ class StoreWriter:
     def earlier_attempt(self) -> Generation | None:
         """What this same job wrote before, if that has an intact header."""
         try:
-            generation = Generation.read(self.store, self._generation)
+            generation = Generation.read(self.store, self._claim.generation)
         except DamagedError:
             return None
         attributes = dict(generation.attributes)
@@ -185,23 +158,27 @@ class StoreWriter:
         """Write the attributes, and small arrays as {name: (values, dimension names or None)}."""
         self._arrays = {}
         self._attributes = self._stored_attributes(attributes)
-        with storage_errors(self.store):
+        with self._claim.held():
             earlier = self.earlier_attempt()
-            is_new = earlier is None or earlier.attributes != self._attributes
-            if is_new:
-                # Chunks made under another header, as with another feature map, must not be kept.
-                self._withdraw()
-                self._folder.remove()
+            checksum = self._attributes["checksum"]
+            if earlier is not None and earlier.attributes["checksum"] != checksum:
+                # Chunks of another header, as with another feature map, must not be mixed in.
+                self._claim.branch(checksum)
+                earlier = self.earlier_attempt()
+            if earlier is None:
+                self._claim.clear(self._folder)
+                self._claim.make_folder()
             for name, (values, dimensions) in arrays.items():
                 self._write_small_array(name, values, dimensions)
-            if is_new:
+            if earlier is None:
+                self._claim.confirm()
                 self._folder.write_group(self._attributes)
 
     def _stored_attributes(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         """The attributes as JSON will give them back, with the job's identity and a checksum."""
         identity: dict[str, Any] = {"kind": self._kind, "fingerprint": self._job}
         if self._base is not None:
-            identity["fingerprint"] = self._generation.removeprefix("g")
+            identity["fingerprint"] = self._name.removeprefix("g")
             identity["base"] = {"name": self._base.name, "checksum": self._base.checksum}
         stored = json.loads(json.dumps({**identity, **attributes}))
         stored["checksum"] = fingerprint(stored)
@@ -219,30 +196,22 @@ class StoreWriter:
         for index in array.indices():
             if index in absent or not array.is_intact(index):
                 rows_there, *others = array.region(index)
+                self._claim.confirm()
                 array.write(np.asarray(values[rows_there])[:, *others], index)
-
-    def _withdraw(self) -> None:
-        """Take the completion mark off this generation, before any of it is removed."""
-        pointer = self._existing_pointer()
-        if pointer.current != self._generation:
-            return
-        if self._base is None:
-            withdrawn = Pointer(pending=self._generation)
-        else:
-            withdrawn = Pointer(self._base.name, self._base.checksum, self._generation)
-        self.store.write_pointer(withdrawn)
 
     def _declare(
         self, name: str, like: Any, chunks: Index, dimensions: Sequence[str] | None
     ) -> StoredArray:
         """Write an array's metadata. Chunks that were written under any other are removed."""
         dimensions = dimensions or [f"{name}_{axis}" for axis in range(like.ndim)]
-        array = StoredArray.describe(self.store, self._generation, name, like, chunks, dimensions)
+        generation = self._claim.generation
+        array = StoredArray.describe(self.store, generation, name, like, chunks, dimensions)
         earlier_metadata = array.location.read_metadata()
         if earlier_metadata != array.metadata:
-            if earlier_metadata is not None:
-                self._withdraw()
-            array.location.remove()
+            if earlier_metadata is None or name == CHECKPOINT:
+                array.location.remove()
+            else:
+                self._claim.clear(array.location)
             array.location.write_metadata(array.metadata)
         self._arrays[name] = array
         return array
@@ -252,7 +221,12 @@ class StoreWriter:
     ) -> None:
         """Compute and write the chunks that are missing. See ``plan_blocks``."""
         graph = graph_of(*(values for values, _ in arrays.values()))
-        run_in_waves(graph, self.plan_blocks(graph, arrays, checkpoint), stage)
+        try:
+            run_in_waves(graph, self.plan_blocks(graph, arrays, checkpoint), stage)
+        except StoreError as error:
+            # If the same job finished elsewhere meanwhile, it removed the checkpoint.
+            if checkpoint is None or error.retryable or self.finished() is None:
+                raise
 
     def plan_blocks(
         self, graph: Graph, arrays: Blocks, checkpoint: da.Array | None = None
@@ -263,12 +237,14 @@ class StoreWriter:
         are stored until the commit, so that a chunk which takes many tasks resumes part-way too.
         """
         require_visible((self._folder / "zarr.json").url)
+        with self._claim.held():
+            for name, (values, dimensions) in arrays.items():
+                regular_chunks = tuple(map(even_chunks, values.shape, values.chunksize))
+                assert values.chunks == regular_chunks, "irregular chunks"
+                self._declare(name, values, values.chunksize, dimensions)
         writes = []
-        for name, (values, dimensions) in arrays.items():
-            regular_chunks = tuple(map(even_chunks, values.shape, values.chunksize))
-            assert values.chunks == regular_chunks, "irregular chunks"
-            with storage_errors(self.store):
-                array = self._declare(name, values, values.chunksize, dimensions)
+        for name, (values, _) in arrays.items():
+            array = self._arrays[name]
             missing = _missing(array)
             self._n_reused += values.npartitions - len(missing)
             writes += _add_writes(graph, array, values, missing)
@@ -279,10 +255,10 @@ class StoreWriter:
 
     def _plan_checkpoint(self, graph: Graph, checkpoint: da.Array, writes: list[Key]) -> list[Key]:
         """Have the graph read the stored blocks, and add tasks to store the rest that it needs."""
-        with storage_errors(self.store):
-            array = self._declare(_CHECKPOINT, checkpoint, checkpoint.chunksize, None)
+        with self._claim.held():
+            array = self._declare(CHECKPOINT, checkpoint, checkpoint.chunksize, None)
         # It is no part of the result.
-        del self._arrays[_CHECKPOINT]
+        del self._arrays[CHECKPOINT]
         needed = needed_for(graph, writes)
         missing = _missing(array)
         for index in set(array.indices()).difference(missing):
@@ -294,35 +270,19 @@ class StoreWriter:
     def commit(self) -> Generation:
         """Write the completion mark, and only then remove what this result replaces."""
         generation = Generation(
-            self.store, self._generation, self._attributes, self._arrays, self._base
+            self.store, self._claim.generation, self._attributes, self._arrays, self._base
         )
-        with storage_errors(self.store):
-            pointer = self._existing_pointer()
-            if self._generation not in (pointer.pending, pointer.current):
-                raise StoreError(
-                    f"Another job took over {self.store} while this one ran. "
-                    "Give each its own path."
-                )
+        with self._claim.held():
             self.checkpoints.remove()
+            files = set(self._folder.files())
+            if not files.issuperset(generation.files()):
+                raise self._claim.taken_over()
+            for name in filter(is_temporary_file, files):
+                (self._folder / name).remove_file()
             write_index(generation)
-            # A finished job that is merely run again leaves another's work in progress alone.
-            other_job = None if pointer.pending == self._generation else pointer.pending
-            finished = Pointer(self._generation, generation.checksum, other_job)
-            if pointer != finished:
-                self.store.write_pointer(finished)
-            self._remove_leftovers(generation, other_job)
+            self._claim.publish(generation)
         self._log_reuse()
         return generation
-
-    def _remove_leftovers(self, result: Generation, other_job: str | None) -> None:
-        """Remove replaced generations and half-written files, but nothing of a job in progress."""
-        kept = {other_job, *(part.name for part in result.lineage)}
-        for name in self.store.generations():
-            if name not in kept:
-                (self.store / name).remove()
-        self._folder.remove_temporary_files()
-        if other_job is None:
-            self.store.remove_temporary_files(recursive=False)
 
     def _log_reuse(self) -> None:
         if self._n_reused and self._n_computed:

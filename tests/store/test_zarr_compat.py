@@ -1,7 +1,6 @@
 """What kmedist needs of Zarr's and fsspec's internals. A failure means that an upgrade broke it."""
 
 import json
-from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -27,20 +26,6 @@ def test_every_chunk_is_written_and_a_missing_one_is_an_error(tmp_path):
     assert strict[:2].tolist() == [0, 0]
     with pytest.raises(_compat.MissingChunkError, match="c/1"):
         strict[2:]
-
-
-def test_a_file_is_written_under_a_temporary_name_that_is_known(tmp_path, monkeypatch):
-    renamed = []
-    rename = Path.replace
-
-    def recording(path, target):
-        renamed.append(path.name)
-        return rename(path, target)
-
-    monkeypatch.setattr(Path, "replace", recording)
-    _compat.write_atomically(LocalStore(tmp_path), "a.json", b"content")
-    assert (tmp_path / "a.json").read_bytes() == b"content"
-    assert [_compat.is_temporary_file(name) for name in (*renamed, "a.json")] == [True, False]
 
 
 def test_urls_are_taken_apart_without_connecting():
