@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from kmedist.cluster.execution import one_blas_thread
-from kmedist.data import Distributions
+from kmedist.data import Distributions, Gaussians
 from kmedist.data.sampling import sample_bags
 from kmedist.kernels import Block, Kernel
 
@@ -54,6 +54,12 @@ def modelled_seconds(kernel: Kernel, a: Distributions, b: Distributions) -> floa
     if b is not a:
         n_pairs += sum(np.square(data.sizes, dtype=np.float64).sum() / 2 for data in (a, b))
     return n_pairs * pair_seconds(kernel, a, b)
+
+
+def is_affordable(kernel: Kernel, data: Distributions) -> bool:
+    """Whether the exact Gram matrix within a collection exists, and is cheap."""
+    has_formula = kernel.has_gaussian_formula or not isinstance(data, Gaussians)
+    return has_formula and modelled_seconds(kernel, data, data) <= AFFORDABLE_SECONDS
 
 
 def estimated_seconds(

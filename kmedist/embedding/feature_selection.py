@@ -9,6 +9,7 @@ from kmedist.cluster import _compat, progress
 from kmedist.cluster.execution import active_client, one_blas_thread
 from kmedist.data import Distributions, Gaussians
 from kmedist.data.sampling import distinct_points, sample_bags
+from kmedist.embedding.costs import is_affordable
 from kmedist.errors import OptionError, warn
 from kmedist.features import FeatureMap, Identity, Nystrom, RandomFeatures
 from kmedist.kernels import Block, Kernel
@@ -23,7 +24,11 @@ _PROBE_POINTS = 4096
 # "auto" takes the first and cheapest map that gets the differences between bags this close.
 _GOOD_ENOUGH = 1e-3
 _POINTS_TO_REPAY_A_TRIAL = 2_000_000
-_POOR_ERROR = 0.25
+POOR_ERROR = 0.25
+# Where every map is further off than this, few bags can afford a much wider one.
+_ROUGH_ERROR = 0.1
+_WIDE_FEATURES = 8192
+_MAX_BAGS_FOR_WIDE_FEATURES = 2048
 # So many random features stand in for the exact kernel where that has no formula.
 _REFERENCE_FEATURES = 2**16
 
@@ -131,7 +136,7 @@ def warn_of_poor_lengthscale(kernel: Kernel, problem: str | None) -> None:
 
 
 def warn_of_poor_features(features: FeatureMap | str | None, error: float) -> None:
-    if error > _POOR_ERROR:
+    if error > POOR_ERROR:
         warn(
             "poor-approximation",
             f"{features} is {error:.0%} off the exact kernel on this data. Use more features or a "
@@ -162,9 +167,19 @@ def fit_feature_map(
             trials.append((fitted, error))
             if error.is_negligible:
                 break
+        is_rough = min(error.centred for _, error in trials) > _ROUGH_ERROR
+        if features is None and is_rough and _affords_wide_features(bags, kernel):
+            fitted = RandomFeatures(_WIDE_FEATURES).fit(kernel, points, weights, seed, dtype)
+            trials.append((fitted, probe.error(fitted)))
     best, error = min(trials, key=lambda trial: trial[1].centred)
     _require_room_on_workers(best)
     return best, error
+
+
+def _affords_wide_features(bags: Distributions, kernel: Kernel) -> bool:
+    """Tell whether the bags are few and small enough for several times the usual features."""
+    is_small = len(bags) <= _MAX_BAGS_FOR_WIDE_FEATURES and is_affordable(kernel, bags)
+    return kernel.has_spectrum and is_small
 
 
 def _require_room_on_workers(features: FeatureMap) -> None:

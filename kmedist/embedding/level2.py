@@ -27,19 +27,22 @@ from kmedist.cluster.planning import Resources
 from kmedist.data import Collection
 from kmedist.data.gram import GramAxis
 from kmedist.data.rows import tiles
-from kmedist.data.sampling import choose_bags, distinct_points
+from kmedist.data.sampling import choose_bags
 from kmedist.embedding.feature_selection import (
     lengthscale_problem,
     relative_norm,
     warn_of_poor_lengthscale,
 )
-from kmedist.features import FeatureMap, Nystrom
+from kmedist.embedding.small_bags import are_summaries, distinct_bags
+from kmedist.features import FeatureMap, Nystrom, RandomFeatures
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.level2 import Finish
 
 _MOST_MEDIAN_BAGS = 1000
 _MAP_SAMPLE_BAGS = 4096
 _PROBE_BAGS = 256
+# A few landmarks that stand in for small bags may miss by more. Then random features are tried.
+_MAX_NYSTROM_ERROR = 0.05
 
 
 def fit_level2(
@@ -78,6 +81,7 @@ def apply_level2(values: da.Array, finish: Finish, rows: GramAxis, columns: Gram
 
 def fit_level2_map(
     embeddings: da.Array,
+    data: Collection,
     weights: np.ndarray,
     kernel: Kernel,
     features: FeatureMap | None,
@@ -85,13 +89,13 @@ def fit_level2_map(
     dtype: str,
     scale: float,
 ) -> tuple[FeatureMap, float]:
-    """A feature map on embeddings, and its error. ``scale`` multiplies the fitted lengthscale.
+    """Fit a feature map to the embeddings of ``data``, and measure its error.
 
-    It is fitted on a worker, so the sampled rows never reach the client.
+    ``features=None`` chooses the map, and ``scale`` multiplies the fitted lengthscale. It is fitted
+    on a worker, so the sampled rows never reach the client.
     """
-    features = features or Nystrom()
     rng = np.random.default_rng([seed, 2])
-    n_sampled = max(_MAP_SAMPLE_BAGS, 2 * features.n_components)
+    n_sampled = max(_MAP_SAMPLE_BAGS, 2 * (features or Nystrom()).n_components)
     sample = choose_bags(weights, len(embeddings), n_sampled, rng)
     probe = choose_bags(weights, len(embeddings), _PROBE_BAGS, rng)
     rows = np.union1d(sample, probe)
@@ -105,6 +109,7 @@ def fit_level2_map(
         sample=np.searchsorted(rows, sample),
         probe=np.searchsorted(rows, probe),
         weights=weights[sample],
+        is_summary=are_summaries(data[sample]),
         kernel=kernel,
         features=features,
         seed=seed,
@@ -121,24 +126,31 @@ def _fit_map(
     sample: np.ndarray,
     probe: np.ndarray,
     weights: np.ndarray,
+    is_summary: np.ndarray,
     kernel: Kernel,
-    features: FeatureMap,
+    features: FeatureMap | None,
     seed: int,
     dtype: str,
     scale: float,
 ) -> tuple[FeatureMap, float, str | None]:
     """The map fitted on rows ``sample``, its error on ``probe``, and any lengthscale problem."""
     rows = np.concatenate(parts)
-    points, weights = distinct_points(rows[sample], weights)
-    points = points.astype(np.float64)
+    points, weights, is_summary = distinct_bags(rows[sample], weights, is_summary)
     kernel = kernel.fit_isotropic(points, weights)
     if scale != 1:
         kernel = kernel.rescaled(scale)
-    fitted = features.fit_in_any_basis(kernel, points, weights, seed, dtype).trimmed()
     probed = rows[probe]
-    mapped = _map_rows(fitted, probed).astype(np.float64)
     exact = kernel.matrix(probed, probed)
-    error = relative_norm(mapped @ mapped.T - exact, exact)
+
+    def trial(candidate: FeatureMap) -> tuple[FeatureMap, float]:
+        fitted = candidate.fit_in_any_basis(kernel, points, weights, seed, dtype, is_summary)
+        fitted = fitted.trimmed()
+        mapped = _map_rows(fitted, probed).astype(np.float64)
+        return fitted, relative_norm(mapped @ mapped.T - exact, exact)
+
+    fitted, error = trial(features or Nystrom())
+    if features is None and error > _MAX_NYSTROM_ERROR and kernel.has_spectrum:
+        fitted, error = min((fitted, error), trial(RandomFeatures()), key=lambda each: each[1])
     return fitted, error, lengthscale_problem(kernel, points)
 
 

@@ -6,12 +6,13 @@ they approximate no one kernel between points.
 
 from kmedist.errors import OptionError
 from kmedist.features import as_feature_map
+from kmedist.features.base import is_exact
 from kmedist.typing import FeaturesLike
 
 
 def asks_for_views(features: "FeaturesLike | None") -> bool:
     """Whether a ``features`` argument, or a fitted map, is views."""
-    feature_map = None if features is None else as_feature_map(features)
+    feature_map = None if is_exact(features) else as_feature_map(features)
     return feature_map is not None and not feature_map.is_mean_embedding
 
 

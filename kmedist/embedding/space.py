@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from kmedist.data import Collection, Distributions, Gaussians
+from kmedist.data import Collection, Distributions
 from kmedist.data.conform import conform, with_columns
 from kmedist.data.space import Space
-from kmedist.embedding.costs import AFFORDABLE_SECONDS, modelled_seconds
+from kmedist.embedding.costs import is_affordable
 from kmedist.embedding.feature_selection import (
     ErrorProbe,
     MapError,
@@ -19,6 +19,7 @@ from kmedist.embedding.feature_selection import (
 )
 from kmedist.errors import DataError
 from kmedist.features import FeatureMap, as_feature_map
+from kmedist.features.base import is_exact
 from kmedist.kernels import Kernel, as_kernel
 from kmedist.typing import FeaturesLike, KernelLike
 
@@ -60,7 +61,7 @@ def fit_space(
     Parameters
     ----------
     kernel, features
-        As the user gave them. ``features=None`` asks for the exact kernel.
+        As the user gave them. ``features=None`` or "exact" asks for the exact kernel.
     dtype
         The least precision of the feature map.
     like
@@ -70,6 +71,8 @@ def fit_space(
         When the space has no feature map: "never", so that ``features=None`` is refused; only
         "if_asked"; or also "if_cheap", where ``features`` is "auto".
     """
+    if is_exact(features):
+        features = None
     if like is not None:
         fixed = Space.of(like)
         fixed.check_options(kernel, features or "auto")
@@ -81,14 +84,14 @@ def fit_space(
     if not isinstance(data, Distributions):
         raise DataError("These embeddings are not in the space of like=. Give the bags themselves.")
 
-    is_exact = features is None and exact != "never"
-    feature_map = None if is_exact else as_feature_map(features)
+    has_no_map = features is None and exact != "never"
+    feature_map = None if has_no_map else as_feature_map(features)
     kernel, dtype = kernel_and_precision(data, kernel, feature_map, dtype)
-    if exact == "if_cheap" and not is_exact and feature_map is None:
-        is_exact = kernel.embeds_as_mean or is_affordable(kernel, data)
+    if exact == "if_cheap" and not has_no_map and feature_map is None:
+        has_no_map = kernel.embeds_as_mean or is_affordable(kernel, data)
 
     error = None
-    if is_exact:
+    if has_no_map:
         kernel = fit_kernel(kernel, *sample_points(data, seed))
     elif feature_map is not None and feature_map.is_fitted:
         # This refuses data with another number of columns.
@@ -112,9 +115,3 @@ def kernel_and_precision(
     if kernel.needs_float64 and not keeps_input:
         return kernel, "float64"
     return kernel, dtype
-
-
-def is_affordable(kernel: Kernel, data: Distributions) -> bool:
-    """Whether the exact Gram matrix within a collection exists, and is cheap."""
-    has_formula = kernel.has_gaussian_formula or not isinstance(data, Gaussians)
-    return has_formula and modelled_seconds(kernel, data, data) <= AFFORDABLE_SECONDS

@@ -27,7 +27,7 @@ class FeatureMap(Settings, DropsCaches):
     """
 
     name: ClassVar[str]
-    # Its features are made of kernel values at up to ``n_components`` points of the data.
+    # Its features are made of kernel values at up to ``n_components`` landmarks.
     uses_landmarks: ClassVar[bool] = False
     # It suits only a kernel that ``has_spectrum``.
     needs_spectrum: ClassVar[bool] = False
@@ -83,11 +83,18 @@ class FeatureMap(Settings, DropsCaches):
         raise NotImplementedError
 
     def fit_in_any_basis(
-        self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
+        self,
+        kernel: Kernel,
+        points: np.ndarray,
+        weights: np.ndarray,
+        seed: int,
+        dtype: str,
+        is_summary: np.ndarray | None = None,
     ) -> Self:
         """``fit``, for features that no user sees.
 
-        Rounding may change them, though not their inner products.
+        Rounding may change them, though not their inner products. ``is_summary`` marks the points
+        that sum up many rows each, which the map may therefore hold.
         """
         return self.fit(kernel, points, weights, seed, dtype)
 
@@ -189,6 +196,11 @@ class Identity(FeatureMap, name="identity"):
         return self.n_components
 
 
+def is_exact(features: object) -> bool:
+    """Tell whether a ``features`` argument asks for the exact kernel: None or "exact"."""
+    return features is None or (isinstance(features, str) and features.lower() == "exact")
+
+
 def as_feature_map(features: object) -> FeatureMap | None:
     """Turn an argument into a feature map, or None for "auto"."""
     names = {"auto": None} | {name: _REGISTRY[name]() for name in ("random", "nystrom", "views")}
@@ -198,5 +210,5 @@ def as_feature_map(features: object) -> FeatureMap | None:
         return names[features.lower()]
     raise OptionError(
         f"A feature map is {listing(names)}, RandomFeatures(...) or Nystrom(...), "
-        f"not {features!r}. For the exact kernel, pass features=None to gram or an estimator."
+        f"not {features!r}. For the exact kernel, pass features='exact' to gram or an estimator."
     )

@@ -12,23 +12,26 @@ from kmedist.features.base import FeatureMap
 from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
 from kmedist.kernels.memory import require_memory
+from kmedist.kernels.microaggregation import safe_landmarks
 
 # Directions below this share of the largest eigenvalue would only amplify the loops' rounding.
 EIGENVALUE_CUT = {"float32": 1e-9, "float64": 1e-14}
 _CANDIDATES_PER_LANDMARK = 4
+# A few points explain themselves, but it takes more landmarks that are none of them.
+_MIN_LANDMARKS = 128
 # The square float64 matrices that exist at once during whitening, LAPACK's workspace included.
 _WHITENING_COPIES = 4
 
 
 @dataclass(frozen=True)
 class Nystrom(FeatureMap, name="nystrom"):
-    """φ(x) = K_LL^(−½) k(L, x), for landmarks L chosen from a sample of the data. It suits any
-    kernel.
+    """φ(x) = K_LL^(−½) k(L, x), for landmarks L that are means of a few nearby points of the data.
+    It suits any kernel.
 
     Parameters
     ----------
     n_components : int
-        The number of landmarks and of features. Where the data needs fewer, the rest are zero.
+        The most landmarks, and the number of features. Where the data needs fewer, the rest are zero.
 
     Examples
     --------
@@ -45,39 +48,59 @@ class Nystrom(FeatureMap, name="nystrom"):
     def fit(
         self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
     ) -> Self:
-        landmarks = self._landmarks(kernel, points, weights, seed, dtype)
+        is_summary = np.zeros(len(points), bool)
+        landmarks = self._landmarks(kernel, points, weights, is_summary, seed, dtype)
         whiten = whitening(kernel.matrix(landmarks, landmarks), EIGENVALUE_CUT[dtype])
         return self.holding(kernel, dtype, landmarks=landmarks, whitening=whiten)
 
     def fit_in_any_basis(
-        self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
+        self,
+        kernel: Kernel,
+        points: np.ndarray,
+        weights: np.ndarray,
+        seed: int,
+        dtype: str,
+        is_summary: np.ndarray | None = None,
     ) -> Self:
         """Whiten by a pivoted Cholesky factor, in a tenth of the time of an eigendecomposition."""
-        points = self._landmarks(kernel, points, weights, seed, dtype)
+        if is_summary is None:
+            is_summary = np.zeros(len(points), bool)
+        points = self._landmarks(kernel, points, weights, is_summary, seed, dtype)
         # Pivots follow the order of the points, which should not follow that of the bags.
         points = points[np.argsort(np.linalg.norm(points - points.mean(axis=0), axis=1))]
         pivots, triangle = pivoted_whitening(kernel.matrix(points, points), EIGENVALUE_CUT[dtype])
         return self.holding(kernel, dtype, landmarks=points[pivots], whitening=triangle)
 
     def _landmarks(
-        self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
+        self,
+        kernel: Kernel,
+        points: np.ndarray,
+        weights: np.ndarray,
+        is_summary: np.ndarray,
+        seed: int,
+        dtype: str,
     ) -> np.ndarray:
-        """Up to ``n_components`` of the points, which together explain the rest well."""
+        """Make up to ``n_components`` landmarks that explain the points well, and are no rows."""
         rng = np.random.default_rng(seed)
         if len(points) > self.least_sample_size:
             kept = np.sort(rng.choice(len(points), self.least_sample_size, replace=False))
             points = points[kept]
             weights = weights[kept]
-        if len(points) <= self.n_components:
-            _require_whitening_memory(len(points), _WHITENING_COPIES)
-            return points
+            is_summary = is_summary[kept]
 
         def columns(chosen: np.ndarray) -> np.ndarray:
             return kernel.matrix(points, points[chosen])
 
-        diagonal = kernel.diagonal(points)
-        cut = EIGENVALUE_CUT[dtype]
-        return points[choose_landmarks(columns, diagonal, weights, self.n_components, cut, rng)]
+        if len(points) <= self.n_components:
+            _require_whitening_memory(len(points), _WHITENING_COPIES)
+            chosen = np.arange(len(points))
+        else:
+            diagonal = kernel.diagonal(points)
+            cut = EIGENVALUE_CUT[dtype]
+            chosen = choose_landmarks(columns, diagonal, weights, self.n_components, cut, rng)
+        count = min(self.n_components, max(len(chosen), _MIN_LANDMARKS))
+        units = kernel.column_units(points)
+        return safe_landmarks(points, is_summary, chosen, count, units, seed)
 
     @property
     def sum_width(self) -> int:

@@ -12,6 +12,7 @@ from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
 from kmedist.kernels.gaussians import fourier_damping
 from kmedist.kernels.memory import require_memory
+from kmedist.kernels.microaggregation import middle_means
 from kmedist.loops.fourier import fourier_sums, structured_fourier_sums, structured_frequencies
 from kmedist.loops.hadamard import LEAST_WIDTH
 from kmedist.loops.tiles import TILE_SEGMENTS
@@ -78,7 +79,7 @@ class RandomFeatures(FeatureMap, name="random"):
             draw = _sobol if method == "sobol" else _orthogonal
             directions, quantiles = draw(count, d, rng)
             arrays = {"frequencies": directions * _radii(kernel, quantiles, d)[:, None]}
-        center = np.median(points[:: len(points) // _CENTER_POINTS + 1], axis=0)
+        center = middle_means(points[:: len(points) // _CENTER_POINTS + 1])
         return self.with_params(method=method).holding(kernel, dtype, center=center, **arrays)
 
     @property

@@ -63,6 +63,8 @@ class Kernel(Settings):
     needs_float64: ClassVar[bool] = False
     # Its values follow from inner products alone, so it can be the level 2 of a Gram matrix.
     works_from_gram: ClassVar[bool] = False
+    # It is the product of exp(−|x_j − z_j| / ℓ_j) over the columns.
+    is_l1_product: ClassVar[bool] = False
 
     @property
     def has_automatic_lengthscale(self) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kmedist.kernels.lengthscale import squared_distances
+from kmedist.kernels.origin import in_lengthscales
 
 # Whatever a model stores of its training rows is a mean over at least so many different ones.
 MIN_GROUP_ROWS = 3
@@ -23,11 +24,11 @@ def microaggregate(
     cannot be solved for the rows. Once places or rows run out, further landmarks are drawn at
     random around those means, which tells nothing more of any row.
     """
-    origin = np.median(places, axis=0)
-    groups = _disjoint_groups((points - origin) / units, (places[:count] - origin) / units)
-    members = points[groups].astype(np.float64)
-    means = members.mean(axis=1)
-    spreads = _usual_spreads((members - means[:, None]) / units) * units
+    origin = np.median(places, axis=0).astype(np.float64)
+    scaled = in_lengthscales(points, origin, units)
+    groups = _disjoint_groups(scaled, in_lengthscales(places[:count], origin, units))
+    means = points[groups].mean(axis=1, dtype=np.float64)
+    spreads = _usual_spreads(scaled[groups].var(axis=1)) * units
     noise = np.random.default_rng([seed, 25]).normal(size=(count, points.shape[1])) * spreads
     noise[: len(means)] *= _JITTER
     landmarks = means[np.arange(count) % len(means)] + noise
@@ -35,9 +36,49 @@ def microaggregate(
     return _reflected(landmarks, points.min(axis=0), points.max(axis=0))
 
 
+def safe_landmarks(
+    points: np.ndarray,
+    is_summary: np.ndarray,
+    chosen: np.ndarray,
+    count: int,
+    units: np.ndarray,
+    seed: int,
+) -> np.ndarray:
+    """Make up to ``count`` landmarks in place of the points at the ``chosen`` positions.
+
+    A point that ``is_summary`` stands for many rows already, and is kept. The others are
+    microaggregated among themselves, since a kept point could be subtracted from a mean.
+    """
+    kept = points[chosen[is_summary[chosen]]]
+    places = points[chosen[~is_summary[chosen]]]
+    rows = points[~is_summary]
+    if not len(places) or (len(kept) and len(rows) < MIN_GROUP_ROWS):
+        return kept
+    made = microaggregate(rows, outermost_first(places, units), count - len(kept), units, seed)
+    if len(kept):
+        # The few rows among summaries may all be copies of one, which no mean can hide.
+        made = made[squared_distances(made / units, rows / units).min(axis=1) > _COPY_DISTANCE**2]
+    return np.vstack([kept, made])
+
+
+def without_rows(points: np.ndarray, is_summary: np.ndarray) -> np.ndarray:
+    """Keep the points that are summaries, and put a mean in place of every few of the others."""
+    if is_summary.all():
+        return points
+    count = int(is_summary.sum()) + max(1, int((~is_summary).sum()) // MIN_GROUP_ROWS)
+    units = np.full(points.shape[1], np.sqrt(points.var(axis=0).sum()) or 1.0)
+    return safe_landmarks(points, is_summary, np.arange(len(points)), count, units, 0)
+
+
+def middle_means(points: np.ndarray) -> np.ndarray:
+    """Average each column's middle few values. Medians would be a row if the columns agree."""
+    first = max(0, (len(points) - MIN_GROUP_ROWS) // 2)
+    return np.sort(points, axis=0)[first : len(points) - first].mean(axis=0)
+
+
 def outermost_first(places: np.ndarray, units: np.ndarray) -> np.ndarray:
     """Order places so that those with the fewest neighbours get theirs first."""
-    distances = np.linalg.norm((places - places.mean(axis=0)) / units, axis=1)
+    distances = np.linalg.norm(in_lengthscales(places, np.median(places, axis=0), units), axis=1)
     return places[np.argsort(-distances, kind="stable")]
 
 
@@ -49,11 +90,12 @@ def _disjoint_groups(points: np.ndarray, places: np.ndarray) -> np.ndarray:
     probed = squared_distances(places[:_PLACES_AT_ONCE], points[:: len(points) // 256 + 1])
     usual = np.median(probed[probed > 0]) if probed.any() else 1.0
     tolerance = _COPY_DISTANCE**2 * min(1.0, usual)
-    is_used = np.zeros(len(points), bool)
+    # Half of each row's squared norm. It is set to infinity when the row is used.
+    halves = np.einsum("ij,ij->i", points, points) / 2
     groups: list[list[int]] = []
     for start in range(0, len(places), _PLACES_AT_ONCE):
-        for squared in squared_distances(places[start : start + _PLACES_AT_ONCE], points):
-            group = _take_nearest(points, squared, is_used, tolerance)
+        for products in places[start : start + _PLACES_AT_ONCE] @ points.T:
+            group = _take_nearest(points, products, halves, tolerance)
             if len(group) < MIN_GROUP_ROWS:
                 return np.array(groups or [group])
             groups.append(group)
@@ -61,32 +103,31 @@ def _disjoint_groups(points: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 def _take_nearest(
-    points: np.ndarray, squared: np.ndarray, is_used: np.ndarray, tolerance: float
+    points: np.ndarray, products: np.ndarray, halves: np.ndarray, tolerance: float
 ) -> list[int]:
-    """Take one group of different rows by their ``squared`` distances, and mark them as used.
+    """Take the different rows nearest to a place, given their inner products with it.
 
-    Copies of its rows that are met on the way are used up too.
+    They are marked as used in ``halves``, and so are any copies of them that are met on the way.
     """
-    squared[is_used] = np.inf
+    remoteness = halves - products
     group: list[int] = []
     while len(group) < MIN_GROUP_ROWS:
-        row = int(squared.argmin())
-        if is_used[row]:
+        row = int(remoteness.argmin())
+        if halves[row] == np.inf:
             break
-        is_used[row] = True
-        squared[row] = np.inf
+        halves[row] = np.inf
+        remoteness[row] = np.inf
         steps = (points[row] - points[member] for member in group)
         if all(step @ step > tolerance for step in steps):
             group.append(row)
     return group
 
 
-def _usual_spreads(residuals: np.ndarray) -> np.ndarray:
-    """Find each column's spread within a usual group, from (groups, rows, columns) residuals.
+def _usual_spreads(variances: np.ndarray) -> np.ndarray:
+    """Find each column's spread within a usual group, from their (groups, columns) variances.
 
     Every group has an equal say, so one with an outlier neither sets the spreads nor shows in them.
     """
-    variances = np.square(residuals).mean(axis=1)
     totals = variances.sum(axis=1, keepdims=True)
     shares = variances / np.where(totals > 0, totals, 1)
     return np.sqrt(np.median(totals) * shares.mean(axis=0))

@@ -105,6 +105,8 @@ class LaplacianL1(Scaled, name="laplacian_l1"):
     array([[0.368]])
     """
 
+    is_l1_product = True
+
     def fit(self, points: np.ndarray, weights: np.ndarray) -> Self:
         fitted = super().fit(points, weights)
         if not self.has_automatic_lengthscale:

@@ -51,9 +51,12 @@ class FeatureMachine:
     @classmethod
     @contextmanager
     def training(
-        cls, data: Embeddings, weights: np.ndarray, options: RouteOptions
+        cls, data: Embeddings, source: Collection, weights: np.ndarray, options: RouteOptions
     ) -> Iterator[tuple[Self, Trainer]]:
-        """A machine that lacks only its coefficients, and a trainer on its features."""
+        """A machine that lacks only its coefficients, and a trainer on its features.
+
+        ``source`` is the bags that ``data`` embeds, or ``data`` itself if those are not at hand.
+        """
         if options.level2 is None and options.level2_features is not None:
             raise OptionError(
                 "A linear level 2 on embeddings needs no feature map. "
@@ -71,6 +74,7 @@ class FeatureMachine:
                     values, _ = stack.enter_context(loading)
                 machine.level2_features, machine.level2_error = fit_level2_map(
                     values,
+                    source,
                     weights,
                     options.level2,
                     options.level2_features,

@@ -8,15 +8,14 @@ import numpy as np
 from kmedist.data import Collection, Distributions, Embeddings, Gram
 from kmedist.data.bag_matrix import BagMatrix
 from kmedist.embedding.embed import embed
+from kmedist.embedding.feature_selection import POOR_ERROR
 from kmedist.embedding.gram import gram
-from kmedist.embedding.space import fit_space, is_affordable
 from kmedist.errors import OptionError
 from kmedist.features import Nystrom, as_feature_map
-from kmedist.kernels import as_kernel
 from kmedist.machines.exact import ExactMachine
 from kmedist.machines.features import FeatureMachine
 from kmedist.machines.options import RouteOptions
-from kmedist.solvers.trainers import LIBSVM_MOST_ROWS, Trainer, gram_fits
+from kmedist.solvers.trainers import Trainer, gram_fits
 from kmedist.store.generation import Generation
 
 Machine: TypeAlias = FeatureMachine | ExactMachine
@@ -25,6 +24,7 @@ Machine: TypeAlias = FeatureMachine | ExactMachine
 def represent(data: Collection, options: RouteOptions) -> Collection:
     """The data as a machine is trained on it: embeddings, or a Gram matrix.
 
+    Only a user who asks for it gets the exact kernel, since its model holds training rows.
     Bags stay as they are if the kernel is to be exact and their Gram matrix would not fit.
     """
     if isinstance(data, BagMatrix):
@@ -33,10 +33,6 @@ def represent(data: Collection, options: RouteOptions) -> Collection:
     assert isinstance(data, Distributions)
     kernel = options.kernel
     features = options.features
-    if features == "auto" and _could_be_exact(data, options):
-        fitted = fit_space(data, kernel, "auto", seed=options.seed, dtype=options.dtype)
-        kernel = fitted.space.kernel
-        features = fitted.space.features if fitted.error.is_negligible else None
     if features is not None:
         return embed(
             data, kernel=kernel, features=features, random_state=options.seed, dtype=options.dtype
@@ -46,12 +42,24 @@ def represent(data: Collection, options: RouteOptions) -> Collection:
     return data
 
 
+def require_close_map(data: Collection, represented: Collection, options: RouteOptions) -> None:
+    """Refuse to learn on a map that "auto" chose for these bags, if it is far from the kernel."""
+    was_chosen = options.features == "auto" and isinstance(data, Distributions)
+    if was_chosen and isinstance(represented, Embeddings) and represented.error > POOR_ERROR:
+        raise OptionError(
+            f"No feature map comes close to {represented.kernel} on this data: the best is "
+            f"{represented.error:.0%} off. Use a wider kernel; or features='exact' (--features "
+            "exact), whose model holds training rows; or name a map, such as features='nystrom'."
+        )
+
+
 def for_many_fits(data: Collection, options: RouteOptions) -> Collection:
     """The data as ``represent`` gives it, for fitting on many subsets.
 
     On so few bags that level 2 is exact, one Gram matrix spares each fit a level-2 map of its own.
     """
     represented = represent(data, options)
+    require_close_map(data, represented, options)
     level2 = options.level2
     can_share_gram = (
         isinstance(represented, Embeddings)
@@ -65,17 +73,6 @@ def for_many_fits(data: Collection, options: RouteOptions) -> Collection:
         and represented.kernel.has_lengthscale
     )
     return gram(represented, dtype="float64") if can_share_gram else represented
-
-
-def _could_be_exact(data: Distributions, options: RouteOptions) -> bool:
-    """Whether libsvm could be given the exact Gram matrix, and that is cheap to compute."""
-    return (
-        options.level2_features is None
-        and (options.level2 is None or options.level2.works_from_gram)
-        and len(data) <= LIBSVM_MOST_ROWS
-        and gram_fits(len(data))
-        and is_affordable(as_kernel(options.kernel), data)
-    )
 
 
 def _check_carried(data: BagMatrix, options: RouteOptions) -> None:
@@ -105,7 +102,7 @@ def training(
     """
     represented = represented.with_table(data.table)
     if isinstance(represented, Embeddings):
-        return FeatureMachine.training(represented, weights, options)
+        return FeatureMachine.training(represented, data, weights, options)
     matrix = represented if isinstance(represented, Gram) else None
     bags = data if isinstance(data, Distributions) else None
     return ExactMachine.training(matrix, bags, options)

@@ -24,6 +24,8 @@ def model_facts(model: BaseEstimator) -> Facts:
     if asks_for_views(final.features_):
         # Views have several kernels, and approximate none.
         facts |= {"kernel": None, "approximation_error": None}
+    if getattr(final, "_holds_training_rows", False):
+        facts["holds"] = "training rows, for the exact kernel: share it only as you would the data"
     if covariates := getattr(final, "_covariates", None):
         facts["covariates"] = covariates.names
     if hasattr(final, "solver_"):

@@ -22,10 +22,19 @@ from kmedist.errors import (
     emit,
 )
 from kmedist.features import as_feature_map
+from kmedist.features.base import is_exact
 from kmedist.inspection.explanation import ExplainedScore, Explanation, explain
 from kmedist.kernels.level2 import as_level2
+from kmedist.machines.exact import ExactMachine
 from kmedist.machines.options import RouteOptions
-from kmedist.machines.routes import Machine, for_many_fits, machine_from_store, represent, training
+from kmedist.machines.routes import (
+    Machine,
+    for_many_fits,
+    machine_from_store,
+    represent,
+    require_close_map,
+    training,
+)
 from kmedist.model_selection.bag_sizes import size_limit
 from kmedist.model_selection.c_path import ChosenC, CLike, choose_c, reported_c
 from kmedist.model_selection.confounders import warn_of_parted_replicates
@@ -126,7 +135,7 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         refuse_views(self.level2_features, "Level 2", "Leave level2_features at 'auto'.")
         return RouteOptions(
             kernel=self.kernel,
-            features=self.features,
+            features=None if is_exact(self.features) else self.features,
             level2=as_level2(self.level2),
             level2_features=as_feature_map(self.level2_features),
             solver=self.solver if suits_libsvm else "distributed",
@@ -206,6 +215,7 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         """Fit to what ``_validate_data`` gave. ``represented`` is its embeddings or Gram matrix."""
         if represented is None:
             represented = represent(data, self._checked_options())
+        require_close_map(data, represented, self._checked_options())
         self._fit_machine(data, targets, represented)
         self._remember(data, represented, *self._classes_of(data, targets))
         return self
@@ -263,6 +273,10 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         self.level2_ = machine.level2
         self.level2_error_ = machine.level2_error
         self._adopt_space(machine.space)
+
+    @property
+    def _holds_training_rows(self) -> bool:
+        return isinstance(self._machine, ExactMachine) and self._machine.bags is not None
 
     def _adopt_solutions(
         self, problems: list[Problem], solutions: list[Solution], units: Units

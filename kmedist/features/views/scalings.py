@@ -9,6 +9,7 @@ from scipy import special
 
 from kmedist.kernels import Block
 from kmedist.kernels.lengthscale import median_distance, squared_distances
+from kmedist.kernels.microaggregation import MIN_GROUP_ROWS, microaggregate, middle_means
 from kmedist.loops.columns import N_KNOTS, interpolate_columns
 from kmedist.loops.landmarks import landmark_sums
 from kmedist.loops.tiles import BlockArrays
@@ -21,6 +22,8 @@ NORMAL_REACH = 4.0
 _STANDARD_REACH = 1e6
 
 _N_LANDMARKS = 256
+# Landmarks that are none of a few distinct points must be more than those, to tell them apart.
+_MIN_LANDMARKS = 64
 _LANDMARKS_AT_ONCE = 16
 # Gaussian kernels are smooth, and the landmarks that were chosen first are enough for them.
 _N_GAUSSIAN_LANDMARKS = 128
@@ -30,16 +33,18 @@ FittedArrays = dict[str, np.ndarray]
 
 def fit_scalings(points: np.ndarray, weights: np.ndarray, seed: int) -> FittedArrays:
     """Both scalings and their landmarks, from a weighted sample of distinct points."""
-    knots, scores = zip(*(rank_knots(column, weights) for column in points.T), strict=True)
+    knots, scores = zip(*(_safe_knots(column, weights) for column in points.T), strict=True)
     arrays = {
-        "center": np.median(points, axis=0),
+        "center": middle_means(points),
         "spreads": _deviations(points, weights),
         "knots": np.array(knots),
         "scores": np.array(scores),
     }
     for scaling in (STANDARD, NORMAL):
         scaled = _rescale(points, scaling, arrays)
-        landmarks = _spread_landmarks(scaled, weights, np.random.default_rng([seed, 20]))
+        places = _spread_landmarks(scaled, weights, np.random.default_rng([seed, 20]))
+        count = max(len(places), _MIN_LANDMARKS)
+        landmarks = microaggregate(scaled, places, count, np.ones(points.shape[1]), seed)
         arrays[f"{scaling}_landmarks"] = landmarks
         lengths = [_median_spacing(landmarks), median_distance(scaled, weights)]
         arrays[f"{scaling}_lengths"] = np.array(lengths)
@@ -71,10 +76,44 @@ def _deviations(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def rank_knots(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A few of a column's values, about evenly spread in normal score, and those scores."""
+    return _thinned(*_normal_scores(column, weights))
+
+
+def _safe_knots(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Make ``rank_knots`` that are means of runs of the sorted values, and so no single row's."""
+    values, scores = _normal_scores(column, weights)
+    if len(values) == 1:
+        return _thinned(values, scores)
+    n_runs = max(1, len(column) // MIN_GROUP_ROWS)
+    starts = np.arange(n_runs) * len(column) // n_runs
+    ends = np.r_[starts[1:], len(column)]
+    ordered = np.sort(column)
+    means = np.add.reduceat(ordered, starts) / (ends - starts)
+    # Rounding must not move the mean of equal values off that value.
+    means = means.clip(ordered[starts], ordered[ends - 1])
+    knots = means[np.r_[True, means[1:] > means[:-1]]]
+    knot_scores = np.interp(knots, values, scores)
+    # One more step at either end keeps the outermost values in their order.
+    steps = np.diff(knots) if len(knots) > 1 else [column.std()]
+    if knots[0] > values[0]:
+        knots = np.r_[knots[0] - steps[0], knots]
+        knot_scores = np.r_[scores[0], knot_scores]
+    if knots[-1] < values[-1]:
+        knots = np.r_[knots, knots[-1] + steps[-1]]
+        knot_scores = np.r_[knot_scores, scores[-1]]
+    return _thinned(knots, knot_scores)
+
+
+def _normal_scores(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Find a column's distinct values, in order, and Φ⁻¹ of their mid-ranks."""
     values, codes = np.unique(column, return_inverse=True)
     masses = np.bincount(codes, weights)
     mid_ranks = (np.cumsum(masses) - masses / 2) / masses.sum()
-    scores = np.clip(special.ndtri(mid_ranks), -NORMAL_REACH, NORMAL_REACH)
+    return values, np.clip(special.ndtri(mid_ranks), -NORMAL_REACH, NORMAL_REACH)
+
+
+def _thinned(values: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keep ``N_KNOTS`` values that are about evenly spread in score, repeating the last if few."""
     kept = np.arange(len(values))
     if len(values) > N_KNOTS:
         wanted = np.linspace(scores[0], scores[-1], N_KNOTS)

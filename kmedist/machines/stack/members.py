@@ -42,8 +42,10 @@ class Member:
 
     def candidate_factors(self, n_features: int) -> list[np.ndarray]:
         """Each way in which its features may be scaled before they are penalised."""
-        if self.covariates is None or self.basis is None:
+        if self.covariates is None:
             return [np.ones(n_features)]
+        if self.basis is None:
+            return self.covariates.emphases()
         is_of_view = np.arange(n_features) < self.whitening.shape[1]
         return [np.where(is_of_view, 1, factor) for factor in _COVARIATE_FACTORS]
 

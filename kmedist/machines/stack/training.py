@@ -28,9 +28,10 @@ from kmedist.cluster.graphs import (
 from kmedist.cluster.stage import Stage
 from kmedist.constant_arrays import constant, scaled
 from kmedist.data import Collection, Distributions, Embeddings
-from kmedist.data.sampling import choose_bags, distinct_points
+from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
 from kmedist.embedding.plan import plan_embedding
+from kmedist.embedding.small_bags import are_summaries, distinct_bags
 from kmedist.features import Nystrom
 from kmedist.hashing import fingerprint
 from kmedist.kernels import RBF
@@ -51,7 +52,7 @@ from kmedist.store.checkpoints import are_kept
 
 _N_PENALTIES = 12
 _LEAST_PENALTY = 1e-4
-# Up to this many bags, every bag is a landmark, and the machines are exact.
+# Up to this many bags, every bag of several rows is a landmark.
 _MOST_LANDMARKS = 1024
 _FEWEST_LANDMARKS = 512
 # Between those, bags × landmarks² stays at this.
@@ -239,10 +240,12 @@ def _fit_members(data: Collection, space: Space, covariates: Covariates | None, 
     n_landmarks = int(np.clip((_WORK / n_bags) ** 0.5, _FEWEST_LANDMARKS, _MOST_LANDMARKS))
     rng = np.random.default_rng([seed, 23])
     rows = choose_bags(weights, n_bags, _CANDIDATES_PER_LANDMARK * n_landmarks, rng)
-    values = _values(data if len(rows) == n_bags else data[rows], space)
+    sample = data if len(rows) == n_bags else data[rows]
+    values = _values(sample, space)
     graph = graph_of(values)
     options = {
         "weights": weights[rows] / weights.mean(),
+        "is_summary": are_summaries(sample),
         "features": Nystrom(n_landmarks),
         "covariates": covariates,
         "seed": seed,
@@ -260,15 +263,15 @@ def _fit_member(
     embeddings: np.ndarray,
     view: str,
     weights: np.ndarray,
+    is_summary: np.ndarray,
     features: Nystrom,
     covariates: Covariates | None,
     seed: int,
     dtype: str,
 ) -> Member:
-    points, weights = distinct_points(embeddings, weights)
-    points = points.astype(np.float64)
+    points, weights, is_summary = distinct_bags(embeddings, weights, is_summary)
     kernel = RBF().fit_isotropic(points, weights)
-    arrays = features.fit_in_any_basis(kernel, points, weights, seed, "float32").arrays
+    arrays = features.fit_in_any_basis(kernel, points, weights, seed, "float32", is_summary).arrays
     landmarks = arrays["landmarks"].astype(embeddings.dtype)
     return Member(ViewBasis(view, kernel, landmarks, dtype), arrays["whitening"], covariates)
 
