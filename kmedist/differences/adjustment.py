@@ -1,67 +1,81 @@
-"""Covariates as columns to regress out, and as cells of bags that may exchange their labels."""
+"""What a comparison allows for: its bags' covariates and time, and the units that suit those."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from sklearn.preprocessing import SplineTransformer
 
+from kmedist.data.pooling import Pools, PoolsOfBags
+from kmedist.data.timeline import Timeline, timeline_of
 from kmedist.differences.cohort import Cohort
-from kmedist.machines.stack.covariate_coding import Covariate
+from kmedist.differences.units import Units
+from kmedist.model_selection.covariate_terms import Confounders, averaging
+from kmedist.model_selection.exchange import are_mixed, groups_in_time, joint_codes, label_codes
 
-# Cells with so many groups on average are permuted within. Matched pairs are cells of text.
-_FEWEST_IN_TEXT_CELLS = 2
-_FEWEST_IN_NUMBER_CELLS = 5
-_FEWEST_FOR_A_CURVE = 20
-_MOST_KNOTS = 12
+# Bags that must be pooled are first divided by their covariates, into sets of so many pools.
+_POOLS_IN_A_SET = 32
+# Cells of fewer bags than this on average are matched sets, which are pooled whole.
+_MAX_MATCHED_BAGS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Adjustment:
-    """``columns`` has a row for each bag. ``cells`` codes the bags whose covariates are equal.
+    """The bags' covariates and groups, and their ``timeline`` if labels change within a series."""
 
-    ``cells`` is None if too few bags share theirs.
-    """
-
-    columns: sparse.csr_array
-    cells: np.ndarray | None
+    confounders: Confounders
+    groups: np.ndarray
+    timeline: Timeline | None
 
     @classmethod
     def of(cls, cohort: Cohort) -> Self:
-        n_groups = cohort.groups.max() + 1
-        blocks = [sparse.csr_array((len(cohort), 0))]
-        cells = np.zeros(len(cohort), np.int64)
-        fewest = _FEWEST_IN_TEXT_CELLS
-        for name, column in cohort.covariates.items():
-            covariate = Covariate.fit(str(name), column, False, keeps_all_levels=True)
-            values = covariate.values_of(column, cohort.ids)
-            if covariate.levels is None:
-                blocks.append(sparse.csr_array(_curves(values, n_groups)))
-                fewest = _FEWEST_IN_NUMBER_CELLS
-            else:
-                blocks.append(one_hot(values.astype(np.int64)))
-            codes, distinct = pd.factorize(values, use_na_sentinel=False)
-            cells = pd.factorize(cells * len(distinct) + codes)[0]
-        is_within_groups = len(pd.unique(cohort.groups * (cells.max() + 1) + cells)) > n_groups
-        are_usable = not is_within_groups and (cells.max() + 1) * fewest <= n_groups
-        return cls(sparse.hstack(blocks, format="csr"), cells if are_usable else None)
+        timeline = timeline_of(cohort.parts[0]) if len(cohort.parts) == 1 else None
+        groups, timeline = groups_in_time(_label_codes(cohort), cohort.groups, timeline)
+        return cls(Confounders.from_table(cohort.covariates, cohort.ids, groups), groups, timeline)
+
+    @property
+    def cells(self) -> np.ndarray:
+        return self.confounders.cells
+
+    def units(self, cohort: Cohort, most: int, seed: int) -> Units:
+        """Make about ``most`` units at the most, each of bags that are alike in all but points."""
+        if self.timeline is not None:
+            return _runs_of_windows(cohort, self.timeline, most)
+        groups = self.groups
+        sets = self.cells
+        if joint_codes(groups, _label_codes(cohort)).max() >= most:
+            sets = self.confounders.neighbourhoods(most // _POOLS_IN_A_SET)
+            if (self.cells.max() + 1) * _MAX_MATCHED_BAGS > len(cohort):
+                # A matched set is like one subject, unless it has one label and tells nothing.
+                groups = self.cells
+                sets = np.where(are_mixed(_label_codes(cohort), groups)[groups], 0, 1 + groups)
+        return Units.of_visits(replace(cohort, groups=groups), sets, most, seed)
+
+    def timeline_of(self, of_bags: np.ndarray) -> Timeline | None:
+        """Place in time the units that these bags make."""
+        if self.timeline is None:
+            return None
+        members = np.unique(of_bags, return_index=True)[1]
+        return Timeline(self.timeline.series[members], self.timeline.steps[members])
 
 
-def one_hot(codes: np.ndarray) -> sparse.csr_array:
-    """A row for each code, with a 1 in its column. A negative code has none."""
-    rows = np.flatnonzero(codes >= 0)
-    shape = (len(codes), codes.max() + 1)
-    return sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape)
+def _label_codes(cohort: Cohort) -> np.ndarray:
+    return cohort.sides if cohort.ranks is None else label_codes(cohort.ranks)
 
 
-def _curves(values: np.ndarray, n_groups: int) -> np.ndarray:
-    """A standardised number, a mark of its gaps, and splines of its rank if groups allow them."""
-    is_gap = np.isnan(values)
-    columns = np.c_[np.where(is_gap, 0, values), is_gap]
-    if n_groups < _FEWEST_FOR_A_CURVE or len(np.unique(columns[:, 0])) < 3:
-        return columns
-    ranks = pd.Series(columns[:, 0]).rank(pct=True).to_numpy()
-    n_knots = min(_MOST_KNOTS, int(n_groups ** (1 / 3)))
-    return np.c_[columns, SplineTransformer(n_knots, degree=2).fit_transform(ranks[:, None])]
+def _runs_of_windows(cohort: Cohort, timeline: Timeline, most: int) -> Units:
+    """Make each window a unit. If they are too many, join those of one side in each run of time."""
+    of_bags = np.arange(len(cohort))
+    places = pd.Series(timeline.steps).groupby(timeline.series).rank(method="first")
+    # Numbers are averaged over a run. Runs that took them by halves would have no order in time.
+    sides = cohort.sides * (cohort.ranks is None)
+    length = -(-len(cohort) // most)
+    while of_bags.max() >= most and length < 2 * len(cohort):
+        runs = joint_codes(timeline.series, (places.to_numpy(np.int64) - 1) // length)
+        of_bags = joint_codes(runs, sides)
+        length *= 2
+    members = np.unique(of_bags, return_index=True)[1]
+    ranks = None if cohort.ranks is None else averaging(of_bags) @ cohort.ranks
+    sides = cohort.sides[members] if ranks is None else (ranks > 0.5).astype(np.int64)
+    pools: list[Pools] = [PoolsOfBags(len(members), own) for own in cohort.by_part(of_bags)]
+    return Units(sides, ranks, timeline.series[members], of_bags, pools)

@@ -14,6 +14,7 @@ import numpy as np
 
 from kmedist.cluster import progress
 from kmedist.differences.design import Design
+from kmedist.model_selection.strata import Level
 
 _VALUES_AT_ONCE = 2**18
 # The 90% quantile of χ² with one degree of freedom.
@@ -53,9 +54,13 @@ class Test:
 
 def evidence_of(design: Design, features: np.ndarray) -> Evidence:
     """How strongly each feature goes with the true labels."""
-    standardised = design.standardised(features)
-    correlations = design.observed.T @ standardised
-    deviances = _deviances(correlations, _skews(design, standardised), design.freedom)
+    by_level = []
+    for level in design.levels:
+        standardised = level.standardised(features)
+        correlations = level.observed.T @ standardised
+        deviances = _deviances(correlations, _skews(level, standardised), level.freedom)
+        by_level.append((deviances, correlations))
+    deviances, correlations = np.hstack(by_level)
     best = deviances.argmax(axis=0)
     columns = np.arange(len(best))
     return Evidence(deviances[best, columns], correlations[best, columns], best)
@@ -65,25 +70,30 @@ def run_tests(tests: Sequence[Test], design: Design, n_permutations: int, seed: 
     """Record each test's result in it, and give the overall p-value. Each needs a feature."""
     all_features = np.hstack([test.features for test in tests])
     evidence = evidence_of(design, all_features)
-    battery = _Battery(tests, design, design.standardised(all_features))
+    batteries = {
+        level: _Battery(tests, level, level.standardised(all_features)) for level in design.levels
+    }
     rng = np.random.default_rng([seed, 32])
-    step = max(8, _VALUES_AT_ONCE // (design.contrasts.shape[1] * all_features.shape[1]))
+    step = max(8, _VALUES_AT_ONCE // (len(design.contrasted) * all_features.shape[1]))
     step = min(step, 128)
-    parts = [battery.deviances(design.observed[:, None, :])]
+    parts = [[own.deviances(level.observed[:, None, :]) for level, own in batteries.items()]]
     starts = range(0, n_permutations, step)
     with progress.stage("Permuting", len(starts)) as advance:
         for start in starts:
-            parts.append(battery.deviances(design.permuted(min(step, n_permutations - start), rng)))
+            count = min(step, n_permutations - start)
+            parts.append(
+                [own.deviances(level.permuted(count, rng)) for level, own in batteries.items()]
+            )
             advance()
-    deviances = np.vstack(parts)
+    deviances = np.vstack([np.max(by_level, axis=0) for by_level in parts])
 
     allowances = np.maximum(np.quantile(deviances, 0.9, axis=0) - _LONE_QUANTILE, 0)
     bonuses = 2 * np.log([test.weight for test in tests]) - allowances
     # A test whose features are all constant can find nothing, however it is weighted.
-    bonuses[~battery.varies] = -np.inf
+    bonuses[~np.any([own.varies for own in batteries.values()], axis=0)] = -np.inf
     maxima = np.sort((deviances + bonuses).max(axis=1))
     for i, test in enumerate(tests):
-        own = Evidence(*(values[battery.columns[i]] for values in evidence))
+        own = Evidence(*(values[batteries[design.levels[0]].columns[i]] for values in evidence))
         test.record(own, deviances[0, i], bonuses[i], maxima)
     return min(test.pvalue for test in tests)
 
@@ -91,16 +101,16 @@ def run_tests(tests: Sequence[Test], design: Design, n_permutations: int, seed: 
 class _Battery:
     """All the tests' standardised features, side by side."""
 
-    def __init__(self, tests: Sequence[Test], design: Design, features: np.ndarray) -> None:
+    def __init__(self, tests: Sequence[Test], level: Level, features: np.ndarray) -> None:
         widths = np.array([test.features.shape[1] for test in tests])
         self._starts = np.cumsum(widths) - widths
         self.columns = list(map(slice, self._starts, self._starts + widths))
         self.varies = np.logical_or.reduceat(features.any(axis=0), self._starts)
         self._features = features
-        self._skews = _skews(design, features)
-        self._freedom = design.freedom
+        self._skews = _skews(level, features)
+        self._freedom = level.freedom
         self._sums = {
-            i: _moments_of_sum(features[:, self.columns[i]], design.freedom)
+            i: _moments_of_sum(features[:, self.columns[i]], level.freedom)
             for i, test in enumerate(tests)
             if test.is_sum and self.varies[i]
         }
@@ -119,10 +129,10 @@ class _Battery:
         return by_test.max(axis=1)
 
 
-def _skews(design: Design, features: np.ndarray) -> np.ndarray:
+def _skews(level: Level, features: np.ndarray) -> np.ndarray:
     """The skewness of each (contrast, feature) correlation under permutations."""
     of_features = np.einsum("ij,ij,ij->j", features, features, features)
-    return np.outer((design.observed**3).sum(axis=0), of_features) * len(design) ** 0.5
+    return np.outer((level.observed**3).sum(axis=0), of_features) * len(features) ** 0.5
 
 
 def _deviances(correlations: np.ndarray, skews: np.ndarray, freedom: int) -> np.ndarray:

@@ -10,7 +10,6 @@ from scipy import stats
 import kmedist as km
 from benchmarks import false_findings
 from kmedist.differences import search
-from kmedist.differences.design import Design
 from kmedist.differences.matching import matched_counts
 from kmedist.differences.permutations import Test as FeatureTest
 from kmedist.differences.permutations import run_tests
@@ -30,7 +29,7 @@ def test_nulls_seldom_give_a_finding(name):
 def test_one_feature_gets_the_exact_permutation_pvalue():
     values = np.random.default_rng(0).normal(size=10) + np.arange(10) / 5
     sides = np.arange(10) // 5
-    design = Design(sides, sides[:, None] * 1.0, np.array([1]), 0 * sides, np.zeros((10, 0)), 0)
+    design = km.compare(bags_about(values, 2, labels=sides), n_permutations=19)._search.design
     sums = np.abs([sum(half) - values.sum() / 2 for half in combinations(values, 5)])
     pvalue = run_tests([FeatureTest(values[:, None], 1.0)], design, 9999, 0)
     assert pvalue == pytest.approx((sums >= sums[0] - 1e-9).mean(), abs=0.015)

@@ -1,0 +1,223 @@
+"""Covariates as a test adjusts for them: cells of equal values, and terms to regress out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from kmedist.machines.stack.covariate_coding import Covariate
+from kmedist.machines.stack.covariates import row_products
+from kmedist.model_selection.exchange import are_mixed, joint_codes
+
+# Cells of all the covariates at once need so many groups on average: of text alone, as matched
+# pairs are, and with numbers.
+_MIN_IN_TEXT_CELLS = 2
+_MIN_IN_NUMBER_CELLS = 5
+# Otherwise a further covariate divides the cells only while they keep so many.
+_MIN_IN_DIVIDED_CELLS = 8
+_MAX_INTERACTING_LEVELS = 128
+_MAX_BLOCK_COLUMNS = 1024
+_N_HINGES = 7
+_CURVE_WIDTHS = (4, 10, 24)
+
+
+class Term(NamedTuple):
+    """One covariate's columns, with a row for each unit.
+
+    ``plain`` has a number itself, or the one-hot levels of text. ``smooth`` adds a number's first
+    curves and cycles, and ``fine`` has blocks of further ones. Text has no ``ranks``.
+    """
+
+    plain: np.ndarray
+    smooth: np.ndarray
+    fine: list[np.ndarray]
+    ranks: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The ways in which the covariates may act on some units, from the simplest on."""
+
+    members: list[Term]
+    n_units: int
+
+    @cached_property
+    def _narrow(self) -> list[Term]:
+        return [term for term in self.members if term.plain.shape[1] <= _MAX_INTERACTING_LEVELS]
+
+    def tiers(self) -> Iterator[np.ndarray]:
+        """Yield the main effects, then their simplest curves, then the products of pairs."""
+        yield self._joined([term.plain for term in self.members])
+        yield self._joined([term.smooth for term in self.members if term.ranks is not None])
+        pairs = combinations(self._narrow, 2)
+        yield self._joined(_within_limit(row_products(a.plain, b.plain) for a, b in pairs))
+
+    def blocks(self) -> list[np.ndarray]:
+        """List sets of columns that may matter together, though none stands out alone."""
+        pairs = list(combinations(self._narrow, 2))
+        return [
+            *_within_limit(block for term in self.members for block in term.fine),
+            *_within_limit(row_products(a.plain, b.plain) for a, b in pairs),
+            *_within_limit(row_products(a.smooth, b.smooth) for a, b in pairs),
+        ]
+
+    @cached_property
+    def factors(self) -> np.ndarray:
+        """The columns by which others are multiplied to begin with."""
+        return self._joined([term.plain for term in self._narrow])
+
+    @cached_property
+    def atoms(self) -> np.ndarray:
+        """The single columns that products are built from: smooth ones, and hinges."""
+        knots = np.arange(1, _N_HINGES + 1) / (_N_HINGES + 1)
+        distances = [ranks[:, None] - knots for ranks in self.ranks]
+        hinges = [np.maximum(sign * distance, 0) for distance in distances for sign in (1, -1)]
+        return self._joined([*(term.smooth for term in self._narrow), *hinges])
+
+    @property
+    def ranks(self) -> list[np.ndarray]:
+        """The numbers' ranks, at any of which there may be a threshold."""
+        return [term.ranks for term in self.members if term.ranks is not None]
+
+    def _joined(self, blocks: list[np.ndarray]) -> np.ndarray:
+        return np.hstack([np.zeros((self.n_units, 0)), *blocks])
+
+
+@dataclass(frozen=True, eq=False)
+class Confounders:
+    """Each covariate with its values for the bags, and the bags' *cells*.
+
+    Within a cell, the covariates that are listed in ``in_cells`` are equal. No group lies in two.
+    """
+
+    members: list[tuple[Covariate, np.ndarray]]
+    cells: np.ndarray
+    in_cells: list[int]
+
+    @classmethod
+    def from_table(cls, table: pd.DataFrame, ids: np.ndarray, groups: np.ndarray) -> Self:
+        """Read a column for each covariate. ``groups`` has a code from 0 for each bag."""
+        members = []
+        for name, column in table.items():
+            covariate = Covariate.fit(str(name), column, False, keeps_all_levels=True)
+            members.append((covariate, covariate.values_of(column, ids)))
+        return cls(members, *_cells_of(members, groups))
+
+    @property
+    def are_exact(self) -> bool:
+        """Whether the cells alone adjust for every covariate."""
+        return len(self.in_cells) == len(self.members)
+
+    def terms(self, units: np.ndarray) -> Terms:
+        """Average the covariates' columns over each unit's bags. A bag of unit −1 is left out."""
+        n_units = int(units.max()) + 1
+        if self.are_exact:
+            return Terms([], n_units)
+        is_used = units >= 0
+        means = averaging(units[is_used])
+        terms = [
+            _term_of(covariate, values[is_used], means)
+            for i, (covariate, values) in enumerate(self.members)
+            if i not in self.in_cells or len(covariate.levels or ()) <= _MAX_INTERACTING_LEVELS
+        ]
+        return Terms(terms, n_units)
+
+    def neighbourhoods(self, count: int) -> np.ndarray:
+        """Divide the cells by the other covariates' values, into about ``count`` sets in all."""
+        sets = self.cells
+        others = [member for i, member in enumerate(self.members) if i not in self.in_cells]
+        for done, (covariate, values) in enumerate(others):
+            n_parts = round((count / (sets.max() + 1)) ** (1 / (len(others) - done)))
+            if covariate.quantiles:
+                parts = (covariate.ranks_of(values) * max(n_parts, 1)).astype(np.int64)
+            else:
+                parts = _codes(values)
+            if parts.max() < 2 * n_parts:
+                sets = joint_codes(sets, parts)
+        return sets
+
+
+def one_hot(codes: np.ndarray) -> sparse.csr_array:
+    """Give a row for each code, with a 1 in its column. A negative code has none."""
+    rows = np.flatnonzero(codes >= 0)
+    shape = (len(codes), codes.max() + 1)
+    return sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape)
+
+
+def averaging(codes: np.ndarray) -> sparse.csr_array:
+    """Give the matrix that takes the mean of the rows of each code, from 0."""
+    members = one_hot(codes).T
+    return sparse.csr_array(members / members.sum(axis=1).clip(min=1)[:, None])
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    return pd.factorize(values, use_na_sentinel=False)[0]
+
+
+def _cells_of(
+    members: list[tuple[Covariate, np.ndarray]], groups: np.ndarray
+) -> tuple[np.ndarray, list[int]]:
+    """Make cells of all the covariates if enough groups share them, or else of a few."""
+    n_groups = groups.max() + 1
+    codes = [_codes(values) for _, values in members]
+    usable = [i for i, own in enumerate(codes) if not are_mixed(own, groups).any()]
+    usable.sort(key=lambda i: -codes[i].max())
+    cells = np.zeros(len(groups), np.int64)
+    finest = cells
+    for i in usable:
+        finest = joint_codes(finest, codes[i])
+    is_text = [covariate.levels is not None for covariate, _ in members]
+    fewest = _MIN_IN_TEXT_CELLS if all(is_text) else _MIN_IN_NUMBER_CELLS
+    if len(usable) == len(members) and (finest.max() + 1) * fewest <= n_groups:
+        return finest, usable
+
+    chosen: list[int] = []
+    for i in usable:
+        finer = joint_codes(cells, codes[i])
+        are_large = (finer.max() + 1) * _MIN_IN_DIVIDED_CELLS <= n_groups
+        # The levels of text cost as much to regress out, so the finest is a cell in any case.
+        is_first_name = not chosen and (is_text[i] or _are_matched_sets(codes[i], groups))
+        if are_large or is_first_name or finer.max() == cells.max():
+            cells = finer
+            chosen.append(i)
+    return cells, chosen
+
+
+def _are_matched_sets(codes: np.ndarray, groups: np.ndarray) -> bool:
+    """Tell whether numbers name sets, as of pairs: nearly all are shared by equally many groups."""
+    counts = np.bincount(codes[np.unique(groups, return_index=True)[1]])
+    usual = np.median(counts)
+    return bool(usual > 1 and np.mean(counts == usual) > 0.8)
+
+
+def _term_of(covariate: Covariate, values: np.ndarray, means: sparse.csr_array) -> Term:
+    if not covariate.quantiles:
+        levels = (means @ one_hot(_codes(values))).toarray()
+        return Term(levels, levels, [], None)
+    columns = means @ covariate.columns(values)
+    ranks = means @ covariate.ranks_of(values)
+    cosines = np.cos(np.pi * np.outer(ranks, np.arange(1, max(_CURVE_WIDTHS) + 1)))
+    fine = [cosines[:, :width] for width in _CURVE_WIDTHS]
+    fine += [means @ covariate.waves(values, period, 3) for period in covariate.periods]
+    if covariate.codes:
+        fine.append((means @ one_hot(_codes(values))).toarray())
+    # The columns end in the marks of gaps and outliers.
+    n_marks = covariate.has_gaps + bool(covariate.outliers)
+    plain = np.c_[columns[:, 0], columns[:, columns.shape[1] - n_marks :]]
+    return Term(plain, np.c_[columns, columns[:, 1] ** 2, cosines[:, 2]], fine, ranks)
+
+
+def _within_limit(blocks: Iterator[np.ndarray]) -> list[np.ndarray]:
+    """Keep those of some blocks that fit in a limited number of columns, in their order."""
+    kept = []
+    room = _MAX_BLOCK_COLUMNS
+    for block in blocks:
+        if block.shape[1] <= room:
+            kept.append(block)
+            room -= block.shape[1]
+    return kept
