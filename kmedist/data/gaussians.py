@@ -19,6 +19,8 @@ from kmedist.errors import DataError, check_choice
 from kmedist.kernels import Kernel
 
 COVARIANCES = ("full", "diagonal", "spherical")
+# The column of ``meta`` that says how many points each Gaussian was fitted to.
+N_POINTS = "n_points"
 
 
 class Gaussians(Distributions):
@@ -75,7 +77,7 @@ class Gaussians(Distributions):
         mean.
 
         ``covariance`` is "full", "diagonal" or "spherical". A bag of one point gets a covariance of
-        zero.
+        zero. ``meta["n_points"]`` keeps each bag's size, since a fit to fewer points is noisier.
 
         >>> Gaussians.from_bags([np.array([[0.0], [4.0]])]).covariances
         array([[[4.]]])
@@ -92,7 +94,7 @@ class Gaussians(Distributions):
         fitted = cls(means, covariances, columns=bags.columns)
         if bags.recipe:
             fitted.recipe = bags.recipe | {"gaussians": covariance}
-        return fitted.with_table(bags.table)
+        return fitted.with_table(bags.table.with_meta({N_POINTS: bags.sizes}))
 
     def __repr__(self) -> str:
         form = COVARIANCES[3 - self.points.array("covariances").ndim]

@@ -54,12 +54,7 @@ class Search:
 
 def search(cohort: Cohort, n_permutations: int, seed: int) -> Search:
     adjustment = Adjustment.of(cohort)
-    parts = with_matched_sizes(cohort, seed) or cohort.parts
-    points, weights = _sample(parts, cohort.is_dealt, seed)
-    coding = Coding.fit(parts[0], points, weights)
-    sample = RuleFinder(coding, coding.codes(points), weights)
-    tally = Tally.fit(coding, coding.coordinates(sample.codes), weights, seed)
-
+    sample, tally = _fit_tally(cohort.parts, cohort.is_dealt, seed)
     most_units = int(np.clip(_MOST_TALLIED_VALUES // tally.width, _FEWEST_UNITS, _MOST_UNITS))
     if cohort.is_dealt:
         units = Units.of_batches(cohort.sizes, most_units, seed)
@@ -69,6 +64,13 @@ def search(cohort: Cohort, n_permutations: int, seed: int) -> Search:
     # A design that cannot work is refused before the pass.
     design = Design.of(units, adjustment, cohort.side_names)
     _warn_of_too_few(design, n_permutations)
+    parts = cohort.parts
+    if units.of_bags is not None:
+        strata = np.where(units.of_bags >= 0, design.strata[units.of_bags], -1)
+        parts = with_matched_sizes(cohort, strata, seed) or parts
+    if parts is not cohort.parts:
+        sample, tally = _fit_tally(parts, cohort.is_dealt, seed)
+    coding = tally.coding
     tallies = tally.over(parts, units)
     if not tallies.n_points.all():
         design = Design.of(
@@ -96,6 +98,16 @@ def search(cohort: Cohort, n_permutations: int, seed: int) -> Search:
         n_tested_points=int(tallies.n_points.sum()),
         is_thinned=parts is not cohort.parts,
     )
+
+
+def _fit_tally(
+    parts: Sequence[Distributions], is_dealt: bool, seed: int
+) -> tuple[RuleFinder, Tally]:
+    """Fit the bins and the cells to a sample, and give that sample too, coded."""
+    points, weights = _sample(parts, is_dealt, seed)
+    coding = Coding.fit(parts[0], points, weights)
+    sample = RuleFinder(coding, coding.codes(points), weights)
+    return sample, Tally.fit(coding, coding.coordinates(sample.codes), weights, seed)
 
 
 def _sample(

@@ -12,7 +12,7 @@ import pandas as pd
 
 from kmedist.data.pooling import Pools, PoolsOfBags, RandomBatches
 from kmedist.differences.cohort import Cohort
-from kmedist.differences.matching import are_uneven, bands_of, matched_counts
+from kmedist.differences.matching import are_uneven, bands_of, matched_within
 
 # No side is pooled into fewer units than this.
 _FEWEST_ON_A_SIDE = 32
@@ -81,14 +81,20 @@ def _with_matched_replicates(
 ) -> pd.DataFrame:
     """The bags that are left when every side's visits have like numbers of them."""
     visits = bags.groupby("visit").agg(
-        count=("side", "size"), side=("side", "first"), label=("label", "mean")
+        count=("side", "size"),
+        side=("side", "first"),
+        label=("label", "mean"),
+        cell=("cell", "first"),
+        group=("group", "first"),
     )
     counts = visits["count"].to_numpy()
     ranks = (visits["label"].rank().to_numpy() - 0.5) / len(visits) if is_numeric else None
     bands = bands_of(visits["side"].to_numpy(), ranks)
-    if not are_uneven(1 / counts, bands):
+    is_paired = visits["group"].duplicated(keep=False)
+    strata = np.where(is_paired, visits["group"], -1 - visits["cell"])
+    if not are_uneven(1 / counts, bands, strata):
         return bags
-    kept = matched_counts(counts, bands, rng)
+    kept = matched_within(counts, bands, strata, rng)
     shuffled = bags.iloc[rng.permutation(len(bags))]
     return shuffled[shuffled.groupby("visit").cumcount() < kept[shuffled["visit"]]].sort_index()
 

@@ -14,7 +14,7 @@ from kmedist.data.space import Space
 from kmedist.embedding.embed import embed
 from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.operands import as_operands, in_space, shared_space
-from kmedist.embedding.sampling_noise import noise_levels
+from kmedist.embedding.sampling_noise import squared_weights
 from kmedist.errors import OptionError, check_dtype, check_seed
 from kmedist.kernels import as_kernel
 from kmedist.kernels.level2 import Finish, squared_mmd
@@ -118,9 +118,9 @@ def _shifted(data: Collection, shift: np.ndarray) -> Collection:
 
 def _has_uneven_weights(data: Collection | None) -> bool:
     """Whether the points of some bag differ in weight. Counts are draws of equal weight."""
-    if not isinstance(data, Bags) or data.points.has("words"):
+    if not isinstance(data, Bags) or data.points.has("words") or not data.points.has("weights"):
         return False
-    return bool((noise_levels(data) * data.sizes > 1 + 1e-12).any())
+    return bool((squared_weights(data) * data.sizes > 1 + 1e-12).any())
 
 
 def _fixes_columns(kernel: KernelLike, features: "FeaturesLike | None") -> bool:

@@ -6,27 +6,83 @@ bias: the product of two independent halves of a bag takes the place of the bag'
 """
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from kmedist.cluster.execution import compute
-from kmedist.data import Bags, Distributions
+from kmedist.data import Bags, Distributions, Gaussians
+from kmedist.data.gaussians import N_POINTS
 from kmedist.data.pieces import offsets_of
 from kmedist.data.reduction import BagReduction, reduce_bags
+from kmedist.data.sampling import sample_bags
 from kmedist.kernels import Block
 
 # Noise levels within this ratio count as equal.
 _EQUAL_RATIO = 1.01
 # Mean noise levels beyond this ratio count as different, however few the bags.
 _DIFFERENT_RATIO = 1.25
+# Histograms are told by a sample of so many bags and points.
+_SAMPLE_SHAPE = (64, 2**13)
+# If bags repeated points as they share them, so many repeats would hardly ever come to none.
+_MIN_EXPECTED_REPEATS = 4
 
 
 def noise_levels(data: Distributions) -> np.ndarray:
     """One over each bag's effective number of points. Its embedding's variance is in proportion."""
-    if _has_whole_counts(data):
+    if holds_counts(data):
         return 1 / data.weight_totals
     if data.points.has("weights"):
-        return reduce_bags(data, BagReduction(partial=_squared_weights, width=1)).compute()[:, 0]
-    return 1 / data.sizes
+        return squared_weights(data)
+    sizes = fitted_sizes(data)
+    return 1 / (data.sizes if sizes is None else sizes)
+
+
+def squared_weights(data: Distributions) -> np.ndarray:
+    """Sum the squares of each bag's normalised weights."""
+    return reduce_bags(data, BagReduction(partial=_squared_weights, width=1)).compute()[:, 0]
+
+
+def fitted_sizes(data: Distributions) -> np.ndarray | None:
+    """Give the number of points that each Gaussian was fitted to, or None if that is unknown."""
+    if not isinstance(data, Gaussians) or N_POINTS not in data.table.meta_names:
+        return None
+    sizes = pd.to_numeric(data.meta[N_POINTS], errors="coerce").to_numpy(np.float64)
+    return sizes.astype(np.int64) if (sizes >= 1).all() else None
+
+
+def are_histograms(data: Distributions) -> bool:
+    """Say whether weighted bags list the same points as each other, and each of them once.
+
+    Their weights then say how common a point is, and their rows are no sample.
+    """
+    if data.points.has("words"):
+        return True
+    if not data.points.has("weights"):
+        return False
+    block, _ = sample_bags(data, *_SAMPLE_SHAPE, np.random.default_rng(0))
+    rows = pd.DataFrame(block.points)
+    owners = np.repeat(np.arange(block.n_bags), np.diff(block.offsets))
+    if rows.assign(owner=owners).duplicated().any():
+        return False
+    n_holders = rows.value_counts().to_numpy()
+    n_shared_pairs = (n_holders * (n_holders - 1)).sum() / 2
+    return bool(n_shared_pairs >= _MIN_EXPECTED_REPEATS * max(block.n_bags - 1, 1))
+
+
+def holds_counts(data: Distributions) -> bool:
+    """Say whether the weights count independent draws, as those of whole-number histograms do."""
+    if not data.points.has("weights") or data.fidelity is not None:
+        return False
+    if (data.weight_totals % 1).any() or compute((data.gather("weights") % 1).any()):
+        return False
+    return are_histograms(data)
+
+
+def n_weighted_rows(data: Distributions) -> np.ndarray:
+    """Count each bag's rows that have any weight."""
+    if not data.points.has("weights"):
+        return data.sizes
+    return reduce_bags(data, BagReduction(partial=_weighted_rows, width=1)).compute()[:, 0]
 
 
 def levels_differ(first: np.ndarray, second: np.ndarray) -> bool:
@@ -48,14 +104,12 @@ def obstacle_to_halving(data: Distributions) -> str | None:
     """Why these bags cannot each be split into two independent halves, or None if they can."""
     if data.fidelity is not None:
         return "squashed bags are not independent draws"
-    if _has_whole_counts(data):
+    if holds_counts(data):
         n_draws = data.weight_totals
     elif data.points.has("words"):
         return "counts that are not whole do not tell the number of draws"
-    elif data.points.has("weights"):
-        n_draws = reduce_bags(data, BagReduction(partial=_weighted_rows, width=1)).compute()[:, 0]
     else:
-        n_draws = data.sizes
+        n_draws = n_weighted_rows(data)
     is_single = n_draws < 2
     if is_single.any():
         return f"bag {str(data.ids[is_single][0])!r} has only one point"
@@ -129,10 +183,6 @@ def centred(products: np.ndarray) -> np.ndarray:
     return products
 
 
-def _has_whole_counts(data: Distributions) -> bool:
-    return data.points.has("words") and not (compute(data.gather("weights")) % 1).any()
-
-
 def _squared_weights(block: Block) -> np.ndarray:
     return block.reduce(block.weights[:, None])
 
@@ -144,11 +194,11 @@ def _weighted_rows(block: Block) -> np.ndarray:
 
 
 def _draws_by_row(data: Distributions) -> np.ndarray:
-    """How many independent draws each row is: a word its count, any other row with weight one."""
+    """How many independent draws each row is: its count, or else one if it has any weight."""
     if not data.points.has("weights"):
         return np.ones(data.sizes.sum(), np.int64)
     weights = compute(data.gather("weights"))
-    return (weights if data.points.has("words") else weights > 0).astype(np.int64)
+    return (weights if holds_counts(data) else weights > 0).astype(np.int64)
 
 
 def _split_draws(draws: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -13,9 +13,15 @@ from kmedist.data import Bags, Distributions
 from kmedist.data.bag_table import group_names
 from kmedist.data.concatenate import concatenate
 from kmedist.embedding import sampling_noise
+from kmedist.embedding.equal_noise import matched_counts, with_fewer_draws
 from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.embedding.pooled_gram import GramOptions, pooled_gram
-from kmedist.embedding.sampling_noise import levels_differ, noise_levels, obstacle_to_halving
+from kmedist.embedding.sampling_noise import (
+    fitted_sizes,
+    levels_differ,
+    noise_levels,
+    obstacle_to_halving,
+)
 from kmedist.embedding.significance import permutation_test, require_two_each, welch_pvalue
 from kmedist.errors import DataError, listing, warn
 from kmedist.kernels import RBF, Kernel
@@ -49,6 +55,7 @@ def compare_collections(
         raise DataError(
             "One sample is a table of points, and the other is bags. Give both in the same form."
         )
+    first, second = _with_matched_fits(first, second, options.seed)
     averaging, n_first = _group_averaging(first, second)
     n_units = len(first) + len(second) if averaging is None else averaging.shape[0]
     require_two_each(n_first, n_units - n_first)
@@ -89,6 +96,25 @@ def compare_collections(
         statistics.append(statistic)
         pvalues.append(pvalue)
     return statistics[0], min(*pvalues, 1.0), kernel
+
+
+def _with_matched_fits(
+    first: Distributions, second: Distributions, seed: int
+) -> tuple[Distributions, Distributions]:
+    """Make two samples of fitted Gaussians equally noisy. Any others stay as they are."""
+    first_sizes = fitted_sizes(first)
+    second_sizes = fitted_sizes(second)
+    if first_sizes is None or second_sizes is None:
+        return first, second
+    if not levels_differ(1 / first_sizes, 1 / second_sizes):
+        return first, second
+    sides = np.repeat([0, 1], [len(first), len(second)])
+    rng = np.random.default_rng([seed, 30])
+    sizes = matched_counts(np.r_[first_sizes, second_sizes], sides, rng)
+    return (
+        with_fewer_draws(first, sizes[sides == 0], 2 * seed),
+        with_fewer_draws(second, sizes[sides == 1], 2 * seed + 1),
+    )
 
 
 def _compare_pairs(

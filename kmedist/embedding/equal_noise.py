@@ -1,0 +1,189 @@
+"""Making bags as noisy as smaller ones would be, so that a test cannot see their sizes.
+
+Plain points are simply thinned. Weighted points, counts and fitted Gaussians each need a step of
+their own, which leaves the distribution that a bag stands for as it was.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kmedist.cluster.execution import compute, run
+from kmedist.cluster.graphs import add_task, array_of, unique_name
+from kmedist.data import Distributions, Gaussians
+from kmedist.data.pieces import Chunk, Piece, offsets_of
+from kmedist.data.points import Points
+from kmedist.data.reduction import BagReduction, reduce_bags
+from kmedist.data.thinning import thin
+from kmedist.embedding.sampling_noise import fitted_sizes, holds_counts
+from kmedist.kernels import Block
+
+# A task lists the draws that a bag of counts keeps, and more than these add no power.
+MAX_DRAWS = 2**20
+
+
+def matched_counts(counts: np.ndarray, bands: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Give counts that are no larger, and have one distribution in every band.
+
+    Each becomes the least that any band has at its own quantile.
+    """
+    order = rng.permutation(len(counts))
+    order = order[np.argsort(counts[order], kind="stable")]
+    by_band = [order[bands[order] == band] for band in np.unique(bands)]
+    levels = np.empty(len(counts))
+    for members in by_band:
+        levels[members] = (np.arange(len(members)) + 0.5) / len(members)
+    matched = counts
+    for members in by_band:
+        matched = np.minimum(matched, counts[members][(levels * len(members)).astype(np.int64)])
+    return matched
+
+
+def as_draws(bags: Distributions, seed: int) -> tuple[Distributions, np.ndarray]:
+    """Turn bags in source order into draws of equal weight, and give each bag's number of them.
+
+    Weighted points are rejection-sampled: each is kept with a chance of its weight over the largest
+    in its bag. Unlike resampling this repeats no point, so what is left is a plain sample.
+    """
+    sizes = fitted_sizes(bags)
+    if sizes is not None:
+        return bags, sizes
+    if not bags.points.has("weights"):
+        return bags, bags.sizes
+    if holds_counts(bags):
+        return bags, np.minimum(bags.weight_totals, MAX_DRAWS).astype(np.int64)
+    reduction = BagReduction(partial=_largest_shares, combine=_largest_of_parts, width=1)
+    largest = reduce_bags(bags, reduction).compute("Checking weights")[:, 0]
+    _, pieces = bags.cut()
+    first_rows = offsets_of(np.array([piece.n_rows for piece, _ in pieces]))[:-1]
+    arguments = [
+        {"largest": largest[piece.first_bag : piece.last_bag + 1], "first_row": row, "seed": seed}
+        for (piece, _), row in zip(pieces, first_rows, strict=True)
+    ]
+    accepted = _reweighted(bags, _accepted, arguments, ["accepted", seed])
+    return accepted, accepted.weight_totals.astype(np.int64)
+
+
+def with_fewer_draws(draws: Distributions, sizes: np.ndarray, seed: int) -> Distributions:
+    """Keep so many of the draws of each bag from ``as_draws``."""
+    if isinstance(draws, Gaussians):
+        return _refitted(draws, sizes, np.random.default_rng([seed, 35]))
+    if holds_counts(draws):
+        return _with_fewer_counts(draws, sizes, seed)
+    return thin(draws, sizes, seed)
+
+
+def _largest_shares(block: Block) -> np.ndarray:
+    return np.maximum.reduceat(block.weights, block.offsets[:-1])[:, None]
+
+
+def _largest_of_parts(parts: np.ndarray) -> np.ndarray:
+    return parts.max(axis=0)
+
+
+def _accepted(
+    chunk: Chunk, piece: Piece, largest: np.ndarray, first_row: int, seed: int
+) -> np.ndarray:
+    """Give 1 for each of a piece's rows that is kept, and 0 for the others."""
+    # A hash of the row's number is random, yet does not depend on the chunking.
+    rows = np.arange(first_row, first_row + piece.n_rows, dtype=np.uint64)
+    salt = np.random.default_rng([seed, 34]).integers(2**62, dtype=np.uint64)
+    uniform = pd.util.hash_array(rows + salt) / 2.0**64
+    is_kept = uniform * np.repeat(largest, piece.sizes) < piece.shares(chunk["weights"])
+    return is_kept.astype(np.float64)
+
+
+def _with_fewer_counts(bags: Distributions, sizes: np.ndarray, seed: int) -> Distributions:
+    """Draw so many of each bag's counted points, without replacement."""
+    graph, pieces = bags.cut()
+    name = unique_name("counts")
+    keys = [
+        add_task(graph, (name, i), _count_of_last_bag, chunk, piece=piece)
+        for i, (piece, chunk) in enumerate(pieces)
+    ]
+    earlier = np.zeros(len(bags), np.int64)
+    arguments = []
+    for (piece, _), count in zip(pieces, run(graph, keys, "Thinning"), strict=True):
+        own_sizes = sizes[piece.first_bag : piece.last_bag + 1]
+        arguments.append({"sizes": own_sizes, "skipped": earlier[piece.first_bag], "seed": seed})
+        earlier[piece.last_bag] += count
+    return _reweighted(bags, _drawn_counts, arguments, ["fewer counts", sizes, seed])
+
+
+def _count_of_last_bag(chunk: Chunk, piece: Piece) -> int:
+    return int(piece.take(chunk["weights"])[-piece.sizes[-1] :].astype(np.int64).sum())
+
+
+def _drawn_counts(
+    chunk: Chunk, piece: Piece, sizes: np.ndarray, skipped: int, seed: int
+) -> np.ndarray:
+    """Give the new counts of a piece's rows. Its first bag has ``skipped`` in earlier pieces."""
+    counts = piece.take(chunk["weights"]).astype(np.int64)
+    drawn = []
+    for bag, own in enumerate(np.split(counts, offsets_of(piece.sizes)[1:-1])):
+        rng = np.random.default_rng([seed, 36, piece.first_bag + bag])
+        chosen = np.sort(rng.choice(int(piece.totals[bag]), sizes[bag], replace=False))
+        bounds = offsets_of(own) + (skipped if bag == 0 else 0)
+        drawn.append(np.diff(np.searchsorted(chosen, bounds)))
+    return np.concatenate(drawn).astype(np.float64)
+
+
+def _reweighted(
+    bags: Distributions,
+    weigh: Callable[..., np.ndarray],
+    arguments: Sequence[dict[str, Any]],
+    change: list[object],
+) -> Distributions:
+    """Give each piece's rows the weights ``weigh(chunk, piece, **its arguments)``, lazily.
+
+    ``change`` describes that in plain values, for the fingerprint.
+    """
+    graph, pieces = bags.cut()
+    name = unique_name("reweighted")
+    for i, (piece, chunk) in enumerate(pieces):
+        add_task(graph, (name, i), weigh, chunk, piece=piece, **arguments[i])
+    weights = array_of(graph, name, [[piece.n_rows for piece, _ in pieces]], np.float64)
+    arrays = {name: bags.gather(name) for name in bags.points.essential}
+    arrays["weights"] = weights if bags.points.is_lazy else compute(weights)
+    identity = bags.points.identity_after([*change, bags.ids, bags.sizes])
+    return bags.with_rows(Points(arrays, bags.points.vocabulary, identity=identity), bags.offsets)
+
+
+def _refitted(gaussians: Gaussians, sizes: np.ndarray, rng: np.random.Generator) -> Gaussians:
+    """Make fitted Gaussians as noisy as fits to ``sizes`` points.
+
+    A fit to n points is refitted to k draws from itself, where 1 − 1/size = (1 − 1/n)(1 − 1/k).
+    That gives its mean the variance, and its covariance the bias, of the smaller fit.
+    """
+    own_sizes = fitted_sizes(gaussians)
+    if own_sizes is None:
+        return gaussians
+    means = np.array(compute(gaussians.means), np.float64)
+    covariances = np.array(compute(gaussians.covariances), np.float64)
+    for i in np.flatnonzero(sizes < own_sizes):
+        k = round(sizes[i] * (own_sizes[i] - 1.0) / (own_sizes[i] - sizes[i]))
+        shift, covariances[i] = _fit_to_draws(covariances[i], means.shape[1], k, rng)
+        means[i] += shift
+    points = Points({"samples": means, "covariances": covariances})
+    return gaussians.with_rows(points, gaussians.offsets)
+
+
+def _fit_to_draws(
+    covariance: np.ndarray, d: int, k: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Simulate the mean and covariance of k draws from a centred Gaussian, in the same form."""
+    noise = rng.normal(size=d) / k**0.5
+    if covariance.ndim < 2:
+        n_pooled = d if covariance.ndim == 0 else 1
+        squares = rng.gamma((k - 1) * n_pooled / 2, 2, covariance.shape)
+        return np.sqrt(covariance) * noise, covariance * squares / (k * n_pooled)
+    variances, axes = np.linalg.eigh(covariance)
+    root = axes * np.sqrt(np.maximum(variances, 0))
+    # Bartlett's factor of a Wishart matrix, whose rank is at most k − 1.
+    freedoms = np.maximum(k - 1 - np.arange(d), 0)
+    bartlett = np.tril(rng.normal(size=(d, d)), -1) * (freedoms > 0)
+    bartlett += np.diag(np.sqrt(rng.gamma(freedoms / 2, 2)))
+    factor = root @ bartlett
+    return root @ noise, factor @ factor.T / k
