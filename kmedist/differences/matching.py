@@ -23,7 +23,10 @@ from kmedist.errors import DataError
 _MOST_BANDS = 8
 _FEWEST_IN_A_BAND = 8
 # A bag that was squashed so many times smaller has little of its source's noise beside its own.
-_MIN_COMPRESSION = 4
+_MIN_COMPRESSION = 20
+
+# For each level of a design, a code for the set within which each label is permuted.
+Strata = list[np.ndarray]
 
 
 def bands_of(sides: np.ndarray, ranks: np.ndarray | None) -> np.ndarray:
@@ -34,46 +37,63 @@ def bands_of(sides: np.ndarray, ranks: np.ndarray | None) -> np.ndarray:
     return (ranks * n_bands).astype(np.int64)
 
 
-def are_uneven(noise: np.ndarray, bands: np.ndarray, strata: np.ndarray) -> bool:
+def _are_uneven(noise: np.ndarray, bands: np.ndarray, strata: Strata) -> bool:
     """Say whether any band's levels of noise are unlike the others', overall or within strata."""
     masks = [bands == band for band in np.unique(bands)]
     if len(masks) < 2:
         return False
-    relative = noise / pd.Series(noise).groupby(strata).transform("mean").to_numpy()
-    return any(
-        levels_differ(levels[mask], levels[~mask]) for levels in (noise, relative) for mask in masks
-    )
+    forms = [noise]
+    for codes in strata:
+        if np.ptp(codes):
+            forms.append(noise / pd.Series(noise).groupby(codes).transform("mean").to_numpy())
+    return any(levels_differ(form[mask], form[~mask]) for form in forms for mask in masks)
 
 
-def matched_within(
-    counts: np.ndarray, bands: np.ndarray, strata: np.ndarray, rng: np.random.Generator
+def _matched_within(
+    counts: np.ndarray, bands: np.ndarray, strata: Strata, rng: np.random.Generator
 ) -> np.ndarray:
     """Give counts that are no larger, and alike in all the bands of each stratum.
 
     Matching across strata would itself set the sides apart, wherever a batch decides the size.
     """
     matched = counts.copy()
-    for members in pd.Series(strata).groupby(strata).indices.values():
-        matched[members] = matched_counts(counts[members], bands[members], rng)
+    for codes in strata:
+        for members in pd.Series(codes).groupby(codes).indices.values():
+            matched[members] = matched_counts(matched[members], bands[members], rng)
     return matched
 
 
-def with_matched_sizes(cohort: Cohort, strata: np.ndarray, seed: int) -> list[Distributions] | None:
-    """Thin the parts' bags to like sizes on all sides, or give None if they may stay whole.
+def matched_replicates(
+    owners: np.ndarray, bands: np.ndarray, strata: Strata, rng: np.random.Generator
+) -> np.ndarray:
+    """Mark the bags to keep, so that the owners in all the bands have like numbers of them.
 
-    ``strata`` has, for each bag, the set within which its label is permuted.
+    ``owners`` has each bag's visit or unit, and ``bands`` and ``strata`` have a row for each owner.
     """
+    counts = np.bincount(owners)
+    if not _are_uneven(1 / counts, bands, strata):
+        return np.ones(len(owners), bool)
+    kept = _matched_within(counts, bands, strata, rng)
+    places = pd.Series(rng.permutation(len(owners))).groupby(owners).rank().to_numpy()
+    return places <= kept[owners]
+
+
+def with_matched_sizes(cohort: Cohort, strata: Strata, seed: int) -> list[Distributions] | None:
+    """Thin the parts' bags to like sizes on all sides, or give None if they may stay whole."""
     if cohort.are_rows or any(map(_is_exact, cohort.parts)):
         return None
     bands = bands_of(cohort.sides, cohort.ranks)
     _refuse_uneven_sources(cohort, bands, strata)
     noises = np.hstack([_noise_measures(part) for part in cohort.parts])
-    if not any(are_uneven(noise, bands, strata) for noise in np.unique(noises, axis=0)):
+    if np.array_equal(*noises):
+        noises = noises[:1]
+    if not any(_are_uneven(noise, bands, strata) for noise in noises):
         return None
     # The parts number their rows alike, so each needs a seed of its own.
     seeds = [2 * seed + i for i in range(len(cohort.parts))]
     draws, counts = zip(*map(as_draws, cohort.parts, seeds), strict=True)
-    sizes = matched_within(np.concatenate(counts), bands, strata, np.random.default_rng([seed, 30]))
+    rng = np.random.default_rng([seed, 30])
+    sizes = _matched_within(np.concatenate(counts), bands, strata, rng)
     return list(map(with_fewer_draws, draws, cohort.by_part(sizes), seeds))
 
 
@@ -95,13 +115,13 @@ def _noise_measures(part: Distributions) -> np.ndarray:
     return np.array([by_rows if are_histograms(part) else by_weights, by_rows])
 
 
-def _refuse_uneven_sources(cohort: Cohort, bands: np.ndarray, strata: np.ndarray) -> None:
+def _refuse_uneven_sources(cohort: Cohort, bands: np.ndarray, strata: Strata) -> None:
     """Refuse squashed bags that keep the noise of sources of unlike sizes."""
     if all(part.fidelity is None for part in cohort.parts):
         return
     source_sizes = np.concatenate([part.weight_totals for part in cohort.parts])
     is_noisy = np.median(cohort.sizes) * _MIN_COMPRESSION > np.quantile(source_sizes, 0.25)
-    if is_noisy and are_uneven(1 / source_sizes, bands, strata):
+    if is_noisy and _are_uneven(1 / source_sizes, bands, strata):
         raise DataError(
             "These bags were squashed from bags whose sizes differ between the sides, and that "
             "alone could look like a difference. Compare the bags as they were before squashing."

@@ -57,7 +57,12 @@ def _on_sides(search: Search, inputs: Inputs) -> Iterator[str]:
 def _on_adjustment(search: Search) -> Iterator[str]:
     cohort = search.cohort
     design = search.design
-    if design.n_paired:
+    if design.is_in_time:
+        yield "The bags are windows of series, so labels were permuted in long runs of time."
+    elif any(len(level.rows) > len(level.strata) for level in design.levels):
+        yield "Groups were compared with one another, and with themselves where labels vary."
+    elif design.n_paired:
+        yield "Groups that have several labels were compared with themselves."
         yield "Groups that have several labels were compared with themselves."
     elif cohort.groups.max() + 1 < len(cohort):
         yield "Groups were permuted whole."

@@ -59,15 +59,16 @@ def search(cohort: Cohort, n_permutations: int, seed: int) -> Search:
     if cohort.is_dealt:
         units = Units.of_batches(cohort.sizes, most_units, seed)
     else:
-        cells = np.zeros(len(cohort), np.int64) if adjustment.cells is None else adjustment.cells
-        units = Units.of_visits(cohort, cells, most_units, seed)
+        units = adjustment.units(cohort, most_units, seed)
     # A design that cannot work is refused before the pass.
     design = Design.of(units, adjustment, cohort.side_names)
     _warn_of_too_few(design, n_permutations)
     parts = cohort.parts
     if units.of_bags is not None:
-        strata = np.where(units.of_bags >= 0, design.strata[units.of_bags], -1)
-        parts = with_matched_sizes(cohort, strata, seed) or parts
+        # Whole groups are matched first, and then each group's own visits.
+        strata = [level.strata[level.rows] for level in reversed(design.levels)]
+        units = units.with_matched_replicates(cohort, strata, seed)
+        parts = with_matched_sizes(cohort, list(map(units.at_bags, strata)), seed) or parts
     if parts is not cohort.parts:
         sample, tally = _fit_tally(parts, cohort.is_dealt, seed)
     coding = tally.coding
@@ -79,7 +80,9 @@ def search(cohort: Cohort, n_permutations: int, seed: int) -> Search:
 
     column_tests = ColumnTests(tally, tallies, _WEIGHTS)
     region_tests = RegionTests(tally, tallies, _WEIGHTS)
-    pvalue = run_tests([*column_tests.tests, *region_tests.tests], design, n_permutations, seed)
+    tests = [*column_tests.tests, *region_tests.tests]
+    design = design.adjusted_for(np.hstack([test.features for test in tests]))
+    pvalue = run_tests(tests, design, n_permutations, seed)
     findings = region_tests.findings(column_tests, design, sample)
     atlas = Atlas(coding, tally.cells, [finding.region for finding in findings])
     shares = np.vstack([atlas.shares(part) for part in cohort.parts])

@@ -12,7 +12,7 @@ import pandas as pd
 
 from kmedist.data.pooling import Pools, PoolsOfBags, RandomBatches
 from kmedist.differences.cohort import Cohort
-from kmedist.differences.matching import are_uneven, bands_of, matched_within
+from kmedist.differences.matching import Strata, bands_of, matched_replicates
 
 # No side is pooled into fewer units than this.
 _FEWEST_ON_A_SIDE = 32
@@ -55,9 +55,9 @@ class Units:
             level = bags.groupby("group")["label"].rank(method="dense", pct=True)
             bags["band"] = np.ceil(level * _MOST_VISITS_OF_A_POOL)
             bags["visit"] = bags.groupby(["group", "band"]).ngroup()
-        bags = _with_matched_replicates(bags, cohort.ranks is not None, rng)
         bags["unit"] = bags["visit"]
         if bags["visit"].max() >= most:
+            bags = _with_matched_visits(bags, cohort.ranks is not None, rng)
             bags = _pooled(bags, cohort.ranks is not None, most, rng)
 
         units = bags.groupby("unit").agg({"side": "first", "label": "mean", "group": "first"})
@@ -70,33 +70,46 @@ class Units:
     def __len__(self) -> int:
         return len(self.sides)
 
+    def at_bags(self, codes: np.ndarray) -> np.ndarray:
+        """Give each bag the code of its unit, or −1 if it has none."""
+        assert self.of_bags is not None
+        return np.where(self.of_bags >= 0, codes[self.of_bags], -1)
+
+    def with_matched_replicates(self, cohort: Cohort, strata: Strata, seed: int) -> Self:
+        """Leave out bags until the units of every side have like numbers of them."""
+        assert self.of_bags is not None
+        used = np.flatnonzero(self.of_bags >= 0)
+        bands = _bands(self.sides, self.ranks)
+        rng = np.random.default_rng([seed, 37])
+        is_kept = matched_replicates(self.of_bags[used], bands, strata, rng)
+        of_bags = self.of_bags.copy()
+        of_bags[used[~is_kept]] = -1
+        pools: list[Pools] = [PoolsOfBags(len(self), own) for own in cohort.by_part(of_bags)]
+        return replace(self, of_bags=of_bags, pools=pools)
+
     def without_empty_batches(self, n_points: np.ndarray) -> Self:
         if self.of_bags is not None:
             return self
         return replace(self, sides=self.sides[n_points > 0], groups=self.groups[n_points > 0])
 
 
-def _with_matched_replicates(
+def _with_matched_visits(
     bags: pd.DataFrame, is_numeric: bool, rng: np.random.Generator
 ) -> pd.DataFrame:
-    """The bags that are left when every side's visits have like numbers of them."""
+    """Keep like numbers of bags in every side's visits, before pooling hides those."""
     visits = bags.groupby("visit").agg(
-        count=("side", "size"),
-        side=("side", "first"),
-        label=("label", "mean"),
-        cell=("cell", "first"),
-        group=("group", "first"),
+        {"side": "first", "label": "mean", "cell": "first", "group": "first"}
     )
-    counts = visits["count"].to_numpy()
-    ranks = (visits["label"].rank().to_numpy() - 0.5) / len(visits) if is_numeric else None
-    bands = bands_of(visits["side"].to_numpy(), ranks)
     is_paired = visits["group"].duplicated(keep=False)
     strata = np.where(is_paired, visits["group"], -1 - visits["cell"])
-    if not are_uneven(1 / counts, bands, strata):
-        return bags
-    kept = matched_within(counts, bands, strata, rng)
-    shuffled = bags.iloc[rng.permutation(len(bags))]
-    return shuffled[shuffled.groupby("visit").cumcount() < kept[shuffled["visit"]]].sort_index()
+    bands = _bands(visits["side"].to_numpy(), visits["label"].to_numpy() if is_numeric else None)
+    return bags[matched_replicates(bags["visit"].to_numpy(), bands, [strata], rng)]
+
+
+def _bands(sides: np.ndarray, numbers: np.ndarray | None) -> np.ndarray:
+    if numbers is None:
+        return sides
+    return bands_of(sides, (pd.Series(numbers).rank().to_numpy() - 0.5) / len(numbers))
 
 
 def _pooled(

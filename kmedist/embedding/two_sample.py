@@ -24,6 +24,7 @@ from kmedist.errors import (
     check_integer,
     check_seed,
 )
+from kmedist.features.base import is_exact
 from kmedist.inputs import as_collection
 from kmedist.kernels import Kernel
 from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
@@ -86,6 +87,8 @@ def two_sample_test(
     """
     check_choice("method", method, ("auto", "exact", "linear"))
     n_permutations = check_integer("n_permutations", n_permutations)
+    if is_exact(features):
+        features = None
     options = GramOptions(kernel, features, check_seed(random_state), check_dtype(dtype))
     first = _as_sample(x, "first")
     second = _as_sample(y, "second")
