@@ -1,6 +1,8 @@
 """An analyst's summaries of a bag: each column's mean, deviation and quantiles."""
 
+from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import dask.array as da
 import numpy as np
@@ -20,6 +22,9 @@ _SKETCH_LEVELS = np.linspace(0, 1, 101)
 _SKETCH_SHARES = np.r_[0.005, np.full(99, 0.01), 0.005]
 # Rounding in a sum of weights must not move a quantile to the next point.
 _ROUNDING = 1e-9
+# A mean or a deviation may be off by these shares of a bag's deviation, and of its mean.
+_ERROR_OF_DEVIATION = 1e-9
+_ERROR_OF_MEAN = 1e-14
 
 
 def bag_summaries(bags: Distributions) -> da.Array:
@@ -44,6 +49,44 @@ def bag_summaries(bags: Distributions) -> da.Array:
     )
     quantiles = reduce_bags(bags, reduction).values
     return da.hstack([means_and_deviations(bags), quantiles]).rechunk({1: -1}, method="tasks")
+
+
+@dataclass(frozen=True, eq=False)
+class TableScaling:
+    """Brings each column of a table to a unit spread about zero, whatever its units and offset.
+
+    ``steps`` has each column's rounding error, to which its values are rounded first.
+    """
+
+    centres: np.ndarray
+    steps: np.ndarray
+    units: np.ndarray
+
+    @classmethod
+    def from_rows(cls, rows: np.ndarray, steps: np.ndarray | None = None) -> Self:
+        """Fit to some rows, by medians of distinct values, so that a sentinel counts only once."""
+        steps = np.zeros(rows.shape[1]) if steps is None else steps
+        centres = np.array([np.quantile(np.unique(each), 0.5, method="lower") for each in rows.T])
+        deviations = np.abs(cls(centres, steps, np.ones(len(centres)))(rows))
+        distinct = [np.unique(each[each > 0]) if each.any() else [1.0] for each in deviations.T]
+        units = np.array([np.quantile(each, 0.5, method="lower") for each in distinct])
+        return cls(centres, steps, units)
+
+    @classmethod
+    def from_summaries(cls, summaries: np.ndarray, n_columns: int) -> Self:
+        """Fit to some rows of ``bag_summaries``, whose sums vary with the order of the points."""
+        means, deviations = np.split(np.median(np.abs(summaries[:, : 2 * n_columns]), axis=0), 2)
+        steps = np.zeros(summaries.shape[1])
+        steps[: 2 * n_columns] = np.tile(_ERROR_OF_DEVIATION * deviations, 2)
+        steps[:n_columns] += _ERROR_OF_MEAN * means
+        return cls.from_rows(summaries, steps)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        deviations = rows - self.centres
+        steps = np.where(self.steps > 0, self.steps, 1)
+        with np.errstate(over="ignore"):
+            rounded = np.where(self.steps > 0, np.rint(deviations / steps) * steps, deviations)
+            return rounded / self.units
 
 
 def _gaussian_summaries(block: Block) -> np.ndarray:

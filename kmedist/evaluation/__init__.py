@@ -33,7 +33,8 @@ class Evaluation(CVResult):
     differences : dict
         For each baseline and metric, the model's less the baseline's, as (estimate, low, high).
     pvalue : float or None
-        Of "the labels have nothing to do with the bags", if there were permutations.
+        Of "the bags' points tell nothing of the labels, beyond the model's covariates", if there
+        were permutations.
     group_metrics, group_intervals : dict or None
         With groups, the same for whole groups, each predicted by the mean of its bags. None if a
         group has several classes.
@@ -73,8 +74,8 @@ def evaluate(
     """Cross-validate by bag, beside baselines.
 
     An SMM's embeddings or Gram matrix are computed once, which uses no labels. All else, a search
-    included, happens within each fold. Groups stay in one fold, and bag weights count in the
-    metrics.
+    included, happens within each fold. Groups stay in one fold, as do copies of a bag, and bag
+    weights count in the metrics.
 
     Parameters
     ----------
@@ -85,8 +86,9 @@ def evaluate(
     groups : array of shape (m,), default ``data.groups``
         For a pipeline with a ``DomainContext``, the default is its column of groups.
     folds : int, splitter, name of a column, or "prefit"
-        A number is lowered, with a warning, if there are too few bags or groups. Each value of a
-        column of ``data.meta`` is left out in turn. "prefit" judges a fitted estimator as it is.
+        A number is lowered, with a warning, if there are too few bags or groups. Windows of time
+        are held out in that many runs. Each value of a column of ``data.meta`` is left out in turn.
+        "prefit" judges a fitted estimator as it is, on the bags that it was not fitted on.
     repeats : int
         How many times to draw a number of folds.
     baselines : sequence of names, or {name: estimator}, optional
@@ -95,8 +97,9 @@ def evaluate(
         of tables gets the forest's summaries. A trivial baseline is added, and "covariates_alone"
         if the model has covariates. With "prefit", only fitted estimators can be given.
     n_permutations : int
-        For ``pvalue``. Each permutes whole groups' labels within the folds of the first repeat, and
-        repeats every fit.
+        For ``pvalue``. Each gives whole groups one another's labels, and repeats every fit of the
+        first repeat. Only bags with like covariates exchange labels, and windows keep their labels'
+        persistence in time.
     positive : class, optional
         With two classes, the one that high scores point to: by default the one that sorts last,
         or, for anomalies, the rarer.

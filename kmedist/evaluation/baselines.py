@@ -3,18 +3,22 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
+from kmedist.cluster.persist import Persisted
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.bag_table import BagTable
+from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.data.sampling import sample_bags
-from kmedist.embedding.embed import embed
 from kmedist.errors import OptionError, check_choice
 from kmedist.evaluation.forest_baseline import ForestOnSummaries
+from kmedist.kernels import Block
 from kmedist.kernels.gaussians import draw_points
+from kmedist.kernels.sentinels import sentinel_threshold
 from kmedist.model_selection.cross_validation import BaselineSetting, CrossFitter, SplitFit
 from kmedist.model_selection.result_text import COVARIATES_ALONE
 from kmedist.models.parameters import estimator_for
@@ -30,6 +34,12 @@ Baseline: TypeAlias = "str | BaseEstimator"
 BaselinesLike: TypeAlias = "str | Mapping[str, Baseline] | Sequence[str | Mapping[str, Baseline]]"
 
 _DRAWS_PER_BAG = 10
+_SAMPLED_BAGS = 1024
+_SAMPLED_VALUES = 2**19
+# Sentinels lie well beyond this multiple of the farthest ordinary value in a sample.
+_SENTINEL_MARGIN = 10
+# Means are rounded to this share of their column's spread.
+_ROUNDING = 1e-7
 # The parameters that a baseline takes over from the SMM that it is compared with.
 _SHARED_PARAMS = ("loss", "class_weight", "epsilon", "nu", "contamination")
 
@@ -38,7 +48,7 @@ class SVMOnMeans:
     """A machine that trains and predicts on the means of these bags."""
 
     def __init__(self, setting: BaselineSetting) -> None:
-        self._means = bag_means(setting.bags)
+        self._means = bag_means(setting.bags, setting.seed)
         self._machine = setting.machine
 
     def _cross_fit(
@@ -160,10 +170,45 @@ def point_machine(estimator: BaseEstimator, task: Task, seed: int) -> CrossFitte
     return machine
 
 
-def bag_means(bags: Distributions) -> Bags:
-    """Each bag as the one point at its mean."""
-    means = Bags(embed(bags, kernel="linear").values, np.arange(len(bags) + 1))
-    return means.with_table(bags.table)
+def bag_means(bags: Distributions, seed: int) -> Bags:
+    """Give each bag as the one point at its mean, up to an offset that all share.
+
+    A sentinel would swamp a mean, so it counts as its column's median. The share of such values is
+    a further column.
+    """
+    rng = np.random.default_rng([seed, 9])
+    sample, _ = sample_bags(bags, _SAMPLED_BAGS, max(1, _SAMPLED_VALUES // bags.n_columns), rng)
+    sample = sample.expand_words()
+    medians = np.median(sample.points, axis=0)
+    distances = np.abs(sample.points - medians)
+    limits = np.array([sentinel_threshold(each, sample.weights, False) for each in distances.T])
+    limits *= _SENTINEL_MARGIN
+    ordinary = np.where(distances > limits, 0, distances)
+    # Sums vary with the order of the rows, and a kernel would scale that up to a signal.
+    steps = _ROUNDING * ordinary.mean(axis=0)
+    steps = np.r_[np.where(steps > 0, steps, np.nan), np.full(np.isfinite(limits).sum(), _ROUNDING)]
+    reduction = BagReduction(
+        partial=partial(_ordinary_sums, medians=medians, limits=limits),
+        finish=partial(_rounded, steps=steps),
+        width=len(steps),
+    )
+    means = Persisted(reduce_bags(bags, reduction).values)
+    return Bags(means.array, np.arange(len(bags) + 1)).with_table(bags.table)
+
+
+def _ordinary_sums(block: Block, medians: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    def of_points(points: Block) -> np.ndarray:
+        deviations = points.points - medians
+        is_sentinel = np.abs(deviations) > limits
+        deviations[is_sentinel] = 0
+        return points.reduce(np.hstack([deviations, is_sentinel[:, np.isfinite(limits)]]))
+
+    return block.through_words(of_points)
+
+
+def _rounded(rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Round each column to its step, unless that is NaN."""
+    return np.where(np.isnan(steps), rows, np.rint(rows / steps) * steps)
 
 
 def _drawn_points(data: Distributions, seed: int) -> np.ndarray:

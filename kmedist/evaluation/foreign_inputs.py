@@ -8,7 +8,7 @@ from sklearn.utils import _safe_indexing
 
 from kmedist.cluster.execution import compute
 from kmedist.data import Bags, Collection, Distributions, Embeddings
-from kmedist.data.summaries import bag_summaries
+from kmedist.data.summaries import TableScaling, bag_summaries
 from kmedist.data.table import Table
 from kmedist.errors import OptionError
 from kmedist.machines.stack.covariates import Covariates
@@ -19,6 +19,9 @@ from kmedist.typing import DataLike
 
 # Their estimators take a table, and never bags.
 _TABLE_LIBRARIES = ("sklearn", "lightgbm", "xgboost", "catboost", "imblearn")
+# Scaled values beyond this are drawn in, in their order, or a sentinel would swamp its column.
+_MAX_ORDINARY = 10.0
+_MAX_SCALING_ROWS = 4096
 
 
 def domain_context(estimator: BaseEstimator) -> DomainContext | None:
@@ -68,7 +71,7 @@ def needs_table(estimator: BaseEstimator) -> bool:
 
 
 def bags_as_table(bags: Collection, covariates: Covariates | None) -> np.ndarray:
-    """A row for each bag: its one point, its summaries or its embedding; and any covariates."""
+    """A row for each bag: its embedding, or its scaled point or summaries; and any covariates."""
     if isinstance(bags, Embeddings):
         table = compute(bags.values)
     elif not isinstance(bags, Distributions):
@@ -76,9 +79,25 @@ def bags_as_table(bags: Collection, covariates: Covariates | None) -> np.ndarray
             "A Gram matrix has no columns for a baseline to learn from. Give the bags."
         )
     elif bags.sizes.max() == 1 and not bags.points.has("covariances"):
-        table = bags.as_block().expand_words().points
+        points = bags.as_block().expand_words().points.astype(np.float64)
+        table = _scaled(points, TableScaling.from_rows(_sample_of(points)))
     else:
-        table = compute(bag_summaries(bags), "Summarising")
+        summaries = compute(bag_summaries(bags), "Summarising")
+        scaling = TableScaling.from_summaries(_sample_of(summaries), bags.n_columns)
+        table = _scaled(summaries, scaling)
     if covariates is None:
         return table
     return np.hstack([table, covariates.columns(covariates.values(bags))])
+
+
+def _sample_of(table: np.ndarray) -> np.ndarray:
+    return table[:: 1 + len(table) // _MAX_SCALING_ROWS]
+
+
+def _scaled(table: np.ndarray, scaling: TableScaling) -> np.ndarray:
+    """Scale a table, and draw in its far values. A column without negative values gets none."""
+    scaled = np.nan_to_num(scaling(table))
+    ordinary = scaled.clip(-_MAX_ORDINARY, _MAX_ORDINARY)
+    scaled = ordinary + np.sign(scaled) * np.log1p(np.log1p(np.abs(scaled - ordinary)))
+    # Some estimators, such as naive Bayes for counts, take no others.
+    return scaled - np.where((table >= 0).all(axis=0), scaled.min(axis=0), 0)

@@ -11,7 +11,7 @@ from kmedist.cluster import progress
 from kmedist.cluster.execution import compute
 from kmedist.cluster.persist import Persisted
 from kmedist.data import Collection, Distributions
-from kmedist.data.summaries import bag_summaries
+from kmedist.data.summaries import TableScaling, bag_summaries
 from kmedist.machines.stack.covariates import Covariates
 from kmedist.model_selection.cross_validation import BaselineSetting, SplitFit
 from kmedist.tasks.classification import Classes
@@ -23,6 +23,8 @@ _REGRESSION_TREES = 100
 _MOST_BAGS_PER_TREE = 2000
 # The most summaries that this process holds at once, unless a tree's bags alone have more.
 _MOST_VALUES = 2**24
+# Even a sum of such values stays within float32.
+_MAX_VALUE = 1e30
 
 
 class _Summaries:
@@ -35,13 +37,16 @@ class _Summaries:
         self._covariates = covariates
         self._covariate_values = None if covariates is None else covariates.values(bags)
         with progress.stage("Summarising"), progress.listening(None):
-            # Trees work in float32, and refuse what lies beyond it.
-            limit = np.finfo(np.float32).max
-            self._values = Persisted(bag_summaries(bags).clip(-limit, limit).astype(np.float32))
-        self.most_rows = max(_MOST_BAGS_PER_TREE, _MOST_VALUES // self._values.array.shape[1])
+            self._values = Persisted(bag_summaries(bags))
+        width = self._values.array.shape[1]
+        self.most_rows = max(_MOST_BAGS_PER_TREE, _MOST_VALUES // width)
+        sample = self._values.array[:: 1 + len(bags) // _MOST_BAGS_PER_TREE]
+        self._scaling = TableScaling.from_summaries(compute(sample), bags.n_columns)
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
-        summaries = compute(self._values.array[rows])
+        # Trees work in float32, and take values within 1e-7 of each other as equal.
+        scaled = self._scaling(compute(self._values.array[rows]))
+        summaries = scaled.clip(-_MAX_VALUE, _MAX_VALUE).astype(np.float32)
         if self._covariates is None or self._covariate_values is None:
             return summaries
         return np.hstack([summaries, self._covariates.columns(self._covariate_values[rows])])

@@ -1,6 +1,5 @@
 """The steps of ``evaluate``: an estimator and its baselines, on the same bags and folds."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -10,7 +9,9 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from kmedist import context
 from kmedist.data import Collection, Distributions
+from kmedist.data.digests import copy_codes
 from kmedist.data.table import Table
 from kmedist.data.thinning import limit_sizes
 from kmedist.errors import OptionError, withholding_warnings
@@ -27,6 +28,7 @@ from kmedist.evaluation.foreign_inputs import (
     foreign_inputs,
     needs_table,
 )
+from kmedist.evaluation.pvalues import evaluation_pvalue
 from kmedist.inputs import as_collection
 from kmedist.machines.stack.covariates import Covariates, counts_points, covariate_names
 from kmedist.model_selection.bag_sizes import size_limit
@@ -39,15 +41,21 @@ from kmedist.model_selection.cross_validation import (
     cross_predict,
     trivial_outputs,
 )
-from kmedist.model_selection.folds import Repeat, evaluation_repeats
-from kmedist.model_selection.permutation import Refitter, permutation_pvalue
-from kmedist.model_selection.prefit import predict_cohort, with_groups_like, with_labels_like
-from kmedist.model_selection.results import CVResult, HeldOut, summarise
+from kmedist.model_selection.dependence import Dependence
+from kmedist.model_selection.design import Design, joined_groups, sample_jackknife, with_groups
+from kmedist.model_selection.prefit import (
+    predict_cohort,
+    unnamed_replicates,
+    with_groups_like,
+    with_labels_like,
+    without_training_bags,
+)
+from kmedist.model_selection.results import CVResult, summarise
 from kmedist.model_selection.splits import CVLike
 from kmedist.models.auto import AutoSMM
 from kmedist.readers.frames import as_frame, is_frame
 from kmedist.tasks import task_of
-from kmedist.tasks.outputs import Outputs, final_model, outputs_of
+from kmedist.tasks.outputs import final_model, outputs_of
 from kmedist.tasks.targets import Label, drop_zero_weights, known_labels, weights_of, with_targets
 from kmedist.typing import DataLike
 
@@ -71,9 +79,9 @@ class Study:
         self._X = X
         self._seed = seed
         examples = X
-        context = domain_context(estimator)
-        if context is not None and not isinstance(X, Table):
-            examples, domains = context._separate_groups(X)
+        step = domain_context(estimator)
+        if step is not None and not isinstance(X, Table):
+            examples, domains = step._separate_groups(X)
             if groups is None:
                 groups = domains
         if is_prefit:
@@ -82,6 +90,13 @@ class Study:
             if y is None:
                 examples = with_labels_like(examples, estimator)
         self._all_bags = with_targets(examples, self._task.as_labels(y), None, groups)
+        n_given = np.count_nonzero(weights_of(self._all_bags))
+        if is_prefit:
+            self._all_bags = without_training_bags(self._all_bags, estimator)
+        whole_bags = drop_zero_weights(self._all_bags)
+        self._n_seen = n_given - len(whole_bags)
+        # Thinning would hide copies, and a dry run must not read all the points.
+        self._copies = None if context.current().dry_run_folder else copy_codes(whole_bags)
         self._all_bags = self._without_telling_sizes(self._all_bags)
         bags = drop_zero_weights(self._all_bags)
         if is_prefit:
@@ -120,9 +135,11 @@ class Study:
         scorer = self._scorer
         rivals = named_baselines(baselines, bags, self._estimator, self._task)
         counted = weights_of(self._all_bags) > 0
-        repeats = evaluation_repeats(folds, n_repeats, scorer, counted, self._seed)
+        design = Design.from_folds(folds, n_repeats, scorer, counted, self._copies, self._seed)
+        repeats = design.rebalanced_repeats(self._task, scorer, self._seed)
         warn_of_parted_replicates(bags)
 
+        bags = with_groups(scorer, design.inner_groups()).data
         memo: Memo | None = {} if n_permutations else None
         cross_fit = self._cross_fit_of(self._estimator, memo)
         is_search = hasattr(self._estimator, "param_grid")
@@ -131,17 +148,28 @@ class Study:
         )
         outputs = dict(held_out.baselines)
         for name, rival in rivals.items():
-            fits = self._rival(rival)
+            fits = self._rival(rival, bags)
             outputs[name] = cross_predict(fits, bags, repeats, "Baseline", name, is_search).outputs
         outputs[scorer.trivial_name] = [trivial_outputs(scorer, repeat) for repeat in repeats]
         held_out = held_out._replace(baselines=outputs)
-        result = summarise(self._task, scorer, held_out, is_prefit=False)
+        result = summarise(self._task, scorer, held_out, False, design.jackknife(scorer))
+        result._record.notes.extend(design.notes(repeats, scorer))
         if memo is None:
             return result
-        refit = self._refitter(cross_fit, memo, held_out)
-        return replace(result, pvalue=self._pvalue(refit, repeats[0], n_permutations))
+        # Rebalancing follows the true labels, so the test takes the splits without it.
+        pvalue = evaluation_pvalue(
+            self._estimator,
+            with_groups(scorer, design.groups),
+            design.repeats[0],
+            held_out.outputs[0],
+            (cross_fit, memo),
+            n_permutations,
+            self._seed,
+        )
+        return replace(result, pvalue=pvalue)
 
     def judge_fitted(self, baselines: "BaselinesLike | None", n_permutations: int) -> CVResult:
+        replicates = unnamed_replicates(self._bags, self._estimator, n_permutations > 0)
         outputs = {}
         rivals = named_baselines(baselines or [], self._bags, self._estimator, self._task)
         for name, rival in rivals.items():
@@ -163,11 +191,25 @@ class Study:
             outputs[name].pop("novelty", None)
         inputs = self._inputs(self._estimator)
         held_out = predict_cohort(self._estimator, inputs, self._scorer, outputs)
-        result = summarise(self._task, self._scorer, held_out, is_prefit=True)
+        groups = joined_groups(self._bags.groups, self._copies)
+        jackknife = sample_jackknife(groups, Dependence.from_bags(self._bags), False)
+        jackknife = replace(jackknife, replicates=replicates)
+        result = summarise(self._task, self._scorer, held_out, True, jackknife)
+        if self._n_seen:
+            note = f"{self._n_seen:,} bags were left out: they or their subjects were in training."
+            result._record.notes.append(note)
         if not n_permutations:
             return result
-        refit = partial(_unchanged, held_out.outputs[0])
-        return replace(result, pvalue=self._pvalue(refit, held_out.repeats[0], n_permutations))
+        pvalue = evaluation_pvalue(
+            self._estimator,
+            with_groups(self._scorer, groups),
+            held_out.repeats[0],
+            held_out.outputs[0],
+            None,
+            n_permutations,
+            self._seed,
+        )
+        return replace(result, pvalue=pvalue)
 
     def _inputs(self, estimator: BaseEstimator) -> DataLike:
         if hasattr(estimator, "_cross_fit"):
@@ -179,11 +221,11 @@ class Study:
             return partial(estimator._cross_fit, memo=memo)
         return ForeignFitter(estimator, self._inputs(estimator), self._task)._cross_fit
 
-    def _rival(self, baseline: Baseline) -> CrossFit:
+    def _rival(self, baseline: Baseline, bags: Collection) -> CrossFit:
         if isinstance(baseline, str):
-            assert isinstance(self._bags, Distributions)
+            assert isinstance(bags, Distributions)
             machine = point_machine(self._estimator, self._task, self._seed)
-            setting = BaselineSetting(self._bags, machine, self._covariates, self._seed)
+            setting = BaselineSetting(bags, machine, self._covariates, self._seed)
             return BASELINES[baseline](setting)._cross_fit
         if hasattr(baseline, "_cross_fit"):
             return baseline._cross_fit
@@ -191,18 +233,6 @@ class Study:
         if isinstance(inputs, Collection) and needs_table(baseline):
             inputs = bags_as_table(inputs, self._covariates)
         return ForeignFitter(baseline, inputs, self._task)._cross_fit
-
-    def _refitter(self, cross_fit: CrossFit, memo: Memo, held_out: HeldOut) -> Refitter:
-        repeat = held_out.repeats[0]
-        if not self._task.is_supervised:
-            return partial(_unchanged, held_out.outputs[0])
-        if isinstance(self._estimator, AutoSMM) and self._estimator._refits_together:
-            return partial(self._estimator._refit_together, self._bags, repeat, memo)
-        return partial(_refit_in_turn, cross_fit, self._bags, repeat)
-
-    def _pvalue(self, refit: Refitter, repeat: Repeat, n_permutations: int) -> float | None:
-        metric = self._task.tested_metric
-        return permutation_pvalue(refit, self._scorer, metric, repeat, n_permutations, self._seed)
 
 
 def _require_fitted(estimator: BaseEstimator) -> None:
@@ -218,19 +248,3 @@ def _require_fitted(estimator: BaseEstimator) -> None:
 def _require_same_classes(name: str, rival: BaseEstimator, classes: list[Label] | None) -> None:
     if hasattr(rival, "classes_") and np.asarray(rival.classes_).tolist() != classes:
         raise OptionError(f"The baseline {name!r} has other classes than the model. Fit it again.")
-
-
-def _unchanged(
-    outputs: Outputs, orders: Iterable[np.ndarray]
-) -> Iterator[tuple[np.ndarray, Outputs]]:
-    """The ``Refitter`` of a model that learned nothing from these labels."""
-    return ((order, outputs) for order in orders)
-
-
-def _refit_in_turn(
-    cross_fit: CrossFit, bags: Collection, repeat: Repeat, orders: Iterable[np.ndarray]
-) -> Iterator[tuple[np.ndarray, Outputs]]:
-    """The ``Refitter`` that cross-validates once for each order."""
-    for order in orders:
-        relabelled = bags.with_table(replace(bags.table, labels=known_labels(bags)[order]))
-        yield order, cross_predict(cross_fit, relabelled, [repeat], "Permuting").outputs[0]

@@ -121,11 +121,8 @@ def cross_predict(
 
 
 def trivial_outputs(scorer: Scorer, repeat: Repeat) -> Outputs:
-    """The tested bags' outputs from a baseline that looks only at the training labels."""
-    outputs: Outputs = {}
-    for train, test in zip(repeat.trains, fold_masks(repeat.folds[repeat.tested]), strict=True):
-        fill_rows(outputs, test, scorer.trivial_outputs(train, test.sum()))
-    return outputs
+    """The tested bags' outputs from the best guess that is the same for all of them."""
+    return scorer.of_rows(repeat.tested, scorer.weights[repeat.tested]).trivial_outputs()
 
 
 def fill_rows(all_outputs: Outputs, rows: np.ndarray, outputs: Outputs) -> None:

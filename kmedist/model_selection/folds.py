@@ -1,4 +1,4 @@
-"""An evaluation's folds: drawn here, given by a splitter, or read from a column."""
+"""An evaluation's folds: drawn at random, given by a splitter, or read from a column."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,15 +8,8 @@ import numpy as np
 import pandas as pd
 
 from kmedist.data.bag_columns import with_bag_columns
-from kmedist.errors import DataError, OptionError, check_integer, listing, warn
-from kmedist.model_selection.splits import (
-    CVLike,
-    Split,
-    assign_folds,
-    given_splits,
-    is_given,
-    refuse_leaks,
-)
+from kmedist.errors import DataError, OptionError, listing, warn
+from kmedist.model_selection.splits import CVLike, Split, assign_folds, given_splits, refuse_leaks
 from kmedist.tasks.base import Scorer, fold_masks
 
 PREFIT = "prefit"
@@ -46,16 +39,11 @@ class Repeat:
         return np.flatnonzero(self.folds != UNTESTED)
 
 
-def evaluation_repeats(
-    folds: "CVLike | str", n_repeats: int, scorer: Scorer, counted: np.ndarray, seed: int
-) -> list[Repeat]:
-    """The splits that ``evaluate``'s ``folds`` asks for. ``counted`` marks the scorer's bags among
-    the user's.
+def given_repeats(folds: "CVLike | str", scorer: Scorer, counted: np.ndarray) -> list[Repeat]:
+    """Check the splits of a splitter, a list or a column's name.
+
+    ``counted`` marks the scorer's bags among the user's.
     """
-    if not isinstance(folds, str) and not is_given(folds):
-        n_folds = check_integer("folds, unless it is a splitter or a column's name,", folds, 2)
-        return [_drawn(scorer, n_folds, seed + repeat) for repeat in range(n_repeats)]
-    refuse_repeats(n_repeats)
     groups = scorer.data.groups
     if isinstance(folds, str):
         repeats = [_of_column(scorer, folds)]
@@ -68,22 +56,7 @@ def evaluation_repeats(
     for repeat in repeats:
         for name, rows in zip(repeat.names.tolist(), repeat.trains, strict=True):
             scorer.check_training(rows, name)
-    if scorer.ranks_within_folds:
-        _warn_of_one_label_folds(scorer, repeats[0])
     return repeats
-
-
-def _warn_of_one_label_folds(scorer: Scorer, repeat: Repeat) -> None:
-    folds = repeat.folds[repeat.tested]
-    labels = pd.Series(scorer.labels[repeat.tested].ravel())
-    n_alone = int((labels.groupby(folds).transform("nunique") == 1).sum())
-    if n_alone:
-        warn(
-            "one-label-folds",
-            f"{n_alone:,} of the {len(folds):,} tested bags lie in folds of one label, and cannot "
-            "count in an AUROC or any other metric of order. Such folds also bias accuracy "
-            "downwards, a baseline's most of all. Prefer a number of folds, with groups.",
-        )
 
 
 def refuse_repeats(n_repeats: int) -> None:
@@ -94,8 +67,8 @@ def refuse_repeats(n_repeats: int) -> None:
         )
 
 
-def _drawn(scorer: Scorer, n_folds: int, seed: int) -> Repeat:
-    """Random, stratified folds. Too few bags get fewer of them, with a warning."""
+def drawn_repeat(scorer: Scorer, n_folds: int, seed: int) -> Repeat:
+    """Draw random, stratified folds. Too few bags get fewer of them, with a warning."""
     most, reason = scorer.most_folds()
     if most < n_folds:
         warn("fewer-folds", f"{reason}, so there are {most} folds.")

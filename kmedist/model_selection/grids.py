@@ -15,6 +15,7 @@ from kmedist.embedding.mean_embeddings import asks_for_views, refuse_views
 from kmedist.embedding.space import fit_space
 from kmedist.errors import OptionError, check_positive
 from kmedist.features import as_feature_map
+from kmedist.features.base import is_exact
 from kmedist.kernels import Kernel, as_kernel
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.options import RouteOptions
@@ -84,9 +85,7 @@ class Candidate:
         """All that ``represent`` depends on. Candidates with one key share their embeddings."""
         options = self.options
         kernel = options.kernel if isinstance(options.kernel, str) else options.kernel.identity()
-        works_from_gram = options.level2 is None or options.level2.works_from_gram
-        can_be_exact = options.level2_features is None and works_from_gram
-        return kernel, options.features, options.dtype, str(self.model.random_state), can_be_exact
+        return kernel, options.features, options.dtype, str(self.model.random_state)
 
 
 def default_grid(estimator: Tunable, data: Collection) -> GridLike:
@@ -107,7 +106,7 @@ def default_grid(estimator: Tunable, data: Collection) -> GridLike:
 
 
 def _has_fitted_map(estimator: Tunable) -> bool:
-    if estimator.features is None:
+    if is_exact(estimator.features):
         return False
     return getattr(as_feature_map(estimator.features), "is_fitted", False)
 

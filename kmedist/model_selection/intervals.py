@@ -3,13 +3,13 @@
 That is the limit of resampling whole groups, in one pass and with no random numbers.
 """
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy import special
 
-from kmedist.tasks.estimates import Estimate, Range
+from kmedist.tasks.estimates import NO_TAIL, Estimate, Range
 
 Interval: TypeAlias = tuple[float, float]
 # An estimate, and the ends of its interval.
@@ -28,10 +28,27 @@ _PRIOR_GROUPS = 0.25
 
 @dataclass(frozen=True, eq=False)
 class Jackknife:
-    """Each bag's group as a code from 0, or None if they stand alone."""
+    """Which bags are independent of one another.
+
+    Attributes
+    ----------
+    groups : array of codes from 0, or None if the bags stand alone
+    blocks : arrays of such codes
+        Larger sets, such as batches, which count as the units if they vary more than their groups
+        explain.
+    replicates : float
+        How many bags may be of one subject, where that is not known bag by bag.
+    """
 
     groups: np.ndarray | None
     is_cross_validated: bool
+    blocks: tuple[np.ndarray, ...] = ()
+    replicates: float = 1.0
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Narrow it to some of the bags."""
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, groups=groups, blocks=tuple(codes[rows] for codes in self.blocks))
 
     def _by_group(self, values: np.ndarray) -> np.ndarray:
         return values if self.groups is None else np.bincount(self.groups, values)
@@ -43,10 +60,9 @@ class Jackknife:
         shares = self._by_group(estimate.shares)
         if np.count_nonzero(shares) < 2:
             return None
-        n_groups = max(1 / (shares @ shares), 2)
-        influences = self._by_group(estimate.influences)
-        variance = influences @ influences * n_groups / (n_groups - 1)
-        reach = special.stdtrit(n_groups - 1, 0.975)
+        n_groups = max(1 / (shares @ shares) / self.replicates, 2)
+        variance, n_units = self._variance(estimate, n_groups)
+        reach = special.stdtrit(n_units - 1, 0.975)
         luck = 0.0
         if self.is_cross_validated:
             reach *= _INFLATION**0.5
@@ -57,20 +73,55 @@ class Jackknife:
             n_trials = (value * (1 - value) + prior) / (variance + prior / n_groups)
             below, above = np.hypot(_wilson_reaches(value, reach**2 / n_trials), luck / 4)
             return float(max(value - below, 0)), float(min(value + above, 1))
-        # An error's interval is symmetric in its logarithm.
+        # An error's interval is drawn about its logarithm.
         error = value if estimate.range is Range.POSITIVE else 1 - value
-        factor = float(np.exp(np.hypot(reach * variance**0.5 / (error or 1), luck)))
+        spread = variance**0.5 / (error or 1)
+        below = above = np.exp(np.hypot(reach * spread, luck))
+        tail = estimate.tail
+        if not tail.of_errors:
+            return _error_ends(estimate, error / below, error * above)
+        # A sample seldom holds the largest losses, and then understates their variance too.
+        skewness = _skewness(self._by_group(estimate.influences))
+        unseen = np.sqrt(np.log1p(np.array([tail.of_errors, tail.of_truth]) / n_groups))
         if estimate.range is Range.POSITIVE:
-            return error / factor, error * factor
-        return 1 - error * factor, 1 - error / factor
+            spread = max(spread, tail.power * unseen[0]) * (1 + max(skewness, 0))
+            above = np.exp(np.hypot(reach * spread, luck))
+            return _error_ends(estimate, error / below, error * above)
+        below = np.exp(np.hypot(reach * spread * (1 + max(skewness, 0)), luck))
+        above = np.exp(np.hypot(reach * spread * (1 + max(-skewness, 0)), luck))
+        of_errors, of_truth = np.exp(reach * unseen)
+        # Unseen responses may be missed, which adds as much to the error as to the variance; or
+        # they may be met, which adds to the variance alone.
+        missed = error * of_errors / (1 + error * (of_errors - 1))
+        met = error * of_errors / of_truth
+        return _error_ends(estimate, min(error / below, missed, met), max(error * above, missed))
+
+    def _variance(self, estimate: Estimate, n_groups: float) -> tuple[float, float]:
+        """Give an estimate's variance, and the number of units that it rests on."""
+        influences = self._by_group(estimate.influences)
+        of_groups = self.replicates * (influences @ influences) * n_groups / (n_groups - 1)
+        variance = of_groups
+        n_units = n_groups
+        for codes in self.blocks:
+            shares = np.bincount(codes, estimate.shares)
+            n_blocks = max(1 / (shares @ shares), 2)
+            influences = np.bincount(codes, estimate.influences)
+            of_blocks = influences @ influences * n_blocks / (n_blocks - 1)
+            if of_blocks > variance:
+                variance = of_blocks
+                n_units = max(n_blocks, n_groups * of_groups / of_blocks)
+        return variance, n_units
 
     def difference(self, first: Estimate | None, second: Estimate | None) -> Difference | None:
         """The first less the second, on the same bags. The two intervals are joined as Newcombe's
         are, by the estimates' correlation.
         """
-        first_ends = self.interval(first)
-        second_ends = self.interval(second)
-        if first is None or second is None or first_ends is None or second_ends is None:
+        if first is None or second is None:
+            return None
+        # Responses that the sample lacks would add to both errors alike.
+        first_ends = self.interval(replace(first, tail=NO_TAIL))
+        second_ends = self.interval(replace(second, tail=NO_TAIL))
+        if first_ends is None or second_ends is None:
             return None
         a = self._by_group(first.influences)
         b = self._by_group(second.influences)
@@ -84,6 +135,22 @@ class Jackknife:
         below = joined(first.value - first_ends[0], second_ends[1] - second.value)
         above = joined(first_ends[1] - first.value, second.value - second_ends[0])
         return gain, gain - below, gain + above
+
+
+def _error_ends(estimate: Estimate, least: float, greatest: float) -> Interval:
+    """Turn the ends of an error's interval into those of its metric."""
+    if estimate.range is Range.POSITIVE:
+        return float(least), float(greatest)
+    return float(1 - greatest), float(1 - least)
+
+
+def _skewness(influences: np.ndarray) -> float:
+    """Give the skewness of a sum of independent terms, from −1 to 1."""
+    largest = np.abs(influences).max()
+    if not largest:
+        return 0.0
+    terms = influences / largest
+    return float(np.sum(terms**3) / (terms @ terms) ** 1.5)
 
 
 def _wilson_reaches(share: float, ratio: float) -> np.ndarray:

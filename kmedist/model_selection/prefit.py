@@ -5,21 +5,21 @@ from dataclasses import replace
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from kmedist.data import Collection
+from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_columns import bag_column
 from kmedist.data.bag_table import per_bag, whole_numbers
+from kmedist.data.conform import conform
 from kmedist.data.recipes import recipe_of
-from kmedist.errors import emit, warn, withholding_warnings
-from kmedist.model_selection.cross_validation import trivial_outputs
+from kmedist.embedding.embed import embed
+from kmedist.errors import DataError, emit, listing, warn, withholding_warnings
 from kmedist.model_selection.folds import Repeat
 from kmedist.model_selection.result_text import COVARIATES_ALONE
 from kmedist.model_selection.results import HeldOut
-from kmedist.model_selection.splits import assign_folds
+from kmedist.model_selection.training_digests import TrainingDigests
 from kmedist.tasks.base import Scorer
 from kmedist.tasks.outputs import Outputs, final_model, outputs_of
+from kmedist.tasks.targets import known_labels, weights_of
 from kmedist.typing import DataLike
-
-_TRIVIAL_FOLDS = 5
 
 
 def with_groups_like(data: Collection, model: BaseEstimator) -> Collection:
@@ -48,6 +48,77 @@ def with_labels_like(data: Collection, model: BaseEstimator) -> Collection:
     return labelled
 
 
+def digests_of(model: BaseEstimator) -> TrainingDigests | None:
+    """Give a fitted model's digests of its training bags, if it keeps any."""
+    return getattr(final_model(model), "training_digests_", None)
+
+
+def without_training_bags(data: Collection, model: BaseEstimator) -> Collection:
+    """Give no weight to the bags that a model was fitted on, or whose subjects it was.
+
+    A warning names them. If no bag remains, the cohort is refused.
+    """
+    digests = digests_of(model)
+    if digests is None:
+        return data
+    with withholding_warnings():
+        cohort = conform(data, final_model(model).space_, type(model).__name__)
+        if digests.kind == Embeddings.kind and isinstance(cohort, Distributions):
+            cohort = embed(cohort, like=final_model(model))
+    weights = weights_of(data)
+    is_seen = digests.find(cohort, known_labels(data)) & (weights > 0)
+    if not is_seen.any():
+        return data
+    remedy = ""
+    if data.groups is not None:
+        remedy = " If these groups only share their names with the training groups, rename them."
+    if is_seen[weights > 0].all():
+        raise DataError(
+            "The model was fitted on all these bags, or on others of their subjects, so its scores "
+            "here would flatter it. Give new bags; or cross-validate, with a number of folds "
+            f"(`kmedist evaluate`).{remedy}"
+        )
+    warn(
+        "bags-left-out",
+        f"{is_seen.sum():,} of the {len(data):,} bags are left out, since they or their subjects "
+        f"were in training: {listing(data.table.lazy_ids[np.flatnonzero(is_seen)], 3)}.{remedy}",
+    )
+    return data.with_table(replace(data.table, bag_weights=weights * ~is_seen))
+
+
+def unnamed_replicates(data: Collection, model: BaseEstimator, is_tested: bool) -> float:
+    """Give the bags that a subject had in training, if the cohort lacks the model's groups.
+
+    Intervals can allow for as many here. A p-value cannot, so one that ``is_tested`` is refused.
+    """
+    group = (recipe_of(model) or {}).get("group")
+    digests = digests_of(model)
+    if not group or data.groups is not None:
+        return 1.0
+    if digests is not None and digests.n_groups in (None, digests.n_bags):
+        return 1.0
+    cause = f"The training bags were grouped by {group!r}, which these lack"
+    if is_tested:
+        raise DataError(
+            f"{cause}, and a p-value must know which bags are replicates. Name the column of their "
+            "groups with group= (--group), or that of their ids if each stands alone."
+        )
+    if digests is None or digests.n_groups is None:
+        warn(
+            "replicates-split",
+            f"{cause}. The intervals take each bag as independent: if some are replicates, give "
+            "group= (--group).",
+        )
+        return 1.0
+    replicates = digests.n_bags / digests.n_groups
+    warn(
+        "replicates-split",
+        f"{cause}. The intervals are widened as if every {replicates:.2g} were one subject's, as "
+        "in training. For narrower ones, give group= (--group).",
+    )
+    return replicates
+
+
 def predict_cohort(
     model: BaseEstimator, inputs: DataLike, scorer: Scorer, baselines: dict[str, Outputs]
 ) -> HeldOut:
@@ -62,24 +133,13 @@ def predict_cohort(
     for warning in withheld:
         if warning.code != "few-bags":
             emit(warning)
-    group = (recipe_of(model) or {}).get("group")
-    if group and scorer.data.groups is None:
-        warn(
-            "replicates-split",
-            f"The training bags were grouped by {group!r}, which these lack. If some are "
-            "replicates, the intervals and the p-value are too sure: give group= (--group).",
-        )
     n_bags = len(scorer.data)
     if getattr(machine, "_covariates", None):
         with withholding_warnings():
             baselines = baselines | {COVARIATES_ALONE: machine._outputs_without_points(scorer.data)}
-    # The trivial baseline has no training bags, so it learns from folds of these. With one label,
-    # it could not be wrong.
+    # With one label, the trivial baseline could not be wrong.
     if (scorer.labels != scorer.labels[0]).any():
-        folds = assign_folds(scorer.strata, None, min(_TRIVIAL_FOLDS, n_bags), 0)
-        baselines = baselines | {
-            scorer.trivial_name: trivial_outputs(scorer, Repeat.of_folds(folds))
-        }
+        baselines = baselines | {scorer.trivial_name: scorer.trivial_outputs()}
     return HeldOut(
         repeats=[Repeat.of_folds(np.zeros(n_bags, np.int64))],
         outputs=[outputs],

@@ -38,7 +38,8 @@ def evidence_text(result: "CVResult") -> str:
     width = max(map(len, rows))
     lines = [f"{metric}, with 95% intervals:"]
     lines += [f"  {title:{width}}  {figures}" for title, figures in rows.items()]
-    return "\n".join([*lines, *filter(None, [pvalue_text(result), novelty_text(result)])])
+    lines += filter(None, [pvalue_text(result), novelty_text(result)])
+    return "\n".join([*lines, *result._record.notes])
 
 
 def _with_interval(value: float | None, interval: tuple[float, float] | None) -> str:
@@ -53,8 +54,11 @@ def pvalue_text(result: "CVResult") -> str | None:
     count = result._record.n_permutations
     unit = "the labels" if result._n_groups is None else "whole groups' labels"
     n_as_good = round(result.pvalue * (count + 1)) - 1
-    tally = f"of {count:,} permutations of {unit}, {n_as_good:,} scored as well"
-    return f"p = {result.pvalue:.3g}: {tally}."
+    subject = f"p = {result.pvalue:.3g}"
+    if COVARIATES_ALONE in result.baselines:
+        subject += " for what the points add to the covariates"
+        unit += " among like covariates"
+    return f"{subject}: of {count:,} permutations of {unit}, {n_as_good:,} scored as well."
 
 
 def novelty_text(result: "CVResult") -> str | None:

@@ -1,7 +1,7 @@
 """From held-out outputs to an evaluation's metrics, intervals and tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from typing import NamedTuple
 
@@ -51,6 +51,10 @@ class CVDetails:
     rivals: dict[str, pd.DataFrame]
     views: pd.DataFrame | None
     is_prefit: bool
+    # What the intervals take as independent, as a code for each bag; or None if the bags are.
+    units: np.ndarray | None = None
+    # Plain sentences on how the bags were divided, and on any that were left out.
+    notes: list[str] = field(default_factory=list)
     # The column that gave the folds, if one did.
     fold_column: str | None = None
     n_permutations: int = 0
@@ -123,13 +127,21 @@ class CVResult:
         return f"<b>{escape(self._heading)}</b>{self._table.to_html(na_rep='-')}{texts}"
 
 
-def summarise(task: Task, scorer: Scorer, held_out: HeldOut, is_prefit: bool) -> CVResult:
-    """The metrics, intervals and tables of a model's and its baselines' outputs."""
+def summarise(
+    task: Task,
+    scorer: Scorer,
+    held_out: HeldOut,
+    is_prefit: bool,
+    jackknife: Jackknife | None = None,
+) -> CVResult:
+    """The metrics, intervals and tables of a model's and its baselines' outputs.
+
+    Without a ``jackknife``, the units of the intervals are the bags' groups.
+    """
     data = scorer.data
     repeats = held_out.repeats
     groups = None if data.groups is None else pd.factorize(data.groups)[0]
-    jackknife = Jackknife(groups, not is_prefit)
-    group_jackknife = Jackknife(None, not is_prefit)
+    jackknife = jackknife or Jackknife(groups, not is_prefit)
     estimates = _bag_estimates(scorer, held_out.outputs, repeats)
     baselines = {}
     differences = {}
@@ -139,7 +151,11 @@ def summarise(task: Task, scorer: Scorer, held_out: HeldOut, is_prefit: bool) ->
         differences[name] = {
             key: jackknife.difference(estimates[key], theirs[key]) for key in theirs
         }
-    by_group = None if groups is None else _group_estimates(scorer, groups, held_out)
+    by_group = None
+    group_jackknife = jackknife
+    if groups is not None:
+        by_group = _group_estimates(scorer, groups, held_out)
+        group_jackknife = jackknife.take(np.unique(groups, return_index=True)[1])
 
     last = repeats[-1]
     rivals = {
@@ -156,6 +172,7 @@ def summarise(task: Task, scorer: Scorer, held_out: HeldOut, is_prefit: bool) ->
         rivals=rivals,
         views=held_out.views,
         is_prefit=is_prefit,
+        units=jackknife.groups,
     )
     return CVResult(
         task=task.name,

@@ -10,7 +10,7 @@ from sklearn.model_selection import BaseCrossValidator
 
 from kmedist.data import Collection
 from kmedist.errors import DataError, OptionError, check_integer, listing
-from kmedist.model_selection.time_folds import Dependence
+from kmedist.model_selection.dependence import Dependence
 from kmedist.tasks.base import fold_masks
 from kmedist.tasks.targets import Targets
 

@@ -1,141 +1,114 @@
-"""Holding out windows of series: runs of time with a gap beside each, whole series, or both."""
+"""Folds for windows of series: runs of time with a gap beside each, whole series, or both."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
-from scipy import signal, stats
 
-from kmedist.data import Collection
-from kmedist.data.timeline import MIN_WINDOWS, Timeline, timeline_of
+from kmedist.data.timeline import Timeline, timeline_of
+from kmedist.errors import DataError, warn
+from kmedist.model_selection.dependence import Dependence, label_memory
+from kmedist.model_selection.folds import UNTESTED, Repeat
+from kmedist.model_selection.splits import assign_folds
+from kmedist.tasks.base import Scorer
 
-# From so many on, groups or series are enough to be held out by themselves.
-MIN_GROUPS = 4
-# Groups that cut a series into more pieces than this are neighbours in time, as windows are.
-MAX_PIECES = 20
-# A label follows the series, or the time, if that explains this share of it, and not by chance.
-MIN_EXPLAINED_SHARE = 0.05
-_CHANCE_LEVEL = 0.01
-# The gap ends where the label's autocorrelation falls below this, or at this share of the time.
-MAX_CORRELATION = 0.2
-MAX_GAP_SHARE = 0.15
-MAX_CLASSES = 20
+# The gap on each side of a run is as long as the label's memory, up to this share of the time.
+MAX_GAP_SHARE = 0.05
+# One side of a run is enough to train on if it has this share of the bags on both sides.
+MIN_SIDE_SHARE = 0.25
 
 
-@dataclass(frozen=True, eq=False)
-class Dependence:
-    """Which windows must not be divided between training and testing.
+def repeat_in_time(
+    scorer: Scorer, dependence: Dependence, n_folds: int, turn: float, seed: int
+) -> Repeat:
+    """Hold out windows as their ``dependence`` asks, with the cuts moved by ``turn`` of a run."""
+    for repeat in _candidates(scorer, dependence, n_folds, turn, seed):
+        if not all(map(scorer.can_learn_from, repeat.trains)):
+            continue
+        if 2 * len(repeat.tested) < len(scorer.data) or not scorer.can_learn_from(repeat.tested):
+            continue
+        if len(repeat.trains) < n_folds and len(repeat.tested) == len(scorer.data):
+            count = len(repeat.trains)
+            warn("fewer-folds", f"There are few windows or series, so there are {count} folds.")
+        return repeat
+    raise DataError(
+        "These bags are windows of time, which are held out in runs, and by whole groups. That "
+        "leaves too few to train on, or none of some class: what happens in only one run cannot "
+        "be told from the passing of time. Give more folds, or a column of folds (--folds)."
+    )
 
-    Attributes
-    ----------
-    series : array of codes, or None
-        Each bag's series, if whole series are to be held out.
-    timeline : Timeline or None
-        The bags' times, if runs of time are to be held out.
+
+def _candidates(
+    scorer: Scorer, dependence: Dependence, n_folds: int, turn: float, seed: int
+) -> Iterator[Repeat]:
+    """Give the strictest splits first, and then those that leave more to train on."""
+    timeline = dependence.timeline or timeline_of(scorer.data)
+    assert timeline is not None
+    nothing = np.zeros(len(scorer.data), np.int64)
+    series_blocks = []
+    if dependence.series is not None:
+        blocks = assign_folds(scorer.strata, dependence.series, n_folds, seed)
+        if dependence.timeline is None:
+            yield _crossed(timeline, nothing, blocks, 0)
+        else:
+            series_blocks.append(blocks)
+    # A user's groups are never divided, but a class that only one series has can still be learned.
+    if dependence.series is None or scorer.data.groups is None:
+        series_blocks.append(nothing)
+
+    shift = int(turn * timeline.n_steps / n_folds)
+    runs = Timeline(timeline.series, (timeline.steps + shift) % timeline.n_steps).runs(n_folds)
+    memory = label_memory(timeline, scorer.labels)
+    gap = min(memory, int(MAX_GAP_SHARE * timeline.n_steps))
+    for blocks in series_blocks:
+        repeat = _crossed(timeline, runs, blocks, gap)
+        if memory > gap > 0:
+            yield _one_sided(repeat, timeline, scorer)
+        yield repeat
+        yield _crossed(timeline, runs, blocks, 0)
+
+
+def _crossed(timeline: Timeline, runs: np.ndarray, blocks: np.ndarray, gap: int) -> Repeat:
+    """Test each run of time in each block of series, and train on the other runs of the others.
+
+    If there is only one run, or one block, it is not held out.
     """
-
-    series: np.ndarray | None
-    timeline: Timeline | None
-
-    @classmethod
-    def from_bags(cls, data: Collection) -> Self | None:
-        """Work out what to hold out. Return None if the bags are no windows, or groups suffice.
-
-        A model can recognise a series, or a time, by its measurements. So series are held out
-        where the label differs between them, and runs of time too unless many series each go their
-        own way.
-        """
-        timeline = timeline_of(data)
-        if timeline is None:
-            return None
-        if data.groups is not None:
-            return cls._from_groups(pd.factorize(data.groups)[0], timeline)
-        if timeline.n_series == 1:
-            return cls(None, timeline)
-        are_many = timeline.n_series >= MIN_GROUPS
-        if are_many and timeline.n_steps < MIN_WINDOWS:
-            return cls(timeline.series, None)
-        if data.labels is None or not _explains(timeline.series, data.labels):
-            return cls(None, timeline)
-        if are_many and not _explains(timeline.steps, data.labels):
-            return cls(timeline.series, None)
-        return cls(timeline.series, timeline)
-
-    @classmethod
-    def _from_groups(cls, groups: np.ndarray, timeline: Timeline) -> Self | None:
-        n_groups = groups.max() + 1
-        steps = pd.Series(timeline.steps).groupby(groups)
-        starts = steps.min().to_numpy()
-        longest = (steps.max().to_numpy() - starts).max()
-        if n_groups > timeline.n_series and longest * MAX_PIECES < timeline.n_steps:
-            # Each group lies where it starts, so that no run divides it.
-            places = pd.factorize(starts, sort=True)[0]
-            return cls(None, Timeline(timeline.series, places[groups]))
-        if n_groups >= MIN_GROUPS:
-            return None
-        return cls(groups if n_groups > 1 else None, timeline)
-
-    def inner_groups(self, n_runs: int) -> np.ndarray:
-        """Give what one set of folds can keep whole: the series if they are enough, or runs."""
-        if self.series is not None and self.series.max() + 1 >= MIN_GROUPS:
-            return self.series
-        assert self.timeline is not None
-        return self.timeline.runs(n_runs)
+    cells = runs * (blocks.max() + 1) + blocks
+    _, firsts, folds = np.unique(cells, return_index=True, return_inverse=True)
+    trains = []
+    for fold, bag in enumerate(firsts):
+        is_trained = folds != fold
+        if np.ptp(runs):
+            is_trained &= _steps_from(timeline, runs == runs[bag]) > gap
+        if np.ptp(blocks):
+            is_trained &= blocks != blocks[bag]
+        trains.append(np.flatnonzero(is_trained))
+    return Repeat(folds, trains, np.arange(len(trains)))
 
 
-def rotated_runs(timeline: Timeline, n_runs: int, turn: float) -> np.ndarray:
-    """Give each bag's run, with the cuts moved by ``turn`` of a run. The two ends form one run."""
-    shift = int(turn * timeline.n_steps / n_runs)
-    return Timeline(timeline.series, (timeline.steps + shift) % timeline.n_steps).runs(n_runs)
-
-
-def gap_width(timeline: Timeline, labels: np.ndarray) -> int:
-    """Count the steps over which the label remembers itself, up to a share of all the steps."""
-    max_gap = int(MAX_GAP_SHARE * timeline.n_steps)
-    values = pd.DataFrame(_as_numbers(labels))
-    values -= values.groupby(timeline.series).transform("mean")
-    # The series lie end to end, so few of the pairs at any lag come from two of them.
-    ordered = values.to_numpy()[np.lexsort((timeline.steps, timeline.series))]
-    width = 0
-    for column in ordered.T:
-        products = signal.correlate(column, column)[len(column) - 1 :][: max_gap + 1]
-        is_remembered = products[1:] > MAX_CORRELATION * products[0]
-        width = max(width, int(np.cumprod(is_remembered).sum()))
-    return width
-
-
-def steps_from(timeline: Timeline, is_tested: np.ndarray) -> np.ndarray:
+def _steps_from(timeline: Timeline, is_tested: np.ndarray) -> np.ndarray:
     """Give each bag's distance in steps from the nearest of some bags."""
     tested = np.r_[-np.inf, np.unique(timeline.steps[is_tested]), np.inf]
     after = np.searchsorted(tested, timeline.steps)
     return np.minimum(tested[after] - timeline.steps, timeline.steps - tested[after - 1])
 
 
-def differ_between(sets: np.ndarray, labels: np.ndarray) -> bool:
-    """Test whether the labels differ between some sets of bags by more than chance."""
-    return _explains(sets, labels, min_share=0.0)
+def _one_sided(repeat: Repeat, timeline: Timeline, scorer: Scorer) -> Repeat:
+    """Train each fold only on the bags before it, or only on those after it, whichever are more.
 
-
-def _explains(sets: np.ndarray, labels: np.ndarray, min_share: float = MIN_EXPLAINED_SHARE) -> bool:
-    """Analyse the variance: do the sets explain a share of any output or class, beyond chance?"""
-    n_bags = len(sets)
-    n_sets = len(np.unique(sets))
-    if not 1 < n_sets < n_bags:
-        return False
-    values = pd.DataFrame(_as_numbers(labels))
-    totals = np.square(values - values.mean()).sum().to_numpy()
-    within = np.square(values - values.groupby(sets).transform("mean")).sum().to_numpy()
-    unexplained = within[totals > 0] / totals[totals > 0]
-    pvalues = stats.beta.cdf(unexplained, (n_bags - n_sets) / 2, (n_sets - 1) / 2)
-    adjusted_shares = 1 - unexplained * (n_bags - 1) / (n_bags - n_sets)
-    return bool(((adjusted_shares > min_share) & (pvalues * len(pvalues) < _CHANCE_LEVEL)).any())
-
-
-def _as_numbers(labels: np.ndarray) -> np.ndarray:
-    """Give the labels as (bags, k) numbers. Text has a column for each of its commonest values."""
-    if labels.dtype != object:
-        return labels.reshape(len(labels), -1).astype(np.float64)
-    first = pd.Series(labels.reshape(len(labels), -1)[:, 0])
-    common = first.value_counts().index[:MAX_CLASSES].to_numpy()
-    return (first.to_numpy()[:, None] == common).astype(np.float64)
+    A model that sees both sides of a run can bridge it, with any column that drifts. A fold is left
+    untested if neither side can be learned from.
+    """
+    folds = np.full(len(repeat.folds), UNTESTED)
+    trains: list[np.ndarray] = []
+    for fold, rows in enumerate(repeat.trains):
+        is_tested = repeat.folds == fold
+        is_before = timeline.steps[rows] < timeline.steps[is_tested].min()
+        sides = [
+            side
+            for side in (rows[is_before], rows[~is_before])
+            if len(side) >= MIN_SIDE_SHARE * len(rows) and scorer.can_learn_from(side)
+        ]
+        if sides:
+            folds[is_tested] = len(trains)
+            trains.append(max(sides, key=len))
+    return Repeat(folds, trains, np.arange(len(trains)))

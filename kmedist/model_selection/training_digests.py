@@ -79,6 +79,11 @@ class TrainingDigests:
             n_groups=None if data.groups is None else len(distinct),
         )
 
+    def can_recognise(self, cohort: Collection) -> bool:
+        """Whether a cohort's content can be compared with the training bags', once embedded."""
+        is_embeddable = self.kind == Embeddings.kind and isinstance(cohort, Distributions)
+        return len(self.contents) > 0 and (cohort.kind == self.kind or is_embeddable)
+
     def find(self, cohort: Collection, labels: np.ndarray) -> np.ndarray:
         """Mark the cohort's bags that were in training, or whose subjects were.
 

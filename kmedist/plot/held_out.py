@@ -13,6 +13,7 @@ from kmedist.plot.colours import COLOURS, GREY
 from kmedist.plot.names import as_label, position_of
 from kmedist.plot.sampling import sample_positions
 from kmedist.tasks import TASKS
+from kmedist.tasks.base import fold_masks, ranking_sets, with_ties
 from kmedist.tasks.targets import weights_of
 
 # Where the folds' ROC curves are read off, to be averaged.
@@ -67,20 +68,32 @@ def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _ranking_sets(table: pd.DataFrame) -> list[np.ndarray]:
+    """List the rows of each set of predictions whose scores the metrics rank together."""
+    sets = []
+    repeats = table["repeat"].to_numpy() if "repeat" in table else np.zeros(len(table))
+    for repeat in np.unique(repeats):
+        rows = np.flatnonzero(repeats == repeat)
+        folds, _ = pd.factorize(table["fold"].iloc[rows])
+        codes = ranking_sets(table["label"].to_numpy()[rows], folds)
+        sets += [rows[mask] for mask in fold_masks(codes)]
+    return sets
+
+
 def _roc_curves(evaluation: CVResult, predictions: pd.DataFrame) -> list[np.ndarray]:
     """One learner's true positive rates, for each class in each fold that has both outcomes."""
     table = evaluation.predictions
     weights = _prediction_weights(evaluation)
-    folds = table.groupby([name for name in ("repeat", "fold") if name in table]).indices
+    sets = _ranking_sets(table)
     classes = evaluation.classes if evaluation.positive is None else [evaluation.positive]
     curves = []
     for name in classes or ():
         truth = (table["label"] == name).to_numpy()
         scores = predictions[TASKS[evaluation.task].score_column(name)].to_numpy()
-        for rows in folds.values():
+        for rows in sets:
             if 0 < truth[rows].sum() < len(rows):
                 false_rates, true_rates, _ = roc_curve(
-                    truth[rows], scores[rows], sample_weight=weights[rows]
+                    truth[rows], with_ties(scores[rows]), sample_weight=weights[rows]
                 )
                 curves.append(np.interp(_FALSE_POSITIVE_RATES, false_rates, true_rates))
     return curves

@@ -12,6 +12,7 @@ from kmedist.data.recipes import recipe_of
 from kmedist.data.rows import Rows
 from kmedist.data.table import Table
 from kmedist.errors import withholding_warnings
+from kmedist.model_selection.prefit import digests_of
 from kmedist.model_selection.result_text import (
     COVARIATES_ALONE,
     leading_metric,
@@ -31,6 +32,7 @@ from kmedist.tasks.outputs import final_model
 from kmedist.tasks.targets import output_names, weights_of
 
 FLATTERY = "If the model was fitted on these examples, the scores flatter it."
+_NEW_BAGS = "None of these bags was recognised as one that the model was fitted on."
 _ONE_CLASS = (
     "All these bags are of one class, so there is no AUROC and no trivial guess. For controls, "
     "the share that is predicted rightly is the specificity."
@@ -103,9 +105,13 @@ def _notes_on(result: CVResult) -> list[str]:
     record = result._record
     data = record.data
     n_tested = len(np.unique(record.rows))
-    notes = [FLATTERY if record.is_prefit else _HELD_OUT]
+    notes = [_HELD_OUT]
+    if record.is_prefit:
+        digests = digests_of(record.model)
+        notes = [_NEW_BAGS if digests is not None and digests.can_recognise(data) else FLATTERY]
     if data.groups is not None and not record.is_prefit:
         notes[0] += " Groups stayed together."
+    notes += record.notes
     if n_tested < result.n_bags:
         notes.append("Bags that were in no test fold do not count.")
     if result.classes and result.predictions["label"].nunique() == 1:
@@ -121,11 +127,14 @@ def _notes_on(result: CVResult) -> list[str]:
     if data.groups is not None and result.group_metrics is None:
         notes.append("Some groups have several labels, so whole groups are not scored.")
     units = f"{n_tested:,} bags" if data.groups is None else f"{result._n_groups:,} groups"
+    n_units = n_tested if record.units is None else len(np.unique(record.units[record.rows]))
+    if n_units != (result._n_groups or n_tested):
+        units = f"{n_units:,} sets of related bags"
     notes.append(
         f"The 95% intervals rest on {units}. They cover the luck of the sample, and not another "
         "site, instrument or time."
     )
-    if (result._n_groups or n_tested) < _FEW_GROUPS:
+    if n_units < _FEW_GROUPS:
         notes.append(f"With {units}, small differences may be chance.")
     return notes + preparation_notes(recipe_of(record.model) or data.recipe)
 

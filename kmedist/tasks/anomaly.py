@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from kmedist.data import Collection
 from kmedist.errors import DataError, listing
 from kmedist.solvers.problem import Problem
-from kmedist.tasks.base import Estimates, Scorer, Task
+from kmedist.tasks.base import Estimates, Scorer, Task, ranking_sets
 from kmedist.tasks.classification import positive_class
 from kmedist.tasks.estimates import Range, auroc, average_precision, weighted_mean
 from kmedist.tasks.outputs import Outputs
@@ -61,9 +61,10 @@ class AnomalyScorer(Scorer):
     def estimates(self, outputs: Outputs, folds: np.ndarray) -> Estimates:
         is_anomaly = self.labels == self.positive
         scores = -outputs["scores"][:, 0]
+        sets = ranking_sets(is_anomaly, folds)
         return {
-            "roc_auc": self._two_class_mean(auroc, is_anomaly, scores, folds),
-            "average_precision": self._two_class_mean(average_precision, is_anomaly, scores, folds),
+            "roc_auc": self._two_class_mean(auroc, is_anomaly, scores, sets),
+            "average_precision": self._two_class_mean(average_precision, is_anomaly, scores, sets),
         }
 
     def columns(self, outputs: Outputs) -> Outputs:

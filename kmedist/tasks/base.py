@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
@@ -17,18 +18,22 @@ from kmedist.tasks.targets import Label, known_labels, numeric_labels, quantile_
 Metrics = dict[str, float | None]
 Estimates = dict[str, Estimate | None]
 
+# Folds are pooled if those of several labels hold less than this share of the bags.
+MIN_MIXED_SHARE = 0.1
+MIN_TRAINING_BAGS = 3
+# Scores that differ by less than this differ by rounding alone.
+ROUNDING = 1e-6
+
 
 class Scorer:
     """Measures predictions against the labels of some bags, and says how folds may divide them.
 
-    Each fold has its own machine, so scores are ranked within a fold and never across folds.
-    This base reads the labels as numbers.
+    Each fold has its own machine, so scores are ranked within a fold, unless the folds
+    ``are_pooled``. This base reads the labels as numbers.
     """
 
     # The name of the baseline that ``trivial_outputs`` gives.
     trivial_name: ClassVar[str] = "chance"
-    # Whether some metric compares the bags within each fold.
-    ranks_within_folds: ClassVar[bool] = True
 
     classes: list[Label] | None = None
     # Of two classes, the one that high scores point to.
@@ -69,6 +74,10 @@ class Scorer:
     def check_folds(self, folds: np.ndarray) -> None:
         """Refuse an assignment of bags to folds that leaves some fold nothing to learn from."""
 
+    def can_learn_from(self, rows: np.ndarray) -> bool:
+        """Whether some rows are enough to train on."""
+        return len(rows) >= MIN_TRAINING_BAGS
+
     def check_training(self, rows: np.ndarray, fold: Label) -> None:
         """Refuse the training rows of a fold that the user chose, if they are too few."""
         if len(rows) < 2:
@@ -106,9 +115,13 @@ class Scorer:
         sums = [np.bincount(groups, self.weights * column) for column in values.T]
         return (sums / np.bincount(groups, self.weights)).T
 
-    def trivial_outputs(self, train: np.ndarray, n_tested: int) -> Outputs:
-        """The outputs of a baseline that learns from some rows, and never looks at the points."""
-        return {"prediction": np.ones(n_tested), "scores": np.zeros((n_tested, 1))}
+    def trivial_outputs(self) -> Outputs:
+        """Give every bag the one answer that suits these bags best.
+
+        An answer learned from other bags could lean the wrong way, and so be easy to beat.
+        """
+        n_bags = len(self.labels)
+        return {"prediction": np.ones(n_bags), "scores": np.zeros((n_bags, 1))}
 
     def columns(self, outputs: Outputs) -> Outputs:
         """Held-out outputs as the columns of a table."""
@@ -125,10 +138,47 @@ class Scorer:
 
         def of_fold(rows: np.ndarray) -> Estimate | None:
             if 0 < is_member[rows].sum() < len(rows):
-                return metric(is_member[rows], scores[rows], self.weights[rows])
+                return metric(is_member[rows], with_ties(scores[rows]), self.weights[rows])
             return None
 
         return mean_over_folds(of_fold, folds)
+
+
+def with_ties(scores: np.ndarray) -> np.ndarray:
+    """Merge scores that differ by rounding alone, since that can follow the order of rows.
+
+    Scores in a dense stretch, whose steps add up to more than rounding, stay apart.
+    """
+    order = np.argsort(scores)
+    ordered = scores[order]
+    starts = np.flatnonzero(np.r_[True, ordered[1:] > ordered[:-1] + ROUNDING])
+    lengths = np.diff(starts, append=len(scores))
+    is_tie = ordered[starts + lengths - 1] <= ordered[starts] + ROUNDING
+    merged = np.empty(len(scores))
+    merged[order] = np.where(is_tie.repeat(lengths), ordered[starts].repeat(lengths), ordered)
+    return merged
+
+
+def are_pooled(labels: np.ndarray, folds: np.ndarray) -> bool:
+    """Whether scores must be ranked across folds, since hardly any fold has two labels.
+
+    So it is when one bag or one person is left out at a time. Otherwise bags are compared only
+    within their fold, where a difference between batches cannot pass for one between labels.
+    """
+    codes, _ = pd.factorize(labels.reshape(len(folds), -1)[:, 0])
+    some_code = np.zeros(folds.max() + 1, np.int64)
+    some_code[folds] = codes
+    is_mixed = (np.bincount(folds, codes != some_code[folds]) > 0)[folds]
+    counts = np.bincount(codes)
+    if len(counts) > 2:
+        return bool(is_mixed.mean() < MIN_MIXED_SHARE)
+    # A rare label is mixed in with the other wherever it falls, though few folds have it.
+    return bool((np.bincount(codes, is_mixed) < MIN_MIXED_SHARE * counts).all())
+
+
+def ranking_sets(labels: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Give each bag the set within which its score is ranked: its fold, or all the bags."""
+    return np.zeros_like(folds) if are_pooled(labels, folds) else folds
 
 
 def fold_masks(folds: np.ndarray) -> list[np.ndarray]:

@@ -15,7 +15,7 @@ from kmedist.errors import DataError, OptionError, check_positive, listing
 from kmedist.solvers.losses import Loss
 from kmedist.solvers.problem import Problem
 from kmedist.store.columns import Column
-from kmedist.tasks.base import Estimates, Scorer, Task
+from kmedist.tasks.base import Estimates, Scorer, Task, ranking_sets
 from kmedist.tasks.estimates import Range, auroc, mean_estimate, weighted_mean
 from kmedist.tasks.outputs import Outputs
 from kmedist.tasks.sklearn_scores import named_score
@@ -166,6 +166,10 @@ class ClassificationScorer(Scorer):
                 "Use more folds or finer groups."
             )
 
+    def can_learn_from(self, rows: np.ndarray) -> bool:
+        has_every_class = len(np.unique(self.strata[rows])) == len(self._names)
+        return has_every_class and super().can_learn_from(rows)
+
     def check_training(self, rows: np.ndarray, fold: Label) -> None:
         is_lacking = np.bincount(self.strata[rows], minlength=len(self._names)) == 0
         if is_lacking.any():
@@ -185,8 +189,9 @@ class ClassificationScorer(Scorer):
             weighted_mean(is_correct, self.weights * (self.strata == code), Range.UNIT)
             for code in np.flatnonzero(class_totals)
         ]
+        sets = ranking_sets(self.strata, folds)
         areas = [
-            self._two_class_mean(auroc, self.strata == code, scores, folds)
+            self._two_class_mean(auroc, self.strata == code, scores, sets)
             for code, scores in zip(_machine_codes(self._names), outputs["scores"].T, strict=True)
         ]
         return {
@@ -195,11 +200,12 @@ class ClassificationScorer(Scorer):
             "roc_auc": mean_estimate(areas),
         }
 
-    def trivial_outputs(self, train: np.ndarray, n_tested: int) -> Outputs:
-        majority = np.bincount(self.strata[train], self.weights[train]).argmax()
+    def trivial_outputs(self) -> Outputs:
+        majority = np.bincount(self.strata, self.weights).argmax()
+        n_bags = len(self.strata)
         return {
-            "prediction": self._names[np.full(n_tested, majority)],
-            "scores": np.zeros((n_tested, len(_machine_codes(self._names)))),
+            "prediction": self._names[np.full(n_bags, majority)],
+            "scores": np.zeros((n_bags, len(_machine_codes(self._names)))),
         }
 
     def columns(self, outputs: Outputs) -> Outputs:

@@ -4,9 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import reduce
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+
+# A sample cannot tell a heavier tail than that of a lognormal with this σ.
+MAX_LOGNORMAL_SIGMA = 1.3
+_MAX_SKEW_SAMPLE = 2**16
 
 
 class Range(Enum):
@@ -15,6 +19,21 @@ class Range(Enum):
     UNIT = "from 0 to 1"
     POSITIVE = "from 0 upwards"
     UP_TO_ONE = "from 1 downwards"
+
+
+class Tail(NamedTuple):
+    """How much one bag's loss varies, over the mean loss, if its tail is as its skew suggests.
+
+    ``of_errors`` is that squared coefficient of variation, and ``of_truth`` the same for a constant
+    guess. The metric is the mean loss raised to ``power``.
+    """
+
+    of_errors: float = 0.0
+    of_truth: float = 0.0
+    power: float = 1.0
+
+
+NO_TAIL = Tail()
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +48,7 @@ class Estimate:
     influences: np.ndarray
     shares: np.ndarray
     range: Range
+    tail: Tail = NO_TAIL
 
     def among(self, rows: np.ndarray, n_bags: int) -> Self:
         """The same estimate, as one of ``n_bags`` bags, of which its own are at ``rows``."""
@@ -50,6 +70,7 @@ def mean_estimate(estimates: Sequence[Estimate | None]) -> Estimate | None:
         reduce(np.add, (estimate.influences for estimate in defined)) / len(defined),
         reduce(np.add, (estimate.shares for estimate in defined)) / len(defined),
         defined[0].range,
+        Tail(*np.mean([estimate.tail for estimate in defined], axis=0).tolist()),
     )
 
 
@@ -63,7 +84,34 @@ def weighted_mean(values: np.ndarray, weights: np.ndarray, value_range: Range) -
 def root_mean_square(errors: np.ndarray, weights: np.ndarray) -> Estimate:
     square = weighted_mean(errors**2, weights, Range.POSITIVE)
     root = square.value**0.5
-    return replace(square, value=root, influences=square.influences / (2 * root or 1))
+    tail = Tail(_variation_of_squares(errors), power=0.5)
+    return replace(square, value=root, influences=square.influences / (2 * root or 1), tail=tail)
+
+
+def mean_absolute(errors: np.ndarray, weights: np.ndarray) -> Estimate:
+    tail = Tail(float(np.expm1(_lognormal_sigma(errors) ** 2)))
+    return replace(weighted_mean(np.abs(errors), weights, Range.POSITIVE), tail=tail)
+
+
+def _variation_of_squares(values: np.ndarray) -> float:
+    """Give the kurtosis, less 1, of the shifted lognormal that is as skewed as these values."""
+    w = np.exp(_lognormal_sigma(values) ** 2)
+    return float(w**4 + 2 * w**3 + 3 * w**2 - 4)
+
+
+def _lognormal_sigma(values: np.ndarray) -> float:
+    """Fit the σ of a shifted lognormal by L-skewness, which does not need to see the far tail."""
+    ordered = np.sort(values[:: 1 + len(values) // _MAX_SKEW_SAMPLE])
+    n = len(ordered)
+    if n < 3 or ordered[0] == ordered[-1]:
+        return 0.0
+    ordered = ordered - ordered.mean()
+    ranks = np.arange(n)
+    b1 = np.mean(ranks / (n - 1) * ordered)
+    b2 = np.mean(ranks * (ranks - 1.0) / (n - 1) / (n - 2) * ordered)
+    skewness = abs(3 * (b2 - b1) / b1)
+    # This cubic approximates the inverse of a lognormal's L-skewness.
+    return float(min(2.05 * skewness + 0.95 * skewness**3, MAX_LOGNORMAL_SIGMA))
 
 
 def r_squared(truth: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> Estimate:
@@ -74,7 +122,8 @@ def r_squared(truth: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> Est
     variance = weighted_mean((truth - error.shares @ truth) ** 2, weights, Range.POSITIVE)
     ratio = error.value / variance.value
     influences = (ratio * variance.influences - error.influences) / variance.value
-    return replace(error, value=1 - ratio, influences=influences)
+    tail = Tail(_variation_of_squares(errors), _variation_of_squares(truth))
+    return replace(error, value=1 - ratio, influences=influences, tail=tail)
 
 
 def auroc(is_member: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Estimate:
@@ -117,10 +166,7 @@ def _weights_by_rank(
 def mean_over_folds(
     metric: Callable[[np.ndarray], Estimate | None], folds: np.ndarray
 ) -> Estimate | None:
-    """The mean of a metric of order, given each fold's rows, over the folds where it is defined.
-
-    Folds are never pooled: a fold's scores lean away from its own labels, which it did not learn.
-    """
+    """The mean of a metric of order, given each fold's rows, over the folds where it is defined."""
     order = np.argsort(folds, kind="stable")
     parts = [(rows, metric(rows)) for rows in np.split(order, np.cumsum(np.bincount(folds))[:-1])]
     defined = [(rows, estimate) for rows, estimate in parts if estimate is not None]

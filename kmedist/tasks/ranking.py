@@ -13,7 +13,7 @@ from kmedist.errors import DataError, listing
 from kmedist.solvers.losses import Loss
 from kmedist.solvers.problem import Problem
 from kmedist.solvers.terms import Pairs
-from kmedist.tasks.base import Estimates, Scorer, Task
+from kmedist.tasks.base import Estimates, Scorer, Task, ranking_sets, with_ties
 from kmedist.tasks.estimates import Estimate, Range, mean_over_folds, weighted_mean
 from kmedist.tasks.outputs import Outputs
 from kmedist.tasks.targets import (
@@ -89,9 +89,10 @@ class RankingScorer(Scorer):
             if not np.ptp(levels[rows]):
                 return None
             pairs, _ = _pairs_of_levels(levels[rows], seed=0)
-            return pairwise_accuracy(pairs, outputs["scores"][rows, 0], self.weights[rows])
+            scores = with_ties(outputs["scores"][rows, 0])
+            return pairwise_accuracy(pairs, scores, self.weights[rows])
 
-        return {"pairwise_accuracy": mean_over_folds(of_fold, folds)}
+        return {"pairwise_accuracy": mean_over_folds(of_fold, ranking_sets(levels, folds))}
 
     def columns(self, outputs: Outputs) -> Outputs:
         return _ranking_columns(outputs)

@@ -15,6 +15,7 @@ from kmedist.tasks.base import Estimates, Scorer, Task
 from kmedist.tasks.estimates import (
     Estimate,
     Range,
+    mean_absolute,
     mean_estimate,
     r_squared,
     root_mean_square,
@@ -105,17 +106,17 @@ class RegressionScorer(Scorer):
     """R², the errors and the coverage of any intervals, each as a mean over the outputs."""
 
     trivial_name = "mean_response"
-    ranks_within_folds = False
 
     def estimates(self, outputs: Outputs, folds: np.ndarray) -> Estimates:
         weights = self.weights
         truth = self.labels.reshape(len(folds), -1)
         errors = truth - outputs["scores"]
         by_output = list(zip(truth.T, errors.T, strict=True))
+        misses = truth - outputs.get("medians", outputs["scores"])
         return {
             "r2": mean_estimate([r_squared(y, error, weights) for y, error in by_output]),
             "rmse": mean_estimate([root_mean_square(error, weights) for error in errors.T]),
-            "mae": weighted_mean(np.abs(errors).mean(axis=1), weights, Range.POSITIVE),
+            "mae": mean_estimate([mean_absolute(miss, weights) for miss in misses.T]),
             "coverage_90": self._coverage(truth, outputs.get("intervals")),
         }
 
@@ -130,10 +131,18 @@ class RegressionScorer(Scorer):
         scorer.labels = self._group_means(self.labels.reshape(len(groups), -1), groups)
         return True
 
-    def trivial_outputs(self, train: np.ndarray, n_tested: int) -> Outputs:
-        truth = self.labels[train].reshape(len(train), -1)
-        means = np.average(truth, axis=0, weights=self.weights[train])
-        return {"scores": np.tile(means, (n_tested, 1))}
+    def trivial_outputs(self) -> Outputs:
+        truth = self.labels.reshape(len(self.labels), -1)
+        means = np.average(truth, axis=0, weights=self.weights)
+        order = np.argsort(truth, axis=0)
+        middles = (np.cumsum(self.weights[order], axis=0) < self.weights.sum() / 2).sum(axis=0)
+        outputs = np.arange(truth.shape[1])
+        medians = truth[order[middles, outputs], outputs]
+        # On a skewed response, noise would gain on the mean in absolute error.
+        return {
+            "scores": np.tile(means, (len(truth), 1)),
+            "medians": np.tile(medians, (len(truth), 1)),
+        }
 
     def columns(self, outputs: Outputs) -> Outputs:
         return _response_columns(outputs, output_names(self.data))

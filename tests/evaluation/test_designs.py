@@ -9,7 +9,6 @@ from sklearn.metrics import mean_absolute_error
 from sklearn.model_selection import (
     GridSearchCV,
     KFold,
-    LeaveOneOut,
     PredefinedSplit,
     RepeatedKFold,
     ShuffleSplit,
@@ -39,20 +38,24 @@ QUICK = km.SMMClassifier(C=1, features=None)
 )
 def test_a_splitters_splits_are_followed_by_model_and_baselines(splitter, tmp_path):
     result = km.evaluate(Ridge(), X, LEVELS, folds=splitter, baselines={"same": Ridge()})
-    ids, predicted, guessed = [], [], []
+    ids, predicted = [], []
     for train, test in splitter.split(X):
         test = np.sort(test)
         ids += list(test)
         predicted += list(Ridge().fit(X[train], LEVELS[train]).predict(X[test]))
-        guessed += [LEVELS[train].mean()] * len(test)
     table = result.predictions.sort_values(
         [n for n in ("repeat", "fold", "id") if n in result.predictions]
     )
     assert table["id"].tolist() == ids
     np.testing.assert_allclose(table["prediction"], predicted)
     assert result.metrics["mae"] == pytest.approx(mean_absolute_error(LEVELS[ids], predicted))
-    trivial = result.baselines["mean_response"]["mae"]
-    assert trivial == pytest.approx(mean_absolute_error(LEVELS[ids], guessed))
+    tested = LEVELS[np.unique(ids)]
+    best_constant = {
+        "r2": 0,
+        "rmse": tested.std(),
+        "mae": np.abs(tested - np.median(tested)).mean(),
+    }
+    assert result.baselines["mean_response"] == pytest.approx(best_constant | {"coverage_90": None})
     assert result.baselines["same"] == result.metrics
     assert len(km.plot.residuals(result).collections[0].get_offsets()) == len(set(ids))
 
@@ -74,18 +77,6 @@ def test_a_splitter_counts_the_bags_that_have_no_weight():
         km.SMMRegressor(), bags, folds=PredefinedSplit(np.arange(30) // 15), baselines=[]
     )
     assert result.predictions["fold"].tolist() == [0] * 12 + [1] * 15
-
-
-def test_folds_of_one_label_give_no_auroc_and_are_warned_of():
-    y = np.arange(30) % 2
-    with pytest.warns(
-        km.KmedistWarning, match="30 of the 30 tested bags lie in folds of one label"
-    ):
-        result = km.evaluate(LogisticRegression(), X, y, folds=LeaveOneOut(), baselines=[])
-    assert result.metrics["roc_auc"] is None
-    folds = PredefinedSplit(np.r_[4, 4, 4, np.arange(3, 30) % 4])
-    with pytest.warns(km.KmedistWarning, match="27 of the 30"):
-        km.evaluate(LogisticRegression(), X, y, folds=folds, baselines=[])
 
 
 def test_each_value_of_a_column_is_left_out():

@@ -72,7 +72,11 @@ def test_small_classes():
 
 def test_crohn_cells(cli):
     cells, people = real_data("crohn/cells.parquet"), real_data("crohn/people.csv")
-    found = cli("evaluate --bag person --label status --json --label-table", people, cells).json
+    found = cli(
+        "evaluate --bag person --label status --baselines svm_on_means --json --label-table",
+        people,
+        cells,
+    ).json
     assert (found["n_bags"], found["n_samples"]) == (95, 963_172)
     assert found["metrics"]["roc_auc"] >= 0.98 > found["baselines"]["svm_on_means"]["roc_auc"]
 

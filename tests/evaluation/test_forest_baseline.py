@@ -6,7 +6,9 @@ import dask.array as da
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 
 import kmedist as km
 from kmedist.data.summaries import LEVELS, bag_summaries
@@ -108,3 +110,32 @@ def test_it_is_the_default_of_the_automatic_smm_where_there_are_points(caplog):
 def test_other_tasks_refuse_it():
     with pytest.raises(km.KmedistError, match="not for anomaly"):
         km.evaluate(km.OneClassSMM(), spread_bags(0), baselines=[FOREST])
+
+
+def baseline_areas(arrays, labels, names):
+    rivals = [*names, {"logistic": LogisticRegression()}]
+    result = km.evaluate(DummyClassifier(), arrays, labels, folds=2, baselines=rivals)
+    return [result.baselines[name]["roc_auc"] for name in (*names, "logistic")]
+
+
+@pytest.mark.parametrize("fault", ["tiny", "huge", "offset", "sentinel"])
+def test_no_baseline_is_crippled_by_a_columns_units_or_codes(fault):
+    rng = np.random.default_rng(0)
+    labels = np.arange(40) % 2
+    arrays = rng.normal(size=(40, 30, 2))
+    signal = arrays[:, :, 0] + 2 * labels[:, None]
+    arrays[:, :, 0] = {
+        "tiny": 1e-12 * signal,
+        "huge": 1e60 * signal,
+        "offset": 1e11 + signal,
+        "sentinel": np.where(rng.random(signal.shape) < 0.04, -9999, signal),
+    }[fault]
+    assert min(baseline_areas(arrays, labels, [FOREST, "svm_on_means", "augmented_svm"])) > 0.9
+
+
+def test_no_baseline_learns_rounding_error_from_the_order_of_rows():
+    rng = np.random.default_rng(0)
+    labels = np.arange(40) % 2
+    values = stats.norm.ppf((np.arange(100) + 0.5) / 100)[:, None]
+    arrays = [rng.permutation(values) if label else values for label in labels]
+    assert baseline_areas(arrays, labels, [FOREST, "svm_on_means"]) == [0.5] * 3

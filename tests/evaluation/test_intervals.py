@@ -108,3 +108,21 @@ def test_a_headline_says_better_only_where_the_intervals_do(near, far, words):
     baselines = {"far": {"roc_auc": 0.5}, "near": {"roc_auc": 0.7}}
     differences = {"far": {"roc_auc": far}, "near": {"roc_auc": near}}
     assert words in Comparison("model", {"roc_auc": 0.8}, baselines, {}, differences).verdict
+
+
+def test_intervals_of_errors_cover_a_skewed_response():
+    rng = np.random.default_rng(0)
+    mean = np.exp(0.5)
+    model = DummyRegressor(strategy="constant", constant=mean).fit([[0]], [0])
+    truth = {"rmse": np.sqrt((np.e - 1) * np.e), "mae": 2 * mean * (2 * stats.norm.cdf(0.5) - 1)}
+    n_covered = dict.fromkeys(truth, 0)
+    for _ in range(100):
+        result = km.evaluate(model, np.zeros((40, 1)), rng.lognormal(size=40), folds="prefit")
+        for name, value in truth.items():
+            low, high = result.intervals[name]
+            n_covered[name] += low <= value <= high
+    assert min(n_covered.values()) >= 88
+    low, high = km.evaluate(
+        model, np.zeros((40, 1)), rng.normal(mean, size=40), folds="prefit"
+    ).intervals["rmse"]
+    assert high < 2 * low

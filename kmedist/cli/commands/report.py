@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
-from kmedist.cli.automatic import holds_views
 from kmedist.cli.cohorts import open_cohort
 from kmedist.cli.estimators import estimator_and_data, with_ordered_labels
 from kmedist.cli.inputs import labelled_like, open_data, open_examples
@@ -38,8 +37,8 @@ def report(
 ) -> Result:
     """Write a self-contained HTML page about data, a model or a squashed set.
 
-    Labelled data is cross-validated with the defaults, and a store of views with the automatic
-    SMM. For other settings, use `kmedist evaluate --report`.
+    Labelled data is cross-validated as `kmedist evaluate` does by default. For other settings, use
+    `kmedist evaluate --report`. A model is judged on the bags that it was not fitted on.
     """
     import kmedist as km
     from kmedist.model_selection.results import CVResult
@@ -99,7 +98,7 @@ def _judge_data(bags: "Collection", scoring: dict[str, Any]) -> "Page | CVResult
     if bags.labels is None:
         _refuse_scoring(scoring)
         return data_page(bags)
-    model, bags = estimator_and_data(bags, Modelling(auto=holds_views(bags)))
+    model, bags = estimator_and_data(bags, Modelling())
     return km.evaluate(model, bags, **scoring)
 
 
@@ -108,7 +107,7 @@ def _judge_model(
 ) -> "Page | CVResult":
     """Score a stored model on the data if there is any, or else describe it."""
     import kmedist as km
-    from kmedist.model_selection.prefit import with_labels_like
+    from kmedist.model_selection.prefit import digests_of, with_labels_like
     from kmedist.report.model_pages import model_page
     from kmedist.report.score_pages import FLATTERY
 
@@ -128,7 +127,8 @@ def _judge_model(
     order = (model.recipe_ or {}).get("order")
     if order and bags.labels is not None:
         bags = with_ordered_labels(bags, order)
-    logging.getLogger("kmedist").info(FLATTERY)
+    if digests_of(model) is None:
+        logging.getLogger("kmedist").info(FLATTERY)
     return km.evaluate(model, bags, folds="prefit", **scoring)
 
 

@@ -1,0 +1,208 @@
+"""An evaluation's design: its splits, and which bags count as independent of one another."""
+
+import copy
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from kmedist.errors import check_integer
+from kmedist.model_selection.dependence import Dependence, differ_between
+from kmedist.model_selection.folds import (
+    UNTESTED,
+    Repeat,
+    drawn_repeat,
+    given_repeats,
+    refuse_repeats,
+)
+from kmedist.model_selection.intervals import Jackknife
+from kmedist.model_selection.rebalancing import rebalanced_classes, rebalanced_responses
+from kmedist.model_selection.splits import INNER_RUNS, CVLike, is_given
+from kmedist.model_selection.time_folds import repeat_in_time
+from kmedist.tasks import Task
+from kmedist.tasks.base import Scorer, are_pooled
+
+# Intervals take runs of time as their units, and longer runs too if those vary more.
+SHORT_RUNS = 20
+LONG_RUNS = 5
+# With fewer groups than this in a fold, drawing cannot be relied on to even out the labels.
+FEW_GROUPS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The splits of an evaluation, before any rebalancing.
+
+    Attributes
+    ----------
+    groups : array or None
+        The user's groups, joined wherever bags are copies of one another.
+    dependence : Dependence or None
+        Set if the bags are windows of series.
+    is_blocked : bool
+        Whether the folds are batches, people or runs of time, and not random draws.
+    is_given : bool
+        Whether the user chose the folds, and not just their number.
+    """
+
+    repeats: list[Repeat]
+    groups: np.ndarray | None
+    dependence: Dependence | None
+    is_blocked: bool
+    is_given: bool
+
+    @classmethod
+    def from_folds(
+        cls,
+        folds: "CVLike | str",
+        n_repeats: int,
+        scorer: Scorer,
+        counted: np.ndarray,
+        copies: np.ndarray | None,
+        seed: int,
+    ) -> Self:
+        """Make the splits that ``evaluate``'s ``folds`` asks for.
+
+        ``counted`` marks the scorer's bags among the user's, and ``copies`` are their
+        ``copy_codes``.
+        """
+        data = scorer.data
+        groups = joined_groups(data.groups, copies)
+        dependence = Dependence.from_bags(data)
+        are_given = isinstance(folds, str) or is_given(folds)
+        if are_given:
+            refuse_repeats(n_repeats)
+            repeats = given_repeats(folds, scorer, counted)
+            is_blocked = isinstance(folds, str) or _are_blocks(repeats, scorer)
+        else:
+            n_folds = check_integer("folds, unless it is a splitter or a column's name,", folds, 2)
+            if dependence is None:
+                grouped = with_groups(scorer, groups)
+                repeats = [drawn_repeat(grouped, n_folds, seed + i) for i in range(n_repeats)]
+                are_few = groups is not None and len(pd.unique(groups)) < FEW_GROUPS * n_folds
+                is_blocked = are_few and _are_blocks(repeats, scorer)
+            else:
+                repeats = [
+                    repeat_in_time(scorer, dependence, n_folds, i / n_repeats, seed + i)
+                    for i in range(n_repeats)
+                ]
+                is_blocked = True
+        if copies is not None:
+            repeats = [_without_copies(repeat, copies, scorer) for repeat in repeats]
+        return cls(repeats, groups, dependence, is_blocked, are_given)
+
+    def inner_groups(self) -> np.ndarray | None:
+        """Give what the models' inner folds keep whole. Each training set has several."""
+        if self.dependence is None:
+            return self.groups
+        trains = [rows for repeat in self.repeats for rows in repeat.trains]
+        groups = self.dependence.inner_groups(INNER_RUNS)
+        if all(np.ptp(groups[rows]) for rows in trains):
+            return groups
+        return self.dependence.inner_groups(SHORT_RUNS - 1)
+
+    def rebalanced_repeats(self, task: Task, scorer: Scorer, seed: int) -> list[Repeat]:
+        """Thin the training sets of blocked folds to the labels of all the bags.
+
+        A user's splits that leave some bags untested, as those that train on the past do, stay as
+        they are.
+        """
+        if not self.is_blocked or task.sklearn_type not in ("classifier", "regressor"):
+            return self.repeats
+        rng = np.random.default_rng([seed, 26])
+        rebalanced = rebalanced_classes
+        labels = scorer.strata
+        if not task.predicts_classes:
+            rebalanced = rebalanced_responses  # type: ignore[assignment]
+            labels = scorer.labels.reshape(len(labels), -1)
+        return [
+            replace(each, trains=rebalanced(each.trains, labels, scorer.weights, self.groups, rng))
+            if len(each.tested) == len(labels) or not self.is_given
+            else each
+            for each in self.repeats
+        ]
+
+    def notes(self, repeats: list[Repeat], scorer: Scorer) -> list[str]:
+        """Say in plain words what is special about the splits, given the rebalanced ones."""
+        notes = []
+        if self.dependence is not None and not self.is_given:
+            notes.append("The bags are windows of time, so neighbours were held out together.")
+            if len(self.repeats[0].tested) < len(scorer.data):
+                notes.append("Runs were not tested if neither side of them had every class.")
+        if self.groups is not scorer.data.groups:
+            notes.append("Some bags are copies of others. No bag's copy was in its training set.")
+        sizes = [sum(map(len, each[0].trains)) for each in (repeats, self.repeats)]
+        if sizes[0] < sizes[1]:
+            notes.append(
+                f"Training sets were thinned by {1 - sizes[0] / sizes[1]:.0%}, so that their "
+                "labels do not lean away from those held out."
+            )
+        return notes
+
+    def jackknife(self, scorer: Scorer) -> Jackknife:
+        """Say which bags the intervals count as independent."""
+        jackknife = sample_jackknife(self.groups, self.dependence, is_cross_validated=True)
+        repeat = self.repeats[0]
+        if not self.is_blocked or len(repeat.trains) < 2 or len(self.repeats) > 1:
+            return jackknife
+        # Untested bags count for nothing, and so may share a code.
+        codes = repeat.folds - UNTESTED
+        if are_pooled(scorer.labels[repeat.tested], repeat.folds[repeat.tested]):
+            # Whatever sets a fold apart can then pass for its label.
+            return replace(jackknife, groups=codes)
+        return replace(jackknife, blocks=(*jackknife.blocks, codes))
+
+
+def sample_jackknife(
+    groups: np.ndarray | None, dependence: Dependence | None, is_cross_validated: bool
+) -> Jackknife:
+    """Take the groups as the units of intervals, or for windows the series or runs of time."""
+    if dependence is None:
+        return Jackknife(None if groups is None else pd.factorize(groups)[0], is_cross_validated)
+    if dependence.timeline is None:
+        return Jackknife(dependence.series, is_cross_validated)
+    blocks = [dependence.timeline.runs(LONG_RUNS)]
+    if dependence.series is not None:
+        blocks.append(dependence.series)
+    return Jackknife(dependence.timeline.runs(SHORT_RUNS), is_cross_validated, tuple(blocks))
+
+
+def joined_groups(groups: np.ndarray | None, copies: np.ndarray | None) -> np.ndarray | None:
+    """Join the groups that hold copies of one bag, unless most bags would be in one group."""
+    if groups is None or copies is None:
+        return copies if groups is None else groups
+    codes, names = pd.factorize(groups)
+    links = sparse.coo_array((np.ones(len(codes)), (codes, codes[copies])), (len(names),) * 2)
+    joined = sparse.csgraph.connected_components(links, directed=False)[1][codes]
+    return groups if 2 * np.bincount(joined).max() > len(joined) else joined
+
+
+def with_groups(scorer: Scorer, groups: np.ndarray | None) -> Scorer:
+    """Copy a scorer, and give its bags these groups."""
+    regrouped = copy.copy(scorer)
+    data = scorer.data
+    regrouped.data = data.with_table(replace(data.table, groups=groups))
+    return regrouped
+
+
+def _are_blocks(repeats: list[Repeat], scorer: Scorer) -> bool:
+    """Whether folds are unlike random ones: single groups, or differing in their labels."""
+    rows = repeats[0].tested
+    folds = repeats[0].folds[rows]
+    groups = scorer.data.groups
+    if groups is not None and len(pd.unique(groups[rows])) == folds.max() + 1:
+        return True
+    return are_pooled(scorer.labels[rows], folds) or differ_between(folds, scorer.labels[rows])
+
+
+def _without_copies(repeat: Repeat, copies: np.ndarray, scorer: Scorer) -> Repeat:
+    """Take the copies of each fold's bags out of its training rows."""
+    trains = []
+    for fold, rows in enumerate(repeat.trains):
+        kept = rows[~np.isin(copies[rows], copies[repeat.folds == fold])]
+        if len(kept) < len(rows):
+            scorer.check_training(kept, repeat.names.tolist()[fold])
+        trains.append(kept)
+    return replace(repeat, trains=trains)
