@@ -178,8 +178,10 @@ def is_adaptive(client: "Client") -> bool:
     return client.run_on_scheduler(was_asked)
 
 
-def knows_any_task(client: "Client", keys: Sequence[Hashable], timeout: float) -> bool:
-    """Whether the scheduler or a worker still has any of the tasks."""
+def knows_any_task(
+    client: "Client", keys: Sequence[Hashable], timeout: float, on_workers: bool = True
+) -> bool:
+    """Whether the scheduler, or with ``on_workers`` a worker, still has any of the tasks."""
 
     def on_scheduler(dask_scheduler: Any) -> bool:
         return any(key in dask_scheduler.tasks for key in keys)
@@ -189,6 +191,8 @@ def knows_any_task(client: "Client", keys: Sequence[Hashable], timeout: float) -
 
     if client.sync(client.run_on_scheduler, on_scheduler, callback_timeout=timeout):
         return True
+    if not on_workers:
+        return False
     answers = client.sync(client.run, on_worker, on_error="ignore", callback_timeout=timeout)
     return any(answers.values())
 

@@ -3,18 +3,28 @@
 import math
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, pairwise
+from functools import partial
+from itertools import chain, dropwhile, pairwise
 from typing import Any
 
 import cloudpickle
 import numpy as np
 from dask.task_spec import DataNode, Task
 
-from kmedist.cluster.graphs import PREFIX, Graph, Key, add_task, unique_name
+from kmedist.cluster.graphs import (
+    PREFIX,
+    Effect,
+    Graph,
+    Key,
+    add_combination,
+    add_task,
+    unique_name,
+)
 
 _BUNDLES_PER_THREAD = 8
 _MOST_RESULTS_PER_BUNDLE = 32
 _MOST_SHARED_VALUES = 8
+_PARTS_OF_A_SPLIT_BUNDLE = 8
 _READ = f"{PREFIX}read-"
 # A stored chunk on the edge of two bundles is read by both, which costs less than sending it.
 _REPEATABLE = (_READ, f"{PREFIX}chunk-")
@@ -40,11 +50,39 @@ def bundled(graph: Graph, keys: list[Key], threads: int) -> tuple[Graph, list[Ke
     bundle_keys = []
     for number, span in enumerate(_spans(task_counts, threads)):
         tasks = {key: graph[key] for key_tasks in tasks_by_key[span] for key in key_tasks}
-        # As bytes, so that the scheduler does not unpack them.
-        content = cloudpickle.dumps((tasks, keys[span]))
-        key = add_task(packed, (name, number), _run, *shared, shared_keys=shared, content=content)
-        bundle_keys.append(key)
+        bundle_keys.append(_add_bundle(packed, (name, number), tasks, keys[span], shared))
     return packed, bundle_keys
+
+
+def _add_bundle(graph: Graph, key: Key, tasks: Graph, keys: list[Key], shared: list[Key]) -> Key:
+    # As bytes, so that the scheduler does not unpack them.
+    content = cloudpickle.dumps((tasks, keys))
+    return add_task(graph, key, _run, *shared, shared_keys=shared, content=content)
+
+
+def split_bundle(graph: Graph, key: Key) -> None:
+    """If a task is a bundle of several results, make it the combination of smaller bundles."""
+    node = graph[key]
+    function = node.func if isinstance(node, Task) else None
+    if not isinstance(function, partial) or function.func is not _run:
+        return
+    tasks, keys = cloudpickle.loads(function.keywords["content"])
+    if len(keys) == 1:
+        return
+    name = unique_name("bundle")
+    length = math.ceil(len(keys) / _PARTS_OF_A_SPLIT_BUNDLE)
+    parts = []
+    for start in range(0, len(keys), length):
+        some_keys = keys[start : start + length]
+        some_tasks = {each: tasks[each] for each in _in_running_order(tasks, some_keys)}
+        shared = function.keywords["shared_keys"]
+        parts.append(_add_bundle(graph, (name, start), some_tasks, some_keys, shared))
+    add_combination(graph, key, _concatenated, parts)
+
+
+def _concatenated(*parts: list[Any] | None) -> list[Any]:
+    """Join the results of bundles. Those of bundles that only write are not fetched."""
+    return [result for part in parts for result in part or ()]
 
 
 def _spans(task_counts: list[int], threads: int) -> list[slice]:
@@ -90,7 +128,10 @@ def _run(*shared_values: object, shared_keys: list[Key], content: bytes) -> list
     """Run one bundle's tasks, one after another. Meanwhile a thread reads the next stored chunk."""
     tasks, keys = cloudpickle.loads(content)
     values = dict(zip(shared_keys, shared_values, strict=True))
-    order = _in_running_order(tasks, keys)
+    # A worker that died in this bundle may have stored its first blocks.
+    to_do = list(dropwhile(lambda key: _is_done(tasks[key]), keys))
+    values |= dict.fromkeys(keys[: len(keys) - len(to_do)])
+    order = _in_running_order(tasks, to_do)
     uses_left = Counter(chain(keys, *(tasks[key].dependencies for key in order)))
     reads = [
         key for key in order if _name_of(key).startswith(_READ) and not tasks[key].dependencies
@@ -107,6 +148,10 @@ def _run(*shared_values: object, shared_keys: list[Key], content: bytes) -> list
                 if not uses_left[used]:
                     del values[used]
     return [values[key] for key in keys]
+
+
+def _is_done(task: Task) -> bool:
+    return isinstance(task.func, Effect) and task.func.is_done()
 
 
 def _in_running_order(tasks: Graph, keys: list[Key]) -> list[Key]:

@@ -4,7 +4,7 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -13,6 +13,7 @@ import dask.threaded
 import numpy as np
 
 from kmedist.cluster import _compat, progress
+from kmedist.cluster.attempts import TASK_INPUT, gather, hold
 from kmedist.cluster.bundles import bundled
 from kmedist.cluster.dry_run import stop_if_long
 from kmedist.cluster.faults import settling_cluster, settling_threads
@@ -26,15 +27,19 @@ from kmedist.cluster.graphs import (
     needed_for,
     unique_name,
 )
-from kmedist.cluster.lost_blocks import with_lost_blocks_rebuilt
+from kmedist.cluster.lost_blocks import (
+    array_builder,
+    is_short_lived,
+    remember_graph,
+    with_lost_blocks_rebuilt,
+)
 from kmedist.cluster.preflight import check_versions, check_visible
 from kmedist.cluster.stage import StageLike, as_stage
 from kmedist.cluster.storage_faults import passing_faults
-from kmedist.cluster.watchdog import watched
-from kmedist.errors import ClusterError, ClusterUnavailableError
+from kmedist.errors import ClusterUnavailableError
 
 if TYPE_CHECKING:
-    from distributed import Client, Future, Worker
+    from distributed import Client, Worker
     from threadpoolctl import ThreadpoolController
 
 LOST = "The connection to the scheduler was lost. Run the job again once it is back."
@@ -43,8 +48,8 @@ _WAVE_KEYS = 8192
 _WAVE_OVERLAP = 1.2
 # So few are not bundled, since asking for the cluster's threads would slow a solver's rounds.
 _FEW_KEYS = 8
-# Tasks of the caller's own Dask arrays and frames read storage too.
-_TASK_INPUT = "the input of a task"
+# What the client keeps travels to the workers with every graph that needs it.
+_MAX_BYTES_ON_CLIENT = 128 * 2**20
 _PREPARED: "weakref.WeakSet[Client]" = weakref.WeakSet()
 
 
@@ -90,7 +95,8 @@ def run(
 ) -> list[Any]:
     """Compute the keys and return their values.
 
-    If the tasks are ``writes``, an error is raised only once those under way have ended.
+    If the tasks are ``writes``, their values are None, and an error is raised only once those
+    under way have ended.
     """
     keys = list(keys)
     if not keys:
@@ -105,6 +111,8 @@ def run(
     if bundles is None:
         return _run_on_cluster(client, graph, keys, stage.label, writes)
     bundle_results = _run_on_cluster(client, *bundles, stage.label, writes)
+    if writes:
+        return [None] * len(keys)
     return [result for results in bundle_results for result in results]
 
 
@@ -163,13 +171,32 @@ def compute(array: np.ndarray | da.Array | None, stage: StageLike = None) -> np.
 
 
 def keep(graph: Graph, keys: list[Key], stage: StageLike = None) -> Graph:
-    """Compute the keys, and return a graph of their results, which stay where they were made."""
+    """Compute the keys, and return a graph of their results, which stay where they were made.
+
+    If the workers do not last, it is a graph that computes them.
+    """
+    held = _held(graph, keys, stage)
+    if held is None:
+        return graph
+    if active_client() is not None:
+        remember_graph(held, lambda: graph)
+    return held
+
+
+def _held(graph: Graph, keys: list[Key], stage: StageLike) -> Graph | None:
+    """Compute the keys, and give a graph of their results. None if the workers do not last."""
     client = active_client()
-    if client is not None:
-        with _cluster_errors():
-            graph = with_lost_blocks_rebuilt(graph, client)
-            futures = _submit(client, graph, keys, as_stage(stage).label)
-        return dict(zip(keys, futures, strict=True))
+    if client is None:
+        return _held_here(graph, keys, stage)
+    if is_short_lived(client):
+        return None
+    with _cluster_errors(), progress.stage(as_stage(stage).label, len(keys)) as advance:
+        prepare(client)
+        futures = hold(client, with_lost_blocks_rebuilt(graph, client), keys, advance)
+    return None if futures is None else dict(zip(keys, futures, strict=True))
+
+
+def _held_here(graph: Graph, keys: list[Key], stage: StageLike) -> Graph:
     held: Graph = {}
     for key, result in zip(keys, run(graph, keys, stage), strict=True):
         add_value(held, key, result)
@@ -182,14 +209,37 @@ def persist(array: da.Array, stage: StageLike = None) -> da.Array:
 
 
 def persist_all(arrays: Sequence[da.Array], stage: StageLike = None) -> list[da.Array]:
-    """Persist several arrays in one run, so that they share their common tasks."""
+    """Persist several arrays in one run, so that they share their common tasks.
+
+    If the workers do not last, small arrays are kept here, and others are given back as they are.
+    """
     keys = [key for array in arrays for key in _compat.block_keys(array)]
-    held = keep(graph_of(*arrays), keys, stage)
+    graph = graph_of(*arrays)
+    held = _held(graph, keys, stage)
+    if held is None:
+        if sum(array.nbytes for array in arrays) > _MAX_BYTES_ON_CLIENT:
+            return list(arrays)
+        held = _held_here(graph, keys, stage)
     persisted = []
     for array in arrays:
         blocks = {key: held[key] for key in _compat.block_keys(array)}
         persisted.append(array_of(blocks, array.name, array.chunks, array.dtype))
     return persisted
+
+
+def remember_recipe(held: da.Array, recipe: Callable[[], da.Array]) -> None:
+    """Note how to rebuild an array that a cluster holds, for as long as its blocks are in use.
+
+    ``recipe`` gives a lazy array with the same values and chunks.
+    """
+    kept_here: list[da.Array] = []
+
+    def rebuilt() -> da.Array:
+        if not kept_here and is_short_lived(active_client()):
+            kept_here.append(persist(recipe()))
+        return kept_here[0] if kept_here else recipe()
+
+    remember_graph(graph_of(held), array_builder(held, rebuilt))
 
 
 def prepare(client: "Client") -> None:
@@ -198,7 +248,9 @@ def prepare(client: "Client") -> None:
         from kmedist.cluster.worker_plugin import MemoryTrimPlugin
 
         check_versions(client)
-        client.register_plugin(MemoryTrimPlugin())
+        # A worker may die meanwhile. The scheduler still gives the plugin to those that come.
+        with suppress(OSError):
+            client.register_plugin(MemoryTrimPlugin())
         _PREPARED.add(client)
 
 
@@ -224,7 +276,7 @@ def _run_here(graph: Graph, keys: list[Key], label: str | None, writes: bool) ->
             pool = stack.enter_context(settling_threads(local_threads()))
             get = functools.partial(get, pool=pool)
         callbacks = _compat.after_each_task(count_result)
-        with passing_faults(_TASK_INPUT):
+        with passing_faults(TASK_INPUT):
             return list(get(needed_for(graph, keys), keys, callbacks=callbacks))
 
 
@@ -232,8 +284,9 @@ def _run_on_cluster(
     client: "Client", graph: Graph, keys: list[Key], label: str | None, writes: bool
 ) -> list[Any]:
     settling = settling_cluster(client, keys) if writes else nullcontext()
-    with settling, _cluster_errors():
-        return client.gather(_submit(client, graph, keys, label))
+    with settling, _cluster_errors(), progress.stage(label, len(set(keys))) as advance:
+        prepare(client)
+        return gather(client, graph, keys, advance, writes)
 
 
 def _bundled(client: "Client", graph: Graph, keys: list[Key]) -> tuple[Graph, list[Key]] | None:
@@ -253,49 +306,11 @@ def splits_into_waves(graph: Graph, keys: Sequence[Key], length: int) -> bool:
     return len(needed_for(graph, keys[:length])) <= _WAVE_OVERLAP * share
 
 
-def _submit(client: "Client", graph: Graph, keys: list[Key], label: str | None) -> list["Future"]:
-    """Futures for the keys, all finished. The first failure cancels the rest and is raised."""
-    from distributed import as_completed
-
-    prepare(client)
-    # Data in memory travels in the graph on purpose: scattered data is lost with its worker.
-    with _compat.allowing_large_graphs():
-        futures = client.get(needed_for(graph, keys), keys, sync=False)
-    try:
-        with progress.stage(label, len(futures)) as advance, watched(client, futures):
-            for future in as_completed(futures, loop=client.loop):
-                if future.status != "finished":
-                    _raise_failure(future)
-                advance()
-    except BaseException:
-        for future in futures:
-            future.release()
-        raise
-    return futures
-
-
-def _raise_failure(future: "Future") -> None:
-    """Raise what ended a future. Only a task's own error can be a fault of storage."""
-    if future.status == "error" and not _compat.is_closed_connection(future.exception()):
-        with passing_faults(_TASK_INPUT):
-            future.result()
-    else:
-        future.result()
-
-
 @contextmanager
 def _cluster_errors() -> Iterator[None]:
-    """Raise the loss of workers or of the scheduler as an error that names the remedy."""
-    from distributed import KilledWorker
-
+    """Raise the loss of the scheduler as an error that names the remedy."""
     try:
         yield
-    except KilledWorker as error:
-        raise ClusterError(
-            "One task brought down several workers in turn, most likely by exhausting their "
-            "memory. Give each worker more memory or fewer threads, or cut your Dask arrays into "
-            "smaller chunks."
-        ) from error
     except Exception as error:
         if _compat.is_closed_connection(error) or _compat.is_cancellation(error):
             raise ClusterUnavailableError(LOST) from error

@@ -56,11 +56,12 @@ def settling_cluster(client: "Client", keys: list[Key]) -> Iterator[None]:
     except Exception:
         # Trouble while waiting must not hide the job's own error.
         with suppress(Exception):
-            _wait_until_forgotten(client, keys)
+            wait_until_forgotten(client, keys, by_workers=True)
         raise
 
 
-def _wait_until_forgotten(client: "Client", keys: list[Key]) -> None:
+def wait_until_forgotten(client: "Client", keys: list[Key], by_workers: bool) -> None:
+    """Wait for the scheduler to forget some tasks, and perhaps for the workers to end them."""
     deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
     quiet_looks = 0
     while quiet_looks < _QUIET_LOOKS:
@@ -68,7 +69,7 @@ def _wait_until_forgotten(client: "Client", keys: list[Key]) -> None:
         if seconds_left <= 0:
             return
         time.sleep(_PAUSE_SECONDS)
-        if _compat.knows_any_task(client, keys, seconds_left):
+        if _compat.knows_any_task(client, keys, seconds_left, by_workers):
             quiet_looks = 0
         else:
             quiet_looks += 1

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar
@@ -39,10 +40,46 @@ def add_task(
     return key
 
 
+@dataclass(frozen=True)
+class Effect:
+    """A task's function that only writes. ``is_done`` tells whether that has happened already."""
+
+    write: Callable[[Any], None]
+    is_done: Callable[[], bool]
+
+    def __call__(self, value: object) -> None:
+        self.write(value)
+
+
+def add_effect(graph: Graph, key: Key, effect: Effect, source: Key) -> Key:
+    """Add a task that writes the result of another."""
+    graph[key] = Task(key, effect, TaskRef(source))
+    return key
+
+
 def add_value(graph: Graph, key: Key, value: object) -> Key:
     """Add a value that many tasks share, so that it travels to each worker once."""
     graph[key] = DataNode(key, value)
     return key
+
+
+class _Combine(partial[Any]):
+    """A task's function that is cheap, and takes results that are small enough for the client."""
+
+
+def add_combination(
+    graph: Graph, key: Key, combine: Callable[..., Any], parts: Sequence[Key]
+) -> Key:
+    """Add ``combine(*results of the parts)``, which the client may do itself if workers die."""
+    graph[key] = Task(key, _Combine(combine), *map(TaskRef, parts))
+    return key
+
+
+def combined_keys(node: object) -> list[Key]:
+    """List the parts of a task that ``add_combination`` made. Any other has none."""
+    if isinstance(node, Task) and isinstance(node.func, _Combine):
+        return [part.key for part in node.args]
+    return []
 
 
 def add_tree(
@@ -53,7 +90,9 @@ def add_tree(
     level = list(keys)
     while len(level) > 1:
         level = [
-            add_task(graph, (name, len(level), start), combine, *level[start : start + fan_in])
+            add_combination(
+                graph, (name, len(level), start), combine, level[start : start + fan_in]
+            )
             for start in range(0, len(level), fan_in)
         ]
     return level[0]

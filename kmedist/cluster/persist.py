@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Iterator, MutableMapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask.array as da
 
 from kmedist.cluster import _compat
-from kmedist.cluster.execution import active_client, persist, persist_all
+from kmedist.cluster.execution import active_client, persist, persist_all, remember_recipe
 from kmedist.cluster.graphs import array_of, graph_of
-from kmedist.cluster.lost_blocks import remember_recipe, with_lost_blocks_rebuilt
+from kmedist.cluster.lost_blocks import is_short_lived, with_lost_blocks_rebuilt
 from kmedist.cluster.stage import StageLike
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 
 class Persisted:
@@ -45,13 +42,9 @@ class Persisted:
 
     @property
     def array(self) -> da.Array:
-        return self._blocks if self.in_memory else self._recipe_for(active_client())
-
-    def _recipe_for(self, client: "Client | None") -> da.Array:
-        """The recipe, with any blocks that it took from the lost cluster rebuilt in turn."""
-        recipe = self._recipe
-        graph = with_lost_blocks_rebuilt(graph_of(recipe), client)
-        return array_of(graph, recipe.name, recipe.chunks, recipe.dtype)
+        if self.in_memory and not is_short_lived(active_client()):
+            return self._blocks
+        return _with_blocks_rebuilt(self._blocks if self.in_memory else self._recipe)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_blocks": self._recipe, "_recipe": self._recipe, "_cluster": None}
@@ -82,6 +75,8 @@ class ArraysForCluster(MutableMapping[str, da.Array]):
             built = self._build()
             self._arrays = {array_name: built[array_name] for array_name in self}
             self._cluster = _cluster_id()
+        if is_short_lived(active_client()):
+            return _with_blocks_rebuilt(self._arrays[name])
         return self._arrays[name]
 
     def __setitem__(self, name: str, array: da.Array) -> None:
@@ -99,6 +94,12 @@ class ArraysForCluster(MutableMapping[str, da.Array]):
     def __getstate__(self) -> dict[str, Any]:
         # No cluster has this id, so the arrays are built when they are first asked for.
         return {"_build": self._build, "_arrays": dict.fromkeys(self), "_cluster": "none yet"}
+
+
+def _with_blocks_rebuilt(array: da.Array) -> da.Array:
+    """The array, with tasks in place of any blocks that a cluster has lost."""
+    graph = with_lost_blocks_rebuilt(graph_of(array), active_client())
+    return array_of(graph, array.name, array.chunks, array.dtype)
 
 
 def _built_again(

@@ -44,13 +44,14 @@ class Resources:
         if client is None:
             return cls(local_threads(), client_bytes(), one_host=True)
         workers = _compat.workers_of(client)
+        one_host = isinstance(client.cluster, LocalCluster)
         if not workers:
-            return cls(local_threads(), client_bytes(), one_host=False)
+            return cls(local_threads(), client_bytes(), one_host)
         default_limit = _compat.memory_limit() // len(workers)
         return cls(
             threads=sum(worker.threads for worker in workers),
             spare_bytes=sum(_spare(worker.memory_limit or default_limit) for worker in workers),
-            one_host=isinstance(client.cluster, LocalCluster),
+            one_host=one_host,
         )
 
     def can_hold(self, n_bytes: int) -> bool:

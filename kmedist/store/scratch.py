@@ -10,7 +10,7 @@ import dask
 import dask.array as da
 from dask.utils import format_bytes
 
-from kmedist.cluster.execution import persist
+from kmedist.cluster.execution import active_client, persist, remember_recipe
 from kmedist.cluster.graphs import in_row_blocks, unique_name
 from kmedist.cluster.planning import CHUNK_BYTES, Resources
 from kmedist.cluster.stage import StageLike
@@ -28,9 +28,17 @@ def materialize(
 
     One that is ``cheap`` to read is never copied to a store. Any copy goes ``beside`` that store.
     """
-    if Resources.current().can_hold(array.nbytes):
-        yield persist(array, stage), True
-    elif cheap:
+    resources = Resources.current()
+    if resources.can_hold(array.nbytes):
+        held = persist(array, stage)
+        # Workers that do not last are given nothing to hold.
+        if held is not array:
+            if active_client() is not None:
+                remember_recipe(held, lambda: array)
+            yield held, True
+            return
+        cheap = cheap or (beside is None and not resources.one_host)
+    if cheap:
         yield array, False
     else:
         with _spilled(array, beside, stage) as streamed:

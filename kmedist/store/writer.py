@@ -4,17 +4,20 @@ import json
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.dry_run import redirected
+from kmedist.cluster.dry_run import redirected, stop_if_long
 from kmedist.cluster.execution import require_visible, run, run_in_waves
 from kmedist.cluster.graphs import (
+    Effect,
     Graph,
     Key,
+    add_effect,
     add_task,
     even_chunks,
     graph_of,
@@ -22,7 +25,7 @@ from kmedist.cluster.graphs import (
     unique_name,
 )
 from kmedist.cluster.planning import CHUNK_BYTES
-from kmedist.cluster.stage import StageLike
+from kmedist.cluster.stage import StageLike, as_stage
 from kmedist.errors import DataError, KmedistError, OptionError, StorageError, StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.arrays import Index, StoredArray
@@ -219,23 +222,25 @@ class StoreWriter:
     def write_blocks(
         self, arrays: Blocks, stage: StageLike, checkpoint: da.Array | None = None
     ) -> None:
-        """Compute and write the chunks that are missing. See ``plan_blocks``."""
+        """Compute and write the chunks that are missing. Each block is one chunk.
+
+        ``checkpoint`` is an intermediate array in their graph. Its blocks are stored until the
+        commit, so that a chunk which takes many tasks resumes part-way too.
+        """
         graph = graph_of(*(values for values, _ in arrays.values()))
+        writes = self.plan_blocks(graph, arrays)
+        if checkpoint is None or not writes:
+            run_in_waves(graph, writes, stage)
+            return
         try:
-            run_in_waves(graph, self.plan_blocks(graph, arrays, checkpoint), stage)
+            self._write_through(checkpoint, graph, writes, stage)
         except StoreError as error:
             # If the same job finished elsewhere meanwhile, it removed the checkpoint.
-            if checkpoint is None or error.retryable or self.finished() is None:
+            if error.retryable or self.finished() is None:
                 raise
 
-    def plan_blocks(
-        self, graph: Graph, arrays: Blocks, checkpoint: da.Array | None = None
-    ) -> list[Key]:
-        """Add tasks that write the chunks that are absent or damaged, and return their keys.
-
-        Each block is one chunk. ``checkpoint`` is an intermediate array in their graph. Its blocks
-        are stored until the commit, so that a chunk which takes many tasks resumes part-way too.
-        """
+    def plan_blocks(self, graph: Graph, arrays: Blocks) -> list[Key]:
+        """Add tasks that write the chunks that are absent or damaged, and return their keys."""
         require_visible((self._folder / "zarr.json").url)
         with self._claim.held():
             for name, (values, dimensions) in arrays.items():
@@ -248,24 +253,39 @@ class StoreWriter:
             missing = _missing(array)
             self._n_reused += values.npartitions - len(missing)
             writes += _add_writes(graph, array, values, missing)
-        if checkpoint is not None and writes:
-            writes += self._plan_checkpoint(graph, checkpoint, writes)
         self._n_computed += len(writes)
         return writes
 
-    def _plan_checkpoint(self, graph: Graph, checkpoint: da.Array, writes: list[Key]) -> list[Key]:
-        """Have the graph read the stored blocks, and add tasks to store the rest that it needs."""
+    def _write_through(
+        self, checkpoint: da.Array, graph: Graph, writes: list[Key], stage: StageLike
+    ) -> None:
+        """Store the blocks of the checkpoint that the writes need, and run the writes on those."""
         with self._claim.held():
             array = self._declare(CHECKPOINT, checkpoint, checkpoint.chunksize, None)
         # It is no part of the result.
         del self._arrays[CHECKPOINT]
         needed = needed_for(graph, writes)
         missing = _missing(array)
-        for index in set(array.indices()).difference(missing):
-            add_task(graph, (checkpoint.name, *index), array.read, index=index)
-            self._n_reused += 1
-        to_write = [index for index in missing if (checkpoint.name, *index) in needed]
-        return _add_writes(graph, array, checkpoint, to_write)
+        reads: Graph = {}
+        for index in array.indices():
+            add_task(reads, (checkpoint.name, *index), array.read, index=index)
+        absent = {(checkpoint.name, *index) for index in missing}
+        graph |= {key: read for key, read in reads.items() if key not in absent}
+        to_store = [index for index in missing if (checkpoint.name, *index) in needed]
+        stores = _add_writes(graph, array, checkpoint, to_store)
+        self._n_reused += len(reads) - len(missing)
+        self._n_computed += len(stores)
+
+        stop_if_long(graph, writes + stores, as_stage(stage))
+        first_pass = needed_for(graph, stores)
+        repeated = first_pass.keys() & needed_for(graph | reads, writes).keys() - reads.keys()
+        if 2 * len(repeated) > len(first_pass):
+            # Most of the work is shared, as in a shuffle, and two passes would do it twice.
+            run_in_waves(graph, writes + stores, stage)
+        else:
+            # Blocks that are read back need not be computed again when a worker dies.
+            run_in_waves(graph, stores, stage)
+            run_in_waves(graph | reads, writes, stage)
 
     def commit(self) -> Generation:
         """Write the completion mark, and only then remove what this result replaces."""
@@ -314,7 +334,8 @@ def _add_writes(
 ) -> list[Key]:
     """Add a task to write each of some blocks, and return their keys."""
     name = unique_name("write")
-    return [
-        add_task(graph, (name, *index), array.write, (values.name, *index), index=index)
-        for index in indices
-    ]
+    keys = []
+    for index in indices:
+        effect = Effect(partial(array.write, index=index), partial(array.is_intact, index))
+        keys.append(add_effect(graph, (name, *index), effect, (values.name, *index)))
+    return keys
