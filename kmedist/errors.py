@@ -1,12 +1,17 @@
 """The exceptions and warnings that kmedist raises."""
 
 import numbers
+import re
 import secrets
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from kmedist import context
+
+# What a terminal would act on: control characters but for tab and newline, and those that
+# reorder a line or end it.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class KmedistError(Exception):
@@ -26,6 +31,9 @@ class KmedistError(Exception):
 
     code = "error"
     retryable = False
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class DataError(KmedistError, ValueError):
@@ -102,7 +110,7 @@ class KmedistWarning(UserWarning):
     """
 
     def __init__(self, message: str, code: str = "warning") -> None:
-        super().__init__(message)
+        super().__init__(printable(message))
         self.code = code
 
 
@@ -135,6 +143,11 @@ def withholding_warnings() -> Iterator[list[KmedistWarning]]:
     record: list[KmedistWarning] = []
     with context.using(warning_records=(record,), shows_warnings=False):
         yield record
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file's text cannot clear or recolour a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:

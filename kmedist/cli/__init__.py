@@ -78,7 +78,12 @@ def _dispatch(arguments: list[str]) -> int | None:
     """Let Typer parse the arguments and run their command. Gives the exit status."""
     try:
         return app(arguments, prog_name="kmedist", standalone_mode=False)
-    except (typer.Abort, KeyboardInterrupt):
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except typer.Abort as abort:
+        # Typer takes any EOFError, as from a file that was cut off, for the user's Ctrl-D.
+        if isinstance(abort.__context__, EOFError):
+            raise abort.__context__ from None
         return INTERRUPTED
     except Exception as error:
         # Typer exports no base class for usage errors in all the versions that are supported.

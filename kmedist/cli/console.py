@@ -1,18 +1,30 @@
-"""Printing to streams that may be narrow, closed or on a full disk, and the exit status."""
+"""Printing to streams that may be narrow, closed or on a full disk, and the exit status.
 
+All that a command prints goes through here, where control characters are spelled out.
+"""
+
+import faulthandler
 import io
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from types import TracebackType
 from typing import NoReturn, TextIO
 
 from kmedist import context
-from kmedist.errors import KmedistError, StorageError
+from kmedist.errors import KmedistError, StorageError, printable
 
 USER_ERROR = 2
 TRY_AGAIN = 75
 INTERRUPTED = 130
+
+
+class DataText(str):
+    """A table for another program to read. Only on a terminal is any of it spelled out."""
+
+    __slots__ = ()
 
 
 def run_program(program: Callable[[], int | None]) -> NoReturn:
@@ -23,12 +35,25 @@ def run_program(program: Callable[[], int | None]) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    sys.excepthook = _print_traceback
+    # A crash in compiled code would otherwise end the process in silence.
+    if not faulthandler.is_enabled():
+        with suppress(OSError, ValueError, RuntimeError, AttributeError):
+            faulthandler.enable()
     with context.using(vacant_outputs=set()):
         status = _status_of(program)
     # Left to the interpreter, a failure of the last flush would give status 120.
     status = _status_of(lambda: print_result("", end="")) or status
+    if status == INTERRUPTED:
+        print_note("Interrupted.")
     print_note("", end="")
     sys.exit(status)
+
+
+def _print_traceback(
+    kind: type[BaseException], error: BaseException, frames: TracebackType | None
+) -> None:
+    print_note("".join(traceback.format_exception(kind, error, frames)), end="")
 
 
 def _status_of(program: Callable[[], int | None]) -> int | str:
@@ -62,6 +87,8 @@ def as_kmedist_error(error: Exception) -> KmedistError | None:
 
 def print_result(text: str, end: str = "\n") -> None:
     """Print to stdout. A StorageError says that the text did not arrive."""
+    if not isinstance(text, DataText) or is_terminal(sys.stdout):
+        text = printable(text)
     try:
         _write(sys.stdout, text + end)
     except BrokenPipeError:
@@ -77,9 +104,13 @@ def print_result(text: str, end: str = "\n") -> None:
 def print_note(text: str, end: str = "\n") -> None:
     """Print to stderr. A note that cannot be shown is no reason to stop a job."""
     try:
-        _write(sys.stderr, text + end)
+        _write(sys.stderr, printable(text) + end)
     except OSError:
         _discard(sys.stderr)
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
 
 
 def _write(stream: TextIO | None, text: str) -> None:

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from kmedist.cli.console import print_note
+from kmedist.cli.console import is_terminal, print_note
 from kmedist.cluster.progress import listening
 from kmedist.context import Advance
+from kmedist.errors import printable
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_WORTH_A_LINE = 1
@@ -19,8 +20,7 @@ _SECONDS_WORTH_A_LINE = 1
 @contextmanager
 def showing_progress() -> Iterator[None]:
     """Show the stages of any job that runs within a ``with`` block."""
-    is_terminal = sys.stderr is not None and sys.stderr.isatty()
-    with _showing_bars() if is_terminal else listening(_plain_lines):
+    with _showing_bars() if is_terminal(sys.stderr) else listening(_plain_lines):
         yield
 
 
@@ -39,7 +39,7 @@ def _showing_bars() -> Iterator[None]:
 
         @contextmanager
         def bar(label: str, total: int | None) -> Iterator[Advance]:
-            task = bars.add_task(label, total=total)
+            task = bars.add_task(printable(label), total=total)
             try:
                 yield lambda: bars.advance(task)
             finally:

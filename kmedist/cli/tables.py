@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from kmedist.cli.console import DataText
 from kmedist.errors import OptionError
 
 if TYPE_CHECKING:
@@ -73,11 +74,18 @@ def as_csv(table: "pd.DataFrame", separator: str = ",", with_header: bool = True
     return "\n".join([*(lines if with_header else lines[1:]), ""])
 
 
+def as_printed_csv(table: "pd.DataFrame") -> DataText:
+    """A table as a command's result on stdout."""
+    return DataText(as_csv(table).removesuffix("\n"))
+
+
 def _cells(column: "pd.Series", separator: str) -> list[str]:
     """The text of a column's cells. A missing value leaves its cell empty."""
     values = column.tolist()
     if column.dtype.kind == "f":
-        cells = [f"{value:.9g}" if isinstance(value, float) else "" for value in values]
+        # Nine digits give back any float32, and a float64 takes as many as it needs.
+        spell = "{:.9g}".format if column.dtype.itemsize <= 4 else _all_digits
+        cells = [spell(value) if isinstance(value, float) else "" for value in values]
     elif column.dtype.kind in "biu":
         cells = [str(value) for value in values]
     else:
@@ -86,6 +94,10 @@ def _cells(column: "pd.Series", separator: str) -> list[str]:
         "" if is_missing else cell
         for cell, is_missing in zip(cells, column.isna().tolist(), strict=True)
     ]
+
+
+def _all_digits(value: float) -> str:
+    return repr(value).removesuffix(".0")
 
 
 def _text_cell(value: object, separator: str) -> str:

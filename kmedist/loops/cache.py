@@ -1,12 +1,15 @@
 """Keeping Numba's cache sound when many processes, on many kinds of processor, write to it."""
 
 import hashlib
+import pickle
+from contextlib import suppress
 from pathlib import Path
 
 import llvmlite.binding
 import numba
 from numba.core import caching, codegen, config
 
+_DIGEST_BYTES = hashlib.sha256().digest_size
 CPU_FEATURES: str = (
     codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 )
@@ -26,25 +29,53 @@ def build_tag() -> str:
 
 
 class KeyedCacheFile(caching.IndexDataCacheFile):
-    """Names each file of machine code after its signature.
+    """Names each file of machine code after its signature, and checks it before it is run.
 
-    Numba takes the next free number without a lock, so two processes that compile a loop for
-    different types can take the same file. Here a race can only lose an entry of the index, which
-    is compiled again.
+    Numba takes the next free number from an index without a lock, so two processes that compile a
+    loop for different types can take the same file. Here there is no index, and a file that is
+    damaged or cannot be read is compiled again.
     """
 
     def save(self, key: object, data: object) -> None:
+        self._save_data(self._name_for(key), (key, data))
+
+    def load(self, key: object) -> object:
+        try:
+            content = Path(self._data_path(self._name_for(key))).read_bytes()
+        except OSError:
+            return None
+        pickled = content[_DIGEST_BYTES:]
+        if hashlib.sha256(pickled).digest() != content[:_DIGEST_BYTES]:
+            return None
+        saved_key, data = pickle.loads(pickled)
+        return data if saved_key == key else None
+
+    def _dump(self, entry: object) -> bytes:
+        pickled = super()._dump(entry)
+        return hashlib.sha256(pickled).digest() + pickled
+
+    def _name_for(self, key: object) -> str:
         digest = hashlib.sha256(repr(key).encode()).digest()
-        name = self._data_name(int.from_bytes(digest[:8]))
-        self._save_data(name, data)
-        self._save_index(self._load_index() | {key: name})
+        return self._data_name(int.from_bytes(digest[:8]))
 
 
-def name_files_by_signature(dispatcher: object) -> None:
-    """Make a compiled function's cache use ``KeyedCacheFile``, for which Numba has no setting.
+class OptionalCache(caching.FunctionCache):
+    """A cache that may be full or read-only. The loop has been compiled, and runs all the same."""
+
+    def save_overload(self, signature: object, compiled: object) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
+
+
+def harden_cache(dispatcher: object) -> None:
+    """Make a compiled function's cache use the classes above, for which Numba has no setting.
 
     Where its cache is built otherwise, or is off, nothing is changed.
     """
-    cache_file = getattr(getattr(dispatcher, "_cache", None), "_cache_file", None)
+    cache = getattr(dispatcher, "_cache", None)
+    if type(cache) is not caching.FunctionCache:
+        return
+    cache.__class__ = OptionalCache
+    cache_file = getattr(cache, "_cache_file", None)
     if type(cache_file) is caching.IndexDataCacheFile:
         cache_file.__class__ = KeyedCacheFile

@@ -5,7 +5,7 @@ from typing import Any
 
 import numba
 
-from kmedist.loops.cache import build_tag, name_files_by_signature
+from kmedist.loops.cache import build_tag, harden_cache
 
 _BUILD = build_tag()
 
@@ -18,7 +18,7 @@ def loop(function: Callable[..., Any], **options: Any) -> Any:
         compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:
         return numba.njit(**options)(function)
-    name_files_by_signature(compiled)
+    harden_cache(compiled)
     return compiled
 
 

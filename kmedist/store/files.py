@@ -66,9 +66,11 @@ def writing_file(path: PathLike) -> Iterator[BinaryIO]:
 def _turn_at(file: Location) -> Iterator[None]:
     """Keep other jobs from a remote file. Not every object store can refuse to replace one."""
     folder = hidden_beside(file, "lock")
-    with locked(folder):
-        yield
-    folder.remove_if_empty()
+    try:
+        with locked(folder):
+            yield
+    finally:
+        folder.remove_if_empty()
 
 
 def hidden_beside(file: Location, purpose: str) -> Location:

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kmedist.cli import app
-from kmedist.cli.tables import as_csv
+import kmedist as km
+from kmedist.cli import app, console
+from kmedist.cli.tables import as_csv, as_printed_csv
 from tests.reference import ROOT
 
 COMPARE = "compare in.csv --bag id"
@@ -103,3 +104,28 @@ def test_plain_values_are_written_as_pandas_writes_them():
         }
     )
     assert as_csv(table) == table.to_csv(index=False, lineterminator="\n", float_format="%.9g")
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_control_characters_are_spelled_out_but_in_piped_data(capsys, monkeypatch, is_terminal):
+    text = "ill\x1b[2J\r\x9b\u202e é"
+    spelled = r"ill\x1b[2J\r\x9b\u202e é"
+    monkeypatch.setattr(console, "is_terminal", lambda _: is_terminal)
+    console.print_note(text)
+    console.print_result(text)
+    assert capsys.readouterr() == (f"{spelled}\n", f"{spelled}\n")
+    console.print_result(as_printed_csv(pd.DataFrame({"label": [text]})))
+    assert capsys.readouterr().out == f'label\n"{spelled if is_terminal else text}"\n'
+    assert str(km.KmedistError(text)) == str(km.KmedistWarning(text)) == spelled
+
+
+def test_no_command_ends_without_a_message(cli, monkeypatch):
+    def failing(*_):
+        raise failure
+
+    monkeypatch.setattr("kmedist.cli.command.protect_inputs", failing)
+    failure = KeyboardInterrupt()
+    assert "Interrupted" in cli("info store", status=130).err
+    failure = EOFError("Ran out of input")
+    with pytest.raises(EOFError, match="Ran out"):
+        cli("info store")

@@ -1,0 +1,84 @@
+"""A few rows' numbers as their source has them, where the reader's floats would differ."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from kmedist.cluster.execution import run
+from kmedist.cluster.graphs import Graph, add_value, unique_name
+from kmedist.readers.catalog import Catalog
+from kmedist.readers.cells import as_arrow, as_floats, as_objects, as_text
+from kmedist.readers.placed_parts import PlacedPart
+from kmedist.readers.survey import PartsReader, add_reading
+
+_INTEGER = re.compile(r"[-+]?\d+")
+
+
+def written_numbers(
+    catalog: Catalog, na_values: Sequence[str], names: Sequence[str], rows: np.ndarray
+) -> pd.DataFrame:
+    """Read some columns of numbers at some rows, which count through the source's parts.
+
+    Integers keep all their digits, and gaps stay gaps. Names that the source lacks are left out.
+    """
+    names = [name for name in names if name in catalog.names.all]
+    if not names:
+        return pd.DataFrame(index=range(len(rows)))
+    parts = catalog.parts(names)
+    sizes = _run_on_parts(_count_rows, parts, [names[0]] * len(parts))
+    starts = np.cumsum([0, *sizes])
+    part_of_row = np.searchsorted(starts, rows, side="right") - 1
+    used = np.unique(part_of_row)
+    requests = [(names, rows[part_of_row == i] - starts[i], na_values) for i in used]
+    found = _run_on_parts(_take_rows, [parts[i] for i in used], requests)
+    by_part = np.concatenate(found)
+    cells = by_part[np.argsort(np.argsort(part_of_row, kind="stable"))]
+    return pd.DataFrame({name: _typed(cells[:, j]) for j, name in enumerate(names)})
+
+
+def _run_on_parts(read: PartsReader, parts: list[PlacedPart], requests: Sequence[Any]) -> list[Any]:
+    graph: Graph = {}
+    name = unique_name("written")
+    keys = []
+    for i, (part, request) in enumerate(zip(parts, requests, strict=True)):
+        request_key = add_value(graph, unique_name("request"), request)
+        keys.append(add_reading(graph, (name, i), read, request_key, [part]))
+    return run(graph, keys, "Fetching rows")
+
+
+def _count_rows(name: str, parts: list[PlacedPart]) -> int:
+    return len(parts[0].read([], [name])[name])
+
+
+def _take_rows(
+    request: tuple[list[str], np.ndarray, Sequence[str]], parts: list[PlacedPart]
+) -> np.ndarray:
+    """Give a matrix of Python's own numbers, with None in the gaps."""
+    names, rows, na_values = request
+    [placed] = parts
+    columns = placed.read([], names)
+    numbers = np.full((len(rows), len(names)), None)
+    for j, name in enumerate(names):
+        cells = as_arrow(columns[name]).take(rows)
+        floats = as_floats(cells, placed.part.decimal, na_values)
+        words = as_objects(as_text(cells), blank="")
+        for i in np.flatnonzero(~np.isnan(floats)):
+            is_integer = _INTEGER.fullmatch(words[i]) and not pa.types.is_floating(cells.type)
+            numbers[i, j] = int(words[i]) if is_integer else float(floats[i])
+    return numbers
+
+
+def _typed(numbers: np.ndarray) -> pd.Series:
+    """Give a column the plainest type that holds all its numbers exactly."""
+    column = pd.Series(numbers)
+    present = column.dropna().tolist()
+    if not present or not all(isinstance(number, int) for number in present):
+        return column.astype(float)
+    for dtype, with_gaps in ((np.int64, "Int64"), (np.uint64, "UInt64")):
+        if np.iinfo(dtype).min <= min(present) and max(present) <= np.iinfo(dtype).max:
+            return column.astype(with_gaps if column.hasnans else dtype)
+    return column.map(str, na_action="ignore")
