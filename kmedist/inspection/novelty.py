@@ -29,7 +29,9 @@ from kmedist.constant_arrays import constant
 from kmedist.data import Collection
 from kmedist.data.rows import by_slices
 from kmedist.data.sampling import choose_bags
+from kmedist.embedding.small_bags import are_summaries
 from kmedist.inspection.descriptors import block_sketch, sketch
+from kmedist.kernels.microaggregation import MIN_GROUP_ROWS, without_rows
 from kmedist.store.checkpoints import resumable_rows
 from kmedist.store.generation import Generation
 
@@ -195,15 +197,21 @@ class Reference:
         groups = np.arange(len(sample)) if sample.groups is None else pd.factorize(sample.groups)[0]
         sketches = compute(sketch(embeddings))
         descriptors = None if columns is None else compute(columns).astype(np.float64)
+        # The sketch of a bag of one or two rows would give them away, as would its class's offset.
+        is_summary = are_summaries(sample)
+        n_rows = np.bincount(classes, np.where(is_summary, MIN_GROUP_ROWS, 1))
+        classes = np.where(n_rows[classes] < MIN_GROUP_ROWS, n_rows.argmax(), classes)
         folds = groups % _N_FOLDS
         # With one group, nothing can be held out, and so nothing is ever novel.
         held_out = np.full((len(sample), 1 if columns is None else 3), np.inf)
         for fold in np.unique(folds) if groups.any() else ():
             test = folds == fold
-            held_out[test, :1] = _distances(sketches[~test], sketches[test])
+            known = without_rows(sketches[~test], is_summary[~test])
+            held_out[test, :1] = _distances(known, sketches[test])
             if descriptors is not None:
                 scales = ColumnScales.of(descriptors[~test], classes[~test], groups[~test])
                 held_out[test, 1:] = scales.oddities(descriptors[test])[:, :2]
+        sketches = without_rows(sketches, is_summary)
         if descriptors is None:
             return cls(groups, sketches, held_out, class_shares=class_shares)
         noise = SamplingNoise.from_descriptors(descriptors, sample.sizes, classes)

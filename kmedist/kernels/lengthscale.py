@@ -7,6 +7,9 @@ from kmedist.kernels.origin import safe_origin
 from kmedist.kernels.sentinels import sentinel_threshold
 
 _MEDIAN_POINTS = 1000
+# Summing a bag's points in another order moves its embedding by up to this share of its length,
+# since Nyström's whitening amplifies the rounding of float32.
+_EMBEDDING_RESOLUTION = 1e-3
 
 
 def squared_distances(x: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -65,8 +68,16 @@ def _winsorised(column: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.clip(column, low - reach, high + reach)
 
 
-def median_distance(points: np.ndarray, weights: np.ndarray) -> float:
-    """The weighted median of the non-zero distances between points, or 1 if there is none."""
+def embedding_resolution(squared_lengths: np.ndarray) -> float:
+    """Give the distance within which embeddings of these squared lengths differ only by rounding.
+
+    Lengths beyond 1 come from a linear kernel's origin, and say nothing of the bags' differences.
+    """
+    return _EMBEDDING_RESOLUTION * min(1.0, float(np.abs(squared_lengths).max())) ** 0.5
+
+
+def median_distance(points: np.ndarray, weights: np.ndarray, resolution: float = 0.0) -> float:
+    """The weighted median of the distances beyond ``resolution``, or 1 if there is none."""
     if len(points) > _MEDIAN_POINTS:
         chosen = np.random.default_rng(0).choice(
             len(points), _MEDIAN_POINTS, p=weights / weights.sum()
@@ -79,13 +90,15 @@ def median_distance(points: np.ndarray, weights: np.ndarray) -> float:
     points = points - safe_origin(
         points.mean(axis=0), points, np.quantile(deviations, 0.25, axis=0, method="lower")
     )
-    return weighted_median_distance(squared_distances(points, points), weights)
+    return weighted_median_distance(squared_distances(points, points), weights, resolution)
 
 
-def weighted_median_distance(squared: np.ndarray, weights: np.ndarray) -> float:
+def weighted_median_distance(
+    squared: np.ndarray, weights: np.ndarray, resolution: float = 0.0
+) -> float:
     """``median_distance``, from a square matrix of squared distances."""
     pairs = squareform(squared, checks=False)
-    apart = pairs > 0
+    apart = pairs > resolution**2
     if not apart.any():
         return 1.0
     odds = weights

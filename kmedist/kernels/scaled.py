@@ -7,7 +7,7 @@ import numpy as np
 
 from kmedist.errors import OptionError, check_positive
 from kmedist.kernels.base import Kernel, LengthscaleGradient
-from kmedist.kernels.lengthscale import column_spreads, median_distance
+from kmedist.kernels.lengthscale import embedding_resolution, column_spreads, median_distance
 from kmedist.kernels.origin import in_lengthscales, safe_origin
 from kmedist.loops.manhattan import minus_distances, weighted_distances
 
@@ -81,7 +81,8 @@ class Scaled(Kernel):
     def fit_isotropic(self, points: np.ndarray, weights: np.ndarray) -> Self:
         if self.lengthscale != "auto":
             return self.fit(points, weights)
-        return self.with_params(lengthscale=median_distance(points, weights))
+        resolution = embedding_resolution(np.einsum("ij,ij->i", points, points))
+        return self.with_params(lengthscale=median_distance(points, weights, resolution))
 
     def column_units(self, x: np.ndarray) -> np.ndarray:
         return self.lengthscales(x.shape[1])

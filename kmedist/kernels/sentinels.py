@@ -29,3 +29,13 @@ def sentinel_threshold(deviations: np.ndarray, weights: np.ndarray, is_sparse: b
         if (is_sparse and is_minority) or (are_few_codes and (is_minority or has_repeats)):
             return float(threshold)
     return np.inf
+
+
+def without_sentinels(column: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Put the median in the place of any sentinels. A column of mostly one value is left alone."""
+    median = np.median(column)
+    deviations = np.abs(column - median)
+    if not np.median(deviations):
+        return column
+    threshold = sentinel_threshold(deviations, weights, is_sparse=False)
+    return np.where(deviations > threshold, median, column)

@@ -261,3 +261,12 @@ def test_five_thousand_sparse_columns_take_little_memory():
         tracemalloc.stop()
     assert roc_auc_score(y[20:], scores) == 1
     assert peak < 200e6
+
+
+@pytest.mark.parametrize("kind", [km.AutoSMMRegressor, km.SMMRegressor])
+def test_rounding_that_follows_the_order_of_rows_is_not_learned(kind):
+    rng = np.random.default_rng(0)
+    y = np.arange(20) % 2
+    points = rng.normal(size=(300, 2))
+    bags = [rng.permutation(points) if label else points for label in y]
+    np.testing.assert_allclose(kind().fit(bags, y).predict(bags), 0.5, atol=1e-3)

@@ -10,6 +10,7 @@ from scipy import special
 from kmedist.kernels import Block
 from kmedist.kernels.lengthscale import median_distance, squared_distances
 from kmedist.kernels.microaggregation import MIN_GROUP_ROWS, microaggregate, middle_means
+from kmedist.kernels.sentinels import without_sentinels
 from kmedist.loops.columns import N_KNOTS, interpolate_columns
 from kmedist.loops.landmarks import landmark_sums
 from kmedist.loops.tiles import BlockArrays
@@ -64,8 +65,9 @@ def _deviations(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each column's standard deviation, or 1 where it is constant.
 
     Outliers count in full, which keeps them from taking all the landmarks. A column that they hide
-    here is still seen on the normal scale.
+    here is still seen on the normal scale. Sentinels are no measurements, and do not count.
     """
+    points = np.column_stack([without_sentinels(column, weights) for column in points.T])
     ranges = np.ptp(points, axis=0)
     # Dividing by the range first keeps the squares of very large or very small units finite.
     units = (points - points[0]) / np.where(ranges > 0, ranges, 1)
