@@ -4,20 +4,24 @@ import os
 import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from uuid import uuid4
 
 import dask
 import dask.array as da
 from dask.utils import format_bytes
 
 from kmedist.cluster.execution import active_client, persist, remember_recipe
-from kmedist.cluster.graphs import in_row_blocks, unique_name
+from kmedist.cluster.graphs import in_row_blocks
 from kmedist.cluster.planning import CHUNK_BYTES, Resources
 from kmedist.cluster.stage import StageLike
-from kmedist.errors import OptionError
+from kmedist.errors import OptionError, StoreError
 from kmedist.store.disk import Access, make_folder
 from kmedist.store.location import Location, storage_errors
+from kmedist.store.lock import is_writer_running, process_tag
 from kmedist.store.writer import StoreWriter
+
+_NAME = "kmedist-scratch-"
 
 
 @contextmanager
@@ -52,7 +56,7 @@ def _spilled(array: da.Array, beside: Location | None, stage: StageLike) -> Iter
     The store goes beside one that the workers are known to share, or, on one machine, in Dask's
     temporary directory.
     """
-    name = unique_name("scratch")
+    name = f"{_NAME}{process_tag()}.{uuid4().hex}"
     if beside is not None:
         store = Location(f"{beside}.{name}")
         if beside.is_local:
@@ -70,6 +74,7 @@ def _spilled(array: da.Array, beside: Location | None, stage: StageLike) -> Iter
             "does not fit in the workers' memory. Embed into a store that they share "
             "(embed(store=...), or `kmedist embed`), and fit on that: it is then streamed."
         )
+    _remove_abandoned(Location(store.url.rpartition("/")[0]))
     rows = max(1, min(len(array), CHUNK_BYTES // (array.shape[1] * array.dtype.itemsize)))
     try:
         with StoreWriter(store.url, "scratch", name, overwrite=False, inputs=()) as writer:
@@ -79,3 +84,11 @@ def _spilled(array: da.Array, beside: Location | None, stage: StageLike) -> Iter
         yield generation.arrays["values"].to_dask()
     finally:
         store.remove()
+
+
+def _remove_abandoned(folder: Location) -> None:
+    """Remove the temporary stores of this machine's jobs that were killed."""
+    with suppress(StoreError):
+        for name in folder.children():
+            if _NAME in name and is_writer_running(name.partition(_NAME)[2]) is False:
+                (folder / name).remove()

@@ -2,17 +2,23 @@
 
 import os
 import stat
+import subprocess
+import sys
 from pathlib import Path
 
+import dask
+import dask.array as da
 import fsspec
 import pytest
 
 import kmedist as km
 from kmedist import context
 from kmedist.cli.resuming import resuming
+from kmedist.cluster.planning import Resources
 from kmedist.store import lock
 from kmedist.store.arrays import StoredArray
 from kmedist.store.files import check_unused, writing_file
+from kmedist.store.scratch import materialize
 from tests.reference import random_bags
 
 
@@ -125,3 +131,16 @@ def test_a_store_s_path_is_no_pattern(tmp_path, folder, name):
     filesystem, path = fsspec.url_to_fs(folder)
     assert len(filesystem.ls(f"{path}/{name}")) == 2
     assert [len(km.load(f"{folder}/{each}")) for each in ("run1", name)] == [3, 2]
+
+
+def test_a_temporary_store_is_private_and_clears_away_those_of_killed_jobs(tmp_path, monkeypatch):
+    with subprocess.Popen([sys.executable, "-c", ""]) as ended:
+        pass
+    (tmp_path / f"kmedist-scratch-{lock._machine()}-{ended.pid}.0").mkdir()
+    monkeypatch.setattr(Resources, "can_hold", lambda *_: False)
+    with (
+        dask.config.set({"temporary-directory": str(tmp_path)}),
+        materialize(da.ones((4, 2)), False, None, None),
+    ):
+        assert list(map(mode_of, tmp_path.iterdir())) == [0o700]
+    assert not any(tmp_path.iterdir())
