@@ -256,7 +256,7 @@ class GramJob:
         space = replace(self.space, kernel=kernel, finish=finish)
         values = self.values(finish.values, self.value_dtype, scale_index)
         rows, columns = self.sides(scale_index)
-        finish.warn_of_rounding(columns.self_kernels, self.value_dtype)
+        finish.check_rounding(columns.self_kernels, self.value_dtype)
         matrix = Gram(self.left.data, values, space, self.error).with_sides(
             replace(rows, self_kernels=finish.self_values(rows.self_kernels)),
             replace(columns, self_kernels=finish.self_values(columns.self_kernels)),

@@ -57,7 +57,7 @@ def fit_level2(
     """Set the automatic lengthscale of ``finish``, once for each of some kernels on points.
 
     ``products_among`` takes the positions of a sample of ``data``. For each kernel on points, it
-    gives those bags' inner products and their self-kernels. ``check_rounding`` warns if the
+    gives those bags' inner products and their self-kernels. ``check_rounding`` objects if the
     sample's bags differ by little more than the rounding of those.
     """
     rng = np.random.default_rng([seed, 3])
@@ -67,7 +67,7 @@ def fit_level2(
     for products, self_kernels in products_among(rows):
         fitted = finish.fitted(products, self_kernels, weights)
         if check_rounding:
-            fitted.warn_of_rounding(self_kernels, products.dtype)
+            fitted.check_rounding(self_kernels, products.dtype)
         finishes.append(fitted)
     return finishes
 

@@ -31,7 +31,7 @@ class Nystrom(FeatureMap, name="nystrom"):
     Parameters
     ----------
     n_components : int
-        The most landmarks, and the number of features. Where the data needs fewer, the rest are zero.
+        The number of features. Where the data needs fewer landmarks, the rest are zero.
 
     Examples
     --------

@@ -15,6 +15,9 @@ from kmedist.kernels.stationary import Stationary
 __all__ = ["Finish", "as_level2", "squared_mmd"]
 
 _FLAGS = ("normalize", "unbiased", "trace")
+# Rounding moves a level-2 kernel's values by about the inverse of its resolution.
+_MIN_RESOLUTION = 20
+_SHARP_RESOLUTION = 100
 
 
 def as_level2(level2: object) -> Kernel | None:
@@ -73,19 +76,31 @@ class Finish:
             level2=self.level2.with_params(lengthscale=weighted_median_distance(squared, weights)),
         )
 
+    def check_rounding(self, selves: np.ndarray, dtype: str | np.dtype) -> None:
+        """Refuse a level 2 that would be mostly rounding error, and warn of a slight blur."""
+        if self._resolution(selves, dtype) < _MIN_RESOLUTION:
+            raise OptionError(
+                "The bags differ so little, if at all, that the level-2 kernel would be mostly "
+                f"rounding error. {_rounding_remedy(dtype)}."
+            )
+        self.warn_of_rounding(selves, dtype)
+
     def warn_of_rounding(self, selves: np.ndarray, dtype: str | np.dtype) -> None:
-        """Warn if MMD², which is a difference of inner products, drowns in their rounding."""
-        if not isinstance(self.level2, Stationary):
-            return
-        size = 1.0 if self.normalize else np.median(np.abs(selves))
-        noise = np.finfo(dtype).eps * size
-        if self.level2.lengthscale**2 < 100 * noise:
-            is_single = np.dtype(dtype) == np.float32
-            remedy = "Use dtype='float64' (--dtype)" if is_single else "Centre the data"
+        """Warn if MMD², which is a difference of inner products, is blurred by their rounding."""
+        if self._resolution(selves, dtype) < _SHARP_RESOLUTION:
             warn(
                 "rounding",
-                f"The bags differ so little that rounding blurs the level-2 kernel. {remedy}.",
+                "The bags differ so little that rounding blurs the level-2 kernel. "
+                f"{_rounding_remedy(dtype)}.",
             )
+
+    def _resolution(self, selves: np.ndarray, dtype: str | np.dtype) -> float:
+        """Measure the squared level-2 lengthscale in units of the inner products' rounding."""
+        if not isinstance(self.level2, Stationary):
+            return np.inf
+        size = 1.0 if self.normalize else float(np.median(np.abs(selves)))
+        noise = float(np.finfo(dtype).eps) * size
+        return self.level2.lengthscale**2 / noise if noise else np.inf
 
     def _normalized(
         self, products: np.ndarray, rows: np.ndarray, columns: np.ndarray
@@ -128,3 +143,7 @@ class Finish:
     def from_json(cls, description: dict[str, Any]) -> Self:
         level2 = Kernel.from_json(description["level2"]) if description["level2"] else None
         return cls(level2, **{flag: description[flag] for flag in _FLAGS})
+
+
+def _rounding_remedy(dtype: str | np.dtype) -> str:
+    return "Use dtype='float64' (--dtype)" if np.dtype(dtype) == np.float32 else "Centre the data"

@@ -22,14 +22,20 @@ def microaggregate(
     Each place in turn gets the mean of the three different rows that lie nearest, in the columns'
     (d,) ``units``. The means are unweighted and share no row, so none is mostly one row, and they
     cannot be solved for the rows. Once places or rows run out, further landmarks are drawn at
-    random around those means, which tells nothing more of any row.
+    random around those means, which tells nothing more of any row. Points that are all the same
+    give one landmark.
     """
     origin = np.median(places, axis=0).astype(np.float64)
     scaled = in_lengthscales(points, origin, units)
     groups = _disjoint_groups(scaled, in_lengthscales(places[:count], origin, units))
     means = points[groups].mean(axis=1, dtype=np.float64)
     spreads = _usual_spreads(scaled[groups].var(axis=1)) * units
-    noise = np.random.default_rng([seed, 25]).normal(size=(count, points.shape[1])) * spreads
+    varies = spreads > 0
+    if not varies.any():
+        return means
+    noise = np.zeros((count, points.shape[1]))
+    rng = np.random.default_rng([seed, 25])
+    noise[:, varies] = rng.normal(size=(count, varies.sum())) * spreads[varies]
     noise[: len(means)] *= _JITTER
     landmarks = means[np.arange(count) % len(means)] + noise
     # A kernel may be defined only where the data lies, as on counts that are never negative.
@@ -73,7 +79,9 @@ def without_rows(points: np.ndarray, is_summary: np.ndarray) -> np.ndarray:
 def middle_means(points: np.ndarray) -> np.ndarray:
     """Average each column's middle few values. Medians would be a row if the columns agree."""
     first = max(0, (len(points) - MIN_GROUP_ROWS) // 2)
-    return np.sort(points, axis=0)[first : len(points) - first].mean(axis=0)
+    middle = np.sort(points, axis=0)[first : len(points) - first]
+    # Rounding must not move the mean of equal values off that value.
+    return middle.mean(axis=0).clip(middle[0], middle[-1])
 
 
 def outermost_first(places: np.ndarray, units: np.ndarray) -> np.ndarray:

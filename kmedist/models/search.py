@@ -34,7 +34,7 @@ from kmedist.model_selection.training_digests import TrainingDigests
 from kmedist.model_selection.trials import Trial, best_trial, check_scoring, run_trials
 from kmedist.models.auto import AutoSMM
 from kmedist.models.base import Model
-from kmedist.models.parameters import REVISED, decoded, encoded
+from kmedist.models.parameters import decoded, encoded
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.store.generation import Generation
 from kmedist.tasks import TASKS
@@ -342,9 +342,6 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
 
     def _fitted_header(self) -> Header:
         attributes, arrays = self.best_estimator_._fitted_header()
-        if "estimator" in attributes:
-            # Version 0.1.0 would misread the best estimator, and so the search.
-            attributes["estimator"] = type(self).__name__ + REVISED
         search = {
             "best_params": self.best_params_,
             "best_index": self.best_index_,

@@ -97,10 +97,21 @@ def test_too_many_bags_for_libsvm_get_a_factor_whose_error_is_reported(from_gram
     assert np.mean(models[2].predict(data) == exact.predict(bags)) > 0.98
 
 
-def test_auto_is_exact_only_where_features_fall_short():
+def test_auto_takes_more_features_where_they_fall_short_and_never_the_exact_kernel():
     easy, hard = spread_bags(0), random_bags(0, 40, d=20, most=150, labels=np.arange(40) % 2)
-    assert km.SMMClassifier(C=1).fit(easy).features_ is not None
-    assert km.SMMClassifier(km.RBF(3.0), C=1).fit(hard).features_ is None
+    assert km.SMMClassifier(C=1).fit(easy).features_.n_components <= 1024
+    assert km.SMMClassifier(km.RBF(3.0), C=1).fit(hard).features_.n_components == 8192
+
+
+def test_a_level_2_on_rounding_error_is_refused_until_there_is_precision_for_it():
+    rng, y = np.random.default_rng(0), np.arange(20) % 2
+    bags = rng.normal(size=(30, 2)) + 1e-3 * (y + 0.1 * rng.normal(size=20))[:, None, None]
+    with pytest.raises(km.KmedistError, match="float64"):
+        km.SMMClassifier(features=None).fit(bags, y)
+    with pytest.raises(km.KmedistError, match="float64"):
+        km.gram(bags, level2="rbf")
+    assert km.SMMClassifier(features=None, dtype="float64").fit(bags, y).score(bags, y) == 1
+    assert km.SMMClassifier().fit(bags, y).score(bags, y) == 1
 
 
 @pytest.mark.parametrize("features", [None, "auto", "random"])

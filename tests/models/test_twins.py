@@ -7,6 +7,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR, LinearSVC, OneClassSVM
 
 import kmedist as km
+from kmedist.features.nystrom import whitening
 from kmedist.solvers import matrix, terms
 
 rng = np.random.default_rng(0)
@@ -17,11 +18,19 @@ CLASSES = (np.median(Y) + 2 < Y).astype(int)
 _values, _vectors = np.linalg.eigh(rbf_kernel(X, gamma=0.4))
 F, F_NEW = (rbf_kernel(each, X, gamma=0.4) @ _vectors / np.sqrt(_values) for each in (X, NEW))
 
+
+def spanning(rows):
+    """Make Nyström features that are exact on these rows, which no fit takes as landmarks."""
+    kernel = km.RBF.from_gamma(0.4)
+    arrays = {"landmarks": rows, "whitening": whitening(kernel(rows, rows), 1e-14)}
+    return km.Nystrom(len(rows)).holding(kernel, "float64", **arrays)
+
+
 ROUTES = {
     "exact": {"features": None},
     "exact, distributed": {"features": None, "solver": "distributed"},
-    "features": {"features": km.Nystrom(120)},
-    "features, distributed": {"features": km.Nystrom(120), "solver": "distributed"},
+    "features": {"features": spanning(X)},
+    "features, distributed": {"features": spanning(X), "solver": "distributed"},
 }
 
 
@@ -84,7 +93,7 @@ def test_one_class(options):
 
 
 @pytest.mark.parametrize("sampled", [False, True])
-@pytest.mark.parametrize("features", [None, km.Nystrom(40)])
+@pytest.mark.parametrize("features", [None, spanning(X[:40])])
 def test_the_ranker_is_an_svm_on_differences(features, sampled, monkeypatch):
     monkeypatch.setattr(matrix, "_ONE_TASK_BYTES", 0)
     if sampled:
