@@ -2,17 +2,25 @@
 
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 
+from kmedist.cluster.execution import compute
+from kmedist.data import Distributions
+from kmedist.data.conform import conform
+from kmedist.data.table import Table
 from kmedist.data.tracing import ANNDATA_SOURCES, BAG_COLUMN, CELL_NAMES
+from kmedist.differences.inputs import as_one_bag
 from kmedist.differences.result import Findings
-from kmedist.errors import DataError, OptionError, listing, warn
+from kmedist.errors import DataError, OptionError, withholding_warnings
 from kmedist.inspection.explanation import Explanation
 from kmedist.model_selection.results import CVResult
+from kmedist.readers.compared import read_compared
 from kmedist.readers.file_list import list_files
 from kmedist.readers.formats.anndata import cell_names
 from kmedist.readers.numbers import without_zero_fraction
+from kmedist.readers.options import ReadOptions
 from kmedist.store.location import Location
 
 _PREFIX = "kmedist_"
@@ -23,8 +31,9 @@ def to_anndata(result: Any, adata: Any) -> None:
     """Write a result into an AnnData: what concerns cells into ``obs``, and tables into ``uns``.
 
     Cells are found by the names that they were read with, so ``adata`` may be reordered, or hold
-    only some of them. A cell without a result gets a missing value. Every key begins with
-    ``kmedist_``, and replaces any earlier one.
+    only some of them. Stores and frames have no names: then the cells of a comparison are found by
+    their values, and other results are refused. A cell without a result gets a missing value.
+    Every key begins with ``kmedist_``, and replaces any earlier one.
 
     Parameters
     ----------
@@ -50,17 +59,14 @@ def to_anndata(result: Any, adata: Any) -> None:
         raise OptionError(f"Give the result first, and then an AnnData, not {adata!r:.60}.")
     point_tables, tables = _contents(result)
     if point_tables:
-        cells = np.concatenate([_cells_of(points, adata) for points in point_tables])
-        points = pd.concat(point_tables, ignore_index=True)[cells >= 0]
-        if points.empty:
+        by_cell = _matched_by_name(point_tables, adata)
+        if by_cell is None and isinstance(result, Findings):
+            by_cell = _matched_by_value(result, point_tables, adata)
+        if by_cell is None:
             raise DataError(
-                "None of the result's cells is in this AnnData. Give the one that was read."
-            )
-        by_cell = points.set_index(cells[cells >= 0])
-        if by_cell.index.has_duplicates:
-            raise DataError(
-                "Several of the result's points have the name of one cell. Make the names unique "
-                "in the files, or write each file's result into its own AnnData."
+                "The names of these points' cells are not known, and this AnnData may have another "
+                "order or other values than were read. Read the AnnData or its file with "
+                "read_bags; for a store, with keep='obs_names' (--keep obs_names)."
             )
         for name in by_cell.columns.intersection(_POINT_COLUMNS):
             values = by_cell[name].reindex(range(adata.n_obs))
@@ -94,8 +100,66 @@ def _contents(result: Any) -> tuple[list[pd.DataFrame], dict[str, pd.DataFrame]]
     )
 
 
-def _cells_of(points: pd.DataFrame, adata: Any) -> np.ndarray:
-    """Each point's position in ``adata``, or −1 if it is not there."""
+def _matched_by_name(point_tables: list[pd.DataFrame], adata: Any) -> pd.DataFrame | None:
+    """Index the points by their cells' positions in ``adata``. Give None if names are unknown."""
+    found = []
+    for points in point_tables:
+        own = _cells_of(points, adata)
+        if own is None:
+            return None
+        found.append(own)
+    cells = np.concatenate(found)
+    by_cell = pd.concat(point_tables).set_index(cells)[cells >= 0]
+    if by_cell.empty:
+        raise DataError(
+            "None of the result's cells is in this AnnData. Give the one that was read."
+        )
+    if by_cell.index.has_duplicates:
+        raise DataError(
+            "Several of the result's points have the name of one cell. Make the names unique "
+            "in the files, or write each file's result into its own AnnData."
+        )
+    return by_cell
+
+
+def _matched_by_value(
+    result: Findings, point_tables: list[pd.DataFrame], adata: Any
+) -> pd.DataFrame | None:
+    """Give each cell the region of the points that have its values, which alone decide a region.
+
+    Give None unless all the cells are found, or all the points: else values may have changed.
+    """
+    parts = result._search.cohort.parts
+    if not all(part.is_convertible and part.recipe for part in parts):
+        return None
+    try:
+        with withholding_warnings():
+            side = read_compared(adata, ReadOptions.of(parts[0]))
+            cells = conform(as_one_bag(side) if isinstance(side, Table) else side, parts[0])
+    except (DataError, OptionError):
+        return None
+    of_points = np.concatenate([_hashes(part) for part in parts])
+    regions = pd.concat(point_tables)[["region"]].set_index(of_points)
+    regions = regions[~regions.index.duplicated()]
+    of_cells = pd.Index(_hashes(cells))
+    if not of_cells.isin(regions.index).all() and not regions.index.isin(of_cells).all():
+        return None
+    return regions.reindex(of_cells).set_index(compute(cells.gather("source_rows"))).dropna()
+
+
+def _hashes(bags: Distributions) -> np.ndarray:
+    """Hash each point's values, a block at a time."""
+    samples = da.asarray(bags.gather("samples")).rechunk({1: -1})
+    return compute(samples.map_blocks(_hash_rows, drop_axis=1, meta=np.empty(0, np.uint64)))
+
+
+def _hash_rows(rows: np.ndarray) -> np.ndarray:
+    frame = pd.DataFrame(rows.astype(np.float32))
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy()
+
+
+def _cells_of(points: pd.DataFrame, adata: Any) -> np.ndarray | None:
+    """Find each point's position in ``adata``, or −1. Give None if the names are unknown."""
     if CELL_NAMES in points and adata.obs_names.is_unique and points[CELL_NAMES].is_unique:
         return _checked(adata.obs_names.get_indexer(points[CELL_NAMES]), points, adata)
     if "row" not in points:
@@ -110,11 +174,11 @@ def _cells_of(points: pd.DataFrame, adata: Any) -> np.ndarray:
         names = names_by_file[file]
         rows = points["row"].to_numpy()[own] - 1
         if names is None or rows.max() >= len(names):
-            return _cells_by_position(points, adata)
+            return None
         if names.is_unique and adata.obs_names.is_unique:
             cells[own] = adata.obs_names.get_indexer(names[rows])
         elif names.equals(adata.obs_names):
-            return _cells_by_position(points, adata)
+            return _cells_in_same_order(points, names, adata)
         else:
             raise DataError(
                 f"The cells' names repeat, and this AnnData is not {file} as it was saved, so its "
@@ -158,23 +222,14 @@ def _are_ids(column: pd.Series, cells: np.ndarray, points: pd.DataFrame) -> bool
     return bool((words[codes] == points["id"].astype(str).str.lower().to_numpy()).all())
 
 
-def _cells_by_position(points: pd.DataFrame, adata: Any) -> np.ndarray:
-    """The points' rows, if the bags' ids bear out that ``adata`` is in the order that was read."""
-    rows = points["row"].to_numpy() - 1
-    fits = points["file"].nunique() == 1 and rows.max() < adata.n_obs
-    if fits and "id" in points:
-        fits = any(_are_ids(column, rows, points) for _, column in adata.obs.items())
-    if not fits:
-        raise DataError(
-            f"The rows of {listing(points['file'].unique(), 3)} are not this AnnData's cells in "
-            "their order. Read the AnnData itself with read_bags, so that cells go by name."
-        )
-    warn(
-        "cells-by-position",
-        "The cells' names are not known, so they were matched by position. That is right only if "
-        "this AnnData has the order that was read.",
-    )
-    return rows
+def _cells_in_same_order(points: pd.DataFrame, names: pd.Index, adata: Any) -> np.ndarray | None:
+    """Give the points' rows, if their bags tell apart the cells whose names repeat. Else None."""
+    bag = points.attrs.get(BAG_COLUMN)
+    if points["file"].nunique() > 1 or bag not in adata.obs:
+        return None
+    if pd.MultiIndex.from_arrays([names, adata.obs[bag]]).has_duplicates:
+        return None
+    return _checked(points["row"].to_numpy() - 1, points, adata)
 
 
 def _storable(table: pd.DataFrame) -> pd.DataFrame:

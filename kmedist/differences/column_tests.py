@@ -11,7 +11,7 @@ from scipy import special
 
 from kmedist.differences.columns import Categories, Column, Numbers
 from kmedist.differences.design import Design
-from kmedist.differences.permutations import Test
+from kmedist.differences.permutations import Test, evidence_of
 from kmedist.differences.tallies import Tallies, Tally
 
 LEVEL = 0.05
@@ -20,6 +20,8 @@ _MANY_POINTS = 20
 # A plainer measure is named in place of the strongest, if it has this much of that one's deviance.
 _PLAIN_ENOUGH = 0.5
 _FAINT_DEVIANCE = 4.0
+# A measure in the column's units is named only if it moved by so much of what the values did.
+_MIN_VISIBLE = 0.3
 
 
 class Change(NamedTuple):
@@ -92,23 +94,45 @@ class NumberTests:
         test = next(t for t in plain if t.evidence.deviances.max() >= _PLAIN_ENOUGH * strongest)
         feature = int(test.evidence.deviances.argmax())
         contrast = test.evidence.contrasts[feature]
+        sign = np.sign(test.evidence.correlations[feature])
+        by_share = self._change_of_share(design)
+        candidates = []
         # Between strata that lie apart, the quantile of all their points would leap.
         if not self.column.is_lumpy and (self._are_large or not design.is_adjusted):
-            measure, of_bins = self._measure(test, feature)
-            if design.is_adjusted:
-                sides = design.side_and_rest(
-                    of_bins(self._bins)[:, None], contrast, self._has_values
-                )
-                value, rest = np.concatenate(sides)
-            else:
-                sides = design.side_and_rest(self._bins, contrast, self._has_values)
-                value, rest = of_bins(np.nan_to_num(sides))
-            change = Change(measure, contrast, value, rest)
-            if (change.value - change.rest) * test.evidence.correlations[feature] > 0:
-                return change
+            candidates.append(self._change_of_quantiles(test, feature, design))
         if test is self.location:
-            sides = design.side_and_rest(self._means, contrast, self._has_values)
-            return Change("mean", contrast, *np.concatenate(sides))
+            candidates += self._change_of_mean(contrast, design)
+        # A test of ranks can find a change that leaves the median or the mean where it was.
+        least = _MIN_VISIBLE * self._mean_distance(contrast, design)
+        return next((c for c in candidates if sign * (c.value - c.rest) > least), by_share)
+
+    def _mean_distance(self, contrast: int, design: Design) -> float:
+        """Measure how far the sides' values lie apart, in the column's units (Wasserstein's W₁)."""
+        side, rest = design.side_and_rest(self._bins, contrast, self._has_values)
+        centres = np.median(self.column.examples, axis=1)
+        return float(np.abs(np.cumsum(side - rest)[:-1]) @ np.abs(np.diff(centres)))
+
+    def _change_of_mean(self, contrast: int, design: Design) -> list[Change]:
+        """Give the change in the mean, unless it is lost in the noise that far values bring."""
+        means = _filled(self._means.copy(), self._has_values)
+        # Only the shape counts, so that very small units are not taken for rounding.
+        evidence = evidence_of(design, means / (np.abs(means).max() or 1))
+        if evidence.deviances[0] < min(_FAINT_DEVIANCE, self.location.evidence.deviances[0] / 2):
+            return []
+        sides = design.side_and_rest(self._means, contrast, self._has_values)
+        return [Change("mean", contrast, *np.concatenate(sides))]
+
+    def _change_of_quantiles(self, test: Test, feature: int, design: Design) -> Change:
+        contrast = test.evidence.contrasts[feature]
+        measure, of_bins = self._measure(test, feature)
+        if design.is_adjusted:
+            sides = design.side_and_rest(of_bins(self._bins)[:, None], contrast, self._has_values)
+            return Change(measure, contrast, *np.concatenate(sides))
+        sides = design.side_and_rest(self._bins, contrast, self._has_values)
+        return Change(measure, contrast, *of_bins(np.nan_to_num(sides)))
+
+    def _change_of_share(self, design: Design) -> Change:
+        """Give the change in the share above the edge where the evidence is strongest."""
         edge = int(self.edges.evidence.deviances.argmax())
         contrast = self.edges.evidence.contrasts[edge]
         above = self._bins[:, edge + 1 :].sum(axis=1, keepdims=True)

@@ -30,11 +30,13 @@ def permutation_test(
     seed: int,
     studentise: bool = False,
     pairs: np.ndarray | None = None,
+    tolerance: float = 0.0,
 ) -> tuple[float, float]:
     """The unbiased estimate of MMD², and its p-value.
 
     With ``studentise``, permutations are ranked by MMD² over the summed variances of the two means.
     Each row of ``pairs`` has a unit of each sample, and those only trade places with each other.
+    Estimates within ``tolerance`` of each other are ties.
     """
     n = n_first
     m = len(values) - n_first
@@ -61,7 +63,7 @@ def permutation_test(
 
     is_first = np.arange(n + m) < n
     [observed], [observed_divisor] = statistics(is_first[:, None].astype(np.float64))
-    threshold = (observed - rounding) / observed_divisor
+    threshold = (observed - max(rounding, tolerance)) / observed_divisor
     rng = np.random.default_rng([seed, 4])
     n_as_large = 0
     for start in range(0, n_permutations, _PERMUTATIONS_AT_ONCE):

@@ -1,6 +1,7 @@
 """The two-sample test between collections, which permutes whole bags or whole groups of them."""
 
 import logging
+from dataclasses import replace
 from typing import NamedTuple
 
 import dask.array as da
@@ -9,9 +10,10 @@ from scipy import sparse
 
 from kmedist.cluster.execution import compute
 from kmedist.cluster.graphs import times
-from kmedist.data import Bags, Distributions
+from kmedist.data import Bags, Distributions, Gram
 from kmedist.data.bag_table import group_names
 from kmedist.data.concatenate import concatenate
+from kmedist.data.sampling import sample_bags
 from kmedist.embedding import sampling_noise
 from kmedist.embedding.equal_noise import matched_counts, with_fewer_draws
 from kmedist.embedding.mean_embeddings import refuse_views
@@ -23,8 +25,8 @@ from kmedist.embedding.sampling_noise import (
     obstacle_to_halving,
 )
 from kmedist.embedding.significance import permutation_test, require_two_each, welch_pvalue
-from kmedist.errors import DataError, listing, warn
-from kmedist.kernels import RBF, Kernel
+from kmedist.errors import DataError, emit, listing, warn, withholding_warnings
+from kmedist.kernels import RBF, Kernel, Stationary
 from kmedist.kernels.level2 import Finish
 
 log = logging.getLogger("kmedist")
@@ -33,6 +35,8 @@ log = logging.getLogger("kmedist")
 # would drown there. So it is also tested alone, with this share of the level.
 _DISPERSION_SHARE = 0.2
 _FEWEST_PAIRS = 6
+# A long sum is off by up to so many times its type's precision.
+_ROUNDING_STEPS = 16
 
 
 class _Subtest(NamedTuple):
@@ -42,10 +46,53 @@ class _Subtest(NamedTuple):
     share: float
 
 
+class Outcome(NamedTuple):
+    """A statistic, its p-value, the fitted kernel on points, and the statistic's rounding error."""
+
+    statistic: float
+    pvalue: float
+    kernel: Kernel
+    rounding: float
+
+
 def compare_collections(
     first: Distributions, second: Distributions, n_permutations: int, options: GramOptions
-) -> tuple[float, float, Kernel]:
-    """The statistic, its p-value and the fitted kernel on points.
+) -> Outcome:
+    """Test two collections, again in float64 if the statistic could be rounding alone.
+
+    Rounding error follows the order of the rows, which may differ between the samples.
+    """
+    with withholding_warnings() as warned:
+        outcome = _compare(first, second, n_permutations, options)
+    if options.dtype == "float32" and abs(outcome.statistic) < outcome.rounding:
+        return _compare(first, second, n_permutations, replace(options, dtype="float64"))
+    for warning in warned:
+        emit(warning)
+    return outcome
+
+
+def _rounding(pooled: Gram, sample: Distributions) -> float:
+    """Bound the error that the order of summing leaves in a pooled Gram matrix's values."""
+    block, _ = sample_bags(sample, 8, 64, np.random.default_rng(0))
+    scale = np.abs(pooled.kernel.matrix(block.points, block.points)).max()
+    error = _ROUNDING_STEPS * float(np.finfo(pooled.values.dtype).eps)
+    if pooled.kernel.embeds_as_mean:
+        # The means were centred before they were multiplied.
+        error **= 2
+    if isinstance(pooled.level2, Stationary):
+        scale /= np.square(pooled.level2.lengthscale)
+    return float(error * scale)
+
+
+def _tolerance(pooled: Gram, rounding: float) -> float:
+    """Give the width of a tie. In float32 the bound on rounding would cost a real test power."""
+    return rounding if pooled.values.dtype == np.float64 else 0.0
+
+
+def _compare(
+    first: Distributions, second: Distributions, n_permutations: int, options: GramOptions
+) -> Outcome:
+    """Permute the bags or the groups.
 
     If one sample's bags or groups are noisier than the other's, the statistic is studentised.
     Groups that lie in both samples are only swapped with themselves.
@@ -74,10 +121,14 @@ def compare_collections(
             "Leave features at 'auto', or thin the bags to one size (--thin).",
         )
         subtests, kernel = _noise_blind_subtests(first, second, options)
+        # Bags of unlike sizes differ by their noise, which dwarfs rounding.
+        rounding = tolerance = 0.0
     else:
         pooled = pooled_gram(concatenate(first, second), options, level2="rbf")
         subtests = [_Subtest(pooled.values, 1.0)]
         kernel = pooled.kernel
+        rounding = _rounding(pooled, first)
+        tolerance = _tolerance(pooled, rounding)
     if averaging is not None:
         group_noise = 1 / np.diff(averaging.indptr)
         studentise = studentise or levels_differ(group_noise[:n_first], group_noise[n_first:])
@@ -88,14 +139,14 @@ def compare_collections(
         if averaging is not None:
             values = _averaged(values, averaging)
         statistic, pvalue = permutation_test(
-            values, n_first, n_permutations, options.seed, studentise, pairs
+            values, n_first, n_permutations, options.seed, studentise, pairs, tolerance
         )
         if studentise:
             # Units of unequal noise are not exchangeable, so Welch's test has to agree.
             pvalue = max(pvalue, welch_pvalue(compute(values), n_first) / share)
         statistics.append(statistic)
         pvalues.append(pvalue)
-    return statistics[0], min(*pvalues, 1.0), kernel
+    return Outcome(statistics[0], min(*pvalues, 1.0), kernel, rounding)
 
 
 def _with_matched_fits(
@@ -119,7 +170,7 @@ def _with_matched_fits(
 
 def _compare_pairs(
     first: Distributions, second: Distributions, n_permutations: int, options: GramOptions
-) -> tuple[float, float, Kernel]:
+) -> Outcome:
     """The test of the mean change within groups, where most of them lie in both samples.
 
     It has no level 2, under which different people's changes would hardly add up. Unequal sizes
@@ -144,8 +195,16 @@ def _compare_pairs(
     pooled = pooled_gram(concatenate(first, second), options)
     values = _averaged(pooled.values, averaging)
     pairs = _pairs(first, second, n_first)
-    statistic, pvalue = permutation_test(values, n_first, n_permutations, options.seed, pairs=pairs)
-    return statistic, pvalue, pooled.kernel
+    rounding = _rounding(pooled, first)
+    statistic, pvalue = permutation_test(
+        values,
+        n_first,
+        n_permutations,
+        options.seed,
+        pairs=pairs,
+        tolerance=_tolerance(pooled, rounding),
+    )
+    return Outcome(statistic, pvalue, pooled.kernel, rounding)
 
 
 def _averaged(values: da.Array, averaging: sparse.csr_array) -> da.Array:

@@ -106,7 +106,7 @@ def two_sample_test(
                 "The linear method compares two tables of points. "
                 "For large bags, use features='auto'."
             )
-        statistic, pvalue, fitted = compare_collections(first, second, n_permutations, options)
+        statistic, pvalue, fitted, _ = compare_collections(first, second, n_permutations, options)
         return TwoSampleResult(statistic, pvalue, "exact", n_permutations, fitted)
 
     refuse_views(features, "A test between two tables of points", "Leave features at 'auto'.")

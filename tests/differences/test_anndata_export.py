@@ -56,14 +56,41 @@ def test_other_cells_of_the_same_names_are_refused(study):
     assert "kmedist_region" not in other.obs
 
 
-def test_cells_of_a_frame_go_by_position_if_their_bags_agree(study):
+def test_cells_of_a_store_are_found_by_their_values_or_refused(study, tmp_path):
+    adata, bags, _ = study
+    bags.save(tmp_path / "bags")
+    stored = km.load(tmp_path / "bags")
+    result = km.compare(stored, n_permutations=199)
+    # Each cell trades places within its donor, so the donors' order shows nothing.
+    order = np.arange(1500)
+    for own in adata.obs.groupby("donor").indices.values():
+        order[own] = own[::-1]
+    for target in (adata[order].copy(), adata[order[:700]].copy()):
+        km.to_anndata(result, target)
+        np.testing.assert_array_equal(target.obs["kmedist_region"] == "1", target.obs["rare"])
+    rescaled = anndata.AnnData(2 * adata.X, adata.obs)
+    for refused, target in ((result, rescaled), (result.assign(stored), adata[order].copy())):
+        with pytest.raises(km.KmedistError, match="keep='obs_names'"):
+            km.to_anndata(refused, target)
+
+
+def test_a_store_that_keeps_the_names_takes_any_result(study, tmp_path):
     adata, _, result = study
-    points = result.assign(adata.to_df().assign(donor=adata.obs["donor"]))
-    with pytest.raises(km.KmedistError, match="in their order"):
-        km.to_anndata(points, adata[::-1].copy())
-    adata = adata.copy()
-    with pytest.warns(km.KmedistWarning, match="by position"):
-        km.to_anndata(points, adata)
+    km.read_bags(adata, bag="donor", keep="obs_names").save(tmp_path / "bags")
+    target = adata[::-1].copy()
+    km.to_anndata(result.assign(km.load(tmp_path / "bags")), target)
+    np.testing.assert_array_equal(target.obs["kmedist_region"] == "1", target.obs["rare"])
+
+
+def test_names_that_repeat_between_donors_are_told_apart_by_those(study, tmp_path):
+    adata = study[0].copy()
+    with pytest.warns(UserWarning, match="not unique"):
+        adata = anndata.AnnData(
+            adata.X,
+            adata.obs.set_index(adata.obs.groupby("donor").cumcount().astype(str).astype(object)),
+        )
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    km.to_anndata(study[2].assign(km.read_bags(tmp_path / "cells.h5ad", bag="donor")), adata)
     np.testing.assert_array_equal(adata.obs["kmedist_region"] == "1", adata.obs["rare"])
 
 

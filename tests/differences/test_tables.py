@@ -236,3 +236,16 @@ def test_the_rows_of_a_frame_of_bags_keep_their_order():
     assert assigned.index.equals(shuffled.index)
     assert assigned["id"].tolist() == shuffled["unit"].astype(str).tolist()
     assert set(shuffled["kind"][assigned["region"] == 1]) == {"c"}
+
+
+@pytest.mark.parametrize("jitter", [0.0, 0.01])
+def test_the_measure_that_is_named_is_one_that_moved(jitter):
+    """More quantities are 1, and a few more are large, so the mean stays as it was."""
+    rng = np.random.default_rng(0)
+    values = [1, 2, 3, 4, 6, 8, 12, 24, 48, 100]
+    before = np.repeat(values, [4000, 3000, 1500, 1500, 2500, 1000, 4000, 1700, 500, 300])
+    after = np.repeat(values, [5200, 2981, 1400, 1300, 2100, 900, 3600, 1600, 530, 389])
+    sides = [side + jitter * rng.random(len(side)) for side in (before, after)]
+    change = km.compare(*sides, n_permutations=99).columns.iloc[0]
+    assert change["pvalue"] == 0.01
+    assert abs(change["effect"]) > 0.05 * change["rest"]
