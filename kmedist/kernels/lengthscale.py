@@ -9,7 +9,7 @@ from kmedist.kernels.sentinels import sentinel_threshold
 _MEDIAN_POINTS = 1000
 # Summing a bag's points in another order moves its embedding by up to this share of its length,
 # since Nyström's whitening amplifies the rounding of float32.
-_EMBEDDING_RESOLUTION = 1e-3
+EMBEDDING_RESOLUTION = 1e-3
 
 
 def squared_distances(x: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -73,7 +73,7 @@ def embedding_resolution(squared_lengths: np.ndarray) -> float:
 
     Lengths beyond 1 come from a linear kernel's origin, and say nothing of the bags' differences.
     """
-    return _EMBEDDING_RESOLUTION * min(1.0, float(np.abs(squared_lengths).max())) ** 0.5
+    return EMBEDDING_RESOLUTION * min(1.0, float(np.abs(squared_lengths).max())) ** 0.5
 
 
 def median_distance(points: np.ndarray, weights: np.ndarray, resolution: float = 0.0) -> float:

@@ -9,7 +9,7 @@ from kmedist.errors import OptionError, warn
 from kmedist.hashing import fingerprint
 from kmedist.kernels.base import Kernel, as_kernel
 from kmedist.kernels.dot_product import DotProduct, Linear
-from kmedist.kernels.lengthscale import squared_mmd, weighted_median_distance
+from kmedist.kernels.lengthscale import embedding_resolution, squared_mmd, weighted_median_distance
 from kmedist.kernels.stationary import Stationary
 
 __all__ = ["Finish", "as_level2", "squared_mmd"]
@@ -68,13 +68,12 @@ class Finish:
         products, selves, _ = self._normalized(products, selves, selves)
         squared = squared_mmd(products, selves, selves)
         # Rounding leaves a trace of distance between bags that are the same.
-        apart = squared > 4 * np.finfo(products.dtype).eps * np.abs(selves).max()
-        if apart.any():
-            squared = np.where(apart, squared, 0)
-        return replace(
-            self,
-            level2=self.level2.with_params(lengthscale=weighted_median_distance(squared, weights)),
-        )
+        resolution = embedding_resolution(selves)
+        cancelled = np.sqrt(4 * np.finfo(products.dtype).eps * np.abs(selves).max())
+        if squared.max() > cancelled**2:
+            resolution = max(resolution, cancelled)
+        lengthscale = weighted_median_distance(squared, weights, resolution)
+        return replace(self, level2=self.level2.with_params(lengthscale=lengthscale))
 
     def check_rounding(self, selves: np.ndarray, dtype: str | np.dtype) -> None:
         """Refuse a level 2 that would be mostly rounding error, and warn of a slight blur."""

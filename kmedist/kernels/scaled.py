@@ -7,7 +7,7 @@ import numpy as np
 
 from kmedist.errors import OptionError, check_positive
 from kmedist.kernels.base import Kernel, LengthscaleGradient
-from kmedist.kernels.lengthscale import embedding_resolution, column_spreads, median_distance
+from kmedist.kernels.lengthscale import column_spreads, embedding_resolution, median_distance
 from kmedist.kernels.origin import in_lengthscales, safe_origin
 from kmedist.loops.manhattan import minus_distances, weighted_distances
 

@@ -24,6 +24,7 @@ from kmedist.errors import (
 from kmedist.features import as_feature_map
 from kmedist.features.base import is_exact
 from kmedist.inspection.explanation import ExplainedScore, Explanation, explain
+from kmedist.kernels.lengthscale import EMBEDDING_RESOLUTION
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.exact import ExactMachine
 from kmedist.machines.options import RouteOptions
@@ -60,6 +61,8 @@ _STORED_ARRAYS = {
     "norms_": ("machine",),
     "duality_gaps_": ("iteration",),
 }
+# The automatic C grows as the features' variance shrinks, and would learn their rounding.
+_NEGLIGIBLE_C = 1e-6
 
 
 class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
@@ -257,6 +260,8 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
     ) -> ChosenC:
         """C, and the scores of held-out bags if they are needed."""
         fixed_c = self._standard_c(targets)
+        if fixed_c is None and _differ_by_rounding(machine, trainer, weights_of(data)):
+            fixed_c = np.full(len(targets.units.cost), _NEGLIGIBLE_C)
         if fixed_c is not None and not self._needs_held_out_scores(targets):
             return ChosenC.untested(fixed_c)
         seed = check_seed(self.random_state)
@@ -387,6 +392,12 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
             setattr(self, name, stored.arrays[name.strip("_")].read())
         for name in _STORED_VALUES:
             setattr(self, name, stored.attributes[name.strip("_")])
+
+
+def _differ_by_rounding(machine: Machine, trainer: Trainer, weights: np.ndarray) -> bool:
+    """Whether the bags' features, where those have a length of about 1, are in effect the same."""
+    kernel = machine.level2 or machine.space.kernel
+    return kernel.has_lengthscale and trainer.variance(weights) < EMBEDDING_RESOLUTION**2
 
 
 def _largest_gaps(solutions: list[Solution]) -> np.ndarray:

@@ -119,7 +119,9 @@ def _columns_to_show(bag: Bags, names: list[str], ranked_names: list[str]) -> li
     """The two most important columns, passing over any that are constant within the bag."""
     ranges = np.ptp(compute(bag.samples[:_HEAD_POINTS]), axis=0)
     varies = dict(zip(names, ranges > 0, strict=True))
-    return sorted(ranked_names, key=lambda name: not varies[name])[:2]
+    # Covariates are ranked too, but a point has none.
+    columns = [name for name in ranked_names if name in varies]
+    return sorted(columns, key=lambda name: not varies[name])[:2]
 
 
 def _draw_importances(names: list[str], importances: np.ndarray, ax: Axes) -> None:
