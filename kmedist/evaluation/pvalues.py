@@ -5,17 +5,30 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 
 from kmedist.data import Collection
+from kmedist.data.timeline import Timeline, timeline_of
+from kmedist.machines.stack.covariates import covariate_names, covariate_table
+from kmedist.model_selection.covariate_terms import Confounders
 from kmedist.model_selection.cross_validation import CrossFit, Memo, cross_predict
+from kmedist.model_selection.exchange import Exchange, groups_in_time, label_codes
 from kmedist.model_selection.folds import Repeat
-from kmedist.model_selection.permutation import Refitter, permutation_pvalue
+from kmedist.model_selection.partial_test import PartialTest
+from kmedist.model_selection.permutation import (
+    Refitter,
+    exchange_within_folds,
+    metric_of_orders,
+    permutation_pvalue,
+)
 from kmedist.models.auto import AutoSMM
-from kmedist.tasks import task_of
+from kmedist.tasks import Task, task_of
 from kmedist.tasks.base import Scorer
 from kmedist.tasks.outputs import Outputs
 from kmedist.tasks.targets import known_labels
+
+_MAX_REDRAWS = 100
 
 
 def evaluation_pvalue(
@@ -32,13 +45,89 @@ def evaluation_pvalue(
     ``outputs`` are the held-out ones of ``repeat``. ``refitting`` is None for a fitted model.
     """
     task = task_of(estimator)
-    refit: Refitter = partial(_unchanged, outputs)
-    if refitting is not None and task.is_supervised:
-        cross_fit, memo = refitting
-        refit = partial(_refit_in_turn, cross_fit, scorer.data, repeat)
-        if isinstance(estimator, AutoSMM) and estimator._refits_together:
-            refit = partial(estimator._refit_together, scorer.data, repeat, memo)
-    return permutation_pvalue(refit, scorer, task.tested_metric, repeat, n_permutations, seed)
+    bags = scorer.data
+    identity = np.arange(len(bags))
+    are_classes = scorer.classes is not None
+    groups = identity if bags.groups is None else pd.factorize(bags.groups)[0]
+    groups, timeline = groups_in_time(label_codes(scorer.labels), groups, timeline_of(bags))
+    names = covariate_names(estimator.covariates) if isinstance(estimator, AutoSMM) else []
+    if not task.is_supervised:
+        refitting = None
+    refit = _refitter(estimator, bags, repeat, outputs, refitting)
+    if not names and timeline is None:
+        exchange = exchange_within_folds(scorer.labels, groups, repeat, are_classes)
+        metrics = partial(metric_of_orders, refit, scorer, task.tested_metric, repeat)
+        return permutation_pvalue(metrics, identity, exchange.draw, n_permutations, seed)
+
+    labels = _scored_labels(scorer, task)
+    if not np.ptp(labels, axis=0).any():
+        return None
+    confounders = Confounders.from_table(covariate_table(bags, names), bags.ids, groups)
+    test = PartialTest.from_bags(labels, are_classes, groups, timeline, confounders, repeat, seed)
+    test = test.adjusted_for(outputs["scores"], repeat.tested)
+    if not test.levels:
+        # The covariates tell every label, and leave the points nothing to add.
+        return 1.0
+    if refitting is None:
+        scores = outputs["scores"][np.isin(repeat.tested, test.repeat.tested)]
+        fixed = partial(map, partial(test.agreement, scores=scores))
+        return permutation_pvalue(fixed, test.residuals(), test.residuals, n_permutations, seed)
+    if isinstance(estimator, AutoSMM) and names:
+        memo = refitting[1]
+        learned = partial(
+            test.statistics,
+            lambda splits, targets: estimator._scores_for_targets(bags, splits, memo, targets),
+        )
+        return permutation_pvalue(learned, test.residuals(), test.residuals, n_permutations, seed)
+
+    def agreements(orders: Iterable[np.ndarray]) -> Iterator[float]:
+        return (test.agreement(labels[order], own["scores"]) for order, own in refit(orders))
+
+    assert timeline is not None
+    draw = partial(_order_in_time, _exchange_in_time(timeline), scorer, repeat)
+    return permutation_pvalue(agreements, identity, draw, n_permutations, seed)
+
+
+def _scored_labels(scorer: Scorer, task: Task) -> np.ndarray:
+    """Give a column for each of a model's scores, which is high where that score should be."""
+    if scorer.classes is None:
+        responses = pd.DataFrame(scorer.labels.reshape(len(scorer.labels), -1))
+        return responses.rank(pct=True).to_numpy()
+    if not task.is_supervised:
+        return task.score_sign * (scorer.labels == scorer.positive)[:, None].astype(np.float64)
+    marks = scorer.strata[:, None] == np.arange(len(scorer.classes))
+    return marks[:, len(scorer.classes) == 2 :].astype(np.float64)
+
+
+def _exchange_in_time(timeline: Timeline) -> Exchange:
+    return Exchange(np.zeros_like(timeline.series), timeline.series, timeline)
+
+
+def _order_in_time(
+    exchange: Exchange, scorer: Scorer, repeat: Repeat, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw an order that leaves every training set all the classes, as the true order does."""
+    for _ in range(_MAX_REDRAWS):
+        order = exchange.draw(rng)
+        counts = [len(np.unique(scorer.strata[order[rows]])) for rows in repeat.trains]
+        if scorer.classes is None or min(counts) == len(scorer.classes):
+            return order
+    return np.arange(len(order))
+
+
+def _refitter(
+    estimator: BaseEstimator,
+    bags: Collection,
+    repeat: Repeat,
+    outputs: Outputs,
+    refitting: tuple[CrossFit, Memo] | None,
+) -> Refitter:
+    if refitting is None:
+        return partial(_unchanged, outputs)
+    cross_fit, memo = refitting
+    if isinstance(estimator, AutoSMM) and estimator._refits_together:
+        return partial(estimator._refit_together, bags, repeat, memo)
+    return partial(_refit_in_turn, cross_fit, bags, repeat)
 
 
 def _unchanged(

@@ -22,6 +22,7 @@ _MIN_IN_NUMBER_CELLS = 5
 _MIN_IN_DIVIDED_CELLS = 8
 _MAX_INTERACTING_LEVELS = 128
 _MAX_BLOCK_COLUMNS = 1024
+_MAX_PRODUCT_FACTORS = 32
 _N_HINGES = 7
 _CURVE_WIDTHS = (4, 10, 24)
 
@@ -54,22 +55,25 @@ class Terms:
         """Yield the main effects, then their simplest curves, then the products of pairs."""
         yield self._joined([term.plain for term in self.members])
         yield self._joined([term.smooth for term in self.members if term.ranks is not None])
-        pairs = combinations(self._narrow, 2)
-        yield self._joined(_within_limit(row_products(a.plain, b.plain) for a, b in pairs))
+        yield self._joined(_within_limit(self._products()))
+
+    def _products(self) -> Iterator[np.ndarray]:
+        return (row_products(a.plain, b.plain) for a, b in combinations(self._narrow, 2))
 
     def blocks(self) -> list[np.ndarray]:
         """List sets of columns that may matter together, though none stands out alone."""
-        pairs = list(combinations(self._narrow, 2))
+        pairs = combinations(self._narrow, 2)
         return [
             *_within_limit(block for term in self.members for block in term.fine),
-            *_within_limit(row_products(a.plain, b.plain) for a, b in pairs),
+            *_within_limit(self._products()),
             *_within_limit(row_products(a.smooth, b.smooth) for a, b in pairs),
         ]
 
     @cached_property
     def factors(self) -> np.ndarray:
         """The columns by which others are multiplied to begin with."""
-        return self._joined([term.plain for term in self._narrow])
+        products = _within_limit(self._products(), _MAX_PRODUCT_FACTORS)
+        return self._joined([*(term.plain for term in self._narrow), *products])
 
     @cached_property
     def atoms(self) -> np.ndarray:
@@ -149,10 +153,12 @@ def one_hot(codes: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape)
 
 
-def averaging(codes: np.ndarray) -> sparse.csr_array:
-    """Give the matrix that takes the mean of the rows of each code, from 0."""
-    members = one_hot(codes).T
-    return sparse.csr_array(members / members.sum(axis=1).clip(min=1)[:, None])
+def averaging(codes: np.ndarray) -> sparse.csc_array:
+    """Give the matrix that takes the mean of the rows of each code. A negative code has none."""
+    is_used = codes >= 0
+    counts = np.bincount(codes[is_used])
+    entries = (1 / counts[codes[is_used]], codes[is_used], np.r_[0, np.cumsum(is_used)])
+    return sparse.csc_array(entries, (len(counts), len(codes)))
 
 
 def _codes(values: np.ndarray) -> np.ndarray:
@@ -195,7 +201,7 @@ def _are_matched_sets(codes: np.ndarray, groups: np.ndarray) -> bool:
     return bool(usual > 1 and np.mean(counts == usual) > 0.8)
 
 
-def _term_of(covariate: Covariate, values: np.ndarray, means: sparse.csr_array) -> Term:
+def _term_of(covariate: Covariate, values: np.ndarray, means: sparse.csc_array) -> Term:
     if not covariate.quantiles:
         levels = (means @ one_hot(_codes(values))).toarray()
         return Term(levels, levels, [], None)
@@ -212,10 +218,9 @@ def _term_of(covariate: Covariate, values: np.ndarray, means: sparse.csr_array) 
     return Term(plain, np.c_[columns, columns[:, 1] ** 2, cosines[:, 2]], fine, ranks)
 
 
-def _within_limit(blocks: Iterator[np.ndarray]) -> list[np.ndarray]:
+def _within_limit(blocks: Iterator[np.ndarray], room: int = _MAX_BLOCK_COLUMNS) -> list[np.ndarray]:
     """Keep those of some blocks that fit in a limited number of columns, in their order."""
     kept = []
-    room = _MAX_BLOCK_COLUMNS
     for block in blocks:
         if block.shape[1] <= room:
             kept.append(block)

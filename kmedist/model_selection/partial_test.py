@@ -26,6 +26,7 @@ Learner: TypeAlias = Callable[[Repeat, Iterable[np.ndarray]], Iterator[np.ndarra
 MAX_UNITS = 4096
 # A sample takes cells or groups whole, if they hold no more units than this on average.
 _MAX_SAMPLED_TOGETHER = 64
+_MIN_STRETCH = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,7 @@ class PartialTest:
         units, members = np.unique(of_bags, return_index=True)
         members = members[units >= 0]
         if timeline is not None:
-            timeline = Timeline(timeline.series[members], timeline.steps[members])
+            timeline = Timeline(_stretches(timeline, repeat)[members], timeline.steps[members])
         levels = levels_of(
             labels[members], are_classes, groups[members], timeline, confounders, of_bags
         )
@@ -106,6 +107,13 @@ class PartialTest:
         of_all = np.tile(values.mean(axis=0, dtype=np.float64), (len(self.of_bags), 1))
         of_all[rows] = values
         return averaging(self.of_bags) @ of_all
+
+
+def _stretches(timeline: Timeline, repeat: Repeat) -> np.ndarray:
+    """Cut the series where the fold changes, since scores jump from one model to the next."""
+    stretches = joint_codes(timeline.series, repeat.folds - UNTESTED)
+    are_long = (stretches.max() + 1) * _MIN_STRETCH <= len(stretches)
+    return stretches if are_long else timeline.series
 
 
 def _sampled(of_bags: np.ndarray, sets: list[np.ndarray], seed: int) -> np.ndarray:

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from kmedist import context
 from kmedist.cluster import progress
-from kmedist.errors import warn, withholding_warnings
+from kmedist.errors import withholding_warnings
+from kmedist.model_selection.exchange import Exchange, are_mixed, joint_codes, label_codes
 from kmedist.model_selection.folds import Repeat
 from kmedist.store.checkpoints import Checkpoint, are_kept
 from kmedist.tasks.base import Scorer
 from kmedist.tasks.outputs import Outputs
+
+T = TypeVar("T")
 
 # Takes *orders*, each of which says whose label every bag gets. Gives each of them back, with the
 # tested bags' outputs from models that learned those labels.
@@ -22,44 +25,27 @@ Refitter: TypeAlias = Callable[[Iterable[np.ndarray]], Iterator[tuple[np.ndarray
 _TIE = 1e-9
 
 
-class LabelShuffler:
-    """Draws orders in which whole groups exchange their labels.
+def exchange_within_folds(
+    labels: np.ndarray, groups: np.ndarray, repeat: Repeat, are_classes: bool
+) -> Exchange:
+    """Let whole groups, which are codes from 0, exchange labels within their *cell*.
 
-    They do so within a *cell*, the bags that every split treats alike. So stratified folds stay so,
-    and a site that is left out keeps its own labels. If no cell has two labels, whole cells
-    exchange theirs. Groups of several labels shuffle those too, as paired samples must. If they
-    ``are_classes``, such groups exchange only with others of their size, so that no class is lost.
-    Otherwise a group takes as many of its donor's labels as it needs, going round if it is larger.
+    A cell is the bags that every split treats alike. So stratified folds stay so, and a site that
+    is left out keeps its own labels. A cell of one label or of one group has nothing to exchange
+    within, so such cells exchange their labels whole, with one another.
     """
-
-    def __init__(
-        self, labels: np.ndarray, groups: np.ndarray | None, repeat: Repeat, are_classes: bool
-    ) -> None:
-        columns = pd.DataFrame(labels.reshape(len(labels), -1))
-        codes = columns.groupby(list(columns)).ngroup().to_numpy()
-        cells = _cells(repeat)
-        units = np.arange(len(codes)) if groups is None else pd.factorize(groups)[0]
-        if not _are_mixed(codes, cells).any():
-            units = cells
-            cells = np.zeros_like(cells)
-        sizes = np.bincount(units)
-        self._bags = np.argsort(units, kind="stable")
-        self._units = units[self._bags]
-        self._starts = np.cumsum(sizes) - sizes
-        self._sizes = sizes
-        kinds = _are_mixed(codes, units) * sizes * are_classes
-        self._families = cells[self._bags[self._starts]] * (sizes.max() + 1) + kinds
-        self._places = np.arange(len(units)) - self._starts[self._units]
-
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        donors = np.empty(len(self._families), np.int64)
-        by_family = np.argsort(self._families, kind="stable")
-        donors[by_family] = np.lexsort((rng.random(len(donors)), self._families))
-        shuffled = self._bags[np.lexsort((rng.random(len(self._bags)), self._units))]
-        order = np.empty_like(shuffled)
-        donors = donors[self._units]
-        order[self._bags] = shuffled[self._starts[donors] + self._places % self._sizes[donors]]
-        return order
+    codes = label_codes(labels)
+    cells = _cells(repeat)
+    if are_mixed(cells, groups).any():
+        # The folds were not drawn for these groups, which are series of one label.
+        cells = np.zeros_like(cells)
+    is_whole = ~(are_mixed(codes, cells) & are_mixed(groups, cells))[cells]
+    units = pd.factorize(np.where(is_whole, -1 - cells, groups))[0]
+    strata = np.where(is_whole, -1, cells)
+    if are_classes:
+        # A unit of several classes exchanges only with those of its size, so that no class is lost.
+        strata = joint_codes(strata, (are_mixed(codes, units) * np.bincount(units))[units])
+    return Exchange(strata, units)
 
 
 def _cells(repeat: Repeat) -> np.ndarray:
@@ -71,25 +57,34 @@ def _cells(repeat: Repeat) -> np.ndarray:
     return cells
 
 
-def _are_mixed(codes: np.ndarray, sets: np.ndarray) -> np.ndarray:
-    """Whether each set of bags has more than one label."""
-    some_code = np.empty(sets.max() + 1, np.int64)
-    some_code[sets] = codes
-    return np.bincount(sets, codes != some_code[sets]) > 0
+def metric_of_orders(
+    refit: Refitter, scorer: Scorer, metric: str, repeat: Repeat, orders: Iterable[np.ndarray]
+) -> Iterator[float | None]:
+    """Give the held-out metric under each order of the labels, or None where it is not defined."""
+    rows = repeat.tested
+    for order, outputs in refit(orders):
+        relabelled = scorer.of_rows(order[rows], scorer.weights[rows])
+        estimate = relabelled.estimates(outputs, repeat.folds[rows])[metric]
+        yield None if estimate is None else estimate.value
 
 
 def permutation_pvalue(
-    refit: Refitter, scorer: Scorer, metric: str, repeat: Repeat, n_permutations: int, seed: int
+    statistics: Callable[[Iterable[T]], Iterator[float | None]],
+    observed: T,
+    draw: Callable[[np.random.Generator], T],
+    n_permutations: int,
+    seed: int,
 ) -> float | None:
-    """The share of the orders, counting the true one, whose metric is as high as the true one's."""
+    """Give the share of labellings, counting the true one, whose statistic is as high as its own.
+
+    There is no p-value if the true labels have no statistic, as a cohort of one class has no AUROC.
+    """
     rng = np.random.default_rng([seed, 25])
-    shuffler = LabelShuffler(scorer.labels, scorer.data.groups, repeat, scorer.classes is not None)
-    drawn = (shuffler.draw(rng) for _ in range(n_permutations))
-    rows = repeat.tested
+    drawn = (draw(rng) for _ in range(n_permutations))
     checkpoint = Checkpoint("permutations") if are_kept() else None
     saved = checkpoint.read() if checkpoint else None
     values: list[float] = [] if saved is None else saved[0].tolist()
-    orders = islice(chain([np.arange(len(scorer.labels))], drawn), len(values), None)
+    labellings = islice(chain([observed], drawn), len(values), None)
     with (
         # Each fit is one of very many, and not worth a checkpoint of its own.
         context.using(checkpoint_folder=None),
@@ -97,16 +92,11 @@ def permutation_pvalue(
         progress.listening(None),
         withholding_warnings(),
     ):
-        for order, outputs in refit(orders):
-            relabelled = scorer.of_rows(order[rows], scorer.weights[rows])
-            estimate = relabelled.estimates(outputs, repeat.folds[rows])[metric]
-            if estimate is None and not values:
-                break
-            values.append(np.inf if estimate is None else estimate.value)
+        for value in statistics(labellings):
+            if value is None and not values:
+                return None
+            values.append(np.inf if value is None else value)
             if checkpoint is not None:
                 checkpoint.note(values)
             advance()
-    if not values:
-        warn("one-label-folds", f"No fold has two labels, so there is no {metric}, and no p-value.")
-        return None
     return float(np.mean(np.array(values) >= values[0] - _TIE))

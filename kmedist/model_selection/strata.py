@@ -40,8 +40,8 @@ class Level:
     columns
         The covariates' ``terms`` that are regressed out.
     timeline, persistence
-        For windows, whose strata are their series: each row's time, and the share of the previous
-        row that is subtracted from it, so that neighbours are nearly independent.
+        For windows: each row's place in time, and the share of the previous row of its series that
+        is subtracted from it, so that neighbours are nearly independent. No series spans strata.
     """
 
     rows: np.ndarray
@@ -122,9 +122,9 @@ class Level:
     def _previous(self) -> np.ndarray:
         """The row before each in its series, or −1."""
         assert self.timeline is not None
-        order = np.lexsort((self.timeline.steps, self.strata))
+        order = np.lexsort((self.timeline.steps, self.timeline.series))
         previous = np.full(len(order), -1)
-        follows = np.diff(self.strata[order]) == 0
+        follows = np.diff(self.timeline.series[order]) == 0
         previous[order[1:][follows]] = order[:-1][follows]
         return previous
 
@@ -143,8 +143,8 @@ class Level:
             return values
         filtered = values - self.persistence * values[self._previous]
         # A series' first row has none before it. In a stratum of its own, it counts for nothing.
-        strata = np.where(self._previous < 0, self.strata + len(self.strata), self.strata)
-        return centred(filtered, pd.factorize(strata)[0])
+        alone = len(values) + np.arange(len(values))
+        return centred(filtered, pd.factorize(np.where(self._previous < 0, alone, self.strata))[0])
 
     def _left_of(self, values: np.ndarray) -> np.ndarray:
         return unit_length(values - self.basis @ (self.basis.T @ values))

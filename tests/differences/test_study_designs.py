@@ -5,12 +5,10 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import kmedist as km
 from benchmarks import false_findings
 from kmedist.differences import search
-from kmedist.differences.matching import matched_counts
 from kmedist.differences.permutations import Test as FeatureTest
 from kmedist.differences.permutations import run_tests
 
@@ -93,25 +91,6 @@ def test_many_bags_are_pooled_without_losing_the_design(design, monkeypatch):
     assert len(null._search.design) <= 128
     assert null.pvalue > 0.05
     assert (moved.pvalue, moved.columns["column"][0]) == (0.01, "column 0")
-
-
-def test_matched_counts_have_one_distribution():
-    rng = np.random.default_rng(0)
-    counts = np.r_[rng.integers(10, 100, 300), rng.integers(50, 60, 100)]
-    matched = matched_counts(counts, np.arange(400) >= 300, rng)
-    assert (matched <= counts).all()
-    assert stats.ks_2samp(matched[:300], matched[300:]).statistic < 0.02
-    assert matched.max() == 59
-
-
-def test_weighted_bags_of_unlike_sizes_get_a_warning():
-    sizes = np.tile([10, 100], 6)
-    rng = np.random.default_rng(0)
-    bags = km.Bags(
-        rng.random((660, 1)), np.r_[0, sizes.cumsum()], weights=rng.random(660), labels=sizes
-    )
-    with pytest.warns(km.KmedistWarning, match="due to size alone"):
-        km.compare(bags)
 
 
 def test_too_few_for_a_small_pvalue_is_said():

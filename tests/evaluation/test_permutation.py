@@ -11,16 +11,17 @@ import kmedist as km
 from kmedist.machines.stack import permuted
 from kmedist.model_selection.cross_validation import cross_predict
 from kmedist.model_selection.folds import Repeat
-from kmedist.model_selection.permutation import LabelShuffler
+from kmedist.model_selection.permutation import exchange_within_folds
 from kmedist.model_selection.splits import assign_folds
 from kmedist.models import auto, search, smm
 from tests.reference import spread_bags
 
 
 def orders(labels, groups, folds, count=30):
-    shuffler = LabelShuffler(labels, groups, Repeat.of_folds(folds), are_classes=True)
+    groups = np.arange(len(labels)) if groups is None else groups
+    exchange = exchange_within_folds(labels, groups, Repeat.of_folds(folds), are_classes=True)
     rng = np.random.default_rng(0)
-    return [shuffler.draw(rng) for _ in range(count)]
+    return [exchange.draw(rng) for _ in range(count)]
 
 
 def test_whole_groups_exchange_labels_within_their_fold():
