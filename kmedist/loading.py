@@ -5,6 +5,7 @@ from typing import Any
 from kmedist.data import Bags, Embeddings, Gaussians, Gram
 from kmedist.data.coreset import Coreset
 from kmedist.errors import StoreError
+from kmedist.readers.replicates import with_stored_subjects
 from kmedist.store.generation import Generation, open_store
 from kmedist.typing import PathLike
 
@@ -35,7 +36,10 @@ def load(path: PathLike) -> Any:
 def from_generation(stored: Generation) -> Any:
     """The data or model in an opened store, as an object of the class that wrote it."""
     if stored.kind in _COLLECTIONS:
-        return _COLLECTIONS[stored.kind].from_store(stored)
+        data = _COLLECTIONS[stored.kind].from_store(stored)
+        if isinstance(data, Coreset):
+            return data
+        return with_stored_subjects(data, is_appended=stored.base is not None)
     if stored.kind == "model":
         # Imported here because scikit-learn is slow to import.
         from kmedist.models.parameters import estimator_named

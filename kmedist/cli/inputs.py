@@ -43,14 +43,13 @@ def open_data(
     reading: Reading,
     like: "Precedent | None" = None,
     *,
-    rows_as_bags: bool = False,
     keep: str | None = None,
     carried: Sequence[str] = (),
 ) -> "Collection":
     """Open a store, or read files as they were read for ``like``, unless a flag says otherwise.
 
-    With ``rows_as_bags``, it is no surprise if each row is an example. ``keep`` is one more column
-    of the files to keep for each point, and ``carried`` are columns for the bags' ``meta``.
+    ``keep`` is one more column of the files to keep for each point, and ``carried`` are columns for
+    the bags' ``meta``.
     """
     import kmedist as km
     from kmedist.data.conform import preprocessed_as
@@ -73,7 +72,7 @@ def open_data(
         if reading.errors or recipe.get("errors"):
             data = gaussians_from(source, options)
         else:
-            data = bags_from(source, options, rows_as_bags)
+            data = bags_from(source, options)
     data = _thinned(preprocessed_as(data, preprocessor_of(recipe)), reading, recipe)
     if reading.gaussians:
         # It refuses any other kind of collection.
@@ -132,14 +131,14 @@ def open_both(
 ) -> "tuple[Collection, Collection | None]":
     """Open one input or two. Both are read as ``like`` was, or else the first as the second was.
 
-    With ``as_samples`` they are to be compared as equals. Then rows may stand alone, and the first
-    keeps the categories that the second lacks, since the comparison unites them.
+    With ``as_samples`` they are to be compared as equals. Then the first keeps the categories that
+    the second lacks, since the comparison unites them.
     """
     from kmedist.store.location import Location
 
     second = None
     if other is not None:
-        second = open_data(other, reading, like, rows_as_bags=as_samples)
+        second = open_data(other, reading, like)
     if like is None and second is not None:
         like = second
         text_columns = _text_columns(second)
@@ -147,7 +146,7 @@ def open_both(
             like = _without_categories(second)
             if not Location.of(source).is_store():
                 reading = replace(reading, categorical=text_columns)
-    return open_data(source, reading, like, rows_as_bags=as_samples), second
+    return open_data(source, reading, like), second
 
 
 def open_compared(
@@ -213,7 +212,7 @@ def _open_store(source: str, flags: dict[str, Any], carried: Sequence[str]) -> "
     import kmedist as km
     from kmedist.data import Collection
     from kmedist.readers.options import ReadOptions
-    from kmedist.readers.relabel import relabelled, with_pattern_fields
+    from kmedist.readers.relabel import regrouped, relabelled, with_pattern_fields
 
     data = km.load(source)
     if isinstance(data, km.Coreset):
@@ -234,6 +233,9 @@ def _open_store(source: str, flags: dict[str, Any], carried: Sequence[str]) -> "
         data.label_names = list(options.label) if options.label else None
         if options.label and data.recipe:
             data.recipe = data.recipe | {"label": options.label}
+    if "group" in must_agree or not options.finds_groups:
+        must_agree = [name for name in must_agree if name != "group"]
+        data = regrouped(data, flags["group"])
     for name in must_agree:
         if getattr(options, name) != recipe.get(name):
             raise OptionError(
@@ -255,10 +257,16 @@ def labelled_like(source: str, reading: Reading, model: "Model") -> Reading:
 
 def appending_to(reading: Reading, earlier: "Collection | None") -> Reading:
     """Complete the flags, so that new bags get the labels and other columns of earlier ones."""
+    from kmedist.data.recipes import NO_GROUP
+
     names = ["label", "group", "bag_weight", "keep", "name_pattern"]
     if reading.label_table:
         names.append("label_key")
-    return _completed(reading, earlier, names)
+    reading = _completed(reading, earlier, names)
+    if earlier is not None and reading.group is None:
+        # Subjects are found in the whole store, when its parts are joined.
+        reading = replace(reading, group=NO_GROUP)
+    return reading
 
 
 def _completed(reading: Reading, earlier: "Precedent | None", names: list[str]) -> Reading:

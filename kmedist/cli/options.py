@@ -93,7 +93,11 @@ class Reading:
         str | None, column_flag("The field to look up in the label table, or its column of ids.")
     ] = None
     group: Annotated[
-        str | None, column_flag("Bags with the same value stay together in every split.")
+        str | None,
+        column_flag(
+            "Bags with the same value stay together in every split; or none. "
+            "[default: any subject that is found]"
+        ),
     ] = None
     weight: Annotated[
         str | None, column_flag("The column of points' weights within their bag.")

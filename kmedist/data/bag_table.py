@@ -1,7 +1,7 @@
 """What is known of each bag besides its points. Every job hands this on."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -31,8 +31,9 @@ class BagTable:
     """The ids, labels, groups, weights and other columns of some bags, with a row for each.
 
     A long stored table reads its ``ids`` and its ``meta`` when they are first asked for. Jobs use
-    ``lazy_ids`` instead. ``input_paths`` are the files and stores that the bags come from. They
-    are not stored.
+    ``lazy_ids`` instead. ``input_paths`` are the files and stores that the bags come from, and
+    ``absent`` has the ids that those name but that gave no bag, each with the reason. Neither is
+    stored.
     """
 
     _ids: np.ndarray | _Unread
@@ -41,6 +42,7 @@ class BagTable:
     bag_weights: np.ndarray | None
     _meta: pd.DataFrame | _Unread
     input_paths: tuple[str, ...] = ()
+    absent: Mapping[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.lazy_ids)
@@ -87,6 +89,7 @@ class BagTable:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # The first release's pickles have other names for these two.
         names = {"ids": "_ids", "meta": "_meta"}
+        vars(self)["absent"] = {}
         vars(self).update({names.get(name, name): value for name, value in state.items()})
 
     @classmethod
@@ -314,6 +317,37 @@ def group_names(groups: np.ndarray) -> np.ndarray:
     if groups.dtype.kind != "f":
         return names
     return np.array([name.removesuffix(".0") for name in names.tolist()])
+
+
+def groups_by(subjects: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Make groups from each bag's subject. A bag that has none is a group of its own."""
+    groups = group_names(subjects).astype(object)
+    is_unknown = pd.isna(subjects)
+    groups[is_unknown] = [f"bag {name}" for name in ids[is_unknown]]
+    return groups
+
+
+def with_shared_groups(tables: Sequence[BagTable]) -> list[BagTable]:
+    """Group every part of a store by the column of ``meta`` that groups one of them, if any does.
+
+    A part that holds one visit of each subject has no groups of its own.
+    """
+    grouped = next((table for table in tables if table.groups is not None), None)
+    ungrouped = [table for table in tables if table.groups is None]
+    if grouped is None or not ungrouped:
+        return list(tables)
+
+    def by(table: BagTable, name: str) -> np.ndarray:
+        return groups_by(table.meta[name].to_numpy(), table.ids)
+
+    for name in grouped.meta_names:
+        is_shared = all(name in table.meta_names for table in ungrouped)
+        if is_shared and np.array_equal(by(grouped, name), np.asarray(grouped.groups)):
+            return [
+                replace(table, groups=by(table, name)) if table.groups is None else table
+                for table in tables
+            ]
+    return list(tables)
 
 
 def whole_numbers(values: Any) -> Any:

@@ -1,19 +1,24 @@
 """Giving new data the preprocessing and the columns that a fitted kernel or earlier data has."""
 
+import copy
 from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.execution import run_each
+from kmedist.cluster.execution import compute, run_each
+from kmedist.data.recipes import Recipe
 from kmedist.errors import DataError, listing, warn
 from kmedist.preprocessing import Conversion, Preprocessor, require_alike
 
 if TYPE_CHECKING:
     from kmedist.data.collection import Collection
+    from kmedist.data.distributions import Distributions
     from kmedist.data.table import Table
 
 Examples = TypeVar("Examples", bound="Collection | Table")
+
+_JUDGED_ROWS = 10_000
 
 
 class HasColumns(Protocol):
@@ -47,15 +52,10 @@ def preprocessed_as(data: Examples, wanted: Preprocessor | None) -> Examples:
     """The first half of ``conform``: data from files, as if it had been read with ``like=``."""
     if wanted is None:
         return data
+    if data.preprocessor is None and wanted.transforms:
+        data = _marked_if_raw(data, wanted)
     current = data.preprocessor
     if current is None:
-        if wanted.transforms:
-            warn(
-                "transform-assumed",
-                f"The earlier data was read with a transform of {listing(wanted.transforms, 3)}. "
-                "This data was not read from files, so it is taken as transformed already. "
-                "If it is raw, pass it as a frame to read_bags or read_table, with like=.",
-            )
         return data
     if data.is_convertible and data.columns == current.output_columns:
         conversion = Conversion.between(current, wanted)
@@ -63,6 +63,36 @@ def preprocessed_as(data: Examples, wanted: Preprocessor | None) -> Examples:
             data = cast(Examples, data.converted(conversion))
             current = conversion.result
     require_alike(current, wanted)
+    return data
+
+
+def _marked_if_raw(data: Examples, wanted: Preprocessor) -> Examples:
+    """Judge by their size whether numbers that no reader made have had the transforms.
+
+    Raw ones with the columns' names get a recipe that says so. Without names they are refused.
+    """
+    names = wanted.output_columns
+    is_aligned = data.n_columns == len(names) and data.columns in (None, names)
+    if wanted.magnitudes and data.is_convertible and is_aligned:
+        points = cast("Distributions | Table", data).points
+        if wanted.finds_raw(compute(points.array("samples")[:_JUDGED_ROWS])):
+            if data.columns is None:
+                raise DataError(
+                    f"The earlier data was read with a transform of {listing(wanted.transforms, 3)}"
+                    ", which these arrays seem not to have had. Give raw values as a frame with "
+                    "the columns' names, or read them with like=."
+                )
+            data = copy.copy(data)
+            data.recipe = Recipe(
+                columns=list(names), weight=wanted.weight, compensate=wanted.is_compensated
+            )
+            return data
+    warn(
+        "transform-assumed",
+        f"The earlier data was read with a transform of {listing(wanted.transforms, 3)}. "
+        "This data was not read from files, so it is taken as transformed already. "
+        "If it is raw, pass it as a frame to read_bags or read_table, with like=.",
+    )
     return data
 
 

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypedDict
 
 from kmedist.preprocessing import Indicate, Preprocessor
 
 # The values of ``missing`` under which gaps are filled.
 FILLING = ("impute", "indicate")
+# The value of ``group`` under which no groups are looked for.
+NO_GROUP = "none"
 
 
 class Recipe(TypedDict, total=False):
@@ -27,6 +30,8 @@ class Recipe(TypedDict, total=False):
     # The names of the label tables' files.
     label_files: list[str]
     group: str | None
+    # The column that was found to name subjects, if ``group`` was not given; or ``NO_GROUP``.
+    subject: str | None
     bag_weight: str | None
     keep: list[str] | None
     errors: dict[str, str] | None
@@ -52,6 +57,12 @@ class Recipe(TypedDict, total=False):
     # The columns whose gaps are marked, and those whose last category takes all rare values.
     indicated: list[str]
     pooled: list[str]
+    # The columns that their values showed to be no measurements.
+    set_aside: list[str]
+    # The measurements with one value in each bag, each with any that all the bags share.
+    constant: dict[str, float | str | None]
+    # The root mean square of each transformed column.
+    magnitudes: dict[str, float]
     # How many gaps were filled in each column that had any. Stores of version 0.1 lack it.
     imputed: dict[str, int]
 
@@ -75,7 +86,7 @@ def preprocessor_of(recipe: Recipe | None) -> Preprocessor | None:
     n_filled: dict[str, int | None] = {}
     if recipe.get("missing") in FILLING:
         n_filled.update(recipe["imputed"] if "imputed" in recipe else dict.fromkeys(means))
-    return Preprocessor.of(
+    preprocessor = Preprocessor.of(
         recipe.get("columns") or (),
         transforms=recipe.get("transform"),
         means=means,
@@ -86,6 +97,12 @@ def preprocessor_of(recipe: Recipe | None) -> Preprocessor | None:
         pooled=recipe.get("pooled", ()),
         weight=recipe.get("weight"),
         is_compensated=recipe.get("compensate", False),
+    )
+    return replace(
+        preprocessor,
+        set_aside=frozenset(recipe.get("set_aside", ())),
+        magnitudes=recipe.get("magnitudes", {}),
+        constant=recipe.get("constant", {}),
     )
 
 
@@ -105,14 +122,18 @@ def recording(recipe: Recipe | None, preprocessor: Preprocessor) -> Recipe:
 
 
 def without_counts(recipe: Recipe | None) -> Recipe | None:
-    """A recipe as fingerprints take it, without its counts of filled gaps.
+    """A recipe as fingerprints take it, without its counts of filled gaps and its findings.
 
-    The counts follow from the data, and a job must recognise its result of version 0.1.
+    Those follow from the data, and a job must recognise its result of version 0.1.
     """
     if recipe is None:
         return None
     recipe = recipe.copy()
     recipe.pop("imputed", None)
+    recipe.pop("subject", None)
+    recipe.pop("set_aside", None)
+    recipe.pop("constant", None)
+    recipe.pop("magnitudes", None)
     return recipe
 
 

@@ -42,6 +42,9 @@ class Conversion:
 
         Transforms can be added but not undone. ``require_alike`` refuses what still differs.
         """
+        positions = {name: i for i, name in enumerate(current.output_columns)}
+        original = current
+        current = current.without(wanted.set_aside - set(wanted.columns))
         refills = _refills(current, wanted)
         replacements: list[Step] = [
             replace(refill.filled_by, mean=refill.mean) for refill in refills.values()
@@ -55,11 +58,10 @@ class Conversion:
         result = current.with_steps(replacements).with_transforms_of(wanted)
         if _can_indicate(current, wanted):
             result = result.with_indicators(wanted.steps_of(Indicate))
-        if result == current:
+        if result == original:
             return None
 
         added = {} if current.transforms else result.steps_of(Transform)
-        positions = {name: i for i, name in enumerate(current.output_columns)}
         names = result.output_columns
         return cls(
             result,

@@ -1,7 +1,7 @@
 """All the fitted steps between the columns of a file and the columns that a kernel sees."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self, TypeVar
 
@@ -20,6 +20,12 @@ from kmedist.preprocessing.steps import (
 
 StepType = TypeVar("StepType", bound=Step)
 _ORDER = (Transform, Calendar, Indicate, Impute, OneHot)
+
+
+def root_mean_square(values: np.ndarray) -> float:
+    """Give the root mean square of the finite values, or 0 if there are none."""
+    finite = values[np.isfinite(values)]
+    return float(np.sqrt(np.mean(np.square(finite)))) if len(finite) else 0.0
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,14 @@ class Preprocessor:
     steps: tuple[Step, ...] = ()
     weight: str | None = None
     is_compensated: bool = False
+    # The columns that were found to be no measurements, which other data loses when converted.
+    set_aside: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    # The root mean square of each transformed column, by which raw arrays can be told.
+    magnitudes: Mapping[str, float] = field(default_factory=dict, compare=False, repr=False)
+    # The columns with one value in each bag, each with any that all the bags share.
+    constant: Mapping[str, float | str | None] = field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     @classmethod
     def of(
@@ -132,6 +146,30 @@ class Preprocessor:
         steps = tuple(by_place.get((type(step), step.column), step) for step in self.steps)
         return replace(self, steps=steps)
 
+    def finds_raw(self, rows: np.ndarray) -> bool:
+        """Say whether rows of the output columns are nearer to ``magnitudes`` once transformed."""
+        transforms = self.steps_of(Transform)
+        gain = 0.0
+        for j, name in enumerate(self.output_columns):
+            magnitude = self.magnitudes.get(name)
+            if not magnitude or name not in transforms:
+                continue
+            values = rows[:, j].astype(np.float64)
+            given = root_mean_square(values)
+            transformed = root_mean_square(transforms[name].apply(values))
+            if given and transformed:
+                gain += abs(np.log(given / magnitude)) - abs(np.log(transformed / magnitude))
+        return bool(gain > 0)
+
+    def without(self, names: frozenset[str]) -> Self:
+        """Make a copy that has set these columns aside."""
+        return replace(
+            self,
+            columns=tuple(name for name in self.columns if name not in names),
+            steps=tuple(step for step in self.steps if step.column not in names),
+            set_aside=self.set_aside | names,
+        )
+
     def with_transforms_of(self, other: "Preprocessor") -> Self:
         """A copy with the other's transforms, unless this has any of its own."""
         if self.transforms:
@@ -157,6 +195,7 @@ class Preprocessor:
 
         It gains the other's categories and marks of gaps, and its transforms if it has none. Gaps
         are filled halfway between the two means, since two fillings would tell the samples apart.
+        It loses the columns that are no measurements in the other, or in the two together.
         """
         other_means = other.means
         other_categories = other.categories
@@ -169,7 +208,14 @@ class Preprocessor:
             if set(theirs) != set(categories) and column not in (*self.pooled, *other.pooled):
                 replacements.append(OneHot(column, tuple(sorted({*categories, *theirs}))))
         widened = self.with_steps(replacements).with_transforms_of(other)
+        facts = {
+            name
+            for name, value in self.constant.items()
+            if other.constant.get(name, value) != value
+        }
+        if set(self.columns) - other.set_aside - facts:
+            widened = widened.without(other.set_aside | facts)
         indicated = self.steps_of(Indicate) | other.steps_of(Indicate)
         if not indicated:
             return widened
-        return widened.with_indicators(name for name in self.means if name in indicated)
+        return widened.with_indicators(name for name in widened.means if name in indicated)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmedist.errors import DataError, listing
+from kmedist.readers.bag_facts import BagNumbers, joined_numbers, one_number_per_bag
 from kmedist.readers.cells import codes_of, concatenate_text
 
 
@@ -24,10 +25,13 @@ class BagTotals:
     values: dict[str, pa.DictionaryArray]
     # The columns that are left out of ``values``, and not refused, if they vary within a bag.
     optional: Sequence[str]
+    # The numeric measurements that have one value in each bag.
+    numbers: BagNumbers
 
     def __sizeof__(self) -> int:
         arrays = (self.ids, self.sizes, self.weights, *self.values.values())
-        return sum(array.nbytes for array in arrays if array is not None)
+        n_bytes = sum(np.asarray(column).nbytes for column in self.numbers.values())
+        return n_bytes + sum(array.nbytes for array in arrays if array is not None)
 
     @classmethod
     def of(
@@ -37,6 +41,7 @@ class BagTotals:
         weights: Sequence[np.ndarray] | np.ndarray | None,
         values: dict[str, pa.DictionaryArray],
         optional: Sequence[str],
+        numbers: BagNumbers,
     ) -> Self:
         """Add up entries by bag. They are single rows if ``sizes`` is None, or else earlier totals.
 
@@ -48,7 +53,7 @@ class BagTotals:
         rows = np.flatnonzero(bags >= 0) if bag_column.null_count else slice(None)
         bags = bags[rows]
         counts = np.bincount(bags, None if sizes is None else sizes[rows], len(ids))
-        totals = cls(ids, counts.astype(np.int64), None, {}, optional)
+        totals = cls(ids, counts.astype(np.int64), None, {}, optional, {})
         if weights is not None:
             totals.weights = np.tile([[0.0], [np.inf], [0.0]], len(ids))
             for i, combine in enumerate((np.add, np.fmin, np.fmax)):
@@ -64,6 +69,11 @@ class BagTotals:
                 continue
             indices = pa.array(codes, mask=codes < 0)
             totals.values[name] = pa.DictionaryArray.from_arrays(indices, words, safe=False)
+        for name, entries in numbers.items():
+            if isinstance(entries, float):
+                totals.numbers[name] = entries
+            elif (chosen := one_number_per_bag(bags, entries[rows], len(ids))) is not None:
+                totals.numbers[name] = chosen
         return totals
 
     @classmethod
@@ -80,6 +90,7 @@ class BagTotals:
                 if all(name in part.values for part in parts)
             },
             parts[0].optional,
+            joined_numbers([part.numbers for part in parts], [len(part.ids) for part in parts]),
         )
 
 

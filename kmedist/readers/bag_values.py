@@ -1,6 +1,5 @@
 """From the cells that belong to whole bags to their typed labels, groups, weights and meta."""
 
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +11,7 @@ from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.data.recipes import FILLING
 from kmedist.errors import DataError, listing, warn
 from kmedist.readers.cells import BadCellError, DeclaredType, as_floats
+from kmedist.readers.label_words import class_spellings, refuse_stray_words, respelled
 from kmedist.readers.names import folded
 from kmedist.readers.numbers import (
     MISSING,
@@ -22,6 +22,8 @@ from kmedist.readers.numbers import (
     missing_words,
 )
 from kmedist.readers.options import ReadOptions
+
+INCOMPLETE = "no label, group or bag weight"
 
 
 class BagColumn(NamedTuple):
@@ -48,7 +50,7 @@ def make_bag_table(
     values: dict[str, list[np.ndarray]] = {role: [] for role in columns}
     for role, by_name in columns.items():
         for name, column in by_name.items():
-            cells = _typed_for_role(role, name, column, options.na_values)
+            cells = _typed_for_role(role, name, column, options)
             is_absent = pd.isna(cells)
             if role == "label":
                 _refuse_infinite(cells, name, ids)
@@ -75,7 +77,6 @@ def make_bag_table(
     labels = _stacked(values["label"], is_complete)
     if labels is not None and all(each.declared == "boolean" for each in columns["label"].values()):
         labels = labels.astype(bool)
-    _warn_of_similar_labels(labels)
     meta = {name: whole_numbers(cells[is_complete]) for name, cells in meta.items()}
     table = BagTable.checked(
         int(is_complete.sum()),
@@ -137,13 +138,11 @@ def as_numbers_if_plain(
         return cells
 
 
-def _typed_for_role(
-    role: str, name: str, column: BagColumn, na_values: Sequence[str] | None
-) -> np.ndarray:
+def _typed_for_role(role: str, name: str, column: BagColumn, options: ReadOptions) -> np.ndarray:
     """Groups are text, bag weights are numbers, and labels are either."""
     if column.cells.dtype != object:
         return column.cells
-    markers = missing_words(na_values, () if role == "group" else MISSING_WORDS)
+    markers = missing_words(options.na_values, () if role == "group" else MISSING_WORDS)
     cells = np.where(pd.Series(column.cells).isin(markers), np.array(None), column.cells)
     if role == "label" and column.declared == "boolean":
         cells = as_floats(pa.array(cells, pa.string()), None)
@@ -152,41 +151,11 @@ def _typed_for_role(
         if not column.declared or are_distinct_numbers(list(filter(None, pd.unique(cells)))):
             cells = numbers
         if cells.dtype == object:
-            _warn_of_stray_words(cells, name, column.decimal)
+            refuse_stray_words(cells, name, column.decimal)
+            cells = respelled(cells, class_spellings(cells, options.earlier_classes))
     elif role == "bag_weight":
         try:
             cells = as_floats(pa.array(cells, pa.string()), column.decimal, markers)
         except BadCellError as error:
             raise DataError(f"The bag weight column {name!r} {error.problem}. Mend it.") from None
     return cells
-
-
-def _warn_of_stray_words(labels: np.ndarray, name: str, decimal: str | None) -> None:
-    """Warn if labels that are mostly numbers count as text because of a few words."""
-    words = [word for word in pd.unique(labels)[:10_000] if word is not None]
-    if 2 * sum(are_plain_numbers([word]) for word in words) <= len(words):
-        return
-    try:
-        as_floats(pa.array(words, pa.string()), decimal)
-    except BadCellError as error:
-        warn(
-            "labels-as-text",
-            f"The labels count as text, since column {name!r} {error.problem}. If that means a "
-            "missing value, list it in na_values (--na-values).",
-        )
-
-
-def _warn_of_similar_labels(labels: np.ndarray | None) -> None:
-    if labels is None or labels.dtype != object:
-        return
-    distinct = pd.Series(pd.unique(labels.ravel()))
-    simplified = distinct.map(
-        lambda label: unicodedata.normalize("NFKC", str(label)).casefold().rstrip(".")
-    )
-    has_twin = simplified.duplicated(keep=False)
-    if has_twin.any():
-        warn(
-            "similar-labels",
-            f"The labels {listing(distinct[has_twin])} differ only in case or form, yet count as "
-            "different.",
-        )

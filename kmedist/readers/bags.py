@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from kmedist.data import Bags
 from kmedist.data.checks import check_weight_summary
-from kmedist.errors import OptionError, listing, warn
+from kmedist.errors import DataError, OptionError, listing
 from kmedist.readers.bag_totals import BagTotals
 from kmedist.readers.frames import TableSource
 from kmedist.readers.numbers import MISSING_WORDS
@@ -67,7 +67,8 @@ def read_bags(
         W, M and Y. A bare width divides a column of numbers.
     label, group, bag_weight : str, optional
         Columns with one value for each bag, in ``label_table`` or in the source. ``label`` may be
-        several.
+        several. Without ``group``, bags that are found to be one subject's are a group, unless it
+        is "none".
     label_from : {"mean", "median", "sum", "min", "max", "first", "last", "mode"}, optional
         How a bag gets its label from one that varies among its rows.
     label_table : path, URL or frame, optional
@@ -80,7 +81,9 @@ def read_bags(
         Fields in the files' names, such as "{person}_{replicate}".
     columns, exclude, keep, categorical : names or patterns such as "CD*", optional
         The measurements (by default, every column with no other role); those to leave out; those to
-        carry along as ``kept``; and those to one-hot encode even if they hold numbers.
+        carry along as ``kept``; and those to one-hot encode even if they hold numbers. Unless
+        ``columns`` names them, a column with one value in each bag goes into ``meta``, and row
+        numbers, clocks and copies of the label are left out.
     dates : names, or {name: format}, optional
         Columns to take as a trend and as the time of day, week and year.
     missing : {"refuse", "drop", "impute", "indicate"}, default "refuse"
@@ -118,19 +121,23 @@ def read_bags(
     return bags_from(source, ReadOptions.of(**arguments))
 
 
-def bags_from(source: TableSource, options: ReadOptions, expects_rows: bool = False) -> Bags:
-    """Read bags with checked options. ``expects_rows`` says that one-point bags are no mistake."""
+def bags_from(source: TableSource, options: ReadOptions) -> Bags:
+    """Read bags with checked options."""
     if options.errors:
         raise OptionError("The earlier data had error columns. Read this with read_gaussians too.")
-    return bags_of(read(source, options), expects_rows)
+    return bags_of(read(source, options))
 
 
-def bags_of(result: ReadResult, expects_rows: bool) -> Bags:
+def bags_of(result: ReadResult) -> Bags:
     """The bags of a source that was read."""
     options = result.options
     bags = result.bags
     if bags is None:
-        _check_rows_as_bags(result, expects_rows)
+        if result.layout.weight:
+            raise OptionError(
+                "Each row is an example here, so give its weight as bag_weight (--bag-weight), or "
+                "give --bag."
+            )
         n_rows = result.summary["n_rows"]
         sizes = np.ones(n_rows, np.int64)
         return result.as_collection(Bags, np.arange(n_rows), sizes, np.ones(n_rows))
@@ -141,32 +148,10 @@ def bags_of(result: ReadResult, expects_rows: bool) -> Bags:
         totals = check_weight_summary(bags.weights.T, ids, False)
     if options.na_values is None:
         result.summary["notes"] += _notes_on_ids_like_na(bags, ids)
-    _warn_of_commented_rows(ids[:100_000])
+    _refuse_commented_rows(ids[:100_000])
     collection = result.as_collection(Bags, ids, bags.sizes, totals)
     thinning = options.earlier.get("thin")
     return collection.thin(**thinning) if thinning else collection
-
-
-def _check_rows_as_bags(result: ReadResult, is_expected: bool) -> None:
-    """Refuse weights of points, and warn if a text column may have been meant to name the bags."""
-    layout = result.layout
-    if layout.weight:
-        raise OptionError(
-            "Each row is an example here, so give its weight as bag_weight (--bag-weight), or give "
-            "--bag."
-        )
-    if is_expected or result.options.earlier or layout.roles["group"]:
-        return
-    with_many_values = [
-        name for name, reason in layout.left_out.items() if reason.startswith("text with more")
-    ]
-    candidates = layout.text + with_many_values
-    if candidates:
-        warn(
-            "rows-as-bags",
-            "Each row is taken as an example of its own. If a column such as "
-            f"{listing(candidates, 3)} says which bag a row is in, name it with bag= (--bag).",
-        )
 
 
 def _notes_on_ids_like_na(bags: BagTotals, ids: np.ndarray) -> list[str]:
@@ -179,12 +164,12 @@ def _notes_on_ids_like_na(bags: BagTotals, ids: np.ndarray) -> list[str]:
     ]
 
 
-def _warn_of_commented_rows(ids: np.ndarray) -> None:
-    """Warn if both a and #a are ids, since the rows of #a were probably meant as comments."""
+def _refuse_commented_rows(ids: np.ndarray) -> None:
+    """Refuse the ids a and #a together, since the rows of #a may be meant as comments."""
     uncommented = {name[1:] for name in ids if name.startswith("#")}
     twins = sorted(uncommented.intersection(ids))
     if twins:
-        warn(
-            "commented-rows",
-            f"Rows of {listing(twins)} that begin with # were read as bags of their own.",
+        raise DataError(
+            f"Some rows of {listing(twins)} begin with #, which could make them comments or other "
+            "bags. Put a space after the # to skip them, or else rename those bags."
         )

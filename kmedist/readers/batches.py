@@ -72,6 +72,8 @@ class ParsedBatch(NamedTuple):
     batch: Batch
     part_sizes: list[int]
     gaps: Gaps
+    # The batch's numbers before any transform.
+    raw_numbers: np.ndarray
 
 
 def parse(parts: Sequence[PlacedPart], layout: Layout) -> ParsedBatch:
@@ -79,6 +81,10 @@ def parse(parts: Sequence[PlacedPart], layout: Layout) -> ParsedBatch:
     pieces = [_parse_part(placed, layout) for placed in parts]
     sizes = [len(piece) for piece in pieces]
     batch = _concatenate(pieces)
+    raw_numbers = batch.numbers
+    # Transforms come this early because means are those of the transformed values, and because
+    # only here can a value outside the domain be traced to its line.
+    batch.numbers = _transformed(raw_numbers, layout)
 
     def place(row: int) -> str:
         i = int(np.searchsorted(np.cumsum(sizes), row, side="right"))
@@ -88,14 +94,14 @@ def parse(parts: Sequence[PlacedPart], layout: Layout) -> ParsedBatch:
     masks = _gap_masks(batch, layout)
     gaps = Gaps(counts={name: int(mask.sum()) for name, mask in masks.items()})
     if not masks:
-        return ParsedBatch(batch, sizes, gaps)
+        return ParsedBatch(batch, sizes, gaps, raw_numbers)
     if layout.missing == "refuse":
         # Finding a line is slow, so only one is found. Columns that may yet be left out come last.
         name = min(
             masks, key=lambda name: (masks[name].all() or name in layout.text, masks[name].argmax())
         )
         gaps.places[name] = place(int(masks[name].argmax()))
-        return ParsedBatch(batch, sizes, gaps)
+        return ParsedBatch(batch, sizes, gaps, raw_numbers)
 
     fillable = layout.features if layout.fills_gaps else []
     unfillable_masks = [mask for name, mask in masks.items() if name not in fillable]
@@ -105,10 +111,22 @@ def parse(parts: Sequence[PlacedPart], layout: Layout) -> ParsedBatch:
             ids = batch.text[layout.bag].dictionary
             gaps.emptied = ids.filter(pc.invert(pc.is_in(ids, kept.text[layout.bag].dictionary)))
         batch = kept
+        raw_numbers = raw_numbers[kept.rows] if layout.transforms else kept.numbers
     if fillable:
         rows = slice(None) if batch.rows is None else batch.rows
         gaps.n_filled = sum(int(mask[rows].sum()) for mask in masks.values())
-    return ParsedBatch(batch, sizes, gaps)
+    return ParsedBatch(batch, sizes, gaps, raw_numbers)
+
+
+def _transformed(numbers: np.ndarray, layout: Layout) -> np.ndarray:
+    if not layout.transforms:
+        return numbers
+    transformed = np.empty_like(numbers, order="F")
+    for j, name in enumerate(layout.as_numbers):
+        column = numbers[:, j]
+        transform = layout.transforms.get(name)
+        transformed[:, j] = column if transform is None else transform.apply(column)
+    return transformed
 
 
 def _parse_part(placed: PlacedPart, layout: Layout) -> Batch:
@@ -131,10 +149,6 @@ def _parse_part(placed: PlacedPart, layout: Layout) -> Batch:
                 numbers[:, j] = as_days(cells[name], layout.dates[name], na_values)
                 continue
             numbers[:, j] = as_floats(cells[name], decimal, na_values)
-            # Transforms come this early because means are those of the transformed values, and
-            # because only here can a value outside the domain be traced to its line.
-            if name in layout.transforms:
-                numbers[:, j] = layout.transforms[name].apply(numbers[:, j])
         for name in layout.as_written:
             if layout.per_row.get(name):
                 batch.carried[name] = as_floats(cells[name], decimal, na_values).astype(np.float64)

@@ -38,6 +38,10 @@ class Catalog:
         doubts = [(sheet.doubt_code, doubt) for sheet in sheets for doubt in sheet.doubts]
         for code, doubt in doubts[:3]:
             warn(code, doubt)
+        # The ids that empty files would have as bags.
+        self.empty_bags = [
+            name for name, sheet in zip(_bag_names(sheets), sheets, strict=True) if not sheet.parts
+        ]
         sheets = _without_empty(sheets, options)
         self.sheets = sheets
         self.decimal = share_decimal_mark([part for sheet in sheets for part in sheet.parts])
@@ -121,19 +125,13 @@ class Catalog:
     def is_in_every_sheet(self, name: str) -> bool:
         return name in self.fields or all(names.find(name) for names in self._names_by_header)
 
+    def is_once_in_every_sheet(self, name: str) -> bool:
+        is_repeated = any(header.count(name) > 1 for header in self._by_header)
+        return self.is_in_every_sheet(name) and not is_repeated
+
     @cached_property
     def _names_by_header(self) -> list[Names]:
         return [Names(header) for header in self._by_header]
-
-    @cached_property
-    def _bag_names(self) -> list[str]:
-        """An id for each sheet: its path, without a shared folder, or a needless extension."""
-        paths = [sheet.path for sheet in self.sheets]
-        folders = {path.partition("/")[0] for path in paths}
-        if len(folders) == 1 and all("/" in path for path in paths):
-            paths = [path.partition("/")[2] for path in paths]
-        stems = [tidy(without_extension(path)) for path in paths]
-        return stems if len(set(stems)) == len(stems) else paths
 
     def parts(self, wanted: Sequence[str], lenient: bool = False) -> list[PlacedPart]:
         """Every part. Unless ``lenient``, each sheet must have each wanted column exactly once."""
@@ -147,12 +145,12 @@ class Catalog:
             positions[header] = _positions(header, wanted)
             if not lenient:
                 self._require_columns(sheet, wanted, positions[header])
-        sheets_are_bags = FILE in wanted
+        bag_names = _bag_names(self.sheets) if FILE in wanted else []
         placed = []
         for i, sheet in enumerate(self.sheets):
             fields = dict.fromkeys(self.fields) | sheet.fields
-            if sheets_are_bags:
-                fields[FILE] = self._bag_names[i]
+            if bag_names:
+                fields[FILE] = bag_names[i]
             for part in sheet.parts:
                 placed.append(PlacedPart(part, i, positions[sheet.columns], fields, derivations))
         return placed
@@ -188,6 +186,16 @@ class Catalog:
         graph = Graph()
         key = add_task(graph, unique_name("sample"), _sample, parts=parts, wanted=wanted)
         return run(graph, [key])[0]
+
+
+def _bag_names(sheets: list[Sheet]) -> list[str]:
+    """An id for each sheet: its path, without a shared folder, or a needless extension."""
+    paths = [sheet.path for sheet in sheets]
+    folders = {path.partition("/")[0] for path in paths}
+    if len(folders) == 1 and all("/" in path for path in paths):
+        paths = [path.partition("/")[2] for path in paths]
+    stems = [tidy(without_extension(path)) for path in paths]
+    return stems if len(set(stems)) == len(stems) else paths
 
 
 def _without_empty(sheets: list[Sheet], options: ReadOptions) -> list[Sheet]:

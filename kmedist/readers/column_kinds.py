@@ -3,13 +3,10 @@
 import re
 from collections.abc import Sequence
 
-import numpy as np
-
 from kmedist.readers.cells import (
     BadCellError,
     ColumnCells,
     DeclaredType,
-    as_floats,
     as_text,
     is_boolean,
     kind_of,
@@ -20,12 +17,6 @@ from kmedist.readers.times import DATE, is_dated
 DATES = "dates or times"
 WINDOW_TIMES = "its times make the windows"
 _DATE_OR_TIME = re.compile(rf"{DATE}|\d\d?:\d\d(:\d\d.*)?")
-# HDR-T is Miltenyi's clock, and its counts of events and of volume rise with it.
-_NAME_OF_A_CLOCK = re.compile(
-    r"(?i)((acq|acquisition|event|elapsed)[ _.-]?)?time([ _.-]?(stamp|lsw|msw|[12]|m?s|sec))?"
-    r"( ?[(\[].*)?|hdr-(t|ce|se|v)|clock"
-)
-_NAME_OF_AN_INDEX = re.compile(r"(.*[_. ])?(id|idx|index|row|no|nr)\.?|x", re.IGNORECASE)
 UNUSABLE = "neither numbers nor text"
 
 
@@ -72,35 +63,3 @@ def holds_plain_numbers(arrays: Sequence[ColumnCells]) -> bool:
         return are_plain_numbers(words_in(arrays))
     except BadCellError:
         return False
-
-
-def is_name_of_a_clock(name: str) -> bool:
-    return _NAME_OF_A_CLOCK.fullmatch(name.strip()) is not None
-
-
-def looks_like_a_clock(name: str, arrays: Sequence[ColumnCells]) -> bool:
-    """Whether a column has the name of a clock, and rises but for where it starts again."""
-    if not arrays or not is_name_of_a_clock(name):
-        return False
-    try:
-        steps = np.diff(np.concatenate([as_floats(array, ".") for array in arrays]).astype(float))
-    except BadCellError:
-        return False
-    return bool((steps > 0).sum() >= 5 + 4 * (steps < 0).sum())
-
-
-def looks_like_row_numbers(name: str, arrays: Sequence[ColumnCells]) -> bool:
-    """Whether a column counts up, or has distinct whole numbers and the name of an index."""
-    if not arrays:
-        return False
-    try:
-        values = np.concatenate([as_floats(array, ".") for array in arrays])
-    except BadCellError:
-        return False
-    if len(values) < 6 or not np.isfinite(values).all() or (values % 1 != 0).any():
-        return False
-    values = values.astype(np.float64)
-    if np.mean(np.diff(values) == 1) >= 0.75:
-        return True
-    all_differ = len(np.unique(values)) == len(values)
-    return all_differ and len(values) >= 50 and bool(_NAME_OF_AN_INDEX.fullmatch(name))

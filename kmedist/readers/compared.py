@@ -16,7 +16,7 @@ def read_compared(source: TableSource, options: ReadOptions) -> Bags | Table:
         result.summary["notes"].append(f"Its {result.summary['n_imputed']:,} gaps count as gaps.")
         result.summary["n_imputed"] = 0
     if result.bags is not None or result.per_row or result.layout.weight:
-        return bags_of(result, expects_rows=True)
+        return bags_of(result)
     table = Table(result.points, result.columns, {}, result.recipe)
     table.summary = result.summary
     report(result.summary)

@@ -1,6 +1,7 @@
 """From a parsed batch to the arrays of points, by a preprocessor that is fitted to the survey."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from kmedist.readers.batches import Batch
 from kmedist.readers.catalog import Catalog
 from kmedist.readers.cells import as_objects, codes_of
 from kmedist.readers.fitting import category_of, fit_preprocessor
+from kmedist.readers.label_words import class_spellings, refuse_stray_words, respelled
 from kmedist.readers.layout import Layout
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.survey import Survey
@@ -35,16 +37,28 @@ class BatchEncoder:
     dtype: type
     # Whether rows are moved or dropped, so that each has to say where it came from.
     traces_rows: bool
+    # The columns of each batch's matrix, some of which may have been set aside.
+    number_names: list[str]
+    # By label column of rows that stand alone, the spelling of each class.
+    spellings: dict[str, dict[str, str]]
 
     @classmethod
     def fit(cls, layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptions) -> Self:
         """The encoder for the rows of a survey."""
         is_float32 = all(outline.is_float32 for outline in survey.outlines)
+        spellings = {}
+        for name in layout.roles["label"]:
+            if layout.bag is None and not layout.per_row[name]:
+                labels = survey.sample.others[name]
+                refuse_stray_words(labels, name, catalog.decimal)
+                spellings[name] = class_spellings(labels, options.earlier_classes)
         return cls(
             layout,
-            fit_preprocessor(layout, survey.statistics, catalog, options),
+            fit_preprocessor(layout, survey, catalog, options),
             dtype=np.float32 if is_float32 else np.float64,
             traces_rows=not survey.is_grouped or survey.n_rows < survey.n_source_rows,
+            number_names=survey.number_names,
+            spellings=spellings,
         )
 
     def forms(self) -> dict[str, RowForm]:
@@ -78,18 +92,28 @@ class BatchEncoder:
             arrays["source_rows"] = first_row + rows
         for name, is_number in self.layout.per_row.items():
             column = batch.carried[name] if is_number else as_objects(batch.text[name], blank="")
+            if name in self.spellings:
+                column = respelled(column, self.spellings[name])
             arrays[self.array_name(name)] = column == 1 if self.layout.is_flag(name) else column
         return arrays
 
+    @cached_property
+    def _feature_positions(self) -> slice | list[int]:
+        """Where a batch has the measurements. A slice, if they lie together, saves a copy."""
+        features = set(self.layout.features)
+        positions = [j for j, name in enumerate(self.number_names) if name in features]
+        is_run = positions[-1] - positions[0] == len(positions) - 1
+        return slice(positions[0], positions[-1] + 1) if is_run else positions
+
     def _number_columns(self, batch: Batch) -> dict[str, np.ndarray]:
-        return dict(zip(self.layout.as_numbers, batch.numbers.T, strict=True))
+        return dict(zip(self.number_names, batch.numbers.T, strict=True))
 
     def _samples(self, batch: Batch) -> np.ndarray:
         layout = self.layout
         is_widened = len(self.preprocessor.output_columns) > len(layout.features)
         if not (layout.text or layout.fills_gaps or is_widened):
             # No step would change a value, and one copy is much faster than one for each column.
-            return np.ascontiguousarray(batch.numbers[:, : len(layout.features)], self.dtype)
+            return np.ascontiguousarray(batch.numbers[:, self._feature_positions], self.dtype)
         text_columns = {}
         for name in layout.text:
             words = [category_of(word) for word in batch.text[name].dictionary.to_pylist()]

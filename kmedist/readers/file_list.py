@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from kmedist.errors import DataError, OptionError, listing, warn
@@ -18,19 +18,26 @@ from kmedist.store.file_search import details_of
 _ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
-def list_files(source: object, ignoring: Sequence[str] = ()) -> tuple[list[File], bool]:
+def list_files(
+    source: object, ignoring: Sequence[str] = (), labelled: Collection[str] = ()
+) -> tuple[list[File], bool]:
     """The files of a source, and whether it is of a kind that holds many.
 
-    ``ignoring`` has the base names of label tables, which may lie among the data.
+    ``ignoring`` has the base names of label tables, which may lie among the data. Files
+    whose names are ``labelled`` there are data, whatever their format.
     """
     files: list[File] = []
     holds_many = not is_path(source)
     for path in map(SourcePath, _paths_of(source)):
         with file_errors(path.shown):
-            expanded, is_collection = _expand(path, ignoring)
+            expanded, is_collection = _expand(path, ignoring, labelled)
         holds_many |= is_collection
         for file in expanded:
-            members = _zip_members(file, ignoring) if extension_of(file.name) == "zip" else [file]
+            members = (
+                _zip_members(file, ignoring, labelled)
+                if extension_of(file.name) == "zip"
+                else [file]
+            )
             files += members
             holds_many |= len(members) > 1
     for (url, _), count in Counter((file.url, file.member) for file in files).items():
@@ -70,7 +77,9 @@ def _without_second_paths(files: list[File]) -> list[File]:
     return [file for file in files if file in kept]
 
 
-def _expand(path: SourcePath, ignoring: Sequence[str]) -> tuple[list[File], bool]:
+def _expand(
+    path: SourcePath, ignoring: Sequence[str], labelled: Collection[str]
+) -> tuple[list[File], bool]:
     """The files that one path stands for, and whether it is a folder of them or a glob."""
     details = details_of(path.filesystem, path.inner)
     if details and details["type"] == "file":
@@ -80,7 +89,9 @@ def _expand(path: SourcePath, ignoring: Sequence[str]) -> tuple[list[File], bool
         if any(details_of(path.filesystem, f"{root}/{mark}") for mark in _ZARR_MARKS):
             return [path.file_at(root, {"type": "directory"}, path.shown)], False
         infos = _in_folder(path)
-        tails = folders.data_among([name[len(root) :] for name in infos], path.shown, ignoring)
+        tails = folders.data_among(
+            [name[len(root) :] for name in infos], path.shown, ignoring, labelled
+        )
     else:
         root = re.split(r"[*?\[]", path.inner)[0].rpartition("/")[0]
         infos = _matching(path, root, ignoring)
@@ -137,7 +148,7 @@ def _refuse_logged_tables(path: SourcePath, names: list[str]) -> None:
                 raise folders.refusal_of_logged_table(path.shown, log)
 
 
-def _zip_members(file: File, ignoring: Sequence[str]) -> list[File]:
+def _zip_members(file: File, ignoring: Sequence[str], labelled: Collection[str]) -> list[File]:
     """The data files in an archive. A lone one, or a Zarr store, goes by the archive's name."""
     with file_errors(file.name, "a zip archive"):
         members = file.archive().infolist()
@@ -152,7 +163,9 @@ def _zip_members(file: File, ignoring: Sequence[str]) -> list[File]:
         return [replace(file, member=store, size=sum(sizes.values()), is_folder=True)]
     if len(names) == 1:
         return [replace(file, member=names[0], size=sizes[names[0]])]
-    names = folders.without_side_files(folders.data_among(names, file.name, ignoring), file.name)
+    names = folders.without_side_files(
+        folders.data_among(names, file.name, ignoring, labelled), file.name
+    )
     folder = without_extension(file.relative)
     return [
         replace(

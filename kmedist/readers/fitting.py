@@ -9,17 +9,18 @@ from kmedist.readers.catalog import Catalog
 from kmedist.readers.layout import MOST_CATEGORIES_ASKED_FOR, UNPOOLED_CATEGORIES, Layout
 from kmedist.readers.numbers import without_zero_fraction
 from kmedist.readers.options import ReadOptions
-from kmedist.readers.survey import RowStatistics
+from kmedist.readers.survey import RowStatistics, Survey
 
 
 def fit_preprocessor(
-    layout: Layout, statistics: RowStatistics, catalog: Catalog, options: ReadOptions
+    layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptions
 ) -> Preprocessor:
     """The steps that follow parsing. The layout's transforms were applied during that."""
+    statistics = survey.statistics
     numbers = [name for name in layout.features if name not in layout.text]
     steps: list[Step] = [Calendar(name) for name in layout.dates]
     steps += map(Indicate, _indicated(layout, statistics, catalog, options))
-    means = _means(layout, statistics, catalog, options)
+    means = _means(survey, catalog, options)
     steps += [Impute(name, GAP if options.is_compared else means[name]) for name in numbers]
     steps += _encodings(layout, statistics, catalog, options)
     return Preprocessor(tuple(layout.features), tuple(steps))
@@ -36,11 +37,10 @@ def _indicated(
     return [name for name in layout.features if name in names and name not in layout.text]
 
 
-def _means(
-    layout: Layout, statistics: RowStatistics, catalog: Catalog, options: ReadOptions
-) -> dict[str, float]:
+def _means(survey: Survey, catalog: Catalog, options: ReadOptions) -> dict[str, float]:
+    statistics = survey.statistics
     column_means = (statistics.sums / np.maximum(statistics.counts, 1)).tolist()
-    means = dict(zip(layout.as_numbers, column_means, strict=True))
+    means = dict(zip(survey.number_names, column_means, strict=True))
     for earlier_name, mean in (options.earlier.get("means") or {}).items():
         if name := catalog.names.find(earlier_name):
             means[name] = mean

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from kmedist.errors import DataError, listing, warn
-from kmedist.readers.formats.registry import extension_of, format_by_extension
+from kmedist.readers.formats.registry import extension_of, format_by_extension, without_extension
 
 # What systems and writers leave beside the data.
 _HIDDEN = re.compile(
@@ -75,8 +75,17 @@ def _may_be_data(name: str) -> bool:
     return not posixpath.splitext(name)[1].strip(".0123456789")
 
 
-def data_among(names: list[str], folder: str, ignoring: Sequence[str]) -> list[str]:
-    """The files of the commonest format. Notes lose a tie, and then other text does."""
+def _stem(name: str) -> str:
+    return without_extension(posixpath.basename(name))
+
+
+def data_among(
+    names: list[str], folder: str, ignoring: Sequence[str], labelled: Collection[str] = ()
+) -> list[str]:
+    """Give the files of the commonest format, and any ``labelled`` sample's only file.
+
+    Notes lose a tie between formats, and then other text does.
+    """
     kinds = {
         name: _kind_of_file(name) for name in names if posixpath.basename(name) not in ignoring
     }
@@ -88,6 +97,11 @@ def data_among(names: list[str], folder: str, ignoring: Sequence[str]) -> list[s
             "To read files whatever their extension, give a glob such as 'folder/*'."
         )
     chosen = max(counts, key=lambda kind: (counts[kind], kind != "txt", kind != "text"))
+    stems = {_stem(name) for name, kind in kinds.items() if kind == chosen}
+    for name, kind in kinds.items():
+        is_labelled = _stem(name) in labelled or posixpath.basename(name) in labelled
+        if kind and is_labelled and _stem(name) not in stems:
+            kinds[name] = chosen
     left_out = [
         posixpath.basename(name)
         for name, kind in kinds.items()

@@ -83,6 +83,11 @@ class LabelTable:
         paths = tuple(file.url for file in files)
         return cls(catalog.name, Names(columns), columns, decimal, paths, types)
 
+    @property
+    def words(self) -> set[str]:
+        """All that its cells hold, among which are the bags' ids."""
+        return {cell for column in self.columns.values() for cell in column if cell}
+
     def joint_key(self, options: ReadOptions) -> str | None:
         """If it has all the columns that make the bags, add their ids as one more."""
         wanted = self.names.split([options.bag or ""])
@@ -130,6 +135,13 @@ class LabelTable:
                 continue
             values[name] = spelled(text.dictionary, np.append(codes, -1)[key_codes])
         return key_column, values
+
+    def absent_ids(self, key_column: str, keys: np.ndarray, are_files: bool) -> dict[str, str]:
+        """Give the ids that the table lists and no bag has, each with that as the reason."""
+        cells = self.columns[key_column]
+        unmatched = cells[_match(cells, pd.unique(keys), are_files) < 0]
+        names = filter(None, unmatched)
+        return dict.fromkeys(map(_stem, names) if are_files else names, "no rows")
 
     def bag_column(self, name: str, cells: np.ndarray) -> BagColumn:
         """Cells that were looked up in one of its columns, with what it knows of them."""

@@ -66,6 +66,12 @@ class Layout:
     aggregated: list[str] = field(default_factory=list)
     # What a format with types says of the columns that are kept or have a role.
     types: dict[str, DeclaredType] = field(default_factory=dict)
+    # Columns that are parsed as text in case they have one value in each bag, or name subjects.
+    watched: list[str] = field(default_factory=list)
+    # Those of ``left_out`` that would be measurements, but for what their values showed.
+    screened_out: list[str] = field(default_factory=list)
+    # The column that was found to group rows that stand alone.
+    subject: str | None = None
 
     @property
     def fills_gaps(self) -> bool:
@@ -85,7 +91,7 @@ class Layout:
     def as_written(self) -> list[str]:
         """The columns that a batch holds one by one."""
         bag = [self.bag] if self.bag else []
-        return list(dict.fromkeys([*bag, *self.text, *self.per_bag, *self.per_row]))
+        return list(dict.fromkeys([*bag, *self.text, *self.per_bag, *self.per_row, *self.watched]))
 
     @property
     def transform_functions(self) -> dict[str, str]:
@@ -93,7 +99,7 @@ class Layout:
 
     def missing_markers(self, name: str) -> Sequence[str]:
         """What means "missing" in a column of text. An id can be NA."""
-        holds_values = name in self.text or name in self.roles["label"]
+        holds_values = name in self.text or name in self.roles["label"] or name in self.watched
         return missing_words(self.na_values, MISSING_WORDS if holds_values else ())
 
     def leave_out(self, name: str, reason: str) -> None:
@@ -104,7 +110,26 @@ class Layout:
         self.numeric = [other for other in self.numeric if other != name]
         self.text = [other for other in self.text if other != name]
         self.dates.pop(name, None)
+        self.transforms.pop(name, None)
         self.left_out[name] = reason
+
+    def set_aside(self, name: str, reason: str) -> None:
+        """Leave out a column for what its values showed."""
+        self.leave_out(name, reason)
+        self.screened_out.append(name)
+
+    def watch(self, name: str) -> None:
+        """Parse a column as text, unless it is carried as numbers."""
+        if name not in self.watched and not self.per_row.get(name):
+            self.watched.append(name)
+
+    def group_rows_by(self, name: str) -> None:
+        """Make a column the group of rows that stand alone."""
+        self.subject = name
+        self.roles["group"] = [name]
+        self.per_row.setdefault(name, False)
+        self.optional = [other for other in self.optional if other != name]
+        del self.left_out[name]
 
     def make_numeric(self, name: str) -> None:
         """Read as numbers a feature that was taken for text."""

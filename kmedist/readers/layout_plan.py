@@ -9,10 +9,10 @@ from kmedist.readers.catalog import Catalog, CellSample
 from kmedist.readers.cells import ColumnCells, DeclaredType
 from kmedist.readers.column_kinds import declared_type, feature_kind, holds_plain_numbers, words_in
 from kmedist.readers.layout import MOST_CATEGORIES_COMPARED, Layout, RoleColumns
-from kmedist.readers.leaks import warn_of_clocks, warn_of_row_numbers
 from kmedist.readers.names import Names
 from kmedist.readers.numbers import are_distinct_numbers
 from kmedist.readers.options import ReadOptions
+from kmedist.readers.watching import unchosen_to_sample, worth_watching
 
 
 def plan_layout(
@@ -43,7 +43,9 @@ def plan_layout(
     required = [] if bag else [name for name in with_roles if name not in optional]
     typed = [*kept, *roles["label"], *optional] if catalog.is_typed else []
     typed = [name for name in typed if name not in catalog.derivations]
-    sample = catalog.sample(list(dict.fromkeys([*features, *kept, *required, *typed])))
+    unused = unchosen_to_sample(catalog, left_out, bag, roles)
+    wanted = [*features, *kept, *required, *typed, *unused, *([bag] if bag else [])]
+    sample = catalog.sample(list(dict.fromkeys(wanted)))
     types = {name: options.type_of(name, declared_type(sample.get(name, ()))) for name in typed}
 
     categorical = catalog.select(options.categorical, "categorical")
@@ -99,11 +101,11 @@ def plan_layout(
         layout.most_categories = MOST_CATEGORIES_COMPARED
     _leave_out_unusable(layout, kinds, catalog, sample)
     layout.transforms = _choose_transforms(catalog, options, layout)
-    if earlier_categories is None:
-        unasked = [name for name in layout.numeric if name not in asked_for]
-        warn_of_row_numbers(unasked, sample)
-        if bag:
-            warn_of_clocks(unasked, sample)
+    for name in worth_watching(layout, catalog, sample):
+        layout.watch(name)
+    if catalog.is_typed:
+        for name in {*layout.watched, *layout.text} - types.keys():
+            types[name] = options.type_of(name, declared_type(sample.get(name, ())))
     return layout
 
 

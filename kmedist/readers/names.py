@@ -5,7 +5,11 @@ import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
+T = TypeVar("T")
+
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _UNNAMED = re.compile(r"#?|Unnamed: \d+|__index_level_\d+__|__null_dask_index__|\.\.\.\d+")
 
 
@@ -30,6 +34,17 @@ def column_names(cells: Iterable[object]) -> tuple[str, ...]:
 def is_unnamed(name: str) -> bool:
     """Whether a name is blank, or what pandas, Dask or R write for a column that has none."""
     return _UNNAMED.fullmatch(name) is not None
+
+
+@functools.lru_cache(maxsize=2**12)
+def words_of(name: str) -> str:
+    """Spell a name as lower-case words, so that ImageNumber and image_number are alike."""
+    return " ".join(re.findall(r"[^\W_]+", _HUMP.sub(" ", name))).casefold()
+
+
+def at_the_ends(columns: Sequence[T], count: int) -> list[T]:
+    """Give the first and the last few columns, which is where a wide table has its ids."""
+    return list(dict.fromkeys([*columns[:count], *columns[-count:]]))
 
 
 def numbered_names(count: int) -> tuple[str, ...]:

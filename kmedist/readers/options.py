@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from kmedist.data import Collection, Distributions
-from kmedist.data.recipes import FILLING, Recipe, recipe_of
+from kmedist.data.recipes import FILLING, NO_GROUP, Recipe, recipe_of
 from kmedist.errors import OptionError, check_choice, check_integer, listing
 from kmedist.readers.aggregates import AGGREGATES
 from kmedist.readers.cells import DeclaredType
@@ -38,7 +38,15 @@ _REPLAYED = (
     *("delimiter", "encoding", "header", "names", "row_names"),
     *("window", "label_from", "dates", "compensate"),
 )
-_INTERNAL = ("earlier", "carried", "is_compared", "scan_text", "earlier_kinds")
+_INTERNAL = (
+    "earlier",
+    "carried",
+    "is_compared",
+    "scan_text",
+    "earlier_kinds",
+    "earlier_classes",
+    "finds_groups",
+)
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,10 @@ class ReadOptions:
     scan_text: bool = False
     # By folded name, NumPy's kind of the labels, kept columns and meta of ``like``.
     earlier_kinds: dict[str, str] = field(default_factory=dict)
+    # The classes of ``like`` that are text, whose spelling new labels take.
+    earlier_classes: tuple[str, ...] = ()
+    # False if the user gave ``group="none"``, here or for the earlier data.
+    finds_groups: bool = True
 
     @classmethod
     def of(cls, like: object = None, **arguments: Any) -> Self:
@@ -101,6 +113,10 @@ class ReadOptions:
         values |= {name: value for name, value in arguments.items() if value is not None}
         checked = _checked(values)
         kinds = _earlier_kinds(like, checked.get("label") or earlier.get("label") or [])
+        checked["finds_groups"] = NO_GROUP not in (checked.get("group"), earlier.get("subject"))
+        if checked.get("group") == NO_GROUP:
+            del checked["group"]
+        checked["earlier_classes"] = _earlier_classes(like)
         return cls(**checked, earlier=earlier, carried=carried_for(like), earlier_kinds=kinds)
 
     def type_of(self, name: str, declared: DeclaredType) -> DeclaredType:
@@ -169,6 +185,15 @@ def _earlier_kinds(like: object, label_names: list[str]) -> dict[str, str]:
     if labels is not None:
         columns |= dict.fromkeys(label_names, labels)
     return {folded(name): values.dtype.kind for name, values in columns.items()}
+
+
+def _earlier_classes(like: object) -> tuple[str, ...]:
+    labels = like.labels if isinstance(like, Collection) else getattr(like, "classes_", None)
+    if labels is None or labels.dtype.kind not in "OU":
+        return ()
+    return tuple(
+        label for label in dict.fromkeys(labels.ravel().tolist()) if isinstance(label, str)
+    )
 
 
 def _earlier_recipe(like: object) -> Recipe:

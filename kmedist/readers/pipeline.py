@@ -16,7 +16,7 @@ from kmedist.data.recipes import without_counts
 from kmedist.errors import DataError, OptionError, listing
 from kmedist.hashing import fingerprint
 from kmedist.readers.bag_keys import bag_column, bag_fields
-from kmedist.readers.catalog import Catalog
+from kmedist.readers.catalog import FILE, Catalog
 from kmedist.readers.column_kinds import UNUSABLE, feature_kind
 from kmedist.readers.date_forms import date_forms
 from kmedist.readers.encoder import BatchEncoder
@@ -59,11 +59,12 @@ class _ListedSource:
 
 def read(source: TableSource, options: ReadOptions, by_row: bool = False) -> ReadResult:
     """Read a source. With ``by_row``, rows stand alone, and ``options.bag`` only names them."""
+    label_table = None if options.label_table is None else LabelTable.read(options)
     if is_frame(source) or is_anndata(source):
         listed = _ListedSource(source, [], False)
     else:
-        listed = _ListedSource(None, *list_files(source, options.label_files))
-    label_table = None if options.label_table is None else LabelTable.read(options)
+        labelled = label_table.words if label_table and not options.bag else ()
+        listed = _ListedSource(None, *list_files(source, options.label_files, labelled))
     if listed.files and not listed.is_small:
         require_visible(listed.files[0].url)
     try:
@@ -129,7 +130,9 @@ def _read_catalog(
     arrays = grouped_arrays(survey, encoder, is_held=batches_fit)
     recipe = make_recipe(catalog, survey, encoder, options)
 
-    with_roles = layout.aggregated if bag else [*layout.required, *layout.optional]
+    with_roles = (
+        layout.aggregated if bag else [*layout.required, *layout.optional, *layout.roles["group"]]
+    )
     per_row = {name: arrays[encoder.array_name(name)] for name in with_roles}
     for name in layout.per_row.keys() - set(layout.kept):
         del arrays[encoder.array_name(name)]
@@ -145,6 +148,9 @@ def _read_catalog(
         input_paths=tuple(stamps_by_path),
         input_stamps=tuple(stamps_by_path.values()),
     )
+    absent = dict.fromkeys(survey.emptied_bags, "all its rows have gaps")
+    if bag == FILE:
+        absent |= dict.fromkeys(catalog.empty_bags, "its file has no rows")
     return ReadResult(
         points=points,
         recipe=recipe,
@@ -156,6 +162,7 @@ def _read_catalog(
         per_row=per_row,
         label_table=label_table,
         decimal=catalog.decimal,
+        absent=absent,
     )
 
 

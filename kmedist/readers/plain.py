@@ -122,6 +122,8 @@ def _read_again(
     # The first reading has settled the measurements, and has given any warnings.
     settled = ("columns", "exclude", "categorical", "dates")
     options = {name: value for name, value in options.items() if name not in settled}
+    if table.groups is not None:
+        options["group"] = (table.recipe or {}).get("group")
     options.update(like=table, keep=[*table.points.kept, *lost])
     with withholding_warnings(), context.using(reports_inputs=False):
         again = read_table(source, **options)

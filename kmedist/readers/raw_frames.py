@@ -32,6 +32,9 @@ def read_if_raw(data: Any, like: object = None, keeps_all: bool = False) -> Any:
         return data
     frame = as_frame(data)
     recipe = recipe_of(like)
+    if recipe and _needs_only_transforms(recipe, frame):
+        # Such a table says that it is raw, so it is transformed when it is conformed to the model.
+        return read_table(frame, columns=list(map(str, frame.columns)), missing=_filling(recipe))
     if not recipe or recipe.get("layout") == "files":
         like = None
         recipe = Recipe()
@@ -69,7 +72,7 @@ def _read(frame: Frame, like: object, recipe: Recipe, keeps_all: bool) -> Any:
         gaussians.summary = bags.summary
         return gaussians
     if options.carried and not keeps_all:
-        return bags_from(frame, options, expects_rows=True)
+        return bags_from(frame, options)
     reader = read_whole_table if keeps_all else read_table
     return reader(frame, like=like, missing=options.missing)
 
@@ -88,6 +91,18 @@ def _has_text(frame: Frame) -> bool:
     return False
 
 
+def _needs_only_transforms(recipe: Recipe, frame: Frame) -> bool:
+    """Say whether a frame has the raw measurements of a model of bags, and nothing to make bags."""
+    if not recipe.get("transform") or recipe.get("layout", "rows") == "rows":
+        return False
+    return set(frame_columns(frame) or ()) == set(recipe["columns"])
+
+
+def _filling(recipe: Recipe) -> str | None:
+    missing = recipe.get("missing")
+    return missing if missing in FILLING else None
+
+
 def _is_source_of(recipe: Recipe, frame: Frame) -> bool:
     """Whether a frame of numbers has still to go through a recipe."""
     preprocessor = preprocessor_of(recipe)
@@ -96,5 +111,7 @@ def _is_source_of(recipe: Recipe, frame: Frame) -> bool:
         return False
     if set(names) != set(preprocessor.output_columns):
         return True
-    fills_gaps = recipe.get("missing") in FILLING and not preprocessor.transforms
+    if preprocessor.transforms:
+        return set(names) == set(preprocessor.columns)
+    fills_gaps = recipe.get("missing") in FILLING
     return fills_gaps and (not isinstance(frame, pd.DataFrame) or frame.isna().any(axis=None))

@@ -2,12 +2,14 @@
 
 from typing import TypeVar, cast
 
-from kmedist.data.recipes import Recipe
+from kmedist.data.recipes import NO_GROUP, Recipe
 from kmedist.preprocessing import Indicate
+from kmedist.preprocessing.preprocessor import root_mean_square
 from kmedist.readers.catalog import FILE, Catalog
 from kmedist.readers.encoder import BatchEncoder
 from kmedist.readers.layout import Layout
 from kmedist.readers.options import ReadOptions
+from kmedist.readers.screening import constant_measurements
 from kmedist.readers.survey import Survey
 
 T = TypeVar("T")
@@ -28,7 +30,8 @@ def make_recipe(
         label=options.label,
         label_key=options.label_key,
         keep=options.keep,
-        group=options.group,
+        group=options.group or layout.subject,
+        subject=layout.subject if options.finds_groups else NO_GROUP,
         bag_weight=options.bag_weight,
         name_pattern=options.name_pattern,
         missing=options.missing,
@@ -59,6 +62,11 @@ def make_recipe(
         "dates": respelled(catalog.date_forms),
         "indicated": list(respelled(steps.steps_of(Indicate))),
         "pooled": [spellings.get(name, name) for name in steps.pooled],
+        "set_aside": list(
+            dict.fromkeys([*options.earlier.get("set_aside", ()), *layout.screened_out])
+        ),
+        "magnitudes": respelled(_magnitudes(layout, survey)),
+        "constant": respelled(constant_measurements(layout, survey, options)),
     }
     # Only what is used is recorded, so that other recipes keep their fingerprints.
     recipe.update(cast(Recipe, {key: value for key, value in later_keys.items() if value}))
@@ -67,6 +75,16 @@ def make_recipe(
         filled = {name: n_gaps[name] for name in layout.numeric if n_gaps.get(name)}
         recipe["imputed"] = respelled(filled)
     return recipe
+
+
+def _magnitudes(layout: Layout, survey: Survey) -> dict[str, float]:
+    if not layout.transforms:
+        return {}
+    columns = dict(zip(survey.number_names, survey.sample.numbers.T, strict=True))
+    return {
+        name: root_mean_square(transform.apply(columns[name]))
+        for name, transform in layout.transforms.items()
+    }
 
 
 def _what_makes_a_bag(layout: Layout, catalog: Catalog) -> str:

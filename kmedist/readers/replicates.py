@@ -1,33 +1,110 @@
-"""Replicates: bags that take their label from one row of a label table."""
+"""Giving bags the groups that keep one subject's replicates and visits together."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import combinations
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from kmedist.data.bag_table import BagTable
-from kmedist.data.recipes import Recipe
+from kmedist.data import Collection
+from kmedist.data.bag_table import BagTable, groups_by
+from kmedist.data.recipes import NO_GROUP, Recipe
 from kmedist.errors import DataError
+from kmedist.readers.cells import as_objects, as_text
+from kmedist.readers.derived import joined, key_name
 from kmedist.readers.name_pattern import NamePattern
 from kmedist.readers.names import Names
 from kmedist.readers.path_fields import pattern_fields
+from kmedist.readers.subjects import subject_of_bags
 from kmedist.store.columns import Column
 
-# A column of ``meta``, so that the keys follow the bags into subsets, embeddings and stores.
-KEY_COLUMN = "label_table_key"
+Stored = TypeVar("Stored", bound=Collection)
+
+# Where stores of formats 1 and 2 have the key that several bags share in a label table.
+_KEY_COLUMN = "label_table_key"
+_MAX_COMBINED_PARTS = 4
+
+
+def with_subjects(
+    table: BagTable, recipe: Recipe, others: Mapping[str, np.ndarray] | None = None
+) -> tuple[BagTable, str | None]:
+    """Group the bags by their subject, and name its column, if one is found.
+
+    It is looked for in ``meta`` and among ``others``. One that the recipe names comes first.
+    """
+    columns = {name: table.meta[name].to_numpy() for name in table.meta_names} | dict(others or {})
+    names = Names(columns)
+    parts = names.split([recipe.get("bag") or ""])
+    if recipe.get("name_pattern"):
+        parts += NamePattern(recipe["name_pattern"]).fields
+    parts = list(dict.fromkeys(names.find_all(parts)))
+    combined = _combined_parts(columns, parts, has_window="window" in recipe)
+    columns |= combined
+    subject = Names(columns).find(recipe.get("subject") or "")
+    if subject is None:
+        key = names.find((recipe.get("label_key") or "").partition("=")[0])
+        subject = subject_of_bags(columns, table.labels, key, [*parts, *combined])
+    if subject is None:
+        return table, None
+    if subject not in table.meta_names:
+        table = table.with_meta({subject: columns[subject]})
+    return replace(table, groups=groups_by(columns[subject], table.ids)), subject
+
+
+def note_on_subject(name: str, examples: str = "Bags") -> str:
+    return (
+        f"{examples} with the same {name!r} stay together in every split; --group chooses another "
+        "column, or none."
+    )
+
+
+def _combined_parts(
+    columns: Mapping[str, np.ndarray], parts: list[str], has_window: bool
+) -> dict[str, np.ndarray]:
+    """Join some parts of the bags' ids, since patients may be numbered anew at each site."""
+    if len(parts) > _MAX_COMBINED_PARTS:
+        return {}
+    combined = {}
+    for count in range(2, len(parts) + has_window):
+        for chosen in combinations(parts, count):
+            words = [as_text(pa.array(columns[name], from_pandas=True)) for name in chosen]
+            combined[key_name(chosen)] = as_objects(joined(words))
+    return combined
+
+
+def with_stored_subjects(data: Stored, is_appended: bool) -> Stored:
+    """Give stored bags the groups that could not be known, or were not made, when they were read.
+
+    Each part of an appended store may hold one visit of every subject.
+    """
+    recipe = data.recipe
+    if not recipe or data.groups is not None:
+        return data
+    subject = None
+    table = data.table
+    if "subject" not in recipe:
+        keys = label_keys(table, recipe)
+        if keys is not None:
+            subject = subject_of_bags({_KEY_COLUMN: keys}, table.labels, _KEY_COLUMN, ())
+            table = replace(table, groups=groups_by(keys, table.ids))
+    elif is_appended and recipe["subject"] != NO_GROUP:
+        table, subject = with_subjects(table, recipe)
+        recipe = recipe | {"subject": subject}
+    if subject is None:
+        return data
+    grouped = data.with_table(table)
+    grouped.recipe = recipe
+    return grouped
 
 
 def label_keys(table: BagTable, recipe: Recipe | None) -> np.ndarray | None:
     """The key under which each bag's label was looked up, or None if that is not known."""
-    if KEY_COLUMN in table.meta_names:
-        return table.meta[KEY_COLUMN].to_numpy(object)
+    if _KEY_COLUMN in table.meta_names:
+        return table.meta[_KEY_COLUMN].to_numpy(object)
     return _keys_in_file_names(table.lazy_ids, recipe or {})
-
-
-def with_label_keys(table: BagTable, keys: np.ndarray, recipe: Recipe) -> BagTable:
-    """The table, from which ``label_keys`` can recover these keys."""
-    known = label_keys(table, recipe)
-    if known is not None and np.array_equal(known, keys):
-        return table
-    return table.with_meta({KEY_COLUMN: keys})
 
 
 def parts_replicates(keys: np.ndarray, groups: np.ndarray | None) -> bool:

@@ -1,6 +1,6 @@
 """What the pipeline gives, and how it becomes a collection with a table of its bags."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -13,13 +13,14 @@ from kmedist.data.points import Points
 from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.readers.aggregates import CHOOSING, aggregated
 from kmedist.readers.bag_totals import BagTotals
-from kmedist.readers.bag_values import BagColumn, BagColumns, as_meta, make_bag_table
+from kmedist.readers.bag_values import INCOMPLETE, BagColumn, BagColumns, as_meta, make_bag_table
 from kmedist.readers.catalog import FILE
 from kmedist.readers.cells import as_objects
 from kmedist.readers.label_table import LabelTable
 from kmedist.readers.layout import Layout
+from kmedist.readers.names import Names
 from kmedist.readers.options import ReadOptions
-from kmedist.readers.replicates import parts_replicates, with_label_keys
+from kmedist.readers.replicates import note_on_subject, with_subjects
 from kmedist.readers.roles import ROLES, RolePlan
 from kmedist.readers.summary import InputSummary, report
 from kmedist.typing import Array
@@ -44,6 +45,8 @@ class ReadResult:
     label_table: LabelTable | None
     # The data's decimal mark.
     decimal: str | None
+    # The ids that gave no bag, each with the reason.
+    absent: dict[str, str]
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -56,7 +59,9 @@ class ReadResult:
         """The value of a column with a role for each bag, or for each row that stands alone."""
         if self.bags is None:
             return compute(self.per_row[name])
-        return as_objects(self.bags.values[name])
+        if name in self.bags.values:
+            return as_objects(self.bags.values[name])
+        return np.full(len(self.bags.ids), self.bags.numbers[name], np.float64)
 
     def _bag_column(self, name: str) -> BagColumn:
         source = self.summary["source"]
@@ -96,29 +101,55 @@ class ReadResult:
         keys = self.values_of(in_data["key"][0]) if in_data["key"] else ids
         meta = {
             name: as_meta(self._bag_column(name), self.options.na_values)
-            for name in in_data["carried"]
-            if self.bags is None or name in (*self.bags.values, *self.layout.aggregated)
+            for name in self._meta_names()
         }
+        absent = self.absent
         paths = list(self.points.input_paths)
         if self.label_table is not None:
-            joined, table_meta = self._join(self.label_table, keys)
+            joined, table_meta, unlisted = self._join(self.label_table, keys)
+            absent = unlisted | absent
             meta |= table_meta
             columns = {role: columns[role] | joined[role] for role in ROLES}
             paths += self.label_table.paths
 
         table, is_complete = make_bag_table(ids, columns, meta, self.options)
         self.summary["n_dropped_bags"] += int((~is_complete).sum())
-        if self.roles.in_table["label"] and parts_replicates(keys[is_complete], table.groups):
-            table = with_label_keys(table, keys[is_complete], self.recipe)
-            if self.options.earlier.get("group") not in self.options.carried:
-                note = "Some bags share a row of it; --group keeps them in one fold."
-                self.summary["notes"].append(note)
-        return table.coming_from(paths), is_complete
+        absent = absent | dict.fromkeys(map(str, ids[~is_complete]), INCOMPLETE)
+        table = replace(table, absent=absent).coming_from(paths)
+        return self._with_groups(table), is_complete
+
+    def _meta_names(self) -> list[str]:
+        """Name the data's columns that go into ``meta``."""
+        in_data = self.roles.in_data
+        keys = [name for name in in_data["key"] if name != self.layout.bag]
+        names = [name for name in keys if name not in in_data["group"]]
+        names = [*in_data["carried"], *names]
+        if self.bags is None:
+            return names
+        names += [name for name in self.layout.watched if name not in self.layout.features]
+        constant = {*self.bags.values, *self.bags.numbers, *self.layout.aggregated}
+        return [name for name in dict.fromkeys(names) if name in constant]
+
+    def _with_groups(self, table: BagTable) -> BagTable:
+        """Group the bags by any subject that they have, and record it."""
+        earlier = self.options.earlier
+        # A model's own column of groups is taken from ``meta`` when the model is judged.
+        has_earlier_groups = Names(table.meta_names).find(earlier.get("group") or "")
+        if table.groups is not None or has_earlier_groups or not self.options.finds_groups:
+            return table
+        table, subject = with_subjects(table, self.recipe | {"subject": earlier.get("subject")})
+        if subject:
+            self.recipe["subject"] = subject
+            self.summary["notes"].append(note_on_subject(subject))
+        return table
 
     def _join(
         self, table: LabelTable, keys: np.ndarray
-    ) -> tuple[BagColumns, dict[str, np.ndarray]]:
-        """The label table's columns for each bag: those that have a role, and the others."""
+    ) -> tuple[BagColumns, dict[str, np.ndarray], dict[str, str]]:
+        """The label table's columns for each bag: those that have a role, and the others.
+
+        The third result has the ids that it lists and no bag has.
+        """
         used = self.roles.used_in_table
         are_files = self.layout.bag == FILE and not self.roles.in_data["key"]
         key_column, cells = table.look_up(keys, self.roles.table_key, used, are_files)
@@ -134,4 +165,4 @@ class ReadResult:
             for name, column in cells.items()
             if name not in left_out and "Unnamed: " not in name
         }
-        return with_roles, meta
+        return with_roles, meta, table.absent_ids(key_column, keys, are_files)

@@ -6,6 +6,7 @@ from kmedist.readers.catalog import Catalog
 from kmedist.readers.layout import MOST_CATEGORIES_ASKED_FOR, Layout
 from kmedist.readers.numbers import MISSING, are_mostly_numbers
 from kmedist.readers.options import ReadOptions
+from kmedist.readers.screening import BAG_FACT, screen
 from kmedist.readers.survey import Survey, survey_rows
 
 
@@ -52,9 +53,10 @@ def _revise(layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptio
         # The rows that were dropped for these hide the other columns' values, so survey again.
         return True
 
+    if survey.n_rows:
+        screen(layout, survey, options)
     categorical = catalog.select(options.categorical, "categorical")
-    text_before = list(layout.text)
-    for name in text_before:
+    for name in list(layout.text):
         words = survey.statistics.words[name]
         is_asked_for = name in layout.asked_for
         most = MOST_CATEGORIES_ASKED_FOR if is_asked_for else layout.most_categories
@@ -75,7 +77,33 @@ def _revise(layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptio
             layout.leave_out(name, "text with one value")
         elif survey.n_rows and len(words) == survey.n_rows:
             layout.leave_out(name, "text that differs in every row")
-    return layout.text != text_before
+    return _needs_another_survey(layout, survey)
+
+
+def _needs_another_survey(layout: Layout, survey: Survey) -> bool:
+    """Say whether the batches do not fit the revised layout. If they do, forget idle gaps."""
+    parsed = survey.parsed_as
+    gaps = survey.statistics.gaps
+    removed = set(parsed.features) - set(layout.features)
+    totals = survey.statistics.bags
+    constant = set() if totals is None else {*totals.values, *totals.numbers}
+    for name in parsed.features:
+        if name in removed and name in constant:
+            layout.watch(name)
+    for name in constant.intersection(layout.watched):
+        if layout.left_out.get(name, "").startswith("text with more"):
+            layout.left_out[name] = BAG_FACT
+    if set(layout.numeric) - set(parsed.numeric) or layout.per_row.keys() - set(parsed.as_written):
+        return True
+    idle = removed & gaps.counts.keys()
+    if idle and layout.missing == "drop":
+        return True
+    if layout.missing == "refuse" and idle and gaps.counts.keys() - idle:
+        # The place that the refusal names may be in a column that is left out.
+        return True
+    for name in idle:
+        gaps.n_filled = max(0, gaps.n_filled - gaps.counts.pop(name))
+    return not layout.features
 
 
 def _refuse_gaps(layout: Layout, survey: Survey, catalog: Catalog) -> None:

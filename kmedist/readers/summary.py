@@ -3,14 +3,15 @@
 import logging
 from typing import Any, TypeAlias
 
-import pyarrow.compute as pc
-
 from kmedist import context
 from kmedist.errors import listing
 from kmedist.preprocessing import Indicate
 from kmedist.readers.catalog import FILE, Catalog
 from kmedist.readers.column_kinds import DATES, WINDOW_TIMES
 from kmedist.readers.encoder import BatchEncoder
+from kmedist.readers.layout import Layout
+from kmedist.readers.replicates import note_on_subject
+from kmedist.readers.screening import BAG_FACT
 from kmedist.readers.survey import Survey
 
 # The ``summary`` of data that was read, which is also an entry of "inputs" in a command's JSON.
@@ -35,17 +36,14 @@ def summarize(catalog: Catalog, survey: Survey, encoder: BatchEncoder) -> InputS
     elif layout.bag == FILE:
         notes.append("Each file or array is one bag.")
     notes += dict.fromkeys(note for sheet in catalog.sheets for note in sheet.notes)
+    if layout.subject:
+        notes.append(note_on_subject(layout.subject, "Rows"))
     if layout.dates:
         notes.append(f"{listing(layout.dates)} gave a trend, and the time of day, week and year.")
     if indicated := encoder.preprocessor.steps_of(Indicate):
         notes.append(f"Further columns mark the gaps in {listing(indicated)}.")
     if pooled := encoder.preprocessor.pooled:
         notes.append(f"The rare values of {listing(pooled)} were pooled.")
-    n_dropped_bags = 0
-    if gaps.emptied is not None:
-        # A bag that lost all its rows in one batch may have others in another.
-        n_surviving = pc.is_in(gaps.emptied, survey.bags.ids).true_count
-        n_dropped_bags = len(gaps.emptied) - n_surviving
     return {
         "source": catalog.name,
         "n_files": len(catalog.sheets),
@@ -58,23 +56,24 @@ def summarize(catalog: Catalog, survey: Survey, encoder: BatchEncoder) -> InputS
         "take_in_with": {
             name: flag
             for name, why in layout.left_out.items()
-            if (flag := _flag_for(name, why, catalog))
+            if (flag := _flag_for(name, why, catalog, layout))
         },
         "missing": gaps.counts,
         "n_dropped_rows": survey.n_source_rows - survey.n_rows,
-        "n_dropped_bags": n_dropped_bags,
+        "n_dropped_bags": len(survey.emptied_bags),
         "n_imputed": gaps.n_filled,
         "notes": notes,
     }
 
 
-def _flag_for(name: str, reason: str, catalog: Catalog) -> str | None:
+def _flag_for(name: str, reason: str, catalog: Catalog, layout: Layout) -> str | None:
     """The flag that would make a measurement of a column that was left out unasked."""
     if reason in (DATES, WINDOW_TIMES):
         return "--dates"
     if reason.startswith(("text with", "text that differs", "text that is mostly")):
         return "--categorical"
-    return "--columns" if reason == catalog.passive.get(name) else None
+    is_unasked = name in layout.screened_out or reason in (BAG_FACT, catalog.passive.get(name))
+    return "--columns" if is_unasked else None
 
 
 def report(summary: InputSummary) -> None:

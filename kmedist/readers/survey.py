@@ -1,9 +1,11 @@
 """The first pass over every row. It finds the bags, their sizes and labels, and what is missing."""
 
+import copy
 import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -15,6 +17,7 @@ import pyarrow.compute as pc
 
 from kmedist.cluster.execution import keep, run
 from kmedist.cluster.graphs import Graph, Key, add_task, add_tree, add_value, graph_of, unique_name
+from kmedist.readers.bag_facts import possibly_constant
 from kmedist.readers.bag_totals import BagTotals
 from kmedist.readers.batches import Batch, Gaps, ParsedBatch, parse
 from kmedist.readers.catalog import Catalog
@@ -22,6 +25,7 @@ from kmedist.readers.cells import codes_of
 from kmedist.readers.frames import FramePart, PartitionPart
 from kmedist.readers.layout import MOST_CATEGORIES_ASKED_FOR, Layout
 from kmedist.readers.placed_parts import PlacedPart, batched
+from kmedist.readers.row_sample import RowSample, quotas
 
 # It takes a value that all tasks share, and the parts.
 PartsReader: TypeAlias = Callable[[Any, list[PlacedPart]], Any]
@@ -40,6 +44,7 @@ class BatchOutline:
     part_sizes: list[int]
     n_rows: int
     is_float32: bool
+    sample: RowSample
     # The number of runs of consecutive rows of one bag.
     n_runs: int = 0
     first_bag: str = ""
@@ -76,6 +81,17 @@ class Survey:
     statistics: RowStatistics
     # The number of rows in each sheet, before any were dropped.
     sheet_sizes: list[int]
+    # The layout that the batches were parsed by. Columns may have been set aside since.
+    parsed_as: Layout
+
+    @property
+    def number_names(self) -> list[str]:
+        """The columns of each batch's matrix."""
+        return self.parsed_as.as_numbers
+
+    @cached_property
+    def sample(self) -> RowSample:
+        return RowSample.joined([outline.sample for outline in self.outlines])
 
     @property
     def n_rows(self) -> int:
@@ -98,6 +114,15 @@ class Survey:
         return self.statistics.bags
 
     @property
+    def emptied_bags(self) -> list[str]:
+        """The ids of the bags whose rows were all dropped."""
+        emptied = self.statistics.gaps.emptied
+        if emptied is None:
+            return []
+        # A bag that lost all its rows in one batch may have others in another.
+        return emptied.filter(pc.invert(pc.is_in(emptied, self.bags.ids))).to_pylist()
+
+    @property
     def is_grouped(self) -> bool:
         """Whether each bag's rows already lie together."""
         if self.statistics.bags is None:
@@ -110,15 +135,20 @@ class Survey:
 def survey_rows(catalog: Catalog, layout: Layout, hold: bool) -> Survey:
     """Parse every row. With ``hold`` the batches stay in memory, and are not parsed again."""
     parts = catalog.parts([*layout.as_numbers, *layout.as_written])
+    layout = copy.deepcopy(layout)
     graph = Graph()
     name = unique_name("parse")
     shared = add_value(graph, unique_name("layout"), layout)
     batch_keys = []
     outline_keys = []
     statistics_keys = []
-    for i, batch_parts in enumerate(batched(parts, lambda placed: placed.part.n_bytes)):
+    batches = list(batched(parts, lambda placed: placed.part.n_bytes))
+    n_sampled = quotas(len(batches), len(layout.as_numbers))
+    for i, batch_parts in enumerate(batches):
         parsed = add_reading(graph, (name, i), _parse_parts, shared, batch_parts)
-        described = add_task(graph, (f"{name}-look", i), _describe, shared, parsed)
+        described = add_task(
+            graph, (f"{name}-look", i), _describe, shared, parsed, n_sampled=n_sampled[i]
+        )
         batch_keys.append(add_task(graph, (f"{name}-batch", i), itemgetter(0), parsed))
         outline_keys.append(add_task(graph, (f"{name}-outline", i), itemgetter(0), described))
         statistics_keys.append(add_task(graph, (f"{name}-statistics", i), itemgetter(1), described))
@@ -132,7 +162,7 @@ def survey_rows(catalog: Catalog, layout: Layout, hold: bool) -> Survey:
         ready = graph
     part_sizes = [size for outline in outlines for size in outline.part_sizes]
     sheet_sizes = np.bincount([placed.sheet for placed in parts], part_sizes).astype(np.int64)
-    return Survey(batch_keys, graph, ready, outlines, statistics, sheet_sizes.tolist())
+    return Survey(batch_keys, graph, ready, outlines, statistics, sheet_sizes.tolist(), layout)
 
 
 def add_reading(
@@ -160,9 +190,12 @@ def _read_partition(shared: Any, frame: pd.DataFrame, read: PartsReader, placed:
     return read(shared, [replace(placed, part=part)])
 
 
-def _describe(layout: Layout, parsed: ParsedBatch) -> tuple[BatchOutline, RowStatistics]:
-    batch, part_sizes, gaps = parsed
-    outline = BatchOutline(part_sizes, len(batch), batch.numbers.dtype == np.float32)
+def _describe(
+    layout: Layout, parsed: ParsedBatch, n_sampled: int
+) -> tuple[BatchOutline, RowStatistics]:
+    batch, part_sizes, gaps, raw_numbers = parsed
+    sample = RowSample.of(batch, raw_numbers, n_sampled)
+    outline = BatchOutline(part_sizes, len(batch), batch.numbers.dtype == np.float32, sample)
     words = {
         name: _word_counts(batch.text[name], name in layout.categorical) for name in layout.text
     }
@@ -173,8 +206,11 @@ def _describe(layout: Layout, parsed: ParsedBatch) -> tuple[BatchOutline, RowSta
     column = batch.text[layout.bag]
     # A single row's weight is its own sum, least and greatest.
     weights = [batch.numbers[:, -1]] * 3 if layout.weight else None
-    values = {name: batch.text[name] for name in layout.per_bag}
-    totals = BagTotals.of(column, None, weights, values, layout.optional)
+    unsure = [name for name in (*layout.watched, *layout.text) if name not in layout.per_bag]
+    values = {name: batch.text[name] for name in (*layout.per_bag, *unsure)}
+    numbers = possibly_constant(raw_numbers, layout.as_numbers, codes_of(column))
+    numbers.pop(layout.weight or "", None)
+    totals = BagTotals.of(column, None, weights, values, [*layout.optional, *unsure], numbers)
     bags = codes_of(column.drop_null() if column.null_count else column)
     if len(bags):
         outline.n_runs = 1 + int(np.count_nonzero(bags[1:] != bags[:-1]))

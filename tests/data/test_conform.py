@@ -28,6 +28,18 @@ def test_conforming_is_reading_alike(earlier, as_bags):
     assert table.recipe["transform"] is None
 
 
+@pytest.mark.parametrize("bag", [None, "k"])
+def test_raw_values_get_the_transform_or_are_refused(bag):
+    raw = pd.DataFrame(np.exp(np.random.default_rng(0).normal(4, 1, (12, 2))), columns=["u", "v"])
+    source = raw.assign(k=np.arange(12) % 3) if bag else raw
+    earlier = km.read_bags(source, bag=bag, transform="log1p")
+    np.testing.assert_allclose(conform(as_table(raw, earlier), earlier).values, np.log1p(raw))
+    named = km.Bags(raw.to_numpy(), [0, 12], columns=["u", "v"])
+    np.testing.assert_allclose(conform(named, earlier).samples, np.log1p(raw))
+    with pytest.raises(km.KmedistError, match="transform of 'u'.*like="):
+        conform(as_table(raw.to_numpy()), earlier)
+
+
 def test_arrays_are_taken_as_transformed_with_a_warning(earlier):
     table = as_table(np.ones((2, earlier.n_columns)))
     with pytest.warns(km.KmedistWarning, match="transformed already"):

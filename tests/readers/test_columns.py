@@ -36,11 +36,6 @@ def test_numbers_that_begin_late_are_not_taken_for_text(read):
     assert read("\n".join(["id,x,y", *rows]), missing="drop").samples[0].tolist() == [350.5, 175.25]
 
 
-def test_a_row_number_is_flagged(read):
-    with pytest.warns(km.KmedistWarning, match="'n' looks like a row number"):
-        read("id,n,x\n" + "".join(f"a,{i},{i * i}\n" for i in range(9)))
-
-
 def test_missing_values(read):
     text = "id,x,y\na,1,NA\na,2,4\nb,-999,6\nc,#N/A,8\n,5,5\n"
     with pytest.raises(km.KmedistError, match="line 2: column 'y'.*--missing"):
@@ -157,7 +152,7 @@ def test_gaussians_and_plain_tables():
     ("name", "flags", "n_bags", "n_columns"),
     [
         ("flights.csv.zip", "--bag tailnum --missing drop", 4037, 33),
-        ("chem97.csv.gz", "--bag school --exclude student", 2410, 7),
+        ("chem97.csv.gz", "--bag school --exclude student", 2410, 6),
         (
             "quasars.tab.gz",
             "--columns ?_mag --errors u_mag=sig_u_mag,g_mag=sig_g_mag --label z",

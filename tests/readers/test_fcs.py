@@ -147,8 +147,8 @@ def test_what_cannot_be_read_rightly_is_refused(message, read_fcs):
 
 def test_further_data_sets_are_named_and_can_be_read(read_fcs):
     content = data_set(has_next=True) + data_set(events=EVENTS[:7] + 1)
-    with pytest.warns(km.KmedistWarning, match="holds 2 data sets"):
-        assert read_fcs(content).sizes.tolist() == [20]
+    with pytest.raises(km.KmedistError, match="holds 2 data sets.*--entry"):
+        read_fcs(content)
     np.testing.assert_array_equal(read_fcs(content, entry=2).samples, EVENTS[:7] + 1)
     assert read_fcs(content, entry="*").sizes.tolist() == [20, 7]
 
@@ -187,8 +187,7 @@ def test_compensation_needs_a_matrix(read_fcs, read):
         read("id,x\na,1\n", compensate=True)
 
 
-def test_a_clock_in_a_table_gets_a_warning(read):
+def test_a_clock_in_a_table_is_left_out(read):
     text = "id,Time,x\n" + "".join(f"b{i // 15},{i % 15 * 0.37},{i * 7 % 5}\n" for i in range(30))
-    with pytest.warns(km.KmedistWarning, match="'Time' looks like a clock"):
-        read(text)
+    assert read(text).summary["left_out"] == {"Time": "it is a clock"}
     assert read(text, columns="Time,x").columns == ("Time", "x")

@@ -1,18 +1,16 @@
-"""Bags that share a row of the label table are warned of wherever folds could part them."""
+"""One subject's bags are a group, however the files say whose they are."""
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
 
 import kmedist as km
+from kmedist.readers.subjects import subject_of_bags
 
 PEOPLE = pd.DataFrame({"person": [f"p{i}" for i in range(8)], "status": [0, 1] * 4})
 LABELS = {"label_table": PEOPLE, "label": "status", "label_key": "person"}
-MODEL = km.SMMClassifier(C=1.0, features=km.Nystrom(8))
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +39,10 @@ READERS = {
         "visits/*/*.csv", name_pattern="{person}_*", label_table=PEOPLE, label="status", **more
     ),
     "column": lambda **more: km.read_bags("cells.csv", bag="sample", columns="x", **LABELS, **more),
+    "bag key": lambda **more: km.read_bags(
+        "cells.csv", bag="person,visit", columns="x", **LABELS, **more
+    ),
+    "meta": lambda **more: km.read_bags("cells.csv", bag="sample", **more),
     "rows": lambda **more: km.read_bags("rows.csv", columns="x", **LABELS, **more),
     "gaussians": lambda **more: km.read_gaussians(
         "rows.csv", errors={"x": "error"}, columns="x", **LABELS, **more
@@ -48,51 +50,94 @@ READERS = {
 }
 
 
-def warned():
-    return pytest.warns(km.KmedistWarning, match=r"share a row.*group= \(--group\)")
-
-
 @pytest.mark.parametrize("reader", READERS)
-def test_each_way_to_share_a_row_is_warned_of_after_storage(reader):
-    km.embed(READERS[reader](), features=km.Nystrom(8), store="embeddings")
-    with warned():
-        MODEL.fit(km.load("embeddings"))
-    MODEL.fit(READERS[reader](group="person"))
+def test_subjects_are_groups_unless_that_is_switched_off(reader):
+    READERS[reader]().save("grouped")
+    groups = km.load("grouped").groups
+    assert sorted(groups) == sorted([*PEOPLE.person] * 2)
+    READERS[reader](group="none").save("ungrouped")
+    assert km.load("ungrouped").groups is None
 
 
-@pytest.mark.parametrize("reader", ["pattern", "column"])
-def test_only_groups_that_keep_replicates_together_silence_it(reader):
-    bags = READERS[reader]()
-    people = np.array([name.rpartition("/")[2][:2] for name in bags.ids])
-    km.evaluate(MODEL, bags, groups=people, folds=2)
-    MODEL.fit(bags[np.unique(people, return_index=True)[1]])
-    with warned():
-        MODEL.fit(READERS[reader](group="visit"))
+def test_the_summary_names_the_subject_and_another_can_be_chosen():
+    assert "same 'person'" in READERS["column"]().summary["notes"][-1]
+    assert set(READERS["column"](group="visit").groups) == {"1", "2"}
+
+
+def test_visits_that_were_appended_apart_stay_together():
+    for visit in (1, 2):
+        bags = km.read_bags(f"visits/{visit}", name_pattern="{person}_{visit}", **LABELS)
+        bags.save("bags", append=True)
+    assert km.load("bags").groups.tolist() == [*PEOPLE.person] * 2
+
+
+def test_a_store_without_groups_gets_them_from_its_label_table_key():
+    bags = READERS["column"](group="none")
+    people = bags.meta["person"]
+    bags = bags.with_table(bags.table.with_meta({"label_table_key": people}))
+    del bags.recipe["subject"]
+    bags.save("bags")
+    assert km.load("bags").groups.tolist() == people.tolist()
+
+
+def test_flags_regroup_a_store(cli):
+    km.read_bags("cells.csv", bag="sample", columns="x", exclude="person").save("bags")
+    samples = pd.read_csv("rows.csv").merge(PEOPLE)[["sample", "person", "status"]]
+    samples.to_csv("samples.csv", index=False)
+    cli("ingest bags --label-table samples.csv --label status -o labelled")
+    assert km.load("labelled").groups.tolist() == samples.person.tolist()
+    cli("ingest labelled --group visit -o by_visit")
+    assert set(km.load("by_visit").groups) == {"1", "2"}
+    cli("ingest labelled --group none -o ungrouped")
+    assert km.load("ungrouped").groups is None
+
+
+WHO = np.repeat(np.arange(40), 3)
+TEXT = np.array([f"k{i}" for i in WHO], object)
+RNG = np.random.default_rng(0)
+CLASSES = (WHO < 20).astype(int)
+RESPONSES = RNG.normal(size=40)[WHO]
 
 
 @pytest.mark.parametrize(
-    "model", [km.SMMRegressor(), km.SMMRanker(), km.OneClassSMM(), km.SMMSearchCV(MODEL, {})]
+    ("columns", "labels", "expected"),
+    [
+        ({"k": TEXT, "age": RNG.integers(20, 70, 40)[WHO]}, CLASSES, "k"),
+        ({"k": WHO}, RESPONSES, "k"),
+        ({"k": TEXT}, RESPONSES + RNG.normal(0, 0.5, 120), "k"),
+        ({"donor": TEXT}, np.arange(120) % 3, "donor"),
+        ({"slide": np.arange(120) // 3, "k": WHO // 2}, CLASSES, "k"),
+        ({"k": TEXT}, RNG.normal(size=120), None),
+        ({"copy": CLASSES + 1, "site": WHO // 20, "batch": WHO // 10}, CLASSES, None),
+        ({"stage": np.where(CLASSES, WHO % 5, -1)}, CLASSES, None),
+        ({"copy": WHO * 2}, WHO, None),
+        ({"person": TEXT}, TEXT, None),
+    ],
 )
-def test_each_estimator_warns(model):
-    with warned():
-        model.fit(READERS["column"]())
+def test_which_column_names_subjects(columns, labels, expected):
+    assert subject_of_bags(columns, labels, None, ()) == expected
 
 
-def test_evaluating_another_estimator_warns():
-    with warned():
-        km.evaluate(
-            make_pipeline(km.MeanEmbedding(), LogisticRegression()),
-            READERS["column"](),
-            baselines=[],
-        )
+def test_patients_who_are_numbered_anew_at_each_site():
+    rows = pd.DataFrame({"site": WHO // 20, "n": WHO % 20, "visit": np.arange(120) % 3})
+    rows = rows.assign(x=RNG.normal(size=120), y=(WHO + WHO // 20) % 2)
+    groups = km.read_bags(rows, bag="site,n,visit", label="y").groups
+    assert pd.factorize(groups)[0].tolist() == WHO.tolist()
 
 
-@pytest.mark.filterwarnings("default::kmedist.KmedistWarning")
-def test_replicates_that_were_appended_apart_reach_the_report(cli):
-    for visit in (1, 2):
-        km.read_bags(f"visits/{visit}", name_pattern="{person}_{visit}", **LABELS).save(
-            "bags", append=True
-        )
-    done = cli("evaluate bags --folds 2 --report page.html --json")
-    assert [warning["code"] for warning in done.json["warnings"]] == ["replicates-split"]
-    assert "share a row of the label table" in Path("page.html").read_text()
+@pytest.mark.parametrize("reader", [km.read_bags, km.read_table])
+@pytest.mark.parametrize("ids", [TEXT, WHO * 7])
+def test_rows_are_grouped_by_ids_that_fix_the_label(reader, ids):
+    rows = pd.DataFrame({"k": ids, "x": RNG.normal(size=120), "y": CLASSES})
+    examples = reader(rows, label="y")
+    assert examples.columns == ("x",)
+    assert pd.factorize(examples.groups)[0].tolist() == WHO.tolist()
+    assert reader(rows, label="y", group="none").groups is None
+
+
+def test_a_measurement_that_decides_the_label_is_no_subject():
+    score = RNG.integers(0, 30, 300)
+    rows = pd.DataFrame({"score": score, "x": RNG.normal(size=300), "y": score > 12})
+    table = km.read_table(rows, label="y")
+    assert table.columns == ("score", "x")
+    assert table.groups is None

@@ -1,6 +1,5 @@
 """Dates, marks of gaps and pooled categories, which new data gets as the earlier data did."""
 
-
 import numpy as np
 import pandas as pd
 import pytest

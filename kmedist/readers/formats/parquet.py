@@ -40,7 +40,9 @@ class ParquetPart(Part):
     def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, ColumnCells]:
         with seekable(self.file) as content, file_errors(self.name, "Parquet"):
             reader = parquet.ParquetFile(content, buffer_size=2**20)
-            names = {j: reader.schema_arrow.field(j).name for j in (*numbers, *others)}
+            # The schema is converted anew each time that it is asked for.
+            all_names = reader.schema_arrow.names
+            names = {j: all_names[j] for j in (*numbers, *others)}
             batch_size = min(self.stop, max(64, 8 * _BATCH_VALUES // self.row_bytes))
             batches = []
             position = 0

@@ -10,6 +10,7 @@ from kmedist.readers.numbers import looks_numeric
 TAIL_BYTES = 2**13
 _MOST_LINES = 12
 _TOTALS = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+_POSITIVE = re.compile(r"\d+(\.\d+)?")
 
 
 def find_footer(
@@ -40,7 +41,20 @@ def find_footer(
 def _is_total(row: Record, above: list[Record]) -> bool:
     """Whether a row begins with a word such as "Total" that is not a value in the rows above."""
     word = next(cell for cell in row.cells if cell)
-    return bool(_TOTALS.fullmatch(word)) and not any(word in other.cells for other in above)
+    if not _TOTALS.fullmatch(word) or any(word in other.cells for other in above):
+        return False
+    return word.lower().startswith(("average", "mean")) or not _falls_short(row, above)
+
+
+def _falls_short(row: Record, above: list[Record]) -> bool:
+    """Say whether each of a row's numbers is too small to be a sum of the positive ones above."""
+    rows = [other.cells for other in above if len(other.cells) == len(row.cells)]
+    verdicts = []
+    for j, cell in enumerate(row.cells):
+        column = [cells[j] for cells in rows]
+        if len(column) >= 3 and all(map(_POSITIVE.fullmatch, [cell, *column])):
+            verdicts.append(float(cell) < sum(map(float, column)) / 2)
+    return bool(verdicts) and all(verdicts) and all(row.cells)
 
 
 def _is_remark(row: Record, dialect: Dialect) -> bool:

@@ -81,10 +81,16 @@ def _open(probe: Probe, options: ReadOptions) -> list[Sheet]:
         numbered = zip(sheets, chosen, strict=True)
         return [replace(sheet, name=f"{file.name}/{i}", path=i) for sheet, i in numbered]
     if options.entry is None and len(sets) > 1:
-        sheets[0].doubts.append(
-            f"{file.name} holds {len(sets)} data sets, and only the first was read. Choose with "
-            "entry= (--entry): a number, or '*' for a bag of each."
-        )
+        problem = f"{file.name} holds {len(sets)} data sets"
+        # Beckman Coulter's files hold the same events twice, in two versions of the format.
+        are_copies = file.name.lower().endswith(".lmd") and len(sets) == 2
+        # The recipes of store formats 1 and 2, which lack this key, mean the first data set.
+        is_as_earlier = "layout" in options.earlier and "subject" not in options.earlier
+        if not (are_copies or is_as_earlier):
+            raise DataError(
+                f"{problem}. Choose with entry= (--entry): a number, or '*' for a bag of each."
+            )
+        sheets[0].notes.append(f"{problem}, of which the first was read.")
     return sheets
 
 

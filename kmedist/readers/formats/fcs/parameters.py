@@ -8,8 +8,8 @@ import numpy as np
 
 from kmedist.errors import DataError
 from kmedist.readers import limits
-from kmedist.readers.column_kinds import is_name_of_a_clock
 from kmedist.readers.formats.fcs.keywords import Keywords
+from kmedist.readers.leaks import is_name_of_a_clock
 
 _FLOAT_BYTES = {"F": 4, "D": 8}
 
