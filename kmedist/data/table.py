@@ -55,6 +55,8 @@ class Table:
         self.summary: dict[str, Any] | None = None
         # Reads the table's source again, keeping some more columns. Only a whole table has it.
         self._read_again: Callable[[Table, list[str]], Table] | None = None
+        # Gives some columns of numbers at some rows as the source has them, if there is a source.
+        self.written_numbers: Callable[[Sequence[str], np.ndarray], Any] | None = None
         self._roles = roles
 
     @classmethod

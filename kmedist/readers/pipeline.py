@@ -156,6 +156,7 @@ def _read_catalog(
         recipe=recipe,
         summary=summarize(catalog, survey, encoder),
         options=options,
+        catalog=catalog,
         layout=layout,
         roles=roles,
         bags=survey.statistics.bags,

@@ -14,6 +14,7 @@ from kmedist.readers.names import is_unnamed
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.pipeline import read
 from kmedist.readers.summary import report
+from kmedist.readers.written_rows import written_numbers
 
 # Reasons for leaving a column out that are the user's own, or that tell of no data.
 _INTENDED = ("excluded", "not chosen", "an index", "in obs")
@@ -62,6 +63,7 @@ def read_table(source: TableSource, *, weight: str | None = None, **options: Any
     }
     table = Table(result.points, result.columns, roles, result.recipe)
     table.summary = result.summary
+    table.written_numbers = partial(written_numbers, result.catalog, result.layout.na_values or ())
     if _lost_columns(table, _INTENDED):
         table._read_again = partial(_read_again, source, options | {"weight": weight, "like": None})
     report(result.summary)

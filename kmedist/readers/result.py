@@ -14,7 +14,7 @@ from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.readers.aggregates import CHOOSING, aggregated
 from kmedist.readers.bag_totals import BagTotals
 from kmedist.readers.bag_values import INCOMPLETE, BagColumn, BagColumns, as_meta, make_bag_table
-from kmedist.readers.catalog import FILE
+from kmedist.readers.catalog import FILE, Catalog
 from kmedist.readers.cells import as_objects
 from kmedist.readers.label_table import LabelTable
 from kmedist.readers.layout import Layout
@@ -36,6 +36,7 @@ class ReadResult:
     recipe: Recipe
     summary: InputSummary
     options: ReadOptions
+    catalog: Catalog
     layout: Layout
     roles: RolePlan
     # None where each row stands alone.
