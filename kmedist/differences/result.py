@@ -18,7 +18,7 @@ from kmedist.differences.columns import Categories
 from kmedist.differences.inputs import Inputs, as_one_bag, as_side
 from kmedist.differences.notes import design_notes
 from kmedist.differences.search import Search, search
-from kmedist.errors import KmedistWarning
+from kmedist.errors import KmedistWarning, printable
 from kmedist.typing import DataLike
 
 _PRINTED_COLUMNS = 10
@@ -121,7 +121,7 @@ class Findings:
         return others[0] if len(others) == 1 else "the rest"
 
     def __repr__(self) -> str:
-        return findings_text(self)
+        return printable(findings_text(self))
 
 
 def findings_text(found: Findings, every_column: bool = False) -> str:

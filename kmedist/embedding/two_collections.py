@@ -1,6 +1,7 @@
 """The two-sample test between collections, which permutes whole bags or whole groups of them."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ from kmedist.embedding.sampling_noise import (
     obstacle_to_halving,
 )
 from kmedist.embedding.significance import permutation_test, require_two_each, welch_pvalue
-from kmedist.errors import DataError, emit, listing, warn, withholding_warnings
+from kmedist.errors import DataError, OptionError, emit, listing, warn, withholding_warnings
 from kmedist.kernels import RBF, Kernel, Stationary
 from kmedist.kernels.level2 import Finish
 
@@ -124,7 +125,7 @@ def _compare(
         # Bags of unlike sizes differ by their noise, which dwarfs rounding.
         rounding = tolerance = 0.0
     else:
-        pooled = pooled_gram(concatenate(first, second), options, level2="rbf")
+        pooled = _level2_gram(concatenate(first, second), options)
         subtests = [_Subtest(pooled.values, 1.0)]
         kernel = pooled.kernel
         rounding = _rounding(pooled, first)
@@ -147,6 +148,18 @@ def _compare(
         statistics.append(statistic)
         pvalues.append(pvalue)
     return Outcome(statistics[0], min(*pvalues, 1.0), kernel, rounding)
+
+
+def _level2_gram(pooled: Distributions, options: GramOptions) -> Gram:
+    """Compute the Gram matrix under a level-2 RBF kernel, or as near to it as rounding allows.
+
+    ``gram`` refuses a level 2 between bags that hardly differ, but a test has an answer for those.
+    Any other refusal comes again from the last attempt.
+    """
+    for dtype in dict.fromkeys([options.dtype, "float64"]):
+        with suppress(OptionError):
+            return pooled_gram(pooled, replace(options, dtype=dtype), level2="rbf")
+    return pooled_gram(pooled, replace(options, dtype="float64"))
 
 
 def _with_matched_fits(

@@ -25,7 +25,7 @@ from kmedist.cli.options import (
 )
 from kmedist.cli.outputs import Result
 from kmedist.cli.reports import check_report
-from kmedist.cli.tables import as_csv, check_table_output, write_table
+from kmedist.cli.tables import as_printed_csv, check_table_output, write_table
 from kmedist.errors import OptionError
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ def _distances_result(
     # A bag may itself be called "id".
     table.insert(0, "" if "id" in table else "id", ids)
     if output is None:
-        return Result(facts, as_csv(table).removesuffix("\n"))
+        return Result(facts, as_printed_csv(table))
     write_table(table, output)
     facts["path"] = output
     return Result(facts, f"Wrote {len(ids):,} × {len(column_ids):,} distances to {output}")
