@@ -17,7 +17,7 @@ from kmedist.hashing import fingerprint
 from kmedist.store import disk
 from kmedist.store.generation import Generation
 from kmedist.store.index import open_for_appending
-from kmedist.store.location import DamagedError, Location, Pointer, storage_errors
+from kmedist.store.location import FORMAT_VERSION, DamagedError, Location, Pointer, storage_errors
 from kmedist.store.lock import Lock, locked
 
 # So much of a generation's name is its job's. The rest may tell attempts apart.
@@ -48,6 +48,8 @@ class Claim:
         self._overwrite = overwrite
         # The result that the store held when it was claimed.
         self._replaced = None if base is None else base.name
+        # Whether a result of this job that is in the store already is to be replaced.
+        self.is_redone = False
         self._lock: Lock | None = None
 
     @property
@@ -81,6 +83,10 @@ class Claim:
             for name in (pointer.pending, pointer.current):
                 if name is not None and self.is_own(name):
                     self.generation = name
+            if self._overwrite and pointer.format_version < FORMAT_VERSION:
+                # An earlier release may have done the same job differently, so it is done anew.
+                self.is_redone = True
+                self.generation = self._attempt_name(fingerprint(FORMAT_VERSION))
             if pointer.current != self.generation:
                 self._point(replace(pointer, pending=self.generation))
                 self.make_folder()
@@ -100,10 +106,13 @@ class Claim:
 
     def branch(self, header_checksum: str) -> None:
         """Move to a generation of this header's own, since another attempt may be running."""
-        self.generation = (self.generation[_JOB_PART] + header_checksum)[: len(self.generation)]
+        self.generation = self._attempt_name(header_checksum)
         pointer = self._pointer()
         if pointer.current != self.generation:
             self._point(replace(pointer, pending=self.generation))
+
+    def _attempt_name(self, digits: str) -> str:
+        return (self.generation[_JOB_PART] + digits)[: len(self.generation)]
 
     def clear(self, part: Location) -> None:
         """Remove a part of this generation, after taking any completion mark off it."""

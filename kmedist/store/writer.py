@@ -132,6 +132,8 @@ class StoreWriter:
 
     def finished(self) -> Generation | None:
         """This same job's result, if it is there and whole."""
+        if self._claim.is_redone:
+            return None
         try:
             generation = open_store(self.store.url)
             if not self._claim.is_own(generation.name):

@@ -285,6 +285,18 @@ def test_a_newer_format_asks_for_an_upgrade(store):
         km.load(store)
 
 
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_overwriting_an_earlier_format_reuses_nothing(store, writes, overwrite):
+    km.embed(random_bags(0), features=FEATURES, store=store)
+    n_blocks = len(writes)
+    root = store / "zarr.json"
+    root.write_text(root.read_text().replace(f'version": {FORMAT_VERSION}', 'version": 2'))
+    for _ in range(2):
+        km.embed(random_bags(0), features=FEATURES, store=store, overwrite=overwrite)
+    assert len(writes) == n_blocks * (1 + overwrite)
+    assert len(list(store.glob("g*"))) == 1
+
+
 def test_running_a_finished_job_again_spares_another_in_progress(store):
     random_bags(0).save(store)
     with StoreWriter(store, "bags", "replacement", overwrite=True, inputs=()) as replacement:
