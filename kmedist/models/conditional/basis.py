@@ -11,16 +11,22 @@ from kmedist.features import FeatureMap, Nystrom
 from kmedist.features.nystrom import EIGENVALUE_CUT, pivoted_whitening
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.k_means import k_means
+from kmedist.kernels.microaggregation import MIN_GROUP_ROWS, microaggregate, outermost_first
+from kmedist.models.conditional.options import FitOptions, most_landmarks
+from kmedist.models.conditional.products import ProductFeatures
+from kmedist.models.conditional.ranges import drawn_in
 
 _PROBE_ROWS = 256
 _K_MEANS_ROUNDS = 3
+_PRODUCTS_PER_LANDMARK = 4
+_MOST_PRODUCTS = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """The kernel's values at ``landmarks``, or else the features of a fitted map.
+    """The kernel's values at ``landmarks``, or the features of a fitted map, or ``products``.
 
-    It ``is_exact`` if every training row is a landmark.
+    It ``is_exact`` if the training rows are the landmarks. Other landmarks are no rows.
     """
 
     kernel: Kernel
@@ -28,18 +34,16 @@ class Basis:
     landmarks: np.ndarray | None = None
     features: FeatureMap | None = None
     is_exact: bool = False
+    products: ProductFeatures | None = None
 
     @classmethod
     def fitted(
-        cls,
-        kernel: Kernel,
-        features: FeatureMap | None,
-        x: np.ndarray,
-        weights: np.ndarray,
-        seed: int,
-        dtype: str,
+        cls, kernel: Kernel, x: np.ndarray, weights: np.ndarray, options: FitOptions
     ) -> Self:
-        """The basis that ``features`` asks for, on the rows x. None asks for the exact kernel."""
+        """Fit the basis that the options ask for to the rows x."""
+        features = options.features
+        seed = options.seed
+        dtype = options.dtype
         if features is None:
             return cls(kernel, "float64", landmarks=x, is_exact=True)
         if features.is_fitted:
@@ -47,15 +51,25 @@ class Basis:
         if not features.uses_landmarks:
             return cls(kernel, dtype, features=features.fit(kernel, x, weights, seed, dtype))
         x, weights = distinct_points(x, weights)
-        if len(x) > features.n_components:
+        count = min(features.n_components, most_landmarks(len(x)))
+        units = kernel.column_units(x)
+        # A wild value would take the digits of every mean that it is in.
+        x = drawn_in(x)
+        if options.is_small and options.are_features_automatic and kernel.is_l1_product:
+            count = min(_PRODUCTS_PER_LANDMARK * count, _MOST_PRODUCTS)
+            return cls(kernel, dtype, products=ProductFeatures.fitted(x, units, count, seed))
+        places = x
+        if len(x) > MIN_GROUP_ROWS * count:
             # For regression, a few rounds of k-means did better than as many drawn landmarks.
-            units = kernel.column_units(x)
-            x = k_means(x, weights, features.n_components, units, seed, _K_MEANS_ROUNDS)
-        return cls(kernel, dtype, landmarks=x)
+            places = k_means(x, weights, count, units, seed, _K_MEANS_ROUNDS)
+        landmarks = microaggregate(x, outermost_first(places, units), count, units, seed)
+        return cls(kernel, dtype, landmarks=landmarks)
 
     def __len__(self) -> int:
         if self.features is not None:
             return self.features.n_components
+        if self.products is not None:
+            return len(self.products)
         assert self.landmarks is not None
         return len(self.landmarks)
 
@@ -63,6 +77,8 @@ class Basis:
         """The value of every basis function at each row of x."""
         if self.features is not None:
             return self.features.embed(Block.of_points(x)).astype(np.float64)
+        if self.products is not None:
+            return self.products(x)
         assert self.landmarks is not None
         if self.is_exact:
             return self.kernel.matrix(x, self.landmarks)
@@ -72,9 +88,8 @@ class Basis:
         """Some of the basis functions, and the upper triangle that takes their values to features
         whose inner products approximate the kernel.
         """
-        if self.features is not None:
+        if self.landmarks is None:
             return np.arange(len(self)), np.eye(len(self))
-        assert self.landmarks is not None
         gram = self.kernel.matrix(self.landmarks, self.landmarks)
         return pivoted_whitening(gram, EIGENVALUE_CUT[self.dtype])
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from kmedist.cluster.stage import Stage
 from kmedist.data.rows import Rows, Summary, tiles
@@ -19,6 +19,8 @@ from kmedist.solvers.cholesky import shifted_cholesky
 
 # The columns of random signs whose regressions estimate the norm of a query's weights.
 PROBES = 32
+# Directions below this share of the largest are rounding error.
+_SPECTRUM_CUT = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,7 @@ class Response:
 
     With ``order``, the atoms are the training rows themselves, in that order. Otherwise ``extras``
     are the moments of the responses, and then of the ``PROBES`` random signs, and
-    ``sample_values`` are what the sample's rows gave to the atoms.
+    any ``sample_values`` are what the sample's rows gave to the atoms.
     """
 
     atoms: Atoms
@@ -114,7 +116,7 @@ class Design(ABC):
 
 
 class SmallDesign(Design):
-    """A design whose rows are all in memory, and are each an atom."""
+    """A design whose rows are all in memory. On the exact kernel, each of them is an atom."""
 
     def __init__(self, rows: Rows, basis: Basis) -> None:
         self.basis = basis
@@ -129,17 +131,55 @@ class SmallDesign(Design):
             self._features = vectors * self.second_moments.spectrum / roots
             self._moments = self.projection.T
         else:
-            self._whiten(values.T * rows.weights @ values, diagonalise=True)
-            self._features = values @ self.projection
+            self._features = self._whitened(values, rows.weights)
             self._moments = self._features.T * rows.weights
         self.trend_moments = self._moments @ (rows.y - self.summary.mean)
-        order = neighbourly_order(rows.y)
-        self.marginal = (Atoms.at(rows.y[order]), rows.weights[order] / self.summary.total)
+        shares = rows.weights / self.summary.total
+        if basis.is_exact:
+            order = neighbourly_order(rows.y)
+            self.marginal = (Atoms.at(rows.y[order]), shares[order])
+        else:
+            atoms, assignments = _binned(rows.y)
+            self.marginal = (atoms, assignments @ shares)
 
     def response(self, trend_penalty: float | None) -> Response:
         values = self._y if trend_penalty is None else self._left_out_residuals(trend_penalty)
-        order = neighbourly_order(values)
-        return Response(Atoms.at(values[order]), self._moments[:, order], order)
+        if self.basis.is_exact:
+            order = neighbourly_order(values)
+            return Response(Atoms.at(values[order]), self._moments[:, order], order)
+        atoms, assignments = _binned(values)
+        centred = values - self.summary.mean if trend_penalty is None else values
+        extras = self._moments @ np.c_[centred, _signs(0, len(values))]
+        return Response(atoms, self._moments @ assignments.T, None, extras)
+
+    def _whitened(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Set the projection and second moments from the rows' basis values. Return their features.
+
+        A basis may be wider than the rows are many. Only the directions that the rows span matter
+        then, and their Gram matrix gives those sooner.
+        """
+        used = np.arange(len(self.basis))
+        whitening = None
+        if self.basis.landmarks is not None:
+            used, whitening = self.basis.whitening()
+            values = linalg.blas.dtrmm(1.0, whitening, values[:, used], side=True)
+        roots = np.sqrt(weights)[:, None]
+        weighted = roots * values
+        if len(used) <= len(values):
+            spectrum, directions = np.linalg.eigh(weighted.T @ weighted)
+            features = values @ directions
+        else:
+            spectrum, vectors = np.linalg.eigh(weighted @ weighted.T)
+            is_spanned = spectrum >= _SPECTRUM_CUT * spectrum[-1]
+            spectrum = np.maximum(spectrum[is_spanned], 1e-300)
+            directions = weighted.T @ (vectors[:, is_spanned] / np.sqrt(spectrum))
+            features = vectors[:, is_spanned] * np.sqrt(spectrum) / roots
+        if whitening is not None:
+            directions = linalg.blas.dtrmm(1.0, whitening, directions)
+        self.second_moments = _Diagonal(np.maximum(spectrum, 0))
+        self.projection = np.zeros((len(self.basis), len(spectrum)))
+        self.projection[used] = directions
+        return features
 
     def _left_out_residuals(self, penalty: float) -> np.ndarray:
         """Each row's residual from the trend of all the other rows."""
@@ -147,6 +187,12 @@ class SmallDesign(Design):
         trend = self._features @ self.solved(self.trend_moments, penalty)
         residuals = self._y - self.summary.mean - trend
         return residuals / np.maximum(1 - leverages, 1e-12)[:, None]
+
+
+def _binned(values: np.ndarray) -> tuple[Atoms, sparse.csr_array]:
+    """Make atoms for all of a table's responses, and assign each row to them."""
+    atoms = atoms_for(values, values.min(axis=0), values.max(axis=0))
+    return atoms, assign_to_atoms(atoms, values, np.ones(len(values)))
 
 
 class _Trend(NamedTuple):

@@ -159,12 +159,12 @@ class ConditionalDistributions:
     def weights(self) -> da.Array:
         """The training rows' weights, as a lazy (q, n) array: divided by their sum if the model
         normalises, but with the negative ones left in. After detrending, they weigh the rows'
-        residuals.
+        residuals. A model that was loaded has them only on the exact kernel.
         """
         if self._machine.order is None and self._training is None:
             raise OptionError(
-                "A large model is stored without its training rows, which its weights need. "
-                "Fit it again."
+                "A model is stored without its training rows, which its weights need. "
+                "Fit it again; with features='exact', its store keeps them."
             )
         self._warn_of_far(self._diagnosis)
         return lazy_weights(self._machine, self._x, self._training)

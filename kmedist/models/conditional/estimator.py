@@ -12,7 +12,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from kmedist.cluster.execution import compute
-from kmedist.data import Embeddings
+from kmedist.data import Collection, Embeddings
 from kmedist.data.bag_table import Header
 from kmedist.data.conform import conform
 from kmedist.data.provenance import inputs_of
@@ -23,8 +23,10 @@ from kmedist.data.table import Table
 from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed
+from kmedist.features.base import is_exact
 from kmedist.inputs import as_table
 from kmedist.model_selection.confounders import warn_of_parted_replicates
+from kmedist.model_selection.splits import inner_groups
 from kmedist.models.base import Model
 from kmedist.models.conditional.distributions import ConditionalDistributions
 from kmedist.models.conditional.examples import as_examples, labelled_rows
@@ -64,9 +66,9 @@ class ConditionalEmbedding(RegressorMixin, Model):
         their points, as in ``embed``.
     regularization : "auto" or float
         ε. With weights, n is their sum.
-    features : "auto", None, "random", "nystrom", "views", RandomFeatures or Nystrom
-        None is exact, and so is "auto" up to 2,048 rows. For bags and Gaussians it is as in
-        ``embed``, and only they have views.
+    features : "auto", "exact", "random", "nystrom", "views", RandomFeatures or Nystrom
+        "exact", or None, is the exact kernel, and only such a model holds its training rows. For
+        bags and Gaussians it is as in ``embed``, and only they have views.
     level2, level2_features
         For bags and Gaussians, these do for their embeddings what ``kernel`` and ``features`` do
         for rows. ``level2=None`` is linear.
@@ -153,7 +155,8 @@ class ConditionalEmbedding(RegressorMixin, Model):
         sample_weight : array of shape (n,), optional
             Multiplies X's own weights.
         groups : array of shape (n,), default ``X.groups``
-            Rows that stay together when some are held out.
+            Rows that stay together when some are held out. For windows of a series, the default
+            is runs of time.
         """
         return self._fit_rows(self._validate_data(X, y, sample_weight, groups))
 
@@ -163,8 +166,8 @@ class ConditionalEmbedding(RegressorMixin, Model):
         ``diagnostics``.
 
         It is lazy. A query that is far from the training data gets the distribution of all the
-        responses, and the methods warn of it. Under a kernel without a lengthscale, one that is
-        only beyond the training range keeps its extrapolated answer.
+        responses and an infinite interval, and the methods warn of it. Under a kernel without a
+        lengthscale, one that is only beyond the training range keeps its extrapolated trend.
         """
         return self._distributions_at(self._rows_of(X))
 
@@ -201,7 +204,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
             self._rows_are_cheap = True
             x = examples.values
         else:
-            if self.features is None:
+            if is_exact(self.features):
                 raise OptionError(
                     "Bags and Gaussians go through a feature map here. Leave features at 'auto'."
                 )
@@ -213,6 +216,10 @@ class ConditionalEmbedding(RegressorMixin, Model):
             )
             self._rows_are_cheap = isinstance(examples, Embeddings) and examples.is_cheap_to_read
             x = self._embedding.fit(examples)._lazily(examples)
+        # Bags of one point each are a table, which knows nothing of their times.
+        source = X if isinstance(X, Collection) else examples
+        if groups is None and isinstance(source, Collection):
+            groups = inner_groups(source)
         rows, self._is_flat = labelled_rows(X, examples, x, y, sample_weight, groups)
         self.recipe_ = examples.recipe
         self.outputs_ = label_names(examples, y, rows.y.shape[1])
@@ -252,7 +259,9 @@ class ConditionalEmbedding(RegressorMixin, Model):
             )
         fit = fit_conditional(rows, summary, kernels, options)
         basis = fit.machine.basis
-        warn_of_poor_features(basis.settings, fit.error)
+        # A small table's automatic basis is already as large as helps, so the advice would not.
+        if not (options.is_small and options.are_features_automatic):
+            warn_of_poor_features(basis.settings, fit.error)
 
         self.regularization_ = float(fit.regularization)
         self._training = None if fit.training is None else replace(fit.training, rows=lasting_rows)
@@ -275,6 +284,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
         features, is_small = choose_features(asked_features, n_rows)
         is_automatic = all(map(is_auto, (self.kernel, self.features, self.regularization)))
         is_narrow_table = embedding is None and n_columns <= MOST_NARROW_COLUMNS
+        dtype = check_dtype(self.dtype)
         regularization = None
         if not is_auto(self.regularization):
             regularization = check_positive("regularization", self.regularization)
@@ -288,7 +298,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
             normalize=bool(self.normalize),
             calibrate=bool(self.calibrate),
             seed=check_seed(self.random_state),
-            dtype=check_dtype(self.dtype),
+            dtype="float64" if is_small and is_auto(asked_features) else dtype,
             bandwidths=self._checked_bandwidths(n_responses),
             are_embeddings=embedding is not None,
             are_bounded=embedding is not None and embedding.kernel_.has_lengthscale,
@@ -304,6 +314,17 @@ class ConditionalEmbedding(RegressorMixin, Model):
                 "Give one, or one each."
             )
         return bandwidths
+
+    @property
+    def _holds_training_rows(self) -> bool:
+        return self._machine.basis.is_exact
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the training rows out of a pickle, which is handed on as a store is."""
+        state = dict(super().__getstate__())
+        if "_training" in state:
+            state["_training"] = None
+        return state
 
     def _adopt(self, machine: ConditionalMachine, space: Space) -> None:
         """Set the attributes that follow from a machine, whether it was fitted or loaded."""

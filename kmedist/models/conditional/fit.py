@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from kmedist.cluster.execution import compute, one_blas_thread, run_jobs
 from kmedist.data.rows import Rows, Summary
@@ -20,19 +21,26 @@ from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
 from kmedist.models.conditional.lengthscales import FittedKernel, fit_lengthscales
 from kmedist.models.conditional.machine import ConditionalMachine
-from kmedist.models.conditional.neighbours import Neighbours
+from kmedist.models.conditional.neighbours import MIN_BLENDS, Neighbours, blended
 from kmedist.models.conditional.options import FitOptions
 from kmedist.models.conditional.queries import TrainingRows
-from kmedist.models.conditional.ranges import Ranges
+from kmedist.models.conditional.ranges import Ranges, drawn_in
 from kmedist.models.conditional.readout import Readout
 from kmedist.models.conditional.scores import COVERAGES
-from kmedist.models.conditional.support import Support
-from kmedist.models.conditional.validation import Hyperparameters, RowSplits, screen, validate
+from kmedist.models.conditional.support import Support, are_strays
+from kmedist.models.conditional.validation import (
+    Hyperparameters,
+    RowSplits,
+    margins_under,
+    screen,
+    validate,
+)
 
 _SAMPLE_ROWS = 40_000
 _SAMPLE_VALUES = 2**22
 _FEWEST_SAMPLE_ROWS = 8192
 _LENGTHSCALE_ROWS = 1000
+_ROWS_PER_LENGTHSCALE = 50
 _FEWEST_GROUPS = 50
 _ORDINARY_ROWS = 256
 # With fewer rows, none is held out, and whole numbers may be chance.
@@ -54,7 +62,7 @@ _MOST_VALIDATION_LANDMARKS = 1024
 class ConditionalFit:
     """A fitted machine, with its ε and the relative error of its basis.
 
-    A large model needs ``training`` for its rows' weights.
+    Unless it is exact, a model needs ``training`` for its rows' weights.
     """
 
     machine: ConditionalMachine
@@ -75,10 +83,11 @@ def fit_conditional(
     fits = _with_lengthscales(kernels, sample, splits, options)
     finalists = _finalists(fits, sample, splits, options, summary.count)
     kernel, choice = _hyperparameters(finalists, sample, splits, options, summary.count)
+    if options.calibrate:
+        winner = next(fit for fit in fits if fit.kernel is kernel)
+        choice = _with_unflattered_margins(choice, winner, sample, splits, options)
     with one_blas_thread():
-        basis = Basis.fitted(
-            kernel, options.features, sample.x, sample.weights, options.seed, options.dtype
-        )
+        basis = Basis.fitted(kernel, sample.x, sample.weights, options)
         design: Design
         if options.is_small:
             design = SmallDesign(sample, basis)
@@ -167,7 +176,8 @@ def _lengthscale_rows(sample: Rows, splits: RowSplits) -> Rows:
         _, first_of_group = np.unique(rows.groups, return_index=True)
         if len(first_of_group) >= _FEWEST_GROUPS:
             rows = rows.take(np.sort(first_of_group))
-    return rows.take(np.arange(min(len(rows), _LENGTHSCALE_ROWS)))
+    rows = rows.take(np.arange(min(len(rows), _LENGTHSCALE_ROWS)))
+    return replace(rows, x=drawn_in(rows.x), y=drawn_in(rows.y))
 
 
 def _finalists(
@@ -239,6 +249,28 @@ def _hyperparameters(
     return kernel, replace(choice, bandwidths=bandwidths, margins=margins)
 
 
+def _with_unflattered_margins(
+    choice: Hyperparameters, fit: FittedKernel, sample: Rows, splits: RowSplits, options: FitOptions
+) -> Hyperparameters:
+    """Calibrate again, with lengthscales that never saw the held-out rows, if the rows are few.
+
+    Lengthscales that were fitted to a few rows make their errors look too small.
+    """
+    isotropic = options.are_embeddings
+    n_lengthscales = 1 if isotropic else sample.x.shape[1]
+    enough = min(_ROWS_PER_LENGTHSCALE * (n_lengthscales + 1), _LENGTHSCALE_ROWS)
+    if fit.start is None or len(sample) >= enough:
+        return choice
+    with one_blas_thread():
+        kernels = [
+            fit_lengthscales(
+                fit.start, _lengthscale_rows(sample, [split]), fit.for_mean, isotropic
+            ).kernel
+            for split in splits
+        ]
+        return replace(choice, margins=margins_under(kernels, choice, sample, splits, options))
+
+
 def _solve(
     design: Design,
     choice: Hyperparameters,
@@ -266,23 +298,30 @@ def _solve(
     is_integer = np.zeros(sample.y.shape[1], np.int64)
     if options.normalize and len(sample) >= _FEWEST_ROWS:
         is_integer[:] = (sample.y % 1 == 0).all(axis=0)
-    support = Support.of(basis.kernel, sample.x, options.are_bounded, sample.groups)
+    usual = sample.take(np.flatnonzero(~are_strays(sample.x))) if options.are_bounded else sample
+    support = Support.of(basis.kernel, usual.x, options.are_bounded, usual.groups, options.seed)
     if options.are_bounded:
-        ranges = Ranges.of_embeddings(sample.x)
+        ranges = Ranges.of_embeddings(usual.x)
     else:
         ranges = Ranges.of_columns(sample.x, support.units)
 
     neighbours = None
+    blend_shares = None
     if choice.neighbour_metric is not None:
         assert response.sample_values is not None
-        neighbours = Neighbours.of(sample, response.sample_values, *choice.neighbour_metric)
+        known = replace(sample, y=response.sample_values)
+        blends, in_sample = blended(known, choice.neighbour_metric)
+        if len(blends) >= MIN_BLENDS:
+            neighbours = Neighbours.from_rows(blends, choice.neighbour_metric)
+            entries = (in_sample.data, positions[in_sample.indices], in_sample.indptr)
+            blend_shares = sparse.csr_array(entries, (len(blends), len(rows)))
 
     assert choice.bandwidths is not None
     machine = ConditionalMachine(
         basis=basis,
         support=support,
         ranges=ranges,
-        readout=readout.projected(projection),
+        readout=readout.projected(projection).with_probes_mixed(),
         bandwidths=choice.bandwidths,
         margins=choice.margins,
         order=order,
@@ -291,8 +330,8 @@ def _solve(
         neighbours=neighbours,
     )
     training = None
-    if not options.is_small:
+    if not basis.is_exact:
         solve = partial(design.second_moments.solved, penalty=penalty)
-        training = TrainingRows(rows, projection, solve, total_weight, positions)
+        training = TrainingRows(rows, projection, solve, total_weight, blend_shares)
     error = basis.error(projection, sample.x)
     return ConditionalFit(machine, penalty / total_weight, error, training)

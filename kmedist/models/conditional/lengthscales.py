@@ -28,11 +28,15 @@ _LEAST_SIMILARITY = 0.01
 
 
 class FittedKernel(NamedTuple):
-    """A kernel, what it was fitted for, and its loss. Losses for the same target compare."""
+    """A kernel, what it was fitted for, and its loss. Losses for the same target compare.
+
+    ``start`` is the kernel from which its lengthscales were fitted, if they were.
+    """
 
     kernel: Kernel
     for_mean: bool
     loss: float
+    start: Kernel | None = None
 
 
 class _Patch(NamedTuple):
@@ -78,7 +82,7 @@ def fit_lengthscales(kernel: Kernel, sample: Rows, for_mean: bool, isotropic: bo
         return unfitted
     lengthscales = start * factors
     fitted = kernel.with_params(lengthscale=lengthscales[0] if isotropic else lengthscales)
-    return FittedKernel(fitted, for_mean, optimum.fun)
+    return FittedKernel(fitted, for_mean, optimum.fun, kernel)
 
 
 def _stop_when_settled(losses: list[float], intermediate_result: optimize.OptimizeResult) -> None:

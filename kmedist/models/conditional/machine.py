@@ -1,6 +1,6 @@
 """A fitted conditional embedding: its answers for rows of x in memory, and its stored form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ from kmedist.kernels.weighted_sample import Atoms
 from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.designs import PROBES
 from kmedist.models.conditional.neighbours import N_NEIGHBOURS, Neighbours
+from kmedist.models.conditional.products import ProductFeatures
 from kmedist.models.conditional.ranges import Ranges
 from kmedist.models.conditional.readout import Correction, Readout, Statistic
 from kmedist.models.conditional.support import Support
@@ -138,10 +139,13 @@ class ConditionalMachine:
             "shares": self.shares,
             "whole": self.is_integer,
         }
+        if basis.products is not None:
+            parts |= {f"product_{name}": values for name, values in vars(basis.products).items()}
         if self.ranges is not None:
             parts |= vars(self.ranges)
         if self.neighbours is not None:
             parts |= {f"neighbour_{name}": getattr(self.neighbours, name) for name in _NEIGHBOURS}
+            parts["neighbour_axes"] = self.neighbours.axes
         attributes, arrays = map_header(basis.features, f"{_PREFIX}features")
         for name, values in parts.items():
             if values is not None:
@@ -166,12 +170,17 @@ class ConditionalMachine:
             return read(name) if _PREFIX + name in stored.arrays else None
 
         settings = stored.attributes["conditional"]
+        products = None
+        if f"{_PREFIX}product_scales" in stored.arrays:
+            names = (field.name for field in fields(ProductFeatures))
+            products = ProductFeatures(*(read(f"product_{name}") for name in names))
         basis = Basis(
             kernel=Kernel.from_json(settings["kernel"]),
             dtype=settings["dtype"],
             landmarks=read_optional("landmarks"),
             features=read_map(stored, f"{_PREFIX}features"),
             is_exact=settings["exact"],
+            products=products,
         )
         readout = Readout(
             atoms=Atoms(*read("atoms")),
@@ -187,7 +196,10 @@ class ConditionalMachine:
         gaps = read_optional("gaps")
         neighbours = None
         if "neighbours" in settings:
-            neighbours = Neighbours(*(read(f"neighbour_{name}") for name in _NEIGHBOURS))
+            neighbours = Neighbours(
+                *(read(f"neighbour_{name}") for name in _NEIGHBOURS),
+                axes=read_optional("neighbour_axes"),
+            )
         return cls(
             basis=basis,
             support=Support(*map(read, ("center", "units", "anchors", "reach", "floor"))),

@@ -3,11 +3,13 @@
 Landmarks cannot follow detail that is finer than their spacing, such as one day's weather. With a
 share a_j for each neighbour, a query's weights w(x) become w(x) + Σ a_j (e_j − w(x_j)), where e_j
 puts all the weight on row j. They stay linear in the responses, and their sum stays near 1.
+
+The neighbours that a model keeps are blends of rows, and stand in for the rows above.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import optimize, sparse
@@ -17,24 +19,37 @@ from kmedist.data.rows import Rows, tiles
 from kmedist.kernels.caching import DropsCaches
 from kmedist.kernels.origin import in_lengthscales
 from kmedist.models.conditional.basis import Basis
+from kmedist.models.conditional.blends import blend_shares, decorrelating_axes
+from kmedist.models.conditional.ranges import drawn_in
 from kmedist.models.conditional.readout import Correction
 
 # Stored models depend on these two.
 N_NEIGHBOURS = 32
 _EDGE_ROWS = 4
+MIN_BLENDS = 3 * N_NEIGHBOURS
 # Each round finds the neighbours again, and then moves the units by a bounded step.
-_ROUNDS = 4
+_ROUNDS_ON_ROWS = 3
+_ROUNDS_ON_BLENDS = 2
 _EVALUATIONS = 8
 # Powers of e.
 _STEP_RANGE = (-1.2, 1.2)
 _PRIOR_RANGE = (-8.0, 8.0)
 # In units. Squared distances up to its square are finite, and so are their squares.
 _FARTHEST = 1e30
+_LARGEST_VALUE = 1e150
+
+
+class Metric(NamedTuple):
+    """How near neighbours are, and how much they count. The fields are as in ``Neighbours``."""
+
+    units: np.ndarray
+    prior: float
+    axes: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Neighbours(DropsCaches):
-    """Training rows, and how much each counts at a query.
+    """Blends of training rows, and how much each counts at a query.
 
     At a distance of r ``units``, a row's closeness is 1 / (1 + r²)². It counts as its weight times
     its closeness beyond the last neighbour's, the *edge*. The uncorrected model counts as
@@ -42,6 +57,7 @@ class Neighbours(DropsCaches):
     close, no arbitrary few decide.
 
     ``y`` are the responses, or their residuals from a trend. The weights have a mean of 1.
+    Distances are along the columns of ``axes``, if there are any.
     """
 
     x: np.ndarray
@@ -49,13 +65,14 @@ class Neighbours(DropsCaches):
     weights: np.ndarray
     units: np.ndarray
     prior: np.ndarray
+    axes: np.ndarray | None = None
 
     @cached_property
     def _tree(self) -> KDTree:
         return KDTree(self._scaled(self.x))
 
     def _scaled(self, x: np.ndarray) -> np.ndarray:
-        return in_lengthscales(x, 0.0, self.units).clip(-_FARTHEST, _FARTHEST)
+        return _scaled(x, self.units, self.axes)
 
     def nearest(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The distances and positions of each query's neighbours, as (queries, N_NEIGHBOURS)."""
@@ -78,8 +95,22 @@ class Neighbours(DropsCaches):
         return Correction(shares, self.y, values)
 
     @classmethod
-    def of(cls, rows: Rows, y: np.ndarray, units: np.ndarray, prior: float) -> Self:
-        return cls(rows.x, y, rows.weights / rows.weights.mean(), units, np.array([prior]))
+    def from_rows(cls, rows: Rows, metric: Metric) -> Self:
+        """Take rows, or blends of them, as neighbours."""
+        weights = rows.weights / rows.weights.mean()
+        return cls(rows.x, rows.y, weights, metric.units, np.array([metric.prior]), metric.axes)
+
+
+def _scaled(x: np.ndarray, units: np.ndarray, axes: np.ndarray | None) -> np.ndarray:
+    if axes is not None:
+        x = x.clip(-_LARGEST_VALUE, _LARGEST_VALUE) @ axes
+    return in_lengthscales(x, 0.0, units).clip(-_FARTHEST, _FARTHEST)
+
+
+def blended(rows: Rows, metric: Metric) -> tuple[Rows, sparse.csr_array]:
+    """Blend rows with their nearest others. Return the blends, and their (blends, rows) shares."""
+    shares = blend_shares(_scaled(rows.x, metric.units, metric.axes), rows.y)
+    return Rows(shares @ rows.x, shares @ rows.y, shares @ rows.weights), shares
 
 
 def _shares(
@@ -103,37 +134,51 @@ def fit_metric(
     queries: Rows,
     query_errors: np.ndarray,
     units: np.ndarray,
-) -> tuple[np.ndarray, float] | None:
-    """The units and prior with which some rows' errors best predict those of others.
+) -> Metric | None:
+    """Find the metric with which blends of some rows' errors best predict those of other rows.
 
-    The search starts from a multiple of ``units``. It gives None if, halfway through, they do no
-    better than chance would have them.
+    The search starts from a multiple of ``units``. It gives None if the rows themselves do no
+    better than chance would have them, or if too few of them differ.
     """
     uncorrected = float(queries.weights @ np.square(query_errors).sum(axis=1))
     if not uncorrected:
         return None
     by_chance = 100 * (np.log(uncorrected) - flattery(queries))
-    distances, _ = Neighbours.of(known, known.y, units, 1.0).nearest(queries.x)
-    units = units * (np.median(distances[:, N_NEIGHBOURS // 4]) / 2 or 1.0)
-    log_prior = 0.0
-    for round_number in range(1, _ROUNDS + 1):
-        neighbours = Neighbours.of(known, known.y, units, 1.0)
-        _, rows = neighbours.nearest(queries.x)
-        gaps = neighbours._scaled(known.x)[rows] - neighbours._scaled(queries.x)[:, None]
-        optimum = optimize.minimize(
-            _objective,
-            np.r_[np.zeros(len(units)), log_prior],
-            (gaps**2, neighbours.weights[rows], known_errors[rows], query_errors, queries.weights),
-            method="L-BFGS-B",
-            jac=True,
-            bounds=[_STEP_RANGE] * len(units) + [_PRIOR_RANGE],
-            options={"maxfun": _EVALUATIONS},
-        )
-        if round_number == _ROUNDS // 2 and optimum.fun > by_chance:
+    distances, _ = Neighbours.from_rows(known, Metric(units, 1.0)).nearest(queries.x)
+    metric = Metric(units * (np.median(distances[:, N_NEIGHBOURS // 4]) / 2 or 1.0), 1.0)
+    for round_number in range(1, _ROUNDS_ON_ROWS + 1):
+        metric, loss = _improved(metric, known, known_errors, queries, query_errors)
+        if round_number > 1 and loss > by_chance:
             return None
-        units = units * np.exp(optimum.x[:-1])
-        log_prior = optimum.x[-1]
-    return units, float(np.exp(log_prior))
+
+    axes = decorrelating_axes(_scaled(drawn_in(known.x), metric.units, None), known.y)
+    metric = Metric(np.ones(len(units)), metric.prior, axes / metric.units[:, None])
+    blends, shares = blended(known, metric)
+    if len(blends) < MIN_BLENDS:
+        return None
+    for _ in range(_ROUNDS_ON_BLENDS):
+        metric, _ = _improved(metric, blends, shares @ known_errors, queries, query_errors)
+    return metric
+
+
+def _improved(
+    metric: Metric, known: Rows, known_errors: np.ndarray, queries: Rows, query_errors: np.ndarray
+) -> tuple[Metric, float]:
+    """Move a metric by one bounded step, with the neighbours that it has. Give its loss too."""
+    neighbours = Neighbours.from_rows(known, metric)
+    _, rows = neighbours.nearest(queries.x)
+    gaps = neighbours._scaled(known.x)[rows] - neighbours._scaled(queries.x)[:, None]
+    optimum = optimize.minimize(
+        _objective,
+        np.r_[np.zeros(len(metric.units)), np.log(metric.prior)],
+        (gaps**2, neighbours.weights[rows], known_errors[rows], query_errors, queries.weights),
+        method="L-BFGS-B",
+        jac=True,
+        bounds=[_STEP_RANGE] * len(metric.units) + [_PRIOR_RANGE],
+        options={"maxfun": _EVALUATIONS},
+    )
+    factors = np.exp(optimum.x)
+    return Metric(metric.units * factors[:-1], float(factors[-1]), metric.axes), optimum.fun
 
 
 def _objective(

@@ -5,17 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from kmedist.features import FeatureMap, Nystrom, as_feature_map
+from kmedist.features.base import is_exact
 from kmedist.kernels import RBF, Kernel, Laplacian, LaplacianL1, Linear, as_kernel
 from kmedist.kernels.memory import require_memory
 from kmedist.typing import FeaturesLike, KernelLike
 
-# The most rows for which "auto" is the exact kernel, and for which a feature map keeps each row
-# as an atom.
-_MOST_EXACT = 2048
-_MOST_ATOMS = 4096
+# The most rows that are fitted in memory, under "auto" and under a given feature map.
+_MOST_SMALL = 2048
+_MOST_SMALL_WITH_MAP = 4096
 # Landmarks are as many as keep rows × landmarks² within each work, or else the number beside it.
 _WORK = ((5e10, 1280), (2.5e11, 512))
 _MOST_LANDMARKS = 2048
+# Landmarks are no rows, so it takes more of them than there are rows to span as much.
+_LANDMARKS_PER_ROW = 2
+_FEWEST_LANDMARKS = 128
 # A table up to this width may get the L1 kernel, and neighbours.
 MOST_NARROW_COLUMNS = 32
 # Diagonalising holds about this many square matrices at once.
@@ -28,7 +31,7 @@ class FitOptions:
 
     # None is the exact kernel.
     features: FeatureMap | None
-    # Whether the rows are few enough to be held in memory, and each be an atom.
+    # Whether the rows are few enough to be held in memory, and each be left out in turn.
     is_small: bool
     are_features_automatic: bool
     # Whether a large model is corrected by its queries' neighbours, should that help.
@@ -52,18 +55,23 @@ def is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def most_landmarks(n_rows: int) -> int:
+    """Give the number of landmarks beyond which so many rows gain nothing."""
+    return max(_LANDMARKS_PER_ROW * n_rows, _FEWEST_LANDMARKS)
+
+
 def choose_features(features: "FeaturesLike | None", n_rows: int) -> tuple[FeatureMap | None, bool]:
     """The feature map for so many rows (None for the exact kernel), and whether they are few.
 
     A choice whose matrices would not fit in memory is refused.
     """
-    if is_auto(features) and n_rows <= _MOST_EXACT:
-        return None, True
-    if features is None:
+    if is_auto(features) and n_rows <= _MOST_SMALL:
+        return Nystrom(min(most_landmarks(n_rows), _MOST_LANDMARKS)), True
+    if is_exact(features):
         purpose = f"The exact kernel on {n_rows:,} rows"
         require_memory(_SQUARES_HELD * 8 * n_rows**2, purpose, "Leave the features at 'auto'.")
         return None, True
-    is_small = not is_auto(features) and n_rows <= _MOST_ATOMS
+    is_small = not is_auto(features) and n_rows <= _MOST_SMALL_WITH_MAP
     if is_auto(features):
         counts = [np.clip((work / n_rows) ** 0.5, least, _MOST_LANDMARKS) for work, least in _WORK]
         features = Nystrom(int(min(counts)) // 64 * 64)
@@ -71,7 +79,7 @@ def choose_features(features: "FeaturesLike | None", n_rows: int) -> tuple[Featu
     assert feature_map is not None
     width = feature_map.n_components
     if feature_map.uses_landmarks and not feature_map.is_fitted:
-        width = min(width, n_rows)
+        width = min(width, most_landmarks(n_rows))
     remedy = "Ask for fewer features, or leave them at 'auto'."
     require_memory(_SQUARES_HELD * 8 * width**2, f"A fit on {width:,} features", remedy)
     return feature_map, is_small

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import dask.array as da
 import numpy as np
+from scipy import sparse
 
 from kmedist.cluster.execution import one_blas_thread
 from kmedist.cluster.graphs import (
@@ -30,17 +31,17 @@ _TRAINING_ROWS_PER_BLOCK = 4096
 
 @dataclass(frozen=True, eq=False)
 class TrainingRows:
-    """What a large model needs for its rows' weights, and does not store.
+    """What a model that is not exact needs for its rows' weights, and does not store.
 
     ``projection`` takes basis values to features, and ``solve`` applies the inverse of their
-    regularised second moments. ``sampled`` are the positions of the rows that may be neighbours.
+    regularised second moments. ``blend_shares`` has each row's share in each of any neighbours.
     """
 
     rows: Rows
     projection: np.ndarray
     solve: Callable[[np.ndarray], np.ndarray]
     total_weight: float
-    sampled: np.ndarray
+    blend_shares: sparse.csr_array | None
 
 
 def answer_queries(
@@ -103,7 +104,7 @@ def lazy_weights(
 ) -> da.Array:
     """The training rows' weights at the queries x, as (queries, training rows).
 
-    A small model needs no ``training``, since its atoms are its rows.
+    An exact model needs no ``training``, since its atoms are its rows.
     """
     x = in_row_blocks(x, _QUERIES_PER_BLOCK)
     name = unique_name("weights")
@@ -119,8 +120,8 @@ def lazy_weights(
     train_weights = in_row_blocks(training.rows.weights, _TRAINING_ROWS_PER_BLOCK)
     graph = graph_of(x, train_x, train_weights)
     with one_blas_thread():
-        inverse = training.projection @ training.solve(training.projection.T)
-    fitted = (machine, inverse, training.total_weight, training.sampled)
+        solved = training.solve(training.projection.T)
+    fitted = (machine, training.projection, solved, training.total_weight, training.blend_shares)
     shared = add_value(graph, unique_name("machine"), fitted)
     bounds = row_bounds(train_x)
     for i, j in np.ndindex(x.numblocks[0], train_x.numblocks[0]):
@@ -139,21 +140,22 @@ def _small_weights(machine: ConditionalMachine, x: np.ndarray) -> np.ndarray:
 
 
 def _large_weights(
-    fitted: tuple[ConditionalMachine, np.ndarray, float, np.ndarray],
+    fitted: tuple[ConditionalMachine, np.ndarray, np.ndarray, float, sparse.csr_array | None],
     x: np.ndarray,
     train_x: np.ndarray,
     train_weights: np.ndarray,
     first_row: int,
 ) -> np.ndarray:
     """The weights of one block of training rows, at one block of queries."""
-    machine, inverse, total_weight, sampled = fitted
+    machine, projection, solved, total_weight, blend_shares = fitted
     check_finite(x, "a block of X", 0)
     correction = machine.correction(x)
     values = machine.basis(x) if correction is None else machine.basis(x) - correction.values
-    weights = values @ inverse @ (machine.basis(train_x).T * train_weights)
+    weights = values @ projection @ solved @ (machine.basis(train_x).T * train_weights)
     if correction is not None:
-        here = np.flatnonzero((first_row <= sampled) & (sampled < first_row + len(train_x)))
-        weights[:, sampled[here] - first_row] += correction.shares[:, here].toarray()
+        assert blend_shares is not None
+        here = blend_shares[:, first_row : first_row + len(train_x)]
+        weights += (correction.shares @ here).toarray()
     return _normalized(machine, x, weights, train_weights / total_weight)
 
 

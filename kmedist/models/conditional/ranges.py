@@ -9,6 +9,8 @@ from typing import Self
 
 import numpy as np
 
+from kmedist.kernels.microaggregation import MIN_GROUP_ROWS
+
 # As a share of an axis's range.
 _LEAST_MARGIN = 0.25
 # The share of training rows that must be within reach of the others.
@@ -17,6 +19,11 @@ _ORDINARY = 0.99
 # widen every margin.
 _WIDEST_RANGE = 4
 _MOST_GAPS = 4
+# Wild values lie this many times as far from the median as any other, in at most this share of
+# the rows.
+_WILD_RATIO = 5
+_MOST_WILD = 0.1
+_FARTHEST_ISLAND = 1e5
 _PRINCIPAL_AXES = 8
 _MOST_EMBEDDINGS = 512
 
@@ -34,12 +41,21 @@ class Ranges:
 
     @classmethod
     def of_columns(cls, x: np.ndarray, units: np.ndarray) -> Self:
-        """The ranges of x's columns. A constant column takes its entry of ``units`` for one."""
-        ordered = np.sort(x, axis=0)
+        """Find the ranges of x's columns. A constant column takes its entry of ``units`` for one.
+
+        Wild values are no part of a range. Only one that several rows share is itself near.
+        """
+        is_wild = np.abs(x - np.median(x, axis=0)) > _wild_distances(x)
+        tame = np.where(is_wild, np.median(x, axis=0), x)
+        ordered = np.sort(tame, axis=0)
         widths = ordered[-1] - ordered[0]
         middles = np.ptp(np.quantile(ordered, [0.01, 0.99], axis=0), axis=0)
         widths = np.where(middles > 0, np.minimum(widths, _WIDEST_RANGE * middles), widths)
-        return cls(_gaps(x, ordered, np.where(widths > 0, widths, units)))
+        widths = np.where(widths > 0, widths, units)
+        gaps = _gaps(tame, ordered, widths)
+        for j in np.flatnonzero(is_wild.any(axis=0)):
+            gaps = _with_islands(gaps, j, _islands(x[is_wild[:, j], j], widths[j]))
+        return cls(gaps)
 
     @classmethod
     def of_embeddings(cls, x: np.ndarray) -> Self:
@@ -61,6 +77,61 @@ class Ranges:
         for starts, stops in self.gaps:
             is_far |= ((starts < values) & (values < stops)).any(axis=1)
         return is_far
+
+
+def drawn_in(x: np.ndarray) -> np.ndarray:
+    """Move each column's wild values, such as −9999, to just beyond the reach of the others.
+
+    Those that several rows share may be a kind of row. They stay, unless they are so large that
+    they would take the others' digits.
+    """
+    medians = np.median(x, axis=0)
+    distances = _wild_distances(x)
+    drawn = np.clip(x, medians - distances, medians + distances)
+    for j in np.flatnonzero(np.isfinite(distances)):
+        column = x[:, j]
+        is_computable = np.abs(column - medians[j]) < _FARTHEST_ISLAND * distances[j]
+        for low, high in _islands(column[column != drawn[:, j]], distances[j] / _WILD_RATIO):
+            stays = is_computable & (low <= column) & (column <= high)
+            drawn[stays, j] = column[stays]
+    return drawn
+
+
+def _wild_distances(x: np.ndarray) -> np.ndarray:
+    """Find for each column the distance from its median beyond which values are wild, or infinity.
+
+    They are a few values that all lie several times as far out as any other.
+    """
+    sizes = np.sort(np.abs(x - np.median(x, axis=0)), axis=0)
+    n_beyond = np.arange(len(x) - 1, 0, -1)[:, None]
+    # In a column that is mostly one value, the others are not wild for that.
+    most = np.minimum(max(1, _MOST_WILD * len(x)), (sizes > 0).sum(axis=0) / 2)
+    limits = _WILD_RATIO * sizes[:-1]
+    is_leap = (n_beyond <= most) & (sizes[1:] > limits)
+    return np.where(is_leap, limits, np.inf).min(axis=0, initial=np.inf)
+
+
+def _islands(wild: np.ndarray, width: float) -> list[tuple[float, float]]:
+    """Find the stretches that hold several of a column's wild values each, with their margins."""
+    ordered = np.sort(wild)
+    # Values far out may be as far apart, and are not all one code.
+    is_break = np.diff(ordered) > np.maximum(width, np.abs(ordered[1:]) / 2)
+    runs = np.split(ordered, np.flatnonzero(is_break) + 1)
+    longest = sorted(runs, key=len)[-_MOST_GAPS:]
+    return [(run[0] - width, run[-1] + width) for run in longest if len(run) >= MIN_GROUP_ROWS]
+
+
+def _with_islands(gaps: np.ndarray, axis: int, islands: list[tuple[float, float]]) -> np.ndarray:
+    """Cut some stretches out of one axis's gaps. A gap that starts after it stops is empty."""
+    pieces = [(start, stop) for start, stop in gaps[:, :, axis] if start < stop]
+    for low, high in islands:
+        below = [(start, min(stop, low)) for start, stop in pieces if start < low]
+        above = [(max(start, high), stop) for start, stop in pieces if stop > high]
+        pieces = below + above
+    gaps = np.pad(gaps, [(0, max(0, len(pieces) - len(gaps))), (0, 0), (0, 0)])
+    gaps[:, :, axis] = 0
+    gaps[: len(pieces), :, axis] = pieces
+    return gaps
 
 
 def _gaps(x: np.ndarray, ordered: np.ndarray, widths: np.ndarray) -> np.ndarray:

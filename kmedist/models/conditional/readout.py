@@ -96,6 +96,17 @@ class Readout:
             extras=None if self.extras is None else projection @ self.extras,
         )
 
+    def with_probes_mixed(self) -> Self:
+        """Rotate the probes, which keeps their norms at every query.
+
+        Their signs are known, so those of a small table could otherwise be solved for its rows.
+        """
+        if self.extras is None:
+            return self
+        probes = self.extras[:, -PROBES:]
+        _, rotation = np.linalg.eigh(probes.T @ probes)
+        return replace(self, extras=np.c_[self.extras[:, :-PROBES], probes @ rotation])
+
     def is_unsteady(self, sums: np.ndarray) -> np.ndarray:
         """Whether weights with these sums are too small to normalise."""
         return sums <= self.least_sum[0]
@@ -163,7 +174,7 @@ class Readout:
 def _moved_to(means: np.ndarray, sample: WeightedSample) -> WeightedSample:
     """The sample with its columns that have no ties moved to these means.
 
-    A large model's atoms are only near its responses, so their means are a little off.
+    Pooled atoms are only near its responses, so their means are a little off.
     """
     columns = sample.atoms.values.T
     is_untied = [len(np.unique(column)) > _UNTIED * len(column) for column in columns]

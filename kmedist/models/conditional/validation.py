@@ -16,7 +16,14 @@ from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.bins import assign_to_atoms
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
 from kmedist.models.conditional.lengthscales import as_steps, cdf_steps
-from kmedist.models.conditional.neighbours import Neighbours, fit_metric, flattery
+from kmedist.models.conditional.neighbours import (
+    MIN_BLENDS,
+    Metric,
+    Neighbours,
+    blended,
+    fit_metric,
+    flattery,
+)
 from kmedist.models.conditional.options import FitOptions
 from kmedist.models.conditional.readout import Correction, Readout, Statistic
 from kmedist.models.conditional.scores import COVERAGES, LEVELS, central_interval, pinball
@@ -49,8 +56,8 @@ class Hyperparameters:
     loss: float = np.inf
     bandwidths: np.ndarray | None = None
     margins: np.ndarray | None = None
-    # The units and the prior of ``Neighbours``, if they help.
-    neighbour_metric: tuple[np.ndarray, float] | None = None
+    # That of ``Neighbours``, if they help.
+    neighbour_metric: Metric | None = None
 
     def penalties(self, mean_weight: float) -> tuple[float, float | None]:
         """The penalty and the trend's, for rows with this mean weight."""
@@ -63,9 +70,7 @@ class _Fold:
     """A design on some rows, which predicts the held-out ones at any penalties."""
 
     def __init__(self, kernel: Kernel, train: Rows, test: Rows, options: FitOptions) -> None:
-        basis = Basis.fitted(
-            kernel, options.features, train.x, train.weights, options.seed, options.dtype
-        )
+        basis = Basis.fitted(kernel, train.x, train.weights, options)
         self._design: Design
         if options.is_small:
             self._design = SmallDesign(train, basis)
@@ -74,7 +79,7 @@ class _Fold:
         self.test = test
         self.n_training_rows = len(train)
         self._train = train
-        self._corrections: dict[float | None, Correction] = {}
+        self._corrections: dict[float | None, Correction | None] = {}
         self._mean_weight = train.weights.mean()
         self._normalize = options.normalize
         self._test_features = basis(test.x) @ self._design.projection
@@ -115,13 +120,16 @@ class _Fold:
         if trend_penalty not in self._corrections:
             y = self._response(trend_penalty).sample_values
             assert y is not None
-            neighbours = Neighbours.of(self._train, y, *choice.neighbour_metric)
-            correction = neighbours.correction(self.test.x, self._design.basis)
-            features = correction.values @ self._design.projection
-            self._corrections[trend_penalty] = correction._replace(values=features)
+            blends, _ = blended(replace(self._train, y=y), choice.neighbour_metric)
+            correction = None
+            if len(blends) >= MIN_BLENDS:
+                neighbours = Neighbours.from_rows(blends, choice.neighbour_metric)
+                correction = neighbours.correction(self.test.x, self._design.basis)
+                correction = correction._replace(values=correction.values @ self._design.projection)
+            self._corrections[trend_penalty] = correction
         return self._corrections[trend_penalty]
 
-    def neighbour_metric(self, choice: Hyperparameters) -> tuple[np.ndarray, float] | None:
+    def neighbour_metric(self, choice: Hyperparameters) -> Metric | None:
         """The metric under which the training rows' errors best predict the held-out rows'.
 
         A row's error is its own cdf, which is one step, less the fitted one, at some quantiles.
@@ -149,7 +157,7 @@ class _Fold:
         test_errors = steps_of(test_y) - self._test_features @ coef
         # From equal units, idle columns would pick the neighbours and hide the useful ones.
         units = design.basis.kernel.column_units(train.x)
-        return fit_metric(train, steps_of(y) - fitted, self.test, test_errors, units)
+        return fit_metric(replace(train, y=y), steps_of(y) - fitted, self.test, test_errors, units)
 
 
 def screen(
@@ -178,6 +186,21 @@ def validate(
         best = _with_any_neighbours(folds, search.spreads, best)
     bandwidths = _bandwidths(folds, best, search.spreads)
     return replace(best, bandwidths=bandwidths, margins=_margins(folds, best))
+
+
+def margins_under(
+    kernels: list[Kernel],
+    choice: Hyperparameters,
+    sample: Rows,
+    splits: RowSplits,
+    options: FitOptions,
+) -> np.ndarray:
+    """Calibrate a choice's intervals with a kernel of its own for each split."""
+    folds = [
+        _Fold(kernel, sample.take(train), sample.take(test), options)
+        for kernel, (train, test) in zip(kernels, splits, strict=True)
+    ]
+    return _margins(folds, choice)
 
 
 def _with_any_neighbours(

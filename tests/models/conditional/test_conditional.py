@@ -11,6 +11,7 @@ import kmedist as km
 from kmedist.kernels.weighted_sample import Atoms, WeightedSample
 from kmedist.models.conditional import designs, fit, lengthscales, validation
 from kmedist.models.conditional import options as fit_options
+from kmedist.models.conditional.metrics import held_out
 from kmedist.store import checkpoints
 
 RAW = {"normalize": False, "detrend": False}
@@ -39,7 +40,11 @@ def tune_on_few_rows(monkeypatch):
 @pytest.fixture(params=["small", "large"])
 def size(request, monkeypatch):
     if request.param == "large":
-        for name, value in {"_MOST_EXACT": 0, "_MOST_ATOMS": 0, "_MOST_LANDMARKS": 96}.items():
+        for name, value in {
+            "_MOST_SMALL": 0,
+            "_MOST_SMALL_WITH_MAP": 0,
+            "_MOST_LANDMARKS": 96,
+        }.items():
             monkeypatch.setattr(fit_options, name, value)
     return request.param
 
@@ -57,7 +62,7 @@ def test_raw_weights_are_the_formulas_and_obey_the_bound(seed):
     y = rng.integers(0, 5, n)
     queries = 3 * rng.normal(size=(7, 2))
     answers = (
-        km.ConditionalEmbedding(kernel, regularization=epsilon, **RAW)
+        km.ConditionalEmbedding(kernel, features="exact", regularization=epsilon, **RAW)
         .fit(x, y)
         .predict_distribution(queries)
     )
@@ -356,3 +361,46 @@ def test_the_density_of_counts_is_not_smoothed_away():
     rng = np.random.default_rng(0)
     x = rng.random((600, 1))
     assert km.ConditionalEmbedding(km.RBF(0.3)).fit(x, rng.poisson(3 * x[:, 0])).bandwidth_ < 0.75
+
+
+def test_a_few_groups_with_their_own_levels_promise_nothing():
+    rng = np.random.default_rng(0)
+    groups = np.arange(200) % 5
+    x = rng.uniform(size=(200, 2))
+    noise = rng.normal(size=200)
+    model = km.ConditionalEmbedding(km.RBF(1.0))
+    assert np.isfinite(model.fit(x, noise, groups=groups).predict_distribution(x).interval()).all()
+    answers = model.fit(x, noise + 10 * groups, groups=groups).predict_distribution(x)
+    with pytest.warns(km.KmedistWarning, match="Too few rows or groups"):
+        assert np.isinf(answers.interval()).all()
+
+
+def test_uncalibrated_intervals_claim_no_more_than_their_rows_can_cover():
+    model = km.ConditionalEmbedding(km.RBF(1.0), calibrate=False).fit(*draw(30))
+    answers = model.predict_distribution(QUERIES)
+    np.testing.assert_allclose(answers.interval(0.8), answers.quantile([0.1, 0.9]))
+    with pytest.warns(km.KmedistWarning, match="Too few rows"):
+        assert np.isinf(answers.interval(0.99)).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*far from the training data")
+def test_lengthscales_fitted_to_few_rows_do_not_narrow_the_intervals():
+    is_covered = []
+    for seed in range(6):
+        x, noise = np.split(np.random.default_rng(seed).uniform(size=(330, 13)), [12], axis=1)
+        y = x[:, :6].sum(axis=1) + 2 * noise[:, 0]
+        model = km.ConditionalEmbedding("rbf", detrend=True).fit(x[:30], y[:30])
+        low, high = model.predict_distribution(x[30:]).interval(0.9).T
+        is_covered.append((low <= y[30:]) & (y[30:] <= high))
+    assert np.mean(is_covered) > 0.86
+
+
+def test_windows_of_a_series_are_held_out_in_runs():
+    walks = np.random.default_rng(0).normal(size=(1200, 3)).cumsum(axis=0)
+    frame = pd.DataFrame(walks[:, :2], columns=["a", "b"]).assign(y=walks[::10, 2].repeat(10))
+    bags = km.read_bags(frame.assign(t=np.arange(1200)), window="t:10", label="y")
+    rows = km.ConditionalEmbedding(features=km.RandomFeatures(256))._validate_data(bags)
+    train, _ = held_out(rows, 0)
+    assert 1 <= np.count_nonzero(np.diff(train.weights)) <= 4
+    for _, tested in fit._splits(rows, 0):
+        assert np.count_nonzero(np.diff(tested) > 1) <= 1

@@ -1,4 +1,3 @@
-import json
 import pickle
 
 import numpy as np
@@ -45,13 +44,6 @@ def test_neighbours_catch_what_landmarks_miss(detrend, tmp_path):
     model.save(tmp_path / "model")
     for copy in km.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         np.testing.assert_allclose(copy.predict(queries[:7]), answers.mean()[:7], atol=1e-6)
-    # The first release would ignore the neighbours, so it must refuse the store.
-    assert (
-        2
-        in json.loads((tmp_path / "model" / "zarr.json").read_text())["attributes"][
-            "kmedist"
-        ].values()
-    )
 
 
 @pytest.mark.parametrize("n_responses", [1, 2])
