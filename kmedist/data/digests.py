@@ -13,10 +13,9 @@ from kmedist.loops.digests import PART_BITS, summed_hashes
 
 # The digest of a bag that another could equal by chance.
 NO_DIGEST = 0
-# A bag's rows must hold about this many bits to identify it. A whole number counts as one bit,
-# and any other as several.
-MIN_BITS = 32
-_BITS_OF_A_FRACTION = 12
+# A bag gets a digest only if it holds so many bits that it cannot be met by chance, nor be found
+# from its digest by trying values.
+MIN_BITS = 64
 # Embeddings hide their rows, so there the number of points stands in for the bits.
 MIN_EMBEDDED_POINTS = 4
 # Content that is held more often than this is a common value, and not one bag's copies. Bags of
@@ -36,7 +35,7 @@ def content_digests(data: Collection) -> np.ndarray:
             partial=_partial_sums,
             finish=_finished_digests,
             width=1,
-            partial_width=5,
+            partial_width=4,
             dtype=np.int64,
         )
         digests = reduce_bags(data, reduction).compute()[:, 0]
@@ -56,21 +55,26 @@ def copy_codes(data: Collection) -> np.ndarray | None:
     return None if np.array_equal(originals, positions) else originals
 
 
+def row_digests(rows: np.ndarray) -> np.ndarray:
+    """Hash each row of a matrix, as ``content_digests`` does a bag of that one point."""
+    return _finished_digests(summed_hashes(*Block.of_points(rows).arrays))[:, 0]
+
+
 def _matrix_digests(data: Collection) -> np.ndarray:
     if isinstance(data, Gram):
-        return _row_digests(data.row_side.signatures)
+        return _embedding_digests(data.row_side.signatures)
     assert isinstance(data, BagMatrix)
     rows = data.values.rechunk({1: -1}, method="tasks")
-    return compute(rows.map_blocks(_row_digests, drop_axis=1, meta=np.empty(0, np.int64)))
+    return compute(rows.map_blocks(_embedding_digests, drop_axis=1, meta=np.empty(0, np.int64)))
 
 
-def _row_digests(rows: np.ndarray) -> np.ndarray:
+def _embedding_digests(rows: np.ndarray) -> np.ndarray:
     return _joined_parts(summed_hashes(*Block.of_points(rows).arrays))
 
 
 def _partial_sums(block: Block) -> np.ndarray:
     """Sum the rows' hashes over each bag or part of a bag. A Gaussian's row has its covariance."""
-    sums = np.zeros((block.n_bags, 5))
+    sums = np.zeros((block.n_bags, 4))
     for bags, strip in block.strips(max(1, _VALUES_AT_ONCE // block.points.shape[1])):
         rows = strip.expand_words().points
         if strip.covariances is not None:
@@ -80,10 +84,7 @@ def _partial_sums(block: Block) -> np.ndarray:
 
 
 def _finished_digests(sums: np.ndarray) -> np.ndarray:
-    n_nonzero = sums[:, 3]
-    n_fractions = sums[:, 4]
-    bits = n_nonzero + (_BITS_OF_A_FRACTION - 1) * n_fractions
-    return np.where(bits < MIN_BITS, NO_DIGEST, _joined_parts(sums))[:, None]
+    return np.where(sums[:, 3] < MIN_BITS, NO_DIGEST, _joined_parts(sums))[:, None]
 
 
 def _joined_parts(sums: np.ndarray) -> np.ndarray:

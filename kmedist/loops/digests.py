@@ -6,18 +6,23 @@ from kmedist.loops.jit import inlined, loop
 
 # Rows' hashes are added in three parts of this many bits, whose sums are exact in float64.
 PART_BITS = 21
+# A value that is not zero counts as so many bits; as more if it has decimals; and as more again if
+# it has over three.
+_BITS_OF_A_NUMBER = 2
+_BITS_OF_FEW_DECIMALS = 5
+_BITS_OF_MANY_DECIMALS = 16
 
 
 def summed_hashes(rows: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Hash each row with its weight, as float32, and sum over each bag.
 
-    The result has five columns: the three parts of the hashes, the count of values that are not
-    zero, and the count of those that are no whole numbers.
+    The result has four columns: the three parts of the hashes, and roughly how many bits it would
+    take to guess the values.
     """
     with np.errstate(over="ignore"):
         values = np.ascontiguousarray(rows, np.float32)
     shares = weights.astype(np.float32).view(np.uint32)
-    out = np.zeros((len(offsets) - 1, 5))
+    out = np.zeros((len(offsets) - 1, 4))
     _add_hashes(values, values.view(np.uint32), shares, offsets.astype(np.int64), out)
     return out
 
@@ -33,19 +38,19 @@ def _add_hashes(
     for bag in range(len(offsets) - 1):
         for row in range(offsets[bag], offsets[bag + 1]):
             total = np.uint64(shares[row])
-            n_nonzero = 0
-            n_fractions = 0
+            bits = 0
             for k in range(len(factors)):
                 value = values[row, k]
                 # Zero has two forms, and neither counts.
                 total += factors[k] * np.uint64(words[row, k]) * np.uint64(value != 0)
-                n_nonzero += value != 0
-                n_fractions += value != np.floor(value)
+                bits += _BITS_OF_A_NUMBER * (value != 0)
+                bits += _BITS_OF_FEW_DECIMALS * (value != np.floor(value))
+                rounded = np.float32(np.rint(1000.0 * value) * 0.001)
+                bits += _BITS_OF_MANY_DECIMALS * (value != rounded)
             hashed = _mixed(total)
             for part in range(3):
                 out[bag, part] += (hashed >> np.uint64(PART_BITS * part)) & mask
-            out[bag, 3] += n_nonzero
-            out[bag, 4] += n_fractions
+            out[bag, 3] += bits
 
 
 @inlined

@@ -10,6 +10,7 @@ from kmedist.data.bag_columns import bag_column
 from kmedist.data.bag_table import per_bag, whole_numbers
 from kmedist.data.conform import conform
 from kmedist.data.recipes import recipe_of
+from kmedist.data.rows import Rows
 from kmedist.embedding.embed import embed
 from kmedist.errors import DataError, emit, listing, warn, withholding_warnings
 from kmedist.model_selection.folds import Repeat
@@ -84,6 +85,24 @@ def without_training_bags(data: Collection, model: BaseEstimator) -> Collection:
         f"were in training: {listing(data.table.lazy_ids[np.flatnonzero(is_seen)], 3)}.{remedy}",
     )
     return data.with_table(replace(data.table, bag_weights=weights * ~is_seen))
+
+
+def without_training_rows(rows: Rows, model: BaseEstimator) -> Rows:
+    """Leave out the rows, which are in memory, that a conditional model was fitted on."""
+    digests = digests_of(model)
+    is_seen = np.zeros(len(rows), bool) if digests is None else digests.find_rows(rows)
+    if not is_seen.any():
+        return rows
+    if is_seen[rows.weights > 0].all():
+        raise DataError(
+            "The model was fitted on all these rows, so its scores here would flatter it. Give new "
+            "rows; `kmedist conditional --report` holds some out by itself."
+        )
+    warn(
+        "bags-left-out",
+        f"{is_seen.sum():,} of {len(rows):,} rows are left out, since they were in training.",
+    )
+    return rows.take(np.flatnonzero(~is_seen))
 
 
 def unnamed_replicates(data: Collection, model: BaseEstimator, is_tested: bool) -> float:

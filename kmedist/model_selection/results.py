@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from kmedist.data import Collection
-from kmedist.errors import KmedistWarning
+from kmedist.errors import KmedistWarning, printable
 from kmedist.model_selection.folds import Repeat
 from kmedist.model_selection.intervals import Difference, Interval, Jackknife
 from kmedist.model_selection.result_text import evidence_text
@@ -120,7 +120,7 @@ class CVResult:
         return [evidence_text(self), *([] if views is None else [views_text(views)])]
 
     def __repr__(self) -> str:
-        return "\n\n".join([f"{self._heading}\n{self._table}", *self._paragraphs])
+        return printable("\n\n".join([f"{self._heading}\n{self._table}", *self._paragraphs]))
 
     def _repr_html_(self) -> str:
         texts = "".join(f"<pre>{escape(text)}</pre>" for text in self._paragraphs)

@@ -16,13 +16,15 @@ from kmedist.cluster import progress
 from kmedist.cluster.execution import compute
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import group_names
-from kmedist.data.digests import NO_DIGEST, content_digests
+from kmedist.data.digests import NO_DIGEST, content_digests, row_digests
 from kmedist.data.moments import means_and_deviations
+from kmedist.data.rows import Rows
 from kmedist.errors import DataError
 from kmedist.store.generation import Generation
 
 # Of more bags or subjects, those with the least digests are kept, which is a random sample.
 MAX_DIGESTS = 2**18
+MAX_GATHERED_VALUES = 2**22
 MAX_PROFILES = 512
 MAX_FEATURES = 256
 MIN_NAMESAKES = 4
@@ -50,6 +52,8 @@ class TrainingDigests:
         That of the training data. Only data of the same kind has comparable content.
     n_bags : int
     n_groups : int or None
+    is_complete : bool
+        False if only a sample of the digests is kept.
     """
 
     contents: np.ndarray
@@ -59,6 +63,7 @@ class TrainingDigests:
     kind: str
     n_bags: int
     n_groups: int | None
+    is_complete: bool
 
     @classmethod
     def from_bags(cls, data: Collection) -> Self:
@@ -77,7 +82,41 @@ class TrainingDigests:
             kind=data.kind,
             n_bags=len(data),
             n_groups=None if data.groups is None else len(distinct),
+            is_complete=max(len(contents), len(distinct)) <= MAX_DIGESTS,
         )
+
+    @classmethod
+    def from_rows(cls, rows: Rows) -> Self:
+        """Digest a conditional model's training rows with their responses, or a sample of them."""
+        n_sampled = min(len(rows), MAX_DIGESTS, max(1, MAX_GATHERED_VALUES // rows.x.shape[1]))
+        with progress.listening(None):
+            sample = rows.gather(np.linspace(0, len(rows) - 1, n_sampled).astype(np.int64))
+        digests = row_digests(np.hstack([sample.x, sample.y]))[sample.weights > 0]
+        nothing = np.empty(0, np.int64)
+        return cls(
+            contents=np.setdiff1d(digests, [NO_DIGEST]),
+            names=nothing,
+            profiles=nothing,
+            scales=np.empty((2, 0)),
+            kind="rows",
+            n_bags=len(rows),
+            n_groups=None,
+            is_complete=n_sampled == len(rows),
+        )
+
+    def find_rows(self, rows: Rows) -> np.ndarray:
+        """Mark those of some rows, which are in memory, that ``from_rows`` was given."""
+        is_seen = np.isin(row_digests(np.hstack([rows.x, rows.y])), self.contents)
+        self._refuse_if_incomplete(is_seen)
+        return is_seen
+
+    def _refuse_if_incomplete(self, is_seen: np.ndarray) -> None:
+        if is_seen.any() and not self.is_complete:
+            raise DataError(
+                f"At least {is_seen.sum():,} of these examples were in training. The model was "
+                "fitted on too many to recognise them all, and so to leave them out. Give only "
+                "new ones."
+            )
 
     def can_recognise(self, cohort: Collection) -> bool:
         """Whether a cohort's content can be compared with the training bags', once embedded."""
@@ -93,7 +132,7 @@ class TrainingDigests:
         with progress.listening(None):
             if cohort.kind == self.kind:
                 is_seen = np.isin(content_digests(cohort), self.contents)
-                _refuse_if_sampled(self.contents, is_seen)
+                self._refuse_if_incomplete(is_seen)
             if cohort.groups is not None:
                 is_seen = pd.Series(cohort.groups).isin(cohort.groups[is_seen]).to_numpy()
             names = _name_digests(cohort)
@@ -103,7 +142,7 @@ class TrainingDigests:
             if not is_namesake.any():
                 return is_seen
             if self._names_identify(cohort) or self._are_alike(cohort, names, is_namesake, labels):
-                _refuse_if_sampled(self.names, is_namesake)
+                self._refuse_if_incomplete(is_namesake)
                 return is_seen | is_namesake
         return is_seen
 
@@ -139,7 +178,9 @@ class TrainingDigests:
 
     def header(self) -> tuple[dict[str, object], dict[str, tuple[np.ndarray, None]]]:
         """Give the attributes and arrays that store the digests."""
-        facts = {"kind": self.kind, "n_bags": self.n_bags, "n_groups": self.n_groups}
+        facts = {
+            name: getattr(self, name) for name in ("kind", "n_bags", "n_groups", "is_complete")
+        }
         # A store has no empty arrays.
         arrays = {
             _PREFIX + name: (values, None)
@@ -221,11 +262,3 @@ def _are_a_count(names: np.ndarray) -> bool:
     # A study may count its cases and its controls apart.
     numbers = parts[1].astype(int).groupby([parts[0], parts[2]])
     return bool((numbers.size() >= _MIN_COUNTED_SHARE * numbers.max()).all())
-
-
-def _refuse_if_sampled(digests: np.ndarray, is_found: np.ndarray) -> None:
-    if len(digests) == MAX_DIGESTS and is_found.any():
-        raise DataError(
-            f"At least {is_found.sum():,} of these bags were in training. The model was fitted on "
-            "too many bags to recognise them all, so it cannot leave them out. Give only new bags."
-        )

@@ -48,6 +48,7 @@ _METRICS = {
     "flagged": Metric("share flagged", 0, "of these bags, as anomalies"),
     "coverage_90": Metric("coverage", 0, "of the 90% intervals, so it should be near 0.9"),
     "width_90": Metric("width", 0, "of the 90% intervals"),
+    "unbounded_90": Metric("share unbounded", 0, "of the 90% intervals: infinite for far rows"),
     "mmd": Metric("MMD", -1, "the kernel's distance from the full data"),
     "mean_error": Metric("error of the means", -1, "the largest, in standard deviations"),
     "covariance_error": Metric("error of the covariances", -1, "the largest, as a correlation"),

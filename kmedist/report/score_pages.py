@@ -31,7 +31,7 @@ from kmedist.tasks import TASKS
 from kmedist.tasks.outputs import final_model
 from kmedist.tasks.targets import output_names, weights_of
 
-FLATTERY = "If the model was fitted on these examples, the scores flatter it."
+FLATTERY = "If the model was fitted on these examples and cannot tell so, the scores flatter it."
 _NEW_BAGS = "None of these bags was recognised as one that the model was fitted on."
 _ONE_CLASS = (
     "All these bags are of one class, so there is no AUROC and no trivial guess. For controls, "

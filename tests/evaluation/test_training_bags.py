@@ -1,5 +1,7 @@
 """No bag is scored by a model that was fitted on it, on a copy of it, or on its subject."""
 
+from types import SimpleNamespace
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -7,7 +9,10 @@ from sklearn.model_selection import KFold
 
 import kmedist as km
 from kmedist.data.digests import NO_DIGEST, content_digests
+from kmedist.data.rows import Rows
 from kmedist.model_selection import training_digests
+from kmedist.model_selection.prefit import without_training_rows
+from kmedist.model_selection.training_digests import TrainingDigests
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*unlike the training:kmedist.KmedistWarning")
 
@@ -81,7 +86,7 @@ def test_a_model_with_only_a_sample_of_digests_refuses_an_overlap(monkeypatch):
     model = fitted(km.Bags.from_arrays(points(0), labels=Y))
     assert len(model.training_digests_.contents) == 8
     assert km.evaluate(model, points(1), Y, folds="prefit").n_bags == 24
-    with pytest.raises(km.KmedistError, match="too many bags to recognise"):
+    with pytest.raises(km.KmedistError, match="too many to recognise"):
         km.evaluate(model, np.concatenate([points(0), points(1)]), np.r_[Y, Y], folds="prefit")
 
 
@@ -105,3 +110,14 @@ def test_a_cohort_without_the_models_groups_allows_for_replicates():
     assert np.ptp(widened.intervals["accuracy"]) > 1.5 * np.ptp(plain.intervals["accuracy"])
     with pytest.raises(km.KmedistError, match="must know which bags are replicates"):
         km.evaluate(model, points(1), Y, folds="prefit", n_permutations=9)
+
+
+def test_a_conditional_models_training_rows_are_left_out():
+    x, y = np.split(points(0).reshape(-1, 4), [3], axis=1)
+    rows = Rows.checked(x, y, np.arange(480) >= 10, None)
+    model = SimpleNamespace(training_digests_=TrainingDigests.from_rows(rows))
+    with pytest.warns(km.KmedistWarning, match="470 of 480 rows"):
+        new = without_training_rows(Rows.checked(x, y, None, None), model)
+    np.testing.assert_array_equal(new.x, x[:10])
+    with pytest.raises(km.KmedistError, match="fitted on all these rows"):
+        without_training_rows(rows, model)

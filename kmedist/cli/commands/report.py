@@ -134,11 +134,12 @@ def _judge_model(
 
 def _score_conditional(model: "Model", data: str, reading: Reading) -> "Page":
     """The page of a fitted conditional model's scores on labelled data."""
+    from kmedist.model_selection.prefit import without_training_rows
     from kmedist.models.conditional.metrics import rows_to_test, score_distributions
     from kmedist.report.score_pages import FLATTERY, conditional_page
 
     examples = open_cohort(data, reading, model, open_examples)
-    tested = rows_to_test(model, examples, 0)
+    tested = without_training_rows(rows_to_test(model, examples, 0), model)
     metrics, marginal = score_distributions(model._distributions_at(tested.x), tested, tested)
     page = conditional_page(model, examples, tested, metrics, {"marginal": marginal})
     page.notes.insert(0, FLATTERY)
