@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from kmedist.data import Bags
 from kmedist.data.pooling import Pools, PoolsOfBags
 from kmedist.data.timeline import Timeline, timeline_of
 from kmedist.differences.cohort import Cohort
@@ -29,8 +30,7 @@ class Adjustment:
 
     @classmethod
     def of(cls, cohort: Cohort) -> Self:
-        timeline = timeline_of(cohort.parts[0]) if len(cohort.parts) == 1 else None
-        groups, timeline = groups_in_time(_label_codes(cohort), cohort.groups, timeline)
+        groups, timeline = _groups_and_timeline(cohort)
         return cls(Confounders.from_table(cohort.covariates, cohort.ids, groups), groups, timeline)
 
     @property
@@ -40,7 +40,7 @@ class Adjustment:
     def units(self, cohort: Cohort, most: int, seed: int) -> Units:
         """Make about ``most`` units at the most, each of bags that are alike in all but points."""
         if self.timeline is not None:
-            return _runs_of_windows(cohort, self.timeline, most)
+            return _runs_of_windows(cohort, self.groups, self.timeline, most)
         groups = self.groups
         sets = self.cells
         if joint_codes(groups, _label_codes(cohort)).max() >= most:
@@ -63,13 +63,36 @@ def _label_codes(cohort: Cohort) -> np.ndarray:
     return cohort.sides if cohort.ranks is None else label_codes(cohort.ranks)
 
 
-def _runs_of_windows(cohort: Cohort, timeline: Timeline, most: int) -> Units:
+def _groups_and_timeline(cohort: Cohort) -> tuple[np.ndarray, Timeline | None]:
+    """Place the bags in time. Two collections have a timeline only if they share a series."""
+    first = cohort.parts[0]
+    if len(cohort.parts) == 1:
+        return groups_in_time(first, _label_codes(cohort))
+    if (
+        any(timeline_of(part) is None for part in cohort.parts)
+        or not pd.Index(cohort.ids).is_unique
+    ):
+        return cohort.groups, None
+    # A timeline is read from ids, meta and the recipe, so these bags need no real points.
+    both = Bags(
+        np.zeros((len(cohort), 1)),
+        np.arange(len(cohort) + 1),
+        ids=cohort.ids,
+        groups=None if first.groups is None else cohort.groups,
+        meta=pd.concat([part.meta for part in cohort.parts], ignore_index=True),
+    )
+    both.recipe = first.recipe
+    groups, timeline = groups_in_time(both, cohort.sides)
+    return cohort.groups if timeline is None else groups, timeline
+
+
+def _runs_of_windows(cohort: Cohort, groups: np.ndarray, timeline: Timeline, most: int) -> Units:
     """Make each window a unit. If they are too many, join those of one side in each run of time."""
-    of_bags = np.arange(len(cohort))
-    places = pd.Series(timeline.steps).groupby(timeline.series).rank(method="first")
+    places = pd.Series(timeline.steps).groupby(timeline.series).rank(method="dense")
     # Numbers are averaged over a run. Runs that took them by halves would have no order in time.
     sides = cohort.sides * (cohort.ranks is None)
-    length = -(-len(cohort) // most)
+    of_bags = joint_codes(joint_codes(timeline.series, timeline.steps), sides)
+    length = -(-(of_bags.max() + 1) // most)
     while of_bags.max() >= most and length < 2 * len(cohort):
         runs = joint_codes(timeline.series, (places.to_numpy(np.int64) - 1) // length)
         of_bags = joint_codes(runs, sides)
@@ -78,4 +101,4 @@ def _runs_of_windows(cohort: Cohort, timeline: Timeline, most: int) -> Units:
     ranks = None if cohort.ranks is None else averaging(of_bags) @ cohort.ranks
     sides = cohort.sides[members] if ranks is None else (ranks > 0.5).astype(np.int64)
     pools: list[Pools] = [PoolsOfBags(len(members), own) for own in cohort.by_part(of_bags)]
-    return Units(sides, ranks, timeline.series[members], of_bags, pools)
+    return Units(sides, ranks, groups[members], of_bags, pools)

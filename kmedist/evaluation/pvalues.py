@@ -9,7 +9,6 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from kmedist.data import Collection
-from kmedist.data.timeline import Timeline, timeline_of
 from kmedist.machines.stack.covariates import covariate_names, covariate_table
 from kmedist.model_selection.covariate_terms import Confounders
 from kmedist.model_selection.cross_validation import CrossFit, Memo, cross_predict
@@ -48,8 +47,7 @@ def evaluation_pvalue(
     bags = scorer.data
     identity = np.arange(len(bags))
     are_classes = scorer.classes is not None
-    groups = identity if bags.groups is None else pd.factorize(bags.groups)[0]
-    groups, timeline = groups_in_time(label_codes(scorer.labels), groups, timeline_of(bags))
+    groups, timeline = groups_in_time(bags, label_codes(scorer.labels))
     names = covariate_names(estimator.covariates) if isinstance(estimator, AutoSMM) else []
     if not task.is_supervised:
         refitting = None
@@ -83,8 +81,7 @@ def evaluation_pvalue(
     def agreements(orders: Iterable[np.ndarray]) -> Iterator[float]:
         return (test.agreement(labels[order], own["scores"]) for order, own in refit(orders))
 
-    assert timeline is not None
-    draw = partial(_order_in_time, _exchange_in_time(timeline), scorer, repeat)
+    draw = partial(_order_in_time, Exchange(0 * groups, groups, timeline), scorer, repeat)
     return permutation_pvalue(agreements, identity, draw, n_permutations, seed)
 
 
@@ -97,10 +94,6 @@ def _scored_labels(scorer: Scorer, task: Task) -> np.ndarray:
         return task.score_sign * (scorer.labels == scorer.positive)[:, None].astype(np.float64)
     marks = scorer.strata[:, None] == np.arange(len(scorer.classes))
     return marks[:, len(scorer.classes) == 2 :].astype(np.float64)
-
-
-def _exchange_in_time(timeline: Timeline) -> Exchange:
-    return Exchange(np.zeros_like(timeline.series), timeline.series, timeline)
 
 
 def _order_in_time(

@@ -1,9 +1,13 @@
 """Drawing permutations: which bags may exchange labels, given their strata, groups and time."""
 
+from functools import cached_property
+
 import numpy as np
 import pandas as pd
 
-from kmedist.data.timeline import Timeline
+from kmedist.data import Collection
+from kmedist.data.timeline import Timeline, timeline_of
+from kmedist.model_selection.dependence import Dependence
 
 # Time is cut into so many runs: few, so that labels stay as persistent as they are, but enough
 # that labels which repeat with a period are not simply met again.
@@ -25,8 +29,8 @@ class Exchange:
         self._timeline = timeline
         self._sizes = np.bincount(self._groups)
         self._starts = np.cumsum(self._sizes) - self._sizes
-        steps = np.zeros(len(strata)) if timeline is None else timeline.steps
-        self._bags = np.lexsort((steps, self._groups))
+        times = () if timeline is None else (timeline.steps, timeline.series)
+        self._bags = np.lexsort((*times, self._groups))
         self._strata = strata[self._bags[self._starts]]
         self._by_stratum = np.argsort(self._strata, kind="stable")
 
@@ -35,7 +39,7 @@ class Exchange:
         donors[self._by_stratum] = np.lexsort((rng.random(len(donors)), self._strata))
         if len(donors) == len(self._groups):
             return donors
-        shuffled = np.lexsort((self._new_times(rng), self._groups))
+        shuffled = np.lexsort((*self._new_times(rng), self._groups))
         takers = self._groups[self._bags]
         places = np.arange(len(takers)) - self._starts[takers]
         donors = donors[takers]
@@ -44,18 +48,22 @@ class Exchange:
         order[self._bags] = shuffled[self._starts[donors] + places]
         return order
 
-    def _new_times(self, rng: np.random.Generator) -> np.ndarray:
+    @cached_property
+    def _times(self) -> np.ndarray:
+        """Each bag's time, from 0 at the start of its series to 1 at the end."""
+        assert self._timeline is not None
+        steps = pd.Series(self._timeline.steps).groupby(self._timeline.series)
+        return ((steps.rank() - 0.5) / steps.transform("size")).to_numpy()
+
+    def _new_times(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Draw the keys by which each group's bags are sorted anew."""
         if self._timeline is None:
-            return rng.random(len(self._groups))
-        steps = self._timeline.steps
-        first = steps[self._bags[self._starts]][self._groups]
-        last = steps[self._bags[self._starts + self._sizes - 1]][self._groups]
+            return (rng.random(len(self._groups)),)
         # Series share the cuts, since those that run side by side may share their labels' course.
-        times = ((steps - first + 0.5) / (last - first + 1) + rng.random()) % 1
+        times = (self._times + rng.random()) % 1
         runs = np.searchsorted(np.sort(rng.random(_N_RUNS - 1)), times)
         directions = rng.choice([-1, 1], _N_RUNS)
-        return 2 * rng.permutation(_N_RUNS)[runs] + directions[runs] * times
+        return 2 * rng.permutation(_N_RUNS)[runs] + directions[runs] * times, self._timeline.series
 
 
 def label_codes(labels: np.ndarray) -> np.ndarray:
@@ -76,18 +84,23 @@ def are_mixed(codes: np.ndarray, sets: np.ndarray) -> np.ndarray:
     return np.bincount(sets, codes != some_code[sets]) > 0
 
 
-def groups_in_time(
-    codes: np.ndarray, groups: np.ndarray, timeline: Timeline | None
-) -> tuple[np.ndarray, Timeline | None]:
-    """Settle the groups of bags that may be windows, and keep the timeline only if it matters.
+def groups_in_time(data: Collection, codes: np.ndarray) -> tuple[np.ndarray, Timeline | None]:
+    """Give each bag's group as a code from 0, and the bags' timeline if the test must heed it.
 
-    It does if labels change within a series, which is then a group. A series of one label is a
-    subject like any other, whose windows stay together.
+    It must if the labels' ``codes`` change within a series, which then lies in one group. A series
+    of one label is a subject like any other, whose windows stay together.
     """
+    groups = np.arange(len(data)) if data.groups is None else pd.factorize(data.groups)[0]
+    timeline = timeline_of(data)
     if timeline is None:
         return groups, None
-    if are_mixed(codes, timeline.series).any():
-        return timeline.series, timeline
-    if are_mixed(groups, timeline.series).any():
-        return timeline.series, None
-    return groups, None
+    are_finer = are_mixed(groups, timeline.series).any()
+    if are_finer and data.groups is not None:
+        # Groups that cut a series are independent, unless they are short pieces of it.
+        dependence = Dependence.from_bags(data)
+        if dependence is None or dependence.timeline is None:
+            return groups, None
+        timeline = dependence.timeline
+    if are_finer:
+        groups = timeline.series
+    return groups, timeline if are_mixed(codes, timeline.series).any() else None

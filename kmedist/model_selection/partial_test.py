@@ -52,19 +52,21 @@ class PartialTest:
         seed: int,
     ) -> Self:
         """Lay out the test of (bags, k) marks of classes, or numbers. Groups are codes from 0."""
-        of_bags = np.arange(len(labels))
         if timeline is None:
             of_bags = joint_codes(groups, label_codes(labels))
+        else:
+            of_bags = joint_codes(timeline.series, timeline.steps)
         if not confounders.are_exact and of_bags.max() >= MAX_UNITS:
             of_bags = _sampled(of_bags, [confounders.cells, groups], seed)
             repeat = _among(repeat, of_bags >= 0)
         units, members = np.unique(of_bags, return_index=True)
         members = members[units >= 0]
         if timeline is not None:
-            timeline = Timeline(_stretches(timeline, repeat)[members], timeline.steps[members])
-        levels = levels_of(
-            labels[members], are_classes, groups[members], timeline, confounders, of_bags
-        )
+            timeline = Timeline(timeline.series[members], timeline.steps[members])
+        labels = averaging(of_bags) @ labels
+        levels = levels_of(labels, are_classes, groups[members], timeline, confounders, of_bags)
+        if timeline is not None:
+            levels[0] = replace(levels[0], stretches=_stretches(timeline, repeat.folds[members]))
         return cls([level for level in levels if level.can_test], of_bags, repeat)
 
     def adjusted_for(self, scores: np.ndarray, tested: np.ndarray) -> Self:
@@ -109,9 +111,9 @@ class PartialTest:
         return averaging(self.of_bags) @ of_all
 
 
-def _stretches(timeline: Timeline, repeat: Repeat) -> np.ndarray:
+def _stretches(timeline: Timeline, folds: np.ndarray) -> np.ndarray:
     """Cut the series where the fold changes, since scores jump from one model to the next."""
-    stretches = joint_codes(timeline.series, repeat.folds - UNTESTED)
+    stretches = joint_codes(timeline.series, folds - UNTESTED)
     are_long = (stretches.max() + 1) * _MIN_STRETCH <= len(stretches)
     return stretches if are_long else timeline.series
 

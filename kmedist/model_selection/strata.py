@@ -41,7 +41,9 @@ class Level:
         The covariates' ``terms`` that are regressed out.
     timeline, persistence
         For windows: each row's place in time, and the share of the previous row of its series that
-        is subtracted from it, so that neighbours are nearly independent. No series spans strata.
+        is subtracted from it, so that neighbours are nearly independent.
+    stretches
+        If values jump at known places in a series, a code for each row's stretch between those.
     """
 
     rows: np.ndarray
@@ -52,6 +54,7 @@ class Level:
     columns: np.ndarray
     timeline: Timeline | None = None
     persistence: float = 0.0
+    stretches: np.ndarray | None = None
 
     @cached_property
     def basis(self) -> np.ndarray:
@@ -122,9 +125,10 @@ class Level:
     def _previous(self) -> np.ndarray:
         """The row before each in its series, or −1."""
         assert self.timeline is not None
-        order = np.lexsort((self.timeline.steps, self.timeline.series))
+        stretches = self.timeline.series if self.stretches is None else self.stretches
+        order = np.lexsort((self.timeline.steps, stretches))
         previous = np.full(len(order), -1)
-        follows = np.diff(self.timeline.series[order]) == 0
+        follows = np.diff(stretches[order]) == 0
         previous[order[1:][follows]] = order[:-1][follows]
         return previous
 

@@ -163,3 +163,60 @@ def test_groups_pair_up_as_integers_and_as_floats():
     assert km.two_sample_test(before, after).pvalue < 0.02
     with pytest.warns(km.KmedistWarning, match="With 3 pairs no p-value can be below 0.25"):
         km.two_sample_test(before[:3], after[:3])
+
+
+def pvalue(bags, *other, **options):
+    return km.compare(bags, *other, n_permutations=39, **options).pvalue
+
+
+EFFECTS = {
+    "age in one sex": lambda meta, day: meta["age"] * (meta["sex"] == "M"),
+    "a threshold": lambda meta, day: 2.0 * (meta["age"] > 0.3) - 1,
+    "the season": lambda meta, day: np.sin(2 * np.pi * day / 365),
+    "weekends": lambda meta, day: 2.0 * (day % 7 > 4) - 1,
+}
+
+
+@pytest.mark.parametrize("name", EFFECTS)
+def test_points_that_copy_what_covariates_do_are_no_finding(name):
+    rng = np.random.default_rng(0)
+    day = rng.integers(0, 1095, 160)
+    meta = pd.DataFrame({"age": rng.normal(size=160), "sex": rng.choice(["F", "M"], 160)})
+    meta["date"] = (np.datetime64("2020-01-01") + day).astype(str)
+    risk = 2 * np.asarray(EFFECTS[name](meta, day))
+    ill = risk + 1.5 * rng.normal(size=160) > 0
+    null, planted = (bags_about(risk + shift * ill, 8, labels=ill, meta=meta) for shift in (0, 1))
+    assert pvalue(null, covariates=list(meta)) > 0.1
+    assert pvalue(planted, covariates=list(meta)) == 0.025
+
+
+@pytest.mark.parametrize("kind", [str, int])
+def test_more_pairs_than_units_stay_pairs_beside_another_covariate(kind, monkeypatch):
+    monkeypatch.setattr(search, "_MOST_UNITS", 128)
+    rng = np.random.default_rng(0)
+    pair, ill = np.divmod(np.arange(1200), 2)
+    meta = pd.DataFrame({"pair": pair.astype(kind), "age": rng.normal(size=1200)})
+    bags = bags_about(3 * rng.normal(size=600)[pair] + 0.4 * ill, 2, labels=ill, meta=meta)
+    assert pvalue(bags, covariates=["pair", "age"]) == 0.025
+
+
+def test_a_response_around_each_subjects_own_level_is_compared_between_subjects():
+    rng = np.random.default_rng(0)
+    subject = np.repeat(np.arange(20), np.arange(20) % 4 + 2)
+    levels, others = rng.normal(size=(2, 20))[:, subject]
+    table = {"labels": levels + rng.normal(0, 0.1, len(subject)), "groups": subject}
+    assert pvalue(bags_about(others, 10, **table)) > 0.1
+    assert pvalue(bags_about(levels, 10, **table)) == 0.025
+
+
+def test_windows_of_unrelated_random_walks_are_no_finding():
+    days = (np.datetime64("2020-01-01") + np.arange(80)).astype(str)
+    pvalues = []
+    for seed in range(3):
+        label, other = np.random.default_rng(seed).normal(size=(2, 80)).cumsum(axis=1)
+        pvalues.append(pvalue(bags_about(other, 8, labels=label, ids=days)))
+    unrelated = bags_about(other, 8, ids=days)
+    assert min(*pvalues, pvalue(unrelated[:40], unrelated[40:])) > 0.05
+    assert pvalue(bags_about(label, 8, labels=label, ids=days)) == 0.025
+    shifted = bags_about(np.arange(80) // 40, 8, ids=days)
+    assert pvalue(shifted[:40], shifted[40:]) <= 0.05

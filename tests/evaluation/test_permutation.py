@@ -6,14 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import LeaveOneGroupOut
 
 import kmedist as km
 from kmedist.machines.stack import permuted
+from kmedist.model_selection import partial_test
 from kmedist.model_selection.cross_validation import cross_predict
 from kmedist.model_selection.folds import Repeat
 from kmedist.model_selection.permutation import exchange_within_folds
 from kmedist.model_selection.splits import assign_folds
-from kmedist.models import auto, search, smm
+from kmedist.models import auto, one_class, search, smm
 from tests.reference import spread_bags
 
 
@@ -83,7 +85,7 @@ def test_refitting_together_gives_what_each_order_would_alone(model, monkeypatch
         (km.AutoSMMClassifier(class_weight="balanced"), auto, "embed", 1),
         (km.SMMClassifier(C=1, calibrate=False), smm, "for_many_fits", 1),
         (km.SMMRanker(C=1), smm, "for_many_fits", 1),
-        (km.OneClassSMM(), smm, "for_many_fits", 1),
+        (km.OneClassSMM(), one_class, "represent", 1),
         (
             km.SMMSearchCV(km.SMMClassifier(C=1), {"kernel_scale": [1, 2]}, cv=2),
             search,
@@ -150,3 +152,68 @@ def test_another_estimator_is_refitted_to_the_permuted_labels():
     assert result.pvalue == 0.1
     assert len(set(learned)) == 20
     assert km.evaluate(Recording(), y[:, None] * 1.0, y, baselines=[]).pvalue is None
+
+
+@pytest.mark.parametrize("model", [km.AutoSMMClassifier, km.AutoSMMRegressor])
+def test_with_covariates_the_pvalue_is_for_what_the_points_add(model):
+    rng = np.random.default_rng(0)
+    meta = pd.DataFrame({"age": rng.normal(size=60), "batch": rng.choice(["a", "b"], 60)})
+    risk = np.where(meta["batch"] == "a", meta["age"] + 1, -meta["age"] - 1)
+    own = rng.normal(size=60)
+    y = risk + own > 0 if model is km.AutoSMMClassifier else risk + own
+    null, planted = (
+        km.Bags.from_arrays(rng.normal(0, 0.1, (60, 4, 1)) + x[:, None, None], labels=y, meta=meta)
+        for x in (risk, risk + 3 * own)
+    )
+    model = model(covariates=["age", "batch"])
+    options = {"baselines": [], "n_permutations": 19}
+    result = km.evaluate(model, null, folds=2, **options)
+    assert result.pvalue > 0.1
+    assert "for what the points add" in repr(result)
+    assert km.evaluate(model, planted, folds=2, **options).pvalue == 0.05
+    model.fit(planted[:30])
+    assert km.evaluate(model, null[30:], folds="prefit", **options).pvalue > 0.1
+    assert km.evaluate(model, planted[30:], folds="prefit", **options).pvalue == 0.05
+
+
+def test_a_sample_of_many_bags_is_tested_in_whole_pairs(monkeypatch):
+    monkeypatch.setattr(partial_test, "MAX_UNITS", 40)
+    rng = np.random.default_rng(0)
+    pair, ill = np.divmod(np.arange(120), 2)
+    meta = pd.DataFrame({"pair": pair, "age": rng.normal(size=120)})
+    points = rng.normal(size=(120, 4, 1)) + 3 * ill[:, None, None]
+    bags = km.Bags.from_arrays(points, labels=ill, meta=meta)
+    model = km.AutoSMMClassifier(covariates=["pair", "age"])
+    assert km.evaluate(model, bags, folds=2, baselines=[], n_permutations=19).pvalue == 0.05
+
+
+def windows(x, y):
+    days = (np.datetime64("2020-01-01") + np.arange(len(x))).astype(str)
+    return km.Bags(x[:, None], np.arange(len(x) + 1), labels=y, ids=days)
+
+
+def test_windows_of_unrelated_random_walks_hold_the_level():
+    model = LinearRegression().fit([[0.0], [1.0]], [0, 1])
+    pvalues = []
+    for seed in range(20):
+        x, y = np.random.default_rng(seed).normal(size=(2, 80)).cumsum(axis=1)
+        pvalues.append(km.evaluate(model, windows(x, y), folds="prefit", n_permutations=19).pvalue)
+    assert np.sum(np.less_equal(pvalues, 0.05)) <= 2
+    assert np.mean(pvalues) == pytest.approx(0.525, abs=0.15)
+
+
+@pytest.mark.parametrize("model", [LinearRegression(), LogisticRegression()], ids=repr)
+def test_windows_that_follow_their_label_are_found(model):
+    rng = np.random.default_rng(0)
+    y = np.arange(80) // 10 % 2 if hasattr(model, "C") else rng.normal(size=80).cumsum()
+    bags = windows(y + rng.normal(0, 0.3, 80), y)
+    assert km.evaluate(model, bags, baselines=[], n_permutations=19).pvalue == 0.05
+
+
+def test_subjects_that_are_left_out_in_turn_exchange_their_responses_whole():
+    rng = np.random.default_rng(0)
+    subject = np.repeat(np.arange(8), 3)
+    x = rng.normal(size=(8, 1))[subject]
+    y = x[:, 0] + rng.normal(0, 0.1, 24)
+    options = {"groups": subject, "folds": LeaveOneGroupOut(), "baselines": []}
+    assert km.evaluate(LinearRegression(), x, y, n_permutations=19, **options).pvalue == 0.05

@@ -6,6 +6,7 @@ import pytest
 
 import kmedist as km
 from kmedist.machines.stack import design
+from kmedist.machines.stack.covariate_coding import Covariate
 from tests.reference import real_data
 
 
@@ -137,6 +138,42 @@ def test_what_could_mislead_is_named(model):
     bags = km.Bags(np.repeat(np.arange(9.0), 2)[:, None], 2 * np.arange(10), columns=["size"])
     with pytest.raises(km.KmedistError, match="--keep size"):
         km.AutoSMMRegressor(covariates=["size"]).fit(bags, np.arange(9))
+
+
+DAYS = np.random.default_rng(0).integers(0, 1095, 120)
+DATES = (np.datetime64("2020-01-01") + DAYS).astype(str)
+NORMAL = np.random.default_rng(0).normal(size=120)
+# A covariate as it is given, and the response that it tells.
+TELLING = {
+    "sentinels": (np.where(np.arange(120) % 100 == 0, 9999, NORMAL), NORMAL),
+    "tiny and skewed": (1e-12 * np.exp(4 * NORMAL), NORMAL),
+    "seasons": (DATES, np.sin(2 * np.pi * DAYS / 365)),
+    "weekends": (DATES, DAYS % 7 // 5 * 1.0),
+    "numbered batches": (DAYS % 15, NORMAL[DAYS % 15]),
+}
+
+
+@pytest.mark.parametrize("name", TELLING)
+def test_the_covariates_alone_find_what_they_tell(name, tmp_path):
+    column, y = TELLING[name]
+    bags = study(0, extra=column)
+    km.AutoSMMRegressor(covariates=["extra", "sex"]).fit(bags[:80], y[:80]).save(tmp_path / "model")
+    result = km.evaluate(km.load(tmp_path / "model"), bags[80:], y[80:], folds="prefit")
+    assert result.baselines["covariates_alone"]["r2"] > 0.8
+
+
+def test_a_sentinel_in_training_hides_no_far_value():
+    age = Covariate.fit("age", pd.Series([*range(20, 80), 9999]), False)
+    values = (np.array([50, 600, 9999]) - age.center) / age.spread
+    assert age.are_far(values).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("value", [["a", "b"], {"a": 1}, np.arange(2)], ids=repr)
+def test_several_values_for_a_bag_are_refused_by_name(value, model):
+    bags = study(0, 6, sex=pd.Series(["F", None, value] * 2))
+    for job in (km.AutoSMMRegressor(covariates="sex").fit, model.predict):
+        with pytest.raises(km.KmedistError, match="'sex' has several values"):
+            job(bags)
 
 
 def test_kidney_biopsies(cli):
