@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import LeaveOneGroupOut
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import kmedist as km
 from kmedist.machines.stack import permuted
@@ -192,8 +194,12 @@ def windows(x, y):
     return km.Bags(x[:, None], np.arange(len(x) + 1), labels=y, ids=days)
 
 
+def on_means(model):
+    return make_pipeline(FunctionTransformer(lambda bags: np.mean(list(bags), axis=1)), model)
+
+
 def test_windows_of_unrelated_random_walks_hold_the_level():
-    model = LinearRegression().fit([[0.0], [1.0]], [0, 1])
+    model = on_means(LinearRegression()).fit([[[0.0]], [[1.0]]], [0, 1])
     pvalues = []
     for seed in range(20):
         x, y = np.random.default_rng(seed).normal(size=(2, 80)).cumsum(axis=1)
@@ -207,7 +213,7 @@ def test_windows_that_follow_their_label_are_found(model):
     rng = np.random.default_rng(0)
     y = np.arange(80) // 10 % 2 if hasattr(model, "C") else rng.normal(size=80).cumsum()
     bags = windows(y + rng.normal(0, 0.3, 80), y)
-    assert km.evaluate(model, bags, baselines=[], n_permutations=19).pvalue == 0.05
+    assert km.evaluate(on_means(model), bags, baselines=[], n_permutations=19).pvalue == 0.05
 
 
 def test_subjects_that_are_left_out_in_turn_exchange_their_responses_whole():
