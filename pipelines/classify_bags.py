@@ -25,17 +25,26 @@ def classify(args: argparse.Namespace) -> None:
     views = km.embed(
         train, features="views", store=store, overwrite=args.overwrite, random_state=args.seed
     )
-    model = km.AutoSMMClassifier(random_state=args.seed).fit(views)
+    model = km.AutoSMMClassifier(random_state=args.seed)
+    try:
+        test_data = km.embed(test, like=model.fit(views))
+    except km.KmedistError as error:
+        if error.retryable:
+            raise
+        # Where size would pass for a signal, the model must thin the bags, and views are too late.
+        model.fit(train)
+        test_data = test
     model.save(f"{args.output}/model.zarr", overwrite=args.overwrite)
     common.print_views(model)
 
-    test_embeddings = km.embed(test, like=model)
-    predictions = pd.DataFrame({"id": test.ids, "prediction": model.predict(test_embeddings)})
-    scores = model.decision_function(test_embeddings).reshape(len(test), -1)
+    predictions = pd.DataFrame({"id": test.ids, "prediction": model.predict(test_data)})
+    scores = model.decision_function(test_data).reshape(len(test), -1)
     predictions[[f"score_{name}" for name in model.classes_[-scores.shape[1] :]]] = scores
     if test.labels is not None:
         predictions.insert(1, "label", test.labels)
-        print(f"Accuracy on {len(test):,} held-out bags: {model.score(test_embeddings):.3f}")
+        print(f"Accuracy on {len(test):,} held-out bags: {model.score(test_data):.3f}")
+    if args.predict:
+        predictions = common.with_absent(predictions, test)
     common.write(predictions, "predictions.parquet", args)
 
 

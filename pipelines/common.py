@@ -25,6 +25,8 @@ from fsspec.implementations.local import LocalFileSystem
 from sklearn.model_selection import GroupShuffleSplit, StratifiedGroupKFold
 
 import kmedist as km
+from kmedist.data.timeline import timeline_of
+from kmedist.errors import printable
 
 READING = [
     name for name in inspect.signature(km.read_bags).parameters if name not in ("source", "like")
@@ -79,9 +81,17 @@ def reading(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def hold_out(data: Any, seed: int, by_class: bool) -> tuple[Any, Any]:
-    """Three quarters of the bags and the rest, with each group on one side."""
+    """Three quarters of the bags and the rest, with each group on one side.
+
+    Windows of series give up their last quarter, since neighbours in time are alike.
+    """
     if data.labels is None:
         raise km.KmedistError("Name the column of labels with --label.")
+    timeline = timeline_of(data)
+    if timeline is not None and (data.groups is None or len(set(data.groups)) < 4):
+        runs = timeline.runs(4)
+        if runs.any():
+            return data[runs < runs.max()], data[runs == runs.max()]
     groups = np.arange(len(data)) if data.groups is None else data.groups
     by_groups = GroupShuffleSplit(1, test_size=0.25, random_state=seed)
     splitter = StratifiedGroupKFold(4, shuffle=True, random_state=seed) if by_class else by_groups
@@ -92,6 +102,19 @@ def hold_out(data: Any, seed: int, by_class: bool) -> tuple[Any, Any]:
             f"Cannot hold out a quarter of the bags ({error}). Use --predict."
         ) from error
     return data[train], data[test]
+
+
+def show(text: object) -> None:
+    """Print text that comes from the data, with any control characters spelled out."""
+    print(printable(str(text)))
+
+
+def with_absent(predictions: pd.DataFrame, bags: km.Bags) -> pd.DataFrame:
+    """Add a line, with the ``reason``, for each id of the files that gave no bag."""
+    if not bags.table.absent:
+        return predictions
+    absent = pd.DataFrame(bags.table.absent.items(), columns=["id", "reason"])
+    return pd.concat([predictions.convert_dtypes(), absent], ignore_index=True)
 
 
 def print_views(model: km.AutoSMMClassifier | km.AutoSMMRegressor) -> None:
@@ -112,7 +135,9 @@ def write(table: pd.DataFrame, name: str, args: argparse.Namespace) -> None:
         raise km.KmedistError(
             f"The output {path} is an input, which would be lost. Choose another output folder."
         )
-    with fsspec.open(path, "wb") as file:
+    filesystem, target = fsspec.url_to_fs(path)
+    filesystem.makedirs(target.rpartition("/")[0], exist_ok=True)
+    with filesystem.open(target, "wb") as file:
         table.to_parquet(file, index=False)
     print(f"Wrote {path}")
 
@@ -120,7 +145,7 @@ def write(table: pd.DataFrame, name: str, args: argparse.Namespace) -> None:
 def _existing_files(pattern: str) -> set[object]:
     """A local file is known by its inode, so that links to it are too."""
     filesystem, path = fsspec.url_to_fs(pattern)
-    names = filesystem.glob(path)
+    names = [path] if filesystem.exists(path) else filesystem.glob(path)
     if isinstance(filesystem, LocalFileSystem):
         return {(status.st_dev, status.st_ino) for status in map(os.stat, names)}
     return set(map(filesystem.unstrip_protocol, names))
@@ -156,5 +181,5 @@ def run(job: Callable[[argparse.Namespace], None], parser: argparse.ArgumentPars
 
 
 def _fail(error: Exception, status: int) -> NoReturn:
-    print(f"Error: {error}", file=sys.stderr)
+    print(printable(f"Error: {error}"), file=sys.stderr)
     sys.exit(status)

@@ -25,7 +25,7 @@ def screen(args: argparse.Namespace) -> None:
     scores = -model.decision_function(embeddings)
     table = pd.DataFrame({"id": bags.ids, "n_samples": bags.sizes, "score_anomaly": scores})
     table = table.sort_values("score_anomaly", ascending=False)
-    print(table.head(10).to_string(index=False))
+    common.show(table.head(10).to_string(index=False))
     common.write(table, "scores.parquet", args)
     if (scores > 0).any():
         common.write(model.explain(bags[scores > 0], top=args.top).points, "points.parquet", args)

@@ -32,6 +32,8 @@ def regress(args: argparse.Namespace) -> None:
         predictions[[f"lower_{name}", f"upper_{name}"]] = intervals[:, j]
     if test.labels is not None:
         print(f"R² on {len(test):,} held-out bags: {model.score(test):.3f}")
+    if args.predict:
+        predictions = common.with_absent(predictions, test)
     common.write(predictions, "predictions.parquet", args)
 
 

@@ -48,10 +48,10 @@ def watch(args: argparse.Namespace) -> None:
         except km.KmedistError as error:
             if error.retryable:
                 raise
-            print(f"\n{period}: NOT COMPARED\n{error}")
+            common.show(f"\n{period}: NOT COMPARED\n{error}")
             unread.append(period)
             continue
-        print(f"\n{period}: {'DRIFT' if result.pvalue <= LEVEL else 'no drift'}\n{result}")
+        common.show(f"\n{period}: {'DRIFT' if result.pvalue <= LEVEL else 'no drift'}\n{result}")
         result.save_report(f"{args.output}/{name}.html", overwrite=args.overwrite)
         common.write(result.columns, f"{name}.columns.parquet", args)
         common.write(result.regions, f"{name}.regions.parquet", args)

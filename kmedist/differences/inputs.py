@@ -15,6 +15,7 @@ from kmedist.data.bag_table import BagTable
 from kmedist.data.conform import preprocessed_as, united
 from kmedist.data.recipes import recording
 from kmedist.data.table import Table
+from kmedist.differences.subjects import grouped_by, subject_column
 from kmedist.errors import DataError, UnclearGapsError, listing, warn
 from kmedist.inputs import as_collection, as_table
 from kmedist.preprocessing import GAP, Impute, Preprocessor
@@ -34,6 +35,8 @@ class Inputs(NamedTuple):
     left_out: dict[str, str]
     # What each side was read from, if it was.
     sources: list[str | None]
+    # The column by which two tables' rows were grouped, if one was found.
+    subject: str | None = None
 
 
 def as_inputs(data: Any, other: Any, covariates: Sequence[str]) -> Inputs:
@@ -50,7 +53,11 @@ def as_inputs(data: Any, other: Any, covariates: Sequence[str]) -> Inputs:
     for side in sides:
         left_out = (side.summary or {}).get("left_out", {}) | left_out
     sources = [(side.summary or {}).get("source") for side in sides]
-    return Inputs(_conformed(sides), left_out, sources)
+    tables = [side for side in sides if isinstance(side, Table)]
+    subject = subject_column(*tables) if len(tables) == 2 else None
+    if subject is not None:
+        sides = [grouped_by(table, subject) for table in tables]
+    return Inputs(_conformed(sides), left_out, sources, subject)
 
 
 def _one_of_two(which: str, data: Any, like: Side | None, covariates: Sequence[str]) -> Side:

@@ -37,6 +37,16 @@ def design_notes(search: Search, inputs: Inputs) -> list[str]:
 
 def _on_sides(search: Search, inputs: Inputs) -> Iterator[str]:
     cohort = search.cohort
+    if inputs.subject is not None:
+        yield (
+            f"No value of {inputs.subject!r} is on both sides, so each is taken for a subject, "
+            "whose rows are a group. --group none takes the rows as independent."
+        )
+    elif cohort.are_rows and cohort.groups.max() + 1 == len(cohort):
+        yield (
+            "Rows count as independent. If they come in clumps, such as days, make each a bag "
+            "(--bag) to ask whether the sides differ by more than the clumps do."
+        )
     if len(cohort.parts) == 2:
         if len(set(inputs.sources)) > 1:
             named = zip(cohort.side_names, inputs.sources, strict=True)

@@ -249,3 +249,20 @@ def test_the_measure_that_is_named_is_one_that_moved(jitter):
     change = km.compare(*sides, n_permutations=99).columns.iloc[0]
     assert change["pvalue"] == 0.01
     assert abs(change["effect"]) > 0.05 * change["rest"]
+
+
+def test_the_rows_of_two_tables_people_are_permuted_together():
+    rng = np.random.default_rng(0)
+
+    def people(tag, shift=0):
+        person = np.repeat(np.arange(12), 30)
+        x = rng.normal(shift, 1, 12)[person] + 0.3 * rng.normal(size=360)
+        return pd.DataFrame({"person": [f"{tag}{i}" for i in person], "x": x})
+
+    assert km.compare(people("a"), people("b"), n_permutations=99).pvalue > 0.05
+    after = people("b", 3)
+    moved = km.compare(people("a"), after, n_permutations=99)
+    assert (moved.pvalue, moved.columns["column"][0]) == (0.01, "x")
+    assert moved.assign(after).index.equals(after.index)
+    respelled = km.compare(people("a"), people("A"), n_permutations=99)
+    assert respelled.columns.set_index("column")["pvalue"]["person"] == 0.01

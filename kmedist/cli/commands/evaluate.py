@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+from kmedist.cli.absent import absent_ids, with_absent_lines, with_row_numbers
 from kmedist.cli.automatic import settle_auto
 from kmedist.cli.command import GivenFlags
 from kmedist.cli.estimators import covariate_columns, estimator_and_data
@@ -20,7 +21,7 @@ from kmedist.cli.options import (
 from kmedist.cli.outputs import Result, evaluation_fields, scores_result, warn_of_neglected_classes
 from kmedist.cli.reports import check_report, write_report
 from kmedist.cli.resuming import resuming
-from kmedist.cli.tables import check_table_output, write_table
+from kmedist.cli.tables import check_table_output, write_table_parts
 from kmedist.errors import OptionError
 
 
@@ -59,7 +60,8 @@ def evaluate(
     check_report(report, overwrite)
     design = _parse_folds(folds)
     carried = covariate_columns(modelling) + ([design] if isinstance(design, str) else [])
-    model, bags = estimator_and_data(open_data(data, reading, carried=carried), modelling)
+    bags = with_row_numbers(open_data(data, reading, carried=carried))
+    model, bags = estimator_and_data(bags, modelling)
     options: dict[str, Any] = {
         "folds": design,
         "repeats": repeats,
@@ -71,7 +73,7 @@ def evaluate(
     with resuming(output or report, lambda: (model._params_header(), bags.fingerprint(), options)):
         evaluation = km.evaluate(model, bags, **options)
         if output is not None:
-            write_table(evaluation.predictions, output)
+            write_table_parts(with_absent_lines([evaluation.predictions], absent_ids(bags)), output)
         warn_of_neglected_classes(evaluation)
         fields = {"estimator": type(model).__name__} | evaluation_fields(evaluation)
         if report is not None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
+from kmedist.cli.absent import absent_ids, with_absent_lines, with_row_numbers
 from kmedist.cli.cohorts import open_cohort
 from kmedist.cli.inputs import load_predictor, open_data, open_examples
 from kmedist.cli.options import (
@@ -21,7 +22,7 @@ from kmedist.cli.options import (
 from kmedist.cli.outputs import Result
 from kmedist.cli.quantiles import QuantileFlags, distribution_columns
 from kmedist.cli.resuming import resuming
-from kmedist.cli.tables import as_csv, as_records, check_table_output, write_table_parts
+from kmedist.cli.tables import as_printed_csv, as_records, check_table_output, write_table_parts
 from kmedist.errors import OptionError, withholding_warnings
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ def predict(
     """Predict for each bag. Files are read as they were for `fit`, unless a flag says otherwise."""
     import pandas as pd
 
+    from kmedist.data import Collection
     from kmedist.tasks import task_of
 
     check_table_output(output, overwrite)
@@ -66,26 +68,33 @@ def predict(
                 "--positive and --by do not apply to a conditional model. Leave them out."
             )
         examples = open_examples(data, reading, fitted)
+        if isinstance(examples, Collection):
+            examples = with_row_numbers(examples)
         tabulate = partial(_distribution_table, quantile_flags, coverage)
         fields = {"task": "conditional", "n_bags": len(examples)}
     else:
         _check_smm_flags(fitted, quantile_flags, coverage, by)
         task = task_of(fitted)
-        examples = open_cohort(data, reading, fitted, partial(open_data, keep=by))
+        examples = with_row_numbers(open_cohort(data, reading, fitted, partial(open_data, keep=by)))
         if by is None:
             tabulate = partial(_bag_table, positive, coverage)
         else:
             tabulate = partial(_subgroup_table, by, positive)
         fields = {"task": task.name, "n_bags": len(examples)}
         fields |= task.prediction_facts(fitted, positive)
+    absent = absent_ids(examples)
+    parts = with_absent_lines(tabulate(fitted, examples), absent)
     if output is not None:
         with resuming(output, examples.fingerprint):
-            n_rows = write_table_parts(tabulate(fitted, examples), output)
-        return Result(fields | {"path": output}, f"Wrote {n_rows:,} predictions to {output}")
-    table = pd.concat(tabulate(fitted, examples), ignore_index=True)
+            n_rows = write_table_parts(parts, output)
+        text = f"Wrote {n_rows - len(absent):,} predictions to {output}"
+        if len(absent):
+            text += f", and the reasons why {len(absent):,} more ids have none"
+        return Result(fields | {"path": output}, text)
+    table = pd.concat(parts, ignore_index=True)
     if running.json:
         return Result(fields | {"predictions": as_records(table)}, "")
-    return Result(fields, as_csv(table).removesuffix("\n"))
+    return Result(fields, as_printed_csv(table))
 
 
 def _check_smm_flags(
