@@ -85,6 +85,9 @@ class ErrorProbe:
             return cls(block, symmetric_sums(kernel, block, (1.0,), dtype)[0])
 
     def error(self, features: FeatureMap) -> MapError:
+        if isinstance(features, Identity):
+            # It is exact. Of bags whose means are all zero, only rounding would be compared.
+            return MapError(0.0, 0.0)
         with one_blas_thread():
             embedded = features.embed(self.block).astype(np.float64)
             residuals = embedded @ embedded.T - self.exact

@@ -24,7 +24,7 @@ from kmedist.cluster.graphs import (
     unique_name,
 )
 from kmedist.cluster.planning import Resources
-from kmedist.data import Collection
+from kmedist.data import Collection, Distributions
 from kmedist.data.gram import GramAxis
 from kmedist.data.rows import tiles
 from kmedist.data.sampling import choose_bags
@@ -36,6 +36,7 @@ from kmedist.embedding.feature_selection import (
 from kmedist.embedding.small_bags import are_summaries, distinct_bags
 from kmedist.features import FeatureMap, Nystrom, RandomFeatures
 from kmedist.kernels import Block, Kernel
+from kmedist.kernels.lengthscale import median_distance
 from kmedist.kernels.level2 import Finish
 
 _MOST_MEDIAN_BAGS = 1000
@@ -110,6 +111,8 @@ def fit_level2_map(
         probe=np.searchsorted(rows, probe),
         weights=weights[sample],
         is_summary=are_summaries(data[sample]),
+        # Copies among bags have one embedding by now. Given embeddings may differ only by rounding.
+        are_different=isinstance(data, Distributions),
         kernel=kernel,
         features=features,
         seed=seed,
@@ -127,6 +130,7 @@ def _fit_map(
     probe: np.ndarray,
     weights: np.ndarray,
     is_summary: np.ndarray,
+    are_different: bool,
     kernel: Kernel,
     features: FeatureMap | None,
     seed: int,
@@ -136,7 +140,11 @@ def _fit_map(
     """The map fitted on rows ``sample``, its error on ``probe``, and any lengthscale problem."""
     rows = np.concatenate(parts)
     points, weights, is_summary = distinct_bags(rows[sample], weights, is_summary)
+    is_automatic = kernel.has_automatic_lengthscale
     kernel = kernel.fit_isotropic(points, weights)
+    if is_automatic and are_different and lengthscale_problem(kernel, points):
+        # Differences this small were taken for rounding.
+        kernel = kernel.with_params(lengthscale=median_distance(points, weights))
     if scale != 1:
         kernel = kernel.rescaled(scale)
     probed = rows[probe]

@@ -5,13 +5,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kmedist.data import Collection, Distributions, Embeddings, Gram
+from kmedist.cluster.execution import compute
+from kmedist.data import Bags, Collection, Distributions, Embeddings, Gram
 from kmedist.data.bag_matrix import BagMatrix
 from kmedist.embedding.embed import embed
 from kmedist.embedding.feature_selection import POOR_ERROR
 from kmedist.embedding.gram import gram
-from kmedist.errors import OptionError
-from kmedist.features import Nystrom, as_feature_map
+from kmedist.errors import OptionError, withholding_warnings
+from kmedist.features import Nystrom, RandomFeatures, as_feature_map
 from kmedist.machines.exact import ExactMachine
 from kmedist.machines.features import FeatureMachine
 from kmedist.machines.options import RouteOptions
@@ -19,6 +20,10 @@ from kmedist.solvers.trainers import Trainer, gram_fits
 from kmedist.store.generation import Generation
 
 Machine: TypeAlias = FeatureMachine | ExactMachine
+
+# Rounding moves an embedding by less than this share of its length, even after Nyström's whitening.
+_MAX_ROUNDING = 1e-2
+_FLOAT64_ROUNDING = 1e-12
 
 
 def represent(data: Collection, options: RouteOptions) -> Collection:
@@ -34,12 +39,38 @@ def represent(data: Collection, options: RouteOptions) -> Collection:
     kernel = options.kernel
     features = options.features
     if features is not None:
-        return embed(
+        embeddings = embed(
             data, kernel=kernel, features=features, random_state=options.seed, dtype=options.dtype
         )
+        return _without_rounding(embeddings, data)
     if gram_fits(len(data)):
         return gram(data, kernel=kernel, random_state=options.seed, dtype=options.dtype)
     return data
+
+
+def _without_rounding(embeddings: Embeddings, bags: Distributions) -> Embeddings:
+    """Give bags that all hold the same values one embedding.
+
+    Theirs differ by rounding, which follows the order of their rows, and a machine would learn it.
+    """
+    if not isinstance(bags, Bags) or not embeddings.is_cheap_to_read:
+        return embeddings
+    first, last = _first_and_last(embeddings)
+    is_close = np.linalg.norm(first - last) <= _MAX_ROUNDING * max(1, np.linalg.norm(first))
+    if not (is_close and _are_copies(bags[np.array([0, len(bags) - 1])]) and _are_copies(bags)):
+        return embeddings
+    return embeddings[np.zeros(len(bags), np.int64)].with_table(embeddings.table)
+
+
+def _first_and_last(embeddings: Embeddings) -> np.ndarray:
+    return compute(embeddings.values[np.array([0, len(embeddings) - 1])])
+
+
+def _are_copies(bags: Bags) -> bool:
+    """Tell whether bags are one distribution, by a few features that are free of such rounding."""
+    with withholding_warnings():
+        values = embed(bags, features=RandomFeatures(32), dtype="float64").values
+    return bool(compute(values.max(axis=0) - values.min(axis=0)).max() < _FLOAT64_ROUNDING)
 
 
 def require_close_map(data: Collection, represented: Collection, options: RouteOptions) -> None:
@@ -71,6 +102,8 @@ def for_many_fits(data: Collection, options: RouteOptions) -> Collection:
         and level2.has_lengthscale
         # Inner products of means that lie far from the origin would cancel.
         and represented.kernel.has_lengthscale
+        # Inner products of equal embeddings differ by their own rounding.
+        and not np.array_equal(*_first_and_last(represented))
     )
     return gram(represented, dtype="float64") if can_share_gram else represented
 

@@ -17,6 +17,8 @@ def gram_of_rows(*blocks: np.ndarray, centred: bool) -> np.ndarray:
     """The rows' inner products. Centring keeps an offset in the features from cancelling."""
     rows = np.concatenate(blocks, dtype=np.float64)
     if centred:
+        # Equal rows then become exactly zero, which the rounding of their mean would prevent.
+        rows -= rows[0].copy()
         rows -= rows.mean(axis=0)
     return rows @ rows.T
 

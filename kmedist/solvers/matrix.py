@@ -23,12 +23,14 @@ from kmedist.cluster.graphs import (
     take_rows,
     unique_name,
 )
+from kmedist.cluster.lost_blocks import is_short_lived
 from kmedist.cluster.planning import CHUNK_BYTES, Resources
 from kmedist.solvers.newton_steps import Solving
 from kmedist.solvers.passes import MomentsQuery, Query, ScoresQuery
 from kmedist.solvers.problem import Solution
 from kmedist.store.scratch import materialize
 
+_MEAN_ROUNDING = 1e-14
 # Below this size a round costs less than its messages, so one task runs the whole solver.
 _ONE_TASK_BYTES = 16 * 2**20
 _PROBLEMS_PER_PASS = 8
@@ -96,7 +98,7 @@ class BlockMatrix:
 
     def _blocks_by_task(self) -> list[list[int]]:
         """Blocks in memory make one task for each thread, and streamed blocks one task each."""
-        if not self._resident:
+        if not self._resident or is_short_lived(active_client()):
             return [[block] for block in range(len(self._keys))]
         by_worker = self._blocks_by_worker()
         threads = max(1, self._threads // len(by_worker))
@@ -145,7 +147,9 @@ class BlockMatrix:
             keys.append(
                 add_task(graph, (name, block), _scatter, key, mean=mean, shares=block_shares)
             )
-        return float(sum(run(graph, keys)))
+        variance = float(sum(run(graph, keys)))
+        # Equal rows differ from their mean by its rounding, which must not set the scale of C.
+        return variance if variance > _MEAN_ROUNDING**2 * (mean @ mean) else 0.0
 
     def run_solvers(
         self, factories: Sequence[SolverFactory], advance: Callable[[], None]

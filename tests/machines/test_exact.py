@@ -114,6 +114,15 @@ def test_a_level_2_on_rounding_error_is_refused_until_there_is_precision_for_it(
     assert km.SMMClassifier().fit(bags, y).score(bags, y) == 1
 
 
+@pytest.mark.parametrize("options", [{}, {"level2": None}, {"kernel": "linear"}])
+def test_the_order_of_the_same_rows_is_not_learned(options):
+    rng, y = np.random.default_rng(0), np.arange(30) % 2
+    values = np.linspace(-1, 1, 100)[:, None] ** 3
+    bags = [rng.permutation(values) if label else values for label in y]
+    result = km.evaluate(km.SMMClassifier(**options), bags, y, baselines=[])
+    assert result.metrics["roc_auc"] == pytest.approx(0.5, abs=0.2)
+
+
 @pytest.mark.parametrize("features", [None, "auto", "random"])
 def test_the_flexible_svm_sees_the_covariances(features, tmp_path):
     rng, y = np.random.default_rng(0), np.arange(120) % 2
