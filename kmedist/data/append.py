@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kmedist.cluster.graphs import stack_rows
-from kmedist.data.bag_table import BagTable, are_positions
+from kmedist.data.bag_table import BagTable, are_positions, with_shared_groups
 from kmedist.data.points import Points
 from kmedist.errors import DataError, StoreError, listing
 from kmedist.store.claim import generation_name, is_same_job
@@ -44,6 +44,7 @@ def base_for(stored: Generation | None, job: str) -> tuple[Generation | None, bo
 
 def continued(table: BagTable, earlier: BagTable, store: Location) -> BagTable:
     """The new bags' table, if it can follow the earlier one. Mere positions go on counting."""
+    table, earlier = with_shared_groups([table, earlier])
     if are_positions(table.ids) and are_positions(earlier.ids):
         table = table.with_ids(table.ids + len(earlier))
     # Bag weights need not be alike: where there are none, they are 1.
@@ -99,6 +100,7 @@ def joined_tables(tables: Sequence[BagTable]) -> BagTable:
     """The tables of a store's parts, end to end."""
     if len(tables) == 1:
         return tables[0]
+    tables = with_shared_groups(tables)
     ids = np.concatenate([table.ids for table in tables])
     if any(len(table.meta.columns) for table in tables):
         meta = pd.concat([table.meta for table in tables], ignore_index=True)
