@@ -27,6 +27,7 @@ from kmedist.errors import (
 from kmedist.hashing import fingerprint
 from kmedist.kernels import as_kernel
 from kmedist.squashing.coreset_job import CoresetJob
+from kmedist.squashing.exact_rows import exact_columns
 from kmedist.squashing.fidelity import FidelityReport, Reference, compression, warn_of_poor_summary
 from kmedist.squashing.selection import Selector
 from kmedist.squashing.sources import (
@@ -141,6 +142,7 @@ def squash_rows(
             assert reference is not None
             size = _size_for(max_mmd, job, selector, reference)
         coreset = _squash(source, names, job, selector, size, writer)
+        coreset.table = coreset.table.with_meta(dict(exact_columns(coreset, source, table).items()))
         if fidelity and reference is not None:
             coreset.fidelity = _measure(coreset, job, reference)
         if writer is not None:
@@ -329,7 +331,7 @@ def _union(parts: list[Coreset]) -> Coreset:
         joined("labels"),
         joined("groups"),
         joined("weights"),
-        pd.concat([part.kept for part in parts], ignore_index=True),
+        _joined_kept(parts),
         inputs_of(*parts),
     )
     files: list[tuple[str, int]] = []
@@ -345,6 +347,29 @@ def _union(parts: list[Coreset]) -> Coreset:
         files=tuple(files),
         recipe=first.recipe,
     )
+
+
+def _joined_kept(parts: list[Coreset]) -> pd.DataFrame:
+    """The coresets' kept columns. Where only some have kept a measurement, the rest give theirs."""
+    frames = [part.to_frame() for part in parts]
+    columns = {}
+    for name in dict.fromkeys(name for part in parts for name in part.kept):
+        absent = [pd.Series(None, frame.index, object) for frame in frames]
+        pieces = [frame.get(name, gaps) for frame, gaps in zip(frames, absent, strict=True)]
+        if len({piece.dtype for piece in pieces}) == 1:
+            columns[name] = pd.concat(pieces, ignore_index=True)
+        else:
+            # pandas would join large integers and floats as floats.
+            columns[name] = pd.array([cell for piece in pieces for cell in _exact_cells(piece)])
+    return pd.DataFrame(columns, np.arange(sum(map(len, parts))))
+
+
+def _exact_cells(column: pd.Series) -> list[object]:
+    """A column's values as Python's own, with whole floats as integers."""
+    return [
+        int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+        for cell in column.tolist()
+    ]
 
 
 def _merged_fidelity(parts: list[Coreset], step: Coreset) -> FidelityReport | None:

@@ -307,3 +307,57 @@ def test_a_wide_report_compares_every_variance_and_some_covariances(monkeypatch)
         assert len(paired) == most
         expected = max(np.diag(errors).max(), errors[np.ix_(paired, paired)].max())
         assert coreset.fidelity["covariance_error"] == pytest.approx(expected)
+
+
+def awkward_rows():
+    """Numbers that nine digits, or a float, cannot hold."""
+    rng = np.random.default_rng(0)
+    large = rng.integers(2**60, 2**62, (3, 60))
+    has_gap = rng.random(60) < 0.5
+    return pd.DataFrame(
+        {
+            "amount": rng.uniform(1e7, 1e8, 60).round(2),
+            "large": large[0],
+            "gappy": np.where(has_gap, np.nan, rng.normal(size=60)),
+            "stamp": (1.7e9 + rng.uniform(0, 1e4, 60)).round(3),
+            "account": large[1],
+            "flag": has_gap,
+            "zip": [f"{code:05}" for code in rng.integers(0, 999, 60)],
+            "optional": pd.Series(large[2], dtype="Int64").mask(has_gap),
+        }
+    )
+
+
+def assert_real_rows(found, source):
+    expected = source.iloc[found["index"].astype(int)]
+    for name in source:
+        assert found[name].dropna().tolist() == expected[name].dropna().tolist(), name
+        assert found[name].isna().tolist() == expected[name].isna().tolist(), name
+
+
+@pytest.mark.parametrize(
+    ("source", "output"), [("a.csv", "b.csv"), ("a.parquet", "b.parquet"), ("a.parquet", "b.zarr")]
+)
+def test_a_coreset_s_rows_are_exactly_the_source_s(cli, source, output):
+    rows = awkward_rows()
+    rows.to_csv("a.csv", index=False)
+    rows.to_parquet("a.parquet")
+    cli(
+        f"squash {source} --columns amount,large,gappy,flag,zip --missing impute --size 9 -o {output}"
+    )
+    if output.endswith(".csv"):
+        assert_real_rows(pd.read_csv(output, dtype=str), pd.read_csv(source, dtype=str))
+    elif output.endswith(".parquet"):
+        assert_real_rows(pd.read_parquet(output), rows)
+    else:
+        assert_real_rows(km.load(output).to_frame(), rows)
+
+
+def test_frames_arrays_and_merges_keep_large_integers():
+    rows = awkward_rows()[["amount", "large"]]
+    rows.loc[30:, "large"] //= 2**20
+    first = km.squash_rows(rows[:30], 9, fidelity=False)
+    second = km.squash_rows(rows[30:], 9, like=first, fidelity=False)
+    assert_real_rows(km.merge_coresets([first, second], 9).to_frame(), rows)
+    of_array = km.squash_rows(rows[["large"]].to_numpy(), 5, fidelity=False)
+    assert_real_rows(of_array.to_frame().rename(columns={"x0": "large"}), rows[["large"]])
