@@ -9,7 +9,7 @@ from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_columns import bag_column
 from kmedist.data.bag_table import per_bag, whole_numbers
 from kmedist.data.conform import conform
-from kmedist.data.recipes import recipe_of
+from kmedist.data.recipes import NO_GROUP, recipe_of
 from kmedist.data.rows import Rows
 from kmedist.embedding.embed import embed
 from kmedist.errors import DataError, emit, listing, warn, withholding_warnings
@@ -23,10 +23,17 @@ from kmedist.tasks.targets import known_labels, weights_of
 from kmedist.typing import DataLike
 
 
+def _lacking_group(data: Collection, model: BaseEstimator) -> str | None:
+    """Name the model's column of groups, if the bags have none and the user did not say so."""
+    if data.groups is not None or (data.recipe or {}).get("subject") == NO_GROUP:
+        return None
+    return (recipe_of(model) or {}).get("group")
+
+
 def with_groups_like(data: Collection, model: BaseEstimator) -> Collection:
     """Bags without groups, with those of the model's column of groups, if they all have one."""
-    name = (recipe_of(model) or {}).get("group")
-    column = bag_column(data, name) if name and data.groups is None else None
+    name = _lacking_group(data, model)
+    column = bag_column(data, name) if name else None
     if column is None or column.hasnans:
         return data
     return data.with_table(replace(data.table, groups=column.astype(str).to_numpy(object)))
@@ -72,7 +79,7 @@ def without_training_bags(data: Collection, model: BaseEstimator) -> Collection:
         return data
     remedy = ""
     if data.groups is not None:
-        remedy = " If these groups only share their names with the training groups, rename them."
+        remedy = " If groups only share their names with training's, use group='none' (--group)."
     if is_seen[weights > 0].all():
         raise DataError(
             "The model was fitted on all these bags, or on others of their subjects, so its scores "
@@ -110,9 +117,9 @@ def unnamed_replicates(data: Collection, model: BaseEstimator, is_tested: bool) 
 
     Intervals can allow for as many here. A p-value cannot, so one that ``is_tested`` is refused.
     """
-    group = (recipe_of(model) or {}).get("group")
+    group = _lacking_group(data, model)
     digests = digests_of(model)
-    if not group or data.groups is not None:
+    if not group:
         return 1.0
     if digests is not None and digests.n_groups in (None, digests.n_bags):
         return 1.0
@@ -120,7 +127,7 @@ def unnamed_replicates(data: Collection, model: BaseEstimator, is_tested: bool) 
     if is_tested:
         raise DataError(
             f"{cause}, and a p-value must know which bags are replicates. Name the column of their "
-            "groups with group= (--group), or that of their ids if each stands alone."
+            "groups with group= (--group), or give 'none' if each stands alone."
         )
     if digests is None or digests.n_groups is None:
         warn(

@@ -30,8 +30,9 @@ MAX_FEATURES = 256
 MIN_NAMESAKES = 4
 # Namesakes are the same subjects if chance would make them so alike this rarely.
 _LIKENESS_LEVEL = 0.001
-# Names are a mere count if they use this share of the numbers up to their greatest.
+# Names are a mere count if they start early, and use this share of the numbers up to the last.
 _MIN_COUNTED_SHARE = 0.75
+_MAX_FIRST_NUMBER = 3
 _PREFIX = "training_"
 
 
@@ -141,16 +142,18 @@ class TrainingDigests:
             is_namesake = np.isin(names, self.names) & ~is_seen
             if not is_namesake.any():
                 return is_seen
-            if self._names_identify(cohort) or self._are_alike(cohort, names, is_namesake, labels):
+            names_identify = self._names_identify(cohort, np.isin(names, self.names))
+            if names_identify or self._are_alike(cohort, names, is_namesake, labels):
                 self._refuse_if_incomplete(is_namesake)
                 return is_seen | is_namesake
         return is_seen
 
-    def _names_identify(self, cohort: Collection) -> bool:
-        """Whether a shared name alone shows a shared subject: groups', unless they are a count."""
-        if self.n_groups is None or cohort.groups is None:
+    def _names_identify(self, cohort: Collection, is_namesake: np.ndarray) -> bool:
+        """Whether a shared name alone shows a shared subject: a group's, unless they only count."""
+        if self.n_groups is None and cohort.groups is None:
             return False
-        return not _are_a_count(group_names(pd.unique(cohort.groups)))
+        names, firsts = np.unique(_subject_names(cohort), return_index=True)
+        return not _are_a_count(group_names(names), is_namesake[firsts])
 
     def _are_alike(
         self, cohort: Collection, names: np.ndarray, is_namesake: np.ndarray, labels: np.ndarray
@@ -201,11 +204,15 @@ class TrainingDigests:
         return cls(**parts)
 
 
+def _subject_names(data: Collection) -> np.ndarray:
+    return data.ids if data.groups is None else data.groups
+
+
 def _name_digests(data: Collection) -> np.ndarray:
     """Hash the name of each bag's subject. Very many ids give none, and so stay in their store."""
     if data.groups is None and len(data) > MAX_DIGESTS:
         return np.empty(0, np.int64)
-    codes, names = pd.factorize(data.ids if data.groups is None else data.groups)
+    codes, names = pd.factorize(_subject_names(data))
     return pd.util.hash_array(group_names(names).astype(object)).view(np.int64)[codes]
 
 
@@ -253,12 +260,16 @@ def _differing_bits(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.unpackbits((first ^ second).view(np.uint8)).reshape(-1, 64).sum(axis=1)
 
 
-def _are_a_count(names: np.ndarray) -> bool:
-    """Whether names only count from 0 or 1, as p01, p02 and so on do in any study."""
+def _are_a_count(names: np.ndarray, is_namesake: np.ndarray) -> bool:
+    """Whether names only count from the start, as p01 and p02 do, and as training's did."""
     matches = [re.fullmatch(r"(.*?)(\d{1,9})(\D*)", name) for name in names.tolist()]
     if not all(matches):
         return False
     parts = pd.DataFrame([match.groups() for match in matches if match])
     # A study may count its cases and its controls apart.
-    numbers = parts[1].astype(int).groupby([parts[0], parts[2]])
-    return bool((numbers.size() >= _MIN_COUNTED_SHARE * numbers.max()).all())
+    bags = pd.DataFrame({"number": parts[1].astype(int), "is_namesake": is_namesake})
+    counts = bags.groupby([parts[0], parts[2]])
+    numbers = counts["number"]
+    is_dense = numbers.size() >= _MIN_COUNTED_SHARE * numbers.max()
+    starts_early = numbers.min() <= _MAX_FIRST_NUMBER
+    return bool((is_dense & starts_early & counts["is_namesake"].any()).all())

@@ -64,7 +64,7 @@ def test_a_model_of_embeddings_knows_the_bags_behind_them():
 
 def test_other_bags_of_a_training_subject_are_left_out():
     model = fitted(km.Bags.from_arrays(points(0), labels=Y, groups=NAMES))
-    groups = np.r_[NAMES[10:14], [f"new{i}" for i in range(20)]]
+    groups = np.r_[NAMES[:4], [f"new{i}" for i in range(20)]]
     cohort = km.Bags.from_arrays(points(1), labels=Y, groups=groups)
     assert scored_ids(model, cohort) == list(range(4, 24))
 
