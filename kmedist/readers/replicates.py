@@ -38,8 +38,8 @@ def with_subjects(
     columns = {name: table.meta[name].to_numpy() for name in table.meta_names} | dict(others or {})
     names = Names(columns)
     parts = names.split([recipe.get("bag") or ""])
-    if recipe.get("name_pattern"):
-        parts += NamePattern(recipe["name_pattern"]).fields
+    if pattern := recipe.get("name_pattern"):
+        parts += NamePattern(pattern).fields
     parts = list(dict.fromkeys(names.find_all(parts)))
     combined = _combined_parts(columns, parts, has_window="window" in recipe)
     columns |= combined

@@ -53,8 +53,9 @@ def _revise(layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptio
         # The rows that were dropped for these hide the other columns' values, so survey again.
         return True
 
-    if survey.n_rows:
-        screen(layout, survey, options)
+    # A model that was fitted on arrays needs all of its columns.
+    if survey.n_rows and (not options.earlier or options.is_newly_given("columns")):
+        screen(layout, survey, catalog, options)
     categorical = catalog.select(options.categorical, "categorical")
     for name in list(layout.text):
         words = survey.statistics.words[name]

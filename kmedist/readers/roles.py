@@ -68,7 +68,7 @@ def plan_roles(
                 plan.in_data[role].append(catalog.require(name, role.replace("_", " ")))
     if table is not None:
         has_role = any(options.label or ()) or options.group or options.bag_weight
-        if not has_role and not options.carried:
+        if not has_role and not options.carried and not options.earlier:
             raise OptionError("Say which column of the label table to use, with label= (--label).")
         fields = stored_fields or data_names
         plan.in_data["key"], plan.table_key = _join_columns(fields, table, options)

@@ -11,7 +11,9 @@ from kmedist.readers import leaks
 from kmedist.readers.bag_facts import has_several_rows, is_fact
 from kmedist.readers.bag_totals import BagTotals
 from kmedist.readers.bag_values import as_numbers_if_plain
+from kmedist.readers.catalog import Catalog
 from kmedist.readers.cells import codes_of
+from kmedist.readers.formats.anndata.tables import IN_OBS
 from kmedist.readers.layout import Layout
 from kmedist.readers.names import at_the_ends
 from kmedist.readers.options import ReadOptions
@@ -25,7 +27,7 @@ SUBJECT = "it names the subjects"
 _EXAMINED_AT_AN_END = 24
 
 
-def screen(layout: Layout, survey: Survey, options: ReadOptions) -> None:
+def screen(layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptions) -> None:
     """Take out of the measurements those that the user did not name, and that are none."""
     named = {*layout.asked_for, *layout.errors, *layout.errors.values(), *(options.transform or ())}
     unasked = [name for name in layout.features if name not in named]
@@ -37,7 +39,9 @@ def screen(layout: Layout, survey: Survey, options: ReadOptions) -> None:
         # Each bag is one row many times over.
         facts = {}
         totals = None
-    columns = _examined([name for name in unasked if name not in facts], survey)
+    suspects = [name for name in unasked if name not in facts]
+    # An AnnData has its ids and labels in obs, apart from its matrix.
+    columns = {} if IN_OBS in catalog.passive.values() else _examined(suspects, survey)
     labels = _row_labels(layout, survey.sample, totals is not None)
     reasons = facts | _leaks(columns, labels, layout, survey, totals)
     if labels is not None and totals is None and not layout.roles["group"]:

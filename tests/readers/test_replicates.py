@@ -71,6 +71,14 @@ def test_visits_that_were_appended_apart_stay_together():
     assert km.load("bags").groups.tolist() == [*PEOPLE.person] * 2
 
 
+def test_a_later_visit_joins_its_subjects_group():
+    rows = pd.read_csv("cells.csv")
+    km.read_bags(rows, bag="sample", columns="x").save("bags")
+    later = rows[rows.visit == 1].assign(sample=lambda rows: rows["person"] + "_3")
+    km.read_bags(later, bag="sample", columns="x").save("bags", append=True)
+    assert km.load("bags").groups[-8:].tolist() == PEOPLE.person.tolist()
+
+
 def test_a_store_without_groups_gets_them_from_its_label_table_key():
     bags = READERS["column"](group="none")
     people = bags.meta["person"]

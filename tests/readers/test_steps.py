@@ -121,5 +121,7 @@ def test_a_stored_model_reads_new_files_with_every_step(cli, tmp_path):
     np.testing.assert_allclose(km.load("model.zarr").predict(frame), predicted, atol=1e-5)
     truth = km.read_bags(frame, label="y", like=km.load("model.zarr")).labels
     assert np.corrcoef(truth, predicted)[0, 1] > 0.9
-    judged = km.evaluate(km.load("model.zarr"), frame, folds="prefit", baselines=[])
+    new = frame.assign(site=frame["site"] + "2", t=times + pd.Timedelta("30min"))
+    predicted = km.load("model.zarr").predict(new)
+    judged = km.evaluate(km.load("model.zarr"), new, folds="prefit", baselines=[])
     assert judged.metrics["rmse"] == pytest.approx(np.sqrt(np.mean((truth - predicted) ** 2)), 1e-3)
