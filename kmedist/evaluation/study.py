@@ -32,7 +32,6 @@ from kmedist.evaluation.pvalues import evaluation_pvalue
 from kmedist.inputs import as_collection
 from kmedist.machines.stack.covariates import Covariates, counts_points, covariate_names
 from kmedist.model_selection.bag_sizes import size_limit
-from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.model_selection.cross_validation import (
     BaselineSetting,
     CrossFit,
@@ -137,7 +136,6 @@ class Study:
         counted = weights_of(self._all_bags) > 0
         design = Design.from_folds(folds, n_repeats, scorer, counted, self._copies, self._seed)
         repeats = design.rebalanced_repeats(self._task, scorer, self._seed)
-        warn_of_parted_replicates(bags)
 
         bags = with_groups(scorer, design.inner_groups()).data
         memo: Memo | None = {} if n_permutations else None

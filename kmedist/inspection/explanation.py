@@ -11,7 +11,7 @@ import pandas as pd
 from kmedist.data import Collection, Distributions
 from kmedist.data.pieces import offsets_of, rows_of
 from kmedist.data.tracing import traced
-from kmedist.errors import OptionError
+from kmedist.errors import OptionError, printable
 from kmedist.inspection.attribution import AttributionRequest, attribute
 from kmedist.inspection.gradients import tangent_at
 from kmedist.inspection.importance import column_importance
@@ -105,7 +105,8 @@ class Explanation:
     _importance: Callable[[], pd.DataFrame]
 
     def __repr__(self) -> str:
-        return f"Explanation({len(self.bags):,} bags, {len(self.points):,} points)\n{self.bags}"
+        counts = f"{len(self.bags):,} bags, {len(self.points):,} points"
+        return printable(f"Explanation({counts})\n{self.bags}")
 
     def _repr_html_(self) -> str:
         tables = {"bags": self.bags, "points": self.points}

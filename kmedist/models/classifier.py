@@ -55,12 +55,13 @@ class SMMClassifier(ClassifierMixin, SupportMeasureMachine[Classes]):
         The kernel between embeddings. None is the linear SMM.
     C : "auto" or float
         "auto" chooses by cross-validation on the training bags, keeping groups together.
-    features : "auto", None, "random", "nystrom", "views", RandomFeatures or Nystrom
-        The feature map for ``kernel``; see ``embed``. None is the exact kernel. "auto" takes that
-        where no feature map is accurate and it is cheap.
+    features : "auto", "exact", None, "random", "nystrom", "views", RandomFeatures or Nystrom
+        The feature map for ``kernel``; see ``embed``. "exact" or None is the exact kernel, whose
+        model holds training rows.
     level2_features : "auto", "random", "nystrom", RandomFeatures or Nystrom
         The feature map for ``level2``. "auto" is ``Nystrom(1024)``, which is exact up to 1,024
-        bags. On the exact kernel, ``Nystrom(n)`` asks for a factor of the Gram matrix of rank n.
+        bags of three or more rows. On the exact kernel, ``Nystrom(n)`` asks for a factor of the
+        Gram matrix of rank n.
     solver : {"auto", "libsvm", "distributed"}
         Both solve the same problem. "auto" takes libsvm for few bags with many features.
     loss : {"hinge", "squared_hinge", "logistic"}

@@ -11,7 +11,6 @@ from kmedist.inputs import as_collection
 from kmedist.inspection.explanation import ExplainedScore
 from kmedist.model_selection.bag_sizes import size_limit
 from kmedist.model_selection.c_path import ChosenC
-from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.solvers.losses import Loss
 from kmedist.tasks.ranking import RANKING, Preferences, pairwise_accuracy
@@ -85,7 +84,6 @@ class SMMRanker(SupportMeasureMachine[Preferences]):
         """
         self._checked_options()
         data, targets = self._validate_data(X, y, sample_weight, groups, pairs)
-        warn_of_parted_replicates(data)
         return self._fit_and_digest(data, targets)
 
     def _find_size_limit(self, data: Collection, targets: Preferences) -> int | None:

@@ -19,7 +19,6 @@ from kmedist.data.thinning import limit_sizes
 from kmedist.errors import OptionError, check_seed, emit, listing, withholding_warnings
 from kmedist.inputs import as_collection
 from kmedist.machines.routes import represent
-from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
 from kmedist.model_selection.grids import (
     Candidate,
@@ -164,7 +163,6 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
             return model._validate_data(examples, y, sample_weight, groups, **extra)
 
         data, targets = validate(self.estimator)
-        warn_of_parted_replicates(data)
         counted = weights_of(examples, sample_weight) > 0
         self._size_limit = self.estimator._find_size_limit(data, targets)
         whole_bags = data

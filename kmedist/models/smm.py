@@ -38,7 +38,6 @@ from kmedist.machines.routes import (
 )
 from kmedist.model_selection.bag_sizes import size_limit
 from kmedist.model_selection.c_path import ChosenC, CLike, choose_c, reported_c
-from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
 from kmedist.model_selection.splits import inner_groups
 from kmedist.model_selection.training_digests import TrainingDigests
@@ -168,7 +167,6 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         """
         self._check_params()
         data, targets = self._validate_data(X, y, sample_weight, groups)
-        warn_of_parted_replicates(data)
         return self._fit_and_digest(data, targets)
 
     def _fit_and_digest(self, data: Collection, targets: TargetsT) -> Self:

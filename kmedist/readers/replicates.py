@@ -6,7 +6,6 @@ from itertools import combinations
 from typing import TypeVar
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from kmedist.data import Collection
@@ -86,7 +85,7 @@ def with_stored_subjects(data: Stored, is_appended: bool) -> Stored:
     subject = None
     table = data.table
     if "subject" not in recipe:
-        keys = label_keys(table, recipe)
+        keys = _label_keys(table, recipe)
         if keys is not None:
             subject = subject_of_bags({_KEY_COLUMN: keys}, table.labels, _KEY_COLUMN, ())
             table = replace(table, groups=groups_by(keys, table.ids))
@@ -100,17 +99,11 @@ def with_stored_subjects(data: Stored, is_appended: bool) -> Stored:
     return grouped
 
 
-def label_keys(table: BagTable, recipe: Recipe | None) -> np.ndarray | None:
+def _label_keys(table: BagTable, recipe: Recipe | None) -> np.ndarray | None:
     """The key under which each bag's label was looked up, or None if that is not known."""
     if _KEY_COLUMN in table.meta_names:
         return table.meta[_KEY_COLUMN].to_numpy(object)
     return _keys_in_file_names(table.lazy_ids, recipe or {})
-
-
-def parts_replicates(keys: np.ndarray, groups: np.ndarray | None) -> bool:
-    """Whether folds that keep these groups together could part two bags with one key."""
-    bags = pd.DataFrame({"key": keys, "group": np.arange(len(keys)) if groups is None else groups})
-    return bool(bags.dropna().drop_duplicates()["key"].duplicated().any())
 
 
 def _keys_in_file_names(ids: Column, recipe: Recipe) -> np.ndarray | None:

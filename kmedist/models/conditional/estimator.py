@@ -25,7 +25,6 @@ from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed
 from kmedist.features.base import is_exact
 from kmedist.inputs import as_table
-from kmedist.model_selection.confounders import warn_of_parted_replicates
 from kmedist.model_selection.splits import inner_groups
 from kmedist.models.base import Model
 from kmedist.models.conditional.distributions import ConditionalDistributions
@@ -209,8 +208,6 @@ class ConditionalEmbedding(RegressorMixin, Model):
                     "Bags and Gaussians go through a feature map here. Leave features at 'auto'."
                 )
             refuse_views(self.level2_features, "Level 2", "Leave level2_features at 'auto'.")
-            if groups is None:
-                warn_of_parted_replicates(examples)
             self._embedding = MeanEmbedding(
                 self.kernel, self.features, random_state=self.random_state, dtype=self.dtype
             )
