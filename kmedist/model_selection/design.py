@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from kmedist.model_selection.folds import (
 )
 from kmedist.model_selection.intervals import Jackknife
 from kmedist.model_selection.rebalancing import rebalanced_classes, rebalanced_responses
-from kmedist.model_selection.splits import INNER_RUNS, CVLike, is_given
+from kmedist.model_selection.splits import INNER_RUNS, CVLike, assign_folds, is_given
 from kmedist.model_selection.time_folds import repeat_in_time
 from kmedist.tasks import Task
 from kmedist.tasks.base import Scorer, are_pooled
@@ -29,6 +30,8 @@ SHORT_RUNS = 20
 LONG_RUNS = 5
 # With fewer groups than this in a fold, drawing cannot be relied on to even out the labels.
 FEW_GROUPS = 3
+# More sets would add under 5% to the training bags, and leave fewer pairs to compare.
+MAX_PAIRED_SETS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,25 +107,29 @@ class Design:
         return self.dependence.inner_groups(SHORT_RUNS - 1)
 
     def rebalanced_repeats(self, task: Task, scorer: Scorer, seed: int) -> list[Repeat]:
-        """Thin the training sets of blocked folds to the labels of all the bags.
+        """Make the splits of blocked folds fair to a model that finds nothing.
 
         A user's splits that leave some bags untested, as those that train on the past do, stay as
         they are.
         """
-        if not self.is_blocked or task.sklearn_type not in ("classifier", "regressor"):
+        if not self.is_blocked or not task.is_supervised:
             return self.repeats
         rng = np.random.default_rng([seed, 26])
-        rebalanced = rebalanced_classes
-        labels = scorer.strata
-        if not task.predicts_classes:
-            rebalanced = rebalanced_responses  # type: ignore[assignment]
-            labels = scorer.labels.reshape(len(labels), -1)
-        return [
-            replace(each, trains=rebalanced(each.trains, labels, scorer.weights, self.groups, rng))
-            if len(each.tested) == len(labels) or not self.is_given
-            else each
-            for each in self.repeats
-        ]
+        repeats = []
+        for repeat in self.repeats:
+            if self.is_given and len(repeat.tested) < len(scorer.data):
+                repeats.append(repeat)
+                continue
+            if self.is_given and task.sklearn_type != "regressor":
+                repeat = _paired(repeat, scorer, seed)
+            trains = repeat.trains
+            if task.predicts_classes:
+                trains = rebalanced_classes(trains, scorer.strata, scorer.weights, self.groups, rng)
+            elif task.sklearn_type == "regressor":
+                responses = scorer.labels.reshape(len(scorer.data), -1)
+                trains = rebalanced_responses(trains, responses, scorer.weights, self.groups, rng)
+            repeats.append(replace(repeat, trains=trains))
+        return repeats
 
     def notes(self, repeats: list[Repeat], scorer: Scorer) -> list[str]:
         """Say in plain words what is special about the splits, given the rebalanced ones."""
@@ -133,10 +140,17 @@ class Design:
                 notes.append("Runs were not tested if neither side of them had every class.")
         if self.groups is not scorer.data.groups:
             notes.append("Some bags are copies of others. No bag's copy was in its training set.")
-        sizes = [sum(map(len, each[0].trains)) for each in (repeats, self.repeats)]
+        if repeats[0].unmerged is not None:
+            notes.append(
+                "Each fold has one label, so it was left out together with others, in "
+                f"{len(repeats[0].trains):,} mixed sets within which the scores are ranked."
+            )
+        sizes = [
+            np.mean([len(rows) for rows in each[0].trains]) for each in (repeats, self.repeats)
+        ]
         if sizes[0] < sizes[1]:
             notes.append(
-                f"Training sets were thinned by {1 - sizes[0] / sizes[1]:.0%}, so that their "
+                f"Training sets lost {1 - sizes[0] / sizes[1]:.0%} of their bags, so that their "
                 "labels do not lean away from those held out."
             )
         return notes
@@ -195,6 +209,31 @@ def _are_blocks(repeats: list[Repeat], scorer: Scorer) -> bool:
     if groups is not None and len(pd.unique(groups[rows])) == folds.max() + 1:
         return True
     return are_pooled(scorer.labels[rows], folds) or differ_between(folds, scorer.labels[rows])
+
+
+def _paired(repeat: Repeat, scorer: Scorer, seed: int) -> Repeat:
+    """Merge folds of one label into the smallest sets that have every class, as in leave-pair-out.
+
+    Ranking scores across folds is biased even after rebalancing, since each of two bags trained the
+    other's model. Ranking those of one model, which saw neither, is not.
+    """
+    if not are_pooled(scorer.labels, repeat.folds):
+        return repeat
+    n_sets = min(MAX_PAIRED_SETS, len(repeat.trains) // 2)
+    if scorer.classes is not None:
+        n_sets = min(n_sets, pd.Series(repeat.folds).groupby(scorer.strata).nunique().min())
+    if n_sets < 2:
+        return repeat
+    # Folds are dealt out class by class, and not by their sizes, so that no set lacks a class.
+    _, firsts = np.unique(repeat.folds, return_index=True)
+    sets = assign_folds(scorer.strata[firsts], None, n_sets, seed)
+    trains = [
+        reduce(np.intersect1d, [repeat.trains[fold] for fold in np.flatnonzero(sets == number)])
+        for number in range(n_sets)
+    ]
+    if not all(map(scorer.can_learn_from, trains)):
+        return repeat
+    return Repeat(sets[repeat.folds], trains, repeat.names, repeat.folds)
 
 
 def _without_copies(repeat: Repeat, copies: np.ndarray, scorer: Scorer) -> Repeat:

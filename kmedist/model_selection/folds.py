@@ -21,12 +21,14 @@ class Repeat:
     """Splits that test each bag at most once.
 
     ``folds`` has each bag's fold, or ``UNTESTED``; ``trains`` each fold's training rows; and
-    ``names`` what tables call the folds.
+    ``names`` what tables call the folds. If folds were merged to share a model, ``unmerged`` has
+    each bag's fold before that, which is the one that has a name.
     """
 
     folds: np.ndarray
     trains: list[np.ndarray]
     names: np.ndarray
+    unmerged: np.ndarray | None = None
 
     @classmethod
     def of_folds(cls, folds: np.ndarray, names: np.ndarray | None = None) -> Self:
@@ -37,6 +39,12 @@ class Repeat:
     @cached_property
     def tested(self) -> np.ndarray:
         return np.flatnonzero(self.folds != UNTESTED)
+
+    @property
+    def tested_names(self) -> np.ndarray:
+        """The name of each tested bag's fold."""
+        folds = self.folds if self.unmerged is None else self.unmerged
+        return self.names[folds[self.tested]]
 
 
 def given_repeats(folds: "CVLike | str", scorer: Scorer, counted: np.ndarray) -> list[Repeat]:

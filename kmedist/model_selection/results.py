@@ -47,6 +47,8 @@ class CVDetails:
     last_test: np.ndarray
     # The bag in each row of the predictions.
     rows: np.ndarray
+    # For each repeat, the split that tested each of its rows.
+    folds: list[np.ndarray]
     # The table of predictions of each baseline but the trivial one.
     rivals: dict[str, pd.DataFrame]
     views: pd.DataFrame | None
@@ -169,6 +171,7 @@ def summarise(
         last_train=last.trains[-1],
         last_test=np.flatnonzero(last.folds == len(last.trains) - 1),
         rows=np.concatenate([repeat.tested for repeat in repeats]),
+        folds=[repeat.folds[repeat.tested] for repeat in repeats],
         rivals=rivals,
         views=held_out.views,
         is_prefit=is_prefit,
@@ -178,7 +181,7 @@ def summarise(
         task=task.name,
         n_bags=len(data),
         n_samples=int(data.sizes.sum()),
-        n_folds=max(len(repeat.trains) for repeat in repeats),
+        n_folds=max(len(repeat.names) for repeat in repeats),
         n_repeats=len(repeats),
         classes=scorer.classes,
         positive=scorer.positive,
@@ -247,7 +250,7 @@ def _prediction_table(
         columns = {name: values[rows] for name, values in known.items()}
         if len(repeats) > 1:
             columns["repeat"] = np.full(len(rows), number)
-        columns["fold"] = repeat.names[repeat.folds[rows]]
+        columns["fold"] = repeat.tested_names
         columns |= scorer.columns(repeat_outputs)
         if "novelty" in repeat_outputs:
             columns["novelty"] = repeat_outputs["novelty"]

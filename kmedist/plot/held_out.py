@@ -68,15 +68,15 @@ def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _ranking_sets(table: pd.DataFrame) -> list[np.ndarray]:
+def _ranking_sets(evaluation: CVResult) -> list[np.ndarray]:
     """List the rows of each set of predictions whose scores the metrics rank together."""
+    labels = evaluation.predictions["label"].to_numpy()
     sets = []
-    repeats = table["repeat"].to_numpy() if "repeat" in table else np.zeros(len(table))
-    for repeat in np.unique(repeats):
-        rows = np.flatnonzero(repeats == repeat)
-        folds, _ = pd.factorize(table["fold"].iloc[rows])
-        codes = ranking_sets(table["label"].to_numpy()[rows], folds)
-        sets += [rows[mask] for mask in fold_masks(codes)]
+    start = 0
+    for folds in evaluation._record.folds:
+        rows = start + np.arange(len(folds))
+        sets += [rows[mask] for mask in fold_masks(ranking_sets(labels[rows], folds))]
+        start += len(folds)
     return sets
 
 
@@ -84,7 +84,7 @@ def _roc_curves(evaluation: CVResult, predictions: pd.DataFrame) -> list[np.ndar
     """One learner's true positive rates, for each class in each fold that has both outcomes."""
     table = evaluation.predictions
     weights = _prediction_weights(evaluation)
-    sets = _ranking_sets(table)
+    sets = _ranking_sets(evaluation)
     classes = evaluation.classes if evaluation.positive is None else [evaluation.positive]
     curves = []
     for name in classes or ():

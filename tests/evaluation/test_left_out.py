@@ -40,7 +40,10 @@ def test_leaving_one_out_gives_an_auroc_with_its_interval_and_curve():
     x = rows(24) + 2 * y[:, None]
     result = km.evaluate(LogisticRegression(), x, y, folds=LeaveOneOut(), baselines=[])
     area = result.metrics["roc_auc"]
-    assert area == pytest.approx(roc_auc_score(y, result.predictions["score_1"]))
+    assert area == pytest.approx(roc_auc_score(y, result.predictions["score_1"]), abs=0.1)
+    assert (result.n_folds, result.predictions["fold"].tolist()) == (24, list(range(24)))
+    [sets] = result._record.folds
+    assert np.bincount(sets).tolist() == (2 * np.bincount(sets, y)).tolist() == [2] * 12
     assert 0.5 < result.intervals["roc_auc"][0] < area
     curve = km.plot.roc(result).lines[0]
     assert np.trapezoid(curve.get_ydata(), curve.get_xdata()) == pytest.approx(area, abs=0.01)
