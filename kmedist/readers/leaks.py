@@ -39,6 +39,7 @@ _NAME_OF_A_QUANTITY = re.compile(
 
 _MIN_ROWS = 10
 _MIN_BAGS = 5
+_MANY_BAGS = 15
 # Whole numbers that would have so many ties by chance, and have none, were handed out.
 _MIN_EXPECTED_TIES = 7
 _LOG_SIGNIFICANCE = np.log(1e-4)
@@ -137,8 +138,10 @@ def reason_to_leave_out(name: str, column: SampledColumn, n_rows: int) -> str | 
             return ROW_NUMBER
         if is_nested(column.values, column.bags):
             return NESTED_ID
-    if _runs_through_bags(column) or _runs_with_size(column):
-        return ROW_NUMBER if column.is_whole else CLOCK
+        if _runs_through_bags(column):
+            return ROW_NUMBER
+    if column.rises_within_bags and (_runs_through_bags(column) or _runs_with_size(column)):
+        return CLOCK
     return None
 
 
@@ -151,7 +154,9 @@ def _is_named_clock(name: str, column: SampledColumn) -> bool:
         return False
     # In a table, times that rows share are planned ones, as in a time course.
     is_planned = not column.bags.any() and len(np.unique(column.values)) < 0.9 * len(column.values)
-    return not is_planned and column.rises_within_bags
+    if is_planned:
+        return False
+    return column.rises_within_bags or _runs_through_bags(column) or _runs_with_size(column)
 
 
 def _is_timestamp(name: str, column: SampledColumn) -> bool:
@@ -223,7 +228,8 @@ def _follows_size(extents: np.ndarray, sizes: np.ndarray) -> bool:
     is_proportional = (extents / sizes).std() / (extents / sizes).mean() < (
         0.75 * extents.std() / extents.mean()
     )
-    return bool(is_proportional and np.corrcoef(extents, sizes)[0, 1] > 0.7)
+    are_few = len(sizes) < _MANY_BAGS or np.median(sizes) < _MIN_ROWS
+    return bool(is_proportional and np.corrcoef(extents, sizes)[0, 1] > (0.95 if are_few else 0.7))
 
 
 def is_nested(values: np.ndarray, bags: np.ndarray) -> bool:
@@ -239,9 +245,7 @@ def is_nested(values: np.ndarray, bags: np.ndarray) -> bool:
 
 
 def _runs_through_bags(column: SampledColumn) -> bool:
-    """Say whether one bag's values end before the next one's begin, and count or rise in each."""
-    if not column.is_whole and not column.rises_within_bags:
-        return False
+    """Say whether one bag's values end before the next one's begin."""
     bags = column.ranges
     if (bags.greatest > bags.least).sum() < _MIN_BAGS:
         return False
@@ -250,9 +254,7 @@ def _runs_through_bags(column: SampledColumn) -> bool:
 
 
 def _runs_with_size(column: SampledColumn) -> bool:
-    """Say whether the values rise through each bag, and the longer the further."""
-    if not column.rises_within_bags:
-        return False
+    """Say whether each bag's range of values is in proportion to its size."""
     bags = column.ranges
     is_seen = bags.n_sampled > 2
     return _follows_size((bags.greatest - bags.least)[is_seen], bags.sizes[is_seen] - 1)

@@ -81,6 +81,7 @@ LEAKS = {
     "filtered": np.cumsum(RNG.integers(1, 9, N)),
     "restarting": PLACE + 1,
     "images": RNG.permutation(72)[3 * BAG + PLACE % 3],
+    "Time": PLACE * 0.37,
     "stamp": 1.7e9 + np.cumsum(RNG.uniform(size=N)),
 }
 LEAKS_IN_ORDER = {
