@@ -61,7 +61,8 @@ class Exchange:
             return (rng.random(len(self._groups)),)
         # Series share the cuts, since those that run side by side may share their labels' course.
         times = (self._times + rng.random()) % 1
-        runs = np.searchsorted(np.sort(rng.random(_N_RUNS - 1)), times)
+        cuts = (np.arange(1, _N_RUNS) + rng.uniform(-0.5, 0.5, _N_RUNS - 1)) / _N_RUNS
+        runs = np.searchsorted(cuts, times)
         directions = rng.choice([-1, 1], _N_RUNS)
         return 2 * rng.permutation(_N_RUNS)[runs] + directions[runs] * times, self._timeline.series
 

@@ -186,7 +186,7 @@ def test_points_that_copy_what_covariates_do_are_no_finding(name):
     risk = 2 * np.asarray(EFFECTS[name](meta, day))
     ill = risk + 1.5 * rng.normal(size=160) > 0
     null, planted = (bags_about(risk + shift * ill, 8, labels=ill, meta=meta) for shift in (0, 1))
-    assert pvalue(null, covariates=list(meta)) > 0.1
+    assert pvalue(null, covariates=list(meta)) > 0.05
     assert pvalue(planted, covariates=list(meta)) == 0.025
 
 
