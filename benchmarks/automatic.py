@@ -24,10 +24,10 @@ def time_commands(folder: str) -> None:
     command += ["--bag", "person", "--label-table", f"{folder}/crohn/people.csv"]
     command += ["--label", "status"]
     run = partial(subprocess.run, check=True, capture_output=True)
-    plain, _ = best_time(partial(run, command))
-    automatic, _ = best_time(partial(run, [*command, "--auto"]))
+    plain, _ = best_time(partial(run, [*command, "--no-auto"]))
+    automatic, _ = best_time(partial(run, command))
     times = (f"{automatic:.1f} s", f"{plain:.1f} s", f"{automatic / plain:.1f}")
-    row("the Crohn's cells, against the plain command", *times, "")
+    row("the Crohn's cells, against --no-auto", *times, "")
 
 
 def small_bags() -> tuple[np.ndarray, np.ndarray]:

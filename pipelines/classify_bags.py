@@ -26,6 +26,7 @@ def classify(args: argparse.Namespace) -> None:
         train, features="views", store=store, overwrite=args.overwrite, random_state=args.seed
     )
     model = km.AutoSMMClassifier(random_state=args.seed)
+    test_data: km.Bags | km.Embeddings
     try:
         test_data = km.embed(test, like=model.fit(views))
     except km.KmedistError as error:

@@ -22,7 +22,13 @@ def design_notes(search: Search, inputs: Inputs) -> list[str]:
     notes += _on_sides(search, inputs)
     notes += _on_adjustment(search)
     n_points = search.cohort.sizes.sum()
-    if search.is_thinned or search.n_tested_points < _NEARLY_ALL * n_points:
+    if search.is_thinned and search.n_tested_points == n_points:
+        # Counts and Gaussians keep their rows.
+        notes.append(
+            "To keep the sides alike in size, the tests saw the larger bags as smaller samples. "
+            "Regions' shares are of all."
+        )
+    elif search.is_thinned or search.n_tested_points < _NEARLY_ALL * n_points:
         notes.append(
             f"To keep the sides alike in size, the tests used {search.n_tested_points:,} of "
             f"the {n_points:,} points. Regions' shares are of all."

@@ -27,7 +27,7 @@ KINDS = {
         "AUROC",
     ),
     "regression": ([f"evaluate {BY_LEVEL} --folds 2 -C 1 --features exact --report"], "R²"),
-    "automatic": ([f"evaluate {BY_LABEL} --folds 2 --auto --report"], "what the view sees"),
+    "automatic": ([f"evaluate {BY_LABEL} --folds 2 --report"], "what the view sees"),
     "differences": ([f"compare {BY_LABEL} --report"], "Columns that differ"),
     "ranking": (
         [f"evaluate {BY_LEVEL} --folds 2 -C 1 --task ranking --report"],
@@ -35,9 +35,9 @@ KINDS = {
     ),
     "anomaly": ([f"evaluate {BY_LABEL} --folds 2 --task anomaly --report"], "average precision"),
     "data": ([f"report {BAGS} --exclude label,level -o"], "A map of the bags"),
-    "model": ([f"fit {BY_LABEL} --tune -C 1 -o m", "report m cells.csv -o"], "The search"),
+    "model": ([f"fit {BY_LABEL} --tune -C 1 -o m", "report m new_cells.csv -o"], "The search"),
     "conditional": ([f"conditional {ROWS} --kernel rbf --report"], "pinball loss"),
-    "stored conditional": ([f"conditional {ROWS} -o m", "report m rows.csv -o"], "flatter"),
+    "stored conditional": ([f"conditional {ROWS} -o m", "report m new_rows.csv -o"], "flatter"),
     "coreset": (["squash rows.csv --size 20 -o c.csv --report"], "random sample"),
     "squashed bags": (
         [f"squash {BAGS} --exclude label,level --size 5 -o s", "report s cells.csv -o"],
@@ -82,12 +82,13 @@ def tab():
 
 @pytest.fixture
 def files(cli):
-    bags = spread_bags(0, 24, size=20, classes=(MARKUP, "$y^"))
-    frame = long_table(bags).rename(columns={"u": f"{MARKUP}日本", "v": LONG})
-    frame["level"] = np.repeat(bags.samples.reshape(24, -1).std(axis=1), 20)
-    frame["bag"] = MARKUP + frame["bag"]
-    frame.to_csv("cells.csv", index=False)
-    frame.drop(columns=["bag", "label"])[::2].to_csv("rows.csv", index=False)
+    for seed, prefix in enumerate(["", "new_"]):
+        bags = spread_bags(seed, 24, size=20, classes=(MARKUP, "$y^"))
+        frame = long_table(bags).rename(columns={"u": f"{MARKUP}日本", "v": LONG})
+        frame["level"] = np.repeat(bags.samples.reshape(24, -1).std(axis=1), 20)
+        frame["bag"] = MARKUP + frame["bag"]
+        frame.to_csv(f"{prefix}cells.csv", index=False)
+        frame.drop(columns=["bag", "label"])[::2].to_csv(f"{prefix}rows.csv", index=False)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -157,16 +158,18 @@ def test_the_verdict_is_against_the_best_baseline(metric, own, relation):
 
 
 def test_a_ranker_s_order_and_a_name_pattern_carry_over_to_its_report(cli):
-    Path("mice").mkdir()
-    for i, points in enumerate(spread_bags(0, 12, size=30, classes=("a", "b", "c"))):
-        pd.DataFrame(points, columns=["u", "v"]).to_csv(f"mice/m {i}_Results.csv", index=False)
+    for seed, folder in enumerate(["mice", "new"]):
+        Path(folder).mkdir()
+        for i, points in enumerate(spread_bags(seed, 12, size=30, classes=("a", "b", "c"))):
+            path = f"{folder}/m {i}_Results.csv"
+            pd.DataFrame(points, columns=["u", "v"]).to_csv(path, index=False)
     pd.DataFrame(
         {"mouse": [f"m {i}" for i in range(12)], "dose": ["low", "mid", "high"] * 4}
     ).to_csv("t.csv", index=False)
     fit = "fit mice --label-table t.csv --label dose --order low,mid,high -C 1 -o m"
     assert "--name-pattern" in cli(fit, status=2).err
     cli(f"{fit} --name-pattern {{mouse}}_Results")
-    assert "pairwise accuracy is 1.000" in cli("report m mice --label-table t.csv -o page.html").out
+    assert "pairwise accuracy is 1.000" in cli("report m new --label-table t.csv -o page.html").out
 
 
 def test_another_source_than_the_one_squashed_is_pointed_out(cli, files):
