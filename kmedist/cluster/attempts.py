@@ -6,6 +6,8 @@ workers go without giving any, the work is cut into smaller results and submitte
 deaths that follow no progress end a job.
 """
 
+import asyncio
+import concurrent.futures
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -192,7 +194,7 @@ def hold(
                     else:
                         _raise_failure(future)
                 if killed:
-                    losses.note_killed_task(is_new=False)
+                    losses.note_killed_task(is_new=unfinished is futures)
                     client.retry(killed)
                 unfinished = killed
     except BaseException:
@@ -216,8 +218,8 @@ class _Interruption:
     def ending_quietly(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
-            if not self.has_happened or not _compat.is_cancellation(error):
+        except (concurrent.futures.CancelledError, asyncio.CancelledError):
+            if not self.has_happened:
                 raise
 
 
