@@ -56,8 +56,15 @@ def _grid(sample: np.ndarray, low: float, high: float) -> Atoms:
     # An atom beside a valley, or beside a wild value, must not spread across it.
     lows = nodes - np.minimum(below / 2, 2 * above)
     highs = nodes + np.minimum(above / 2, 2 * below)
-    is_point = np.isin(nodes, np.r_[points, ends])
-    return Atoms(*(np.where(is_point, nodes, each)[:, None] for each in (nodes, lows, highs)))
+    # An end spreads inwards only. As a point, it would make a small table's outer quantiles leap.
+    is_low_end = np.isin(nodes, ends[0::2])
+    is_high_end = np.isin(nodes, ends[1::2])
+    lows = np.where(is_high_end, nodes - np.minimum(below / 2, 4 * np.r_[0, below[:-1]]), lows)
+    highs = np.where(is_low_end, nodes + np.minimum(above / 2, 4 * np.r_[above[1:], 0]), highs)
+    is_point = np.isin(nodes, points)
+    lows = np.where(is_point | is_low_end, nodes, lows)
+    highs = np.where(is_point | is_high_end, nodes, highs)
+    return Atoms(nodes[:, None], lows[:, None], highs[:, None])
 
 
 def _inner_nodes(ordered: np.ndarray) -> np.ndarray:
