@@ -28,9 +28,11 @@ N_NEIGHBOURS = 32
 _EDGE_ROWS = 4
 MIN_BLENDS = 3 * N_NEIGHBOURS
 # Each round finds the neighbours again, and then moves the units by a bounded step.
-_ROUNDS_ON_ROWS = 3
+_MAX_ROUNDS_ON_ROWS = 8
 _ROUNDS_ON_BLENDS = 2
 _EVALUATIONS = 8
+# The rounds on rows end once one takes less than so many percent off the loss.
+_SETTLED = 0.5
 # Powers of e.
 _STEP_RANGE = (-1.2, 1.2)
 _PRIOR_RANGE = (-8.0, 8.0)
@@ -146,10 +148,14 @@ def fit_metric(
     by_chance = 100 * (np.log(uncorrected) - flattery(queries))
     distances, _ = Neighbours.from_rows(known, Metric(units, 1.0)).nearest(queries.x)
     metric = Metric(units * (np.median(distances[:, N_NEIGHBOURS // 4]) / 2 or 1.0), 1.0)
-    for round_number in range(1, _ROUNDS_ON_ROWS + 1):
+    last_loss = np.inf
+    for round_number in range(1, _MAX_ROUNDS_ON_ROWS + 1):
         metric, loss = _improved(metric, known, known_errors, queries, query_errors)
         if round_number > 1 and loss > by_chance:
             return None
+        if last_loss - loss < _SETTLED:
+            break
+        last_loss = loss
 
     axes = decorrelating_axes(_scaled(drawn_in(known.x), metric.units, None), known.y)
     metric = Metric(np.ones(len(units)), metric.prior, axes / metric.units[:, None])
