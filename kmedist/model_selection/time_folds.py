@@ -9,7 +9,7 @@ from kmedist.errors import DataError, warn
 from kmedist.model_selection.dependence import Dependence, label_memory
 from kmedist.model_selection.folds import UNTESTED, Repeat
 from kmedist.model_selection.splits import assign_folds
-from kmedist.tasks.base import Scorer
+from kmedist.tasks.base import Scorer, are_pooled
 
 # The gap on each side of a run is as long as the label's memory, up to this share of the time.
 MAX_GAP_SHARE = 0.05
@@ -62,7 +62,10 @@ def _candidates(
     for blocks in series_blocks:
         repeat = _crossed(timeline, runs, blocks, gap)
         if memory > gap > 0:
-            yield _one_sided(repeat, timeline, scorer)
+            one_sided = _one_sided(repeat, timeline, scorer)
+            # With the label's only switch untested, all that is left to tell is early from late.
+            if len(one_sided.trains) == len(repeat.trains) or _has_mixed_folds(one_sided, scorer):
+                yield one_sided
         yield repeat
         yield _crossed(timeline, runs, blocks, 0)
 
@@ -90,6 +93,11 @@ def _steps_from(timeline: Timeline, is_tested: np.ndarray) -> np.ndarray:
     tested = np.r_[-np.inf, np.unique(timeline.steps[is_tested]), np.inf]
     after = np.searchsorted(tested, timeline.steps)
     return np.minimum(tested[after] - timeline.steps, timeline.steps - tested[after - 1])
+
+
+def _has_mixed_folds(repeat: Repeat, scorer: Scorer) -> bool:
+    rows = repeat.tested
+    return len(rows) > 0 and not are_pooled(scorer.labels[rows], repeat.folds[rows])
 
 
 def _one_sided(repeat: Repeat, timeline: Timeline, scorer: Scorer) -> Repeat:

@@ -105,3 +105,8 @@ def test_a_class_of_one_run_is_refused():
     bags = windows(walks(np.random.default_rng(0), 1, 2), np.arange(N_DAYS) < 10)
     with pytest.raises(km.KmedistError, match="only one run.*--folds"):
         splits_of(bags, "classification")
+
+
+def test_the_only_switch_of_a_label_is_tested():
+    bags = windows(walks(np.random.default_rng(0), 1, 2), np.arange(N_DAYS) < 50)
+    assert [len(test) for _, test in splits_of(bags, "classification")] == [20] * 5
