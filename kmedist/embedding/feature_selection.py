@@ -25,9 +25,9 @@ _PROBE_POINTS = 4096
 _GOOD_ENOUGH = 1e-3
 _POINTS_TO_REPAY_A_TRIAL = 2_000_000
 POOR_ERROR = 0.25
-# Where every map is further off than this, few bags can afford a much wider one.
+# Where every map misses the differences between bags by this much, a few bags afford a wider one.
 _ROUGH_ERROR = 0.1
-_WIDE_FEATURES = 8192
+_WIDE_FEATURES = 4096
 _MAX_BAGS_FOR_WIDE_FEATURES = 2048
 # So many random features stand in for the exact kernel where that has no formula.
 _REFERENCE_FEATURES = 2**16

@@ -56,7 +56,8 @@ def _without_rounding(embeddings: Embeddings, bags: Distributions) -> Embeddings
     if not isinstance(bags, Bags) or not embeddings.is_cheap_to_read:
         return embeddings
     first, last = _first_and_last(embeddings)
-    is_close = np.linalg.norm(first - last) <= _MAX_ROUNDING * max(1, np.linalg.norm(first))
+    length = max(1.0, float(np.linalg.norm(first)))
+    is_close = np.linalg.norm(first - last) <= _MAX_ROUNDING * length
     if not (is_close and _are_copies(bags[np.array([0, len(bags) - 1])]) and _are_copies(bags)):
         return embeddings
     return embeddings[np.zeros(len(bags), np.int64)].with_table(embeddings.table)

@@ -201,7 +201,9 @@ def test_every_approximation_improves_as_it_grows(kernel, plain, make, one_threa
     errors = [np.linalg.norm(values(bags, kernel=kernel, features=make(n)) - exact) for n in sizes]
     floor = 1e-6 * np.linalg.norm(exact)
     assert errors[2] <= errors[1] / 2 + floor <= errors[0] / 4 + 2 * floor
-    assert errors[2] < 0.01 * np.linalg.norm(exact)
+    # A kernel with a cusp at each point is spanned only by landmarks on the points, and none is.
+    cusp_errors = {km.Laplacian: 0.1, km.Matern: 0.02} if make is km.Nystrom else {}
+    assert errors[2] < cusp_errors.get(type(kernel), 0.01) * np.linalg.norm(exact)
 
 
 def test_a_stored_matrix_resumes(tmp_path, small_panels, counted, caplog):
@@ -317,10 +319,10 @@ def test_counts_are_draws_in_an_unbiased_estimate():
         km.gram(km.Bags.from_counts(counts / 7, words), **options)
 
 
-def test_a_level2_lost_in_rounding_is_flagged():
+def test_a_level2_lost_in_rounding_is_refused():
     rng = np.random.default_rng(0)
     bags = rng.normal(size=(50, 2)) + 3e-3 * rng.normal(size=(20, 50, 2))
-    with pytest.warns(km.KmedistWarning, match="float64"):
+    with pytest.raises(km.KmedistError, match="float64"):
         km.gram(bags, level2="rbf")
     km.gram(bags, level2="rbf", dtype="float64")
 

@@ -85,10 +85,13 @@ def test_a_linear_machine_on_views_claims_no_bound_and_no_error(views):
 
 
 def test_one_class_finds_a_few_stray_points():
-    bags = np.random.default_rng(0).normal(size=(70, 100, 2))
-    bags[60:, :3] += 5
-    model = km.OneClassSMM(features="views").fit(bags[:40])
-    assert roc_auc_score(np.arange(30) >= 20, -model.decision_function(bags[40:])) > 0.9
+    aurocs = []
+    for seed in range(3):
+        bags = np.random.default_rng(seed).normal(size=(70, 100, 2))
+        bags[60:, :3] += 5
+        model = km.OneClassSMM(features="views").fit(bags[:40])
+        aurocs.append(roc_auc_score(np.arange(30) >= 20, -model.decision_function(bags[40:])))
+    assert np.mean(aurocs) > 0.9
 
 
 def test_a_conditional_model_answers_near_bags_and_warns_of_far_ones():

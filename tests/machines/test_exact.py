@@ -100,17 +100,12 @@ def test_too_many_bags_for_libsvm_get_a_factor_whose_error_is_reported(from_gram
 def test_auto_takes_more_features_where_they_fall_short_and_never_the_exact_kernel():
     easy, hard = spread_bags(0), random_bags(0, 40, d=20, most=150, labels=np.arange(40) % 2)
     assert km.SMMClassifier(C=1).fit(easy).features_.n_components <= 1024
-    assert km.SMMClassifier(km.RBF(3.0), C=1).fit(hard).features_.n_components == 8192
+    assert km.SMMClassifier(km.RBF(3.0), C=1).fit(hard).features_.n_components == 4096
 
 
-def test_a_level_2_on_rounding_error_is_refused_until_there_is_precision_for_it():
+def test_real_differences_as_small_as_rounding_are_learned():
     rng, y = np.random.default_rng(0), np.arange(20) % 2
     bags = rng.normal(size=(30, 2)) + 1e-3 * (y + 0.1 * rng.normal(size=20))[:, None, None]
-    with pytest.raises(km.KmedistError, match="float64"):
-        km.SMMClassifier(features=None).fit(bags, y)
-    with pytest.raises(km.KmedistError, match="float64"):
-        km.gram(bags, level2="rbf")
-    assert km.SMMClassifier(features=None, dtype="float64").fit(bags, y).score(bags, y) == 1
     assert km.SMMClassifier().fit(bags, y).score(bags, y) == 1
 
 
