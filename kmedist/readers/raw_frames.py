@@ -66,6 +66,12 @@ def _read(frame: Frame, like: object, recipe: Recipe, keeps_all: bool) -> Any:
         return gaussians_from(frame, options)
     if is_bags:
         bags = bags_from(frame, options)
+        if bags.table.absent:
+            raise DataError(
+                f"Every row of bag {listing(bags.table.absent)} has gaps, so the results would not "
+                "line up with the frame's bags. Leave those out, or read the frame with like=, and "
+                "see the ids that are left."
+            )
         if "gaussians" not in recipe:
             return bags
         gaussians = Gaussians.from_bags(bags, covariance=recipe["gaussians"])

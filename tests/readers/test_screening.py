@@ -6,6 +6,7 @@ import pytest
 
 import kmedist as km
 from kmedist.data.conform import conform, united
+from kmedist.inputs import as_collection
 
 RNG = np.random.default_rng(0)
 SIZES = RNG.integers(20, 60, 24)
@@ -130,3 +131,9 @@ def test_ids_that_gave_no_bag_are_known():
         "c": "no label, group or bag weight",
         "d": "no rows",
     }
+
+
+def test_a_frame_for_a_model_loses_no_bag_unnoticed():
+    earlier = km.read_bags(ROWS, bag="id", missing="drop")
+    with pytest.raises(km.KmedistError, match="bag 'b2' has gaps"):
+        as_collection(ROWS.assign(u=ROWS.u.mask(BAG == 2)), earlier)
