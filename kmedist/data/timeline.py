@@ -16,8 +16,10 @@ from kmedist.data.collection import Collection
 # Bags that merely have a date in their ids are a series from this many on. Fewer are visits.
 MIN_WINDOWS = 8
 # The columns of a bag's key that count time, from the longest unit to the shortest.
-_CLOCK_NAMES = ("year", "quarter", "month", "week", "date", "day", "hour", "minute", "time")
-_CLOCK_NAMES += ("timestamp", "window")
+_CLOCK_NAMES = (
+    *("year", "quarter", "month", "week", "date", "day"),
+    *("hour", "minute", "time", "timestamp", "window"),
+)
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE_FORMS = (
     r"(?:19|20)\d\d[-/.]\d\d?(?:[-/.]\d\d?)?",

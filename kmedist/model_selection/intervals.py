@@ -104,7 +104,7 @@ class Jackknife:
         n_units = n_groups
         for codes in self.blocks:
             shares = np.bincount(codes, estimate.shares)
-            n_blocks = max(1 / (shares @ shares), 2)
+            n_blocks = max(1 / float(shares @ shares), 2.0)
             influences = np.bincount(codes, estimate.influences)
             of_blocks = influences @ influences * n_blocks / (n_blocks - 1)
             if of_blocks > variance:
