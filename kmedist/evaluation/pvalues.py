@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from kmedist.data import Collection
+from kmedist.cluster.execution import compute
+from kmedist.data import Collection, Distributions
+from kmedist.data.moments import means_and_deviations
 from kmedist.machines.stack.covariates import covariate_names, covariate_table
 from kmedist.model_selection.covariate_terms import Confounders
 from kmedist.model_selection.cross_validation import CrossFit, Memo, cross_predict
@@ -28,6 +30,7 @@ from kmedist.tasks.outputs import Outputs
 from kmedist.tasks.targets import known_labels
 
 _MAX_REDRAWS = 100
+_MAX_MEANS = 2**22
 
 
 def evaluation_pvalue(
@@ -63,6 +66,8 @@ def evaluation_pvalue(
     confounders = Confounders.from_table(covariate_table(bags, names), bags.ids, groups)
     test = PartialTest.from_bags(labels, are_classes, groups, timeline, confounders, repeat, seed)
     test = test.adjusted_for(outputs["scores"], repeat.tested)
+    if refitting is not None and timeline is None:
+        test = _with_any_means(test.beside_folds(), bags)
     if not test.levels:
         # The covariates tell every label, and leave the points nothing to add.
         return 1.0
@@ -83,6 +88,13 @@ def evaluation_pvalue(
 
     draw = partial(_order_in_time, Exchange(0 * groups, groups, timeline), scorer, repeat)
     return permutation_pvalue(agreements, identity, draw, n_permutations, seed)
+
+
+def _with_any_means(test: PartialTest, bags: Collection) -> PartialTest:
+    """Give a test the bags' means, if the bags have points and the client can hold their means."""
+    if not isinstance(bags, Distributions) or len(bags) * bags.n_columns > _MAX_MEANS:
+        return test
+    return test.with_means(compute(means_and_deviations(bags))[:, : bags.n_columns])
 
 
 def _scored_labels(scorer: Scorer, task: Task) -> np.ndarray:

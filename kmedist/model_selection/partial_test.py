@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from kmedist.data.timeline import Timeline
-from kmedist.model_selection.covariate_terms import Confounders, averaging
+from kmedist.model_selection.covariate_terms import Confounders, averaging, one_hot
+from kmedist.model_selection.dependence import differ_between
 from kmedist.model_selection.exchange import joint_codes, label_codes
 from kmedist.model_selection.folds import UNTESTED, Repeat
 from kmedist.model_selection.strata import Level, levels_of
@@ -27,18 +28,21 @@ MAX_UNITS = 4096
 # A sample takes cells or groups whole, if they hold no more units than this on average.
 _MAX_SAMPLED_TOGETHER = 64
 _MIN_STRETCH = 4
+_MIN_FOLD_UNITS = 5
 
 
 @dataclass(frozen=True, eq=False)
 class PartialTest:
     """The levels at which some bags' labels are compared, and the splits that score those bags.
 
-    ``of_bags`` has each bag's unit, or −1 if the test leaves it out.
+    ``of_bags`` has each bag's unit, or −1 if the test leaves it out. ``means`` has, for each level,
+    any standardised means of the points' columns.
     """
 
     levels: list[Level]
     of_bags: np.ndarray
     repeat: Repeat
+    means: tuple[np.ndarray, ...] = ()
 
     @classmethod
     def from_bags(
@@ -75,6 +79,33 @@ class PartialTest:
         levels = [level.adjusted_for(values) for level in self.levels]
         return replace(self, levels=[level for level in levels if level.can_test])
 
+    def with_means(self, means: np.ndarray) -> Self:
+        """Let the (bags, columns) means of the points count too, beside the learned scores.
+
+        From few bags, a model cannot well learn to take a strong covariate's effect out of the
+        points, and would miss a plain shift that lies beneath it.
+        """
+        everything = np.arange(len(means))
+        deviations = means.std(axis=0, dtype=np.float64)
+        means = means / np.where(deviations > 0, deviations, np.inf)
+        test = self.adjusted_for(means, everything)
+        by_unit = self._by_unit(means, everything)
+        return replace(test, means=tuple(level.standardised(by_unit) for level in test.levels))
+
+    def beside_folds(self) -> Self:
+        """Regress out the folds if they share the labels evenly, which permutations would not."""
+        units, members = np.unique(self.of_bags, return_index=True)
+        folds = self.repeat.folds[members[units >= 0]] - UNTESTED
+        if folds.max() * _MIN_FOLD_UNITS > len(folds):
+            return self
+        marks = one_hot(folds).toarray()
+        levels = []
+        for level in self.levels:
+            if not differ_between(folds, level.labels[level.rows]):
+                level = replace(level, columns=np.c_[level.columns, averaging(level.rows) @ marks])
+            levels.append(level)
+        return replace(self, levels=[level for level in levels if level.can_test])
+
     def residuals(self, rng: np.random.Generator | None = None) -> np.ndarray:
         """Give each bag what the covariates leave of its label: with ``rng``, of a permuted one."""
         by_unit = []
@@ -91,7 +122,20 @@ class PartialTest:
         for targets, scores in zip(all_targets, learn(repeat, same_targets), strict=True):
             # A training set's mean leans away from its fold's, by more if that is not stratified.
             means = np.array([targets[rows].mean(axis=0) for rows in repeat.trains])
-            yield self.agreement(targets, scores - means[repeat.folds[repeat.tested]])
+            learned = self.agreement(targets, scores - means[repeat.folds[repeat.tested]])
+            yield max(learned, self._largest_shift(targets))
+
+    def _largest_shift(self, targets: np.ndarray) -> float:
+        """Give the largest z of any column's mean, less what chance gives among so many."""
+        if not self.means:
+            return -np.inf
+        targets = self._by_unit(targets, np.arange(len(targets)))
+        by_level = [
+            level.standardised(targets).T @ means * level.freedom**0.5
+            for level, means in zip(self.levels, self.means, strict=True)
+        ]
+        shifts = np.abs(np.sum(by_level, axis=0))
+        return float(shifts.max() - (2 * np.log(2 * shifts.size)) ** 0.5)
 
     def agreement(self, targets: np.ndarray, scores: np.ndarray) -> float:
         """Sum the partial correlations of the bags' targets and the tested bags' scores, as z."""
