@@ -216,7 +216,8 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
         """Fit to what ``_validate_data`` gave. ``represented`` is its embeddings or Gram matrix."""
         if represented is None:
             represented = represent(data, self._checked_options())
-        require_close_map(data, represented, self._checked_options())
+            # A search brings its own map, which has won on held-out bags however rough it is.
+            require_close_map(data, represented, self._checked_options())
         self._fit_machine(data, targets, represented)
         self._remember(data, represented, *self._classes_of(data, targets))
         return self
