@@ -40,6 +40,7 @@ def conditional(
     from sklearn.base import clone
 
     import kmedist as km
+    from kmedist.model_selection.prefit import without_training_rows
     from kmedist.models.conditional.metrics import held_out, rows_to_test, score_distributions
 
     check_report(report, overwrite)
@@ -61,7 +62,7 @@ def conditional(
         model._fit_rows(train)
     else:
         model = model._fit_rows(train) if stored is None else stored
-        tested = rows_to_test(model, test_examples, embedding.seed)
+        tested = without_training_rows(rows_to_test(model, test_examples, embedding.seed), model)
     metrics, marginal = score_distributions(model._distributions_at(tested.x), train, tested)
     baselines = {"marginal": marginal}
 

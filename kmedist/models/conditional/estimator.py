@@ -26,6 +26,7 @@ from kmedist.errors import DataError, OptionError, check_dtype, check_positive, 
 from kmedist.features.base import is_exact
 from kmedist.inputs import as_table
 from kmedist.model_selection.splits import inner_groups
+from kmedist.model_selection.training_digests import TrainingDigests
 from kmedist.models.base import Model
 from kmedist.models.conditional.distributions import ConditionalDistributions
 from kmedist.models.conditional.examples import as_examples, labelled_rows
@@ -103,6 +104,8 @@ class ConditionalEmbedding(RegressorMixin, Model):
     # What turns bags and Gaussians into rows. A model of single rows has none.
     _embedding: MeanEmbedding | None
     _training: TrainingRows | None
+    # Hashes by which training rows are kept out of a test. An older store has none.
+    training_digests_: TrainingDigests | None
 
     def __init__(
         self,
@@ -203,7 +206,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
             self._rows_are_cheap = True
             x = examples.values
         else:
-            if is_exact(self.features):
+            if self.features is None or is_exact(self.features):
                 raise OptionError(
                     "Bags and Gaussians go through a feature map here. Leave features at 'auto'."
                 )
@@ -271,6 +274,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
             self.error_ = self._embedding.error_
             self.level2_error_ = fit.error
             space = self._embedding.space_
+        self.training_digests_ = TrainingDigests.from_rows(rows)
         self._adopt(fit.machine, space)
         return self
 
@@ -359,12 +363,17 @@ class ConditionalEmbedding(RegressorMixin, Model):
         attributes |= space_attributes
         attributes |= {name.strip("_"): getattr(self, name) for name in _STORED}
         attributes["on_bags"] = self._embedding is not None
+        if self.training_digests_ is not None:
+            digest_attributes, digest_arrays = self.training_digests_.header()
+            attributes |= digest_attributes
+            arrays |= digest_arrays
         return attributes, arrays | space_arrays
 
     def _restore(self, stored: Generation) -> None:
         for name in _STORED:
             setattr(self, name, stored.attributes[name.strip("_")])
         self._training = None
+        self.training_digests_ = TrainingDigests.from_store(stored)
         if stored.attributes["on_bags"]:
             self._embedding = MeanEmbedding()
             self._embedding._restore(stored)

@@ -196,10 +196,8 @@ class ConditionalMachine:
         gaps = read_optional("gaps")
         neighbours = None
         if "neighbours" in settings:
-            neighbours = Neighbours(
-                *(read(f"neighbour_{name}") for name in _NEIGHBOURS),
-                axes=read_optional("neighbour_axes"),
-            )
+            parts = {name: read(f"neighbour_{name}") for name in _NEIGHBOURS}
+            neighbours = Neighbours(**parts, axes=read_optional("neighbour_axes"))
         return cls(
             basis=basis,
             support=Support(*map(read, ("center", "units", "anchors", "reach", "floor"))),

@@ -53,7 +53,7 @@ class Ranges:
         widths = np.where(middles > 0, np.minimum(widths, _WIDEST_RANGE * middles), widths)
         widths = np.where(widths > 0, widths, units)
         gaps = _gaps(tame, ordered, widths)
-        for j in np.flatnonzero(is_wild.any(axis=0)):
+        for j in np.flatnonzero(is_wild.any(axis=0)).tolist():
             gaps = _with_islands(gaps, j, _islands(x[is_wild[:, j], j], widths[j]))
         return cls(gaps)
 

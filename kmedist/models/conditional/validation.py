@@ -375,5 +375,5 @@ def _effective_size(folds: list[_Fold], choice: Hyperparameters) -> float:
     likeness = 0.0
     for column in (ranks - shares @ ranks).T:
         between = np.square(np.bincount(groups, shares * column)) @ (1 / group_shares)
-        likeness = max(likeness, between / (shares @ column**2 or 1.0))
+        likeness = max(likeness, float(between / (shares @ column**2 or 1.0)))
     return 1 / (likeness * group_shares @ group_shares + (1 - likeness) * shares @ shares)

@@ -8,6 +8,8 @@ import zarr
 from scipy.spatial.distance import cdist
 
 import kmedist as km
+from kmedist.data.rows import Rows
+from kmedist.model_selection.prefit import without_training_rows
 from kmedist.models.conditional import blends, fit, options
 from kmedist.models.conditional.products import ProductFeatures
 from kmedist.models.description import model_facts
@@ -110,3 +112,11 @@ def test_products_approximate_the_l1_kernel():
     features = ProductFeatures.fitted(x, lengthscales, 2048, 0)(x)
     exact = np.exp(-cdist(x / lengthscales, x / lengthscales, "cityblock"))
     assert np.abs(features @ features.T - exact).mean() < 0.005
+
+
+def test_a_stored_model_is_not_scored_on_its_training_rows(tmp_path):
+    x, y = draw(60, 1)
+    km.ConditionalEmbedding("rbf").fit(x[:40], y[:40]).save(tmp_path / "model")
+    with pytest.warns(km.KmedistWarning, match="40 of 60 rows are left out"):
+        tested = without_training_rows(Rows(x, y, np.ones(60)), km.load(tmp_path / "model"))
+    np.testing.assert_array_equal(tested.x, x[40:])
