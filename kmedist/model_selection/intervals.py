@@ -123,6 +123,9 @@ class Jackknife:
         second_ends = self.interval(replace(second, tail=NO_TAIL))
         if first_ends is None or second_ends is None:
             return None
+        if second.range is Range.UP_TO_ONE and np.isclose(second.value, 0):
+            # The mean response has an R² of 0 in every sample.
+            second_ends = (second.value, second.value)
         a = self._by_group(first.influences)
         b = self._by_group(second.influences)
         correlation = a @ b / (np.sqrt((a @ a) * (b @ b)) or 1.0)

@@ -60,7 +60,8 @@ def test_uneven_batches_push_neither_a_model_nor_the_trivial_guess_below_chance(
 
 def test_a_real_relation_survives_the_thinning():
     x = rows(60) + BATCH[:, None]
-    assert by_batch(LinearRegression(), x, x[:, 0]).intervals["r2"][0] > 0.99
+    _, low, high = by_batch(LinearRegression(), x, x[:, 0]).differences["mean_response"]["r2"]
+    assert (low, high) == pytest.approx((1, 1))
     result = by_batch(LogisticRegression(), rows(60) + 3 * ILL[:, None], ILL)
     assert result.metrics["roc_auc"] > 0.95
 
