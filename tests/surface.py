@@ -156,7 +156,7 @@ def reference():
     flags = {}
     lines += ["## Commands", ""]
     for name, command in commands().items():
-        own = {each.name: each for each in command.params}
+        own = {each.name: each for each in command.params if not getattr(each, "hidden", False)}
         groups = [title for title, names in shared.items() if own.keys() >= set(names)]
         flags |= {title: [own.pop(each) for each in shared[title]] for title in groups}
         links = ", ".join(f"[{title}](#{title}-flags)" for title in groups)

@@ -16,13 +16,13 @@ JSON_KEYS = {
     "info bags": DATA,
     "embed bags -o e": f"{DATA} {SPACE}",
     "gram bags -o g": f"{DATA} {SPACE} shape level2 normalize unbiased trace",
-    "fit bags -o m": f"{MODEL} loss C solver duality_gap n_iter",
-    "evaluate bags --folds 2": "task n_bags n_samples n_folds n_repeats classes positive metrics baselines "
+    "fit bags --no-auto -o m": f"{MODEL} loss C solver duality_gap n_iter",
+    "evaluate bags --folds 2": "estimator task n_bags n_samples n_folds n_repeats classes positive metrics baselines "
     "intervals differences pvalue group_metrics group_intervals",
     "predict m bags": "task n_bags classes positive predictions",
     "explain m bags": "task n_bags linearised columns bags points",
-    "compare bags": "statistic pvalue method n_permutations kernel names sizes",
-    "compare bags --details": "pvalue n_permutations sides columns regions",
+    "compare bags": "pvalue n_permutations sides sizes columns regions",
+    "compare bags --details": "pvalue n_permutations sides sizes columns regions",
     "compare bags --distances": "shape ids column_ids mmd",
     "conditional cells.csv --columns u --label v --lengthscale 1": f"{MODEL} regularization detrend bandwidth n_rows "
     "n_test metrics baselines inputs",

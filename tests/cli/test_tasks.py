@@ -133,7 +133,8 @@ def test_conditional_on_rows_and_on_bags(cli, tmp_path):
         found["n_test"],
         found["metrics"]["pinball_loss"] < found["baselines"]["marginal"]["pinball_loss"] / 2,
     ) == (80, True)
-    again = cli("conditional rows.csv --label y --kernel rbf -o model --test rows.csv --json")
+    rows.assign(y=rows.y + 0.01).to_csv(tmp_path / "other.csv", index=False)
+    again = cli("conditional rows.csv --label y --kernel rbf -o model --test other.csv --json")
     assert ("nothing was computed" in again.err, again.json["n_test"]) == (True, 400)
     done = cli(
         "predict model new.csv --missing drop --keep name --quantiles 0.1,0.9 --probability :2 "

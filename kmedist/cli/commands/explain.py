@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated
 
+from kmedist.cli.absent import absent_ids, with_absent_lines, with_row_numbers
 from kmedist.cli.cohorts import open_cohort
 from kmedist.cli.inputs import load_predictor, open_data
 from kmedist.cli.options import Data, ModelStore, Overwrite, Reading, Running, flag
@@ -43,9 +44,10 @@ def explain(
             f"{model} is a conditional model, and only support measure machines can be explained."
         )
     n_points = _PRINTED_POINTS if top is None and output is None else top
-    bags = open_cohort(data, reading, fitted, open_data)
+    bags = with_row_numbers(open_cohort(data, reading, fitted, open_data))
     explanation = fitted.explain(bags, top=n_points, target=target)
-    tables = {"columns": explanation.columns, "bags": explanation.bags}
+    [by_bag] = with_absent_lines([explanation.bags], absent_ids(bags))
+    tables = {"columns": explanation.columns, "bags": by_bag}
     fields = {
         "task": fitted.task,
         "n_bags": len(explanation.bags),
@@ -60,7 +62,7 @@ def explain(
     paragraphs = [
         f"{meaning} All of a bag's contributions add up to its score.",
         _table_text("Columns", explanation.columns, _PRINTED_ROWS),
-        _table_text("Bags", explanation.bags, _PRINTED_ROWS),
+        _table_text("Bags", by_bag, _PRINTED_ROWS),
     ]
     if output is None:
         tables["points"] = explanation.points
