@@ -122,6 +122,8 @@ def gather(
     from distributed import KilledWorker
 
     results = _Results(graph, keys, advance)
+    if is_short_lived(client):
+        results.split()
     losses = _Losses(client)
     while True:
         try:
@@ -142,12 +144,14 @@ def _attempt(client: "Client", results: _Results, losses: _Losses, writes: bool)
     from distributed import as_completed
 
     futures = _submit(client, results.graph, list(results.wanted))
+    # A sum's terms go with the workers, even if other results have arrived.
+    has_sums = any(combined_keys(results.graph[key]) for key in results.wanted)
     was_short_lived = is_short_lived(client)
     interruption = _Interruption(futures)
 
     def on_turnover() -> None:
         is_fruitless = losses.note_turnover()
-        if is_fruitless or is_short_lived(client) != was_short_lived:
+        if is_fruitless or has_sums or is_short_lived(client) != was_short_lived:
             interruption.interrupt()
 
     try:

@@ -6,7 +6,7 @@ import pytest
 from distributed import Client
 
 import kmedist as km
-from kmedist.cluster.bundles import bundled
+from kmedist.cluster.bundles import bundled, split_bundle
 from kmedist.cluster.graphs import add_task, add_value, unique_name
 from tests.reference import assert_close, random_bags
 
@@ -31,6 +31,16 @@ def test_bundles_give_every_result_in_order(count, threads, bundles):
     assert [each for part in dask.get(graph, keys) for each in part] == [
         20 * i + 10 for i in range(count)
     ]
+
+
+def test_split_bundles_give_the_same_results():
+    graph, keys = bundled(*chains(200, "read"), 2)
+    expected = dask.get(graph, keys)
+    n_tasks = len(graph)
+    for key in keys:
+        split_bundle(graph, key)
+    assert len(graph) > 5 * n_tasks
+    assert dask.get(graph, keys) == expected
 
 
 def test_work_is_never_done_twice():
