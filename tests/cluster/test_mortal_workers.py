@@ -6,7 +6,9 @@ from collections import Counter
 from contextlib import contextmanager
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, get_worker
 
@@ -100,6 +102,18 @@ def test_what_the_workers_cannot_hold_is_kept_by_the_client(mortal_cluster):
     computed.clear()
     assert compute(held.array).tolist() == np.repeat(range(N_BLOCKS), 2).tolist()
     assert not computed
+
+
+def partition(i):
+    return pd.DataFrame({"bag": i, "x": block(i, lifetime=8) + np.array([0.25, 0.5])})
+
+
+def test_a_frame_is_read_and_saved_though_no_worker_lasts_a_pass(mortal_cluster, tmp_path):
+    columns = pd.DataFrame({"bag": [0], "x": [0.0]})[:0]
+    km.read_bags(dd.from_map(partition, range(N_BLOCKS), meta=columns), bag="bag").save(tmp_path)
+    saved = np.asarray(km.load(tmp_path).samples)
+    assert saved.ravel().tolist() == [i + part for i in range(N_BLOCKS) for part in (0.25, 0.5)]
+    assert len(blocks_by_worker) > 5
 
 
 def test_a_task_that_kills_every_worker_ends_the_job(mortal_cluster):
