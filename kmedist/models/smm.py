@@ -224,7 +224,7 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
 
     def _classes_of(self, data: Collection, targets: TargetsT) -> tuple[np.ndarray, np.ndarray]:
         """Each bag's class, and each class's share of the weight. Most tasks have one class."""
-        return np.zeros(len(data), np.int8), np.ones(1)
+        return np.zeros(len(data), np.int16), np.ones(1)
 
     def _fit_machine(self, data: Collection, targets: TargetsT, represented: Collection) -> Self:
         """All of a fit but what ``novelty`` needs, which a fold does without."""
