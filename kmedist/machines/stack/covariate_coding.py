@@ -150,7 +150,7 @@ class Covariate:
 
     def _are_outliers(self, values: np.ndarray) -> np.ndarray:
         spans = np.reshape(self.outliers, (-1, 2))
-        return ((spans[:, :1] <= values) & (values <= spans[:, 1:])).any(axis=0)
+        return np.logical_or.reduce((spans[:, :1] <= values) & (values <= spans[:, 1:]))
 
     def _warn_of_far(self, ids: np.ndarray, values: np.ndarray) -> None:
         is_far = self.are_far(values)
