@@ -139,11 +139,12 @@ def reference_rows(classes: np.ndarray) -> np.ndarray:
     if len(classes) <= SAMPLE_BAGS:
         return np.arange(len(classes))
     shuffled = np.random.default_rng(0).permutation(len(classes))
-    n_each = min(_FEWEST_OF_A_CLASS, SAMPLE_BAGS // (classes.max() + 1))
+    n_classes = int(classes.max()) + 1
+    n_each = min(_FEWEST_OF_A_CLASS, SAMPLE_BAGS // n_classes)
     shuffled_classes = classes[shuffled]
     early = [
         shuffled[np.flatnonzero(shuffled_classes == code)[:n_each]]
-        for code in range(classes.max() + 1 if n_each else 0)
+        for code in range(n_classes if n_each else 0)
     ]
     return np.unique(np.concatenate([shuffled[:SAMPLE_BAGS], *early]))
 

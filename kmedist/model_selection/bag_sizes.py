@@ -16,7 +16,7 @@ from kmedist.cluster import progress
 from kmedist.cluster.execution import compute
 from kmedist.data import Bags, Collection, Embeddings, Gram
 from kmedist.data.sampling import choose_bags
-from kmedist.data.thinning import limit_sizes
+from kmedist.data.thinning import thin
 from kmedist.embedding.embed import embed
 from kmedist.errors import DataError, warn, withholding_warnings
 from kmedist.features import Views
@@ -31,6 +31,7 @@ _REFUSAL_LEVEL = 0.01
 # excuses it.
 _MIN_SAMPLING_Z = 1.64
 _MIN_OWN_Z = 3.0
+_MAX_SAMPLING_SHARE = 1 / 3
 _MIN_BAGS = 8
 _MAX_TESTED_BAGS = 2**16
 _MAX_PILOT_BAGS = 400
@@ -82,7 +83,7 @@ def size_limit(data: Collection, labels: np.ndarray, are_classes: bool, seed: in
     limit = _largest_harmless_size(tested)
     pilot = _Sample.draw(data, labels, are_classes, _MAX_PILOT_BAGS, seed)
     with withholding_warnings(), progress.listening(None):
-        if not _skill_rests_on_sampling(data, pilot, limit, seed):
+        if not _skill_rests_on_sampling(data, pilot, seed):
             return None
     if not has_points:
         raise DataError(
@@ -131,33 +132,42 @@ def _largest_harmless_size(sample: _Sample) -> int:
     return int(candidates[0])
 
 
-def _skill_rests_on_sampling(data: Collection, sample: _Sample, limit: int, seed: int) -> bool:
-    """Whether a pilot's skill comes mostly from the points beyond ``limit``, by way of size.
+def _skill_rests_on_sampling(data: Collection, sample: _Sample, seed: int) -> bool:
+    """Whether a pilot's skill owes much, or all that is clear, to the bags' sampling noise.
 
-    Skill is the covariance of held-out scores with the targets. The part from sampling is what the
-    scores lose when the tested bags are thinned, as far as that follows the size. Without the
-    points, whatever follows the size might be lost.
+    Skill is the covariance of held-out scores with the targets. To find the part from sampling,
+    each tested bag is thinned to the size of a random smaller one: its score should not move as the
+    targets of those two sizes differ. Without the points, whatever follows size may be sampling.
     """
     bags = data[sample.rows]
+    told_by_size = _mean_targets_at(sample.sizes, sample)
     if isinstance(bags, Bags):
+        ranks = stats.rankdata(sample.sizes, method="max")
+        smaller = np.sort(sample.sizes)[np.random.default_rng([seed, 31]).integers(ranks)]
         whole = embed(bags, features="views", random_state=seed)
-        thinned = embed(limit_sizes(bags, limit), like=whole)
+        thinned = embed(thin(bags, smaller, seed), like=whole)
         scores, thinned_scores = _pilot_scores(_mean_kernels(_distances(whole, thinned)), sample)
-        lost_scores = scores - thinned_scores
+        moves = told_by_size - _mean_targets_at(smaller, sample)
+        # The slope of the scores' moves on the targets', times the variance that size explains.
+        factor = np.sum(told_by_size**2) / max(np.sum(moves**2), 1e-12)
+        from_sampling = factor * np.sum((scores - thinned_scores) * moves, axis=1)
     else:
         [scores] = _pilot_scores(_mean_kernels(_distances(bags)), sample)
-        lost_scores = scores
+        from_sampling = np.sum(scores * told_by_size, axis=1)
 
-    edges = np.quantile(sample.sizes, np.arange(1, _N_SIZE_BANDS) / _N_SIZE_BANDS)
-    bands = np.searchsorted(edges, sample.sizes)
-    told_by_size = pd.DataFrame(sample.targets).groupby(bands).transform("mean").to_numpy()
-    from_sampling = np.sum(lost_scores * told_by_size, axis=1)
     own = np.sum(scores * sample.targets, axis=1) - from_sampling
     sampling_z, own_z = sample.z_scores(np.c_[from_sampling, own])
     if sampling_z < _MIN_SAMPLING_Z:
         return False
-    is_outweighed = isinstance(bags, Bags) and own.sum() < from_sampling.sum()
-    return bool(own_z < _MIN_OWN_Z or is_outweighed)
+    is_large = from_sampling.sum() > _MAX_SAMPLING_SHARE * (from_sampling.sum() + own.sum())
+    return bool(own_z < _MIN_OWN_Z or (is_large and isinstance(bags, Bags)))
+
+
+def _mean_targets_at(sizes: np.ndarray, sample: _Sample) -> np.ndarray:
+    """Give the mean targets of the sample's bags that are about as large as each of these."""
+    edges = np.quantile(sample.sizes, np.arange(1, _N_SIZE_BANDS) / _N_SIZE_BANDS)
+    means = pd.DataFrame(sample.targets).groupby(np.searchsorted(edges, sample.sizes)).mean()
+    return means.loc[np.searchsorted(edges, sizes)].to_numpy()
 
 
 def _distances(whole: Collection, *thinned: Embeddings) -> Iterator[np.ndarray]:
@@ -199,4 +209,4 @@ def _pilot_scores(kernels: np.ndarray, sample: _Sample) -> np.ndarray:
         targets = sample.targets[~test] - sample.targets[~test].mean(axis=0)
         penalised = kernels[0][np.ix_(~test, ~test)] + _PILOT_PENALTY * np.eye(len(targets))
         scores[:, test] = kernels[:, test][:, :, ~test] @ linalg.solve(penalised, targets)
-    return scores - scores.mean(axis=1, keepdims=True)
+    return scores - scores[0].mean(axis=0)
