@@ -135,10 +135,7 @@ def flag_table(flags):
 
 def reference():
     lines = ["# Reference", "", "`help(NAME)` has each name's parameters, shapes and an example."]
-    lines += [
-        "This page is generated, by `python -m tests.surface`.",
-        "",
-    ]
+    lines += ["This page is generated, by `python -m tests.surface`.", ""]
     for title, things in sections().items():
         lines += [f"## {title}", ""]
         for name, thing in things.items():

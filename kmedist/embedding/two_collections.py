@@ -27,7 +27,7 @@ from kmedist.embedding.sampling_noise import (
 )
 from kmedist.embedding.significance import permutation_test, require_two_each, welch_pvalue
 from kmedist.errors import DataError, OptionError, emit, listing, warn, withholding_warnings
-from kmedist.kernels import RBF, Kernel, Stationary
+from kmedist.kernels import RBF, Kernel
 from kmedist.kernels.level2 import Finish
 
 log = logging.getLogger("kmedist")
@@ -80,8 +80,8 @@ def _rounding(pooled: Gram, sample: Distributions) -> float:
     if pooled.kernel.embeds_as_mean:
         # The means were centred before they were multiplied.
         error **= 2
-    if isinstance(pooled.level2, Stationary):
-        scale /= np.square(pooled.level2.lengthscale)
+    if pooled.level2 is not None and pooled.level2.has_lengthscale:
+        scale /= np.square(pooled.level2.column_units(np.zeros((1, 1)))[0])
     return float(error * scale)
 
 

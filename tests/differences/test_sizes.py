@@ -10,7 +10,6 @@ import kmedist as km
 from kmedist.embedding.equal_noise import as_draws, matched_counts, with_fewer_draws
 from kmedist.embedding.sampling_noise import holds_counts
 
-
 LABELS = np.arange(40) % 2
 GRID = np.linspace(-2, 2, 30)[:, None]
 

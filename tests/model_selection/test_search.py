@@ -89,11 +89,11 @@ def test_evaluate_runs_the_search_of_each_training_fold():
 @pytest.mark.parametrize(
     ("model", "y"), [(km.SMMClassifier(C=1), SPREADS > 1.3), (km.SMMRegressor(C=1), SPREADS)]
 )
-def test_telling_sizes_are_warned_of(model, y):
+def test_telling_sizes_are_thinned_away(model, y):
     arrays = [rng.normal(size=(int(20 * spread), 2)) for spread in SPREADS]
-    with pytest.warns(km.KmedistWarning, match="size alone"):
+    with pytest.warns(km.KmedistWarning, match="counts by at most"):
         km.SMMSearchCV(model, {}).fit(arrays, y)
-    with pytest.warns(km.KmedistWarning, match="size alone"):
+    with pytest.warns(km.KmedistWarning, match="counts by at most"):
         km.evaluate(model, arrays, y, folds=2, baselines=[])
 
 

@@ -342,9 +342,8 @@ def test_a_coreset_s_rows_are_exactly_the_source_s(cli, source, output):
     rows = awkward_rows()
     rows.to_csv("a.csv", index=False)
     rows.to_parquet("a.parquet")
-    cli(
-        f"squash {source} --columns amount,large,gappy,flag,zip --missing impute --size 9 -o {output}"
-    )
+    columns = "amount,large,gappy,flag,zip"
+    cli(f"squash {source} --columns {columns} --missing impute --size 9 -o {output}")
     if output.endswith(".csv"):
         assert_real_rows(pd.read_csv(output, dtype=str), pd.read_csv(source, dtype=str))
     elif output.endswith(".parquet"):
