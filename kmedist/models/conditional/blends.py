@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.kernels.microaggregation import MIN_GROUP_ROWS
+from kmedist.kernels.weighted_sample import neighbourly_order
 
 # No row makes up more than half of a blend.
 _OWN_SHARE = (0.4, 0.5)
@@ -22,6 +23,12 @@ _RESPONSE_STEPS = 3.5
 _SLACK = 0.5
 _PROBE_ROWS = 2048
 _LEAST_EIGENVALUE = 0.02
+# At least so many blends share one spread.
+_BLENDS_PER_SPREAD = 32
+# Three equal masses at −1, 0 and 1 have a standard deviation of 1 over this.
+_OFFSET_PER_SPREAD = 1.5**0.5
+# A spread below this share of the usual one is rounding error.
+_SPREAD_CUT = 1e-6
 
 
 def partners(points: np.ndarray, y: np.ndarray, most: int | None = None) -> np.ndarray:
@@ -52,6 +59,30 @@ def blend_shares(points: np.ndarray, y: np.ndarray) -> sparse.csr_array:
     shares = np.c_[own, (1 - own) * others / others.sum(axis=1, keepdims=True)]
     offsets = MIN_GROUP_ROWS * np.arange(len(members) + 1)
     return sparse.csr_array((shares.ravel(), members.ravel(), offsets), (len(members), len(points)))
+
+
+def response_offsets(shares: sparse.csr_array, y: np.ndarray) -> np.ndarray:
+    """Find how far to either side each blend's responses must reach, as (blends, k).
+
+    A mean varies less than its rows, so blends alone would give distributions that are too narrow.
+    Thirds of a blend at its mean, and at that plus and minus its offset, put the spread back.
+    ``shares`` are from ``blend_shares``, and ``y`` are the rows' (n, k) responses.
+    """
+    means = shares @ y
+    deviations = y[shares.indices] - means.repeat(MIN_GROUP_ROWS, axis=0)
+    terms = shares.data[:, None] * deviations**2
+    own = np.sqrt(terms.reshape(len(means), MIN_GROUP_ROWS, -1).sum(axis=1))
+    # A blend's own spread would tell more of its rows, so it gets that of blends like it.
+    usual = np.empty_like(own)
+    for run in np.array_split(neighbourly_order(means), max(1, len(means) // _BLENDS_PER_SPREAD)):
+        usual[run] = np.median(own[run], axis=0)
+    # A value that all three rows share, such as zero, stays a point.
+    offsets = np.where(own > _SPREAD_CUT * usual, _OFFSET_PER_SPREAD * usual, 0)
+    # Mass beyond the responses' range would be moved back inside, which would shift the mean.
+    room = np.minimum(means - means.min(axis=0), means.max(axis=0) - means)
+    # With like signs, the offsets would make several responses move together.
+    signs = np.random.default_rng(0).choice([-1, 1], means.shape)
+    return signs * np.minimum(offsets, room)
 
 
 def decorrelating_axes(points: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
 from kmedist.models.conditional.lengthscales import FittedKernel, fit_lengthscales
 from kmedist.models.conditional.machine import ConditionalMachine
-from kmedist.models.conditional.neighbours import MIN_BLENDS, Neighbours, blended
+from kmedist.models.conditional.neighbours import blended_neighbours
 from kmedist.models.conditional.options import FitOptions
 from kmedist.models.conditional.queries import TrainingRows
 from kmedist.models.conditional.ranges import Ranges, drawn_in
@@ -310,11 +310,11 @@ def _solve(
     if choice.neighbour_metric is not None:
         assert response.sample_values is not None
         known = replace(sample, y=response.sample_values)
-        blends, in_sample = blended(known, choice.neighbour_metric)
-        if len(blends) >= MIN_BLENDS:
-            neighbours = Neighbours.from_rows(blends, choice.neighbour_metric)
+        made = blended_neighbours(known, choice.neighbour_metric)
+        if made is not None:
+            neighbours, in_sample = made
             entries = (in_sample.data, positions[in_sample.indices], in_sample.indptr)
-            blend_shares = sparse.csr_array(entries, (len(blends), len(rows)))
+            blend_shares = sparse.csr_array(entries, (len(neighbours.x), len(rows)))
 
     assert choice.bandwidths is not None
     machine = ConditionalMachine(

@@ -146,6 +146,7 @@ class ConditionalMachine:
         if self.neighbours is not None:
             parts |= {f"neighbour_{name}": getattr(self.neighbours, name) for name in _NEIGHBOURS}
             parts["neighbour_axes"] = self.neighbours.axes
+            parts["neighbour_offsets"] = self.neighbours.offsets
         attributes, arrays = map_header(basis.features, f"{_PREFIX}features")
         for name, values in parts.items():
             if values is not None:
@@ -197,7 +198,11 @@ class ConditionalMachine:
         neighbours = None
         if "neighbours" in settings:
             parts = {name: read(f"neighbour_{name}") for name in _NEIGHBOURS}
-            neighbours = Neighbours(**parts, axes=read_optional("neighbour_axes"))
+            neighbours = Neighbours(
+                **parts,
+                axes=read_optional("neighbour_axes"),
+                offsets=read_optional("neighbour_offsets"),
+            )
         return cls(
             basis=basis,
             support=Support(*map(read, ("center", "units", "anchors", "reach", "floor"))),

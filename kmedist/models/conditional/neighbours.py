@@ -7,7 +7,7 @@ puts all the weight on row j. They stay linear in the responses, and their sum s
 The neighbours that a model keeps are blends of rows, and stand in for the rows above.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -19,7 +19,7 @@ from kmedist.data.rows import Rows, tiles
 from kmedist.kernels.caching import DropsCaches
 from kmedist.kernels.origin import in_lengthscales
 from kmedist.models.conditional.basis import Basis
-from kmedist.models.conditional.blends import blend_shares, decorrelating_axes
+from kmedist.models.conditional.blends import blend_shares, decorrelating_axes, response_offsets
 from kmedist.models.conditional.ranges import drawn_in
 from kmedist.models.conditional.readout import Correction
 
@@ -59,7 +59,8 @@ class Neighbours(DropsCaches):
     close, no arbitrary few decide.
 
     ``y`` are the responses, or their residuals from a trend. The weights have a mean of 1.
-    Distances are along the columns of ``axes``, if there are any.
+    Distances are along the columns of ``axes``, if there are any. With ``offsets``, a third of a
+    blend's weight lies at each of ``y``, ``y + offsets`` and ``y - offsets``.
     """
 
     x: np.ndarray
@@ -68,6 +69,7 @@ class Neighbours(DropsCaches):
     units: np.ndarray
     prior: np.ndarray
     axes: np.ndarray | None = None
+    offsets: np.ndarray | None = None
 
     @cached_property
     def _tree(self) -> KDTree:
@@ -84,8 +86,8 @@ class Neighbours(DropsCaches):
         """Each row's share in each query's correction, as (queries, rows)."""
         distances, rows = self.nearest(x)
         shares, _ = _shares(1 / (1 + distances**2) ** 2, self.weights[rows], self.prior[0])
-        offsets = N_NEIGHBOURS * np.arange(len(x) + 1)
-        return sparse.csr_array((shares.ravel(), rows.ravel(), offsets), (len(x), len(self.x)))
+        starts = N_NEIGHBOURS * np.arange(len(x) + 1)
+        return sparse.csr_array((shares.ravel(), rows.ravel(), starts), (len(x), len(self.x)))
 
     def correction(self, x: np.ndarray, basis: Basis) -> Correction:
         shares = self.shares(x)
@@ -94,7 +96,7 @@ class Neighbours(DropsCaches):
         values = np.zeros((len(x), len(basis)))
         for tile in tiles(len(used), min(len(basis), 256)):
             values += by_row[:, used[tile]].tocsr() @ basis(self.x[used[tile]])
-        return Correction(shares, self.y, values)
+        return Correction(shares, self.y, values, self.offsets)
 
     @classmethod
     def from_rows(cls, rows: Rows, metric: Metric) -> Self:
@@ -113,6 +115,18 @@ def blended(rows: Rows, metric: Metric) -> tuple[Rows, sparse.csr_array]:
     """Blend rows with their nearest others. Return the blends, and their (blends, rows) shares."""
     shares = blend_shares(_scaled(rows.x, metric.units, metric.axes), rows.y)
     return Rows(shares @ rows.x, shares @ rows.y, shares @ rows.weights), shares
+
+
+def blended_neighbours(rows: Rows, metric: Metric) -> tuple[Neighbours, sparse.csr_array] | None:
+    """Make the neighbours that a model keeps, and give the rows' shares in them too.
+
+    The result is None if too few of the rows differ.
+    """
+    blends, shares = blended(rows, metric)
+    if len(blends) < MIN_BLENDS:
+        return None
+    neighbours = Neighbours.from_rows(blends, metric)
+    return replace(neighbours, offsets=response_offsets(shares, rows.y)), shares
 
 
 def _shares(

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,19 +25,26 @@ _UNTIED = 0.95
 
 class Correction(NamedTuple):
     """What neighbours add to some queries' weights: their ``shares`` at their own responses ``y``,
-    less the weights of the basis ``values`` that those shares give.
+    less the weights of the basis ``values`` that those shares give. Any ``offsets`` spread
+    each response, as in ``Neighbours``.
     """
 
     shares: sparse.csr_array
     y: np.ndarray
     values: np.ndarray
+    offsets: np.ndarray | None = None
 
     def take(self, queries: slice) -> "Correction":
-        return Correction(self.shares[queries], self.y, self.values[queries])
+        return Correction(self.shares[queries], self.y, self.values[queries], self.offsets)
 
     def atom_weights(self, atoms: Atoms) -> np.ndarray:
         used = np.unique(self.shares.indices)
-        assignments = assign_to_atoms(atoms, self.y[used], np.ones(len(used)))
+        y = self.y[used]
+        places = [y]
+        if self.offsets is not None:
+            places += [y - self.offsets[used], y + self.offsets[used]]
+        masses = np.full(len(used), 1 / len(places))
+        assignments = reduce(add, (assign_to_atoms(atoms, place, masses) for place in places))
         return (self.shares[:, used] @ assignments.T).toarray()
 
 

@@ -16,14 +16,7 @@ from kmedist.models.conditional.basis import Basis
 from kmedist.models.conditional.bins import assign_to_atoms
 from kmedist.models.conditional.designs import Design, LargeDesign, SmallDesign
 from kmedist.models.conditional.lengthscales import as_steps, cdf_steps
-from kmedist.models.conditional.neighbours import (
-    MIN_BLENDS,
-    Metric,
-    Neighbours,
-    blended,
-    fit_metric,
-    flattery,
-)
+from kmedist.models.conditional.neighbours import Metric, blended_neighbours, fit_metric, flattery
 from kmedist.models.conditional.options import FitOptions
 from kmedist.models.conditional.readout import Correction, Readout, Statistic
 from kmedist.models.conditional.scores import COVERAGES, LEVELS, central_interval, pinball
@@ -120,10 +113,10 @@ class _Fold:
         if trend_penalty not in self._corrections:
             y = self._response(trend_penalty).sample_values
             assert y is not None
-            blends, _ = blended(replace(self._train, y=y), choice.neighbour_metric)
+            made = blended_neighbours(replace(self._train, y=y), choice.neighbour_metric)
             correction = None
-            if len(blends) >= MIN_BLENDS:
-                neighbours = Neighbours.from_rows(blends, choice.neighbour_metric)
+            if made is not None:
+                neighbours, _ = made
                 correction = neighbours.correction(self.test.x, self._design.basis)
                 correction = correction._replace(values=correction.values @ self._design.projection)
             self._corrections[trend_penalty] = correction

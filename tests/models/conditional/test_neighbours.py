@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import kmedist as km
-from kmedist.models.conditional import fit, neighbours, options
+from kmedist.models.conditional import blends, fit, neighbours, options
 from kmedist.models.conditional.scores import LEVELS, pinball
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*off the exact kernel")
@@ -40,10 +40,28 @@ def test_neighbours_catch_what_landmarks_miss(detrend, tmp_path):
     answers = model.predict_distribution(queries)
     low, high = answers.interval(0.9).T
     assert 0.86 < np.mean((low <= truth) & (truth <= high)) < 0.94
+    # Quantiles are not calibrated, so they show whether blending took the responses' spread.
+    quartiles = answers.quantile([0.25, 0.75])
+    assert 0.44 < np.mean((quartiles[:, 0] <= truth) & (truth <= quartiles[:, 1])) < 0.56
 
     model.save(tmp_path / "model")
     for copy in km.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         np.testing.assert_allclose(copy.predict(queries[:7]), answers.mean()[:7], atol=1e-6)
+        found = copy.predict_distribution(queries[:7]).quantile([0.25, 0.75])
+        np.testing.assert_allclose(found, quartiles[:7], atol=1e-5)
+
+
+def test_offsets_are_shared_and_spare_common_values():
+    x, y = draw(2000, 1)
+    y = np.maximum(y, 0)[:, None]
+    shares = blends.blend_shares(x, y)
+    means = shares @ y
+    sizes = np.abs(blends.response_offsets(shares, y))
+    assert not sizes[means == 0].any()
+    assert (means - sizes >= 0).all()
+    is_inside = (means > 0.5) & (means < 2.5)
+    assert sizes[is_inside].min() > 0
+    assert len(np.unique(sizes[is_inside])) < is_inside.sum() / 20
 
 
 @pytest.mark.parametrize("n_responses", [1, 2])
