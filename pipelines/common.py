@@ -25,8 +25,6 @@ from fsspec.implementations.local import LocalFileSystem
 from sklearn.model_selection import GroupShuffleSplit, StratifiedGroupKFold
 
 import kmedist as km
-from kmedist.data.timeline import timeline_of
-from kmedist.errors import printable
 
 READING = [
     name for name in inspect.signature(km.read_bags).parameters if name not in ("source", "like")
@@ -87,11 +85,10 @@ def hold_out(data: Any, seed: int, by_class: bool) -> tuple[Any, Any]:
     """
     if data.labels is None:
         raise km.KmedistError("Name the column of labels with --label.")
-    timeline = timeline_of(data)
-    if timeline is not None and (data.groups is None or len(set(data.groups)) < 4):
-        runs = timeline.runs(4)
-        if runs.any():
-            return data[runs < runs.max()], data[runs == runs.max()]
+    if "window" in data.meta and (data.groups is None or len(set(data.groups)) < 4):
+        is_late = data.meta["window"].rank(pct=True).to_numpy() > 0.75
+        if 0 < is_late.sum() < len(data):
+            return data[~is_late], data[is_late]
     groups = np.arange(len(data)) if data.groups is None else data.groups
     by_groups = GroupShuffleSplit(1, test_size=0.25, random_state=seed)
     splitter = StratifiedGroupKFold(4, shuffle=True, random_state=seed) if by_class else by_groups
@@ -102,6 +99,11 @@ def hold_out(data: Any, seed: int, by_class: bool) -> tuple[Any, Any]:
             f"Cannot hold out a quarter of the bags ({error}). Use --predict."
         ) from error
     return data[train], data[test]
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that the data's text cannot command the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
 
 
 def show(text: object) -> None:

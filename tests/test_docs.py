@@ -4,7 +4,7 @@ import pytest
 
 from tests.manual import examples, run_examples
 from tests.reference import ROOT
-from tests.surface import snapshot
+from tests.surface import commands
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -18,7 +18,12 @@ def test_examples_run(page, cli):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_and_their_flags_exist(page):
-    known = snapshot()
+    known = {
+        f"kmedist {name} {spelling}"
+        for name, command in commands().items()
+        for each in command.params
+        for spelling in (*each.opts, *each.secondary_opts)
+    }
     for command, rest in re.findall(
         r"^kmedist (\w+) +((?:\S+ +)*?\S*)(?: &&.*| +#.*)?$", page.read_text(), re.MULTILINE
     ):

@@ -18,7 +18,7 @@ JSON_KEYS = {
     "gram bags -o g": f"{DATA} {SPACE} shape level2 normalize unbiased trace",
     "fit bags --no-auto -o m": f"{MODEL} loss C solver duality_gap n_iter",
     "evaluate bags --folds 2": "estimator task n_bags n_samples n_folds n_repeats classes positive metrics baselines "
-    "intervals differences pvalue group_metrics group_intervals",
+    "intervals differences pvalue group_metrics group_intervals views",
     "predict m bags": "task n_bags classes positive predictions",
     "explain m bags": "task n_bags linearised columns bags points",
     "compare bags": "pvalue n_permutations sides sizes columns regions",

@@ -9,7 +9,12 @@ import pandas as pd
 
 from kmedist.data import Distributions, Gaussians
 from kmedist.differences.cohort import Cohort
-from kmedist.embedding.equal_noise import as_draws, matched_counts, with_fewer_draws
+from kmedist.embedding.equal_noise import (
+    as_draws,
+    keep_source_noise,
+    matched_counts,
+    with_fewer_draws,
+)
 from kmedist.embedding.sampling_noise import (
     are_histograms,
     fitted_sizes,
@@ -22,8 +27,6 @@ from kmedist.errors import DataError
 
 _MOST_BANDS = 8
 _FEWEST_IN_A_BAND = 8
-# A bag that was squashed so many times smaller has little of its source's noise beside its own.
-_MIN_COMPRESSION = 20
 
 # For each level of a design, a code for the set within which each label is permuted.
 Strata = list[np.ndarray]
@@ -120,8 +123,9 @@ def _refuse_uneven_sources(cohort: Cohort, bands: np.ndarray, strata: Strata) ->
     if all(part.fidelity is None for part in cohort.parts):
         return
     source_sizes = np.concatenate([part.weight_totals for part in cohort.parts])
-    is_noisy = np.median(cohort.sizes) * _MIN_COMPRESSION > np.quantile(source_sizes, 0.25)
-    if is_noisy and _are_uneven(1 / source_sizes, bands, strata):
+    if keep_source_noise(cohort.sizes, source_sizes) and _are_uneven(
+        1 / source_sizes, bands, strata
+    ):
         raise DataError(
             "These bags were squashed from bags whose sizes differ between the sides, and that "
             "alone could look like a difference. Compare the bags as they were before squashing."

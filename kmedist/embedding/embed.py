@@ -13,6 +13,7 @@ from kmedist.data.append import base_for, continued, existing
 from kmedist.data.conform import conform
 from kmedist.data.provenance import inputs_of
 from kmedist.data.space import Space
+from kmedist.data.thinning import limit_sizes
 from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.embedding.plan import plan_embedding
 from kmedist.embedding.space import fit_space, kernel_and_precision
@@ -87,6 +88,8 @@ def embed(
     precision = check_dtype(dtype)
     if not isinstance(bags, Distributions):
         raise DataError(f"embed takes bags or Gaussians, not a result such as {bags}.")
+    # A model may count only so many points of a bag.
+    bags = limit_sizes(bags, getattr(like, "size_limit_", None))
     if append and (overwrite or store is None):
         raise OptionError(
             "append needs a store, and keeps what it has. Give store=, and leave out overwrite."

@@ -22,6 +22,13 @@ from kmedist.kernels import Block
 
 # A task lists the draws that a bag of counts keeps, and more than these add no power.
 MAX_DRAWS = 2**20
+# A bag that was squashed so many times smaller has little of its source's noise beside its own.
+_MIN_COMPRESSION = 20
+
+
+def keep_source_noise(sizes: np.ndarray, source_sizes: np.ndarray) -> bool:
+    """Say whether squashed bags are so near their sources in size that they show their noise."""
+    return bool(np.median(sizes) * _MIN_COMPRESSION > np.quantile(source_sizes, 0.25))
 
 
 def matched_counts(counts: np.ndarray, bands: np.ndarray, rng: np.random.Generator) -> np.ndarray:

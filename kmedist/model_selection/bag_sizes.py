@@ -5,7 +5,8 @@ from any view of it. Thinning the bags to one size removes that, but discards po
 only where size predicts the label, and a pilot model shows that sampling earns it skill.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,17 @@ from scipy import linalg, stats
 
 from kmedist.cluster import progress
 from kmedist.cluster.execution import compute
-from kmedist.data import Bags, Collection, Embeddings, Gram
+from kmedist.data import Bags, Collection, Distributions, Embeddings, Gram
 from kmedist.data.sampling import choose_bags
 from kmedist.data.thinning import thin
 from kmedist.embedding.embed import embed
+from kmedist.embedding.equal_noise import as_draws, keep_source_noise, with_fewer_draws
+from kmedist.embedding.sampling_noise import (
+    are_histograms,
+    fitted_sizes,
+    holds_counts,
+    noise_levels,
+)
 from kmedist.errors import DataError, warn, withholding_warnings
 from kmedist.features import Views
 from kmedist.kernels.lengthscale import squared_distances, squared_mmd
@@ -42,6 +50,9 @@ _N_PILOT_FOLDS = 10
 _PILOT_PENALTY = 0.3
 # Added to the pilot's kernel, it stands for an intercept that is hardly penalised.
 _INTERCEPT_VARIANCE = 10.0
+
+# Gives some bags with at most these numbers of points.
+_Resampler = Callable[[np.ndarray], Distributions]
 
 
 class _Sample(NamedTuple):
@@ -70,10 +81,21 @@ class _Sample(NamedTuple):
 def size_limit(data: Collection, labels: np.ndarray, are_classes: bool, seed: int) -> int | None:
     """Find how many points to thin the bags to, so that their sizes tell nothing of the labels.
 
-    Return None if the bags can stay whole. Embeddings and Gram matrices that would need thinning
-    are refused.
+    Return None if the bags can stay whole. What would need thinning and cannot have it is refused:
+    embeddings, Gram matrices, and bags whose sizes hide in weights or in fitted Gaussians.
     """
-    if len(data) < _MIN_BAGS or not np.ptp(data.sizes):
+    if len(data) < _MIN_BAGS:
+        return None
+    limit = _limit_of_rows(data, labels, are_classes, seed)
+    if limit is None and isinstance(data, Distributions):
+        _refuse_telling_draws(data, labels, are_classes, seed)
+    return limit
+
+
+def _limit_of_rows(
+    data: Collection, labels: np.ndarray, are_classes: bool, seed: int
+) -> int | None:
+    if not np.ptp(data.sizes):
         return None
     tested = _Sample.draw(data, labels, are_classes, _MAX_TESTED_BAGS, seed)
     pvalue = _link_pvalue(tested, tested.sizes)
@@ -82,9 +104,10 @@ def size_limit(data: Collection, labels: np.ndarray, are_classes: bool, seed: in
         return None
     limit = _largest_harmless_size(tested)
     pilot = _Sample.draw(data, labels, are_classes, _MAX_PILOT_BAGS, seed)
-    with withholding_warnings(), progress.listening(None):
-        if not _skill_rests_on_sampling(data, pilot, seed):
-            return None
+    bags = data[pilot.rows]
+    resample = partial(thin, bags, seed=seed) if isinstance(bags, Bags) else None
+    if not _skill_rests_on_sampling(bags, resample, pilot, seed):
+        return None
     if not has_points:
         raise DataError(
             "The bags' sizes predict the label, and these embeddings show nothing beyond the "
@@ -99,6 +122,45 @@ def size_limit(data: Collection, labels: np.ndarray, are_classes: bool, seed: in
         "measurement, give the automatic SMM covariates='size' (--covariates size).",
     )
     return limit
+
+
+def _refuse_telling_draws(
+    data: Distributions, labels: np.ndarray, are_classes: bool, seed: int
+) -> None:
+    """Refuse weighted, squashed or fitted bags whose numbers of draws would pass for a signal."""
+    if not data.points.has("weights") and fitted_sizes(data) is None:
+        return
+    pilot = _Sample.draw(data, labels, are_classes, _MAX_PILOT_BAGS, seed)
+    bags = data[pilot.rows]
+    resample = None
+    if data.fidelity is not None:
+        if not keep_source_noise(bags.sizes, bags.weight_totals):
+            return
+        sizes = bags.weight_totals
+    elif are_histograms(bags) and not holds_counts(bags):
+        return
+    else:
+        sizes = 1 / noise_levels(bags)
+        resample = partial(_with_draws, bags, seed=seed)
+    pilot = pilot._replace(sizes=np.rint(sizes).astype(np.int64))
+    if _link_pvalue(pilot, pilot.sizes) > _REFUSAL_LEVEL:
+        return
+    if _skill_rests_on_sampling(bags, resample, pilot, seed):
+        raise DataError(
+            "The bags' effective sizes predict the label, and a model would tell them from "
+            "sampling noise. Thin the bags to one size before you weigh, squash or fit them. If "
+            "size is a measurement, give the automatic SMM covariates='size' (--covariates size)."
+        )
+
+
+def _with_draws(bags: Distributions, sizes: np.ndarray, seed: int) -> Distributions:
+    """Make each bag as noisy as one of at most so many plain points."""
+    ordered, restore = bags.in_source_order()
+    ordered_sizes = np.empty(len(ordered), np.int64)
+    ordered_sizes[slice(None) if restore is None else restore] = sizes
+    draws, counts = as_draws(ordered, seed)
+    fewer = with_fewer_draws(draws, np.minimum(counts, ordered_sizes), seed)
+    return fewer if restore is None else fewer.take(restore)
 
 
 def _targets(labels: np.ndarray, are_classes: bool) -> np.ndarray:
@@ -132,27 +194,30 @@ def _largest_harmless_size(sample: _Sample) -> int:
     return int(candidates[0])
 
 
-def _skill_rests_on_sampling(data: Collection, sample: _Sample, seed: int) -> bool:
+def _skill_rests_on_sampling(
+    bags: Collection, resample: _Resampler | None, sample: _Sample, seed: int
+) -> bool:
     """Whether a pilot's skill owes much, or all that is clear, to the bags' sampling noise.
 
     Skill is the covariance of held-out scores with the targets. To find the part from sampling,
     each tested bag is thinned to the size of a random smaller one: its score should not move as the
-    targets of those two sizes differ. Without the points, whatever follows size may be sampling.
+    targets of those two sizes differ. If the sample's bags cannot be thinned by ``resample``,
+    whatever follows size may be sampling.
     """
-    bags = data[sample.rows]
     told_by_size = _mean_targets_at(sample.sizes, sample)
-    if isinstance(bags, Bags):
-        ranks = stats.rankdata(sample.sizes, method="max")
-        smaller = np.sort(sample.sizes)[np.random.default_rng([seed, 31]).integers(ranks)]
-        whole = embed(bags, features="views", random_state=seed)
-        thinned = embed(thin(bags, smaller, seed), like=whole)
-        scores, thinned_scores = _pilot_scores(_mean_kernels(_distances(whole, thinned)), sample)
+    ranks = stats.rankdata(sample.sizes, method="max")
+    smaller = np.sort(sample.sizes)[np.random.default_rng([seed, 31]).integers(ranks)]
+    with withholding_warnings(), progress.listening(None):
+        if isinstance(bags, Distributions):
+            bags = embed(bags, features="views", random_state=seed)
+        thinned = [] if resample is None else [embed(resample(smaller), like=bags)]
+        scores, *thinned_scores = _pilot_scores(_mean_kernels(_distances(bags, *thinned)), sample)
+    if thinned_scores:
         moves = told_by_size - _mean_targets_at(smaller, sample)
         # The slope of the scores' moves on the targets', times the variance that size explains.
         factor = np.sum(told_by_size**2) / max(np.sum(moves**2), 1e-12)
-        from_sampling = factor * np.sum((scores - thinned_scores) * moves, axis=1)
+        from_sampling = factor * np.sum((scores - thinned_scores[0]) * moves, axis=1)
     else:
-        [scores] = _pilot_scores(_mean_kernels(_distances(bags)), sample)
         from_sampling = np.sum(scores * told_by_size, axis=1)
 
     own = np.sum(scores * sample.targets, axis=1) - from_sampling
@@ -160,7 +225,7 @@ def _skill_rests_on_sampling(data: Collection, sample: _Sample, seed: int) -> bo
     if sampling_z < _MIN_SAMPLING_Z:
         return False
     is_large = from_sampling.sum() > _MAX_SAMPLING_SHARE * (from_sampling.sum() + own.sum())
-    return bool(own_z < _MIN_OWN_Z or (is_large and isinstance(bags, Bags)))
+    return bool(own_z < _MIN_OWN_Z or (is_large and resample is not None))
 
 
 def _mean_targets_at(sizes: np.ndarray, sample: _Sample) -> np.ndarray:

@@ -20,6 +20,7 @@ from kmedist.data.digests import NO_DIGEST, content_digests, row_digests
 from kmedist.data.moments import means_and_deviations
 from kmedist.data.rows import Rows
 from kmedist.errors import DataError
+from kmedist.store import columns
 from kmedist.store.generation import Generation
 
 # Of more bags or subjects, those with the least digests are kept, which is a random sample.
@@ -210,7 +211,7 @@ def _subject_names(data: Collection) -> np.ndarray:
 
 def _name_digests(data: Collection) -> np.ndarray:
     """Hash the name of each bag's subject. Very many ids give none, and so stay in their store."""
-    if data.groups is None and len(data) > MAX_DIGESTS:
+    if data.groups is None and len(data) >= columns.FEWEST_DEFERRED:
         return np.empty(0, np.int64)
     codes, names = pd.factorize(_subject_names(data))
     return pd.util.hash_array(group_names(names).astype(object)).view(np.int64)[codes]
@@ -230,8 +231,8 @@ def _subject_features(data: Collection, names: np.ndarray, subjects: np.ndarray)
     if isinstance(bags, Embeddings):
         step = 1 + bags.shape[1] // MAX_FEATURES
         return compute(bags.values[:, ::step]).astype(np.float64)
-    columns = np.arange(min(bags.n_columns, MAX_FEATURES // 2))
-    return compute(means_and_deviations(bags)[:, np.r_[columns, bags.n_columns + columns]])
+    kept = np.arange(min(bags.n_columns, MAX_FEATURES // 2))
+    return compute(means_and_deviations(bags)[:, np.r_[kept, bags.n_columns + kept]])
 
 
 def _scales_of(features: np.ndarray, are_moments: bool) -> np.ndarray:

@@ -51,7 +51,7 @@ class Model(BaseEstimator):
     # The files and stores that it was fitted on, which saving must spare.
     _training_paths: tuple[str, ...] = ()
     # Set where the bags' sizes would give their labels away: the most points of a bag that count.
-    _size_limit: int | None = None
+    size_limit_: int | None = None
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters as in scikit-learn. Kernels and feature maps are replaced, not changed."""
@@ -117,7 +117,7 @@ class Model(BaseEstimator):
         """X with the transforms, categories, order of columns and thinning of the training data."""
         self._require_fitted()
         data = conform(as_collection(X, self), self.space_, type(self).__name__)
-        return limit_sizes(data, self._size_limit)
+        return limit_sizes(data, self.size_limit_)
 
     def _warn_of_shortfalls(self) -> None:
         """Give the warnings of the fit, which a model that is found in its store repeats."""
@@ -165,7 +165,7 @@ class Model(BaseEstimator):
     def _write(self, writer: StoreWriter) -> None:
         params, param_arrays = self._params_header()
         fitted, fitted_arrays = self._fitted_header()
-        fitted["size_limit"] = self._size_limit
+        fitted["size_limit"] = self.size_limit_
         writer.write_header(params | fitted, param_arrays | fitted_arrays)
         writer.commit()
 
@@ -177,7 +177,7 @@ class Model(BaseEstimator):
             for name, described in stored.attributes["params"].items()
         }
         model = cls(**params)
-        model._size_limit = stored.attributes.get("size_limit")
+        model.size_limit_ = stored.attributes.get("size_limit")
         model._restore(stored)
         model.input_paths = (stored.store.url,)
         return model

@@ -164,9 +164,9 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
 
         data, targets = validate(self.estimator)
         counted = weights_of(examples, sample_weight) > 0
-        self._size_limit = self.estimator._find_size_limit(data, targets)
+        self.size_limit_ = self.estimator._find_size_limit(data, targets)
         whole_bags = data
-        examples = limit_sizes(examples, self._size_limit)
+        examples = limit_sizes(examples, self.size_limit_)
         data, targets = validate(self.estimator)
         splits = search_splits(self.cv, data, targets, check_seed(self.random_state), counted)
 
@@ -286,7 +286,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
         scores: np.ndarray,
     ) -> None:
         """Set the fitted attributes. ``scores`` has a row of splits for each setting."""
-        model._size_limit = self._size_limit
+        model.size_limit_ = self.size_limit_
         self.best_estimator_ = model
         self.best_params_ = best_params
         self.best_index_ = best_index

@@ -171,8 +171,8 @@ class SupportMeasureMachine(ScoringModel, Generic[TargetsT]):
 
     def _fit_and_digest(self, data: Collection, targets: TargetsT) -> Self:
         """Fit to the bags, thinned if their sizes call for it, and keep digests of them whole."""
-        self._size_limit = self._find_size_limit(data, targets)
-        self._fit_validated(limit_sizes(data, self._size_limit), targets)
+        self.size_limit_ = self._find_size_limit(data, targets)
+        self._fit_validated(limit_sizes(data, self.size_limit_), targets)
         self.training_digests_ = TrainingDigests.from_bags(data)
         return self
 

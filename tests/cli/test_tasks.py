@@ -141,12 +141,17 @@ def test_conditional_on_rows_and_on_bags(cli, tmp_path):
         "--json"
     ).json
     table = pd.DataFrame(done["predictions"])
+    assert table.reason.notna().tolist() == [False, True, False, False]
+    table = table[table.reason.isna()]
+    assert table.upper.isna().tolist() == [False, False, True]
     assert (table.id.tolist(), table.kept_name.tolist(), table.far.tolist()) == (
         [0, 2, 3],
         list("prs"),
         [False, False, True],
     )
-    np.testing.assert_allclose(table["probability_:2"], [1, 0, (rows.y <= 2).mean()], atol=0.06)
+    np.testing.assert_allclose(
+        table["probability_:2"].astype(float), [1, 0, (rows.y <= 2).mean()], atol=0.06
+    )
     assert [each["code"] for each in done["warnings"]] == ["far-query"]
     assert (
         cli(f"conditional {READ} --label spread,twice --regularization 0.01 -o bags --json").json[

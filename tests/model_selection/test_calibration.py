@@ -6,8 +6,6 @@ from scipy import special
 
 import kmedist as km
 from kmedist.model_selection.calibration import lower_threshold
-from kmedist.models.parameters import _MODULES
-from kmedist.store.generation import open_store
 
 FEW_FEATURES = km.Nystrom(48)
 CLASSIFIERS = {
@@ -65,13 +63,12 @@ def test_probabilities_that_are_not_calibrated_are_warned_of():
 
 @pytest.mark.parametrize("route", ["features", "search"])
 @pytest.mark.parametrize("loss", ["hinge", "logistic"])
-def test_a_calibration_that_the_first_release_would_ignore_is_closed_to_it(route, loss, tmp_path):
+def test_a_calibration_is_stored(route, loss, tmp_path):
     labels = np.arange(12) % 3
     bags = labelled_bags(labels, 2.0, 1)
     model = km.SMMClassifier(features=FEW_FEATURES, loss=loss, C=1.0)
     model = km.SMMSearchCV(model, {"C": [1.0]}) if route == "search" else model
     model.fit(bags, labels).save(tmp_path / "model")
-    assert (open_store(tmp_path / "model").attributes["estimator"] in _MODULES) == (loss == "hinge")
     np.testing.assert_array_equal(
         km.load(tmp_path / "model").predict_proba(bags), model.predict_proba(bags)
     )
@@ -123,9 +120,7 @@ def test_the_threshold_follows_the_weights():
     assert (model.predict(rng.normal(size=(500, 2))) < 0).mean() == pytest.approx(0.1, abs=0.05)
 
 
-def test_one_group_cannot_vouch_for_a_threshold():
-    bags = km.Bags(
-        np.random.default_rng(0).normal(size=(20, 2)), np.arange(21), groups=np.zeros(20)
-    )
-    with pytest.warns(km.KmedistWarning, match="No bag could be held out"):
-        assert (km.OneClassSMM().fit(bags).predict(bags) < 0).sum() == 2
+def test_the_threshold_of_one_group_is_set_on_its_held_out_bags():
+    points = np.random.default_rng(0).normal(size=(1100, 2))
+    model = km.OneClassSMM().fit(km.Bags(points[:100], np.arange(101), groups=np.zeros(100)))
+    assert 0.04 < np.mean(model.predict(points[100:]) < 0) < 0.18

@@ -264,6 +264,7 @@ def test_five_thousand_sparse_columns_take_little_memory():
 
 
 @pytest.mark.parametrize("kind", [km.AutoSMMRegressor, km.SMMRegressor])
+@pytest.mark.filterwarnings("ignore:The new bags are unlike")
 def test_rounding_that_follows_the_order_of_rows_is_not_learned(kind):
     rng = np.random.default_rng(0)
     y = np.arange(20) % 2

@@ -93,3 +93,28 @@ def test_the_threshold_of_embeddings_follows_the_sizes_that_it_saw():
     assert 0.03 < is_flagged[1::2].mean() < 0.2
     with pytest.raises(km.KmedistError, match="size is 5"):
         model.predict(rng.normal(size=(3, 5, 2)))
+
+
+def weighted(bags):
+    """The same distributions, with every bag padded to one size by rows of no weight."""
+    weights = [np.arange(160) < len(bag) for bag in bags]
+    return km.Bags.from_arrays([np.resize(bag, (160, 2)) for bag in bags], weights=weights)
+
+
+def fitted(bags):
+    return km.Gaussians.from_bags(km.Bags.from_arrays(bags))
+
+
+@pytest.mark.parametrize("disguise", [weighted, fitted])
+def test_sizes_in_disguise_are_refused_unless_there_is_a_signal(disguise):
+    with pytest.raises(km.KmedistError, match="effective sizes"):
+        km.SMMClassifier().fit(disguise(cohort(0)), Y)
+    bags = disguise(cohort(0, shift=3))
+    assert km.SMMClassifier().fit(bags, Y).score(bags, Y) == 1
+
+
+def test_embeddings_like_a_model_are_thinned_as_it_thins():
+    with thinning():
+        model = km.SMMRegressor().fit(cohort(0), Y)
+    embedded = km.embed(cohort(1), like=model)
+    np.testing.assert_allclose(model.predict(embedded), model.predict(cohort(1)), atol=1e-4)

@@ -18,7 +18,9 @@ from tests.reference import random_bags, rbf, slow_gram, spread_bags
 @pytest.mark.parametrize("solver", ["libsvm", "distributed"])
 @pytest.mark.parametrize("level2", [None, km.RBF(0.4)])
 def test_scores_are_those_of_svc_on_the_exact_kernel(level2, solver):
-    bags, y = random_bags(0, 50, d=2, most=15, weighted=True), np.arange(50) % 3 == 0
+    bags, y = random_bags(0, 70, d=2, most=15, weighted=True), np.arange(50) % 3 == 0
+    # Smaller bags would show their rows, and so are no landmarks of level 2.
+    bags = bags[bags.sizes >= 3][:50]
     gram = slow_gram(rbf(1.5), bags)
     if level2:
         gram = np.exp(-(np.add.outer(np.diag(gram), np.diag(gram)) - 2 * gram) / (2 * 0.4**2))

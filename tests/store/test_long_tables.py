@@ -3,6 +3,7 @@
 import pickle
 import shutil
 import tracemalloc
+from collections import Counter
 
 import dask.array as da
 import numpy as np
@@ -66,16 +67,22 @@ def test_they_are_the_same_in_any_subset(stored, keys, monkeypatch, tmp_path):
 
 def test_fitting_and_predicting_read_neither(stored, monkeypatch):
     _, late = stored
-    names = set()
+    n_read = Counter()
     original = StoredArray.read
-    monkeypatch.setattr(
-        StoredArray, "read", lambda self, index=None: names.add(self.name) or original(self, index)
-    )
+
+    def read(self, index=None):
+        values = original(self, index)
+        n_read[self.name] += len(values)
+        return values
+
+    monkeypatch.setattr(StoredArray, "read", read)
     for model in km.SMMClassifier(features=km.Nystrom(32)), km.AutoSMMClassifier():
         model.fit(late).predict(late)
-    assert not names
+    # Each fit looks at the first id, to see whether the ids are dates.
+    assert set(n_read) <= {"ids"}
+    assert n_read["ids"] < N / 10
     assert (len(late.ids), len(late.meta)) == (N, N)
-    assert {"ids", "meta_0"} <= names
+    assert min(n_read["ids"], n_read["meta_0"]) >= N
 
 
 def test_what_is_in_memory_outlives_its_store(stored, tmp_path):

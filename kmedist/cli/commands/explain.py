@@ -78,7 +78,9 @@ def explain(
 
 def _table_text(title: str, table: "pd.DataFrame", most_rows: int) -> str:
     """A table's first rows under a title, and how many more there are."""
-    lines = [title, table.head(most_rows).to_string(index=False, float_format="{:.4g}".format)]
+    shown = table.head(most_rows)
+    shown = shown.fillna(dict.fromkeys(shown.select_dtypes("string"), ""))
+    lines = [title, shown.to_string(index=False, na_rep="", float_format="{:.4g}".format)]
     if len(table) > most_rows:
         lines.append(f"... and {len(table) - most_rows:,} more, which --json lists")
     return "\n".join(lines)
