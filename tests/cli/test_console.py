@@ -97,7 +97,7 @@ def test_plain_values_are_written_as_pandas_writes_them():
         {
             "text": ["a b", None, 'c,"'],
             "single": np.array([0.125, np.nan, -np.inf], np.float32),
-            "double": [1 / 3, -2e-30, 4.0],
+            "double": [1 / 3, -2e-30, 4.5],
             "whole": [1, -2, 2**60],
             "nullable": pd.array([1, None, 3], "Int64"),
             "flag": [True, False, True],

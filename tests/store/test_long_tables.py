@@ -3,7 +3,6 @@
 import pickle
 import shutil
 import tracemalloc
-from collections import Counter
 
 import dask.array as da
 import numpy as np
@@ -67,22 +66,20 @@ def test_they_are_the_same_in_any_subset(stored, keys, monkeypatch, tmp_path):
 
 def test_fitting_and_predicting_read_neither(stored, monkeypatch):
     _, late = stored
-    n_read = Counter()
+    reads = set()
     original = StoredArray.read
 
     def read(self, index=None):
-        values = original(self, index)
-        n_read[self.name] += len(values)
-        return values
+        reads.add((self.name, index))
+        return original(self, index)
 
     monkeypatch.setattr(StoredArray, "read", read)
     for model in km.SMMClassifier(features=km.Nystrom(32)), km.AutoSMMClassifier():
         model.fit(late).predict(late)
-    # Each fit looks at the first id, to see whether the ids are dates.
-    assert set(n_read) <= {"ids"}
-    assert n_read["ids"] < N / 10
+    # The first id shows whether the ids are dates.
+    assert reads <= {("ids", (0,))}
     assert (len(late.ids), len(late.meta)) == (N, N)
-    assert min(n_read["ids"], n_read["meta_0"]) >= N
+    assert {("ids", (1,)), ("meta_0", (0,))} <= reads
 
 
 def test_what_is_in_memory_outlives_its_store(stored, tmp_path):
