@@ -70,13 +70,15 @@ def timeline_of(data: Collection) -> Timeline | None:
 
     Bags are windows if they were read with ``window=``, if their ids hold a date, or if the
     columns that name them count time, as ``month`` and ``day`` do. The rest of an id names the
-    series. Only ids, ``meta`` and the recipe are read, so subsets, embeddings and stores serve.
+    series. Bags with evenly spaced dates in ``meta`` are one series.
+
+    Only ids, ``meta`` and the recipe are read, so subsets, embeddings and stores serve.
     """
     if len(data) < 2:
         return None
     if (data.recipe or {}).get("window"):
         return _from_windows(data.ids)
-    timeline = _from_clock_columns(data) or _from_dated_ids(data)
+    timeline = _from_clock_columns(data) or _from_dated_ids(data) or _from_dated_meta(data)
     if timeline is None or len(data) < MIN_WINDOWS * timeline.n_series:
         return None
     return timeline
@@ -125,6 +127,39 @@ def _from_dated_ids(data: Collection) -> Timeline | None:
     if times is None:
         return None
     return Timeline(_row_ranks(parts[["before", "after"]]), _ranks(times)[codes])
+
+
+def is_name_of_a_time(name: str) -> bool:
+    return name.lower() in _CLOCK_NAMES or name.lower().endswith(("date", "time"))
+
+
+def _from_dated_meta(data: Collection) -> Timeline | None:
+    """Read a column of ``meta`` in which ungrouped bags follow each other at an even pace."""
+    if data.groups is not None:
+        return None
+    for name in filter(is_name_of_a_time, data.table.meta_names):
+        steps = _even_steps(data.meta[name])
+        if steps is not None:
+            return Timeline(np.zeros(len(data), np.int64), steps)
+    return None
+
+
+def _even_steps(dates: pd.Series) -> np.ndarray | None:
+    """Rank dates that are those of one series. Those of patients' visits are uneven."""
+    if len(dates) < MIN_WINDOWS or not _DATED_ID.fullmatch(str(dates.iloc[0])):
+        return None
+    if not dates.is_unique:
+        return None
+    # Dates go by the clock as it is written, since pandas refuses mixed time zones.
+    times = _parsed_dates(
+        dates.astype(str).str.replace(r"(?<=:\d\d)(Z|[+-]\d\d:?\d\d)$", "", regex=True)
+    )
+    if times is None:
+        return None
+    gaps = times.sort_values().diff().dropna()
+    # Months differ in length by a tenth.
+    is_usual = (gaps - gaps.median()).abs() <= 0.11 * gaps.median()
+    return _ranks(times) if is_usual.mean() > 0.5 else None
 
 
 def _parsed_dates(texts: pd.Series) -> pd.Series | None:

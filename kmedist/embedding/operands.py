@@ -6,7 +6,7 @@ The second is None where a collection is compared with itself.
 from dataclasses import replace
 
 from kmedist.data import Collection, Embeddings, Gram
-from kmedist.data.conform import conform
+from kmedist.data.conform import conform, preprocessed_as
 from kmedist.data.space import Space
 from kmedist.embedding.space import fit_space
 from kmedist.errors import DataError
@@ -22,7 +22,21 @@ def as_operands(
     first = as_collection(a, like)
     if isinstance(first, Gram) or isinstance(second, Gram):
         raise DataError("This is a Gram matrix already. Give bags, Gaussians or embeddings.")
+    if like is None and second is not None:
+        second = _without_set_aside(second, first)
     return first, second
+
+
+def _without_set_aside(data: Collection, other: Collection) -> Collection:
+    """Drop the columns that the other data showed to be no measurements, as one bag cannot."""
+    own = data.preprocessor
+    theirs = other.preprocessor
+    if own is None or theirs is None or not data.is_convertible:
+        return data
+    idle = theirs.set_aside.intersection(own.columns)
+    if not idle or idle.issuperset(own.columns):
+        return data
+    return preprocessed_as(data, own.without(idle))
 
 
 def shared_space(

@@ -36,6 +36,11 @@ _NAME_OF_A_QUANTITY = re.compile(
     r"|wavenumber|frequency|freq|hz|mass|mz|depth|height|altitude|distance|angle|temperature|temp"
     r"|size|length|weight|price)s?( .*)?"
 )
+# Amounts that run into billions, as seconds since 1970 do.
+_NAME_OF_AN_AMOUNT = re.compile(
+    r"(.* )?(revenue|sale|income|profit|cost|asset|debt|budget|gdp|amount|total|volume|population"
+    r"|byte|count|usd|eur)s?( .*)?"
+)
 
 _MIN_ROWS = 10
 _MIN_BAGS = 5
@@ -167,7 +172,11 @@ def _is_timestamp(name: str, column: SampledColumn) -> bool:
     if not any(first * unit < least and greatest < last * unit for unit in (1, 1e3, 1e6, 1e9)):
         return False
     is_named = re.search(r"time|date|\b(ts|t|at|epoch)\b", words_of(name))
-    return bool(is_named) or greatest < 1.1 * least or column.rises_within_bags
+    if is_named:
+        return True
+    if _NAME_OF_AN_AMOUNT.fullmatch(words_of(name)):
+        return False
+    return bool(greatest < 1.1 * least) or column.rises_within_bags
 
 
 def _lack_ties(gaps: np.ndarray) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -48,6 +49,13 @@ class _Labels:
     def n_values(self) -> int:
         return int(self.codes.max()) + 1
 
+    @cached_property
+    def outcomes(self) -> np.ndarray:
+        """The ranks of numbers, or else whether each example is of the commonest class."""
+        if self.are_numbers and self.n_values > 2:
+            return pd.Series(self.values).rank().to_numpy()
+        return (self.codes == np.bincount(self.codes).argmax()).astype(np.float64)
+
     @property
     def are_responses(self) -> bool:
         return self.are_numbers and (
@@ -78,6 +86,11 @@ class _Candidate:
     @property
     def is_text(self) -> bool:
         return self.values.dtype.kind not in "biuf"
+
+    @property
+    def has_digits(self) -> bool:
+        distinct = pd.Series(self.values).dropna().unique()
+        return all(re.search(r"\d", str(value)) for value in distinct)
 
     def one_each(self, codes: np.ndarray) -> np.ndarray | None:
         """Give the one code that each subject's examples have, or None if some have two."""
@@ -111,7 +124,10 @@ def subject_of_bags(
             qualifies = (is_key or candidate.is_named) and len(candidate.sizes) >= _MIN_SUBJECTS
         else:
             has_evidence = is_key or _is_subject(candidate, known, is_part)
-            qualifies = has_evidence and _allows_folds(candidate, known, is_key or is_part)
+            qualifies = has_evidence and (
+                _are_surely_subjects(candidate, known)
+                or _allows_folds(candidate, known, is_key or is_part)
+            )
         if qualifies:
             found.append(candidate)
 
@@ -126,19 +142,39 @@ def subject_of_bags(
 
 
 def subject_of_rows(columns: Mapping[str, np.ndarray], labels: np.ndarray) -> str | None:
-    """Name the column of ids within which the label never varies, if there is one."""
+    """Name the column of ids within which the label never varies, or of named subjects."""
     known = _Labels.of(labels)
-    found = [
-        candidate
-        for candidate in _repeating(columns)
-        if _fixes_label(candidate, known)
-        and _allows_folds(candidate, known, is_declared=False)
-        and (candidate.is_text or _are_ids(candidate, known))
-    ]
+    found = [candidate for candidate in _repeating(columns) if _groups_rows(candidate, known)]
     if not found:
         return None
     first = max(found, key=lambda each: (each.is_named, each.is_text, len(each.sizes)))
     return _widest(first, found, known).name
+
+
+def _groups_rows(candidate: _Candidate, labels: _Labels) -> bool:
+    # Among rows, a few words such as cat and dog are a category, whatever the column's name.
+    is_named = candidate.is_named and (
+        candidate.has_digits or len(candidate.sizes) >= _MANY_SUBJECTS
+    )
+    if not _fixes_label(candidate, labels):
+        has_enough = len(candidate.sizes) >= _MIN_SUBJECTS
+        if not (is_named and has_enough and _labels_are_alike(candidate, labels)):
+            return False
+    if is_named and _are_surely_subjects(candidate, labels):
+        return _are_ids(candidate, labels)
+    return _allows_folds(candidate, labels, is_declared=False) and _are_ids(candidate, labels)
+
+
+def _are_surely_subjects(candidate: _Candidate, labels: _Labels) -> bool:
+    """Say whether a name shows subjects, even if they are too few for folds.
+
+    It does not if the task is to tell who is who.
+    """
+    if not candidate.is_named or words_of(candidate.name) == "id":
+        return False
+    if not np.array_equal(candidate.codes, labels.codes):
+        return True
+    return labels.n_values < _MIN_SUBJECTS and not (candidate.values == labels.values).all()
 
 
 def _are_whole(values: np.ndarray) -> bool:
@@ -164,10 +200,18 @@ def _is_subject(candidate: _Candidate, labels: _Labels, is_key_part: bool) -> bo
     name = candidate.name
     if "|" in name or is_name_of_a_quantity(name) or _NAME_OF_AN_OCCASION.fullmatch(words_of(name)):
         return False
-    has_ids = candidate.is_text or is_name_of_an_index(name)
     are_few = len(candidate.codes) <= _MAX_MEAN_SIZE * n_subjects
-    may_be_subjects = n_subjects >= _MANY_SUBJECTS and (is_key_part or (has_ids and are_few))
-    return may_be_subjects and _labels_are_alike(candidate, labels)
+    if n_subjects < _MANY_SUBJECTS or not (is_key_part or are_few):
+        return False
+    has_ids = is_key_part or candidate.is_text or is_name_of_an_index(name)
+    return _labels_are_alike(candidate, labels) and (has_ids or _lack_order(candidate, labels))
+
+
+def _lack_order(candidate: _Candidate, labels: _Labels) -> bool:
+    """Say whether neighbouring numbers have unlike labels, as ids do and a measurement does not."""
+    means = pd.Series(labels.outcomes).groupby(candidate.values).mean().to_numpy()
+    # Independent means give twice the variance.
+    return bool(len(means) > 1 and np.mean(np.diff(means) ** 2) > means.var())
 
 
 def _fixes_label(candidate: _Candidate, labels: _Labels) -> bool:
@@ -178,10 +222,7 @@ def _fixes_label(candidate: _Candidate, labels: _Labels) -> bool:
 
 def _labels_are_alike(candidate: _Candidate, labels: _Labels) -> bool:
     """Say whether labels vary clearly less within subjects than between them, by an F test."""
-    if labels.are_numbers and labels.n_values > 2:
-        outcomes = pd.Series(labels.values).rank().to_numpy()
-    else:
-        outcomes = (labels.codes == np.bincount(labels.codes).argmax()).astype(np.float64)
+    outcomes = labels.outcomes
     n_subjects = len(candidate.sizes)
     n_repeats = len(outcomes) - n_subjects
     means = np.bincount(candidate.codes, outcomes) / candidate.sizes
@@ -218,7 +259,9 @@ def _allows_folds(candidate: _Candidate, labels: _Labels, is_declared: bool) -> 
 
 
 def _are_ids(candidate: _Candidate, labels: _Labels) -> bool:
-    """Say whether numbers that fix the label are ids, and not a measurement that it follows."""
+    """Say whether values that fix the label are ids, and not a measurement that it follows."""
+    if candidate.is_text:
+        return True
     if np.isnan(candidate.values).any() or is_name_of_a_quantity(candidate.name):
         return False
     if candidate.is_named or is_name_of_an_index(candidate.name):

@@ -57,6 +57,8 @@ def worth_watching(layout: Layout, catalog: Catalog, sample: CellSample) -> list
 def _may_matter(name: str, layout: Layout, catalog: Catalog, sample: CellSample) -> bool:
     if feature_kind(sample[name]) == UNUSABLE:
         return False
+    if layout.bag is None and is_name_of_a_subject(name):
+        return True
     try:
         values = _words(sample[name])
         if layout.bag is None:

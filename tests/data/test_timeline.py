@@ -69,3 +69,15 @@ def test_runs_are_even_and_never_divide_a_time():
     timeline = Timeline(np.repeat([0, 1], 6), np.tile([5, 4, 3, 2, 1, 0], 2))
     assert timeline.runs(3).tolist() == [2, 2, 1, 1, 0, 0] * 2
     np.testing.assert_array_equal(timeline.runs(50), timeline.steps)
+
+
+def test_evenly_spaced_dates_in_meta_are_a_series_and_those_of_visits_are_not():
+    rng = np.random.default_rng(0)
+    arrays = list(rng.normal(size=(30, 2, 1)))
+    order = rng.permutation(30)
+    months = pd.date_range("2020-01-01", periods=30, freq="MS", tz="Europe/Oslo")
+    for dates in (DAYS.astype(str), months):
+        bags = km.Bags.from_arrays(arrays, meta={"date": dates[order]})
+        np.testing.assert_array_equal(timeline_of(bags).steps, order)
+    visits = DAYS[0] + pd.to_timedelta(rng.choice(900, 30, replace=False), "D")
+    assert timeline_of(km.Bags.from_arrays(arrays, meta={"date": visits})) is None

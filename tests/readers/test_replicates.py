@@ -116,6 +116,10 @@ RESPONSES = RNG.normal(size=40)[WHO]
         ({"donor": TEXT}, np.arange(120) % 3, "donor"),
         ({"slide": np.arange(120) // 3, "k": WHO // 2}, CLASSES, "k"),
         ({"k": TEXT}, RNG.normal(size=120), None),
+        ({"eid": 1000 + WHO}, RESPONSES + RNG.normal(0, 0.2, 120), "eid"),
+        ({"lipid": WHO}, WHO + RNG.normal(0, 3, 120), None),
+        ({"patient": WHO // 20}, np.where(CLASSES, "ill", "well"), "patient"),
+        ({"patient": WHO // 10}, RESPONSES[::30][WHO // 10], "patient"),
         ({"copy": CLASSES + 1, "site": WHO // 20, "batch": WHO // 10}, CLASSES, None),
         ({"stage": np.where(CLASSES, WHO % 5, -1)}, CLASSES, None),
         ({"copy": WHO * 2}, WHO, None),
@@ -149,3 +153,13 @@ def test_a_measurement_that_decides_the_label_is_no_subject():
     table = km.read_table(rows, label="y")
     assert table.columns == ("score", "x")
     assert table.groups is None
+
+
+@pytest.mark.parametrize("size", [3, 12])
+def test_rows_are_grouped_by_named_subjects_whose_labels_are_alike(size):
+    who = np.arange(120) // size
+    y = RNG.normal(size=40)[who] + RNG.normal(0, 0.2, 120)
+    rows = pd.DataFrame({"patient": [f"P{i}" for i in who], "x": RNG.normal(size=120), "y": y})
+    table = km.read_table(rows, label="y")
+    assert table.columns == ("x",)
+    assert table.groups.tolist() == rows.patient.tolist()

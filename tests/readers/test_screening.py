@@ -137,3 +137,15 @@ def test_a_frame_for_a_model_loses_no_bag_unnoticed():
     earlier = km.read_bags(ROWS, bag="id", missing="drop")
     with pytest.raises(km.KmedistError, match="bag 'b2' has gaps"):
         as_collection(ROWS.assign(u=ROWS.u.mask(BAG == 2)), earlier)
+
+
+def test_many_bags_can_be_measured_against_one_whose_facts_were_not_seen():
+    rows = ROWS.assign(age=20 + BAG)
+    many = km.read_bags(rows, bag="id")
+    one = km.read_bags(rows[BAG == 3], bag="id")
+    np.testing.assert_allclose(km.mmd(many, one), km.mmd(many, many[[3]]), atol=1e-6)
+
+
+def test_an_amount_in_the_billions_is_no_clock():
+    large = RNG.uniform(1.5e9, 1.6e9, N)
+    assert km.read_bags(ROWS.assign(revenue=large, k=large), bag="id").columns == ("u", "revenue")
