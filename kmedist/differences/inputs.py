@@ -11,10 +11,11 @@ import pandas as pd
 
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.arrays import as_numbers
-from kmedist.data.bag_table import BagTable
+from kmedist.data.bag_table import BagTable, groups_by
 from kmedist.data.conform import preprocessed_as, united
-from kmedist.data.recipes import recording
+from kmedist.data.recipes import NO_GROUP, Recipe, recording
 from kmedist.data.table import Table
+from kmedist.data.timeline import timeline_of
 from kmedist.differences.subjects import grouped_by, subject_column
 from kmedist.errors import DataError, UnclearGapsError, listing, warn
 from kmedist.inputs import as_collection, as_table
@@ -23,6 +24,8 @@ from kmedist.readers.compared import read_compared
 from kmedist.readers.files import is_path
 from kmedist.readers.frames import is_frame
 from kmedist.readers.options import ReadOptions
+from kmedist.readers.replicates import MAX_SEARCHED_BAGS, with_found_subjects, with_subjects
+from kmedist.readers.unlisted_subjects import subjects_in_ids
 from kmedist.store.location import Location
 
 Side = Distributions | Table
@@ -42,7 +45,8 @@ class Inputs(NamedTuple):
 def as_inputs(data: Any, other: Any, covariates: Sequence[str]) -> Inputs:
     """Read any frames and files, and conform the sides to each other."""
     if other is None:
-        sides = [as_side(data, None, covariates)]
+        side = as_side(data, None, covariates)
+        sides = [side if isinstance(side, Table) else with_found_subjects(side)]
     elif _is_unread(data) and not _is_unread(other):
         second = as_side(other, None, covariates)
         sides = [_one_of_two("first", data, second, covariates), second]
@@ -57,7 +61,35 @@ def as_inputs(data: Any, other: Any, covariates: Sequence[str]) -> Inputs:
     subject = subject_column(*tables) if len(tables) == 2 else None
     if subject is not None:
         sides = [grouped_by(table, subject) for table in tables]
+    elif len(sides) == 2 and not tables:
+        sides = _with_subjects_of_both(sides)
     return Inputs(_conformed(sides), left_out, sources, subject)
+
+
+def _with_subjects_of_both(sides: list[Side]) -> list[Side]:
+    """Group two collections by any subject that their bags show, with the sides for labels."""
+    parts = [side for side in sides if isinstance(side, Distributions)]
+    are_settled = any(
+        part.groups is not None or (part.recipe or {}).get("subject") == NO_GROUP for part in parts
+    )
+    sizes = [len(part) for part in parts]
+    if are_settled or sum(sizes) > MAX_SEARCHED_BAGS:
+        return sides
+    if any(timeline_of(part) is not None for part in parts):
+        return sides
+    meta = pd.concat([part.meta for part in parts], join="inner", ignore_index=True)
+    ids = np.concatenate([part.ids for part in parts])
+    labels = np.repeat([0, 1], sizes)
+    table = replace(BagTable.of_ids(ids).with_meta(dict(meta.items())), labels=labels)
+    groups = with_subjects(table, Recipe())[0].groups
+    if groups is None and (subjects := subjects_in_ids(ids, labels)) is not None:
+        groups = groups_by(subjects, ids)
+    if groups is None:
+        return sides
+    return [
+        part.with_table(replace(part.table, groups=own))
+        for part, own in zip(parts, np.split(groups, sizes[:1]), strict=True)
+    ]
 
 
 def _one_of_two(which: str, data: Any, like: Side | None, covariates: Sequence[str]) -> Side:

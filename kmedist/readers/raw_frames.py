@@ -3,21 +3,28 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from kmedist import context
 from kmedist.data import Gaussians
 from kmedist.data.arrays import frame_columns
 from kmedist.data.recipes import FILLING, Recipe, preprocessor_of, recipe_of
 from kmedist.data.table import Table
-from kmedist.errors import DataError, listing, warn
+from kmedist.errors import DataError, emit, listing, warn, withholding_warnings
 from kmedist.readers.bags import bags_from
 from kmedist.readers.frames import Frame, as_frame, is_frame
 from kmedist.readers.gaussians import gaussians_from
+from kmedist.readers.leaks import is_name_of_an_index
 from kmedist.readers.names import is_unnamed
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.plain import read_table, read_whole_table, with_written_columns
+from kmedist.readers.subjects import is_name_of_a_subject
+from kmedist.readers.summary import report
 
 _SAMPLE_ROWS = 1000
+_LABEL = "<label>"
 
 
 def read_if_raw(data: Any, like: object = None, keeps_all: bool = False) -> Any:
@@ -45,15 +52,62 @@ def read_if_raw(data: Any, like: object = None, keeps_all: bool = False) -> Any:
     except DataError as error:
         error.args = (f"{error} Such options are for read_table or read_bags, which take frames.",)
         raise
-    left_out = examples.summary["left_out"]
+    if like is None and not keeps_all:
+        _warn_of_unused(examples.summary["left_out"])
+    return examples
+
+
+def read_beside_labels(data: Any, y: ArrayLike | None) -> Any:
+    """Read a frame together with its labels, if they show that a column is no measurement.
+
+    Anything else comes back as it is. A frame of numbers is looked at only if some column has the
+    name of an index or of a subject.
+    """
+    frame = as_frame(data) if is_frame(data) else None
+    if not isinstance(frame, pd.DataFrame):
+        return data
+    names = list(map(str, frame.columns))
+    has_ids = any(is_name_of_an_index(name) or is_name_of_a_subject(name) for name in names)
+    labels = _first_labels(y, len(frame)) if has_ids or _has_text(frame) else None
+    if labels is None:
+        return frame
+    try:
+        with withholding_warnings() as withheld, context.using(reports_inputs=False):
+            table = read_table(frame.assign(**{_LABEL: labels}), label=_LABEL)
+    except DataError:
+        # The plain reading says what is wrong, if anything is.
+        return frame
+    assert table.recipe is not None
+    assert table.summary is not None
+    if not table.recipe.get("set_aside") and table.groups is None:
+        return frame
+    table.recipe["label"] = None
+    for warning in withheld:
+        emit(warning)
+    report(table.summary)
+    _warn_of_unused(table.summary["left_out"])
+    return table
+
+
+def _first_labels(y: ArrayLike | None, n_rows: int) -> np.ndarray | None:
+    """Give a label for each row in a form that reading cannot change, or None if y is unfit."""
+    labels = np.asarray(y)
+    if labels.shape[:1] != (n_rows,) or not labels.size or pd.isna(labels).any():
+        return None
+    labels = labels.reshape(n_rows, -1)[:, 0]
+    if labels.dtype.kind in "iuf":
+        return labels
+    return np.char.add("class ", pd.factorize(labels)[0].astype(str))
+
+
+def _warn_of_unused(left_out: dict[str, str]) -> None:
     unused = [name for name in left_out if left_out[name] != "an index" and not is_unnamed(name)]
-    if unused and like is None and not keeps_all:
+    if unused:
         warn(
             "columns-left-out",
             f"Column {listing(unused)} of the frame is not used. To take it in, or to have it name "
             "the bags, read the frame with read_table or read_bags.",
         )
-    return examples
 
 
 def _read(frame: Frame, like: object, recipe: Recipe, keeps_all: bool) -> Any:

@@ -16,7 +16,7 @@ from kmedist.readers.name_pattern import NamePattern
 from kmedist.readers.names import Names, is_unnamed
 from kmedist.readers.options import ReadOptions
 from kmedist.readers.path_fields import pattern_fields
-from kmedist.readers.replicates import note_on_subject, with_subjects
+from kmedist.readers.replicates import note_on_subject, with_found_subjects, with_subjects
 from kmedist.readers.roles import plan_roles
 
 
@@ -86,6 +86,9 @@ def regrouped(data: Collection, group: str) -> Collection:
         changes = Recipe(group=group, subject=None)
     data = data.with_table(replace(data.table, groups=groups))
     data.recipe = data.recipe and data.recipe | changes
+    if not data.recipe and groups is None and with_found_subjects(data).groups is not None:
+        # No recipe can record the choice, so each bag is made a group of its own.
+        return data.with_table(replace(data.table, groups=data.ids))
     return data
 
 

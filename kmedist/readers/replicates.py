@@ -1,23 +1,27 @@
 """Giving bags the groups that keep one subject's replicates and visits together."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import combinations
 from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from kmedist.data import Collection
 from kmedist.data.bag_table import BagTable, groups_by
 from kmedist.data.recipes import NO_GROUP, Recipe
+from kmedist.data.timeline import timeline_of
 from kmedist.errors import DataError
 from kmedist.readers.cells import as_objects, as_text
 from kmedist.readers.derived import joined, key_name
 from kmedist.readers.name_pattern import NamePattern
 from kmedist.readers.names import Names
 from kmedist.readers.path_fields import pattern_fields
-from kmedist.readers.subjects import subject_of_bags
+from kmedist.readers.subjects import is_name_of_a_subject, subject_of_bags
+from kmedist.readers.unlisted_subjects import subjects_by_response, subjects_in_ids
 from kmedist.store.columns import Column
 
 Stored = TypeVar("Stored", bound=Collection)
@@ -25,6 +29,8 @@ Stored = TypeVar("Stored", bound=Collection)
 # Where stores of formats 1 and 2 have the key that several bags share in a label table.
 _KEY_COLUMN = "label_table_key"
 _MAX_COMBINED_PARTS = 4
+# Of more bags than this, the ids and ``meta`` stay in their store, unless a name shows subjects.
+MAX_SEARCHED_BAGS = 2**15
 
 
 def with_subjects(
@@ -34,7 +40,7 @@ def with_subjects(
 
     It is looked for in ``meta`` and among ``others``. One that the recipe names comes first.
     """
-    columns = {name: table.meta[name].to_numpy() for name in table.meta_names} | dict(others or {})
+    columns = {name: _as_ids(table.meta[name]) for name in table.meta_names} | dict(others or {})
     names = Names(columns)
     parts = names.split([recipe.get("bag") or ""])
     if pattern := recipe.get("name_pattern"):
@@ -53,11 +59,52 @@ def with_subjects(
     return replace(table, groups=groups_by(columns[subject], table.ids)), subject
 
 
+def with_found_subjects(data: Stored) -> Stored:
+    """Group labelled bags by any subject that they show, unless their groups are settled.
+
+    This is for jobs, whose bags and labels may never have met in a reader.
+    """
+    recipe = data.recipe or Recipe()
+    if data.groups is not None or data.labels is None or recipe.get("subject") == NO_GROUP:
+        return data
+    are_few = len(data) <= MAX_SEARCHED_BAGS
+    names = data.table.meta_names
+    if names and (are_few or any(map(is_name_of_a_subject, names))):
+        table, subject = with_subjects(data.table, recipe | {"subject": None})
+        if subject is not None:
+            logging.getLogger("kmedist").info("%s", note_on_subject(subject))
+            return data.with_table(table)
+    if not are_few or timeline_of(data) is not None:
+        return data
+    subjects = subjects_in_ids(data.ids, data.labels)
+    shared = "a part of their ids"
+    # The rows of a table often share a response, and can be held out one by one.
+    if subjects is None and data.sizes.max() > 1:
+        subjects = subjects_by_response(data.ids, data.labels)
+        shared = "their exact response"
+    if subjects is None:
+        return data
+    logging.getLogger("kmedist").info(
+        "Bags that share %s are taken for one subject's, and stay together in every split; --group "
+        "chooses a column, or none.",
+        shared,
+    )
+    return data.with_table(replace(data.table, groups=groups_by(subjects, data.ids)))
+
+
 def note_on_subject(name: str, examples: str = "Bags") -> str:
     return (
         f"{examples} with the same {name!r} stay together in every split; --group chooses another "
         "column, or none."
     )
+
+
+def _as_ids(column: pd.Series) -> np.ndarray:
+    """Give a column's values. Those that cannot be compared, such as lists, become text."""
+    values = column.to_numpy()
+    if values.dtype == object and pd.api.types.infer_dtype(values).startswith("mixed"):
+        return column.map(str, na_action="ignore").to_numpy(object)
+    return values
 
 
 def _combined_parts(

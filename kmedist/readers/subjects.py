@@ -23,7 +23,7 @@ _LOG_SIGNIFICANCE = np.log(1e-3)
 _MAX_NUMBERED_CLASSES = 20
 _MIN_SUBJECTS = 5
 # A column with fewer values may well be a batch or a category.
-_MANY_SUBJECTS = 10
+MANY_SUBJECTS = 10
 # Examples whose labels differ count as one subject's if they are few, and their labels are alike.
 _MAX_MEAN_SIZE = 10
 _MIN_INTRACLASS_CORRELATION = 0.2
@@ -154,7 +154,7 @@ def subject_of_rows(columns: Mapping[str, np.ndarray], labels: np.ndarray) -> st
 def _groups_rows(candidate: _Candidate, labels: _Labels) -> bool:
     # Among rows, a few words such as cat and dog are a category, whatever the column's name.
     is_named = candidate.is_named and (
-        candidate.has_digits or len(candidate.sizes) >= _MANY_SUBJECTS
+        candidate.has_digits or len(candidate.sizes) >= MANY_SUBJECTS
     )
     if not _fixes_label(candidate, labels):
         has_enough = len(candidate.sizes) >= _MIN_SUBJECTS
@@ -201,7 +201,7 @@ def _is_subject(candidate: _Candidate, labels: _Labels, is_key_part: bool) -> bo
     if "|" in name or is_name_of_a_quantity(name) or _NAME_OF_AN_OCCASION.fullmatch(words_of(name)):
         return False
     are_few = len(candidate.codes) <= _MAX_MEAN_SIZE * n_subjects
-    if n_subjects < _MANY_SUBJECTS or not (is_key_part or are_few):
+    if n_subjects < MANY_SUBJECTS or not (is_key_part or are_few):
         return False
     has_ids = is_key_part or candidate.is_text or is_name_of_an_index(name)
     return _labels_are_alike(candidate, labels) and (has_ids or _lack_order(candidate, labels))
@@ -249,7 +249,7 @@ def _allows_folds(candidate: _Candidate, labels: _Labels, is_declared: bool) -> 
         return True
     if not labels.are_numbers or labels.n_values < _MIN_SUBJECTS:
         return False
-    if n_subjects < (_MIN_SUBJECTS if is_declared else _MANY_SUBJECTS):
+    if n_subjects < (_MIN_SUBJECTS if is_declared else MANY_SUBJECTS):
         return False
     is_copy = not candidate.is_text and has_order_of(candidate.values, labels.values)
     if labels.are_responses:
@@ -267,7 +267,7 @@ def _are_ids(candidate: _Candidate, labels: _Labels) -> bool:
     if candidate.is_named or is_name_of_an_index(candidate.name):
         return True
     n_subjects = len(candidate.sizes)
-    if n_subjects < _MANY_SUBJECTS or n_subjects > 0.8 * len(candidate.codes):
+    if n_subjects < MANY_SUBJECTS or n_subjects > 0.8 * len(candidate.codes):
         return False
     lie_together = np.count_nonzero(np.diff(candidate.codes)) == n_subjects - 1
     _, firsts = np.unique(candidate.values, return_index=True)
@@ -288,7 +288,7 @@ def _widest(first: _Candidate, found: list[_Candidate], labels: _Labels | None) 
             continue
         if wider.is_named:
             chosen = wider
-        elif labels is not None and len(wider.sizes) >= _MANY_SUBJECTS:
+        elif labels is not None and len(wider.sizes) >= MANY_SUBJECTS:
             # Counting each subject once, so that two who are of one age do not become one.
             _, firsts = np.unique(chosen.codes, return_index=True)
             if _fixes_label(_Candidate.of(wider.name, owners), _Labels.of(labels.values[firsts])):

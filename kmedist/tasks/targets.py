@@ -13,6 +13,8 @@ from kmedist.data.bag_table import check_weights, per_bag
 from kmedist.data.table import Table
 from kmedist.errors import DataError
 from kmedist.inputs import as_collection
+from kmedist.readers.raw_frames import read_beside_labels
+from kmedist.readers.replicates import with_found_subjects
 from kmedist.solvers.problem import Problem
 from kmedist.store.columns import Column
 from kmedist.typing import DataLike
@@ -103,8 +105,11 @@ def with_targets(
     groups: ArrayLike | None,
     needs_labels: bool = True,
 ) -> Collection:
-    """X as a collection with these labels, bag weights and groups. None keeps its own."""
-    data = as_collection(X)
+    """X as a collection with these labels, bag weights and groups. None keeps its own.
+
+    Labelled bags that have no groups are grouped by any subject that they show.
+    """
+    data = as_collection(read_beside_labels(X, y) if needs_labels and groups is None else X)
     labels = _checked_labels(data, y) if needs_labels else None
     table = replace(
         data.table,
@@ -115,7 +120,7 @@ def with_targets(
     labelled = data.with_table(table)
     if labels is not None:
         labelled.label_names = label_names(data, y, labels.size // len(labels))
-    return labelled
+    return with_found_subjects(labelled)
 
 
 def _checked_labels(data: Collection, y: ArrayLike | None) -> np.ndarray:

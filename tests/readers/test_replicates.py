@@ -7,7 +7,10 @@ import pandas as pd
 import pytest
 
 import kmedist as km
+from kmedist.differences.inputs import as_inputs
+from kmedist.readers.relabel import regrouped
 from kmedist.readers.subjects import subject_of_bags
+from kmedist.tasks.targets import with_targets
 
 PEOPLE = pd.DataFrame({"person": [f"p{i}" for i in range(8)], "status": [0, 1] * 4})
 LABELS = {"label_table": PEOPLE, "label": "status", "label_key": "person"}
@@ -163,3 +166,79 @@ def test_rows_are_grouped_by_named_subjects_whose_labels_are_alike(size):
     table = km.read_table(rows, label="y")
     assert table.columns == ("x",)
     assert table.groups.tolist() == rows.patient.tolist()
+
+
+ARRAYS = list(RNG.normal(size=(120, 2, 1)))
+VISIT = np.arange(120) % 3
+
+
+def named(pattern, *fields):
+    return [pattern.format(*each) for each in zip(*fields, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("given", "labels", "is_grouped"),
+    [
+        ({"meta": {"patient": WHO, "notes": [[]] * 120}}, CLASSES, True),
+        ({"ids": named("P{}_rep{}", WHO, VISIT)}, CLASSES, True),
+        ({"ids": named("s{}r{}", WHO, VISIT)}, RESPONSES + RNG.normal(0, 0.2, 120), True),
+        ({"ids": named("c{}_{}_{}", CLASSES, WHO % 20, VISIT)}, CLASSES, True),
+        ({"ids": named("rep{}-P{}", VISIT, WHO)}, CLASSES, True),
+        ({}, RESPONSES, True),
+        ({}, (25 + 9 * RESPONSES).round(3), True),
+        ({"ids": named("p{:03}", range(120))}, CLASSES, False),
+        ({"ids": named("c{}_{}", CLASSES, np.arange(120) % 60)}, CLASSES, False),
+        ({"ids": named("c{}_{}", WHO, VISIT)}, WHO, False),
+        ({"ids": named("f{}_c{}_{}", VISIT, CLASSES, WHO)}, CLASSES, True),
+        ({"ids": named("f{}_c{}_{}", VISIT, CLASSES, range(120))}, CLASSES, False),
+        ({}, RNG.normal(size=120).round(1), False),
+        ({}, RNG.integers(0, 6, 120) / RNG.integers(5, 12, 120), False),
+        ({}, (100 / 2.0 ** (WHO // 4)).round(2), False),
+        ({}, WHO / 3, False),
+    ],
+)
+def test_subjects_are_found_where_labels_meet_bags(given, labels, is_grouped):
+    groups = with_targets(km.Bags.from_arrays(ARRAYS, **given), labels, None, None).groups
+    if is_grouped:
+        assert pd.factorize(groups)[0].tolist() == WHO.tolist()
+    else:
+        assert groups is None
+
+
+def test_labels_that_come_later_find_subjects_unless_groups_are_settled():
+    rows = pd.DataFrame({"bag": np.arange(120), "case": TEXT}).loc[np.arange(240) // 2]
+    rows["x"] = RNG.normal(size=240)
+    bags = km.read_bags(rows, bag="bag")
+    assert with_targets(bags, CLASSES, None, None).groups.tolist() == TEXT.tolist()
+    assert with_targets(bags, CLASSES, None, VISIT).groups.tolist() == VISIT.tolist()
+    apart = km.read_bags(rows, bag="bag", group="none")
+    assert with_targets(apart, CLASSES, None, None).groups is None
+
+
+def test_compared_bags_are_grouped_by_their_subjects():
+    bags = km.Bags.from_arrays(ARRAYS, labels=CLASSES, meta={"k": TEXT})
+    assert as_inputs(bags, None, ()).sides[0].groups.tolist() == TEXT.tolist()
+    assert as_inputs(bags[:60], bags[60:], ()).sides[1].groups.tolist() == TEXT[60:].tolist()
+    assert len(set(as_inputs(regrouped(bags, "none"), None, ()).sides[0].groups)) == 120
+
+
+def test_a_frame_and_its_labels_are_read_together():
+    frame = pd.DataFrame({"k": TEXT, "x": RNG.normal(size=120)})
+    assert with_targets(frame, CLASSES > 0, None, None).groups.tolist() == TEXT.tolist()
+    numbered = frame[["x"]].reset_index()
+    with pytest.warns(km.KmedistWarning, match="'index'"):
+        model = km.SMMClassifier(C=1, calibrate=False).fit(numbered, CLASSES)
+    scores = model.decision_function(numbered)
+    np.testing.assert_allclose(scores, model.decision_function(frame[["x"]]))
+
+
+@pytest.mark.parametrize(("folder", "n_groups"), [("{who}", 8), ("{status}", None)])
+def test_a_folder_for_each_person_is_a_group(folder, n_groups):
+    labels = pd.DataFrame({"file": named("n{}", range(32)), "y": np.arange(32) // 16})
+    for i, (name, status) in enumerate(labels.to_numpy()):
+        path = Path("tree", folder.format(who=f"P{i // 4}", status=status), f"{name}.csv")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"x\n{i}.5\n0.25\n")
+    bags = km.read_bags("tree", label_table=labels, label="y")
+    groups = with_targets(bags, None, None, None).groups
+    assert (None if groups is None else len(set(groups))) == n_groups
