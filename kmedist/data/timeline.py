@@ -138,13 +138,13 @@ def _from_dated_meta(data: Collection) -> Timeline | None:
     if data.groups is not None:
         return None
     for name in filter(is_name_of_a_time, data.table.meta_names):
-        steps = _even_steps(data.meta[name])
+        steps = even_steps(data.meta[name])
         if steps is not None:
             return Timeline(np.zeros(len(data), np.int64), steps)
     return None
 
 
-def _even_steps(dates: pd.Series) -> np.ndarray | None:
+def even_steps(dates: pd.Series) -> np.ndarray | None:
     """Rank dates that are those of one series. Those of patients' visits are uneven."""
     if len(dates) < MIN_WINDOWS or not _DATED_ID.fullmatch(str(dates.iloc[0])):
         return None

@@ -123,6 +123,13 @@ class Layout:
         if name not in self.watched and not self.per_row.get(name):
             self.watched.append(name)
 
+    def carry(self, name: str) -> None:
+        """Put a column of rows that stand alone into ``meta``."""
+        if name not in self.per_row:
+            self.roles["carried"].append(name)
+            self.optional.append(name)
+            self.per_row[name] = False
+
     def group_rows_by(self, name: str) -> None:
         """Make a column the group of rows that stand alone."""
         self.subject = name

@@ -12,7 +12,7 @@ from kmedist.readers.layout import MOST_CATEGORIES_COMPARED, Layout, RoleColumns
 from kmedist.readers.names import Names
 from kmedist.readers.numbers import are_distinct_numbers
 from kmedist.readers.options import ReadOptions
-from kmedist.readers.watching import unchosen_to_sample, worth_watching
+from kmedist.readers.watching import dates_of_a_series, unchosen_to_sample, worth_watching
 
 
 def plan_layout(
@@ -101,6 +101,8 @@ def plan_layout(
         layout.most_categories = MOST_CATEGORIES_COMPARED
     _leave_out_unusable(layout, kinds, catalog, sample)
     layout.transforms = _choose_transforms(catalog, options, layout)
+    if date := dates_of_a_series(layout, catalog, sample):
+        layout.carry(date)
     for name in worth_watching(layout, catalog, sample):
         layout.watch(name)
     if catalog.is_typed:

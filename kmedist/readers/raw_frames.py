@@ -58,7 +58,7 @@ def read_if_raw(data: Any, like: object = None, keeps_all: bool = False) -> Any:
 
 
 def read_beside_labels(data: Any, y: ArrayLike | None) -> Any:
-    """Read a frame together with its labels, if they show that a column is no measurement.
+    """Read a frame together with its labels, if that shows subjects, a series or a leak.
 
     Anything else comes back as it is. A frame of numbers is looked at only if some column has the
     name of an index or of a subject.
@@ -73,20 +73,20 @@ def read_beside_labels(data: Any, y: ArrayLike | None) -> Any:
         return frame
     try:
         with withholding_warnings() as withheld, context.using(reports_inputs=False):
-            table = read_table(frame.assign(**{_LABEL: labels}), label=_LABEL)
+            rows = bags_from(frame.assign(**{_LABEL: labels}), ReadOptions.of(label=_LABEL))
     except DataError:
         # The plain reading says what is wrong, if anything is.
         return frame
-    assert table.recipe is not None
-    assert table.summary is not None
-    if not table.recipe.get("set_aside") and table.groups is None:
+    assert rows.recipe is not None
+    assert rows.summary is not None
+    if not rows.recipe.get("set_aside") and rows.groups is None and not rows.table.meta_names:
         return frame
-    table.recipe["label"] = None
+    rows.recipe["label"] = None
     for warning in withheld:
         emit(warning)
-    report(table.summary)
-    _warn_of_unused(table.summary["left_out"])
-    return table
+    report(rows.summary)
+    _warn_of_unused(rows.summary["left_out"])
+    return rows
 
 
 def _first_labels(y: ArrayLike | None, n_rows: int) -> np.ndarray | None:

@@ -6,9 +6,10 @@ Parsing a column as text costs time, so one that is seen to vary within a bag is
 import numpy as np
 import pandas as pd
 
+from kmedist.data.timeline import even_steps, is_name_of_a_time
 from kmedist.readers.catalog import FILE, Catalog, CellSample
 from kmedist.readers.cells import BadCellError, ColumnCells, as_objects, as_text
-from kmedist.readers.column_kinds import UNUSABLE, feature_kind, holds_plain_numbers
+from kmedist.readers.column_kinds import DATES, UNUSABLE, feature_kind, holds_plain_numbers
 from kmedist.readers.layout import Layout, RoleColumns
 from kmedist.readers.names import at_the_ends, is_unnamed
 from kmedist.readers.numbers import MISSING_WORDS
@@ -52,6 +53,21 @@ def worth_watching(layout: Layout, catalog: Catalog, sample: CellSample) -> list
         and catalog.is_once_in_every_sheet(name)
         and (name in catalog.fields or _may_matter(name, layout, catalog, sample))
     ]
+
+
+def dates_of_a_series(layout: Layout, catalog: Catalog, sample: CellSample) -> str | None:
+    """Name an unused column of dates by which labelled rows follow each other at an even pace."""
+    are_labelled_rows = layout.bag is None and layout.roles["label"] and not layout.roles["group"]
+    # The client holds the date of each row.
+    if not are_labelled_rows or catalog.n_bytes > _SMALL_BYTES:
+        return None
+    for name, reason in layout.left_out.items():
+        is_date = reason == DATES and is_name_of_a_time(name) and name in sample
+        if not is_date or not catalog.is_once_in_every_sheet(name):
+            continue
+        if even_steps(pd.Series(_words(sample[name]))) is not None:
+            return name
+    return None
 
 
 def _may_matter(name: str, layout: Layout, catalog: Catalog, sample: CellSample) -> bool:

@@ -6,6 +6,7 @@ import pytest
 
 import kmedist as km
 from kmedist.data.timeline import Timeline, timeline_of
+from kmedist.tasks.targets import with_targets
 
 DAYS = pd.date_range("2023-12-20", periods=30)
 
@@ -81,3 +82,13 @@ def test_evenly_spaced_dates_in_meta_are_a_series_and_those_of_visits_are_not():
         np.testing.assert_array_equal(timeline_of(bags).steps, order)
     visits = DAYS[0] + pd.to_timedelta(rng.choice(900, 30, replace=False), "D")
     assert timeline_of(km.Bags.from_arrays(arrays, meta={"date": visits})) is None
+
+
+def test_labelled_rows_with_evenly_spaced_dates_are_a_series():
+    x, y = np.random.default_rng(0).normal(size=(2, 30))
+    for dates in (DAYS, DAYS.astype(str)):
+        rows = pd.DataFrame({"date": dates, "x": x, "y": y})
+        np.testing.assert_array_equal(timeline_of(km.read_bags(rows, label="y")).steps, range(30))
+        assert km.read_table(rows, label="y").columns == ("x",)
+        with pytest.warns(km.KmedistWarning, match="'date'"):
+            assert timeline_of(with_targets(rows[["date", "x"]], y, None, None)) is not None
