@@ -35,6 +35,7 @@ from kmedist.models.auto import AutoSMM
 from kmedist.models.base import Model
 from kmedist.models.parameters import decoded, encoded
 from kmedist.models.smm import SupportMeasureMachine
+from kmedist.readers.raw_frames import read_beside_labels
 from kmedist.store.generation import Generation
 from kmedist.tasks import TASKS
 from kmedist.tasks.targets import Targets, weights_of
@@ -157,7 +158,7 @@ class SMMSearchCV(MetaEstimatorMixin, Model):
                 f"{type(self.estimator).__name__}.fit takes no {listing(unknown)}. Leave it out."
             )
 
-        examples = as_collection(X)
+        examples = as_collection(read_beside_labels(X, y) if groups is None else X)
 
         def validate(model: Tunable) -> tuple[Collection, Targets]:
             return model._validate_data(examples, y, sample_weight, groups, **extra)
