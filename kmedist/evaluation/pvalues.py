@@ -31,6 +31,9 @@ from kmedist.tasks.targets import known_labels
 
 _MAX_REDRAWS = 100
 _MAX_MEANS = 2**22
+# Covariates are never regressed out exactly, and what is left favours the true labels a little. So
+# those must win by this many standard errors.
+_COVARIATE_MARGIN = 0.2
 
 
 def evaluation_pvalue(
@@ -81,7 +84,9 @@ def evaluation_pvalue(
             test.statistics,
             lambda splits, targets: estimator._scores_for_targets(bags, splits, memo, targets),
         )
-        return permutation_pvalue(learned, test.residuals(), test.residuals, n_permutations, seed)
+        return permutation_pvalue(
+            learned, test.residuals(), test.residuals, n_permutations, seed, _COVARIATE_MARGIN
+        )
 
     def agreements(orders: Iterable[np.ndarray]) -> Iterator[float]:
         return (test.agreement(labels[order], own["scores"]) for order, own in refit(orders))

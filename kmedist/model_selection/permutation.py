@@ -74,9 +74,11 @@ def permutation_pvalue(
     draw: Callable[[np.random.Generator], T],
     n_permutations: int,
     seed: int,
+    margin: float = _TIE,
 ) -> float | None:
     """Give the share of labellings, counting the true one, whose statistic is as high as its own.
 
+    A statistic that falls short of the true one's by less than ``margin`` counts as being as high.
     There is no p-value if the true labels have no statistic, as a cohort of one class has no AUROC.
     """
     rng = np.random.default_rng([seed, 25])
@@ -99,4 +101,4 @@ def permutation_pvalue(
             if checkpoint is not None:
                 checkpoint.note(values)
             advance()
-    return float(np.mean(np.array(values) >= values[0] - _TIE))
+    return float(np.mean(np.array(values) >= values[0] - margin))
