@@ -64,7 +64,9 @@ def subjects_by_response(ids: np.ndarray, labels: np.ndarray) -> np.ndarray | No
     is_fine = np.mean(np.round(values, n_decimals) != values) > 0.5
     are_even = sizes.std() <= _MAX_VARIATION_OF_SIZES * sizes.mean()
     are_shared = are_even and np.mean(sizes == 1) <= _MAX_SHARE_ALONE
-    is_evident = are_shared or (is_fine and not _are_ratios(values))
+    # The deviations of a few counts are the roots of ratios.
+    can_tie = _are_ratios(values) or _are_ratios(values**2)
+    is_evident = are_shared or (is_fine and not can_tie)
     if sizes.mean() < _MIN_MEAN_SIZE or not is_evident or not _look_measured(values):
         return None
     names = [f"{name} ({value:g})" for name, value in zip(ids[firsts], values, strict=True)]

@@ -86,7 +86,7 @@ def test_groups_stay_whole_in_the_inner_splits(monkeypatch, largest_small_group)
     bags, subjects = replicated(0, 24, 4)
     y = np.random.default_rng(0).normal(size=24)[subjects]
     views = km.embed(bags, features="views")
-    parted = km.AutoSMMRegressor().fit(views, y)
+    parted = km.AutoSMMRegressor().fit(views, y, groups=np.arange(len(y)))
     whole = km.AutoSMMRegressor().fit(views, y, groups=subjects)
     assert parted.views_["loss"].min() < 0.2
     assert whole.views_["loss"].min() > 0.7

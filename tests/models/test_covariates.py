@@ -157,8 +157,12 @@ TELLING = {
 def test_the_covariates_alone_find_what_they_tell(name, tmp_path):
     column, y = TELLING[name]
     bags = study(0, extra=column)
-    km.AutoSMMRegressor(covariates=["extra", "sex"]).fit(bags[:80], y[:80]).save(tmp_path / "model")
-    result = km.evaluate(km.load(tmp_path / "model"), bags[80:], y[80:], folds="prefit")
+    model = km.AutoSMMRegressor(covariates=["extra", "sex"])
+    # Bags that share an exact response would otherwise count as one subject's.
+    model.fit(bags[:80], y[:80], groups=np.arange(80)).save(tmp_path / "model")
+    result = km.evaluate(
+        km.load(tmp_path / "model"), bags[80:], y[80:], groups=np.arange(80, 120), folds="prefit"
+    )
     assert result.baselines["covariates_alone"]["r2"] > 0.8
 
 
