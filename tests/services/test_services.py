@@ -12,6 +12,7 @@ import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
+import s3fs
 import yaml
 from dockerfile_parse import DockerfileParser
 
@@ -54,6 +55,8 @@ def start_s3(shell, monkeypatch, host):
         settings | {"REGION": "us-east-1", "EC2_METADATA_DISABLED": "true", "MAX_ATTEMPTS": "1"}
     ).items():
         monkeypatch.setenv(f"AWS_{name}", value)
+    # fsspec would reuse the client that an earlier test made for its own server.
+    s3fs.S3FileSystem.clear_instance_cache()
     server = shell.start(command)
     upload = on_s3("makedirs('data', exist_ok=True); s3.put('cells.parquet', 'data/')")
     shell.until(lambda: not shell.run(upload, status=None).returncode)
