@@ -14,7 +14,9 @@ test: $(VENV)/.installed
 # Needs root, and what tests/services/install installs.
 test-cluster: $(VENV)/.installed
 	$(BIN)/pip install -q -e '.[s3]' dask-jobqueue dockerfile-parse jsonschema
-	$(BIN)/pytest -q tests/services
+	$(BIN)/pytest -q tests/services --ignore tests/services/test_faults.py
+	# Apart, since threads that start within its network namespace stay there.
+	$(BIN)/pytest -q tests/services/test_faults.py
 
 # With the oldest version of each dependency that pyproject.toml allows.
 test-lowest: $(VENV)/.installed

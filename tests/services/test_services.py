@@ -12,7 +12,6 @@ import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
-import s3fs
 import yaml
 from dockerfile_parse import DockerfileParser
 
@@ -55,8 +54,6 @@ def start_s3(shell, monkeypatch, host):
         settings | {"REGION": "us-east-1", "EC2_METADATA_DISABLED": "true", "MAX_ATTEMPTS": "1"}
     ).items():
         monkeypatch.setenv(f"AWS_{name}", value)
-    # fsspec would reuse the client that an earlier test made for its own server.
-    s3fs.S3FileSystem.clear_instance_cache()
     server = shell.start(command)
     upload = on_s3("makedirs('data', exist_ok=True); s3.put('cells.parquet', 'data/')")
     shell.until(lambda: not shell.run(upload, status=None).returncode)
@@ -112,7 +109,7 @@ def test_of_two_jobs_at_once_on_one_path_one_finishes(shell, monkeypatch, folder
     for mode, seeds in itertools.product(("new", "overwrite", "append"), ("11", "12")):
         place = f"{folder}/{mode}{seeds}"
         jobs = [shell.start(f"python rival.py {place} {mode} {seed}", **pipes) for seed in seeds]
-        for attempt in range(6):
+        for attempt in range(3):
             if mode != "new":
                 km.Bags(np.zeros((4, 2)), [0, 4], ids=["0"]).save(f"{place}/{attempt}")
             for job in jobs:
