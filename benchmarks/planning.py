@@ -10,9 +10,9 @@ import psutil
 
 import kmedist as km
 from benchmarks.measuring import gaussian_bags, header, row
-from kmedist.cluster.bundles import bundled
-from kmedist.cluster.graphs import graph_of
-from kmedist.cluster.planning import chunk_rows
+from kmedist.compute.bundles import bundled
+from kmedist.compute.graphs import graph_of
+from kmedist.compute.planning import chunk_rows
 from kmedist.embedding.plan import plan_embedding
 from kmedist.store.arrays import StoredArray
 from kmedist.store.location import Location

@@ -6,21 +6,21 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.execution import compute
+from kmedist.comparison.inputs import as_one_bag
+from kmedist.comparison.result import Findings
+from kmedist.compute.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.conform import conform
 from kmedist.data.table import Table
 from kmedist.data.tracing import ANNDATA_SOURCES, BAG_COLUMN, CELL_NAMES
-from kmedist.differences.inputs import as_one_bag
-from kmedist.differences.result import Findings
 from kmedist.errors import DataError, OptionError, withholding_warnings
 from kmedist.inspection.explanation import Explanation
 from kmedist.model_selection.results import CVResult
-from kmedist.readers.compared import read_compared
-from kmedist.readers.file_list import list_files
-from kmedist.readers.formats.anndata import cell_names
-from kmedist.readers.numbers import without_zero_fraction
-from kmedist.readers.options import ReadOptions
+from kmedist.read.compared import read_compared
+from kmedist.read.file_list import list_files
+from kmedist.read.formats.anndata import cell_names
+from kmedist.read.numbers import without_zero_fraction
+from kmedist.read.options import ReadOptions
 from kmedist.store.location import Location
 
 _PREFIX = "kmedist_"

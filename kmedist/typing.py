@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from kmedist.data import Collection
     from kmedist.data.coreset import Coreset
     from kmedist.data.table import Table
-    from kmedist.features import FeatureMap
     from kmedist.kernels import Kernel
+    from kmedist.kernels.features import FeatureMap
 
 # A local path or an fsspec URL.
 PathLike: TypeAlias = str | os.PathLike[str]

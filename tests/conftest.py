@@ -6,7 +6,7 @@ import dask
 import pytest
 
 from kmedist.cli import main
-from kmedist.cluster import planning
+from kmedist.compute import planning
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ import typer
 
 import kmedist as km
 from kmedist.cli import app, options
-from kmedist.comparison import Differences
+from kmedist.comparison.compare import Differences
+from kmedist.conditional.distributions import ConditionalDistributions
 from kmedist.data.table import Table
 from kmedist.embedding.two_sample import TwoSampleResult
 from kmedist.evaluation import Evaluation
 from kmedist.inspection.explanation import Explanation
-from kmedist.models.conditional.distributions import ConditionalDistributions
 from tests.reference import ROOT
 
 REFERENCE = ROOT / "docs" / "reference.md"

@@ -33,13 +33,15 @@ JSON_KEYS = {
     "embed bags -o unwritten --dry-run": "plan",
 }
 
+NAMES = sorted(set(km.__all__) - {"plot"})
+
 
 def test_the_reference_is_current_and_has_every_name():
     assert surface.REFERENCE.read_text() == surface.reference(), "run `python -m tests.surface`"
-    assert sorted(" ".join(surface.SECTIONS.values()).split()) == sorted(km.__all__)
+    assert sorted(" ".join(surface.SECTIONS.values()).split()) == NAMES
 
 
-@pytest.mark.parametrize("name", [*km.__all__, *km.plot.__all__])
+@pytest.mark.parametrize("name", [*NAMES, *km.plot.__all__])
 def test_each_name_has_an_example(name):
     assert ">>>" in getattr(km if name in km.__all__ else km.plot, name).__doc__
 

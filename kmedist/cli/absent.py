@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def with_row_numbers(data: "Collection") -> "Collection":
     """Name rows that stand alone by their numbers in the files, which dropped rows have too."""
-    from kmedist.cluster.execution import compute
+    from kmedist.compute.execution import compute
     from kmedist.data import Distributions
 
     if not isinstance(data, Distributions) or not _lost_numbered_rows(data):
@@ -39,7 +39,7 @@ def absent_ids(data: "Collection | Table") -> "pd.DataFrame":
     import numpy as np
     import pandas as pd
 
-    from kmedist.cluster.execution import compute
+    from kmedist.compute.execution import compute
     from kmedist.data import Distributions
     from kmedist.data.table import Table
 

@@ -130,6 +130,6 @@ def automatic_estimator(task: "Task") -> "type[Model]":
 def holds_views(data: "Collection") -> bool:
     """Whether the data is the result of ``embed --features views``."""
     from kmedist.data import Embeddings
-    from kmedist.features import Views
+    from kmedist.kernels.features import Views
 
     return isinstance(data, Embeddings) and isinstance(data.features, Views)

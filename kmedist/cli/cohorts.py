@@ -31,9 +31,9 @@ def open_cohort(
 
 def _readings(reading: Reading, model: "Model") -> list[Reading]:
     """The flags, completed from the model's recipe less and less."""
-    from kmedist.readers.name_pattern import NamePattern
-    from kmedist.readers.names import Names
-    from kmedist.readers.options import carried_for
+    from kmedist.read.name_pattern import NamePattern
+    from kmedist.read.names import Names
+    from kmedist.read.options import carried_for
 
     recipe = model.recipe_ or {}
     pattern = recipe.get("name_pattern")

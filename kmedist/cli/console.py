@@ -76,7 +76,7 @@ def exit_status(failure: KmedistError) -> int:
 
 def as_kmedist_error(error: Exception) -> KmedistError | None:
     """The error to show for an exception, or None for a bug, which deserves its traceback."""
-    from kmedist.cluster.storage_faults import Fault, classify, storage_failure
+    from kmedist.compute.storage_faults import Fault, classify, storage_failure
 
     if isinstance(error, KmedistError):
         return error

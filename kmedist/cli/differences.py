@@ -9,7 +9,7 @@ from kmedist.cli.reports import write_report
 from kmedist.cli.tables import as_records, write_table
 
 if TYPE_CHECKING:
-    from kmedist.comparison import Differences
+    from kmedist.comparison.compare import Differences
 
 
 def find_differences(
@@ -43,7 +43,7 @@ def differences_result(
     """Write any table of points and any page, and give the findings."""
     import pandas as pd
 
-    from kmedist.differences.result import findings_text
+    from kmedist.comparison.result import findings_text
 
     cohort = found._search.cohort
     fields = {

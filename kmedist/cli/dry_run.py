@@ -10,8 +10,8 @@ def planned(job: Callable[[], object]) -> Result:
     """Run a job as far as its first long stage, and describe what that stage would take."""
     from dask.utils import format_bytes, format_time
 
-    from kmedist.cluster.dry_run import plan_job
-    from kmedist.cluster.planning import Resources
+    from kmedist.compute.dry_run import plan_job
+    from kmedist.compute.planning import Resources
 
     plan = plan_job(job, Resources.current().threads)
     if plan is None:

@@ -54,9 +54,9 @@ def open_data(
     import kmedist as km
     from kmedist.data.conform import preprocessed_as
     from kmedist.data.recipes import preprocessor_of, recipe_of
-    from kmedist.readers.bags import bags_from
-    from kmedist.readers.gaussians import gaussians_from
-    from kmedist.readers.options import ReadOptions, carried_for
+    from kmedist.read.bags import bags_from
+    from kmedist.read.gaussians import gaussians_from
+    from kmedist.read.options import ReadOptions, carried_for
     from kmedist.store.location import Location
 
     recipe = recipe_of(like) or {}
@@ -105,7 +105,7 @@ def open_examples(
     With ``every_column``, that table also keeps the columns that are no measurements.
     """
     from kmedist.data.recipes import recipe_of
-    from kmedist.readers.plain import read_table, read_whole_table
+    from kmedist.read.plain import read_table, read_whole_table
     from kmedist.store.location import Location
 
     recipe = recipe_of(like) or {}
@@ -155,8 +155,8 @@ def open_compared(
     """Open one side for ``compare``: files keep their gaps and their own categories."""
     from kmedist.data import Bags
     from kmedist.data.recipes import recipe_of
-    from kmedist.readers.compared import read_compared
-    from kmedist.readers.options import ReadOptions
+    from kmedist.read.compared import read_compared
+    from kmedist.read.options import ReadOptions
     from kmedist.store.location import Location
 
     recipe = recipe_of(like) or {}
@@ -187,8 +187,8 @@ def _text_columns(data: "Collection") -> list[str]:
 
 def _without_categories(data: "Collection") -> "Collection":
     """A precedent for reading that passes on all of the data's steps but its categories."""
+    from kmedist.data.preprocessing import OneHot
     from kmedist.data.recipes import recording
-    from kmedist.preprocessing import OneHot
 
     preprocessor = data.preprocessor
     assert preprocessor is not None
@@ -211,8 +211,8 @@ def _open_store(source: str, flags: dict[str, Any], carried: Sequence[str]) -> "
     """Open stored data. Flags may bring new labels, and must otherwise agree with its recipe."""
     import kmedist as km
     from kmedist.data import Collection
-    from kmedist.readers.options import ReadOptions
-    from kmedist.readers.relabel import regrouped, relabelled, with_pattern_fields
+    from kmedist.read.options import ReadOptions
+    from kmedist.read.relabel import regrouped, relabelled, with_pattern_fields
 
     data = km.load(source)
     if isinstance(data, km.Coreset):
@@ -316,9 +316,9 @@ def read_pairs(path: str) -> "np.ndarray":
     """Read the table of --pairs, as an (n, 2) array of ids with the higher bag first."""
     import numpy as np
 
-    from kmedist.readers.label_table import LabelTable
-    from kmedist.readers.names import is_unnamed
-    from kmedist.readers.options import ReadOptions
+    from kmedist.read.label_table import LabelTable
+    from kmedist.read.names import is_unnamed
+    from kmedist.read.options import ReadOptions
 
     columns = LabelTable.read(ReadOptions.of(label_table=path)).columns
     names = [name for name in columns if not is_unnamed(name)]

@@ -24,7 +24,7 @@ def chosen_kernel(flags: KernelFlags) -> "KernelLike":
 
 def _chosen_features(flags: Embedding, default: str) -> "FeaturesLike | None":
     """The feature map of --features, with any --n-components. None is the exact kernel."""
-    from kmedist.features import as_feature_map
+    from kmedist.kernels.features import as_feature_map
 
     name = flags.features or default
     is_exact = name.lower() in ("exact", "none")

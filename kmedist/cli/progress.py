@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from kmedist.cli.console import is_terminal, print_note
-from kmedist.cluster.progress import listening
+from kmedist.compute.progress import listening
 from kmedist.context import Advance
 from kmedist.errors import printable
 

@@ -10,7 +10,7 @@ from kmedist.errors import OptionError
 if TYPE_CHECKING:
     import numpy as np
 
-    from kmedist.models.conditional.distributions import ConditionalDistributions
+    from kmedist.conditional.distributions import ConditionalDistributions
 
 _DEFAULT_QUANTILES = "0.05,0.5,0.95"
 _DEFAULT_COVERAGE = 0.9

@@ -19,7 +19,7 @@ def check_report(path: str | None, overwrite: bool) -> None:
 
 def write_report(page: "Page", path: str) -> dict[str, str]:
     """Write a page with this command's line and its warnings. Gives the fields for --json."""
-    from kmedist.cluster.dry_run import is_dry_run
+    from kmedist.compute.dry_run import is_dry_run
 
     run = context.current()
     page.save(path, run.command_line, run.warning_records[-1])

@@ -13,7 +13,7 @@ def resuming(output: str | None, describe_job: Callable[[], object]) -> Iterator
     ``describe_job`` gives all that the result depends on. Without an output, nothing is kept.
     """
     from kmedist import __version__
-    from kmedist.cluster.dry_run import is_dry_run
+    from kmedist.compute.dry_run import is_dry_run
     from kmedist.hashing import fingerprint
     from kmedist.store.checkpoints import kept_in
     from kmedist.store.disk import Access, make_folder

@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.graphs import stack_rows
+from kmedist.compute.graphs import stack_rows
 from kmedist.data.bag_table import BagTable, are_positions, with_shared_groups
 from kmedist.data.points import Points
 from kmedist.errors import DataError, StoreError, listing

@@ -10,9 +10,9 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from kmedist.cluster.execution import run_each
-from kmedist.cluster.graphs import in_row_blocks
-from kmedist.cluster.planning import chunk_rows
+from kmedist.compute.execution import run_each
+from kmedist.compute.graphs import in_row_blocks
+from kmedist.compute.planning import chunk_rows
 from kmedist.data.checks import check_columns
 from kmedist.errors import DataError, DataTypeError
 from kmedist.hashing import fingerprint

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
 from kmedist.errors import DataError, listing

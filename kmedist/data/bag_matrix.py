@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Self
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.execution import compute
-from kmedist.cluster.persist import Persisted
-from kmedist.cluster.stage import Stage
+from kmedist.compute.execution import compute
+from kmedist.compute.persist import Persisted
+from kmedist.compute.stage import Stage
 from kmedist.data.append import joined_tables
 from kmedist.data.arrays import content_fingerprint
 from kmedist.data.bag_table import BagTable, Header

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data.arrays import as_matrix, as_numbers, frame_columns
 from kmedist.data.bag_table import BagTable
 from kmedist.data.checks import check_offsets, check_points

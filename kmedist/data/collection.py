@@ -8,9 +8,9 @@ import pandas as pd
 
 from kmedist.data.bag_table import BagTable
 from kmedist.data.description import data_facts, facts_html
+from kmedist.data.preprocessing import Conversion, Preprocessor
 from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.errors import BagIndexError, DataError
-from kmedist.preprocessing import Conversion, Preprocessor
 from kmedist.typing import PathLike
 
 

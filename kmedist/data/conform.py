@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.execution import compute, run_each
+from kmedist.compute.execution import compute, run_each
+from kmedist.data.preprocessing import Conversion, Preprocessor, require_alike
 from kmedist.data.recipes import Recipe
 from kmedist.errors import DataError, listing, warn
-from kmedist.preprocessing import Conversion, Preprocessor, require_alike
 
 if TYPE_CHECKING:
     from kmedist.data.collection import Collection

@@ -10,12 +10,12 @@ from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.description import data_facts, facts_html
 from kmedist.data.pieces import offsets_of
 from kmedist.data.points import Points
+from kmedist.data.preprocessing import Preprocessor
 from kmedist.data.recipes import Recipe
 from kmedist.data.space import Space
 from kmedist.data.table import Table
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel
-from kmedist.preprocessing import Preprocessor
 from kmedist.store.generation import Generation
 from kmedist.store.writer import StoreWriter
 from kmedist.typing import PathLike

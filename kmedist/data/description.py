@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from kmedist.data.collection import Collection
     from kmedist.data.coreset import Coreset
     from kmedist.data.gram import Gram
-    from kmedist.features import FeatureMap
     from kmedist.kernels import Kernel
+    from kmedist.kernels.features import FeatureMap
 
 Facts = dict[str, Any]
 _MOST_LISTED = 12

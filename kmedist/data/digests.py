@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data.bag_matrix import BagMatrix
 from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions

@@ -11,8 +11,8 @@ import dask.array as da
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from kmedist.cluster.execution import compute
-from kmedist.cluster.graphs import (
+from kmedist.compute.execution import compute
+from kmedist.compute.graphs import (
     Graph,
     add_task,
     array_of,
@@ -21,7 +21,7 @@ from kmedist.cluster.graphs import (
     row_key,
     unique_name,
 )
-from kmedist.cluster.planning import chunk_rows
+from kmedist.compute.planning import chunk_rows
 from kmedist.data import stored_distributions
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.checks import check_weight_summary
@@ -36,13 +36,13 @@ from kmedist.data.pieces import (
     rows_of,
 )
 from kmedist.data.points import Points
+from kmedist.data.preprocessing import Conversion
 from kmedist.data.provenance import inputs_of
 from kmedist.data.recipes import recording, without_counts
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.errors import DataError
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Block
-from kmedist.preprocessing import Conversion
 from kmedist.store.generation import Generation
 from kmedist.store.writer import StoreWriter
 from kmedist.typing import PathLike

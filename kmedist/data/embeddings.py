@@ -1,6 +1,6 @@
 """Kernel mean embeddings of bags, with the kernel and feature map that made them."""
 
-from kmedist.cluster.planning import CHUNK_BYTES
+from kmedist.compute.planning import CHUNK_BYTES
 from kmedist.data.bag_matrix import BagMatrix
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data.arrays import as_matrix, as_numbers, frame_columns
 from kmedist.data.bag_table import BagTable
 from kmedist.data.bags import Bags

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.planning import CHUNK_BYTES
+from kmedist.compute.planning import CHUNK_BYTES
 from kmedist.data.bag_matrix import BagMatrix
 from kmedist.data.bag_table import Header
 from kmedist.errors import DataError, listing

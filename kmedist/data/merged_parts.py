@@ -9,7 +9,7 @@ from itertools import accumulate, groupby
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.graphs import Graph, add_task, array_of, unique_name
+from kmedist.compute.graphs import Graph, add_task, array_of, unique_name
 from kmedist.data.pieces import offsets_of
 from kmedist.store.arrays import StoredArray
 from kmedist.store.generation import Generation

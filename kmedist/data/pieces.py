@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kmedist.cluster.graphs import Key
+from kmedist.compute.graphs import Key
 from kmedist.data.checks import check_covariances, check_point_weights, check_points
 from kmedist.kernels import Block
 from kmedist.kernels.blocks import join_blocks

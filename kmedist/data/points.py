@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 from dask.typing import Key
 
-from kmedist.cluster.graphs import (
+from kmedist.compute.graphs import (
     Graph,
     add_task,
     add_value,
@@ -19,8 +19,8 @@ from kmedist.cluster.graphs import (
     unique_name,
 )
 from kmedist.data.arrays import content_fingerprint, row_chunks
+from kmedist.data.preprocessing import Conversion
 from kmedist.hashing import fingerprint
-from kmedist.preprocessing import Conversion
 from kmedist.store.generation import Generation
 from kmedist.typing import Array
 

@@ -9,8 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
-from kmedist.cluster.graphs import add_task, add_value, unique_name
-from kmedist.cluster.stage import StageLike
+from kmedist.compute.graphs import add_task, add_value, unique_name
+from kmedist.compute.stage import StageLike
 from kmedist.data.distributions import Distributions
 from kmedist.data.pieces import Chunk, Piece, offsets_of
 from kmedist.kernels import Block

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypedDict
 
-from kmedist.preprocessing import Indicate, Preprocessor
+from kmedist.data.preprocessing import Indicate, Preprocessor
 
 # The values of ``missing`` under which gaps are filled.
 FILLING = ("impute", "indicate")

@@ -14,8 +14,8 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.cluster.execution import compute
-from kmedist.cluster.graphs import (
+from kmedist.compute.execution import compute
+from kmedist.compute.graphs import (
     Graph,
     Key,
     add_task,
@@ -25,7 +25,7 @@ from kmedist.cluster.graphs import (
     in_row_blocks,
     unique_name,
 )
-from kmedist.cluster.planning import CHUNK_BYTES
+from kmedist.compute.planning import CHUNK_BYTES
 from kmedist.data.pieces import Chunk, KeyedPiece, Piece, joined_block
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ import pandas as pd
 from dask.typing import Key
 from numpy.typing import ArrayLike
 
-from kmedist.cluster.execution import compute, run
-from kmedist.cluster.graphs import (
+from kmedist.compute.execution import compute, run
+from kmedist.compute.graphs import (
     Graph,
     add_task,
     add_value,
@@ -27,7 +27,7 @@ from kmedist.cluster.graphs import (
     row_key,
     unique_name,
 )
-from kmedist.cluster.stage import StageLike
+from kmedist.compute.stage import StageLike
 from kmedist.data.arrays import as_numbers, row_chunks
 from kmedist.errors import DataError
 from kmedist.store.checkpoints import resumable_sum

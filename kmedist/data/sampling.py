@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmedist.cluster.execution import run
-from kmedist.cluster.graphs import Graph, add_task, unique_name
+from kmedist.compute.execution import run
+from kmedist.compute.graphs import Graph, add_task, unique_name
 from kmedist.data.distributions import Distributions
 from kmedist.data.pieces import Chunk, KeyedPiece, Piece, offsets_of
 from kmedist.kernels import Block

@@ -5,14 +5,14 @@ from typing import Any, Self
 
 from kmedist.data.bag_table import Header
 from kmedist.data.conform import HasColumns
+from kmedist.data.preprocessing import Preprocessor
 from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.data.stored_features import map_header, read_map
 from kmedist.errors import DataError, OptionError
-from kmedist.features import FeatureMap, as_feature_map
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel, as_kernel
+from kmedist.kernels.features import FeatureMap, as_feature_map
 from kmedist.kernels.level2 import Finish
-from kmedist.preprocessing import Preprocessor
 from kmedist.store.generation import Generation
 from kmedist.typing import FeaturesLike, KernelLike
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from kmedist.cluster.graphs import in_row_blocks
-from kmedist.cluster.stage import Stage
+from kmedist.compute.graphs import in_row_blocks
+from kmedist.compute.stage import Stage
 from kmedist.data.append import (
     base_for,
     continued,

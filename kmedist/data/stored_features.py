@@ -3,7 +3,7 @@
 from typing import Any
 
 from kmedist.data.bag_table import Header
-from kmedist.features import FeatureMap
+from kmedist.kernels.features import FeatureMap
 from kmedist.store.generation import Generation
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data.bag_columns import spelling_among
 from kmedist.data.bag_table import BagTable
 from kmedist.data.bags import Bags

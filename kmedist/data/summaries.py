@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 from scipy import special
 
-from kmedist.cluster.planning import CHUNK_BYTES
+from kmedist.compute.planning import CHUNK_BYTES
 from kmedist.data.distributions import Distributions
 from kmedist.data.moments import means_and_deviations
 from kmedist.data.reduction import BagReduction, reduce_bags

@@ -11,15 +11,15 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data.arrays import content_fingerprint
 from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.data.bags import Bags
 from kmedist.data.conform import require_recognisable_gaps
 from kmedist.data.points import Points
+from kmedist.data.preprocessing import Conversion, Preprocessor
 from kmedist.data.recipes import Recipe, preprocessor_of, recording, without_counts
 from kmedist.hashing import fingerprint
-from kmedist.preprocessing import Conversion, Preprocessor
 from kmedist.typing import Array
 
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.execution import compute, run
-from kmedist.cluster.graphs import Graph, Key, add_task, array_of, graph_of, row_key, unique_name
+from kmedist.compute.execution import compute, run
+from kmedist.compute.graphs import Graph, Key, add_task, array_of, graph_of, row_key, unique_name
 from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
 from kmedist.data.pieces import Piece, offsets_of, rows_of

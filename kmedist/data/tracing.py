@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data.coreset import file_and_row
 from kmedist.data.distributions import Distributions
 from kmedist.data.points import Points

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from kmedist.cluster.execution import compute
-from kmedist.cluster.graphs import times
-from kmedist.cluster.stage import Stage
+from kmedist.compute.execution import compute
+from kmedist.compute.graphs import times
+from kmedist.compute.stage import Stage
 from kmedist.data import Collection, Embeddings, Gram
 from kmedist.data.sampling import choose_bags
 from kmedist.embedding.embed import embed
 from kmedist.embedding.gram import gram
 from kmedist.errors import check_integer
-from kmedist.inputs import as_collection
+from kmedist.read.inputs import as_collection
 from kmedist.typing import DataLike
 
 # The axes are found from so many bags, and any others are projected onto them.

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from kmedist.cluster.execution import one_blas_thread
+from kmedist.compute.execution import one_blas_thread
 from kmedist.data import Distributions, Gaussians
 from kmedist.data.sampling import sample_bags
 from kmedist.kernels import Block, Kernel

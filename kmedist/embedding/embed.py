@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from numpy.typing import DTypeLike
 
-from kmedist.cluster.persist import Persisted
-from kmedist.cluster.planning import Resources
-from kmedist.cluster.stage import Stage
+from kmedist.compute.persist import Persisted
+from kmedist.compute.planning import Resources
+from kmedist.compute.stage import Stage
 from kmedist.data import Distributions, Embeddings
 from kmedist.data.append import base_for, continued, existing
 from kmedist.data.conform import conform
@@ -18,10 +18,10 @@ from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.embedding.plan import plan_embedding
 from kmedist.embedding.space import fit_space, kernel_and_precision
 from kmedist.errors import DataError, OptionError, StorageError, StoreError, check_dtype, check_seed
-from kmedist.features import FeatureMap, as_feature_map
 from kmedist.hashing import fingerprint
-from kmedist.inputs import as_collection
 from kmedist.kernels import Kernel
+from kmedist.kernels.features import FeatureMap, as_feature_map
+from kmedist.read.inputs import as_collection
 from kmedist.store.generation import Generation, open_store
 from kmedist.store.location import DamagedError
 from kmedist.store.writer import StoreWriter

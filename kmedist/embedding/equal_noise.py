@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.execution import compute, run
-from kmedist.cluster.graphs import add_task, array_of, unique_name
+from kmedist.compute.execution import compute, run
+from kmedist.compute.graphs import add_task, array_of, unique_name
 from kmedist.data import Distributions, Gaussians
 from kmedist.data.pieces import Chunk, Piece, offsets_of
 from kmedist.data.points import Points

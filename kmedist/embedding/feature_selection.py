@@ -5,14 +5,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from kmedist.cluster import _compat, progress
-from kmedist.cluster.execution import active_client, one_blas_thread
+from kmedist.compute import _compat, progress
+from kmedist.compute.execution import active_client, one_blas_thread
 from kmedist.data import Distributions, Gaussians
 from kmedist.data.sampling import distinct_points, sample_bags
 from kmedist.embedding.costs import is_affordable
 from kmedist.errors import OptionError, warn
-from kmedist.features import FeatureMap, Identity, Nystrom, RandomFeatures
 from kmedist.kernels import Block, Kernel
+from kmedist.kernels.features import FeatureMap, Identity, Nystrom, RandomFeatures
 from kmedist.kernels.gaussians import draw_points
 from kmedist.kernels.memory import FEWER_FEATURES
 from kmedist.kernels.self_sums import symmetric_sums

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.cluster.execution import compute, run
-from kmedist.cluster.graphs import graph_of
-from kmedist.cluster.persist import Persisted
-from kmedist.cluster.planning import Resources
-from kmedist.cluster.stage import Stage
+from kmedist.compute.execution import compute, run
+from kmedist.compute.graphs import graph_of
+from kmedist.compute.persist import Persisted
+from kmedist.compute.planning import Resources
+from kmedist.compute.stage import Stage
 from kmedist.data import Gram
 from kmedist.data.provenance import inputs_of
 from kmedist.data.space import Space

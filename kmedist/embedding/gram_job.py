@@ -10,8 +10,8 @@ import dask.array as da
 import numpy as np
 from dask.utils import format_bytes
 
-from kmedist.cluster.graphs import add_task, array_of, graph_of, unique_name
-from kmedist.cluster.planning import Resources
+from kmedist.compute.graphs import add_task, array_of, graph_of, unique_name
+from kmedist.compute.planning import Resources
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gaussians, Gram
 from kmedist.data.gram import GramAxis, chunk_side
 from kmedist.data.space import Space
@@ -22,8 +22,8 @@ from kmedist.embedding.panels import Panels, panel_shape, plan_products
 from kmedist.embedding.self_kernels import self_kernels, traces
 from kmedist.embedding.unbiased import unbiased_self_kernels
 from kmedist.errors import DataError, OptionError
-from kmedist.features import FeatureMap, Identity
 from kmedist.kernels import Kernel, Linear
+from kmedist.kernels.features import FeatureMap, Identity
 from kmedist.kernels.level2 import Finish
 
 log = logging.getLogger("kmedist")

@@ -12,8 +12,8 @@ from typing import Self
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.execution import run
-from kmedist.cluster.graphs import (
+from kmedist.compute.execution import run
+from kmedist.compute.graphs import (
     add_task,
     graph_of,
     in_row_blocks,
@@ -23,7 +23,7 @@ from kmedist.cluster.graphs import (
     take_rows,
     unique_name,
 )
-from kmedist.cluster.planning import Resources
+from kmedist.compute.planning import Resources
 from kmedist.data import Collection, Distributions
 from kmedist.data.gram import GramAxis
 from kmedist.data.rows import tiles
@@ -34,8 +34,8 @@ from kmedist.embedding.feature_selection import (
     warn_of_poor_lengthscale,
 )
 from kmedist.embedding.small_bags import are_summaries, distinct_bags
-from kmedist.features import FeatureMap, Nystrom, RandomFeatures
 from kmedist.kernels import Block, Kernel
+from kmedist.kernels.features import FeatureMap, Nystrom, RandomFeatures
 from kmedist.kernels.lengthscale import median_distance
 from kmedist.kernels.level2 import Finish
 

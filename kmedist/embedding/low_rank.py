@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.execution import compute, run
-from kmedist.cluster.graphs import add_task, graph_of, in_row_blocks, map_rows, row_key, unique_name
-from kmedist.cluster.planning import Resources
+from kmedist.compute.execution import compute, run
+from kmedist.compute.graphs import add_task, graph_of, in_row_blocks, map_rows, row_key, unique_name
+from kmedist.compute.planning import Resources
 from kmedist.data import Collection, Gram
 from kmedist.data.gram import GramAxis
 from kmedist.data.sampling import choose_bags
@@ -15,8 +15,8 @@ from kmedist.data.space import Space
 from kmedist.embedding.feature_selection import relative_norm
 from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.level2 import apply_level2, fit_level2
-from kmedist.features.nystrom import EIGENVALUE_CUT, choose_landmarks, whitening
 from kmedist.kernels import Kernel
+from kmedist.kernels.features.nystrom import EIGENVALUE_CUT, choose_landmarks, whitening
 from kmedist.kernels.level2 import Finish
 
 _CANDIDATES_PER_LANDMARK = 3

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.cluster.execution import compute
-from kmedist.cluster.planning import client_bytes
+from kmedist.compute.execution import compute
+from kmedist.compute.planning import client_bytes
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.concatenate import concatenate
 from kmedist.data.conform import lacks_categories, united
@@ -17,7 +17,8 @@ from kmedist.embedding.operands import as_operands, in_space, shared_space
 from kmedist.embedding.sampling_noise import squared_weights
 from kmedist.errors import OptionError, check_dtype, check_seed
 from kmedist.kernels import as_kernel
-from kmedist.kernels.level2 import Finish, squared_mmd
+from kmedist.kernels.lengthscale import squared_mmd
+from kmedist.kernels.level2 import Finish
 from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 
 # MMD² may fall below zero by this share of the largest self-kernel, and be put down to rounding.

@@ -10,7 +10,7 @@ from kmedist.data.conform import conform, preprocessed_as
 from kmedist.data.space import Space
 from kmedist.embedding.space import fit_space
 from kmedist.errors import DataError
-from kmedist.inputs import as_collection
+from kmedist.read.inputs import as_collection
 from kmedist.typing import DataLike, FeaturesLike, KernelLike
 
 

@@ -13,7 +13,7 @@ from typing import Self
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.graphs import (
+from kmedist.compute.graphs import (
     Graph,
     Key,
     add_task,
@@ -22,7 +22,7 @@ from kmedist.cluster.graphs import (
     even_chunks,
     unique_name,
 )
-from kmedist.cluster.planning import CHUNK_BYTES
+from kmedist.compute.planning import CHUNK_BYTES
 from kmedist.data import Distributions
 from kmedist.data.pieces import KeyedPiece, joined_block
 from kmedist.kernels import Block, Kernel

@@ -4,7 +4,7 @@ import dask.array as da
 
 from kmedist.data import Distributions
 from kmedist.data.reduction import BagReduction, reduce_bags
-from kmedist.features import FeatureMap
+from kmedist.kernels.features import FeatureMap
 
 
 def plan_embedding(bags: Distributions, features: FeatureMap) -> tuple[da.Array, da.Array | None]:

@@ -6,8 +6,8 @@ import numpy as np
 from kmedist.data import Bags
 from kmedist.data.pooling import RandomBatches, pooled_means
 from kmedist.embedding.space import fit_space
-from kmedist.features import FeatureMap
 from kmedist.kernels import Kernel
+from kmedist.kernels.features import FeatureMap
 from kmedist.typing import Array, FeaturesLike, KernelLike
 
 # The batches of both samples together, and the fewest of the smaller sample.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmedist.cluster.planning import Resources
+from kmedist.compute.planning import Resources
 from kmedist.data import Distributions, Gram
 from kmedist.embedding.embed import embed
 from kmedist.embedding.gram import gram

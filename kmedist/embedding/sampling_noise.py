@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data import Bags, Distributions, Gaussians
 from kmedist.data.gaussians import N_POINTS
 from kmedist.data.pieces import offsets_of

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from kmedist.cluster.execution import run
-from kmedist.cluster.graphs import add_task, unique_name
+from kmedist.compute.execution import run
+from kmedist.compute.graphs import add_task, unique_name
 from kmedist.data import Distributions
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.embedding.panels import Panels

@@ -7,8 +7,8 @@ import dask.array as da
 import numpy as np
 from scipy import stats
 
-from kmedist.cluster.execution import compute
-from kmedist.cluster.graphs import times
+from kmedist.compute.execution import compute
+from kmedist.compute.graphs import times
 from kmedist.embedding import sampling_noise
 from kmedist.errors import DataError
 

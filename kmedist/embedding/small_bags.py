@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from kmedist.cluster import progress
-from kmedist.cluster.execution import compute
+from kmedist.compute import progress
+from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Embeddings
 from kmedist.data.moments import means_and_deviations
 from kmedist.data.sampling import distinct_points
-from kmedist.features import Views
+from kmedist.kernels.features import Views
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.kernels.microaggregation import MIN_GROUP_ROWS
 

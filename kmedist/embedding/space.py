@@ -18,9 +18,9 @@ from kmedist.embedding.feature_selection import (
     sample_points,
 )
 from kmedist.errors import DataError
-from kmedist.features import FeatureMap, as_feature_map
-from kmedist.features.base import is_exact
 from kmedist.kernels import Kernel, as_kernel
+from kmedist.kernels.features import FeatureMap, as_feature_map
+from kmedist.kernels.features.base import is_exact
 from kmedist.typing import FeaturesLike, KernelLike
 
 

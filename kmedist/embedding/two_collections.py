@@ -9,8 +9,8 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from kmedist.cluster.execution import compute
-from kmedist.cluster.graphs import times
+from kmedist.compute.execution import compute
+from kmedist.compute.graphs import times
 from kmedist.data import Bags, Distributions, Gram
 from kmedist.data.bag_table import group_names
 from kmedist.data.concatenate import concatenate

@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.conform import lacks_categories, united
 from kmedist.data.sampling import sample_bags
@@ -24,9 +24,9 @@ from kmedist.errors import (
     check_integer,
     check_seed,
 )
-from kmedist.features.base import is_exact
-from kmedist.inputs import as_collection
 from kmedist.kernels import Kernel
+from kmedist.kernels.features.base import is_exact
+from kmedist.read.inputs import as_collection
 from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
 
 _MOST_EXACT_POINTS = 5000

@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.embedding.costs import pair_seconds
 from kmedist.embedding.panels import Panels, panel_shape
 from kmedist.embedding.self_kernels import sums_within_bags
 from kmedist.errors import DataError
-from kmedist.features import FeatureMap
 from kmedist.kernels import Block, Kernel
+from kmedist.kernels.features import FeatureMap
 from kmedist.kernels.self_sums import distinct_pair_sums
 
 # A difference that is a smaller share of its terms than this has lost too many digits.

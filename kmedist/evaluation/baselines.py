@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from kmedist.cluster.persist import Persisted
+from kmedist.compute.persist import Persisted
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.bag_table import BagTable
 from kmedist.data.reduction import BagReduction, reduce_bags

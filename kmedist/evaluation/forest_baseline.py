@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
-from kmedist.cluster import progress
-from kmedist.cluster.execution import compute
-from kmedist.cluster.persist import Persisted
+from kmedist.compute import progress
+from kmedist.compute.execution import compute
+from kmedist.compute.persist import Persisted
 from kmedist.data import Collection, Distributions
 from kmedist.data.summaries import TableScaling, bag_summaries
-from kmedist.machines.stack.covariates import Covariates
 from kmedist.model_selection.cross_validation import BaselineSetting, SplitFit
+from kmedist.read.covariates import Covariates
 from kmedist.tasks.classification import Classes
 from kmedist.tasks.regression import Responses
 from kmedist.tasks.targets import Units, weights_of

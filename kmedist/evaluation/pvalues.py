@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data import Collection, Distributions
 from kmedist.data.moments import means_and_deviations
-from kmedist.machines.stack.covariates import covariate_names, covariate_table
 from kmedist.model_selection.covariate_terms import Confounders
 from kmedist.model_selection.cross_validation import CrossFit, Memo, cross_predict
 from kmedist.model_selection.exchange import Exchange, groups_in_time, label_codes
@@ -24,6 +23,7 @@ from kmedist.model_selection.permutation import (
     permutation_pvalue,
 )
 from kmedist.models.auto import AutoSMM
+from kmedist.read.covariates import covariate_names, covariate_table
 from kmedist.tasks import Task, task_of
 from kmedist.tasks.base import Scorer
 from kmedist.tasks.outputs import Outputs

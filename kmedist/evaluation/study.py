@@ -29,8 +29,6 @@ from kmedist.evaluation.foreign_inputs import (
     needs_table,
 )
 from kmedist.evaluation.pvalues import evaluation_pvalue
-from kmedist.inputs import as_collection
-from kmedist.machines.stack.covariates import Covariates, counts_points, covariate_names
 from kmedist.model_selection.bag_sizes import size_limit
 from kmedist.model_selection.cross_validation import (
     BaselineSetting,
@@ -52,7 +50,9 @@ from kmedist.model_selection.prefit import (
 from kmedist.model_selection.results import CVResult, summarise
 from kmedist.model_selection.splits import CVLike
 from kmedist.models.auto import AutoSMM
-from kmedist.readers.frames import as_frame, is_frame
+from kmedist.read.covariates import Covariates, counts_points, covariate_names
+from kmedist.read.frames import as_frame, is_frame
+from kmedist.read.inputs import as_collection
 from kmedist.tasks import task_of
 from kmedist.tasks.outputs import final_model, outputs_of
 from kmedist.tasks.targets import Label, drop_zero_weights, known_labels, weights_of, with_targets

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.execution import run
-from kmedist.cluster.graphs import Graph, Key, add_task, add_value, graph_of, row_key, unique_name
-from kmedist.cluster.stage import Stage
+from kmedist.compute.execution import run
+from kmedist.compute.graphs import Graph, Key, add_task, add_value, graph_of, row_key, unique_name
+from kmedist.compute.stage import Stage
 from kmedist.data import Distributions
 from kmedist.data.pieces import KeyedPiece, Piece, offsets_of
 from kmedist.data.reduction import BagReduction, reduce_bags

@@ -5,13 +5,13 @@ from functools import lru_cache
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.graphs import times
+from kmedist.compute.graphs import times
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.moments import block_means_and_deviations, means_and_deviations
 from kmedist.data.space import Space
 from kmedist.embedding.plan import plan_embedding
-from kmedist.features import Views
 from kmedist.kernels import Block
+from kmedist.kernels.features import Views
 
 _SKETCH_WIDTH = 48
 _MOMENTS_VIEW = "moments_standard"

@@ -11,13 +11,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.plan import plan_embedding
-from kmedist.features import FeatureMap, Views
 from kmedist.kernels import Block, Kernel
+from kmedist.kernels.features import FeatureMap, Views
 from kmedist.machines.exact import ExactMachine
 from kmedist.machines.routes import Machine
 from kmedist.machines.stack.machine import StackMachine

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kmedist.cluster import progress
+from kmedist.compute import progress
 from kmedist.data import Collection, Distributions
 from kmedist.data.bag_table import BagTable
 from kmedist.data.points import Points
@@ -12,7 +12,7 @@ from kmedist.data.sampling import choose_bags, sample_bags
 from kmedist.errors import warn, withholding_warnings
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import variances_of
-from kmedist.machines.stack.covariates import Covariates
+from kmedist.read.covariates import Covariates
 
 _FEWEST_BAGS = 8
 _SAMPLE_BAGS = 128

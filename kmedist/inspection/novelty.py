@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from kmedist.cluster.execution import compute
-from kmedist.cluster.graphs import (
+from kmedist.compute.execution import compute
+from kmedist.compute.graphs import (
     add_task,
     add_value,
     graph_of,

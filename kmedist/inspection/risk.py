@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.moments import bag_moments
 from kmedist.embedding.mean_embeddings import asks_for_views

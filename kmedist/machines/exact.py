@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.graphs import times
+from kmedist.compute.graphs import times
 from kmedist.data import Bags, Collection, Distributions, Gaussians, Gram
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.conform import conform

@@ -8,8 +8,8 @@ from typing import ClassVar, Self
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.graphs import times
-from kmedist.cluster.stage import Stage
+from kmedist.compute.graphs import times
+from kmedist.compute.stage import Stage
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
 from kmedist.data.conform import conform
@@ -18,8 +18,8 @@ from kmedist.data.stored_features import map_header, read_map
 from kmedist.embedding.level2 import Level2Scores, apply_level2_map, fit_level2_map
 from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError, OptionError
-from kmedist.features import FeatureMap
 from kmedist.kernels import Block, Kernel
+from kmedist.kernels.features import FeatureMap
 from kmedist.machines.options import RouteOptions
 from kmedist.solvers.matrix import BlockMatrix
 from kmedist.solvers.problem import Problem, Solution

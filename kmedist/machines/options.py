@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from kmedist.features import FeatureMap
 from kmedist.kernels import Kernel
+from kmedist.kernels.features import FeatureMap
 from kmedist.typing import FeaturesLike, KernelLike
 
 

@@ -5,14 +5,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gram
 from kmedist.data.bag_matrix import BagMatrix
 from kmedist.embedding.embed import embed
 from kmedist.embedding.feature_selection import POOR_ERROR
 from kmedist.embedding.gram import gram
 from kmedist.errors import OptionError, withholding_warnings
-from kmedist.features import Nystrom, RandomFeatures, as_feature_map
+from kmedist.kernels.features import Nystrom, RandomFeatures, as_feature_map
 from kmedist.machines.exact import ExactMachine
 from kmedist.machines.features import FeatureMachine
 from kmedist.machines.options import RouteOptions

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, stats
 
-from kmedist.cluster import progress
-from kmedist.cluster.execution import compute
+from kmedist.compute import progress
+from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gram
 from kmedist.data.sampling import choose_bags
 from kmedist.data.thinning import thin
@@ -27,7 +27,7 @@ from kmedist.embedding.sampling_noise import (
     noise_levels,
 )
 from kmedist.errors import DataError, warn, withholding_warnings
-from kmedist.features import Views
+from kmedist.kernels.features import Views
 from kmedist.kernels.lengthscale import squared_distances, squared_mmd
 
 # The p-values of a link between size and label: below the first the pilot runs, and thinning goes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmedist.cluster import progress
+from kmedist.compute import progress
 from kmedist.model_selection.splits import Split, inner_splits
 from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.trainers import NewtonTrainer, Trainer

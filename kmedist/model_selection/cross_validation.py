@@ -8,16 +8,16 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import has_fit_parameter
 
-from kmedist.cluster import progress
+from kmedist.compute import progress
 from kmedist.data import Collection, Distributions
 from kmedist.errors import withholding_warnings
-from kmedist.machines.stack.covariates import Covariates
 from kmedist.model_selection.finished_splits import FinishedSplits
 from kmedist.model_selection.folds import Repeat
 from kmedist.model_selection.result_text import COVARIATES_ALONE
 from kmedist.model_selection.results import HeldOut
 from kmedist.model_selection.splits import assign_folds
 from kmedist.model_selection.view_weights import mean_views
+from kmedist.read.covariates import Covariates
 from kmedist.tasks import Task
 from kmedist.tasks.base import Scorer, fold_masks
 from kmedist.tasks.outputs import Outputs, outputs_of

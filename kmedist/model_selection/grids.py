@@ -14,9 +14,9 @@ from kmedist.data import Collection, Distributions
 from kmedist.embedding.mean_embeddings import asks_for_views, refuse_views
 from kmedist.embedding.space import fit_space
 from kmedist.errors import OptionError, check_positive
-from kmedist.features import as_feature_map
-from kmedist.features.base import is_exact
 from kmedist.kernels import Kernel, as_kernel
+from kmedist.kernels.features import as_feature_map
+from kmedist.kernels.features.base import is_exact
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.options import RouteOptions
 from kmedist.model_selection.c_path import CLike

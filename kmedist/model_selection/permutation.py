@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kmedist import context
-from kmedist.cluster import progress
+from kmedist.compute import progress
 from kmedist.errors import withholding_warnings
 from kmedist.model_selection.exchange import Exchange, are_mixed, joint_codes, label_codes
 from kmedist.model_selection.folds import Repeat

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from kmedist.cluster import progress
-from kmedist.cluster.execution import compute
+from kmedist.compute import progress
+from kmedist.compute.execution import compute
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import group_names
 from kmedist.data.digests import NO_DIGEST, content_digests, row_digests

@@ -14,15 +14,9 @@ from kmedist.data.bag_table import Header
 from kmedist.data.space import Space
 from kmedist.embedding.embed import embed
 from kmedist.errors import DataError, check_seed, withholding_warnings
-from kmedist.features import Views
 from kmedist.inspection.importance import covariate_importance
 from kmedist.inspection.novelty import Oddities, Reference
-from kmedist.machines.stack.covariates import (
-    CovariateNames,
-    Covariates,
-    counts_points,
-    covariate_names,
-)
+from kmedist.kernels.features import Views
 from kmedist.machines.stack.design import Examples
 from kmedist.machines.stack.machine import StackMachine
 from kmedist.machines.stack.permuted import held_out_scores, permuted_scores
@@ -35,6 +29,7 @@ from kmedist.model_selection.splits import INNER_FOLDS, assign_folds, inner_grou
 from kmedist.models.classifier import SMMClassifier
 from kmedist.models.regressor import SMMRegressor
 from kmedist.models.smm import SupportMeasureMachine, TargetsT
+from kmedist.read.covariates import CovariateNames, Covariates, counts_points, covariate_names
 from kmedist.solvers.losses import Loss, loss_named
 from kmedist.store.generation import Generation
 from kmedist.tasks.classification import Classes, ClassWeight

@@ -16,12 +16,12 @@ from kmedist.data.recipes import Recipe
 from kmedist.data.space import Space
 from kmedist.data.thinning import limit_sizes
 from kmedist.errors import KmedistError, KmedistWarning, OptionError, listing
-from kmedist.features import FeatureMap, as_feature_map
 from kmedist.hashing import fingerprint
-from kmedist.inputs import as_collection
 from kmedist.kernels import Kernel, as_kernel
+from kmedist.kernels.features import FeatureMap, as_feature_map
 from kmedist.models.description import model_facts
 from kmedist.models.parameters import decoded, encoded
+from kmedist.read.inputs import as_collection
 from kmedist.store.checkpoints import kept_in
 from kmedist.store.generation import Generation
 from kmedist.store.writer import StoreWriter

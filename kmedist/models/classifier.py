@@ -15,7 +15,6 @@ from kmedist.constant_arrays import scaled
 from kmedist.data import Collection
 from kmedist.data.rows import by_slices
 from kmedist.errors import DataError, warn
-from kmedist.inputs import as_collection
 from kmedist.inspection.explanation import ExplainedScore
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.model_selection.calibration import (
@@ -25,6 +24,7 @@ from kmedist.model_selection.calibration import (
     towards_shares,
 )
 from kmedist.models.smm import SupportMeasureMachine
+from kmedist.read.inputs import as_collection
 from kmedist.tasks.classification import (
     CLASSIFICATION,
     Classes,

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from scipy import linalg
 from sklearn.base import TransformerMixin
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data import Bags
 from kmedist.data.arrays import as_matrix
 from kmedist.data.bag_table import Header
@@ -16,11 +16,11 @@ from kmedist.data.pieces import offsets_of
 from kmedist.data.provenance import inputs_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, check_integer, check_positive, listing
-from kmedist.inputs import as_table
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.models.base import Model
 from kmedist.models.mean_embedding import MeanEmbedding
-from kmedist.readers.frames import as_frame, is_frame
+from kmedist.read.frames import as_frame, is_frame
+from kmedist.read.inputs import as_table
 from kmedist.store.generation import Generation
 from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from kmedist.cluster.execution import compute
-from kmedist.cluster.stage import Stage
+from kmedist.compute.execution import compute
+from kmedist.compute.stage import Stage
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
 from kmedist.data.space import Space
@@ -16,10 +16,10 @@ from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.embedding.plan import plan_embedding
 from kmedist.embedding.space import fit_space
 from kmedist.errors import DataError, check_dtype, check_seed
-from kmedist.features import FeatureMap
-from kmedist.inputs import as_collection
+from kmedist.kernels.features import FeatureMap
 from kmedist.machines.routes import check_precision
 from kmedist.models.base import Model
+from kmedist.read.inputs import as_collection
 from kmedist.store.generation import Generation
 from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
 

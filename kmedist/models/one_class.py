@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import OutlierMixin, clone
 
-from kmedist.cluster import progress
-from kmedist.cluster.execution import compute
+from kmedist.compute import progress
+from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection
 from kmedist.data.bag_table import Header
 from kmedist.errors import DataError, OptionError, check_dtype, check_seed

@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator
 
 from kmedist.data.stored_features import map_header, read_map
 from kmedist.errors import StoreError
-from kmedist.features import FeatureMap
 from kmedist.kernels import Kernel
+from kmedist.kernels.features import FeatureMap
 from kmedist.store.generation import Generation
 from kmedist.tasks import Task
 
@@ -93,4 +93,4 @@ def estimator_for(task: Task) -> type[BaseEstimator]:
 
 
 def _estimator_class(name: str) -> type[BaseEstimator]:
-    return getattr(import_module(f"kmedist.models.{_MODULES[name]}"), name)
+    return getattr(import_module("kmedist"), name)

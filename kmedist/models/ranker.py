@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from kmedist.data import Collection
 from kmedist.errors import OptionError, check_seed
-from kmedist.inputs import as_collection
 from kmedist.inspection.explanation import ExplainedScore
 from kmedist.model_selection.bag_sizes import size_limit
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.models.smm import SupportMeasureMachine
+from kmedist.read.inputs import as_collection
 from kmedist.solvers.losses import Loss
 from kmedist.tasks.ranking import RANKING, Preferences, pairwise_accuracy
 from kmedist.tasks.targets import Label, drop_zero_weights, weights_of, with_targets

@@ -12,11 +12,11 @@ from sklearn.utils.metaestimators import available_if
 
 from kmedist.data import Collection
 from kmedist.errors import OptionError, listing, warn
-from kmedist.inputs import as_collection
 from kmedist.inspection.explanation import ExplainedScore
 from kmedist.model_selection.c_path import ChosenC, CLike
 from kmedist.model_selection.calibration import half_widths, residual_table
 from kmedist.models.smm import SupportMeasureMachine
+from kmedist.read.inputs import as_collection
 from kmedist.solvers.losses import Loss, regression_losses
 from kmedist.tasks.regression import REGRESSION, Responses, responses_for
 from kmedist.tasks.targets import Label, with_targets

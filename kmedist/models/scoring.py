@@ -7,10 +7,10 @@ import dask.array as da
 import numpy as np
 
 from kmedist import context
-from kmedist.cluster import progress
-from kmedist.cluster.execution import one_blas_thread
-from kmedist.cluster.graphs import side_by_side
-from kmedist.cluster.stage import Stage
+from kmedist.compute import progress
+from kmedist.compute.execution import one_blas_thread
+from kmedist.compute.graphs import side_by_side
+from kmedist.compute.stage import Stage
 from kmedist.constant_arrays import constant
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.bag_table import Header

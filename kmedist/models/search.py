@@ -12,12 +12,11 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter
 
-from kmedist.cluster import progress
+from kmedist.compute import progress
 from kmedist.data import Collection
 from kmedist.data.bag_table import Header
 from kmedist.data.thinning import limit_sizes
 from kmedist.errors import OptionError, check_seed, emit, listing, withholding_warnings
-from kmedist.inputs import as_collection
 from kmedist.machines.routes import represent
 from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised
 from kmedist.model_selection.grids import (
@@ -35,7 +34,8 @@ from kmedist.models.auto import AutoSMM
 from kmedist.models.base import Model
 from kmedist.models.parameters import decoded, encoded
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.readers.raw_frames import read_beside_labels
+from kmedist.read.inputs import as_collection
+from kmedist.read.raw_frames import read_beside_labels
 from kmedist.store.generation import Generation
 from kmedist.tasks import TASKS
 from kmedist.tasks.targets import Targets, weights_of

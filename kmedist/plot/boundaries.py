@@ -8,7 +8,6 @@ from kmedist.data import Bags, Distributions, Gaussians
 from kmedist.data.bag_table import BagTable
 from kmedist.data.sampling import sample_bags
 from kmedist.errors import DataError, OptionError, withholding_warnings
-from kmedist.inputs import as_collection
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import full_covariances
 from kmedist.models.base import Model
@@ -16,6 +15,7 @@ from kmedist.plot.canvas import draw_ellipses, prepare_axes, set_heading
 from kmedist.plot.colours import INK, class_colours, colour_by_label
 from kmedist.plot.names import as_label, column_names
 from kmedist.plot.sampling import sample_positions
+from kmedist.read.inputs import as_collection
 from kmedist.tasks.outputs import final_model, outputs_of
 from kmedist.typing import DataLike
 

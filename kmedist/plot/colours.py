@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from kmedist.data import Collection
 from kmedist.plot.canvas import add_legend
 from kmedist.plot.names import as_label
-from kmedist.readers.numbers import without_zero_fraction
+from kmedist.read.numbers import without_zero_fraction
 from kmedist.tasks import infer_task
 from kmedist.tasks.targets import output_names
 

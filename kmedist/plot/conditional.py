@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
+from kmedist.conditional.distributions import ConditionalDistributions
 from kmedist.errors import DataError, OptionError
-from kmedist.models.conditional.distributions import ConditionalDistributions
 from kmedist.plot.canvas import add_legend, prepare_axes
 from kmedist.plot.colours import COLOURS, INK
 from kmedist.plot.names import as_label, position_of

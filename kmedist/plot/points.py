@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import BaseEstimator
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data import Bags, Gaussians
 from kmedist.data.conform import preprocessed_as, with_columns
 from kmedist.data.coreset import Coreset
@@ -14,12 +14,12 @@ from kmedist.data.points import Points
 from kmedist.data.recipes import preprocessor_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError
-from kmedist.inputs import as_collection, as_table
 from kmedist.kernels.gaussians import full_covariances
 from kmedist.plot.canvas import crop_outliers, draw_ellipses, prepare_axes, set_heading
 from kmedist.plot.colours import COLOURS, GREY, colour_by_label
 from kmedist.plot.names import as_label, column_names, position_of
 from kmedist.plot.sampling import sample_positions, sample_rows
+from kmedist.read.inputs import as_collection, as_table
 from kmedist.tasks import task_of
 from kmedist.tasks.targets import weights_of
 from kmedist.typing import DataLike

@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from kmedist.differences.coding import Coding
-from kmedist.differences.columns import Categories, Column, Numbers
-from kmedist.differences.result import Findings, as_percent
-from kmedist.differences.search import Search
+from kmedist.comparison.coding import Coding
+from kmedist.comparison.columns import Categories, Column, Numbers
+from kmedist.comparison.result import Findings, as_percent
+from kmedist.comparison.search import Search
 from kmedist.errors import DataError, OptionError
 from kmedist.plot.canvas import add_legend, prepare_axes
 from kmedist.plot.colours import COLOURS, INK, class_colours

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data.sampling import choose_bags
 from kmedist.typing import Array
 

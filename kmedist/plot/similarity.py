@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from scipy.cluster import hierarchy
 from scipy.spatial import distance
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data import Collection, Gram
 from kmedist.data.bag_columns import bag_column
 from kmedist.embedding.bag_map import (
@@ -17,11 +17,11 @@ from kmedist.embedding.bag_map import (
     square_values,
 )
 from kmedist.errors import DataError, OptionError, listing
-from kmedist.inputs import as_collection
-from kmedist.kernels.level2 import squared_mmd
+from kmedist.kernels.lengthscale import squared_mmd
 from kmedist.plot.canvas import MOST_TICKS, name_ticks, prepare_axes
 from kmedist.plot.colours import are_classes, colour_by_column, colour_by_label, first_label
 from kmedist.plot.sampling import sample_positions
+from kmedist.read.inputs import as_collection
 from kmedist.tasks.targets import output_names
 from kmedist.typing import DataLike
 

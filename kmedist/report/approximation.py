@@ -1,6 +1,6 @@
 """Sentences about how far an approximate kernel is from the exact one."""
 
-from kmedist.features import FeatureMap, Views
+from kmedist.kernels.features import FeatureMap, Views
 
 _FEATURE_TITLES = {"random": "random features", "nystrom": "Nyström features"}
 

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from kmedist import plot
-from kmedist.cluster import progress
-from kmedist.cluster.execution import compute
+from kmedist.compute import progress
+from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gaussians, Gram
 from kmedist.data.coreset import Coreset
 from kmedist.data.description import Facts, as_text, data_facts, fidelity_metrics

@@ -7,15 +7,15 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from kmedist import plot
+from kmedist.comparison.columns import Numbers
+from kmedist.comparison.inputs import as_inputs
+from kmedist.comparison.result import Findings, change_texts, faithfulness_text
 from kmedist.data import Distributions
-from kmedist.differences.columns import Numbers
-from kmedist.differences.inputs import as_inputs
-from kmedist.differences.result import Findings, change_texts, faithfulness_text
 from kmedist.errors import KmedistError, withholding_warnings
-from kmedist.machines.stack.covariates import CovariateNames, covariate_names
 from kmedist.plot.canvas import add_legend, prepare_axes
 from kmedist.plot.colours import class_colours
 from kmedist.plot.names import as_label
+from kmedist.read.covariates import CovariateNames, covariate_names
 from kmedist.report.data_pages import preparation_notes
 from kmedist.report.page import Page, TextTable
 from kmedist.tasks.targets import output_names

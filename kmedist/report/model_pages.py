@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from kmedist import plot
-from kmedist.cluster import progress
-from kmedist.cluster.execution import compute
+from kmedist.compute import progress
+from kmedist.compute.execution import compute
 from kmedist.data import Bags, Distributions
 from kmedist.errors import withholding_warnings
 from kmedist.model_selection.view_weights import views_text, weighty_views

@@ -15,7 +15,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from kmedist.cluster import progress
+from kmedist.compute import progress
 from kmedist.data.description import Facts, as_text
 from kmedist.errors import KmedistError, KmedistWarning, OptionError, withholding_warnings
 from kmedist.report.comparison import Comparison

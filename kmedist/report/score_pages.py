@@ -5,7 +5,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from kmedist import plot
-from kmedist.cluster import progress
+from kmedist.compute import progress
+from kmedist.conditional.estimator import ConditionalEmbedding
 from kmedist.data import Collection, Distributions
 from kmedist.data.description import Facts, as_estimate, as_figure
 from kmedist.data.recipes import recipe_of
@@ -21,7 +22,6 @@ from kmedist.model_selection.result_text import (
 )
 from kmedist.model_selection.results import CVResult
 from kmedist.models.base import Model
-from kmedist.models.conditional.estimator import ConditionalEmbedding
 from kmedist.report.comparison import Comparison
 from kmedist.report.data_pages import add_bags, add_data, preparation_notes
 from kmedist.report.difference_pages import add_regions_of_labels

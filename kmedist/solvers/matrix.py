@@ -9,9 +9,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster import _compat
-from kmedist.cluster.execution import active_client, one_blas_thread, run
-from kmedist.cluster.graphs import (
+from kmedist.compute import _compat
+from kmedist.compute.execution import active_client, one_blas_thread, run
+from kmedist.compute.graphs import (
     Graph,
     add_task,
     add_tree,
@@ -23,8 +23,8 @@ from kmedist.cluster.graphs import (
     take_rows,
     unique_name,
 )
-from kmedist.cluster.lost_blocks import is_short_lived
-from kmedist.cluster.planning import CHUNK_BYTES, Resources
+from kmedist.compute.lost_blocks import is_short_lived
+from kmedist.compute.planning import CHUNK_BYTES, Resources
 from kmedist.solvers.newton_steps import Solving
 from kmedist.solvers.passes import MomentsQuery, Query, ScoresQuery
 from kmedist.solvers.problem import Solution

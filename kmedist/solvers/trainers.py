@@ -11,10 +11,10 @@ import dask.array as da
 import numpy as np
 from dask.utils import format_bytes
 
-from kmedist.cluster import progress
-from kmedist.cluster.execution import persist, run
-from kmedist.cluster.graphs import add_task, array_of, graph_of, row_key, unique_name
-from kmedist.cluster.planning import Resources
+from kmedist.compute import progress
+from kmedist.compute.execution import persist, run
+from kmedist.compute.graphs import add_task, array_of, graph_of, row_key, unique_name
+from kmedist.compute.planning import Resources
 from kmedist.errors import OptionError
 from kmedist.loops.linear import matrix_vector
 from kmedist.solvers import working_set

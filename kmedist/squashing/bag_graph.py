@@ -11,7 +11,7 @@ from operator import itemgetter
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.graphs import (
+from kmedist.compute.graphs import (
     Graph,
     Key,
     add_task,

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.cluster import progress
-from kmedist.cluster.execution import compute, persist_all
-from kmedist.cluster.persist import ArraysForCluster
-from kmedist.cluster.planning import Resources
+from kmedist.compute import progress
+from kmedist.compute.execution import compute, persist_all
+from kmedist.compute.persist import ArraysForCluster
+from kmedist.compute.planning import Resources
 from kmedist.data import Bags
 from kmedist.data.conform import conform
 from kmedist.data.pieces import offsets_of
@@ -21,8 +21,8 @@ from kmedist.data.sampling import choose_bags
 from kmedist.embedding.space import fit_space
 from kmedist.errors import DataError, check_dtype, check_integer, check_seed, warn
 from kmedist.hashing import fingerprint
-from kmedist.inputs import as_collection
 from kmedist.kernels import Kernel
+from kmedist.read.inputs import as_collection
 from kmedist.squashing.bag_graph import SEGMENT_ROWS, squashed_arrays
 from kmedist.squashing.coreset_job import SQUASHING, CoresetJob
 from kmedist.squashing.fidelity import FidelityReport, Reference, compression, mean_errors

@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from kmedist.cluster.execution import run_jobs
-from kmedist.cluster.stage import Stage
+from kmedist.compute.execution import run_jobs
+from kmedist.compute.stage import Stage
 from kmedist.data.rows import BlockFunction, Rows
 from kmedist.squashing.cells import Cells, apportion
 from kmedist.squashing.equal_weights import halved, systematic_draw

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, DTypeLike
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.data.coreset import Coreset
 from kmedist.data.provenance import inputs_of

@@ -11,15 +11,15 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.data.coreset import Coreset
 from kmedist.data.table import Table
 from kmedist.errors import DataError, listing
-from kmedist.readers.catalog import Catalog
-from kmedist.readers.frames import Frame, as_frame, is_frame
-from kmedist.readers.open_sheets import sheet_in_memory
-from kmedist.readers.options import ReadOptions
-from kmedist.readers.written_rows import written_numbers
+from kmedist.read.catalog import Catalog
+from kmedist.read.frames import Frame, as_frame, is_frame
+from kmedist.read.open_sheets import sheet_in_memory
+from kmedist.read.options import ReadOptions
+from kmedist.read.written_rows import written_numbers
 from kmedist.typing import Array, DataLike
 
 # Floats hold every integer below this.

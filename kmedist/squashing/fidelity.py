@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kmedist.cluster.execution import one_blas_thread
+from kmedist.compute.execution import one_blas_thread
 from kmedist.data.rows import Rows
 from kmedist.errors import warn
 from kmedist.kernels import Block, Kernel

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from kmedist.data.rows import tiles
-from kmedist.features import FeatureMap, Nystrom, RandomFeatures
 from kmedist.kernels import Block, Kernel
+from kmedist.kernels.features import FeatureMap, Nystrom, RandomFeatures
 from kmedist.kernels.gaussians import variances_of
 from kmedist.squashing.selection import as_one_bag
 

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from kmedist.data.rows import Rows, tiles
-from kmedist.features import FeatureMap
 from kmedist.kernels import Block
+from kmedist.kernels.features import FeatureMap
 from kmedist.kernels.k_means import k_means, nearest
 from kmedist.models.smm import SupportMeasureMachine
 from kmedist.squashing.cells import apportion, rows_by_code

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmedist.cluster.execution import run
-from kmedist.cluster.graphs import add_tree
+from kmedist.compute.execution import run
+from kmedist.compute.graphs import add_tree
 from kmedist.data.rows import Rows, check_finite, check_not_negative
 from kmedist.errors import DataError
 

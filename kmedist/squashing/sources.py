@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kmedist.cluster.execution import run_each
+from kmedist.compute.execution import run_each
 from kmedist.data import Collection
 from kmedist.data.arrays import content_fingerprint
 from kmedist.data.conform import conform
@@ -18,9 +18,9 @@ from kmedist.embedding.feature_selection import fit_kernel
 from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.errors import DataError, listing
 from kmedist.hashing import as_stored_labels
-from kmedist.inputs import as_table
 from kmedist.kernels import Kernel
-from kmedist.readers.raw_frames import read_if_raw
+from kmedist.read.inputs import as_table
+from kmedist.read.raw_frames import read_if_raw
 from kmedist.squashing.sample import StratifiedSample
 from kmedist.typing import Array, DataLike
 

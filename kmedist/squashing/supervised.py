@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kmedist.cluster import progress
-from kmedist.cluster.execution import compute, one_blas_thread
+from kmedist.compute import progress
+from kmedist.compute.execution import compute, one_blas_thread
+from kmedist.conditional.lengthscales import fit_lengthscales
 from kmedist.data import Gaussians
 from kmedist.data.bag_table import whole_numbers
 from kmedist.data.provenance import inputs_of
@@ -22,10 +23,9 @@ from kmedist.errors import (
     warn,
     withholding_warnings,
 )
-from kmedist.features import Nystrom
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel, as_kernel
-from kmedist.models.conditional.lengthscales import fit_lengthscales
+from kmedist.kernels.features import Nystrom
 from kmedist.models.search import SMMSearchCV
 from kmedist.squashing.coreset_job import CoresetJob, squashing_pass
 from kmedist.squashing.fidelity import FidelityReport, Reference, compression, warn_of_poor_summary

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from kmedist.cluster import progress
+from kmedist.compute import progress
 from kmedist.data import Gaussians
 from kmedist.data.rows import Rows
 from kmedist.embedding.gram import gram

@@ -13,8 +13,8 @@ import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
-from kmedist.cluster._compat import task_functions
-from kmedist.cluster.graphs import Graph, add_task, array_of, even_chunks, unique_name
+from kmedist.compute._compat import task_functions
+from kmedist.compute.graphs import Graph, add_task, array_of, even_chunks, unique_name
 from kmedist.errors import StoreError
 from kmedist.store import _compat, raw_chunks
 from kmedist.store.location import DamagedError, Location, storage_errors

@@ -14,12 +14,12 @@ import dask.array as da
 import numpy as np
 
 from kmedist import context
-from kmedist.cluster import progress
-from kmedist.cluster.dry_run import is_dry_run
-from kmedist.cluster.execution import run, splits_into_waves
-from kmedist.cluster.graphs import Graph, Key, add_task, add_tree, graph_of, row_key, unique_name
-from kmedist.cluster.planning import Resources
-from kmedist.cluster.stage import StageLike, as_stage
+from kmedist.compute import progress
+from kmedist.compute.dry_run import is_dry_run
+from kmedist.compute.execution import run, splits_into_waves
+from kmedist.compute.graphs import Graph, Key, add_task, add_tree, graph_of, row_key, unique_name
+from kmedist.compute.planning import Resources
+from kmedist.compute.stage import StageLike, as_stage
 from kmedist.hashing import fingerprint
 from kmedist.store.location import Location, storage_errors
 

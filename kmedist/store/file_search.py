@@ -12,7 +12,7 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from kmedist.cluster.storage_faults import Fault, classify, is_passing, reason_for, storage_failure
+from kmedist.compute.storage_faults import Fault, classify, is_passing, reason_for, storage_failure
 from kmedist.errors import DataError, warn
 from kmedist.store._compat import FileSystemView
 

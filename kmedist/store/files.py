@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from kmedist import context
-from kmedist.cluster.dry_run import redirected
+from kmedist.compute.dry_run import redirected
 from kmedist.errors import OptionError
 from kmedist.hashing import fingerprint
 from kmedist.store import disk

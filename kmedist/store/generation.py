@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kmedist.cluster.execution import run
-from kmedist.cluster.graphs import Graph, add_task, unique_name
+from kmedist.compute.execution import run
+from kmedist.compute.graphs import Graph, add_task, unique_name
 from kmedist.errors import StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.arrays import StoredArray, chunk_key

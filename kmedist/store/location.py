@@ -18,7 +18,7 @@ import numpy as np
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
-from kmedist.cluster.storage_faults import classify, is_passing, storage_failure
+from kmedist.compute.storage_faults import classify, is_passing, storage_failure
 from kmedist.errors import KmedistError, OptionError, StoreError
 from kmedist.store import disk
 from kmedist.store.file_search import details_of, files_below

@@ -23,7 +23,7 @@ from uuid import uuid4
 
 import psutil
 
-from kmedist.cluster.storage_faults import Fault, classify
+from kmedist.compute.storage_faults import Fault, classify
 from kmedist.errors import StorageError, StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.location import LOCK_SUFFIX, Location, storage_errors

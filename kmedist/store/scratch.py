@@ -11,10 +11,10 @@ import dask
 import dask.array as da
 from dask.utils import format_bytes
 
-from kmedist.cluster.execution import active_client, persist, remember_recipe
-from kmedist.cluster.graphs import in_row_blocks
-from kmedist.cluster.planning import CHUNK_BYTES, Resources
-from kmedist.cluster.stage import StageLike
+from kmedist.compute.execution import active_client, persist, remember_recipe
+from kmedist.compute.graphs import in_row_blocks
+from kmedist.compute.planning import CHUNK_BYTES, Resources
+from kmedist.compute.stage import StageLike
 from kmedist.errors import OptionError, StoreError
 from kmedist.store.disk import Access, make_folder
 from kmedist.store.location import Location, storage_errors

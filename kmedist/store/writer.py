@@ -11,9 +11,9 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.dry_run import redirected, stop_if_long
-from kmedist.cluster.execution import require_visible, run, run_in_waves
-from kmedist.cluster.graphs import (
+from kmedist.compute.dry_run import redirected, stop_if_long
+from kmedist.compute.execution import require_visible, run, run_in_waves
+from kmedist.compute.graphs import (
     Effect,
     Graph,
     Key,
@@ -24,8 +24,8 @@ from kmedist.cluster.graphs import (
     needed_for,
     unique_name,
 )
-from kmedist.cluster.planning import CHUNK_BYTES
-from kmedist.cluster.stage import StageLike, as_stage
+from kmedist.compute.planning import CHUNK_BYTES
+from kmedist.compute.stage import StageLike, as_stage
 from kmedist.errors import DataError, KmedistError, OptionError, StorageError, StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.arrays import Index, StoredArray

@@ -12,9 +12,9 @@ from kmedist.data import Collection
 from kmedist.data.bag_table import check_weights, per_bag
 from kmedist.data.table import Table
 from kmedist.errors import DataError
-from kmedist.inputs import as_collection
-from kmedist.readers.raw_frames import read_beside_labels
-from kmedist.readers.replicates import with_found_subjects
+from kmedist.read.inputs import as_collection
+from kmedist.read.raw_frames import read_beside_labels
+from kmedist.read.replicates import with_found_subjects
 from kmedist.solvers.problem import Problem
 from kmedist.store.columns import Column
 from kmedist.typing import DataLike

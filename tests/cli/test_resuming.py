@@ -12,7 +12,7 @@ import pytest
 import kmedist as km
 from kmedist.cli.commands import predict
 from kmedist.cli.tables import write_table_parts
-from kmedist.cluster import planning
+from kmedist.compute import planning
 from kmedist.data import rows
 from kmedist.machines.stack import training
 from kmedist.store import checkpoints

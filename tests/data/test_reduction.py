@@ -6,7 +6,7 @@ import pytest
 from scipy.special import logsumexp
 
 import kmedist as km
-from kmedist.cluster.graphs import graph_of, row_key
+from kmedist.compute.graphs import graph_of, row_key
 from kmedist.data import reduction
 from kmedist.data.moments import bag_moments
 from kmedist.data.pieces import Piece, combine_weight_summaries, offsets_of

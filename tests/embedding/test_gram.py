@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import kernels as theirs
 
 import kmedist as km
-from kmedist.cluster.planning import Resources
+from kmedist.compute.planning import Resources
 from kmedist.embedding import costs, gram_job
 from tests.kernels.built_in import BUILT_IN, plain_kernel, with_lengthscale
 from tests.reference import assert_close, chunk_files, random_bags, rbf, slow_gram, snapshot, unpack

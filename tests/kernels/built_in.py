@@ -6,9 +6,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 import kmedist as km
-from kmedist.features import Identity, random_features
-from kmedist.features import base as feature_base
 from kmedist.kernels import stationary
+from kmedist.kernels.features import Identity, random_features
+from kmedist.kernels.features import base as feature_base
 from kmedist.kernels.registry import KERNEL_CLASSES, is_built_in
 
 VARIANTS = {

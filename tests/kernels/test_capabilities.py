@@ -127,7 +127,7 @@ def test_nothing_outside_kernels_tests_a_kernels_class():
     sites = []
     for path in home.parent.rglob("*.py"):
         text = path.read_text()
-        if path.parent == home or "kmedist.kernels" not in text:
+        if home in path.parents or "kmedist.kernels" not in text:
             continue
         for node in ast.walk(ast.parse(text)):
             if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "isinstance":

@@ -6,8 +6,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 import kmedist as km
 from kmedist.machines.stack import design, training
 from kmedist.machines.stack.design import Examples, plan_passes, validation_sample
-from kmedist.machines.stack.ridge import RidgePath, RidgeSums
 from kmedist.machines.stack.weights import stack_weights
+from kmedist.solvers.ridge import RidgePath, RidgeSums
 
 PENALTIES = np.array([1e-3, 1.0, 30.0])
 

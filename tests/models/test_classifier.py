@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.svm import SVC
 
 import kmedist as km
-from kmedist.cluster.planning import Resources
+from kmedist.compute.planning import Resources
 from kmedist.store import scratch
 from tests.reference import random_bags, rbf, slow_gram, spread_bags
 

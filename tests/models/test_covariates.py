@@ -6,7 +6,7 @@ import pytest
 
 import kmedist as km
 from kmedist.machines.stack import design
-from kmedist.machines.stack.covariate_coding import Covariate
+from kmedist.read.covariate_coding import Covariate
 from tests.reference import real_data
 
 

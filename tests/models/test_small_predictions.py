@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kmedist as km
-from kmedist.cluster import execution
+from kmedist.compute import execution
 from kmedist.models import scoring
 
 MODELS = [

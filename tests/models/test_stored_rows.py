@@ -6,10 +6,10 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import kmedist as km
-from kmedist.features import Views
-from kmedist.features.views.scalings import NORMAL, STANDARD, ScaledBlock
 from kmedist.inspection.descriptors import block_sketch
 from kmedist.kernels import Block
+from kmedist.kernels.features import Views
+from kmedist.kernels.views.scalings import NORMAL, STANDARD, ScaledBlock
 from kmedist.models.description import model_facts
 from kmedist.store.generation import open_store
 

@@ -7,7 +7,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR, LinearSVC, OneClassSVM
 
 import kmedist as km
-from kmedist.features.nystrom import whitening
+from kmedist.kernels.features.nystrom import whitening
 from kmedist.solvers import matrix, terms
 
 rng = np.random.default_rng(0)

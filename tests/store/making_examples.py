@@ -18,8 +18,8 @@ import pandas as pd
 from sklearn.base import clone
 
 import kmedist as km
-from kmedist.models.conditional import options
-from tests.readers.test_fcs import data_set
+from kmedist.conditional import options
+from tests.read.test_fcs import data_set
 
 HERE = Path(__file__).parent
 # A model whose name begins so is observed on new.csv, which it reads by its own recipe.

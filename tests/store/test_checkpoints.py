@@ -4,7 +4,7 @@ import dask
 import numpy as np
 import pytest
 
-from kmedist.cluster.graphs import add_task
+from kmedist.compute.graphs import add_task
 from kmedist.store import checkpoints
 from kmedist.store.location import Location
 

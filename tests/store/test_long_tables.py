@@ -12,7 +12,7 @@ import pytest
 import kmedist as km
 from kmedist import hashing
 from kmedist.errors import DataError
-from kmedist.readers import replicates
+from kmedist.read import replicates
 from kmedist.store import columns, writer
 from kmedist.store.arrays import StoredArray
 

@@ -14,7 +14,7 @@ import pytest
 import kmedist as km
 from kmedist import context
 from kmedist.cli.resuming import resuming
-from kmedist.cluster.planning import Resources
+from kmedist.compute.planning import Resources
 from kmedist.store import lock
 from kmedist.store.arrays import StoredArray
 from kmedist.store.files import check_unused, writing_file

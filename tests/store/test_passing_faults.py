@@ -17,9 +17,9 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import kmedist as km
-from kmedist.cluster import planning
-from kmedist.cluster.storage_faults import Fault, classify
-from kmedist.readers import files, limits
+from kmedist.compute import planning
+from kmedist.compute.storage_faults import Fault, classify
+from kmedist.read import files, limits
 from kmedist.store import checkpoints
 from kmedist.store.location import Location
 from tests.reference import chunk_files, spread_bags

@@ -40,8 +40,8 @@ def conditional(
     from sklearn.base import clone
 
     import kmedist as km
+    from kmedist.conditional.metrics import held_out, rows_to_test, score_distributions
     from kmedist.model_selection.prefit import without_training_rows
-    from kmedist.models.conditional.metrics import held_out, rows_to_test, score_distributions
 
     check_report(report, overwrite)
     check_choice("--detrend", detrend, list(_DETREND_CHOICES))

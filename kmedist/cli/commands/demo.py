@@ -29,7 +29,7 @@ def demo(
 ) -> Result:
     """Classify handwritten digits as weighted clouds of pixels, on a local cluster."""
     import kmedist as km
-    from kmedist.cluster.planning import Resources
+    from kmedist.compute.planning import Resources
     from kmedist.model_selection.splits import assign_folds
     from kmedist.tasks.targets import known_labels
 

@@ -11,7 +11,7 @@ from kmedist.cli.outputs import Result
 from kmedist.errors import ClusterError, OptionError, warn
 
 if TYPE_CHECKING:
-    from kmedist.cluster._compat import WorkerInfo
+    from kmedist.compute._compat import WorkerInfo
 
 _LEAST_BYTES_PER_THREAD = 500 * 10**6
 
@@ -25,9 +25,9 @@ def doctor(
     paths.
     """
     from kmedist import __version__
-    from kmedist.cluster import _compat
-    from kmedist.cluster.execution import active_client
-    from kmedist.cluster.planning import Resources
+    from kmedist.compute import _compat
+    from kmedist.compute.execution import active_client
+    from kmedist.compute.planning import Resources
 
     client = active_client()
     workers = _compat.workers_of(client) if client else []
@@ -63,7 +63,7 @@ def _warn_of_little_memory(workers: "list[WorkerInfo]") -> None:
 
 def _check_path(path: str) -> str:
     """Refuse a path that the workers do not share, and say what is known of one that they do."""
-    from kmedist.cluster.execution import require_visible
+    from kmedist.compute.execution import require_visible
     from kmedist.store.location import Location, storage_errors
 
     location = Location.of(path)

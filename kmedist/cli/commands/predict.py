@@ -122,7 +122,7 @@ def _known_columns(data: "Collection | Table") -> "pd.DataFrame":
     """What the data itself says of each example. A table's rows count from 0 through its files."""
     import pandas as pd
 
-    from kmedist.cluster.execution import compute
+    from kmedist.compute.execution import compute
     from kmedist.data.table import Table
     from kmedist.tasks.outputs import label_columns
 

@@ -134,8 +134,8 @@ def _judge_model(
 
 def _score_conditional(model: "Model", data: str, reading: Reading) -> "Page":
     """The page of a fitted conditional model's scores on labelled data."""
+    from kmedist.conditional.metrics import rows_to_test, score_distributions
     from kmedist.model_selection.prefit import without_training_rows
-    from kmedist.models.conditional.metrics import rows_to_test, score_distributions
     from kmedist.report.score_pages import FLATTERY, conditional_page
 
     examples = open_cohort(data, reading, model, open_examples)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from kmedist.machines.stack.covariates import Covariates
 from kmedist.machines.stack.design import Examples
 from kmedist.machines.stack.machine import ViewBasis
-from kmedist.machines.stack.ridge import RidgePath, RidgeSums
+from kmedist.read.covariates import Covariates
+from kmedist.solvers.ridge import RidgePath, RidgeSums
 
 # Held-out bags choose one of these factors on the covariates' features, so that a penalty that
 # suits the view neither stifles the covariates nor lets them fit noise.

@@ -6,7 +6,7 @@ from itertools import islice, tee
 
 import numpy as np
 
-from kmedist.cluster.execution import compute
+from kmedist.compute.execution import compute
 from kmedist.machines.stack.design import MOST_VALIDATION_BAGS, Examples
 from kmedist.machines.stack.training import StackTrainer
 

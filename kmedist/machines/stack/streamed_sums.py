@@ -5,11 +5,11 @@ from functools import cache
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.graphs import Graph, Key, add_task, row_key, unique_name
-from kmedist.cluster.stage import StageLike
+from kmedist.compute.graphs import Graph, Key, add_task, row_key, unique_name
+from kmedist.compute.stage import StageLike
 from kmedist.machines.stack.design import Examples
 from kmedist.machines.stack.members import Member, block_sums
-from kmedist.machines.stack.ridge import RidgeSums
+from kmedist.solvers.ridge import RidgeSums
 from kmedist.store.checkpoints import resumable_sum
 
 _N_FIELDS = 5

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import dask.array as da
 import numpy as np
 
-from kmedist.cluster.execution import keep, run
-from kmedist.cluster.graphs import (
+from kmedist.compute.execution import keep, run
+from kmedist.compute.graphs import (
     Graph,
     Key,
     add_task,
@@ -25,17 +25,16 @@ from kmedist.cluster.graphs import (
     take_columns,
     unique_name,
 )
-from kmedist.cluster.stage import Stage
+from kmedist.compute.stage import Stage
 from kmedist.constant_arrays import constant, scaled
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
 from kmedist.embedding.plan import plan_embedding
 from kmedist.embedding.small_bags import are_summaries, distinct_bags
-from kmedist.features import Nystrom
 from kmedist.hashing import fingerprint
 from kmedist.kernels import RBF
-from kmedist.machines.stack.covariates import Covariates
+from kmedist.kernels.features import Nystrom
 from kmedist.machines.stack.design import Examples, Pass, plan_passes, validation_sample
 from kmedist.machines.stack.machine import SHAPE_VIEW, StackMachine, ViewBasis
 from kmedist.machines.stack.members import (
@@ -48,6 +47,7 @@ from kmedist.machines.stack.members import (
 )
 from kmedist.machines.stack.streamed_sums import streamed_sums
 from kmedist.machines.stack.weights import stack_weights
+from kmedist.read.covariates import Covariates
 from kmedist.store.checkpoints import are_kept
 
 _N_PENALTIES = 12

@@ -1,0 +1,47 @@
+# The public names. `__init__.py` reads this list, and imports each on first use.
+from . import plot as plot
+from .anndata_export import to_anndata as to_anndata
+from .comparison.compare import compare as compare
+from .compute.connecting import connect as connect
+from .conditional.estimator import ConditionalEmbedding as ConditionalEmbedding
+from .data import Bags as Bags
+from .data import Embeddings as Embeddings
+from .data import Gaussians as Gaussians
+from .data import Gram as Gram
+from .data.coreset import Coreset as Coreset
+from .embedding.bag_map import bag_map as bag_map
+from .embedding.embed import embed as embed
+from .embedding.gram import gram as gram
+from .embedding.mmd import mmd as mmd
+from .embedding.two_sample import two_sample_test as two_sample_test
+from .errors import KmedistError as KmedistError
+from .errors import KmedistWarning as KmedistWarning
+from .evaluation import evaluate as evaluate
+from .kernels import RBF as RBF
+from .kernels import Kernel as Kernel
+from .kernels import Laplacian as Laplacian
+from .kernels import LaplacianL1 as LaplacianL1
+from .kernels import Linear as Linear
+from .kernels import Matern as Matern
+from .kernels import Polynomial as Polynomial
+from .kernels.features import Nystrom as Nystrom
+from .kernels.features import RandomFeatures as RandomFeatures
+from .loading import load as load
+from .models.auto import AutoSMMClassifier as AutoSMMClassifier
+from .models.auto import AutoSMMRegressor as AutoSMMRegressor
+from .models.classifier import SMMClassifier as SMMClassifier
+from .models.context import DomainContext as DomainContext
+from .models.mean_embedding import MeanEmbedding as MeanEmbedding
+from .models.one_class import OneClassSMM as OneClassSMM
+from .models.ranker import SMMRanker as SMMRanker
+from .models.regressor import SMMRegressor as SMMRegressor
+from .models.search import SMMSearchCV as SMMSearchCV
+from .read.bags import read_bags as read_bags
+from .read.gaussians import read_gaussians as read_gaussians
+from .read.plain import read_table as read_table
+from .squashing.bags import squash_bags as squash_bags
+from .squashing.coresets import merge_coresets as merge_coresets
+from .squashing.coresets import squash_rows as squash_rows
+from .squashing.supervised import squash_supervised as squash_supervised
+
+__version__: str

@@ -1,0 +1,303 @@
+"""The tests of single columns and of pairs, and the table that says how each column differs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from kmedist.comparison.columns import Categories, Column, Numbers
+from kmedist.comparison.design import Design
+from kmedist.comparison.permutations import Test, evidence_of
+from kmedist.comparison.tallies import Tallies, Tally
+
+LEVEL = 0.05
+# Units of so many points have a spread and correlations about their own means.
+_MANY_POINTS = 20
+# A plainer measure is named in place of the strongest, if it has this much of that one's deviance.
+_PLAIN_ENOUGH = 0.5
+_FAINT_DEVIANCE = 4.0
+# A measure in the column's units is named only if it moved by so much of what the values did.
+_MIN_VISIBLE = 0.3
+
+
+class Change(NamedTuple):
+    """A measure of a column, on the side of a contrast and on the other sides."""
+
+    measure: str
+    contrast: int
+    value: float
+    rest: float
+
+
+def stabilised(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """The arcsine of a share's root, whose sampling noise is the same for rare and common ones."""
+    return np.arctan2(np.sqrt(inside), np.sqrt(outside))
+
+
+def _filled(values: np.ndarray, has_values: np.ndarray) -> np.ndarray:
+    """Give the units that have only gaps the others' mean, so that they tell nothing."""
+    if has_values.any() and not has_values.all():
+        values[~has_values] = values[has_values].mean(axis=0)
+    return values
+
+
+class NumberTests:
+    """Tests of a column's location, its spread, its share beyond each edge, and its gaps."""
+
+    def __init__(
+        self, column: Numbers, shares: np.ndarray, sums: np.ndarray, are_large: bool
+    ) -> None:
+        self.column = column
+        self._are_large = are_large
+        self._gaps = shares[:, :1]
+        present = shares[:, 1:].sum(axis=1, keepdims=True)
+        has_values = present[:, 0] > 0
+        divisors = np.where(present > 0, present, 1)
+        self._has_values = has_values
+        self._bins = shares[:, 1:] / divisors
+        self._means = sums[:, None] / divisors
+
+        pooled = self._bins.sum(axis=0) / max(1, has_values.sum())
+        self._levels = np.cumsum(pooled)
+        ranks = self._levels - pooled / 2
+        scores = special.ndtri(np.clip(ranks, 1e-9, 1 - 1e-9))
+        variances = self._bins @ scores**2 - are_large * (self._bins @ scores) ** 2
+        below = np.cumsum(self._bins, axis=1)[:, :-1]
+        above = np.cumsum(self._bins[:, ::-1], axis=1)[:, -2::-1]
+
+        self.location = Test(_filled(self._bins @ ranks[:, None], has_values), 0.45)
+        spreads = np.sqrt(np.maximum(variances, 0) + 1e-3)[:, None]
+        self.spread = Test(_filled(spreads, has_values), 0.15)
+        self.edges = Test(_filled(stabilised(above, below), has_values), 0.4)
+        self.gaps = Test(stabilised(self._gaps, present), 0.5)
+        self.tests = [self.location, self.spread, self.edges, self.gaps]
+
+    @property
+    def shift_features(self) -> np.ndarray:
+        return self.location.features
+
+    @property
+    def simple_conditions(self) -> list[tuple[Test, np.ndarray]]:
+        """Each test whose features are the shares of conditions, with those conditions."""
+        return [(self.gaps, np.array([0])), (self.edges, 1 + np.arange(len(self.column.edges)))]
+
+    def change(self, design: Design) -> Change:
+        best = max(self.tests, key=lambda test: test.score)
+        if best is self.gaps and np.isfinite(best.score):
+            return _change_of_means("share missing", self._gaps, best, 0, design)
+        strongest = best.evidence.deviances.max()
+        plain = [self.location, self.spread, self.edges]
+        test = next(t for t in plain if t.evidence.deviances.max() >= _PLAIN_ENOUGH * strongest)
+        feature = int(test.evidence.deviances.argmax())
+        contrast = test.evidence.contrasts[feature]
+        sign = np.sign(test.evidence.correlations[feature])
+        by_share = self._change_of_share(design)
+        candidates = []
+        # Between strata that lie apart, the quantile of all their points would leap.
+        if not self.column.is_lumpy and (self._are_large or not design.is_adjusted):
+            candidates.append(self._change_of_quantiles(test, feature, design))
+        if test is self.location:
+            candidates += self._change_of_mean(contrast, design)
+        # A test of ranks can find a change that leaves the median or the mean where it was.
+        least = _MIN_VISIBLE * self._mean_distance(contrast, design)
+        return next((c for c in candidates if sign * (c.value - c.rest) > least), by_share)
+
+    def _mean_distance(self, contrast: int, design: Design) -> float:
+        """Measure how far the sides' values lie apart, in the column's units (Wasserstein's W₁)."""
+        side, rest = design.side_and_rest(self._bins, contrast, self._has_values)
+        centres = np.median(self.column.examples, axis=1)
+        return float(np.abs(np.cumsum(side - rest)[:-1]) @ np.abs(np.diff(centres)))
+
+    def _change_of_mean(self, contrast: int, design: Design) -> list[Change]:
+        """Give the change in the mean, unless it is lost in the noise that far values bring."""
+        means = _filled(self._means.copy(), self._has_values)
+        # Only the shape counts, so that very small units are not taken for rounding.
+        evidence = evidence_of(design, means / (np.abs(means).max() or 1))
+        if evidence.deviances[0] < min(_FAINT_DEVIANCE, self.location.evidence.deviances[0] / 2):
+            return []
+        sides = design.side_and_rest(self._means, contrast, self._has_values)
+        return [Change("mean", contrast, *np.concatenate(sides))]
+
+    def _change_of_quantiles(self, test: Test, feature: int, design: Design) -> Change:
+        contrast = test.evidence.contrasts[feature]
+        measure, of_bins = self._measure(test, feature)
+        if design.is_adjusted:
+            sides = design.side_and_rest(of_bins(self._bins)[:, None], contrast, self._has_values)
+            return Change(measure, contrast, *np.concatenate(sides))
+        sides = design.side_and_rest(self._bins, contrast, self._has_values)
+        return Change(measure, contrast, *of_bins(np.nan_to_num(sides)))
+
+    def _change_of_share(self, design: Design) -> Change:
+        """Give the change in the share above the edge where the evidence is strongest."""
+        edge = int(self.edges.evidence.deviances.argmax())
+        contrast = self.edges.evidence.contrasts[edge]
+        above = self._bins[:, edge + 1 :].sum(axis=1, keepdims=True)
+        sides = design.side_and_rest(above, contrast, self._has_values)
+        measure = f"share above {self.column.cuts[edge]:z.15g}"
+        return Change(measure, contrast, *np.concatenate(sides).clip(0, 1))
+
+    def _measure(self, test: Test, feature: int) -> tuple[str, Callable[[np.ndarray], np.ndarray]]:
+        """The name of a measure in the column's units that a test is about, and its formula."""
+        quantile = self.column.quantiles
+        if test is self.location:
+            return "median", partial(quantile, level=0.5)
+        if test is self.spread:
+            return "10% to 90% range", lambda bins: quantile(bins, 0.9) - quantile(bins, 0.1)
+        tail = max(min(self._levels[feature], 1 - self._levels[feature]), 1e-4)
+        tail = float(f"{tail:.1g}")
+        level = tail if self._levels[feature] < 0.5 else 1 - tail
+        return f"{100 * level:g}% quantile", partial(quantile, level=level)
+
+
+class TextTests:
+    """Tests of each category's share, and of all of them together."""
+
+    def __init__(self, column: Categories, shares: np.ndarray) -> None:
+        self.column = column
+        self._shares = shares
+        others = np.maximum(shares.sum(axis=1, keepdims=True) - shares, 0)
+        self.shift_features = stabilised(shares, others)
+        self.each = Test(self.shift_features, 1.0)
+        self.tests = [self.each, Test(self.shift_features, 0.5, is_sum=True)]
+
+    @property
+    def simple_conditions(self) -> list[tuple[Test, np.ndarray]]:
+        return [(self.each, np.arange(self.column.n_codes))]
+
+    def change(self, design: Design) -> Change:
+        # Of two categories that mirror each other, the one that grew is named.
+        evidence = self.each.evidence
+        code = int(np.argmax(evidence.deviances * (1 + 1e-6 * np.sign(evidence.correlations))))
+        measure = f"share of {self.column.words[code - 1]!r}" if code else "share missing"
+        return _change_of_means(measure, self._shares, self.each, code, design)
+
+
+def _change_of_means(
+    measure: str, values: np.ndarray, test: Test, feature: int, design: Design
+) -> Change:
+    contrast = test.evidence.contrasts[feature]
+    sides = design.side_and_rest(values[:, [feature]], contrast)
+    return Change(measure, contrast, *np.clip(sides, 0, 1)[:, 0].round(12))
+
+
+class PairTests:
+    """A test of the correlation of each pair of coordinates that belong to different columns."""
+
+    def __init__(self, tally: Tally, tallies: Tallies, are_large: bool) -> None:
+        self._names = [tally.coding.coordinate_names[i] for i in tally.paired]
+        owners = tally.coding.coordinate_owners[tally.paired]
+        self._pairs = np.argwhere(owners[:, None] < owners)
+        self.owners = owners[self._pairs]
+
+        means = tallies.coordinates
+        offsets = np.zeros_like(means) if are_large else means - means.mean(axis=0)
+        covariances = tallies.products - _outer(means) + _outer(offsets)
+        pooled = covariances.mean(axis=0)
+        scales = _outer(np.sqrt(np.maximum(np.diagonal(pooled), 1e-6)))
+        self._covariances = covariances / scales
+        left, right = self._pairs.T
+        variances = self._covariances[:, left, left] + self._covariances[:, right, right]
+        # This is each unit's influence on the correlation, which a change of spread leaves alone.
+        influences = (
+            self._covariances[:, left, right] - (pooled / scales)[left, right] * variances / 2
+        )
+        self.test = Test(influences, 1.0)
+
+    def change(self, pair: int, owner: int, design: Design) -> Change:
+        """The change of a pair, as a row about the column ``owner``."""
+        own, other = self._pairs[pair]
+        if self.owners[pair, 0] != owner:
+            own, other = other, own
+        contrast = self.test.evidence.contrasts[pair]
+        moments = self._covariances[:, [own, own, other], [other, own, other]]
+        correlations = [
+            np.clip(product / np.sqrt(max(first * second, 1e-12)), -1, 1)
+            for product, first, second in design.side_and_rest(moments, contrast)
+        ]
+        return Change(
+            f"correlation of {self._names[own]} with {self._names[other]}", contrast, *correlations
+        )
+
+
+def _outer(values: np.ndarray) -> np.ndarray:
+    return values[..., :, None] * values[..., None, :]
+
+
+@dataclass(frozen=True)
+class _Row:
+    column: Column
+    pvalue: float
+    # Among equal p-values: whether the column changed by itself, and how strongly.
+    strength: tuple[bool, float]
+    change: Callable[[], Change]
+
+
+class ColumnTests:
+    """The tests of all the columns, with their shares of the level set."""
+
+    def __init__(self, tally: Tally, tallies: Tallies, weights: dict[str, float]) -> None:
+        coding = tally.coding
+        are_large = bool(np.median(tallies.n_points) >= _MANY_POINTS)
+        self.by_column: list[NumberTests | TextTests] = [
+            NumberTests(column, tallies.shares[i], tallies.values[:, i], are_large)
+            for i, column in enumerate(coding.numbers)
+        ]
+        text_shares = tallies.shares[len(coding.numbers) :]
+        self.by_column += map(TextTests, coding.texts, text_shares)
+        self.tests = [test for own in self.by_column for test in own.tests]
+        n_varying = sum((shares.max(axis=0) > 0).sum() > 1 for shares in tallies.shares)
+        for test in self.tests:
+            test.weight *= weights["columns"] / max(1, n_varying)
+
+        shifts = np.hstack([own.shift_features for own in self.by_column])
+        self.tests.append(Test(shifts, weights["all columns"], is_sum=True))
+        self._pairs = PairTests(tally, tallies, are_large)
+        if len(self._pairs.owners):
+            self._pairs.test.weight = weights["pairs"]
+            self.tests.append(self._pairs.test)
+
+    def table(self, design: Design, side_names: list[str]) -> pd.DataFrame:
+        """A row for each column, about its strongest change, once the tests have been run."""
+        rows = []
+        for own in self.by_column:
+            best = max(own.tests, key=lambda test: test.score)
+            rows.append(
+                _Row(own.column, best.pvalue, (True, best.score), partial(own.change, design))
+            )
+        self._credit_pairs(rows, design)
+        rows.sort(key=lambda row: (-row.pvalue, row.strength), reverse=True)
+        changes = [row.change() for row in rows]
+        return pd.DataFrame(
+            {
+                "column": [row.column.name for row in rows],
+                "measure": [change.measure for change in changes],
+                "side": [side_names[design.contrasted[change.contrast]] for change in changes],
+                "value": [change.value for change in changes],
+                "rest": [change.rest for change in changes],
+                "effect": [change.value - change.rest for change in changes],
+                "pvalue": [row.pvalue for row in rows],
+            }
+        )
+
+    def _credit_pairs(self, rows: list[_Row], design: Design) -> None:
+        """Give columns the significant changes of their pairs, unless either changed by itself."""
+        pairs = self._pairs
+        if not len(pairs.owners):
+            return
+        deviances = pairs.test.evidence.deviances
+        pvalues = pairs.test.pvalues(deviances)
+        changed_alone = np.array([row.pvalue <= LEVEL for row in rows])
+        found = np.flatnonzero((pvalues <= LEVEL) & ~changed_alone[pairs.owners].any(axis=1))
+        # A column that broke with several others, if only faintly, comes before each of those.
+        excess = np.maximum(deviances - _FAINT_DEVIANCE, 0)
+        totals = np.bincount(pairs.owners.ravel(), excess.repeat(2), len(rows))
+        for pair in found[np.argsort(deviances[found])]:
+            for owner in pairs.owners[pair]:
+                change = partial(pairs.change, pair, owner, design)
+                rows[owner] = _Row(
+                    rows[owner].column, pvalues[pair], (False, totals[owner]), change
+                )

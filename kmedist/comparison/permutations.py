@@ -1,0 +1,162 @@
+"""Many tests at once, with p-values from the permutations' largest score (Westfall and Young).
+
+A feature's *deviance* measures its correlation with the labels on the scale of χ² with one degree
+of freedom. A test takes the largest deviance of its features, or their sum. Its *score* is that,
+less an allowance for how many chances it had, and plus its prior weight. Those only share out the
+power: the level rests on the permutations alone.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kmedist.comparison.design import Design
+from kmedist.compute import progress
+from kmedist.model_selection.strata import Level
+
+_VALUES_AT_ONCE = 2**18
+# The 90% quantile of χ² with one degree of freedom.
+_LONE_QUANTILE = 2.706
+# Ties count against a finding, and rounding must not break them.
+_TIE = 1e-6
+
+
+class Evidence(NamedTuple):
+    """For each of some features: its deviance, its correlation, and the contrast that has those."""
+
+    deviances: np.ndarray
+    correlations: np.ndarray
+    contrasts: np.ndarray
+
+
+@dataclass(eq=False)
+class Test:
+    """Some (units, k) features, and their share of the level. ``run_tests`` sets the rest."""
+
+    features: np.ndarray
+    weight: float
+    is_sum: bool = False
+
+    def record(self, evidence: Evidence, deviance: float, bonus: float, maxima: np.ndarray) -> None:
+        self.evidence = evidence
+        self.score = deviance + bonus
+        self._bonus = bonus
+        self._maxima = maxima
+        self.pvalue = float(self.pvalues(np.array(deviance)))
+
+    def pvalues(self, deviances: np.ndarray) -> np.ndarray:
+        """The p-values, adjusted for all the tests, of its features with these deviances."""
+        n_below = np.searchsorted(self._maxima, deviances + self._bonus - _TIE)
+        return np.maximum(len(self._maxima) - n_below, 1) / len(self._maxima)
+
+
+def evidence_of(design: Design, features: np.ndarray) -> Evidence:
+    """How strongly each feature goes with the true labels."""
+    by_level = []
+    for level in design.levels:
+        standardised = level.standardised(features)
+        correlations = level.observed.T @ standardised
+        deviances = _deviances(correlations, _skews(level, standardised), level.freedom)
+        by_level.append((deviances, correlations))
+    deviances, correlations = np.hstack(by_level)
+    best = deviances.argmax(axis=0)
+    columns = np.arange(len(best))
+    return Evidence(deviances[best, columns], correlations[best, columns], best)
+
+
+def run_tests(tests: Sequence[Test], design: Design, n_permutations: int, seed: int) -> float:
+    """Record each test's result in it, and give the overall p-value. Each needs a feature."""
+    all_features = np.hstack([test.features for test in tests])
+    evidence = evidence_of(design, all_features)
+    batteries = {
+        level: _Battery(tests, level, level.standardised(all_features)) for level in design.levels
+    }
+    rng = np.random.default_rng([seed, 32])
+    step = max(8, _VALUES_AT_ONCE // (len(design.contrasted) * all_features.shape[1]))
+    step = min(step, 128)
+    parts = [[own.deviances(level.observed[:, None, :]) for level, own in batteries.items()]]
+    starts = range(0, n_permutations, step)
+    with progress.stage("Permuting", len(starts)) as advance:
+        for start in starts:
+            count = min(step, n_permutations - start)
+            parts.append(
+                [own.deviances(level.permuted(count, rng)) for level, own in batteries.items()]
+            )
+            advance()
+    deviances = np.vstack([np.max(by_level, axis=0) for by_level in parts])
+
+    allowances = np.maximum(np.quantile(deviances, 0.9, axis=0) - _LONE_QUANTILE, 0)
+    bonuses = 2 * np.log([test.weight for test in tests]) - allowances
+    # A test whose features are all constant can find nothing, however it is weighted.
+    bonuses[~np.any([own.varies for own in batteries.values()], axis=0)] = -np.inf
+    maxima = np.sort((deviances + bonuses).max(axis=1))
+    for i, test in enumerate(tests):
+        own = Evidence(*(values[batteries[design.levels[0]].columns[i]] for values in evidence))
+        test.record(own, deviances[0, i], bonuses[i], maxima)
+    return min(test.pvalue for test in tests)
+
+
+class _Battery:
+    """All the tests' standardised features, side by side."""
+
+    def __init__(self, tests: Sequence[Test], level: Level, features: np.ndarray) -> None:
+        widths = np.array([test.features.shape[1] for test in tests])
+        self._starts = np.cumsum(widths) - widths
+        self.columns = list(map(slice, self._starts, self._starts + widths))
+        self.varies = np.logical_or.reduceat(features.any(axis=0), self._starts)
+        self._features = features
+        self._skews = _skews(level, features)
+        self._freedom = level.freedom
+        self._sums = {
+            i: _moments_of_sum(features[:, self.columns[i]], level.freedom)
+            for i, test in enumerate(tests)
+            if test.is_sum and self.varies[i]
+        }
+
+    def deviances(self, contrasts: np.ndarray) -> np.ndarray:
+        """Each test's deviance, for (units, permutations, contrasts) standardised labels."""
+        n_units, count, n_contrasts = contrasts.shape
+        correlations = contrasts.reshape(n_units, -1).T @ self._features
+        correlations = correlations.reshape(count, n_contrasts, -1)
+        by_feature = _deviances(correlations, self._skews, self._freedom)
+        by_test = np.maximum.reduceat(by_feature, self._starts, axis=2)
+        for i, (mean, variance) in self._sums.items():
+            by_test[..., i] = _as_one_degree(
+                by_feature[..., self.columns[i]].sum(2), mean, variance
+            )
+        return by_test.max(axis=1)
+
+
+def _skews(level: Level, features: np.ndarray) -> np.ndarray:
+    """The skewness of each (contrast, feature) correlation under permutations."""
+    of_features = np.einsum("ij,ij,ij->j", features, features, features)
+    return np.outer((level.observed**3).sum(axis=0), of_features) * len(features) ** 0.5
+
+
+def _deviances(correlations: np.ndarray, skews: np.ndarray, freedom: int) -> np.ndarray:
+    """Bartlett's χ² of correlations, with Bennett's correction on the side of a long tail.
+
+    Without that, one odd row of a small sample would outscore any real change against a large one.
+    """
+    squares = -(freedom - 0.5) * np.log1p(-np.minimum(correlations**2, 1 - 1e-9))
+    if np.abs(skews).max() < 1e-3:
+        return squares
+    excess = np.maximum(skews * np.copysign(np.sqrt(squares), correlations), 1e-3)
+    return squares * 2 * ((1 + excess) * np.log1p(excess) - excess) / excess**2
+
+
+def _moments_of_sum(features: np.ndarray, freedom: int) -> tuple[float, float]:
+    """The mean and variance, under permutations, of the sum of some features' deviances."""
+    is_wide = features.shape[1] > features.shape[0]
+    products = features @ features.T if is_wide else features.T @ features
+    count = np.trace(products)
+    return count, 2 * max(np.vdot(products, products) - count**2 / freedom, 1e-3 * count)
+
+
+def _as_one_degree(sums: np.ndarray, mean: float, variance: float) -> np.ndarray:
+    """Scaled χ² values as equally rare ones of one degree, by Wilson and Hilferty's cube root."""
+    spread = variance / (9 * mean**2)
+    normal = (np.cbrt(sums / mean) - (1 - spread)) / spread**0.5
+    return np.maximum(7 / 9 + normal * (2 / 9) ** 0.5, 0) ** 3

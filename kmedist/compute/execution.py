@@ -1,0 +1,317 @@
+"""Running graphs: on the active client if there is one, otherwise on Dask's threads."""
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
+
+import dask
+import dask.array as da
+import dask.threaded
+import numpy as np
+
+from kmedist.compute import _compat, progress
+from kmedist.compute.attempts import TASK_INPUT, gather, hold
+from kmedist.compute.bundles import bundled
+from kmedist.compute.dry_run import stop_if_long
+from kmedist.compute.faults import settling_cluster, settling_threads
+from kmedist.compute.graphs import (
+    Graph,
+    Key,
+    add_task,
+    add_value,
+    array_of,
+    graph_of,
+    needed_for,
+    unique_name,
+)
+from kmedist.compute.lost_blocks import (
+    array_builder,
+    is_short_lived,
+    remember_graph,
+    with_lost_blocks_rebuilt,
+)
+from kmedist.compute.preflight import check_versions, check_visible
+from kmedist.compute.stage import StageLike, as_stage
+from kmedist.compute.storage_faults import passing_faults
+from kmedist.errors import ClusterUnavailableError
+
+if TYPE_CHECKING:
+    from distributed import Client, Worker
+    from threadpoolctl import ThreadpoolController
+
+LOST = "The connection to the scheduler was lost. Run the job again once it is back."
+_WAVE_KEYS = 8192
+# How much more than its share of a graph a wave may need.
+_WAVE_OVERLAP = 1.2
+# So few are not bundled, since asking for the cluster's threads would slow a solver's rounds.
+_FEW_KEYS = 8
+# What the client keeps travels to the workers with every graph that needs it.
+_MAX_BYTES_ON_CLIENT = 128 * 2**20
+_PREPARED: "weakref.WeakSet[Client]" = weakref.WeakSet()
+
+
+def active_client() -> "Client | None":
+    """The ``distributed.Client`` that a job would use now, or None.
+
+    A job within a worker's task stays in its thread, or it could wait for ever for a free one.
+    """
+    return _compat.default_client() if current_worker() is None else None
+
+
+def current_worker() -> "Worker | None":
+    """The worker whose task this code is running in, or None."""
+    try:
+        return sys.modules["distributed"].get_worker()
+    except (KeyError, ValueError):
+        return None
+
+
+def local_threads() -> int:
+    """The number of threads that run a graph when there is no cluster."""
+    return dask.config.get("num_workers", None) or _compat.cpu_count()
+
+
+@functools.cache
+def _thread_pools() -> "ThreadpoolController":
+    import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the controller finds it.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Keep BLAS to one thread, for the length of a ``with`` block.
+
+    BLAS threads inside Dask's threads cost up to tenfold, and their number changes the rounding.
+    """
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def run(
+    graph: Graph, keys: Sequence[Key], stage: StageLike = None, *, writes: bool = False
+) -> list[Any]:
+    """Compute the keys and return their values.
+
+    If the tasks are ``writes``, their values are None, and an error is raised only once those
+    under way have ended.
+    """
+    keys = list(keys)
+    if not keys:
+        return []
+    stage = as_stage(stage)
+    client = active_client()
+    graph = with_lost_blocks_rebuilt(graph, client)
+    stop_if_long(graph, keys, stage)
+    if client is None:
+        return _run_here(graph, keys, stage.label, writes)
+    bundles = _bundled(client, graph, keys)
+    if bundles is None:
+        return _run_on_cluster(client, graph, keys, stage.label, writes)
+    bundle_results = _run_on_cluster(client, *bundles, stage.label, writes)
+    if writes:
+        return [None] * len(keys)
+    return [result for results in bundle_results for result in results]
+
+
+def run_in_waves(graph: Graph, keys: list[Key], stage: StageLike) -> None:
+    """Run tasks for their effects, in parts, since a scheduler stalls on hundreds of thousands.
+
+    Keys end in a block's index. Tasks that depend on one another, as in a shuffle, run together.
+    """
+    stage = as_stage(stage)
+    client = active_client()
+    graph = with_lost_blocks_rebuilt(graph, client)
+    stop_if_long(graph, keys, stage)
+    keys = sorted(keys, key=lambda key: key[1:])
+    if client is not None:
+        graph, keys = _bundled(client, graph, keys) or (graph, keys)
+    if not splits_into_waves(graph, keys, _WAVE_KEYS):
+        run(graph, keys, stage, writes=True)
+        return
+    starts = range(0, len(keys), _WAVE_KEYS)
+    for number, start in enumerate(starts, 1):
+        label = f"{stage.label}, part {number} of {len(starts)}"
+        run(graph, keys[start : start + _WAVE_KEYS], label, writes=True)
+
+
+def run_jobs(jobs: Sequence[Callable[..., Any]], stage: StageLike, *shared: object) -> list[Any]:
+    """Return ``job(*shared)`` for each job, computed as a task of its own."""
+    graph: Graph = {}
+    inputs = [add_value(graph, unique_name("shared"), value) for value in shared]
+    name = unique_name("job")
+    keys = [add_task(graph, (name, i), job, *inputs) for i, job in enumerate(jobs)]
+    return run(graph, keys, stage)
+
+
+def run_each(function: Callable[..., Any], array: da.Array, stage: StageLike = None) -> list[Any]:
+    """Return ``function(block)`` for every block of an array, in order."""
+    graph = graph_of(array)
+    name = unique_name("each")
+    blocks = _compat.block_keys(array)
+    keys = [add_task(graph, (name, i), function, block) for i, block in enumerate(blocks)]
+    return run(graph, keys, stage)
+
+
+def compute(array: np.ndarray | da.Array | None, stage: StageLike = None) -> np.ndarray:
+    """A Dask array as a NumPy array. Anything else is returned as it is."""
+    if not isinstance(array, da.Array):
+        return array  # type: ignore[return-value]
+    keys = _compat.block_keys(array)
+    blocks = dict(zip(keys, run(graph_of(array), keys, stage), strict=True))
+
+    def arranged(layout: list[Any] | Key) -> list[Any] | np.ndarray:
+        if isinstance(layout, list):
+            return [arranged(part) for part in layout]
+        return blocks[layout]
+
+    return np.block(arranged(array.__dask_keys__()))
+
+
+def keep(graph: Graph, keys: list[Key], stage: StageLike = None) -> Graph:
+    """Compute the keys, and return a graph of their results, which stay where they were made.
+
+    If the workers do not last, it is a graph that computes them.
+    """
+    held = _held(graph, keys, stage)
+    if held is None:
+        return graph
+    if active_client() is not None:
+        remember_graph(held, lambda: graph)
+    return held
+
+
+def _held(graph: Graph, keys: list[Key], stage: StageLike) -> Graph | None:
+    """Compute the keys, and give a graph of their results. None if the workers do not last."""
+    client = active_client()
+    if client is None:
+        return _held_here(graph, keys, stage)
+    if is_short_lived(client):
+        return None
+    with _cluster_errors(), progress.stage(as_stage(stage).label, len(keys)) as advance:
+        prepare(client)
+        futures = hold(client, with_lost_blocks_rebuilt(graph, client), keys, advance)
+    return None if futures is None else dict(zip(keys, futures, strict=True))
+
+
+def _held_here(graph: Graph, keys: list[Key], stage: StageLike) -> Graph:
+    held: Graph = {}
+    for key, result in zip(keys, run(graph, keys, stage), strict=True):
+        add_value(held, key, result)
+    return held
+
+
+def persist(array: da.Array, stage: StageLike = None) -> da.Array:
+    """Compute an array, and keep its blocks where they were made: on the workers, or here."""
+    return persist_all([array], stage)[0]
+
+
+def persist_all(arrays: Sequence[da.Array], stage: StageLike = None) -> list[da.Array]:
+    """Persist several arrays in one run, so that they share their common tasks.
+
+    If the workers do not last, small arrays are kept here, and others are given back as they are.
+    """
+    keys = [key for array in arrays for key in _compat.block_keys(array)]
+    graph = graph_of(*arrays)
+    held = _held(graph, keys, stage)
+    if held is None:
+        if sum(array.nbytes for array in arrays) > _MAX_BYTES_ON_CLIENT:
+            return list(arrays)
+        held = _held_here(graph, keys, stage)
+    persisted = []
+    for array in arrays:
+        blocks = {key: held[key] for key in _compat.block_keys(array)}
+        persisted.append(array_of(blocks, array.name, array.chunks, array.dtype))
+    return persisted
+
+
+def remember_recipe(held: da.Array, recipe: Callable[[], da.Array]) -> None:
+    """Note how to rebuild an array that a cluster holds, for as long as its blocks are in use.
+
+    ``recipe`` gives a lazy array with the same values and chunks.
+    """
+    kept_here: list[da.Array] = []
+
+    def rebuilt() -> da.Array:
+        if not kept_here and is_short_lived(active_client()):
+            kept_here.append(persist(recipe()))
+        return kept_here[0] if kept_here else recipe()
+
+    remember_graph(graph_of(held), array_builder(held, rebuilt))
+
+
+def prepare(client: "Client") -> None:
+    """Check a cluster's versions and set up its workers, once for each client, whoever made it."""
+    if client not in _PREPARED:
+        from kmedist.compute.worker_plugin import MemoryTrimPlugin
+
+        check_versions(client)
+        # A worker may die meanwhile. The scheduler still gives the plugin to those that come.
+        with suppress(OSError):
+            client.register_plugin(MemoryTrimPlugin())
+        _PREPARED.add(client)
+
+
+def require_visible(url: str) -> None:
+    """Refuse a path or URL that some worker cannot see. Without a cluster, do nothing."""
+    client = active_client()
+    if client is not None:
+        with _cluster_errors():
+            check_visible(client, url)
+
+
+def _run_here(graph: Graph, keys: list[Key], label: str | None, writes: bool) -> list[Any]:
+    """Compute the keys in this process."""
+    get = _compat.local_scheduler() if current_worker() is None else dask.get
+    wanted = set(keys)
+    with progress.stage(label, len(wanted)) as advance, one_blas_thread(), ExitStack() as stack:
+
+        def count_result(key: Key) -> None:
+            if key in wanted:
+                advance()
+
+        if writes and get is dask.threaded.get:
+            pool = stack.enter_context(settling_threads(local_threads()))
+            get = functools.partial(get, pool=pool)
+        callbacks = _compat.after_each_task(count_result)
+        with passing_faults(TASK_INPUT):
+            return list(get(needed_for(graph, keys), keys, callbacks=callbacks))
+
+
+def _run_on_cluster(
+    client: "Client", graph: Graph, keys: list[Key], label: str | None, writes: bool
+) -> list[Any]:
+    settling = settling_cluster(client, keys) if writes else nullcontext()
+    with settling, _cluster_errors(), progress.stage(label, len(set(keys))) as advance:
+        prepare(client)
+        return gather(client, graph, keys, advance, writes)
+
+
+def _bundled(client: "Client", graph: Graph, keys: list[Key]) -> tuple[Graph, list[Key]] | None:
+    """The same work in fewer tasks, or None if that is not worth it."""
+    if len(keys) <= _FEW_KEYS:
+        return None
+    with _cluster_errors():
+        threads = sum(client.nthreads().values())
+    return bundled(graph, keys, max(1, threads))
+
+
+def splits_into_waves(graph: Graph, keys: Sequence[Key], length: int) -> bool:
+    """Whether the keys are more than one wave, and a wave needs only its share of the graph."""
+    if len(keys) <= length:
+        return False
+    share = len(graph) * length / len(keys)
+    return len(needed_for(graph, keys[:length])) <= _WAVE_OVERLAP * share
+
+
+@contextmanager
+def _cluster_errors() -> Iterator[None]:
+    """Raise the loss of the scheduler as an error that names the remedy."""
+    try:
+        yield
+    except Exception as error:
+        if _compat.is_closed_connection(error) or _compat.is_cancellation(error):
+            raise ClusterUnavailableError(LOST) from error
+        raise

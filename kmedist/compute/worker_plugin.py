@@ -1,0 +1,46 @@
+"""Making workers hand freed memory back.
+
+Arrow and glibc keep hundreds of megabytes that tasks have freed. Dask cannot spill that, so a
+small worker would pause and never resume.
+"""
+
+import ctypes
+import sys
+from contextlib import suppress
+
+from distributed import Worker, WorkerPlugin
+from tornado.ioloop import PeriodicCallback
+
+from kmedist.compute import _compat
+
+# Below the share of its memory at which a worker starts to spill.
+_CROWDED = 0.55
+_MILLISECONDS = 100
+
+
+class MemoryTrimPlugin(WorkerPlugin):
+    """Releases freed memory whenever a worker nears its limit."""
+
+    name = "kmedist-trimming"
+    idempotent = True
+
+    def setup(self, worker: Worker) -> None:
+        def trim() -> None:
+            limit = _compat.worker_info(worker).memory_limit
+            if limit and _compat.worker_memory_in_use(worker) > _CROWDED * limit:
+                _release_freed_memory()
+
+        self._callback = PeriodicCallback(trim, _MILLISECONDS)
+        self._callback.start()
+
+    def teardown(self, worker: Worker) -> None:
+        self._callback.stop()
+
+
+def _release_freed_memory() -> None:
+    arrow = sys.modules.get("pyarrow")
+    # Another thread may be part of the way through importing it.
+    if arrow is not None and hasattr(arrow, "default_memory_pool"):
+        arrow.default_memory_pool().release_unused()
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)

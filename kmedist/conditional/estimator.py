@@ -1,0 +1,384 @@
+"""``ConditionalEmbedding``: how y is distributed, given x."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import dask.array as da
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
+
+from kmedist.compute.execution import compute
+from kmedist.conditional.distributions import ConditionalDistributions
+from kmedist.conditional.examples import as_examples, labelled_rows
+from kmedist.conditional.fit import fit_conditional
+from kmedist.conditional.machine import ConditionalMachine
+from kmedist.conditional.options import (
+    MOST_NARROW_COLUMNS,
+    FitOptions,
+    candidate_kernels,
+    choose_features,
+    is_auto,
+)
+from kmedist.conditional.queries import TrainingRows
+from kmedist.data import Collection, Embeddings
+from kmedist.data.bag_table import Header
+from kmedist.data.conform import conform
+from kmedist.data.provenance import inputs_of
+from kmedist.data.recipes import preprocessor_of
+from kmedist.data.rows import Rows, in_blocks
+from kmedist.data.space import Space
+from kmedist.data.table import Table
+from kmedist.embedding.feature_selection import warn_of_poor_features
+from kmedist.embedding.mean_embeddings import refuse_views
+from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed
+from kmedist.kernels.features.base import is_exact
+from kmedist.model_selection.splits import inner_groups
+from kmedist.model_selection.training_digests import TrainingDigests
+from kmedist.models.base import Model
+from kmedist.models.mean_embedding import MeanEmbedding
+from kmedist.read.inputs import as_table
+from kmedist.read.raw_frames import read_if_raw
+from kmedist.store.generation import Generation
+from kmedist.store.scratch import materialize
+from kmedist.tasks.targets import label_names
+from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
+
+# These attributes are stored as they are, under their names without the outer underscores.
+_STORED = ("regularization_", "error_", "level2_error_", "recipe_", "outputs_", "_is_flat")
+
+
+class ConditionalEmbedding(RegressorMixin, Model):
+    """The whole distribution of y at any x, as the training responses weighted by
+    w(x) = (G + nεI)⁻¹ k(x).
+
+    An x may be a row, a bag or a Gaussian. Whatever is "auto" is chosen by the pinball loss on
+    held-out training rows.
+
+    Parameters
+    ----------
+    kernel : "auto", name or Kernel
+        Between rows: "auto" tries ``RBF``, ``Laplacian`` and ``LaplacianL1``, and an automatic
+        lengthscale is fitted for each column. For bags and Gaussians it is the kernel between
+        their points, as in ``embed``.
+    regularization : "auto" or float
+        ε. With weights, n is their sum.
+    features : "auto", "exact", "random", "nystrom", "views", RandomFeatures or Nystrom
+        "exact", or None, is the exact kernel, and only such a model holds its training rows. For
+        bags and Gaussians it is as in ``embed``, and only they have views.
+    level2, level2_features
+        For bags and Gaussians, these do for their embeddings what ``kernel`` and ``features`` do
+        for rows. ``level2=None`` is linear.
+    normalize : bool
+        Make the weights a valid distribution. False leaves them raw.
+    detrend : "auto" or bool
+        Embed the residuals from a kernel ridge mean, in place of y.
+    bandwidth : "auto", float, or one float for each response
+        The width of the Gaussians that smooth the density.
+    calibrate : bool
+        Adjust intervals, on held-out rows, to cover what they promise.
+    random_state, dtype
+        As for ``embed``. The exact kernel is always computed in float64.
+
+    Attributes
+    ----------
+    kernel_, features_, level2_, regularization_, detrend_, bandwidth_
+        As chosen. ``features_`` is None on the exact kernel, and ``level2_`` for rows.
+    error_, level2_error_ : float
+        The measured relative errors of ``features_``, and for bags of the map on their embeddings.
+    outputs_ : list of str
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.uniform(size=(400, 1))
+    >>> y = rng.normal(x[:, 0], 0.1 + x[:, 0])
+    >>> answers = ConditionalEmbedding().fit(x, y).predict_distribution([[0.1], [0.9]])
+    >>> answers.quantile([0.05, 0.5, 0.95]).shape, (answers.probability(-0.5, 0.5) > 0.6).tolist()
+    ((2, 3), [True, False])
+    """
+
+    # What turns bags and Gaussians into rows. A model of single rows has none.
+    _embedding: MeanEmbedding | None
+    _training: TrainingRows | None
+    # Hashes by which training rows are kept out of a test. An older store has none.
+    training_digests_: TrainingDigests | None
+
+    def __init__(
+        self,
+        kernel: KernelLike = "auto",
+        *,
+        regularization: str | float = "auto",
+        features: "FeaturesLike | None" = "auto",
+        level2: "KernelLike | None" = "auto",
+        level2_features: "FeaturesLike | None" = "auto",
+        normalize: bool = True,
+        detrend: str | bool = "auto",
+        bandwidth: str | float | Sequence[float] = "auto",
+        calibrate: bool = True,
+        random_state: Seed = 0,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        self.kernel = kernel
+        self.regularization = regularization
+        self.features = features
+        self.level2 = level2
+        self.level2_features = level2_features
+        self.normalize = normalize
+        self.detrend = detrend
+        self.bandwidth = bandwidth
+        self.calibrate = calibrate
+        self.random_state = random_state
+        self.dtype = dtype
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(
+        self,
+        X: DataLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to n examples.
+
+        Parameters
+        ----------
+        X : (n, d) NumPy or Dask array, frame or ``read_table`` result
+            Or Bags, Gaussians, Embeddings or a list of arrays.
+        y : NumPy or Dask array of shape (n,) or (n, k), default ``X.labels``
+        sample_weight : array of shape (n,), optional
+            Multiplies X's own weights.
+        groups : array of shape (n,), default ``X.groups``
+            Rows that stay together when some are held out. For windows of a series, the default
+            is runs of time.
+        """
+        return self._fit_rows(self._validate_data(X, y, sample_weight, groups))
+
+    def predict_distribution(self, X: DataLike) -> ConditionalDistributions:
+        """One object for all the queries, with ``mean``, ``var``, ``cov``, ``moment``, ``expect``,
+        ``probability``, ``cdf``, ``pdf``, ``quantile``, ``interval``, ``sample``, ``weights`` and
+        ``diagnostics``.
+
+        It is lazy. A query that is far from the training data gets the distribution of all the
+        responses and an infinite interval, and the methods warn of it. Under a kernel without a
+        lengthscale, one that is only beyond the training range keeps its extrapolated trend.
+        """
+        return self._distributions_at(self._rows_of(X))
+
+    def predict(self, X: DataLike) -> np.ndarray:
+        """The conditional means, as (q,) or (q, k)."""
+        return self.predict_distribution(X).mean()
+
+    def score(
+        self, X: DataLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """R² of the means. ``y`` defaults to ``X.labels``."""
+        X = read_if_raw(X, self)
+        rows, _ = labelled_rows(X, as_examples(X), self.predict(X), y, sample_weight)
+        return float(r2_score(compute(rows.y), rows.x, sample_weight=compute(rows.weights)))
+
+    def _validate_data(
+        self,
+        X: DataLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Rows:
+        """The first half of ``fit``: settle how examples become rows, and give those of X."""
+        self._check_switches()
+        examples = as_examples(X)
+        if isinstance(examples, Table):
+            if not is_auto(self.level2) or not is_auto(self.level2_features):
+                raise OptionError(
+                    "Rows have no level 2. Leave level2 and level2_features at 'auto'."
+                )
+            refuse_views(self.features, "A model of single rows", "Leave features at 'auto'.")
+            self._embedding = None
+            self._columns = examples.columns
+            self._rows_are_cheap = True
+            x = examples.values
+        else:
+            if self.features is None or is_exact(self.features):
+                raise OptionError(
+                    "Bags and Gaussians go through a feature map here. Leave features at 'auto'."
+                )
+            refuse_views(self.level2_features, "Level 2", "Leave level2_features at 'auto'.")
+            self._embedding = MeanEmbedding(
+                self.kernel, self.features, random_state=self.random_state, dtype=self.dtype
+            )
+            self._rows_are_cheap = isinstance(examples, Embeddings) and examples.is_cheap_to_read
+            x = self._embedding.fit(examples)._lazily(examples)
+        # Bags of one point each are a table, which knows nothing of their times.
+        source = X if isinstance(X, Collection) else examples
+        if groups is None and isinstance(source, Collection):
+            groups = inner_groups(source)
+        rows, self._is_flat = labelled_rows(X, examples, x, y, sample_weight, groups)
+        self.recipe_ = examples.recipe
+        self.outputs_ = label_names(examples, y, rows.y.shape[1])
+        self._training_paths = inputs_of(X, y, sample_weight)
+        self._training_location = getattr(examples, "location", None)
+        return rows
+
+    def _check_switches(self) -> None:
+        switches: dict[str, object] = {"normalize": self.normalize, "calibrate": self.calibrate}
+        if not is_auto(self.detrend):
+            switches["detrend"] = self.detrend
+        for name, value in switches.items():
+            if not isinstance(value, bool | np.bool_):
+                raise OptionError(f"{name} must be True or False, not {value!r}.")
+
+    def _fit_rows(self, rows: Rows) -> Self:
+        """The second half of ``fit``, on the rows of ``_validate_data``, perhaps reweighted."""
+        if not isinstance(rows.x, da.Array):
+            return self._fit(rows, rows)
+        loading = materialize(
+            in_blocks(rows.x), self._rows_are_cheap, self._training_location, "Loading"
+        )
+        with loading as (values, _):
+            return self._fit(replace(rows, x=values), rows)
+
+    def _fit(self, rows: Rows, lasting_rows: Rows) -> Self:
+        """Fit to ``rows``. ``lasting_rows`` are the same, in a form that outlives the fit."""
+        summary = rows.summary()
+        n_columns = rows.x.shape[1]
+        options = self._options(summary.count, n_columns, len(summary.mean))
+        kernel = self.level2 if options.are_embeddings else self.kernel
+        kernels = candidate_kernels(kernel, options, n_columns)
+        if self.normalize and not options.are_embeddings and kernels[0].embeds_as_mean:
+            raise OptionError(
+                "A linear kernel's weights need not sum to anything. "
+                "Use Polynomial(degree=1), which has a constant."
+            )
+        fit = fit_conditional(rows, summary, kernels, options)
+        basis = fit.machine.basis
+        # A small table's automatic basis is already as large as helps, so the advice would not.
+        if not (options.is_small and options.are_features_automatic):
+            warn_of_poor_features(basis.settings, fit.error)
+
+        self.regularization_ = float(fit.regularization)
+        self._training = None if fit.training is None else replace(fit.training, rows=lasting_rows)
+        if self._embedding is None:
+            self.error_ = fit.error
+            self.level2_error_ = 0.0
+            preprocessor = preprocessor_of(self.recipe_)
+            space = Space(basis.kernel, None, self._columns, n_columns, preprocessor=preprocessor)
+        else:
+            self.error_ = self._embedding.error_
+            self.level2_error_ = fit.error
+            space = self._embedding.space_
+        self.training_digests_ = TrainingDigests.from_rows(rows)
+        self._adopt(fit.machine, space)
+        return self
+
+    def _options(self, n_rows: int, n_columns: int, n_responses: int) -> FitOptions:
+        """The parameters, checked and settled for a fit of this size."""
+        embedding = self._embedding
+        asked_features = self.features if embedding is None else self.level2_features
+        features, is_small = choose_features(asked_features, n_rows)
+        is_automatic = all(map(is_auto, (self.kernel, self.features, self.regularization)))
+        is_narrow_table = embedding is None and n_columns <= MOST_NARROW_COLUMNS
+        dtype = check_dtype(self.dtype)
+        regularization = None
+        if not is_auto(self.regularization):
+            regularization = check_positive("regularization", self.regularization)
+        return FitOptions(
+            features=features,
+            is_small=is_small,
+            are_features_automatic=is_auto(asked_features),
+            tries_neighbours=is_automatic and is_narrow_table and bool(self.normalize),
+            regularization=regularization,
+            detrend=None if is_auto(self.detrend) else bool(self.detrend),
+            normalize=bool(self.normalize),
+            calibrate=bool(self.calibrate),
+            seed=check_seed(self.random_state),
+            dtype="float64" if is_small and is_auto(asked_features) else dtype,
+            bandwidths=self._checked_bandwidths(n_responses),
+            are_embeddings=embedding is not None,
+            are_bounded=embedding is not None and embedding.kernel_.has_lengthscale,
+        )
+
+    def _checked_bandwidths(self, n_responses: int) -> list[float] | None:
+        if is_auto(self.bandwidth):
+            return None
+        bandwidths = [check_positive("bandwidth", width) for width in np.ravel(self.bandwidth)]
+        if len(bandwidths) not in (1, n_responses):
+            raise OptionError(
+                f"bandwidth has {len(bandwidths)} values for {n_responses} responses. "
+                "Give one, or one each."
+            )
+        return bandwidths
+
+    @property
+    def _holds_training_rows(self) -> bool:
+        return self._machine.basis.is_exact
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the training rows out of a pickle, which is handed on as a store is."""
+        state = dict(super().__getstate__())
+        if "_training" in state:
+            state["_training"] = None
+        return state
+
+    def _adopt(self, machine: ConditionalMachine, space: Space) -> None:
+        """Set the attributes that follow from a machine, whether it was fitted or loaded."""
+        self._machine = machine
+        self._adopt_space(space)
+        self.detrend_ = machine.readout.trend is not None
+        self.bandwidth_ = float(machine.bandwidths[0]) if self._is_flat else machine.bandwidths
+        if self._embedding is None:
+            self.features_ = machine.basis.settings
+            self.level2_ = None
+        else:
+            self.level2_ = machine.basis.kernel
+
+    def _rows_of(self, X: DataLike) -> Array:
+        """New examples as the rows that the machine takes: their values, or their embeddings."""
+        self._require_fitted()
+        if self._embedding is not None:
+            return self._embedding._lazily(X)
+        table = as_table(X, self)
+        if table is None:
+            raise DataError(
+                "This model was fitted on single rows, so it cannot take bags. "
+                "Give a table, or fit on bags."
+            )
+        return conform(table, self.space_, type(self).__name__).values
+
+    def _distributions_at(self, x: Array) -> ConditionalDistributions:
+        return ConditionalDistributions(
+            self._machine, x, self.outputs_, self._is_flat, self._training
+        )
+
+    def _fitted_header(self) -> Header:
+        attributes, arrays = self._machine.header()
+        space_attributes, space_arrays = self.space_.header()
+        attributes |= space_attributes
+        attributes |= {name.strip("_"): getattr(self, name) for name in _STORED}
+        attributes["on_bags"] = self._embedding is not None
+        if self.training_digests_ is not None:
+            digest_attributes, digest_arrays = self.training_digests_.header()
+            attributes |= digest_attributes
+            arrays |= digest_arrays
+        return attributes, arrays | space_arrays
+
+    def _restore(self, stored: Generation) -> None:
+        for name in _STORED:
+            setattr(self, name, stored.attributes[name.strip("_")])
+        self._training = None
+        self.training_digests_ = TrainingDigests.from_store(stored)
+        if stored.attributes["on_bags"]:
+            self._embedding = MeanEmbedding()
+            self._embedding._restore(stored)
+            space = self._embedding.space_
+        else:
+            self._embedding = None
+            space = Space.from_store(stored)
+        self._adopt(ConditionalMachine.from_store(stored), space)

@@ -1,8 +1,0 @@
-"""Feature maps: explicit φ with ⟨φ(x), φ(z)⟩ ≈ k(x, z), as formulas on NumPy blocks."""
-
-from kmedist.features.base import FeatureMap, Identity, as_feature_map
-from kmedist.features.nystrom import Nystrom
-from kmedist.features.random_features import RandomFeatures
-from kmedist.features.views import Views
-
-__all__ = ["FeatureMap", "Identity", "Nystrom", "RandomFeatures", "Views", "as_feature_map"]

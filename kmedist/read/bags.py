@@ -1,0 +1,175 @@
+"""``read_bags``: files or a frame to ``Bags``."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmedist.data import Bags
+from kmedist.data.checks import check_weight_summary
+from kmedist.errors import DataError, OptionError, listing
+from kmedist.read.bag_totals import BagTotals
+from kmedist.read.frames import TableSource
+from kmedist.read.numbers import MISSING_WORDS
+from kmedist.read.options import ReadOptions
+from kmedist.read.pipeline import read
+from kmedist.read.result import ReadResult
+
+ColumnNames: TypeAlias = str | Sequence[str] | None
+
+
+def read_bags(
+    source: TableSource,
+    *,
+    bag: ColumnNames = None,
+    window: str | None = None,
+    label: ColumnNames = None,
+    label_from: str | None = None,
+    label_table: "TableSource | None" = None,
+    label_key: str | None = None,
+    group: str | None = None,
+    weight: str | None = None,
+    bag_weight: str | None = None,
+    name_pattern: str | None = None,
+    columns: ColumnNames = None,
+    exclude: ColumnNames = None,
+    keep: ColumnNames = None,
+    categorical: ColumnNames = None,
+    dates: ColumnNames | Mapping[str, str] = None,
+    missing: str | None = None,
+    na_values: ColumnNames = None,
+    transform: ColumnNames | Mapping[str, str] = None,
+    compensate: bool = False,
+    entry: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    header: int | None = None,
+    names: ColumnNames = None,
+    row_names: bool = False,
+    like: object = None,
+) -> Bags:
+    """Read a table with a row for each point, in any order, or a file for each bag.
+
+    Parameters
+    ----------
+    source : path, folder, glob or fsspec URL; a list of those; a frame; or an AnnData
+        Delimited text (also compressed), Parquet, xlsx, .npy, .npz, HDF5, FCS, AnnData or Zarr.
+        A frame is from pandas, Dask, Polars or Arrow.
+    bag : str or several, optional
+        The columns, or fields of ``name_pattern``, that say which bag a row is in. Ids are text, in
+        order of first appearance; those of several columns are joined by "|", and their parts go
+        into ``meta``. Without it each of several files is a bag, and each row of a single table.
+    window : str, optional
+        Divide the bags by a column of times, as "time:1D" does by days. The units are s, min, h, D,
+        W, M and Y. A bare width divides a column of numbers.
+    label, group, bag_weight : str, optional
+        Columns with one value for each bag, in ``label_table`` or in the source. ``label`` may be
+        several. Without ``group``, bags that are found to be one subject's are a group, unless it
+        is "none".
+    label_from : {"mean", "median", "sum", "min", "max", "first", "last", "mode"}, optional
+        How a bag gets its label from one that varies among its rows.
+    label_table : path, URL or frame, optional
+        A table with a row for each bag. Its other columns become ``meta``.
+    label_key : str, optional
+        The data's field to look up in it, its own column of ids, or both as "field=column".
+    weight : str, optional
+        The column of points' weights within their bag.
+    name_pattern : str, optional
+        Fields in the files' names, such as "{person}_{replicate}".
+    columns, exclude, keep, categorical : names or patterns such as "CD*", optional
+        The measurements (by default, every column with no other role); those to leave out; those to
+        carry along as ``kept``; and those to one-hot encode even if they hold numbers. Unless
+        ``columns`` names them, a column with one value in each bag goes into ``meta``, and row
+        numbers, clocks and copies of the label are left out.
+    dates : names, or {name: format}, optional
+        Columns to take as a trend and as the time of day, week and year.
+    missing : {"refuse", "drop", "impute", "indicate"}, default "refuse"
+        "indicate" imputes, and adds a column that marks each column's gaps.
+    na_values : sequence of str, optional
+        Further ways in which a missing value is written, such as "-999".
+    transform : "log1p" or "arcsinh:<cofactor>", or {columns: transform}, optional
+    compensate : bool
+        Apply each FCS file's spillover matrix, before any transform.
+    entry : str, optional
+        The worksheet, array, FCS data set, or AnnData layer or ``obsm`` entry to read.
+    delimiter, decimal, encoding : str, optional
+        For text files, where these cannot be told from the content.
+    header : int, optional
+        The header's line, counted from 1; or 0 if there is none.
+    names : sequence of str, optional
+        Every column's name, in place of the header.
+    row_names : bool
+        The first field of each row has no name in the header, as R writes it.
+    like : data, result or fitted model, optional
+        Read as its files were read, with the same columns, categories, transforms, imputed
+        values and thinning. An SMM's covariates, label and group go into ``meta``, if found.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> cells = pd.DataFrame(
+    ...     {"person": ["a", "b", "a"], "size": [1.0, 2.0, 3.0], "ill": [0, 1, 0]}
+    ... )
+    >>> bags = read_bags(cells, bag="person", label="ill")
+    >>> bags.ids.tolist(), bags.labels.tolist(), bags[0].ravel().tolist()
+    (['a', 'b'], [0, 1], [1.0, 3.0])
+    """
+    arguments = {name: value for name, value in locals().items() if name != "source"}
+    return bags_from(source, ReadOptions.of(**arguments))
+
+
+def bags_from(source: TableSource, options: ReadOptions) -> Bags:
+    """Read bags with checked options."""
+    if options.errors:
+        raise OptionError("The earlier data had error columns. Read this with read_gaussians too.")
+    return bags_of(read(source, options))
+
+
+def bags_of(result: ReadResult) -> Bags:
+    """The bags of a source that was read."""
+    options = result.options
+    bags = result.bags
+    if bags is None:
+        if result.layout.weight:
+            raise OptionError(
+                "Each row is an example here, so give its weight as bag_weight (--bag-weight), or "
+                "give --bag."
+            )
+        n_rows = result.summary["n_rows"]
+        sizes = np.ones(n_rows, np.int64)
+        return result.as_collection(Bags, np.arange(n_rows), sizes, np.ones(n_rows))
+    ids = bags.ids.to_numpy(zero_copy_only=False)
+    if bags.weights is None:
+        totals = bags.sizes.astype(np.float64)
+    else:
+        totals = check_weight_summary(bags.weights.T, ids, False)
+    if options.na_values is None:
+        result.summary["notes"] += _notes_on_ids_like_na(bags, ids)
+    _refuse_commented_rows(ids[:100_000])
+    collection = result.as_collection(Bags, ids, bags.sizes, totals)
+    thinning = options.earlier.get("thin")
+    return collection.thin(**thinning) if thinning else collection
+
+
+def _notes_on_ids_like_na(bags: BagTotals, ids: np.ndarray) -> list[str]:
+    suspects = np.flatnonzero(pc.is_in(bags.ids, pa.array(MISSING_WORDS)))
+    if not suspects.size:
+        return []
+    return [
+        f"The id {listing(ids[suspects])} names a bag ({bags.sizes[suspects].sum():,} rows); if it "
+        "means a missing id, list it in --na-values."
+    ]
+
+
+def _refuse_commented_rows(ids: np.ndarray) -> None:
+    """Refuse the ids a and #a together, since the rows of #a may be meant as comments."""
+    uncommented = {name[1:] for name in ids if name.startswith("#")}
+    twins = sorted(uncommented.intersection(ids))
+    if twins:
+        raise DataError(
+            f"Some rows of {listing(twins)} begin with #, which could make them comments or other "
+            "bags. Put a space after the # to skip them, or else rename those bags."
+        )

@@ -1,0 +1,219 @@
+"""What is known of whole bags, such as age and sex, as the features of one more kernel."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import combinations
+from typing import Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from kmedist.compute.execution import compute
+from kmedist.data import Bags, Collection
+from kmedist.data.bag_columns import bag_column, spelling_among, with_bag_columns
+from kmedist.data.bag_table import Header
+from kmedist.data.moments import means_and_deviations
+from kmedist.data.sampling import choose_bags, distinct_points
+from kmedist.errors import OptionError, listing
+from kmedist.kernels import RBF
+from kmedist.kernels.features import Nystrom
+from kmedist.read.covariate_coding import Covariate
+from kmedist.store.generation import Generation
+
+CovariateNames: TypeAlias = str | Sequence[str] | None
+
+BAG_SIZE = "size"
+_N_LANDMARKS = 128
+_SAMPLE_BAGS = 1024
+_ROWS_AT_ONCE = 2**14
+_MAX_PRODUCTS = 256
+_MAX_EMPHASES = 10
+_FINE_WEIGHT = 0.5
+_LEADING_FACTOR = 3.0
+_RECEDING_FACTOR = 0.1
+
+
+def covariate_names(covariates: CovariateNames) -> list[str]:
+    """The checked names in an estimator's ``covariates``."""
+    if covariates is None:
+        return []
+    is_list = isinstance(covariates, list | tuple | np.ndarray | pd.Index)
+    names = list(covariates) if is_list else [covariates]
+    if not all(isinstance(name, str) for name in names):
+        raise OptionError(
+            "covariates takes the names of columns of the bags' meta, such as ['age', 'sex'], or "
+            "'size'. Put the values themselves in meta= or a label table."
+        )
+    return list(dict.fromkeys(map(str, names)))
+
+
+def covariate_table(data: Collection, names: Sequence[str]) -> pd.DataFrame:
+    """The named covariates of each bag, as they were given."""
+    _refuse_labels(data, names)
+    columns = _columns_among(names, data)
+    table = with_bag_columns(data, columns, "covariate").meta[columns].reset_index(drop=True)
+    if len(columns) == len(names):
+        return table
+    _refuse_measured_size(data)
+    return table.assign(**{BAG_SIZE: data.sizes})
+
+
+def counts_points(names: Sequence[str], data: Collection) -> bool:
+    """Whether one of these covariates is the number of a bag's points."""
+    return len(_columns_among(names, data)) < len(names)
+
+
+def _columns_among(names: Sequence[str], data: Collection) -> list[str]:
+    """``size`` is the number of a bag's points, unless the bags have a column of that name."""
+    return [name for name in names if name != BAG_SIZE or bag_column(data, name) is not None]
+
+
+@dataclass(frozen=True, eq=False)
+class Covariates:
+    """Features of the covariates, in blocks. No label is used.
+
+    The blocks are their columns, an RBF kernel on those, each covariate's ``details``, and the
+    products of the columns of each of the ``pairs`` of members.
+    """
+
+    members: list[Covariate]
+    kernel: RBF
+    landmarks: np.ndarray
+    whitening: np.ndarray
+    pairs: list[list[int]]
+
+    @classmethod
+    def fit(cls, data: Collection, names: list[str], seed: int) -> Self:
+        table = covariate_table(data, names)
+        columns = _columns_among(names, data)
+        data = with_bag_columns(data, columns, "covariate")
+        members = [Covariate.fit(name, table[name], name not in columns) for name in names]
+        rows = choose_bags(None, len(data), _SAMPLE_BAGS, np.random.default_rng([seed, 24]))
+        sample = _columns(members, _values(members, data[rows]))
+        points, weights = distinct_points(sample, np.ones(len(sample)))
+        # Two bags' columns are about this far apart.
+        kernel = RBF(2**0.5)
+        fitted = Nystrom(_N_LANDMARKS).fit_in_any_basis(kernel, points, weights, seed, "float32")
+        arrays = fitted.arrays
+        return cls(members, kernel, arrays["landmarks"], arrays["whitening"], _pairs_among(members))
+
+    @property
+    def names(self) -> list[str]:
+        return [member.name for member in self.members]
+
+    @property
+    def column_names(self) -> list[str]:
+        """The covariates that new bags must bring along."""
+        return [member.name for member in self.members if not member.is_bag_size]
+
+    def added_to(self, data: Collection) -> Collection:
+        """The data with the covariates in its ``meta``. Any that is missing is named."""
+        return with_bag_columns(data, self.column_names, "covariate")
+
+    def values(self, data: Collection) -> np.ndarray:
+        """A number for each bag and covariate, from which workers can make the ``features``."""
+        return _values(self.members, self.added_to(data))
+
+    def columns(self, values: np.ndarray) -> np.ndarray:
+        """Some ``values`` as a plain table: standardised numbers, and one-hot text."""
+        return _columns(self.members, values)
+
+    def features(self, values: np.ndarray) -> np.ndarray:
+        return np.hstack(self._blocks(values))
+
+    def _blocks(self, values: np.ndarray) -> list[np.ndarray]:
+        columns = self.columns(values)
+        blocks = [columns, self.kernel.matrix(columns, self.landmarks) @ self.whitening]
+        coded = list(zip(self.members, values.T, strict=True))
+        details = [block for member, own in coded for block in member.details(own)]
+        own_columns = [member.columns(own) for member, own in coded]
+        products = [row_products(own_columns[i], own_columns[j]) for i, j in self.pairs]
+        # Together, the finer blocks weigh less than the columns do, however many they are.
+        for fine in (details, products):
+            blocks += [_FINE_WEIGHT / len(fine) ** 0.5 * block for block in fine]
+        return blocks
+
+    def emphases(self) -> list[np.ndarray]:
+        """List factors on the ``features``, among which held-out bags choose.
+
+        One penalty cannot suit every block. So beside equal factors, each block in turn leads with
+        the columns, while the others recede.
+        """
+        widths = [block.shape[1] for block in self._blocks(np.zeros((1, len(self.members))))]
+        owners = np.repeat(np.arange(len(widths)), widths)
+        # Many pairs lead together.
+        owners = np.minimum(owners, max(_MAX_EMPHASES, len(widths) - len(self.pairs)))
+        receding = np.where(owners == 0, 1, _RECEDING_FACTOR)
+        leading = [np.where(owners == i, _LEADING_FACTOR, receding) for i in np.unique(owners)]
+        return [np.ones(len(owners)), *leading]
+
+    def scores(self, data: Collection, coef: np.ndarray) -> np.ndarray:
+        """The (bags, machines) products of the bags' features and rows of coefficients."""
+        batches = np.split(self.values(data), range(_ROWS_AT_ONCE, len(data), _ROWS_AT_ONCE))
+        return np.vstack([self.features(batch) @ coef.T for batch in batches])
+
+    def header(self) -> Header:
+        attributes = {
+            "covariates": [asdict(member) for member in self.members],
+            "covariate_lengthscale": self.kernel.lengthscale,
+            "covariate_pairs": self.pairs,
+        }
+        return attributes, {
+            "covariate_landmarks": (self.landmarks, None),
+            "covariate_whitening": (self.whitening, None),
+        }
+
+    @classmethod
+    def from_store(cls, stored: Generation) -> Self | None:
+        if "covariates" not in stored.attributes:
+            return None
+        return cls(
+            [Covariate(**member) for member in stored.attributes["covariates"]],
+            RBF(stored.attributes["covariate_lengthscale"]),
+            stored.arrays["covariate_landmarks"].read(),
+            stored.arrays["covariate_whitening"].read(),
+            stored.attributes.get("covariate_pairs", []),
+        )
+
+
+def _refuse_labels(data: Collection, names: Sequence[str]) -> None:
+    labels = [name for name in names if name in ((data.recipe or {}).get("label") or ())]
+    if labels:
+        raise OptionError(f"{listing(labels)} is the label, so it is no covariate. Leave it out.")
+
+
+def _refuse_measured_size(data: Collection) -> None:
+    """Refuse a measurement called size that has one value in each bag, as a tumour's size has."""
+    name = spelling_among(BAG_SIZE, data.columns or ())
+    if name is None or not isinstance(data, Bags) or data.sizes.max() == 1:
+        return
+    assert data.columns is not None
+    largest = data[np.argsort(-data.sizes)[:8]]
+    deviations = compute(means_and_deviations(largest))[:, data.n_columns :]
+    if not deviations[:, data.columns.index(name)].any():
+        raise OptionError(
+            f"The covariate 'size' could be a bag's number of points, or the column {name!r}. For "
+            f"the column, read it with keep= (--keep {name}); for the count, leave the column out."
+        )
+
+
+def row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Multiply each column of one matrix by each column of another."""
+    return (first[:, :, None] * second[:, None, :]).reshape(len(first), -1)
+
+
+def _pairs_among(members: list[Covariate]) -> list[list[int]]:
+    """Choose the pairs of members whose columns are multiplied: the narrowest, up to a limit."""
+    widths = np.array([member.columns(np.zeros(1)).shape[1] for member in members])
+    pairs = np.array(list(combinations(range(len(members)), 2)), np.int64).reshape(-1, 2)
+    pairs = pairs[np.argsort(widths[pairs].prod(axis=1), kind="stable")]
+    return pairs[widths[pairs].prod(axis=1).cumsum() <= _MAX_PRODUCTS].tolist()
+
+
+def _values(members: list[Covariate], data: Collection) -> np.ndarray:
+    return np.column_stack([member.values(data) for member in members])
+
+
+def _columns(members: list[Covariate], values: np.ndarray) -> np.ndarray:
+    columns = [member.columns(column) for member, column in zip(members, values.T, strict=True)]
+    return np.hstack(columns) / len(members) ** 0.5

@@ -1,0 +1,170 @@
+"""Giving bags the groups that keep one subject's replicates and visits together."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import combinations
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from kmedist.data import Collection
+from kmedist.data.bag_table import BagTable, groups_by
+from kmedist.data.recipes import NO_GROUP, Recipe
+from kmedist.data.timeline import timeline_of
+from kmedist.errors import DataError
+from kmedist.read.cells import as_objects, as_text
+from kmedist.read.derived import joined, key_name
+from kmedist.read.name_pattern import NamePattern
+from kmedist.read.names import Names
+from kmedist.read.path_fields import pattern_fields
+from kmedist.read.subjects import is_name_of_a_subject, subject_of_bags
+from kmedist.read.unlisted_subjects import subjects_by_response, subjects_in_ids
+from kmedist.store.columns import Column
+
+Stored = TypeVar("Stored", bound=Collection)
+
+# Where stores of formats 1 and 2 have the key that several bags share in a label table.
+_KEY_COLUMN = "label_table_key"
+_MAX_COMBINED_PARTS = 4
+# Of more bags than this, the ids and ``meta`` stay in their store, unless a name shows subjects.
+MAX_SEARCHED_BAGS = 2**15
+
+
+def with_subjects(
+    table: BagTable, recipe: Recipe, others: Mapping[str, np.ndarray] | None = None
+) -> tuple[BagTable, str | None]:
+    """Group the bags by their subject, and name its column, if one is found.
+
+    It is looked for in ``meta`` and among ``others``. One that the recipe names comes first.
+    """
+    columns = {name: _as_ids(table.meta[name]) for name in table.meta_names} | dict(others or {})
+    names = Names(columns)
+    parts = names.split([recipe.get("bag") or ""])
+    if pattern := recipe.get("name_pattern"):
+        parts += NamePattern(pattern).fields
+    parts = list(dict.fromkeys(names.find_all(parts)))
+    combined = _combined_parts(columns, parts, has_window="window" in recipe)
+    columns |= combined
+    subject = Names(columns).find(recipe.get("subject") or "")
+    if subject is None:
+        key = names.find((recipe.get("label_key") or "").partition("=")[0])
+        subject = subject_of_bags(columns, table.labels, key, [*parts, *combined])
+    if subject is None:
+        return table, None
+    if subject not in table.meta_names:
+        table = table.with_meta({subject: columns[subject]})
+    return replace(table, groups=groups_by(columns[subject], table.ids)), subject
+
+
+def with_found_subjects(data: Stored) -> Stored:
+    """Group labelled bags by any subject that they show, unless their groups are settled.
+
+    This is for jobs, whose bags and labels may never have met in a reader.
+    """
+    recipe = data.recipe or Recipe()
+    if data.groups is not None or data.labels is None or recipe.get("subject") == NO_GROUP:
+        return data
+    are_few = len(data) <= MAX_SEARCHED_BAGS
+    names = data.table.meta_names
+    if names and (are_few or any(map(is_name_of_a_subject, names))):
+        table, subject = with_subjects(data.table, recipe | {"subject": None})
+        if subject is not None:
+            logging.getLogger("kmedist").info("%s", note_on_subject(subject))
+            return data.with_table(table)
+    if not are_few or timeline_of(data) is not None:
+        return data
+    subjects = subjects_in_ids(data.ids, data.labels)
+    shared = "a part of their ids"
+    # The rows of a table often share a response, and can be held out one by one.
+    if subjects is None and data.sizes.max() > 1:
+        subjects = subjects_by_response(data.ids, data.labels)
+        shared = "their exact response"
+    if subjects is None:
+        return data
+    logging.getLogger("kmedist").info(
+        "Bags that share %s are taken for one subject's, and stay together in every split; --group "
+        "chooses a column, or none.",
+        shared,
+    )
+    return data.with_table(replace(data.table, groups=groups_by(subjects, data.ids)))
+
+
+def note_on_subject(name: str, examples: str = "Bags") -> str:
+    return (
+        f"{examples} with the same {name!r} stay together in every split; --group chooses another "
+        "column, or none."
+    )
+
+
+def _as_ids(column: pd.Series) -> np.ndarray:
+    """Give a column's values. Those that cannot be compared, such as lists, become text."""
+    values = column.to_numpy()
+    if values.dtype == object and pd.api.types.infer_dtype(values).startswith("mixed"):
+        return column.map(str, na_action="ignore").to_numpy(object)
+    return values
+
+
+def _combined_parts(
+    columns: Mapping[str, np.ndarray], parts: list[str], has_window: bool
+) -> dict[str, np.ndarray]:
+    """Join some parts of the bags' ids, since patients may be numbered anew at each site."""
+    if len(parts) > _MAX_COMBINED_PARTS:
+        return {}
+    combined = {}
+    for count in range(2, len(parts) + has_window):
+        for chosen in combinations(parts, count):
+            words = [as_text(pa.array(columns[name], from_pandas=True)) for name in chosen]
+            combined[key_name(chosen)] = as_objects(joined(words))
+    return combined
+
+
+def with_stored_subjects(data: Stored, is_appended: bool) -> Stored:
+    """Give stored bags the groups that could not be known, or were not made, when they were read.
+
+    Each part of an appended store may hold one visit of every subject.
+    """
+    recipe = data.recipe
+    if not recipe or data.groups is not None:
+        return data
+    subject = None
+    table = data.table
+    if "subject" not in recipe:
+        keys = _label_keys(table, recipe)
+        if keys is not None:
+            subject = subject_of_bags({_KEY_COLUMN: keys}, table.labels, _KEY_COLUMN, ())
+            table = replace(table, groups=groups_by(keys, table.ids))
+    elif is_appended and recipe["subject"] != NO_GROUP:
+        table, subject = with_subjects(table, recipe)
+        recipe = recipe | {"subject": subject}
+    if subject is None:
+        return data
+    grouped = data.with_table(table)
+    grouped.recipe = recipe
+    return grouped
+
+
+def _label_keys(table: BagTable, recipe: Recipe | None) -> np.ndarray | None:
+    """The key under which each bag's label was looked up, or None if that is not known."""
+    if _KEY_COLUMN in table.meta_names:
+        return table.meta[_KEY_COLUMN].to_numpy(object)
+    return _keys_in_file_names(table.lazy_ids, recipe or {})
+
+
+def _keys_in_file_names(ids: Column, recipe: Recipe) -> np.ndarray | None:
+    """Where each file is a bag, its id is its name, of which the key may be a field."""
+    name_pattern = recipe.get("name_pattern")
+    label_key = recipe.get("label_key")
+    if recipe.get("layout") != "files" or not name_pattern or not label_key:
+        return None
+    pattern = NamePattern(name_pattern)
+    field = Names(pattern.fields).find(label_key.partition("=")[0])
+    if field is None:
+        return None
+    try:
+        return np.array([pattern_fields(pattern, str(name))[field] for name in ids], dtype=object)
+    except DataError:
+        # The pattern may reach into folders that the ids leave out.
+        return None
