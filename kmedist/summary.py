@@ -7,10 +7,10 @@ plain text only. Each renderer escapes it, so a user's names never become markup
 ``kmedist --help`` imports this module, so it must not import NumPy or pandas.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from kmedist.errors import printable
 
@@ -52,7 +52,8 @@ class SummaryTable:
 
     ``key`` is its anchor on a page. A table with no ``title`` comes directly under the verdict.
     The ``note`` is always shown, even if there are no rows. The ``caption`` says how to read the
-    table, and only a page has room for it.
+    table, and only a page has room for it. ``only_in`` keeps the whole table for pages, or for
+    terminals and notebooks.
     """
 
     key: str
@@ -61,6 +62,7 @@ class SummaryTable:
     rows: Sequence[Sequence[Entry]] = ()
     note: str = ""
     caption: str = ""
+    only_in: Literal["page", "text"] | None = None
 
     def as_text(self) -> str:
         """Lay the table out in aligned columns or, if those would be too wide, row by row."""
@@ -129,6 +131,10 @@ class Summary:
     background: Sequence[str] = ()
     fields: Facts = field(default_factory=dict)
 
+    @property
+    def _short_tables(self) -> list[SummaryTable]:
+        return [table for table in self.tables if table.only_in != "page"]
+
     def as_json(self) -> Facts:
         """Give the object that a command prints with ``--json``."""
         return self.facts | self.fields
@@ -145,7 +151,7 @@ class Summary:
         paragraphs = [
             "\n".join(filter(None, [heading, *facts])),
             "\n".join(filter(None, [self.verdict, *self.findings])),
-            *(table.as_text() for table in self.tables),
+            *(table.as_text() for table in self._short_tables),
             "\n".join(self.notes),
         ]
         return printable("\n\n".join(filter(None, paragraphs)))
@@ -158,7 +164,7 @@ class Summary:
         ]
         parts = [f"<b>{escape(heading)}</b>", _html_table([], facts)]
         parts += map(_html_paragraph, [self.verdict, *self.findings])
-        for table in self.tables:
+        for table in self._short_tables:
             rows = [[_with_detail(entry) for entry in row] for row in table.rows]
             parts.append(_html_paragraph(table.title))
             parts.append(_html_table(table.headings, rows))
@@ -194,6 +200,31 @@ class Metric(NamedTuple):
     meaning: str = ""
 
 
+class Plot(NamedTuple):
+    """A plot of held-out predictions that suits some kind of outcome, which supplies this.
+
+    Attributes
+    ----------
+    name
+        The function of ``kmedist.plot`` that draws it, unless ``draw`` is given.
+    title, caption
+        What a page says above and below it.
+    needs_metric
+        A page leaves the plot out where this metric is undefined.
+    is_per_output
+        Whether to draw it for each of several responses, whose position is passed as ``target``.
+    draw
+        The outcome's own function, called as ``draw(evaluation, ax=ax)``.
+    """
+
+    name: str
+    title: str
+    caption: str
+    needs_metric: str | None = None
+    is_per_output: bool = False
+    draw: Callable[..., Any] | None = None
+
+
 @dataclass(frozen=True)
 class Scoreboard:
     """A model's scores beside those of its baselines, as a verdict and as tables.
@@ -227,14 +258,14 @@ class Scoreboard:
         keys = [key for key in [*self.metrics, *self.scores] if self.scores.get(key) is not None]
         return {key: self.metrics.get(key, Metric(key.replace("_", " "))) for key in keys}
 
-    def table(self, key: str = "scores", title: str = "", caption: str = "") -> SummaryTable:
+    def table(self) -> SummaryTable:
         """Make a row for each metric and a column for each learner. The best score is marked."""
         rows = [
-            [Entry(metric.title, gloss="" if title else metric.meaning), *self._entries(name)]
+            [Entry(metric.title, gloss=metric.meaning), *self._entries(name)]
             for name, metric in self.measured.items()
         ]
         headings = ["measure", self.name, *map(baseline_title, self.baselines)]
-        return SummaryTable(key, title, headings, rows, caption=caption)
+        return SummaryTable("scores", "", headings, rows)
 
     def _entries(self, key: str) -> list[Entry]:
         direction = self.measured[key].direction
@@ -252,7 +283,7 @@ class Scoreboard:
         return entries
 
     def differences_table(self) -> SummaryTable:
-        """Tabulate the score less each baseline's. Differences that are clear of zero are marked."""
+        """Tabulate the score less each baseline's, and mark differences that are clear of zero."""
         rows = []
         for key, metric in self.measured.items():
             gains = [differences[key] for differences in (self.differences or {}).values()]
@@ -265,6 +296,7 @@ class Scoreboard:
             rows,
             caption="Differences on the same bags, with 95% intervals. Those in bold are clear of "
             "zero.",
+            only_in="page",
         )
 
     def verdict(self) -> str:
@@ -367,6 +399,6 @@ def _format_list(items: Sequence[object]) -> str:
 
 
 def json_records(table: "pd.DataFrame") -> list[Facts]:
-    """Give a frame's rows for ``Summary.fields``. JSON has no NaN or infinity, so those are None."""
+    """Give a frame's rows for ``Summary.fields``. NaN and infinity, which JSON lacks, are None."""
     table = table.replace([float("inf"), -float("inf")], float("nan"))
     return table.astype(object).where(table.notna(), None).to_dict("records")
