@@ -48,7 +48,7 @@ def estimator_and_data(data: "Collection", modelling: Modelling) -> "tuple[Model
 
 def covariate_columns(modelling: Modelling) -> list[str]:
     """The covariates that are to be looked for among the data's columns."""
-    from kmedist.read.covariates import BAG_SIZE
+    from kmedist.data.covariates import BAG_SIZE
 
     return [name for name in modelling.covariate_names if name != BAG_SIZE]
 

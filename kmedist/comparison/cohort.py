@@ -11,10 +11,10 @@ from kmedist.comparison.inputs import Side, as_one_bag
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Distributions
 from kmedist.data.bag_table import group_names
+from kmedist.data.covariates import covariate_table
 from kmedist.data.points import Points
 from kmedist.data.table import Table
 from kmedist.errors import DataError, listing
-from kmedist.read.covariates import covariate_table
 from kmedist.tasks import infer_task
 from kmedist.tasks.targets import numeric_labels, single_output
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from kmedist.comparison.inputs import as_inputs
 from kmedist.comparison.result import Findings
+from kmedist.data.covariates import covariate_names
 from kmedist.errors import check_integer, check_seed, recording_warnings
-from kmedist.read.covariates import covariate_names
 from kmedist.store.location import Location
 from kmedist.store.overlap import refuse_overlap
 from kmedist.typing import DataLike, PathLike, Seed

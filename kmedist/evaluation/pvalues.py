@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 
 from kmedist.compute.execution import compute
 from kmedist.data import Collection, Distributions
+from kmedist.data.covariates import covariate_names, covariate_table
 from kmedist.data.moments import means_and_deviations
 from kmedist.model_selection.covariate_terms import Confounders
 from kmedist.model_selection.cross_validation import CrossFit, Memo, cross_predict
@@ -23,7 +24,6 @@ from kmedist.model_selection.permutation import (
     permutation_pvalue,
 )
 from kmedist.models.auto import AutoSMM
-from kmedist.read.covariates import covariate_names, covariate_table
 from kmedist.tasks import Task, task_of
 from kmedist.tasks.base import Scorer
 from kmedist.tasks.outputs import Outputs

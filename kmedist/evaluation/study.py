@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from kmedist import context
 from kmedist.data import Collection, Distributions
+from kmedist.data.covariates import Covariates, counts_points, covariate_names
 from kmedist.data.digests import copy_codes
 from kmedist.data.table import Table
 from kmedist.data.thinning import limit_sizes
@@ -50,7 +51,6 @@ from kmedist.model_selection.prefit import (
 from kmedist.model_selection.results import CVResult, summarise
 from kmedist.model_selection.splits import CVLike
 from kmedist.models.auto import AutoSMM
-from kmedist.read.covariates import Covariates, counts_points, covariate_names
 from kmedist.read.frames import as_frame, is_frame
 from kmedist.read.inputs import as_collection
 from kmedist.tasks import task_of

@@ -7,12 +7,12 @@ import numpy as np
 from kmedist.compute import progress
 from kmedist.data import Collection, Distributions
 from kmedist.data.bag_table import BagTable
+from kmedist.data.covariates import Covariates
 from kmedist.data.points import Points
 from kmedist.data.sampling import choose_bags, sample_bags
 from kmedist.errors import warn, withholding_warnings
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import variances_of
-from kmedist.read.covariates import Covariates
 
 _FEWEST_BAGS = 8
 _SAMPLE_BAGS = 128

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from kmedist.data.covariate_coding import Covariate
+from kmedist.data.covariates import row_products
 from kmedist.model_selection.exchange import are_mixed, joint_codes
-from kmedist.read.covariate_coding import Covariate
-from kmedist.read.covariates import row_products
 
 # Cells of all the covariates at once need so many groups on average: of text alone, as matched
 # pairs are, and with numbers.

@@ -10,6 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from kmedist.compute import progress
 from kmedist.data import Collection, Distributions
+from kmedist.data.covariates import Covariates
 from kmedist.errors import withholding_warnings
 from kmedist.model_selection.finished_splits import FinishedSplits
 from kmedist.model_selection.folds import Repeat
@@ -17,7 +18,6 @@ from kmedist.model_selection.result_text import COVARIATES_ALONE
 from kmedist.model_selection.results import HeldOut
 from kmedist.model_selection.splits import assign_folds
 from kmedist.model_selection.view_weights import mean_views
-from kmedist.read.covariates import Covariates
 from kmedist.tasks import Task
 from kmedist.tasks.base import Scorer, fold_masks
 from kmedist.tasks.outputs import Outputs, outputs_of

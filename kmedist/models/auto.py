@@ -11,6 +11,7 @@ from sklearn.base import clone
 from kmedist.constant_arrays import scaled
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
+from kmedist.data.covariates import CovariateNames, Covariates, counts_points, covariate_names
 from kmedist.data.space import Space
 from kmedist.embedding.embed import embed
 from kmedist.errors import DataError, check_seed, withholding_warnings
@@ -29,7 +30,6 @@ from kmedist.model_selection.splits import INNER_FOLDS, assign_folds, inner_grou
 from kmedist.models.classifier import SMMClassifier
 from kmedist.models.regressor import SMMRegressor
 from kmedist.models.smm import SupportMeasureMachine, TargetsT
-from kmedist.read.covariates import CovariateNames, Covariates, counts_points, covariate_names
 from kmedist.solvers.losses import Loss, loss_named
 from kmedist.store.generation import Generation
 from kmedist.tasks.classification import Classes, ClassWeight

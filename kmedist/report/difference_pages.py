@@ -11,11 +11,11 @@ from kmedist.comparison.columns import Numbers
 from kmedist.comparison.inputs import as_inputs
 from kmedist.comparison.result import Findings, change_texts, faithfulness_text
 from kmedist.data import Distributions
+from kmedist.data.covariates import CovariateNames, covariate_names
 from kmedist.errors import KmedistError, withholding_warnings
 from kmedist.plot.canvas import add_legend, prepare_axes
 from kmedist.plot.colours import class_colours
 from kmedist.plot.names import as_label
-from kmedist.read.covariates import CovariateNames, covariate_names
 from kmedist.report.data_pages import preparation_notes
 from kmedist.report.page import Page, TextTable
 from kmedist.tasks.targets import output_names

@@ -147,7 +147,7 @@ def _line_search(
     if not squared_length:
         return 0.0
     linear_part = iterate.coef @ direction.coef + problem.bias_cost * direction.bias
-    term_rates = problem.terms.of(direction.scores)
+    term_rates = problem.terms.from_scores(direction.scores)
     trial_rates = penalty * problem.signs * term_rates
     weights = signed_costs * term_rates
 

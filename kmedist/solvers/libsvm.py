@@ -73,7 +73,7 @@ def _measured_solution(
     problem: Problem, gram: np.ndarray, coefficients: np.ndarray, intercept: float, n_iter: int
 ) -> Solution:
     """The solution that has these coefficients on the rows, with its objective and gap."""
-    duals = np.maximum(problem.terms.of(coefficients) * problem.signs, 0)
+    duals = np.maximum(problem.terms.from_scores(coefficients) * problem.signs, 0)
     scores = weighted_sums(gram, coefficients, np.array([0, len(gram)]))[0] + intercept
     squared_norm = float(coefficients @ (scores - intercept))
     primal = problem.objective(squared_norm, scores, intercept)

@@ -49,7 +49,7 @@ class Problem:
         return replace(self, signs=taken(self.signs), costs=taken(self.costs), margins=margins)
 
     def slacks(self, scores: np.ndarray) -> np.ndarray:
-        slacks = self.signs * self.terms.of(scores)
+        slacks = self.signs * self.terms.from_scores(scores)
         return np.subtract(self.margins, slacks, out=slacks)
 
     def total_loss(self, scores: np.ndarray) -> float:

@@ -49,7 +49,7 @@ def solve_smooth(
         direction = yield from newton_direction(curvature, gradient, center)
         squared_length = direction.coef @ direction.coef
         if squared_length:
-            slack_falls = problem.signs * problem.terms.of(direction.scores)
+            slack_falls = problem.signs * problem.terms.from_scores(direction.scores)
             linear_part = iterate.coef @ direction.coef
             step = _line_search(problem, slacks, slack_falls, linear_part, squared_length)
             iterate = iterate.moved(direction, step)

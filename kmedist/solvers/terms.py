@@ -13,7 +13,7 @@ MomentsPass = Generator[Query, Any, tuple[np.ndarray, Curvature]]
 
 # A sample of this many rows for each feature gives a good enough Hessian.
 _CURVED_ROWS_PER_FEATURE = 16
-_FEWEST_FEATURES = 256
+_MIN_FEATURES = 256
 # A hinge's Hessian is sampled so many times more thinly.
 _HINGE_THINNING = 5
 _MOST_DENSE_ROWS = 2048
@@ -157,7 +157,7 @@ def _curvature_of_differences(differences: sparse.csr_array, rows: np.ndarray) -
 
 
 def _most_curved_rows(n_features: int) -> int:
-    return _CURVED_ROWS_PER_FEATURE * max(n_features, _FEWEST_FEATURES)
+    return _CURVED_ROWS_PER_FEATURE * max(n_features, _MIN_FEATURES)
 
 
 def _sampled(curvatures: np.ndarray, most: int, seed: int) -> np.ndarray:

@@ -49,7 +49,7 @@ def solve_on_working_set(
     is_free = _near_margin(problem, best.scores, share)
     gaps: tuple[float, ...] = ()
     while True:
-        is_inside = (problem.slacks(best.scores) > 0) & ~problem.terms.of(is_free)
+        is_inside = (problem.slacks(best.scores) > 0) & ~problem.terms.from_scores(is_free)
         working = _WorkingSet(problem, np.flatnonzero(is_free), is_inside)
         if not working.is_bounded and share < 2:
             share *= 2
@@ -87,7 +87,7 @@ def _pilot(matrix: BlockMatrix, problem: Problem, solve: Solve) -> Solution:
     rows = np.flatnonzero(np.random.default_rng(0).random(n_rows, np.float32) < odds)
     odds = np.minimum(odds[rows], 1)
     sample = problem.on_rows(rows)
-    sample = replace(sample, costs=sample.costs / sample.terms.of(odds))
+    sample = replace(sample, costs=sample.costs / sample.terms.from_scores(odds))
     with matrix.part(rows) as part:
         return solve(part, sample, _PILOT_GAP, None)
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import kmedist as km
+from kmedist.data.covariate_coding import Covariate
 from kmedist.machines.stack import design
-from kmedist.read.covariate_coding import Covariate
 from tests.reference import real_data
 
 

@@ -98,7 +98,7 @@ def test_the_ranker_is_an_svm_on_differences(features, sampled, monkeypatch):
     monkeypatch.setattr(matrix, "_ONE_TASK_BYTES", 0)
     if sampled:
         monkeypatch.setattr(terms, "_CURVED_ROWS_PER_FEATURE", 1)
-        monkeypatch.setattr(terms, "_FEWEST_FEATURES", 78)
+        monkeypatch.setattr(terms, "_MIN_FEATURES", 78)
     x, y = X[:40], Y[:40].round()
     options = {
         "kernel": km.RBF.from_gamma(0.4),

@@ -12,13 +12,13 @@ from kmedist.compute.graphs import map_rows, take_columns
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
 from kmedist.data.conform import conform
+from kmedist.data.covariates import Covariates
 from kmedist.data.space import Space
 from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError
 from kmedist.kernels import RBF, Block
 from kmedist.kernels.caching import DropsCaches
 from kmedist.kernels.features import Views
-from kmedist.read.covariates import Covariates
 from kmedist.store.generation import Generation
 
 SHAPE_VIEW = "shape_standard"

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from kmedist.data.covariates import Covariates
 from kmedist.machines.stack.design import Examples
 from kmedist.machines.stack.machine import ViewBasis
-from kmedist.read.covariates import Covariates
 from kmedist.solvers.ridge import RidgePath, RidgeSums
 
 # Held-out bags choose one of these factors on the covariates' features, so that a penalty that

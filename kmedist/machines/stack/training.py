@@ -28,6 +28,7 @@ from kmedist.compute.graphs import (
 from kmedist.compute.stage import Stage
 from kmedist.constant_arrays import constant, scaled
 from kmedist.data import Collection, Distributions, Embeddings
+from kmedist.data.covariates import Covariates
 from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
 from kmedist.embedding.plan import plan_embedding
@@ -47,7 +48,6 @@ from kmedist.machines.stack.members import (
 )
 from kmedist.machines.stack.streamed_sums import streamed_sums
 from kmedist.machines.stack.weights import stack_weights
-from kmedist.read.covariates import Covariates
 from kmedist.store.checkpoints import are_kept
 
 _N_PENALTIES = 12

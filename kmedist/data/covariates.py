@@ -12,12 +12,12 @@ from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection
 from kmedist.data.bag_columns import bag_column, spelling_among, with_bag_columns
 from kmedist.data.bag_table import Header
+from kmedist.data.covariate_coding import Covariate
 from kmedist.data.moments import means_and_deviations
 from kmedist.data.sampling import choose_bags, distinct_points
 from kmedist.errors import OptionError, listing
 from kmedist.kernels import RBF
 from kmedist.kernels.features import Nystrom
-from kmedist.read.covariate_coding import Covariate
 from kmedist.store.generation import Generation
 
 CovariateNames: TypeAlias = str | Sequence[str] | None

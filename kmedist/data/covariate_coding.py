@@ -146,6 +146,7 @@ class Covariate:
 
     @property
     def _fence(self) -> float:
+        """The distance from the centre, in spreads, beyond which a value is far."""
         return _FAR_FACTOR * max(self.reach, 1)
 
     def _are_outliers(self, values: np.ndarray) -> np.ndarray:
