@@ -4,7 +4,7 @@
 KERNEL_MODULES = {
     "rbf": "stationary",
     "laplacian": "stationary",
-    "laplacian_l1": "scaled",
+    "laplacian_l1": "stationary",
     "matern": "stationary",
     "linear": "dot_product",
     "polynomial": "dot_product",

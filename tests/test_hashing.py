@@ -132,7 +132,7 @@ def test_a_field_that_fitting_sets_counts():
     fitted = Holding()
     object.__setattr__(fitted, "learnt", 2.0)
     assert fitted.identity() != Holding().identity()
-    assert Holding().covers(fitted)
+    assert Holding().is_compatible(fitted)
 
 
 @pytest.mark.parametrize(

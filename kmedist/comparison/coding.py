@@ -12,7 +12,7 @@ from kmedist.data import Distributions
 from kmedist.data.pieces import offsets_of
 from kmedist.data.preprocessing import GAP, Transform
 from kmedist.kernels import Block
-from kmedist.kernels.gaussian_points import POINTS_PER_GAUSSIAN, as_points
+from kmedist.kernels.gaussians import POINTS_PER_GAUSSIAN, as_points
 from kmedist.loops.codes import bin_columns
 
 _N_EDGES = 64

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from kmedist.data.preprocessing import GAP, Transform
-from kmedist.kernels.views.scalings import rank_knots
+from kmedist.kernels.features.scalings import rank_knots
 
 # Two categories lie as far apart as two deviations of a number. So do a gap and the median.
 _CATEGORY_COORDINATE = 2**0.5

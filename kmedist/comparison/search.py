@@ -22,7 +22,7 @@ from kmedist.comparison.units import Units
 from kmedist.data import Distributions
 from kmedist.data.sampling import sample_bags
 from kmedist.errors import warn
-from kmedist.kernels.gaussian_points import POINTS_PER_GAUSSIAN, as_points
+from kmedist.kernels.gaussians import POINTS_PER_GAUSSIAN, as_points
 
 # Each kind of test's prior share of the level.
 _WEIGHTS = {"columns": 0.5, "regions": 0.2, "pairs": 0.1, "all columns": 0.1, "all regions": 0.05}

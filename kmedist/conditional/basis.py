@@ -76,7 +76,7 @@ class Basis:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """The value of every basis function at each row of x."""
         if self.features is not None:
-            return self.features.embed(Block.of_points(x)).astype(np.float64)
+            return self.features.embed(Block.from_points(x)).astype(np.float64)
         if self.products is not None:
             return self.products(x)
         assert self.landmarks is not None

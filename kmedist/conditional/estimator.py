@@ -35,7 +35,7 @@ from kmedist.data.table import Table
 from kmedist.embedding.feature_selection import warn_of_poor_features
 from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed
-from kmedist.kernels.features.base import is_exact
+from kmedist.kernels.features.feature_map import is_exact
 from kmedist.model_selection.splits import inner_groups
 from kmedist.model_selection.training_digests import TrainingDigests
 from kmedist.models.base import Model

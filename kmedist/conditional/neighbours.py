@@ -20,8 +20,8 @@ from kmedist.conditional.blends import blend_shares, decorrelating_axes, respons
 from kmedist.conditional.ranges import drawn_in
 from kmedist.conditional.readout import Correction
 from kmedist.data.rows import Rows, tiles
-from kmedist.kernels.caching import DropsCaches
-from kmedist.kernels.origin import in_lengthscales
+from kmedist.kernels.distances import in_lengthscales
+from kmedist.kernels.features.feature_map import DropsCaches
 
 # Stored models depend on these two.
 N_NEIGHBOURS = 32

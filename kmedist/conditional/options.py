@@ -6,7 +6,7 @@ import numpy as np
 
 from kmedist.kernels import RBF, Kernel, Laplacian, LaplacianL1, Linear, as_kernel
 from kmedist.kernels.features import FeatureMap, Nystrom, as_feature_map
-from kmedist.kernels.features.base import is_exact
+from kmedist.kernels.features.feature_map import is_exact
 from kmedist.kernels.memory import require_memory
 from kmedist.typing import FeaturesLike, KernelLike
 

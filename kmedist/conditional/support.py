@@ -8,7 +8,8 @@ import numpy as np
 from kmedist.conditional.ranges import drawn_in
 from kmedist.data.rows import tiles
 from kmedist.kernels import Kernel
-from kmedist.kernels.lengthscale import median_distance, squared_distances
+from kmedist.kernels.distances import squared_distances
+from kmedist.kernels.lengthscale import median_distance
 from kmedist.kernels.microaggregation import MIN_GROUP_ROWS, microaggregate
 
 _ANCHORS = 256

@@ -57,7 +57,7 @@ def copy_codes(data: Collection) -> np.ndarray | None:
 
 def row_digests(rows: np.ndarray) -> np.ndarray:
     """Hash each row of a matrix, as ``content_digests`` does a bag of that one point."""
-    return _finished_digests(summed_hashes(*Block.of_points(rows).arrays))[:, 0]
+    return _finished_digests(summed_hashes(*Block.from_points(rows).arrays))[:, 0]
 
 
 def _matrix_digests(data: Collection) -> np.ndarray:
@@ -69,7 +69,7 @@ def _matrix_digests(data: Collection) -> np.ndarray:
 
 
 def _embedding_digests(rows: np.ndarray) -> np.ndarray:
-    return _joined_parts(summed_hashes(*Block.of_points(rows).arrays))
+    return _joined_parts(summed_hashes(*Block.from_points(rows).arrays))
 
 
 def _partial_sums(block: Block) -> np.ndarray:

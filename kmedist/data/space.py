@@ -67,7 +67,11 @@ class Space:
         """Refuse arguments that ask for something other than what is fixed."""
         as_kernel(kernel, self.kernel)
         wanted = as_feature_map(features)
-        if wanted is not None and self.features is not None and not wanted.covers(self.features):
+        if (
+            wanted is not None
+            and self.features is not None
+            and not wanted.is_compatible(self.features)
+        ):
             raise OptionError(
                 f"The feature map {wanted} conflicts with {self.features}, which is already fixed "
                 "here. Leave features at 'auto', or start again from the raw data."

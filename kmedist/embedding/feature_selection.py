@@ -152,7 +152,7 @@ def fit_feature_map(
     bags: Distributions, kernel: Kernel, features: FeatureMap | None, seed: int, dtype: str
 ) -> tuple[FeatureMap, MapError]:
     """Fit the kernel and then a feature map, and measure it. ``features=None`` chooses the map."""
-    at_least = 0 if features is None else features.least_sample_size
+    at_least = 0 if features is None else features.min_sample_size
     points, weights = sample_points(bags, seed, at_least)
     if features is not None and not features.is_mean_embedding:
         with progress.stage("Fitting the feature map"), one_blas_thread():

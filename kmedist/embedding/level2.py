@@ -182,7 +182,7 @@ class Level2Scores:
 
     def of_rows(self, embeddings: np.ndarray) -> np.ndarray:
         parts = [
-            self.features.sums(Block.of_points(embeddings[rows])) @ self.on_sums.T
+            self.features.sums(Block.from_points(embeddings[rows])) @ self.on_sums.T
             for rows in tiles(max(1, len(embeddings)), self.features.sum_width)
         ]
         return np.concatenate(parts)
@@ -203,8 +203,8 @@ def _in_level2_blocks(embeddings: da.Array, features: FeatureMap) -> da.Array:
 
 
 def _map_roughly(features: FeatureMap, rows: np.ndarray) -> np.ndarray:
-    return features.embed_roughly(Block.of_points(rows))
+    return features.embed_roughly(Block.from_points(rows))
 
 
 def _map_rows(features: FeatureMap, rows: np.ndarray) -> np.ndarray:
-    return features.embed(Block.of_points(rows))
+    return features.embed(Block.from_points(rows))

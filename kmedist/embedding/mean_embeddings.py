@@ -6,7 +6,7 @@ they approximate no one kernel between points.
 
 from kmedist.errors import OptionError
 from kmedist.kernels.features import as_feature_map
-from kmedist.kernels.features.base import is_exact
+from kmedist.kernels.features.feature_map import is_exact
 from kmedist.typing import FeaturesLike
 
 

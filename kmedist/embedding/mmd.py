@@ -17,7 +17,7 @@ from kmedist.embedding.operands import as_operands, in_space, shared_space
 from kmedist.embedding.sampling_noise import squared_weights
 from kmedist.errors import OptionError, check_dtype, check_seed
 from kmedist.kernels import as_kernel
-from kmedist.kernels.lengthscale import squared_mmd
+from kmedist.kernels.distances import squared_mmd
 from kmedist.kernels.level2 import Finish
 from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 

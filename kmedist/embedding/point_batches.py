@@ -29,7 +29,7 @@ def embed_batches(
     feature_map = space.features
     if space.kernel.needs_float64:
         # The batches' means differ little beside an uncentred origin.
-        feature_map = feature_map.holding(space.kernel, "float64", **feature_map.arrays)
+        feature_map = feature_map.with_fitted_state(space.kernel, "float64", **feature_map.arrays)
     batch_size = max(1.0, min(n_points / _BATCHES, min(len(x), len(y)) / _FEWEST_BATCHES))
     return (
         _embed_batches_of(first, feature_map, batch_size, salt=2 * seed),

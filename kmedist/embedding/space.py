@@ -20,7 +20,7 @@ from kmedist.embedding.feature_selection import (
 from kmedist.errors import DataError
 from kmedist.kernels import Kernel, as_kernel
 from kmedist.kernels.features import FeatureMap, as_feature_map
-from kmedist.kernels.features.base import is_exact
+from kmedist.kernels.features.feature_map import is_exact
 from kmedist.typing import FeaturesLike, KernelLike
 
 
@@ -96,7 +96,7 @@ def fit_space(
     elif feature_map is not None and feature_map.is_fitted:
         # This refuses data with another number of columns.
         with_columns(data, None, feature_map.n_columns)
-        feature_map = feature_map.holding(kernel, dtype, **feature_map.arrays)
+        feature_map = feature_map.with_fitted_state(kernel, dtype, **feature_map.arrays)
     else:
         feature_map, error = fit_feature_map(data, kernel, feature_map, seed, dtype)
         kernel = feature_map.kernel

@@ -25,7 +25,7 @@ from kmedist.errors import (
     check_seed,
 )
 from kmedist.kernels import Kernel
-from kmedist.kernels.features.base import is_exact
+from kmedist.kernels.features.feature_map import is_exact
 from kmedist.read.inputs import as_collection
 from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
 

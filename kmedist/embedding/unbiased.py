@@ -63,7 +63,7 @@ def unbiased_self_kernels(
         if features is None:
             pair_sums[:, rows] = _exact_pair_sums(imprecise, kernel, scales)
         else:
-            precise = features.holding(kernel, "float64", **features.arrays)
+            precise = features.with_fitted_state(kernel, "float64", **features.arrays)
             pair_sums[:, rows] = _feature_pair_sums(imprecise, precise)
     return pair_sums / pair_weights
 
@@ -112,7 +112,7 @@ def _feature_pairs_in_block(features: FeatureMap | None, width: int, block: Bloc
             strip = slice(start, min(start + _ROWS_AT_ONCE, stop))
             weighted = block.weights[strip, None]
             if features is not None:
-                weighted = weighted * features.embed(Block.of_points(block.points[strip]))
+                weighted = weighted * features.embed(Block.from_points(block.points[strip]))
             running = np.cumsum(np.vstack([row[1:], weighted]), axis=0)
             row[0] += 2 * np.vdot(running[:-1], weighted)
             row[1:] = running[-1]

@@ -18,7 +18,7 @@ from kmedist.errors import OptionError, check_choice
 from kmedist.evaluation.forest_baseline import ForestOnSummaries
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import draw_points
-from kmedist.kernels.sentinels import sentinel_threshold
+from kmedist.kernels.lengthscale import sentinel_threshold
 from kmedist.model_selection.cross_validation import BaselineSetting, CrossFitter, SplitFit
 from kmedist.model_selection.result_text import COVARIATES_ALONE
 from kmedist.models.parameters import estimator_for

@@ -146,7 +146,7 @@ def _score(
             [request.tangent(tile, owners[rows], whole_bag) for rows, tile in tiles]
         )
 
-    scores = scores_of(Block.of_points(block.points, block.covariances), owners)
+    scores = scores_of(Block.from_points(block.points, block.covariances), owners)
     deviations = np.zeros((len(block), 1))
     if block.covariances is not None and request.losses is not None:
         rng = np.random.default_rng(first_row)
@@ -154,7 +154,7 @@ def _score(
         for rows, tile in block.strips(_TILE_ROWS):
             draws = draw_points(tile, _DRAWS_PER_GAUSSIAN, rng).reshape(-1, block.points.shape[1])
             draws_owners = np.repeat(owners[rows], _DRAWS_PER_GAUSSIAN)
-            parts.append(scores_of(Block.of_points(draws), draws_owners))
+            parts.append(scores_of(Block.from_points(draws), draws_owners))
         deviations = np.concatenate(parts).reshape(-1, _DRAWS_PER_GAUSSIAN)
         deviations -= deviations.mean(axis=1, keepdims=True)
     places = first_row + np.arange(len(block))

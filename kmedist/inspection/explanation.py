@@ -181,8 +181,8 @@ def _attribute_in_batches(
     mean_losses = []
     batch_size = _BAGS_AT_ONCE
     features = machine.space.features
-    if features is not None and features.most_bags_at_once is not None:
-        batch_size = min(batch_size, features.most_bags_at_once)
+    if features is not None and features.max_bags_at_once is not None:
+        batch_size = min(batch_size, features.max_bags_at_once)
     for start in range(0, len(data), batch_size):
         rows = slice(start, start + batch_size)
         batch = data[rows]

@@ -36,7 +36,7 @@ class FeatureTangent:
 
     def __call__(self, points: Block, owners: np.ndarray, whole_bag: BagLookup) -> np.ndarray:
         scores = np.empty(len(points))
-        for rows, strip in points.strips(self.features.most_bags_at_once or len(points)):
+        for rows, strip in points.strips(self.features.max_bags_at_once or len(points)):
             sums = self.features.sums(strip)
             scores[rows] = np.einsum("ij,ij->i", sums, self.vectors[owners[rows]], dtype=np.float64)
         return scores

@@ -3,11 +3,10 @@
 from importlib import import_module
 
 from kmedist.kernel_names import KERNEL_MODULES
-from kmedist.kernels.base import Kernel, as_kernel
 from kmedist.kernels.blocks import Block
 from kmedist.kernels.dot_product import DotProduct, Linear, Polynomial
-from kmedist.kernels.scaled import LaplacianL1, Scaled
-from kmedist.kernels.stationary import RBF, Laplacian, Matern, Stationary
+from kmedist.kernels.kernel import Kernel, as_kernel
+from kmedist.kernels.stationary import RBF, Laplacian, LaplacianL1, Matern, Scaled, Stationary
 
 __all__ = [
     "RBF",

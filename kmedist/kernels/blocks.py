@@ -29,7 +29,7 @@ class Block:
     words: np.ndarray | None = None
 
     @classmethod
-    def of_points(cls, points: np.ndarray, covariances: np.ndarray | None = None) -> Self:
+    def from_points(cls, points: np.ndarray, covariances: np.ndarray | None = None) -> Self:
         """A block in which each row is a bag."""
         return cls(points, np.ones(len(points)), np.arange(len(points) + 1), covariances)
 
@@ -87,7 +87,7 @@ class Block:
             # BLAS beats a sparse product unless nearly every count is zero.
             is_dense = 30 * word_counts.nnz > word_counts.shape[0] * word_counts.shape[1]
             word_counts = word_counts.toarray() if is_dense else word_counts.tocsr()
-            return word_counts @ linear(Block.of_points(self.points[used[words]]))
+            return word_counts @ linear(Block.from_points(self.points[used[words]]))
 
         starts = range(0, len(used), _WORDS_AT_ONCE)
         return sum(map(contribution, starts))  # type: ignore[return-value]

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kmedist.errors import OptionError, check_integer
-from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
 from kmedist.kernels.gaussians import polynomial_of_gaussians
+from kmedist.kernels.kernel import Kernel
 from kmedist.loops import pairs
 
 

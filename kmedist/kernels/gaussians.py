@@ -1,10 +1,15 @@
-"""Closed forms for E k(x, z) between Gaussians. A point is a Gaussian with no covariance."""
+"""x"""
+
+from functools import cache
 
 import numpy as np
+from scipy import special
 
 from kmedist.kernels.blocks import Block
-from kmedist.kernels.origin import in_lengthscales, safe_origin
+from kmedist.kernels.distances import in_lengthscales, safe_origin
 from kmedist.loops import gaussians
+
+POINTS_PER_GAUSSIAN = 64
 
 
 def variances_of(block: Block) -> np.ndarray:
@@ -118,3 +123,28 @@ def coloured(block: Block, noise: np.ndarray) -> np.ndarray:
             @ vectors.transpose(0, 2, 1)
         )
     return block.points[:, None] + noise * spreads[:, None]
+
+
+def as_points(block: Block) -> Block:
+    """The block, with each Gaussian as the same even pattern of points."""
+    if block.covariances is None:
+        return block
+    d = block.points.shape[1]
+    points = coloured(block, _normal_pattern(d)[None]).reshape(-1, d)
+    weights = np.repeat(block.weights / POINTS_PER_GAUSSIAN, POINTS_PER_GAUSSIAN)
+    return Block(points, weights, block.offsets * POINTS_PER_GAUSSIAN)
+
+
+@cache
+def _normal_pattern(d: int) -> np.ndarray:
+    """Points with a mean of zero and, if they outnumber the columns, a covariance of exactly I."""
+    half = POINTS_PER_GAUSSIAN // 2
+    # Stored models depend on these points, and only RandomState's stream never changes.
+    rng = np.random.RandomState(0)
+    strata = np.argsort(rng.random_sample((half, d)), axis=0)
+    pattern = special.ndtri((strata + 0.5) / half)
+    pattern = np.concatenate([pattern, -pattern])
+    if 2 * d > half:
+        return pattern / pattern.std(axis=0)
+    left, _, right = np.linalg.svd(pattern, full_matrices=False)
+    return left @ right * len(pattern) ** 0.5

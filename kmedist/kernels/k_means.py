@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-_MOST_SEEDED_CAREFULLY = 400
+MAX_SEEDED_CAREFULLY = 400
 _TILE_VALUES = 2**18
 # Rounds end once the centres move less than this share of the points' variance.
 _SETTLED = 1e-4
@@ -35,7 +35,7 @@ def _first_centres(points: np.ndarray, weights: np.ndarray, count: int, seed: in
     """The points that Lloyd's algorithm starts from: by k-means++, or at random if many."""
     rng = np.random.RandomState(seed)
     shares = weights / weights.sum()
-    if count > _MOST_SEEDED_CAREFULLY:
+    if count > MAX_SEEDED_CAREFULLY:
         return points[rng.choice(len(points), count, replace=False, p=shares)]
 
     norms = np.einsum("ij,ij->i", points, points)

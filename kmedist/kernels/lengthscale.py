@@ -1,41 +1,18 @@
-"""The automatic lengthscale, and distances in float64."""
+"""x"""
 
 import numpy as np
 from scipy.spatial.distance import squareform
 
-from kmedist.kernels.origin import safe_origin
-from kmedist.kernels.sentinels import sentinel_threshold
+from kmedist.kernels.distances import safe_origin, squared_distances
 
 _MEDIAN_POINTS = 1000
 # Summing a bag's points in another order moves its embedding by up to this share of its length,
 # since Nyström's whitening amplifies the rounding of float32.
 EMBEDDING_RESOLUTION = 1e-3
-
-
-def squared_distances(x: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """All ‖x_i − z_j‖², by a matrix product, with the close pairs that it gets wrong done again."""
-    norms = np.add.outer(np.einsum("ik,ik->i", x, x), np.einsum("jk,jk->j", z, z))
-    squared = x @ z.T
-    squared *= -2
-    squared += norms
-    norms *= 1e-4
-    rows, columns = np.nonzero(squared < norms)
-    step = max(1, 2**20 // x.shape[1])
-    for start in range(0, len(rows), step):
-        i = rows[start : start + step]
-        j = columns[start : start + step]
-        squared[i, j] = np.square(x[i] - z[j]).sum(axis=1)
-    return squared
-
-
-def squared_mmd(
-    products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray
-) -> np.ndarray:
-    """All ‖μ_i − ν_j‖², from the inner products ⟨μ_i, ν_j⟩ and the squared norms of both sides."""
-    squared = np.multiply(products, -2, dtype=np.float64)
-    squared += row_selves[:, None]
-    squared += column_selves
-    return squared
+# Sentinels lie this many times farther from the median than any other value does.
+_GAP = 30.0
+_LARGEST_SHARE = 0.1
+MAX_CODES = 8
 
 
 def column_spreads(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -116,3 +93,36 @@ def _quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> 
     ranks = np.ceil(np.multiply(levels, len(values))).astype(np.int64) - 1
     # NumPy selects with vector instructions only for one rank at a time.
     return np.array([np.partition(values, rank)[rank] for rank in ranks])
+
+
+def sentinel_threshold(deviations: np.ndarray, weights: np.ndarray, is_sparse: bool) -> float:
+    """The largest ordinary one of a column's distances from its median; infinity if all are.
+
+    ``is_sparse`` says that nearly all of the column is one value. Only ratios count, so its unit
+    does not matter.
+    """
+    sizes = np.sort(deviations[(deviations > 0) & (weights > 0)])
+    for threshold in sizes[:-1][sizes[1:] / _GAP > sizes[:-1]]:
+        is_beyond = deviations > threshold
+        weight_beyond = weights[is_beyond].sum()
+        if weight_beyond > _LARGEST_SHARE * weights.sum():
+            continue
+        is_minority = weight_beyond <= weights[(deviations > 0) & ~is_beyond].sum()
+        are_few_codes = len(np.unique(deviations[is_beyond])) <= MAX_CODES
+        # Among a few measurements, one may be tiny by chance. Flags and codes repeat, which
+        # measurements do not. Where repeated points have been merged, one point holds most of the
+        # weight instead.
+        has_repeats = (sizes[1:] == sizes[:-1]).any() or weights.max() > weights.sum() / 2
+        if (is_sparse and is_minority) or (are_few_codes and (is_minority or has_repeats)):
+            return float(threshold)
+    return np.inf
+
+
+def without_sentinels(column: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Put the median in the place of any sentinels. A column of mostly one value is left alone."""
+    median = np.median(column)
+    deviations = np.abs(column - median)
+    if not np.median(deviations):
+        return column
+    threshold = sentinel_threshold(deviations, weights, is_sparse=False)
+    return np.where(deviations > threshold, median, column)

@@ -7,16 +7,15 @@ import numpy as np
 
 from kmedist.errors import OptionError, warn
 from kmedist.hashing import fingerprint
-from kmedist.kernels.base import Kernel, as_kernel
+from kmedist.kernels.distances import squared_mmd
 from kmedist.kernels.dot_product import DotProduct, Linear
-from kmedist.kernels.lengthscale import embedding_resolution, squared_mmd, weighted_median_distance
+from kmedist.kernels.kernel import Kernel, as_kernel
+from kmedist.kernels.lengthscale import embedding_resolution, weighted_median_distance
 from kmedist.kernels.stationary import Stationary
-
-__all__ = ["Finish", "as_level2", "squared_mmd"]
 
 _FLAGS = ("normalize", "unbiased", "trace")
 # Rounding moves a level-2 kernel's values by about the inverse of its resolution.
-_MIN_RESOLUTION = 20
+MIN_RESOLUTION = 20
 _SHARP_RESOLUTION = 100
 
 
@@ -77,7 +76,7 @@ class Finish:
 
     def check_rounding(self, selves: np.ndarray, dtype: str | np.dtype) -> None:
         """Refuse a level 2 that would be mostly rounding error, and warn of a slight blur."""
-        if self._resolution(selves, dtype) < _MIN_RESOLUTION:
+        if self._resolution(selves, dtype) < MIN_RESOLUTION:
             raise OptionError(
                 "The bags differ so little, if at all, that the level-2 kernel would be mostly "
                 f"rounding error. {_rounding_remedy(dtype)}."

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from kmedist.errors import OptionError
-from kmedist.kernels._compat import worker_memory_limit
 
 # Smaller requests are not worth reading the limits for.
 _SMALL_BYTES = 2**26
@@ -32,7 +31,7 @@ def require_memory(n_bytes: int, purpose: str, remedy: str = FEWER_FEATURES) -> 
 def _room_under_limits() -> list[tuple[float, str]]:
     """For each limit on this process, the bytes that it leaves, and its name."""
     mapped, resident, data = _bytes_in_use()
-    rooms = [(worker_memory_limit() - resident, "the worker's memory limit")]
+    rooms = [(_worker_memory_limit() - resident, "the worker's memory limit")]
     if sys.platform != "win32":
         import resource
 
@@ -78,3 +77,11 @@ def _cgroup_limit() -> float:
                         int((_CGROUPS / "memory" / folder / "memory.limit_in_bytes").read_text()),
                     )
     return limit
+
+
+def _worker_memory_limit() -> float:
+    """The limit of the Dask worker whose task this is."""
+    try:
+        return sys.modules["distributed"].get_worker().memory_manager.memory_limit or math.inf
+    except (KeyError, ValueError):
+        return math.inf

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from kmedist.kernels.lengthscale import squared_distances
-from kmedist.kernels.origin import in_lengthscales
+from kmedist.kernels.distances import in_lengthscales, squared_distances
 
 # Whatever a model stores of its training rows is a mean over at least so many different ones.
 MIN_GROUP_ROWS = 3

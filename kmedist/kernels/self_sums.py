@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
+from kmedist.kernels.kernel import Kernel
 
 # A call has a fixed cost, so small bags share one, and the pairs between them are thrown away.
 _SHARED_POINTS = 640

@@ -1,8 +1,8 @@
-"""Kernels that depend only on the distance between two points, measured in lengthscales."""
+"""x"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,14 +10,25 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from kmedist.errors import OptionError, check_positive
-from kmedist.kernels.base import Kernel, LengthscaleGradient
 from kmedist.kernels.blocks import Block
+from kmedist.kernels.distances import (
+    in_lengthscales,
+    reach_from,
+    safe_origin,
+    squared_distances,
+    squared_mmd,
+)
 from kmedist.kernels.gaussians import rbf_of_gaussians
-from kmedist.kernels.lengthscale import squared_distances, squared_mmd
-from kmedist.kernels.origin import in_lengthscales, reach_from, safe_origin
-from kmedist.kernels.scaled import Scaled
+from kmedist.kernels.kernel import Kernel, LengthscaleGradient
+from kmedist.kernels.lengthscale import column_spreads, embedding_resolution, median_distance
 from kmedist.loops import pairs
+from kmedist.loops.manhattan import minus_distances, weighted_distances
 
+# In lengthscales from the centre. Past the first, float32 blurs close points; past the second,
+# it may overflow.
+MAX_L1_FLOAT32_REACH = 1024
+MAX_L1_FLOAT32_VALUE = 1e30
+MAX_SHOWN = 6
 # Past this many lengthscales from the centre, float32 is too coarse to tell close points apart.
 _FLOAT32_REACH = 64
 # Relative steps in a squared distance, for derivatives by differences.
@@ -31,6 +42,82 @@ _MATERN = {
     1.5: (pairs.MATERN_32, [1.0, 1.0]),
     2.5: (pairs.MATERN_52, [1 / 3, 1.0, 1.0]),
 }
+
+
+@dataclass(frozen=True, repr=False)
+class Scaled(Kernel):
+    """The base of kernels that are 1 on the diagonal, and fall off over a lengthscale.
+
+    ``lengthscale`` is "auto", one number, or a tuple with one for each column.
+    """
+
+    has_lengthscale = True
+
+    lengthscale: Any = "auto"
+
+    def __post_init__(self) -> None:
+        value = self.lengthscale
+        if isinstance(value, str) and value == "auto":
+            return
+        if np.ndim(value) == 1 and len(value):
+            value = tuple(check_positive("Each lengthscale", length) for length in value)
+        else:
+            value = check_positive(
+                "lengthscale, unless it is 'auto' or one number per column,", value
+            )
+        object.__setattr__(self, "lengthscale", value)
+
+    def __repr__(self) -> str:
+        shown = {name: repr(value) for name, value in self.get_params().items()}
+        if isinstance(self.lengthscale, tuple):
+            lengths = [f"{length:.4g}" for length in self.lengthscale[:MAX_SHOWN]]
+            if len(self.lengthscale) > MAX_SHOWN:
+                lengths.append("...")
+            shown["lengthscale"] = f"[{', '.join(lengths)}]"
+        elif self.lengthscale != "auto":
+            shown["lengthscale"] = f"{self.lengthscale:.6g}"
+        arguments = ", ".join(f"{name}={value}" for name, value in shown.items())
+        return f"{type(self).__name__}({arguments})"
+
+    @property
+    def has_automatic_lengthscale(self) -> bool:
+        return self.lengthscale == "auto"
+
+    def lengthscales(self, d: int) -> np.ndarray:
+        """One lengthscale for each of d columns."""
+        if self.lengthscale == "auto":
+            raise OptionError(
+                "The lengthscale is still 'auto'. Give a number, or use a result's .kernel."
+            )
+        if isinstance(self.lengthscale, tuple) and len(self.lengthscale) != d:
+            raise OptionError(
+                f"The kernel has {len(self.lengthscale)} lengthscales, "
+                f"but the data has {d} columns. Give one number, or one for each column."
+            )
+        return np.full(d, self.lengthscale, dtype=np.float64)
+
+    def fit(self, points: np.ndarray, weights: np.ndarray) -> Self:
+        if self.lengthscale != "auto":
+            self.lengthscales(points.shape[1])
+            return self
+        spreads = column_spreads(points, weights)
+        standardised = in_lengthscales(points, safe_origin(points[0], points, spreads), spreads)
+        return self.with_params(lengthscale=spreads * median_distance(standardised, weights))
+
+    def fit_isotropic(self, points: np.ndarray, weights: np.ndarray) -> Self:
+        if self.lengthscale != "auto":
+            return self.fit(points, weights)
+        resolution = embedding_resolution(np.einsum("ij,ij->i", points, points))
+        return self.with_params(lengthscale=median_distance(points, weights, resolution))
+
+    def column_units(self, x: np.ndarray) -> np.ndarray:
+        return self.lengthscales(x.shape[1])
+
+    def rescaled(self, factor: float) -> Self:
+        return self.with_params(lengthscale=np.multiply(self.lengthscale, factor).tolist())
+
+    def diagonal(self, x: np.ndarray) -> np.ndarray:
+        return np.ones(len(x))
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,7 +191,7 @@ class Stationary(Scaled):
     def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
         if self._loop_profile() is None:
             return self.matrix(x, z)
-        return self.pair_sums(Block.of_points(x), Block.of_points(z), dtype)
+        return self.pair_sums(Block.from_points(x), Block.from_points(z), dtype)
 
     def _point_sums(
         self, left: Block, right: Block, scales: Sequence[float], dtype: DTypeLike
@@ -117,7 +204,7 @@ class Stationary(Scaled):
         any_sums = super().sums_against(points, dtype)
         if self._loop_profile() is None:
             return any_sums
-        loop = self._pair_loop(Block.of_points(points), (1.0,), dtype)
+        loop = self._pair_loop(Block.from_points(points), (1.0,), dtype)
 
         def sums(block: Block) -> np.ndarray:
             is_plain = block.words is None and block.covariances is None
@@ -286,3 +373,45 @@ class Matern(_MaternFamily, name="matern"):
             )
         object.__setattr__(self, "nu", float(self.nu))
         super().__post_init__()
+
+
+@dataclass(frozen=True, repr=False)
+class LaplacianL1(Scaled, name="laplacian_l1"):
+    """k(x, z) = exp(−Σ_j |x_j − z_j| / ℓ_j), which suits tables whose columns act separately.
+
+    ``lengthscale`` is as for ``RBF``. It has no random features, and no formula for Gaussians.
+
+    Examples
+    --------
+    >>> LaplacianL1(7.0)([[0.0, 0.0]], [[3.0, 4.0]]).round(3)
+    array([[0.368]])
+    """
+
+    is_l1_product = True
+
+    def fit(self, points: np.ndarray, weights: np.ndarray) -> Self:
+        fitted = super().fit(points, weights)
+        if not self.has_automatic_lengthscale:
+            return fitted
+        # This norm is up to √d times the Euclidean one.
+        return fitted.rescaled(points.shape[1] ** 0.5)
+
+    def gram_with_gradient(self, x: np.ndarray) -> tuple[np.ndarray, LengthscaleGradient]:
+        gram = self(x, x)
+        return gram, lambda by_gram: weighted_distances(x, by_gram * gram)
+
+    def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        return self.between(np.asarray(x, np.float64), np.asarray(z, np.float64), "float64")
+
+    def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
+        lengthscales = self.lengthscales(z.shape[1])
+        origin = safe_origin(np.median(z[:: len(z) // 64 + 1], axis=0), z, lengthscales)
+        x = in_lengthscales(x, origin, lengthscales)
+        z = in_lengthscales(z, origin, lengthscales)
+        if (
+            np.abs(z).max() > MAX_L1_FLOAT32_REACH
+            or np.abs(x).max(initial=0) > MAX_L1_FLOAT32_VALUE
+        ):
+            dtype = "float64"
+        values = minus_distances(x.astype(dtype, copy=False), z.astype(dtype, copy=False))
+        return np.exp(values, out=values).astype(np.float64, copy=False)

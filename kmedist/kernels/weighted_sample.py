@@ -11,7 +11,7 @@ import numpy as np
 
 from kmedist.loops.cumulative import first_crossings, make_monotone
 
-_MOST_SHIFTED_VALUES = 2**22
+MAX_SHIFTED_VALUES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +119,7 @@ class WeightedSample:
         """The expectation of a function that takes (n, k) values and gives (n, ...)."""
         if not self.shifts.any():
             return np.tensordot(self.weights, function(self.atoms.values), 1)
-        step = max(1, _MOST_SHIFTED_VALUES // self.atoms.values.size)
+        step = max(1, MAX_SHIFTED_VALUES // self.atoms.values.size)
         expectations = []
         for start in range(0, len(self.weights), step):
             weights = self.weights[start : start + step]

@@ -233,7 +233,7 @@ def _level2_to_add(options: RouteOptions, space: Space) -> Kernel | None:
             f"The Gram matrix already has the level 2 {present}, so level2_scale cannot vary. "
             "Give the bags, or a Gram matrix without a level 2."
         )
-    if wanted is not None and not wanted.covers(present):
+    if wanted is not None and not wanted.is_compatible(present):
         raise OptionError(
             f"The Gram matrix already has the level 2 {present}, which conflicts with {wanted}. "
             "Pass level2=None (--level2 linear) to use it as it is."

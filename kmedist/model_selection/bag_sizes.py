@@ -27,8 +27,8 @@ from kmedist.embedding.sampling_noise import (
     noise_levels,
 )
 from kmedist.errors import DataError, warn, withholding_warnings
+from kmedist.kernels.distances import squared_distances, squared_mmd
 from kmedist.kernels.features import Views
-from kmedist.kernels.lengthscale import squared_distances, squared_mmd
 
 # The p-values of a link between size and label: below the first the pilot runs, and thinning goes
 # on until the second is passed. Embeddings, which cannot be thinned, are refused below the third.

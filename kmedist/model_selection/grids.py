@@ -16,7 +16,7 @@ from kmedist.embedding.space import fit_space
 from kmedist.errors import OptionError, check_positive
 from kmedist.kernels import Kernel, as_kernel
 from kmedist.kernels.features import as_feature_map
-from kmedist.kernels.features.base import is_exact
+from kmedist.kernels.features.feature_map import is_exact
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.options import RouteOptions
 from kmedist.model_selection.c_path import CLike

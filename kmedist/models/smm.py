@@ -23,7 +23,7 @@ from kmedist.errors import (
 )
 from kmedist.inspection.explanation import ExplainedScore, Explanation, explain
 from kmedist.kernels.features import as_feature_map
-from kmedist.kernels.features.base import is_exact
+from kmedist.kernels.features.feature_map import is_exact
 from kmedist.kernels.lengthscale import EMBEDDING_RESOLUTION
 from kmedist.kernels.level2 import as_level2
 from kmedist.machines.exact import ExactMachine

@@ -17,7 +17,7 @@ from kmedist.embedding.bag_map import (
     square_values,
 )
 from kmedist.errors import DataError, OptionError, listing
-from kmedist.kernels.lengthscale import squared_mmd
+from kmedist.kernels.distances import squared_mmd
 from kmedist.plot.canvas import MOST_TICKS, name_ticks, prepare_axes
 from kmedist.plot.colours import are_classes, colour_by_column, colour_by_label, first_label
 from kmedist.plot.sampling import sample_positions

@@ -91,7 +91,7 @@ class Gauge:
                 embedded = np.asarray(self.features.sums(as_one_bag(x, weights))[0], np.float64)
             return GaugeSums(weights.sum(), values, squares, products, below, embedded)
 
-        gaussians = Block.of_points(x, covariances)
+        gaussians = Block.from_points(x, covariances)
         variances = variances_of(gaussians)
         squares += weights @ variances
         if covariances.ndim == 3:

@@ -57,7 +57,7 @@ class Pilot:
     def margins(self, x: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """By how much each row's class leads the best other one. It is negative for a mistake."""
         parts = [
-            self.features.sums(Block.of_points(x[rows])) @ self.vectors.T
+            self.features.sums(Block.from_points(x[rows])) @ self.vectors.T
             for rows in tiles(len(x), self.vectors.shape[1])
         ]
         scores = np.concatenate(parts) + self.intercepts

@@ -33,7 +33,7 @@ class Selector:
     def kernel_sums(self, points: np.ndarray, data: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Σ_j weights_j k(point, data_j), for each point."""
         bag = as_one_bag(data, np.asarray(weights, np.float64))
-        return self.kernel.pair_sums(bag, Block.of_points(points), self.dtype)[0]
+        return self.kernel.pair_sums(bag, Block.from_points(points), self.dtype)[0]
 
     def squash(
         self,
@@ -74,7 +74,7 @@ class Selector:
         if len(rows) > count:
             pilot_points = x[rng.choice(len(x), _PILOT_POINTS, p=weights / weights.sum())]
             pilot = as_one_bag(pilot_points, np.full(_PILOT_POINTS, 1 / _PILOT_POINTS))
-            sums = self.kernel.pair_sums(Block.of_points(x[rows]), pilot, self.dtype)
+            sums = self.kernel.pair_sums(Block.from_points(x[rows]), pilot, self.dtype)
             density = np.abs(sums[:, 0])
             rarity = weights[rows] / (density + 0.02 * density.mean() + 1e-300)
             odds = weights[rows] / weights.sum() + rarity / rarity.sum()

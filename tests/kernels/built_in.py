@@ -7,9 +7,8 @@ from scipy.spatial.distance import cdist
 
 import kmedist as km
 from kmedist.kernels import stationary
-from kmedist.kernels.features import Identity, random_features
-from kmedist.kernels.features import base as feature_base
-from kmedist.kernels.registry import KERNEL_CLASSES, is_built_in
+from kmedist.kernels.features import Identity, feature_map, random_features
+from kmedist.kernels.kernel import KERNEL_CLASSES, is_built_in
 
 VARIANTS = {
     "matern": [{"nu": nu} for nu in stationary._MATERN],
@@ -56,7 +55,7 @@ def built_in_kernels(lengthscale):
 # One of each kind, with its defaults; and the same ready for use, with a user's own.
 BUILT_IN = [kind() for kind in KERNEL_CLASSES.values() if is_built_in(kind)]
 KERNELS = [*(with_lengthscale(kernel, 1.3) for kernel in BUILT_IN), Stretchable()]
-FEATURE_MAPS = variants(feature_base._REGISTRY.values())
+FEATURE_MAPS = variants(feature_map._REGISTRY.values())
 APPROXIMATE_MAPS = [
     features
     for features in FEATURE_MAPS

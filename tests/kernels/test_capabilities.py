@@ -60,7 +60,7 @@ def test_sums_at_several_scales_are_those_of_a_double_loop(kernel):
 @those_with("has_spectrum")
 def test_the_spectrum_is_the_kernels_own(kernel):
     features = km.RandomFeatures(8192).fit(kernel, X, np.ones(7), 0, "float64")
-    mapped = features.embed(Block.of_points(X))
+    mapped = features.embed(Block.from_points(X))
     np.testing.assert_allclose(mapped @ mapped.T, plain_kernel(kernel)(X, X), atol=0.02)
 
 
@@ -79,7 +79,7 @@ def test_level2_gradients_are_those_of_differences(kernel):
         features = settings.fit(kernel, Z, np.ones(5), 0, "float64")
 
         def scores(shift, features=features):
-            return (COEF[:, :6] * features.embed(Block.of_points(X + shift))).sum(axis=1)
+            return (COEF[:, :6] * features.embed(Block.from_points(X + shift))).sum(axis=1)
 
         gradient = features.level2_gradient(COEF[:, :6], X)
         np.testing.assert_allclose(gradient, by_differences(scores), rtol=1e-5, atol=1e-6)

@@ -30,7 +30,9 @@ def test_far_points_leave_every_exact_value_right(kernel, dtype, n_far):
 
 def test_a_far_gaussian_leaves_the_others_right():
     means = np.r_[np.full((1, 5), 1e30), POINTS]
-    with_far, without = (Block.of_points(rows, np.full(len(rows), 0.3)) for rows in (means, POINTS))
+    with_far, without = (
+        Block.from_points(rows, np.full(len(rows), 0.3)) for rows in (means, POINTS)
+    )
     sums = km.RBF(1.5).pair_sums(with_far, with_far, "float64")
     assert_close(sums[1:, 1:], km.RBF(1.5).pair_sums(without, without, "float64"), "float64")
     assert not sums[0, 1:].any()
@@ -41,12 +43,12 @@ def test_a_far_gaussian_leaves_the_others_right():
 @pytest.mark.parametrize("variances", [None, np.full(40, 0.1)], ids=["points", "gaussians"])
 def test_far_points_are_unlike_all_ordinary_ones(features, dtype, variances):
     fitted = features.fit(km.RBF(3.0), POINTS, np.ones(40), 0, dtype)
-    ordinary = fitted.embed(Block.of_points(POINTS, variances))
+    ordinary = fitted.embed(Block.from_points(POINTS, variances))
     for offset in [*OFFSETS, 1e300]:
         for columns in (slice(None), slice(1)):
             far = POINTS.copy()
             far[:, columns] += offset
-            assert np.abs(fitted.embed(Block.of_points(far, variances)) @ ordinary.T).max() < 0.25
+            assert np.abs(fitted.embed(Block.from_points(far, variances)) @ ordinary.T).max() < 0.25
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tests.reference import assert_close
 
 def gram_error(features, kernel, points, seed=0):
     mapped = features.fit(kernel, points, np.ones(len(points)), seed, "float32").embed(
-        Block.of_points(points)
+        Block.from_points(points)
     )
     exact = kernel(points, points)
     return np.linalg.norm(mapped.astype(float) @ mapped.T - exact) / np.linalg.norm(exact)

@@ -9,7 +9,7 @@ import kmedist as km
 from kmedist.inspection.descriptors import block_sketch
 from kmedist.kernels import Block
 from kmedist.kernels.features import Views
-from kmedist.kernels.views.scalings import NORMAL, STANDARD, ScaledBlock
+from kmedist.kernels.features.scalings import NORMAL, STANDARD, ScaledBlock
 from kmedist.models.description import model_facts
 from kmedist.store.generation import open_store
 
@@ -64,7 +64,7 @@ def forms_of(rows, features):
     forms = [rows]
     if features is None:
         return forms
-    block = Block.of_points(rows)
+    block = Block.from_points(rows)
     embeddings = features.embed(block)
     forms += [embeddings, block_sketch(embeddings)]
     if isinstance(features, Views):

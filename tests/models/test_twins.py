@@ -23,7 +23,7 @@ def spanning(rows):
     """Make Nyström features that are exact on these rows, which no fit takes as landmarks."""
     kernel = km.RBF.from_gamma(0.4)
     arrays = {"landmarks": rows, "whitening": whitening(kernel(rows, rows), 1e-14)}
-    return km.Nystrom(len(rows)).holding(kernel, "float64", **arrays)
+    return km.Nystrom(len(rows)).with_fitted_state(kernel, "float64", **arrays)
 
 
 ROUTES = {

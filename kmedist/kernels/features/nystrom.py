@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
-from kmedist.kernels.features.base import FeatureMap
+from kmedist.kernels.features.feature_map import FeatureMap
+from kmedist.kernels.kernel import Kernel
 from kmedist.kernels.memory import require_memory
 from kmedist.kernels.microaggregation import safe_landmarks
 
@@ -18,7 +18,7 @@ from kmedist.kernels.microaggregation import safe_landmarks
 EIGENVALUE_CUT = {"float32": 1e-9, "float64": 1e-14}
 _CANDIDATES_PER_LANDMARK = 4
 # A few points explain themselves, but it takes more landmarks that are none of them.
-_MIN_LANDMARKS = 128
+MIN_LANDMARKS = 128
 # The square float64 matrices that exist at once during whitening, LAPACK's workspace included.
 _WHITENING_COPIES = 4
 
@@ -42,7 +42,7 @@ class Nystrom(FeatureMap, name="nystrom"):
     uses_landmarks = True
 
     @property
-    def least_sample_size(self) -> int:
+    def min_sample_size(self) -> int:
         return _CANDIDATES_PER_LANDMARK * self.n_components
 
     def fit(
@@ -51,7 +51,7 @@ class Nystrom(FeatureMap, name="nystrom"):
         is_summary = np.zeros(len(points), bool)
         landmarks = self._landmarks(kernel, points, weights, is_summary, seed, dtype)
         whiten = whitening(kernel.matrix(landmarks, landmarks), EIGENVALUE_CUT[dtype])
-        return self.holding(kernel, dtype, landmarks=landmarks, whitening=whiten)
+        return self.with_fitted_state(kernel, dtype, landmarks=landmarks, whitening=whiten)
 
     def fit_in_any_basis(
         self,
@@ -69,7 +69,7 @@ class Nystrom(FeatureMap, name="nystrom"):
         # Pivots follow the order of the points, which should not follow that of the bags.
         points = points[np.argsort(np.linalg.norm(points - points.mean(axis=0), axis=1))]
         pivots, triangle = pivoted_whitening(kernel.matrix(points, points), EIGENVALUE_CUT[dtype])
-        return self.holding(kernel, dtype, landmarks=points[pivots], whitening=triangle)
+        return self.with_fitted_state(kernel, dtype, landmarks=points[pivots], whitening=triangle)
 
     def _landmarks(
         self,
@@ -82,8 +82,8 @@ class Nystrom(FeatureMap, name="nystrom"):
     ) -> np.ndarray:
         """Make up to ``n_components`` landmarks that explain the points well, and are no rows."""
         rng = np.random.default_rng(seed)
-        if len(points) > self.least_sample_size:
-            kept = np.sort(rng.choice(len(points), self.least_sample_size, replace=False))
+        if len(points) > self.min_sample_size:
+            kept = np.sort(rng.choice(len(points), self.min_sample_size, replace=False))
             points = points[kept]
             weights = weights[kept]
             is_summary = is_summary[kept]
@@ -98,7 +98,7 @@ class Nystrom(FeatureMap, name="nystrom"):
             diagonal = kernel.diagonal(points)
             cut = EIGENVALUE_CUT[dtype]
             chosen = choose_landmarks(columns, diagonal, weights, self.n_components, cut, rng)
-        count = min(self.n_components, max(len(chosen), _MIN_LANDMARKS))
+        count = min(self.n_components, max(len(chosen), MIN_LANDMARKS))
         units = kernel.column_units(points)
         return safe_landmarks(points, is_summary, chosen, count, units, seed)
 
@@ -153,7 +153,9 @@ class Nystrom(FeatureMap, name="nystrom"):
 
     def trimmed(self) -> Self:
         rank = self.arrays["whitening"].shape[1]
-        return self.with_params(n_components=rank).holding(self.kernel, self.dtype, **self.arrays)
+        return self.with_params(n_components=rank).with_fitted_state(
+            self.kernel, self.dtype, **self.arrays
+        )
 
 
 def _require_whitening_memory(n_landmarks: int, copies: int) -> None:

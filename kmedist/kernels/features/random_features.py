@@ -7,10 +7,10 @@ import numpy as np
 from scipy import special
 
 from kmedist.errors import OptionError, check_choice
-from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
-from kmedist.kernels.features.base import FeatureMap
+from kmedist.kernels.features.feature_map import FeatureMap
 from kmedist.kernels.gaussians import fourier_damping
+from kmedist.kernels.kernel import Kernel
 from kmedist.kernels.memory import require_memory
 from kmedist.kernels.microaggregation import middle_means
 from kmedist.loops.fourier import fourier_sums, structured_fourier_sums, structured_frequencies
@@ -80,7 +80,9 @@ class RandomFeatures(FeatureMap, name="random"):
             directions, quantiles = draw(count, d, rng)
             arrays = {"frequencies": directions * _radii(kernel, quantiles, d)[:, None]}
         center = middle_means(points[:: len(points) // _CENTER_POINTS + 1])
-        return self.with_params(method=method).holding(kernel, dtype, center=center, **arrays)
+        return self.with_params(method=method).with_fitted_state(
+            kernel, dtype, center=center, **arrays
+        )
 
     @property
     def n_columns(self) -> int:
@@ -93,7 +95,7 @@ class RandomFeatures(FeatureMap, name="random"):
 
     def level2_gradient(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
         frequencies = self.arrays["frequencies"] / self.kernel.lengthscale
-        cosines, sines = np.split(self.embed(Block.of_points(embeddings)), 2, axis=1)
+        cosines, sines = np.split(self.embed(Block.from_points(embeddings)), 2, axis=1)
         on_cosines, on_sines = np.split(coef, 2, axis=1)
         return (on_sines * cosines - on_cosines * sines) @ frequencies
 

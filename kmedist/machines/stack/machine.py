@@ -17,8 +17,8 @@ from kmedist.data.space import Space
 from kmedist.embedding.plan import plan_embedding
 from kmedist.errors import DataError
 from kmedist.kernels import RBF, Block
-from kmedist.kernels.caching import DropsCaches
 from kmedist.kernels.features import Views
+from kmedist.kernels.features.feature_map import DropsCaches
 from kmedist.store.generation import Generation
 
 SHAPE_VIEW = "shape_standard"
@@ -34,7 +34,7 @@ class ViewBasis(DropsCaches):
     dtype: str
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
-        return self._landmark_sums(Block.of_points(embeddings))
+        return self._landmark_sums(Block.from_points(embeddings))
 
     @cached_property
     def _landmark_sums(self) -> Callable[[Block], np.ndarray]:

@@ -1,4 +1,4 @@
-"""The base class of kernels: their formulas, what they say they can do, and how they are stored."""
+"""x"""
 
 import dataclasses
 import json
@@ -9,13 +9,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.errors import DataError, OptionError
+from kmedist.errors import DataError, OptionError, listing
 from kmedist.hashing import UnidentifiableError, fingerprint
 from kmedist.kernels.blocks import Block, tiled_sums
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.kernels.memory import require_memory
-from kmedist.kernels.registry import KERNEL_CLASSES, kernel_class_named, register
-from kmedist.kernels.settings import Settings
+
+# The class of every named kernel, built-in or a user's.
+KERNEL_CLASSES: dict[str, type["Kernel"]] = {}
 
 # For each entry: a float64, and the two temporaries that a formula makes.
 _MATRIX_BYTES = 24
@@ -25,6 +26,34 @@ _GAUSSIAN_TILE_ROWS = 256
 # Takes a loss's derivative by each entry of a Gram matrix, and gives its derivative by the
 # logarithm of each column's lengthscale.
 LengthscaleGradient = Callable[[np.ndarray], np.ndarray]
+
+
+class Settings:
+    """Base for frozen dataclasses that scikit-learn can look into, clone and search over."""
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, by name."""
+        if not dataclasses.is_dataclass(self):
+            return dict(vars(self))
+        return {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if field.init
+        }
+
+    def with_params(self, **changes: Any) -> Self:
+        """A copy with some parameters changed."""
+        params = self.get_params()
+        unknown = changes.keys() - params.keys()
+        if unknown:
+            raise OptionError(
+                f"{type(self).__name__} has no parameter {listing(sorted(unknown))}. "
+                f"It has: {listing(params) or 'none'}."
+            )
+        return type(self)(**{**params, **changes})
+
+    def __sklearn_clone__(self) -> Self:
+        return self
 
 
 class Kernel(Settings):
@@ -218,7 +247,7 @@ class Kernel(Settings):
 
     def sums_against(self, points: np.ndarray, dtype: DTypeLike) -> Callable[[Block], np.ndarray]:
         """``pair_sums`` of any block with these single points, which are laid out only once."""
-        return partial(self.pair_sums, right=Block.of_points(points), dtype=dtype)
+        return partial(self.pair_sums, right=Block.from_points(points), dtype=dtype)
 
     def pair_sums_at_scales(
         self, left: Block, right: Block, scales: Sequence[float], dtype: DTypeLike
@@ -259,7 +288,7 @@ class Kernel(Settings):
 
     # Identity and storage.
 
-    def covers(self, fitted: Self) -> bool:
+    def is_compatible(self, fitted: Self) -> bool:
         """Whether ``fitted`` is something that fitting this kernel could give."""
         automatic = [name for name, value in self.get_params().items() if _is_automatic(value)]
         automatic += self._fitted_fields()
@@ -330,6 +359,34 @@ def _as_number(value: object) -> object:
     return value.item()
 
 
+def register(name: str, kernel_class: type[Kernel]) -> None:
+    """Record a kernel's class. Only the same class, defined again, may take over a name."""
+    holder = KERNEL_CLASSES.get(name, kernel_class)
+    has_same_name = holder.__qualname__ == kernel_class.__qualname__
+    has_same_origin = is_built_in(holder) == is_built_in(kernel_class)
+    if name == "auto" or not (has_same_name and has_same_origin):
+        raise OptionError(
+            f"The kernel name {name!r} is taken. Give {kernel_class.__name__} another."
+        )
+    KERNEL_CLASSES[name] = kernel_class
+
+
+def is_built_in(kernel_class: type[Kernel]) -> bool:
+    """Whether the package defines this kernel. The example in ``Kernel``'s docstring is not one."""
+    module = kernel_class.__module__
+    return module.startswith("kmedist.") and module != __name__
+
+
+def kernel_class_named(name: str) -> type[Kernel]:
+    """The class that is registered under exactly this name."""
+    if name not in KERNEL_CLASSES:
+        raise OptionError(
+            f"There is no kernel named {name!r}. The kernels are {listing(KERNEL_CLASSES)}; "
+            "for one of your own, import the module that defines it first."
+        )
+    return KERNEL_CLASSES[name]
+
+
 def as_kernel(kernel: object, carried: Kernel | None = None) -> Kernel:
     """Turn an argument into a kernel. ``carried`` is the one that the data has fixed, if any."""
     if isinstance(kernel, str):
@@ -342,7 +399,7 @@ def as_kernel(kernel: object, carried: Kernel | None = None) -> Kernel:
             f"A kernel is a name such as 'rbf', or an object such as RBF(), not {kernel!r}. "
             "For your own, subclass kmedist.Kernel."
         )
-    if carried is not None and not kernel.covers(carried):
+    if carried is not None and not kernel.is_compatible(carried):
         raise OptionError(
             f"The kernel {kernel} conflicts with {carried}, which is already fixed here. "
             "Leave the kernel at 'auto', or start again from the raw data."

@@ -1,4 +1,4 @@
-"""Measuring points from an origin, in lengthscales, without rounding away their differences."""
+"""x"""
 
 import numpy as np
 
@@ -35,3 +35,29 @@ def in_lengthscales(
     with np.errstate(over="ignore"):
         scaled = (points - origin) / lengthscales
     return np.clip(scaled, -_LARGEST, _LARGEST, out=scaled)
+
+
+def squared_distances(x: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """All ‖x_i − z_j‖², by a matrix product, with the close pairs that it gets wrong done again."""
+    norms = np.add.outer(np.einsum("ik,ik->i", x, x), np.einsum("jk,jk->j", z, z))
+    squared = x @ z.T
+    squared *= -2
+    squared += norms
+    norms *= 1e-4
+    rows, columns = np.nonzero(squared < norms)
+    step = max(1, 2**20 // x.shape[1])
+    for start in range(0, len(rows), step):
+        i = rows[start : start + step]
+        j = columns[start : start + step]
+        squared[i, j] = np.square(x[i] - z[j]).sum(axis=1)
+    return squared
+
+
+def squared_mmd(
+    products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray
+) -> np.ndarray:
+    """All ‖μ_i − ν_j‖², from the inner products ⟨μ_i, ν_j⟩ and the squared norms of both sides."""
+    squared = np.multiply(products, -2, dtype=np.float64)
+    squared += row_selves[:, None]
+    squared += column_selves
+    return squared

@@ -1,21 +1,31 @@
-"""The base class of feature maps, and the exact map of the linear kernel."""
+"""x"""
 
 import copy
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from kmedist.errors import OptionError, check_integer, listing
 from kmedist.hashing import fingerprint
-from kmedist.kernels.base import Kernel
 from kmedist.kernels.blocks import Block
-from kmedist.kernels.caching import DropsCaches
+from kmedist.kernels.kernel import Kernel, Settings
 from kmedist.kernels.memory import require_memory
-from kmedist.kernels.settings import Settings
 
 _REGISTRY: dict[str, type["FeatureMap"]] = {}
-_MOST_COMPONENTS = 2**20
+MAX_COMPONENTS = 2**20
+
+
+class DropsCaches:
+    """A base whose copies and pickles leave out the values of its cached properties."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
 
 
 @dataclass(frozen=True)
@@ -48,9 +58,9 @@ class FeatureMap(Settings, DropsCaches):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_components", check_integer("n_components", self.n_components))
-        if self.n_components > _MOST_COMPONENTS:
+        if self.n_components > MAX_COMPONENTS:
             raise OptionError(
-                f"n_components can be at most {_MOST_COMPONENTS:,}, not {self.n_components:,}."
+                f"n_components can be at most {MAX_COMPONENTS:,}, not {self.n_components:,}."
             )
 
     @property
@@ -58,12 +68,12 @@ class FeatureMap(Settings, DropsCaches):
         return self.identity is not None
 
     @property
-    def least_sample_size(self) -> int:
+    def min_sample_size(self) -> int:
         """How many points ``fit`` should be given, where the data has so many."""
         return 0
 
     @property
-    def most_bags_at_once(self) -> int | None:
+    def max_bags_at_once(self) -> int | None:
         """A bound on the bags whose ``sums`` a task should hold, if their embeddings are none."""
         return None
 
@@ -137,7 +147,7 @@ class FeatureMap(Settings, DropsCaches):
         """The same map without the features that are always zero."""
         return self
 
-    def covers(self, fitted: "FeatureMap") -> bool:
+    def is_compatible(self, fitted: "FeatureMap") -> bool:
         """Whether ``fitted`` is something that fitting this map could give."""
         if self.is_fitted:
             return self == fitted
@@ -148,7 +158,7 @@ class FeatureMap(Settings, DropsCaches):
             value in ("auto", fitted_params[name]) for name, value in self.get_params().items()
         )
 
-    def holding(self, kernel: Kernel, dtype: str, **arrays: np.ndarray) -> Self:
+    def with_fitted_state(self, kernel: Kernel, dtype: str, **arrays: np.ndarray) -> Self:
         """A fitted copy, which holds this kernel, this precision and these arrays."""
         identity = fingerprint(self.name, self.get_params(), kernel.identity(), arrays)
         fitted = copy.copy(self)
@@ -174,7 +184,7 @@ class FeatureMap(Settings, DropsCaches):
         features = _REGISTRY[description["name"]](**description["params"])
         if "kernel" not in description:
             return features
-        return features.holding(
+        return features.with_fitted_state(
             Kernel.from_json(description["kernel"]), description["dtype"], **arrays
         )
 
@@ -186,7 +196,7 @@ class Identity(FeatureMap, name="identity"):
     def fit(
         self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
     ) -> Self:
-        return self.with_params(n_components=points.shape[1]).holding(kernel, dtype)
+        return self.with_params(n_components=points.shape[1]).with_fitted_state(kernel, dtype)
 
     def sums(self, block: Block) -> np.ndarray:
         return block.sums()

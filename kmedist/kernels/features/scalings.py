@@ -8,9 +8,9 @@ import numpy as np
 from scipy import special
 
 from kmedist.kernels import Block
-from kmedist.kernels.lengthscale import median_distance, squared_distances
+from kmedist.kernels.distances import squared_distances
+from kmedist.kernels.lengthscale import median_distance, without_sentinels
 from kmedist.kernels.microaggregation import MIN_GROUP_ROWS, microaggregate, middle_means
-from kmedist.kernels.sentinels import without_sentinels
 from kmedist.loops.columns import N_KNOTS, interpolate_columns
 from kmedist.loops.landmarks import landmark_sums
 from kmedist.loops.tiles import BlockArrays
@@ -24,7 +24,7 @@ _STANDARD_REACH = 1e6
 
 _N_LANDMARKS = 256
 # Landmarks that are none of a few distinct points must be more than those, to tell them apart.
-_MIN_LANDMARKS = 64
+MIN_LANDMARKS = 64
 _LANDMARKS_AT_ONCE = 16
 # Gaussian kernels are smooth, and the landmarks that were chosen first are enough for them.
 _N_GAUSSIAN_LANDMARKS = 128
@@ -44,7 +44,7 @@ def fit_scalings(points: np.ndarray, weights: np.ndarray, seed: int) -> FittedAr
     for scaling in (STANDARD, NORMAL):
         scaled = _rescale(points, scaling, arrays)
         places = _spread_landmarks(scaled, weights, np.random.default_rng([seed, 20]))
-        count = max(len(places), _MIN_LANDMARKS)
+        count = max(len(places), MIN_LANDMARKS)
         landmarks = microaggregate(scaled, places, count, np.ones(points.shape[1]), seed)
         arrays[f"{scaling}_landmarks"] = landmarks
         lengths = [_median_spacing(landmarks), median_distance(scaled, weights)]
@@ -176,7 +176,7 @@ class Landmarks:
     median_distance: float
 
     @classmethod
-    def of(cls, scaling: str, arrays: FittedArrays) -> Self:
+    def from_arrays(cls, scaling: str, arrays: FittedArrays) -> Self:
         return cls(arrays[f"{scaling}_landmarks"], *arrays[f"{scaling}_lengths"])
 
     @property
@@ -208,7 +208,7 @@ class ScaledBlock:
     @cached_property
     def landmark_sums(self) -> dict[str, np.ndarray]:
         """The four sums that share one tile of distances to the landmarks."""
-        landmarks = Landmarks.of(self._scaling, self._arrays)
+        landmarks = Landmarks.from_arrays(self._scaling, self._arrays)
         sums = landmark_sums(
             self.loop_arrays,
             landmarks.points,
