@@ -13,7 +13,7 @@ import sklearn
 from threadpoolctl import threadpool_info
 
 import kmedist as km
-from kmedist.solvers.sklearn_svms import SVC
+from kmedist.solvers._compat import SVC
 
 RNG = np.random.default_rng(0)
 ROWS = RNG.normal(size=(600, 2))

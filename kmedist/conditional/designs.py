@@ -15,7 +15,7 @@ from kmedist.conditional.basis import Basis
 from kmedist.conditional.bins import assign_to_atoms, atoms_for
 from kmedist.data.rows import Rows, Summary, tiles
 from kmedist.kernels.weighted_sample import Atoms, neighbourly_order
-from kmedist.solvers.cholesky import shifted_cholesky
+from kmedist.solvers.ridge import shifted_cholesky
 
 # The columns of random signs whose regressions estimate the norm of a query's weights.
 PROBES = 32

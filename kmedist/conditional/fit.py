@@ -13,7 +13,6 @@ from scipy import sparse
 from kmedist.compute.execution import compute, one_blas_thread, run_jobs
 from kmedist.conditional.basis import Basis
 from kmedist.conditional.designs import Design, LargeDesign, SmallDesign
-from kmedist.conditional.lengthscales import FittedKernel, fit_lengthscales
 from kmedist.conditional.machine import ConditionalMachine
 from kmedist.conditional.neighbours import blended_neighbours
 from kmedist.conditional.options import FitOptions
@@ -35,6 +34,7 @@ from kmedist.kernels import Kernel
 from kmedist.kernels.features import Nystrom
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.model_selection.splits import assign_folds
+from kmedist.solvers.lengthscale_search import TunedKernel, fit_lengthscales
 
 _SAMPLE_ROWS = 40_000
 _SAMPLE_VALUES = 2**22
@@ -140,7 +140,7 @@ def _are_enough(sample: Rows, held_out: np.ndarray) -> bool:
 
 def _with_lengthscales(
     kernels: list[Kernel], sample: Rows, splits: RowSplits, options: FitOptions
-) -> list[FittedKernel]:
+) -> list[TunedKernel]:
     """The kernels to compare, with their lengthscales set.
 
     An automatic lengthscale gives one kernel fitted for the cdf and, if y may be detrended, one
@@ -159,7 +159,7 @@ def _with_lengthscales(
                 jobs.append(partial(fit_lengthscales, fitted, for_mean=True, isotropic=isotropic))
         else:
             warn_of_poor_lengthscale(fitted, lengthscale_problem(fitted, sample.x))
-            settled.append(FittedKernel(fitted, False, np.inf))
+            settled.append(TunedKernel(fitted, False, np.inf))
     if settled:
         return settled[:1]
     return run_jobs(jobs, "Fitting lengthscales", _lengthscale_rows(sample, splits))
@@ -181,7 +181,7 @@ def _lengthscale_rows(sample: Rows, splits: RowSplits) -> Rows:
 
 
 def _finalists(
-    fits: list[FittedKernel], sample: Rows, splits: RowSplits, options: FitOptions, n_rows: int
+    fits: list[TunedKernel], sample: Rows, splits: RowSplits, options: FitOptions, n_rows: int
 ) -> list[tuple[Kernel, Hyperparameters | None]]:
     """The kernels that are worth validating in full, each with any rough choice of penalties."""
     if len(fits) == 1 or options.is_small:
@@ -250,7 +250,7 @@ def _hyperparameters(
 
 
 def _with_unflattered_margins(
-    choice: Hyperparameters, fit: FittedKernel, sample: Rows, splits: RowSplits, options: FitOptions
+    choice: Hyperparameters, fit: TunedKernel, sample: Rows, splits: RowSplits, options: FitOptions
 ) -> Hyperparameters:
     """Calibrate again, with lengthscales that never saw the held-out rows, if the rows are few.
 

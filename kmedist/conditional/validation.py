@@ -11,7 +11,6 @@ from scipy import stats
 from kmedist.conditional.basis import Basis
 from kmedist.conditional.bins import assign_to_atoms
 from kmedist.conditional.designs import Design, LargeDesign, SmallDesign
-from kmedist.conditional.lengthscales import as_steps, cdf_steps
 from kmedist.conditional.neighbours import Metric, blended_neighbours, fit_metric, flattery
 from kmedist.conditional.options import FitOptions
 from kmedist.conditional.readout import Correction, Readout, Statistic
@@ -20,6 +19,7 @@ from kmedist.data.rows import Rows, tiles
 from kmedist.kernels import Kernel
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.kernels.weighted_sample import WeightedSample
+from kmedist.solvers.lengthscale_search import as_steps, cdf_steps
 
 # For each fold, the positions of the rows that train and of those that are held out.
 RowSplits = list[tuple[np.ndarray, np.ndarray]]

@@ -1,4 +1,4 @@
-"""The same hinge problems through libsvm, on a Gram matrix that fits in one worker."""
+"""Solving hinge problems with libsvm, on a Gram matrix that fits in one worker."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 def gram_of_rows(*blocks: np.ndarray, centred: bool) -> np.ndarray:
-    """The rows' inner products. Centring keeps an offset in the features from cancelling."""
+    """Compute the (rows, rows) inner products of a matrix that is given as blocks of rows.
+
+    Centring the rows first keeps a large offset in the features from cancelling their digits.
+    """
     rows = np.concatenate(blocks, dtype=np.float64)
     if centred:
         # Equal rows then become exactly zero, which the rounding of their mean would prevent.
@@ -26,9 +29,10 @@ def gram_of_rows(*blocks: np.ndarray, centred: bool) -> np.ndarray:
 def solve_with_libsvm(
     gram: np.ndarray, problems: Sequence[Problem], tol: float, max_iter: int
 ) -> list[Solution]:
-    """Solutions without ``coef``.
+    """Solve each problem on the (rows, rows) Gram matrix. The solutions have no ``coef``.
 
-    ``tol`` is libsvm's own, on the margins. The duality gap is measured afterwards.
+    ``tol`` is libsvm's own tolerance, on the margins. The duality gap is measured afterwards.
+    Consecutive problems that train on the same rows share one copy of their submatrix.
     """
     from sklearn import config_context
 
@@ -54,8 +58,11 @@ def solve_with_libsvm(
 def _fit_svm(
     problem: Problem, gram: np.ndarray, rows: np.ndarray, tol: float, max_iter: int
 ) -> tuple["BaseEstimator", float]:
-    """The scikit-learn machine that poses this problem, and the factor from its scores to ours."""
-    from kmedist.solvers.sklearn_svms import SVC, SVR, OneClassSVM
+    """Fit the scikit-learn machine that poses a problem, on the Gram matrix of its ``rows``.
+
+    Return the machine, and the factor that takes its scores to the problem's.
+    """
+    from kmedist.solvers._compat import SVC, SVR, OneClassSVM
 
     options = {"kernel": "precomputed", "tol": tol, "max_iter": max_iter}
     costs = problem.costs[rows]
@@ -72,7 +79,7 @@ def _fit_svm(
 def _measured_solution(
     problem: Problem, gram: np.ndarray, coefficients: np.ndarray, intercept: float, n_iter: int
 ) -> Solution:
-    """The solution that has these coefficients on the rows, with its objective and gap."""
+    """Make the solution that has these (rows,) coefficients, with its objective and gap."""
     duals = np.maximum(problem.terms.from_scores(coefficients) * problem.signs, 0)
     scores = weighted_sums(gram, coefficients, np.array([0, len(gram)]))[0] + intercept
     squared_norm = float(coefficients @ (scores - intercept))

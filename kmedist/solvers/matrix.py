@@ -25,9 +25,9 @@ from kmedist.compute.graphs import (
 )
 from kmedist.compute.lost_blocks import is_short_lived
 from kmedist.compute.planning import CHUNK_BYTES, Resources
-from kmedist.solvers.newton_steps import Solving
-from kmedist.solvers.passes import MomentsQuery, Query, ScoresQuery
+from kmedist.solvers.newton import SolverRun
 from kmedist.solvers.problem import Solution
+from kmedist.solvers.queries import MomentsQuery, Query, ScoresQuery
 from kmedist.store.scratch import materialize
 
 _MEAN_ROUNDING = 1e-14
@@ -36,11 +36,15 @@ _ONE_TASK_BYTES = 16 * 2**20
 _PROBLEMS_PER_PASS = 8
 
 # A generator cannot be sent to a worker, but the function that starts one can.
-SolverFactory = Callable[[], Solving]
+SolverFactory = Callable[[], SolverRun]
 
 
 class BlockMatrix:
-    """A Dask array that is chunked by rows alone. ``resident`` says that it is held in memory."""
+    """A (rows, features) Dask array, chunked by rows alone, that answers solvers' queries.
+
+    It is ``resident`` if its blocks are held in the workers' memory. Otherwise each pass reads
+    them.
+    """
 
     def __init__(self, array: da.Array, resident: bool) -> None:
         self.array = array
@@ -52,18 +56,19 @@ class BlockMatrix:
 
     @property
     def is_small(self) -> bool:
+        """Whether the matrix is so small that one task should run a whole solver."""
         return self.array.nbytes <= _ONE_TASK_BYTES
 
     def ask(self, queries: Sequence[Query]) -> list[Any]:
-        """Answer all the queries in one pass over the matrix."""
+        """Answer all the queries, in their order, in one pass over the matrix."""
         graph = dict(self._graph)
         name = unique_name("round")
         keys = []
         by_task = self._blocks_by_task()
         for blocks in by_task:
-            rows = [self._rows_of(block) for block in blocks]
+            rows = [self._block_slice(block) for block in blocks]
             block_keys = [self._keys[block] for block in blocks]
-            parts = [query.of_rows(rows) for query in queries]
+            parts = [query.restricted_to(rows) for query in queries]
             keys.append(add_task(graph, (name, blocks[0]), _answer, *block_keys, queries=parts))
         kinds = [type(query) for query in queries]
         [answers] = run(graph, [add_tree(graph, keys, partial(_merge, kinds))])
@@ -74,13 +79,17 @@ class BlockMatrix:
         ]
 
     def _in_row_order(self, values: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-        """A value for each row, given them in this order of the blocks."""
+        """Put (rows,) values, which came in the order of ``blocks``, in the rows' order."""
         parts = np.split(values, np.cumsum(np.diff(self._bounds)[blocks])[:-1])
         return np.concatenate([parts[place] for place in np.argsort(blocks)])
 
     @contextmanager
     def part(self, rows: np.ndarray, more: np.ndarray | None = None) -> Iterator["BlockMatrix"]:
-        """A matrix of some sorted rows, and then ``more``. It is a copy, if one can be kept."""
+        """Make a matrix of the sorted ``rows`` and then any rows ``more``, for a ``with`` block.
+
+        The rows are copied into memory or a scratch store if there is room, and otherwise stay
+        lazy.
+        """
         resources = Resources.current()
         array = take_rows(self.array, rows)
         if more is not None and len(more):
@@ -93,11 +102,15 @@ class BlockMatrix:
         else:
             yield BlockMatrix(array, resident=False)
 
-    def _rows_of(self, block: int) -> slice:
+    def _block_slice(self, block: int) -> slice:
         return slice(self._bounds[block], self._bounds[block + 1])
 
     def _blocks_by_task(self) -> list[list[int]]:
-        """Blocks in memory make one task for each thread, and streamed blocks one task each."""
+        """Group the blocks into the tasks of one pass.
+
+        Resident blocks make one task for each of their worker's threads. Streamed blocks, and those
+        on workers that may soon go, make one task each.
+        """
         if not self._resident or is_short_lived(active_client()):
             return [[block] for block in range(len(self._keys))]
         by_worker = self._blocks_by_worker()
@@ -109,6 +122,7 @@ class BlockMatrix:
         ]
 
     def _blocks_by_worker(self) -> list[list[int]]:
+        """Group the blocks by the worker that holds them."""
         client = active_client()
         if client is None:
             return [list(range(len(self._keys)))]
@@ -120,12 +134,12 @@ class BlockMatrix:
         return list(blocks.values())
 
     def in_one_task(self, function: Callable[..., np.ndarray]) -> tuple[Graph, Hashable]:
-        """A graph, and the key in it of ``function(*blocks)``."""
+        """Make a graph that calls ``function(*blocks)``, and give that task's key too."""
         graph = dict(self._graph)
         return graph, add_task(graph, unique_name("whole"), function, *self._keys)
 
     def transposed_times(self, coefficients: np.ndarray) -> np.ndarray:
-        """``coefficients @ X``, from shape (k, rows) to (k, columns)."""
+        """Compute ``coefficients @ X``, from shape (k, rows) to (k, features)."""
         [(sums, _)] = self.ask([MomentsQuery(coefficients)])
         return sums
 
@@ -136,14 +150,14 @@ class BlockMatrix:
         return self.transposed_times(np.full((1, n_rows), 1 / n_rows))[0]
 
     def variance(self, weights: np.ndarray) -> float:
-        """The weighted mean squared distance of the rows from their weighted mean."""
+        """Compute the rows' mean squared distance from their mean, under (rows,) weights."""
         shares = weights / weights.sum()
         mean = self.transposed_times(shares[None])[0]
         graph = dict(self._graph)
         name = unique_name("variance")
         keys = []
         for block, key in enumerate(self._keys):
-            block_shares = shares[self._rows_of(block)]
+            block_shares = shares[self._block_slice(block)]
             keys.append(
                 add_task(graph, (name, block), _scatter, key, mean=mean, shares=block_shares)
             )
@@ -154,7 +168,11 @@ class BlockMatrix:
     def run_solvers(
         self, factories: Sequence[SolverFactory], advance: Callable[[], None]
     ) -> list[Solution]:
-        """Run solvers to their ends. ``advance`` is called after each round."""
+        """Run a solver from each factory to its end, and give their solutions in order.
+
+        On a small matrix, each solver runs whole in a task of its own. Otherwise the solvers run
+        here and share their passes, and ``advance`` is called after each pass.
+        """
         if self.is_small:
             graph, matrix_key = self.in_one_task(_stack_rows)
             name = unique_name("solve")
@@ -184,6 +202,7 @@ def _merge(kinds: Sequence[type[Query]], *parts: list[Any]) -> list[Any]:
 
 
 def _scatter(block: np.ndarray, mean: np.ndarray, shares: np.ndarray) -> float:
+    """Sum one block's squared distances from the mean, weighted by the rows' shares."""
     deviations = block - mean.astype(block.dtype)
     return float(np.einsum("ij,ij->i", deviations, deviations) @ shares)
 

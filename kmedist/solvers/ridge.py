@@ -1,16 +1,101 @@
-"""Ridge regression from sums, for every penalty at once, with the residuals of held-out groups."""
+"""Ridge regression from sums over the rows, at any number of penalties.
+
+Every ridge regression solves (XᵀWX + λI) β = XᵀWy. A ``RidgeSystem`` holds the left side, and
+solves for any right side and penalty λ. ``RidgePath`` builds on one to fit an intercept too, from
+``RidgeSums`` that add up over blocks of rows, and gives leave-one-group-out residuals.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 from scipy import linalg
 
 
+def shifted_cholesky(square: np.ndarray, shift: float, growth: float) -> np.ndarray:
+    """Compute the lower Cholesky factor of ``square + shift · I``, for a symmetric square.
+
+    While rounding error makes the factorisation fail, the shift is multiplied by ``growth``.
+    """
+    # It is symmetric, so whichever way round suits LAPACK will do.
+    square = square if square.flags.f_contiguous else square.T
+    while True:
+        shifted = square.copy(order="F")
+        shifted[np.diag_indices_from(shifted)] += shift
+        try:
+            return linalg.cholesky(shifted, lower=True, overwrite_a=True, check_finite=False)
+        except linalg.LinAlgError:
+            shift *= growth
+
+
+def root_weighted(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Multiply (n, p) rows by the roots of their weights, so that ``result.T @ result`` is XᵀWX.
+
+    BLAS computes a matrix times its own transpose in half the time of another product.
+    """
+    return x if (weights == 1).all() else x * np.sqrt(weights)[:, None]
+
+
+class RidgeSystem(Protocol):
+    """The second moments XᵀWX of p features, in a form that solves at any penalty λ."""
+
+    def solve(self, moments: np.ndarray, penalty: float) -> np.ndarray:
+        """Turn the (p, targets) moments XᵀWy into (p, targets) ridge coefficients."""
+
+    def degrees_of_freedom(self, penalty: float) -> float:
+        """Compute the trace of the hat matrix, which is the sum of the rows' leverages."""
+
+
+class DiagonalSystem:
+    """A ``RidgeSystem`` whose features are the eigenvectors of their own second moments.
+
+    The eigendecomposition costs about as much as ten Cholesky factors, and then every penalty is
+    nearly free.
+    """
+
+    def __init__(self, eigenvalues: np.ndarray) -> None:
+        # Rounding can leave the smallest below zero.
+        self.eigenvalues = np.maximum(eigenvalues, 0)
+
+    def inverses(self, penalties: np.ndarray) -> np.ndarray:
+        """Compute the diagonal of (XᵀWX + λI)⁻¹ at each penalty, as (penalties, p)."""
+        return 1 / (self.eigenvalues + penalties[:, None])
+
+    def solve(self, moments: np.ndarray, penalty: float) -> np.ndarray:
+        return moments / (self.eigenvalues + penalty)[:, None]
+
+    def degrees_of_freedom(self, penalty: float) -> float:
+        return (self.eigenvalues / (self.eigenvalues + penalty)).sum()
+
+
+class CholeskySystem:
+    """A ``RidgeSystem`` that factors its (p, p) second moments once for each penalty."""
+
+    def __init__(self, square: np.ndarray) -> None:
+        self._square = square
+        self._factors: dict[float, np.ndarray] = {}
+
+    def _factor(self, penalty: float) -> np.ndarray:
+        if penalty not in self._factors:
+            self._factors[penalty] = shifted_cholesky(self._square, penalty, growth=10)
+        return self._factors[penalty]
+
+    def solve(self, moments: np.ndarray, penalty: float) -> np.ndarray:
+        return linalg.cho_solve((self._factor(penalty), True), moments, check_finite=False)
+
+    def degrees_of_freedom(self, penalty: float) -> float:
+        inverse, _ = linalg.lapack.dtrtri(self._factor(penalty), lower=True)
+        return max(len(inverse) - penalty * np.square(inverse).sum(), 0)
+
+
 @dataclass(frozen=True, eq=False)
 class RidgeSums:
-    """All that ridge regression needs of some weighted rows x and targets y. They add up."""
+    """All that ridge regression needs of some weighted rows. The sums of blocks of rows add up.
+
+    For p features and k targets, they are Σw, Σwx as (p,), Σwy as (k,), XᵀWX as (p, p) and XᵀWy as
+    (p, k).
+    """
 
     weight: float
     x: np.ndarray
@@ -20,31 +105,34 @@ class RidgeSums:
 
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Self:
-        roots = np.sqrt(weights)[:, None]
-        scaled = x if (weights == 1).all() else x * roots
-        return cls(
-            weights.sum(), weights @ x, weights @ y, scaled.T @ scaled, scaled.T @ (y * roots)
-        )
+        """Sum (n, p) rows with their (n, k) targets, under (n,) weights."""
+        scaled = root_weighted(x, weights)
+        xy = scaled.T @ (y * np.sqrt(weights)[:, None])
+        return cls(weights.sum(), weights @ x, weights @ y, scaled.T @ scaled, xy)
 
     @classmethod
     def total(cls, parts: Sequence["RidgeSums"]) -> Self:
+        """Add the sums of several sets of rows."""
         fields = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*(sum(values[1:], values[0]) for values in fields))
 
     def scaled(self, factors: np.ndarray) -> Self:
-        """The sums that the rows ``x * factors`` would give."""
+        """Give the sums that the rows ``x * factors`` would have, for (p,) factors."""
         column = factors[:, None]
         xx = column * self.xx * factors
         return type(self)(self.weight, self.x * factors, self.y, xx, column * self.xy)
 
     def transformed(self, matrix: np.ndarray) -> Self:
-        """The sums that the rows ``x @ matrix`` would give."""
+        """Give the sums that the rows ``x @ matrix`` would have, for a (p, q) matrix."""
         xx = matrix.T @ self.xx @ matrix
         return type(self)(self.weight, self.x @ matrix, self.y, xx, matrix.T @ self.xy)
 
 
 class RidgePath:
-    """The solutions for several penalties, by one eigendecomposition. Intercepts are free."""
+    """Ridge regression with an unpenalised intercept, at each of some (penalties,).
+
+    One eigendecomposition of the centred second moments serves them all.
+    """
 
     def __init__(self, sums: RidgeSums, penalties: np.ndarray) -> None:
         self._weight = sums.weight
@@ -52,26 +140,31 @@ class RidgePath:
         self._mean_y = sums.y / sums.weight
         scatter = sums.xx - np.outer(sums.x, self._mean_x)
         eigenvalues, self._axes = linalg.eigh(scatter, driver="evd", check_finite=False)
-        # As (penalties, axes), and then as (penalties, axes, targets).
-        self._inverses = 1 / (np.maximum(eigenvalues, 0) + penalties[:, None])
+        self._inverses = DiagonalSystem(eigenvalues).inverses(penalties)
         covariances = self._axes.T @ (sums.xy - np.outer(sums.x, self._mean_y))
+        # As (penalties, axes, targets).
         self._coefs = self._inverses[:, :, None] * covariances
 
     def solution(self, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Coefficients as (targets, features) and intercepts, given each target's penalty."""
+        """Give the (targets, features) coefficients and the (targets,) intercepts.
+
+        ``choices`` has the position of each target's penalty.
+        """
         coef = self._coefs[choices, :, np.arange(len(choices))] @ self._axes.T
         return coef, self._mean_y - coef @ self._mean_x
 
     def residuals(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The residuals of some rows, as (penalties, rows, targets)."""
+        """Compute the residuals of (n, p) rows with (n, k) targets, as (penalties, n, k)."""
         return y - self._mean_y - self._rotated(x) @ self._coefs
 
     def held_out_residuals(
         self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, groups: np.ndarray
     ) -> np.ndarray:
-        """``residuals`` of whole groups of training rows, each from the fit without its group.
+        """Compute leave-one-group-out residuals, as (penalties, n, k).
 
-        With H the group's block of the hat matrix, they are (I − H)⁻¹ of the ordinary ones.
+        The n rows must be whole groups of training rows, with their training weights and (n,) group
+        codes. With H a group's block of the hat matrix, its residuals from the fit without it are
+        (I − H)⁻¹ times its ordinary ones.
         """
         rotated = self._rotated(x)
         residuals = y - self._mean_y - rotated @ self._coefs
@@ -90,7 +183,7 @@ class RidgePath:
 
 
 def _groups_by_size(groups: np.ndarray) -> list[np.ndarray]:
-    """For each size of group, the rows of all such groups, as (groups, size)."""
+    """List the rows of all the groups of each size, as an array of (groups, size) for each."""
     order = np.argsort(groups, kind="stable")
     _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
     return [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]

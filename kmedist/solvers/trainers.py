@@ -1,4 +1,4 @@
-"""The two solvers behind one interface, and the choice between them."""
+"""Newton's method and libsvm behind one interface, ``Trainer``, and the choice between them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -18,16 +18,14 @@ from kmedist.compute.planning import Resources
 from kmedist.errors import OptionError
 from kmedist.loops.linear import matrix_vector
 from kmedist.solvers import working_set
-from kmedist.solvers.checkpoints import Solver, resumable
-from kmedist.solvers.hinge import solve_hinge
 from kmedist.solvers.libsvm import gram_of_rows, solve_with_libsvm
 from kmedist.solvers.matrix import BlockMatrix, SolverFactory
+from kmedist.solvers.newton import Solver, resumable, solve_hinge, solve_smooth
 from kmedist.solvers.problem import Problem, Solution
-from kmedist.solvers.smooth import solve_smooth
 
 SOLVERS = ("auto", "libsvm", "distributed")
 # libsvm wins on few rows with many features. With few features it crawls, and Newton is cheap.
-LIBSVM_MOST_ROWS = 2500
+_LIBSVM_MAX_ROWS = 2500
 _LIBSVM_ROWS_PER_FEATURE = 3
 # Good enough to compare values of C.
 _ROUGH_GAP = 3e-3
@@ -36,24 +34,24 @@ Starts = Sequence[Solution] | None
 
 
 class Trainer(Protocol):
-    """Solves any number of problems on one matrix of features or kernel values."""
+    """A solver of any number of problems on one matrix of features or kernel values."""
 
     name: str
 
     def variance(self, weights: np.ndarray) -> float:
-        """The weighted mean squared distance of the rows from their mean, in feature space."""
+        """Compute the rows' weighted mean squared distance from their mean, in feature space."""
 
     def explore(self, problems: Sequence[Problem], starts: Starts) -> list[Solution]:
-        """Rough solutions, for their scores. ``starts`` are the same folds' at a smaller C."""
+        """Solve roughly, to compare values of C. ``starts`` solved the same at a smaller C."""
 
     def solve(
         self, problems: Sequence[Problem], tol: float, starts: Starts = None
     ) -> list[Solution]:
-        """Solutions to a relative duality gap of ``tol``, if that can be reached."""
+        """Solve each problem to a relative duality gap of ``tol``, if that can be reached."""
 
 
 class NewtonTrainer:
-    """Our own solvers, on a matrix of features that may be spread over a cluster."""
+    """Newton's method, on a matrix of features that may be spread over a cluster."""
 
     name = "distributed"
 
@@ -77,7 +75,7 @@ class NewtonTrainer:
             def solve(
                 matrix: BlockMatrix, problem: Problem, gap: float, start: Solution | None
             ) -> Solution:
-                factory = NewtonTrainer(matrix, self._max_iter)._factory(problem, gap, start)
+                factory = _solver_factory(matrix, problem, gap, self._max_iter, start)
                 return matrix.run_solvers([factory], advance)[0]
 
             return [
@@ -87,7 +85,7 @@ class NewtonTrainer:
 
     @contextmanager
     def on_rows(self, rows: np.ndarray) -> Iterator["NewtonTrainer"]:
-        """A trainer on some sorted rows of the matrix."""
+        """Make a trainer on some sorted rows of the matrix, for a ``with`` block."""
         with self._matrix.part(rows) as part:
             yield NewtonTrainer(part, self._max_iter)
 
@@ -95,23 +93,28 @@ class NewtonTrainer:
         self, problems: Sequence[Problem], tol: float, starts: Starts, label: str | None
     ) -> list[Solution]:
         factories = [
-            self._factory(problem, tol, starts[position] if starts else None)
-            for position, problem in enumerate(problems)
+            _solver_factory(self._matrix, problem, tol, self._max_iter, start)
+            for problem, start in zip(problems, starts or [None] * len(problems), strict=True)
         ]
         with progress.stage(label) as advance:
             return self._matrix.run_solvers(factories, advance)
 
-    def _factory(self, problem: Problem, tol: float, start: Solution | None) -> SolverFactory:
-        solver: Solver = solve_hinge if problem.loss.is_hinge else solve_smooth
-        if not self._matrix.is_small:
-            solver = resumable(solver)
-        return partial(solver, problem, self._matrix.center, tol, self._max_iter, start)
+
+def _solver_factory(
+    matrix: BlockMatrix, problem: Problem, tol: float, max_iter: int, start: Solution | None
+) -> SolverFactory:
+    """Choose the solver for a problem's loss, and bind its arguments."""
+    solver: Solver = solve_hinge if problem.loss.is_hinge else solve_smooth
+    if not matrix.is_small:
+        solver = resumable(solver)
+    return partial(solver, problem, matrix.center, tol, max_iter, start)
 
 
 class GramTrainer:
     """libsvm, on a Gram matrix in one block.
 
-    ``polisher`` gives a trainer for the problems that libsvm leaves short of the gap.
+    ``polisher``, if given, makes the trainer that finishes the problems which libsvm leaves short
+    of the gap.
     """
 
     name = "libsvm"
@@ -148,10 +151,11 @@ class GramTrainer:
         return solutions
 
     def _with_coefs(self, problems: Sequence[Problem], solutions: list[Solution]) -> list[Solution]:
-        """The solutions with their w, where there are features to give one."""
+        """Add each solution's w. A Gram matrix alone has no features to give one."""
         return solutions
 
     def _run(self, problems: Sequence[Problem], tol: float) -> list[Solution]:
+        """Run libsvm at its own tolerance ``tol``, with the problems shared among the threads."""
         graph = graph_of(self._gram)
         gram_key = row_key(self._gram, 0)
         name = unique_name("libsvm")
@@ -199,12 +203,13 @@ class LibsvmTrainer(GramTrainer):
 
 
 def gram_fits(n_rows: int) -> bool:
-    """Whether one thread's share of memory holds a Gram matrix and a fold's copy of it."""
+    """Say whether one thread's share of memory holds a Gram matrix and a fold's copy of it."""
     resources = Resources.current()
     return 2.5 * 8 * n_rows**2 <= resources.spare_bytes / resources.threads
 
 
 def require_gram_fits(n_rows: int) -> None:
+    """Refuse libsvm on so many rows unless ``gram_fits``."""
     if not gram_fits(n_rows):
         raise OptionError(
             f"libsvm needs the Gram matrix of all {n_rows:,} bags ({format_bytes(8 * n_rows**2)}) "
@@ -213,15 +218,16 @@ def require_gram_fits(n_rows: int) -> None:
 
 
 def trainer_for(matrix: BlockMatrix, solver: str, max_iter: int, centred: bool = True) -> Trainer:
-    """The trainer that suits the matrix.
+    """Choose the trainer for a matrix of features. ``solver`` is one of ``SOLVERS``.
 
-    ``centred`` is false for a problem in which the origin matters.
+    Pass ``centred=False`` for a problem in which the origin matters, as it does to the one-class
+    machine.
     """
     n_rows, n_features = matrix.array.shape
     if solver == "libsvm":
         require_gram_fits(n_rows)
         return LibsvmTrainer(matrix, max_iter, polish=False, centred=centred)
-    suits_libsvm = n_rows <= min(LIBSVM_MOST_ROWS, _LIBSVM_ROWS_PER_FEATURE * n_features)
+    suits_libsvm = n_rows <= min(_LIBSVM_MAX_ROWS, _LIBSVM_ROWS_PER_FEATURE * n_features)
     if solver == "auto" and suits_libsvm and gram_fits(n_rows):
         return LibsvmTrainer(matrix, max_iter, polish=True, centred=centred)
     return NewtonTrainer(matrix, max_iter)

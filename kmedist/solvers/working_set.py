@@ -1,9 +1,9 @@
 """Solving a hinge problem with millions of rows on the few that lie near its margin.
 
-A fit to a sample tells which those are. Rows that it puts safely beyond the margin are left out,
-and those well inside it are replaced by their mean, on which the loss is just as linear. That
-smaller problem's objective is a lower bound, so one pass over all the rows gives the true gap. Rows
-that turn out to be misplaced join the working set, and it is solved again.
+A pilot fit to a sample tells which rows those are. Rows that it puts safely beyond the margin are
+left out. Rows well inside the margin are replaced by their mean, since the loss is linear there.
+The smaller problem's objective is a lower bound, so one pass over all the rows gives the true
+duality gap. Rows that turn out to be misplaced join the working set, which is then solved again.
 """
 
 from collections.abc import Callable
@@ -12,38 +12,43 @@ from dataclasses import replace
 import numpy as np
 
 from kmedist.solvers.matrix import BlockMatrix
-from kmedist.solvers.passes import ScoresQuery
 from kmedist.solvers.problem import Problem, Solution
+from kmedist.solvers.queries import ScoresQuery
 
 # Takes a matrix, a problem on it, the gap to reach, and any start.
 Solve = Callable[[BlockMatrix, Problem, float, Solution | None], Solution]
 
-FEWEST_ROWS = 2**19
+_MIN_ROWS = 2**19
 _PILOT_GAP = 3e-3
 # The working set holds this many times the share of rows by which a pilot's margin is uncertain.
 _BAND_FACTOR = 3.0
-_LARGEST_SHARE = 1 / 3
+_MAX_WORKING_SHARE = 1 / 3
 
 
 def _pilot_size(n_rows: int, n_features: int) -> float:
-    """The size that makes the sample and the working set about equally costly."""
+    """Choose the pilot's number of rows, so that it and the working set cost about the same."""
     return (n_rows**2 * max(n_features, 16)) ** (1 / 3)
 
 
 def _working_share(n_rows: int, n_features: int) -> float:
+    """Estimate the share of the rows that the working set must hold."""
     return _BAND_FACTOR * (max(n_features, 16) / _pilot_size(n_rows, n_features)) ** 0.5
 
 
 def suits(matrix: BlockMatrix, problem: Problem) -> bool:
+    """Say whether a problem has a hinge loss by row, and rows enough to repay a working set."""
     n_rows, n_features = matrix.array.shape
-    is_tall = n_rows >= FEWEST_ROWS and _working_share(n_rows, n_features) <= _LARGEST_SHARE
+    is_tall = n_rows >= _MIN_ROWS and _working_share(n_rows, n_features) <= _MAX_WORKING_SHARE
     return is_tall and problem.loss.is_hinge and problem.terms.are_by_row
 
 
 def solve_on_working_set(
     matrix: BlockMatrix, problem: Problem, tol: float, max_iter: int, solve: Solve
 ) -> Solution:
-    """Solve to a relative duality gap of ``tol``, or stop short where ``solve`` does."""
+    """Solve to a relative duality gap of ``tol``, calling ``solve`` on smaller matrices.
+
+    This stops short if ``solve`` does, or after ``max_iter`` iterations in all.
+    """
     best = _on_all_rows(matrix, problem, _pilot(matrix, problem, solve))
     share = _working_share(*matrix.array.shape)
     is_free = _near_margin(problem, best.scores, share)
@@ -76,7 +81,7 @@ def solve_on_working_set(
 
 
 def _pilot(matrix: BlockMatrix, problem: Problem, solve: Solve) -> Solution:
-    """A rough solution on a sample, in which each sign has the same share and keeps its cost."""
+    """Solve roughly on a sample that has as many rows of each sign, and keeps their costs."""
     n_rows, n_features = matrix.array.shape
     odds = np.zeros(n_rows)
     for sign in (1, -1):
@@ -93,7 +98,7 @@ def _pilot(matrix: BlockMatrix, problem: Problem, solve: Solve) -> Solution:
 
 
 def _on_all_rows(matrix: BlockMatrix, problem: Problem, solution: Solution) -> Solution:
-    """A solution to another problem, with the scores and the objective that it has in this one."""
+    """Score every row with a smaller problem's solution, and compute the whole objective."""
     coef = solution.coef
     assert coef is not None
     [scores] = matrix.ask([ScoresQuery(coef)])
@@ -103,7 +108,7 @@ def _on_all_rows(matrix: BlockMatrix, problem: Problem, solution: Solution) -> S
 
 
 def _near_margin(problem: Problem, scores: np.ndarray, share: float) -> np.ndarray:
-    """A mask of the rows that have one of the given share of the terms nearest their margins."""
+    """Mark the rows whose terms are among the given share that lie nearest their margins."""
     distances = np.abs(problem.slacks(scores)).astype(np.float32)
     distances[problem.costs == 0] = np.inf
     last = min(int(share * len(scores)), len(distances) - 1)
@@ -111,9 +116,10 @@ def _near_margin(problem: Problem, scores: np.ndarray, share: float) -> np.ndarr
 
 
 class _WorkingSet:
-    """A problem's free ``rows``, and a mean row for each group of the other terms ``is_inside``.
+    """The smaller problem: the free ``rows``, and a mean row for each group of inside terms.
 
-    A group's terms have one sign, and lie on one side of their rows.
+    ``is_inside`` is a (terms,) mask of the other rows' terms that are taken to violate their
+    margins. They are grouped by sign, and by side: which of its row's one or two terms each one is.
     """
 
     def __init__(self, problem: Problem, rows: np.ndarray, is_inside: np.ndarray) -> None:
@@ -130,7 +136,7 @@ class _WorkingSet:
 
     @property
     def is_bounded(self) -> bool:
-        """Whether its terms cost enough to hold a bias that has a cost of its own."""
+        """Whether the terms cost enough to hold back a bias that has a cost of its own."""
         if not self._problem.bias_cost:
             return True
         costs = self._by_side(self._problem.costs)
@@ -138,9 +144,11 @@ class _WorkingSet:
         return bool(inside + costs[:, self._rows].sum() > self._problem.bias_cost)
 
     def _by_side(self, values: float | np.ndarray) -> np.ndarray:
+        """Reshape one number, or one for each term, to (sides, rows)."""
         return np.broadcast_to(values, len(self._problem.signs)).reshape(-1, self._problem.n_rows)
 
     def solve(self, matrix: BlockMatrix, start: Solution, tol: float, solve: Solve) -> Solution:
+        """Build the smaller problem and its matrix, and solve it from ``start``."""
         whole = self._problem
         costs, signs, margins = (
             np.pad(self._by_side(values)[:, self._rows], [(0, 0), (0, len(self._groups))], "edge")
@@ -166,7 +174,7 @@ class _WorkingSet:
             return solve(part, problem, tol, replace(start, scores=scores, duals=duals))
 
     def all_duals(self, duals: np.ndarray) -> np.ndarray:
-        """Every term's dual, from those of the working set."""
+        """Spread the dual variables that ``solve`` found over the whole problem's terms."""
         duals = duals.reshape(self._costs.shape)
         all_duals = np.zeros((len(duals), self._problem.n_rows))
         all_duals[:, self._rows] = duals[:, : len(self._rows)]

@@ -27,7 +27,7 @@ from kmedist.errors import (
 from kmedist.hashing import fingerprint
 from kmedist.kernels import as_kernel
 from kmedist.squashing.coreset_job import CoresetJob
-from kmedist.squashing.exact_rows import exact_columns
+from kmedist.squashing.exact_rows import source_values
 from kmedist.squashing.fidelity import FidelityReport, Reference, compression, warn_of_poor_summary
 from kmedist.squashing.selection import Selector
 from kmedist.squashing.sources import (
@@ -43,6 +43,10 @@ from kmedist.typing import Array, DataLike, KernelLike, PathLike, Seed
 
 _FIRST_SIZE = 16
 _BISECTIONS = 3
+# Floats hold every integer below this.
+_MAX_EXACT_INTEGER = 2**53
+# What the reader makes of a column of booleans.
+_BOOLEAN_WORDS = ("true", "false", "")
 
 
 def squash_rows(
@@ -142,7 +146,9 @@ def squash_rows(
             assert reference is not None
             size = _size_for(max_mmd, job, selector, reference)
         coreset = _squash(source, names, job, selector, size, writer)
-        coreset.table = coreset.table.with_meta(dict(exact_columns(coreset, source, table).items()))
+        coreset.table = coreset.table.with_meta(
+            dict(_exact_columns(coreset, source, table).items())
+        )
         if fidelity and reference is not None:
             coreset.fidelity = _measure(coreset, job, reference)
         if writer is not None:
@@ -245,6 +251,36 @@ def _squash(
         files=source.points.files,
         recipe=source.recipe,
     )
+
+
+def _exact_columns(coreset: Coreset, source: Table, given: DataLike) -> pd.DataFrame:
+    """Fetch from the source the columns in which a coreset's points may differ from its rows.
+
+    Points are floats, with any gaps filled. So they lose gaps, booleans, codes such as 007, and
+    the last digits of large integers. ``given`` is what the user passed, and ``source`` is the
+    table that was made of it.
+    """
+    frame = coreset.to_frame()
+    floats = frame.select_dtypes("float")
+    filled = (source.summary or {}).get("missing", {})
+    inexact = [
+        name
+        for name, column in floats.items()
+        if column.abs().max() >= _MAX_EXACT_INTEGER or (name in filled and name not in coreset.kept)
+    ]
+    possible_codes = [name for name in floats if (floats[name] % 1 == 0).all()]
+    possible_codes += [name for name in coreset.kept if frame[name].isin(_BOOLEAN_WORDS).all()]
+    exact = source_values(given, source, inexact, coreset.indices, possible_codes)
+
+    numbers = exact.select_dtypes("number")
+    is_equal = np.isclose(numbers.astype(float), floats[numbers.columns], rtol=1e-6, atol=0)
+    has_changed = ~(is_equal | numbers.isna()).all()
+    if has_changed.any():
+        raise DataError(
+            f"The table's source has changed in {listing(numbers.columns[has_changed])} since it "
+            "was read. Read it again."
+        )
+    return exact
 
 
 def _measure(coreset: Coreset, job: CoresetJob, reference: Reference) -> FidelityReport:

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from kmedist.compute import progress
 from kmedist.compute.execution import compute, one_blas_thread
-from kmedist.conditional.lengthscales import fit_lengthscales
 from kmedist.data import Gaussians
 from kmedist.data.bag_table import whole_numbers
 from kmedist.data.provenance import inputs_of
@@ -27,6 +26,7 @@ from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel, as_kernel
 from kmedist.kernels.features import Nystrom
 from kmedist.models.search import SMMSearchCV
+from kmedist.solvers.lengthscale_search import fit_lengthscales
 from kmedist.squashing.coreset_job import CoresetJob, squashing_pass
 from kmedist.squashing.fidelity import FidelityReport, Reference, compression, warn_of_poor_summary
 from kmedist.squashing.margin_groups import BANDINGS, NO_BANDS, Bands, Grouping, Groups, Pilot

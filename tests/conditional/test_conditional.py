@@ -8,10 +8,11 @@ from scipy.spatial.distance import cdist
 from sklearn.isotonic import isotonic_regression
 
 import kmedist as km
-from kmedist.conditional import designs, fit, lengthscales, validation
+from kmedist.conditional import designs, fit, validation
 from kmedist.conditional import options as fit_options
 from kmedist.conditional.metrics import held_out
 from kmedist.kernels.weighted_sample import Atoms, WeightedSample
+from kmedist.solvers import lengthscale_search
 from kmedist.store import checkpoints
 
 RAW = {"normalize": False, "detrend": False}
@@ -136,13 +137,13 @@ def test_the_lengthscales_gradient(kernel):
     logs = np.array([-1.0, 0.5, -2])
     weights = np.linspace(0.5, 2, 40)
     halves = [slice(20), slice(20, 40)]
-    arguments = kernel, [lengthscales._Patch(x[i], y[i, None], weights[i]) for i in halves]
+    arguments = kernel, [lengthscale_search._Patch(x[i], y[i, None], weights[i]) for i in halves]
     steps = [
-        lengthscales._objective(logs + 1e-5 * step, *arguments)[0]
+        lengthscale_search._objective(logs + 1e-5 * step, *arguments)[0]
         for step in np.r_[np.eye(3), -np.eye(3)]
     ]
     np.testing.assert_allclose(
-        lengthscales._objective(logs, *arguments)[1],
+        lengthscale_search._objective(logs, *arguments)[1],
         np.subtract(steps[:3], steps[3:]) / 2e-5,
         atol=0.01,
     )

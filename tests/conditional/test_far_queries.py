@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import kmedist as km
-from kmedist.conditional import lengthscales
 from kmedist.conditional import options as fit_options
 from kmedist.conditional.metrics import score_distributions
 from kmedist.conditional.ranges import Ranges
 from kmedist.data.rows import Rows
+from kmedist.solvers import lengthscale_search
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(size=(200, 6))
@@ -113,10 +113,12 @@ def test_bags_beyond_the_training_range_are_far(options):
 
 
 def test_a_lengthscale_that_isolates_every_row_is_not_taken(monkeypatch):
-    monkeypatch.setattr(lengthscales, "_LENGTHSCALE_RANGE", (-5.0, -4.0))
+    monkeypatch.setattr(lengthscale_search, "_LENGTHSCALE_RANGE", (-5.0, -4.0))
     kernel = km.RBF(1.0)
     assert (
-        lengthscales.fit_lengthscales(kernel, Rows(X, Y[:, None], np.ones(200)), True, True).kernel
+        lengthscale_search.fit_lengthscales(
+            kernel, Rows(X, Y[:, None], np.ones(200)), True, True
+        ).kernel
         == kernel
     )
 

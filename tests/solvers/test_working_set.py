@@ -22,7 +22,7 @@ def working_sets(monkeypatch):
     def switch_on(band_factor):
         sizes = []
         original = working_set._WorkingSet.solve
-        monkeypatch.setattr(working_set, "FEWEST_ROWS", 1000)
+        monkeypatch.setattr(working_set, "_MIN_ROWS", 1000)
         monkeypatch.setattr(working_set, "_BAND_FACTOR", band_factor)
         monkeypatch.setattr(
             working_set._WorkingSet,

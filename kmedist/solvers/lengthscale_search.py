@@ -1,5 +1,6 @@
-"""Fitting a lengthscale for each column, by ridge regression's leave-one-out error on a sample.
+"""Fitting a lengthscale for each column, by the leave-one-out error of kernel ridge regression.
 
+This is automatic relevance determination: a column that says little of y gets a long lengthscale.
 The sample is cut into a few patches of neighbouring rows, and each row is predicted from its own
 patch. That keeps the rows as dense as they were, at a fraction of the cost.
 """
@@ -13,24 +14,26 @@ from scipy import linalg, optimize
 from kmedist.data.rows import Rows
 from kmedist.kernels import Kernel
 
-_THRESHOLDS = 16
-_EVALUATIONS = 20
+_N_THRESHOLDS = 16
+_MAX_EVALUATIONS = 20
 # The search ends once two steps take less than so many percent off the loss.
 _SETTLED = 0.02
-_FEWEST_PATCH_ROWS = 250
+_MIN_PATCH_ROWS = 250
 _PROBE_ROWS = 256
-# Powers of e, around the automatic lengthscale.
+# The natural logarithms of factors on the starting lengthscale.
 _LENGTHSCALE_RANGE = (-5.0, 6.0)
-# Powers of e.
+# The natural logarithms of the ridge penalty.
 _PENALTY_RANGE = (-12.0, 5.0)
 _FIRST_PENALTY = -2.0
-_LEAST_SIMILARITY = 0.01
+_MIN_SIMILARITY = 0.01
 
 
-class FittedKernel(NamedTuple):
-    """A kernel, what it was fitted for, and its loss. Losses for the same target compare.
+class TunedKernel(NamedTuple):
+    """A kernel with its lengthscales set, and its leave-one-out loss.
 
-    ``start`` is the kernel from which its lengthscales were fitted, if they were.
+    It was tuned to predict the mean of y if ``for_mean``, and otherwise its cdf. Only losses for
+    the same target can be compared. ``start`` is the kernel that the search began from, or None if
+    the lengthscales were left as they came.
     """
 
     kernel: Kernel
@@ -45,13 +48,14 @@ class _Patch(NamedTuple):
     weights: np.ndarray
 
 
-def fit_lengthscales(kernel: Kernel, sample: Rows, for_mean: bool, isotropic: bool) -> FittedKernel:
-    """The kernel with the lengthscales that best predict y's mean, or else its cdf (the CRPS).
+def fit_lengthscales(kernel: Kernel, sample: Rows, for_mean: bool, isotropic: bool) -> TunedKernel:
+    """Search, by L-BFGS, for the lengthscales that best predict y on a sample in memory.
 
-    The search starts from the lengthscales that ``kernel`` has. If it is ``isotropic``, one factor
+    The target is the mean of y if ``for_mean``, and otherwise its cdf, scored by the CRPS. The
+    search starts from the lengthscales that ``kernel`` has. If it is ``isotropic``, one factor
     scales them all.
     """
-    unfitted = FittedKernel(kernel, for_mean, np.inf)
+    unfitted = TunedKernel(kernel, for_mean, np.inf)
     targets = _standardised(sample.y) if for_mean else _cdf_targets(sample.y)
     start = kernel.column_units(sample.x)
     if not targets.any():
@@ -69,7 +73,7 @@ def fit_lengthscales(kernel: Kernel, sample: Rows, for_mean: bool, isotropic: bo
         jac=True,
         bounds=[_LENGTHSCALE_RANGE] * n_factors + [_PENALTY_RANGE],
         callback=partial(_stop_when_settled, []),
-        options={"maxfun": _EVALUATIONS},
+        options={"maxfun": _MAX_EVALUATIONS},
     )
     factors = np.exp(optimum.x[:-1])
     # Where x says nothing of y, the search may shrink until no row sees another. Every query would
@@ -78,11 +82,11 @@ def fit_lengthscales(kernel: Kernel, sample: Rows, for_mean: bool, isotropic: bo
     probes = np.arange(min(len(x), _PROBE_ROWS))
     similarities = unit_kernel(scaled[probes], scaled)
     similarities[probes, probes] = 0
-    if np.median(similarities.max(axis=1)) < _LEAST_SIMILARITY:
+    if np.median(similarities.max(axis=1)) < _MIN_SIMILARITY:
         return unfitted
     lengthscales = start * factors
     fitted = kernel.with_params(lengthscale=lengthscales[0] if isotropic else lengthscales)
-    return FittedKernel(fitted, for_mean, optimum.fun, kernel)
+    return TunedKernel(fitted, for_mean, optimum.fun, kernel)
 
 
 def _stop_when_settled(losses: list[float], intermediate_result: optimize.OptimizeResult) -> None:
@@ -92,8 +96,8 @@ def _stop_when_settled(losses: list[float], intermediate_result: optimize.Optimi
 
 
 def _patch_rows(x: np.ndarray) -> list[np.ndarray]:
-    """The rows of each patch, from cutting x across its principal axis again and again."""
-    count = len(x) // _FEWEST_PATCH_ROWS
+    """List each patch's rows, by cutting the (n, d) rows across their principal axis in turn."""
+    count = len(x) // _MIN_PATCH_ROWS
     if count < 2:
         return [np.arange(len(x))]
     centred = x - x.mean(axis=0)
@@ -104,21 +108,23 @@ def _patch_rows(x: np.ndarray) -> list[np.ndarray]:
 
 
 def _standardised(y: np.ndarray) -> np.ndarray:
+    """Scale each column to mean 0 and variance 1. A constant column becomes zero."""
     return (y - y.mean(axis=0)) / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), np.inf)
 
 
 def cdf_steps(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Some quantiles of each column, and a height for the step at each, as (steps, columns).
+    """Choose thresholds at quantiles of (n, k) responses, and a height for the step at each.
 
-    The squared error of such steps approximates the CRPS.
+    Both results are (thresholds, k). With these heights, the squared error of ``as_steps``
+    approximates the continuous ranked probability score (CRPS).
     """
-    levels = np.linspace(0, 1, _THRESHOLDS + 2)
+    levels = np.linspace(0, 1, _N_THRESHOLDS + 2)
     standard = np.quantile(_standardised(y), levels, axis=0)
     return np.quantile(y, levels[1:-1], axis=0), np.sqrt(standard[2:] - standard[:-2])
 
 
 def as_steps(y: np.ndarray, quantiles: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """For each row, the height of every step that it lies below."""
+    """Encode (n, k) responses as their own cdfs at ``cdf_steps``, as (n, thresholds × k)."""
     return np.where(y[:, None] <= quantiles, heights, 0).reshape(len(y), -1)
 
 
@@ -128,9 +134,10 @@ def _cdf_targets(y: np.ndarray) -> np.ndarray:
 
 
 def _objective(logs: np.ndarray, kernel: Kernel, patches: list[_Patch]) -> tuple[float, np.ndarray]:
-    """The logarithm of the leave-one-out error plus a prior, and its gradient.
+    """Compute the logarithm of the leave-one-out error plus a prior, and its gradient.
 
-    ``logs`` has the logarithms of the lengthscales, and last that of the penalty.
+    ``logs`` has the logarithms of the lengthscales, and last that of the penalty. Both results are
+    multiplied by 100, so that a change of the loss reads as a percentage.
     """
     n = sum(len(patch.x) for patch in patches)
     losses, gradients = zip(
@@ -144,7 +151,7 @@ def _objective(logs: np.ndarray, kernel: Kernel, patches: list[_Patch]) -> tuple
 
 
 def _left_out_loss(logs: np.ndarray, kernel: Kernel, patch: _Patch) -> tuple[float, np.ndarray]:
-    """A patch's total leave-one-out error, and its gradient."""
+    """Compute one patch's total leave-one-out error, and its gradient by ``logs``."""
     x, targets, weights = patch
     penalties = np.exp(logs[-1]) / weights
     gram, chain_to_lengthscales = kernel.gram_with_gradient(x / np.exp(logs[:-1]))
@@ -164,7 +171,7 @@ def _left_out_loss(logs: np.ndarray, kernel: Kernel, patch: _Patch) -> tuple[flo
 
 
 def _inverse(matrix: np.ndarray) -> np.ndarray:
-    """The inverse of a positive definite matrix."""
+    """Invert a positive definite matrix."""
     # NumPy's factor and product let other threads run meanwhile.
     root, _ = linalg.lapack.dtrtri(np.linalg.cholesky(matrix).T, overwrite_c=True)
     return root @ root.T

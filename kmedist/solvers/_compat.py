@@ -1,6 +1,8 @@
-"""scikit-learn's support vector machines, made to leave the warning filters alone in threads.
+"""scikit-learn's support vector machines, made safe to fit in several threads at once.
 
-This module is slow to import, so it is imported where it is used.
+This overrides two private methods of scikit-learn, ``_dense_fit`` and ``_warn_from_fit_status``.
+``tests/test_global_state.py`` shows whether an upgrade has broken that. The module is slow to
+import, so it is imported where it is used.
 """
 
 import threading
@@ -9,13 +11,13 @@ from typing import Self
 import numpy as np
 from sklearn import svm
 
-# scikit-learn's checks of input save the filters and put them back.
-# Two at once can put back each other's.
+# scikit-learn's checks of input save the process's warning filters and then restore them. Two
+# threads that do so at once can restore each other's.
 _CHECKING = threading.Lock()
 
 
 class _ThreadSafe:
-    """Checks its input in one thread at a time, while libsvm itself runs in many."""
+    """A mixin that holds a lock while input is checked, and frees it while libsvm runs."""
 
     def fit(
         self, gram: np.ndarray, y: np.ndarray | None = None, sample_weight: np.ndarray | None = None
@@ -34,7 +36,7 @@ class _ThreadSafe:
             _CHECKING.acquire()
 
     def _warn_from_fit_status(self) -> None:
-        """Stopping early gets no warning here, since the duality gap tells of any shortfall."""
+        """Do not warn of stopping early, since the duality gap reports any shortfall."""
 
 
 class SVC(_ThreadSafe, svm.SVC):
