@@ -201,7 +201,7 @@ def _checked(cells: np.ndarray, points: pd.DataFrame, adata: Any) -> np.ndarray:
 
 def _cell_names(source: list[str] | None) -> pd.Index | None:
     """The names in a file, given its path and stamp. None if it is gone or has none."""
-    if source is None or not Location.of(source[0]).exists():
+    if source is None or not Location.from_path(source[0]).exists():
         return None
     path, stamp = source
     [file], _ = list_files(path)

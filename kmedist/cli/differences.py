@@ -26,7 +26,7 @@ def find_differences(
 
     if other is None:
         sides = [open_compared(source, reading, None, covariates)]
-    elif Location.of(other).is_store():
+    elif Location.from_path(other).is_store():
         second = open_compared(other, reading, None, covariates)
         sides = [open_compared(source, reading, second, covariates), second]
     else:

@@ -61,7 +61,7 @@ def open_data(
 
     recipe = recipe_of(like) or {}
     flags = _flags_set(replace(reading, gaussians=None, thin=None))
-    if Location.of(source).is_store():
+    if Location.from_path(source).is_store():
         data = _open_store(source, flags, [*carried, *carried_for(like)])
     else:
         if keep is not None:
@@ -112,7 +112,7 @@ def open_examples(
     flags = _flags_set(reading)
     asks_for_bags = not _BAG_FLAGS.isdisjoint(flags)
     had_bags = bool(recipe.get("errors")) or recipe.get("layout", "rows") != "rows"
-    if asks_for_bags or had_bags or Location.of(source).is_store():
+    if asks_for_bags or had_bags or Location.from_path(source).is_store():
         return open_data(source, reading, like)
     if "bag_weight" in flags:
         raise OptionError("The rows stand alone, so give their weights with --weight.")
@@ -144,7 +144,7 @@ def open_both(
         text_columns = _text_columns(second)
         if as_samples and text_columns:
             like = _without_categories(second)
-            if not Location.of(source).is_store():
+            if not Location.from_path(source).is_store():
                 reading = replace(reading, categorical=text_columns)
     return open_data(source, reading, like), second
 
@@ -161,7 +161,7 @@ def open_compared(
 
     recipe = recipe_of(like) or {}
     are_gaussians = reading.errors or reading.gaussians or recipe.get("errors")
-    if Location.of(source).is_store():
+    if Location.from_path(source).is_store():
         return open_data(source, reading, carried=covariates)
     if are_gaussians or recipe.get("gaussians"):
         return open_data(source, reading, like, carried=covariates)
@@ -250,7 +250,7 @@ def labelled_like(source: str, reading: Reading, model: "Model") -> Reading:
     """Complete the flags with the model's label, unless a store has to bring its own."""
     from kmedist.store.location import Location
 
-    if Location.of(source).is_store() and not reading.label_table:
+    if Location.from_path(source).is_store() and not reading.label_table:
         return reading
     return _completed(reading, model, ["label"])
 
@@ -306,7 +306,7 @@ def load_appended_to(path: str) -> "Collection | None":
     from kmedist.store.index import open_for_appending
     from kmedist.store.location import Location
 
-    pointer = Location.of(path).read_pointer()
+    pointer = Location.from_path(path).read_pointer()
     if not pointer or not pointer.current:
         return None
     return from_generation(open_for_appending(path))

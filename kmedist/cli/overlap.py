@@ -17,7 +17,7 @@ def protect_inputs(arguments: Mapping[str, Any]) -> None:
     from kmedist.store.overlap import refuse_overlap
 
     for _, output in _paths(arguments, OUTPUTS):
-        location = Location.of(output)
+        location = Location.from_path(output)
         # What does not exist yet is no file of a folder, and listing a folder may be slow.
         expand = location.exists()
         for name, path in _paths(arguments, INPUTS):
@@ -42,7 +42,7 @@ def _files_and_stores(path: str, expand: bool) -> Iterator[str]:
     from kmedist.store.location import Location
 
     try:
-        location = Location.of(path)
+        location = Location.from_path(path)
         if location.is_store():
             yield location.url
         elif expand:

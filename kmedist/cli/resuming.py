@@ -15,7 +15,7 @@ def resuming(output: str | None, describe_job: Callable[[], object]) -> Iterator
     from kmedist import __version__
     from kmedist.compute.dry_run import is_dry_run
     from kmedist.hashing import fingerprint
-    from kmedist.store.checkpoints import kept_in
+    from kmedist.store.checkpoints import checkpointing_in
     from kmedist.store.disk import Access, make_folder
     from kmedist.store.files import hidden_beside
     from kmedist.store.location import Location, storage_errors
@@ -23,15 +23,15 @@ def resuming(output: str | None, describe_job: Callable[[], object]) -> Iterator
     if output is None or is_dry_run():
         yield
         return
-    target = Location.of(output)
+    target = Location.from_path(output)
     folder = hidden_beside(target, "unfinished")
     # The checkpoints hold the output's numbers, so they are as private as it is.
-    if target.is_local and (access := Access.of(target.url)):
+    if target.is_local and (access := Access.from_path(target.url)):
         with storage_errors(folder):
             make_folder(folder.url, access.for_folder())
     job = fingerprint((__version__, describe_job()))
     try:
-        with kept_in(folder / job):
+        with checkpointing_in(folder / job):
             yield
     except (DataError, OptionError):
         # Bad input would fail again. The work of any other job stays.

@@ -129,7 +129,7 @@ def _plain_table(side: Side) -> Table | None:
     if len(side) > 1 and (side.groups is not None or side.bag_weights is not None):
         return None
     points = Points({"samples": side.samples}) if side.is_subset else side.points
-    return Table.of_points(points, side.columns, recipe=side.recipe)
+    return Table.from_points(points, side.columns, recipe=side.recipe)
 
 
 def _refuse_bag_weights(parts: Sequence[Distributions]) -> None:

@@ -42,7 +42,7 @@ class Differences(Findings):
 
         check_report_path(path, overwrite)
         inputs = [path for part in self._search.cohort.parts for path in part.input_paths]
-        refuse_overlap(Location.of(path).url, inputs)
+        refuse_overlap(Location.from_path(path).url, inputs)
         differences_page(self).save(path, self._call, self._warnings)
 
 

@@ -13,7 +13,7 @@ from kmedist.comparison.subjects import grouped_by, subject_column
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.arrays import as_numbers
 from kmedist.data.bag_table import BagTable, groups_by
-from kmedist.data.conform import preprocessed_as, united
+from kmedist.data.conform import conform_to_each_other, preprocessed_as
 from kmedist.data.preprocessing import GAP, Impute, Preprocessor
 from kmedist.data.recipes import NO_GROUP, Recipe, recording
 from kmedist.data.table import Table
@@ -80,7 +80,7 @@ def _with_subjects_of_both(sides: list[Side]) -> list[Side]:
     meta = pd.concat([part.meta for part in parts], join="inner", ignore_index=True)
     ids = np.concatenate([part.ids for part in parts])
     labels = np.repeat([0, 1], sizes)
-    table = replace(BagTable.of_ids(ids).with_meta(dict(meta.items())), labels=labels)
+    table = replace(BagTable.from_ids(ids).with_meta(dict(meta.items())), labels=labels)
     groups = with_subjects(table, Recipe())[0].groups
     if groups is None and (subjects := subjects_in_ids(ids, labels)) is not None:
         groups = groups_by(subjects, ids)
@@ -106,7 +106,7 @@ def _one_of_two(which: str, data: Any, like: Side | None, covariates: Sequence[s
 
 def as_side(data: Any, like: Side | None, covariates: Sequence[str] = ()) -> Side:
     """Bags, Gaussians or a table. A frame or a file is read as ``like`` was."""
-    if is_path(data) and Location.of(data).is_store():
+    if is_path(data) and Location.from_path(data).is_store():
         raise DataError(f"{data} is a store. Open it with kmedist.load, and compare that.")
     if isinstance(data, pd.Series) and not _holds_arrays(data):
         data = data.to_frame(_name_of(data, like))
@@ -180,7 +180,7 @@ def _conformed(sides: list[Side]) -> list[Side]:
             "frames or the files' paths themselves.",
         )
         marked = sides
-    return marked if len(marked) == 1 else list(united(*marked))
+    return marked if len(marked) == 1 else list(conform_to_each_other(*marked))
 
 
 def _with_imputed_marked(side: Side, other: Preprocessor | None) -> Side:
@@ -198,7 +198,7 @@ def _with_imputed_marked(side: Side, other: Preprocessor | None) -> Side:
 def as_one_bag(table: Table) -> Bags:
     """All of a table's rows as a single bag, which holds nothing for each row."""
     n_rows = np.array([len(table)])
-    ids = BagTable.checked(1).coming_from(table.input_paths)
-    bags = Bags.of_parts(table.points, np.r_[0, n_rows], ids, table.columns, n_rows.astype(float))
+    ids = BagTable.from_arrays(1).with_input_paths(table.input_paths)
+    bags = Bags.from_parts(table.points, np.r_[0, n_rows], ids, table.columns, n_rows.astype(float))
     bags.recipe = table.recipe
     return bags

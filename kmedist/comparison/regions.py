@@ -7,7 +7,7 @@ import numpy as np
 from kmedist.comparison.cells import Cells
 from kmedist.comparison.coding import Coding
 from kmedist.comparison.rules import Condition
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import add_task, add_value, unique_name
 from kmedist.compute.stage import Stage
 from kmedist.data import Distributions
@@ -65,7 +65,7 @@ class Atlas:
             add_task(graph, (name, i), _regions_in_piece, shared, chunk, piece=piece)
             for i, (piece, chunk) in enumerate(pieces)
         ]
-        numbers = np.concatenate(run(graph, keys, Stage("Assigning", is_long=True)))
+        numbers = np.concatenate(run_graph(graph, keys, Stage("Assigning", is_long=True)))
         return (
             numbers if restore is None else numbers[rows_of(ordered.offsets[restore], bags.sizes)]
         )

@@ -17,7 +17,7 @@ from kmedist.compute.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.conform import conform
 from kmedist.data.table import Table
-from kmedist.data.tracing import traced
+from kmedist.data.tracing import trace_points
 from kmedist.errors import KmedistWarning, printable
 from kmedist.typing import DataLike
 
@@ -57,7 +57,7 @@ class Findings:
         conformed = conform(bags, compared)
         numbers = self._search.atlas.of_points(conformed)
         self._unassign_new_words(bags, numbers)
-        table = traced(conformed, None, {"region": numbers})
+        table = trace_points(conformed, None, {"region": numbers})
         if isinstance(X, pd.DataFrame | pd.Series) and "row" in table:
             table = table.sort_values("row")
             table.index = X.index[table["row"].to_numpy() - 1]

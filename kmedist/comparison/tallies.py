@@ -10,7 +10,7 @@ import numpy as np
 from kmedist.comparison.cells import Cells
 from kmedist.comparison.coding import Coding
 from kmedist.comparison.units import Units
-from kmedist.compute.graphs import total
+from kmedist.compute.graphs import sum_parts
 from kmedist.compute.stage import Stage
 from kmedist.data import Distributions
 from kmedist.data.pooling import pooled_means
@@ -122,7 +122,7 @@ class Tally:
             means = means[n_points > 0]
         else:
             # All the parts number the same visits, and each visit lies in one part.
-            means, n_points = (total(*arrays) for arrays in zip(*passes, strict=True))
+            means, n_points = (sum_parts(*arrays) for arrays in zip(*passes, strict=True))
         by_code, values, coordinates, products = np.split(means, np.cumsum(self._widths)[:-1], 1)
         *shares, cells = np.split(by_code, self._code_bounds[1:-1], axis=1)
         products = products.reshape(len(means), len(self.paired), len(self.paired))

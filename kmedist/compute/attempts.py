@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import dask
 
-from kmedist.compute import _compat
+from kmedist.compute import dask_internals
 from kmedist.compute.bundles import split_bundle
 from kmedist.compute.faults import wait_until_forgotten
 from kmedist.compute.graphs import Graph, Key, combined_keys, needed_for
@@ -234,7 +234,7 @@ def _submit(client: "Client", graph: Graph, keys: list[Key]) -> list["Future"]:
     if failed:
         client.retry(failed)
     # Data in memory travels in the graph on purpose: scattered data is lost with its worker.
-    with _compat.allowing_large_graphs():
+    with dask_internals.allowing_large_graphs():
         return client.get(graph, keys, sync=False)
 
 
@@ -256,7 +256,7 @@ def _has_failed(future: "Future") -> bool:
 
 def _raise_failure(future: "Future") -> None:
     """Raise what ended a future. Only a task's own error can be a fault of storage."""
-    if future.status == "error" and not _compat.is_closed_connection(future.exception()):
+    if future.status == "error" and not dask_internals.is_closed_connection(future.exception()):
         with passing_faults(TASK_INPUT):
             future.result()
     else:

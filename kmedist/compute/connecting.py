@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import dask
 from dask.utils import parse_bytes
 
-from kmedist.compute import _compat
+from kmedist.compute import dask_internals
 from kmedist.compute.execution import LOST, prepare
 from kmedist.compute.preflight import check_versions
 from kmedist.compute.watchdog import patience
@@ -137,7 +137,7 @@ def _join(address: str, security: "Security | None") -> "Client":
     if address.startswith("gateway://"):
         _register_gateway()
     try:
-        return _compat.open_client(address, _CONNECT_SECONDS, security)
+        return dask_internals.open_client(address, _CONNECT_SECONDS, security)
     except (OSError, TypeError, RuntimeError, ValueError) as error:
         raise _connection_error(address, error) from error
 
@@ -164,7 +164,7 @@ def _connection_error(address: str, error: Exception) -> KmedistError:
 
 def _register_gateway() -> None:
     """Import dask-gateway, which teaches Dask its gateway:// addresses."""
-    if not _compat.knows_scheme("gateway"):
+    if not dask_internals.knows_scheme("gateway"):
         try:
             importlib.import_module("dask_gateway")
         except ImportError as error:
@@ -175,7 +175,9 @@ def _register_gateway() -> None:
 
 def _scheduler_answers(client: "Client") -> bool:
     try:
-        return client.status == "running" and _compat.ping_scheduler(client, _CONNECT_SECONDS)
+        return client.status == "running" and dask_internals.ping_scheduler(
+            client, _CONNECT_SECONDS
+        )
     except Exception:
         return False
 
@@ -200,9 +202,9 @@ def _local_cluster(workers: int | None, memory: str | int | None) -> "LocalClust
     from distributed import LocalCluster
 
     limit = _memory_limit(memory)
-    with dask.config.set(_compat.local_worker_settings(_MALLOC, _SHUFFLE_BUFFER)):
+    with dask.config.set(dask_internals.local_worker_settings(_MALLOC, _SHUFFLE_BUFFER)):
         return LocalCluster(
-            n_workers=workers or _compat.cpu_count(),
+            n_workers=workers or dask_internals.cpu_count(),
             threads_per_worker=1,
             memory_limit=limit,
             # Left to itself, Dask serves its dashboards on every interface.
@@ -220,7 +222,7 @@ def _wait_for_workers(client: "Client", wanted: int | None) -> None:
 
     The wait is long for whoever names a number, as in a batch queue, and for an adaptive cluster.
     """
-    address = _compat.scheduler_address(client)
+    address = dask_internals.scheduler_address(client)
     count = wanted or 1
     if len(client.nthreads()) >= count:
         return
@@ -229,7 +231,7 @@ def _wait_for_workers(client: "Client", wanted: int | None) -> None:
     demand = client.submit(abs, 0, pure=False)
     try:
         while True:
-            is_adaptive = _compat.is_adaptive(client)
+            is_adaptive = dask_internals.is_adaptive(client)
             if is_adaptive:
                 # Further workers come only with the job's own tasks.
                 count = 1

@@ -76,7 +76,7 @@ def is_dry_run() -> bool:
     return context.current().dry_run_folder is not None
 
 
-def redirected(path: PathLike) -> PathLike:
+def output_path(path: PathLike) -> PathLike:
     """Where a job's output really goes: to ``path``, or in a dry run to a temporary folder."""
     folder = context.current().dry_run_folder
     return path if folder is None else f"{folder}/{fingerprint(str(path))}"

@@ -11,8 +11,9 @@ import dask
 import dask.array as da
 import dask.threaded
 import numpy as np
+from dask.task_spec import DataNode, Task
 
-from kmedist.compute import _compat, progress
+from kmedist.compute import dask_internals, progress
 from kmedist.compute.attempts import TASK_INPUT, gather, hold
 from kmedist.compute.bundles import bundled
 from kmedist.compute.dry_run import stop_if_long
@@ -50,6 +51,7 @@ _WAVE_OVERLAP = 1.2
 _FEW_KEYS = 8
 # What the client keeps travels to the workers with every graph that needs it.
 _MAX_BYTES_ON_CLIENT = 128 * 2**20
+_MAX_CHAIN_NODES = 32
 _PREPARED: "weakref.WeakSet[Client]" = weakref.WeakSet()
 
 
@@ -58,7 +60,7 @@ def active_client() -> "Client | None":
 
     A job within a worker's task stays in its thread, or it could wait for ever for a free one.
     """
-    return _compat.default_client() if current_worker() is None else None
+    return dask_internals.default_client() if current_worker() is None else None
 
 
 def current_worker() -> "Worker | None":
@@ -71,7 +73,7 @@ def current_worker() -> "Worker | None":
 
 def local_threads() -> int:
     """The number of threads that run a graph when there is no cluster."""
-    return dask.config.get("num_workers", None) or _compat.cpu_count()
+    return dask.config.get("num_workers", None) or dask_internals.cpu_count()
 
 
 @functools.cache
@@ -90,7 +92,7 @@ def one_blas_thread() -> AbstractContextManager[object]:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
-def run(
+def run_graph(
     graph: Graph, keys: Sequence[Key], stage: StageLike = None, *, writes: bool = False
 ) -> list[Any]:
     """Compute the keys and return their values.
@@ -129,12 +131,12 @@ def run_in_waves(graph: Graph, keys: list[Key], stage: StageLike) -> None:
     if client is not None:
         graph, keys = _bundled(client, graph, keys) or (graph, keys)
     if not splits_into_waves(graph, keys, _WAVE_KEYS):
-        run(graph, keys, stage, writes=True)
+        run_graph(graph, keys, stage, writes=True)
         return
     starts = range(0, len(keys), _WAVE_KEYS)
     for number, start in enumerate(starts, 1):
         label = f"{stage.label}, part {number} of {len(starts)}"
-        run(graph, keys[start : start + _WAVE_KEYS], label, writes=True)
+        run_graph(graph, keys[start : start + _WAVE_KEYS], label, writes=True)
 
 
 def run_jobs(jobs: Sequence[Callable[..., Any]], stage: StageLike, *shared: object) -> list[Any]:
@@ -143,24 +145,24 @@ def run_jobs(jobs: Sequence[Callable[..., Any]], stage: StageLike, *shared: obje
     inputs = [add_value(graph, unique_name("shared"), value) for value in shared]
     name = unique_name("job")
     keys = [add_task(graph, (name, i), job, *inputs) for i, job in enumerate(jobs)]
-    return run(graph, keys, stage)
+    return run_graph(graph, keys, stage)
 
 
 def run_each(function: Callable[..., Any], array: da.Array, stage: StageLike = None) -> list[Any]:
     """Return ``function(block)`` for every block of an array, in order."""
     graph = graph_of(array)
     name = unique_name("each")
-    blocks = _compat.block_keys(array)
+    blocks = dask_internals.block_keys(array)
     keys = [add_task(graph, (name, i), function, block) for i, block in enumerate(blocks)]
-    return run(graph, keys, stage)
+    return run_graph(graph, keys, stage)
 
 
 def compute(array: np.ndarray | da.Array | None, stage: StageLike = None) -> np.ndarray:
     """A Dask array as a NumPy array. Anything else is returned as it is."""
     if not isinstance(array, da.Array):
         return array  # type: ignore[return-value]
-    keys = _compat.block_keys(array)
-    blocks = dict(zip(keys, run(graph_of(array), keys, stage), strict=True))
+    keys = dask_internals.block_keys(array)
+    blocks = dict(zip(keys, run_graph(graph_of(array), keys, stage), strict=True))
 
     def arranged(layout: list[Any] | Key) -> list[Any] | np.ndarray:
         if isinstance(layout, list):
@@ -170,7 +172,7 @@ def compute(array: np.ndarray | da.Array | None, stage: StageLike = None) -> np.
     return np.block(arranged(array.__dask_keys__()))
 
 
-def keep(graph: Graph, keys: list[Key], stage: StageLike = None) -> Graph:
+def persist_keys(graph: Graph, keys: list[Key], stage: StageLike = None) -> Graph:
     """Compute the keys, and return a graph of their results, which stay where they were made.
 
     If the workers do not last, it is a graph that computes them.
@@ -198,7 +200,7 @@ def _held(graph: Graph, keys: list[Key], stage: StageLike) -> Graph | None:
 
 def _held_here(graph: Graph, keys: list[Key], stage: StageLike) -> Graph:
     held: Graph = {}
-    for key, result in zip(keys, run(graph, keys, stage), strict=True):
+    for key, result in zip(keys, run_graph(graph, keys, stage), strict=True):
         add_value(held, key, result)
     return held
 
@@ -213,7 +215,7 @@ def persist_all(arrays: Sequence[da.Array], stage: StageLike = None) -> list[da.
 
     If the workers do not last, small arrays are kept here, and others are given back as they are.
     """
-    keys = [key for array in arrays for key in _compat.block_keys(array)]
+    keys = [key for array in arrays for key in dask_internals.block_keys(array)]
     graph = graph_of(*arrays)
     held = _held(graph, keys, stage)
     if held is None:
@@ -222,12 +224,12 @@ def persist_all(arrays: Sequence[da.Array], stage: StageLike = None) -> list[da.
         held = _held_here(graph, keys, stage)
     persisted = []
     for array in arrays:
-        blocks = {key: held[key] for key in _compat.block_keys(array)}
+        blocks = {key: held[key] for key in dask_internals.block_keys(array)}
         persisted.append(array_of(blocks, array.name, array.chunks, array.dtype))
     return persisted
 
 
-def remember_recipe(held: da.Array, recipe: Callable[[], da.Array]) -> None:
+def remember_source(held: da.Array, recipe: Callable[[], da.Array]) -> None:
     """Note how to rebuild an array that a cluster holds, for as long as its blocks are in use.
 
     ``recipe`` gives a lazy array with the same values and chunks.
@@ -264,7 +266,8 @@ def require_visible(url: str) -> None:
 
 def _run_here(graph: Graph, keys: list[Key], label: str | None, writes: bool) -> list[Any]:
     """Compute the keys in this process."""
-    get = _compat.local_scheduler() if current_worker() is None else dask.get
+    graph = needed_for(graph, keys)
+    get = dask_internals.local_scheduler() if current_worker() is None else dask.get
     wanted = set(keys)
     with progress.stage(label, len(wanted)) as advance, one_blas_thread(), ExitStack() as stack:
 
@@ -272,12 +275,33 @@ def _run_here(graph: Graph, keys: list[Key], label: str | None, writes: bool) ->
             if key in wanted:
                 advance()
 
+        if len(keys) == 1 and _is_short_chain(graph):
+            with passing_faults(TASK_INPUT):
+                result = _evaluate(graph, keys[0])
+            advance()
+            return [result]
         if writes and get is dask.threaded.get:
             pool = stack.enter_context(settling_threads(local_threads()))
             get = functools.partial(get, pool=pool)
-        callbacks = _compat.after_each_task(count_result)
+        callbacks = dask_internals.after_each_task(count_result)
         with passing_faults(TASK_INPUT):
-            return list(get(needed_for(graph, keys), keys, callbacks=callbacks))
+            return list(get(graph, keys, callbacks=callbacks))
+
+
+def _is_short_chain(graph: Graph) -> bool:
+    """Tell whether a graph is a few tasks in a row, which threads could only slow down."""
+    if len(graph) > _MAX_CHAIN_NODES:
+        return False
+    tasks = {key: node for key, node in graph.items() if not isinstance(node, DataNode)}
+    return all(
+        isinstance(task, Task) and len(task.dependencies & tasks.keys()) <= 1
+        for task in tasks.values()
+    )
+
+
+def _evaluate(graph: Graph, key: Key) -> Any:
+    node = graph[key]
+    return node({needed: _evaluate(graph, needed) for needed in node.dependencies})
 
 
 def _run_on_cluster(
@@ -312,6 +336,6 @@ def _cluster_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if _compat.is_closed_connection(error) or _compat.is_cancellation(error):
+        if dask_internals.is_closed_connection(error) or dask_internals.is_cancellation(error):
             raise ClusterUnavailableError(LOST) from error
         raise

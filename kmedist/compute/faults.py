@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
-from kmedist.compute import _compat
+from kmedist.compute import dask_internals
 from kmedist.compute.graphs import Key
 from kmedist.errors import ClusterError
 
@@ -69,7 +69,7 @@ def wait_until_forgotten(client: "Client", keys: list[Key], by_workers: bool) ->
         if seconds_left <= 0:
             return
         time.sleep(_PAUSE_SECONDS)
-        if _compat.knows_any_task(client, keys, seconds_left, by_workers):
+        if dask_internals.knows_any_task(client, keys, seconds_left, by_workers):
             quiet_looks = 0
         else:
             quiet_looks += 1

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.optimization import cull
@@ -20,8 +21,6 @@ from kmedist.typing import Array
 Key: TypeAlias = Any
 Graph = dict[Key, Any]
 PREFIX = "kmedist-"
-
-_Term = TypeVar("_Term", bound=Any)
 
 
 def unique_name(prefix: str) -> str:
@@ -98,9 +97,19 @@ def add_tree(
     return level[0]
 
 
-def total(*parts: _Term) -> _Term:
-    """The sum of the arguments, as a ``combine`` for ``add_tree``."""
-    return sum(parts[1:], parts[0])
+def sum_parts(*parts: Any) -> Any:
+    """Add values that have ``+``, in order. This is a ``combine`` for ``add_tree``.
+
+    Lists and tuples are added position by position. Dicts are added key by key, and a key that
+    some of them lack counts as zero there.
+    """
+    first = parts[0]
+    if isinstance(first, list | tuple):
+        return [sum_parts(*members) for members in zip(*parts, strict=True)]
+    if isinstance(first, dict):
+        keys = dict.fromkeys(key for part in parts for key in part)
+        return {key: sum_parts(*(part[key] for part in parts if key in part)) for key in keys}
+    return sum(parts[1:], first)
 
 
 def graph_of(*collections: DaskCollection) -> Graph:
@@ -175,16 +184,6 @@ def take_rows(array: da.Array, rows: np.ndarray) -> da.Array:
     return array_of(graph, name, (sizes, *array.chunks[1:]), array.dtype)
 
 
-def take_columns(array: da.Array, columns: slice) -> da.Array:
-    """A run of the columns of a matrix that is chunked by rows alone."""
-    return map_rows(array, _columns, columns, len(range(array.shape[1])[columns]), array.dtype)
-
-
-def _columns(columns: slice, block: np.ndarray) -> np.ndarray:
-    # A view would keep the whole block in memory.
-    return block[:, columns].copy()
-
-
 def stack_rows(arrays: Sequence[da.Array], shifts: Sequence[int] | None = None) -> da.Array:
     """Concatenate arrays that are chunked by rows alone, adding its shift to each one's values.
 
@@ -203,38 +202,33 @@ def stack_rows(arrays: Sequence[da.Array], shifts: Sequence[int] | None = None) 
     return array_of(graph, name, (sizes, *arrays[0].chunks[1:]), dtype)
 
 
-def side_by_side(left: da.Array, right: da.Array) -> da.Array:
-    """Two matrices that are chunked by rows alone, joined in the blocks of the first."""
-    right = in_row_blocks(right, left.chunks[0])
-    graph = graph_of(left, right)
-    name = unique_name("joined")
-    for block in range(left.numblocks[0]):
-        add_task(graph, (name, block, 0), _hstack, row_key(left, block), row_key(right, block))
-    width = left.shape[1] + right.shape[1]
-    return array_of(
-        graph, name, (left.chunks[0], (width,)), np.result_type(left.dtype, right.dtype)
-    )
-
-
-def _hstack(*blocks: np.ndarray) -> np.ndarray:
-    return np.hstack(blocks)
-
-
 def _shifted(block: np.ndarray, shift: int, dtype: np.dtype) -> np.ndarray:
     block = block.astype(dtype, copy=False)
     return block + shift if shift else block
 
 
 def map_rows(
-    array: da.Array, function: Callable[..., Any], shared: object, width: int, dtype: DTypeLike
+    arrays: da.Array | Sequence[da.Array],
+    function: Callable[..., Any],
+    shared: object,
+    width: int,
+    dtype: DTypeLike,
 ) -> da.Array:
-    """Apply ``function(shared, block)`` to each block of rows, giving ``width`` columns."""
-    graph = graph_of(array)
-    name = unique_name("map")
-    shared_key = add_value(graph, unique_name("shared"), shared)
-    for block in range(array.numblocks[0]):
-        add_task(graph, (name, block, 0), function, shared_key, row_key(array, block))
-    return array_of(graph, name, (array.chunks[0], (width,)), dtype)
+    """Apply ``function(shared, *blocks)`` to each block of rows of one or more matrices.
+
+    This is Dask's ``map_blocks``, with a name that lets its tasks be bundled, and with ``shared``
+    sent to each worker once. The result has ``width`` columns, in the blocks of the first matrix.
+    """
+    first, *others = [arrays] if isinstance(arrays, da.Array) else arrays
+    return da.map_blocks(
+        function,
+        dask.delayed(shared, name=unique_name("shared"), traverse=False),
+        first,
+        *(in_row_blocks(other, first.chunks[0]) for other in others),
+        name=unique_name("map"),
+        chunks=(first.chunks[0], (width,)),
+        meta=np.empty((0, 0), dtype),
+    )
 
 
 def map_tiles(
@@ -262,7 +256,7 @@ def _on_tile(
     return apply(block, *parts).astype(dtype, copy=False)
 
 
-def times(array: da.Array, matrix: np.ndarray) -> da.Array:
+def matmul(array: da.Array, matrix: np.ndarray) -> da.Array:
     """``array @ matrix`` for a thin matrix, in float64. Each block is multiplied where it lies."""
     graph = graph_of(array)
     name = unique_name("times")
@@ -276,9 +270,20 @@ def times(array: da.Array, matrix: np.ndarray) -> da.Array:
             add_task(graph, (product_name, i, j), np.dot, (array.name, i, j), factor)
             for j, factor in enumerate(factors)
         ]
-        add_task(graph, (name, i, 0), total, add_tree(graph, products, total))
+        add_task(graph, (name, i, 0), sum_parts, add_tree(graph, products, sum_parts))
     return array_of(graph, name, (array.chunks[0], matrix.shape[1:]), np.float64)
 
 
 def _split(values: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
     return np.split(values, np.cumsum(sizes)[:-1])
+
+
+# TRANSITIONAL: delete from here on, once nothing imports these.
+def take_columns(array: da.Array, columns: slice) -> da.Array:
+    return array[:, columns]
+
+
+def side_by_side(left: da.Array, right: da.Array) -> da.Array:
+    width = left.shape[1] + right.shape[1]
+    dtype = np.result_type(left.dtype, right.dtype)
+    return map_rows([left, right], lambda _, *blocks: np.hstack(blocks), None, width, dtype)

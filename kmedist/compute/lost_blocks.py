@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import dask.array as da
 from dask.task_spec import Alias
 
-from kmedist.compute import _compat
+from kmedist.compute import dask_internals
 from kmedist.compute.graphs import Graph, Key, graph_of
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def remember_graph(held: Graph, build: GraphBuilder) -> None:
 
 def array_builder(held: da.Array, recipe: Callable[[], da.Array]) -> GraphBuilder:
     """Make the builder of a held array, from that of a lazy one with the same values and chunks."""
-    return partial(_graph_under_keys, recipe, _compat.block_keys(held))
+    return partial(_graph_under_keys, recipe, dask_internals.block_keys(held))
 
 
 def _graph_under_keys(recipe: Callable[[], da.Array], keys: list[Key]) -> Graph:

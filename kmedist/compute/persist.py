@@ -6,8 +6,8 @@ from typing import Any
 
 import dask.array as da
 
-from kmedist.compute import _compat
-from kmedist.compute.execution import active_client, persist, persist_all, remember_recipe
+from kmedist.compute import dask_internals
+from kmedist.compute.execution import active_client, persist, persist_all, remember_source
 from kmedist.compute.graphs import array_of, graph_of
 from kmedist.compute.lost_blocks import is_short_lived, with_lost_blocks_rebuilt
 from kmedist.compute.stage import StageLike
@@ -26,7 +26,7 @@ class Persisted:
             self._recipe = self._blocks
         else:
             self._recipe = recipe
-            remember_recipe(self._blocks, lambda: recipe)
+            remember_source(self._blocks, lambda: recipe)
 
     @classmethod
     def together(cls, recipes: list[da.Array], stage: StageLike = None) -> list["Persisted"]:
@@ -49,10 +49,6 @@ class Persisted:
     def __getstate__(self) -> dict[str, Any]:
         return {"_blocks": self._recipe, "_recipe": self._recipe, "_cluster": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # The first release's pickles have no cluster.
-        self.__dict__.update({"_cluster": None} | state)
-
 
 class ArraysForCluster(MutableMapping[str, da.Array]):
     """Arrays whose graph suits one cluster only, as a shuffle's does.
@@ -68,7 +64,7 @@ class ArraysForCluster(MutableMapping[str, da.Array]):
         self._cluster = _cluster_id()
         if arrays and self._cluster:
             for name, array in arrays.items():
-                remember_recipe(array, partial(_built_again, build, name, array.chunks))
+                remember_source(array, partial(_built_again, build, name, array.chunks))
 
     def __getitem__(self, name: str) -> da.Array:
         if self._cluster != _cluster_id():
@@ -111,4 +107,4 @@ def _built_again(
 def _cluster_id() -> str | None:
     """Names the active cluster, until it restarts. None if there is no cluster."""
     client = active_client()
-    return None if client is None else _compat.session_id(client)
+    return None if client is None else dask_internals.session_id(client)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from kmedist.compute import _compat
+from kmedist.compute import dask_internals
 from kmedist.compute.execution import active_client, current_worker, local_threads
 
 # Stored chunks depend on the data alone, so that any cluster can resume any other's job.
@@ -38,16 +38,16 @@ class Resources:
 
         this_worker = current_worker()
         if this_worker is not None:
-            threads, limit = _compat.worker_info(this_worker)
-            return cls(1, _spare(limit or _compat.memory_limit()) // threads, one_host=True)
+            threads, limit = dask_internals.worker_info(this_worker)
+            return cls(1, _spare(limit or dask_internals.memory_limit()) // threads, one_host=True)
         client = active_client()
         if client is None:
             return cls(local_threads(), client_bytes(), one_host=True)
-        workers = _compat.workers_of(client)
+        workers = dask_internals.workers_of(client)
         one_host = isinstance(client.cluster, LocalCluster)
         if not workers:
             return cls(local_threads(), client_bytes(), one_host)
-        default_limit = _compat.memory_limit() // len(workers)
+        default_limit = dask_internals.memory_limit() // len(workers)
         return cls(
             threads=sum(worker.threads for worker in workers),
             spare_bytes=sum(_spare(worker.memory_limit or default_limit) for worker in workers),
@@ -66,7 +66,7 @@ class Resources:
 
 def client_bytes() -> int:
     """The memory that this process can spare."""
-    return _spare(_compat.memory_limit())
+    return _spare(dask_internals.memory_limit())
 
 
 def _spare(limit: int) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import dask
 from dask.utils import parse_timedelta
 
-from kmedist.compute import _compat
+from kmedist.compute import dask_internals
 from kmedist.errors import ClusterError, ClusterUnavailableError, KmedistError
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def watched(
             veterans = veterans & present or present
             if time.monotonic() - last_look >= seconds / _LOOKS:
                 last_look = time.monotonic()
-                statuses = _compat.worker_statuses(client)
+                statuses = dask_internals.worker_statuses(client)
                 if "running" in statuses:
                     last_running = last_look
                 elif last_look - last_running > seconds:

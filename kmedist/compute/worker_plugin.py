@@ -11,7 +11,7 @@ from contextlib import suppress
 from distributed import Worker, WorkerPlugin
 from tornado.ioloop import PeriodicCallback
 
-from kmedist.compute import _compat
+from kmedist.compute import dask_internals
 
 # Below the share of its memory at which a worker starts to spill.
 _CROWDED = 0.55
@@ -26,8 +26,8 @@ class MemoryTrimPlugin(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         def trim() -> None:
-            limit = _compat.worker_info(worker).memory_limit
-            if limit and _compat.worker_memory_in_use(worker) > _CROWDED * limit:
+            limit = dask_internals.worker_info(worker).memory_limit
+            if limit and dask_internals.worker_memory_in_use(worker) > _CROWDED * limit:
                 _release_freed_memory()
 
         self._callback = PeriodicCallback(trim, _MILLISECONDS)

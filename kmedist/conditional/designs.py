@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 from kmedist.compute.stage import Stage
 from kmedist.conditional.basis import Basis
 from kmedist.conditional.bins import assign_to_atoms, atoms_for
-from kmedist.data.rows import Rows, Summary, tiles
+from kmedist.data.rows import ResponseSummary, Rows, tiles
 from kmedist.kernels.weighted_sample import Atoms, neighbourly_order
 from kmedist.solvers.ridge import shifted_cholesky
 
@@ -77,7 +77,7 @@ class Design(ABC):
     """The training rows in whitened features, and those features' second moments."""
 
     basis: Basis
-    summary: Summary
+    summary: ResponseSummary
     # From basis values to the features.
     projection: np.ndarray
     second_moments: "_Diagonal | _Dense"
@@ -209,7 +209,7 @@ class LargeDesign(Design):
     """
 
     def __init__(
-        self, rows: Rows, basis: Basis, summary: Summary, sample: Rows, many_penalties: bool
+        self, rows: Rows, basis: Basis, summary: ResponseSummary, sample: Rows, many_penalties: bool
     ) -> None:
         self.basis = basis
         self.summary = summary
@@ -250,7 +250,7 @@ class LargeDesign(Design):
         features_identity = None if basis.features is None else basis.features.identity
         basis_identity = (basis.kernel.identity(), basis.landmarks, features_identity)
         identity = (basis_identity, vars(atoms), mean, trend)
-        return self._rows.total(_sums, (basis, atoms, mean, trend), stage, identity)
+        return self._rows.sum_blocks(_sums, (basis, atoms, mean, trend), stage, identity)
 
     def _projected(self, atoms: Atoms, binned: np.ndarray, extras: np.ndarray) -> Response:
         """The response whose moments with the basis values are ``binned`` and ``extras``."""

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from kmedist.data import Collection
 from kmedist.data.arrays import as_numbers
-from kmedist.data.bag_table import aligned
+from kmedist.data.bag_table import align_to_ids
 from kmedist.data.rows import Rows
 from kmedist.data.table import Table
 from kmedist.errors import DataError
@@ -39,11 +39,13 @@ def labelled_rows(
     if isinstance(X, Collection):
         # Its table, if it has one, would have flattened labels of shape (n, 1).
         examples = X
-        y = aligned(y, X.table.lazy_ids, "y")
-        sample_weight = aligned(sample_weight, X.table.lazy_ids, "sample_weight")
-        groups = aligned(groups, X.table.lazy_ids, "groups")
+        y = align_to_ids(y, X.table.lazy_ids, "y")
+        sample_weight = align_to_ids(sample_weight, X.table.lazy_ids, "sample_weight")
+        groups = align_to_ids(groups, X.table.lazy_ids, "groups")
     responses = _as_responses(examples.labels if y is None else y)
-    rows = Rows.checked(x, responses, sample_weight, examples.groups if groups is None else groups)
+    rows = Rows.from_arrays(
+        x, responses, sample_weight, examples.groups if groups is None else groups
+    )
     weights = examples.weights if isinstance(examples, Table) else examples.bag_weights
     if weights is not None:
         rows = replace(rows, weights=rows.weights * weights)

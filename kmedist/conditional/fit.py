@@ -28,7 +28,7 @@ from kmedist.conditional.validation import (
     screen,
     validate,
 )
-from kmedist.data.rows import Rows, Summary
+from kmedist.data.rows import ResponseSummary, Rows
 from kmedist.embedding.feature_selection import lengthscale_problem, warn_of_poor_lengthscale
 from kmedist.kernels import Kernel
 from kmedist.kernels.features import Nystrom
@@ -72,7 +72,7 @@ class ConditionalFit:
 
 
 def fit_conditional(
-    rows: Rows, summary: Summary, kernels: list[Kernel], options: FitOptions
+    rows: Rows, summary: ResponseSummary, kernels: list[Kernel], options: FitOptions
 ) -> ConditionalFit:
     """Fit to the rows, under the best of ``kernels``."""
     positions = _sample_positions(rows, summary, options)
@@ -102,7 +102,7 @@ def _has_common_values(y: np.ndarray) -> bool:
     return any(np.unique(column, return_counts=True)[1].max() >= least_count for column in y.T)
 
 
-def _sample_positions(rows: Rows, summary: Summary, options: FitOptions) -> np.ndarray:
+def _sample_positions(rows: Rows, summary: ResponseSummary, options: FitOptions) -> np.ndarray:
     """Rows that have any weight, in random order: all of a small table, or else a sample."""
     count = summary.count
     if not options.is_small:

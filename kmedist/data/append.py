@@ -18,9 +18,9 @@ from kmedist.store.location import Location
 from kmedist.typing import PathLike
 
 
-def existing(path: PathLike, kind: str) -> Generation | None:
+def open_append_target(path: PathLike, kind: str) -> Generation | None:
     """What there is to append to, if anything. Its last part may be damaged: a job can mend it."""
-    pointer = Location.of(path).read_pointer()
+    pointer = Location.from_path(path).read_pointer()
     if pointer is None or pointer.current is None:
         return None
     stored = open_for_appending(path)
@@ -42,7 +42,7 @@ def base_for(stored: Generation | None, job: str) -> tuple[Generation | None, bo
     return stored, False
 
 
-def continued(table: BagTable, earlier: BagTable, store: Location) -> BagTable:
+def continue_table(table: BagTable, earlier: BagTable, store: Location) -> BagTable:
     """The new bags' table, if it can follow the earlier one. Mere positions go on counting."""
     table, earlier = with_shared_groups([table, earlier])
     if are_positions(table.ids) and are_positions(earlier.ids):

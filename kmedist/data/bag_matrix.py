@@ -57,7 +57,7 @@ class BagMatrix(Collection):
         values = self._values.array if isinstance(self._values, Persisted) else self._values
         return values if self._rows is None else values[self._rows]
 
-    def holding(self, values: Persisted) -> Self:
+    def with_computed(self, values: Persisted) -> Self:
         """Take on the same values, computed, in the place of the lazy ones."""
         self._values = values
         return self

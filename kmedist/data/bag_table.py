@@ -86,14 +86,8 @@ class BagTable:
         """The same table with more columns in its ``meta``."""
         return replace(self, _meta=self.meta.assign(**columns))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # The first release's pickles have other names for these two.
-        names = {"ids": "_ids", "meta": "_meta"}
-        vars(self)["absent"] = {}
-        vars(self).update({names.get(name, name): value for name, value in state.items()})
-
     @classmethod
-    def checked(
+    def from_arrays(
         cls,
         n_bags: int,
         ids: ArrayLike | None = None,
@@ -114,7 +108,7 @@ class BagTable:
         )
 
     @classmethod
-    def of_ids(cls, ids: np.ndarray) -> Self:
+    def from_ids(cls, ids: np.ndarray) -> Self:
         """A table that has nothing but these ids, unchecked."""
         return cls(ids, None, None, None, _no_meta())
 
@@ -127,7 +121,7 @@ class BagTable:
             fields["_meta"] = meta.iloc[rows].reset_index(drop=True)
         return replace(self, **fields, _ids=_held(self.lazy_ids[rows]))
 
-    def coming_from(self, paths: Iterable[str]) -> Self:
+    def with_input_paths(self, paths: Iterable[str]) -> Self:
         """The same table with more ``input_paths``."""
         return replace(self, input_paths=(*self.input_paths, *paths))
 
@@ -205,7 +199,7 @@ def _no_meta() -> _Unread:
 
 
 def _checked_meta(meta: pd.DataFrame, ids: np.ndarray) -> pd.DataFrame:
-    frame = aligned(pd.DataFrame(meta), ids, "meta")
+    frame = align_to_ids(pd.DataFrame(meta), ids, "meta")
     if len(frame) != len(ids):
         raise DataError(
             f"There are {len(ids):,} bags, but meta has {len(frame):,} rows. Give one for each bag."
@@ -218,7 +212,7 @@ def are_positions(ids: np.ndarray) -> bool:
     return ids.dtype.kind == "i" and np.array_equal(ids, np.arange(len(ids)))
 
 
-def aligned(values: Any, ids: Column, name: str) -> Any:
+def align_to_ids(values: Any, ids: Column, name: str) -> Any:
     """A Series or frame that is indexed by the bags' ids, put in their order.
 
     Anything else goes by position, and is returned as it is.
@@ -262,7 +256,7 @@ def per_bag(values: ArrayLike, name: str, ids: Column, *, wide: bool = False) ->
 
     Text is held as Python strings.
     """
-    values = aligned(values, ids, name)
+    values = align_to_ids(values, ids, name)
     # NumPy would turn a list of text and NaN into text alone.
     array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
     most_axes = 2 if wide else 1

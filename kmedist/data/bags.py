@@ -74,7 +74,7 @@ class Bags(Distributions):
                     f"{arrays['weights'].shape}. {_ONE_WEIGHT_EACH}"
                 )
         offsets = check_offsets(offsets, len(matrix))
-        table = BagTable.checked(len(offsets) - 1, ids, labels, groups, bag_weights, meta)
+        table = BagTable.from_arrays(len(offsets) - 1, ids, labels, groups, bag_weights, meta)
         self._assemble(Points(arrays), offsets, table, columns)
 
     @classmethod
@@ -96,7 +96,7 @@ class Bags(Distributions):
         arrays = list(arrays)
         if not arrays:
             raise DataError("There are no bags. Give at least one array.")
-        ids = BagTable.checked(len(arrays), options.get("ids")).ids
+        ids = BagTable.from_arrays(len(arrays), options.get("ids")).ids
         names = frame_columns(arrays[0])
         if names:
             if options.get("columns") is None:
@@ -134,7 +134,7 @@ class Bags(Distributions):
         matrix = _checked_counts(counts, n_words)
         words = compute(words)
         check_points(words, np.ones(n_words, np.int64), np.arange(n_words), columns, "Word")
-        table = BagTable.checked(matrix.shape[0], ids, labels, groups, bag_weights, meta)
+        table = BagTable.from_arrays(matrix.shape[0], ids, labels, groups, bag_weights, meta)
         points = Points({"words": matrix.indices.astype(np.int64), "weights": matrix.data}, words)
         bags = cls.__new__(cls)
         bags._assemble(points, matrix.indptr.astype(np.int64), table, columns)

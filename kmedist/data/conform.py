@@ -149,7 +149,7 @@ def lacks_categories(data: HasColumns, other: HasColumns) -> bool:
     return preprocessor.lacks_categories_of(other_preprocessor)
 
 
-def united(first: Examples, second: Examples) -> tuple[Examples, Examples]:
+def conform_to_each_other(first: Examples, second: Examples) -> tuple[Examples, Examples]:
     """Two samples conformed to each other: with every category of either, in the first's order."""
     if first.preprocessor is not None and second.preprocessor is not None:
         for_first = first.preprocessor.widened(second.preprocessor)

@@ -120,7 +120,7 @@ class Coreset:
     def as_table(self) -> Table:
         """Its rows with their weights, labels and groups."""
         arrays = {"samples": self.points, "source_rows": self.indices}
-        return Table.of_points(
+        return Table.from_points(
             Points(arrays, input_paths=self.input_paths),
             self.columns,
             labels=self.labels,
@@ -181,7 +181,7 @@ class Coreset:
         attributes, arrays = self.table.header()
         space_attributes, _ = self.space.header()
         attributes |= space_attributes | {
-            # Every release that merges this store shifts the next one's indices by its "n_rows".
+            # Merging shifts the next coreset's indices by this.
             "n_rows": self.n_source_rows,
             "files": self.files,
             "recipe": self.recipe,
@@ -214,7 +214,7 @@ class Coreset:
             table=BagTable.from_store(stored).in_memory(),
             strata=stored.arrays["strata"].read() if "strata" in stored.arrays else None,
             space=Space.from_store(stored),
-            n_rows=attributes.get("n_rows_used", attributes["n_rows"]),
+            n_rows=attributes["n_rows_used"],
             files=tuple((name, count) for name, count in attributes["files"]),
             recipe=attributes["recipe"],
             fidelity=attributes["fidelity"],

@@ -38,7 +38,7 @@ from kmedist.data.pieces import (
 from kmedist.data.points import Points
 from kmedist.data.preprocessing import Conversion
 from kmedist.data.provenance import inputs_of
-from kmedist.data.recipes import recording, without_counts
+from kmedist.data.recipes import recording
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.errors import DataError
 from kmedist.hashing import fingerprint
@@ -64,7 +64,7 @@ class Distributions(Collection):
     _is_thinned = False
 
     @classmethod
-    def of_parts(
+    def from_parts(
         cls,
         points: Points,
         offsets: np.ndarray,
@@ -92,7 +92,7 @@ class Distributions(Collection):
         self, points: Points, offsets: np.ndarray, table: BagTable, columns: Sequence[str] | None
     ) -> None:
         """Take on a user's parts, and check those in memory. Jobs check the rest as they read."""
-        table = table.coming_from(inputs_of(*points.arrays.values()))
+        table = table.with_input_paths(inputs_of(*points.arrays.values()))
         self._set_parts(points, offsets, table, columns)
         if not self._sizes.all():
             raise DataError(f"Bag {str(self.ids[self._sizes.argmin()])!r} is empty. Leave it out.")
@@ -297,7 +297,7 @@ class Distributions(Collection):
     def _with_points_in_memory(self) -> Self:
         arrays = {name: np.array(compute(self.gather(name))) for name in self.points.essential}
         points = Points(arrays, self.points.vocabulary)
-        return self.of_parts(points, self.offsets, self.table, self.columns, self.weight_totals)
+        return self.from_parts(points, self.offsets, self.table, self.columns, self.weight_totals)
 
     def as_block(self) -> Block:
         """All the rows as one block, in this process."""
@@ -308,8 +308,7 @@ class Distributions(Collection):
         return bags.as_piece(bags.weight_totals).block(chunk)
 
     def fingerprint(self) -> str:
-        recipe = without_counts(self.recipe)
-        parts = (self._starts, self._sizes, self.columns, recipe, self.fidelity, self.made_for)
+        parts = (self._starts, self._sizes, self.columns, self.recipe, self.fidelity, self.made_for)
         return fingerprint(self.points.fingerprint(), self.table.fingerprint(), parts)
 
     def save(self, path: PathLike, *, overwrite: bool = False, append: bool = False) -> None:

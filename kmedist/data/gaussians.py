@@ -67,7 +67,7 @@ class Gaussians(Distributions):
             )
         if not m:
             raise DataError("There are no Gaussians. Give at least one.")
-        table = BagTable.checked(m, ids, labels, groups, bag_weights, meta)
+        table = BagTable.from_arrays(m, ids, labels, groups, bag_weights, meta)
         points = Points({"samples": centres, "covariances": spreads})
         self._assemble(points, np.arange(m + 1), table, columns)
 

@@ -99,4 +99,4 @@ def _merged(parts: list[Generation]) -> Generation:
         name: MergedArray(name, [part.arrays[name] for part in parts], rows_before)
         for name in last.arrays
     }
-    return replace(last, attributes=attributes, arrays=arrays)  # type: ignore[arg-type]
+    return replace(last, written_attributes=attributes, arrays=arrays)  # type: ignore[arg-type]

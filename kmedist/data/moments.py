@@ -6,8 +6,8 @@ or only the diagonal. Raw moments would be simpler to combine, but they cancel.
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-import dask.array as da
 import numpy as np
 
 from kmedist.data.distributions import Distributions
@@ -28,17 +28,21 @@ def bag_moments(bags: Distributions, full: bool) -> tuple[Array, Array]:
     return means, scatters.reshape(-1, d, d) if full else scatters
 
 
-def means_and_deviations(bags: Distributions) -> da.Array:
-    """A lazy row for each bag or Gaussian: each column's mean, and then each one's deviation."""
-    d = bags.n_columns
-    if bags.points.has("covariances"):
-        return reduce_bags(bags, BagReduction(partial=_of_gaussians, width=2 * d)).values
-    return reduce_bags(bags, replace(_reduction(d, full=False), finish=_with_roots)).values
+def means_and_deviations(bags: Distributions | Block) -> Any:
+    """Give each column's mean and then each one's standard deviation, as (bags, 2d).
+
+    The result is a NumPy array for a ``Block`` of whole bags, and otherwise a lazy Dask array.
+    """
+    if isinstance(bags, Block):
+        return _deviations_reduction(bags.points.shape[1], bags.covariances is not None).apply(bags)
+    reduction = _deviations_reduction(bags.n_columns, bags.points.has("covariances"))
+    return reduce_bags(bags, reduction).values
 
 
-def block_means_and_deviations(block: Block) -> np.ndarray:
-    """The same for bags of points that are in memory."""
-    return _with_roots(_partial_moments(block, full=False))
+def _deviations_reduction(d: int, are_gaussians: bool) -> BagReduction:
+    if are_gaussians:
+        return BagReduction(partial=_of_gaussians, width=2 * d)
+    return replace(_reduction(d, full=False), finish=_with_roots)
 
 
 def _reduction(d: int, full: bool) -> BagReduction:

@@ -14,7 +14,7 @@ from kmedist.compute.stage import StageLike
 from kmedist.data.distributions import Distributions
 from kmedist.data.pieces import Chunk, Piece, offsets_of
 from kmedist.kernels import Block
-from kmedist.store.checkpoints import resumable_sum
+from kmedist.store.checkpoints import sum_blocks
 
 
 class Pools(Protocol):
@@ -83,7 +83,7 @@ def pooled_means(
         add_task(graph, (name, i), _sum_piece, shared, chunk, piece=piece, first_row=first_rows[i])
         for i, (piece, chunk) in enumerate(pieces)
     ]
-    totals, weights, counts = resumable_sum(graph, keys, stage)
+    totals, weights, counts = sum_blocks(graph, keys, stage)
     return totals / np.where(weights > 0, weights, 1)[:, None], counts
 
 

@@ -27,6 +27,7 @@ from kmedist.compute.graphs import (
 )
 from kmedist.compute.planning import CHUNK_BYTES
 from kmedist.data.pieces import Chunk, KeyedPiece, Piece, joined_block
+from kmedist.kernels import Block
 
 if TYPE_CHECKING:
     from kmedist.data.distributions import Distributions
@@ -59,7 +60,7 @@ class BagReduction:
         The number of columns of the result, and their type.
     partial_width
         The number of columns of a partial row, if that is not ``width``.
-    most_bags
+    max_bags
         A bound on the bags in a chunk, where partial rows are far larger than the result's.
     """
 
@@ -69,11 +70,15 @@ class BagReduction:
     width: int
     dtype: DTypeLike = np.float64
     partial_width: int | None = None
-    most_bags: int | None = None
+    max_bags: int | None = None
 
     @property
     def row_bytes(self) -> int:
         return self.width * np.dtype(self.dtype).itemsize
+
+    def apply(self, block: Block) -> np.ndarray:
+        """Reduce whole bags that are in memory, with no graph, to (bags, width)."""
+        return _finish(self, self.partial(block))
 
 
 @dataclass(frozen=True)
@@ -118,8 +123,8 @@ def reduce_bags(
 
     bags, restore = bags.in_source_order()
     per_chunk = min(len(bags), CHUNK_BYTES // reduction.row_bytes)
-    if reduction.most_bags is not None:
-        per_chunk = min(per_chunk, reduction.most_bags)
+    if reduction.max_bags is not None:
+        per_chunk = min(per_chunk, reduction.max_bags)
     is_giant = np.zeros(len(bags), bool)
     joins_points = False
     if streamed:
@@ -208,7 +213,7 @@ def _finish(reduction: BagReduction, rows: np.ndarray) -> np.ndarray:
 
 
 def _reduce_joined(reduction: BagReduction, *chunks: Chunk, pieces: Sequence[Piece]) -> np.ndarray:
-    return _finish(reduction, reduction.partial(joined_block(*chunks, pieces=pieces)))
+    return reduction.apply(joined_block(*chunks, pieces=pieces))
 
 
 def _combine_and_finish(

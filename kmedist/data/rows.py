@@ -6,7 +6,7 @@ Nothing is held in memory for each row of lazy data, except its group.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ import pandas as pd
 from dask.typing import Key
 from numpy.typing import ArrayLike
 
-from kmedist.compute.execution import compute, run
+from kmedist.compute.execution import compute, run_graph
 from kmedist.compute.graphs import (
     Graph,
     add_task,
@@ -25,12 +25,13 @@ from kmedist.compute.graphs import (
     in_row_blocks,
     row_bounds,
     row_key,
+    sum_parts,
     unique_name,
 )
 from kmedist.compute.stage import StageLike
 from kmedist.data.arrays import as_numbers, row_chunks
 from kmedist.errors import DataError
-from kmedist.store.checkpoints import resumable_sum
+from kmedist.store.checkpoints import sum_blocks
 from kmedist.typing import Array
 
 _TILE_VALUES = 2**20
@@ -87,7 +88,7 @@ def check_not_negative(weights: np.ndarray, first_row: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Summary:
+class ResponseSummary:
     """The count and total weight of the rows that have any, and their responses' mean and range."""
 
     count: int
@@ -112,7 +113,7 @@ class Rows:
     is_local: bool = False
 
     @classmethod
-    def checked(
+    def from_arrays(
         cls, x: Array, y: ArrayLike, weights: ArrayLike | None, groups: ArrayLike | None
     ) -> Self:
         """Check the shapes of what a user gave beside ``x``, and code the groups as integers."""
@@ -143,7 +144,7 @@ class Rows:
         """Some rows, in this order, in this process and in float64."""
         order = np.argsort(rows)
         restore = np.argsort(order)
-        blocks = run(*self.tasks(_pick_rows, rows[order]), "Sampling")
+        blocks = self.map_blocks(_pick_rows, rows[order], "Sampling")
         x, y, weights = (
             np.concatenate(parts, dtype=np.float64)[restore] for parts in zip(*blocks, strict=True)
         )
@@ -164,31 +165,43 @@ class Rows:
             keys.append(add_task(graph, (name, block), call, *inputs))
         return graph, keys
 
-    def total(
-        self, function: BlockFunction, shared: object, stage: StageLike, identity: object = None
-    ) -> list[Any]:
-        """The sums over all blocks of each of the arrays that the function returns.
+    def map_blocks(self, function: BlockFunction, shared: object, stage: StageLike) -> list[Any]:
+        """Call the function on every block of rows, and return its results in order."""
+        if self.is_local:
+            return [function(shared, self.x, self.y, self.weights, 0)]
+        return run_graph(*self.tasks(function, shared), stage)
 
-        With an ``identity`` for ``shared``, a job that keeps checkpoints goes on from the blocks
-        that it had summed.
+    def sum_blocks(
+        self,
+        function: BlockFunction,
+        shared: object,
+        stage: StageLike,
+        identity: object = None,
+        *,
+        classes: Sequence[type] = (),
+    ) -> Any:
+        """Call the function on every block of rows, and add its results.
+
+        ``identity`` stands for ``shared``. With it, a job that keeps checkpoints goes on from the
+        blocks that it had summed. ``classes`` are any dataclasses among the results.
         """
         if self.is_local:
-            return function(shared, self.x, self.y, self.weights, 0)
-        graph, keys = self.tasks(function, shared)
-        if identity is not None:
-            identity = (identity, in_blocks(self.x).chunks)
-        return resumable_sum(graph, keys, stage, identity)
+            return sum_parts(*self.map_blocks(function, shared, stage))
 
-    def summary(self) -> Summary:
+        def identify() -> object:
+            return identity, in_blocks(self.x).chunks
+
+        graph, keys = self.tasks(function, shared)
+        resumes = identity is not None
+        return sum_blocks(graph, keys, stage, identify if resumes else None, classes=classes)
+
+    def summary(self) -> ResponseSummary:
         """Summarise the weights and responses in one pass, which checks every value on the way."""
-        if self.is_local:
-            blocks = [_summarize_block(None, self.x, self.y, self.weights, 0)]
-        else:
-            blocks = run(*self.tasks(_summarize_block, None), "Checking")
+        blocks = self.map_blocks(_summarize_block, None, "Checking")
         counts, totals, sums, lows, highs = map(np.array, zip(*blocks, strict=True))
         if not totals.sum():
             raise DataError("Every row has a weight of zero. Give some a positive weight.")
-        return Summary(
+        return ResponseSummary(
             count=int(counts.sum()),
             total=totals.sum(),
             mean=sums.sum(axis=0) / totals.sum(),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, add_task, unique_name
 from kmedist.data.distributions import Distributions
 from kmedist.data.pieces import Chunk, KeyedPiece, Piece, offsets_of
@@ -83,7 +83,7 @@ def _draw_in_tasks(bags: Distributions, targets: np.ndarray | None) -> list[_Dra
         for i, ((piece, chunk), within) in enumerate(zip(pieces, piece_targets, strict=True))
         if within is None or len(within)
     ]
-    return run(graph, keys, "Sampling")
+    return run_graph(graph, keys, "Sampling")
 
 
 def _masses(graph: Graph, pieces: list[KeyedPiece], is_weighted: bool) -> list[float]:
@@ -95,7 +95,7 @@ def _masses(graph: Graph, pieces: list[KeyedPiece], is_weighted: bool) -> list[f
         add_task(graph, (name, i), _mass, chunk, piece=piece)
         for i, (piece, chunk) in enumerate(pieces)
     ]
-    return run(graph, keys)
+    return run_graph(graph, keys)
 
 
 def _mass(chunk: Chunk, piece: Piece) -> float:

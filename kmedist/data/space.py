@@ -39,7 +39,7 @@ class Space:
         return cls(kernel, features, data.columns, data.n_columns, preprocessor=data.preprocessor)
 
     @classmethod
-    def of(cls, result: object) -> "Space":
+    def from_result(cls, result: object) -> "Space":
         """The space of whatever a user passed as ``like``."""
         for name in ("space", "space_"):
             space = getattr(result, name, None)

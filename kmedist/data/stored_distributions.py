@@ -11,10 +11,10 @@ from kmedist.compute.graphs import in_row_blocks
 from kmedist.compute.stage import Stage
 from kmedist.data.append import (
     base_for,
-    continued,
-    existing,
+    continue_table,
     joined_points,
     joined_tables,
+    open_append_target,
     require_same_arrays,
 )
 from kmedist.data.bag_table import BagTable, Header
@@ -40,7 +40,9 @@ def save(bags: Distributions, path: PathLike, *, overwrite: bool, append: bool) 
     if append and overwrite:
         raise OptionError("append keeps what a store has, and overwrite replaces it. Choose one.")
     job = bags.fingerprint()
-    base, is_appended_already = base_for(existing(path, bags.kind) if append else None, job)
+    base, is_appended_already = base_for(
+        open_append_target(path, bags.kind) if append else None, job
+    )
     if is_appended_already:
         return
     if base is not None:
@@ -54,7 +56,7 @@ def _as_next_part(bags: Distributions, base: Generation) -> Distributions:
     earlier = bags.from_store(base)
     bags = conform(bags, earlier)
     require_same_arrays(bags.points, earlier.points, base.store)
-    return bags.with_table(continued(bags.table, earlier.table, base.store))
+    return bags.with_table(continue_table(bags.table, earlier.table, base.store))
 
 
 def header(bags: Distributions, prefix: str = "") -> Header:
@@ -98,7 +100,7 @@ def read(kind: type[Stored], stored: Generation, prefix: str = "") -> Stored:
     totals = None
     if points.has("weights"):
         totals = np.concatenate([part.arrays[f"{prefix}weight_totals"].read() for part in parts])
-    bags = kind.of_parts(
+    bags = kind.from_parts(
         points,
         offsets,
         joined_tables([BagTable.from_store(part, prefix) for part in parts]),

@@ -28,7 +28,9 @@ def split_bags(bags: Bags, column: str) -> tuple[Bags, pd.DataFrame]:
     totals = np.add.reduceat(shares[order], starts)
 
     points = Points({"samples": bags.samples[order], "weights": shares[order]})
-    parts = Bags.of_parts(points, offsets_of(sizes), BagTable.of_ids(keys), bags.columns, totals)
+    parts = Bags.from_parts(
+        points, offsets_of(sizes), BagTable.from_ids(keys), bags.columns, totals
+    )
     parts.recipe = bags.recipe
     owners, part_codes = np.divmod(keys, len(values))
     facts = {"owner": owners, "value": values[part_codes], "n_samples": sizes, "share": totals}

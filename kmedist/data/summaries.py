@@ -45,7 +45,7 @@ def bag_summaries(bags: Distributions) -> da.Array:
         finish=partial(_first_columns, count=width),
         width=width,
         partial_width=partial_width,
-        most_bags=CHUNK_BYTES // (8 * partial_width),
+        max_bags=CHUNK_BYTES // (8 * partial_width),
     )
     quantiles = reduce_bags(bags, reduction).values
     return da.hstack([means_and_deviations(bags), quantiles]).rechunk({1: -1}, method="tasks")

@@ -18,7 +18,7 @@ from kmedist.data.bags import Bags
 from kmedist.data.conform import require_recognisable_gaps
 from kmedist.data.points import Points
 from kmedist.data.preprocessing import Conversion, Preprocessor
-from kmedist.data.recipes import Recipe, preprocessor_of, recording, without_counts
+from kmedist.data.recipes import Recipe, preprocessor_of, recording
 from kmedist.hashing import fingerprint
 from kmedist.typing import Array
 
@@ -54,13 +54,13 @@ class Table:
         self.recipe = recipe
         self.summary: dict[str, Any] | None = None
         # Reads the table's source again, keeping some more columns. Only a whole table has it.
-        self._read_again: Callable[[Table, list[str]], Table] | None = None
+        self.read_again: Callable[[Table, list[str]], Table] | None = None
         # Gives some columns of numbers at some rows as the source has them, if there is a source.
         self.written_numbers: Callable[[Sequence[str], np.ndarray], Any] | None = None
         self._roles = roles
 
     @classmethod
-    def of_points(
+    def from_points(
         cls,
         points: Points,
         columns: Sequence[str] | None,
@@ -177,7 +177,7 @@ class Table:
         table.points = points
         table.columns = columns
         table.summary = None
-        table._read_again = None
+        table.read_again = None
         return table
 
     def fingerprint(self) -> str:
@@ -186,21 +186,20 @@ class Table:
         if not self.points.identity:
             columns = [column for columns in self._roles.values() for column in columns]
             roles = [content_fingerprint(column) for column in columns]
-        recipe = without_counts(self.recipe)
-        return fingerprint(self.points.fingerprint(), self.columns, recipe, roles)
+        return fingerprint(self.points.fingerprint(), self.columns, self.recipe, roles)
 
     def as_bags(self) -> Bags:
         """A view of the rows as one-point bags. It holds an id, label and weight for each."""
-        table = BagTable.checked(
+        table = BagTable.from_arrays(
             len(self),
             ids=None,
             labels=whole_numbers(compute(self.labels)),
             groups=compute(self.groups),
             bag_weights=compute(self.weights),
             meta=None,
-        ).coming_from(self.input_paths)
+        ).with_input_paths(self.input_paths)
         offsets = np.arange(len(self) + 1)
-        bags = Bags.of_parts(self.points, offsets, table, self.columns, np.ones(len(self)))
+        bags = Bags.from_parts(self.points, offsets, table, self.columns, np.ones(len(self)))
         bags.recipe = self.recipe
         bags.summary = self.summary
         return bags

@@ -8,7 +8,7 @@ from typing import TypeVar
 import dask.array as da
 import numpy as np
 
-from kmedist.compute.execution import compute, run
+from kmedist.compute.execution import compute, run_graph
 from kmedist.compute.graphs import Graph, Key, add_task, array_of, graph_of, row_key, unique_name
 from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
@@ -127,7 +127,7 @@ def _count_candidates(
         add_task(graph, (task, i), _count_weighty, row_key(weights, piece.chunk), piece=piece)
         for i, piece in enumerate(pieces)
     ]
-    return run(graph, keys, "Thinning")
+    return run_graph(graph, keys, "Thinning")
 
 
 def _count_weighty(weights: np.ndarray, piece: Piece) -> np.ndarray:

@@ -20,7 +20,7 @@ CELL_NAMES = "obs_names"
 _ANNDATA_SUFFIXES = (".h5ad", ".h5", ".hdf5", ".zarr")
 
 
-def traced(
+def trace_points(
     data: Distributions, places: np.ndarray | None, values: Mapping[str, np.ndarray]
 ) -> pd.DataFrame:
     """``values`` between each point's bag, position, file and row, and its kept columns.

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import linalg
 
 from kmedist.compute.execution import compute
-from kmedist.compute.graphs import times
+from kmedist.compute.graphs import matmul
 from kmedist.compute.stage import Stage
 from kmedist.data import Collection, Embeddings, Gram
 from kmedist.data.sampling import choose_bags
@@ -70,7 +70,7 @@ def _projected(bags: Collection, n_components: int) -> np.ndarray:
         values = (bags if isinstance(bags, Embeddings) else embed(bags)).values
         sample = compute(values[rows]).astype(np.float64)
         factors = sample.T @ principal_axes(sample @ sample.T, n_components).weights
-    places = compute(times(values, factors), _STAGE)
+    places = compute(matmul(values, factors), _STAGE)
     return places - places.mean(axis=0)
 
 

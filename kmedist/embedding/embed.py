@@ -9,7 +9,7 @@ from kmedist.compute.persist import Persisted
 from kmedist.compute.planning import Resources
 from kmedist.compute.stage import Stage
 from kmedist.data import Distributions, Embeddings
-from kmedist.data.append import base_for, continued, existing
+from kmedist.data.append import base_for, continue_table, open_append_target
 from kmedist.data.conform import conform
 from kmedist.data.provenance import inputs_of
 from kmedist.data.space import Space
@@ -96,12 +96,12 @@ def embed(
         )
     feature_map = as_feature_map(features)
     source = bags.stored
-    earlier = existing(store, Embeddings.kind) if store is not None and append else None
+    earlier = open_append_target(store, Embeddings.kind) if store is not None and append else None
     precedents = [] if like is None else [like]
     if earlier is not None:
         precedents.append(Embeddings.from_store(earlier))
     for precedent in precedents:
-        space = Space.of(precedent)
+        space = Space.from_result(precedent)
         space.check_options(kernel, feature_map or "auto")
         bags = conform(bags, space)
         kernel = space.kernel
@@ -117,7 +117,9 @@ def embed(
     if is_stored:
         return Embeddings.from_store(open_store(store))
     if base is not None:
-        bags = bags.with_table(continued(bags.table, Embeddings.from_store(base).table, base.store))
+        bags = bags.with_table(
+            continue_table(bags.table, Embeddings.from_store(base).table, base.store)
+        )
     elif source is not None and not append and not overwrite:
         base = _result_before_append(store, source, options)
         if base is not None:
@@ -180,7 +182,7 @@ def _embed_into(
 def _result_before_append(store: PathLike, source: Generation, options: str) -> Generation | None:
     """This same job's result from before bags were appended to its source, if the store has it."""
     try:
-        stored = None if source.base is None else existing(store, Embeddings.kind)
+        stored = None if source.base is None else open_append_target(store, Embeddings.kind)
     except StorageError:
         raise
     except StoreError:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kmedist.compute.execution import compute, run
+from kmedist.compute.execution import compute, run_graph
 from kmedist.compute.graphs import add_task, array_of, unique_name
 from kmedist.data import Distributions, Gaussians
 from kmedist.data.pieces import Chunk, Piece, offsets_of
@@ -112,7 +112,7 @@ def _with_fewer_counts(bags: Distributions, sizes: np.ndarray, seed: int) -> Dis
     ]
     earlier = np.zeros(len(bags), np.int64)
     arguments = []
-    for (piece, _), count in zip(pieces, run(graph, keys, "Thinning"), strict=True):
+    for (piece, _), count in zip(pieces, run_graph(graph, keys, "Thinning"), strict=True):
         own_sizes = sizes[piece.first_bag : piece.last_bag + 1]
         arguments.append({"sizes": own_sizes, "skipped": earlier[piece.first_bag], "seed": seed})
         earlier[piece.last_bag] += count

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from kmedist.compute import _compat, progress
+from kmedist.compute import dask_internals, progress
 from kmedist.compute.execution import active_client, one_blas_thread
 from kmedist.data import Distributions, Gaussians
 from kmedist.data.sampling import distinct_points, sample_bags
@@ -191,7 +191,7 @@ def _require_room_on_workers(features: FeatureMap) -> None:
     if client is None:
         return
     n_bytes = 2 * sum(array.nbytes for array in features.arrays.values())
-    limits = [worker.memory_limit for worker in _compat.workers_of(client)]
+    limits = [worker.memory_limit for worker in dask_internals.workers_of(client)]
     if limits and all(limits) and n_bytes > max(limits):
         raise OptionError(
             f"{features.n_components:,} features would take about {n_bytes / 1e9:,.2f} GB of "

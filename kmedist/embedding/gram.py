@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.compute.execution import compute, run
+from kmedist.compute.execution import compute, run_graph
 from kmedist.compute.graphs import graph_of
 from kmedist.compute.persist import Persisted
 from kmedist.compute.planning import Resources
@@ -98,7 +98,7 @@ def gram(
     factors = (1.0,) if scales is None else _checked_scales(scales)
     space = shared_space(left, right, kernel, features, like, seed, precision)
     asked = Finish(as_level2(level2), bool(normalize), bool(unbiased), bool(trace))
-    fixed = space.finish if like is None else Space.of(like).finish
+    fixed = space.finish if like is None else Space.from_result(like).finish
     space = replace(space, finish=_merged(asked, fixed))
     if level2 is not None and asked.level2 is None and space.finish.level2 is not None:
         raise OptionError(
@@ -175,7 +175,7 @@ def _persist(job: GramJob) -> list[Gram]:
     job.announce(_result_bytes(job), room, "in memory", "Write them to a store (store=).")
     grams = _lazy_grams(job)
     persisted = Persisted.together([matrix.values for matrix in grams], _STAGE)
-    return [matrix.holding(values) for matrix, values in zip(grams, persisted, strict=True)]
+    return [matrix.with_computed(values) for matrix, values in zip(grams, persisted, strict=True)]
 
 
 def _write(job: GramJob, writers: list[StoreWriter]) -> list[Gram]:
@@ -190,7 +190,7 @@ def _write(job: GramJob, writers: list[StoreWriter]) -> list[Gram]:
     for writer, matrix in zip(writers, grams, strict=True):
         writer.write_header(*matrix.header())
         keys += writer.plan_blocks(graph, {"values": (matrix.values, Gram.dimensions)})
-    run(graph, keys, _STAGE, writes=True)
+    run_graph(graph, keys, _STAGE, writes=True)
     return [Gram.from_store(writer.commit()) for writer in writers]
 
 

@@ -261,7 +261,7 @@ class GramJob:
             replace(rows, self_kernels=finish.self_values(rows.self_kernels)),
             replace(columns, self_kernels=finish.self_values(columns.self_kernels)),
         )
-        return matrix.with_table(matrix.table.coming_from(self.right.data.input_paths))
+        return matrix.with_table(matrix.table.with_input_paths(self.right.data.input_paths))
 
 
 def _split(values: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:

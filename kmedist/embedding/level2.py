@@ -12,7 +12,7 @@ from typing import Self
 import dask.array as da
 import numpy as np
 
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import (
     add_task,
     graph_of,
@@ -119,7 +119,7 @@ def fit_level2_map(
         dtype=dtype,
         scale=scale,
     )
-    [(fitted, error, problem)] = run(graph, [key], "Fitting level 2")
+    [(fitted, error, problem)] = run_graph(graph, [key], "Fitting level 2")
     warn_of_poor_lengthscale(fitted.kernel, problem)
     return fitted, error
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import dask.array as da
 import numpy as np
 
-from kmedist.compute.execution import compute, run
+from kmedist.compute.execution import compute, run_graph
 from kmedist.compute.graphs import add_task, graph_of, in_row_blocks, map_rows, row_key, unique_name
 from kmedist.compute.planning import Resources
 from kmedist.data import Collection, Gram
@@ -112,7 +112,7 @@ def low_rank_factor(source: KernelSource, rank: int) -> Factor:
         rank=rank,
         rng=rng,
     )
-    [(chosen, whitener)] = run(graph, [key], "Choosing landmarks")
+    [(chosen, whitener)] = run_graph(graph, [key], "Choosing landmarks")
     landmarks = candidates[chosen]
     columns = source.block(slice(None), landmarks)
     most_rows = Resources.current().block_bytes // (8 * len(landmarks))

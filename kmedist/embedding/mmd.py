@@ -9,7 +9,7 @@ from kmedist.compute.execution import compute
 from kmedist.compute.planning import client_bytes
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.concatenate import concatenate
-from kmedist.data.conform import lacks_categories, united
+from kmedist.data.conform import conform_to_each_other, lacks_categories
 from kmedist.data.space import Space
 from kmedist.embedding.embed import embed
 from kmedist.embedding.gram_job import GramJob
@@ -106,7 +106,7 @@ def _in_one_space(
     """The operands with the same columns, and their space. A category of ``a`` alone is kept."""
     may_add_columns = like is None and not _fixes_columns(kernel, features)
     if may_add_columns and isinstance(a, Bags) and isinstance(b, Bags) and lacks_categories(b, a):
-        b, a = united(b, a)
+        b, a = conform_to_each_other(b, a)
         return a, b, shared_space(concatenate(b, a), None, kernel, features, None, seed, dtype)
     space = shared_space(a, b, kernel, features, like, seed, dtype)
     return *in_space(a, b, space, like), space

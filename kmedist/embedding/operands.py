@@ -65,7 +65,7 @@ def in_space(
 ) -> tuple[Collection, Collection | None]:
     """The operands with the columns, transforms and categories of ``like``, or else of ``b``."""
     if like is not None:
-        preprocessor = Space.of(like).preprocessor
+        preprocessor = Space.from_result(like).preprocessor
     else:
         preprocessor = None if b is None else b.preprocessor
     target = replace(space, preprocessor=preprocessor)

@@ -15,7 +15,7 @@ def plan_embedding(bags: Distributions, features: FeatureMap) -> tuple[da.Array,
         width=features.n_components,
         dtype=features.dtype,
         partial_width=features.sum_width,
-        most_bags=features.max_bags_at_once,
+        max_bags=features.max_bags_at_once,
     )
     reduced = reduce_bags(bags, reduction, streamed=True)
     return reduced.values, reduced.checkpoint

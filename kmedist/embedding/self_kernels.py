@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import add_task, unique_name
 from kmedist.data import Distributions
 from kmedist.data.reduction import BagReduction, reduce_bags
@@ -51,7 +51,7 @@ def sums_within_bags(
                 break
             keys.append(add_task(graph, (name, i, j), between_panels, panel.key, later.key))
             first_bags.append(panel.last_bag)
-    parts = run(graph, keys, "Self-kernels")
+    parts = run_graph(graph, keys, "Self-kernels")
     sums = np.zeros((len(parts[0]), sum(panels.chunks)))
     for first_bag, part in zip(first_bags, parts, strict=True):
         sums[: len(part), first_bag : first_bag + part.shape[1]] += part

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from kmedist.compute.execution import compute
-from kmedist.compute.graphs import times
+from kmedist.compute.graphs import matmul
 from kmedist.embedding import sampling_noise
 from kmedist.errors import DataError
 
@@ -42,13 +42,13 @@ def permutation_test(
     m = len(values) - n_first
     require_two_each(n, m)
     diagonal = compute(da.diagonal(values)).astype(np.float64)
-    row_sums = compute(times(values, np.ones((n + m, 1))))[:, 0] - diagonal
+    row_sums = compute(matmul(values, np.ones((n + m, 1))))[:, 0] - diagonal
     # Ties count against rejecting, and rounding must not break them.
     rounding = 1e-12 * np.abs(diagonal).max()
 
     def statistics(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """MMD² for each column of memberships of the first sample, and what to divide it by."""
-        products = compute(times(values, members))
+        products = compute(matmul(values, members))
         within_first = np.einsum("ip,ip->p", members, products) - diagonal @ members
         across = row_sums @ members - within_first
         within_second = row_sums.sum() - within_first - 2 * across

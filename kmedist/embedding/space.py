@@ -74,7 +74,7 @@ def fit_space(
     if is_exact(features):
         features = None
     if like is not None:
-        fixed = Space.of(like)
+        fixed = Space.from_result(like)
         fixed.check_options(kernel, features or "auto")
         stays_exact = exact != "never" and features in (None, "auto")
         if fixed.features is not None or stays_exact:

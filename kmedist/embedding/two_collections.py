@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from kmedist.compute.execution import compute
-from kmedist.compute.graphs import times
+from kmedist.compute.graphs import matmul
 from kmedist.data import Bags, Distributions, Gram
 from kmedist.data.bag_table import group_names
 from kmedist.data.concatenate import concatenate
@@ -222,7 +222,7 @@ def _compare_pairs(
 
 def _averaged(values: da.Array, averaging: sparse.csr_array) -> da.Array:
     """The Gram matrix of the groups' mean embeddings."""
-    return da.from_array(averaging @ compute(times(values, averaging.T.toarray())))
+    return da.from_array(averaging @ compute(matmul(values, averaging.T.toarray())))
 
 
 def _noise_blind_subtests(

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions
-from kmedist.data.conform import lacks_categories, united
+from kmedist.data.conform import conform_to_each_other, lacks_categories
 from kmedist.data.sampling import sample_bags
 from kmedist.embedding.mean_embeddings import refuse_views
 from kmedist.embedding.point_batches import embed_batches
@@ -93,7 +93,7 @@ def two_sample_test(
     first = _as_sample(x, "first")
     second = _as_sample(y, "second")
     categories_differ = lacks_categories(first, second) or lacks_categories(second, first)
-    first, second = united(first, second)
+    first, second = conform_to_each_other(first, second)
     if categories_differ:
         # A rare category's lengthscale depends on which rows are sampled, and so on the order of
         # the samples.

@@ -53,7 +53,7 @@ class Evaluation(CVResult):
         from kmedist.report.score_pages import evaluation_page
 
         check_report_path(path, overwrite)
-        refuse_overlap(Location.of(path).url, self._record.data.input_paths)
+        refuse_overlap(Location.from_path(path).url, self._record.data.input_paths)
         warnings = [*self._record.warnings, *filter(None, [neglected_classes(self)])]
         evaluation_page(self).save(path, self._record.call, warnings)
 

@@ -215,7 +215,7 @@ def _drawn_points(data: Distributions, seed: int) -> np.ndarray:
     """Ten points from each bag or Gaussian, as (bags, 10, d)."""
     rng = np.random.default_rng([seed, 8])
     ordered, restore = data.in_source_order()
-    unweighted = ordered.with_table(BagTable.of_ids(ordered.ids))
+    unweighted = ordered.with_table(BagTable.from_ids(ordered.ids))
     block, _ = sample_bags(unweighted, len(data), 4 * _DRAWS_PER_BAG * len(data), rng)
     if block.covariances is not None:
         points = draw_points(block, _DRAWS_PER_BAG, rng)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, Key, add_task, add_value, graph_of, row_key, unique_name
 from kmedist.compute.stage import Stage
 from kmedist.data import Distributions
@@ -75,7 +75,7 @@ def attribute(bags: Distributions, request: AttributionRequest) -> tuple[pd.Data
         shifted.append((piece, shifted_key))
         tables.append(add_task(graph, (name, i), _strongest, shared, shifted_key))
     mean_losses = _add_bag_sums(graph, bags, shifted, _sum_losses)
-    *parts, losses = run(graph, [*tables, mean_losses], Stage("Explaining", is_long=True))
+    *parts, losses = run_graph(graph, [*tables, mean_losses], Stage("Explaining", is_long=True))
     return request.strongest(pd.concat(parts, ignore_index=True)), losses[:, 0]
 
 

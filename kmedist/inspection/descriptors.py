@@ -5,9 +5,9 @@ from functools import lru_cache
 import dask.array as da
 import numpy as np
 
-from kmedist.compute.graphs import times
+from kmedist.compute.graphs import matmul
 from kmedist.data import Collection, Distributions, Embeddings
-from kmedist.data.moments import block_means_and_deviations, means_and_deviations
+from kmedist.data.moments import means_and_deviations
 from kmedist.data.space import Space
 from kmedist.embedding.plan import plan_embedding
 from kmedist.kernels import Block
@@ -34,7 +34,7 @@ def block_descriptors(block: Block, space: Space) -> np.ndarray:
     features = space.features
     if isinstance(features, Views) and _MOMENTS_VIEW in features.names:
         return features.only([_MOMENTS_VIEW]).embed(block)
-    return block_means_and_deviations(block)
+    return means_and_deviations(block)
 
 
 def block_sketch(embeddings: np.ndarray) -> np.ndarray:
@@ -43,7 +43,7 @@ def block_sketch(embeddings: np.ndarray) -> np.ndarray:
 
 def sketch(embeddings: da.Array) -> da.Array:
     """A few columns in which the rows keep their distances, up to a factor."""
-    return times(embeddings, _projection(embeddings.shape[1]))
+    return matmul(embeddings, _projection(embeddings.shape[1]))
 
 
 @lru_cache(maxsize=8)

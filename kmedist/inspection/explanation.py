@@ -10,7 +10,7 @@ import pandas as pd
 
 from kmedist.data import Collection, Distributions
 from kmedist.data.pieces import offsets_of, rows_of
-from kmedist.data.tracing import traced
+from kmedist.data.tracing import trace_points
 from kmedist.errors import OptionError, printable
 from kmedist.inspection.attribution import AttributionRequest, attribute
 from kmedist.inspection.gradients import tangent_at
@@ -205,4 +205,4 @@ def _traced(data: Distributions, scored: pd.DataFrame) -> pd.DataFrame:
     weights = scored["weight"].to_numpy()
     scores = scored["score"].to_numpy()
     values = {"weight": weights, "score": scores, "contribution": weights * scores}
-    return traced(data, scored["place"].to_numpy(), values)
+    return trace_points(data, scored["place"].to_numpy(), values)

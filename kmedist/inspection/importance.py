@@ -31,7 +31,7 @@ def column_importance(
     n_columns = data.n_columns
     n_bags = _SAMPLE_BAGS if data.sizes.mean() > 8 else 8 * _SAMPLE_BAGS
     rows = choose_bags(None, len(data), n_bags, rng)
-    table = BagTable.of_ids(rows)
+    table = BagTable.from_ids(rows)
     n_points = max(_FEWEST_POINTS, _SAMPLE_VALUES // n_columns)
     block, _ = sample_bags(data[rows].with_table(table), len(rows), n_points, rng)
     if len(rows) < _FEWEST_BAGS:
@@ -44,7 +44,7 @@ def column_importance(
 
     def scores_with_swapped(columns: list[int]) -> np.ndarray:
         points = Points(_swapped(block, donors, columns))
-        bags = type(data).of_parts(points, block.offsets, table, data.columns, np.ones(len(rows)))
+        bags = type(data).from_parts(points, block.offsets, table, data.columns, np.ones(len(rows)))
         return all_scores(bags)[np.arange(len(rows)), machines[rows]]
 
     importance = np.zeros(n_columns)

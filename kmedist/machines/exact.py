@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import dask.array as da
 import numpy as np
 
-from kmedist.compute.graphs import times
+from kmedist.compute.graphs import matmul
 from kmedist.data import Bags, Collection, Distributions, Gaussians, Gram
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.conform import conform
@@ -140,7 +140,9 @@ class ExactMachine:
         self.coef = coef[:, kept]
         self.support = self._source.side(kept)
         if self.bags is not None:
-            self.bags = self.bags[kept].in_memory().with_table(BagTable.of_ids(self.bags.ids[kept]))
+            self.bags = (
+                self.bags[kept].in_memory().with_table(BagTable.from_ids(self.bags.ids[kept]))
+            )
         self._source = None
         self._factor = None
 
@@ -167,7 +169,7 @@ class ExactMachine:
                 "This model uses the exact kernel, so it cannot read embeddings. Give it the bags."
             )
         values = apply_level2(products, self.finish, rows, self.support)
-        return times(values, self.coef.T), products
+        return matmul(values, self.coef.T), products
 
     def header(self) -> Header:
         """The attributes and arrays that store this machine, with its support bags."""

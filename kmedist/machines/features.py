@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import dask.array as da
 import numpy as np
 
-from kmedist.compute.graphs import times
+from kmedist.compute.graphs import matmul
 from kmedist.compute.stage import Stage
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
@@ -107,7 +107,7 @@ class FeatureMachine:
                 "Give it the bags."
             )
         if self.level2_features is None:
-            return times(values, self.coef.T), values
+            return matmul(values, self.coef.T), values
         return self._level2_scores().lazily(values), values
 
     def _level2_scores(self) -> Level2Scores:

@@ -211,7 +211,7 @@ def _subject_names(data: Collection) -> np.ndarray:
 
 def _name_digests(data: Collection) -> np.ndarray:
     """Hash the name of each bag's subject. Very many ids give none, and so stay in their store."""
-    if data.groups is None and len(data) >= columns.FEWEST_DEFERRED:
+    if data.groups is None and len(data) >= columns.MIN_DEFERRED_ROWS:
         return np.empty(0, np.int64)
     codes, names = pd.factorize(_subject_names(data))
     return pd.util.hash_array(group_names(names).astype(object)).view(np.int64)[codes]

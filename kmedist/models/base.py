@@ -22,7 +22,7 @@ from kmedist.kernels.features import FeatureMap, as_feature_map
 from kmedist.models.description import model_facts
 from kmedist.models.parameters import decoded, encoded
 from kmedist.read.inputs import as_collection
-from kmedist.store.checkpoints import kept_in
+from kmedist.store.checkpoints import checkpointing_in
 from kmedist.store.generation import Generation
 from kmedist.store.writer import StoreWriter
 from kmedist.typing import DataLike, PathLike
@@ -157,7 +157,7 @@ class Model(BaseEstimator):
                 model = self.from_store(finished)
                 model._warn_of_shortfalls()
                 return model
-            with kept_in(writer.checkpoints):
+            with checkpointing_in(writer.checkpoints):
                 self.fit(data, **fit_params)
             self._write(writer)
         return self

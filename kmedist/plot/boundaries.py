@@ -74,7 +74,7 @@ def _sample(ax: Axes, bags: Distributions) -> tuple[Distributions, Block]:
     """Choose the bags to draw, and bring some points of each into memory."""
     most = _MOST_POINTS if bags.sizes.max() == 1 else _MOST_BAGS
     shown, _ = bags[sample_positions(len(bags), most, ax)].in_source_order()
-    unweighted = shown.with_table(BagTable.of_ids(shown.ids))
+    unweighted = shown.with_table(BagTable.from_ids(shown.ids))
     block, _ = sample_bags(unweighted, len(shown), _MOST_POINTS, np.random.default_rng(0))
     return shown, block
 

@@ -191,7 +191,7 @@ def _source_table(summary: Coreset | Bags | Gaussians, source: DataLike) -> Tabl
     if isinstance(summary, Bags):
         bag = _one_bag(source, summary.ids[0])
         points = Points({"samples": bag.samples})
-        return Table.of_points(
+        return Table.from_points(
             points, bag.columns, weights=bag.weights, recipe=bag.recipe, is_subset=True
         )
     table = as_table(source, summary)

@@ -78,7 +78,7 @@ def make_bag_table(
     if labels is not None and all(each.declared == "boolean" for each in columns["label"].values()):
         labels = labels.astype(bool)
     meta = {name: whole_numbers(cells[is_complete]) for name, cells in meta.items()}
-    table = BagTable.checked(
+    table = BagTable.from_arrays(
         int(is_complete.sum()),
         ids[is_complete],
         labels=labels,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TypeAlias
 
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, add_task, unique_name
 from kmedist.errors import DataError, LabelKeyError, listing, warn
 from kmedist.read import limits
@@ -185,7 +185,7 @@ class Catalog:
             return _sample(parts, wanted)
         graph = Graph()
         key = add_task(graph, unique_name("sample"), _sample, parts=parts, wanted=wanted)
-        return run(graph, [key])[0]
+        return run_graph(graph, [key])[0]
 
 
 def _bag_names(sheets: list[Sheet]) -> list[str]:

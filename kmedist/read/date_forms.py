@@ -1,6 +1,6 @@
 """Settling how each column of dates is written, once for all the files."""
 
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, add_value, unique_name
 from kmedist.read.catalog import Catalog
 from kmedist.read.options import ReadOptions
@@ -39,7 +39,7 @@ def _order_in_all(catalog: Catalog, name: str) -> str:
     keys = [
         add_reading(graph, (task, i), _orders, shared, parts) for i, parts in enumerate(batches)
     ]
-    shown = set().union(*run(graph, keys, "Reading dates")) & {DAY_FIRST, MONTH_FIRST}
+    shown = set().union(*run_graph(graph, keys, "Reading dates")) & {DAY_FIRST, MONTH_FIRST}
     return shown.pop() if len(shown) == 1 else ""
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import dask.array as da
 import numpy as np
 
-from kmedist.compute.execution import active_client, persist_all, run
+from kmedist.compute.execution import active_client, persist_all, run_graph
 from kmedist.compute.persist import ArraysForCluster
 from kmedist.compute.planning import Resources
 from kmedist.data.pieces import offsets_of
@@ -43,7 +43,7 @@ def grouped_arrays(
 
 def _in_this_process(survey: Survey, encoder: BatchEncoder) -> dict[str, np.ndarray]:
     """Group the rows into NumPy arrays, by a counting sort."""
-    batches = run(survey.graph, survey.keys)
+    batches = run_graph(survey.graph, survey.keys)
     arrays = {name: form.empty(survey.n_rows) for name, form in encoder.forms().items()}
 
     def fill(batch: Batch, first_row: int, places: slice | np.ndarray) -> None:

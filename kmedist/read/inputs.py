@@ -53,13 +53,13 @@ def as_table(data: DataLike, like: object = None) -> Table | None:
     values, columns = as_matrix(data, "X")
     if not len(values):
         raise DataError("X has no rows. Give at least one.")
-    return Table.of_points(Points({"samples": values}, input_paths=inputs_of(data)), columns)
+    return Table.from_points(Points({"samples": values}, input_paths=inputs_of(data)), columns)
 
 
 def _table_of_single_points(bags: Collection) -> Table | None:
     if not isinstance(bags, Bags) or bags.sizes.max() > 1:
         return None
-    return Table.of_points(
+    return Table.from_points(
         Points({"samples": bags.samples}, input_paths=inputs_of(bags)),
         bags.columns,
         labels=bags.labels,

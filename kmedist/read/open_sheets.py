@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, add_task, add_value, unique_name
 from kmedist.errors import OptionError
 from kmedist.read import limits
@@ -56,7 +56,7 @@ def sheets_of_files(files: Sequence[File], options: ReadOptions) -> list[Sheet]:
         add_task(graph, (name, i), _open_batch, shared, files=batch)
         for i, batch in enumerate(batched(files, lambda file: file.size))
     ]
-    sheets = [sheet for batch in run(graph, keys, "Opening files") for sheet in batch]
+    sheets = [sheet for batch in run_graph(graph, keys, "Opening files") for sheet in batch]
     share_channel_names(sheets, options)
     return sheets
 

@@ -65,7 +65,7 @@ def read_table(source: TableSource, *, weight: str | None = None, **options: Any
     table.summary = result.summary
     table.written_numbers = partial(written_numbers, result.catalog, result.layout.na_values or ())
     if _lost_columns(table, _INTENDED):
-        table._read_again = partial(_read_again, source, options | {"weight": weight, "like": None})
+        table.read_again = partial(_read_again, source, options | {"weight": weight, "like": None})
     report(result.summary)
     return table
 
@@ -79,11 +79,11 @@ def read_whole_table(source: TableSource, **options: Any) -> Table:
 
 def with_written_columns(table: Table) -> Table:
     """A table from ``read_table`` with such columns too, but for those that the user left out."""
-    if table._read_again is None:
+    if table.read_again is None:
         return table
     lost = _lost_columns(table, _INTENDED)
     try:
-        again = table._read_again(table, lost)
+        again = table.read_again(table, lost)
     except DataError:
         again = None
     if again is None or _version(again) != _version(table):
@@ -129,5 +129,5 @@ def _read_again(
     options.update(like=table, keep=[*table.points.kept, *lost])
     with withholding_warnings(), context.using(reports_inputs=False):
         again = read_table(source, **options)
-    again._read_again = None
+    again.read_again = None
     return again

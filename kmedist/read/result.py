@@ -84,8 +84,8 @@ class ReadResult:
         ``totals`` has the sum of the weights in each.
         """
         table, is_complete = self._bag_table(ids)
-        collection = kind.of_parts(
-            self.points, offsets_of(sizes), table.of_ids(ids), self.columns, totals
+        collection = kind.from_parts(
+            self.points, offsets_of(sizes), table.from_ids(ids), self.columns, totals
         )
         if not is_complete.all():
             collection = collection[is_complete]
@@ -116,7 +116,7 @@ class ReadResult:
         table, is_complete = make_bag_table(ids, columns, meta, self.options)
         self.summary["n_dropped_bags"] += int((~is_complete).sum())
         absent = absent | dict.fromkeys(map(str, ids[~is_complete]), INCOMPLETE)
-        table = replace(table, absent=absent).coming_from(paths)
+        table = replace(table, absent=absent).with_input_paths(paths)
         return self._with_groups(table), is_complete
 
     def _meta_names(self) -> list[str]:

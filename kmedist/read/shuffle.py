@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, Key, add_task, add_value, array_of, graph_of, unique_name
 from kmedist.data.pieces import offsets_of
 from kmedist.loops.grouping import next_places
@@ -103,7 +103,7 @@ class LazyGrouping:
             add_task(graph, (name, i), ShufflePlan.count_giants, shared, key)
             for i, key in enumerate(self._keys)
         ]
-        return np.array(run(graph, keys, "Counting"))
+        return np.array(run_graph(graph, keys, "Counting"))
 
     def arrays(self, batches: Graph) -> dict[str, da.Array]:
         """The arrays, from either of the survey's graphs."""

@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmedist.compute.execution import keep, run
+from kmedist.compute.execution import persist_keys, run_graph
 from kmedist.compute.graphs import Graph, Key, add_task, add_tree, add_value, graph_of, unique_name
 from kmedist.read.bag_facts import possibly_constant
 from kmedist.read.bag_totals import BagTotals
@@ -154,11 +154,11 @@ def survey_rows(catalog: Catalog, layout: Layout, hold: bool) -> Survey:
         statistics_keys.append(add_task(graph, (f"{name}-statistics", i), itemgetter(1), described))
     wanted = [*outline_keys, add_tree(graph, statistics_keys, _merge)]
     if hold:
-        held = keep(graph, [*wanted, *batch_keys], "Reading")
-        *outlines, statistics = run(held, wanted)
+        held = persist_keys(graph, [*wanted, *batch_keys], "Reading")
+        *outlines, statistics = run_graph(held, wanted)
         ready = {key: held[key] for key in batch_keys}
     else:
-        *outlines, statistics = run(graph, wanted, "Reading")
+        *outlines, statistics = run_graph(graph, wanted, "Reading")
         ready = graph
     part_sizes = [size for outline in outlines for size in outline.part_sizes]
     sheet_sizes = np.bincount([placed.sheet for placed in parts], part_sizes).astype(np.int64)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, add_value, unique_name
 from kmedist.read.catalog import Catalog
 from kmedist.read.cells import ColumnCells, as_arrow, as_floats, as_objects, as_text
@@ -73,7 +73,7 @@ def _run_on_parts(read: PartsReader, parts: list[PlacedPart], requests: Sequence
     for i, (part, request) in enumerate(zip(parts, requests, strict=True)):
         request_key = add_value(graph, unique_name("request"), request)
         keys.append(add_reading(graph, (name, i), read, request_key, [part]))
-    return run(graph, keys, "Fetching rows")
+    return run_graph(graph, keys, "Fetching rows")
 
 
 def _count_rows(name: str, parts: list[PlacedPart]) -> int:

@@ -9,8 +9,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from kmedist.compute import _compat
-from kmedist.compute.execution import active_client, one_blas_thread, run
+from kmedist.compute import dask_internals
+from kmedist.compute.execution import active_client, one_blas_thread, run_graph
 from kmedist.compute.graphs import (
     Graph,
     add_task,
@@ -71,7 +71,7 @@ class BlockMatrix:
             parts = [query.restricted_to(rows) for query in queries]
             keys.append(add_task(graph, (name, blocks[0]), _answer, *block_keys, queries=parts))
         kinds = [type(query) for query in queries]
-        [answers] = run(graph, [add_tree(graph, keys, partial(_merge, kinds))])
+        [answers] = run_graph(graph, [add_tree(graph, keys, partial(_merge, kinds))])
         order = np.concatenate(by_task)
         return [
             self._in_row_order(answer, order) if kind is ScoresQuery else answer
@@ -127,7 +127,7 @@ class BlockMatrix:
         if client is None:
             return [list(range(len(self._keys)))]
         # Asked afresh each round, since workers come and go.
-        holders = _compat.holders_of(client, self._keys)
+        holders = dask_internals.holders_of(client, self._keys)
         blocks: dict[str | None, list[int]] = defaultdict(list)
         for block, key in enumerate(self._keys):
             blocks[min(holders.get(key) or (), default=None)].append(block)
@@ -161,7 +161,7 @@ class BlockMatrix:
             keys.append(
                 add_task(graph, (name, block), _scatter, key, mean=mean, shares=block_shares)
             )
-        variance = float(sum(run(graph, keys)))
+        variance = float(sum(run_graph(graph, keys)))
         # Equal rows differ from their mean by its rounding, which must not set the scale of C.
         return variance if variance > _MEAN_ROUNDING**2 * (mean @ mean) else 0.0
 
@@ -180,7 +180,7 @@ class BlockMatrix:
                 add_task(graph, (name, i), _run_in_memory, matrix_key, factory=factory)
                 for i, factory in enumerate(factories)
             ]
-            return run(graph, keys)
+            return run_graph(graph, keys)
         solutions = []
         with one_blas_thread():
             for start in range(0, len(factories), _PROBLEMS_PER_PASS):

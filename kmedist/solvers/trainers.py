@@ -12,7 +12,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from kmedist.compute import progress
-from kmedist.compute.execution import persist, run
+from kmedist.compute.execution import persist, run_graph
 from kmedist.compute.graphs import add_task, array_of, graph_of, row_key, unique_name
 from kmedist.compute.planning import Resources
 from kmedist.errors import OptionError
@@ -132,7 +132,7 @@ class GramTrainer:
         shares = weights / weights.sum()
         name = unique_name("variance")
         key = add_task(graph, name, _variance, row_key(self._gram, 0), shares=shares)
-        return run(graph, [key])[0]
+        return run_graph(graph, [key])[0]
 
     def explore(self, problems: Sequence[Problem], starts: Starts) -> list[Solution]:
         return self._run(problems, _ROUGH_GAP)
@@ -165,7 +165,7 @@ class GramTrainer:
         for start in range(0, len(problems), per_task):
             batch = problems[start : start + per_task]
             keys.append(add_task(graph, (name, start), solve, gram_key, problems=batch))
-        return [solution for part in run(graph, keys) for solution in part]
+        return [solution for part in run_graph(graph, keys) for solution in part]
 
 
 def _variance(gram: np.ndarray, shares: np.ndarray) -> float:

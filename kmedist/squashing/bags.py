@@ -81,7 +81,7 @@ def squash_bags(
             squashed.fidelity = _measure(source, squashed, space.kernel, size, seed)
     if store is None:
         return squashed
-    squashed.table = squashed.table.coming_from(inputs_of(like))
+    squashed.table = squashed.table.with_input_paths(inputs_of(like))
     squashed.save(store, overwrite=overwrite)
     return Bags.from_store(open_store(store))
 
@@ -102,7 +102,7 @@ def _squash(bags: Bags, selector: Selector, size: int, seed: int, is_for_store: 
             arrays = {name: compute(array) for name, array in held.items()}
     points = Points(arrays, None, bags.points.files, identity, bags.points.kept)
     offsets = offsets_of(np.minimum(bags.sizes, size))
-    squashed = Bags.of_parts(points, offsets, bags.table, bags.columns, bags.weight_totals)
+    squashed = Bags.from_parts(points, offsets, bags.table, bags.columns, bags.weight_totals)
     squashed.recipe = bags.recipe
     return squashed
 
@@ -127,7 +127,7 @@ def _measure_bag(bag: Bags, squashed: Bags, kernel: Kernel, size: int, seed: int
     """The fidelity of one squashed bag, whose points are taken as the rows of a table."""
     summary = squashed.as_block().expand_words()
     x = bag.samples
-    rows = Rows.checked(x, one_stratum(x), bag.weights, None)
+    rows = Rows.from_arrays(x, one_stratum(x), bag.weights, None)
     if len(rows) <= SEGMENT_ROWS:
         # The bag is read once, and the passes over it still go to the workers.
         rows = replace(rows.gather(np.arange(len(rows))), is_local=False)

@@ -16,7 +16,7 @@ from kmedist.squashing.cells import Cells, apportion
 from kmedist.squashing.equal_weights import halved, systematic_draw
 from kmedist.squashing.sample import StratifiedSample, draw_sample, tally
 from kmedist.squashing.selection import Selection, Selector
-from kmedist.store.checkpoints import kept_in
+from kmedist.store.checkpoints import checkpointing_in
 from kmedist.store.writer import StoreWriter
 
 SQUASHING = Stage("Squashing", is_long=True)
@@ -144,12 +144,12 @@ def squashing_pass(
     identity: object,
     writer: StoreWriter | None,
 ) -> np.ndarray:
-    """The long pass of a job: ``rows.total`` of one array, with checkpoints in the writer's store.
+    """The long pass of a job: ``rows.sum_blocks`` of one array, with checkpoints in the writer's store.
 
     ``identity`` covers whatever in ``shared`` another attempt at the same job could change.
     """
-    with nullcontext() if writer is None else kept_in(writer.checkpoints):
-        [total] = rows.total(function, shared, SQUASHING, identity)
+    with nullcontext() if writer is None else checkpointing_in(writer.checkpoints):
+        [total] = rows.sum_blocks(function, shared, SQUASHING, identity)
     return total
 
 

@@ -121,7 +121,7 @@ def squash_rows(
         raise OptionError(
             f"There are {n_strata:,} strata, and each needs a row. Raise the size, or merge strata."
         )
-    kernel = as_kernel(kernel, None if like is None else Space.of(like).kernel)
+    kernel = as_kernel(kernel, None if like is None else Space.from_result(like).kernel)
 
     writer = None
     if store is not None:

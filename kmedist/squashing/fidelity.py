@@ -48,11 +48,11 @@ class Reference:
         is_exact = sample.is_complete and len(sample.x) <= most_exact
         x = sample.x.astype(np.float64)
         gauge = Gauge.fitted(kernel, x, sample.weights, seed, is_exact)
-        sums = GaugeSums(*rows.total(_gauge_sums, gauge, "Measuring"))
+        sums = GaugeSums(*rows.sum_blocks(_gauge_sums, gauge, "Measuring"))
         squared_norm = None
         if is_exact:
             shared = (kernel, _as_distribution(x, sample.weights))
-            [product] = rows.total(_inner_product, shared, "Measuring the MMD")
+            [product] = rows.sum_blocks(_inner_product, shared, "Measuring the MMD")
             squared_norm = product / sums.weight
         return cls(kernel, gauge, sums.per_weight(), sample, squared_norm)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import add_tree
 from kmedist.data.rows import Rows, check_finite, check_not_negative
 from kmedist.errors import DataError
@@ -41,7 +41,7 @@ def tally(rows: Rows, n_strata: int) -> tuple[np.ndarray, np.ndarray]:
 
     ``rows.y`` holds the strata's codes. Every value is checked on the way.
     """
-    counts, totals = rows.total(_tally_block, n_strata, "Checking")
+    counts, totals = rows.sum_blocks(_tally_block, n_strata, "Checking")
     if not totals.any():
         raise DataError("Every row has a weight of zero. Give some a positive weight.")
     return counts.astype(np.int64), totals
@@ -64,7 +64,9 @@ def draw_sample(rows: Rows, wanted: np.ndarray, counts: np.ndarray, seed: int) -
     threshold that makes their weights unbiased.
     """
     graph, keys = rows.tasks(_highest_of_block, (wanted + 1, seed))
-    [entrants] = run(graph, [add_tree(graph, keys, partial(_highest, wanted + 1))], "Sampling")
+    [entrants] = run_graph(
+        graph, [add_tree(graph, keys, partial(_highest, wanted + 1))], "Sampling"
+    )
     lowest_priorities = np.full(len(wanted), np.inf)
     np.minimum.at(lowest_priorities, entrants.strata, entrants.priorities)
     thresholds = np.where(counts > wanted, lowest_priorities, 0)[entrants.strata]

@@ -41,7 +41,7 @@ def as_source(data: DataLike, like: object = None) -> Table:
 
 def space_to_keep(like: object) -> Space:
     """The space of ``like``, whose embedding a summary is to preserve."""
-    space = Space.of(like)
+    space = Space.from_result(like)
     refuse_views(
         space.features, "Squashing", "Leave out like= (--like), or give one without views."
     )
@@ -50,7 +50,7 @@ def space_to_keep(like: object) -> Space:
 
 def weighted_rows(source: Table, y: Array, weights: ArrayLike | None) -> Rows:
     """The table's rows beside y. Their weights are the table's times ``weights``."""
-    rows = Rows.checked(source.values, y, weights, None)
+    rows = Rows.from_arrays(source.values, y, weights, None)
     if source.weights is None:
         return rows
     return replace(rows, weights=rows.weights * source.weights)

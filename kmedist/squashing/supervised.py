@@ -160,7 +160,7 @@ def squash_supervised(
         squashed.recipe = source.recipe
         squashed.fidelity = report
         squashed.made_for = {"task": chosen_task.name, "params": params}
-        squashed.table = squashed.table.coming_from(source.input_paths)
+        squashed.table = squashed.table.with_input_paths(source.input_paths)
         if writer is not None:
             squashed.write_into(writer)
     return squashed

@@ -13,10 +13,10 @@ import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
-from kmedist.compute._compat import task_functions
+from kmedist.compute.dask_internals import task_functions
 from kmedist.compute.graphs import Graph, add_task, array_of, even_chunks, unique_name
 from kmedist.errors import StoreError
-from kmedist.store import _compat, raw_chunks
+from kmedist.store import raw_chunks, zarr_internals
 from kmedist.store.location import DamagedError, Location, storage_errors
 from kmedist.typing import Array
 
@@ -65,7 +65,7 @@ class StoredArray:
             compressors=[Crc32cCodec()] if is_float else [ZstdCodec(level=1), Crc32cCodec()],
             dimension_names=dimensions,
         )
-        return cls(store, generation, name, _compat.metadata_of(template))
+        return cls(store, generation, name, zarr_internals.metadata_of(template))
 
     @property
     def location(self) -> Location:
@@ -113,7 +113,7 @@ class StoredArray:
         try:
             with storage_errors(self.store):
                 values = self._read(index)
-        except _compat.MissingChunkError as error:
+        except zarr_internals.MissingChunkError as error:
             if not (self.store / self.generation).exists():
                 raise StoreError(
                     f"{self.store} was overwritten or removed after it was opened, or this machine "
@@ -130,13 +130,13 @@ class StoredArray:
     def _read(self, index: Index | None) -> np.ndarray:
         raw_type = raw_chunks.raw_type(self.metadata)
         if index is None or 0 in self.shape or raw_type is None:
-            store = _compat.StrictStore(self.location.zarr_store())
-            array = _compat.open_array(store, self.metadata)
+            store = zarr_internals.StrictStore(self.location.zarr_store())
+            array = zarr_internals.open_array(store, self.metadata)
             return array[... if index is None else self.region(index)]  # type: ignore[return-value]
         try:
             content = (self.location / chunk_key(index)).read_buffer()
         except FileNotFoundError:
-            raise _compat.MissingChunkError(chunk_key(index)) from None
+            raise zarr_internals.MissingChunkError(chunk_key(index)) from None
         padded = raw_chunks.decoded(content, self.chunk_shape, raw_type)
         return padded[tuple(map(slice, self._shape_at(index)))]
 
@@ -171,7 +171,7 @@ class StoredArray:
         if raw_type is not None and values.shape == self._shape_at(index):
             return raw_chunks.encoded(values, self.chunk_shape, raw_type).data
         files: dict[str, Any] = {}
-        _compat.open_array(MemoryStore(files), self.metadata)[self.region(index)] = values
+        zarr_internals.open_array(MemoryStore(files), self.metadata)[self.region(index)] = values
         return files[chunk_key(index)].to_bytes()
 
     def to_dask(self) -> da.Array:

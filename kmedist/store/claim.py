@@ -205,7 +205,7 @@ class Claim:
             return None
         replaced = self._store / self._replaced
         places = (replaced / "zarr.json", replaced, self._store / "zarr.json", self._store)
-        found = [access for place in places if (access := disk.Access.of(place.url))]
+        found = [access for place in places if (access := disk.Access.from_path(place.url))]
         if len(found) < len(places):
             return None
         files = found[0]

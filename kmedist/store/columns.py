@@ -11,7 +11,7 @@ from kmedist.hashing import LongArray
 from kmedist.store.arrays import StoredArray
 
 # From this many rows on, an array is not read when its store is opened.
-FEWEST_DEFERRED = 2**17
+MIN_DEFERRED_ROWS = 2**17
 _ROWS_AT_ONCE = 2**19
 
 
@@ -80,7 +80,7 @@ Column = np.ndarray | StoredColumn
 
 def is_long(array: object) -> bool:
     """Whether this is an array of one store's part, with too many rows to read at once."""
-    return isinstance(array, StoredArray) and array.shape[0] >= FEWEST_DEFERRED
+    return isinstance(array, StoredArray) and array.shape[0] >= MIN_DEFERRED_ROWS
 
 
 def opened(array: StoredArray) -> Column:

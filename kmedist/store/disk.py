@@ -29,7 +29,7 @@ class Access:
     acl: bytes | None = None
 
     @classmethod
-    def of(cls, path: str | Path) -> Self | None:
+    def from_path(cls, path: str | Path) -> Self | None:
         """Read a path's permissions, or give None if nothing is there."""
         try:
             status = os.stat(path)
@@ -56,7 +56,7 @@ class Access:
 
     def give_to(self, path: str | Path) -> None:
         """Set these permissions on a path, as far as this user and its file system allow."""
-        present = self.of(path)
+        present = self.from_path(path)
         if present is None or present == self:
             return
         mode = self.mode
@@ -103,7 +103,7 @@ def temporary_file(target: Path, prefix: str) -> Iterator[tuple[BinaryIO, Path]]
     """Open a file beside a target, with its permissions. It is removed unless it is renamed."""
     target.parent.mkdir(parents=True, exist_ok=True)
     path = target.with_name(f"{prefix}.{uuid4().hex}.partial")
-    access = Access.of(target)
+    access = Access.from_path(target)
     # Whoever opens a file keeps their access, so it is closed to others from the start.
     first_mode = 0o666 if access is None else 0o600
     try:

@@ -14,7 +14,7 @@ from fsspec import AbstractFileSystem
 
 from kmedist.compute.storage_faults import Fault, classify, is_passing, reason_for, storage_failure
 from kmedist.errors import DataError, warn
-from kmedist.store._compat import FileSystemView
+from kmedist.store.zarr_internals import FileSystemView
 
 Details = dict[str, Any]
 

@@ -2,26 +2,31 @@
 
 import filecmp
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from kmedist import context
-from kmedist.compute.dry_run import redirected
+from kmedist.compute.dry_run import output_path
 from kmedist.errors import OptionError
 from kmedist.hashing import fingerprint
 from kmedist.store import disk
 from kmedist.store.location import Location, storage_errors
 from kmedist.store.lock import is_writer_running, locked, process_tag
+from kmedist.store.overlap import refuse_overlap
 from kmedist.typing import PathLike
 
 
-def check_unused(path: PathLike, overwrite: bool) -> None:
-    """Refuse a path that is taken. Call this before the work, so that none is wasted."""
-    location = Location.of(path)
+def check_unused(path: PathLike, overwrite: bool, inputs: Iterable[str] = ()) -> None:
+    """Refuse a path that is taken, or that would replace one of the job's ``inputs``.
+
+    Call this before the work, so that none is wasted.
+    """
+    location = Location.from_path(path)
     if location.is_local:
         _check_local(Path(location.url))
+    refuse_overlap(location.url, inputs)
     if overwrite:
         return
     if location.exists():
@@ -47,7 +52,7 @@ def writing_file(path: PathLike) -> Iterator[BinaryIO]:
 
     It keeps the permissions of a file that it replaces. For a URL, the content waits in memory.
     """
-    location = Location.of(redirected(path))
+    location = Location.from_path(output_path(path))
     must_be_new = location.url in (context.current().vacant_outputs or ())
     with storage_errors(location):
         if location.is_local:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, add_task, unique_name
 from kmedist.errors import StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store.arrays import StoredArray, chunk_key
 from kmedist.store.location import DamagedError, Location, storage_errors
+from kmedist.store.upgrade import upgrade_attributes
 from kmedist.typing import PathLike
 
 # The member of a generation in which a job keeps its progress. It is no part of the result.
@@ -22,9 +24,14 @@ class Generation:
 
     store: Location
     name: str
-    attributes: dict[str, Any]
+    written_attributes: dict[str, Any]
     arrays: dict[str, StoredArray]
     base: "Generation | None" = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        """The attributes as the newest format has them. The checksum covers the written ones."""
+        return upgrade_attributes(self.written_attributes)
 
     @property
     def lineage(self) -> list["Generation"]:
@@ -56,7 +63,7 @@ class Generation:
     def checksum(self) -> str:
         """The fingerprint of all the metadata. Each chunk has a checksum of its own."""
         return fingerprint(
-            self.attributes, {name: array.metadata for name, array in self.arrays.items()}
+            self.written_attributes, {name: array.metadata for name, array in self.arrays.items()}
         )
 
     def files(self) -> Iterator[str]:
@@ -74,7 +81,7 @@ class Generation:
             name = unique_name("verify")
             for index in array.indices():
                 add_task(graph, (name, *index), _check_chunk, array=array, index=index)
-        run(graph, list(graph), "Verifying")
+        run_graph(graph, list(graph), "Verifying")
 
 
 def _check_chunk(array: StoredArray, index: tuple[int, ...]) -> None:
@@ -92,7 +99,7 @@ def open_store(
     Its metadata and the presence of its chunks are checked now, and each chunk when it is read.
     ``indexed_bases`` gives some of a generation's bases, newest first, which are then not opened.
     """
-    store = Location.of(path)
+    store = Location.from_path(path)
     with storage_errors(store):
         link = _link_to_current(store)
         while True:

@@ -42,7 +42,7 @@ def write_index(generation: Generation) -> None:
         "parts": [
             {
                 "name": part.name,
-                "attributes": part.attributes,
+                "attributes": part.written_attributes,
                 "arrays": {
                     name: [array.metadata, _small_values(array)]
                     for name, array in part.arrays.items()

@@ -62,7 +62,7 @@ class Location:
     url: str
 
     @classmethod
-    def of(cls, path: object) -> "Location":
+    def from_path(cls, path: object) -> "Location":
         """The location of a path or URL that a user gave, which is checked."""
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise OptionError(f"A store is given by its path or URL, not by {path!r}.")

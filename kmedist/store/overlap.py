@@ -10,11 +10,14 @@ from fsspec.core import split_protocol
 from fsspec.implementations.local import LocalFileSystem
 
 from kmedist.errors import OptionError
-from kmedist.store import _compat
+from kmedist.store import zarr_internals
 
 
 def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
     """Refuse an output that is an input file or store, lies inside one, or contains one."""
+    inputs = list(inputs)
+    if not inputs:
+        return
     target, *around_target = _with_parents(output)
     for path in inputs:
         source, *around_source = _with_parents(path)
@@ -35,11 +38,11 @@ def _with_parents(url: str) -> list[Hashable]:
         # In a chain such as zip://a.csv::s3://bucket/a.zip, the last link is what is stored.
         url = url.rpartition("::")[2]
     filesystem = get_filesystem_class(split_protocol(url)[0])
-    path = _compat.path_within(filesystem, url)
+    path = zarr_internals.path_within(filesystem, url)
     if issubclass(filesystem, LocalFileSystem):
         real = Path(os.path.realpath(path))
         return [_local_identity(place) for place in (real, *real.parents)]
-    host = _compat.host_of(filesystem, url)
+    host = zarr_internals.host_of(filesystem, url)
     plain = PurePosixPath(posixpath.normpath(path))
     return [(filesystem, host, place) for place in (plain, *plain.parents)]
 

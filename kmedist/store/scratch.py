@@ -11,7 +11,7 @@ import dask
 import dask.array as da
 from dask.utils import format_bytes
 
-from kmedist.compute.execution import active_client, persist, remember_recipe
+from kmedist.compute.execution import active_client, persist, remember_source
 from kmedist.compute.graphs import in_row_blocks
 from kmedist.compute.planning import CHUNK_BYTES, Resources
 from kmedist.compute.stage import StageLike
@@ -38,7 +38,7 @@ def materialize(
         # Workers that do not last are given nothing to hold.
         if held is not array:
             if active_client() is not None:
-                remember_recipe(held, lambda: array)
+                remember_source(held, lambda: array)
             yield held, True
             return
         cheap = cheap or (beside is None and not resources.one_host)
@@ -61,10 +61,10 @@ def _spilled(array: da.Array, beside: Location | None, stage: StageLike) -> Iter
         store = Location(f"{beside}.{name}")
         if beside.is_local:
             with storage_errors(store):
-                make_folder(store.url, Access.of(beside.url))
+                make_folder(store.url, Access.from_path(beside.url))
     elif Resources.current().one_host:
         folder = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
-        store = Location.of(folder) / name
+        store = Location.from_path(folder) / name
         # Every user of the machine can look into the temporary directory.
         with storage_errors(store):
             os.makedirs(store.url, stat.S_IRWXU)

@@ -11,8 +11,8 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 
-from kmedist.compute.dry_run import redirected, stop_if_long
-from kmedist.compute.execution import require_visible, run, run_in_waves
+from kmedist.compute.dry_run import output_path, stop_if_long
+from kmedist.compute.execution import require_visible, run_graph, run_in_waves
 from kmedist.compute.graphs import (
     Effect,
     Graph,
@@ -66,9 +66,9 @@ class StoreWriter:
         *,
         inputs: Sequence[str],
     ) -> None:
-        self._path = Location.of(path)
+        self._path = Location.from_path(path)
         self._inputs = inputs
-        self.store = Location.of(redirected(path))
+        self.store = Location.from_path(output_path(path))
         self._kind = kind
         self._job = job
         self._base = base
@@ -152,7 +152,7 @@ class StoreWriter:
             generation = Generation.read(self.store, self._claim.generation)
         except DamagedError:
             return None
-        attributes = dict(generation.attributes)
+        attributes = dict(generation.written_attributes)
         return generation if attributes.pop("checksum", None) == fingerprint(attributes) else None
 
     def write_header(
@@ -326,7 +326,7 @@ def _missing(array: StoredArray) -> list[Index]:
     name = unique_name("check")
     present = [index for index in array.indices() if index not in absent]
     keys = [add_task(graph, (name, *index), array.is_intact, index=index) for index in present]
-    intact = run(graph, keys, "Checking earlier work")
+    intact = run_graph(graph, keys, "Checking earlier work")
     damaged = {index for index, is_intact in zip(present, intact, strict=True) if not is_intact}
     return sorted(absent | damaged)
 

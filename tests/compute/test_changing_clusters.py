@@ -11,7 +11,7 @@ from distributed import Client, Security, Worker
 from distributed.comm.registry import backends
 
 import kmedist as km
-from kmedist.compute import _compat, connecting
+from kmedist.compute import connecting, dask_internals
 from tests.reference import ROOT, assert_close, long_table, spread_bags
 
 
@@ -50,7 +50,7 @@ def test_an_adaptive_cluster_is_asked_for_a_worker_and_given_time(threaded_clust
         cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
         with km.connect(cluster.scheduler_address) as client:
             assert len(client.nthreads()) == 1
-            assert _compat.is_adaptive(client)
+            assert dask_internals.is_adaptive(client)
 
 
 @pytest.mark.parametrize("scheme", ["tls", "wss", "gateway"])

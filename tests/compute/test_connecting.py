@@ -13,7 +13,7 @@ from distributed import Client, Security
 
 import kmedist as km
 from kmedist.compute import connecting, preflight
-from kmedist.compute.execution import run
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import add_task
 from tests.reference import random_bags
 
@@ -24,7 +24,7 @@ def write_scheduler_file(path, cluster):
 
 def sleep_on_the_cluster(seconds):
     graph = {}
-    return run(graph, [add_task(graph, "sleep", lambda: time.sleep(seconds))])
+    return run_graph(graph, [add_task(graph, "sleep", lambda: time.sleep(seconds))])
 
 
 @pytest.fixture

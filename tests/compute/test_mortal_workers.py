@@ -14,8 +14,8 @@ from distributed import Client, get_worker
 
 import kmedist as km
 from kmedist.compute import bundles, watchdog
-from kmedist.compute.execution import compute, run
-from kmedist.compute.graphs import add_task, add_tree, array_of, total, unique_name
+from kmedist.compute.execution import compute, run_graph
+from kmedist.compute.graphs import add_task, add_tree, array_of, sum_parts, unique_name
 from kmedist.compute.persist import Persisted
 from kmedist.store.writer import StoreWriter
 
@@ -93,8 +93,8 @@ def test_stored_blocks_are_not_computed_again(
 def test_a_sum_that_outlasts_every_worker_is_taken_in_terms(mortal_cluster):
     terms = numbers(lifetime=5)
     graph = dict(terms.dask)
-    root = add_tree(graph, terms.__dask_keys__(), total)
-    assert run(graph, [root])[0].tolist() == [sum(range(N_BLOCKS))] * 2
+    root = add_tree(graph, terms.__dask_keys__(), sum_parts)
+    assert run_graph(graph, [root])[0].tolist() == [sum(range(N_BLOCKS))] * 2
 
 
 def test_what_the_workers_cannot_hold_is_kept_by_the_client(mortal_cluster):

@@ -6,8 +6,8 @@ import pytest
 
 from kmedist import context
 from kmedist.compute.dry_run import is_dry_run, plan_job
-from kmedist.compute.execution import run, run_jobs
-from kmedist.compute.graphs import add_task, add_tree, total
+from kmedist.compute.execution import run_graph, run_jobs
+from kmedist.compute.graphs import add_task, add_tree, sum_parts
 from kmedist.compute.stage import Stage
 from kmedist.errors import KmedistWarning, warn, withholding_warnings
 
@@ -19,7 +19,11 @@ def test_a_dry_run_stops_at_the_first_long_stage_and_tries_a_few_of_its_terms():
         run_jobs([int], Stage("Embedding"))
         graph = {}
         terms = [add_task(graph, ("t", i), lambda i: tried.add(i) or i, i=i) for i in range(16)]
-        run(graph, [add_tree(graph, terms, total)], Stage("Any", is_long=True, sample_keys=terms))
+        run_graph(
+            graph,
+            [add_tree(graph, terms, sum_parts)],
+            Stage("Any", is_long=True, sample_keys=terms),
+        )
         raise AssertionError("the job went on")
 
     plan = plan_job(job, n_threads=2)

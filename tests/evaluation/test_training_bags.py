@@ -114,10 +114,10 @@ def test_a_cohort_without_the_models_groups_allows_for_replicates():
 
 def test_a_conditional_models_training_rows_are_left_out():
     x, y = np.split(points(0).reshape(-1, 4), [3], axis=1)
-    rows = Rows.checked(x, y, np.arange(480) >= 10, None)
+    rows = Rows.from_arrays(x, y, np.arange(480) >= 10, None)
     model = SimpleNamespace(training_digests_=TrainingDigests.from_rows(rows))
     with pytest.warns(km.KmedistWarning, match="470 of 480 rows"):
-        new = without_training_rows(Rows.checked(x, y, None, None), model)
+        new = without_training_rows(Rows.from_arrays(x, y, None, None), model)
     np.testing.assert_array_equal(new.x, x[:10])
     with pytest.raises(km.KmedistError, match="fitted on all these rows"):
         without_training_rows(rows, model)

@@ -74,7 +74,7 @@ def test_otherwise_its_score_is_the_effect_of_more_weight_on_it(options):
 def test_the_top_points_push_the_way_that_the_score_went():
     model = km.SMMClassifier().fit(BAGS, Y > 0)
     every, top = (
-        model.explain(CHUNKED.with_table(BAGS.table.of_ids(BAGS.ids))),
+        model.explain(CHUNKED.with_table(BAGS.table.from_ids(BAGS.ids))),
         model.explain(CHUNKED, top=2),
     )
     for bag, score in enumerate(model.decision_function(BAGS)):

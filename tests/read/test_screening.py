@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import kmedist as km
-from kmedist.data.conform import conform, united
+from kmedist.data.conform import conform, conform_to_each_other
 from kmedist.read.inputs import as_collection
 
 RNG = np.random.default_rng(0)
@@ -74,7 +74,7 @@ def test_what_is_constant_by_accident_stays():
 
 def test_two_samples_of_bags_lose_a_column_that_only_names_the_sample():
     sides = [km.read_bags(ROWS.assign(arm=arm, same=1), bag="id") for arm in (0, 1)]
-    assert [side.columns for side in united(*sides)] == [("u", "same")] * 2
+    assert [side.columns for side in conform_to_each_other(*sides)] == [("u", "same")] * 2
 
 
 LEAKS = {

@@ -43,7 +43,7 @@ def stored(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "_TEXT_BYTES", writer.CHUNK_BYTES // 64)
     make().save(tmp_path / "bags")
     at_once = km.load(tmp_path / "bags")
-    monkeypatch.setattr(columns, "FEWEST_DEFERRED", 100)
+    monkeypatch.setattr(columns, "MIN_DEFERRED_ROWS", 100)
     monkeypatch.setattr(columns, "_ROWS_AT_ONCE", 90)
     return at_once, km.load(tmp_path / "bags")
 
@@ -111,7 +111,7 @@ def test_an_error_names_the_bag(stored):
 
 
 def test_a_long_store_opens_in_a_few_numbers_for_each_bag(tmp_path):
-    n = columns.FEWEST_DEFERRED
+    n = columns.MIN_DEFERRED_ROWS
     make(n).save(tmp_path / "bags")
     tracemalloc.start()
     bags = km.load(tmp_path / "bags")

@@ -181,12 +181,12 @@ def test_a_fault_while_reading_keeps_the_finished_blocks(
 
 
 def test_a_checkpoint_that_cannot_be_read_is_not_taken_for_absent():
-    with checkpoints.kept_in(Location("flaky:///kept")):
+    with checkpoints.checkpointing_in(Location("flaky:///kept")):
         checkpoint = checkpoints.Checkpoint("job")
-    assert checkpoint.read() is None
-    checkpoint.note(np.arange(3), now=True)
+    assert checkpoint.load() == {}
+    checkpoint.save(values=np.arange(3))
     assert with_a_fault_at_each_step(
-        checkpoint.read, lambda arrays: np.testing.assert_equal(arrays, [[0, 1, 2]])
+        checkpoint.load, lambda saved: np.testing.assert_equal(saved, {"values": [0, 1, 2]})
     )
 
 

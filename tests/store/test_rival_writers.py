@@ -174,7 +174,7 @@ def test_only_one_has_the_lock_at_a_time(tmp_path):
 
     def take_turns():
         for _ in range(5):
-            with lock.locked(Location.of(tmp_path)):
+            with lock.locked(Location.from_path(tmp_path)):
                 inside.append(None)
                 time.sleep(0.002)
                 crowds.append(len(inside))
@@ -201,7 +201,7 @@ def test_the_lock_of_a_process_that_has_ended_is_not_waited_for(tmp_path, monkey
 def test_the_lock_of_another_machine_lapses_unless_it_is_renewed(tmp_path, monkeypatch):
     monkeypatch.setattr(lock, "LEASE_SECONDS", 0.2)
     (tmp_path / f".{'f' * 12}-1.{'0' * 32}{LOCK_SUFFIX}").touch()
-    with lock.locked(Location.of(tmp_path)) as turn:
+    with lock.locked(Location.from_path(tmp_path)) as turn:
         [ticket] = tmp_path.iterdir()
         while ticket.read_bytes() == b"0":
             time.sleep(0.01)

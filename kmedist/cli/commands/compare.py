@@ -117,7 +117,7 @@ def _lacks_points(source: str | None) -> bool:
     import kmedist as km
     from kmedist.store.location import Location
 
-    if source is None or not Location.of(source).is_store():
+    if source is None or not Location.from_path(source).is_store():
         return False
     return isinstance(km.load(source), km.Embeddings)
 

@@ -11,7 +11,7 @@ from kmedist.cli.outputs import Result
 from kmedist.errors import ClusterError, OptionError, warn
 
 if TYPE_CHECKING:
-    from kmedist.compute._compat import WorkerInfo
+    from kmedist.compute.dask_internals import WorkerInfo
 
 _LEAST_BYTES_PER_THREAD = 500 * 10**6
 
@@ -25,12 +25,12 @@ def doctor(
     paths.
     """
     from kmedist import __version__
-    from kmedist.compute import _compat
+    from kmedist.compute import dask_internals
     from kmedist.compute.execution import active_client
     from kmedist.compute.planning import Resources
 
     client = active_client()
-    workers = _compat.workers_of(client) if client else []
+    workers = dask_internals.workers_of(client) if client else []
     n_threads = Resources.current().threads
     lines = [
         f"kmedist {__version__}, on {len(workers) or 'no'} worker(s) and {n_threads} thread(s)"
@@ -66,7 +66,7 @@ def _check_path(path: str) -> str:
     from kmedist.compute.execution import require_visible
     from kmedist.store.location import Location, storage_errors
 
-    location = Location.of(path)
+    location = Location.from_path(path)
     with storage_errors(location):
         filesystem, inner_path = location.filesystem()
         if not location.exists():

@@ -47,7 +47,7 @@ def report(
     from kmedist.store.location import Location
 
     check_report(output, overwrite)
-    stored = km.load(source) if Location.of(source).is_store() else None
+    stored = km.load(source) if Location.from_path(source).is_store() else None
     scoring = {"positive": positive, "n_permutations": n_permutations}
     outcome: Page | CVResult
     if stored is None or not (stored.kind == "model" or _is_squashed(stored)):

@@ -110,7 +110,10 @@ def _is_coreset(path: str) -> bool:
     from kmedist.store.generation import open_store
     from kmedist.store.location import Location
 
-    return Location.of(path).is_store() and open_store(path, check_chunks=False).kind == "coreset"
+    return (
+        Location.from_path(path).is_store()
+        and open_store(path, check_chunks=False).kind == "coreset"
+    )
 
 
 def _open_coresets(paths: list[str], reading: Reading) -> "list[Coreset]":

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import dask.array as da
 import numpy as np
 
-from kmedist.compute.execution import keep, run
+from kmedist.compute.execution import persist_keys, run_graph
 from kmedist.compute.graphs import (
     Graph,
     Key,
@@ -154,7 +154,7 @@ class StackTrainer:
             for (member, columns), sums in zip(members.items(), sum_keys, strict=True):
                 inputs = (member, sums, _add_columns(graph, sample_values, columns), validation_key)
                 keys.append(add_task(graph, unique_name("ridge"), solve_member, *inputs, **options))
-            by_member = run(graph, keys, _FITTING)
+            by_member = run_graph(graph, keys, _FITTING)
             for cells, fits in zip(plan.trained_cells, zip(*by_member, strict=True), strict=True):
                 is_used = np.isin(validation.cells, cells)
                 yield self._stack(fits, examples, sample[is_used], sample_weights[is_used])
@@ -164,7 +164,7 @@ class StackTrainer:
         name = unique_name("identity")
         graph = dict(self._members)
         keys = [add_task(graph, (name, i), _identity, key) for i, key in enumerate(self._members)]
-        return self._space.identity, run(graph, keys), values.chunks, plan.cells
+        return self._space.identity, run_graph(graph, keys), values.chunks, plan.cells
 
     def _stack(
         self, fits: Sequence[MemberFit], examples: Examples, rows: np.ndarray, weights: np.ndarray
@@ -256,7 +256,7 @@ def _fit_members(data: Collection, space: Space, covariates: Covariates | None, 
         candidates = _add_columns(graph, values, columns)
         name = unique_name("level2")
         keys.append(add_task(graph, name, _fit_member, candidates, view=view, **options))
-    return keep(graph, keys, "Fitting level 2")
+    return persist_keys(graph, keys, "Fitting level 2")
 
 
 def _fit_member(
