@@ -134,7 +134,7 @@ def _matched_by_value(
         return None
     try:
         with withholding_warnings():
-            side = read_compared(adata, ReadOptions.of(parts[0]))
+            side = read_compared(adata, ReadOptions.from_arguments(parts[0]))
             cells = conform(as_one_bag(side) if isinstance(side, Table) else side, parts[0])
     except (DataError, OptionError):
         return None

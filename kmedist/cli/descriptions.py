@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def describe(stored: "Collection | Coreset | Model", path: str | None) -> Result:
     """List the facts about what is stored at a path, and how faithful it is if it was squashed."""
-    from kmedist.data.description import as_text, data_facts
+    from kmedist.data.description import data_facts
     from kmedist.models.base import Model
     from kmedist.models.description import model_facts
 

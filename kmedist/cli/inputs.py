@@ -66,7 +66,7 @@ def open_data(
     else:
         if keep is not None:
             flags["keep"] = [*flags.get("keep", ()), keep]
-        options = ReadOptions.of(like, **flags).carrying(carried)
+        options = ReadOptions.from_arguments(like, **flags).carrying(carried)
         # Bags are thinned below, where stores are too.
         options.earlier.pop("thin", None)
         if reading.errors or recipe.get("errors"):
@@ -166,7 +166,7 @@ def open_compared(
     if are_gaussians or recipe.get("gaussians"):
         return open_data(source, reading, like, carried=covariates)
     flags = _flags_set(replace(reading, thin=None))
-    options = ReadOptions.of(like, **flags)
+    options = ReadOptions.from_arguments(like, **flags)
     options.earlier.pop("thin", None)
     data = read_compared(source, options.carrying(covariates))
     if isinstance(data, Bags):
@@ -222,7 +222,7 @@ def _open_store(source: str, flags: dict[str, Any], carried: Sequence[str]) -> "
             f"{source} holds a model, but data is needed here. Check the order of the arguments."
         )
     recipe = data.recipe or {}
-    options = ReadOptions.of(**({"bag": recipe.get("bag")} | flags)).carrying(carried)
+    options = ReadOptions.from_arguments(**({"bag": recipe.get("bag")} | flags)).carrying(carried)
     must_agree = list(flags)
     if "name_pattern" in flags:
         must_agree.remove("name_pattern")
@@ -320,7 +320,7 @@ def read_pairs(path: str) -> "np.ndarray":
     from kmedist.read.names import is_unnamed
     from kmedist.read.options import ReadOptions
 
-    columns = LabelTable.read(ReadOptions.of(label_table=path)).columns
+    columns = LabelTable.read(ReadOptions.from_arguments(label_table=path)).columns
     names = [name for name in columns if not is_unnamed(name)]
     if len(names) != 2:
         raise OptionError(

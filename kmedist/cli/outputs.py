@@ -62,7 +62,7 @@ def metrics_text(
     intervals: dict[str, Any] | None = None,
 ) -> str:
     """A table with a column for each metric, and a row for the model and for each baseline."""
-    from kmedist.data.description import as_figure, as_range, baseline_title
+    from kmedist.data.description import as_range, baseline_title
 
     rows = {model: metrics} | {baseline_title(name): row for name, row in baselines.items()}
     lines = [f"{'':24}" + "".join(f"{name:>19}" for name in metrics)]

@@ -112,7 +112,9 @@ def as_side(data: Any, like: Side | None, covariates: Sequence[str] = ()) -> Sid
         data = data.to_frame(_name_of(data, like))
     if _is_unread(data):
         has_names = like is not None and like.columns is not None
-        return read_compared(data, ReadOptions.of(like if has_names else None).carrying(covariates))
+        return read_compared(
+            data, ReadOptions.from_arguments(like if has_names else None).carrying(covariates)
+        )
     if isinstance(data, Collection):
         if not isinstance(data, Distributions):
             raise DataError(

@@ -7,7 +7,6 @@ import numpy as np
 from kmedist.comparison.inputs import Inputs
 from kmedist.comparison.region_search import MOST_REGIONS
 from kmedist.comparison.search import Search
-from kmedist.data.description import as_text
 from kmedist.errors import listing
 from kmedist.tasks.targets import single_output
 

@@ -7,9 +7,9 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, TypeAlias
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import DaskCollection
@@ -220,9 +220,12 @@ def map_rows(
     sent to each worker once. The result has ``width`` columns, in the blocks of the first matrix.
     """
     first, *others = [arrays] if isinstance(arrays, da.Array) else arrays
+    # ``dask.delayed`` would look inside a list, and make a task of it.
+    graph: Graph = {}
+    shared_key = add_value(graph, unique_name("shared"), shared)
     return da.map_blocks(
         function,
-        dask.delayed(shared, name=unique_name("shared"), traverse=False),
+        Delayed(shared_key, graph),
         first,
         *(in_row_blocks(other, first.chunks[0]) for other in others),
         name=unique_name("map"),

@@ -113,7 +113,7 @@ def baseline_title(name: str) -> str:
     return _BASELINE_TITLES.get(name, name.replace("_", " "))
 
 
-def as_figure(value: float | None) -> str:
+def format_score(value: float | None) -> str:
     """A metric as it stands in a table of results."""
     if value is None:
         return "-"
@@ -122,7 +122,7 @@ def as_figure(value: float | None) -> str:
     return f"{value:.2e}"
 
 
-def as_estimate(value: float, low: float, high: float) -> tuple[str, str]:
+def format_estimate(value: float, low: float, high: float) -> tuple[str, str]:
     """A figure and its interval, in the one notation that suits the largest of them."""
     largest = max(abs(low), abs(high))
     form = "z.3f" if largest == 0 or 0.005 <= largest < 1e9 else ".2e"
@@ -130,10 +130,10 @@ def as_estimate(value: float, low: float, high: float) -> tuple[str, str]:
 
 
 def as_range(interval: tuple[float, float]) -> str:
-    return as_estimate(interval[0], *interval)[1]
+    return format_estimate(interval[0], *interval)[1]
 
 
-def as_text(value: object) -> str:
+def format_fact(value: object) -> str:
     """A fact on one line, with numbers rounded and long lists cut short."""
     if isinstance(value, dict):
         return _list_as_text([_entry_as_text(name, item) for name, item in value.items()])
@@ -153,7 +153,7 @@ def _entry_as_text(name: str, value: object) -> str:
 def _list_as_text(items: list[object]) -> str:
     shown = []
     for item in items[:_MOST_LISTED]:
-        text = as_text(item)
+        text = format_fact(item)
         # Commas within numbers would read as further items.
         shown.append(text.replace(",", "") if isinstance(item, int | float) else text)
     if len(items) > _MOST_LISTED:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from kmedist.data.description import as_estimate, as_figure, baseline_title
+from kmedist.data.description import baseline_title, format_estimate, format_score
 from kmedist.errors import KmedistWarning, listing
 from kmedist.tasks import TASKS
 from kmedist.tasks.outputs import final_model
@@ -44,8 +44,8 @@ def evidence_text(result: "CVResult") -> str:
 
 def _with_interval(value: float | None, interval: tuple[float, float] | None) -> str:
     if value is None or interval is None:
-        return as_figure(value)
-    return "{} ({})".format(*as_estimate(value, *interval))
+        return format_score(value)
+    return "{} ({})".format(*format_estimate(value, *interval))
 
 
 def pvalue_text(result: "CVResult") -> str | None:

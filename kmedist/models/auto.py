@@ -78,7 +78,7 @@ class AutoSMM(SupportMeasureMachine[TargetsT]):
         return self._machine.covariates
 
     @property
-    def _covariate_columns(self) -> list[str]:
+    def covariate_columns_(self) -> list[str]:
         """The columns that a reader is to carry along from new files."""
         return [] if self._covariates is None else self._covariates.column_names
 

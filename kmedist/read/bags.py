@@ -118,7 +118,7 @@ def read_bags(
     (['a', 'b'], [0, 1], [1.0, 3.0])
     """
     arguments = {name: value for name, value in locals().items() if name != "source"}
-    return bags_from(source, ReadOptions.of(**arguments))
+    return bags_from(source, ReadOptions.from_arguments(**arguments))
 
 
 def bags_from(source: TableSource, options: ReadOptions) -> Bags:

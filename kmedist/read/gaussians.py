@@ -32,7 +32,7 @@ def read_gaussians(
     >>> read_gaussians(stars, errors={"u": "sig_u"}).covariances
     array([[0.25]])
     """
-    return gaussians_from(source, ReadOptions.of(errors=errors, **options))
+    return gaussians_from(source, ReadOptions.from_arguments(errors=errors, **options))
 
 
 def gaussians_from(source: TableSource, checked: ReadOptions) -> Gaussians:

@@ -51,7 +51,7 @@ class LabelTable:
     def read(cls, options: ReadOptions) -> Self:
         """Read ``options.label_table``. The options that describe the data's files do not apply."""
         source = options.label_table
-        table_options = ReadOptions.of(
+        table_options = ReadOptions.from_arguments(
             label=[*(options.label or ()), *(options.label_key or "").split("=")],
             bag=options.bag,
             group=options.group,

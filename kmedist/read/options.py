@@ -170,7 +170,7 @@ def carried_for(like: object) -> tuple[str, ...]:
     recipe = recipe_of(like) or {}
     labels = [name for listed in recipe.get("label") or () for name in (listed, *listed.split(","))]
     key_field = (recipe.get("label_key") or "").partition("=")[0]
-    names = [*getattr(like, "_covariate_columns", ()), *labels, recipe.get("group"), key_field]
+    names = [*getattr(like, "covariate_columns_", ()), *labels, recipe.get("group"), key_field]
     return tuple(dict.fromkeys(name for name in names if name))
 
 

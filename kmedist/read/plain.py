@@ -47,7 +47,7 @@ def read_table(source: TableSource, *, weight: str | None = None, **options: Any
     """
     # Each row is an example, so its weight is what the other readers call a bag weight.
     arguments: dict[str, Any] = {"bag_weight": weight} | options
-    checked = replace(ReadOptions.of(**arguments), carried=())
+    checked = replace(ReadOptions.from_arguments(**arguments), carried=())
     unfit = [name for name in ("bag", "label_table", "errors", "weight") if getattr(checked, name)]
     if "bag_weight" in options:
         unfit.append("bag_weight")

@@ -73,7 +73,9 @@ def read_beside_labels(data: Any, y: ArrayLike | None) -> Any:
         return frame
     try:
         with withholding_warnings() as withheld, context.using(reports_inputs=False):
-            rows = bags_from(frame.assign(**{_LABEL: labels}), ReadOptions.of(label=_LABEL))
+            rows = bags_from(
+                frame.assign(**{_LABEL: labels}), ReadOptions.from_arguments(label=_LABEL)
+            )
     except DataError:
         # The plain reading says what is wrong, if anything is.
         return frame
@@ -111,7 +113,7 @@ def _warn_of_unused(left_out: dict[str, str]) -> None:
 
 
 def _read(frame: Frame, like: object, recipe: Recipe, keeps_all: bool) -> Any:
-    options = ReadOptions.of(like)
+    options = ReadOptions.from_arguments(like)
     is_bags = recipe.get("layout", "rows") != "rows"
     if options.missing == "drop" and not is_bags:
         # The results must line up with the frame's rows.

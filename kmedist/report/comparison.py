@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kmedist.data.description import Facts, as_estimate, as_figure, as_range, baseline_title
+from kmedist.data.description import Facts, as_range, baseline_title, format_estimate, format_score
 
 _BETTER = "better than"
 _UNCLEAR = "which these data cannot tell from"
@@ -25,7 +25,7 @@ class Metric(NamedTuple):
 
     def relation(self, value: float, other: float) -> str:
         """Words that compare two values, to the digits that a page shows."""
-        if as_figure(value) == as_figure(other):
+        if format_score(value) == format_score(other):
             return "the same as"
         if self.merit(value) > self.merit(other):
             return _BETTER
@@ -98,8 +98,8 @@ class Comparison:
         is_contest = metric.direction != 0 and len(values) > 1
         # Figures that read the same share the mark.
         cells = [
-            Cell(figure, "", is_contest and figure == as_figure(best))
-            for figure in map(as_figure, values)
+            Cell(figure, "", is_contest and figure == format_score(best))
+            for figure in map(format_score, values)
         ]
         if interval := self.intervals.get(name):
             cells[0] = cells[0]._replace(interval=as_range(interval))
@@ -136,7 +136,7 @@ class Comparison:
         if relations[0] == _BETTER and _UNCLEAR in relations:
             place = relations.index(_UNCLEAR)
         whose = "the best baseline's" if place == 0 else "a baseline's"
-        theirs = as_figure(self.baselines[rivals[place]][name])
+        theirs = format_score(self.baselines[rivals[place]][name])
         return f"{sentence}, {relations[place]} {whose} {theirs} ({baseline_title(rivals[place])})."
 
     def _relation(self, baseline: str, name: str) -> str:
@@ -154,4 +154,4 @@ def _difference_cell(gain: tuple[float, float, float] | None) -> Cell:
     if gain is None:
         return Cell("-", "", False)
     _, low, high = gain
-    return Cell(*as_estimate(*gain), not low <= 0 <= high)
+    return Cell(*format_estimate(*gain), not low <= 0 <= high)

@@ -8,7 +8,7 @@ from kmedist.compute import progress
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gaussians, Gram
 from kmedist.data.coreset import Coreset
-from kmedist.data.description import Facts, as_text, data_facts, fidelity_metrics
+from kmedist.data.description import Facts, data_facts, fidelity_metrics, format_fact
 from kmedist.data.recipes import Recipe
 from kmedist.data.table import Table
 from kmedist.embedding.bag_map import MOST_MAPPED_BAGS
@@ -94,7 +94,7 @@ def preparation_notes(recipe: Recipe | None) -> list[str]:
     for name, function in (recipe.get("transform") or {}).items():
         columns.setdefault(function, []).append(name)
     notes = [
-        f"The transform {function} was applied to {as_text(names)}."
+        f"The transform {function} was applied to {format_fact(names)}."
         for function, names in columns.items()
     ]
     if recipe.get("compensate"):
@@ -172,7 +172,7 @@ def _add_quantiles(page: Page, names: list[str], points: np.ndarray, weights: np
     levels = [0.05, 0.5, 0.95]
     quantiles = np.quantile(points, levels, axis=0, weights=weights, method="inverted_cdf")
     rows = [
-        [name, *map(as_text, values)]
+        [name, *map(format_fact, values)]
         for name, values in zip(names, quantiles.T.tolist(), strict=True)
     ]
     page.columns = rows[:_MOST_COLUMNS]

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from kmedist.compute import progress
-from kmedist.data.description import Facts, as_text
+from kmedist.data.description import Facts, format_fact
 from kmedist.errors import KmedistError, KmedistWarning, OptionError, withholding_warnings
 from kmedist.report.comparison import Comparison
 from kmedist.store.files import check_unused, writing_file
@@ -130,7 +130,7 @@ class Page:
             autoescape=True,
             undefined=jinja2.StrictUndefined,
         )
-        environment.filters |= {"as_text": as_text, "in_words": _fact_title}
+        environment.filters |= {"as_text": format_fact, "in_words": _fact_title}
         text = environment.get_template("page.html").render(
             page=self, command=command, warnings=warned, version=metadata.version("kmedist")
         )

@@ -8,7 +8,7 @@ from kmedist import plot
 from kmedist.compute import progress
 from kmedist.conditional.estimator import ConditionalEmbedding
 from kmedist.data import Collection, Distributions
-from kmedist.data.description import Facts, as_estimate, as_figure
+from kmedist.data.description import Facts, format_estimate, format_score
 from kmedist.data.recipes import recipe_of
 from kmedist.data.rows import Rows
 from kmedist.data.table import Table
@@ -90,8 +90,8 @@ def _findings(result: CVResult) -> list[str]:
     metric = leading_metric(result)
     if gain := result.differences.get(COVARIATES_ALONE, {}).get(metric):
         names = ", ".join(result._record.model._covariates.names)
-        alone = as_figure(result.baselines[COVARIATES_ALONE][metric])
-        added, interval = as_estimate(*gain)
+        alone = format_score(result.baselines[COVARIATES_ALONE][metric])
+        added, interval = format_estimate(*gain)
         finding = (
             f"The covariates alone ({names}) score {alone}. The points add {added} "
             f"(95% interval {interval})"

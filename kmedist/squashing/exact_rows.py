@@ -36,7 +36,7 @@ def source_values(
         return chosen[chosen.columns.intersection(names)]
     if names and is_frame(given) and table.columns is not None:
         # A frame of nothing but numbers did not go through the reader.
-        options = ReadOptions.of()
+        options = ReadOptions.from_arguments()
         catalog = Catalog([sheet_in_memory(as_frame(given), options)], options)
         return written_numbers(catalog, (), names, rows, possible_codes)
     return pd.DataFrame(index=range(len(rows)))

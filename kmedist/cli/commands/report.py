@@ -70,7 +70,7 @@ def report(
         fields = evaluation_fields(outcome)
         outcome = evaluation_page(outcome)
     fields |= write_report(outcome, output) | {"path": output}
-    return Result(fields, outcome.comparison.verdict if outcome.comparison else output)
+    return Result(fields, outcome.verdict if outcome.verdict else output)
 
 
 def _is_squashed(stored: "Collection | Coreset | Model") -> bool:
