@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def describe(stored: "Collection | Coreset | Model", path: str | None) -> Result:
     """List the facts about what is stored at a path, and how faithful it is if it was squashed."""
-    from kmedist.data.description import data_facts
+    from kmedist.data.description import data_facts, format_fact
     from kmedist.models.base import Model
     from kmedist.models.description import model_facts
 
@@ -25,7 +25,9 @@ def describe(stored: "Collection | Coreset | Model", path: str | None) -> Result
         fields["model_params"] = made_for["params"] if made_for else None
     width = max(map(len, fields))
     lines = [
-        f"{name:{width}}  {as_text(value)}" for name, value in fields.items() if value is not None
+        f"{name:{width}}  {format_fact(value)}"
+        for name, value in fields.items()
+        if value is not None
     ]
     if fidelity:
         fields["fidelity"] = fidelity

@@ -62,12 +62,12 @@ def metrics_text(
     intervals: dict[str, Any] | None = None,
 ) -> str:
     """A table with a column for each metric, and a row for the model and for each baseline."""
-    from kmedist.data.description import as_range, baseline_title
+    from kmedist.data.description import as_range, baseline_title, format_score
 
     rows = {model: metrics} | {baseline_title(name): row for name, row in baselines.items()}
     lines = [f"{'':24}" + "".join(f"{name:>19}" for name in metrics)]
     for name, row in rows.items():
-        lines.append(f"{name:24}" + "".join(f"{as_figure(value):>19}" for value in row.values()))
+        lines.append(f"{name:24}" + "".join(f"{format_score(value):>19}" for value in row.values()))
     if intervals is not None:
         ranges = [as_range(ends) if ends else "-" for ends in intervals.values()]
         lines.insert(2, f"{'  its 95% interval':24}" + "".join(f" {text:>18}" for text in ranges))

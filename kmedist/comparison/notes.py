@@ -7,6 +7,7 @@ import numpy as np
 from kmedist.comparison.inputs import Inputs
 from kmedist.comparison.region_search import MOST_REGIONS
 from kmedist.comparison.search import Search
+from kmedist.data.description import format_fact
 from kmedist.errors import listing
 from kmedist.tasks.targets import single_output
 
@@ -36,7 +37,7 @@ def design_notes(search: Search, inputs: Inputs) -> list[str]:
         notes.append(f"Only the {MOST_REGIONS} strongest regions are listed.")
     unused = [f"{name} ({why})" for name, why in inputs.left_out.items() if why not in _INTENDED]
     if unused:
-        notes.append(f"Not compared: {as_text(unused)}.")
+        notes.append(f"Not compared: {format_fact(unused)}.")
     return notes
 
 

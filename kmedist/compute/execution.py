@@ -275,7 +275,7 @@ def _run_here(graph: Graph, keys: list[Key], label: str | None, writes: bool) ->
             if key in wanted:
                 advance()
 
-        if len(keys) == 1 and _is_short_chain(graph):
+        if get is dask.threaded.get and len(keys) == 1 and _is_short_chain(graph):
             with passing_faults(TASK_INPUT):
                 result = _evaluate(graph, keys[0])
             advance()

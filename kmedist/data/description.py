@@ -147,7 +147,7 @@ def format_fact(value: object) -> str:
 def _entry_as_text(name: str, value: object) -> str:
     if name == "name" and isinstance(value, str):
         return value
-    return f"{name}: {as_text(value)}"
+    return f"{name}: {format_fact(value)}"
 
 
 def _list_as_text(items: list[object]) -> str:
@@ -165,7 +165,7 @@ def facts_html(title: str, facts: Facts) -> str:
     """A table of facts, for a notebook."""
     cell = "style='text-align: left'"
     rows = (
-        f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(as_text(value))}</td></tr>"
+        f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(format_fact(value))}</td></tr>"
         for name, value in facts.items()
         if value is not None
     )

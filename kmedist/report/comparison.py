@@ -123,7 +123,7 @@ class Comparison:
         name = self._measured[0]
         metric = _METRICS[name]
         value = self.metrics[name]
-        sentence = f"The {self.name}'s {metric.title} is {as_figure(value)}"
+        sentence = f"The {self.name}'s {metric.title} is {format_score(value)}"
         if interval := self.intervals.get(name):
             sentence += f" (95% interval {as_range(interval)})"
         rivals = [rival for rival, scores in self.baselines.items() if scores.get(name) is not None]
