@@ -4,9 +4,6 @@ from typing import TYPE_CHECKING
 
 from kmedist.cli.inputs import open_compared
 from kmedist.cli.options import Reading
-from kmedist.cli.outputs import Result
-from kmedist.cli.reports import write_report
-from kmedist.cli.tables import as_records, write_table
 
 if TYPE_CHECKING:
     from kmedist.comparison.compare import Differences
@@ -35,34 +32,3 @@ def find_differences(
     return km.compare(
         *sides, covariates=covariates, n_permutations=n_permutations, random_state=seed
     )
-
-
-def differences_result(
-    found: "Differences", details: bool, output: str | None, report: str | None
-) -> Result:
-    """Write any table of points and any page, and give the findings."""
-    import pandas as pd
-
-    from kmedist.comparison.result import findings_text
-
-    cohort = found._search.cohort
-    fields = {
-        "pvalue": found.pvalue,
-        "n_permutations": found.n_permutations,
-        "sides": cohort.side_names,
-        "sizes": cohort.side_sizes,
-        "columns": as_records(found.columns),
-        "regions": as_records(found.regions),
-    }
-    text = findings_text(found, every_column=details)
-    if output is not None:
-        points = pd.concat([found.assign(part) for part in cohort.parts], ignore_index=True)
-        points.attrs = {}
-        write_table(points.drop(columns=["id", "point"]) if cohort.are_rows else points, output)
-        fields["path"] = output
-        text += f"\nWrote the regions of {len(points):,} points to {output}"
-    if report is not None:
-        from kmedist.report.difference_pages import differences_page
-
-        fields |= write_report(differences_page(found), report)
-    return Result(fields, text)

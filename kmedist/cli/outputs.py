@@ -1,74 +1,131 @@
-"""What a command gives back, and the table of metrics that several commands print."""
+"""What a command gives back: its result as text and as JSON, and the page of ``--report``.
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+Libraries are imported only where they are used, which keeps ``kmedist --help`` quick.
+"""
 
+import logging
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from kmedist import context
+from kmedist.cli.tables import write_table
 from kmedist.errors import emit
+from kmedist.summary import Facts, Scoreboard, Summary, json_records
 
 if TYPE_CHECKING:
-    import pandas as pd
-
+    from kmedist.comparison.compare import Differences
+    from kmedist.data import Collection
+    from kmedist.data.coreset import Coreset
     from kmedist.model_selection.results import CVResult
-
-# The attributes of an evaluation that --json gives.
-_EVALUATION_FIELDS = (
-    *("task", "n_bags", "n_samples", "n_folds", "n_repeats", "classes", "positive"),
-    *("metrics", "baselines", "intervals", "differences", "pvalue"),
-    *("group_metrics", "group_intervals"),
-)
+    from kmedist.models.base import Model
+    from kmedist.report.page import Page
 
 
 class Result(NamedTuple):
     """What a command found: ``fields`` for --json, and ``text`` for people."""
 
-    fields: dict[str, Any]
+    fields: Facts
     text: str
 
+    @classmethod
+    def from_summary(cls, summary: Summary, **more_fields: Any) -> Self:
+        """Render a summary both ways. ``more_fields`` go into the JSON alone."""
+        return cls(summary.as_json() | more_fields, summary.as_text())
 
-def evaluation_fields(evaluation: "CVResult") -> dict[str, Any]:
-    return {name: getattr(evaluation, name) for name in _EVALUATION_FIELDS}
+
+def describe(stored: "Collection | Coreset | Model", path: str | None) -> Result:
+    """List the facts about what is stored at a path, and how faithful it is if it was squashed."""
+    from kmedist.data import Collection
+    from kmedist.data.coreset import Coreset
+    from kmedist.data.description import data_facts, summarize_fidelity
+
+    facts: Facts = {"path": path, "kind": stored.kind}
+    if not isinstance(stored, Collection | Coreset):
+        from kmedist.evaluation.summaries import summarize_model
+
+        summary = summarize_model(stored)
+        return Result.from_summary(replace(summary, facts=facts | summary.facts))
+    facts |= data_facts(stored)
+    if not stored.fidelity:
+        return Result.from_summary(Summary(facts=facts))
+    made_for = stored.made_for if isinstance(stored, Collection) else None
+    facts["model_params"] = made_for["params"] if made_for else None
+    fidelity = summarize_fidelity(stored.fidelity)
+    text = f"{Summary(facts=facts).as_text()}\n\n{fidelity.as_text()}"
+    return Result(facts | fidelity.as_json(), text)
 
 
 def warn_of_neglected_classes(evaluation: "CVResult") -> None:
+    """Warn if the model almost never predicts some class."""
     from kmedist.model_selection.result_text import neglected_classes
 
-    if warning := neglected_classes(evaluation):
+    warning = neglected_classes(evaluation)
+    if warning is not None:
         emit(warning)
 
 
-def scores_result(fields: dict[str, Any], heading: str, scores: "CVResult") -> Result:
-    """A heading, the metrics beside the baselines', the evidence, and any views' weights."""
-    from kmedist.model_selection.result_text import evidence_text
+def differences_result(
+    found: "Differences", details: bool, output: str | None, report: str | None
+) -> Result:
+    """Write any table of points and any page, and give the findings."""
+    import pandas as pd
 
-    views = scores._record.views
-    name = "support measure machine" if views is None else "automatic SMM"
-    table = metrics_text(scores.metrics, scores.baselines, name, scores.intervals)
-    result = Result(fields, f"{heading}\n\n{table}\n\n{evidence_text(scores)}")
-    return result if views is None else with_views(result, views)
+    from kmedist.comparison.result import findings_text
+
+    cohort = found._search.cohort
+    fields = {
+        "pvalue": found.pvalue,
+        "n_permutations": found.n_permutations,
+        "sides": cohort.side_names,
+        "sizes": cohort.side_sizes,
+        "columns": json_records(found.columns),
+        "regions": json_records(found.regions),
+    }
+    text = findings_text(found, every_column=details)
+    if output is not None:
+        points = pd.concat([found.assign(part) for part in cohort.parts], ignore_index=True)
+        points.attrs = {}
+        write_table(points.drop(columns=["id", "point"]) if cohort.are_rows else points, output)
+        fields["path"] = output
+        text += f"\nWrote the regions of {len(points):,} points to {output}"
+    if report is not None:
+        from kmedist.report.comparison_page import differences_page
+
+        fields |= write_report(differences_page(found), report)
+    return Result(fields, text)
 
 
-def with_views(result: Result, views: "pd.DataFrame") -> Result:
-    """A result that also gives an automatic SMM's table of views."""
-    from kmedist.cli.tables import as_records
-    from kmedist.model_selection.view_weights import views_text
+def check_report(path: str | None, overwrite: bool) -> None:
+    """Refuse, before any work, a path to which the page could not be written."""
+    if path is not None:
+        from kmedist.report.page import check_report_path
 
-    fields = result.fields | {"views": as_records(views)}
-    return Result(fields, f"{result.text}\n\n{views_text(views)}")
+        check_report_path(path, overwrite)
 
 
-def metrics_text(
-    metrics: dict[str, Any],
-    baselines: dict[str, dict[str, Any]],
-    model: str = "support measure machine",
-    intervals: dict[str, Any] | None = None,
-) -> str:
-    """A table with a column for each metric, and a row for the model and for each baseline."""
-    from kmedist.data.description import as_range, baseline_title, format_score
+def write_report(page: "Page", path: str) -> dict[str, str]:
+    """Write a page with this command's line and its warnings. Give the fields for --json."""
+    from kmedist.compute.dry_run import is_dry_run
 
-    rows = {model: metrics} | {baseline_title(name): row for name, row in baselines.items()}
-    lines = [f"{'':24}" + "".join(f"{name:>19}" for name in metrics)]
-    for name, row in rows.items():
-        lines.append(f"{name:24}" + "".join(f"{format_score(value):>19}" for value in row.values()))
-    if intervals is not None:
-        ranges = [as_range(ends) if ends else "-" for ends in intervals.values()]
-        lines.insert(2, f"{'  its 95% interval':24}" + "".join(f" {text:>18}" for text in ranges))
-    return "\n".join(lines)
+    run = context.current()
+    page.save(path, run.command_line, run.warning_records[-1])
+    if not is_dry_run():
+        logging.getLogger("kmedist").info("Wrote the report %s", path)
+    return {"report": path}
+
+
+def evaluation_fields(evaluation: "CVResult") -> Facts:
+    from kmedist.evaluation.summaries import summarize_evaluation
+
+    return summarize_evaluation(evaluation).as_json()
+
+
+def scores_result(fields: Facts, heading: str, scores: "CVResult") -> Result:
+    from kmedist.evaluation.summaries import summarize_evaluation
+
+    summary = replace(summarize_evaluation(scores), title=heading, subtitle="")
+    return Result.from_summary(summary, **fields)
+
+
+def metrics_text(metrics: Facts, baselines: dict[str, Facts], model: str) -> str:
+    return Scoreboard(model, {}, metrics, baselines).table().as_text()

@@ -37,7 +37,7 @@ class Differences(Findings):
     def save_report(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write one self-contained HTML page, with the columns, the regions and their pictures."""
         # Imported here because matplotlib is slow to import.
-        from kmedist.report.difference_pages import differences_page
+        from kmedist.report.comparison_page import differences_page
         from kmedist.report.page import check_report_path
 
         check_report_path(path, overwrite)

@@ -1,32 +1,45 @@
-"""What there is to say of data, as JSON values, as text and as HTML."""
+"""Data in words: its facts, how it was prepared, and how faithful it is if it was squashed."""
 
 from __future__ import annotations
 
-from html import escape
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
+
+from kmedist.summary import Facts, Metric, Scoreboard, Summary, format_fact
 
 if TYPE_CHECKING:
     from kmedist.data.bag_matrix import BagMatrix
     from kmedist.data.collection import Collection
     from kmedist.data.coreset import Coreset
     from kmedist.data.gram import Gram
+    from kmedist.data.recipes import Recipe
     from kmedist.kernels import Kernel
     from kmedist.kernels.features import FeatureMap
 
-Facts = dict[str, Any]
-_MOST_LISTED = 12
-_MOST_LABELS_COUNTED = 100
-_BASELINE_TITLES = {
-    "svm_on_means": "SVM on the bag means",
-    "augmented_svm": "SVM on drawn points",
-    "random_sample_of_equal_bytes": "random, of equal bytes",
+# Labels with more distinct values than this are not counted as classes.
+MAX_COUNTED_LABELS = 100
+# The measures in a squashed set's ``fidelity``. Only supervised squashing has the first two.
+FIDELITY_METRICS = {
+    "accuracy": Metric("accuracy", 1, "the share of predictions that are right"),
+    "r2": Metric("R²", 1, "the share of the variance explained"),
+    "mmd": Metric("MMD", -1, "the kernel's distance from the full data"),
+    "mean_error": Metric("error of the means", -1, "the largest, in standard deviations"),
+    "covariance_error": Metric("error of the covariances", -1, "the largest, as a correlation"),
+    "quantile_error": Metric("error of the quantiles", -1, "the largest, as a share of the rows"),
+}
+_MMD_KINDS = {
+    "exact": "The MMD is exact.",
+    "estimated": "The MMD is estimated, with features that played no part in choosing the summary.",
+    "bound": "The MMD is a bound: that of the merge, plus those of its parts.",
 }
 
 
 def data_facts(data: Collection | Coreset) -> Facts:
-    """What ``kmedist info``, reports and notebooks show of a collection or a coreset."""
+    """Gather what ``kmedist info``, pages and notebooks show of a collection or a coreset.
+
+    The classes import this module for their notebook views, so it goes by their ``kind``.
+    """
     if data.kind == "coreset":
         return _coreset_facts(cast("Coreset", data))
     facts = _collection_facts(cast("Collection", data))
@@ -64,11 +77,11 @@ def _collection_facts(data: Collection) -> Facts:
 
 
 def _label_counts(labels: np.ndarray | None) -> dict[str, int] | None:
-    """How many bags have each label, if the labels look like classes."""
+    """Count the bags that have each label. Give None unless the labels look like classes."""
     if labels is None or labels.ndim != 1 or labels.dtype.kind == "f":
         return None
     names, counts = np.unique(labels, return_counts=True)
-    if len(names) > _MOST_LABELS_COUNTED:
+    if len(names) > MAX_COUNTED_LABELS:
         return None
     return dict(zip(map(str, names), counts.tolist(), strict=True))
 
@@ -93,80 +106,49 @@ def _gram_facts(gram: Gram) -> Facts:
 
 
 def settings_of(settings: Kernel | FeatureMap | None) -> Facts | None:
-    """The name and parameters of a kernel or a feature map."""
+    """Give the name and the parameters of a kernel or a feature map."""
     if settings is None:
         return None
     return {"name": settings.name, **settings.get_params()}
 
 
-def fidelity_metrics(fidelity: Facts) -> tuple[Facts, dict[str, Facts]]:
-    """The figures of a squashed summary, and the same figures for each of its rivals."""
+def summarize_fidelity(fidelity: Facts) -> Summary:
+    """Say how much smaller a squashed set is, and set its errors beside a random sample's."""
     random_sample = fidelity["random_sample"]
-    rivals = {"random_sample": random_sample}
-    equal_bytes = fidelity.get("random_sample_of_equal_bytes")
-    if equal_bytes:
-        rivals["random_sample_of_equal_bytes"] = dict.fromkeys(random_sample) | equal_bytes
-    return {name: fidelity[name] for name in random_sample}, rivals
+    baselines = {"random_sample": random_sample}
+    if fidelity.get("random_sample_of_equal_bytes"):
+        baselines["random_sample_of_equal_bytes"] = fidelity["random_sample_of_equal_bytes"]
+    errors = {name: fidelity[name] for name in random_sample}
+    scores = Scoreboard("summary", FIDELITY_METRICS, errors, baselines)
+    return Summary(
+        "Squashed data",
+        f"{fidelity['n_rows']:,} rows became {fidelity['n_kept']:,}, which is "
+        f"{fidelity['compression_rows']:,.1f}× fewer, "
+        f"in {fidelity['compression_bytes']:,.1f}× fewer bytes",
+        verdict=scores.verdict(),
+        tables=[scores.table()],
+        notes=[_MMD_KINDS[fidelity["mmd_kind"]]],
+        background=["The random sample has as many rows as the summary."],
+        fields={"fidelity": fidelity},
+    )
 
 
-def baseline_title(name: str) -> str:
-    return _BASELINE_TITLES.get(name, name.replace("_", " "))
-
-
-def format_score(value: float | None) -> str:
-    """A metric as it stands in a table of results."""
-    if value is None:
-        return "-"
-    if value == 0 or 0.01 <= abs(value) < 1e9:
-        return f"{value:.3f}"
-    return f"{value:.2e}"
-
-
-def format_estimate(value: float, low: float, high: float) -> tuple[str, str]:
-    """A figure and its interval, in the one notation that suits the largest of them."""
-    largest = max(abs(low), abs(high))
-    form = "z.3f" if largest == 0 or 0.005 <= largest < 1e9 else ".2e"
-    return f"{value:{form}}", f"{low:{form}} to {high:{form}}"
-
-
-def as_range(interval: tuple[float, float]) -> str:
-    return format_estimate(interval[0], *interval)[1]
-
-
-def format_fact(value: object) -> str:
-    """A fact on one line, with numbers rounded and long lists cut short."""
-    if isinstance(value, dict):
-        return _list_as_text([_entry_as_text(name, item) for name, item in value.items()])
-    if isinstance(value, list | tuple):
-        return _list_as_text(list(value))
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.3g}"
-    return f"{value:,}" if type(value) is int else str(value)
-
-
-def _entry_as_text(name: str, value: object) -> str:
-    if name == "name" and isinstance(value, str):
-        return value
-    return f"{name}: {format_fact(value)}"
-
-
-def _list_as_text(items: list[object]) -> str:
-    shown = []
-    for item in items[:_MOST_LISTED]:
-        text = format_fact(item)
-        # Commas within numbers would read as further items.
-        shown.append(text.replace(",", "") if isinstance(item, int | float) else text)
-    if len(items) > _MOST_LISTED:
-        shown.append(f"and {len(items) - _MOST_LISTED:,} more")
-    return ", ".join(shown)
+def preparation_notes(recipe: Recipe | None) -> list[str]:
+    """Name any compensation, transform and thinning in a recipe, in a sentence each."""
+    recipe = recipe or {}
+    notes = []
+    if recipe.get("compensate"):
+        notes.append("Each file was compensated by its own spillover matrix.")
+    columns: dict[str, list[str]] = {}
+    for name, function in (recipe.get("transform") or {}).items():
+        columns.setdefault(function, []).append(name)
+    for function, names in columns.items():
+        notes.append(f"The transform {function} was applied to {format_fact(names)}.")
+    if "thin" in recipe:
+        notes.append(f"Each bag was thinned to at most {recipe['thin']['size']:,} random points.")
+    return notes
 
 
 def facts_html(title: str, facts: Facts) -> str:
-    """A table of facts, for a notebook."""
-    cell = "style='text-align: left'"
-    rows = (
-        f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(format_fact(value))}</td></tr>"
-        for name, value in facts.items()
-        if value is not None
-    )
-    return f"<b>{escape(title)}</b><table>{''.join(rows)}</table>"
+    """Lay facts out as a table for a notebook."""
+    return Summary(title, facts=facts).as_html()

@@ -49,8 +49,8 @@ class Evaluation(CVResult):
         warnings.
         """
         # Imported here because matplotlib is slow to import.
+        from kmedist.report.evaluation_page import evaluation_page
         from kmedist.report.page import check_report_path
-        from kmedist.report.score_pages import evaluation_page
 
         check_report_path(path, overwrite)
         refuse_overlap(Location.from_path(path).url, self._record.data.input_paths)

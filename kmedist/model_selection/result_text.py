@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from kmedist.data.description import baseline_title, format_estimate, format_score
 from kmedist.errors import KmedistWarning, listing
+from kmedist.summary import baseline_title, format_estimate, format_score
 from kmedist.tasks import TASKS
 from kmedist.tasks.outputs import final_model
 

@@ -2,32 +2,41 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 
 from kmedist.data import Bags, Distributions, Gaussians
 from kmedist.data.bag_table import BagTable
 from kmedist.data.sampling import sample_bags
 from kmedist.errors import DataError, OptionError, withholding_warnings
+from kmedist.evaluation.summaries import has_level2
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import full_covariances
 from kmedist.models.base import Model
-from kmedist.plot.canvas import draw_ellipses, prepare_axes, set_heading
+from kmedist.plot.canvas import (
+    as_label,
+    column_names,
+    draw_ellipses,
+    prepare_axes,
+    sample_positions,
+    set_heading,
+)
 from kmedist.plot.colours import INK, class_colours, colour_by_label
-from kmedist.plot.names import as_label, column_names
-from kmedist.plot.sampling import sample_positions
 from kmedist.read.inputs import as_collection
-from kmedist.tasks.outputs import final_model, outputs_of
+from kmedist.tasks.outputs import outputs_of
 from kmedist.typing import DataLike
 
 _GRID_STEPS = 100
-_MOST_BAGS = 300
-_MOST_POINTS = 6000
+MAX_BAGS = 300
+MAX_POINTS = 6000
 _PROBE_POINTS = 64
 
 
 def decision_boundary(model: BaseEstimator, data: DataLike, *, ax: Axes | None = None) -> Axes:
-    """A classifier's regions, under the bags' points or the Gaussians' ellipses at one standard
-    deviation.
+    """Draw the regions where a classifier predicts each class, under the data.
+
+    Bags are shown by their points, and Gaussians by their ellipses at one standard deviation.
 
     Each place is classified as a single point. A nonlinear level 2 finds such a point unlike any
     bag, so there it is classified as a bag of average shape that is centred on the place.
@@ -49,7 +58,7 @@ def decision_boundary(model: BaseEstimator, data: DataLike, *, ax: Axes | None =
         raise DataError(
             f"A boundary is drawn over bags or Gaussians of two columns, not {bags}. Try bag_map."
         )
-    if not hasattr(model, "classes_"):
+    if not _is_fitted_classifier(model):
         raise OptionError(
             f"A boundary needs a classifier that has been fitted, and {model!r} is not one."
         )
@@ -70,17 +79,27 @@ def decision_boundary(model: BaseEstimator, data: DataLike, *, ax: Axes | None =
     return ax
 
 
+def _is_fitted_classifier(model: object) -> bool:
+    if not isinstance(model, BaseEstimator) or not is_classifier(model):
+        return False
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        return False
+    return True
+
+
 def _sample(ax: Axes, bags: Distributions) -> tuple[Distributions, Block]:
     """Choose the bags to draw, and bring some points of each into memory."""
-    most = _MOST_POINTS if bags.sizes.max() == 1 else _MOST_BAGS
-    shown, _ = bags[sample_positions(len(bags), most, ax)].in_source_order()
+    limit = MAX_POINTS if bags.sizes.max() == 1 else MAX_BAGS
+    shown, _ = bags[sample_positions(len(bags), limit, ax)].in_source_order()
     unweighted = shown.with_table(BagTable.from_ids(shown.ids))
-    block, _ = sample_bags(unweighted, len(shown), _MOST_POINTS, np.random.default_rng(0))
+    block, _ = sample_bags(unweighted, len(shown), MAX_POINTS, np.random.default_rng(0))
     return shown, block
 
 
 def _grid_around(block: Block) -> tuple[np.ndarray, np.ndarray]:
-    """The x and y coordinates of a grid that covers the block's points and ellipses."""
+    """Lay out the x and y coordinates of a grid that covers the block's points and ellipses."""
     variances = np.einsum("nii->ni", full_covariances(block))
     reach = 1.5 * np.sqrt(variances)
     low = (block.points - reach).min(axis=0)
@@ -93,11 +112,15 @@ def _grid_around(block: Block) -> tuple[np.ndarray, np.ndarray]:
 def _probes(
     model: BaseEstimator, places: np.ndarray, block: Block, columns: tuple[str, ...] | None
 ) -> np.ndarray | Distributions:
-    """What the model classifies at each place: a point, or a bag shaped like the block's."""
+    """Make what the model classifies at each of the (n, 2) ``places``.
+
+    That is a single point; or, for a nonlinear level 2, a bag or Gaussian with the block's average
+    shape, centred on the place.
+    """
     if not isinstance(model, Model):
         return places
     are_single_points = block.covariances is None and len(block) == block.n_bags
-    if final_model(model)._machine.level2 is None or are_single_points:
+    if not has_level2(model) or are_single_points:
         return Bags(places, np.arange(len(places) + 1), columns=columns)
     if block.covariances is not None:
         mean_covariance = full_covariances(block).mean(axis=0)
@@ -116,8 +139,8 @@ def _draw_regions(
     if scores.shape[1] == 1:
         scores = np.c_[-scores, scores]
     for code, colour in enumerate(class_colours(n_classes)):
-        best_rival = np.delete(scores, code, axis=1).max(axis=1)
-        lead = (scores[:, code] - best_rival).reshape(_GRID_STEPS, _GRID_STEPS)
+        best_other = np.delete(scores, code, axis=1).max(axis=1)
+        lead = (scores[:, code] - best_other).reshape(_GRID_STEPS, _GRID_STEPS)
         if lead.max() > 0:
             ax.contourf(x, y, lead, [0, np.inf], colors=[colour], alpha=0.13)
         if lead.min() < 0 < lead.max():

@@ -1,4 +1,4 @@
-"""Drawing that the plots share: axes, legends, ticks, ellipses and the cells of heatmaps."""
+"""What all plots share: axes, legends and ticks; users' names; and samples of large data."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,18 +10,22 @@ from matplotlib.collections import EllipseCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.image import AxesImage
 
-from kmedist.plot.names import as_label
+from kmedist.compute.execution import compute
+from kmedist.data.sampling import choose_bags
+from kmedist.errors import OptionError, listing
+from kmedist.typing import Array
 
-MOST_TICKS = 12
-# How many characters fit across a heatmap's cells, and side by side under an axis.
-_CELL_CHARACTERS = 48
-_TICK_CHARACTERS = 32
+MAX_TICKS = 12
+# How many characters fit across a heatmap, and side by side under an axis.
+MAX_HEATMAP_CHARACTERS = 48
+MAX_TICK_CHARACTERS = 32
 # The shares of red, green and blue in a colour's brightness.
 _LUMINANCE = [0.3, 0.6, 0.1]
+MAX_LABEL_LENGTH = 28
 
 
 def prepare_axes(ax: Axes | None) -> Axes:
-    """Give ``ax``, or the axes of a new figure, without the upper and right borders."""
+    """Take ``ax``, or make a new figure's axes, and remove the upper and right borders."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -36,7 +40,10 @@ def add_legend(ax: Axes, *entries: Sequence[Any], **options: Any) -> None:
 
 
 def crop_outliers(ax: Axes, places: np.ndarray) -> None:
-    """Keep a few far points from pressing the others into a corner, and say how many are hidden."""
+    """Narrow the axes to leave out any far outliers among (n, 2) ``places``, and count them there.
+
+    A few such points would otherwise press all the others into a corner.
+    """
     low, high = np.quantile(places, [0.01, 0.99], axis=0)
     reach = np.where(high > low, (high - low) / 2, np.inf)
     is_far = (places < low - reach) | (places > high + reach)
@@ -72,11 +79,11 @@ def draw_ellipses(
     ax.add_collection(ellipses)
 
 
-def annotate_cells(ax: Axes, image: AxesImage, values: np.ndarray, number_format: str) -> None:
-    """Write each cell's value on a heatmap that has room for them."""
+def annotate_heatmap(ax: Axes, image: AxesImage, values: np.ndarray, number_format: str) -> None:
+    """Write ``values`` on the squares of the heatmap ``image``, if there is room for them."""
     n_rows, n_columns = values.shape
-    cell_width = max(len(format(value, number_format)) + 1 for value in values.flat)
-    if n_rows > MOST_TICKS or n_columns * cell_width > _CELL_CHARACTERS:
+    text_width = max(len(format(value, number_format)) + 1 for value in values.flat)
+    if n_rows > MAX_TICKS or n_columns * text_width > MAX_HEATMAP_CHARACTERS:
         return
     shades = np.asarray(image.get_array())
     size = "small" if n_columns <= 6 else "x-small"
@@ -92,18 +99,73 @@ def annotate_cells(ax: Axes, image: AxesImage, values: np.ndarray, number_format
 def name_ticks(
     axis: Axis, names: Sequence[Any] | np.ndarray, places: np.ndarray | None = None
 ) -> None:
-    """Put names along an axis, at 0, 1, 2... by default. Of many names, only some are shown."""
+    """Put names along an axis, at ``places`` or 0, 1, 2... Of many names, only some are shown."""
     if places is None:
         places = np.arange(len(names))
-    step = (len(names) - 1) // MOST_TICKS + 1
+    step = (len(names) - 1) // MAX_TICKS + 1
     labels = [as_label(name) for name in names[::step]]
     n_characters = len(labels) * max(map(len, labels))
-    if isinstance(axis, XAxis) and n_characters > _TICK_CHARACTERS:
+    if isinstance(axis, XAxis) and n_characters > MAX_TICK_CHARACTERS:
         axis.set_ticks(places[::step], labels, rotation=40, ha="right")
     else:
         axis.set_ticks(places[::step], labels)
 
 
 def set_heading(ax: Axes, text: str, size: str) -> None:
-    """Head the axes on the left, a line above any note on the right, so that the two never meet."""
+    """Put a heading on the left, a line above any note on the right, so the two never meet."""
     ax.set_title(f"{text}\n" if ax.get_title("right") else text, loc="left", fontsize=size)
+
+
+def as_label(name: object) -> str:
+    """Make a name short enough for an axis, and safe from matplotlib's own markup."""
+    text = "".join(character if character.isprintable() else " " for character in str(name))
+    if len(text) > MAX_LABEL_LENGTH:
+        half = MAX_LABEL_LENGTH // 2
+        text = f"{text[:half]}…{text[1 - half :]}"
+    # A legend hides a label that starts with an underscore, and dollars enclose a formula.
+    if text.startswith("_"):
+        text = f" {text}"
+    return text.replace("$", r"\$")
+
+
+def column_names(columns: Sequence[str] | None, n_columns: int) -> list[str]:
+    """List the columns' names, or "column 0", "column 1" and so on if they have none."""
+    if columns:
+        return list(columns)
+    return [f"column {position}" for position in range(n_columns)]
+
+
+def position_of(wanted: str | int, names: Sequence[Any] | np.ndarray, role: str) -> int:
+    """Find ``wanted`` among ``names``, or else take it as a position.
+
+    ``role`` says what the names are, such as "column", for the error message.
+    """
+    texts = [str(name) for name in names]
+    if str(wanted) in texts:
+        return texts.index(str(wanted))
+    if isinstance(wanted, int | np.integer) and 0 <= wanted < len(names):
+        return int(wanted)
+    raise OptionError(f"There is no {role} {wanted!r}. Choose from {listing(names)}.")
+
+
+def sample_positions(
+    count: int, limit: int, ax: Axes | None = None, unit: str = "bags"
+) -> np.ndarray:
+    """Choose up to ``limit`` of ``count`` positions, in order and with a fixed seed.
+
+    If some are left out and ``ax`` is given, its title says how many ``unit`` are shown.
+    """
+    if count > limit and ax is not None:
+        note = f"{limit:,} of {count:,} {unit}"
+        ax.set_title(note, loc="right", fontsize="small", color="#555555")
+    return choose_bags(None, count, limit, np.random.default_rng(0))
+
+
+def sample_rows(
+    values: Array, weights: "Array | None", limit: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Bring up to ``limit`` rows of a table into memory, with their weights."""
+    rows = sample_positions(len(values), limit)
+    if weights is None:
+        return compute(values[rows]), np.ones(len(rows))
+    return compute(values[rows]), compute(weights[rows])

@@ -9,8 +9,7 @@ from matplotlib.dates import DateFormatter, date2num
 from matplotlib.lines import Line2D
 
 from kmedist.data import Collection
-from kmedist.plot.canvas import add_legend
-from kmedist.plot.names import as_label
+from kmedist.plot.canvas import add_legend, as_label
 from kmedist.read.numbers import without_zero_fraction
 from kmedist.tasks import infer_task
 from kmedist.tasks.targets import output_names
@@ -31,25 +30,25 @@ COLOURS = (
 GREY = "#8a8f98"
 INK = "#222222"
 _GAP_COLOUR = "#c4c8ce"
-_MOST_LEGEND_KEYS = 24
-_MOST_KEYS_WITHIN_AXES = 5
+MAX_LEGEND_KEYS = 24
+MAX_KEYS_WITHIN_AXES = 5
 
 
 def class_colours(n_classes: int) -> np.ndarray:
-    """An RGBA row for each class: from the palette, or from a rainbow if that has too few."""
+    """Make an RGBA row for each class: from the palette, or from a rainbow if that has too few."""
     if n_classes <= len(COLOURS):
         return to_rgba_array(COLOURS[:n_classes])
     return colormaps["turbo"](np.linspace(0, 1, n_classes))
 
 
 def are_classes(labels: np.ndarray) -> bool:
-    """Whether labels name classes, as opposed to measuring something."""
+    """Tell whether labels name classes, as opposed to measuring something."""
     task, _ = infer_task(labels)
     return task.predicts_classes
 
 
 def first_label(data: Collection) -> np.ndarray | None:
-    """Each bag's label, or the first of its several labels."""
+    """Take each bag's label, or the first of its several labels."""
     if data.labels is None:
         return None
     return data.labels.reshape(len(data.labels), -1)[:, 0]
@@ -68,13 +67,13 @@ def colour_by_label(ax: Axes, data: Collection, classes: np.ndarray | None = Non
     model_classes = [] if classes is None else list(classes)
     names = list(dict.fromkeys(str(name) for name in [*model_classes, *np.unique(labels)]))
     colours = class_colours(len(names))
-    if len(names) <= _MOST_LEGEND_KEYS:
+    if len(names) <= MAX_LEGEND_KEYS:
         _add_class_legend(ax, names, colours)
     return colours[[names.index(str(label)) for label in labels]]
 
 
 def colour_by_column(ax: Axes, column: pd.Series, name: str) -> np.ndarray:
-    """As ``colour_by_label``, for any values. Gaps are grey."""
+    """Give an RGBA row for each of any values, and add a legend or colour bar. Gaps are grey."""
     is_known = column.notna().to_numpy()
     known = column[is_known].infer_objects()
     colours = np.tile(to_rgba_array(_GAP_COLOUR), (len(column), 1))
@@ -90,7 +89,7 @@ def colour_by_column(ax: Axes, column: pd.Series, name: str) -> np.ndarray:
     if not is_known.all():
         names.append("missing")
         palette = np.vstack([palette, to_rgba_array(_GAP_COLOUR)])
-    if len(names) <= _MOST_LEGEND_KEYS:
+    if len(names) <= MAX_LEGEND_KEYS:
         _add_class_legend(ax, names, palette, as_label(name))
     return colours
 
@@ -98,6 +97,7 @@ def colour_by_column(ax: Axes, column: pd.Series, name: str) -> np.ndarray:
 def _colour_by_number(
     ax: Axes, numbers: np.ndarray, name: str, are_dates: bool = False
 ) -> np.ndarray:
+    """Map numbers to RGBA rows on a continuous scale, and add its colour bar."""
     scale = ax.scatter([], [], c=[], cmap="viridis", vmin=numbers.min(), vmax=numbers.max())
     ticks = DateFormatter("%Y-%m-%d") if are_dates else None
     ax.figure.colorbar(scale, ax=ax, label=as_label(name), format=ticks)
@@ -111,6 +111,6 @@ def _add_class_legend(
     dots = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours]
     labels = [as_label(name) for name in names]
     placement = {}
-    if len(names) > _MOST_KEYS_WITHIN_AXES:
+    if len(names) > MAX_KEYS_WITHIN_AXES:
         placement = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + len(names) // 13}
     add_legend(ax, dots, labels, handletextpad=0.1, columnspacing=0.4, title=title, **placement)

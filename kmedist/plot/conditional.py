@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy import stats
@@ -10,21 +11,21 @@ from scipy import stats
 from kmedist.compute.execution import compute
 from kmedist.conditional.distributions import ConditionalDistributions
 from kmedist.errors import DataError, OptionError
-from kmedist.plot.canvas import add_legend, prepare_axes
+from kmedist.plot.canvas import add_legend, as_label, position_of, prepare_axes, sample_positions
 from kmedist.plot.colours import COLOURS, INK
-from kmedist.plot.names import as_label, position_of
-from kmedist.plot.sampling import sample_positions
 
-_MOST_CURVES = 6
-_MOST_QUERIES = 1000
+MAX_CURVES = 6
+MAX_QUERIES = 1000
 _FAN_LEVELS = [0.05, 0.25, 0.5, 0.75, 0.95]
 
 
 def densities(
     distributions: ConditionalDistributions, *, target: int | str = 0, ax: Axes | None = None
 ) -> Axes:
-    """The density of the response at each query; or, of more than six, at six whose means span the
-    others'. That of a far query is dotted, and marked in the legend.
+    """Draw the density of the response at each of up to six queries.
+
+    Of more queries, six are chosen whose means span the others'. The density of a far query is
+    dotted, and marked in the legend.
 
     Parameters
     ----------
@@ -65,19 +66,22 @@ def densities(
 
 
 def _spanning_queries(distributions: ConditionalDistributions, output: int) -> np.ndarray:
-    """The positions of a few queries whose means run from low to high."""
-    rows = sample_positions(len(distributions), _MOST_QUERIES)
-    if len(rows) <= _MOST_CURVES:
+    """Choose the positions of a few queries whose means run from low to high."""
+    rows = sample_positions(len(distributions), MAX_QUERIES)
+    if len(rows) <= MAX_CURVES:
         return rows
     means = distributions._take(rows).mean().reshape(len(rows), -1)[:, output]
-    ranks = (np.linspace(0.04, 0.96, _MOST_CURVES) * len(rows)).astype(int)
+    ranks = (np.linspace(0.04, 0.96, MAX_CURVES) * len(rows)).astype(int)
     return rows[np.argsort(means)[ranks]]
 
 
 def _smoothing_kernels(
     grid: np.ndarray, output: int, bandwidth: float, y: np.ndarray
 ) -> np.ndarray:
-    """A normal density on the grid about each response. Their expectation is a marginal density."""
+    """Evaluate on the grid a normal density about each of (n, k) responses, in one output.
+
+    Their expectation under a distribution is that output's marginal density.
+    """
     return stats.norm.pdf(grid, y[:, [output]], bandwidth)
 
 
@@ -89,7 +93,7 @@ def quantile_fan(
     target: int | str = 0,
     ax: Axes | None = None,
 ) -> Axes:
-    """The median and the central 50% and 90% of the response, at up to 1,000 queries.
+    """Draw the median and the central 50% and 90% of the response, at up to 1,000 queries.
 
     A far query has a grey line of the plot's whole height in their place.
 
@@ -115,7 +119,7 @@ def quantile_fan(
     _check_shape("x", x, n_queries, 1)
     _check_shape("y", y, n_queries, len(distributions.outputs))
     ax = prepare_axes(ax)
-    rows = sample_positions(n_queries, _MOST_QUERIES, ax, "queries")
+    rows = sample_positions(n_queries, MAX_QUERIES, ax, "queries")
     shown = distributions._take(rows)
     quantiles = _quantiles(shown, _FAN_LEVELS, output)
     is_far = shown.diagnostics.far.to_numpy()
@@ -124,7 +128,7 @@ def quantile_fan(
         x_label = "queries, by median"
     else:
         places = np.asarray(compute(x)).ravel()[rows]
-        x_label = as_label(getattr(x, "name", None) or "x")
+        x_label = as_label(x.name) if isinstance(x, pd.Series) and x.name else "x"
     _draw_fan(ax, places, np.where(is_far[:, None], np.nan, quantiles))
     if is_far.any():
         whole_height = ax.get_xaxis_transform()
@@ -164,7 +168,7 @@ def _draw_fan(ax: Axes, places: np.ndarray, quantiles: np.ndarray) -> None:
 def _quantiles(
     distributions: ConditionalDistributions, levels: list[float], output: int
 ) -> np.ndarray:
-    """One response's quantiles, with a row for each query and a column for each level."""
+    """Compute one response's quantiles, with a row for each query and a column for each level."""
     quantiles = distributions.quantile(levels)
     return quantiles.reshape(len(distributions), len(levels), -1)[..., output]
 

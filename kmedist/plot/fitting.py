@@ -1,7 +1,7 @@
-"""How a fit went: its search, and its solver."""
+"""Pictures of a fitted model: its search, its solver, and the columns that matter to it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,21 +9,44 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.base import BaseEstimator
 
 from kmedist.errors import OptionError, listing
-from kmedist.plot.canvas import add_legend, annotate_cells, name_ticks, prepare_axes
+from kmedist.models.auto import AutoSMM
+from kmedist.plot.canvas import (
+    add_legend,
+    annotate_heatmap,
+    as_label,
+    name_ticks,
+    position_of,
+    prepare_axes,
+)
 from kmedist.plot.colours import COLOURS, GREY
-from kmedist.plot.names import as_label, position_of
 from kmedist.tasks.outputs import final_model
 
 # A parameter's value as an axis shows it: a number, or else text.
 Tick = float | str
-_MOST_VALUES_OF_C = 20
+MAX_VALUES_OF_C = 20
+MAX_BARS = 12
+
+
+@runtime_checkable
+class FittedSearch(Protocol):
+    """A fitted ``SMMSearchCV``, or one of scikit-learn's searches."""
+
+    cv_results_: Mapping[str, Any]
+
+
+@runtime_checkable
+class IterativeFit(Protocol):
+    """A fitted SMM that recorded its solver's duality gap at each step."""
+
+    duality_gaps_: np.ndarray
 
 
 def tuning(
     search: BaseEstimator, x: str | None = None, y: str | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """A heatmap of the held-out score over two parameters, each cell at the best of the others.
-    The best is framed.
+    """Draw a heatmap of the held-out score over two parameters, and frame the best setting.
+
+    Each square shows the best score over all the other parameters.
 
     Parameters
     ----------
@@ -39,7 +62,7 @@ def tuning(
     >>> search = SMMSearchCV(SMMClassifier(), {"kernel_scale": [0.5, 1], "C": [1, 10]})
     >>> ax = tuning(search.fit(X, y))
     """
-    if not hasattr(search, "cv_results_"):
+    if not isinstance(search, BaseEstimator) or not isinstance(search, FittedSearch):
         raise OptionError(f"tuning takes a fitted search, such as an SMMSearchCV, not {search!r}.")
     results = search.cv_results_
     score_name = "score" if "mean_test_score" in results else search.refit
@@ -56,8 +79,8 @@ def tuning(
 
     ax = prepare_axes(ax)
     image = ax.imshow(scores, cmap="viridis", origin="lower", aspect="auto")
-    annotate_cells(ax, image, scores, ".2f" if np.nanmax(np.abs(scores)) < 10 else ".2g")
-    _frame_cell(ax, rows[search.best_index_], columns[search.best_index_])
+    annotate_heatmap(ax, image, scores, ".2f" if np.nanmax(np.abs(scores)) < 10 else ".2g")
+    _frame_square(ax, rows[search.best_index_], columns[search.best_index_])
     name_ticks(ax.yaxis, y_ticks)
     name_ticks(ax.xaxis, x_ticks)
     if isinstance(search.scoring, str):
@@ -68,13 +91,13 @@ def tuning(
 
 
 def _settings_tried(results: Mapping[str, Any]) -> dict[str, list[Tick]]:
-    """Each parameter's value in each candidate, from a search's ``cv_results_``."""
+    """List each parameter's value in each candidate, from a search's ``cv_results_``."""
     settings = {
         name.removeprefix("param_"): [_as_tick(value) for value in values]
         for name, values in results.items()
         if name.startswith("param_")
     }
-    if len(set(settings.get("C", ()))) > _MOST_VALUES_OF_C:
+    if len(set(settings.get("C", ()))) > MAX_VALUES_OF_C:
         # An automatic path differs from one kernel to the next, so it is put on common steps.
         settings["C"] = [_to_half_decade(value) for value in settings["C"]]
     return settings
@@ -87,6 +110,7 @@ def _as_tick(value: object) -> Tick:
 
 
 def _to_half_decade(value: Tick) -> Tick:
+    """Round a number to the nearest power of √10."""
     if isinstance(value, float):
         return 10 ** (round(2 * np.log10(value)) / 2)
     return value
@@ -95,7 +119,7 @@ def _to_half_decade(value: Tick) -> Tick:
 def _choose_parameters(
     settings: dict[str, list[Tick]], x: str | None, y: str | None
 ) -> tuple[str, str | None]:
-    """The parameters of the two axes. Those that vary are preferred, and among them C."""
+    """Choose the parameters of the two axes. Those that vary are preferred, and among them C."""
     names = sorted(settings, key=lambda name: (len(set(settings[name])) < 2, name != "C"))
     if x:
         x = names[position_of(x, names, "parameter")]
@@ -111,20 +135,20 @@ def _choose_parameters(
 
 
 def _place_on_axis(values: list[Tick]) -> tuple[list[str], np.ndarray]:
-    """The labels of the distinct values, numbers first, and each value's position among them."""
+    """Label the distinct values, numbers first, and find each value's position among them."""
     ticks = sorted(set(values), key=lambda tick: (isinstance(tick, str), tick))
     labels = [tick if isinstance(tick, str) else f"{tick:.3g}" for tick in ticks]
     return labels, np.array([ticks.index(value) for value in values])
 
 
-def _frame_cell(ax: Axes, row: int, column: int) -> None:
+def _frame_square(ax: Axes, row: int, column: int) -> None:
     x = column + np.array([-0.5, 0.5, 0.5, -0.5])
     y = row + np.array([-0.5, -0.5, 0.5, 0.5])
     ax.fill(x, y, fill=False, ec=COLOURS[1], lw=2)
 
 
 def convergence(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
-    """A fitted SMM's ``duality_gaps_``, beside its tolerance. libsvm gives only the last.
+    """Draw a fitted SMM's ``duality_gaps_`` beside its tolerance. libsvm gives only the last.
 
     Examples
     --------
@@ -134,12 +158,12 @@ def convergence(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     >>> ax = convergence(model)
     """
     model = final_model(model)
-    if hasattr(model, "views_"):
+    if isinstance(model, AutoSMM):
         raise OptionError(
             "An automatic SMM is solved exactly, so it has no convergence to draw. "
             "Its views_ says what it learned from."
         )
-    if not hasattr(model, "duality_gaps_"):
+    if not isinstance(model, BaseEstimator) or not isinstance(model, IterativeFit):
         raise OptionError(f"convergence takes a fitted support measure machine, not {model!r}.")
     ax = prepare_axes(ax)
     # A logarithmic axis has no place for a gap of zero.
@@ -151,3 +175,12 @@ def convergence(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="iteration", ylabel="relative duality gap")
     add_legend(ax)
     return ax
+
+
+def column_importances(names: list[str], importances: np.ndarray, *, ax: Axes) -> None:
+    """Draw a bar for the importance of each of the first columns, from the top down."""
+    n_shown = min(len(names), MAX_BARS)
+    places = -np.arange(n_shown)
+    prepare_axes(ax).barh(places, importances[:n_shown], color=COLOURS[0])
+    ax.set_yticks(places, [as_label(name) for name in names[:n_shown]])
+    ax.set(xlabel="change in the score")

@@ -5,41 +5,47 @@ import pandas as pd
 from matplotlib.axes import Axes
 from sklearn.metrics import roc_curve
 
-from kmedist.data.description import baseline_title
 from kmedist.errors import OptionError
+from kmedist.evaluation.summaries import details_of, plots_of, ranked_rows, score_column
 from kmedist.model_selection.results import CVResult
-from kmedist.plot.canvas import add_legend, annotate_cells, name_ticks, prepare_axes
+from kmedist.plot.canvas import (
+    add_legend,
+    annotate_heatmap,
+    as_label,
+    name_ticks,
+    position_of,
+    prepare_axes,
+    sample_positions,
+)
 from kmedist.plot.colours import COLOURS, GREY
-from kmedist.plot.names import as_label, position_of
-from kmedist.plot.sampling import sample_positions
-from kmedist.tasks import TASKS
-from kmedist.tasks.base import fold_masks, ranking_sets, with_ties
+from kmedist.summary import baseline_title
+from kmedist.tasks.base import with_ties
 from kmedist.tasks.targets import weights_of
 
 # Where the folds' ROC curves are read off, to be averaged.
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 501)
-_MOST_DOTS = 4000
+MAX_DOTS = 4000
 
 
-def _check_evaluation(evaluation: CVResult, plot: str, *variants: str) -> None:
-    """Refuse anything but an evaluation whose task lists the plot, or one of its variants."""
+def _check_evaluation(evaluation: CVResult, name: str) -> None:
+    """Refuse anything but an evaluation whose task lists the plot of this name."""
     if not isinstance(evaluation, CVResult):
-        raise OptionError(f"{plot} takes the result of evaluate, not {type(evaluation).__name__}.")
-    suited = [name for name, task in TASKS.items() if {plot, *variants} & set(task.plots)]
-    if evaluation.task not in suited:
-        raise OptionError(
-            f"{plot} is for {' or '.join(suited)}, and this evaluation is of {evaluation.task}."
-        )
+        raise OptionError(f"{name} takes the result of evaluate, not {type(evaluation).__name__}.")
+    suited = [wanted.name for wanted in plots_of(evaluation)]
+    if name not in suited:
+        built_in = [wanted.name for wanted in plots_of(evaluation) if wanted.draw is None]
+        remedy = " or ".join(built_in) or "its save_report"
+        raise OptionError(f"{name} does not suit an evaluation of {evaluation.task}. Use {remedy}.")
 
 
 def _prediction_weights(evaluation: CVResult) -> np.ndarray:
-    """The weight of the bag in each row of the evaluation's predictions."""
-    return weights_of(evaluation._record.data)[evaluation._record.rows]
+    """Give the weight of the bag in each row of the evaluation's predictions."""
+    details = details_of(evaluation)
+    return weights_of(details.data)[details.rows]
 
 
 def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
-    """ROC curves of the model and its baselines, averaged over the folds, and over the classes if
-    there are several.
+    """Draw the ROC curves of the model and its baselines, averaged over the folds and classes.
 
     Examples
     --------
@@ -51,7 +57,7 @@ def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
     _check_evaluation(evaluation, "roc")
     ax = prepare_axes(ax)
     learners = [("model", evaluation.predictions, evaluation.metrics)]
-    for name, predictions in evaluation._record.rivals.items():
+    for name, predictions in details_of(evaluation).rivals.items():
         learners.append((baseline_title(name), predictions, evaluation.baselines[name]))
     for (name, predictions, metrics), colour in zip(learners, COLOURS, strict=False):
         curves = _roc_curves(evaluation, predictions)
@@ -68,28 +74,19 @@ def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _ranking_sets(evaluation: CVResult) -> list[np.ndarray]:
-    """List the rows of each set of predictions whose scores the metrics rank together."""
-    labels = evaluation.predictions["label"].to_numpy()
-    sets = []
-    start = 0
-    for folds in evaluation._record.folds:
-        rows = start + np.arange(len(folds))
-        sets += [rows[mask] for mask in fold_masks(ranking_sets(labels[rows], folds))]
-        start += len(folds)
-    return sets
-
-
 def _roc_curves(evaluation: CVResult, predictions: pd.DataFrame) -> list[np.ndarray]:
-    """One learner's true positive rates, for each class in each fold that has both outcomes."""
+    """Compute one learner's true positive rates at ``_FALSE_POSITIVE_RATES``.
+
+    There is a curve for each class in each fold that has bags both in that class and out of it.
+    """
     table = evaluation.predictions
     weights = _prediction_weights(evaluation)
-    sets = _ranking_sets(evaluation)
+    sets = ranked_rows(evaluation)
     classes = evaluation.classes if evaluation.positive is None else [evaluation.positive]
     curves = []
     for name in classes or ():
         truth = (table["label"] == name).to_numpy()
-        scores = predictions[TASKS[evaluation.task].score_column(name)].to_numpy()
+        scores = predictions[score_column(evaluation, name)].to_numpy()
         for rows in sets:
             if 0 < truth[rows].sum() < len(rows):
                 false_rates, true_rates, _ = roc_curve(
@@ -100,8 +97,9 @@ def _roc_curves(evaluation: CVResult, predictions: pd.DataFrame) -> list[np.ndar
 
 
 def confusion(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
-    """How many bags of each class got each prediction, in one repeat on average. Shades are shares
-    of a row.
+    """Draw the confusion matrix: how many bags of each class got each prediction.
+
+    Counts are means over the repeats, and shades are shares of a row.
 
     Examples
     --------
@@ -119,7 +117,7 @@ def confusion(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
     np.add.at(counts, (rows, columns), weights / evaluation.n_repeats)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    annotate_cells(ax, image, counts, ",.0f" if np.allclose(counts, counts.round()) else ",.1f")
+    annotate_heatmap(ax, image, counts, ",.0f" if np.allclose(counts, counts.round()) else ",.1f")
     name_ticks(ax.xaxis, classes)
     name_ticks(ax.yaxis, classes)
     ax.set(xlabel="prediction", ylabel="label")
@@ -129,8 +127,9 @@ def confusion(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
 
 
 def residuals(evaluation: CVResult, *, target: int | str = 0, ax: Axes | None = None) -> Axes:
-    """A regression's errors against its predictions, for up to 4,000 bags. For a ranking, labels
-    against scores.
+    """Draw a regression's errors against its predictions, or a ranking's labels against scores.
+
+    Up to 4,000 bags are shown.
 
     ``target`` is the name or position of one of several responses.
 
@@ -140,17 +139,17 @@ def residuals(evaluation: CVResult, *, target: int | str = 0, ax: Axes | None = 
     >>> x = np.random.default_rng(0).normal(size=(30, 2))
     >>> ax = residuals(evaluate(SMMRegressor(), x, x[:, 0], baselines=[]))
     """
-    _check_evaluation(evaluation, "residuals", "labels_and_scores")
+    _check_evaluation(evaluation, "residuals")
     ax = prepare_axes(ax)
     table = evaluation.predictions
     if "repeat" in table:
         table = table[table["repeat"] == 0]
-    table = table.iloc[sample_positions(len(table), _MOST_DOTS, ax)]
+    table = table.iloc[sample_positions(len(table), MAX_DOTS, ax)]
     # A lone response's column is "label", so its name is empty. Several are "label_NAME".
     outputs = [name[len("label_") :] for name in table if name.startswith("label")]
     output = outputs[position_of(target, outputs, "output")]
-    if "labels_and_scores" in TASKS[evaluation.task].plots:
-        recipe = evaluation._record.data.recipe or {}
+    if "score_higher" in table:
+        recipe = details_of(evaluation).data.recipe or {}
         _draw_labels_against_scores(ax, table, recipe.get("order"))
     else:
         _draw_residuals(ax, table, output)

@@ -15,18 +15,29 @@ from kmedist.data.recipes import preprocessor_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError
 from kmedist.kernels.gaussians import full_covariances
-from kmedist.plot.canvas import crop_outliers, draw_ellipses, prepare_axes, set_heading
+from kmedist.models.base import Model
+from kmedist.models.smm import SupportMeasureMachine
+from kmedist.plot.canvas import (
+    as_label,
+    column_names,
+    crop_outliers,
+    draw_ellipses,
+    position_of,
+    prepare_axes,
+    sample_positions,
+    sample_rows,
+    set_heading,
+)
 from kmedist.plot.colours import COLOURS, GREY, colour_by_label
-from kmedist.plot.names import as_label, column_names, position_of
-from kmedist.plot.sampling import sample_positions, sample_rows
 from kmedist.read.inputs import as_collection, as_table
 from kmedist.tasks import task_of
+from kmedist.tasks.outputs import final_model
 from kmedist.tasks.targets import weights_of
 from kmedist.typing import DataLike
 
-_MOST_DOTS = 5000
-_MOST_ELLIPSES = 1000
-_MOST_SOURCE_POINTS = 20_000
+MAX_DOTS = 5000
+MAX_ELLIPSES = 1000
+MAX_SOURCE_POINTS = 20_000
 # A column with this many distinct values is as good for an axis as any.
 _ENOUGH_VALUES = 32
 
@@ -40,8 +51,9 @@ def contributions(
     target: str | float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Up to 5,000 points of one bag, coloured by the scores that ``explain`` gives them, and sized
-    by weight.
+    """Draw one bag's points, coloured by the scores that ``explain`` gives them.
+
+    Up to 5,000 points are shown, and a dot's area shows its weight.
 
     Parameters
     ----------
@@ -61,12 +73,12 @@ def contributions(
     >>> X = np.random.default_rng(0).normal(size=(20, 30, 2)) * (1 + y[:, None, None])
     >>> ax = contributions(SMMClassifier().fit(X, y), X, bag=3)
     """
-    if not hasattr(model, "explain"):
+    if not isinstance(model, Model) or not isinstance(final_model(model), SupportMeasureMachine):
         raise OptionError(f"contributions takes a fitted support measure machine, not {model!r}.")
     one_bag = _one_bag(bags, bag)
     explanation = model.explain(one_bag, target=target)
     ax = prepare_axes(ax)
-    rows = sample_positions(len(explanation.points), _MOST_DOTS, ax, "points")
+    rows = sample_positions(len(explanation.points), MAX_DOTS, ax, "points")
     points = compute(one_bag.samples[rows])
     task = task_of(model)
     scores = explanation.points["score"].to_numpy()[rows] * task.score_sign
@@ -82,7 +94,7 @@ def contributions(
 
 
 def _variation(column: np.ndarray, scores: np.ndarray) -> float:
-    """How much the scores change along a column: their sum of squares between its bands."""
+    """Measure how much scores change along a column, as their sum of squares between its bands."""
     n_bands = np.clip(len(column) // 8, 2, 8)
     edges = np.quantile(column, np.arange(1, n_bands) / n_bands)
     bands = np.searchsorted(edges, column)
@@ -130,7 +142,7 @@ def squashed(
     columns: Sequence[str | int] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A squashed set, its points sized by weight, over up to 20,000 points of its source in grey.
+    """Draw a squashed set, its points sized by weight, over up to 20,000 of its source's in grey.
 
     Parameters
     ----------
@@ -166,7 +178,7 @@ def squashed(
     if source_table is not None:
         table = preprocessed_as(source_table, preprocessor_of(summary.recipe))
         table = with_columns(table, summary.columns, points.shape[1], "the summary")
-        values, source_weights = sample_rows(table.values, table.weights, _MOST_SOURCE_POINTS)
+        values, source_weights = sample_rows(table.values, table.weights, MAX_SOURCE_POINTS)
         source_places = _places(values, shown, np.zeros(len(values)))
         _draw_source(ax, source_places, source_weights)
     _draw_summary(ax, summary, points, weights / weights.mean(), shown)
@@ -178,7 +190,7 @@ def squashed(
 
 
 def _weighted_points(summary: Coreset | Bags | Gaussians) -> tuple[np.ndarray, np.ndarray]:
-    """The points of a squashed set, or the means of its Gaussians, and their weights."""
+    """Give the (n, d) points of a squashed set, or its Gaussians' means, and their weights."""
     if isinstance(summary, Bags):
         return compute(summary.samples), summary.as_block().weights
     if isinstance(summary, Gaussians):
@@ -187,7 +199,7 @@ def _weighted_points(summary: Coreset | Bags | Gaussians) -> tuple[np.ndarray, n
 
 
 def _source_table(summary: Coreset | Bags | Gaussians, source: DataLike) -> Table:
-    """The rows that a summary stands for: a whole table, or the points of its one bag."""
+    """Open the rows that a squashed set stands for: a whole table, or the points of its bag."""
     if isinstance(summary, Bags):
         bag = _one_bag(source, summary.ids[0])
         points = Points({"samples": bag.samples})
@@ -217,8 +229,8 @@ def _draw_summary(
     shown: list[int],
 ) -> None:
     """Draw a squashed set's points, whose weights average 1. Gaussians also get their ellipses."""
-    most = _MOST_ELLIPSES if isinstance(summary, Gaussians) else _MOST_DOTS
-    rows = sample_positions(len(points), most, ax, "points")
+    limit = MAX_ELLIPSES if isinstance(summary, Gaussians) else MAX_DOTS
+    rows = sample_positions(len(points), limit, ax, "points")
     places = _places(points[rows], shown, weights[rows])
     areas = np.clip(3000 / len(rows), 5, 30) * np.clip(weights[rows], 0.1, 8)
     colours: str | np.ndarray = COLOURS[0]
@@ -233,7 +245,7 @@ def _draw_summary(
 
 
 def _one_bag(data: DataLike, bag_id: str | int | None) -> Bags:
-    """The collection of the one bag that has this id, or else of the first bag."""
+    """Take the bag that has this id, or else the first, as a collection of one."""
     bags = as_collection(data)
     if not isinstance(bags, Bags):
         raise DataError(
@@ -246,7 +258,7 @@ def _one_bag(data: DataLike, bag_id: str | int | None) -> Bags:
 def _choose_columns(
     wanted: Sequence[str | int] | None, names: list[str], merits: Sequence[float]
 ) -> list[int]:
-    """The positions of the one or two columns wanted, or else of the two of most merit."""
+    """Find the positions of the columns ``wanted``, or else of the two with the highest merit."""
     if wanted is None:
         best_first = np.argsort(np.negative(merits), kind="stable")
         return sorted(best_first[:2].tolist())
@@ -256,7 +268,7 @@ def _choose_columns(
 
 
 def _places(points: np.ndarray, shown: list[int], heights: np.ndarray) -> np.ndarray:
-    """Each point's place on the axes. If only one column is shown, ``heights`` go above it."""
+    """Give each point's (x, y) on the axes. If only one column is shown, y is from ``heights``."""
     return np.c_[points[:, shown], heights][:, :2]
 
 

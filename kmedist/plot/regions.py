@@ -1,29 +1,28 @@
-"""Pictures of the regions that ``compare`` found."""
+"""Pictures of the regions and columns that ``compare`` found to differ."""
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from kmedist.comparison.coding import Coding
 from kmedist.comparison.columns import Categories, Column, Numbers
 from kmedist.comparison.result import Findings, as_percent
 from kmedist.comparison.search import Search
 from kmedist.errors import DataError, OptionError
-from kmedist.plot.canvas import add_legend, prepare_axes
+from kmedist.plot.canvas import add_legend, as_label, prepare_axes, sample_positions
 from kmedist.plot.colours import COLOURS, INK, class_colours
-from kmedist.plot.names import as_label
-from kmedist.plot.sampling import sample_positions
 
 _BACKGROUND = "#d3d7dc"
-_MOST_BACKGROUND_DOTS = 12_000
-_MOST_REGION_DOTS = 2500
-_MOST_BAG_DOTS = 300
-_MOST_PROFILED_COLUMNS = 10
+MAX_BACKGROUND_DOTS = 12_000
+MAX_REGION_DOTS = 2500
+MAX_BAG_DOTS = 300
+MAX_PROFILED_COLUMNS = 10
 # Points have the coordinates of their bins, so they are scattered by about a bin's width.
 _JITTER = 0.05
 
 
 def _search_of(result: Findings, needs_regions: bool = True) -> Search:
+    """Check a plot's first argument, and give the search behind it."""
     if not isinstance(result, Findings):
         raise OptionError(f"This plot takes the result of compare, not {result!r:.60}.")
     if needs_regions and result.regions.empty:
@@ -32,7 +31,7 @@ def _search_of(result: Findings, needs_regions: bool = True) -> Search:
 
 
 def region_map(result: Findings, *, ax: Axes | None = None) -> Axes:
-    """A sample of all the bags' points on one map, with the regions in colour.
+    """Draw a sample of all the bags' points on one map, with the regions in colour.
 
     Its axes are the two mixtures of columns that show the regions best.
 
@@ -53,9 +52,8 @@ def region_map(result: Findings, *, ax: Axes | None = None) -> Axes:
     # The largest go first, so that none hides a smaller one.
     for number in sorted(np.unique(numbers), key=lambda n: (n > 0, -np.sum(numbers == n))):
         own = places[numbers == number]
-        own = own[
-            sample_positions(len(own), _MOST_REGION_DOTS if number else _MOST_BACKGROUND_DOTS)
-        ]
+        limit = MAX_REGION_DOTS if number else MAX_BACKGROUND_DOTS
+        own = own[sample_positions(len(own), limit)]
         colour = COLOURS[number - 1] if number else _BACKGROUND
         area = np.clip(2500 / len(own), 3, 10)
         ax.scatter(own[:, 0], own[:, 1], s=area, c=colour, linewidths=0, alpha=0.75)
@@ -72,7 +70,10 @@ def region_map(result: Findings, *, ax: Axes | None = None) -> Axes:
 
 
 def _telling_directions(coordinates: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """The first two principal axes of the points, with each region as heavy as all the rest."""
+    """Find two principal axes of (n, d) points, with each region as heavy as all the points.
+
+    ``numbers`` holds each point's region, or 0. The result is (d, 2).
+    """
     if coordinates.shape[1] <= 2:
         return np.eye(2)[: coordinates.shape[1]]
     centred = coordinates - coordinates.mean(axis=0)
@@ -84,21 +85,24 @@ def _telling_directions(coordinates: np.ndarray, numbers: np.ndarray) -> np.ndar
 
 
 def _axis_name(direction: np.ndarray, coding: Coding) -> str:
-    """The one or two coordinates that weigh most along an axis."""
+    """Name an axis by the one or two coordinates that weigh most along it."""
     strengths = np.abs(direction)
     leading = [i for i in np.argsort(-strengths)[:2] if strengths[i] > strengths.max() / 2]
     numbers = {column.name for column in coding.numbers}
     words = []
     for i in leading:
         name = coding.coordinate_names[i]
-        rising, falling = ("higher", "lower") if name in numbers else ("", "not:")
-        words.append(f"{rising if direction[i] > 0 else falling} {as_label(name)}".strip())
+        if name in numbers:
+            prefix = "higher " if direction[i] > 0 else "lower "
+        else:
+            prefix = "" if direction[i] > 0 else "not: "
+        words.append(prefix + as_label(name).strip())
     separator = ",\n" if sum(map(len, words)) > 40 else ", "
     return f"{separator.join(words)} →" if words else ""
 
 
 def region_profiles(result: Findings, *, ax: Axes | None = None) -> Axes:
-    """Each region's median in the columns that set the regions apart, beside that of all points.
+    """Draw each region's median in the columns that set the regions apart, beside all points'.
 
     Red is higher than usual, and blue lower. Text shows the share of one value.
 
@@ -120,7 +124,7 @@ def region_profiles(result: Findings, *, ax: Axes | None = None) -> Axes:
         masses[0] = masses.sum(axis=0)
         profiles += _profiles_of(column, masses)
     profiles.sort(key=lambda profile: -np.abs(profile[1]).max())
-    names, shades, texts = zip(*profiles[:_MOST_PROFILED_COLUMNS], strict=True)
+    names, shades, texts = zip(*profiles[:MAX_PROFILED_COLUMNS], strict=True)
 
     ax = prepare_axes(ax)
     ax.imshow(shades, cmap="RdBu_r", vmin=-1.3, vmax=1.3, aspect="auto")
@@ -135,7 +139,12 @@ def region_profiles(result: Findings, *, ax: Axes | None = None) -> Axes:
 
 
 def _profiles_of(column: Column, masses: np.ndarray) -> list[tuple[str, np.ndarray, list[str]]]:
-    """Each row's name, shades and texts, from all points' and each region's weights by code."""
+    """Make a column's rows of the heatmap, each as its name, its shades and its texts.
+
+    ``masses`` is (1 + regions, codes): the weight of each of the column's codes among all the
+    points, and then in each region. One row is the share of the most telling category, or of gaps.
+    A column of numbers also gets a row of medians, shaded by mean rank.
+    """
     shares = masses / masses.sum(axis=1, keepdims=True).clip(1e-300)
     excess = np.where(shares.any(axis=1, keepdims=True), shares - shares[0], 0)
     code = int(np.abs(excess).max(axis=0).argmax()) if isinstance(column, Categories) else 0
@@ -154,6 +163,7 @@ def _profiles_of(column: Column, masses: np.ndarray) -> list[tuple[str, np.ndarr
 
 
 def _short(value: float) -> str:
+    """Write a number in about four characters, to fit a square of a heatmap."""
     for size, suffix in ((1e6, "M"), (1e3, "k")):
         if 10 * size <= abs(value) < 1e9:
             return f"{value / size:.0f}{suffix}"
@@ -161,9 +171,9 @@ def _short(value: float) -> str:
 
 
 def region_shares(result: Findings, *, ax: Axes | None = None) -> Axes:
-    """Each bag's share in each region, by side, with the sides' means and their 95% intervals.
+    """Draw each bag's share in each region, by side, with the sides' means and 95% intervals.
 
-    Two tables show only those.
+    Two tables have no bags, so only the means and intervals are drawn.
 
     Examples
     --------
@@ -184,7 +194,7 @@ def region_shares(result: Findings, *, ax: Axes | None = None) -> Axes:
         )
         if not cohort.are_rows:
             shares = search.shares[cohort.sides == side]
-            shares = shares[sample_positions(len(shares), _MOST_BAG_DOTS)]
+            shares = shares[sample_positions(len(shares), MAX_BAG_DOTS)]
             scattered = places + rng.uniform(-0.3, 0.3, shares.shape) * width
             ax.scatter(
                 scattered, shares, s=9, color=colour, alpha=0.55, linewidths=0, clip_on=False
@@ -209,3 +219,27 @@ def region_shares(result: Findings, *, ax: Axes | None = None) -> Axes:
     ax.set(ylabel="share of the rows" if cohort.are_rows else "share of a bag's points")
     add_legend(ax, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, handletextpad=0.1)
     return ax
+
+
+def column_distributions(result: Findings, position: int, *, ax: Axes) -> None:
+    """Draw each side's cumulative distribution of a column of numbers, as it was observed."""
+    search = result._search
+    column: Numbers = search.atlas.coding.numbers[position]
+    bins = search.tallies.shares[position][:, 1:]
+    names = search.cohort.side_names
+    prepare_axes(ax)
+    pooled = np.cumsum(bins.sum(axis=0))[:-1] / bins.sum()
+    first, last = np.searchsorted(pooled, [0.01, 0.98])
+    shown = slice(max(first - 1, 0), last + 1)
+    for side, colour in enumerate(class_colours(len(names))):
+        masses = bins[search.design.sides == side].sum(axis=0)
+        below = np.cumsum(masses)[:-1] / (masses.sum() or np.nan)
+        style = "steps-post" if column.has_few_values else "default"
+        label = as_label(names[side])
+        ax.plot(column.cuts[shown], below[shown], color=colour, drawstyle=style, label=label)
+    ax.locator_params(axis="x", nbins=5)
+    if column.transform is not None:
+        ax.set_xscale("symlog", linthresh=float(column.transform.invert(np.ones(1))[0]))
+    ax.set(xlabel=as_label(column.name), ylabel="share at or below", ylim=(0, 1))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    add_legend(ax)

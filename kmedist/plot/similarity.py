@@ -1,4 +1,4 @@
-"""Pictures of how bags resemble one another."""
+"""Pictures of whole bags: how they resemble one another, and their sizes."""
 
 import numpy as np
 import pandas as pd
@@ -18,18 +18,24 @@ from kmedist.embedding.bag_map import (
 )
 from kmedist.errors import DataError, OptionError, listing
 from kmedist.kernels.distances import squared_mmd
-from kmedist.plot.canvas import MOST_TICKS, name_ticks, prepare_axes
-from kmedist.plot.colours import are_classes, colour_by_column, colour_by_label, first_label
-from kmedist.plot.sampling import sample_positions
+from kmedist.plot.canvas import MAX_TICKS, name_ticks, prepare_axes, sample_positions
+from kmedist.plot.colours import (
+    COLOURS,
+    are_classes,
+    colour_by_column,
+    colour_by_label,
+    first_label,
+)
 from kmedist.read.inputs import as_collection
 from kmedist.tasks.targets import output_names
 from kmedist.typing import DataLike
 
-_MOST_HEATMAP_BAGS = 300
+MAX_HEATMAP_BAGS = 300
+_SIZE_BINS = 30
 
 
 def gram_heatmap(data: DataLike, *, distances: bool = False, ax: Axes | None = None) -> Axes:
-    """The kernel between up to 300 bags, in the order of their labels, or else by clustering.
+    """Draw the kernel between up to 300 bags, in the order of their labels or else by clustering.
 
     Parameters
     ----------
@@ -50,14 +56,14 @@ def gram_heatmap(data: DataLike, *, distances: bool = False, ax: Axes | None = N
         )
     bags = as_collection(data)
     ax = prepare_axes(ax)
-    rows = sample_positions(len(bags), _MOST_HEATMAP_BAGS, ax)
+    rows = sample_positions(len(bags), MAX_HEATMAP_BAGS, ax)
     labels = first_label(bags)
     matrix = gram_of(bags[rows])
     is_square = not isinstance(bags, Gram) or bool(np.isin(matrix.ids, bags.column_ids).all())
     if is_square:
         columns = columns_of_rows(matrix)
     else:
-        columns = sample_positions(matrix.shape[1], _MOST_HEATMAP_BAGS)
+        columns = sample_positions(matrix.shape[1], MAX_HEATMAP_BAGS)
     values = compute(matrix.values[:, columns])
     if labels is None:
         order = _by_likeness(values, is_square)
@@ -79,7 +85,7 @@ def gram_heatmap(data: DataLike, *, distances: bool = False, ax: Axes | None = N
         name_ticks(ax.yaxis, *ticks)
     if is_square and ticks is not None:
         name_ticks(ax.xaxis, *ticks)
-    elif len(columns) <= MOST_TICKS:
+    elif len(columns) <= MAX_TICKS:
         name_ticks(ax.xaxis, matrix.column_ids[columns])
     ax.set(xlabel="bags")
     if is_square:
@@ -88,7 +94,7 @@ def gram_heatmap(data: DataLike, *, distances: bool = False, ax: Axes | None = N
 
 
 def _by_likeness(values: np.ndarray, is_square: bool) -> np.ndarray:
-    """The rows in the order of the leaves of a tree, by average linkage."""
+    """Order a Gram matrix's rows as the leaves of their average-linkage dendrogram."""
     if len(values) < 3:
         return np.arange(len(values))
     if is_square:
@@ -100,7 +106,7 @@ def _by_likeness(values: np.ndarray, is_square: bool) -> np.ndarray:
 
 
 def _looks_like_gram(array: np.ndarray) -> bool:
-    """Whether an array is symmetric, and too large to be so by chance."""
+    """Tell whether an array is symmetric, and too large to be so by chance."""
     is_square = array.ndim == 2 and array.shape[0] == array.shape[1]
     return is_square and len(array) > 2 and bool((array == array.T).all())
 
@@ -115,18 +121,18 @@ def _draw_heatmap(ax: Axes, values: np.ndarray, colour_map: str, label: str) -> 
 
 
 def _row_ticks(matrix: Gram) -> tuple[np.ndarray, np.ndarray] | None:
-    """Names for a heatmap's rows, and their places: each class at its middle, or a few ids."""
+    """Choose names for a heatmap's rows, and their places: each class at its middle, or few ids."""
     labels = first_label(matrix)
     if labels is not None and are_classes(labels):
         classes, starts, counts = np.unique(labels, return_index=True, return_counts=True)
         return classes, starts + (counts - 1) / 2
-    if len(matrix) <= MOST_TICKS:
+    if len(matrix) <= MAX_TICKS:
         return matrix.ids, np.arange(len(matrix))
     return None
 
 
 def bag_map(data: DataLike, *, color: str | None = None, ax: Axes | None = None) -> Axes:
-    """Up to 1,500 bags as dots, whose distances approximate their MMDs (kernel PCA).
+    """Draw up to 1,500 bags as dots, whose distances approximate their MMDs (kernel PCA).
 
     Parameters
     ----------
@@ -159,6 +165,7 @@ def bag_map(data: DataLike, *, color: str | None = None, ax: Axes | None = None)
 
 
 def _values_to_colour(bags: Collection, name: str) -> pd.Series:
+    """Look up each bag's value of a column of ``meta``, of a label, or of "size"."""
     if not isinstance(name, str):
         raise OptionError("color takes the name of a column of the bags' meta, or 'size'.")
     values = bag_column(bags, name)
@@ -171,3 +178,17 @@ def _values_to_colour(bags: Collection, name: str) -> pd.Series:
     label_names = [] if bags.labels is None else list(output_names(bags))
     choices = [*bags.meta, *label_names, "size"]
     raise OptionError(f"There is no column {name!r}. Choose from {listing(choices)}.")
+
+
+def bag_sizes(sizes: np.ndarray, *, ax: Axes) -> None:
+    """Draw a histogram of the bags' sizes, on a logarithmic axis if they differ widely."""
+    if sizes.max() > 50 * sizes.min():
+        scale = "log"
+        edges = np.unique(np.geomspace(sizes.min(), sizes.max() + 1, _SIZE_BINS).round())
+    else:
+        scale = "linear"
+        step = np.ptp(sizes) // _SIZE_BINS + 1
+        edges = np.arange(sizes.min() - 0.5, sizes.max() + step, step)
+    counts, _ = np.histogram(sizes, edges)
+    prepare_axes(ax).stairs(counts, edges, fill=True, color=COLOURS[0])
+    ax.set(xlabel="points in a bag", ylabel="bags", xscale=scale)

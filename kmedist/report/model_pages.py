@@ -1,28 +1,35 @@
-"""The parts of a page that describe a fitted model, and pages about a model alone."""
+"""Pages about a fitted model, and the sections on a model that an evaluation's page has too."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from kmedist import plot
 from kmedist.compute import progress
 from kmedist.compute.execution import compute
-from kmedist.data import Bags, Distributions
+from kmedist.conditional.estimator import ConditionalEmbedding
+from kmedist.conditional.scores_summary import summarize_conditional_scores
+from kmedist.data import Bags, Collection, Distributions
+from kmedist.data.description import preparation_notes
+from kmedist.data.rows import Rows
+from kmedist.data.table import Table
 from kmedist.errors import withholding_warnings
-from kmedist.model_selection.view_weights import views_text, weighty_views
+from kmedist.evaluation.summaries import summarize_model
 from kmedist.models.base import Model
-from kmedist.models.description import model_facts
-from kmedist.plot.canvas import prepare_axes
-from kmedist.plot.colours import COLOURS
-from kmedist.plot.names import as_label, column_names
-from kmedist.plot.sampling import sample_positions
-from kmedist.report.approximation import describe_approximation, describe_level2_error
-from kmedist.report.data_pages import preparation_notes
+from kmedist.plot.canvas import column_names, sample_positions
+from kmedist.plot.fitting import FittedSearch, IterativeFit, column_importances
+from kmedist.report.data_pages import add_data, describe_approximation
 from kmedist.report.page import Page
+from kmedist.summary import Facts
 from kmedist.tasks import task_of
 from kmedist.tasks.outputs import final_model
 
-_MOST_COLUMNS = 12
+# Of several responses, only the first few get plots.
+MAX_PLOTTED_OUTPUTS = 4
+# A solver that took fewer steps has no curve worth drawing.
+MIN_PLOTTED_STEPS = 4
+# About this many points are explained.
 _EXPLAINED_POINTS = 200_000
 # This many of a bag's points are read to see which of its columns vary.
 _HEAD_POINTS = 10_000
@@ -30,48 +37,60 @@ _FACTS_SHOWN_ELSEWHERE = ("approximation_error", "level2_error", "columns", "tas
 
 
 def model_page(model: Model, note: str) -> Page:
-    """The page about a fitted model, when there is no data to score it on."""
-    page = Page("A fitted model", type(model).__name__, notes=[note])
-    page.notes += preparation_notes(model.recipe_)
-    if hasattr(model, "views_"):
-        add_views(page, model.views_, n_fits=1)
+    """Make the page about a fitted model, when there is no data to score it on."""
+    notes = [note, *preparation_notes(model.recipe_)]
+    summary = summarize_model(model)
+    page = Page.from_summary(
+        replace(summary, title="A fitted model", subtitle=type(model).__name__, notes=notes)
+    )
     add_model(page, model, "Model")
     return page
 
 
-def add_views(page: Page, views: pd.DataFrame, n_fits: int) -> None:
-    """Add the views that have weight, from the mean of some fits' ``views_``."""
-    shown = weighty_views(views)
-    page.views = shown.to_dict("records")
-    if shown.empty:
-        page.views_note = views_text(views)
-        return
-    page.views_note = (
-        f"The model looks at each bag in {len(views)} ways, and weighs them by how well they "
-        "predict held-out bags. A view's error alone is 1 if it does no better than a constant "
-        "guess. Views overlap, so one with little weight may still see the difference."
-    )
-    if n_fits > 1:
-        page.views_note += " Figures are means over the folds."
+def conditional_page(
+    model: ConditionalEmbedding,
+    data: Collection | Table,
+    tested: Rows,
+    metrics: Facts,
+    baselines: dict[str, Facts],
+) -> Page:
+    """Make the page about a conditional model that was scored on the rows ``tested``."""
+    summary = summarize_conditional_scores(metrics, baselines, len(tested), len(model.outputs_))
+    page = Page.from_summary(summary)
+    page.notes += preparation_notes(model.recipe_)
+    distributions = model._distributions_at(tested.x)
+    # A lone input column can be the horizontal axis.
+    x = None
+    if model.level2_ is None and tested.x.shape[1] == 1:
+        x = pd.Series(tested.x[:, 0], name=(model.space_.columns or ["x"])[0])
+    for output in range(min(MAX_PLOTTED_OUTPUTS, len(distributions.outputs))):
+        caption = "About nine in ten of the observed values should lie within the outer band."
+        page.draw(
+            "Quantiles", caption, plot.quantile_fan, distributions, x, tested.y, target=output
+        )
+        caption = "At a few of the rows, from low predictions to high."
+        page.draw("Densities", caption, plot.densities, distributions, target=output)
+    add_data(page, data)
+    add_model(page, model, "Model that was judged")
+    return page
 
 
 def add_model(page: Page, model: Model, heading: str) -> None:
     """Add pictures of a model's search and solver, its facts, and how exact its kernel is."""
     final = final_model(model)
-    if hasattr(model, "cv_results_"):
+    if isinstance(model, FittedSearch):
         caption = "Scores on held-out training bags. The choice is framed."
         page.draw("The search", caption, plot.tuning, model)
-    if len(getattr(final, "duality_gaps_", ())) > 3:
+    if isinstance(final, IterativeFit) and len(final.duality_gaps_) >= MIN_PLOTTED_STEPS:
         caption = "The gap bounds how far the fit is from the best possible."
         page.draw("The solver", caption, plot.convergence, final)
-    facts = model_facts(model)
+    facts = summarize_model(model).facts
     page.facts[heading] = facts | dict.fromkeys(_FACTS_SHOWN_ELSEWHERE)
     if "solver" in facts and facts["level2"] is None:
         page.facts[heading]["level2"] = "linear"
-    error = facts["approximation_error"] or 0.0
-    page.approximation = describe_approximation(final.features_, error)
-    if facts.get("level2_error"):
-        page.approximation += f" {describe_level2_error(facts['level2_error'])}"
+    page.approximation = describe_approximation(
+        final.features_, facts["approximation_error"] or 0.0, facts.get("level2_error")
+    )
 
 
 def add_explanation(
@@ -93,7 +112,7 @@ def add_explanation(
         subject = "the scores" if target is None else f"the scores for {target}"
         caption = f"How much {subject} change when each bag takes a column from another bag."
         importances = explanation.columns["importance"].to_numpy()
-        page.draw("The columns that matter", caption, _draw_importances, ranked_names, importances)
+        page.draw("The columns that matter", caption, column_importances, ranked_names, importances)
     if isinstance(sample, Bags) and sample.sizes.max() > 1:
         scores = explanation.bags["score"].to_numpy() * task_of(model).score_sign
         bag = _highest_scoring(sample, scores)
@@ -110,24 +129,15 @@ def add_explanation(
 
 
 def _highest_scoring(bags: Bags, scores: np.ndarray) -> Bags:
-    """The one bag that scores highest, among those with enough points to make a picture."""
+    """Take the bag that scores highest, among those with enough points to make a picture."""
     is_large = bags.sizes >= np.clip(np.median(bags.sizes), 2, 100)
     return bags[[np.where(is_large, scores, -np.inf).argmax()]]
 
 
 def _columns_to_show(bag: Bags, names: list[str], ranked_names: list[str]) -> list[str]:
-    """The two most important columns, passing over any that are constant within the bag."""
+    """Name the two most important columns, passing over any that are constant in the bag."""
     ranges = np.ptp(compute(bag.samples[:_HEAD_POINTS]), axis=0)
     varies = dict(zip(names, ranges > 0, strict=True))
     # Covariates are ranked too, but a point has none.
     columns = [name for name in ranked_names if name in varies]
     return sorted(columns, key=lambda name: not varies[name])[:2]
-
-
-def _draw_importances(names: list[str], importances: np.ndarray, ax: Axes) -> None:
-    """Draw a bar for each of the first columns, from the top down."""
-    n_shown = min(len(names), _MOST_COLUMNS)
-    places = -np.arange(n_shown)
-    prepare_axes(ax).barh(places, importances[:n_shown], color=COLOURS[0])
-    ax.set_yticks(places, [as_label(name) for name in names[:n_shown]])
-    ax.set(xlabel="change in the score")

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jinja2
 import matplotlib
@@ -16,10 +16,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from kmedist.compute import progress
-from kmedist.data.description import Facts, format_fact
 from kmedist.errors import KmedistError, KmedistWarning, OptionError, withholding_warnings
-from kmedist.report.comparison import Comparison
 from kmedist.store.files import check_unused, writing_file
+from kmedist.store.location import Location
+from kmedist.store.overlap import refuse_overlap
+from kmedist.summary import Facts, Summary, SummaryTable, format_fact
 from kmedist.typing import PathLike
 
 _STYLE: dict[Any, Any] = {
@@ -40,14 +41,17 @@ _FACT_TITLES = {
 _FIGURE_INCHES = (4.6, 3.5)
 _DOTS_PER_INCH = 200
 # More shapes than this become one bitmap, which keeps the page small.
-_MOST_VECTOR_SHAPES = 200
+MAX_VECTOR_SHAPES = 200
+MAX_UNBROKEN_WORD = 12
 
 
-def check_report_path(path: PathLike, overwrite: bool) -> None:
-    """Refuse a path that does not name an HTML file, or that is taken."""
+def check_report_path(path: PathLike, overwrite: bool, inputs: Sequence[str] = ()) -> None:
+    """Refuse a path that names no HTML file, is taken, or lies among the paths of ``inputs``."""
     if not isinstance(path, str | os.PathLike) or not str(path).lower().endswith((".html", ".htm")):
         raise OptionError(f"A report's name must end in .html, and {path} does not.")
     check_unused(path, overwrite)
+    if inputs:
+        refuse_overlap(Location.from_path(path).url, inputs)
 
 
 class Picture(NamedTuple):
@@ -58,42 +62,36 @@ class Picture(NamedTuple):
     svg: str
 
 
-class TextTable(NamedTuple):
-    """A section with a table. Each cell has its text, and any smaller text beneath."""
-
-    key: str
-    title: str
-    headings: list[str]
-    rows: list[list[tuple[str, str]]]
-    note: str
-
-
 @dataclass
 class Page:
     """All that ``page.html`` shows, but for the warnings and the command.
 
-    ``facts`` holds a list of facts under each heading. ``columns`` has a row of figures for each
-    column of the data.
+    The first six fields come from a ``Summary``. ``facts`` holds a list of facts under each
+    heading, and ``columns`` is the table of quantiles that follows those of the data.
     """
 
     title: str
     subtitle: str
-    comparison: Comparison | None = None
-    notes: list[str] = field(default_factory=list)
-    # Sentences that follow the verdict, and the metrics of whole groups.
-    findings: list[str] = field(default_factory=list)
-    by_group: Comparison | None = None
-    # The leading sentence of a page that has no ``comparison``.
     verdict: str = ""
-    tables: list[TextTable] = field(default_factory=list)
-    # The rows of an automatic SMM's ``views_`` that have weight.
-    views: list[Facts] = field(default_factory=list)
-    views_note: str = ""
-    figures: list[Picture] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    tables: list[SummaryTable] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
     facts: dict[str, Facts] = field(default_factory=dict)
-    columns: list[list[str]] = field(default_factory=list)
-    columns_note: str = ""
+    columns: SummaryTable | None = None
     approximation: str = ""
+
+    @classmethod
+    def from_summary(cls, summary: Summary) -> Self:
+        """Begin a page with a result's sentences and tables."""
+        return cls(
+            summary.title,
+            summary.subtitle,
+            summary.verdict,
+            list(summary.findings),
+            [*summary.background, *summary.notes],
+            [table for table in summary.tables if table.only_in != "text"],
+        )
 
     def draw(
         self,
@@ -103,7 +101,10 @@ class Page:
         *arguments: Any,
         **options: Any,
     ) -> None:
-        """Add the picture that ``plot`` draws. If the data does not allow it, the page says why."""
+        """Add the picture that ``plot(*arguments, ax=ax, **options)`` draws.
+
+        If the plot refuses the data, the page says why in place of the picture.
+        """
         with (
             matplotlib.rc_context(_STYLE),
             progress.stage("Drawing"),
@@ -119,9 +120,9 @@ class Page:
             except KmedistError as error:
                 if error.retryable:
                     raise
-                self.figures.append(Picture(title, f"Not drawn. {error}", ""))
+                self.pictures.append(Picture(title, f"Not drawn. {error}", ""))
             else:
-                self.figures.append(Picture(title, caption, _encoded_svg(figure, ax)))
+                self.pictures.append(Picture(title, caption, _encoded_svg(figure, ax)))
 
     def save(self, path: PathLike, command: str, warned: Sequence[KmedistWarning]) -> None:
         """Write the page, with the command that reproduces it and the warnings that it gave."""
@@ -130,7 +131,8 @@ class Page:
             autoescape=True,
             undefined=jinja2.StrictUndefined,
         )
-        environment.filters |= {"as_text": format_fact, "in_words": _fact_title}
+        environment.filters |= {"format_fact": format_fact, "fact_title": _fact_title}
+        environment.tests["long_named"] = _has_long_names
         text = environment.get_template("page.html").render(
             page=self, command=command, warnings=warned, version=metadata.version("kmedist")
         )
@@ -139,13 +141,20 @@ class Page:
 
 
 def _encoded_svg(figure: Figure, ax: Axes) -> str:
-    """A figure whose plot is on ``ax``, as SVG in base64."""
+    """Encode a figure, whose plot is on ``ax``, as SVG in base64."""
     for shapes in ax.collections:
-        shapes.set_rasterized(np.shape(shapes.get_offsets())[0] > _MOST_VECTOR_SHAPES)
+        shapes.set_rasterized(np.shape(shapes.get_offsets())[0] > MAX_VECTOR_SHAPES)
     content = io.BytesIO()
     figure.savefig(content, format="svg", dpi=_DOTS_PER_INCH, metadata={"Date": None})
     return base64.b64encode(content.getvalue()).decode()
 
 
 def _fact_title(key: str) -> str:
+    """Spell a fact's JSON key for people."""
     return _FACT_TITLES.get(key, key.removeprefix("n_").replace("_", " "))
+
+
+def _has_long_names(table: SummaryTable) -> bool:
+    """Tell whether a row's name has a word that must be broken to fit a phone's screen."""
+    words = (word for row in table.rows for word in row[0].text.split())
+    return any(len(word) > MAX_UNBROKEN_WORD for word in words)

@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 
 import kmedist as km
 from kmedist.models.parameters import estimator_for
-from kmedist.report.comparison import Comparison
+from kmedist.summary import Metric, Scoreboard
 from kmedist.tasks import TASKS
 from tests.reference import spread_bags
 
@@ -107,7 +107,9 @@ def test_groups_of_several_classes_are_not_scored_but_responses_are_averaged():
 def test_a_headline_says_better_only_where_the_intervals_do(near, far, words):
     baselines = {"far": {"roc_auc": 0.5}, "near": {"roc_auc": 0.7}}
     differences = {"far": {"roc_auc": far}, "near": {"roc_auc": near}}
-    assert words in Comparison("model", {"roc_auc": 0.8}, baselines, {}, differences).verdict
+    metrics = {"roc_auc": Metric("AUROC", 1)}
+    scores = Scoreboard("model", metrics, {"roc_auc": 0.8}, baselines, {}, differences)
+    assert words in scores.verdict()
 
 
 def test_intervals_of_errors_cover_a_skewed_response():

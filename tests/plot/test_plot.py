@@ -141,7 +141,7 @@ def test_roc_and_confusion_agree_with_the_metrics(positive):
     )
     counts = np.array(texts(km.plot.confusion(found).texts), float).reshape(2, 2)
     assert np.trace(counts) / counts.sum() == pytest.approx(found.metrics["accuracy"])
-    with pytest.raises(km.KmedistError, match="regression or ranking"):
+    with pytest.raises(km.KmedistError, match="not suit.* classification. Use roc or confusion"):
         km.plot.residuals(found)
 
 

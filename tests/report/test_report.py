@@ -11,7 +11,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import kmedist as km
-from kmedist.report.comparison import Comparison
+from kmedist.summary import Metric, Scoreboard
 from tests.reference import long_table, spread_bags
 
 MARKUP = "<b>x</b>"
@@ -151,10 +151,9 @@ def test_save_report_has_the_warnings_and_the_call(tmp_path):
     ],
 )
 def test_the_verdict_is_against_the_best_baseline(metric, own, relation):
-    assert (
-        relation
-        in Comparison("model", {metric: own}, {"a": {metric: 0.5}, "b": {metric: 0.8}}).verdict
-    )
+    metrics = {"accuracy": Metric("accuracy", 1), "rmse": Metric("RMSE", -1)}
+    baselines = {"a": {metric: 0.5}, "b": {metric: 0.8}}
+    assert relation in Scoreboard("model", metrics, {metric: own}, baselines).verdict()
 
 
 def test_a_ranker_s_order_and_a_name_pattern_carry_over_to_its_report(cli):

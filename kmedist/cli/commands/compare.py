@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from kmedist.cli.command import GivenFlags, flag_of
-from kmedist.cli.differences import differences_result, find_differences
+from kmedist.cli.differences import find_differences
 from kmedist.cli.inputs import load_like, open_both
 from kmedist.cli.kernel_arguments import gram_arguments
 from kmedist.cli.options import (
@@ -23,8 +23,7 @@ from kmedist.cli.options import (
     flag,
     listed_names,
 )
-from kmedist.cli.outputs import Result
-from kmedist.cli.reports import check_report
+from kmedist.cli.outputs import Result, check_report, differences_result
 from kmedist.cli.tables import as_printed_csv, check_table_output, write_table
 from kmedist.errors import OptionError
 

@@ -2,13 +2,11 @@
 
 from typing import Annotated
 
-from kmedist.cli.descriptions import describe
 from kmedist.cli.inputs import open_examples
 from kmedist.cli.kernel_arguments import embedding_arguments
 from kmedist.cli.options import Data, Embedding, Overwrite, Reading, Report, flag
-from kmedist.cli.outputs import Result, metrics_text
+from kmedist.cli.outputs import Result, check_report, describe, metrics_text, write_report
 from kmedist.cli.parsing import parse_level2, parse_number
-from kmedist.cli.reports import check_report, write_report
 from kmedist.errors import check_choice
 
 _DETREND_CHOICES: dict[str, str | bool] = {"auto": "auto", "yes": True, "no": False}
@@ -74,7 +72,7 @@ def conditional(
         "baselines": baselines,
     }
     if report is not None:
-        from kmedist.report.score_pages import conditional_page
+        from kmedist.report.model_pages import conditional_page
 
         page = conditional_page(model, examples, tested, metrics, baselines)
         fields |= write_report(page, report)

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from kmedist.cli.connection import wants_cluster
 from kmedist.cli.options import Report, Running, flag
-from kmedist.cli.outputs import Result, scores_result
-from kmedist.cli.reports import check_report, write_report
+from kmedist.cli.outputs import Result, check_report, scores_result, write_report
 from kmedist.errors import check_seed, withholding_warnings
 
 if TYPE_CHECKING:
@@ -58,7 +57,7 @@ def demo(
             "baselines": result.baselines,
         }
         if report is not None:
-            from kmedist.report.score_pages import evaluation_page
+            from kmedist.report.evaluation_page import evaluation_page
 
             fields |= write_report(replace(evaluation_page(result), subtitle=heading), report)
     return scores_result(fields, heading, result)

@@ -1,10 +1,9 @@
 """`kmedist embed`: from bags to a store of their embeddings."""
 
-from kmedist.cli.descriptions import describe
 from kmedist.cli.inputs import appending_to, load_appended_to, load_like, open_data
 from kmedist.cli.kernel_arguments import embedding_arguments
 from kmedist.cli.options import Append, Data, Embedding, Like, OutputStore, Overwrite, Reading
-from kmedist.cli.outputs import Result
+from kmedist.cli.outputs import Result, describe
 
 
 def embed(

@@ -18,8 +18,14 @@ from kmedist.cli.options import (
     Report,
     flag,
 )
-from kmedist.cli.outputs import Result, evaluation_fields, scores_result, warn_of_neglected_classes
-from kmedist.cli.reports import check_report, write_report
+from kmedist.cli.outputs import (
+    Result,
+    check_report,
+    evaluation_fields,
+    scores_result,
+    warn_of_neglected_classes,
+    write_report,
+)
 from kmedist.cli.resuming import resuming
 from kmedist.cli.tables import check_table_output, write_table_parts
 from kmedist.errors import OptionError
@@ -77,7 +83,7 @@ def evaluate(
         warn_of_neglected_classes(evaluation)
         fields = {"estimator": type(model).__name__} | evaluation_fields(evaluation)
         if report is not None:
-            from kmedist.report.score_pages import evaluation_page
+            from kmedist.report.evaluation_page import evaluation_page
 
             fields |= write_report(evaluation_page(evaluation), report)
     heading = f"{evaluation._heading} of {evaluation.n_samples:,} points"

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from kmedist.cli.automatic import settle_auto
 from kmedist.cli.command import GivenFlags
-from kmedist.cli.descriptions import describe
 from kmedist.cli.estimators import (
     allows_task,
     build_estimator,
@@ -13,7 +12,7 @@ from kmedist.cli.estimators import (
 )
 from kmedist.cli.inputs import open_data, read_pairs
 from kmedist.cli.options import Data, Modelling, OutputStore, Overwrite, Reading, flag
-from kmedist.cli.outputs import Result
+from kmedist.cli.outputs import Result, describe
 from kmedist.errors import OptionError
 
 

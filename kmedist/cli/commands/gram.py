@@ -2,11 +2,10 @@
 
 from typing import Annotated
 
-from kmedist.cli.descriptions import describe
 from kmedist.cli.inputs import load_like, open_both
 from kmedist.cli.kernel_arguments import gram_arguments
 from kmedist.cli.options import Data, Embedding, Like, Other, OutputStore, Overwrite, Reading, flag
-from kmedist.cli.outputs import Result
+from kmedist.cli.outputs import Result, describe
 from kmedist.cli.parsing import parse_level2, parse_numbers
 
 

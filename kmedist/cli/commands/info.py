@@ -4,9 +4,8 @@ from typing import Annotated
 
 from typer import Argument
 
-from kmedist.cli.descriptions import describe
 from kmedist.cli.options import flag
-from kmedist.cli.outputs import Result
+from kmedist.cli.outputs import Result, describe
 
 
 def info(

@@ -1,9 +1,8 @@
 """`kmedist ingest`: from files to a store of bags."""
 
-from kmedist.cli.descriptions import describe
 from kmedist.cli.inputs import appending_to, load_appended_to, open_data
 from kmedist.cli.options import Append, Data, OutputStore, Overwrite, Reading
-from kmedist.cli.outputs import Result
+from kmedist.cli.outputs import Result, describe
 from kmedist.errors import OptionError
 
 

@@ -9,8 +9,13 @@ from kmedist.cli.cohorts import open_cohort
 from kmedist.cli.estimators import estimator_and_data, with_ordered_labels
 from kmedist.cli.inputs import labelled_like, open_data, open_examples
 from kmedist.cli.options import Modelling, Overwrite, Permutations, Positive, Reading, flag
-from kmedist.cli.outputs import Result, evaluation_fields, warn_of_neglected_classes
-from kmedist.cli.reports import check_report, write_report
+from kmedist.cli.outputs import (
+    Result,
+    check_report,
+    evaluation_fields,
+    warn_of_neglected_classes,
+    write_report,
+)
 from kmedist.errors import OptionError
 
 if TYPE_CHECKING:
@@ -43,7 +48,7 @@ def report(
     import kmedist as km
     from kmedist.model_selection.results import CVResult
     from kmedist.report.data_pages import squashed_page
-    from kmedist.report.score_pages import evaluation_page
+    from kmedist.report.evaluation_page import evaluation_page
     from kmedist.store.location import Location
 
     check_report(output, overwrite)
@@ -107,9 +112,9 @@ def _judge_model(
 ) -> "Page | CVResult":
     """Score a stored model on the data if there is any, or else describe it."""
     import kmedist as km
+    from kmedist.evaluation.summaries import FLATTERY
     from kmedist.model_selection.prefit import digests_of, with_labels_like
     from kmedist.report.model_pages import model_page
-    from kmedist.report.score_pages import FLATTERY
 
     if data is None:
         _refuse_scoring(scoring)
@@ -135,8 +140,9 @@ def _judge_model(
 def _score_conditional(model: "Model", data: str, reading: Reading) -> "Page":
     """The page of a fitted conditional model's scores on labelled data."""
     from kmedist.conditional.metrics import rows_to_test, score_distributions
+    from kmedist.evaluation.summaries import FLATTERY
     from kmedist.model_selection.prefit import without_training_rows
-    from kmedist.report.score_pages import FLATTERY, conditional_page
+    from kmedist.report.model_pages import conditional_page
 
     examples = open_cohort(data, reading, model, open_examples)
     tested = without_training_rows(rows_to_test(model, examples, 0), model)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-from kmedist.cli.descriptions import describe
 from kmedist.cli.inputs import load_like, open_examples
 from kmedist.cli.kernel_arguments import chosen_kernel
 from kmedist.cli.options import (
@@ -18,8 +17,7 @@ from kmedist.cli.options import (
     column_flag,
     flag,
 )
-from kmedist.cli.outputs import Result
-from kmedist.cli.reports import check_report, write_report
+from kmedist.cli.outputs import Result, check_report, describe, write_report
 from kmedist.cli.tables import TABLE_SUFFIXES, check_table_output, write_table
 from kmedist.errors import OptionError
 
