@@ -1,6 +1,6 @@
 """``to_anndata``: writing results back to the cells that they are about."""
 
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import dask.array as da
 import numpy as np
@@ -25,6 +25,16 @@ from kmedist.store.location import Location
 
 _PREFIX = "kmedist_"
 _POINT_COLUMNS = ("region", "score", "contribution")
+
+
+@runtime_checkable
+class AnnDataLike(Protocol):
+    """What is used of an AnnData, whose package is optional and so cannot be imported here."""
+
+    obs: pd.DataFrame
+    obs_names: pd.Index
+    n_obs: int
+    uns: dict[str, Any]
 
 
 def to_anndata(result: Any, adata: Any) -> None:
@@ -55,7 +65,7 @@ def to_anndata(result: Any, adata: Any) -> None:
     >>> list(adata.obs)
     ['donor', 'ill', 'kmedist_region']
     """
-    if not hasattr(adata, "obs_names") or not hasattr(adata, "uns"):
+    if not isinstance(adata, AnnDataLike):
         raise OptionError(f"Give the result first, and then an AnnData, not {adata!r:.60}.")
     point_tables, tables = _contents(result)
     if point_tables:
@@ -78,7 +88,7 @@ def to_anndata(result: Any, adata: Any) -> None:
 
 
 def _contents(result: Any) -> tuple[list[pd.DataFrame], dict[str, pd.DataFrame]]:
-    """A result's tables of points, and its other tables by name."""
+    """Split a result into its tables with a row for each point, and its other tables by name."""
     if isinstance(result, Findings):
         cohort = result._search.cohort
         tables = {"regions": result.regions, "columns": result.columns}
@@ -100,11 +110,11 @@ def _contents(result: Any) -> tuple[list[pd.DataFrame], dict[str, pd.DataFrame]]
     )
 
 
-def _matched_by_name(point_tables: list[pd.DataFrame], adata: Any) -> pd.DataFrame | None:
+def _matched_by_name(point_tables: list[pd.DataFrame], adata: AnnDataLike) -> pd.DataFrame | None:
     """Index the points by their cells' positions in ``adata``. Give None if names are unknown."""
     found = []
     for points in point_tables:
-        own = _cells_of(points, adata)
+        own = _find_cells(points, adata)
         if own is None:
             return None
         found.append(own)
@@ -123,7 +133,7 @@ def _matched_by_name(point_tables: list[pd.DataFrame], adata: Any) -> pd.DataFra
 
 
 def _matched_by_value(
-    result: Findings, point_tables: list[pd.DataFrame], adata: Any
+    result: Findings, point_tables: list[pd.DataFrame], adata: AnnDataLike
 ) -> pd.DataFrame | None:
     """Give each cell the region of the points that have its values, which alone decide a region.
 
@@ -158,10 +168,10 @@ def _hash_rows(rows: np.ndarray) -> np.ndarray:
     return pd.util.hash_pandas_object(frame, index=False).to_numpy()
 
 
-def _cells_of(points: pd.DataFrame, adata: Any) -> np.ndarray | None:
+def _find_cells(points: pd.DataFrame, adata: AnnDataLike) -> np.ndarray | None:
     """Find each point's position in ``adata``, or −1. Give None if the names are unknown."""
     if CELL_NAMES in points and adata.obs_names.is_unique and points[CELL_NAMES].is_unique:
-        return _checked(adata.obs_names.get_indexer(points[CELL_NAMES]), points, adata)
+        return _check_bags(adata.obs_names.get_indexer(points[CELL_NAMES]), points, adata)
     if "row" not in points:
         raise DataError(
             "These points were not read from a file or a frame, so their cells are unknown. Read "
@@ -184,14 +194,14 @@ def _cells_of(points: pd.DataFrame, adata: Any) -> np.ndarray | None:
                 f"The cells' names repeat, and this AnnData is not {file} as it was saved, so its "
                 "cells cannot be told. Call obs_names_make_unique(), save it, and read it again."
             )
-    return _checked(cells, points, adata)
+    return _check_bags(cells, points, adata)
 
 
-def _checked(cells: np.ndarray, points: pd.DataFrame, adata: Any) -> np.ndarray:
-    """Cells that were found by name, unless they lie in other bags than their points."""
+def _check_bags(cells: np.ndarray, points: pd.DataFrame, adata: AnnDataLike) -> np.ndarray:
+    """Return the positions ``cells``, or raise if one lies in another bag than its point does."""
     bag = points.attrs.get(BAG_COLUMN)
     is_found = cells >= 0
-    if bag in adata.obs and not _are_ids(adata.obs[bag], cells[is_found], points[is_found]):
+    if bag in adata.obs and not _matches_bag_ids(adata.obs[bag], cells[is_found], points[is_found]):
         raise DataError(
             f"Cells of the same name have another {bag!r} in this AnnData than in the result, so "
             "they are other cells. Give the AnnData that was read, with its cells' names unchanged."
@@ -200,7 +210,7 @@ def _checked(cells: np.ndarray, points: pd.DataFrame, adata: Any) -> np.ndarray:
 
 
 def _cell_names(source: list[str] | None) -> pd.Index | None:
-    """The names in a file, given its path and stamp. None if it is gone or has none."""
+    """Read the cells' names from a file, given its path and stamp. Give None if it has none."""
     if source is None or not Location.from_path(source[0]).exists():
         return None
     path, stamp = source
@@ -213,8 +223,8 @@ def _cell_names(source: list[str] | None) -> pd.Index | None:
     return cell_names(file)
 
 
-def _are_ids(column: pd.Series, cells: np.ndarray, points: pd.DataFrame) -> bool:
-    """Whether a column of ``obs`` has each point's bag at its cell."""
+def _matches_bag_ids(column: pd.Series, cells: np.ndarray, points: pd.DataFrame) -> bool:
+    """Tell whether a column of ``obs`` holds each point's bag id at that point's cell."""
     codes, values = pd.factorize(column.iloc[cells], use_na_sentinel=False)
     words = np.array(
         [without_zero_fraction(str(value).strip()).lower() for value in values], object
@@ -222,18 +232,20 @@ def _are_ids(column: pd.Series, cells: np.ndarray, points: pd.DataFrame) -> bool
     return bool((words[codes] == points["id"].astype(str).str.lower().to_numpy()).all())
 
 
-def _cells_in_same_order(points: pd.DataFrame, names: pd.Index, adata: Any) -> np.ndarray | None:
+def _cells_in_same_order(
+    points: pd.DataFrame, names: pd.Index, adata: AnnDataLike
+) -> np.ndarray | None:
     """Give the points' rows, if their bags tell apart the cells whose names repeat. Else None."""
     bag = points.attrs.get(BAG_COLUMN)
     if points["file"].nunique() > 1 or bag not in adata.obs:
         return None
     if pd.MultiIndex.from_arrays([names, adata.obs[bag]]).has_duplicates:
         return None
-    return _checked(points["row"].to_numpy() - 1, points, adata)
+    return _check_bags(points["row"].to_numpy() - 1, points, adata)
 
 
 def _storable(table: pd.DataFrame) -> pd.DataFrame:
-    """A copy that AnnData can write, whose keys hold no slash and whose text is of one type."""
+    """Copy a table so that AnnData can write it: no slash in a key, and text of one type."""
     table = table.rename(columns=lambda name: str(name).replace("/", "_"))
     for name, column in table.items():
         if column.dtype.kind == "O":
@@ -242,6 +254,6 @@ def _storable(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _as_regions(numbers: pd.Series) -> pd.Categorical:
-    """Categories, as plots of cells want them: "none", "1", "2" and so on."""
+    """Turn region numbers into the categories that plots of cells want: "none", "1", "2"..."""
     names = ["none", *map(str, range(1, int(numbers.max()) + 1))]
     return pd.Categorical.from_codes(numbers.fillna(-1).astype(int), pd.Index(names, dtype=object))

@@ -7,8 +7,8 @@ import numpy as np
 from kmedist.comparison.inputs import Inputs
 from kmedist.comparison.region_search import MOST_REGIONS
 from kmedist.comparison.search import Search
-from kmedist.data.description import format_fact
 from kmedist.errors import listing
+from kmedist.summary import format_fact
 from kmedist.tasks.targets import single_output
 
 # Reasons for leaving a column out that are the user's own.

@@ -1,4 +1,4 @@
-"""The unit that formulas work on: a few bags, or parts of bags, in memory."""
+"""``Block``, the unit that formulas work on: a few bags, or parts of bags, in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ class Block:
 
     @classmethod
     def from_points(cls, points: np.ndarray, covariances: np.ndarray | None = None) -> Self:
-        """A block in which each row is a bag."""
+        """Make a block in which each of the (n, d) points is a bag."""
         return cls(points, np.ones(len(points)), np.arange(len(points) + 1), covariances)
 
     def __len__(self) -> int:
@@ -46,7 +46,7 @@ class Block:
         return self.points, self.weights, self.offsets
 
     def rows(self, start: int, stop: int) -> tuple[slice, Self]:
-        """The bags that a range of rows belongs to, and a block of those rows."""
+        """Cut out a range of rows. Return the slice of their bags, and their block."""
         stop = min(stop, len(self))
         first = np.searchsorted(self.offsets, start, side="right") - 1
         last = np.searchsorted(self.offsets, stop)
@@ -59,21 +59,25 @@ class Block:
         )
 
     def strips(self, size: int) -> Iterator[tuple[slice, Self]]:
-        """``rows`` for each consecutive range of ``size`` rows."""
+        """Cut the block into consecutive ranges of ``size`` rows, each as ``rows`` gives it."""
         return (self.rows(start, start + size) for start in range(0, len(self), size))
 
     def expand_words(self) -> Self:
-        """The same bags with a point for each row, in place of words."""
+        """Give the same bags with a point for each row, in place of words."""
         if self.words is None:
             return self
         return replace(self, points=self.points[self.words], words=None)
 
     def reduce(self, values: np.ndarray) -> np.ndarray:
-        """Σ w · value over each bag, for (n, k) values."""
+        """Compute Σ w · value over each bag, from (n, k) values, as (bags, k)."""
         return weighted_sums(values, self.weights, self.offsets)
 
     def through_words(self, linear: Callable[["Block"], np.ndarray]) -> np.ndarray:
-        """Apply a (bags, k) function that is linear in the weights, once for each distinct word."""
+        """Apply a function of a block, evaluating it only once for each distinct word.
+
+        ``linear`` gives (bags, k), and must be linear in the weights. A block without words is
+        passed to it as it is.
+        """
         if self.words is None:
             return linear(self)
         used, columns = np.unique(self.words, return_inverse=True)
@@ -93,7 +97,7 @@ class Block:
         return sum(map(contribution, starts))  # type: ignore[return-value]
 
     def sums(self) -> np.ndarray:
-        """Σ w x for each bag, as (bags, d)."""
+        """Compute Σ w x for each bag, as (bags, d). For a whole bag, that is its mean."""
         return self.through_words(lambda block: block.reduce(block.points))
 
 
@@ -126,7 +130,10 @@ def join_blocks(blocks: Sequence[Block], first_bags: Sequence[int]) -> Block:
 def tiled_sums(
     matrix: Callable[[Block, Block], np.ndarray], left: Block, right: Block, size: int = 512
 ) -> np.ndarray:
-    """Σ a_i b_j matrix(...)[i, j] for each pair of bags, one tile of rows at a time."""
+    """Compute Σ a_i b_j K_ij for each pair of bags, as (left bags, right bags).
+
+    ``matrix`` gives K between the rows of two blocks. It is called on tiles of ``size`` rows.
+    """
     sums = np.zeros((left.n_bags, right.n_bags))
     for columns, right_tile in right.strips(size):
         for rows, left_tile in left.strips(size):

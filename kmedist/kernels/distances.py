@@ -1,22 +1,23 @@
-"""x"""
+"""Distances between points and between embeddings, without rounding away small differences."""
 
 import numpy as np
 
 # Subtracting a centre this many lengthscales from zero costs the points near zero about 1e-10.
-_FARTHEST_CENTER = 2.0**20
+MAX_CENTER_DISTANCE = 2.0**20
 # Squares of values up to this stay finite when summed over any realistic number of columns.
-_LARGEST = 1e150
+MAX_SCALED_VALUE = 1e150
 
 
 def safe_origin(
     center: np.ndarray, points: np.ndarray, lengthscales: np.ndarray | float
 ) -> np.ndarray:
-    """``center``, but zero in each column where far points have drawn it away from the others.
+    """Choose the (d,) origin from which to measure (n, d) points.
 
-    Measured from 1e20, all ordinary points are the same point. Measured from zero, each keeps the
-    digits it came with.
+    It is ``center``, but zero in each column where far points have drawn the centre away from the
+    others. Measured from 1e20, all ordinary points are the same point. Measured from zero, each
+    keeps the digits that it came with.
     """
-    limit = _FARTHEST_CENTER * lengthscales
+    limit = MAX_CENTER_DISTANCE * lengthscales
     is_large = np.abs(center) > limit
     if not is_large.any():
         return center
@@ -24,21 +25,25 @@ def safe_origin(
 
 
 def reach_from(center: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The greatest distance of a point from the centre, in each column."""
+    """Find the greatest distance of a point from the centre, in each column."""
     return np.maximum(points.max(axis=0) - center, center - points.min(axis=0))
 
 
 def in_lengthscales(
     points: np.ndarray, origin: np.ndarray | float, lengthscales: np.ndarray | float
 ) -> np.ndarray:
-    """(points − origin) / lengthscales, kept small enough to square."""
+    """Compute (points − origin) / lengthscales, clipped to stay small enough to square."""
     with np.errstate(over="ignore"):
         scaled = (points - origin) / lengthscales
-    return np.clip(scaled, -_LARGEST, _LARGEST, out=scaled)
+    return np.clip(scaled, -MAX_SCALED_VALUE, MAX_SCALED_VALUE, out=scaled)
 
 
 def squared_distances(x: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """All ‖x_i − z_j‖², by a matrix product, with the close pairs that it gets wrong done again."""
+    """Compute all ‖x_i − z_j‖² for (n, d) and (m, d) points, as (n, m).
+
+    A matrix product gives most of them. It cancels for close pairs, so those are computed again
+    from their differences.
+    """
     norms = np.add.outer(np.einsum("ik,ik->i", x, x), np.einsum("jk,jk->j", z, z))
     squared = x @ z.T
     squared *= -2
@@ -56,7 +61,7 @@ def squared_distances(x: np.ndarray, z: np.ndarray) -> np.ndarray:
 def squared_mmd(
     products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray
 ) -> np.ndarray:
-    """All ‖μ_i − ν_j‖², from the inner products ⟨μ_i, ν_j⟩ and the squared norms of both sides."""
+    """Compute all ‖μ_i − ν_j‖² from the (n, m) products ⟨μ_i, ν_j⟩ and both sides' ‖μ‖²."""
     squared = np.multiply(products, -2, dtype=np.float64)
     squared += row_selves[:, None]
     squared += column_selves

@@ -21,7 +21,7 @@ class DotProduct(Kernel):
     works_from_gram = True
 
     def of_product(self, products: np.ndarray) -> np.ndarray:
-        """The kernel's value at these inner products."""
+        """Evaluate the kernel at these inner products."""
         raise NotImplementedError
 
     def nanoseconds_per_pair(self, n_columns: int) -> float:

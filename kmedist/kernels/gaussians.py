@@ -1,4 +1,7 @@
-"""x"""
+"""Formulas for rows that are Gaussians: expectations of kernels, and points that stand for them.
+
+A plain point counts as a Gaussian with no covariance.
+"""
 
 from functools import cache
 
@@ -13,7 +16,7 @@ POINTS_PER_GAUSSIAN = 64
 
 
 def variances_of(block: Block) -> np.ndarray:
-    """The covariances' diagonals, as (n, d)."""
+    """Give the diagonals of a block's covariances, as (n, d)."""
     covariances = np.zeros(len(block)) if block.covariances is None else block.covariances
     if covariances.ndim == 3:
         return np.einsum("nii->ni", covariances).astype(np.float64)
@@ -27,14 +30,14 @@ def _is_full(block: Block) -> bool:
 
 
 def full_covariances(block: Block) -> np.ndarray:
-    """The covariances as (n, d, d), whatever form they are kept in."""
+    """Give a block's covariances as (n, d, d), whatever form they are kept in."""
     if block.covariances is not None and _is_full(block):
         return block.covariances.astype(np.float64)
     return variances_of(block)[:, :, None] * np.eye(block.points.shape[1])
 
 
 def rbf_of_gaussians(left: Block, right: Block, lengthscales: np.ndarray) -> np.ndarray:
-    """The RBF kernel's expectation for each pair of rows: det(S)^(−½) exp(−½ δᵀS⁻¹δ).
+    """Compute the RBF kernel's expectation for each pair of rows: det(S)^(−½) exp(−½ δᵀS⁻¹δ).
 
     Here S = I + Σ_i + Σ_j and δ = m_i − m_j, all in lengthscales.
     """
@@ -57,7 +60,7 @@ def rbf_of_gaussians(left: Block, right: Block, lengthscales: np.ndarray) -> np.
 
 
 def polynomial_of_gaussians(left: Block, right: Block, degree: int, offset: float) -> np.ndarray:
-    """A polynomial kernel's expectation for each pair of rows, up to degree 3.
+    """Compute a polynomial kernel's expectation for each pair of rows, up to degree 3.
 
     By degree it is a, a² + v, or a³ + 3av + 6 m_iᵀΣ_jΣ_i m_j,
     where a = m_iᵀm_j + offset and v = tr Σ_iΣ_j + m_iᵀΣ_j m_i + m_jᵀΣ_i m_j.
@@ -89,7 +92,10 @@ def polynomial_of_gaussians(left: Block, right: Block, degree: int, offset: floa
 
 
 def fourier_damping(block: Block, frequencies: np.ndarray, dtype: str) -> np.ndarray:
-    """exp(−½ ωᵀΣω) for each Gaussian and frequency: the factor on its mean's Fourier features."""
+    """Compute exp(−½ ωᵀΣω) for n Gaussians and (f, d) frequencies, as (n, f).
+
+    A Gaussian's Fourier features are those of its mean, times this factor.
+    """
     if not _is_full(block):
         exponents = variances_of(block) @ (frequencies**2).T
     else:
@@ -104,11 +110,13 @@ def fourier_damping(block: Block, frequencies: np.ndarray, dtype: str) -> np.nda
 
 
 def draw_points(block: Block, count: int, rng: np.random.Generator) -> np.ndarray:
-    """``count`` points from every Gaussian, as (n, count, d)."""
-    return coloured(block, rng.standard_normal((len(block), count, block.points.shape[1])))
+    """Draw ``count`` points from every Gaussian, as (n, count, d)."""
+    return _from_standard_normal(
+        block, rng.standard_normal((len(block), count, block.points.shape[1]))
+    )
 
 
-def coloured(block: Block, noise: np.ndarray) -> np.ndarray:
+def _from_standard_normal(block: Block, noise: np.ndarray) -> np.ndarray:
     """Turn standard normal ``noise`` of shape (n or 1, count, d) into points of each Gaussian."""
     spreads = np.sqrt(variances_of(block))
     if _is_full(block):
@@ -126,18 +134,21 @@ def coloured(block: Block, noise: np.ndarray) -> np.ndarray:
 
 
 def as_points(block: Block) -> Block:
-    """The block, with each Gaussian as the same even pattern of points."""
+    """Replace each Gaussian by a fixed, even pattern of points, for formulas that need points."""
     if block.covariances is None:
         return block
     d = block.points.shape[1]
-    points = coloured(block, _normal_pattern(d)[None]).reshape(-1, d)
+    points = _from_standard_normal(block, _normal_pattern(d)[None]).reshape(-1, d)
     weights = np.repeat(block.weights / POINTS_PER_GAUSSIAN, POINTS_PER_GAUSSIAN)
     return Block(points, weights, block.offsets * POINTS_PER_GAUSSIAN)
 
 
 @cache
 def _normal_pattern(d: int) -> np.ndarray:
-    """Points with a mean of zero and, if they outnumber the columns, a covariance of exactly I."""
+    """Make points with a mean of zero and, if the columns are few, a covariance of exactly I.
+
+    They are a Latin hypercube sample of the standard normal, and its mirror image.
+    """
     half = POINTS_PER_GAUSSIAN // 2
     # Stored models depend on these points, and only RandomState's stream never changes.
     rng = np.random.RandomState(0)

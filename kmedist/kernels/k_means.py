@@ -3,16 +3,18 @@
 import numpy as np
 from scipy import sparse
 
-MAX_SEEDED_CAREFULLY = 400
+MAX_KMEANS_PP_CENTRES = 400
 _TILE_VALUES = 2**18
 # Rounds end once the centres move less than this share of the points' variance.
-_SETTLED = 1e-4
+_TOLERANCE = 1e-4
 
 
 def k_means(
     x: np.ndarray, weights: np.ndarray, count: int, units: np.ndarray, seed: int, rounds: int
 ) -> np.ndarray:
-    """Up to ``count`` distinct centres, by Lloyd's algorithm.
+    """Find up to ``count`` distinct centres of weighted (n, d) points, by Lloyd's algorithm.
+
+    Distances are measured in the columns' (d,) ``units``. There are at most ``rounds`` iterations.
 
     scikit-learn's ``KMeans`` works alike. But it warns of repeated points, and changes the warning
     filters and BLAS's thread limit for a while, which is unsafe in Dask's threads.
@@ -22,7 +24,7 @@ def k_means(
     center = x.mean(axis=0)
     points = (x - center) / units
     centres = _first_centres(points, weights, count, seed)
-    tolerance = _SETTLED * points.var(axis=0).mean()
+    tolerance = _TOLERANCE * points.var(axis=0).mean()
     for _ in range(rounds):
         previous = centres
         centres = _moved_centres(points, weights, previous)
@@ -32,10 +34,10 @@ def k_means(
 
 
 def _first_centres(points: np.ndarray, weights: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """The points that Lloyd's algorithm starts from: by k-means++, or at random if many."""
+    """Choose the points that Lloyd's algorithm starts from: by k-means++, or at random if many."""
     rng = np.random.RandomState(seed)
     shares = weights / weights.sum()
-    if count > MAX_SEEDED_CAREFULLY:
+    if count > MAX_KMEANS_PP_CENTRES:
         return points[rng.choice(len(points), count, replace=False, p=shares)]
 
     norms = np.einsum("ij,ij->i", points, points)
@@ -58,9 +60,9 @@ def _first_centres(points: np.ndarray, weights: np.ndarray, count: int, seed: in
 
 
 def _moved_centres(points: np.ndarray, weights: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """The mean of the points nearest to each centre.
+    """Take one step of Lloyd's algorithm: move each centre to the mean of its points.
 
-    Centres that have none take the points that are served worst.
+    A centre that has no points takes one of those that lie farthest from their own centres.
     """
     labels = nearest(points, centres, np.ones(points.shape[1]))
     empty = np.flatnonzero(np.bincount(labels, weights, len(centres)) == 0)
@@ -79,7 +81,7 @@ def _moved_centres(points: np.ndarray, weights: np.ndarray, centres: np.ndarray)
 
 
 def nearest(x: np.ndarray, centres: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """The index of each row's nearest centre."""
+    """Find the index of each row's nearest centre, with the columns in their (d,) ``units``."""
     center = centres.mean(axis=0)
     step = max(1, _TILE_VALUES // len(centres))
     x = (x - center) / units

@@ -1,4 +1,4 @@
-"""x"""
+"""``Kernel``, the base class: what a kernel computes, what it can do, and how it is stored."""
 
 import dataclasses
 import json
@@ -32,7 +32,7 @@ class Settings:
     """Base for frozen dataclasses that scikit-learn can look into, clone and search over."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments, by name."""
+        """Give the constructor's arguments, by name."""
         if not dataclasses.is_dataclass(self):
             return dict(vars(self))
         return {
@@ -42,7 +42,7 @@ class Settings:
         }
 
     def with_params(self, **changes: Any) -> Self:
-        """A copy with some parameters changed."""
+        """Make a copy with some parameters changed."""
         params = self.get_params()
         unknown = changes.keys() - params.keys()
         if unknown:
@@ -82,7 +82,7 @@ class Kernel(Settings):
             register(name, cls)
 
     # What the kernel can do. The rest of the package asks here, and never tests a kernel's class.
-    # Subclasses have fields of their own, so nothing here is named as a parameter might be.
+    # These names are long so that they cannot clash with the parameters of a user's subclass.
 
     # It is 1 on the diagonal, and falls off over a ``lengthscale`` that ``rescaled`` multiplies.
     has_lengthscale: ClassVar[bool] = False
@@ -120,19 +120,25 @@ class Kernel(Settings):
         return ("nystrom",)
 
     def nanoseconds_per_pair(self, n_columns: int) -> float:
-        """A fixed model of one core's time in ``pair_sums`` for a pair of points."""
+        """Estimate one core's time in ``pair_sums`` for a pair of points.
+
+        The estimate is a fixed formula, so plans that rest on it are the same on every machine.
+        """
         return 10 + n_columns
 
     def lipschitz_units(self, n_columns: int) -> np.ndarray | None:
-        """For each column, a unit in which no function of norm 1 has a slope above 1, if known."""
+        """Give each column a unit in which no function of RKHS norm 1 has a slope above 1.
+
+        The result is (n_columns,), or None if no such bound is known.
+        """
         return None
 
     def frequency_radii(self, quantiles: np.ndarray, d: int) -> np.ndarray:
-        """Quantiles of ‖ω‖ under the kernel's spectrum in d dimensions, at lengthscale 1."""
+        """Compute quantiles of ‖ω‖ under the kernel's d-dimensional spectrum, at lengthscale 1."""
         raise NotImplementedError
 
     def gram_with_gradient(self, x: np.ndarray) -> tuple[np.ndarray, LengthscaleGradient]:
-        """The Gram matrix of x, and the chain rule from it to the lengthscales.
+        """Compute the Gram matrix of (n, d) points, and the chain rule from it to the lengthscales.
 
         For a kernel that ``has_lengthscale``, set to 1: x is already measured in lengthscales.
         """
@@ -145,9 +151,11 @@ class Kernel(Settings):
         row_selves: np.ndarray,
         column_selves: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient by μ_i of Σ_j coef_ij k(μ_i, ν_j), as a multiple of μ_i and one of each ν_j.
+        """Differentiate Σ_j coef_ij k(μ_i, ν_j) by each embedding μ_i.
 
-        ``products`` is ⟨μ_i, ν_j⟩, and the selves are ‖μ_i‖² and ‖ν_j‖².
+        ``coef`` and ``products``, ⟨μ_i, ν_j⟩, are (n, m). ``row_selves`` is ‖μ_i‖² and
+        ``column_selves`` is ‖ν_j‖². Return a of shape (n,) and b of shape (n, m), such that the
+        gradient is a_i μ_i + Σ_j b_ij ν_j.
         """
         raise OptionError(
             f"explain needs the slope of level 2, which {self} does not give. "
@@ -175,19 +183,19 @@ class Kernel(Settings):
     # Fitting.
 
     def fit(self, points: np.ndarray, weights: np.ndarray) -> "Kernel":
-        """A copy with automatic parameters settled from (n, d) points and their (n,) weights."""
+        """Return a copy with automatic parameters settled from (n, d) points and (n,) weights."""
         return self
 
     def fit_isotropic(self, points: np.ndarray, weights: np.ndarray) -> "Kernel":
-        """``fit`` for columns that share one unit, as those of an embedding do."""
+        """Do as ``fit`` does, for columns that share one unit, as those of an embedding do."""
         return self.fit(points, weights)
 
     def column_units(self, x: np.ndarray) -> np.ndarray:
-        """For each column, a step that matters about as much as the others' do."""
+        """Give each column of (n, d) points a step that matters about as much as the others' do."""
         return column_spreads(x, np.ones(len(x)))
 
     def rescaled(self, factor: float) -> Self:
-        """A copy with its lengthscale multiplied by ``factor``."""
+        """Make a copy with the lengthscale multiplied by ``factor``."""
         if factor != 1:
             raise OptionError(f"{self} has no lengthscale to scale. Use RBF, Laplacian or Matern.")
         return self
@@ -195,13 +203,13 @@ class Kernel(Settings):
     # Values between points.
 
     def __call__(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """The (n, m) matrix of k(x_i, z_j), for float64 arrays of shapes (n, d) and (m, d)."""
+        """Compute the (n, m) matrix of k(x_i, z_j), for float64 arrays of (n, d) and (m, d)."""
         raise OptionError(
             f"{type(self).__name__} must define __call__(x, z), which returns the kernel's matrix."
         )
 
     def matrix(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """The result of ``__call__``, checked, since it may be a user's."""
+        """Call the kernel in float64, and check the result, since the kernel may be a user's."""
         require_memory(
             _MATRIX_BYTES * len(x) * len(z),
             f"The kernel's matrix between {len(x):,} and {len(z):,} points",
@@ -217,15 +225,15 @@ class Kernel(Settings):
         return self.checked(values)
 
     def between(self, x: np.ndarray, z: np.ndarray, dtype: str) -> np.ndarray:
-        """The kernel's matrix, as fast as this precision allows."""
+        """Compute the kernel's (n, m) matrix as fast as the precision ``dtype`` allows."""
         return self.matrix(x, z)
 
     def columns_of(self, x: np.ndarray) -> Callable[[int], np.ndarray]:
-        """A function that gives one column of the Gram matrix of x."""
+        """Make a function that computes column j of the Gram matrix of x, as (n,)."""
         return lambda j: self.matrix(x, x[j : j + 1])[:, 0]
 
     def diagonal(self, x: np.ndarray) -> np.ndarray:
-        """The values k(x_i, x_i), of shape (n,)."""
+        """Compute k(x_i, x_i) for (n, d) points, as (n,)."""
         starts = range(0, len(x), _DIAGONAL_TILE_ROWS)
         tiles = [x[start : start + _DIAGONAL_TILE_ROWS] for start in starts]
         return np.concatenate([np.diagonal(self.matrix(tile, tile)) for tile in tiles])
@@ -242,17 +250,24 @@ class Kernel(Settings):
     # Sums between bags.
 
     def pair_sums(self, left: Block, right: Block, dtype: DTypeLike) -> np.ndarray:
-        """Σ a_i b_j E k(x_i, z_j) for each pair of bags, as (left bags, right bags) in float64."""
+        """Compute the kernel between bags, Σ a_i b_j E k(x_i, z_j), with a and b the weights.
+
+        The result is (left bags, right bags) in float64. ``dtype`` is the precision of single
+        values.
+        """
         return self.pair_sums_at_scales(left, right, (1.0,), dtype)[0]
 
     def sums_against(self, points: np.ndarray, dtype: DTypeLike) -> Callable[[Block], np.ndarray]:
-        """``pair_sums`` of any block with these single points, which are laid out only once."""
+        """Make a function that gives any block's ``pair_sums`` with these (m, d) single points.
+
+        A kernel with a compiled loop lays the points out only once.
+        """
         return partial(self.pair_sums, right=Block.from_points(points), dtype=dtype)
 
     def pair_sums_at_scales(
         self, left: Block, right: Block, scales: Sequence[float], dtype: DTypeLike
     ) -> np.ndarray:
-        """``pair_sums`` for several multiples of the lengthscale, stacked along a first axis."""
+        """Compute ``pair_sums`` at multiples of the lengthscale, as (scales, left, right bags)."""
         if left.words is not None:
 
             def side_by_side(words: Block) -> np.ndarray:
@@ -274,7 +289,7 @@ class Kernel(Settings):
     def _point_sums(
         self, left: Block, right: Block, scales: Sequence[float], dtype: DTypeLike
     ) -> np.ndarray:
-        """``pair_sums_at_scales`` for plain points. Kernels with a compiled loop override it."""
+        """Compute ``pair_sums_at_scales`` for plain points. A compiled kernel overrides this."""
         return np.stack(
             [tiled_sums(self.rescaled(scale)._point_matrix, left, right) for scale in scales]
         )
@@ -283,23 +298,24 @@ class Kernel(Settings):
         return self.matrix(left.points, right.points)
 
     def _gaussian_matrix(self, left: Block, right: Block) -> np.ndarray:
-        """E k(x, z) for each pair of rows, of which one side or both are Gaussians."""
+        """Compute E k(x, z) for each pair of rows, of which one side or both are Gaussians."""
         raise NotImplementedError
 
     # Identity and storage.
 
     def is_compatible(self, fitted: Self) -> bool:
-        """Whether ``fitted`` is something that fitting this kernel could give."""
+        """Tell whether ``fitted`` is something that fitting this kernel could give."""
         automatic = [name for name, value in self.get_params().items() if _is_automatic(value)]
         automatic += self._fitted_fields()
         return self.identity(automatic) == fitted.identity(automatic)
 
     def identity(self, ignoring: Sequence[str] = ()) -> str:
-        """A fingerprint of the kernel and its parameters, other than those named."""
+        """Fingerprint the kernel and its parameters, other than those named in ``ignoring``."""
         params = self.get_params()
         # A name vouches that the parameters say everything, and stores rely on it.
         # Without one, all else counts too.
         if self.name is None:
+            # A field that ``fit`` sets has no value until then.
             params |= {name: getattr(self, name, None) for name in self._fitted_fields()}
             if "__dataclass_fields__" not in vars(type(self)):
                 params |= vars(self)
@@ -312,7 +328,7 @@ class Kernel(Settings):
             ) from error
 
     def _fitted_fields(self) -> list[str]:
-        """The dataclass fields that count in comparisons, but are not in the constructor."""
+        """List the dataclass fields that count in comparisons, but are not in the constructor."""
         if not dataclasses.is_dataclass(self):
             return []
         return [
@@ -320,7 +336,7 @@ class Kernel(Settings):
         ]
 
     def to_json(self) -> dict[str, Any]:
-        """The kernel's name and parameters. It raises unless they give the same kernel back."""
+        """Give the kernel's name and parameters. Raise unless they make the same kernel again."""
         if not self.name:
             raise _storage_error(self, "it has no name")
         try:
@@ -336,7 +352,7 @@ class Kernel(Settings):
 
     @staticmethod
     def from_json(description: dict[str, Any]) -> "Kernel":
-        """The kernel that ``to_json`` described."""
+        """Make the kernel that ``to_json`` described."""
         return kernel_class_named(description["name"])(**description["params"])
 
 
@@ -353,7 +369,7 @@ def _is_automatic(value: object) -> bool:
 
 
 def _as_number(value: object) -> object:
-    """A NumPy scalar as the Python one, for ``json.dumps``."""
+    """Convert a NumPy scalar to the Python one, for ``json.dumps``."""
     if not isinstance(value, np.generic):
         raise TypeError
     return value.item()
@@ -372,13 +388,13 @@ def register(name: str, kernel_class: type[Kernel]) -> None:
 
 
 def is_built_in(kernel_class: type[Kernel]) -> bool:
-    """Whether the package defines this kernel. The example in ``Kernel``'s docstring is not one."""
+    """Tell whether kmedist defines a kernel. The example in ``Kernel``'s docstring is not one."""
     module = kernel_class.__module__
     return module.startswith("kmedist.") and module != __name__
 
 
 def kernel_class_named(name: str) -> type[Kernel]:
-    """The class that is registered under exactly this name."""
+    """Look up the class that is registered under exactly this name."""
     if name not in KERNEL_CLASSES:
         raise OptionError(
             f"There is no kernel named {name!r}. The kernels are {listing(KERNEL_CLASSES)}; "
@@ -387,11 +403,15 @@ def kernel_class_named(name: str) -> type[Kernel]:
     return KERNEL_CLASSES[name]
 
 
-def as_kernel(kernel: object, carried: Kernel | None = None) -> Kernel:
-    """Turn an argument into a kernel. ``carried`` is the one that the data has fixed, if any."""
+def as_kernel(kernel: object, fixed: Kernel | None = None) -> Kernel:
+    """Turn a name or a ``Kernel`` into a kernel.
+
+    ``fixed`` is any fitted kernel that the data has already, as embeddings do. It is then the
+    result, and an argument that conflicts with it is refused.
+    """
     if isinstance(kernel, str):
         if kernel == "auto":
-            return carried or kernel_class_named("rbf")()
+            return fixed or kernel_class_named("rbf")()
         name = kernel if kernel in KERNEL_CLASSES else kernel.lower()
         kernel = kernel_class_named(name)()
     if not isinstance(kernel, Kernel):
@@ -399,9 +419,9 @@ def as_kernel(kernel: object, carried: Kernel | None = None) -> Kernel:
             f"A kernel is a name such as 'rbf', or an object such as RBF(), not {kernel!r}. "
             "For your own, subclass kmedist.Kernel."
         )
-    if carried is not None and not kernel.is_compatible(carried):
+    if fixed is not None and not kernel.is_compatible(fixed):
         raise OptionError(
-            f"The kernel {kernel} conflicts with {carried}, which is already fixed here. "
+            f"The kernel {kernel} conflicts with {fixed}, which is already fixed here. "
             "Leave the kernel at 'auto', or start again from the raw data."
         )
-    return carried or kernel
+    return fixed or kernel

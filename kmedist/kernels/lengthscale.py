@@ -1,26 +1,32 @@
-"""x"""
+"""The automatic lengthscale: each column's robust spread, times the median distance."""
 
 import numpy as np
 from scipy.spatial.distance import squareform
 
 from kmedist.kernels.distances import safe_origin, squared_distances
 
-_MEDIAN_POINTS = 1000
+MAX_MEDIAN_POINTS = 1000
 # Summing a bag's points in another order moves its embedding by up to this share of its length,
 # since Nyström's whitening amplifies the rounding of float32.
 EMBEDDING_RESOLUTION = 1e-3
-# Sentinels lie this many times farther from the median than any other value does.
-_GAP = 30.0
-_LARGEST_SHARE = 0.1
-MAX_CODES = 8
+# Sentinels are codes such as −9999, which say nothing of a column's scale. They lie this many
+# times farther from the median than any other value does, and are few.
+MIN_SENTINEL_GAP = 30.0
+MAX_SENTINEL_SHARE = 0.1
+MAX_SENTINEL_CODES = 8
 
 
 def column_spreads(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each column's standard deviation, or 1 where it is constant.
+    """Estimate a robust standard deviation for each column of weighted (n, d) points.
 
-    Wild values are first drawn in, or one stray −9999 would hide its column from the kernel.
+    Wild values are first winsorised, or one stray −9999 would hide its column from the kernel.
     """
-    points = np.array([_winsorised(column, weights) for column in np.asfortranarray(points).T]).T
+    columns = [_winsorised(column, weights) for column in np.asfortranarray(points).T]
+    return standard_deviations(np.array(columns).T, weights)
+
+
+def standard_deviations(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Compute each column's weighted standard deviation, or 1 where it is constant."""
     # Dividing by the range first keeps the squares of very large or very small units finite.
     ranges = np.ptp(points, axis=0)
     unit = (points - points[0]) / np.where(ranges > 0, ranges, 1)
@@ -30,10 +36,10 @@ def column_spreads(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _winsorised(column: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The column, clipped at three times its 1–99% range beyond either end of that range.
+    """Clip a column at three times its 1–99% range beyond either end of that range.
 
-    That is no help where the range is empty, or where sentinels set it. There they give way to the
-    median first.
+    Clipping is no help where that range is empty, or where sentinels set it. There the sentinels
+    are first replaced by the median.
     """
     low, median, high = _quantiles(column, weights, [0.01, 0.5, 0.99])
     deviations = np.abs(column - median)
@@ -54,13 +60,16 @@ def embedding_resolution(squared_lengths: np.ndarray) -> float:
 
 
 def median_distance(points: np.ndarray, weights: np.ndarray, resolution: float = 0.0) -> float:
-    """The weighted median of the distances beyond ``resolution``, or 1 if there is none."""
-    if len(points) > _MEDIAN_POINTS:
+    """Apply the median heuristic: find the weighted median distance between (n, d) points.
+
+    Distances within ``resolution`` do not count. If there are no others, the result is 1.
+    """
+    if len(points) > MAX_MEDIAN_POINTS:
         chosen = np.random.default_rng(0).choice(
-            len(points), _MEDIAN_POINTS, p=weights / weights.sum()
+            len(points), MAX_MEDIAN_POINTS, p=weights / weights.sum()
         )
         points = points[chosen]
-        weights = np.ones(_MEDIAN_POINTS)
+        weights = np.ones(MAX_MEDIAN_POINTS)
     # A small deviation from the median stands in for the lengthscale, which is not known yet.
     probed = points[:: len(points) // 64 + 1]
     deviations = np.abs(probed - np.quantile(probed, 0.5, axis=0, method="lower"))
@@ -73,19 +82,22 @@ def median_distance(points: np.ndarray, weights: np.ndarray, resolution: float =
 def weighted_median_distance(
     squared: np.ndarray, weights: np.ndarray, resolution: float = 0.0
 ) -> float:
-    """``median_distance``, from a square matrix of squared distances."""
+    """Find the ``median_distance`` from an (n, n) matrix of squared distances."""
     pairs = squareform(squared, checks=False)
     apart = pairs > resolution**2
     if not apart.any():
         return 1.0
-    odds = weights
+    pair_weights = weights
     if np.ptp(weights):
-        odds = squareform(np.outer(weights, weights), checks=False)[apart]
-    return float(np.sqrt(_quantiles(pairs[apart], odds, [0.5])[0]))
+        pair_weights = squareform(np.outer(weights, weights), checks=False)[apart]
+    return float(np.sqrt(_quantiles(pairs[apart], pair_weights, [0.5])[0]))
 
 
 def _quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:
-    """Weighted quantiles, each one of the values. Equal weights may be of any length."""
+    """Find weighted quantiles, each of which is one of the values.
+
+    If the weights are all equal, they need not be as many as the values.
+    """
     if np.ptp(weights):
         order = np.argsort(values)
         running = np.cumsum(weights[order])
@@ -96,19 +108,19 @@ def _quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> 
 
 
 def sentinel_threshold(deviations: np.ndarray, weights: np.ndarray, is_sparse: bool) -> float:
-    """The largest ordinary one of a column's distances from its median; infinity if all are.
+    """Find the distance from a column's median beyond which values are sentinels, or infinity.
 
-    ``is_sparse`` says that nearly all of the column is one value. Only ratios count, so its unit
-    does not matter.
+    ``deviations`` holds each value's distance from the median. ``is_sparse`` says that nearly all
+    of the column is one value. Only ratios count, so the column's unit does not matter.
     """
     sizes = np.sort(deviations[(deviations > 0) & (weights > 0)])
-    for threshold in sizes[:-1][sizes[1:] / _GAP > sizes[:-1]]:
+    for threshold in sizes[:-1][sizes[1:] / MIN_SENTINEL_GAP > sizes[:-1]]:
         is_beyond = deviations > threshold
         weight_beyond = weights[is_beyond].sum()
-        if weight_beyond > _LARGEST_SHARE * weights.sum():
+        if weight_beyond > MAX_SENTINEL_SHARE * weights.sum():
             continue
         is_minority = weight_beyond <= weights[(deviations > 0) & ~is_beyond].sum()
-        are_few_codes = len(np.unique(deviations[is_beyond])) <= MAX_CODES
+        are_few_codes = len(np.unique(deviations[is_beyond])) <= MAX_SENTINEL_CODES
         # Among a few measurements, one may be tiny by chance. Flags and codes repeat, which
         # measurements do not. Where repeated points have been merged, one point holds most of the
         # weight instead.

@@ -48,7 +48,7 @@ class Finish:
             )
 
     def __str__(self) -> str:
-        """The options that are set, each after a comma, to go in a longer description."""
+        """List the options that are set, each after a comma, to go in a longer description."""
         options = [f"level2={self.level2}"] if self.level2 else []
         options += [flag for flag in _FLAGS if getattr(self, flag)]
         return "".join(f", {option}" for option in options)
@@ -62,7 +62,11 @@ class Finish:
         return self.level2 is not None and self.level2.has_automatic_lengthscale
 
     def fitted(self, products: np.ndarray, selves: np.ndarray, weights: np.ndarray) -> "Finish":
-        """A copy whose level-2 lengthscale is the median MMD within a square sample."""
+        """Make a copy whose level-2 lengthscale is the median MMD within a sample of bags.
+
+        ``products`` holds the (m, m) inner products of the bags' embeddings, ``selves`` their (m,)
+        squared norms, and ``weights`` the (m,) bag weights.
+        """
         assert self.level2 is not None
         products, selves, _ = self._normalized(products, selves, selves)
         squared = squared_mmd(products, selves, selves)
@@ -103,7 +107,7 @@ class Finish:
     def _normalized(
         self, products: np.ndarray, rows: np.ndarray, columns: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        """The products and both sides' self-kernels, after any normalising."""
+        """Divide the products by both sides' norms if asked to. Return them and both selves."""
         if not self.normalize:
             return products, rows, columns
         return (
@@ -115,7 +119,7 @@ class Finish:
     def values(
         self, products: np.ndarray, row_selves: np.ndarray, column_selves: np.ndarray
     ) -> np.ndarray:
-        """The Gram matrix's values, from inner products and both sides' self-kernels."""
+        """Compute a Gram matrix's (n, m) values, from inner products and both sides' selves."""
         products, row_selves, column_selves = self._normalized(products, row_selves, column_selves)
         if isinstance(self.level2, Stationary):
             squared = squared_mmd(products, row_selves, column_selves)
@@ -126,7 +130,7 @@ class Finish:
         return products
 
     def self_values(self, selves: np.ndarray) -> np.ndarray:
-        """The Gram matrix's value for each bag with itself."""
+        """Compute the Gram matrix's value for each bag with itself."""
         if self.normalize or isinstance(self.level2, Stationary):
             selves = np.ones_like(selves)
         if isinstance(self.level2, DotProduct):

@@ -29,7 +29,7 @@ def require_memory(n_bytes: int, purpose: str, remedy: str = FEWER_FEATURES) -> 
 
 
 def _room_under_limits() -> list[tuple[float, str]]:
-    """For each limit on this process, the bytes that it leaves, and its name."""
+    """List, for each limit on this process, the bytes that it leaves and its name."""
     mapped, resident, data = _bytes_in_use()
     rooms = [(_worker_memory_limit() - resident, "the worker's memory limit")]
     if sys.platform != "win32":
@@ -48,7 +48,7 @@ def _room_under_limits() -> list[tuple[float, str]]:
 
 
 def _bytes_in_use() -> tuple[int, int, int]:
-    """This process's address space, resident memory and data segment, or zeros if unknown."""
+    """Read this process's address space, resident memory and data segment; zeros if unknown."""
     try:
         sizes = [int(pages) * mmap.PAGESIZE for pages in (_PROCESS / "statm").read_text().split()]
     except OSError:
@@ -57,7 +57,7 @@ def _bytes_in_use() -> tuple[int, int, int]:
 
 
 def _cgroup_limit() -> float:
-    """The tightest hard limit of this process's control group and those above it (v1 or v2)."""
+    """Find the tightest hard limit of this process's control group and those above (v1 or v2)."""
     try:
         memberships = (_PROCESS / "cgroup").read_text().splitlines()
     except OSError:
@@ -80,7 +80,10 @@ def _cgroup_limit() -> float:
 
 
 def _worker_memory_limit() -> float:
-    """The limit of the Dask worker whose task this is."""
+    """Read the memory limit of the Dask worker that runs this task, or infinity if none does.
+
+    Formulas must not import Dask. If nothing else has imported it, this is no worker.
+    """
     try:
         return sys.modules["distributed"].get_worker().memory_manager.memory_limit or math.inf
     except (KeyError, ValueError):

@@ -1,4 +1,4 @@
-"""Landmarks that are no rows of the data, so that a model can be handed on without its rows."""
+"""Microaggregation: landmarks that are means of a few rows, so that a model holds no row."""
 
 import numpy as np
 
@@ -98,11 +98,11 @@ def _disjoint_groups(points: np.ndarray, places: np.ndarray) -> np.ndarray:
     usual = np.median(probed[probed > 0]) if probed.any() else 1.0
     tolerance = _COPY_DISTANCE**2 * min(1.0, usual)
     # Half of each row's squared norm. It is set to infinity when the row is used.
-    halves = np.einsum("ij,ij->i", points, points) / 2
+    half_norms = np.einsum("ij,ij->i", points, points) / 2
     groups: list[list[int]] = []
     for start in range(0, len(places), _PLACES_AT_ONCE):
         for products in places[start : start + _PLACES_AT_ONCE] @ points.T:
-            group = _take_nearest(points, products, halves, tolerance)
+            group = _take_nearest(points, products, half_norms, tolerance)
             if len(group) < MIN_GROUP_ROWS:
                 return np.array(groups or [group])
             groups.append(group)
@@ -110,19 +110,20 @@ def _disjoint_groups(points: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 def _take_nearest(
-    points: np.ndarray, products: np.ndarray, halves: np.ndarray, tolerance: float
+    points: np.ndarray, products: np.ndarray, half_norms: np.ndarray, tolerance: float
 ) -> list[int]:
     """Take the different rows nearest to a place, given their inner products with it.
 
-    They are marked as used in ``halves``, and so are any copies of them that are met on the way.
+    They are marked as used in ``half_norms``, and so are any copies of them that are met on the
+    way.
     """
-    remoteness = halves - products
+    remoteness = half_norms - products
     group: list[int] = []
     while len(group) < MIN_GROUP_ROWS:
         row = int(remoteness.argmin())
-        if halves[row] == np.inf:
+        if half_norms[row] == np.inf:
             break
-        halves[row] = np.inf
+        half_norms[row] = np.inf
         remoteness[row] = np.inf
         steps = (points[row] - points[member] for member in group)
         if all(step @ step > tolerance for step in steps):

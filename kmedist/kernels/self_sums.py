@@ -16,14 +16,14 @@ from kmedist.kernels.kernel import Kernel
 _SHARED_POINTS = 640
 _SHARED_GAUSSIANS = 40
 _SHARED_BAGS_OF_WORDS = 256
-_LARGEST_VOCABULARY = 1024
+MAX_VOCABULARY = 1024
 _TILE_ROWS = 256
 
 
 def symmetric_sums(
     kernel: Kernel, block: Block, scales: Sequence[float], dtype: DTypeLike
 ) -> np.ndarray:
-    """The kernel's sums between all of a block's bags, as (scales, bags, bags)."""
+    """Compute the kernel between all of a block's bags, as (scales, bags, bags)."""
     width = len(block)
     if block.words is None:
         width = min(1024, max(256, len(block) // 512 * 16))
@@ -42,14 +42,14 @@ def symmetric_sums(
 def self_sums(
     kernel: Kernel, block: Block, scales: Sequence[float], dtype: DTypeLike
 ) -> np.ndarray:
-    """The kernel's sum of each bag against itself, as (scales, bags)."""
-    if block.words is not None and len(block.points) > _LARGEST_VOCABULARY:
+    """Compute the kernel between each bag and itself, as (scales, bags)."""
+    if block.words is not None and len(block.points) > MAX_VOCABULARY:
         block = block.expand_words()
     if block.covariances is None and block.words is None and len(block) == block.n_bags:
         diagonals = [kernel.rescaled(scale).diagonal(block.points) for scale in scales]
         return np.stack(diagonals) * block.weights**2
 
-    shared_rows = _rows_to_a_call(block)
+    shared_rows = _rows_per_call(block)
     sums = np.empty((len(scales), block.n_bags))
     first = 0
     while first < block.n_bags:
@@ -66,8 +66,8 @@ def self_sums(
     return sums
 
 
-def _rows_to_a_call(block: Block) -> int:
-    """How many rows of small bags share one call of the kernel."""
+def _rows_per_call(block: Block) -> int:
+    """Choose how many rows of small bags share one call of the kernel."""
     if block.words is not None:
         return _SHARED_BAGS_OF_WORDS * len(block) // block.n_bags
     if block.covariances is not None:
@@ -76,7 +76,7 @@ def _rows_to_a_call(block: Block) -> int:
 
 
 def distinct_pair_sums(kernel: Kernel, block: Block, scales: Sequence[float]) -> np.ndarray:
-    """Σ w_i w_j k(x_i, x_j) over each bag's pairs with i ≠ j, as (scales, bags).
+    """Compute Σ w_i w_j k(x_i, x_j) over each bag's pairs with i ≠ j, as (scales, bags).
 
     It works in float64 and only adds, since taking the diagonal from a whole sum could cancel.
     """

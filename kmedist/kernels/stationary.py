@@ -1,4 +1,4 @@
-"""x"""
+"""Kernels that fall off with the distance between two points, measured in lengthscales."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -24,13 +24,13 @@ from kmedist.kernels.lengthscale import column_spreads, embedding_resolution, me
 from kmedist.loops import pairs
 from kmedist.loops.manhattan import minus_distances, weighted_distances
 
-# In lengthscales from the centre. Past the first, float32 blurs close points; past the second,
-# it may overflow.
+# For the L1 kernel, in lengthscales from the centre. Past the first, float32 blurs close points;
+# past the second, it may overflow.
 MAX_L1_FLOAT32_REACH = 1024
 MAX_L1_FLOAT32_VALUE = 1e30
-MAX_SHOWN = 6
+MAX_SHOWN_LENGTHSCALES = 6
 # Past this many lengthscales from the centre, float32 is too coarse to tell close points apart.
-_FLOAT32_REACH = 64
+MAX_FLOAT32_REACH = 64
 # Relative steps in a squared distance, for derivatives by differences.
 _CENTRAL_STEP = 1e-4
 _FORWARD_STEP = 1e-5
@@ -70,8 +70,8 @@ class Scaled(Kernel):
     def __repr__(self) -> str:
         shown = {name: repr(value) for name, value in self.get_params().items()}
         if isinstance(self.lengthscale, tuple):
-            lengths = [f"{length:.4g}" for length in self.lengthscale[:MAX_SHOWN]]
-            if len(self.lengthscale) > MAX_SHOWN:
+            lengths = [f"{length:.4g}" for length in self.lengthscale[:MAX_SHOWN_LENGTHSCALES]]
+            if len(self.lengthscale) > MAX_SHOWN_LENGTHSCALES:
                 lengths.append("...")
             shown["lengthscale"] = f"[{', '.join(lengths)}]"
         elif self.lengthscale != "auto":
@@ -84,7 +84,7 @@ class Scaled(Kernel):
         return self.lengthscale == "auto"
 
     def lengthscales(self, d: int) -> np.ndarray:
-        """One lengthscale for each of d columns."""
+        """Give the lengthscale of each of d columns, as (d,)."""
         if self.lengthscale == "auto":
             raise OptionError(
                 "The lengthscale is still 'auto'. Give a number, or use a result's .kernel."
@@ -144,11 +144,11 @@ class Stationary(Scaled):
             )
 
     def of_squared_distance(self, squared: np.ndarray) -> np.ndarray:
-        """The kernel's value at squared distances that are measured in lengthscales."""
+        """Evaluate the kernel at squared distances that are measured in lengthscales."""
         raise NotImplementedError
 
     def _loop_profile(self) -> tuple[int, float] | None:
-        """The compiled loop's code for this kernel, if it has one, and its factor on distances."""
+        """Give the compiled loop's code for this kernel and its factor on distances, or None."""
         return None
 
     @property
@@ -213,6 +213,7 @@ class Stationary(Scaled):
         return sums
 
     def _pair_loop(self, right: Block, scales: Sequence[float], dtype: DTypeLike) -> pairs.PairLoop:
+        """Lay out a block's points for the compiled loop, in float64 if they lie too far apart."""
         loop_profile = self._loop_profile()
         assert loop_profile is not None
         profile, factor = loop_profile
@@ -220,7 +221,7 @@ class Stationary(Scaled):
         probed = right.points[:: len(right.points) // 64 + 1]
         center = np.median(probed.astype(np.float64), axis=0)
         reach = reach_from(center, right.points) * column_factors
-        if reach.max() > _FLOAT32_REACH * min(scales):
+        if reach.max() > MAX_FLOAT32_REACH * min(scales):
             dtype = np.float64
             center = safe_origin(center, right.points, 1 / column_factors)
         multiples = np.asarray(scales, np.float64)
@@ -242,7 +243,7 @@ class Stationary(Scaled):
         return gram, by_lengthscales
 
     def _decay(self, squared: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """−2 times the profile's derivative, at squared distances where it has these values."""
+        """Compute −2 times the profile's derivative, given squared distances and its values."""
         fall = values - self.of_squared_distance(squared * (1 + _FORWARD_STEP))
         return fall / (_FORWARD_STEP / 2 * np.maximum(squared, 1e-12))
 
@@ -314,7 +315,7 @@ class _MaternFamily(Stationary):
 
     @property
     def _nu(self) -> float:
-        return getattr(self, "nu", 0.5)
+        return 0.5
 
     def of_squared_distance(self, squared: np.ndarray) -> np.ndarray:
         r = np.sqrt(2 * self._nu * squared)
@@ -365,6 +366,10 @@ class Matern(_MaternFamily, name="matern"):
     """
 
     nu: float = field(default=1.5, kw_only=True)
+
+    @property
+    def _nu(self) -> float:
+        return self.nu
 
     def __post_init__(self) -> None:
         if check_positive("nu", self.nu) not in _MATERN:

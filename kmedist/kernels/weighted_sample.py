@@ -40,7 +40,7 @@ class Atoms:
 
 
 def neighbourly_order(values: np.ndarray) -> np.ndarray:
-    """An order of rows that keeps neighbours together: sorted, or the leaves of a k-d tree."""
+    """Order (n, k) rows to keep neighbours together: sorted, or as the leaves of a k-d tree."""
     if values.shape[1] == 1:
         return np.argsort(values[:, 0], kind="stable")
     spreads = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1)
@@ -68,13 +68,13 @@ class WeightedSample:
     shifts: np.ndarray
 
     def made_valid(self) -> Self:
-        """A copy whose weights sum to 1, each negative one cancelled against its neighbours."""
+        """Make a copy whose weights sum to 1, with negative ones cancelled by their neighbours."""
         weights = self.weights / self.weights.sum(axis=1, keepdims=True)
         make_monotone(weights, self.atoms.gaps)
         return replace(self, weights=weights)
 
     def with_rest_at_zero(self) -> Self:
-        """A copy that gives what the weights lack of 1 to an atom at zero, that is, the shift."""
+        """Make a copy whose weights sum to 1, by giving the remainder to a new atom at zero."""
         at = int((self.atoms.values[:, 0] < 0).sum())
         atoms = Atoms(*(np.insert(array, at, 0, axis=0) for array in vars(self.atoms).values()))
         return replace(
@@ -84,10 +84,11 @@ class WeightedSample:
         )
 
     def mean(self) -> np.ndarray:
+        """Compute each distribution's mean, as (q, k)."""
         return self.weights @ self.atoms.values + self.shifts
 
     def variance(self) -> np.ndarray:
-        """The diagonal of ``covariance``, as (q, k)."""
+        """Compute the diagonal of ``covariance``, as (q, k)."""
         center = self.atoms.values.mean(axis=0)
         values = self.atoms.values - center
         first = self.weights @ values
@@ -95,7 +96,10 @@ class WeightedSample:
         return self.weights @ values**2 - first**2 + self._lacking_weight()[:, None] * cross
 
     def covariance(self) -> np.ndarray:
-        """Σ w y yᵀ − mean meanᵀ before the shifts, arranged so that no large offset cancels."""
+        """Compute Σ w y yᵀ − mean meanᵀ before the shifts, as (q, k, k).
+
+        The terms are arranged so that no large offset cancels.
+        """
         center = self.atoms.values.mean(axis=0)
         values = self.atoms.values - center
         first = self.weights @ values
@@ -111,12 +115,12 @@ class WeightedSample:
         return covariances
 
     def _lacking_weight(self) -> np.ndarray:
-        """What each distribution's weights lack of 1, beyond rounding."""
+        """Compute 1 − Σ w for each distribution, or 0 where that is only rounding."""
         lacking = 1 - self.weights.sum(axis=1)
         return np.where(np.abs(lacking) > 1e-12, lacking, 0)
 
     def expect(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """The expectation of a function that takes (n, k) values and gives (n, ...)."""
+        """Compute the expectation of a function that takes (n, k) values and gives (n, ...)."""
         if not self.shifts.any():
             return np.tensordot(self.weights, function(self.atoms.values), 1)
         step = max(1, MAX_SHIFTED_VALUES // self.atoms.values.size)
@@ -133,7 +137,7 @@ class WeightedSample:
         return np.concatenate(expectations)
 
     def probability(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """The probability of a closed box for each distribution. The corners are (q, k)."""
+        """Compute each distribution's probability of a closed box, whose corners are (q, k)."""
         inside = np.ones(self.weights.shape)
         for j, (lows, highs) in enumerate(zip(self.atoms.lows.T, self.atoms.highs.T, strict=True)):
             start = (low - self.shifts)[:, [j]]
@@ -146,7 +150,7 @@ class WeightedSample:
         return np.einsum("qj,qj->q", self.weights, inside)
 
     def quantile(self, levels: np.ndarray) -> np.ndarray:
-        """The quantiles of each column, as (q, levels, k)."""
+        """Compute the quantiles of each column, as (q, levels, k)."""
         n_columns = self.shifts.shape[1]
         quantiles = np.empty((len(self.weights), len(levels), n_columns))
         rising = np.argsort(levels)
@@ -163,7 +167,7 @@ class WeightedSample:
         return quantiles + self.shifts[:, None]
 
     def density(self, at: np.ndarray, bandwidths: np.ndarray) -> np.ndarray:
-        """Each density at its own row of ``at``, (q, k), with a Gaussian around every atom."""
+        """Evaluate each distribution's Gaussian kernel density at its own row of ``at``, (q, k)."""
         spreads = np.sqrt(bandwidths**2 + (self.atoms.highs - self.atoms.lows) ** 2 / 12)
         exponents = 0.0
         for point, values, spread in zip(
@@ -177,7 +181,7 @@ class WeightedSample:
         return np.einsum("qj,qj->q", self.weights, np.exp(exponents))
 
     def sample(self, uniforms: np.ndarray) -> np.ndarray:
-        """A draw for each of (q, n) numbers in [0, 1), as (q, n, k)."""
+        """Turn (q, n) numbers in [0, 1) into draws, as (q, n, k), by inverse transform sampling."""
         rising = np.argsort(uniforms, axis=1)
         # Atom j is laid over [j, j + 1), so a crossing gives an atom and a place within it.
         starts = np.arange(len(self.atoms.values), dtype=np.float64)

@@ -16,7 +16,6 @@ from kmedist.errors import warn, withholding_warnings
 from kmedist.kernels.features import FeatureMap
 from kmedist.plot.canvas import column_names, sample_positions, sample_rows
 from kmedist.plot.similarity import bag_sizes
-from kmedist.report.approximation import describe_approximation
 from kmedist.report.page import Page
 from kmedist.summary import Entry, Facts, SummaryTable, format_fact
 from kmedist.typing import KernelLike

@@ -55,7 +55,7 @@ def built_in_kernels(lengthscale):
 # One of each kind, with its defaults; and the same ready for use, with a user's own.
 BUILT_IN = [kind() for kind in KERNEL_CLASSES.values() if is_built_in(kind)]
 KERNELS = [*(with_lengthscale(kernel, 1.3) for kernel in BUILT_IN), Stretchable()]
-FEATURE_MAPS = variants(feature_map._REGISTRY.values())
+FEATURE_MAPS = variants(feature_map.FEATURE_MAP_CLASSES.values())
 APPROXIMATE_MAPS = [
     features
     for features in FEATURE_MAPS

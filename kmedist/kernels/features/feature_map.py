@@ -1,4 +1,4 @@
-"""x"""
+"""``FeatureMap``, the base class of explicit features, and the exact map of the linear kernel."""
 
 import copy
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from kmedist.kernels.blocks import Block
 from kmedist.kernels.kernel import Kernel, Settings
 from kmedist.kernels.memory import require_memory
 
-_REGISTRY: dict[str, type["FeatureMap"]] = {}
+FEATURE_MAP_CLASSES: dict[str, type["FeatureMap"]] = {}
 MAX_COMPONENTS = 2**20
 
 
@@ -54,7 +54,7 @@ class FeatureMap(Settings, DropsCaches):
 
     def __init_subclass__(cls, name: str) -> None:
         cls.name = name
-        _REGISTRY[name] = cls
+        FEATURE_MAP_CLASSES[name] = cls
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_components", check_integer("n_components", self.n_components))
@@ -74,7 +74,7 @@ class FeatureMap(Settings, DropsCaches):
 
     @property
     def max_bags_at_once(self) -> int | None:
-        """A bound on the bags whose ``sums`` a task should hold, if their embeddings are none."""
+        """The most bags whose ``sums`` one task should hold, or None for no special limit."""
         return None
 
     @property
@@ -83,13 +83,13 @@ class FeatureMap(Settings, DropsCaches):
         return 1.0
 
     def level2_gradient(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
-        """For each row, the gradient of ⟨coef_i, φ(μ)⟩ at μ = embeddings_i, as (rows, columns)."""
+        """Differentiate ⟨coef_i, φ(μ)⟩ by μ at each row's embedding, as (rows, columns)."""
         raise NotImplementedError
 
     def fit(
         self, kernel: Kernel, points: np.ndarray, weights: np.ndarray, seed: int, dtype: str
     ) -> Self:
-        """Fit to a weighted sample of points, under a kernel that is itself fitted."""
+        """Return a copy fitted to (n, d) points with (n,) weights, under a fitted kernel."""
         raise NotImplementedError
 
     def fit_in_any_basis(
@@ -101,15 +101,16 @@ class FeatureMap(Settings, DropsCaches):
         dtype: str,
         is_summary: np.ndarray | None = None,
     ) -> Self:
-        """``fit``, for features that no user sees.
+        """Do as ``fit`` does, perhaps faster, for features that no user sees.
 
-        Rounding may change them, though not their inner products. ``is_summary`` marks the points
-        that sum up many rows each, which the map may therefore hold.
+        Rounding may rotate these features, though it leaves their inner products alone.
+        ``is_summary``, of shape (n,), marks the points that stand for many rows each, such as the
+        embeddings of large bags. The map may store those as they are.
         """
         return self.fit(kernel, points, weights, seed, dtype)
 
     def sums(self, block: Block) -> np.ndarray:
-        """The additive part of each bag's embedding, as (bags, ``sum_width``)."""
+        """Compute the additive part of each bag's embedding, as (bags, ``sum_width``)."""
         raise NotImplementedError
 
     @property
@@ -127,7 +128,7 @@ class FeatureMap(Settings, DropsCaches):
         return sums.astype(self.dtype, copy=False)
 
     def embed(self, block: Block) -> np.ndarray:
-        """Embeddings of whole bags, as (bags, ``n_components``)."""
+        """Compute the embeddings of a block of whole bags, as (bags, ``n_components``)."""
         return self.finish(self.sums(block))
 
     def _require_memory_for(self, n_bags: int) -> None:
@@ -136,19 +137,25 @@ class FeatureMap(Settings, DropsCaches):
         require_memory(n_bytes, f"{self.n_components:,} features for {n_bags:,} bags at a time")
 
     def embed_roughly(self, block: Block) -> np.ndarray:
-        """``embed``, for features that are only trained on. Rounding may vary with the block."""
+        """Do as ``embed`` does, perhaps faster, with rounding that may vary with the block.
+
+        That suits features that are only trained on.
+        """
         return self.embed(block)
 
     def on_sums(self, vectors: np.ndarray) -> np.ndarray:
-        """Rows that give with ``sums`` the inner products that these give with the features."""
+        """Turn (k, ``n_components``) coefficients on the features into ones on the ``sums``.
+
+        Scores are then products with the sums, and need no ``finish``.
+        """
         return vectors
 
     def trimmed(self) -> Self:
-        """The same map without the features that are always zero."""
+        """Give the same map without the features that are always zero."""
         return self
 
     def is_compatible(self, fitted: "FeatureMap") -> bool:
-        """Whether ``fitted`` is something that fitting this map could give."""
+        """Tell whether ``fitted`` is something that fitting this map could give."""
         if self.is_fitted:
             return self == fitted
         if type(self) is not type(fitted):
@@ -159,7 +166,7 @@ class FeatureMap(Settings, DropsCaches):
         )
 
     def with_fitted_state(self, kernel: Kernel, dtype: str, **arrays: np.ndarray) -> Self:
-        """A fitted copy, which holds this kernel, this precision and these arrays."""
+        """Make a fitted copy, which holds this kernel, this precision and these arrays."""
         identity = fingerprint(self.name, self.get_params(), kernel.identity(), arrays)
         fitted = copy.copy(self)
         state = {"kernel": kernel, "dtype": dtype, "arrays": arrays, "identity": identity}
@@ -168,7 +175,7 @@ class FeatureMap(Settings, DropsCaches):
         return fitted
 
     def to_json(self) -> dict[str, Any]:
-        """A description of the map, which names the fitted arrays but leaves them out."""
+        """Describe the map. The description names the fitted arrays, but leaves them out."""
         description: dict[str, Any] = {"name": self.name, "params": self.get_params()}
         if self.is_fitted:
             description |= {
@@ -180,8 +187,8 @@ class FeatureMap(Settings, DropsCaches):
 
     @staticmethod
     def from_json(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> "FeatureMap":
-        """The map that ``to_json`` described, given the arrays that it named."""
-        features = _REGISTRY[description["name"]](**description["params"])
+        """Make the map that ``to_json`` described, given the arrays that it named."""
+        features = FEATURE_MAP_CLASSES[description["name"]](**description["params"])
         if "kernel" not in description:
             return features
         return features.with_fitted_state(
@@ -213,7 +220,9 @@ def is_exact(features: object) -> bool:
 
 def as_feature_map(features: object) -> FeatureMap | None:
     """Turn an argument into a feature map, or None for "auto"."""
-    names = {"auto": None} | {name: _REGISTRY[name]() for name in ("random", "nystrom", "views")}
+    names = {"auto": None} | {
+        name: FEATURE_MAP_CLASSES[name]() for name in ("random", "nystrom", "views")
+    }
     if isinstance(features, FeatureMap):
         return features
     if isinstance(features, str) and features.lower() in names:

@@ -80,7 +80,7 @@ class Nystrom(FeatureMap, name="nystrom"):
         seed: int,
         dtype: str,
     ) -> np.ndarray:
-        """Make up to ``n_components`` landmarks that explain the points well, and are no rows."""
+        """Make up to ``n_components`` landmarks that span the points well, but are none of them."""
         rng = np.random.default_rng(seed)
         if len(points) > self.min_sample_size:
             kept = np.sort(rng.choice(len(points), self.min_sample_size, replace=False))
@@ -163,7 +163,10 @@ def _require_whitening_memory(n_landmarks: int, copies: int) -> None:
 
 
 def whitening(gram: np.ndarray, cut: float) -> np.ndarray:
-    """W with Wᵀ gram W = I, largest eigenvalue first, over directions above the relative cut."""
+    """Find W with Wᵀ gram W = I, by eigendecomposition, with the largest eigenvalue first.
+
+    Directions whose eigenvalue is below ``cut`` times the largest are dropped.
+    """
     _require_whitening_memory(len(gram), _WHITENING_COPIES - 1)
     values, vectors = linalg.eigh(gram, driver="evd")
     if values[-1] <= 0:
@@ -176,8 +179,10 @@ def whitening(gram: np.ndarray, cut: float) -> np.ndarray:
 
 
 def pivoted_whitening(gram: np.ndarray, cut: float) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that explain the rest but for the relative cut; and an upper triangle W with
-    Wᵀ gram W = I on those rows.
+    """Whiten a Gram matrix by a pivoted Cholesky factorisation.
+
+    Return the positions of the rows that span the rest, up to ``cut`` times the trace; and an upper
+    triangular W with Wᵀ gram W = I on those rows.
     """
     lower, order, rank, _ = linalg.lapack.dpstrf(gram, tol=cut * np.trace(gram), lower=True)
     if not rank:
@@ -194,10 +199,12 @@ def choose_landmarks(
     cut: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Randomly pivoted Cholesky: draw landmarks where those so far explain the data least.
+    """Choose up to ``count`` of n candidates as landmarks, by randomly pivoted Cholesky.
 
-    ``columns(indices)`` gives those columns of the candidates' Gram matrix. It stops early once
-    everything is explained, and never takes a point twice.
+    Each is drawn in proportion to its weight times the part of its kernel ``diagonal``, (n,), that
+    the landmarks so far leave unexplained. ``columns(indices)`` gives those columns of the
+    candidates' Gram matrix. The search stops early once every residual is negligible beside
+    ``cut``. Return the sorted positions, none of which repeats.
     """
     purpose = f"Choosing {count:,} landmarks from {len(diagonal):,} candidates"
     require_memory(8 * len(diagonal) * count, purpose)
@@ -207,11 +214,11 @@ def choose_landmarks(
     chosen = np.empty(0, np.int64)
     while len(chosen) < count and (residual > floor).any():
         rank = len(chosen)
-        odds = np.where(residual > floor, residual * weights, 0)
+        chances = np.where(residual > floor, residual * weights, 0)
         batch = min(count - rank, 16 + rank // 4)
         # The factor takes up memory only as it is filled, and a batch needs a few temporaries.
         require_memory(4 * 8 * len(diagonal) * batch, purpose)
-        drawn = np.unique(rng.choice(len(odds), batch, p=odds / odds.sum()))
+        drawn = np.unique(rng.choice(len(chances), batch, p=chances / chances.sum()))
         unexplained = columns(drawn) - factor[:, :rank] @ factor[drawn, :rank].T
         lower, order, n_added, _ = linalg.lapack.dpstrf(
             unexplained[drawn], tol=floor / 2, lower=True

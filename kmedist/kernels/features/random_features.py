@@ -105,7 +105,7 @@ class RandomFeatures(FeatureMap, name="random"):
         return block.through_words(self._sums)
 
     def _sums(self, block: Block) -> np.ndarray:
-        """``sums`` for a block without words."""
+        """Compute ``sums`` for a block without words."""
         center = self.arrays["center"]
         frequencies = self.arrays["frequencies"]
         scale = 1 / self.kernel.lengthscales(len(center))
@@ -137,7 +137,7 @@ def _radii(kernel: Kernel, quantiles: np.ndarray, d: int) -> np.ndarray:
 
 
 def _stratified(count: int, rng: np.random.Generator) -> np.ndarray:
-    """One random quantile from each of ``count`` equal strata.
+    """Draw one quantile from each of ``count`` equal strata.
 
     They are in order, so that a block's radii are nearly equal and its quadratic term nearly exact.
     """
@@ -151,7 +151,7 @@ def _padded_width(d: int) -> int:
 def _structured(
     kernel: Kernel, count: int, d: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """The signs, radii and frequencies of blocks of Hadamard transforms.
+    """Draw the signs, radii and frequencies of structured orthogonal random features.
 
     Points are padded with zeros to a power of two, which changes no distance.
     """
@@ -162,7 +162,7 @@ def _structured(
 
 
 def _orthogonal(count: int, d: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Unit directions in orthogonal blocks, and stratified quantiles for their radii."""
+    """Draw (count, d) unit directions in orthogonal blocks, and quantiles for their radii."""
     size = min(d, count)
     blocks = np.linalg.qr(rng.standard_normal((-(-count // size), d, size))).Q
     directions = blocks.transpose(0, 2, 1).reshape(-1, d)[:count]
@@ -170,7 +170,7 @@ def _orthogonal(count: int, d: int, rng: np.random.Generator) -> tuple[np.ndarra
 
 
 def _sobol(count: int, d: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The directions and radius quantiles of Gaussian points from a scrambled Sobol sequence."""
+    """Draw (count, d) directions and their radii's quantiles from a scrambled Sobol sequence."""
     from scipy.stats import qmc
 
     uniform = qmc.Sobol(d, rng=rng).random_base2(int(np.ceil(np.log2(count))))[:count]

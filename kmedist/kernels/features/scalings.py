@@ -9,7 +9,7 @@ from scipy import special
 
 from kmedist.kernels import Block
 from kmedist.kernels.distances import squared_distances
-from kmedist.kernels.lengthscale import median_distance, without_sentinels
+from kmedist.kernels.lengthscale import median_distance, standard_deviations, without_sentinels
 from kmedist.kernels.microaggregation import MIN_GROUP_ROWS, microaggregate, middle_means
 from kmedist.loops.columns import N_KNOTS, interpolate_columns
 from kmedist.loops.landmarks import landmark_sums
@@ -33,11 +33,14 @@ FittedArrays = dict[str, np.ndarray]
 
 
 def fit_scalings(points: np.ndarray, weights: np.ndarray, seed: int) -> FittedArrays:
-    """Both scalings and their landmarks, from a weighted sample of distinct points."""
+    """Fit both scalings and their landmarks to distinct (n, d) points with (n,) weights."""
     knots, scores = zip(*(_safe_knots(column, weights) for column in points.T), strict=True)
+    # Outliers count in full in the spreads, which keeps them from taking all the landmarks. A
+    # column that they hide is still seen on the normal scale. Sentinels are no measurements.
+    measured = np.column_stack([without_sentinels(column, weights) for column in points.T])
     arrays = {
         "center": middle_means(points),
-        "spreads": _deviations(points, weights),
+        "spreads": standard_deviations(measured, weights),
         "knots": np.array(knots),
         "scores": np.array(scores),
     }
@@ -53,7 +56,10 @@ def fit_scalings(points: np.ndarray, weights: np.ndarray, seed: int) -> FittedAr
 
 
 def _rescale(points: np.ndarray, scaling: str, arrays: FittedArrays) -> np.ndarray:
-    """Standard scores; or normal scores, Φ⁻¹ of the mid-rank, which have no skew or outliers."""
+    """Turn (n, d) points into standard scores, or into normal scores.
+
+    A normal score is Φ⁻¹ of a value's mid-rank, so it has no skew and no outliers.
+    """
     if scaling == NORMAL:
         return interpolate_columns(points, arrays["knots"], arrays["scores"])
     scaled = points - arrays["center"]
@@ -61,23 +67,8 @@ def _rescale(points: np.ndarray, scaling: str, arrays: FittedArrays) -> np.ndarr
     return np.clip(scaled, -_STANDARD_REACH, _STANDARD_REACH, out=scaled)
 
 
-def _deviations(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each column's standard deviation, or 1 where it is constant.
-
-    Outliers count in full, which keeps them from taking all the landmarks. A column that they hide
-    here is still seen on the normal scale. Sentinels are no measurements, and do not count.
-    """
-    points = np.column_stack([without_sentinels(column, weights) for column in points.T])
-    ranges = np.ptp(points, axis=0)
-    # Dividing by the range first keeps the squares of very large or very small units finite.
-    units = (points - points[0]) / np.where(ranges > 0, ranges, 1)
-    units -= np.average(units, axis=0, weights=weights)
-    deviations = ranges * np.sqrt(np.average(units**2, axis=0, weights=weights))
-    return np.where(deviations > 0, deviations, 1)
-
-
 def rank_knots(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A few of a column's values, about evenly spread in normal score, and those scores."""
+    """Choose a few of a column's values, evenly spread in normal score. Return both."""
     return _thinned(*_normal_scores(column, weights))
 
 
@@ -127,10 +118,11 @@ def _thinned(values: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.nda
 def _spread_landmarks(
     points: np.ndarray, weights: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """k-means++ seeding, which reaches thin regions too. Any first few are well spread.
+    """Choose landmarks among (n, d) points by k-means++ seeding, which reaches thin regions too.
 
-    Candidates are drawn in batches, so that one product updates all the distances. Each is kept
-    with the share of its odds that the batch's earlier ones leave it, which makes the draws exact.
+    Any first few of them are well spread. Candidates are drawn in batches, so that one product
+    updates all the distances. Rejection sampling against the batch's earlier candidates makes the
+    draws exact.
     """
     norms = np.einsum("ij,ij->i", points, points)
 
@@ -145,8 +137,11 @@ def _spread_landmarks(
 
     chosen = rng.choice(len(points), 1, p=weights / weights.sum())
     nearest = squared_between(chosen, slice(None))[0]
-    while len(chosen) < _N_LANDMARKS and (odds := nearest * weights).any():
-        drawn = rng.choice(len(points), _LANDMARKS_AT_ONCE, p=odds / odds.sum())
+    while len(chosen) < _N_LANDMARKS:
+        chances = nearest * weights
+        if not chances.any():
+            break
+        drawn = rng.choice(len(points), _LANDMARKS_AT_ONCE, p=chances / chances.sum())
         limits = rng.random(len(drawn)) * nearest[drawn]
         is_too_near = squared_between(drawn, drawn) <= limits[:, None]
         kept = [0]
@@ -159,7 +154,7 @@ def _spread_landmarks(
 
 
 def _median_spacing(landmarks: np.ndarray) -> float:
-    """The median distance from a landmark to the nearest other one."""
+    """Find the median distance from a landmark to the nearest other one."""
     if len(landmarks) < 2:
         return 1.0
     squared = squared_distances(landmarks, landmarks)
@@ -181,6 +176,7 @@ class Landmarks:
 
     @property
     def with_gaussians(self) -> np.ndarray:
+        """The first landmarks, at which the views of shape evaluate their Gaussian kernels."""
         return self.points[:_N_GAUSSIAN_LANDMARKS]
 
 
@@ -202,7 +198,7 @@ class ScaledBlock:
         return self.points, self._block.weights, self._block.offsets
 
     def reduce(self, values: np.ndarray) -> np.ndarray:
-        """Σ w · value over each bag."""
+        """Compute Σ w · value over each bag, from (n, k) values, as (bags, k)."""
         return self._block.reduce(values)
 
     @cached_property

@@ -1,4 +1,8 @@
-"""x"""
+"""Views: several embeddings of a bag, each of which sees another side of it.
+
+``View`` is their base class. Then come the views of single columns and of pairs of them, the views
+of distances to landmarks, and ``Views``, the feature map that sets them side by side.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -51,7 +55,7 @@ class View:
     """A scaling of the columns, features of each point, their weighted sum, and then a link.
 
     A subclass is registered once for each of its ``scalings``, as "<kind>_<scaling>". Stores name
-    their views, so a released one never changes: a better one takes a new kind.
+    their views, so the formula of a kind must never change: a better one takes a new kind.
 
     Links scale their results so that very different bags lie about 1 apart.
     """
@@ -78,14 +82,19 @@ class View:
 
     @property
     def suits_data(self) -> bool:
+        """Whether the view should be used on data with these columns."""
         return True
 
     def fit(self) -> FittedArrays:
-        """Any arrays that it needs beside the scalings'. Their names begin with its own."""
+        """Compute any arrays that the view needs beside the scalings'.
+
+        Their names must begin with the view's own.
+        """
         return {}
 
     @property
     def sum_width(self) -> int:
+        """The number of columns that ``sums`` gives."""
         raise NotImplementedError
 
     @property
@@ -94,15 +103,18 @@ class View:
         return self.sum_width
 
     def sums(self, block: ScaledBlock) -> np.ndarray:
-        """Σ w · features over each bag or part of a bag, as (bags, ``sum_width``)."""
+        """Compute Σ w · features over each bag or part of a bag, as (bags, ``sum_width``)."""
         raise NotImplementedError
 
     def link(self, sums: np.ndarray) -> np.ndarray:
-        """Whole bags' embeddings, from their sums."""
+        """Turn whole bags' (bags, ``sum_width``) sums into their (bags, ``width``) embeddings."""
         raise NotImplementedError
 
     def pull_back(self, sums: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """Turn each bag's gradient by its embedding into the gradient by its sums."""
+        """Apply the chain rule through ``link``, at these sums.
+
+        ``gradients`` is by each bag's embedding, (bags, ``width``). The result is by its sums.
+        """
         raise NotImplementedError
 
 
@@ -215,6 +227,7 @@ class Covariance(View, kind="covariance", scalings=(NORMAL,)):
         return np.hstack([block.reduce(block.points), products.reshape(len(products), -1)])
 
     def _spectra(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Find the eigenvalues and eigenvectors of each bag's regularised covariance."""
         d = self.n_columns
         means = sums[:, :d]
         covariances = sums[:, d:].reshape(-1, d, d) - means[:, :, None] * means[:, None, :]
@@ -321,7 +334,7 @@ class Presence(View, kind="presence"):
 
     @staticmethod
     def _power_mean(sums: np.ndarray) -> np.ndarray:
-        """1 + the squared soft distance. Three square roots are quicker than one eighth root."""
+        """Compute 1 + the squared soft distance. Three square roots are quicker than one eighth."""
         return 1 / np.sqrt(np.sqrt(np.sqrt(np.clip(sums, LEAST_CLOSENESS, 1))))
 
     def link(self, sums: np.ndarray) -> np.ndarray:
@@ -347,8 +360,9 @@ class Views(FeatureMap, name="views"):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "names", tuple(self.names))
-        for name in set(self.names) - VIEWS.keys():
-            raise OptionError(f"This version of kmedist has no view {name!r}. Upgrade kmedist.")
+        for name in self.names:
+            if name not in VIEWS:
+                raise OptionError(f"This version of kmedist has no view {name!r}. Upgrade kmedist.")
 
     def __repr__(self) -> str:
         if not self.is_fitted:
@@ -372,7 +386,7 @@ class Views(FeatureMap, name="views"):
         return self._with_views(views, RBF(lengthscales), dtype, arrays)
 
     def only(self, names: Iterable[str]) -> Self:
-        """The same map with fewer views, which spares computing the others."""
+        """Give the same map with only the named views, which spares computing the others."""
         names = tuple(names)
         if names not in self._parts:
             views = [self.views[name] for name in names]
@@ -394,7 +408,12 @@ class Views(FeatureMap, name="views"):
 
     @cached_property
     def views(self) -> dict[str, View]:
-        return {name: VIEWS[name][0](VIEWS[name][1], self.arrays) for name in self.names}
+        """The fitted views by name, in the order of their columns."""
+        views = {}
+        for name in self.names:
+            kind, scaling = VIEWS[name]
+            views[name] = kind(scaling, self.arrays)
+        return views
 
     @cached_property
     def columns(self) -> dict[str, slice]:
@@ -447,7 +466,7 @@ class Views(FeatureMap, name="views"):
         return embeddings
 
     def pull_back(self, sums: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """Turn each bag's gradient by its embedding into the gradient by its sums."""
+        """Apply the chain rule through every view's link, as ``View.pull_back`` does for one."""
         parts = [
             view.pull_back(sums[:, self._sum_columns[name]], gradients[:, self.columns[name]])
             for name, view in self.views.items()
