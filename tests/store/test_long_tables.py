@@ -12,7 +12,7 @@ import pytest
 import kmedist as km
 from kmedist import hashing
 from kmedist.errors import DataError
-from kmedist.read import replicates
+from kmedist.read import subjects
 from kmedist.store import columns, writer
 from kmedist.store.arrays import StoredArray
 
@@ -67,7 +67,7 @@ def test_they_are_the_same_in_any_subset(stored, keys, monkeypatch, tmp_path):
 
 def test_fitting_and_predicting_read_neither(stored, monkeypatch):
     _, late = stored
-    monkeypatch.setattr(replicates, "MAX_SEARCHED_BAGS", 100)
+    monkeypatch.setattr(subjects, "MAX_SEARCHED_BAGS", 100)
     reads = set()
     original = StoredArray.read
 
