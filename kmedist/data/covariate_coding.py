@@ -1,27 +1,35 @@
-"""Reading one covariate's values as numbers, dates or text, and coding them as columns."""
+"""Coding one covariate, such as age, site or the date of a visit, as columns of numbers.
+
+Words and dates are read as those of any other column are. The coding differs from that of
+measurements (``preprocessing``): there is only one value for each bag, so it can afford ranks,
+curves and marks of outliers, which keep a skewed value or a sentinel from spoiling a fit.
+"""
 
 import logging
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_list_like
 from scipy import special
 
-from kmedist.data import Collection
+from kmedist.data.collection import Collection
+from kmedist.data.dates import DATE, BadDateError, day_orders, parse_dates, settled_order
+from kmedist.data.spelling import MISSING_WORDS, Spellings, canonical_word
 from kmedist.errors import DataError, listing, warn
-from kmedist.read.numbers import MISSING_WORDS, without_zero_fraction
 
 log = logging.getLogger("kmedist")
 
 # Text keeps this many of its commonest values, and more of those that several bags share.
-_MOST_LEVELS = 100
+_MAX_RARE_LEVELS = 100
 _MAX_SHARED_LEVELS = 400
 _MIN_SHARING_BAGS = 3
-# Text with more distinct numbers than this is taken for numbers with a stray word.
-_MOST_NUMBERED_LEVELS = 10
+# Text with more distinct numbers or dates than this is taken for those, with a stray word.
+_MAX_NUMBERED_LEVELS = 10
+# A value is far if it is this many times as far from the centre as the bulk goes.
 _FAR_FACTOR = 3.0
 _N_QUANTILES = 32
 _N_COSINES = 24
@@ -29,6 +37,8 @@ _N_HARMONICS = 3
 # Values that lie apart from the rest are outliers only if they are at most this share of all.
 _MAX_OUTLIER_SHARE = 0.1
 _PERIODS_IN_DAYS = (365.2425, 7.0, 1.0)
+# Of what looks like a date, this may as well be a code: 12-3-45.
+_DASHED_CODE = r"\d{1,3}-\d\d?-\d{2,3}(?!\d)"
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,9 @@ class Covariate:
         Values that bags share so often that they may be names, as the numbers of batches are.
     periods
         For dates, the cycles that they span, in days.
+    day_order
+        For dates such as 22/02/2023, the order that training showed. It settles new dates that
+        show none.
     """
 
     name: str
@@ -67,24 +80,31 @@ class Covariate:
     outliers: list[list[float]] = field(default_factory=list)
     codes: list[float] = field(default_factory=list)
     periods: list[float] = field(default_factory=list)
+    day_order: str = ""
 
     @classmethod
     def fit(
         cls, name: str, column: pd.Series, is_bag_size: bool, keeps_all_levels: bool = False
     ) -> Self:
+        """Choose the coding of a column that has a value for each training bag.
+
+        Text keeps only its commonest values as levels, unless it ``keeps_all_levels``.
+        """
         if column.isna().all():
             raise DataError(f"The covariate {name!r} has no value in any bag. Leave it out.")
-        column = _with_dates(name, _single_values(name, column).infer_objects())
+        _refuse_lists(name, column)
+        column, day_order = _parse_if_dates(name, column.infer_objects())
         if column.nunique(dropna=False) == 1:
             log.info("The covariate %r is the same in every bag, so it can add nothing.", name)
         if column.dtype.kind in "iufMm":
-            return cls._from_numbers(name, column, is_bag_size)
-        counts = _as_words(column).value_counts().sort_index()
+            return replace(cls._from_numbers(name, column, is_bag_size), day_order=day_order)
+        counts = _as_levels(column).value_counts().sort_index()
         if _are_measurements(name, counts):
             return cls._from_numbers(name, column, is_bag_size)
-        n_shared = (counts >= _MIN_SHARING_BAGS).sum()
-        n_kept = None if keeps_all_levels else np.clip(n_shared, _MOST_LEVELS, _MAX_SHARED_LEVELS)
-        commonest = counts.sort_values(ascending=False, kind="stable").index[:n_kept]
+        commonest = counts.sort_values(ascending=False, kind="stable").index
+        if not keeps_all_levels:
+            n_shared = (counts >= _MIN_SHARING_BAGS).sum()
+            commonest = commonest[: np.clip(n_shared, _MAX_RARE_LEVELS, _MAX_SHARED_LEVELS)]
         return cls(name, levels=sorted(commonest))
 
     @classmethod
@@ -98,10 +118,12 @@ class Covariate:
         low, high = _bulk_range(np.unique(known))
         bulk = known[(low <= known) & (known <= high)]
         center = float(bulk.mean())
+        # Dividing by the range first keeps the squares of tiny or huge numbers within float64.
         spread = float((high - low) * np.std((bulk - center) / (high - low)))
         sides = [(side - center) / spread for side in (known[known < low], known[known > high])]
         values = np.sort((bulk - center) / spread)
         quantiles = np.unique(np.quantile(values, np.linspace(0, 1, _N_QUANTILES + 1)))
+        # Twice each quantile's mid-rank, so that tied values share one rank.
         places = np.searchsorted(values, quantiles) + np.searchsorted(values, quantiles, "right")
         distinct = np.unique(values)
         are_codes = 2 < len(distinct) <= min(len(values) / _MIN_SHARING_BAGS, _MAX_SHARED_LEVELS)
@@ -119,24 +141,37 @@ class Covariate:
             periods=_spanned_periods(bulk) if column.dtype.kind == "M" else [],
         )
 
+    def to_json(self) -> dict[str, Any]:
+        """Return the attributes to store, from which the constructor makes it again."""
+        attributes = asdict(self)
+        # Left out where it is not used, so that it changes no other model's fingerprint.
+        if not self.day_order:
+            del attributes["day_order"]
+        return attributes
+
     def values(self, data: Collection) -> np.ndarray:
-        """Standardised numbers, with NaN for gaps; or positions in ``levels``, with −1 for none."""
+        """Return one number for each bag, as an (n,) array that the other methods take.
+
+        A number or a date is standardised, with NaN for a gap. Text gives its position in
+        ``levels``, or −1 if it is none of them.
+        """
         column = pd.Series(data.sizes) if self.is_bag_size else data.meta[self.name]
         return self.values_of(column, data.ids)
 
     def values_of(self, column: pd.Series, ids: np.ndarray) -> np.ndarray:
-        """The ``values`` of a column, whose bags have these ids."""
-        column = _single_values(self.name, column)
+        """Return the ``values`` of a column. The bags' ``ids`` are only for warnings."""
+        _refuse_lists(self.name, column)
         if self.levels is None:
-            numbers = _as_numbers(self.name, _with_dates(self.name, column))
+            column, _ = _parse_if_dates(self.name, column, self.day_order)
+            numbers = _as_numbers(self.name, column)
             if np.isnan(numbers).any() and not self.has_gaps:
                 self._warn_of_unseen(f"no value for bag {listing(ids[np.isnan(numbers)], 3)}")
             values = (numbers - self.center) / self.spread
             self._warn_of_far(ids, values)
             return values
-        words = _as_words(column)
+        words = _as_levels(column, self.levels)
         codes = pd.Index(self.levels).get_indexer(words)
-        if (codes < 0).any() and len(self.levels) < _MOST_LEVELS:
+        if (codes < 0).any() and len(self.levels) < _MAX_RARE_LEVELS:
             self._warn_of_unseen(f"the value {listing(words[codes < 0].unique(), 3)}")
         return codes.astype(np.float64)
 
@@ -150,6 +185,7 @@ class Covariate:
         return _FAR_FACTOR * max(self.reach, 1)
 
     def _are_outliers(self, values: np.ndarray) -> np.ndarray:
+        """Mark the ``values`` that lie among the outliers that training had."""
         spans = np.reshape(self.outliers, (-1, 2))
         return np.logical_or.reduce((spans[:, :1] <= values) & (values <= spans[:, 1:]))
 
@@ -171,10 +207,11 @@ class Covariate:
         )
 
     def columns(self, values: np.ndarray) -> np.ndarray:
-        """Code some ``values`` as a few columns, in which two bags are about as far apart as √2.
+        """Code (n,) ``values`` as (n, k) columns, in which two bags are about √2 apart.
 
-        A number gives itself and its normal score, which no skew can distort; a date also its
-        place in each cycle. Last come the marks of any gaps and outliers.
+        Text is one-hot encoded. A number gives itself and its normal score, which no skew can
+        distort. A date also gives its place in each cycle. Last come the indicators of any gaps
+        and outliers.
         """
         if self.levels is not None:
             return values[:, None] == np.arange(len(self.levels))
@@ -191,9 +228,10 @@ class Covariate:
         return np.column_stack(columns)
 
     def details(self, values: np.ndarray) -> list[np.ndarray]:
-        """Code a number's ``values`` finely, as a block of columns for each way it may matter.
+        """Code a number's (n,) ``values`` finely, as an (n, k) block for each way it may matter.
 
-        Those are a curve or a threshold, each cycle of a date, and each of its ``codes`` apart.
+        The blocks are a cosine basis of its rank, which fits curves and thresholds; the harmonics
+        of each cycle of a date; and a one-hot encoding of any ``codes``.
         """
         if len(self.quantiles) < 3:
             return []
@@ -216,7 +254,7 @@ class Covariate:
         return np.nan_to_num(np.interp(values, self.quantiles, self.ranks), nan=0.5)
 
     def waves(self, values: np.ndarray, period: float, n_harmonics: int) -> np.ndarray:
-        """Give the sines and cosines of dates in one cycle. Those of a gap are 0."""
+        """Return the (n, 2 × n_harmonics) Fourier features of dates in a cycle. A gap has zeros."""
         days = self.center + self.spread * values
         angles = 2 * np.pi * np.outer(days / period, np.arange(1, n_harmonics + 1))
         return np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)])) / n_harmonics**0.5
@@ -253,8 +291,8 @@ def _spanned_periods(days: np.ndarray) -> list[float]:
     ]
 
 
-def _single_values(name: str, column: pd.Series) -> pd.Series:
-    """Return the column, or refuse it if some bag has a list or a dictionary in it."""
+def _refuse_lists(name: str, column: pd.Series) -> None:
+    """Refuse a column in which some bag has a list or a dictionary."""
     if column.dtype.kind in "OV" and infer_dtype(column) != "string":
         for value in column:
             if is_list_like(value):
@@ -262,37 +300,55 @@ def _single_values(name: str, column: pd.Series) -> pd.Series:
                     f"The covariate {name!r} has several values for a bag, such as {value!r:.60}. "
                     "Give each item a column of its own, or join the items as text."
                 )
-    return column
 
 
 def _as_words(column: pd.Series) -> pd.Series:
-    """Text in one spelling, whichever type a reader gave it."""
+    """Convert a column of any type to text, with "" for a gap."""
     codes, distinct = pd.factorize(column)
-    words = [without_zero_fraction(str(value).strip()) for value in distinct]
+    words = [canonical_word(str(value).strip()) for value in distinct]
     words = ["" if word in MISSING_WORDS else word for word in words]
-    words = [word.lower() if word.lower() in ("true", "false") else word for word in words]
+    # The last entry is the one that a gap's code picks.
     return pd.Series(np.array([*words, ""], object)[codes])
 
 
-def _with_dates(name: str, column: pd.Series) -> pd.Series:
-    """The column, or its dates if it is text such as 2020-02-14."""
+def _as_levels(column: pd.Series, known: Sequence[str] = ()) -> pd.Series:
+    """Convert a column to text with one spelling for each value: a ``known`` one, if it has one."""
+    words = _as_words(column).to_numpy()
+    spellings = Spellings.from_words(words[words != ""], filter(None, known))
+    return pd.Series(spellings.respell_all(words))
+
+
+def _parse_if_dates(name: str, column: pd.Series, usual_order: str = "") -> tuple[pd.Series, str]:
+    """Parse a column if it holds dates as text, and return it with the order of day and month.
+
+    Any other column is returned as it is. ``usual_order`` holds if no date shows the order.
+    """
     if column.dtype.kind != "O":
-        return column
+        return column, ""
     words = _as_words(column)
-    known = pd.Series(words[words != ""].unique(), dtype=object)
-    if known.empty:
-        return column
-    if known.str.match(r"\d\d?[/.]\d\d?[/.]\d\d(\d\d)?\b").all():
+    codes, distinct = pd.factorize(words.where(words != ""))
+    is_date = np.array([_is_date(word) for word in distinct], bool)
+    strays = distinct[~is_date]
+    if len(strays) == len(distinct):
+        return column, ""
+    if len(strays):
+        if is_date.sum() <= max(len(strays), _MAX_NUMBERED_LEVELS):
+            return column, ""
+        raise _stray_words(name, strays, "dates")
+    order = settled_order(day_orders(distinct)) or usual_order
+    try:
+        times = parse_dates(list(distinct), order, utc=True)
+    except BadDateError as error:
         raise DataError(
-            f"The covariate {name!r} has dates such as {known[0]!r}, whose day and month could "
-            "be either way round. Write them as YYYY-MM-DD."
-        )
-    if not known.str.match(r"\d{4}-\d\d-\d\d").all():
-        return column
-    dates = pd.to_datetime(words, format="ISO8601", utc=True, errors="coerce")
-    if (is_stray := dates.isna() & (words != "")).any():
-        raise _not_a_number(name, words[is_stray].unique())
-    return dates
+            f"The covariate {name!r} has the date {distinct[error.position]!r}, which is no day of "
+            "the calendar, or could be read in two ways. Write the dates as YYYY-MM-DD, or give "
+            f"the format of a label table's column, as in --dates '{name}=%d/%m/%y'."
+        ) from None
+    return pd.Series(np.append(times, np.datetime64("NaT"))[codes]), order
+
+
+def _is_date(word: str) -> bool:
+    return bool(re.fullmatch(DATE, word)) and not re.match(_DASHED_CODE, word)
 
 
 def _are_measurements(name: str, counts: pd.Series) -> bool:
@@ -303,15 +359,15 @@ def _are_measurements(name: str, counts: pd.Series) -> bool:
     words = counts.index[counts.index != ""]
     numbers = pd.to_numeric(words, errors="coerce")
     strays = words[numbers.isna()]
-    if len(words) - len(strays) <= max(len(strays), _MOST_NUMBERED_LEVELS):
+    if len(words) - len(strays) <= max(len(strays), _MAX_NUMBERED_LEVELS):
         return False
     if len(strays):
-        raise _not_a_number(name, strays)
+        raise _stray_words(name, strays)
     return bool((numbers % 1).any() or (counts[words] == 1).any())
 
 
 def _as_numbers(name: str, column: pd.Series) -> np.ndarray:
-    """Numbers in float64, with NaN for gaps. Dates and durations count in days."""
+    """Convert a column to float64, with NaN for gaps. Dates and durations count in days."""
     if column.dtype.kind == "M":
         column = column - pd.Timestamp(0, tz=column.dt.tz)
     if column.dtype.kind == "m":
@@ -321,15 +377,15 @@ def _as_numbers(name: str, column: pd.Series) -> np.ndarray:
         column = pd.to_numeric(words, errors="coerce")
         is_stray = column.isna() & (words != "")
         if is_stray.any():
-            raise _not_a_number(name, words[is_stray].unique())
+            raise _stray_words(name, words[is_stray].unique())
     numbers = column.to_numpy(np.float64, na_value=np.nan)
     if np.isinf(numbers).any():
-        raise _not_a_number(name, ["inf"])
+        raise _stray_words(name, ["inf"])
     return numbers
 
 
-def _not_a_number(name: str, words: Sequence[str]) -> DataError:
+def _stray_words(name: str, words: Sequence[str], kind: str = "numbers") -> DataError:
     return DataError(
-        f"The covariate {name!r} holds numbers, but also {listing(words, 3)}. Mend that, or list "
+        f"The covariate {name!r} holds {kind}, but also {listing(words, 3)}. Mend that, or list "
         "it in na_values (--na-values) if it means a missing value."
     )

@@ -1,7 +1,11 @@
-"""What is known of whole bags, such as age and sex, as the features of one more kernel."""
+"""Covariates: what is known of whole bags, such as age and sex, for a model to use beside points.
+
+This finds the named columns, and turns them together into the features of one more kernel.
+``covariate_coding`` codes each one.
+"""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Self, TypeAlias
 
@@ -9,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from kmedist.compute.execution import compute
-from kmedist.data import Bags, Collection
 from kmedist.data.bag_columns import bag_column, spelling_among, with_bag_columns
 from kmedist.data.bag_table import Header
+from kmedist.data.bags import Bags
+from kmedist.data.collection import Collection
 from kmedist.data.covariate_coding import Covariate
 from kmedist.data.moments import means_and_deviations
 from kmedist.data.sampling import choose_bags, distinct_points
@@ -22,10 +27,12 @@ from kmedist.store.generation import Generation
 
 CovariateNames: TypeAlias = str | Sequence[str] | None
 
+# The covariate that counts a bag's points.
 BAG_SIZE = "size"
 _N_LANDMARKS = 128
 _SAMPLE_BAGS = 1024
 _ROWS_AT_ONCE = 2**14
+# Pairs of covariates are multiplied until their products have this many columns.
 _MAX_PRODUCTS = 256
 _MAX_EMPHASES = 10
 _FINE_WEIGHT = 0.5
@@ -34,7 +41,7 @@ _RECEDING_FACTOR = 0.1
 
 
 def covariate_names(covariates: CovariateNames) -> list[str]:
-    """The checked names in an estimator's ``covariates``."""
+    """Check an estimator's ``covariates``, and return them as a list of distinct names."""
     if covariates is None:
         return []
     is_list = isinstance(covariates, list | tuple | np.ndarray | pd.Index)
@@ -48,7 +55,7 @@ def covariate_names(covariates: CovariateNames) -> list[str]:
 
 
 def covariate_table(data: Collection, names: Sequence[str]) -> pd.DataFrame:
-    """The named covariates of each bag, as they were given."""
+    """Return a frame with a row for each bag and a column for each covariate, not yet coded."""
     _refuse_labels(data, names)
     columns = _columns_among(names, data)
     table = with_bag_columns(data, columns, "covariate").meta[columns].reset_index(drop=True)
@@ -59,21 +66,30 @@ def covariate_table(data: Collection, names: Sequence[str]) -> pd.DataFrame:
 
 
 def counts_points(names: Sequence[str], data: Collection) -> bool:
-    """Whether one of these covariates is the number of a bag's points."""
+    """Say whether one of these covariates is the number of a bag's points."""
     return len(_columns_among(names, data)) < len(names)
 
 
 def _columns_among(names: Sequence[str], data: Collection) -> list[str]:
-    """``size`` is the number of a bag's points, unless the bags have a column of that name."""
+    """Return the names that are columns: all but ``size``, unless the bags have such a column."""
     return [name for name in names if name != BAG_SIZE or bag_column(data, name) is not None]
 
 
 @dataclass(frozen=True, eq=False)
 class Covariates:
-    """Features of the covariates, in blocks. No label is used.
+    """A fitted map from the bags' covariates to features. No label is used.
 
-    The blocks are their columns, an RBF kernel on those, each covariate's ``details``, and the
-    products of the columns of each of the ``pairs`` of members.
+    The features come in blocks: the covariates' columns, Nyström features of an RBF kernel on
+    those columns, each covariate's ``details``, and the interactions of pairs of covariates.
+
+    Attributes
+    ----------
+    members
+        The coding of each covariate.
+    kernel, landmarks, whitening
+        The Nyström map, which is ``kernel.matrix(columns, landmarks) @ whitening``.
+    pairs
+        The positions in ``members`` of each two covariates whose columns are multiplied.
     """
 
     members: list[Covariate]
@@ -84,6 +100,7 @@ class Covariates:
 
     @classmethod
     def fit(cls, data: Collection, names: list[str], seed: int) -> Self:
+        """Code the named covariates of the training bags, and choose landmarks among them."""
         table = covariate_table(data, names)
         columns = _columns_among(names, data)
         data = with_bag_columns(data, columns, "covariate")
@@ -107,18 +124,19 @@ class Covariates:
         return [member.name for member in self.members if not member.is_bag_size]
 
     def added_to(self, data: Collection) -> Collection:
-        """The data with the covariates in its ``meta``. Any that is missing is named."""
+        """Return the data with the covariates in its ``meta``, or refuse it if it lacks one."""
         return with_bag_columns(data, self.column_names, "covariate")
 
     def values(self, data: Collection) -> np.ndarray:
-        """A number for each bag and covariate, from which workers can make the ``features``."""
+        """Return a (bags, covariates) array, from which workers can make the ``features``."""
         return _values(self.members, self.added_to(data))
 
     def columns(self, values: np.ndarray) -> np.ndarray:
-        """Some ``values`` as a plain table: standardised numbers, and one-hot text."""
+        """Code (bags, covariates) ``values`` plainly: standardised numbers, and one-hot text."""
         return _columns(self.members, values)
 
     def features(self, values: np.ndarray) -> np.ndarray:
+        """Map (bags, covariates) ``values`` to all the (bags, features)."""
         return np.hstack(self._blocks(values))
 
     def _blocks(self, values: np.ndarray) -> list[np.ndarray]:
@@ -134,27 +152,28 @@ class Covariates:
         return blocks
 
     def emphases(self) -> list[np.ndarray]:
-        """List factors on the ``features``, among which held-out bags choose.
+        """List (features,) vectors of scale factors, among which held-out bags choose.
 
         One penalty cannot suit every block. So beside equal factors, each block in turn leads with
         the columns, while the others recede.
         """
         widths = [block.shape[1] for block in self._blocks(np.zeros((1, len(self.members))))]
-        owners = np.repeat(np.arange(len(widths)), widths)
-        # Many pairs lead together.
-        owners = np.minimum(owners, max(_MAX_EMPHASES, len(widths) - len(self.pairs)))
-        receding = np.where(owners == 0, 1, _RECEDING_FACTOR)
-        leading = [np.where(owners == i, _LEADING_FACTOR, receding) for i in np.unique(owners)]
-        return [np.ones(len(owners)), *leading]
+        block_of = np.repeat(np.arange(len(widths)), widths)
+        # Beyond the limit, the remaining pairs count as one block.
+        block_of = np.minimum(block_of, max(_MAX_EMPHASES, len(widths) - len(self.pairs)))
+        receding = np.where(block_of == 0, 1, _RECEDING_FACTOR)
+        leading = [np.where(block_of == i, _LEADING_FACTOR, receding) for i in np.unique(block_of)]
+        return [np.ones(len(block_of)), *leading]
 
     def scores(self, data: Collection, coef: np.ndarray) -> np.ndarray:
-        """The (bags, machines) products of the bags' features and rows of coefficients."""
+        """Multiply the bags' features by (machines, features) ``coef``, giving (bags, machines)."""
         batches = np.split(self.values(data), range(_ROWS_AT_ONCE, len(data), _ROWS_AT_ONCE))
         return np.vstack([self.features(batch) @ coef.T for batch in batches])
 
     def header(self) -> Header:
+        """Return the attributes and small arrays that a model's store holds of this."""
         attributes = {
-            "covariates": [asdict(member) for member in self.members],
+            "covariates": [member.to_json() for member in self.members],
             "covariate_lengthscale": self.kernel.lengthscale,
             "covariate_pairs": self.pairs,
         }
@@ -165,6 +184,7 @@ class Covariates:
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self | None:
+        """Read what ``header`` stored, or return None for a model without covariates."""
         if "covariates" not in stored.attributes:
             return None
         return cls(
@@ -198,7 +218,7 @@ def _refuse_measured_size(data: Collection) -> None:
 
 
 def row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Multiply each column of one matrix by each column of another."""
+    """Multiply each column of an (n, a) matrix by each of an (n, b) one, giving (n, a × b)."""
     return (first[:, :, None] * second[:, None, :]).reshape(len(first), -1)
 
 
