@@ -5,7 +5,7 @@ from typing import Any
 from kmedist.data import Bags, Embeddings, Gaussians, Gram
 from kmedist.data.coreset import Coreset
 from kmedist.errors import StoreError
-from kmedist.read.replicates import with_stored_subjects
+from kmedist.read.subjects import with_stored_subjects
 from kmedist.store.generation import Generation, open_store
 from kmedist.typing import PathLike
 

@@ -31,7 +31,7 @@ def open_cohort(
 
 def _readings(reading: Reading, model: "Model") -> list[Reading]:
     """The flags, completed from the model's recipe less and less."""
-    from kmedist.read.name_pattern import NamePattern
+    from kmedist.read.bag_names import NamePattern
     from kmedist.read.names import Names
     from kmedist.read.options import carried_for
 

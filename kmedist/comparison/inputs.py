@@ -24,8 +24,8 @@ from kmedist.read.files import is_path
 from kmedist.read.frames import is_frame
 from kmedist.read.inputs import as_collection, as_table
 from kmedist.read.options import ReadOptions
-from kmedist.read.replicates import MAX_SEARCHED_BAGS, with_found_subjects, with_subjects
-from kmedist.read.unlisted_subjects import subjects_in_ids
+from kmedist.read.subject_rules import subjects_in_ids
+from kmedist.read.subjects import MAX_SEARCHED_BAGS, with_found_subjects, with_subjects
 from kmedist.store.location import Location
 
 Side = Distributions | Table

@@ -9,6 +9,7 @@ from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, add_task, unique_name
 from kmedist.errors import DataError, LabelKeyError, listing, warn
 from kmedist.read import limits
+from kmedist.read.bag_names import NamePattern
 from kmedist.read.cells import ColumnCells
 from kmedist.read.derived import Derivation, VectorItems, vector_length
 from kmedist.read.files import PART_NAME
@@ -16,7 +17,6 @@ from kmedist.read.folders import is_parquet
 from kmedist.read.formats.delimited.parts import share_decimal_mark
 from kmedist.read.formats.registry import without_extension
 from kmedist.read.frames import PartitionPart
-from kmedist.read.name_pattern import NamePattern
 from kmedist.read.names import Names, is_unnamed, tidy
 from kmedist.read.options import ReadOptions
 from kmedist.read.placed_parts import PlacedPart

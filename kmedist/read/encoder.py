@@ -7,11 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from kmedist.data.preprocessing import Preprocessor, TextColumn
+from kmedist.data.spelling import Spellings, count_words
 from kmedist.read.batches import Batch
 from kmedist.read.catalog import Catalog
 from kmedist.read.cells import as_objects, codes_of
 from kmedist.read.fitting import category_of, fit_preprocessor
-from kmedist.read.label_words import class_spellings, refuse_stray_words, respelled
+from kmedist.read.labels import check_label_words
 from kmedist.read.layout import Layout
 from kmedist.read.options import ReadOptions
 from kmedist.read.survey import Survey
@@ -40,7 +41,7 @@ class BatchEncoder:
     # The columns of each batch's matrix, some of which may have been set aside.
     number_names: list[str]
     # By label column of rows that stand alone, the spelling of each class.
-    spellings: dict[str, dict[str, str]]
+    spellings: dict[str, Spellings]
 
     @classmethod
     def fit(cls, layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptions) -> Self:
@@ -50,8 +51,9 @@ class BatchEncoder:
         for name in layout.roles["label"]:
             if layout.bag is None and not layout.per_row[name]:
                 labels = survey.sample.others[name]
-                refuse_stray_words(labels, name, catalog.decimal)
-                spellings[name] = class_spellings(labels, options.earlier_classes)
+                spellings[name] = check_label_words(
+                    count_words(labels), name, catalog.decimal, options.earlier_classes
+                )
         return cls(
             layout,
             fit_preprocessor(layout, survey, catalog, options),
@@ -93,7 +95,7 @@ class BatchEncoder:
         for name, is_number in self.layout.per_row.items():
             column = batch.carried[name] if is_number else as_objects(batch.text[name], blank="")
             if name in self.spellings:
-                column = respelled(column, self.spellings[name])
+                column = self.spellings[name].respell_all(column)
             arrays[self.array_name(name)] = column == 1 if self.layout.is_flag(name) else column
         return arrays
 

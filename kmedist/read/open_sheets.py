@@ -8,15 +8,14 @@ from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, add_task, add_value, unique_name
 from kmedist.errors import OptionError
 from kmedist.read import limits
+from kmedist.read.bag_names import NamePattern, partition_fields, pattern_fields
 from kmedist.read.channels import share_channel_names
 from kmedist.read.files import File
 from kmedist.read.formats.anndata.in_memory import is_anndata, open_anndata
 from kmedist.read.formats.base import Probe
 from kmedist.read.formats.registry import format_by_content, without_extension
 from kmedist.read.frames import as_frame, open_frame
-from kmedist.read.name_pattern import NamePattern
 from kmedist.read.options import ReadOptions
-from kmedist.read.path_fields import partition_fields, pattern_fields
 from kmedist.read.placed_parts import batched
 from kmedist.read.sheets import Sheet
 

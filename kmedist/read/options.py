@@ -10,9 +10,9 @@ from kmedist.data import Collection, Distributions
 from kmedist.data.recipes import FILLING, NO_GROUP, Recipe, recipe_of
 from kmedist.errors import OptionError, check_choice, check_integer, listing
 from kmedist.read.aggregates import AGGREGATES
+from kmedist.read.bag_names import NamePattern
 from kmedist.read.cells import DeclaredType
 from kmedist.read.files import is_path
-from kmedist.read.name_pattern import NamePattern
 from kmedist.read.names import folded
 
 if TYPE_CHECKING:

@@ -27,14 +27,14 @@ from kmedist.read.formats.anndata.tables import IN_OBS
 from kmedist.read.formats.delimited.parts import CutInQuotesError
 from kmedist.read.frames import TableSource, is_frame
 from kmedist.read.group_by import grouped_arrays
-from kmedist.read.label_table import LabelTable
+from kmedist.read.label_table import LabelTable, ListedFiles
 from kmedist.read.layout_plan import plan_layout
 from kmedist.read.open_sheets import sheet_in_memory, sheets_of_files
 from kmedist.read.options import ReadOptions
 from kmedist.read.recipe import make_recipe
 from kmedist.read.result import ReadResult
 from kmedist.read.revision import survey_and_revise
-from kmedist.read.roles import plan_roles
+from kmedist.read.roles import plan_catalog_roles
 from kmedist.read.summary import summarize
 
 # Sources up to this size are read here, so the workers need not see them.
@@ -63,7 +63,7 @@ def read(source: TableSource, options: ReadOptions, by_row: bool = False) -> Rea
     if is_frame(source) or is_anndata(source):
         listed = _ListedSource(source, [], False)
     else:
-        labelled = label_table.words if label_table and not options.bag else ()
+        labelled = ListedFiles(label_table, options) if label_table else ()
         listed = _ListedSource(None, *list_files(source, options.label_files, labelled))
     if listed.files and not listed.is_small:
         require_visible(listed.files[0].url)
@@ -109,7 +109,7 @@ def _read_catalog(
         raise OptionError("Rows that stand alone have no windows. Use read_bags.")
     if bag and is_anndata(source.in_memory):
         options = _with_cell_columns(options, catalog, bag)
-    roles = plan_roles(catalog, label_table, options)
+    roles = plan_catalog_roles(catalog, label_table, options)
     roles.in_data["carried"] = list(
         dict.fromkeys([*bag_fields(catalog, bag), *roles.in_data["carried"]])
     )

@@ -20,7 +20,7 @@ from kmedist.read.leaks import is_name_of_an_index
 from kmedist.read.names import is_unnamed
 from kmedist.read.options import ReadOptions
 from kmedist.read.plain import read_table, read_whole_table, with_written_columns
-from kmedist.read.subjects import is_name_of_a_subject
+from kmedist.read.subject_rules import is_name_of_a_subject
 from kmedist.read.summary import report
 
 _SAMPLE_ROWS = 1000

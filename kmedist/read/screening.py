@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 from kmedist.read import leaks
 from kmedist.read.bag_facts import has_several_rows, is_fact
 from kmedist.read.bag_totals import BagTotals
-from kmedist.read.bag_values import as_numbers_if_plain
 from kmedist.read.catalog import Catalog
 from kmedist.read.cells import codes_of
 from kmedist.read.formats.anndata.tables import IN_OBS
+from kmedist.read.labels import as_numbers_if_plain
 from kmedist.read.layout import Layout
 from kmedist.read.names import at_the_ends
 from kmedist.read.options import ReadOptions
 from kmedist.read.row_sample import RowSample
-from kmedist.read.subjects import is_name_of_a_subject, subject_of_rows
+from kmedist.read.subject_rules import is_name_of_a_subject, subject_of_rows
 from kmedist.read.survey import Survey
 
 BAG_FACT = "one value in each bag, so it is in meta"

@@ -1,296 +1,227 @@
-"""Finding the column that says which examples are one subject's, so that they share a fold."""
+"""Grouping bags by their subject, so that one person's replicates and visits share a fold.
 
-import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+The reader does so for the columns that it sees, a job looks again once bags and labels have met,
+and a store does so when its appended parts are joined. ``subject_rules.py`` has the evidence.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import pyarrow as pa
 
-from kmedist.read.bag_facts import log_chance_of_agreement
-from kmedist.read.leaks import has_order_of, is_name_of_a_quantity, is_name_of_an_index
-from kmedist.read.names import words_of
-
-_NAME_OF_A_SUBJECT = re.compile(
-    r"(subject|subj|patient|person|participant|volunteer|donor|individual|animal|mouse|rat"
-    r"|customer|user) ?(id|no|nr|num|number|code|name)?|id|pid|ptid|u?subjid"
+from kmedist.data.bag_columns import bag_column
+from kmedist.data.bag_table import BagTable, groups_by
+from kmedist.data.collection import Collection
+from kmedist.data.recipes import NO_GROUP, Recipe
+from kmedist.data.timeline import timeline_of
+from kmedist.errors import DataError
+from kmedist.read.bag_names import NamePattern
+from kmedist.read.cells import as_objects, as_text
+from kmedist.read.derived import joined, key_name
+from kmedist.read.names import Names
+from kmedist.read.subject_rules import (
+    is_name_of_a_subject,
+    subject_of_bags,
+    subjects_by_response,
+    subjects_in_ids,
 )
-_NAME_OF_AN_OCCASION = re.compile(r"(.* )?(window|date|time|visit)( .*)?")
-_LOG_SIGNIFICANCE = np.log(1e-3)
-_MAX_NUMBERED_CLASSES = 20
-_MIN_SUBJECTS = 5
-# A column with fewer values may well be a batch or a category.
-MANY_SUBJECTS = 10
-# Examples whose labels differ count as one subject's if they are few, and their labels are alike.
-_MAX_MEAN_SIZE = 10
-_MIN_INTRACLASS_CORRELATION = 0.2
+from kmedist.store.columns import Column
+
+log = logging.getLogger("kmedist")
+
+AnyCollection = TypeVar("AnyCollection", bound=Collection)
+
+# Where stores of formats 1 and 2 have the key that several bags share in a label table.
+_KEY_COLUMN = "label_table_key"
+_MAX_COMBINED_PARTS = 4
+# Of more bags than this, the ids and ``meta`` stay in their store, unless a name shows subjects.
+MAX_SEARCHED_BAGS = 2**15
 
 
-@dataclass(frozen=True)
-class _Labels:
-    """The examples' labels, or the first of several, and their codes from 0."""
+def with_subjects(
+    table: BagTable,
+    recipe: Recipe,
+    others: Mapping[str, np.ndarray] | None = None,
+    covariates: Mapping[str, np.ndarray] | None = None,
+) -> tuple[BagTable, str | None]:
+    """Group the bags by their subject, and name its column, if one is found.
 
-    values: np.ndarray
-    codes: np.ndarray
-
-    @classmethod
-    def of(cls, labels: np.ndarray) -> Self:
-        values = labels.reshape(len(labels), -1)[:, 0]
-        return cls(values, pd.factorize(values, use_na_sentinel=False)[0])
-
-    @property
-    def are_numbers(self) -> bool:
-        return self.values.dtype.kind in "iuf"
-
-    @property
-    def n_values(self) -> int:
-        return int(self.codes.max()) + 1
-
-    @cached_property
-    def outcomes(self) -> np.ndarray:
-        """The ranks of numbers, or else whether each example is of the commonest class."""
-        if self.are_numbers and self.n_values > 2:
-            return pd.Series(self.values).rank().to_numpy()
-        return (self.codes == np.bincount(self.codes).argmax()).astype(np.float64)
-
-    @property
-    def are_responses(self) -> bool:
-        return self.are_numbers and (
-            self.n_values > _MAX_NUMBERED_CLASSES or not _are_whole(self.values)
-        )
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    """A column, and each example's subject by it as a code. A gap is a subject of its own."""
-
-    name: str
-    values: np.ndarray
-    codes: np.ndarray
-    sizes: np.ndarray
-
-    @classmethod
-    def of(cls, name: str, values: np.ndarray) -> Self:
-        codes, distinct = pd.factorize(values)
-        is_gap = codes < 0
-        codes[is_gap] = len(distinct) + np.arange(is_gap.sum())
-        return cls(name, values, codes, np.bincount(codes))
-
-    @property
-    def is_named(self) -> bool:
-        return is_name_of_a_subject(self.name)
-
-    @property
-    def is_text(self) -> bool:
-        return self.values.dtype.kind not in "biuf"
-
-    @property
-    def has_digits(self) -> bool:
-        distinct = pd.Series(self.values).dropna().unique()
-        return all(re.search(r"\d", str(value)) for value in distinct)
-
-    def one_each(self, codes: np.ndarray) -> np.ndarray | None:
-        """Give the one code that each subject's examples have, or None if some have two."""
-        chosen = np.empty(len(self.sizes), np.int64)
-        chosen[self.codes] = codes
-        return chosen if (chosen[self.codes] == codes).all() else None
-
-
-def is_name_of_a_subject(name: str) -> bool:
-    return _NAME_OF_A_SUBJECT.fullmatch(words_of(name)) is not None
-
-
-def subject_of_bags(
-    columns: Mapping[str, np.ndarray],
-    labels: np.ndarray | None,
-    label_key: str | None,
-    key_parts: Collection[str],
-) -> str | None:
-    """Name the column whose repeated values are subjects, if one is.
-
-    ``columns`` have a value for each bag. ``label_key`` is the one by which the labels were looked
-    up, and ``key_parts`` are those that make up the bags' ids. A column qualifies if it is that
-    key, has a subject's name, or goes with the label; and if it leaves enough subjects for folds.
+    It is looked for in ``meta`` and among ``others``, which have a value for each bag. One that
+    the recipe names comes first. ``covariates`` are as for ``subject_of_bags``.
     """
-    known = None if labels is None else _Labels.of(labels)
-    found = []
-    for candidate in _repeating(columns):
-        is_key = candidate.name == label_key
-        is_part = candidate.name in key_parts
-        if known is None:
-            qualifies = (is_key or candidate.is_named) and len(candidate.sizes) >= _MIN_SUBJECTS
-        else:
-            has_evidence = is_key or _is_subject(candidate, known, is_part)
-            qualifies = has_evidence and (
-                _are_surely_subjects(candidate, known)
-                or _allows_folds(candidate, known, is_key or is_part)
-            )
-        if qualifies:
-            found.append(candidate)
-
-    def preference(candidate: _Candidate) -> tuple[bool | int, ...]:
-        is_part = candidate.name in key_parts
-        is_key = candidate.name == label_key
-        return is_key, candidate.is_named, is_part, len(candidate.sizes), candidate.is_text
-
-    if not found:
-        return None
-    return _widest(max(found, key=preference), found, known).name
+    columns = {name: _as_ids(table.meta[name]) for name in table.meta_names} | dict(others or {})
+    names = Names(columns)
+    parts = names.split([recipe.get("bag") or ""])
+    if pattern := recipe.get("name_pattern"):
+        parts += NamePattern(pattern).fields
+    parts = list(dict.fromkeys(names.find_all(parts)))
+    combined = _combined_parts(columns, parts, has_window="window" in recipe)
+    columns |= combined
+    subject = Names(columns).find(recipe.get("subject") or "")
+    if subject is None:
+        key = names.find((recipe.get("label_key") or "").partition("=")[0])
+        subject = subject_of_bags(columns, table.labels, key, [*parts, *combined], covariates)
+    if subject is None:
+        return table, None
+    if subject not in table.meta_names:
+        table = table.with_meta({subject: columns[subject]})
+    return replace(table, groups=groups_by(columns[subject], table.ids)), subject
 
 
-def subject_of_rows(columns: Mapping[str, np.ndarray], labels: np.ndarray) -> str | None:
-    """Name the column of ids within which the label never varies, or of named subjects."""
-    known = _Labels.of(labels)
-    found = [candidate for candidate in _repeating(columns) if _groups_rows(candidate, known)]
-    if not found:
-        return None
-    first = max(found, key=lambda each: (each.is_named, each.is_text, len(each.sizes)))
-    return _widest(first, found, known).name
+def with_found_subjects(data: AnyCollection, covariates: Sequence[str] = ()) -> AnyCollection:
+    """Group labelled bags by any subject that they show, unless their groups are settled.
+
+    This is for jobs, whose bags and labels may never have met in a reader. ``covariates`` names the
+    columns that the job allows for. The reader did not know of them, so if it took one for the
+    subject, that is judged again.
+    """
+    recipe = data.recipe or Recipe()
+    if data.labels is None or recipe.get("subject") == NO_GROUP:
+        return data
+    columns = {name: bag_column(data, name) for name in covariates}
+    allowed_for = {
+        str(column.name or name): _as_ids(column)
+        for name, column in columns.items()
+        if column is not None
+    }
+    earlier = None
+    if allowed_for and _has_found_groups(data):
+        earlier = recipe["subject"]
+        data = data.with_table(replace(data.table, groups=None))
+        data.recipe = recipe | {"subject": None}
+    if data.groups is not None:
+        return data
+    are_few = len(data) <= MAX_SEARCHED_BAGS
+    names = data.table.meta_names
+    if names and (are_few or earlier or any(map(is_name_of_a_subject, names))):
+        table, subject = with_subjects(data.table, recipe | {"subject": None}, None, allowed_for)
+        if subject is not None:
+            if subject != earlier:
+                log.info("%s", note_on_subject(subject))
+            data = data.with_table(table)
+            if earlier:
+                data.recipe = recipe | {"subject": subject}
+            return data
+    if earlier:
+        log.info("%r is allowed for as a covariate, so its bags need not stay together.", earlier)
+    if not are_few or timeline_of(data) is not None:
+        return data
+    return _with_unnamed_subjects(data, allowed_for)
 
 
-def _groups_rows(candidate: _Candidate, labels: _Labels) -> bool:
-    # Among rows, a few words such as cat and dog are a category, whatever the column's name.
-    is_named = candidate.is_named and (
-        candidate.has_digits or len(candidate.sizes) >= MANY_SUBJECTS
+def _has_found_groups(data: Collection) -> bool:
+    """Say whether the bags' groups are those that a reader found, and not the user's own."""
+    subject = (data.recipe or {}).get("subject")
+    if data.groups is None or subject not in data.table.meta_names:
+        return False
+    return np.array_equal(data.groups, groups_by(_as_ids(data.meta[subject]), data.ids))
+
+
+def _with_unnamed_subjects(
+    data: AnyCollection, covariates: Mapping[str, np.ndarray]
+) -> AnyCollection:
+    """Group labelled bags by a part of their ids or by a shared response, if either shows any."""
+    assert data.labels is not None
+    subjects = subjects_in_ids(data.ids, data.labels, covariates)
+    shared = "a part of their ids"
+    # The rows of a table often share a response, and can be held out one by one.
+    if subjects is None and data.sizes.max() > 1:
+        subjects = subjects_by_response(data.ids, data.labels)
+        shared = "their exact response"
+    if subjects is None:
+        return data
+    log.info(
+        "Bags that share %s are taken for one subject's, and stay together in every split; --group "
+        "chooses a column, or none.",
+        shared,
     )
-    if not _fixes_label(candidate, labels):
-        has_enough = len(candidate.sizes) >= _MIN_SUBJECTS
-        if not (is_named and has_enough and _labels_are_alike(candidate, labels)):
-            return False
-    if is_named and _are_surely_subjects(candidate, labels):
-        return _are_ids(candidate, labels)
-    return _allows_folds(candidate, labels, is_declared=False) and _are_ids(candidate, labels)
+    return data.with_table(replace(data.table, groups=groups_by(subjects, data.ids)))
 
 
-def _are_surely_subjects(candidate: _Candidate, labels: _Labels) -> bool:
-    """Say whether a name shows subjects, even if they are too few for folds.
+def note_on_subject(name: str, examples: str = "Bags") -> str:
+    """Write the sentence that tells the user which column groups the examples."""
+    return (
+        f"{examples} with the same {name!r} stay together in every split; --group chooses another "
+        "column, or none."
+    )
 
-    It does not if the task is to tell who is who.
+
+def _as_ids(column: pd.Series) -> np.ndarray:
+    """Give a column's values. Those that cannot be compared, such as lists, become text."""
+    values = column.to_numpy()
+    if values.dtype == object and pd.api.types.infer_dtype(values).startswith("mixed"):
+        return column.map(str, na_action="ignore").to_numpy(object)
+    return values
+
+
+def _combined_parts(
+    columns: Mapping[str, np.ndarray], parts: list[str], has_window: bool
+) -> dict[str, np.ndarray]:
+    """Join some parts of the bags' ids, since patients may be numbered anew at each site."""
+    if len(parts) > _MAX_COMBINED_PARTS:
+        return {}
+    combined = {}
+    for count in range(2, len(parts) + has_window):
+        for chosen in combinations(parts, count):
+            combined[key_name(chosen)] = joined_ids([columns[name] for name in chosen])
+    return combined
+
+
+def joined_ids(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Join some (n,) columns into (n,) ids such as ``JFK|3``. A gap in any gives None."""
+    words = [as_text(pa.array(column, from_pandas=True)) for column in columns]
+    return as_objects(words[0] if len(words) == 1 else joined(words))
+
+
+def with_stored_subjects(data: AnyCollection, is_appended: bool) -> AnyCollection:
+    """Give stored bags the groups that could not be known, or were not made, when they were read.
+
+    Each part of an appended store may hold one visit of every subject.
     """
-    if not candidate.is_named or words_of(candidate.name) == "id":
-        return False
-    if not np.array_equal(candidate.codes, labels.codes):
-        return True
-    return labels.n_values < _MIN_SUBJECTS and not (candidate.values == labels.values).all()
+    recipe = data.recipe
+    if not recipe or data.groups is not None:
+        return data
+    subject = None
+    table = data.table
+    if "subject" not in recipe:
+        keys = _label_keys(table, recipe)
+        if keys is not None:
+            subject = subject_of_bags({_KEY_COLUMN: keys}, table.labels, _KEY_COLUMN, ())
+            table = replace(table, groups=groups_by(keys, table.ids))
+    elif is_appended and recipe["subject"] != NO_GROUP:
+        table, subject = with_subjects(table, recipe)
+        recipe = recipe | {"subject": subject}
+    if subject is None:
+        return data
+    grouped = data.with_table(table)
+    grouped.recipe = recipe
+    return grouped
 
 
-def _are_whole(values: np.ndarray) -> bool:
-    return values.dtype.kind != "f" or not (values % 1 > 0).any()
+def _label_keys(table: BagTable, recipe: Recipe) -> np.ndarray | None:
+    """Give the key under which each bag's label was looked up, or None if that is not known."""
+    if _KEY_COLUMN in table.meta_names:
+        return table.meta[_KEY_COLUMN].to_numpy(object)
+    return _keys_in_file_names(table.lazy_ids, recipe)
 
 
-def _repeating(columns: Mapping[str, np.ndarray]) -> list[_Candidate]:
-    """Give the columns of text or whole numbers in which some value repeats."""
-    candidates = (_Candidate.of(name, each) for name, each in columns.items() if _are_whole(each))
-    return [
-        candidate for candidate in candidates if 1 < len(candidate.sizes) < len(candidate.codes)
-    ]
-
-
-def _is_subject(candidate: _Candidate, labels: _Labels, is_key_part: bool) -> bool:
-    if is_key_part and candidate.one_each(labels.codes) is not None:
-        return True
-    if _fixes_label(candidate, labels):
-        return True
-    n_subjects = len(candidate.sizes)
-    if candidate.is_named:
-        return n_subjects >= _MIN_SUBJECTS
-    name = candidate.name
-    if "|" in name or is_name_of_a_quantity(name) or _NAME_OF_AN_OCCASION.fullmatch(words_of(name)):
-        return False
-    are_few = len(candidate.codes) <= _MAX_MEAN_SIZE * n_subjects
-    if n_subjects < MANY_SUBJECTS or not (is_key_part or are_few):
-        return False
-    has_ids = is_key_part or candidate.is_text or is_name_of_an_index(name)
-    return _labels_are_alike(candidate, labels) and (has_ids or _lack_order(candidate, labels))
-
-
-def _lack_order(candidate: _Candidate, labels: _Labels) -> bool:
-    """Say whether neighbouring numbers have unlike labels, as ids do and a measurement does not."""
-    means = pd.Series(labels.outcomes).groupby(candidate.values).mean().to_numpy()
-    # Independent means give twice the variance.
-    return bool(len(means) > 1 and np.mean(np.diff(means) ** 2) > means.var())
-
-
-def _fixes_label(candidate: _Candidate, labels: _Labels) -> bool:
-    """Say whether each subject has one label, and chance would not give that."""
-    codes = candidate.one_each(labels.codes)
-    return codes is not None and log_chance_of_agreement(codes, candidate.sizes) < _LOG_SIGNIFICANCE
-
-
-def _labels_are_alike(candidate: _Candidate, labels: _Labels) -> bool:
-    """Say whether labels vary clearly less within subjects than between them, by an F test."""
-    outcomes = labels.outcomes
-    n_subjects = len(candidate.sizes)
-    n_repeats = len(outcomes) - n_subjects
-    means = np.bincount(candidate.codes, outcomes) / candidate.sizes
-    within = np.square(outcomes - means[candidate.codes]).sum() / n_repeats
-    between = candidate.sizes @ np.square(means - outcomes.mean()) / (n_subjects - 1)
-    if not within or within > (1 - _MIN_INTRACLASS_CORRELATION) * outcomes.var(ddof=1):
-        return False
-    pvalue = special.fdtrc(n_subjects - 1, n_repeats, between / within)
-    return bool(pvalue < np.exp(_LOG_SIGNIFICANCE))
-
-
-def _allows_folds(candidate: _Candidate, labels: _Labels, is_declared: bool) -> bool:
-    """Say whether subjects can be held out while others like them stay in training.
-
-    They cannot if the column is the label in other words, or a site that has a class to itself.
-    Fewer will do for a column that ``is_declared`` in the options, or by its name.
-    """
-    is_declared = is_declared or candidate.is_named
-    n_subjects = len(candidate.sizes)
-    pairs = pd.unique(candidate.codes * labels.n_values + labels.codes)
-    has_enough = np.bincount(pairs % labels.n_values) >= (2 if is_declared else 3)
-    # A rare class with one subject is no reason to part the others' examples.
-    if has_enough.sum() >= 2 and has_enough[labels.codes].mean() >= 0.8:
-        return True
-    if not labels.are_numbers or labels.n_values < _MIN_SUBJECTS:
-        return False
-    if n_subjects < (_MIN_SUBJECTS if is_declared else MANY_SUBJECTS):
-        return False
-    is_copy = not candidate.is_text and has_order_of(candidate.values, labels.values)
-    if labels.are_responses:
-        return is_declared or not is_copy
-    # Whole numbers may be scores, or the names of classes.
-    return not is_copy and (candidate.is_named or n_subjects > labels.n_values)
-
-
-def _are_ids(candidate: _Candidate, labels: _Labels) -> bool:
-    """Say whether values that fix the label are ids, and not a measurement that it follows."""
-    if candidate.is_text:
-        return True
-    if np.isnan(candidate.values).any() or is_name_of_a_quantity(candidate.name):
-        return False
-    if candidate.is_named or is_name_of_an_index(candidate.name):
-        return True
-    n_subjects = len(candidate.sizes)
-    if n_subjects < MANY_SUBJECTS or n_subjects > 0.8 * len(candidate.codes):
-        return False
-    lie_together = np.count_nonzero(np.diff(candidate.codes)) == n_subjects - 1
-    _, firsts = np.unique(candidate.values, return_index=True)
-    if labels.are_responses:
-        responses = labels.values[firsts]
-        return bool(np.mean(np.diff(responses) ** 2) > responses.var() / 2)
-    codes = labels.codes[firsts]
-    random_changes = 1 - np.square(np.bincount(codes) / len(codes)).sum()
-    return bool(lie_together or np.mean(np.diff(codes) != 0) > random_changes / 2)
-
-
-def _widest(first: _Candidate, found: list[_Candidate], labels: _Labels | None) -> _Candidate:
-    """Go up from one subject to any that holds it, as from a slide to its patient."""
-    chosen = first
-    for wider in sorted(found, key=lambda candidate: -len(candidate.sizes)):
-        owners = chosen.one_each(wider.codes)
-        if owners is None or len(wider.sizes) == len(chosen.sizes):
-            continue
-        if wider.is_named:
-            chosen = wider
-        elif labels is not None and len(wider.sizes) >= MANY_SUBJECTS:
-            # Counting each subject once, so that two who are of one age do not become one.
-            _, firsts = np.unique(chosen.codes, return_index=True)
-            if _fixes_label(_Candidate.of(wider.name, owners), _Labels.of(labels.values[firsts])):
-                chosen = wider
-    return chosen
+def _keys_in_file_names(ids: Column, recipe: Recipe) -> np.ndarray | None:
+    """Read the key from the ids, if those are files' names and the key is one of their fields."""
+    name_pattern = recipe.get("name_pattern")
+    label_key = recipe.get("label_key")
+    if recipe.get("layout") != "files" or not name_pattern or not label_key:
+        return None
+    pattern = NamePattern(name_pattern)
+    field = Names(pattern.fields).find(label_key.partition("=")[0])
+    if field is None:
+        return None
+    try:
+        return np.array([pattern.fields_in(str(name))[field] for name in ids], dtype=object)
+    except DataError:
+        # The pattern may reach into folders that the ids leave out.
+        return None

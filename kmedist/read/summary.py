@@ -10,8 +10,8 @@ from kmedist.read.catalog import FILE, Catalog
 from kmedist.read.column_kinds import DATES, WINDOW_TIMES
 from kmedist.read.encoder import BatchEncoder
 from kmedist.read.layout import Layout
-from kmedist.read.replicates import note_on_subject
 from kmedist.read.screening import BAG_FACT
+from kmedist.read.subjects import note_on_subject
 from kmedist.read.survey import Survey
 
 # The ``summary`` of data that was read, which is also an entry of "inputs" in a command's JSON.

@@ -13,7 +13,7 @@ from kmedist.read.column_kinds import DATES, UNUSABLE, feature_kind, holds_plain
 from kmedist.read.layout import Layout, RoleColumns
 from kmedist.read.names import at_the_ends, is_unnamed
 from kmedist.read.numbers import MISSING_WORDS
-from kmedist.read.subjects import is_name_of_a_subject
+from kmedist.read.subject_rules import is_name_of_a_subject
 
 # Of a wide table, only so many columns at each end are looked at.
 _AT_AN_END = 24

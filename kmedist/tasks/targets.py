@@ -14,7 +14,7 @@ from kmedist.data.table import Table
 from kmedist.errors import DataError
 from kmedist.read.inputs import as_collection
 from kmedist.read.raw_frames import read_beside_labels
-from kmedist.read.replicates import with_found_subjects
+from kmedist.read.subjects import with_found_subjects
 from kmedist.solvers.problem import Problem
 from kmedist.store.columns import Column
 from kmedist.typing import DataLike

@@ -9,7 +9,7 @@ import pytest
 import kmedist as km
 from kmedist.comparison.inputs import as_inputs
 from kmedist.read.relabel import regrouped
-from kmedist.read.subjects import subject_of_bags
+from kmedist.read.subject_rules import subject_of_bags
 from kmedist.tasks.targets import with_targets
 
 PEOPLE = pd.DataFrame({"person": [f"p{i}" for i in range(8)], "status": [0, 1] * 4})
