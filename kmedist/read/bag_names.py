@@ -190,7 +190,7 @@ class IdMatcher:
     def _forms(self, entries: np.ndarray, exact: np.ndarray) -> Iterator[tuple[_Form, _Form]]:
         """Yield the pairs of forms in which to compare ids and entries, the strictest first."""
         yield without_zero_fraction, without_zero_fraction
-        # The ids in a column may be the names of files too, if that is what keeps all from matching.
+        # The ids in a column may be files' names too, if that is what keeps all from matching.
         are_files = self._are_files or (
             (exact < 0).all() and (self._have_extensions or _all_have_extensions(entries))
         )

@@ -309,7 +309,7 @@ def _with_key(
 def _matched_columns(
     table: LabelTable, match: RowMatch, used: Sequence[str]
 ) -> dict[str, BagColumn]:
-    """Give the bags' cells in each column. Rows of one bag must agree in those that are ``used``."""
+    """Give the bags' cells in each column. A bag's rows must agree in those that are ``used``."""
     columns = {}
     for name, cells in table.columns.items():
         if name in used and match.conflict(cells):

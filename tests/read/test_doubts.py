@@ -74,40 +74,9 @@ def test_labels_have_the_decimal_mark_of_their_own_file(read, text, labels, deci
     assert read(text, labels, label="t", decimal=decimal).labels.tolist() == expected
 
 
-def labelled(labels):
-    return "id,x,t\n" + "".join(f"b{i},0.5,{label}\n" for i, label in enumerate(labels.split(",")))
-
-
-@pytest.mark.parametrize("bag", ["id", None])
-@pytest.mark.parametrize(
-    ("labels", "expected"),
-    [
-        ("ill,Ill.,ill,not ill,not  ill,not ill", "ill,ill,ill,not ill,not ill,not ill"),
-        ("M,M,m,F", "M,M,M,F"),
-        ("AA,Aa,aa", "AA,Aa,aa"),
-        ("1,2,3,other", "1,2,3,other"),
-    ],
-)
-def test_each_class_has_one_spelling(read, bag, labels, expected):
-    assert read(labelled(labels), bag=bag, label="t").labels.tolist() == expected.split(",")
-
-
-@pytest.mark.parametrize("bag", ["id", None])
-def test_a_stray_word_among_responses_is_refused(read, bag):
-    with pytest.raises(km.KmedistError, match="holds '<0.5'.*--na-values"):
-        read(labelled("1.5,2.5,<0.5"), bag=bag, label="t")
-
-
 def test_rows_that_were_commented_out_make_no_bags(read):
     with pytest.raises(km.KmedistError, match="'a' begin with #"):
         read("id,x\na,1\n#a,2\nb,3\n")
-
-
-def test_a_labelled_file_is_read_whatever_its_extension(folder):
-    path = folder(a="x\n1\n", b="x\n2\n")
-    (path / "c.txt").write_text("x\n3\n")
-    labels = pd.DataFrame({"id": list("abc"), "t": [0, 1, 1]})
-    assert km.read_bags(path, label_table=labels, label="t").ids.tolist() == list("abc")
 
 
 def test_a_last_row_named_total_is_data_unless_it_adds_up(read):

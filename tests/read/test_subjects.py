@@ -10,6 +10,7 @@ import kmedist as km
 from kmedist.comparison.inputs import as_inputs
 from kmedist.read.relabel import regrouped
 from kmedist.read.subject_rules import subject_of_bags
+from kmedist.read.subjects import with_found_subjects
 from kmedist.tasks.targets import with_targets
 
 PEOPLE = pd.DataFrame({"person": [f"p{i}" for i in range(8)], "status": [0, 1] * 4})
@@ -213,6 +214,22 @@ def test_labels_that_come_later_find_subjects_unless_groups_are_settled():
     assert with_targets(bags, CLASSES, None, VISIT).groups.tolist() == VISIT.tolist()
     apart = km.read_bags(rows, bag="bag", group="none")
     assert with_targets(apart, CLASSES, None, None).groups is None
+
+
+def test_a_batch_that_is_a_covariate_is_no_subject():
+    rows = pd.DataFrame({"bag": named("{}_{}", TEXT, VISIT), "run": TEXT, "plate": 100 + WHO})
+    rows["y"] = RESPONSES + np.random.default_rng(1).normal(0, 0.5, 120)
+    rows = rows.loc[np.arange(240) // 2].assign(x=np.random.default_rng(2).normal(size=240))
+    bags = km.read_bags(rows, bag="bag", label="y")
+    assert bags.groups.tolist() == TEXT.tolist()
+    assert with_found_subjects(bags, ["Run"]).groups is None
+    # A subject's name, a label that never varies, and the user's own groups all hold.
+    for kept in (
+        km.read_bags(rows.assign(donor=rows["run"]), bag="bag", label="y"),
+        km.read_bags(rows.assign(y=RESPONSES[rows.index]), bag="bag", label="y"),
+        km.read_bags(rows.assign(own=rows["run"]), bag="bag", label="y", group="own"),
+    ):
+        assert with_found_subjects(kept, ["run"]).groups.tolist() == TEXT.tolist()
 
 
 def test_compared_bags_are_grouped_by_their_subjects():
