@@ -10,7 +10,6 @@ from kmedist.data import Collection, Distributions
 from kmedist.data.recipes import FILLING, NO_GROUP, Recipe, recipe_of
 from kmedist.errors import OptionError, check_choice, check_integer, listing
 from kmedist.read.aggregates import AGGREGATES
-from kmedist.read.bag_names import NamePattern
 from kmedist.read.cells import DeclaredType
 from kmedist.read.files import is_path
 from kmedist.read.names import folded
@@ -214,6 +213,8 @@ def _earlier_recipe(like: object) -> Recipe:
 
 def _replayed(earlier: Recipe) -> dict[str, Any]:
     """The options that carry over from earlier data."""
+    from kmedist.read.bag_names import NamePattern
+
     values = {name: earlier.get(name) for name in _REPLAYED if earlier.get(name) is not None}
     pattern = earlier.get("name_pattern")
     if pattern and set((earlier.get("bag") or "").split(",")) & set(NamePattern(pattern).fields):
