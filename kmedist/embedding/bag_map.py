@@ -18,7 +18,7 @@ from kmedist.read.inputs import as_collection
 from kmedist.typing import DataLike
 
 # The axes are found from so many bags, and any others are projected onto them.
-MOST_MAPPED_BAGS = 1500
+MAX_MAPPED_BAGS = 1500
 _STAGE = Stage("Mapping", is_long=True)
 
 
@@ -50,7 +50,7 @@ def bag_map(data: DataLike, *, n_components: int = 2) -> pd.DataFrame:
     """
     n_components = check_integer("n_components", n_components)
     bags = as_collection(data)
-    if len(bags) <= MOST_MAPPED_BAGS:
+    if len(bags) <= MAX_MAPPED_BAGS:
         places = principal_axes(square_values(gram_of(bags)), n_components).places
     else:
         places = _projected(bags, n_components)
@@ -60,7 +60,7 @@ def bag_map(data: DataLike, *, n_components: int = 2) -> pd.DataFrame:
 
 def _projected(bags: Collection, n_components: int) -> np.ndarray:
     """Every bag's place on the axes of a sample. Only the places leave the workers."""
-    rows = choose_bags(None, len(bags), MOST_MAPPED_BAGS, np.random.default_rng(0))
+    rows = choose_bags(None, len(bags), MAX_MAPPED_BAGS, np.random.default_rng(0))
     if isinstance(bags, Gram):
         values = bags.values
         weights = principal_axes(square_values(bags[rows]), n_components).weights

@@ -114,7 +114,10 @@ class FeatureMachine:
         """The function on the embeddings, which is worked out again only for new coefficients."""
         assert self.level2_features is not None
         if self._known_scores is None or self._known_scores[0] is not self.coef:
-            self._known_scores = (self.coef, Level2Scores.of(self.level2_features, self.coef))
+            self._known_scores = (
+                self.coef,
+                Level2Scores.from_coef(self.level2_features, self.coef),
+            )
         return self._known_scores[1]
 
     def block_scores(self, block: Block) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from kmedist.compute.execution import compute
 from kmedist.data import Collection, Gram
 from kmedist.data.bag_columns import bag_column
 from kmedist.embedding.bag_map import (
-    MOST_MAPPED_BAGS,
+    MAX_MAPPED_BAGS,
     columns_of_rows,
     gram_of,
     principal_axes,
@@ -148,7 +148,7 @@ def bag_map(data: DataLike, *, color: str | None = None, ax: Axes | None = None)
     bags = as_collection(data)
     values = None if color is None else _values_to_colour(bags, color)
     ax = prepare_axes(ax)
-    rows = sample_positions(len(bags), MOST_MAPPED_BAGS, ax)
+    rows = sample_positions(len(bags), MAX_MAPPED_BAGS, ax)
     matrix = gram_of(bags[rows])
     places, shares, _ = principal_axes(square_values(matrix), 2)
     area = np.clip(6000 / len(places), 7, 28)

@@ -96,7 +96,7 @@ class ReadOptions:
     finds_groups: bool = True
 
     @classmethod
-    def of(cls, like: object = None, **arguments: Any) -> Self:
+    def from_arguments(cls, like: object = None, **arguments: Any) -> Self:
         """Check a user's arguments, and take those that are left out from ``like``."""
         known = [option.name for option in fields(cls) if option.name not in _INTERNAL]
         unknown = sorted(arguments.keys() - set(known))

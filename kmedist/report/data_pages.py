@@ -9,7 +9,7 @@ from kmedist.data import Bags, Collection, Distributions, Embeddings, Gaussians,
 from kmedist.data.coreset import Coreset
 from kmedist.data.description import data_facts, preparation_notes, summarize_fidelity
 from kmedist.data.table import Table
-from kmedist.embedding.bag_map import MOST_MAPPED_BAGS
+from kmedist.embedding.bag_map import MAX_MAPPED_BAGS
 from kmedist.embedding.feature_selection import sample_points
 from kmedist.embedding.gram import gram
 from kmedist.errors import warn, withholding_warnings
@@ -74,7 +74,7 @@ def _warn_of_other_source(source: Collection | Table, n_squashed: int) -> None:
 
 def add_bags(page: Page, data: Collection, kernel: KernelLike) -> None:
     """Add a map and a heatmap of the bags under ``kernel``, their sizes, and the data's facts."""
-    rows = sample_positions(len(data), MOST_MAPPED_BAGS)
+    rows = sample_positions(len(data), MAX_MAPPED_BAGS)
     compared = data
     if isinstance(data, Distributions):
         with withholding_warnings(), progress.stage("Comparing bags"), progress.listening(None):

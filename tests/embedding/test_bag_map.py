@@ -20,7 +20,7 @@ def test_coordinates_are_those_of_kernel_pca_and_go_by_id():
 
 @pytest.mark.parametrize("job", [km.gram, km.embed])
 def test_bags_beyond_the_sample_are_projected(job, monkeypatch):
-    monkeypatch.setattr(bag_map, "MOST_MAPPED_BAGS", 10)
+    monkeypatch.setattr(bag_map, "MAX_MAPPED_BAGS", 10)
     x = np.random.default_rng(0).normal(size=(40, 2))
     places = km.bag_map(job(x, kernel="linear", dtype="float64"), n_components=3)
     np.testing.assert_allclose(pdist(places), pdist(x), atol=1e-6)
