@@ -13,7 +13,7 @@ from benchmarks.measuring import gaussian_bags, header, row
 from kmedist.compute.bundles import bundled
 from kmedist.compute.graphs import graph_of
 from kmedist.compute.planning import chunk_rows
-from kmedist.embedding.plan import plan_embedding
+from kmedist.embedding.embed import plan_embedding
 from kmedist.store.arrays import StoredArray
 from kmedist.store.location import Location
 

@@ -1,7 +1,8 @@
 # The public names. `__init__.py` reads this list, and imports each on first use.
 from . import plot as plot
 from .anndata_export import to_anndata as to_anndata
-from .comparison.compare import compare as compare
+from .comparison.differences import compare as compare
+from .comparison.two_sample import two_sample_test as two_sample_test
 from .compute.connecting import connect as connect
 from .conditional.estimator import ConditionalEmbedding as ConditionalEmbedding
 from .data import Bags as Bags
@@ -11,9 +12,8 @@ from .data import Gram as Gram
 from .data.coreset import Coreset as Coreset
 from .embedding.bag_map import bag_map as bag_map
 from .embedding.embed import embed as embed
-from .embedding.gram import gram as gram
-from .embedding.mmd import mmd as mmd
-from .embedding.two_sample import two_sample_test as two_sample_test
+from .embedding.pairwise import gram as gram
+from .embedding.pairwise import mmd as mmd
 from .errors import KmedistError as KmedistError
 from .errors import KmedistWarning as KmedistWarning
 from .evaluation import evaluate as evaluate

@@ -6,8 +6,8 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from kmedist.comparison.inputs import as_one_bag
-from kmedist.comparison.result import Findings
+from kmedist.comparison.differences import Differences
+from kmedist.comparison.sides import as_one_bag
 from kmedist.compute.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.conform import conform
@@ -70,7 +70,7 @@ def to_anndata(result: Any, adata: Any) -> None:
     point_tables, tables = _contents(result)
     if point_tables:
         by_cell = _matched_by_name(point_tables, adata)
-        if by_cell is None and isinstance(result, Findings):
+        if by_cell is None and isinstance(result, Differences):
             by_cell = _matched_by_value(result, point_tables, adata)
         if by_cell is None:
             raise DataError(
@@ -89,11 +89,11 @@ def to_anndata(result: Any, adata: Any) -> None:
 
 def _contents(result: Any) -> tuple[list[pd.DataFrame], dict[str, pd.DataFrame]]:
     """Split a result into its tables with a row for each point, and its other tables by name."""
-    if isinstance(result, Findings):
-        cohort = result._search.cohort
+    if isinstance(result, Differences):
+        cohort = result.search.cohort
         tables = {"regions": result.regions, "columns": result.columns}
         if not cohort.are_rows:
-            shares = pd.DataFrame(result._search.shares, columns=result.regions["region"].tolist())
+            shares = pd.DataFrame(result.search.shares, columns=result.regions["region"].tolist())
             shares = shares.add_prefix("region_")
             shares.insert(0, "side", np.array(cohort.side_names)[cohort.sides])
             shares.insert(0, "id", cohort.ids)
@@ -133,13 +133,13 @@ def _matched_by_name(point_tables: list[pd.DataFrame], adata: AnnDataLike) -> pd
 
 
 def _matched_by_value(
-    result: Findings, point_tables: list[pd.DataFrame], adata: AnnDataLike
+    result: Differences, point_tables: list[pd.DataFrame], adata: AnnDataLike
 ) -> pd.DataFrame | None:
     """Give each cell the region of the points that have its values, which alone decide a region.
 
     Give None unless all the cells are found, or all the points: else values may have changed.
     """
-    parts = result._search.cohort.parts
+    parts = result.search.cohort.parts
     if not all(part.is_convertible and part.recipe for part in parts):
         return None
     try:

@@ -8,10 +8,10 @@ import typer
 
 import kmedist as km
 from kmedist.cli import app, options
-from kmedist.comparison.compare import Differences
+from kmedist.comparison.differences import Differences
+from kmedist.comparison.two_sample import TwoSampleResult
 from kmedist.conditional.distributions import ConditionalDistributions
 from kmedist.data.table import Table
-from kmedist.embedding.two_sample import TwoSampleResult
 from kmedist.evaluation import Evaluation
 from kmedist.inspection.explanation import Explanation
 from tests.reference import ROOT

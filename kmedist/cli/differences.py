@@ -6,7 +6,7 @@ from kmedist.cli.inputs import open_compared
 from kmedist.cli.options import Reading
 
 if TYPE_CHECKING:
-    from kmedist.comparison.compare import Differences
+    from kmedist.comparison.differences import Differences
 
 
 def find_differences(

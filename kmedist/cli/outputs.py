@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from kmedist import context
 from kmedist.cli.tables import write_table
 from kmedist.errors import emit
-from kmedist.summary import Facts, Scoreboard, Summary, json_records
+from kmedist.summary import Facts, Scoreboard, Summary
 
 if TYPE_CHECKING:
-    from kmedist.comparison.compare import Differences
+    from kmedist.comparison.differences import Differences
     from kmedist.data import Collection
     from kmedist.data.coreset import Coreset
     from kmedist.model_selection.results import CVResult
@@ -70,18 +70,12 @@ def differences_result(
     """Write any table of points and any page, and give the findings."""
     import pandas as pd
 
-    from kmedist.comparison.result import findings_text
+    from kmedist.comparison.wording import summarize_differences
 
-    cohort = found._search.cohort
-    fields = {
-        "pvalue": found.pvalue,
-        "n_permutations": found.n_permutations,
-        "sides": cohort.side_names,
-        "sizes": cohort.side_sizes,
-        "columns": json_records(found.columns),
-        "regions": json_records(found.regions),
-    }
-    text = findings_text(found, every_column=details)
+    cohort = found.search.cohort
+    summary = summarize_differences(found, every_column=details)
+    fields = summary.as_json()
+    text = summary.as_text()
     if output is not None:
         points = pd.concat([found.assign(part) for part in cohort.parts], ignore_index=True)
         points.attrs = {}

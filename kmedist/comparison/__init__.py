@@ -1,1 +1,1 @@
-"""Where distributions differ: the search over columns and regions that is behind ``compare``."""
+"""Saying whether samples differ (``two_sample_test``), and where they do (``compare``)."""

@@ -9,23 +9,23 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from kmedist.comparison.columns import Categories, Column, Numbers
-from kmedist.comparison.design import Design
-from kmedist.comparison.permutations import Test, evidence_of
-from kmedist.comparison.tallies import Tallies, Tally
+from kmedist.comparison.coding import CodedColumn, NumberColumn, TextColumn
+from kmedist.comparison.design import PermutationDesign
+from kmedist.comparison.multiple_testing import ALPHA, FeatureTest, evidence_of
+from kmedist.comparison.tallies import Tallies, TallyPlan
 
-LEVEL = 0.05
-# Units of so many points have a spread and correlations about their own means.
+# Units of at least this many points have a spread and correlations about their own means.
 _MANY_POINTS = 20
 # A plainer measure is named in place of the strongest, if it has this much of that one's deviance.
 _PLAIN_ENOUGH = 0.5
+# A deviance below this, which is two standard errors, is no evidence.
 _FAINT_DEVIANCE = 4.0
-# A measure in the column's units is named only if it moved by so much of what the values did.
+# A measure in the column's units is named only if it moved by this share of the values' shift.
 _MIN_VISIBLE = 0.3
 
 
 class Change(NamedTuple):
-    """A measure of a column, on the side of a contrast and on the other sides."""
+    """A ``measure`` of a column: its ``value`` on the side of a contrast, and on the ``rest``."""
 
     measure: str
     contrast: int
@@ -34,22 +34,29 @@ class Change(NamedTuple):
 
 
 def stabilised(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
-    """The arcsine of a share's root, whose sampling noise is the same for rare and common ones."""
+    """Apply the arcsine square-root transform to the share ``inside / (inside + outside)``.
+
+    It makes the sampling noise the same for rare and common shares.
+    """
     return np.arctan2(np.sqrt(inside), np.sqrt(outside))
 
 
-def _filled(values: np.ndarray, has_values: np.ndarray) -> np.ndarray:
-    """Give the units that have only gaps the others' mean, so that they tell nothing."""
+def _fill_empty_units(values: np.ndarray, has_values: np.ndarray) -> np.ndarray:
+    """Give the units that have only gaps the others' mean, in place, so that they tell nothing."""
     if has_values.any() and not has_values.all():
         values[~has_values] = values[has_values].mean(axis=0)
     return values
 
 
 class NumberTests:
-    """Tests of a column's location, its spread, its share beyond each edge, and its gaps."""
+    """The tests of a column of numbers: its location, spread, share above each edge, and gaps.
+
+    ``shares`` is the (units, codes) tally, and ``sums`` each unit's mean with 0 for a gap. If the
+    units ``are_large``, spread is measured about each unit's own mean.
+    """
 
     def __init__(
-        self, column: Numbers, shares: np.ndarray, sums: np.ndarray, are_large: bool
+        self, column: NumberColumn, shares: np.ndarray, sums: np.ndarray, are_large: bool
     ) -> None:
         self.column = column
         self._are_large = are_large
@@ -65,27 +72,33 @@ class NumberTests:
         self._levels = np.cumsum(pooled)
         ranks = self._levels - pooled / 2
         scores = special.ndtri(np.clip(ranks, 1e-9, 1 - 1e-9))
-        variances = self._bins @ scores**2 - are_large * (self._bins @ scores) ** 2
+        variances = self._bins @ scores**2
+        if are_large:
+            variances -= (self._bins @ scores) ** 2
         below = np.cumsum(self._bins, axis=1)[:, :-1]
         above = np.cumsum(self._bins[:, ::-1], axis=1)[:, -2::-1]
 
-        self.location = Test(_filled(self._bins @ ranks[:, None], has_values), 0.45)
+        self.location = FeatureTest(
+            _fill_empty_units(self._bins @ ranks[:, None], has_values), 0.45
+        )
         spreads = np.sqrt(np.maximum(variances, 0) + 1e-3)[:, None]
-        self.spread = Test(_filled(spreads, has_values), 0.15)
-        self.edges = Test(_filled(stabilised(above, below), has_values), 0.4)
-        self.gaps = Test(stabilised(self._gaps, present), 0.5)
+        self.spread = FeatureTest(_fill_empty_units(spreads, has_values), 0.15)
+        self.edges = FeatureTest(_fill_empty_units(stabilised(above, below), has_values), 0.4)
+        self.gaps = FeatureTest(stabilised(self._gaps, present), 0.5)
         self.tests = [self.location, self.spread, self.edges, self.gaps]
 
     @property
     def shift_features(self) -> np.ndarray:
+        """The features that this column adds to the test of all the columns together."""
         return self.location.features
 
     @property
-    def simple_conditions(self) -> list[tuple[Test, np.ndarray]]:
+    def simple_conditions(self) -> list[tuple[FeatureTest, np.ndarray]]:
         """Each test whose features are the shares of conditions, with those conditions."""
         return [(self.gaps, np.array([0])), (self.edges, 1 + np.arange(len(self.column.edges)))]
 
-    def change(self, design: Design) -> Change:
+    def change(self, design: PermutationDesign) -> Change:
+        """Choose the plainest measure that shows the column's strongest change, and give it."""
         best = max(self.tests, key=lambda test: test.score)
         if best is self.gaps and np.isfinite(best.score):
             return _change_of_means("share missing", self._gaps, best, 0, design)
@@ -103,18 +116,18 @@ class NumberTests:
         if test is self.location:
             candidates += self._change_of_mean(contrast, design)
         # A test of ranks can find a change that leaves the median or the mean where it was.
-        least = _MIN_VISIBLE * self._mean_distance(contrast, design)
-        return next((c for c in candidates if sign * (c.value - c.rest) > least), by_share)
+        min_change = _MIN_VISIBLE * self._mean_distance(contrast, design)
+        return next((c for c in candidates if sign * (c.value - c.rest) > min_change), by_share)
 
-    def _mean_distance(self, contrast: int, design: Design) -> float:
+    def _mean_distance(self, contrast: int, design: PermutationDesign) -> float:
         """Measure how far the sides' values lie apart, in the column's units (Wasserstein's W₁)."""
         side, rest = design.side_and_rest(self._bins, contrast, self._has_values)
         centres = np.median(self.column.examples, axis=1)
         return float(np.abs(np.cumsum(side - rest)[:-1]) @ np.abs(np.diff(centres)))
 
-    def _change_of_mean(self, contrast: int, design: Design) -> list[Change]:
+    def _change_of_mean(self, contrast: int, design: PermutationDesign) -> list[Change]:
         """Give the change in the mean, unless it is lost in the noise that far values bring."""
-        means = _filled(self._means.copy(), self._has_values)
+        means = _fill_empty_units(self._means.copy(), self._has_values)
         # Only the shape counts, so that very small units are not taken for rounding.
         evidence = evidence_of(design, means / (np.abs(means).max() or 1))
         if evidence.deviances[0] < min(_FAINT_DEVIANCE, self.location.evidence.deviances[0] / 2):
@@ -122,7 +135,10 @@ class NumberTests:
         sides = design.side_and_rest(self._means, contrast, self._has_values)
         return [Change("mean", contrast, *np.concatenate(sides))]
 
-    def _change_of_quantiles(self, test: Test, feature: int, design: Design) -> Change:
+    def _change_of_quantiles(
+        self, test: FeatureTest, feature: int, design: PermutationDesign
+    ) -> Change:
+        """Give the change in the median, range or quantile that a test's feature is about."""
         contrast = test.evidence.contrasts[feature]
         measure, of_bins = self._measure(test, feature)
         if design.is_adjusted:
@@ -131,7 +147,7 @@ class NumberTests:
         sides = design.side_and_rest(self._bins, contrast, self._has_values)
         return Change(measure, contrast, *of_bins(np.nan_to_num(sides)))
 
-    def _change_of_share(self, design: Design) -> Change:
+    def _change_of_share(self, design: PermutationDesign) -> Change:
         """Give the change in the share above the edge where the evidence is strongest."""
         edge = int(self.edges.evidence.deviances.argmax())
         contrast = self.edges.evidence.contrasts[edge]
@@ -140,8 +156,10 @@ class NumberTests:
         measure = f"share above {self.column.cuts[edge]:z.15g}"
         return Change(measure, contrast, *np.concatenate(sides).clip(0, 1))
 
-    def _measure(self, test: Test, feature: int) -> tuple[str, Callable[[np.ndarray], np.ndarray]]:
-        """The name of a measure in the column's units that a test is about, and its formula."""
+    def _measure(
+        self, test: FeatureTest, feature: int
+    ) -> tuple[str, Callable[[np.ndarray], np.ndarray]]:
+        """Name the measure that a test is about, and give its formula on the bins' shares."""
         quantile = self.column.quantiles
         if test is self.location:
             return "median", partial(quantile, level=0.5)
@@ -156,19 +174,20 @@ class NumberTests:
 class TextTests:
     """Tests of each category's share, and of all of them together."""
 
-    def __init__(self, column: Categories, shares: np.ndarray) -> None:
+    def __init__(self, column: TextColumn, shares: np.ndarray) -> None:
         self.column = column
         self._shares = shares
         others = np.maximum(shares.sum(axis=1, keepdims=True) - shares, 0)
         self.shift_features = stabilised(shares, others)
-        self.each = Test(self.shift_features, 1.0)
-        self.tests = [self.each, Test(self.shift_features, 0.5, is_sum=True)]
+        self.each = FeatureTest(self.shift_features, 1.0)
+        self.tests = [self.each, FeatureTest(self.shift_features, 0.5, is_sum=True)]
 
     @property
-    def simple_conditions(self) -> list[tuple[Test, np.ndarray]]:
+    def simple_conditions(self) -> list[tuple[FeatureTest, np.ndarray]]:
         return [(self.each, np.arange(self.column.n_codes))]
 
-    def change(self, design: Design) -> Change:
+    def change(self, design: PermutationDesign) -> Change:
+        """Give the change in the share of the category with the strongest evidence."""
         # Of two categories that mirror each other, the one that grew is named.
         evidence = self.each.evidence
         code = int(np.argmax(evidence.deviances * (1 + 1e-6 * np.sign(evidence.correlations))))
@@ -177,8 +196,9 @@ class TextTests:
 
 
 def _change_of_means(
-    measure: str, values: np.ndarray, test: Test, feature: int, design: Design
+    measure: str, values: np.ndarray, test: FeatureTest, feature: int, design: PermutationDesign
 ) -> Change:
+    """Give the change in one column of (units, k) shares, under a test's best contrast for it."""
     contrast = test.evidence.contrasts[feature]
     sides = design.side_and_rest(values[:, [feature]], contrast)
     return Change(measure, contrast, *np.clip(sides, 0, 1)[:, 0].round(12))
@@ -187,9 +207,9 @@ def _change_of_means(
 class PairTests:
     """A test of the correlation of each pair of coordinates that belong to different columns."""
 
-    def __init__(self, tally: Tally, tallies: Tallies, are_large: bool) -> None:
-        self._names = [tally.coding.coordinate_names[i] for i in tally.paired]
-        owners = tally.coding.coordinate_owners[tally.paired]
+    def __init__(self, plan: TallyPlan, tallies: Tallies, are_large: bool) -> None:
+        self._names = [plan.coding.coordinate_names[i] for i in plan.paired]
+        owners = plan.coding.coordinate_owners[plan.paired]
         self._pairs = np.argwhere(owners[:, None] < owners)
         self.owners = owners[self._pairs]
 
@@ -205,10 +225,10 @@ class PairTests:
         influences = (
             self._covariances[:, left, right] - (pooled / scales)[left, right] * variances / 2
         )
-        self.test = Test(influences, 1.0)
+        self.test = FeatureTest(influences, 1.0)
 
-    def change(self, pair: int, owner: int, design: Design) -> Change:
-        """The change of a pair, as a row about the column ``owner``."""
+    def change(self, pair: int, owner: int, design: PermutationDesign) -> Change:
+        """Give the change in a pair's correlation, worded as a row about the column ``owner``."""
         own, other = self._pairs[pair]
         if self.owners[pair, 0] != owner:
             own, other = other, own
@@ -229,7 +249,9 @@ def _outer(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Row:
-    column: Column
+    """A row of the table of columns, whose ``change`` is worked out only once it is final."""
+
+    column: CodedColumn
     pvalue: float
     # Among equal p-values: whether the column changed by itself, and how strongly.
     strength: tuple[bool, float]
@@ -237,10 +259,10 @@ class _Row:
 
 
 class ColumnTests:
-    """The tests of all the columns, with their shares of the level set."""
+    """The tests of all the columns. ``weights`` shares the significance level among the kinds."""
 
-    def __init__(self, tally: Tally, tallies: Tallies, weights: dict[str, float]) -> None:
-        coding = tally.coding
+    def __init__(self, plan: TallyPlan, tallies: Tallies, weights: dict[str, float]) -> None:
+        coding = plan.coding
         are_large = bool(np.median(tallies.n_points) >= _MANY_POINTS)
         self.by_column: list[NumberTests | TextTests] = [
             NumberTests(column, tallies.shares[i], tallies.values[:, i], are_large)
@@ -254,14 +276,14 @@ class ColumnTests:
             test.weight *= weights["columns"] / max(1, n_varying)
 
         shifts = np.hstack([own.shift_features for own in self.by_column])
-        self.tests.append(Test(shifts, weights["all columns"], is_sum=True))
-        self._pairs = PairTests(tally, tallies, are_large)
+        self.tests.append(FeatureTest(shifts, weights["all columns"], is_sum=True))
+        self._pairs = PairTests(plan, tallies, are_large)
         if len(self._pairs.owners):
             self._pairs.test.weight = weights["pairs"]
             self.tests.append(self._pairs.test)
 
-    def table(self, design: Design, side_names: list[str]) -> pd.DataFrame:
-        """A row for each column, about its strongest change, once the tests have been run."""
+    def table(self, design: PermutationDesign, side_names: list[str]) -> pd.DataFrame:
+        """Make a row for each column, about its strongest change. The tests must have been run."""
         rows = []
         for own in self.by_column:
             best = max(own.tests, key=lambda test: test.score)
@@ -283,15 +305,15 @@ class ColumnTests:
             }
         )
 
-    def _credit_pairs(self, rows: list[_Row], design: Design) -> None:
+    def _credit_pairs(self, rows: list[_Row], design: PermutationDesign) -> None:
         """Give columns the significant changes of their pairs, unless either changed by itself."""
         pairs = self._pairs
         if not len(pairs.owners):
             return
         deviances = pairs.test.evidence.deviances
         pvalues = pairs.test.pvalues(deviances)
-        changed_alone = np.array([row.pvalue <= LEVEL for row in rows])
-        found = np.flatnonzero((pvalues <= LEVEL) & ~changed_alone[pairs.owners].any(axis=1))
+        changed_alone = np.array([row.pvalue <= ALPHA for row in rows])
+        found = np.flatnonzero((pvalues <= ALPHA) & ~changed_alone[pairs.owners].any(axis=1))
         # A column that broke with several others, if only faintly, comes before each of those.
         excess = np.maximum(deviances - _FAINT_DEVIANCE, 0)
         totals = np.bincount(pairs.owners.ravel(), excess.repeat(2), len(rows))

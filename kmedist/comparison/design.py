@@ -7,26 +7,107 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from kmedist.comparison.adjustment import Adjustment
-from kmedist.comparison.units import Units
+from kmedist.comparison.cohort import Cohort
+from kmedist.comparison.units import Units, first_bags
+from kmedist.data import Bags
+from kmedist.data.timeline import Timeline, timeline_of
 from kmedist.errors import DataError, listing, warn
 from kmedist.model_selection.covariate_terms import Confounders, one_hot
-from kmedist.model_selection.exchange import are_mixed, label_codes
+from kmedist.model_selection.exchange import are_mixed, groups_in_time, joint_codes, label_codes
 from kmedist.model_selection.strata import Level, levels_of
 from kmedist.model_selection.term_search import centred, orthonormal, unit_length
 
+# Bags that must be pooled are first divided by their covariates, into blocks of this many pools.
+_POOLS_IN_A_BLOCK = 32
+# If bags of equal covariates come in smaller sets than this on average, those are matched sets.
+_MAX_MATCHED_BAGS = 8
+
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class Adjustment:
+    """What a comparison allows for: the bags' covariates, their groups, and their place in time.
+
+    ``timeline`` is None unless the bags are windows of series within which the label changes.
+    """
+
+    confounders: Confounders
+    groups: np.ndarray
+    timeline: Timeline | None
+
+    @classmethod
+    def from_cohort(cls, cohort: Cohort) -> Self:
+        groups, timeline = _groups_and_timeline(cohort)
+        return cls(Confounders.from_table(cohort.covariates, cohort.ids, groups), groups, timeline)
+
+    def units(self, cohort: Cohort, max_units: int, seed: int) -> Units:
+        """Make up to about ``max_units`` units, each of bags that are alike in all but points."""
+        if cohort.is_batched:
+            return Units.from_batches(cohort.sizes, max_units, seed)
+        cohort = replace(cohort, groups=self.groups)
+        if self.timeline is not None:
+            return Units.from_windows(cohort, self.timeline, max_units)
+        # Bags with the same code here have the same covariates.
+        sets = self.confounders.cells
+        labels = cohort.label_codes
+        if joint_codes(self.groups, labels).max() < max_units:
+            return Units.from_visits(cohort, sets, max_units, seed)
+        if (sets.max() + 1) * _MAX_MATCHED_BAGS > len(cohort):
+            # A matched set is pooled like one subject, unless it has one label and tells nothing.
+            blocks = np.where(are_mixed(labels, sets)[sets], 0, 1 + sets)
+            return Units.from_visits(replace(cohort, groups=sets), blocks, max_units, seed)
+        blocks = self.confounders.neighbourhoods(max_units // _POOLS_IN_A_BLOCK)
+        return Units.from_visits(cohort, blocks, max_units, seed)
+
+    def timeline_of_units(self, of_bags: np.ndarray) -> Timeline | None:
+        """Place each unit in time by its first bag, given each bag's unit."""
+        if self.timeline is None:
+            return None
+        members = first_bags(of_bags)
+        return Timeline(self.timeline.series[members], self.timeline.steps[members])
+
+
+def _groups_and_timeline(cohort: Cohort) -> tuple[np.ndarray, Timeline | None]:
+    """Give each bag's group, and the bags' timeline if the permutations must respect it.
+
+    Two collections have a timeline only if they share a series.
+    """
+    first = cohort.parts[0]
+    if len(cohort.parts) == 1:
+        return groups_in_time(first, cohort.label_codes)
+    if (
+        any(timeline_of(part) is None for part in cohort.parts)
+        or not pd.Index(cohort.ids).is_unique
+    ):
+        return cohort.groups, None
+    # A timeline is read from ids, meta and the recipe, so these bags need no real points.
+    both = Bags(
+        np.zeros((len(cohort), 1)),
+        np.arange(len(cohort) + 1),
+        ids=cohort.ids,
+        groups=None if first.groups is None else cohort.groups,
+        meta=pd.concat([part.meta for part in cohort.parts], ignore_index=True),
+    )
+    both.recipe = first.recipe
+    groups, timeline = groups_in_time(both, cohort.sides)
+    return cohort.groups if timeline is None else groups, timeline
+
+
+@dataclass(frozen=True, eq=False)
+class PermutationDesign:
     """The units' sides, and the levels at which those are compared.
 
-    A *contrast* marks one side against the rest, or holds a label's ranks. Each level has the same
-    contrasts as its labels, and they are numbered through all the levels.
+    A *contrast* is a column of labels: it marks one side against the rest, or holds a numeric
+    label's ranks. A *level* compares units within groups, or the groups' means. Every level has the
+    same contrasts, and they are numbered through all the levels.
 
     Attributes
     ----------
-    contrasted
+    sides : ndarray of shape (units,)
+    levels : list of Level
+    contrasted : ndarray
         The side that each contrast stands for.
+    n_paired : int
+        The number of groups that have more than one unit.
     """
 
     sides: np.ndarray
@@ -35,8 +116,10 @@ class Design:
     n_paired: int
 
     @classmethod
-    def of(cls, units: Units, adjustment: Adjustment, side_names: list[str]) -> Self:
-        contrasted = np.arange(len(side_names))[len(side_names) == 2 :]
+    def from_units(cls, units: Units, adjustment: Adjustment, side_names: list[str]) -> Self:
+        """Lay out the contrasts and levels, and refuse a design in which nothing can be tested."""
+        # Two sides need only one contrast, since each mirrors the other.
+        contrasted = np.array([1]) if len(side_names) == 2 else np.arange(len(side_names))
         contrasts = (units.sides[:, None] == contrasted).astype(np.float64)
         if units.ranks is not None:
             contrasts = units.ranks[:, None]
@@ -45,7 +128,7 @@ class Design:
         if of_bags is None:
             of_bags = np.arange(len(units))
             confounders = Confounders([], np.zeros_like(of_bags), [])
-        timeline = adjustment.timeline_of(of_bags)
+        timeline = adjustment.timeline_of_units(of_bags)
         are_classes = units.ranks is None
         levels = levels_of(contrasts, are_classes, units.groups, timeline, confounders, of_bags)
         levels = _testable(levels, has_covariates=bool(confounders.members))
@@ -62,7 +145,7 @@ class Design:
         return cls(units.sides, levels, np.tile(contrasted[is_free], len(levels)), n_paired)
 
     def adjusted_for(self, features: np.ndarray) -> Self:
-        """Also remove what the covariates, or time, do to some (units, k) features."""
+        """Also regress out what the covariates, or time, do to some (units, k) ``features``."""
         levels = [level.adjusted_for(features) for level in self.levels]
         levels = _testable(levels, has_covariates=True)
         levels = [level.whitened_for(features, level.labels) for level in levels]
@@ -73,9 +156,9 @@ class Design:
         return len(self.sides)
 
     @property
-    def strata(self) -> np.ndarray:
-        """For each unit, the set within which its label is permuted at the first level."""
-        return self.levels[0].strata[self.levels[0].rows]
+    def strata(self) -> list[np.ndarray]:
+        """For each level, the last first, a code for the set in which each unit is permuted."""
+        return [level.strata[level.rows] for level in reversed(self.levels)]
 
     @property
     def is_in_time(self) -> bool:
@@ -88,18 +171,19 @@ class Design:
     @property
     def idle_share(self) -> float:
         """The share of the units that tell nothing, as each of their strata has a single label."""
-        tell = [
+        is_informative = [
             are_mixed(label_codes(level.labels), level.strata)[level.strata[level.rows]]
             for level in self.levels
         ]
-        return float(1 - np.any(tell, axis=0).mean())
+        return float(1 - np.any(is_informative, axis=0).mean())
 
     def side_and_rest(
         self, values: np.ndarray, contrast: int, among: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The adjusted means of some (units, k) values on a contrast's side, and on the others.
+        """Estimate the means of (units, k) ``values`` on a contrast's side, and on the others.
 
-        ``among`` marks the units that have values. The means are NaN if those cannot tell.
+        These are marginal means, adjusted for the strata and covariates by regression. ``among``
+        marks the units that have values. Both (k,) results are NaN if those units cannot tell.
         """
         number, column = divmod(contrast, self.levels[0].labels.shape[1])
         level = self.levels[number]
@@ -121,13 +205,14 @@ class Design:
         labels = both[:, chosen]
         residuals = left[:, chosen]
         slopes = residuals @ values / (residuals @ labels or np.nan)
-        side, rest = (labels[mask].mean() - labels.mean() for mask in (is_on_side, ~is_on_side))
+        side = labels[is_on_side].mean() - labels.mean()
+        rest = labels[~is_on_side].mean() - labels.mean()
         means = values.mean(axis=0)
         return means + side * slopes, means + rest * slopes
 
     @property
     def least_pvalue(self) -> float:
-        """The share of all the permutations that no test could tell from the true labels."""
+        """The least p-value possible: the share of permutations that tie with the true labels."""
         return min(map(_least_pvalue, self.levels))
 
 

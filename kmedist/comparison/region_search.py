@@ -1,8 +1,9 @@
 """Choosing a few regions among the many overlapping candidates that are significant.
 
 The strongest candidate is a region's *core*, and gives it its p-value. The core takes in the
-neighbouring cells that changed alike. Further cores must lie outside the regions so far, and must
-still differ once those are set aside: a population that grows makes all the others' shares shrink.
+neighbouring microclusters that changed alike. Further cores must lie outside the regions so far,
+and must still differ once those are set aside: a population that grows makes all the others' shares
+shrink. A *cut* is a condition that a number lies above or below a value.
 """
 
 from collections.abc import Iterator
@@ -11,23 +12,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmedist.comparison.claims import Claims
-from kmedist.comparison.column_tests import LEVEL, ColumnTests, NumberTests, stabilised
-from kmedist.comparison.design import Design
-from kmedist.comparison.permutations import Test, evidence_of
-from kmedist.comparison.regions import Region
-from kmedist.comparison.rules import Condition, RuleFinder
-from kmedist.comparison.tallies import Tallies, Tally
+from kmedist.comparison.column_tests import ColumnTests, NumberTests, stabilised
+from kmedist.comparison.design import PermutationDesign
+from kmedist.comparison.multiple_testing import ALPHA, FeatureTest, evidence_of
+from kmedist.comparison.regions import Condition, Region, RuleFinder
+from kmedist.comparison.tallies import Microclusters, Tallies, TallyPlan
 
-MOST_REGIONS = 8
-# One cut takes only the edge of a population, so it has to be clearly stronger than cells.
+MAX_REGIONS = 8
+# One cut takes only the edge of a population, so it must be clearly stronger than other cores.
 _CUT_PREFERENCE = 0.5
-# A cell joins a core if it has this deviance, and this much of the core's log ratio of shares.
+# A branch joins a core if it has this deviance, and this much of the core's log ratio of shares.
 _JOINING_DEVIANCE = 4.0
 _JOINING_RATIO = 0.5
-# After the first few regions, those that no rule describes this well are passed over.
+# After the first few regions, one whose best rule has a lower F1 score than this is passed over.
 _ALWAYS_SHOWN = 3
-_DESCRIBABLE = 0.6
+_MIN_SHOWN_F1 = 0.6
+# A core may have this much of its weight in earlier regions.
+_MAX_OVERLAP = 0.15
+# Joining stops before the region's rule falls below this F1 score.
+_MIN_JOINED_F1 = 0.7
 
 
 class Finding(NamedTuple):
@@ -40,76 +43,157 @@ class Finding(NamedTuple):
 
 
 class _Core(NamedTuple):
+    """A significant candidate for a region, with the test and the feature that found it."""
+
     region: Region
-    test: Test
+    test: FeatureTest
     feature: int
     pvalue: float
     strength: float
     is_cut: bool = False
 
 
+class _Coverage:
+    """What the regions so far cover: of the microclusters, of the sample, and of each unit.
+
+    ``is_free`` marks the microclusters that are still available, and ``shares`` has each unit's
+    share in each region so far.
+    """
+
+    def __init__(self, microclusters: Microclusters, finder: RuleFinder, n_units: int) -> None:
+        coordinates = finder.coding.coordinates(finder.codes)
+        self._finder = finder
+        self._sample_microclusters = microclusters.assign(coordinates)
+        self._neighbours = microclusters.neighbours(coordinates)
+        self.is_free = np.ones(len(microclusters), bool)
+        # Each sample point's region, from 1, and each unit's share in each region.
+        self._owners = np.zeros(len(coordinates), np.int64)
+        self.shares = np.zeros((n_units, 0))
+
+    def _members(self, region: Region) -> np.ndarray:
+        """Mark the sample points that lie in a region."""
+        if isinstance(region, Condition):
+            return region.holds(self._finder.coding, self._finder.codes)
+        return region[self._sample_microclusters]
+
+    def _by_owner(self, is_member: np.ndarray | slice) -> np.ndarray:
+        """Sum the weights of some sample points: outside all the regions, and then in each."""
+        weights = self._finder.weights[is_member]
+        return np.bincount(self._owners[is_member], weights, self.shares.shape[1] + 1)
+
+    def has_room_for(self, region: Region) -> bool:
+        """Tell whether a candidate lies almost wholly outside the regions so far."""
+        if not isinstance(region, Condition) and not self.is_free[region].all():
+            return False
+        weights = self._by_owner(self._members(region))
+        return weights[1:].sum() <= _MAX_OVERLAP * weights.sum()
+
+    def overlap_with(self, region: Region) -> np.ndarray:
+        """Estimate how much of each unit's share in a region lies in the earlier regions."""
+        totals = self._by_owner(slice(None))[1:]
+        return self.shares @ (self._by_owner(self._members(region))[1:] / totals.clip(1e-300))
+
+    @property
+    def rest(self) -> np.ndarray:
+        """Each unit's share outside the regions."""
+        return np.maximum(1 - self.shares.sum(axis=1), 0)
+
+    def rule_f1(self, region: Region) -> float:
+        """Give the F1 score of the best rule for a region."""
+        return 1.0 if isinstance(region, Condition) else self._finder.find(self._members(region)).f1
+
+    def fit_together(self, region: np.ndarray, addition: np.ndarray) -> bool:
+        """Tell whether two masks of microclusters touch, and one rule describes their union.
+
+        The rule must be good, or no worse than that of ``region`` alone.
+        """
+        if not self.around(region)[addition].any():
+            return False
+        f1 = self.rule_f1(region | addition)
+        return f1 >= _MIN_JOINED_F1 or f1 >= self.rule_f1(region)
+
+    def around(self, microclusters: np.ndarray) -> np.ndarray:
+        """Widen a mask of microclusters by all those that touch them."""
+        return self._neighbours[microclusters].any(axis=0)
+
+    def pass_over(self, region: Region) -> None:
+        """Make a region's microclusters unavailable to later regions."""
+        if not isinstance(region, Condition):
+            self.is_free &= ~region
+
+    def add(self, region: Region, shares: np.ndarray) -> None:
+        """Record a chosen region, with each unit's share in it."""
+        self.shares = np.c_[self.shares, shares]
+        self._owners[self._members(region) & (self._owners == 0)] = self.shares.shape[1]
+        self.pass_over(region)
+
+
 @dataclass(eq=False)
 class RegionTests:
-    """Tests of each branch of cells that holds up to half the points, and of all cells together."""
+    """The tests of regions: of each branch with up to half the points, and of all together."""
 
-    tally: Tally
+    plan: TallyPlan
     tallies: Tallies
     weights: dict[str, float]
 
     def __post_init__(self) -> None:
-        shares = self.tallies.cells
-        branches = self.tally.cells.branches
-        is_cell = np.arange(len(branches)) < shares.shape[1]
-        self._branches = branches[is_cell | (branches @ shares.mean(axis=0) <= 0.5)]
+        shares = self.tallies.microclusters
+        branches = self.plan.microclusters.branches
+        is_single = np.arange(len(branches)) < shares.shape[1]
+        self._branches = branches[is_single | (branches @ shares.mean(axis=0) <= 0.5)]
         features = stabilised(shares @ self._branches.T, shares @ ~self._branches.T)
-        self._each = Test(features, self.weights["regions"])
-        together = Test(features[:, : shares.shape[1]], self.weights["all regions"], is_sum=True)
+        self._each = FeatureTest(features, self.weights["regions"])
+        together = FeatureTest(
+            features[:, : shares.shape[1]], self.weights["all regions"], is_sum=True
+        )
         self.tests = [self._each, together]
 
-    def findings(self, columns: ColumnTests, design: Design, finder: RuleFinder) -> list[Finding]:
-        """The significant regions, the strongest first, once the tests have been run."""
-        cores = [*self._cores_of_cells(), *self._cores_of_conditions(columns)]
+    def findings(
+        self, columns: ColumnTests, design: PermutationDesign, finder: RuleFinder
+    ) -> list[Finding]:
+        """Choose the significant regions, the strongest first. The tests must have been run."""
+        cores = [*self._cores_of_branches(), *self._cores_of_conditions(columns)]
         if not cores:
             return []
-        claims = Claims(self.tally.cells, finder, len(design))
+        coverage = _Coverage(self.plan.microclusters, finder, len(design))
         findings: list[Finding] = []
         for core in sorted(cores, key=lambda core: (core.pvalue, -core.strength)):
             region = core.region
-            if not claims.leave_room_for(region):
+            if not coverage.has_room_for(region):
                 continue
-            if findings and not self._differs_beside(claims, core, design):
+            if findings and not self._differs_beside(coverage, core, design):
                 continue
             if not isinstance(region, Condition):
-                region = self._grown(region, core, claims, design)
+                region = self._grown(region, core, coverage, design)
             elif core.is_cut:
-                region = self._widened(region, core, claims, design)
+                region = self._widened(region, core, coverage, design)
             shares = self._shares(region)
             contrast = core.test.evidence.contrasts[core.feature]
             [log_ratio] = _log_ratios(shares[:, None], contrast, design)
             finding = Finding(region, contrast, log_ratio, core.pvalue)
-            if not _joins_earlier(finding, findings, claims):
-                if len(findings) >= _ALWAYS_SHOWN and claims.rule_f1(region) < _DESCRIBABLE:
-                    claims.pass_over(region)
+            if not _joins_earlier(finding, findings, coverage):
+                if len(findings) >= _ALWAYS_SHOWN and coverage.rule_f1(region) < _MIN_SHOWN_F1:
+                    coverage.pass_over(region)
                     continue
                 findings.append(finding)
-            if len(findings) == MOST_REGIONS:
+            if len(findings) == MAX_REGIONS:
                 break
-            claims.add(region, shares)
+            coverage.add(region, shares)
         return findings
 
     def _shares(self, region: Region) -> np.ndarray:
-        """Each unit's share in a region."""
+        """Give each unit's share in a region."""
         if isinstance(region, Condition):
-            mask = self.tally.coding.columns[region.column].conditions[region.number]
+            mask = self.plan.coding.columns[region.column].conditions[region.number]
             return self.tallies.shares[region.column] @ mask
-        return self.tallies.cells @ region
+        return self.tallies.microclusters @ region
 
-    def _cores_of_cells(self) -> Iterator[_Core]:
+    def _cores_of_branches(self) -> Iterator[_Core]:
         for feature, pvalue, strength in _significant(self._each):
             yield _Core(self._branches[feature], self._each, feature, pvalue, strength)
 
     def _cores_of_conditions(self, columns: ColumnTests) -> Iterator[_Core]:
-        """The significant cuts, categories and gaps. Each is taken on its smaller side."""
+        """Yield the significant cuts, categories and gaps. A cut is taken on its smaller side."""
         for i, own in enumerate(columns.by_column):
             n_opposites = len(own.column.conditions) // 2
             for test, numbers in own.simple_conditions:
@@ -122,12 +206,12 @@ class RegionTests:
                     strength *= _CUT_PREFERENCE if is_cut else 1
                     yield _Core(condition, test, feature, pvalue, strength, is_cut)
 
-    def _differs_beside(self, claims: Claims, core: _Core, design: Design) -> bool:
-        """Whether a core is significant as a share of what the earlier regions leave."""
-        if core.is_cut and self._echoes(claims, core, design):
+    def _differs_beside(self, coverage: _Coverage, core: _Core, design: PermutationDesign) -> bool:
+        """Tell whether a core is significant as a share of what the earlier regions leave."""
+        if core.is_cut and self._echoes(coverage, core, design):
             return False
-        inside = np.maximum(self._shares(core.region) - claims.taken_of(core.region), 0)
-        outside = claims.rest
+        inside = np.maximum(self._shares(core.region) - coverage.overlap_with(core.region), 0)
+        outside = coverage.rest
         # Units that lie wholly in those regions, as single rows do, tell nothing.
         is_left = outside > 1e-9
         if not is_left.any():
@@ -135,11 +219,13 @@ class RegionTests:
         features = stabilised(inside, np.maximum(outside - inside, 0))
         features[~is_left] = features[is_left].mean()
         deviances = evidence_of(design, features[:, None]).deviances
-        return bool(core.test.pvalues(deviances)[0] <= LEVEL)
+        return bool(core.test.pvalues(deviances)[0] <= ALPHA)
 
-    def _widened(self, cut: Condition, core: _Core, claims: Claims, design: Design) -> Condition:
-        """A cut moved out over the bins that changed as its core did."""
-        masks = self.tally.coding.columns[cut.column].conditions
+    def _widened(
+        self, cut: Condition, core: _Core, coverage: _Coverage, design: PermutationDesign
+    ) -> Condition:
+        """Move a cut outwards, over the bins that changed as its core did."""
+        masks = self.plan.coding.columns[cut.column].conditions
         is_wider = (masks | ~masks[cut.number]).all(axis=1) & ~masks[:, 0]
         numbers = np.flatnonzero(is_wider)
         numbers = numbers[np.argsort(masks[numbers].sum(axis=1))]
@@ -149,47 +235,51 @@ class RegionTests:
         side, rest = design.side_and_rest(shares, contrast)
         gains = np.sign(log_ratio) * (side - np.exp(_JOINING_RATIO * log_ratio) * rest)
         wider = Condition(cut.column, int(numbers[gains.argmax()]))
-        return wider if claims.leave_room_for(wider) else cut
+        return wider if coverage.has_room_for(wider) else cut
 
-    def _echoes(self, claims: Claims, core: _Core, design: Design) -> bool:
-        """Whether the earlier regions could account for half of a core's excess.
+    def _echoes(self, coverage: _Coverage, core: _Core, design: PermutationDesign) -> bool:
+        """Tell whether the earlier regions could account for half of a core's excess.
 
         A cut crosses the whole space, so it also catches the fringes of their populations.
         """
         contrast = core.test.evidence.contrasts[core.feature]
-        side, rest = design.side_and_rest(np.c_[self._shares(core.region), claims.shares], contrast)
+        side, rest = design.side_and_rest(
+            np.c_[self._shares(core.region), coverage.shares], contrast
+        )
         own, *earlier = (side - rest) * np.sign(side[0] - rest[0])
         return bool(own < 2 * np.maximum(earlier, 0).sum())
 
-    def _grown(self, cells: np.ndarray, core: _Core, claims: Claims, design: Design) -> np.ndarray:
-        """A core with ring upon ring of the branches that changed alike, while a rule fits it.
+    def _grown(
+        self, microclusters: np.ndarray, core: _Core, coverage: _Coverage, design: PermutationDesign
+    ) -> np.ndarray:
+        """Add rings of the branches that changed alike to a core, for as long as a rule fits.
 
-        Cells that are too small to show a change may thus join as one branch.
+        Microclusters that are too small to show a change may thus join as one branch.
         """
         contrast = core.test.evidence.contrasts[core.feature]
-        ratios = _log_ratios(self.tallies.cells @ self._branches.T, contrast, design)
+        ratios = _log_ratios(self.tallies.microclusters @ self._branches.T, contrast, design)
         ratios *= np.sign(ratios[core.feature])
         is_alike = ratios >= _JOINING_RATIO * ratios[core.feature]
         is_clear = self._each.evidence.deviances >= _JOINING_DEVIANCE
-        # A branch must not bring in a cell that did not change alike.
-        is_unlike_cell = ~is_alike[: len(cells)] | ~claims.is_free_cell
-        joiners = self._branches[is_alike & is_clear & ~(self._branches @ is_unlike_cell)]
+        # A branch must not bring in a microcluster that did not change alike.
+        is_barred = ~is_alike[: len(microclusters)] | ~coverage.is_free
+        joiners = self._branches[is_alike & is_clear & ~(self._branches @ is_barred)]
         while True:
-            ring = joiners[joiners @ claims.around(cells)].any(axis=0) & ~cells
-            if not ring.any() or not claims.fit_together(cells, ring):
-                return cells
-            cells = cells | ring
+            ring = joiners[joiners @ coverage.around(microclusters)].any(axis=0) & ~microclusters
+            if not ring.any() or not coverage.fit_together(microclusters, ring):
+                return microclusters
+            microclusters = microclusters | ring
 
 
-def _log_ratios(shares: np.ndarray, contrast: int, design: Design) -> np.ndarray:
-    """For (units, k) shares, the log of the ratio of a contrast's side to the rest."""
+def _log_ratios(shares: np.ndarray, contrast: int, design: PermutationDesign) -> np.ndarray:
+    """Compute, for (units, k) shares, the log ratio of a contrast's side to the rest."""
     side, rest = np.maximum(design.side_and_rest(shares, contrast), 0)
     # This bounds the ratio of a population that one side lacks.
-    floor = 0.05 * (side + rest) + 1e-12
-    return np.log((side + floor) / (rest + floor))
+    smoothing = 0.05 * (side + rest) + 1e-12
+    return np.log((side + smoothing) / (rest + smoothing))
 
 
-def _joins_earlier(new: Finding, findings: list[Finding], claims: Claims) -> bool:
+def _joins_earlier(new: Finding, findings: list[Finding], coverage: _Coverage) -> bool:
     """Join a region to the first that touches it and changed alike, if one rule fits them both."""
     for i, earlier in enumerate(findings):
         if isinstance(new.region, Condition) or isinstance(earlier.region, Condition):
@@ -199,16 +289,16 @@ def _joins_earlier(new: Finding, findings: list[Finding], claims: Claims) -> boo
         if (
             is_alike
             and new.contrast == earlier.contrast
-            and claims.fit_together(earlier.region, new.region)
+            and coverage.fit_together(earlier.region, new.region)
         ):
             findings[i] = earlier._replace(region=earlier.region | new.region)
             return True
     return False
 
 
-def _significant(test: Test) -> Iterator[tuple[int, float, float]]:
-    """Each significant feature of a test, its p-value, and its ratio of signal to noise."""
+def _significant(test: FeatureTest) -> Iterator[tuple[int, float, float]]:
+    """Yield each significant feature of a test, its p-value, and its ratio of signal to noise."""
     pvalues = test.pvalues(test.evidence.deviances)
     explained = np.minimum(test.evidence.correlations**2, 1 - 1e-9)
-    for feature in np.flatnonzero(pvalues <= LEVEL).tolist():
+    for feature in np.flatnonzero(pvalues <= ALPHA).tolist():
         yield feature, pvalues[feature], explained[feature] / (1 - explained[feature])

@@ -1,12 +1,19 @@
-"""Regions of the points' space, and giving points their regions."""
+"""Regions of the points' space: which points they hold, the rules for them, and their shares.
+
+A *region* is a set of microclusters, or one condition on one column. A *rule* is a few conditions
+that must all hold. It describes a region in words, and need not match it exactly.
+"""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 
-from kmedist.comparison.cells import Cells
 from kmedist.comparison.coding import Coding
-from kmedist.comparison.rules import Condition
+from kmedist.comparison.cohort import Cohort
+from kmedist.comparison.tallies import Microclusters
 from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import add_task, add_value, unique_name
 from kmedist.compute.stage import Stage
@@ -16,8 +23,106 @@ from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.kernels import Block
 from kmedist.loops.codes import code_sums
 
-# A mask of cells, or one condition on one column.
+_MAX_CONDITIONS = 4
+# A further condition must add this much to the F1 score.
+_MIN_GAIN = 0.02
+_SWEEPS = 2
+
+
+class Condition(NamedTuple):
+    """A condition on a column: the ``number`` of one of the ``conditions`` of a coding's column."""
+
+    column: int
+    number: int
+
+    def holds(self, coding: Coding, codes: np.ndarray) -> np.ndarray:
+        """Mark the points that meet it, given their (n, columns) codes."""
+        return coding.columns[self.column].conditions[self.number][codes[:, self.column]]
+
+
+# A mask of microclusters, or one condition on one column.
 Region = np.ndarray | Condition
+
+
+class Rule(NamedTuple):
+    """Some conditions that must all hold, and how well they describe a set of points.
+
+    ``precision`` is the share of the points that meet the rule which lie in the set. ``recall`` is
+    the share of the set that meets the rule.
+    """
+
+    conditions: list[Condition]
+    precision: float
+    recall: float
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.precision * self.recall / (self.precision + self.recall or 1)
+
+    def describe(self, coding: Coding) -> str:
+        """Put the rule in words."""
+        # The conditions on one column stand together, in the order of the first of them.
+        columns = [condition.column for condition in self.conditions]
+        ordered = sorted(self.conditions, key=lambda c: (columns.index(c.column), c.number))
+        return " and ".join(coding.columns[column].describe(number) for column, number in ordered)
+
+
+@dataclass(frozen=True, eq=False)
+class RuleFinder:
+    """A sample of (n, columns) ``codes`` and (n,) ``weights``, on which rules are found."""
+
+    coding: Coding
+    codes: np.ndarray
+    weights: np.ndarray
+
+    def judged(self, conditions: list[Condition], is_member: np.ndarray) -> Rule:
+        """Make a rule of some conditions, and measure it against the sample's members of a set."""
+        meets = self._meeting(conditions)
+        both = self.weights[meets & is_member].sum()
+        totals = (self.weights[meets].sum(), self.weights[is_member].sum())
+        return Rule(conditions, *(both / total if total else np.nan for total in totals))
+
+    def find(self, is_member: np.ndarray) -> Rule:
+        """Find a short rule for the sample points that ``is_member`` marks, by greedy search.
+
+        Each round adds the condition that most raises the F1 score, and then chooses every
+        condition again in the presence of the others.
+        """
+        best = self.judged([self._best_addition([], is_member)], is_member)
+        conditions = best.conditions
+        while len(conditions) < _MAX_CONDITIONS:
+            conditions = [*conditions, self._best_addition(conditions, is_member)]
+            for _ in range(_SWEEPS * len(conditions)):
+                conditions = [*conditions[1:], self._best_addition(conditions[1:], is_member)]
+            rule = self.judged(list(dict.fromkeys(conditions)), is_member)
+            if rule.f1 < best.f1 + _MIN_GAIN:
+                break
+            best = rule
+        return best
+
+    def _meeting(self, conditions: list[Condition]) -> np.ndarray:
+        meets = np.ones(len(self.codes), bool)
+        for condition in conditions:
+            meets &= condition.holds(self.coding, self.codes)
+        return meets
+
+    def _best_addition(self, conditions: list[Condition], is_member: np.ndarray) -> Condition:
+        """Find the condition that gives the highest F1 score together with ``conditions``."""
+        meets = self._meeting(conditions)
+        members = np.flatnonzero(meets & is_member)
+        rows = np.r_[members, np.flatnonzero(meets & ~is_member)]
+        bounds = self.coding.code_bounds
+        offsets = np.array([0, len(members), len(rows)])
+        masses = code_sums(self.codes[rows], bounds, self.weights[rows], offsets)
+        total = self.weights[is_member].sum()
+        candidates = []
+        for i, column in enumerate(self.coding.columns):
+            hits, strays = masses[:, bounds[i] : bounds[i + 1]] @ column.conditions.T
+            scores = hits / (total + hits + strays)
+            # Of several cuts in a gap between clusters, the middle one is the safest.
+            ties = np.flatnonzero(scores >= scores.max() - 1e-12)
+            candidates.append((scores.max(), -i, Condition(i, int(ties[(len(ties) - 1) // 2]))))
+        return max(candidates)[2]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,38 +130,53 @@ class Atlas:
     """Regions, which are numbered from 1. A point belongs to the first that holds it, or to 0."""
 
     coding: Coding
-    cells: Cells
+    microclusters: Microclusters
     regions: list[Region]
 
-    def of_codes(self, codes: np.ndarray) -> np.ndarray:
+    def assign_codes(self, codes: np.ndarray) -> np.ndarray:
+        """Give the number of the region of each point, from the (n, columns) codes."""
         numbers = np.zeros(len(codes), np.int8)
-        cells = None
+        members = None
         for number, region in reversed(list(enumerate(self.regions, 1))):
             if isinstance(region, Condition):
                 numbers[region.holds(self.coding, codes)] = number
                 continue
-            if cells is None:
-                cells = self.cells.of_points(self.coding.coordinates(codes))
-            numbers[region[cells]] = number
+            if members is None:
+                members = self.microclusters.assign(self.coding.coordinates(codes))
+            numbers[region[members]] = number
         return numbers
 
     def shares(self, bags: Distributions) -> np.ndarray:
-        """Each bag's share in each region, as (bags, regions)."""
+        """Compute each bag's share in each region, as (bags, regions)."""
         if not self.regions:
             return np.zeros((len(bags), 0))
         reduction = BagReduction(partial=self._sums, width=len(self.regions))
         return reduce_bags(bags, reduction).compute("Counting regions")
 
+    def rules(self, sample: RuleFinder) -> list[Rule]:
+        """Find a rule for each region, on a sample of points."""
+        numbers = self.assign_codes(sample.codes)
+        rules = []
+        for number, region in enumerate(self.regions, 1):
+            if not isinstance(region, Condition):
+                rules.append(sample.find(numbers == number))
+                continue
+            # Such a region is its own rule, less what earlier regions took. If the sample holds
+            # none of it, the precision is NaN.
+            precision = sample.judged([region], numbers == number).precision
+            rules.append(Rule([region], np.nan_to_num(precision, nan=1.0), 1.0))
+        return rules
+
     def _sums(self, block: Block) -> np.ndarray:
         bounds = np.array([0, len(self.regions) + 1])
         sums = np.zeros((block.n_bags, bounds[1]))
         for bags, strip in self.coding.strips(block):
-            numbers = self.of_codes(self.coding.codes(strip.points))
+            numbers = self.assign_codes(self.coding.codes(strip.points))
             sums[bags] += code_sums(numbers[:, None], bounds, strip.weights, strip.offsets)
         return sums[:, 1:]
 
-    def of_points(self, bags: Distributions) -> np.ndarray:
-        """The region of each of the bags' points. A Gaussian has that of its mean."""
+    def assign_points(self, bags: Distributions) -> np.ndarray:
+        """Give the region of each of the bags' points. A Gaussian has that of its mean."""
         ordered, restore = bags.in_source_order()
         graph, pieces = ordered.cut()
         name = unique_name("regions")
@@ -66,13 +186,55 @@ class Atlas:
             for i, (piece, chunk) in enumerate(pieces)
         ]
         numbers = np.concatenate(run_graph(graph, keys, Stage("Assigning", is_long=True)))
-        return (
-            numbers if restore is None else numbers[rows_of(ordered.offsets[restore], bags.sizes)]
-        )
+        if restore is None:
+            return numbers
+        return numbers[rows_of(ordered.offsets[restore], bags.sizes)]
 
 
 def _regions_in_piece(atlas: Atlas, chunk: Chunk, piece: Piece) -> np.ndarray:
     block = piece.block(chunk)
     points = Block(block.points, block.weights, block.offsets, words=block.words)
     strips = atlas.coding.strips(points)
-    return np.concatenate([atlas.of_codes(atlas.coding.codes(strip.points)) for _, strip in strips])
+    return np.concatenate(
+        [atlas.assign_codes(atlas.coding.codes(strip.points)) for _, strip in strips]
+    )
+
+
+def side_shares(cohort: Cohort, shares: np.ndarray) -> dict[str, np.ndarray]:
+    """Make the columns ``share_<side>``, ``ci_low_<side>`` and ``ci_high_<side>`` of the regions.
+
+    ``shares`` is (bags, regions). A side's share is the mean over its groups, and is not adjusted
+    for covariates.
+    """
+    columns = {}
+    for side, name in enumerate(cohort.side_names):
+        is_own = cohort.sides == side
+        by_group = pd.DataFrame(shares[is_own]).groupby(cohort.groups[is_own]).mean().to_numpy()
+        low, high = _intervals(by_group, cohort.sizes[is_own].sum(), cohort.is_batched)
+        columns[f"share_{name}"] = by_group.mean(axis=0)
+        columns[f"ci_low_{name}"] = low
+        columns[f"ci_high_{name}"] = high
+    return columns
+
+
+def _intervals(shares: np.ndarray, n_points: int, is_table: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Compute Korn and Graubard's 95% interval for the mean of each column of (groups, k) shares.
+
+    That is the Clopper–Pearson interval at an effective sample size: the number of independent
+    points whose share would be as noisy as the groups' mean is, up to the real ``n_points``.
+    """
+    means = np.clip(shares.mean(axis=0), 0, 1)
+    n_groups = len(shares)
+    effective = np.full(len(means), float(n_points))
+    if n_groups == 1 and not is_table:
+        return np.zeros(len(means)), np.ones(len(means))
+    if n_groups > 1:
+        widening = (stats.t.ppf(0.975, n_groups - 1) / stats.norm.ppf(0.975)) ** 2
+        variances = widening * shares.var(axis=0, ddof=1) / n_groups
+        is_noisier = variances * n_points > means * (1 - means) + 1e-12
+        np.divide(means * (1 - means), variances, out=effective, where=is_noisier)
+    inside = means * effective
+    outside = effective - inside
+    low = np.where(inside > 0, stats.beta.ppf(0.025, inside.clip(1e-9), outside + 1), 0)
+    high = np.where(outside > 0, stats.beta.ppf(0.975, inside + 1, outside.clip(1e-9)), 1)
+    return low, high

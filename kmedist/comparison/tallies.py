@@ -1,4 +1,7 @@
-"""What the one pass over the points adds up for each unit."""
+"""Tallying each unit's points in one pass: by code, by microcluster, and by products of columns.
+
+All the tests of ``compare`` are functions of these tallies, so permuting needs no further pass.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,22 +9,78 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.cluster import hierarchy
 
-from kmedist.comparison.cells import Cells
 from kmedist.comparison.coding import Coding
 from kmedist.comparison.units import Units
-from kmedist.compute.graphs import sum_parts
 from kmedist.compute.stage import Stage
 from kmedist.data import Distributions
-from kmedist.data.pooling import pooled_means
 from kmedist.data.preprocessing import GAP
+from kmedist.data.sampling import distinct_points
 from kmedist.kernels import Block
+from kmedist.kernels.k_means import k_means
 from kmedist.loops.codes import code_sums
 from kmedist.loops.columns import outer_sums
+from kmedist.loops.nearest import nearest_centres
 
-_MOST_PAIRED = 48
-_LEAST_PAIRED_VARIANCE = 0.02
+_MAX_MICROCLUSTERS = 256
+_MIN_POINTS_IN_A_MICROCLUSTER = 12
+_K_MEANS_ROUNDS = 8
+# Correlations are tested among at most this many coordinates, each of at least this variance.
+_MAX_PAIRED = 48
+_MIN_PAIRED_VARIANCE = 0.02
 _STAGE = Stage("Comparing", is_long=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Microclusters:
+    """A fine partition of the points' space by k-means, from which regions are built.
+
+    A point belongs to the nearest of the (k, coordinates) ``centres``. No label plays a part in
+    placing them, so the permutations need not place them again.
+    """
+
+    centres: np.ndarray
+
+    @classmethod
+    def fit(cls, coordinates: np.ndarray, weights: np.ndarray, seed: int) -> Self:
+        """Place up to 256 centres among a weighted sample of (n, coordinates) places."""
+        count = int(
+            np.clip(len(coordinates) // _MIN_POINTS_IN_A_MICROCLUSTER, 2, _MAX_MICROCLUSTERS)
+        )
+        points, weights = distinct_points(coordinates.astype(np.float64), weights)
+        scales = np.ones(points.shape[1])
+        centres = k_means(points, weights, count, scales, seed % 2**32, _K_MEANS_ROUNDS)
+        return cls(centres.astype(np.float32))
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def assign(self, coordinates: np.ndarray) -> np.ndarray:
+        """Find the microcluster of each of some (n, coordinates) places."""
+        return nearest_centres(coordinates, self.centres)
+
+    @cached_property
+    def branches(self) -> np.ndarray:
+        """Candidate regions at every scale, as (branches, k) masks.
+
+        First comes each microcluster alone, and then each branch of Ward's tree but its root.
+        """
+        masks = list(np.eye(len(self), dtype=bool))
+        if len(self) > 2:
+            for left, right, *_ in hierarchy.ward(self.centres)[:-1]:
+                masks.append(masks[int(left)] | masks[int(right)])
+        return np.array(masks)
+
+    def neighbours(self, coordinates: np.ndarray) -> np.ndarray:
+        """Mark, as (k, k), the pairs that touch: the nearest two of any of these places."""
+        touch = np.eye(len(self), dtype=bool)
+        if len(self) > 1:
+            closeness = coordinates @ self.centres.T - np.square(self.centres).sum(axis=1) / 2
+            nearest = closeness.argmax(axis=1)
+            closeness[np.arange(len(nearest)), nearest] = -np.inf
+            touch[nearest, closeness.argmax(axis=1)] = True
+        return touch | touch.T
 
 
 class Tallies(NamedTuple):
@@ -29,18 +88,20 @@ class Tallies(NamedTuple):
 
     Attributes
     ----------
-    shares
-        For each column, the (units, codes) share of the points with each code.
-    cells
-        The share in each cell.
-    values
-        The mean of each column of numbers in its file's units, where a gap counts as 0.
-    coordinates, products
-        The means of the paired coordinates, and of their (units, p, p) products.
+    shares : list of ndarray of shape (units, codes)
+        For each column, the share of the points that have each code.
+    microclusters : ndarray of shape (units, k)
+        The share in each microcluster.
+    values : ndarray of shape (units, columns of numbers)
+        The mean of each column in its file's units, where a gap counts as 0.
+    coordinates, products : ndarray of shape (units, p) and (units, p, p)
+        The means of the paired coordinates, and of their products.
+    n_points : ndarray
+        The number of points in each unit, including any empty batch that has no row above.
     """
 
     shares: list[np.ndarray]
-    cells: np.ndarray
+    microclusters: np.ndarray
     values: np.ndarray
     coordinates: np.ndarray
     products: np.ndarray
@@ -48,32 +109,35 @@ class Tallies(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
-    """The features of a point. ``paired`` are the coordinates whose products are among them."""
+class TallyPlan:
+    """What is tallied of each point. ``paired`` lists the coordinates whose products are."""
 
     coding: Coding
-    cells: Cells
+    microclusters: Microclusters
     paired: np.ndarray
 
     @classmethod
     def fit(cls, coding: Coding, coordinates: np.ndarray, weights: np.ndarray, seed: int) -> Self:
-        """The numbers and the commonest categories are paired, unless the numbers are too many."""
+        """Fit the microclusters to a sample, and choose the coordinates to pair.
+
+        Those are the numbers and the commonest categories, or none if the numbers are too many.
+        """
         paired = np.zeros(0, np.int64)
-        if len(coding.numbers) <= _MOST_PAIRED and len(coding.columns) > 1:
+        if len(coding.numbers) <= _MAX_PAIRED and len(coding.columns) > 1:
             owners = coding.coordinate_owners
             is_number = owners < len(coding.numbers)
             is_gap_mark = is_number & (np.diff(owners, prepend=-1) == 0)
             variances = np.where(is_gap_mark, 0, coordinates.var(axis=0))
-            usable = np.flatnonzero(variances > _LEAST_PAIRED_VARIANCE)
+            usable = np.flatnonzero(variances > _MIN_PAIRED_VARIANCE)
             order = np.lexsort((-variances[usable], ~is_number[usable]))
-            paired = np.sort(usable[order[:_MOST_PAIRED]])
-        return cls(coding, Cells.fit(coordinates, weights, seed), paired)
+            paired = np.sort(usable[order[:_MAX_PAIRED]])
+        return cls(coding, Microclusters.fit(coordinates, weights, seed), paired)
 
     @cached_property
     def _code_bounds(self) -> np.ndarray:
-        """A point's cell counts as the code of one more column."""
+        """The coding's ``code_bounds``, with the microcluster as the code of one more column."""
         bounds = self.coding.code_bounds
-        return np.r_[bounds, bounds[-1] + len(self.cells)]
+        return np.r_[bounds, bounds[-1] + len(self.microclusters)]
 
     @cached_property
     def _widths(self) -> list[int]:
@@ -82,9 +146,11 @@ class Tally:
 
     @property
     def width(self) -> int:
+        """The number of values that are tallied for each unit."""
         return int(sum(self._widths))
 
     def sums(self, block: Block) -> np.ndarray:
+        """Sum the weighted tallies over each bag of a block, giving (bags, width)."""
         sums = np.zeros((block.n_bags, self.width))
         for bags, strip in self.coding.strips(block):
             sums[bags] += self._sums_of_points(strip)
@@ -93,7 +159,7 @@ class Tally:
     def _sums_of_points(self, block: Block) -> np.ndarray:
         codes = self.coding.codes(block.points)
         coordinates = self.coding.coordinates(codes)
-        codes = np.column_stack([codes, self.cells.of_points(coordinates)])
+        codes = np.column_stack([codes, self.microclusters.assign(coordinates)])
         paired = coordinates.take(self.paired, axis=1).astype(np.float64)
         parts = [
             code_sums(codes, self._code_bounds, block.weights, block.offsets),
@@ -104,6 +170,7 @@ class Tally:
         return np.hstack(parts)
 
     def _in_own_units(self, points: np.ndarray) -> np.ndarray:
+        """Undo the reader's transforms on the columns of numbers, and put 0 in their gaps."""
         values = self.coding.number_values(points).astype(np.float64)
         values[values == GAP] = 0
         for i, column in enumerate(self.coding.numbers):
@@ -111,19 +178,10 @@ class Tally:
                 values[:, i] = column.transform.invert(values[:, i])
         return values
 
-    def over(self, parts: Sequence[Distributions], units: Units) -> Tallies:
-        """Make the pass. A unit that no point fell into has ``n_points`` of 0."""
-        passes = [
-            pooled_means(part, self.sums, self.width, pools, _STAGE)
-            for part, pools in zip(parts, units.pools, strict=True)
-        ]
-        if units.of_bags is None:
-            means, n_points = map(np.concatenate, zip(*passes, strict=True))
-            means = means[n_points > 0]
-        else:
-            # All the parts number the same visits, and each visit lies in one part.
-            means, n_points = (sum_parts(*arrays) for arrays in zip(*passes, strict=True))
+    def compute(self, parts: Sequence[Distributions], units: Units) -> Tallies:
+        """Make the pass over the parts' points."""
+        means, n_points = units.means(parts, self.sums, self.width, _STAGE)
         by_code, values, coordinates, products = np.split(means, np.cumsum(self._widths)[:-1], 1)
-        *shares, cells = np.split(by_code, self._code_bounds[1:-1], axis=1)
+        *shares, microclusters = np.split(by_code, self._code_bounds[1:-1], axis=1)
         products = products.reshape(len(means), len(self.paired), len(self.paired))
-        return Tallies(shares, cells, values, coordinates, products, n_points)
+        return Tallies(shares, microclusters, values, coordinates, products, n_points)

@@ -9,7 +9,7 @@ from kmedist.conditional.options import FitOptions, most_landmarks
 from kmedist.conditional.products import ProductFeatures
 from kmedist.conditional.ranges import drawn_in
 from kmedist.data.sampling import distinct_points
-from kmedist.embedding.feature_selection import relative_norm
+from kmedist.embedding.space_fitting import relative_norm
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.features import FeatureMap, Nystrom
 from kmedist.kernels.features.nystrom import EIGENVALUE_CUT, pivoted_whitening

@@ -32,8 +32,7 @@ from kmedist.data.recipes import preprocessor_of
 from kmedist.data.rows import Rows, in_blocks
 from kmedist.data.space import Space
 from kmedist.data.table import Table
-from kmedist.embedding.feature_selection import warn_of_poor_features
-from kmedist.embedding.mean_embeddings import refuse_views
+from kmedist.embedding.space_fitting import refuse_views, warn_of_poor_features
 from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed
 from kmedist.kernels.features.feature_map import is_exact
 from kmedist.model_selection.splits import inner_groups

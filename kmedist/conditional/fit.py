@@ -29,7 +29,7 @@ from kmedist.conditional.validation import (
     validate,
 )
 from kmedist.data.rows import ResponseSummary, Rows
-from kmedist.embedding.feature_selection import lengthscale_problem, warn_of_poor_lengthscale
+from kmedist.embedding.space_fitting import lengthscale_problem, warn_of_poor_lengthscale
 from kmedist.kernels import Kernel
 from kmedist.kernels.features import Nystrom
 from kmedist.kernels.lengthscale import column_spreads

@@ -1,1 +1,1 @@
-"""The Dask jobs: embeddings, Gram matrices, MMD and two-sample tests."""
+"""Turning bags into kernel mean embeddings, Gram matrices and distances, as Dask jobs."""

@@ -9,10 +9,11 @@ from scipy import linalg
 from kmedist.compute.execution import compute
 from kmedist.compute.graphs import matmul
 from kmedist.compute.stage import Stage
-from kmedist.data import Collection, Embeddings, Gram
+from kmedist.data import Collection, Distributions, Embeddings, Gram
 from kmedist.data.sampling import choose_bags
-from kmedist.embedding.embed import embed
-from kmedist.embedding.gram import gram
+from kmedist.embedding.embed import embed_bags
+from kmedist.embedding.pairwise import gram_within
+from kmedist.embedding.space_fitting import double_centred
 from kmedist.errors import check_integer
 from kmedist.read.inputs import as_collection
 from kmedist.typing import DataLike
@@ -23,7 +24,11 @@ _STAGE = Stage("Mapping", is_long=True)
 
 
 class PrincipalAxes(NamedTuple):
-    """Each bag's place, the axes' shares of the variance, and the bags' weights in each axis."""
+    """The result of kernel PCA.
+
+    ``places`` is (bags, axes), and ``shares`` has each axis's share of the variance. ``weights`` is
+    (bags, axes): a new bag's kernel with these bags, times it, gives the new bag's place.
+    """
 
     places: np.ndarray
     shares: np.ndarray
@@ -31,7 +36,7 @@ class PrincipalAxes(NamedTuple):
 
 
 def bag_map(data: DataLike, *, n_components: int = 2) -> pd.DataFrame:
-    """Coordinates for each bag, whose distances approximate the bags' MMDs. No label is used.
+    """Give each bag coordinates whose distances approximate the bags' MMDs. No label is used.
 
     Parameters
     ----------
@@ -59,7 +64,7 @@ def bag_map(data: DataLike, *, n_components: int = 2) -> pd.DataFrame:
 
 
 def _projected(bags: Collection, n_components: int) -> np.ndarray:
-    """Every bag's place on the axes of a sample. Only the places leave the workers."""
+    """Fit the axes to a sample, and project every bag onto them on the workers."""
     rows = choose_bags(None, len(bags), MAX_MAPPED_BAGS, np.random.default_rng(0))
     if isinstance(bags, Gram):
         values = bags.values
@@ -67,7 +72,9 @@ def _projected(bags: Collection, n_components: int) -> np.ndarray:
         factors = np.zeros((bags.shape[1], n_components))
         np.add.at(factors, columns_of_rows(bags[rows]), weights)
     else:
-        values = (bags if isinstance(bags, Embeddings) else embed(bags)).values
+        embeddings = embed_bags(bags) if isinstance(bags, Distributions) else bags
+        assert isinstance(embeddings, Embeddings)
+        values = embeddings.values
         sample = compute(values[rows]).astype(np.float64)
         factors = sample.T @ principal_axes(sample @ sample.T, n_components).weights
     places = compute(matmul(values, factors), _STAGE)
@@ -75,11 +82,9 @@ def _projected(bags: Collection, n_components: int) -> np.ndarray:
 
 
 def principal_axes(kernel_matrix: np.ndarray, count: int) -> PrincipalAxes:
-    """The first axes of a square kernel matrix. Those that the bags cannot fill are zero."""
+    """Find the first ``count`` axes of a square kernel matrix. Those beyond its rank are zero."""
     n_bags = len(kernel_matrix)
-    centred = kernel_matrix.astype(np.float64)
-    centred -= centred.mean(axis=0)
-    centred -= centred.mean(axis=1, keepdims=True)
+    centred = double_centred(kernel_matrix)
     variances, vectors = linalg.eigh(centred, subset_by_index=[max(0, n_bags - count), n_bags - 1])
     n_lacking = count - len(variances)
     variances = np.pad(np.maximum(variances[::-1], 0), (0, n_lacking))
@@ -93,15 +98,15 @@ def principal_axes(kernel_matrix: np.ndarray, count: int) -> PrincipalAxes:
 
 
 def gram_of(bags: Collection) -> Gram:
-    """A Gram matrix itself, or that of some bags."""
-    return bags if isinstance(bags, Gram) else gram(bags, features="auto")
+    """Compute the Gram matrix of some bags, unless they are one already."""
+    return bags if isinstance(bags, Gram) else gram_within(bags, features="auto")
 
 
 def columns_of_rows(matrix: Gram) -> np.ndarray:
-    """The position of the column that holds each row's bag."""
+    """Find, for each row of a Gram matrix, the column that holds the same bag."""
     return matrix.column_side.find(matrix.row_side, "bags in its rows")
 
 
 def square_values(matrix: Gram) -> np.ndarray:
-    """The kernel between the bags of a Gram matrix's rows."""
+    """Read the square kernel matrix among the bags of a Gram matrix's rows."""
     return compute(matrix.values[:, columns_of_rows(matrix)])

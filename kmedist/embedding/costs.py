@@ -1,4 +1,8 @@
-"""What an exact Gram matrix costs: a fixed model to choose routes, a timing to tell the user."""
+"""Predicting how long an exact Gram matrix takes.
+
+Routes and task sizes are chosen by a fixed model, so that a call gives the same result on every
+machine. Only the estimate that is shown to the user is corrected by a timing.
+"""
 
 import time
 
@@ -15,26 +19,26 @@ _TIMED_SECONDS = 0.02
 
 
 def pair_seconds(kernel: Kernel, a: Distributions, b: Distributions) -> float:
-    """One core's time for a pair of rows.
-
-    It is modelled and never measured, so that the same call always takes the same route.
-    """
+    """Model one core's time for the kernel between one row of ``a`` and one of ``b``."""
     d = a.n_columns
     covariance_ndims = [
         data.points.array("covariances").ndim for data in (a, b) if data.points.has("covariances")
     ]
-    if covariance_ndims:
-        nanoseconds = 12.0 + (d**3 / 6 + 10 * d if max(covariance_ndims) == 3 else d)
-    else:
+    if not covariance_ndims:
         nanoseconds = kernel.nanoseconds_per_pair(d)
+    elif max(covariance_ndims) == 3:
+        # Each pair of full covariances needs a Cholesky factorisation.
+        nanoseconds = 12.0 + (d**3 / 6 + 10 * d)
+    else:
+        nanoseconds = 12.0 + d
     return float(nanoseconds * (_share_of_rows(a) * _share_of_rows(b)) * 1e-9)
 
 
 def _share_of_rows(data: Distributions) -> float:
-    """The share of the rows that are in effect paid for.
+    """Estimate the share of the rows for which the kernel has to be evaluated.
 
-    With a vocabulary, a row costs a multiplication for each of the other side's bags, and not a
-    kernel value for each of its rows.
+    That is all of them, except in bags of words: there the kernel is evaluated on the vocabulary,
+    and a row costs only a multiplication for each bag of the other side.
     """
     vocabulary = data.points.vocabulary
     if vocabulary is None:
@@ -43,13 +47,13 @@ def _share_of_rows(data: Distributions) -> float:
 
 
 def count_pairs(a: Distributions, b: Distributions) -> float:
-    """The pairs of rows between two collections. Within one, each pair counts once."""
+    """Count the pairs of rows between two collections. If ``b`` is ``a``, each counts once."""
     n_pairs = float(a.sizes.sum()) * float(b.sizes.sum())
     return n_pairs / 2 if b is a else n_pairs
 
 
 def modelled_seconds(kernel: Kernel, a: Distributions, b: Distributions) -> float:
-    """One core's modelled time for the Gram matrix and the self-kernels."""
+    """Model one core's time for the Gram matrix and both collections' self-kernels."""
     n_pairs = count_pairs(a, b)
     if b is not a:
         n_pairs += sum(np.square(data.sizes, dtype=np.float64).sum() / 2 for data in (a, b))
@@ -57,7 +61,7 @@ def modelled_seconds(kernel: Kernel, a: Distributions, b: Distributions) -> floa
 
 
 def is_affordable(kernel: Kernel, data: Distributions) -> bool:
-    """Whether the exact Gram matrix within a collection exists, and is cheap."""
+    """Tell whether the exact Gram matrix within a collection has a formula, and is cheap."""
     has_formula = kernel.has_gaussian_formula or not isinstance(data, Gaussians)
     return has_formula and modelled_seconds(kernel, data, data) <= AFFORDABLE_SECONDS
 
@@ -65,7 +69,7 @@ def is_affordable(kernel: Kernel, data: Distributions) -> bool:
 def estimated_seconds(
     kernel: Kernel, a: Distributions, b: Distributions, scales: tuple[float, ...], dtype: str
 ) -> float:
-    """The modelled time, corrected by timing a sample here if the job is long enough to care."""
+    """Estimate one core's time for a job. For a long one, correct the model by timing a sample."""
     seconds = modelled_seconds(kernel, a, b)
     if seconds < AFFORDABLE_SECONDS or a.points.has("words") or b.points.has("words"):
         return seconds
@@ -87,8 +91,8 @@ def _sample_rows(data: Distributions, n_rows: int, rng: np.random.Generator) -> 
     return sample_bags(data, n_bags, n_rows, rng)[0]
 
 
-def in_words(seconds: float) -> str:
-    """A duration, rounded for a message."""
+def format_duration(seconds: float) -> str:
+    """Round a duration to its natural unit, for a message."""
     for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"

@@ -1,8 +1,10 @@
-"""``embed``: bags to kernel mean embeddings."""
+"""``embed``: computing each bag's kernel mean embedding, in memory or into a store."""
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Protocol, runtime_checkable
 
+import dask.array as da
 from numpy.typing import DTypeLike
 
 from kmedist.compute.persist import Persisted
@@ -12,11 +14,10 @@ from kmedist.data import Distributions, Embeddings
 from kmedist.data.append import base_for, continue_table, open_append_target
 from kmedist.data.conform import conform
 from kmedist.data.provenance import inputs_of
+from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.data.space import Space
 from kmedist.data.thinning import limit_sizes
-from kmedist.embedding.feature_selection import warn_of_poor_features
-from kmedist.embedding.plan import plan_embedding
-from kmedist.embedding.space import fit_space, kernel_and_precision
+from kmedist.embedding.space_fitting import fit_space, kernel_and_precision, warn_of_poor_features
 from kmedist.errors import DataError, OptionError, StorageError, StoreError, check_dtype, check_seed
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel
@@ -28,8 +29,14 @@ from kmedist.store.writer import StoreWriter
 from kmedist.typing import DataLike, FeaturesLike, KernelLike, PathLike, Seed
 
 log = logging.getLogger("kmedist")
-
 _STAGE = Stage("Embedding", is_long=True)
+
+
+@runtime_checkable
+class _LimitsSizes(Protocol):
+    """A fitted model, which may count only ``size_limit_`` of each bag's points."""
+
+    size_limit_: int | None
 
 
 def embed(
@@ -88,20 +95,20 @@ def embed(
     precision = check_dtype(dtype)
     if not isinstance(bags, Distributions):
         raise DataError(f"embed takes bags or Gaussians, not a result such as {bags}.")
-    # A model may count only so many points of a bag.
-    bags = limit_sizes(bags, getattr(like, "size_limit_", None))
+    if isinstance(like, _LimitsSizes):
+        bags = limit_sizes(bags, like.size_limit_)
     if append and (overwrite or store is None):
         raise OptionError(
             "append needs a store, and keeps what it has. Give store=, and leave out overwrite."
         )
     feature_map = as_feature_map(features)
-    source = bags.stored
+    source = None if append else bags.stored
     earlier = open_append_target(store, Embeddings.kind) if store is not None and append else None
-    precedents = [] if like is None else [like]
+    fixed_results = [] if like is None else [like]
     if earlier is not None:
-        precedents.append(Embeddings.from_store(earlier))
-    for precedent in precedents:
-        space = Space.from_result(precedent)
+        fixed_results.append(Embeddings.from_store(earlier))
+    for result in fixed_results:
+        space = Space.from_result(result)
         space.check_options(kernel, feature_map or "auto")
         bags = conform(bags, space)
         kernel = space.kernel
@@ -110,28 +117,45 @@ def embed(
     request = _SpaceRequest(kernel, feature_map, seed, precision)
     if store is None:
         return _embed_in_memory(bags, request)
+    return _embed_to_store(
+        bags, request, store, earlier, like=like, source=source, overwrite=overwrite
+    )
 
-    options = request.fingerprint()
-    job = fingerprint(bags.fingerprint(), options)
-    base, is_stored = base_for(earlier, job)
-    if is_stored:
-        return Embeddings.from_store(open_store(store))
-    if base is not None:
-        bags = bags.with_table(
-            continue_table(bags.table, Embeddings.from_store(base).table, base.store)
-        )
-    elif source is not None and not append and not overwrite:
-        base = _result_before_append(store, source, options)
-        if base is not None:
-            begun = Embeddings.from_store(base)
-            bags = bags[len(begun) :]
-            request = replace(request, kernel=begun.kernel, features=begun.features)
-            log.info("Embedding the %s bags that were appended.", f"{len(bags):,}")
-    # These let a later run see that it need only embed the bags appended to the source since.
-    origin = {"source": None if source is None or append else source.name, "options": options}
-    inputs = inputs_of(bags, like)
-    with StoreWriter(store, Embeddings.kind, job, overwrite, base, inputs=inputs) as writer:
-        return _embed_into(writer, bags, request, origin)
+
+def embed_bags(
+    bags: Distributions,
+    *,
+    kernel: KernelLike = "auto",
+    features: FeaturesLike = "auto",
+    seed: int = 0,
+    dtype: str = "float32",
+) -> Embeddings:
+    """Embed an open collection in memory, without converting or conforming it.
+
+    The options are those of ``embed``. To embed in an existing space, pass that space's kernel and
+    feature map, with bags that already have its columns.
+    """
+    feature_map = as_feature_map(features)
+    kernel, dtype = kernel_and_precision(bags, kernel, feature_map, dtype)
+    return _embed_in_memory(bags, _SpaceRequest(kernel, feature_map, seed, dtype))
+
+
+def plan_embedding(bags: Distributions, features: FeatureMap) -> tuple[da.Array, da.Array | None]:
+    """Plan the embedding of some bags under a fitted feature map, and compute nothing.
+
+    Returns the lazy (bags, features) matrix, in regular chunks. If some bags span many chunks, also
+    returns the array of their partial sums, which a store keeps so that it can resume.
+    """
+    reduction = BagReduction(
+        partial=features.sums,
+        finish=features.finish,
+        width=features.n_components,
+        dtype=features.dtype,
+        partial_width=features.sum_width,
+        max_bags=features.max_bags_at_once,
+    )
+    reduced = reduce_bags(bags, reduction, streamed=True)
+    return reduced.values, reduced.checkpoint
 
 
 @dataclass(frozen=True)
@@ -144,20 +168,21 @@ class _SpaceRequest:
     dtype: str
 
     def fingerprint(self) -> str:
+        """Hash the arguments, so that a store can tell whether it holds this job's result."""
         features = None
         if self.features is not None:
             features = self.features.identity or self.features.to_json()
         return fingerprint(self.kernel.to_json(), features, self.seed, self.dtype)
 
     def fit(self, bags: Distributions) -> tuple[Space, float]:
-        """The space, and its feature map's error on these bags."""
+        """Fit the space to ``bags``. Return it with its feature map's relative error on them."""
         features = self.features or "auto"
         fitted = fit_space(bags, self.kernel, features, seed=self.seed, dtype=self.dtype)
         return fitted.space, fitted.error.gram
 
 
 def _embed_in_memory(bags: Distributions, request: _SpaceRequest) -> Embeddings:
-    """Embeddings that stay in the workers' memory, or lazy ones if they would not fit there."""
+    """Compute embeddings into the workers' memory, or leave them lazy if they would not fit."""
     space, error = request.fit(bags)
     warn_of_poor_features(space.features, error)
     values, _ = plan_embedding(bags, space.features)
@@ -166,7 +191,46 @@ def _embed_in_memory(bags: Distributions, request: _SpaceRequest) -> Embeddings:
     return Embeddings(bags, values, space, error)
 
 
-def _embed_into(
+def _embed_to_store(
+    bags: Distributions,
+    request: _SpaceRequest,
+    store: PathLike,
+    appended_to: Generation | None,
+    *,
+    like: object,
+    source: Generation | None,
+    overwrite: bool,
+) -> Embeddings:
+    """Write embeddings to ``store``, computing only those that it lacks.
+
+    ``appended_to`` is the store's current result, if the user asked to append to it. ``source`` is
+    the store that the bags were loaded from: if that has only grown since this job last ran, just
+    the new bags are embedded.
+    """
+    options = request.fingerprint()
+    job = fingerprint(bags.fingerprint(), options)
+    base, is_stored = base_for(appended_to, job)
+    if is_stored:
+        return Embeddings.from_store(open_store(store))
+    if base is not None:
+        bags = bags.with_table(
+            continue_table(bags.table, Embeddings.from_store(base).table, base.store)
+        )
+    elif source is not None and not overwrite:
+        base = _result_before_append(store, source, options)
+        if base is not None:
+            begun = Embeddings.from_store(base)
+            bags = bags[len(begun) :]
+            request = replace(request, kernel=begun.kernel, features=begun.features)
+            log.info("Embedding the %s bags that were appended.", f"{len(bags):,}")
+    # These let a later run see that it need only embed the bags appended to the source since.
+    origin = {"source": None if source is None else source.name, "options": options}
+    inputs = inputs_of(bags, like)
+    with StoreWriter(store, Embeddings.kind, job, overwrite, base, inputs=inputs) as writer:
+        return _write_chunks(writer, bags, request, origin)
+
+
+def _write_chunks(
     writer: StoreWriter, bags: Distributions, request: _SpaceRequest, origin: dict[str, str | None]
 ) -> Embeddings:
     """Write the chunks that a store lacks, with ``origin`` among its attributes, and commit it."""
@@ -180,7 +244,10 @@ def _embed_into(
 
 
 def _result_before_append(store: PathLike, source: Generation, options: str) -> Generation | None:
-    """This same job's result from before bags were appended to its source, if the store has it."""
+    """Find this job's result from before bags were appended to ``source``, if ``store`` has it.
+
+    ``options`` is the fingerprint of the job's arguments.
+    """
     try:
         stored = None if source.base is None else open_append_target(store, Embeddings.kind)
     except StorageError:
@@ -196,7 +263,10 @@ def _result_before_append(store: PathLike, source: Generation, options: str) -> 
 
 
 def _space_of_earlier_attempt(writer: StoreWriter) -> tuple[Space, float] | None:
-    """The space that this job began with, and its error. A fresh fit might round differently."""
+    """Read the space and the error that an interrupted run of this job wrote, if there was one.
+
+    Fitting the space again could round differently, and then old and new chunks would not match.
+    """
     earlier = writer.earlier_attempt()
     if earlier is None:
         return None

@@ -1,4 +1,8 @@
-"""The job behind every Gram matrix and MMD: two collections in one space, compared bag by bag."""
+"""The job behind every Gram matrix and MMD: two collections in one space, compared bag by bag.
+
+An approximate Gram matrix is the same job as an exact one: it runs under the linear kernel, on the
+embeddings taken as one-point bags.
+"""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -15,31 +19,35 @@ from kmedist.compute.planning import Resources
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gaussians, Gram
 from kmedist.data.gram import GramAxis, chunk_side
 from kmedist.data.space import Space
-from kmedist.embedding.costs import count_pairs, estimated_seconds, in_words, pair_seconds
-from kmedist.embedding.embed import embed
-from kmedist.embedding.mean_embeddings import refuse_views
+from kmedist.embedding.costs import count_pairs, estimated_seconds, format_duration, pair_seconds
+from kmedist.embedding.embed import embed_bags
 from kmedist.embedding.panels import Panels, panel_shape, plan_products
-from kmedist.embedding.self_kernels import self_kernels, traces
-from kmedist.embedding.unbiased import unbiased_self_kernels
+from kmedist.embedding.self_kernels import self_kernels, traces, unbiased_self_kernels
+from kmedist.embedding.space_fitting import refuse_views
 from kmedist.errors import DataError, OptionError
 from kmedist.kernels import Kernel, Linear
 from kmedist.kernels.features import FeatureMap, Identity
 from kmedist.kernels.level2 import Finish
 
 log = logging.getLogger("kmedist")
-
-_MOST_TASKS = 250_000
+_MAX_TASKS = 250_000
 _WORTH_A_WARNING_SECONDS = 60
-
 # Turns inner products, the rows' self-kernels and the columns' into a matrix's values.
 Finisher: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Operand:
-    """One of a job's two collections.
+    """One of a job's two collections, in the form in which it is summed.
 
-    ``rows`` is what is summed under ``kernel``, in source order: the points themselves, or the
-    embeddings as one-point bags under the linear kernel.
+    Attributes
+    ----------
+    rows : Distributions
+        What is summed under ``kernel``, in source order: the bags themselves, or their embeddings
+        as one-point bags under the linear kernel.
+    restore : ndarray or None
+        The positions in ``rows`` of the bags of ``data``, or None if the orders are the same.
+    features, error
+        The feature map of the embeddings, if there are any, and its relative error.
     """
 
     def __init__(self, data: Collection, space: Space, seed: int, dtype: str) -> None:
@@ -60,12 +68,12 @@ class Operand:
         self.rows, self.restore = rows.in_source_order()
 
     def in_order(self, values: np.ndarray) -> np.ndarray:
-        """Values whose last axis follows ``rows``, put in the order of ``data``."""
+        """Reorder the last axis of ``values`` from the order of ``rows`` to that of ``data``."""
         return values if self.restore is None else values[..., self.restore]
 
 
 def _embeddings_in(space: Space, data: Collection, seed: int, dtype: str) -> Embeddings | None:
-    """The data's embeddings, or None if the kernel must be summed over pairs of points."""
+    """Embed ``data`` in ``space``. Return None if the kernel has to be summed pair by pair."""
     if isinstance(data, Embeddings):
         space.require_same(replace(data.space, finish=space.finish))
         return data
@@ -74,13 +82,18 @@ def _embeddings_in(space: Space, data: Collection, seed: int, dtype: str) -> Emb
         features = Identity()
     if features is None:
         return None
-    return embed(data, kernel=space.kernel, features=features, random_state=seed, dtype=dtype)
+    assert isinstance(data, Distributions)
+    return embed_bags(data, kernel=space.kernel, features=features, seed=seed, dtype=dtype)
 
 
-class _BagFacts(NamedTuple):
-    """An operand's self-kernels (scales, m) and signatures (scales, 2, m), in source order."""
+class _SelfKernels(NamedTuple):
+    """The self-kernels of an operand's m bags, in source order.
 
-    self_kernels: np.ndarray
+    ``values`` is (scales, m). ``signatures`` is (scales, 2, m): two numbers that depend on a bag's
+    points, by which a stored Gram matrix recognises the bag later.
+    """
+
+    values: np.ndarray
     signatures: np.ndarray
 
 
@@ -112,9 +125,9 @@ class GramJob:
         self._operands = [self.left] if b is None else [self.left, self.right]
         seconds = pair_seconds(self.kernel, self.left.rows, self.right.rows)
         # Products are float64 until they are finished, and there is one for each scale.
-        most_bags = chunk_side(4 * (1 + len(self.scales)))
+        max_bags = chunk_side(4 * (1 + len(self.scales)))
         self._panel_shapes = {
-            operand: panel_shape(operand.rows, seconds, most_bags) for operand in self._operands
+            operand: panel_shape(operand.rows, seconds, max_bags) for operand in self._operands
         }
 
     @property
@@ -124,14 +137,18 @@ class GramJob:
 
     @property
     def value_dtype(self) -> str:
-        """The matrix's type. Inner products of uncentred data can dwarf their differences."""
+        """The matrix's dtype. Uncentred inner products need float64 to keep their differences."""
         kernels = (self.space.kernel, self.space.finish.level2)
         if any(kernel is not None and kernel.needs_float64 for kernel in kernels):
             return "float64"
         return self.dtype
 
     def announce(self, n_bytes: int, room: float, place: str, remedy: str) -> None:
-        """Say how long and large the job will be, or refuse one that exceeds ``room`` bytes."""
+        """Log how long and large the job will be, or refuse one that is too large.
+
+        The result takes ``n_bytes``, and ``room`` bytes are free. ``place`` and ``remedy`` are the
+        words for where that is, and for what to do if it is too little.
+        """
         a = self.left.rows
         b = self.right.rows
         shape = f"{len(self.left.data):,} × {len(self.right.data):,}"
@@ -143,7 +160,7 @@ class GramJob:
         )
         if n_bytes > room:
             raise OptionError(f"{size} do not fit {place}. {remedy} {approximation}")
-        if self._count_tasks() > _MOST_TASKS:
+        if self._count_tasks() > _MAX_TASKS:
             raise OptionError(
                 f"{size} from {count_pairs(a, b):.1e} pairs of points are too many for one job. "
                 f"{approximation}"
@@ -153,14 +170,14 @@ class GramJob:
         if seconds >= 1:
             level = logging.WARNING if seconds > _WORTH_A_WARNING_SECONDS else logging.INFO
             message = "Computing %s should take about %s on %d threads."
-            log.log(level, message, size, in_words(seconds), threads)
+            log.log(level, message, size, format_duration(seconds), threads)
 
     def _count_tasks(self) -> float:
-        """Roughly how many pairs of panels there are."""
+        """Estimate the number of pairs of panels, each of which is a task."""
 
         def count_panels(operand: Operand) -> float:
-            most_rows, per_chunk = self._panel_shapes[operand]
-            return max(operand.rows.sizes.sum() / most_rows, len(operand.rows) / per_chunk)
+            max_rows, per_chunk = self._panel_shapes[operand]
+            return max(operand.rows.sizes.sum() / max_rows, len(operand.rows) / per_chunk)
 
         n_pairs = count_panels(self.left) * count_panels(self.right)
         return n_pairs / 2 if self.right is self.left else n_pairs
@@ -168,13 +185,16 @@ class GramJob:
     @cached_property
     def _panels(self) -> dict[Operand, Panels]:
         shapes = self._panel_shapes
-        return {operand: Panels.of(operand.rows, *shape) for operand, shape in shapes.items()}
+        return {
+            operand: Panels.from_bags(operand.rows, *shape) for operand, shape in shapes.items()
+        }
 
     @cached_property
-    def _facts(self) -> dict[Operand, _BagFacts]:
-        return {operand: self._compute_facts(operand) for operand in self._operands}
+    def _self_kernels(self) -> dict[Operand, _SelfKernels]:
+        return {operand: self._compute_self_kernels(operand) for operand in self._operands}
 
-    def _compute_facts(self, operand: Operand) -> _BagFacts:
+    def _compute_self_kernels(self, operand: Operand) -> _SelfKernels:
+        """Compute an operand's self-kernels, with the options ``unbiased`` and ``trace``."""
         panels = self._panels[operand]
         selves, projections = self_kernels(panels, self.kernel, self.scales, self.dtype)
         signatures = np.stack(np.broadcast_arrays(selves, projections), axis=1)
@@ -189,15 +209,15 @@ class GramJob:
             selves = selves + traces(bags)
         if finish.normalize:
             _require_positive(operand.in_order(selves), operand.data.ids)
-        return _BagFacts(selves, signatures)
+        return _SelfKernels(selves, signatures)
 
     def sides(self, scale_index: int = 0) -> tuple[GramAxis, GramAxis]:
-        """The rows' bags and the columns', with their self-kernels before finishing."""
+        """Describe the rows' bags and the columns', with their self-kernels before finishing."""
 
         def side(operand: Operand) -> GramAxis:
-            facts = self._facts[operand]
-            selves = operand.in_order(facts.self_kernels[scale_index])
-            signatures = operand.in_order(facts.signatures[scale_index]).T
+            own = self._self_kernels[operand]
+            selves = operand.in_order(own.values[scale_index])
+            signatures = operand.in_order(own.signatures[scale_index]).T
             return GramAxis(operand.data.ids, selves, signatures)
 
         return side(self.left), side(self.right)
@@ -209,14 +229,18 @@ class GramJob:
         return plan_products(left, right, self.kernel, self.scales, self.dtype)
 
     def values(self, finisher: Finisher, dtype: str, scale_index: int = 0) -> da.Array:
-        """The lazy matrix of finished inner products, in regular chunks."""
+        """Plan the matrix of one scale, in regular chunks.
+
+        ``finisher`` turns each chunk of inner products into its values, which are cast to
+        ``dtype``.
+        """
         products = self._products
         graph = graph_of(products)
         name = unique_name("gram")
         is_symmetric = self.right is self.left
         chunks = products.chunks[1:]
-        row_selves = _split(self._facts[self.left].self_kernels[scale_index], chunks[0])
-        column_selves = _split(self._facts[self.right].self_kernels[scale_index], chunks[1])
+        row_selves = _split(self._self_kernels[self.left].values[scale_index], chunks[0])
+        column_selves = _split(self._self_kernels[self.right].values[scale_index], chunks[1])
         for i, j in np.ndindex(len(row_selves), len(column_selves)):
             if is_symmetric and j < i:
                 add_task(graph, (name, i, j), np.transpose, (name, j, i))
@@ -236,7 +260,7 @@ class GramJob:
         return self._in_order(array_of(graph, name, chunks, dtype))
 
     def _in_order(self, values: da.Array) -> da.Array:
-        """A matrix in source order, put in the order of the two collections."""
+        """Reorder a matrix from source order to the order of the two collections."""
         if self.left.restore is None and self.right.restore is None:
             return values
         chunk_shape = values.chunksize
@@ -247,9 +271,9 @@ class GramJob:
         return values.rechunk(chunk_shape, method="tasks")
 
     def lazy_gram(self, finish: Finish | None = None, scale_index: int = 0) -> Gram:
-        """The matrix, of which only the self-kernels are computed yet.
+        """Make a ``Gram`` whose self-kernels are computed, and whose values are still lazy.
 
-        Without a ``finish``, its values are the inner products.
+        ``finish`` has the normalisation and the level 2. Without it, the values are inner products.
         """
         finish = finish or Finish()
         kernel = self.space.kernel.rescaled(self.scales[scale_index])
@@ -277,7 +301,10 @@ def _finish_chunk(
     dtype: str,
     on_diagonal: bool,
 ) -> np.ndarray:
-    """One chunk's values. On the diagonal it takes in the self-kernels, and is made symmetric."""
+    """Turn a chunk of (scales, rows, columns) inner products into one scale's values.
+
+    A chunk on the diagonal gets its diagonal from the self-kernels, and is made exactly symmetric.
+    """
     chunk = products[scale_index]
     if on_diagonal:
         chunk = chunk.copy()
@@ -289,6 +316,7 @@ def _finish_chunk(
 
 
 def _require_positive(selves: np.ndarray, ids: np.ndarray) -> None:
+    """Refuse to normalise if any of the (scales, bags) self-kernels is not positive."""
     has_no_norm = selves.min(axis=0) <= 0
     if has_no_norm.any():
         raise DataError(

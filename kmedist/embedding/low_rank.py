@@ -1,4 +1,4 @@
-"""A low-rank factor of a Gram matrix, computed block by block from a few of its columns."""
+"""A low-rank (Nyström) factor of a Gram matrix, computed block by block from a few columns."""
 
 from dataclasses import dataclass
 
@@ -12,9 +12,9 @@ from kmedist.data import Collection, Gram
 from kmedist.data.gram import GramAxis
 from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
-from kmedist.embedding.feature_selection import relative_norm
 from kmedist.embedding.gram_job import GramJob
-from kmedist.embedding.level2 import apply_level2, fit_level2
+from kmedist.embedding.level2_fitting import apply_level2, fit_level2
+from kmedist.embedding.space_fitting import relative_norm
 from kmedist.kernels import Kernel
 from kmedist.kernels.features.nystrom import EIGENVALUE_CUT, choose_landmarks, whitening
 from kmedist.kernels.level2 import Finish
@@ -53,18 +53,18 @@ class KernelSource:
             self.finish = Finish(self.finish.level2.rescaled(scale))
 
     def block(self, rows: np.ndarray | slice, columns: np.ndarray | slice) -> da.Array:
-        """The lazy kernel between the bags at two sets of positions."""
+        """Plan the kernel between the bags at two sets of positions, as a lazy matrix."""
         values, row_side, column_side = self._products(rows, columns)
         return apply_level2(values, self.finish, row_side, column_side)
 
     def side(self, rows: np.ndarray) -> GramAxis:
-        """The ids, self-kernels and signatures of the bags at some positions."""
+        """Give the ids, self-kernels and signatures of the bags at some positions."""
         return self._products(rows, rows)[1]
 
     def _products(
         self, rows: np.ndarray | slice, columns: np.ndarray | slice
     ) -> tuple[da.Array, GramAxis, GramAxis]:
-        """The lazy values before this level 2, with the rows' bags and the columns'."""
+        """Plan a block before this source's level 2. Return it with its two axes."""
         if isinstance(self.data, Gram):
             matrix = self.data[rows]
             positions = self._columns[columns]
@@ -88,7 +88,10 @@ class Factor:
     values: da.Array
 
     def error(self, values: da.Array) -> float:
-        """The relative error on a sample of bags, from a cheaply read copy of ``values``."""
+        """Measure the factor's relative error on a sample of bags.
+
+        ``values`` is a copy of the factor's own that is cheap to read, such as a persisted one.
+        """
         rng = np.random.default_rng([self.source.seed, 6])
         rows = choose_bags(None, len(values), _PROBE_BAGS, rng)
         factor = compute(values[rows]).astype(np.float64)
@@ -97,7 +100,7 @@ class Factor:
 
 
 def low_rank_factor(source: KernelSource, rank: int) -> Factor:
-    """A lazy Nyström factor, on at most ``rank`` landmarks chosen among a sample of the bags."""
+    """Plan a Nyström factor, on at most ``rank`` landmarks chosen among a sample of the bags."""
     rng = np.random.default_rng([source.seed, 5])
     weights = source.data.bag_weights
     candidates = choose_bags(weights, len(source.data), _CANDIDATES_PER_LANDMARK * rank, rng)
@@ -115,8 +118,8 @@ def low_rank_factor(source: KernelSource, rank: int) -> Factor:
     [(chosen, whitener)] = run_graph(graph, [key], "Choosing landmarks")
     landmarks = candidates[chosen]
     columns = source.block(slice(None), landmarks)
-    most_rows = Resources.current().block_bytes // (8 * len(landmarks))
-    columns = in_row_blocks(columns, max(1, min(columns.chunksize[0], most_rows)))
+    max_rows = Resources.current().block_bytes // (8 * len(landmarks))
+    columns = in_row_blocks(columns, max(1, min(columns.chunksize[0], max_rows)))
     values = map_rows(columns, _whitened, whitener, whitener.shape[1], columns.dtype)
     return Factor(source, landmarks, whitener, values)
 
@@ -124,6 +127,10 @@ def low_rank_factor(source: KernelSource, rank: int) -> Factor:
 def _landmarks_and_whitening(
     gram: np.ndarray, weights: np.ndarray, rank: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Choose up to ``rank`` landmarks from the candidates' Gram matrix.
+
+    Returns their positions, and the inverse square root of the Gram matrix among them.
+    """
     cut = EIGENVALUE_CUT[gram.dtype.name]
     chosen = np.arange(len(gram))
     if len(gram) > rank:

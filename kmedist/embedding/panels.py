@@ -1,7 +1,8 @@
 """Exact kernel sums between collections, as tasks that each take a like number of pairs of points.
 
-A *panel* is a run of rows, loaded once and then paired with many others. Panels never cross the
-edge of a chunk of the result, and a giant bag takes several.
+A *panel* is a run of rows that is loaded once, and then paired with many others. Panels never cross
+the edge of a chunk of the result, and a giant bag takes several. Bags are ragged, so this graph is
+built by hand and not from Dask's array operations.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,8 +30,8 @@ from kmedist.kernels import Block, Kernel
 from kmedist.kernels.self_sums import symmetric_sums
 
 _SECONDS_PER_TASK = 0.5
-_FEWEST_PANELS = 6
-_MOST_PANELS = 200
+_MIN_PANELS = 6
+_MAX_PANELS = 200
 _PATCHES_JOINED_AT_ONCE = 16
 
 
@@ -43,33 +44,41 @@ class Panel:
     last_bag: int
 
 
-def panel_shape(data: Distributions, pair_seconds: float, most_bags: int) -> tuple[int, int]:
-    """The most rows in a panel, and the bags in a chunk."""
+def panel_shape(data: Distributions, pair_seconds: float, max_bags: int) -> tuple[int, int]:
+    """Choose the most rows in a panel, and the number of bags in a chunk of the result.
+
+    ``pair_seconds`` is the cost of one pair of rows, and ``max_bags`` limits the bags in a chunk.
+    """
     n_rows = int(data.sizes.sum())
     ideal_rows = (_SECONDS_PER_TASK / pair_seconds) ** 0.5
     # A small job takes shorter tasks, so that several threads share it, and a huge one longer.
-    target_rows = min(ideal_rows, max(ideal_rows / 8, n_rows / _FEWEST_PANELS))
-    target_rows = max(target_rows, n_rows / _MOST_PANELS)
+    target_rows = min(ideal_rows, max(ideal_rows / 8, n_rows / _MIN_PANELS))
+    target_rows = max(target_rows, n_rows / _MAX_PANELS)
     panel_rows = max(1, int(min(target_rows, CHUNK_BYTES // data.points.row_bytes)))
-    per_chunk = max(1, min(len(data), most_bags, round(panel_rows * len(data) / n_rows)))
+    per_chunk = max(1, min(len(data), max_bags, round(panel_rows * len(data) / n_rows)))
     # A little slack lets the bags of a chunk fit one panel, though their sizes vary.
     return panel_rows + panel_rows // 4, per_chunk
 
 
 @dataclass(frozen=True)
 class Panels:
-    """A collection in source order, as panels grouped by chunk. ``chunks`` counts their bags."""
+    """A collection in source order, cut into panels.
+
+    ``graph`` has the tasks that load the panels. ``by_chunk`` lists the panels of each chunk of the
+    result, and ``chunks`` counts each chunk's bags.
+    """
 
     graph: Graph
     by_chunk: list[list[Panel]]
     chunks: tuple[int, ...]
 
     @classmethod
-    def of(cls, data: Distributions, most_rows: int, per_chunk: int) -> Self:
-        graph, pieces = data.cut(np.arange(0, len(data), per_chunk), most_rows)
+    def from_bags(cls, data: Distributions, max_rows: int, per_chunk: int) -> Self:
+        """Cut bags into chunks of ``per_chunk``, and those into panels of up to ``max_rows``."""
+        graph, pieces = data.cut(np.arange(0, len(data), per_chunk), max_rows)
         name = unique_name("panel")
         by_chunk = [
-            [_add_panel(graph, name, run) for run in _runs(members, most_rows)]
+            [_add_panel(graph, name, run) for run in _runs(members, max_rows)]
             for _, members in groupby(pieces, lambda keyed: keyed[0].first_bag // per_chunk)
         ]
         return cls(graph, by_chunk, even_chunks(len(data), per_chunk))
@@ -79,12 +88,12 @@ class Panels:
         return [panel for chunk in self.by_chunk for panel in chunk]
 
 
-def _runs(pieces: Iterable[KeyedPiece], most_rows: int) -> list[list[KeyedPiece]]:
-    """Consecutive pieces, gathered into runs of at most so many rows."""
+def _runs(pieces: Iterable[KeyedPiece], max_rows: int) -> list[list[KeyedPiece]]:
+    """Gather consecutive pieces into runs of at most ``max_rows`` rows."""
     runs: list[list[KeyedPiece]] = []
     n_rows = 0
     for piece, source in pieces:
-        if not runs or n_rows + piece.n_rows > most_rows:
+        if not runs or n_rows + piece.n_rows > max_rows:
             runs.append([])
             n_rows = 0
         runs[-1].append((piece, source))
@@ -93,6 +102,7 @@ def _runs(pieces: Iterable[KeyedPiece], most_rows: int) -> list[list[KeyedPiece]
 
 
 def _add_panel(graph: Graph, name: str, run: list[KeyedPiece]) -> Panel:
+    """Add the task that joins a run of pieces into one block."""
     pieces, sources = zip(*run, strict=True)
     key = add_task(graph, (name, len(graph)), joined_block, *sources, pieces=pieces)
     return Panel(key, pieces[0].first_bag, pieces[-1].last_bag)
@@ -101,7 +111,7 @@ def _add_panel(graph: Graph, name: str, run: list[KeyedPiece]) -> Panel:
 def plan_products(
     left: Panels, right: Panels, kernel: Kernel, scales: Sequence[float], dtype: str
 ) -> da.Array:
-    """Inner products of embeddings, as lazy (scales, m, n).
+    """Plan the (scales, m, n) inner products between the embeddings of two collections' bags.
 
     If ``right`` is ``left``, only the chunks on and above the diagonal are planned, and the
     diagonal itself is left incomplete: it is the self-kernels, which are computed apart.
@@ -137,7 +147,7 @@ def plan_products(
 def _pairs_to_sum(
     rows: list[Panel], columns: list[Panel], on_diagonal: bool
 ) -> Iterator[tuple[int, int]]:
-    """The positions of the pairs of panels that one chunk needs."""
+    """Yield the positions in ``rows`` and ``columns`` of the pairs that one chunk needs."""
     for a, b in product(range(len(rows)), range(len(columns))):
         # Pairs within one bag belong to its self-kernel. The first stays, so no chunk is empty.
         is_within_bag = rows[a].first_bag == columns[b].last_bag and (a, b) != (0, 0)
@@ -153,7 +163,7 @@ class _Patches:
     parts: list[tuple[tuple[int, int], np.ndarray]]
 
     def dense(self) -> np.ndarray:
-        """The parts added up, as (scales, rows, columns)."""
+        """Add the parts up into a (scales, rows, columns) chunk."""
         _, first = self.parts[0]
         if len(self.parts) == 1 and first.shape[1:] == self.shape:
             return first
@@ -164,7 +174,10 @@ class _Patches:
 
 
 def _join_patches(*many: _Patches) -> _Patches:
-    """Gather patches. A giant bag's part is one row, so they stay apart while that is smaller."""
+    """Merge patches of one chunk, and make them dense once that takes less memory.
+
+    A giant bag's patch is a single row, so many of those are smaller than their chunk.
+    """
     joined = _Patches(many[0].shape, [part for patches in many for part in patches.parts])
     if sum(values[0].size for _, values in joined.parts) <= np.prod(joined.shape):
         return joined
@@ -182,7 +195,11 @@ def _sum_pair(
     corner: tuple[int, int],
     mirror: bool,
 ) -> _Patches:
-    """The kernel sums between two panels, or within one. ``mirror`` adds their transpose."""
+    """Sum the kernel between the bags of two panels, or within ``left`` if ``right`` is None.
+
+    The result is a patch at ``corner`` of a chunk of the given ``shape``. ``mirror`` adds its
+    transpose too, for a chunk on the diagonal.
+    """
     if right is None:
         if left.n_bags == 1:
             sums = np.zeros((len(scales), 1, 1))

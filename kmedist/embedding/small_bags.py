@@ -1,4 +1,8 @@
-"""Telling the bags whose embedding would give their rows away from those that it only sums up."""
+"""Finding the bags whose embedding would give their rows away.
+
+A stored model must not reveal a training row. The embedding of a bag of several distinct rows is a
+*summary*, which may be stored. That of a bag that is in effect one row could be inverted.
+"""
 
 import numpy as np
 
@@ -37,7 +41,11 @@ def are_summaries(data: Collection) -> np.ndarray:
 def distinct_bags(
     embeddings: np.ndarray, weights: np.ndarray, is_summary: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Merge equal embeddings, in float64. Add their weights, and mark those of summaries alone."""
+    """Merge the equal rows of (bags, D) embeddings.
+
+    Returns the distinct rows in float64, the sum of the ``weights`` of each, and a mask of those
+    that only summaries share.
+    """
     points, weights = distinct_points(embeddings, weights)
     _, n_small = distinct_points(embeddings, np.where(is_summary, 0.0, 1.0))
     return points.astype(np.float64), weights, n_small == 0

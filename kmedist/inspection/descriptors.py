@@ -9,7 +9,7 @@ from kmedist.compute.graphs import matmul
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.moments import means_and_deviations
 from kmedist.data.space import Space
-from kmedist.embedding.plan import plan_embedding
+from kmedist.embedding.embed import plan_embedding
 from kmedist.kernels import Block
 from kmedist.kernels.features import Views
 

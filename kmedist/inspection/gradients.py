@@ -14,8 +14,8 @@ import numpy as np
 from kmedist.compute.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.reduction import BagReduction, reduce_bags
+from kmedist.embedding.embed import plan_embedding
 from kmedist.embedding.gram_job import GramJob
-from kmedist.embedding.plan import plan_embedding
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.features import FeatureMap, Views
 from kmedist.machines.exact import ExactMachine

@@ -7,7 +7,7 @@ import numpy as np
 from kmedist.compute.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.moments import bag_moments
-from kmedist.embedding.mean_embeddings import asks_for_views
+from kmedist.embedding.space_fitting import asks_for_views
 from kmedist.kernels.gaussians import variances_of
 from kmedist.machines.routes import Machine
 from kmedist.machines.stack.machine import StackMachine

@@ -15,9 +15,9 @@ from kmedist.data.conform import conform
 from kmedist.data.gram import GramAxis
 from kmedist.data.space import Space
 from kmedist.embedding.gram_job import GramJob
-from kmedist.embedding.level2 import apply_level2
+from kmedist.embedding.level2_fitting import apply_level2
 from kmedist.embedding.low_rank import Factor, KernelSource, low_rank_factor
-from kmedist.embedding.space import fit_space
+from kmedist.embedding.space_fitting import fit_space
 from kmedist.errors import DataError, OptionError
 from kmedist.kernels import Kernel
 from kmedist.kernels.level2 import Finish

@@ -15,8 +15,8 @@ from kmedist.data.bag_table import Header
 from kmedist.data.conform import conform
 from kmedist.data.space import Space
 from kmedist.data.stored_features import map_header, read_map
-from kmedist.embedding.level2 import Level2Scores, apply_level2_map, fit_level2_map
-from kmedist.embedding.plan import plan_embedding
+from kmedist.embedding.embed import plan_embedding
+from kmedist.embedding.level2_fitting import Level2Scores, apply_level2_map, fit_level2_map
 from kmedist.errors import DataError, OptionError
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.features import FeatureMap

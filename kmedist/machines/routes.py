@@ -9,8 +9,8 @@ from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gram
 from kmedist.data.bag_matrix import BagMatrix
 from kmedist.embedding.embed import embed
-from kmedist.embedding.feature_selection import POOR_ERROR
-from kmedist.embedding.gram import gram
+from kmedist.embedding.pairwise import gram
+from kmedist.embedding.space_fitting import POOR_ERROR
 from kmedist.errors import OptionError, withholding_warnings
 from kmedist.kernels.features import Nystrom, RandomFeatures, as_feature_map
 from kmedist.machines.exact import ExactMachine

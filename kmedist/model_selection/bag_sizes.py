@@ -17,15 +17,17 @@ from kmedist.compute import progress
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gram
 from kmedist.data.sampling import choose_bags
-from kmedist.data.thinning import thin
-from kmedist.embedding.embed import embed
-from kmedist.embedding.equal_noise import as_draws, keep_source_noise, with_fewer_draws
-from kmedist.embedding.sampling_noise import (
+from kmedist.data.sampling_noise import (
     are_histograms,
+    as_draws,
     fitted_sizes,
     holds_counts,
+    keep_source_noise,
     noise_levels,
+    with_fewer_draws,
 )
+from kmedist.data.thinning import thin
+from kmedist.embedding.embed import embed
 from kmedist.errors import DataError, warn, withholding_warnings
 from kmedist.kernels.distances import squared_distances, squared_mmd
 from kmedist.kernels.features import Views

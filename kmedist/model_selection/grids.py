@@ -11,8 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
 from kmedist.data import Collection, Distributions
-from kmedist.embedding.mean_embeddings import asks_for_views, refuse_views
-from kmedist.embedding.space import fit_space
+from kmedist.embedding.space_fitting import asks_for_views, fit_space, refuse_views
 from kmedist.errors import OptionError, check_positive
 from kmedist.kernels import Kernel, as_kernel
 from kmedist.kernels.features import as_feature_map

@@ -3,7 +3,7 @@
 from sklearn.base import BaseEstimator
 
 from kmedist.data.description import settings_of
-from kmedist.embedding.mean_embeddings import asks_for_views
+from kmedist.embedding.space_fitting import asks_for_views
 from kmedist.summary import Facts
 from kmedist.tasks.outputs import final_model
 

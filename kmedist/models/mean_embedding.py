@@ -12,9 +12,8 @@ from kmedist.compute.stage import Stage
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
 from kmedist.data.space import Space
-from kmedist.embedding.feature_selection import warn_of_poor_features
-from kmedist.embedding.plan import plan_embedding
-from kmedist.embedding.space import fit_space
+from kmedist.embedding.embed import plan_embedding
+from kmedist.embedding.space_fitting import fit_space, warn_of_poor_features
 from kmedist.errors import DataError, check_dtype, check_seed
 from kmedist.kernels.features import FeatureMap
 from kmedist.machines.routes import check_precision

@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from kmedist.comparison.coding import Coding
-from kmedist.comparison.columns import Categories, Column, Numbers
-from kmedist.comparison.result import Findings, as_percent
-from kmedist.comparison.search import Search
+from kmedist.comparison.coding import CodedColumn, Coding, NumberColumn, TextColumn
+from kmedist.comparison.differences import Differences
+from kmedist.comparison.search import SearchRecord
+from kmedist.comparison.wording import as_percent
 from kmedist.errors import DataError, OptionError
 from kmedist.plot.canvas import add_legend, as_label, prepare_axes, sample_positions
 from kmedist.plot.colours import COLOURS, INK, class_colours
@@ -21,16 +21,16 @@ MAX_PROFILED_COLUMNS = 10
 _JITTER = 0.05
 
 
-def _search_of(result: Findings, needs_regions: bool = True) -> Search:
+def _search_of(result: Differences, needs_regions: bool = True) -> SearchRecord:
     """Check a plot's first argument, and give the search behind it."""
-    if not isinstance(result, Findings):
+    if not isinstance(result, Differences):
         raise OptionError(f"This plot takes the result of compare, not {result!r:.60}.")
     if needs_regions and result.regions.empty:
         raise DataError("No region differs significantly, so there is none to draw.")
-    return result._search
+    return result.search
 
 
-def region_map(result: Findings, *, ax: Axes | None = None) -> Axes:
+def region_map(result: Differences, *, ax: Axes | None = None) -> Axes:
     """Draw a sample of all the bags' points on one map, with the regions in colour.
 
     Its axes are the two mixtures of columns that show the regions best.
@@ -43,7 +43,7 @@ def region_map(result: Findings, *, ax: Axes | None = None) -> Axes:
     """
     search = _search_of(result, needs_regions=False)
     coding = search.atlas.coding
-    numbers = search.atlas.of_codes(search.sample.codes)
+    numbers = search.atlas.assign_codes(search.sample.codes)
     coordinates = coding.coordinates(search.sample.codes).astype(np.float64)
     directions = _telling_directions(coordinates, numbers)
     rng = np.random.default_rng(0)
@@ -101,7 +101,7 @@ def _axis_name(direction: np.ndarray, coding: Coding) -> str:
     return f"{separator.join(words)} →" if words else ""
 
 
-def region_profiles(result: Findings, *, ax: Axes | None = None) -> Axes:
+def region_profiles(result: Differences, *, ax: Axes | None = None) -> Axes:
     """Draw each region's median in the columns that set the regions apart, beside all points'.
 
     Red is higher than usual, and blue lower. Text shows the share of one value.
@@ -114,7 +114,7 @@ def region_profiles(result: Findings, *, ax: Axes | None = None) -> Axes:
     """
     search = _search_of(result)
     sample = search.sample
-    numbers = search.atlas.of_codes(sample.codes)
+    numbers = search.atlas.assign_codes(sample.codes)
     n_regions = len(result.regions)
     profiles = []
     for column, codes in zip(sample.coding.columns, sample.codes.T, strict=True):
@@ -138,7 +138,9 @@ def region_profiles(result: Findings, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _profiles_of(column: Column, masses: np.ndarray) -> list[tuple[str, np.ndarray, list[str]]]:
+def _profiles_of(
+    column: CodedColumn, masses: np.ndarray
+) -> list[tuple[str, np.ndarray, list[str]]]:
     """Make a column's rows of the heatmap, each as its name, its shades and its texts.
 
     ``masses`` is (1 + regions, codes): the weight of each of the column's codes among all the
@@ -147,12 +149,12 @@ def _profiles_of(column: Column, masses: np.ndarray) -> list[tuple[str, np.ndarr
     """
     shares = masses / masses.sum(axis=1, keepdims=True).clip(1e-300)
     excess = np.where(shares.any(axis=1, keepdims=True), shares - shares[0], 0)
-    code = int(np.abs(excess).max(axis=0).argmax()) if isinstance(column, Categories) else 0
+    code = int(np.abs(excess).max(axis=0).argmax()) if isinstance(column, TextColumn) else 0
     profiles = []
     if shares[0, code] > 0:
         texts = [f"{share:.0%}" for share in shares[:, code]]
         profiles.append((column.describe(code), excess[:, code], texts))
-    if isinstance(column, Numbers) and masses[0, 1:].any():
+    if isinstance(column, NumberColumn) and masses[0, 1:].any():
         bins = masses[:, 1:] / masses[:, 1:].sum(axis=1, keepdims=True).clip(1e-300)
         ranks = np.cumsum(bins[0]) - bins[0] / 2
         shades = np.where(bins.any(axis=1), 2 * bins @ ranks - 1, 0)
@@ -170,7 +172,7 @@ def _short(value: float) -> str:
     return f"{value:z.0f}" if 100 <= abs(value) < 1e9 else f"{value:z.2g}"
 
 
-def region_shares(result: Findings, *, ax: Axes | None = None) -> Axes:
+def region_shares(result: Differences, *, ax: Axes | None = None) -> Axes:
     """Draw each bag's share in each region, by side, with the sides' means and 95% intervals.
 
     Two tables have no bags, so only the means and intervals are drawn.
@@ -221,10 +223,10 @@ def region_shares(result: Findings, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def column_distributions(result: Findings, position: int, *, ax: Axes) -> None:
+def column_distributions(result: Differences, position: int, *, ax: Axes) -> None:
     """Draw each side's cumulative distribution of a column of numbers, as it was observed."""
-    search = result._search
-    column: Numbers = search.atlas.coding.numbers[position]
+    search = result.search
+    column: NumberColumn = search.atlas.coding.numbers[position]
     bins = search.tallies.shares[position][:, 1:]
     names = search.cohort.side_names
     prepare_axes(ax)

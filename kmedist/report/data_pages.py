@@ -10,8 +10,8 @@ from kmedist.data.coreset import Coreset
 from kmedist.data.description import data_facts, preparation_notes, summarize_fidelity
 from kmedist.data.table import Table
 from kmedist.embedding.bag_map import MAX_MAPPED_BAGS
-from kmedist.embedding.feature_selection import sample_points
-from kmedist.embedding.gram import gram
+from kmedist.embedding.pairwise import gram
+from kmedist.embedding.space_fitting import sample_points
 from kmedist.errors import warn, withholding_warnings
 from kmedist.kernels.features import FeatureMap
 from kmedist.plot.canvas import column_names, sample_positions, sample_rows

@@ -18,7 +18,7 @@ from kmedist.data.points import Points
 from kmedist.data.provenance import inputs_of
 from kmedist.data.rows import Rows
 from kmedist.data.sampling import choose_bags
-from kmedist.embedding.space import fit_space
+from kmedist.embedding.space_fitting import fit_space
 from kmedist.errors import DataError, check_dtype, check_integer, check_seed, warn
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel

@@ -14,8 +14,7 @@ from kmedist.data.conform import conform
 from kmedist.data.rows import Rows, in_blocks
 from kmedist.data.space import Space
 from kmedist.data.table import Table
-from kmedist.embedding.feature_selection import fit_kernel
-from kmedist.embedding.mean_embeddings import refuse_views
+from kmedist.embedding.space_fitting import fit_kernel, refuse_views
 from kmedist.errors import DataError, listing
 from kmedist.hashing import as_stored_labels
 from kmedist.kernels import Kernel

@@ -8,7 +8,7 @@ import numpy as np
 from kmedist.compute import progress
 from kmedist.data import Gaussians
 from kmedist.data.rows import Rows
-from kmedist.embedding.gram import gram
+from kmedist.embedding.pairwise import gram
 from kmedist.errors import withholding_warnings
 from kmedist.kernels import Kernel
 from kmedist.models.parameters import estimator_for

@@ -10,7 +10,7 @@ import pytest
 from dask.optimization import cull
 
 import kmedist as km
-from kmedist.embedding.plan import plan_embedding
+from kmedist.embedding.embed import plan_embedding
 from kmedist.solvers import matrix
 from kmedist.store import checkpoints
 from tests.reference import chunk_files, flip_bit, long_table, spread_bags

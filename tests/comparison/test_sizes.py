@@ -7,8 +7,7 @@ import pytest
 from scipy import stats
 
 import kmedist as km
-from kmedist.embedding.equal_noise import as_draws, matched_counts, with_fewer_draws
-from kmedist.embedding.sampling_noise import holds_counts
+from kmedist.data.sampling_noise import as_draws, holds_counts, matched_counts, with_fewer_draws
 
 LABELS = np.arange(40) % 2
 GRID = np.linspace(-2, 2, 30)[:, None]

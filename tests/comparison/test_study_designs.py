@@ -9,8 +9,7 @@ import pytest
 import kmedist as km
 from benchmarks import false_findings
 from kmedist.comparison import search
-from kmedist.comparison.permutations import Test as FeatureTest
-from kmedist.comparison.permutations import run_tests
+from kmedist.comparison.multiple_testing import FeatureTest, run_tests
 
 
 def bags_about(centres, size=40, **table):
@@ -27,7 +26,7 @@ def test_nulls_seldom_give_a_finding(name):
 def test_one_feature_gets_the_exact_permutation_pvalue():
     values = np.random.default_rng(0).normal(size=10) + np.arange(10) / 5
     sides = np.arange(10) // 5
-    design = km.compare(bags_about(values, 2, labels=sides), n_permutations=19)._search.design
+    design = km.compare(bags_about(values, 2, labels=sides), n_permutations=19).search.design
     sums = np.abs([sum(half) - values.sum() / 2 for half in combinations(values, 5)])
     pvalue = run_tests([FeatureTest(values[:, None], 1.0)], design, 9999, 0)
     assert pvalue == pytest.approx((sums >= sums[0] - 1e-9).mean(), abs=0.015)
@@ -67,7 +66,7 @@ def test_an_effect_is_measured_within_batches(batch_names):
 
 @pytest.mark.parametrize("design", ["classes", "number", "pairs", "batches"])
 def test_many_bags_are_pooled_without_losing_the_design(design, monkeypatch):
-    monkeypatch.setattr(search, "_MOST_UNITS", 128)
+    monkeypatch.setattr(search, "MAX_UNITS", 128)
     rng = np.random.default_rng(0)
     labels = rng.random(900) if design == "number" else np.arange(900) % 2
     table = {"labels": labels}
@@ -88,7 +87,7 @@ def test_many_bags_are_pooled_without_losing_the_design(design, monkeypatch):
         )
         for shift in (0, 0.6)
     )
-    assert len(null._search.design) <= 128
+    assert len(null.search.design) <= 128
     assert null.pvalue > 0.05
     assert (moved.pvalue, moved.columns["column"][0]) == (0.01, "column 0")
 
@@ -192,7 +191,7 @@ def test_points_that_copy_what_covariates_do_are_no_finding(name):
 
 @pytest.mark.parametrize("kind", [str, int])
 def test_more_pairs_than_units_stay_pairs_beside_another_covariate(kind, monkeypatch):
-    monkeypatch.setattr(search, "_MOST_UNITS", 128)
+    monkeypatch.setattr(search, "MAX_UNITS", 128)
     rng = np.random.default_rng(0)
     pair, ill = np.divmod(np.arange(1200), 2)
     meta = pd.DataFrame({"pair": pair.astype(kind), "age": rng.normal(size=1200)})

@@ -148,7 +148,7 @@ def test_a_covariate_in_two_frames_explains_their_difference():
 
 @pytest.mark.parametrize("most_listed", [100, 10**6])
 def test_large_sorted_tables_are_batched_at_random(most_listed, monkeypatch, small_chunks):
-    monkeypatch.setattr(cohort, "_MOST_LISTED_ROWS", most_listed)
+    monkeypatch.setattr(cohort, "_MAX_LISTED_ROWS", most_listed)
     rng = np.random.default_rng(1)
     first, second = np.sort(rng.normal(size=6000)), np.sort(rng.normal(size=3000))
     assert km.compare(first, second, n_permutations=99).pvalue > 0.05

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kmedist as km
-from kmedist.embedding import feature_selection
+from kmedist.embedding import space_fitting
 from kmedist.kernels import memory
 
 RNG = np.random.default_rng(0)
@@ -91,6 +91,6 @@ def test_a_map_too_large_for_the_workers_is_not_sent(monkeypatch):
             "workers": {"one": {"nthreads": 1, "memory_limit": 10**4}}
         }
     )
-    monkeypatch.setattr(feature_selection, "active_client", lambda: client)
+    monkeypatch.setattr(space_fitting, "active_client", lambda: client)
     with pytest.raises(km.KmedistError, match="on each worker"):
         km.embed(BAGS[:10], features="random")

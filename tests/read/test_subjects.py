@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import kmedist as km
-from kmedist.comparison.inputs import as_inputs
+from kmedist.comparison.sides import prepare_sides
 from kmedist.read.relabel import regrouped
 from kmedist.read.subject_rules import subject_of_bags
 from kmedist.read.subjects import with_found_subjects
@@ -234,9 +234,9 @@ def test_a_batch_that_is_a_covariate_is_no_subject():
 
 def test_compared_bags_are_grouped_by_their_subjects():
     bags = km.Bags.from_arrays(ARRAYS, labels=CLASSES, meta={"k": TEXT})
-    assert as_inputs(bags, None, ()).sides[0].groups.tolist() == TEXT.tolist()
-    assert as_inputs(bags[:60], bags[60:], ()).sides[1].groups.tolist() == TEXT[60:].tolist()
-    assert len(set(as_inputs(regrouped(bags, "none"), None, ()).sides[0].groups)) == 120
+    assert prepare_sides(bags, None, ()).sides[0].groups.tolist() == TEXT.tolist()
+    assert prepare_sides(bags[:60], bags[60:], ()).sides[1].groups.tolist() == TEXT[60:].tolist()
+    assert len(set(prepare_sides(regrouped(bags, "none"), None, ()).sides[0].groups)) == 120
 
 
 def test_a_frame_and_its_labels_are_read_together():

@@ -14,7 +14,7 @@ from kmedist.data.bag_table import Header
 from kmedist.data.conform import conform
 from kmedist.data.covariates import Covariates
 from kmedist.data.space import Space
-from kmedist.embedding.plan import plan_embedding
+from kmedist.embedding.embed import plan_embedding
 from kmedist.errors import DataError
 from kmedist.kernels import RBF, Block
 from kmedist.kernels.features import Views

@@ -31,7 +31,7 @@ from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.covariates import Covariates
 from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
-from kmedist.embedding.plan import plan_embedding
+from kmedist.embedding.embed import plan_embedding
 from kmedist.embedding.small_bags import are_summaries, distinct_bags
 from kmedist.hashing import fingerprint
 from kmedist.kernels import RBF

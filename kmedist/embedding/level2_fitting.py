@@ -1,8 +1,8 @@
-"""Fitting level 2: the nonlinear kernel between bags, which is applied to their embeddings.
+"""Fitting and applying level 2: the nonlinear kernel between the bags' embeddings.
 
-Its automatic lengthscale is the median MMD within a sample of bags. ``fit_level2`` takes that from
-their inner products. ``fit_level2_map`` takes it from their embeddings, and also fits a second
-feature map to them.
+Its automatic lengthscale is the median MMD within a sample of bags. On the exact route,
+``fit_level2`` takes that from their inner products. On the route of features, ``fit_level2_map``
+takes it from their embeddings, and also fits a second feature map to those.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,21 +28,22 @@ from kmedist.data import Collection, Distributions
 from kmedist.data.gram import GramAxis
 from kmedist.data.rows import tiles
 from kmedist.data.sampling import choose_bags
-from kmedist.embedding.feature_selection import (
+from kmedist.embedding.small_bags import are_summaries, distinct_bags
+from kmedist.embedding.space_fitting import (
     lengthscale_problem,
     relative_norm,
     warn_of_poor_lengthscale,
 )
-from kmedist.embedding.small_bags import are_summaries, distinct_bags
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.features import FeatureMap, Nystrom, RandomFeatures
 from kmedist.kernels.lengthscale import median_distance
 from kmedist.kernels.level2 import Finish
 
-_MOST_MEDIAN_BAGS = 1000
+_MAX_MEDIAN_BAGS = 1000
 _MAP_SAMPLE_BAGS = 4096
 _PROBE_BAGS = 256
-# A few landmarks that stand in for small bags may miss by more. Then random features are tried.
+# Small bags may not be landmarks, which can leave Nyström's error above this. Then random features
+# are tried too.
 _MAX_NYSTROM_ERROR = 0.05
 
 
@@ -52,7 +53,7 @@ def fit_level2(
     products_among: Callable[[np.ndarray], Sequence[tuple[np.ndarray, np.ndarray]]],
     seed: int,
     *,
-    most_bags: int = _MOST_MEDIAN_BAGS,
+    most_bags: int = _MAX_MEDIAN_BAGS,
     check_rounding: bool = False,
 ) -> list[Finish]:
     """Set the automatic lengthscale of ``finish``, once for each of some kernels on points.
@@ -62,7 +63,7 @@ def fit_level2(
     sample's bags differ by little more than the rounding of those.
     """
     rng = np.random.default_rng([seed, 3])
-    rows = choose_bags(data.bag_weights, len(data), min(most_bags, _MOST_MEDIAN_BAGS), rng)
+    rows = choose_bags(data.bag_weights, len(data), min(most_bags, _MAX_MEDIAN_BAGS), rng)
     weights = np.ones(len(rows)) if data.bag_weights is None else data.bag_weights[rows]
     finishes = []
     for products, self_kernels in products_among(rows):
@@ -74,7 +75,10 @@ def fit_level2(
 
 
 def apply_level2(values: da.Array, finish: Finish, rows: GramAxis, columns: GramAxis) -> da.Array:
-    """Lazy inner products, with the level 2 of ``finish`` applied if it has one."""
+    """Apply any level 2 of ``finish`` to a lazy matrix of inner products.
+
+    ``rows`` and ``columns`` supply the self-kernels of the matrix's two axes.
+    """
     if finish.level2 is None:
         return values
     return map_tiles(values, finish.values, rows.self_kernels, columns.self_kernels, values.dtype)
@@ -111,7 +115,8 @@ def fit_level2_map(
         probe=np.searchsorted(rows, probe),
         weights=weights[sample],
         is_summary=are_summaries(data[sample]),
-        # Copies among bags have one embedding by now. Given embeddings may differ only by rounding.
+        # Equal bags get exactly equal embeddings here, so any difference between bags is real.
+        # Embeddings that the user gave may differ only by rounding.
         are_different=isinstance(data, Distributions),
         kernel=kernel,
         features=features,
@@ -137,13 +142,18 @@ def _fit_map(
     dtype: str,
     scale: float,
 ) -> tuple[FeatureMap, float, str | None]:
-    """The map fitted on rows ``sample``, its error on ``probe``, and any lengthscale problem."""
+    """Fit a level-2 map on a worker, from blocks of embeddings (``parts``).
+
+    ``sample`` and ``probe`` index the rows to fit on and to measure on. ``weights`` and
+    ``is_summary`` describe the sample. Returns the map, its relative error, and any problem with
+    its lengthscale.
+    """
     rows = np.concatenate(parts)
     points, weights, is_summary = distinct_bags(rows[sample], weights, is_summary)
     is_automatic = kernel.has_automatic_lengthscale
     kernel = kernel.fit_isotropic(points, weights)
     if is_automatic and are_different and lengthscale_problem(kernel, points):
-        # Differences this small were taken for rounding.
+        # The fit took the bags' tiny differences for rounding, but they are known to be real.
         kernel = kernel.with_params(lengthscale=median_distance(points, weights))
     if scale != 1:
         kernel = kernel.rescaled(scale)
@@ -163,7 +173,7 @@ def _fit_map(
 
 
 def apply_level2_map(embeddings: da.Array, features: FeatureMap) -> da.Array:
-    """The lazy level-2 features of some embeddings, to train on."""
+    """Map lazy (bags, D) embeddings to the level-2 features that a model is trained on."""
     blocks = _in_level2_blocks(embeddings, features)
     mapping = _map_roughly if len(embeddings) > _MAP_SAMPLE_BAGS else _map_rows
     return map_rows(blocks, mapping, features, features.n_components, features.dtype)
@@ -171,16 +181,22 @@ def apply_level2_map(embeddings: da.Array, features: FeatureMap) -> da.Array:
 
 @dataclass(frozen=True, eq=False)
 class Level2Scores:
-    """Linear functions of level-2 features, computed from the sums behind those."""
+    """Linear functions of level-2 features, computed straight from the map's sums.
+
+    ``on_sums`` has the coefficients multiplied through the map's last linear step, which saves that
+    step for each new bag.
+    """
 
     features: FeatureMap
     on_sums: np.ndarray
 
     @classmethod
-    def of(cls, features: FeatureMap, coef: np.ndarray) -> Self:
+    def from_coef(cls, features: FeatureMap, coef: np.ndarray) -> Self:
+        """Make the functions whose coefficients on the features are the rows of ``coef``."""
         return cls(features, features.on_sums(coef.astype(np.float64)))
 
     def of_rows(self, embeddings: np.ndarray) -> np.ndarray:
+        """Score (bags, D) embeddings in memory, giving (bags, functions)."""
         parts = [
             self.features.sums(Block.from_points(embeddings[rows])) @ self.on_sums.T
             for rows in tiles(max(1, len(embeddings)), self.features.sum_width)
@@ -188,16 +204,18 @@ class Level2Scores:
         return np.concatenate(parts)
 
     def lazily(self, embeddings: da.Array) -> da.Array:
+        """Score lazy embeddings, block by block."""
         return map_rows(embeddings, Level2Scores.of_rows, self, len(self.on_sums), np.float64)
 
 
 def _in_level2_blocks(embeddings: da.Array, features: FeatureMap) -> da.Array:
+    """Rechunk embeddings if their blocks are too large to map, or too small to be worth a task."""
     resources = Resources.current()
     row_bytes = 8 * max(features.sum_width, embeddings.shape[1])
-    most_rows = max(1, resources.block_bytes // row_bytes)
+    max_rows = max(1, resources.block_bytes // row_bytes)
     rows_per_thread = -(-len(embeddings) // resources.threads)
-    block_rows = min(most_rows, max(256, rows_per_thread))
-    if not block_rows // 4 <= embeddings.chunksize[0] <= most_rows:
+    block_rows = min(max_rows, max(256, rows_per_thread))
+    if not block_rows // 4 <= embeddings.chunksize[0] <= max_rows:
         embeddings = in_row_blocks(embeddings, block_rows)
     return embeddings
 

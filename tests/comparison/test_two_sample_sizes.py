@@ -4,8 +4,7 @@ import pytest
 from scipy import stats
 
 import kmedist as km
-from kmedist.embedding import sampling_noise
-from kmedist.embedding.significance import welch_pvalue
+from kmedist.comparison.mmd_statistics import halved, welch_pvalue
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -78,7 +77,7 @@ def test_chunks_do_not_change_the_result():
 def test_halves_add_up_to_their_bags():
     rng = np.random.default_rng(0)
     for whole in (bags(rng, 4, 7), bags(rng, 4, 7, 3.0), counts(rng, 5)):
-        halves, shares = sampling_noise.halved(whole, rng)
+        halves, shares = halved(whole, rng)
         means = km.embed(halves, kernel="linear").values.compute().reshape(-1, 2)
         np.testing.assert_allclose(
             (means * shares).sum(axis=1), km.embed(whole, kernel="linear").values[:, 0], atol=1e-12

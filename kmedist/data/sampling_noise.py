@@ -1,7 +1,10 @@
-"""Making bags as noisy as smaller ones would be, so that a test cannot see their sizes.
+"""Measuring how noisy each bag is as a sample of its distribution, and making bags equally noisy.
 
-Plain points are simply thinned. Weighted points, counts and fitted Gaussians each need a step of
-their own, which leaves the distribution that a bag stands for as it was.
+A bag of few points, or of uneven weights, lies further from its distribution. A test or a model can
+see that, and would take bags of different sizes for different distributions. The remedy is to make
+the larger bags as noisy as the smaller ones. Plain points are simply thinned. Weighted points,
+counts and fitted Gaussians each need a step of their own, which leaves the distribution that a bag
+stands for as it was.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,32 +12,134 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from kmedist.compute.execution import compute, run_graph
 from kmedist.compute.graphs import add_task, array_of, unique_name
-from kmedist.data import Distributions, Gaussians
+from kmedist.data.distributions import Distributions
+from kmedist.data.gaussians import N_POINTS, Gaussians
 from kmedist.data.pieces import Chunk, Piece, offsets_of
 from kmedist.data.points import Points
 from kmedist.data.reduction import BagReduction, reduce_bags
+from kmedist.data.sampling import sample_bags
 from kmedist.data.thinning import thin
-from kmedist.embedding.sampling_noise import fitted_sizes, holds_counts
 from kmedist.kernels import Block
 
-# A task lists the draws that a bag of counts keeps, and more than these add no power.
+# Noise levels within this ratio count as equal.
+_EQUAL_RATIO = 1.01
+# Mean noise levels beyond this ratio count as different, however few the bags.
+_DIFFERENT_RATIO = 1.25
+# Histograms are told by a sample of so many bags and points.
+_SAMPLE_SHAPE = (64, 2**13)
+# Bags that share points and never repeat one are histograms, if samples that share as many would
+# be expected to repeat at least this many.
+_MIN_EXPECTED_REPEATS = 4
+# A bag of counts keeps at most this many draws. A task has to list them, and more add no power.
 MAX_DRAWS = 2**20
 # A bag that was squashed so many times smaller has little of its source's noise beside its own.
 _MIN_COMPRESSION = 20
 
 
+def noise_levels(data: Distributions) -> np.ndarray:
+    """Compute one over each bag's effective number of points, as (bags,).
+
+    The variance of a bag's embedding is in proportion to this.
+    """
+    if holds_counts(data):
+        return 1 / data.weight_totals
+    if data.points.has("weights"):
+        return squared_weights(data)
+    sizes = fitted_sizes(data)
+    return 1 / (data.sizes if sizes is None else sizes)
+
+
+def squared_weights(data: Distributions) -> np.ndarray:
+    """Sum the squares of each bag's normalised weights."""
+    return reduce_bags(data, BagReduction(partial=_squared_weights, width=1)).compute()[:, 0]
+
+
+def _squared_weights(block: Block) -> np.ndarray:
+    return block.reduce(block.weights[:, None])
+
+
+def n_weighted_rows(data: Distributions) -> np.ndarray:
+    """Count each bag's rows that have any weight."""
+    if not data.points.has("weights"):
+        return data.sizes
+    return reduce_bags(data, BagReduction(partial=_weighted_rows, width=1)).compute()[:, 0]
+
+
+def _weighted_rows(block: Block) -> np.ndarray:
+    """Count each bag's rows that have any weight, as (bags, 1)."""
+    running = np.cumsum(np.append(0.0, block.weights > 0))
+    return np.diff(running[block.offsets])[:, None]
+
+
+def fitted_sizes(data: Distributions) -> np.ndarray | None:
+    """Give the number of points that each Gaussian was fitted to, or None if that is unknown."""
+    if not isinstance(data, Gaussians) or N_POINTS not in data.table.meta_names:
+        return None
+    sizes = pd.to_numeric(data.meta[N_POINTS], errors="coerce").to_numpy(np.float64)
+    return sizes.astype(np.int64) if (sizes >= 1).all() else None
+
+
+def are_histograms(data: Distributions) -> bool:
+    """Say whether weighted bags list the same points as each other, and each of them once.
+
+    Their weights then say how common a point is, and their rows are no sample.
+    """
+    if data.points.has("words"):
+        return True
+    if not data.points.has("weights"):
+        return False
+    block, _ = sample_bags(data, *_SAMPLE_SHAPE, np.random.default_rng(0))
+    rows = pd.DataFrame(block.points)
+    owners = np.repeat(np.arange(block.n_bags), np.diff(block.offsets))
+    if rows.assign(owner=owners).duplicated().any():
+        return False
+    n_holders = rows.value_counts().to_numpy()
+    n_shared_pairs = (n_holders * (n_holders - 1)).sum() / 2
+    return bool(n_shared_pairs >= _MIN_EXPECTED_REPEATS * max(block.n_bags - 1, 1))
+
+
+def holds_counts(data: Distributions) -> bool:
+    """Say whether the weights count independent draws, as those of whole-number histograms do."""
+    if not data.points.has("weights") or data.fidelity is not None:
+        return False
+    if (data.weight_totals % 1).any() or compute((data.gather("weights") % 1).any()):
+        return False
+    return are_histograms(data)
+
+
+def levels_differ(first: np.ndarray, second: np.ndarray) -> bool:
+    """Tell whether two samples' ``noise_levels`` are too unlike for their bags to be exchanged.
+
+    They are if their means differ by a quarter or by two standard errors, or if a
+    Kolmogorov–Smirnov test tells them apart.
+    """
+    pooled = np.concatenate([first, second])
+    if pooled.max() <= _EQUAL_RATIO * pooled.min():
+        return False
+    low, high = sorted([first.mean(), second.mean()])
+    if high > _DIFFERENT_RATIO * low:
+        return True
+    standard_error = np.sqrt(first.var() / len(first) + second.var() / len(second))
+    return bool(
+        high - low > 2 * standard_error
+        or stats.ks_2samp(first, second, method="asymp").pvalue < 0.05
+    )
+
+
 def keep_source_noise(sizes: np.ndarray, source_sizes: np.ndarray) -> bool:
-    """Say whether squashed bags are so near their sources in size that they show their noise."""
+    """Tell whether squashed bags of these ``sizes`` still show their sources' sampling noise."""
     return bool(np.median(sizes) * _MIN_COMPRESSION > np.quantile(source_sizes, 0.25))
 
 
 def matched_counts(counts: np.ndarray, bands: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Give counts that are no larger, and have one distribution in every band.
+    """Lower some ``counts`` until they have one distribution in every band (quantile matching).
 
-    Each becomes the least that any band has at its own quantile.
+    ``bands`` has a code for each count. Each count becomes the least that any band has at the same
+    quantile, and ``rng`` breaks ties.
     """
     order = rng.permutation(len(counts))
     order = order[np.argsort(counts[order], kind="stable")]
@@ -74,7 +179,7 @@ def as_draws(bags: Distributions, seed: int) -> tuple[Distributions, np.ndarray]
 
 
 def with_fewer_draws(draws: Distributions, sizes: np.ndarray, seed: int) -> Distributions:
-    """Keep so many of the draws of each bag from ``as_draws``."""
+    """Thin bags from ``as_draws``, so that bag i keeps ``sizes[i]`` of its draws."""
     if isinstance(draws, Gaussians):
         return _refitted(draws, sizes, np.random.default_rng([seed, 35]))
     if holds_counts(draws):
@@ -103,7 +208,7 @@ def _accepted(
 
 
 def _with_fewer_counts(bags: Distributions, sizes: np.ndarray, seed: int) -> Distributions:
-    """Draw so many of each bag's counted points, without replacement."""
+    """Draw ``sizes[i]`` of bag i's counted points, without replacement."""
     graph, pieces = bags.cut()
     name = unique_name("counts")
     keys = [
@@ -126,7 +231,11 @@ def _count_of_last_bag(chunk: Chunk, piece: Piece) -> int:
 def _drawn_counts(
     chunk: Chunk, piece: Piece, sizes: np.ndarray, skipped: int, seed: int
 ) -> np.ndarray:
-    """Give the new counts of a piece's rows. Its first bag has ``skipped`` in earlier pieces."""
+    """Give the new counts of a piece's rows.
+
+    ``sizes`` has the number of draws to keep of each of its bags. The first bag may have begun in
+    earlier pieces, which hold ``skipped`` of its counted points.
+    """
     counts = piece.take(chunk["weights"]).astype(np.int64)
     drawn = []
     for bag, own in enumerate(np.split(counts, offsets_of(piece.sizes)[1:-1])):

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import kmedist as km
-from kmedist.embedding import point_batches
+from kmedist.comparison import units
 from tests.reference import rbf, spread_bags
 
 
@@ -29,7 +29,7 @@ def test_the_statistic_is_the_unbiased_mmd():
 @pytest.mark.parametrize(("method", "n"), [("exact", 20), ("linear", 100)])
 def test_it_rejects_at_its_level_under_the_null(method, n, one_thread, monkeypatch):
     # Batches of about three points, as in samples four times the size.
-    monkeypatch.setattr(point_batches, "_BATCHES", 128)
+    monkeypatch.setattr(units, "_BATCHES", 128)
     rng = np.random.default_rng(0)
     options = {"features": km.RandomFeatures(32)} if method == "linear" else {}
     pvalues = []

@@ -1,69 +1,45 @@
-"""Making the sides equally noisy.
+"""Making the sides of a comparison equally noisy.
 
 Small bags, or few replicates, make a side's shares vary more and its rare regions look empty. A
 permutation test would report that as a difference. So the tests see the larger side thinned.
+
+Sizes are matched between *bands*, which are the sides or a few ranges of a numeric label, and
+within *strata*, which are the sets of units that exchange labels.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from kmedist.comparison.cohort import Cohort
+from kmedist.comparison.cohort import Cohort, split_by_part
 from kmedist.data import Distributions, Gaussians
-from kmedist.embedding.equal_noise import (
-    as_draws,
-    keep_source_noise,
-    matched_counts,
-    with_fewer_draws,
-)
-from kmedist.embedding.sampling_noise import (
+from kmedist.data.sampling_noise import (
     are_histograms,
+    as_draws,
     fitted_sizes,
     holds_counts,
+    keep_source_noise,
     levels_differ,
+    matched_counts,
     n_weighted_rows,
     noise_levels,
+    with_fewer_draws,
 )
 from kmedist.errors import DataError
 
-_MOST_BANDS = 8
-_FEWEST_IN_A_BAND = 8
-
+_MAX_BANDS = 8
+_MIN_IN_A_BAND = 8
 # For each level of a design, a code for the set within which each label is permuted.
 Strata = list[np.ndarray]
 
 
 def bands_of(sides: np.ndarray, ranks: np.ndarray | None) -> np.ndarray:
-    """The sets whose sizes are matched: the sides, or a few bands of a numeric label."""
+    """Give each bag's band: its side or, for a numeric label, one of a few ranges of ``ranks``."""
     if ranks is None:
         return sides
-    n_bands = np.clip(len(ranks) // _FEWEST_IN_A_BAND, 2, _MOST_BANDS)
+    n_bands = np.clip(len(ranks) // _MIN_IN_A_BAND, 2, _MAX_BANDS)
     return (ranks * n_bands).astype(np.int64)
-
-
-def _are_uneven(noise: np.ndarray, bands: np.ndarray, strata: Strata) -> bool:
-    """Say whether any band's levels of noise are unlike the others', overall or within strata."""
-    masks = [bands == band for band in np.unique(bands)]
-    if len(masks) < 2:
-        return False
-    forms = [noise]
-    for codes in strata:
-        if np.ptp(codes):
-            forms.append(noise / pd.Series(noise).groupby(codes).transform("mean").to_numpy())
-    return any(levels_differ(form[mask], form[~mask]) for form in forms for mask in masks)
-
-
-def _matched_within(
-    counts: np.ndarray, bands: np.ndarray, strata: Strata, rng: np.random.Generator
-) -> np.ndarray:
-    """Give counts that are no larger, and alike in all the bands of each stratum.
-
-    Matching across strata would itself set the sides apart, wherever a batch decides the size.
-    """
-    matched = counts.copy()
-    for codes in strata:
-        for members in pd.Series(codes).groupby(codes).indices.values():
-            matched[members] = matched_counts(matched[members], bands[members], rng)
-    return matched
 
 
 def matched_replicates(
@@ -92,12 +68,48 @@ def with_matched_sizes(cohort: Cohort, strata: Strata, seed: int) -> list[Distri
         noises = noises[:1]
     if not any(_are_uneven(noise, bands, strata) for noise in noises):
         return None
+    return thinned_to_match(cohort.parts, bands, strata, seed)
+
+
+def thinned_to_match(
+    parts: Sequence[Distributions], bands: np.ndarray, strata: Strata, seed: int
+) -> list[Distributions]:
+    """Thin the parts' bags until their sizes have one distribution in all the bands.
+
+    ``bands`` and each array of ``strata`` have a code for every bag of all the parts.
+    """
     # The parts number their rows alike, so each needs a seed of its own.
-    seeds = [2 * seed + i for i in range(len(cohort.parts))]
-    draws, counts = zip(*map(as_draws, cohort.parts, seeds), strict=True)
+    seeds = [2 * seed + i for i in range(len(parts))]
+    draws, counts = zip(*map(as_draws, parts, seeds), strict=True)
     rng = np.random.default_rng([seed, 30])
     sizes = _matched_within(np.concatenate(counts), bands, strata, rng)
-    return list(map(with_fewer_draws, draws, cohort.by_part(sizes), seeds))
+    return list(map(with_fewer_draws, draws, split_by_part(sizes, parts), seeds))
+
+
+def _are_uneven(noise: np.ndarray, bands: np.ndarray, strata: Strata) -> bool:
+    """Tell whether any band's ``noise`` levels are unlike the rest's, overall or within strata."""
+    masks = [bands == band for band in np.unique(bands)]
+    if len(masks) < 2:
+        return False
+    forms = [noise]
+    for codes in strata:
+        if np.ptp(codes):
+            forms.append(noise / pd.Series(noise).groupby(codes).transform("mean").to_numpy())
+    return any(levels_differ(form[mask], form[~mask]) for form in forms for mask in masks)
+
+
+def _matched_within(
+    counts: np.ndarray, bands: np.ndarray, strata: Strata, rng: np.random.Generator
+) -> np.ndarray:
+    """Lower some ``counts`` until they are alike in all the bands of each stratum.
+
+    Matching across strata would itself set the sides apart, wherever a batch decides the size.
+    """
+    matched = counts.copy()
+    for codes in strata:
+        for members in pd.Series(codes).groupby(codes).indices.values():
+            matched[members] = matched_counts(matched[members], bands[members], rng)
+    return matched
 
 
 def _is_exact(part: Distributions) -> bool:
@@ -106,7 +118,7 @@ def _is_exact(part: Distributions) -> bool:
 
 
 def _noise_measures(part: Distributions) -> np.ndarray:
-    """Give two rows of levels of noise: by the bags' effective sizes, and by their rows.
+    """Measure the bags' noise in two ways, as (2, bags): by effective size, and by rows.
 
     Heavy-tailed weights can hide a difference in either from the other.
     """

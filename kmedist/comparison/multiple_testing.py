@@ -1,9 +1,10 @@
-"""Many tests at once, with p-values from the permutations' largest score (Westfall and Young).
+"""Running many tests at once, with p-values adjusted by the max-T method of Westfall and Young.
 
-A feature's *deviance* measures its correlation with the labels on the scale of χ² with one degree
+A feature's *deviance* measures its correlation with the labels, on the scale of χ² with one degree
 of freedom. A test takes the largest deviance of its features, or their sum. Its *score* is that,
-less an allowance for how many chances it had, and plus its prior weight. Those only share out the
-power: the level rests on the permutations alone.
+less an allowance for how many chances it had, and plus its prior weight. A p-value is the share of
+the permutations whose largest score, over all the tests, is as high. So allowances and weights only
+share out the power: the family-wise error rate rests on the permutations alone.
 """
 
 from collections.abc import Sequence
@@ -12,10 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmedist.comparison.design import Design
+from kmedist.comparison.design import PermutationDesign
 from kmedist.compute import progress
 from kmedist.model_selection.strata import Level
 
+# A finding is significant if its adjusted p-value is at most this.
+ALPHA = 0.05
 _VALUES_AT_ONCE = 2**18
 # The 90% quantile of χ² with one degree of freedom.
 _LONE_QUANTILE = 2.706
@@ -24,7 +27,11 @@ _TIE = 1e-6
 
 
 class Evidence(NamedTuple):
-    """For each of some features: its deviance, its correlation, and the contrast that has those."""
+    """How strongly each of k features goes with the labels, as three (k,) arrays.
+
+    ``contrasts`` has the contrast with which a feature goes most, and the other two are for that
+    one.
+    """
 
     deviances: np.ndarray
     correlations: np.ndarray
@@ -32,14 +39,20 @@ class Evidence(NamedTuple):
 
 
 @dataclass(eq=False)
-class Test:
-    """Some (units, k) features, and their share of the level. ``run_tests`` sets the rest."""
+class FeatureTest:
+    """A test of whether any of some (units, k) ``features`` go with the labels.
+
+    ``weight`` is its prior share of the significance level. With ``is_sum`` it adds its features'
+    deviances, and otherwise takes the largest. ``run_tests`` gives it ``evidence``, ``score`` and
+    ``pvalue``.
+    """
 
     features: np.ndarray
     weight: float
     is_sum: bool = False
 
     def record(self, evidence: Evidence, deviance: float, bonus: float, maxima: np.ndarray) -> None:
+        """Keep the result: its ``deviance``, what is added to that, and the sorted null scores."""
         self.evidence = evidence
         self.score = deviance + bonus
         self._bonus = bonus
@@ -47,13 +60,13 @@ class Test:
         self.pvalue = float(self.pvalues(np.array(deviance)))
 
     def pvalues(self, deviances: np.ndarray) -> np.ndarray:
-        """The p-values, adjusted for all the tests, of its features with these deviances."""
+        """Give the adjusted p-values that its features would have with these ``deviances``."""
         n_below = np.searchsorted(self._maxima, deviances + self._bonus - _TIE)
         return np.maximum(len(self._maxima) - n_below, 1) / len(self._maxima)
 
 
-def evidence_of(design: Design, features: np.ndarray) -> Evidence:
-    """How strongly each feature goes with the true labels."""
+def evidence_of(design: PermutationDesign, features: np.ndarray) -> Evidence:
+    """Measure how strongly each of some (units, k) features goes with the true labels."""
     by_level = []
     for level in design.levels:
         standardised = level.standardised(features)
@@ -66,8 +79,13 @@ def evidence_of(design: Design, features: np.ndarray) -> Evidence:
     return Evidence(deviances[best, columns], correlations[best, columns], best)
 
 
-def run_tests(tests: Sequence[Test], design: Design, n_permutations: int, seed: int) -> float:
-    """Record each test's result in it, and give the overall p-value. Each needs a feature."""
+def run_tests(
+    tests: Sequence[FeatureTest], design: PermutationDesign, n_permutations: int, seed: int
+) -> float:
+    """Permute the labels, record each test's result in it, and return the overall p-value.
+
+    Every test must have at least one feature.
+    """
     all_features = np.hstack([test.features for test in tests])
     evidence = evidence_of(design, all_features)
     batteries = {
@@ -76,6 +94,7 @@ def run_tests(tests: Sequence[Test], design: Design, n_permutations: int, seed: 
     rng = np.random.default_rng([seed, 32])
     step = max(8, _VALUES_AT_ONCE // (len(design.contrasted) * all_features.shape[1]))
     step = min(step, 128)
+    # The first row of deviances is that of the true labels.
     parts = [[own.deviances(level.observed[:, None, :]) for level, own in batteries.items()]]
     starts = range(0, n_permutations, step)
     with progress.stage("Permuting", len(starts)) as advance:
@@ -92,8 +111,9 @@ def run_tests(tests: Sequence[Test], design: Design, n_permutations: int, seed: 
     # A test whose features are all constant can find nothing, however it is weighted.
     bonuses[~np.any([own.varies for own in batteries.values()], axis=0)] = -np.inf
     maxima = np.sort((deviances + bonuses).max(axis=1))
+    columns = batteries[design.levels[0]].columns
     for i, test in enumerate(tests):
-        own = Evidence(*(values[batteries[design.levels[0]].columns[i]] for values in evidence))
+        own = Evidence(*(values[columns[i]] for values in evidence))
         test.record(own, deviances[0, i], bonuses[i], maxima)
     return min(test.pvalue for test in tests)
 
@@ -101,7 +121,7 @@ def run_tests(tests: Sequence[Test], design: Design, n_permutations: int, seed: 
 class _Battery:
     """All the tests' standardised features, side by side."""
 
-    def __init__(self, tests: Sequence[Test], level: Level, features: np.ndarray) -> None:
+    def __init__(self, tests: Sequence[FeatureTest], level: Level, features: np.ndarray) -> None:
         widths = np.array([test.features.shape[1] for test in tests])
         self._starts = np.cumsum(widths) - widths
         self.columns = list(map(slice, self._starts, self._starts + widths))
@@ -116,7 +136,10 @@ class _Battery:
         }
 
     def deviances(self, contrasts: np.ndarray) -> np.ndarray:
-        """Each test's deviance, for (units, permutations, contrasts) standardised labels."""
+        """Compute each test's deviance under some permutations, as (permutations, tests).
+
+        ``contrasts`` has the standardised labels, as (units, permutations, contrasts).
+        """
         n_units, count, n_contrasts = contrasts.shape
         correlations = contrasts.reshape(n_units, -1).T @ self._features
         correlations = correlations.reshape(count, n_contrasts, -1)
@@ -130,13 +153,13 @@ class _Battery:
 
 
 def _skews(level: Level, features: np.ndarray) -> np.ndarray:
-    """The skewness of each (contrast, feature) correlation under permutations."""
+    """Estimate the skewness of each (contrast, feature) correlation under permutations."""
     of_features = np.einsum("ij,ij,ij->j", features, features, features)
     return np.outer((level.observed**3).sum(axis=0), of_features) * len(features) ** 0.5
 
 
 def _deviances(correlations: np.ndarray, skews: np.ndarray, freedom: int) -> np.ndarray:
-    """Bartlett's χ² of correlations, with Bennett's correction on the side of a long tail.
+    """Turn correlations into Bartlett's χ², with Bennett's correction on the side of a long tail.
 
     Without that, one odd row of a small sample would outscore any real change against a large one.
     """
@@ -148,7 +171,7 @@ def _deviances(correlations: np.ndarray, skews: np.ndarray, freedom: int) -> np.
 
 
 def _moments_of_sum(features: np.ndarray, freedom: int) -> tuple[float, float]:
-    """The mean and variance, under permutations, of the sum of some features' deviances."""
+    """Compute the mean and variance, under permutations, of the sum of some features' deviances."""
     is_wide = features.shape[1] > features.shape[0]
     products = features @ features.T if is_wide else features.T @ features
     count = np.trace(products)
@@ -156,7 +179,7 @@ def _moments_of_sum(features: np.ndarray, freedom: int) -> tuple[float, float]:
 
 
 def _as_one_degree(sums: np.ndarray, mean: float, variance: float) -> np.ndarray:
-    """Scaled χ² values as equally rare ones of one degree, by Wilson and Hilferty's cube root."""
+    """Turn scaled χ² values into equally rare ones of one degree (Wilson and Hilferty)."""
     spread = variance / (9 * mean**2)
     normal = (np.cbrt(sums / mean) - (1 - spread)) / spread**0.5
     return np.maximum(7 / 9 + normal * (2 / 9) ** 0.5, 0) ** 3
