@@ -10,7 +10,7 @@ import psutil
 
 import kmedist as km
 from benchmarks.measuring import gaussian_bags, header, row
-from kmedist.compute.bundles import bundled
+from kmedist.compute.bundles import bundle_tasks
 from kmedist.compute.graphs import graph_of
 from kmedist.compute.planning import chunk_rows
 from kmedist.embedding.embed import plan_embedding
@@ -34,7 +34,7 @@ def main() -> None:
     values, _ = plan_embedding(
         km.Bags(stored.to_dask(), np.arange(0, POINTS + 1, BAG_SIZE)), features
     )
-    packed, keys = bundled(
+    packed, keys = bundle_tasks(
         graph := graph_of(values), [key for (key,) in values.__dask_keys__()], WORKERS
     )
     seconds = time.perf_counter() - began

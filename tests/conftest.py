@@ -12,7 +12,7 @@ from kmedist.compute import planning
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Makes small data take many tasks and chunks."""
-    monkeypatch.setattr(planning, "_FEWEST_ROWS", 50)
+    monkeypatch.setattr(planning, "_MIN_CHUNK_ROWS", 50)
 
 
 @pytest.fixture

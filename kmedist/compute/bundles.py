@@ -30,7 +30,7 @@ _READ = f"{PREFIX}read-"
 _REPEATABLE = (_READ, f"{PREFIX}chunk-")
 
 
-def bundled(graph: Graph, keys: list[Key], threads: int) -> tuple[Graph, list[Key]] | None:
+def bundle_tasks(graph: Graph, keys: list[Key], threads: int) -> tuple[Graph, list[Key]] | None:
     """A graph of bundles, and their keys. Each bundle gives the results of consecutive ``keys``.
 
     None unless each key has tasks of its own, and so few that no thread is left with a long tail.

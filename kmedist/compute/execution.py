@@ -15,7 +15,7 @@ from dask.task_spec import DataNode, Task
 
 from kmedist.compute import dask_internals, progress
 from kmedist.compute.attempts import TASK_INPUT, gather, hold
-from kmedist.compute.bundles import bundled
+from kmedist.compute.bundles import bundle_tasks
 from kmedist.compute.dry_run import stop_if_long
 from kmedist.compute.faults import settling_cluster, settling_threads
 from kmedist.compute.graphs import (
@@ -319,7 +319,7 @@ def _bundled(client: "Client", graph: Graph, keys: list[Key]) -> tuple[Graph, li
         return None
     with _cluster_errors():
         threads = sum(client.nthreads().values())
-    return bundled(graph, keys, max(1, threads))
+    return bundle_tasks(graph, keys, max(1, threads))
 
 
 def splits_into_waves(graph: Graph, keys: Sequence[Key], length: int) -> bool:

@@ -23,7 +23,7 @@ def stopping(cli, monkeypatch):
     """Stored bags in many blocks, and a context that interrupts after so many checkpoints."""
     monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN", 0)
     monkeypatch.setattr(checkpoints, "_BLOCKS_PER_THREAD", 2)
-    monkeypatch.setattr(planning, "_FEWEST_ROWS", 160)
+    monkeypatch.setattr(planning, "_MIN_CHUNK_ROWS", 160)
     monkeypatch.setattr(predict, "_PART_ROWS", 50)
     rng = np.random.default_rng(0)
     labels = np.array(["no", "yes"] * 80)

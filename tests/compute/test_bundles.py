@@ -6,7 +6,7 @@ import pytest
 from distributed import Client
 
 import kmedist as km
-from kmedist.compute.bundles import bundled, split_bundle
+from kmedist.compute.bundles import bundle_tasks, split_bundle
 from kmedist.compute.graphs import add_task, add_value, unique_name
 from tests.reference import assert_close, random_bags
 
@@ -26,7 +26,7 @@ def chains(count, middle="step"):
     ("count", "threads", "bundles"), [(10, 2, 10), (200, 2, 16), (2000, 3, 63)]
 )
 def test_bundles_give_every_result_in_order(count, threads, bundles):
-    graph, keys = bundled(*chains(count, "read"), threads)
+    graph, keys = bundle_tasks(*chains(count, "read"), threads)
     assert len(keys) == bundles
     assert [each for part in dask.get(graph, keys) for each in part] == [
         20 * i + 10 for i in range(count)
@@ -34,7 +34,7 @@ def test_bundles_give_every_result_in_order(count, threads, bundles):
 
 
 def test_split_bundles_give_the_same_results():
-    graph, keys = bundled(*chains(200, "read"), 2)
+    graph, keys = bundle_tasks(*chains(200, "read"), 2)
     expected = dask.get(graph, keys)
     n_tasks = len(graph)
     for key in keys:
@@ -44,7 +44,7 @@ def test_split_bundles_give_the_same_results():
 
 
 def test_work_is_never_done_twice():
-    assert bundled(*chains(100), 2) is None
+    assert bundle_tasks(*chains(100), 2) is None
 
 
 def test_a_cluster_runs_a_stored_job_in_few_tasks(tmp_path, small_chunks, threaded_cluster):

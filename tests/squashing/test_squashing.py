@@ -33,7 +33,7 @@ def tune_on_few_rows(monkeypatch):
 def route(request, monkeypatch):
     if request.param == "sampled":
         monkeypatch.setattr(coreset_job, "_SAMPLE_ROWS", 1000)
-        monkeypatch.setattr(coreset_job, "_FEWEST_ROWS", 100)
+        monkeypatch.setattr(coreset_job, "_MIN_CHUNK_ROWS", 100)
     return request.param
 
 
@@ -125,7 +125,7 @@ def test_merged_coresets_stay_within_their_bound(tmp_path):
 @pytest.mark.parametrize("job", ["rows", "supervised"])
 def test_an_interrupted_job_resumes(job, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(coreset_job, "_SAMPLE_ROWS", 1000)
-    monkeypatch.setattr(coreset_job, "_FEWEST_ROWS", 100)
+    monkeypatch.setattr(coreset_job, "_MIN_CHUNK_ROWS", 100)
 
     def run(**options):
         options |= {"kernel": KERNEL, "fidelity": False}
