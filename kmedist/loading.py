@@ -9,7 +9,7 @@ from kmedist.read.subjects import with_stored_subjects
 from kmedist.store.generation import Generation, open_store
 from kmedist.typing import PathLike
 
-_COLLECTIONS: dict[str, type[Bags | Gaussians | Embeddings | Gram | Coreset]] = {
+DATA_CLASSES: dict[str, type[Bags | Gaussians | Embeddings | Gram | Coreset]] = {
     Bags.kind: Bags,
     Gaussians.kind: Gaussians,
     Embeddings.kind: Embeddings,
@@ -35,8 +35,8 @@ def load(path: PathLike) -> Any:
 
 def from_generation(stored: Generation) -> Any:
     """The data or model in an opened store, as an object of the class that wrote it."""
-    if stored.kind in _COLLECTIONS:
-        data = _COLLECTIONS[stored.kind].from_store(stored)
+    if stored.kind in DATA_CLASSES:
+        data = DATA_CLASSES[stored.kind].from_store(stored)
         if isinstance(data, Coreset):
             return data
         return with_stored_subjects(data, is_appended=stored.base is not None)

@@ -39,6 +39,9 @@ class IterativeFit(Protocol):
     """A fitted SMM that recorded its solver's duality gap at each step."""
 
     duality_gaps_: np.ndarray
+    n_iter_: int
+    solver_: str
+    tol: float
 
 
 def tuning(
@@ -62,9 +65,7 @@ def tuning(
     >>> search = SMMSearchCV(SMMClassifier(), {"kernel_scale": [0.5, 1], "C": [1, 10]})
     >>> ax = tuning(search.fit(X, y))
     """
-    if not isinstance(search, BaseEstimator) or not isinstance(search, FittedSearch):
-        raise OptionError(f"tuning takes a fitted search, such as an SMMSearchCV, not {search!r}.")
-    results = search.cv_results_
+    results = _results_of(search)
     score_name = "score" if "mean_test_score" in results else search.refit
     if f"mean_test_{score_name}" not in results:
         raise OptionError(
@@ -88,6 +89,13 @@ def tuning(
     ax.figure.colorbar(image, ax=ax, label=f"held-out {score_name} (higher is better)")
     ax.set(xlabel=as_label(x), ylabel=as_label(y or ""))
     return ax
+
+
+def _results_of(search: object) -> Mapping[str, Any]:
+    """Give a search's ``cv_results_``, and refuse anything that is not a fitted search."""
+    if not isinstance(search, FittedSearch):
+        raise OptionError(f"tuning takes a fitted search, such as an SMMSearchCV, not {search!r}.")
+    return search.cv_results_
 
 
 def _settings_tried(results: Mapping[str, Any]) -> dict[str, list[Tick]]:
@@ -163,7 +171,7 @@ def convergence(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
             "An automatic SMM is solved exactly, so it has no convergence to draw. "
             "Its views_ says what it learned from."
         )
-    if not isinstance(model, BaseEstimator) or not isinstance(model, IterativeFit):
+    if not isinstance(model, IterativeFit):
         raise OptionError(f"convergence takes a fitted support measure machine, not {model!r}.")
     ax = prepare_axes(ax)
     # A logarithmic axis has no place for a gap of zero.

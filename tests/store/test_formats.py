@@ -9,7 +9,7 @@ from zipfile import ZipFile
 import numpy as np
 import pytest
 
-from kmedist.loading import _COLLECTIONS
+from kmedist.loading import DATA_CLASSES
 from kmedist.models.parameters import _MODULES
 from kmedist.store.location import FORMAT_VERSION
 from tests.store.making_examples import HERE, observed
@@ -32,7 +32,7 @@ def test_every_kind_is_in_an_archive():
                 attributes = json.loads(archive.read(name))["attributes"]
                 kind = attributes.get("estimator") or attributes["kind"]
                 kinds.add(kind.partition(",")[0])
-    assert kinds == {*_COLLECTIONS, *_MODULES}
+    assert kinds == {*DATA_CLASSES, *_MODULES}
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
