@@ -91,9 +91,9 @@ def prepare_sides(data: Any, other: Any, covariates: Sequence[str]) -> PreparedS
         if subject is not None:
             sides = [_grouped_by(table, subject) for table in tables]
     elif len(collections) == 2:
-        sides = [*_with_subjects_of_both(collections)]
+        sides = [*_with_subjects_of_both(collections, covariates)]
     elif not tables:
-        sides = [with_found_subjects(collections[0])]
+        sides = [with_found_subjects(collections[0], covariates)]
     return PreparedSides(_conformed(sides), left_out, sources, subject)
 
 
@@ -216,7 +216,9 @@ def _with_imputed_marked(side: Side, other: Preprocessor | None) -> Side:
     return side
 
 
-def _with_subjects_of_both(parts: list[Distributions]) -> list[Distributions]:
+def _with_subjects_of_both(
+    parts: list[Distributions], covariates: Sequence[str]
+) -> list[Distributions]:
     """Group two collections by any subject that their ids or ``meta`` show.
 
     The reader looks for subjects only where there are labels. Here the sides stand in for those.
@@ -233,9 +235,11 @@ def _with_subjects_of_both(parts: list[Distributions]) -> list[Distributions]:
     ids = np.concatenate([part.ids for part in parts])
     labels = np.repeat([0, 1], sizes)
     table = replace(BagTable.from_ids(ids).with_meta(dict(meta.items())), labels=labels)
-    groups = with_subjects(table, Recipe())[0].groups
+    # A batch that is adjusted for must not be taken for a subject.
+    adjusted = {name: meta[name].to_numpy() for name in covariates if name in meta}
+    groups = with_subjects(table, Recipe(), covariates=adjusted)[0].groups
     if groups is None:
-        subjects = subjects_in_ids(ids, labels)
+        subjects = subjects_in_ids(ids, labels, adjusted)
         if subjects is None:
             return parts
         groups = groups_by(subjects, ids)
@@ -269,6 +273,7 @@ def _subject_column(first: Table, second: Table) -> str | None:
 
 
 def _folded(words: Sequence[str]) -> set[str]:
+    """Reduce words to their letters and digits, in lower case."""
     return {re.sub(r"[\W_]", "", word).casefold() for word in words}
 
 

@@ -53,7 +53,7 @@ def fit_level2(
     products_among: Callable[[np.ndarray], Sequence[tuple[np.ndarray, np.ndarray]]],
     seed: int,
     *,
-    most_bags: int = _MAX_MEDIAN_BAGS,
+    max_bags: int = _MAX_MEDIAN_BAGS,
     check_rounding: bool = False,
 ) -> list[Finish]:
     """Set the automatic lengthscale of ``finish``, once for each of some kernels on points.
@@ -63,7 +63,7 @@ def fit_level2(
     sample's bags differ by little more than the rounding of those.
     """
     rng = np.random.default_rng([seed, 3])
-    rows = choose_bags(data.bag_weights, len(data), min(most_bags, _MAX_MEDIAN_BAGS), rng)
+    rows = choose_bags(data.bag_weights, len(data), min(max_bags, _MAX_MEDIAN_BAGS), rng)
     weights = np.ones(len(rows)) if data.bag_weights is None else data.bag_weights[rows]
     finishes = []
     for products, self_kernels in products_among(rows):

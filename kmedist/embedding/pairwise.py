@@ -426,7 +426,7 @@ def _lazy_grams(job: GramJob) -> list[Gram]:
         affordable_bags = (2 / pair_seconds(job.kernel, rows, rows)) ** 0.5 / rows.sizes.mean()
         max_bags = max(int(affordable_bags), _MIN_MEDIAN_BAGS)
         products_among = partial(_products_among_columns, job)
-        finishes = fit_level2(finish, job.right.data, products_among, job.seed, most_bags=max_bags)
+        finishes = fit_level2(finish, job.right.data, products_among, job.seed, max_bags=max_bags)
     return [job.lazy_gram(fitted, index) for index, fitted in enumerate(finishes)]
 
 

@@ -1,5 +1,7 @@
 """Two tables: each kind of change is found, named and measured."""
 
+import re
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -197,7 +199,7 @@ def test_quantiles_are_values_that_the_data_has():
 def test_close_values_are_printed_with_the_digits_that_tell_them_apart():
     result = km.compare(rows(0)["load"] + 20_000, rows(1)["load"] + 20_000.6)
     assert result.columns["column"].tolist() == ["load"]
-    assert "median 20000.6" in repr(result) or "median 20000.5" in repr(result)
+    assert re.search(r"load \(median\).* 20000\.[56]\d* \(second\)", repr(result))
 
 
 def test_booleans_are_the_same_as_ones_and_zeros():

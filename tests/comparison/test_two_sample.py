@@ -44,6 +44,15 @@ def test_it_rejects_at_its_level_under_the_null(method, n, one_thread, monkeypat
     assert_holds_its_level(pvalues)
 
 
+def test_units_are_each_sides_groups_in_any_order_of_the_bags():
+    first = km.Bags.from_arrays(np.zeros((4, 2, 1)), groups=[10, 2, 10, 7])
+    second = km.Bags.from_arrays(np.zeros((3, 2, 1)), groups=[10.0, 3.0, 2.0])
+    found = units.Units.from_two_samples(first, second)
+    assert found.of_bags.tolist() == [2, 0, 2, 1, 5, 4, 3]
+    assert found.sides.tolist() == [0, 0, 0, 1, 1, 1]
+    assert sorted(found.pairs.tolist()) == [[0, 3], [2, 5]]
+
+
 def test_power_against_a_wider_gaussian(one_thread):
     rng = np.random.default_rng(0)
     pairs = ((rng.normal(size=(500, 5)), rng.normal(size=(500, 5)) * 1.5**0.5) for _ in range(30))

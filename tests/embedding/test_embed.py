@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import kmedist as km
+from kmedist.embedding import embed, pairwise
 from tests.reference import assert_close, random_bags, rbf, slow_gram, spread_bags, unpack
 
 
@@ -107,3 +108,16 @@ def test_a_hopeless_lengthscale_warns(lengthscale, message):
 def test_embeddings_can_be_pickled_for_parallel_searches():
     embeddings = km.embed(random_bags(0))
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(embeddings))[3], embeddings[3])
+
+
+def test_open_bags_are_embedded_and_compared_without_converting_them_again(monkeypatch):
+    bags = random_bags(0)
+    embedded = km.embed(bags, features="random", random_state=3).values.compute()
+    exact = km.gram(bags, level2="rbf").values.compute()
+    approximate = km.gram(bags, features="random").values.compute()
+    for module in (embed, pairwise):
+        monkeypatch.delattr(module, "as_collection")
+        monkeypatch.delattr(module, "conform")
+    assert (embed.embed_bags(bags, features="random", seed=3).values == embedded).all()
+    assert (pairwise.gram_within(bags, level2="rbf").values == exact).all()
+    assert (pairwise.gram_within(bags, features="random").values == approximate).all()
