@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import psutil
+from kmedist.store.stored_array import StoredArray
 
 import kmedist as km
 from benchmarks.measuring import gaussian_bags, header, row
@@ -14,7 +15,6 @@ from kmedist.compute.bundles import bundle_tasks
 from kmedist.compute.graphs import graph_of
 from kmedist.compute.planning import chunk_rows
 from kmedist.embedding.embed import plan_embedding
-from kmedist.store.arrays import StoredArray
 from kmedist.store.location import Location
 
 POINTS = 10**10

@@ -10,9 +10,9 @@ from kmedist.comparison.differences import Differences
 from kmedist.comparison.sides import as_one_bag
 from kmedist.compute.execution import compute
 from kmedist.data import Distributions
-from kmedist.data.conform import conform
+from kmedist.data.kept_columns import ANNDATA_SOURCES, BAG_COLUMN, CELL_NAMES
+from kmedist.data.space import conform
 from kmedist.data.table import Table
-from kmedist.data.tracing import ANNDATA_SOURCES, BAG_COLUMN, CELL_NAMES
 from kmedist.errors import DataError, OptionError, withholding_warnings
 from kmedist.inspection.explanation import Explanation
 from kmedist.model_selection.results import CVResult

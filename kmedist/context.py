@@ -46,7 +46,7 @@ _current: ContextVar[RunContext] = ContextVar("kmedist_run", default=_DEFAULT)
 
 
 def current() -> RunContext:
-    """The context of the job that is running in this thread."""
+    """Give the context of the job that is running in this thread."""
     return _current.get()
 
 

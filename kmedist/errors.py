@@ -6,6 +6,7 @@ import secrets
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Protocol, runtime_checkable
 
 from kmedist import context
 
@@ -164,14 +165,14 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
 
 
 def check_integer(name: str, value: object, minimum: int = 1) -> int:
-    """An argument as an int. Anything but a whole number of at least ``minimum`` is refused."""
+    """Return an argument as an int. Refuse all but a whole number of at least ``minimum``."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise OptionError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
     return int(value)
 
 
 def check_positive(name: str, value: object) -> float:
-    """An argument as a float. It must be positive, and small enough to be squared."""
+    """Return an argument as a float. It must be positive, and small enough to be squared."""
     if (
         isinstance(value, bool)
         or not isinstance(value, numbers.Real)
@@ -182,16 +183,23 @@ def check_positive(name: str, value: object) -> float:
 
 
 def check_dtype(dtype: object) -> str:
-    """The name of a precision, "float32" or "float64", from any of NumPy's spellings of it."""
-    name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", str(dtype))
+    """Return "float32" or "float64", from any of NumPy's spellings of those types."""
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
     check_choice("dtype", name, ("float32", "float64"))
     return name
 
 
+@runtime_checkable
+class _RandomGenerator(Protocol):
+    """NumPy's ``Generator`` or ``RandomState``. The command starts without importing NumPy."""
+
+    def bytes(self, length: int) -> bytes: ...
+
+
 def check_seed(random_state: object) -> int:
-    """A whole number from any of scikit-learn's spellings of a seed."""
+    """Return a whole number, from any of scikit-learn's spellings of a seed."""
     if random_state is None:
         return secrets.randbelow(2**31)
-    if hasattr(random_state, "bytes"):
+    if isinstance(random_state, _RandomGenerator):
         return int.from_bytes(random_state.bytes(3))
     return check_integer("random_state", random_state, 0)

@@ -1,8 +1,9 @@
-"""Fingerprints that are the same in every process, on every machine and in every release.
+"""Fingerprints that are the same in every process and on every machine.
 
 A value is described in JSON, and the text is hashed. Stores hold the fingerprints of JSON values
 and of arrays of numbers or text, so those descriptions never change. Anything else is described
-by its type and its whole content.
+by its type and its whole content. ``dask.tokenize`` does not serve for that: it refuses some
+functions, and tells equal frames apart by their layout in memory.
 """
 
 import copyreg
@@ -13,7 +14,8 @@ import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from operator import attrgetter
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -38,6 +40,25 @@ class LongArray:
         raise NotImplementedError
 
 
+@runtime_checkable
+class _DaskCollection(Protocol):
+    def __dask_graph__(self) -> object: ...
+
+
+@runtime_checkable
+class _Wrapper(Protocol):
+    """A function's wrapper, such as ``functools.cache`` makes."""
+
+    __wrapped__: object
+
+
+@runtime_checkable
+class _Compiled(Protocol):
+    """A function that Numba compiles."""
+
+    py_func: object
+
+
 class UnidentifiableError(TypeError):
     """A value has no content that can be read. Whoever took it from a user says which it was."""
 
@@ -54,7 +75,7 @@ def fingerprint(*parts: object) -> str:
 
 
 def as_stored_labels(labels: np.ndarray | None) -> np.ndarray | list[object] | None:
-    """Labels in the form that stores' fingerprints hold: dates and the like as their text."""
+    """Put labels in the form that stores' fingerprints hold: dates and the like as text."""
     if labels is None or labels.dtype.kind in "biuf":
         return labels
     values = [label.item() if isinstance(label, np.generic) else label for label in labels.tolist()]
@@ -62,7 +83,7 @@ def as_stored_labels(labels: np.ndarray | None) -> np.ndarray | list[object] | N
 
 
 def _texts(description: object) -> Iterator[str]:
-    """A description's JSON, in parts. A long array in it is described a slice at a time."""
+    """Yield a description's JSON in parts. A long array is described a slice at a time."""
     arrays: list[LongArray | np.ndarray] = []
 
     def set_aside(array: LongArray | np.ndarray) -> dict[str, str]:
@@ -145,8 +166,9 @@ class _Describer:
             return self._tagged(
                 "code", value.co_code, value.co_consts, value.co_names, value.co_varnames
             )
-        if _is_importable(value):
-            return self._tagged("import", value.__module__, getattr(value, "__qualname__", None))
+        path = _import_path(value)
+        if path is not None:
+            return self._tagged("import", *path)
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if isinstance(value, type):
@@ -238,22 +260,22 @@ class _Describer:
         kind = type(value)
         subject = f"A value of type {kind.__qualname__}"
         # A lazy collection's graph can stay the same when the files that it reads change.
-        if kind is object or hasattr(value, "__dask_graph__"):
+        if kind is object or isinstance(value, _DaskCollection):
             raise _refusal(subject)
         reducer = copyreg.dispatch_table.get(kind)
         try:
-            recipe = reducer(value) if reducer else value.__reduce_ex__(4)
+            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception as error:
             raise _refusal(subject) from error
-        if isinstance(recipe, str):
-            if hasattr(value, "__wrapped__"):
+        if isinstance(reduced, str):
+            if isinstance(value, _Wrapper):
                 return self._tagged("wrapper", kind, value.__wrapped__)
-            return self._tagged("global", kind, getattr(value, "__module__", None), recipe)
-        if hasattr(value, "py_func"):
-            # Numba's recipe holds a random id.
+            return self._tagged("global", kind, _module_name(value), reduced)
+        if isinstance(value, _Compiled):
+            # Numba's reduced holds a random id.
             return self._tagged("compiled", value.py_func)
         return self._tagged(
-            "object", *(list(part) if isinstance(part, Iterator) else part for part in recipe)
+            "object", *(list(part) if isinstance(part, Iterator) else part for part in reduced)
         )
 
 
@@ -262,27 +284,32 @@ def _is_long_text(value: Any) -> bool:
     return is_array and value.dtype == object and value.ndim > 0 and len(value) > _SLICE_ROWS
 
 
-def _is_importable(value: object) -> bool:
-    """Whether this is a function or class that its module and name lead to, in any process."""
-    module = getattr(value, "__module__", None)
-    name = getattr(value, "__qualname__", None)
-    if not isinstance(module, str) or not isinstance(name, str) or module == "__main__":
-        return False
-    target: object = sys.modules.get(module)
-    for part in name.split("."):
-        target = getattr(target, part, None)
-    return target is value
+def _module_name(value: Any) -> str | None:
+    """Name the module that defines a value. Some built-in callables have none."""
+    try:
+        return value.__module__
+    except AttributeError:
+        return None
+
+
+def _import_path(value: Any) -> tuple[str, str] | None:
+    """Give the module and name that lead to a function or class in any process, or None."""
+    try:
+        path = (value.__module__, value.__qualname__)
+        target = attrgetter(value.__qualname__)(sys.modules[value.__module__])
+    except (AttributeError, KeyError, TypeError):
+        return None
+    return path if target is value and value.__module__ != "__main__" else None
 
 
 def _is_setting(value: object) -> bool:
-    """Whether a value that a class sees is taken to define it. Others may be logs or caches."""
-    return isinstance(value, (*_SCALARS, tuple, frozenset, np.ndarray, np.generic)) or callable(
-        value
-    )
+    """Tell whether a value that a class sees defines it. Others may be logs or caches."""
+    constants = (*_SCALARS, tuple, frozenset, np.ndarray, np.generic)
+    return isinstance(value, constants) or callable(value)
 
 
 def _captured(function: types.FunctionType) -> dict[str, object]:
-    """The variables that a function takes from the functions around it."""
+    """Collect the variables that a function takes from the functions around it."""
     captured = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         # A variable that is not assigned yet has no contents.

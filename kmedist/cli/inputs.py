@@ -52,8 +52,8 @@ def open_data(
     the bags' ``meta``.
     """
     import kmedist as km
-    from kmedist.data.conform import preprocessed_as
     from kmedist.data.recipes import preprocessor_of, recipe_of
+    from kmedist.data.space import preprocessed_as
     from kmedist.read.bags import bags_from
     from kmedist.read.gaussians import gaussians_from
     from kmedist.read.options import ReadOptions, carried_for
@@ -303,7 +303,7 @@ def load_predictor(path: str) -> "Model":
 def load_appended_to(path: str) -> "Collection | None":
     """Open the store that --append adds to, or give None if no finished store is there yet."""
     from kmedist.loading import from_generation
-    from kmedist.store.index import open_for_appending
+    from kmedist.store.generation import open_for_appending
     from kmedist.store.location import Location
 
     pointer = Location.from_path(path).read_pointer()

@@ -14,7 +14,7 @@ INPUTS = (*_DATA, "scheduler", "tls_ca_file", "tls_cert", "tls_key")
 def protect_inputs(arguments: Mapping[str, Any]) -> None:
     """Refuse an output that would replace an input. ``arguments`` are a command's, by name."""
     from kmedist.store.location import Location
-    from kmedist.store.overlap import refuse_overlap
+    from kmedist.store.output_files import refuse_overlap
 
     for _, output in _paths(arguments, OUTPUTS):
         location = Location.from_path(output)

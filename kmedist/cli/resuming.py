@@ -17,8 +17,8 @@ def resuming(output: str | None, describe_job: Callable[[], object]) -> Iterator
     from kmedist.hashing import fingerprint
     from kmedist.store.checkpoints import checkpointing_in
     from kmedist.store.disk import Access, make_folder
-    from kmedist.store.files import hidden_beside
     from kmedist.store.location import Location, storage_errors
+    from kmedist.store.output_files import hidden_beside
 
     if output is None or is_dry_run():
         yield

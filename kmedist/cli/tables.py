@@ -20,7 +20,7 @@ _NEEDS_QUOTES = re.compile(r'[";\x00-\x1f\x7f-\x9f\u2028\u2029]')
 
 def check_table_output(path: str | None, overwrite: bool) -> None:
     """Refuse, before any work, a path to which a table could not be written."""
-    from kmedist.store.files import check_unused
+    from kmedist.store.output_files import check_unused
 
     if path is None:
         return
@@ -36,7 +36,7 @@ def write_table(table: "pd.DataFrame", path: str) -> None:
 
 def write_table_parts(parts: "Iterable[pd.DataFrame]", path: str) -> int:
     """Write tables with the same columns as one, and give its number of rows."""
-    from kmedist.store.files import writing_file
+    from kmedist.store.output_files import writing_file
 
     parts = iter(parts)
     # The first part may take hours, and a job that is killed then should leave no file behind.

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from kmedist.data import Distributions
-from kmedist.data.pieces import offsets_of
+from kmedist.data.points import offsets_of
 from kmedist.data.preprocessing import GAP, Transform
 from kmedist.kernels import Block
 from kmedist.kernels.features.scalings import rank_knots

@@ -14,10 +14,10 @@ from kmedist.comparison.sides import PreparedSides, as_one_bag, open_like, prepa
 from kmedist.comparison.wording import summarize_differences
 from kmedist.compute.execution import compute
 from kmedist.data import Distributions
-from kmedist.data.conform import conform
 from kmedist.data.covariates import covariate_names
+from kmedist.data.kept_columns import trace_points
+from kmedist.data.space import conform
 from kmedist.data.table import Table
-from kmedist.data.tracing import trace_points
 from kmedist.errors import KmedistWarning, check_integer, check_seed, recording_warnings
 from kmedist.typing import DataLike, PathLike, Seed
 

@@ -15,7 +15,7 @@ from kmedist.comparison.units import Units
 from kmedist.compute.execution import compute
 from kmedist.compute.graphs import matmul
 from kmedist.data import Bags, Distributions
-from kmedist.data.pieces import offsets_of
+from kmedist.data.points import offsets_of
 from kmedist.data.sampling_noise import holds_counts, n_weighted_rows
 from kmedist.embedding.space_fitting import double_centred
 from kmedist.errors import DataError

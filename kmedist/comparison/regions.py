@@ -16,9 +16,9 @@ from kmedist.comparison.cohort import Cohort
 from kmedist.comparison.tallies import Microclusters
 from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import add_task, add_value, unique_name
-from kmedist.compute.stage import Stage
+from kmedist.compute.progress import Stage
 from kmedist.data import Distributions
-from kmedist.data.pieces import Chunk, Piece, rows_of
+from kmedist.data.points import Chunk, Piece, rows_of
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.kernels import Block
 from kmedist.loops.codes import code_sums

@@ -16,11 +16,11 @@ import pandas as pd
 
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions
-from kmedist.data.arrays import as_numbers
 from kmedist.data.bag_table import BagTable, groups_by
-from kmedist.data.conform import conform_to_each_other, preprocessed_as
+from kmedist.data.checks import as_numbers
 from kmedist.data.preprocessing import GAP, Impute, Preprocessor
 from kmedist.data.recipes import NO_GROUP, Recipe, recording
+from kmedist.data.space import conform_to_each_other, preprocessed_as
 from kmedist.data.table import Table
 from kmedist.data.timeline import timeline_of
 from kmedist.errors import DataError, UnclearGapsError, listing, warn

@@ -13,7 +13,7 @@ from scipy.cluster import hierarchy
 
 from kmedist.comparison.coding import Coding
 from kmedist.comparison.units import Units
-from kmedist.compute.stage import Stage
+from kmedist.compute.progress import Stage
 from kmedist.data import Distributions
 from kmedist.data.preprocessing import GAP
 from kmedist.data.sampling import distinct_points

@@ -37,10 +37,10 @@ from kmedist.compute.graphs import matmul
 from kmedist.compute.planning import Resources
 from kmedist.data import Bags, Distributions, Gram
 from kmedist.data.bag_table import group_names
-from kmedist.data.concatenate import concatenate
-from kmedist.data.conform import conform_to_each_other, lacks_categories
+from kmedist.data.bags import concatenate
 from kmedist.data.sampling import sample_bags
 from kmedist.data.sampling_noise import fitted_sizes, levels_differ, noise_levels
+from kmedist.data.space import conform_to_each_other, lacks_categories
 from kmedist.embedding.pairwise import centred_on_first_bag, gram_within
 from kmedist.embedding.space_fitting import fit_space, refuse_views
 from kmedist.errors import (

@@ -14,9 +14,9 @@ import pandas as pd
 
 from kmedist.comparison.cohort import Cohort, group_codes, split_by_part
 from kmedist.comparison.size_matching import Strata, bands_of, matched_replicates
-from kmedist.compute.stage import StageLike
+from kmedist.compute.progress import StageLike
 from kmedist.data import Distributions
-from kmedist.data.pooling import Pools, PoolsOfBags, RandomBatches, pooled_means
+from kmedist.data.reduction import Pools, PoolsOfBags, RandomBatches, pooled_means
 from kmedist.data.timeline import Timeline
 from kmedist.kernels import Block
 from kmedist.model_selection.covariate_terms import averaging

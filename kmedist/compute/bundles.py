@@ -22,8 +22,8 @@ from kmedist.compute.graphs import (
 )
 
 _BUNDLES_PER_THREAD = 8
-_MOST_RESULTS_PER_BUNDLE = 32
-_MOST_SHARED_VALUES = 8
+_MAX_RESULTS_PER_BUNDLE = 32
+_MAX_SHARED_VALUES = 8
 _PARTS_OF_A_SPLIT_BUNDLE = 8
 _READ = f"{PREFIX}read-"
 # A stored chunk on the edge of two bundles is read by both, which costs less than sending it.
@@ -31,9 +31,10 @@ _REPEATABLE = (_READ, f"{PREFIX}chunk-")
 
 
 def bundle_tasks(graph: Graph, keys: list[Key], threads: int) -> tuple[Graph, list[Key]] | None:
-    """A graph of bundles, and their keys. Each bundle gives the results of consecutive ``keys``.
+    """Pack a graph into bundles, each of which gives the results of consecutive ``keys``.
 
-    None unless each key has tasks of its own, and so few that no thread is left with a long tail.
+    Return the new graph and the bundles' keys. Return None unless each key has tasks of its own,
+    and so few that none of the cluster's ``threads`` is left working alone at the end.
     """
     separated = _separate(graph, keys)
     if separated is None or not keys:
@@ -48,7 +49,7 @@ def bundle_tasks(graph: Graph, keys: list[Key], threads: int) -> tuple[Graph, li
     packed = {key: graph[key] for key in shared}
     name = unique_name("bundle")
     bundle_keys = []
-    for number, span in enumerate(_spans(task_counts, threads)):
+    for number, span in enumerate(_plan_bundles(task_counts, threads)):
         tasks = {key: graph[key] for key_tasks in tasks_by_key[span] for key in key_tasks}
         bundle_keys.append(_add_bundle(packed, (name, number), tasks, keys[span], shared))
     return packed, bundle_keys
@@ -57,14 +58,14 @@ def bundle_tasks(graph: Graph, keys: list[Key], threads: int) -> tuple[Graph, li
 def _add_bundle(graph: Graph, key: Key, tasks: Graph, keys: list[Key], shared: list[Key]) -> Key:
     # As bytes, so that the scheduler does not unpack them.
     content = cloudpickle.dumps((tasks, keys))
-    return add_task(graph, key, _run, *shared, shared_keys=shared, content=content)
+    return add_task(graph, key, _run_bundle, *shared, shared_keys=shared, content=content)
 
 
 def split_bundle(graph: Graph, key: Key) -> None:
     """If a task is a bundle of several results, make it the combination of smaller bundles."""
     node = graph[key]
     function = node.func if isinstance(node, Task) else None
-    if not isinstance(function, partial) or function.func is not _run:
+    if not isinstance(function, partial) or function.func is not _run_bundle:
         return
     tasks, keys = cloudpickle.loads(function.keywords["content"])
     if len(keys) == 1:
@@ -77,18 +78,18 @@ def split_bundle(graph: Graph, key: Key) -> None:
         some_tasks = {each: tasks[each] for each in _in_running_order(tasks, some_keys)}
         shared = function.keywords["shared_keys"]
         parts.append(_add_bundle(graph, (name, start), some_tasks, some_keys, shared))
-    add_combination(graph, key, _concatenated, parts)
+    add_combination(graph, key, _join_results, parts)
 
 
-def _concatenated(*parts: list[Any] | None) -> list[Any]:
+def _join_results(*parts: list[Any] | None) -> list[Any]:
     """Join the results of bundles. Those of bundles that only write are not fetched."""
     return [result for part in parts for result in part or ()]
 
 
-def _spans(task_counts: list[int], threads: int) -> list[slice]:
+def _plan_bundles(task_counts: list[int], threads: int) -> list[slice]:
     """Cut the keys into bundles with about equal numbers of tasks."""
-    fewest_per_thread = math.ceil(len(task_counts) / (_MOST_RESULTS_PER_BUNDLE * threads))
-    n_bundles = threads * max(_BUNDLES_PER_THREAD, fewest_per_thread)
+    min_per_thread = math.ceil(len(task_counts) / (_MAX_RESULTS_PER_BUNDLE * threads))
+    n_bundles = threads * max(_BUNDLES_PER_THREAD, min_per_thread)
     cumulative = np.cumsum(task_counts)
     targets = cumulative[-1] * np.arange(1, n_bundles + 1) // n_bundles
     ends = np.unique(np.searchsorted(cumulative, targets) + 1)
@@ -96,9 +97,9 @@ def _spans(task_counts: list[int], threads: int) -> list[slice]:
 
 
 def _separate(graph: Graph, keys: list[Key]) -> tuple[list[set[Key]], list[Key]] | None:
-    """Each key's tasks, and the values that they share.
+    """Split a graph into each key's own tasks, and the values that the keys share.
 
-    None if a task is not kmedist's, or if two keys need one that is costly to repeat.
+    Return None if a task is not kmedist's, or if two keys need one that is costly to repeat.
     """
     tasks_by_key = []
     shared: set[Key] = set()
@@ -110,7 +111,7 @@ def _separate(graph: Graph, keys: list[Key]) -> tuple[list[set[Key]], list[Key]]
             key = waiting.pop()
             node: Any = graph.get(key)
             is_value = isinstance(node, DataNode) and key != root
-            if is_value and len(shared | {key}) <= _MOST_SHARED_VALUES:
+            if is_value and len(shared | {key}) <= _MAX_SHARED_VALUES:
                 shared.add(key)
             elif key not in tasks:
                 name = _name_of(key)
@@ -124,7 +125,7 @@ def _separate(graph: Graph, keys: list[Key]) -> tuple[list[set[Key]], list[Key]]
     return tasks_by_key, list(shared)
 
 
-def _run(*shared_values: object, shared_keys: list[Key], content: bytes) -> list[Any]:
+def _run_bundle(*shared_values: object, shared_keys: list[Key], content: bytes) -> list[Any]:
     """Run one bundle's tasks, one after another. Meanwhile a thread reads the next stored chunk."""
     tasks, keys = cloudpickle.loads(content)
     values = dict(zip(shared_keys, shared_values, strict=True))
@@ -155,7 +156,7 @@ def _is_done(task: Task) -> bool:
 
 
 def _in_running_order(tasks: Graph, keys: list[Key]) -> list[Key]:
-    """Each task after those that it needs, and as soon after them as can be."""
+    """Sort tasks topologically, depth first, so that few results are held at a time."""
     order: dict[Key, None] = {}
     waiting = keys[::-1]
     while waiting:

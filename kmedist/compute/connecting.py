@@ -17,7 +17,7 @@ from dask.utils import parse_bytes
 from kmedist.compute import dask_internals
 from kmedist.compute.execution import LOST, prepare
 from kmedist.compute.preflight import check_versions
-from kmedist.compute.watchdog import patience
+from kmedist.compute.recovery import patience
 from kmedist.errors import (
     ClusterError,
     ClusterUnavailableError,
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS = 10
 _ENCRYPTED = ("tls://", "wss://", "gateway://")
-_LEAST_MEMORY = 400 * 10**6
+_MIN_MEMORY = 400 * 10**6
 # With Dask's own setting glibc maps every temporary array afresh, and page faults take a third
 # of the time.
 _MALLOC = {
@@ -114,7 +114,7 @@ def _is_scheduler_file(address: str) -> bool:
 
 
 def _read_address(path: str) -> str:
-    """The address in a scheduler file. It is waited for, since the scheduler may be starting."""
+    """Read the address in a scheduler file, waiting for it if the scheduler is starting."""
     deadline = time.monotonic() + _CONNECT_SECONDS
     while True:
         try:
@@ -129,7 +129,7 @@ def _read_address(path: str) -> str:
 
 
 def _join(address: str, security: "Security | None") -> "Client":
-    """A client of a running scheduler."""
+    """Open a client of a running scheduler."""
     if security is not None and not address.startswith(_ENCRYPTED):
         raise OptionError(
             f"TLS settings were given, but {address} is not encrypted. Use its tls:// address."
@@ -183,14 +183,14 @@ def _scheduler_answers(client: "Client") -> bool:
 
 
 def _memory_limit(memory: str | int | None) -> str | int:
-    """A local worker's memory limit, as Dask takes it."""
+    """Check a local worker's memory limit, and give it as Dask takes it."""
     if memory is None:
         return "auto"
     try:
         limit = parse_bytes(memory)
     except ValueError as error:
         raise OptionError(f"memory must be a size such as '2GB', not {memory!r}.") from error
-    if limit < _LEAST_MEMORY:
+    if limit < _MIN_MEMORY:
         raise OptionError(
             f"A worker needs at least 400MB of memory, not {memory!r}. Give a size such as '2GB'."
         )

@@ -5,6 +5,7 @@ import, so it is imported where it is used. Functions that run on the cluster ar
 they are sent by value.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -16,6 +17,7 @@ import dask.base
 import dask.core
 import dask.system
 import dask.threaded
+from dask.task_spec import Task
 
 if TYPE_CHECKING:
     from distributed import Client, Security, Worker
@@ -32,12 +34,12 @@ class WorkerInfo(NamedTuple):
 
 
 def cpu_count() -> int:
-    """The cores that this process may use, within any container's quota."""
+    """Count the cores that this process may use, within any container's quota."""
     return dask.system.CPU_COUNT
 
 
 def memory_limit() -> int:
-    """The bytes that this process may use, within any container's quota."""
+    """Give the bytes that this process may use, within any container's quota."""
     from distributed.system import MEMORY_LIMIT
 
     return MEMORY_LIMIT
@@ -47,24 +49,24 @@ def memory_limit() -> int:
 
 
 def block_keys(array: da.Array) -> list[Any]:
-    """The keys of an array's blocks, row by row."""
+    """List the keys of an array's blocks, row by row."""
     return list(dask.core.flatten(array.__dask_keys__()))
 
 
 def task_functions(array: da.Array) -> Iterator[Callable[..., Any]]:
-    """The functions that an array's explicit tasks call. Dask's lazy layers are not expanded."""
+    """Yield the functions of an array's explicit tasks. Dask's lazy layers are not expanded."""
     for layer in array.dask.layers.values():
         if layer.is_materialized():
-            yield from (task.func for task in layer.values() if hasattr(task, "func"))
+            yield from (task.func for task in layer.values() if isinstance(task, Task))
 
 
 def local_scheduler() -> Callable[..., Any]:
-    """The ``get`` function that Dask is set to use, which by default is that of its threads."""
+    """Give the ``get`` function that Dask is set to use: by default, that of its threads."""
     return dask.base.get_scheduler() or dask.threaded.get
 
 
 def after_each_task(callback: Callable[[Hashable], None]) -> list[tuple[Any, ...]]:
-    """The ``callbacks`` argument that has a local scheduler report each finished task's key."""
+    """Make the ``callbacks`` by which a local scheduler reports each finished task's key."""
 
     def posttask(key: Hashable, *_: object) -> None:
         callback(key)
@@ -76,17 +78,18 @@ def after_each_task(callback: Callable[[Hashable], None]) -> list[tuple[Any, ...
 
 
 def default_client() -> "Client | None":
-    """The client that Dask is set to use, if any."""
+    """Give the client that Dask is set to use, if there is one."""
     if "distributed" not in sys.modules:
         return None
     from distributed import Client
 
-    owner = getattr(dask.base.get_scheduler(), "__self__", None)
+    get = dask.base.get_scheduler()
+    owner = get.__self__ if inspect.ismethod(get) else None
     return owner if isinstance(owner, Client) else None
 
 
 def open_client(address: str, timeout: float, security: "Security | None") -> "Client":
-    """A new client. One that fails to start is closed, or it would stay Dask's default."""
+    """Open a client. One that fails to start is closed, or it would stay Dask's default."""
     from distributed import Client
 
     client = Client.__new__(Client)
@@ -100,12 +103,12 @@ def open_client(address: str, timeout: float, security: "Security | None") -> "C
 
 
 def session_id(client: "Client") -> str:
-    """Names a client's hold on data. A restart keeps the client's id, but none of the data."""
+    """Name a client's hold on data. A restart keeps the client's id, but none of the data."""
     return f"{client.id}-{client.generation}"
 
 
 def knows_scheme(scheme: str) -> bool:
-    """Whether Dask can connect to addresses that begin with ``scheme://``."""
+    """Tell whether Dask can connect to addresses that begin with ``scheme://``."""
     from distributed.comm.registry import backends
 
     return scheme in backends
@@ -118,7 +121,7 @@ def is_closed_connection(error: BaseException | None) -> bool:
 
 
 def is_cancellation(error: BaseException) -> bool:
-    """Whether a future was cancelled, as they all are when the scheduler is lost."""
+    """Tell whether a future was cancelled, as they all are when the scheduler is lost."""
     from distributed.client import FutureCancelledError
 
     return isinstance(error, FutureCancelledError)
@@ -130,7 +133,7 @@ def allowing_large_graphs() -> AbstractContextManager[object]:
 
 
 def local_worker_settings(environment: Mapping[str, object], buffer: str) -> dict[str, object]:
-    """Dask settings for new workers: their environment, their shuffle buffers, and no profiler."""
+    """Make Dask's settings for new workers: their environment, shuffle buffers and no profiler."""
     settings = {
         f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in environment.items()
     }
@@ -149,7 +152,7 @@ def scheduler_address(client: "Client") -> str:
 
 
 def ping_scheduler(client: "Client", timeout: float) -> bool:
-    """Whether the scheduler answers. A lost connection may also raise."""
+    """Tell whether the scheduler answers. A lost connection may also raise."""
     return bool(client.sync(client.scheduler.identity, callback_timeout=timeout))
 
 
@@ -159,18 +162,18 @@ def workers_of(client: "Client") -> list[WorkerInfo]:
 
 
 def holders_of(client: "Client", keys: Sequence[Hashable]) -> dict[Hashable, list[str]]:
-    """The addresses of the workers that hold each key's result."""
+    """Find the addresses of the workers that hold each key's result."""
     return client.sync(client.scheduler.who_has, keys=keys)
 
 
 def worker_statuses(client: "Client") -> list[str]:
-    """Each worker's status, such as "running" or "paused", fresh from the scheduler."""
+    """Ask the scheduler for each worker's status, such as "running" or "paused"."""
     workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"].values()
     return [worker.get("status", "running") for worker in workers]
 
 
 def is_adaptive(client: "Client") -> bool:
-    """Whether anything has asked the scheduler how many workers it wants."""
+    """Tell whether the cluster scales itself: something has asked how many workers it wants."""
 
     def was_asked(dask_scheduler: Any) -> bool:
         return "adaptive_target" in dask_scheduler.counters["op"].components[0]
@@ -181,7 +184,7 @@ def is_adaptive(client: "Client") -> bool:
 def knows_any_task(
     client: "Client", keys: Sequence[Hashable], timeout: float, on_workers: bool = True
 ) -> bool:
-    """Whether the scheduler, or with ``on_workers`` a worker, still has any of the tasks."""
+    """Tell whether the scheduler, or with ``on_workers`` a worker, has any of the tasks."""
 
     def on_scheduler(dask_scheduler: Any) -> bool:
         return any(key in dask_scheduler.tasks for key in keys)

@@ -13,7 +13,7 @@ from dask.sizeof import sizeof
 
 from kmedist import context
 from kmedist.compute.graphs import Graph, Key, needed_for
-from kmedist.compute.stage import Stage
+from kmedist.compute.progress import Stage
 from kmedist.hashing import fingerprint
 from kmedist.typing import PathLike
 
@@ -77,7 +77,7 @@ def is_dry_run() -> bool:
 
 
 def output_path(path: PathLike) -> PathLike:
-    """Where a job's output really goes: to ``path``, or in a dry run to a temporary folder."""
+    """Give where a job's output goes: to ``path``, or in a dry run to a temporary folder."""
     folder = context.current().dry_run_folder
     return path if folder is None else f"{folder}/{fingerprint(str(path))}"
 
@@ -117,7 +117,7 @@ def stop_if_long(graph: Graph, keys: Sequence[Key], stage: Stage) -> None:
 
 
 def _peak_bytes(graph: Graph, keys: Sequence[Key]) -> int:
-    """The most memory that is in use while the keys are computed, one after another."""
+    """Measure the most memory that is in use while the keys are computed, one by one."""
     tracemalloc.start()
     try:
         for key in keys:

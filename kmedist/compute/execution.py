@@ -4,7 +4,9 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -14,30 +16,27 @@ import numpy as np
 from dask.task_spec import DataNode, Task
 
 from kmedist.compute import dask_internals, progress
-from kmedist.compute.attempts import TASK_INPUT, gather, hold
 from kmedist.compute.bundles import bundle_tasks
 from kmedist.compute.dry_run import stop_if_long
-from kmedist.compute.faults import settling_cluster, settling_threads
 from kmedist.compute.graphs import (
     Graph,
     Key,
     add_task,
     add_value,
-    array_of,
     graph_of,
     needed_for,
     unique_name,
 )
-from kmedist.compute.lost_blocks import (
-    array_builder,
-    is_short_lived,
-    remember_graph,
+from kmedist.compute.preflight import check_versions, check_visible
+from kmedist.compute.progress import StageLike, as_stage
+from kmedist.compute.recovery import (
+    TASK_INPUT,
+    gather,
+    wait_until_forgotten,
     with_lost_blocks_rebuilt,
 )
-from kmedist.compute.preflight import check_versions, check_visible
-from kmedist.compute.stage import StageLike, as_stage
 from kmedist.compute.storage_faults import passing_faults
-from kmedist.errors import ClusterUnavailableError
+from kmedist.errors import ClusterError, ClusterUnavailableError
 
 if TYPE_CHECKING:
     from distributed import Client, Worker
@@ -49,14 +48,13 @@ _WAVE_KEYS = 8192
 _WAVE_OVERLAP = 1.2
 # So few are not bundled, since asking for the cluster's threads would slow a solver's rounds.
 _FEW_KEYS = 8
-# What the client keeps travels to the workers with every graph that needs it.
-_MAX_BYTES_ON_CLIENT = 128 * 2**20
+# A graph of more tasks and values than this always goes to a scheduler.
 _MAX_CHAIN_NODES = 32
 _PREPARED: "weakref.WeakSet[Client]" = weakref.WeakSet()
 
 
 def active_client() -> "Client | None":
-    """The ``distributed.Client`` that a job would use now, or None.
+    """Give the ``distributed.Client`` that a job would use now, or None.
 
     A job within a worker's task stays in its thread, or it could wait for ever for a free one.
     """
@@ -64,7 +62,7 @@ def active_client() -> "Client | None":
 
 
 def current_worker() -> "Worker | None":
-    """The worker whose task this code is running in, or None."""
+    """Give the worker whose task this code is running in, or None."""
     try:
         return sys.modules["distributed"].get_worker()
     except (KeyError, ValueError):
@@ -72,7 +70,7 @@ def current_worker() -> "Worker | None":
 
 
 def local_threads() -> int:
-    """The number of threads that run a graph when there is no cluster."""
+    """Count the threads that run a graph when there is no cluster."""
     return dask.config.get("num_workers", None) or dask_internals.cpu_count()
 
 
@@ -109,7 +107,7 @@ def run_graph(
     stop_if_long(graph, keys, stage)
     if client is None:
         return _run_here(graph, keys, stage.label, writes)
-    bundles = _bundled(client, graph, keys)
+    bundles = _bundle_for(client, graph, keys)
     if bundles is None:
         return _run_on_cluster(client, graph, keys, stage.label, writes)
     bundle_results = _run_on_cluster(client, *bundles, stage.label, writes)
@@ -129,7 +127,7 @@ def run_in_waves(graph: Graph, keys: list[Key], stage: StageLike) -> None:
     stop_if_long(graph, keys, stage)
     keys = sorted(keys, key=lambda key: key[1:])
     if client is not None:
-        graph, keys = _bundled(client, graph, keys) or (graph, keys)
+        graph, keys = _bundle_for(client, graph, keys) or (graph, keys)
     if not splits_into_waves(graph, keys, _WAVE_KEYS):
         run_graph(graph, keys, stage, writes=True)
         return
@@ -158,90 +156,18 @@ def run_each(function: Callable[..., Any], array: da.Array, stage: StageLike = N
 
 
 def compute(array: np.ndarray | da.Array | None, stage: StageLike = None) -> np.ndarray:
-    """A Dask array as a NumPy array. Anything else is returned as it is."""
+    """Compute a Dask array as a NumPy array. Return anything else as it is."""
     if not isinstance(array, da.Array):
         return array  # type: ignore[return-value]
     keys = dask_internals.block_keys(array)
     blocks = dict(zip(keys, run_graph(graph_of(array), keys, stage), strict=True))
 
-    def arranged(layout: list[Any] | Key) -> list[Any] | np.ndarray:
+    def arrange(layout: list[Any] | Key) -> list[Any] | np.ndarray:
         if isinstance(layout, list):
-            return [arranged(part) for part in layout]
+            return [arrange(part) for part in layout]
         return blocks[layout]
 
-    return np.block(arranged(array.__dask_keys__()))
-
-
-def persist_keys(graph: Graph, keys: list[Key], stage: StageLike = None) -> Graph:
-    """Compute the keys, and return a graph of their results, which stay where they were made.
-
-    If the workers do not last, it is a graph that computes them.
-    """
-    held = _held(graph, keys, stage)
-    if held is None:
-        return graph
-    if active_client() is not None:
-        remember_graph(held, lambda: graph)
-    return held
-
-
-def _held(graph: Graph, keys: list[Key], stage: StageLike) -> Graph | None:
-    """Compute the keys, and give a graph of their results. None if the workers do not last."""
-    client = active_client()
-    if client is None:
-        return _held_here(graph, keys, stage)
-    if is_short_lived(client):
-        return None
-    with _cluster_errors(), progress.stage(as_stage(stage).label, len(keys)) as advance:
-        prepare(client)
-        futures = hold(client, with_lost_blocks_rebuilt(graph, client), keys, advance)
-    return None if futures is None else dict(zip(keys, futures, strict=True))
-
-
-def _held_here(graph: Graph, keys: list[Key], stage: StageLike) -> Graph:
-    held: Graph = {}
-    for key, result in zip(keys, run_graph(graph, keys, stage), strict=True):
-        add_value(held, key, result)
-    return held
-
-
-def persist(array: da.Array, stage: StageLike = None) -> da.Array:
-    """Compute an array, and keep its blocks where they were made: on the workers, or here."""
-    return persist_all([array], stage)[0]
-
-
-def persist_all(arrays: Sequence[da.Array], stage: StageLike = None) -> list[da.Array]:
-    """Persist several arrays in one run, so that they share their common tasks.
-
-    If the workers do not last, small arrays are kept here, and others are given back as they are.
-    """
-    keys = [key for array in arrays for key in dask_internals.block_keys(array)]
-    graph = graph_of(*arrays)
-    held = _held(graph, keys, stage)
-    if held is None:
-        if sum(array.nbytes for array in arrays) > _MAX_BYTES_ON_CLIENT:
-            return list(arrays)
-        held = _held_here(graph, keys, stage)
-    persisted = []
-    for array in arrays:
-        blocks = {key: held[key] for key in dask_internals.block_keys(array)}
-        persisted.append(array_of(blocks, array.name, array.chunks, array.dtype))
-    return persisted
-
-
-def remember_source(held: da.Array, recipe: Callable[[], da.Array]) -> None:
-    """Note how to rebuild an array that a cluster holds, for as long as its blocks are in use.
-
-    ``recipe`` gives a lazy array with the same values and chunks.
-    """
-    kept_here: list[da.Array] = []
-
-    def rebuilt() -> da.Array:
-        if not kept_here and is_short_lived(active_client()):
-            kept_here.append(persist(recipe()))
-        return kept_here[0] if kept_here else recipe()
-
-    remember_graph(graph_of(held), array_builder(held, rebuilt))
+    return np.block(arrange(array.__dask_keys__()))
 
 
 def prepare(client: "Client") -> None:
@@ -260,7 +186,7 @@ def require_visible(url: str) -> None:
     """Refuse a path or URL that some worker cannot see. Without a cluster, do nothing."""
     client = active_client()
     if client is not None:
-        with _cluster_errors():
+        with cluster_errors():
             check_visible(client, url)
 
 
@@ -281,7 +207,7 @@ def _run_here(graph: Graph, keys: list[Key], label: str | None, writes: bool) ->
             advance()
             return [result]
         if writes and get is dask.threaded.get:
-            pool = stack.enter_context(settling_threads(local_threads()))
+            pool = stack.enter_context(_settling_threads(local_threads()))
             get = functools.partial(get, pool=pool)
         callbacks = dask_internals.after_each_task(count_result)
         with passing_faults(TASK_INPUT):
@@ -307,23 +233,27 @@ def _evaluate(graph: Graph, key: Key) -> Any:
 def _run_on_cluster(
     client: "Client", graph: Graph, keys: list[Key], label: str | None, writes: bool
 ) -> list[Any]:
-    settling = settling_cluster(client, keys) if writes else nullcontext()
-    with settling, _cluster_errors(), progress.stage(label, len(set(keys))) as advance:
+    settling = _settling_cluster(client, keys) if writes else nullcontext()
+    with settling, cluster_errors(), progress.stage(label, len(set(keys))) as advance:
         prepare(client)
         return gather(client, graph, keys, advance, writes)
 
 
-def _bundled(client: "Client", graph: Graph, keys: list[Key]) -> tuple[Graph, list[Key]] | None:
-    """The same work in fewer tasks, or None if that is not worth it."""
+def _bundle_for(client: "Client", graph: Graph, keys: list[Key]) -> tuple[Graph, list[Key]] | None:
+    """Pack the work into fewer tasks for a cluster. Return None if that is not worth it."""
     if len(keys) <= _FEW_KEYS:
         return None
-    with _cluster_errors():
+    with cluster_errors():
         threads = sum(client.nthreads().values())
     return bundle_tasks(graph, keys, max(1, threads))
 
 
 def splits_into_waves(graph: Graph, keys: Sequence[Key], length: int) -> bool:
-    """Whether the keys are more than one wave, and a wave needs only its share of the graph."""
+    """Tell whether the keys can be computed in separate runs, or *waves*, of ``length``.
+
+    They must be more than one wave, and a wave must need only its share of the graph, which it does
+    not in a shuffle.
+    """
     if len(keys) <= length:
         return False
     share = len(graph) * length / len(keys)
@@ -331,11 +261,52 @@ def splits_into_waves(graph: Graph, keys: Sequence[Key], length: int) -> bool:
 
 
 @contextmanager
-def _cluster_errors() -> Iterator[None]:
+def cluster_errors() -> Iterator[None]:
     """Raise the loss of the scheduler as an error that names the remedy."""
     try:
         yield
     except Exception as error:
         if dask_internals.is_closed_connection(error) or dask_internals.is_cancellation(error):
             raise ClusterUnavailableError(LOST) from error
+        raise
+
+
+# Dask raises at the first failure, while other tasks would go on writing to a store that is being
+# cleared away. So a job that writes lets them end first.
+
+
+class _ContextPool(ThreadPoolExecutor):
+    """A pool whose tasks see the caller's context, as those of Dask's own pool do."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(copy_context().run, fn, *args, **kwargs)
+
+
+@contextmanager
+def _settling_threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Open a pool for one job, which after an error waits for the tasks that are under way.
+
+    Ctrl-C does not wait, since it leaves the store to be resumed.
+    """
+    pool = _ContextPool(count)
+    try:
+        yield pool
+    except Exception:
+        pool.shutdown(cancel_futures=True)
+        raise
+    finally:
+        pool.shutdown(wait=False)
+
+
+@contextmanager
+def _settling_cluster(client: "Client", keys: list[Key]) -> Iterator[None]:
+    """After a task's error, wait until the cluster forgets the keys, which no other job may use."""
+    try:
+        yield
+    except ClusterError:
+        raise
+    except Exception:
+        # Trouble while waiting must not hide the job's own error.
+        with suppress(Exception):
+            wait_until_forgotten(client, keys, by_workers=True)
         raise

@@ -24,7 +24,7 @@ PREFIX = "kmedist-"
 
 
 def unique_name(prefix: str) -> str:
-    """A name for a new set of tasks.
+    """Make a name for a new set of tasks.
 
     Names that followed from a path would let Dask serve stale results after a store is rewritten.
     """
@@ -113,7 +113,7 @@ def sum_parts(*parts: Any) -> Any:
 
 
 def graph_of(*collections: DaskCollection) -> Graph:
-    """All the tasks of some Dask arrays, frames or delayed values, in a new graph."""
+    """Copy all the tasks of some Dask arrays, frames or delayed values into a new graph."""
     graph: Graph = {}
     for collection in collections:
         graph.update(collection.__dask_graph__())
@@ -121,12 +121,12 @@ def graph_of(*collections: DaskCollection) -> Graph:
 
 
 def needed_for(graph: Graph, keys: Sequence[Key]) -> Graph:
-    """The part of a graph that computes the keys."""
+    """Cull a graph to the tasks that compute the keys."""
     return cull(graph, list(keys))[0]
 
 
 def row_key(array: da.Array, block: int) -> tuple[Any, ...]:
-    """The key of a block of an array that is chunked by rows alone."""
+    """Give the key of a block of an array that is chunked by rows alone."""
     return _row_key(array.name, int(block), array.ndim)
 
 
@@ -135,20 +135,20 @@ def _row_key(name: str, block: int, ndim: int) -> tuple[Any, ...]:
 
 
 def row_bounds(array: da.Array) -> np.ndarray:
-    """The first row of each block, and then the number of rows."""
+    """Give the first row of each block, and then the number of rows."""
     return np.concatenate([[0], np.cumsum(array.chunks[0], dtype=np.int64)])
 
 
 def array_of(
     graph: Graph, name: str, chunks: Sequence[Sequence[int]], dtype: DTypeLike
 ) -> da.Array:
-    """The Dask array whose blocks are the graph's tasks ``(name, *index)``."""
+    """Make the Dask array whose blocks are the graph's tasks ``(name, *index)``."""
     sizes = tuple(tuple(int(size) for size in axis) for axis in chunks)
     return da.Array(graph, name, sizes, meta=np.empty((0,) * len(sizes), dtype))
 
 
 def even_chunks(length: int, size: int) -> tuple[int, ...]:
-    """Chunks of one size, of which the last may be smaller. An empty axis has one empty chunk."""
+    """Cut an axis into chunks of ``size``, and a smaller last one. An empty axis has one."""
     n_full, rest = divmod(length, size)
     chunks = (size,) * n_full
     if rest > 0 or n_full == 0:
@@ -157,7 +157,10 @@ def even_chunks(length: int, size: int) -> tuple[int, ...]:
 
 
 def in_row_blocks(array: Array, rows: int | tuple[int, ...]) -> da.Array:
-    """A NumPy or Dask array, chunked by rows alone. Unlike ``da.from_array``, it copies nothing."""
+    """Chunk a NumPy or Dask array by rows alone. Unlike ``da.from_array``, copy nothing.
+
+    ``rows`` is the number of rows in a block, or a tuple with that of each block.
+    """
     sizes = even_chunks(len(array), rows) if isinstance(rows, int) else rows
     chunks = (sizes, *((length,) for length in array.shape[1:]))
     if isinstance(array, da.Array):
@@ -170,7 +173,7 @@ def in_row_blocks(array: Array, rows: int | tuple[int, ...]) -> da.Array:
 
 
 def take_rows(array: da.Array, rows: np.ndarray) -> da.Array:
-    """Some sorted rows of an array that is chunked by rows alone. No block is left empty."""
+    """Take sorted rows of an array that is chunked by rows alone, leaving no block empty."""
     graph = graph_of(array)
     name = unique_name("take")
     bounds = row_bounds(array)
@@ -197,12 +200,12 @@ def stack_rows(arrays: Sequence[da.Array], shifts: Sequence[int] | None = None) 
         shift = shifts[position] if shifts else 0
         for block, size in enumerate(array.chunks[0]):
             key = _row_key(name, len(sizes), array.ndim)
-            add_task(graph, key, _shifted, row_key(array, block), shift=shift, dtype=dtype)
+            add_task(graph, key, _cast_and_shift, row_key(array, block), shift=shift, dtype=dtype)
             sizes.append(size)
     return array_of(graph, name, (sizes, *arrays[0].chunks[1:]), dtype)
 
 
-def _shifted(block: np.ndarray, shift: int, dtype: np.dtype) -> np.ndarray:
+def _cast_and_shift(block: np.ndarray, shift: int, dtype: np.dtype) -> np.ndarray:
     block = block.astype(dtype, copy=False)
     return block + shift if shift else block
 
@@ -241,7 +244,10 @@ def map_tiles(
     columns: np.ndarray,
     dtype: DTypeLike,
 ) -> da.Array:
-    """Apply ``function(block, its part of rows, its part of columns)`` to a matrix's blocks."""
+    """Apply ``function(block, its part of rows, its part of columns)`` to a matrix's blocks.
+
+    For a matrix of shape (m, n), ``rows`` has m values and ``columns`` has n.
+    """
     graph = graph_of(array)
     name = unique_name("tiles")
     row_parts = _split(rows, array.chunks[0])
@@ -249,18 +255,24 @@ def map_tiles(
     for i, j in np.ndindex(*array.numblocks):
         block = (array.name, i, j)
         parts = (row_parts[i], column_parts[j])
-        add_task(graph, (name, i, j), _on_tile, block, apply=function, parts=parts, dtype=dtype)
+        add_task(
+            graph, (name, i, j), _apply_to_tile, block, apply=function, parts=parts, dtype=dtype
+        )
     return array_of(graph, name, array.chunks, dtype)
 
 
-def _on_tile(
+def _apply_to_tile(
     block: np.ndarray, apply: Callable[..., Any], parts: tuple[np.ndarray, ...], dtype: DTypeLike
 ) -> np.ndarray:
     return apply(block, *parts).astype(dtype, copy=False)
 
 
 def matmul(array: da.Array, matrix: np.ndarray) -> da.Array:
-    """``array @ matrix`` for a thin matrix, in float64. Each block is multiplied where it lies."""
+    """Multiply a lazy (m, n) array by a thin (n, k) matrix, in float64.
+
+    Each block is multiplied where it lies, and the products are added in a tree. Dask's own ``@``
+    may gather a whole row of blocks in one task.
+    """
     graph = graph_of(array)
     name = unique_name("times")
     product_name = unique_name("product")

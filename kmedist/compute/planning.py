@@ -8,7 +8,7 @@ from kmedist.compute.execution import active_client, current_worker, local_threa
 
 # Stored chunks depend on the data alone, so that any cluster can resume any other's job.
 CHUNK_BYTES = 16 * 2**20
-_FEWEST_ROWS = 2**16
+_MIN_CHUNK_ROWS = 2**16
 _WANTED_CHUNKS = 64
 # A worker's interpreter and libraries, before it holds any data.
 _IDLE_BYTES = 300 * 2**20
@@ -17,10 +17,10 @@ _SPILL_SHARE = 0.7
 
 
 def chunk_rows(n_rows: int, row_bytes: int) -> int:
-    """Rows per chunk: enough to repay a task, and few enough to share out and to fit anywhere."""
-    wanted = max(_FEWEST_ROWS, math.ceil(n_rows / _WANTED_CHUNKS))
-    most = CHUNK_BYTES // max(1, row_bytes)
-    return max(1, min(wanted, most, n_rows))
+    """Choose the rows per chunk: enough to repay a task, and few enough to share out."""
+    wanted = max(_MIN_CHUNK_ROWS, math.ceil(n_rows / _WANTED_CHUNKS))
+    fitting = CHUNK_BYTES // max(1, row_bytes)
+    return max(1, min(wanted, fitting, n_rows))
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Resources:
 
     @classmethod
     def current(cls) -> "Resources":
-        """The resources of a job that starts now. Within a task, they are those of one thread."""
+        """Find the resources of a job that starts now. Within a task, they are one thread's."""
         from distributed import LocalCluster
 
         this_worker = current_worker()
@@ -55,7 +55,7 @@ class Resources:
         )
 
     def can_hold(self, n_bytes: int) -> bool:
-        """Whether an array can stay in memory, with room for one more like it and for tasks."""
+        """Tell whether an array can stay in memory, with room for another and for tasks."""
         return 2 * n_bytes <= self.spare_bytes
 
     @property
@@ -65,10 +65,10 @@ class Resources:
 
 
 def client_bytes() -> int:
-    """The memory that this process can spare."""
+    """Give the memory that this process can spare."""
     return _spare(dask_internals.memory_limit())
 
 
 def _spare(limit: int) -> int:
-    """The part of a process's memory limit that is left for data."""
+    """Give the part of a process's memory limit that is left for data."""
     return max(limit // 10, int(_SPILL_SHARE * limit) - _IDLE_BYTES)

@@ -28,7 +28,10 @@ _VISIBLE_URLS: "weakref.WeakKeyDictionary[Client, set[str]]" = weakref.WeakKeyDi
 
 
 def versions_on(client: "Client") -> dict[str, dict[str, str | None]]:
-    """The packages' versions here, on the scheduler and on each worker. None means absent."""
+    """Collect the packages' versions here, on the scheduler and on each worker.
+
+    A package that is not installed has the version None.
+    """
 
     def versions(names: tuple[str, ...]) -> dict[str, str | None]:
         import platform
@@ -56,9 +59,9 @@ def check_versions(client: "Client") -> None:
     here = places.pop("here")
     for place, there in places.items():
         faults = [
-            f"{name} is {_described(version)} on {place}, but {here[name]} here"
+            f"{name} is {_describe_version(version)} on {place}, but {here[name]} here"
             for name, version in there.items()
-            if _series(name, version) != _series(name, here[name])
+            if _minor_version(name, version) != _minor_version(name, here[name])
         ]
         if faults:
             raise ClusterError(
@@ -67,14 +70,14 @@ def check_versions(client: "Client") -> None:
             )
 
 
-def _series(package: str, version: str | None) -> str | None:
-    """The part of a version that must be the same everywhere."""
+def _minor_version(package: str, version: str | None) -> str | None:
+    """Cut a version to the part that must be the same everywhere."""
     if package == "kmedist" or version is None:
         return version
     return ".".join(version.split(".")[:2])
 
 
-def _described(version: str | None) -> str:
+def _describe_version(version: str | None) -> str:
     return f"version {version}" if version else "not installed"
 
 
@@ -82,7 +85,7 @@ def check_visible(client: "Client", url: str) -> None:
     """Refuse an absolute path or a URL at which some worker finds nothing."""
 
     def problem(url: str) -> tuple[str, bool] | None:
-        """Why the worker cannot see it, and whether that may pass."""
+        """Say why the worker cannot see the URL, and whether that may pass."""
         import fsspec
 
         from kmedist.compute.storage_faults import Fault, classify

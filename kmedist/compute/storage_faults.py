@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
+from typing import Any, Protocol, runtime_checkable
 
 from kmedist.errors import KmedistError, StorageError
 
@@ -20,9 +21,32 @@ class Fault(Enum):
     REFUSED = auto()
 
 
+# The ways in which the exceptions of HTTP and object store clients carry a failed response.
+
+
+@runtime_checkable
+class _HasResponse(Protocol):
+    response: Any
+
+
+@runtime_checkable
+class _HasStatus(Protocol):
+    status: object
+
+
+@runtime_checkable
+class _HasStatusCode(Protocol):
+    status_code: object
+
+
+@runtime_checkable
+class _HasCode(Protocol):
+    code: object
+
+
 def _errnos(names: str) -> frozenset[int]:
-    """The error numbers of those names that this platform has."""
-    return frozenset(getattr(errno, name) for name in names.split() if hasattr(errno, name))
+    """Look up the error numbers of those names that this platform has."""
+    return frozenset(number for name, number in vars(errno).items() if name in names.split())
 
 
 _PASSING_ERRNOS = _errnos(
@@ -83,7 +107,7 @@ _PASSING_S3_CODES = (
 
 
 def classify(error: BaseException, earlier: BaseException | None = None) -> Fault | None:
-    """The kind of storage fault behind an exception, however it was wrapped, or None.
+    """Find the kind of storage fault behind an exception, however it was wrapped, or None.
 
     ``earlier`` is the exception that was being handled when the work began, and so is no cause.
     """
@@ -106,7 +130,7 @@ def classify(error: BaseException, earlier: BaseException | None = None) -> Faul
 
 
 def is_passing(error: BaseException, earlier: BaseException | None = None) -> bool:
-    """Whether an exception that storage itself raised, and no parser, is worth retrying.
+    """Tell whether an exception that storage raised, and no parser, is worth retrying.
 
     An OSError that says no more counts as passing.
     """
@@ -115,7 +139,7 @@ def is_passing(error: BaseException, earlier: BaseException | None = None) -> bo
 
 
 def reason_for(error: BaseException) -> str:
-    """An exception's text, with that of its cause, which often has the response's status."""
+    """Give an exception's text, with that of its cause, which often has the HTTP status."""
     reason = str(error) or type(error).__name__
     if error.__cause__ is not None and str(error.__cause__) not in reason:
         reason = f"{reason} ({error.__cause__})"
@@ -123,7 +147,7 @@ def reason_for(error: BaseException) -> str:
 
 
 def storage_failure(place: object, error: BaseException) -> StorageError:
-    """The retryable error to raise for a passing fault."""
+    """Make the retryable error to raise for a passing fault."""
     return StorageError(
         f"Storage failed at {place}: {reason_for(error)}. "
         "Once that is mended, run the same job again to resume."
@@ -145,7 +169,7 @@ def passing_faults(place: object) -> Iterator[None]:
 
 
 def _classify_alone(error: BaseException) -> Fault | None:
-    """The kind of fault that an exception shows by itself, without its causes."""
+    """Find the kind of fault that an exception shows by itself, without its causes."""
     if isinstance(error, KmedistError):
         return Fault.PASSING if isinstance(error, StorageError) else None
     if isinstance(error, FileNotFoundError):
@@ -166,11 +190,11 @@ def _classify_alone(error: BaseException) -> Fault | None:
 
 
 def _classify_client_error(error: BaseException) -> Fault:
-    """The kind of fault behind an exception of an object store's or an HTTP client."""
+    """Find the kind of fault behind an exception of an object store's or an HTTP client."""
     name = type(error).__name__
     if any(word in name for word in _NAMES_OF_REFUSALS):
         return Fault.REFUSED
-    response = getattr(error, "response", None)
+    response = error.response if isinstance(error, _HasResponse) else None
     if isinstance(response, dict) and response.get("Error", {}).get("Code") in _PASSING_S3_CODES:
         return Fault.PASSING
     status = _http_status(error)
@@ -184,13 +208,21 @@ def _classify_client_error(error: BaseException) -> Fault:
 
 
 def _http_status(error: BaseException) -> int | None:
-    """The status of the failed response that a client's exception carries, if it has one."""
-    response = getattr(error, "response", None)
+    """Find the status of the failed response that a client's exception carries, if any."""
+    response = error.response if isinstance(error, _HasResponse) else None
     if isinstance(response, dict):
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     for holder in (error, response):
-        for attribute in ("status", "status_code", "code"):
-            status = getattr(holder, attribute, None)
+        for status in _status_fields(holder):
             if isinstance(status, int):
                 return status if status >= 300 else None
     return None
+
+
+def _status_fields(holder: object) -> Iterator[object]:
+    if isinstance(holder, _HasStatus):
+        yield holder.status
+    if isinstance(holder, _HasStatusCode):
+        yield holder.status_code
+    if isinstance(holder, _HasCode):
+        yield holder.code

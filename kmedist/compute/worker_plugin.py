@@ -1,7 +1,8 @@
 """Making workers hand freed memory back.
 
 Arrow and glibc keep hundreds of megabytes that tasks have freed. Dask cannot spill that, so a
-small worker would pause and never resume.
+small worker would pause and never resume. This imports ``distributed``, which is slow, so it is
+itself imported only once there is a cluster.
 """
 
 import ctypes
@@ -38,9 +39,8 @@ class MemoryTrimPlugin(WorkerPlugin):
 
 
 def _release_freed_memory() -> None:
-    arrow = sys.modules.get("pyarrow")
-    # Another thread may be part of the way through importing it.
-    if arrow is not None and hasattr(arrow, "default_memory_pool"):
-        arrow.default_memory_pool().release_unused()
+    # pyarrow may not be imported, or another thread may be part of the way through importing it.
+    with suppress(KeyError, AttributeError):
+        sys.modules["pyarrow"].default_memory_pool().release_unused()
     with suppress(OSError, AttributeError):
         ctypes.CDLL("libc.so.6").malloc_trim(0)

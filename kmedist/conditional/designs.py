@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from kmedist.compute.stage import Stage
+from kmedist.compute.progress import Stage
 from kmedist.conditional.basis import Basis
 from kmedist.conditional.bins import assign_to_atoms, atoms_for
 from kmedist.data.rows import ResponseSummary, Rows, tiles

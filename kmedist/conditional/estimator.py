@@ -26,11 +26,10 @@ from kmedist.conditional.options import (
 from kmedist.conditional.queries import TrainingRows
 from kmedist.data import Collection, Embeddings
 from kmedist.data.bag_table import Header
-from kmedist.data.conform import conform
-from kmedist.data.provenance import inputs_of
+from kmedist.data.collection import inputs_of
 from kmedist.data.recipes import preprocessor_of
 from kmedist.data.rows import Rows, in_blocks
-from kmedist.data.space import Space
+from kmedist.data.space import Space, conform
 from kmedist.data.table import Table
 from kmedist.embedding.space_fitting import refuse_views, warn_of_poor_features
 from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed

@@ -5,8 +5,8 @@ from dataclasses import replace
 from numpy.typing import ArrayLike
 
 from kmedist.data import Collection
-from kmedist.data.arrays import as_numbers
 from kmedist.data.bag_table import align_to_ids
+from kmedist.data.checks import as_numbers
 from kmedist.data.rows import Rows
 from kmedist.data.table import Table
 from kmedist.errors import DataError

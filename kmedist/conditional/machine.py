@@ -14,7 +14,7 @@ from kmedist.conditional.ranges import Ranges
 from kmedist.conditional.readout import Correction, Readout, Statistic
 from kmedist.conditional.support import Support
 from kmedist.data.bag_table import Header
-from kmedist.data.stored_features import map_header, read_map
+from kmedist.data.space import map_header, read_map
 from kmedist.kernels import Kernel
 from kmedist.kernels.weighted_sample import Atoms
 from kmedist.store.generation import Generation

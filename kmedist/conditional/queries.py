@@ -19,9 +19,10 @@ from kmedist.compute.graphs import (
     row_key,
     unique_name,
 )
-from kmedist.compute.stage import Stage
+from kmedist.compute.progress import Stage
 from kmedist.conditional.machine import Answers, ConditionalMachine
-from kmedist.data.rows import Rows, check_finite, tiles
+from kmedist.data.checks import check_finite
+from kmedist.data.rows import Rows, tiles
 from kmedist.store.checkpoints import resumable_rows
 
 _PREDICTING = Stage("Predicting", is_long=True)

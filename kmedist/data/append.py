@@ -1,25 +1,36 @@
-"""Appending to a store: later generations hold only the new bags, and are joined on reading."""
+"""Appending bags to a store, and reading its parts as one.
+
+An appended generation, or *part*, holds only the new bags. The parts are joined on reading. Runs of
+parts that are laid out alike are first seen as one generation each, since a table and Dask arrays
+for every part would make a store of many parts slow to open.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import accumulate
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 
-from kmedist.compute.graphs import stack_rows
+from kmedist.compute.graphs import Graph, add_task, array_of, stack_rows, unique_name
 from kmedist.data.bag_table import BagTable, are_positions, with_shared_groups
-from kmedist.data.points import Points
+from kmedist.data.points import Points, offsets_of
 from kmedist.errors import DataError, StoreError, listing
 from kmedist.store.claim import generation_name, is_same_job
-from kmedist.store.generation import Generation
-from kmedist.store.index import open_for_appending
+from kmedist.store.generation import Generation, open_for_appending
 from kmedist.store.location import Location
+from kmedist.store.stored_array import StoredArray
 from kmedist.typing import PathLike
+
+# Appending
 
 
 def open_append_target(path: PathLike, kind: str) -> Generation | None:
-    """What there is to append to, if anything. Its last part may be damaged: a job can mend it."""
+    """Open the store to append to. Return None if the path holds no finished result.
+
+    No chunk is checked, since the job may be about to mend the last part.
+    """
     pointer = Location.from_path(path).read_pointer()
     if pointer is None or pointer.current is None:
         return None
@@ -33,7 +44,11 @@ def open_append_target(path: PathLike, kind: str) -> Generation | None:
 
 
 def base_for(stored: Generation | None, job: str) -> tuple[Generation | None, bool]:
-    """The generation that a job extends, and whether its part lies beneath later ones already."""
+    """Find the generation that a job extends, and whether the job has nothing left to do.
+
+    A job that is run again finds its own part, and extends that part's base again. If later parts
+    lie on top of its own, it has nothing to do.
+    """
     if stored is None:
         return None, False
     for part in stored.lineage:
@@ -43,7 +58,10 @@ def base_for(stored: Generation | None, job: str) -> tuple[Generation | None, bo
 
 
 def continue_table(table: BagTable, earlier: BagTable, store: Location) -> BagTable:
-    """The new bags' table, if it can follow the earlier one. Mere positions go on counting."""
+    """Check that the new bags' table can follow the earlier one, and return it.
+
+    Ids that merely number the bags go on counting from the earlier ones.
+    """
     table, earlier = with_shared_groups([table, earlier])
     if are_positions(table.ids) and are_positions(earlier.ids):
         table = table.with_ids(table.ids + len(earlier))
@@ -65,7 +83,7 @@ def continue_table(table: BagTable, earlier: BagTable, store: Location) -> BagTa
 
 
 def _describe_field(values: np.ndarray | None) -> str:
-    """The words that go before "labels" or the like: "no", "text" or "numeric 2-column"."""
+    """Give the words that go before "labels" or the like: "no", "text", "numeric 2-column"."""
     if values is None:
         return "no"
     kind = "text" if values.dtype == object else "numeric"
@@ -85,7 +103,7 @@ def require_same_arrays(new: Points, earlier: Points, store: Location) -> None:
 
 
 def _describe_arrays(points: Points) -> list[str]:
-    """Each array's name with the shape of a row, and each kept column's with its type."""
+    """List each array's name with the shape of a row, and each kept column's with its type."""
     descriptions = []
     for name in sorted(points.essential):
         row_shape = points.arrays[name].shape[1:]
@@ -96,8 +114,11 @@ def _describe_arrays(points: Points) -> list[str]:
     return descriptions
 
 
-def joined_tables(tables: Sequence[BagTable]) -> BagTable:
-    """The tables of a store's parts, end to end."""
+# Joining the parts
+
+
+def join_tables(tables: Sequence[BagTable]) -> BagTable:
+    """Join the tables of a store's parts, end to end."""
     if len(tables) == 1:
         return tables[0]
     tables = with_shared_groups(tables)
@@ -108,16 +129,16 @@ def joined_tables(tables: Sequence[BagTable]) -> BagTable:
         meta = pd.DataFrame(index=pd.RangeIndex(len(ids)))
     return BagTable(
         ids,
-        _joined_field(tables, "labels"),
-        _joined_field(tables, "groups"),
-        _joined_field(tables, "bag_weights"),
+        _join_field(tables, "labels"),
+        _join_field(tables, "groups"),
+        _join_field(tables, "bag_weights"),
         meta,
         tables[0].input_paths,
     )
 
 
-def _joined_field(tables: Sequence[BagTable], name: str) -> np.ndarray | None:
-    """One field of all the tables. Only bag weights can be lacking in some, and are then 1."""
+def _join_field(tables: Sequence[BagTable], name: str) -> np.ndarray | None:
+    """Join one field of all the tables. Only bag weights can be lacking in some, and are 1."""
     if all(getattr(table, name) is None for table in tables):
         return None
     parts = []
@@ -127,8 +148,8 @@ def _joined_field(tables: Sequence[BagTable], name: str) -> np.ndarray | None:
     return np.concatenate(parts)
 
 
-def joined_points(parts: Sequence[Points]) -> Points:
-    """The points of a store's parts, end to end. The last part's identity covers the others."""
+def join_points(parts: Sequence[Points]) -> Points:
+    """Join the points of a store's parts. The last part's identity covers the others."""
     if len(parts) == 1:
         return parts[0]
     files: list[tuple[str, int]] = []
@@ -143,3 +164,93 @@ def joined_points(parts: Sequence[Points]) -> Points:
         shifts = rows_before if name == "source_rows" else None
         arrays[name] = stack_rows([part.arrays[name] for part in parts], shifts)
     return replace(parts[-1], arrays=arrays, files=tuple(files))
+
+
+# Merging runs of parts
+
+
+@dataclass(frozen=True)
+class MergedArray:
+    """The arrays of one name in several parts, end to end.
+
+    ``rows_before`` counts the source rows before each part.
+    """
+
+    name: str
+    arrays: list[StoredArray]
+    rows_before: list[int]
+
+    def read(self) -> np.ndarray:
+        """Read all the values. A vocabulary or a list of categories is the same in every part."""
+        if self.name == "vocabulary" or self.name.endswith("_categories"):
+            return self.arrays[0].read()
+        if self.name == "offsets":
+            return offsets_of(np.concatenate([np.diff(array.read()) for array in self.arrays]))
+        return np.concatenate([array.read() for array in self.arrays])
+
+    def to_dask(self) -> da.Array:
+        """Open the values lazily, with a block for each stored chunk of each part."""
+        graph: Graph = {}
+        name = unique_name("read")
+        first = self.arrays[0]
+        other_axes = (0,) * (len(first.shape) - 1)
+        sizes: list[int] = []
+        for array, shift in zip(self.arrays, self.rows_before, strict=True):
+            for block, size in enumerate(array.chunks[0]):
+                key = (name, len(sizes), *other_axes)
+                sizes.append(size)
+                if self.name == "source_rows":
+                    unshifted = add_task(
+                        graph, (f"{name}-part", *key[1:]), array.read, index=(block,)
+                    )
+                    add_task(graph, key, _shift_rows, unshifted, shift=shift)
+                else:
+                    add_task(graph, key, array.read, index=(block, *other_axes))
+        return array_of(graph, name, (sizes, *first.chunks[1:]), first.dtype)
+
+
+def _shift_rows(rows: np.ndarray, shift: int) -> np.ndarray:
+    return rows + shift
+
+
+def merged_parts(stored: Generation) -> list[Generation]:
+    """List a store's first part, and then one for each run of parts that are laid out alike."""
+    first, *appended = stored.lineage
+    return [first, *(_merge(list(run)) for _, run in groupby(appended, _layout))]
+
+
+def _layout(part: Generation) -> object:
+    """Collect what must be equal for two parts to be merged."""
+    forms = {
+        name: (array.metadata["data_type"], array.shape[1:]) for name, array in part.arrays.items()
+    }
+    categories = {
+        name: array.read().tolist()
+        for name, array in part.arrays.items()
+        if name.endswith("_categories")
+    }
+    return forms, categories, part.attributes["meta"]
+
+
+def _merge(parts: list[Generation]) -> Generation:
+    """Make one generation that reads as these parts, end to end."""
+    last = parts[-1]
+    if len(parts) == 1:
+        return last
+    attributes = dict(last.attributes)
+    counts = [0] * len(parts)
+    if "files" in attributes:
+        files = [
+            part.attributes["files"] or [("", part.arrays["source_rows"].shape[0])]
+            for part in parts
+        ]
+        counts = [sum(count for _, count in part_files) for part_files in files]
+        attributes["files"] = [file for part_files in files for file in part_files]
+    if "error" in attributes:
+        attributes["error"] = max(part.attributes["error"] for part in parts)
+    rows_before = [0, *accumulate(counts[:-1])]
+    arrays = {
+        name: MergedArray(name, [part.arrays[name] for part in parts], rows_before)
+        for name in last.arrays
+    }
+    return replace(last, written_attributes=attributes, arrays=arrays)  # type: ignore[arg-type]

@@ -1,22 +1,125 @@
-"""What is known of each bag besides its points. Every job hands this on."""
+"""What is known of each bag besides its points: id, label, group, weight and other columns.
+
+Every job hands the ``BagTable`` on. This module also checks what a user gives for each bag, and
+stores the ``meta`` frame as plain arrays.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kmedist.data.stored_meta import EncodedMeta, encode_meta
 from kmedist.errors import DataError, listing
 from kmedist.hashing import fingerprint
-from kmedist.store.columns import Column, StoredColumn, opened, read_sharing_text
+from kmedist.store.columns import Column, StoredColumn, open_column, read_sharing_text
 from kmedist.store.generation import Generation
 
 _OPTIONAL_FIELDS = ("labels", "groups", "bag_weights")
 # What a store holds besides its large arrays: attributes, and small arrays with their dimensions.
 Header = tuple[dict[str, Any], dict[str, tuple[Any, Any]]]
+
+
+# The meta frame in a store
+
+
+class MetaColumn(TypedDict):
+    """The stored description of a column. A categorical has ``ordered``, and its values' type."""
+
+    name: str
+    dtype: str
+    ordered: NotRequired[bool]
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedMeta:
+    """A ``meta`` frame as plain arrays, from which its types can be restored.
+
+    ``descriptions`` has each column's name and type, ``per_bag`` the arrays with a row for each
+    bag, and ``categories`` those of categorical columns. ``is_subset`` says that rows were taken,
+    after which the frame may encode differently, as when its gaps are gone.
+    """
+
+    descriptions: list[MetaColumn]
+    per_bag: dict[str, Column]
+    categories: dict[str, np.ndarray]
+    is_subset: bool = False
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        per_bag = {name: values[rows] for name, values in self.per_bag.items()}
+        return replace(self, per_bag=per_bag, is_subset=bool(per_bag))
+
+    def decode(self, n_bags: int) -> pd.DataFrame:
+        """Read the arrays, and rebuild the frame."""
+        arrays = self.per_bag | self.categories
+        columns = [
+            _decode_column(description, f"meta_{position}", arrays)
+            for position, description in enumerate(self.descriptions)
+        ]
+        if not columns:
+            return pd.DataFrame(index=pd.RangeIndex(n_bags))
+        return pd.concat(columns, axis=1)
+
+
+def encode_meta(meta: pd.DataFrame) -> EncodedMeta:
+    """Encode a frame as arrays of numbers or text, named ``meta_<position>``."""
+    descriptions = []
+    per_bag: dict[str, Column] = {}
+    categories = {}
+    for position, (name, column) in enumerate(meta.items()):
+        key = f"meta_{position}"
+        description = MetaColumn(name=str(name), dtype=str(column.dtype))
+        if column.dtype == "category":
+            description["dtype"] = str(column.cat.categories.dtype)
+            description["ordered"] = bool(column.cat.ordered)
+            categories[f"{key}_categories"] = _to_storable(pd.Series(column.cat.categories))
+            per_bag[key] = column.cat.codes.to_numpy()
+        else:
+            per_bag[key] = _to_storable(column)
+            if per_bag[key].dtype == object and column.hasnans:
+                per_bag[f"{key}_missing"] = column.isna().to_numpy()
+        descriptions.append(description)
+    return EncodedMeta(descriptions, per_bag, categories)
+
+
+def _decode_column(description: MetaColumn, key: str, arrays: dict[str, Column]) -> pd.Series:
+    values = np.asarray(arrays[key])
+    if "ordered" in description:
+        stored_categories = np.asarray(arrays[f"{key}_categories"])
+        categories = _from_storable(stored_categories, None, description["dtype"])
+        column = pd.Series(pd.Categorical.from_codes(values, categories, description["ordered"]))
+    else:
+        gaps = arrays.get(f"{key}_missing")
+        column = _from_storable(
+            values, None if gaps is None else np.asarray(gaps), description["dtype"]
+        )
+    return column.rename(description["name"])
+
+
+def _to_storable(column: pd.Series) -> np.ndarray:
+    """Keep plain numbers as they are, and turn anything else into text."""
+    column = column.infer_objects()
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return column.to_numpy()
+    return np.where(column.isna(), "", column.astype(object).map(str).to_numpy(object))
+
+
+def _from_storable(values: np.ndarray, is_missing: np.ndarray | None, dtype: str) -> pd.Series:
+    """Undo ``_to_storable``: give a column its gaps and its type again."""
+    entries = values if is_missing is None else np.where(is_missing, np.array(None), values)
+    column = pd.Series(entries, dtype=values.dtype)
+    if dtype == "boolean":
+        column = column.map({"True": True, "False": False})
+    try:
+        return column.astype(dtype)
+    except (TypeError, ValueError):
+        # pandas cannot parse some types back, such as intervals. Their text is kept.
+        return column
+
+
+# The table
 
 
 class _Unread:
@@ -65,7 +168,7 @@ class BagTable:
     @property
     def meta(self) -> pd.DataFrame:
         if isinstance(self._meta, _Unread) and isinstance(self._meta.content, EncodedMeta):
-            self._meta.content = self._meta.content.decoded(len(self))
+            self._meta.content = self._meta.content.decode(len(self))
         return self._lazy_meta
 
     @property
@@ -76,14 +179,14 @@ class BagTable:
         return list(meta)
 
     def in_memory(self) -> Self:
-        """The same table, with no need of its store."""
+        """Read the ids and ``meta``, so that the table no longer needs its store."""
         return replace(self, _ids=self.ids, _meta=self.meta)
 
     def with_ids(self, ids: np.ndarray) -> Self:
         return replace(self, _ids=ids)
 
     def with_meta(self, columns: Mapping[str, Any]) -> Self:
-        """The same table with more columns in its ``meta``."""
+        """Return the table with more columns in its ``meta``."""
         return replace(self, _meta=self.meta.assign(**columns))
 
     @classmethod
@@ -97,8 +200,8 @@ class BagTable:
         meta: pd.DataFrame | None = None,
     ) -> Self:
         """Make a table from what a user gave. Bags without ids are numbered."""
-        ids = _checked_ids(ids, n_bags)
-        checked_meta = _no_meta() if meta is None else _checked_meta(meta, ids)
+        ids = _check_ids(ids, n_bags)
+        checked_meta = _no_meta() if meta is None else _check_meta(meta, ids)
         return cls(
             ids,
             None if labels is None else per_bag(labels, "labels", ids, wide=True),
@@ -109,29 +212,30 @@ class BagTable:
 
     @classmethod
     def from_ids(cls, ids: np.ndarray) -> Self:
-        """A table that has nothing but these ids, unchecked."""
+        """Make a table that has nothing but these ids, without checking them."""
         return cls(ids, None, None, None, _no_meta())
 
     def take(self, rows: np.ndarray) -> Self:
+        """Return the table of the bags at these positions. Stored columns stay unread."""
         fields: dict[str, Any] = {name: values[rows] for name, values in self._fields().items()}
         meta = self._lazy_meta
         if isinstance(meta, EncodedMeta):
             fields["_meta"] = _Unread(meta.take(rows))
         else:
             fields["_meta"] = meta.iloc[rows].reset_index(drop=True)
-        return replace(self, **fields, _ids=_held(self.lazy_ids[rows]))
+        return replace(self, **fields, _ids=_defer_if_stored(self.lazy_ids[rows]))
 
     def with_input_paths(self, paths: Iterable[str]) -> Self:
-        """The same table with more ``input_paths``."""
+        """Return the table with more ``input_paths``, which no job may then write over."""
         return replace(self, input_paths=(*self.input_paths, *paths))
 
     def _fields(self) -> dict[str, np.ndarray]:
-        """Whichever of labels, groups and weights there are."""
+        """Collect whichever of labels, groups and weights there are, by name."""
         fields = {name: getattr(self, name) for name in _OPTIONAL_FIELDS}
         return {name: values for name, values in fields.items() if values is not None}
 
     def header(self, prefix: str = "") -> Header:
-        """The attributes and small arrays that store this table."""
+        """Collect the attributes and small arrays that store this table."""
         meta = self._lazy_meta
         if not isinstance(meta, EncodedMeta) or meta.is_subset:
             meta = encode_meta(self.meta)
@@ -149,14 +253,14 @@ class BagTable:
             array = stored.arrays.get(prefix + name)
             return None if array is None else read_sharing_text(array)
 
-        ids = opened(stored.arrays[f"{prefix}ids"])
-        meta = _stored_meta(stored, prefix)
+        ids = open_column(stored.arrays[f"{prefix}ids"])
+        meta = _open_meta(stored, prefix)
         return cls(
-            _held(ids),
+            _defer_if_stored(ids),
             read("labels"),
             read("groups"),
             read("bag_weights"),
-            _Unread(meta) if isinstance(ids, StoredColumn) else meta.decoded(len(ids)),
+            _Unread(meta) if isinstance(ids, StoredColumn) else meta.decode(len(ids)),
             (stored.store.url,),
         )
 
@@ -164,11 +268,11 @@ class BagTable:
         return fingerprint(self.header())
 
 
-def _held(ids: Column) -> np.ndarray | _Unread:
+def _defer_if_stored(ids: Column) -> np.ndarray | _Unread:
     return _Unread(ids) if isinstance(ids, StoredColumn) else ids
 
 
-def _stored_meta(stored: Generation, prefix: str) -> EncodedMeta:
+def _open_meta(stored: Generation, prefix: str) -> EncodedMeta:
     meta = EncodedMeta(stored.attributes[f"{prefix}meta"], {}, {})
     for name, array in stored.arrays.items():
         if not name.startswith(f"{prefix}meta_"):
@@ -176,11 +280,14 @@ def _stored_meta(stored: Generation, prefix: str) -> EncodedMeta:
         if name.endswith("_categories"):
             meta.categories[name.removeprefix(prefix)] = array.read()
         else:
-            meta.per_bag[name.removeprefix(prefix)] = opened(array)
+            meta.per_bag[name.removeprefix(prefix)] = open_column(array)
     return meta
 
 
-def _checked_ids(ids: ArrayLike | None, n_bags: int) -> np.ndarray:
+# Checking what a user gives for each bag
+
+
+def _check_ids(ids: ArrayLike | None, n_bags: int) -> np.ndarray:
     positions = np.arange(n_bags)
     if ids is None:
         return positions
@@ -194,11 +301,11 @@ def _checked_ids(ids: ArrayLike | None, n_bags: int) -> np.ndarray:
 
 
 def _no_meta() -> _Unread:
-    """An empty frame, which takes longer to make than a small bag takes to score."""
+    """Defer making an empty frame, which takes longer than scoring a small bag."""
     return _Unread(EncodedMeta([], {}, {}))
 
 
-def _checked_meta(meta: pd.DataFrame, ids: np.ndarray) -> pd.DataFrame:
+def _check_meta(meta: pd.DataFrame, ids: np.ndarray) -> pd.DataFrame:
     frame = align_to_ids(pd.DataFrame(meta), ids, "meta")
     if len(frame) != len(ids):
         raise DataError(
@@ -208,12 +315,12 @@ def _checked_meta(meta: pd.DataFrame, ids: np.ndarray) -> pd.DataFrame:
 
 
 def are_positions(ids: np.ndarray) -> bool:
-    """Whether ids merely number the bags from 0, as for bags that were given none."""
+    """Tell whether ids merely number the bags from 0, as for bags that were given none."""
     return ids.dtype.kind == "i" and np.array_equal(ids, np.arange(len(ids)))
 
 
 def align_to_ids(values: Any, ids: Column, name: str) -> Any:
-    """A Series or frame that is indexed by the bags' ids, put in their order.
+    """Put a Series or frame that is indexed by the bags' ids into the bags' order.
 
     Anything else goes by position, and is returned as it is.
     """
@@ -240,7 +347,7 @@ def align_to_ids(values: Any, ids: Column, name: str) -> Any:
 
 
 def _may_hold_ids(index: pd.Index, ids: np.ndarray) -> bool:
-    """An unnamed index of integers mostly numbers the rows, so it must be exactly the ids."""
+    """Tell whether an index may be of ids. Unnamed integers must be exactly the ids."""
     if are_positions(ids):
         return False
     if index.name is not None or index.dtype.kind not in "iu":
@@ -252,15 +359,16 @@ def _may_hold_ids(index: pd.Index, ids: np.ndarray) -> bool:
 
 
 def per_bag(values: ArrayLike, name: str, ids: Column, *, wide: bool = False) -> np.ndarray:
-    """One number or string for each bag, or if ``wide`` perhaps a row of them.
+    """Check that there is one number or string for each bag, and return them as an array.
 
-    Text is held as Python strings.
+    If ``wide``, each bag may have a row of values. Text is held as Python strings. ``name`` is what
+    an error calls the values.
     """
     values = align_to_ids(values, ids, name)
     # NumPy would turn a list of text and NaN into text alone.
     array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
-    most_axes = 2 if wide else 1
-    if array.shape[:1] != (len(ids),) or array.ndim > most_axes:
+    max_axes = 2 if wide else 1
+    if array.shape[:1] != (len(ids),) or array.ndim > max_axes:
         raise DataError(
             f"There are {len(ids):,} bags, but {name} has shape {array.shape}. "
             "Give one for each bag."
@@ -291,7 +399,7 @@ def _as_numbers_or_text(array: np.ndarray, name: str) -> np.ndarray:
 
 
 def check_weights(values: ArrayLike, name: str, ids: Column) -> np.ndarray:
-    """One finite weight of zero or more for each bag, in float64."""
+    """Check that each bag has one finite weight of zero or more, and return them as float64."""
     weights = per_bag(values, name, ids)
     if weights.dtype.kind == "O":
         raise DataError(f"{name} must be numbers, but holds text such as {weights[0]!r}.")
@@ -305,8 +413,11 @@ def check_weights(values: ArrayLike, name: str, ids: Column) -> np.ndarray:
     return weights
 
 
+# Groups
+
+
 def group_names(groups: np.ndarray) -> np.ndarray:
-    """Groups as text, in which 7 and 7.0 are one."""
+    """Spell groups as text, in which 7 and 7.0 are the same."""
     names = groups.astype(str)
     if groups.dtype.kind != "f":
         return names
@@ -345,9 +456,31 @@ def with_shared_groups(tables: Sequence[BagTable]) -> list[BagTable]:
 
 
 def whole_numbers(values: Any) -> Any:
-    """A NumPy array of floats as integers, if they all are. Anything else is returned as it is."""
+    """Cast a NumPy array of floats to integers, if they all are. Leave anything else."""
     if not isinstance(values, np.ndarray) or values.dtype.kind != "f":
         return values
     if (np.abs(values) < 1e15).all() and (values % 1 == 0).all():
         return values.astype(np.int64)
     return values
+
+
+# Constant weights, which are read-only and take no memory
+
+
+def constant(value: float, count: int) -> np.ndarray:
+    """Make ``count`` equal weights, as a view of one number."""
+    return np.broadcast_to(np.float64(value), count)
+
+
+def is_constant(values: np.ndarray) -> bool:
+    """Tell whether an array was made by ``constant``."""
+    return values.strides == (0,) and len(values) > 0
+
+
+def scaled(values: np.ndarray, factors: float | np.ndarray) -> np.ndarray:
+    """Multiply weights by factors. The product is constant too if both sides are."""
+    if isinstance(factors, np.ndarray) and is_constant(factors):
+        factors = factors[0]
+    if is_constant(values) and np.ndim(factors) == 0:
+        return constant(values[0] * factors, len(values))
+    return values * factors

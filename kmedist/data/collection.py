@@ -1,8 +1,9 @@
-"""The base of everything that holds one row for each bag."""
+"""``Collection``, the base of everything that holds one row for each bag."""
 
 import copy
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 
@@ -11,6 +12,7 @@ from kmedist.data.description import data_facts, facts_html
 from kmedist.data.preprocessing import Conversion, Preprocessor
 from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.errors import BagIndexError, DataError
+from kmedist.store.stored_array import stores_read_by
 from kmedist.typing import PathLike
 
 
@@ -95,30 +97,30 @@ class Collection:
             raise BagIndexError(
                 "Pick bags with a one-dimensional array of positions, a mask or a slice."
             )
-        return self._one(int(rows)) if np.ndim(rows) == 0 else self.take(rows)
+        return self._get_bag(int(rows)) if np.ndim(rows) == 0 else self.take(rows)
 
     def take(self, rows: np.ndarray) -> Self:
-        """The bags at these positions, which may repeat."""
+        """Return the bags at these positions, which may repeat, lazily."""
         subset = self.with_table(self.table.take(rows))
-        subset._keep(rows, self)
+        subset._narrow_to(rows, self)
         return subset
 
     def with_table(self, table: BagTable) -> Self:
-        """The same bags with other ids, labels or weights."""
+        """Return the same bags with other ids, labels or weights."""
         changed = copy.copy(self)
         changed.table = table
         return changed
 
-    def _keep(self, rows: np.ndarray, parent: Self) -> None:
+    def _narrow_to(self, rows: np.ndarray, parent: Self) -> None:
         """Narrow this fresh copy of ``parent`` to some rows. Its table is narrowed already."""
         raise NotImplementedError
 
-    def _one(self, row: int) -> Any:
-        """What ``X[row]`` gives."""
+    def _get_bag(self, row: int) -> Any:
+        """Compute what ``X[row]`` gives."""
         raise NotImplementedError
 
     def fingerprint(self) -> str:
-        """A hash of the content, by which a job recognises its own stored result."""
+        """Hash the content, so that a job can recognise its own stored result."""
         raise NotImplementedError
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -135,11 +137,11 @@ class Collection:
         return False
 
     def converted(self, conversion: Conversion) -> Self:
-        """The same bags as another preprocessor makes them. ``conform`` calls this."""
+        """Return the same bags as another preprocessor makes them. ``conform`` calls this."""
         raise NotImplementedError
 
     def reordered(self, order: list[int]) -> Self:
-        """The same bags with the columns at these positions. ``conform`` calls this."""
+        """Return the same bags with the columns at these positions. ``conform`` calls this."""
         raise DataError(
             "The columns were in another order when this was computed. Compute it again with like=."
         )
@@ -150,7 +152,7 @@ class Collection:
 
 
 def _positions(key: Any, count: int) -> Any:
-    """``np.arange(count)[key]``, without that range where the key is a few positions."""
+    """Compute ``np.arange(count)[key]``, without that range if the key is a few positions."""
     is_few = isinstance(key, np.ndarray) and key.dtype.kind == "i" and 0 < key.size < count // 2
     if is_few and key.min() >= 0 and key.max() < count:
         return key.astype(np.int64)
@@ -158,5 +160,23 @@ def _positions(key: Any, count: int) -> Any:
 
 
 def _takes_everything(index: object) -> bool:
-    """Whether an index is ``...`` or ``:``."""
+    """Tell whether an index is ``...`` or ``:``."""
     return index is Ellipsis or (isinstance(index, slice) and index == slice(None))
+
+
+@runtime_checkable
+class _HasInputPaths(Protocol):
+    """Data, a result or a loaded model."""
+
+    input_paths: tuple[str, ...]
+
+
+def inputs_of(*arguments: object) -> tuple[str, ...]:
+    """List the files and stores behind data, results, loaded models and Dask arrays."""
+    paths: list[str] = []
+    for argument in arguments:
+        if isinstance(argument, da.Array):
+            paths += stores_read_by(argument)
+        elif isinstance(argument, _HasInputPaths):
+            paths += argument.input_paths
+    return tuple(dict.fromkeys(paths))

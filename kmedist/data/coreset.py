@@ -8,8 +8,7 @@ import pandas as pd
 
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.description import data_facts, facts_html
-from kmedist.data.pieces import offsets_of
-from kmedist.data.points import Points
+from kmedist.data.points import Points, file_and_row
 from kmedist.data.preprocessing import Preprocessor
 from kmedist.data.recipes import Recipe
 from kmedist.data.space import Space
@@ -118,7 +117,7 @@ class Coreset:
         return self.space.kernel
 
     def as_table(self) -> Table:
-        """Its rows with their weights, labels and groups."""
+        """Make a table of the rows, with their weights, labels and groups."""
         arrays = {"samples": self.points, "source_rows": self.indices}
         return Table.from_points(
             Points(arrays, input_paths=self.input_paths),
@@ -148,7 +147,7 @@ class Coreset:
         return frame
 
     def _measured_columns(self) -> pd.DataFrame:
-        """The points, without the one-hot columns of any text that is kept as it was written."""
+        """Make a frame of the points, less the one-hot columns of text that is kept as written."""
         preprocessor = self.space.preprocessor or Preprocessor(())
         encoded: set[str] = set()
         for column in preprocessor.categories:
@@ -159,7 +158,7 @@ class Coreset:
         return pd.DataFrame({name: values for name, values in columns if name not in encoded})
 
     def _role_columns(self) -> dict[str, np.ndarray]:
-        """The labels and groups, under the names that they were read by if those are known."""
+        """Name the labels and groups after the columns that they came from, if known."""
         recipe = self.recipe or Recipe()
         roles = [
             ("label", self.labels, ",".join(recipe.get("label") or ())),
@@ -177,7 +176,7 @@ class Coreset:
         return named
 
     def header(self) -> Header:
-        """All that is stored, since a coreset has no large arrays."""
+        """Collect all that is stored. A coreset has no large arrays."""
         attributes, arrays = self.table.header()
         space_attributes, _ = self.space.header()
         attributes |= space_attributes | {
@@ -219,13 +218,3 @@ class Coreset:
             recipe=attributes["recipe"],
             fidelity=attributes["fidelity"],
         )
-
-
-def file_and_row(
-    files: tuple[tuple[str, int], ...], rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The file of each of some rows that count through the files, and its place there, from 1."""
-    names = np.array([name for name, _ in files], object)
-    bounds = offsets_of(np.array([count for _, count in files]))
-    within = np.searchsorted(bounds, rows, side="right") - 1
-    return names[within], rows - bounds[within] + 1

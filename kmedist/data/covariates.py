@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 from kmedist.compute.execution import compute
-from kmedist.data.bag_columns import bag_column, spelling_among, with_bag_columns
+from kmedist.data.bag_statistics import means_and_deviations
 from kmedist.data.bag_table import Header
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
 from kmedist.data.covariate_coding import Covariate
-from kmedist.data.moments import means_and_deviations
+from kmedist.data.kept_columns import bag_column, spelling_among, with_bag_columns
 from kmedist.data.sampling import choose_bags, distinct_points
 from kmedist.errors import OptionError, listing
 from kmedist.kernels import RBF

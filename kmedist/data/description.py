@@ -9,10 +9,9 @@ import numpy as np
 from kmedist.summary import Facts, Metric, Scoreboard, Summary, format_fact
 
 if TYPE_CHECKING:
-    from kmedist.data.bag_matrix import BagMatrix
     from kmedist.data.collection import Collection
     from kmedist.data.coreset import Coreset
-    from kmedist.data.gram import Gram
+    from kmedist.data.matrices import BagMatrix, Gram
     from kmedist.data.recipes import Recipe
     from kmedist.kernels import Kernel
     from kmedist.kernels.features import FeatureMap

@@ -3,10 +3,9 @@
 import numpy as np
 
 from kmedist.compute.execution import compute
-from kmedist.data.bag_matrix import BagMatrix
 from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
-from kmedist.data.gram import Gram
+from kmedist.data.matrices import BagMatrix, Gram
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.kernels import Block
 from kmedist.loops.digests import PART_BITS, summed_hashes
@@ -32,11 +31,7 @@ def content_digests(data: Collection) -> np.ndarray:
     """
     if isinstance(data, Distributions):
         reduction = BagReduction(
-            partial=_partial_sums,
-            finish=_finished_digests,
-            width=1,
-            partial_width=4,
-            dtype=np.int64,
+            partial=_partial_sums, finish=_finish_digests, width=1, partial_width=4, dtype=np.int64
         )
         digests = reduce_bags(data, reduction).compute()[:, 0]
     else:
@@ -57,7 +52,7 @@ def copy_codes(data: Collection) -> np.ndarray | None:
 
 def row_digests(rows: np.ndarray) -> np.ndarray:
     """Hash each row of a matrix, as ``content_digests`` does a bag of that one point."""
-    return _finished_digests(summed_hashes(*Block.from_points(rows).arrays))[:, 0]
+    return _finish_digests(summed_hashes(*Block.from_points(rows).arrays))[:, 0]
 
 
 def _matrix_digests(data: Collection) -> np.ndarray:
@@ -69,7 +64,7 @@ def _matrix_digests(data: Collection) -> np.ndarray:
 
 
 def _embedding_digests(rows: np.ndarray) -> np.ndarray:
-    return _joined_parts(summed_hashes(*Block.from_points(rows).arrays))
+    return _join_parts(summed_hashes(*Block.from_points(rows).arrays))
 
 
 def _partial_sums(block: Block) -> np.ndarray:
@@ -83,9 +78,11 @@ def _partial_sums(block: Block) -> np.ndarray:
     return sums
 
 
-def _finished_digests(sums: np.ndarray) -> np.ndarray:
-    return np.where(sums[:, 3] < MIN_BITS, NO_DIGEST, _joined_parts(sums))[:, None]
+def _finish_digests(sums: np.ndarray) -> np.ndarray:
+    """Turn (bags, 4) sums into (bags, 1) digests. The last column counts a bag's bits."""
+    return np.where(sums[:, 3] < MIN_BITS, NO_DIGEST, _join_parts(sums))[:, None]
 
 
-def _joined_parts(sums: np.ndarray) -> np.ndarray:
+def _join_parts(sums: np.ndarray) -> np.ndarray:
+    """Pack the first three columns, each a sum of ``PART_BITS`` bits of the hashes, in int64."""
     return (sums[:, :3].astype(np.int64) << PART_BITS * np.arange(3)).sum(axis=1)

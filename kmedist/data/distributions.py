@@ -1,4 +1,4 @@
-"""What bags and Gaussians share: each is a run of rows in common arrays."""
+"""``Distributions``, what bags and Gaussians share: subsets, pieces for tasks, and stores."""
 
 from __future__ import annotations
 
@@ -17,30 +17,40 @@ from kmedist.compute.graphs import (
     add_task,
     array_of,
     graph_of,
+    in_row_blocks,
     row_bounds,
     row_key,
     unique_name,
 )
 from kmedist.compute.planning import chunk_rows
-from kmedist.data import stored_distributions
+from kmedist.compute.progress import Stage
+from kmedist.data.append import (
+    base_for,
+    continue_table,
+    join_points,
+    join_tables,
+    merged_parts,
+    open_append_target,
+    require_same_arrays,
+)
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.checks import check_weight_summary
-from kmedist.data.collection import Collection
-from kmedist.data.conform import require_recognisable_gaps
-from kmedist.data.pieces import (
+from kmedist.data.collection import Collection, inputs_of
+from kmedist.data.points import (
+    DIMENSIONS,
     KeyedPiece,
     Piece,
+    Points,
     combine_weight_summaries,
-    cut,
+    cut_bags,
     offsets_of,
     rows_of,
 )
-from kmedist.data.points import Points
 from kmedist.data.preprocessing import Conversion
-from kmedist.data.provenance import inputs_of
-from kmedist.data.recipes import recording
+from kmedist.data.recipes import joined_recipes, recording
 from kmedist.data.reduction import BagReduction, reduce_bags
-from kmedist.errors import DataError
+from kmedist.data.space import conform, require_recognisable_gaps
+from kmedist.errors import DataError, OptionError
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Block
 from kmedist.store.generation import Generation
@@ -72,7 +82,11 @@ class Distributions(Collection):
         columns: Sequence[str] | None,
         totals: np.ndarray | None,
     ) -> Self:
-        """Make a collection from parts that were checked before, and its ``weight_totals``."""
+        """Make a collection from parts that were checked before.
+
+        ``offsets`` has the m + 1 boundaries of the bags in ``points``. ``totals`` are the bags'
+        ``weight_totals``, or None to find them when they are needed.
+        """
         bags = cls.__new__(cls)
         bags._set_parts(points, offsets, table, columns)
         bags._totals = totals
@@ -101,12 +115,12 @@ class Distributions(Collection):
             if not isinstance(array, np.ndarray):
                 continue
             if name == "weights":
-                self._totals = self._checked_totals(piece.weight_summary(array))
+                self._totals = self._check_totals(piece.weight_summary(array))
             else:
                 piece.checked(array, name)
 
     def __copy__(self) -> Self:
-        """Copies are made to be changed, so a copy is not what any store holds."""
+        """Copy all but ``stored``: a copy is made to be changed, so no store holds it."""
         duplicate = type(self).__new__(type(self))
         vars(duplicate).update(vars(self), stored=None)
         return duplicate
@@ -122,6 +136,11 @@ class Distributions(Collection):
     @property
     def sizes(self) -> np.ndarray:
         return self._sizes
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Each bag's first row in ``points``. A subset's bags need not adjoin, nor be in order."""
+        return self._starts
 
     @property
     def offsets(self) -> np.ndarray:
@@ -154,15 +173,15 @@ class Distributions(Collection):
     def _sum_weights(self) -> np.ndarray:
         """Read lazy weights once, to check them and to find each bag's total."""
         weights = self.points.chunked("weights")
-        pieces = self._pieces(weights, self._sizes)
+        pieces = self.pieces(weights, self._sizes)
         keyed_pieces = [(piece, row_key(weights, piece.chunk)) for piece in pieces]
         reduction = BagReduction(
             partial=Piece.weight_summary, combine=combine_weight_summaries, width=3
         )
         summary = reduce_bags(self, reduction, cut=(graph_of(weights), keyed_pieces))
-        return self._checked_totals(summary.compute("Checking weights"))
+        return self._check_totals(summary.compute("Checking weights"))
 
-    def _checked_totals(self, summary: np.ndarray) -> np.ndarray:
+    def _check_totals(self, summary: np.ndarray) -> np.ndarray:
         ids = self.table.lazy_ids
         may_be_constant = self.points.has("words") or self._is_thinned
         return check_weight_summary(summary, ids, may_be_constant)
@@ -171,7 +190,7 @@ class Distributions(Collection):
     def is_subset(self) -> bool:
         return self._subset_of is not None
 
-    def _keep(self, rows: np.ndarray, parent: Self) -> None:
+    def _narrow_to(self, rows: np.ndarray, parent: Self) -> None:
         self._starts = self._starts[rows]
         self._sizes = self._sizes[rows]
         self._totals = None
@@ -182,9 +201,10 @@ class Distributions(Collection):
             self._subset_of = (original, positions[rows])
 
     def in_source_order(self) -> tuple[Self, np.ndarray | None]:
-        """These bags, once each, in the order of their rows; and the positions that restore them.
+        """Sort the bags by their first row, and drop repeats, so that a pass reads in order.
 
-        The positions are None if the bags are in that order already.
+        Return those bags, and the positions among them that restore the present order. The
+        positions are None if nothing had to change.
         """
         if (self._starts[1:] > self._starts[:-1]).all():
             return self, None
@@ -209,7 +229,7 @@ class Distributions(Collection):
         return bags
 
     def shifted(self, shift: np.ndarray) -> Self:
-        """The same bags with a vector added to every point."""
+        """Return the same bags with a (d,) vector added to every point."""
         return self._with_points(self.points.shifted(shift))
 
     def _with_points(self, points: Points) -> Self:
@@ -217,11 +237,16 @@ class Distributions(Collection):
         bags.points = points
         return bags
 
-    def with_rows(self, points: Points, offsets: np.ndarray) -> Self:
-        """The same bags, each made of another run of rows."""
+    def with_rows(self, points: Points, offsets: np.ndarray, *, is_thinned: bool = False) -> Self:
+        """Return the same bags, each made of another run of rows.
+
+        ``is_thinned`` says that the new rows are a subset of the old, so that a bag's weights may
+        all be equal without being a mistake.
+        """
         bags = copy.copy(self)
         bags._set_parts(points, offsets, self.table, self.columns)
         bags._subset_of = None
+        bags._is_thinned = self._is_thinned or is_thinned
         bags.fidelity = None
         return bags
 
@@ -231,25 +256,29 @@ class Distributions(Collection):
         return chunk_rows(int(self._sizes.sum()), self.points.row_bytes)
 
     def as_piece(self, totals: np.ndarray) -> Piece:
-        """All the bags as one piece, for arrays that are in memory."""
+        """Describe all the bags as one piece, for arrays that are in memory."""
         return Piece(0, 0, self._starts, self._sizes, self.table.lazy_ids, totals, self.columns)
 
     def cut(
-        self, bag_cuts: ArrayLike = (), most_rows: int | None = None
+        self, bag_cuts: ArrayLike = (), max_rows: int | None = None
     ) -> tuple[Graph, list[KeyedPiece]]:
         """Cut bags that are in source order into pieces, also before each of ``bag_cuts``.
 
         Each piece comes with the key, in the graph, of the chunk that ``Piece.block`` takes.
         """
         graph, keys, source = self.points.chunk_tasks()
-        pieces = self._pieces(source, self._piece_totals, bag_cuts, most_rows or 2 * self.task_rows)
+        pieces = self.pieces(source, self._piece_totals, bag_cuts, max_rows or 2 * self.task_rows)
         return graph, [(piece, keys[piece.chunk]) for piece in pieces]
 
-    def _pieces(
-        self, source: da.Array, totals: np.ndarray, bag_cuts: ArrayLike = (), most_rows: int = 2**62
+    def pieces(
+        self, source: da.Array, totals: np.ndarray, bag_cuts: ArrayLike = (), max_rows: int = 2**62
     ) -> list[Piece]:
+        """Cut bags that are in source order into pieces, along the chunks of ``source``.
+
+        ``totals`` has each bag's sum of weights. The other arguments are as for ``cut_bags``.
+        """
         bag_cuts = np.asarray(bag_cuts, np.int64)
-        cuts = cut(self._starts, self._sizes, row_bounds(source), bag_cuts, most_rows)
+        cuts = cut_bags(self._starts, self._sizes, row_bounds(source), bag_cuts, max_rows)
         ids = self.table.lazy_ids
         return [
             Piece(chunk, bags.start, starts, sizes, ids[bags], totals[bags], self.columns)
@@ -259,9 +288,10 @@ class Distributions(Collection):
     def gather(
         self, name: str, take: RowTaker | None = None, dtype: DTypeLike | None = None
     ) -> Any:
-        """These bags' rows of one of the arrays of ``Points``, or ``take(piece, chunk)`` of them.
+        """Collect these bags' rows of the named array of ``Points``, bag after bag.
 
-        The result is a Dask array if the points are lazy, and else a NumPy array.
+        With ``take``, collect ``take(piece, chunk)`` instead, whose type is ``dtype``. The result
+        is a Dask array if the points are lazy, and otherwise a NumPy array.
         """
         array = self.points.array(name)
         if not len(self):
@@ -277,10 +307,10 @@ class Distributions(Collection):
         return rows[rows_of(ordered.offsets[restore], self._sizes)]
 
     def _gather_lazily(self, name: str, take: RowTaker | None, dtype: DTypeLike) -> da.Array:
-        """``gather`` for bags in source order, with a task for each piece."""
+        """Do ``gather`` for bags in source order, with a task for each piece."""
         source = self.points.chunked(name)
         # Plain rows need no totals, which may cost a pass over the weights.
-        pieces = self._pieces(source, self._sizes if take is None else self.weight_totals)
+        pieces = self.pieces(source, self._sizes if take is None else self.weight_totals)
         graph = graph_of(source)
         task = unique_name("gather")
         other_axes = (0,) * (source.ndim - 1)
@@ -291,7 +321,7 @@ class Distributions(Collection):
         return array_of(graph, task, (row_counts, *source.chunks[1:]), dtype)
 
     def in_memory(self) -> Self:
-        """A copy that holds its own rows in NumPy arrays, and nothing else."""
+        """Make a copy that holds its own rows in NumPy arrays, and nothing else."""
         return self._with_points_in_memory().with_table(self.table.in_memory())
 
     def _with_points_in_memory(self) -> Self:
@@ -300,7 +330,7 @@ class Distributions(Collection):
         return self.from_parts(points, self.offsets, self.table, self.columns, self.weight_totals)
 
     def as_block(self) -> Block:
-        """All the rows as one block, in this process."""
+        """Bring all the rows into this process, as one block."""
         bags = self._with_points_in_memory()
         chunk = dict(bags.points.arrays)
         if bags.points.vocabulary is not None:
@@ -317,17 +347,81 @@ class Distributions(Collection):
         With ``append``, add these bags to those that the store has, which are neither read nor
         rewritten.
         """
-        stored_distributions.save(self, path, overwrite=overwrite, append=append)
+        self.require_bags()
+        if append and overwrite:
+            raise OptionError(
+                "append keeps what a store has, and overwrite replaces it. Choose one."
+            )
+        job = self.fingerprint()
+        target = open_append_target(path, self.kind) if append else None
+        base, is_appended_already = base_for(target, job)
+        if is_appended_already:
+            return
+        bags = self if base is None else self._as_next_part(base)
+        with StoreWriter(path, self.kind, job, overwrite, base, inputs=bags.input_paths) as writer:
+            bags.write_into(writer)
+
+    def _as_next_part(self, base: Generation) -> Self:
+        """Give these bags the columns and ids with which they can follow those of a store."""
+        earlier = self.from_store(base)
+        bags = conform(self, earlier)
+        require_same_arrays(bags.points, earlier.points, base.store)
+        return bags.with_table(continue_table(bags.table, earlier.table, base.store))
 
     def header(self, prefix: str = "") -> Header:
-        """All that is stored, except the arrays that have a row for each point."""
-        return stored_distributions.header(self, prefix)
+        """Collect all that is stored, except the arrays that have a row for each point."""
+        attributes, arrays = self.table.header(prefix)
+        attributes |= {
+            "columns": self.columns,
+            "recipe": self.recipe,
+            "fidelity": self.fidelity,
+            "made_for": self.made_for,
+            f"{prefix}files": self.points.files,
+            f"{prefix}kept": self.points.kept,
+        }
+        arrays[f"{prefix}offsets"] = (self.offsets, [f"{prefix}boundary"])
+        arrays[f"{prefix}weight_totals"] = (self.weight_totals, [f"{prefix}bag"])
+        if self.points.vocabulary is not None:
+            dimensions = [f"{prefix}word", f"{prefix}column"]
+            arrays[f"{prefix}vocabulary"] = (self.points.vocabulary, dimensions)
+        return attributes, arrays
 
     def write_into(self, writer: StoreWriter) -> None:
-        """Write everything into a store that is claimed already, and commit it."""
-        stored_distributions.write(self, writer)
+        """Write everything into a store that is claimed already, and commit it.
+
+        Each chunk's values are checked on the way.
+        """
+        blocks = {}
+        for name in sorted({*self.points.arrays, "source_rows"}):
+            rows = self.gather(name, partial(Piece.checked, name=name))
+            dimensions = DIMENSIONS.get(name, ("point",))[: rows.ndim]
+            blocks[name] = (in_row_blocks(rows, self.task_rows), dimensions)
+        writer.write_header(*self.header())
+        writer.write_blocks(blocks, Stage(f"Writing {self.kind}", is_long=True))
+        writer.commit()
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str = "") -> Self:
-        """Open stored bags lazily. Those within a model's store have a prefix to their names."""
-        return stored_distributions.read(cls, stored, prefix)
+        """Open all the parts of a store as one collection, whose points are lazy.
+
+        Bags within a model's store have a ``prefix`` to their arrays' names.
+        """
+        parts = merged_parts(stored)
+        points = join_points([Points.from_store(part, prefix) for part in parts])
+        sizes = [np.diff(part.arrays[f"{prefix}offsets"].read()) for part in parts]
+        totals = None
+        if points.has("weights"):
+            name = f"{prefix}weight_totals"
+            totals = np.concatenate([part.arrays[name].read() for part in parts])
+        offsets = offsets_of(np.concatenate(sizes))
+        table = join_tables([BagTable.from_store(part, prefix) for part in parts])
+        bags = cls.from_parts(points, offsets, table, parts[0].attributes["columns"], totals)
+        bags.recipe = joined_recipes([part.attributes["recipe"] for part in parts])
+        if prefix:
+            return bags
+        bags.stored = stored
+        # What squashing found holds for the bags that it made, and not for any that were appended.
+        if len(parts) == 1:
+            bags.fidelity = stored.attributes["fidelity"]
+            bags.made_for = stored.attributes["made_for"]
+        return bags

@@ -1,14 +1,18 @@
-"""Reducing each bag to one row of numbers, however its points are spread over chunks.
+"""Passes over the points of bags: a row of numbers for each bag, or a total for each pool.
 
-A reduction is a record of three functions, and ``reduce_bags`` runs any of them::
+A reduction is a record of three functions, and ``reduce_bags`` runs any of them, however a bag's
+points are spread over chunks::
 
     pieces ─partial─▶ a row for each part of a bag ─combine─▶ a row for each bag ─finish─▶ result
+
+A *pool* takes its rows from anywhere in the data, so ``pooled_means`` is one total over all the
+pieces, which ``sum_blocks`` adds up.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Protocol
 
 import dask.array as da
 import numpy as np
@@ -26,8 +30,10 @@ from kmedist.compute.graphs import (
     unique_name,
 )
 from kmedist.compute.planning import CHUNK_BYTES
-from kmedist.data.pieces import Chunk, KeyedPiece, Piece, joined_block
+from kmedist.compute.progress import StageLike
+from kmedist.data.points import Chunk, KeyedPiece, Piece, joined_block, offsets_of
 from kmedist.kernels import Block
+from kmedist.store.checkpoints import sum_blocks
 
 if TYPE_CHECKING:
     from kmedist.data.distributions import Distributions
@@ -37,7 +43,7 @@ _GIANT_TASKS = 4
 
 
 def add_rows(rows: np.ndarray) -> np.ndarray:
-    """The sum of a matrix's rows, taken in order, so that its rounding does not vary with shape."""
+    """Add a matrix's rows in order, so that the rounding does not vary with its shape."""
     return sum(rows[1:], rows[0])
 
 
@@ -219,7 +225,10 @@ def _reduce_joined(reduction: BagReduction, *chunks: Chunk, pieces: Sequence[Pie
 def _combine_and_finish(
     reduction: BagReduction, *partials: np.ndarray, first_rows: Sequence[int]
 ) -> np.ndarray:
-    """One chunk of the result, from its pieces' partial rows and the row where each begins."""
+    """Make one chunk of the result from its pieces' partial rows.
+
+    ``first_rows`` has the row of the chunk at which each piece begins.
+    """
     if len(partials) == 1:
         return _finish(reduction, partials[0])
     shape = (first_rows[-1] + len(partials[-1]), partials[0].shape[1])
@@ -234,3 +243,115 @@ def _combine_and_finish(
         if len(parts) > 1:
             rows[row] = reduction.combine(np.array(parts, np.float64))
     return _finish(reduction, rows)
+
+
+# Pools
+
+
+class Pools(Protocol):
+    """Up to 32,767 pools, and the one that each row goes into."""
+
+    @property
+    def count(self) -> int: ...
+
+    def assign(self, piece: Piece, first_row: int) -> np.ndarray:
+        """Give the pool of each of a piece's rows, or −1 to leave the row out.
+
+        ``first_row`` is the number of rows in all the earlier pieces.
+        """
+
+
+@dataclass(frozen=True)
+class RandomBatches:
+    """Deals rows into ``n_dealt`` batches, of which the first ``count`` are kept.
+
+    A row's batch comes from a hash of its number. It is thus random, so sorted data is no trap,
+    yet does not depend on the chunking.
+    """
+
+    count: int
+    n_dealt: int
+    salt: int
+
+    def assign(self, piece: Piece, first_row: int) -> np.ndarray:
+        hashes = _split_mix(np.arange(first_row, first_row + piece.n_rows), self.salt)
+        batches = (hashes % np.uint64(self.n_dealt)).astype(np.int64)
+        return np.where(batches < self.count, batches, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class PoolsOfBags:
+    """Puts all of bag i, in source order, into the pool ``bag_pools[i]``."""
+
+    count: int
+    bag_pools: np.ndarray
+
+    def assign(self, piece: Piece, first_row: int) -> np.ndarray:
+        return np.repeat(self.bag_pools[piece.first_bag : piece.last_bag + 1], piece.sizes)
+
+
+@dataclass(frozen=True)
+class _PooledSum:
+    sums: Callable[[Block], np.ndarray]
+    width: int
+    pools: Pools
+
+
+def pooled_means(
+    bags: "Distributions",
+    sums: Callable[[Block], np.ndarray],
+    width: int,
+    pools: Pools,
+    stage: StageLike,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Compute each pool's weighted mean of ``width`` features, and count its rows.
+
+    ``bags`` are in source order, and each has a total weight of 1. ``sums`` gives Σ w · features
+    over each bag of a block. The means are (pools, width), and an empty pool's are zero.
+    """
+    graph, pieces = bags.cut()
+    name = unique_name("pooled")
+    shared = add_value(graph, unique_name("pooled-sum"), _PooledSum(sums, width, pools))
+    first_rows = offsets_of(np.array([piece.n_rows for piece, _ in pieces])).tolist()
+    keys = [
+        add_task(graph, (name, i), _sum_piece, shared, chunk, piece=piece, first_row=first_rows[i])
+        for i, (piece, chunk) in enumerate(pieces)
+    ]
+    totals, weights, counts = sum_blocks(graph, keys, stage)
+    return totals / np.where(weights > 0, weights, 1)[:, None], counts
+
+
+def _sum_piece(job: _PooledSum, chunk: Chunk, piece: Piece, first_row: int) -> list[np.ndarray]:
+    """Sum the features, the weights and the number of rows of each pool, within one piece."""
+    block = piece.block(chunk)
+    # NumPy sorts 16-bit integers in linear time.
+    pools = job.pools.assign(piece, first_row).astype(np.int16)
+    order = np.argsort(pools, kind="stable")[np.count_nonzero(pools < 0) :]
+    pools = pools[order]
+    counts = np.bincount(pools, minlength=job.pools.count)
+    is_present = counts > 0
+    pooled = replace(_rows_at(block, order), offsets=offsets_of(counts[is_present]))
+    totals = np.zeros((len(counts), job.width))
+    if len(order):
+        totals[is_present] = job.sums(pooled)
+    return [totals, np.bincount(pools, pooled.weights, len(counts)), counts]
+
+
+def _rows_at(block: Block, rows: np.ndarray) -> Block:
+    """Take some rows of a block, as one bag."""
+    return Block(
+        block.points if block.words is not None else block.points.take(rows, axis=0),
+        block.weights[rows],
+        np.array([0, len(rows)]),
+        None if block.covariances is None else block.covariances[rows],
+        None if block.words is None else block.words[rows],
+    )
+
+
+def _split_mix(rows: np.ndarray, salt: int) -> np.ndarray:
+    """Hash each row's number with SplitMix64."""
+    state = rows.astype(np.uint64) + np.uint64(((salt + 1) << 40) % 2**64)
+    state = state * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+    return state ^ (state >> np.uint64(31))

@@ -28,8 +28,9 @@ from kmedist.compute.graphs import (
     sum_parts,
     unique_name,
 )
-from kmedist.compute.stage import StageLike
-from kmedist.data.arrays import as_numbers, row_chunks
+from kmedist.compute.progress import StageLike
+from kmedist.data.checks import as_numbers, check_finite, check_not_negative
+from kmedist.data.points import row_chunks
 from kmedist.errors import DataError
 from kmedist.store.checkpoints import sum_blocks
 from kmedist.typing import Array
@@ -41,7 +42,7 @@ BlockFunction = Callable[[Any, np.ndarray, np.ndarray, np.ndarray, int], Any]
 
 
 def in_blocks(x: Array) -> da.Array:
-    """An array in the blocks of a pass.
+    """Chunk an array into the blocks of a pass.
 
     A row costs far more here than it does to read, so even a small table is shared out.
     """
@@ -52,13 +53,16 @@ def in_blocks(x: Array) -> da.Array:
 
 
 def tiles(n_rows: int, width: int) -> Iterator[slice]:
-    """Slices of rows, so short that ``width`` values for each row take little memory."""
+    """Cut rows into slices so short that ``width`` values for each row take little memory."""
     step = max(1, _TILE_VALUES // width)
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
 def by_slices(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
-    """``function(*arrays)``, where it treats each row alone. Its temporaries then stay small."""
+    """Compute ``function(*arrays)`` a slice of rows at a time, to keep its temporaries small.
+
+    The function must treat each row alone.
+    """
     first, *later = list(tiles(max(1, len(arrays[0])), 16))
     part = function(*(array[first] for array in arrays))
     if not later:
@@ -68,23 +72,6 @@ def by_slices(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.nd
     for rows in later:
         result[rows] = function(*(array[rows] for array in arrays))
     return result
-
-
-def check_finite(values: np.ndarray, name: str, first_row: int) -> None:
-    """Refuse a block with NaN or inf, naming the row by its place in the whole table."""
-    if not np.isfinite(values).all():
-        row = first_row + np.argwhere(~np.isfinite(values))[0, 0]
-        raise DataError(
-            f"Row {row:,} of {name}, counting from 0, has NaN or inf. "
-            "Fill it in, or leave the row out."
-        )
-
-
-def check_not_negative(weights: np.ndarray, first_row: int) -> None:
-    """Refuse a block with a negative weight, naming the row by its place in the whole table."""
-    if (weights < 0).any():
-        row = first_row + weights.argmin()
-        raise DataError(f"Row {row:,} has a negative weight. Weights must be zero or more.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,8 +89,9 @@ class ResponseSummary:
 class Rows:
     """The arrays that a pass reads: ``x`` is (n, p), ``y`` (n, k) and ``weights`` (n,).
 
-    This is no form of input, which is a ``Table``. A job makes it: ``x`` may be the embeddings of
-    bags, and ``y`` the codes of strata. With ``is_local``, passes stay in this process.
+    A user's input is a ``Table``, from which a job makes this: ``x`` may be the embeddings of bags,
+    and ``y`` the codes of strata. ``is_local`` marks a sample that ``gather`` has brought into this
+    process, on which a pass is one plain call.
     """
 
     x: Any
@@ -120,12 +108,12 @@ class Rows:
         responses = as_numbers(y, "y")
         row_weights = _ones_beside(x) if weights is None else as_numbers(weights, "sample_weight")
         codes = None if groups is None else np.asarray(compute(groups))
-        _check_shape(responses, "y", len(x), most_axes=2)
+        _check_shape(responses, "y", len(x), max_axes=2)
         if weights is not None:
-            _check_shape(row_weights, "sample_weight", len(x), most_axes=1)
+            _check_shape(row_weights, "sample_weight", len(x), max_axes=1)
         if codes is not None:
-            _check_shape(codes, "groups", len(x), most_axes=1)
-            codes = _group_codes(codes)
+            _check_shape(codes, "groups", len(x), max_axes=1)
+            codes = _encode_groups(codes)
         if responses.ndim == 1:
             responses = responses[:, None]
         return cls(x, responses, row_weights, codes)
@@ -134,14 +122,14 @@ class Rows:
         return len(self.x)
 
     def take(self, rows: np.ndarray) -> Self:
-        """Some rows, which stay lazy if these are."""
+        """Take some rows, which stay lazy if these are."""
         groups = None if self.groups is None else self.groups[rows]
         return replace(
             self, x=self.x[rows], y=self.y[rows], weights=self.weights[rows], groups=groups
         )
 
     def gather(self, rows: np.ndarray) -> Self:
-        """Some rows, in this order, in this process and in float64."""
+        """Bring some rows into this process, in the given order and in float64."""
         order = np.argsort(rows)
         restore = np.argsort(order)
         blocks = self.map_blocks(_pick_rows, rows[order], "Sampling")
@@ -152,7 +140,7 @@ class Rows:
         return type(self)(x, y, weights, groups, is_local=True)
 
     def tasks(self, function: BlockFunction, shared: object) -> tuple[Graph, list[Key]]:
-        """A graph that calls the function on every block, and the keys of its results in order."""
+        """Build a graph that calls the function on every block. Return it and the tasks' keys."""
         x = in_blocks(self.x)
         arrays = [x, in_row_blocks(self.y, x.chunks[0]), in_row_blocks(self.weights, x.chunks[0])]
         graph = graph_of(*arrays)
@@ -227,14 +215,14 @@ def _ones_beside(x: Array) -> Array:
     return np.ones(len(x))
 
 
-def _check_shape(values: Array, name: str, n_rows: int, most_axes: int) -> None:
-    if values.shape[:1] != (n_rows,) or values.ndim > most_axes or 0 in values.shape:
+def _check_shape(values: Array, name: str, n_rows: int, max_axes: int) -> None:
+    if values.shape[:1] != (n_rows,) or values.ndim > max_axes or 0 in values.shape:
         raise DataError(
             f"X has {n_rows:,} rows, but {name} has shape {values.shape}. Give one for each row."
         )
 
 
-def _group_codes(groups: np.ndarray) -> np.ndarray:
+def _encode_groups(groups: np.ndarray) -> np.ndarray:
     codes, _ = pd.factorize(groups)
     if (codes < 0).any():
         raise DataError(f"Row {codes.argmin():,} has no group. Fill it in, or leave the row out.")
@@ -244,7 +232,7 @@ def _group_codes(groups: np.ndarray) -> np.ndarray:
 def _summarize_block(
     _: None, x: np.ndarray, y: np.ndarray, weights: np.ndarray, first_row: int
 ) -> tuple[int, float, np.ndarray, np.ndarray, np.ndarray]:
-    """A block's count, total weight, and weighted sum, least and greatest of the responses."""
+    """Check a block, and give its count, weight, and the responses' sum, least and greatest."""
     check_finite(x, "X", first_row)
     check_finite(y, "y", first_row)
     check_finite(weights, "sample_weight", first_row)
@@ -259,7 +247,7 @@ def _summarize_block(
 def _pick_rows(
     rows: np.ndarray, x: np.ndarray, y: np.ndarray, weights: np.ndarray, first_row: int
 ) -> list[np.ndarray]:
-    """Those of some rows, which are sorted, that lie in this block."""
+    """Take those of the sorted ``rows`` that lie in this block."""
     start, stop = np.searchsorted(rows, [first_row, first_row + len(x)])
     within = rows[start:stop] - first_row
     return [x[within], y[within], weights[within]]

@@ -16,13 +16,11 @@ from scipy import stats
 
 from kmedist.compute.execution import compute, run_graph
 from kmedist.compute.graphs import add_task, array_of, unique_name
+from kmedist.data.bags import N_POINTS, Gaussians
 from kmedist.data.distributions import Distributions
-from kmedist.data.gaussians import N_POINTS, Gaussians
-from kmedist.data.pieces import Chunk, Piece, offsets_of
-from kmedist.data.points import Points
+from kmedist.data.points import Chunk, Piece, Points, offsets_of
 from kmedist.data.reduction import BagReduction, reduce_bags
-from kmedist.data.sampling import sample_bags
-from kmedist.data.thinning import thin
+from kmedist.data.sampling import sample_bags, thin
 from kmedist.kernels import Block
 
 # Noise levels within this ratio count as equal.

@@ -1,20 +1,199 @@
-"""Keeping results in one space: the same preprocessing, columns, fitted kernel and feature map."""
+"""Keeping data and results in one *space*: the same preprocessing, columns, kernel and feature map.
 
+A ``Space`` is what a result or a fitted model has fixed. ``conform`` gives new data the
+preprocessing and the columns of a space, or of earlier data.
+"""
+
+import copy
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, cast, runtime_checkable
 
+import dask.array as da
+import numpy as np
+
+from kmedist.compute.execution import compute, run_each
 from kmedist.data.bag_table import Header
-from kmedist.data.conform import HasColumns
-from kmedist.data.preprocessing import Preprocessor
+from kmedist.data.preprocessing import Conversion, Preprocessor, require_alike
 from kmedist.data.recipes import Recipe, preprocessor_of
-from kmedist.data.stored_features import map_header, read_map
-from kmedist.errors import DataError, OptionError
+from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel, as_kernel
 from kmedist.kernels.features import FeatureMap, as_feature_map
 from kmedist.kernels.level2 import Finish
 from kmedist.store.generation import Generation
 from kmedist.typing import FeaturesLike, KernelLike
+
+if TYPE_CHECKING:
+    from kmedist.data.collection import Collection
+    from kmedist.data.distributions import Distributions
+    from kmedist.data.table import Table
+
+Examples = TypeVar("Examples", bound="Collection | Table")
+
+_JUDGED_ROWS = 10_000
+
+
+# Conforming new data
+
+
+class HasColumns(Protocol):
+    """What data can be conformed to: a ``Space``, or an earlier collection or table."""
+
+    @property
+    def columns(self) -> tuple[str, ...] | None: ...
+
+    @property
+    def n_columns(self) -> int: ...
+
+    @property
+    def preprocessor(self) -> Preprocessor | None: ...
+
+
+def conform(data: Examples, space: HasColumns, user: str | None = None) -> Examples:
+    """Give data the transforms, categories, filled gaps and order of columns of a space.
+
+    Lazy data stays lazy, and data that conforms already is returned itself. What cannot be made to
+    conform is refused. With the name of a ``user``, such as an estimator, a wrong number of columns
+    is refused in scikit-learn's words.
+    """
+    if data.preprocessor is None:
+        # Data that is refused needs no warning about its transforms.
+        data = with_columns(data, space.columns, space.n_columns, user)
+    data = preprocessed_as(data, space.preprocessor)
+    return with_columns(data, space.columns, space.n_columns, user)
+
+
+def preprocessed_as(data: Examples, wanted: Preprocessor | None) -> Examples:
+    """Preprocess data from files as if it had been read with ``like=``.
+
+    This is the first half of ``conform``. ``wanted`` is the earlier data's preprocessor.
+    """
+    if wanted is None:
+        return data
+    if data.preprocessor is None and wanted.transforms:
+        data = _mark_if_raw(data, wanted)
+    current = data.preprocessor
+    if current is None:
+        return data
+    if data.is_convertible and data.columns == current.output_columns:
+        conversion = Conversion.between(current, wanted)
+        if conversion is not None:
+            data = cast(Examples, data.converted(conversion))
+            current = conversion.result
+    require_alike(current, wanted)
+    return data
+
+
+def _mark_if_raw(data: Examples, wanted: Preprocessor) -> Examples:
+    """Judge by their size whether numbers that no reader made have had the transforms.
+
+    Raw numbers with the columns' names get a recipe that says so, and can then be converted. Raw
+    numbers without names are refused. Others are taken as transformed, with a warning.
+    """
+    names = wanted.output_columns
+    is_aligned = data.n_columns == len(names) and data.columns in (None, names)
+    if wanted.magnitudes and data.is_convertible and is_aligned:
+        points = cast("Distributions | Table", data).points
+        if wanted.finds_raw(compute(points.array("samples")[:_JUDGED_ROWS])):
+            if data.columns is None:
+                raise DataError(
+                    f"The earlier data was read with a transform of {listing(wanted.transforms, 3)}"
+                    ", which these arrays seem not to have had. Give raw values as a frame with "
+                    "the columns' names, or read them with like=."
+                )
+            data = copy.copy(data)
+            data.recipe = Recipe(
+                columns=list(names), weight=wanted.weight, compensate=wanted.is_compensated
+            )
+            return data
+    warn(
+        "transform-assumed",
+        f"The earlier data was read with a transform of {listing(wanted.transforms, 3)}. "
+        "This data was not read from files, so it is taken as transformed already. "
+        "If it is raw, pass it as a frame to read_bags or read_table, with like=.",
+    )
+    return data
+
+
+def with_columns(
+    data: Examples, columns: tuple[str, ...] | None, n_columns: int, user: str | None = None
+) -> Examples:
+    """Order the data's columns by name if both sides have names, or else check their count.
+
+    This is the second half of ``conform``, which describes ``user``.
+    """
+    if columns is not None and data.columns is not None and columns != data.columns:
+        _require_same_names(data.columns, columns)
+        return cast(Examples, data.reordered([data.columns.index(name) for name in columns]))
+    if data.n_columns == n_columns:
+        return data
+    if user is None:
+        raise DataError(
+            f"This data has {data.n_columns} columns, but {n_columns} are needed. "
+            "Give the same columns."
+        )
+    raise DataError(
+        f"X has {data.n_columns} features, but {user} is expecting {n_columns} features as input. "
+        "Give the same columns as for fit."
+    )
+
+
+def _require_same_names(columns: tuple[str, ...], needed: tuple[str, ...]) -> None:
+    lacking = [name for name in needed if name not in columns]
+    extra = [name for name in columns if name not in needed]
+    problems = []
+    if lacking:
+        problems.append(f"lacks {listing(lacking)}")
+    if extra:
+        problems.append(f"also has {listing(extra)}")
+    if problems:
+        raise DataError(
+            f"The columns differ from those needed: this data {' and '.join(problems)}. "
+            f"Give exactly the columns {listing(needed)}; a reader picks them if you pass it like=."
+        )
+
+
+def require_recognisable_gaps(
+    samples: da.Array, conversion: Conversion, is_subset: bool = False
+) -> None:
+    """If a conversion fills gaps again, read the samples once to see that it can find them."""
+    if conversion.refills:
+        counts = np.sum(run_each(conversion.count_filled, samples), axis=0)
+        conversion.require_recognisable(counts, is_subset)
+
+
+def lacks_categories(data: HasColumns, other: HasColumns) -> bool:
+    """Tell whether a text column of ``other`` has a value that it never has in ``data``."""
+    preprocessor = data.preprocessor
+    other_preprocessor = other.preprocessor
+    if preprocessor is None or other_preprocessor is None:
+        return False
+    return preprocessor.lacks_categories_of(other_preprocessor)
+
+
+def conform_to_each_other(first: Examples, second: Examples) -> tuple[Examples, Examples]:
+    """Give two samples every category of either, and the first's order of columns."""
+    if first.preprocessor is not None and second.preprocessor is not None:
+        for_first = first.preprocessor.widened(second.preprocessor)
+        for_second = second.preprocessor.widened(first.preprocessor)
+        require_alike(for_second, for_first)
+        first = preprocessed_as(first, for_first)
+        second = preprocessed_as(second, for_second)
+    return first, with_columns(second, first.columns, first.n_columns)
+
+
+# The space
+
+
+@runtime_checkable
+class _Result(Protocol):
+    space: object
+
+
+@runtime_checkable
+class _FittedModel(Protocol):
+    space_: object
 
 
 @dataclass(frozen=True)
@@ -35,16 +214,18 @@ class Space:
 
     @classmethod
     def for_data(cls, data: HasColumns, kernel: Kernel, features: FeatureMap | None) -> Self:
-        """The space of a kernel and feature map that were fitted on this data."""
+        """Make the space of a kernel and feature map that were fitted on this data."""
         return cls(kernel, features, data.columns, data.n_columns, preprocessor=data.preprocessor)
 
     @classmethod
     def from_result(cls, result: object) -> "Space":
-        """The space of whatever a user passed as ``like``."""
-        for name in ("space", "space_"):
-            space = getattr(result, name, None)
-            if isinstance(space, Space):
-                return space
+        """Find the space of whatever a user passed as ``like``."""
+        if isinstance(result, _Result) and isinstance(result.space, Space):
+            return result.space
+        # A model that has the attribute as a property raises AttributeError until it is fitted.
+        with suppress(AttributeError):
+            if isinstance(result, _FittedModel) and isinstance(result.space_, Space):
+                return result.space_
         raise OptionError(
             f"like= takes embeddings, a Gram matrix or a fitted model, not {result!r}. "
             "Open a store with kmedist.load."
@@ -60,7 +241,7 @@ class Space:
         return fingerprint(self.kernel.identity(), features, self.finish.identity)
 
     def with_recipe(self, recipe: Recipe | None) -> Self:
-        """This space with a recipe's preprocessor, as it will be when read from a store."""
+        """Return this space with a recipe's preprocessor, as it will be when read from a store."""
         return replace(self, preprocessor=preprocessor_of(recipe))
 
     def check_options(self, kernel: KernelLike, features: FeaturesLike) -> None:
@@ -87,7 +268,7 @@ class Space:
             )
 
     def header(self) -> Header:
-        """The attributes and arrays that store all but the preprocessor."""
+        """Collect the attributes and arrays that store all but the preprocessor."""
         attributes, arrays = map_header(self.features, "features")
         attributes |= {
             "kernel": self.kernel.to_json(),
@@ -111,3 +292,23 @@ class Space:
             Finish.from_json(attributes["finish"]),
             preprocessor=preprocessor_of(attributes.get("recipe")),
         )
+
+
+def map_header(features: FeatureMap | None, name: str) -> Header:
+    """Collect the attribute and the arrays that store a feature map under a name."""
+    if features is None:
+        return {name: None}, {}
+    arrays = {f"{name}_{part}": (values, None) for part, values in features.arrays.items()}
+    return {name: features.to_json()}, arrays
+
+
+def read_map(
+    stored: Generation, name: str, description: dict[str, Any] | None = None
+) -> FeatureMap | None:
+    """Read the feature map of this name. By default, the attribute of that name describes it."""
+    description = description or stored.attributes[name]
+    if description is None:
+        return None
+    parts = description.get("arrays", ())
+    arrays = {part: stored.arrays[f"{name}_{part}"].read() for part in parts}
+    return FeatureMap.from_json(description, arrays)

@@ -12,13 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kmedist.compute.execution import compute
-from kmedist.data.arrays import content_fingerprint
 from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.data.bags import Bags
-from kmedist.data.conform import require_recognisable_gaps
-from kmedist.data.points import Points
+from kmedist.data.points import Points, content_fingerprint
 from kmedist.data.preprocessing import Conversion, Preprocessor
 from kmedist.data.recipes import Recipe, preprocessor_of, recording
+from kmedist.data.space import require_recognisable_gaps
 from kmedist.hashing import fingerprint
 from kmedist.typing import Array
 
@@ -48,7 +47,7 @@ class Table:
         roles: dict[str, list[Array]],
         recipe: Recipe | None,
     ) -> None:
-        """``roles`` has the (n,) columns that serve as "label", "group" and "bag_weight"."""
+        """Make a table. ``roles`` has the (n,) columns for "label", "group" and "bag_weight"."""
         self.points = points
         self.columns = None if columns is None else tuple(columns)
         self.recipe = recipe
@@ -90,7 +89,7 @@ class Table:
         return len(self.values)
 
     def __getitem__(self, key: Any) -> Table:
-        """Some of the rows, as ``table[rows]`` or ``table[rows, ...]``."""
+        """Take some of the rows, as ``table[rows]`` or ``table[rows, ...]``."""
         if isinstance(key, tuple) and key[1:] == (...,):
             key = key[0]
         rows = np.atleast_1d(np.arange(len(self))[key])
@@ -144,7 +143,7 @@ class Table:
         return self._role("bag_weight")
 
     def _role(self, name: str) -> Array | None:
-        """The columns that have a role: None, one as (n,), or several as (n, k)."""
+        """Give the columns that have a role: None, one as (n,), or several as (n, k)."""
         columns = self._roles.get(name)
         if not columns:
             return None
@@ -154,7 +153,7 @@ class Table:
         return stack(columns, axis=1)
 
     def converted(self, conversion: Conversion) -> Self:
-        """The same rows as another preprocessor makes them. A table in memory stays in memory."""
+        """Return the rows as another preprocessor makes them. A table in memory stays there."""
         require_recognisable_gaps(self.points.chunked("samples"), conversion, self._is_subset)
         points = self.points.converted(conversion)
         if not self.points.is_lazy:
@@ -164,7 +163,7 @@ class Table:
         return table
 
     def reordered(self, order: list[int]) -> Self:
-        """The same rows with the columns at these positions."""
+        """Return the same rows with the columns at these positions."""
         assert self.columns is not None
         columns = tuple(self.columns[i] for i in order)
         values = self.values[:, np.array(order)]
@@ -189,7 +188,7 @@ class Table:
         return fingerprint(self.points.fingerprint(), self.columns, self.recipe, roles)
 
     def as_bags(self) -> Bags:
-        """A view of the rows as one-point bags. It holds an id, label and weight for each."""
+        """View the rows as one-point bags. That holds an id, a label and a weight for each."""
         table = BagTable.from_arrays(
             len(self),
             ids=None,

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kmedist.data.bag_columns import spelling_among
 from kmedist.data.collection import Collection
+from kmedist.data.kept_columns import spelling_among
 
 # Bags that merely have a date in their ids are a series from this many on. Fewer are visits.
 MIN_WINDOWS = 8
@@ -97,7 +97,7 @@ def _from_windows(ids: np.ndarray) -> Timeline:
 def _from_clock_columns(data: Collection) -> Timeline | None:
     """Read a key such as ``origin,month,day``, in which numbered columns count time."""
     names = [name.strip() for name in ((data.recipe or {}).get("bag") or "").split(",")]
-    clocks = [found for name in _CLOCK_NAMES if (found := spelling_among(name, names))]
+    clocks = list(filter(None, (spelling_among(name, names) for name in _CLOCK_NAMES)))
     if not clocks:
         return None
     if len(names) == 1:
@@ -123,7 +123,7 @@ def _from_dated_ids(data: Collection) -> Timeline | None:
     if parts["time"].hasnans:
         return None
     codes, texts = pd.factorize(parts["time"])
-    times = _parsed_dates(pd.Series(texts))
+    times = _parse_dates(pd.Series(texts))
     if times is None:
         return None
     return Timeline(_row_ranks(parts[["before", "after"]]), _ranks(times)[codes])
@@ -145,13 +145,13 @@ def _from_dated_meta(data: Collection) -> Timeline | None:
 
 
 def even_steps(dates: pd.Series) -> np.ndarray | None:
-    """Rank dates that are those of one series. Those of patients' visits are uneven."""
+    """Rank dates that are evenly spaced, as in one series. Return None for any others."""
     if len(dates) < MIN_WINDOWS or not _DATED_ID.fullmatch(str(dates.iloc[0])):
         return None
     if not dates.is_unique:
         return None
     # Dates go by the clock as it is written, since pandas refuses mixed time zones.
-    times = _parsed_dates(
+    times = _parse_dates(
         dates.astype(str).str.replace(r"(?<=:\d\d)(Z|[+-]\d\d:?\d\d)$", "", regex=True)
     )
     if times is None:
@@ -162,7 +162,7 @@ def even_steps(dates: pd.Series) -> np.ndarray | None:
     return _ranks(times) if is_usual.mean() > 0.5 else None
 
 
-def _parsed_dates(texts: pd.Series) -> pd.Series | None:
+def _parse_dates(texts: pd.Series) -> pd.Series | None:
     """Parse dates, or return None if some are no dates.
 
     The day is first if the first field ever exceeds 12, or else if that puts the dates closer.

@@ -8,7 +8,7 @@ from scipy import linalg
 
 from kmedist.compute.execution import compute
 from kmedist.compute.graphs import matmul
-from kmedist.compute.stage import Stage
+from kmedist.compute.progress import Stage
 from kmedist.data import Collection, Distributions, Embeddings, Gram
 from kmedist.data.sampling import choose_bags
 from kmedist.embedding.embed import embed_bags

@@ -9,14 +9,13 @@ from numpy.typing import DTypeLike
 
 from kmedist.compute.persist import Persisted
 from kmedist.compute.planning import Resources
-from kmedist.compute.stage import Stage
+from kmedist.compute.progress import Stage
 from kmedist.data import Distributions, Embeddings
 from kmedist.data.append import base_for, continue_table, open_append_target
-from kmedist.data.conform import conform
-from kmedist.data.provenance import inputs_of
+from kmedist.data.collection import inputs_of
 from kmedist.data.reduction import BagReduction, reduce_bags
-from kmedist.data.space import Space
-from kmedist.data.thinning import limit_sizes
+from kmedist.data.sampling import limit_sizes
+from kmedist.data.space import Space, conform
 from kmedist.embedding.space_fitting import fit_space, kernel_and_precision, warn_of_poor_features
 from kmedist.errors import DataError, OptionError, StorageError, StoreError, check_dtype, check_seed
 from kmedist.hashing import fingerprint

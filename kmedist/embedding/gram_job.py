@@ -17,7 +17,7 @@ from dask.utils import format_bytes
 from kmedist.compute.graphs import add_task, array_of, graph_of, unique_name
 from kmedist.compute.planning import Resources
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gaussians, Gram
-from kmedist.data.gram import GramAxis, chunk_side
+from kmedist.data.matrices import GramAxis, chunk_side
 from kmedist.data.space import Space
 from kmedist.embedding.costs import count_pairs, estimated_seconds, format_duration, pair_seconds
 from kmedist.embedding.embed import embed_bags

@@ -25,7 +25,7 @@ from kmedist.compute.graphs import (
 )
 from kmedist.compute.planning import Resources
 from kmedist.data import Collection, Distributions
-from kmedist.data.gram import GramAxis
+from kmedist.data.matrices import GramAxis
 from kmedist.data.rows import tiles
 from kmedist.data.sampling import choose_bags
 from kmedist.embedding.small_bags import are_summaries, distinct_bags

@@ -9,7 +9,7 @@ from kmedist.compute.execution import compute, run_graph
 from kmedist.compute.graphs import add_task, graph_of, in_row_blocks, map_rows, row_key, unique_name
 from kmedist.compute.planning import Resources
 from kmedist.data import Collection, Gram
-from kmedist.data.gram import GramAxis
+from kmedist.data.matrices import GramAxis
 from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space
 from kmedist.embedding.gram_job import GramJob

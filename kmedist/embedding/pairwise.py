@@ -18,13 +18,18 @@ from kmedist.compute.execution import compute, run_graph
 from kmedist.compute.graphs import graph_of
 from kmedist.compute.persist import Persisted
 from kmedist.compute.planning import Resources, client_bytes
-from kmedist.compute.stage import Stage
+from kmedist.compute.progress import Stage
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gram
-from kmedist.data.concatenate import concatenate
-from kmedist.data.conform import conform, conform_to_each_other, lacks_categories, preprocessed_as
-from kmedist.data.provenance import inputs_of
+from kmedist.data.bags import concatenate
+from kmedist.data.collection import inputs_of
 from kmedist.data.sampling_noise import squared_weights
-from kmedist.data.space import Space
+from kmedist.data.space import (
+    Space,
+    conform,
+    conform_to_each_other,
+    lacks_categories,
+    preprocessed_as,
+)
 from kmedist.embedding.costs import pair_seconds
 from kmedist.embedding.embed import embed_bags
 from kmedist.embedding.gram_job import GramJob

@@ -25,7 +25,7 @@ from kmedist.compute.graphs import (
 )
 from kmedist.compute.planning import CHUNK_BYTES
 from kmedist.data import Distributions
-from kmedist.data.pieces import KeyedPiece, joined_block
+from kmedist.data.points import KeyedPiece, joined_block
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.self_sums import symmetric_sums
 

@@ -9,7 +9,7 @@ import numpy as np
 from kmedist.compute import progress
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Embeddings
-from kmedist.data.moments import means_and_deviations
+from kmedist.data.bag_statistics import means_and_deviations
 from kmedist.data.sampling import distinct_points
 from kmedist.kernels.features import Views
 from kmedist.kernels.lengthscale import column_spreads

@@ -14,9 +14,8 @@ import numpy as np
 from kmedist.compute import dask_internals, progress
 from kmedist.compute.execution import active_client, one_blas_thread
 from kmedist.data import Collection, Distributions, Gaussians
-from kmedist.data.conform import conform, with_columns
 from kmedist.data.sampling import distinct_points, sample_bags
-from kmedist.data.space import Space
+from kmedist.data.space import Space, conform, with_columns
 from kmedist.embedding.costs import is_affordable
 from kmedist.errors import DataError, OptionError, warn
 from kmedist.kernels import Block, Kernel, as_kernel

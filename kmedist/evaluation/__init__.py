@@ -13,7 +13,7 @@ from kmedist.model_selection.result_text import neglected_classes
 from kmedist.model_selection.results import CVResult
 from kmedist.model_selection.splits import CVLike
 from kmedist.store.location import Location
-from kmedist.store.overlap import refuse_overlap
+from kmedist.store.output_files import refuse_overlap
 from kmedist.tasks.targets import Label
 from kmedist.typing import DataLike, PathLike, Seed
 

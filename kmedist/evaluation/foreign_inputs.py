@@ -8,8 +8,8 @@ from sklearn.utils import _safe_indexing
 
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions, Embeddings
+from kmedist.data.bag_statistics import TableScaling, bag_summaries
 from kmedist.data.covariates import Covariates
-from kmedist.data.summaries import TableScaling, bag_summaries
 from kmedist.data.table import Table
 from kmedist.errors import OptionError
 from kmedist.models.context import DomainContext

@@ -11,8 +11,8 @@ from kmedist.compute import progress
 from kmedist.compute.execution import compute
 from kmedist.compute.persist import Persisted
 from kmedist.data import Collection, Distributions
+from kmedist.data.bag_statistics import TableScaling, bag_summaries
 from kmedist.data.covariates import Covariates
-from kmedist.data.summaries import TableScaling, bag_summaries
 from kmedist.model_selection.cross_validation import BaselineSetting, SplitFit
 from kmedist.tasks.classification import Classes
 from kmedist.tasks.regression import Responses

@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator
 
 from kmedist.compute.execution import compute
 from kmedist.data import Collection, Distributions
+from kmedist.data.bag_statistics import means_and_deviations
 from kmedist.data.covariates import covariate_names, covariate_table
-from kmedist.data.moments import means_and_deviations
 from kmedist.model_selection.covariate_terms import Confounders
 from kmedist.model_selection.cross_validation import CrossFit, Memo, cross_predict
 from kmedist.model_selection.exchange import Exchange, groups_in_time, label_codes

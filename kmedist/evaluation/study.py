@@ -13,8 +13,8 @@ from kmedist import context
 from kmedist.data import Collection, Distributions
 from kmedist.data.covariates import Covariates, counts_points, covariate_names
 from kmedist.data.digests import copy_codes
+from kmedist.data.sampling import limit_sizes
 from kmedist.data.table import Table
-from kmedist.data.thinning import limit_sizes
 from kmedist.errors import OptionError, withholding_warnings
 from kmedist.evaluation.baselines import (
     BASELINES,

@@ -9,9 +9,9 @@ import pandas as pd
 
 from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, Key, add_task, add_value, graph_of, row_key, unique_name
-from kmedist.compute.stage import Stage
+from kmedist.compute.progress import Stage
 from kmedist.data import Distributions
-from kmedist.data.pieces import KeyedPiece, Piece, offsets_of
+from kmedist.data.points import KeyedPiece, Piece, offsets_of
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.inspection.gradients import Tangent
 from kmedist.inspection.risk import BagLosses

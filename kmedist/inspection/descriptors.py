@@ -7,7 +7,7 @@ import numpy as np
 
 from kmedist.compute.graphs import matmul
 from kmedist.data import Collection, Distributions, Embeddings
-from kmedist.data.moments import means_and_deviations
+from kmedist.data.bag_statistics import means_and_deviations
 from kmedist.data.space import Space
 from kmedist.embedding.embed import plan_embedding
 from kmedist.kernels import Block

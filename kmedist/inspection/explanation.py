@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from kmedist.data import Collection, Distributions
-from kmedist.data.pieces import offsets_of, rows_of
-from kmedist.data.tracing import trace_points
+from kmedist.data.kept_columns import trace_points
+from kmedist.data.points import offsets_of, rows_of
 from kmedist.errors import OptionError, printable
 from kmedist.inspection.attribution import AttributionRequest, attribute
 from kmedist.inspection.gradients import tangent_at

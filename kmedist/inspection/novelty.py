@@ -25,8 +25,8 @@ from kmedist.compute.graphs import (
     row_key,
     unique_name,
 )
-from kmedist.constant_arrays import constant
 from kmedist.data import Collection
+from kmedist.data.bag_table import constant
 from kmedist.data.rows import by_slices
 from kmedist.data.sampling import choose_bags
 from kmedist.embedding.small_bags import are_summaries

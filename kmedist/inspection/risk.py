@@ -6,7 +6,7 @@ import numpy as np
 
 from kmedist.compute.execution import compute
 from kmedist.data import Distributions
-from kmedist.data.moments import bag_moments
+from kmedist.data.bag_statistics import bag_moments
 from kmedist.embedding.space_fitting import asks_for_views
 from kmedist.kernels.gaussians import variances_of
 from kmedist.machines.routes import Machine

@@ -11,9 +11,8 @@ import numpy as np
 from kmedist.compute.graphs import matmul
 from kmedist.data import Bags, Collection, Distributions, Gaussians, Gram
 from kmedist.data.bag_table import BagTable, Header
-from kmedist.data.conform import conform
-from kmedist.data.gram import GramAxis
-from kmedist.data.space import Space
+from kmedist.data.matrices import GramAxis
+from kmedist.data.space import Space, conform
 from kmedist.embedding.gram_job import GramJob
 from kmedist.embedding.level2_fitting import apply_level2
 from kmedist.embedding.low_rank import Factor, KernelSource, low_rank_factor

@@ -9,12 +9,10 @@ import dask.array as da
 import numpy as np
 
 from kmedist.compute.graphs import matmul
-from kmedist.compute.stage import Stage
+from kmedist.compute.progress import Stage
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
-from kmedist.data.conform import conform
-from kmedist.data.space import Space
-from kmedist.data.stored_features import map_header, read_map
+from kmedist.data.space import Space, conform, map_header, read_map
 from kmedist.embedding.embed import plan_embedding
 from kmedist.embedding.level2_fitting import Level2Scores, apply_level2_map, fit_level2_map
 from kmedist.errors import DataError, OptionError

@@ -7,7 +7,7 @@ import numpy as np
 
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gram
-from kmedist.data.bag_matrix import BagMatrix
+from kmedist.data.matrices import BagMatrix
 from kmedist.embedding.embed import embed
 from kmedist.embedding.pairwise import gram
 from kmedist.embedding.space_fitting import POOR_ERROR

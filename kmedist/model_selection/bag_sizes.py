@@ -16,7 +16,7 @@ from scipy import linalg, stats
 from kmedist.compute import progress
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions, Embeddings, Gram
-from kmedist.data.sampling import choose_bags
+from kmedist.data.sampling import choose_bags, thin
 from kmedist.data.sampling_noise import (
     are_histograms,
     as_draws,
@@ -26,7 +26,6 @@ from kmedist.data.sampling_noise import (
     noise_levels,
     with_fewer_draws,
 )
-from kmedist.data.thinning import thin
 from kmedist.embedding.embed import embed
 from kmedist.errors import DataError, warn, withholding_warnings
 from kmedist.kernels.distances import squared_distances, squared_mmd

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from kmedist.data.bag_columns import with_bag_columns
+from kmedist.data.kept_columns import with_bag_columns
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.model_selection.splits import CVLike, Split, assign_folds, given_splits, refuse_leaks
 from kmedist.tasks.base import Scorer, fold_masks

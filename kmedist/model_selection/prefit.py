@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from kmedist.data import Collection, Distributions, Embeddings
-from kmedist.data.bag_columns import bag_column
 from kmedist.data.bag_table import per_bag, whole_numbers
-from kmedist.data.conform import conform
+from kmedist.data.kept_columns import bag_column
 from kmedist.data.recipes import NO_GROUP, recipe_of
 from kmedist.data.rows import Rows
+from kmedist.data.space import conform
 from kmedist.embedding.embed import embed
 from kmedist.errors import DataError, emit, listing, warn, withholding_warnings
 from kmedist.model_selection.folds import Repeat

@@ -15,9 +15,9 @@ from scipy import stats
 from kmedist.compute import progress
 from kmedist.compute.execution import compute
 from kmedist.data import Collection, Distributions, Embeddings
+from kmedist.data.bag_statistics import means_and_deviations
 from kmedist.data.bag_table import group_names
 from kmedist.data.digests import NO_DIGEST, content_digests, row_digests
-from kmedist.data.moments import means_and_deviations
 from kmedist.data.rows import Rows
 from kmedist.errors import DataError
 from kmedist.store import columns

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from kmedist.constant_arrays import scaled
 from kmedist.data import Collection, Distributions, Embeddings
-from kmedist.data.bag_table import Header
+from kmedist.data.bag_table import Header, scaled
 from kmedist.data.covariates import CovariateNames, Covariates, counts_points, covariate_names
 from kmedist.data.space import Space
 from kmedist.embedding.embed import embed

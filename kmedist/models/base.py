@@ -10,11 +10,10 @@ from sklearn.base import BaseEstimator
 
 from kmedist.data import Collection
 from kmedist.data.bag_table import Header
-from kmedist.data.conform import conform
 from kmedist.data.description import facts_html
 from kmedist.data.recipes import Recipe
-from kmedist.data.space import Space
-from kmedist.data.thinning import limit_sizes
+from kmedist.data.sampling import limit_sizes
+from kmedist.data.space import Space, conform
 from kmedist.errors import KmedistError, KmedistWarning, OptionError, listing
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel, as_kernel

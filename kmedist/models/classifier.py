@@ -11,8 +11,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.metaestimators import available_if
 
-from kmedist.constant_arrays import scaled
 from kmedist.data import Collection
+from kmedist.data.bag_table import scaled
 from kmedist.data.rows import by_slices
 from kmedist.errors import DataError, warn
 from kmedist.inspection.explanation import ExplainedScore

@@ -10,10 +10,10 @@ from sklearn.base import TransformerMixin
 
 from kmedist.compute.execution import compute
 from kmedist.data import Bags
-from kmedist.data.arrays import as_matrix
 from kmedist.data.bag_table import Header
-from kmedist.data.pieces import offsets_of
-from kmedist.data.provenance import inputs_of
+from kmedist.data.checks import as_matrix
+from kmedist.data.collection import inputs_of
+from kmedist.data.points import offsets_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, check_integer, check_positive, listing
 from kmedist.kernels.lengthscale import column_spreads

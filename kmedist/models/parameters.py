@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from kmedist.data.stored_features import map_header, read_map
+from kmedist.data.space import map_header, read_map
 from kmedist.errors import StoreError
 from kmedist.kernels import Kernel
 from kmedist.kernels.features import FeatureMap

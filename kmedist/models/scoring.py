@@ -10,10 +10,9 @@ from kmedist import context
 from kmedist.compute import progress
 from kmedist.compute.execution import one_blas_thread
 from kmedist.compute.graphs import side_by_side
-from kmedist.compute.stage import Stage
-from kmedist.constant_arrays import constant
+from kmedist.compute.progress import Stage
 from kmedist.data import Bags, Collection, Distributions
-from kmedist.data.bag_table import Header
+from kmedist.data.bag_table import Header, constant
 from kmedist.errors import StoreError
 from kmedist.inspection.descriptors import block_descriptors, column_descriptors
 from kmedist.inspection.novelty import SAMPLE_BAGS, Oddities, Reference, reference_rows

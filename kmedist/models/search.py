@@ -15,7 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 from kmedist.compute import progress
 from kmedist.data import Collection
 from kmedist.data.bag_table import Header
-from kmedist.data.thinning import limit_sizes
+from kmedist.data.sampling import limit_sizes
 from kmedist.errors import OptionError, check_seed, emit, listing, withholding_warnings
 from kmedist.machines.routes import represent
 from kmedist.model_selection.cross_validation import Memo, SplitFit, memoised

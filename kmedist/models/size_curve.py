@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from kmedist.data import Bags
-from kmedist.data.thinning import limit_sizes
+from kmedist.data.sampling import limit_sizes
 from kmedist.errors import DataError
 from kmedist.model_selection.calibration import lower_threshold
 

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from kmedist.data import Collection, Distributions
 from kmedist.data.bag_table import Header
-from kmedist.data.thinning import limit_sizes
+from kmedist.data.sampling import limit_sizes
 from kmedist.embedding.space_fitting import refuse_views, warn_of_poor_features
 from kmedist.errors import (
     OptionError,

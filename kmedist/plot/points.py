@@ -8,10 +8,10 @@ from sklearn.base import BaseEstimator
 
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Gaussians
-from kmedist.data.conform import preprocessed_as, with_columns
 from kmedist.data.coreset import Coreset
 from kmedist.data.points import Points
 from kmedist.data.recipes import preprocessor_of
+from kmedist.data.space import preprocessed_as, with_columns
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError
 from kmedist.kernels.gaussians import full_covariances

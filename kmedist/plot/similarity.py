@@ -8,7 +8,7 @@ from scipy.spatial import distance
 
 from kmedist.compute.execution import compute
 from kmedist.data import Collection, Gram
-from kmedist.data.bag_columns import bag_column
+from kmedist.data.kept_columns import bag_column
 from kmedist.embedding.bag_map import (
     MAX_MAPPED_BAGS,
     columns_of_rows,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kmedist.compute.execution import compute
-from kmedist.data.pieces import offsets_of
+from kmedist.data.points import offsets_of
 from kmedist.typing import Array
 
 OF_NUMBERS = ("mean", "median", "sum", "min", "max")

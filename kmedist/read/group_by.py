@@ -8,10 +8,10 @@ from functools import partial
 import dask.array as da
 import numpy as np
 
-from kmedist.compute.execution import active_client, persist_all, run_graph
-from kmedist.compute.persist import ArraysForCluster
+from kmedist.compute.execution import active_client, run_graph
+from kmedist.compute.persist import ArraysForCluster, persist_all
 from kmedist.compute.planning import Resources
-from kmedist.data.pieces import offsets_of
+from kmedist.data.points import offsets_of
 from kmedist.loops.grouping import next_places
 from kmedist.read.batches import Batch
 from kmedist.read.encoder import BatchEncoder

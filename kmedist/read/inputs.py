@@ -8,12 +8,11 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from kmedist.data.arrays import as_matrix
 from kmedist.data.bags import Bags
-from kmedist.data.collection import Collection
+from kmedist.data.checks import as_matrix
+from kmedist.data.collection import Collection, inputs_of
 from kmedist.data.coreset import Coreset
 from kmedist.data.points import Points
-from kmedist.data.provenance import inputs_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError
 from kmedist.read.raw_frames import read_if_raw

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from kmedist import context
-from kmedist.data.arrays import content_fingerprint
+from kmedist.data.points import content_fingerprint
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, listing, warn, withholding_warnings
 from kmedist.read.frames import TableSource, as_frame, is_frame

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from kmedist import context
 from kmedist.data import Gaussians
-from kmedist.data.arrays import frame_columns
+from kmedist.data.checks import frame_columns
 from kmedist.data.recipes import FILLING, Recipe, preprocessor_of, recipe_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError, emit, listing, warn, withholding_warnings

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmedist.data.bag_columns import bag_column
 from kmedist.data.bag_table import group_names, groups_by
 from kmedist.data.collection import Collection
+from kmedist.data.kept_columns import bag_column
 from kmedist.data.recipes import NO_GROUP, Recipe
 from kmedist.errors import DataError, listing
 from kmedist.read.bag_names import NamePattern, name_pattern_for

@@ -8,8 +8,7 @@ import numpy as np
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Gaussians
 from kmedist.data.bag_table import BagTable
-from kmedist.data.pieces import offsets_of
-from kmedist.data.points import Points
+from kmedist.data.points import Points, offsets_of
 from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.read.aggregates import CHOOSING, aggregated
 from kmedist.read.bag_totals import BagTotals

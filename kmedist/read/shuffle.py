@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, Key, add_task, add_value, array_of, graph_of, unique_name
-from kmedist.data.pieces import offsets_of
+from kmedist.data.points import offsets_of
 from kmedist.loops.grouping import next_places
 from kmedist.read import limits
 from kmedist.read.batches import Batch

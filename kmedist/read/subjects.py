@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kmedist.data.bag_columns import bag_column
 from kmedist.data.bag_table import BagTable, groups_by
 from kmedist.data.collection import Collection
+from kmedist.data.kept_columns import bag_column
 from kmedist.data.recipes import NO_GROUP, Recipe
 from kmedist.data.timeline import timeline_of
 from kmedist.errors import DataError

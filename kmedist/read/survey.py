@@ -15,8 +15,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmedist.compute.execution import persist_keys, run_graph
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, Key, add_task, add_tree, add_value, graph_of, unique_name
+from kmedist.compute.persist import persist_keys
 from kmedist.read.bag_facts import possibly_constant
 from kmedist.read.bag_totals import BagTotals
 from kmedist.read.batches import Batch, Gaps, ParsedBatch, parse

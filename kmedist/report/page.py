@@ -17,9 +17,8 @@ from matplotlib.figure import Figure
 
 from kmedist.compute import progress
 from kmedist.errors import KmedistError, KmedistWarning, OptionError, withholding_warnings
-from kmedist.store.files import check_unused, writing_file
 from kmedist.store.location import Location
-from kmedist.store.overlap import refuse_overlap
+from kmedist.store.output_files import check_unused, refuse_overlap, writing_file
 from kmedist.summary import Facts, Summary, SummaryTable, format_fact
 from kmedist.typing import PathLike
 

@@ -23,8 +23,8 @@ from kmedist.compute.graphs import (
     take_rows,
     unique_name,
 )
-from kmedist.compute.lost_blocks import is_short_lived
 from kmedist.compute.planning import CHUNK_BYTES, Resources
+from kmedist.compute.recovery import is_short_lived
 from kmedist.solvers.newton import SolverRun
 from kmedist.solvers.problem import Solution
 from kmedist.solvers.queries import MomentsQuery, Query, ScoresQuery

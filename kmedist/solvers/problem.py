@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from kmedist.constant_arrays import scaled
+from kmedist.data.bag_table import scaled
 from kmedist.solvers.losses import Loss, loss_named
 from kmedist.solvers.queries import Curvature
 from kmedist.solvers.terms import ScoreTerms

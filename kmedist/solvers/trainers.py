@@ -12,8 +12,9 @@ import numpy as np
 from dask.utils import format_bytes
 
 from kmedist.compute import progress
-from kmedist.compute.execution import persist, run_graph
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import add_task, array_of, graph_of, row_key, unique_name
+from kmedist.compute.persist import persist
 from kmedist.compute.planning import Resources
 from kmedist.errors import OptionError
 from kmedist.loops.linear import matrix_vector

@@ -25,7 +25,7 @@ from kmedist.compute.graphs import (
 )
 from kmedist.data import Bags
 from kmedist.data.checks import check_points
-from kmedist.data.pieces import Chunk, offsets_of
+from kmedist.data.points import Chunk, offsets_of
 from kmedist.squashing.cells import MOST_POINTS
 from kmedist.squashing.coreset_job import select_in_memory
 from kmedist.squashing.selection import Selector

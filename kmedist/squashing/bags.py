@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kmedist.compute import progress
-from kmedist.compute.execution import compute, persist_all
-from kmedist.compute.persist import ArraysForCluster
+from kmedist.compute.execution import compute
+from kmedist.compute.persist import ArraysForCluster, persist_all
 from kmedist.compute.planning import Resources
 from kmedist.data import Bags
-from kmedist.data.conform import conform
-from kmedist.data.pieces import offsets_of
-from kmedist.data.points import Points
-from kmedist.data.provenance import inputs_of
+from kmedist.data.collection import inputs_of
+from kmedist.data.points import Points, offsets_of
 from kmedist.data.rows import Rows
 from kmedist.data.sampling import choose_bags
+from kmedist.data.space import conform
 from kmedist.embedding.space_fitting import fit_space
 from kmedist.errors import DataError, check_dtype, check_integer, check_seed, warn
 from kmedist.hashing import fingerprint

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from kmedist.compute.execution import run_jobs
-from kmedist.compute.stage import Stage
+from kmedist.compute.progress import Stage
 from kmedist.data.rows import BlockFunction, Rows
 from kmedist.squashing.cells import Cells, apportion
 from kmedist.squashing.equal_weights import halved, systematic_draw

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from kmedist.compute.execution import compute
 from kmedist.data.bag_table import BagTable, whole_numbers
+from kmedist.data.collection import inputs_of
 from kmedist.data.coreset import Coreset
-from kmedist.data.provenance import inputs_of
 from kmedist.data.space import Space
 from kmedist.data.table import Table
 from kmedist.errors import (

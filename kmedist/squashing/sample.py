@@ -8,7 +8,8 @@ import numpy as np
 
 from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import add_tree
-from kmedist.data.rows import Rows, check_finite, check_not_negative
+from kmedist.data.checks import check_finite, check_not_negative
+from kmedist.data.rows import Rows
 from kmedist.errors import DataError
 
 

@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 
 from kmedist.compute.execution import run_each
 from kmedist.data import Collection
-from kmedist.data.arrays import content_fingerprint
-from kmedist.data.conform import conform
+from kmedist.data.points import content_fingerprint
 from kmedist.data.rows import Rows, in_blocks
-from kmedist.data.space import Space
+from kmedist.data.space import Space, conform
 from kmedist.data.table import Table
 from kmedist.embedding.space_fitting import fit_kernel, refuse_views
 from kmedist.errors import DataError, listing

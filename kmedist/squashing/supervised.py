@@ -10,7 +10,7 @@ from kmedist.compute import progress
 from kmedist.compute.execution import compute, one_blas_thread
 from kmedist.data import Gaussians
 from kmedist.data.bag_table import whole_numbers
-from kmedist.data.provenance import inputs_of
+from kmedist.data.collection import inputs_of
 from kmedist.data.rows import Rows
 from kmedist.errors import (
     DataError,

@@ -34,7 +34,7 @@ from kmedist.compute.graphs import (
     unique_name,
 )
 from kmedist.compute.planning import Resources
-from kmedist.compute.stage import StageLike, as_stage
+from kmedist.compute.progress import StageLike, as_stage
 from kmedist.hashing import fingerprint
 from kmedist.store.location import Location, storage_errors
 

@@ -15,8 +15,7 @@ from dataclasses import replace
 from kmedist.errors import StoreError
 from kmedist.hashing import fingerprint
 from kmedist.store import disk
-from kmedist.store.generation import Generation
-from kmedist.store.index import open_for_appending
+from kmedist.store.generation import Generation, open_for_appending
 from kmedist.store.location import FORMAT_VERSION, DamagedError, Location, Pointer, storage_errors
 from kmedist.store.lock import Lock, locked
 
@@ -84,7 +83,7 @@ class Claim:
                 if name is not None and self.is_own(name):
                     self.generation = name
             if self._overwrite and pointer.format_version < FORMAT_VERSION:
-                # An earlier release may have done the same job differently, so it is done anew.
+                # The same job may give another result in another format, so it is done anew.
                 self.is_redone = True
                 self.generation = self._attempt_name(fingerprint(FORMAT_VERSION))
             if pointer.current != self.generation:
@@ -101,11 +100,17 @@ class Claim:
 
     def make_folder(self) -> None:
         """Make the generation's folder on a disk, as private as the result that it replaces."""
-        if access := self._access():
-            disk.make_folder(self.folder.url, access[1])
+        access = self._access()
+        if access is not None:
+            _, folder_access = access
+            disk.make_folder(self.folder.url, folder_access)
 
     def branch(self, header_checksum: str) -> None:
-        """Move to a generation of this header's own, since another attempt may be running."""
+        """Move to a generation that is named after the job's header as well.
+
+        Two attempts at one job may fit different feature maps, as on different processors. Their
+        chunks must not mix, and the other attempt may still be running.
+        """
         self.generation = self._attempt_name(header_checksum)
         pointer = self._pointer()
         if pointer.current != self.generation:
@@ -127,7 +132,8 @@ class Claim:
         """Write the completion mark, and only then remove what the result replaces."""
         pointer = self._pointer()
         is_repeat = pointer.current == self.generation
-        if not is_repeat and (access := self._access()):
+        access = None if is_repeat else self._access()
+        if access is not None:
             disk.give_to_all_below(self.folder.url, *access)
         # A finished job that is merely run again leaves work in progress alone.
         in_progress = pointer.pending if is_repeat else None
@@ -205,7 +211,7 @@ class Claim:
             return None
         replaced = self._store / self._replaced
         places = (replaced / "zarr.json", replaced, self._store / "zarr.json", self._store)
-        found = [access for place in places if (access := disk.Access.from_path(place.url))]
+        found = list(filter(None, (disk.Access.from_path(place.url) for place in places)))
         if len(found) < len(places):
             return None
         files = found[0]

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import DTypeLike
 
 from kmedist.hashing import LongArray
-from kmedist.store.arrays import StoredArray
+from kmedist.store.stored_array import StoredArray
 
 # From this many rows on, an array is not read when its store is opened.
 MIN_DEFERRED_ROWS = 2**17
@@ -41,7 +41,7 @@ class StoredColumn(LongArray):
         return self._array.dtype
 
     def __getitem__(self, key: Any) -> Any:
-        """One value; or, for a slice, a mask or positions, a column of those rows."""
+        """Read one value; or, for a slice, a mask or positions, give a column of those rows."""
         if isinstance(key, slice):
             return self._with_rows(self._rows[key])
         if np.ndim(key) == 0:
@@ -79,17 +79,17 @@ Column = np.ndarray | StoredColumn
 
 
 def is_long(array: object) -> bool:
-    """Whether this is an array of one store's part, with too many rows to read at once."""
+    """Tell whether this is an array of one generation, with too many rows to read at once."""
     return isinstance(array, StoredArray) and array.shape[0] >= MIN_DEFERRED_ROWS
 
 
-def opened(array: StoredArray) -> Column:
-    """A short array's values, or a long one's column."""
+def open_column(array: StoredArray) -> Column:
+    """Read a short array, or open a long one as a ``StoredColumn``."""
     return StoredColumn(array) if is_long(array) else array.read()
 
 
 def read_sharing_text(array: StoredArray) -> np.ndarray:
-    """An array's values, in which equal texts of a chunk are one object."""
+    """Read an array, making equal texts within a chunk one object, which saves memory."""
     if not is_long(array) or array.dtype != object:
         return array.read()
     values = np.empty(array.shape, object)

@@ -50,7 +50,7 @@ class Access:
         return replace(self, mode=mode)
 
     def for_folder(self) -> Self:
-        """Give the permissions of a folder that whoever may read this may enter."""
+        """Turn a file's permissions into a folder's: whoever may read the file may enter."""
         may_enter = (self.mode & 0o444) >> 2
         return replace(self, mode=self.mode | may_enter | stat.S_IRWXU)
 

@@ -20,7 +20,7 @@ Details = dict[str, Any]
 
 
 def details_of(filesystem: AbstractFileSystem, path: str) -> Details | None:
-    """fsspec's ``info`` of a file or folder, or None if there is none."""
+    """Give fsspec's ``info`` of a file or folder, or None if there is nothing at the path."""
     earlier = sys.exception()
     try:
         return filesystem.info(path)
@@ -35,14 +35,14 @@ def details_of(filesystem: AbstractFileSystem, path: str) -> Details | None:
 
 
 def files_below(filesystem: AbstractFileSystem, path: str) -> dict[str, Details]:
-    """Every file below a folder, by its path."""
+    """Find every file below a folder, and give its ``info`` by its path."""
     return _strict(filesystem).find(path, detail=True)
 
 
 class InputSearch:
-    """Looks for a user's files. It follows links, and refuses a folder that it cannot list.
+    """A search for a user's files, which follows links.
 
-    That is, unless ``is_ignored`` holds for the folder's name.
+    It refuses a folder that it cannot list, unless ``is_ignored`` is true of the folder's name.
     """
 
     def __init__(self, filesystem: AbstractFileSystem, is_ignored: Callable[[str], bool]) -> None:
@@ -52,7 +52,7 @@ class InputSearch:
         return self._view.find(path, detail=True)
 
     def matching(self, pattern: str) -> dict[str, Details]:
-        """Every file or folder that matches a glob pattern, by its path."""
+        """Find every file or folder that matches a glob, and give its ``info`` by its path."""
         if isinstance(self._view, _InputListing):
             self._view.pattern = pattern
         return self._view.glob(pattern, detail=True)
@@ -110,7 +110,7 @@ class _InputListing(_StrictListing):
         return bool(entry.get("islink")) and "file" in self.filesystem.protocol
 
     def _leads_back(self, entry: Details) -> bool:
-        """Whether it links to a folder above it, which would be listed for ever."""
+        """Tell whether an entry links to a folder above it, which would be listed for ever."""
         if not self._is_link(entry):
             return False
         above = map(os.path.realpath, Path(entry["name"]).parents)

@@ -1,6 +1,19 @@
-"""Opening a finished store."""
+"""Opening a finished store, as a chain of generations.
 
+A generation is one job's output. One that was appended names its *base*, and also keeps an *index*:
+a copy of its latest bases' metadata, so that the next append opens few files. With k bases it
+indexes as many as the largest power of two that divides k, as in a Fenwick tree. So a chain of n is
+covered by log n files, none of which is ever rewritten. An index only saves time: one that is
+absent or damaged is passed over, and ``load`` reads the generations themselves.
+"""
+
+import gzip
+import json
+import math
+import re
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,13 +22,19 @@ from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, add_task, unique_name
 from kmedist.errors import StoreError
 from kmedist.hashing import fingerprint
-from kmedist.store.arrays import StoredArray, chunk_key
 from kmedist.store.location import DamagedError, Location, storage_errors
+from kmedist.store.stored_array import SmallValues, StoredArray, chunk_key
 from kmedist.store.upgrade import upgrade_attributes
 from kmedist.typing import PathLike
 
 # The member of a generation in which a job keeps its progress. It is no part of the result.
 CHECKPOINT = "checkpoint"
+
+_PER_BAG_ARRAYS = re.compile(
+    r"ids|labels|groups|bag_weights|offsets|weight_totals|sizes|vocabulary|meta_.*"
+)
+# A larger array repays the cost of opening it.
+_MAX_INDEXED_VALUES = 1024
 
 
 @dataclass(frozen=True)
@@ -94,7 +113,7 @@ def open_store(
     check_chunks: bool = True,
     indexed_bases: Callable[[Generation], list[Generation]] | None = None,
 ) -> Generation:
-    """The finished generation of a store.
+    """Open the finished generation of a store, with its bases.
 
     Its metadata and the presence of its chunks are checked now, and each chunk when it is read.
     ``indexed_bases`` gives some of a generation's bases, newest first, which are then not opened.
@@ -119,7 +138,7 @@ def _open_linked(
     check_chunks: bool,
     indexed_bases: Callable[[Generation], list[Generation]] | None,
 ) -> Generation:
-    """The generation that a link names, with its bases."""
+    """Open the generation that a link names by its name and checksum, and then its bases."""
     newest_first: list[Generation] = []
     while link is not None:
         part = Generation.read(store, str(link["name"]))
@@ -141,7 +160,7 @@ def _open_linked(
 
 
 def _link_to_current(store: Location) -> dict[str, Any]:
-    """The finished generation's name and checksum, in the form in which it names its base."""
+    """Give the finished generation's name and checksum, as a generation names its base."""
     pointer = store.read_pointer()
     if pointer is None:
         problem = "is not a kmedist store" if store.exists() else "does not exist"
@@ -162,3 +181,78 @@ def _check_chunks_exist(generation: Generation) -> None:
         if absent:
             chunk = "/".join(map(str, min(absent)))
             raise DamagedError(generation.store, f"chunk c/{chunk} of {array.name!r} is missing")
+
+
+# The index
+
+
+def _index_file(generation: Generation) -> Location:
+    # In a group's folder, Zarr would warn of a file that it does not know.
+    return generation.store / generation.name / "ids" / "bases.json.gz"
+
+
+def write_index(generation: Generation) -> None:
+    """Write a generation's index, unless it has no base or has an intact index already."""
+    bases = generation.lineage[:-1]
+    if not bases or _read_index(generation):
+        return
+    # This is the largest power of two that divides the number of bases.
+    count = len(bases) & -len(bases)
+    index = {
+        "base": generation.attributes["base"],
+        "parts": [
+            {
+                "name": part.name,
+                "attributes": part.written_attributes,
+                "arrays": {
+                    name: [array.metadata, _small_values(array)]
+                    for name, array in part.arrays.items()
+                },
+            }
+            for part in reversed(bases[-count:])
+        ],
+    }
+    _index_file(generation).write_bytes(
+        gzip.compress(json.dumps(index).encode(), compresslevel=1, mtime=0)
+    )
+
+
+def _small_values(array: StoredArray) -> SmallValues | None:
+    """Copy an array's values for the index, if it is small and an append will need it."""
+    if array.small_values is not None:
+        return array.small_values
+    if not _PER_BAG_ARRAYS.fullmatch(array.name) or math.prod(array.shape) > _MAX_INDEXED_VALUES:
+        return None
+    with suppress(DamagedError):
+        values = array.read()
+        return values.dtype.str, values.ravel().tolist()
+    return None
+
+
+def _read_index(generation: Generation) -> list[Generation]:
+    """Read the bases that a generation indexes, newest first. A damaged index gives none."""
+    store = generation.store
+    with storage_errors(store):
+        try:
+            content = _index_file(generation).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+    try:
+        index = json.loads(gzip.decompress(content))
+    except (gzip.BadGzipFile, zlib.error, EOFError, ValueError):
+        return []
+    if index["base"] != generation.attributes["base"]:
+        return []
+    bases = []
+    for part in index["parts"]:
+        arrays = {
+            name: StoredArray(store, part["name"], name, metadata, small_values)
+            for name, (metadata, small_values) in part["arrays"].items()
+        }
+        bases.append(Generation(store, part["name"], part["attributes"], arrays))
+    return bases
+
+
+def open_for_appending(path: PathLike) -> Generation:
+    """Open the finished generation, taking its bases from the indexes. Check no chunk."""
+    return open_store(path, check_chunks=False, indexed_bases=_read_index)

@@ -63,7 +63,7 @@ class Location:
 
     @classmethod
     def from_path(cls, path: object) -> "Location":
-        """The location of a path or URL that a user gave, which is checked."""
+        """Check a path or URL that a user gave, and make it absolute."""
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise OptionError(f"A store is given by its path or URL, not by {path!r}.")
         url = os.fspath(path).removeprefix("file://")
@@ -87,7 +87,7 @@ class Location:
         return "://" not in self.url
 
     def filesystem(self) -> tuple[fsspec.AbstractFileSystem, str]:
-        """The file system, with no stale listings, and the path within it."""
+        """Give the fsspec file system, with no stale listings, and the path within it."""
         if self.is_local:
             return fsspec.filesystem("file"), self.url
         try:
@@ -98,7 +98,7 @@ class Location:
         return filesystem, path
 
     def zarr_store(self) -> Store:
-        """Open it for Zarr to read."""
+        """Open this folder for Zarr to read."""
         if self.is_local:
             return LocalStore(self.url, read_only=True)
         return FsspecStore.from_url(self.url, read_only=True)
@@ -117,7 +117,7 @@ class Location:
         return filesystem.cat_file(path)
 
     def read_buffer(self) -> np.ndarray:
-        """The file's bytes, as an array that can be changed in place."""
+        """Read the file's bytes into an array that can be changed in place."""
         if not self.is_local:
             return np.frombuffer(bytearray(self.read_bytes()), np.uint8)
         # np.fromfile would take a failed read for the end of the file.
@@ -137,7 +137,7 @@ class Location:
         filesystem.pipe_file(path, bytes(content))
 
     def children(self) -> list[str]:
-        """The names of the files and folders directly within this one, in order."""
+        """List the names of the files and folders directly within this one, in order."""
         if not self.exists():
             return []
         with storage_errors(self), suppress(FileNotFoundError):
@@ -148,7 +148,7 @@ class Location:
         return []
 
     def files(self) -> list[str]:
-        """Every file below here, by its relative path."""
+        """List every file below here, by its relative path."""
         with storage_errors(self):
             filesystem, path = self.filesystem()
             return [name[len(path) :].lstrip("/") for name in files_below(filesystem, path)]
@@ -192,7 +192,7 @@ class Location:
                 filesystem.rmdir(path)
 
     def free_bytes(self) -> float:
-        """The room on the disk. An object store is taken to have no limit."""
+        """Give the room on the disk. An object store is taken to have no limit."""
         if not self.is_local:
             return float("inf")
         path = Path(self.url)
@@ -200,16 +200,16 @@ class Location:
         return shutil.disk_usage(nearest).free
 
     def generations(self) -> list[str]:
-        """The names of the generations that have a folder here, finished or not."""
+        """List the names of the generations that have a folder here, finished or not."""
         return [name for name in self.children() if _GENERATION.fullmatch(name)]
 
     def is_store(self) -> bool:
-        """Whether kmedist wrote this, whatever state it is in now."""
+        """Tell whether kmedist wrote this, whatever state it is in now."""
         with storage_errors(self):
             return bool(self.generations()) or self.read_pointer() is not None
 
     def is_vacant(self) -> bool:
-        """Whether a store could be made here without harming anything."""
+        """Tell whether a store could be made here without harming anything."""
         if self.is_file():
             return False
         return all(
@@ -217,7 +217,7 @@ class Location:
         )
 
     def read_pointer(self) -> Pointer | None:
-        """The root's pointer, or None if this is not a kmedist store."""
+        """Read the root's pointer. Return None if this is not a kmedist store."""
         try:
             return self._read_pointer()
         except DamagedError:
@@ -258,7 +258,7 @@ class Location:
         (self / "zarr.json").write_bytes(json.dumps(metadata, indent=2).encode())
 
     def read_metadata(self) -> Any:
-        """The parsed zarr.json, or None if it is absent or is not JSON."""
+        """Read and parse zarr.json. Return None if it is absent or is not JSON."""
         with storage_errors(self), suppress(*_NO_METADATA):
             return json.loads((self / "zarr.json").read_bytes())
         return None

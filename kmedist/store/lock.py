@@ -32,7 +32,7 @@ log = logging.getLogger("kmedist")
 
 LEASE_SECONDS = 15.0
 _RENEWALS_PER_LEASE = 8
-_LONGEST_PAUSE_SECONDS = 0.5
+_MAX_PAUSE_SECONDS = 0.5
 _PROCESS_TAG = re.compile(r"\b(?P<machine>[0-9a-f]{12})-(?P<pid>\d+)\.")
 # A process's own id says nothing of a ticket that it failed to take back.
 _TICKETS_IN_USE: set[str] = set()
@@ -90,7 +90,7 @@ class Lock:
     def acquire(self) -> None:
         """Wait for the turn."""
         while self._post():
-            if not self._rivals():
+            if not self._other_tickets():
                 self._is_held = True
                 self._renewer.start()
                 return
@@ -98,7 +98,7 @@ class Lock:
             self._ticket.remove_file()
             # A name is used once, so that whoever removes a void ticket cannot hit a new one.
             self._name = _ticket_name()
-            self._wait_for_rivals()
+            self._wait_for_others()
 
     def _post(self) -> bool:
         """Write the ticket. Give False if the store is read-only, and so needs no lock."""
@@ -112,22 +112,22 @@ class Lock:
             raise
         return True
 
-    def _wait_for_rivals(self) -> None:
+    def _wait_for_others(self) -> None:
         began = time.monotonic()
         is_announced = False
         while True:
             waited = time.monotonic() - began
             # Two that took their tickets back together must not return together.
-            time.sleep(random.SystemRandom().uniform(0, min(0.1 + waited, _LONGEST_PAUSE_SECONDS)))
-            if not self._rivals():
+            time.sleep(random.SystemRandom().uniform(0, min(0.1 + waited, _MAX_PAUSE_SECONDS)))
+            if not self._other_tickets():
                 return
             if waited > LEASE_SECONDS / 3 and not is_announced:
                 log.info("Waiting for another job that is changing %s.", self._store)
                 is_announced = True
 
-    def _rivals(self) -> list[str]:
+    def _other_tickets(self) -> list[str]:
         """List the tickets of others, after removing those that are void."""
-        rivals = []
+        tickets = []
         for name in self._store.children():
             if not name.endswith(LOCK_SUFFIX) or name == self._name:
                 continue
@@ -136,8 +136,8 @@ class Lock:
                 with suppress(StoreError):
                     (self._store / name).remove_file()
             else:
-                rivals.append(name)
-        return rivals
+                tickets.append(name)
+        return tickets
 
     def _is_void(self, name: str) -> bool:
         if name.startswith(f".{process_tag()}."):

@@ -11,10 +11,11 @@ import dask
 import dask.array as da
 from dask.utils import format_bytes
 
-from kmedist.compute.execution import active_client, persist, remember_source
+from kmedist.compute.execution import active_client
 from kmedist.compute.graphs import in_row_blocks
+from kmedist.compute.persist import persist, remember_source
 from kmedist.compute.planning import CHUNK_BYTES, Resources
-from kmedist.compute.stage import StageLike
+from kmedist.compute.progress import StageLike
 from kmedist.errors import OptionError, StoreError
 from kmedist.store.disk import Access, make_folder
 from kmedist.store.location import Location, storage_errors
@@ -30,7 +31,9 @@ def materialize(
 ) -> Iterator[tuple[da.Array, bool]]:
     """Yield the same matrix, ready for many passes, and whether it is in memory.
 
-    One that is ``cheap`` to read is never copied to a store. Any copy goes ``beside`` that store.
+    A matrix that fits is kept in memory. A larger one is copied to a temporary store, unless it is
+    ``cheap`` to read already. ``beside`` is a store that the workers share, next to which any copy
+    goes.
     """
     resources = Resources.current()
     if resources.can_hold(array.nbytes):
@@ -51,7 +54,7 @@ def materialize(
 
 @contextmanager
 def _spilled(array: da.Array, beside: Location | None, stage: StageLike) -> Iterator[da.Array]:
-    """The same matrix, streamed from a temporary store that is removed afterwards.
+    """Yield the same matrix, streamed from a temporary store that is removed afterwards.
 
     The store goes beside one that the workers are known to share, or, on one machine, in Dask's
     temporary directory.

@@ -25,6 +25,10 @@ REFIT_FOR_NOVELTY = (
 def upgrade_attributes(written: dict[str, Any]) -> dict[str, Any]:
     """Return a generation's attributes with today's names, and defaults for those it lacks."""
     attributes = dict(written)
+    recipe = attributes.get("recipe")
+    if recipe and "layout" in recipe and not recipe.get("missing"):
+        # Up to format 3, gaps were refused by default, and a recipe left that unsaid.
+        attributes["recipe"] = recipe | {"missing": "refuse"}
     if attributes.get("kind") == "model":
         attributes = _upgrade_model(attributes)
     elif attributes.get("kind") == "coreset":

@@ -25,17 +25,16 @@ from kmedist.compute.graphs import (
     unique_name,
 )
 from kmedist.compute.planning import CHUNK_BYTES
-from kmedist.compute.stage import StageLike, as_stage
+from kmedist.compute.progress import StageLike, as_stage
 from kmedist.errors import DataError, KmedistError, OptionError, StorageError, StoreError
 from kmedist.hashing import fingerprint
-from kmedist.store.arrays import Index, StoredArray
 from kmedist.store.claim import Claim, generation_name
 from kmedist.store.columns import Column
 from kmedist.store.disk import is_temporary_file
-from kmedist.store.generation import CHECKPOINT, Generation, open_store
-from kmedist.store.index import write_index
+from kmedist.store.generation import CHECKPOINT, Generation, open_store, write_index
 from kmedist.store.location import DamagedError, Location, storage_errors
-from kmedist.store.overlap import refuse_overlap
+from kmedist.store.output_files import refuse_overlap
+from kmedist.store.stored_array import Index, StoredArray
 from kmedist.typing import PathLike
 
 log = logging.getLogger("kmedist")
@@ -89,7 +88,7 @@ class StoreWriter:
         return self
 
     def _is_finished(self) -> bool:
-        """Whether the store has this job's completion mark."""
+        """Tell whether the store has this job's completion mark."""
         try:
             pointer = self.store.read_pointer()
         except DamagedError:
@@ -125,13 +124,13 @@ class StoreWriter:
         return self._arrays[name]
 
     def written_bytes(self) -> int:
-        """The size of what this job has written so far, in any attempt."""
+        """Measure what this job has written so far, in any attempt."""
         filesystem, path = self._folder.filesystem()
         with storage_errors(self.store):
             return filesystem.du(path) if filesystem.exists(path) else 0
 
     def finished(self) -> Generation | None:
-        """This same job's result, if it is there and whole."""
+        """Open this same job's result, if it is there and whole. Otherwise return None."""
         if self._claim.is_redone:
             return None
         try:
@@ -147,7 +146,7 @@ class StoreWriter:
         return generation
 
     def earlier_attempt(self) -> Generation | None:
-        """What this same job wrote before, if that has an intact header."""
+        """Open what this same job wrote before, if that has an intact header."""
         try:
             generation = Generation.read(self.store, self._claim.generation)
         except DamagedError:
@@ -180,7 +179,7 @@ class StoreWriter:
                 self._folder.write_group(self._attributes)
 
     def _stored_attributes(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
-        """The attributes as JSON will give them back, with the job's identity and a checksum."""
+        """Add the job's identity and a checksum to the attributes, as JSON will give them back."""
         identity: dict[str, Any] = {"kind": self._kind, "fingerprint": self._job}
         if self._base is not None:
             identity["fingerprint"] = self._name.removeprefix("g")
@@ -252,7 +251,7 @@ class StoreWriter:
         writes = []
         for name, (values, _) in arrays.items():
             array = self._arrays[name]
-            missing = _missing(array)
+            missing = _chunks_to_compute(array)
             self._n_reused += values.npartitions - len(missing)
             writes += _add_writes(graph, array, values, missing)
         self._n_computed += len(writes)
@@ -267,7 +266,7 @@ class StoreWriter:
         # It is no part of the result.
         del self._arrays[CHECKPOINT]
         needed = needed_for(graph, writes)
-        missing = _missing(array)
+        missing = _chunks_to_compute(array)
         reads: Graph = {}
         for index in array.indices():
             add_task(reads, (checkpoint.name, *index), array.read, index=index)
@@ -318,8 +317,8 @@ class StoreWriter:
             log.info(_NOTHING_TO_DO, self.store)
 
 
-def _missing(array: StoredArray) -> list[Index]:
-    """The chunks to compute. A file that exists is not enough: it has to pass its checksum."""
+def _chunks_to_compute(array: StoredArray) -> list[Index]:
+    """List the chunks that have no file, or whose file fails its checksum."""
     with storage_errors(array.store):
         absent = array.absent()
     graph: Graph = {}

@@ -34,7 +34,7 @@ class StrictStore(WrapperStore):
 
 
 def metadata_of(array: zarr.Array) -> dict[str, Any]:
-    """An array's metadata, exactly as its zarr.json would hold it."""
+    """Give an array's metadata, exactly as its zarr.json would hold it."""
     buffers = array.metadata.to_buffer_dict(default_buffer_prototype())
     return json.loads(buffers["zarr.json"].to_bytes())
 
@@ -46,12 +46,12 @@ def open_array(store: Store, metadata: dict[str, Any]) -> zarr.Array:
 
 
 def path_within(filesystem: AbstractFileSystem | type[AbstractFileSystem], url: str) -> str:
-    """A URL's path, as its file system spells it. No connection is made."""
+    """Give a URL's path as its file system spells it, without connecting."""
     return filesystem._strip_protocol(url)
 
 
 def host_of(filesystem: type[AbstractFileSystem], url: str) -> str | None:
-    """The host that a URL names, if its file system has hosts. No connection is made."""
+    """Give the host that a URL names, if its file system has hosts, without connecting."""
     return filesystem._get_kwargs_from_urls(url).get("host")
 
 

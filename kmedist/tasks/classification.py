@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from kmedist.constant_arrays import constant, scaled
 from kmedist.data import Collection
+from kmedist.data.bag_table import constant, scaled
 from kmedist.errors import DataError, OptionError, check_positive, listing
 from kmedist.solvers.losses import Loss
 from kmedist.solvers.problem import Problem

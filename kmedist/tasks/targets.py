@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kmedist.constant_arrays import constant
 from kmedist.data import Collection
-from kmedist.data.bag_table import check_weights, per_bag
+from kmedist.data.bag_table import check_weights, constant, per_bag
 from kmedist.data.table import Table
 from kmedist.errors import DataError
 from kmedist.read.inputs import as_collection

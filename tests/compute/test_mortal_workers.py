@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, get_worker
 
 import kmedist as km
-from kmedist.compute import bundles, watchdog
+from kmedist.compute import bundles, recovery
 from kmedist.compute.execution import compute, run_graph
 from kmedist.compute.graphs import add_task, add_tree, array_of, sum_parts, unique_name
 from kmedist.compute.persist import Persisted
@@ -49,7 +49,7 @@ def numbers(lifetime):
 
 @pytest.fixture
 def mortal_cluster(threaded_cluster, monkeypatch):
-    monkeypatch.setattr(watchdog, "_SECONDS_BETWEEN_ROLL_CALLS", 0.02)
+    monkeypatch.setattr(recovery, "_SECONDS_BETWEEN_ROLL_CALLS", 0.02)
     computed.clear()
     blocks_by_worker.clear()
 

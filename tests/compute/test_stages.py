@@ -8,7 +8,7 @@ from kmedist import context
 from kmedist.compute.dry_run import is_dry_run, plan_job
 from kmedist.compute.execution import run_graph, run_jobs
 from kmedist.compute.graphs import add_task, add_tree, sum_parts
-from kmedist.compute.stage import Stage
+from kmedist.compute.progress import Stage
 from kmedist.errors import KmedistWarning, warn, withholding_warnings
 
 

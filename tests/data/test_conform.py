@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import kmedist as km
-from kmedist.data.conform import conform
+from kmedist.data.space import conform
 from kmedist.read.inputs import as_table
 
 EARLIER = pd.DataFrame({"x": [1.0, 2, 4, 8, 3], "tint": list("rgbrg"), "z": [1.0, 0, 2, 5, 3]})

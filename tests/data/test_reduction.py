@@ -8,8 +8,8 @@ from scipy.special import logsumexp
 import kmedist as km
 from kmedist.compute.graphs import graph_of, row_key
 from kmedist.data import reduction
-from kmedist.data.moments import bag_moments
-from kmedist.data.pieces import Piece, combine_weight_summaries, offsets_of
+from kmedist.data.bag_statistics import bag_moments
+from kmedist.data.points import Piece, combine_weight_summaries, offsets_of
 from kmedist.data.reduction import BagReduction, reduce_bags
 
 

@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 import kmedist as km
-from kmedist.data.summaries import LEVELS, bag_summaries
+from kmedist.data.bag_statistics import LEVELS, bag_summaries
 from kmedist.evaluation import forest_baseline
 from tests.reference import spread_bags
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import kmedist as km
-from kmedist.data.conform import conform, conform_to_each_other
+from kmedist.data.space import conform, conform_to_each_other
 from kmedist.read.inputs import as_collection
 
 RNG = np.random.default_rng(0)

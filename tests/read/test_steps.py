@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import kmedist as km
-from kmedist.data.conform import conform
+from kmedist.data.space import conform
 
 TIMES = pd.Series(pd.to_datetime(["2024-01-02 06:00", "2024-01-09 18:00", "2025-01-25 06:00"]))
 FORMS = {

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import kmedist as km
-from kmedist.data.merged_parts import merged_parts
-from kmedist.store.index import open_for_appending
+from kmedist.data.append import merged_parts
+from kmedist.store.generation import open_for_appending
 from kmedist.store.location import Location
 from kmedist.store.writer import StoreWriter
 from tests.reference import assert_close, chunk_files, long_table, snapshot, spread_bags

@@ -14,7 +14,7 @@ from kmedist import hashing
 from kmedist.errors import DataError
 from kmedist.read import subjects
 from kmedist.store import columns, writer
-from kmedist.store.arrays import StoredArray
+from kmedist.store.stored_array import StoredArray
 
 N = 300
 

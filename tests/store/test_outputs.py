@@ -16,9 +16,9 @@ from kmedist import context
 from kmedist.cli.resuming import resuming
 from kmedist.compute.planning import Resources
 from kmedist.store import lock
-from kmedist.store.arrays import StoredArray
-from kmedist.store.files import check_unused, writing_file
+from kmedist.store.output_files import check_unused, writing_file
 from kmedist.store.scratch import materialize
+from kmedist.store.stored_array import StoredArray
 from tests.reference import random_bags
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import kmedist as km
 from kmedist.cli.overlap import INPUTS, OUTPUTS
-from kmedist.store.overlap import refuse_overlap
+from kmedist.store.output_files import refuse_overlap
 from tests import surface
 from tests.reference import long_table, snapshot, spread_bags
 

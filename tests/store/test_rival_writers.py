@@ -193,7 +193,7 @@ def test_the_lock_of_a_process_that_has_ended_is_not_waited_for(tmp_path, monkey
     with subprocess.Popen([sys.executable, "-c", ""], stdin=subprocess.DEVNULL) as ended:
         pass
     (tmp_path / f".{lock._machine()}-{ended.pid}.{'0' * 32}{LOCK_SUFFIX}").touch()
-    monkeypatch.setattr(lock.Lock, "_wait_for_rivals", lambda _: pytest.fail("waited"))
+    monkeypatch.setattr(lock.Lock, "_wait_for_others", lambda _: pytest.fail("waited"))
     FIRST.save(tmp_path)
     assert len(os.listdir(tmp_path)) == 2
 

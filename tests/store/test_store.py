@@ -13,8 +13,8 @@ import xarray
 import zarr
 
 import kmedist as km
-from kmedist.store.arrays import StoredArray
 from kmedist.store.location import FORMAT_VERSION
+from kmedist.store.stored_array import StoredArray
 from kmedist.store.writer import StoreWriter
 from tests.reference import ROOT, chunk_files, flip_bit, random_bags, snapshot
 

@@ -173,7 +173,7 @@ def _subgroup_table(
 ) -> "Iterator[pd.DataFrame]":
     """A row of predictions for each subgroup that the column ``by`` makes within each bag."""
     from kmedist.data import Bags
-    from kmedist.data.subgroups import split_bags
+    from kmedist.data.kept_columns import split_bags
     from kmedist.tasks import task_of
 
     if not isinstance(bags, Bags):

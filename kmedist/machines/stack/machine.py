@@ -11,9 +11,8 @@ import numpy as np
 from kmedist.compute.graphs import map_rows, take_columns
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import Header
-from kmedist.data.conform import conform
 from kmedist.data.covariates import Covariates
-from kmedist.data.space import Space
+from kmedist.data.space import Space, conform
 from kmedist.embedding.embed import plan_embedding
 from kmedist.errors import DataError
 from kmedist.kernels import RBF, Block

@@ -6,7 +6,7 @@ import dask.array as da
 import numpy as np
 
 from kmedist.compute.graphs import Graph, Key, add_task, row_key, unique_name
-from kmedist.compute.stage import StageLike
+from kmedist.compute.progress import StageLike
 from kmedist.machines.stack.design import Examples
 from kmedist.machines.stack.members import Member, block_sums
 from kmedist.solvers.ridge import RidgeSums

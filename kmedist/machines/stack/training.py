@@ -12,7 +12,7 @@ from typing import NamedTuple
 import dask.array as da
 import numpy as np
 
-from kmedist.compute.execution import persist_keys, run_graph
+from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import (
     Graph,
     Key,
@@ -25,9 +25,10 @@ from kmedist.compute.graphs import (
     take_columns,
     unique_name,
 )
-from kmedist.compute.stage import Stage
-from kmedist.constant_arrays import constant, scaled
+from kmedist.compute.persist import persist_keys
+from kmedist.compute.progress import Stage
 from kmedist.data import Collection, Distributions, Embeddings
+from kmedist.data.bag_table import constant, scaled
 from kmedist.data.covariates import Covariates
 from kmedist.data.sampling import choose_bags
 from kmedist.data.space import Space

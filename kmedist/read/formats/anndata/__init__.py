@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from kmedist.data.tracing import CELL_NAMES
+from kmedist.data.kept_columns import CELL_NAMES
 from kmedist.errors import DataError
 from kmedist.read import limits
 from kmedist.read.cells import ColumnCells

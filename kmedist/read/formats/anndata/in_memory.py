@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kmedist.data.tracing import CELL_NAMES
+from kmedist.data.kept_columns import CELL_NAMES
 from kmedist.errors import DataError
 from kmedist.read import limits
 from kmedist.read.cells import ColumnCells, series_as_cells

@@ -1,8 +1,13 @@
-"""An analyst's summaries of a bag: each column's mean, deviation and quantiles."""
+"""Each bag's mean, covariance, standard deviations and quantiles, in one pass over its points.
 
-from dataclasses import dataclass
+For moments, a partial row holds a part's weight, its mean, and its scatter
+Σ w (x − mean)(x − mean)ᵀ, flattened or only the diagonal. Parts are combined as in Chan's parallel
+algorithm. Raw moments would be simpler to combine, but they cancel.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
@@ -10,10 +15,11 @@ from scipy import special
 
 from kmedist.compute.planning import CHUNK_BYTES
 from kmedist.data.distributions import Distributions
-from kmedist.data.moments import means_and_deviations
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import variances_of
+from kmedist.loops.linear import weighted_moments
+from kmedist.typing import Array
 
 LEVELS = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1])
 # A bag that lies in several pieces gets its quantiles from these quantiles of each part, which
@@ -27,8 +33,89 @@ _ERROR_OF_DEVIATION = 1e-9
 _ERROR_OF_MEAN = 1e-14
 
 
+# Moments
+
+
+def bag_moments(bags: Distributions, full: bool) -> tuple[Array, Array]:
+    """Compute means (m, d), and variances (m, d) or, if ``full``, covariances (m, d, d).
+
+    They are lazy if the bags are.
+    """
+    d = bags.n_columns
+    reduced = reduce_bags(bags, _moments_reduction(d, full))
+    moments = reduced.values if bags.points.is_lazy else reduced.compute("Fitting Gaussians")
+    means = moments[:, :d]
+    scatters = moments[:, d:]
+    return means, scatters.reshape(-1, d, d) if full else scatters
+
+
+def means_and_deviations(bags: Distributions | Block) -> Any:
+    """Give each column's mean and then each one's standard deviation, as (bags, 2d).
+
+    The result is a NumPy array for a ``Block`` of whole bags, and otherwise a lazy Dask array.
+    """
+    if isinstance(bags, Block):
+        return _deviations_reduction(bags.points.shape[1], bags.covariances is not None).apply(bags)
+    reduction = _deviations_reduction(bags.n_columns, bags.points.has("covariances"))
+    return reduce_bags(bags, reduction).values
+
+
+def _deviations_reduction(d: int, are_gaussians: bool) -> BagReduction:
+    if are_gaussians:
+        return BagReduction(partial=_gaussian_deviations, width=2 * d)
+    return replace(_moments_reduction(d, full=False), finish=_variances_to_deviations)
+
+
+def _moments_reduction(d: int, full: bool) -> BagReduction:
+    width = d + (d * d if full else d)
+    return BagReduction(
+        partial=partial(_partial_moments, full=full),
+        combine=partial(_combine_moments, n_columns=d, full=full),
+        finish=_drop_weight,
+        width=width,
+        partial_width=1 + width,
+    )
+
+
+def _partial_moments(block: Block, full: bool) -> np.ndarray:
+    """Compute the weight, mean and scatter of each bag, or part of a bag, in a block."""
+    block = block.expand_words()
+    moments = weighted_moments(block.points, block.weights, block.offsets)
+    if not full:
+        return moments
+    masses_and_means = moments[:, : 1 + block.points.shape[1]]
+    deviations = block.points - np.repeat(masses_and_means[:, 1:], np.diff(block.offsets), axis=0)
+    scatters = [block.reduce(deviations * column[:, None]) for column in deviations.T]
+    return np.column_stack([masses_and_means, *scatters])
+
+
+def _combine_moments(parts: np.ndarray, n_columns: int, full: bool) -> np.ndarray:
+    """Combine a bag's parts: add the scatter of their means to the scatter within each."""
+    masses = parts[:, 0].copy()
+    means = parts[:, 1 : 1 + n_columns].copy()
+    [combined] = _partial_moments(Block(means, masses, np.array([0, len(parts)])), full)
+    combined[1 + n_columns :] += np.add.reduceat(parts[:, 1 + n_columns :], [0])[0]
+    return combined
+
+
+def _drop_weight(rows: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(rows[:, 1:])
+
+
+def _variances_to_deviations(rows: np.ndarray) -> np.ndarray:
+    means, variances = np.split(rows[:, 1:], 2, axis=1)
+    return np.hstack([means, np.sqrt(variances)])
+
+
+def _gaussian_deviations(block: Block) -> np.ndarray:
+    return np.hstack([block.points, np.sqrt(variances_of(block))])
+
+
+# Quantiles
+
+
 def bag_summaries(bags: Distributions) -> da.Array:
-    """A lazy row for each bag: the means, the standard deviations, and the quantiles at each level.
+    """Plan a row for each bag: d means, d standard deviations, and d quantiles for each level.
 
     A quantile is the least value with that share of the bag's weight at or below it. A Gaussian
     has no least or greatest value, and so two levels fewer.
@@ -53,7 +140,7 @@ def bag_summaries(bags: Distributions) -> da.Array:
 
 @dataclass(frozen=True, eq=False)
 class TableScaling:
-    """Brings each column of a table to a unit spread about zero, whatever its units and offset.
+    """A robust scaling of each column of a table to a unit spread about zero.
 
     ``steps`` has each column's rounding error, to which its values are rounded first.
     """
@@ -96,7 +183,7 @@ def _gaussian_summaries(block: Block) -> np.ndarray:
 
 
 def _partial_quantiles(block: Block) -> np.ndarray:
-    """The quantiles, weight and sketch of each bag or part of a bag in a block."""
+    """Compute the quantiles, weight and sketch of each bag, or part of a bag, in a block."""
     block = block.expand_words()
     d = block.points.shape[1]
     width = len(LEVELS) * d
@@ -111,7 +198,7 @@ def _partial_quantiles(block: Block) -> np.ndarray:
 
 
 def _combine_quantiles(parts: np.ndarray, n_columns: int) -> np.ndarray:
-    """A bag's quantiles are those of its parts' sketches, taken as weighted points."""
+    """Estimate a bag's quantiles from its parts' sketches, taken as weighted points."""
     width = len(LEVELS) * n_columns
     masses = parts[:, width]
     # A part that holds all the weight has the exact quantiles, and no sketch.
@@ -129,7 +216,7 @@ def _first_columns(rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def _quantiles(block: Block, bags: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """Some of a block's bags' quantiles, as (bags, levels × d). Bags of one size sort together."""
+    """Compute some bags' quantiles, as (bags, levels × d). Bags of one size sort together."""
     d = block.points.shape[1]
     sizes = np.diff(block.offsets)[bags]
     shares = np.maximum(levels - _ROUNDING, _ROUNDING)
@@ -144,7 +231,7 @@ def _quantiles(block: Block, bags: np.ndarray, levels: np.ndarray) -> np.ndarray
 
 
 def _values_at_shares(values: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """The (bags, d, shares) quantiles of (bags, d, size) values with (bags, size) weights."""
+    """Find the (bags, d, shares) quantiles of (bags, d, size) values with (bags, size) weights."""
     n_bags, d, size = values.shape
     if not np.ptp(weights, axis=1).any():
         return np.sort(values)[:, :, np.ceil(shares * size).astype(np.int64) - 1]

@@ -1,20 +1,30 @@
-"""Results that are single files, such as tables and reports."""
+"""Checking where a job may write, and writing results that are single files, such as reports.
+
+No job writes over what it reads. Data and models carry their ``input_paths``, and
+``refuse_overlap`` compares those with the output wherever one is opened: in ``check_unused`` for a
+file, and in ``StoreWriter`` for a store.
+"""
 
 import filecmp
 import io
-from collections.abc import Iterable, Iterator
+import os
+import posixpath
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
+
+from fsspec import get_filesystem_class
+from fsspec.core import split_protocol
+from fsspec.implementations.local import LocalFileSystem
 
 from kmedist import context
 from kmedist.compute.dry_run import output_path
 from kmedist.errors import OptionError
 from kmedist.hashing import fingerprint
-from kmedist.store import disk
+from kmedist.store import disk, zarr_internals
 from kmedist.store.location import Location, storage_errors
 from kmedist.store.lock import is_writer_running, locked, process_tag
-from kmedist.store.overlap import refuse_overlap
 from kmedist.typing import PathLike
 
 
@@ -48,9 +58,10 @@ def _check_local(path: Path) -> None:
 
 @contextmanager
 def writing_file(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that appears at the path once it is whole. A dry run writes to its temporary folder.
+    """Open a file that appears at the path only once it is whole.
 
-    It keeps the permissions of a file that it replaces. For a URL, the content waits in memory.
+    It keeps the permissions of a file that it replaces. For a URL, the content waits in memory. A
+    dry run writes to its temporary folder instead.
     """
     location = Location.from_path(output_path(path))
     must_be_new = location.url in (context.current().vacant_outputs or ())
@@ -104,7 +115,7 @@ def _writing_local_file(target: Path, must_be_new: bool) -> Iterator[BinaryIO]:
 
 
 def _publish(partial: Path, target: Path, must_be_new: bool) -> None:
-    """Give a whole file its name."""
+    """Rename a whole temporary file to its target. With ``must_be_new``, replace no other."""
     if must_be_new:
         # Unlike a rename, a link fails if the name is taken. Some file systems have no links.
         with suppress(OSError):
@@ -117,3 +128,50 @@ def _publish(partial: Path, target: Path, must_be_new: bool) -> None:
 
 def _written_meanwhile(path: object) -> OptionError:
     return OptionError(f"Another job wrote {path} while this one ran. Give each its own path.")
+
+
+# Sparing the inputs
+
+
+def refuse_overlap(output: str, inputs: Iterable[str]) -> None:
+    """Refuse an output that is an input file or store, lies inside one, or contains one."""
+    inputs = list(inputs)
+    if not inputs:
+        return
+    target, *around_target = _identities_upwards(output)
+    for path in inputs:
+        source, *around_source = _identities_upwards(path)
+        if source == target:
+            problem = f"is the input {path}, which would be lost"
+        elif source in around_target:
+            problem = f"lies inside the input {path}, which would be altered"
+        elif target in around_source:
+            problem = f"contains the input {path}, which could be lost"
+        else:
+            continue
+        raise OptionError(f"The output {output} {problem}. Choose another output path.")
+
+
+def _identities_upwards(url: str) -> list[Hashable]:
+    """Identify a path, and then each folder above it, however the path is spelled."""
+    if "://" in url:
+        # In a chain such as zip://a.csv::s3://bucket/a.zip, the last link is what is stored.
+        url = url.rpartition("::")[2]
+    filesystem = get_filesystem_class(split_protocol(url)[0])
+    path = zarr_internals.path_within(filesystem, url)
+    if issubclass(filesystem, LocalFileSystem):
+        real = Path(os.path.realpath(path))
+        return [_local_identity(place) for place in (real, *real.parents)]
+    host = zarr_internals.host_of(filesystem, url)
+    plain = PurePosixPath(posixpath.normpath(path))
+    return [(filesystem, host, place) for place in (plain, *plain.parents)]
+
+
+def _local_identity(path: Path) -> Hashable:
+    """Identify a file by device and inode, which see through links, mounts and letter case."""
+    try:
+        status = path.stat()
+    except OSError:
+        return path
+    # Some network drives give every file the inode 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else path

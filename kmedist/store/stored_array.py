@@ -1,5 +1,10 @@
-"""One checksummed Zarr array. Tasks read and write whole chunks, and a missing one is an error."""
+"""One checksummed Zarr array. Tasks read and write whole chunks, and a missing one is an error.
 
+A chunk of floats is *raw*: its little-endian values, and then their CRC32C. Those are encoded
+here, since Zarr's own pipeline takes several times as long. Zarr encodes all other types.
+"""
+
+import inspect
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +13,7 @@ from itertools import product
 from typing import Any
 
 import dask.array as da
+import google_crc32c
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
@@ -16,13 +22,17 @@ from zarr.storage import MemoryStore
 from kmedist.compute.dask_internals import task_functions
 from kmedist.compute.graphs import Graph, add_task, array_of, even_chunks, unique_name
 from kmedist.errors import StoreError
-from kmedist.store import raw_chunks, zarr_internals
+from kmedist.store import zarr_internals
 from kmedist.store.location import DamagedError, Location, storage_errors
 from kmedist.typing import Array
 
 Index = tuple[int, ...]
 # An array's NumPy type, and its values in a flat list.
 SmallValues = tuple[str, list[str | float]]
+
+_RAW_CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
+_RAW_TYPES = {"float32": "<f4", "float64": "<f8"}
+_CHECKSUM_BYTES = 4
 
 
 def chunk_key(index: Index) -> str:
@@ -53,7 +63,7 @@ class StoredArray:
         chunks: Index,
         dimensions: Sequence[str],
     ) -> "StoredArray":
-        """The array with the shape and type of ``like``. Nothing is written yet."""
+        """Describe an array with the shape and type of ``like``. Nothing is written yet."""
         is_float = like.dtype.kind == "f"
         template = zarr.create_array(
             {},
@@ -90,23 +100,23 @@ class StoredArray:
         return tuple(map(even_chunks, self.shape, self.chunk_shape))
 
     def indices(self) -> Iterator[Index]:
-        """The index of every chunk. An empty array has none."""
+        """Yield the index of every chunk. An empty array has none."""
         axes = zip(self.shape, self.chunk_shape, strict=True)
         return product(*(range(math.ceil(length / size)) for length, size in axes))
 
     def absent(self) -> set[Index]:
-        """The chunks that have no file. The others may still be damaged."""
+        """Find the chunks that have no file. The others may still be damaged."""
         files = set(self.location.files())
         return {index for index in self.indices() if chunk_key(index) not in files}
 
     def region(self, index: Index) -> tuple[slice, ...]:
-        """The part of the array that a chunk holds."""
+        """Give the slices of the array that a chunk holds."""
         return tuple(
             slice(i * size, (i + 1) * size) for i, size in zip(index, self.chunk_shape, strict=True)
         )
 
     def read(self, index: Index | None = None) -> np.ndarray:
-        """One chunk, or the whole array. Text comes back as Python strings."""
+        """Read one chunk, or the whole array. Text comes back as Python strings."""
         if index is None and self.small_values is not None:
             dtype, flat = self.small_values
             return np.array(flat, dtype).reshape(self.shape)
@@ -128,7 +138,7 @@ class StoredArray:
         return values.astype(object) if values.dtype.kind == "T" else values
 
     def _read(self, index: Index | None) -> np.ndarray:
-        raw_type = raw_chunks.raw_type(self.metadata)
+        raw_type = _raw_type(self.metadata)
         if index is None or 0 in self.shape or raw_type is None:
             store = zarr_internals.StrictStore(self.location.zarr_store())
             array = zarr_internals.open_array(store, self.metadata)
@@ -137,18 +147,18 @@ class StoredArray:
             content = (self.location / chunk_key(index)).read_buffer()
         except FileNotFoundError:
             raise zarr_internals.MissingChunkError(chunk_key(index)) from None
-        padded = raw_chunks.decoded(content, self.chunk_shape, raw_type)
+        padded = _decode_raw(content, self.chunk_shape, raw_type)
         return padded[tuple(map(slice, self._shape_at(index)))]
 
     def _shape_at(self, index: Index) -> Index:
-        """A chunk's shape, which is smaller at the array's edge."""
+        """Give a chunk's shape, which is smaller at the array's edge."""
         return tuple(
             min(part.stop, end) - part.start
             for part, end in zip(self.region(index), self.shape, strict=True)
         )
 
     def is_intact(self, index: Index) -> bool:
-        """Whether a chunk is there and passes its checksum."""
+        """Tell whether a chunk is there and passes its checksum."""
         try:
             self.read(index)
         except DamagedError:
@@ -164,18 +174,18 @@ class StoredArray:
                     "Use a path on a file system that every worker shares, "
                     "or an object store's URL."
                 )
-            (self.location / chunk_key(index)).write_bytes(self._encoded(values, index))
+            (self.location / chunk_key(index)).write_bytes(self._encode(values, index))
 
-    def _encoded(self, values: np.ndarray, index: Index) -> bytes | memoryview:
-        raw_type = raw_chunks.raw_type(self.metadata)
+    def _encode(self, values: np.ndarray, index: Index) -> bytes | memoryview:
+        raw_type = _raw_type(self.metadata)
         if raw_type is not None and values.shape == self._shape_at(index):
-            return raw_chunks.encoded(values, self.chunk_shape, raw_type).data
+            return _encode_raw(values, self.chunk_shape, raw_type).data
         files: dict[str, Any] = {}
         zarr_internals.open_array(MemoryStore(files), self.metadata)[self.region(index)] = values
         return files[chunk_key(index)].to_bytes()
 
     def to_dask(self) -> da.Array:
-        """The array, lazily, with one task to read each chunk."""
+        """Open the array lazily, with one task to read each chunk."""
         graph: Graph = {}
         name = unique_name("read")
         for index in product(*(range(len(axis)) for axis in self.chunks)):
@@ -184,11 +194,42 @@ class StoredArray:
 
 
 def stores_read_by(array: da.Array) -> set[str]:
-    """The stores whose chunks a Dask array's tasks read."""
+    """Find the URLs of the stores whose chunks a Dask array's tasks read."""
     stores = set()
     for function in task_functions(array):
-        if isinstance(function, partial):
-            owner = getattr(function.func, "__self__", None)
+        if isinstance(function, partial) and inspect.ismethod(function.func):
+            owner = function.func.__self__
             if isinstance(owner, StoredArray):
                 stores.add(owner.store.url)
     return stores
+
+
+# Raw chunks
+
+
+def _raw_type(metadata: dict[str, Any]) -> str | None:
+    """Give the NumPy type of an array's raw chunks, or None if it is stored in another way."""
+    if metadata["codecs"] != _RAW_CODECS:
+        return None
+    return _RAW_TYPES.get(str(metadata["data_type"]))
+
+
+def _encode_raw(values: np.ndarray, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """Encode a chunk as bytes. One at the array's edge is padded to the full ``shape``."""
+    content = np.empty(np.prod(shape) * np.dtype(dtype).itemsize + _CHECKSUM_BYTES, np.uint8)
+    body = content[:-_CHECKSUM_BYTES]
+    chunk = body.view(dtype).reshape(shape)
+    if values.shape != shape:
+        chunk[:] = np.nan
+    chunk[tuple(map(slice, values.shape))] = values
+    content[-_CHECKSUM_BYTES:].view("<u4")[0] = google_crc32c.value(body)
+    return content
+
+
+def _decode_raw(content: np.ndarray, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """Decode a chunk's bytes. Raise ValueError if their size or checksum is wrong."""
+    body = content[:-_CHECKSUM_BYTES]
+    checksum = int.from_bytes(content[-_CHECKSUM_BYTES:].tobytes(), "little")
+    if google_crc32c.value(body) != checksum:
+        raise ValueError("the checksum differs")
+    return body.view(dtype).reshape(shape)
