@@ -12,21 +12,16 @@ test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 --dist loadfile $(TESTS)
 
 # Needs root, and what tests/services/install installs.
-test-cluster: $(VENV)/.installed
-	$(BIN)/pip install -q -e '.[s3]' dask-jobqueue dockerfile-parse jsonschema
+test-cluster: $(VENV)/.services-installed
 	$(BIN)/pytest -q tests/services --ignore tests/services/test_faults.py
 	# Apart, since threads that start within its network namespace stay there.
 	$(BIN)/pytest -q tests/services/test_faults.py
 
 # With the oldest version of each dependency that pyproject.toml allows.
-test-lowest: $(VENV)/.installed
-	$(BIN)/pip install -q uv
-	$(PYTHON) -m venv --clear .venv-lowest
-	$(BIN)/uv pip install -q --python .venv-lowest --resolution lowest-direct -e '.[test]'
+test-lowest: .venv-lowest/.installed
 	.venv-lowest/bin/pytest -q -n 2 --dist loadfile $(TESTS)
 
-lint: $(VENV)/.installed
-	$(BIN)/pip install -q -e '.[lint]'
+lint: $(VENV)/.lint-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -45,4 +40,18 @@ $(VENV)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "kmedist needs Python 3.11 or later: try make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q --no-compile -e '.[test]'
+	touch $@
+
+$(VENV)/.lint-installed: $(VENV)/.installed
+	$(BIN)/pip install -q --no-compile -e '.[lint]'
+	touch $@
+
+$(VENV)/.services-installed: $(VENV)/.installed
+	$(BIN)/pip install -q --no-compile -e '.[s3]' dask-jobqueue dockerfile-parse jsonschema
+	touch $@
+
+.venv-lowest/.installed: $(VENV)/.installed
+	$(BIN)/pip install -q uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install -q --python .venv-lowest --resolution lowest-direct -e '.[test]'
 	touch $@

@@ -41,7 +41,6 @@ NAMES = (
     "automatic_scale",
     "billion",
     "planning",
-    "release",
     "jobs",
 )
 

@@ -1,9 +1,8 @@
-"""Whole jobs with their defaults, on all cores, beside the first release's.
+"""Whole jobs with their defaults, on all cores.
 
-It needs the git history. KMEDIST_DATA names a folder with crohn/, uci/ and flights.csv.zip.
+KMEDIST_DATA names a folder with crohn/, uci/ and flights.csv.zip.
 """
 
-import json
 import os
 import warnings
 from collections.abc import Iterator
@@ -18,7 +17,6 @@ from benchmarks.automatic import small_bags
 from benchmarks.conditional import LEVELS, draw, loss
 from benchmarks.measuring import best_time, header, row
 from benchmarks.quantiles import flights, uci
-from benchmarks.release import side_by_side
 
 # Its time in seconds, and how good its result is.
 Measured = tuple[float, str]
@@ -78,13 +76,8 @@ def measure() -> Iterator[tuple[str, Measured]]:
 
 
 def main() -> None:
-    [(released, current)] = side_by_side("jobs", 1)
-    header("job", "first release", "this checkout", "speed-up", "then", "now")
-    for job, (before, quality_before) in released.items():
-        now, quality = current[job]
-        row(job, f"{before:.3g} s", f"{now:.3g} s", f"{before / now:.1f}×", quality_before, quality)
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    print(json.dumps([km.__file__, dict(measure())]))
+    header("job", "time", "result")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for job, (seconds, quality) in measure():
+            row(job, f"{seconds:.3g} s", quality)

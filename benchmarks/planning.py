@@ -7,7 +7,6 @@ import time
 
 import numpy as np
 import psutil
-from kmedist.store.stored_array import StoredArray
 
 import kmedist as km
 from benchmarks.measuring import gaussian_bags, header, row
@@ -16,6 +15,7 @@ from kmedist.compute.graphs import graph_of
 from kmedist.compute.planning import chunk_rows
 from kmedist.embedding.embed import plan_embedding
 from kmedist.store.location import Location
+from kmedist.store.stored_array import StoredArray
 
 POINTS = 10**10
 BAG_SIZE = 10_000

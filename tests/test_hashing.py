@@ -143,7 +143,7 @@ def test_what_cannot_be_identified_is_refused(value):
         Holding([value]).identity()
 
 
-def test_the_first_releases_fingerprints_stand():
+def test_the_fingerprints_that_stores_hold_stand():
     plain = {"b": [1, 2.5, None, True], "a": ("x", np.float32(0.5))}
     arrays = (np.arange(6.0).reshape(2, 3), np.array(["p", "q"], object), np.array(["r"]))
     assert fingerprint(plain, *arrays) == "1c2f7ba8c5ea583bfa789a25b06098d7"

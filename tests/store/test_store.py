@@ -136,7 +136,7 @@ def test_a_stopped_job_computes_only_what_is_missing(
 KILLED_JOB = """
 import os, signal, sys
 import kmedist as km
-from kmedist.store.arrays import StoredArray
+from kmedist.store.stored_array import StoredArray
 
 write = StoredArray.write
 def write_or_die(array, values, index):
