@@ -55,8 +55,9 @@ def open_data(
     from kmedist.data.recipes import preprocessor_of, recipe_of
     from kmedist.data.space import preprocessed_as
     from kmedist.read.bags import bags_from
+    from kmedist.read.earlier import carried_for
     from kmedist.read.gaussians import gaussians_from
-    from kmedist.read.options import ReadOptions, carried_for
+    from kmedist.read.options import ReadOptions
     from kmedist.store.location import Location
 
     recipe = recipe_of(like) or {}

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from kmedist.data.bag_table import BagTable
+from kmedist.data.conversion import Conversion
 from kmedist.data.description import data_facts, facts_html
-from kmedist.data.preprocessing import Conversion, Preprocessor
+from kmedist.data.preprocessing import Preprocessor
 from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.errors import BagIndexError, DataError
 from kmedist.store.stored_array import stores_read_by

@@ -36,6 +36,7 @@ from kmedist.data.append import (
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.checks import check_weight_summary
 from kmedist.data.collection import Collection, inputs_of
+from kmedist.data.conversion import Conversion
 from kmedist.data.points import (
     DIMENSIONS,
     KeyedPiece,
@@ -46,7 +47,6 @@ from kmedist.data.points import (
     offsets_of,
     rows_of,
 )
-from kmedist.data.preprocessing import Conversion
 from kmedist.data.recipes import joined_recipes, recording
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.data.space import conform, require_recognisable_gaps

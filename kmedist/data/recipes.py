@@ -2,10 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TypedDict
+from typing import Protocol, TypedDict, cast, runtime_checkable
 
-from kmedist.data.preprocessing import Indicate, Preprocessor
+from kmedist.data.preprocessing import (
+    Calendar,
+    ColumnFindings,
+    Impute,
+    Indicate,
+    OneHot,
+    Preprocessor,
+    Step,
+    Transform,
+)
 
 # The values of ``missing`` under which gaps are filled.
 FILLING = ("impute", "indicate")
@@ -14,57 +22,66 @@ NO_GROUP = "none"
 
 
 class Recipe(TypedDict, total=False):
-    """How files were read, as stored in JSON. Uncommented keys are options of ``read_bags``."""
+    """How files were read, in the form in which it is stored as JSON.
 
-    # What makes a bag: "rows", "files" or "column".
-    layout: str
+    A key without a comment is the option of that name, which ``ReadOptions`` describes.
+    ``preprocessor_of`` makes objects of the fitted steps, and ``recording`` writes them back.
+    """
+
     bag: str | None
     window: str
-    compensate: bool
     name_pattern: str | None
-    entry: str | None
-
     label: list[str] | None
     label_from: str
     label_key: str | None
-    # The names of the label tables' files.
-    label_files: list[str]
     group: str | None
-    # The column that was found to name subjects, if ``group`` was not given; or ``NO_GROUP``.
-    subject: str | None
     bag_weight: str | None
+    weight: str | None
     keep: list[str] | None
     errors: dict[str, str] | None
-
+    missing: str | None
+    na_values: list[str] | None
+    entry: str | None
     delimiter: str | None
     decimal: str | None
     encoding: str | None
     header: int | None
     names: list[str] | None
     row_names: bool
-    na_values: list[str] | None
+
+    # What makes a bag: "rows", "files" or "column".
+    layout: str
+    # The names of the label tables' files.
+    label_files: list[str]
+    # The column that was found to name subjects, if ``group`` was not given; or ``NO_GROUP``.
+    subject: str | None
     # The number of columns, if the files had no header.
     width: int | None
+    # Whether ``missing`` was left to its default, under which no row is ever dropped.
+    keeps_rows: bool
+    # Whether the values of FCS files are compensated.
+    compensate: bool
+    # The format of each column of dates, which may be empty.
+    dates: dict[str, str]
 
-    # The preprocessor: see ``preprocessor_of``.
+    # The measurements, and by column their fitted steps.
     columns: list[str]
-    weight: str | None
-    missing: str | None
     transform: dict[str, str] | None
     categories: dict[str, list[str]]
     means: dict[str, float]
-    dates: dict[str, str]
     # The columns whose gaps are marked, and those whose last category takes all rare values.
     indicated: list[str]
     pooled: list[str]
-    # The columns that their values showed to be no measurements.
-    set_aside: list[str]
-    # The measurements with one value in each bag, each with any that all the bags share.
-    constant: dict[str, float | str | None]
-    # The root mean square of each transformed column.
-    magnitudes: dict[str, float]
-    # How many gaps were filled in each column that had any. Stores of version 0.1 lack it.
+    # How many gaps were filled in each column that had any. It is absent if they were not counted.
     imputed: dict[str, int]
+
+    # See ``ColumnFindings``.
+    set_aside: list[str]
+    magnitudes: dict[str, float]
+    constant: dict[str, float | str | None]
+    empty: list[str]
+    pooled_unasked: list[str]
+    with_gaps: list[str]
 
     # Added after reading: the covariance of Gaussians fitted to the bags, and ordered labels.
     gaussians: str
@@ -73,52 +90,80 @@ class Recipe(TypedDict, total=False):
     thin: dict[str, int]
 
 
+@runtime_checkable
+class HasRecipe(Protocol):
+    """Data or a result, which has a recipe if it came from the reader."""
+
+    recipe: Recipe | None
+
+
+@runtime_checkable
+class HasFittedRecipe(Protocol):
+    """A fitted model, which has the recipe of its training data."""
+
+    recipe_: Recipe | None
+
+
 def recipe_of(result: object) -> Recipe | None:
-    """The recipe of data, a result or a fitted model. Anything else has none."""
-    return getattr(result, "recipe", None) or getattr(result, "recipe_", None)
+    """Return the recipe of data, a result or a fitted model. Anything else has none."""
+    if isinstance(result, HasRecipe):
+        return result.recipe
+    return result.recipe_ if isinstance(result, HasFittedRecipe) else None
 
 
 def preprocessor_of(recipe: Recipe | None) -> Preprocessor | None:
-    """The preprocessor that a recipe records. Data that was not read from files has neither."""
+    """Make the preprocessor that a recipe records. Data that was not read has neither."""
     if not recipe:
         return None
     means = recipe.get("means") or {}
-    n_filled: dict[str, int | None] = {}
-    if recipe.get("missing") in FILLING:
-        n_filled.update(recipe["imputed"] if "imputed" in recipe else dict.fromkeys(means))
-    preprocessor = Preprocessor.of(
-        recipe.get("columns") or (),
-        transforms=recipe.get("transform"),
-        means=means,
-        categories=recipe.get("categories"),
-        n_filled=n_filled,
-        dates=[name for name in recipe.get("dates", ()) if name in means],
-        indicated=recipe.get("indicated", ()),
-        pooled=recipe.get("pooled", ()),
-        weight=recipe.get("weight"),
-        is_compensated=recipe.get("compensate", False),
-    )
-    return replace(
-        preprocessor,
+    steps: list[Step] = [Transform(*item) for item in (recipe.get("transform") or {}).items()]
+    # A column that only made windows has a format too, but no mean.
+    steps += [Calendar(name) for name in recipe.get("dates", ()) if name in means]
+    steps += map(Indicate, recipe.get("indicated", ()))
+    steps += [Impute(name, mean, _n_filled(recipe, name)) for name, mean in means.items()]
+    for name, words in (recipe.get("categories") or {}).items():
+        steps.append(OneHot(name, tuple(words), name in recipe.get("pooled", ())))
+    findings = ColumnFindings(
         set_aside=frozenset(recipe.get("set_aside", ())),
         magnitudes=recipe.get("magnitudes", {}),
         constant=recipe.get("constant", {}),
+        empty=frozenset(recipe.get("empty", ())),
+        pooled_unasked=frozenset(recipe.get("pooled_unasked", ())),
+        with_gaps=frozenset(recipe["with_gaps"]) if "with_gaps" in recipe else None,
     )
+    columns = tuple(recipe.get("columns") or ())
+    is_compensated = bool(recipe.get("compensate"))
+    return Preprocessor(columns, tuple(steps), recipe.get("weight"), is_compensated, findings)
+
+
+def _n_filled(recipe: Recipe, column: str) -> int | None:
+    if recipe.get("missing") not in FILLING:
+        return 0
+    return recipe["imputed"].get(column, 0) if "imputed" in recipe else None
 
 
 def recording(recipe: Recipe | None, preprocessor: Preprocessor) -> Recipe:
-    """A copy of the recipe that records this preprocessor's columns and steps."""
-    steps: Recipe = {
+    """Copy a recipe, and write a preprocessor's columns, steps and findings into the copy."""
+    findings = preprocessor.findings
+    always = {
         "columns": list(preprocessor.columns),
         "transform": preprocessor.transforms or None,
         "categories": preprocessor.categories,
         "means": preprocessor.means,
     }
-    recorded = recipe | steps if recipe else steps
-    recorded.pop("indicated", None)
-    if indicated := preprocessor.steps_of(Indicate):
-        recorded["indicated"] = list(indicated)
-    return recorded
+    if findings.with_gaps is not None:
+        always["with_gaps"] = sorted(findings.with_gaps)
+    if_any = {
+        "indicated": list(preprocessor.steps_of(Indicate)),
+        "pooled": preprocessor.pooled,
+        "set_aside": sorted(findings.set_aside),
+        "magnitudes": dict(findings.magnitudes),
+        "constant": dict(findings.constant),
+        "empty": sorted(findings.empty),
+        "pooled_unasked": sorted(findings.pooled_unasked),
+    }
+    others = {key: value for key, value in (recipe or {}).items() if key not in if_any}
+    return cast(Recipe, others | always | {key: value for key, value in if_any.items() if value})
 
 
 def without_counts(recipe: Recipe | None) -> Recipe | None:
@@ -138,7 +183,7 @@ def without_counts(recipe: Recipe | None) -> Recipe | None:
 
 
 def joined_recipes(recipes: Sequence[Recipe | None]) -> Recipe | None:
-    """The recipe of a store's first part, counting the gaps of the appended parts too."""
+    """Return the recipe of a store's first part, counting the gaps of the appended parts too."""
     first = recipes[0]
     if first is None or "imputed" not in first:
         return first

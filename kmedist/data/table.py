@@ -14,8 +14,9 @@ from numpy.typing import DTypeLike
 from kmedist.compute.execution import compute
 from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.data.bags import Bags
+from kmedist.data.conversion import Conversion
 from kmedist.data.points import Points, content_fingerprint
-from kmedist.data.preprocessing import Conversion, Preprocessor
+from kmedist.data.preprocessing import Preprocessor
 from kmedist.data.recipes import Recipe, preprocessor_of, recording
 from kmedist.data.space import require_recognisable_gaps
 from kmedist.hashing import fingerprint

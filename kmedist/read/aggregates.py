@@ -11,8 +11,6 @@ from kmedist.compute.execution import compute
 from kmedist.data.points import offsets_of
 from kmedist.typing import Array
 
-OF_NUMBERS = ("mean", "median", "sum", "min", "max")
-AGGREGATES = (*OF_NUMBERS, "first", "last", "mode")
 # Those that give one of the rows' own values.
 CHOOSING = ("min", "max", "first", "last", "mode")
 _BLOCK_ROWS = 2**21

@@ -58,7 +58,7 @@ def _encodings(
         own = encodings[name]
         earlier = OneHot(name, tuple(known), earlier_name in options.earlier.get("pooled", ()))
         if options.is_compared and not earlier.is_pooled:
-            words = sorted(set(map(earlier.spelling, own.categories)))
+            words = sorted(set(map(earlier.respell, own.categories)))
             encodings[name] = own if own.is_pooled else OneHot(name, tuple(words))
         else:
             earlier.warn_of_unseen(map(category_of, statistics.words[name]))

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from kmedist.data.preprocessing import Transform, check_transform
 from kmedist.errors import OptionError, listing
-from kmedist.read.aggregates import OF_NUMBERS
 from kmedist.read.catalog import Catalog, CellSample
 from kmedist.read.cells import ColumnCells, DeclaredType
 from kmedist.read.column_kinds import declared_type, feature_kind, holds_plain_numbers, words_in
 from kmedist.read.layout import MOST_CATEGORIES_COMPARED, Layout, RoleColumns
 from kmedist.read.names import Names
 from kmedist.read.numbers import are_distinct_numbers
-from kmedist.read.options import ReadOptions
+from kmedist.read.options import NUMERIC_AGGREGATES, ReadOptions
 from kmedist.read.watching import dates_of_a_series, unchosen_to_sample, worth_watching
 
 
@@ -71,7 +70,7 @@ def plan_layout(
         and _is_carried_as_numbers(name, roles, types.get(name), sample.get(name, ()))
         for name in (*kept, *required)
     }
-    per_row |= dict.fromkeys(aggregated, options.label_from in OF_NUMBERS)
+    per_row |= dict.fromkeys(aggregated, options.label_from in NUMERIC_AGGREGATES)
     if not bag:
         per_row |= {name: False for name in optional if name not in per_row}
     layout = Layout(

@@ -2,8 +2,7 @@
 
 from typing import TypeVar, cast
 
-from kmedist.data.preprocessing import Indicate
-from kmedist.data.preprocessing.preprocessor import root_mean_square
+from kmedist.data.preprocessing import Indicate, root_mean_square
 from kmedist.data.recipes import NO_GROUP, Recipe
 from kmedist.read.catalog import FILE, Catalog
 from kmedist.read.encoder import BatchEncoder

@@ -5,14 +5,13 @@ import pandas as pd
 import pytest
 
 import kmedist as km
-from kmedist.data.preprocessing import Conversion, Preprocessor, TextColumn, require_alike
+from kmedist.data.conversion import Conversion, require_alike
+from kmedist.data.preprocessing import Impute, OneHot, Preprocessor, TextColumn, Transform
 
 FRAME = pd.DataFrame({"x": [0.0, np.nan, 7.0, 3.0], "tint": ["red", "blue", None, "green"]})
-FITTED = Preprocessor.of(
-    ["tint", "x"],
-    transforms={"x": "arcsinh:2"},
-    means={"x": 0.5},
-    categories={"tint": ["red", "teal", "blue"]},
+FITTED = Preprocessor(
+    ("tint", "x"),
+    (Transform("x", "arcsinh:2"), Impute("x", 0.5), OneHot("tint", ("red", "teal", "blue"))),
 )
 
 
@@ -32,12 +31,8 @@ def test_steps_agree_with_pandas():
 
 
 def test_converting_is_preprocessing_afresh():
-    current = Preprocessor.of(
-        ["tint", "x"],
-        means={"x": 10 / 3},
-        categories={"tint": ["blue", "green", "red"]},
-        n_filled={"x": 1},
-    )
+    steps = (Impute("x", 10 / 3, n_filled=1), OneHot("tint", ("blue", "green", "red")))
+    current = Preprocessor(("tint", "x"), steps)
     with pytest.warns(km.KmedistWarning, match="'green'"):
         conversion = Conversion.between(current, FITTED)
     np.testing.assert_array_equal(conversion.apply(preprocess(current)), preprocess(FITTED))
@@ -46,6 +41,14 @@ def test_converting_is_preprocessing_afresh():
 
 
 def test_gaps_that_were_not_counted_are_warned_of():
-    current = Preprocessor.of(["x"], means={"x": 1.0}, n_filled={"x": None})
+    current = Preprocessor(("x",), (Impute("x", 1.0, n_filled=None),))
     with pytest.warns(km.KmedistWarning, match="Any gaps in 'x'"):
-        require_alike(current, Preprocessor.of(["x"], means={"x": 2.0}))
+        require_alike(current, Preprocessor(("x",), (Impute("x", 2.0),)))
+
+
+def test_converting_respells_categories_and_pools_rare_ones():
+    current = Preprocessor(("tint",), (OneHot("tint", ("blue", "green", "red")),))
+    wanted = Preprocessor(("tint",), (OneHot.pooling("tint", ["RED", "teal"]),))
+    converted = Conversion.between(current, wanted).apply(preprocess(current))
+    assert converted.tolist() == [[1, 0, 0], [0, 0, 1], [0, 0, 0], [0, 0, 1]]
+    np.testing.assert_array_equal(converted, preprocess(wanted))

@@ -7,6 +7,7 @@ import pytest
 
 import kmedist as km
 from kmedist.read import aggregates
+from kmedist.read.options import AGGREGATES
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,7 @@ def test_windows_of_numbers_divide_each_file(tmp_path):
     assert km.read_bags(tmp_path / "b.csv", like=bags).ids.tolist() == bags.ids[3:].tolist()
 
 
-@pytest.mark.parametrize("how", aggregates.AGGREGATES)
+@pytest.mark.parametrize("how", AGGREGATES)
 def test_a_label_that_varies_is_aggregated(how, flights):
     formula = (lambda values: values.mode()[0]) if how == "mode" else how
     expected = flights.groupby("gate", sort=False)["delay"].agg(formula)

@@ -1,4 +1,8 @@
-"""Bringing data that one preprocessor made to what another would have made of the same files."""
+"""Bringing data that one preprocessor made to what another would have made of the same files.
+
+This is what lets a model take data that was read without ``like=``, and lets two samples be
+compared that were read apart.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,8 +10,15 @@ from typing import Self
 
 import numpy as np
 
-from kmedist.data.preprocessing.preprocessor import Preprocessor
-from kmedist.data.preprocessing.steps import Impute, Indicate, OneHot, Step, Transform
+from kmedist.data.preprocessing import (
+    MAX_PLAIN_CATEGORIES,
+    Impute,
+    Indicate,
+    OneHot,
+    Preprocessor,
+    Transform,
+    warn_of_new_gaps,
+)
 from kmedist.errors import DataError, UnclearGapsError, listing, warn
 
 _REMEDY = (
@@ -25,47 +36,51 @@ class Refill:
 
 @dataclass(frozen=True)
 class Conversion:
-    """How each column of ``result`` is made from the columns of data that is preprocessed already.
+    """How each output column of ``result`` is made from data that is preprocessed already.
 
-    ``sources`` has the position of each in that data, or None for a category that it never has.
-    ``transforms`` and ``refills`` are keyed by position in the result.
+    Attributes
+    ----------
+    result
+        The preprocessor that describes the converted data.
+    sources
+        For each of its output columns, the positions of the data's columns that add up to it.
+        There is none for a category that the data lacks, and several for one that it splits.
+    transforms, refills
+        What is then done to a column, by its position in the result.
     """
 
     result: Preprocessor
-    sources: tuple[int | None, ...]
+    sources: tuple[tuple[int, ...], ...]
     transforms: dict[int, Transform]
     refills: dict[int, Refill]
 
     @classmethod
     def between(cls, current: Preprocessor, wanted: Preprocessor) -> Self | None:
-        """The conversion that comes nearest to ``wanted``, or None if there is nothing to do.
+        """Find the conversion that comes nearest to ``wanted``, or None if there is nothing to do.
 
         Transforms can be added but not undone. ``require_alike`` refuses what still differs.
         """
-        positions = {name: i for i, name in enumerate(current.output_columns)}
-        original = current
-        current = current.without(wanted.set_aside - set(wanted.columns))
-        refills = _refills(current, wanted)
-        replacements: list[Step] = [
-            replace(refill.filled_by, mean=refill.mean) for refill in refills.values()
-        ]
-        wanted_encodings = wanted.steps_of(OneHot)
-        for column, categories in current.categories.items():
-            # Rare words that were pooled cannot be told apart again, nor are others pooled here.
-            if column in wanted_encodings and column not in (*current.pooled, *wanted.pooled):
-                wanted_encodings[column].warn_of_unseen(categories)
-                replacements.append(wanted_encodings[column])
-        result = current.with_steps(replacements).with_transforms_of(wanted)
-        if _can_indicate(current, wanted):
+        kept = current.without(_needless_columns(current, wanted)).with_empty_text_of(wanted)
+        refills = _refills(kept, wanted)
+        fillings = [replace(refill.filled_by, mean=refill.mean) for refill in refills.values()]
+        encodings = _reachable_encodings(kept, wanted)
+        result = kept.with_steps([*fillings, *encodings]).with_transforms_of(wanted)
+        if _can_indicate(kept, wanted):
             result = result.with_indicators(wanted.steps_of(Indicate))
-        if result == original:
+        if result == current:
             return None
 
-        added = {} if current.transforms else result.steps_of(Transform)
+        categories = current.categories
+        for encoding in encodings:
+            encoding.warn_of_unseen(categories.get(encoding.column, ()))
+        if wanted.findings.with_gaps is not None:
+            unmarked = kept.steps_of(Indicate).keys() - result.steps_of(Indicate).keys()
+            warn_of_new_gaps(sorted(unmarked))
+        added = {} if kept.transforms else result.steps_of(Transform)
         names = result.output_columns
         return cls(
             result,
-            sources=tuple(positions.get(name) for name in names),
+            sources=_sources(current, result),
             transforms={i: added[name] for i, name in enumerate(names) if name in added},
             refills={names.index(name): refill for name, refill in refills.items()},
         )
@@ -74,28 +89,31 @@ class Conversion:
     def description(self) -> list[object]:
         """What it does, in plain values. Stored fingerprints rest on this form."""
         functions = {i: transform.function for i, transform in self.transforms.items()}
-        origins = [(source, functions.get(i)) for i, source in enumerate(self.sources)]
+        origins = [
+            (sources[0] if len(sources) == 1 else sources or None, functions.get(i))
+            for i, sources in enumerate(self.sources)
+        ]
         refills = [(i, (refill.filled_by.mean, refill.mean)) for i, refill in self.refills.items()]
         return [*origins, *refills]
 
     def apply(self, block: np.ndarray) -> np.ndarray:
-        """Convert a block of rows."""
+        """Convert an (n, current columns) block to an (n, result columns) one."""
         converted = np.zeros((len(block), len(self.sources)), block.dtype)
-        for i, source in enumerate(self.sources):
-            if source is None:
+        for i, sources in enumerate(self.sources):
+            if not sources:
                 continue
-            values = block[:, source]
+            values = block[:, sources[0]] if len(sources) == 1 else block[:, sources].sum(axis=1)
             converted[:, i] = self.transforms[i].apply(values) if i in self.transforms else values
             if i in self.refills:
                 converted[self._look_filled(block, i), i] = self.refills[i].mean
         return converted
 
     def count_filled(self, block: np.ndarray) -> np.ndarray:
-        """How many rows of a block have the value that filled the gaps, for each refill."""
+        """Count, for each refill, the rows of a block that have the value that filled its gaps."""
         return np.array([self._look_filled(block, i).sum() for i in self.refills])
 
     def require_recognisable(self, counts: np.ndarray, is_subset: bool) -> None:
-        """Refuse unless the ``count_filled`` of all the rows are of gaps alone.
+        """Refuse unless ``counts``, the sum of ``count_filled`` over all rows, are of gaps alone.
 
         Filled gaps are found again by their value, which is sound only if no measurement has that
         value too. How many of the gaps a subset of the rows should hold is not known.
@@ -108,12 +126,50 @@ class Conversion:
             raise _refusal_of_means(unclear)
 
     def _look_filled(self, block: np.ndarray, position: int) -> np.ndarray:
-        filling = block.dtype.type(self.refills[position].filled_by.mean)
-        return block[:, self.sources[position]] == filling
+        [source] = self.sources[position]
+        return block[:, source] == block.dtype.type(self.refills[position].filled_by.mean)
+
+
+def _needless_columns(current: Preprocessor, wanted: Preprocessor) -> set[str]:
+    """Name the columns that ``wanted`` lacks, and that one reading may use and another not."""
+    many_valued = [
+        name for name, words in current.categories.items() if len(words) > MAX_PLAIN_CATEGORIES
+    ]
+    return {*wanted.findings.set_aside, *many_valued} - set(wanted.columns)
+
+
+def _reachable_encodings(current: Preprocessor, wanted: Preprocessor) -> list[OneHot]:
+    """List the wanted encodings that the current ones can be turned into.
+
+    Words that were pooled cannot be told apart again.
+    """
+    encodings = wanted.steps_of(OneHot)
+    return [
+        encodings[column]
+        for column, step in current.steps_of(OneHot).items()
+        if column in encodings and not step.is_pooled
+    ]
+
+
+def _sources(current: Preprocessor, result: Preprocessor) -> tuple[tuple[int, ...], ...]:
+    """Find the current output columns that add up to each of the result's."""
+    positions = {name: i for i, name in enumerate(current.output_columns)}
+    categories = current.categories
+    encodings = result.steps_of(OneHot)
+    sources: list[tuple[int, ...]] = []
+    for column in result.columns:
+        outputs = result.outputs_of(column)
+        if column not in encodings or column not in categories:
+            sources += [(positions[name],) if name in positions else () for name in outputs]
+            continue
+        own = np.array([positions[name] for name in current.outputs_of(column)], int)
+        targets = np.array(encodings[column].positions(categories[column]), int)
+        sources += [tuple(own[targets == i].tolist()) for i in range(len(outputs))]
+    return tuple(sources)
 
 
 def _can_indicate(current: Preprocessor, wanted: Preprocessor) -> bool:
-    """Whether their marks of gaps differ, and each that is lacking would be all zeros."""
+    """Say whether their marks of gaps differ, and each mark that is lacking would be all zeros."""
     own = current.steps_of(Indicate).keys()
     theirs = wanted.steps_of(Indicate).keys()
     fillings = current.steps_of(Impute)
@@ -131,7 +187,8 @@ def require_alike(current: Preprocessor, wanted: Preprocessor) -> None:
     if current.is_compensated != wanted.is_compensated:
         raise _refusal_of_option("compensate", current.is_compensated, wanted.is_compensated)
     for column in (*current.pooled, *wanted.pooled):
-        own, theirs = (each.categories.get(column) for each in (current, wanted))
+        own = current.categories.get(column)
+        theirs = wanted.categories.get(column)
         if own and theirs and own != theirs:
             raise DataError(
                 f"The rare values of {column!r} are pooled in another way than in the earlier "
@@ -151,14 +208,14 @@ def require_alike(current: Preprocessor, wanted: Preprocessor) -> None:
 
 
 def _with_other_means(current: Preprocessor, wanted: Preprocessor) -> list[Impute]:
-    """The current steps that fill gaps with another value than the wanted ones do."""
+    """List the current steps that fill gaps with another value than the wanted ones do."""
     means = wanted.means
     steps = current.steps_of(Impute).values()
     return [step for step in steps if means.get(step.column, step.mean) != step.mean]
 
 
 def _refills(current: Preprocessor, wanted: Preprocessor) -> dict[str, Refill]:
-    """By column, the gaps that are known to have been filled with the wrong value."""
+    """Find, by column, the gaps that are known to have been filled with the wrong value."""
     means = wanted.means
     return {
         step.column: Refill(step, means[step.column])
