@@ -6,6 +6,9 @@ it is checked, and whether recipes store it and ``like=`` repeats it.
 ``kmedist --help`` imports this module, so it imports nothing heavy at the top.
 """
 
+# The calls in the fields of ReadOptions give dataclasses.field.
+# ruff: noqa: RUF009
+
 import codecs
 import os
 import posixpath
@@ -426,6 +429,8 @@ class ReadOptions:
 
     def is_newly_given(self, name: str) -> bool:
         """Say whether an option has a value that does not just repeat the earlier data's."""
+        if name == "compensate" and not self.compensate:
+            return False
         return getattr(self, name) not in (None, self.earlier.get(name))
 
     def type_of(self, name: str, declared: "DeclaredType") -> "DeclaredType":
