@@ -32,8 +32,8 @@ def open_cohort(
 def _readings(reading: Reading, model: "Model") -> list[Reading]:
     """The flags, completed from the model's recipe less and less."""
     from kmedist.read.bag_names import NamePattern
+    from kmedist.read.earlier import carried_for
     from kmedist.read.names import Names
-    from kmedist.read.options import carried_for
 
     recipe = model.recipe_ or {}
     pattern = recipe.get("name_pattern")

@@ -27,7 +27,6 @@ from kmedist.compute.graphs import (
     unique_name,
 )
 from kmedist.compute.planning import chunk_rows
-from kmedist.data.arrays import content_fingerprint, row_chunks
 from kmedist.data.checks import check_covariances, check_point_weights, check_points
 from kmedist.data.conversion import Conversion
 from kmedist.hashing import fingerprint

@@ -14,7 +14,8 @@ import numpy as np
 
 from kmedist.compute.execution import compute, run_each
 from kmedist.data.bag_table import Header
-from kmedist.data.preprocessing import Conversion, Preprocessor, require_alike
+from kmedist.data.conversion import Conversion, require_alike
+from kmedist.data.preprocessing import Preprocessor
 from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.hashing import fingerprint

@@ -19,7 +19,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, cast
 
 from kmedist.data.recipes import Recipe
 from kmedist.errors import OptionError, check_choice, check_integer, listing
-from kmedist.read.aggregates import AGGREGATES
 from kmedist.read.cells import DeclaredType
 from kmedist.read.names import folded
 

@@ -91,8 +91,11 @@ def test_rare_categories_are_pooled(small_parts):
     assert table.values.sum(axis=0).tolist() == [3] * 100 + [1200]
     new = pd.DataFrame({"tail": ["common0", "unseen"]})
     assert km.read_table(new, like=table).values.argmax(axis=1).tolist() == [0, 100]
+    converted = conform(km.read_table(new, categorical="tail"), table)
+    assert converted.values.argmax(axis=1).tolist() == [0, 100]
+    other = frame[frame["tail"] != "common0"]
     with pytest.raises(km.KmedistError, match="pooled in another way"):
-        conform(km.read_table(new, categorical="tail"), table)
+        conform(km.read_table(other, categorical="tail"), table)
 
 
 def test_the_summary_names_the_flag_that_takes_a_column_in():
