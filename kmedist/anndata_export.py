@@ -17,8 +17,8 @@ from kmedist.errors import DataError, OptionError, withholding_warnings
 from kmedist.inspection.explanation import Explanation
 from kmedist.model_selection.results import CVResult
 from kmedist.read.compared import read_compared
-from kmedist.read.file_list import list_files
 from kmedist.read.formats.anndata import cell_names
+from kmedist.read.listing import list_files
 from kmedist.read.numbers import without_zero_fraction
 from kmedist.read.options import ReadOptions
 from kmedist.store.location import Location

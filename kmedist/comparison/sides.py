@@ -26,7 +26,7 @@ from kmedist.data.timeline import timeline_of
 from kmedist.errors import DataError, UnclearGapsError, listing, warn
 from kmedist.read.compared import read_compared
 from kmedist.read.files import is_path
-from kmedist.read.frames import is_frame
+from kmedist.read.formats.frames import is_frame
 from kmedist.read.inputs import as_collection, as_table
 from kmedist.read.options import ReadOptions
 from kmedist.read.subject_rules import subjects_in_ids

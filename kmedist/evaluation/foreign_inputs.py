@@ -13,7 +13,7 @@ from kmedist.data.covariates import Covariates
 from kmedist.data.table import Table
 from kmedist.errors import OptionError
 from kmedist.models.context import DomainContext
-from kmedist.read.frames import is_frame
+from kmedist.read.formats.frames import is_frame
 from kmedist.tasks.targets import weights_of
 from kmedist.typing import DataLike
 

@@ -12,15 +12,11 @@ from kmedist.read import limits
 from kmedist.read.bag_names import NamePattern
 from kmedist.read.cells import ColumnCells
 from kmedist.read.derived import Derivation, VectorItems, vector_length
-from kmedist.read.files import PART_NAME
-from kmedist.read.folders import is_parquet
-from kmedist.read.formats.delimited.parts import share_decimal_mark
 from kmedist.read.formats.registry import without_extension
-from kmedist.read.frames import PartitionPart
 from kmedist.read.names import Names, is_unnamed, tidy
+from kmedist.read.open_sheets import PART_NAME, PartitionPart, Sheet, is_parquet, share_decimal_mark
 from kmedist.read.options import ReadOptions
 from kmedist.read.placed_parts import PlacedPart
-from kmedist.read.sheets import Sheet
 
 # By column, its first cells in each of a few sheets.
 CellSample: TypeAlias = dict[str, list[ColumnCells]]

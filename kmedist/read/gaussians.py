@@ -8,7 +8,7 @@ import numpy as np
 from kmedist.data import Gaussians
 from kmedist.data.recipes import FILLING
 from kmedist.errors import OptionError
-from kmedist.read.frames import TableSource
+from kmedist.read.formats.frames import TableSource
 from kmedist.read.options import ReadOptions
 from kmedist.read.pipeline import read
 

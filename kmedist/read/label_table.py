@@ -18,15 +18,14 @@ from kmedist.read.catalog import Catalog
 from kmedist.read.cells import BadCellError, ColumnCells, DeclaredType, as_objects, as_text
 from kmedist.read.column_kinds import declared_type
 from kmedist.read.derived import BagKey, key_name
-from kmedist.read.file_list import list_files
 from kmedist.read.files import File
+from kmedist.read.formats.frames import as_frame, is_frame, open_frame
 from kmedist.read.formats.registry import without_extension
-from kmedist.read.frames import as_frame, is_frame, open_frame
+from kmedist.read.listing import list_files
 from kmedist.read.names import Names, is_unnamed, words_of
 from kmedist.read.numbers import MISSING, looks_numeric
-from kmedist.read.open_sheets import sheets_of_file
+from kmedist.read.open_sheets import Sheet, sheets_of_file
 from kmedist.read.options import ReadOptions
-from kmedist.read.sheets import Sheet
 from kmedist.read.subject_rules import is_name_of_a_subject
 from kmedist.read.windows import Window
 

@@ -25,7 +25,7 @@ from kmedist.read.names import folded
 if TYPE_CHECKING:
     from kmedist.data.recipes import Recipe
     from kmedist.read.cells import DeclaredType
-    from kmedist.read.frames import TableSource
+    from kmedist.read.formats.frames import TableSource
 
 # How a flag is written: --x VALUE, that several times, --x NUMBER, --x alone, or --x and --no-x.
 FlagForm: TypeAlias = Literal["text", "repeated", "integer", "switch", "toggle"]

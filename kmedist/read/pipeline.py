@@ -20,16 +20,14 @@ from kmedist.read.catalog import FILE, Catalog
 from kmedist.read.column_kinds import UNUSABLE, feature_kind
 from kmedist.read.date_forms import date_forms
 from kmedist.read.encoder import BatchEncoder
-from kmedist.read.file_list import list_files
 from kmedist.read.files import UNVERSIONED, File
-from kmedist.read.formats.anndata.in_memory import is_anndata
-from kmedist.read.formats.anndata.tables import IN_OBS
-from kmedist.read.formats.delimited.parts import CutInQuotesError
-from kmedist.read.frames import TableSource, is_frame
+from kmedist.read.formats.anndata import IN_OBS, is_anndata
+from kmedist.read.formats.frames import TableSource, is_frame
 from kmedist.read.group_by import grouped_arrays
 from kmedist.read.label_table import LabelTable, ListedFiles
 from kmedist.read.layout_plan import plan_layout
-from kmedist.read.open_sheets import sheet_in_memory, sheets_of_files
+from kmedist.read.listing import list_files
+from kmedist.read.open_sheets import CutInQuotesError, sheet_in_memory, sheets_of_files
 from kmedist.read.options import ReadOptions
 from kmedist.read.recipe import make_recipe
 from kmedist.read.result import ReadResult

@@ -10,7 +10,7 @@ from kmedist.errors import DataError
 from kmedist.read import limits
 from kmedist.read.cells import BadCellError, ColumnCells
 from kmedist.read.derived import Derivation
-from kmedist.read.sheets import Part
+from kmedist.read.raw_table import Part
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from kmedist import context
 from kmedist.data.points import content_fingerprint
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, listing, warn, withholding_warnings
-from kmedist.read.frames import TableSource, as_frame, is_frame
+from kmedist.read.formats.frames import TableSource, as_frame, is_frame
 from kmedist.read.names import is_unnamed
 from kmedist.read.options import ReadOptions
 from kmedist.read.pipeline import read

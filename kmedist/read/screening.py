@@ -12,7 +12,7 @@ from kmedist.read.bag_facts import has_several_rows, is_fact
 from kmedist.read.bag_totals import BagTotals
 from kmedist.read.catalog import Catalog
 from kmedist.read.cells import codes_of
-from kmedist.read.formats.anndata.tables import IN_OBS
+from kmedist.read.formats.anndata import IN_OBS
 from kmedist.read.labels import as_numbers_if_plain
 from kmedist.read.layout import Layout
 from kmedist.read.names import at_the_ends

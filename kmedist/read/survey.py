@@ -23,8 +23,9 @@ from kmedist.read.bag_totals import BagTotals
 from kmedist.read.batches import Batch, Gaps, ParsedBatch, parse
 from kmedist.read.catalog import Catalog
 from kmedist.read.cells import codes_of
-from kmedist.read.frames import FramePart, PartitionPart
+from kmedist.read.formats.frames import FramePart
 from kmedist.read.layout import MOST_CATEGORIES_ASKED_FOR, Layout
+from kmedist.read.open_sheets import PartitionPart
 from kmedist.read.placed_parts import PlacedPart, batched
 from kmedist.read.row_sample import RowSample, quotas
 

@@ -9,7 +9,7 @@ import pandas as pd
 from kmedist.compute.execution import compute
 from kmedist.data.table import Table
 from kmedist.read.catalog import Catalog
-from kmedist.read.frames import as_frame, is_frame
+from kmedist.read.formats.frames import as_frame, is_frame
 from kmedist.read.open_sheets import sheet_in_memory
 from kmedist.read.options import ReadOptions
 from kmedist.read.written_rows import written_numbers

@@ -131,7 +131,7 @@ def _ranking_columns(outputs: Outputs) -> Outputs:
 
 def pairwise_accuracy(pairs: Pairs, scores: np.ndarray, weights: np.ndarray) -> Estimate:
     """The weighted share of pairs that the scores put in the right order. A tie counts half."""
-    credits = (1 + np.sign(pairs.of(scores))) / 2
+    credits = (1 + np.sign(pairs.from_scores(scores))) / 2
     by_pair = weighted_mean(credits, pairs.weights(weights), Range.UNIT)
     members = np.r_[pairs.winners, pairs.losers]
     influences = np.bincount(members, np.tile(by_pair.influences, 2), len(scores))

@@ -12,9 +12,9 @@ from scipy import sparse
 
 import kmedist as km
 from kmedist.read import limits
-from kmedist.read.file_list import list_files
-from kmedist.read.open_sheets import sheets_of_file
-from kmedist.read.options import ReadOptions
+from kmedist.read.listing import list_files
+from kmedist.read.raw_table import FormatOptions
+from kmedist.read.sniff import open_file
 
 # In the order that pandas gives categories, so that no code is its donor's number.
 DONORS = sorted(str(i) for i in range(12))
@@ -82,14 +82,14 @@ def test_a_part_of_a_csc_matrix_does_not_load_it_all(tmp_path, monkeypatch):
     matrix = sparse.random(8000, 50, 0.7, "csc", np.float32, 0)
     anndata.AnnData(matrix).write_h5ad(tmp_path / "a.h5ad")
     [file], _ = list_files(tmp_path / "a.h5ad")
-    part = sheets_of_file(file, ReadOptions())[0].parts[1]
+    part = open_file(file, FormatOptions())[0].parts[1]
     tracemalloc.start()
-    columns = part.read(range(3, 50), ())
+    values = part.read_matrix(range(3, 50))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < matrix.data.nbytes / 2
     expected = matrix.toarray()[part.start : part.stop, 3:]
-    np.testing.assert_array_equal(np.column_stack(list(columns.values())), expected)
+    np.testing.assert_array_equal(values, expected)
 
 
 @pytest.mark.parametrize("matrix", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])

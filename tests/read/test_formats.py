@@ -152,10 +152,10 @@ def test_nothing_is_unpickled(tmp_path):
 
 
 def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
-    FRAME.to_excel(tmp_path / "a.xlsx")
-    monkeypatch.setitem(sys.modules, "openpyxl", None)
-    with pytest.raises(km.KmedistError, match="pip install openpyxl"):
-        km.read_bags(tmp_path / "a.xlsx")
+    write_hdf5(tmp_path / "a.h5", ARRAYS)
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    with pytest.raises(km.KmedistError, match="pip install h5py"):
+        km.read_bags(tmp_path / "a.h5")
 
 
 @pytest.mark.parametrize("compression", ["gz", "bz2", "xz", "zst"])

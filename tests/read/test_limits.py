@@ -66,8 +66,8 @@ WRITERS = [hdf5, zarr_array, zarr_chunk, compressed_npy, constant_parquet, workb
 
 @pytest.mark.parametrize("write", [*WRITERS, sparse_cells((10**13, 3)), sparse_cells((3, 10**9))])
 def test_it_is_refused_at_a_limit(write, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "FREE_SWELLING", 2**20)
-    monkeypatch.setattr(limits, "MOST_RATIO", 100)
+    monkeypatch.setattr(limits, "FREE_SWELLING_BYTES", 2**20)
+    monkeypatch.setattr(limits, "MAX_SWELLING_RATIO", 100)
     write(tmp_path / "data")
     with pytest.raises(km.KmedistError, match="limit"):
         km.read_table(tmp_path / "data")

@@ -148,8 +148,8 @@ def test_parts_lose_no_row_even_with_line_breaks_in_quotes(read, small_parts, en
 
 
 def test_limits(read, monkeypatch):
-    monkeypatch.setattr(limits, "FREE_SWELLING", 2**15)
-    monkeypatch.setattr(limits, "LONGEST_LINE", 2**18)
+    monkeypatch.setattr(limits, "FREE_SWELLING_BYTES", 2**15)
+    monkeypatch.setattr(limits, "MAX_LINE_BYTES", 2**18)
     for text, message in (
         (bz2.compress(b"id,x\n" + b"a,1\n" * 2**15), "500 times"),
         (b"id,x\n" + b"1" * 2**20, "line longer"),

@@ -1,1 +1,1 @@
-"""File formats. ``base.py`` says what one is, and ``registry.py`` lists them."""
+"""The file formats. Each opens a file as ``RawTable`` objects; ``registry.py`` lists them."""

@@ -1,153 +1,204 @@
-"""Excel workbooks.
+"""Excel workbooks, through python-calamine.
 
-A worksheet is turned into CSV text, so that titles, units and totals are handled as they are there.
+A worksheet's fields are taken as they would be typed, since one column may mix numbers, numbers
+stored as text, and words. Its titles, units and totals are found as they are in a text file.
 """
 
-import csv
-import io
-import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+import datetime
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetVisibleEnum
 
 from kmedist.errors import DataError, listing
-from kmedist.read.files import File, file_errors
-from kmedist.read.formats.base import FileFormat, Probe, import_extra
-from kmedist.read.formats.delimited.dialect import sniff
-from kmedist.read.formats.delimited.footer import TAIL_BYTES, find_footer
-from kmedist.read.formats.delimited.parts import TextPart, text_sheet
-from kmedist.read.formats.delimited.records import reach_of
+from kmedist.read import limits
+from kmedist.read.files import File, OpenFile, open_content
+from kmedist.read.formats.arrow_types import arrow_batch
+from kmedist.read.formats.header import SAMPLE_ROWS, TextLayout, find_layout
+from kmedist.read.formats.text_rows import Record, data_rows, find_footer, footer_warnings
 from kmedist.read.names import Names, folded
-from kmedist.read.options import ReadOptions
-from kmedist.read.sheets import Part, Sheet
-from kmedist.read.streams import check_swelling, check_whole, seekable
+from kmedist.read.raw_table import FormatOptions, Part, RawTable
 
-# Objects of openpyxl, which is optional.
-Workbook: TypeAlias = Any
-Worksheet: TypeAlias = Any
-
-_FILTERS_LOCK = threading.Lock()
-# An empty row takes as much memory as so many cells.
-_LEAST_CELLS_IN_A_ROW = 16
+# The mark of the container that .xls files, and workbooks with a password, are kept in.
+_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
+# A header is looked for in so many of a worksheet's first rows, to choose among worksheets.
+_HINT_ROWS = 30
+# A row takes at least as much memory as so many fields, even if it is empty.
+_MIN_FIELDS_IN_A_ROW = 16
 
 
 @dataclass
-class WorksheetPart(TextPart):
-    """All the rows of a worksheet, as CSV."""
+class WorksheetPart(Part):
+    """All the data of a worksheet, as text. ``lines`` has each row's position in the worksheet."""
 
-    text: bytes
+    name: str
+    columns: list[pa.Array]
+    lines: list[int]
+    decimal_mark: str | None
 
     def __post_init__(self) -> None:
-        self.n_bytes = len(self.text)
+        self.n_bytes = 8 * len(self.lines) * len(self.columns)
 
-    def content(self) -> bytes:
-        return self.text
+    @property
+    def decimal(self) -> str | None:
+        return self.decimal_mark
 
-    def lines_before(self) -> int:
-        return self.dialect.first_line
+    def read_batch(self, columns: Sequence[int], numbers: Collection[int] = ()) -> pa.RecordBatch:
+        return arrow_batch(self._numbers(j) if j in numbers else self.columns[j] for j in columns)
 
+    def _numbers(self, position: int) -> pa.Array:
+        """Return a column as floats if all its fields are plain numbers or blank, else as text."""
+        column = self.columns[position]
+        if self.decimal != ",":
+            with suppress(pa.ArrowInvalid):
+                return pc.if_else(pc.equal(column, ""), None, column).cast(pa.float64())
+        return column
 
-def _is_workbook(probe: Probe) -> bool:
-    return probe.is_zip and any(member.filename.startswith("xl/") for member in probe.zip_members)
-
-
-def _open(probe: Probe, options: ReadOptions) -> list[Sheet]:
-    openpyxl = import_extra("openpyxl", "excel")
-    file = probe.file
-    size = sum(member.file_size for member in probe.zip_members)
-    check_swelling(file.name, size, file.size)
-    check_whole(file.name, size)
-    with (
-        seekable(file) as content,
-        file_errors(file.name, "an Excel workbook"),
-        _openpyxl_silenced(),
-    ):
-        book = openpyxl.load_workbook(content, read_only=True, data_only=True, keep_links=False)
-        worksheet = book[_choose_worksheet(book, file.name, options)]
-        lines = _as_lines(worksheet, ".", file)
-        as_csv = replace(options, delimiter=",", earlier=options.earlier | {"decimal": None})
-        dialect = sniff(b"".join(lines[:1000]).decode(), file.name, as_csv)
-        if dialect.decimal == ",":
-            # Text cells have decimal commas, so a true number's point would pass for a thousands
-            # separator.
-            lines = _as_lines(worksheet, ",", file)
-    text = b"".join(lines[dialect.first_line :])
-    footer_bytes, doubts = find_footer(text[-TAIL_BYTES:], dialect, "utf-8", file.name)
-    text = text[: len(text) - footer_bytes]
-    parts: list[Part] = [WorksheetPart(file.name, dialect, "utf-8", False, text)] if text else []
-    return [text_sheet(file.name, dialect, parts, doubts, options)]
+    def place(self, row: int) -> str:
+        return f"{self.name}, line {self.lines[row] + 1}"
 
 
-@contextmanager
-def _openpyxl_silenced() -> Iterator[None]:
-    """Hide openpyxl's warnings of styles and extensions, which do not concern the values."""
-    # The filters belong to the process, so threads that overlapped would restore one another's.
-    with _FILTERS_LOCK, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="openpyxl")
-        yield
+def is_workbook(opened: OpenFile) -> bool:
+    if opened.magic.startswith(_COMPOUND_FILE):
+        return True
+    return any(member.startswith("xl/") for member in opened.member_sizes)
 
 
-def _choose_worksheet(book: Workbook, name: str, options: ReadOptions) -> str:
-    """The worksheet that is named, or the only one with data, or with the columns asked for."""
-    first_cells = {worksheet.title: _first_cells(worksheet) for worksheet in book.worksheets}
+def open_workbook(opened: OpenFile, options: FormatOptions) -> list[RawTable]:
+    """Read the worksheet that holds the data, or each that ``options.entry`` matches."""
+    file = opened.file
+    n_bytes = sum(opened.member_sizes.values()) or file.size
+    limits.check_swelling(file.name, n_bytes, file.size)
+    limits.check_whole(file.name, n_bytes)
+    with open_content(file, "an Excel workbook") as content:
+        book = CalamineWorkbook.from_filelike(content)
+        worksheets = _choose_worksheets(book, file.name, options)
+        grids = {worksheet.name: _read_grid(worksheet, file) for worksheet in worksheets}
+    if len(grids) == 1:
+        return [_table(grid, file.name, options) for grid in grids.values()]
+    tables = []
+    for title, grid in grids.items():
+        table = _table(grid, f"{file.name}/{title}", options)
+        table.path = title
+        tables.append(table)
+    return tables
+
+
+def _choose_worksheets(
+    book: CalamineWorkbook, name: str, options: FormatOptions
+) -> list[CalamineSheet]:
+    """Load the worksheets that are named; or else the one with data, or the columns asked for."""
+
+    def load(titles: Sequence[str]) -> list[CalamineSheet]:
+        worksheets = (book.get_sheet_by_name(title, load_merged_cells=True) for title in titles)
+        filled = [worksheet for worksheet in worksheets if worksheet.height]
+        if not filled:
+            raise DataError(f"{name} is empty. Give a table.")
+        return filled
+
     if options.entry is not None:
-        title = Names(first_cells).find(options.entry)
-        if title is None:
+        titles = Names(book.sheet_names).matching(options.entry)
+        if not titles:
             raise DataError(
-                f"{name} has no worksheet {options.entry!r}, only {listing(first_cells)}."
+                f"{name} has no worksheet {options.entry!r}, only {listing(book.sheet_names)}."
             )
-        return title
-    n_hints = {title: len(cells & options.hints) for title, cells in first_cells.items() if cells}
-    if not n_hints:
-        raise DataError(f"{name} is empty. Give a table.")
-    best = [title for title, count in n_hints.items() if count == max(n_hints.values())]
+        return load(titles)
+    visible = {
+        each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible
+    }
+
+    def merit(worksheet: CalamineSheet) -> tuple[int, bool]:
+        first_rows = worksheet.to_python(nrows=_HINT_ROWS)
+        words = {folded(_as_typed(value, ".")) for row in first_rows for value in row}
+        return len(words & options.hints), worksheet.name in visible
+
+    merits = [(merit(worksheet), worksheet) for worksheet in load(book.sheet_names)]
+    highest = max(own for own, _ in merits)
+    best = [worksheet for own, worksheet in merits if own == highest]
     if len(best) > 1:
         raise DataError(
-            f"{name} has the worksheets {listing(best)}. Choose one with entry= (--entry), or save "
-            "it on its own."
+            f"{name} has the worksheets {listing(each.name for each in best)}. Choose one with "
+            "entry= (--entry), or all with '*'."
         )
-    return best[0]
+    return best
 
 
-def _first_cells(worksheet: Worksheet) -> set[str]:
-    rows = worksheet.iter_rows(max_row=30, values_only=True)
-    return {folded(str(cell)) for row in rows for cell in row if cell is not None}
+def _read_grid(worksheet: CalamineSheet, file: File) -> list[list[Any]]:
+    """Read a worksheet's values from its first row and column on, with merged ranges filled in."""
+    last_row, last_column = worksheet.end or (0, 0)
+    # One value far to the right, or far down, costs the file nothing.
+    n_bytes = 8 * (last_row + 1) * max(last_column + 1, _MIN_FIELDS_IN_A_ROW)
+    limits.check_swelling(file.name, n_bytes, file.size)
+    limits.check_whole(file.name, n_bytes)
+    grid: list[list[Any]] = worksheet.to_python(skip_empty_area=False, preserve_errors=True)
+    for (top, left), (bottom, right) in worksheet.merged_cell_ranges:
+        if top > last_row or left > last_column:
+            continue
+        first_row = grid[top]
+        # A title or a remark is merged across the table, and must not fill a row like data.
+        is_alone = not any(value != "" for value in (*first_row[:left], *first_row[left + 1 :]))
+        stop = left + 1 if is_alone else min(right, last_column) + 1
+        for row in grid[top : bottom + 1]:
+            row[left:stop] = [first_row[left]] * (stop - left)
+    return grid
 
 
-def _as_lines(worksheet: Worksheet, decimal: str, file: File) -> list[bytes]:
-    """A line of CSV for each row, so that a line's number is the row's."""
-
-    def written(cell: object) -> str:
-        if cell is None:
-            return ""
-        if isinstance(cell, float):
-            return str(cell).replace(".", decimal)
-        return " ".join(str(cell).splitlines())
-
-    # The size that a file declares is often wrong.
-    worksheet.reset_dimensions()
-    rows = []
-    n_cells = 0
-    for row in worksheet.iter_rows(values_only=True):
-        # One cell far to the right, or far down, costs the file nothing.
-        n_cells += max(len(row), _LEAST_CELLS_IN_A_ROW)
-        check_swelling(file.name, 8 * n_cells, file.size)
-        rows.append([written(cell) for cell in row])
-    width = max(map(reach_of, rows), default=0)
-    check_swelling(file.name, width * len(rows), file.size)
-    check_whole(worksheet.title, width * len(rows))
-    padding = [""] * width
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows((row + padding)[:width] for row in rows)
-    return text.getvalue().encode().splitlines(keepends=True)
+def _as_typed(value: Any, decimal: str) -> str:
+    """Write a value as text. A float is written with all its digits, so nothing is lost."""
+    if isinstance(value, float):
+        is_whole = value.is_integer() and abs(value) < 1e16
+        return str(int(value)) if is_whole else repr(value).replace(".", decimal)
+    if isinstance(value, str):
+        return " ".join(value.splitlines()).strip()
+    if isinstance(value, CellError):
+        return value.value
+    if type(value) is datetime.date:
+        # A time that falls on midnight comes as a date, and is written like the others.
+        return f"{value} 00:00:00"
+    return str(value)
 
 
-FORMAT = FileFormat(
-    name="excel",
-    extensions=("xlsx", "xlsm"),
-    recognises=_is_workbook,
-    open=_open,
-    options=("entry", "header", "names"),
-)
+def _records(grid: list[list[Any]], decimal: str) -> list[Record]:
+    """Write out the rows that hold anything, as far to the right as any does."""
+    rows = (
+        Record(i, i + 1, [_as_typed(value, decimal) for value in row]) for i, row in enumerate(grid)
+    )
+    filled = [row for row in rows if any(row.fields)]
+    width = max((row.reach for row in filled), default=0)
+    for row in filled:
+        del row.fields[width:]
+    return filled
+
+
+def _table(grid: list[list[Any]], name: str, options: FormatOptions) -> RawTable:
+    rows = _records(grid, ".")
+    layout = find_layout(rows[: SAMPLE_ROWS + (options.header or 0)], name, options)
+    if layout.decimal == ",":
+        # Numbers stored as text have decimal commas, so a true number's point would pass for a
+        # thousands separator.
+        rows = _records(grid, ",")
+    width = len(layout.columns)
+    rows = data_rows(
+        (row for row in rows if row.start >= layout.first_line), width, layout.header_rows
+    )
+
+    def parts_above(last: Record) -> list[Part]:
+        return _parts([row for row in rows if row.start < last.start], name, layout)
+
+    footer = find_footer(rows[1:], width, parts_above, name)
+    layout.warnings += footer_warnings(footer, name)
+    parts = parts_above(footer[0]) if footer else _parts(rows, name, layout)
+    return layout.to_table(name, parts, options)
+
+
+def _parts(rows: list[Record], name: str, layout: TextLayout) -> list[Part]:
+    if not rows:
+        return []
+    columns = [
+        pa.array([row.fields[j] for row in rows], pa.string()) for j in range(len(layout.columns))
+    ]
+    return [WorksheetPart(name, columns, [row.start for row in rows], layout.decimal)]
