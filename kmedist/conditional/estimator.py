@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
-import dask.array as da
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.base import RegressorMixin
@@ -13,35 +12,32 @@ from sklearn.utils import Tags
 
 from kmedist.compute.execution import compute
 from kmedist.conditional.distributions import ConditionalDistributions
-from kmedist.conditional.examples import as_examples, labelled_rows
-from kmedist.conditional.fit import fit_conditional
-from kmedist.conditional.machine import ConditionalMachine
-from kmedist.conditional.options import (
-    MOST_NARROW_COLUMNS,
+from kmedist.conditional.examples import Examples, TrainingSet, embed_lazily
+from kmedist.conditional.fit_options import (
+    MAX_NARROW_COLUMNS,
     FitOptions,
     candidate_kernels,
     choose_features,
     is_auto,
 )
-from kmedist.conditional.queries import TrainingRows
-from kmedist.data import Collection, Embeddings
+from kmedist.conditional.fitting import fit_conditional
+from kmedist.conditional.machine import ConditionalMachine
+from kmedist.conditional.weights import TrainingRows
+from kmedist.data import Collection
 from kmedist.data.bag_table import Header
 from kmedist.data.collection import inputs_of
 from kmedist.data.recipes import preprocessor_of
-from kmedist.data.rows import Rows, in_blocks
+from kmedist.data.rows import Rows
 from kmedist.data.space import Space, conform
-from kmedist.data.table import Table
 from kmedist.embedding.space_fitting import refuse_views, warn_of_poor_features
 from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed
+from kmedist.kernels import Kernel
 from kmedist.kernels.features.feature_map import is_exact
 from kmedist.model_selection.splits import inner_groups
 from kmedist.model_selection.training_digests import TrainingDigests
 from kmedist.models.base import Model
 from kmedist.models.mean_embedding import MeanEmbedding
-from kmedist.read.inputs import as_table
-from kmedist.read.raw_frames import read_if_raw
 from kmedist.store.generation import Generation
-from kmedist.store.scratch import materialize
 from kmedist.tasks.targets import label_names
 from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
 
@@ -50,11 +46,11 @@ _STORED = ("regularization_", "error_", "level2_error_", "recipe_", "outputs_", 
 
 
 class ConditionalEmbedding(RegressorMixin, Model):
-    """The whole distribution of y at any x, as the training responses weighted by
-    w(x) = (G + nεI)⁻¹ k(x).
+    """Predict the whole distribution of y at any x, by a conditional mean embedding.
 
-    An x may be a row, a bag or a Gaussian. Whatever is "auto" is chosen by the pinball loss on
-    held-out training rows.
+    The distribution at x is the training responses, weighted by w(x) = (G + nεI)⁻¹ k(x), where G is
+    the inputs' Gram matrix. An x may be a row, a bag or a Gaussian. Whatever is "auto" is chosen by
+    the pinball loss on held-out training rows.
 
     Parameters
     ----------
@@ -99,10 +95,10 @@ class ConditionalEmbedding(RegressorMixin, Model):
     ((2, 3), [True, False])
     """
 
-    # What turns bags and Gaussians into rows. A model of single rows has none.
-    _embedding: MeanEmbedding | None
+    # Whether the machine's rows are embeddings of bags or Gaussians, and not a table's own.
+    _takes_bags: bool
     _training: TrainingRows | None
-    # Hashes by which training rows are kept out of a test. An older store has none.
+    # Hashes by which training rows are kept out of a test. A stored model may have none.
     training_digests_: TrainingDigests | None
 
     def __init__(
@@ -158,72 +154,84 @@ class ConditionalEmbedding(RegressorMixin, Model):
             Rows that stay together when some are held out. For windows of a series, the default
             is runs of time.
         """
-        return self._fit_rows(self._validate_data(X, y, sample_weight, groups))
+        return self._fit_prepared(self._prepare(X, y, sample_weight, groups))
 
     def predict_distribution(self, X: DataLike) -> ConditionalDistributions:
-        """One object for all the queries, with ``mean``, ``var``, ``cov``, ``moment``, ``expect``,
-        ``probability``, ``cdf``, ``pdf``, ``quantile``, ``interval``, ``sample``, ``weights`` and
-        ``diagnostics``.
+        """Predict the distribution of y at each query, as one lazy object.
 
-        It is lazy. A query that is far from the training data gets the distribution of all the
-        responses and an infinite interval, and the methods warn of it. Under a kernel without a
-        lengthscale, one that is only beyond the training range keeps its extrapolated trend.
+        It has ``mean``, ``var``, ``cov``, ``moment``, ``expect``, ``probability``, ``cdf``,
+        ``pdf``, ``quantile``, ``interval``, ``sample``, ``weights`` and ``diagnostics``.
+
+        A query that is far from the training data gets the distribution of all the responses and an
+        infinite interval, and the methods warn of it. Under a kernel without a lengthscale, a query
+        that is only beyond the training range keeps its extrapolated trend.
         """
-        return self._distributions_at(self._rows_of(X))
+        return self._distributions_at(self._rows_of(self._open(X)))
 
     def predict(self, X: DataLike) -> np.ndarray:
-        """The conditional means, as (q,) or (q, k)."""
+        """Predict the conditional means, as (q,) or (q, k)."""
         return self.predict_distribution(X).mean()
 
     def score(
         self, X: DataLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """R² of the means. ``y`` defaults to ``X.labels``."""
-        X = read_if_raw(X, self)
-        rows, _ = labelled_rows(X, as_examples(X), self.predict(X), y, sample_weight)
-        return float(r2_score(compute(rows.y), rows.x, sample_weight=compute(rows.weights)))
+        """Compute the R² of the predicted means. ``y`` defaults to ``X.labels``."""
+        examples = self._open(X)
+        means = self._distributions_at(self._rows_of(examples)).mean()
+        rows = examples.labelled_rows(means, y, sample_weight)
+        return float(r2_score(compute(rows.y), means, sample_weight=compute(rows.weights)))
 
-    def _validate_data(
+    def _prepare(
         self,
         X: DataLike,
         y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
-    ) -> Rows:
-        """The first half of ``fit``: settle how examples become rows, and give those of X."""
+    ) -> TrainingSet:
+        """Do the first half of ``fit``: open the input, and turn its examples into rows."""
         self._check_switches()
-        examples = as_examples(X)
-        if isinstance(examples, Table):
-            if not is_auto(self.level2) or not is_auto(self.level2_features):
-                raise OptionError(
-                    "Rows have no level 2. Leave level2 and level2_features at 'auto'."
-                )
-            refuse_views(self.features, "A model of single rows", "Leave features at 'auto'.")
-            self._embedding = None
-            self._columns = examples.columns
-            self._rows_are_cheap = True
-            x = examples.values
+        examples = Examples.from_input(X)
+        embedding = None
+        if examples.table is not None:
+            self._check_options_for_rows()
+            x = examples.table.values
         else:
-            if self.features is None or is_exact(self.features):
-                raise OptionError(
-                    "Bags and Gaussians go through a feature map here. Leave features at 'auto'."
-                )
-            refuse_views(self.level2_features, "Level 2", "Leave level2_features at 'auto'.")
-            self._embedding = MeanEmbedding(
+            self._check_options_for_bags()
+            embedding = MeanEmbedding(
                 self.kernel, self.features, random_state=self.random_state, dtype=self.dtype
+            ).fit(examples.data)
+            x = embed_lazily(examples.as_bags(), embedding.space_)
+        if groups is None and isinstance(examples.data, Collection):
+            groups = inner_groups(examples.data)
+        responses = examples.responses(y)
+        rows = examples.labelled_rows(x, responses, sample_weight, groups)
+        return TrainingSet(
+            examples=examples,
+            rows=rows,
+            embedding=embedding,
+            outputs=label_names(examples.data, y, rows.y.shape[1]),
+            is_flat=responses.ndim == 1,
+            input_paths=inputs_of(X, y, sample_weight),
+        )
+
+    def _validate_data(self, X: DataLike) -> Rows:
+        self._prepared = self._prepare(X)
+        return self._prepared.rows
+
+    def _fit_rows(self, rows: Rows) -> Self:
+        return self._fit_prepared(replace(self._prepared, rows=rows))
+
+    def _check_options_for_rows(self) -> None:
+        if not is_auto(self.level2) or not is_auto(self.level2_features):
+            raise OptionError("Rows have no level 2. Leave level2 and level2_features at 'auto'.")
+        refuse_views(self.features, "A model of single rows", "Leave features at 'auto'.")
+
+    def _check_options_for_bags(self) -> None:
+        if self.features is None or is_exact(self.features):
+            raise OptionError(
+                "Bags and Gaussians go through a feature map here. Leave features at 'auto'."
             )
-            self._rows_are_cheap = isinstance(examples, Embeddings) and examples.is_cheap_to_read
-            x = self._embedding.fit(examples)._lazily(examples)
-        # Bags of one point each are a table, which knows nothing of their times.
-        source = X if isinstance(X, Collection) else examples
-        if groups is None and isinstance(source, Collection):
-            groups = inner_groups(source)
-        rows, self._is_flat = labelled_rows(X, examples, x, y, sample_weight, groups)
-        self.recipe_ = examples.recipe
-        self.outputs_ = label_names(examples, y, rows.y.shape[1])
-        self._training_paths = inputs_of(X, y, sample_weight)
-        self._training_location = getattr(examples, "location", None)
-        return rows
+        refuse_views(self.level2_features, "Level 2", "Leave level2_features at 'auto'.")
 
     def _check_switches(self) -> None:
         switches: dict[str, object] = {"normalize": self.normalize, "calibrate": self.calibrate}
@@ -233,63 +241,67 @@ class ConditionalEmbedding(RegressorMixin, Model):
             if not isinstance(value, bool | np.bool_):
                 raise OptionError(f"{name} must be True or False, not {value!r}.")
 
-    def _fit_rows(self, rows: Rows) -> Self:
-        """The second half of ``fit``, on the rows of ``_validate_data``, perhaps reweighted."""
-        if not isinstance(rows.x, da.Array):
-            return self._fit(rows, rows)
-        loading = materialize(
-            in_blocks(rows.x), self._rows_are_cheap, self._training_location, "Loading"
-        )
-        with loading as (values, _):
-            return self._fit(replace(rows, x=values), rows)
+    def _fit_prepared(self, training: TrainingSet) -> Self:
+        """Do the second half of ``fit``. Scoring reweights the rows between the halves."""
+        with training.loaded_rows() as rows:
+            summary = rows.summary()
+            options = self._options(training, summary.count)
+            fit = fit_conditional(rows, summary, self._kernels(options, rows.x.shape[1]), options)
+            self.training_digests_ = TrainingDigests.from_rows(rows)
+        basis = fit.machine.basis
+        # A small table's automatic basis is already as large as helps, so the advice would not.
+        if not (options.is_in_memory and options.are_features_automatic):
+            warn_of_poor_features(basis.settings, fit.error)
 
-    def _fit(self, rows: Rows, lasting_rows: Rows) -> Self:
-        """Fit to ``rows``. ``lasting_rows`` are the same, in a form that outlives the fit."""
-        summary = rows.summary()
-        n_columns = rows.x.shape[1]
-        options = self._options(summary.count, n_columns, len(summary.mean))
-        kernel = self.level2 if options.are_embeddings else self.kernel
-        kernels = candidate_kernels(kernel, options, n_columns)
-        if self.normalize and not options.are_embeddings and kernels[0].embeds_as_mean:
+        self.regularization_ = float(fit.regularization)
+        self.recipe_ = training.examples.data.recipe
+        self.outputs_ = training.outputs
+        self._is_flat = training.is_flat
+        self._training_paths = training.input_paths
+        # The loaded rows are gone once the fit ends, so ``weights()`` reads the given ones again.
+        self._training = None if fit.training is None else replace(fit.training, rows=training.rows)
+        self._takes_bags = training.embedding is not None
+        if training.embedding is None:
+            self.error_ = fit.error
+            self.level2_error_ = 0.0
+            columns = training.examples.data.columns
+            preprocessor = preprocessor_of(self.recipe_)
+            space = Space(basis.kernel, None, columns, rows.x.shape[1], preprocessor=preprocessor)
+        else:
+            self.error_ = training.embedding.error_
+            self.level2_error_ = fit.error
+            space = training.embedding.space_
+        self._set_fitted(fit.machine, space)
+        return self
+
+    def _kernels(self, options: FitOptions, n_columns: int) -> list[Kernel]:
+        """List the kernels between rows that the fit compares."""
+        if options.are_embeddings:
+            return candidate_kernels(self.level2, options, n_columns)
+        kernels = candidate_kernels(self.kernel, options, n_columns)
+        if self.normalize and kernels[0].embeds_as_mean:
             raise OptionError(
                 "A linear kernel's weights need not sum to anything. "
                 "Use Polynomial(degree=1), which has a constant."
             )
-        fit = fit_conditional(rows, summary, kernels, options)
-        basis = fit.machine.basis
-        # A small table's automatic basis is already as large as helps, so the advice would not.
-        if not (options.is_small and options.are_features_automatic):
-            warn_of_poor_features(basis.settings, fit.error)
+        return kernels
 
-        self.regularization_ = float(fit.regularization)
-        self._training = None if fit.training is None else replace(fit.training, rows=lasting_rows)
-        if self._embedding is None:
-            self.error_ = fit.error
-            self.level2_error_ = 0.0
-            preprocessor = preprocessor_of(self.recipe_)
-            space = Space(basis.kernel, None, self._columns, n_columns, preprocessor=preprocessor)
-        else:
-            self.error_ = self._embedding.error_
-            self.level2_error_ = fit.error
-            space = self._embedding.space_
-        self.training_digests_ = TrainingDigests.from_rows(rows)
-        self._adopt(fit.machine, space)
-        return self
-
-    def _options(self, n_rows: int, n_columns: int, n_responses: int) -> FitOptions:
-        """The parameters, checked and settled for a fit of this size."""
-        embedding = self._embedding
+    def _options(self, training: TrainingSet, n_rows: int) -> FitOptions:
+        """Check the parameters, and settle them for ``n_rows`` rows that have any weight."""
+        embedding = training.embedding
+        n_columns = training.rows.x.shape[1]
+        n_responses = training.rows.y.shape[1]
         asked_features = self.features if embedding is None else self.level2_features
-        features, is_small = choose_features(asked_features, n_rows)
+        features, is_in_memory = choose_features(asked_features, n_rows)
         is_automatic = all(map(is_auto, (self.kernel, self.features, self.regularization)))
-        is_narrow_table = embedding is None and n_columns <= MOST_NARROW_COLUMNS
+        is_narrow_table = embedding is None and n_columns <= MAX_NARROW_COLUMNS
         dtype = check_dtype(self.dtype)
         regularization = None
         if not is_auto(self.regularization):
             regularization = check_positive("regularization", self.regularization)
         return FitOptions(
             features=features,
-            is_small=is_small,
+            is_in_memory=is_in_memory,
             are_features_automatic=is_auto(asked_features),
             tries_neighbours=is_automatic and is_narrow_table and bool(self.normalize),
             regularization=regularization,
@@ -297,7 +309,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
             normalize=bool(self.normalize),
             calibrate=bool(self.calibrate),
             seed=check_seed(self.random_state),
-            dtype="float64" if is_small and is_auto(asked_features) else dtype,
+            dtype="float64" if is_in_memory and is_auto(asked_features) else dtype,
             bandwidths=self._checked_bandwidths(n_responses),
             are_embeddings=embedding is not None,
             are_bounded=embedding is not None and embedding.kernel_.has_lengthscale,
@@ -325,30 +337,34 @@ class ConditionalEmbedding(RegressorMixin, Model):
             state["_training"] = None
         return state
 
-    def _adopt(self, machine: ConditionalMachine, space: Space) -> None:
+    def _set_fitted(self, machine: ConditionalMachine, space: Space) -> None:
         """Set the attributes that follow from a machine, whether it was fitted or loaded."""
         self._machine = machine
         self._adopt_space(space)
         self.detrend_ = machine.readout.trend is not None
         self.bandwidth_ = float(machine.bandwidths[0]) if self._is_flat else machine.bandwidths
-        if self._embedding is None:
+        if self._takes_bags:
+            self.level2_ = machine.basis.kernel
+        else:
             self.features_ = machine.basis.settings
             self.level2_ = None
-        else:
-            self.level2_ = machine.basis.kernel
 
-    def _rows_of(self, X: DataLike) -> Array:
-        """New examples as the rows that the machine takes: their values, or their embeddings."""
+    def _open(self, X: DataLike) -> Examples:
+        """Open new examples, reading a raw frame as the training data was read."""
         self._require_fitted()
-        if self._embedding is not None:
-            return self._embedding._lazily(X)
-        table = as_table(X, self)
-        if table is None:
+        return Examples.from_input(X, like=self)
+
+    def _rows_of(self, examples: Examples) -> Array:
+        """Give the lazy rows that the machine takes: a table's values, or bags' embeddings."""
+        name = type(self).__name__
+        if self._takes_bags:
+            return embed_lazily(conform(examples.as_bags(), self.space_, name), self.space_)
+        if examples.table is None:
             raise DataError(
                 "This model was fitted on single rows, so it cannot take bags. "
                 "Give a table, or fit on bags."
             )
-        return conform(table, self.space_, type(self).__name__).values
+        return conform(examples.table, self.space_, name).values
 
     def _distributions_at(self, x: Array) -> ConditionalDistributions:
         return ConditionalDistributions(
@@ -360,7 +376,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
         space_attributes, space_arrays = self.space_.header()
         attributes |= space_attributes
         attributes |= {name.strip("_"): getattr(self, name) for name in _STORED}
-        attributes["on_bags"] = self._embedding is not None
+        attributes["on_bags"] = self._takes_bags
         if self.training_digests_ is not None:
             digest_attributes, digest_arrays = self.training_digests_.header()
             attributes |= digest_attributes
@@ -372,11 +388,5 @@ class ConditionalEmbedding(RegressorMixin, Model):
             setattr(self, name, stored.attributes[name.strip("_")])
         self._training = None
         self.training_digests_ = TrainingDigests.from_store(stored)
-        if stored.attributes["on_bags"]:
-            self._embedding = MeanEmbedding()
-            self._embedding._restore(stored)
-            space = self._embedding.space_
-        else:
-            self._embedding = None
-            space = Space.from_store(stored)
-        self._adopt(ConditionalMachine.from_store(stored), space)
+        self._takes_bags = stored.attributes["on_bags"]
+        self._set_fitted(ConditionalMachine.from_store(stored), Space.from_store(stored))

@@ -1,4 +1,4 @@
-"""A fitted conditional embedding: its answers for rows of x in memory, and its stored form."""
+"""A fitted conditional embedding: how it answers queries in memory, and how it is stored."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -6,27 +6,30 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from kmedist.conditional.basis import Basis
-from kmedist.conditional.designs import PROBES
+from kmedist.conditional.basis import Basis, ProductFeatures
+from kmedist.conditional.far_queries import Ranges, Support
 from kmedist.conditional.neighbours import N_NEIGHBOURS, Neighbours
-from kmedist.conditional.products import ProductFeatures
-from kmedist.conditional.ranges import Ranges
 from kmedist.conditional.readout import Correction, Readout, Statistic
-from kmedist.conditional.support import Support
+from kmedist.conditional.regression import N_PROBES
 from kmedist.data.bag_table import Header
 from kmedist.data.space import map_header, read_map
 from kmedist.kernels import Kernel
 from kmedist.kernels.weighted_sample import Atoms
 from kmedist.store.generation import Generation
 
+# The coverages at which intervals are calibrated. Stored margins have a row for each.
+COVERAGES = np.r_[np.arange(1, 100) / 100, 0.995, 0.999]
+
 _PREFIX = "conditional_"
-_NEIGHBOURS = ("x", "y", "weights", "units", "prior")
+_NEIGHBOUR_ARRAYS = ("x", "y", "weights", "units", "prior")
 
 
 class Answers(NamedTuple):
-    """An answer for each query, which queries are far, and which of those are unsupported.
+    """An answer for each of q queries, and two (q,) masks.
 
-    A model that normalises answers an unsupported query with the marginal distribution.
+    A query ``is_far`` if it is unlike the training data. A far query also ``is_unsupported`` unless
+    the model can extrapolate to it, and a model that normalises then answers it with the marginal
+    distribution.
     """
 
     values: np.ndarray
@@ -36,7 +39,7 @@ class Answers(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ConditionalMachine:
-    """All that it takes to answer queries. It is what travels to the workers, and is stored."""
+    """All that it takes to answer queries. This is what travels to workers, and is stored."""
 
     basis: Basis
     support: Support
@@ -54,8 +57,8 @@ class ConditionalMachine:
     is_integer: np.ndarray
     neighbours: Neighbours | None = None
     # Whether far queries get unbounded intervals, and extrapolated ones the marginal's spread.
-    # It is false for a model stored in format 1 or 2.
-    doubts_far_queries: bool = True
+    # Every fit sets it, but a stored model may not have it.
+    guards_far_queries: bool = True
 
     @property
     def width(self) -> int:
@@ -63,24 +66,25 @@ class ConditionalMachine:
         return max(*self.readout.coef.shape, len(self.readout.masses))
 
     def apply(self, x: np.ndarray, *arguments: np.ndarray, statistic: Statistic) -> Answers:
-        """A statistic of the distribution at each query."""
+        """Compute ``statistic(sample, *arguments)`` for the distributions at (q, d) queries."""
         values = self.basis(x)
-        is_far, is_unsupported = self._flag(x, values)
+        is_far, is_unsupported = self._find_far(x, values)
         answers = self.readout.apply(
             values,
             is_unsupported,
             statistic,
             *arguments,
             correction=self.correction(x),
-            is_extrapolated=is_far & ~is_unsupported & self.doubts_far_queries,
+            is_extrapolated=is_far & ~is_unsupported & self.guards_far_queries,
         )
         return Answers(answers, is_far, is_unsupported)
 
     def correction(self, x: np.ndarray) -> Correction | None:
+        """Make the neighbours' correction of (q, d) queries, if the model has neighbours."""
         return None if self.neighbours is None else self.neighbours.correction(x, self.basis)
 
     def diagnose(self, x: np.ndarray) -> Answers:
-        """The sum, negative share and effective sample size of each query's raw weights."""
+        """Compute the sum, negative share and effective size of the raw weights, as (q, 3)."""
         values = self.basis(x)
         correction = self.correction(x)
         weights = self.readout.weights(values, correction)
@@ -91,17 +95,17 @@ class ConditionalMachine:
         else:
             # Random projections of the training rows' weights have about the same norm.
             corrected = values if correction is None else values - correction.values
-            sketch = corrected @ self.readout.extras[:, -PROBES:] / PROBES**0.5
+            sketch = corrected @ self.readout.extras[:, -N_PROBES:] / N_PROBES**0.5
         squares = np.einsum("ij,ij->i", sketch, sketch)
         if correction is not None:
             # The landmarks spread their weight so widely that it barely overlaps the neighbours'.
             squares += correction.shares.power(2).sum(axis=1)
         with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
             figures = np.c_[sums, negative / (sums + 2 * negative), sums**2 / squares]
-        return Answers(np.nan_to_num(figures, posinf=0), *self._flag(x, values))
+        return Answers(np.nan_to_num(figures, posinf=0), *self._find_far(x, values))
 
-    def _flag(self, x: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which queries are far, and which are unsupported, given their basis values."""
+    def _find_far(self, x: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Mark the far and the unsupported among (q, d) queries with (q, m) basis values."""
         is_unsteady = self.readout.is_unsteady(values @ self._coef_sums)
         is_unsupported = self.support.excludes(x) | is_unsteady
         if self.ranges is None:
@@ -109,7 +113,7 @@ class ConditionalMachine:
         is_far = is_unsupported | self.ranges.excludes(x)
         # Ranges have axes only for embeddings under a kernel with a lengthscale.
         extrapolates = not self.basis.kernel.has_lengthscale and self.ranges.axes is None
-        if self.doubts_far_queries and self.readout.trend is None:
+        if self.guards_far_queries and self.readout.trend is None:
             # Weights alone cannot leave the responses' range. They would pile up at its end.
             extrapolates = False
         return is_far, is_unsupported if extrapolates else is_far
@@ -119,7 +123,7 @@ class ConditionalMachine:
         return self.readout.coef.sum(axis=1)
 
     def header(self) -> Header:
-        """The attributes and arrays that ``from_store`` reads back."""
+        """Give the attributes and arrays to store, which ``from_store`` reads back."""
         basis = self.basis
         readout = self.readout
         parts = {
@@ -128,7 +132,7 @@ class ConditionalMachine:
             "extras": readout.extras,
             "mean": readout.mean,
             "masses": readout.masses,
-            "least_sum": readout.least_sum,
+            "least_sum": readout.min_sum,
             "atoms": _stacked(readout.atoms),
             "marginal": _stacked(readout.marginal),
             **vars(self.support),
@@ -144,7 +148,9 @@ class ConditionalMachine:
         if self.ranges is not None:
             parts |= vars(self.ranges)
         if self.neighbours is not None:
-            parts |= {f"neighbour_{name}": getattr(self.neighbours, name) for name in _NEIGHBOURS}
+            parts |= {
+                f"neighbour_{name}": getattr(self.neighbours, name) for name in _NEIGHBOUR_ARRAYS
+            }
             parts["neighbour_axes"] = self.neighbours.axes
             parts["neighbour_offsets"] = self.neighbours.offsets
         attributes, arrays = map_header(basis.features, f"{_PREFIX}features")
@@ -156,7 +162,7 @@ class ConditionalMachine:
             "dtype": basis.dtype,
             "exact": basis.is_exact,
             "normalize": readout.normalize,
-            "doubts_far_queries": self.doubts_far_queries,
+            "doubts_far_queries": self.guards_far_queries,
         }
         if self.neighbours is not None:
             attributes["conditional"]["neighbours"] = N_NEIGHBOURS
@@ -164,6 +170,8 @@ class ConditionalMachine:
 
     @classmethod
     def from_store(cls, stored: Generation) -> Self:
+        """Read the machine from a stored model."""
+
         def read(name: str) -> np.ndarray:
             return stored.arrays[_PREFIX + name].read()
 
@@ -191,13 +199,13 @@ class ConditionalMachine:
             mean=read("mean"),
             marginal=Atoms(*read("marginal")),
             masses=read("masses"),
-            least_sum=read("least_sum"),
+            min_sum=read("least_sum"),
             normalize=settings["normalize"],
         )
         gaps = read_optional("gaps")
         neighbours = None
         if "neighbours" in settings:
-            parts = {name: read(f"neighbour_{name}") for name in _NEIGHBOURS}
+            parts = {name: read(f"neighbour_{name}") for name in _NEIGHBOUR_ARRAYS}
             neighbours = Neighbours(
                 **parts,
                 axes=read_optional("neighbour_axes"),
@@ -214,7 +222,7 @@ class ConditionalMachine:
             shares=read_optional("shares"),
             is_integer=read("whole"),
             neighbours=neighbours,
-            doubts_far_queries=settings.get("doubts_far_queries", False),
+            guards_far_queries=settings["doubts_far_queries"],
         )
 
 

@@ -4,7 +4,10 @@ Landmarks cannot follow detail that is finer than their spacing, such as one day
 share a_j for each neighbour, a query's weights w(x) become w(x) + Σ a_j (e_j − w(x_j)), where e_j
 puts all the weight on row j. They stay linear in the responses, and their sum stays near 1.
 
-The neighbours that a model keeps are blends of rows, and stand in for the rows above.
+A stored model must hold no row, so its neighbours are *blends*: weighted means of a row and its
+nearest others. Means of disjoint groups, as landmarks are, would lose the fine detail, so blends
+overlap. Overlapping means with known shares could be solved for the rows. The shares are therefore
+random, and neither they nor their seed is stored.
 """
 
 from dataclasses import dataclass, replace
@@ -16,32 +19,51 @@ from scipy import optimize, sparse
 from scipy.spatial import KDTree
 
 from kmedist.conditional.basis import Basis
-from kmedist.conditional.blends import blend_shares, decorrelating_axes, response_offsets
-from kmedist.conditional.ranges import drawn_in
+from kmedist.conditional.far_queries import clip_wild_values
 from kmedist.conditional.readout import Correction
 from kmedist.data.rows import Rows, tiles
 from kmedist.kernels.distances import in_lengthscales
 from kmedist.kernels.features.feature_map import DropsCaches
+from kmedist.kernels.lengthscale import column_spreads
+from kmedist.kernels.microaggregation import MIN_GROUP_ROWS
+from kmedist.kernels.weighted_sample import neighbourly_order
 
 # Stored models depend on these two.
 N_NEIGHBOURS = 32
 _EDGE_ROWS = 4
-MIN_BLENDS = 3 * N_NEIGHBOURS
+_MIN_BLENDS = 3 * N_NEIGHBOURS
 # Each round finds the neighbours again, and then moves the units by a bounded step.
 _MAX_ROUNDS_ON_ROWS = 8
 _ROUNDS_ON_BLENDS = 2
-_EVALUATIONS = 8
+_MAX_EVALUATIONS = 8
 # The rounds on rows end once one takes less than so many percent off the loss.
 _SETTLED = 0.5
-# Powers of e.
+# The natural logarithms of one round's factors on the units, and of the prior.
 _STEP_RANGE = (-1.2, 1.2)
 _PRIOR_RANGE = (-8.0, 8.0)
 # In units. Squared distances up to its square are finite, and so are their squares.
-_FARTHEST = 1e30
-_LARGEST_VALUE = 1e150
+_MAX_DISTANCE = 1e30
+_MAX_VALUE = 1e150
+
+# No row makes up more than half of a blend.
+_OWN_SHARE = (0.4, 0.5)
+# Rows that agree to this share of a unit in every column are copies.
+_COPY_DISTANCE = 0.01
+# A response's spread counts as this many usual steps from a row to its nearest.
+_RESPONSE_STEPS = 3.5
+# A partner may be this much farther than the nearest, which is far quicker in many columns.
+_SLACK = 0.5
+_PROBE_ROWS = 2048
+_MIN_EIGENVALUE = 0.02
+# At least so many blends share one spread.
+_BLENDS_PER_SPREAD = 32
+# Three equal masses at −1, 0 and 1 have a standard deviation of 1 over this.
+_OFFSET_PER_SPREAD = 1.5**0.5
+# A spread below this share of the usual one is rounding error.
+_SPREAD_CUT = 1e-6
 
 
-class Metric(NamedTuple):
+class NeighbourMetric(NamedTuple):
     """How near neighbours are, and how much they count. The fields are as in ``Neighbours``."""
 
     units: np.ndarray
@@ -51,16 +73,22 @@ class Metric(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Neighbours(DropsCaches):
-    """Blends of training rows, and how much each counts at a query.
+    """Blends of training rows, and the rule for how much each counts at a query.
 
-    At a distance of r ``units``, a row's closeness is 1 / (1 + r²)². It counts as its weight times
-    its closeness beyond the last neighbour's, the *edge*. The uncorrected model counts as
-    ``prior``, an array of one number, plus a few edges. So in a heap of rows that are all about as
-    close, no arbitrary few decide.
+    At a distance r, a blend's closeness is 1 / (1 + r²)². The closeness of a query's last neighbour
+    is the *edge*. A blend counts as its weight times its closeness beyond the edge, and the
+    uncorrected model counts as ``prior`` plus a few edges. So among many blends that are all about
+    as close, no arbitrary few decide.
 
-    ``y`` are the responses, or their residuals from a trend. The weights have a mean of 1.
-    Distances are along the columns of ``axes``, if there are any. With ``offsets``, a third of a
-    blend's weight lies at each of ``y``, ``y + offsets`` and ``y - offsets``.
+    Attributes
+    ----------
+    x, y, weights : arrays of shape (blends, d), (blends, k) and (blends,)
+        ``y`` are responses, or residuals from a trend. The weights have a mean of 1.
+    units, axes : arrays of shape (d,), and (d, d) or None
+        Distances are between the rows ``x @ axes / units``.
+    prior : array of shape (1,)
+    offsets : array of shape (blends, k), or None
+        A third of a blend's weight lies at each of ``y``, ``y + offsets`` and ``y - offsets``.
     """
 
     x: np.ndarray
@@ -79,17 +107,20 @@ class Neighbours(DropsCaches):
         return _scaled(x, self.units, self.axes)
 
     def nearest(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The distances and positions of each query's neighbours, as (queries, N_NEIGHBOURS)."""
+        """Find the distances and positions of (q, d) queries' neighbours, as (q, N_NEIGHBOURS)."""
         return self._tree.query(self._scaled(x), N_NEIGHBOURS)
 
     def shares(self, x: np.ndarray) -> sparse.csr_array:
-        """Each row's share in each query's correction, as (queries, rows)."""
+        """Compute each blend's share in each query's correction, as a sparse (q, blends)."""
         distances, rows = self.nearest(x)
-        shares, _ = _shares(1 / (1 + distances**2) ** 2, self.weights[rows], self.prior[0])
+        shares, _ = _neighbour_shares(
+            1 / (1 + distances**2) ** 2, self.weights[rows], self.prior[0]
+        )
         starts = N_NEIGHBOURS * np.arange(len(x) + 1)
         return sparse.csr_array((shares.ravel(), rows.ravel(), starts), (len(x), len(self.x)))
 
     def correction(self, x: np.ndarray, basis: Basis) -> Correction:
+        """Make the correction of (q, d) queries, for a model that is linear in ``basis``."""
         shares = self.shares(x)
         by_row = shares.tocsc()
         used = np.unique(shares.indices)
@@ -99,48 +130,51 @@ class Neighbours(DropsCaches):
         return Correction(shares, self.y, values, self.offsets)
 
     @classmethod
-    def from_rows(cls, rows: Rows, metric: Metric) -> Self:
+    def from_rows(cls, rows: Rows, metric: NeighbourMetric) -> Self:
         """Take rows, or blends of them, as neighbours."""
         weights = rows.weights / rows.weights.mean()
         return cls(rows.x, rows.y, weights, metric.units, np.array([metric.prior]), metric.axes)
 
 
 def _scaled(x: np.ndarray, units: np.ndarray, axes: np.ndarray | None) -> np.ndarray:
+    """Map (n, d) rows to a metric's coordinates, clipped so that distances stay finite."""
     if axes is not None:
-        x = x.clip(-_LARGEST_VALUE, _LARGEST_VALUE) @ axes
-    return in_lengthscales(x, 0.0, units).clip(-_FARTHEST, _FARTHEST)
+        x = x.clip(-_MAX_VALUE, _MAX_VALUE) @ axes
+    return in_lengthscales(x, 0.0, units).clip(-_MAX_DISTANCE, _MAX_DISTANCE)
 
 
-def blended(rows: Rows, metric: Metric) -> tuple[Rows, sparse.csr_array]:
+def _blend_rows(rows: Rows, metric: NeighbourMetric) -> tuple[Rows, sparse.csr_array]:
     """Blend rows with their nearest others. Return the blends, and their (blends, rows) shares."""
-    shares = blend_shares(_scaled(rows.x, metric.units, metric.axes), rows.y)
+    shares = _draw_blend_shares(_scaled(rows.x, metric.units, metric.axes), rows.y)
     return Rows(shares @ rows.x, shares @ rows.y, shares @ rows.weights), shares
 
 
-def blended_neighbours(rows: Rows, metric: Metric) -> tuple[Neighbours, sparse.csr_array] | None:
-    """Make the neighbours that a model keeps, and give the rows' shares in them too.
+def blended_neighbours(
+    rows: Rows, metric: NeighbourMetric
+) -> tuple[Neighbours, sparse.csr_array] | None:
+    """Make the neighbours that a model keeps, and the sparse (blends, rows) shares in them.
 
-    The result is None if too few of the rows differ.
+    Return None if too few of the rows differ.
     """
-    blends, shares = blended(rows, metric)
-    if len(blends) < MIN_BLENDS:
+    blends, shares = _blend_rows(rows, metric)
+    if len(blends) < _MIN_BLENDS:
         return None
     neighbours = Neighbours.from_rows(blends, metric)
-    return replace(neighbours, offsets=response_offsets(shares, rows.y)), shares
+    return replace(neighbours, offsets=_response_offsets(shares, rows.y)), shares
 
 
-def _shares(
+def _neighbour_shares(
     closeness: np.ndarray, weights: np.ndarray, prior: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each neighbour's share, as (queries, neighbours); and the totals that those are shares of."""
+    """Compute the (q, neighbours) shares, and the (q, 1) totals that they are shares of."""
     edges = closeness.min(axis=1, keepdims=True)
     counts = weights * (closeness - edges)
     totals = prior + _EDGE_ROWS * edges + counts.sum(axis=1, keepdims=True)
     return counts / totals, totals
 
 
-def flattery(queries: Rows) -> float:
-    """The share of some rows' loss that a metric takes off merely by being fitted to them."""
+def optimism(queries: Rows) -> float:
+    """Estimate the share of some rows' loss that a metric removes just by being fitted to them."""
     return (queries.x.shape[1] + 1) / len(queries)
 
 
@@ -150,44 +184,50 @@ def fit_metric(
     queries: Rows,
     query_errors: np.ndarray,
     units: np.ndarray,
-) -> Metric | None:
-    """Find the metric with which blends of some rows' errors best predict those of other rows.
+) -> NeighbourMetric | None:
+    """Find the metric under which the errors of ``known`` rows best predict those of ``queries``.
 
-    The search starts from a multiple of ``units``. It gives None if the rows themselves do no
-    better than chance would have them, or if too few of them differ.
+    Each array of errors has a row for each of its rows. The search starts from a multiple of the
+    (d,) ``units``, runs on the rows themselves, and ends on their blends. Return None if the rows
+    do no better than chance, or if too few of them differ.
     """
     uncorrected = float(queries.weights @ np.square(query_errors).sum(axis=1))
     if not uncorrected:
         return None
-    by_chance = 100 * (np.log(uncorrected) - flattery(queries))
-    distances, _ = Neighbours.from_rows(known, Metric(units, 1.0)).nearest(queries.x)
-    metric = Metric(units * (np.median(distances[:, N_NEIGHBOURS // 4]) / 2 or 1.0), 1.0)
+    by_chance = 100 * (np.log(uncorrected) - optimism(queries))
+    distances, _ = Neighbours.from_rows(known, NeighbourMetric(units, 1.0)).nearest(queries.x)
+    metric = NeighbourMetric(units * (np.median(distances[:, N_NEIGHBOURS // 4]) / 2 or 1.0), 1.0)
     last_loss = np.inf
     for round_number in range(1, _MAX_ROUNDS_ON_ROWS + 1):
-        metric, loss = _improved(metric, known, known_errors, queries, query_errors)
+        metric, loss = _improve_metric(metric, known, known_errors, queries, query_errors)
         if round_number > 1 and loss > by_chance:
             return None
         if last_loss - loss < _SETTLED:
             break
         last_loss = loss
 
-    axes = decorrelating_axes(_scaled(drawn_in(known.x), metric.units, None), known.y)
-    metric = Metric(np.ones(len(units)), metric.prior, axes / metric.units[:, None])
-    blends, shares = blended(known, metric)
-    if len(blends) < MIN_BLENDS:
+    axes = _decorrelating_axes(_scaled(clip_wild_values(known.x), metric.units, None), known.y)
+    metric = NeighbourMetric(np.ones(len(units)), metric.prior, axes / metric.units[:, None])
+    blends, shares = _blend_rows(known, metric)
+    if len(blends) < _MIN_BLENDS:
         return None
     for _ in range(_ROUNDS_ON_BLENDS):
-        metric, _ = _improved(metric, blends, shares @ known_errors, queries, query_errors)
+        metric, _ = _improve_metric(metric, blends, shares @ known_errors, queries, query_errors)
     return metric
 
 
-def _improved(
-    metric: Metric, known: Rows, known_errors: np.ndarray, queries: Rows, query_errors: np.ndarray
-) -> tuple[Metric, float]:
-    """Move a metric by one bounded step, with the neighbours that it has. Give its loss too."""
+def _improve_metric(
+    metric: NeighbourMetric,
+    known: Rows,
+    known_errors: np.ndarray,
+    queries: Rows,
+    query_errors: np.ndarray,
+) -> tuple[NeighbourMetric, float]:
+    """Take one bounded step of L-BFGS with the neighbours held fixed. Give the new loss too."""
     neighbours = Neighbours.from_rows(known, metric)
     _, rows = neighbours.nearest(queries.x)
-    gaps = neighbours._scaled(known.x)[rows] - neighbours._scaled(queries.x)[:, None]
+    scaled_known = _scaled(known.x, metric.units, metric.axes)
+    gaps = scaled_known[rows] - _scaled(queries.x, metric.units, metric.axes)[:, None]
     optimum = optimize.minimize(
         _objective,
         np.r_[np.zeros(len(metric.units)), np.log(metric.prior)],
@@ -195,10 +235,12 @@ def _improved(
         method="L-BFGS-B",
         jac=True,
         bounds=[_STEP_RANGE] * len(metric.units) + [_PRIOR_RANGE],
-        options={"maxfun": _EVALUATIONS},
+        options={"maxfun": _MAX_EVALUATIONS},
     )
     factors = np.exp(optimum.x)
-    return Metric(metric.units * factors[:-1], float(factors[-1]), metric.axes), optimum.fun
+    return NeighbourMetric(
+        metric.units * factors[:-1], float(factors[-1]), metric.axes
+    ), optimum.fun
 
 
 def _objective(
@@ -209,15 +251,16 @@ def _objective(
     query_errors: np.ndarray,
     query_weights: np.ndarray,
 ) -> tuple[float, np.ndarray]:
-    """The logarithm of the squared error that the correction leaves, and its gradient.
+    """Compute 100 times the logarithm of the squared error after correction, and its gradient.
 
-    ``logs`` has the logarithms of factors on the units, and last that of the prior. The next three
-    arrays begin with the axes (queries, neighbours).
+    ``logs`` has the logarithms of d factors on the units, and last that of the prior.
+    ``squared_gaps`` is (q, neighbours, d), ``weights`` (q, neighbours), ``errors`` (q, neighbours,
+    e) and ``query_errors`` (q, e).
     """
     column_factors = np.exp(-2 * logs[:-1])
     prior = np.exp(logs[-1])
     falls = 1 / (1 + squared_gaps @ column_factors)
-    shares, totals = _shares(falls**2, weights, prior)
+    shares, totals = _neighbour_shares(falls**2, weights, prior)
     corrections = (shares[:, None] @ errors)[:, 0]
     left = corrections - query_errors
     loss = float(query_weights @ np.square(left).sum(axis=1)) or 1e-300
@@ -230,3 +273,74 @@ def _objective(
     by_closeness[np.arange(len(falls)), falls.argmin(axis=1)] += by_edge
     by_column = 4 * column_factors * np.tensordot(by_closeness * falls**3, squared_gaps, 2)
     return 100 * np.log(loss), 100 * np.r_[by_column, prior * by_total.sum()] / loss
+
+
+def _find_partners(points: np.ndarray, y: np.ndarray, max_blends: int | None = None) -> np.ndarray:
+    """Choose the rows of each blend: one of the distinct (n, d) points, and its nearest others.
+
+    The (n, k) responses count in the distance, so that a blend's response is like its rows', and
+    two modes stay two. The result has positions, as (blends, MIN_GROUP_ROWS), and is empty if too
+    few points differ.
+    """
+    _, distinct = np.unique((points / _COPY_DISTANCE).round(), axis=0, return_index=True)
+    distinct.sort()
+    if len(distinct) < MIN_GROUP_ROWS:
+        return np.empty((0, MIN_GROUP_ROWS), np.int64)
+    points = points[distinct]
+    steps, _ = KDTree(points).query(points[:_PROBE_ROWS], [2], eps=_SLACK)
+    spreads = column_spreads(y, np.ones(len(y))) * np.sqrt(y.shape[1])
+    joint = np.c_[points, y[distinct] / spreads * _RESPONSE_STEPS * np.median(steps)]
+    _, nearest = KDTree(joint).query(joint[:max_blends], MIN_GROUP_ROWS, eps=_SLACK)
+    return distinct[nearest]
+
+
+def _draw_blend_shares(points: np.ndarray, y: np.ndarray) -> sparse.csr_array:
+    """Draw the share of each of (n, d) points in each blend, as a sparse (blends, n)."""
+    members = _find_partners(points, y)
+    # Only someone who has the rows can work out this seed.
+    rng = np.random.default_rng(members[:_PROBE_ROWS].ravel())
+    own = rng.uniform(*_OWN_SHARE, (len(members), 1))
+    others = -np.sort(-rng.uniform(1, 2, (len(members), MIN_GROUP_ROWS - 1)))
+    shares = np.c_[own, (1 - own) * others / others.sum(axis=1, keepdims=True)]
+    offsets = MIN_GROUP_ROWS * np.arange(len(members) + 1)
+    return sparse.csr_array((shares.ravel(), members.ravel(), offsets), (len(members), len(points)))
+
+
+def _response_offsets(shares: sparse.csr_array, y: np.ndarray) -> np.ndarray:
+    """Find how far to either side each blend's responses must reach, as (blends, k).
+
+    A mean varies less than its rows, so blends alone would give distributions that are too narrow.
+    Putting thirds of a blend at its mean, and at that plus and minus its offset, restores the
+    spread. ``shares`` is (blends, n), and ``y`` has the rows' (n, k) responses.
+    """
+    means = shares @ y
+    deviations = y[shares.indices] - means.repeat(MIN_GROUP_ROWS, axis=0)
+    terms = shares.data[:, None] * deviations**2
+    own = np.sqrt(terms.reshape(len(means), MIN_GROUP_ROWS, -1).sum(axis=1))
+    # A blend's own spread would tell more of its rows, so it gets that of blends like it.
+    usual = np.empty_like(own)
+    for run in np.array_split(neighbourly_order(means), max(1, len(means) // _BLENDS_PER_SPREAD)):
+        usual[run] = np.median(own[run], axis=0)
+    # A value that all three rows share, such as zero, stays a point.
+    offsets = np.where(own > _SPREAD_CUT * usual, _OFFSET_PER_SPREAD * usual, 0)
+    # Mass beyond the responses' range would be moved back inside, which would shift the mean.
+    room = np.minimum(means - means.min(axis=0), means.max(axis=0) - means)
+    # With like signs, the offsets would make several responses move together.
+    signs = np.random.default_rng(0).choice([-1, 1], means.shape)
+    return signs * np.minimum(offsets, room)
+
+
+def _decorrelating_axes(points: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Find the (d, d) map after which the steps between partners have uncorrelated columns.
+
+    Columns that move together otherwise count the same step several times.
+    """
+    members = _find_partners(points, y, 4 * _PROBE_ROWS)
+    steps = points[members[:, 0]] - points[members[:, 1]]
+    directions = steps / np.linalg.norm(steps, axis=1, keepdims=True)
+    sizes = np.linalg.norm(directions, axis=0)
+    directions /= np.where(sizes > 0, sizes, 1)
+    correlations = directions.T @ directions
+    np.fill_diagonal(correlations, 1)
+    values, vectors = np.linalg.eigh(correlations)
+    return vectors / np.sqrt(np.maximum(values, _MIN_EIGENVALUE)) @ vectors.T

@@ -1,4 +1,4 @@
-"""From a query's basis values to its distribution, as a weighted sample."""
+"""From a query's basis values to its distribution, as a weighted sample of atoms."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from kmedist.conditional.bins import assign_to_atoms
-from kmedist.conditional.designs import PROBES, Design, Response
+from kmedist.conditional.atoms import assign_to_atoms
+from kmedist.conditional.regression import N_PROBES, AtomTargets, Regression
 from kmedist.kernels.weighted_sample import Atoms, WeightedSample
 
 # ``statistic(sample, *arguments)`` gives a row for each of a weighted sample's distributions.
@@ -18,15 +18,17 @@ from kmedist.kernels.weighted_sample import Atoms, WeightedSample
 Statistic = Callable[..., np.ndarray]
 
 # Weights that sum to less than this share of what is usual are too unsteady to normalise.
-_LEAST_SUM = 0.02
+_MIN_SUM = 0.02
 # A response has no ties to speak of if over this share of its atoms differ.
-_UNTIED = 0.95
+_UNTIED_SHARE = 0.95
 
 
 class Correction(NamedTuple):
-    """What neighbours add to some queries' weights: their ``shares`` at their own responses ``y``,
-    less the weights of the basis ``values`` that those shares give. Any ``offsets`` spread
-    each response, as in ``Neighbours``.
+    """What nearest neighbours add to the weights of q queries.
+
+    Each neighbour adds its share, from the sparse (q, neighbours) ``shares``, at its own response
+    in ``y``. The model's weights at the neighbours are taken away, by way of ``values``: the (q, m)
+    basis values of the neighbours, summed by share. ``offsets`` are as in ``Neighbours``.
     """
 
     shares: sparse.csr_array
@@ -35,9 +37,11 @@ class Correction(NamedTuple):
     offsets: np.ndarray | None = None
 
     def take(self, queries: slice) -> "Correction":
+        """Restrict the correction to a run of the queries."""
         return Correction(self.shares[queries], self.y, self.values[queries], self.offsets)
 
     def atom_weights(self, atoms: Atoms) -> np.ndarray:
+        """Compute the weight that the neighbours' own responses give each atom, as (q, atoms)."""
         used = np.unique(self.shares.indices)
         y = self.y[used]
         places = [y]
@@ -50,10 +54,22 @@ class Correction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Readout:
-    """Linear maps from a query's basis values: to the atoms' weights, the trend and the extras.
+    """The linear maps from a query's m basis values to its distribution over k responses.
 
-    ``extras`` are as in ``Response``. ``mean`` is that of all the responses, and ``marginal`` and
-    ``masses`` are their distribution. ``least_sum`` is an array of one number, as it is stored.
+    Attributes
+    ----------
+    atoms : Atoms
+    coef : array of shape (m, atoms)
+        Gives the atoms' raw weights.
+    trend : array of shape (m, k), or None
+        Gives the centred mean of a detrended model, whose atoms are residuals.
+    extras : array of shape (m, k + N_PROBES), or None
+        The regressions of ``AtomTargets.extras``.
+    mean, marginal, masses
+        The (k,) mean of all the responses, and their distribution as atoms with probabilities.
+    min_sum : array of shape (1,)
+        Raw weights that sum to no more than this are too unsteady to normalise.
+    normalize : bool
     """
 
     atoms: Atoms
@@ -63,47 +79,49 @@ class Readout:
     mean: np.ndarray
     marginal: Atoms
     masses: np.ndarray
-    least_sum: np.ndarray
+    min_sum: np.ndarray
     normalize: bool
 
     @classmethod
-    def of(
+    def from_regression(
         cls,
-        design: Design,
-        response: Response,
+        regression: Regression,
+        targets: AtomTargets,
         penalty: float,
         trend_penalty: float | None,
         normalize: bool,
         usual_features: np.ndarray,
     ) -> Self:
-        """The readout from a design's features, given those of some ordinary rows."""
-        coef = design.solved(response.moments, penalty)
+        """Solve a regression for the readout from its whitened features.
+
+        ``usual_features`` are the (rows, r) features of some ordinary rows, which set ``min_sum``.
+        """
+        coef = regression.system.solve(targets.moments, penalty)
         trend = None
         if trend_penalty is not None:
-            trend = design.solved(design.trend_moments, trend_penalty)
-        extras = None if response.extras is None else design.solved(response.extras, penalty)
-        marginal, masses = design.marginal
+            trend = regression.system.solve(regression.trend_moments, trend_penalty)
+        extras = None
+        if targets.extras is not None:
+            extras = regression.system.solve(targets.extras, penalty)
+        marginal, masses = regression.marginal
         usual_sum = max(np.median(usual_features @ coef.sum(axis=1)), 1e-300)
         return cls(
-            atoms=response.atoms,
+            atoms=targets.atoms,
             coef=coef,
             trend=trend,
             extras=extras,
-            mean=design.summary.mean,
+            mean=regression.summary.mean,
             marginal=marginal,
             masses=masses,
-            least_sum=np.array([_LEAST_SUM * usual_sum]),
+            min_sum=np.array([_MIN_SUM * usual_sum]),
             normalize=normalize,
         )
 
     def projected(self, projection: np.ndarray) -> Self:
-        """The same readout from the basis values, which ``projection`` takes to the features."""
-        return replace(
-            self,
-            coef=projection @ self.coef,
-            trend=None if self.trend is None else projection @ self.trend,
-            extras=None if self.extras is None else projection @ self.extras,
-        )
+        """Turn a readout from whitened features into one from basis values, by an (m, r) map."""
+        trend = None if self.trend is None else projection @ self.trend
+        extras = None if self.extras is None else projection @ self.extras
+        return replace(self, coef=projection @ self.coef, trend=trend, extras=extras)
 
     def with_probes_mixed(self) -> Self:
         """Rotate the probes, which keeps their norms at every query.
@@ -112,24 +130,24 @@ class Readout:
         """
         if self.extras is None:
             return self
-        probes = self.extras[:, -PROBES:]
+        probes = self.extras[:, -N_PROBES:]
         _, rotation = np.linalg.eigh(probes.T @ probes)
-        return replace(self, extras=np.c_[self.extras[:, :-PROBES], probes @ rotation])
+        return replace(self, extras=np.c_[self.extras[:, :-N_PROBES], probes @ rotation])
 
     def is_unsteady(self, sums: np.ndarray) -> np.ndarray:
-        """Whether weights with these sums are too small to normalise."""
-        return sums <= self.least_sum[0]
+        """Mark the queries whose raw weights have sums that are too small to normalise."""
+        return sums <= self.min_sum[0]
 
     def weights(self, values: np.ndarray, correction: Correction | None) -> np.ndarray:
-        """The atoms' raw weights at each query."""
+        """Compute the atoms' raw weights, as (q, atoms), from (q, m) basis values."""
         if correction is None:
             return values @ self.coef
         return (values - correction.values) @ self.coef + correction.atom_weights(self.atoms)
 
     def _first_moments(self, values: np.ndarray, correction: Correction | None) -> np.ndarray:
-        """The weighted sums of the centred responses, or of the residuals."""
+        """Compute the weighted sums of the centred responses, or of the residuals, as (q, k)."""
         assert self.extras is not None
-        coef = self.extras[:, :-PROBES]
+        coef = self.extras[:, :-N_PROBES]
         if correction is None:
             return values @ coef
         centred = correction.y - self.mean if self.trend is None else correction.y
@@ -144,10 +162,11 @@ class Readout:
         correction: Correction | None = None,
         is_extrapolated: np.ndarray | bool = False,
     ) -> np.ndarray:
-        """A statistic of the distribution at each query, given the queries' basis values.
+        """Compute ``statistic(sample, *arguments)`` at q queries, from their (q, m) basis values.
 
-        If the weights are normalised, unsupported and unsteady queries get the marginal's.
-        Extrapolated ones get that of the marginal moved to their own mean.
+        If the weights are normalised, a query that ``is_unsupported`` or is unsteady gets the
+        marginal distribution. One that ``is_extrapolated`` gets the marginal, moved to its own
+        mean.
         """
         weights = self.weights(values, correction)
         if self.trend is None:
@@ -167,7 +186,7 @@ class Readout:
         if self.extras is not None and len(self.mean) > 1:
             offsets = self.mean if self.trend is None else shifts
             exact_means = self._first_moments(values, correction) / sums[:, None] + offsets
-            sample = _moved_to(exact_means, sample)
+            sample = _shift_to_means(exact_means, sample)
         answers = statistic(sample, *arguments)
         is_replaced = gets_marginal | is_extrapolated
         if is_replaced.any():
@@ -180,11 +199,18 @@ class Readout:
         return answers
 
 
-def _moved_to(means: np.ndarray, sample: WeightedSample) -> WeightedSample:
-    """The sample with its columns that have no ties moved to these means.
+def _shift_to_means(means: np.ndarray, sample: WeightedSample) -> WeightedSample:
+    """Shift a sample's responses to have the (q, k) means, unless they have ties to keep.
 
-    Pooled atoms are only near its responses, so their means are a little off.
+    Atoms of several responses are only near the rows that they stand for, so their means are a
+    little off.
     """
     columns = sample.atoms.values.T
-    is_untied = [len(np.unique(column)) > _UNTIED * len(column) for column in columns]
+    is_untied = [len(np.unique(column)) > _UNTIED_SHARE * len(column) for column in columns]
     return replace(sample, shifts=sample.shifts + np.where(is_untied, means - sample.mean(), 0))
+
+
+def central_interval(sample: WeightedSample, coverages: np.ndarray) -> list[np.ndarray]:
+    """Find the low ends and the high ends of central intervals, each as (q, coverages, k)."""
+    levels = np.r_[(1 - coverages) / 2, (1 + coverages) / 2]
+    return np.split(sample.quantile(levels), 2, axis=1)

@@ -9,7 +9,7 @@ from kmedist import plot
 from kmedist.compute import progress
 from kmedist.compute.execution import compute
 from kmedist.conditional.estimator import ConditionalEmbedding
-from kmedist.conditional.scores_summary import summarize_conditional_scores
+from kmedist.conditional.scoring import summarize_conditional_scores
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.description import preparation_notes
 from kmedist.data.rows import Rows

@@ -17,7 +17,7 @@ from kmedist.loops.linear import clipped_dot
 from kmedist.solvers.problem import Problem, Solution
 from kmedist.solvers.queries import Curvature, Query, ScoresQuery
 from kmedist.solvers.ridge import shifted_cholesky
-from kmedist.store.checkpoints import Checkpoint, are_kept
+from kmedist.store.checkpoints import Checkpoint
 
 # A running solver, which yields queries about the matrix and is sent their answers.
 SolverRun = Generator[Query, Any, Solution]
@@ -358,32 +358,33 @@ def _earlier_curvature(problem: Problem, start: Solution | None) -> Curvature | 
     return Curvature(square, ratio**0.5 * curvature.factor)
 
 
-def resumable(solver: Solver) -> Solver:
-    """Wrap a solver so that it starts from a checkpoint and saves one, if the job keeps any.
+def solve_resumably(
+    solver: Solver,
+    problem: Problem,
+    center: np.ndarray,
+    tol: float,
+    max_iter: int,
+    start: Solution | None,
+) -> SolverRun:
+    """Run a solver from its checkpoint, and save its progress there, if the job keeps any.
 
     Any vector is a sound start, since its scores are computed afresh. So a stale checkpoint can
     only cost time.
     """
+    # The costs are rounded, since an automatic C may differ in its last digits between runs.
+    total_cost = f"{problem.costs.sum():.3e}"
+    checkpoint = Checkpoint(
+        problem.signs, problem.costs > 0, total_cost, problem.margins, len(center)
+    )
+    saved = checkpoint.load()
+    if saved:
+        products = yield ScoresQuery(saved["coef"])
+        scores = products + saved["intercept"]
+        start = Solution(**saved, scores=scores, objective=np.inf, gap=np.inf, n_iter=0)
 
-    def solve(
-        problem: Problem, center: np.ndarray, tol: float, max_iter: int, start: Solution | None
-    ) -> SolverRun:
-        # The costs are rounded, since an automatic C may differ in its last digits between runs.
-        total_cost = f"{problem.costs.sum():.3e}"
-        is_trained_on = problem.costs > 0
-        checkpoint = Checkpoint(
-            problem.signs, is_trained_on, total_cost, problem.margins, len(center)
-        )
-        saved = checkpoint.read()
-        if saved is not None:
-            coef, intercept, duals = saved
-            products = yield ScoresQuery(coef)
-            scores = products + intercept
-            start = Solution(
-                coef, float(intercept), duals, scores, objective=np.inf, gap=np.inf, n_iter=0
-            )
-        solution = yield from solver(problem, center, tol, max_iter, start, checkpoint.note)
-        checkpoint.note(solution.coef, solution.intercept, solution.duals, now=True)
-        return solution
+    def save_step(coef: np.ndarray, intercept: float, duals: np.ndarray) -> None:
+        checkpoint.save_if_due(coef=coef, intercept=intercept, duals=duals)
 
-    return solve if are_kept() else solver
+    solution = yield from solver(problem, center, tol, max_iter, start, save_step)
+    checkpoint.save(coef=solution.coef, intercept=solution.intercept, duals=solution.duals)
+    return solution

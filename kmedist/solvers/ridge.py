@@ -110,11 +110,14 @@ class RidgeSums:
         xy = scaled.T @ (y * np.sqrt(weights)[:, None])
         return cls(weights.sum(), weights @ x, weights @ y, scaled.T @ scaled, xy)
 
-    @classmethod
-    def total(cls, parts: Sequence["RidgeSums"]) -> Self:
+    def __add__(self, other: "RidgeSums") -> "RidgeSums":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return RidgeSums(*(own + others for own, others in pairs))
+
+    @staticmethod
+    def total(parts: Sequence["RidgeSums"]) -> "RidgeSums":
         """Add the sums of several sets of rows."""
-        fields = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(*(sum(values[1:], values[0]) for values in fields))
+        return sum(parts[1:], parts[0])
 
     def scaled(self, factors: np.ndarray) -> Self:
         """Give the sums that the rows ``x * factors`` would have, for (p,) factors."""

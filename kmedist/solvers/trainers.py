@@ -21,7 +21,7 @@ from kmedist.loops.linear import matrix_vector
 from kmedist.solvers import working_set
 from kmedist.solvers.libsvm import gram_of_rows, solve_with_libsvm
 from kmedist.solvers.matrix import BlockMatrix, SolverFactory
-from kmedist.solvers.newton import Solver, resumable, solve_hinge, solve_smooth
+from kmedist.solvers.newton import Solver, solve_hinge, solve_resumably, solve_smooth
 from kmedist.solvers.problem import Problem, Solution
 
 SOLVERS = ("auto", "libsvm", "distributed")
@@ -107,7 +107,7 @@ def _solver_factory(
     """Choose the solver for a problem's loss, and bind its arguments."""
     solver: Solver = solve_hinge if problem.loss.is_hinge else solve_smooth
     if not matrix.is_small:
-        solver = resumable(solver)
+        solver = partial(solve_resumably, solver)
     return partial(solver, problem, matrix.center, tol, max_iter, start)
 
 

@@ -8,15 +8,14 @@ from scipy.spatial.distance import cdist
 from sklearn.isotonic import isotonic_regression
 
 import kmedist as km
-from kmedist.conditional import designs, fit, validation
-from kmedist.conditional import options as fit_options
-from kmedist.conditional.metrics import held_out
+from kmedist.conditional import fit_options, fitting, regression, tuning
+from kmedist.conditional.scoring import held_out
 from kmedist.kernels.weighted_sample import Atoms, WeightedSample
 from kmedist.solvers import lengthscale_search
 from kmedist.store import checkpoints
 
 RAW = {"normalize": False, "detrend": False}
-LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+PINBALL_LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 QUERIES = np.array([[0.2, 0.5], [0.5, 0.1], [0.8, 0.9]])
 
 
@@ -31,20 +30,20 @@ def draw(n, seed=0):
 
 @pytest.fixture
 def tune_on_few_rows(monkeypatch):
-    monkeypatch.setattr(fit, "_LENGTHSCALE_ROWS", 200)
-    monkeypatch.setattr(fit, "_SCREEN_ROWS", 300)
-    monkeypatch.setattr(fit, "_SCREEN_HELD_OUT", 150)
-    monkeypatch.setattr(fit, "_ENOUGH_HELD_OUT", 140)
-    monkeypatch.setattr(validation, "_MOST_DENSITY_ROWS", 200)
+    monkeypatch.setattr(fitting, "_LENGTHSCALE_ROWS", 200)
+    monkeypatch.setattr(fitting, "_SCREEN_ROWS", 300)
+    monkeypatch.setattr(fitting, "_SCREEN_HELD_OUT", 150)
+    monkeypatch.setattr(fitting, "_ENOUGH_HELD_OUT", 140)
+    monkeypatch.setattr(tuning, "_MAX_DENSITY_ROWS", 200)
 
 
 @pytest.fixture(params=["small", "large"])
 def size(request, monkeypatch):
     if request.param == "large":
         for name, value in {
-            "_MOST_SMALL": 0,
-            "_MOST_SMALL_WITH_MAP": 0,
-            "_MOST_LANDMARKS": 96,
+            "_MAX_ROWS_IN_MEMORY": 0,
+            "_MAX_ROWS_IN_MEMORY_WITH_MAP": 0,
+            "_MAX_LANDMARKS": 96,
         }.items():
             monkeypatch.setattr(fit_options, name, value)
     return request.param
@@ -152,23 +151,35 @@ def test_the_lengthscales_gradient(kernel):
 @pytest.mark.filterwarnings("ignore:1 of the rows are far")
 @pytest.mark.parametrize("detrend", [False, True])
 def test_answers_are_valid_consistent_and_near_the_truth(size, detrend, tmp_path, monkeypatch):
-    monkeypatch.setattr(fit, "_LENGTHSCALE_ROWS", 600)
-    monkeypatch.setattr(validation, "_MOST_DENSITY_ROWS", 200)
+    monkeypatch.setattr(fitting, "_LENGTHSCALE_ROWS", 600)
+    monkeypatch.setattr(tuning, "_MAX_DENSITY_ROWS", 200)
     x, y = draw(600 if size == "small" else 3000)
     model = km.ConditionalEmbedding("rbf", detrend=detrend).fit(x, y)
     answers = model.predict_distribution(np.r_[QUERIES, [[500, 0]]])
     grid = np.linspace(-12, 12, 601)
     assert answers.diagnostics.far.tolist() == [False, False, False, True]
-    assert np.abs(answers.quantile(LEVELS)[:3] - truth(QUERIES).ppf(LEVELS[:, None]).T).mean() < 0.2
-    np.testing.assert_allclose(answers.quantile(LEVELS)[3], np.quantile(y, LEVELS), atol=0.05)
+    assert (
+        np.abs(
+            answers.quantile(PINBALL_LEVELS)[:3] - truth(QUERIES).ppf(PINBALL_LEVELS[:, None]).T
+        ).mean()
+        < 0.2
+    )
+    np.testing.assert_allclose(
+        answers.quantile(PINBALL_LEVELS)[3], np.quantile(y, PINBALL_LEVELS), atol=0.05
+    )
     cdf = answers.cdf(grid)
     pdf = answers.pdf(grid)
-    assert min(np.diff(cdf).min(), pdf.min(), np.diff(answers.quantile(LEVELS)).min()) >= -1e-12
+    assert (
+        min(np.diff(cdf).min(), pdf.min(), np.diff(answers.quantile(PINBALL_LEVELS)).min())
+        >= -1e-12
+    )
     np.testing.assert_allclose(
         [integrate.trapezoid(pdf, grid), cdf[:, -1] - cdf[:, 0]], 1, atol=1e-3
     )
     np.testing.assert_allclose(
-        answers.cdf(answers.quantile(LEVELS) + 1e-9), np.tile(LEVELS, (4, 1)), atol=0.04
+        answers.cdf(answers.quantile(PINBALL_LEVELS) + 1e-9),
+        np.tile(PINBALL_LEVELS, (4, 1)),
+        atol=0.04,
     )
     np.testing.assert_allclose(answers.var(), answers.moment(2) - answers.mean() ** 2, atol=1e-9)
     drawn = answers.sample(20000)
@@ -205,7 +216,7 @@ def test_two_responses_keep_their_dependence(size):
     assert [
         values.shape
         for values in (
-            answers.quantile(LEVELS),
+            answers.quantile(PINBALL_LEVELS),
             answers.interval(),
             answers.sample(3),
             answers.pdf([0, 100]),
@@ -233,7 +244,7 @@ def test_bags_gaussians_and_embeddings_are_inputs(form, tmp_path):
 
 @pytest.mark.usefixtures("tune_on_few_rows")
 def test_replicates_do_not_narrow_the_intervals(monkeypatch):
-    monkeypatch.setattr(fit, "_ENOUGH_HELD_OUT", 300)
+    monkeypatch.setattr(fitting, "_ENOUGH_HELD_OUT", 300)
     x, y = draw(150)
     groups = np.arange(150).repeat(4)
     new, unseen = draw(2000, 5)
@@ -313,7 +324,7 @@ def test_a_stopped_fit_goes_on_from_the_blocks_that_it_had_summed(tmp_path, monk
     x = np.random.default_rng(0).normal(size=(16_384, 2))
     table = km.Bags(x[:, :1], np.arange(len(x) + 1), labels=x.sum(axis=1))
     first_rows = []
-    sums = designs._sums
+    sums = regression._sum_block
     model = km.ConditionalEmbedding(km.RBF(1.0), features=km.Nystrom(16), detrend=False)
     expected = model.fit(table).predict(x[:9, :1])
 
@@ -323,7 +334,7 @@ def test_a_stopped_fit_goes_on_from_the_blocks_that_it_had_summed(tmp_path, monk
             raise KeyboardInterrupt
         return sums(shared, x, y, weights, first_row)
 
-    monkeypatch.setattr(designs, "_sums", counted)
+    monkeypatch.setattr(regression, "_sum_block", counted)
     monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN", 0)
     monkeypatch.setattr(checkpoints, "_BLOCKS_PER_THREAD", 2)
     with dask.config.set(scheduler="synchronous", num_workers=1):
@@ -400,8 +411,8 @@ def test_windows_of_a_series_are_held_out_in_runs():
     walks = np.random.default_rng(0).normal(size=(1200, 3)).cumsum(axis=0)
     frame = pd.DataFrame(walks[:, :2], columns=["a", "b"]).assign(y=walks[::10, 2].repeat(10))
     bags = km.read_bags(frame.assign(t=np.arange(1200)), window="t:10", label="y")
-    rows = km.ConditionalEmbedding(features=km.RandomFeatures(256))._validate_data(bags)
+    rows = km.ConditionalEmbedding(features=km.RandomFeatures(256))._prepare(bags).rows
     train, _ = held_out(rows, 0)
     assert 1 <= np.count_nonzero(np.diff(train.weights)) <= 4
-    for _, tested in fit._splits(rows, 0):
+    for _, tested in fitting._split_sample(rows, 0):
         assert np.count_nonzero(np.diff(tested) > 1) <= 1

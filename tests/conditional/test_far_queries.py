@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import kmedist as km
-from kmedist.conditional import options as fit_options
-from kmedist.conditional.metrics import score_distributions
-from kmedist.conditional.ranges import Ranges
+from kmedist.conditional import fit_options
+from kmedist.conditional.far_queries import Ranges
+from kmedist.conditional.scoring import score_distributions
 from kmedist.data.rows import Rows
 from kmedist.solvers import lengthscale_search
 
@@ -35,8 +35,8 @@ QUICK = {"kernel": km.RBF(5.0), "regularization": 1e-4, "detrend": False}
 @pytest.mark.parametrize("is_large", [False, True])
 def test_one_column_well_beyond_its_range_is_far(options, is_large, monkeypatch, tmp_path):
     if is_large:
-        monkeypatch.setattr(fit_options, "_MOST_SMALL", 0)
-        monkeypatch.setattr(fit_options, "_MOST_SMALL_WITH_MAP", 0)
+        monkeypatch.setattr(fit_options, "_MAX_ROWS_IN_MEMORY", 0)
+        monkeypatch.setattr(fit_options, "_MAX_ROWS_IN_MEMORY_WITH_MAP", 0)
     model = km.ConditionalEmbedding(**QUICK | options, bandwidth=1.0, calibrate=False)
     model.fit(X, Y).save(tmp_path / "model")
     far = km.load(tmp_path / "model").predict_distribution(QUERIES).diagnostics.far
@@ -89,7 +89,7 @@ def test_a_model_stored_without_ranges_goes_on_without_them(tmp_path):
 @pytest.mark.parametrize("shape", [(300, 2), (300, 300)])
 def test_ordinary_rows_with_heavy_tails_are_rarely_far(shape):
     rng = np.random.default_rng(0)
-    ranges = Ranges.of_columns(rng.lognormal(size=shape), np.ones(shape[1]))
+    ranges = Ranges.from_columns(rng.lognormal(size=shape), np.ones(shape[1]))
     assert ranges.excludes(rng.lognormal(size=(2000, shape[1]))).mean() < 0.02
 
 
@@ -97,7 +97,12 @@ def test_a_wild_value_hides_nothing_and_two_levels_may_be_interpolated():
     x = np.c_[X[:, 0], X[:, 1] > 0.5]
     x[:3, 0] = -9999
     queries = np.array([[0.5, 0.5], [-9999, 0], [-50, 0], [3, 0]])
-    assert Ranges.of_columns(x, np.ones(2)).excludes(queries).tolist() == [False, False, True, True]
+    assert Ranges.from_columns(x, np.ones(2)).excludes(queries).tolist() == [
+        False,
+        False,
+        True,
+        True,
+    ]
 
 
 @pytest.mark.parametrize("options", [{}, {"level2": None}, {"kernel": "linear"}])

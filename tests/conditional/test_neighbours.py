@@ -5,8 +5,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import kmedist as km
-from kmedist.conditional import blends, fit, neighbours, options
-from kmedist.conditional.scores import LEVELS, pinball
+from kmedist.conditional import fit_options, fitting, neighbours
+from kmedist.conditional.tuning import PINBALL_LEVELS, pinball_loss
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*off the exact kernel")
 DAYS = np.random.default_rng(0).normal(size=150)
@@ -21,13 +21,15 @@ def draw(n, seed):
 
 
 def loss(model, x, y):
-    return pinball(y[:, None], model.predict_distribution(x).quantile(LEVELS)[..., None]).mean()
+    return pinball_loss(
+        y[:, None], model.predict_distribution(x).quantile(PINBALL_LEVELS)[..., None]
+    ).mean()
 
 
 @pytest.fixture(autouse=True)
 def few_landmarks(monkeypatch):
-    monkeypatch.setattr(options, "_MOST_LANDMARKS", 64)
-    monkeypatch.setattr(fit, "_LENGTHSCALE_ROWS", 150)
+    monkeypatch.setattr(fit_options, "_MAX_LANDMARKS", 64)
+    monkeypatch.setattr(fitting, "_LENGTHSCALE_ROWS", 150)
 
 
 @pytest.mark.parametrize("detrend", [False, True])
@@ -54,9 +56,9 @@ def test_neighbours_catch_what_landmarks_miss(detrend, tmp_path):
 def test_offsets_are_shared_and_spare_common_values():
     x, y = draw(2000, 1)
     y = np.maximum(y, 0)[:, None]
-    shares = blends.blend_shares(x, y)
+    shares = neighbours._draw_blend_shares(x, y)
     means = shares @ y
-    sizes = np.abs(blends.response_offsets(shares, y))
+    sizes = np.abs(neighbours._response_offsets(shares, y))
     assert not sizes[means == 0].any()
     assert (means - sizes >= 0).all()
     is_inside = (means > 0.5) & (means < 2.5)

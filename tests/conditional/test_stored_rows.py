@@ -8,10 +8,9 @@ import zarr
 from scipy.spatial.distance import cdist
 
 import kmedist as km
-from kmedist.conditional import blends, fit, options
-from kmedist.conditional.products import ProductFeatures
-from kmedist.data.rows import Rows
-from kmedist.model_selection.prefit import without_training_rows
+from kmedist.conditional import fit_options, fitting, neighbours
+from kmedist.conditional.basis import ProductFeatures
+from kmedist.conditional.scoring import score_on_test
 from kmedist.models.description import model_facts
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(off the exact kernel|far from the training)")
@@ -50,9 +49,9 @@ def count_found(rows, arrays):
 def test_no_row_is_stored_and_the_store_answers_alike(
     n, n_responses, kernel, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(options, "_MOST_LANDMARKS", 64)
-    monkeypatch.setattr(fit, "_LENGTHSCALE_ROWS", 150)
-    monkeypatch.setattr(fit, "_ENOUGH_HELD_OUT", 400)
+    monkeypatch.setattr(fit_options, "_MAX_LANDMARKS", 64)
+    monkeypatch.setattr(fitting, "_LENGTHSCALE_ROWS", 150)
+    monkeypatch.setattr(fitting, "_ENOUGH_HELD_OUT", 400)
     x, y = draw(n, n_responses)
     # Copies must not make up a group by themselves.
     x[1:3] = x[0]
@@ -85,7 +84,11 @@ def test_the_embeddings_of_bags_are_not_stored(tmp_path):
     bags = km.Bags.from_arrays([x[:2], *x[1:, None]])
     model = km.ConditionalEmbedding(features=km.RandomFeatures(64)).fit(bags, y)
     arrays = stored_arrays(model, tmp_path / "model")
-    assert count_found(np.asarray(model._rows_of(bags)), arrays) == count_found(y, arrays) == 0
+    assert (
+        count_found(np.asarray(model._rows_of(model._open(bags))), arrays)
+        == count_found(y, arrays)
+        == 0
+    )
 
 
 def test_the_exact_kernel_keeps_the_rows_and_says_so(tmp_path):
@@ -99,7 +102,7 @@ def test_the_exact_kernel_keeps_the_rows_and_says_so(tmp_path):
 
 def test_a_blend_is_at_most_half_of_any_row_or_its_copies():
     x, y = draw(200, 1)
-    shares = blends.blend_shares(x.repeat(3, axis=0), y.repeat(3, axis=0)).toarray()
+    shares = neighbours._draw_blend_shares(x.repeat(3, axis=0), y.repeat(3, axis=0)).toarray()
     by_row = shares.reshape(-1, 200, 3).sum(axis=2)
     assert by_row.max() <= 0.5
     assert ((by_row > 0.15).sum(axis=1) == 3).all()
@@ -117,6 +120,7 @@ def test_products_approximate_the_l1_kernel():
 def test_a_stored_model_is_not_scored_on_its_training_rows(tmp_path):
     x, y = draw(60, 1)
     km.ConditionalEmbedding("rbf").fit(x[:40], y[:40]).save(tmp_path / "model")
+    table = km.Bags(x, np.arange(61), labels=y)
     with pytest.warns(km.KmedistWarning, match="40 of 60 rows are left out"):
-        tested = without_training_rows(Rows(x, y, np.ones(60)), km.load(tmp_path / "model"))
+        tested = score_on_test(km.load(tmp_path / "model"), table, seed=0).tested
     np.testing.assert_array_equal(tested.x, x[40:])

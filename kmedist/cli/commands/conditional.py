@@ -38,7 +38,7 @@ def conditional(
     from sklearn.base import clone
 
     import kmedist as km
-    from kmedist.conditional.metrics import held_out, rows_to_test, score_distributions
+    from kmedist.conditional.scoring import held_out, rows_to_test, score_distributions
     from kmedist.model_selection.prefit import without_training_rows
 
     check_report(report, overwrite)

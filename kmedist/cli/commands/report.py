@@ -139,7 +139,7 @@ def _judge_model(
 
 def _score_conditional(model: "Model", data: str, reading: Reading) -> "Page":
     """The page of a fitted conditional model's scores on labelled data."""
-    from kmedist.conditional.metrics import rows_to_test, score_distributions
+    from kmedist.conditional.scoring import rows_to_test, score_distributions
     from kmedist.evaluation.summaries import FLATTERY
     from kmedist.model_selection.prefit import without_training_rows
     from kmedist.report.model_pages import conditional_page

@@ -1,4 +1,4 @@
-"""A conditional fit's settings, and what "auto" means for its features and its kernels."""
+"""The settings of a conditional fit, and what "auto" means for its features and its kernels."""
 
 from dataclasses import dataclass
 
@@ -11,16 +11,17 @@ from kmedist.kernels.memory import require_memory
 from kmedist.typing import FeaturesLike, KernelLike
 
 # The most rows that are fitted in memory, under "auto" and under a given feature map.
-_MOST_SMALL = 2048
-_MOST_SMALL_WITH_MAP = 4096
-# Landmarks are as many as keep rows × landmarks² within each work, or else the number beside it.
+_MAX_ROWS_IN_MEMORY = 2048
+_MAX_ROWS_IN_MEMORY_WITH_MAP = 4096
+# Pairs of (work, floor). Each allows as many landmarks as keep rows × landmarks² within the work,
+# but no fewer than the floor. The smaller allowance holds.
 _WORK = ((5e10, 1280), (2.5e11, 512))
-_MOST_LANDMARKS = 2048
-# Landmarks are no rows, so it takes more of them than there are rows to span as much.
+_MAX_LANDMARKS = 2048
+# Landmarks are not the rows themselves, so it takes more of them to span as much.
 _LANDMARKS_PER_ROW = 2
-_FEWEST_LANDMARKS = 128
+_MIN_LANDMARKS = 128
 # A table up to this width may get the L1 kernel, and neighbours.
-MOST_NARROW_COLUMNS = 32
+MAX_NARROW_COLUMNS = 32
 # Diagonalising holds about this many square matrices at once.
 _SQUARES_HELD = 6
 
@@ -32,7 +33,7 @@ class FitOptions:
     # None is the exact kernel.
     features: FeatureMap | None
     # Whether the rows are few enough to be held in memory, and each be left out in turn.
-    is_small: bool
+    is_in_memory: bool
     are_features_automatic: bool
     # Whether a large model is corrected by its queries' neighbours, should that help.
     tries_neighbours: bool
@@ -52,43 +53,45 @@ class FitOptions:
 
 
 def is_auto(value: object) -> bool:
+    """Say whether a parameter, which may be an array, was left at "auto"."""
     return isinstance(value, str) and value == "auto"
 
 
-def most_landmarks(n_rows: int) -> int:
-    """Give the number of landmarks beyond which so many rows gain nothing."""
-    return max(_LANDMARKS_PER_ROW * n_rows, _FEWEST_LANDMARKS)
+def max_landmarks(n_rows: int) -> int:
+    """Give the number of landmarks beyond which a table of so many rows gains nothing."""
+    return max(_LANDMARKS_PER_ROW * n_rows, _MIN_LANDMARKS)
 
 
 def choose_features(features: "FeaturesLike | None", n_rows: int) -> tuple[FeatureMap | None, bool]:
-    """The feature map for so many rows (None for the exact kernel), and whether they are few.
+    """Settle the feature map for so many rows, and say whether to fit them in memory.
 
-    A choice whose matrices would not fit in memory is refused.
+    The map is None for the exact kernel. A choice whose matrices would not fit in memory is
+    refused.
     """
-    if is_auto(features) and n_rows <= _MOST_SMALL:
-        return Nystrom(min(most_landmarks(n_rows), _MOST_LANDMARKS)), True
+    if is_auto(features) and n_rows <= _MAX_ROWS_IN_MEMORY:
+        return Nystrom(min(max_landmarks(n_rows), _MAX_LANDMARKS)), True
     if is_exact(features):
         purpose = f"The exact kernel on {n_rows:,} rows"
         require_memory(_SQUARES_HELD * 8 * n_rows**2, purpose, "Leave the features at 'auto'.")
         return None, True
-    is_small = not is_auto(features) and n_rows <= _MOST_SMALL_WITH_MAP
+    is_in_memory = not is_auto(features) and n_rows <= _MAX_ROWS_IN_MEMORY_WITH_MAP
     if is_auto(features):
-        counts = [np.clip((work / n_rows) ** 0.5, least, _MOST_LANDMARKS) for work, least in _WORK]
+        counts = [np.clip((work / n_rows) ** 0.5, least, _MAX_LANDMARKS) for work, least in _WORK]
         features = Nystrom(int(min(counts)) // 64 * 64)
     feature_map = as_feature_map(features)
     assert feature_map is not None
     width = feature_map.n_components
     if feature_map.uses_landmarks and not feature_map.is_fitted:
-        width = min(width, most_landmarks(n_rows))
+        width = min(width, max_landmarks(n_rows))
     remedy = "Ask for fewer features, or leave them at 'auto'."
     require_memory(_SQUARES_HELD * 8 * width**2, f"A fit on {width:,} features", remedy)
-    return feature_map, is_small
+    return feature_map, is_in_memory
 
 
 def candidate_kernels(
     kernel: "KernelLike | None", options: FitOptions, n_columns: int
 ) -> list[Kernel]:
-    """The kernels between rows that a fit compares: one, unless it is "auto"."""
+    """List the kernels between rows that a fit compares: one, unless it is "auto"."""
     features = options.features
     if features is not None and features.is_fitted:
         return [as_kernel(kernel, features.kernel)]
@@ -97,7 +100,7 @@ def candidate_kernels(
     if not is_auto(kernel):
         return [as_kernel(kernel)]
     kernels: list[Kernel] = [RBF(), Laplacian()]
-    is_narrow_table = not options.are_embeddings and 1 < n_columns <= MOST_NARROW_COLUMNS
+    is_narrow_table = not options.are_embeddings and 1 < n_columns <= MAX_NARROW_COLUMNS
     needs_spectrum = features is not None and features.needs_spectrum
     if is_narrow_table and not needs_spectrum:
         kernels.append(LaplacianL1())

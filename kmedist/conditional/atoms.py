@@ -1,13 +1,14 @@
-"""Gathering a model's responses onto a few atoms, as a histogram does onto bins.
+"""Gathering a model's responses onto a few atoms, as a histogram gathers values into bins.
 
-Every atom stands for several rows, so no row's response can be read from them.
+A predicted distribution is a weight for each atom. Every atom stands for several rows, so no row's
+response can be read from a stored model.
 """
 
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from kmedist.conditional.ranges import drawn_in
+from kmedist.conditional.far_queries import clip_wild_values
 from kmedist.kernels.k_means import nearest
 from kmedist.kernels.lengthscale import column_spreads
 from kmedist.kernels.microaggregation import MIN_GROUP_ROWS, microaggregate, outermost_first
@@ -15,25 +16,25 @@ from kmedist.kernels.weighted_sample import Atoms, neighbourly_order
 
 _QUANTILE_NODES = 224
 _EVEN_NODES = 32
-_MOST_JOINT_ATOMS = 1024
+_MAX_JOINT_ATOMS = 1024
 # Among several responses, a value that has this share of its column stays exact.
-_COMMON = 0.02
+_COMMON_SHARE = 0.02
 # A grid's ends are rounded outwards, by at most this share of its width.
 _END_STEP = 0.02
 
 
-def atoms_for(sample: np.ndarray, low: np.ndarray, high: np.ndarray) -> Atoms:
-    """Make atoms for responses like ``sample``: a grid for one column, or else means of its rows.
+def make_atoms(sample: np.ndarray, low: np.ndarray, high: np.ndarray) -> Atoms:
+    """Make atoms from an (n, k) sample of responses: a grid if k is 1, or else means of its rows.
 
-    No response lies outside ``low`` and ``high``.
+    ``low`` and ``high`` are (k,) bounds on all the responses, including those outside the sample.
     """
     if sample.shape[1] > 1:
-        return _joint_atoms(sample[: MIN_GROUP_ROWS * _MOST_JOINT_ATOMS])
+        return _joint_atoms(sample[: MIN_GROUP_ROWS * _MAX_JOINT_ATOMS])
     return _grid(sample[:, 0], low[0], high[0])
 
 
 def _grid(sample: np.ndarray, low: float, high: float) -> Atoms:
-    """Make the atoms of one response, each spread halfway to the next."""
+    """Make the atoms of one response from its (n,) sample, each spread halfway to the next."""
     values, counts = np.unique(sample, return_counts=True)
     # A value that is common in its own right, such as zero, stays a point.
     is_common = counts >= MIN_GROUP_ROWS
@@ -91,28 +92,28 @@ def _end_step(sample: np.ndarray) -> float:
 
 
 def _joint_atoms(sample: np.ndarray) -> Atoms:
-    """Make the atoms of several responses: their common rows, and means of a few others each."""
+    """Make the atoms of (n, k) responses: their common rows, and means of a few others each."""
     rows, counts = np.unique(sample, axis=0, return_counts=True)
-    is_common = counts >= max(MIN_GROUP_ROWS, _COMMON * len(sample))
+    is_common = counts >= max(MIN_GROUP_ROWS, _COMMON_SHARE * len(sample))
     atoms = rows[is_common]
-    others = drawn_in(rows)[~is_common]
+    others = clip_wild_values(rows)[~is_common]
     if len(others) >= MIN_GROUP_ROWS or not len(atoms):
         units = column_spreads(sample, np.ones(len(sample)))
         count = max(1, len(others) // MIN_GROUP_ROWS)
         means = microaggregate(others, outermost_first(others, units), count, units, 0)
         closest = others[nearest(means, others, units)]
-        means = _widened(means, others)
+        means = _restore_spread(means, others)
         # A common value, such as zero, would be lost in a mean.
         for j, column in enumerate(sample.T):
             values, counts = np.unique(column, return_counts=True)
-            common = values[counts >= max(2 * MIN_GROUP_ROWS, _COMMON * len(column))]
+            common = values[counts >= max(2 * MIN_GROUP_ROWS, _COMMON_SHARE * len(column))]
             means[:, j] = np.where(np.isin(closest[:, j], common), closest[:, j], means[:, j])
         atoms = np.unique(np.r_[atoms, means], axis=0)
     return Atoms.at(atoms[neighbourly_order(atoms)])
 
 
-def _widened(means: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Give means of some rows the spread that averaging took, within the rows' range."""
+def _restore_spread(means: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Stretch means of some rows to the rows' own spread, while they stay in the rows' range."""
     center = means.mean(axis=0)
     spreads = means.std(axis=0)
     widened = center + (means - center) * rows.std(axis=0) / np.where(spreads > 0, spreads, np.inf)
@@ -120,10 +121,10 @@ def _widened(means: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def assign_to_atoms(atoms: Atoms, values: np.ndarray, weights: np.ndarray) -> sparse.csr_array:
-    """The weight that each row gives to each atom, as (atoms, rows).
+    """Share the (n,) weights of (n, k) responses among the atoms, as a sparse (atoms, n).
 
-    On a grid a row is split between two nodes, which keeps its mean. Otherwise it goes to the
-    nearest atom.
+    On a grid, a row is split between the two nearest nodes, which keeps its mean (linear binning).
+    Otherwise it goes to the nearest atom.
     """
     nodes = atoms.values
     rows = np.arange(len(values))
