@@ -39,9 +39,9 @@ from .models.search import SMMSearchCV as SMMSearchCV
 from .read.bags import read_bags as read_bags
 from .read.gaussians import read_gaussians as read_gaussians
 from .read.plain import read_table as read_table
-from .squashing.bags import squash_bags as squash_bags
-from .squashing.coresets import merge_coresets as merge_coresets
-from .squashing.coresets import squash_rows as squash_rows
-from .squashing.supervised import squash_supervised as squash_supervised
+from .squashing.squash_bags import squash_bags as squash_bags
+from .squashing.merge_coresets import merge_coresets as merge_coresets
+from .squashing.squash_rows import squash_rows as squash_rows
+from .squashing.squash_supervised import squash_supervised as squash_supervised
 
 __version__: str

@@ -43,8 +43,8 @@ def densities(
     output = _output_position(distributions, target)
     ax = prepare_axes(ax)
     rows = _spanning_queries(distributions, output)
-    shown = distributions._take(rows)
-    bandwidth = distributions._machine.bandwidths[output]
+    shown = distributions.take(rows)
+    bandwidth = distributions.bandwidths[output]
     tails = _quantiles(shown, [0.002, 0.998], output)
     grid = np.linspace(tails.min() - 3 * bandwidth, tails.max() + 3 * bandwidth, 300)
     if len(shown.outputs) == 1:
@@ -70,7 +70,7 @@ def _spanning_queries(distributions: ConditionalDistributions, output: int) -> n
     rows = sample_positions(len(distributions), MAX_QUERIES)
     if len(rows) <= MAX_CURVES:
         return rows
-    means = distributions._take(rows).mean().reshape(len(rows), -1)[:, output]
+    means = distributions.take(rows).mean().reshape(len(rows), -1)[:, output]
     ranks = (np.linspace(0.04, 0.96, MAX_CURVES) * len(rows)).astype(int)
     return rows[np.argsort(means)[ranks]]
 
@@ -120,7 +120,7 @@ def quantile_fan(
     _check_shape("y", y, n_queries, len(distributions.outputs))
     ax = prepare_axes(ax)
     rows = sample_positions(n_queries, MAX_QUERIES, ax, "queries")
-    shown = distributions._take(rows)
+    shown = distributions.take(rows)
     quantiles = _quantiles(shown, _FAN_LEVELS, output)
     is_far = shown.diagnostics.far.to_numpy()
     if x is None:

@@ -1,5 +1,5 @@
 """Small weighted summaries of large data.
 
-``coresets`` keeps a few rows of a table, ``bags`` a few points of each bag, and ``supervised``
-turns labelled rows into a few Gaussians. The other modules are their steps.
+``squash_rows``, ``merge_coresets``, ``squash_bags`` and ``squash_supervised`` each hold the public
+function of that name. The other modules are their steps.
 """

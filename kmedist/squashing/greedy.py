@@ -1,34 +1,41 @@
-"""Choosing points by greedy steps of a pivoted Cholesky factor, and weighing them."""
+"""Choosing weighted points whose embedding is close to a target, by orthogonal matching pursuit.
+
+Each greedy step adds a row to a pivoted Cholesky factor of the candidates' Gram matrix.
+Non-negative least squares then gives the chosen points their weights.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import linalg
-
-from kmedist.squashing.non_negative import solve_non_negative
+from scipy import linalg, optimize
 
 # Two shares of the kernel's diagonal. Adding the constant to the kernel holds the weights' sum at
 # 1, and the ridge keeps points worth adding after rounding has hidden the gain.
 _CONSTANT = 100.0
 _RIDGE = 1e-6
-REFILLS = 4
+N_REFILLS = 4
 # The least weight of a point, as a share of the mean weight.
-_LEAST_SHARE = 0.01
+_MIN_SHARE = 0.01
 # A step reads the whole factor. Once that is too large for the cache, a run of steps looks only at
 # the leading candidates, and one matrix product then brings the others up to date.
 _CACHED_VALUES = 2**20
-_LEADERS = 256
-_RUN = 16
+_N_LEADERS = 256
+_RUN_LENGTH = 16
+
+# Below this size, or with more than this share held at zero, SciPy's cold start is as fast.
+_MIN_WEIGHTS = 128
+_MAX_HELD_SHARE = 0.7
 
 
 @dataclass
 class _Factor:
-    """A row for each chosen point, and a column for each candidate.
+    """A partial Cholesky factor, with a row for each chosen point and a column for each candidate.
 
-    A candidate's pivot is what the rows leave of its kernel with itself, and its residual what they
-    leave of the target there.
+    ``gram_column(j)`` gives the kernel between candidate j and all of them. A candidate's pivot is
+    what the factor leaves unexplained of its kernel with itself, and its residual is what it leaves
+    of the target embedding there.
     """
 
     gram_column: Callable[[int], np.ndarray]
@@ -41,6 +48,7 @@ class _Factor:
     is_dropped: np.ndarray
 
     def gains(self) -> np.ndarray:
+        """Score each candidate by how much choosing it would lower the MMD."""
         # A candidate with a negative residual would get a negative weight.
         gains = self.residuals / np.sqrt(np.maximum(self.pivots, self.ridge))
         gains[self.is_dropped] = -1e300
@@ -48,25 +56,29 @@ class _Factor:
         return gains
 
     def fill(self) -> None:
-        """Choose points until every row has one."""
-        while (step := len(self.chosen)) < len(self.rows):
-            count = min(_RUN, len(self.rows) - step)
-            if self.rows[:step].size < _CACHED_VALUES or len(self.pivots) - step < 2 * _LEADERS:
+        """Choose points until every row of the factor has one."""
+        while len(self.chosen) < len(self.rows):
+            step = len(self.chosen)
+            count = min(_RUN_LENGTH, len(self.rows) - step)
+            if self.rows[:step].size < _CACHED_VALUES or len(self.pivots) - step < 2 * _N_LEADERS:
                 self._add([int(self.gains().argmax())])
                 continue
-            leaders = np.argpartition(-self.gains(), _LEADERS)[:_LEADERS]
-            among_leaders = self._of_candidates(leaders, count)
+            leaders = np.argpartition(-self.gains(), _N_LEADERS)[:_N_LEADERS]
+            among_leaders = self._restricted_to(leaders, count)
             among_leaders.fill()
             self._add(leaders[among_leaders.chosen].tolist())
 
     def triangle_and_coordinates(self, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The chosen points' own factor, and the target's projection in the basis of the rows."""
+        """Give the chosen points' own triangular factor, and the target's coordinates in it."""
         upper = np.triu(self.rows[: len(self.chosen)].take(self.chosen, axis=1))
         values = target[self.chosen]
         return upper, linalg.solve_triangular(upper, values, trans="T", check_finite=False)
 
-    def refactored(self, columns: np.ndarray) -> np.ndarray:
-        """Make the first rows anew, for chosen points that had these columns of a larger factor."""
+    def refactor(self, columns: np.ndarray) -> np.ndarray:
+        """Recompute the first rows after points were dropped, and return those rows.
+
+        ``columns`` are the remaining points' columns of the earlier triangular factor.
+        """
         upper = linalg.cholesky(columns.T @ columns, overwrite_a=True, check_finite=False)
         rows = self.rows[: len(self.chosen)]
         for row, point in zip(rows, self.chosen, strict=True):
@@ -75,8 +87,8 @@ class _Factor:
         rows[:] = linalg.blas.dtrsm(1.0, upper, rows.T, side=1, overwrite_b=True).T
         return rows
 
-    def _of_candidates(self, candidates: np.ndarray, count: int) -> Self:
-        """What is left of the problem for some candidates, with room for ``count`` points."""
+    def _restricted_to(self, candidates: np.ndarray, count: int) -> Self:
+        """Pose what is left of the problem for some candidates, with room for ``count`` points."""
         earlier = self.rows[: len(self.chosen)].take(candidates, axis=1)
 
         def gram_column(j: int) -> np.ndarray:
@@ -93,6 +105,7 @@ class _Factor:
         )
 
     def _add(self, points: list[int]) -> None:
+        """Add a row for each of some candidates, and update all the pivots and residuals."""
         first = len(self.chosen)
         explained = self.rows[:first, points].T @ self.rows[:first]
         for step, (point, known) in enumerate(zip(points, explained, strict=True), first):
@@ -112,12 +125,14 @@ def choose_greedily(
     diagonal: np.ndarray,
     means: np.ndarray,
     size: int,
-    n_refills: int = REFILLS,
+    n_refills: int = N_REFILLS,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of ``size`` candidates whose embedding nears ``means``, and their weights.
+    """Choose ``size`` candidates and their weights, which sum to 1, to approach an embedding.
 
-    The weights come from non-negative least squares. Points that get none are replaced, up to
-    ``n_refills`` times over.
+    ``means`` has that embedding's value at each candidate, and ``diagonal`` each one's kernel with
+    itself. ``gram_column(j)`` gives candidate j's kernel with all of them. Points that get no
+    weight are replaced, up to ``n_refills`` times over. Return the points' positions and their
+    weights.
     """
     scale = float(diagonal.mean()) or 1.0
     constant = _CONSTANT * scale
@@ -143,10 +158,49 @@ def choose_greedily(
 
         factor.is_dropped[chosen[weights == 0]] = True
         factor.chosen = chosen[weights > 0].tolist()
-        kept = factor.refactored(upper[:, weights > 0])
+        kept = factor.refactor(upper[:, weights > 0])
         factor.pivots = first_pivots - np.einsum("ij,ij->j", kept, kept)
         factor.residuals = target - factor.triangle_and_coordinates(target)[1] @ kept
     if not weights.all():
-        floor = min(_LEAST_SHARE / size, weights[weights > 0].min())
+        floor = min(_MIN_SHARE / size, weights[weights > 0].min())
         weights = floor + solve_non_negative(upper, coordinates - floor * upper.sum(axis=1))
     return chosen, weights / weights.sum()
+
+
+def solve_non_negative(upper: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Solve non-negative least squares: find the w ≥ 0 with ``upper @ w`` nearest the target.
+
+    ``upper`` is a square upper triangle. Few weights usually end at zero, so this solves the dual,
+    which has a multiplier only for each weight that is held there. Weights that come out negative
+    are added to the held ones until none does.
+    """
+    n = len(target)
+    weights = linalg.solve_triangular(upper, target, check_finite=False)
+    if (weights > 0).all():
+        return weights
+    is_held = np.zeros(n, bool)
+    held = np.zeros(0, np.int64)
+    directions = np.zeros((n, 0))
+    while True:
+        new = np.flatnonzero((weights < 0) & ~is_held)
+        if not len(new):
+            return np.maximum(weights, 0)
+        is_held[new] = True
+        held = np.r_[held, new]
+        if n < _MIN_WEIGHTS or len(held) > _MAX_HELD_SHARE * n:
+            return optimize.nnls(upper, target, maxiter=50 * n)[0]
+        units = np.zeros((n, len(new)), order="F")
+        units[new, np.arange(len(new))] = 1
+        added = linalg.solve_triangular(upper, units, trans="T", check_finite=False)
+        directions = np.c_[directions, added]
+        multipliers = _multipliers(directions, target)
+        pushed = target + directions @ multipliers
+        weights = linalg.solve_triangular(upper, pushed, check_finite=False)
+        weights[held[multipliers > 0]] = 0
+
+
+def _multipliers(directions: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Find the m ≥ 0 that makes ``target + directions @ m`` shortest, by the same method."""
+    count = directions.shape[1]
+    [triangle] = linalg.qr(np.c_[directions, -target], mode="r", check_finite=False)
+    return solve_non_negative(triangle[:count, :count], triangle[:count, count])

@@ -102,7 +102,7 @@ def test_a_stack_predicts_the_sum_of_its_kernel_machines(views):
 
 @pytest.mark.parametrize("n_groups", [240, 3])
 def test_the_route_for_many_bags_learns_as_well(views, monkeypatch, n_groups):
-    monkeypatch.setattr(training, "_MOST_LANDMARKS", 32)
+    monkeypatch.setattr(training, "_MAX_LANDMARKS", 32)
     monkeypatch.setattr(training, "_FEWEST_LANDMARKS", 32)
     monkeypatch.setattr(training, "_MOST_FLOAT64_BAGS", 50)
     monkeypatch.setattr(design, "MOST_VALIDATION_BAGS", 50)

@@ -6,7 +6,7 @@ from scipy import linalg, optimize
 
 import kmedist as km
 from kmedist.squashing import greedy
-from kmedist.squashing.non_negative import solve_non_negative
+from kmedist.squashing.greedy import solve_non_negative
 
 
 @pytest.mark.parametrize("share_negative", [0, 0.05, 0.4, 0.95])

@@ -7,7 +7,15 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 import kmedist as km
-from kmedist.squashing import bag_graph, cells, coreset_job, gauge, supervised, validation
+from kmedist.squashing import (
+    fidelity,
+    held_out_scores,
+    regions,
+    selection,
+    source_table,
+    squash_bags,
+    squash_supervised,
+)
 from kmedist.store.writer import StoreWriter
 
 KERNEL = km.RBF.from_gamma(0.3)
@@ -22,18 +30,18 @@ def mmd(x, weights, z, others):
 
 @pytest.fixture(autouse=True)
 def tune_on_few_rows(monkeypatch):
-    monkeypatch.setattr(supervised, "_LENGTHSCALE_ROWS", 200)
-    monkeypatch.setattr(supervised, "_SEARCH_ROWS", 500)
-    monkeypatch.setattr(supervised, "_PILOT_ROWS", 400)
-    monkeypatch.setattr(supervised, "_FEWEST_PILOT_FEATURES", 32)
-    monkeypatch.setattr(validation, "_C_MULTIPLES", validation._C_MULTIPLES[::3])
+    monkeypatch.setattr(squash_supervised, "_LENGTHSCALE_ROWS", 200)
+    monkeypatch.setattr(squash_supervised, "_SEARCH_ROWS", 500)
+    monkeypatch.setattr(squash_supervised, "_PILOT_ROWS", 400)
+    monkeypatch.setattr(squash_supervised, "_MIN_PILOT_FEATURES", 32)
+    monkeypatch.setattr(held_out_scores, "_C_MULTIPLES", held_out_scores._C_MULTIPLES[::3])
 
 
 @pytest.fixture(params=["whole", "sampled"])
 def route(request, monkeypatch):
     if request.param == "sampled":
-        monkeypatch.setattr(coreset_job, "_SAMPLE_ROWS", 1000)
-        monkeypatch.setattr(coreset_job, "_MIN_CHUNK_ROWS", 100)
+        monkeypatch.setattr(source_table, "_SAMPLE_ROWS", 1000)
+        monkeypatch.setattr(source_table, "_MIN_STRATUM_ROWS", 100)
     return request.param
 
 
@@ -68,8 +76,8 @@ def test_a_coreset_is_real_rows_and_its_report_is_true(route, equal):
     )
 
 
-def test_many_points_are_chosen_cell_by_cell(route, monkeypatch):
-    monkeypatch.setattr(cells, "MOST_POINTS", 30)
+def test_many_points_are_chosen_region_by_region(route, monkeypatch):
+    monkeypatch.setattr(regions, "MAX_REGION_POINTS", 30)
     coreset = km.squash_rows(X, 100, kernel=KERNEL)
     assert len(coreset) == 100
     assert coreset.weights.sum() == pytest.approx(3000)
@@ -124,8 +132,8 @@ def test_merged_coresets_stay_within_their_bound(tmp_path):
 
 @pytest.mark.parametrize("job", ["rows", "supervised"])
 def test_an_interrupted_job_resumes(job, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(coreset_job, "_SAMPLE_ROWS", 1000)
-    monkeypatch.setattr(coreset_job, "_MIN_CHUNK_ROWS", 100)
+    monkeypatch.setattr(source_table, "_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(source_table, "_MIN_STRATUM_ROWS", 100)
 
     def run(**options):
         options |= {"kernel": KERNEL, "fidelity": False}
@@ -146,8 +154,7 @@ def test_an_interrupted_job_resumes(job, tmp_path, monkeypatch, caplog):
 @pytest.mark.parametrize("giants", [False, True])
 def test_squashed_bags_keep_their_embeddings(giants, monkeypatch, tmp_path):
     if giants:
-        monkeypatch.setattr(bag_graph, "SEGMENT_ROWS", 300)
-        monkeypatch.setattr("kmedist.squashing.bags.SEGMENT_ROWS", 300)
+        monkeypatch.setattr(squash_bags, "_SEGMENT_ROWS", 300)
     x = np.r_[X, np.ones((100, 3))]
     weights = np.arange(3100) % 3 + 1.0
     offsets = [0, 5, 1500, 1520, 3000, 3100]
@@ -236,7 +243,7 @@ def equally_weighted_halves(seed):
 @pytest.mark.parametrize("case", ["weights", "strata", "merged"])
 def test_equal_weights_estimate_shares_without_bias(route, case, monkeypatch):
     """Of the rows at the edge of the data, which a greedy choice favours."""
-    monkeypatch.setattr(coreset_job, "_LARGEST_POOL", 800)
+    monkeypatch.setattr(selection, "_MAX_POOL", 800)
     weights = np.arange(3000) % 5 + 1.0 if case == "weights" else np.ones(3000)
     distances = np.linalg.norm(X - X.mean(axis=0), axis=1)
     is_outer = distances > np.median(distances)
@@ -262,8 +269,8 @@ def test_equal_weights_estimate_shares_without_bias(route, case, monkeypatch):
     assert np.std(errors) < standard_error
 
 
-def test_equal_weights_serve_a_cell_of_few_distinct_rows(route, monkeypatch):
-    monkeypatch.setattr(cells, "MOST_POINTS", 30)
+def test_equal_weights_serve_a_region_of_few_distinct_rows(route, monkeypatch):
+    monkeypatch.setattr(regions, "MAX_REGION_POINTS", 30)
     x = np.r_[np.zeros((1800, 1)), X[:1200, :1] + 1]
     coreset = km.squash_rows(x, 100, equal_weights=True)
     assert (coreset.points == 0).mean() == pytest.approx(0.6, abs=0.05)
@@ -297,13 +304,13 @@ def test_dropped_rows_are_not_counted_but_keep_their_places(tmp_path):
 def test_a_wide_report_compares_every_variance_and_some_covariances(monkeypatch):
     x = np.random.default_rng(0).normal(size=(300, 40))
     for most in (40, 5):
-        monkeypatch.setattr(gauge, "_MOST_PAIRED_COLUMNS", most)
+        monkeypatch.setattr(fidelity, "_MAX_PAIRED_COLUMNS", most)
         coreset = km.squash_rows(x, 20)
         difference = np.cov(coreset.points.T, aweights=coreset.weights, bias=True) - np.cov(
             x.T, bias=True
         )
         errors = np.abs(difference) / np.outer(x.std(axis=0), x.std(axis=0))
-        paired = gauge._paired_columns(x, 0)
+        paired = fidelity._paired_columns(x, 0)
         assert len(paired) == most
         expected = max(np.diag(errors).max(), errors[np.ix_(paired, paired)].max())
         assert coreset.fidelity["covariance_error"] == pytest.approx(expected)

@@ -18,7 +18,7 @@ import pandas as pd
 from sklearn.base import clone
 
 import kmedist as km
-from kmedist.conditional import options
+from kmedist.conditional import fit_options
 from tests.read.test_fcs import data_set
 
 HERE = Path(__file__).parent
@@ -129,7 +129,7 @@ def write_format_2_recipes():
 
     x = rows(2, 3000)
     y = rng.normal(size=200)[(100 * (x[:, 1] + 1)).astype(int)] + 0.2 * rng.normal(size=len(x))
-    with patch.object(options, "_MOST_LANDMARKS", 64):
+    with patch.object(fit_options, "_MAX_LANDMARKS", 64):
         km.ConditionalEmbedding().fit(x, y).save("with_neighbours")
     assert any(Path("with_neighbours").glob("*/conditional_neighbour_x"))
 

@@ -54,7 +54,7 @@ from kmedist.store.checkpoints import are_kept
 _N_PENALTIES = 12
 _LEAST_PENALTY = 1e-4
 # Up to this many bags, every bag of several rows is a landmark.
-_MOST_LANDMARKS = 1024
+_MAX_LANDMARKS = 1024
 _FEWEST_LANDMARKS = 512
 # Between those, bags × landmarks² stays at this.
 _WORK = 2**33
@@ -238,7 +238,7 @@ def _fit_members(data: Collection, space: Space, covariates: Covariates | None, 
     """Each view's ``Member``, which stays on the workers. No label is used."""
     n_bags = len(data)
     weights = constant(1, n_bags) if data.bag_weights is None else data.bag_weights
-    n_landmarks = int(np.clip((_WORK / n_bags) ** 0.5, _FEWEST_LANDMARKS, _MOST_LANDMARKS))
+    n_landmarks = int(np.clip((_WORK / n_bags) ** 0.5, _FEWEST_LANDMARKS, _MAX_LANDMARKS))
     rng = np.random.default_rng([seed, 23])
     rows = choose_bags(weights, n_bags, _CANDIDATES_PER_LANDMARK * n_landmarks, rng)
     sample = data if len(rows) == n_bags else data[rows]

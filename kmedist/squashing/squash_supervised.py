@@ -1,4 +1,4 @@
-"""``squash_supervised``: a labelled table to counted Gaussians that train nearly the same SMM."""
+"""``squash_supervised``: labelled rows to a few weighted Gaussians that train a similar SMM."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -27,32 +27,45 @@ from kmedist.kernels import Kernel, as_kernel
 from kmedist.kernels.features import Nystrom
 from kmedist.models.search import SMMSearchCV
 from kmedist.solvers.lengthscale_search import fit_lengthscales
-from kmedist.squashing.coreset_job import CoresetJob, squashing_pass
-from kmedist.squashing.fidelity import FidelityReport, Reference, compression, warn_of_poor_summary
-from kmedist.squashing.margin_groups import BANDINGS, NO_BANDS, Bands, Grouping, Groups, Pilot
-from kmedist.squashing.sample import StratifiedSample
-from kmedist.squashing.sources import (
+from kmedist.squashing.fidelity import (
+    FidelityMeter,
+    FidelityReport,
+    compression,
+    warn_of_poor_summary,
+)
+from kmedist.squashing.held_out_scores import SummaryScore, ValidationSplit
+from kmedist.squashing.margin_groups import (
+    BANDINGS,
+    NO_BANDS,
+    Bands,
+    GaussianGroups,
+    Grouping,
+    PilotClassifier,
+)
+from kmedist.squashing.source_table import (
+    StratifiedRows,
+    StratifiedSample,
     as_array,
-    as_source,
     factorize,
     fit_kernel_on_sample,
     one_stratum,
+    open_table_to_squash,
     source_identity,
+    sum_long_pass,
     weighted_rows,
 )
-from kmedist.squashing.validation import SummaryScore, ValidationSplit
 from kmedist.store.writer import StoreWriter
-from kmedist.tasks import CLASSIFICATION, REGRESSION, TASKS, Task, infer_task
+from kmedist.tasks import infer_task
 from kmedist.typing import DataLike, KernelLike, PathLike, Seed
 
 # The task is inferred from the first so many labels.
 _HEAD_ROWS = 100_000
 _LENGTHSCALE_ROWS = 1000
 _SEARCH_ROWS = 8192
-_FEWEST_TEST_ROWS = 10
+_MIN_TEST_ROWS = 10
 _PILOT_ROWS = 50_000
-_FEWEST_PILOT_FEATURES = 256
-_MOST_PILOT_FEATURES = 1024
+_MIN_PILOT_FEATURES = 256
+_MAX_PILOT_FEATURES = 1024
 # A random sample must score this much higher than the summary to be worth a warning.
 _CLEAR_LEAD = 0.02
 
@@ -70,11 +83,10 @@ def squash_supervised(
     overwrite: bool = False,
     random_state: Seed = 0,
 ) -> Gaussians:
-    """Replace groups of rows by Gaussians, whose bag weights count the rows, for a machine that
-    predicts raw rows.
+    """Replace groups of labelled rows by Gaussians, to train an SMM that predicts raw rows.
 
-    The kernel's lengthscale (if automatic), the grouping and C are chosen on raw rows that were
-    held out.
+    Each Gaussian's bag weight counts its rows. The kernel's lengthscale (if automatic), the
+    grouping and C are chosen on raw rows that were held out.
 
     Parameters
     ----------
@@ -102,13 +114,13 @@ def squash_supervised(
     >>> SMMClassifier(**squashed.model_params).fit(squashed).score(x, y) > 0.95
     True
     """
-    check_choice("task", task, ("auto", CLASSIFICATION.name, REGRESSION.name))
+    check_choice("task", task, ("auto", "classification", "regression"))
     if isinstance(y, str) or isinstance(weights, str):
         raise OptionError(
             "y and weights are arrays. To name columns, pass "
             "read_table(table, label=..., weight=...)."
         )
-    source = as_source(table)
+    source = open_table_to_squash(table)
     size = check_integer("size", size)
     seed = check_seed(random_state)
     if y is None:
@@ -118,8 +130,10 @@ def squash_supervised(
     kernel = as_kernel(kernel)
     kernel.require_gaussian_formula()
     labels = as_array(y)
-    chosen_task = infer_task(compute(labels[:_HEAD_ROWS]))[0] if task == "auto" else TASKS[task]
-    if chosen_task.predicts_classes:
+    if task == "auto":
+        task = infer_task(compute(labels[:_HEAD_ROWS]))[0].name
+    has_classes = task == "classification"
+    if has_classes:
         classes, strata = factorize(labels, len(source), "y")
         rows = weighted_rows(source, strata, weights)
     else:
@@ -138,13 +152,15 @@ def squash_supervised(
         if finished is not None:
             return Gaussians.from_store(finished)
         n_strata = 1 if classes is None else len(classes)
-        job = CoresetJob(replace(rows, y=strata[:, None]), n_strata, seed)
+        stratified = StratifiedRows(replace(rows, y=strata[:, None]), n_strata, seed)
         if classes is None:
-            # This checks the responses, which the job's rows do not hold.
+            # This checks the responses, which the stratified rows do not hold.
             rows.summary()
         else:
-            _check_classes(classes, job.counts, size)
-        groups, params, report = _squash(rows, job, chosen_task, size, kernel, fidelity, writer)
+            _check_classes(classes, stratified.counts, size)
+        groups, params, report = _squash(
+            rows, stratified, has_classes, size, kernel, fidelity, writer
+        )
 
         if classes is None:
             group_labels = groups.y.reshape(-1, *labels.shape[1:])
@@ -159,7 +175,7 @@ def squash_supervised(
         )
         squashed.recipe = source.recipe
         squashed.fidelity = report
-        squashed.made_for = {"task": chosen_task.name, "params": params}
+        squashed.made_for = {"task": task, "params": params}
         squashed.table = squashed.table.with_input_paths(source.input_paths)
         if writer is not None:
             squashed.write_into(writer)
@@ -181,36 +197,40 @@ def _check_classes(classes: np.ndarray, counts: np.ndarray, size: int) -> None:
 
 def _squash(
     rows: Rows,
-    job: CoresetJob,
-    task: Task,
+    stratified: StratifiedRows,
+    has_classes: bool,
     size: int,
     kernel: Kernel,
     fidelity: bool,
     writer: StoreWriter | None,
-) -> tuple[Groups, dict[str, object], FidelityReport | None]:
-    """The groups, the parameters of the SMM to train on them, and their fidelity if it is asked."""
-    seed = job.seed
-    sample = job.sample(size)
+) -> tuple[GaussianGroups, dict[str, object], FidelityReport | None]:
+    """Make the groups, the parameters of the SMM to train on them, and any fidelity report."""
+    seed = stratified.seed
+    sample = stratified.sample(size)
     x = sample.x.astype(np.float64)
     y = compute(rows.y[sample.positions]).astype(np.float64)
-    split = ValidationSplit.of(task, Rows(x, y, sample.weights, is_local=True), sample.strata, seed)
-    is_tuned = kernel.has_automatic_lengthscale and len(split.test) >= _FEWEST_TEST_ROWS
+    split = ValidationSplit.from_sample(
+        has_classes, Rows(x, y, sample.weights, is_local=True), sample.strata, seed
+    )
+    is_tuned = kernel.has_automatic_lengthscale and len(split.test) >= _MIN_TEST_ROWS
     kernel = fit_kernel_on_sample(kernel, sample, seed)
     if is_tuned:
         kernel = _tune_lengthscales(kernel, split, seed)
 
-    if size >= job.counts.sum():
+    if size >= stratified.counts.sum():
         warn(
             "nothing-to-squash",
             f"There are only {len(x):,} rows, so all of them are kept as they are.",
         )
-        groups = Groups(x, np.zeros(x.shape), y, sample.weights)
+        groups = GaussianGroups(x, np.zeros(x.shape), y, sample.weights)
         train = split.train
-        score = split.score(kernel, Groups(train.x, np.zeros(len(train)), train.y, train.weights))
+        score = split.score(
+            kernel, GaussianGroups(train.x, np.zeros(len(train)), train.y, train.weights)
+        )
     else:
-        n_classes = len(job.counts) if task.predicts_classes else 0
+        n_classes = len(stratified.counts) if has_classes else 0
         grouping, score = _best_grouping(split, kernel, size, n_classes, seed)
-        sums = squashing_pass(rows, Grouping.sums, grouping, grouping.identity, writer)
+        sums = sum_long_pass(rows, Grouping.sums, grouping, grouping.identity, writer)
         groups = grouping.finish(sums)
 
     params: dict[str, object] = {
@@ -220,7 +240,7 @@ def _squash(
         "features": None,
         "calibrate": False,
     }
-    report = _measure(groups, score, job, sample, split, kernel) if fidelity else None
+    report = _measure(groups, score, stratified, sample, split, kernel) if fidelity else None
     return groups, params, report
 
 
@@ -229,7 +249,7 @@ def _tune_lengthscales(kernel: Kernel, split: ValidationSplit, seed: int) -> Ker
     train = split.train
     rows = train.take(np.arange(min(len(train), _SEARCH_ROWS)))
     few_rows = train.take(np.arange(min(len(rows), _LENGTHSCALE_ROWS)))
-    if split.task.predicts_classes:
+    if split.has_classes:
         indicators = few_rows.y == np.unique(few_rows.y)
         few_rows = replace(few_rows, y=indicators.astype(np.float64))
     with one_blas_thread():
@@ -245,7 +265,9 @@ def _best_grouping(
 ) -> tuple[Grouping, SummaryScore]:
     """Try each banding that the size has room for, and take the one that validates best."""
     train = split.train
-    bandings = [banding for banding in BANDINGS if 0 < 2 * n_classes * len(banding.draws) <= size]
+    bandings = [
+        banding for banding in BANDINGS if 0 < 2 * n_classes * len(banding.priorities) <= size
+    ]
     pilot = _fit_pilot(split, kernel, size, seed) if bandings else None
     with progress.stage("Grouping"), one_blas_thread():
         units = kernel.column_units(train.x)
@@ -261,36 +283,37 @@ def _best_grouping(
     return groupings[best], scores[best]
 
 
-def _fit_pilot(split: ValidationSplit, kernel: Kernel, size: int, seed: int) -> Pilot:
+def _fit_pilot(split: ValidationSplit, kernel: Kernel, size: int, seed: int) -> PilotClassifier:
+    """Fit the rough classifier whose margin divides the bands, on some of the training rows."""
     train = split.train
     # The first row of each class comes along, however rare the class is.
     _, first_of_class = np.unique(train.y, return_index=True)
     rows = train.take(np.union1d(np.arange(min(len(train), _PILOT_ROWS)), first_of_class))
-    features = Nystrom(np.clip(2 * size, _FEWEST_PILOT_FEATURES, _MOST_PILOT_FEATURES))
+    features = Nystrom(np.clip(2 * size, _MIN_PILOT_FEATURES, _MAX_PILOT_FEATURES))
     model = split.estimator(kernel, features=features, tol=1e-2, random_state=seed)
     with withholding_warnings():
-        return Pilot.of(model.fit(rows.x, split.labels(rows.y), rows.weights))
+        return PilotClassifier.from_model(model.fit(rows.x, split.labels(rows.y), rows.weights))
 
 
 def _measure(
-    groups: Groups,
+    groups: GaussianGroups,
     score: SummaryScore,
-    job: CoresetJob,
+    stratified: StratifiedRows,
     sample: StratifiedSample,
     split: ValidationSplit,
     kernel: Kernel,
 ) -> FidelityReport:
-    """The groups' errors and test score, beside random samples of as many rows and bytes."""
-    seed = job.seed
+    """Report the groups' errors and test score, beside random samples of as many rows and bytes."""
+    seed = stratified.seed
     n_groups, n_columns = groups.means.shape
     n_responses = groups.y.shape[1]
     row_bytes = (n_columns + n_responses) * sample.x.itemsize
     group_bytes = 8 * (2 * n_columns + n_responses + 1)
-    reference = Reference.of(kernel, job.rows, sample, seed)
-    report = reference.report(groups.means, groups.weights, seed, groups.variances)
-    report |= compression(job.counts.sum(), n_groups, row_bytes, group_bytes)
+    meter = FidelityMeter.from_rows(kernel, stratified.rows, sample, seed)
+    report = meter.report(groups.means, groups.weights, seed, groups.variances)
+    report |= compression(stratified.counts.sum(), n_groups, row_bytes, group_bytes)
 
-    metric = split.task.main_metric
+    metric = split.metric
     at_random = split.score_random_rows(kernel, n_groups, seed)
     if score.test is not None and at_random is not None and score.test + _CLEAR_LEAD < at_random:
         warn_of_poor_summary(metric, score.test, at_random)

@@ -1,6 +1,6 @@
-"""Cutting a table into cells that are squashed apart, and sharing the points out among them.
+"""Cutting a table into regions that are squashed apart, and sharing the points out among them.
 
-The cells are its strata, and halves of those that need many points.
+Each stratum is a region. One that needs many points is halved, again and again, as in a k-d tree.
 """
 
 from dataclasses import dataclass
@@ -9,15 +9,15 @@ from typing import Self
 import numpy as np
 
 from kmedist.data.sampling import first_of_each
-from kmedist.squashing.sample import StratifiedSample
+from kmedist.squashing.source_table import StratifiedSample, rows_by_code
 
 # The cost of choosing points grows with the cube of their number.
-MOST_POINTS = 1024
+MAX_REGION_POINTS = 1024
 
 
 @dataclass(frozen=True)
 class _Cut:
-    """A node of a tree of cells. Rows up to the threshold go low. A leaf is a cell's number."""
+    """A node of a tree of regions. Rows up to the threshold go low. A leaf is a region's number."""
 
     column: int
     threshold: float
@@ -26,11 +26,11 @@ class _Cut:
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
-    """A tree of cuts for each stratum, and the number of points to keep in each cell.
+class Partition:
+    """A tree of cuts for each stratum, and in ``sizes`` the points to keep in each region.
 
-    With ``may_repeat``, a cell gets points in proportion to its weight, however few distinct rows
-    it has.
+    If rows ``may_repeat`` in the coreset, a region gets points in proportion to its weight, however
+    few distinct rows it has.
     """
 
     trees: list[_Cut | int]
@@ -38,22 +38,27 @@ class Cells:
     may_repeat: bool
 
     @classmethod
-    def of(
+    def from_sample(
         cls,
         sample: StratifiedSample,
         sizes: np.ndarray,
         units: np.ndarray,
         may_repeat: bool = False,
     ) -> Self:
-        """The cells in which to keep ``sizes`` points of the strata. Columns count in ``units``."""
-        cells = cls([], [], may_repeat)
+        """Cut up a sample, to keep ``sizes[s]`` points of stratum s.
+
+        The columns' spreads are compared in their (d,) ``units``.
+        """
+        partition = cls([], [], may_repeat)
         for rows, size in zip(rows_by_code(sample.strata, len(sizes)), sizes, strict=True):
-            cells.trees.append(cells._grow(sample.x[rows], sample.weights[rows], int(size), units))
-        return cells
+            partition.trees.append(
+                partition._grow(sample.x[rows], sample.weights[rows], int(size), units)
+            )
+        return partition
 
     def _grow(self, x: np.ndarray, weights: np.ndarray, size: int, units: np.ndarray) -> _Cut | int:
-        """Add cells for these rows, halving along the widest column while they need many points."""
-        if size <= MOST_POINTS or not np.ptp(x, axis=0).any():
+        """Add regions for these rows, halving the widest column while they need too many points."""
+        if size <= MAX_REGION_POINTS or not np.ptp(x, axis=0).any():
             self.sizes.append(size)
             return len(self.sizes) - 1
         spreads = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0, dtype=np.float64), 0)
@@ -64,14 +69,16 @@ class Cells:
         is_low = values <= threshold
         sides = [is_low, ~is_low]
         masses = np.array([weights[side].sum() for side in sides])
-        most = [size if self.may_repeat else len(first_of_each(x[side])) for side in sides]
-        low_size, high_size = apportion(size, masses, np.array(most))
+        max_sizes = [size, size]
+        if not self.may_repeat:
+            max_sizes = [len(first_of_each(x[side])) for side in sides]
+        low_size, high_size = apportion(size, masses, np.array(max_sizes))
         low = self._grow(x[is_low], weights[is_low], int(low_size), units)
         high = self._grow(x[~is_low], weights[~is_low], int(high_size), units)
         return _Cut(column, threshold, low, high)
 
     def members(self, x: np.ndarray, strata: np.ndarray) -> list[np.ndarray]:
-        """The positions of the rows in each cell."""
+        """List the positions of each region's rows, given (n, d) rows and their (n,) strata."""
 
         def descend(tree: _Cut | int, rows: np.ndarray) -> list[np.ndarray]:
             if isinstance(tree, int):
@@ -85,27 +92,19 @@ class Cells:
         return members
 
 
-def rows_by_code(codes: np.ndarray, n_codes: int) -> list[np.ndarray]:
-    """For each code from 0, the rising positions of the rows that have it."""
-    if n_codes == 1:
-        return [np.arange(len(codes))]
-    ends = np.cumsum(np.bincount(codes, minlength=n_codes))
-    return np.split(np.argsort(codes, kind="stable"), ends[:-1])
+def apportion(size: int, masses: np.ndarray, max_sizes: np.ndarray) -> np.ndarray:
+    """Share out ``size`` as whole numbers in proportion to ``masses``, by Webster's method.
 
-
-def apportion(size: int, masses: np.ndarray, most: np.ndarray) -> np.ndarray:
-    """Whole numbers in proportion to ``masses``, each from 1 up to its ``most``.
-
-    They sum to ``size`` if they can.
+    Each is at least 1 and at most its entry of ``max_sizes``. They sum to ``size`` if they can.
     """
-    least = np.minimum(most, 1)
+    min_sizes = np.minimum(max_sizes, 1)
 
     def sizes_at(rate: float) -> np.ndarray:
-        return np.clip(np.round(rate * masses), least, most)
+        return np.clip(np.round(rate * masses), min_sizes, max_sizes)
 
     # Bisect, on a logarithmic scale, for the highest rate of points to mass that fits in the size.
     low = 0.0
-    high = (size + 1) / masses[most > 0].min()
+    high = (size + 1) / masses[max_sizes > 0].min()
     for _ in range(200):
         middle = (low * high) ** 0.5 if low else high / 1e30
         if sizes_at(middle).sum() <= size:

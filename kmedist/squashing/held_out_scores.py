@@ -1,4 +1,4 @@
-"""Training a machine on a summary of labelled rows, and scoring it on raw rows."""
+"""Judging a summary of labelled rows: training an SMM on it, and scoring that on raw rows."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -11,21 +11,21 @@ from kmedist.data.rows import Rows
 from kmedist.embedding.pairwise import gram
 from kmedist.errors import withholding_warnings
 from kmedist.kernels import Kernel
-from kmedist.models.parameters import estimator_for
-from kmedist.squashing.cells import rows_by_code
-from kmedist.squashing.margin_groups import Groups
-from kmedist.tasks import Task
+from kmedist.models.classifier import SMMClassifier
+from kmedist.models.regressor import SMMRegressor
+from kmedist.squashing.margin_groups import GaussianGroups
+from kmedist.squashing.source_table import rows_by_code
 
 # Each of the two held-out parts has this share of the sample, up to so many rows.
 _HELD_OUT_SHARE = 0.1
-_MOST_HELD_OUT = 5000
+_MAX_HELD_OUT = 5000
 _TRAIN, _VALIDATION, _TEST = range(3)
 # Multiples of the C at which a group of average weight can move its own score by about 1.
 _C_MULTIPLES = 10 ** (np.arange(-3, 8) / 2)
 
 
 class SummaryScore(NamedTuple):
-    """The C that suits a summary best, and its scores. There may be too few rows to test on."""
+    """The C that suits a summary best, and its scores. ``test`` is None with too few rows."""
 
     C: float
     validation: float
@@ -34,21 +34,21 @@ class SummaryScore(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ValidationSplit:
-    """A sample in three parts, each weighted to stand for all the rows, and in random order.
+    """A sample in three parts, each in random order and weighted to stand for all the rows.
 
-    With classes, ``y`` holds their codes.
+    If it ``has_classes``, y holds their codes, and otherwise the responses.
     """
 
-    task: Task
+    has_classes: bool
     train: Rows
     validation: Rows
     test: Rows
 
     @classmethod
-    def of(cls, task: Task, sample: Rows, strata: np.ndarray, seed: int) -> Self:
-        """Split each stratum alike. One that is too small to spare a row only trains."""
+    def from_sample(cls, has_classes: bool, sample: Rows, strata: np.ndarray, seed: int) -> Self:
+        """Split each of the (n,) strata alike. One that is too small to spare a row only trains."""
         rng = np.random.default_rng([seed, 14])
-        share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(sample))
+        share = min(_HELD_OUT_SHARE, _MAX_HELD_OUT / len(sample))
         parts = np.full(len(sample), _TRAIN)
         weights = sample.weights.copy()
         for stratum in rows_by_code(strata, strata.max() + 1):
@@ -63,18 +63,24 @@ class ValidationSplit:
         train, validation, test = (
             reweighted.take(order[parts[order] == part]) for part in (_TRAIN, _VALIDATION, _TEST)
         )
-        return cls(task, train, validation if len(validation) > 1 else train, test)
+        return cls(has_classes, train, validation if len(validation) > 1 else train, test)
+
+    @property
+    def metric(self) -> str:
+        """The name of what the estimator's ``score`` measures."""
+        return "accuracy" if self.has_classes else "r2"
 
     def labels(self, y: np.ndarray) -> np.ndarray:
-        """A column of codes or responses, as the task's estimator takes them."""
-        return y[:, 0].round().astype(np.int64) if self.task.predicts_classes else y
+        """Convert (n, k) codes or responses to the labels that the estimator takes."""
+        return y[:, 0].round().astype(np.int64) if self.has_classes else y
 
     def estimator(self, kernel: Kernel, **params: Any) -> Any:
-        """The task's SMM, linear in the embeddings and not calibrated."""
-        return estimator_for(self.task)(kernel, level2=None, calibrate=False, **params)
+        """Make an SMM for these labels that is linear in the embeddings, and not calibrated."""
+        estimator_class = SMMClassifier if self.has_classes else SMMRegressor
+        return estimator_class(kernel, level2=None, calibrate=False, **params)
 
-    def score(self, kernel: Kernel, groups: Groups) -> SummaryScore:
-        """Train on the groups at a range of C, and score the best on the held-out rows."""
+    def score(self, kernel: Kernel, groups: GaussianGroups) -> SummaryScore:
+        """Train on the groups at a range of C, choose one on the validation rows, and test it."""
         summary = Gaussians(groups.means, groups.variances, bag_weights=groups.weights)
         labels = self.labels(groups.y)
         validation_labels = self.labels(self.validation.y)
@@ -100,14 +106,14 @@ class ValidationSplit:
         return SummaryScore(float(costs[best]), scores[best], test_score)
 
     def score_random_rows(self, kernel: Kernel, count: int, seed: int) -> float | None:
-        """The test score of so many random rows, at the C that suits them best."""
+        """Give the test score of ``count`` random training rows, at the C that suits them best."""
         rng = np.random.default_rng([seed, 15])
         rows = np.argsort(rng.exponential(size=len(self.train)) / self.train.weights)[:count]
         y = self.train.y[rows]
-        if self.task.predicts_classes and not np.ptp(y):
+        if self.has_classes and not np.ptp(y):
             # Rows of one class can only predict that class.
             if not len(self.test):
                 return None
             return float(np.average(self.test.y[:, 0] == y[0, 0], weights=self.test.weights))
-        points = Groups(self.train.x[rows], np.zeros(len(rows)), y, np.ones(len(rows)))
+        points = GaussianGroups(self.train.x[rows], np.zeros(len(rows)), y, np.ones(len(rows)))
         return self.score(kernel, points).test

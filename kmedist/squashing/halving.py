@@ -1,8 +1,9 @@
-"""Equally weighted points: a random draw, halved until it has the size that is asked for.
+"""Choosing equally weighted points: a random draw, halved until it has the size that is asked for.
 
-Picking the best points one by one would favour those at the edge of the data, and so bias every
-statistic that the kernel does not see. Here the MMD only decides between the two rows of a pair,
-which have the same chance, so each row is kept about as often as its weight asks.
+This is a form of kernel halving. Picking the best points one by one would favour those at the edge
+of the data, and so bias every statistic that the kernel does not see. Here the MMD only decides
+between the two rows of a pair, which have the same chance. So each row is kept about as often as
+its weight asks.
 """
 
 import numpy as np
@@ -12,15 +13,16 @@ from kmedist.data.rows import tiles
 from kmedist.data.sampling import as_bytes
 from kmedist.kernels import Kernel
 
-_MOST_SWEEPS = 8
+_MAX_SWEEPS = 8
 
 
 def systematic_draw(
     x: np.ndarray, weights: np.ndarray, n_draws: int, units: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of rows drawn by weight, and how often each was drawn.
+    """Make ``n_draws`` draws from (n, d) rows by systematic sampling on their (n,) weights.
 
-    Rows that are near each other, with columns measured in ``units``, come next to each other.
+    Return the positions of the rows that were drawn, and how often each was. They are in the order
+    of a k-d tree, with columns measured in ``units``, so that consecutive rows are near each other.
     """
     _, firsts, distinct_of_row = np.unique(as_bytes(x), return_index=True, return_inverse=True)
     leaves = KDTree((x[firsts] - x[0]) / units, leafsize=2).indices
@@ -34,7 +36,7 @@ def systematic_draw(
     return order[places], counts
 
 
-def halved(
+def halve_to_size(
     kernel: Kernel,
     pool: np.ndarray,
     counts: np.ndarray,
@@ -42,10 +44,10 @@ def halved(
     size: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """``size`` positions in a pool from ``systematic_draw``, some of which may repeat.
+    """Halve a ``systematic_draw`` until ``size`` positions in the pool remain. Some may repeat.
 
-    ``counts`` sum to ``size`` times a power of two. ``means`` has the embedding to approach, at
-    each row of the pool.
+    ``pool`` has the (m, d) drawn rows, and their (m,) ``counts`` sum to ``size`` times a power of
+    two. ``means`` has the embedding to approach, evaluated at each of them.
     """
     counts = counts.copy()
     while counts.sum() > size:
@@ -66,14 +68,14 @@ def halved(
 def _kernel_sums(
     kernel: Kernel, points: np.ndarray, others: np.ndarray, counts: np.ndarray
 ) -> np.ndarray:
-    """Σ_j counts_j k(point, others_j) for each point, in float64."""
+    """Compute Σ_j counts_j k(point, others_j) for each point, in float64."""
     return np.concatenate(
         [kernel.matrix(points[rows], others) @ counts for rows in tiles(len(points), len(others))]
     )
 
 
 def _gram_of_differences(kernel: Kernel, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The inner products between the features of each left row minus those of its right one."""
+    """Compute the (pairs, pairs) Gram matrix of the differences φ(left_i) − φ(right_i)."""
     gram = kernel.matrix(left, left) + kernel.matrix(right, right)
     between = kernel.matrix(left, right)
     gram -= between
@@ -82,11 +84,14 @@ def _gram_of_differences(kernel: Kernel, left: np.ndarray, right: np.ndarray) ->
 
 
 def _balancing_signs(gram: np.ndarray, linear: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Signs s that make sᵀ gram s + 2 sᵀ linear small: random, then flipped singly or in twos."""
+    """Find signs s that make sᵀ gram s + 2 sᵀ linear small, by local search.
+
+    They start at random, and are flipped singly or in twos while that helps.
+    """
     signs = rng.choice([-1, 1], len(linear))
     diagonal = np.diagonal(gram).copy()
     gradient = gram @ signs + linear
-    for _ in range(_MOST_SWEEPS):
+    for _ in range(_MAX_SWEEPS):
         before = signs.copy()
         for first in rng.permutation(len(signs)):
             # A quarter of the change in the objective, on flipping each sign alone and along with

@@ -1,8 +1,6 @@
-"""``squash_rows`` and ``merge_coresets``: a few weighted rows that stand for a table."""
+"""``squash_rows``: a few weighted rows that stand for a table."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -26,15 +24,20 @@ from kmedist.errors import (
 )
 from kmedist.hashing import fingerprint
 from kmedist.kernels import as_kernel
-from kmedist.squashing.coreset_job import CoresetJob
 from kmedist.squashing.exact_rows import source_values
-from kmedist.squashing.fidelity import FidelityReport, Reference, compression, warn_of_poor_summary
-from kmedist.squashing.selection import Selector
-from kmedist.squashing.sources import (
-    as_source,
+from kmedist.squashing.fidelity import (
+    FidelityMeter,
+    FidelityReport,
+    compression,
+    warn_of_poor_summary,
+)
+from kmedist.squashing.selection import CoresetSearch, Selector
+from kmedist.squashing.source_table import (
+    StratifiedRows,
     factorize,
     fit_kernel_on_sample,
     one_stratum,
+    open_table_to_squash,
     source_identity,
     weighted_rows,
 )
@@ -42,7 +45,7 @@ from kmedist.store.writer import StoreWriter
 from kmedist.typing import Array, DataLike, KernelLike, PathLike, Seed
 
 _FIRST_SIZE = 16
-_BISECTIONS = 3
+_N_BISECTIONS = 3
 # Floats hold every integer below this.
 _MAX_EXACT_INTEGER = 2**53
 # What the reader makes of a column of booleans.
@@ -111,10 +114,10 @@ def squash_rows(
         raise OptionError(
             "This is a coreset already. To make it smaller, use merge_coresets([coreset], size)."
         )
-    source = as_source(table, like)
+    source = open_table_to_squash(table, like)
     seed = check_seed(random_state)
     dtype = check_dtype(dtype)
-    names, codes = _strata(strata, source)
+    names, codes = _code_strata(strata, source)
     n_strata = 1 if names is None else len(names)
     rows = weighted_rows(source, codes, weights)
     if size is not None and size < n_strata:
@@ -134,31 +137,30 @@ def squash_rows(
         finished = None if writer is None else writer.finished()
         if finished is not None:
             return Coreset.from_store(finished)
-        job = CoresetJob(rows, n_strata, seed)
+        stratified = StratifiedRows(rows, n_strata, seed)
         if like is None:
-            kernel = fit_kernel_on_sample(kernel, job.sample(1), seed)
-        selector = Selector(kernel, bool(equal_weights), dtype)
-        reference = None
+            kernel = fit_kernel_on_sample(kernel, stratified.sample(1), seed)
+        search = CoresetSearch(stratified, Selector(kernel, bool(equal_weights), dtype))
+        meter = None
         if fidelity or size is None:
-            reference = Reference.of(kernel, rows, job.sample(size or 1), seed)
+            meter = FidelityMeter.from_rows(kernel, rows, stratified.sample(size or 1), seed)
         if size is None:
             assert max_mmd is not None
-            assert reference is not None
-            size = _size_for(max_mmd, job, selector, reference)
-        coreset = _squash(source, names, job, selector, size, writer)
-        coreset.table = coreset.table.with_meta(
-            dict(_exact_columns(coreset, source, table).items())
-        )
-        if fidelity and reference is not None:
-            coreset.fidelity = _measure(coreset, job, reference)
+            assert meter is not None
+            size = _search_size(max_mmd, search, meter)
+        coreset = _squash(source, names, search, size, writer)
+        exact = _exact_columns(coreset, source, table)
+        coreset.table = coreset.table.with_meta(dict(exact.items()))
+        if fidelity and meter is not None:
+            coreset.fidelity = _measure(coreset, stratified, meter)
         if writer is not None:
             writer.write_header(*coreset.header())
             writer.commit()
     return coreset
 
 
-def _strata(strata: ArrayLike | str | None, source: Table) -> tuple[np.ndarray | None, Array]:
-    """The strata's names, if there are any, and each row's code."""
+def _code_strata(strata: ArrayLike | str | None, source: Table) -> tuple[np.ndarray | None, Array]:
+    """Give the strata's names, or None if there are no strata, and each row's code."""
     if strata is None:
         return None, one_stratum(source.values)
     values = _named_column(strata, source) if isinstance(strata, str) else strata
@@ -166,11 +168,16 @@ def _strata(strata: ArrayLike | str | None, source: Table) -> tuple[np.ndarray |
 
 
 def _named_column(name: str, source: Table) -> Array:
-    """The table's label, group or kept column of this name, in any case."""
+    """Find the table's label, group or kept column that has this name, ignoring case."""
     recipe = source.recipe or {}
     label_name = ",".join(recipe.get("label") or ())
-    carried = source.kept | {label_name: source.labels, str(recipe.get("group")): source.groups}
-    columns = {str(key).casefold(): values for key, values in carried.items() if values is not None}
+    meta_columns = source.kept | {
+        label_name: source.labels,
+        str(recipe.get("group")): source.groups,
+    }
+    columns = {
+        str(key).casefold(): values for key, values in meta_columns.items() if values is not None
+    }
     if name.casefold() not in columns:
         raise OptionError(
             f"strata names {name!r}, but the table carries only [{listing(columns)}]. "
@@ -179,17 +186,17 @@ def _named_column(name: str, source: Table) -> Array:
     return columns[name.casefold()]
 
 
-def _size_for(max_mmd: float, job: CoresetJob, selector: Selector, reference: Reference) -> int:
-    """About the least size that reaches an MMD: by doubling, and then a few bisections."""
+def _search_size(max_mmd: float, search: CoresetSearch, meter: FidelityMeter) -> int:
+    """Find about the least size that reaches an MMD, by doubling and then a few bisections."""
     mmds = []
 
     def is_enough(size: int) -> bool:
-        places, weights = job.select(selector, size)
-        mmds.append(reference.errors(job.sample(size).x[places], weights)["mmd"])
-        return mmds[-1] <= max_mmd or job.keeps_all(selector, size)
+        chosen, weights = search.select(size)
+        mmds.append(meter.errors(search.table.sample(size).x[chosen], weights)["mmd"])
+        return mmds[-1] <= max_mmd or search.keeps_all(size)
 
-    too_few = len(job.counts) - 1
-    size = max(_FIRST_SIZE, len(job.counts))
+    too_few = len(search.table.counts) - 1
+    size = max(_FIRST_SIZE, len(search.table.counts))
     while not is_enough(size):
         if len(mmds) > 3 and mmds[-1] > 0.8 * mmds[-4]:
             raise OptionError(
@@ -198,7 +205,7 @@ def _size_for(max_mmd: float, job: CoresetJob, selector: Selector, reference: Re
             )
         too_few = size
         size *= 2
-    for _ in range(_BISECTIONS):
+    for _ in range(_N_BISECTIONS):
         middle = (too_few + size) // 2
         if middle == too_few:
             break
@@ -212,20 +219,20 @@ def _size_for(max_mmd: float, job: CoresetJob, selector: Selector, reference: Re
 def _squash(
     source: Table,
     strata_names: np.ndarray | None,
-    job: CoresetJob,
-    selector: Selector,
+    search: CoresetSearch,
     size: int,
     writer: StoreWriter | None,
 ) -> Coreset:
     """Choose the rows, and fetch their labels, groups and kept columns from the source."""
-    if job.keeps_all(selector, size):
+    if search.keeps_all(size):
+        n_rows = search.table.counts.sum()
         warn(
             "nothing-to-squash",
-            f"There are only {job.counts.sum():,} rows, so all of them are kept as they are.",
+            f"There are only {n_rows:,} rows, so all of them are kept as they are.",
         )
-    places, weights = job.select(selector, size, writer)
-    sample = job.sample(size)
-    positions = sample.positions[places]
+    chosen, weights = search.select(size, writer)
+    sample = search.table.sample(size)
+    positions = sample.positions[chosen]
 
     def fetch(values: "Array | None") -> np.ndarray | None:
         return None if values is None else compute(values[positions])
@@ -243,10 +250,10 @@ def _squash(
         source.input_paths,
     )
     return Coreset(
-        points=sample.x[places],
+        points=sample.x[chosen],
         table=table,
-        strata=None if strata_names is None else strata_names[sample.strata[places]],
-        space=Space.for_data(source, selector.kernel, None),
+        strata=None if strata_names is None else strata_names[sample.strata[chosen]],
+        space=Space.for_data(source, search.selector.kernel, None),
         n_rows=len(source),
         files=source.points.files,
         recipe=source.recipe,
@@ -283,143 +290,10 @@ def _exact_columns(coreset: Coreset, source: Table, given: DataLike) -> pd.DataF
     return exact
 
 
-def _measure(coreset: Coreset, job: CoresetJob, reference: Reference) -> FidelityReport:
-    """A coreset's fidelity, with a warning if a random sample would do better."""
-    report = reference.report(coreset.points, coreset.weights, job.seed)
+def _measure(coreset: Coreset, stratified: StratifiedRows, meter: FidelityMeter) -> FidelityReport:
+    """Report a coreset's fidelity, and warn if a random sample would do better."""
+    report = meter.report(coreset.points, coreset.weights, stratified.seed)
     at_random = report["random_sample"]["mmd"]
     if report["mmd"] > at_random + 1e-4:
         warn_of_poor_summary("MMD", report["mmd"], at_random)
-    return report | compression(job.counts.sum(), len(coreset), coreset.points[0].nbytes)
-
-
-def merge_coresets(
-    coresets: Sequence[Coreset],
-    size: int,
-    *,
-    equal_weights: bool = False,
-    store: PathLike | None = None,
-    overwrite: bool = False,
-    random_state: Seed = 0,
-) -> Coreset:
-    """One coreset for the rows of several, which were made under one kernel with ``like=``.
-
-    ``indices`` count through their sources in this order. In ``fidelity``, ``mmd`` is a bound: that
-    of this step plus the coresets' own. The other errors are those of this step alone.
-
-    Examples
-    --------
-    >>> rng = np.random.default_rng(0)
-    >>> monday = squash_rows(rng.normal(size=(2000, 2)), 50)
-    >>> tuesday = squash_rows(rng.normal(size=(1000, 2)), 50, like=monday)
-    >>> round(merge_coresets([monday, tuesday], 50).weights.sum())
-    3000
-    """
-    parts: list[Coreset] = [coresets] if isinstance(coresets, Coreset) else list(coresets)
-    if not parts or not all(isinstance(part, Coreset) for part in parts):
-        raise OptionError(
-            "merge_coresets takes a list of coresets. "
-            "Make them with squash_rows, or open them with load."
-        )
-    union = _union(parts)
-    step = squash_rows(
-        union.points,
-        size,
-        weights=union.weights,
-        strata=union.strata,
-        equal_weights=equal_weights,
-        kernel=union.kernel,
-        random_state=random_state,
-    )
-    merged = replace(
-        union,
-        points=step.points,
-        table=replace(union.table.take(step.indices), bag_weights=step.weights),
-        strata=step.strata,
-        fidelity=_merged_fidelity(parts, step),
-    )
-    if store is not None:
-        merged.save(store, overwrite=overwrite)
-    return merged
-
-
-def _union(parts: list[Coreset]) -> Coreset:
-    """All the rows of several coresets, with indices that count through their sources in turn."""
-    first = parts[0]
-    for part in parts:
-        if part.space.identity != first.space.identity or part.columns != first.columns:
-            raise DataError(
-                "These coresets differ in their kernels or columns "
-                f"({first.kernel}; {part.kernel}). "
-                "Squash the later rows with like=the first coreset (--like)."
-            )
-
-    def joined(name: str) -> np.ndarray | None:
-        arrays = [getattr(part, name) for part in parts]
-        if len({values is None for values in arrays}) > 1:
-            raise DataError(
-                f"Only some of the coresets have {name}. Squash all of them in the same way."
-            )
-        return None if arrays[0] is None else np.concatenate(arrays)
-
-    starts = np.cumsum([0, *(part.n_source_rows for part in parts[:-1])])
-    table = BagTable(
-        np.concatenate([part.indices + start for part, start in zip(parts, starts, strict=True)]),
-        joined("labels"),
-        joined("groups"),
-        joined("weights"),
-        _joined_kept(parts),
-        inputs_of(*parts),
-    )
-    files: list[tuple[str, int]] = []
-    if any(part.files for part in parts):
-        for part in parts:
-            files += part.files or [("", part.n_rows)]
-    return Coreset(
-        points=np.concatenate([part.points for part in parts]),
-        table=table,
-        strata=joined("strata"),
-        space=first.space,
-        n_rows=sum(part.n_rows for part in parts),
-        files=tuple(files),
-        recipe=first.recipe,
-    )
-
-
-def _joined_kept(parts: list[Coreset]) -> pd.DataFrame:
-    """The coresets' kept columns. Where only some have kept a measurement, the rest give theirs."""
-    frames = [part.to_frame() for part in parts]
-    columns = {}
-    for name in dict.fromkeys(name for part in parts for name in part.kept):
-        absent = [pd.Series(None, frame.index, object) for frame in frames]
-        pieces = [frame.get(name, gaps) for frame, gaps in zip(frames, absent, strict=True)]
-        if len({piece.dtype for piece in pieces}) == 1:
-            columns[name] = pd.concat(pieces, ignore_index=True)
-        else:
-            # pandas would join large integers and floats as floats.
-            columns[name] = pd.array([cell for piece in pieces for cell in _exact_cells(piece)])
-    return pd.DataFrame(columns, np.arange(sum(map(len, parts))))
-
-
-def _exact_cells(column: pd.Series) -> list[object]:
-    """A column's values as Python's own, with whole floats as integers."""
-    return [
-        int(cell) if isinstance(cell, float) and cell.is_integer() else cell
-        for cell in column.tolist()
-    ]
-
-
-def _merged_fidelity(parts: list[Coreset], step: Coreset) -> FidelityReport | None:
-    """The fidelity of ``step``, a coreset of the parts' union, to the parts' own sources."""
-    reports = [part.fidelity for part in parts if part.fidelity]
-    if len(reports) < len(parts) or step.fidelity is None:
-        return None
-    masses = [part.weights.sum() for part in parts]
-    parts_mmd = float(np.average([report["mmd"] for report in reports], weights=masses))
-    is_bound = all(report["mmd_kind"] in ("exact", "bound") for report in (step.fidelity, *reports))
-    n_rows = sum(report["n_rows"] for report in reports)
-    return {
-        **step.fidelity,
-        "mmd": step.fidelity["mmd"] + parts_mmd,
-        "mmd_kind": "bound" if is_bound else "estimated",
-        **compression(n_rows, len(step), step.points[0].nbytes),
-    }
+    return report | compression(stratified.counts.sum(), len(coreset), coreset.points[0].nbytes)
