@@ -217,6 +217,7 @@ class PermutationDesign:
 
 
 def _least_pvalue(level: Level) -> float:
+    """Count the distinct ways to permute a level's labels, and give the least p-value of those."""
     counts = (one_hot(level.strata).T @ one_hot(label_codes(level.labels))).toarray()
     log_orders = special.gammaln(counts.sum(axis=1) + 1).sum() - special.gammaln(counts + 1).sum()
     mixed = counts[(counts > 0).sum(axis=1) > 1]

@@ -168,6 +168,7 @@ class Atlas:
         return rules
 
     def _sums(self, block: Block) -> np.ndarray:
+        """Sum each bag's weight in each region within a block, giving (bags, regions)."""
         bounds = np.array([0, len(self.regions) + 1])
         sums = np.zeros((block.n_bags, bounds[1]))
         for bags, strip in self.coding.strips(block):
@@ -192,6 +193,7 @@ class Atlas:
 
 
 def _regions_in_piece(atlas: Atlas, chunk: Chunk, piece: Piece) -> np.ndarray:
+    """Give the region of each row of a piece. Covariances are dropped, to leave the means."""
     block = piece.block(chunk)
     points = Block(block.points, block.weights, block.offsets, words=block.words)
     strips = atlas.coding.strips(points)

@@ -157,6 +157,7 @@ class TallyPlan:
         return sums
 
     def _sums_of_points(self, block: Block) -> np.ndarray:
+        """Compute ``sums`` for one strip of plain points, in the order of ``_widths``."""
         codes = self.coding.codes(block.points)
         coordinates = self.coding.coordinates(codes)
         codes = np.column_stack([codes, self.microclusters.assign(coordinates)])

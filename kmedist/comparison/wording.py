@@ -69,6 +69,7 @@ def _heading(cohort: Cohort) -> str:
 
 
 def _verdict(result: "Differences") -> str:
+    """Say in one sentence whether the sides differ, or why that cannot be told."""
     evidence = f"p = {result.pvalue:.3g}, from {result.n_permutations:,} permutations"
     if result.search.design.least_pvalue > ALPHA:
         return f"There are too few bags or groups to tell ({evidence})."

@@ -353,6 +353,7 @@ def _has_uneven_weights(data: Collection | None) -> bool:
 
 
 def _checked_scales(scales: Sequence[float]) -> tuple[float, ...]:
+    """Check that the scales are positive and distinct, and return them as floats."""
     factors = tuple(check_positive("Each scale", scale) for scale in np.ravel(scales))
     # They must differ as they are spelled in a store's path.
     if not factors or len({f"{factor:g}" for factor in factors}) < len(factors):
