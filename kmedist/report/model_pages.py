@@ -9,7 +9,7 @@ from kmedist import plot
 from kmedist.compute import progress
 from kmedist.compute.execution import compute
 from kmedist.conditional.estimator import ConditionalEmbedding
-from kmedist.conditional.scoring import summarize_conditional_scores
+from kmedist.conditional.scoring import ConditionalScores
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.description import preparation_notes
 from kmedist.data.rows import Rows
@@ -54,11 +54,19 @@ def conditional_page(
     metrics: Facts,
     baselines: dict[str, Facts],
 ) -> Page:
-    """Make the page about a conditional model that was scored on the rows ``tested``."""
-    summary = summarize_conditional_scores(metrics, baselines, len(tested), len(model.outputs_))
-    page = Page.from_summary(summary)
-    page.notes += preparation_notes(model.recipe_)
     distributions = model._distributions_at(tested.x)
+    scores = ConditionalScores(tested, distributions, metrics, baselines, len(data))
+    return distributions_page(model, data, scores)
+
+
+def distributions_page(
+    model: ConditionalEmbedding, data: Collection | Table, scores: ConditionalScores
+) -> Page:
+    """Make the page about a conditional model's scores on held-out rows of ``data``."""
+    page = Page.from_summary(scores.summary())
+    page.notes += preparation_notes(model.recipe_)
+    tested = scores.tested
+    distributions = scores.distributions
     # A lone input column can be the horizontal axis.
     x = None
     if model.level2_ is None and tested.x.shape[1] == 1:
