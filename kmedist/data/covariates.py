@@ -192,7 +192,7 @@ class Covariates:
             RBF(stored.attributes["covariate_lengthscale"]),
             stored.arrays["covariate_landmarks"].read(),
             stored.arrays["covariate_whitening"].read(),
-            stored.attributes.get("covariate_pairs", []),
+            stored.attributes["covariate_pairs"],
         )
 
 

@@ -31,13 +31,12 @@ from kmedist.read.subject_rules import (
     subjects_in_ids,
 )
 from kmedist.store.columns import Column
+from kmedist.store.upgrade import LABEL_KEY_COLUMN
 
 log = logging.getLogger("kmedist")
 
 AnyCollection = TypeVar("AnyCollection", bound=Collection)
 
-# Where stores of formats 1 and 2 have the key that several bags share in a label table.
-_KEY_COLUMN = "label_table_key"
 _MAX_COMBINED_PARTS = 4
 # Of more bags than this, the ids and ``meta`` stay in their store, unless a name shows subjects.
 MAX_SEARCHED_BAGS = 2**15
@@ -191,7 +190,7 @@ def with_stored_subjects(data: AnyCollection, is_appended: bool) -> AnyCollectio
     if "subject" not in recipe:
         keys = _label_keys(table, recipe)
         if keys is not None:
-            subject = subject_of_bags({_KEY_COLUMN: keys}, table.labels, _KEY_COLUMN, ())
+            subject = subject_of_bags({LABEL_KEY_COLUMN: keys}, table.labels, LABEL_KEY_COLUMN, ())
             table = replace(table, groups=groups_by(keys, table.ids))
     elif is_appended and recipe["subject"] != NO_GROUP:
         table, subject = with_subjects(table, recipe)
@@ -205,8 +204,8 @@ def with_stored_subjects(data: AnyCollection, is_appended: bool) -> AnyCollectio
 
 def _label_keys(table: BagTable, recipe: Recipe) -> np.ndarray | None:
     """Give the key under which each bag's label was looked up, or None if that is not known."""
-    if _KEY_COLUMN in table.meta_names:
-        return table.meta[_KEY_COLUMN].to_numpy(object)
+    if LABEL_KEY_COLUMN in table.meta_names:
+        return table.meta[LABEL_KEY_COLUMN].to_numpy(object)
     return _keys_in_file_names(table.lazy_ids, recipe)
 
 
