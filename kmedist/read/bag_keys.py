@@ -24,7 +24,7 @@ def bag_column(catalog: Catalog, options: ReadOptions, holds_many_files: bool) -
         return next(iter(columns), None)
     key = BagKey(tuple(columns), (key_name(columns),), options.na_values or [])
     if options.window is not None:
-        key = _with_window(key, Window.of(options.window), catalog, options)
+        key = _with_window(key, Window.from_text(options.window), catalog, options)
     catalog.add_derived(key)
     return key.outputs[0]
 

@@ -238,7 +238,3 @@ def _extensions(names: Iterable[str]) -> set[str]:
 
 def _all_have_extensions(names: Iterable[str]) -> bool:
     return all(map(_ANY_EXTENSION.search, names))
-
-
-def pattern_fields(pattern: NamePattern, path: str) -> dict[str, str]:
-    return pattern.fields_in(path)  # TEMPORARY: for open_sheets.py

@@ -9,7 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmedist.errors import DataError
-from kmedist.read.cells import BadCellError, as_floats, as_text, codes_of, concatenate_text, kind_of
+from kmedist.read.cells import (
+    BadValueError,
+    as_floats,
+    as_text,
+    codes_of,
+    concatenate_text,
+    kind_of,
+)
 from kmedist.read.layout import Layout
 from kmedist.read.placed_parts import PlacedPart
 from kmedist.read.times import as_days
@@ -153,7 +160,7 @@ def _parse_part(placed: PlacedPart, layout: Layout) -> Batch:
                     raise NotNumbersError(name)
             else:
                 batch.text[name] = as_text(cells[name], layout.missing_markers(name))
-    except BadCellError as error:
+    except BadValueError as error:
         if name in layout.kept and layout.per_row[name] and name not in layout.as_numbers:
             raise NotNumbersError(name) from None
         remedy = "Mend it, or list it in na_values (--na-values) if it means a missing value."

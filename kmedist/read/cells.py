@@ -22,7 +22,7 @@ _MISSING = pa.array(sorted(MISSING))
 _BOOLEANS = {"false": "0", "true": "1"}
 
 
-class BadCellError(Exception):
+class BadValueError(Exception):
     """A cell that cannot be converted. Whoever catches this knows the file and the column."""
 
     def __init__(self, row: int, problem: str) -> None:
@@ -93,7 +93,7 @@ def as_text(column: ColumnCells, missing: Sequence[str] = ()) -> pa.DictionaryAr
         encoded = pc.dictionary_encode(array if is_integer else array.cast(pa.string()))
         words = encoded.dictionary.cast(pa.string())
     except pa.ArrowException:
-        raise BadCellError(
+        raise BadValueError(
             0, f"holds values of type {array.type}, which cannot be read as text"
         ) from None
     tidied = _tidied(words, missing)
@@ -143,7 +143,7 @@ def as_floats(column: ColumnCells, decimal: str | None, missing: Sequence[str] =
     kind = kind_of(column)
     if kind == "other":
         cell_type = column.dtype if isinstance(column, np.ndarray) else column.type
-        raise BadCellError(0, f"holds values of type {cell_type}, not numbers")
+        raise BadValueError(0, f"holds values of type {cell_type}, not numbers")
     if kind == "text" and not is_boolean(column):
         values = _parsed(as_text(column, missing), decimal)
     elif isinstance(column, np.ndarray):
@@ -187,6 +187,6 @@ def _parsed(text: pa.DictionaryArray, decimal: str | None) -> np.ndarray:
                 "with --decimal"
             )
         if number is None:
-            raise BadCellError(int((codes == code).argmax()), f"holds {word[:80]!r}, {problem}")
+            raise BadValueError(int((codes == code).argmax()), f"holds {word[:80]!r}, {problem}")
         values[code] = number
     return values[codes]

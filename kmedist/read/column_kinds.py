@@ -3,7 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from kmedist.read.cells import BadCellError, ColumnCells, DeclaredType, as_text, is_boolean, kind_of
+from kmedist.read.cells import (
+    BadValueError,
+    ColumnCells,
+    DeclaredType,
+    as_text,
+    is_boolean,
+    kind_of,
+)
 from kmedist.read.numbers import MISSING, are_mostly_numbers, are_plain_numbers, looks_numeric
 from kmedist.read.times import DATE, is_dated
 
@@ -34,7 +41,7 @@ def feature_kind(arrays: Sequence[ColumnCells]) -> str:
         words = words_in([array[:8] for array in arrays[:1]])
         if len(words) <= 4 or not all(map(looks_numeric, words)):
             words = words_in(arrays)
-    except BadCellError:
+    except BadValueError:
         return UNUSABLE
     if words and all(map(_DATE_OR_TIME.fullmatch, words)):
         return DATES
@@ -54,5 +61,5 @@ def holds_plain_numbers(arrays: Sequence[ColumnCells]) -> bool:
         return all(kind_of(array) in ("number", "float32") for array in arrays)
     try:
         return are_plain_numbers(words_in(arrays))
-    except BadCellError:
+    except BadValueError:
         return False

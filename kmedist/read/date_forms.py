@@ -17,7 +17,7 @@ def date_forms(catalog: Catalog, options: ReadOptions) -> dict[str, str]:
         for pattern, form in (options.dates or {}).items()
         for name in catalog.select([pattern], "dates")
     }
-    if options.window and (window := Window.of(options.window)).unit:
+    if options.window and (window := Window.from_text(options.window)).unit:
         forms.setdefault(catalog.require(window.column, "window"), "")
     for earlier_name, form in options.earlier.get("dates", {}).items():
         name = catalog.names.find(earlier_name)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmedist.read.cells import (
-    BadCellError,
+    BadValueError,
     ColumnCells,
     as_arrow,
     as_floats,
@@ -28,7 +28,7 @@ _IDLE_ZEROS = r"^(\d{4}-\d\d-\d\d)(?: 00:00:00|( \d\d:\d\d:\d\d))(?:\.0+)?$"
 
 @dataclass(frozen=True)
 class Derivation(ABC):
-    """Makes ``outputs`` from ``inputs``. A ``BadCellError`` is about the last input."""
+    """Makes ``outputs`` from ``inputs``. A ``BadValueError`` is about the last input."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -46,11 +46,11 @@ class VectorItems(Derivation):
         if vectors.null_count == len(vectors):
             return list(np.full((length, len(vectors)), np.nan))
         if not is_list_type(vectors.type):
-            raise BadCellError(0, "holds something else than vectors of numbers")
+            raise BadValueError(0, "holds something else than vectors of numbers")
         is_uneven = pc.not_equal(pc.list_value_length(vectors), length).fill_null(False)
         if is_uneven.true_count:
             row = pc.index(is_uneven, True).as_py()
-            raise BadCellError(row, f"has {len(vectors[row])} numbers, and earlier rows {length}")
+            raise BadValueError(row, f"has {len(vectors[row])} numbers, and earlier rows {length}")
         items = as_floats(pc.list_flatten(vectors), None).reshape(-1, length)
         matrix = np.full((length, len(vectors)), np.nan, items.dtype)
         matrix[:, vectors.is_valid().to_numpy(zero_copy_only=False)] = items.T

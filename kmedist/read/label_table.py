@@ -1,6 +1,7 @@
 """The label table: a second table with a row for each bag, and how its rows are matched to bags."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,20 +13,20 @@ import pyarrow as pa
 
 from kmedist.data.dates import BadDateError, day_orders, parse_dates, settled_order
 from kmedist.data.spelling import fold_spelling, without_zero_fraction
-from kmedist.errors import DataError, OptionError, listing
+from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.read.bag_names import IdMatcher, NamePattern, count_matched, file_key
-from kmedist.read.catalog import Catalog
-from kmedist.read.cells import BadCellError, ColumnCells, DeclaredType, as_objects, as_text
+from kmedist.read.cells import BadValueError, DeclaredType, as_objects, as_text
 from kmedist.read.column_kinds import declared_type
 from kmedist.read.derived import BagKey, key_name
 from kmedist.read.files import File
-from kmedist.read.formats.frames import as_frame, is_frame, open_frame
+from kmedist.read.formats.frames import is_frame
 from kmedist.read.formats.registry import without_extension
 from kmedist.read.listing import list_files
-from kmedist.read.names import Names, is_unnamed, words_of
+from kmedist.read.names import Names, folded, is_unnamed, words_of
 from kmedist.read.numbers import MISSING, looks_numeric
-from kmedist.read.open_sheets import Sheet, sheets_of_file
 from kmedist.read.options import ReadOptions
+from kmedist.read.raw_table import FormatOptions, RawTable
+from kmedist.read.sniff import open_file, open_in_memory
 from kmedist.read.subject_rules import is_name_of_a_subject
 from kmedist.read.windows import Window
 
@@ -159,36 +160,37 @@ class LabelTable:
     def read(cls, options: ReadOptions) -> Self:
         """Read ``options.label_table``. The options that describe the data's files do not apply."""
         source = options.label_table
-        table_options = ReadOptions.from_arguments(
-            label=[*(options.label or ()), *(options.label_key or "").split("=")],
-            bag=options.bag,
-            group=options.group,
-            bag_weight=options.bag_weight,
-            row_names=options.row_names,
-        )
-        files: list[File] = []
+        wanted = [options.bag, options.group, options.bag_weight, *(options.label or ())]
+        wanted += (options.label_key or "").split("=")
+        entries = [name for entry in filter(None, wanted) for name in (entry, *entry.split(","))]
+        hints = frozenset(folded(name) for name in entries if name.strip())
+        table_options = FormatOptions(row_names=options.row_names, hints=hints)
         if is_frame(source):
-            frame = as_frame(source)
-            frame = frame if isinstance(frame, pd.DataFrame) else frame.compute()
-            sheets = [replace(open_frame(frame), name="the label table")]
+            files = []
+            tables = [replace(open_in_memory(source, table_options), name="the label table")]
         else:
             files, _ = list_files(source)
-            sheets = [sheet for file in files for sheet in _open(file, table_options, options)]
-        catalog = Catalog(sheets, table_options)
-        cells = _read_columns(catalog, lenient=len(sheets) == 1)
-        columns = {name: np.concatenate(list(map(_text_or_blanks, cells[name]))) for name in cells}
+            tables = [table for file in files for table in _open_file(file, table_options, options)]
+        name = tables[0].name + (f" and {len(tables) - 1:,} more" if len(tables) > 1 else "")
+        marks = {part.decimal for table in tables for part in table.parts}
+        if not marks:
+            raise DataError(f"There are no rows in {name}.")
+        for table in tables:
+            for code, message in table.warnings:
+                warn(code, message)
+
+        arrays = _read_columns(tables, hints)
+        columns = {column: _as_cells(pieces) for column, pieces in arrays.items()}
         types = {
-            name: options.type_of(name, declared_type(cells[name]))
-            for name in cells
-            if catalog.is_typed
+            column: options.type_of(column, declared_type(pieces))
+            for column, pieces in arrays.items()
+            if all(table.has_type(column) for table in tables)
         }
-        # This refuses two columns of one name, if the options mention it.
-        catalog.parts(catalog.names.find_all(table_options.hints))
-        decimal = catalog.decimal
+        decimal = marks.pop() if len(marks) == 1 else None
         if decimal is None and _has_numbers_with_commas(columns):
             # The data's mark need not be the table's, so it only settles commas that are in doubt.
             decimal = options.decimal
-        return cls(catalog.name, columns, decimal, tuple(file.url for file in files), types)
+        return cls(name, columns, decimal, tuple(file.url for file in files), types)
 
     @cached_property
     def names(self) -> Names:
@@ -223,7 +225,7 @@ class LabelTable:
         key = BagKey(tuple(parts), (name,), [], window)
         try:
             ids = key.derive([pa.array(self.columns[p], pa.string()) for p in parts], self.decimal)
-        except BadCellError as error:
+        except BadValueError as error:
             raise DataError(
                 f"{self.name}, row {error.row + 1}: write {parts[-1]!r} as 2024-12-31 23:59, or as "
                 "a number for windows of numbers."
@@ -480,28 +482,39 @@ def _has_numbers_with_commas(columns: dict[str, np.ndarray]) -> bool:
     return any("," in cell and looks_numeric(cell) for cell in cells)
 
 
-def _open(file: File, options: ReadOptions, data_options: ReadOptions) -> list[Sheet]:
+def _open_file(file: File, table_options: FormatOptions, options: ReadOptions) -> list[RawTable]:
     """Open a label table's file. The data's encoding and decimal mark are only a fallback."""
-    options = replace(options, scan_text=True)
     try:
-        return sheets_of_file(file, options)
+        return open_file(file, table_options)
     except DataError:
-        if data_options.encoding is None and data_options.decimal is None:
+        if options.encoding is None and options.decimal is None:
             raise
-        fallback = replace(options, encoding=data_options.encoding, decimal=data_options.decimal)
-        return sheets_of_file(file, fallback)
+    fallback = replace(table_options, encoding=options.encoding, decimal=options.decimal)
+    return open_file(file, fallback)
 
 
-def _read_columns(catalog: Catalog, lenient: bool) -> dict[str, list[ColumnCells]]:
-    pieces: dict[str, list[ColumnCells]] = {}
-    for placed in catalog.parts(catalog.names.all, lenient):
-        for name, cells in placed.read((), list(placed.positions)).items():
-            pieces.setdefault(name, []).append(cells)
+def _read_columns(tables: list[RawTable], hints: frozenset[str]) -> dict[str, list[pa.Array]]:
+    """Read every column of some tables, as a piece for each part. ``hints`` must be unambiguous."""
+    names = Names(())
+    for table in tables:
+        names = names.extended(table.columns)
+        for name, count in Counter(table.columns).items():
+            if count > 1 and folded(name) in hints:
+                raise DataError(f"{table.name} has two columns named {name!r}. Rename one.")
+    pieces: dict[str, list[pa.Array]] = {name: [] for name in names.all}
+    for table in tables:
+        own_names = Names(table.columns)
+        for part in table.parts:
+            batch = part.read_batch(range(len(table.columns)))
+            for name, arrays in pieces.items():
+                position = own_names.position(name)
+                arrays.append(pa.nulls(len(batch)) if position is None else batch.column(position))
     return pieces
 
 
-def _text_or_blanks(column: ColumnCells) -> np.ndarray:
+def _as_cells(arrays: list[pa.Array]) -> np.ndarray:
+    """Join a column's pieces as text. A column that cannot be text, such as lists, is blank."""
     try:
-        return as_objects(as_text(column))
-    except BadCellError:
-        return np.full(len(column), None)
+        return np.concatenate([as_objects(as_text(array)) for array in arrays])
+    except BadValueError:
+        return np.full(sum(map(len, arrays)), None)

@@ -18,7 +18,7 @@ from kmedist.data.recipes import FILLING, Recipe
 from kmedist.data.spelling import MISSING_WORDS, Spellings, count_words
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.read.bag_names import NamePattern
-from kmedist.read.cells import BadCellError, as_floats
+from kmedist.read.cells import BadValueError, as_floats
 from kmedist.read.label_table import BagColumn, BagLookup, LabelTable, RowMatch
 from kmedist.read.names import Names, folded, is_unnamed
 from kmedist.read.numbers import (
@@ -193,7 +193,7 @@ def _id_parts(table: LabelTable, options: ReadOptions) -> list[str]:
     """Name the table's columns that make up the bags' ids, or none unless it has them all."""
     wanted = table.names.split([options.bag or ""])
     if options.window:
-        wanted.append(table.names.find(Window.of(options.window).column) or "window")
+        wanted.append(table.names.find(Window.from_text(options.window).column) or "window")
     found = table.names.find_all(wanted)
     return found if len(found) == len(wanted) else []
 
@@ -267,7 +267,7 @@ def look_up(
         if roles.table_key and not key_columns:
             table, column = _with_key(table, roles.table_key, None)
         else:
-            window = Window.of(options.window) if options.window else None
+            window = Window.from_text(options.window) if options.window else None
             table, column = _with_key(table, _id_parts(table, options), window)
         by_id = _match_ids(ids, table, column, used, options, ids_are_files)
         if by_id and (match is None or by_id.n_matched_bags >= match.n_matched_bags):
@@ -459,7 +459,7 @@ def _as_weights(name: str, column: BagColumn, options: ReadOptions) -> np.ndarra
     markers = missing_words(options.na_values, MISSING_WORDS)
     try:
         return as_floats(pa.array(column.cells, pa.string()), column.decimal, markers)
-    except BadCellError as error:
+    except BadValueError as error:
         raise DataError(f"The bag weight column {name!r} {error.problem}. Mend it.") from None
 
 
@@ -491,7 +491,7 @@ def as_numbers_if_plain(
         return cells
     try:
         return whole_numbers(as_floats(pa.array(cells, pa.string()), decimal, missing))
-    except BadCellError:
+    except BadValueError:
         return cells
 
 
@@ -510,7 +510,7 @@ def check_label_words(
     if not are_known and _are_meant_as_numbers(examined):
         try:
             as_floats(pa.array(list(examined), pa.string()), decimal)
-        except BadCellError as error:
+        except BadValueError as error:
             raise DataError(
                 f"The labels are numbers, but column {name!r} {error.problem}. Mend it, or list it "
                 "in na_values (--na-values) and drop such examples (--missing drop)."

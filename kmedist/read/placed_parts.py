@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from kmedist.errors import DataError
 from kmedist.read import limits
-from kmedist.read.cells import BadCellError, ColumnCells
+from kmedist.read.cells import BadValueError, ColumnCells
 from kmedist.read.derived import Derivation
 from kmedist.read.raw_table import Part
 
@@ -55,7 +55,7 @@ class PlacedPart:
     def _derive(self, derivation: Derivation, cells: dict[str, ColumnCells]) -> list[ColumnCells]:
         try:
             return derivation.derive([cells[name] for name in derivation.inputs], self.part.decimal)
-        except BadCellError as error:
+        except BadValueError as error:
             place = self.part.place(error.row)
             raise DataError(f"{place}: column {derivation.inputs[-1]!r} {error.problem}.") from None
 

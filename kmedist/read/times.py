@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmedist.errors import OptionError
-from kmedist.read.cells import BadCellError, ColumnCells, as_arrow, as_text, codes_of, kind_of
+from kmedist.read.cells import BadValueError, ColumnCells, as_arrow, as_text, codes_of, kind_of
 from kmedist.read.numbers import MISSING
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -54,8 +54,8 @@ def as_times(column: ColumnCells, form: str, missing: list[str]) -> np.ndarray:
     codes = codes_of(text)
     try:
         times = _parsed(text.dictionary, form)
-    except BadCellError as error:
-        raise BadCellError(int((codes == error.row).argmax()), error.problem) from None
+    except BadValueError as error:
+        raise BadValueError(int((codes == error.row).argmax()), error.problem) from None
     return np.append(times, np.array("NaT", _TIMES))[codes]
 
 
@@ -91,7 +91,7 @@ def _parsed(distinct: pa.Array, form: str) -> np.ndarray:
     for i, order in enumerate(map(_order_of, words)):
         if order and (not form or order not in (form, IN_DOUBT)):
             problem = f"holds {words[i]!r}, whose day and month cannot be told; {_FORMAT_HINT}"
-            raise BadCellError(i, problem)
+            raise BadValueError(i, problem)
     # The parser would complete a mere time from today's date, and guess at a year of two digits.
     dates = words.where(words.str.fullmatch(_WHOLE_DATE))
     is_day_first = words.str.match(_YEAR_LAST) & (form == DAY_FIRST)
@@ -123,5 +123,5 @@ def _by_format(distinct: pa.Array, form: str) -> pd.Series:
 def _checked(times: pd.Series, words: pa.Array, problem: str) -> np.ndarray:
     if times.hasnans:
         row = int(times.isna().argmax())
-        raise BadCellError(row, f"holds {words[row].as_py()[:80]!r}, which {problem}")
+        raise BadValueError(row, f"holds {words[row].as_py()[:80]!r}, which {problem}")
     return times.to_numpy().astype(_TIMES)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from kmedist.data.timeline import even_steps, is_name_of_a_time
 from kmedist.read.catalog import FILE, Catalog, CellSample
-from kmedist.read.cells import BadCellError, ColumnCells, as_objects, as_text
+from kmedist.read.cells import BadValueError, ColumnCells, as_objects, as_text
 from kmedist.read.column_kinds import DATES, UNUSABLE, feature_kind, holds_plain_numbers
 from kmedist.read.layout import Layout, RoleColumns
 from kmedist.read.names import at_the_ends, is_unnamed
@@ -85,7 +85,7 @@ def _may_matter(name: str, layout: Layout, catalog: Catalog, sample: CellSample)
             keys = _words(sample[layout.bag])
         else:
             keys = _sheet_numbers(sample[name], layout.bag == FILE)
-    except BadCellError:
+    except BadValueError:
         return False
     if len(keys) != len(values):
         return True

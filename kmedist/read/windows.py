@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from kmedist.errors import OptionError
-from kmedist.read.cells import BadCellError, ColumnCells, as_floats
+from kmedist.read.cells import BadValueError, ColumnCells, as_floats
 from kmedist.read.times import as_times
 
 # NumPy's name for each unit. A lone m could mean minutes or months.
@@ -61,7 +61,7 @@ class Window:
         is_too_large = np.abs(ratios) > min(_MOST_WINDOWS, 0.1 / precision)
         if is_too_large.any():
             problem = "has a number too large to divide so finely. Give wider windows"
-            raise BadCellError(int(is_too_large.argmax()), problem)
+            raise BadValueError(int(is_too_large.argmax()), problem)
         # 0.3 / 0.1 is a little less than 3.
         return np.floor(ratios + precision * np.abs(ratios))
 

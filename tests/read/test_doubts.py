@@ -74,11 +74,6 @@ def test_labels_have_the_decimal_mark_of_their_own_file(read, text, labels, deci
     assert read(text, labels, label="t", decimal=decimal).labels.tolist() == expected
 
 
-def test_rows_that_were_commented_out_make_no_bags(read):
-    with pytest.raises(km.KmedistError, match="'a' begin with #"):
-        read("id,x\na,1\n#a,2\nb,3\n")
-
-
 def test_a_last_row_named_total_is_data_unless_it_adds_up(read):
     text = "id,x\nAral,0\nBP,3\nEsso,4\nShell,5\nTotal,"
     assert len(read(text + "4\n")) == 5
