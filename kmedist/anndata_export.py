@@ -12,6 +12,7 @@ from kmedist.compute.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.kept_columns import ANNDATA_SOURCES, BAG_COLUMN, CELL_NAMES
 from kmedist.data.space import conform
+from kmedist.data.spelling import without_zero_fraction
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, withholding_warnings
 from kmedist.inspection.explanation import Explanation
@@ -19,7 +20,6 @@ from kmedist.model_selection.results import CVResult
 from kmedist.read.compared import read_compared
 from kmedist.read.formats.anndata import cell_names
 from kmedist.read.listing import list_files
-from kmedist.read.numbers import without_zero_fraction
 from kmedist.read.options import ReadOptions
 from kmedist.store.location import Location
 

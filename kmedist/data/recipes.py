@@ -14,6 +14,7 @@ from kmedist.data.preprocessing import (
     Step,
     Transform,
 )
+from kmedist.store.upgrade import filled_gap_counts
 
 # The values of ``missing`` under which gaps are filled.
 FILLING = ("impute", "indicate")
@@ -61,6 +62,8 @@ class Recipe(TypedDict, total=False):
     keeps_rows: bool
     # Whether the values of FCS files are compensated.
     compensate: bool
+    # False if the gains of FCS files were not applied to their logarithmic channels.
+    log_gains: bool
     # The format of each column of dates, which may be empty.
     dates: dict[str, str]
 
@@ -120,7 +123,8 @@ def preprocessor_of(recipe: Recipe | None) -> Preprocessor | None:
     # A column that only made windows has a format too, but no mean.
     steps += [Calendar(name) for name in recipe.get("dates", ()) if name in means]
     steps += map(Indicate, recipe.get("indicated", ()))
-    steps += [Impute(name, mean, _n_filled(recipe, name)) for name, mean in means.items()]
+    n_filled = filled_gap_counts(recipe) if recipe.get("missing") in FILLING else {}
+    steps += [Impute(name, mean, n_filled.get(name, 0)) for name, mean in means.items()]
     for name, words in (recipe.get("categories") or {}).items():
         steps.append(OneHot(name, tuple(words), name in recipe.get("pooled", ())))
     findings = ColumnFindings(
@@ -134,12 +138,6 @@ def preprocessor_of(recipe: Recipe | None) -> Preprocessor | None:
     columns = tuple(recipe.get("columns") or ())
     is_compensated = bool(recipe.get("compensate"))
     return Preprocessor(columns, tuple(steps), recipe.get("weight"), is_compensated, findings)
-
-
-def _n_filled(recipe: Recipe, column: str) -> int | None:
-    if recipe.get("missing") not in FILLING:
-        return 0
-    return recipe["imputed"].get(column, 0) if "imputed" in recipe else None
 
 
 def recording(recipe: Recipe | None, preprocessor: Preprocessor) -> Recipe:
@@ -164,22 +162,6 @@ def recording(recipe: Recipe | None, preprocessor: Preprocessor) -> Recipe:
     }
     others = {key: value for key, value in (recipe or {}).items() if key not in if_any}
     return cast(Recipe, others | always | {key: value for key, value in if_any.items() if value})
-
-
-def without_counts(recipe: Recipe | None) -> Recipe | None:
-    """A recipe as fingerprints take it, without its counts of filled gaps and its findings.
-
-    Those follow from the data, and a job must recognise its result of version 0.1.
-    """
-    if recipe is None:
-        return None
-    recipe = recipe.copy()
-    recipe.pop("imputed", None)
-    recipe.pop("subject", None)
-    recipe.pop("set_aside", None)
-    recipe.pop("constant", None)
-    recipe.pop("magnitudes", None)
-    return recipe
 
 
 def joined_recipes(recipes: Sequence[Recipe | None]) -> Recipe | None:

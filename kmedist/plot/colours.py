@@ -9,8 +9,8 @@ from matplotlib.dates import DateFormatter, date2num
 from matplotlib.lines import Line2D
 
 from kmedist.data import Collection
+from kmedist.data.spelling import without_zero_fraction
 from kmedist.plot.canvas import add_legend, as_label
-from kmedist.read.numbers import without_zero_fraction
 from kmedist.tasks import infer_task
 from kmedist.tasks.targets import output_names
 

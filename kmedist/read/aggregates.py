@@ -17,7 +17,11 @@ _BLOCK_ROWS = 2**21
 
 
 def aggregated(values: Array, weights: "Array | None", sizes: np.ndarray, how: str) -> np.ndarray:
-    """Each bag's label, from rows that lie together. Only a bag of nothing but gaps has none."""
+    """Make each bag's label from its rows' (n,) ``values``, by the aggregate named ``how``.
+
+    The rows of a bag lie together, and ``sizes`` has their number. A bag of nothing but gaps gets
+    a gap.
+    """
     arrays = [values] if weights is None else [values, weights]
     if not isinstance(values, da.Array):
         return _of_whole_bags(*arrays, sizes=sizes, how=how)
@@ -64,7 +68,7 @@ def _weighted_medians(rows: pd.DataFrame) -> pd.Series:
     rows = rows.sort_values(["bag", "value"])
     weights = rows.groupby("bag")["weight"]
     reached = weights.cumsum() / weights.transform("sum")
-    low, high = (
-        rows[reached > 0.5 + side].groupby("bag")["value"].first() for side in (-1e-12, 1e-12)
-    )
+    # Where exactly half the weight is reached, the median lies between two values.
+    low = rows[reached > 0.5 - 1e-12].groupby("bag")["value"].first()
+    high = rows[reached > 0.5 + 1e-12].groupby("bag")["value"].first()
     return (low + high) / 2

@@ -1,74 +1,143 @@
-"""Finding what says which bag a row is in: a column, several, a window of time, or its file."""
+"""Finding what says which bag a row is in: a column, several, a window of time, or its file.
+
+Windows need their dates parsed, so the formats of all columns of dates are settled here too.
+"""
 
 from dataclasses import replace
 
+from kmedist.compute.execution import run_graph
+from kmedist.compute.graphs import Graph, add_value, unique_name
+from kmedist.data.dates import day_orders, settled_order
 from kmedist.errors import DataError, OptionError
-from kmedist.read.catalog import FILE, Catalog
-from kmedist.read.column_kinds import WINDOW_TIMES
-from kmedist.read.derived import BagKey, key_name
+from kmedist.read.derived import BagKey, Window, key_name
 from kmedist.read.options import ReadOptions
-from kmedist.read.windows import Window
+from kmedist.read.source import FILE, Source, SourcePart, add_reading, group_into_tasks
+from kmedist.read.values import ColumnCells, as_text, stored_type
+
+WINDOW_TIMES = "its times make the windows"
 
 
-def bag_column(catalog: Catalog, options: ReadOptions, holds_many_files: bool) -> str | None:
-    """The column or field that names a row's bag; or None, if nothing does.
+def find_bag_column(
+    source: Source, options: ReadOptions, date_formats: dict[str, str], holds_many_files: bool
+) -> str | None:
+    """Name the column or field that holds each row's bag, or return None if rows stand alone.
 
-    One that has to be made from others is added to the catalog.
+    One that has to be made from others is added to the source. ``holds_many_files`` says that the
+    user gave a list, folder, glob or archive.
     """
     if options.bag is not None:
-        names = catalog.names.split([options.bag]) or [options.bag]
-        columns = list(dict.fromkeys(catalog.require(name, "bag") for name in names))
+        names = source.names.split([options.bag]) or [options.bag]
+        columns = list(dict.fromkeys(source.require(name, "bag") for name in names))
     else:
-        columns = list(filter(None, [_implied_column(catalog, options, holds_many_files)]))
+        implied = _implied_column(source, options, holds_many_files)
+        columns = [implied] if implied else []
     if options.window is None and len(columns) < 2:
         return next(iter(columns), None)
     key = BagKey(tuple(columns), (key_name(columns),), options.na_values or [])
     if options.window is not None:
-        key = _with_window(key, Window.from_text(options.window), catalog, options)
-    catalog.add_derived(key)
+        key = _with_window(key, options.window, source, date_formats)
+    source.add_derived(key, named=key.outputs[1:])
     return key.outputs[0]
 
 
-def bag_fields(catalog: Catalog, bag: str | None) -> list[str]:
-    """The columns that a made id consists of, which go into ``meta``."""
-    key = catalog.derivations.get(bag or "")
+def parts_of_id(source: Source, bag: str | None) -> list[str]:
+    """List the columns that a made id consists of, which go into ``meta``."""
+    key = source.derivations.get(bag or "")
     if not isinstance(key, BagKey):
         return []
     whole = key.inputs[:-1] if key.window else key.inputs
     return [name for name in (*whole, *key.outputs[1:]) if name != FILE]
 
 
-def _with_window(key: BagKey, window: Window, catalog: Catalog, options: ReadOptions) -> BagKey:
-    column = catalog.require(window.column, "window")
+def what_makes_a_bag(source: Source, bag: str | None) -> str:
+    """Return "rows", "files" or "column", as a recipe's ``layout`` says it."""
+    if bag is None:
+        return "rows"
+    key = source.derivations.get(bag)
+    inputs = key.inputs if isinstance(key, BagKey) else [bag]
+    return "files" if FILE in inputs else "column"
+
+
+def _with_window(key: BagKey, text: str, source: Source, date_formats: dict[str, str]) -> BagKey:
+    window = Window.from_text(text)
+    column = source.require(window.column, "window")
     if column in key.inputs:
         raise OptionError(f"{column!r} makes the windows, so leave it out of bag= (--bag).")
-    catalog.passive[column] = WINDOW_TIMES if window.unit else "it makes the windows"
-    start = f"{column} window" if catalog.names.find("window") else "window"
-    catalog.names = catalog.names.extended([start])
+    source.ignored[column] = WINDOW_TIMES if window.unit else "it makes the windows"
+    start = f"{column} window" if source.names.find("window") else "window"
     return replace(
         key,
         inputs=(*key.inputs, column),
-        outputs=(key_name([*key.inputs, options.window or ""]), start),
+        outputs=(key_name([*key.inputs, text]), start),
         window=window,
-        date_format=catalog.date_forms.get(column, ""),
+        date_format=date_formats.get(column, ""),
     )
 
 
-def _implied_column(catalog: Catalog, options: ReadOptions, holds_many_files: bool) -> str | None:
-    first = catalog.sheets[0]
+def _implied_column(source: Source, options: ReadOptions, holds_many_files: bool) -> str | None:
+    """Find what makes the bags where the user did not say."""
+    tables = source.tables
+    first = tables[0]
     earlier = options.earlier.get("layout")
-    several_in_one = [sheet for sheet in catalog.sheets if sheet.bag_column and not sheet.is_bag]
-    if several_in_one and len(catalog.sheets) > 1:
+    several_in_one = [table for table in tables if table.bag_column and not table.is_bag]
+    if several_in_one and len(tables) > 1:
         raise DataError(
             f"{several_in_one[0].name} holds many bags in one array, so read it on its own."
         )
-    if first.bag_column and len(catalog.sheets) == 1 and not (first.is_bag and earlier == "files"):
+    if first.bag_column and len(tables) == 1 and not (first.is_bag and earlier == "files"):
         return first.bag_column
     if earlier in ("files", "rows"):
         return FILE if earlier == "files" else None
     if earlier and options.earlier.get("window"):
         return None
     # Folders such as year=2024 hold the pieces of one table.
-    is_partitioned = any(name not in catalog.passive for name in catalog.fields)
+    is_partitioned = any(name not in source.ignored for name in source.fields)
     files_are_bags = holds_many_files and not is_partitioned
-    return FILE if files_are_bags or first.is_bag or options.name_pattern else None
+    return FILE if files_are_bags or first.is_bag or source.name_pattern else None
+
+
+def settle_date_formats(source: Source, options: ReadOptions) -> dict[str, str]:
+    """Give the format of each column of ``dates`` and of any window's, or "" if none is needed.
+
+    Dates such as 03/04/2024 cost one pass over their column, so that all files agree on the order
+    of day and month.
+    """
+    formats = {
+        name: form
+        for pattern, form in (options.dates or {}).items()
+        for name in source.select([pattern], "dates")
+    }
+    window = Window.from_text(options.window) if options.window else None
+    if window and window.unit:
+        formats.setdefault(source.require(window.column, "window"), "")
+    for earlier_name, form in options.earlier.get("dates", {}).items():
+        name = source.names.find(earlier_name)
+        if name in formats and not formats[name]:
+            formats[name] = form
+    unsettled = [name for name, form in formats.items() if not form]
+    for name, pieces in source.head(unsettled).items():
+        if any(map(_day_orders, pieces)):
+            formats[name] = _order_in_all_rows(source, name)
+    return formats
+
+
+def _day_orders(cells: ColumnCells) -> set[str]:
+    if stored_type(cells) != "text":
+        return set()
+    return day_orders(as_text(cells).dictionary.to_pylist())
+
+
+def _order_in_all_rows(source: Source, name: str) -> str:
+    """Find whether the day or the month is first. If no date settles it, parsing says so."""
+    graph = Graph()
+    task = unique_name("dates")
+    shared = add_value(graph, unique_name("column"), name)
+    keys = [
+        add_reading(graph, (task, i), _day_orders_in_parts, shared, parts)
+        for i, parts in enumerate(group_into_tasks(source.parts([name])))
+    ]
+    return settled_order(set().union(*run_graph(graph, keys, "Reading dates")))
+
+
+def _day_orders_in_parts(name: str, parts: list[SourcePart]) -> set[str]:
+    return set().union(*(_day_orders(part.read((), [name])[name]) for part in parts))

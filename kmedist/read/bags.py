@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from kmedist.data import Bags
 from kmedist.data.checks import check_weight_summary
+from kmedist.data.spelling import MISSING_WORDS
 from kmedist.errors import DataError, OptionError, listing
 from kmedist.read.bag_totals import BagTotals
 from kmedist.read.formats.frames import TableSource
-from kmedist.read.numbers import MISSING_WORDS
 from kmedist.read.options import ReadOptions
 from kmedist.read.pipeline import read
 from kmedist.read.result import ReadResult

@@ -4,9 +4,9 @@ from kmedist.data import Bags
 from kmedist.data.table import Table
 from kmedist.read.bags import bags_of
 from kmedist.read.formats.frames import TableSource
+from kmedist.read.input_summary import report
 from kmedist.read.options import ReadOptions
 from kmedist.read.pipeline import read
-from kmedist.read.summary import report
 
 
 def read_compared(source: TableSource, options: ReadOptions) -> Bags | Table:

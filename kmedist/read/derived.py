@@ -1,40 +1,56 @@
-"""Columns that no file has, and that are made from others as the rows are read."""
+"""Columns that no file has, and that are made from others as the rows are read.
 
+They are the items of a column of vectors, the columns that a label table gives each row, and ids
+of bags that consist of several columns or of a window of time.
+"""
+
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmedist.read.cells import (
+from kmedist.errors import OptionError
+from kmedist.read.formats.arrow_types import is_list_type
+from kmedist.read.values import (
     BadValueError,
     ColumnCells,
     as_arrow,
     as_floats,
     as_text,
+    as_times,
     codes_of,
-    is_list_type,
-    kind_of,
+    stored_type,
 )
-from kmedist.read.windows import Window
 
 _SEPARATOR = "|"
 # Formats differ in whether a time shows its midnight, and its fraction of a second.
 _IDLE_ZEROS = r"^(\d{4}-\d\d-\d\d)(?: 00:00:00|( \d\d:\d\d:\d\d))(?:\.0+)?$"
 
+# NumPy's name for each unit of a window. A lone m could mean minutes or months.
+_UNITS = {"s": "s", "min": "m", "h": "h", "H": "h", "D": "D", "d": "D", "W": "W", "w": "W"}
+_UNITS |= {"M": "M", "MS": "M", "Y": "Y", "YS": "Y"}
+_WIDTH = re.compile(rf"(?P<number>\d*\.?\d+)|(?P<count>\d{{0,9}}) ?(?P<unit>{'|'.join(_UNITS)})")
+# In days since the start of 1970.
+_FIRST_MONDAY = 4
+_MAX_WINDOWS = 1e13
+
 
 @dataclass(frozen=True)
 class Derivation(ABC):
-    """Makes ``outputs`` from ``inputs``. A ``BadValueError`` is about the last input."""
+    """A rule that makes the columns ``outputs`` from the columns ``inputs``."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
 
     @abstractmethod
-    def derive(self, inputs: list[ColumnCells], decimal: str | None) -> list[ColumnCells]: ...
+    def derive(self, inputs: list[ColumnCells], decimal: str | None) -> list[ColumnCells]:
+        """Make the outputs for some rows. A ``BadValueError`` is about the last input."""
 
 
 class VectorItems(Derivation):
@@ -57,18 +73,88 @@ class VectorItems(Derivation):
         return list(matrix)
 
 
-def vector_length(sample: Sequence[ColumnCells]) -> int:
-    """The one length of a column's vectors of numbers, or 0 if it holds anything else."""
+def vector_length(pieces: Sequence[ColumnCells]) -> int:
+    """Find the one length of a column's vectors of numbers, or 0 if it holds anything else."""
     lengths = set()
-    for vectors in map(as_arrow, sample):
+    for vectors in map(as_arrow, pieces):
         if vectors.null_count == len(vectors):
             continue
         if not is_list_type(vectors.type):
             return 0
-        if kind_of(pc.list_flatten(vectors)) not in ("number", "float32"):
+        if stored_type(pc.list_flatten(vectors)) not in ("number", "float32"):
             return 0
         lengths.update(pc.unique(pc.list_value_length(vectors).drop_null()).to_pylist())
     return lengths.pop() if len(lengths) == 1 else 0
+
+
+@dataclass(frozen=True)
+class LookedUp(Derivation):
+    """Columns of a label table, in which each row is looked up by its one input."""
+
+    # It takes (n,) distinct keys, and returns each output's (n,) words, with None for a gap.
+    look_up: Callable[[np.ndarray], dict[str, np.ndarray]]
+
+    def derive(self, inputs: list[ColumnCells], decimal: str | None) -> list[ColumnCells]:
+        keys = as_text(inputs[0])
+        found = self.look_up(keys.dictionary.to_numpy(zero_copy_only=False))
+        return [pa.array(found[name], pa.string()).take(keys.indices) for name in self.outputs]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Windows of ``count`` units each, end to end. Without a unit, the column holds numbers."""
+
+    column: str
+    count: float
+    unit: str | None
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        """Parse the option ``window``, such as "time:1D"."""
+        column, _, width = text.rpartition(":")
+        match = _WIDTH.fullmatch(width.strip())
+        count = float(match["number"] or match["count"] or 1) if match else 0
+        if not (column and match and count):
+            raise OptionError(
+                "window takes a column and a width, as in 'time:1D', with the units s, min, h, D, "
+                f"W, M or Y; or a bare number for a column of numbers. {text!r} is neither."
+            )
+        return cls(column, count, _UNITS.get(match["unit"]))
+
+    def names(
+        self, cells: ColumnCells, form: str, decimal: str | None, missing: Sequence[str]
+    ) -> pa.DictionaryArray:
+        """Name each row's window by its start. ``form`` is the format of the column's dates."""
+        if self.unit is None:
+            codes, places = pd.factorize(self._places(as_floats(cells, decimal, missing)))
+            names = [f"{place * self.count:z.15g}" for place in places]
+        else:
+            codes, starts = pd.factorize(self._starts(as_times(cells, form, missing)))
+            shown = {"h": "m", "W": "D"}.get(self.unit, self.unit)
+            names = starts.astype(f"datetime64[{shown}]").astype(str).tolist()
+        indices = pa.array(codes, mask=codes < 0)
+        return pa.DictionaryArray.from_arrays(indices, pa.array(names, pa.string()))
+
+    def _places(self, values: np.ndarray) -> np.ndarray:
+        """Count the whole widths that lie below each number."""
+        ratios = values.astype(np.float64) / self.count
+        precision = np.finfo(values.dtype if values.dtype.kind == "f" else float).eps
+        is_too_large = np.abs(ratios) > min(_MAX_WINDOWS, 0.1 / precision)
+        if is_too_large.any():
+            problem = "has a number too large to divide so finely. Give wider windows"
+            raise BadValueError(int(is_too_large.argmax()), problem)
+        # 0.3 / 0.1 is a little less than 3.
+        return np.floor(ratios + precision * np.abs(ratios))
+
+    def _starts(self, times: np.ndarray) -> np.ndarray:
+        """Find each time's window. They count from 1970, and weeks from its first Monday."""
+        are_weeks = self.unit == "W"
+        unit = "D" if are_weeks else self.unit
+        count = int(self.count) * (7 if are_weeks else 1)
+        origin = _FIRST_MONDAY if are_weeks else 0
+        times = times.astype(f"datetime64[{unit}]")
+        excess = (times.astype(np.int64) - origin) % count
+        return (times - excess.astype(f"timedelta64[{unit}]")).astype("datetime64[s]")
 
 
 @dataclass(frozen=True)
@@ -88,7 +174,7 @@ class BagKey(Derivation):
 
 
 def joined(columns: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
-    """Each row's words as one, such as ``JFK|3``. It is null if any of them is."""
+    """Join each row's words into one, such as ``JFK|3``. It is null if any of them is."""
     codes = np.zeros(len(columns[0]), np.int64)
     for column in columns:
         codes, distinct = pd.factorize(codes * (len(column.dictionary) + 1) + codes_of(column) + 1)
@@ -103,4 +189,5 @@ def joined(columns: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
 
 
 def key_name(columns: Sequence[str]) -> str:
+    """Name the column of ids that ``joined`` makes of these columns."""
     return _SEPARATOR.join(columns)

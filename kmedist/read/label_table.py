@@ -15,9 +15,7 @@ from kmedist.data.dates import BadDateError, day_orders, parse_dates, settled_or
 from kmedist.data.spelling import fold_spelling, without_zero_fraction
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.read.bag_names import IdMatcher, NamePattern, count_matched, file_key
-from kmedist.read.cells import BadValueError, DeclaredType, as_objects, as_text
-from kmedist.read.column_kinds import declared_type
-from kmedist.read.derived import BagKey, key_name
+from kmedist.read.derived import BagKey, Window, key_name
 from kmedist.read.files import File
 from kmedist.read.formats.frames import is_frame
 from kmedist.read.formats.registry import without_extension
@@ -28,7 +26,7 @@ from kmedist.read.options import ReadOptions
 from kmedist.read.raw_table import FormatOptions, RawTable
 from kmedist.read.sniff import open_file, open_in_memory
 from kmedist.read.subject_rules import is_name_of_a_subject
-from kmedist.read.windows import Window
+from kmedist.read.values import BadValueError, DeclaredType, as_objects, as_text, declared_type
 
 _NAME_OF_A_SAMPLE = re.compile(
     r"(sample|specimen|file|slide|image|scan|bag|case|tube|well) ?(id|no|nr|num|number|code|name)?"

@@ -18,7 +18,7 @@ from kmedist.data.recipes import FILLING, Recipe
 from kmedist.data.spelling import MISSING_WORDS, Spellings, count_words
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.read.bag_names import NamePattern
-from kmedist.read.cells import BadValueError, as_floats
+from kmedist.read.derived import Window
 from kmedist.read.label_table import BagColumn, BagLookup, LabelTable, RowMatch
 from kmedist.read.names import Names, folded, is_unnamed
 from kmedist.read.numbers import (
@@ -31,7 +31,7 @@ from kmedist.read.numbers import (
 )
 from kmedist.read.options import ReadOptions
 from kmedist.read.subjects import joined_ids, note_on_subject, with_subjects
-from kmedist.read.windows import Window
+from kmedist.read.values import BadValueError, as_floats
 
 ROLES = ("label", "group", "bag_weight")
 # Why an id gave no bag, as ``BagTable.absent`` has it.

@@ -1,7 +1,7 @@
-"""Telling row numbers, ids, clocks and copies of the label from measurements, by their values.
+"""Telling facts about bags, row numbers, ids, clocks and copies of the label from measurements.
 
 Such columns say where a row stands in its file, or how large its bag is, and that often follows
-the label. A name counts only where the values could be either.
+the label. They are told by their values. A name counts only where the values could be either.
 """
 
 import re
@@ -12,19 +12,13 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from kmedist.read.bag_facts import log_chance_of_agreement
-from kmedist.read.names import words_of
+from kmedist.read.names import is_name_of_a_clock, words_of
 
 ROW_NUMBER = "it numbers the rows"
 NESTED_ID = "it names parts of bags"
 CLOCK = "it is a clock"
 LABEL_COPY = "it restates the label"
 
-# HDR-T is Miltenyi's clock, and its counts of events and of volume rise with it.
-_NAME_OF_A_CLOCK = re.compile(
-    r"(?i)((acq|acquisition|event|elapsed)[ _.-]?)?time([ _.-]?(stamp|lsw|msw|[12]|m?s|sec))?"
-    r"( ?[(\[].*)?|hdr-(t|ce|se|v)|clock"
-)
 _WORD_OF_A_CLOCK = re.compile(r"(.* )?(time ?stamp|datetime|ts|epoch|unix|elapsed|clock)( .*)?")
 _NAME_OF_AN_INDEX = re.compile(
     r"(.* )?(id|idx|index|row|rowid|rownum|no|nr|counter)"
@@ -42,6 +36,8 @@ _NAME_OF_AN_AMOUNT = re.compile(
     r"|byte|count|usd|eur)s?( .*)?"
 )
 
+_MIN_SHARE_OF_REPEATS = 0.1
+_SIGNIFICANCE_OF_A_FACT = 0.05
 _MIN_ROWS = 10
 _MIN_BAGS = 5
 _MANY_BAGS = 15
@@ -75,7 +71,7 @@ class SampledColumn:
     sizes: np.ndarray
 
     @classmethod
-    def of(
+    def from_rows(
         cls, values: np.ndarray, follows: np.ndarray, bags: np.ndarray, sizes: np.ndarray
     ) -> Self:
         """Make one from rows that may have gaps."""
@@ -114,8 +110,31 @@ class SampledColumn:
         )
 
 
-def is_name_of_a_clock(name: str) -> bool:
-    return _NAME_OF_A_CLOCK.fullmatch(name.strip()) is not None
+def has_several_rows(sizes: np.ndarray) -> bool:
+    """Say whether enough bags have several rows to tell a fact from a measurement."""
+    return bool(sizes.sum() - len(sizes) >= _MIN_SHARE_OF_REPEATS * sizes.sum())
+
+
+def log_chance_of_agreement(codes: np.ndarray, sizes: np.ndarray) -> float:
+    """Give the log of the chance that independent rows would agree within every set of rows.
+
+    Each set has ``sizes`` rows, which all have the value that ``codes`` numbers from 0.
+    """
+    shares = np.bincount(codes, sizes) / sizes.sum()
+    return float((sizes - 1) @ np.log(shares[codes]))
+
+
+def is_fact(values: np.ndarray, sizes: np.ndarray, n_filled: int, n_columns: int) -> bool:
+    """Say whether a column's one value in each bag is more than an accident.
+
+    ``values`` has each bag's value or NaN, and ``n_filled`` counts the rows that have one. It is an
+    accident for a column that is the same throughout, or that is zero or blank but for a few rows.
+    """
+    n_bags_with_value = np.count_nonzero(~np.isnan(values))
+    if n_filled <= n_bags_with_value < len(values) / 2:
+        return False
+    codes, _ = pd.factorize(values, use_na_sentinel=False)
+    return log_chance_of_agreement(codes, sizes) < np.log(_SIGNIFICANCE_OF_A_FACT / n_columns)
 
 
 def is_name_of_an_index(name: str) -> bool:

@@ -11,14 +11,11 @@ _MISSING_IN_ANY_CASE = (
 MISSING = frozenset(
     spelling for word in _MISSING_IN_ANY_CASE for spelling in (word, word.lower(), word.upper())
 ) | {"", "-", "–", "—", "?", ".", "n.a.", "#NAME?", "#NULL!", "\\N"}
-# Those that mean the same in a column of text.
-MISSING_WORDS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "<NA>", "#N/A")
 
 _PLAINLY_A_NUMBER = re.compile(
     r"[-+]?((0|[1-9]\d{0,14}|[1-9]\d{0,2}([.,' ]\d{3}){1,4})([.,]\d*)?|[.,]\d+)"
     r"([eE][-+]?\d+)?( ?%)?"
 )
-_WHOLE_FLOAT = re.compile(r"-?(0|[1-9]\d{0,14})\.0+|-?\d\.\d+e\+0\d")
 _TO_ASCII = str.maketrans(
     "０１２３４５６７８９．，＋－−–\u00a0\u202f\u2009’", "0123456789.,+---   '"
 )
@@ -40,7 +37,7 @@ _NUMBER = {
     )
     for point, other in ((".", ","), (",", "."))
 }
-_LONGEST_NUMBER = 400
+_MAX_NUMBER_LENGTH = 400
 
 
 class AmbiguousNumberError(ValueError):
@@ -48,21 +45,14 @@ class AmbiguousNumberError(ValueError):
 
 
 def missing_words(na_values: Sequence[str] | None, usual: Sequence[str]) -> Sequence[str]:
-    """What means "missing" in text. An empty entry in ``na_values`` sets the usual words aside."""
+    """List what means "missing" in text. An empty entry in ``na_values`` drops the ``usual``."""
     if na_values is None:
         return usual
     return [*na_values, *usual] if na_values and all(na_values) else na_values
 
 
-def without_zero_fraction(word: str) -> str:
-    """7 for 7.0, as a code is written once it has passed through a column of floats."""
-    if _WHOLE_FLOAT.fullmatch(word) and float(word).is_integer():
-        return str(int(float(word)))
-    return word
-
-
 def _normalized(cell: str) -> str:
-    """A cell in ASCII, with a leading minus for the accountant's (2) or 2-."""
+    """Write a cell in ASCII, with a leading minus for the accountant's (2) or 2-."""
     if not cell.isascii():
         cell = cell.translate(_TO_ASCII)
     cell = cell.strip()
@@ -73,12 +63,12 @@ def _normalized(cell: str) -> str:
 
 
 def looks_numeric(cell: str) -> bool:
-    """Whether a cell is meant as a number.
+    """Say whether a cell is meant as a number.
 
     This is wider than what can be parsed, so that a column of such cells gives an error, and is
     not taken for text.
     """
-    return len(cell) < _LONGEST_NUMBER and bool(
+    return len(cell) < _MAX_NUMBER_LENGTH and bool(
         _LOOKS_NUMERIC.fullmatch(_normalized(cell)) or _INFINITE.fullmatch(cell)
     )
 
@@ -88,12 +78,12 @@ def is_infinite(cell: str) -> bool:
 
 
 def are_mostly_numbers(words: Sequence[str]) -> bool:
-    """Whether there are any words, and at least half of them look like numbers."""
+    """Say whether there are any words, and at least half of them look like numbers."""
     return 2 * sum(map(looks_numeric, words)) >= len(words) > 0
 
 
 def parse_number(cell: str, decimal: str | None) -> float | None:
-    """A cell's number, or None. ``decimal`` is None where the file has not shown its mark."""
+    """Parse a cell, or return None. ``decimal`` is None if the file has not shown its mark."""
     cell = _normalized(cell)
     if decimal is None and _GROUPED[","].fullmatch(cell):
         raise AmbiguousNumberError
@@ -110,7 +100,7 @@ def parse_number(cell: str, decimal: str | None) -> float | None:
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that more cells need, or None. A cell such as 1,234 fits both, and has no say."""
+    """Find the mark that more cells need, or None. A cell such as 1,234 has no say."""
     votes = {".": 0, ",": 0}
     for cell in cells:
         if "." in cell or "," in cell:
@@ -121,15 +111,15 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def is_grouped(cell: str, mark: str) -> bool:
-    """Whether a cell is like 1,234, in which the mark could separate thousands."""
+    """Say whether a cell is like 1,234, in which the mark could separate thousands."""
     return _GROUPED[mark].fullmatch(_normalized(cell)) is not None
 
 
 def are_distinct_numbers(words: Sequence[str]) -> bool:
-    """Whether different words are different numbers, as 1.1 and 1.10 are not."""
+    """Say whether different words are different numbers, as 1.1 and 1.10 are not."""
     return len({parse_number(word, ".") for word in words}) == len(set(words))
 
 
 def are_plain_numbers(words: Sequence[str]) -> bool:
-    """Whether nothing is lost by taking them as numbers, as the zeros of 007 would be."""
+    """Say whether nothing is lost by taking words as numbers, as the zeros of 007 would be."""
     return bool(words) and all(_PLAINLY_A_NUMBER.fullmatch(_normalized(word)) for word in words)

@@ -19,20 +19,20 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, cast
 
 from kmedist.data.recipes import Recipe
 from kmedist.errors import OptionError, check_choice, check_integer, listing
-from kmedist.read.cells import DeclaredType
 from kmedist.read.names import folded
+from kmedist.read.values import DeclaredType
 
 if TYPE_CHECKING:
     from kmedist.data.recipes import Recipe
-    from kmedist.read.cells import DeclaredType
     from kmedist.read.formats.frames import TableSource
+    from kmedist.read.raw_table import FormatOptions
+    from kmedist.read.values import DeclaredType
 
 # How a flag is written: --x VALUE, that several times, --x NUMBER, --x alone, or --x and --no-x.
 FlagForm: TypeAlias = Literal["text", "repeated", "integer", "switch", "toggle"]
 # It takes an option's name and a user's value, and returns the value in its one form.
 Check: TypeAlias = Callable[[str, Any], Any]
 
-DIALECT_OPTIONS = ("delimiter", "decimal", "encoding", "header", "names", "row_names")
 NUMERIC_AGGREGATES = ("mean", "median", "sum", "min", "max")
 AGGREGATES = (*NUMERIC_AGGREGATES, "first", "last", "mode")
 
@@ -41,6 +41,10 @@ _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
 # These act on the data once it is read. In Python they are methods, and no arguments.
 _AFTER_READING = ("gaussians", "thin")
 _MAX_HINTED_COLUMNS = 100
+_FORMAT_OPTIONS = (
+    *("entry", "delimiter", "decimal", "encoding", "header", "names", "row_names"),
+    "compensate",
+)
 
 
 def _as_given(option: str, value: object) -> object:
@@ -273,12 +277,12 @@ class ReadOptions:
         "repeated",
         repeated=True,
     )
+    # The FCS reader itself follows what a recipe records of this.
     compensate: bool | None = _option(
         "Apply each FCS file's spillover matrix. [default: unless it is compensated already]",
         None,
         _truth,
         "toggle",
-        repeated=True,
     )
     entry: str | None = _option(
         "The worksheet, array, FCS data set, layer or obsm entry.",
@@ -353,8 +357,6 @@ class ReadOptions:
     finds_groups: bool = True
     # Set by ``for_comparing``.
     is_compared: bool = False
-    # Whether to cut text by reading it through, as line breaks within quotes need.
-    scan_text: bool = False
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():
@@ -412,6 +414,19 @@ class ReadOptions:
                 del values[name]
         return cast("Recipe", values)
 
+    def for_files(self) -> "FormatOptions":
+        """Return the part of the options that concerns how files are opened."""
+        from kmedist.read.raw_table import FormatOptions
+
+        choosing = (self.columns, self.exclude, self.keep, self.categorical, self.transform)
+        return FormatOptions(
+            **{name: getattr(self, name) for name in _FORMAT_OPTIONS},
+            given=frozenset(filter(self.is_newly_given, _FORMAT_OPTIONS)),
+            hints=self.hints,
+            mentioned=[entry for entries in choosing for entry in entries or ()],
+            earlier=self.earlier,
+        )
+
     def carrying(self, names: Iterable[str]) -> Self:
         """Make a copy with more ``carried`` columns."""
         return replace(self, carried=(*self.carried, *names))
@@ -428,8 +443,6 @@ class ReadOptions:
 
     def is_newly_given(self, name: str) -> bool:
         """Say whether an option has a value that does not just repeat the earlier data's."""
-        if name == "compensate" and not self.compensate:
-            return False
         return getattr(self, name) not in (None, self.earlier.get(name))
 
     def type_of(self, name: str, declared: "DeclaredType") -> "DeclaredType":

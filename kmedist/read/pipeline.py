@@ -1,39 +1,55 @@
-"""The one reader: list the files, open them, plan a layout, survey the rows, and group them.
+"""The one reader, as a straight line: sniff, scan, decide, encode, group, label.
 
-The public readers put its result in their own form.
+1. *Sniff* (``sniff.py``, ``column_plan.py``): open the files, and draft a plan of the columns.
+2. *Scan* (``scan.py``): parse every row once, and count each column's numbers, gaps and words.
+3. *Decide* (``decide.py``): turn the counts into the final plan and its fitted preprocessor.
+4. *Encode* and *group* (``encode.py``, ``group.py``): make arrays with each bag's rows together.
+
+``read_points`` does those. ``collect.py`` then labels the result, and makes bags or a table of it.
 """
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache, partial
+from typing import cast
 
 import dask
+import numpy as np
 
 from kmedist.compute.execution import active_client, require_visible
 from kmedist.compute.planning import Resources
 from kmedist.data.points import Points
-from kmedist.data.recipes import without_counts
-from kmedist.errors import DataError, OptionError, listing
+from kmedist.data.preprocessing import Impute, Preprocessor
+from kmedist.data.recipes import FILLING, NO_GROUP, Recipe, recording
+from kmedist.errors import DataError, KmedistError, OptionError, listing, withholding_warnings
 from kmedist.hashing import fingerprint
-from kmedist.read.bag_keys import bag_column, bag_fields
-from kmedist.read.catalog import FILE, Catalog
-from kmedist.read.column_kinds import UNUSABLE, feature_kind
-from kmedist.read.date_forms import date_forms
-from kmedist.read.encoder import BatchEncoder
-from kmedist.read.files import UNVERSIONED, File
+from kmedist.read.bag_keys import (
+    find_bag_column,
+    parts_of_id,
+    settle_date_formats,
+    what_makes_a_bag,
+)
+from kmedist.read.bag_totals import BagTotals
+from kmedist.read.column_plan import ColumnPlan, Roles, plan_columns
+from kmedist.read.counts import Counts
+from kmedist.read.decide import columns_that_drop_rows, decide_columns, fit_preprocessor
+from kmedist.read.derived import LookedUp
+from kmedist.read.encode import Encoder
+from kmedist.read.files import File
 from kmedist.read.formats.anndata import IN_OBS, is_anndata
-from kmedist.read.formats.frames import TableSource, is_frame
-from kmedist.read.group_by import grouped_arrays
-from kmedist.read.label_table import LabelTable, ListedFiles
-from kmedist.read.layout_plan import plan_layout
+from kmedist.read.formats.frames import TableSource, is_frame, is_lazy
+from kmedist.read.group import group_rows
+from kmedist.read.input_summary import InputSummary, summarize
+from kmedist.read.label_table import BagColumn, BagLookup, LabelTable, ListedFiles
+from kmedist.read.labels import RolePlan, label_bags, plan_roles
 from kmedist.read.listing import list_files
-from kmedist.read.open_sheets import CutInQuotesError, sheet_in_memory, sheets_of_files
 from kmedist.read.options import ReadOptions
-from kmedist.read.recipe import make_recipe
-from kmedist.read.result import ReadResult
-from kmedist.read.revision import survey_and_revise
-from kmedist.read.roles import plan_catalog_roles
-from kmedist.read.summary import summarize
+from kmedist.read.parse import refusal_of_word
+from kmedist.read.scan import Scan, scan_rows, scan_without_gaps, with_carried_columns
+from kmedist.read.sniff import open_files, open_in_memory
+from kmedist.read.source import FILE, Source
+from kmedist.read.values import as_objects, content_of
+from kmedist.typing import Array
 
 # Sources up to this size are read here, so the workers need not see them.
 _SMALL_BYTES = 32 * 2**20
@@ -42,48 +58,132 @@ _GROWTH = 4
 
 
 @dataclass(frozen=True)
-class _ListedSource:
-    """Data in memory, or else files; and whether those are of a list, folder, glob or archive."""
+class OpenSource:
+    """A source whose headers and first rows have been read, with the draft plan of its columns."""
 
-    in_memory: Any
+    source: Source
+    # Empty for data in memory.
     files: list[File]
-    holds_many_files: bool
+    options: ReadOptions
+    label_table: LabelTable | None
+    roles: RolePlan
+    date_formats: dict[str, str]
+    draft: ColumnPlan
 
-    @property
-    def is_small(self) -> bool:
-        is_lazy = hasattr(self.in_memory, "dask")
-        return not is_lazy and sum(file.size for file in self.files) <= _SMALL_BYTES
+
+@dataclass(frozen=True)
+class ReadPoints:
+    """The points of a source, and all that was learnt in reading them."""
+
+    opened: OpenSource
+    plan: ColumnPlan
+    points: Points
+    columns: tuple[str, ...]
+    recipe: Recipe
+    summary: InputSummary
+    # None where each row stands alone.
+    bags: BagTotals | None
+    # The columns with a role that have a value for each row.
+    per_row: dict[str, Array]
+    # The ids that gave no bag, each with the reason.
+    absent: dict[str, str]
 
 
-def read(source: TableSource, options: ReadOptions, by_row: bool = False) -> ReadResult:
+def read_points(data: TableSource, options: ReadOptions, by_row: bool = False) -> ReadPoints:
     """Read a source. With ``by_row``, rows stand alone, and ``options.bag`` only names them."""
     label_table = None if options.label_table is None else LabelTable.read(options)
-    if is_frame(source) or is_anndata(source):
-        listed = _ListedSource(source, [], False)
-    else:
+    is_in_memory = is_frame(data) or is_anndata(data)
+    files: list[File] = []
+    holds_many_files = False
+    if not is_in_memory:
         labelled = ListedFiles(label_table, options) if label_table else ()
-        listed = _ListedSource(None, *list_files(source, options.label_files, labelled))
-    if listed.files and not listed.is_small:
-        require_visible(listed.files[0].url)
-    try:
-        return _open_and_read(listed, options, label_table, by_row)
-    except CutInQuotesError:
-        options = replace(options, scan_text=True)
-    return _open_and_read(listed, options, label_table, by_row)
+        files, holds_many_files = list_files(data, options.label_files, labelled)
+    elif options.is_newly_given("name_pattern"):
+        raise OptionError("name_pattern applies to files, not to a frame. Leave it out.")
+    is_small = not is_lazy(data) and sum(file.size for file in files) <= _SMALL_BYTES
+    if files and not is_small:
+        require_visible(files[0].url)
 
-
-def _open_and_read(
-    source: _ListedSource, options: ReadOptions, label_table: LabelTable | None, by_row: bool
-) -> ReadResult:
-    with _in_this_process_if(source.is_small):
-        if source.in_memory is None:
-            sheets = sheets_of_files(source.files, options)
+    with _in_this_process_if(is_small):
+        if is_in_memory:
+            tables = [open_in_memory(data, options.for_files())]
         else:
-            sheets = [sheet_in_memory(source.in_memory, options)]
-    catalog = Catalog(sheets, options)
+            tables = open_files(files, options.for_files())
     # Only now is the size of a frame, or of a compressed file's content, known.
-    with _in_this_process_if(source.is_small and catalog.n_bytes <= 2 * _SMALL_BYTES):
-        return _read_catalog(catalog, source, options, label_table, by_row)
+    n_bytes = sum(part.n_bytes for table in tables for part in table.parts)
+    with _in_this_process_if(is_small and n_bytes <= 2 * _SMALL_BYTES):
+        source = Source(tables, options)
+        own_dates = _dates_in_data(source, label_table, options)
+        date_formats = settle_date_formats(source, replace(options, dates=own_dates))
+        lookup = None if by_row else _add_looked_up_columns(source, label_table, options)
+        bag = None if by_row else find_bag_column(source, options, date_formats, holds_many_files)
+        if bag and is_anndata(data):
+            options = _with_cell_columns(options, source, bag, date_formats)
+        roles = plan_roles(source.names, source.name, label_table, options, lookup)
+        own_roles = _roles_in_data(source, roles, options, bag, by_row)
+        draft = plan_columns(
+            source, replace(options, dates=own_dates), bag, own_roles, date_formats
+        )
+        return _read_rows(
+            OpenSource(source, files, options, label_table, roles, date_formats, draft)
+        )
+
+
+def _read_rows(opened: OpenSource) -> ReadPoints:
+    """Scan, decide, encode and group."""
+    source = opened.source
+    options = opened.options
+    _require_features(opened.draft, source)
+    hold = Resources.current().can_hold(_GROWTH * source.n_bytes)
+    scan = scan_rows(source, opened.draft, hold)
+    counts = scan.counts
+
+    bag_labels = cache(partial(_first_labels, opened, counts))
+    plan = decide_columns(opened.draft, counts, options, bag_labels)
+    _refuse_stray_words(plan, scan)
+    _require_features(plan, source)
+    scan = with_carried_columns(scan, source, plan)
+    if incomplete := columns_that_drop_rows(plan, counts):
+        if plan.keeps_rows:
+            raise _refusal_of_gaps(plan, scan, incomplete)
+        scan = scan_without_gaps(scan, plan, incomplete, hold)
+    kept = scan.counts
+    if not kept.n_rows:
+        reason = "it has no rows"
+        if incomplete:
+            reason = f"every row lacks a value in {listing(incomplete)}"
+        raise DataError(f"Nothing is left of {source.name}: {reason}.")
+    preprocessor = fit_preprocessor(plan, counts, kept, options)
+
+    encoder = Encoder.from_counts(plan, preprocessor, kept, source.decimal, options.earlier_classes)
+    arrays = group_rows(scan, encoder)
+    with_roles = [*plan.required, *plan.optional, *plan.roles.group]
+    names = plan.aggregated if plan.bag else with_roles
+    per_row = {name: arrays[encoder.array_name(name)] for name in names}
+    for name in plan.per_row.keys() - set(plan.kept):
+        del arrays[encoder.array_name(name)]
+
+    recipe = _make_recipe(opened, plan, preprocessor)
+    stamps = {file.url: file.stamp for file in opened.files}
+    points = Points(
+        arrays,
+        files=tuple(zip([table.name for table in source.tables], scan.table_sizes, strict=True)),
+        identity=_identity(opened.files, recipe, plan),
+        kept=tuple(plan.kept),
+        input_paths=tuple(stamps),
+        input_stamps=tuple(stamps.values()),
+    )
+    return ReadPoints(
+        opened=opened,
+        plan=plan,
+        points=points,
+        columns=preprocessor.output_columns,
+        recipe=recipe,
+        summary=summarize(source, plan, preprocessor, counts, kept),
+        bags=kept.bags,
+        per_row=per_row,
+        absent=_absent_bags(source, plan, counts, kept),
+    )
 
 
 def _in_this_process_if(condition: bool) -> AbstractContextManager[object]:
@@ -93,96 +193,181 @@ def _in_this_process_if(condition: bool) -> AbstractContextManager[object]:
     return nullcontext()
 
 
-def _read_catalog(
-    catalog: Catalog,
-    source: _ListedSource,
-    options: ReadOptions,
-    label_table: LabelTable | None,
-    by_row: bool,
-) -> ReadResult:
-    catalog.spread_vectors()
-    catalog.date_forms = date_forms(catalog, options)
-    bag = None if by_row else bag_column(catalog, options, source.holds_many_files)
-    if by_row and options.window:
-        raise OptionError("Rows that stand alone have no windows. Use read_bags.")
-    if bag and is_anndata(source.in_memory):
-        options = _with_cell_columns(options, catalog, bag)
-    roles = plan_catalog_roles(catalog, label_table, options)
-    roles.in_data["carried"] = list(
-        dict.fromkeys([*bag_fields(catalog, bag), *roles.in_data["carried"]])
-    )
-    if by_row and options.bag:
-        roles.in_data["id"] = [catalog.require(options.bag, "bag")]
-    has_keys = bag is not None or roles.in_data["id"] or roles.in_data["key"]
-    if label_table is not None and not has_keys:
-        raise OptionError(
-            f"Say which column names each row's bag, with bag= (--bag). "
-            f"{catalog.name} has {listing(catalog.names.all, 20)}."
-        )
-    _check_unnamed_width(catalog, options)
-
-    layout = plan_layout(catalog, options, bag, roles.in_data)
-    batches_fit = Resources.current().can_hold(_GROWTH * catalog.n_bytes)
-    survey = survey_and_revise(catalog, layout, options, hold=batches_fit)
-    encoder = BatchEncoder.fit(layout, survey, catalog, options)
-    arrays = grouped_arrays(survey, encoder, is_held=batches_fit)
-    recipe = make_recipe(catalog, survey, encoder, options)
-
-    with_roles = (
-        layout.aggregated if bag else [*layout.required, *layout.optional, *layout.roles["group"]]
-    )
-    per_row = {name: arrays[encoder.array_name(name)] for name in with_roles}
-    for name in layout.per_row.keys() - set(layout.kept):
-        del arrays[encoder.array_name(name)]
-    stamps = [(file.url, file.member, file.stamp) for file in source.files]
-    is_versioned = stamps and not any(file.stamp.endswith(UNVERSIONED) for file in source.files)
-    sheet_names = [sheet.name for sheet in catalog.sheets]
-    stamps_by_path = {file.url: file.stamp for file in source.files}
-    points = Points(
-        arrays,
-        files=tuple(zip(sheet_names, survey.sheet_sizes, strict=True)),
-        identity=fingerprint(stamps, without_counts(recipe), layout.kept) if is_versioned else None,
-        kept=tuple(layout.kept),
-        input_paths=tuple(stamps_by_path),
-        input_stamps=tuple(stamps_by_path.values()),
-    )
-    absent = dict.fromkeys(survey.emptied_bags, "all its rows have gaps")
-    if bag == FILE:
-        absent |= dict.fromkeys(catalog.empty_bags, "its file has no rows")
-    return ReadResult(
-        points=points,
-        recipe=recipe,
-        summary=summarize(catalog, survey, encoder),
-        options=options,
-        catalog=catalog,
-        layout=layout,
-        roles=roles,
-        bags=survey.statistics.bags,
-        per_row=per_row,
-        label_table=label_table,
-        decimal=catalog.decimal,
-        absent=absent,
-    )
+def _dates_in_data(
+    source: Source, table: LabelTable | None, options: ReadOptions
+) -> dict[str, str] | None:
+    """Return the option ``dates`` without the columns that only the label table has."""
+    if table is None or not options.is_newly_given("dates"):
+        return options.dates
+    return {
+        name: form
+        for entry, form in (options.dates or {}).items()
+        for name in source.names.split([entry])
+        if source.names.find(name) or not table.names.find(name)
+    }
 
 
-def _with_cell_columns(options: ReadOptions, catalog: Catalog, bag: str) -> ReadOptions:
+def _add_looked_up_columns(
+    source: Source, table: LabelTable | None, options: ReadOptions
+) -> BagLookup | None:
+    """Add to the source any columns of the label table that name the bags."""
+    if table is None or options.bag is None:
+        return None
+    lookup = table.bag_lookup(source.names, options, source.file_ids)
+    if lookup is not None:
+        derivation = LookedUp((lookup.key or FILE,), lookup.columns, lookup.values)
+        source.add_derived(derivation, named=lookup.columns)
+        source.ignored |= dict.fromkeys(lookup.columns, "it is from the label table")
+        if lookup.key:
+            source.ignored[lookup.key] = "it is the label table's key"
+    return lookup
+
+
+def _with_cell_columns(
+    options: ReadOptions, source: Source, bag: str, date_formats: dict[str, str]
+) -> ReadOptions:
     """Keep an AnnData's names of cells, for ``to_anndata``, and carry the rest of its ``obs``."""
-    *obs, cell_names = (name for name, reason in catalog.passive.items() if reason == IN_OBS)
-    unwanted = [bag, *catalog.select(options.exclude, "exclude"), *catalog.date_forms]
-    sample = catalog.sample([name for name in obs if name not in unwanted])
-    carried = [name for name, cells in sample.items() if feature_kind(cells) != UNUSABLE]
+    *obs, cell_names = (name for name, reason in source.ignored.items() if reason == IN_OBS)
+    unwanted = [bag, *source.select(options.exclude, "exclude"), *date_formats]
+    head = source.head([name for name in obs if name not in unwanted])
+    carried = [name for name, pieces in head.items() if content_of(pieces, True) != "unusable"]
     return replace(options.carrying(carried), keep=[*(options.keep or ()), cell_names])
 
 
-def _check_unnamed_width(catalog: Catalog, options: ReadOptions) -> None:
-    """Refuse headerless sheets of different widths, whose columns would shift unnoticed."""
-    widths = {sheet.width: sheet.name for sheet in catalog.sheets if not sheet.has_header}
-    earlier_width = options.earlier.get("width")
-    if widths and earlier_width:
-        widths = {earlier_width: "the earlier data"} | widths
-    if len(widths) > 1:
-        first, second, *_ = widths
-        raise DataError(
-            f"{widths[first]} has {first} columns and {widths[second]} has {second}, and no header "
-            "says which is which. Give the same columns, or name them with names= (--names)."
+def _roles_in_data(
+    source: Source, roles: RolePlan, options: ReadOptions, bag: str | None, by_row: bool
+) -> Roles:
+    """Gather the source's own columns that have a role, or that go into ``meta``."""
+    if by_row and options.window:
+        raise OptionError("Rows that stand alone have no windows. Use read_bags.")
+    in_data = roles.in_data
+    ids = [source.require(options.bag, "bag")] if by_row and options.bag else []
+    if options.label_table is not None and not (bag or ids or in_data["key"]):
+        raise OptionError(
+            f"Say which column names each row's bag, with bag= (--bag). "
+            f"{source.name} has {listing(source.names.all, 20)}."
         )
+    names = source.names
+    # A column that the user asks for in another way is not carried.
+    taken = {*names.find_all(names.split([*(options.columns or ()), *(options.keep or ())]))}
+    taken.update(in_data["label"], in_data["group"], in_data["bag_weight"], roles.shadowed)
+    carried = [
+        name
+        for name in names.find_all(options.carried)
+        if name not in taken and source.is_in_every_table(name)
+    ]
+    return Roles(
+        label=in_data["label"],
+        group=in_data["group"],
+        bag_weight=in_data["bag_weight"],
+        key=in_data["key"],
+        id=ids,
+        carried=list(dict.fromkeys([*parts_of_id(source, bag), *carried])),
+        shadowed=roles.shadowed,
+    )
+
+
+def _first_labels(opened: OpenSource, counts: Counts) -> np.ndarray | None:
+    """Give each scanned bag's first label, or None in its place. Return None if there are none."""
+    totals = counts.bags
+    draft = opened.draft
+    if totals is None or not opened.options.label or draft.aggregated:
+        return None
+    source = opened.source
+    columns = {
+        name: BagColumn(as_objects(totals.values[name]), source.name, source.decimal, None)
+        for name in draft.roles.needed
+    }
+    ids = totals.ids.to_numpy(zero_copy_only=False)
+    options = replace(opened.options, missing="drop", finds_groups=False)
+    arguments = (opened.roles, opened.label_table, options, Recipe(), draft.bag == FILE)
+    try:
+        with withholding_warnings():
+            labelled = label_bags(ids, columns, (), *arguments)
+    except KmedistError:
+        # Labelling the bags that are finally kept will say what is wrong, if anything is.
+        return None
+    found = np.asarray(labelled.table.labels)
+    labels = np.full(len(ids), None, object)
+    labels[labelled.is_complete] = found.reshape(len(found), -1)[:, 0]
+    return labels
+
+
+def _require_features(plan: ColumnPlan, source: Source) -> None:
+    if plan.features:
+        return
+    message = f"{source.name} has no column of measurements, only {listing(source.names.all)}."
+    for name, reason in list(plan.left_out.items())[:5]:
+        message += f" {name!r} was left out: {reason}."
+    raise DataError(message)
+
+
+def _refuse_stray_words(plan: ColumnPlan, scan: Scan) -> None:
+    """Refuse a word in a measurement that only the scan showed to hold numbers."""
+    for name, stray in scan.counts.strays.items():
+        if plan.features.get(name) == "number":
+            raise refusal_of_word(scan.place(stray.row), name, stray.problem, plan)
+
+
+def _refusal_of_gaps(plan: ColumnPlan, scan: Scan, columns: list[str]) -> DataError:
+    """Make the error for gaps in ``columns``, which names the first of them all."""
+    gaps = scan.counts.gaps(plan)
+    name = min(columns, key=lambda name: gaps[name].row)
+    problem = "is blank, and it names the bag" if name == plan.bag else "has a missing value"
+    tallies = [f"{column} ({gaps[column].n_rows:,})" for column in columns]
+    tally = listing(tallies, 6).replace("'", "")
+    remedy = "Drop such rows with missing='drop' (--missing drop)"
+    if name in plan.features and not plan.errors:
+        remedy += ", fill them with missing='impute' or 'indicate'"
+    if name in plan.features:
+        remedy += ", or leave out the columns (--exclude)"
+    return DataError(
+        f"{scan.place(gaps[name].row)}: column {name!r} {problem}. Values are missing in: "
+        f"{tally}. {remedy}."
+    )
+
+
+def _absent_bags(source: Source, plan: ColumnPlan, counts: Counts, kept: Counts) -> dict[str, str]:
+    """List the ids that gave no bag, each with the reason."""
+    absent = {}
+    if counts.bags is not None and kept.bags is not None and kept is not counts:
+        absent |= dict.fromkeys(counts.bags.ids_not_in(kept.bags), "all its rows have gaps")
+    if plan.bag == FILE:
+        absent |= dict.fromkeys(source.empty_bags, "its file has no rows")
+    return absent
+
+
+def _make_recipe(opened: OpenSource, plan: ColumnPlan, preprocessor: Preprocessor) -> Recipe:
+    """Record how a source was read, so that later files can be read alike."""
+    source = opened.source
+    options = opened.options
+    first = source.tables[0]
+    errors = {plan.stored_name(name): error for name, error in plan.errors.items()}
+    recipe = options.stored() | Recipe(
+        layout=what_makes_a_bag(source, plan.bag),
+        name_pattern=source.name_pattern,
+        group=options.group or plan.subject,
+        subject=plan.subject if options.finds_groups else NO_GROUP,
+        weight=plan.weight,
+        errors=errors or None,
+        missing=plan.missing,
+        width=None if first.has_header else first.width,
+        label_files=options.label_files,
+    )
+    for table in source.tables:
+        recipe.update(cast(Recipe, table.recorded))
+    if opened.date_formats:
+        recipe["dates"] = {plan.stored_name(n): form for n, form in opened.date_formats.items()}
+    if plan.missing in FILLING:
+        fillings = preprocessor.steps_of(Impute).values()
+        recipe["imputed"] = {step.column: step.n_filled for step in fillings if step.n_filled}
+        if plan.keeps_rows:
+            recipe["keeps_rows"] = True
+    return recording(recipe, preprocessor)
+
+
+def _identity(files: list[File], recipe: Recipe, plan: ColumnPlan) -> str | None:
+    """Fingerprint the points by their files and recipe, if the files tell when they change."""
+    if not files or not all(file.is_versioned for file in files):
+        return None
+    return fingerprint([(file.url, file.member, file.stamp) for file in files], recipe, plan.kept)

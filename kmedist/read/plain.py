@@ -10,11 +10,11 @@ from kmedist.data.points import content_fingerprint
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, listing, warn, withholding_warnings
 from kmedist.read.formats.frames import TableSource, as_frame, is_frame
+from kmedist.read.input_summary import report
 from kmedist.read.names import is_unnamed
 from kmedist.read.options import ReadOptions
 from kmedist.read.pipeline import read
-from kmedist.read.summary import report
-from kmedist.read.written_rows import written_numbers
+from kmedist.read.source_values import written_numbers
 
 # Reasons for leaving a column out that are the user's own, or that tell of no data.
 _INTENDED = ("excluded", "not chosen", "an index", "in obs")

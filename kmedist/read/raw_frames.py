@@ -16,12 +16,12 @@ from kmedist.errors import DataError, emit, listing, warn, withholding_warnings
 from kmedist.read.bags import bags_from
 from kmedist.read.formats.frames import Frame, as_frame, is_frame
 from kmedist.read.gaussians import gaussians_from
+from kmedist.read.input_summary import report
 from kmedist.read.leaks import is_name_of_an_index
 from kmedist.read.names import is_unnamed
 from kmedist.read.options import ReadOptions
 from kmedist.read.plain import read_table, read_whole_table, with_written_columns
 from kmedist.read.subject_rules import is_name_of_a_subject
-from kmedist.read.summary import report
 
 _SAMPLE_ROWS = 1000
 _LABEL = "<label>"

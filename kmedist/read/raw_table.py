@@ -76,18 +76,6 @@ class Part(ABC):
         """Say, for a message, where the row with this position in the part is."""
         return f"{self.name}, row {self.first_row + row + 1}"
 
-    # TEMPORARY, until the scan reads batches.
-    is_typed = True
-
-    def read(self, numbers: Sequence[int], others: Sequence[int]) -> dict[int, Any]:
-        columns = list(dict.fromkeys([*numbers, *others]))
-        matrix = self.read_matrix(numbers) if len(numbers) else None
-        if matrix is not None:
-            return dict(zip(numbers, matrix.T, strict=True)) | (
-                self.read((), others) if others else {}
-            )
-        return dict(zip(columns, self.read_batch(columns, set(numbers)).columns, strict=True))
-
 
 @dataclass
 class LazyPart(Part):
@@ -104,11 +92,6 @@ class LazyPart(Part):
 
     def read_batch(self, columns: Sequence[int], numbers: Collection[int] = ()) -> pa.RecordBatch:
         return self.to_part(self.block.compute()).read_batch(columns, numbers)
-
-    # TEMPORARY, until the scan reads batches.
-    @property
-    def partition(self) -> Delayed:
-        return self.block
 
     def head(self) -> Part:
         return delayed(self.to_part, pure=False)(self.block).head().compute()
@@ -174,16 +157,3 @@ class RawTable:
         self.untyped = frozenset(map(renamed, self.untyped))
         self.ignored = {renamed(name): reason for name, reason in self.ignored.items()}
         self.nested = tuple(map(renamed, self.nested))
-
-    # TEMPORARY, until the scan reads batches.
-    @property
-    def passive(self) -> dict[str, str]:
-        return self.ignored
-
-    @property
-    def doubts(self) -> list[str]:
-        return [message for _, message in self.warnings]
-
-    @property
-    def doubt_code(self) -> str:
-        return self.warnings[0][0]

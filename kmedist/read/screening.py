@@ -1,25 +1,24 @@
-"""Setting aside the columns that a survey shows to be no measurements.
+"""Finding the columns that the scan's counts show to be no measurements.
 
-The rules are in ``bag_facts.py``, ``leaks.py`` and ``subjects.py``. This applies them to a layout.
+The rules are in ``leaks.py``, ``text_rules.py`` and ``subjects.py``. This module gives each rule
+the rows that it judges. A column that the user named is never set aside.
 """
+
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmedist.read import leaks
-from kmedist.read.bag_facts import has_several_rows, is_fact
+from kmedist.data.preprocessing import MAX_PLAIN_CATEGORIES
+from kmedist.read import leaks, text_rules
 from kmedist.read.bag_totals import BagTotals
-from kmedist.read.catalog import Catalog
-from kmedist.read.cells import codes_of
-from kmedist.read.formats.anndata import IN_OBS
+from kmedist.read.column_plan import DATES, ColumnPlan
+from kmedist.read.counts import Counts
 from kmedist.read.labels import as_numbers_if_plain
-from kmedist.read.layout import Layout
 from kmedist.read.names import at_the_ends
-from kmedist.read.options import ReadOptions
-from kmedist.read.row_sample import RowSample
 from kmedist.read.subject_rules import is_name_of_a_subject, subject_of_rows
-from kmedist.read.survey import Survey
+from kmedist.read.values import codes_of
 
 BAG_FACT = "one value in each bag, so it is in meta"
 SUBJECT = "it names the subjects"
@@ -27,81 +26,131 @@ SUBJECT = "it names the subjects"
 _EXAMINED_AT_AN_END = 24
 
 
-def screen(layout: Layout, survey: Survey, catalog: Catalog, options: ReadOptions) -> None:
-    """Take out of the measurements those that the user did not name, and that are none."""
-    named = {*layout.asked_for, *layout.errors, *layout.errors.values(), *(options.transform or ())}
-    unasked = [name for name in layout.features if name not in named]
-    totals = survey.statistics.bags
-    if totals is not None and not has_several_rows(totals.sizes):
-        totals = None
-    facts = {} if totals is None else _facts(unasked, survey, totals)
-    if len(facts) == len(layout.features):
+def screen_columns(plan: ColumnPlan, counts: Counts, named: Collection[str]) -> dict[str, str]:
+    """Find facts about bags, counters, clocks, copies of the label, and the subjects of rows.
+
+    Return the reason for each. The ``named`` columns are spared.
+    """
+    unasked = [name for name in plan.features if name not in named]
+    totals = _bags_of_several_rows(counts)
+    facts = {} if totals is None else _facts(unasked, plan, counts, totals)
+    if len(facts) == len(plan.features):
         # Each bag is one row many times over.
         facts = {}
         totals = None
     suspects = [name for name in unasked if name not in facts]
     # An AnnData has its ids and labels in obs, apart from its matrix.
-    columns = {} if IN_OBS in catalog.passive.values() else _examined(suspects, survey)
-    labels = _row_labels(layout, survey.sample, totals is not None)
-    reasons = facts | _leaks(columns, labels, layout, survey, totals)
-    if labels is not None and totals is None and not layout.roles["group"]:
+    columns = {} if plan.has_ids_apart else _examined(suspects, plan, counts)
+    labels = _row_labels(plan, counts.sample.others, totals is not None)
+    reasons = facts | _leaks(columns, labels, plan, counts, totals)
+    if labels is not None and totals is None and not plan.roles.group:
         candidates = {name: values for name, values in columns.items() if name not in reasons}
-        candidates |= {name: survey.sample.others[name] for name in layout.watched}
+        candidates |= {name: counts.sample.others[name] for name in plan.watched}
         if subject := subject_of_rows(candidates, labels):
             reasons[subject] = SUBJECT
-    if reasons.keys() >= set(layout.features):
-        # A table of one sorted column has nothing else to learn from.
-        reasons = {name: why for name, why in reasons.items() if name in facts}
-    for name, reason in reasons.items():
-        layout.set_aside(name, reason)
-        if reason == SUBJECT and layout.bag is None and options.finds_groups:
-            layout.group_rows_by(name)
+    # A table of one sorted column has nothing else to learn from.
+    return facts if reasons.keys() >= plan.features.keys() else reasons
+
+
+def screen_many_valued(
+    name: str, plan: ColumnPlan, counts: Counts, bag_labels: np.ndarray | None
+) -> str | None:
+    """Say why a text column of many values is not to be used, or return None if it is.
+
+    ``bag_labels`` has a label for each of ``counts.bags``, or None in its place, if they are known.
+    """
+    words = counts.words[name]
+    n_filled = counts.n_rows - counts.n_gaps(name, as_text=True)
+    if text_rules.are_periods(words):
+        return DATES
+    if reason := text_rules.reason_against_categories(words, n_filled):
+        return reason
+    rows = counts.sample.scattered
+    values = rows[name]
+    totals = _bags_of_several_rows(counts)
+    labels = _row_labels(plan, rows, totals is not None)
+    units = np.arange(len(values))
+    if counts.bags is not None:
+        units = _bag_positions(rows[str(plan.bag)], counts.bags)
+        if labels is None and bag_labels is not None:
+            labels = bag_labels[units]
+        elif totals is not None:
+            # The rows have labels of their own, so each is a unit.
+            units = np.arange(len(values))
+
+    if is_name_of_a_subject(name):
+        return text_rules.ID
+    if totals is None:
+        # Where rows are the examples, an id of a shop or a device puts one unit into many folds.
+        if leaks.is_name_of_an_index(name) or (labels is None and text_rules.lie_in_runs(values)):
+            return text_rules.ID
+    elif text_rules.divides_bags(values, _bag_positions(rows[str(plan.bag)], totals)):
+        return text_rules.NAMES_SETS_OF_BAGS
+    common = text_rules.commonest(words, text_rules.MAX_COMMON_VALUES)
+    if labels is not None and text_rules.gives_labels_away(values, common, units, labels):
+        return text_rules.PECULIAR_TO_LABELS
+    return None
 
 
 def constant_measurements(
-    layout: Layout, survey: Survey, options: ReadOptions
+    plan: ColumnPlan, counts: Counts, named: Collection[str]
 ) -> dict[str, float | str | None]:
-    """Give the measurements with one value in each bag, each with any that all the bags share."""
-    totals = survey.statistics.bags
-    if totals is None or not has_several_rows(totals.sizes):
+    """Find the measurements with one value in each bag, but for the ``named`` ones.
+
+    Return for each the value that all the bags share, or None if they differ.
+    """
+    totals = _bags_of_several_rows(counts)
+    if totals is None:
         return {}
     constant: dict[str, float | str | None] = {}
-    named = layout.asked_for if options.is_newly_given("columns") or options.categorical else ()
-    for name in layout.features:
+    for name, kind in plan.features.items():
         if name in named:
             continue
-        if name in layout.text and name in totals.values:
+        if kind == "text" and name in totals.values:
             words = totals.values[name].dictionary
             constant[name] = words[0].as_py() if len(words) == 1 else None
-        elif name in totals.numbers:
+        elif kind == "number" and name in totals.numbers:
             number = totals.numbers[name]
             constant[name] = number if isinstance(number, float) and np.isfinite(number) else None
     return constant
 
 
-def _facts(names: list[str], survey: Survey, totals: BagTotals) -> dict[str, str]:
+def _bags_of_several_rows(counts: Counts) -> BagTotals | None:
+    """Return the bags' totals, unless there are none or nearly all bags are single rows."""
+    totals = counts.bags
+    return totals if totals is not None and leaks.has_several_rows(totals.sizes) else None
+
+
+def _bag_positions(ids: np.ndarray, totals: BagTotals) -> np.ndarray:
+    return pc.index_in(pa.array(ids, totals.ids.type), totals.ids).fill_null(0).to_numpy()
+
+
+def _facts(names: list[str], plan: ColumnPlan, counts: Counts, totals: BagTotals) -> dict[str, str]:
     facts = {}
     for name in names:
-        if name in survey.statistics.words and name in totals.values:
+        is_text = plan.features[name] == "text"
+        if is_text and name in totals.values:
             codes = codes_of(totals.values[name])
-            values: np.ndarray | float = np.where(codes < 0, np.nan, codes)
+            values = np.where(codes < 0, np.nan, codes)
         else:
-            values = totals.numbers.get(name, np.nan)
-        n_filled = survey.n_source_rows - survey.statistics.gaps.counts.get(name, 0)
-        if not isinstance(values, float) and is_fact(values, totals.sizes, n_filled, len(names)):
+            values = None if is_text else totals.numbers.get(name)
+        if not isinstance(values, np.ndarray):
+            continue
+        n_filled = counts.n_rows - counts.n_gaps(name, is_text)
+        if leaks.is_fact(values, totals.sizes, n_filled, len(names)):
             facts[name] = BAG_FACT
     return facts
 
 
-def _examined(names: list[str], survey: Survey) -> dict[str, np.ndarray]:
+def _examined(names: list[str], plan: ColumnPlan, counts: Counts) -> dict[str, np.ndarray]:
     """Give the sampled values of the columns that are worth a close look."""
-    sample = survey.sample
-    columns = dict(zip(survey.number_names, sample.numbers.T, strict=True))
-    columns |= {name: sample.others[name] for name in survey.statistics.words}
+    sample = counts.sample
+    columns = dict(zip(counts.number_names, sample.numbers.T, strict=True))
+    columns |= {name: sample.others[name] for name in plan.text_features}
     steps = np.diff(sample.numbers, axis=0)
     rises = (steps > 0).sum(axis=0) > 4 * (steps < 0).sum(axis=0) + 4
-    chosen = {*at_the_ends(names, _EXAMINED_AT_AN_END), *survey.statistics.words}
-    chosen.update(survey.number_names[j] for j in np.flatnonzero(rises))
+    chosen = {*at_the_ends(names, _EXAMINED_AT_AN_END), *plan.text_features}
+    chosen.update(counts.number_names[j] for j in np.flatnonzero(rises))
     return {
         name: columns[name]
         for name in names
@@ -109,33 +158,45 @@ def _examined(names: list[str], survey: Survey) -> dict[str, np.ndarray]:
     }
 
 
-def _row_labels(layout: Layout, sample: RowSample, has_bags: bool) -> np.ndarray | None:
-    """Give the sampled rows' own labels, if they have any. Of several, give the first."""
-    names = layout.aggregated if has_bags else layout.roles["label"]
-    return as_numbers_if_plain(sample.others[names[0]], None) if names else None
+def _row_labels(plan: ColumnPlan, rows: dict[str, np.ndarray], has_bags: bool) -> np.ndarray | None:
+    """Give some sampled rows' own labels, if they have any. Of several, give the first."""
+    names = plan.aggregated if has_bags else plan.roles.label
+    return as_numbers_if_plain(rows[names[0]], None) if names else None
 
 
 def _leaks(
     columns: dict[str, np.ndarray],
     labels: np.ndarray | None,
-    layout: Layout,
-    survey: Survey,
+    plan: ColumnPlan,
+    counts: Counts,
     totals: BagTotals | None,
 ) -> dict[str, str]:
-    sample = survey.sample
+    """Find, among sampled columns, the counters, clocks, nested ids and copies of the label."""
+    sample = counts.sample
     bags = np.zeros(len(sample.numbers), np.int64)
-    sizes = np.full(len(bags), survey.n_rows)
+    sizes = np.full(len(bags), counts.n_rows)
     if totals is not None:
-        ids = pa.array(sample.others[str(layout.bag)], totals.ids.type)
-        bags = pc.index_in(ids, totals.ids).fill_null(0).to_numpy()
+        bags = _bag_positions(sample.others[str(plan.bag)], totals)
         sizes = totals.sizes[bags]
+
+    def reason_against_numbers(name: str, values: np.ndarray) -> str | None:
+        column = leaks.SampledColumn.from_rows(values, sample.follows, bags, sizes)
+        return leaks.reason_to_leave_out(name, column, counts.n_rows)
+
     reasons: dict[str, str | None] = {}
     for name, values in columns.items():
         if labels is not None and leaks.restates(values, labels):
             reasons[name] = leaks.LABEL_COPY
-        elif name in layout.text:
-            reasons[name] = leaks.NESTED_ID if leaks.is_nested(values, bags) else None
-        else:
-            column = leaks.SampledColumn.of(values, sample.follows, bags, sizes)
-            reasons[name] = leaks.reason_to_leave_out(name, column, survey.n_source_rows)
+        elif plan.features[name] == "number":
+            reasons[name] = reason_against_numbers(name, values)
+        elif leaks.is_nested(values, bags):
+            reasons[name] = leaks.NESTED_ID
+        elif totals is not None and _may_be_a_counter(counts.words[name]):
+            # The name has no say here: a product_id that is text is a category.
+            numbers = text_rules.numbers_within(values)
+            reasons[name] = None if numbers is None else reason_against_numbers("", numbers)
     return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _may_be_a_counter(words: Collection[str]) -> bool:
+    return len(words) > MAX_PLAIN_CATEGORIES or all(word.isdecimal() for word in words)

@@ -15,8 +15,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from kmedist.read.bag_facts import log_chance_of_agreement
-from kmedist.read.leaks import has_order_of, is_name_of_a_quantity, is_name_of_an_index
+from kmedist.read.leaks import (
+    has_order_of,
+    is_name_of_a_quantity,
+    is_name_of_an_index,
+    log_chance_of_agreement,
+)
 from kmedist.read.names import words_of
 
 _NAME_OF_A_SUBJECT = re.compile(

@@ -21,7 +21,6 @@ from kmedist.data.recipes import NO_GROUP, Recipe
 from kmedist.data.timeline import timeline_of
 from kmedist.errors import DataError
 from kmedist.read.bag_names import NamePattern
-from kmedist.read.cells import as_objects, as_text
 from kmedist.read.derived import joined, key_name
 from kmedist.read.names import Names
 from kmedist.read.subject_rules import (
@@ -30,6 +29,7 @@ from kmedist.read.subject_rules import (
     subjects_by_response,
     subjects_in_ids,
 )
+from kmedist.read.values import as_objects, as_text
 from kmedist.store.columns import Column
 from kmedist.store.upgrade import LABEL_KEY_COLUMN
 

@@ -24,7 +24,7 @@ from kmedist.errors import (
 )
 from kmedist.hashing import fingerprint
 from kmedist.kernels import as_kernel
-from kmedist.squashing.exact_rows import source_values
+from kmedist.read.source_values import source_values
 from kmedist.squashing.fidelity import (
     FidelityMeter,
     FidelityReport,

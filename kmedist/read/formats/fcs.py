@@ -22,8 +22,7 @@ from kmedist.errors import DataError, listing
 from kmedist.read import limits
 from kmedist.read.files import BinaryFile, File, OpenFile, file_errors, open_content, read_range
 from kmedist.read.formats.arrow_types import arrow_batch
-from kmedist.read.leaks import is_name_of_a_clock
-from kmedist.read.names import Names, column_names
+from kmedist.read.names import Names, column_names, is_name_of_a_clock
 from kmedist.read.raw_table import HEAD_ROWS, FormatOptions, Part, RawTable
 
 _MARKS = (b"FCS2.0", b"FCS3.")

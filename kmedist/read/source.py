@@ -1,0 +1,387 @@
+"""All the tables of a source, seen as one table whose columns are found by name.
+
+The formats give a ``RawTable`` for each file, worksheet or frame, with its columns by position.
+A ``Source`` unites their headers, and adds the fields of their paths and any derived columns.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from kmedist.compute.execution import run_graph
+from kmedist.compute.graphs import Graph, Key, add_task, graph_of, unique_name
+from kmedist.errors import DataError, listing, warn
+from kmedist.read import limits
+from kmedist.read.bag_names import name_pattern_for
+from kmedist.read.derived import Derivation, VectorItems, vector_length
+from kmedist.read.formats.registry import without_extension
+from kmedist.read.names import Names, is_unnamed, tidy
+from kmedist.read.options import ReadOptions
+from kmedist.read.raw_table import LazyPart, Part, RawTable
+from kmedist.read.values import BadValueError, ColumnCells
+
+# By column, its first cells in each of a few tables.
+Head: TypeAlias = dict[str, list[ColumnCells]]
+
+# The field that names the bag where each table is one.
+FILE = "<file>"
+_HEAD_ROWS = 500
+_HEAD_TABLES = 8
+
+
+@dataclass(frozen=True)
+class SourcePart:
+    """Some rows that one task reads, with what the task needs to know of their table."""
+
+    part: Part
+    # The table's position in the source.
+    table: int
+    # Where the table has each wanted column.
+    positions: dict[str, int]
+    # The positions of the columns that can be read together as a matrix.
+    matrix_columns: range
+    # The columns that have one value throughout the table.
+    fields: dict[str, str | None]
+    # What makes the wanted columns that the table does not store, each after those that it needs.
+    derivations: tuple[Derivation, ...] = ()
+
+    def read(self, numbers: Sequence[str], written: Sequence[str]) -> dict[str, ColumnCells]:
+        """Read columns by name. Those that the table lacks are absent from the result.
+
+        A format without types may parse ``numbers``, but gives ``written`` as text.
+        """
+        written = [*written, *(name for each in self.derivations for name in each.inputs)]
+        positions = self.positions
+        unparsed = {positions[name] for name in written if name in positions}
+        parsed = {positions[name] for name in numbers if name in positions} - unparsed
+        columns = self._read_positions(parsed, unparsed)
+        n_rows = len(next(iter(columns.values())))
+        cells = {}
+        for name in (*numbers, *written):
+            if name in positions:
+                cells[name] = columns[positions[name]]
+            elif name in self.fields:
+                cells[name] = pa.repeat(pa.scalar(self.fields[name], pa.string()), n_rows)
+        for derivation in self.derivations:
+            if cells.keys() >= set(derivation.inputs):
+                cells.update(zip(derivation.outputs, self._derive(derivation, cells), strict=True))
+        return cells
+
+    def _read_positions(self, parsed: set[int], unparsed: set[int]) -> dict[int, ColumnCells]:
+        # If only fields are wanted, some column has to tell the number of rows.
+        wanted = sorted(parsed | unparsed) or [0]
+        in_matrix = [position for position in wanted if position in self.matrix_columns]
+        matrix = self.part.read_matrix(in_matrix) if in_matrix else None
+        columns = {} if matrix is None else dict(zip(in_matrix, matrix.T, strict=True))
+        others = [position for position in wanted if position not in columns]
+        if others:
+            columns.update(zip(others, self.part.read_batch(others, parsed).columns, strict=True))
+        return columns
+
+    def _derive(self, derivation: Derivation, cells: dict[str, ColumnCells]) -> list[ColumnCells]:
+        try:
+            return derivation.derive([cells[name] for name in derivation.inputs], self.part.decimal)
+        except BadValueError as error:
+            place = self.part.place(error.row)
+            raise DataError(f"{place}: column {derivation.inputs[-1]!r} {error.problem}.") from None
+
+
+# It takes a value that all tasks share, and the parts of one task.
+PartsReader: TypeAlias = Callable[[Any, list[SourcePart]], Any]
+
+
+def group_into_tasks(parts: list[SourcePart]) -> list[list[SourcePart]]:
+    """Group small parts into runs that make one task each. A lazy part is a task of its own."""
+    if isinstance(parts[0].part, LazyPart):
+        return [[part] for part in parts]
+    return list(limits.batched(parts, lambda each: each.part.n_bytes))
+
+
+def add_reading(
+    graph: Graph, key: Key, read: PartsReader, shared: Key, parts: list[SourcePart]
+) -> Key:
+    """Add the task ``read(shared, parts)`` to a graph, for one run of ``group_into_tasks``."""
+    part = parts[0].part
+    if not isinstance(part, LazyPart):
+        return add_task(graph, key, read, shared, parts=parts)
+    if part.block.key not in graph:
+        graph.update(graph_of(part.block))
+    # The block comes as an input, since the task must not carry its whole graph.
+    template = replace(parts[0], part=None)  # type: ignore[arg-type]
+    arguments = {"read": read, "to_part": part.to_part, "template": template}
+    return add_task(graph, key, _read_block, shared, part.block.key, **arguments)
+
+
+def _read_block(
+    shared: Any, block: Any, read: PartsReader, to_part: Callable[[Any], Part], template: SourcePart
+) -> Any:
+    return read(shared, [replace(template, part=to_part(block))])
+
+
+class Source:
+    """The tables that have rows, and the columns and fields that any of them has.
+
+    Attributes
+    ----------
+    names : Names
+        Every column, field and derived column that an option can name.
+    ignored : dict
+        The columns that are measurements only if asked for, each with the reason.
+    empty_bags : list of str
+        The ids that the tables without rows would have had as bags.
+    """
+
+    def __init__(self, tables: list[RawTable], options: ReadOptions) -> None:
+        for code, message in [warning for table in tables for warning in table.warnings][:3]:
+            warn(code, message)
+        ids = _ids_from_paths(tables)
+        self.empty_bags = [name for name, table in zip(ids, tables, strict=True) if not table.parts]
+        self.tables = _without_empty(tables, options)
+        self.name = self.tables[0].name
+        if len(self.tables) > 1:
+            self.name += f" and {len(self.tables) - 1:,} more"
+        marks = {part.decimal for table in self.tables for part in table.parts}
+        self.decimal = marks.pop() if len(marks) == 1 else None
+        _refuse_unequal_widths(self.tables, options.earlier.get("width"))
+
+        # The first table with each header.
+        self._by_header: dict[tuple[str, ...], RawTable] = {}
+        for table in self.tables:
+            self._by_header.setdefault(table.columns, table)
+        columns = Names(())
+        for header in self._by_header:
+            columns = columns.extended(header)
+        self.ignored = {name: why for table in self.tables for name, why in table.ignored.items()}
+        self.ignored |= {name: "it has no name" for name in columns.all if is_unnamed(name)}
+        self.name_pattern = self._apply_name_pattern(options, columns)
+        self.fields = list(dict.fromkeys(name for table in self.tables for name in table.fields))
+        self.names = columns.extended(self.fields)
+        # By the name of each column that is made from others, what makes it.
+        self.derivations: dict[str, Derivation] = {}
+        # The columns that have taken the place of each column of vectors.
+        self._items: dict[str, tuple[str, ...]] = {}
+        self._spread_vectors()
+
+    def _apply_name_pattern(self, options: ReadOptions, columns: Names) -> str | None:
+        """Give each table the fields of its path, and return the pattern that was used, if any."""
+        paths = [table.full_path for table in self.tables]
+        pattern = name_pattern_for(options, paths, columns) if all(paths) else None
+        if pattern is None:
+            return None
+        for table in self.tables:
+            table.fields = table.fields | pattern.fields_in(table.full_path)
+        self.ignored |= dict.fromkeys(pattern.fields, "part of the file's name")
+        return pattern.text
+
+    def _spread_vectors(self) -> None:
+        """Replace each column of equally long vectors by a column for each item."""
+        nested = self.names.find_all({name for table in self.tables for name in table.nested})
+        for name, pieces in self.head(nested).items():
+            length = vector_length(pieces)
+            limits.check_columns(self.name, len(self.names.all) + length - 1)
+            items = tuple(f"{name}_{i + 1}" for i in range(length))
+            if items and not self.names.find_all(items):
+                self._items[name] = items
+                self.add_derived(VectorItems((name,), items))
+        if self._items:
+            self.names = Names(i for name in self.names.all for i in self._items.get(name, [name]))
+
+    def add_derived(self, derivation: Derivation, named: Sequence[str] = ()) -> None:
+        """Add a derivation's outputs as columns. Options can refer to the ``named`` ones."""
+        self.derivations |= dict.fromkeys(derivation.outputs, derivation)
+        if named:
+            self.names = self.names.extended(named)
+
+    @cached_property
+    def file_ids(self) -> list[str]:
+        """The id that each table has as a bag, which is the value of its field ``FILE``."""
+        return _ids_from_paths(self.tables)
+
+    @cached_property
+    def n_bytes(self) -> int:
+        return sum(part.n_bytes for table in self.tables for part in table.parts)
+
+    @cached_property
+    def matrix_names(self) -> frozenset[str]:
+        """The columns that some table holds in a matrix of numbers."""
+        tables = self._by_header.values()
+        return frozenset(table.columns[j] for table in tables for j in table.matrix_columns)
+
+    @cached_property
+    def _untyped_names(self) -> frozenset[str] | None:
+        """The columns of typed tables that have no one type, or None if some table has no types."""
+        if not all(table.is_typed for table in self.tables):
+            return None
+        return frozenset(name for table in self.tables for name in table.untyped)
+
+    def has_type(self, name: str) -> bool:
+        """Say whether every table declares a column's type, which is then to be believed."""
+        untyped = self._untyped_names
+        return untyped is not None and name not in untyped and name not in self.derivations
+
+    def require(self, name: str, role: str) -> str:
+        """Return a column's name as the source spells it, or say which ``role`` lacks a column."""
+        spelling = self.names.find(name)
+        if spelling is None:
+            raise DataError(
+                f"{self.name} has no {role} column {name!r}. Its columns are "
+                f"{listing(self.names.all, 20)}."
+            )
+        return spelling
+
+    def select(self, patterns: Sequence[str] | None, option: str) -> list[str]:
+        """List the columns that an option's names and patterns stand for. Each must match some."""
+        vectors = Names(self._items)
+        chosen: list[str] = []
+        for pattern in self.names.split(patterns or ()):
+            vector = vectors.find(pattern)
+            matches = self._items[vector] if vector else self.names.matching(pattern)
+            if not matches:
+                raise DataError(
+                    f"{self.name} has no column {pattern!r}, which {option} names. "
+                    f"Its columns are {listing(self.names.all, 20)}."
+                )
+            chosen += matches
+        return list(dict.fromkeys(chosen))
+
+    def is_in_every_table(self, name: str) -> bool:
+        return name in self.fields or all(names.find(name) for names in self._names.values())
+
+    def is_once_in_every_table(self, name: str) -> bool:
+        is_repeated = any(header.count(name) > 1 for header in self._by_header)
+        return self.is_in_every_table(name) and not is_repeated
+
+    @cached_property
+    def _names(self) -> dict[tuple[str, ...], Names]:
+        return {header: Names(header) for header in self._by_header}
+
+    def parts(self, wanted: Sequence[str], lenient: bool = False) -> list[SourcePart]:
+        """List every part, ready to read the wanted columns.
+
+        Unless ``lenient``, each table must have each wanted column exactly once.
+        """
+        derivations = self._derivations_of(wanted)
+        inputs = [name for derivation in derivations for name in derivation.inputs]
+        stored = [name for name in (*wanted, *inputs) if name not in self.derivations]
+        positions = {}
+        for header, table in self._by_header.items():
+            found = {name: self._names[header].position(name) for name in stored}
+            positions[header] = {name: j for name, j in found.items() if j is not None}
+            if not lenient:
+                self._require_columns(table, stored, positions[header])
+        needs_ids = FILE in stored
+        parts = []
+        for i, table in enumerate(self.tables):
+            fields = dict.fromkeys(self.fields) | table.fields
+            if needs_ids:
+                fields[FILE] = self.file_ids[i]
+            layout = (positions[table.columns], table.matrix_columns, fields, derivations)
+            parts += [SourcePart(part, i, *layout) for part in table.parts]
+        return parts
+
+    def _derivations_of(self, wanted: Sequence[str]) -> tuple[Derivation, ...]:
+        """List the derivations that make these columns, each after those that make its inputs."""
+        # A derivation can have thousands of outputs, so it is not hashed for each.
+        direct = {id(each): each for each in map(self.derivations.get, wanted) if each}
+        needed: dict[int, Derivation] = {}
+        for derivation in direct.values():
+            for each in (*self._derivations_of(derivation.inputs), derivation):
+                needed.setdefault(id(each), each)
+        return tuple(needed.values())
+
+    def _require_columns(
+        self, table: RawTable, wanted: Sequence[str], positions: dict[str, int]
+    ) -> None:
+        seen: set[str] = set()
+        for name in table.columns:
+            if name in seen and name in positions:
+                raise DataError(
+                    f"{table.name} has two columns named {name!r}. Rename one, or exclude both."
+                )
+            seen.add(name)
+        present = {*positions, *self.fields, FILE}
+        absent = [name for name in wanted if name not in present]
+        if absent:
+            others = self._by_header.values()
+            other = next(other for other in others if set(other.columns) & set(absent))
+            raise DataError(
+                f"{table.name} lacks the column {listing(absent)}, which {other.name} has; it has "
+                f"{listing(table.columns)}. Leave out the file, or the column (--exclude). If one "
+                "of these files holds the labels, give it as --label-table."
+            )
+
+    def head(self, wanted: Sequence[str]) -> Head:
+        """Read the first cells of some columns as they are written, from the first few tables."""
+        if not wanted:
+            return {}
+        firsts: dict[int, SourcePart] = {}
+        for part in self.parts(wanted, lenient=True):
+            firsts.setdefault(part.table, part)
+        parts = list(firsts.values())[:_HEAD_TABLES]
+        # The head of a Dask frame is a job of its own, which no task should start.
+        if isinstance(parts[0].part, LazyPart):
+            return _read_head(parts, wanted)
+        graph = Graph()
+        key = add_task(graph, unique_name("head"), _read_head, parts=parts, wanted=wanted)
+        return run_graph(graph, [key])[0]
+
+
+def _read_head(parts: list[SourcePart], wanted: Sequence[str]) -> Head:
+    head: Head = {}
+    n_rows = 0
+    for each in parts:
+        if not each.positions:
+            continue
+        columns = replace(each, part=each.part.head(), fields={}).read((), wanted)
+        for name, cells in columns.items():
+            head.setdefault(name, []).append(cells[:_HEAD_ROWS])
+        n_rows += len(next(iter(columns.values())))
+        if n_rows >= _HEAD_ROWS:
+            break
+    return head
+
+
+def _ids_from_paths(tables: list[RawTable]) -> list[str]:
+    """Make an id for each table: its path, without a shared folder or a needless extension."""
+    paths = [table.path for table in tables]
+    folders = {path.partition("/")[0] for path in paths}
+    if len(folders) == 1 and all("/" in path for path in paths):
+        paths = [path.partition("/")[2] for path in paths]
+    stems = [tidy(without_extension(path)) for path in paths]
+    return stems if len(set(stems)) == len(stems) else paths
+
+
+def _without_empty(tables: list[RawTable], options: ReadOptions) -> list[RawTable]:
+    """Keep the tables that have rows. Any other is a lost bag, unless writers leave such pieces."""
+    empty = [table for table in tables if not table.parts]
+    if not empty:
+        return tables
+    problem = f"There are no rows in {listing([table.name for table in empty])}"
+    kept = [table for table in tables if table.parts]
+    if not kept:
+        raise DataError(f"{problem}.")
+    if all(table.may_be_empty for table in empty):
+        kept[0].notes.append(f"{problem}.")
+    elif options.missing == "drop":
+        warn("files-left-out", f"{problem}, which were left out.")
+    else:
+        raise DataError(
+            f"{problem}. Remove such files, or skip them with missing='drop' (--missing drop)."
+        )
+    return kept
+
+
+def _refuse_unequal_widths(tables: list[RawTable], earlier_width: int | None) -> None:
+    """Refuse headerless tables of different widths, whose columns would shift unnoticed."""
+    widths = {table.width: table.name for table in tables if not table.has_header}
+    if widths and earlier_width:
+        widths = {earlier_width: "the earlier data"} | widths
+    if len(widths) > 1:
+        first, second, *_ = widths
+        raise DataError(
+            f"{widths[first]} has {first} columns and {widths[second]} has {second}, and no header "
+            "says which is which. Give the same columns, or name them with names= (--names)."
+        )
