@@ -17,7 +17,7 @@ from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, withholding_warnings
 from kmedist.inspection.explanation import Explanation
 from kmedist.model_selection.results import CVResult
-from kmedist.read.compared import read_compared
+from kmedist.read.collect import read_compared
 from kmedist.read.formats.anndata import cell_names
 from kmedist.read.listing import list_files
 from kmedist.read.options import ReadOptions

@@ -54,9 +54,8 @@ def open_data(
     import kmedist as km
     from kmedist.data.recipes import preprocessor_of, recipe_of
     from kmedist.data.space import preprocessed_as
-    from kmedist.read.bags import bags_from
+    from kmedist.read.collect import bags_from, gaussians_from
     from kmedist.read.earlier import carried_for
-    from kmedist.read.gaussians import gaussians_from
     from kmedist.read.options import ReadOptions
     from kmedist.store.location import Location
 
@@ -156,7 +155,7 @@ def open_compared(
     """Open one side for ``compare``: files keep their gaps and their own categories."""
     from kmedist.data import Bags
     from kmedist.data.recipes import recipe_of
-    from kmedist.read.compared import read_compared
+    from kmedist.read.collect import read_compared
     from kmedist.read.options import ReadOptions
     from kmedist.store.location import Location
 

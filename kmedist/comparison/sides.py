@@ -24,7 +24,7 @@ from kmedist.data.space import conform_to_each_other, preprocessed_as
 from kmedist.data.table import Table
 from kmedist.data.timeline import timeline_of
 from kmedist.errors import DataError, UnclearGapsError, listing, warn
-from kmedist.read.compared import read_compared
+from kmedist.read.collect import read_compared
 from kmedist.read.files import is_path
 from kmedist.read.formats.frames import is_frame
 from kmedist.read.inputs import as_collection, as_table

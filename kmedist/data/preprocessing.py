@@ -285,6 +285,10 @@ class Preprocessor:
         return [column for column, step in self.steps_of(OneHot).items() if step.is_pooled]
 
     @property
+    def set_aside(self) -> frozenset[str]:
+        return self.findings.set_aside
+
+    @property
     def magnitudes(self) -> Mapping[str, float]:
         return self.findings.magnitudes
 

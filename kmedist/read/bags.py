@@ -3,19 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from kmedist.data import Bags
-from kmedist.data.checks import check_weight_summary
-from kmedist.data.spelling import MISSING_WORDS
-from kmedist.errors import DataError, OptionError, listing
-from kmedist.read.bag_totals import BagTotals
+from kmedist.read.collect import bags_from
 from kmedist.read.formats.frames import TableSource
 from kmedist.read.options import ReadOptions
-from kmedist.read.pipeline import read
-from kmedist.read.result import ReadResult
 
 ColumnNames: TypeAlias = str | Sequence[str] | None
 
@@ -41,7 +32,7 @@ def read_bags(
     missing: str | None = None,
     na_values: ColumnNames = None,
     transform: ColumnNames | Mapping[str, str] = None,
-    compensate: bool = False,
+    compensate: bool | None = None,
     entry: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -118,58 +109,7 @@ def read_bags(
     (['a', 'b'], [0, 1], [1.0, 3.0])
     """
     arguments = {name: value for name, value in locals().items() if name != "source"}
-    return bags_from(source, ReadOptions.from_arguments(**arguments))
-
-
-def bags_from(source: TableSource, options: ReadOptions) -> Bags:
-    """Read bags with checked options."""
-    if options.errors:
-        raise OptionError("The earlier data had error columns. Read this with read_gaussians too.")
-    return bags_of(read(source, options))
-
-
-def bags_of(result: ReadResult) -> Bags:
-    """The bags of a source that was read."""
-    options = result.options
-    bags = result.bags
-    if bags is None:
-        if result.layout.weight:
-            raise OptionError(
-                "Each row is an example here, so give its weight as bag_weight (--bag-weight), or "
-                "give --bag."
-            )
-        n_rows = result.summary["n_rows"]
-        sizes = np.ones(n_rows, np.int64)
-        return result.as_collection(Bags, np.arange(n_rows), sizes, np.ones(n_rows))
-    ids = bags.ids.to_numpy(zero_copy_only=False)
-    if bags.weights is None:
-        totals = bags.sizes.astype(np.float64)
-    else:
-        totals = check_weight_summary(bags.weights.T, ids, False)
-    if options.na_values is None:
-        result.summary["notes"] += _notes_on_ids_like_na(bags, ids)
-    _refuse_commented_rows(ids[:100_000])
-    collection = result.as_collection(Bags, ids, bags.sizes, totals)
+    options = ReadOptions.from_arguments(**arguments)
+    bags = bags_from(source, options)
     thinning = options.earlier.get("thin")
-    return collection.thin(**thinning) if thinning else collection
-
-
-def _notes_on_ids_like_na(bags: BagTotals, ids: np.ndarray) -> list[str]:
-    suspects = np.flatnonzero(pc.is_in(bags.ids, pa.array(MISSING_WORDS)))
-    if not suspects.size:
-        return []
-    return [
-        f"The id {listing(ids[suspects])} names a bag ({bags.sizes[suspects].sum():,} rows); if it "
-        "means a missing id, list it in --na-values."
-    ]
-
-
-def _refuse_commented_rows(ids: np.ndarray) -> None:
-    """Refuse the ids a and #a together, since the rows of #a may be meant as comments."""
-    uncommented = {name[1:] for name in ids if name.startswith("#")}
-    twins = sorted(uncommented.intersection(ids))
-    if twins:
-        raise DataError(
-            f"Some rows of {listing(twins)} begin with #, which could make them comments or other "
-            "bags. Put a space after the # to skip them, or else rename those bags."
-        )
+    return bags.thin(**thinning) if thinning else bags

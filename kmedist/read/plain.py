@@ -9,12 +9,10 @@ from kmedist import context
 from kmedist.data.points import content_fingerprint
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, listing, warn, withholding_warnings
+from kmedist.read.collect import table_from
 from kmedist.read.formats.frames import TableSource, as_frame, is_frame
-from kmedist.read.input_summary import report
 from kmedist.read.names import is_unnamed
 from kmedist.read.options import ReadOptions
-from kmedist.read.pipeline import read
-from kmedist.read.source_values import written_numbers
 
 # Reasons for leaving a column out that are the user's own, or that tell of no data.
 _INTENDED = ("excluded", "not chosen", "an index", "in obs")
@@ -56,17 +54,9 @@ def read_table(source: TableSource, *, weight: str | None = None, **options: Any
             f"A plain table has no {listing(unfit)}. Use read_bags or read_gaussians."
         )
     source = as_frame(source) if is_frame(source) else source
-    result = read(source, checked, by_row=True)
-    roles = {
-        role: [result.per_row[name] for name in names]
-        for role, names in result.layout.roles.items()
-    }
-    table = Table(result.points, result.columns, roles, result.recipe)
-    table.summary = result.summary
-    table.written_numbers = partial(written_numbers, result.catalog, result.layout.na_values or ())
+    table = table_from(source, checked)
     if _lost_columns(table, _INTENDED):
         table.read_again = partial(_read_again, source, options | {"weight": weight, "like": None})
-    report(result.summary)
     return table
 
 

@@ -13,9 +13,8 @@ from kmedist.data.checks import frame_columns
 from kmedist.data.recipes import FILLING, Recipe, preprocessor_of, recipe_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError, emit, listing, warn, withholding_warnings
-from kmedist.read.bags import bags_from
+from kmedist.read.collect import bags_from, gaussians_from
 from kmedist.read.formats.frames import Frame, as_frame, is_frame
-from kmedist.read.gaussians import gaussians_from
 from kmedist.read.input_summary import report
 from kmedist.read.leaks import is_name_of_an_index
 from kmedist.read.names import is_unnamed

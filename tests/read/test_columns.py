@@ -22,7 +22,7 @@ def test_choosing_and_keeping(read, tmp_path):
 
 def test_text_is_encoded_or_left_out(read, small_parts):
     rows = [
-        f"b{i % 5},{'MF'[i % 2]},n{i // 100},2024-01-0{1 + i % 3},,{i % 3},{'hm' * (i == 5)}"
+        f"b{i % 5},{'MF'[i % 2]},n{i // 2},2024-01-0{1 + i % 3},,{i % 3},{'hm' * (i == 5)}"
         for i in range(3000)
     ]
     bags = read("\n".join(["id,sex,name,day,blank,code,note", *rows]), categorical="code")
@@ -39,7 +39,7 @@ def test_numbers_that_begin_late_are_not_taken_for_text(read):
 def test_missing_values(read):
     text = "id,x,y\na,1,NA\na,2,4\nb,-999,6\nc,#N/A,8\n,5,5\n"
     with pytest.raises(km.KmedistError, match="line 2: column 'y'.*--missing"):
-        read(text)
+        read(text, missing="refuse")
     dropped = read(text, missing="drop", na_values="-999")
     assert (dropped.samples.tolist(), dropped.gather("source_rows").tolist()) == ([[2, 4]], [1])
     assert (dropped.summary["n_dropped_rows"], dropped.summary["n_dropped_bags"]) == (4, 2)
@@ -151,7 +151,7 @@ def test_gaussians_and_plain_tables():
 @pytest.mark.parametrize(
     ("name", "flags", "n_bags", "n_columns"),
     [
-        ("flights.csv.zip", "--bag tailnum --missing drop", 4037, 33),
+        ("flights.csv.zip", "--bag tailnum --missing drop --exclude dest", 4037, 33),
         ("chem97.csv.gz", "--bag school --exclude student", 2410, 6),
         (
             "quasars.tab.gz",

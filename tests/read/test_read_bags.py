@@ -56,7 +56,11 @@ def test_numeric_ids_match_a_text_label_table():
             "'a' has more than one value",
         ),
         ("id,x\na,1\n", {"labels": "id,y\na,p\n"}, "--label"),
-        ("id,x,z\na,1,2\nb,,3\n", {}, "data.csv, line 3: column 'x' has a missing"),
+        (
+            "id,x,z\na,1,2\nb,,3\n",
+            {"missing": "refuse"},
+            "data.csv, line 3: column 'x' has a missing",
+        ),
         ("id,x\na,1\nb,inf\n", {}, "line 3: column 'x' has an infinite"),
         ("id,x,w\na,1,2\na,2,2\nb,3,5\n", {"weight": "w"}, "--bag-weight"),
         ("id,x,w\na,1,2\na,2,-2\n", {"weight": "w"}, "line 3: column 'w' has the negative"),

@@ -75,10 +75,12 @@ def test_gaps_are_marked_and_new_data_gets_the_same_marks():
     assert table.values[:, :2].tolist() == [[1, 0], [3, 1], [5, 0]]
     assert table.values[2, 3:].tolist() == [19728, 0, 0, 0, 0, 0, 0, 1]
     new = GAPPY.assign(a=[7, 8, 0.5], b=[1, 4.5, np.nan])
-    expected = km.read_table(new, like=table)
+    with pytest.warns(km.KmedistWarning, match="'b' has gaps"):
+        expected = km.read_table(new, like=table)
     assert expected.values[2, :3].tolist() == [0.5, 0, 5]
     own = km.read_table(new, dates="t", missing="indicate")
-    np.testing.assert_array_equal(conform(own, table).values, expected.values)
+    with pytest.warns(km.KmedistWarning, match="'b' has gaps"):
+        np.testing.assert_array_equal(conform(own, table).values, expected.values)
     with pytest.raises(km.KmedistError, match="lacks .*'t is missing'.*like="):
         conform(km.read_table(new, dates="t", missing="impute"), table)
 

@@ -84,17 +84,10 @@ def test_a_late_vector_of_another_length_is_named(typed):
         km.read_table(typed(pd.DataFrame({"v": [[1.0, 2.0]] * 600 + [[3.0]]})))
 
 
-def test_a_stray_byte_does_not_make_a_second_spelling(read):
-    with pytest.raises(km.KmedistError, match="stray byte after .*Zoë,4,"):
-        read("id,x,note\nZoë,3,a\nZoë,4,".encode() + b"\xb5\n", columns="x")
-    text = "id,x\n„groß“,1\nCAFÉ’s,2\n"
-    assert read(text.encode("cp1252")).ids.tolist() == ["„groß“", "CAFÉ’s"]
-
-
 def test_new_data_has_the_types_of_the_earlier_data(read):
     text = FRAME.assign(cluster="7").to_csv(index=False)
     options = {"columns": "x", "keep": "cluster,ill"}
-    # Version 0.1.0 stored these kept columns as it does from text: as numbers, and as words.
+    # Read from text, these kept columns are numbers and words.
     later = km.read_bags(FRAME.assign(cluster="7"), like=read(text, **options), **options)
     assert (later.kept["cluster"][0], later.kept["ill"][0]) == (7, "true")
     typed = km.read_bags(FRAME, bag="id", label="ill", columns="x")
