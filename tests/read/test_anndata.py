@@ -4,6 +4,7 @@ import shutil
 import tracemalloc
 
 import anndata
+import dask.array as da
 import h5py
 import numpy as np
 import pandas as pd
@@ -103,6 +104,41 @@ def test_in_memory_the_samples_own_columns_become_meta(matrix):
     assert bags.meta.iloc[1].to_dict() == {"age": 31, "batch": "01", "band": "(-1, 5]"}
     assert bags.labels.dtype == bool
     assert km.read_bags(adata[2:], bag="donor", entry="X_pca")[0][0].tolist() == [-1, -1.5]
+
+
+@pytest.fixture(params=["memory", "h5ad"])
+def source(request, tmp_path):
+    def source(adata):
+        if request.param == "memory":
+            return adata
+        adata.write_h5ad(tmp_path / "a.h5ad")
+        return tmp_path / "a.h5ad"
+
+    return source
+
+
+@pytest.mark.parametrize("entry", ["raw", "raw/X"])
+def test_raw_is_read_with_its_own_genes(source, entry):
+    adata = cells(sparse.csr_matrix)
+    adata.raw = adata
+    assert_is_right(km.read_bags(source(adata[:, 1:].copy()), bag="donor", entry=entry))
+
+
+@pytest.mark.filterwarnings("ignore:Variable names are not unique")
+def test_repeated_genes_are_named_as_anndata_names_them(source):
+    values = np.random.default_rng(0).normal(size=(24, 4))
+    genes = pd.DataFrame(index=pd.Index(["a", "a-1", "a", "a"], object))
+    adata = anndata.AnnData(values, cells().obs, genes)
+    bags = km.read_bags(source(adata), bag="donor")
+    assert bags.columns == ("a", "a-1", "a-2", "a-3")
+    np.testing.assert_array_equal(bags.samples, values)
+
+
+@pytest.mark.parametrize("matrix", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])
+def test_a_dask_array_is_read_block_by_block(matrix, monkeypatch):
+    monkeypatch.setattr(limits, "PART_BYTES", 80)
+    adata = cells(lambda values: da.from_array(values, chunks=(7, 1)).map_blocks(matrix))
+    assert_is_right(km.read_bags(adata, bag="donor"))
 
 
 def test_results_go_back_to_the_cells_in_memory():

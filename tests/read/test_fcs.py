@@ -7,10 +7,14 @@ import numpy as np
 import pytest
 
 import kmedist as km
+from kmedist.read.listing import list_files
+from kmedist.read.raw_table import FormatOptions
+from kmedist.read.sniff import open_file
 
 EVENTS = np.random.default_rng(0).integers(1, 900, size=(20, 3))
 CHANNELS = ("FSC", "FL1", "FL2")
 SPILL = np.array([[1, 0.2], [0.05, 1]])
+SPILLED = np.c_[EVENTS[:, 0], EVENTS[:, 1:] @ SPILL]
 
 
 def data_set(words=(), body=None, header=None, end_error=0, has_next=False, events=EVENTS):
@@ -27,6 +31,13 @@ def data_set(words=(), body=None, header=None, end_error=0, has_next=False, even
     offsets = (58, 57 + len(text.encode()), *(header or (start, end)), 0, 0)
     head = "FCS3.1    " + "".join(f"{offset:>8}" for offset in offsets) + text
     return head.encode().ljust(start) + body
+
+
+def spilled(matrix=SPILL, words=(), has_next=False):
+    """A data set whose true values are EVENTS."""
+    spillover = {"$SPILLOVER": "2,FL1,FL2," + ",".join(map(str, matrix.flat))}
+    events = np.c_[EVENTS[:, 0], EVENTS[:, 1:] @ matrix]
+    return data_set(spillover | dict(words), has_next=has_next, events=events)
 
 
 def packed(widths, order="little", flags=0):
@@ -145,10 +156,38 @@ def test_what_cannot_be_read_rightly_is_refused(message, read_fcs):
         read_fcs(REFUSED[message])
 
 
-def test_further_data_sets_are_named_and_can_be_read(read_fcs):
+def test_a_gain_does_not_apply_to_a_logarithmic_channel(read_fcs, tmp_path):
+    form = packed([16] * 3)
+    form["words"] |= {"$P1G": 20, "$P2G": 20, "$P2E": "4,1"}
+    bags = read_fcs(data_set(**form))
+    expected = np.c_[EVENTS[:, 0] / 20, 10 ** (4 * EVENTS[:, 1] / 1024), EVENTS[:, 2]]
+    np.testing.assert_allclose(bags.samples, expected)
+    np.testing.assert_allclose(read_fcs(data_set(**form), like=bags).samples, expected)
+    np.testing.assert_allclose(values_by_recipe(tmp_path / "0.fcs"), expected / [1, 20, 1])
+
+
+def values_by_recipe(path, **recipe):
+    """Read a file as a stored recipe with no more than these entries does."""
+    [file], _ = list_files(path)
+    [table] = open_file(file, FormatOptions(earlier={"layout": "files", **recipe}))
+    return np.array(table.parts[0].read_batch(range(3)).columns).T
+
+
+def test_a_recipe_that_records_nothing_reads_the_first_data_set_uncompensated(tmp_path):
+    (tmp_path / "a.fcs").write_bytes(spilled(has_next=True) + data_set())
+    np.testing.assert_allclose(values_by_recipe(tmp_path / "a.fcs"), SPILLED, rtol=1e-6)
+    compensated = values_by_recipe(tmp_path / "a.fcs", compensate=True)
+    np.testing.assert_allclose(compensated, EVENTS, rtol=1e-4)
+
+
+def test_no_data_set_is_dropped_but_an_lmd_files_copy(read_fcs, tmp_path):
     content = data_set(has_next=True) + data_set(events=EVENTS[:7] + 1)
-    with pytest.raises(km.KmedistError, match="holds 2 data sets.*--entry"):
-        read_fcs(content)
+    bags = read_fcs(content)
+    assert (bags.ids.tolist(), bags.sizes.tolist()) == (["1", "2"], [20, 7])
+    (tmp_path / "a.lmd").write_bytes(content)
+    assert km.read_bags(tmp_path / "a.lmd").sizes.tolist() == [20, 7]
+    (tmp_path / "a.lmd").write_bytes(data_set(has_next=True) + data_set())
+    assert km.read_bags(tmp_path / "a.lmd").sizes.tolist() == [20]
     np.testing.assert_array_equal(read_fcs(content, entry=2).samples, EVENTS[:7] + 1)
     assert read_fcs(content, entry="*").sizes.tolist() == [20, 7]
 
@@ -173,16 +212,45 @@ def test_compensation_gives_back_the_true_values(words, read_fcs):
     bags = read_fcs(content, compensate=True, columns="FL2", transform="arcsinh:5")
     np.testing.assert_allclose(bags.samples[:, 0], np.arcsinh(EVENTS[:, 2] / 5), rtol=1e-4)
     np.testing.assert_array_equal(read_fcs(content, like=bags).samples, bags.samples)
-    plain = read_fcs(content, columns="FL2", transform="arcsinh:5")
+    plain = read_fcs(content, compensate=False, columns="FL2", transform="arcsinh:5")
+    np.testing.assert_array_equal(read_fcs(content, like=plain).samples, plain.samples)
     with pytest.raises(km.KmedistError, match="compensate"):
         km.embed(plain, like=km.embed(bags))
+
+
+def test_each_file_is_compensated_by_its_own_matrix(read_fcs):
+    files = (spilled(), spilled(SPILL.T), spilled(np.eye(2)))
+    np.testing.assert_allclose(read_fcs(*files).samples, np.tile(EVENTS, (3, 1)), rtol=1e-4)
+    np.testing.assert_allclose(read_fcs(*files, compensate=False)[0], SPILLED, rtol=1e-6)
+
+
+@pytest.mark.parametrize("names", ["FL1,FL2", "Comp-FL1,Comp-FL2"])
+def test_an_export_that_is_compensated_is_not_compensated_again(read_fcs, names):
+    words = {"$P2N": "Comp-FL1", "$P3N": "Comp-FL2", "SPILL": f"2,{names},1,0.2,0.05,1"}
+    np.testing.assert_array_equal(read_fcs(data_set(words)).samples, EVENTS)
+
+
+def test_a_modified_file_needs_to_be_told_whether_to_compensate(read_fcs):
+    content = spilled(words={"$ORIGINALITY": "DataModified"})
+    with pytest.raises(km.KmedistError, match="--compensate or --no-compensate"):
+        read_fcs(content)
+    bags = read_fcs(content, like=read_fcs(content, compensate=True))
+    np.testing.assert_allclose(bags.samples, EVENTS, rtol=1e-4)
+
+
+def test_a_file_without_the_matrix_that_the_others_have_gets_a_warning(read_fcs):
+    with pytest.warns(km.KmedistWarning, match="0.fcs' has no spillover matrix"):
+        read_fcs(data_set(), like=read_fcs(spilled()))
+    with pytest.warns(km.KmedistWarning, match="1.fcs' has no spillover matrix"):
+        bags = read_fcs(spilled(), data_set())
+    np.testing.assert_allclose(bags[0], bags[1], rtol=1e-4)
 
 
 def test_compensation_needs_a_matrix(read_fcs, read):
     with pytest.raises(km.KmedistError, match="no spillover matrix"):
         read_fcs(data_set(), compensate=True)
-    with pytest.raises(km.KmedistError, match="cannot be inverted"):
-        read_fcs(data_set({"SPILL": "2,FL1,FL2,1,1,1,1"}), compensate=True)
+    with pytest.raises(km.KmedistError, match="cannot be inverted.*--no-compensate"):
+        read_fcs(data_set({"SPILL": "2,FL1,FL2,1,1,1,1"}))
     with pytest.raises(km.KmedistError, match="does not apply"):
         read("id,x\na,1\n", compensate=True)
 

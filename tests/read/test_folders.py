@@ -87,6 +87,22 @@ def test_a_delta_table_is_refused(source, tmp_path):
         sizes(source)
 
 
+@pytest.mark.parametrize("source", ["t", "t/data", "t/data/y=1", "t/data/*/*.parquet"])
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [("metadata/v1.metadata.json", "Iceberg"), (".hoodie/hoodie.properties", "Hudi")],
+)
+def test_other_tables_that_keep_removed_rows_are_refused(source, log, kind, tmp_path):
+    write("t/data/y=1/00000-0.parquet")
+    os.mkdir("t/metadata")
+    (tmp_path / "t/metadata/about.json").write_text("{}")
+    assert sizes(source) == [5] * 4
+    (tmp_path / "t" / log).parent.mkdir(exist_ok=True)
+    (tmp_path / "t" / log).write_text("{}")
+    with pytest.raises(km.KmedistError, match=f"{kind} table"):
+        sizes(source)
+
+
 def test_empty_parts_and_a_partition_with_one_value(tmp_path):
     write("empty/part-0.parquet")
     write("empty/other.parquet", FRAME[:0])

@@ -1,6 +1,7 @@
 import pickle
 import sys
 import zipfile
+from pathlib import Path
 
 import anndata
 import dask.dataframe as dd
@@ -141,6 +142,25 @@ def test_anndata(tmp_path, form):
     )
     with pytest.raises(km.KmedistError, match="obsm/X_pca"):
         km.read_bags(tmp_path / "a.h5ad", bag="donor", entry="X_umap")
+
+
+@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+@pytest.mark.parametrize("name", ["a.npy", "a.npz"])
+def test_the_fields_of_a_record_array_keep_their_names(tmp_path, name):
+    fields = ["IFNγ", "µm", *(f"marker number {j}" for j in range(900))]
+    values = np.random.default_rng(0).normal(size=(3, len(fields) + 2))
+    records = values.view([*((field, "f8") for field in fields), ("at", "f8", 2)])[:, 0]
+    (np.save if name == "a.npy" else np.savez)(tmp_path / name, records)
+    table = km.read_table(tmp_path / name)
+    assert table.columns == (*fields, "at_1", "at_2")
+    np.testing.assert_array_equal(table.values, values)
+
+
+def test_an_old_excel_file():
+    """It was written by xlwt, with each id in one merged range."""
+    bags = km.read_bags(Path(__file__).with_name("merged.xls"), bag="id")
+    assert (bags.ids.tolist(), bags.sizes.tolist()) == (["a", "b"], [2, 2])
+    assert bags.samples.tolist() == [[1.5, -2], [0.25, 7], [3, 0.5], [-1, 4]]
 
 
 def test_nothing_is_unpickled(tmp_path):

@@ -147,6 +147,29 @@ def test_parts_lose_no_row_even_with_line_breaks_in_quotes(read, small_parts, en
     assert set(bags.kept["note"]) == {f'one{ending}two, "three"'}
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_no_part_begins_among_quoted_lines_that_look_like_rows(read, small_parts, pack):
+    note = "seen\nb1,1,2,twice\nb2,3,4,thrice"
+    rows = [f'{row},"{note}"' for row in many_rows()]
+    bags = read(pack("\n".join(["id,x,y,note", *rows]).encode()), columns="x", keep="note")
+    assert (len(bags.samples), set(bags.kept["note"])) == (3000, {note})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("ids", [["Ä", "Ñ"], ["€", "±²"], ["„groß“", "CAFÉ’s"]])
+def test_the_encoding_of_a_few_letters(read, encoding, ids):
+    text = "id,x\n" + "".join(f"{name},{i}.5\n" for i, name in enumerate(ids))
+    assert read(text.encode(encoding), columns="x").ids.tolist() == ids
+
+
+def test_letters_that_come_late(read):
+    text = "\n".join(["id,x,y", *many_rows(6000), "Zoë,1,2\n"])
+    for encoding in ("utf-8", "cp1252"):
+        assert read(text.encode(encoding)).ids[-1] == "Zoë"
+    with pytest.raises(km.KmedistError, match="not text in utf-8 after .*Zo'.*--encoding"):
+        read(text.replace("b1", "Zoë").encode() + b"Zo\xeb,1,2\n")
+
+
 def test_limits(read, monkeypatch):
     monkeypatch.setattr(limits, "FREE_SWELLING_BYTES", 2**15)
     monkeypatch.setattr(limits, "MAX_LINE_BYTES", 2**18)
