@@ -71,7 +71,7 @@ def test_a_header_of_several_rows(save, form):
     path = save(HEADERS[form] + ROWS)
     assert_is_the_table(km.read_bags(path, bag="id"))
     table = km.read_table(path)
-    assert table.columns[:3] == ("x", "y", "z")
+    assert table.columns[-3:] == ("x", "y", "z")
     assert len(table.values) == len(VALUES)
 
 
@@ -124,7 +124,9 @@ def test_merged_cells_hold_for_their_whole_range(tmp_path):
 def test_merged_cells_in_a_label_table_and_a_second_worksheet(tmp_path):
     people = pd.DataFrame({"arm": list("aabb"), "id": IDS[::6], "age": [30, 41, 52, 33]})
     people.set_index(["arm", "id"]).to_excel(tmp_path / "people.xlsx")
-    rows = pd.DataFrame(VALUES, [IDS, range(24)], list("xyz")).rename_axis(["id", None])
+    rows = pd.DataFrame(
+        VALUES, pd.MultiIndex.from_arrays([IDS, range(24)]), list("xyz")
+    ).rename_axis(["id", None])
     with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
         pd.DataFrame({"about": ["a note"]}).to_excel(book, sheet_name="Notes")
         rows.to_excel(book, sheet_name="Cells")

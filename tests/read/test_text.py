@@ -156,7 +156,7 @@ def test_no_part_begins_among_quoted_lines_that_look_like_rows(read, small_parts
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-32"])
-@pytest.mark.parametrize("ids", [["Ä", "Ñ"], ["€", "±²"], ["„groß“", "CAFÉ’s"]])
+@pytest.mark.parametrize("ids", [["°C", "b"], ["Ä", "Ñ"], ["€", "±²"], ["„groß“", "CAFÉ’s"]])
 def test_the_encoding_of_a_few_letters(read, encoding, ids):
     text = "id,x\n" + "".join(f"{name},{i}.5\n" for i, name in enumerate(ids))
     assert read(text.encode(encoding), columns="x").ids.tolist() == ids

@@ -103,9 +103,12 @@ class Dialect:
 def _detect_encoding(content: bytes, candidates: list[str], name: str) -> str:
     """Choose the encoding of some text among the candidates."""
     # A table of symbols and numbers is no prose, so none is ruled out for looking chaotic.
-    best = charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         content, cp_isolation=candidates, threshold=np.inf, preemptive_behaviour=False
-    ).best()
+    )
+    # They come best first. But text is hardly ever valid UTF-8 by chance, though °C in UTF-8 ranks
+    # below its misreading as Â°C.
+    best = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if best is None:
         raise _not_text(name, "UTF-8, UTF-16 or Windows-1252")
     return best.encoding

@@ -84,6 +84,7 @@ def open_workbook(opened: OpenFile, options: FormatOptions) -> list[RawTable]:
     for title, grid in grids.items():
         table = _table(grid, f"{file.name}/{title}", options)
         table.path = title
+        table.is_bag = True
         tables.append(table)
     return tables
 

@@ -210,12 +210,17 @@ def _find_header_row(
 
     min_filled = 1 if width < 3 else 2
     above = [row for row in rows[:start] if not row.is_comment() and row.n_filled >= min_filled]
-    fitting = [row for row in above if profile.fits(row) and 2 * row.n_filled >= width]
+    # A wide title pads every row of a spreadsheet, so the data may not reach the last columns.
+    n_used = max(row.reach for row in profile.typical)
+    fitting = [row for row in above if profile.fits(row) and 2 * row.n_filled >= n_used]
     if fitting:
         first, *later = fitting
         later = [row for row in later if not _is_all_units(row) and not profile.resembles_data(row)]
-        # Group names repeat, and titles come first.
-        best = max(reversed([first, *later]), key=lambda row: _n_distinct(row.fields))
+        # Titles come first and may have numbers, such as a serial one. Group names repeat.
+        best = max(
+            reversed([first, *later]),
+            key=lambda row: (not profile.numbers_and_words(row)[0], _n_distinct(row.fields)),
+        )
         numbers, _ = profile.numbers_and_words(best)
         if profile.repeats_data(best) or (options.names and numbers):
             raise _header_or_data(best, name)
@@ -369,21 +374,25 @@ def _whole_header(
         if not is_full or row.stop < block[0].start or profile.numbers_and_words(row)[0]:
             break
         block.insert(0, row)
-    index_names: list[str] = []
+    index_row = found if _names_the_index(found, block[:-1], profile) else None
     # The last row is data, whatever it looks like.
     for row in [row for row in rows[position + 1 :] if not row.is_comment()][:-1]:
-        if _names_the_index(row, block, profile):
-            index_names = row.fields[: row.reach]
+        if index_row is None and _names_the_index(row, block, profile):
+            index_row = row
         elif not _continues_header(row, found, profile):
             break
         block.append(row)
     if len(block) == 1:
         return _Header(block, found, found.fields)
-    named = [row for row in block if row is found or not _is_all_units(row)]
+    levels = [row for row in block if row is not index_row]
+    if found is index_row:
+        found = levels[-1]
+    named = [row for row in levels if row is found or not _is_all_units(row)]
     main = found if is_settled else _main_row(named, found, profile, name, options.hints)
-    names = _filled_in(main, named, profile, options.hints)
-    names[: len(index_names)] = index_names
-    return _Header(block, main, _made_distinct(names, main, block))
+    names = _made_distinct(_filled_in(main, named, profile, options.hints), main, levels)
+    if index_row is not None:
+        names[: index_row.reach] = index_row.fields[: index_row.reach]
+    return _Header(block, main, names)
 
 
 def _continues_header(row: Record, header: Record, profile: _RowProfile) -> bool:
