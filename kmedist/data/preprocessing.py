@@ -392,6 +392,18 @@ class Preprocessor:
             for column, categories in self.categories.items()
         )
 
+    def idle_beside(self, other: "Preprocessor") -> frozenset[str]:
+        """Name the columns that this must lose before the other's data can be converted to it.
+
+        The other has set them aside, or has pooled their rare values unasked and in another way.
+        """
+        own = self.categories
+        theirs = other.categories
+        pooled = [
+            name for name in other.findings.pooled_unasked if own.get(name) != theirs.get(name)
+        ]
+        return other.findings.set_aside.union(pooled).intersection(self.columns)
+
     def widened(self, other: "Preprocessor") -> Self:
         """Make what this sample needs to be compared with another, when neither is the reference.
 
