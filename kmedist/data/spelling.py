@@ -18,7 +18,8 @@ import pandas as pd
 MISSING_WORDS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "<NA>", "#N/A")
 
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9]\d{0,14})\.0+|-?\d\.\d+e\+0\d")
-_INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
+# Characters of no width, and a terminal's colour codes, come along when text is pasted.
+_INVISIBLE = re.compile(r"[\u00ad\u200b\u2060\ufeff]|\x1b\[[\d;]*m")
 # A space between two digits keeps two numbers apart.
 _IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 # Pairs of alleles, such as Aa, a/a or AaBb.

@@ -167,6 +167,7 @@ class IdMatcher:
         self.ids = ids
         self._are_files = are_files
         self._index = pd.Index(ids)
+        self._indexes: dict[_Form, pd.Index] = {}
 
     def positions(self, entries: np.ndarray, exactly: bool = False) -> np.ndarray:
         """Return the position in ``ids`` of each of (n,) entries, or −1. None is a blank."""
@@ -176,7 +177,9 @@ class IdMatcher:
             unmatched = np.flatnonzero(positions < 0)
             if not len(unmatched) or count_matched(positions) == len(self.ids):
                 break
-            index = pd.Index([id_form(name) for name in self.ids])
+            if id_form not in self._indexes:
+                self._indexes[id_form] = pd.Index([id_form(name) for name in self.ids])
+            index = self._indexes[id_form]
             if index.is_unique:
                 found = index.get_indexer([entry_form(entry) for entry in distinct[unmatched]])
                 # An id that has its entry already is not given a second, less exact one.
@@ -218,7 +221,7 @@ class IdMatcher:
 
 def count_matched(positions: np.ndarray) -> int:
     """Count the distinct ids that the ``positions`` of an ``IdMatcher`` point to."""
-    return len(np.unique(positions[positions >= 0]))
+    return int(np.count_nonzero(np.bincount(positions[positions >= 0])))
 
 
 def _stem(path: str) -> str:

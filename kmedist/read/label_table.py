@@ -251,11 +251,12 @@ class LabelTable:
         """Match each row to an id, by each column that holds any of the ids."""
         columns = {name: self.columns[name] for name in candidates}
         exact = {name: matcher.positions(cells, exactly=True) for name, cells in columns.items()}
-        is_settled = len(matcher.ids) in map(count_matched, exact.values())
+        is_settled = any(2 * count_matched(rows) > len(matcher.ids) for rows in exact.values())
         matches = {}
         for name, cells in columns.items():
-            # Loose matching is slow, so once a column has all the ids, others must show promise.
-            if not is_settled or (matcher.positions(cells[:_SAMPLE_ROWS]) >= 0).any():
+            # Loose matching is slow, so once a column has most ids, others must show promise.
+            has_some = (exact[name] >= 0).any()
+            if has_some or not is_settled or (matcher.positions(cells[:_SAMPLE_ROWS]) >= 0).any():
                 matches[name] = matcher.positions(cells)
             else:
                 matches[name] = exact[name]

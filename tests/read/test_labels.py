@@ -165,6 +165,7 @@ PLACES = ["table", "bags", "rows"]
     [
         ("ill,Ill.,ill,not ill,not  ill,not ill", "ill,ill,ill,not ill,not ill,not ill"),
         ("Stage II,StageII,stage\u00a0ii,Stage I", "Stage II,Stage II,Stage II,Stage I"),
+        ("ill,ill,\x1b[32mill\x1b[0m,i\u200bll,well", "ill,ill,ill,ill,well"),
         ("M,M,m,F", "M,M,M,F"),
         ("A,B,C,D,D,d", "A,B,C,D,D,D"),
         ("AA,Aa,aa", None),
