@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from kmedist import context
 from kmedist.data import Collection, Distributions
+from kmedist.data.copies import copy_codes
 from kmedist.data.covariates import Covariates, counts_points, covariate_names
-from kmedist.data.digests import copy_codes
 from kmedist.data.sampling import limit_sizes
 from kmedist.data.table import Table
 from kmedist.errors import OptionError, withholding_warnings

@@ -17,7 +17,7 @@ from kmedist.compute.execution import compute
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_statistics import means_and_deviations
 from kmedist.data.bag_table import group_names
-from kmedist.data.digests import NO_DIGEST, content_digests, row_digests
+from kmedist.data.copies import NO_DIGEST, content_digests, row_digests
 from kmedist.data.rows import Rows
 from kmedist.errors import DataError
 from kmedist.store import columns

@@ -309,7 +309,10 @@ class _RowLog:
 
     def load(self) -> Iterator[list[np.ndarray]]:
         """Yield the arrays of each checkpoint in the chain."""
-        while saved := self._next.load():
+        while True:
+            saved = self._next.load()
+            if not saved:
+                return
             self._continue_from(saved["n_tasks"])
             yield saved["arrays"]
 

@@ -7,7 +7,9 @@ from distributed import Client
 
 import kmedist as km
 from kmedist.compute.bundles import bundle_tasks, split_bundle
-from kmedist.compute.graphs import add_task, add_value, unique_name
+from kmedist.compute.dask_internals import block_keys
+from kmedist.compute.execution import compute
+from kmedist.compute.graphs import add_task, add_value, array_of, graph_of, map_rows, unique_name
 from tests.reference import assert_close, random_bags
 
 
@@ -68,3 +70,15 @@ def test_a_job_within_a_task_does_not_wait_for_the_thread_that_it_holds(threaded
     with threaded_cluster() as cluster, Client(cluster) as client:
         found = client.submit(km.mmd, bags).result(timeout=60)
     assert_close(found, km.mmd(bags))
+
+
+@pytest.mark.parametrize("shared", [np.array([2.0]), [2.0]], ids=type)
+def test_mapped_blocks_are_bundled_and_share_one_value(shared):
+    graph = {}
+    name = unique_name("ones")
+    for block in range(40):
+        add_task(graph, (name, block, 0), np.ones, shape=(2, 3))
+    ones = array_of(graph, name, [[2] * 40, [3]], float)
+    mapped = map_rows([ones, ones], lambda factor, a, b: factor[0] * (a + b), shared, 3, float)
+    assert bundle_tasks(graph_of(mapped), block_keys(mapped), threads=2) is not None
+    np.testing.assert_array_equal(compute(mapped), np.full((80, 3), 4.0))

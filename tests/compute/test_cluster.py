@@ -4,6 +4,7 @@ import signal
 import socket
 
 import cloudpickle
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -60,10 +61,11 @@ def test_a_path_that_the_workers_cannot_see_is_refused(cluster):
 
 def test_errors_in_workers_keep_their_message(cluster):
     bags = random_bags(0, chunked=True)
+    with dask.config.set(scheduler="threads"):
+        model = km.SMMClassifier(C=1, features=km.RandomFeatures(32), level2=None)
+        model.fit(spread_bags(0))
     with pytest.raises(km.KmedistError, match="NaN"):
-        km.SMMClassifier(C=1).fit(spread_bags(0)).predict(
-            km.Bags(bags.samples[:, :2] * np.nan, bags.offsets)
-        )
+        model.predict(km.Bags(bags.samples[:, :2] * np.nan, bags.offsets))
 
 
 @pytest.fixture(scope="module")
@@ -100,11 +102,13 @@ def test_the_matrix_never_reaches_the_client(fitted, level2):
 
 
 def test_a_large_job_goes_in_waves(small_chunks, monkeypatch, tmp_path):
-    bags, sizes, run = spread_bags(0), [], execution.run
+    bags = spread_bags(0)
+    sizes = []
+    run = execution.run_graph
     monkeypatch.setattr(execution, "_WAVE_KEYS", 5)
     monkeypatch.setattr(
         execution,
-        "run",
+        "run_graph",
         lambda graph, keys, *a, **k: sizes.append(len(keys)) or run(graph, keys, *a, **k),
     )
     stored = km.embed(bags, features=km.RandomFeatures(256), store=tmp_path / "out")

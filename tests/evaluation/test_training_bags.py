@@ -8,7 +8,7 @@ import pytest
 from sklearn.model_selection import KFold
 
 import kmedist as km
-from kmedist.data.digests import NO_DIGEST, content_digests
+from kmedist.data.copies import NO_DIGEST, content_digests
 from kmedist.data.rows import Rows
 from kmedist.model_selection import training_digests
 from kmedist.model_selection.prefit import without_training_rows
