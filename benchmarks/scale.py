@@ -11,7 +11,7 @@ import numpy as np
 import kmedist as km
 from benchmarks.big_store import BAG_SIZE, stored
 from benchmarks.measuring import header, small_cluster
-from kmedist.cli.dry_run import planned
+from kmedist.cli.running import planned
 
 
 def traced_peak(job: Any) -> int:

@@ -36,9 +36,9 @@ from .models.one_class import OneClassSMM as OneClassSMM
 from .models.ranker import SMMRanker as SMMRanker
 from .models.regressor import SMMRegressor as SMMRegressor
 from .models.search import SMMSearchCV as SMMSearchCV
-from .read.bags import read_bags as read_bags
-from .read.gaussians import read_gaussians as read_gaussians
-from .read.plain import read_table as read_table
+from .read.readers import read_bags as read_bags
+from .read.readers import read_gaussians as read_gaussians
+from .read.readers import read_table as read_table
 from .squashing.squash_bags import squash_bags as squash_bags
 from .squashing.merge_coresets import merge_coresets as merge_coresets
 from .squashing.squash_rows import squash_rows as squash_rows

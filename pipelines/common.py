@@ -29,6 +29,8 @@ import kmedist as km
 READING = [
     name for name in inspect.signature(km.read_bags).parameters if name not in ("source", "like")
 ]
+# The reading options that take no value. The second also gives --no-compensate.
+ACTIONS: dict[str, Any] = {"row_names": "store_true", "compensate": argparse.BooleanOptionalAction}
 USER_ERROR = 2
 TRY_AGAIN = 75
 WRONG_PATH = (
@@ -44,15 +46,18 @@ TLS = {"tls_ca_file": "tls_ca_file", "tls_cert": "tls_client_cert", "tls_key": "
 def new_parser(
     description: str | None, output: str | None, reads: bool = True
 ) -> argparse.ArgumentParser:
+    """Make a parser with the shared flags. ``output`` is the help of -o, if there is an output."""
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     if reads:
         parser.add_argument("data", help="a file, a folder or a quoted glob")
         for name in READING:
-            action = "store_true" if name in ("row_names", "compensate") else "store"
             parser.add_argument(
-                f"--{name.replace('_', '-')}", action=action, help="see kmedist.read_bags"
+                f"--{name.replace('_', '-')}",
+                action=ACTIONS.get(name, "store"),
+                default=None,
+                help="see kmedist.read_bags",
             )
     if output:
         parser.add_argument("-o", "--output", required=True, help=output)
@@ -73,13 +78,14 @@ def new_parser(
 
 
 def reading(args: argparse.Namespace) -> dict[str, Any]:
+    """Give the flags for reading that were set, as a reader's keyword arguments."""
     return {
-        name: getattr(args, name) for name in READING if getattr(args, name) not in (None, False)
+        name: value for name, value in vars(args).items() if name in READING and value is not None
     }
 
 
 def hold_out(data: Any, seed: int, by_class: bool) -> tuple[Any, Any]:
-    """Three quarters of the bags and the rest, with each group on one side.
+    """Split the bags into three quarters and the rest, with each group on one side.
 
     Windows of series give up their last quarter, since neighbours in time are alike.
     """
@@ -101,21 +107,12 @@ def hold_out(data: Any, seed: int, by_class: bool) -> tuple[Any, Any]:
     return data[train], data[test]
 
 
-def printable(text: str) -> str:
-    """Spell out control characters, so that the data's text cannot command the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
-
-
-def show(text: object) -> None:
-    """Print text that comes from the data, with any control characters spelled out."""
-    print(printable(str(text)))
-
-
 def with_absent(predictions: pd.DataFrame, bags: km.Bags) -> pd.DataFrame:
     """Add a line, with the ``reason``, for each id of the files that gave no bag."""
-    if not bags.table.absent:
+    reasons = bags.summary["absent"] if bags.summary else {}
+    if not reasons:
         return predictions
-    absent = pd.DataFrame(bags.table.absent.items(), columns=["id", "reason"])
+    absent = pd.DataFrame(reasons.items(), columns=["id", "reason"])
     return pd.concat([predictions.convert_dtypes(), absent], ignore_index=True)
 
 
@@ -129,9 +126,13 @@ def print_views(model: km.AutoSMMClassifier | km.AutoSMMRegressor) -> None:
 def write(table: pd.DataFrame, name: str, args: argparse.Namespace) -> None:
     """Write a Parquet file in the output folder, unless that is one of the inputs."""
     path = f"{args.output}/{name}"
-    given = [getattr(args, flag, None) for flag in ("data", "predict", "label_table")] + getattr(
-        args, "more", []
-    )
+    flags = vars(args)
+    given = [
+        flags.get("data"),
+        flags.get("predict"),
+        flags.get("label_table"),
+        *flags.get("more", ()),
+    ]
     inputs = {file for pattern in given if pattern for file in _existing_files(pattern)}
     if inputs & _existing_files(path):
         raise km.KmedistError(
@@ -145,7 +146,7 @@ def write(table: pd.DataFrame, name: str, args: argparse.Namespace) -> None:
 
 
 def _existing_files(pattern: str) -> set[object]:
-    """A local file is known by its inode, so that links to it are too."""
+    """Identify the files that a pattern names. A local one goes by its inode, as its links do."""
     filesystem, path = fsspec.url_to_fs(pattern)
     names = [path] if filesystem.exists(path) else filesystem.glob(path)
     if isinstance(filesystem, LocalFileSystem):
@@ -154,6 +155,7 @@ def _existing_files(pattern: str) -> set[object]:
 
 
 def run(job: Callable[[argparse.Namespace], None], parser: argparse.ArgumentParser) -> None:
+    """Parse the flags, connect to any cluster, run the job, and exit as the commands do."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     args = parser.parse_args()
@@ -183,5 +185,5 @@ def run(job: Callable[[argparse.Namespace], None], parser: argparse.ArgumentPars
 
 
 def _fail(error: Exception, status: int) -> NoReturn:
-    print(printable(f"Error: {error}"), file=sys.stderr)
+    print(f"Error: {error}", file=sys.stderr)
     sys.exit(status)

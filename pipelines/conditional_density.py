@@ -22,7 +22,8 @@ def learn(args: argparse.Namespace) -> None:
     table: Any = km.read_table(args.data, **common.reading(args))
     if table.labels is None or table.labels.ndim > 1:
         raise km.KmedistError("Name one response with --label.")
-    if (along := args.along or table.columns[0]) not in table.columns:
+    along = args.along or table.columns[0]
+    if along not in table.columns:
         raise km.KmedistError(f"--along must be one of {', '.join(table.columns)}.")
     model = km.ConditionalEmbedding(random_state=args.seed).fit(table)
     model.save(f"{args.output}/model.zarr", overwrite=args.overwrite)

@@ -25,7 +25,8 @@ def screen(args: argparse.Namespace) -> None:
     scores = -model.decision_function(embeddings)
     table = pd.DataFrame({"id": bags.ids, "n_samples": bags.sizes, "score_anomaly": scores})
     table = table.sort_values("score_anomaly", ascending=False)
-    common.show(table.head(10).to_string(index=False))
+    # Ids come from the data, so repr spells out any control characters before a terminal sees them.
+    print(table.head(10).to_string(index=False, formatters={"id": lambda name: repr(str(name))}))
     common.write(table, "scores.parquet", args)
     if (scores > 0).any():
         common.write(model.explain(bags[scores > 0], top=args.top).points, "points.parquet", args)

@@ -5,12 +5,10 @@ The first call stores the reference, and later ones can name that store:
 python pipelines/watch_drift.py january.csv --more february.csv march.csv -o out --workers 4
 python pipelines/watch_drift.py out/reference.zarr --more april.csv -o out
 
-Each period gets a page, and tables of its columns and regions. The reference keeps text of up to 20
-values, and any that --categorical names.
+Each period gets a page, and tables of its columns and regions.
 """
 
 import argparse
-import warnings
 from pathlib import PurePosixPath
 
 import common
@@ -27,9 +25,7 @@ def stored_reference(args: argparse.Namespace) -> km.Bags:
         return km.load(args.data)
     options = common.reading(args)
     options.setdefault("missing", "impute")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Each row is taken as an example")
-        rows = km.read_bags(args.data, **options)
+    rows = km.read_bags(args.data, **options)
     path = f"{args.output}/reference.zarr"
     rows.save(path, overwrite=args.overwrite)
     return km.load(path)
@@ -48,10 +44,10 @@ def watch(args: argparse.Namespace) -> None:
         except km.KmedistError as error:
             if error.retryable:
                 raise
-            common.show(f"\n{period}: NOT COMPARED\n{error}")
+            print(f"\n{period}: NOT COMPARED\n{error}")
             unread.append(period)
             continue
-        common.show(f"\n{period}: {'DRIFT' if result.pvalue <= LEVEL else 'no drift'}\n{result}")
+        print(f"\n{period}: {'DRIFT' if result.pvalue <= LEVEL else 'no drift'}\n{result}")
         result.save_report(f"{args.output}/{name}.html", overwrite=args.overwrite)
         common.write(result.columns, f"{name}.columns.parquet", args)
         common.write(result.regions, f"{name}.regions.parquet", args)

@@ -6,51 +6,51 @@ Commands import the library inside their bodies, so that ``--help`` is quick.
 import shlex
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Protocol, runtime_checkable
 
 import typer
 
 from kmedist import __version__, context
-from kmedist.cli.command import as_command, print_error
-from kmedist.cli.commands import (
-    compare,
-    conditional,
-    demo,
-    doctor,
-    embed,
-    evaluate,
-    explain,
-    fit,
-    gram,
-    info,
-    ingest,
-    predict,
-    report,
-    squash,
-)
-from kmedist.cli.console import INTERRUPTED, USER_ERROR, print_result, run_program
+from kmedist.cli.commands.comparing import compare
+from kmedist.cli.commands.conditional import conditional
+from kmedist.cli.commands.demo import demo
+from kmedist.cli.commands.doctor import doctor
+from kmedist.cli.commands.fitting import evaluate, fit
+from kmedist.cli.commands.predicting import explain, predict
+from kmedist.cli.commands.reporting import report
+from kmedist.cli.commands.squashing import squash
+from kmedist.cli.commands.storing import embed, gram, info, ingest
+from kmedist.cli.console import INTERRUPTED, USER_ERROR, print_error, print_result, run_program
+from kmedist.cli.running import as_command
 
 # In the order of --help.
 _COMMANDS = (
-    demo.demo,
-    ingest.ingest,
-    info.info,
-    embed.embed,
-    gram.gram,
-    fit.fit,
-    evaluate.evaluate,
-    predict.predict,
-    explain.explain,
-    compare.compare,
-    conditional.conditional,
-    squash.squash,
-    report.report,
-    doctor.doctor,
+    demo,
+    ingest,
+    info,
+    embed,
+    gram,
+    fit,
+    evaluate,
+    predict,
+    explain,
+    compare,
+    conditional,
+    squash,
+    report,
+    doctor,
 )
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _function in _COMMANDS:
     app.command()(as_command(_function))
+
+
+@runtime_checkable
+class _UsageError(Protocol):
+    """A mistake on the command line. Not every supported version of Typer exports its class."""
+
+    def format_message(self) -> str: ...
 
 
 @app.callback(invoke_without_command=True)
@@ -75,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _dispatch(arguments: list[str]) -> int | None:
-    """Let Typer parse the arguments and run their command. Gives the exit status."""
+    """Let Typer parse the arguments and run their command, and give the exit status."""
     try:
         return app(arguments, prog_name="kmedist", standalone_mode=False)
     except KeyboardInterrupt:
@@ -86,8 +86,7 @@ def _dispatch(arguments: list[str]) -> int | None:
             raise abort.__context__ from None
         return INTERRUPTED
     except Exception as error:
-        # Typer exports no base class for usage errors in all the versions that are supported.
-        if not hasattr(error, "format_message"):
+        if not isinstance(error, _UsageError):
             raise
         message = error.format_message()
         if "extra argument" in message:

@@ -1,36 +1,46 @@
-"""Printing to streams that may be narrow, closed or on a full disk, and the exit status.
+"""Printing a command's result, notes, warnings, errors and progress, and setting its exit status.
 
-All that a command prints goes through here, where control characters are spelled out.
+The streams may be narrow, closed or on a full disk. All that a command prints goes through here,
+where control characters are spelled out.
 """
 
 import faulthandler
 import io
+import json
+import logging
 import os
 import sys
+import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import NoReturn, TextIO
 
 from kmedist import context
-from kmedist.errors import KmedistError, StorageError, printable
+from kmedist.context import Advance
+from kmedist.errors import KmedistError, KmedistWarning, StorageError, printable
 
 USER_ERROR = 2
 TRY_AGAIN = 75
 INTERRUPTED = 130
 
+# In a log, a stage gets a line of progress this often, and a last line if it took this long.
+_SECONDS_BETWEEN_LINES = 10
+_MIN_REPORTED_SECONDS = 1
+
 
 class DataText(str):
-    """A table for another program to read. Only on a terminal is any of it spelled out."""
+    """A table for a program to read. Only a terminal gets its control characters escaped."""
 
     __slots__ = ()
 
 
 def run_program(program: Callable[[], int | None]) -> NoReturn:
-    """Run a command or a pipeline, and exit with its status.
+    """Run a command, and exit with its status.
 
-    A KmedistError or a passing fault gets one line, and no traceback.
+    A KmedistError or a transient fault of storage gets one line, and no traceback.
     """
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -71,11 +81,12 @@ def _status_of(program: Callable[[], int | None]) -> int | str:
 
 
 def exit_status(failure: KmedistError) -> int:
+    """Give the status that tells a scheduler whether to run the job again."""
     return TRY_AGAIN if failure.retryable else USER_ERROR
 
 
 def as_kmedist_error(error: Exception) -> KmedistError | None:
-    """The error to show for an exception, or None for a bug, which deserves its traceback."""
+    """Give the error to show for an exception, or None for a bug, which deserves its traceback."""
     from kmedist.compute.storage_faults import Fault, classify, storage_failure
 
     if isinstance(error, KmedistError):
@@ -109,7 +120,15 @@ def print_note(text: str, end: str = "\n") -> None:
         _discard(sys.stderr)
 
 
+def print_error(code: str, message: str, as_json: bool, warned: list[dict[str, str]]) -> None:
+    """Print an error to stderr; and for --json to stdout too, with the warnings so far."""
+    print_note(f"Error: {message}")
+    if as_json:
+        print_result(json.dumps({"error": {"code": code, "message": message}, "warnings": warned}))
+
+
 def is_terminal(stream: TextIO | None) -> bool:
+    """Say whether a stream is a terminal. A closed stream is None."""
     return stream is not None and stream.isatty()
 
 
@@ -127,3 +146,104 @@ def _discard(stream: TextIO) -> None:
     """Drop what a failed stream still holds, or Python would complain of it again at exit."""
     with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class _NotePrinter(logging.Handler):
+    """A handler that prints log records to stderr, and carries on if it cannot."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print_note(record.getMessage())
+
+
+@contextmanager
+def showing_notes() -> Iterator[None]:
+    """Show what the library logs on stderr."""
+    log = logging.getLogger("kmedist")
+    printer = _NotePrinter()
+    earlier_level = log.level
+    log.addHandler(printer)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(printer)
+        log.setLevel(earlier_level)
+
+
+@contextmanager
+def showing_warnings() -> Iterator[list[dict[str, str]]]:
+    """Show each warning once on stderr, other libraries' too, and list them as --json does."""
+    warned: list[dict[str, str]] = []
+
+    def show(message: Warning | str, *_where: object, **_output: object) -> None:
+        code = message.code if isinstance(message, KmedistWarning) else "other"
+        entry = {"code": code, "message": str(message)}
+        if entry not in warned:
+            warned.append(entry)
+            print_note(f"Warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", KmedistWarning)
+        warnings.showwarning = show
+        yield warned
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Show the stages of the jobs in a ``with`` block: as bars on a terminal, or else as lines."""
+    from kmedist.compute.progress import listening
+
+    with _showing_bars() if is_terminal(sys.stderr) else listening(_plain_lines):
+        yield
+
+
+@contextmanager
+def _showing_bars() -> Iterator[None]:
+    """Give each stage a bar, which disappears when the stage ends."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    from kmedist.compute.progress import listening
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bars:
+
+        @contextmanager
+        def bar(label: str, total: int | None) -> Iterator[Advance]:
+            task = bars.add_task(printable(label), total=total)
+            try:
+                yield lambda: bars.advance(task)
+            finally:
+                bars.remove_task(task)
+
+        with listening(bar):
+            yield
+
+
+@contextmanager
+def _plain_lines(label: str, total: int | None) -> Iterator[Advance]:
+    """Print how far a stage has come now and then, and how long it took unless it was quick."""
+    began = time.monotonic()
+    last_shown = began
+    n_done = 0
+
+    def advance() -> None:
+        nonlocal n_done, last_shown
+        n_done += 1
+        now = time.monotonic()
+        if now - last_shown >= _SECONDS_BETWEEN_LINES:
+            last_shown = now
+            steps = f"{n_done:,} of {total:,}" if total else f"step {n_done:,}"
+            print_note(f"{label}: {steps}, {now - began:.0f} s")
+
+    yield advance
+    seconds = time.monotonic() - began
+    if seconds >= _MIN_REPORTED_SECONDS:
+        print_note(f"{label}: done in {seconds:.1f} s")

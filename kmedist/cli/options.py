@@ -1,33 +1,43 @@
-"""The arguments, flags and groups of flags that several commands share.
+"""The flags that several commands share, and how their text becomes the library's arguments.
 
 ``--help`` does not import the library, so it cannot list the losses and tasks that are registered.
 It gives examples, and the error for a wrong name lists them all.
 """
 
-from dataclasses import dataclass, field
-from typing import Annotated, Any
+import inspect
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, NewType
 
 from typer import Argument, Option
 
+from kmedist.errors import OptionError
 from kmedist.kernel_names import KERNEL_MODULES
+from kmedist.read.options import OPTIONS
+from kmedist.read.options import ReadOptions as ReadOptions
+
+if TYPE_CHECKING:
+    from kmedist.typing import FeaturesLike, KernelLike
+
+# The names of the parameters whose flags were on the command line, even at their default values.
+GivenFlags = NewType("GivenFlags", frozenset[str])
 
 *_FIRST_KERNELS, _LAST_KERNEL = KERNEL_MODULES
 _KERNEL_NAMES = f"{', '.join(_FIRST_KERNELS)} or {_LAST_KERNEL}"
 
 
 def flag(text: str, *names: str, metavar: str | None = None) -> Any:
-    """A flag with this help text. Without ``names`` it is spelled as its parameter is."""
+    """Make a flag with this help text. Without ``names`` it is spelled as its parameter is."""
     return Option(*names, help=text, metavar=metavar)
 
 
 def column_flag(text: str) -> Any:
-    """A flag that names one column."""
+    """Make a flag that names one column."""
     return flag(text, metavar="COLUMN")
 
 
-def columns_flag(text: str) -> Any:
-    """A flag that lists columns, by name or by pattern."""
-    return flag(text, metavar="A,B,C*")
+def flag_of(name: str) -> str:
+    """Spell a parameter's name as its flag."""
+    return "-C" if name == "c" else f"--{name.replace('_', '-')}"
 
 
 # The values of a flag that may be given more than once.
@@ -57,120 +67,37 @@ Positive = Annotated[
 
 
 def listed_names(values: Repeated) -> list[str]:
-    """The names in all the values of a flag, each of which may list several."""
+    """Give the names in all the values of a flag, each of which may list several."""
     names = [name.strip() for listed in values or () for name in listed.split(",")]
     return [name for name in names if name]
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How to read files. ``read_bags`` and ``read_gaussians`` have the same options."""
+# The type that Typer parses, for each form of a reading option.
+_FLAG_TYPES = {
+    "text": str | None,
+    "repeated": Repeated,
+    "integer": int | None,
+    "switch": bool | None,
+    "toggle": bool | None,
+}
 
-    bag: Annotated[
-        str | None,
-        column_flag(
-            "The column that says which bag a row is in, or A,B. [default: a file is a bag]"
-        ),
-    ] = None
-    window: Annotated[
-        str | None, flag("Divide the bags by time, as in time:1D.", metavar="COLUMN:WIDTH")
-    ] = None
-    label: Annotated[
-        str | None,
-        column_flag("The column of labels, in the data or the label table; or A,B for several."),
-    ] = None
-    label_from: Annotated[
-        str | None,
-        flag(
-            "For a label that varies: mean, median, sum, min, max, first, last or mode.",
-            metavar="HOW",
-        ),
-    ] = None
-    label_table: Annotated[str | None, flag("A table with a row for each bag.", metavar="FILE")] = (
-        None
-    )
-    label_key: Annotated[
-        str | None, column_flag("The field to look up in the label table, or its column of ids.")
-    ] = None
-    group: Annotated[
-        str | None,
-        column_flag(
-            "Bags with the same value stay together in every split; or none. "
-            "[default: any subject that is found]"
-        ),
-    ] = None
-    weight: Annotated[
-        str | None, column_flag("The column of points' weights within their bag.")
-    ] = None
-    bag_weight: Annotated[str | None, column_flag("The column of whole bags' weights.")] = None
-    name_pattern: Annotated[
-        str | None, flag("Fields in file names: '{person}_{visit}'.", metavar="PATTERN")
-    ] = None
-    columns: Annotated[Repeated, columns_flag("The measurements. [default: all other columns]")] = (
-        None
-    )
-    exclude: Annotated[Repeated, columns_flag("Columns to leave out.")] = None
-    keep: Annotated[
-        Repeated, columns_flag("Columns to carry along, which are no measurements.")
-    ] = None
-    categorical: Annotated[
-        Repeated, columns_flag("Columns to one-hot encode, even if they hold numbers.")
-    ] = None
-    dates: Annotated[
-        Repeated, flag("Dates, to use as a trend and as cycles.", metavar="COLUMNS[=FORMAT]")
-    ] = None
-    missing: Annotated[
-        str | None,
-        flag(
-            "refuse, drop, impute, or indicate (impute and mark). [default: refuse]",
-            metavar="POLICY",
-        ),
-    ] = None
-    na_values: Annotated[
-        str | None, flag("Further spellings of a missing value.", metavar="A,B")
-    ] = None
-    transform: Annotated[Repeated, flag("log1p or arcsinh:COFACTOR.", metavar="[COLUMNS=]NAME")] = (
-        None
-    )
-    compensate: Annotated[bool, flag("Apply each FCS file's spillover matrix.", "--compensate")] = (
-        False
-    )
-    entry: Annotated[
-        str | None, flag("The worksheet, array, FCS data set, layer or obsm entry.", metavar="NAME")
-    ] = None
-    delimiter: Annotated[
-        str | None, flag("A character, tab or whitespace. [default: found]", metavar="MARK")
-    ] = None
-    decimal: Annotated[
-        str | None, flag("The decimal mark, . or , [default: found]", metavar="MARK")
-    ] = None
-    encoding: Annotated[str | None, flag("The text encoding. [default: found]", metavar="NAME")] = (
-        None
-    )
-    header: Annotated[
-        int | None, flag("The header's line, or 0 for none. [default: found]", metavar="LINE")
-    ] = None
-    names: Annotated[
-        str | None, flag("Every column's name, in place of the header.", metavar="A,B,C")
-    ] = None
-    row_names: Annotated[
-        bool, flag("The first field has no name in the header, as in R.", "--row-names")
-    ] = False
-    errors: Annotated[
-        Repeated,
-        flag(
-            "Each row is a Gaussian, with this column's standard deviation in that one.",
-            metavar="VALUE=ERROR",
-        ),
-    ] = None
-    gaussians: Annotated[
-        str | None, flag("Fit a full, diagonal or spherical Gaussian to each bag.", metavar="FORM")
-    ] = None
-    thin: Annotated[
-        int | None, flag("Keep at most this many random points of each bag.", metavar="N")
-    ] = None
-    # No flag of this group: it is the command's --seed, if it has one.
-    seed: int = field(default=0, compare=False)
+
+def reading_flags() -> list[inspect.Parameter]:
+    """Make a keyword parameter for each of the reader's options, from the reader's own table."""
+    parameters = []
+    for name, option in OPTIONS.items():
+        spelling = flag_of(name)
+        names = {"switch": [spelling], "toggle": [f"{spelling}/{flag_of(f'no_{name}')}"]}
+        described = flag(option.help, *names.get(option.form, ()), metavar=option.metavar)
+        parameters.append(
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None,
+                annotation=Annotated[_FLAG_TYPES[option.form], described],
+            )
+        )
+    return parameters
 
 
 @dataclass(frozen=True)
@@ -190,6 +117,17 @@ class KernelFlags:
     dtype: Annotated[str, flag("float32 or float64.", metavar="TYPE")] = "float32"
     seed: Annotated[int, flag("The seed of every random choice.", metavar="N")] = 0
 
+    def chosen_kernel(self) -> "KernelLike":
+        """Give the kernel of --kernel, with any --lengthscale."""
+        from kmedist.kernels import as_kernel
+
+        kernel = parse_kernel(self.kernel)
+        if self.lengthscale == "auto":
+            return kernel
+        lengths = parse_numbers("--lengthscale", self.lengthscale)
+        lengthscale = lengths if len(lengths) > 1 else lengths[0]
+        return as_kernel(kernel).with_params(lengthscale=lengthscale)
+
 
 @dataclass(frozen=True)
 class Embedding(KernelFlags):
@@ -201,6 +139,55 @@ class Embedding(KernelFlags):
     ] = None
     n_components: Annotated[int | None, flag("How many features. [default: 1024]", metavar="N")] = (
         None
+    )
+
+    def arguments(self, default_features: str = "auto") -> dict[str, Any]:
+        """Give the keyword arguments that ``embed``, ``gram`` and the estimators share."""
+        features = self._chosen_features(default_features)
+        return {
+            "kernel": self.chosen_kernel(),
+            "features": features,
+            "dtype": self.dtype,
+            "random_state": self.seed,
+        }
+
+    def gram_arguments(self, *inputs: object) -> dict[str, Any]:
+        """Give the keyword arguments of a Gram matrix or of distances, which are exact by default.
+
+        ``inputs`` are the opened data and any --like. The library uses their feature map even when
+        it is asked for none, so an explicit --features exact is refused here if they have one.
+        """
+        arguments = self.arguments(default_features="exact")
+        asked_for_exact = bool(self.features) and arguments["features"] is None
+        if asked_for_exact and any(map(_has_feature_map, inputs)):
+            raise OptionError(
+                "--features exact conflicts with the feature map of the embeddings or of --like."
+            )
+        return arguments
+
+    def _chosen_features(self, default: str) -> "FeaturesLike | None":
+        """Give the feature map of --features, with any --n-components. None is the exact kernel."""
+        from kmedist.kernels.features import as_feature_map
+
+        name = self.features or default
+        is_exact = name.lower() in ("exact", "none")
+        if self.n_components is None:
+            return None if is_exact else name
+        features = None if is_exact else as_feature_map(name)
+        if features is None:
+            raise OptionError("--n-components needs --features random or --features nystrom.")
+        return features.with_params(n_components=self.n_components)
+
+
+def _has_feature_map(source: object) -> bool:
+    """Say whether data or a fitted model was computed with approximate features."""
+    from kmedist.data import Embeddings, Gram
+    from kmedist.data.space import Space
+    from kmedist.models.base import Model
+
+    return (
+        isinstance(source, Embeddings | Gram | Model)
+        and Space.from_result(source).features is not None
     )
 
 
@@ -269,6 +256,7 @@ class Modelling(Embedding):
 
     @property
     def covariate_names(self) -> list[str]:
+        """All the names that --covariates lists."""
         return listed_names(self.covariates)
 
 
@@ -299,3 +287,54 @@ class Running:
         bool, flag("Print the plan of the first long stage, and write nothing.", "--dry-run")
     ] = False
     json: Annotated[bool, flag("Print the result, warnings and errors as JSON.", "--json")] = False
+
+
+def parse_number(flag: str, text: str) -> float:
+    """Parse one number. The error for anything else names the flag."""
+    try:
+        return float(text)
+    except ValueError:
+        raise OptionError(f"{flag} takes a number, not {text!r}.") from None
+
+
+def parse_numbers(flag: str, text: str) -> list[float]:
+    """Parse numbers with commas between."""
+    return [parse_number(flag, item) for item in text.split(",")]
+
+
+def parse_kernel(text: str) -> "KernelLike":
+    """Parse a name, or a name with parameters such as ``polynomial:degree=3,offset=0``."""
+    from kmedist.kernels import as_kernel
+
+    name, _, assignments = text.partition(":")
+    if not assignments:
+        return name
+    parameters = {}
+    for assignment in assignments.split(","):
+        key, _, digits = assignment.partition("=")
+        value = parse_number(key, digits)
+        parameters[key.strip()] = int(value) if value.is_integer() else value
+    return as_kernel(name).with_params(**parameters)
+
+
+def parse_level2(text: str) -> "KernelLike | None":
+    """Parse a kernel as ``parse_kernel`` does, or "none"."""
+    return None if text.lower() == "none" else parse_kernel(text)
+
+
+def parse_class_weight(text: str) -> str | dict[str, float]:
+    """Parse the word "balanced", or weights such as ``sick=3,well=1``."""
+    if text == "balanced":
+        return text
+    weights = {}
+    for assignment in text.split(","):
+        name, _, digits = assignment.rpartition("=")
+        weights[name.strip()] = parse_number("--class-weight", digits)
+    return weights
+
+
+def load_like(path: str | None) -> Any:
+    """Open the store that --like names, if it names one."""
+    from kmedist.loading import load
+
+    return load(path) if path else None

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from kmedist import context
 from kmedist.cli.tables import write_table
 from kmedist.errors import emit
-from kmedist.summary import Facts, Scoreboard, Summary
+from kmedist.summary import Facts, Summary
 
 if TYPE_CHECKING:
     from kmedist.comparison.differences import Differences
@@ -106,20 +106,3 @@ def write_report(page: "Page", path: str) -> dict[str, str]:
     if not is_dry_run():
         logging.getLogger("kmedist").info("Wrote the report %s", path)
     return {"report": path}
-
-
-def evaluation_fields(evaluation: "CVResult") -> Facts:
-    from kmedist.evaluation.summaries import summarize_evaluation
-
-    return summarize_evaluation(evaluation).as_json()
-
-
-def scores_result(fields: Facts, heading: str, scores: "CVResult") -> Result:
-    from kmedist.evaluation.summaries import summarize_evaluation
-
-    summary = replace(summarize_evaluation(scores), title=heading, subtitle="")
-    return Result.from_summary(summary, **fields)
-
-
-def metrics_text(metrics: Facts, baselines: dict[str, Facts], model: str) -> str:
-    return Scoreboard(model, {}, metrics, baselines).table().as_text()

@@ -1,12 +1,13 @@
-"""Tables as files, as delimited text and as JSON."""
+"""Writing a command's tables as CSV, TSV or Parquet, and resuming a job that writes one."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from kmedist.cli.console import DataText
-from kmedist.errors import OptionError
+from kmedist.errors import DataError, OptionError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,7 +67,7 @@ def _write_parquet(first: "pd.DataFrame", rest: "Iterable[pd.DataFrame]", file: 
 
 
 def as_csv(table: "pd.DataFrame", separator: str = ",", with_header: bool = True) -> str:
-    """A table as delimited text, in which each text stays one cell and none is a formula."""
+    """Format a table as delimited text, in which each text stays one cell and none is a formula."""
     header = [_text_cell(name, separator) for name in table.columns]
     columns = [_cells(column, separator) for _, column in table.items()]
     # A row of one empty cell would pass for a blank line.
@@ -75,12 +76,12 @@ def as_csv(table: "pd.DataFrame", separator: str = ",", with_header: bool = True
 
 
 def as_printed_csv(table: "pd.DataFrame") -> DataText:
-    """A table as a command's result on stdout."""
+    """Format a table as a command's result on stdout."""
     return DataText(as_csv(table).removesuffix("\n"))
 
 
 def _cells(column: "pd.Series", separator: str) -> list[str]:
-    """The text of a column's cells. A missing value leaves its cell empty."""
+    """Give the text of a column's cells. A missing value leaves its cell empty."""
     values = column.tolist()
     if column.dtype.kind == "f":
         # Nine digits give back any float32, and a float64 takes as many as it needs.
@@ -101,7 +102,7 @@ def _all_digits(value: float) -> str:
 
 
 def _text_cell(value: object, separator: str) -> str:
-    """A value as text, defused if it looks like a formula, and quoted if it needs to be."""
+    """Give a value as text, escaped if it looks like a formula, and quoted if it needs to be."""
     text = str(value)
     if isinstance(value, str) and _FORMULA.match(text):
         text = f"'{text}"
@@ -110,7 +111,39 @@ def _text_cell(value: object, separator: str) -> str:
     return text
 
 
-def as_records(table: "pd.DataFrame") -> list[dict[str, Any]]:
-    """A table's rows for JSON, which has no NaN or infinity: those become null."""
-    table = table.replace([float("inf"), -float("inf")], float("nan"))
-    return table.astype(object).where(table.notna(), None).to_dict("records")
+@contextmanager
+def resuming(output: str | None, describe_job: Callable[[], object]) -> Iterator[None]:
+    """Let a job whose ``output`` is a single file go on from where it was killed.
+
+    The checkpoints are kept in a hidden folder beside the output, until the job ends.
+    ``describe_job`` gives all that the result depends on, so that no other job resumes from them.
+    Without an output, nothing is kept.
+    """
+    from kmedist import __version__
+    from kmedist.compute.dry_run import is_dry_run
+    from kmedist.hashing import fingerprint
+    from kmedist.store.checkpoints import checkpointing_in
+    from kmedist.store.disk import Access, make_folder
+    from kmedist.store.location import Location, storage_errors
+    from kmedist.store.output_files import hidden_beside
+
+    if output is None or is_dry_run():
+        yield
+        return
+    target = Location.from_path(output)
+    folder = hidden_beside(target, "unfinished")
+    # The checkpoints hold the output's numbers, so they are as private as it is.
+    access = Access.from_path(target.url) if target.is_local else None
+    if access:
+        with storage_errors(folder):
+            make_folder(folder.url, access.for_folder())
+    job = fingerprint((__version__, describe_job()))
+    try:
+        with checkpointing_in(folder / job):
+            yield
+    except (DataError, OptionError):
+        # Bad input would fail again. The work of any other job stays.
+        (folder / job).remove()
+        folder.remove_if_empty()
+        raise
+    folder.remove()

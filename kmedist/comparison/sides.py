@@ -24,10 +24,10 @@ from kmedist.data.space import conform_to_each_other, preprocessed_as
 from kmedist.data.table import Table
 from kmedist.data.timeline import timeline_of
 from kmedist.errors import DataError, UnclearGapsError, listing, warn
-from kmedist.read.collect import read_compared
 from kmedist.read.files import is_path
+from kmedist.read.finished import read_compared
 from kmedist.read.formats.frames import is_frame
-from kmedist.read.inputs import as_collection, as_table
+from kmedist.read.open import as_collection, as_table
 from kmedist.read.options import ReadOptions
 from kmedist.read.subject_rules import subjects_in_ids
 from kmedist.read.subjects import MAX_SEARCHED_BAGS, with_found_subjects, with_subjects

@@ -17,8 +17,7 @@ from kmedist.data.table import Table
 from kmedist.embedding.embed import plan_embedding
 from kmedist.errors import DataError
 from kmedist.models.mean_embedding import MeanEmbedding
-from kmedist.read.inputs import as_collection, as_table
-from kmedist.read.raw_frames import read_if_raw
+from kmedist.read.open import as_collection, as_table, read_if_raw
 from kmedist.store.scratch import materialize
 from kmedist.typing import Array, DataLike
 

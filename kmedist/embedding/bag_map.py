@@ -15,7 +15,7 @@ from kmedist.embedding.embed import embed_bags
 from kmedist.embedding.pairwise import gram_within
 from kmedist.embedding.space_fitting import double_centred
 from kmedist.errors import check_integer
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 from kmedist.typing import DataLike
 
 # The axes are found from so many bags, and any others are projected onto them.

@@ -21,7 +21,7 @@ from kmedist.errors import DataError, OptionError, StorageError, StoreError, che
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel
 from kmedist.kernels.features import FeatureMap, as_feature_map
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 from kmedist.store.generation import Generation, open_store
 from kmedist.store.location import DamagedError
 from kmedist.store.writer import StoreWriter

@@ -41,7 +41,7 @@ from kmedist.kernels import as_kernel
 from kmedist.kernels.distances import squared_mmd
 from kmedist.kernels.features import FeatureMap
 from kmedist.kernels.level2 import Finish, as_level2
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 from kmedist.store.writer import StoreWriter
 from kmedist.typing import DataLike, FeaturesLike, KernelLike, PathLike, Seed
 

@@ -52,7 +52,7 @@ from kmedist.model_selection.results import CVResult, summarise
 from kmedist.model_selection.splits import CVLike
 from kmedist.models.auto import AutoSMM
 from kmedist.read.formats.frames import as_frame, is_frame
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 from kmedist.tasks import task_of
 from kmedist.tasks.outputs import final_model, outputs_of
 from kmedist.tasks.targets import Label, drop_zero_weights, known_labels, weights_of, with_targets

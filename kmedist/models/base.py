@@ -20,7 +20,7 @@ from kmedist.kernels import Kernel, as_kernel
 from kmedist.kernels.features import FeatureMap, as_feature_map
 from kmedist.models.description import model_facts
 from kmedist.models.parameters import decoded, encoded
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 from kmedist.store.checkpoints import checkpointing_in
 from kmedist.store.generation import Generation
 from kmedist.store.writer import StoreWriter

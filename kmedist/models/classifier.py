@@ -24,7 +24,7 @@ from kmedist.model_selection.calibration import (
     towards_shares,
 )
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 from kmedist.tasks.classification import (
     CLASSIFICATION,
     Classes,

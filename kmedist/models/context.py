@@ -20,7 +20,7 @@ from kmedist.kernels.lengthscale import column_spreads
 from kmedist.models.base import Model
 from kmedist.models.mean_embedding import MeanEmbedding
 from kmedist.read.formats.frames import as_frame, is_frame
-from kmedist.read.inputs import as_table
+from kmedist.read.open import as_table
 from kmedist.store.generation import Generation
 from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
 

@@ -18,7 +18,7 @@ from kmedist.errors import DataError, check_dtype, check_seed
 from kmedist.kernels.features import FeatureMap
 from kmedist.machines.routes import check_precision
 from kmedist.models.base import Model
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 from kmedist.store.generation import Generation
 from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
 

@@ -11,7 +11,7 @@ from kmedist.inspection.explanation import ExplainedScore
 from kmedist.model_selection.bag_sizes import size_limit
 from kmedist.model_selection.c_path import ChosenC
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 from kmedist.solvers.losses import Loss
 from kmedist.tasks.ranking import RANKING, Preferences, pairwise_accuracy
 from kmedist.tasks.targets import Label, drop_zero_weights, weights_of, with_targets

@@ -16,7 +16,7 @@ from kmedist.inspection.explanation import ExplainedScore
 from kmedist.model_selection.c_path import ChosenC, CLike
 from kmedist.model_selection.calibration import half_widths, residual_table
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 from kmedist.solvers.losses import Loss, regression_losses
 from kmedist.tasks.regression import REGRESSION, Responses, responses_for
 from kmedist.tasks.targets import Label, with_targets

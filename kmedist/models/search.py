@@ -34,8 +34,7 @@ from kmedist.models.auto import AutoSMM
 from kmedist.models.base import Model
 from kmedist.models.parameters import decoded, encoded
 from kmedist.models.smm import SupportMeasureMachine
-from kmedist.read.inputs import as_collection
-from kmedist.read.raw_frames import read_beside_labels
+from kmedist.read.open import as_collection, read_beside_labels
 from kmedist.store.generation import Generation
 from kmedist.tasks import TASKS
 from kmedist.tasks.targets import Targets, weights_of

@@ -23,7 +23,7 @@ from kmedist.plot.canvas import (
     set_heading,
 )
 from kmedist.plot.colours import INK, class_colours, colour_by_label
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 from kmedist.tasks.outputs import outputs_of
 from kmedist.typing import DataLike
 

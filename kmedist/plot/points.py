@@ -29,7 +29,7 @@ from kmedist.plot.canvas import (
     set_heading,
 )
 from kmedist.plot.colours import COLOURS, GREY, colour_by_label
-from kmedist.read.inputs import as_collection, as_table
+from kmedist.read.open import as_collection, as_table
 from kmedist.tasks import task_of
 from kmedist.tasks.outputs import final_model
 from kmedist.tasks.targets import weights_of

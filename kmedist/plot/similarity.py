@@ -26,7 +26,7 @@ from kmedist.plot.colours import (
     colour_by_label,
     first_label,
 )
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 from kmedist.tasks.targets import output_names
 from kmedist.typing import DataLike
 

@@ -11,8 +11,7 @@ from kmedist.data import Collection
 from kmedist.data.bag_table import check_weights, constant, per_bag
 from kmedist.data.table import Table
 from kmedist.errors import DataError
-from kmedist.read.inputs import as_collection
-from kmedist.read.raw_frames import read_beside_labels
+from kmedist.read.open import as_collection, read_beside_labels
 from kmedist.read.subjects import with_found_subjects
 from kmedist.solvers.problem import Problem
 from kmedist.store.columns import Column

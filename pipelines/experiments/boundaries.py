@@ -95,7 +95,8 @@ def draw(plan: Plan, seed: int) -> Figure:
         for axes, row in zip(panels, rows, strict=True):
             kmedist.plot.decision_boundary(models[row["learner"]], train, ax=axes)
             axes.set(title=f"{row['learner']}: {row['accuracy']:.1f}%", xlabel="", ylabel="")
-            if legend := axes.get_legend():
+            legend = axes.get_legend()
+            if legend:
                 legend.remove()
         panels[0].set_ylabel(f"covariances {setting}", fontsize="large")
     return figure

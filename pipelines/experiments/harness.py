@@ -7,6 +7,7 @@ import csv
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -49,7 +50,8 @@ def compute(tasks: Iterable[Any]) -> tuple[Any, ...]:
             return dask.compute(*tasks, scheduler="threads")
     # The workers cannot import this folder's modules, so their code travels with the tasks.
     for module in list(sys.modules.values()):
-        if Path(getattr(module, "__file__", None) or "").parent == Path(__file__).parent:
+        path = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        if path and Path(path).parent == Path(__file__).parent:
             cloudpickle.register_pickle_by_value(module)
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
         return dask.compute(*tasks, scheduler=client)

@@ -1,4 +1,4 @@
-"""The SMM and its rivals.
+"""The SMM and its baselines.
 
 All but the automatic SMM are one machine, with the exact kernel and one search; only what they
 see differs.
@@ -70,7 +70,9 @@ def judge(model: km.SMMSearchCV | km.AutoSMMClassifier, train: Any, test: Any) -
     fitted = time.thread_time()
     accuracy = 100 * model.score(test)
     seconds = {"train_seconds": fitted - start, "test_seconds": time.thread_time() - fitted}
-    chosen = model.cv_results_["params"][model.best_index_] if hasattr(model, "param_grid") else {}
+    chosen = {}
+    if isinstance(model, km.SMMSearchCV):
+        chosen = model.cv_results_["params"][model.best_index_]
     return {"accuracy": accuracy, **seconds, **chosen}
 
 

@@ -60,7 +60,8 @@ def read(folder: Path, name: str, digits: Any, fewest: int) -> Digits:
         raise km.KmedistError(
             f"Each line of {path} should be a digit and 256 values ({error})."
         ) from error
-    if scarce := [digit for digit in np.unique(digits) if (labels == digit).sum() < fewest]:
+    scarce = [digit for digit in np.unique(digits) if (labels == digit).sum() < fewest]
+    if scarce:
         raise km.KmedistError(f"{path} has fewer than {fewest} images of the digit {scarce[0]}.")
     return images, labels
 

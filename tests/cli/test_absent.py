@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kmedist.cli.commands import predict
+from kmedist.cli.commands import predicting
 from tests.reference import long_table, spread_bags
 
 
@@ -22,7 +22,7 @@ def cells(cli):
 
 @pytest.mark.parametrize("model", ["fit -C 1", "fit --task anomaly", "conditional --lengthscale 1"])
 def test_bags_without_rows_get_the_reason_in_every_format(cli, cells, model, monkeypatch):
-    monkeypatch.setattr(predict, "_PART_ROWS", 2)
+    monkeypatch.setattr(predicting, "_PART_ROWS", 2)
     cli(f"{model} cells.csv --bag bag --label label --missing drop -o model")
     new = cells[:50].drop(columns="label")
     new.assign(u=new["u"].mask(new["bag"] == "b2")).to_csv("new.csv", index=False)
@@ -58,7 +58,7 @@ def test_an_empty_file_gets_a_line(cli, cells):
 
 @pytest.mark.parametrize("model", ["fit -C 1", "conditional --lengthscale 1"])
 def test_rows_keep_their_places(cli, cells, model, monkeypatch):
-    monkeypatch.setattr(predict, "_PART_ROWS", 2)
+    monkeypatch.setattr(predicting, "_PART_ROWS", 2)
     cli(f"{model} cells.csv --columns u --label v --missing drop -o model")
     new = cells[["u", "v"]][:8]
     new.to_csv("whole.csv", index=False)

@@ -167,7 +167,7 @@ def test_compare_runs_one_test_whatever_is_asked_for(cli):
     assert "  u: " in cli("compare stored --details").out
 
 
-@pytest.mark.parametrize("flags", ["--kernel auto", "--features exact", "--method linear"])
+@pytest.mark.parametrize("flags", ["--kernel auto", "--features exact"])
 def test_compare_sends_flags_of_the_kernel_test_to_it(cli, flags):
     message = cli(f"compare train.csv {READ} {flags}", status=2).err
     assert flags.split()[0] in message

@@ -123,7 +123,7 @@ def test_no_command_ends_without_a_message(cli, monkeypatch):
     def failing(*_):
         raise failure
 
-    monkeypatch.setattr("kmedist.cli.command.protect_inputs", failing)
+    monkeypatch.setattr("kmedist.cli.running.protect_inputs", failing)
     failure = KeyboardInterrupt()
     assert "Interrupted" in cli("info store", status=130).err
     failure = EOFError("Ran out of input")

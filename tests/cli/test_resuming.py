@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import kmedist as km
-from kmedist.cli.commands import predict
+from kmedist.cli.commands import predicting
 from kmedist.cli.tables import write_table_parts
 from kmedist.compute import planning
 from kmedist.data import rows
@@ -24,7 +24,7 @@ def stopping(cli, monkeypatch):
     monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN", 0)
     monkeypatch.setattr(checkpoints, "_BLOCKS_PER_THREAD", 2)
     monkeypatch.setattr(planning, "_MIN_CHUNK_ROWS", 160)
-    monkeypatch.setattr(predict, "_PART_ROWS", 50)
+    monkeypatch.setattr(predicting, "_PART_ROWS", 50)
     rng = np.random.default_rng(0)
     labels = np.array(["no", "yes"] * 80)
     points = rng.normal(size=(160, 20, 2)) * np.where(labels == "yes", 1.2, 1)[:, None, None]

@@ -6,7 +6,7 @@ import pytest
 
 import kmedist as km
 from kmedist.data.space import conform
-from kmedist.read.inputs import as_table
+from kmedist.read.open import as_table
 
 EARLIER = pd.DataFrame({"x": [1.0, 2, 4, 8, 3], "tint": list("rgbrg"), "z": [1.0, 0, 2, 5, 3]})
 LATER = pd.DataFrame({"z": [3.0, 1, 4, 1], "tint": list("rggr"), "x": [np.nan, 10, 20, 40]})

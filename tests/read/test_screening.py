@@ -6,7 +6,7 @@ import pytest
 
 import kmedist as km
 from kmedist.data.space import conform, conform_to_each_other
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 
 RNG = np.random.default_rng(0)
 SIZES = RNG.integers(20, 60, 24)

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from kmedist.hashing import fingerprint
-from kmedist.loading import DATA_CLASSES
 from kmedist.models.parameters import _MODULES
+from kmedist.read.stored import DATA_CLASSES
 from kmedist.store.generation import Generation
 from kmedist.store.location import FORMAT_VERSION, Location
 from tests.store.making_examples import HERE, observed

@@ -13,7 +13,7 @@ import pytest
 
 import kmedist as km
 from kmedist import context
-from kmedist.cli.resuming import resuming
+from kmedist.cli.tables import resuming
 from kmedist.compute.planning import Resources
 from kmedist.store import lock
 from kmedist.store.output_files import check_unused, writing_file

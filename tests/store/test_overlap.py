@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kmedist as km
-from kmedist.cli.overlap import INPUTS, OUTPUTS
+from kmedist.cli.running import INPUTS, OUTPUTS
 from kmedist.store.output_files import refuse_overlap
 from tests import surface
 from tests.reference import long_table, snapshot, spread_bags

@@ -1,1 +1,1 @@
-"""A file for each command. ``kmedist.cli.command`` adds what they all share."""
+"""The commands, in a file for each job. ``kmedist.cli.running`` adds what they all share."""

@@ -4,11 +4,11 @@ import logging
 import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from kmedist.cli.connection import wants_cluster
 from kmedist.cli.options import Report, Running, flag
-from kmedist.cli.outputs import Result, check_report, scores_result, write_report
+from kmedist.cli.outputs import Result, check_report, write_report
+from kmedist.cli.running import wants_cluster
 from kmedist.errors import check_seed, withholding_warnings
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def demo(
     """Classify handwritten digits as weighted clouds of pixels, on a local cluster."""
     import kmedist as km
     from kmedist.compute.planning import Resources
+    from kmedist.evaluation.summaries import summarize_evaluation
     from kmedist.model_selection.splits import assign_folds
     from kmedist.tasks.targets import known_labels
 
@@ -49,22 +50,17 @@ def demo(
             log.info("Starting a LocalCluster with two workers")
             stack.enter_context(km.connect(workers=2))
         result = _fit_and_score(bags, held_out, store, seed)
-        fields = {
-            "task": result.task,
-            "n_bags": len(bags),
-            "n_samples": int(bags.sizes.sum()),
-            "metrics": result.metrics,
-            "baselines": result.baselines,
-        }
+        fields: dict[str, Any] = {"n_bags": len(bags), "n_samples": int(bags.sizes.sum())}
         if report is not None:
             from kmedist.report.evaluation_page import evaluation_page
 
             fields |= write_report(replace(evaluation_page(result), subtitle=heading), report)
-    return scores_result(fields, heading, result)
+    summary = replace(summarize_evaluation(result), subtitle=heading)
+    return Result.from_summary(summary, **fields)
 
 
 def _digits() -> "Bags":
-    """Each image is a bag of its inked pixels' positions, weighted by the ink."""
+    """Make each image a bag of its inked pixels' positions, weighted by the ink."""
     import numpy as np
     from sklearn.datasets import load_digits
 
@@ -82,7 +78,7 @@ def _digits() -> "Bags":
 def _fit_and_score(
     bags: "Bags", held_out: "np.ndarray", store: str | None, seed: int
 ) -> "CVResult":
-    """Fit the automatic SMM and its rivals, and score them on the bags that are held out."""
+    """Fit the automatic SMM and its baselines, and score them on the bags that are held out."""
     import numpy as np
     from sklearn.utils import _safe_indexing
 
@@ -105,8 +101,8 @@ def _fit_and_score(
     baselines = {}
     for name in ("forest_on_summaries", "svm_on_means"):
         baseline = BASELINES[name](setting)
-        [(_, rival, inputs)] = baseline._cross_fit(bags, [np.flatnonzero(~held_out)], lambda: None)
-        baselines[name] = outputs_of(rival, _safe_indexing(inputs, np.flatnonzero(held_out)))
+        [(_, fitted, inputs)] = baseline._cross_fit(bags, [np.flatnonzero(~held_out)], lambda: None)
+        baselines[name] = outputs_of(fitted, _safe_indexing(inputs, np.flatnonzero(held_out)))
     scorer = CLASSIFICATION.scorer_for(model, bags[held_out], None)
     predicted = predict_cohort(model, scorer.data, scorer, baselines)
     return summarise(CLASSIFICATION, scorer, predicted, is_prefit=True)

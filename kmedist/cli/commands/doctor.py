@@ -13,7 +13,7 @@ from kmedist.errors import ClusterError, OptionError, warn
 if TYPE_CHECKING:
     from kmedist.compute.dask_internals import WorkerInfo
 
-_LEAST_BYTES_PER_THREAD = 500 * 10**6
+_MIN_BYTES_PER_THREAD = 500 * 10**6
 
 
 def doctor(
@@ -52,7 +52,7 @@ def doctor(
 
 def _warn_of_little_memory(workers: "list[WorkerInfo]") -> None:
     n_small = sum(
-        0 < worker.memory_limit < _LEAST_BYTES_PER_THREAD * worker.threads for worker in workers
+        0 < worker.memory_limit < _MIN_BYTES_PER_THREAD * worker.threads for worker in workers
     )
     if n_small:
         warn(

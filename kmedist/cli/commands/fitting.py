@@ -1,39 +1,71 @@
-"""`kmedist evaluate`: cross-validation beside baselines."""
+"""`kmedist fit`, which stores a model, and `evaluate`, which cross-validates one."""
 
 from typing import Annotated, Any
 
-from kmedist.cli.absent import absent_ids, with_absent_lines, with_row_numbers
-from kmedist.cli.automatic import settle_auto
-from kmedist.cli.command import GivenFlags
-from kmedist.cli.estimators import covariate_columns, estimator_and_data
-from kmedist.cli.inputs import open_data
+from kmedist.cli.modelling import (
+    allows_task,
+    build_estimator,
+    covariate_columns,
+    estimator_and_data,
+    settle_auto,
+)
 from kmedist.cli.options import (
     Data,
+    GivenFlags,
     Modelling,
+    OutputStore,
     OutputTable,
     Overwrite,
     Permutations,
     Positive,
-    Reading,
     Report,
     flag,
 )
 from kmedist.cli.outputs import (
     Result,
     check_report,
-    evaluation_fields,
-    scores_result,
+    describe,
     warn_of_neglected_classes,
     write_report,
 )
-from kmedist.cli.resuming import resuming
-from kmedist.cli.tables import check_table_output, write_table_parts
+from kmedist.cli.tables import check_table_output, resuming, write_table_parts
 from kmedist.errors import OptionError
+from kmedist.read.options import ReadOptions
+
+
+def fit(
+    data: Data,
+    output: OutputStore,
+    reading: ReadOptions,
+    modelling: Modelling,
+    given: GivenFlags,
+    pairs: Annotated[
+        str | None, flag("To rank by: a table of two ids, the higher bag first.", metavar="FILE")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> Result:
+    """Fit the automatic SMM, or an SMM on one kernel, and store it."""
+    from kmedist.data import Collection
+    from kmedist.read.open import open_data, read_pairs
+    from kmedist.tasks import RANKING
+
+    modelling = settle_auto(modelling, given)
+    has_labels = bool(reading.label or modelling.order)
+    if pairs is not None and (has_labels or not allows_task(modelling, RANKING)):
+        raise OptionError("--pairs is for ranking, in place of --label. Leave one of them out.")
+    bags = open_data(data, reading.carrying(covariate_columns(modelling)), kind=Collection)
+    if pairs:
+        model = build_estimator(modelling, RANKING)
+        fitted = model._fit_into(output, bags, overwrite, pairs=read_pairs(pairs))
+    else:
+        model, bags = estimator_and_data(bags, modelling)
+        fitted = model._fit_into(output, bags, overwrite)
+    return describe(fitted, output)
 
 
 def evaluate(
     data: Data,
-    reading: Reading,
+    reading: ReadOptions,
     modelling: Modelling,
     given: GivenFlags,
     folds: Annotated[
@@ -58,15 +90,21 @@ def evaluate(
     report: Report = None,
     overwrite: Overwrite = False,
 ) -> Result:
-    """Cross-validate by bag, beside a simpler rival and a trivial guess."""
+    """Cross-validate by bag, beside a simpler baseline and a trivial guess."""
     import kmedist as km
+    from kmedist.data import Collection
+    from kmedist.evaluation.summaries import summarize_evaluation
+    from kmedist.read.absent import absent_ids, with_absent_lines, with_row_numbers
+    from kmedist.read.open import open_data
 
     modelling = settle_auto(modelling, given)
     check_table_output(output, overwrite)
     check_report(report, overwrite)
     design = _parse_folds(folds)
-    carried = covariate_columns(modelling) + ([design] if isinstance(design, str) else [])
-    bags = with_row_numbers(open_data(data, reading, carried=carried))
+    carried = covariate_columns(modelling)
+    if isinstance(design, str):
+        carried.append(design)
+    bags = with_row_numbers(open_data(data, reading.carrying(carried), kind=Collection))
     model, bags = estimator_and_data(bags, modelling)
     options: dict[str, Any] = {
         "folds": design,
@@ -81,18 +119,16 @@ def evaluate(
         if output is not None:
             write_table_parts(with_absent_lines([evaluation.predictions], absent_ids(bags)), output)
         warn_of_neglected_classes(evaluation)
-        fields = {"estimator": type(model).__name__} | evaluation_fields(evaluation)
+        fields = {"estimator": type(model).__name__}
         if report is not None:
             from kmedist.report.evaluation_page import evaluation_page
 
             fields |= write_report(evaluation_page(evaluation), report)
-    heading = f"{evaluation._heading} of {evaluation.n_samples:,} points"
-    if evaluation.classes:
-        heading += f", in {len(evaluation.classes)} classes"
-    return scores_result(fields, heading, evaluation)
+    return Result.from_summary(summarize_evaluation(evaluation), **fields)
 
 
 def _parse_folds(text: str) -> int | str:
+    """Parse a number of folds, or else take the text as the name of a column."""
     if text == "prefit":
         raise OptionError("To judge a stored model on new data, use `kmedist report MODEL DATA`.")
     try:

@@ -5,32 +5,29 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-from kmedist.cli.inputs import load_like, open_examples
-from kmedist.cli.kernel_arguments import chosen_kernel
 from kmedist.cli.options import (
     Data,
     KernelFlags,
     Like,
     Overwrite,
-    Reading,
     Report,
     column_flag,
     flag,
+    flag_of,
+    load_like,
 )
 from kmedist.cli.outputs import Result, check_report, describe, write_report
 from kmedist.cli.tables import TABLE_SUFFIXES, check_table_output, write_table
 from kmedist.errors import OptionError
+from kmedist.read.options import ReadOptions
 
 if TYPE_CHECKING:
-    from kmedist.cli.inputs import Precedent
     from kmedist.data import Collection
     from kmedist.data.coreset import Coreset
     from kmedist.data.table import Table
 
 # The values that flags have when they are left out, if not None.
 _DEFAULTS = {"kernel": "auto", "dtype": "float32", "equal_weights": False, "fidelity": True}
-# The flags that are not spelled as the library's arguments are.
-_FLAGS = {"max_mmd": "--max-mmd", "equal_weights": "--equal-weights", "fidelity": "--no-fidelity"}
 
 
 def squash(
@@ -39,7 +36,7 @@ def squash(
         str,
         flag("A store; or, for rows, also a table.", "-o", "--output", metavar="STORE|CSV|PARQUET"),
     ],
-    reading: Reading,
+    reading: ReadOptions,
     kernel_flags: KernelFlags,
     size: Annotated[
         int | None, flag("The rows, the points in each bag, or the Gaussians to keep.", metavar="N")
@@ -85,7 +82,7 @@ def squash(
         "task": task,
         "like": earlier,
         "equal_weights": equal_weights,
-        "kernel": chosen_kernel(kernel_flags),
+        "kernel": kernel_flags.chosen_kernel(),
         "dtype": kernel_flags.dtype,
         "fidelity": fidelity,
     }
@@ -104,38 +101,24 @@ def squash(
     return Result(fields, text)
 
 
-def _is_coreset(path: str) -> bool:
-    from kmedist.store.generation import open_store
-    from kmedist.store.location import Location
-
-    return (
-        Location.from_path(path).is_store()
-        and open_store(path, check_chunks=False).kind == "coreset"
-    )
-
-
-def _open_coresets(paths: list[str], reading: Reading) -> "list[Coreset]":
-    from kmedist.loading import load
-
-    if reading != Reading():
-        raise OptionError(
-            "Coresets are stores, so the flags for reading files do not apply. Leave them out."
-        )
-    return [load(path) for path in paths]
-
-
 def _job_and_source(
-    data: str, merged: list[str], reading: Reading, strata: str | None, like: "Precedent | None"
+    data: str, merged: list[str], reading: ReadOptions, strata: str | None, like: object
 ) -> "tuple[Callable[..., Any], Collection | Table | list[Coreset]]":
     """Open the data, and choose the library's function that squashes data of its kind."""
     import kmedist as km
+    from kmedist.read.open import open_data
+    from kmedist.read.stored import stored_kind
 
-    if merged or _is_coreset(data):
-        return km.merge_coresets, _open_coresets([data, *merged], reading)
-    if strata is not None and strata not in (reading.label, reading.group):
+    if merged or stored_kind(data) == km.Coreset.kind:
+        if reading.given():
+            raise OptionError(
+                "Coresets are stores, so the flags for reading files do not apply. Leave them out."
+            )
+        return km.merge_coresets, [km.load(path) for path in (data, *merged)]
+    if strata is not None and strata not in (*(reading.label or ()), reading.group):
         reading = replace(reading, keep=[*(reading.keep or ()), strata])
     is_supervised = bool(reading.label) and strata is None
-    source = open_examples(data, reading, like, every_column=not is_supervised)
+    source = open_data(data, reading, like, every_column=not is_supervised)
     if isinstance(source, km.Bags):
         return km.squash_bags, source
     if is_supervised:
@@ -144,14 +127,14 @@ def _job_and_source(
 
 
 def _arguments_for(job: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
-    """The options that differ from their defaults. One that the job does not take is refused."""
+    """Give the options that differ from their defaults, and refuse any that the job lacks."""
     accepted = inspect.signature(job).parameters
     arguments = {}
     for name, value in options.items():
         if value is None or value == _DEFAULTS.get(name):
             continue
         if name not in accepted:
-            spelling = _FLAGS.get(name, f"--{name}")
+            spelling = flag_of("no_fidelity" if name == "fidelity" else name)
             raise OptionError(f"{spelling} does not apply to {job.__name__}. Leave it out.")
         arguments[name] = value
     return arguments

@@ -1,12 +1,16 @@
-"""``read_bags``: files or a frame to ``Bags``."""
+"""The public readers: ``read_bags``, ``read_gaussians`` and ``read_table``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import TypeAlias
-
 from kmedist.data import Bags
-from kmedist.read.collect import bags_from
 from kmedist.read.formats.frames import TableSource
 from kmedist.read.options import ReadOptions
+from typing import Any
+from kmedist.data import Gaussians
+from kmedist.data.table import Table
+from kmedist.read.open import Kind
+from kmedist.read.open import open_data
 
 ColumnNames: TypeAlias = str | Sequence[str] | None
 
@@ -47,7 +51,7 @@ def read_bags(
     Parameters
     ----------
     source : path, folder, glob or fsspec URL; a list of those; a frame; or an AnnData
-        Delimited text (also compressed), Parquet, xlsx, .npy, .npz, HDF5, FCS, AnnData or Zarr.
+        Delimited text (also compressed), Parquet, Excel, .npy, .npz, HDF5, FCS, AnnData or Zarr.
         A frame is from pandas, Dask, Polars or Arrow.
     bag : str or several, optional
         The columns, or fields of ``name_pattern``, that say which bag a row is in. Ids are text, in
@@ -77,15 +81,18 @@ def read_bags(
         numbers, clocks and copies of the label are left out.
     dates : names, or {name: format}, optional
         Columns to take as a trend and as the time of day, week and year.
-    missing : {"refuse", "drop", "impute", "indicate"}, default "refuse"
-        "indicate" imputes, and adds a column that marks each column's gaps.
+    missing : {"refuse", "drop", "impute", "indicate"}, optional
+        By default the gaps in measurements are marked, and no row is lost. Marking ("indicate")
+        imputes the mean, and adds a column that shows where the gaps were.
     na_values : sequence of str, optional
         Further ways in which a missing value is written, such as "-999".
     transform : "log1p" or "arcsinh:<cofactor>", or {columns: transform}, optional
-    compensate : bool
-        Apply each FCS file's spillover matrix, before any transform.
+    compensate : bool, optional
+        Whether to apply each FCS file's spillover matrix, before any transform. By default it is
+        applied, unless the file is compensated already.
     entry : str, optional
-        The worksheet, array, FCS data set, or AnnData layer or ``obsm`` entry to read.
+        The worksheet, array, FCS data set, or AnnData layer or ``obsm`` entry to read. "raw" is an
+        AnnData's ``.raw``, and "*" is all worksheets.
     delimiter, decimal, encoding : str, optional
         For text files, where these cannot be told from the content.
     header : int, optional
@@ -98,6 +105,12 @@ def read_bags(
         Read as its files were read, with the same columns, categories, transforms, imputed
         values and thinning. An SMM's covariates, label and group go into ``meta``, if found.
 
+    Returns
+    -------
+    Bags
+        Their ``summary`` says what was used, encoded and left out. Its entry "absent" has each id
+        that gave no bag, with the reason.
+
     Examples
     --------
     >>> import pandas as pd
@@ -108,8 +121,59 @@ def read_bags(
     >>> bags.ids.tolist(), bags.labels.tolist(), bags[0].ravel().tolist()
     (['a', 'b'], [0, 1], [1.0, 3.0])
     """
-    arguments = {name: value for name, value in locals().items() if name != "source"}
-    options = ReadOptions.from_arguments(**arguments)
-    bags = bags_from(source, options)
-    thinning = options.earlier.get("thin")
-    return bags.thin(**thinning) if thinning else bags
+    return _read_as(Bags, **locals())
+
+
+def read_gaussians(
+    source: TableSource, *, errors: Mapping[str, str] | None = None, **options: Any
+) -> Gaussians:
+    """Read a table with a row for each uncertain point, as Gaussians with diagonal covariances.
+
+    Parameters
+    ----------
+    errors : {value column: column of standard deviations}
+        A measurement that has no error column is taken as exact. With ``like``, it may be left out.
+    source, **options
+        As for ``read_bags``. ``bag`` names a column of ids, which must all differ.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> stars = pd.DataFrame({"u": [19.0], "sig_u": [0.5]})
+    >>> read_gaussians(stars, errors={"u": "sig_u"}).covariances
+    array([[0.25]])
+    """
+    return _read_as(Gaussians, source, errors=errors, **options)
+
+
+def read_table(source: TableSource, *, weight: str | None = None, **options: Any) -> Table:
+    """Read rows that stand alone. A table too large for memory stays in its files, with nothing
+    held for each row.
+
+    Parameters
+    ----------
+    weight : str, optional
+        The column of the rows' weights.
+    source, **options
+        As for ``read_bags``, without those that concern bags and label tables.
+
+    Returns
+    -------
+    Table
+        With ``values`` of shape (n, d), ``columns``, ``labels``, ``groups``, ``weights``,
+        ``kept`` and ``summary``.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> people = pd.DataFrame({"sex": ["f", "m", "f"], "age": [30, 41, 52], "y": [0.5, 1, 2]})
+    >>> table = read_table(people, label="y")
+    >>> table.columns, table.labels.tolist()
+    (('sex=f', 'sex=m', 'age'), [0.5, 1.0, 2.0])
+    """
+    return _read_as(Table, source, weight=weight, **options)
+
+
+def _read_as(kind: type[Kind], source: TableSource, like: object = None, **arguments: Any) -> Kind:
+    """Check a reader's keyword arguments, and read the source as ``kind``."""
+    return open_data(source, ReadOptions.from_arguments(**arguments), like, kind=kind)

@@ -1,48 +1,41 @@
-"""Lines of output for the ids that were asked for, and that the reader could make nothing of."""
+"""Accounting, in a table of results, for the ids and rows of which the reader made no example."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import pandas as pd
+import numpy as np
+import pandas as pd
 
-    from kmedist.data import Collection, Distributions
-    from kmedist.data.table import Table
+from kmedist.compute.execution import compute
+from kmedist.data import Collection, Distributions
+from kmedist.data.space import Examples
+from kmedist.data.table import Table
 
 
-def with_row_numbers(data: "Collection") -> "Collection":
+def with_row_numbers(data: Examples) -> Examples:
     """Name rows that stand alone by their numbers in the files, which dropped rows have too."""
-    from kmedist.compute.execution import compute
-    from kmedist.data import Distributions
-
     if not isinstance(data, Distributions) or not _lost_numbered_rows(data):
         return data
     return data.with_table(data.table.with_ids(compute(data.gather("source_rows"))))
 
 
-def _lost_numbered_rows(data: "Distributions | Table") -> bool:
-    from kmedist.data.table import Table
-
+def _lost_numbered_rows(data: Distributions | Table) -> bool:
+    """Say whether the examples are rows without ids, of which the reader dropped some."""
     if not data.summary or not (data.summary["n_dropped_rows"] or data.summary["n_dropped_bags"]):
         return False
     if isinstance(data, Table):
         return True
+    if "gaussians" in (data.recipe or {}):
+        # Gaussians that were fitted to bags do not know the rows that they came from.
+        return False
     # Gaussians are rows too, but may have ids from a column, which are text.
     return (data.recipe or {}).get("layout") == "rows" and data.ids.dtype.kind == "i"
 
 
-def absent_ids(data: "Collection | Table") -> "pd.DataFrame":
+def absent_ids(data: Collection | Table) -> pd.DataFrame:
     """List each ``id`` that has no example in the data, and the ``reason``.
 
     The ids of rows that stand alone are their numbers, from 0 through the files.
     """
-    import numpy as np
-    import pandas as pd
-
-    from kmedist.compute.execution import compute
-    from kmedist.data import Distributions
-    from kmedist.data.table import Table
-
     if isinstance(data, Table | Distributions) and _lost_numbered_rows(data):
         kept = data.points.array("source_rows") if isinstance(data, Table) else data.ids
         n_rows = sum(count for _, count in data.points.files)
@@ -53,9 +46,9 @@ def absent_ids(data: "Collection | Table") -> "pd.DataFrame":
 
 
 def with_absent_lines(
-    parts: "Iterable[pd.DataFrame]", absent: "pd.DataFrame"
-) -> "Iterator[pd.DataFrame]":
-    """Add the lines of ``absent_ids`` to the parts of a table, with their other cells empty.
+    parts: Iterable[pd.DataFrame], absent: pd.DataFrame
+) -> Iterator[pd.DataFrame]:
+    """Add the lines of ``absent_ids`` to the parts of a table, with their other fields empty.
 
     Numbered rows go in their places, so that the output lines up with the input. Bags go last.
     """
@@ -73,9 +66,8 @@ def with_absent_lines(
     yield _joined(part, absent)
 
 
-def _joined(part: "pd.DataFrame", absent: "pd.DataFrame") -> "pd.DataFrame":
-    import pandas as pd
-
+def _joined(part: pd.DataFrame, absent: pd.DataFrame) -> pd.DataFrame:
+    """Add the lines of some absent ids to one part of a table."""
     are_numbered = absent["id"].dtype.kind == "i"
     # Gaps must not turn whole numbers into floats, nor give a part types of its own.
     nullable = {"i": "Int64", "u": "Int64", "b": "boolean"}
