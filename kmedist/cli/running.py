@@ -216,7 +216,7 @@ def _paths(arguments: Mapping[str, Any], names: tuple[str, ...]) -> Iterator[tup
 
 def _files_and_stores(path: str, expand: bool) -> Iterator[str]:
     """Yield the URL of the store at a path; or else, with ``expand``, those of its files."""
-    from kmedist.read.file_list import list_files
+    from kmedist.read.listing import list_files
     from kmedist.store.location import Location
 
     try:

@@ -25,13 +25,10 @@ from kmedist.data.table import Table
 from kmedist.data.timeline import timeline_of
 from kmedist.errors import DataError, UnclearGapsError, listing, warn
 from kmedist.read.files import is_path
-from kmedist.read.finished import read_compared
 from kmedist.read.formats.frames import is_frame
-from kmedist.read.open import as_collection, as_table
-from kmedist.read.options import ReadOptions
+from kmedist.read.open import as_collection, as_table, open_sides
 from kmedist.read.subject_rules import subjects_in_ids
 from kmedist.read.subjects import MAX_SEARCHED_BAGS, with_found_subjects, with_subjects
-from kmedist.store.location import Location
 
 Side = Distributions | Table
 
@@ -77,7 +74,7 @@ def prepare_sides(data: Any, other: Any, covariates: Sequence[str]) -> PreparedS
     data = _as_source(data, None)
     if other is not None:
         other = _as_source(other, data)
-    sides = [_require_points(side) for side in _open_sides(data, other, covariates)]
+    sides = [_require_points(side) for side in open_sides(data, other, covariates)]
     left_out: dict[str, str] = {}
     for side in sides:
         left_out = (side.summary or {}).get("left_out", {}) | left_out
@@ -97,27 +94,9 @@ def prepare_sides(data: Any, other: Any, covariates: Sequence[str]) -> PreparedS
     return PreparedSides(_conformed(sides), left_out, sources, subject)
 
 
-def _open_sides(data: Any, other: Any, covariates: Sequence[str] = ()) -> list[Any]:
-    """Read any frames and files, each as the other side was."""
-    sides = [data] if other is None else [data, other]
-    like = next((side for side in sides if not is_frame(side) and not is_path(side)), None)
-    for i, side in enumerate(sides):
-        if is_path(side) and Location.from_path(side).is_store():
-            raise DataError(f"{side} is a store. Open it with kmedist.load, and compare that.")
-        if is_frame(side) or is_path(side):
-            named = like if like is not None and like.columns is not None else None
-            try:
-                like = read_compared(side, ReadOptions.from_arguments(named).carrying(covariates))
-            except DataError as error:
-                error.args = (f"In the {['first', 'second'][i]} sample, {error}",)
-                raise
-            sides[i] = like
-    return sides
-
-
 def open_like(data: Any, compared: Distributions) -> Side:
     """Open new data as a side that was ``compared`` was read, with its gaps marked."""
-    return _require_points(_open_sides(compared, _as_source(data, compared))[1])
+    return _require_points(open_sides(compared, _as_source(data, compared))[1])
 
 
 def as_one_bag(table: Table) -> Bags:

@@ -16,7 +16,7 @@ from kmedist.data.points import Points
 from kmedist.data.recipes import FILLING, Recipe, preprocessor_of
 from kmedist.data.table import Table
 from kmedist.errors import DataError
-from kmedist.read.frames import Frame
+from kmedist.read.formats.frames import Frame
 from kmedist.read.leaks import is_name_of_an_index
 from kmedist.read.subject_rules import is_name_of_a_subject
 

@@ -32,7 +32,7 @@ from kmedist.errors import (
     withholding_warnings,
 )
 from kmedist.read.collect import bags_from, gaussians_from, read_compared
-from kmedist.read.frames import Frame, as_frame, is_frame
+from kmedist.read.formats.frames import Frame, as_frame, is_frame
 from kmedist.read.in_memory import (
     bags_of_arrays,
     has_id_columns,

@@ -13,7 +13,7 @@ from kmedist.data.points import content_fingerprint
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, listing, warn, withholding_warnings
 from kmedist.read.collect import table_from
-from kmedist.read.frames import TableSource, as_frame, is_frame
+from kmedist.read.formats.frames import TableSource, as_frame, is_frame
 from kmedist.read.names import is_unnamed
 from kmedist.read.options import ReadOptions
 

@@ -26,8 +26,7 @@ from kmedist.embedding.space_fitting import fit_kernel, refuse_views
 from kmedist.errors import DataError, listing
 from kmedist.hashing import as_stored_labels
 from kmedist.kernels import Kernel
-from kmedist.read.inputs import as_table
-from kmedist.read.raw_frames import read_if_raw
+from kmedist.read.open import as_table, read_if_raw
 from kmedist.store.checkpoints import checkpointing_in
 from kmedist.store.writer import StoreWriter
 from kmedist.typing import Array, DataLike

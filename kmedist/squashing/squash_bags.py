@@ -41,7 +41,7 @@ from kmedist.embedding.space_fitting import fit_space
 from kmedist.errors import DataError, check_dtype, check_integer, check_seed, warn
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel
-from kmedist.read.inputs import as_collection
+from kmedist.read.open import as_collection
 from kmedist.squashing.fidelity import FidelityMeter, FidelityReport, compression, mean_errors
 from kmedist.squashing.regions import MAX_REGION_POINTS
 from kmedist.squashing.selection import Selector, select_in_memory

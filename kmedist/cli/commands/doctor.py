@@ -38,8 +38,8 @@ def doctor(
     if client:
         # Connecting has already compared the versions.
         lines.append(
-            f"ok  the scheduler at {dask_internals.scheduler_address(client)} and every worker have this "
-            "client's versions"
+            f"ok  the scheduler at {dask_internals.scheduler_address(client)} and every worker "
+            "have this client's versions"
         )
     _warn_of_little_memory(workers)
     for path in paths or ():
