@@ -39,8 +39,8 @@ from .models.search import SMMSearchCV as SMMSearchCV
 from .read.readers import read_bags as read_bags
 from .read.readers import read_gaussians as read_gaussians
 from .read.readers import read_table as read_table
-from .squashing.squash_bags import squash_bags as squash_bags
 from .squashing.merge_coresets import merge_coresets as merge_coresets
+from .squashing.squash_bags import squash_bags as squash_bags
 from .squashing.squash_rows import squash_rows as squash_rows
 from .squashing.squash_supervised import squash_supervised as squash_supervised
 

@@ -42,12 +42,12 @@ from kmedist.read.in_memory import (
     single_points,
     table_of_array,
 )
+from kmedist.read.input_summary import report
 from kmedist.read.label_table import LabelTable
 from kmedist.read.names import is_unnamed
 from kmedist.read.options import ReadOptions
 from kmedist.read.plain_tables import read_rows, with_written_columns
 from kmedist.read.stored import is_store, load_appended_to, open_stored
-from kmedist.read.summary import report
 from kmedist.typing import DataLike
 
 Kind = TypeVar("Kind", bound=Collection | Table)

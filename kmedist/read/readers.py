@@ -1,16 +1,13 @@
 """The public readers: ``read_bags``, ``read_gaussians`` and ``read_table``."""
 
-from collections.abc import Mapping
-from collections.abc import Sequence
-from typing import TypeAlias
-from kmedist.data import Bags
-from kmedist.read.formats.frames import TableSource
-from kmedist.read.options import ReadOptions
-from typing import Any
-from kmedist.data import Gaussians
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from kmedist.data import Bags, Gaussians
 from kmedist.data.table import Table
-from kmedist.read.open import Kind
-from kmedist.read.open import open_data
+from kmedist.read.formats.frames import TableSource
+from kmedist.read.open import Kind, open_data
+from kmedist.read.options import ReadOptions
 
 ColumnNames: TypeAlias = str | Sequence[str] | None
 

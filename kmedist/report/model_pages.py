@@ -12,7 +12,6 @@ from kmedist.conditional.estimator import ConditionalEmbedding
 from kmedist.conditional.scoring import ConditionalScores
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.description import preparation_notes
-from kmedist.data.rows import Rows
 from kmedist.data.table import Table
 from kmedist.errors import withholding_warnings
 from kmedist.evaluation.summaries import summarize_model
@@ -21,7 +20,6 @@ from kmedist.plot.canvas import column_names, sample_positions
 from kmedist.plot.fitting import FittedSearch, IterativeFit, column_importances
 from kmedist.report.data_pages import add_data, describe_approximation
 from kmedist.report.page import Page
-from kmedist.summary import Facts
 from kmedist.tasks import task_of
 from kmedist.tasks.outputs import final_model
 
@@ -45,18 +43,6 @@ def model_page(model: Model, note: str) -> Page:
     )
     add_model(page, model, "Model")
     return page
-
-
-def conditional_page(
-    model: ConditionalEmbedding,
-    data: Collection | Table,
-    tested: Rows,
-    metrics: Facts,
-    baselines: dict[str, Facts],
-) -> Page:
-    distributions = model._distributions_at(tested.x)
-    scores = ConditionalScores(tested, distributions, metrics, baselines, len(data))
-    return distributions_page(model, data, scores)
 
 
 def distributions_page(
