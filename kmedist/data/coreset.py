@@ -130,10 +130,10 @@ class Coreset:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """The rows with all their columns; then ``weight``, ``index``, and ``file`` and ``row``
-        (from 1).
+        """Return the rows with all their columns, and then their weights and origins.
 
-        Those four get a leading underscore where the rows have a column of the same name.
+        The added columns are ``weight``, ``index``, and for files ``file`` and ``row`` (from 1).
+        They get a leading underscore where the rows have a column of the same name.
         """
         frame = self._measured_columns().assign(**self.kept)
         extra = {name: values for name, values in self._role_columns().items() if name not in frame}
