@@ -32,6 +32,8 @@ _NAME_OF_A_SAMPLE = re.compile(
     r"(sample|specimen|file|slide|image|scan|bag|case|tube|well) ?(id|no|nr|num|number|code|name)?"
 )
 _ONE_NUMBER = re.compile(r"\D*(\d+)\D*")
+_MIN_SHARE_OF_RIVAL = 0.5
+_MIN_SHARE_OF_REPEATING_RIVAL = 0.75
 # So many of a column's first cells are looked at, where a hint is enough.
 _SAMPLE_ROWS = 500
 
@@ -79,13 +81,17 @@ class RowMatch:
     def has_repeated_rows(self) -> bool:
         return count_matched(self.key_of_row) < np.count_nonzero(self.key_of_row >= 0)
 
-    def of_bags(self, cells: np.ndarray) -> np.ndarray:
-        """Give each bag the value that its rows have in a column of ``cells``, or None."""
+    def values_by_key(self, cells: np.ndarray) -> np.ndarray:
+        """Give each of the ``keys`` the value that its rows have in a column, or None."""
         has_value = (self.key_of_row >= 0) & pd.notna(cells)
+        values = np.full(len(self.keys), None)
+        values[self.key_of_row[has_value]] = cells[has_value]
+        return values
+
+    def values_by_bag(self, cells: np.ndarray) -> np.ndarray:
+        """Give each bag the value that its rows have in a column, or None."""
         # The last entry is the one that a bag without a key picks.
-        by_key = np.full(len(self.keys) + 1, None)
-        by_key[self.key_of_row[has_value]] = cells[has_value]
-        return by_key[self.key_of_bag]
+        return np.append(self.values_by_key(cells), np.array([None]))[self.key_of_bag]
 
     def conflict(self, cells: np.ndarray) -> tuple[str, list[str]] | None:
         """Find a key whose rows disagree in a column of ``cells``, and give its values."""
@@ -275,20 +281,23 @@ class LabelTable:
         most = max(counts.values())
         leaders = [name for name in counts if counts[name] == most]
         best = next(filter(_is_name_of_ids, leaders), leaders[0])
+        # A database calls its counter of rows "id", so that name settles nothing.
+        is_named = _is_name_of_ids(best) and words_of(best) != "id"
         contenders = {name: matches[name] for name in leaders}
-        for name in candidates if _are_whole_numbers(matcher.ids) else ():
+        others = [name for name in candidates if name not in leaders]
+        for name in others if _are_whole_numbers(matcher.ids) else ():
             cells = self.columns[name]
             rows = matches.get(name, np.array([], int))
-            if _is_name_of_ids(name) and not _is_name_of_ids(best) and name not in leaders:
+            if _is_name_of_ids(name) and not is_named:
                 # The file 7.csv may well be the mouse M07.
                 rows = matcher.positions(_numbers_in(cells))
-            if 2 * count_matched(rows) >= max(most, 3) and pd.Series(cells).dropna().is_unique:
+            if _could_be_key(name, cells, count_matched(rows), most):
                 contenders[name] = rows
         rivals = [
             name
             for name, rows in contenders.items()
             if ((rows >= 0) & (rows != matches[best])).any()
-            and (_is_name_of_ids(name) or not _is_name_of_ids(best))
+            and (_is_name_of_ids(name) or not is_named)
         ]
         if rivals:
             raise OptionError(
@@ -374,13 +383,11 @@ class LabelTable:
         if match is None:
             data_key, table_key = self._shared_key(data_names, options, data_key, table_key, files)
             match = self._match_to_itself(table_key)
+        keys = [without_zero_fraction(key) for key in match.keys]
         by_key = []
         for name in columns:
             self.refuse_conflict(match, name, self.columns[name])
-            values = replace(match, key_of_bag=np.arange(len(match.keys))).of_bags(
-                self.columns[name]
-            )
-            by_key.append(dict(zip(map(without_zero_fraction, match.keys), values, strict=True)))
+            by_key.append(dict(zip(keys, match.values_by_key(self.columns[name]), strict=True)))
         drops = options.missing == "drop"
         return BagLookup(data_key, tuple(columns), tuple(by_key), self.name, drops)
 
@@ -402,14 +409,12 @@ class LabelTable:
             if data_key and table_key:
                 return data_key, table_key
             shared = [
-                (found, name)
+                name
                 for name, cells in self.columns.items()
-                if (found := data_names.find(name))
-                and not is_unnamed(name)
-                and pd.Series(cells).dropna().is_unique
+                if data_names.find(name) and not is_unnamed(name) and _are_distinct(cells)
             ]
             if len(shared) == 1:
-                return shared[0]
+                return data_names.find_all(shared)[0], shared[0]
         raise DataError(
             f"Only {self.name} has the bag column {options.bag!r}, but it does not list the files "
             f"{listing(files, 3)}. Say which column of the data and which of the table hold the "
@@ -464,6 +469,22 @@ class ListedFiles:
 
 def _is_name_of_ids(name: str) -> bool:
     return is_name_of_a_subject(name) or bool(_NAME_OF_A_SAMPLE.fullmatch(words_of(name)))
+
+
+def _could_be_key(name: str, cells: np.ndarray, n_held: int, most_held: int) -> bool:
+    """Say whether a column holds enough ids to rival the one that holds the most.
+
+    Small numbers that repeat, such as cages or grades, hold some ids by accident.
+    """
+    if n_held < 2:
+        return False
+    if _are_distinct(cells):
+        return n_held >= _MIN_SHARE_OF_RIVAL * most_held
+    return _is_name_of_ids(name) and n_held >= _MIN_SHARE_OF_REPEATING_RIVAL * most_held
+
+
+def _are_distinct(cells: np.ndarray) -> bool:
+    return bool(pd.Series(cells).dropna().is_unique)
 
 
 def _are_whole_numbers(keys: np.ndarray) -> bool:

@@ -157,21 +157,17 @@ def _plan_key(
     lookup: BagLookup | None,
 ) -> None:
     """Fill in the plan's key, from the options or else from what suggests one."""
-    if options.label_key and lookup is None:
+    if lookup is not None:
+        # Bags are found by their ids, unless the table has only some of the columns that make one.
+        if not _id_parts(table, options):
+            plan.in_data["key"] = list(lookup.columns)
+            plan.table_key = list(lookup.columns)
+    elif options.label_key:
         data_key, table_key = table.split_key(options.label_key, data_names)
         plan.in_data["key"] = [data_key] if data_key else []
         plan.table_key = [table_key] if table_key else []
-        return
-    parts = _id_parts(table, options)
-    if lookup is not None and not parts:
-        # The table has only some of the columns that make a bag.
-        plan.in_data["key"] = list(lookup.columns)
-        plan.table_key = list(lookup.columns)
-        return
-    suggested, table_key = _suggested_key(data_names, table, options)
-    if suggested and lookup is None:
-        plan.in_data["key"] = suggested
-        plan.table_key = table_key
+    else:
+        plan.in_data["key"], plan.table_key = _suggested_key(data_names, table, options)
         plan.is_key_optional = True
 
 
@@ -316,7 +312,7 @@ def _matched_columns(
             cells = Spellings.from_words(cells).respell_all(cells)
             table.refuse_conflict(match, name, cells)
         if name in used or not (is_unnamed(name) or match.conflict(cells)):
-            columns[name] = table.bag_column(name, match.of_bags(cells))
+            columns[name] = table.bag_column(name, match.values_by_bag(cells))
     return columns
 
 

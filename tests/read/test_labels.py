@@ -50,6 +50,8 @@ def diets(**columns):
         {"No": range(1, 11), "mouse": [f"M{mouse:02}" for mouse in MICE]},
         {"No": [*range(10, 0, -1)], "tag": [*MICE[:-1], None]},
         {"sample": range(1, 11), "mouse": MICE},
+        {"ID": range(1, 11), "tag": [*MICE[:-1], 12]},
+        {"No": range(1, 11), "mouse": [*MICE[:-1], 6]},
     ],
 )
 def test_a_counter_is_not_taken_for_the_key(columns):
