@@ -18,6 +18,7 @@ from scipy import special
 
 from kmedist.data.collection import Collection
 from kmedist.data.dates import DATE, BadDateError, day_orders, parse_dates, settled_order
+from kmedist.data.preprocessing import DAYS_IN_CYCLE
 from kmedist.data.spelling import MISSING_WORDS, Spellings, canonical_word
 from kmedist.errors import DataError, listing, warn
 
@@ -36,7 +37,6 @@ _N_COSINES = 24
 _N_HARMONICS = 3
 # Values that lie apart from the rest are outliers only if they are at most this share of all.
 _MAX_OUTLIER_SHARE = 0.1
-_PERIODS_IN_DAYS = (365.2425, 7.0, 1.0)
 # Of what looks like a date, this may as well be a code: 12-3-45.
 _DASHED_CODE = r"\d{1,3}-\d\d?-\d{2,3}(?!\d)"
 
@@ -286,7 +286,7 @@ def _spanned_periods(days: np.ndarray) -> list[float]:
     """Choose the cycles that some dates go right round, and in which their place varies."""
     return [
         period
-        for period in _PERIODS_IN_DAYS
+        for period in sorted(DAYS_IN_CYCLE.values(), reverse=True)
         if np.ptp(days) >= period and np.abs(np.exp(2j * np.pi * days / period).mean()) < 0.999
     ]
 

@@ -25,7 +25,7 @@ MAX_PLAIN_CATEGORIES = 20
 POOLED = "(other)"
 
 _AS_BOOLEANS = {"0": "false", "1": "true"}
-_DAYS_IN_CYCLE = {"day": 1.0, "week": 7.0, "year": 365.2425}
+DAYS_IN_CYCLE = {"day": 1.0, "week": 7.0, "year": 365.2425}
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +101,12 @@ class Calendar(Step):
     """
 
     def outputs(self, inputs: tuple[str, ...]) -> tuple[str, ...]:
-        waves = [f"{cycle} {wave}" for cycle in _DAYS_IN_CYCLE for wave in ("sin", "cos")]
+        waves = [f"{cycle} {wave}" for cycle in DAYS_IN_CYCLE for wave in ("sin", "cos")]
         return (self.column, *(f"{self.column} {wave}" for wave in waves))
 
     def apply(self, values: ColumnValues) -> np.ndarray:
         assert isinstance(values, np.ndarray)
-        angles = [2 * np.pi * (values % days) / days for days in _DAYS_IN_CYCLE.values()]
+        angles = [2 * np.pi * (values % days) / days for days in DAYS_IN_CYCLE.values()]
         waves = [np.nan_to_num(wave(angle)) for angle in angles for wave in (np.sin, np.cos)]
         return np.column_stack([values, *waves])
 

@@ -159,12 +159,3 @@ def regrouped(data: Collection, group: str) -> Collection:
         # No recipe can record the choice, so each bag is made a group of its own.
         return data.with_table(replace(data.table, groups=data.ids))
     return data
-
-
-# TEMPORARY: for cli/inputs.py
-def relabelled(data: Collection, options: ReadOptions) -> Collection:
-    return _with_label_table(data, options)
-
-
-def with_pattern_fields(data: Collection, name_pattern: str) -> Collection:
-    return _with_name_fields(data, ReadOptions.from_arguments(name_pattern=name_pattern))

@@ -38,7 +38,8 @@ def rows_of(ids, **columns):
 
 def diets(**columns):
     table = pd.DataFrame({**columns, "diet": DIETS})
-    return km.read_bags(rows_of(range(1, 11)), bag="id", label_table=table, label="diet").labels
+    rows = rows_of(range(1, 11)).rename(columns={"id": "who"})
+    return km.read_bags(rows, bag="who", label_table=table, label="diet").labels
 
 
 @pytest.mark.parametrize(
@@ -132,7 +133,7 @@ def test_a_file_that_the_table_gives_no_bag_is_named_or_dropped(files):
     with pytest.raises(km.KmedistError, match="no 'case' for 's9'"):
         km.read_bags(folder, **options)
     assert km.read_bags(folder, missing="drop", **options).sizes.tolist() == [4, 4]
-    with pytest.raises(km.KmedistError, match="Bag 'b' has more than one value in column 'y'"):
+    with pytest.raises(km.KmedistError, match="Bag 'a' has more than one value in column 'y'"):
         km.read_bags(folder, missing="drop", **options | {"label_table": SLIDES.assign(y=range(4))})
 
 
