@@ -27,7 +27,6 @@ from kmedist.data import Collection
 from kmedist.data.bag_table import Header
 from kmedist.data.collection import inputs_of
 from kmedist.data.recipes import preprocessor_of
-from kmedist.data.rows import Rows
 from kmedist.data.space import Space, conform
 from kmedist.embedding.space_fitting import refuse_views, warn_of_poor_features
 from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed
@@ -97,6 +96,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
 
     # Whether the machine's rows are embeddings of bags or Gaussians, and not a table's own.
     _takes_bags: bool
+    level2_: Kernel | None
     _training: TrainingRows | None
     # Hashes by which training rows are kept out of a test. A stored model may have none.
     training_digests_: TrainingDigests | None
@@ -196,10 +196,7 @@ class ConditionalEmbedding(RegressorMixin, Model):
             self._check_options_for_rows()
             x = examples.table.values
         else:
-            self._check_options_for_bags()
-            embedding = MeanEmbedding(
-                self.kernel, self.features, random_state=self.random_state, dtype=self.dtype
-            ).fit(examples.data)
+            embedding = self._fit_embedding(examples.as_bags())
             x = embed_lazily(examples.as_bags(), embedding.space_)
         if groups is None and isinstance(examples.data, Collection):
             groups = inner_groups(examples.data)
@@ -214,24 +211,22 @@ class ConditionalEmbedding(RegressorMixin, Model):
             input_paths=inputs_of(X, y, sample_weight),
         )
 
-    def _validate_data(self, X: DataLike) -> Rows:
-        self._prepared = self._prepare(X)
-        return self._prepared.rows
-
-    def _fit_rows(self, rows: Rows) -> Self:
-        return self._fit_prepared(replace(self._prepared, rows=rows))
-
     def _check_options_for_rows(self) -> None:
         if not is_auto(self.level2) or not is_auto(self.level2_features):
             raise OptionError("Rows have no level 2. Leave level2 and level2_features at 'auto'.")
         refuse_views(self.features, "A model of single rows", "Leave features at 'auto'.")
 
-    def _check_options_for_bags(self) -> None:
+    def _fit_embedding(self, bags: Collection) -> MeanEmbedding:
+        """Check the options for bags, and fit the embedding that turns them into rows."""
         if self.features is None or is_exact(self.features):
             raise OptionError(
                 "Bags and Gaussians go through a feature map here. Leave features at 'auto'."
             )
         refuse_views(self.level2_features, "Level 2", "Leave level2_features at 'auto'.")
+        embedding = MeanEmbedding(
+            self.kernel, self.features, random_state=self.random_state, dtype=self.dtype
+        )
+        return embedding.fit(bags)
 
     def _check_switches(self) -> None:
         switches: dict[str, object] = {"normalize": self.normalize, "calibrate": self.calibrate}

@@ -17,7 +17,7 @@ from kmedist.data.table import Table
 from kmedist.embedding.embed import plan_embedding
 from kmedist.errors import DataError
 from kmedist.models.mean_embedding import MeanEmbedding
-from kmedist.read.open import as_collection, as_table, read_if_raw
+from kmedist.read.open import as_collection, as_table, open_data, refuse_path
 from kmedist.store.scratch import materialize
 from kmedist.typing import Array, DataLike
 
@@ -37,13 +37,11 @@ class Examples:
     @classmethod
     def from_input(cls, X: DataLike, like: object = None) -> Self:
         """Open X. A raw frame is read as the data of ``like`` was."""
-        data = read_if_raw(X, like)
-        table = as_table(data)
-        if not isinstance(data, Collection):
-            data = as_collection(data) if table is None else table
+        refuse_path(X)
+        data = open_data(X, like=like)
         # The bags of a list of arrays are only numbered, so their labels go by position.
         have_ids = isinstance(X, Collection) or data.recipe is not None
-        return cls(data, table, have_ids)
+        return cls(data, as_table(data), have_ids)
 
     def as_bags(self) -> Collection:
         """Give the examples as a collection, in which a table's rows are one-point bags."""

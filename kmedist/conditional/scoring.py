@@ -14,12 +14,11 @@ from kmedist.data.table import Table
 from kmedist.errors import DataError, warn
 from kmedist.model_selection.splits import assign_folds
 from kmedist.summary import Facts, Metric, Scoreboard, Summary
-from kmedist.typing import DataLike
 
 _MAX_ROWS = 100_000
 _N_FOLDS = 5
 
-METRICS = {
+_METRICS = {
     "pinball_loss": Metric("pinball loss", -1, "the error of 19 quantiles; lower is better"),
     "rmse": Metric("RMSE", -1, "root mean square error"),
     "coverage_90": Metric("coverage", 0, "of the 90% intervals, so it should be near 0.9"),
@@ -28,7 +27,100 @@ METRICS = {
 }
 
 
-def held_out(rows: Rows, seed: int) -> tuple[Rows, Rows]:
+@dataclass(frozen=True, eq=False)
+class ConditionalScores:
+    """A conditional model's scores on the rows ``tested``, which are in memory.
+
+    ``distributions`` are its predictions there, ``baselines`` has the scores of the marginal
+    distribution, and ``n_rows`` counts the rows that the marginal was taken from.
+    """
+
+    tested: Rows
+    distributions: ConditionalDistributions
+    metrics: Facts
+    baselines: dict[str, Facts]
+    n_rows: int
+
+    def summary(self) -> Summary:
+        """Put the model's scores beside the baseline's, in words and as a table."""
+        scores = Scoreboard("model", _METRICS, self.metrics, self.baselines)
+        background = [
+            "The baseline, the marginal distribution, is that of all the responses, whatever the "
+            "input."
+        ]
+        if self.tested.y.shape[1] > 1:
+            background.append(
+                "Each figure is the mean over the responses, so those with large units dominate "
+                "all but the coverage."
+            )
+        n_test = len(self.tested)
+        return Summary(
+            "Conditional distributions",
+            f"judged on {n_test:,} rows",
+            verdict=scores.verdict(),
+            tables=[scores.table()],
+            background=background,
+            fields={"n_test": n_test, "metrics": self.metrics, "baselines": self.baselines},
+        )
+
+
+def score_held_out(
+    model: ConditionalEmbedding, data: Table | Collection, seed: int
+) -> ConditionalScores:
+    """Fit the model to four fifths of some labelled data, and score it on the rest."""
+    training = model._prepare(data)
+    train, tested = hold_out_fifth(training.rows, seed)
+    model._fit_prepared(replace(training, rows=train))
+    return _score(model, train, tested)
+
+
+def score_on_test(
+    model: ConditionalEmbedding,
+    data: Table | Collection,
+    seed: int,
+    training: Table | Collection | None = None,
+) -> ConditionalScores:
+    """Score a fitted model on labelled data, leaving out any rows that it was fitted on.
+
+    The baseline is the marginal distribution of the responses in ``training``, or else of those
+    that are scored.
+    """
+    examples = model._open(data)
+    tested = _checked_sample(examples.labelled_rows(model._rows_of(examples)), seed)
+    tested = _without_training_rows(tested, model)
+    if training is None:
+        return _score(model, tested, tested)
+    # The baseline needs only responses and weights, so the training bags are not embedded again.
+    no_inputs = np.broadcast_to(0.0, (len(training), 1))
+    return _score(model, Examples.from_input(training).labelled_rows(no_inputs), tested)
+
+
+def _score(model: ConditionalEmbedding, train: Rows, tested: Rows) -> ConditionalScores:
+    distributions = model._distributions_at(tested.x)
+    metrics, marginal = score_distributions(distributions, train, tested)
+    return ConditionalScores(tested, distributions, metrics, {"marginal": marginal}, len(train))
+
+
+def _without_training_rows(rows: Rows, model: ConditionalEmbedding) -> Rows:
+    """Leave out, with a warning, those of some rows in memory that the model was fitted on."""
+    if model.training_digests_ is None:
+        return rows
+    is_seen = model.training_digests_.find_rows(rows)
+    if not is_seen.any():
+        return rows
+    if is_seen[rows.weights > 0].all():
+        raise DataError(
+            "The model was fitted on all these rows, so its scores here would flatter it. Give new "
+            "rows; `kmedist conditional --report` holds some out by itself."
+        )
+    warn(
+        "bags-left-out",
+        f"{is_seen.sum():,} of {len(rows):,} rows are left out, since they were in training.",
+    )
+    return rows.take(np.flatnonzero(~is_seen))
+
+
+def hold_out_fifth(rows: Rows, seed: int) -> tuple[Rows, Rows]:
     """Hold out a fifth of the rows, with groups kept together.
 
     Return all the rows, with that fifth weighted zero so that lazy data need not be copied; and the
@@ -48,12 +140,6 @@ def held_out(rows: Rows, seed: int) -> tuple[Rows, Rows]:
     is_training[test] = False
     train = Rows(rows.x, rows.y, rows.weights * is_training, rows.groups)
     return train, _checked_sample(rows.take(np.sort(test)), seed)
-
-
-def rows_to_test(model: ConditionalEmbedding, data: DataLike, seed: int) -> Rows:
-    """Turn labelled data, or a sample of it, into the rows that a fitted model takes."""
-    examples = Examples.from_input(data, like=model)
-    return _checked_sample(examples.labelled_rows(model._rows_of(examples)), seed)
 
 
 def _checked_sample(rows: Rows, seed: int) -> Rows:
@@ -114,102 +200,3 @@ def _metrics(
         "unbounded_90": float(np.average(~is_bounded, weights=test.weights)),
         "rmse": float(np.sqrt(mean_over_rows((test.y - means) ** 2)).mean()),
     }
-
-
-def summarize_conditional_scores(
-    metrics: Facts, baselines: dict[str, Facts], n_rows: int, n_responses: int
-) -> Summary:
-    """Set a model's ``metrics`` on ``n_rows`` held-out rows beside those of its baselines."""
-    scores = Scoreboard("model", METRICS, metrics, baselines)
-    background = [
-        "The baseline, the marginal distribution, is that of all the responses, whatever the input."
-    ]
-    if n_responses > 1:
-        background.append(
-            "Each figure is the mean over the responses, so those with large units dominate all "
-            "but the coverage."
-        )
-    return Summary(
-        "Conditional distributions",
-        f"judged on {n_rows:,} rows",
-        verdict=scores.verdict(),
-        tables=[scores.table()],
-        background=background,
-        fields={"n_test": n_rows, "metrics": metrics, "baselines": baselines},
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class ConditionalScores:
-    """A conditional model's scores on the rows ``tested``, which are in memory.
-
-    ``distributions`` are its predictions there, ``baselines`` has the scores of the marginal
-    distribution, and ``n_rows`` counts the rows that the marginal was taken from.
-    """
-
-    tested: Rows
-    distributions: ConditionalDistributions
-    metrics: Facts
-    baselines: dict[str, Facts]
-    n_rows: int
-
-    def summary(self) -> Summary:
-        """Put the scores into words."""
-        n_responses = self.tested.y.shape[1]
-        return summarize_conditional_scores(
-            self.metrics, self.baselines, len(self.tested), n_responses
-        )
-
-
-def score_held_out(
-    model: ConditionalEmbedding, data: Table | Collection, seed: int
-) -> ConditionalScores:
-    """Fit the model to four fifths of some labelled data, and score it on the rest."""
-    training = model._prepare(data)
-    train, tested = held_out(training.rows, seed)
-    model._fit_prepared(replace(training, rows=train))
-    return _score(model, train, tested)
-
-
-def score_on_test(
-    model: ConditionalEmbedding,
-    data: Table | Collection,
-    seed: int,
-    training: Table | Collection | None = None,
-) -> ConditionalScores:
-    """Score a fitted model on labelled data, leaving out any rows that it was fitted on.
-
-    The baseline is the marginal distribution of the responses in ``training``, or else of those
-    that are scored.
-    """
-    tested = _without_training_rows(rows_to_test(model, data, seed), model)
-    if training is None:
-        return _score(model, tested, tested)
-    # The baseline needs only responses and weights, so the training bags are not embedded again.
-    examples = Examples.from_input(training)
-    return _score(model, examples.labelled_rows(np.broadcast_to(0.0, (len(training), 1))), tested)
-
-
-def _score(model: ConditionalEmbedding, train: Rows, tested: Rows) -> ConditionalScores:
-    distributions = model._distributions_at(tested.x)
-    metrics, marginal = score_distributions(distributions, train, tested)
-    return ConditionalScores(tested, distributions, metrics, {"marginal": marginal}, len(train))
-
-
-def _without_training_rows(rows: Rows, model: ConditionalEmbedding) -> Rows:
-    """Leave out, with a warning, those of some rows in memory that the model was fitted on."""
-    if model.training_digests_ is None:
-        return rows
-    is_seen = model.training_digests_.find_rows(rows)
-    if not is_seen.any():
-        return rows
-    if is_seen[rows.weights > 0].all():
-        raise DataError(
-            "The model was fitted on all these rows, so its scores here would flatter it. Give new "
-            "rows; `kmedist conditional --report` holds some out by itself."
-        )
-    warn(
-        "bags-left-out",
-        f"{is_seen.sum():,} of {len(rows):,} rows are left out, since they were in training.",
-    )
-    return rows.take(np.flatnonzero(~is_seen))

@@ -438,10 +438,3 @@ def read_pairs(path: str) -> np.ndarray:
     log = logging.getLogger("kmedist")
     log.info("In %s, the bag in %r ranks above the one in %r.", path, higher, lower)
     return np.stack([columns[higher], columns[lower]], axis=1)
-
-
-def read_if_raw(data: Any, like: object = None, keeps_all: bool = False) -> Any:
-    """Open a frame or a table, and leave anything else as it is."""
-    if is_frame(data) or isinstance(data, Table):
-        return open_data(data, like=like, every_column=keeps_all)
-    return data

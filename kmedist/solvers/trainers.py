@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import Protocol
 
 import dask.array as da
@@ -95,7 +96,7 @@ class NewtonTrainer:
     ) -> list[Solution]:
         factories = [
             _solver_factory(self._matrix, problem, tol, self._max_iter, start)
-            for problem, start in zip(problems, starts or [None] * len(problems), strict=True)
+            for problem, start in zip_longest(problems, starts or ())
         ]
         with progress.stage(label) as advance:
             return self._matrix.run_solvers(factories, advance)

@@ -26,7 +26,7 @@ from kmedist.embedding.space_fitting import fit_kernel, refuse_views
 from kmedist.errors import DataError, listing
 from kmedist.hashing import as_stored_labels
 from kmedist.kernels import Kernel
-from kmedist.read.open import as_table, read_if_raw
+from kmedist.read.open import as_table, open_data, refuse_path
 from kmedist.store.checkpoints import checkpointing_in
 from kmedist.store.writer import StoreWriter
 from kmedist.typing import Array, DataLike
@@ -50,7 +50,8 @@ class _LazySeries(Protocol):
 
 def open_table_to_squash(data: DataLike, like: object = None) -> Table:
     """Open the data as a table that keeps all its columns, conformed to the space of ``like``."""
-    opened = read_if_raw(data, like, keeps_all=True)
+    refuse_path(data)
+    opened = open_data(data, like=like, every_column=True)
     table = as_table(opened)
     if table is None:
         raise DataError(

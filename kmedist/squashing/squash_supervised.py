@@ -107,10 +107,10 @@ def squash_supervised(
 
     Examples
     --------
-    >>> from kmedist import SMMClassifier
-    >>> x = np.random.default_rng(0).normal(size=(3000, 2))
+    >>> from kmedist import RBF, SMMClassifier
+    >>> x = np.random.default_rng(0).normal(size=(800, 2))
     >>> y = (x**2).sum(axis=1) > 1.4
-    >>> squashed = squash_supervised(x, y, 40, kernel="rbf")
+    >>> squashed = squash_supervised(x, y, 30, kernel=RBF(1.0))
     >>> SMMClassifier(**squashed.model_params).fit(squashed).score(x, y) > 0.95
     True
     """

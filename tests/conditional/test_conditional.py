@@ -9,7 +9,7 @@ from sklearn.isotonic import isotonic_regression
 
 import kmedist as km
 from kmedist.conditional import fit_options, fitting, regression, tuning
-from kmedist.conditional.scoring import held_out
+from kmedist.conditional.scoring import hold_out_fifth
 from kmedist.kernels.weighted_sample import Atoms, WeightedSample
 from kmedist.solvers import lengthscale_search
 from kmedist.store import checkpoints
@@ -412,7 +412,7 @@ def test_windows_of_a_series_are_held_out_in_runs():
     frame = pd.DataFrame(walks[:, :2], columns=["a", "b"]).assign(y=walks[::10, 2].repeat(10))
     bags = km.read_bags(frame.assign(t=np.arange(1200)), window="t:10", label="y")
     rows = km.ConditionalEmbedding(features=km.RandomFeatures(256))._prepare(bags).rows
-    train, _ = held_out(rows, 0)
+    train, _ = hold_out_fifth(rows, 0)
     assert 1 <= np.count_nonzero(np.diff(train.weights)) <= 4
     for _, tested in fitting._split_sample(rows, 0):
         assert np.count_nonzero(np.diff(tested) > 1) <= 1
