@@ -163,8 +163,8 @@ def test_compare_runs_one_test_whatever_is_asked_for(cli):
         assert cli(f"compare null.csv {READ} {flags} --json").json["pvalue"] == expected
     assert cli("compare stored --json").json["pvalue"] == expected
     assert "region" in pd.read_csv("regions.csv")
-    assert "  u: " not in cli("compare stored").out
-    assert "  u: " in cli("compare stored --details").out
+    assert "u" not in cli("compare stored").out.split()
+    assert "u" in cli("compare stored --details").out.split()
 
 
 @pytest.mark.parametrize("flags", ["--kernel auto", "--features exact"])

@@ -34,16 +34,16 @@ def stopping(cli, monkeypatch):
 
     @contextmanager
     def after(n_written):
-        original = checkpoints.Checkpoint.note
+        original = checkpoints.Checkpoint._write
         written = count(1)
 
-        def note(*arguments, **options):
+        def write(*arguments, **options):
             original(*arguments, **options)
             if next(written) == n_written:
                 raise KeyboardInterrupt
 
         with monkeypatch.context() as patch:
-            patch.setattr(checkpoints.Checkpoint, "note", note)
+            patch.setattr(checkpoints.Checkpoint, "_write", write)
             yield
 
     return after

@@ -10,7 +10,6 @@ from kmedist.cli.modelling import estimator_and_data, with_ordered_labels
 from kmedist.cli.options import Modelling, Overwrite, Permutations, Positive, flag
 from kmedist.cli.outputs import Result, check_report, warn_of_neglected_classes, write_report
 from kmedist.errors import OptionError
-from kmedist.read.open import open_data
 from kmedist.read.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -46,6 +45,7 @@ def report(
     from kmedist.data import Collection
     from kmedist.evaluation.summaries import summarize_evaluation
     from kmedist.model_selection.results import CVResult
+    from kmedist.read.open import open_data
     from kmedist.read.stored import is_store
     from kmedist.report.data_pages import squashed_page
     from kmedist.report.evaluation_page import evaluation_page
@@ -121,6 +121,7 @@ def _judge_model(
     from kmedist.evaluation.summaries import FLATTERY
     from kmedist.model_selection.prefit import digests_of, with_labels_like
     from kmedist.models.smm import SupportMeasureMachine
+    from kmedist.read.open import open_data
     from kmedist.read.stored import is_store
     from kmedist.report.model_pages import model_page
     from kmedist.tasks.outputs import final_model
