@@ -120,7 +120,7 @@ def compare(
 
     Parameters
     ----------
-    data, other : Bags, Gaussians, lists of arrays, tables, frames or paths of files
+    data, other : Bags, Gaussians, lists of arrays, tables, frames, or paths of files or stores
         Two collections or two tables; or ``data`` alone, labelled by classes or by a number. Frames
         and files may have text and gaps, and are read as the other side was. Infinite values
         count as gaps. Groups are permuted whole, and those that lie on several sides are compared

@@ -261,12 +261,13 @@ def _without_set_aside(data: Collection, other: Collection) -> Collection:
     """Drop the columns that the reader set aside in ``other``, such as ids and row numbers.
 
     A file of a single bag cannot show that a column is of that kind, so ``data`` may still have it.
+    Text whose rare values were pooled differently in the two is dropped too.
     """
     own = data.preprocessor
     theirs = other.preprocessor
     if own is None or theirs is None or not data.is_convertible:
         return data
-    idle = theirs.set_aside.intersection(own.columns)
+    idle = own.idle_beside(theirs)
     if not idle or idle.issuperset(own.columns):
         return data
     return preprocessed_as(data, own.without(idle))

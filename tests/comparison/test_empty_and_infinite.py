@@ -43,3 +43,38 @@ def test_in_arrays_they_are_gaps(form, change, is_first):
     result = assert_share_missing(form(plain), form(changed), is_first, "column 1", rows.mean())
     if not rows.all():
         assert (result.assign(form(changed))["region"] == 1).tolist() == rows.tolist()
+
+
+def saved(frame, path):
+    if path.suffix == ".frame":
+        return frame
+    if path.suffix == ".csv":
+        frame.to_csv(path, index=False)
+    else:
+        frame.to_parquet(path)
+    return path
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("form", ["frame", "csv", "parquet"])
+def test_in_frames_and_files_they_are_gaps(form, change, is_first, tmp_path):
+    rows, value = CHANGES[change]
+    changed = table(1)
+    changed.loc[rows, "price"] = value
+    plain = saved(table(0), tmp_path / f"plain.{form}")
+    changed = saved(changed, tmp_path / f"changed.{form}")
+    assert_share_missing(plain, changed, is_first, "price", rows.mean())
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize("form", ["frame", "csv", "parquet"])
+def test_a_column_of_text_may_be_empty_on_one_side(form, is_first, tmp_path):
+    plain = saved(table(0).assign(kind=["a", "b"] * (N_ROWS // 2)), tmp_path / f"plain.{form}")
+    changed = saved(table(1).assign(kind=None), tmp_path / f"changed.{form}")
+    assert_share_missing(plain, changed, is_first, "kind", 1.0)
+
+
+def test_a_column_that_is_empty_on_both_sides_is_no_finding():
+    result = km.compare(table(0).assign(note=np.nan), table(1).assign(note=np.nan))
+    assert result.changed_columns.empty

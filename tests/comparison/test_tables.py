@@ -266,5 +266,9 @@ def test_the_rows_of_two_tables_people_are_permuted_together():
     moved = km.compare(people("a"), after, n_permutations=99)
     assert (moved.pvalue, moved.columns["column"][0]) == (0.01, "x")
     assert moved.assign(after).index.equals(after.index)
-    respelled = km.compare(people("a"), people("A"), n_permutations=99)
+    respelled = km.compare(people("a"), people("a_"), n_permutations=99)
     assert respelled.columns.set_index("column")["pvalue"]["person"] == 0.01
+    # The reader takes words that differ only in case for one.
+    recased = km.compare(people("a"), people("A"), n_permutations=99)
+    assert recased.columns.set_index("column")["pvalue"]["person"] == 1
+    assert "taken for a subject" not in repr(respelled) + repr(recased)
