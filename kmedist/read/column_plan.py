@@ -207,7 +207,7 @@ def plan_columns(
         looked_at.append(bag)
     head = source.head(list(dict.fromkeys(looked_at)))
 
-    plan = _with_kinds(plan, source, head)
+    plan = _with_kinds(plan, source, head, is_second_side="empty" in options.earlier)
     types = {
         name: options.type_of(name, declared_type(head.get(name, ())))
         for name in dict.fromkeys([*head, *carried])
@@ -358,7 +358,7 @@ def _aggregated_labels(options: ReadOptions, bag: str | None, roles: Roles) -> l
     return roles.label
 
 
-def _with_kinds(plan: ColumnPlan, source: Source, head: Head) -> ColumnPlan:
+def _with_kinds(plan: ColumnPlan, source: Source, head: Head, is_second_side: bool) -> ColumnPlan:
     """Settle what the first rows show of the unsure columns, and leave out the hopeless ones."""
     features = dict(plan.features)
     reasons = {}
@@ -377,8 +377,9 @@ def _with_kinds(plan: ColumnPlan, source: Source, head: Head) -> ColumnPlan:
             reasons[name] = ALL_DIFFERENT
         elif not source.is_in_every_table(name):
             reasons[name] = "text that only some files have"
-    ids = tuple(name for name, reason in reasons.items() if reason == ALL_DIFFERENT)
-    return replace(plan, features=features, set_aside=ids).without(reasons)
+    # Other data is to lose these too: ids, and whatever the other side of a comparison had empty.
+    lost = tuple(name for name, why in reasons.items() if why == ALL_DIFFERENT or is_second_side)
+    return replace(plan, features=features, set_aside=lost).without(reasons)
 
 
 def _all_differ(pieces: Sequence[ColumnCells]) -> bool:

@@ -5,7 +5,7 @@ columns and their steps, so there is next to nothing to decide.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -28,13 +28,14 @@ from kmedist.errors import DataError
 from kmedist.read import text_rules
 from kmedist.read.column_plan import ALL_DIFFERENT, ColumnPlan
 from kmedist.read.counts import Counts
-from kmedist.read.numbers import MISSING, looks_numeric
+from kmedist.read.numbers import MISSING
 from kmedist.read.options import ReadOptions
 from kmedist.read.screening import (
     BAG_FACT,
     SUBJECT,
     constant_measurements,
     screen_columns,
+    screen_gaps,
     screen_many_valued,
 )
 from kmedist.read.values import are_meant_as_numbers
@@ -64,7 +65,7 @@ def decide_columns(
     """Make the final plan, in which no column is unsure and every measurement is of use.
 
     ``bag_labels`` gives a label for each of ``counts.bags``, if they have any. It is called only if
-    some text column has many values.
+    some column can be judged by nothing else.
     """
     plan = _with_settled_kinds(draft, counts)
     is_new = not options.earlier or options.is_newly_given("columns")
@@ -81,6 +82,9 @@ def decide_columns(
     if is_new and plan.features and counts.n_rows:
         named = {*plan.asked_for, *plan.errors, *(options.transform or ()), *empty}
         plan = _setting_aside(plan, screen_columns(plan, counts, named), options.finds_groups)
+        if options.missing is None and plan.missing == "indicate":
+            telling = screen_gaps(plan, counts, named, bag_labels)
+            plan = _setting_aside(plan, telling, finds_groups=False)
     unasked_text = [name for name in plan.text_features if name not in plan.asked_for]
     plan = _without_unfit_text(plan, unasked_text, counts, options.is_compared, bag_labels)
     return _with_facts_in_meta(plan, draft, counts)
@@ -98,7 +102,7 @@ def _with_settled_kinds(plan: ColumnPlan, counts: Counts) -> ColumnPlan:
             # An empty column counts as numbers, whose gaps can be marked.
             features[name] = "number" if holds_numbers or words.keys() <= MISSING else "text"
         elif holds_numbers and name not in plan.types:
-            raise _refusal_of_late_numbers(name, words)
+            _refuse_words_before_numbers(name, counts.words[name])
     text = {name for name, kind in features.items() if kind == "text"}
     per_row = {
         name: is_number and name not in counts.strays for name, is_number in plan.per_row.items()
@@ -107,13 +111,15 @@ def _with_settled_kinds(plan: ColumnPlan, counts: Counts) -> ColumnPlan:
     return replace(plan, features=features, per_row=per_row, transforms=transforms)
 
 
-def _refusal_of_late_numbers(name: str, words: Mapping[str, int]) -> DataError:
-    stray = next(word for word in words if word not in MISSING and not looks_numeric(word))
-    return DataError(
-        f"Column {name!r} holds numbers, but begins with words like {stray[:80]!r}. List them in "
-        "na_values (--na-values) if they mean a missing value. For a column that is no "
-        "measurement, use --exclude or --categorical."
-    )
+def _refuse_words_before_numbers(name: str, words: Iterable[str]) -> None:
+    """Refuse a column that began with words and went on with numbers, unless all are codes."""
+    for word in words:
+        if word not in MISSING and not any(map(str.isdecimal, word)):
+            raise DataError(
+                f"Column {name!r} holds numbers, but also words such as {word[:80]!r}. List those "
+                "in na_values (--na-values) if they mean a missing value. For a column that is no "
+                "measurement, use --exclude or --categorical."
+            )
 
 
 def _setting_aside(plan: ColumnPlan, reasons: dict[str, str], finds_groups: bool) -> ColumnPlan:
@@ -146,7 +152,7 @@ def _without_unfit_text(
         words = counts.words[name]
         if len(words) == counts.n_rows > 1:
             # A few rows can all differ by chance, so other data need not lose the column.
-            reasons = unfit if len(words) > MAX_PLAIN_CATEGORIES else useless
+            reasons = unfit if is_compared or len(words) > MAX_PLAIN_CATEGORIES else useless
             reasons[name] = ALL_DIFFERENT
         elif is_compared and len(words) < counts.n_rows:
             if len(words) > _MAX_COMPARED_CATEGORIES:

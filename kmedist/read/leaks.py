@@ -18,6 +18,7 @@ ROW_NUMBER = "it numbers the rows"
 NESTED_ID = "it names parts of bags"
 CLOCK = "it is a clock"
 LABEL_COPY = "it restates the label"
+GAPS_COPY_LABEL = "its gaps restate the label"
 
 _WORD_OF_A_CLOCK = re.compile(r"(.* )?(time ?stamp|datetime|ts|epoch|unix|elapsed|clock)( .*)?")
 _NAME_OF_AN_INDEX = re.compile(
@@ -306,6 +307,17 @@ def restates(values: np.ndarray, labels: np.ndarray) -> bool:
     if object in (values.dtype, labels.dtype) or fewer < max(_MIN_RANKED_VALUES, more / 4):
         return False
     return has_order_of(values, labels)
+
+
+def is_fixed_by(flags: np.ndarray, labels: np.ndarray) -> bool:
+    """Say whether (n,) booleans are the same throughout each class, and not by chance."""
+    rows = ~pd.isna(labels)
+    classes = pd.factorize(labels[rows])[0]
+    sizes = np.bincount(classes)
+    n_true = np.bincount(classes, flags[rows])
+    if not len(sizes) or ((n_true > 0) & (n_true < sizes)).any():
+        return False
+    return log_chance_of_agreement((n_true > 0).astype(np.int64), sizes) < _LOG_SIGNIFICANCE
 
 
 def has_order_of(values: np.ndarray, labels: np.ndarray) -> bool:

@@ -4,9 +4,10 @@ The rules are in ``leaks.py``, ``text_rules.py`` and ``subjects.py``. This modul
 the rows that it judges. A column that the user named is never set aside.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -24,6 +25,8 @@ BAG_FACT = "one value in each bag, so it is in meta"
 SUBJECT = "it names the subjects"
 # Of a wide table, so many columns at each end are examined, and any other that stands out.
 _EXAMINED_AT_AN_END = 24
+# A number in fewer bags than this is a rare measurement.
+_MIN_BAGS_WITH_A_FACT = 5
 
 
 def screen_columns(plan: ColumnPlan, counts: Counts, named: Collection[str]) -> dict[str, str]:
@@ -50,6 +53,56 @@ def screen_columns(plan: ColumnPlan, counts: Counts, named: Collection[str]) -> 
             reasons[subject] = SUBJECT
     # A table of one sorted column has nothing else to learn from.
     return facts if reasons.keys() >= plan.features.keys() else reasons
+
+
+def screen_gaps(
+    plan: ColumnPlan,
+    counts: Counts,
+    named: Collection[str],
+    bag_labels: Callable[[], np.ndarray | None],
+) -> dict[str, str]:
+    """Find the columns whose gaps, once marked, would tell a bag's label or its size.
+
+    Return the reason for each. The ``named`` columns are spared.
+    """
+    names = [name for name in counts.gaps(plan) if name in plan.features and name not in named]
+    if not names:
+        return {}
+    sample = counts.sample
+    totals = _bags_of_several_rows(counts)
+    columns = dict(zip(counts.number_names, sample.numbers.T, strict=True))
+    columns |= {name: sample.others[name] for name in plan.text_features}
+    units = np.arange(len(sample.numbers))
+    if counts.bags is not None:
+        units = _bag_positions(sample.others[str(plan.bag)], counts.bags)
+    sampled, first_rows, units = np.unique(units, return_index=True, return_inverse=True)
+    reasons = {}
+    for name in names:
+        if totals is not None and _is_written_once_in_a_bag(name, counts, totals):
+            reasons[name] = BAG_FACT
+            continue
+        is_gap = pd.isna(columns[name])
+        is_blank = is_gap[first_rows]
+        if (is_gap != is_blank[units]).any():
+            continue
+        # Each bag, or each row that stands alone, is either filled or blank throughout.
+        if counts.bags is None:
+            labels = _row_labels(plan, sample.others, has_bags=False)
+        else:
+            labels = bag_labels()
+            labels = None if labels is None else labels[sampled]
+        if labels is not None and leaks.is_fixed_by(is_blank, labels):
+            reasons[name] = leaks.GAPS_COPY_LABEL
+    return {} if reasons.keys() >= plan.features.keys() else reasons
+
+
+def _is_written_once_in_a_bag(name: str, counts: Counts, totals: BagTotals) -> bool:
+    """Say whether no bag has a number in more than one row, as with an outcome in its last row."""
+    values = totals.numbers.get(name)
+    if not isinstance(values, np.ndarray) or name in counts.strays:
+        return False
+    n_filled = counts.n_rows - counts.n_gaps(name, as_text=False)
+    return _MIN_BAGS_WITH_A_FACT <= n_filled <= np.count_nonzero(~np.isnan(values))
 
 
 def screen_many_valued(

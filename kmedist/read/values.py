@@ -267,7 +267,8 @@ def content_of(
     n_numeric = sum(count for word, count in counts.items() if looks_numeric(word))
     if not n_numeric or _are_codes(counts):
         return "text"
-    return "number" if 2 * n_numeric >= len(words) else "unsure"
+    may_be_codes = any(map(_CODE_WITH_LETTERS.fullmatch, counts))
+    return "number" if 2 * n_numeric >= len(words) and not may_be_codes else "unsure"
 
 
 def _are_measurements(words: list[str]) -> bool:

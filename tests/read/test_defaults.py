@@ -45,6 +45,23 @@ def test_new_gaps_get_the_earlier_mean_and_a_warning():
     np.testing.assert_allclose(converted[0][:, 0], rows.u.mean())
 
 
+def test_marks_of_gaps_do_not_give_the_label_away():
+    ill = BAG % 3 == 0
+    rows = ROWS.assign(
+        y=ill,
+        dose=np.where(ill, RNG.normal(size=N), np.nan),
+        ward=np.where(ill, None, words("w", PLACE % 3)),
+        died=np.where(ill & (PLACE == 9), 1, np.nan),
+        often_lacking=ROWS.u.mask(RNG.random(N) < 0.2 + 0.6 * ill),
+        never_measured=ROWS.u.mask(BAG % 4 == 0),
+    )
+    bags = km.read_bags(rows, bag="id", label="y")
+    assert (set(bags.summary["left_out"]), list(bags.meta)) == ({"dose", "ward", "died"}, ["died"])
+    table = km.read_table(rows.drop(columns="id"), label="y")
+    assert set(table.summary["left_out"]) == {"dose", "ward"}
+    assert "dose is missing" in km.read_bags(rows, bag="id", label="y", missing="indicate").columns
+
+
 def test_gaps_are_refused_for_a_model_that_has_no_means():
     earlier = km.Bags(ROWS[["u"]], [0, N])
     with pytest.raises(km.KmedistError, match="'u' has a missing value"):
@@ -168,6 +185,9 @@ def test_numbers_that_a_frame_holds_as_text_or_objects_stay_numbers():
 def test_codes_with_letters_are_text_in_a_file_without_types(read):
     stock = [f"{9000 + i}A" if i % 5 == 4 else str(9000 + i) for i in SHARED]
     assert len(outputs_of("stock", read(ROWS.assign(stock=stock).to_csv(index=False)))) == 30
+    late = ROWS.assign(stock=np.where(np.arange(N) < 600, "9000", stock))
+    late.loc[20, "stock"] = "9004A"
+    assert len(outputs_of("stock", read(late.to_csv(index=False)))) == 30
 
 
 def test_a_duration_is_a_measurement_on_request():
@@ -207,6 +227,7 @@ CHANGES = {
     "infinite": (ROWS.u, ROWS.u.mask(PLACE % 4 == 0, -np.inf)),
     "all infinite": (ROWS.u, np.inf),
     "numbers, empty": (ROWS.u, None),
+    "many words, empty": (words("w", SHARED), None),
     "text, empty": (words("w", PLACE % 3), None),
 }
 
@@ -221,3 +242,9 @@ def test_a_column_that_is_empty_or_infinite_on_one_side_is_drift(change, order, 
     result = km.compare(*paths[::order], n_permutations=49)
     assert result.pvalue < 0.05
     assert "price" in str(result)
+
+
+@pytest.mark.parametrize("values", [words("A", range(200)), "2024-01-05"], ids=["ids", "dates"])
+def test_an_empty_column_that_proves_to_be_no_measurement_is_not_compared(values):
+    before = pd.DataFrame({"x": SHARED[:200], "k": None})
+    assert km.compare(before, before.assign(k=values), n_permutations=19).pvalue > 0.5
