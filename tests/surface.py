@@ -64,7 +64,7 @@ SECTIONS = {
     "Errors": "KmedistError KmedistWarning",
 }
 GROUPS = {
-    "reading": options.Reading,
+    "reading": options.ReadOptions,
     "kernel": options.Embedding,
     "model": options.Modelling,
     "running": options.Running,

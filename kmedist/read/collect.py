@@ -150,7 +150,7 @@ def _as_collection(
     The last three arguments have shape (m,).
     """
     opened = read.opened
-    meta_names = _meta_names(read)
+    meta_names: list[str] = _meta_names(read)
     names = dict.fromkeys([*read.plan.roles.needed, *meta_names])
     labelled = label_bags(
         ids,

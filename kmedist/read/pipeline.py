@@ -329,7 +329,7 @@ def _refusal_of_gaps(plan: ColumnPlan, scan: Scan, columns: list[str]) -> DataEr
 
 def _absent_bags(source: Source, plan: ColumnPlan, counts: Counts, kept: Counts) -> dict[str, str]:
     """List the ids that gave no bag, each with the reason."""
-    absent = {}
+    absent: dict[str, str] = {}
     if counts.bags is not None and kept.bags is not None and kept is not counts:
         absent |= dict.fromkeys(counts.bags.ids_not_in(kept.bags), "all its rows have gaps")
     if plan.bag == FILE:

@@ -50,7 +50,7 @@ def test_marks_of_gaps_do_not_give_the_label_away():
     rows = ROWS.assign(
         y=ill,
         dose=np.where(ill, RNG.normal(size=N), np.nan),
-        ward=np.where(ill, None, words("w", PLACE % 3)),
+        ward=np.where(ill, None, np.array(["east", "west"])[PLACE % 2]),
         died=np.where(ill & (PLACE == 9), 1, np.nan),
         often_lacking=ROWS.u.mask(RNG.random(N) < 0.2 + 0.6 * ill),
         never_measured=ROWS.u.mask(BAG % 4 == 0),
