@@ -17,10 +17,8 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, cast
 
-from kmedist.data.recipes import Recipe
 from kmedist.errors import OptionError, check_choice, check_integer, listing
 from kmedist.read.names import folded
-from kmedist.read.values import DeclaredType
 
 if TYPE_CHECKING:
     from kmedist.data.recipes import Recipe

@@ -8,7 +8,7 @@ from distributed import LocalCluster
 
 import kmedist as km
 from kmedist.compute.planning import Resources
-from kmedist.read import pipeline
+from kmedist.read import limits, pipeline
 
 
 @pytest.fixture
@@ -50,6 +50,22 @@ def test_rows_are_grouped_in_or_out_of_memory(
     bags.save(tmp_path / "store")
     check(bags, frame)
     check(km.load(tmp_path / "store"), frame)
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_batches_that_encoding_swells_are_cut_into_slices(
+    frame, small_parts, monkeypatch, is_sorted
+):
+    frame = frame.drop(columns="w").assign(tag=[f"{'abc'[i % 3]}{i * 7 % 16}" for i in range(600)])
+    frame = frame.sort_values("id", ignore_index=True) if is_sorted else frame
+    in_memory = km.read_bags(frame, bag="id", categorical="tag", missing="drop")
+    monkeypatch.setattr(Resources, "can_hold", lambda *_: False)
+    lazy = km.read_bags(frame, bag="id", categorical="tag", missing="drop")
+    assert max(lazy.samples.chunks[0]) * lazy.n_columns * 8 <= 4 * limits.PART_BYTES
+    for bags in (in_memory, lazy):
+        rows = frame.iloc[np.asarray(bags.gather("source_rows"))]
+        assert rows["id"].tolist() == np.repeat(bags.ids, bags.sizes).tolist()
+        np.testing.assert_array_equal(bags.samples, np.c_[rows["x"], pd.get_dummies(rows["tag"])])
 
 
 def test_on_a_cluster_and_after_it_has_closed(frame, tmp_path, small_parts, monkeypatch):
