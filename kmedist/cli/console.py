@@ -92,7 +92,8 @@ def as_kmedist_error(error: Exception) -> KmedistError | None:
     if isinstance(error, KmedistError):
         return error
     if classify(error) is Fault.PASSING:
-        return storage_failure(getattr(error, "filename", None) or "an input or output", error)
+        path = error.filename if isinstance(error, OSError) else None
+        return storage_failure(path or "an input or output", error)
     return None
 
 

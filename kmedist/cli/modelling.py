@@ -170,7 +170,7 @@ def _automatic_class(task: "Task") -> "type[Model] | None":
     import kmedist as km
 
     name = f"Auto{task.estimator_name}"
-    return getattr(km, name) if name in km.__all__ else None
+    return getattr(km, name) if name in dir(km) else None
 
 
 def _obstacle_to_automatic(data: "Collection") -> str | None:

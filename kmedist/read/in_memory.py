@@ -49,13 +49,7 @@ class _HasDimensions(Protocol):
 
 def bags_of_arrays(data: Any) -> Bags:
     """Make bags of an (n_i, d) array for each bag, or one-point bags of an (n, d) array's rows."""
-    if not isinstance(data, Sized):
-        if not isinstance(data, _SupportsArray):
-            raise DataError(
-                f"Expected Bags, a list of 2-D arrays or a table, not {data!r}. "
-                "Open a file with kmedist.read_bags, and a store with kmedist.load."
-            )
-        return bags_of_arrays(np.atleast_1d(data))
+    data = _with_length(data)
     if _holds_arrays(data):
         return Bags.from_arrays(data)
     if isinstance(data, da.Array | _LazyFrame):
@@ -64,6 +58,15 @@ def bags_of_arrays(data: Any) -> Bags:
         return Bags(samples, np.arange(len(samples) + 1), columns=columns)
     n_rows = data.shape[0] if sparse.issparse(data) else len(data)
     return Bags(data, np.arange(n_rows + 1))
+
+
+def _with_length(data: object) -> Any:
+    """Give a container as it is, and convert an array-like object that has no length."""
+    if isinstance(data, Sized):
+        return data
+    if isinstance(data, _SupportsArray):
+        return np.atleast_1d(data)
+    raise DataError(f"Expected Bags, a list of 2-D arrays or a table, not {data!r}.")
 
 
 def table_of_array(data: Any) -> Table | None:

@@ -79,9 +79,9 @@ def open_data(
     options: ReadOptions | None = None,
     like: object = None,
     *,
-    kind: type[Collection | Table] | None = None,
+    kind: type | None = None,
     every_column: bool = False,
-) -> Collection | Table:
+) -> Any:
     """Open any input as a collection, or as a table if its rows stand alone.
 
     Parameters
@@ -339,9 +339,9 @@ def open_to_append(
         names = ["label", "group", "bag_weight", "keep", "name_pattern"]
         if options.label_table is not None:
             names.append("label_key")
-        recipe: dict[str, Any] = dict(earlier.recipe or {})
-        inherited = {name: recipe.get(name) for name in names if name not in options.given()}
-        options = replace(options, **inherited)
+        recipe = earlier.recipe or Recipe()
+        inherited = {name: value for name, value in recipe.items() if name in names}
+        options = replace(options, **(inherited | options.given()))
         # Subjects are found in the whole store, when its parts are joined.
         options = replace(options, group=options.group or NO_GROUP)
     return open_data(source, options, earlier if like is None else like, kind=Collection)

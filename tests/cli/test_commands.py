@@ -2,6 +2,7 @@ import io
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -13,6 +14,7 @@ import kmedist as km
 from kmedist.embedding.embed import plan_embedding
 from kmedist.solvers import matrix
 from kmedist.store import checkpoints
+from tests.read.test_fcs import EVENTS, SPILLED, spilled
 from tests.reference import chunk_files, flip_bit, long_table, spread_bags
 
 READ = "--bag bag --label label"
@@ -290,3 +292,12 @@ def test_a_store_decides_how_a_file_is_compared_but_not_its_categories(cli):
 def test_embeddings_cannot_be_ingested(cli):
     cli(f"embed train.csv {READ} -o emb")
     assert "has no rows" in cli("ingest emb -o bags", status=2).err
+
+
+def test_fcs_files_are_compensated_unless_a_flag_says_not_to(cli):
+    Path("a.fcs").write_bytes(spilled())
+    for flag, expected in (("", EVENTS), ("--compensate", EVENTS), ("--no-compensate", SPILLED)):
+        cli(f"ingest a.fcs {flag} --columns * -o bags --overwrite")
+        np.testing.assert_allclose(km.load("bags").samples, expected, rtol=1e-4)
+        cli(f"ingest bags {flag} -o copy --overwrite")
+    assert "--compensate was settled" in cli("ingest bags --compensate -o other", status=2).err

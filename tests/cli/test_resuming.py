@@ -53,17 +53,18 @@ def left_behind():
     return list(Path().glob(".*unfinished"))
 
 
-@pytest.mark.parametrize("n_written", [1, 2])
 @pytest.mark.parametrize("flags", ["--auto", "--features random"])
-def test_predict(cli, stopping, flags, n_written):
+def test_predict(cli, stopping, flags):
     cli(f"fit bags {flags} -o model")
     expected = cli("predict model bags").out
-    with stopping(n_written):
-        cli("predict model bags -o p.csv", status=130)
-    assert left_behind()
-    assert "Resumed" in cli("predict model bags -o p.csv").err
-    assert Path("p.csv").read_text() == expected
-    assert not left_behind()
+    for n_written in (1, 2):
+        output = f"p{n_written}.csv"
+        with stopping(n_written):
+            cli(f"predict model bags -o {output}", status=130)
+        assert left_behind()
+        assert "Resumed" in cli(f"predict model bags -o {output}").err
+        assert Path(output).read_text() == expected
+        assert not left_behind()
 
 
 @pytest.mark.parametrize("other", ["model others", "another bags"])
