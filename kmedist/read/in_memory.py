@@ -65,7 +65,7 @@ def _with_length(data: object) -> Any:
     if isinstance(data, Sized):
         return data
     if isinstance(data, _SupportsArray):
-        return np.atleast_1d(data)
+        return np.atleast_1d(np.asarray(data))
     raise DataError(f"Expected Bags, a list of 2-D arrays or a table, not {data!r}.")
 
 
