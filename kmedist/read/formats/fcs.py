@@ -205,17 +205,17 @@ class Parameter:
         )
 
     def linear_values(self, raw: np.ndarray) -> np.ndarray:
-        """Convert bytes of shape (events, ``n_bytes``) to float64 values on the linear scale."""
+        """Convert bytes of shape (events, ``n_bytes``) to floats on the linear scale."""
         if self.kind == "I":
             values = self._integers(raw).astype(np.float64)
         elif self.kind == "A":
             values = raw.view(f"S{self.n_bytes}")[:, 0].astype(np.float64)
         else:
             order = ">" if self.is_big_endian else "<"
-            values = raw.view(f"{order}f{self.n_bytes}")[:, 0].astype(np.float64)
+            values = raw.view(f"{order}f{self.n_bytes}")[:, 0].astype(f"f{self.n_bytes}")
         if self.decades:
             values = self.lowest * 10 ** (self.decades * values / self.range)
-        return values if self.divisor == 1 else values / self.divisor
+        return values if self.divisor == 1 else np.divide(values, self.divisor, dtype=np.float64)
 
     def _integers(self, raw: np.ndarray) -> np.ndarray:
         padded = np.zeros((len(raw), 8), np.uint8)
@@ -440,7 +440,9 @@ class FcsPart(Part):
                 for j in {*columns, *mixed}
             }
         if self.compensation:
-            unmixed = self.compensation.unmixing.T @ np.array([values[j] for j in mixed])
+            unmixed = self.compensation.unmixing.T @ np.array(
+                [values[j] for j in mixed], np.float64
+            )
             values.update(zip(mixed, unmixed, strict=True))
         dtypes = [np.float32 if each.kind == "F" else np.float64 for each in self.parameters]
         return arrow_batch(values[j].astype(dtypes[j], copy=False) for j in columns)

@@ -6,8 +6,8 @@ the first that has numbers there. It may take several rows, of which one gives t
 
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import accumulate, islice, pairwise
 
 from kmedist.errors import DataError, listing
@@ -160,24 +160,17 @@ class _RowProfile:
             and 2 * len(row.fields) > self.numeric[-1] + 1
         )
 
-    @cached_property
-    def _text_of_data(self) -> set[tuple[int, str]]:
-        """Each text column's position with each of its values."""
-        data = [row for row in self.complete if self.is_data(row)] if self.textual else []
-        return {(j, row.fields[j]) for row in data for j in self.textual}
+    def shares_text_with_data(self, row: Record, form: Callable[[str], str] = shape_of) -> bool:
+        """Say whether a row has text that the data has in the same column, as an id would be.
 
-    def _own_text(self, row: Record) -> set[tuple[int, str]]:
-        present = (j for j in self.textual if j < len(row.fields))
-        return {(j, row.fields[j]) for j in present if row.fields[j] not in MISSING}
-
-    def repeats_data(self, row: Record) -> bool:
-        """Say whether a row has a value that the data has in the same text column, as an id is."""
-        return not self._own_text(row).isdisjoint(self._text_of_data)
-
-    def resembles_data(self, row: Record) -> bool:
-        """Say whether a row has text of the same series as the data's, as p1 is of p2 and p3."""
-        shapes = {(j, shape_of(value)) for j, value in self._text_of_data}
-        return any((j, shape_of(value)) in shapes for j, value in self._own_text(row))
+        Fields are compared in the given ``form``. By default p1 is like p2, being of its series.
+        """
+        present = (j for j in self.textual if j < len(row.fields) and row.fields[j] not in MISSING)
+        own = {j: form(row.fields[j]) for j in present}
+        return any(
+            any(form(other.fields[j]) == value for j, value in own.items()) and self.is_data(other)
+            for other in self.complete
+        )
 
     def uncommented(self, row: Record) -> Record:
         """Take the leading # off a row, unless that is the name of a column."""
@@ -215,14 +208,18 @@ def _find_header_row(
     fitting = [row for row in above if profile.fits(row) and 2 * row.n_filled >= n_used]
     if fitting:
         first, *later = fitting
-        later = [row for row in later if not _is_all_units(row) and not profile.resembles_data(row)]
+        later = [
+            row
+            for row in later
+            if not _is_all_units(row) and not profile.shares_text_with_data(row)
+        ]
         # Titles come first and may have numbers, such as a serial one. Group names repeat.
         best = max(
             reversed([first, *later]),
             key=lambda row: (not profile.numbers_and_words(row)[0], _n_distinct(row.fields)),
         )
         numbers, _ = profile.numbers_and_words(best)
-        if profile.repeats_data(best) or (options.names and numbers):
+        if profile.shares_text_with_data(best, form=str) or (options.names and numbers):
             raise _header_or_data(best, name)
         return best
     commented = _commented_header(rows[:start], profile)
@@ -249,17 +246,23 @@ def _start_of_data(rows: list[Record], profile: _RowProfile) -> int:
     Lines such as "Run,3,," are no data if the first of the fullest lines is one of names, and
     comes below them.
     """
-    data = [
-        i for i, row in enumerate(rows) if len(row.fields) == profile.width and profile.is_data(row)
-    ]
-    if not data:
+
+    def first_of_data(positions: Iterable[int]) -> int | None:
+        complete = (i for i in positions if len(rows[i].fields) == profile.width)
+        return next((i for i in complete if profile.is_data(rows[i])), None)
+
+    first = first_of_data(range(len(rows)))
+    if first is None:
         return len(rows)
-    most = max(rows[i].n_filled for i in data)
-    fullest = next(i for i, row in enumerate(rows) if row.n_filled >= most and not row.is_comment())
+    # Telling data is slow, so the rows are tried from the fullest down.
+    n_filled = [row.n_filled for row in rows]
+    by_fullness = sorted(range(len(rows)), key=lambda i: -n_filled[i])
+    most = n_filled[first_of_data(by_fullness) or first]
+    fullest = next(i for i, row in enumerate(rows) if n_filled[i] >= most and not row.is_comment())
     _, words = profile.numbers_and_words(rows[fullest])
     if len(words) == len(profile.numeric) > 1:
-        return next((i for i in data if i > fullest), data[0])
-    return data[0]
+        return first_of_data(range(fullest + 1, len(rows))) or first
+    return first
 
 
 def _first_row_of_data(body: list[Record], profile: _RowProfile, options: FormatOptions) -> Record:
@@ -408,7 +411,7 @@ def _continues_header(row: Record, header: Record, profile: _RowProfile) -> bool
     if numbers:
         # 1 is the unit of a pure number.
         return all(value == "1" or _UNIT.fullmatch(value) for value in row.fields)
-    if profile.resembles_data(row):
+    if profile.shares_text_with_data(row):
         return False
     if len(set(words)) > 1 or _is_all_units(row) or _rewords(row, header):
         return True
@@ -436,7 +439,7 @@ def _names_the_index(row: Record, above: list[Record], profile: _RowProfile) -> 
         and row.n_filled == row.reach <= profile.width - 2
         and not any(map(looks_numeric, row.fields))
         and not any(map(_UNIT.fullmatch, row.fields[: row.reach]))
-        and not profile.resembles_data(row)
+        and not profile.shares_text_with_data(row)
     )
 
 
