@@ -9,6 +9,7 @@ import json
 import os
 import random
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,6 +90,18 @@ def test_random_tables_are_read_exactly_and_a_stray_word_is_refused(read):
         rows[rng.randint(3, len(rows) - 2)][rng.choice([1, 2])] = "1.5oops"
         with pytest.raises(km.KmedistError, match="oops"):
             read(as_text(rows, dialect).encode(encoding))
+
+
+def test_damaged_workbooks(tmp_path):
+    original = Path(__file__).with_name("merged.xls").read_bytes()
+    for seed in range(RUNS // 2, RUNS * 2 // 3):
+        rng = random.Random(seed)
+        content = bytearray(original)
+        for _ in range(3):
+            content[rng.randrange(8, 2200)] = rng.randrange(256)
+        (tmp_path / "a.xls").write_bytes(content)
+        with suppress(km.KmedistError):
+            km.read_table(tmp_path / "a.xls")
 
 
 def as_text(rows, dialect):

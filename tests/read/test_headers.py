@@ -75,6 +75,11 @@ def test_a_header_of_several_rows(save, form):
     assert len(table.values) == len(VALUES)
 
 
+def test_a_header_that_is_longer_than_the_data(save):
+    bags = km.read_bags(save(HEADERS["TrackMate"] + "p0,1.5,2,3\n"), bag="id")
+    assert (bags.columns, bags.samples.tolist()) == (("x", "y", "z"), [[1.5, 2, 3]])
+
+
 def test_any_row_of_a_header_can_name_the_columns(save):
     path = save(HEADERS["TrackMate"] + ROWS)
     assert_is_the_table(km.read_bags(path, bag="Track ID"), ("X", "Mean y", "Area"))
@@ -197,7 +202,7 @@ def test_true_totals_and_remarks_are_a_footer(save, form):
         assert_is_the_table(km.read_bags(save(TABLE + FOOTERS[form]), bag="id"))
 
 
-@pytest.mark.parametrize("label", ["Total", "Mean", "Average", "Sum", "Max", "Total Energies"])
+@pytest.mark.parametrize("label", ["Total", "Mean", "Max", "Total Energies"])
 @pytest.mark.parametrize("numbers", [[21.5, 15.25, 26], [-3, 90, 0]])
 def test_a_last_row_that_only_looks_like_a_total_is_data(save, label, numbers):
     bags = km.read_bags(save(TABLE + line(label, numbers)), bag="id")

@@ -65,6 +65,8 @@ def open_csv(opened: OpenFile, options: FormatOptions) -> list[RawTable]:
         skipped_lines = sample.splitlines(keepends=True)[: layout.first_line]
         start = len(head) - len(sample) + sum(map(len, skipped_lines))
         cuts = _find_cuts(reader, start, delimiter, layout)
+    if encoding == "cp1252" and not options.encoding:
+        layout.notes.append("The text is not UTF-8, so it was read as Windows-1252.")
     dialect = Dialect(recode, encoding, delimiter, layout)
     end = _find_end_of_data(file, dialect, cuts, reader.last_bytes)
     return [layout.to_table(file.name, _parts(file, dialect, cuts, end), options)]

@@ -5,8 +5,8 @@ stored as text, and words. Its titles, units and totals are found as they are in
 """
 
 import datetime
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,7 +74,7 @@ def open_workbook(opened: OpenFile, options: FormatOptions) -> list[RawTable]:
     n_bytes = sum(opened.member_sizes.values()) or file.size
     limits.check_swelling(file.name, n_bytes, file.size)
     limits.check_whole(file.name, n_bytes)
-    with open_content(file, "an Excel workbook") as content:
+    with open_content(file, "an Excel workbook") as content, _panics_as_errors():
         book = CalamineWorkbook.from_filelike(content)
         worksheets = _choose_worksheets(book, file.name, options)
         grids = {worksheet.name: _read_grid(worksheet, file) for worksheet in worksheets}
@@ -87,6 +87,18 @@ def open_workbook(opened: OpenFile, options: FormatOptions) -> list[RawTable]:
         table.is_bag = True
         tables.append(table)
     return tables
+
+
+@contextmanager
+def _panics_as_errors() -> Iterator[None]:
+    """Raise an ordinary error where a damaged file makes calamine, which is Rust, panic."""
+    try:
+        yield
+    except BaseException as error:
+        # The class is no Exception, and cannot be imported.
+        if type(error).__name__ != "PanicException":
+            raise
+        raise ValueError(f"it is damaged ({error})") from None
 
 
 def _choose_worksheets(

@@ -130,6 +130,11 @@ class _RowProfile:
         # The last few complete rows, which are well below any header.
         n_typical = max(3, _SAMPLE_FIELDS // max(1, self.width))
         self.typical = self.complete[len(self.complete) // 2 :][-n_typical:]
+        # In a very short table they may still be the header's, which a row of units shows.
+        for i, row in enumerate(self.typical[:-1] if len(self.complete) < 10 else ()):
+            if _is_all_units(row) and any(map(looks_numeric, self.typical[i + 1].fields)):
+                self.typical = self.typical[i + 1 :]
+                break
         # The positions of the columns that hold numbers, and of the others.
         self.numeric = [j for j in range(self.width) if self._holds_numbers(j)]
         self.textual = sorted(set(range(self.width)) - set(self.numeric))

@@ -24,8 +24,8 @@ MAX_FOOTER_ROWS = 12
 
 _SPREADSHEET_ERRORS = ("#N/A", "#DIV/", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
 _DIGITS = re.compile(r"\d+")
-_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totale?|totaal|sum|summe|somme|suma|gesamt)\b:?")
-_MEAN = re.compile(r"(?i)(average|avg|mean|mittelwert|moyenne)\b:?")
+_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt)\b:?")
+_MEAN = re.compile(r"(?i)(overall |grand )?(average|avg|mean|mittelwert|moyenne):?")
 # What may follow a total or a mean, as in the summaries of ImageJ and FlowJo.
 _OTHER_STATISTIC = re.compile(r"(?i)(sd|std|stdev|sem?|cv|median|min(imum)?|max(imum)?|count|n):?")
 # A total that was computed before its terms were rounded differs from theirs.
@@ -141,7 +141,7 @@ def find_footer(
     for i in range(earliest, len(rows)):
         # A remark among the parts would be a broken row.
         data_end = next((rows[k] for k in range(earliest, i) if is_remark[k]), rows[i])
-        is_checkable = not is_remark[i] and (_TOTAL.match(labels[i]) or _MEAN.match(labels[i]))
+        is_checkable = not is_remark[i] and (_TOTAL.match(labels[i]) or _MEAN.fullmatch(labels[i]))
         if is_checkable and _sums_up(rows[i], labels[i], parts_above(data_end), width, name):
             start = i
             break
@@ -165,7 +165,7 @@ def _label_of(row: Record) -> str:
 
 def _is_statistic(label: str, labels: list[str]) -> bool:
     """Say whether a label names a statistic. One that several rows have is a value of the data."""
-    is_named = _TOTAL.match(label) or _MEAN.match(label) or _OTHER_STATISTIC.fullmatch(label)
+    is_named = _TOTAL.match(label) or _MEAN.fullmatch(label) or _OTHER_STATISTIC.fullmatch(label)
     return bool(is_named) and labels.count(label) == 1
 
 
@@ -208,8 +208,10 @@ def _sums_up(row: Record, label: str, parts: list[Part], width: int, name: str) 
     rounding = np.array([_rounding_of(row.fields[j], decimal) for j in written])
     tolerance = rounding + _TOTAL_TOLERANCE * np.abs(values)
     is_mean = np.abs(values - sums / np.maximum(counts, 1)) <= tolerance
-    if _MEAN.match(label):
-        return bool(2 * is_mean.sum() >= len(values))
+    if _MEAN.fullmatch(label):
+        # The first column may go on numbering the rows.
+        measured = is_mean[1:] if 0 in written and len(values) > 1 else is_mean
+        return bool(2 * measured.sum() > len(measured))
     is_sum = np.abs(values - sums) <= tolerance
     # One sum is enough, as a row of totals often has the mean of a price or a rate. But sums of
     # zero, and those of one or two rows, are easily met by chance.
