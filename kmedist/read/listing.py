@@ -25,7 +25,7 @@ from kmedist.read.files import (
     sizes_in_archive,
 )
 from kmedist.read.formats.registry import extension_of, format_name_of, without_extension
-from kmedist.store.file_search import InputSearch, details_of
+from kmedist.store.file_search import InputSearch, details_of, files_below
 
 # What fsspec tells of a file or a folder.
 FileInfo: TypeAlias = dict[str, Any]
@@ -401,7 +401,7 @@ def _refuse_logs_above(path: _SourcePath, names: list[str]) -> None:
         for folder, pattern in _TABLE_LOGS.values():
             log = f"{root}/{folder}"
             if details_of(path.filesystem, log):
-                inside = path.search.files_below(log) if pattern else [f"{log}/"]
+                inside = files_below(path.filesystem, log) if pattern else [f"{log}/"]
                 _refuse_logs_among(inside, path.shown)
 
 
