@@ -13,7 +13,7 @@ import numpy as np
 import kmedist as km
 from benchmarks.measuring import best_time, header, row
 from kmedist.errors import withholding_warnings
-from kmedist.evaluation import study
+from kmedist.learn.evaluation.result import Evaluation
 
 
 def time_intervals(name: str, model: km.SMMClassifier, n_bags: int, size: int) -> None:
@@ -24,13 +24,13 @@ def time_intervals(name: str, model: km.SMMClassifier, n_bags: int, size: int) -
     job = partial(km.evaluate, model, points, labels, groups=np.arange(n_bags) // 2)
     spent = []
 
-    def timed(*arguments: object, summarise=study.summarise, **options: object) -> object:  # noqa: ANN001
+    def timed(*arguments: object, summarise=Evaluation.from_outputs, **options: object) -> object:  # noqa: ANN001
         began = time.perf_counter()
         result = summarise(*arguments, **options)
         spent.append(time.perf_counter() - began)
         return result
 
-    with patch.object(study, "summarise", timed):
+    with patch.object(Evaluation, "from_outputs", timed):
         total, _ = best_time(job, 3 if n_bags < 1000 else 1)
     rest = total - min(spent)
     row(f"intervals: {name}", f"{rest:.2f} s", f"{min(spent):.3f} s", f"{min(spent) / rest:.1%}")

@@ -16,7 +16,6 @@ from .embedding.pairwise import gram as gram
 from .embedding.pairwise import mmd as mmd
 from .errors import KmedistError as KmedistError
 from .errors import KmedistWarning as KmedistWarning
-from .evaluation import evaluate as evaluate
 from .kernels import RBF as RBF
 from .kernels import Kernel as Kernel
 from .kernels import Laplacian as Laplacian
@@ -26,16 +25,17 @@ from .kernels import Matern as Matern
 from .kernels import Polynomial as Polynomial
 from .kernels.features import Nystrom as Nystrom
 from .kernels.features import RandomFeatures as RandomFeatures
+from .learn.auto_smm import AutoSMMClassifier as AutoSMMClassifier
+from .learn.auto_smm import AutoSMMRegressor as AutoSMMRegressor
+from .learn.domain_context import DomainContext as DomainContext
+from .learn.evaluation.evaluate import evaluate as evaluate
+from .learn.kernel_smm import OneClassSMM as OneClassSMM
+from .learn.kernel_smm import SMMClassifier as SMMClassifier
+from .learn.kernel_smm import SMMRanker as SMMRanker
+from .learn.kernel_smm import SMMRegressor as SMMRegressor
+from .learn.mean_embedding import MeanEmbedding as MeanEmbedding
+from .learn.search.estimator import SMMSearchCV as SMMSearchCV
 from .loading import load as load
-from .models.auto import AutoSMMClassifier as AutoSMMClassifier
-from .models.auto import AutoSMMRegressor as AutoSMMRegressor
-from .models.classifier import SMMClassifier as SMMClassifier
-from .models.context import DomainContext as DomainContext
-from .models.mean_embedding import MeanEmbedding as MeanEmbedding
-from .models.one_class import OneClassSMM as OneClassSMM
-from .models.ranker import SMMRanker as SMMRanker
-from .models.regressor import SMMRegressor as SMMRegressor
-from .models.search import SMMSearchCV as SMMSearchCV
 from .read.readers import read_bags as read_bags
 from .read.readers import read_gaussians as read_gaussians
 from .read.readers import read_table as read_table
@@ -44,4 +44,5 @@ from .squashing.squash_bags import squash_bags as squash_bags
 from .squashing.squash_rows import squash_rows as squash_rows
 from .squashing.squash_supervised import squash_supervised as squash_supervised
 
+__all__: list[str]
 __version__: str

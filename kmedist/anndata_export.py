@@ -15,8 +15,8 @@ from kmedist.data.space import conform
 from kmedist.data.spelling import without_zero_fraction
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, withholding_warnings
-from kmedist.inspection.explanation import Explanation
-from kmedist.model_selection.results import CVResult
+from kmedist.learn.evaluation.result import Evaluation
+from kmedist.learn.explain.explanation import Explanation
 from kmedist.read.collect import read_compared
 from kmedist.read.formats.anndata import cell_names
 from kmedist.read.listing import list_files
@@ -101,7 +101,7 @@ def _contents(result: Any) -> tuple[list[pd.DataFrame], dict[str, pd.DataFrame]]
         return [result.assign(part) for part in cohort.parts], tables
     if isinstance(result, Explanation):
         return [result.points], {"bags": result.bags}
-    if isinstance(result, CVResult):
+    if isinstance(result, Evaluation):
         return [], {"predictions": result.predictions}
     if isinstance(result, pd.DataFrame) and len(result.columns.intersection(_POINT_COLUMNS)):
         return [result], {}

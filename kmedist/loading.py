@@ -28,6 +28,6 @@ def from_generation(stored: Generation) -> Any:
     if stored.kind != "model":
         return data_in(stored)
     # Imported here because scikit-learn is slow to import.
-    from kmedist.models.parameters import estimator_named
+    from kmedist.learn.model import estimator_named
 
     return estimator_named(stored.attributes["estimator"], stored).from_store(stored)

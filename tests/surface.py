@@ -12,8 +12,8 @@ from kmedist.comparison.differences import Differences
 from kmedist.comparison.two_sample import TwoSampleResult
 from kmedist.conditional.distributions import ConditionalDistributions
 from kmedist.data.table import Table
-from kmedist.evaluation import Evaluation
-from kmedist.inspection.explanation import Explanation
+from kmedist.learn.evaluation.result import Evaluation
+from kmedist.learn.explain.explanation import Explanation
 from tests.reference import ROOT
 
 REFERENCE = ROOT / "docs" / "reference.md"

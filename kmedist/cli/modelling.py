@@ -20,8 +20,8 @@ from kmedist.errors import OptionError, check_choice, listing
 
 if TYPE_CHECKING:
     from kmedist.data import Collection
-    from kmedist.models.base import Model
-    from kmedist.tasks import Task
+    from kmedist.learn.model import Model
+    from kmedist.learn.outcomes import Outcome
 
 log = logging.getLogger("kmedist")
 
@@ -90,7 +90,7 @@ def _flag_for_other_task(modelling: Modelling, given: GivenFlags) -> str | None:
         return "--pairs"
     if modelling.order is not None:
         return "--order"
-    if modelling.task is not None and _automatic_class(_task_named(modelling.task)) is None:
+    if modelling.task is not None and not _has_smm(_task_named(modelling.task), is_automatic=True):
         return f"--task {modelling.task}"
     return None
 
@@ -112,26 +112,26 @@ def estimator_and_data(data: "Collection", modelling: Modelling) -> "tuple[Model
     ``modelling`` has been through ``settle_auto``.
     """
     from kmedist.data import Gaussians
-    from kmedist.tasks import RANKING
+    from kmedist.learn.outcomes import Ranks
 
     if modelling.order is not None:
-        if not allows_task(modelling, RANKING) or data.labels is None:
+        if not allows_task(modelling, Ranks) or data.labels is None:
             raise OptionError(
                 "--order is for ranking by a --label. Leave it out, or name the label."
             )
         order = [name.strip() for name in modelling.order.split(",")]
-        return build_estimator(modelling, RANKING), with_ordered_labels(data, order)
+        return build_estimator(modelling, Ranks), with_ordered_labels(data, order)
     if isinstance(data, Gaussians) and data.made_for is not None:
         task = _task_named(data.made_for["task"])
         if allows_task(modelling, task):
             if not modelling.auto:
                 log.info(
                     "These Gaussians were squashed for %s, and bring their own kernel and C.",
-                    task.name,
+                    task.task,
                 )
             return build_estimator(modelling, task, data.model_params), data
     task = _infer_task(data) if modelling.task is None else _task_named(modelling.task)
-    if modelling.auto is None and _automatic_class(task) is not None:
+    if modelling.auto is None and _has_smm(task, is_automatic=True):
         obstacle = _obstacle_to_automatic(data)
         if obstacle is not None:
             _note_one_kernel(f": {obstacle}")
@@ -139,38 +139,36 @@ def estimator_and_data(data: "Collection", modelling: Modelling) -> "tuple[Model
     return build_estimator(modelling, task), data
 
 
-def allows_task(modelling: Modelling, task: "Task") -> bool:
+def allows_task(modelling: Modelling, task: "type[Outcome]") -> bool:
     """Say whether --task names this task, or was left out."""
-    return modelling.task in (None, task.name)
+    return modelling.task in (None, task.task)
 
 
-def _task_named(name: str) -> "Task":
-    from kmedist.tasks import TASKS
+def _task_named(name: str) -> "type[Outcome]":
+    from kmedist.learn.outcomes import OUTCOMES
 
-    check_choice("--task", name, list(TASKS))
-    return TASKS[name]
+    check_choice("--task", name, list(OUTCOMES))
+    return OUTCOMES[name]
 
 
-def _infer_task(data: "Collection") -> "Task":
+def _infer_task(data: "Collection") -> "type[Outcome]":
     """Choose the task that suits the labels, and say why on stderr."""
-    from kmedist.tasks import infer_task
+    from kmedist.learn.outcomes import infer_outcome
 
     if data.labels is None:
         raise OptionError(
             "The bags have no labels. Name them with --label, or look for unusual bags with "
             "--task anomaly."
         )
-    task, reason = infer_task(data.labels)
-    log.info("The task is %s, since the label %s. --task chooses another.", task.name, reason)
+    task, reason = infer_outcome(data.labels)
+    log.info("The task is %s, since the label %s. --task chooses another.", task.task, reason)
     return task
 
 
-def _automatic_class(task: "Task") -> "type[Model] | None":
-    """Give the class of a task's automatic SMM, or None if the library has none."""
-    import kmedist as km
+def _has_smm(task: "type[Outcome]", is_automatic: bool) -> bool:
+    from kmedist.learn.tasks import estimator_for
 
-    name = f"Auto{task.estimator_name}"
-    return getattr(km, name) if name in dir(km) else None
+    return estimator_for(task, is_automatic) is not None
 
 
 def _obstacle_to_automatic(data: "Collection") -> str | None:
@@ -198,7 +196,7 @@ def with_ordered_labels(data: "Collection", order: list[str]) -> "Collection":
     """Replace each label by its place in ``order``, which the recipe keeps for later data."""
     import numpy as np
 
-    from kmedist.tasks.targets import known_labels
+    from kmedist.learn.labels import known_labels
 
     places = {name: place for place, name in enumerate(order)}
     labels = known_labels(data).astype(str)
@@ -214,24 +212,25 @@ def with_ordered_labels(data: "Collection", order: list[str]) -> "Collection":
 
 
 def build_estimator(
-    modelling: Modelling, task: "Task", defaults: dict[str, Any] | None = None
+    modelling: Modelling, task: "type[Outcome]", defaults: dict[str, Any] | None = None
 ) -> "Model":
     """Build the task's estimator, or for --tune its search.
 
     ``defaults`` are parameters of an SMM on one kernel, which hold where no flag is given.
     """
     from kmedist import SMMSearchCV
-    from kmedist.models.parameters import estimator_for
+    from kmedist.learn.tasks import estimator_for
 
-    estimator_class = _automatic_class(task) if modelling.auto else estimator_for(task)
+    estimator_class = estimator_for(task, bool(modelling.auto))
     if estimator_class is None:
-        raise OptionError(f"There is no automatic SMM for {task.name}. Give --no-auto.")
+        # Flags that ask for an automatic SMM which the task lacks have been refused already.
+        raise OptionError(f"There is no SMM on one kernel for {task.task}. Give --auto.")
     accepted = estimator_class().get_params()
     parameters = _task_parameters(modelling)
     for name in parameters:
         if name not in accepted:
             raise OptionError(
-                f"{flag_of(name.lower())} does not apply to {task.name}. "
+                f"{flag_of(name.lower())} does not apply to {task.task}. "
                 "Leave it out, or change --task."
             )
     if modelling.auto:

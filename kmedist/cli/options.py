@@ -183,7 +183,7 @@ def _has_feature_map(source: object) -> bool:
     """Say whether data or a fitted model was computed with approximate features."""
     from kmedist.data import Embeddings, Gram
     from kmedist.data.space import Space
-    from kmedist.models.base import Model
+    from kmedist.learn.model import Model
 
     return (
         isinstance(source, Embeddings | Gram | Model)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from kmedist.comparison.differences import Differences
     from kmedist.data import Collection
     from kmedist.data.coreset import Coreset
-    from kmedist.model_selection.results import CVResult
-    from kmedist.models.base import Model
+    from kmedist.learn.evaluation.result import Evaluation
+    from kmedist.learn.model import Model
     from kmedist.report.page import Page
 
 
@@ -41,9 +41,7 @@ def describe(stored: "Collection | Coreset | Model", path: str | None) -> Result
 
     facts: Facts = {"path": path, "kind": stored.kind}
     if not isinstance(stored, Collection | Coreset):
-        from kmedist.evaluation.summaries import summarize_model
-
-        summary = summarize_model(stored)
+        summary = stored.summarize()
         return Result.from_summary(replace(summary, facts=facts | summary.facts))
     facts |= data_facts(stored)
     if not stored.fidelity:
@@ -55,9 +53,9 @@ def describe(stored: "Collection | Coreset | Model", path: str | None) -> Result
     return Result(facts | fidelity.as_json(), text)
 
 
-def warn_of_neglected_classes(evaluation: "CVResult") -> None:
+def warn_of_neglected_classes(evaluation: "Evaluation") -> None:
     """Warn if the model almost never predicts some class."""
-    from kmedist.model_selection.result_text import neglected_classes
+    from kmedist.learn.evaluation.words import neglected_classes
 
     warning = neglected_classes(evaluation)
     if warning is not None:

@@ -19,9 +19,9 @@ from kmedist.data.covariates import covariate_table
 from kmedist.data.points import Points
 from kmedist.data.table import Table
 from kmedist.errors import DataError, listing
-from kmedist.model_selection.exchange import label_codes
-from kmedist.tasks import infer_task
-from kmedist.tasks.targets import numeric_labels, single_output
+from kmedist.learn.labels import numeric_labels, single_output
+from kmedist.learn.outcomes import infer_outcome
+from kmedist.learn.permutation.exchange import label_codes
 
 _MAX_CLASSES = 50
 # Up to this many rows of two tables are held as one-point bags.
@@ -200,7 +200,7 @@ def _sides_of_labels(bags: Distributions) -> tuple[list[str], np.ndarray, np.nda
     values, codes = np.unique(labels, return_inverse=True)
     if len(values) < 2:
         raise DataError(f"Every label is {str(values[0])!r}. A comparison needs two or more.")
-    if len(values) > 2 and not infer_task(labels)[0].predicts_classes:
+    if len(values) > 2 and not infer_outcome(labels)[0].predicts_classes:
         numbers = pd.Series(numeric_labels(labels, bags.ids))
         ranks = (numbers.rank().to_numpy() - 0.5) / len(numbers)
         return _HALVES, (ranks > 0.5).astype(np.int64), ranks

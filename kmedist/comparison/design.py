@@ -12,10 +12,10 @@ from kmedist.comparison.units import Units, first_bags
 from kmedist.data import Bags
 from kmedist.data.timeline import Timeline, timeline_of
 from kmedist.errors import DataError, listing, warn
-from kmedist.model_selection.covariate_terms import Confounders, one_hot
-from kmedist.model_selection.exchange import are_mixed, groups_in_time, joint_codes, label_codes
-from kmedist.model_selection.strata import Level, levels_of
-from kmedist.model_selection.term_search import centred, orthonormal, unit_length
+from kmedist.learn.permutation.covariate_terms import Confounders, one_hot
+from kmedist.learn.permutation.exchange import are_mixed, groups_in_time, joint_codes, label_codes
+from kmedist.learn.permutation.strata import Level, levels_of
+from kmedist.learn.permutation.term_search import centred, orthonormal, unit_length
 
 # Bags that must be pooled are first divided by their covariates, into blocks of this many pools.
 _POOLS_IN_A_BLOCK = 32
@@ -47,7 +47,7 @@ class Adjustment:
         if self.timeline is not None:
             return Units.from_windows(cohort, self.timeline, max_units)
         # Bags with the same code here have the same covariates.
-        sets = self.confounders.cells
+        sets = self.confounders.blocks
         labels = cohort.label_codes
         if joint_codes(self.groups, labels).max() < max_units:
             return Units.from_visits(cohort, sets, max_units, seed)

@@ -15,7 +15,7 @@ import numpy as np
 
 from kmedist.comparison.design import PermutationDesign
 from kmedist.compute import progress
-from kmedist.model_selection.strata import Level
+from kmedist.learn.permutation.strata import Level
 
 # A finding is significant if its adjusted p-value is at most this.
 ALPHA = 0.05

@@ -58,7 +58,7 @@ from kmedist.errors import (
 from kmedist.kernels import RBF, Kernel, as_kernel
 from kmedist.kernels.features.feature_map import is_exact
 from kmedist.kernels.level2 import Finish
-from kmedist.model_selection.covariate_terms import averaging
+from kmedist.learn.permutation.covariate_terms import averaging
 from kmedist.read.open import as_collection
 from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
 

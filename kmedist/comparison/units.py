@@ -19,8 +19,8 @@ from kmedist.data import Distributions
 from kmedist.data.reduction import Pools, PoolsOfBags, RandomBatches, pooled_means
 from kmedist.data.timeline import Timeline
 from kmedist.kernels import Block
-from kmedist.model_selection.covariate_terms import averaging
-from kmedist.model_selection.exchange import joint_codes
+from kmedist.learn.permutation.covariate_terms import averaging
+from kmedist.learn.permutation.exchange import joint_codes
 
 # More units than this add no power, and cost every task a row each.
 MAX_UNITS = 2048

@@ -12,8 +12,8 @@ from kmedist.comparison.region_search import MAX_REGIONS
 from kmedist.comparison.search import SearchRecord
 from kmedist.comparison.sides import PreparedSides
 from kmedist.errors import listing
+from kmedist.learn.labels import single_output
 from kmedist.summary import Entry, Summary, SummaryTable, format_fact, json_records
-from kmedist.tasks.targets import single_output
 
 if TYPE_CHECKING:
     from kmedist.comparison.differences import Differences

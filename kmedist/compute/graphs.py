@@ -291,14 +291,3 @@ def matmul(array: da.Array, matrix: np.ndarray) -> da.Array:
 
 def _split(values: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
     return np.split(values, np.cumsum(sizes)[:-1])
-
-
-# TRANSITIONAL: delete from here on, once nothing imports these.
-def take_columns(array: da.Array, columns: slice) -> da.Array:
-    return array[:, columns]
-
-
-def side_by_side(left: da.Array, right: da.Array) -> da.Array:
-    width = left.shape[1] + right.shape[1]
-    dtype = np.result_type(left.dtype, right.dtype)
-    return map_rows([left, right], lambda _, *blocks: np.hstack(blocks), None, width, dtype)

@@ -20,7 +20,7 @@ from kmedist.data.rows import in_blocks, tiles
 from kmedist.errors import OptionError, check_integer, check_seed, warn
 from kmedist.kernels.memory import require_memory
 from kmedist.kernels.weighted_sample import WeightedSample
-from kmedist.model_selection.calibration import check_coverage
+from kmedist.learn.outcomes.conformal import check_coverage
 from kmedist.store.checkpoints import resumable_rows
 from kmedist.typing import Array, Seed
 

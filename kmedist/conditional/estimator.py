@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 
 from kmedist.compute.execution import compute
 from kmedist.conditional.distributions import ConditionalDistributions
-from kmedist.conditional.examples import Examples, TrainingSet, embed_lazily
+from kmedist.conditional.examples import Examples, TrainingSet
 from kmedist.conditional.fit_options import (
     MAX_NARROW_COLUMNS,
     FitOptions,
@@ -26,18 +26,21 @@ from kmedist.conditional.weights import TrainingRows
 from kmedist.data import Collection
 from kmedist.data.bag_table import Header
 from kmedist.data.collection import inputs_of
+from kmedist.data.description import settings_of
 from kmedist.data.recipes import preprocessor_of
 from kmedist.data.space import Space, conform
 from kmedist.embedding.space_fitting import refuse_views, warn_of_poor_features
 from kmedist.errors import DataError, OptionError, check_dtype, check_positive, check_seed
 from kmedist.kernels import Kernel
 from kmedist.kernels.features.feature_map import is_exact
-from kmedist.model_selection.splits import inner_groups
-from kmedist.model_selection.training_digests import TrainingDigests
-from kmedist.models.base import Model
-from kmedist.models.mean_embedding import MeanEmbedding
+from kmedist.learn.kernel_machine.exact import HOLDS_TRAINING_ROWS
+from kmedist.learn.labels import label_names
+from kmedist.learn.mean_embedding import MeanEmbedding, embed_lazily
+from kmedist.learn.model import Model
+from kmedist.learn.splits.folds import inner_groups
+from kmedist.learn.training_digests import TrainingDigests
 from kmedist.store.generation import Generation
-from kmedist.tasks.targets import label_names
+from kmedist.summary import Facts
 from kmedist.typing import Array, DataLike, FeaturesLike, KernelLike, Seed
 
 # These attributes are stored as they are, under their names without the outer underscores.
@@ -321,9 +324,17 @@ class ConditionalEmbedding(RegressorMixin, Model):
             )
         return bandwidths
 
-    @property
-    def _holds_training_rows(self) -> bool:
-        return self._machine.basis.is_exact
+    def facts(self) -> Facts:
+        facts = super().facts() | {"task": "conditional", "outputs": list(self.outputs_)}
+        if self._machine.basis.is_exact:
+            facts["holds"] = HOLDS_TRAINING_ROWS
+        return facts | {
+            "level2": settings_of(self.level2_),
+            "level2_error": self.level2_error_,
+            "regularization": self.regularization_,
+            "detrend": self.detrend_,
+            "bandwidth": np.atleast_1d(self.bandwidth_).tolist(),
+        }
 
     def __getstate__(self) -> dict[str, object]:
         """Leave the training rows out of a pickle, which is handed on as a store is."""

@@ -8,15 +8,13 @@ from typing import Self
 import dask.array as da
 from numpy.typing import ArrayLike
 
-from kmedist.data import Collection, Distributions, Embeddings
+from kmedist.data import Collection, Embeddings
 from kmedist.data.bag_table import align_to_ids
 from kmedist.data.checks import as_numbers
 from kmedist.data.rows import Rows, in_blocks
-from kmedist.data.space import Space
 from kmedist.data.table import Table
-from kmedist.embedding.embed import plan_embedding
 from kmedist.errors import DataError
-from kmedist.models.mean_embedding import MeanEmbedding
+from kmedist.learn.mean_embedding import MeanEmbedding
 from kmedist.read.open import as_collection, as_table, open_data, refuse_path
 from kmedist.store.scratch import materialize
 from kmedist.typing import Array, DataLike
@@ -86,17 +84,6 @@ class Examples:
         if self.have_ids and isinstance(self.data, Collection):
             return align_to_ids(values, self.data.table.lazy_ids, name)
         return values
-
-
-def embed_lazily(bags: Collection, space: Space) -> Array:
-    """Plan the (bags, features) embeddings of a collection that conforms to a fitted space."""
-    if isinstance(bags, Embeddings):
-        space.require_same(bags.space)
-        return bags.values
-    if not isinstance(bags, Distributions):
-        raise DataError("A Gram matrix holds no embeddings. Give the bags.")
-    assert space.features is not None
-    return plan_embedding(bags, space.features)[0]
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,7 +32,7 @@ from kmedist.embedding.space_fitting import lengthscale_problem, warn_of_poor_le
 from kmedist.kernels import Kernel
 from kmedist.kernels.features import Nystrom
 from kmedist.kernels.lengthscale import column_spreads
-from kmedist.model_selection.splits import assign_folds
+from kmedist.learn.splits.folds import assign_folds
 from kmedist.solvers.lengthscale_search import TunedKernel, fit_lengthscales
 
 _SAMPLE_ROWS = 40_000

@@ -12,7 +12,7 @@ from kmedist.data import Collection
 from kmedist.data.rows import Rows
 from kmedist.data.table import Table
 from kmedist.errors import DataError, warn
-from kmedist.model_selection.splits import assign_folds
+from kmedist.learn.splits.folds import assign_folds
 from kmedist.summary import Facts, Metric, Scoreboard, Summary
 
 _MAX_ROWS = 100_000

@@ -10,10 +10,11 @@ from kmedist.data import Bags, Distributions, Gaussians
 from kmedist.data.bag_table import BagTable
 from kmedist.data.sampling import sample_bags
 from kmedist.errors import DataError, OptionError, withholding_warnings
-from kmedist.evaluation.summaries import has_level2
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import full_covariances
-from kmedist.models.base import Model
+from kmedist.learn.evaluation.scikit_learn import outputs_of
+from kmedist.learn.model import Model
+from kmedist.learn.tasks import final_model
 from kmedist.plot.canvas import (
     as_label,
     column_names,
@@ -24,7 +25,6 @@ from kmedist.plot.canvas import (
 )
 from kmedist.plot.colours import INK, class_colours, colour_by_label
 from kmedist.read.open import as_collection
-from kmedist.tasks.outputs import outputs_of
 from kmedist.typing import DataLike
 
 _GRID_STEPS = 100
@@ -71,7 +71,7 @@ def decision_boundary(model: BaseEstimator, data: DataLike, *, ax: Axes | None =
         set_heading(ax, "regions: an average bag, centred there", "small")
     # The probes are made up, so it is no news that they are unlike the training bags.
     with withholding_warnings():
-        scores = outputs_of(model, probes, None)["scores"]
+        scores = outputs_of(model, probes)["scores"]
     _draw_regions(ax, x, y, scores, len(model.classes_))
     _draw_bags(ax, block, colour_by_label(ax, shown, model.classes_))
     x_name, y_name = column_names(shown.columns, 2)
@@ -120,7 +120,7 @@ def _probes(
     if not isinstance(model, Model):
         return places
     are_single_points = block.covariances is None and len(block) == block.n_bags
-    if not has_level2(model) or are_single_points:
+    if final_model(model).fit_.machine.level2 is None or are_single_points:
         return Bags(places, np.arange(len(places) + 1), columns=columns)
     if block.covariances is not None:
         mean_covariance = full_covariances(block).mean(axis=0)

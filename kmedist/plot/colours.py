@@ -10,9 +10,9 @@ from matplotlib.lines import Line2D
 
 from kmedist.data import Collection
 from kmedist.data.spelling import without_zero_fraction
+from kmedist.learn.labels import output_names
+from kmedist.learn.outcomes import infer_outcome
 from kmedist.plot.canvas import add_legend, as_label
-from kmedist.tasks import infer_task
-from kmedist.tasks.targets import output_names
 
 # These stay apart for the colour-blind.
 COLOURS = (
@@ -43,8 +43,8 @@ def class_colours(n_classes: int) -> np.ndarray:
 
 def are_classes(labels: np.ndarray) -> bool:
     """Tell whether labels name classes, as opposed to measuring something."""
-    task, _ = infer_task(labels)
-    return task.predicts_classes
+    outcome_type, _ = infer_outcome(labels)
+    return outcome_type.predicts_classes
 
 
 def first_label(data: Collection) -> np.ndarray | None:

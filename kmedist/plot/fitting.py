@@ -9,7 +9,9 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.base import BaseEstimator
 
 from kmedist.errors import OptionError, listing
-from kmedist.models.auto import AutoSMM
+from kmedist.learn.auto_smm import AutoSMM
+from kmedist.learn.kernel_smm import KernelSMM
+from kmedist.learn.tasks import final_model
 from kmedist.plot.canvas import (
     add_legend,
     annotate_heatmap,
@@ -19,7 +21,6 @@ from kmedist.plot.canvas import (
     prepare_axes,
 )
 from kmedist.plot.colours import COLOURS, GREY
-from kmedist.tasks.outputs import final_model
 
 # A parameter's value as an axis shows it: a number, or else text.
 Tick = float | str
@@ -32,16 +33,6 @@ class FittedSearch(Protocol):
     """A fitted ``SMMSearchCV``, or one of scikit-learn's searches."""
 
     cv_results_: Mapping[str, Any]
-
-
-@runtime_checkable
-class IterativeFit(Protocol):
-    """A fitted SMM that recorded its solver's duality gap at each step."""
-
-    duality_gaps_: np.ndarray
-    n_iter_: int
-    solver_: str
-    tol: float
 
 
 def tuning(
@@ -171,7 +162,7 @@ def convergence(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
             "An automatic SMM is solved exactly, so it has no convergence to draw. "
             "Its views_ says what it learned from."
         )
-    if not isinstance(model, IterativeFit):
+    if not isinstance(model, KernelSMM) or not model.__sklearn_is_fitted__():
         raise OptionError(f"convergence takes a fitted support measure machine, not {model!r}.")
     ax = prepare_axes(ax)
     # A logarithmic axis has no place for a gap of zero.

@@ -6,8 +6,9 @@ from matplotlib.axes import Axes
 from sklearn.metrics import roc_curve
 
 from kmedist.errors import OptionError
-from kmedist.evaluation.summaries import details_of, plots_of, ranked_rows, score_column
-from kmedist.model_selection.results import CVResult
+from kmedist.learn.evaluation.result import Evaluation
+from kmedist.learn.labels import weights_of
+from kmedist.learn.outcomes.metrics import with_ties
 from kmedist.plot.canvas import (
     add_legend,
     annotate_heatmap,
@@ -19,32 +20,32 @@ from kmedist.plot.canvas import (
 )
 from kmedist.plot.colours import COLOURS, GREY
 from kmedist.summary import baseline_title
-from kmedist.tasks.base import with_ties
-from kmedist.tasks.targets import weights_of
 
 # Where the folds' ROC curves are read off, to be averaged.
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 501)
 MAX_DOTS = 4000
 
 
-def _check_evaluation(evaluation: CVResult, name: str) -> None:
+def _check_evaluation(evaluation: Evaluation, name: str) -> None:
     """Refuse anything but an evaluation whose task lists the plot of this name."""
-    if not isinstance(evaluation, CVResult):
+    if not isinstance(evaluation, Evaluation):
         raise OptionError(f"{name} takes the result of evaluate, not {type(evaluation).__name__}.")
-    suited = [wanted.name for wanted in plots_of(evaluation)]
+    suited = [wanted.name for wanted in evaluation.details.outcome.plots]
     if name not in suited:
-        built_in = [wanted.name for wanted in plots_of(evaluation) if wanted.draw is None]
+        built_in = [
+            wanted.name for wanted in evaluation.details.outcome.plots if wanted.draw is None
+        ]
         remedy = " or ".join(built_in) or "its save_report"
         raise OptionError(f"{name} does not suit an evaluation of {evaluation.task}. Use {remedy}.")
 
 
-def _prediction_weights(evaluation: CVResult) -> np.ndarray:
+def _prediction_weights(evaluation: Evaluation) -> np.ndarray:
     """Give the weight of the bag in each row of the evaluation's predictions."""
-    details = details_of(evaluation)
-    return weights_of(details.data)[details.rows]
+    details = evaluation.details
+    return weights_of(details.bags)[details.rows]
 
 
-def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
+def roc(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """Draw the ROC curves of the model and its baselines, averaged over the folds and classes.
 
     Examples
@@ -57,7 +58,7 @@ def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
     _check_evaluation(evaluation, "roc")
     ax = prepare_axes(ax)
     learners = [("model", evaluation.predictions, evaluation.metrics)]
-    for name, predictions in details_of(evaluation).rivals.items():
+    for name, predictions in evaluation.details.baseline_predictions.items():
         learners.append((baseline_title(name), predictions, evaluation.baselines[name]))
     for (name, predictions, metrics), colour in zip(learners, COLOURS, strict=False):
         curves = _roc_curves(evaluation, predictions)
@@ -74,19 +75,21 @@ def roc(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _roc_curves(evaluation: CVResult, predictions: pd.DataFrame) -> list[np.ndarray]:
+def _roc_curves(evaluation: Evaluation, predictions: pd.DataFrame) -> list[np.ndarray]:
     """Compute one learner's true positive rates at ``_FALSE_POSITIVE_RATES``.
 
     There is a curve for each class in each fold that has bags both in that class and out of it.
     """
     table = evaluation.predictions
     weights = _prediction_weights(evaluation)
-    sets = ranked_rows(evaluation)
+    sets = evaluation.details.ranked_rows()
     classes = evaluation.classes if evaluation.positive is None else [evaluation.positive]
     curves = []
     for name in classes or ():
         truth = (table["label"] == name).to_numpy()
-        scores = predictions[score_column(evaluation, name)].to_numpy()
+        scores = predictions[
+            evaluation.details.outcome.calibration_type.score_column(name)
+        ].to_numpy()
         for rows in sets:
             if 0 < truth[rows].sum() < len(rows):
                 false_rates, true_rates, _ = roc_curve(
@@ -96,7 +99,7 @@ def _roc_curves(evaluation: CVResult, predictions: pd.DataFrame) -> list[np.ndar
     return curves
 
 
-def confusion(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
+def confusion(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """Draw the confusion matrix: how many bags of each class got each prediction.
 
     Counts are means over the repeats, and shades are shares of a row.
@@ -126,7 +129,7 @@ def confusion(evaluation: CVResult, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def residuals(evaluation: CVResult, *, target: int | str = 0, ax: Axes | None = None) -> Axes:
+def residuals(evaluation: Evaluation, *, target: int | str = 0, ax: Axes | None = None) -> Axes:
     """Draw a regression's errors against its predictions, or a ranking's labels against scores.
 
     Up to 4,000 bags are shown.
@@ -149,7 +152,7 @@ def residuals(evaluation: CVResult, *, target: int | str = 0, ax: Axes | None = 
     outputs = [name[len("label_") :] for name in table if name.startswith("label")]
     output = outputs[position_of(target, outputs, "output")]
     if "score_higher" in table:
-        recipe = details_of(evaluation).data.recipe or {}
+        recipe = evaluation.details.bags.recipe or {}
         _draw_labels_against_scores(ax, table, recipe.get("order"))
     else:
         _draw_residuals(ax, table, output)

@@ -15,8 +15,10 @@ from kmedist.data.space import preprocessed_as, with_columns
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError
 from kmedist.kernels.gaussians import full_covariances
-from kmedist.models.base import Model
-from kmedist.models.smm import SupportMeasureMachine
+from kmedist.learn.labels import weights_of
+from kmedist.learn.model import Model
+from kmedist.learn.smm import SupportMeasureMachine
+from kmedist.learn.tasks import final_model
 from kmedist.plot.canvas import (
     as_label,
     column_names,
@@ -30,9 +32,6 @@ from kmedist.plot.canvas import (
 )
 from kmedist.plot.colours import COLOURS, GREY, colour_by_label
 from kmedist.read.open import as_collection, as_table
-from kmedist.tasks import task_of
-from kmedist.tasks.outputs import final_model
-from kmedist.tasks.targets import weights_of
 from kmedist.typing import DataLike
 
 MAX_DOTS = 5000
@@ -80,12 +79,12 @@ def contributions(
     ax = prepare_axes(ax)
     rows = sample_positions(len(explanation.points), MAX_DOTS, ax, "points")
     points = compute(one_bag.samples[rows])
-    task = task_of(model)
-    scores = explanation.points["score"].to_numpy()[rows] * task.score_sign
+    calibration = model.outcome_type.calibration_type
+    scores = explanation.points["score"].to_numpy()[rows] * calibration.shown_sign
     weights = explanation.points["weight"].to_numpy()[rows]
     names = column_names(one_bag.columns, one_bag.n_columns)
     shown = _choose_columns(columns, names, [_variation(column, scores) for column in points.T])
-    target = task.score_target or explanation.bags["target"][0]
+    target = calibration.shown_target or explanation.bags["target"][0]
     _name_axes(ax, names, shown, "score")
     places = _places(points, shown, scores)
     _draw_scores(ax, places, scores, weights, explanation.neutral, f"score for {as_label(target)}")

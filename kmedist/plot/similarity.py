@@ -18,6 +18,7 @@ from kmedist.embedding.bag_map import (
 )
 from kmedist.errors import DataError, OptionError, listing
 from kmedist.kernels.distances import squared_mmd
+from kmedist.learn.labels import output_names
 from kmedist.plot.canvas import MAX_TICKS, name_ticks, prepare_axes, sample_positions
 from kmedist.plot.colours import (
     COLOURS,
@@ -27,7 +28,6 @@ from kmedist.plot.colours import (
     first_label,
 )
 from kmedist.read.open import as_collection
-from kmedist.tasks.targets import output_names
 from kmedist.typing import DataLike
 
 MAX_HEATMAP_BAGS = 300

@@ -1,6 +1,7 @@
 """Pages about a fitted model, and the sections on a model that an evaluation's page has too."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,16 +13,18 @@ from kmedist.conditional.estimator import ConditionalEmbedding
 from kmedist.conditional.scoring import ConditionalScores
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.description import preparation_notes
+from kmedist.data.rows import Rows
 from kmedist.data.table import Table
 from kmedist.errors import withholding_warnings
-from kmedist.evaluation.summaries import summarize_model
-from kmedist.models.base import Model
+from kmedist.learn.kernel_smm import KernelSMM
+from kmedist.learn.model import Model
+from kmedist.learn.smm import SupportMeasureMachine
+from kmedist.learn.tasks import final_model
 from kmedist.plot.canvas import column_names, sample_positions
-from kmedist.plot.fitting import FittedSearch, IterativeFit, column_importances
+from kmedist.plot.fitting import FittedSearch, column_importances
 from kmedist.report.data_pages import add_data, describe_approximation
 from kmedist.report.page import Page
-from kmedist.tasks import task_of
-from kmedist.tasks.outputs import final_model
+from kmedist.summary import Facts
 
 # Of several responses, only the first few get plots.
 MAX_PLOTTED_OUTPUTS = 4
@@ -37,12 +40,24 @@ _FACTS_SHOWN_ELSEWHERE = ("approximation_error", "level2_error", "columns", "tas
 def model_page(model: Model, note: str) -> Page:
     """Make the page about a fitted model, when there is no data to score it on."""
     notes = [note, *preparation_notes(model.recipe_)]
-    summary = summarize_model(model)
+    summary = model.summarize()
     page = Page.from_summary(
         replace(summary, title="A fitted model", subtitle=type(model).__name__, notes=notes)
     )
     add_model(page, model, "Model")
     return page
+
+
+def conditional_page(
+    model: ConditionalEmbedding,
+    data: Collection | Table,
+    tested: Rows,
+    metrics: Facts,
+    baselines: dict[str, Facts],
+) -> Page:
+    distributions = model._distributions_at(tested.x)
+    scores = ConditionalScores(tested, distributions, metrics, baselines, len(data))
+    return distributions_page(model, data, scores)
 
 
 def distributions_page(
@@ -75,10 +90,10 @@ def add_model(page: Page, model: Model, heading: str) -> None:
     if isinstance(model, FittedSearch):
         caption = "Scores on held-out training bags. The choice is framed."
         page.draw("The search", caption, plot.tuning, model)
-    if isinstance(final, IterativeFit) and len(final.duality_gaps_) >= MIN_PLOTTED_STEPS:
+    if isinstance(final, KernelSMM) and len(final.duality_gaps_) >= MIN_PLOTTED_STEPS:
         caption = "The gap bounds how far the fit is from the best possible."
         page.draw("The solver", caption, plot.convergence, final)
-    facts = summarize_model(model).facts
+    facts = model.facts()
     page.facts[heading] = facts | dict.fromkeys(_FACTS_SHOWN_ELSEWHERE)
     if "solver" in facts and facts["level2"] is None:
         page.facts[heading]["level2"] = "linear"
@@ -88,7 +103,7 @@ def add_model(page: Page, model: Model, heading: str) -> None:
 
 
 def add_explanation(
-    page: Page, model: Model, bags: Distributions, target: str | float | None
+    page: Page, model: SupportMeasureMachine[Any], bags: Distributions, target: str | float | None
 ) -> None:
     """Add pictures of the columns and points that give a sample of the bags their scores.
 
@@ -108,7 +123,7 @@ def add_explanation(
         importances = explanation.columns["importance"].to_numpy()
         page.draw("The columns that matter", caption, column_importances, ranked_names, importances)
     if isinstance(sample, Bags) and sample.sizes.max() > 1:
-        scores = explanation.bags["score"].to_numpy() * task_of(model).score_sign
+        scores = explanation.bags["score"].to_numpy() * model.fit_.calibration.shown_sign
         bag = _highest_scoring(sample, scores)
         page.draw(
             "The points that matter",

@@ -104,7 +104,7 @@ class RidgeSums:
     xy: np.ndarray
 
     @classmethod
-    def of(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Self:
+    def from_rows(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Self:
         """Sum (n, p) rows with their (n, k) targets, under (n,) weights."""
         scaled = root_weighted(x, weights)
         xy = scaled.T @ (y * np.sqrt(weights)[:, None])

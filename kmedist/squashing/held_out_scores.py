@@ -11,8 +11,7 @@ from kmedist.data.rows import Rows
 from kmedist.embedding.pairwise import gram
 from kmedist.errors import withholding_warnings
 from kmedist.kernels import Kernel
-from kmedist.models.classifier import SMMClassifier
-from kmedist.models.regressor import SMMRegressor
+from kmedist.learn.kernel_smm import SMMClassifier, SMMRegressor
 from kmedist.squashing.margin_groups import GaussianGroups
 from kmedist.squashing.source_table import rows_by_code
 

@@ -13,7 +13,7 @@ from kmedist.data.rows import Rows, tiles
 from kmedist.kernels import Block
 from kmedist.kernels.features import FeatureMap
 from kmedist.kernels.k_means import k_means, nearest
-from kmedist.models.classifier import SMMClassifier
+from kmedist.learn.kernel_smm import SMMClassifier
 from kmedist.squashing.regions import apportion
 from kmedist.squashing.source_table import rows_by_code
 

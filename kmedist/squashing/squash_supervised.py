@@ -25,7 +25,8 @@ from kmedist.errors import (
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel, as_kernel
 from kmedist.kernels.features import Nystrom
-from kmedist.models.search import SMMSearchCV
+from kmedist.learn.outcomes import infer_outcome
+from kmedist.learn.search.estimator import SMMSearchCV
 from kmedist.solvers.lengthscale_search import fit_lengthscales
 from kmedist.squashing.fidelity import (
     FidelityMeter,
@@ -55,7 +56,6 @@ from kmedist.squashing.source_table import (
     weighted_rows,
 )
 from kmedist.store.writer import StoreWriter
-from kmedist.tasks import infer_task
 from kmedist.typing import DataLike, KernelLike, PathLike, Seed
 
 # The task is inferred from the first so many labels.
@@ -131,7 +131,7 @@ def squash_supervised(
     kernel.require_gaussian_formula()
     labels = as_array(y)
     if task == "auto":
-        task = infer_task(compute(labels[:_HEAD_ROWS]))[0].name
+        task = infer_outcome(compute(labels[:_HEAD_ROWS]))[0].task
     has_classes = task == "classification"
     if has_classes:
         classes, strata = factorize(labels, len(source), "y")

@@ -165,14 +165,6 @@ class Checkpoint:
             return containers[kind](members)
         return self._classes[kind](*members)
 
-    # TRANSITIONAL: delete, with everything below the same mark at the end of this file.
-    def read(self) -> list[np.ndarray] | None:
-        return self.load().get("arrays")
-
-    def note(self, *arrays: Any, now: bool = False) -> None:
-        if now or self.is_due:
-            self.save(arrays=[np.asarray(array) for array in arrays])
-
 
 # Sums
 
@@ -345,12 +337,3 @@ def compute_resumably(array: da.Array, stage: StageLike, identify: Identify) -> 
 
 def _as_list(block: np.ndarray) -> list[np.ndarray]:
     return [block]
-
-
-# TRANSITIONAL: delete from here on, once nothing imports these.
-def are_kept() -> bool:
-    return _are_kept()
-
-
-def resumable_sum(graph: Graph, terms: Sequence[Key], stage: StageLike, identity: object) -> Any:
-    return sum_blocks(graph, terms, stage, None if identity is None else lambda: identity)

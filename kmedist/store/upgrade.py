@@ -38,6 +38,15 @@ def upgrade_attributes(written: dict[str, Any]) -> dict[str, Any]:
 
 def _upgrade_model(attributes: dict[str, Any]) -> dict[str, Any]:
     upgraded = {"size_limit": None} | _without_revisions(attributes)
+    if "stack" in upgraded:
+        upgraded.setdefault("further_members", [])
+        # A basis that names no kind is the kernel at the landmarks of a view.
+        upgraded["stack"] = [
+            basis
+            if "kind" in basis
+            else basis | {"kind": "landmarks", "arrays": {"landmarks": f"stack_{basis['view']}"}}
+            for basis in upgraded["stack"]
+        ]
     if "covariates" in upgraded:
         upgraded.setdefault("covariate_pairs", [])
     if "conditional" in upgraded:

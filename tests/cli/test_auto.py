@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import kmedist as km
-from kmedist.model_selection.view_weights import mean_views
+from kmedist.learn.stack.machine import mean_members
 from tests.reference import long_table, spread_bags
 
 CELLS = "cells.csv --bag bag --label label"
@@ -34,7 +34,7 @@ def test_evaluate_shows_the_forest_and_the_views(cli, bags):
 def test_weights_are_means_over_the_folds():
     first = pd.DataFrame({"view": ["a", "b"], "loss": [0.2, 0.4], "weight": [0.6, 0.4]})
     second = pd.DataFrame({"view": ["b", "a"], "loss": [0.2, 0.8], "weight": [1.0, 0.0]})
-    means = mean_views([first.assign(sees=""), second.assign(sees="")])
+    means = mean_members([first.assign(sees=""), second.assign(sees="")])
     assert means["view"].tolist() == ["b", "a"]
     np.testing.assert_allclose(means[["loss", "weight"]], [[0.3, 0.7], [0.5, 0.3]])
 

@@ -14,7 +14,7 @@ from kmedist.cli.commands import predicting
 from kmedist.cli.tables import write_table_parts
 from kmedist.compute import planning
 from kmedist.data import rows
-from kmedist.machines.stack import training
+from kmedist.learn.stack import ridge_members
 from kmedist.store import checkpoints
 
 
@@ -147,8 +147,8 @@ def test_evaluate(cli, stopping, flags, n_written, monkeypatch):
 def test_the_automatic_smm_resumes_its_pass_over_very_many_bags(cli, stopping, monkeypatch):
     command = "evaluate bags --covariates age --baselines none --folds 3"
     cli(f"{command} -o whole.csv")
-    monkeypatch.setattr(training, "_FEWEST_STREAMED_BAGS", 1)
-    monkeypatch.setattr(training, "_FEWEST_STREAMED_BLOCKS", 1)
+    monkeypatch.setattr(ridge_members, "_MIN_STREAMED_BAGS", 1)
+    monkeypatch.setattr(ridge_members, "_MIN_STREAMED_BLOCKS", 1)
     with stopping(1):
         cli(f"{command} -o p.csv", status=130)
     assert "Resumed a sum" in cli(f"{command} -o p.csv").err

@@ -340,10 +340,10 @@ def test_a_stopped_fit_goes_on_from_the_blocks_that_it_had_summed(tmp_path, monk
     with dask.config.set(scheduler="synchronous", num_workers=1):
         is_failing = True
         with pytest.raises(KeyboardInterrupt):
-            model._fit_into(tmp_path / "m", table, False)
+            model.fit_into(tmp_path / "m", table, False)
         is_failing = False
         first_rows[:] = []
-        model._fit_into(tmp_path / "m", table, False)
+        model.fit_into(tmp_path / "m", table, False)
     assert sorted(filter(None, first_rows)) == [8192, 10240, 12288, 14336]
     np.testing.assert_allclose(km.load(tmp_path / "m").predict(x[:9, :1]), expected, atol=1e-6)
 

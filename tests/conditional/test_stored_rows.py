@@ -11,7 +11,6 @@ import kmedist as km
 from kmedist.conditional import fit_options, fitting, neighbours
 from kmedist.conditional.basis import ProductFeatures
 from kmedist.conditional.scoring import score_on_test
-from kmedist.models.description import model_facts
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(off the exact kernel|far from the training)")
 
@@ -59,7 +58,7 @@ def test_no_row_is_stored_and_the_store_answers_alike(
     arrays = stored_arrays(model, tmp_path / "model")
     assert ("conditional_neighbour_x" in arrays) == (n == 2500)
     assert count_found(x, arrays) == count_found(y, arrays) == 0
-    assert "holds" not in model_facts(model)
+    assert "holds" not in model.facts()
     pickled = pickle.dumps(model)
     assert not any(row.tobytes() in pickled for row in x[:30])
 
@@ -96,7 +95,7 @@ def test_the_exact_kernel_keeps_the_rows_and_says_so(tmp_path):
     model = km.ConditionalEmbedding("rbf", features="exact").fit(x, y)
     assert count_found(x, stored_arrays(model, tmp_path / "model")) == 30
     loaded = km.load(tmp_path / "model")
-    assert "training rows" in model_facts(loaded)["holds"]
+    assert "training rows" in loaded.facts()["holds"]
     assert loaded.predict_distribution(x[:2]).weights().shape == (2, 30)
 
 

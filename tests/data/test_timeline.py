@@ -6,7 +6,7 @@ import pytest
 
 import kmedist as km
 from kmedist.data.timeline import Timeline, timeline_of
-from kmedist.tasks.targets import with_targets
+from kmedist.learn.labels import open_labelled
 
 DAYS = pd.date_range("2023-12-20", periods=30)
 
@@ -91,4 +91,4 @@ def test_labelled_rows_with_evenly_spaced_dates_are_a_series():
         np.testing.assert_array_equal(timeline_of(km.read_bags(rows, label="y")).steps, range(30))
         assert km.read_table(rows, label="y").columns == ("x",)
         with pytest.warns(km.KmedistWarning, match="'date'"):
-            assert timeline_of(with_targets(rows[["date", "x"]], y, None, None)) is not None
+            assert timeline_of(open_labelled(rows[["date", "x"]], y, None, None)) is not None

@@ -6,7 +6,6 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import roc_auc_score
 
 import kmedist as km
-from kmedist.models.description import model_facts
 from tests.reference import assert_close, spread_bags
 
 BAGS = spread_bags(0, 20, 12)
@@ -81,7 +80,7 @@ def test_a_linear_machine_on_views_claims_no_bound_and_no_error(views):
     explanation = model.explain(BAGS)
     assert explanation.linearised
     assert "risk_bound" not in explanation.bags
-    assert model_facts(model)["approximation_error"] is None
+    assert model.facts()["approximation_error"] is None
 
 
 def test_one_class_finds_a_few_stray_points():

@@ -8,10 +8,10 @@ import pytest
 
 import kmedist as km
 from kmedist.comparison.sides import prepare_sides
+from kmedist.learn.labels import open_labelled
 from kmedist.read.relabel import regrouped
 from kmedist.read.subject_rules import subject_of_bags
 from kmedist.read.subjects import with_found_subjects
-from kmedist.tasks.targets import with_targets
 
 PEOPLE = pd.DataFrame({"person": [f"p{i}" for i in range(8)], "status": [0, 1] * 4})
 LABELS = {"label_table": PEOPLE, "label": "status", "label_key": "person"}
@@ -199,7 +199,7 @@ def named(pattern, *fields):
     ],
 )
 def test_subjects_are_found_where_labels_meet_bags(given, labels, is_grouped):
-    groups = with_targets(km.Bags.from_arrays(ARRAYS, **given), labels, None, None).groups
+    groups = open_labelled(km.Bags.from_arrays(ARRAYS, **given), labels, None, None).groups
     if is_grouped:
         assert pd.factorize(groups)[0].tolist() == WHO.tolist()
     else:
@@ -210,10 +210,10 @@ def test_labels_that_come_later_find_subjects_unless_groups_are_settled():
     rows = pd.DataFrame({"bag": np.arange(120), "case": TEXT}).loc[np.arange(240) // 2]
     rows["x"] = RNG.normal(size=240)
     bags = km.read_bags(rows, bag="bag")
-    assert with_targets(bags, CLASSES, None, None).groups.tolist() == TEXT.tolist()
-    assert with_targets(bags, CLASSES, None, VISIT).groups.tolist() == VISIT.tolist()
+    assert open_labelled(bags, CLASSES, None, None).groups.tolist() == TEXT.tolist()
+    assert open_labelled(bags, CLASSES, None, VISIT).groups.tolist() == VISIT.tolist()
     apart = km.read_bags(rows, bag="bag", group="none")
-    assert with_targets(apart, CLASSES, None, None).groups is None
+    assert open_labelled(apart, CLASSES, None, None).groups is None
 
 
 def test_a_batch_that_is_a_covariate_is_no_subject():
@@ -241,7 +241,7 @@ def test_compared_bags_are_grouped_by_their_subjects():
 
 def test_a_frame_and_its_labels_are_read_together():
     frame = pd.DataFrame({"k": TEXT, "x": RNG.normal(size=120)})
-    assert with_targets(frame, CLASSES > 0, None, None).groups.tolist() == TEXT.tolist()
+    assert open_labelled(frame, CLASSES > 0, None, None).groups.tolist() == TEXT.tolist()
     numbered = frame[["x"]].reset_index()
     with pytest.warns(km.KmedistWarning, match="'index'"):
         model = km.SMMClassifier(C=1, calibrate=False).fit(numbered, CLASSES)
@@ -257,5 +257,5 @@ def test_a_folder_for_each_person_is_a_group(folder, n_groups):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"x\n{i}.5\n0.25\n")
     bags = km.read_bags("tree", label_table=labels, label="y")
-    groups = with_targets(bags, None, None, None).groups
+    groups = open_labelled(bags, None, None, None).groups
     assert (None if groups is None else len(set(groups))) == n_groups

@@ -10,7 +10,9 @@ def test_both_systems_solve_the_normal_equations(penalty):
     x = rng.normal(size=(20, 4))
     y = rng.normal(size=(20, 2))
     weights = rng.uniform(size=20)
-    sums = RidgeSums.of(x[:7], y[:7], weights[:7]) + RidgeSums.of(x[7:], y[7:], weights[7:])
+    sums = RidgeSums.from_rows(x[:7], y[:7], weights[:7]) + RidgeSums.from_rows(
+        x[7:], y[7:], weights[7:]
+    )
     inverse = np.linalg.inv(x.T * weights @ x + penalty * np.eye(4))
     expected = inverse @ (x.T * weights @ y)
     trace = np.trace(x @ inverse @ (x.T * weights))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import kmedist as km
-from kmedist.model_selection import c_path
+from kmedist.learn.kernel_machine import c_path
 from kmedist.solvers import working_set
 
 N = 30_000

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from kmedist.hashing import fingerprint
-from kmedist.models.parameters import _MODULES
 from kmedist.read.stored import DATA_CLASSES
 from kmedist.store.generation import Generation
 from kmedist.store.location import FORMAT_VERSION, Location
+from tests.learn.estimators import ESTIMATORS
 from tests.store.making_examples import HERE, observed
 
 ARCHIVES = sorted(HERE.glob("format-*.zip"))
@@ -71,7 +71,7 @@ def test_every_kind_is_in_an_archive():
                 attributes = json.loads(archive.read(name))["attributes"]
                 kind = attributes.get("estimator") or attributes["kind"]
                 kinds.add(kind.partition(",")[0])
-    assert kinds == {*DATA_CLASSES, *_MODULES}
+    assert kinds == {*DATA_CLASSES, *ESTIMATORS}
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)

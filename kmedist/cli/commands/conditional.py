@@ -51,7 +51,7 @@ def conditional(
     test_examples = None if test is None else open_data(test, reading, examples)
 
     # The stored model sees all the data, so only the rows of --test can score it.
-    stored = None if output is None else clone(model)._fit_into(output, examples, overwrite)
+    stored = None if output is None else clone(model).fit_into(output, examples, overwrite)
     if test_examples is None:
         scores = score_held_out(model, examples, embedding.seed)
     else:

@@ -46,20 +46,20 @@ def fit(
 ) -> Result:
     """Fit the automatic SMM, or an SMM on one kernel, and store it."""
     from kmedist.data import Collection
+    from kmedist.learn.outcomes import Ranks
     from kmedist.read.open import open_data, read_pairs
-    from kmedist.tasks import RANKING
 
     modelling = settle_auto(modelling, given)
     has_labels = bool(reading.label or modelling.order)
-    if pairs is not None and (has_labels or not allows_task(modelling, RANKING)):
+    if pairs is not None and (has_labels or not allows_task(modelling, Ranks)):
         raise OptionError("--pairs is for ranking, in place of --label. Leave one of them out.")
     bags = open_data(data, reading.carrying(covariate_columns(modelling)), kind=Collection)
     if pairs:
-        model = build_estimator(modelling, RANKING)
-        fitted = model._fit_into(output, bags, overwrite, pairs=read_pairs(pairs))
+        model = build_estimator(modelling, Ranks)
+        fitted = model.fit_into(output, bags, overwrite, pairs=read_pairs(pairs))
     else:
         model, bags = estimator_and_data(bags, modelling)
-        fitted = model._fit_into(output, bags, overwrite)
+        fitted = model.fit_into(output, bags, overwrite)
     return describe(fitted, output)
 
 
@@ -93,7 +93,6 @@ def evaluate(
     """Cross-validate by bag, beside a simpler baseline and a trivial guess."""
     import kmedist as km
     from kmedist.data import Collection
-    from kmedist.evaluation.summaries import summarize_evaluation
     from kmedist.read.absent import absent_ids, with_absent_lines, with_row_numbers
     from kmedist.read.open import open_data
 
@@ -114,7 +113,7 @@ def evaluate(
         "positive": positive,
         "random_state": modelling.seed,
     }
-    with resuming(output or report, lambda: (model._params_header(), bags.fingerprint(), options)):
+    with resuming(output or report, lambda: (model.params_header(), bags.fingerprint(), options)):
         evaluation = km.evaluate(model, bags, **options)
         if output is not None:
             write_table_parts(with_absent_lines([evaluation.predictions], absent_ids(bags)), output)
@@ -124,7 +123,7 @@ def evaluate(
             from kmedist.report.evaluation_page import evaluation_page
 
             fields |= write_report(evaluation_page(evaluation), report)
-    return Result.from_summary(summarize_evaluation(evaluation), **fields)
+    return Result.from_summary(evaluation.summarize(), **fields)
 
 
 def _parse_folds(text: str) -> int | str:

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from kmedist.conditional.estimator import ConditionalEmbedding
     from kmedist.data import Collection
     from kmedist.data.table import Table
-    from kmedist.models.smm import SupportMeasureMachine
+    from kmedist.learn.smm import SupportMeasureMachine
 
 # A long table is made and written in parts of so many rows.
 _PART_ROWS = 2**16
@@ -86,7 +86,6 @@ def predict(
     from kmedist.read.absent import absent_ids, with_absent_lines, with_row_numbers
     from kmedist.read.open import open_data
     from kmedist.read.stored import is_store
-    from kmedist.tasks import task_of
 
     check_table_output(output, overwrite)
     fitted = _load_predictor(model)
@@ -108,9 +107,8 @@ def predict(
             tables = _bag_table(fitted, examples, positive, coverage)
         else:
             tables = _subgroup_table(fitted, examples, by, positive)
-        task = task_of(fitted)
-        fields = {"task": task.name, "n_bags": len(examples)}
-        fields |= task.prediction_facts(fitted, positive)
+        fields = {"task": fitted.task, "n_bags": len(examples)}
+        fields |= fitted.fit_.calibration.column_facts(positive)
     absent = absent_ids(examples)
     # The tables are generators, so that the model runs within ``resuming``.
     parts = with_absent_lines(tables, absent)
@@ -130,9 +128,9 @@ def predict(
 def _load_predictor(path: str) -> "SupportMeasureMachine | ConditionalEmbedding":
     """Open a stored model that predicts. A search gives its best model."""
     from kmedist.conditional.estimator import ConditionalEmbedding
+    from kmedist.learn.smm import SupportMeasureMachine
+    from kmedist.learn.tasks import final_model
     from kmedist.loading import load
-    from kmedist.models.smm import SupportMeasureMachine
-    from kmedist.tasks.outputs import final_model
 
     stored = load(path)
     predictor = final_model(stored)
@@ -152,7 +150,7 @@ def _check_smm_flags(
     by: str | None,
 ) -> None:
     """Refuse flags that ask a support measure machine for what it cannot give."""
-    from kmedist.models.auto import AutoSMM
+    from kmedist.learn.auto_smm import AutoSMM
 
     if quantile_flags != QuantileFlags():
         raise OptionError("--quantiles and --probability need a model from `kmedist conditional`.")
@@ -179,7 +177,7 @@ def _known_columns(data: "Collection | Table") -> "pd.DataFrame":
 
     from kmedist.compute.execution import compute
     from kmedist.data.table import Table
-    from kmedist.tasks.outputs import label_columns
+    from kmedist.learn.labels import label_columns
 
     if isinstance(data, Table):
         ids = data.points.array("source_rows")
@@ -244,12 +242,11 @@ def _bag_table(
     """Yield, in parts, a row for each bag: its predictions, its novelty and any group."""
     import numpy as np
 
-    from kmedist.model_selection.prefit import with_groups_like
-    from kmedist.models.scoring import REFIT_FOR_NOVELTY
-    from kmedist.tasks import task_of
+    from kmedist.learn.evaluation.cohorts import with_groups_like
+    from kmedist.store.upgrade import REFIT_FOR_NOVELTY
 
     grouped = with_groups_like(bags, model)
-    columns = task_of(model).prediction_columns(model, grouped, positive, coverage)
+    columns = model.prediction_columns(grouped, positive, coverage)
     if "novelty" not in columns:
         logging.getLogger("kmedist").info(REFIT_FOR_NOVELTY)
     if grouped.groups is not None:
@@ -266,13 +263,12 @@ def _subgroup_table(
     """Yield a row of predictions for each subgroup that the column ``by`` makes within each bag."""
     from kmedist.data import Bags
     from kmedist.data.kept_columns import split_bags
-    from kmedist.tasks import task_of
 
     if not isinstance(bags, Bags):
         raise OptionError(f"--by splits bags of points, and this is {bags}.")
     parts, subgroups = split_bags(bags, by)
     with withholding_warnings():
-        columns = task_of(model).prediction_columns(model, parts, positive, None)
+        columns = model.prediction_columns(parts, positive, None)
     # Probabilities and intervals were calibrated on whole bags.
     columns = {
         name: values for name, values in columns.items() if name.startswith(("prediction", "score"))
@@ -306,7 +302,7 @@ def explain(
     """Show which points and which columns give each bag its score."""
     from kmedist.conditional.estimator import ConditionalEmbedding
     from kmedist.data import Collection
-    from kmedist.models.auto import AutoSMM
+    from kmedist.learn.auto_smm import AutoSMM
     from kmedist.read.absent import absent_ids, with_absent_lines, with_row_numbers
     from kmedist.read.open import open_data
 

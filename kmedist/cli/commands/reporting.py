@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from kmedist.data import Collection
     from kmedist.data.coreset import Coreset
     from kmedist.data.table import Table
-    from kmedist.model_selection.results import CVResult
-    from kmedist.models.base import Model
+    from kmedist.learn.evaluation.result import Evaluation
+    from kmedist.learn.model import Model
     from kmedist.report.page import Page
 
 
@@ -43,8 +43,7 @@ def report(
     """
     import kmedist as km
     from kmedist.data import Collection
-    from kmedist.evaluation.summaries import summarize_evaluation
-    from kmedist.model_selection.results import CVResult
+    from kmedist.learn.evaluation.result import Evaluation
     from kmedist.read.open import open_data
     from kmedist.read.stored import is_store
     from kmedist.report.data_pages import squashed_page
@@ -53,28 +52,28 @@ def report(
     check_report(output, overwrite)
     stored = km.load(source) if is_store(source) else None
     scoring = {"positive": positive, "n_permutations": n_permutations}
-    outcome: Page | CVResult
+    found: Page | Evaluation
     if stored is None or not (stored.kind == "model" or _is_squashed(stored)):
         if data is not None:
             raise OptionError(
                 f"{source} is no stored model or squashed set, so nothing may follow it. "
                 "Quote a glob."
             )
-        outcome = _judge_data(open_data(source, reading, kind=Collection), scoring)
+        found = _judge_data(open_data(source, reading, kind=Collection), scoring)
     elif data is None and reading.given():
         raise OptionError(f"The flags for reading files apply to data. Name it after {source}.")
     elif _is_squashed(stored):
         _refuse_scoring(scoring)
-        outcome = squashed_page(stored, open_data(data, reading, stored) if data else None)
+        found = squashed_page(stored, open_data(data, reading, stored) if data else None)
     else:
-        outcome = _judge_model(stored, data, reading, scoring)
+        found = _judge_model(stored, data, reading, scoring)
     fields = {}
-    if isinstance(outcome, CVResult):
-        warn_of_neglected_classes(outcome)
-        fields = summarize_evaluation(outcome).as_json()
-        outcome = evaluation_page(outcome)
-    fields |= write_report(outcome, output) | {"path": output}
-    return Result(fields, outcome.verdict or output)
+    if isinstance(found, Evaluation):
+        warn_of_neglected_classes(found)
+        fields = found.summarize().as_json()
+        found = evaluation_page(found)
+    fields |= write_report(found, output) | {"path": output}
+    return Result(fields, found.verdict or output)
 
 
 def _is_squashed(stored: "Collection | Coreset | Model") -> bool:
@@ -99,7 +98,7 @@ def _refuse_scoring(scoring: dict[str, Any]) -> None:
         )
 
 
-def _judge_data(bags: "Collection", scoring: dict[str, Any]) -> "Page | CVResult":
+def _judge_data(bags: "Collection", scoring: dict[str, Any]) -> "Page | Evaluation":
     """Cross-validate the default model if the bags have labels, or else describe them."""
     import kmedist as km
     from kmedist.report.data_pages import data_page
@@ -113,18 +112,18 @@ def _judge_data(bags: "Collection", scoring: dict[str, Any]) -> "Page | CVResult
 
 def _judge_model(
     model: "Model", data: str | None, reading: ReadOptions, scoring: dict[str, Any]
-) -> "Page | CVResult":
+) -> "Page | Evaluation":
     """Score a stored model on the data if there is any, or else describe it."""
     import kmedist as km
     from kmedist.conditional.estimator import ConditionalEmbedding
     from kmedist.data import Collection
-    from kmedist.evaluation.summaries import FLATTERY
-    from kmedist.model_selection.prefit import digests_of, with_labels_like
-    from kmedist.models.smm import SupportMeasureMachine
+    from kmedist.learn.evaluation.cohorts import digests_of, with_labels_like
+    from kmedist.learn.evaluation.words import FLATTERY
+    from kmedist.learn.smm import SupportMeasureMachine
+    from kmedist.learn.tasks import final_model
     from kmedist.read.open import open_data
     from kmedist.read.stored import is_store
     from kmedist.report.model_pages import model_page
-    from kmedist.tasks.outputs import final_model
 
     if data is None:
         _refuse_scoring(scoring)
@@ -153,7 +152,7 @@ def _judge_model(
 def _score_conditional(model: "ConditionalEmbedding", examples: "Collection | Table") -> "Page":
     """Make the page of a fitted conditional model's scores on labelled data."""
     from kmedist.conditional.scoring import score_on_test
-    from kmedist.evaluation.summaries import FLATTERY
+    from kmedist.learn.evaluation.words import FLATTERY
     from kmedist.report.model_pages import distributions_page
 
     page = distributions_page(model, examples, score_on_test(model, examples, 0))

@@ -1,0 +1,147 @@
+"""The automatic SMMs, whose learner is a stack, and which have nothing to tune."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from kmedist.data.covariates import CovariateNames, covariate_names
+from kmedist.errors import check_seed
+from kmedist.learn.outcomes.calibration import ClassWeight, Objective
+from kmedist.learn.smm import Classifier, Regressor, SupportMeasureMachine
+from kmedist.learn.stack.learner import Stack
+from kmedist.learn.stack.machine import StackMachine, heaviest_first
+from kmedist.store.generation import Generation
+from kmedist.summary import Entry, Summary, SummaryTable, json_records
+from kmedist.typing import Seed
+
+# A smaller weight would be shown as 0%.
+_MIN_WEIGHT_SHOWN = 0.005
+
+
+class AutoSMM(SupportMeasureMachine[StackMachine]):
+    """An SMM that stacks members. A subclass need only name its ``outcome_type``."""
+
+    def __init__(self, *, covariates: CovariateNames = None, random_state: Seed = 0) -> None:
+        self.covariates = covariates
+        self.random_state = random_state
+
+    @property
+    def covariate_names(self) -> list[str]:
+        return covariate_names(self.covariates)
+
+    def objective(self) -> Objective:
+        return Objective(seed=check_seed(self.random_state))
+
+    def learner(self) -> Stack:
+        return Stack(self.covariate_names, self.objective())
+
+    def _read_machine(self, stored: Generation) -> StackMachine:
+        return StackMachine.from_store(stored)
+
+    @property
+    def views_(self) -> pd.DataFrame:
+        return heaviest_first(self.fit_.machine.members)
+
+    def summarize(self) -> Summary:
+        views = self.views_
+        tables = [views_table(views, 1)]
+        return Summary(facts=self.facts(), tables=tables, fields={"views": json_records(views)})
+
+
+class AutoSMMClassifier(Classifier[StackMachine], AutoSMM):
+    """A classifier of distributions that needs no tuning.
+
+    Each bag is embedded in several ways, or *views*: its overall and finer shape, the sizes of its
+    populations, its rare points, each column's distribution, and the columns' dependence. Each
+    view gets a kernel machine, and their scores are averaged by how well they predict held-out
+    bags. Groups stay together throughout. ``decision_function`` gives log odds.
+
+    Parameters
+    ----------
+    covariates : sequence of str, optional
+        Columns of ``X.meta`` to learn from beside the points: numbers or text, with any gaps.
+        "size" is the number of a bag's points, unless ``meta`` has such a column.
+    class_weight : None, "balanced" or {class: weight}
+        Multiplies the bags' weights. Probabilities are then those of the reweighted classes.
+    random_state : int
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+    views_ : DataFrame
+        For each ``view``, heaviest first: its held-out ``loss``, a squared error in which 1 is
+        that of a constant guess; its ``weight``; and what it ``sees``, in plain words.
+
+    Examples
+    --------
+    One point in fifty sets the second class apart:
+
+    >>> rng = np.random.default_rng(0)
+    >>> y = np.arange(40) % 2
+    >>> X = rng.normal(size=(40, 200, 3))
+    >>> X[y == 1, :4] = 3
+    >>> AutoSMMClassifier().fit(X[:30], y[:30]).score(X[30:], y[30:])
+    1.0
+    """
+
+    def __init__(
+        self,
+        *,
+        covariates: CovariateNames = None,
+        class_weight: ClassWeight = None,
+        random_state: Seed = 0,
+    ) -> None:
+        self.covariates = covariates
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def objective(self) -> Objective:
+        return replace(super().objective(), class_weight=self.class_weight)
+
+
+class AutoSMMRegressor(Regressor[StackMachine], AutoSMM):
+    """A regression on distributions that needs no tuning, for one output or several.
+
+    It works as ``AutoSMMClassifier`` does, and weighs the views for each output apart.
+
+    Parameters
+    ----------
+    covariates : sequence of str, optional
+        As for ``AutoSMMClassifier``.
+    random_state : int
+
+    Attributes
+    ----------
+    outputs_ : array of str
+        The label columns' names, or else "y0", "y1" and so on.
+    views_ : DataFrame
+        As for ``AutoSMMClassifier``, with the mean over the outputs.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> spread = rng.uniform(1, 3, 60)
+    >>> X = rng.normal(size=(60, 200, 2)) * spread[:, None, None]
+    >>> model = AutoSMMRegressor().fit(X[:45], spread[:45])
+    >>> model.score(X[45:], spread[45:]) > 0.95, model.predict_interval(X[45:]).shape
+    (True, (15, 2))
+    """
+
+
+def views_table(views: pd.DataFrame, n_fits: int) -> SummaryTable:
+    """Tabulate the views that have weight, from the mean of some fits' ``views_``."""
+    title = "The views that carried the weight"
+    shown = views[views["weight"] >= _MIN_WEIGHT_SHOWN]
+    rows = [
+        [Entry(view.sees, bar=view.weight), Entry(f"{view.weight:.0%}"), Entry(f"{view.loss:.2f}")]
+        for view in shown.itertuples()
+    ]
+    caption = (
+        f"The model looks at each bag in {len(views)} ways, and weighs them by how well they "
+        "predict held-out bags. A view's error alone is 1 if it does no better than a constant "
+        "guess. Views overlap, so one with little weight may still see the difference."
+    )
+    if n_fits > 1:
+        caption += " Figures are means over the folds."
+    headings = ["what the view sees", "weight", "error alone"]
+    return SummaryTable("views", title, headings, rows, caption=caption)

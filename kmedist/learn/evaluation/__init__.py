@@ -1,0 +1,1 @@
+"""Judging a model on bags that it did not see, beside baselines."""

@@ -1,0 +1,1 @@
+"""The learner of the SMMs on one kernel, and the functions that it fits."""

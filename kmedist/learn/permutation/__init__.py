@@ -1,0 +1,1 @@
+"""Permutation tests that allow for groups, covariates and time."""

@@ -1,0 +1,1 @@
+"""Tuning an SMM on one kernel by cross-validation."""

@@ -1,0 +1,1 @@
+"""The learner of the automatic SMMs: a weighted average of members."""

@@ -1,0 +1,236 @@
+"""``Stack``: fit every member, and average them by how well they predict held-out bags."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+
+from kmedist.data.bag_table import scaled
+from kmedist.data.collection import Collection
+from kmedist.data.covariates import Covariates
+from kmedist.data.distributions import Distributions
+from kmedist.data.matrices import Embeddings
+from kmedist.data.space import Space
+from kmedist.embedding.embed import embed_bags
+from kmedist.errors import DataError
+from kmedist.kernels.features.views import Views
+from kmedist.learn.covariate_machine import CovariateMachine
+from kmedist.learn.fit import Fit, TrainedSMM
+from kmedist.learn.learner import Learner
+from kmedist.learn.outcomes.calibration import Objective
+from kmedist.learn.outcomes.outcome import HeldOut, Outcome
+from kmedist.learn.splits.folds import all_rows, inner_groups
+from kmedist.learn.stack.bases import Basis, LandmarkBasis
+from kmedist.learn.stack.machine import (
+    COVARIATES,
+    SHAPE_VIEW,
+    StackMachine,
+    heaviest_first,
+    member_table,
+)
+from kmedist.learn.stack.members import MEMBERS, Examples, Member, MemberFit, StackInputs, StackJob
+from kmedist.learn.stack.ridge_members import RidgeMembers
+
+log = logging.getLogger("kmedist")
+
+_MIN_BAGS = 3
+_N_DRAWS = 30
+_N_STEPS = 10
+# Equal weights count as much as this many groups' evidence, since few bags give noisy weights.
+_PRIOR_GROUPS = 20
+# A member with less weight is dropped, and need not be computed to predict.
+_MIN_WEIGHT = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class StackFeatures:
+    """The bags as a stack reads them, and its members, which have done what needs no labels."""
+
+    inputs: StackInputs
+    members: list[Member]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedStack(TrainedSMM):
+    fit: Fit[StackMachine]
+
+    def views(self) -> pd.DataFrame:
+        return heaviest_first(self.fit.machine.members)
+
+
+@dataclass(frozen=True, eq=False)
+class Stack(Learner[StackFeatures]):
+    """The learner of the automatic SMMs. ``covariates`` names columns of the bags' ``meta``."""
+
+    covariates: list[str]
+    objective: Objective
+
+    def represent(self, bags: Collection) -> StackFeatures:
+        seed = self.objective.seed
+        _require_enough(_group_codes(bags))
+        covariates = Covariates.fit(bags, self.covariates, seed) if self.covariates else None
+        if covariates is not None:
+            bags = covariates.added_to(bags)
+        inputs = StackInputs(bags, *_in_views(bags, seed), covariates, seed)
+        # The ridge members come first, since stores list the others after them.
+        ordered = sorted(MEMBERS.values(), key=lambda kind: kind is not RidgeMembers)
+        kinds = [kind for kind in ordered if kind.suits(inputs)]
+        left_out = [kind.name for kind in kinds if kind.needs_points]
+        if left_out and not isinstance(bags, Distributions):
+            log.info(
+                "The members that read points are left out, since stored views do not hold them: "
+                "%s. Give the bags to have them.",
+                ", ".join(left_out),
+            )
+            kinds = [kind for kind in kinds if not kind.needs_points]
+        return StackFeatures(inputs, [kind(inputs) for kind in kinds])
+
+    def can_batch(self, outcome: Outcome) -> bool:
+        # All the targets of a fit share the bags' weights, so those must not follow the labels.
+        return self.objective.class_weight is None and not outcome.targets_follow_training
+
+    def fit_many(
+        self, features: StackFeatures, outcome: Outcome, trains: Sequence[np.ndarray]
+    ) -> Iterator[TrainedStack]:
+        outcome = outcome.with_objective(self.objective)
+        groups = _group_codes(features.inputs.bags)
+        for rows in trains:
+            _require_enough(groups[rows])
+        weights = outcome.training_weights
+        weights = scaled(weights, 1 / weights.mean())
+        sharing = [[rows] for rows in trains] if outcome.targets_follow_training else [trains]
+        for shared in sharing:
+            targets = outcome.targets(shared[0])
+            examples = Examples(targets, weights, groups, outcome.strata, outcome.n_joint_machines)
+            job = StackJob.from_examples(examples, shared, self.objective.seed)
+            by_member = [member.fit_many(job) for member in features.members]
+            for train, *fits in zip(shared, *by_member, strict=True):
+                fit = _stacked(features, outcome, job, train, list(chain.from_iterable(fits)))
+                yield TrainedStack(fit, features.inputs)
+
+
+def _stacked(
+    features: StackFeatures,
+    outcome: Outcome,
+    job: StackJob,
+    train: np.ndarray,
+    fits: list[MemberFit],
+) -> Fit[StackMachine]:
+    """Weigh the members' fits to one training set by their held-out residuals, and join them."""
+    is_sampled = job.is_sampled_from(train)
+    rows = job.sample[is_sampled]
+    weights = job.sample_weights[is_sampled]
+    truth = job.examples.targets[rows]
+    residuals = np.array([fit.residuals.T for fit in fits])
+    shares = np.empty((len(fits), truth.shape[1]))
+    for targets in job.examples.target_sets:
+        chosen = stack_weights(
+            residuals[:, :, targets], weights, job.examples.groups[rows], job.seed
+        )
+        shares[:, targets] = chosen[:, None]
+
+    held_out = HeldOut(rows, weights, truth - np.einsum("vnk,vk->nk", residuals, shares))
+    scaling = outcome.least_squares_scaling(held_out)
+    calibration = outcome.calibrate(held_out._replace(scores=scaling.apply(held_out.scores)))
+    intercepts = scaling.apply((shares * [fit.intercepts for fit in fits]).sum(axis=0))
+    factors = (shares * scaling.scale)[:, :, None]
+
+    sees = {name: text for member in features.members for name, text in member.describe().items()}
+    variance = (weights @ np.square(truth - np.average(truth, axis=0, weights=weights))).sum()
+    losses = (weights @ np.square(residuals)).sum(axis=1) / (variance or 1.0)
+    members = member_table(sees, losses, shares.mean(axis=1))
+    machine = StackMachine(features.inputs.space, *_weighted_bases(fits, factors), members)
+    covariates = features.inputs.covariates
+    if covariates is None:
+        return Fit(machine, intercepts, calibration)
+
+    weighted = zip(fits, factors, strict=True)
+    coef = [own * fit.covariate_coef for fit, own in weighted if fit.covariate_coef is not None]
+    alone = fits[list(sees).index(COVARIATES)]
+    alone_scaling = outcome.least_squares_scaling(HeldOut(rows, weights, truth - alone.residuals.T))
+    on_covariates = CovariateMachine(
+        covariates,
+        np.sum(coef, axis=0),
+        alone_scaling.scale[:, None] * alone.covariate_coef,
+        alone_scaling.apply(alone.intercepts),
+    )
+    return Fit(machine, intercepts, calibration, on_covariates)
+
+
+def _weighted_bases(fits: list[MemberFit], factors: np.ndarray) -> tuple[list[Basis], np.ndarray]:
+    """Join the bases that carry any weight, with their coefficients times the members' factors."""
+    bases = []
+    coefs = []
+    for fit, own_factors in zip(fits, factors, strict=True):
+        ends = np.cumsum([basis.width for basis in fit.bases])
+        for basis, end in zip(fit.bases, ends, strict=True):
+            coef = own_factors * fit.coef[:, end - basis.width : end]
+            if coef.any() or (isinstance(basis, LandmarkBasis) and basis.view == SHAPE_VIEW):
+                bases.append(basis)
+                coefs.append(coef)
+    return bases, np.hstack(coefs)
+
+
+def stack_weights(
+    residuals: np.ndarray, weights: np.ndarray, groups: np.ndarray, seed: int
+) -> np.ndarray:
+    """Find weights that sum to 1, from held-out residuals of shape (members, bags, targets).
+
+    This is bagged ensemble selection: members are chosen greedily and with replacement, on each
+    of several bootstrap draws of the groups, and the draws' choices are averaged.
+    """
+    n_members = len(residuals)
+    _, codes = np.unique(groups, return_inverse=True)
+    n_groups = codes.max() + 1
+    rng = np.random.default_rng([seed, 22])
+    draws = rng.multinomial(n_groups, np.full(n_groups, 1 / n_groups), _N_DRAWS)
+    # Draws go to the groups in order of their errors, so that the bags' own order does not matter.
+    errors = np.bincount(codes, np.square(residuals).sum(axis=(0, 2)))
+    draws = draws[:, np.argsort(np.argsort(errors))]
+    by_bag = residuals.transpose(1, 0, 2)
+    products = np.tensordot(draws[:, codes] * weights, by_bag @ by_bag.mT, 1)
+
+    counts = np.zeros((_N_DRAWS, n_members))
+    for _ in range(_N_STEPS):
+        # What each member would add to the squared error of the sum of those chosen so far.
+        added = 2 * np.einsum("dv,dvw->dw", counts, products) + np.einsum("dvv->dv", products)
+        counts[np.arange(_N_DRAWS), added.argmin(axis=1)] += 1
+
+    prior_share = _PRIOR_GROUPS / (_PRIOR_GROUPS + n_groups)
+    shares = (1 - prior_share) * counts.mean(axis=0) / _N_STEPS + prior_share / n_members
+    shares[shares < _MIN_WEIGHT] = 0
+    return shares / shares.sum()
+
+
+def _group_codes(bags: Collection) -> np.ndarray:
+    groups = inner_groups(bags)
+    return all_rows(len(bags)) if groups is None else pd.factorize(groups)[0]
+
+
+def _require_enough(groups: np.ndarray) -> None:
+    if len(groups) < _MIN_BAGS:
+        raise DataError(
+            f"Weighing the views takes at least {_MIN_BAGS} bags, to hold some out "
+            f"(n_samples={len(groups)}). Give more bags."
+        )
+    if not np.ptp(groups):
+        raise DataError(
+            "All the training bags are in one group, so none can be held out to weigh the views. "
+            "Give finer groups, or none."
+        )
+
+
+def _in_views(bags: Collection, seed: int) -> tuple[Collection, Space]:
+    """Compute the bags' views, or keep the bags if those do not fit in memory; and their space."""
+    if isinstance(bags, Distributions):
+        embeddings = embed_bags(bags, features="views", seed=seed)
+        return embeddings if embeddings.is_cheap_to_read else bags, embeddings.space
+    if isinstance(bags, Embeddings) and isinstance(bags.features, Views):
+        return bags, bags.space
+    raise DataError(
+        f"The automatic SMM learns from views, and this is {bags}. Give it the bags, or embed them "
+        "with features='views' (--features views)."
+    )

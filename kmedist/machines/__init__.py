@@ -1,1 +1,0 @@
-"""The fitted function inside an SMM, on explicit features or on the exact kernel."""

@@ -1,1 +1,0 @@
-"""Folds, the choice of C, searches, calibration and cross-validation."""

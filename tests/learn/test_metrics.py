@@ -1,0 +1,45 @@
+"""Metrics and their influences, judged by scikit-learn and by finite differences."""
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from kmedist.learn.outcomes import metrics as estimates
+from kmedist.learn.outcomes.ranks import _pairs_of_levels, pairwise_accuracy
+
+
+def plain_pairwise(levels, scores, sample_weight):
+    weights = np.outer(sample_weight, sample_weight) * (levels[:, None] > levels)
+    return np.average((1 + np.sign(scores[:, None] - scores)) / 2, weights=weights)
+
+
+CASES = {
+    "auroc": (lambda y, s, w: estimates.auroc(y > 0, s, w), metrics.roc_auc_score),
+    "average_precision": (
+        lambda y, s, w: estimates.average_precision(y > 0, s, w),
+        metrics.average_precision_score,
+    ),
+    "r2": (lambda y, s, w: estimates.r_squared(y, y - s, w), metrics.r2_score),
+    "rmse": (lambda y, s, w: estimates.root_mean_square(y - s, w), metrics.root_mean_squared_error),
+    "pairwise": (
+        lambda y, s, w: pairwise_accuracy(_pairs_of_levels(y, 0)[0], s, w),
+        plain_pairwise,
+    ),
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", CASES)
+def test_an_influence_is_the_derivative_by_a_weights_logarithm(name, seed):
+    ours, plain = CASES[name]
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.arange(14) % 2).astype(float)
+    # Rounding gives ties.
+    scores = np.round(y + rng.normal(size=14))
+    weights = rng.uniform(0.5, 2, 14)
+    estimate = ours(y, scores, weights)
+    value = plain(y, scores, sample_weight=weights)
+    assert estimate.value == pytest.approx(value)
+    assert estimate.shares.sum() == pytest.approx(1)
+    moved = [plain(y, scores, sample_weight=weights * (1 + step)) for step in 1e-6 * np.eye(14)]
+    np.testing.assert_allclose(estimate.influences, (np.array(moved) - value) / 1e-6, atol=1e-5)
