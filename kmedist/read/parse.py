@@ -114,10 +114,22 @@ def refusal_of_word(place: str, name: str, problem: str, plan: ColumnPlan) -> Da
 
 def _parse_part(plan: ColumnPlan, part: SourcePart) -> tuple[Batch, dict[str, Stray]]:
     written = [*plan.text_columns, *plan.carried_numbers, *plan.dates]
-    cells = part.read(plan.number_columns, written)
-    n_rows = len(next(iter(cells.values())))
-    dtype = np.float32 if _is_float32(plan, cells) else np.float64
-    numbers = np.empty((n_rows, len(plan.number_columns)), dtype, order="F")
+    # A wide matrix is copied whole, unless its values have to be converted column by column.
+    is_plain = not plan.na_values and not plan.dates
+    in_matrix, matrix = part.read_matrix(plan.number_columns if is_plain else ())
+    singly = dict(enumerate(plan.number_columns))
+    for j in in_matrix:
+        del singly[j]
+    cells = part.read(list(singly.values()), written) if singly or written else {}
+    n_rows = len(next(iter(cells.values()), matrix))
+    sources = [cells[name] for name in singly.values() if not _is_blank(name, cells, plan)]
+    if in_matrix:
+        sources.append(matrix)
+    is_float32 = not plan.weight and set(map(stored_type, sources)) == {"float32"}
+    shape = (n_rows, len(plan.number_columns))
+    numbers = np.empty(shape, np.float32 if is_float32 else np.float64, order="F")
+    if in_matrix:
+        numbers[:, in_matrix] = matrix
     na_values = plan.na_values or []
     strays: dict[str, Stray] = {}
 
@@ -133,7 +145,7 @@ def _parse_part(plan: ColumnPlan, part: SourcePart) -> tuple[Batch, dict[str, St
     carried = {}
     text = {}
     try:
-        for j, name in enumerate(plan.number_columns):
+        for j, name in singly.items():
             if name in plan.dates:
                 numbers[:, j] = as_days(cells[name], plan.dates[name], na_values)
             else:
@@ -149,20 +161,11 @@ def _parse_part(plan: ColumnPlan, part: SourcePart) -> tuple[Batch, dict[str, St
     return Batch(numbers, text, carried), strays
 
 
-def _is_float32(plan: ColumnPlan, cells: dict[str, ColumnCells]) -> bool:
-    """Say whether there are numbers, and all are stored with at most 32 bits."""
-    if plan.weight:
-        return False
-    types = {
-        stored_type(cells[name])
-        for name in plan.number_columns
-        if plan.features.get(name) != "unsure" or not _is_all_null(cells[name])
-    }
-    return types == {"float32"}
-
-
-def _is_all_null(cells: ColumnCells) -> bool:
-    return isinstance(cells, pa.Array) and cells.null_count == len(cells)
+def _is_blank(name: str, cells: dict[str, ColumnCells], plan: ColumnPlan) -> bool:
+    """Say whether an unsure column has no value in a part, and so no say in its precision."""
+    column = cells[name]
+    is_unsure = plan.features.get(name) == "unsure"
+    return is_unsure and isinstance(column, pa.Array) and column.null_count == len(column)
 
 
 def _concatenate(batches: list[Batch]) -> Batch:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from kmedist.compute.execution import run_graph
@@ -69,6 +70,16 @@ class SourcePart:
             if cells.keys() >= set(derivation.inputs):
                 cells.update(zip(derivation.outputs, self._derive(derivation, cells), strict=True))
         return cells
+
+    def read_matrix(self, names: Sequence[str]) -> tuple[list[int], np.ndarray]:
+        """Read at once those of some columns that the table holds in a matrix.
+
+        Return their positions among ``names``, and their (rows, columns) array. There may be none.
+        """
+        held = self.matrix_columns
+        found = [j for j, name in enumerate(names) if self.positions.get(name, -1) in held]
+        matrix = self.part.read_matrix([self.positions[names[j]] for j in found]) if found else None
+        return ([], np.empty((0, 0))) if matrix is None else (found, matrix)
 
     def _read_positions(self, parsed: set[int], unparsed: set[int]) -> dict[int, ColumnCells]:
         # If only fields are wanted, some column has to tell the number of rows.
@@ -268,7 +279,8 @@ class Source:
         stored = [name for name in (*wanted, *inputs) if name not in self.derivations]
         positions = {}
         for header, table in self._by_header.items():
-            found = {name: self._names[header].position(name) for name in stored}
+            names = self._names[header]
+            found = {name: names.position(name) for name in stored}
             positions[header] = {name: j for name, j in found.items() if j is not None}
             if not lenient:
                 self._require_columns(table, stored, positions[header])
