@@ -18,7 +18,8 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from benchmarks.measuring import best_time, header, row
 
 FLAGS = (
-    "--bag origin,month,day --label arr_delay --label-from mean --exclude arr_time,air_time "
+    "--bag origin,month,day --label arr_delay --label-from mean "
+    "--exclude arr_time,air_time,tailnum,dest "
     "--dates time_hour --missing indicate --folds month --auto"
 )
 

@@ -79,7 +79,7 @@ def decide_columns(
     if not is_settled and not options.is_compared:
         plan = plan.without(dict.fromkeys(empty, EMPTY))
 
-    if is_new and plan.features and counts.n_rows:
+    if is_new and plan.features:
         named = {*plan.asked_for, *plan.errors, *(options.transform or ()), *empty}
         plan = _setting_aside(plan, screen_columns(plan, counts, named), options.finds_groups)
         if options.missing is None and plan.missing == "indicate":

@@ -137,6 +137,13 @@ def _read_rows(opened: OpenSource) -> ReadPoints:
     hold = Resources.current().can_hold(_GROWTH * source.n_bytes)
     scan = scan_rows(source, opened.draft, hold)
     counts = scan.counts
+    if not counts.n_rows:
+        raise DataError(f"There are no rows in {source.name}.")
+    if counts.bags is not None and not len(counts.bags.ids):
+        raise DataError(
+            f"Column {opened.draft.bag!r} of {source.name} is blank in every row, and it names the "
+            "bag. Give another with bag= (--bag)."
+        )
 
     bag_labels = cache(partial(_first_labels, opened, counts))
     plan = decide_columns(opened.draft, counts, options, bag_labels)
@@ -149,9 +156,7 @@ def _read_rows(opened: OpenSource) -> ReadPoints:
         scan = scan_without_gaps(scan, plan, incomplete, hold)
     kept = scan.counts
     if not kept.n_rows:
-        reason = "it has no rows"
-        if incomplete:
-            reason = f"every row lacks a value in {listing(incomplete)}"
+        reason = f"every row lacks a value in {listing(incomplete)}"
         raise DataError(f"Nothing is left of {source.name}: {reason}.")
     preprocessor = fit_preprocessor(plan, counts, kept, options)
 

@@ -66,6 +66,7 @@ def test_numeric_ids_match_a_text_label_table():
         ("id,x,w\na,1,2\na,2,-2\n", {"weight": "w"}, "line 3: column 'w' has the negative"),
         ("id,x\na,1\na,2\na,oops\n", {}, "'x' holds 'oops'"),
         ("id,x\na,1\n,2\n", {}, "blank"),
+        ("id,x\n,1\n,2\n", {"missing": "drop"}, "'id' of .* is blank in every row"),
         ("id,x\na,1\n", {"bag": "person"}, "no bag column 'person'.*'id', 'x'"),
         ("id,x,y\na,1,1\n", {"label": "y", "columns": ["x", "y"]}, "another role"),
         ("id,x,x\na,1,2\n", {}, "two columns named 'x'"),
