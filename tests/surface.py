@@ -14,6 +14,7 @@ from kmedist.conditional.distributions import ConditionalDistributions
 from kmedist.data.table import Table
 from kmedist.learn.evaluation.result import Evaluation
 from kmedist.learn.explain.explanation import Explanation
+from kmedist.read.options import OPTIONS
 from tests.reference import ROOT
 
 REFERENCE = ROOT / "docs" / "reference.md"
@@ -148,7 +149,7 @@ def reference():
     shared = {
         title: [each.name for each in dataclasses.fields(kind)] for title, kind in GROUPS.items()
     }
-    shared["reading"].remove("seed")
+    shared["reading"] = list(OPTIONS)
     shared["model"] = [name for name in shared["model"] if name not in shared["kernel"]]
     flags = {}
     lines += ["## Commands", ""]
