@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from kmedist import context
@@ -56,7 +57,6 @@ from kmedist.learn.labels import (
     with_labels,
 )
 from kmedist.learn.learner import Learner, Trained, cross_predict
-from kmedist.learn.model import NotFittedError
 from kmedist.learn.outcomes.calibration import Outputs
 from kmedist.learn.outcomes.outcome import Outcome
 from kmedist.learn.permutation.pvalue import PermutationTest, Refitting
