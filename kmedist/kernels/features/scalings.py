@@ -1,4 +1,4 @@
-"""The two ways in which views rescale the columns, and the landmarks that each scale has."""
+"""The ways in which views rescale the points, and the landmarks that each scale has."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +9,7 @@ from scipy import special
 
 from kmedist.kernels import Block
 from kmedist.kernels.distances import squared_distances
+from kmedist.kernels.features.projection import Projection
 from kmedist.kernels.lengthscale import median_distance, standard_deviations, without_sentinels
 from kmedist.kernels.microaggregation import MIN_GROUP_ROWS, microaggregate, middle_means
 from kmedist.loops.columns import N_KNOTS, interpolate_columns
@@ -17,6 +18,9 @@ from kmedist.loops.tiles import BlockArrays
 
 STANDARD = "standard"
 NORMAL = "normal"
+# Only wide data has this scale: the first few of its principal components.
+COMPONENTS = "components"
+_N_VIEWED_COMPONENTS = 20
 # No normal score lies beyond this.
 NORMAL_REACH = 4.0
 # Standard scores are clipped here, so that their squares stay finite in float32.
@@ -33,7 +37,7 @@ FittedArrays = dict[str, np.ndarray]
 
 
 def fit_scalings(points: np.ndarray, weights: np.ndarray, seed: int) -> FittedArrays:
-    """Fit both scalings and their landmarks to distinct (n, d) points with (n,) weights."""
+    """Fit the scalings and their landmarks to distinct (n, d) points with (n,) weights."""
     knots, scores = zip(*(_safe_knots(column, weights) for column in points.T), strict=True)
     # Outliers count in full in the spreads, which keeps them from taking all the landmarks. A
     # column that they hide is still seen on the normal scale. Sentinels are no measurements.
@@ -44,11 +48,16 @@ def fit_scalings(points: np.ndarray, weights: np.ndarray, seed: int) -> FittedAr
         "knots": np.array(knots),
         "scores": np.array(scores),
     }
-    for scaling in (STANDARD, NORMAL):
+    scalings = [STANDARD, NORMAL]
+    projection = Projection.fit(points, weights, arrays["center"], arrays["spreads"], seed)
+    if projection is not None:
+        arrays |= projection.arrays()
+        scalings.append(COMPONENTS)
+    for scaling in scalings:
         scaled = _rescale(points, scaling, arrays)
         places = _spread_landmarks(scaled, weights, np.random.default_rng([seed, 20]))
         count = max(len(places), MIN_LANDMARKS)
-        landmarks = microaggregate(scaled, places, count, np.ones(points.shape[1]), seed)
+        landmarks = microaggregate(scaled, places, count, np.ones(scaled.shape[1]), seed)
         arrays[f"{scaling}_landmarks"] = landmarks
         lengths = [_median_spacing(landmarks), median_distance(scaled, weights)]
         arrays[f"{scaling}_lengths"] = np.array(lengths)
@@ -56,10 +65,14 @@ def fit_scalings(points: np.ndarray, weights: np.ndarray, seed: int) -> FittedAr
 
 
 def _rescale(points: np.ndarray, scaling: str, arrays: FittedArrays) -> np.ndarray:
-    """Turn (n, d) points into standard scores, or into normal scores.
+    """Turn (n, d) points into standard scores, normal scores or principal components.
 
     A normal score is Φ⁻¹ of a value's mid-rank, so it has no skew and no outliers.
     """
+    if scaling == COMPONENTS:
+        projection = Projection.from_arrays(arrays)
+        assert projection is not None
+        return projection(points, _N_VIEWED_COMPONENTS).astype(np.float64)
     if scaling == NORMAL:
         return interpolate_columns(points, arrays["knots"], arrays["scores"])
     scaled = points - arrays["center"]

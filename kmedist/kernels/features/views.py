@@ -17,7 +17,9 @@ from kmedist.kernels import RBF, Block, Kernel
 from kmedist.kernels.distances import squared_distances
 from kmedist.kernels.features.feature_map import FeatureMap
 from kmedist.kernels.features.nystrom import whitening
+from kmedist.kernels.features.projection import Projection
 from kmedist.kernels.features.scalings import (
+    COMPONENTS,
     NORMAL,
     NORMAL_REACH,
     STANDARD,
@@ -32,7 +34,11 @@ from kmedist.loops.landmarks import CLOSENESS_POWER, LEAST_CLOSENESS, NARROW_POW
 
 # Each view's class and scaling, by the view's name.
 VIEWS: dict[str, tuple[type["View"], str]] = {}
-_SCALING_WORDS = {STANDARD: "standardised values", NORMAL: "ranks"}
+_SCALING_WORDS = {
+    STANDARD: "standardised values",
+    NORMAL: "ranks",
+    COMPONENTS: "principal components",
+}
 # From this many columns on, each column's distribution is described coarsely.
 _MANY_COLUMNS = 60
 MAX_COVARIANCE_COLUMNS = 40
@@ -64,7 +70,9 @@ class View:
     # What it sees in a bag, in plain words.
     sees: ClassVar[str]
 
-    def __init_subclass__(cls, kind: str, scalings: tuple[str, ...] = (STANDARD, NORMAL)) -> None:
+    def __init_subclass__(
+        cls, kind: str, scalings: tuple[str, ...] = tuple(_SCALING_WORDS)
+    ) -> None:
         cls.kind = kind
         for scaling in scalings:
             VIEWS[f"{kind}_{scaling}"] = (cls, scaling)
@@ -378,7 +386,11 @@ class Views(FeatureMap, name="views"):
                 "Leave those at their defaults, or use features='auto'."
             )
         arrays = fit_scalings(points, weights, seed)
-        candidates = (kind(scaling, arrays) for _, (kind, scaling) in sorted(VIEWS.items()))
+        candidates = (
+            kind(scaling, arrays)
+            for _, (kind, scaling) in sorted(VIEWS.items())
+            if f"{scaling}_landmarks" in arrays
+        )
         views = [view for view in candidates if view.suits_data]
         for view in views:
             arrays.update(view.fit())
@@ -439,6 +451,11 @@ class Views(FeatureMap, name="views"):
     @property
     def n_columns(self) -> int:
         return len(self.arrays["center"])
+
+    @property
+    def projection(self) -> Projection | None:
+        """The principal components of the columns, if those are many."""
+        return Projection.from_arrays(self.arrays)
 
     def sums(self, block: Block) -> np.ndarray:
         return block.through_words(self._sums_of_rows)
