@@ -324,6 +324,10 @@ class ConditionalEmbedding(RegressorMixin, Model):
             )
         return bandwidths
 
+    @property
+    def _approximation_error(self) -> float:
+        return self.error_
+
     def facts(self) -> Facts:
         facts = super().facts() | {"task": "conditional", "outputs": list(self.outputs_)}
         if self._machine.basis.is_exact:

@@ -28,7 +28,8 @@ from kmedist.learn.novelty import (
     sample_rows,
     sketch,
 )
-from kmedist.learn.outcomes.calibration import COVERAGE, Calibration, Outputs, Scored
+from kmedist.learn.outcomes.calibration import Calibration, Outputs, Scored
+from kmedist.learn.outcomes.conformal import COVERAGE
 from kmedist.learn.outcomes.outcome import Outcome
 from kmedist.learn.shift import warn_of_shift
 from kmedist.learn.training_digests import TrainingDigests

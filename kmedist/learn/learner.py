@@ -140,9 +140,10 @@ def _joined(arrays: list[np.ndarray]) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class TargetBatch(Outcome):
-    """Many arrays of targets side by side, which a stack learns as one fit, though each alone.
+    """Several permutations' targets side by side, which a stack fits in one pass.
 
-    ``labels`` are (bags, arrays × ``set_size``) values in standard units.
+    Each gets its own penalties and members' weights. ``labels`` are (bags, permutations ×
+    ``set_size``) values in standard units.
     """
 
     set_size: int

@@ -109,6 +109,10 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _n_features_out(self) -> int:
         return self._feature_map.n_components
 
+    @property
+    def _approximation_error(self) -> float:
+        return self.error_
+
     def _fitted_header(self) -> Header:
         attributes, arrays = self.space_.header()
         return attributes | {"error": self.error_, "recipe": self.recipe_}, arrays

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -128,7 +129,8 @@ class Model(BaseEstimator):
 
     @property
     def _approximation_error(self) -> float | None:
-        return vars(self).get("error_")
+        """The measured error of its feature map, if it has one that stands for a kernel."""
+        return None
 
     def summarize(self) -> Summary:
         """Describe the fitted model, for a terminal, JSON or a page."""
@@ -252,8 +254,10 @@ def params_to_json(value: Any, name: str, arrays: dict[str, Any]) -> dict[str, A
         # Its state means nothing once the model is fitted.
         return {"value": None}
     if is_splitter(value):
-        # A splitter is code, so only its number of splits is kept.
-        return {"value": vars(value).get("n_splits")}
+        # A splitter is code, so only its number of splits is kept, if that needs no data.
+        with suppress(ValueError, TypeError, AttributeError):
+            return {"value": int(cast(Any, value).get_n_splits())}
+        return {"value": None}
     # A type such as np.float32 goes by its name.
     return {"value": value.__name__ if isinstance(value, type) else value}
 

@@ -29,8 +29,9 @@ from kmedist.learn.labels import (
 )
 from kmedist.learn.learner import Learner
 from kmedist.learn.model import Model
-from kmedist.learn.outcomes.calibration import COVERAGE, ClassWeight, Objective, Outputs, Scored
+from kmedist.learn.outcomes.calibration import ClassWeight, Objective, Outputs, Scored
 from kmedist.learn.outcomes.classes import ClassCalibration, Classes
+from kmedist.learn.outcomes.conformal import COVERAGE
 from kmedist.learn.outcomes.outcome import Outcome
 from kmedist.learn.outcomes.responses import ResponseCalibration, Responses, responses_for
 from kmedist.learn.splits.folds import all_rows
@@ -325,7 +326,7 @@ class Regressor(RegressorMixin, SupportMeasureMachine[MachineT]):
         return True
 
     @available_if(lambda model: model._has_intervals())
-    def predict_interval(self, X: DataLike, coverage: float = 0.9) -> np.ndarray:
+    def predict_interval(self, X: DataLike, coverage: float = COVERAGE) -> np.ndarray:
         """Give conformal intervals, as (m, 2) or (m, outputs, 2).
 
         Each is the prediction ± a quantile of held-out errors. They cover that share of new bags on

@@ -1,12 +1,15 @@
 """Which estimator learns which outcome, for the command, and for estimators of other libraries."""
 
 import inspect
+from contextlib import suppress
 from typing import Any, Protocol, cast, runtime_checkable
 
 from sklearn.base import BaseEstimator
-from sklearn.model_selection import GridSearchCV
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.validation import check_is_fitted
 
 from kmedist.errors import OptionError
 from kmedist.learn.auto_smm import AutoSMM
@@ -51,7 +54,13 @@ def is_search(estimator: BaseEstimator) -> bool:
 
 def final_model(model: BaseEstimator) -> BaseEstimator:
     """Return a fitted search's best estimator, or else the model itself."""
-    return vars(model).get("best_estimator_", model)
+    if isinstance(model, SMMSearchCV):
+        return model.best_estimator_ if model.__sklearn_is_fitted__() else model
+    if isinstance(model, GridSearchCV | RandomizedSearchCV) and model.refit:
+        with suppress(NotFittedError):
+            check_is_fitted(model)
+            return model.best_estimator_
+    return model
 
 
 @runtime_checkable

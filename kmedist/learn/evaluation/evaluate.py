@@ -221,7 +221,8 @@ class Study:
 
         # Thinning would hide copies, and a dry run must not read all the points.
         copies = None if context.current().dry_run_folder else copy_codes(bags)
-        # Sizes must not give the labels away to a baseline either.
+        # This holds for every learner, and for a model that learned nothing from these labels:
+        # if its scores follow the bags' sizes, they would be judged to follow the labels.
         bags = limit_sizes(bags, find_size_limit(bags, outcome, covariates, seed))
         given = Given(X, weights_of(all_bags) > 0)
         return cls(estimator, given, bags, outcome, copies, n_seen, seed)

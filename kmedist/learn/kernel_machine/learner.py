@@ -71,7 +71,11 @@ class KernelMachine(Learner[KernelFeatures]):
         return TrainedSMM(self.fit(train, train, outcome.take(rows)), features.for_folds)
 
     def fit(self, source: Collection, embedded: Collection, outcome: Outcome) -> Fit[SolvedMachine]:
-        """Fit to all of ``embedded``. ``source`` is the bags behind it, or else the same again."""
+        """Fit to all the bags of ``embedded``, which is their embeddings or Gram matrix.
+
+        ``source`` is the bags themselves. In a fold, which needs no points, it is ``embedded``
+        too.
+        """
         outcome = outcome.with_objective(self.objective)
         with training(source, embedded, self.options) as matrix:
             choice = self._choose_c(matrix, source, outcome)

@@ -14,6 +14,7 @@ from kmedist.data.bag_table import constant
 from kmedist.data.collection import Collection
 from kmedist.errors import OptionError
 from kmedist.learn.labels import Label
+from kmedist.learn.outcomes.conformal import COVERAGE
 from kmedist.solvers.losses import Loss, loss_named
 from kmedist.store.generation import Generation
 from kmedist.summary import Facts
@@ -23,8 +24,6 @@ from kmedist.summary import Facts
 Outputs = dict[str, np.ndarray]
 # None, "balanced", or a weight for any of the classes.
 ClassWeight = str | Mapping[Label, float] | None
-# The share of bags that intervals cover, unless another is asked for.
-COVERAGE = 0.9
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from kmedist.data.spelling import Spellings
 from kmedist.errors import DataError, OptionError, check_positive, listing, warn
 from kmedist.learn.labels import Label, known_labels, single_output, weights_of
 from kmedist.learn.outcomes.calibration import (
-    COVERAGE,
     BagLosses,
     Calibration,
     ExplainedScore,
@@ -24,6 +23,7 @@ from kmedist.learn.outcomes.calibration import (
     Outputs,
     Scored,
 )
+from kmedist.learn.outcomes.conformal import COVERAGE
 from kmedist.learn.outcomes.metrics import (
     Estimates,
     MetricRange,

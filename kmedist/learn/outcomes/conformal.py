@@ -4,6 +4,8 @@ import numpy as np
 
 from kmedist.errors import OptionError
 
+# The share of bags that intervals cover, unless another is asked for.
+COVERAGE = 0.9
 _MAX_RESIDUALS = 4096
 _TAIL_BAGS = 5
 

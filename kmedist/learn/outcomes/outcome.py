@@ -167,6 +167,10 @@ class Outcome(ABC):
         """Narrow the outcome to some bags. Whatever is derived from it is derived afresh."""
         return replace(self.permuted(rows), weights=self.weights[rows])
 
+    def within(self, train: np.ndarray) -> Self:
+        """Narrow the outcome to a sorted training set, which may be all the bags."""
+        return self if len(train) == len(self) else self.take(train)
+
     @property
     def classes(self) -> list[Label] | None:
         """The label's values, if they are classes."""
@@ -190,7 +194,10 @@ class Outcome(ABC):
 
     @property
     def n_joint_machines(self) -> int:
-        """How many machines in a row are one model, and so share a C or a stack's weights."""
+        """How many consecutive machines form one model, and so share a C or a stack's weights.
+
+        The machines of several classes are one model. Each of several responses stands alone.
+        """
         return self.n_machines
 
     @property

@@ -46,6 +46,7 @@ class Ranks(Outcome, task="ranking"):
     }
     tested_metric = "pairwise_accuracy"
     is_pairwise = True
+    targets_follow_training = True
 
     @classmethod
     def as_labels(cls, y: ArrayLike | None) -> ArrayLike | None:
@@ -102,8 +103,10 @@ class Ranks(Outcome, task="ranking"):
         return super().strata
 
     def targets(self, train: np.ndarray) -> np.ndarray:
-        """Centre and standardise the labels' ranks."""
-        return (self.expected_scores() - 0.5) * 12**0.5
+        """Give each label's mid-rank among the training labels, centred and standardised."""
+        known = np.sort(self.labels[train])
+        sides = np.searchsorted(known, self.labels) + np.searchsorted(known, self.labels, "right")
+        return (sides[:, None] / (2 * len(known)) - 0.5) * 12**0.5
 
     def problems(self, weights: np.ndarray) -> list[Problem]:
         pairs, multiplicity = self._pairs_and_multiplicity

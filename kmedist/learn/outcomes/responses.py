@@ -10,7 +10,6 @@ from kmedist.data.collection import Collection
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.learn.labels import Label, known_labels, numeric_labels, output_names
 from kmedist.learn.outcomes.calibration import (
-    COVERAGE,
     BagLosses,
     Calibration,
     ExplainedScore,
@@ -18,7 +17,7 @@ from kmedist.learn.outcomes.calibration import (
     Outputs,
     Scored,
 )
-from kmedist.learn.outcomes.conformal import half_widths, residual_table
+from kmedist.learn.outcomes.conformal import COVERAGE, half_widths, residual_table
 from kmedist.learn.outcomes.metrics import (
     Estimate,
     Estimates,

@@ -38,7 +38,8 @@ def _delegate(name: str) -> Callable[..., Any]:
 
     def is_available(search: "SMMSearchCV") -> bool:
         # A method that is lacking raises AttributeError, as ``available_if`` expects.
-        return callable(getattr(vars(search).get("best_estimator_", search.estimator), name))
+        is_fitted = search.__sklearn_is_fitted__()
+        return callable(getattr(search.best_estimator_ if is_fitted else search.estimator, name))
 
     method.__name__ = name
     method.__doc__ = f"``{name}`` of ``best_estimator_``."

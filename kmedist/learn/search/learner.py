@@ -98,6 +98,7 @@ class SearchSpaces:
         """Embed the bags for one list. The result is kept for further fits while memory allows."""
         if position in self._kept:
             return self._kept[position]
+        # A rough feature map is not refused here, since it has to win on held-out bags.
         embedded = embed_for(self.bags, self.candidates[position][0].learner.options)
         if is_needed_again and isinstance(embedded, BagMatrix):
             n_bytes = sum(each.values.nbytes for each in (*self._kept.values(), embedded))
@@ -160,9 +161,7 @@ class Search(Learner[SearchSpaces]):
     def _search(self, spaces: SearchSpaces, outcome: Outcome, rows: np.ndarray) -> TrainedSearch:
         is_fold = len(rows) < len(outcome)
         bags = spaces.bags[rows] if is_fold else spaces.bags
-        outcome = (outcome.take(rows) if is_fold else outcome).with_objective(
-            self.estimator.objective()
-        )
+        outcome = outcome.within(rows).with_objective(self.estimator.objective())
         splits = search_splits(self.cv, bags, outcome, self.seed, self.counted)
 
         def training_pair(embedded: Collection) -> tuple[Collection, Collection]:

@@ -1,9 +1,10 @@
 """The functions of a bag that a stack is linear in. Each member contributes a *basis* of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -111,3 +112,9 @@ class LandmarkBasis(ViewBasis, kind="landmarks"):
     def gradients(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
         terms = coef * self(embeddings) / self.lengthscale**2
         return terms @ self.landmarks - terms.sum(axis=1, keepdims=True) * embeddings
+
+
+def split_by_basis(bases: Sequence[Basis], coef: np.ndarray) -> list[tuple[Basis, np.ndarray]]:
+    """Pair each basis with its own columns of (rows, the bases' total width) coefficients."""
+    bounds = pairwise(accumulate((basis.width for basis in bases), initial=0))
+    return [(basis, coef[:, slice(*ends)]) for basis, ends in zip(bases, bounds, strict=True)]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -23,7 +23,7 @@ from kmedist.learn.learner import Learner
 from kmedist.learn.outcomes.calibration import Objective
 from kmedist.learn.outcomes.outcome import HeldOut, Outcome
 from kmedist.learn.splits.folds import all_rows, inner_groups
-from kmedist.learn.stack.bases import Basis, LandmarkBasis
+from kmedist.learn.stack.bases import Basis, LandmarkBasis, split_by_basis
 from kmedist.learn.stack.machine import (
     COVARIATES,
     SHAPE_VIEW,
@@ -32,7 +32,6 @@ from kmedist.learn.stack.machine import (
     member_table,
 )
 from kmedist.learn.stack.members import MEMBERS, Examples, Member, MemberFit, StackInputs, StackJob
-from kmedist.learn.stack.ridge_members import RidgeMembers
 
 log = logging.getLogger("kmedist")
 
@@ -51,6 +50,8 @@ class StackFeatures:
 
     inputs: StackInputs
     members: list[Member]
+    # A code for each bag. Inner folds keep the bags of one code together.
+    groups: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +71,15 @@ class Stack(Learner[StackFeatures]):
 
     def represent(self, bags: Collection) -> StackFeatures:
         seed = self.objective.seed
-        _require_enough(_group_codes(bags))
+        groups = _group_codes(bags)
+        _require_enough(groups)
         covariates = Covariates.fit(bags, self.covariates, seed) if self.covariates else None
         if covariates is not None:
             bags = covariates.added_to(bags)
+        # Members get labels only as the targets of a training set.
+        bags = bags.with_table(replace(bags.table, labels=None))
         inputs = StackInputs(bags, *_in_views(bags, seed), covariates, seed)
-        # The ridge members come first, since stores list the others after them.
-        ordered = sorted(MEMBERS.values(), key=lambda kind: kind is not RidgeMembers)
-        kinds = [kind for kind in ordered if kind.suits(inputs)]
+        kinds = [kind for kind in MEMBERS.values() if kind.suits(inputs)]
         left_out = [kind.name for kind in kinds if kind.needs_points]
         if left_out and not isinstance(bags, Distributions):
             log.info(
@@ -86,7 +88,7 @@ class Stack(Learner[StackFeatures]):
                 ", ".join(left_out),
             )
             kinds = [kind for kind in kinds if not kind.needs_points]
-        return StackFeatures(inputs, [kind(inputs) for kind in kinds])
+        return StackFeatures(inputs, [kind(inputs) for kind in kinds], groups)
 
     def can_batch(self, outcome: Outcome) -> bool:
         # All the targets of a fit share the bags' weights, so those must not follow the labels.
@@ -96,20 +98,28 @@ class Stack(Learner[StackFeatures]):
         self, features: StackFeatures, outcome: Outcome, trains: Sequence[np.ndarray]
     ) -> Iterator[TrainedStack]:
         outcome = outcome.with_objective(self.objective)
-        groups = _group_codes(features.inputs.bags)
         for rows in trains:
-            _require_enough(groups[rows])
-        weights = outcome.training_weights
-        weights = scaled(weights, 1 / weights.mean())
-        sharing = [[rows] for rows in trains] if outcome.targets_follow_training else [trains]
-        for shared in sharing:
-            targets = outcome.targets(shared[0])
-            examples = Examples(targets, weights, groups, outcome.strata, outcome.n_joint_machines)
+            _require_enough(features.groups[rows])
+        # Training sets share one job only if their own labels shape neither targets nor weights.
+        for shared in [trains] if self.can_batch(outcome) else [[rows] for rows in trains]:
+            examples = _examples(outcome, features.groups, shared[0])
             job = StackJob.from_examples(examples, shared, self.objective.seed)
             by_member = [member.fit_many(job) for member in features.members]
             for train, *fits in zip(shared, *by_member, strict=True):
                 fit = _stacked(features, outcome, job, train, list(chain.from_iterable(fits)))
                 yield TrainedStack(fit, features.inputs)
+
+
+def _examples(outcome: Outcome, groups: np.ndarray, train: np.ndarray) -> Examples:
+    """Gather the targets and weights for a training set, which no other bag's label shapes."""
+    weights = outcome.weights
+    if outcome.objective.class_weight is not None:
+        weights = weights.copy()
+        weights[train] = outcome.within(train).training_weights
+    weights = scaled(weights, 1 / weights.mean())
+    return Examples(
+        outcome.targets(train), weights, groups, outcome.strata, outcome.n_joint_machines
+    )
 
 
 def _stacked(
@@ -134,7 +144,8 @@ def _stacked(
 
     held_out = HeldOut(rows, weights, truth - np.einsum("vnk,vk->nk", residuals, shares))
     scaling = outcome.least_squares_scaling(held_out)
-    calibration = outcome.calibrate(held_out._replace(scores=scaling.apply(held_out.scores)))
+    within_train = HeldOut(np.searchsorted(train, rows), weights, scaling.apply(held_out.scores))
+    calibration = outcome.within(train).calibrate(within_train)
     intercepts = scaling.apply((shares * [fit.intercepts for fit in fits]).sum(axis=0))
     factors = (shares * scaling.scale)[:, :, None]
 
@@ -165,9 +176,7 @@ def _weighted_bases(fits: list[MemberFit], factors: np.ndarray) -> tuple[list[Ba
     bases = []
     coefs = []
     for fit, own_factors in zip(fits, factors, strict=True):
-        ends = np.cumsum([basis.width for basis in fit.bases])
-        for basis, end in zip(fit.bases, ends, strict=True):
-            coef = own_factors * fit.coef[:, end - basis.width : end]
+        for basis, coef in split_by_basis(fit.bases, own_factors * fit.coef):
             if coef.any() or (isinstance(basis, LandmarkBasis) and basis.view == SHAPE_VIEW):
                 bases.append(basis)
                 coefs.append(coef)

@@ -1,6 +1,6 @@
 """A fitted stack: the weighted sum of the members that carry any weight."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
@@ -20,7 +20,7 @@ from kmedist.kernels.kernel import Kernel
 from kmedist.kernels.stationary import RBF
 from kmedist.learn.explain.tangents import Tangent, TangentSum, view_tangent
 from kmedist.learn.machine import Machine, ScoringPlan, embedding_rows
-from kmedist.learn.stack.bases import Basis, PointBasis, ViewBasis
+from kmedist.learn.stack.bases import Basis, PointBasis, ViewBasis, split_by_basis
 from kmedist.store.generation import Generation
 from kmedist.summary import Facts
 from kmedist.typing import Array
@@ -55,16 +55,13 @@ class StackMachine(Machine):
         names = [basis.view for basis in self.bases if isinstance(basis, ViewBasis)]
         return self.space.features.only(dict.fromkeys(names))
 
-    def _terms(self, coef: np.ndarray) -> Iterator[tuple[Basis, np.ndarray]]:
-        """Pair each basis with its own columns of some coefficients."""
-        ends = np.cumsum([basis.width for basis in self.bases])
-        return zip(self.bases, np.split(coef, ends[:-1], axis=1), strict=True)
-
     def _view_terms(self, coef: np.ndarray) -> list[tuple[ViewBasis, np.ndarray]]:
-        return [(basis, own) for basis, own in self._terms(coef) if isinstance(basis, ViewBasis)]
+        terms = split_by_basis(self.bases, coef)
+        return [(basis, own) for basis, own in terms if isinstance(basis, ViewBasis)]
 
     def _point_terms(self, coef: np.ndarray) -> list[tuple[PointBasis, np.ndarray]]:
-        return [(basis, own) for basis, own in self._terms(coef) if isinstance(basis, PointBasis)]
+        terms = split_by_basis(self.bases, coef)
+        return [(basis, own) for basis, own in terms if isinstance(basis, PointBasis)]
 
     def plan_scoring(self, bags: Collection) -> ScoringPlan:
         rows: Array

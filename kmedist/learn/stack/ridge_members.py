@@ -34,7 +34,14 @@ from kmedist.data.sampling import choose_bags
 from kmedist.embedding.small_bags import are_summaries
 from kmedist.hashing import fingerprint
 from kmedist.learn.stack.machine import describe_ridge_members
-from kmedist.learn.stack.members import MAX_SMALL_GROUP, Member, MemberFit, StackInputs, StackJob
+from kmedist.learn.stack.members import (
+    MAX_SMALL_GROUP,
+    Examples,
+    Member,
+    MemberFit,
+    StackInputs,
+    StackJob,
+)
 from kmedist.learn.stack.ridge_solving import RidgeFeatures, RidgeRows, block_sums, solve_member
 from kmedist.solvers.ridge import RidgeSums
 from kmedist.store.checkpoints import sum_blocks
@@ -170,16 +177,17 @@ class RidgeMembers(Member, name="ridge"):
             totals = [add_tree(graph, add_terms([key], [own]), sum_parts) for key, own in pairs]
             return [add_task(graph, unique_name("sums"), itemgetter(0), key) for key in totals]
         terms = add_terms(list(self._features), self._columns)
-        identify = partial(self._identity, values, plan)
+        identify = partial(self._identity, values, job.examples, plan)
         totals = sum_blocks(graph, terms, _FITTING, identify, classes=[RidgeSums])
         return [add_value(graph, unique_name("sums"), total) for total in totals]
 
-    def _identity(self, values: da.Array, plan: Pass) -> object:
+    def _identity(self, values: da.Array, examples: Examples, plan: Pass) -> object:
         """Give what a pass's sums depend on, beyond the job. Landmarks vary with the processor."""
         name = unique_name("identity")
         graph = dict(self._features)
         keys = [add_task(graph, (name, i), _digest, key) for i, key in enumerate(self._features)]
-        return self.inputs.space.identity, run_graph(graph, keys), values.chunks, plan.parts
+        labels = (examples.targets, examples.weights)
+        return self.inputs.space.identity, run_graph(graph, keys), values.chunks, plan.parts, labels
 
 
 def _digest(features: RidgeFeatures) -> str:
