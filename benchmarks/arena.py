@@ -23,7 +23,7 @@ from benchmarks.measuring import header, row
 
 QUANTILES = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 1)
 N_CLUSTERS = 100
-MOST_CLUSTERED_POINTS = 10_000
+MAX_CLUSTERED_POINTS = 10_000
 # Added to both losses of a ratio, so that sets on which all is near perfect do not decide the mean.
 LOSS_FLOOR = 0.01
 # Sets whose bags are whole objects, not samples, so that their sizes are measurements.
@@ -74,7 +74,7 @@ def summary_forest(train: km.Bags, test: km.Bags, is_regression: bool) -> np.nda
 
 
 def cluster_forest(train: km.Bags, test: km.Bags, is_regression: bool) -> np.ndarray:
-    sample = np.random.default_rng(0).permutation(np.asarray(train.samples))[:MOST_CLUSTERED_POINTS]
+    sample = np.random.default_rng(0).permutation(np.asarray(train.samples))[:MAX_CLUSTERED_POINTS]
     clusters = make_pipeline(StandardScaler(), KMeans(N_CLUSTERS, random_state=0)).fit(sample)
 
     def shares(bags: km.Bags) -> np.ndarray:

@@ -58,7 +58,7 @@ def main() -> None:
         bags = gaussian_bags(5000, SIZE, d)
         found = {}
         gamma = gamma_for(bags)
-        with one_thread(), km.errors.set_aside():
+        with one_thread(), km.errors.withholding_warnings():
             for name, way in ways.items():
                 size, error = fewest(way, bags, gamma)
                 found[name] = (

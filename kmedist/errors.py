@@ -47,10 +47,6 @@ class BagIndexError(DataError, IndexError):
     """An index does not pick out bags."""
 
 
-class KeyMismatchError(DataError):
-    """The bags cannot be matched to a label table, or their files to a name pattern."""
-
-
 class UnclearGapsError(DataError):
     """The gaps of some ``columns`` were filled, and cannot be found again."""
 
@@ -65,10 +61,6 @@ class OptionError(KmedistError, ValueError):
     """An argument has a value that is not allowed, or conflicts with another."""
 
     code = "bad-option"
-
-
-class LabelKeyError(OptionError):
-    """The key of a label table, or a field of a name pattern, does not suit the columns."""
 
 
 class StoreError(KmedistError):

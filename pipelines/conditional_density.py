@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 import kmedist as km
 
-MOST_SHOWN = 2000
+MAX_SHOWN = 2000
 
 
 def learn(args: argparse.Namespace) -> None:
@@ -29,7 +29,7 @@ def learn(args: argparse.Namespace) -> None:
     model.save(f"{args.output}/model.zarr", overwrite=args.overwrite)
     print(f"{model.kernel_}, ε = {model.regularization_:.2g}, detrend = {model.detrend_}")
 
-    step = len(table) // MOST_SHOWN + 1
+    step = len(table) // MAX_SHOWN + 1
     column = table.columns.index(along)
     x = np.asarray(table.values[::step])
     y = np.asarray(table.labels[::step])

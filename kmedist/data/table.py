@@ -56,7 +56,8 @@ class Table:
         # Reads the table's source again, keeping some more columns. Only a whole table has it.
         self.read_again: Callable[[Table, list[str]], Table] | None = None
         # Gives some columns of numbers at some rows as the source has them, if there is a source.
-        self.written_numbers: Callable[[Sequence[str], np.ndarray], Any] | None = None
+        self.written_numbers: Callable[[Sequence[str], np.ndarray, Sequence[str]], Any] | None
+        self.written_numbers = None
         self._roles = roles
 
     @classmethod

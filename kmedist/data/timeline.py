@@ -5,12 +5,14 @@ independent must take them in runs of time.
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from kmedist.data.collection import Collection
+from kmedist.data.dates import DAY_FIRST, MONTH_FIRST, BadDateError, day_orders, parse_dates
 from kmedist.data.kept_columns import spelling_among
 
 # Bags that merely have a date in their ids are a series from this many on. Fewer are visits.
@@ -33,6 +35,10 @@ _DATED_ID = re.compile(
     r"(?!\d)(?P<after>.*)",
     re.IGNORECASE,
 )
+_YEAR_AND_MONTH = re.compile(r"\d{4}[-/.]\d\d?")
+_YEAR_LAST = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d\d)?(\d\d)(.*)")
+# As strptime reads a year of two digits.
+_FIRST_YEAR_OF_THE_1900S = 69
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +129,7 @@ def _from_dated_ids(data: Collection) -> Timeline | None:
     if parts["time"].hasnans:
         return None
     codes, texts = pd.factorize(parts["time"])
-    times = _parse_dates(pd.Series(texts))
+    times = _likeliest_times(pd.Series(texts))
     if times is None:
         return None
     return Timeline(_row_ranks(parts[["before", "after"]]), _ranks(times)[codes])
@@ -150,10 +156,7 @@ def even_steps(dates: pd.Series) -> np.ndarray | None:
         return None
     if not dates.is_unique:
         return None
-    # Dates go by the clock as it is written, since pandas refuses mixed time zones.
-    times = _parse_dates(
-        dates.astype(str).str.replace(r"(?<=:\d\d)(Z|[+-]\d\d:?\d\d)$", "", regex=True)
-    )
+    times = _likeliest_times(dates.astype(str))
     if times is None:
         return None
     gaps = times.sort_values().diff().dropna()
@@ -162,18 +165,32 @@ def even_steps(dates: pd.Series) -> np.ndarray | None:
     return _ranks(times) if is_usual.mean() > 0.5 else None
 
 
-def _parse_dates(texts: pd.Series) -> pd.Series | None:
-    """Parse dates, or return None if some are no dates.
+def _likeliest_times(texts: pd.Series) -> pd.Series | None:
+    """Parse dates that are only to be sorted, or return None if some are no dates.
 
-    The day is first if the first field ever exceeds 12, or else if that puts the dates closer.
+    So what ``parse_dates`` refuses is guessed here: a century, a month's first day, and the order
+    of day and month that puts the dates closest together.
     """
-    readings = [pd.to_datetime(texts, format="mixed", errors="coerce")]
-    fields = texts.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.]").astype(float)
-    if fields[0].notna().all() and fields[1].max() <= 12:
-        day_first = pd.to_datetime(texts, format="mixed", dayfirst=True, errors="coerce")
-        readings = [day_first] if fields[0].max() > 12 else [day_first, *readings]
-    readings = [times for times in readings if not times.hasnans]
+    if texts.hasnans:
+        return None
+    words = [_completed(text) for text in texts]
+    readings = []
+    for order in (DAY_FIRST, MONTH_FIRST) if day_orders(words) else ("",):
+        with suppress(BadDateError):
+            readings.append(pd.Series(parse_dates(words, order)))
     return min(readings, key=lambda times: times.sort_values().diff().median(), default=None)
+
+
+def _completed(text: str) -> str:
+    """Write 2024-03 with a day, and 1.3.24 with slashes and a century."""
+    if _YEAR_AND_MONTH.fullmatch(text):
+        return f"{text[:4]}-{text[5:]}-01"
+    match = _YEAR_LAST.fullmatch(text)
+    if match is None:
+        return text
+    first, second, century, year, time = match.groups()
+    century = century or ("19" if int(year) >= _FIRST_YEAR_OF_THE_1900S else "20")
+    return f"{first}/{second}/{century}{year}{time}"
 
 
 def _ranks(values: pd.Series | np.ndarray) -> np.ndarray:

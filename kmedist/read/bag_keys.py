@@ -27,6 +27,7 @@ def find_bag_column(
     """
     if options.bag is not None:
         names = source.names.split([options.bag]) or [options.bag]
+        _require_looked_up_columns(source, options)
         columns = list(dict.fromkeys(source.require(name, "bag") for name in names))
     else:
         implied = _implied_column(source, options, holds_many_files)
@@ -38,6 +39,18 @@ def find_bag_column(
         key = _with_window(key, options.window, source, date_formats)
     source.add_derived(key, named=key.outputs[1:])
     return key.outputs[0]
+
+
+def _require_looked_up_columns(source: Source, options: ReadOptions) -> None:
+    """Refuse new data that lacks a bag column which the earlier data took from a label table."""
+    if options.is_newly_given("bag"):
+        return
+    for name in options.earlier.get("looked_up", ()):
+        if not source.names.find(name):
+            raise DataError(
+                f"{source.name} has no bag column {name!r}. The earlier data took it from a label "
+                "table, so give one that has it, with label_table= (--label-table)."
+            )
 
 
 def parts_of_id(source: Source, bag: str | None) -> list[str]:

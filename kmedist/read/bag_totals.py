@@ -118,9 +118,9 @@ class BagTotals:
             bag_values[name] = pa.DictionaryArray.from_arrays(indices, words, safe=False)
         bag_numbers: BagNumbers = {}
         for name, entries in numbers.items():
-            is_shared = isinstance(entries, float)
-            chosen = entries if is_shared else _one_number_per_bag(bags, entries[rows], len(ids))
-            if chosen is not None:
+            if isinstance(entries, float):
+                bag_numbers[name] = entries
+            elif (chosen := _one_number_per_bag(bags, entries[rows], len(ids))) is not None:
                 bag_numbers[name] = chosen
         return cls(ids, counts.astype(np.int64), bag_weights, bag_values, bag_numbers, strict)
 

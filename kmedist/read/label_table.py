@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -79,7 +80,7 @@ class RowMatch:
 
     @property
     def has_repeated_rows(self) -> bool:
-        return count_matched(self.key_of_row) < np.count_nonzero(self.key_of_row >= 0)
+        return count_matched(self.key_of_row) < int(np.count_nonzero(self.key_of_row >= 0))
 
     def values_by_key(self, cells: np.ndarray) -> np.ndarray:
         """Give each of the ``keys`` the value that its rows have in a column, or None."""
@@ -170,7 +171,7 @@ class LabelTable:
         hints = frozenset(folded(name) for name in entries if name.strip())
         table_options = FormatOptions(row_names=options.row_names, hints=hints)
         if is_frame(source):
-            files = []
+            files: list[File] = []
             tables = [replace(open_in_memory(source, table_options), name="the label table")]
         else:
             files, _ = list_files(source)
@@ -204,18 +205,29 @@ class LabelTable:
         """Wrap the cells that were looked up in a column, with what is needed to type them."""
         return BagColumn(cells, self.name, self.decimal, self.types.get(name))
 
-    def with_dates(self, formats: dict[str, str], missing: Sequence[str]) -> Self:
-        """Rewrite in ISO 8601 those of its columns that ``formats`` names, as ``--dates`` does."""
-        columns = dict(self.columns)
-        for entry, form in formats.items():
+    def date_formats(self, options: ReadOptions) -> dict[str, str]:
+        """Give the format of each column that ``options.dates`` names, or "" if none is needed."""
+        formats = {}
+        for entry, form in (options.dates or {}).items():
             for name in self.names.find_all(self.names.split([entry])):
-                cells = pd.Series(columns[name])
-                codes, words = pd.factorize(cells.mask(cells.isin([*MISSING, *missing])))
-                try:
-                    times = parse_dates(list(words), form or settled_order(day_orders(words)))
-                except BadDateError as error:
-                    raise DataError(f"Column {name!r} of {self.name} {error.problem}.") from None
-                columns[name] = np.array([*pd.Series(times).astype(str), None], object)[codes]
+                words = filter(None, self.columns[name])
+                formats[name] = form or settled_order(day_orders(words))
+        return formats
+
+    def with_dates(self, options: ReadOptions) -> Self:
+        """Rewrite in ISO 8601 the dates that the options name, or that a model's table had."""
+        columns = dict(self.columns)
+        missing = options.na_values or ()
+        for earlier_name, form in options.earlier.get("label_dates", {}).items():
+            # A new table may write its dates in another way, which whoever uses them will judge.
+            with suppress(BadDateError):
+                for name in self.names.find_all([earlier_name]):
+                    columns[name] = _as_iso_dates(self.columns[name], form, missing)
+        for name, form in self.date_formats(options).items():
+            try:
+                columns[name] = _as_iso_dates(self.columns[name], form, missing)
+            except BadDateError as error:
+                raise DataError(f"Column {name!r} of {self.name} {error.problem}.") from None
         return replace(self, columns=columns)
 
     def with_joint_key(
@@ -465,6 +477,14 @@ class ListedFiles:
         # Fields that the table has no column for, such as a replicate's number, say nothing.
         telling = [name for name in fields if self._table.names.find(name)] or list(fields)[:1]
         return all(fold_spelling(fields[name]) in self._keys for name in telling)
+
+
+def _as_iso_dates(cells: np.ndarray, form: str, missing: Sequence[str]) -> np.ndarray:
+    """Rewrite (n,) dates of one format in ISO 8601, with None for a gap."""
+    column = pd.Series(cells)
+    codes, words = pd.factorize(column.mask(column.isin([*MISSING, *missing])))
+    times = parse_dates(list(words), form)
+    return np.array([*pd.Series(times).astype(str), None], object)[codes]
 
 
 def _is_name_of_ids(name: str) -> bool:

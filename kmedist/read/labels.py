@@ -248,7 +248,7 @@ def look_up(
     ids_are_files: bool,
 ) -> LookedUp:
     """Look bags up in a label table, by the (n,) values of ``roles.in_data["key"]`` or by id."""
-    table = table.with_dates(options.dates or {}, options.na_values or ())
+    table = table.with_dates(options)
     used = roles.used_in_table
     is_optional = roles.is_key_optional
     match = None

@@ -39,9 +39,14 @@ def check_line_length(name: str, n_bytes: int) -> None:
         )
 
 
+def is_swollen(content_bytes: int, stored_bytes: int) -> bool:
+    """Say whether a file's content is far larger than real data of that size would be."""
+    return content_bytes > max(FREE_SWELLING_BYTES, MAX_SWELLING_RATIO * stored_bytes)
+
+
 def check_swelling(name: str, content_bytes: int, stored_bytes: int) -> None:
     """Refuse a file that decompresses to far more than real data would."""
-    if content_bytes > max(FREE_SWELLING_BYTES, MAX_SWELLING_RATIO * stored_bytes):
+    if is_swollen(content_bytes, stored_bytes):
         raise DataError(
             f"{name} decompresses to more than {MAX_SWELLING_RATIO} times its size, which is the "
             "limit. If it is real data, decompress it yourself, or save it without compression."

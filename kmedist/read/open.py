@@ -340,7 +340,7 @@ def open_to_append(
         if options.label_table is not None:
             names.append("label_key")
         recipe = earlier.recipe or Recipe()
-        inherited = {name: value for name, value in recipe.items() if name in names}
+        inherited: dict[str, Any] = {name: value for name, value in recipe.items() if name in names}
         options = replace(options, **(inherited | options.given()))
         # Subjects are found in the whole store, when its parts are joined.
         options = replace(options, group=options.group or NO_GROUP)

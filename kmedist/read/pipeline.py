@@ -204,12 +204,13 @@ def _dates_in_data(
     """Return the option ``dates`` without the columns that only the label table has."""
     if table is None or not options.is_newly_given("dates"):
         return options.dates
-    return {
+    own = {
         name: form
         for entry, form in (options.dates or {}).items()
         for name in source.names.split([entry])
         if source.names.find(name) or not table.names.find(name)
     }
+    return own or options.earlier.get("dates")
 
 
 def _add_looked_up_columns(
@@ -363,6 +364,10 @@ def _make_recipe(opened: OpenSource, plan: ColumnPlan, preprocessor: Preprocesso
         recipe.update(cast(Recipe, table.recorded))
     if opened.date_formats:
         recipe["dates"] = {plan.stored_name(n): form for n, form in opened.date_formats.items()}
+    if opened.label_table and (label_dates := opened.label_table.date_formats(options)):
+        recipe["label_dates"] = label_dates
+    if looked_up := [n for n, each in source.derivations.items() if isinstance(each, LookedUp)]:
+        recipe["looked_up"] = looked_up
     if plan.missing in FILLING:
         fillings = preprocessor.steps_of(Impute).values()
         recipe["imputed"] = {step.column: step.n_filled for step in fillings if step.n_filled}

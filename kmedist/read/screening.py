@@ -102,7 +102,7 @@ def _is_written_once_in_a_bag(name: str, counts: Counts, totals: BagTotals) -> b
     if not isinstance(values, np.ndarray) or name in counts.strays:
         return False
     n_filled = counts.n_rows - counts.n_gaps(name, as_text=False)
-    return _MIN_BAGS_WITH_A_FACT <= n_filled <= np.count_nonzero(~np.isnan(values))
+    return _MIN_BAGS_WITH_A_FACT <= n_filled <= int(np.count_nonzero(~np.isnan(values)))
 
 
 def screen_many_valued(
@@ -182,11 +182,10 @@ def _facts(names: list[str], plan: ColumnPlan, counts: Counts, totals: BagTotals
     facts = {}
     for name in names:
         is_text = plan.features[name] == "text"
+        values = None if is_text else totals.numbers.get(name)
         if is_text and name in totals.values:
             codes = codes_of(totals.values[name])
             values = np.where(codes < 0, np.nan, codes)
-        else:
-            values = None if is_text else totals.numbers.get(name)
         if not isinstance(values, np.ndarray):
             continue
         n_filled = counts.n_rows - counts.n_gaps(name, is_text)

@@ -31,7 +31,7 @@ from kmedist.read.subject_rules import (
 )
 from kmedist.read.values import as_objects, as_text
 from kmedist.store.columns import Column
-from kmedist.store.upgrade import LABEL_KEY_COLUMN
+from kmedist.store.upgrade import LABEL_KEY_COLUMN, is_early_recipe
 
 log = logging.getLogger("kmedist")
 
@@ -187,12 +187,12 @@ def with_stored_subjects(data: AnyCollection, is_appended: bool) -> AnyCollectio
         return data
     subject = None
     table = data.table
-    if "subject" not in recipe:
+    if is_early_recipe(recipe):
         keys = _label_keys(table, recipe)
         if keys is not None:
             subject = subject_of_bags({LABEL_KEY_COLUMN: keys}, table.labels, LABEL_KEY_COLUMN, ())
             table = replace(table, groups=groups_by(keys, table.ids))
-    elif is_appended and recipe["subject"] != NO_GROUP:
+    elif is_appended and recipe.get("subject") != NO_GROUP:
         table, subject = with_subjects(table, recipe)
         recipe = recipe | {"subject": subject}
     if subject is None:

@@ -44,6 +44,8 @@ _CODE_WITH_LETTERS = re.compile(r"[A-Z]+-?\d{3,}[A-Za-z]*|\d{3,}[A-Z]{1,2}")
 _MIN_LETTERED_CODES = 3
 # Text with fractions and more values than this holds measurements, whatever its type says.
 _MAX_FRACTIONAL_CODES = 100
+_MAX_WIDTH_OF_A_SHORT_CODE = 4
+_MAX_SHORT_CODES = 12
 _GLANCED_CELLS = 8
 
 
@@ -267,7 +269,7 @@ def content_of(
     n_numeric = sum(count for word, count in counts.items() if looks_numeric(word))
     if not n_numeric or _are_codes(counts):
         return "text"
-    may_be_codes = any(map(_CODE_WITH_LETTERS.fullmatch, counts))
+    may_be_codes = any(map(_CODE_WITH_LETTERS.fullmatch, counts)) or _are_padded(list(counts))
     return "number" if 2 * n_numeric >= len(words) and not may_be_codes else "unsure"
 
 
@@ -296,6 +298,25 @@ def are_meant_as_numbers(counts: Mapping[str, int], is_typed: bool) -> bool:
 
 def _is_zero_padded(word: str) -> bool:
     return word.startswith("0") and word[1:2].isdecimal()
+
+
+def _are_padded(words: Sequence[str]) -> bool:
+    """Say whether words are three or more digits of one width, and some have leading zeros."""
+    has_one_width = len(set(map(len, words))) == 1
+    are_digits = all(map(_DIGITS_OF_A_CODE.fullmatch, words))
+    return has_one_width and are_digits and any(map(_is_zero_padded, words))
+
+
+def are_padded_codes(counts: Mapping[str, int]) -> bool:
+    """Say whether words, each in so many rows, are codes that are all digits, such as 01234.
+
+    Instruments pad quantities too, such as the bearing 045 and the time 0830. So codes must recur,
+    and short ones must be few.
+    """
+    words = [word for word in counts if word not in MISSING]
+    if not _are_padded(words) or 2 * len(words) > sum(counts[word] for word in words):
+        return False
+    return len(words[0]) > _MAX_WIDTH_OF_A_SHORT_CODE or len(words) <= _MAX_SHORT_CODES
 
 
 def _are_codes(words: Mapping[str, int]) -> bool:

@@ -5,7 +5,6 @@ solves for any right side and penalty λ. ``RidgePath`` builds on one to fit an 
 ``RidgeSums`` that add up over blocks of rows, and gives leave-one-group-out residuals.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -113,11 +112,6 @@ class RidgeSums:
     def __add__(self, other: "RidgeSums") -> "RidgeSums":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return RidgeSums(*(own + others for own, others in pairs))
-
-    @staticmethod
-    def total(parts: Sequence["RidgeSums"]) -> "RidgeSums":
-        """Add the sums of several sets of rows."""
-        return sum(parts[1:], parts[0])
 
     def scaled(self, factors: np.ndarray) -> Self:
         """Give the sums that the rows ``x * factors`` would have, for (p,) factors."""

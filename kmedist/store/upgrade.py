@@ -76,5 +76,8 @@ def filled_gap_counts(recipe: Mapping[str, Any]) -> dict[str, int | None]:
 
 
 def is_early_recipe(recipe: Mapping[str, Any]) -> bool:
-    """Tell whether a recipe is of format 1 or 2, which read only an FCS file's first data set."""
+    """Tell whether a recipe is of format 1 or 2.
+
+    Those looked for no subjects, and read only an FCS file's first data set.
+    """
     return "layout" in recipe and "subject" not in recipe

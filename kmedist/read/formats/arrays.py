@@ -151,7 +151,7 @@ def _read_npy_header(stream: Stream) -> tuple[tuple[int, ...], bool, np.dtype]:
     NumPy has no public function for version 3, whose header is UTF-8. With its other letters
     escaped, any version's header is one of version 2.
     """
-    version, _ = np.lib.format.read_magic(stream)
+    version, _ = np.lib.format.read_magic(io.BytesIO(stream.read(np.lib.format.MAGIC_LEN)))
     length = int.from_bytes(stream.read(2 if version == 1 else 4), "little")
     written = stream.read(min(length, _MAX_NPY_HEADER_BYTES))
     text = written.decode("utf-8" if version > 2 else "latin-1")
@@ -242,7 +242,7 @@ class ArrayPart(Part):
         with open_container(self.file, self.container) as root:
             for key in keys:
                 if key is None:
-                    items = np.arange(self.start, self.stop)
+                    items: np.ndarray = np.arange(self.start, self.stop)
                 else:
                     items = root[key][self.start : self.stop]
                 if items.ndim == 3:

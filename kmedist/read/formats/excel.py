@@ -5,10 +5,14 @@ stored as text, and words. Its titles, units and totals are found as they are in
 """
 
 import datetime
+import posixpath
+import re
+import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
+from xml.etree import ElementTree
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +20,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetVis
 
 from kmedist.errors import DataError, listing
 from kmedist.read import limits
-from kmedist.read.files import File, OpenFile, open_content
+from kmedist.read.files import BinaryFile, File, OpenFile, open_content
 from kmedist.read.formats.arrow_types import arrow_batch
 from kmedist.read.formats.header import SAMPLE_ROWS, TextLayout, find_layout
 from kmedist.read.formats.text_rows import Record, data_rows, find_footer, footer_warnings
@@ -29,6 +33,11 @@ _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 _HINT_ROWS = 30
 # A row takes at least as much memory as so many fields, even if it is empty.
 _MIN_FIELDS_IN_A_ROW = 16
+# The members of an .xlsx file that list its worksheets, and say which member holds each.
+_WORKBOOK = "xl/workbook.xml"
+_RELATIONSHIPS = "xl/_rels/workbook.xml.rels"
+# The column and row of a field that has a value. One that only has a style closes its own tag.
+_FIELD_WITH_A_VALUE = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^<>/]*><(?!/)')
 
 
 @dataclass
@@ -76,7 +85,12 @@ def open_workbook(opened: OpenFile, options: FormatOptions) -> list[RawTable]:
     limits.check_whole(file.name, n_bytes)
     with open_content(file, "an Excel workbook") as content, _panics_as_errors():
         book = CalamineWorkbook.from_filelike(content)
-        worksheets = _choose_worksheets(book, file.name, options)
+        titles = _titles_to_load(book, file.name, options.entry)
+        if _WORKBOOK in opened.member_sizes:
+            # calamine would first allocate every field up to the furthest value.
+            for title, (n_rows, n_columns) in _extents(content, titles).items():
+                _check_extent(file, title, n_rows, n_columns)
+        worksheets = _choose_worksheets(book, titles, file.name, options)
         grids = {worksheet.name: _read_grid(worksheet, file) for worksheet in worksheets}
     if len(grids) == 1:
         return [_table(grid, file.name, options) for grid in grids.values()]
@@ -101,25 +115,69 @@ def _panics_as_errors() -> Iterator[None]:
         raise ValueError(f"it is damaged ({error})") from None
 
 
+def _titles_to_load(book: CalamineWorkbook, name: str, entry: str | None) -> list[str]:
+    titles = book.sheet_names if entry is None else Names(book.sheet_names).matching(entry)
+    if entry is not None and not titles:
+        raise DataError(f"{name} has no worksheet {entry!r}, only {listing(book.sheet_names)}.")
+    return titles
+
+
+def _extents(content: BinaryFile, titles: Sequence[str]) -> dict[str, tuple[int, int]]:
+    """Count the rows and columns of some worksheets of an .xlsx file, up to their last values.
+
+    The size that a worksheet declares is of no use, since it takes in empty fields with a style.
+    """
+    extents = {}
+    with zipfile.ZipFile(content) as archive:
+        members = {posixpath.basename(member): member for member in archive.namelist()}
+        links = ElementTree.fromstring(archive.read(_RELATIONSHIPS))
+        targets = {link.get("Id"): posixpath.basename(link.get("Target", "")) for link in links}
+        for sheet in ElementTree.fromstring(archive.read(_WORKBOOK)).iterfind(".//{*}sheet"):
+            link_id = next((value for key, value in sheet.items() if key.endswith("}id")), None)
+            member = members.get(targets.get(link_id, ""))
+            if member and sheet.get("name") in titles:
+                with archive.open(member) as stream:
+                    extents[sheet.attrib["name"]] = _extent(stream)
+    return extents
+
+
+def _extent(stream: IO[bytes]) -> tuple[int, int]:
+    n_rows = 0
+    columns: set[bytes] = set()
+    # A field that two blocks share is missed, and then caught once the worksheet is loaded.
+    while block := stream.read(limits.PART_BYTES):
+        if fields := _FIELD_WITH_A_VALUE.findall(block):
+            columns.update(column for column, _ in fields)
+            n_rows = max(n_rows, int(fields[-1][1]))
+    n_columns = 0
+    for letter in max(columns, key=lambda column: (len(column), column), default=b""):
+        n_columns = 26 * n_columns + letter - ord("A") + 1
+    return n_rows, n_columns
+
+
+def _check_extent(file: File, title: str, n_rows: int, n_columns: int) -> None:
+    """Refuse a worksheet with a value so far out that its empty fields would fill the memory."""
+    n_bytes = 8 * n_rows * max(n_columns, _MIN_FIELDS_IN_A_ROW)
+    if limits.is_swollen(n_bytes, file.size):
+        raise DataError(
+            f"The worksheet {title!r} of {file.name} has values as far as row {n_rows:,} and "
+            f"column {n_columns:,}, which makes it more than the limit of "
+            f"{limits.MAX_SWELLING_RATIO} times the file's size. Delete any stray values beyond "
+            "the table, or choose another worksheet with entry= (--entry)."
+        )
+    limits.check_whole(file.name, n_bytes)
+
+
 def _choose_worksheets(
-    book: CalamineWorkbook, name: str, options: FormatOptions
+    book: CalamineWorkbook, titles: Sequence[str], name: str, options: FormatOptions
 ) -> list[CalamineSheet]:
     """Load the worksheets that are named; or else the one with data, or the columns asked for."""
-
-    def load(titles: Sequence[str]) -> list[CalamineSheet]:
-        worksheets = (book.get_sheet_by_name(title, load_merged_cells=True) for title in titles)
-        filled = [worksheet for worksheet in worksheets if worksheet.height]
-        if not filled:
-            raise DataError(f"{name} is empty. Give a table.")
-        return filled
-
+    loaded = (book.get_sheet_by_name(title, load_merged_cells=True) for title in titles)
+    filled = [worksheet for worksheet in loaded if worksheet.height]
+    if not filled:
+        raise DataError(f"{name} is empty. Give a table.")
     if options.entry is not None:
-        titles = Names(book.sheet_names).matching(options.entry)
-        if not titles:
-            raise DataError(
-                f"{name} has no worksheet {options.entry!r}, only {listing(book.sheet_names)}."
-            )
-        return load(titles)
+        return filled
     visible = {
         each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible
     }
@@ -129,7 +187,7 @@ def _choose_worksheets(
         words = {folded(_as_typed(value, ".")) for row in first_rows for value in row}
         return len(words & options.hints), worksheet.name in visible
 
-    merits = [(merit(worksheet), worksheet) for worksheet in load(book.sheet_names)]
+    merits = [(merit(worksheet), worksheet) for worksheet in filled]
     highest = max(own for own, _ in merits)
     best = [worksheet for own, worksheet in merits if own == highest]
     if len(best) > 1:
@@ -143,10 +201,7 @@ def _choose_worksheets(
 def _read_grid(worksheet: CalamineSheet, file: File) -> list[list[Any]]:
     """Read a worksheet's values from its first row and column on, with merged ranges filled in."""
     last_row, last_column = worksheet.end or (0, 0)
-    # One value far to the right, or far down, costs the file nothing.
-    n_bytes = 8 * (last_row + 1) * max(last_column + 1, _MIN_FIELDS_IN_A_ROW)
-    limits.check_swelling(file.name, n_bytes, file.size)
-    limits.check_whole(file.name, n_bytes)
+    _check_extent(file, worksheet.name, last_row + 1, last_column + 1)
     grid: list[list[Any]] = worksheet.to_python(skip_empty_area=False, preserve_errors=True)
     for (top, left), (bottom, right) in worksheet.merged_cell_ranges:
         if top > last_row or left > last_column:
@@ -178,7 +233,9 @@ def _as_typed(value: Any, decimal: str) -> str:
 def _records(grid: list[list[Any]], decimal: str) -> list[Record]:
     """Write out the rows that hold anything, as far to the right as any does."""
     rows = (
-        Record(i, i + 1, [_as_typed(value, decimal) for value in row]) for i, row in enumerate(grid)
+        Record(i, i + 1, [_as_typed(value, decimal) for value in row])
+        for i, row in enumerate(grid)
+        if row.count("") < len(row)
     )
     filled = [row for row in rows if any(row.fields)]
     width = max((row.reach for row in filled), default=0)

@@ -24,6 +24,7 @@ from kmedist.read.files import BinaryFile, File, OpenFile, file_errors, open_con
 from kmedist.read.formats.arrow_types import arrow_batch
 from kmedist.read.names import Names, column_names, is_name_of_a_clock
 from kmedist.read.raw_table import HEAD_ROWS, FormatOptions, Part, RawTable
+from kmedist.store.upgrade import is_early_recipe
 
 _MARKS = (b"FCS2.0", b"FCS3.")
 _HEADER_BYTES = 58
@@ -482,9 +483,7 @@ def _choose_data_sets(sets: dict[str, Keywords], file: File, options: FormatOpti
     # Beckman Coulter's files hold the same events twice, in two versions of the format.
     is_lmd = file.name.lower().endswith(".lmd")
     are_copies = is_lmd and len(sets) == 2 and sets["1"].count("TOT") == sets["2"].count("TOT")
-    # A recipe that records no subject means the first data set.
-    is_first_as_earlier = "layout" in options.earlier and "subject" not in options.earlier
-    if are_copies or is_first_as_earlier:
+    if are_copies or is_early_recipe(options.earlier):
         return ["1"]
     return [number for number, count in counts.items() if count != "0"] or ["1"]
 

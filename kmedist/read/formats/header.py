@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import accumulate, islice, pairwise
+from itertools import islice, pairwise
 
 from kmedist.errors import DataError, listing
 from kmedist.read.formats.text_rows import Record, commented_out_warnings, reach_of, shape_of
@@ -505,7 +505,9 @@ def _made_distinct(names: list[str], main: Record, rows: list[Record]) -> list[s
     def spread(row: Record) -> list[str]:
         """Repeat a group's name, which may be written only above its first column."""
         padded = (row.fields + [""] * len(names))[: len(names)]
-        return list(accumulate(padded, lambda previous, value: value or previous))
+        for j in range(1, len(padded)):
+            padded[j] = padded[j] or padded[j - 1]
+        return padded
 
     groups = spread(main)
     groups_to_join = {groups[j] for j in repeated}

@@ -60,7 +60,7 @@ class ParquetPart(Part):
             reader = _reader(content)
             names = reader.schema_arrow.names
             stored = [names[j] for j in columns if j < len(names)]
-            table = self._read_rows(reader, stored) if stored else None
+            table = self._read_rows(reader, stored) if stored else pa.table({})
             return arrow_batch(
                 table[names[j]] if j < len(names) else self._index_values() for j in columns
             )
