@@ -35,6 +35,11 @@ _COMPLETE_DATE = (
 # Formats for dates that are counts: the seconds in a unit, and the count at the start of 1970.
 _COUNTS = {"%s": (1, 0), "spreadsheet": (86_400, 25_569)}
 _MAX_SECONDS = 9e9
+_FIRST_YEAR = r"(?<![\d:T])(?<!:\d\d[.,])(\d{4})(?!\d)"
+# The calendar repeats itself every 400 years.
+_YEARS_IN_A_CYCLE = 400
+_START_OF_A_CYCLE = 1800
+_CYCLE = np.timedelta64(146_097, "D")
 _TIMES = "datetime64[us]"
 _FORMAT_HINT = (
     "give its format with dates= (--dates), as in 'COLUMN=%d/%m/%Y %H:%M'. The format %s is "
@@ -124,10 +129,17 @@ def _parse_mixed(words: pd.Series, order: str) -> pd.Series:
             raise BadDateError(position, problem)
     # pandas would complete a mere time from today's date, and guess at a year of two digits.
     dates = words.where(words.str.fullmatch(_COMPLETE_DATE))
+    # pandas 2 holds only the years 1677 to 2262, and databases write 31/12/9999 for "never".
+    years = dates.fillna("").str.extract(_FIRST_YEAR, expand=False).astype(float).fillna(2000)
+    n_cycles = ((years - _START_OF_A_CYCLE) // _YEARS_IN_A_CYCLE).astype(np.int64)
+    for position in np.flatnonzero(n_cycles):
+        near_year = int(years[position]) - _YEARS_IN_A_CYCLE * n_cycles[position]
+        dates[position] = re.sub(_FIRST_YEAR, str(near_year), dates[position], count=1)
     is_day_first = words.str.match(_YEAR_LAST) & (order == DAY_FIRST)
     day_first = pd.to_datetime(dates[is_day_first], format="mixed", errors="coerce", dayfirst=True)
     others = pd.to_datetime(dates[~is_day_first], format="mixed", errors="coerce")
-    return pd.concat([day_first, others]).sort_index()
+    times = pd.concat([day_first, others]).sort_index().to_numpy().astype(_TIMES)
+    return pd.Series(times + n_cycles.to_numpy() * _CYCLE)
 
 
 def _parse_by_format(text: pa.Array, form: str) -> pd.Series:

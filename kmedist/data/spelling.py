@@ -16,6 +16,14 @@ import pandas as pd
 
 # The words that mean "missing" in a column of text.
 MISSING_WORDS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "<NA>", "#N/A")
+# Among numbers these do too, since there they can be no category.
+_MISSING_AMONG_NUMBERS = ("Null", "None", "-nan", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!")
+# All that means "missing" in a column of numbers.
+MISSING = frozenset(
+    spelling
+    for word in (*MISSING_WORDS, *_MISSING_AMONG_NUMBERS)
+    for spelling in (word, word.lower(), word.upper())
+) | {"", "-", "–", "—", "?", ".", "n.a.", "#NAME?", "#NULL!", "\\N"}
 
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9]\d{0,14})\.0+|-?\d\.\d+e\+0\d")
 # Characters of no width, and a terminal's colour codes, come along when text is pasted.

@@ -24,11 +24,11 @@ from kmedist.data.preprocessing import (
     warn_of_new_gaps,
 )
 from kmedist.data.recipes import FILLING, preprocessor_of
+from kmedist.data.spelling import MISSING
 from kmedist.errors import DataError
 from kmedist.read import text_rules
 from kmedist.read.column_plan import ALL_DIFFERENT, ColumnPlan
 from kmedist.read.counts import Counts
-from kmedist.read.numbers import MISSING
 from kmedist.read.options import ReadOptions
 from kmedist.read.screening import (
     BAG_FACT,

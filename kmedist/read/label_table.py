@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from kmedist.data.dates import BadDateError, day_orders, parse_dates, settled_order
-from kmedist.data.spelling import fold_spelling, without_zero_fraction
+from kmedist.data.spelling import MISSING, fold_spelling, without_zero_fraction
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.read.bag_names import IdMatcher, NamePattern, count_matched, file_key
 from kmedist.read.derived import BagKey, Window, key_name
@@ -22,7 +22,7 @@ from kmedist.read.formats.frames import is_frame
 from kmedist.read.formats.registry import without_extension
 from kmedist.read.listing import list_files
 from kmedist.read.names import Names, folded, is_unnamed, words_of
-from kmedist.read.numbers import MISSING, looks_numeric
+from kmedist.read.numbers import looks_numeric
 from kmedist.read.options import ReadOptions
 from kmedist.read.raw_table import FormatOptions, RawTable
 from kmedist.read.sniff import open_file, open_in_memory

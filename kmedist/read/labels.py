@@ -15,14 +15,13 @@ import pyarrow as pa
 
 from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.data.recipes import FILLING, Recipe
-from kmedist.data.spelling import MISSING_WORDS, Spellings, count_words
+from kmedist.data.spelling import MISSING, MISSING_WORDS, Spellings, count_words
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.read.bag_names import NamePattern
 from kmedist.read.derived import Window
 from kmedist.read.label_table import BagColumn, BagLookup, LabelTable, RowMatch
 from kmedist.read.names import Names, folded, is_unnamed
 from kmedist.read.numbers import (
-    MISSING,
     are_distinct_numbers,
     are_plain_numbers,
     is_infinite,

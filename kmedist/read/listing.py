@@ -26,6 +26,7 @@ from kmedist.read.files import (
 )
 from kmedist.read.formats.registry import extension_of, format_name_of, without_extension
 from kmedist.store.file_search import InputSearch, details_of, files_below
+from kmedist.store.zarr_internals import options_in, path_within
 
 # What fsspec tells of a file or a folder.
 FileInfo: TypeAlias = dict[str, Any]
@@ -140,8 +141,7 @@ class _SourcePath:
         except (ImportError, ValueError) as error:
             raise OptionError(f"Cannot use {self.shown}: {error}") from error
         self.filesystem.invalidate_cache()
-        # fsspec documents this method, and _get_kwargs_from_urls, as its file systems' interface.
-        self.inner = self.filesystem._strip_protocol(self.inner)
+        self.inner = path_within(self.filesystem, self.inner)
         self.search = InputSearch(self.filesystem, _is_hidden)
         self._is_local = "file" in self.filesystem.protocol
         # A URL may be chained, as zip://a.csv::s3://bucket/a.zip is.
@@ -166,7 +166,7 @@ class _SourcePath:
 
     def _url_of(self, inner: str) -> str:
         """Make a URL of one of fsspec's paths, which lack the host, the port and the account."""
-        if not self.filesystem._get_kwargs_from_urls(self._first_link):
+        if not options_in(self.filesystem, self._first_link):
             return self.filesystem.unstrip_protocol(inner)
         given, query = re.split(r"(?=\?\w+=)|$", self._first_link, maxsplit=1)
         given = given.rstrip("/")

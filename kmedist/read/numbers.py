@@ -3,14 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-_MISSING_IN_ANY_CASE = (
-    *("NA", "N/A", "NaN", "-nan", "Null", "None", "<NA>"),
-    *("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!"),
-)
-# What means "missing" in a column of numbers.
-MISSING = frozenset(
-    spelling for word in _MISSING_IN_ANY_CASE for spelling in (word, word.lower(), word.upper())
-) | {"", "-", "–", "—", "?", ".", "n.a.", "#NAME?", "#NULL!", "\\N"}
+from kmedist.data.spelling import MISSING as MISSING
 
 _PLAINLY_A_NUMBER = re.compile(
     r"[-+]?((0|[1-9]\d{0,14}|[1-9]\d{0,2}([.,' ]\d{3}){1,4})([.,]\d*)?|[.,]\d+)"

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmedist.data.dates import DATE, BadDateError, parse_dates
+from kmedist.data.spelling import MISSING
 from kmedist.read.formats.arrow_types import arrow_column
 from kmedist.read.numbers import (
-    MISSING,
     AmbiguousNumberError,
     are_plain_numbers,
     decimal_mark,

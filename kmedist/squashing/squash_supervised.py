@@ -26,6 +26,7 @@ from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel, as_kernel
 from kmedist.kernels.features import Nystrom
 from kmedist.learn.outcomes import infer_outcome
+from kmedist.learn.outcomes.outcome import OUTCOMES
 from kmedist.learn.search.estimator import SMMSearchCV
 from kmedist.solvers.lengthscale_search import fit_lengthscales
 from kmedist.squashing.fidelity import (
@@ -132,7 +133,7 @@ def squash_supervised(
     labels = as_array(y)
     if task == "auto":
         task = infer_outcome(compute(labels[:_HEAD_ROWS]))[0].task
-    has_classes = task == "classification"
+    has_classes = OUTCOMES[task].predicts_classes
     if has_classes:
         classes, strata = factorize(labels, len(source), "y")
         rows = weighted_rows(source, strata, weights)

@@ -50,9 +50,16 @@ def path_within(filesystem: AbstractFileSystem | type[AbstractFileSystem], url: 
     return filesystem._strip_protocol(url)
 
 
+def options_in(
+    filesystem: AbstractFileSystem | type[AbstractFileSystem], url: str
+) -> dict[str, Any]:
+    """Give what a URL tells its file system beside the path, such as a host, port or account."""
+    return filesystem._get_kwargs_from_urls(url)
+
+
 def host_of(filesystem: type[AbstractFileSystem], url: str) -> str | None:
     """Give the host that a URL names, if its file system has hosts, without connecting."""
-    return filesystem._get_kwargs_from_urls(url).get("host")
+    return options_in(filesystem, url).get("host")
 
 
 class FileSystemView(AbstractFileSystem):

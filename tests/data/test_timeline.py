@@ -54,6 +54,10 @@ def test_windows_are_placed_in_time_from_a_store_and_in_any_order(options, tmp_p
     [
         (DAYS.strftime("pump_%Y%m%d.csv"), True),
         (DAYS.strftime("%d %b %Y"), True),
+        (DAYS.strftime("%m/%d/%y 10:30"), True),
+        (DAYS.strftime("%m.%d.%Y"), True),
+        (pd.date_range("1998-01-01", periods=30, freq="MS").strftime("%Y.%m"), True),
+        (pd.date_range("1999-12-20", periods=30).strftime("%d/%m/%y"), True),
         ([f"p{i}_{day:%Y-%m-%d}" for i, day in enumerate(DAYS)], False),
         ([f"2024-{i + 1:02}" for i in range(30)], False),
         (np.arange(30), False),

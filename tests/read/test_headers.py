@@ -161,7 +161,9 @@ def test_a_worksheets_values_lose_nothing(tmp_path):
     assert list(bags.kept["day"]) == ["2024-03-01 00:00:00", "2024-03-01 12:00:00"]
 
 
-@pytest.mark.parametrize("row", ["#p1,1,2,3", "#p77,1,2,3", '#"p1",1,2,3'])
+@pytest.mark.parametrize(
+    "row", ["#p1,1,2,3", "#p77,1,2,3", '#"p1",1,2,3', "#q7,1,2,3", "#new probe, cleaned, dried, ok"]
+)
 def test_rows_that_were_commented_out_are_skipped(save, row):
     with pytest.warns(km.KmedistWarning, match="on line 14, were skipped as commented out"):
         assert_is_the_table(km.read_bags(save(TABLE.replace("p2,", f"{row}\np2,", 1)), bag="id"))
@@ -192,6 +194,8 @@ FOOTERS = {
     "one sum": line("Sum", ["", SUMS[1], ""]),
     "means and more": line("Mean", MEANS) + line("SD", [3, 3, 3]) + line("Max", [30, 30, 30]),
     "a total and a remark": line("Total", SUMS) + "\nExported today\n",
+    "sums under any name": line("Gesamtergebnis", SUMS) + "\nExported today\n",
+    "sums with no name": line("", SUMS),
     "a padded remark": ",,,\nConfidential,,,\n",
 }
 
@@ -209,9 +213,31 @@ def test_a_last_row_that_only_looks_like_a_total_is_data(save, label, numbers):
     assert (bags.ids[-1], bags[-1].tolist()) == (label, [numbers])
 
 
-def test_a_total_that_is_neither_is_refused(save):
+@pytest.mark.parametrize("subtotal", ["", line("All p", 2 * SUMS) + line("Rest", SUMS)])
+def test_a_total_that_is_neither_is_refused(save, subtotal):
     with pytest.raises(km.KmedistError, match="named 'Total'.*not the totals"):
-        km.read_bags(save(TABLE + line("Total", 2 * SUMS)), bag="id")
+        km.read_bags(save(TABLE + subtotal + line("Total", 2 * SUMS)), bag="id")
+
+
+@pytest.mark.parametrize(("label", "numbers"), [("Big", 2 * SUMS), ("p4", SUMS)])
+def test_a_large_last_row_is_data_if_it_is_no_sum_or_is_one_of_the_series(save, label, numbers):
+    assert km.read_bags(save(TABLE + line(label, numbers)), bag="id").ids[-1] == label
+
+
+@pytest.mark.parametrize("row", ["name,um,um,um", "string,float,float,float", ",1,Celsius,1"])
+def test_a_row_of_one_unit_or_type_is_skipped(save, row):
+    assert_is_the_table(km.read_bags(save(f"id,x,y,z\n{row}\n{ROWS}"), bag="id"))
+
+
+def test_names_that_were_commented_out_are_told_from_colours_and_tags(read):
+    def table(*names):
+        return "id,x\n" + "".join(f"{name},{i * 7 % 5}\n" for i, name in enumerate(names))
+
+    people = ["ann", "bob"] * 4
+    with pytest.warns(km.KmedistWarning, match="'#eve'"):
+        assert read(table(*people, "#eve")).ids.tolist() == ["ann", "bob"]
+    assert read(table(*people, "#ffffff")).ids[-1] == "#ffffff"
+    assert read(table(*people, *["#news"] * 4)).ids[-1] == "#news"
 
 
 def test_a_total_is_checked_against_all_parts(read, small_parts):

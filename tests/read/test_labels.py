@@ -244,3 +244,25 @@ def test_a_new_table_is_matched_with_as_much_of_the_earlier_key_as_applies(files
     else:
         new = km.read_bags(folder, like=old, **options)
     assert new.labels.tolist() == ["p", "p", "q"]
+
+
+@pytest.mark.parametrize(
+    ("dates", "first", "later"),
+    [
+        ("seen=%d/%m/%y", "01/02/23", "03/04/23"),
+        ("seen", "21/02/2023", "03/04/2023"),
+        ("seen=spreadsheet", "44979", "2023-04-03"),
+    ],
+)
+def test_a_new_label_tables_dates_are_read_as_the_first_ones_were(read, dates, first, later):
+    rows = "id,x\na,1\na,2\nb,5\nb,3\n"
+    bags = read(rows, f"id,y,seen\na,0,{first}\nb,1,\n", label="y", dates=dates)
+    new = read(rows, f"id,seen\na,{later}\nb,\n", like=bags)
+    assert new.meta["seen"].iloc[0] == "2023-04-03"
+
+
+def test_new_data_is_asked_for_the_label_table_that_named_the_bags(read):
+    rows = "slide,x\na,1\na,2\nb,5\nb,3\n"
+    bags = read(rows, "slide,case,y\na,c1,0\nb,c2,1\n", bag="case", label="y")
+    with pytest.raises(km.KmedistError, match="no bag column 'case'.*--label-table"):
+        read(rows, bag=None, like=bags)

@@ -71,3 +71,17 @@ def test_it_is_refused_at_a_limit(write, tmp_path, monkeypatch):
     write(tmp_path / "data")
     with pytest.raises(km.KmedistError, match="limit"):
         km.read_table(tmp_path / "data")
+
+
+def test_a_distant_value_is_refused_before_its_worksheet_is_loaded(tmp_path, monkeypatch):
+    book = openpyxl.Workbook()
+    for row in (["x", "y"], [1.5, 4], [0.5, 7]):
+        book.active.append(row)
+    # An empty field counts for nothing, whatever its style.
+    book.active["XFD900000"].number_format = "0.00"
+    book.create_sheet("notes")["CZ760000"] = "stray"
+    book.save(tmp_path / "far.xlsx")
+    assert len(km.read_bags(tmp_path / "far.xlsx", entry="Sheet").samples) == 2
+    monkeypatch.delattr("kmedist.read.formats.excel._choose_worksheets")
+    with pytest.raises(km.KmedistError, match="'notes'.*row 760,000 and column 104"):
+        km.read_bags(tmp_path / "far.xlsx")

@@ -93,3 +93,18 @@ def test_new_data_has_the_types_of_the_earlier_data(read):
     typed = km.read_bags(FRAME, bag="id", label="ill", columns="x")
     labels = read(text, label="ill", like=typed).labels
     assert (labels.dtype, labels.tolist()) == (bool, typed.labels.tolist())
+
+
+@pytest.mark.parametrize(
+    ("words", "options", "are_codes"),
+    [
+        (["01234", "90210", "02139"], {}, True),
+        (["001", "002", "010"], {}, True),
+        (["01234", "90210", "02139"], {"columns": "z"}, False),
+        ([f"{10 * i * 7 % 360:03}" for i in range(36)], {}, False),
+    ],
+)
+def test_recurring_digits_with_leading_zeros_are_codes(read, words, options, are_codes):
+    values = np.random.default_rng(0).choice(words, 200)
+    bags = read("id,z\n" + "".join(f"b{i // 50},{z}\n" for i, z in enumerate(values)), **options)
+    assert bags.columns == (tuple(f"z={word}" for word in sorted(words)) if are_codes else ("z",))

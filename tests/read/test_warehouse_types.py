@@ -124,3 +124,10 @@ def test_a_page_that_fails_its_checksum_is_refused(tmp_path):
     path.write_bytes(content)
     with pytest.raises(km.KmedistError, match="a.parquet as Parquet.*checksum"):
         km.read_table(path)
+
+
+def test_far_dates_may_be_written_day_first(read):
+    written = ["31/12/9999", "29/02/1600", "01/02/2020 10:30:00.1234"]
+    bags = read("id,to\n" + "".join(f"a,{date}\n" for date in written), dates="to")
+    expected = np.array(["9999-12-31", "1600-02-29", "2020-02-01"], "datetime64[D]")
+    np.testing.assert_array_equal(np.floor(bags.samples[:, 0]), expected.astype(float))

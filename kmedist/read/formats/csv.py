@@ -19,13 +19,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from kmedist.data.spelling import MISSING
 from kmedist.errors import DataError
 from kmedist.read import limits
 from kmedist.read.files import File, OpenFile, Stream, read_range
 from kmedist.read.formats.arrow_types import arrow_batch
 from kmedist.read.formats.header import SAMPLE_ROWS, TextLayout, find_layout, usual_width
 from kmedist.read.formats.text_rows import COMMENT, Record, data_rows, find_footer, footer_warnings
-from kmedist.read.numbers import MISSING, looks_numeric, parse_number
+from kmedist.read.numbers import looks_numeric, parse_number
 from kmedist.read.raw_table import FormatOptions, Part, RawTable
 
 # The delimiter that stands for any run of spaces and tabs.

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
+from kmedist.data.spelling import MISSING
 from kmedist.errors import DataError, listing
 from kmedist.read.formats.text_rows import Record, commented_out_warnings, reach_of, shape_of
 from kmedist.read.names import column_names, folded, numbered_names
 from kmedist.read.numbers import (
-    MISSING,
     are_mostly_numbers,
     decimal_mark,
     is_grouped,
@@ -33,12 +33,15 @@ _RULE = re.compile(r"[-–—=:]*")
 _SIMPLE_UNIT = (
     r"[kMGdcmµμunp]?(m|g|s|S|L|l|V|A|W|Wh|Hz|Pa|bar|mol|M|K|N|Nm|J|h|Ω|[Oo]hm|T)|min|sec|rad|px"
     r"|deg( ?[CF])?|[°º] ?[CF]?|pixels?|microns?|counts?|cells|years?|days?|U|IU"
+    r"|(?i:celsius|fahrenheit|kelvin|percent|(degree|second|minute|hour|meter|metre|gram)s?)"
 )
 _UNIT = re.compile(
     r"|[\[(].*[\])]|[Uu]nits?:?|[-%‰#/]|% ?RH|a\.?u\.?|mag|pp[mb]|[rb]pm|psi|dB|mmHg|lux|[Vv]olts?"
     r"|(?i:(yyyy|yy|mm|dd|hh|ss)([-/.: T]+(yyyy|yy|mm|dd|hh|ss|[sf0]+))+)"
     rf"|({_SIMPLE_UNIT})(\^?[23²³])?([/*·]\w+(\^-?\d)?)*|(1|10\^\d+)?/[^\W\d]\w*"
 )
+# Databases and some loggers give each column's type where others give its unit.
+_TYPE = re.compile(r"(?i)(u?int(eger)?|float|double|real|long|num(ber|eric)|decimal)\d*")
 # What people write in place of a reading. A first row of these is data, and no row of units.
 _NO_READING = re.compile(r"(?i)[<>].*|n[./]?d\.?|b[dq]l|lo[dq]|err(or)?|fail(ed)?|missing|unknown")
 
@@ -419,6 +422,8 @@ def _continues_header(row: Record, header: Record, profile: _RowProfile) -> bool
     if profile.shares_text_with_data(row):
         return False
     if len(set(words)) > 1 or _is_all_units(row) or _rewords(row, header):
+        return True
+    if _UNIT.fullmatch(words[0]) or _TYPE.fullmatch(words[0]):
         return True
     texts = [row.fields[j] for j in profile.textual if j < len(row.fields)]
     return bool(texts) and all(map(_UNIT.fullmatch, texts))

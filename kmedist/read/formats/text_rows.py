@@ -8,14 +8,14 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmedist.errors import DataError
-from kmedist.read.numbers import AmbiguousNumberError, looks_numeric, parse_number
+from kmedist.read.numbers import AmbiguousNumberError, decimal_mark, looks_numeric, parse_number
 from kmedist.read.raw_table import Part
 
 COMMENT = re.compile(r"#(\s|#|$)")
@@ -24,12 +24,19 @@ MAX_FOOTER_ROWS = 12
 
 _SPREADSHEET_ERRORS = ("#N/A", "#DIV/", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!")
 _DIGITS = re.compile(r"\d+")
+_LETTERS = re.compile(r"[^\W\d_]+")
+_COLOUR = re.compile(r"(?i)#([\da-f]{6}|[\da-f]{8}|([\da-f])\2\2)")
+# Where more rows than this have a # before a new word, they are tags or the names of channels.
+_MAX_SHARE_COMMENTED_OUT = 0.25
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt)\b:?")
 _MEAN = re.compile(r"(?i)(overall |grand )?(average|avg|mean|mittelwert|moyenne):?")
 # What may follow a total or a mean, as in the summaries of ImageJ and FlowJo.
 _OTHER_STATISTIC = re.compile(r"(?i)(sd|std|stdev|sem?|cv|median|min(imum)?|max(imum)?|count|n):?")
 # A total that was computed before its terms were rounded differs from theirs.
 _TOTAL_TOLERANCE = 0.005
+# A row that is not named as a total must outweigh so many above it, in its last so many columns.
+_MIN_TERMS_OF_A_TOTAL = 5
+_GLANCED_COLUMNS = 8
 
 
 class Record(NamedTuple):
@@ -83,7 +90,8 @@ def data_rows(rows: Iterable[Record], width: int, header: Sequence[list[str]]) -
 def commented_out(rows: Sequence[Record]) -> list[Record]:
     """Find the rows whose leading # was put before a value such as the other rows begin with.
 
-    Any other # is part of the value, as in a colour, or where most ids are written as #12.
+    So is a remark that happens to have as many commas as a row. Any other # is part of the value,
+    as in a colour, or where most ids are written as #12.
     """
     marked = [row for row in rows if row.begins_with_hash]
     if not marked or 2 * len(marked) > len(rows):
@@ -91,12 +99,22 @@ def commented_out(rows: Sequence[Record]) -> list[Record]:
     plain = {row.fields[0] for row in rows if not row.begins_with_hash}
     shapes = {shape_of(value) for value in plain}
     has_numbers = 2 * sum(map(looks_numeric, shapes)) > len(shapes)
+    are_few = len(marked) <= _MAX_SHARE_COMMENTED_OUT * len(rows)
+    outlines = {_LETTERS.sub("a", shape) for shape in shapes} if are_few else set()
+    ordinary = next(row for row in rows if not row.begins_with_hash)
 
     def is_like_the_others(row: Record) -> bool:
         value = row.fields[0][1:].strip('" ')
-        return shape_of(value) in shapes or (has_numbers and looks_numeric(value))
+        if shape_of(value) in shapes or (has_numbers and looks_numeric(value)):
+            return True
+        return _LETTERS.sub("a", shape_of(value)) in outlines and not _COLOUR.fullmatch(f"#{value}")
 
-    return list(filter(is_like_the_others, marked))
+    def is_prose(row: Record) -> bool:
+        has_no_number = not any(map(looks_numeric, row.fields))
+        is_phrase = " " in row.fields[0] and all(row.fields)
+        return is_phrase and has_no_number and any(map(looks_numeric, ordinary.fields))
+
+    return [row for row in marked if is_like_the_others(row) or is_prose(row)]
 
 
 def commented_out_warnings(rows: Sequence[Record], name: str) -> list[tuple[str, str]]:
@@ -121,7 +139,8 @@ def find_footer(
 ) -> list[Record]:
     """Find the totals and remarks among a table's last rows.
 
-    A row that is labelled as a total or a mean counts as one only if its numbers are that.
+    A row that is labelled as a total or a mean counts as one only if its numbers are that. A last
+    row with another label, or none, is a total if all its numbers are sums.
 
     Parameters
     ----------
@@ -145,8 +164,13 @@ def find_footer(
         if is_checkable and _sums_up(rows[i], labels[i], parts_above(data_end), width, name):
             start = i
             break
+    has_named_total = start < len(rows)
     while start and is_remark[start - 1]:
         start -= 1
+    if start and not has_named_total:
+        last = rows[start - 1]
+        if _outweighs(last, rows[: start - 1]) and _is_all_sums(last, parts_above(last), width):
+            start -= 1
     return rows[start:]
 
 
@@ -190,6 +214,60 @@ def _is_remark(row: Record, above: list[Record], width: int, is_spaced: bool) ->
     return is_sentence or (is_unbroken and is_set_apart)
 
 
+def _outweighs(row: Record, above: list[Record]) -> bool:
+    """Say whether a row is large enough to be a total, and is of no series with the rows above.
+
+    This spares nearly every table the reading that would check its last row.
+    """
+    label = shape_of(_label_of(row))
+    if label and any(shape_of(_label_of(other)) == label for other in above):
+        return False
+    is_larger = False
+    for j in range(row.reach)[-_GLANCED_COLUMNS:]:
+        if not looks_numeric(row.fields[j]):
+            continue
+        fields = [other.fields[j] for other in (*above, row) if j < len(other.fields)]
+        decimal = decimal_mark(fields)
+        *terms, value = (_number(field, decimal) for field in fields)
+        positive = [term for term in terms if term > 0]
+        if len(positive) >= _MIN_TERMS_OF_A_TOTAL and not any(term < 0 for term in terms):
+            if value < (1 - _TOTAL_TOLERANCE) * sum(positive):
+                return False
+            is_larger = True
+    return is_larger
+
+
+class _WrittenNumbers(NamedTuple):
+    """A row's numbers, the count and the sum of those above each, and the error allowed."""
+
+    columns: list[int]
+    values: np.ndarray
+    counts: np.ndarray
+    sums: np.ndarray
+    tolerance: np.ndarray
+
+    @classmethod
+    def from_row(cls, row: Record, parts: list[Part], width: int) -> Self:
+        """Parse a row's numbers, and add up their columns in the ``parts`` above it."""
+        decimal = parts[0].decimal
+        parsed = {j: _number(field, decimal) for j, field in enumerate(row.fields[:width])}
+        columns = [j for j, number in parsed.items() if math.isfinite(number)]
+        values = np.array([parsed[j] for j in columns])
+        rounding = np.array([_rounding_of(row.fields[j], decimal) for j in columns])
+        counts, sums = _column_totals(parts if columns else [], columns)
+        return cls(columns, values, counts, sums, rounding + _TOTAL_TOLERANCE * np.abs(values))
+
+    def are_near(self, targets: np.ndarray) -> np.ndarray:
+        return np.abs(self.values - targets) <= self.tolerance
+
+
+def _is_all_sums(row: Record, parts: list[Part], width: int) -> bool:
+    if not parts:
+        return False
+    written = _WrittenNumbers.from_row(row, parts, width)
+    return bool(written.columns and written.are_near(written.sums).all())
+
+
 def _sums_up(row: Record, label: str, parts: list[Part], width: int, name: str) -> bool:
     """Say whether a labelled row holds the totals, or the means, of the ``parts`` above it.
 
@@ -197,27 +275,23 @@ def _sums_up(row: Record, label: str, parts: list[Part], width: int, name: str) 
     """
     if not parts:
         return False
-    decimal = parts[0].decimal
-    parsed = {j: _number(field, decimal) for j, field in enumerate(row.fields[:width])}
-    written = {j: number for j, number in parsed.items() if math.isfinite(number)}
-    if not written:
+    written = _WrittenNumbers.from_row(row, parts, width)
+    columns, values, counts, sums, tolerance = written
+    if not columns:
         # Formulas that were never calculated leave a total blank.
         return width > 1 and row.n_filled == 1
-    counts, sums = _column_totals(parts, list(written))
-    values = np.array(list(written.values()))
-    rounding = np.array([_rounding_of(row.fields[j], decimal) for j in written])
-    tolerance = rounding + _TOTAL_TOLERANCE * np.abs(values)
-    is_mean = np.abs(values - sums / np.maximum(counts, 1)) <= tolerance
+    is_mean = written.are_near(sums / np.maximum(counts, 1))
     if _MEAN.fullmatch(label):
         # The first column may go on numbering the rows.
-        measured = is_mean[1:] if 0 in written and len(values) > 1 else is_mean
+        measured = is_mean[1:] if 0 in columns and len(values) > 1 else is_mean
         return bool(2 * measured.sum() > len(measured))
-    is_sum = np.abs(values - sums) <= tolerance
+    is_sum = written.are_near(sums)
     # One sum is enough, as a row of totals often has the mean of a price or a rate. But sums of
     # zero, and those of one or two rows, are easily met by chance.
     if is_sum.all() or (is_sum & (np.abs(sums) > tolerance) & (counts > 2)).any():
         return True
-    is_too_large = (counts >= 8) & (values > sums / 2) & (sums > 0) & ~is_mean
+    # Below subtotals, a grand total is half the sum of all the rows.
+    is_too_large = (counts >= 8) & (values + tolerance >= sums / 2) & (sums > 0) & ~is_mean
     if _TOTAL.fullmatch(label) and is_too_large.all():
         raise DataError(
             f"The last rows of {name} have one named {label!r}, whose numbers are too large for a "
