@@ -49,7 +49,7 @@ MEMBERS = {
     Differences: "pvalue columns regions n_permutations assign save_report",
     Table: "values columns labels groups weights kept summary shape",
     TwoSampleResult: "statistic pvalue method n_permutations kernel",
-    Explanation: "points bags columns linearised neutral",
+    Explanation: "points bags by_column columns linearised neutral",
     ConditionalDistributions: "mean var cov moment expect probability cdf pdf quantile interval sample weights "
     "diagnostics outputs",
 }

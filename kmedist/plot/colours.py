@@ -29,6 +29,8 @@ COLOURS = (
 )
 GREY = "#8a8f98"
 INK = "#222222"
+# From blue, through a grey that shows on a white page, to red.
+SCORE_COLOURS = "coolwarm"
 _GAP_COLOUR = "#c4c8ce"
 MAX_LEGEND_KEYS = 24
 MAX_KEYS_WITHIN_AXES = 5

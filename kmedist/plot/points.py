@@ -1,9 +1,10 @@
-"""Pictures of single points, on two of their columns."""
+"""Pictures of single points, on two of their columns or at their positions."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 from sklearn.base import BaseEstimator
 
 from kmedist.compute.execution import compute
@@ -11,6 +12,7 @@ from kmedist.data import Bags, Gaussians
 from kmedist.data.coreset import Coreset
 from kmedist.data.points import Points
 from kmedist.data.recipes import preprocessor_of
+from kmedist.data.sampling import limit_sizes
 from kmedist.data.space import preprocessed_as, with_columns
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError
@@ -30,11 +32,13 @@ from kmedist.plot.canvas import (
     sample_rows,
     set_heading,
 )
-from kmedist.plot.colours import COLOURS, GREY, colour_by_label
+from kmedist.plot.colours import COLOURS, GREY, SCORE_COLOURS, colour_by_label
+from kmedist.plot.tiles import Grid
 from kmedist.read.open import as_collection, as_table
 from kmedist.typing import DataLike
 
 MAX_DOTS = 5000
+_EXTREME_DOTS = 50
 MAX_ELLIPSES = 1000
 MAX_SOURCE_POINTS = 20_000
 # A column with this many distinct values is as good for an axis as any.
@@ -52,7 +56,9 @@ def contributions(
 ) -> Axes:
     """Draw one bag's points, coloured by the scores that ``explain`` gives them.
 
-    Up to 5,000 points are shown, and a dot's area shows its weight.
+    Up to 5,000 points are shown, those with the most extreme scores among them, and a dot's area
+    shows its weight. On kept columns that form a grid, as a slide's patches do, every point is a
+    tile of a heat map.
 
     Parameters
     ----------
@@ -61,7 +67,8 @@ def contributions(
     bag : id, optional
         By default the first.
     columns : two names or positions, optional
-        By default those along which the scores change most.
+        Measurements, or the names of kept columns such as a patch's position. By default the
+        measurements along which the scores change most.
     target
         As for ``explain``.
 
@@ -76,20 +83,61 @@ def contributions(
         raise OptionError(f"contributions takes a fitted support measure machine, not {model!r}.")
     one_bag = _one_bag(bags, bag)
     explanation = model.explain(one_bag, target=target)
-    ax = prepare_axes(ax)
-    rows = sample_positions(len(explanation.points), MAX_DOTS, ax, "points")
-    points = compute(one_bag.samples[rows])
     calibration = model.outcome_type.calibration_type
-    scores = explanation.points["score"].to_numpy()[rows] * calibration.shown_sign
-    weights = explanation.points["weight"].to_numpy()[rows]
-    names = column_names(one_bag.columns, one_bag.n_columns)
-    shown = _choose_columns(columns, names, [_variation(column, scores) for column in points.T])
-    target = calibration.shown_target or explanation.bags["target"][0]
-    _name_axes(ax, names, shown, "score")
-    places = _places(points, shown, scores)
-    _draw_scores(ax, places, scores, weights, explanation.neutral, f"score for {as_label(target)}")
+    scores = explanation.points["score"].to_numpy() * calibration.shown_sign
+    weights = explanation.points["weight"].to_numpy()
+    label = f"score for {as_label(calibration.shown_target or explanation.bags['target'][0])}"
+    # A model may count only some of a large bag's points, and those are the ones that have scores.
+    counted = limit_sizes(one_bag, final_model(model).size_limit_)
+    names = column_names(counted.columns, counted.n_columns)
+    kept = {} if columns is None else _kept_numbers(counted, columns)
+    ax = prepare_axes(ax)
+    grid = Grid.from_positions(np.column_stack(list(kept.values()))) if len(kept) == 2 else None
+    if grid is not None:
+        _name_axes(ax, list(kept), [0, 1], "score")
+        tiles = grid.draw(ax, scores, _colour_scale(scores, weights, explanation.neutral))
+        ax.figure.colorbar(tiles, ax=ax, label=label)
+    else:
+        rows = _rows_to_show(scores, ax)
+        points = np.column_stack(
+            [compute(counted.samples[rows]), *(values[rows] for values in kept.values())]
+        )
+        merits = []
+        if columns is None:
+            merits = [_variation(column, scores[rows]) for column in points.T]
+        names += kept
+        shown = _choose_columns(columns, names, merits)
+        _name_axes(ax, names, shown, "score")
+        places = _places(points, shown, scores[rows])
+        _draw_scores(ax, places, scores[rows], weights[rows], explanation.neutral, label)
     _name_bag(ax, one_bag)
     return ax
+
+
+def _kept_numbers(bag: Bags, wanted: Sequence[str | int]) -> dict[str, np.ndarray]:
+    """Read those of the ``wanted`` columns that are kept ones, with NaN in their gaps."""
+    _check_columns(wanted)
+    kept = {}
+    for name in wanted:
+        if not isinstance(name, str) or name not in bag.points.kept or name in (bag.columns or ()):
+            continue
+        values = compute(bag.kept[name])
+        if values.dtype.kind not in "biuf" or not np.isfinite(values).any():
+            raise OptionError(
+                f"The kept column {name!r} holds no numbers, so it is no axis. Choose another."
+            )
+        kept[name] = values.astype(np.float64)
+    return kept
+
+
+def _rows_to_show(scores: np.ndarray, ax: Axes) -> np.ndarray:
+    """Sample a bag's points, but miss none of the few that stand out most."""
+    rows = sample_positions(len(scores), MAX_DOTS, ax, "points")
+    if len(rows) == len(scores):
+        return rows
+    extremes = np.argsort(np.abs(scores - np.median(scores)))[-_EXTREME_DOTS:]
+    others = np.random.default_rng(0).permutation(np.setdiff1d(rows, extremes))
+    return np.union1d(extremes, others[: MAX_DOTS - _EXTREME_DOTS])
 
 
 def _variation(column: np.ndarray, scores: np.ndarray) -> float:
@@ -101,6 +149,18 @@ def _variation(column: np.ndarray, scores: np.ndarray) -> float:
     return float((band_sums**2 / np.bincount(bands).clip(1)).sum())
 
 
+def _colour_scale(scores: np.ndarray, weights: np.ndarray, neutral: float) -> CenteredNorm:
+    """Centre a scale on the neutral score, and let it reach nearly all the points' scores."""
+    middle = neutral
+    if not scores.min() <= neutral <= scores.max():
+        # Where all the points agree, it is their differences that there is to see.
+        middle = np.average(scores, weights=weights)
+    strengths = np.abs(scores - middle)
+    # A few key points that tower over the rest must not share their colour with the runners-up.
+    reach = max(np.quantile(strengths, 0.99), strengths.max() / 4)
+    return CenteredNorm(middle, reach or 1.0)
+
+
 def _draw_scores(
     ax: Axes,
     places: np.ndarray,
@@ -110,27 +170,21 @@ def _draw_scores(
     label: str,
 ) -> None:
     """Draw points in red above the neutral score and in blue below it, the strongest in front."""
-    middle = neutral
-    if not scores.min() <= neutral <= scores.max():
-        # Where all the points agree, it is their differences that there is to see.
-        middle = np.average(scores, weights=weights)
-    strengths = np.abs(scores - middle)
-    reach = np.quantile(strengths, 0.99) or 1.0
-    order = np.argsort(strengths)
+    scale = _colour_scale(scores, weights, neutral)
+    order = np.argsort(np.abs(scores - scale.vcenter))
     areas = np.clip(6000 / len(places), 5, 40) * np.clip(weights / weights.mean(), 0.1, 6)
     dots = ax.scatter(
         places[order, 0],
         places[order, 1],
         s=areas[order],
         c=scores[order],
-        cmap="RdBu_r",
-        vmin=middle - reach,
-        vmax=middle + reach,
+        cmap=SCORE_COLOURS,
+        norm=scale,
         edgecolors=GREY,
         linewidths=0.15,
     )
     ax.figure.colorbar(dots, ax=ax, label=label)
-    crop_outliers(ax, places)
+    crop_outliers(ax, places[np.isfinite(places).all(axis=1)])
 
 
 def squashed(
@@ -261,9 +315,13 @@ def _choose_columns(
     if wanted is None:
         best_first = np.argsort(np.negative(merits), kind="stable")
         return sorted(best_first[:2].tolist())
+    _check_columns(wanted)
+    return [position_of(column, names, "column") for column in wanted]
+
+
+def _check_columns(wanted: Sequence[str | int]) -> None:
     if isinstance(wanted, str) or not 1 <= len(wanted) <= 2:
         raise OptionError(f"columns is a list of one or two names or positions, not {wanted!r}.")
-    return [position_of(column, names, "column") for column in wanted]
 
 
 def _places(points: np.ndarray, shown: list[int], heights: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Pages about a fitted model, and the sections on a model that an evaluation's page has too."""
 
+import re
 from dataclasses import replace
+from itertools import pairwise, permutations
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,8 @@ from kmedist.learn.smm import SupportMeasureMachine
 from kmedist.learn.tasks import final_model
 from kmedist.plot.canvas import column_names, sample_positions
 from kmedist.plot.fitting import FittedSearch, column_importances
+from kmedist.plot.tiles import Grid
+from kmedist.read.names import words_of
 from kmedist.report.data_pages import add_data, describe_approximation
 from kmedist.report.page import Page
 from kmedist.summary import Facts
@@ -34,6 +38,10 @@ MIN_PLOTTED_STEPS = 4
 _EXPLAINED_POINTS = 200_000
 # This many of a bag's points are read to see which of its columns vary.
 _HEAD_POINTS = 10_000
+# The words by which the names of positions differ: across, and then down.
+_NAMED_AXES = {("x", "y"), ("col", "row"), ("column", "row"), ("left", "top")}
+_NUMBERED_AXES = {("0", "1"), ("1", "2")}
+_NAME_OF_POSITIONS = re.compile(r"(?i)coord|pos|spatial|loc|centroid|xy")
 _FACTS_SHOWN_ELSEWHERE = ("approximation_error", "level2_error", "columns", "task")
 
 
@@ -103,9 +111,13 @@ def add_model(page: Page, model: Model, heading: str) -> None:
 
 
 def add_explanation(
-    page: Page, model: SupportMeasureMachine[Any], bags: Distributions, target: str | float | None
+    page: Page,
+    model: SupportMeasureMachine[Any],
+    bags: Distributions,
+    target: str | float | None,
+    with_points: bool,
 ) -> None:
-    """Add pictures of the columns and points that give a sample of the bags their scores.
+    """Add pictures of the columns that give a sample of the bags their scores, and of the points.
 
     ``target`` is as for ``explain``.
     """
@@ -114,25 +126,38 @@ def add_explanation(
     with withholding_warnings(), progress.stage("Explaining"), progress.listening(None):
         explanation = model.explain(sample, top=1, target=target)
         # The table of columns is computed when it is first asked for.
-        ranking = explanation.columns["column"].tolist() if bags.n_columns > 1 else [0]
+        ranking = explanation.columns
     names = column_names(bags.columns, bags.n_columns)
-    ranked_names = [names[column] if isinstance(column, int) else column for column in ranking]
-    if bags.n_columns > 1:
+    ranked_names = [names[each] if isinstance(each, int) else each for each in ranking["column"]]
+    if len(ranking) > 1:
         subject = "the scores" if target is None else f"the scores for {target}"
-        caption = f"How much {subject} change when each bag takes a column from another bag."
-        importances = explanation.columns["importance"].to_numpy()
+        caption = f"How much {subject} change when bags exchange a column."
+        importances = ranking["importance"].to_numpy()
         page.draw("The columns that matter", caption, column_importances, ranked_names, importances)
-    if isinstance(sample, Bags) and sample.sizes.max() > 1:
-        scores = explanation.bags["score"].to_numpy() * model.fit_.calibration.shown_sign
-        bag = _highest_scoring(sample, scores)
+    if not with_points or not isinstance(sample, Bags) or sample.sizes.max() == 1:
+        return
+    scores = explanation.bags["score"].to_numpy() * model.fit_.calibration.shown_sign
+    bag = _highest_scoring(sample, scores)
+    page.draw(
+        "The points that matter",
+        "The points of the bag with the highest score in a sample. "
+        "That score is their weighted mean.",
+        plot.contributions,
+        model,
+        bag,
+        columns=_columns_to_show(bag, names, ranked_names),
+        target=target,
+    )
+    positions = _position_columns(bag)
+    if positions is not None:
+        caption = "The same bag's points at their positions. Red ones raise its score."
         page.draw(
-            "The points that matter",
-            "The points of the bag with the highest score in a sample. "
-            "That score is their weighted mean.",
+            "Where they lie",
+            caption,
             plot.contributions,
             model,
             bag,
-            columns=_columns_to_show(bag, names, ranked_names),
+            columns=positions,
             target=target,
         )
 
@@ -147,6 +172,36 @@ def _columns_to_show(bag: Bags, names: list[str], ranked_names: list[str]) -> li
     """Name the two most important columns, passing over any that are constant in the bag."""
     ranges = np.ptp(compute(bag.samples[:_HEAD_POINTS]), axis=0)
     varies = dict(zip(names, ranges > 0, strict=True))
-    # Covariates are ranked too, but a point has none.
-    columns = [name for name in ranked_names if name in varies]
+    # Covariates and text are ranked too, but neither is a point's place on an axis.
+    columns = dict.fromkeys([*(name for name in ranked_names if name in varies), *names])
     return sorted(columns, key=lambda name: not varies[name])[:2]
+
+
+def _position_columns(bag: Bags) -> list[str] | None:
+    """Name two kept columns that look like positions, by their names or as they form a grid."""
+    head = {
+        name: compute(values[:_HEAD_POINTS])
+        for name, values in bag.kept.items()
+        if values.dtype.kind in "iuf"
+    }
+    varying = [name for name, values in head.items() if pd.Series(values).nunique() > 1]
+    for x, y in permutations(varying, 2):
+        if _name_across_and_down(x, y):
+            return [x, y]
+    for x, y in pairwise(varying):
+        grid = Grid.from_positions(np.column_stack([head[x], head[y]]))
+        if grid is not None and grid.is_compact:
+            return [x, y]
+    return None
+
+
+def _name_across_and_down(first: str, second: str) -> bool:
+    """Say whether two names differ only as the axes of positions do, like tile_x and tile_y."""
+    words = [re.findall(r"[^\W\d_]+|\d+", words_of(name)) for name in (first, second)]
+    if len(words[0]) != len(words[1]):
+        return False
+    differing = [pair for pair in zip(*words, strict=True) if pair[0] != pair[1]]
+    if len(differing) != 1:
+        return False
+    is_numbered = differing[0] in _NUMBERED_AXES and _NAME_OF_POSITIONS.search(first) is not None
+    return is_numbered or differing[0] in _NAMED_AXES

@@ -142,7 +142,8 @@ class Page:
 def _encoded_svg(figure: Figure, ax: Axes) -> str:
     """Encode a figure, whose plot is on ``ax``, as SVG in base64."""
     for shapes in ax.collections:
-        shapes.set_rasterized(np.shape(shapes.get_offsets())[0] > MAX_VECTOR_SHAPES)
+        if np.shape(shapes.get_offsets())[0] > MAX_VECTOR_SHAPES:
+            shapes.set_rasterized(True)
     content = io.BytesIO()
     figure.savefig(content, format="svg", dpi=_DOTS_PER_INCH, metadata={"Date": None})
     return base64.b64encode(content.getvalue()).decode()

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import kmedist as km
-from kmedist.learn.explain import explanation
+from kmedist.learn.explain import attribution, column_shares
 
 rng = np.random.default_rng(0)
 Y = np.arange(24) % 3
@@ -19,7 +19,7 @@ CHUNKED = km.Bags(
 
 @pytest.mark.parametrize("features", [None, "nystrom", "random"])
 def test_with_a_linear_level_2_a_point_scores_as_its_own_bag(features, monkeypatch):
-    monkeypatch.setattr(explanation, "_BAGS_AT_ONCE", 10)
+    monkeypatch.setattr(attribution, "_BAGS_AT_ONCE", 10)
     model = km.SMMClassifier(level2=None, C=10, features=features, dtype="float64").fit(BAGS)
     found = model.explain(CHUNKED, target=2)
     np.testing.assert_allclose(
@@ -125,3 +125,62 @@ def test_a_planted_two_percent_comes_first(level2):
     found = km.SMMClassifier(level2=level2).fit(points[:60], y[:60]).explain(points[61::2])
     assert roc_auc_score(found.points.point < 20, found.points.contribution) >= 0.95
     assert set(found.columns.column[:2]) == {0, 1}
+
+
+def test_a_linear_score_s_shares_are_its_terms(monkeypatch):
+    monkeypatch.setattr(column_shares, "_BATCH_POINTS", 150)
+    model = km.SMMClassifier(km.Linear(), level2=None, C=10, dtype="float64").fit(BAGS)
+    slopes = model.decision_function(np.eye(2)) - model.decision_function(np.zeros((1, 2)))
+    order = np.arange(24)[::-1]
+    means = np.array([np.average(ARRAYS[i], axis=0, weights=WEIGHTS[i]) for i in order])
+    found = model.explain(CHUNKED[order], top=1)
+    targets = found.bags.target.to_numpy(int)
+    assert len(set(targets)) > 1
+    assert found.by_column.index.tolist() == order.tolist()
+    expected = (means - means.mean(axis=0)) * slopes.T[targets]
+    np.testing.assert_allclose(found.by_column, expected, atol=1e-6)
+
+
+def test_shares_are_of_the_user_s_own_columns_and_add_up():
+    rng = np.random.default_rng(0)
+    bag = np.repeat(np.arange(40), 30)
+    age, is_red = rng.normal(size=40), rng.random(1200) < rng.random(40)[bag]
+    frame = pd.DataFrame({"bag": bag, "age": age[bag], "colour": np.where(is_red, "red", "blue")})
+    frame["gappy"] = np.where(rng.random(1200) < 0.2, np.nan, rng.normal(size=1200))
+    reds = np.bincount(bag, is_red) / 30
+    frame["y"] = (4 * reds - age)[bag]
+    bags = km.read_bags(frame, bag="bag", label="y", keep="age")
+    found = km.AutoSMMRegressor(covariates="age").fit(bags).explain(bags, top=1)
+    shares, scores = found.by_column, found.bags.score
+    assert shares.columns.tolist() == ["colour", "gappy", "age"]
+    np.testing.assert_allclose(shares.sum(axis=1), scores - scores.mean(), atol=1e-6)
+    rows = shares.index.astype(int)
+    assert np.corrcoef(shares.colour, reds[rows])[0, 1] > 0.95
+    assert np.corrcoef(shares.age, age[rows])[0, 1] < -0.95
+    assert found.columns.column.tolist()[-1] == "gappy"
+
+
+def test_wide_data_s_planted_columns_come_first_from_a_few_passes(monkeypatch):
+    rng, y = np.random.default_rng(0), np.arange(30) % 2
+    points = rng.normal(size=(30, 200, 300)).astype("float32")
+    points[y == 1, :20, 100:110] += 4
+    model = km.SMMClassifier(C=10).fit(points, y)
+    found = model.explain(points, top=1)
+    passes = []
+    mixed_bags = column_shares.mixed_bags
+    monkeypatch.setattr(column_shares, "mixed_bags", lambda *a: passes.append(1) or mixed_bags(*a))
+    assert set(found.columns.column[:10]) == set(range(100, 110))
+    assert (found.by_column.loc[:, 100:109].sum(axis=1) > 0).tolist() == (y == 1).tolist()
+    assert len(passes) == 14
+
+
+def test_columns_that_matter_only_together_share_the_score():
+    rng, y = np.random.default_rng(0), np.arange(30) % 2
+    points = rng.normal(size=(30, 100, 4))
+    points[:, :, 3] = 0.6 * points[:, :, 3] + np.where(y, 0.8, -0.8)[:, None] * points[:, :, 1]
+    model = km.SMMClassifier(C=10).fit(points, y)
+    columns = model.explain(points, top=1).columns
+    assert set(columns.column[:2]) == {1, 3}
+    assert columns.importance[1] > 3 * columns.importance[2]
+    with pytest.warns(km.KmedistWarning, match="too few"):
+        assert model.explain(points[:1]).by_column.isna().all(axis=None)

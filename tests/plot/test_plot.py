@@ -162,6 +162,39 @@ def test_contributions_average_to_the_score(bags, model):
         km.plot.contributions(model, bags, columns=["u", "w"])
 
 
+def slide(x, y):
+    values = np.random.default_rng(0).normal(size=(len(x), 2))
+    frame = pd.DataFrame(values, columns=["u", "v"]).assign(bag="s", x=x, y=y, stain="HE")
+    return km.read_bags(frame, bag="bag", keep=["x", "y", "stain"])
+
+
+def test_patches_on_a_grid_are_tiles_and_none_is_left_out(model):
+    y, x = np.divmod(np.arange(6000), 100)
+    # The second piece of tissue has a grid of its own.
+    patches = slide(256 * x + 1000 * (x > 60), 256 * y + 77 * (x > 60))
+    ax = km.plot.contributions(model, patches, columns=["x", "y"])
+    points = model.explain(patches).points.set_index(["x", "y"])
+    [tiles] = ax.collections
+    corners = np.array([path.vertices[:4] for path in tiles.get_paths()])
+    assert corners.shape[0] == 6000
+    assert (np.ptp(corners, axis=1) == 256).all()
+    places = list(map(tuple, corners.mean(axis=1).astype(int)))
+    np.testing.assert_allclose(tiles.get_array(), points.score.loc[places])
+    assert (ax.get_xlabel(), ax.get_ylabel(), ax.yaxis_inverted()) == ("x", "y", True)
+
+
+def test_scattered_positions_are_dots_with_the_strongest_among_them(model):
+    x, y = np.random.default_rng(1).random((2, 20_000))
+    cells = slide(x, y)
+    [dots] = km.plot.contributions(model, cells, columns=["x", "y"]).collections
+    scores = model.explain(cells).points.score.to_numpy()
+    strongest = np.argsort(np.abs(scores - np.median(scores)))[-20:]
+    assert len(dots.get_offsets()) == 5000
+    assert np.isin(x[strongest].astype("f4"), dots.get_offsets()[:, 0].astype("f4")).all()
+    with pytest.raises(km.KmedistError, match="'stain' holds no numbers"):
+        km.plot.contributions(model, cells, columns=["x", "stain"])
+
+
 @pytest.mark.parametrize("outputs", [1, 2])
 def test_densities_integrate_to_one_and_fans_follow_the_median(outputs):
     rng = np.random.default_rng(0)

@@ -11,6 +11,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import kmedist as km
+from kmedist.report.evaluation_page import evaluation_page
+from kmedist.report.page import Page
 from kmedist.summary import Metric, Scoreboard
 from tests.reference import long_table, spread_bags
 
@@ -176,3 +178,25 @@ def test_another_source_than_the_one_squashed_is_pointed_out(cli, files):
     pd.read_csv("rows.csv")[:100].to_csv("other.csv", index=False)
     assert cli("report c rows.csv -o a.html --json").json["warnings"] == []
     assert cli("report c other.csv -o b.html --json").json["warnings"][0]["code"] == "other-source"
+
+
+@pytest.mark.parametrize(
+    ("shift", "kept", "titles"),
+    [
+        (0, ["tile_x", "tile_y"], ["No columns or points are singled out"]),
+        (2, ["i", "j"], ["The columns that matter", "The points that matter", "Where they lie"]),
+        (2, ["area", "j"], ["The columns that matter", "The points that matter"]),
+        (2, ["Y", "X"], ["The columns that matter", "The points that matter", "Where they lie"]),
+    ],
+)
+def test_only_skill_is_explained_and_positions_get_a_map(shift, kept, titles, monkeypatch):
+    rng = np.random.default_rng(0)
+    bag, place = np.divmod(np.arange(24 * 25), 25)
+    frame = pd.DataFrame(rng.normal(size=(600, 7)), columns=["u", "v", "area", "X", "Y", "i", "j"])
+    frame = frame.assign(u=frame.u + shift * (bag % 2), bag=bag, label=bag % 2)
+    frame["i"], frame["j"] = frame["tile_x"], frame["tile_y"] = np.divmod(place, 5)
+    bags = km.read_bags(frame, bag="bag", label="label", columns=["u", "v"], keep=kept)
+    found = km.evaluate(km.SMMClassifier(C=1), bags, folds=2, baselines=[])
+    monkeypatch.setattr(Page, "draw", lambda page, title, *_, **__: page.pictures.append([title]))
+    drawn = [picture[0] for picture in evaluation_page(found).pictures]
+    assert [title for title in drawn if re.search("matter|lie|singled", title)] == titles

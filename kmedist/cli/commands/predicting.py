@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from os.path import abspath
 from typing import TYPE_CHECKING, Annotated, Any
 
 from kmedist.cli.options import (
@@ -297,6 +298,9 @@ def explain(
     output: Annotated[
         str | None, flag("Write the points here.", "-o", "--output", metavar="CSV|PARQUET")
     ] = None,
+    by_column: Annotated[
+        str | None, flag("Write each column's share of each bag's score.", metavar="CSV|PARQUET")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> Result:
     """Show which points and which columns give each bag its score."""
@@ -307,6 +311,9 @@ def explain(
     from kmedist.read.open import open_data
 
     check_table_output(output, overwrite)
+    check_table_output(by_column, overwrite)
+    if output is not None and by_column is not None and abspath(output) == abspath(by_column):
+        raise OptionError(f"-o and --by-column both name {output}. Give each a file of its own.")
     fitted = _load_predictor(model)
     if isinstance(fitted, ConditionalEmbedding):
         raise OptionError(
@@ -316,7 +323,9 @@ def explain(
     bags = with_row_numbers(open_data(data, reading, fitted, kind=Collection))
     explanation = fitted.explain(bags, top=n_points, target=target)
     [by_bag] = with_absent_lines([explanation.bags], absent_ids(bags))
-    tables = {"columns": explanation.columns, "bags": by_bag}
+    # Weighing the columns costs several predictions, which a file of points does not need.
+    tables = {"columns": explanation.columns} if output is None or by_column is not None else {}
+    tables["bags"] = by_bag
     fields = {
         "task": fitted.task,
         "n_bags": len(explanation.bags),
@@ -328,11 +337,8 @@ def explain(
         meaning = "Level 2 is not linear, so a point's score comes from the tangent at its bag."
     else:
         meaning = "A point's score is the one that it would get as a bag of its own."
-    paragraphs = [
-        f"{meaning} All of a bag's contributions add up to its score.",
-        _table_text("Columns", explanation.columns, _PRINTED_ROWS),
-        _table_text("Bags", by_bag, _PRINTED_ROWS),
-    ]
+    paragraphs = [f"{meaning} All of a bag's contributions add up to its score."]
+    paragraphs += [_table_text(name.title(), each, _PRINTED_ROWS) for name, each in tables.items()]
     if output is None:
         tables["points"] = explanation.points
         paragraphs.append(_table_text("Points", explanation.points, len(explanation.points)))
@@ -340,6 +346,11 @@ def explain(
         write_table(explanation.points, output)
         fields["path"] = output
         paragraphs.append(f"Wrote {len(explanation.points):,} points to {output}")
+    if by_column is not None:
+        shares = explanation.by_column.rename(columns=str).rename(columns={"id": "column_id"})
+        write_table(shares.reset_index(), by_column)
+        fields["by_column"] = by_column
+        paragraphs.append(f"Wrote the shares of {shares.shape[1]:,} columns to {by_column}")
     if running.json:
         fields |= {name: json_records(table) for name, table in tables.items()}
     return Result(fields, "\n\n".join(paragraphs))

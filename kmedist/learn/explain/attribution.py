@@ -17,8 +17,10 @@ from kmedist.kernels import Block
 from kmedist.kernels.blocks import join_blocks
 from kmedist.kernels.gaussians import draw_points
 from kmedist.learn.explain.tangents import Tangent
-from kmedist.learn.outcomes.calibration import BagLosses
+from kmedist.learn.machine import Machine
+from kmedist.learn.outcomes.calibration import BagLosses, ExplainedScore
 
+_BAGS_AT_ONCE = 2048
 _TILE_ROWS = 1024
 _DRAWS_PER_GAUSSIAN = 64
 
@@ -55,6 +57,39 @@ class _ScoredPiece(NamedTuple):
 
     points: pd.DataFrame
     deviations: np.ndarray
+
+
+def attribute_in_batches(
+    machine: Machine,
+    data: Distributions,
+    subject: ExplainedScore,
+    scores: np.ndarray,
+    n_kept: int | None = None,
+    losses: BagLosses | None = None,
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """Run ``attribute`` on a few bags at a time, since each has a row of coefficients."""
+    offsets = data.offsets
+    tables = []
+    mean_losses = []
+    batch_size = _BAGS_AT_ONCE
+    features = machine.space.features
+    if features is not None and features.max_bags_at_once is not None:
+        batch_size = min(batch_size, features.max_bags_at_once)
+    for start in range(0, len(data), batch_size):
+        rows = slice(start, start + batch_size)
+        batch = data[rows]
+        coef = subject.factors[rows, None] * machine.coef[subject.machines[rows]]
+        request = AttributionRequest(
+            tangent=machine.tangent(batch, coef),
+            scores=scores[rows],
+            neutral=subject.neutral,
+            n_kept=n_kept,
+            losses=None if losses is None else losses.take(rows),
+        )
+        table, batch_losses = attribute(batch, request)
+        tables.append(table.assign(bag=table["bag"] + start, place=table["place"] + offsets[start]))
+        mean_losses.append(batch_losses)
+    return pd.concat(tables, ignore_index=True), np.concatenate(mean_losses)
 
 
 def attribute(bags: Distributions, request: AttributionRequest) -> tuple[pd.DataFrame, np.ndarray]:

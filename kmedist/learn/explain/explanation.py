@@ -1,8 +1,7 @@
-"""``explain``: points' contributions, columns' importance, and the risk deviation bound."""
+"""``explain``: points' contributions, columns' shares, and the risk deviation bound."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,15 +9,15 @@ import pandas as pd
 from kmedist.data import Distributions
 from kmedist.data.kept_columns import trace_points
 from kmedist.data.points import offsets_of, rows_of
+from kmedist.data.sampling import choose_bags
 from kmedist.errors import printable
-from kmedist.learn.explain.attribution import AttributionRequest, attribute
-from kmedist.learn.explain.importance import column_importance, covariate_importance
+from kmedist.learn.explain.attribution import attribute_in_batches
+from kmedist.learn.explain.column_shares import ColumnWeights, scores_of_some, weigh_columns
 from kmedist.learn.fit import Fit
 from kmedist.learn.labels import Label
-from kmedist.learn.machine import Machine
-from kmedist.learn.outcomes.calibration import BagLosses, ExplainedScore
+from kmedist.learn.outcomes.calibration import ExplainedScore
 
-_BAGS_AT_ONCE = 2048
+_SAMPLE_BAGS = 128
 
 
 @dataclass(eq=False, repr=False)
@@ -34,10 +33,15 @@ class Explanation:
     bags : DataFrame
         ``id``, ``target``, ``score``; and, where the bound applies, ``risk_deviation`` and
         ``risk_bound``.
+    by_column : DataFrame
+        A row for each bag, indexed by its id, with a signed share for each of your own columns and
+        each covariate. A row adds up to the bag's score less the mean score, for the same target,
+        of the bags that were explained. So explain bags of every class together; a single bag's
+        shares are NaN. It is computed on first use.
     columns : DataFrame
-        ``column`` and ``importance``, largest first: the root mean square change in the scores when
-        each bag takes that column, or covariate, from another. It is computed on first use, on a
-        seeded sample, and is NaN for a single bag.
+        ``column`` and ``importance``, largest first: the root mean square of that column's shares,
+        with what it does only together with other columns. It is computed on first use, on a seeded
+        sample if the bags are many.
     linearised : bool
         False if a point's score is the one that it would get as a bag of its own. True for a
         nonlinear level 2 or for views, where it is the bag's score plus the rate at which that
@@ -50,7 +54,7 @@ class Explanation:
     bags: pd.DataFrame
     linearised: bool
     neutral: float
-    _importance: Callable[[], pd.DataFrame]
+    _column_tables: "_ColumnTables"
 
     def __repr__(self) -> str:
         counts = f"{len(self.bags):,} bags, {len(self.points):,} points"
@@ -63,8 +67,12 @@ class Explanation:
         )
 
     @cached_property
+    def by_column(self) -> pd.DataFrame:
+        return self._column_tables.by_column()
+
+    @cached_property
     def columns(self) -> pd.DataFrame:
-        return self._importance()
+        return self._column_tables.importance()
 
 
 def explain(fit: Fit, bags: Distributions, n_kept: int | None, target: Label | None) -> Explanation:
@@ -76,7 +84,7 @@ def explain(fit: Fit, bags: Distributions, n_kept: int | None, target: Label | N
     scores = subject.factors * all_scores[np.arange(len(data)), subject.machines]
     bounds = None if subject.losses is None else machine.risk_bounds(data, subject.machines)
     losses = None if bounds is None else subject.losses
-    scored, mean_losses = _attribute_in_batches(machine, data, subject, scores, n_kept, losses)
+    scored, mean_losses = attribute_in_batches(machine, data, subject, scores, n_kept, losses)
 
     point_table = _traced(data, scored)
     bag_table = pd.DataFrame({"id": data.ids, "target": subject.names, "score": scores})
@@ -92,54 +100,40 @@ def explain(fit: Fit, bags: Distributions, n_kept: int | None, target: Label | N
         bags=bag_table.reset_index(drop=True),
         linearised=not machine.is_linear,
         neutral=subject.neutral,
-        _importance=partial(_importance_table, fit, data, subject.machines),
+        _column_tables=_ColumnTables(fit, data, subject, all_scores, restore),
     )
 
 
-def _importance_table(fit: Fit, data: Distributions, machines: np.ndarray) -> pd.DataFrame:
-    """Weigh the columns and any covariates, largest first."""
-    of_columns = column_importance(fit.point_scores, data, machines)
-    names = data.columns or range(data.n_columns)
-    rows = list(zip(names, of_columns, strict=True))
-    if fit.covariates is not None:
-        rows += covariate_importance(fit.covariates, data, machines).items()
-    table = pd.DataFrame(rows, columns=["column", "importance"])
-    if len(data) == 1:
-        table["importance"] = np.nan
-    return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+@dataclass(frozen=True, eq=False)
+class _ColumnTables:
+    """Makes the tables about columns. ``restore`` is as ``in_source_order`` gives it."""
 
+    fit: Fit
+    data: Distributions
+    subject: ExplainedScore
+    all_scores: np.ndarray
+    restore: np.ndarray | None
 
-def _attribute_in_batches(
-    machine: Machine,
-    data: Distributions,
-    subject: ExplainedScore,
-    scores: np.ndarray,
-    n_kept: int | None,
-    losses: BagLosses | None,
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """Run ``attribute`` on a few bags at a time, since each has a row of coefficients."""
-    offsets = data.offsets
-    tables = []
-    mean_losses = []
-    batch_size = _BAGS_AT_ONCE
-    features = machine.space.features
-    if features is not None and features.max_bags_at_once is not None:
-        batch_size = min(batch_size, features.max_bags_at_once)
-    for start in range(0, len(data), batch_size):
-        rows = slice(start, start + batch_size)
-        batch = data[rows]
-        coef = subject.factors[rows, None] * machine.coef[subject.machines[rows]]
-        request = AttributionRequest(
-            tangent=machine.tangent(batch, coef),
-            scores=scores[rows],
-            neutral=subject.neutral,
-            n_kept=n_kept,
-            losses=None if losses is None else losses.take(rows),
-        )
-        table, batch_losses = attribute(batch, request)
-        tables.append(table.assign(bag=table["bag"] + start, place=table["place"] + offsets[start]))
-        mean_losses.append(batch_losses)
-    return pd.concat(tables, ignore_index=True), np.concatenate(mean_losses)
+    @cached_property
+    def _weights(self) -> ColumnWeights:
+        return weigh_columns(self.fit, self.data, self.subject, self.all_scores)
+
+    def by_column(self) -> pd.DataFrame:
+        shares = self._weights.shares
+        return shares if self.restore is None else shares.iloc[self.restore]
+
+    def importance(self) -> pd.DataFrame:
+        """Rank the columns, on a sample of the bags if those are many."""
+        data = self.data
+        n_bags = _SAMPLE_BAGS if data.sizes.mean() > 8 else 8 * _SAMPLE_BAGS
+        if len(data) <= n_bags:
+            weights = self._weights
+        else:
+            rows = choose_bags(None, len(data), n_bags, np.random.default_rng(0))
+            subject = scores_of_some(self.subject, rows)
+            weights = weigh_columns(self.fit, data[rows], subject, self.all_scores[rows])
+        table = weights.importance.rename_axis("column").reset_index(name="importance")
+        return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
 
 
 def _traced(data: Distributions, scored: pd.DataFrame) -> pd.DataFrame:
