@@ -15,7 +15,6 @@ from kmedist.conditional.estimator import ConditionalEmbedding
 from kmedist.conditional.scoring import ConditionalScores
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.description import preparation_notes
-from kmedist.data.rows import Rows
 from kmedist.data.table import Table
 from kmedist.errors import withholding_warnings
 from kmedist.learn.kernel_smm import KernelSMM
@@ -28,7 +27,6 @@ from kmedist.plot.tiles import Grid
 from kmedist.read.names import words_of
 from kmedist.report.data_pages import add_data, describe_approximation
 from kmedist.report.page import Page
-from kmedist.summary import Facts
 
 # Of several responses, only the first few get plots.
 MAX_PLOTTED_OUTPUTS = 4
@@ -54,18 +52,6 @@ def model_page(model: Model, note: str) -> Page:
     )
     add_model(page, model, "Model")
     return page
-
-
-def conditional_page(
-    model: ConditionalEmbedding,
-    data: Collection | Table,
-    tested: Rows,
-    metrics: Facts,
-    baselines: dict[str, Facts],
-) -> Page:
-    distributions = model._distributions_at(tested.x)
-    scores = ConditionalScores(tested, distributions, metrics, baselines, len(data))
-    return distributions_page(model, data, scores)
 
 
 def distributions_page(

@@ -17,8 +17,7 @@ from matplotlib.figure import Figure
 
 from kmedist.compute import progress
 from kmedist.errors import KmedistError, KmedistWarning, OptionError, withholding_warnings
-from kmedist.store.location import Location
-from kmedist.store.output_files import check_unused, refuse_overlap, writing_file
+from kmedist.store.output_files import check_unused, writing_file
 from kmedist.summary import Facts, Summary, SummaryTable, format_fact
 from kmedist.typing import PathLike
 
@@ -48,9 +47,7 @@ def check_report_path(path: PathLike, overwrite: bool, inputs: Sequence[str] = (
     """Refuse a path that names no HTML file, is taken, or lies among the paths of ``inputs``."""
     if not isinstance(path, str | os.PathLike) or not str(path).lower().endswith((".html", ".htm")):
         raise OptionError(f"A report's name must end in .html, and {path} does not.")
-    check_unused(path, overwrite)
-    if inputs:
-        refuse_overlap(Location.from_path(path).url, inputs)
+    check_unused(path, overwrite, inputs)
 
 
 class Picture(NamedTuple):
