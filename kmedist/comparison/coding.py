@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from kmedist.data import Distributions
-from kmedist.data.points import offsets_of
+from kmedist.data.points import offsets_of, rows_of
 from kmedist.data.preprocessing import GAP, Transform
 from kmedist.kernels import Block
 from kmedist.kernels.features.scalings import rank_knots
@@ -26,6 +26,8 @@ _N_EDGES = 64
 # From this many columns on, each has fewer edges.
 _MANY_COLUMNS = 100
 _N_COARSE_EDGES = 16
+# From this many columns on, distances are mostly noise, and a short rule says little.
+_MIN_WIDE_COLUMNS = 64
 # Points are taken a strip at a time, which stays in cache and bounds the memory.
 _STRIP_VALUES = 2**16
 # Two categories lie as far apart as two deviations of a number. So do a gap and the median.
@@ -291,6 +293,19 @@ class Coding:
     def columns(self) -> list[CodedColumn]:
         return [*self.numbers, *self.texts]
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether regions are also sought among principal components, and have markers."""
+        return len(self.columns) >= _MIN_WIDE_COLUMNS
+
+    def subset(self, columns: Sequence[int]) -> "Coding":
+        """Make the coding of the ``columns`` at some sorted positions."""
+        first_text = len(self.numbers)
+        return Coding(
+            [self.numbers[i] for i in columns if i < first_text],
+            [self.texts[i - first_text] for i in columns if i >= first_text],
+        )
+
     @cached_property
     def code_bounds(self) -> np.ndarray:
         """Where each column's codes begin among all the columns', and last where they end."""
@@ -338,6 +353,20 @@ class Coding:
         """Turn (n, columns) codes into (n, coordinates) places."""
         values, starts = self._lookup
         return values.take(codes.take(self.coordinate_owners, axis=1) + starts)
+
+    def mean_coordinates(self, shares: np.ndarray) -> np.ndarray:
+        """Average each coordinate, given the share of each code of each column, end to end."""
+        values, starts = self._lookup
+        owners = self.coordinate_owners
+        codes = rows_of(self.code_bounds[owners], np.diff(self.code_bounds)[owners])
+        return np.add.reduceat(values * shares[codes], starts)
+
+    def describe_excess(self, coordinate: int, is_higher: bool) -> str:
+        """Say that some points lie higher or lower along a coordinate than the others do."""
+        name = self.coordinate_names[coordinate]
+        if name == self.columns[self.coordinate_owners[coordinate]].name:
+            return f"{'high' if is_higher else 'low'} {name}"
+        return f"{'often' if is_higher else 'seldom'} {name}"
 
     def strips(self, block: Block) -> Iterator[tuple[slice, Block]]:
         """Cut a block into strips that fit the cache. Yield each one's bags and its points.

@@ -42,7 +42,8 @@ class Differences:
         ``side`` that has "more" or "less" of it, as ``direction`` says; each side's
         ``share_<side>``, with the 95% interval ``ci_low_<side>`` to ``ci_high_<side>``;
         ``rule_precision``, the share of the rule's points that lie in the region; ``rule_recall``,
-        the share of the region that meets the rule; and ``pvalue``.
+        the share of the region that meets the rule; and ``pvalue``. Data with 64 columns or more
+        also has ``markers``, the columns that set the region apart most.
     n_permutations : int
     """
 

@@ -14,9 +14,10 @@ import numpy as np
 
 from kmedist.comparison.column_tests import ColumnTests, NumberTests, stabilised
 from kmedist.comparison.design import PermutationDesign
+from kmedist.comparison.microclusters import Microclusters
 from kmedist.comparison.multiple_testing import ALPHA, FeatureTest, evidence_of
 from kmedist.comparison.regions import Condition, Region, RuleFinder
-from kmedist.comparison.tallies import Microclusters, Tallies, TallyPlan
+from kmedist.comparison.tallies import Tallies, TallyPlan
 
 MAX_REGIONS = 8
 # One cut takes only the edge of a population, so it must be clearly stronger than other cores.
@@ -74,7 +75,7 @@ class _Coverage:
         """Mark the sample points that lie in a region."""
         if isinstance(region, Condition):
             return region.holds(self._finder.coding, self._finder.codes)
-        return region[self._sample_microclusters]
+        return region[self._sample_microclusters].any(axis=1)
 
     def _by_owner(self, is_member: np.ndarray | slice) -> np.ndarray:
         """Sum the weights of some sample points: outside all the regions, and then in each."""
@@ -141,7 +142,8 @@ class RegionTests:
         branches = self.plan.microclusters.branches
         is_single = np.arange(len(branches)) < shares.shape[1]
         self._branches = branches[is_single | (branches @ shares.mean(axis=0) <= 0.5)]
-        features = stabilised(shares @ self._branches.T, shares @ ~self._branches.T)
+        complements = self.plan.microclusters.complements(self._branches)
+        features = stabilised(shares @ self._branches.T, shares @ complements.T)
         self._each = FeatureTest(features, self.weights["regions"])
         together = FeatureTest(
             features[:, : shares.shape[1]], self.weights["all regions"], is_sum=True

@@ -5,6 +5,7 @@ that must all hold. It describes a region in words, and need not match it exactl
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy import stats
 
 from kmedist.comparison.coding import Coding
 from kmedist.comparison.cohort import Cohort
-from kmedist.comparison.tallies import Microclusters
+from kmedist.comparison.microclusters import Microclusters
 from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import add_task, add_value, unique_name
 from kmedist.compute.progress import Stage
@@ -27,6 +28,11 @@ _MAX_CONDITIONS = 4
 # A further condition must add this much to the F1 score.
 _MIN_GAIN = 0.02
 _SWEEPS = 2
+# In wide data, a rule chooses among so many of the columns that set its points apart most.
+_MAX_CANDIDATE_COLUMNS = 32
+_MAX_MARKERS = 10
+# A marker's contrast has at least this share of the strongest one's.
+_MIN_MARKER_SHARE = 0.5
 
 
 class Condition(NamedTuple):
@@ -88,6 +94,44 @@ class RuleFinder:
         Each round adds the condition that most raises the F1 score, and then chooses every
         condition again in the presence of the others.
         """
+        if not self.coding.is_wide:
+            return self._search(is_member)
+        # Among thousands of columns, some would fit the sample by chance.
+        contrasts = np.abs(self._contrasts(is_member))
+        strongest = np.argsort(-contrasts, kind="stable")[:_MAX_CANDIDATE_COLUMNS]
+        columns = np.unique(self.coding.coordinate_owners[strongest]).tolist()
+        finder = RuleFinder(self.coding.subset(columns), self.codes[:, columns], self.weights)
+        rule = finder._search(is_member)
+        conditions = [Condition(columns[i], number) for i, number in rule.conditions]
+        return rule._replace(conditions=conditions)
+
+    def markers(self, is_member: np.ndarray) -> str:
+        """Name the columns that set some sample points apart most, as in "high CD34, low CD45"."""
+        contrasts = self._contrasts(is_member)
+        strengths = np.abs(contrasts)
+        strongest = np.argsort(-strengths, kind="stable")[:_MAX_MARKERS]
+        strongest = strongest[strengths[strongest] > _MIN_MARKER_SHARE * strengths.max()]
+        return ", ".join(self.coding.describe_excess(i, contrasts[i] > 0) for i in strongest)
+
+    def _contrasts(self, is_member: np.ndarray) -> np.ndarray:
+        """Compute each coordinate's mean among some sample points, less that among the others."""
+        bounds = self.coding.code_bounds
+        ends = np.array([0, is_member.sum()])
+        [inside] = code_sums(self.codes[is_member], bounds, self.weights[is_member], ends)
+        weight = self.weights[is_member].sum()
+        rest = self.weights[~is_member].sum()
+        if not weight or not rest:
+            return np.zeros(len(self.coding.coordinate_owners))
+        return self.coding.mean_coordinates(inside / weight - (self._masses - inside) / rest)
+
+    @cached_property
+    def _masses(self) -> np.ndarray:
+        """The sample's weight on each code of each column."""
+        ends = np.array([0, len(self.codes)])
+        return code_sums(self.codes, self.coding.code_bounds, self.weights, ends)[0]
+
+    def _search(self, is_member: np.ndarray) -> Rule:
+        """Do the search of ``find``, among all the columns."""
         best = self.judged([self._best_addition([], is_member)], is_member)
         conditions = best.conditions
         while len(conditions) < _MAX_CONDITIONS:
@@ -143,7 +187,7 @@ class Atlas:
                 continue
             if members is None:
                 members = self.microclusters.assign(self.coding.coordinates(codes))
-            numbers[region[members]] = number
+            numbers[region[members].any(axis=1)] = number
         return numbers
 
     def shares(self, bags: Distributions) -> np.ndarray:
@@ -166,6 +210,11 @@ class Atlas:
             precision = sample.judged([region], numbers == number).precision
             rules.append(Rule([region], np.nan_to_num(precision, nan=1.0), 1.0))
         return rules
+
+    def markers(self, sample: RuleFinder) -> list[str]:
+        """Name each region's markers, on a sample of points."""
+        numbers = self.assign_codes(sample.codes)
+        return [sample.markers(numbers == number) for number in range(1, len(self.regions) + 1)]
 
     def _sums(self, block: Block) -> np.ndarray:
         """Sum each bag's weight in each region within a block, giving (bags, regions)."""

@@ -4,7 +4,8 @@ It fits bins and microclusters to a sample, tallies each unit's points in one pa
 tallies' labels, and chooses regions. A second pass counts each bag's share in those.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from kmedist.comparison.coding import Coding
 from kmedist.comparison.cohort import Cohort
 from kmedist.comparison.column_tests import ColumnTests
 from kmedist.comparison.design import Adjustment, PermutationDesign
+from kmedist.comparison.microclusters import Microclusters, Partition
 from kmedist.comparison.multiple_testing import ALPHA, run_tests
 from kmedist.comparison.region_search import Finding, RegionTests
 from kmedist.comparison.regions import Atlas, Rule, RuleFinder, side_shares
@@ -29,6 +31,10 @@ from kmedist.kernels.gaussians import POINTS_PER_GAUSSIAN, as_points
 _WEIGHTS = {"columns": 0.5, "regions": 0.2, "pairs": 0.1, "all columns": 0.1, "all regions": 0.05}
 _SAMPLE_POINTS = 2**15
 _SAMPLE_VALUES = 2**22
+_MIN_SAMPLE_POINTS = 1024
+# The principal components of wide data need more points, which are drawn so many values at a time.
+_PROJECTED_POINTS = 2**13
+_VALUES_IN_A_DRAW = 2**24
 _MIN_UNITS = 128
 # The units' tallies are held in every task, and then on the client.
 _MAX_TALLIED_VALUES = 2**22
@@ -98,6 +104,9 @@ def search(cohort: Cohort, n_permutations: int, seed: int) -> SearchRecord:
     atlas = Atlas(plan.coding, plan.microclusters, [finding.region for finding in findings])
     shares = np.vstack([atlas.shares(part) for part in cohort.parts])
     rules = atlas.rules(sample)
+    regions = _region_table(findings, rules, plan.coding, cohort, shares, design)
+    if plan.coding.is_wide:
+        regions.insert(2, "markers", pd.array(atlas.markers(sample), object))
     return SearchRecord(
         cohort=cohort,
         design=design,
@@ -107,7 +116,7 @@ def search(cohort: Cohort, n_permutations: int, seed: int) -> SearchRecord:
         sample=sample,
         pvalue=pvalue,
         columns=column_tests.table(design, cohort.side_names),
-        regions=_region_table(findings, rules, plan.coding, cohort, shares, design),
+        regions=regions,
         shares=shares,
         n_tested_points=int(tallies.n_points.sum()),
         is_thinned=thinned is not None,
@@ -118,27 +127,48 @@ def _fit_plan(
     parts: Sequence[Distributions], is_batched: bool, seed: int
 ) -> tuple[RuleFinder, TallyPlan]:
     """Fit the bins and the microclusters to a sample. Return the coded sample, and the plan."""
-    points, weights = _sample(parts, is_batched, seed)
+    n_points = min(_SAMPLE_POINTS, max(_MIN_SAMPLE_POINTS, _SAMPLE_VALUES // parts[0].n_columns))
+    points, weights = _sample(parts, is_batched, n_points, [seed, 33])
     coding = Coding.fit(parts[0], points, weights)
     sample = RuleFinder(coding, coding.codes(points), weights)
-    return sample, TallyPlan.fit(coding, coding.coordinates(sample.codes), weights, seed)
+    coordinates = coding.coordinates(sample.codes)
+    partitions = [Partition.fit(coordinates, weights, seed)]
+    if coding.is_wide:
+        draws = list(_larger_sample(parts, is_batched, coding, seed))
+        # A rare population has enough points for a rule only in a larger sample.
+        sample = max(sample, draws[0], key=lambda finder: len(finder.codes))
+        codes = np.concatenate([draw.codes for draw in draws])
+        weights = np.concatenate([draw.weights for draw in draws])
+        partitions += Partition.fit_projected(coding, codes, weights, coordinates, seed)
+    return sample, TallyPlan.fit(coding, Microclusters(partitions), coordinates)
+
+
+def _larger_sample(
+    parts: Sequence[Distributions], is_batched: bool, coding: Coding, seed: int
+) -> Iterator[RuleFinder]:
+    """Draw the points for the principal components, in draws that are coded one by one."""
+    affordable = _VALUES_IN_A_DRAW // parts[0].n_columns
+    n_points = int(np.clip(affordable, _MIN_SAMPLE_POINTS, _PROJECTED_POINTS))
+    wanted = min(_PROJECTED_POINTS, sum(part.sizes.sum() for part in parts))
+    for draw in range(math.ceil(wanted / n_points)):
+        points, weights = _sample(parts, is_batched, n_points, [seed, 34, draw])
+        yield RuleFinder(coding, coding.codes(points), weights)
 
 
 def _sample(
-    parts: Sequence[Distributions], is_batched: bool, seed: int
+    parts: Sequence[Distributions], is_batched: bool, n_points: int, seeds: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw weighted points from all the parts, in proportion to their bags or rows.
 
     Microclusters that were fitted more closely to one side would make that side look different.
     """
-    n_points = min(_SAMPLE_POINTS, max(1024, _SAMPLE_VALUES // parts[0].n_columns))
     counts = np.array([part.sizes.sum() if is_batched else len(part) for part in parts])
     points = []
     weights = []
     for i, (part, share) in enumerate(zip(parts, counts / counts.sum(), strict=True)):
         n_rows = n_points * share / (POINTS_PER_GAUSSIAN if part.points.has("covariances") else 1)
         n_rows = max(1, round(n_rows))
-        block, _ = sample_bags(part, n_rows, n_rows, np.random.default_rng([seed, 33, i]))
+        block, _ = sample_bags(part, n_rows, n_rows, np.random.default_rng([*seeds, i]))
         block = as_points(block)
         points.append(block.points)
         weights.append(block.weights * share / block.n_bags)

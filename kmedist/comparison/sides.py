@@ -25,8 +25,10 @@ from kmedist.data.table import Table
 from kmedist.data.timeline import timeline_of
 from kmedist.errors import DataError, UnclearGapsError, listing, warn
 from kmedist.read.files import is_path
+from kmedist.read.formats.anndata import is_anndata
 from kmedist.read.formats.frames import is_frame
 from kmedist.read.open import as_collection, as_table, open_sides
+from kmedist.read.options import ReadOptions
 from kmedist.read.subject_rules import subjects_in_ids
 from kmedist.read.subjects import MAX_SEARCHED_BAGS, with_found_subjects, with_subjects
 
@@ -96,7 +98,8 @@ def prepare_sides(data: Any, other: Any, covariates: Sequence[str]) -> PreparedS
 
 def open_like(data: Any, compared: Distributions) -> Side:
     """Open new data as a side that was ``compared`` was read, with its gaps marked."""
-    return _require_points(open_sides(compared, _as_source(data, compared))[1])
+    source = _as_source(data, compared)
+    return _require_points(open_sides(compared, source, options=ReadOptions(is_assigned=True))[1])
 
 
 def as_one_bag(table: Table) -> Bags:
@@ -121,7 +124,7 @@ def _as_source(data: Any, like: Any) -> Any:
     """Turn a series into a frame, and open arrays. ``open_sides`` takes the rest as they are."""
     if isinstance(data, pd.Series) and not _holds_arrays(data):
         return data.to_frame(_series_name(data, like))
-    if is_frame(data) or is_path(data) or isinstance(data, Collection):
+    if is_frame(data) or is_anndata(data) or is_path(data) or isinstance(data, Collection):
         return data
     data = as_matrix_if_flat(data)
     if isinstance(data, list | tuple) and data and np.ndim(data[0]) == 1:

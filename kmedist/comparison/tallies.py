@@ -9,78 +9,21 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.cluster import hierarchy
 
 from kmedist.comparison.coding import Coding
+from kmedist.comparison.microclusters import Microclusters
 from kmedist.comparison.units import Units
 from kmedist.compute.progress import Stage
 from kmedist.data import Distributions
-from kmedist.data.preprocessing import GAP
-from kmedist.data.sampling import distinct_points
+from kmedist.data.preprocessing import GAP, Transform, by_function
 from kmedist.kernels import Block
-from kmedist.kernels.k_means import k_means
 from kmedist.loops.codes import code_sums
 from kmedist.loops.columns import outer_sums
-from kmedist.loops.nearest import nearest_centres
 
-_MAX_MICROCLUSTERS = 256
-_MIN_POINTS_IN_A_MICROCLUSTER = 12
-_K_MEANS_ROUNDS = 8
 # Correlations are tested among at most this many coordinates, each of at least this variance.
 _MAX_PAIRED = 48
 _MIN_PAIRED_VARIANCE = 0.02
 _STAGE = Stage("Comparing", is_long=True)
-
-
-@dataclass(frozen=True, eq=False)
-class Microclusters:
-    """A fine partition of the points' space by k-means, from which regions are built.
-
-    A point belongs to the nearest of the (k, coordinates) ``centres``. No label plays a part in
-    placing them, so the permutations need not place them again.
-    """
-
-    centres: np.ndarray
-
-    @classmethod
-    def fit(cls, coordinates: np.ndarray, weights: np.ndarray, seed: int) -> Self:
-        """Place up to 256 centres among a weighted sample of (n, coordinates) places."""
-        count = int(
-            np.clip(len(coordinates) // _MIN_POINTS_IN_A_MICROCLUSTER, 2, _MAX_MICROCLUSTERS)
-        )
-        points, weights = distinct_points(coordinates.astype(np.float64), weights)
-        scales = np.ones(points.shape[1])
-        centres = k_means(points, weights, count, scales, seed % 2**32, _K_MEANS_ROUNDS)
-        return cls(centres.astype(np.float32))
-
-    def __len__(self) -> int:
-        return len(self.centres)
-
-    def assign(self, coordinates: np.ndarray) -> np.ndarray:
-        """Find the microcluster of each of some (n, coordinates) places."""
-        return nearest_centres(coordinates, self.centres)
-
-    @cached_property
-    def branches(self) -> np.ndarray:
-        """Candidate regions at every scale, as (branches, k) masks.
-
-        First comes each microcluster alone, and then each branch of Ward's tree but its root.
-        """
-        masks = list(np.eye(len(self), dtype=bool))
-        if len(self) > 2:
-            for left, right, *_ in hierarchy.ward(self.centres)[:-1]:
-                masks.append(masks[int(left)] | masks[int(right)])
-        return np.array(masks)
-
-    def neighbours(self, coordinates: np.ndarray) -> np.ndarray:
-        """Mark, as (k, k), the pairs that touch: the nearest two of any of these places."""
-        touch = np.eye(len(self), dtype=bool)
-        if len(self) > 1:
-            closeness = coordinates @ self.centres.T - np.square(self.centres).sum(axis=1) / 2
-            nearest = closeness.argmax(axis=1)
-            closeness[np.arange(len(nearest)), nearest] = -np.inf
-            touch[nearest, closeness.argmax(axis=1)] = True
-        return touch | touch.T
 
 
 class Tallies(NamedTuple):
@@ -91,7 +34,7 @@ class Tallies(NamedTuple):
     shares : list of ndarray of shape (units, codes)
         For each column, the share of the points that have each code.
     microclusters : ndarray of shape (units, k)
-        The share in each microcluster.
+        The share in each microcluster. Those of one partition add up to 1.
     values : ndarray of shape (units, columns of numbers)
         The mean of each column in its file's units, where a gap counts as 0.
     coordinates, products : ndarray of shape (units, p) and (units, p, p)
@@ -117,8 +60,8 @@ class TallyPlan:
     paired: np.ndarray
 
     @classmethod
-    def fit(cls, coding: Coding, coordinates: np.ndarray, weights: np.ndarray, seed: int) -> Self:
-        """Fit the microclusters to a sample, and choose the coordinates to pair.
+    def fit(cls, coding: Coding, microclusters: Microclusters, coordinates: np.ndarray) -> Self:
+        """Choose the coordinates to pair, from a sample of (n, coordinates) places.
 
         Those are the numbers and the commonest categories, or none if the numbers are too many.
         """
@@ -131,13 +74,13 @@ class TallyPlan:
             usable = np.flatnonzero(variances > _MIN_PAIRED_VARIANCE)
             order = np.lexsort((-variances[usable], ~is_number[usable]))
             paired = np.sort(usable[order[:_MAX_PAIRED]])
-        return cls(coding, Microclusters.fit(coordinates, weights, seed), paired)
+        return cls(coding, microclusters, paired)
 
     @cached_property
     def _code_bounds(self) -> np.ndarray:
-        """The coding's ``code_bounds``, with the microcluster as the code of one more column."""
+        """The coding's ``code_bounds``, with each partition as one more column."""
         bounds = self.coding.code_bounds
-        return np.r_[bounds, bounds[-1] + len(self.microclusters)]
+        return np.r_[bounds, bounds[-1] + self.microclusters.bounds[1:]]
 
     @cached_property
     def _widths(self) -> list[int]:
@@ -160,7 +103,8 @@ class TallyPlan:
         """Compute ``sums`` for one strip of plain points, in the order of ``_widths``."""
         codes = self.coding.codes(block.points)
         coordinates = self.coding.coordinates(codes)
-        codes = np.column_stack([codes, self.microclusters.assign(coordinates)])
+        within_partitions = self.microclusters.assign(coordinates) - self.microclusters.bounds[:-1]
+        codes = np.hstack([codes, within_partitions.astype(codes.dtype)])
         paired = coordinates.take(self.paired, axis=1).astype(np.float64)
         parts = [
             code_sums(codes, self._code_bounds, block.weights, block.offsets),
@@ -174,15 +118,20 @@ class TallyPlan:
         """Undo the reader's transforms on the columns of numbers, and put 0 in their gaps."""
         values = self.coding.number_values(points).astype(np.float64)
         values[values == GAP] = 0
-        for i, column in enumerate(self.coding.numbers):
-            if column.transform is not None:
-                values[:, i] = column.transform.invert(values[:, i])
+        for transform, positions in self._transformed:
+            values[:, positions] = transform.invert(values[:, positions])
         return values
+
+    @cached_property
+    def _transformed(self) -> list[tuple[Transform, list[int]]]:
+        """Each of the reader's transforms, with its places among the columns of numbers."""
+        numbered = enumerate(self.coding.numbers)
+        return by_function({i: own.transform for i, own in numbered if own.transform is not None})
 
     def compute(self, parts: Sequence[Distributions], units: Units) -> Tallies:
         """Make the pass over the parts' points."""
         means, n_points = units.means(parts, self.sums, self.width, _STAGE)
         by_code, values, coordinates, products = np.split(means, np.cumsum(self._widths)[:-1], 1)
-        *shares, microclusters = np.split(by_code, self._code_bounds[1:-1], axis=1)
+        *shares, microclusters = np.split(by_code, self.coding.code_bounds[1:], axis=1)
         products = products.reshape(len(means), len(self.paired), len(self.paired))
         return Tallies(shares, microclusters, values, coordinates, products, n_points)

@@ -91,6 +91,8 @@ def _regions_table(result: "Differences") -> SummaryTable:
             f"The rule takes in {region['rule_recall']:.0%} of the region, and "
             f"{region['rule_precision']:.0%} of what it takes in belongs there."
         )
+        if region.get("markers"):
+            fit += f" Its markers: {region['markers']}."
         row = [Entry(f"{region['region']}. {region['rule']}", fit)]
         for side in sides:
             low = as_percent(region[f"ci_low_{side}"])

@@ -19,6 +19,7 @@ from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
 from kmedist.data.points import Piece, Points, offsets_of
 from kmedist.data.sampling import thin
+from kmedist.data.sparse_rows import dense_rows, is_sparse_matrix
 from kmedist.errors import DataError, check_choice, check_integer, check_seed, listing
 from kmedist.kernels import Kernel
 from kmedist.typing import Array, Seed
@@ -35,8 +36,9 @@ class Bags(Distributions):
 
     Parameters
     ----------
-    samples : NumPy or Dask array of shape (n, d)
-        All the points, bag after bag. A Dask array's values are checked when a job reads them.
+    samples : NumPy, Dask or SciPy sparse array of shape (n, d)
+        All the points, bag after bag. A large sparse array is made dense only a block at a time.
+        Its values, like a Dask array's, are checked when a job reads them.
     offsets : array of m + 1 integers
         Bag i is ``samples[offsets[i]:offsets[i + 1]]``.
     weights : NumPy or Dask array of shape (n,), optional
@@ -70,6 +72,8 @@ class Bags(Distributions):
         bag_weights: ArrayLike | None = None,
         meta: pd.DataFrame | None = None,
     ) -> None:
+        if is_sparse_matrix(samples):
+            samples = dense_rows([samples])
         matrix, columns = as_matrix(samples, "samples", columns)
         arrays = {"samples": matrix}
         if weights is not None:
@@ -109,9 +113,10 @@ class Bags(Distributions):
                 options["columns"] = names
             arrays = _order_columns(arrays, ids, names, options["columns"])
         matrices = _check_matrices(arrays, ids)
-        sizes = np.array([len(matrix) for matrix in matrices])
+        sizes = np.array([matrix.shape[0] for matrix in matrices])
         point_weights = None if weights is None else _join_weights(weights, sizes, ids)
-        return cls(np.concatenate(matrices), offsets_of(sizes), weights=point_weights, **options)
+        join = dense_rows if any(map(sparse.issparse, matrices)) else np.concatenate
+        return cls(join(matrices), offsets_of(sizes), weights=point_weights, **options)
 
     @classmethod
     def from_counts(
@@ -205,10 +210,13 @@ def _order_columns(
     return ordered
 
 
-def _check_matrices(arrays: list[ArrayLike], ids: np.ndarray) -> list[np.ndarray]:
+def _check_matrices(arrays: list[ArrayLike], ids: np.ndarray) -> list[Any]:
     """Convert each bag's points to numbers. All need rows, and the same number of columns."""
     titles = [f"Bag {str(bag)!r}" for bag in ids]
-    matrices = [as_numbers(array, title) for array, title in zip(arrays, titles, strict=True)]
+    matrices: list[Any] = [
+        array if sparse.issparse(array) else as_numbers(array, title)
+        for array, title in zip(arrays, titles, strict=True)
+    ]
     width = matrices[0].shape[1] if matrices[0].ndim == 2 else "columns"
     for matrix, title in zip(matrices, titles, strict=True):
         if matrix.shape[:1] == (0,):

@@ -44,7 +44,10 @@ def as_numbers(values: Any, name: str) -> Any:
     ``name`` is what an error calls them.
     """
     if sparse.issparse(values):
-        raise DataError(f"{name} is a sparse matrix. Make it dense with .toarray().")
+        raise DataError(
+            f"{name} is a sparse matrix. If it holds bags' points, give Bags(matrix, offsets) or a "
+            "list with a matrix for each bag. Otherwise make it dense with .toarray()."
+        )
     # A protocol is slow to test, and there may be an array for each of very many bags.
     if not isinstance(values, np.ndarray | list) and isinstance(values, _DaskFrame):
         values = values.to_dask_array(lengths=True)

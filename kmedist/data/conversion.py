@@ -6,21 +6,27 @@ compared that were read apart.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from kmedist.data.lacking_columns import may_differ, require_fillable, warn_of_lacking
 from kmedist.data.preprocessing import (
+    GAP,
     MAX_PLAIN_CATEGORIES,
     Impute,
     Indicate,
     OneHot,
     Preprocessor,
     Transform,
+    transform_columns,
     warn_of_new_gaps,
 )
 from kmedist.errors import DataError, UnclearGapsError, listing, warn
 
+# A message lists the transforms of up to so many columns one by one.
+_MAX_LISTED_TRANSFORMS = 8
 _REMEDY = (
     "Read it with like= (the model or the earlier data), so that its gaps get the earlier means."
 )
@@ -47,12 +53,18 @@ class Conversion:
         There is none for a category that the data lacks, and several for one that it splits.
     transforms, refills
         What is then done to a column, by its position in the result.
+    undone
+        The columns whose ``lognorm`` is undone first, since it counted columns that are dropped.
+    constants
+        The value throughout each column that stands in for one that the data lacks.
     """
 
     result: Preprocessor
     sources: tuple[tuple[int, ...], ...]
     transforms: dict[int, Transform]
     refills: dict[int, Refill]
+    undone: list[int]
+    constants: dict[int, float]
 
     @classmethod
     def between(cls, current: Preprocessor, wanted: Preprocessor) -> Self | None:
@@ -61,6 +73,9 @@ class Conversion:
         Transforms can be added but not undone. ``require_alike`` refuses what still differs.
         """
         kept = current.without(_needless_columns(current, wanted)).with_empty_text_of(wanted)
+        lacking: list[str] = []
+        if set(kept.columns) != set(wanted.columns) and may_differ(wanted, current.columns):
+            kept, lacking = _with_wanted_columns(kept, wanted)
         refills = _refills(kept, wanted)
         fillings = [replace(refill.filled_by, mean=refill.mean) for refill in refills.values()]
         encodings = _reachable_encodings(kept, wanted)
@@ -76,13 +91,23 @@ class Conversion:
         if wanted.findings.with_gaps is not None:
             unmarked = kept.steps_of(Indicate).keys() - result.steps_of(Indicate).keys()
             warn_of_new_gaps(sorted(unmarked))
-        added = {} if kept.transforms else result.steps_of(Transform)
+        warn_of_lacking(lacking, "This data")
+        redone = _with_changed_totals(current, result)
+        added = redone if kept.transforms else result.steps_of(Transform)
         names = result.output_columns
+        means = result.means
+        stand_ins = {
+            name: means[column] if name == column else 1.0
+            for column in lacking
+            for name in result.outputs_of(column)
+        }
         return cls(
             result,
             sources=_sources(current, result),
             transforms={i: added[name] for i, name in enumerate(names) if name in added},
             refills={names.index(name): refill for name, refill in refills.items()},
+            undone=[i for i, name in enumerate(names) if name in redone],
+            constants={i: stand_ins[name] for i, name in enumerate(names) if name in stand_ins},
         )
 
     @property
@@ -94,19 +119,42 @@ class Conversion:
             for i, sources in enumerate(self.sources)
         ]
         refills = [(i, (refill.filled_by.mean, refill.mean)) for i, refill in self.refills.items()]
-        return [*origins, *refills]
+        return [*origins, *refills, *self.undone, *self.constants.items()]
 
     def apply(self, block: np.ndarray) -> np.ndarray:
         """Convert an (n, current columns) block to an (n, result columns) one."""
-        converted = np.zeros((len(block), len(self.sources)), block.dtype)
+        converted = block.take(self._first_sources, axis=1)
         for i, sources in enumerate(self.sources):
-            if not sources:
-                continue
-            values = block[:, sources[0]] if len(sources) == 1 else block[:, sources].sum(axis=1)
-            converted[:, i] = self.transforms[i].apply(values) if i in self.transforms else values
-            if i in self.refills:
-                converted[self._look_filled(block, i), i] = self.refills[i].mean
+            if len(sources) != 1:
+                converted[:, i] = block[:, sources].sum(axis=1)
+        # A filled gap must add nothing to its row's total.
+        for i in self.refills:
+            converted[self._look_filled(block, i), i] = 0
+        if self.transforms:
+            converted = self._transformed(converted)
+        for i, refill in self.refills.items():
+            converted[self._look_filled(block, i), i] = refill.mean
+        converted[:, list(self.constants)] = list(self.constants.values())
         return converted
+
+    @cached_property
+    def _first_sources(self) -> np.ndarray:
+        return np.array([sources[0] if sources else 0 for sources in self.sources])
+
+    def _transformed(self, block: np.ndarray) -> np.ndarray:
+        """Transform an (n, result columns) block, which is used up. Marked gaps stay marked."""
+        is_gap = block == GAP
+        block[is_gap] = 0
+        block[:, self.undone] = np.expm1(block[:, self.undone])
+        for i in np.flatnonzero((block < 0).any(axis=0)).tolist():
+            if i in self.transforms and self.transforms[i].total is not None:
+                raise DataError(
+                    f"Column {self.transforms[i].column!r} has a negative value, and the earlier "
+                    "data was read with lognorm, which takes counts. Give the raw counts."
+                )
+        transformed = transform_columns(block, self.transforms)
+        transformed[is_gap] = GAP
+        return transformed
 
     def count_filled(self, block: np.ndarray) -> np.ndarray:
         """Count, for each refill, the rows of a block that have the value that filled its gaps."""
@@ -136,6 +184,30 @@ def _needless_columns(current: Preprocessor, wanted: Preprocessor) -> set[str]:
         name for name, words in current.categories.items() if len(words) > MAX_PLAIN_CATEGORIES
     ]
     return {*wanted.findings.set_aside, *many_valued} - set(wanted.columns)
+
+
+def _with_wanted_columns(
+    current: Preprocessor, wanted: Preprocessor
+) -> tuple[Preprocessor, list[str]]:
+    """Drop the columns of wide data that are not wanted, and add those that it lacks.
+
+    Return the result, and the names of the latter.
+    """
+    present = set(current.columns)
+    lacking = [name for name in wanted.columns if name not in present]
+    # Finished numbers have a text column's categories, and not the column itself.
+    lacking = [name for name in lacking if present.isdisjoint(wanted.outputs_of(name))]
+    require_fillable(wanted, lacking, "This data")
+    extra = present.difference(wanted.columns, wanted.output_columns)
+    return current.without(extra).with_columns_of(wanted, set(lacking)), lacking
+
+
+def _with_changed_totals(current: Preprocessor, result: Preprocessor) -> dict[str, Transform]:
+    """Find, by column, the result's ``lognorm`` steps whose totals counted a dropped column."""
+    steps = result.steps_of(Transform)
+    dropped = [step for name, step in current.steps_of(Transform).items() if name not in steps]
+    functions = {step.function for step in dropped if step.total is not None}
+    return {name: step for name, step in steps.items() if step.function in functions}
 
 
 def _reachable_encodings(current: Preprocessor, wanted: Preprocessor) -> list[OneHot]:
@@ -183,7 +255,7 @@ def require_alike(current: Preprocessor, wanted: Preprocessor) -> None:
     if bool(current.weight) != bool(wanted.weight):
         raise _refusal_of_option("weight", current.weight, wanted.weight)
     if current.transforms != wanted.transforms:
-        raise _refusal_of_option("transform", current.transforms or None, wanted.transforms or None)
+        raise _refusal_of_option("transform", _transforms_of(current), _transforms_of(wanted))
     if current.is_compensated != wanted.is_compensated:
         raise _refusal_of_option("compensate", current.is_compensated, wanted.is_compensated)
     for column in (*current.pooled, *wanted.pooled):
@@ -205,6 +277,14 @@ def require_alike(current: Preprocessor, wanted: Preprocessor) -> None:
     misfilled = list(_refills(current, wanted))
     if misfilled:
         raise _refusal_of_means(misfilled)
+
+
+def _transforms_of(preprocessor: Preprocessor) -> object:
+    """Give the transforms for a message: by column, or in short if the columns are many."""
+    transforms = preprocessor.transforms
+    if len(transforms) <= _MAX_LISTED_TRANSFORMS:
+        return transforms or None
+    return f"{' and '.join(sorted(set(transforms.values())))} of {len(transforms):,} columns"
 
 
 def _with_other_means(current: Preprocessor, wanted: Preprocessor) -> list[Impute]:

@@ -1,7 +1,7 @@
 """The fitted steps that turn the columns of a file into the numbers that kernels take.
 
-Each step acts on one column. A ``Preprocessor`` holds the steps of all the columns, and applies
-them to a block of rows with NumPy alone.
+Each step acts on one column, though ``lognorm`` also looks at the row's total. A ``Preprocessor``
+holds the steps of all the columns, and applies them to a block of rows with NumPy alone.
 """
 
 import math
@@ -24,6 +24,10 @@ MAX_PLAIN_CATEGORIES = 20
 # The category that takes a column's rare values.
 POOLED = "(other)"
 
+# The total that ``lognorm`` gives each row, unless another is named.
+_USUAL_TOTAL = 10_000
+# Whether values are normalised already is judged on the first rows, if they are so many.
+_JUDGED_ROWS = 8
 _AS_BOOLEANS = {"0": "false", "1": "true"}
 DAYS_IN_CYCLE = {"day": 1.0, "week": 7.0, "year": 365.2425}
 
@@ -56,40 +60,107 @@ class Step(ABC):
 
 @dataclass(frozen=True)
 class Transform(Step):
-    """log(1 + x), or arcsinh(x / cofactor). ``function`` is as ``check_transform`` spells it."""
+    """log(1 + x), arcsinh(x / cofactor), or lognorm: log(1 + total · x / the row's sum).
+
+    ``function`` is as ``check_transform`` spells it. One column does not show a row's sum, so
+    ``transform_columns`` does the scaling, and ``apply`` and ``invert`` deal in scaled counts.
+    """
 
     function: str
 
     def apply(self, values: ColumnValues) -> np.ndarray:
         """Transform values. One outside the domain becomes infinite, so that it is no gap."""
         assert isinstance(values, np.ndarray)
-        if self.function == "log1p":
-            with np.errstate(divide="ignore"):
-                return np.log1p(np.maximum(values, -1))
-        return np.arcsinh(values / self._cofactor)
+        if self.function.startswith("arcsinh"):
+            return np.arcsinh(values / self._argument)
+        with np.errstate(divide="ignore"):
+            return np.log1p(np.maximum(values, -1))
 
     def invert(self, values: np.ndarray) -> np.ndarray:
         """Return transformed values to the units of their files."""
-        return np.expm1(values) if self.function == "log1p" else np.sinh(values) * self._cofactor
+        if self.function.startswith("arcsinh"):
+            return np.sinh(values) * self._argument
+        return np.expm1(values)
 
     @property
-    def _cofactor(self) -> float:
-        return float(self.function.removeprefix("arcsinh:"))
+    def total(self) -> float | None:
+        """The sum to which each row is scaled first, or None if rows are not scaled."""
+        return self._argument if self.function.startswith("lognorm") else None
+
+    @property
+    def _argument(self) -> float:
+        return float(self.function.partition(":")[2])
+
+
+def transform_columns(matrix: np.ndarray, transforms: Mapping[int, Transform]) -> np.ndarray:
+    """Transform the columns at some positions of an (n, d) matrix of floats, in a copy.
+
+    The columns that have the same ``lognorm`` make up a row's sum together.
+
+    >>> steps = {j: Transform(name, "lognorm:100") for j, name in enumerate("ab")}
+    >>> np.expm1(transform_columns(np.array([[1.0, 3.0], [0.0, 0.0]]), steps)).round().tolist()
+    [[25.0, 75.0], [0.0, 0.0]]
+    """
+    transformed = matrix.copy(order="K")
+    for transform, positions in by_function(transforms):
+        columns = slice(None) if len(positions) == matrix.shape[1] else positions
+        values = matrix[:, columns]
+        if transform.total is not None:
+            values = _scaled_to(transform.total, values)
+        transformed[:, columns] = transform.apply(values)
+    return transformed
+
+
+def seem_normalised(matrix: np.ndarray, transforms: Mapping[int, Transform]) -> bool:
+    """Say whether the columns that are to get ``lognorm`` have had it, or the like of it.
+
+    They have if they are no whole numbers, and undoing log1p gives every row the same total.
+    """
+    columns = [j for j, transform in transforms.items() if transform.total is not None]
+    rows = np.nan_to_num(matrix[:_JUDGED_ROWS, columns]).astype(np.float64)
+    if len(rows) < _JUDGED_ROWS or (rows == rows.round()).all() or not np.ptp(rows, axis=0).any():
+        return False
+    with np.errstate(over="ignore", invalid="ignore"):
+        totals = np.expm1(rows).sum(axis=1)
+        # Small fractions with one sum, such as shares, have nearly one total too.
+        return bool(rows.max() > 1 and np.ptp(totals) < 1e-3 * totals.min())
+
+
+def by_function(transforms: Mapping[int, Transform]) -> list[tuple[Transform, list[int]]]:
+    """Gather the positions that have each function, with the first one's transform."""
+    positions: dict[str, list[int]] = {}
+    for position, transform in transforms.items():
+        positions.setdefault(transform.function, []).append(position)
+    return [(transforms[own[0]], own) for own in positions.values()]
+
+
+def _scaled_to(total: float, counts: np.ndarray) -> np.ndarray:
+    """Scale each row to a total. Gaps add nothing, and a row of zeros stays as it is.
+
+    A negative count becomes −∞, which is outside the domain of every transform.
+    """
+    sums = np.where((counts > 0) & (counts < np.inf), counts, 0).sum(axis=1, dtype=np.float64)
+    scaled = counts / np.where(sums > 0, sums, 1).astype(counts.dtype)[:, None]
+    scaled *= total
+    scaled[counts < 0] = -np.inf
+    return scaled
 
 
 def check_transform(text: str) -> str:
-    """Spell a transform that a user named as ``log1p`` or ``arcsinh:<cofactor>``, or refuse it."""
+    """Spell a transform that a user named with its number, as in ``arcsinh:1``, or refuse it."""
     name, _, argument = text.lower().replace(" ", "").partition(":")
     if name == "log1p" and not argument:
         return name
+    name = "arcsinh" if name == "asinh" else name
     try:
-        cofactor = float(argument or 1)
+        number = float(argument or (_USUAL_TOTAL if name == "lognorm" else 1))
     except ValueError:
-        cofactor = math.nan
-    if name in ("arcsinh", "asinh") and 0 < cofactor < math.inf:
-        return f"arcsinh:{cofactor!r}".removesuffix(".0")
+        number = math.nan
+    if name in ("arcsinh", "lognorm") and 0 < number < math.inf:
+        return f"{name}:{number!r}".removesuffix(".0")
     raise OptionError(
-        f"A transform is log1p, or arcsinh with a positive cofactor as in arcsinh:5, not {text!r}."
+        "A transform is log1p, lognorm (log1p of counts per 10,000 of the row's total), or arcsinh "
+        f"with a positive cofactor as in arcsinh:5, not {text!r}."
     )
 
 
@@ -326,14 +397,21 @@ class Preprocessor:
             start += width
         return matrix
 
-    def finds_raw(self, rows: np.ndarray) -> bool:
-        """Say whether (n, output columns) rows seem not to have had the transforms.
+    def finds_raw(self, rows: np.ndarray, names: Sequence[str]) -> bool:
+        """Say whether some rows, whose columns have these names, seem not to be transformed.
 
-        They do if transforming brings their root mean squares nearer to ``magnitudes``.
+        They do if transforming brings their root mean squares nearer to ``magnitudes``. A second
+        ``lognorm`` hardly changes those, but what it gives is bounded, and no whole number.
         """
         transforms = self.steps_of(Transform)
+        totals = {j: transforms[name].total for j, name in enumerate(names) if name in transforms}
+        scaled = {j: total for j, total in totals.items() if total is not None}
+        if scaled:
+            counts = rows[:, list(scaled)]
+            is_large = counts.max() > 1.001 * math.log1p(max(scaled.values()))
+            return bool(is_large or (counts == counts.round()).all())
         gain = 0.0
-        for j, name in enumerate(self.output_columns):
+        for j, name in enumerate(names):
             magnitude = self.magnitudes.get(name)
             if not magnitude or name not in transforms:
                 continue
@@ -358,6 +436,17 @@ class Preprocessor:
             steps=tuple(step for step in self.steps if step.column not in names),
             findings=replace(self.findings, set_aside=self.findings.set_aside.union(names)),
         )
+
+    def with_columns_of(self, other: "Preprocessor", names: Collection[str]) -> Self:
+        """Make a copy that also has these columns of the other, with their steps.
+
+        Raw data stays raw: it gains no transform.
+        """
+        steps = [step for step in other.steps if step.column in names]
+        if not self.transforms:
+            steps = [step for step in steps if not isinstance(step, Transform)]
+        columns = (*self.columns, *(name for name in other.columns if name in names))
+        return replace(self, columns=columns)._with_ordered([*self.steps, *steps])
 
     def with_transforms_of(self, other: "Preprocessor") -> Self:
         """Make a copy with the other's transforms, unless this has any of its own."""

@@ -74,7 +74,7 @@ def sample_bags(
 
 def _as_block(parts: Sequence[_Drawn]) -> Block:
     """Join the drawn rows into a block, with weights that sum to 1 in each bag."""
-    points = np.concatenate([part.points for part in parts]).astype(np.float64)
+    points = np.concatenate([part.points for part in parts], dtype=np.float64)
     weights = np.concatenate([part.weights for part in parts])
     owners = np.concatenate([part.owners for part in parts])
     covariances = [part.covariances for part in parts if part.covariances is not None]

@@ -15,6 +15,7 @@ import numpy as np
 from kmedist.compute.execution import compute, run_each
 from kmedist.data.bag_table import Header
 from kmedist.data.conversion import Conversion, require_alike
+from kmedist.data.lacking_columns import may_differ
 from kmedist.data.preprocessing import Preprocessor
 from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.errors import DataError, OptionError, listing, warn
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 Examples = TypeVar("Examples", bound="Collection | Table")
 
 _JUDGED_ROWS = 10_000
+_JUDGED_VALUES = 2**22
 
 
 # Conforming new data
@@ -58,11 +60,18 @@ def conform(data: Examples, space: HasColumns, user: str | None = None) -> Examp
     conform is refused. With the name of a ``user``, such as an estimator, a wrong number of columns
     is refused in scikit-learn's words.
     """
-    if data.preprocessor is None:
+    if data.preprocessor is None and not _has_other_columns(data, space.preprocessor):
         # Data that is refused needs no warning about its transforms.
         data = with_columns(data, space.columns, space.n_columns, user)
     data = preprocessed_as(data, space.preprocessor)
     return with_columns(data, space.columns, space.n_columns, user)
+
+
+def _has_other_columns(data: "Collection | Table", wanted: Preprocessor | None) -> bool:
+    """Say whether data names other columns than the wanted ones, and is wide enough to do so."""
+    if wanted is None or data.columns is None or not data.is_convertible:
+        return False
+    return set(data.columns) != set(wanted.output_columns) and may_differ(wanted, data.columns)
 
 
 def preprocessed_as(data: Examples, wanted: Preprocessor | None) -> Examples:
@@ -74,6 +83,8 @@ def preprocessed_as(data: Examples, wanted: Preprocessor | None) -> Examples:
         return data
     if data.preprocessor is None and wanted.transforms:
         data = _mark_if_raw(data, wanted)
+    if data.preprocessor is None and _has_other_columns(data, wanted):
+        data = _with_recipe(data, wanted, is_transformed=True)
     current = data.preprocessor
     if current is None:
         return data
@@ -94,26 +105,37 @@ def _mark_if_raw(data: Examples, wanted: Preprocessor) -> Examples:
     """
     names = wanted.output_columns
     is_aligned = data.n_columns == len(names) and data.columns in (None, names)
-    if wanted.magnitudes and data.is_convertible and is_aligned:
+    is_known = is_aligned or _has_other_columns(data, wanted)
+    if wanted.magnitudes and data.is_convertible and is_known:
         points = cast("Distributions | Table", data).points
-        if wanted.finds_raw(compute(points.array("samples")[:_JUDGED_ROWS])):
+        n_rows = min(_JUDGED_ROWS, _JUDGED_VALUES // data.n_columns)
+        if wanted.finds_raw(compute(points.array("samples")[:n_rows]), data.columns or names):
             if data.columns is None:
                 raise DataError(
                     f"The earlier data was read with a transform of {listing(wanted.transforms, 3)}"
                     ", which these arrays seem not to have had. Give raw values as a frame with "
                     "the columns' names, or read them with like=."
                 )
-            data = copy.copy(data)
-            data.recipe = Recipe(
-                columns=list(names), weight=wanted.weight, compensate=wanted.is_compensated
-            )
-            return data
+            return _with_recipe(data, wanted, is_transformed=False)
     warn(
         "transform-assumed",
         f"The earlier data was read with a transform of {listing(wanted.transforms, 3)}. "
         "This data was not read from files, so it is taken as transformed already. "
         "If it is raw, pass it as a frame to read_bags or read_table, with like=.",
     )
+    return data
+
+
+def _with_recipe(data: Examples, wanted: Preprocessor, is_transformed: bool) -> Examples:
+    """Give named numbers that no reader made a recipe, so that they can be converted."""
+    assert data.columns is not None
+    transforms = wanted.transforms if is_transformed else {}
+    data = copy.copy(data)
+    data.recipe = Recipe(
+        columns=list(data.columns), weight=wanted.weight, compensate=wanted.is_compensated
+    )
+    if transforms:
+        data.recipe["transform"] = {n: transforms[n] for n in data.columns if n in transforms}
     return data
 
 
@@ -126,7 +148,8 @@ def with_columns(
     """
     if columns is not None and data.columns is not None and columns != data.columns:
         _require_same_names(data.columns, columns)
-        return cast(Examples, data.reordered([data.columns.index(name) for name in columns]))
+        positions = {name: i for i, name in enumerate(data.columns)}
+        return cast(Examples, data.reordered([positions[name] for name in columns]))
     if data.n_columns == n_columns:
         return data
     if user is None:
@@ -141,8 +164,9 @@ def with_columns(
 
 
 def _require_same_names(columns: tuple[str, ...], needed: tuple[str, ...]) -> None:
-    lacking = [name for name in needed if name not in columns]
-    extra = [name for name in columns if name not in needed]
+    shared = set(columns) & set(needed)
+    lacking = [name for name in needed if name not in shared]
+    extra = [name for name in columns if name not in shared]
     problems = []
     if lacking:
         problems.append(f"lacks {listing(lacking)}")

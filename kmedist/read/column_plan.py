@@ -121,6 +121,8 @@ class ColumnPlan:
     has_ids_apart: bool
     # Each measurement's name in the earlier data, where that spells it in another way.
     earlier_names: dict[str, str]
+    # The measurements that some table lacks. Their gaps are filled, whatever ``missing`` says.
+    lacking: frozenset[str]
 
     # The columns of ``left_out`` whose values showed them to be no measurements.
     set_aside: tuple[str, ...] = ()
@@ -133,6 +135,17 @@ class ColumnPlan:
         features = [name for name, kind in self.features.items() if kind != "text"]
         names = list(dict.fromkeys([*features, *self.errors.values()]))
         return [*names, self.weight] if self.weight else names
+
+    @cached_property
+    def transforms_by_position(self) -> dict[int, Transform]:
+        """The transforms, by their columns' positions among ``number_columns``."""
+        numbered = enumerate(self.number_columns)
+        return {j: self.transforms[name] for j, name in numbered if name in self.transforms}
+
+    @cached_property
+    def summed_columns(self) -> list[str]:
+        """The columns that make up a row's total for ``lognorm``."""
+        return [name for name, step in self.transforms.items() if step.total is not None]
 
     @cached_property
     def text_features(self) -> list[str]:
@@ -235,6 +248,7 @@ def _plan_from_options(
     kept = source.select(options.keep, "keep")
     dated = source.select(list(options.dates or ()), "dates")
     busy = {bag, weight, *errors.values(), *roles.needed, *roles.carried, *roles.shadowed}
+    kept += _kept_as_before(source, options, busy.union(kept))
     features, asked_for, left_out = _choose_features(source, options, busy, kept, dated)
     _require_among(features, list(errors), "errors")
     dates = {name: date_formats[name] for name in dated if name in features}
@@ -284,7 +298,18 @@ def _plan_from_options(
         infinite_is_gap=options.is_compared and missing != "refuse",
         has_ids_apart=IN_OBS in source.ignored.values(),
         earlier_names={own: name for own, name in earlier_names.items() if own and own != name},
+        lacking=source.lacking,
     )
+
+
+def _kept_as_before(source: Source, options: ReadOptions, taken: set[str | None]) -> list[str]:
+    """List the columns that a model's training data kept, if they are here with no other use."""
+    if not options.earlier_keep:
+        return []
+    taken = taken.union(source.select(options.exclude, "exclude"), options.columns or ())
+    patterns = source.names.split(options.earlier_keep)
+    found = dict.fromkeys(name for pattern in patterns for name in source.matching(pattern))
+    return [name for name in found if name not in taken and source.is_once_in_every_table(name)]
 
 
 def _default_for_gaps(options: ReadOptions) -> str:

@@ -21,6 +21,7 @@ from kmedist.data.preprocessing import (
     Preprocessor,
     Step,
     root_mean_square,
+    transform_columns,
     warn_of_new_gaps,
 )
 from kmedist.data.recipes import FILLING, preprocessor_of
@@ -186,7 +187,7 @@ def _with_facts_in_meta(plan: ColumnPlan, draft: ColumnPlan, counts: Counts) -> 
 
 def columns_that_drop_rows(plan: ColumnPlan, counts: Counts) -> list[str]:
     """List the columns whose gaps cannot be filled, so that their rows are dropped or refused."""
-    fillable = plan.features if plan.missing in FILLING else {}
+    fillable = plan.features if plan.missing in FILLING else plan.lacking
     return [name for name in counts.gaps(plan) if name not in fillable]
 
 
@@ -224,7 +225,8 @@ def fit_preprocessor(
     if has_earlier_steps:
         known_gaps = earlier.findings.with_gaps
     if known_gaps is not None and plan.missing == "indicate":
-        warn_of_new_gaps([name for name in with_gaps if name not in known_gaps])
+        expected = known_gaps.union(map(stored, plan.lacking))
+        warn_of_new_gaps([name for name in with_gaps if name not in expected])
     is_chosen = options.is_newly_given("columns") or options.categorical
     constant = constant_measurements(plan, kept, plan.asked_for if is_chosen else ())
     asked_for = set(map(stored, plan.asked_for)) - earlier.findings.pooled_unasked
@@ -245,11 +247,10 @@ def _magnitudes(plan: ColumnPlan, counts: Counts) -> dict[str, float]:
     """Estimate the root mean square of each transformed column, from the sampled rows."""
     if not plan.transforms:
         return {}
-    columns = dict(zip(counts.number_names, counts.sample.numbers.T, strict=True))
-    return {
-        name: root_mean_square(transform.apply(columns[name]))
-        for name, transform in plan.transforms.items()
-    }
+    positions = {name: j for j, name in enumerate(counts.number_names)}
+    transforms = {positions[name]: transform for name, transform in plan.transforms.items()}
+    values = transform_columns(counts.sample.numbers, transforms)
+    return {step.column: root_mean_square(values[:, j]) for j, step in transforms.items()}
 
 
 def _encodings(

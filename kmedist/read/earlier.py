@@ -71,6 +71,13 @@ def carried_for(like: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in names if name))
 
 
+def kept_for(like: object) -> tuple[str, ...]:
+    """Give the names and patterns of the columns that a fitted SMM's training points kept."""
+    if not isinstance(like, _SupportMeasureMachine):
+        return ()
+    return tuple((recipe_of(like) or {}).get("keep") or ())
+
+
 def earlier_kinds(like: object, label_names: list[str]) -> dict[str, str]:
     """Give NumPy's kind of the labels, kept columns and ``meta`` of ``like``, by folded name."""
     kinds = {}

@@ -2,6 +2,7 @@
 
 In this process that is a counting sort into NumPy arrays. On a cluster, or if the data does not fit
 in memory, the result is Dask arrays, and rows that are out of order go through Dask's shuffle.
+A large sparse matrix is held in sparse blocks, behind a Dask array.
 """
 
 import math
@@ -11,18 +12,20 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count, pairwise
 from operator import itemgetter
-from typing import Self
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 
 from kmedist.compute.execution import active_client, run_graph
 from kmedist.compute.graphs import Graph, Key, add_task, add_value, array_of, graph_of, unique_name
 from kmedist.compute.persist import ArraysForCluster, persist_all
 from kmedist.compute.planning import Resources
 from kmedist.data.points import offsets_of
+from kmedist.data.sparse_rows import dense_rows, persist_sparse
 from kmedist.loops.grouping import hash_strings, next_places
 from kmedist.read import limits
 from kmedist.read.bag_totals import BagTotals
@@ -37,20 +40,24 @@ _PLACE = "place"
 _MAX_SWELLING = 4
 
 
-def group_rows(
-    scan: Scan, encoder: Encoder
-) -> MutableMapping[str, np.ndarray] | MutableMapping[str, da.Array]:
+def group_rows(scan: Scan, encoder: Encoder, is_sparse: bool) -> MutableMapping[str, Any]:
     """Make the arrays of points: in memory if they fit, and else read from files when needed."""
-    fits = Resources.current().can_hold(encoder.row_bytes * scan.counts.n_rows)
+    n_bytes = encoder.row_bytes * scan.counts.n_rows
+    if is_sparse:
+        # Each entry has an index beside its value, and sorting takes a copy.
+        n_bytes = int(4 * n_bytes * np.mean(scan.counts.sample.numbers != 0))
+    fits = Resources.current().can_hold(n_bytes)
     if fits and active_client() is None:
-        return _group_in_this_process(scan, encoder)
+        return (_group_sparse if is_sparse else _group_in_this_process)(scan, encoder)
     grouping = _LazyGrouping(scan, encoder)
     from_files = partial(grouping.arrays, scan.batches.from_files)
     if not fits:
         return ArraysForCluster(from_files)
     lazy = grouping.arrays(scan.batches.graph)
-    persisted = persist_all(list(lazy.values()), "Grouping")
-    return ArraysForCluster(from_files, dict(zip(lazy, persisted, strict=True)))
+    held = {"samples": persist_sparse(lazy.pop("samples"), "Grouping")} if is_sparse else {}
+    if lazy:
+        held.update(zip(lazy, persist_all(list(lazy.values()), "Grouping"), strict=True))
+    return ArraysForCluster(from_files, held)
 
 
 @dataclass(frozen=True)
@@ -141,6 +148,40 @@ def _group_in_this_process(scan: Scan, encoder: Encoder) -> dict[str, np.ndarray
         # Their fingerprint is that of the files.
         array.flags.writeable = False
     return arrays
+
+
+def _group_sparse(scan: Scan, encoder: Encoder) -> dict[str, Any]:
+    """Group the rows in this process, with only the batches in hand ever dense."""
+    counts = scan.counts
+    graph = dict(scan.batches.graph)
+    name = unique_name("sparse-rows")
+    lookup = None
+    if counts.bags is not None and not counts.is_grouped:
+        lookup = _IdLookup.from_ids(counts.bags.ids)
+    encode = partial(_encode_sparse, encoder, lookup)
+    keys = [
+        add_task(graph, (name, i), encode, scan.batches.keys[rows.batch], rows=rows)
+        for i, rows in enumerate(_slices(scan, encoder))
+    ]
+    parts = run_graph(graph, keys, "Grouping")
+    order = np.argsort(np.concatenate([part[_PLACE] for part in parts]), kind="stable")
+    arrays = {"samples": dense_rows([part["samples"] for part in parts], order)}
+    for field in encoder.forms:
+        if field != "samples":
+            arrays[field] = np.concatenate([part[field] for part in parts])[order]
+    return arrays
+
+
+def _encode_sparse(
+    encoder: Encoder, lookup: _IdLookup | None, batch: Batch, rows: _Slice
+) -> dict[str, Any]:
+    """Encode a slice with sparse samples, and with the keys by which its rows are to be sorted."""
+    batch = rows.rows_of(batch)
+    arrays = encoder.arrays(batch, rows.first_row)
+    bags = np.zeros(len(batch), np.int64)
+    if lookup is not None:
+        bags = lookup.bags_of(batch.text[str(encoder.plan.bag)])
+    return {**arrays, "samples": sparse.csr_array(arrays["samples"]), _PLACE: bags}
 
 
 def _encode_slice(encoder: Encoder, batch: Batch, rows: _Slice) -> dict[str, np.ndarray]:

@@ -56,8 +56,10 @@ def bags_of_arrays(data: Any) -> Bags:
         # A lazy table may not know its length until it is an array.
         samples, columns = as_matrix(data, "X")
         return Bags(samples, np.arange(len(samples) + 1), columns=columns)
-    n_rows = data.shape[0] if sparse.issparse(data) else len(data)
-    return Bags(data, np.arange(n_rows + 1))
+    if sparse.issparse(data):
+        # As a table it is refused, in the words that every job uses.
+        as_matrix(data, "X")
+    return Bags(data, np.arange(len(data) + 1))
 
 
 def _with_length(data: object) -> Any:

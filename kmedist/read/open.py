@@ -32,6 +32,7 @@ from kmedist.errors import (
     withholding_warnings,
 )
 from kmedist.read.collect import bags_from, gaussians_from, read_compared
+from kmedist.read.formats.anndata import is_anndata
 from kmedist.read.formats.frames import Frame, as_frame, is_frame
 from kmedist.read.in_memory import (
     bags_of_arrays,
@@ -112,6 +113,10 @@ def open_data(
         data = with_written_columns(source) if every_column else source
     elif options is not None or isinstance(source, str | os.PathLike):
         data = _open_source(source, options or ReadOptions(), like, kind, every_column)
+    elif is_anndata(source):
+        if not recipe_of(like):
+            raise DataError("Say what makes a bag of this AnnData: read it with read_bags.")
+        data = _open_source(source, ReadOptions(), like, kind, every_column)
     elif is_frame(source):
         data = _open_frame(as_frame(source), like, kind, every_column)
     else:

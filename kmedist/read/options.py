@@ -269,7 +269,7 @@ class ReadOptions:
         "Further spellings of a missing value.", "A,B", _split_entries, stored=True, repeated=True
     )
     transform: dict[str, str] | None = _option(
-        "log1p or arcsinh:COFACTOR.",
+        "log1p, arcsinh:COFACTOR, or lognorm for single-cell counts.",
         "[COLUMNS=]NAME",
         partial(_pairs, default_key="*"),
         "repeated",
@@ -351,10 +351,14 @@ class ReadOptions:
     earlier_classes: tuple[str, ...] = ()
     # Columns for ``meta``, taken wherever they are found with one value for each bag.
     carried: tuple[str, ...] = ()
+    # Names and patterns of columns that are kept wherever they are found, beside those of ``keep``.
+    earlier_keep: tuple[str, ...] = ()
     # False if the user gave ``group="none"``, here or for the earlier data.
     finds_groups: bool = True
     # Set by ``for_comparing``.
     is_compared: bool = False
+    # Whether compared data is only assigned to the regions that a comparison has found.
+    is_assigned: bool = False
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():
@@ -382,7 +386,13 @@ class ReadOptions:
     def following(self, like: object) -> Self:
         """Fill in the options that are left out from earlier data, a model, or None."""
         from kmedist.data.recipes import NO_GROUP
-        from kmedist.read.earlier import carried_for, earlier_classes, earlier_kinds, earlier_recipe
+        from kmedist.read.earlier import (
+            carried_for,
+            earlier_classes,
+            earlier_kinds,
+            earlier_recipe,
+            kept_for,
+        )
 
         if self.label_key is not None and self.label_table is None:
             raise OptionError(
@@ -399,6 +409,7 @@ class ReadOptions:
             earlier_kinds=earlier_kinds(like, self.label or earlier.get("label") or []),
             earlier_classes=earlier_classes(like),
             carried=(*carried_for(like), *self.carried),
+            earlier_keep=kept_for(like),
             finds_groups=self.finds_groups and NO_GROUP not in (self.group, earlier.get("subject")),
         )
 

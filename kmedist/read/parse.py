@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from kmedist.data.preprocessing import seem_normalised, transform_columns
 from kmedist.errors import DataError
 from kmedist.read.column_plan import ColumnPlan
 from kmedist.read.source import SourcePart
@@ -91,7 +92,7 @@ def parse_parts(plan: ColumnPlan, parts: Sequence[SourcePart]) -> Parsed:
         raw.numbers[np.isinf(raw.numbers)] = np.nan
     # Transforms come this early because means are those of the transformed values, and because
     # only here can a value outside the domain be traced to its line.
-    numbers = _transformed(raw.numbers, plan)
+    numbers = _transformed(raw.numbers, plan, parts[0].part.name)
     _refuse_impossible_values(numbers, plan, parts, sizes)
     return Parsed(Batch(numbers, raw.text, raw.carried), raw.numbers, sizes, strays)
 
@@ -179,15 +180,15 @@ def _concatenate(batches: list[Batch]) -> Batch:
     )
 
 
-def _transformed(numbers: np.ndarray, plan: ColumnPlan) -> np.ndarray:
+def _transformed(numbers: np.ndarray, plan: ColumnPlan, place: str) -> np.ndarray:
     if not plan.transforms:
         return numbers
-    transformed = np.empty_like(numbers, order="F")
-    for j, name in enumerate(plan.number_columns):
-        column = numbers[:, j]
-        transform = plan.transforms.get(name)
-        transformed[:, j] = column if transform is None else transform.apply(column)
-    return transformed
+    if seem_normalised(numbers, plan.transforms_by_position):
+        raise DataError(
+            f"lognorm takes counts, and {place} holds logarithms of normalised counts already. "
+            "Name the raw counts with entry= (--entry), or fit without the transform."
+        )
+    return transform_columns(numbers, plan.transforms_by_position)
 
 
 def _refuse_impossible_values(
@@ -205,6 +206,8 @@ def _refuse_impossible_values(
             transform = plan.transforms.get(name)
             if transform and transform.function == "log1p" and column[row] < 0:
                 problem = "−1 or less, which has no log1p. Use arcsinh"
+            elif transform and transform.total and column[row] < 0:
+                problem = "a negative value, and lognorm takes counts. Give the raw counts"
             raise DataError(
                 f"{place_of_row(parts, sizes, row)}: column {name!r} has {problem}, or list it in "
                 "--na-values."

@@ -134,7 +134,7 @@ def _read_rows(opened: OpenSource) -> ReadPoints:
     source = opened.source
     options = opened.options
     _require_features(opened.draft, source)
-    hold = Resources.current().can_hold(_GROWTH * source.n_bytes)
+    hold = not source.stays_sparse and Resources.current().can_hold(_GROWTH * source.n_bytes)
     scan = scan_rows(source, opened.draft, hold)
     counts = scan.counts
     if not counts.n_rows:
@@ -149,6 +149,10 @@ def _read_rows(opened: OpenSource) -> ReadPoints:
     plan = decide_columns(opened.draft, counts, options, bag_labels)
     _refuse_stray_words(plan, scan)
     _require_features(plan, source)
+    if plan.summed_columns != opened.draft.summed_columns:
+        # The rows' totals counted a column that proved to be no measurement.
+        scan = scan_rows(source, replace(opened.draft, transforms=plan.transforms), hold)
+        counts = scan.counts
     scan = with_carried_columns(scan, source, plan)
     if incomplete := columns_that_drop_rows(plan, counts):
         if plan.keeps_rows:
@@ -161,7 +165,7 @@ def _read_rows(opened: OpenSource) -> ReadPoints:
     preprocessor = fit_preprocessor(plan, counts, kept, options)
 
     encoder = Encoder.from_counts(plan, preprocessor, kept, source.decimal, options.earlier_classes)
-    arrays = group_rows(scan, encoder)
+    arrays = group_rows(scan, encoder, source.stays_sparse)
     with_roles = [*plan.required, *plan.optional, *plan.roles.group]
     names = plan.aggregated if plan.bag else with_roles
     per_row = {name: arrays[encoder.array_name(name)] for name in names}

@@ -113,6 +113,8 @@ class RawTable:
     ignored: dict[str, str] = field(default_factory=dict)
     # The positions of the columns that ``Part.read_matrix`` can read.
     matrix_columns: range = range(0)
+    # Whether that matrix is stored as a sparse one.
+    is_sparse: bool = False
     # The columns that may hold a vector in each row.
     nested: tuple[str, ...] = ()
     # The detector's name for each column, where an instrument has names of its own.

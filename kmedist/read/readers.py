@@ -83,7 +83,7 @@ def read_bags(
         imputes the mean, and adds a column that shows where the gaps were.
     na_values : sequence of str, optional
         Further ways in which a missing value is written, such as "-999".
-    transform : "log1p" or "arcsinh:<cofactor>", or {columns: transform}, optional
+    transform : "log1p", "arcsinh:<cofactor>" or "lognorm", or {columns: transform}, optional
     compensate : bool, optional
         Whether to apply each FCS file's spillover matrix, before any transform. By default it is
         applied, unless the file is compensated already.

@@ -14,6 +14,9 @@ import pyarrow as pa
 
 from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, Key, add_task, graph_of, unique_name
+from kmedist.data.lacking_columns import may_differ, require_fillable, warn_of_lacking
+from kmedist.data.recipes import preprocessor_of
+from kmedist.data.sparse_rows import MAX_DENSE_BYTES
 from kmedist.errors import DataError, listing, warn
 from kmedist.read import limits
 from kmedist.read.bag_names import name_pattern_for
@@ -48,6 +51,8 @@ class SourcePart:
     fields: dict[str, str | None]
     # What makes the wanted columns that the table does not store, each after those that it needs.
     derivations: tuple[Derivation, ...] = ()
+    # The earlier data's columns that the table lacks, which are read as gaps.
+    lacking: frozenset[str] = frozenset()
 
     def read(self, numbers: Sequence[str], written: Sequence[str]) -> dict[str, ColumnCells]:
         """Read columns by name. Those that the table lacks are absent from the result.
@@ -60,12 +65,15 @@ class SourcePart:
         parsed = {positions[name] for name in numbers if name in positions} - unparsed
         columns = self._read_positions(parsed, unparsed)
         n_rows = len(next(iter(columns.values())))
+        gaps = np.full(n_rows if self.lacking else 0, np.nan, np.float32)
         cells = {}
         for name in (*numbers, *written):
             if name in positions:
                 cells[name] = columns[positions[name]]
             elif name in self.fields:
                 cells[name] = pa.repeat(pa.scalar(self.fields[name], pa.string()), n_rows)
+            elif name in self.lacking:
+                cells[name] = gaps
         for derivation in self.derivations:
             if cells.keys() >= set(derivation.inputs):
                 cells.update(zip(derivation.outputs, self._derive(derivation, cells), strict=True))
@@ -143,6 +151,8 @@ class Source:
         The columns that are measurements only if asked for, each with the reason.
     empty_bags : list of str
         The ids that the tables without rows would have had as bags.
+    lacking : frozenset of str
+        The columns of wide earlier data that some table lacks. They count among the ``names``.
     """
 
     def __init__(self, tables: list[RawTable], options: ReadOptions) -> None:
@@ -175,6 +185,8 @@ class Source:
         # The columns that have taken the place of each column of vectors.
         self._items: dict[str, tuple[str, ...]] = {}
         self._spread_vectors()
+        self._lacking_by_header = self._add_lacking_columns(options)
+        self.lacking = frozenset[str]().union(*self._lacking_by_header.values())
 
     def _apply_name_pattern(self, options: ReadOptions, columns: Names) -> str | None:
         """Give each table the fields of its path, and return the pattern that was used, if any."""
@@ -200,6 +212,28 @@ class Source:
         if self._items:
             self.names = Names(i for name in self.names.all for i in self._items.get(name, [name]))
 
+    def _add_lacking_columns(self, options: ReadOptions) -> dict[tuple[str, ...], frozenset[str]]:
+        """Add the few columns of wide earlier data that tables lack, and list each header's."""
+        earlier = preprocessor_of(options.earlier)
+        if earlier is None or options.is_newly_given("columns") or options.errors:
+            return {}
+        # To a comparison of two samples, such a column would be the largest difference of all.
+        if options.is_compared and not options.is_assigned:
+            return {}
+        made = Names([*self.fields, *self.derivations])
+        found = {}
+        for header, table in self._by_header.items():
+            names = self._names[header]
+            lacking = [n for n in earlier.columns if not (names.find(n) or made.find(n))]
+            if lacking and may_differ(earlier, [*header, *made.all]):
+                require_fillable(earlier, lacking, table.name)
+                found[header] = lacking
+        everywhere = list(dict.fromkeys(name for lacking in found.values() for name in lacking))
+        warn_of_lacking(everywhere, self.name)
+        if everywhere:
+            self.names = self.names.extended(everywhere)
+        return {header: frozenset(self.names.find_all(own)) for header, own in found.items()}
+
     def add_derived(self, derivation: Derivation, named: Sequence[str] = ()) -> None:
         """Add a derivation's outputs as columns. Options can refer to the ``named`` ones."""
         self.derivations |= dict.fromkeys(derivation.outputs, derivation)
@@ -214,6 +248,12 @@ class Source:
     @cached_property
     def n_bytes(self) -> int:
         return sum(part.n_bytes for table in self.tables for part in table.parts)
+
+    @cached_property
+    def stays_sparse(self) -> bool:
+        """Whether it holds a sparse matrix that is too large to be made dense as a whole."""
+        is_sparse = any(table.is_sparse for table in self.tables)
+        return is_sparse and self.n_bytes > MAX_DENSE_BYTES
 
     @cached_property
     def matrix_names(self) -> frozenset[str]:
@@ -245,11 +285,9 @@ class Source:
 
     def select(self, patterns: Sequence[str] | None, option: str) -> list[str]:
         """List the columns that an option's names and patterns stand for. Each must match some."""
-        vectors = Names(self._items)
         chosen: list[str] = []
         for pattern in self.names.split(patterns or ()):
-            vector = vectors.find(pattern)
-            matches = self._items[vector] if vector else self.names.matching(pattern)
+            matches = self.matching(pattern)
             if not matches:
                 raise DataError(
                     f"{self.name} has no column {pattern!r}, which {option} names. "
@@ -257,6 +295,11 @@ class Source:
                 )
             chosen += matches
         return list(dict.fromkeys(chosen))
+
+    def matching(self, pattern: str) -> Sequence[str]:
+        """List the columns that a name, a pattern or the name of a vector stands for."""
+        vector = Names(self._items).find(pattern) if self._items else None
+        return self._items[vector] if vector else self.names.matching(pattern)
 
     def is_in_every_table(self, name: str) -> bool:
         return name in self.fields or all(names.find(name) for names in self._names.values())
@@ -290,7 +333,8 @@ class Source:
             fields = dict.fromkeys(self.fields) | table.fields
             if needs_ids:
                 fields[FILE] = self.file_ids[i]
-            layout = (positions[table.columns], table.matrix_columns, fields, derivations)
+            lacking = self._lacking_by_header.get(table.columns, frozenset())
+            layout = (positions[table.columns], table.matrix_columns, fields, derivations, lacking)
             parts += [SourcePart(part, i, *layout) for part in table.parts]
         return parts
 
@@ -314,7 +358,7 @@ class Source:
                     f"{table.name} has two columns named {name!r}. Rename one, or exclude both."
                 )
             seen.add(name)
-        present = {*positions, *self.fields, FILE}
+        present = {*positions, *self.fields, FILE, *self._lacking_by_header.get(table.columns, ())}
         absent = [name for name in wanted if name not in present]
         if absent:
             others = self._by_header.values()

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from dask.array.utils import meta_from_array
 from dask.base import is_dask_collection
 from scipy import sparse
 
@@ -205,7 +206,10 @@ def open_anndata_object(adata: Any, entry: str | None) -> RawTable:
         genes = matrix.columns
         matrix = matrix.to_numpy()
     parts = _held_parts(matrix, adata.obs)
-    return _table(_NAME_IN_MEMORY, genes, [*adata.obs, CELL_NAMES], parts, is_frame)
+    table = _table(_NAME_IN_MEMORY, genes, [*adata.obs, CELL_NAMES], parts, is_frame)
+    # A matrix that is lazy, or backed by a file, shows its kind only in a block of it.
+    block = meta_from_array(matrix) if is_dask_collection(matrix) else matrix[:1]
+    return replace(table, is_sparse=sparse.issparse(block))
 
 
 def _held_parts(matrix: Any, obs: pd.DataFrame) -> list[Part]:
@@ -292,6 +296,7 @@ def open_anndata_file(opened: OpenFile, options: FormatOptions) -> list[RawTable
         limits.check_columns(file.name, width)
         limits.check_swelling(file.name, max(n_rows, n_rows * width // _MAX_SPARSITY), file.size)
         is_frame = _encoding(matrix) == "dataframe"
+        is_sparse = _encoding(matrix).startswith(("csr", "csc"))
         if path.startswith("obsm/"):
             genes = list(matrix.attrs["column-order"]) if is_frame else _obsm_names(path, width)
         else:
@@ -302,7 +307,7 @@ def open_anndata_file(opened: OpenFile, options: FormatOptions) -> list[RawTable
         for start, stop in limits.row_ranges(n_rows, 4 * width)
     ]
     obs_names = [CELL_NAMES if key == "_index" else key for key in obs_keys]
-    return [_table(file.name, genes, obs_names, parts, is_frame)]
+    return [replace(_table(file.name, genes, obs_names, parts, is_frame), is_sparse=is_sparse)]
 
 
 def cell_names(file: File) -> pd.Index | None:
