@@ -66,6 +66,10 @@ class Recipe(TypedDict, total=False):
     log_gains: bool
     # The format of each column of dates, which may be empty.
     dates: dict[str, str]
+    # The same for the label table's columns.
+    label_dates: dict[str, str]
+    # The columns of ``bag`` that were taken from the label table.
+    looked_up: list[str]
 
     # The measurements, and by column their fitted steps.
     columns: list[str]

@@ -39,7 +39,7 @@ from kmedist.read.screening import (
     screen_gaps,
     screen_many_valued,
 )
-from kmedist.read.values import are_meant_as_numbers
+from kmedist.read.values import are_meant_as_numbers, are_padded_codes
 
 EMPTY = "it is empty"
 MOSTLY_BLANK = "text that is mostly blank"
@@ -99,6 +99,9 @@ def _with_settled_kinds(plan: ColumnPlan, counts: Counts) -> ColumnPlan:
             continue
         words = dict(counts.words[name].most_common(_JUDGED_WORDS))
         holds_numbers = are_meant_as_numbers(words, is_typed=name in plan.types)
+        # A column of 01234 that the user names as a measurement is taken for a quantity.
+        if name not in plan.asked_for and are_padded_codes(words):
+            holds_numbers = False
         if features[name] == "unsure":
             # An empty column counts as numbers, whose gaps can be marked.
             features[name] = "number" if holds_numbers or words.keys() <= MISSING else "text"
@@ -147,8 +150,8 @@ def _without_unfit_text(
     bag_labels: Callable[[], np.ndarray | None],
 ) -> ColumnPlan:
     """Leave out those of the named text columns that would make no useful categories."""
-    useless = {}
-    unfit = {}
+    useless: dict[str, str] = {}
+    unfit: dict[str, str] = {}
     for name in names:
         words = counts.words[name]
         if len(words) == counts.n_rows > 1:
