@@ -184,6 +184,8 @@ class Source:
         self.derivations: dict[str, Derivation] = {}
         # The columns that have taken the place of each column of vectors.
         self._items: dict[str, tuple[str, ...]] = {}
+        # By header, the earlier data's columns that it lacks. Vectors' items are not among them.
+        self._lacking_by_header: dict[tuple[str, ...], frozenset[str]] = {}
         self._spread_vectors()
         self._lacking_by_header = self._add_lacking_columns(options)
         self.lacking = frozenset[str]().union(*self._lacking_by_header.values())
