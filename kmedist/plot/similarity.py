@@ -161,6 +161,8 @@ def bag_map(data: DataLike, *, color: str | None = None, ax: Axes | None = None)
         xlabel=f"first axis ({shares[0]:.0%} of the variance)",
         ylabel=f"second axis ({shares[1]:.0%})",
     )
+    # Bags that are much alike have long labels, which would run together.
+    ax.locator_params(axis="x", nbins=5)
     return ax
 
 

@@ -127,13 +127,14 @@ def test_a_planted_two_percent_comes_first(level2):
     assert set(found.columns.column[:2]) == {0, 1}
 
 
-def test_a_linear_score_s_shares_are_its_terms(monkeypatch):
-    monkeypatch.setattr(column_shares, "_BATCH_POINTS", 150)
+@pytest.mark.parametrize("top", [1, None])
+def test_a_linear_score_s_shares_are_its_terms(top, monkeypatch):
+    monkeypatch.setattr(column_shares, "_BATCH_POINTS", 250)
     model = km.SMMClassifier(km.Linear(), level2=None, C=10, dtype="float64").fit(BAGS)
     slopes = model.decision_function(np.eye(2)) - model.decision_function(np.zeros((1, 2)))
     order = np.arange(24)[::-1]
     means = np.array([np.average(ARRAYS[i], axis=0, weights=WEIGHTS[i]) for i in order])
-    found = model.explain(CHUNKED[order], top=1)
+    found = model.explain(CHUNKED[order], top=top)
     targets = found.bags.target.to_numpy(int)
     assert len(set(targets)) > 1
     assert found.by_column.index.tolist() == order.tolist()
@@ -162,9 +163,9 @@ def test_shares_are_of_the_user_s_own_columns_and_add_up():
 
 def test_wide_data_s_planted_columns_come_first_from_a_few_passes(monkeypatch):
     rng, y = np.random.default_rng(0), np.arange(30) % 2
-    points = rng.normal(size=(30, 200, 300)).astype("float32")
+    points = rng.normal(size=(30, 150, 270)).astype("float32")
     points[y == 1, :20, 100:110] += 4
-    model = km.SMMClassifier(C=10).fit(points, y)
+    model = km.SMMClassifier(C=10, features=km.Nystrom(64)).fit(points, y)
     found = model.explain(points, top=1)
     passes = []
     mixed_bags = column_shares.mixed_bags
@@ -172,6 +173,9 @@ def test_wide_data_s_planted_columns_come_first_from_a_few_passes(monkeypatch):
     assert set(found.columns.column[:10]) == set(range(100, 110))
     assert (found.by_column.loc[:, 100:109].sum(axis=1) > 0).tolist() == (y == 1).tolist()
     assert len(passes) == 14
+    # With all the points' scores at hand, the same shares take no pass for those.
+    monkeypatch.delattr(column_shares, "attribute_in_batches")
+    np.testing.assert_allclose(model.explain(points).by_column, found.by_column, atol=1e-4)
 
 
 def test_columns_that_matter_only_together_share_the_score():

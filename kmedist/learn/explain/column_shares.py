@@ -62,12 +62,17 @@ class _Split(NamedTuple):
 
 
 def weigh_columns(
-    fit: Fit, data: Distributions, subject: ExplainedScore, all_scores: np.ndarray
+    fit: Fit,
+    data: Distributions,
+    subject: ExplainedScore,
+    all_scores: np.ndarray,
+    scored: pd.DataFrame | None = None,
 ) -> ColumnWeights:
     """Split each bag's score, less the bags' mean, among the raw columns and the covariates.
 
     ``data`` is in source order, and ``all_scores`` are its (bags, machines) scores. One bag alone
-    differs from no mean, and gets NaN.
+    differs from no mean, and gets NaN. ``scored`` spares a pass, if ``attribute`` has given all the
+    points their scores already.
     """
     if len(data) < _MIN_BAGS:
         warn(
@@ -86,7 +91,8 @@ def weigh_columns(
         covariates = fit.covariates.covariates.names
         names += [f"{name} (covariate)" if name in names else name for name in covariates]
     totals = _centred(all_scores, subject)
-    exchange = _Exchange(fit, limit_sizes(data, _BATCH_POINTS), subject, totals, sources, reference)
+    counted = limit_sizes(data, _BATCH_POINTS) if scored is None else data
+    exchange = _Exchange(fit, counted, subject, totals, sources, reference, scored)
     shares, interactions = map(np.hstack, zip(exchange.split(), *splits, strict=True))
     if len(data) == 1:
         shares *= np.nan
@@ -123,6 +129,7 @@ class _Exchange:
     totals: np.ndarray
     sources: np.ndarray
     reference: int
+    scored: pd.DataFrame | None
 
     def split(self) -> _Split:
         """Compute the shares and interactions of the raw columns."""
@@ -159,7 +166,7 @@ class _Exchange:
 
     @cached_property
     def _n_points(self) -> int:
-        """How many points stand for a large bag, so that all the exchanges cost two predictions."""
+        """How many points stand for a large bag, so that the exchanges cost a few predictions."""
         affordable = self.data.sizes.mean() / self._n_groups
         free = _FREE_VALUES / (len(self.data) * self.data.n_columns)
         most = min(_MAX_POINTS, _BATCH_BYTES // self._row_bytes)
@@ -196,9 +203,16 @@ class _Exchange:
 
     def _scored_points(self, rows: slice) -> pd.DataFrame:
         """Score some bags' points, counting from the mean bag's score."""
-        subject = scores_of_some(self.subject, rows)
-        machine = self.fit.machine
-        return attribute_in_batches(machine, self.data[rows], subject, self.totals[rows])[0]
+        totals = self.totals[rows]
+        if self.scored is None:
+            subject = scores_of_some(self.subject, rows)
+            return attribute_in_batches(self.fit.machine, self.data[rows], subject, totals)[0]
+        start, stop = self.data.offsets[[rows.start, rows.stop]]
+        points = self.scored.iloc[start:stop]
+        owners = points["bag"].to_numpy() - rows.start
+        shifts = totals - np.bincount(owners, points["weight"] * points["score"])
+        scores = points["score"] + shifts[owners]
+        return points.assign(bag=owners, place=points["place"] - start, score=scores)
 
     def _split_groups(self, batches: Iterator[tuple[Pairing, Block]], groups: np.ndarray) -> _Split:
         """Compute the shares and interactions of groups, given each column's group."""

@@ -100,23 +100,26 @@ def explain(fit: Fit, bags: Distributions, n_kept: int | None, target: Label | N
         bags=bag_table.reset_index(drop=True),
         linearised=not machine.is_linear,
         neutral=subject.neutral,
-        _column_tables=_ColumnTables(fit, data, subject, all_scores, restore),
+        _column_tables=_ColumnTables(
+            fit, data, subject, all_scores, None if n_kept else scored, restore
+        ),
     )
 
 
 @dataclass(frozen=True, eq=False)
 class _ColumnTables:
-    """Makes the tables about columns. ``restore`` is as ``in_source_order`` gives it."""
+    """The arguments of ``weigh_columns``, and the positions that ``restore`` the bags' order."""
 
     fit: Fit
     data: Distributions
     subject: ExplainedScore
     all_scores: np.ndarray
+    scored: pd.DataFrame | None
     restore: np.ndarray | None
 
     @cached_property
     def _weights(self) -> ColumnWeights:
-        return weigh_columns(self.fit, self.data, self.subject, self.all_scores)
+        return weigh_columns(self.fit, self.data, self.subject, self.all_scores, self.scored)
 
     def by_column(self) -> pd.DataFrame:
         shares = self._weights.shares

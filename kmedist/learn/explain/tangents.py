@@ -15,6 +15,9 @@ from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.kernels import Block, Kernel
 from kmedist.kernels.features import FeatureMap, Views
 
+# The features of so many points stay in cache.
+_STRIP_ROWS = 256
+
 # Gives all the rows of the bag at a position.
 BagLookup: TypeAlias = Callable[[int], Block]
 
@@ -29,9 +32,15 @@ class FeatureTangent:
 
     def __call__(self, points: Block, owners: np.ndarray, whole_bag: BagLookup) -> np.ndarray:
         scores = np.empty(len(points))
-        for rows, strip in points.strips(self.features.max_bags_at_once or len(points)):
+        n_rows = min(self.features.max_bags_at_once or _STRIP_ROWS, _STRIP_ROWS)
+        for rows, strip in points.strips(n_rows):
             sums = self.features.sums(strip)
-            scores[rows] = np.einsum("ij,ij->i", sums, self.vectors[owners[rows]], dtype=np.float64)
+            own = owners[rows]
+            if own[0] == own[-1]:
+                # One bag's vector need not be copied for each of its points.
+                scores[rows] = sums @ self.vectors[own[0]].astype(np.float64, copy=False)
+            else:
+                scores[rows] = np.einsum("ij,ij->i", sums, self.vectors[own], dtype=np.float64)
         return scores
 
 
