@@ -291,3 +291,22 @@ def matmul(array: da.Array, matrix: np.ndarray) -> da.Array:
 
 def _split(values: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
     return np.split(values, np.cumsum(sizes)[:-1])
+
+
+def add_columns(graph: Graph, values: da.Array, columns: slice | np.ndarray) -> Key:
+    """Add the tasks that gather some columns of all the rows."""
+    name = unique_name("columns")
+    keys = [
+        add_task(graph, (name, block), _copy_columns, row_key(values, block), columns=columns)
+        for block in range(values.numblocks[0])
+    ]
+    return add_task(graph, unique_name("rows"), _stack_rows, *keys)
+
+
+def _copy_columns(block: np.ndarray, columns: slice | np.ndarray) -> np.ndarray:
+    # A view would keep the whole block in memory.
+    return block[:, columns].copy()
+
+
+def _stack_rows(*blocks: np.ndarray) -> np.ndarray:
+    return np.concatenate(blocks)

@@ -28,6 +28,8 @@ from kmedist.typing import FeaturesLike, KernelLike
 
 _SAMPLE_POINTS = 16384
 _SAMPLE_VALUES = 2**21
+# The sample is dense, so that of very wide points is smaller.
+_MAX_SAMPLE_VALUES = 2**25
 _PROBE_BAGS = 48
 _PROBE_POINTS = 4096
 # "auto" takes the cheapest map whose relative error in the centred Gram matrix is below this.
@@ -181,7 +183,8 @@ def sample_points(
     Bags count by their bag weights, and Gaussians are replaced by draws from them. The sample aims
     for some thousands of points, or ``at_least`` if that is more.
     """
-    n_points = max(at_least, 4096, min(_SAMPLE_POINTS, _SAMPLE_VALUES // bags.n_columns))
+    fewest = int(np.clip(_MAX_SAMPLE_VALUES // bags.n_columns, 1024, 4096))
+    n_points = max(at_least, fewest, min(_SAMPLE_POINTS, _SAMPLE_VALUES // bags.n_columns))
     n_bags = n_points // int(min(8, bags.sizes.mean()))
     rng = np.random.default_rng([seed, 0])
     block, bag_weights = sample_bags(bags, n_bags, n_points, rng)

@@ -4,7 +4,7 @@
 of distances to landmarks, and ``Views``, the feature map that sets them side by side.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -263,7 +263,7 @@ class Covariance(View, kind="covariance", scalings=(NORMAL,)):
         return np.hstack([by_mean, by_covariance.reshape(len(sums), -1)])
 
 
-class Shape(View, kind="shape"):
+class Shape(View, kind="shape", scalings=(STANDARD, NORMAL)):
     """Nyström features of the RBF kernel at the median distance."""
 
     sees = "the overall shape"
@@ -297,7 +297,7 @@ class Shape(View, kind="shape"):
         return gradients @ self._whitening.T
 
 
-class Detail(Shape, kind="detail"):
+class Detail(Shape, kind="detail", scalings=(STANDARD, NORMAL)):
     """Nyström features of the RBF kernel at 0.41 median distances."""
 
     sees = "the finer shape"
@@ -431,6 +431,11 @@ class Views(FeatureMap, name="views"):
     def columns(self) -> dict[str, slice]:
         """Each view's columns among the embeddings'."""
         return self._slices(view.width for view in self.views.values())
+
+    def columns_of(self, names: Sequence[str]) -> slice | np.ndarray:
+        """Index the embeddings' columns that hold these views, in this order."""
+        slices = [self.columns[name] for name in names]
+        return slices[0] if len(slices) == 1 else np.r_[*slices]
 
     @cached_property
     def _sum_columns(self) -> dict[str, slice]:

@@ -64,13 +64,16 @@ class Basis(DropsCaches, ABC):
 
 @dataclass(frozen=True, eq=False)
 class ViewBasis(Basis):
-    """Functions of one view of a bag. All such bases share one pass over the points."""
+    """Functions of some views of a bag. All such bases share one pass over the points."""
 
-    view: str
+    @property
+    @abstractmethod
+    def view_names(self) -> tuple[str, ...]:
+        """The views whose embeddings it is given, side by side."""
 
     @abstractmethod
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
-        """Turn (bags, the view's width) embeddings into (bags, ``width``) values."""
+        """Turn (bags, the views' width) embeddings into (bags, ``width``) values."""
 
     @abstractmethod
     def gradients(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
@@ -94,9 +97,14 @@ class PointBasis(Basis):
 class LandmarkBasis(ViewBasis, kind="landmarks"):
     """An RBF kernel between a bag's view and those of some landmark bags."""
 
+    view: str
     lengthscale: float
     landmarks: np.ndarray
     dtype: str
+
+    @property
+    def view_names(self) -> tuple[str, ...]:
+        return (self.view,)
 
     @property
     def width(self) -> int:

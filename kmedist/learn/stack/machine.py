@@ -52,7 +52,8 @@ class StackMachine(Machine):
     @cached_property
     def views(self) -> Views:
         """The views that it reads, which may be fewer than its space has."""
-        names = [basis.view for basis in self.bases if isinstance(basis, ViewBasis)]
+        bases = [basis for basis in self.bases if isinstance(basis, ViewBasis)]
+        names = [name for basis in bases for name in basis.view_names]
         return self.space.features.only(dict.fromkeys(names))
 
     def _view_terms(self, coef: np.ndarray) -> list[tuple[ViewBasis, np.ndarray]]:
@@ -68,13 +69,16 @@ class StackMachine(Machine):
         if isinstance(bags, Embeddings):
             self.space.require_same(bags.space)
             rows = bags.values
-            columns = bags.features.columns
+            views = bags.features
         elif isinstance(bags, Distributions):
             rows = embedding_rows(bags, self.views)
-            columns = self.views.columns
+            views = self.views
         else:
             raise DataError("This model reads views, and not a Gram matrix. Give it the bags.")
-        return ScoringPlan(rows, partial(_score_views, self._view_terms(self.coef), columns))
+        terms = self._view_terms(self.coef)
+        read = {basis.view_names for basis, _ in terms} | {(SHAPE_VIEW,)}
+        columns = {names: views.columns_of(names) for names in read}
+        return ScoringPlan(rows, partial(_score_views, terms, columns))
 
     @property
     def needs_points(self) -> bool:
@@ -98,7 +102,7 @@ class StackMachine(Machine):
         """Differentiate each bag's score, under its row of ``coef``, by its ``views``."""
         gradients = np.zeros(embeddings.shape)
         for basis, own in self._view_terms(coef):
-            columns = self.views.columns[basis.view]
+            columns = self.views.columns_of(basis.view_names)
             gradients[:, columns] += basis.gradients(own, embeddings[:, columns])
         return gradients
 
@@ -112,11 +116,11 @@ class StackMachine(Machine):
             basis_attributes, basis_arrays = basis.header(f"stack_{position}_")
             attributes["stack"].append(basis_attributes)
             arrays |= basis_arrays
-        members = self.members
-        is_further = ~members["view"].isin([*self.space.features.names, COVARIATES])
-        attributes["further_members"] = (
-            members.loc[is_further, ["view", "sees"]].to_numpy().tolist()
-        )
+        # The space and the covariates name the ridge members, so only the others are listed, last.
+        is_further = ~self.members["view"].isin([*self.space.features.names, COVARIATES])
+        further = self.members[is_further]
+        attributes["further_members"] = further[["view", "sees"]].to_numpy().tolist()
+        members = pd.concat([self.members[~is_further], further])
         return attributes, arrays | {
             "coef": (self.coef, ("machine", "feature")),
             "view_losses": (members["loss"].to_numpy(), ("view",)),
@@ -167,7 +171,10 @@ def mean_members(tables: Sequence[pd.DataFrame]) -> pd.DataFrame | None:
 
 
 def _score_views(
-    terms: list[tuple[ViewBasis, np.ndarray]], columns: Mapping[str, slice], embeddings: np.ndarray
+    terms: list[tuple[ViewBasis, np.ndarray]],
+    columns: Mapping[tuple[str, ...], slice | np.ndarray],
+    embeddings: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    scores = [basis(embeddings[:, columns[basis.view]]) @ coef.T for basis, coef in terms]
-    return np.sum(scores, axis=0), embeddings[:, columns[SHAPE_VIEW]]
+    views = {names: embeddings[:, own] for names, own in columns.items()}
+    scores = [basis(views[basis.view_names]) @ coef.T for basis, coef in terms]
+    return np.sum(scores, axis=0), views[(SHAPE_VIEW,)]

@@ -51,14 +51,14 @@ class StackInputs(Represented):
         assert isinstance(bags, Distributions)
         return plan_embedding(bags, self.space.features)[0]
 
-    def view(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """Fetch one view of some bags to the client."""
-        return compute(self.view_values(rows)[:, self.space.features.columns[name]])
+    def views(self, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
+        """Fetch some views of some bags to the client, side by side."""
+        return compute(self.view_values(rows)[:, self.space.features.columns_of(names)])
 
     def basis_values(self, basis: Basis, rows: np.ndarray) -> np.ndarray:
         """Evaluate a basis on some bags."""
         if isinstance(basis, ViewBasis):
-            return basis(self.view(basis.view, rows))
+            return basis(self.views(basis.view_names, rows))
         assert isinstance(basis, PointBasis)
         return basis(self.bags[rows])
 
@@ -118,6 +118,14 @@ class StackJob:
         return np.unique(folds, return_inverse=True)[1]
 
 
+class LinearScorer(NamedTuple):
+    """Scores that are ``intercepts`` plus (targets, width) ``coef`` times a basis's values."""
+
+    basis: Basis
+    coef: np.ndarray
+    intercepts: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class MemberFit:
     """What a member learned from one training set. Every array has a row for each target.
@@ -132,6 +140,16 @@ class MemberFit:
     intercepts: np.ndarray
     residuals: np.ndarray
     covariate_coef: np.ndarray | None = None
+
+    @classmethod
+    def from_sets(cls, scorers: Sequence[LinearScorer], residuals: Sequence[np.ndarray]) -> Self:
+        """Join a scorer for each set of targets, with its (bags, targets) held-out residuals."""
+        return cls(
+            bases=[scorer.basis for scorer in scorers],
+            coef=linalg.block_diag(*(scorer.coef for scorer in scorers)),
+            intercepts=np.concatenate([scorer.intercepts for scorer in scorers]),
+            residuals=np.hstack(residuals).T,
+        )
 
 
 class Member(ABC):
@@ -168,14 +186,6 @@ class Member(ABC):
         """Yield the fits that ``describe`` names, for each of the job's training sets in turn."""
 
 
-class LinearScorer(NamedTuple):
-    """Scores that are ``intercepts`` plus (targets, width) ``coef`` times a basis's values."""
-
-    basis: Basis
-    coef: np.ndarray
-    intercepts: np.ndarray
-
-
 class RefittedMember(Member):
     """A member whose held-out scores come from fitting it again in each inner fold."""
 
@@ -187,14 +197,7 @@ class RefittedMember(Member):
         for train in job.trains:
             folds = job.inner_folds(train)
             by_set = [self._fit_set(job, train, folds, each) for each in job.examples.target_sets]
-            scorers, residuals = zip(*by_set, strict=True)
-            fit = MemberFit(
-                bases=[scorer.basis for scorer in scorers],
-                coef=linalg.block_diag(*(scorer.coef for scorer in scorers)),
-                intercepts=np.concatenate([scorer.intercepts for scorer in scorers]),
-                residuals=np.hstack(residuals).T,
-            )
-            yield [fit]
+            yield [MemberFit.from_sets(*zip(*by_set, strict=True))]
 
     def _fit_set(
         self, job: StackJob, train: np.ndarray, folds: np.ndarray, columns: slice

@@ -18,6 +18,7 @@ from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import (
     Graph,
     Key,
+    add_columns,
     add_task,
     add_tree,
     add_value,
@@ -147,7 +148,7 @@ class RidgeMembers(Member, name="ridge"):
             for features, own_sums, columns in zip(
                 self._features, sums, self._columns, strict=True
             ):
-                inputs = (features, own_sums, _add_columns(graph, sample_values, columns), sample)
+                inputs = (features, own_sums, add_columns(graph, sample_values, columns), sample)
                 keys.append(add_task(graph, unique_name("ridge"), solve, *inputs))
             by_member = run_graph(graph, keys, _FITTING)
             yield from map(list, zip(*by_member, strict=True))
@@ -195,25 +196,6 @@ def _digest(features: RidgeFeatures) -> str:
     return fingerprint(None if basis is None else (basis.lengthscale, basis.landmarks))
 
 
-def _add_columns(graph: Graph, values: da.Array, columns: slice) -> Key:
-    """Add the tasks that gather some columns of all the rows."""
-    name = unique_name("columns")
-    keys = [
-        add_task(graph, (name, block), _copy_columns, row_key(values, block), columns=columns)
-        for block in range(values.numblocks[0])
-    ]
-    return add_task(graph, unique_name("rows"), _stack_rows, *keys)
-
-
-def _copy_columns(block: np.ndarray, columns: slice) -> np.ndarray:
-    # A view would keep the whole block in memory.
-    return block[:, columns].copy()
-
-
-def _stack_rows(*blocks: np.ndarray) -> np.ndarray:
-    return np.concatenate(blocks)
-
-
 def _fit_features(inputs: StackInputs) -> Graph:
     """Fit each view's ``RidgeFeatures`` on a sample of the bags, and keep them on the workers."""
     bags = inputs.embedded
@@ -234,7 +216,7 @@ def _fit_features(inputs: StackInputs) -> Graph:
         dtype="float64" if n_bags <= _MAX_FLOAT64_BAGS else inputs.space.features.dtype,
     )
     keys = [
-        add_task(graph, unique_name("level2"), fit, _add_columns(graph, values, columns), view=view)
+        add_task(graph, unique_name("level2"), fit, add_columns(graph, values, columns), view=view)
         for view, columns in inputs.space.features.columns.items()
     ]
     return persist_keys(graph, keys, "Fitting level 2")
