@@ -206,6 +206,17 @@ class _StoredFile(io.BufferedIOBase):
             self.fault = storage_failure(self._name, error)
             raise self.fault from error
 
+    def raise_any_fault(self) -> None:
+        """Raise the kept fault, and forget it.
+
+        Its traceback may hold HDF5's handle on this file. Python cannot collect that cycle, and
+        HDF5 would crash the process as it exits.
+        """
+        fault = self.fault
+        self.fault = None
+        if fault is not None:
+            raise fault
+
     def read(self, size: int | None = -1) -> bytes:
         return self._guarded(self._file.read, size)
 
@@ -322,8 +333,7 @@ def open_content(file: File, parsed_as: str) -> Iterator[BinaryFile]:
                     yield stream.stored
             finally:
                 # The library may have hidden the fault, or gone on without the bytes.
-                if stream.stored.fault is not None:
-                    raise stream.stored.fault
+                stream.stored.raise_any_fault()
             return
         content = io.BytesIO()
         while content.write(stream.read(_STEP_BYTES)):

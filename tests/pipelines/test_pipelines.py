@@ -53,7 +53,7 @@ def test_regression_anomalies_and_uncertain_points(pipeline, scheduler, tmp_path
     assert pd.read_parquet(tmp_path / "a/scores.parquet").id[0] == "7"
     table[::30].assign(error=0.1, y=table.x > 0).to_csv(tmp_path / "g.csv", index=False)
     done = pipeline("uncertain_points.py", "g.csv --errors x=error --columns x --label y -o g")
-    assert "augmented_svm" in done.stdout
+    assert "SVM on drawn points" in done.stdout
     assert (
         pd.read_parquet(tmp_path / "g/predictions.parquet").eval("label == prediction").mean() > 0.9
     )

@@ -1,6 +1,7 @@
 """A passing fault at any step is retryable and keeps finished work. A lasting one is not."""
 
 import errno
+import gc
 import gzip
 import io
 import itertools
@@ -139,6 +140,14 @@ def test_a_fault_in_any_format_is_retryable_and_a_cut_file_is_not(storage, name)
     with pytest.raises(km.KmedistError) as raised:
         km.read_bags(f"flaky:///cut/{name}", bag="id")
     assert raised.value.code == "bad-data"
+
+
+def test_a_fault_leaves_hdf5_no_handle_that_would_crash_the_exit(storage):
+    storage.pipe("/a.h5", written("a.h5"))
+    with_a_fault_at_each_step(lambda: km.read_bags("flaky:///a.h5", bag="id"), check_table)
+    gc.collect()
+    opened = [each for each in gc.get_objects() if type(each) is files._StoredFile]
+    assert not [each for each in opened if each._name.endswith("a.h5")]
 
 
 @pytest.mark.parametrize("source", ["flaky:///data", "flaky:///data/*/*.csv"])

@@ -156,8 +156,12 @@ def _read_npy_header(stream: Stream) -> tuple[tuple[int, ...], bool, np.dtype]:
     written = stream.read(min(length, _MAX_NPY_HEADER_BYTES))
     text = written.decode("utf-8" if version > 2 else "latin-1")
     escaped = text.encode("ascii", "backslashreplace")
-    header = io.BytesIO(len(escaped).to_bytes(4, "little") + escaped)
-    return np.lib.format.read_array_header_2_0(header, max_header_size=len(escaped))
+    header = len(escaped).to_bytes(4, "little") + escaped
+    try:
+        return np.lib.format.read_array_header_2_0(io.BytesIO(header), len(escaped))
+    except SystemError:
+        # Python 3.11's ast.parse can fail if another thread or a finalizer enters it meanwhile.
+        return np.lib.format.read_array_header_2_0(io.BytesIO(header), len(escaped))
 
 
 class _NpzArrays(Mapping[str, NpyArray]):
