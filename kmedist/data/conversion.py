@@ -91,7 +91,7 @@ class Conversion:
         if wanted.findings.with_gaps is not None:
             unmarked = kept.steps_of(Indicate).keys() - result.steps_of(Indicate).keys()
             warn_of_new_gaps(sorted(unmarked))
-        warn_of_lacking(lacking, "This data")
+        warn_of_lacking(lacking, "this data")
         redone = _with_changed_totals(current, result)
         added = redone if kept.transforms else result.steps_of(Transform)
         names = result.output_columns

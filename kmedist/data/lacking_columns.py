@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from kmedist.data.preprocessing import Calendar, Preprocessor
+from kmedist.data.recipes import Recipe, preprocessor_of
 from kmedist.errors import DataError, listing, warn
 
 _MIN_WIDE_COLUMNS = 100
@@ -53,11 +54,22 @@ def require_fillable(earlier: Preprocessor, lacking: Collection[str], place: str
         )
 
 
+def filled_positions(recipe: Recipe | None, columns: Sequence[str] | None) -> list[int]:
+    """Find where data's ``columns`` only stand in for those that it lacked, marks included."""
+    preprocessor = preprocessor_of(recipe) if recipe and recipe.get("lacking") else None
+    if preprocessor is None:
+        return []
+    lacking = preprocessor.findings.lacking
+    outputs = {name for column in lacking for name in preprocessor.outputs_of(column)}
+    return [i for i, name in enumerate(columns or ()) if name in outputs]
+
+
 def warn_of_lacking(lacking: Sequence[str], place: str) -> None:
     """Warn that some columns were filled in, if any were."""
     if lacking:
         warn(
             "lacking-columns",
-            f"{place} lacks {len(lacking):,} of the earlier data's columns: {listing(lacking, 20)}"
-            ". They count as gaps, which a model fills with its training means.",
+            f"{len(lacking):,} of the earlier data's columns are lacking in {place}: "
+            f"{listing(lacking, 20)}. They count as gaps, which a model fills with its training "
+            "means.",
         )

@@ -310,6 +310,8 @@ class ColumnFindings:
     pooled_unasked: frozenset[str] = frozenset()
     # The measurements that had gaps, or None if the reading did not mark gaps.
     with_gaps: frozenset[str] | None = None
+    # The earlier data's measurements that this data lacked, and that were filled in.
+    lacking: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -438,7 +440,7 @@ class Preprocessor:
         )
 
     def with_columns_of(self, other: "Preprocessor", names: Collection[str]) -> Self:
-        """Make a copy that also has these columns of the other, with their steps.
+        """Make a copy that also has these columns of the other, which it lacked, and their steps.
 
         Raw data stays raw: it gains no transform.
         """
@@ -446,7 +448,9 @@ class Preprocessor:
         if not self.transforms:
             steps = [step for step in steps if not isinstance(step, Transform)]
         columns = (*self.columns, *(name for name in other.columns if name in names))
-        return replace(self, columns=columns)._with_ordered([*self.steps, *steps])
+        findings = replace(self.findings, lacking=self.findings.lacking.union(names))
+        widened = replace(self, columns=columns, findings=findings)
+        return widened._with_ordered([*self.steps, *steps])
 
     def with_transforms_of(self, other: "Preprocessor") -> Self:
         """Make a copy with the other's transforms, unless this has any of its own."""

@@ -89,6 +89,7 @@ class Recipe(TypedDict, total=False):
     empty: list[str]
     pooled_unasked: list[str]
     with_gaps: list[str]
+    lacking: list[str]
 
     # Added after reading: the covariance of Gaussians fitted to the bags, and ordered labels.
     gaussians: str
@@ -138,6 +139,7 @@ def preprocessor_of(recipe: Recipe | None) -> Preprocessor | None:
         empty=frozenset(recipe.get("empty", ())),
         pooled_unasked=frozenset(recipe.get("pooled_unasked", ())),
         with_gaps=frozenset(recipe["with_gaps"]) if "with_gaps" in recipe else None,
+        lacking=frozenset(recipe.get("lacking", ())),
     )
     columns = tuple(recipe.get("columns") or ())
     is_compensated = bool(recipe.get("compensate"))
@@ -163,6 +165,7 @@ def recording(recipe: Recipe | None, preprocessor: Preprocessor) -> Recipe:
         "constant": dict(findings.constant),
         "empty": sorted(findings.empty),
         "pooled_unasked": sorted(findings.pooled_unasked),
+        "lacking": sorted(findings.lacking),
     }
     others = {key: value for key, value in (recipe or {}).items() if key not in if_any}
     return cast(Recipe, others | always | {key: value for key, value in if_any.items() if value})

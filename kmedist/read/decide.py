@@ -241,6 +241,7 @@ def fit_preprocessor(
         empty=frozenset(map(stored, empty if options.is_compared else ())),
         pooled_unasked=frozenset(step.column for step in encodings if step.is_pooled) - asked_for,
         with_gaps=known_gaps,
+        lacking=frozenset(map(stored, plan.lacking)),
     )
     columns = tuple(map(stored, plan.features))
     return Preprocessor(columns, (*steps, *encodings), plan.weight, findings=findings)
