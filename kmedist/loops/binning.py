@@ -16,7 +16,7 @@ from kmedist.loops.jit import inlined, loop
 from kmedist.loops.simd import fma, full, lanes, load, store
 from kmedist.loops.tiles import BlockArrays, loop_input
 
-MOST_COLUMNS = 3
+MAX_COLUMNS = 3
 # The nodes that a point reaches along each column.
 _ORDER = 8
 # In radians of the highest frequency. Its aliasing is (step / (2π − step))^order, or 6e-7.
@@ -24,9 +24,9 @@ _STEP = 0.9
 # Spreading a point costs about as much as this many frequencies, by the number of columns.
 _SPREADING_COST = {1: 32, 2: 64, 3: 256}
 # A bag is binned if that would save this share of its work.
-_LEAST_SAVING = 0.3
+_MIN_SAVING = 0.3
 _FEWEST_ROWS = 512
-_MOST_NODES = 2**18
+_MAX_NODES = 2**18
 _PROBES = 512
 
 # Takes bags, a centre and a scale, and gives their cosine and then their sine sums.
@@ -83,14 +83,14 @@ def binned_fourier_sums(
     points, weights, offsets = bags
     d = points.shape[1]
     sizes = np.diff(offsets)
-    saving = 1 - _LEAST_SAVING - _SPREADING_COST[d] / len(frequencies)
+    saving = 1 - _MIN_SAVING - _SPREADING_COST[d] / len(frequencies)
     if saving * sizes.max(initial=0) < _FEWEST_ROWS:
         return direct(bags, center, scale)
     with np.errstate(over="ignore"):
         probes = (points[:: len(points) // _PROBES + 1] - center) * scale
         grid = _Grid.around(probes, _STEP / np.maximum(np.abs(frequencies).max(axis=0), 1e-3))
     is_binned = saving * sizes >= max(grid.shape.prod(), _FEWEST_ROWS)
-    if grid.shape.prod() > _MOST_NODES or not is_binned.any():
+    if grid.shape.prod() > _MAX_NODES or not is_binned.any():
         return direct(bags, center, scale)
 
     binned = np.flatnonzero(is_binned)

@@ -49,7 +49,7 @@ def fourier_sums(
     ``frequencies`` is (f, d). Returns (bags, 2f): the cosines, then the sines.
     """
     direct = partial(sums_at_any_distance, partial(_dense_pass, frequencies), dtype=dtype)
-    if np.dtype(dtype) == np.float32 and len(center) <= binning.MOST_COLUMNS:
+    if np.dtype(dtype) == np.float32 and len(center) <= binning.MAX_COLUMNS:
         return binning.binned_fourier_sums(direct, bags, center, scale, frequencies)
     return direct(bags, center, scale)
 

@@ -6,7 +6,7 @@ from kmedist.loops.jit import inlined
 from kmedist.loops.simd import Vector, hadamard_of_lanes, lanes, load, store
 
 # Eight of the widest vectors.
-LEAST_WIDTH = 128
+MIN_WIDTH = 128
 
 
 def transformed(rows: np.ndarray) -> np.ndarray:

@@ -42,9 +42,9 @@ from kmedist.loops.tiles import (
 CLOSENESS_POWER = 8
 NARROW_POWER = 6
 # Below this, closeness is constant. Smaller values would make subnormal sums, which are very slow.
-LEAST_CLOSENESS = 2.0**-88
-_LEAST_ROOT = LEAST_CLOSENESS ** (1 / CLOSENESS_POWER)
-_LEAST_GAUSSIAN = 2.0**-14
+MIN_CLOSENESS = 2.0**-88
+_MIN_ROOT = MIN_CLOSENESS ** (1 / CLOSENESS_POWER)
+_MIN_GAUSSIAN = 2.0**-14
 # Landmarks are padded to a multiple of the widest panel, so that every processor has the same sums.
 _WIDEST_PANEL = 32
 _FAR_AWAY = 1e9
@@ -91,7 +91,7 @@ def landmark_sums(
         (-norms / 2).astype(dtype),
         bool(d > 4 and norms[:count].max() <= _PRODUCT_REACH),
         -0.5 * (spacing / lengthscale) ** 2 / np.log(2),
-        (len(padded) - count) * LEAST_CLOSENESS,
+        (len(padded) - count) * MIN_CLOSENESS,
         starts,
         scratch,
         out,
@@ -103,7 +103,7 @@ def landmark_sums(
 @inlined
 def _closeness(values: Vector, to_squared: Vector) -> Vector:
     one = full(values, 1.0)
-    root = maximum(one / fma(values, to_squared, one), full(values, _LEAST_ROOT))
+    root = maximum(one / fma(values, to_squared, one), full(values, _MIN_ROOT))
     square = root * root
     fourth = square * square
     return fourth * fourth
@@ -150,7 +150,7 @@ def _sum_gaussians(
     """Add up 2^(rate · cell), and its sixth power, over a span of a panel's rows."""
     n = lanes(cells)
     factor = full(cells, rate)
-    least = full(cells, _LEAST_GAUSSIAN)
+    least = full(cells, _MIN_GAUSSIAN)
     for half in (0, n):
         wide = narrow = full(cells, 0.0)
         for row in range(span[0], span[1]):

@@ -32,7 +32,7 @@ class Problem:
     def n_rows(self) -> int:
         return self.terms.count_rows(len(self.signs))
 
-    def times(self, c: float) -> Self:
+    def with_c(self, c: float) -> Self:
         """Multiply the costs by the regularisation parameter C."""
         return replace(self, costs=scaled(self.costs, c))
 

@@ -19,6 +19,7 @@ from sklearn.base import clone
 
 import kmedist as km
 from kmedist.conditional import fit_options
+from kmedist.learn.stack.bases import BASES
 from tests.read.test_fcs import data_set
 
 HERE = Path(__file__).parent
@@ -195,6 +196,20 @@ def _cells(seed):
     )
 
 
+def write_wide():
+    """The bases that learn from labels, and the projection that wide bags get."""
+    rng = np.random.default_rng(0)
+    y = np.arange(12) % 2
+    # Few distinct points give few landmarks, which keeps the archive small.
+    kinds = rng.integers(0, 4, (12, 32)).astype(np.float32)
+    arrays = [kinds[np.r_[rng.integers(1, 12, 7), 1 - label]] for label in y]
+    bags = km.Bags.from_arrays(arrays, labels=y)
+    bags.save("bags")
+    model = km.AutoSMMClassifier().fit(bags)
+    assert {basis.kind for basis in model.fit_.machine.bases} == set(BASES)
+    model.save("auto_classifier")
+
+
 # Each archive's name begins with its format.
 WRITERS = {
     "format-1": write_format_1,
@@ -205,6 +220,7 @@ WRITERS = {
     "format-3-views": write_format_2,
     "format-3-recipes": write_format_2_recipes,
     "format-3-models": write_models,
+    "format-3-wide": write_wide,
 }
 
 

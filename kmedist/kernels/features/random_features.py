@@ -14,7 +14,7 @@ from kmedist.kernels.kernel import Kernel
 from kmedist.kernels.memory import require_memory
 from kmedist.kernels.microaggregation import middle_means
 from kmedist.loops.fourier import fourier_sums, structured_fourier_sums, structured_frequencies
-from kmedist.loops.hadamard import LEAST_WIDTH
+from kmedist.loops.hadamard import MIN_WIDTH
 from kmedist.loops.tiles import TILE_SEGMENTS
 
 _METHODS = ("sobol", "orthogonal", "structured")
@@ -145,7 +145,7 @@ def _stratified(count: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def _padded_width(d: int) -> int:
-    return max(LEAST_WIDTH, 1 << (d - 1).bit_length())
+    return max(MIN_WIDTH, 1 << (d - 1).bit_length())
 
 
 def _structured(

@@ -30,7 +30,7 @@ from kmedist.kernels.features.scalings import (
 )
 from kmedist.kernels.gaussians import POINTS_PER_GAUSSIAN, as_points
 from kmedist.loops.columns import histograms, outer_sums, quantile_integrals
-from kmedist.loops.landmarks import CLOSENESS_POWER, LEAST_CLOSENESS, NARROW_POWER
+from kmedist.loops.landmarks import CLOSENESS_POWER, MIN_CLOSENESS, NARROW_POWER
 
 # Each view's class and scaling, by the view's name.
 VIEWS: dict[str, tuple[type["View"], str]] = {}
@@ -343,14 +343,14 @@ class Presence(View, kind="presence"):
     @staticmethod
     def _power_mean(sums: np.ndarray) -> np.ndarray:
         """Compute 1 + the squared soft distance. Three square roots are quicker than one eighth."""
-        return 1 / np.sqrt(np.sqrt(np.sqrt(np.clip(sums, LEAST_CLOSENESS, 1))))
+        return 1 / np.sqrt(np.sqrt(np.sqrt(np.clip(sums, MIN_CLOSENESS, 1))))
 
     def link(self, sums: np.ndarray) -> np.ndarray:
         return self._scale * np.sqrt(self._power_mean(sums) - (1 - _SQUARED_DISTANCE_FLOOR))
 
     def pull_back(self, sums: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         by_power_mean = gradients * self._scale**2 / (2 * self.link(sums))
-        slopes = -self._power_mean(sums) / (CLOSENESS_POWER * np.maximum(sums, LEAST_CLOSENESS))
+        slopes = -self._power_mean(sums) / (CLOSENESS_POWER * np.maximum(sums, MIN_CLOSENESS))
         return by_power_mean * slopes
 
 

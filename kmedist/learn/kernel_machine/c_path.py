@@ -91,7 +91,7 @@ class CPath:
         solutions = None
         for c in values:
             problems = [
-                problem.times(machine_c)
+                problem.with_c(machine_c)
                 for train in trains
                 for problem, machine_c in zip(train, c, strict=True)
             ]

@@ -83,7 +83,7 @@ class KernelMachine(Learner[KernelFeatures]):
             if not isinstance(self.c, str):
                 c = np.asarray(self.c, np.float64).tolist()
             unscaled = outcome.problems(outcome.weights)
-            problems = [each.times(cost) for each, cost in zip(unscaled, choice.c, strict=True)]
+            problems = [each.with_c(cost) for each, cost in zip(unscaled, choice.c, strict=True)]
             machine, solutions = self.solve(
                 matrix, problems, outcome.scaling.scale, c, choice.starts
             )
