@@ -67,7 +67,7 @@ class Pairing:
             weights=np.diff(edges) / _LINE,
             places=chosen["place"].to_numpy(),
             scores=chosen["score"].to_numpy(),
-            partners=np.searchsorted(reference_ends, positions, side="right"),
+            partners=np.searchsorted(reference_ends, np.asarray(positions), side="right"),
         )
 
     def read(self, bags: Distributions) -> Block:
