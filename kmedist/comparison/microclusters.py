@@ -1,7 +1,7 @@
 """Microclusters: fine partitions of the points' space by k-means, from which regions are built.
 
-Narrow data has one partition. Wide data has more, on its leading principal components. No label
-plays a part in placing any of them, so the permutations need not place them again.
+Narrow data has one partition. Wide data has a second, on its leading principal components. No label
+plays a part in placing them, so the permutations need not place them again.
 """
 
 from dataclasses import dataclass, replace
@@ -22,9 +22,8 @@ from kmedist.loops.nearest import nearest_centres
 _MAX_MICROCLUSTERS = 256
 _MIN_POINTS_IN_A_MICROCLUSTER = 12
 _K_MEANS_ROUNDS = 8
-# Each of these numbers of leading components gets a partition. The first few are the least noisy,
-# and a rare population may stand out only in later ones.
-_LEADING_COMPONENTS = (10, 30)
+# A rare population may not stand out in fewer components, and more add mostly noise.
+_LEADING_COMPONENTS = 30
 # Of more columns, only those that vary most are projected.
 _MAX_PROJECTED_COLUMNS = 4096
 _ROWS_AT_ONCE = 512
@@ -52,10 +51,10 @@ class Partition:
     @classmethod
     def fit_projected(
         cls, coding: Coding, codes: np.ndarray, weights: np.ndarray, examples: np.ndarray, seed: int
-    ) -> list[Self]:
+    ) -> Self | None:
         """Partition the leading components of a sample with (n, columns) codes and (n,) weights.
 
-        ``examples`` has the coordinates of a smaller sample. Too few points give no partition.
+        ``examples`` has the coordinates of a smaller sample. Return None if the points are too few.
         """
         spreads = examples.std(axis=0)
         chosen = np.sort(np.argsort(-spreads, kind="stable")[:_MAX_PROJECTED_COLUMNS])
@@ -65,12 +64,9 @@ class Partition:
         scales = np.ones(len(chosen), np.float32)
         fitted = Projection.fit(places, weights, np.zeros_like(scales), scales, seed)
         if fitted is None:
-            return []
-        components = fitted(places)
-        projection = replace(fitted, columns=chosen[fitted.columns])
-        counts = sorted({min(count, fitted.n_components) for count in _LEADING_COMPONENTS})
-        partitions = [cls.fit(components[:, :count], weights, seed) for count in counts]
-        return [replace(partition, projection=projection) for partition in partitions]
+            return None
+        centres = cls.fit(fitted(places, _LEADING_COMPONENTS), weights, seed).centres
+        return cls(centres, replace(fitted, columns=chosen[fitted.columns]))
 
     def __len__(self) -> int:
         return len(self.centres)

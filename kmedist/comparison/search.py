@@ -139,7 +139,9 @@ def _fit_plan(
         sample = max(sample, draws[0], key=lambda finder: len(finder.codes))
         codes = np.concatenate([draw.codes for draw in draws])
         weights = np.concatenate([draw.weights for draw in draws])
-        partitions += Partition.fit_projected(coding, codes, weights, coordinates, seed)
+        projected = Partition.fit_projected(coding, codes, weights, coordinates, seed)
+        if projected is not None:
+            partitions.append(projected)
     return sample, TallyPlan.fit(coding, Microclusters(partitions), coordinates)
 
 

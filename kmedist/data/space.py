@@ -129,13 +129,12 @@ def _mark_if_raw(data: Examples, wanted: Preprocessor) -> Examples:
 def _with_recipe(data: Examples, wanted: Preprocessor, is_transformed: bool) -> Examples:
     """Give named numbers that no reader made a recipe, so that they can be converted."""
     assert data.columns is not None
+    columns = list(data.columns)
     transforms = wanted.transforms if is_transformed else {}
     data = copy.copy(data)
-    data.recipe = Recipe(
-        columns=list(data.columns), weight=wanted.weight, compensate=wanted.is_compensated
-    )
+    data.recipe = Recipe(columns=columns, weight=wanted.weight, compensate=wanted.is_compensated)
     if transforms:
-        data.recipe["transform"] = {n: transforms[n] for n in data.columns if n in transforms}
+        data.recipe["transform"] = {n: transforms[n] for n in columns if n in transforms}
     return data
 
 
