@@ -52,3 +52,9 @@ def test_directions_that_the_data_lacks_are_dropped(points):
 @pytest.mark.parametrize(("n_rows", "n_columns"), [(600, 31), (7, 80)])
 def test_narrow_or_scant_data_is_not_projected(points, n_rows, n_columns):
     assert fitted(points[:n_rows, :n_columns]) is None
+
+
+def test_an_outlying_row_is_not_stored_as_a_component():
+    points = np.random.default_rng(0).normal(size=(500, 200))
+    points[7] *= 4
+    assert np.abs(np.corrcoef(points[7], fitted(points).axes.T)[0, 1:]).max() < 0.5

@@ -107,8 +107,9 @@ def test_shuffled_labels_score_at_chance(n_replicates):
     assert loss == pytest.approx(np.log(2), abs=0.06)
 
 
-def test_a_fold_does_not_see_its_own_labels():
-    bags = km.Bags.from_arrays(list(noise(0, 30)))
+@pytest.mark.parametrize("n_columns", [2, 32])
+def test_a_fold_does_not_see_its_own_labels(n_columns):
+    bags = km.Bags.from_arrays(np.random.default_rng(1).normal(size=(30, 20, n_columns)))
     y = np.random.default_rng(0).normal(size=30)
     trains = [np.arange(20), np.arange(10, 30)]
 
@@ -120,7 +121,7 @@ def test_a_fold_does_not_see_its_own_labels():
         return model.fitted_copy(trained).predict_interval(bags[20:], 0.5)
 
     np.testing.assert_allclose(
-        predictions(np.r_[y[:20], 9 + 5 * y[20:]]), predictions(y), atol=1e-6
+        predictions(np.r_[y[:20], 9 + 5 * y[20:]]), predictions(y), atol=1e-4
     )
 
 

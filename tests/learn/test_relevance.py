@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import optimize
 
+from kmedist.learn.stack import relevance_solving
 from kmedist.learn.stack.members import Examples
-from kmedist.learn.stack.relevance_solving import SquashedViews, relevances, solve_relevance
+from kmedist.learn.stack.relevance_solving import SquashedViews, TrainingSet, solve_relevance
 
 N = 80
 FOLDS = np.arange(N) % 5
@@ -20,6 +21,11 @@ def fit_of(embeddings, targets, folds=FOLDS, is_summary=True):
     views = SquashedViews.fit(embeddings, ["view"], np.full(N, is_summary), 0)
     examples = Examples(targets.reshape(N, -1), np.ones(N), np.arange(N), np.zeros(N, int), 1)
     return solve_relevance(views, examples, folds)
+
+
+def relevances(values, targets, weights):
+    views = SquashedViews(["view"], None, None, values, None)
+    return TrainingSet(views, weights).relevances(targets)
 
 
 def scores_of(fit, embeddings):
@@ -43,7 +49,7 @@ def test_a_bag_without_weight_makes_nothing_relevant(embeddings):
 def test_one_feature_among_hundreds_is_found_and_noise_is_not(embeddings):
     noise = np.random.default_rng(1).normal(size=N)
     fit = fit_of(embeddings, np.c_[embeddings[:, 7], noise])
-    assert fit.bases[0].columns[0] == 7
+    assert fit.bases[0].columns[fit.bases[0].gains.argmax()] == 7
     losses = np.square(fit.residuals).mean(axis=1) / [embeddings[:, 7].var(), noise.var()]
     assert losses[0] < 0.4
     assert losses[1] > 0.9
@@ -78,3 +84,15 @@ def test_features_or_targets_that_never_vary_give_the_mean(embeddings):
         scores_of(fit_of(constant, targets), constant), targets.mean(), rtol=1e-5
     )
     np.testing.assert_allclose(scores_of(fit_of(embeddings, np.full(N, 2.0)), embeddings), 2)
+
+
+def test_held_out_residuals_are_those_of_a_fit_without_the_fold(embeddings, monkeypatch):
+    monkeypatch.setattr(relevance_solving, "_PENALTIES", np.array([0.1]))
+    targets = embeddings[:, 7] + embeddings[:, 8]
+    without = fit_of(embeddings, targets, np.where(FOLDS == 4, -1, FOLDS))
+    expected = (targets - scores_of(without, embeddings)[:, 0])[FOLDS == 4]
+    np.testing.assert_allclose(fit_of(embeddings, targets).residuals[0, 4::5], expected, atol=1e-4)
+
+
+def test_a_sample_with_nothing_to_hold_out_gives_finite_residuals(embeddings):
+    assert np.isfinite(fit_of(embeddings, embeddings[:, 7], 0 * FOLDS).residuals).all()

@@ -98,15 +98,18 @@ def test_a_stack_predicts_the_sum_of_its_kernel_machines(views):
     model = km.AutoSMMRegressor().fit(views[:40])
     machine = model.fit_.machine
     embeddings = np.asarray(views[40:60].values, np.float64)
-    values = [
-        rbf_kernel(
-            embeddings[:, views.features.columns[basis.view]],
-            basis.landmarks,
-            gamma=0.5 / basis.lengthscale**2,
-        )
-        for basis in machine.bases
-    ]
-    expected = np.hstack(values) @ machine.coef[0] + model.intercept_
+
+    def values(basis):
+        x = np.hstack([embeddings[:, views.features.columns[name]] for name in basis.view_names])
+        if basis.kind == "landmarks":
+            return rbf_kernel(x, basis.landmarks, gamma=0.5 / basis.lengthscale**2)
+        x = basis.gains * np.tanh((x[:, basis.columns] - basis.center) / basis.scales)
+        return rbf_kernel(x, basis.landmarks, gamma=0.5)
+
+    assert {basis.kind for basis in machine.bases} == {"landmarks", "relevant_features"}
+    expected = (
+        np.hstack([values(basis) for basis in machine.bases]) @ machine.coef[0] + model.intercept_
+    )
     np.testing.assert_allclose(model.predict(views[40:60]), expected, rtol=1e-4)
 
 
@@ -117,6 +120,7 @@ def test_the_route_for_many_bags_learns_as_well(views, monkeypatch, n_groups):
     monkeypatch.setattr(ridge_members, "_MAX_FLOAT64_BAGS", 50)
     monkeypatch.setattr(members, "MAX_VALIDATION_BAGS", 50)
     model = km.AutoSMMRegressor().fit(views[:200], groups=np.arange(200) % n_groups)
-    assert {len(basis.landmarks) for basis in model.fit_.machine.bases} == {32}
+    bases = model.fit_.machine.bases
+    assert {basis.width for basis in bases if basis.kind == "landmarks"} == {32}
     # A bag's own standard deviation, the best estimate there is, scores about 0.9.
     assert model.score(views[200:]) > 0.8

@@ -1,7 +1,5 @@
 """The automatic SMM on wide bags, where a few points give the label away."""
 
-import logging
-
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -84,11 +82,24 @@ def test_samples_of_the_bags_and_of_their_points_are_enough(monkeypatch, small_c
     assert roc_auc_score(Y, model.decision_function(slides(Y, seed=1))) > 0.95
 
 
-def test_stored_views_leave_the_witness_out_and_say_so(model, caplog):
+def test_stored_views_leave_the_witness_out_and_say_so(model):
     views = km.embed(slides(Y), like=model)
-    with caplog.at_level(logging.INFO, "kmedist"):
+    with pytest.warns(km.KmedistWarning, match="left out.*: witness"):
         from_views = km.AutoSMMClassifier().fit(views, Y)
-    assert "left out" in caplog.text
     assert set(model.views_["view"]) - set(from_views.views_["view"]) == {"witness"}
     with pytest.raises(ValueError, match="read the points"):
         model.predict(views)
+
+
+@pytest.mark.parametrize("n_groups", [4, 6])
+def test_a_few_groups_do_not_give_their_labels_away(n_groups):
+    groups = np.arange(60) % n_groups
+    points = np.random.default_rng(0).normal(size=(60, 20, 32))
+    model = km.AutoSMMClassifier().fit(points, groups % 2, groups=groups)
+    assert model.views_["loss"].min() > 0.9
+
+
+def test_a_bootstrap_sample_of_bags_is_fitted():
+    rows = np.random.default_rng(0).integers(0, 40, 40)
+    model = km.AutoSMMClassifier().fit(km.Bags.from_arrays(slides(Y))[rows], Y[rows])
+    assert roc_auc_score(Y, model.decision_function(slides(Y, seed=1))) > 0.9

@@ -17,8 +17,9 @@ _REACH = 10.0
 # Of more columns, only so many are projected: those that vary most. Each column of pure noise
 # blurs the components, and data so wide is on one scale, as genes' counts are.
 _MAX_COLUMNS = 4096
-# A component rests on at least so many points, and so gives no single row away.
 _MIN_POINTS_PER_COMPONENT = 4
+# A component with more of its variance in one point is a copy of that row, and is dropped.
+_MAX_POINT_SHARE = 0.5
 _MIN_COMPONENTS = 2
 # A component with less than this share of the first one's deviation is rounding.
 _MIN_DEVIATION_SHARE = 1e-3
@@ -65,10 +66,13 @@ class Projection:
         means = shares @ scaled
         scaled -= means
         scaled *= np.sqrt(shares)[:, None]
-        _, deviations, axes = randomized_svd(
+        scores, deviations, axes = randomized_svd(
             scaled, min(count, len(columns)), n_oversamples=32, random_state=seed % 2**32
         )
         is_real = deviations > _MIN_DEVIATION_SHARE * deviations[0]
+        is_real &= np.square(scores).max(axis=0) <= _MAX_POINT_SHARE
+        if np.count_nonzero(is_real) < _MIN_COMPONENTS:
+            return None
         whitening = (axes[is_real] / deviations[is_real, None]).T
         return cls(columns, center[columns], spreads[columns], whitening, means @ whitening)
 

@@ -1,6 +1,5 @@
 """``Stack``: fit every member, and average them by how well they predict held-out bags."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -15,7 +14,7 @@ from kmedist.data.distributions import Distributions
 from kmedist.data.matrices import Embeddings
 from kmedist.data.space import Space
 from kmedist.embedding.embed import embed_bags
-from kmedist.errors import DataError
+from kmedist.errors import DataError, warn
 from kmedist.kernels.features.views import Views
 from kmedist.learn.covariate_machine import CovariateMachine
 from kmedist.learn.fit import Fit, TrainedSMM
@@ -32,8 +31,6 @@ from kmedist.learn.stack.machine import (
     member_table,
 )
 from kmedist.learn.stack.members import MEMBERS, Examples, Member, MemberFit, StackInputs, StackJob
-
-log = logging.getLogger("kmedist")
 
 _MIN_BAGS = 3
 _N_DRAWS = 30
@@ -82,10 +79,10 @@ class Stack(Learner[StackFeatures]):
         kinds = [kind for kind in MEMBERS.values() if kind.suits(inputs)]
         left_out = [kind.name for kind in kinds if kind.needs_points]
         if left_out and not isinstance(bags, Distributions):
-            log.info(
+            warn(
+                "members-left-out",
                 "The members that read points are left out, since stored views do not hold them: "
-                "%s. Give the bags to have them.",
-                ", ".join(left_out),
+                f"{', '.join(left_out)}. Give the bags to have them.",
             )
             kinds = [kind for kind in kinds if not kind.needs_points]
         return StackFeatures(inputs, [kind(inputs) for kind in kinds], groups)
@@ -117,9 +114,9 @@ def _examples(outcome: Outcome, groups: np.ndarray, train: np.ndarray) -> Exampl
         weights = weights.copy()
         weights[train] = outcome.within(train).training_weights
     weights = scaled(weights, 1 / weights.mean())
-    return Examples(
-        outcome.targets(train), weights, groups, outcome.strata, outcome.n_joint_machines
-    )
+    # The strata of responses are quantiles of all the labels, the held-out ones too.
+    strata = np.zeros(len(outcome), np.int8) if outcome.classes is None else outcome.strata
+    return Examples(outcome.targets(train), weights, groups, strata, outcome.n_joint_machines)
 
 
 def _stacked(

@@ -5,23 +5,30 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from kmedist.data.sampling import choose_bags
 from kmedist.embedding.small_bags import distinct_bags
 from kmedist.kernels.distances import squared_distances
-from kmedist.kernels.features.nystrom import Nystrom, pivoted_whitening
+from kmedist.kernels.features.nystrom import Nystrom
 from kmedist.kernels.microaggregation import middle_means
 from kmedist.kernels.stationary import RBF
 from kmedist.learn.stack.bases import ViewBasis
 from kmedist.learn.stack.members import Examples, LinearScorer, MemberFit
-from kmedist.solvers.ridge import RidgePath, RidgeSums
+from kmedist.solvers.ridge import RidgeSums
 
 _N_LANDMARKS = 128
+# The landmarks are chosen among bags that hold at most so many values in all.
+_MAX_CANDIDATE_VALUES = 2**22
+_MIN_CANDIDATES = 64
+_STRIP_VALUES = 2**20
 _MAX_FEATURES = 512
 # A feature with less than this share of the largest relevance is dropped.
 _MIN_RELEVANCE = 0.02
 _PENALTIES = np.geomspace(1e-3, 30, 8)
-_EIGENVALUE_CUT = 1e-7
-# A feature that varies less than this share of the most varied one shows only rounding.
-_MIN_SPREAD = 1e-6
+# This is added to the landmarks' kernel, since on a few features some of them nearly coincide.
+_JITTER = 1e-4
+# A feature that varies by less than this share of the largest typical value shows only rounding.
+_MIN_SPREAD = 1e-5
+_MIN_SQUASHED_VARIANCE = 1e-6
 # A normal distribution's interquartile range, in standard deviations.
 _NORMAL_IQR = 1.35
 
@@ -52,7 +59,8 @@ class RelevantFeatures(ViewBasis, kind="relevant_features"):
         return np.tanh((embeddings[:, self.columns] - self.center) / self.scales)
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
-        return _rbf(self._squashed(embeddings) * self.gains, self.landmarks)
+        points = self._squashed(embeddings) * self.gains
+        return np.exp(-0.5 * squared_distances(points, self.landmarks))
 
     def gradients(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
         squashed = self._squashed(embeddings)
@@ -61,10 +69,6 @@ class RelevantFeatures(ViewBasis, kind="relevant_features"):
         gradients = np.zeros(embeddings.shape)
         gradients[:, self.columns] = by_input * self.gains * (1 - squashed**2) / self.scales
         return gradients
-
-
-def _rbf(points: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-    return np.exp(-0.5 * squared_distances(points, landmarks))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,100 +88,128 @@ class SquashedViews:
     def fit(
         cls, embeddings: np.ndarray, views: list[str], is_summary: np.ndarray, seed: int
     ) -> Self:
-        center = middle_means(embeddings).astype(np.float64)
-        lower, upper = np.quantile(embeddings, [0.25, 0.75], axis=0)
-        deviations = embeddings.std(axis=0, dtype=np.float64)
-        # A rare population's share has next to no interquartile range.
-        scales = 2 * np.maximum((upper - lower) / _NORMAL_IQR, deviations / 10)
-        scales[deviations <= _MIN_SPREAD * deviations.max()] = np.inf
-        values = np.tanh((embeddings - center) / scales).astype(np.float32)
-        points, weights, is_summary = distinct_bags(values, np.ones(len(values)), is_summary)
-        kernel = RBF().fit_isotropic(points, weights)
-        nystrom = Nystrom(_N_LANDMARKS).fit_in_any_basis(
-            kernel, points, weights, seed, "float32", is_summary
-        )
-        return cls(views, center, scales, values, nystrom.arrays["landmarks"])
+        center = np.empty(embeddings.shape[1])
+        scales = np.empty(embeddings.shape[1])
+        deviations = np.empty(embeddings.shape[1])
+        step = _STRIP_VALUES // len(embeddings)
+        for start in range(0, len(center), step):
+            strip = slice(start, start + step)
+            center[strip] = middle_means(embeddings[:, strip])
+            deviations[strip] = embeddings[:, strip].std(axis=0, dtype=np.float64)
+            lower, upper = np.quantile(embeddings[:, strip], [0.25, 0.75], axis=0)
+            # A rare population's share has next to no interquartile range.
+            scales[strip] = 2 * np.maximum((upper - lower) / _NORMAL_IQR, deviations[strip] / 10)
+        scales[deviations <= _MIN_SPREAD * np.abs(center).max()] = np.inf
+        values = np.subtract(embeddings, center, out=np.empty(embeddings.shape, np.float32))
+        values /= scales
+        np.tanh(values, out=values)
+        return cls(views, center, scales, values, _landmarks(values, is_summary, seed))
 
 
-def relevances(values: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Find each feature's mean squared correlation with the targets, less what chance gives."""
-    shares = (weights / weights.sum()).astype(values.dtype)
-    x = values - shares @ values
-    y = (targets - shares @ targets).astype(values.dtype)
-    variances = np.outer(np.einsum("i,ij,ij->j", shares, x, x), shares @ np.square(y))
-    products = np.square(x.T @ (y * shares[:, None]))
-    squares = np.divide(products, variances, out=np.zeros(products.shape), where=variances > 1e-12)
-    excess = squares.mean(axis=1) - shares @ shares
-    # If no feature beats chance, they all count alike.
-    return excess.clip(min=0) if excess.max() > 0 else np.ones(len(excess))
+def _landmarks(values: np.ndarray, is_summary: np.ndarray, seed: int) -> np.ndarray:
+    nystrom = Nystrom(_N_LANDMARKS)
+    count = np.clip(
+        _MAX_CANDIDATE_VALUES // values.shape[1], _MIN_CANDIDATES, nystrom.min_sample_size
+    )
+    rows = choose_bags(None, len(values), int(count), np.random.default_rng([seed, 34]))
+    points, weights, is_summary = distinct_bags(values[rows], np.ones(len(rows)), is_summary[rows])
+    kernel = RBF().fit_isotropic(points, weights)
+    nystrom = nystrom.fit_in_any_basis(kernel, points, weights, seed, "float32", is_summary)
+    return nystrom.arrays["landmarks"].astype(np.float32)
 
 
 class _Machines(NamedTuple):
-    """Ridge machines at every penalty, on the whitened values of a ``basis``."""
+    """A ``basis``, every bag's ``values`` of it, and the training bags' sums."""
 
     basis: RelevantFeatures
-    whitening: np.ndarray
-    path: RidgePath
+    values: np.ndarray
+    gram: np.ndarray
+    sums: RidgeSums
 
-    def residuals(self, values: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Compute (penalties, bags, targets) residuals, from the bags' squashed values."""
-        basis = self.basis
-        features = _rbf(values[:, basis.columns] * basis.gains, basis.landmarks) @ self.whitening
-        return self.path.residuals(features, targets)
+    def solve(self, penalties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give (penalties, landmarks, targets) coefficients and (penalties, targets) intercepts.
+
+        For so few penalties, solving each takes half the time of whitening and a path.
+        """
+        sums = self.sums
+        mean = sums.x / sums.weight
+        systems = sums.xx - np.outer(sums.x, mean) + penalties[:, None, None] * self.gram
+        coef = np.linalg.solve(systems, sums.xy - np.outer(mean, sums.y))
+        return coef, sums.y / sums.weight - mean @ coef
 
 
-def _fit_machines(
-    views: SquashedViews, rows: np.ndarray, targets: np.ndarray, weights: np.ndarray
-) -> _Machines:
-    values = views.values[rows]
-    relevance = relevances(values, targets, weights)
-    columns = np.argsort(-relevance, kind="stable")[:_MAX_FEATURES]
-    columns = columns[relevance[columns] >= _MIN_RELEVANCE * relevance.max()]
-    chosen = values[:, columns].astype(np.float64)
-    deviations = chosen.std(axis=0)
-    gains = np.sqrt(relevance[columns]) / np.where(deviations > _MIN_SPREAD, deviations, np.inf)
-    squared = squared_distances(chosen * gains, views.landmarks[:, columns] * gains)
-    probed = squared[:: len(squared) // _N_LANDMARKS + 1]
-    median = np.median(probed[probed > 0]) if probed.any() else 1.0
-    gains /= np.sqrt(median)
+class TrainingSet:
+    """The bags to which ``weights`` gives any weight. It does what needs no targets once."""
 
-    landmarks = views.landmarks[:, columns] * gains
-    pivots, whitening = pivoted_whitening(_rbf(landmarks, landmarks), _EIGENVALUE_CUT)
-    features = np.exp(-0.5 * squared[:, pivots] / median) @ whitening
-    basis = RelevantFeatures(
-        views.views, columns, views.center[columns], views.scales[columns], gains, landmarks[pivots]
-    )
-    path = RidgePath(RidgeSums.from_rows(features, targets, weights), _PENALTIES)
-    return _Machines(basis, whitening, path)
+    def __init__(self, views: SquashedViews, weights: np.ndarray) -> None:
+        self._views = views
+        self._weights = weights
+        self._shares = weights / weights.sum()
+        shares = self._shares.astype(np.float32)
+        squares = np.einsum("i,ij,ij->j", shares, views.values, views.values)
+        variances = squares.astype(np.float64) - np.square(shares @ views.values)
+        self._deviations = np.sqrt(np.where(variances > _MIN_SQUASHED_VARIANCE, variances, np.inf))
+
+    def relevances(self, targets: np.ndarray) -> np.ndarray:
+        """Find each feature's mean squared correlation with the targets, less what chance gives."""
+        shares = self._shares
+        centred = targets - shares @ targets
+        spreads = np.sqrt(shares @ np.square(centred))
+        weighted = shares * (centred / np.where(spreads > 1e-9, spreads, np.inf)).T
+        correlations = weighted.astype(np.float32) @ self._views.values / self._deviations
+        excess = np.square(correlations).mean(axis=0) - shares @ shares
+        # If no feature beats chance, they all count alike.
+        return excess.clip(min=0) if excess.max() > 0 else np.ones(len(excess))
+
+    def fit(self, targets: np.ndarray) -> _Machines:
+        views = self._views
+        relevances = self.relevances(targets)
+        columns = np.flatnonzero(relevances >= _MIN_RELEVANCE * relevances.max())
+        if len(columns) > _MAX_FEATURES:
+            columns = columns[np.argsort(-relevances[columns], kind="stable")[:_MAX_FEATURES]]
+        gains = np.sqrt(relevances[columns]) / self._deviations[columns]
+        count = len(views.landmarks)
+        points = (
+            np.vstack([views.landmarks.take(columns, 1), views.values.take(columns, 1)]) * gains
+        )
+        # The lengthscale is far above what this quick form of the distances loses to rounding.
+        norms = np.einsum("ij,ij->i", points, points)
+        squared = norms[:, None] + norms[:count] - 2 * (points @ points[:count].T)
+        between = squared[:count, :count].ravel()[:: count // 16 + 1]
+        between = between[between > 1e-9 * norms.max()]
+        median = np.median(between) if len(between) else 1.0
+        gram, values = np.vsplit(np.exp(-0.5 / median * squared), [count])
+        basis = RelevantFeatures(
+            views.views,
+            columns,
+            views.center[columns],
+            views.scales[columns],
+            gains / median**0.5,
+            points[:count] / median**0.5,
+        )
+        sums = RidgeSums.from_rows(values, targets, self._weights)
+        return _Machines(basis, values, gram + _JITTER * np.eye(count), sums)
 
 
 def solve_relevance(views: SquashedViews, examples: Examples, folds: np.ndarray) -> MemberFit:
     """Fit each set of targets on the bags whose inner fold is not −1, holding out each fold too."""
-    rows = np.flatnonzero(folds >= 0)
-    training = examples.take(rows)
-    by_set = [
-        _solve_set(views, rows, training.targets[:, columns], training.weights, folds[rows])
-        for columns in examples.target_sets
-    ]
-    return MemberFit.from_sets(*zip(*by_set, strict=True))
-
-
-def _solve_set(
-    views: SquashedViews,
-    rows: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    folds: np.ndarray,
-) -> tuple[LinearScorer, np.ndarray]:
-    """Fit one set of targets at its best penalty, and give its (bags, targets) residuals."""
-    targets = targets.astype(np.float64)
-    residuals = np.empty((len(_PENALTIES), *targets.shape))
-    for fold in np.unique(folds):
-        is_tested = folds == fold
-        machines = _fit_machines(views, rows[~is_tested], targets[~is_tested], weights[~is_tested])
-        tested = views.values[rows[is_tested]]
-        residuals[:, is_tested] = machines.residuals(tested, targets[is_tested])
-    best = (weights @ np.square(residuals)).sum(axis=1).argmin()
-    machines = _fit_machines(views, rows, targets, weights)
-    coef, intercepts = machines.path.solution(np.full(targets.shape[1], best))
-    return LinearScorer(machines.basis, coef @ machines.whitening.T, intercepts), residuals[best]
+    is_trained = folds >= 0
+    weights = examples.weights * is_trained
+    whole = TrainingSet(views, weights)
+    tests = [folds == fold for fold in range(folds.max() + 1)]
+    inner = [(test, TrainingSet(views, weights * ~test)) for test in tests if weights[~test].any()]
+    scorers = []
+    residuals = []
+    for columns in examples.target_sets:
+        targets = np.where(is_trained[:, None], examples.targets[:, columns], 0).astype(np.float64)
+        by_penalty = np.tile(targets, (len(_PENALTIES), 1, 1))
+        for test, training in inner:
+            machines = training.fit(targets)
+            coef, intercepts = machines.solve(_PENALTIES)
+            by_penalty[:, test] -= machines.values[test] @ coef + intercepts[:, None]
+        best = (weights @ np.square(by_penalty)).sum(axis=1).argmin()
+        machines = whole.fit(targets)
+        [coef], [intercepts] = machines.solve(_PENALTIES[[best]])
+        scorers.append(LinearScorer(machines.basis, coef.T, intercepts))
+        residuals.append(by_penalty[best, is_trained])
+    return MemberFit.from_sets(scorers, residuals)

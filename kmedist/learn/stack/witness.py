@@ -11,7 +11,6 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
-from scipy import linalg
 
 from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, add_task, add_value, unique_name
@@ -27,9 +26,8 @@ from kmedist.kernels.gaussians import POINTS_PER_GAUSSIAN, as_points
 from kmedist.learn.explain.tangents import BagLookup, Tangent
 from kmedist.learn.machine import block_if_few
 from kmedist.learn.stack.bases import PointBasis
-from kmedist.learn.stack.members import Examples, Member, MemberFit, StackInputs, StackJob
-from kmedist.learn.stack.witness_solving import fit_witnesses
-from kmedist.solvers.ridge import RidgePath, RidgeSums
+from kmedist.learn.stack.members import Member, MemberFit, StackInputs, StackJob
+from kmedist.learn.stack.witness_solving import combine_witnesses, fit_witnesses, marked_chances
 from kmedist.store.checkpoints import Checkpoint, compute_resumably
 
 # The witnesses are trained on at most about so many points, which one task holds.
@@ -39,8 +37,6 @@ _MAX_SAMPLE_POINTS = 2**19
 _MIN_POINTS_PER_BAG = 1024
 _MAX_SAMPLE_BAGS = 8192
 _STRIP_VALUES = 2**18
-# The penalties that the last step chooses among, which turns witnesses' scores into targets.
-_PENALTIES = np.geomspace(0.1, 1e4, 11)
 _N_PATH_NODES = 12
 # At this multiple of w, a score is that multiple of the mean over the bag.
 _NEAR_ZERO = 1e-4
@@ -182,7 +178,7 @@ class Witness(Member, name="witness"):
         )
         rows = choose_bags(None, len(bags), int(count), np.random.default_rng([inputs.seed, 32]))
         self._sampled, restore = bags[rows].in_source_order()
-        self._rows = rows if restore is None else rows[np.argsort(restore)]
+        self._rows = rows if restore is None else rows[np.unique(restore, return_index=True)[1]]
 
     @cached_property
     def _sample(self) -> Graph:
@@ -205,13 +201,14 @@ class Witness(Member, name="witness"):
 
     def fit_many(self, job: StackJob) -> Iterator[list[MemberFit]]:
         examples = job.examples
-        chances = _chances(examples.targets[self._rows], examples.set_size)
         for train in job.trains:
+            used = np.intersect1d(train, np.r_[job.sample, self._rows])
             folds = np.full(len(examples.weights), -1, np.int8)
-            folds[train] = job.inner_folds(train)
-            directions = self._directions(
-                chances, examples.weights[self._rows], folds[self._rows], folds.max() + 1
-            )
+            folds[used] = job.inner_folds(used)
+            own = examples.take(self._rows)
+            chances = marked_chances(own.targets, examples.targets[used], examples.set_size)
+            directions = self._directions(chances, own.weights, folds[self._rows], folds.max() + 1)
+
             is_sampled = job.is_sampled_from(train)
             rows = job.sample[is_sampled]
             held_out = np.empty((len(rows), chances.shape[1]))
@@ -219,8 +216,9 @@ class Witness(Member, name="witness"):
                 basis = Witnesses.from_directions(self._projection, directions[fold])
                 is_tested = folds[rows] == fold
                 held_out[is_tested] = basis(self._bags[rows[is_tested]])
+            sampled = replace(examples.take(rows), weights=job.sample_weights[is_sampled])
             basis = Witnesses.from_directions(self._projection, directions[-1])
-            yield [_combined(basis, held_out, examples.take(rows), job.sample_weights[is_sampled])]
+            yield [MemberFit([basis], *combine_witnesses(held_out, sampled, folds[rows]))]
 
     def _directions(
         self, chances: np.ndarray, weights: np.ndarray, folds: np.ndarray, n_folds: int
@@ -277,38 +275,3 @@ def _thinned_components(
 
 def _join(*blocks: Block, first_bags: list[int]) -> Block:
     return join_blocks(blocks, first_bags)
-
-
-def _chances(targets: np.ndarray, set_size: int) -> np.ndarray:
-    """Turn (bags, targets) targets into the chance, for each witness, that a bag is marked.
-
-    A target that stands alone gets two witnesses, for its high and its low values. A class's ±1
-    becomes 1 or 0, and a standardised response rises from one to the other within about ±1.
-    """
-    high = (1 + targets.clip(-1, 1)) / 2
-    if set_size > 1:
-        return high
-    return np.stack([high, 1 - high], axis=2).reshape(len(targets), -1)
-
-
-def _combined(
-    basis: Witnesses, held_out: np.ndarray, examples: Examples, weights: np.ndarray
-) -> MemberFit:
-    """Regress each set of targets on its own witnesses' held-out scores."""
-    sets = examples.target_sets
-    coefs = []
-    intercepts = []
-    residuals = []
-    for columns, scores in zip(sets, np.hsplit(held_out, len(sets)), strict=True):
-        targets = examples.targets[:, columns].astype(np.float64)
-        path = RidgePath(RidgeSums.from_rows(scores, targets, weights), _PENALTIES)
-        # These few coefficients can be held out one bag at a time, whatever the groups.
-        by_penalty = path.held_out_residuals(scores, targets, weights, np.arange(len(weights)))
-        best = (weights @ np.square(by_penalty)).sum(axis=1).argmin()
-        coef, intercept = path.solution(np.full(targets.shape[1], best))
-        coefs.append(coef)
-        intercepts.append(intercept)
-        residuals.append(by_penalty[best].T)
-    return MemberFit(
-        [basis], linalg.block_diag(*coefs), np.concatenate(intercepts), np.vstack(residuals)
-    )

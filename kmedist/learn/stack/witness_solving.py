@@ -1,6 +1,7 @@
-"""What a worker does to fit many witnesses at once: their logistic loss, and L-BFGS in lockstep.
+"""Fitting many witnesses at once, by their logistic loss, and turning their scores into targets.
 
-Each step then multiplies the points by a matrix, which is far quicker than one vector at a time.
+L-BFGS runs in lockstep, so that each step multiplies the points by a matrix. That is far quicker
+than one vector at a time.
 """
 
 from collections.abc import Callable
@@ -9,9 +10,10 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from scipy import special
+from scipy import linalg, optimize, special
 
 from kmedist.kernels.blocks import Block
+from kmedist.learn.stack.members import Examples
 
 # The loss is a mean over bags, and the components have a variance of 1.
 _PENALTY = 0.01
@@ -30,13 +32,74 @@ _WITNESSES_AT_ONCE = 96
 Losses = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
+def marked_chances(targets: np.ndarray, training: np.ndarray, set_size: int) -> np.ndarray:
+    """Turn (bags, targets) targets into the chance, for each witness, that a bag is marked.
+
+    A target that stands alone gets two witnesses, for its high and its low values. A class's ±1
+    becomes 1 or 0. A response rises from one to the other within a standard deviation either side
+    of the mean of its ``training`` values.
+    """
+    are_classes = (np.abs(training) == 1).all(axis=0)
+    spreads = training.std(axis=0)
+    standardised = (targets - training.mean(axis=0)) / np.where(spreads > 0, spreads, np.inf)
+    high = (1 + np.where(are_classes, targets, standardised).clip(-1, 1)) / 2
+    if set_size > 1:
+        return high
+    return np.stack([high, 1 - high], axis=2).reshape(len(targets), -1)
+
+
+def combine_witnesses(
+    scores: np.ndarray, examples: Examples, folds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Regress each set of targets on its own witnesses' held-out (bags, witnesses) scores.
+
+    Return the coefficients, the intercepts and each inner fold's held-out residuals, each with a
+    row for each target.
+    """
+    sets = examples.target_sets
+    coefs = []
+    intercepts = []
+    residuals = examples.targets.astype(np.float64)
+    weights = examples.weights
+    for columns, own in zip(sets, np.hsplit(scores, len(sets)), strict=True):
+        targets = examples.targets[:, columns]
+        for fold in np.unique(folds):
+            test = folds == fold
+            if weights[~test].any():
+                coef, intercept = _signed_ridge(own[~test], targets[~test], weights[~test])
+                residuals[test, columns] -= own[test] @ coef.T + intercept
+        coef, intercept = _signed_ridge(own, targets, weights)
+        coefs.append(coef)
+        intercepts.append(intercept)
+    return linalg.block_diag(*coefs), np.concatenate(intercepts), residuals.T
+
+
+def _signed_ridge(
+    scores: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit each target so that it can only rise with its own witness, and fall with the others.
+
+    A fold's witnesses lean away from the labels that they did not see, and the other sign would
+    learn that.
+    """
+    mean_scores = np.average(scores, axis=0, weights=weights)
+    mean_targets = np.average(targets, axis=0, weights=weights)
+    weighted = (scores - mean_scores).T * weights
+    root = linalg.cholesky(weighted @ (scores - mean_scores) + np.eye(scores.shape[1]))
+    sides = linalg.solve_triangular(root, weighted @ (targets - mean_targets), trans="T")
+    signs = 2 * np.eye(targets.shape[1], scores.shape[1]) - 1
+    pairs = zip(signs, sides.T, strict=True)
+    coef = signs * [optimize.nnls(root * sign, side)[0] for sign, side in pairs]
+    return coef, mean_targets - coef @ mean_scores
+
+
 def fit_witnesses(sample: Block, chances: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Fit a witness to each column of ``chances`` under each column of ``weights``.
 
     Both have a row for each bag of the sample. The result is (weightings, witnesses, components
     + 1), with each witness's direction w and then its bias b.
     """
-    is_used = weights.any(axis=1)
+    is_used = np.asarray(weights.any(axis=1))
     strips = _strips(sample, is_used)
     shares = (weights / np.maximum(weights.sum(axis=0), 1e-300)).T
     all_chances = np.tile(chances.T, (len(shares), 1))
