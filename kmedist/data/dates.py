@@ -132,9 +132,9 @@ def _parse_mixed(words: pd.Series, order: str) -> pd.Series:
     # pandas 2 holds only the years 1677 to 2262, and databases write 31/12/9999 for "never".
     years = dates.fillna("").str.extract(_FIRST_YEAR, expand=False).astype(float).fillna(2000)
     n_cycles = ((years - _START_OF_A_CYCLE) // _YEARS_IN_A_CYCLE).astype(np.int64)
-    for position in np.flatnonzero(n_cycles):
-        near_year = int(years[position]) - _YEARS_IN_A_CYCLE * n_cycles[position]
-        dates[position] = re.sub(_FIRST_YEAR, str(near_year), dates[position], count=1)
+    for far in np.flatnonzero(n_cycles):
+        near_year = int(years[far]) - _YEARS_IN_A_CYCLE * n_cycles[far]
+        dates[far] = re.sub(_FIRST_YEAR, str(near_year), dates[far], count=1)
     is_day_first = words.str.match(_YEAR_LAST) & (order == DAY_FIRST)
     day_first = pd.to_datetime(dates[is_day_first], format="mixed", errors="coerce", dayfirst=True)
     others = pd.to_datetime(dates[~is_day_first], format="mixed", errors="coerce")

@@ -22,6 +22,7 @@ from kmedist.hashing import fingerprint
 from kmedist.kernels import Kernel
 from kmedist.kernels.features import FeatureMap, as_feature_map
 from kmedist.read.open import as_collection
+from kmedist.store.checkpoints import compute_resumably, keeps_checkpoints
 from kmedist.store.generation import Generation, open_store
 from kmedist.store.location import DamagedError
 from kmedist.store.writer import StoreWriter
@@ -29,6 +30,8 @@ from kmedist.typing import DataLike, FeaturesLike, KernelLike, PathLike, Seed
 
 log = logging.getLogger("kmedist")
 _STAGE = Stage("Embedding", is_long=True)
+# A job that keeps checkpoints brings embeddings up to this size to the client, which saves them.
+_MAX_CHECKPOINTED_BYTES = 64 * 2**20
 
 
 @runtime_checkable
@@ -185,6 +188,9 @@ def _embed_in_memory(bags: Distributions, request: _SpaceRequest) -> Embeddings:
     space, error = request.fit(bags)
     warn_of_poor_features(space.features, error)
     values, _ = plan_embedding(bags, space.features)
+    if keeps_checkpoints() and values.nbytes <= _MAX_CHECKPOINTED_BYTES:
+        rows = compute_resumably(values, _STAGE, lambda: (space.identity, bags.fingerprint()))
+        return Embeddings(bags, Persisted(da.from_array(rows, values.chunks)), space, error)
     if Resources.current().can_hold(values.nbytes):
         return Embeddings(bags, Persisted(values, _STAGE), space, error)
     return Embeddings(bags, values, space, error)

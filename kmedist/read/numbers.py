@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from kmedist.data.spelling import MISSING as MISSING
-
 _PLAINLY_A_NUMBER = re.compile(
     r"[-+]?((0|[1-9]\d{0,14}|[1-9]\d{0,2}([.,' ]\d{3}){1,4})([.,]\d*)?|[.,]\d+)"
     r"([eE][-+]?\d+)?( ?%)?"

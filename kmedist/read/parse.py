@@ -21,6 +21,9 @@ from kmedist.read.values import (
     stored_type,
 )
 
+# A narrower matrix is summed faster if each column lies together.
+_MIN_WIDE_COLUMNS = 32
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -127,10 +130,15 @@ def _parse_part(plan: ColumnPlan, part: SourcePart) -> tuple[Batch, dict[str, St
     if in_matrix:
         sources.append(matrix)
     is_float32 = not plan.weight and set(map(stored_type, sources)) == {"float32"}
+    dtype = np.float32 if is_float32 else np.float64
     shape = (n_rows, len(plan.number_columns))
-    numbers = np.empty(shape, np.float32 if is_float32 else np.float64, order="F")
-    if in_matrix:
-        numbers[:, in_matrix] = matrix
+    if len(in_matrix) >= _MIN_WIDE_COLUMNS and not singly and not plan.transforms:
+        # It keeps its layout, since transposing a wide matrix takes longer than reading it.
+        numbers = matrix.astype(dtype)
+    else:
+        numbers = np.empty(shape, dtype, order="F")
+        if in_matrix:
+            numbers[:, in_matrix] = matrix
     na_values = plan.na_values or []
     strays: dict[str, Stray] = {}
 

@@ -59,7 +59,7 @@ def checkpointing_in(folder: Location | None) -> AbstractContextManager[None]:
     return context.using(checkpoint_folder=None if folder is None else folder.url)
 
 
-def _are_kept() -> bool:
+def keeps_checkpoints() -> bool:
     return context.current().checkpoint_folder is not None
 
 
@@ -195,7 +195,7 @@ def sum_blocks(
         Any classes among the results, which a ``Checkpoint`` has to know.
     """
     stage = as_stage(stage)
-    is_resumable = identify is not None and _are_kept()
+    is_resumable = identify is not None and keeps_checkpoints()
     if is_dry_run() or not (is_resumable or splits_into_waves(graph, terms, _MAX_TASKS_AT_ONCE)):
         return _sum_in_pairs(graph, terms, replace(stage, sample_keys=terms))
 
@@ -256,7 +256,7 @@ def resumable_rows(
     """
     stage = as_stage(stage)
     length = _BLOCKS_PER_THREAD * Resources.current().threads
-    max_at_once = length if _are_kept() else max(length, _MAX_TASKS_AT_ONCE)
+    max_at_once = length if keeps_checkpoints() else max(length, _MAX_TASKS_AT_ONCE)
     if is_dry_run() or not splits_into_waves(graph, keys, max_at_once):
         yield _join_rows(run_graph(graph, keys, stage))
         return
@@ -291,7 +291,7 @@ class _RowLog:
     """
 
     def __init__(self, identify: Identify) -> None:
-        self._identity = fingerprint(identify()) if _are_kept() else None
+        self._identity = fingerprint(identify()) if keeps_checkpoints() else None
         self._unsaved: list[list[np.ndarray]] = []
         self._continue_from(0)
 

@@ -67,6 +67,15 @@ def test_predict(cli, stopping, flags):
         assert not left_behind()
 
 
+def test_a_fit_resumes_its_embedding(cli, stopping):
+    cli("fit bags --features random -o whole")
+    with stopping(1):
+        cli("fit bags --features random -o model", status=130)
+    assert "Resumed" in cli("fit bags --features random -o model").err
+    assert cli("predict model bags").out == cli("predict whole bags").out
+    assert not left_behind()
+
+
 @pytest.mark.parametrize("other", ["model others", "another bags"])
 def test_another_job_takes_nothing_over(cli, stopping, other):
     cli("fit bags --features random -o model")
@@ -145,6 +154,7 @@ def test_evaluate(cli, stopping, flags, n_written, monkeypatch):
 
 
 def test_the_automatic_smm_resumes_its_pass_over_very_many_bags(cli, stopping, monkeypatch):
+    monkeypatch.setattr("kmedist.embedding.embed._MAX_CHECKPOINTED_BYTES", 0)
     command = "evaluate bags --covariates age --baselines none --folds 3"
     cli(f"{command} -o whole.csv")
     monkeypatch.setattr(ridge_members, "_MIN_STREAMED_BAGS", 1)
