@@ -143,7 +143,8 @@ def test_intervals_cover_what_they_promise():
     y = bags.mean(axis=1) + [0.3, 2] * rng.standard_t(4, (1700, 2))
     intervals = km.AutoSMMRegressor().fit(bags[:200], y[:200]).predict_interval(bags[200:], 0.8)
     is_covered = (intervals[..., 0] <= y[200:]) & (y[200:] <= intervals[..., 1])
-    np.testing.assert_allclose(is_covered.mean(axis=0), 0.8, atol=0.07)
+    # Three standard errors of a coverage that 200 bags calibrate.
+    np.testing.assert_allclose(is_covered.mean(axis=0), 0.8, atol=0.085)
 
 
 def test_gaussians_are_told_apart_by_their_correlation():
