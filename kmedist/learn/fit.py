@@ -13,6 +13,7 @@ from kmedist.data.bag_table import Header, constant
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
+from kmedist.data.lacking_columns import filled_positions
 from kmedist.embedding.space_fitting import asks_for_views
 from kmedist.errors import StoreError
 from kmedist.kernels.gaussians import draw_points
@@ -139,6 +140,7 @@ class Fit(Generic[MachineT]):
     ) -> tuple[np.ndarray, Nonconformity]:
         scores, distances = self._score_rows(bags, None, novelty)
         moments = column_moments(bags, self.machine.space)
+        moments = novelty.with_usual(moments, filled_positions(bags.recipe, bags.columns))
         identify = partial(self._identity, bags)
         return scores, novelty.nonconformity(distances, moments, bags.sizes, identify)
 

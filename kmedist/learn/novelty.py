@@ -269,6 +269,13 @@ class NoveltyModel:
         """Compute new bags' first nonconformity score from their sketches."""
         return _distances(self.sketches, sketches)[:, 0]
 
+    def with_usual(self, moments: "Array | None", columns: list[int]) -> "Array | None":
+        """Give some columns the training bags' moments, since filled-in values are no shift."""
+        if moments is None or self.scales is None or not columns:
+            return moments
+        is_filled = np.tile(np.isin(np.arange(moments.shape[1] // 2), columns), 2)
+        return np.where(is_filled, self.scales.center, moments)
+
     def nonconformity(
         self,
         distances: np.ndarray,

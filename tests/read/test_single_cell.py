@@ -160,3 +160,16 @@ def test_scipy_arrays_are_bags(all_are_large):
     for bags in (whole, listed):
         assert isinstance(bags.samples, da.Array)
         np.testing.assert_array_equal(bags[1], COUNTS[25:])
+
+
+def test_lacking_genes_are_no_shift_to_a_model():
+    rng = np.random.default_rng(0)
+    donors = np.repeat(np.arange(24), 30)
+    rates = np.where((donors[:, None] % 2 == 1) & (np.arange(120) >= 100), 4, 2)
+    table = pd.DataFrame(rng.poisson(rates), columns=GENES).assign(donor=donors)
+    model = km.AutoSMMClassifier().fit(read(table[:600]), np.arange(20) % 2)
+    whole = model.predict_proba(table[600:])
+    with pytest.warns(km.KmedistWarning, match="lacking"):
+        partial = model.predict_proba(as_anndata(table[600:].drop(columns=GENES[:2])))
+    assert (whole[:, 1].round() == [0, 1, 0, 1]).all()
+    np.testing.assert_allclose(partial, whole, atol=0.05)

@@ -30,7 +30,15 @@ from kmedist.learn.stack.machine import (
     heaviest_first,
     member_table,
 )
-from kmedist.learn.stack.members import MEMBERS, Examples, Member, MemberFit, StackInputs, StackJob
+from kmedist.learn.stack.members import (
+    MAX_VALIDATION_BAGS,
+    MEMBERS,
+    Examples,
+    Member,
+    MemberFit,
+    StackInputs,
+    StackJob,
+)
 
 _MIN_BAGS = 3
 _N_DRAWS = 30
@@ -85,7 +93,7 @@ class Stack(Learner[StackFeatures]):
                 f"{', '.join(left_out)}. Give the bags to have them.",
             )
             kinds = [kind for kind in kinds if not kind.needs_points]
-        return StackFeatures(inputs, [kind(inputs) for kind in kinds], groups)
+        return StackFeatures(inputs, [kind(inputs) for kind in kinds], _by_content(groups, inputs))
 
     def can_batch(self, outcome: Outcome) -> bool:
         # All the targets of a fit share the bags' weights, so those must not follow the labels.
@@ -214,6 +222,15 @@ def stack_weights(
 def _group_codes(bags: Collection) -> np.ndarray:
     groups = inner_groups(bags)
     return all_rows(len(bags)) if groups is None else pd.factorize(groups)[0]
+
+
+def _by_content(groups: np.ndarray, inputs: StackInputs) -> np.ndarray:
+    """Number a few groups by their views, so that inner folds do not follow the bags' order."""
+    if len(groups) > MAX_VALIDATION_BAGS or not isinstance(inputs.embedded, Embeddings):
+        return groups
+    shapes = inputs.views([SHAPE_VIEW], all_rows(len(groups)))
+    totals = np.bincount(groups, shapes.sum(axis=1, dtype=np.float64))
+    return np.argsort(np.argsort(totals, kind="stable"))[groups]
 
 
 def _require_enough(groups: np.ndarray) -> None:
