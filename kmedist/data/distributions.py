@@ -50,6 +50,7 @@ from kmedist.data.points import (
 from kmedist.data.recipes import joined_recipes, recording
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.data.space import conform, require_recognisable_gaps
+from kmedist.data.sparse_rows import is_mostly_zeros
 from kmedist.errors import DataError, OptionError
 from kmedist.hashing import fingerprint
 from kmedist.kernels import Block
@@ -396,6 +397,8 @@ class Distributions(Collection):
             rows = self.gather(name, partial(Piece.checked, name=name))
             dimensions = DIMENSIONS.get(name, ("point",))[: rows.ndim]
             blocks[name] = (in_row_blocks(rows, self.task_rows), dimensions)
+        if "samples" in blocks and is_mostly_zeros(blocks["samples"][0]):
+            writer.sparse_arrays.add("samples")
         writer.write_header(*self.header())
         writer.write_blocks(blocks, Stage(f"Writing {self.kind}", is_long=True))
         writer.commit()

@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
+from kmedist.compute.execution import compute
 from kmedist.compute.graphs import Graph, Key, add_task, array_of, graph_of, row_key, unique_name
 from kmedist.compute.persist import persist_keys
 from kmedist.compute.planning import CHUNK_BYTES, chunk_rows
@@ -14,11 +15,20 @@ from kmedist.typing import Array
 
 # A matrix that is no larger than this when it is dense is simply made dense.
 MAX_DENSE_BYTES = 2 * CHUNK_BYTES
+_MIN_COMPRESSED_COLUMNS = 1000
+_MAX_COMPRESSED_DENSITY = 0.25
 
 
 def is_sparse_matrix(values: Any) -> bool:
     """Say whether something is a SciPy sparse array or matrix with two axes."""
     return sparse.issparse(values) and values.ndim == 2
+
+
+def is_mostly_zeros(matrix: da.Array) -> bool:
+    """Say whether a matrix is wide, and so sparse in its first rows that compressing it pays."""
+    if matrix.shape[1] < _MIN_COMPRESSED_COLUMNS:
+        return False
+    return bool(np.mean(compute(matrix.blocks[0] != 0)) < _MAX_COMPRESSED_DENSITY)
 
 
 def dense_rows(matrices: Sequence[Any], order: np.ndarray | None = None) -> Array:

@@ -1,7 +1,8 @@
 """One checksummed Zarr array. Tasks read and write whole chunks, and a missing one is an error.
 
 A chunk of floats is *raw*: its little-endian values, and then their CRC32C. Those are encoded
-here, since Zarr's own pipeline takes several times as long. Zarr encodes all other types.
+here, since Zarr's own pipeline takes several times as long. Zarr encodes all other types, and
+floats that are mostly zeros.
 """
 
 import inspect
@@ -62,17 +63,19 @@ class StoredArray:
         like: Array,
         chunks: Index,
         dimensions: Sequence[str],
+        is_sparse: bool = False,
     ) -> "StoredArray":
         """Describe an array with the shape and type of ``like``. Nothing is written yet."""
         is_float = like.dtype.kind == "f"
+        is_raw = is_float and not is_sparse
         template = zarr.create_array(
             {},
             shape=like.shape,
             chunks=tuple(max(1, size) for size in chunks),
             dtype=str if like.dtype.kind in "OUT" else like.dtype,
             fill_value=np.nan if is_float else None,
-            # Compressing measurements saves little and halves the speed.
-            compressors=[Crc32cCodec()] if is_float else [ZstdCodec(level=1), Crc32cCodec()],
+            # Compressing measurements halves the speed, and saves little unless most are zero.
+            compressors=[Crc32cCodec()] if is_raw else [ZstdCodec(level=1), Crc32cCodec()],
             dimension_names=dimensions,
         )
         return cls(store, generation, name, zarr_internals.metadata_of(template))

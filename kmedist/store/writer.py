@@ -77,6 +77,8 @@ class StoreWriter:
         self._arrays: dict[str, StoredArray] = {}
         self._n_computed = 0
         self._n_reused = 0
+        # The arrays of floats that are mostly zeros, and so are compressed.
+        self.sparse_arrays: set[str] = set()
 
     def __enter__(self) -> Self:
         """Claim the store for this job."""
@@ -209,7 +211,10 @@ class StoreWriter:
         """Write an array's metadata. Chunks that were written under any other are removed."""
         dimensions = dimensions or [f"{name}_{axis}" for axis in range(like.ndim)]
         generation = self._claim.generation
-        array = StoredArray.describe(self.store, generation, name, like, chunks, dimensions)
+        is_sparse = name in self.sparse_arrays
+        array = StoredArray.describe(
+            self.store, generation, name, like, chunks, dimensions, is_sparse
+        )
         earlier_metadata = array.location.read_metadata()
         if earlier_metadata != array.metadata:
             if earlier_metadata is None or name == CHECKPOINT:

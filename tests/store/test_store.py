@@ -313,3 +313,13 @@ def test_a_user_s_function_may_change_a_chunk_in_place(tmp_path):
         .compute()
         .any()
     )
+
+
+def test_wide_samples_that_are_mostly_zeros_are_compressed(tmp_path):
+    counts = np.random.default_rng(0).poisson(0.05, (4, 50, 1000)).astype(np.float32)
+    path = tmp_path / "counts.zarr"
+    km.Bags.from_arrays(counts[:2], ids=["a", "b"]).save(path)
+    km.Bags.from_arrays(counts[2:], ids=["c", "d"]).save(path, append=True)
+    np.testing.assert_array_equal(km.load(path).samples, counts.reshape(-1, 1000))
+    n_bytes = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+    assert n_bytes < counts.nbytes / 3
