@@ -14,6 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from kmedist.compute.execution import compute
+from kmedist.compute.graphs import in_row_blocks
 from kmedist.data.covariates import Covariates
 from kmedist.data.distributions import Distributions
 from kmedist.data.matrices import Embeddings
@@ -26,6 +27,9 @@ from kmedist.learn.stack.bases import Basis, PointBasis, ViewBasis
 MAX_VALIDATION_BAGS = 4096
 # A group up to this size can be held out of a ridge machine by a formula, with no refit.
 MAX_SMALL_GROUP = 64
+# Blocks of embeddings with fewer bags are joined, up to this size.
+_MIN_BLOCK_BAGS = 128
+_JOINED_BYTES = 2**24
 
 # Each kind of member, by its name, in the order in which they were defined.
 MEMBERS: dict[str, type["Member"]] = {}
@@ -47,6 +51,10 @@ class StackInputs(Represented):
         is_whole = rows is None or len(rows) == len(self.embedded)
         bags = self.embedded if is_whole else self.embedded[rows]
         if isinstance(bags, Embeddings):
+            # Large bags are embedded a few to a block, and each block costs every member a task.
+            rows_in_block = min(_MIN_BLOCK_BAGS, _JOINED_BYTES // bags.values[0].nbytes)
+            if max(bags.values.chunks[0]) < rows_in_block:
+                return in_row_blocks(bags.values, rows_in_block)
             return bags.values
         assert isinstance(bags, Distributions)
         return plan_embedding(bags, self.space.features)[0]
