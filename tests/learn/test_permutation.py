@@ -16,6 +16,7 @@ from kmedist.learn.permutation.pvalue import exchange_within_folds
 from kmedist.learn.splits.folds import assign_folds
 from kmedist.learn.splits.repeats import Repeat
 from kmedist.learn.stack import learner as stack
+from kmedist.learn.stack import members
 from tests.reference import spread_bags
 
 
@@ -58,6 +59,10 @@ def test_folds_of_one_label_exchange_theirs_whole():
 )
 def test_refitting_together_gives_what_each_order_would_alone(model, monkeypatch):
     monkeypatch.setattr(pvalue, "_MAX_RESIDUALS", 2 * 36 * 3)
+    # Orders that are fitted together share their inner folds, which then follow no one's classes.
+    monkeypatch.setattr(
+        members, "assign_folds", lambda codes, *rest: assign_folds(0 * codes, *rest)
+    )
     meta = pd.DataFrame({"age": np.sin(np.arange(36))})
     bags = spread_bags(0, 36, size=4, classes=(0, 1, 2), groups=np.arange(36) % 18, meta=meta)
     repeat = Repeat.from_folds(assign_folds(bags.labels, bags.groups, 2, 0))
