@@ -19,6 +19,7 @@ from kmedist.kernels.microaggregation import MIN_GROUP_ROWS
 _MAX_SPREAD_OF_COPIES = 0.01
 # Larger bags are taken to vary, which spares a pass over their points.
 _MAX_CHECKED_POINTS = 1024
+_COLUMNS_AT_ONCE = 16
 _MOMENTS_VIEW = "moments_standard"
 
 
@@ -33,9 +34,21 @@ def are_summaries(data: Collection) -> np.ndarray:
     moments = _moments(data[checked]) if len(checked) else None
     if moments is not None:
         means, deviations = moments
-        limits = _MAX_SPREAD_OF_COPIES * column_spreads(means, np.ones(len(means)))
-        is_summary[checked] = (deviations > limits).any(axis=1)
+        is_summary[checked] = _do_vary(means, deviations)
     return is_summary
+
+
+def _do_vary(means: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """Mark the bags that spread out in some column, beside the spread of all the bags' means."""
+    varies = np.zeros(len(means), bool)
+    # The first few columns nearly always settle it.
+    for start in range(0, means.shape[1], _COLUMNS_AT_ONCE):
+        strip = slice(start, start + _COLUMNS_AT_ONCE)
+        limits = _MAX_SPREAD_OF_COPIES * column_spreads(means[:, strip], np.ones(len(means)))
+        varies |= (deviations[:, strip] > limits).any(axis=1)
+        if varies.all():
+            break
+    return varies
 
 
 def distinct_bags(

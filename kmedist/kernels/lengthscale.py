@@ -132,9 +132,11 @@ def sentinel_threshold(deviations: np.ndarray, weights: np.ndarray, is_sparse: b
 
 def without_sentinels(column: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Put the median in the place of any sentinels. A column of mostly one value is left alone."""
-    median = np.median(column)
+    # With vector instructions, and on many equal values, sorting is quicker than np.median.
+    ordered = np.sort(column)
+    median = (ordered[(len(column) - 1) // 2] + ordered[len(column) // 2]) / 2
     deviations = np.abs(column - median)
-    if not np.median(deviations):
+    if 2 * np.count_nonzero(deviations) < len(column):
         return column
     threshold = sentinel_threshold(deviations, weights, is_sparse=False)
     return np.where(deviations > threshold, median, column)

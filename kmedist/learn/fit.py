@@ -110,7 +110,7 @@ class Fit(Generic[MachineT]):
         return self.novelty.pvalues(self._scores_and_nonconformity(bags, self.novelty)[1])
 
     def outputs(self, bags: Collection, coverage: float = COVERAGE) -> Outputs:
-        """Give all that the model says of new bags, from one pass over them."""
+        """Give all that the model says of new bags, and embed them only once."""
         scored = self.scored(bags)
         outputs = self.calibration.outputs(scored, coverage)
         return outputs if scored.novelty is None else outputs | {"novelty": scored.novelty}

@@ -90,7 +90,7 @@ def with_carried_columns(scan: Scan, source: Source, plan: ColumnPlan) -> Scan:
 def scan_without_gaps(scan: Scan, plan: ColumnPlan, columns: list[str], hold: bool) -> Scan:
     """Drop the rows that have a gap in any of ``columns``, and count the others again.
 
-    This is the only second scan. It parses no file again if the batches are held.
+    It parses no file again if the batches are held.
     """
     batches = scan.batches
     as_numbers = [name for name in columns if name in plan.numeric]

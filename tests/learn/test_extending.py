@@ -100,13 +100,12 @@ def test_a_member_is_refitted_for_each_permutation_and_never_sees_a_tested_bag(e
     assert len(labellings) == 2 * 3
 
 
-def test_stored_views_leave_out_a_member_that_needs_points(extend, caplog):
+def test_stored_views_leave_out_a_member_that_needs_points(extend):
     extend("direction_member.py")
     points, levels = wide_bags(0, effect=1)
     views = km.embed(points, features="views")
-    with caplog.at_level("INFO", "kmedist"):
+    with pytest.warns(km.KmedistWarning, match="left out.*: best_columns"):
         fitted = km.AutoSMMRegressor().fit(views, levels)
-    assert "left out" in caplog.text
     assert "best_columns" not in fitted.views_["view"].tolist()
     with pytest.raises(km.KmedistError, match="read the points"):
         km.AutoSMMRegressor().fit(points, levels).predict(views)

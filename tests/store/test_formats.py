@@ -28,6 +28,7 @@ CHECKSUMS = {
     "format-3-models.zip": "147d1658598db1df3ec4d61f4d8a38cc",
     "format-3-recipes.zip": "970c940760502b159198eb40883c52ea",
     "format-3-views.zip": "76526aef2baf604d6b41c8671800ffa9",
+    "format-3-wide.zip": "a2df535877de6b9ab936ddf33b6cde60",
     "format-3.zip": "fa1842706e1c507d35645211a5b6e22b",
 }
 

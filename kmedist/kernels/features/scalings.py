@@ -26,6 +26,9 @@ NORMAL_REACH = 4.0
 # Standard scores are clipped here, so that their squares stay finite in float32.
 _STANDARD_REACH = 1e6
 
+# So many columns of the sample stay in the cache.
+_COLUMNS_AT_ONCE = 16
+
 _N_LANDMARKS = 256
 # Landmarks that are none of a few distinct points must be more than those, to tell them apart.
 MIN_LANDMARKS = 64
@@ -38,13 +41,21 @@ FittedArrays = dict[str, np.ndarray]
 
 def fit_scalings(points: np.ndarray, weights: np.ndarray, seed: int) -> FittedArrays:
     """Fit the scalings and their landmarks to distinct (n, d) points with (n,) weights."""
-    knots, scores = zip(*(_safe_knots(column, weights) for column in points.T), strict=True)
+    columns = np.ascontiguousarray(points.T)
+    knots, scores = zip(*(_safe_knots(column, weights) for column in columns), strict=True)
     # Outliers count in full in the spreads, which keeps them from taking all the landmarks. A
     # column that they hide is still seen on the normal scale. Sentinels are no measurements.
-    measured = np.column_stack([without_sentinels(column, weights) for column in points.T])
+    spreads = np.empty(len(columns))
+    center = np.empty(len(columns))
+    for start in range(0, len(columns), _COLUMNS_AT_ONCE):
+        strip = slice(start, start + _COLUMNS_AT_ONCE)
+        measured = np.array([without_sentinels(column, weights) for column in columns[strip]])
+        spreads[strip] = standard_deviations(measured.T, weights)
+        center[strip] = middle_means(columns[strip].T)
+    del columns
     arrays = {
-        "center": middle_means(points),
-        "spreads": standard_deviations(measured, weights),
+        "center": center,
+        "spreads": spreads,
         "knots": np.array(knots),
         "scores": np.array(scores),
     }
@@ -92,28 +103,32 @@ def _safe_knots(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
         return _thinned(values, scores)
     n_runs = max(1, len(column) // MIN_GROUP_ROWS)
     starts = np.arange(n_runs) * len(column) // n_runs
-    ends = np.r_[starts[1:], len(column)]
+    ends = np.append(starts[1:], len(column))
     ordered = np.sort(column)
     means = np.add.reduceat(ordered, starts) / (ends - starts)
     # Rounding must not move the mean of equal values off that value.
     means = means.clip(ordered[starts], ordered[ends - 1])
-    knots = means[np.r_[True, means[1:] > means[:-1]]]
+    knots = means[np.append(True, means[1:] > means[:-1])]
     knot_scores = np.interp(knots, values, scores)
     # One more step at either end keeps the outermost values in their order.
     steps = np.diff(knots) if len(knots) > 1 else [column.std()]
     if knots[0] > values[0]:
-        knots = np.r_[knots[0] - steps[0], knots]
-        knot_scores = np.r_[scores[0], knot_scores]
+        knots = np.append(knots[0] - steps[0], knots)
+        knot_scores = np.append(scores[0], knot_scores)
     if knots[-1] < values[-1]:
-        knots = np.r_[knots, knots[-1] + steps[-1]]
-        knot_scores = np.r_[knot_scores, scores[-1]]
+        knots = np.append(knots, knots[-1] + steps[-1])
+        knot_scores = np.append(knot_scores, scores[-1])
     return _thinned(knots, knot_scores)
 
 
 def _normal_scores(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Find a column's distinct values, in order, and Φ⁻¹ of their mid-ranks."""
-    values, codes = np.unique(column, return_inverse=True)
-    masses = np.bincount(codes, weights)
+    if np.ptp(weights):
+        values, codes = np.unique(column, return_inverse=True)
+        masses = np.bincount(codes, weights)
+    else:
+        # Sorting the values alone is several times as quick as finding their order.
+        values, masses = np.unique(column, return_counts=True)
     mid_ranks = (np.cumsum(masses) - masses / 2) / masses.sum()
     return values, np.clip(special.ndtri(mid_ranks), -NORMAL_REACH, NORMAL_REACH)
 
@@ -124,7 +139,7 @@ def _thinned(values: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.nda
     if len(values) > N_KNOTS:
         wanted = np.linspace(scores[0], scores[-1], N_KNOTS)
         kept = np.unique(np.interp(wanted, scores, kept).round().astype(np.int64))
-    kept = np.pad(kept, (0, N_KNOTS - len(kept)), "edge")
+    kept = kept.take(np.arange(N_KNOTS), mode="clip")
     return values[kept], scores[kept]
 
 
