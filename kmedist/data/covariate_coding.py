@@ -344,7 +344,7 @@ def _parse_if_dates(name: str, column: pd.Series, usual_order: str = "") -> tupl
             "the calendar, or could be read in two ways. Write the dates as YYYY-MM-DD, or give "
             f"the format of a label table's column, as in --dates '{name}=%d/%m/%y'."
         ) from None
-    return pd.Series(np.append(times, np.datetime64("NaT"))[codes]), order
+    return pd.Series(np.append(times, np.array("NaT", times.dtype))[codes]), order
 
 
 def _is_date(word: str) -> bool:

@@ -46,6 +46,8 @@ def plain_view(name, arrays, points, weights):
     x = np.clip((points - arrays["center"]) / arrays["spreads"], -1e6, 1e6)
     if scaling == "normal":
         x = np.transpose(list(map(np.interp, points.T, arrays["knots"], arrays["scores"])))
+    if scaling == "components":
+        x = (x.clip(-10, 10) @ arrays["projection_axes"] - arrays["projection_offsets"])[:, :20]
     spacing, median = arrays[f"{scaling}_lengths"]
     squared = cdist(x, arrays[f"{scaling}_landmarks"], "sqeuclidean")
     closeness = np.maximum((1 + squared / spacing**2) ** -8, 2.0**-88)
@@ -82,8 +84,9 @@ def plain_quantiles(x, weights):
 def check_against_definitions(bags, views):
     embeddings = embedded(bags, views)
     assert embeddings.dtype == views.dtype
-    tolerance = {"float32": 3e-4, "float64": 1e-8}[views.dtype]
     for name, columns in views.columns.items():
+        # Points are projected in float32.
+        tolerance = 3e-4 if views.dtype == "float32" or name.endswith("components") else 1e-8
         expected = [plain_view(name, views.arrays, *bag) for bag in unpack(bags)]
         np.testing.assert_allclose(
             embeddings[:, columns], expected, rtol=tolerance, atol=tolerance, err_msg=name
@@ -95,7 +98,8 @@ def check_against_definitions(bags, views):
 def test_each_view_follows_its_definition(d, dtype):
     bags = skewed_bags(d, dtype=dtype)
     views = fitted_views(bags, dtype)
-    assert views.names == (NAMES if 2 <= d <= 40 else NAMES[1:])
+    of_components = {"presence_components", "shares_components"} if d >= 32 else set()
+    assert set(views.names) == {*(NAMES if 2 <= d <= 40 else NAMES[1:]), *of_components}
     check_against_definitions(bags, views)
 
 
@@ -192,7 +196,7 @@ def test_chunking_and_a_giant_bag_change_nothing(seed, small_chunks):
 
 def test_bags_that_span_strips():
     bags = skewed_bags(33, [4100, 5, 4500, *[2] * 300])
-    views = fitted_views(bags[:2])
+    views = fitted_views(bags[:2]).only(NAMES)
     embeddings = views.embed(bags.as_block())
     for bag in (0, 1, 2, 302):
         points, weights = unpack(bags[bag : bag + 1])[0]

@@ -85,15 +85,13 @@ def test_s3_holds_input_stores_and_models(shell, monkeypatch):
 
 
 RIVAL = """
-import sys
 import numpy as np
 import kmedist as km
 
-folder, mode, seed = sys.argv[1:]
-bags = km.Bags(np.full((4, 2), float(seed)), [0, 4], ids=[seed])
-for attempt in iter(input, ""):
+for path, mode, seed in map(str.split, iter(input, "")):
+    bags = km.Bags(np.full((4, 2), float(seed)), [0, 4], ids=[seed])
     try:
-        bags.save(f"{folder}/{attempt}", **({} if mode == "new" else {mode: True}))
+        bags.save(path, **({} if mode == "new" else {mode: True}))
         print("done", flush=True)
     except km.KmedistError as error:
         print(error, flush=True)
@@ -106,26 +104,26 @@ def test_of_two_jobs_at_once_on_one_path_one_finishes(shell, monkeypatch, folder
         start_s3(shell, monkeypatch, "127.0.0.1")
     Path("rival.py").write_text(RIVAL)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    for mode, seeds in itertools.product(("new", "overwrite", "append"), ("11", "12")):
-        place = f"{folder}/{mode}{seeds}"
-        jobs = [shell.start(f"python rival.py {place} {mode} {seed}", **pipes) for seed in seeds]
-        for attempt in range(3):
-            if mode != "new":
-                km.Bags(np.zeros((4, 2)), [0, 4], ids=["0"]).save(f"{place}/{attempt}")
-            for job in jobs:
-                job.stdin.write(f"{attempt}\n")
-            answers = [job.stdout.readline().strip() for job in jobs]
-            winners = {seed for seed, said in zip(seeds, answers, strict=True) if said == "done"}
-            assert winners, answers
-            assert seeds == "12" or answers == ["done", "done"]
-            bags = km.load(f"{place}/{attempt}")
-            assert np.asarray(bags.samples)[::4, 0].tolist() == list(map(float, bags.ids))
-            if mode == "append":
-                assert set(bags.ids) == {"0", *winners}
-            else:
-                assert bags.ids.item() in winners
-        for job in jobs:
-            job.communicate("\n")
+    jobs = [shell.start("python rival.py", **pipes) for _ in range(2)]
+    rounds = itertools.product(("new", "overwrite", "append"), ("11", "12"), range(3))
+    for mode, seeds, attempt in rounds:
+        path = f"{folder}/{mode}{seeds}/{attempt}"
+        if mode != "new":
+            km.Bags(np.zeros((4, 2)), [0, 4], ids=["0"]).save(path)
+        for job, seed in zip(jobs, seeds, strict=True):
+            job.stdin.write(f"{path} {mode} {seed}\n")
+        answers = [job.stdout.readline().strip() for job in jobs]
+        winners = {seed for seed, said in zip(seeds, answers, strict=True) if said == "done"}
+        assert winners, answers
+        assert seeds == "12" or answers == ["done", "done"]
+        bags = km.load(path)
+        assert np.asarray(bags.samples)[::4, 0].tolist() == list(map(float, bags.ids))
+        if mode == "append":
+            assert set(bags.ids) == {"0", *winners}
+        else:
+            assert bags.ids.item() in winners
+    for job in jobs:
+        job.communicate("\n")
 
 
 def test_a_worker_on_another_host_with_tls_and_no_shared_disk(shell, hosts, monkeypatch, tmp_path):

@@ -146,6 +146,7 @@ def test_what_loses_nothing_is_allowed(bags):
         "compare data/*.csv --bag bag -o link/cells.csv",
         "predict data/m link/cells.csv -o data/cells.csv",
         "predict data/m data/s -o data/m/predictions.csv",
+        "explain data/m link/cells.csv --by-column data/cells.csv",
         "fit data/s --pairs data/cells.csv -o link/cells.csv",
         "embed data/s --like data/m -o link/m",
         "ingest link/s -o data/s",
