@@ -76,6 +76,7 @@ class AutoSMMClassifier(Classifier[StackMachine], AutoSMM):
     --------
     One point in fifty sets the second class apart:
 
+    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> y = np.arange(40) % 2
     >>> X = rng.normal(size=(40, 200, 3))
@@ -119,6 +120,7 @@ class AutoSMMRegressor(Regressor[StackMachine], AutoSMM):
 
     Examples
     --------
+    >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> spread = rng.uniform(1, 3, 60)
     >>> X = rng.normal(size=(60, 200, 2)) * spread[:, None, None]

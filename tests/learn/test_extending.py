@@ -104,7 +104,7 @@ def test_stored_views_leave_out_a_member_that_needs_points(extend):
     extend("direction_member.py")
     points, levels = wide_bags(0, effect=1)
     views = km.embed(points, features="views")
-    with pytest.warns(km.KmedistWarning, match="left out.*: best_columns"):
+    with pytest.warns(km.KmedistWarning, match="left out.*best_columns"):
         fitted = km.AutoSMMRegressor().fit(views, levels)
     assert "best_columns" not in fitted.views_["view"].tolist()
     with pytest.raises(km.KmedistError, match="read the points"):

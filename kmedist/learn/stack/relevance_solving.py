@@ -162,33 +162,42 @@ class TrainingSet:
         return excess.clip(min=0) if excess.max() > 0 else np.ones(len(excess))
 
     def fit(self, targets: np.ndarray) -> _Machines:
+        """Choose and weigh the features for (bags, targets) targets, and sum the kernel values."""
         views = self._views
         relevances = self.relevances(targets)
         columns = np.flatnonzero(relevances >= _MIN_RELEVANCE * relevances.max())
         if len(columns) > _MAX_FEATURES:
             columns = columns[np.argsort(-relevances[columns], kind="stable")[:_MAX_FEATURES]]
         gains = np.sqrt(relevances[columns]) / self._deviations[columns]
-        count = len(views.landmarks)
-        points = (
-            np.vstack([views.landmarks.take(columns, 1), views.values.take(columns, 1)]) * gains
-        )
-        # The lengthscale is far above what this quick form of the distances loses to rounding.
-        norms = np.einsum("ij,ij->i", points, points)
-        squared = norms[:, None] + norms[:count] - 2 * (points @ points[:count].T)
-        between = squared[:count, :count].ravel()[:: count // 16 + 1]
-        between = between[between > 1e-9 * norms.max()]
-        median = np.median(between) if len(between) else 1.0
-        gram, values = np.vsplit(np.exp(-0.5 / median * squared), [count])
+        landmarks = views.landmarks.take(columns, axis=1) * gains
+        points = views.values.take(columns, axis=1) * gains
+        lengthscale, gram, values = _kernel_values(landmarks, points)
         basis = RelevantFeatures(
             views.views,
             columns,
             views.center[columns],
             views.scales[columns],
-            gains / median**0.5,
-            points[:count] / median**0.5,
+            gains / lengthscale,
+            landmarks / lengthscale,
         )
         sums = RidgeSums.from_rows(values, targets, self._weights)
-        return _Machines(basis, values, gram + _JITTER * np.eye(count), sums)
+        return _Machines(basis, values, gram + _JITTER * np.eye(len(gram)), sums)
+
+
+def _kernel_values(
+    landmarks: np.ndarray, points: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Find the landmarks' median distance, and its RBF kernel among them and with the points."""
+    count = len(landmarks)
+    rows = np.vstack([landmarks, points])
+    # The lengthscale is far above what this quick form of the distances loses to rounding.
+    norms = np.einsum("ij,ij->i", rows, rows)
+    squared = norms[:, None] + norms[:count] - 2 * (rows @ landmarks.T)
+    pairs = squared[:count].ravel()[:: count // 16 + 1]
+    apart = pairs[pairs > 1e-9 * norms.max()]
+    median = np.median(apart) if len(apart) else 1.0
+    values = np.exp(-0.5 / median * squared)
+    return median**0.5, values[:count], values[count:]
 
 
 def solve_relevance(views: SquashedViews, examples: Examples, folds: np.ndarray) -> MemberFit:
