@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import kmedist as km
 from kmedist.learn.stack import ridge_members
+from kmedist.learn.stack.members import MEMBERS
 from tests.reference import spread_bags
 
 
@@ -186,7 +187,9 @@ def test_explain_ranks_planted_points_first_and_adds_up():
     assert "risk_bound" not in explanation.bags
 
 
-def test_a_points_score_is_the_rate_at_which_its_weight_moves_the_bags():
+def test_a_points_score_is_the_rate_at_which_its_weight_moves_the_bags(monkeypatch):
+    # Those members give an average of their gradient.
+    monkeypatch.delitem(MEMBERS, "relevance")
     rng = np.random.default_rng(0)
     bags = rng.normal(size=(30, 8, 2))
     views = km.embed(bags, features="views", dtype="float64")

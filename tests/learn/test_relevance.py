@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from scipy import optimize
 
 from kmedist.learn.stack import relevance_solving
 from kmedist.learn.stack.members import Examples
@@ -63,13 +62,18 @@ def test_bags_outside_the_training_set_lend_it_no_label(embeddings):
     assert fits[0].residuals.shape == (1, 60)
 
 
-def test_gradients_are_those_of_finite_differences(embeddings):
-    fit = fit_of(embeddings, embeddings[:, 7] * embeddings[:, 8])
-    start = embeddings[0].astype(np.float64) + 0.1
-    expected = optimize.approx_fprime(start, lambda x: scores_of(fit, x[None])[0, 0], 1e-6)
-    [gradient] = fit.bases[0].gradients(fit.coef, start[None])
-    assert np.abs(expected).max() > 0.1
-    np.testing.assert_allclose(gradient, expected, atol=1e-4)
+def test_gradients_add_up_to_the_change_from_the_middle_and_do_not_saturate(embeddings):
+    is_marked = np.arange(N) % 2
+    marked = embeddings.copy()
+    marked[:, 7] += 20 * is_marked
+    fit = fit_of(marked, 2.0 * is_marked - 1)
+    [basis] = fit.bases
+    gradients = basis.gradients(np.tile(fit.coef, (N, 1)), marked)
+    assert (gradients.argmax(axis=1) == 7).all()
+    middle = np.zeros((1, 300))
+    middle[:, basis.columns] = basis.center
+    changes = scores_of(fit, marked) - scores_of(fit, middle)
+    np.testing.assert_allclose((gradients * (marked - middle)).sum(axis=1), changes[:, 0], atol=0.2)
 
 
 def test_no_bag_of_one_row_is_a_landmark(embeddings):

@@ -77,7 +77,10 @@ class ViewBasis(Basis):
 
     @abstractmethod
     def gradients(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
-        """For each bag, differentiate its row of ``coef`` times the values, by its embedding."""
+        """For each bag, differentiate its row of ``coef`` times the values, by its embedding.
+
+        ``explain`` alone uses this, so a basis that saturates may give an average gradient.
+        """
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,7 @@ _JITTER = 1e-4
 # A feature that varies by less than this share of the largest typical value shows only rounding.
 _MIN_SPREAD = 1e-5
 _MIN_SQUASHED_VARIANCE = 1e-6
+_PATH_STEPS = (0.125, 0.375, 0.625, 0.875)
 # A normal distribution's interquartile range, in standard deviations.
 _NORMAL_IQR = 1.35
 
@@ -63,11 +64,24 @@ class RelevantFeatures(ViewBasis, kind="relevant_features"):
         return np.exp(-0.5 * squared_distances(points, self.landmarks))
 
     def gradients(self, coef: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
+        """Average the gradient along the way from the landmarks' mean to each bag.
+
+        A bag that is clearly of one class lies where the score is flat, and the gradient there
+        says nothing of what put it in that class.
+        """
         squashed = self._squashed(embeddings)
-        terms = coef * self(embeddings)
-        by_input = terms @ self.landmarks - terms.sum(axis=1, keepdims=True) * squashed * self.gains
+        points = squashed * self.gains
+        origin = self.landmarks.mean(axis=0)
+        by_point = np.zeros(points.shape)
+        for step in _PATH_STEPS:
+            places = origin + step * (points - origin)
+            terms = coef * np.exp(-0.5 * squared_distances(places, self.landmarks))
+            by_point += terms @ self.landmarks - terms.sum(axis=1, keepdims=True) * places
+        # The slope of tanh is averaged too, from the center.
+        inputs = (embeddings[:, self.columns] - self.center) / self.scales
+        slopes = np.divide(squashed, inputs, out=np.ones(inputs.shape), where=inputs != 0)
         gradients = np.zeros(embeddings.shape)
-        gradients[:, self.columns] = by_input * self.gains * (1 - squashed**2) / self.scales
+        gradients[:, self.columns] = by_point / len(_PATH_STEPS) * self.gains * slopes / self.scales
         return gradients
 
 
