@@ -161,7 +161,8 @@ class RuleFinder:
         total = self.weights[is_member].sum()
         candidates = []
         for i, column in enumerate(self.coding.columns):
-            hits, strays = masses[:, bounds[i] : bounds[i + 1]] @ column.conditions.T
+            by_code = masses[:, bounds[i] : bounds[i + 1]]
+            hits, strays = by_code @ column.conditions.T
             scores = hits / (total + hits + strays)
             # Of several cuts in a gap between clusters, the middle one is the safest.
             ties = np.flatnonzero(scores >= scores.max() - 1e-12)

@@ -207,7 +207,8 @@ class _Exchange:
         if self.scored is None:
             subject = scores_of_some(self.subject, rows)
             return attribute_in_batches(self.fit.machine, self.data[rows], subject, totals)[0]
-        start, stop = self.data.offsets[[rows.start, rows.stop]]
+        start = self.data.offsets[rows.start]
+        stop = self.data.offsets[rows.stop]
         points = self.scored.iloc[start:stop]
         owners = points["bag"].to_numpy() - rows.start
         shifts = totals - np.bincount(owners, points["weight"] * points["score"])

@@ -6,7 +6,7 @@ fitted again in every inner fold, in every fold of an evaluation, and for every 
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 import dask.array as da
@@ -15,6 +15,7 @@ from scipy import linalg
 
 from kmedist.compute.execution import compute
 from kmedist.compute.graphs import in_row_blocks
+from kmedist.data.collection import Collection
 from kmedist.data.covariates import Covariates
 from kmedist.data.distributions import Distributions
 from kmedist.data.matrices import Embeddings
@@ -46,10 +47,14 @@ class StackInputs(Represented):
     covariates: Covariates | None
     seed: int
 
+    def embedded_at(self, rows: np.ndarray | None) -> Collection:
+        """Give some sorted rows of ``embedded``, or all of them without a copy."""
+        is_whole = rows is None or len(rows) == len(self.embedded)
+        return self.embedded if is_whole else self.embedded[rows]
+
     def view_values(self, rows: np.ndarray | None = None) -> da.Array:
         """Give the lazy (bags, features) matrix of all the views, for some rows or for all."""
-        is_whole = rows is None or len(rows) == len(self.embedded)
-        bags = self.embedded if is_whole else self.embedded[rows]
+        bags = self.embedded_at(rows)
         if isinstance(bags, Embeddings):
             # Large bags are embedded a few to a block, and each block costs every member a task.
             rows_in_block = min(_MIN_BLOCK_BAGS, _JOINED_BYTES // bags.values[0].nbytes)
@@ -113,6 +118,10 @@ class StackJob:
     @classmethod
     def from_examples(cls, examples: Examples, trains: Sequence[np.ndarray], seed: int) -> Self:
         return cls(examples, trains, *_validation_sample(examples, seed), seed)
+
+    def sampled_examples(self) -> Examples:
+        """Give the validation sample's examples, weighted to stand for all the bags."""
+        return replace(self.examples.take(self.sample), weights=self.sample_weights)
 
     def is_sampled_from(self, train: np.ndarray) -> np.ndarray:
         """Mark the bags of the validation sample that belong to a sorted training set."""

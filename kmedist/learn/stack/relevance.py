@@ -6,7 +6,6 @@ They learn from the validation sample, which one task holds.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -56,7 +55,7 @@ class Relevance(Member, name="relevance"):
 
     def fit_many(self, job: StackJob) -> Iterator[list[MemberFit]]:
         squashed = self._squash(job.sample)
-        examples = replace(job.examples.take(job.sample), weights=job.sample_weights)
+        examples = job.sampled_examples()
         for train in job.trains:
             is_trained = job.is_sampled_from(train)
             folds = np.full(len(job.sample), -1, np.int8)
@@ -74,8 +73,8 @@ class Relevance(Member, name="relevance"):
         inputs = self.inputs
         values = inputs.view_values(rows)
         graph = graph_of(values)
-        bags = inputs.embedded if len(rows) == len(inputs.embedded) else inputs.embedded[rows]
-        fit = partial(SquashedViews.fit, is_summary=are_summaries(bags), seed=inputs.seed)
+        is_summary = are_summaries(inputs.embedded_at(rows))
+        fit = partial(SquashedViews.fit, is_summary=is_summary, seed=inputs.seed)
         keys = []
         for names in self._view_names().values():
             embeddings = add_columns(graph, values, inputs.space.features.columns_of(names))

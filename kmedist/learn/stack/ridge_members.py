@@ -209,7 +209,7 @@ def _fit_features(inputs: StackInputs) -> Graph:
     fit = partial(
         RidgeFeatures.fit,
         weights=weights[rows] / weights.mean(),
-        is_summary=are_summaries(bags if len(rows) == n_bags else bags[rows]),
+        is_summary=are_summaries(inputs.embedded_at(rows)),
         n_landmarks=n_landmarks,
         covariates=inputs.covariates,
         seed=inputs.seed,

@@ -173,9 +173,8 @@ class Witness(Member, name="witness"):
         assert isinstance(bags, Distributions)
         self._bags = bags
         self._projection: Projection = inputs.space.features.projection
-        count = min(
-            _MAX_SAMPLE_BAGS, _MAX_SAMPLE_POINTS // min(bags.sizes.mean(), _MIN_POINTS_PER_BAG)
-        )
+        points_per_bag = min(bags.sizes.mean(), _MIN_POINTS_PER_BAG)
+        count = min(_MAX_SAMPLE_BAGS, _MAX_SAMPLE_POINTS // points_per_bag)
         rows = choose_bags(None, len(bags), int(count), np.random.default_rng([inputs.seed, 32]))
         self._sampled, restore = bags[rows].in_source_order()
         self._rows = rows if restore is None else rows[np.unique(restore, return_index=True)[1]]
@@ -201,11 +200,11 @@ class Witness(Member, name="witness"):
 
     def fit_many(self, job: StackJob) -> Iterator[list[MemberFit]]:
         examples = job.examples
+        own = examples.take(self._rows)
         for train in job.trains:
             used = np.intersect1d(train, np.r_[job.sample, self._rows])
             folds = np.full(len(examples.weights), -1, np.int8)
             folds[used] = job.inner_folds(used)
-            own = examples.take(self._rows)
             chances = marked_chances(own.targets, examples.targets[used], examples.set_size)
             directions = self._directions(chances, own.weights, folds[self._rows], folds.max() + 1)
 
@@ -216,7 +215,7 @@ class Witness(Member, name="witness"):
                 basis = Witnesses.from_directions(self._projection, directions[fold])
                 is_tested = folds[rows] == fold
                 held_out[is_tested] = basis(self._bags[rows[is_tested]])
-            sampled = replace(examples.take(rows), weights=job.sample_weights[is_sampled])
+            sampled = job.sampled_examples().take(is_sampled)
             basis = Witnesses.from_directions(self._projection, directions[-1])
             yield [MemberFit([basis], *combine_witnesses(held_out, sampled, folds[rows]))]
 
