@@ -15,6 +15,7 @@ NAMES = (
     "logistic",
     "end_to_end",
     "arena",
+    "tables",
     "planted",
     "attention",
     "flights",

@@ -43,6 +43,13 @@ def flag_of(name: str) -> str:
 # The values of a flag that may be given more than once.
 Repeated = list[str] | None
 Data = Annotated[str, Argument(help="A file, a folder, a quoted glob or a store.")]
+# A command whose parameter is ``Data`` also takes these in its place, and gets them by name.
+Tables = Annotated[
+    Repeated,
+    flag(
+        "One of several tables for the same bags, in place of DATA.", "--table", metavar="NAME=PATH"
+    ),
+]
 ModelStore = Annotated[str, Argument(help="A store that `kmedist fit` wrote.")]
 Overwrite = Annotated[bool, flag("Replace a different result at the output path.", "--overwrite")]
 Append = Annotated[bool, flag("Add these bags to those that the output store has.", "--append")]
@@ -64,6 +71,21 @@ Permutations = Annotated[
 Positive = Annotated[
     str | None, flag("Of two classes, the one that high scores point to.", metavar="CLASS")
 ]
+
+
+def data_or_tables(data: str | None, tables: Repeated) -> str | dict[str, str]:
+    """Give a command's DATA, or else the path of each --table by its name."""
+    if bool(data) == bool(tables):
+        raise OptionError(
+            "Give the data: one file, folder or store; or else each table, as --table NAME=PATH."
+        )
+    paths: dict[str, str] = {}
+    for text in tables or ():
+        name, _, path = text.partition("=")
+        if not name or not path or name in paths:
+            raise OptionError(f"--table takes NAME=PATH, with each name once, not {text!r}.")
+        paths[name] = path
+    return data or paths
 
 
 def listed_names(values: Repeated) -> list[str]:

@@ -6,7 +6,7 @@ import json
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Annotated, Any, get_origin, get_type_hints
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import typer
 
@@ -20,7 +20,7 @@ from kmedist.cli.console import (
     showing_progress,
     showing_warnings,
 )
-from kmedist.cli.options import GivenFlags, Running, reading_flags
+from kmedist.cli.options import Data, GivenFlags, Running, Tables, data_or_tables, reading_flags
 from kmedist.cli.outputs import Result
 from kmedist.errors import KmedistError, recording_warnings, withholding_warnings
 from kmedist.read.options import ReadOptions
@@ -47,9 +47,12 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
         if dataclasses.is_dataclass(parameter.annotation)
     }
     groups["running"] = Running
+    takes_tables = "data" in parameters and parameters["data"].annotation == Data
 
     def command(invocation: typer.Context, **values: Any) -> None:
         def job() -> Result:
+            if takes_tables:
+                values["data"] = data_or_tables(values["data"], values["tables"])
             protect_inputs(values)
             filled = {name: _fill_group(group, values) for name, group in groups.items()}
             arguments = values | filled | {"given": _given_flags(invocation)}
@@ -65,6 +68,13 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
         for name, parameter in parameters.items()
         if name not in groups and name != "given"
     ]
+    if takes_tables:
+        optional = Annotated[str | None, *get_args(Data)[1:]]
+        flags = [
+            flag.replace(default=None, annotation=optional) if flag.name == "data" else flag
+            for flag in flags
+        ]
+        flags.append(inspect.Parameter("tables", flags[0].kind, default=None, annotation=Tables))
     for group in groups.values():
         flags += reading_flags() if group is ReadOptions else _flags_of(group)
     command.__name__ = function.__name__
@@ -209,6 +219,8 @@ def _paths(arguments: Mapping[str, Any], names: tuple[str, ...]) -> Iterator[tup
     """Yield each path that one of the named arguments holds, after that argument's name."""
     for name in names:
         value = arguments.get(name) or []
+        if isinstance(value, dict):
+            value = list(value.values())
         paths = [value] if isinstance(value, str) else value
         for path in paths:
             yield name, path

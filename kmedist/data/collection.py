@@ -70,6 +70,11 @@ class Collection:
         raise NotImplementedError
 
     @property
+    def counts(self) -> np.ndarray:
+        """The same, without the point that pads an empty bag."""
+        return self.sizes
+
+    @property
     def n_columns(self) -> int:
         """The number of columns that the points have, or had before they were embedded."""
         return self.shape[1]
@@ -136,6 +141,22 @@ class Collection:
     def is_convertible(self) -> bool:
         """Whether it has plain points, which can still be preprocessed in another way."""
         return False
+
+    def preprocessed_anew(self, wanted: Preprocessor) -> Self | None:
+        """Return the same bags under another preprocessor, if their raw rows are at hand."""
+        return None
+
+    def padded(self) -> Self:
+        """Return the bags as jobs take them, with at least one point in each."""
+        return self
+
+    def reading_order(self) -> np.ndarray:
+        """Give the order of the bags in which a long job should take them."""
+        return np.arange(len(self))
+
+    def with_own_columns(self) -> Self:
+        """Return the bags with a preprocessing that no other bags have shaped, if that can be."""
+        return self
 
     def converted(self, conversion: Conversion) -> Self:
         """Return the same bags as another preprocessor makes them. ``conform`` calls this."""

@@ -252,6 +252,9 @@ def _can_indicate(current: Preprocessor, wanted: Preprocessor) -> bool:
 
 def require_alike(current: Preprocessor, wanted: Preprocessor) -> None:
     """Refuse data whose weights, transforms or filled gaps differ from those of earlier data."""
+    if (current.timing is None) != (wanted.timing is None):
+        columns = [each.timing and each.timing.column for each in (current, wanted)]
+        raise _refusal_of_option("time", *columns)
     if bool(current.weight) != bool(wanted.weight):
         raise _refusal_of_option("weight", current.weight, wanted.weight)
     if current.transforms != wanted.transforms:

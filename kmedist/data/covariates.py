@@ -62,7 +62,7 @@ def covariate_table(data: Collection, names: Sequence[str]) -> pd.DataFrame:
     if len(columns) == len(names):
         return table
     _refuse_measured_size(data)
-    return table.assign(**{BAG_SIZE: data.sizes})
+    return table.assign(**{BAG_SIZE: data.counts})
 
 
 def counts_points(names: Sequence[str], data: Collection) -> bool:

@@ -28,6 +28,7 @@ DATE = rf"(\d{{1,4}}([-/.])\d\d?\2|\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{2
 _YEAR_LAST = re.compile(r"(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)\d{4}")
 _TIME = r"(?:T\d{1,6}| \d\d?)(?:[:.,]\d+)*(?: ?[AaPp][Mm])?"
 _ZONE = rf"({_TIME}) ?(?:Z|[A-Z]{{2,3}}[TC]|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)$"
+_OFFSET = re.compile(rf"{_TIME} ?(?:Z|UTC|(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?)$")
 _COMPLETE_DATE = (
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d{8}|\d{4}-\d\d"
     rf"|(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )(?:\d\d)?\d\d)(?:{_TIME})?"
@@ -68,6 +69,14 @@ def settled_order(orders: set[str]) -> str:
     """Return the one order that a column's ``day_orders`` show, or "" if they show none or both."""
     shown = orders - {IN_DOUBT}
     return shown.pop() if len(shown) == 1 else ""
+
+
+def zone_of(word: str) -> str | None:
+    """Give the offset from UTC that a date ends in, such as "+02:00", or None if it has none."""
+    match = _OFFSET.search(word)
+    if match is None:
+        return None
+    return f"{match['hours']}:{match['minutes'] or '00'}" if match["hours"] else "UTC"
 
 
 def parse_dates(words: Sequence[str] | pa.Array, form: str = "", utc: bool = False) -> np.ndarray:

@@ -62,13 +62,13 @@ def _coreset_facts(coreset: Coreset) -> Facts:
 def _collection_facts(data: Collection) -> Facts:
     return {
         "n_bags": len(data),
-        "n_samples": int(data.sizes.sum()),
+        "n_samples": int(data.counts.sum()),
         "n_columns": data.n_columns,
         "columns": None if data.columns is None else list(data.columns),
         "bag_sizes": {
-            "min": int(data.sizes.min()),
-            "median": float(np.median(data.sizes)),
-            "max": int(data.sizes.max()),
+            "min": int(data.counts.min()),
+            "median": float(np.median(data.counts)),
+            "max": int(data.counts.max()),
         },
         "label_counts": _label_counts(data.labels),
         "n_groups": None if data.groups is None else len(np.unique(data.groups)),

@@ -44,6 +44,7 @@ DIMENSIONS = {
     "words": ("point",),
     "weights": ("point",),
     "covariances": ("point", "column", "other_column"),
+    "events": ("point", "field"),
     "source_rows": ("point",),
 }
 
@@ -233,11 +234,12 @@ def file_and_row(
     """Find the file of each of some rows, and its place in that file, from 1.
 
     ``files`` has each file's name and number of rows, and ``rows`` count through them all from 0.
+    A row of −1, which pads an empty bag, has no file and the place 0.
     """
-    names = np.array([name for name, _ in files], object)
+    names = np.array([*(name for name, _ in files), ""], object)
     bounds = offsets_of(np.array([count for _, count in files]))
     within = np.searchsorted(bounds, rows, side="right") - 1
-    return names[within], rows - bounds[within] + 1
+    return names[within], np.where(rows < 0, 0, rows - bounds[within] + 1)
 
 
 # Pieces
@@ -315,7 +317,7 @@ class Piece:
         """Make this piece's rows of a chunk into a checked ``Block``."""
         rows = {
             name: self.checked(chunk[name], name)
-            for name in ("samples", "covariances", "words")
+            for name in ("samples", "covariances", "words", "events")
             if name in chunk
         }
         points = rows.pop("samples") if "samples" in rows else chunk["vocabulary"]

@@ -14,7 +14,8 @@ from typing import Self, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmedist.data.spelling import Spellings, canonical_word
+from kmedist.data.spelling import Spellings, canonical_word, word_codes
+from kmedist.data.timing import Timing
 from kmedist.errors import OptionError, listing, warn
 
 # Fills a gap that has to be found again. Float32 holds it exactly, and no measurement has it.
@@ -23,6 +24,8 @@ GAP = -(2.0**100)
 MAX_PLAIN_CATEGORIES = 20
 # The category that takes a column's rare values.
 POOLED = "(other)"
+# The text column that says which of several tables a row is from.
+TABLE = "<table>"
 
 # The total that ``lognorm`` gives each row, unless another is named.
 _USUAL_TOTAL = 10_000
@@ -274,6 +277,20 @@ class OneHot(Step):
             )
 
 
+@dataclass(frozen=True)
+class Code(Step):
+    """Replaces each word by its hash, and a gap by ``GAP``, so that a log of events loses none.
+
+    ``words`` are the commonest, by which categories get their names back.
+    """
+
+    words: tuple[str, ...] = field(default=(), compare=False)
+
+    def apply(self, values: ColumnValues) -> np.ndarray:
+        assert isinstance(values, TextColumn)
+        return np.append(word_codes(values.words), GAP)[values.codes]
+
+
 def warn_of_new_gaps(columns: Sequence[str]) -> None:
     """Warn that new data has gaps in these columns, where the earlier data had none."""
     if columns:
@@ -291,7 +308,7 @@ def root_mean_square(values: np.ndarray) -> float:
 
 
 StepType = TypeVar("StepType", bound=Step)
-_STEP_ORDER = (Transform, Calendar, Indicate, Impute, OneHot)
+_STEP_ORDER = (Transform, Calendar, Indicate, Impute, OneHot, Code)
 
 
 @dataclass(frozen=True)
@@ -320,6 +337,7 @@ class Preprocessor:
 
     ``weight`` names the column that weighed the points, if one did. It is no input column, but
     weighted data cannot be compared with unweighted data. The same goes for ``is_compensated``.
+    Events have a ``timing``. ``tables`` has the columns of each table, if rows come from several.
 
     >>> steps = (Impute("age", 40), OneHot("sex", ("f", "m")))
     >>> fitted = Preprocessor(("age", "sex"), steps)
@@ -335,6 +353,8 @@ class Preprocessor:
     weight: str | None = None
     is_compensated: bool = False
     findings: ColumnFindings = field(default=ColumnFindings(), compare=False, repr=False)
+    timing: Timing | None = None
+    tables: Mapping[str, list[str]] = field(default_factory=dict)
 
     def steps_of(self, kind: type[StepType]) -> dict[str, StepType]:
         """Return the steps of one kind, by column."""
@@ -356,6 +376,16 @@ class Preprocessor:
     def pooled(self) -> list[str]:
         """The text columns whose last category takes all the rare values."""
         return [column for column, step in self.steps_of(OneHot).items() if step.is_pooled]
+
+    @cached_property
+    def event_columns(self) -> tuple[list[str], list[str]]:
+        """The columns of numbers and those of text, apart from the time and the table."""
+        assert self.timing is not None
+        names = [name for name in self.columns if name not in (self.timing.column, TABLE)]
+        texts = self.steps_of(OneHot)
+        return [name for name in names if name not in texts], [
+            name for name in names if name in texts
+        ]
 
     @property
     def set_aside(self) -> frozenset[str]:
@@ -450,7 +480,7 @@ class Preprocessor:
         columns = (*self.columns, *(name for name in other.columns if name in names))
         findings = replace(self.findings, lacking=self.findings.lacking.union(names))
         widened = replace(self, columns=columns, findings=findings)
-        return widened._with_ordered([*self.steps, *steps])
+        return widened.with_ordered([*self.steps, *steps])
 
     def with_transforms_of(self, other: "Preprocessor") -> Self:
         """Make a copy with the other's transforms, unless this has any of its own."""
@@ -462,7 +492,7 @@ class Preprocessor:
         """Make a copy that marks the gaps of these columns, and of no others."""
         steps = [step for step in self.steps if not isinstance(step, Indicate)]
         steps += map(Indicate, columns)
-        return self._with_ordered(steps)
+        return self.with_ordered(steps)
 
     def with_empty_text_of(self, other: "Preprocessor") -> Self:
         """Make a copy whose empty columns are one-hot encoded, where the other's are."""
@@ -471,9 +501,9 @@ class Preprocessor:
         if not names:
             return self
         steps = [step for step in self.steps if step.column not in names]
-        return self._with_ordered([*steps, *(encodings[name] for name in sorted(names))])
+        return self.with_ordered([*steps, *(encodings[name] for name in sorted(names))])
 
-    def _with_ordered(self, steps: list[Step]) -> Self:
+    def with_ordered(self, steps: list[Step]) -> Self:
         ordered = sorted(steps, key=lambda step: _STEP_ORDER.index(type(step)))
         return replace(self, steps=tuple(ordered))
 

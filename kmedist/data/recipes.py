@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Protocol, TypedDict, cast, runtime_checkable
 
 from kmedist.data.preprocessing import (
     Calendar,
+    Code,
     ColumnFindings,
     Impute,
     Indicate,
@@ -14,6 +16,7 @@ from kmedist.data.preprocessing import (
     Step,
     Transform,
 )
+from kmedist.data.timing import Timing
 from kmedist.store.upgrade import filled_gap_counts
 
 # The values of ``missing`` under which gaps are filled.
@@ -31,6 +34,7 @@ class Recipe(TypedDict, total=False):
 
     bag: str | None
     window: str
+    time: str
     name_pattern: str | None
     label: list[str] | None
     label_from: str
@@ -70,6 +74,23 @@ class Recipe(TypedDict, total=False):
     label_dates: dict[str, str]
     # The columns of ``bag`` that were taken from the label table.
     looked_up: list[str]
+    # Whether ``cutoff`` was "none".
+    passes_over_dates: bool
+    # The measurements of each table, if the rows came from several.
+    tables: dict[str, list[str]]
+
+    # Of events. The first two are those of ``Timing``, and the zone is that of the times.
+    lookback: float | None
+    origin: float | None
+    time_zone: str
+    # What further tables call the column of times.
+    other_times: list[str]
+    # The columns of ``meta`` that have each bag's cut-off, and its entity if that recurs.
+    cutoff: str
+    entity: str
+    # Only a log has these: each text column's commonest words, and the columns that were asked for.
+    coded: dict[str, list[str]]
+    named: list[str]
 
     # The measurements, and by column their fitted steps.
     columns: list[str]
@@ -125,13 +146,15 @@ def preprocessor_of(recipe: Recipe | None) -> Preprocessor | None:
         return None
     means = recipe.get("means") or {}
     steps: list[Step] = [Transform(*item) for item in (recipe.get("transform") or {}).items()]
-    # A column that only made windows has a format too, but no mean.
-    steps += [Calendar(name) for name in recipe.get("dates", ()) if name in means]
+    if "time" not in recipe:
+        # A column that only made windows has a format too, but no mean.
+        steps += [Calendar(name) for name in recipe.get("dates", ()) if name in means]
     steps += map(Indicate, recipe.get("indicated", ()))
     n_filled = filled_gap_counts(recipe) if recipe.get("missing") in FILLING else {}
     steps += [Impute(name, mean, n_filled.get(name, 0)) for name, mean in means.items()]
     for name, words in (recipe.get("categories") or {}).items():
         steps.append(OneHot(name, tuple(words), name in recipe.get("pooled", ())))
+    steps += [Code(name, tuple(words)) for name, words in recipe.get("coded", {}).items()]
     findings = ColumnFindings(
         set_aside=frozenset(recipe.get("set_aside", ())),
         magnitudes=recipe.get("magnitudes", {}),
@@ -142,8 +165,24 @@ def preprocessor_of(recipe: Recipe | None) -> Preprocessor | None:
         lacking=frozenset(recipe.get("lacking", ())),
     )
     columns = tuple(recipe.get("columns") or ())
-    is_compensated = bool(recipe.get("compensate"))
-    return Preprocessor(columns, tuple(steps), recipe.get("weight"), is_compensated, findings)
+    return Preprocessor(
+        columns,
+        tuple(steps),
+        weight=recipe.get("weight"),
+        is_compensated=bool(recipe.get("compensate")),
+        findings=findings,
+        # A log has times, and not yet ages.
+        timing=None if "coded" in recipe else timing_of(recipe),
+        tables=recipe.get("tables", {}),
+    )
+
+
+def timing_of(recipe: Recipe) -> Timing | None:
+    """Make the timing that a recipe records, if it is one of events."""
+    if "time" not in recipe:
+        return None
+    dates = tuple(recipe.get("dates", ()))
+    return Timing(recipe["time"], dates, recipe.get("lookback"), recipe.get("origin"))
 
 
 def recording(recipe: Recipe | None, preprocessor: Preprocessor) -> Recipe:
@@ -166,14 +205,24 @@ def recording(recipe: Recipe | None, preprocessor: Preprocessor) -> Recipe:
         "empty": sorted(findings.empty),
         "pooled_unasked": sorted(findings.pooled_unasked),
         "lacking": sorted(findings.lacking),
+        "tables": dict(preprocessor.tables),
     }
     others = {key: value for key, value in (recipe or {}).items() if key not in if_any}
+    if preprocessor.timing is not None:
+        always |= {"lookback": preprocessor.timing.lookback, "origin": preprocessor.timing.origin}
+        others.pop("coded", None)
     return cast(Recipe, others | always | {key: value for key, value in if_any.items() if value})
 
 
 def joined_recipes(recipes: Sequence[Recipe | None]) -> Recipe | None:
-    """Return the recipe of a store's first part, counting the gaps of the appended parts too."""
+    """Return the recipe of a store's first part, with the gaps and words of the appended parts."""
     first = recipes[0]
+    if first is not None and "coded" in first:
+        parts = [recipe["coded"] for recipe in recipes if recipe]
+        words = {
+            name: chain.from_iterable([part[name] for part in parts]) for name in first["coded"]
+        }
+        first = first | {"coded": {name: list(dict.fromkeys(own)) for name, own in words.items()}}
     if first is None or "imputed" not in first:
         return first
     counts = Counter[str]()

@@ -14,6 +14,7 @@ import numpy as np
 
 from kmedist.compute.execution import compute, run_each
 from kmedist.data.bag_table import Header
+from kmedist.data.collection import Collection
 from kmedist.data.conversion import Conversion, require_alike
 from kmedist.data.lacking_columns import may_differ
 from kmedist.data.preprocessing import Preprocessor
@@ -27,7 +28,6 @@ from kmedist.store.generation import Generation
 from kmedist.typing import FeaturesLike, KernelLike
 
 if TYPE_CHECKING:
-    from kmedist.data.collection import Collection
     from kmedist.data.distributions import Distributions
     from kmedist.data.table import Table
 
@@ -81,6 +81,13 @@ def preprocessed_as(data: Examples, wanted: Preprocessor | None) -> Examples:
     """
     if wanted is None:
         return data
+    if isinstance(data, Collection) and (anew := data.preprocessed_anew(wanted)) is not None:
+        return cast(Examples, anew)
+    if data.preprocessor is None and wanted.timing is not None:
+        raise DataError(
+            "The earlier data were events, read with time=, and arrays have no times. Give a frame "
+            "with the same columns, or read the files with like=."
+        )
     if data.preprocessor is None and wanted.transforms:
         data = _mark_if_raw(data, wanted)
     if data.preprocessor is None and _has_other_columns(data, wanted):

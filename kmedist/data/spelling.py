@@ -4,6 +4,7 @@ Labels, categories and covariates all go by these rules, so ``Ill``, ``ill`` and
 value wherever they are read.
 """
 
+import hashlib
 import re
 import unicodedata
 from collections import Counter
@@ -57,6 +58,19 @@ def fold_spelling(word: str) -> str:
     visible = _INVISIBLE.sub("", unicodedata.normalize("NFKC", word))
     spaced = " ".join(visible.casefold().split())
     return _IDLE_SPACE.sub("", spaced.rstrip(". ") or spaced)
+
+
+def word_codes(words: Iterable[str]) -> np.ndarray:
+    """Hash words to whole floats, which all spellings of a word share. Stores depend on these.
+
+    Very short words keep their case, since it may be all that tells codes such as Aa and aa apart.
+    """
+    codes = []
+    for word in map(canonical_word, words):
+        folded = word if len(word) <= _MAX_CODE_LENGTH else fold_spelling(word)
+        digest = hashlib.blake2b(folded.encode(errors="replace"), digest_size=6).digest()
+        codes.append(int.from_bytes(digest))
+    return np.array(codes, np.float64)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ independent must take them in runs of time.
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -84,10 +85,51 @@ def timeline_of(data: Collection) -> Timeline | None:
         return None
     if (data.recipe or {}).get("window"):
         return _from_windows(data.ids)
+    if "cutoff" in (data.recipe or {}):
+        return _from_cutoffs(data)
     timeline = _from_clock_columns(data) or _from_dated_ids(data) or _from_dated_meta(data)
     if timeline is None or len(data) < MIN_WINDOWS * timeline.n_series:
         return None
     return timeline
+
+
+class BagTimes(NamedTuple):
+    """Each bag's time: as days since 1970 or a plain number, and as it is written."""
+
+    values: np.ndarray
+    names: np.ndarray
+    are_dates: bool
+
+
+def bag_times(data: Collection) -> BagTimes | None:
+    """Find each bag's cut-off, the start of its window, or the date in its id, if it has one."""
+    recipe = data.recipe or {}
+    if "cutoff" in recipe:
+        written = data.meta[recipe["cutoff"]]
+    elif recipe.get("window"):
+        written = pd.Series(data.ids.astype(str)).str.rpartition("|")[2]
+    elif (parts := _dated_ids(data)) is not None:
+        written = parts["time"]
+    else:
+        return None
+    codes, distinct = pd.factorize(written)
+    if not _DATED_ID.fullmatch(str(distinct[0])):
+        return BagTimes(pd.to_numeric(distinct).to_numpy(float)[codes], written.to_numpy(), False)
+    times = _likeliest_times(pd.Series(distinct))
+    if times is None:
+        return None
+    days = (times.to_numpy() - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    return BagTimes(days[codes], written.to_numpy(), True)
+
+
+def _from_cutoffs(data: Collection) -> Timeline | None:
+    """Take each entity's bags of events for a series."""
+    entity = (data.recipe or {}).get("entity")
+    if entity is None:
+        return None
+    series, entities = pd.factorize(data.meta[entity])
+    times = bag_times(data) if len(data) >= MIN_WINDOWS * len(entities) else None
+    return None if times is None else Timeline(series, _ranks(times.values))
 
 
 def _from_windows(ids: np.ndarray) -> Timeline:
@@ -119,14 +161,20 @@ def _from_clock_columns(data: Collection) -> Timeline | None:
     return Timeline(_row_ranks(key.drop(columns=clocks)), _row_ranks(times))
 
 
-def _from_dated_ids(data: Collection) -> Timeline | None:
-    """Read ids such as ``pump_2024-03-01.csv``, each of which holds a date."""
+def _dated_ids(data: Collection) -> pd.DataFrame | None:
+    """Split each id into its ``time``, and what stands ``before`` and ``after``, if all have one."""
     # One id settles it for most data, whose other ids then stay in their store.
     first_id = np.asarray(data.table.lazy_ids[np.array([0])])[0]
     if not _DATED_ID.fullmatch(str(first_id)):
         return None
     parts = pd.Series(data.ids.astype(str), dtype=object).str.extract(_DATED_ID)
-    if parts["time"].hasnans:
+    return None if parts["time"].hasnans else parts
+
+
+def _from_dated_ids(data: Collection) -> Timeline | None:
+    """Read ids such as ``pump_2024-03-01.csv``, each of which holds a date."""
+    parts = _dated_ids(data)
+    if parts is None:
         return None
     codes, texts = pd.factorize(parts["time"])
     times = _likeliest_times(pd.Series(texts))

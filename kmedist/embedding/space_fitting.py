@@ -17,9 +17,17 @@ from kmedist.data import Collection, Distributions, Gaussians
 from kmedist.data.sampling import distinct_points, sample_bags
 from kmedist.data.space import Space, conform, with_columns
 from kmedist.embedding.costs import is_affordable
+from kmedist.embedding.view_fitting import fit_table_views, has_tables_or_events
 from kmedist.errors import DataError, OptionError, warn
-from kmedist.kernels import Block, Kernel, as_kernel
-from kmedist.kernels.features import FeatureMap, Identity, Nystrom, RandomFeatures, as_feature_map
+from kmedist.kernels import RBF, Block, Kernel, as_kernel
+from kmedist.kernels.features import (
+    FeatureMap,
+    Identity,
+    Nystrom,
+    RandomFeatures,
+    Views,
+    as_feature_map,
+)
 from kmedist.kernels.features.feature_map import is_exact
 from kmedist.kernels.gaussians import draw_points
 from kmedist.kernels.memory import FEWER_FEATURES
@@ -239,6 +247,8 @@ def fit_feature_map(
     if features is not None and not features.is_mean_embedding:
         # Views choose their own kernels, so there is no exact kernel to measure them against.
         with progress.stage("Fitting the feature map"), one_blas_thread():
+            if features == Views() and kernel == RBF() and has_tables_or_events(bags):
+                return fit_table_views(bags, points, weights, seed, dtype), MapError(0.0, 0.0)
             return features.fit(kernel, points, weights, seed, dtype), MapError(0.0, 0.0)
     kernel = fit_kernel(kernel, points, weights)
     probe = ErrorProbe.from_bags(bags, kernel, seed, dtype)

@@ -20,6 +20,7 @@ class Block:
     A whole bag's weights sum to 1, and a part's to less.
     With ``covariances``, (n,), (n, d) or (n, d, d), each row is a Gaussian about its point.
     With ``words``, ``points`` is a vocabulary and row r is ``points[words[r]]``.
+    The rows of events also have ``events``, which is the matrix of an ``EventRows``.
     """
 
     points: np.ndarray
@@ -27,11 +28,16 @@ class Block:
     offsets: np.ndarray
     covariances: np.ndarray | None = None
     words: np.ndarray | None = None
+    events: np.ndarray | None = None
 
     @classmethod
     def from_points(cls, points: np.ndarray, covariances: np.ndarray | None = None) -> Self:
         """Make a block in which each of the (n, d) points is a bag."""
         return cls(points, np.ones(len(points)), np.arange(len(points) + 1), covariances)
+
+    def singly(self) -> Self:
+        """Make each row a bag of its own."""
+        return replace(self, weights=np.ones(len(self)), offsets=np.arange(len(self) + 1))
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -56,6 +62,7 @@ class Block:
             np.clip(self.offsets[first : last + 1], start, stop) - start,
             None if self.covariances is None else self.covariances[start:stop],
             None if self.words is None else self.words[start:stop],
+            None if self.events is None else self.events[start:stop],
         )
 
     def strips(self, size: int) -> Iterator[tuple[slice, Self]]:
@@ -124,6 +131,7 @@ def join_blocks(blocks: Sequence[Block], first_bags: Sequence[int]) -> Block:
         np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64),
         None if blocks[0].covariances is None else joined("covariances"),
         None if blocks[0].words is None else joined("words"),
+        None if blocks[0].events is None else joined("events"),
     )
 
 

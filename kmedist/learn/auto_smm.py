@@ -1,12 +1,18 @@
 """The automatic SMMs, whose learner is a stack, and which have nothing to tune."""
 
 from dataclasses import replace
+from typing import Any, Self
 
 import pandas as pd
 
+from kmedist.data.collection import Collection
 from kmedist.data.covariates import CovariateNames, covariate_names
+from kmedist.data.events import Events
 from kmedist.errors import check_seed
+from kmedist.learn.labels import drop_zero_weights
+from kmedist.learn.learner import Learner
 from kmedist.learn.outcomes.calibration import ClassWeight, Objective
+from kmedist.learn.outcomes.outcome import Outcome
 from kmedist.learn.smm import Classifier, Regressor, SupportMeasureMachine
 from kmedist.learn.stack.learner import Stack
 from kmedist.learn.stack.machine import StackMachine, heaviest_first
@@ -34,6 +40,14 @@ class AutoSMM(SupportMeasureMachine[StackMachine]):
 
     def learner(self) -> Stack:
         return Stack(self.covariate_names, self.objective())
+
+    def _fit(self, learner: Learner[Any], all_bags: Collection, outcome: Outcome) -> Self:
+        if isinstance(all_bags, Events):
+            # A stack reads its bags several times, and their order means nothing to it.
+            bags = drop_zero_weights(all_bags)
+            order = bags.reading_order()
+            return super()._fit(learner, bags[order], outcome.take(order))
+        return super()._fit(learner, all_bags, outcome)
 
     def _read_machine(self, stored: Generation) -> StackMachine:
         return StackMachine.from_store(stored)

@@ -85,11 +85,11 @@ def find_size_limit(
 ) -> int | None:
     """Find how many points to thin the bags to, so that their sizes tell nothing of the labels.
 
-    Return None if the bags can stay whole, as they do if size is one of the model's ``covariates``.
-    What would need thinning and cannot have it is refused: embeddings, Gram matrices, and bags
+    Return None if the bags can stay whole, as they do if size is one of the model's ``covariates``,
+    or counts events. What would need thinning and cannot have it is refused: embeddings, Gram matrices, and bags
     whose sizes hide in weights or in fitted Gaussians.
     """
-    if len(bags) < _MIN_BAGS or counts_points(covariates, bags):
+    if len(bags) < _MIN_BAGS or counts_points(covariates, bags) or "time" in (bags.recipe or {}):
         return None
     limit = _limit_of_rows(bags, outcome, seed)
     if limit is None and isinstance(bags, Distributions):

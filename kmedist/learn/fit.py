@@ -13,7 +13,9 @@ from kmedist.data.bag_table import Header, constant
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
+from kmedist.data.events import Events
 from kmedist.data.lacking_columns import filled_positions
+from kmedist.data.space import conform
 from kmedist.embedding.space_fitting import asks_for_views
 from kmedist.errors import StoreError
 from kmedist.kernels.gaussians import draw_points
@@ -87,6 +89,9 @@ class Fit(Generic[MachineT]):
 
     def scores(self, bags: Collection, points: Collection | None = None) -> np.ndarray:
         """Compute the whole (bags, machines) scores, with no check for a shift."""
+        ordered, restore = _in_log_order(bags)
+        if restore is not None:
+            return self.scores(ordered, ordered)[restore]
         return self._completed(self.point_scores(bags, points), bags)
 
     def scored(self, bags: Collection) -> Scored:
@@ -94,6 +99,9 @@ class Fit(Generic[MachineT]):
         novelty = self.novelty
         if novelty is None:
             return Scored.trusted(self.scores(bags))
+        ordered, restore = _in_log_order(bags)
+        if restore is not None:
+            return self.scored(ordered).take(restore)
         point_scores, found = self._scores_and_nonconformity(bags, novelty)
         pvalues = novelty.pvalues(found)
         trust = constant(1, len(bags))
@@ -163,6 +171,11 @@ class Fit(Generic[MachineT]):
         return bool(spreads.any() == are_points)
 
 
+def _in_log_order(bags: Collection) -> tuple[Collection, np.ndarray | None]:
+    """Sort events by entity, since their scores are far quicker to reorder than their views."""
+    return bags.in_source_order() if isinstance(bags, Events) else (bags, None)
+
+
 def _score_block(
     score: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
     novelty: NoveltyModel | None,
@@ -200,6 +213,10 @@ class TrainedSMM(Trained):
         if self.fit.covariates is None:
             return None
         return self.fit.outputs_without_points(self.features.embedded[rows])
+
+    def for_bags(self, bags: Collection) -> Self:
+        conformed = conform(bags, self.fit.machine.space)
+        return replace(self, features=Represented(conformed, conformed))
 
     def remembering(self, outcome: Outcome, whole_bags: Collection) -> Fit:
         """Complete a fit to all the bags with what it must remember of them.

@@ -158,6 +158,21 @@ def drop_zero_weights(data: Collection) -> Collection:
     return data if weights.all() else data[weights > 0]
 
 
+def id_columns(data: Collection) -> dict[str, np.ndarray]:
+    """Lay out what names each bag in a table: its ``id``, and for events its entity and cut-off."""
+    columns = {"id": data.ids}
+    recipe = data.recipe or {}
+    if "time" not in recipe:
+        return columns
+    parts = [name for name in (recipe.get("bag") or "").split(",") if name]
+    if "entity" not in recipe and len(parts) == 1 and "window" not in recipe:
+        columns[parts[0]] = data.ids
+    for name in (*parts, recipe.get("entity"), recipe.get("cutoff")):
+        if name in data.table.meta_names:
+            columns["entity" if name == "id" else str(name)] = data.meta[name].to_numpy()
+    return columns
+
+
 def label_columns(data: Collection | Table) -> dict[str, np.ndarray]:
     """Lay any labels out as a table's columns: ``label``, or ``label_<name>`` for several."""
     if data.labels is None:

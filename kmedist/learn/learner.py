@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,10 @@ class Trained(ABC):
         """Predict from the covariates alone, if the model has any."""
         return None
 
+    def for_bags(self, bags: Collection) -> "Trained":
+        """Give the same fit, with ``outputs`` for the rows of other bags."""
+        raise NotImplementedError
+
     def views(self) -> pd.DataFrame | None:
         """Tabulate the members of a stack, as ``views_`` does."""
         return None
@@ -46,6 +50,9 @@ class Learner(ABC, Generic[Features]):
 
     The first stage is done once, and serves every fold and every permutation of the labels.
     """
+
+    # Whether what it trains has ``for_bags``.
+    scores_other_bags: ClassVar[bool] = False
 
     @abstractmethod
     def represent(self, bags: Collection) -> Features:

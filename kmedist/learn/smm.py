@@ -239,7 +239,7 @@ def fit_to_all(
     Return what it trained; the fit, which also remembers the training bags; and the number of
     points that the bags were thinned to, if they were.
     """
-    bags = drop_zero_weights(all_bags)
+    bags = drop_zero_weights(all_bags).with_own_columns()
     limit = None
     if outcome.is_supervised:
         limit = find_size_limit(

@@ -133,6 +133,21 @@ class BagTotals:
         }
         return replace(self, numbers=numbers)
 
+    def with_facts_of(self, other: "BagTotals") -> Self:
+        """Make a copy with the facts that only some of the rows show, whose totals are given.
+
+        Labels and the like may be written in any row, and stay.
+        """
+        positions = pc.index_in(self.ids, other.ids)
+        rows = positions.fill_null(-1).to_numpy()
+        values = {name: column.take(positions) for name, column in other.values.items()}
+        numbers = {
+            name: np.append(np.broadcast_to(column, len(other.ids)), np.nan)[rows]
+            for name, column in other.numbers.items()
+        }
+        needed = {name: column for name, column in self.values.items() if name in self.strict}
+        return replace(self, values=values | needed, numbers=dict(numbers))
+
     def ids_not_in(self, other: "BagTotals") -> list[str]:
         return self.ids.filter(pc.invert(pc.is_in(self.ids, other.ids))).to_pylist()
 

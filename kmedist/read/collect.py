@@ -11,15 +11,18 @@ import pyarrow.compute as pc
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Gaussians
 from kmedist.data.checks import check_weight_summary
+from kmedist.data.events import Events
 from kmedist.data.points import offsets_of
+from kmedist.data.preprocessing import TABLE
 from kmedist.data.recipes import FILLING
 from kmedist.data.spelling import MISSING_WORDS
 from kmedist.data.table import Table
 from kmedist.errors import DataError, OptionError, listing
 from kmedist.read.aggregates import CHOOSING, aggregated
 from kmedist.read.bag_totals import BagTotals
+from kmedist.read.events import cut_events
 from kmedist.read.formats.frames import TableSource
-from kmedist.read.input_summary import report
+from kmedist.read.input_summary import report, with_event_columns
 from kmedist.read.label_table import BagColumn
 from kmedist.read.labels import label_bags
 from kmedist.read.options import ReadOptions
@@ -37,7 +40,8 @@ def bags_from(source: TableSource, options: ReadOptions) -> Bags:
     """Read bags, with options that ``following`` has completed."""
     if options.errors:
         raise OptionError("The earlier data had error columns. Read this with read_gaussians too.")
-    return _as_bags(read_points(source, options))
+    read = read_points(source, options)
+    return _reported(_as_events(read) if read.plan.time else _as_bags(read))
 
 
 def gaussians_from(source: TableSource, options: ReadOptions) -> Gaussians:
@@ -59,7 +63,9 @@ def gaussians_from(source: TableSource, options: ReadOptions) -> Gaussians:
     n_rows = read.summary["n_rows"]
     id_columns = read.plan.roles.id
     ids = _values_of(read, id_columns[0]) if id_columns else np.arange(n_rows)
-    return _as_collection(read, Gaussians, ids, np.ones(n_rows, np.int64), np.ones(n_rows))
+    return _reported(
+        _as_collection(read, Gaussians, ids, np.ones(n_rows, np.int64), np.ones(n_rows))
+    )
 
 
 def table_from(source: TableSource, options: ReadOptions) -> Table:
@@ -81,8 +87,39 @@ def read_compared(source: TableSource, options: ReadOptions) -> Bags | Table:
         summary["notes"].append(f"Its {summary['n_imputed']:,} gaps count as gaps.")
         summary["n_imputed"] = 0
     if read.bags is not None or read.per_row or read.plan.weight:
-        return _as_bags(read)
+        return _reported(_as_bags(read))
     return _as_table(read)
+
+
+def _reported(collection: ReadCollection) -> ReadCollection:
+    assert collection.summary is not None
+    report(collection.summary)
+    return collection
+
+
+def _as_events(read: ReadPoints) -> Events:
+    """Make a log of all the entities, and cut the bags from it.
+
+    A label table that is keyed by another column than the bag's labels the entities themselves.
+    """
+    opened = read.opened
+    table = opened.label_table
+    keys = opened.roles.in_data["key"]
+    if keys and keys != [read.plan.bag] and not opened.roles.is_key_optional:
+        if table and table.names.find(opened.options.cutoff or ""):
+            raise OptionError(
+                "A label table with cut-offs has a row for each bag, so its key must be the bag's "
+                f"own column, and not {listing(keys)}."
+            )
+        table = None
+    else:
+        roles = replace(opened.roles, in_table={role: [] for role in opened.roles.in_table})
+        read = replace(read, opened=replace(opened, label_table=None, roles=roles))
+    log = _as_bags(read)
+    assert log.summary is not None
+    events = cut_events(log, table, opened.roles, opened.options, log.summary["notes"])
+    events.summary = with_event_columns(log.summary, events.preprocessor)
+    return events
 
 
 def _as_table(read: ReadPoints) -> Table:
@@ -145,7 +182,7 @@ def _as_collection(
     sizes: np.ndarray,
     weight_totals: np.ndarray,
 ) -> ReadCollection:
-    """Label m bags or Gaussians, leave out the incomplete ones, and report the summary.
+    """Label m bags or Gaussians, and leave out the incomplete ones.
 
     The last three arguments have shape (m,).
     """
@@ -177,7 +214,6 @@ def _as_collection(
     summary["n_dropped_bags"] += int((~labelled.is_complete).sum())
     summary["notes"] += labelled.notes
     collection.summary = summary
-    report(summary)
     return collection
 
 
@@ -190,6 +226,10 @@ def _meta_names(read: ReadPoints) -> list[str]:
     if read.bags is None:
         return names
     names += [name for name in plan.watched if name not in plan.features]
+    if plan.time:
+        # Where a column has gaps, its one value may have been written after a bag's cut-off.
+        has_gaps = read.summary["missing"] if read.opened.options.has_cutoff else ()
+        names += [name for name in plan.features if name not in (plan.time, TABLE, *has_gaps)]
     return [
         name
         for name in dict.fromkeys(names)

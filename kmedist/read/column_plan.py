@@ -12,7 +12,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from kmedist.data.preprocessing import Transform, check_transform
+from kmedist.data.preprocessing import TABLE, Transform, check_transform
 from kmedist.data.spelling import MISSING_WORDS
 from kmedist.data.timeline import even_steps, is_name_of_a_time
 from kmedist.errors import DataError, OptionError, listing
@@ -123,7 +123,11 @@ class ColumnPlan:
     earlier_names: dict[str, str]
     # The measurements that some table lacks. Their gaps are filled, whatever ``missing`` says.
     lacking: frozenset[str]
+    # The measurement that has the rows' times, if they are events and so are read as a log.
+    time: str | None
 
+    # The text columns of a log whose values are only counted, since they are ids.
+    counted: frozenset[str] = frozenset()
     # The columns of ``left_out`` whose values showed them to be no measurements.
     set_aside: tuple[str, ...] = ()
     # The column that was found to group rows that stand alone.
@@ -249,14 +253,24 @@ def _plan_from_options(
     dated = source.select(list(options.dates or ()), "dates")
     busy = {bag, weight, *errors.values(), *roles.needed, *roles.carried, *roles.shadowed}
     kept += _kept_as_before(source, options, busy.union(kept))
-    features, asked_for, left_out = _choose_features(source, options, busy, kept, dated)
+    time = source.names.find(options.time or "") or next(
+        iter(source.names.find_all(options.time_names)), None
+    )
+    if time and bag is None:
+        raise OptionError(
+            "Say whose events the rows are, with bag= (--bag), or leave out time= (--time)."
+        )
+    # These are needed, whatever the options choose.
+    structural = [name for name in (time, source.table_columns and TABLE) if name]
+    features, asked_for, left_out = _choose_features(source, options, busy, kept, dated, structural)
     _require_among(features, list(errors), "errors")
     dates = {name: date_formats[name] for name in dated if name in features}
     categorical = source.select(options.categorical, "categorical")
     _require_among([name for name in features if name not in dates], categorical, "categorical")
 
     earlier = options.earlier
-    categorical += source.names.find_all(earlier.get("categories") or ())
+    earlier_text = [*(earlier.get("categories") or ()), *earlier.get("coded", ())]
+    categorical += source.names.find_all([*earlier_text, TABLE])
     # A column that was empty in the earlier data says nothing of what it holds here.
     once_empty = set(source.names.find_all(earlier.get("empty", ())))
     is_known = earlier.get("categories") is not None
@@ -264,7 +278,7 @@ def _plan_from_options(
     for name in features:
         if name in categorical and name not in dates:
             kinds[name] = "text"
-        elif name in dates or name in errors or name in source.matrix_names:
+        elif name in dates or name == time or name in errors or name in source.matrix_names:
             kinds[name] = "number"
         else:
             kinds[name] = "number" if is_known and name not in once_empty else "unsure"
@@ -299,6 +313,7 @@ def _plan_from_options(
         has_ids_apart=IN_OBS in source.ignored.values(),
         earlier_names={own: name for own, name in earlier_names.items() if own and own != name},
         lacking=source.lacking,
+        time=time,
     )
 
 
@@ -320,7 +335,12 @@ def _default_for_gaps(options: ReadOptions) -> str:
 
 
 def _choose_features(
-    source: Source, options: ReadOptions, busy: set[str | None], kept: list[str], dates: list[str]
+    source: Source,
+    options: ReadOptions,
+    busy: set[str | None],
+    kept: list[str],
+    dates: list[str],
+    structural: list[str],
 ) -> tuple[list[str], set[str], dict[str, str]]:
     """Return the candidates in order, those that were named outright, and why others are none.
 
@@ -331,6 +351,7 @@ def _choose_features(
     if not options.is_newly_given("dates"):
         dates = []
     asked_for = {*names.find_all(names.split(options.columns or ())), *dates} - excluded
+    asked_for.update(structural)
     clashes = sorted(asked_for & busy)
     if clashes:
         raise OptionError(
@@ -349,7 +370,7 @@ def _choose_features(
     reasons = source.ignored | dict.fromkeys(kept, "kept") | dict.fromkeys(excluded, EXCLUDED)
     features = [
         name
-        for name in dict.fromkeys([*candidates, *dates])
+        for name in dict.fromkeys([*candidates, *dates, *structural])
         if name in asked_for or (name not in reasons and name not in busy)
     ]
     used = busy.union(features, kept)
@@ -416,7 +437,7 @@ def _choose_transforms(
     source: Source, options: ReadOptions, plan: ColumnPlan
 ) -> dict[str, Transform]:
     numeric = [name for name, kind in plan.features.items() if kind != "text"]
-    transformable = set(numeric) - set(plan.dates)
+    transformable = set(numeric) - {*plan.dates, plan.time}
     transforms: dict[str, Transform] = {}
     for pattern, text in (options.transform or {}).items():
         names = [name for name in source.names.matching(pattern) if name in transformable]

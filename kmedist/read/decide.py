@@ -13,7 +13,9 @@ import numpy as np
 from kmedist.data.preprocessing import (
     GAP,
     MAX_PLAIN_CATEGORIES,
+    TABLE,
     Calendar,
+    Code,
     ColumnFindings,
     Impute,
     Indicate,
@@ -27,7 +29,7 @@ from kmedist.data.preprocessing import (
 from kmedist.data.recipes import FILLING, preprocessor_of
 from kmedist.data.spelling import MISSING
 from kmedist.errors import DataError
-from kmedist.read import text_rules
+from kmedist.read import leaks, text_rules
 from kmedist.read.column_plan import ALL_DIFFERENT, ColumnPlan
 from kmedist.read.counts import Counts
 from kmedist.read.options import ReadOptions
@@ -55,6 +57,10 @@ TOO_MANY_TO_COMPARE = f"text with more than {_MAX_COMPARED_CATEGORIES} values"
 _SHARED_WIDTH = 250
 # Whether text is meant as numbers is judged on so many of its commonest words.
 _JUDGED_WORDS = 1000
+# A log keeps the names of so many of a column's commonest words.
+_NAMED_WORDS = 1000
+# Text that is no set of categories for these reasons still has a telling number of distinct values.
+_IDS = (leaks.NESTED_ID, text_rules.RARELY_REPEATS, text_rules.ID, text_rules.FREE_TEXT)
 
 
 def decide_columns(
@@ -82,11 +88,17 @@ def decide_columns(
 
     if is_new and plan.features:
         named = {*plan.asked_for, *plan.errors, *(options.transform or ()), *empty}
-        plan = _setting_aside(plan, screen_columns(plan, counts, named), options.finds_groups)
+        reasons = screen_columns(plan, counts, named)
+        if plan.time:
+            # Each training set finds the facts in a log for itself.
+            reasons = {name: reason for name, reason in reasons.items() if reason != BAG_FACT}
+        plan = _setting_aside(plan, reasons, options.finds_groups)
         if options.missing is None and plan.missing == "indicate":
             telling = screen_gaps(plan, counts, named, bag_labels)
             plan = _setting_aside(plan, telling, finds_groups=False)
-    unasked_text = [name for name in plan.text_features if name not in plan.asked_for]
+    unasked_text = [
+        name for name in plan.text_features if name not in plan.asked_for | plan.counted
+    ]
     plan = _without_unfit_text(plan, unasked_text, counts, options.is_compared, bag_labels)
     return _with_facts_in_meta(plan, draft, counts)
 
@@ -128,6 +140,10 @@ def _refuse_words_before_numbers(name: str, words: Iterable[str]) -> None:
 
 def _setting_aside(plan: ColumnPlan, reasons: dict[str, str], finds_groups: bool) -> ColumnPlan:
     """Leave out columns for what their values showed, and group single rows by any subject."""
+    if plan.time:
+        counted = {name for name in plan.text_features if reasons.get(name) in _IDS}
+        plan = replace(plan, counted=plan.counted | counted)
+        reasons = {name: reason for name, reason in reasons.items() if name not in counted}
     plan = replace(plan.without(reasons), set_aside=(*plan.set_aside, *reasons))
     subject = next((name for name, reason in reasons.items() if reason == SUBJECT), None)
     if subject is None or plan.bag is not None or not finds_groups:
@@ -152,6 +168,8 @@ def _without_unfit_text(
     """Leave out those of the named text columns that would make no useful categories."""
     useless: dict[str, str] = {}
     unfit: dict[str, str] = {}
+    # Among events, or rows of several tables, a word that few rows have still marks those rows.
+    allows_blanks = bool(plan.time) or TABLE in plan.features
     for name in names:
         words = counts.words[name]
         if len(words) == counts.n_rows > 1:
@@ -161,12 +179,12 @@ def _without_unfit_text(
         elif is_compared and len(words) < counts.n_rows:
             if len(words) > _MAX_COMPARED_CATEGORIES:
                 unfit[name] = TOO_MANY_TO_COMPARE
-        elif 2 * counts.n_gaps(name, as_text=True) > counts.n_rows:
+        elif not allows_blanks and 2 * counts.n_gaps(name, as_text=True) > counts.n_rows:
             useless[name] = MOSTLY_BLANK
         elif len(words) > MAX_PLAIN_CATEGORIES:
             if reason := screen_many_valued(name, plan, counts, bag_labels()):
                 unfit[name] = reason
-        elif len(text_rules.count_categories(words)) == 1:
+        elif not plan.time and len(text_rules.count_categories(words)) == 1:
             useless[name] = ONE_VALUE
     return _setting_aside(plan.without(useless), unfit, finds_groups=False)
 
@@ -191,7 +209,7 @@ def _with_facts_in_meta(plan: ColumnPlan, draft: ColumnPlan, counts: Counts) -> 
 def columns_that_drop_rows(plan: ColumnPlan, counts: Counts) -> list[str]:
     """List the columns whose gaps cannot be filled, so that their rows are dropped or refused."""
     fillable = plan.features if plan.missing in FILLING else plan.lacking
-    return [name for name in counts.gaps(plan) if name not in fillable]
+    return [name for name in counts.gaps(plan) if name not in fillable or name == plan.time]
 
 
 def fit_preprocessor(
@@ -211,18 +229,23 @@ def fit_preprocessor(
     steps: list[Step] = [
         replace(step, column=stored(name)) for name, step in plan.transforms.items()
     ]
-    steps += [Calendar(stored(name)) for name in plan.dates]
-    # A gap in text needs no mark, since it is in no category.
-    marked = set(with_gaps if plan.missing == "indicate" else ())
-    if has_earlier_steps:
-        marked = set(earlier.steps_of(Indicate))
-    steps += [Indicate(stored(name)) for name in numbers if stored(name) in marked]
+    encodings: list[OneHot] = []
+    if plan.time:
+        steps += _log_codes(plan, kept)
+    else:
+        steps += [Calendar(stored(name)) for name in plan.dates]
+        # A gap in text needs no mark, since it is in no category.
+        marked = set(with_gaps if plan.missing == "indicate" else ())
+        if has_earlier_steps:
+            marked = set(earlier.steps_of(Indicate))
+        steps += [Indicate(stored(name)) for name in numbers if stored(name) in marked]
+        encodings = _encodings(plan, kept, earlier, options.is_compared)
     means = kept.means()
     earlier_means = earlier.means
+    keeps_gaps = options.is_compared or plan.time
     for name in numbers:
-        mean = GAP if options.is_compared else earlier_means.get(stored(name), means[name])
+        mean = GAP if keeps_gaps else earlier_means.get(stored(name), means[name])
         steps.append(Impute(stored(name), mean, kept.n_gaps(name, as_text=False)))
-    encodings = _encodings(plan, kept, earlier, options.is_compared)
 
     known_gaps = frozenset(with_gaps) if plan.missing == "indicate" else None
     if has_earlier_steps:
@@ -245,6 +268,15 @@ def fit_preprocessor(
     )
     columns = tuple(map(stored, plan.features))
     return Preprocessor(columns, (*steps, *encodings), plan.weight, findings=findings)
+
+
+def _log_codes(plan: ColumnPlan, counts: Counts) -> list[Code]:
+    codes = []
+    for name in plan.text_features:
+        common = Counter(dict(counts.words[name].most_common(4 * _NAMED_WORDS)))
+        words = text_rules.commonest(text_rules.count_categories(common), _NAMED_WORDS)
+        codes.append(Code(plan.stored_name(name), () if name in plan.counted else tuple(words)))
+    return codes
 
 
 def _magnitudes(plan: ColumnPlan, counts: Counts) -> dict[str, float]:

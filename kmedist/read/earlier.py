@@ -7,7 +7,10 @@ import numpy as np
 
 from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
-from kmedist.data.recipes import HasFittedRecipe, HasRecipe, Recipe, recipe_of
+from kmedist.data.events import Events
+from kmedist.data.preprocessing import Preprocessor
+from kmedist.data.recipes import HasFittedRecipe, HasRecipe, Recipe, preprocessor_of, recipe_of
+from kmedist.data.stored_events import log_recipe
 from kmedist.errors import OptionError
 from kmedist.read.names import folded
 
@@ -50,9 +53,18 @@ def earlier_recipe(like: object) -> Recipe:
             "load."
         )
     recipe = recipe_of(like)
+    if isinstance(like, Events):
+        # New rows may be appended, so they need every column of the log.
+        return log_recipe(like)
     if recipe:
         return recipe.copy()
     return cast(Recipe, {"columns": None if space.columns is None else list(space.columns)})
+
+
+def earlier_events(like: object) -> Preprocessor | None:
+    """Return the preprocessor of ``like``, if it makes points of events."""
+    preprocessor = preprocessor_of(recipe_of(like))
+    return preprocessor if preprocessor and preprocessor.timing else None
 
 
 def carried_for(like: object) -> tuple[str, ...]:
@@ -82,8 +94,9 @@ def earlier_kinds(like: object, label_names: list[str]) -> dict[str, str]:
     """Give NumPy's kind of the labels, kept columns and ``meta`` of ``like``, by folded name."""
     kinds = {}
     if isinstance(like, Distributions):
-        for i, name in enumerate(like.points.kept):
-            kinds[name] = like.points.arrays[f"kept_{i}"].dtype.kind
+        points = like.log.points if isinstance(like, Events) else like.points
+        for i, name in enumerate(points.kept):
+            kinds[name] = points.arrays[f"kept_{i}"].dtype.kind
     if isinstance(like, Collection):
         kinds |= {name: values.dtype.kind for name, values in like.meta.items()}
     labels = _labels(like)

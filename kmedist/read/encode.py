@@ -62,7 +62,7 @@ class Encoder:
         return cls(
             plan,
             replace(preprocessor, steps=steps),
-            dtype=np.float32 if counts.is_float32 else np.float64,
+            dtype=np.float32 if counts.is_float32 and not plan.time else np.float64,
             number_names=counts.number_names,
             has_gaps=bool(counts.gaps(plan)),
             traces_rows=not counts.is_grouped or counts.n_rows < sum(counts.part_sizes),

@@ -10,7 +10,7 @@ from collections.abc import Iterable, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, pairwise
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any, Self
 
@@ -26,13 +26,13 @@ from kmedist.compute.persist import ArraysForCluster, persist_all
 from kmedist.compute.planning import Resources
 from kmedist.data.points import offsets_of
 from kmedist.data.sparse_rows import dense_rows, persist_sparse
-from kmedist.loops.grouping import hash_strings, next_places
+from kmedist.loops.grouping import next_places
 from kmedist.read import limits
 from kmedist.read.bag_totals import BagTotals
 from kmedist.read.encode import Encoder, RowForm
+from kmedist.read.id_lookup import IdLookup
 from kmedist.read.parse import Batch
 from kmedist.read.scan import Scan
-from kmedist.read.values import codes_of
 
 # Where in the result a row's bag begins; or, for a row of a giant bag, where the row itself goes.
 _PLACE = "place"
@@ -86,41 +86,6 @@ def _slices(scan: Scan, encoder: Encoder) -> list[_Slice]:
     return slices
 
 
-@dataclass(frozen=True)
-class _IdLookup:
-    """Finds bags by the sorted hashes of their ids. Unlike a hash table, it can be sent."""
-
-    salt: int
-    hashes: np.ndarray
-    positions: np.ndarray
-
-    @classmethod
-    def from_ids(cls, ids: pa.Array) -> Self:
-        """Try one salt after another, until no two ids have the same hash."""
-        for salt in count():
-            hashes = _hashed(ids, salt)
-            order = np.argsort(hashes)
-            if np.diff(hashes[order]).all():
-                break
-        return cls(salt, hashes[order], order)
-
-    def bags_of(self, column: pa.DictionaryArray) -> np.ndarray:
-        """Find the position of each row's bag, given a column of ids."""
-        hashes = _hashed(column.dictionary, self.salt)
-        # Searching in order keeps to the cache.
-        order = np.argsort(hashes)
-        ranks = np.searchsorted(self.hashes, hashes[order])
-        positions = np.empty(len(order), np.int64)
-        positions[order] = self.positions.take(ranks, mode="clip")
-        return positions[codes_of(column)]
-
-
-def _hashed(ids: pa.Array, salt: int) -> np.ndarray:
-    _, offsets, content = ids.buffers()
-    bounds = np.frombuffer(offsets, np.int32)[ids.offset : ids.offset + len(ids) + 1]
-    return hash_strings(bounds, np.frombuffer(content or b"", np.uint8), salt)
-
-
 def _group_in_this_process(scan: Scan, encoder: Encoder) -> dict[str, np.ndarray]:
     """Group the rows into NumPy arrays, by a counting sort."""
     counts = scan.counts
@@ -138,7 +103,7 @@ def _group_in_this_process(scan: Scan, encoder: Encoder) -> dict[str, np.ndarray
             bounds = offsets_of(np.array([rows.stop - rows.start for rows in slices]))
             places = map(slice, bounds[:-1], bounds[1:])
         else:
-            lookup = _IdLookup.from_ids(counts.bags.ids)
+            lookup = IdLookup.from_ids(counts.bags.ids)
             id_columns = [batch.text[str(encoder.plan.bag)] for batch in batches]
             bags = list(pool.map(lookup.bags_of, id_columns))
             cursors = offsets_of(counts.bags.sizes)
@@ -157,7 +122,7 @@ def _group_sparse(scan: Scan, encoder: Encoder) -> dict[str, Any]:
     name = unique_name("sparse-rows")
     lookup = None
     if counts.bags is not None and not counts.is_grouped:
-        lookup = _IdLookup.from_ids(counts.bags.ids)
+        lookup = IdLookup.from_ids(counts.bags.ids)
     encode = partial(_encode_sparse, encoder, lookup)
     keys = [
         add_task(graph, (name, i), encode, scan.batches.keys[rows.batch], rows=rows)
@@ -173,7 +138,7 @@ def _group_sparse(scan: Scan, encoder: Encoder) -> dict[str, Any]:
 
 
 def _encode_sparse(
-    encoder: Encoder, lookup: _IdLookup | None, batch: Batch, rows: _Slice
+    encoder: Encoder, lookup: IdLookup | None, batch: Batch, rows: _Slice
 ) -> dict[str, Any]:
     """Encode a slice with sparse samples, and with the keys by which its rows are to be sorted."""
     batch = rows.rows_of(batch)
@@ -200,7 +165,7 @@ class _ShufflePlan:
     """Where the grouped rows go. A giant is a bag that is too large for one partition."""
 
     bag_column: str
-    lookup: _IdLookup
+    lookup: IdLookup
     # The first row of each bag, and of each partition, and then the number of rows.
     bag_offsets: np.ndarray
     partition_bounds: np.ndarray
@@ -219,7 +184,7 @@ class _ShufflePlan:
         cuts = np.where(sizes[bags] > max_rows, cuts, offsets[bags])
         return cls(
             str(encoder.plan.bag),
-            _IdLookup.from_ids(totals.ids),
+            IdLookup.from_ids(totals.ids),
             offsets,
             partition_bounds=np.unique(np.r_[cuts, offsets[-1]]),
             giants=np.flatnonzero(sizes > max_rows),

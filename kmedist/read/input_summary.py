@@ -11,6 +11,7 @@ from kmedist.read.bag_keys import WINDOW_TIMES
 from kmedist.read.column_plan import ALL_DIFFERENT, DATES, ColumnPlan
 from kmedist.read.counts import Counts
 from kmedist.read.decide import MOSTLY_BLANK, ONE_VALUE, TOO_MANY_TO_COMPARE
+from kmedist.read.names import Names
 from kmedist.read.screening import BAG_FACT
 from kmedist.read.source import FILE, Source
 from kmedist.read.subjects import note_on_subject
@@ -53,7 +54,9 @@ def summarize(
         "n_files": len(source.tables),
         "n_rows": kept.n_rows,
         "used": [name for name, kind in plan.features.items() if kind == "number"],
-        "encoded": {name: categories[plan.stored_name(name)] for name in plan.text_features},
+        "encoded": {
+            name: categories.get(plan.stored_name(name), []) for name in plan.text_features
+        },
         "transformed": {name: step.function for name, step in plan.transforms.items()},
         "kept": plan.kept,
         "left_out": plan.left_out,
@@ -66,6 +69,25 @@ def summarize(
     }
 
 
+def with_event_columns(summary: InputSummary, preprocessor: Preprocessor) -> InputSummary:
+    """Say which columns of a log the bags of events use, and how."""
+    categories = preprocessor.categories
+    unused = [
+        name
+        for name in (*summary["used"], *summary["encoded"])
+        if not Names(preprocessor.columns).find(name)
+    ]
+    counted = [name for name, words in categories.items() if not words]
+    notes = [f"The distinct values of {listing(counted)} are counted."] if counted else []
+    return summary | {
+        "used": [name for name in summary["used"] if name not in unused],
+        "encoded": {name: words for name, words in categories.items() if words},
+        "left_out": summary["left_out"] | dict.fromkeys(unused, BAG_FACT),
+        "take_in_with": summary["take_in_with"] | dict.fromkeys(unused, "--columns"),
+        "notes": [*summary["notes"], *notes],
+    }
+
+
 def _notes(source: Source, plan: ColumnPlan, preprocessor: Preprocessor) -> list[str]:
     notes = []
     if plan.bag is None:
@@ -73,9 +95,11 @@ def _notes(source: Source, plan: ColumnPlan, preprocessor: Preprocessor) -> list
     elif plan.bag == FILE:
         notes.append("Each file or array is one bag.")
     notes += dict.fromkeys(note for table in source.tables for note in table.notes)
+    if len(source.table_columns) > 1:
+        notes.append(f"The tables are {listing(source.table_columns)}.")
     if plan.subject:
         notes.append(note_on_subject(plan.subject, "Rows"))
-    if plan.dates:
+    if plan.dates and not plan.time:
         notes.append(f"{listing(plan.dates)} gave a trend, and the time of day, week and year.")
     if indicated := preprocessor.steps_of(Indicate):
         notes.append(f"Further columns mark the gaps in {listing(indicated)}.")

@@ -64,6 +64,8 @@ class RowMatch:
         The bags' distinct keys.
     key_of_bag, key_of_row
         The position in ``keys`` for each bag, and for each row. It is −1 for none.
+    cells
+        That column's.
     are_files
         Whether the keys are files' names.
     """
@@ -72,6 +74,7 @@ class RowMatch:
     keys: np.ndarray
     key_of_bag: np.ndarray
     key_of_row: np.ndarray
+    cells: np.ndarray
     are_files: bool = False
 
     @property
@@ -263,7 +266,9 @@ class LabelTable:
         if not matches:
             return None
         column = self._key_among(matches, matcher, candidates)
-        return RowMatch(column, distinct, key_of_bag, matches[column], are_files)
+        return RowMatch(
+            column, distinct, key_of_bag, matches[column], self.columns[column], are_files
+        )
 
     def _matches(self, matcher: IdMatcher, candidates: Sequence[str]) -> dict[str, np.ndarray]:
         """Match each row to an id, by each column that holds any of the ids."""
@@ -436,7 +441,7 @@ class LabelTable:
     def _match_to_itself(self, column: str) -> RowMatch:
         """Make each distinct cell of a column a key, for data whose keys are not known yet."""
         key_of_row, keys = pd.factorize(self.columns[column])
-        return RowMatch(column, keys, np.arange(len(keys)), key_of_row)
+        return RowMatch(column, keys, np.arange(len(keys)), key_of_row, self.columns[column])
 
     def refuse_conflict(self, match: RowMatch, name: str, cells: np.ndarray) -> None:
         """Refuse a column whose ``cells`` give one key two values."""

@@ -135,7 +135,7 @@ def plan_roles(
                 )
     if table is None:
         return plan
-    if not (any(wanted.values()) or options.carried or options.earlier or lookup):
+    if not (any(wanted.values()) or options.carried or options.earlier or lookup or options.time):
         raise OptionError("Say which column of the label table to use, with label= (--label).")
     # A carried column that the user also asks for in the data stays what it was asked to be.
     asked_for = data_names.find_all(
@@ -259,11 +259,7 @@ def look_up(
             raise table.no_match_error(keys, column, False)
     is_complete = match and match.n_matched_bags == len(ids) and not match.has_repeated_rows
     if not key_columns or (is_optional and not is_complete):
-        if roles.table_key and not key_columns:
-            table, column = _with_key(table, roles.table_key, None)
-        else:
-            window = Window.from_text(options.window) if options.window else None
-            table, column = _with_key(table, _id_parts(table, options), window)
+        table, column = _with_ids(table, [] if key_columns else roles.table_key, options)
         by_id = _match_ids(ids, table, column, used, options, ids_are_files)
         if by_id and (match is None or by_id.n_matched_bags >= match.n_matched_bags):
             match = by_id
@@ -272,6 +268,24 @@ def look_up(
     assert match is not None
     absent = dict.fromkeys(table.unmatched_ids(match), _NO_ROWS)
     return LookedUp(_matched_columns(table, match, used), match.column, absent)
+
+
+def match_rows(
+    ids: np.ndarray, roles: RolePlan, table: LabelTable, options: ReadOptions, are_files: bool
+) -> RowMatch | None:
+    """Match a label table's rows to distinct ids, or return None if it has none of them."""
+    table, column = _with_ids(table, roles.table_key, options)
+    return _match_ids(ids, table, column, roles.used_in_table, options, are_files)
+
+
+def _with_ids(
+    table: LabelTable, key: Sequence[str], options: ReadOptions
+) -> tuple[LabelTable, str | None]:
+    """Name the table's column of ids: any ``key``, or else the parts that the bags' ids have."""
+    if key:
+        return _with_key(table, key, None)
+    window = Window.from_text(options.window) if options.window else None
+    return _with_key(table, _id_parts(table, options), window)
 
 
 def _match_ids(

@@ -7,7 +7,7 @@ directly or through the short functions that follow it here.
 import copy
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, overload
 
@@ -18,9 +18,11 @@ from numpy.typing import ArrayLike
 from kmedist import context
 from kmedist.data import Bags, Collection, Gaussians
 from kmedist.data.coreset import Coreset
+from kmedist.data.events import Events
 from kmedist.data.preprocessing import OneHot
 from kmedist.data.recipes import FILLING, NO_GROUP, Recipe, preprocessor_of, recipe_of, recording
 from kmedist.data.space import preprocessed_as
+from kmedist.data.stored_events import is_log
 from kmedist.data.table import Table
 from kmedist.errors import (
     DataError,
@@ -48,13 +50,24 @@ from kmedist.read.label_table import LabelTable
 from kmedist.read.names import is_unnamed
 from kmedist.read.options import ReadOptions
 from kmedist.read.plain_tables import read_rows, with_written_columns
-from kmedist.read.stored import is_store, load_appended_to, open_stored
+from kmedist.read.stored import cut_again, is_store, is_stored_log, load_appended_to, open_stored
 from kmedist.typing import DataLike
 
 Kind = TypeVar("Kind", bound=Collection | Table)
 
 # Any of these options says that the examples are bags or Gaussians, and not the rows of a table.
-_BAG_OPTIONS = {"bag", "window", "label_table", "name_pattern", "errors", "gaussians", "thin"}
+_BAG_OPTIONS = {
+    "bag",
+    "window",
+    "time",
+    "cutoff",
+    "lookback",
+    "label_table",
+    "name_pattern",
+    "errors",
+    "gaussians",
+    "thin",
+}
 # The name under which ``read_beside_labels`` adds y to a frame.
 _LABEL = "<label>"
 
@@ -97,7 +110,7 @@ def open_data(
         Its recipe supplies the options that were left out, and any thinning or Gaussians.
     kind : {Collection, Bags, Gaussians, Table}, optional
         ``Collection`` makes one-point bags of rows that stand alone. The other three are for the
-        public readers: the source is read as just that, and is never a store.
+        public readers: the source is read as just that, and is no store unless of events.
     every_column : bool
         Whether a table also keeps, as they were written, the columns that are no measurements.
     """
@@ -105,13 +118,13 @@ def open_data(
         return _read(source, options or ReadOptions(), like, kind)
     if isinstance(source, Collection):
         source.require_bags()
-        return source
+        return source.padded()
     data: Collection | Table
     if isinstance(source, Coreset):
         data = source.as_table()
     elif isinstance(source, Table):
         data = with_written_columns(source) if every_column else source
-    elif options is not None or isinstance(source, str | os.PathLike):
+    elif options is not None or isinstance(source, str | os.PathLike | Mapping):
         data = _open_source(source, options or ReadOptions(), like, kind, every_column)
     elif is_anndata(source):
         if not recipe_of(like):
@@ -121,7 +134,9 @@ def open_data(
         data = _open_frame(as_frame(source), like, kind, every_column)
     else:
         data = _open_arrays(source, kind)
-    return data.as_bags() if kind is Collection and isinstance(data, Table) else data
+    if isinstance(data, Table):
+        return data.as_bags() if kind is Collection else data
+    return data.padded()
 
 
 def as_collection(data: DataLike, like: object = None) -> Collection:
@@ -164,7 +179,8 @@ def _open_source(
     else:
         has_errors = options.errors or recipe.get("errors")
         data = _read(source, options, like, Gaussians if has_errors else Bags)
-        data = preprocessed_as(data, preprocessor_of(recipe))
+        if not is_log(like):
+            data = preprocessed_as(data, preprocessor_of(recipe))
     return _with_gaussians_fitted(data, options, recipe)
 
 
@@ -178,6 +194,8 @@ def _read(source: Any, options: ReadOptions, like: object, kind: type) -> Any:
     """Read files or a frame as ``Bags``, ``Gaussians`` or a ``Table``."""
     if kind is Table:
         return read_rows(source, options, like)
+    if kind is Bags and (isinstance(source, Events) or is_stored_log(source)):
+        return cut_again(source, options, like)
     reader = gaussians_from if kind is Gaussians else bags_from
     data = reader(source, options.following(like))
     assert data.summary is not None
@@ -210,6 +228,8 @@ def _with_gaussians_fitted(data: Any, options: ReadOptions, recipe: Recipe) -> C
         covariance = recipe.get("gaussians")
     if covariance is None:
         return data
+    if isinstance(data, Events):
+        raise OptionError("Gaussians have no times. Leave out --gaussians, or --time.")
     gaussians = Gaussians.from_bags(data, covariance=covariance)
     gaussians.summary = data.summary
     return gaussians
@@ -424,7 +444,10 @@ def _open_side(
     if like is not None and like.columns is None:
         like = None
     recipe = recipe_of(like) or Recipe()
-    if options.errors or options.gaussians or recipe.get("errors") or recipe.get("gaussians"):
+    are_gaussians = (
+        options.errors or options.gaussians or recipe.get("errors") or recipe.get("gaussians")
+    )
+    if are_gaussians or options.time or "time" in recipe:
         return open_data(source, options, like, kind=Collection)
     side = read_compared(source, options.following(like))
     return _thinned(side, options, recipe)

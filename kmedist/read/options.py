@@ -21,6 +21,7 @@ from kmedist.errors import OptionError, check_choice, check_integer, listing
 from kmedist.read.names import folded
 
 if TYPE_CHECKING:
+    from kmedist.data.preprocessing import Preprocessor
     from kmedist.data.recipes import Recipe
     from kmedist.read.formats.frames import TableSource
     from kmedist.read.raw_table import FormatOptions
@@ -34,6 +35,8 @@ Check: TypeAlias = Callable[[str, Any], Any]
 NUMERIC_AGGREGATES = ("mean", "median", "sum", "min", "max")
 AGGREGATES = (*NUMERIC_AGGREGATES, "first", "last", "mode")
 
+# The value of ``cutoff`` that passes over the dates of a label table.
+NO_CUTOFF = "none"
 _MISSING_POLICIES = ("refuse", "drop", "impute", "indicate")
 _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
 # These act on the data once it is read. In Python they are methods, and no arguments.
@@ -75,6 +78,21 @@ def _joined_names(option: str, value: object) -> str:
     if isinstance(value, list | tuple) and value:
         return ",".join(_entries(option, value))
     return _one_name(option, value)
+
+
+def _time_or_name(option: str, value: Any) -> str:
+    if isinstance(value, bool) or (isinstance(value, Iterable) and not isinstance(value, str)):
+        raise OptionError(
+            f"{option} takes one date, number or column, not {value!r:.60}. Several cut-offs go in "
+            "a label table, with a row for each bag."
+        )
+    return str(value)
+
+
+def _span(option: str, value: object) -> str:
+    from kmedist.data.timing import spelled_span
+
+    return spelled_span(option, value)
 
 
 def _one_of(choices: tuple[str, ...]) -> Check:
@@ -203,6 +221,19 @@ class ReadOptions:
         stored=True,
         repeated=True,
     )
+    time: str | None = _option(
+        "The rows are events, at the dates or numbers in this column.",
+        "COLUMN",
+        _joined_names,
+        repeated=True,
+    )
+    cutoff: str | None = _option(
+        "Use only the rows before this time, or before those in this column of the label table; "
+        "or none.",
+        "TIME|COLUMN",
+        _time_or_name,
+    )
+    lookback: str | None = _option("Use only rows up to this age, as in 180D.", "SPAN", _span)
     label: list[str] | None = _option(
         "The column of labels, in the data or the label table; or A,B for several.",
         "COLUMN",
@@ -345,6 +376,8 @@ class ReadOptions:
     seed: int = field(default=0, compare=False)
     # The recipe of ``like``.
     earlier: "Recipe" = field(default_factory=lambda: cast("Recipe", {}))
+    # What makes the points of ``like``, if those are events.
+    earlier_events: "Preprocessor | None" = None
     # By folded name, NumPy's kind of the labels, kept columns and meta of ``like``.
     earlier_kinds: dict[str, str] = field(default_factory=dict)
     # The classes of ``like`` that are text, whose spelling new labels take.
@@ -389,6 +422,7 @@ class ReadOptions:
         from kmedist.read.earlier import (
             carried_for,
             earlier_classes,
+            earlier_events,
             earlier_kinds,
             earlier_recipe,
             kept_for,
@@ -406,6 +440,7 @@ class ReadOptions:
             self,
             **values,
             earlier=earlier,
+            earlier_events=earlier_events(like),
             earlier_kinds=earlier_kinds(like, self.label or earlier.get("label") or []),
             earlier_classes=earlier_classes(like),
             carried=(*carried_for(like), *self.carried),
@@ -450,6 +485,15 @@ class ReadOptions:
         is_settled = is_refused or self.missing == "drop"
         return replace(self, is_compared=True, missing=self.missing if is_settled else "impute")
 
+    @property
+    def has_cutoff(self) -> bool:
+        return self.cutoff not in (None, NO_CUTOFF)
+
+    @property
+    def time_names(self) -> list[str]:
+        """The column of times, and then what other tables call it."""
+        return [name.strip() for name in self.time.split(",")] if self.time else []
+
     def is_newly_given(self, name: str) -> bool:
         """Say whether an option has a value that does not just repeat the earlier data's."""
         return getattr(self, name) not in (None, self.earlier.get(name))
@@ -462,7 +506,7 @@ class ReadOptions:
     @property
     def hints(self) -> frozenset[str]:
         """The names, folded, that the header is expected to have."""
-        singles = (self.bag, self.group, self.weight, self.bag_weight, self.label_key)
+        singles = (self.bag, self.time, self.group, self.weight, self.bag_weight, self.label_key)
         entries = [name for name in singles if name]
         entries += self.label or []
         entries += (self.columns or [])[:_MAX_HINTED_COLUMNS]
@@ -490,6 +534,10 @@ def _repeated_options(earlier: "Recipe") -> dict[str, Any]:
     from kmedist.read.bag_names import NamePattern
 
     values = {name: earlier.get(name) for name, option in OPTIONS.items() if option.is_repeated}
+    if "other_times" in earlier:
+        values["time"] = ",".join([earlier["time"], *earlier["other_times"]])
+    if earlier.get("passes_over_dates"):
+        values["cutoff"] = NO_CUTOFF
     if earlier.get("keeps_rows"):
         del values["missing"]
     pattern = earlier.get("name_pattern")

@@ -8,6 +8,7 @@
 ``read_points`` does those. ``collect.py`` then labels the result, and makes bags or a table of it.
 """
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -19,7 +20,7 @@ import numpy as np
 from kmedist.compute.execution import active_client, require_visible
 from kmedist.compute.planning import Resources
 from kmedist.data.points import Points
-from kmedist.data.preprocessing import Impute, Preprocessor
+from kmedist.data.preprocessing import Code, Impute, Preprocessor
 from kmedist.data.recipes import FILLING, NO_GROUP, Recipe, recording
 from kmedist.errors import DataError, KmedistError, OptionError, listing, withholding_warnings
 from kmedist.hashing import fingerprint
@@ -35,6 +36,7 @@ from kmedist.read.counts import Counts
 from kmedist.read.decide import columns_that_drop_rows, decide_columns, fit_preprocessor
 from kmedist.read.derived import LookedUp
 from kmedist.read.encode import Encoder
+from kmedist.read.events import match_entities, read_cutoffs
 from kmedist.read.files import File
 from kmedist.read.formats.anndata import IN_OBS, is_anndata
 from kmedist.read.formats.frames import TableSource, is_frame, is_lazy
@@ -43,11 +45,20 @@ from kmedist.read.input_summary import InputSummary, summarize
 from kmedist.read.label_table import BagColumn, BagLookup, LabelTable, ListedFiles
 from kmedist.read.labels import RolePlan, label_bags, plan_roles
 from kmedist.read.listing import list_files
-from kmedist.read.options import ReadOptions
+from kmedist.read.options import NO_CUTOFF, ReadOptions
 from kmedist.read.parse import refusal_of_word
-from kmedist.read.scan import Scan, scan_rows, scan_without_gaps, with_carried_columns
+from kmedist.read.raw_table import RawTable
+from kmedist.read.scan import (
+    Scan,
+    count_rows_before,
+    scan_rows,
+    scan_without_gaps,
+    with_carried_columns,
+)
+from kmedist.read.several_tables import found_tables, named_tables
 from kmedist.read.sniff import open_files, open_in_memory
 from kmedist.read.source import FILE, Source
+from kmedist.read.times import refuse_rows_after_dates, time_zone, with_time_column
 from kmedist.read.values import as_objects, content_of
 from kmedist.typing import Array
 
@@ -92,27 +103,32 @@ class ReadPoints:
 def read_points(data: TableSource, options: ReadOptions, by_row: bool = False) -> ReadPoints:
     """Read a source. With ``by_row``, rows stand alone, and ``options.bag`` only names them."""
     label_table = None if options.label_table is None else LabelTable.read(options)
-    is_in_memory = is_frame(data) or is_anndata(data)
-    files: list[File] = []
-    holds_many_files = False
-    if not is_in_memory:
-        labelled = ListedFiles(label_table, options) if label_table else ()
-        files, holds_many_files = list_files(data, options.label_files, labelled)
-    elif options.is_newly_given("name_pattern"):
-        raise OptionError("name_pattern applies to files, not to a frame. Leave it out.")
-    is_small = not is_lazy(data) and sum(file.size for file in files) <= _SMALL_BYTES
+    if by_row and (options.time or isinstance(data, Mapping)):
+        raise OptionError("Events, and several tables, make bags. Use read_bags.")
+    sources = dict(data) if isinstance(data, Mapping) else {"": data}
+    listings = {name: _list(each, label_table, options) for name, each in sources.items()}
+    files = [file for own, _ in listings.values() for file in own]
+    holds_many_files = any(holds_many for _, holds_many in listings.values())
+    is_small = (
+        not any(map(is_lazy, sources.values())) and sum(file.size for file in files) <= _SMALL_BYTES
+    )
     if files and not is_small:
         require_visible(files[0].url)
 
     with _in_this_process_if(is_small):
-        if is_in_memory:
-            tables = [open_in_memory(data, options.for_files())]
-        else:
-            tables = open_files(files, options.for_files())
+        opened = {
+            name: _open(each, listings[name][0], name, options) for name, each in sources.items()
+        }
+    tables = (
+        named_tables(opened, options)
+        if isinstance(data, Mapping)
+        else found_tables(opened[""], options)
+    )
     # Only now is the size of a frame, or of a compressed file's content, known.
     n_bytes = sum(part.n_bytes for table in tables for part in table.parts)
     with _in_this_process_if(is_small and n_bytes <= 2 * _SMALL_BYTES):
         source = Source(tables, options)
+        options = with_time_column(source, options)
         own_dates = _dates_in_data(source, label_table, options)
         date_formats = settle_date_formats(source, replace(options, dates=own_dates))
         lookup = None if by_row else _add_looked_up_columns(source, label_table, options)
@@ -124,9 +140,30 @@ def read_points(data: TableSource, options: ReadOptions, by_row: bool = False) -
         draft = plan_columns(
             source, replace(options, dates=own_dates), bag, own_roles, date_formats
         )
+        if label_table and options.label and not options.time and options.cutoff is None:
+            refuse_rows_after_dates(source, draft, label_table, roles, options)
         return _read_rows(
             OpenSource(source, files, options, label_table, roles, date_formats, draft)
         )
+
+
+def _list(
+    data: TableSource, label_table: LabelTable | None, options: ReadOptions
+) -> tuple[list[File], bool]:
+    """List a source's files, and say whether the user gave a list, folder, glob or archive."""
+    if not (is_frame(data) or is_anndata(data)):
+        labelled = ListedFiles(label_table, options) if label_table else ()
+        return list_files(data, options.label_files, labelled)
+    if options.is_newly_given("name_pattern"):
+        raise OptionError("name_pattern applies to files, not to a frame. Leave it out.")
+    return [], False
+
+
+def _open(data: TableSource, files: list[File], name: str, options: ReadOptions) -> list[RawTable]:
+    if not (is_frame(data) or is_anndata(data)):
+        return open_files(files, options.for_files())
+    table = open_in_memory(data, options.for_files())
+    return [replace(table, name=f"the table {name!r}") if name else table]
 
 
 def _read_rows(opened: OpenSource) -> ReadPoints:
@@ -145,8 +182,9 @@ def _read_rows(opened: OpenSource) -> ReadPoints:
             "bag. Give another with bag= (--bag)."
         )
 
-    bag_labels = cache(partial(_first_labels, opened, counts))
-    plan = decide_columns(opened.draft, counts, options, bag_labels)
+    known = _counts_before_cutoffs(opened, scan)
+    bag_labels = cache(partial(_first_labels, opened, known))
+    plan = decide_columns(opened.draft, known, options, bag_labels)
     _refuse_stray_words(plan, scan)
     _require_features(plan, source)
     if plan.summed_columns != opened.draft.summed_columns:
@@ -163,6 +201,11 @@ def _read_rows(opened: OpenSource) -> ReadPoints:
         reason = f"every row lacks a value in {listing(incomplete)}"
         raise DataError(f"Nothing is left of {source.name}: {reason}.")
     preprocessor = fit_preprocessor(plan, counts, kept, options)
+    if source.table_columns:
+        preprocessor = replace(preprocessor, tables=_measurements_by_table(source, plan, options))
+    totals = kept.bags
+    if plan.time and totals is not None and known.bags is not None and known is not counts:
+        totals = totals.with_facts_of(known.bags)
 
     encoder = Encoder.from_counts(plan, preprocessor, kept, source.decimal, options.earlier_classes)
     arrays = group_rows(scan, encoder, source.stays_sparse)
@@ -189,10 +232,52 @@ def _read_rows(opened: OpenSource) -> ReadPoints:
         columns=preprocessor.output_columns,
         recipe=recipe,
         summary=summarize(source, plan, preprocessor, counts, kept),
-        bags=kept.bags,
+        bags=totals,
         per_row=per_row,
         absent=_absent_bags(source, plan, counts, kept),
     )
+
+
+def _counts_before_cutoffs(opened: OpenSource, scan: Scan) -> Counts:
+    """Count only the rows that some bag will have, so that no later one decides a column's use."""
+    counts = scan.counts
+    options = opened.options
+    if not options.has_cutoff or counts.bags is None or options.earlier:
+        return counts
+    if opened.draft.aggregated:
+        raise OptionError(
+            "label_from (--label-from) would take labels from rows after the cutoff. Give them in "
+            "a label table."
+        )
+    recipe = _timing_recipe(opened, opened.draft) | Recipe(
+        layout=what_makes_a_bag(opened.source, opened.draft.bag)
+    )
+    table = opened.label_table
+    cutoffs = read_cutoffs(recipe, table, options)
+    assert cutoffs is not None
+    ids = counts.bags.ids.to_numpy(zero_copy_only=False)
+    match = (
+        match_entities(ids, opened.roles, table, options, recipe)
+        if table and cutoffs.column
+        else None
+    )
+    before = count_rows_before(scan, cutoffs.latest_by_entity(match, len(ids)))
+    if not before.n_rows:
+        raise DataError(
+            f"No row of {opened.source.name} lies before its cut-off. Give a later one."
+        )
+    return before
+
+
+def _measurements_by_table(
+    source: Source, plan: ColumnPlan, options: ReadOptions
+) -> dict[str, list[str]]:
+    if "tables" in options.earlier:
+        return options.earlier["tables"]
+    return {
+        table: [name for name in plan.features if columns.find(name)]
+        for table, columns in source.table_columns.items()
+    }
 
 
 def _in_this_process_if(condition: bool) -> AbstractContextManager[object]:
@@ -327,9 +412,10 @@ def _refusal_of_gaps(plan: ColumnPlan, scan: Scan, columns: list[str]) -> DataEr
     tallies = [f"{column} ({gaps[column].n_rows:,})" for column in columns]
     tally = listing(tallies, 6).replace("'", "")
     remedy = "Drop such rows with missing='drop' (--missing drop)"
-    if name in plan.features and not plan.errors:
+    is_measurement = name in plan.features and name != plan.time
+    if is_measurement and not plan.errors:
         remedy += ", fill them with missing='impute' or 'indicate'"
-    if name in plan.features:
+    if is_measurement:
         remedy += ", or leave out the columns (--exclude)"
     return DataError(
         f"{scan.place(gaps[name].row)}: column {name!r} {problem}. Values are missing in: "
@@ -366,8 +452,12 @@ def _make_recipe(opened: OpenSource, plan: ColumnPlan, preprocessor: Preprocesso
     )
     for table in source.tables:
         recipe.update(cast(Recipe, table.recorded))
-    if opened.date_formats:
-        recipe["dates"] = {plan.stored_name(n): form for n, form in opened.date_formats.items()}
+    recipe |= _timing_recipe(opened, plan)
+    if plan.time:
+        recipe["coded"] = {
+            name: list(step.words) for name, step in preprocessor.steps_of(Code).items()
+        }
+        recipe["named"] = sorted(map(plan.stored_name, plan.asked_for))
     if opened.label_table and (label_dates := opened.label_table.date_formats(options)):
         recipe["label_dates"] = label_dates
     if looked_up := [n for n, each in source.derivations.items() if isinstance(each, LookedUp)]:
@@ -378,6 +468,22 @@ def _make_recipe(opened: OpenSource, plan: ColumnPlan, preprocessor: Preprocesso
         if plan.keeps_rows:
             recipe["keeps_rows"] = True
     return recording(recipe, preprocessor)
+
+
+def _timing_recipe(opened: OpenSource, plan: ColumnPlan) -> Recipe:
+    """Record how dates were written, and any column of times."""
+    recipe = Recipe()
+    if opened.date_formats:
+        recipe["dates"] = {plan.stored_name(n): form for n, form in opened.date_formats.items()}
+    if opened.options.cutoff == NO_CUTOFF:
+        recipe["passes_over_dates"] = True
+    if plan.time:
+        recipe["time"] = plan.stored_name(plan.time)
+        if opened.source.table_columns and len(opened.options.time_names) > 1:
+            recipe["other_times"] = opened.options.time_names[1:]
+        if plan.time in plan.dates and (zone := time_zone(opened.source, plan.time)):
+            recipe["time_zone"] = zone
+    return recipe
 
 
 def _identity(files: list[File], recipe: Recipe, plan: ColumnPlan) -> str | None:

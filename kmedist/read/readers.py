@@ -1,6 +1,7 @@
 """The public readers: ``read_bags``, ``read_gaussians`` and ``read_table``."""
 
 from collections.abc import Mapping, Sequence
+from datetime import date, timedelta
 from typing import Any, TypeAlias
 
 from kmedist.data import Bags, Gaussians
@@ -13,10 +14,13 @@ ColumnNames: TypeAlias = str | Sequence[str] | None
 
 
 def read_bags(
-    source: TableSource,
+    source: "TableSource | Mapping[str, TableSource] | Bags",
     *,
     bag: ColumnNames = None,
     window: str | None = None,
+    time: ColumnNames = None,
+    cutoff: str | float | date | None = None,
+    lookback: str | float | timedelta | None = None,
     label: ColumnNames = None,
     label_from: str | None = None,
     label_table: "TableSource | None" = None,
@@ -49,7 +53,8 @@ def read_bags(
     ----------
     source : path, folder, glob or fsspec URL; a list of those; a frame; or an AnnData
         Delimited text (also compressed), Parquet, Excel, .npy, .npz, HDF5, FCS, AnnData or Zarr.
-        A frame is from pandas, Dask, Polars or Arrow.
+        A frame is from pandas, Dask, Polars or Arrow. ``{name: source}`` gives several tables for the
+        same bags, each with its own columns. Events, or their store, are cut into bags again.
     bag : str or several, optional
         The columns, or fields of ``name_pattern``, that say which bag a row is in. Ids are text, in
         order of first appearance; those of several columns are joined by "|", and their parts go
@@ -57,6 +62,14 @@ def read_bags(
     window : str, optional
         Divide the bags by a column of times, as "time:1D" does by days. The units are s, min, h, D,
         W, M and Y. A bare width divides a column of numbers.
+    time : str, optional
+        A column of dates or numbers, which makes the rows events: they enter by their ages, and
+        their counts and totals matter. Where tables name it differently, list each name.
+    cutoff : date, number, column of ``label_table``, or "none", optional
+        A bag has only the rows strictly before it. A column gives a bag for each of the table's
+        rows. "none" passes over the dates in a label table, and uses every row.
+    lookback : str, number or timedelta, optional
+        The greatest age of a row that counts, such as "180D".
     label, group, bag_weight : str, optional
         Columns with one value for each bag, in ``label_table`` or in the source. ``label`` may be
         several. Without ``group``, bags that are found to be one subject's are a group, unless it

@@ -13,6 +13,7 @@ from kmedist.compute.graphs import Graph, Key, add_task, add_tree, add_value, un
 from kmedist.compute.persist import persist_keys
 from kmedist.read.column_plan import ColumnPlan
 from kmedist.read.counts import Counts, sample_sizes
+from kmedist.read.id_lookup import IdLookup
 from kmedist.read.parse import Batch, Parsed, parse_parts, place_of_row
 from kmedist.read.source import Source, SourcePart, add_reading, group_into_tasks
 from kmedist.read.values import codes_of
@@ -115,6 +116,37 @@ def scan_without_gaps(scan: Scan, plan: ColumnPlan, columns: list[str], hold: bo
     if counts.bags is not None and first.bags is not None:
         counts = replace(counts, bags=counts.bags.with_numbers_of(first.bags))
     return replace(scan, batches=Batches(batches.plan, keys, from_files, held), counts=counts)
+
+
+def count_rows_before(scan: Scan, limits: np.ndarray) -> Counts:
+    """Count again, with only the rows that lie before their bag's entry of ``limits``."""
+    batches = scan.batches
+    assert scan.counts.bags is not None
+    graph = dict(batches.graph)
+    name = unique_name("count-before")
+    plan = add_value(graph, unique_name("plan"), batches.plan)
+    ends = add_value(
+        graph, unique_name("limits"), (IdLookup.from_ids(scan.counts.bags.ids), limits)
+    )
+    sizes = sample_sizes(len(batches.keys), len(batches.plan.number_columns))
+    keys = [
+        add_task(graph, (name, i), _count_before, plan, ends, key, n_sampled=sizes[i])
+        for i, key in enumerate(batches.keys)
+    ]
+    return replace(_run_counting(graph, keys, [], hold=False)[0], strays=scan.counts.strays)
+
+
+def _count_before(
+    plan: ColumnPlan, ends: tuple[IdLookup, np.ndarray], batch: Batch, n_sampled: int
+) -> Counts:
+    lookup, limits = ends
+    ids = batch.text[str(plan.bag)]
+    is_before = codes_of(ids) >= 0
+    if is_before.any():
+        times = batch.numbers[:, plan.number_columns.index(str(plan.time))]
+        is_before &= times < limits[lookup.bags_of(ids)]
+    before = batch.take(np.flatnonzero(is_before))
+    return Counts.from_batch(plan, Parsed(before, before.numbers, [len(before)], {}), n_sampled)
 
 
 def _columns_to_read(plan: ColumnPlan) -> list[str]:

@@ -7,6 +7,7 @@ A ``Source`` unites their headers, and adds the fields of their paths and any de
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ import pyarrow as pa
 from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, Key, add_task, graph_of, unique_name
 from kmedist.data.lacking_columns import may_differ, require_fillable, warn_of_lacking
+from kmedist.data.preprocessing import TABLE
 from kmedist.data.recipes import preprocessor_of
 from kmedist.data.sparse_rows import MAX_DENSE_BYTES
 from kmedist.errors import DataError, listing, warn
@@ -25,6 +27,7 @@ from kmedist.read.formats.registry import without_extension
 from kmedist.read.names import Names, is_unnamed, tidy
 from kmedist.read.options import ReadOptions
 from kmedist.read.raw_table import LazyPart, Part, RawTable
+from kmedist.read.several_tables import columns_by_table
 from kmedist.read.values import BadValueError, ColumnCells
 
 # By column, its first cells in each of a few tables.
@@ -114,9 +117,13 @@ PartsReader: TypeAlias = Callable[[Any, list[SourcePart]], Any]
 
 def group_into_tasks(parts: list[SourcePart]) -> list[list[SourcePart]]:
     """Group small parts into runs that make one task each. A lazy part is a task of its own."""
-    if isinstance(parts[0].part, LazyPart):
-        return [[part] for part in parts]
-    return list(limits.batched(parts, lambda each: each.part.n_bytes))
+    tasks: list[list[SourcePart]] = []
+    for is_lazy, run in groupby(parts, lambda each: isinstance(each.part, LazyPart)):
+        if is_lazy:
+            tasks += ([part] for part in run)
+        else:
+            tasks += limits.batched(list(run), lambda each: each.part.n_bytes)
+    return tasks
 
 
 def add_reading(
@@ -153,6 +160,8 @@ class Source:
         The ids that the tables without rows would have had as bags.
     lacking : frozenset of str
         The columns of wide earlier data that some table lacks. They count among the ``names``.
+    table_columns : dict
+        The columns of each table by its name, if the source has several that differ.
     """
 
     def __init__(self, tables: list[RawTable], options: ReadOptions) -> None:
@@ -187,8 +196,25 @@ class Source:
         # By header, the earlier data's columns that it lacks. Vectors' items are not among them.
         self._lacking_by_header: dict[tuple[str, ...], frozenset[str]] = {}
         self._spread_vectors()
-        self._lacking_by_header = self._add_lacking_columns(options)
-        self.lacking = frozenset[str]().union(*self._lacking_by_header.values())
+        self.table_columns = columns_by_table(tables)
+        self.lacking = frozenset[str]()
+        if self.table_columns:
+            self._lacking_by_header = self._columns_of_other_tables(options)
+        else:
+            self._lacking_by_header = self._add_lacking_columns(options)
+            self.lacking = self.lacking.union(*self._lacking_by_header.values())
+
+    def _columns_of_other_tables(
+        self, options: ReadOptions
+    ) -> dict[tuple[str, ...], frozenset[str]]:
+        """List what each header lacks, of all the tables' columns. None may lack the bag's."""
+        self.names = self.names.extended(options.earlier.get("columns") or ())
+        needed = self.names.find_all(self.names.split([options.bag or "", options.weight or ""]))
+        stored = set(self.names.all) - {*self.fields, *self.derivations, *needed}
+        return {
+            header: frozenset(name for name in stored if not names.find(name))
+            for header, names in self._names.items()
+        }
 
     def _apply_name_pattern(self, options: ReadOptions, columns: Names) -> str | None:
         """Give each table the fields of its path, and return the pattern that was used, if any."""
@@ -304,7 +330,10 @@ class Source:
         return self._items[vector] if vector else self.names.matching(pattern)
 
     def is_in_every_table(self, name: str) -> bool:
-        return name in self.fields or all(names.find(name) for names in self._names.values())
+        """Say whether every row has a column, if only as a gap because it is another table's."""
+        if name in self.fields or self.table_columns:
+            return True
+        return all(names.find(name) for names in self._names.values())
 
     def is_once_in_every_table(self, name: str) -> bool:
         is_repeated = any(header.count(name) > 1 for header in self._by_header)
@@ -368,7 +397,8 @@ class Source:
             raise DataError(
                 f"{table.name} lacks the column {listing(absent)}, which {other.name} has; it has "
                 f"{listing(table.columns)}. Leave out the file, or the column (--exclude). If one "
-                "of these files holds the labels, give it as --label-table."
+                "of these files holds the labels, give it as --label-table. If they are different "
+                "tables for the same bags, name each (--table), or give missing='indicate'."
             )
 
     def head(self, wanted: Sequence[str]) -> Head:
@@ -378,7 +408,19 @@ class Source:
         firsts: dict[int, SourcePart] = {}
         for part in self.parts(wanted, lenient=True):
             firsts.setdefault(part.table, part)
-        parts = list(firsts.values())[:_HEAD_TABLES]
+        head: Head = {}
+        for table in self.table_columns or [None]:
+            parts = [part for part in firsts.values() if part.fields.get(TABLE) == table]
+            for name, pieces in self._head_of(parts[:_HEAD_TABLES], wanted).items():
+                head.setdefault(name, []).extend(pieces)
+        return head
+
+    @staticmethod
+    def _head_of(parts: list[SourcePart], wanted: Sequence[str]) -> Head:
+        if not parts:
+            return {}
+        if TABLE in parts[0].fields:
+            parts = [replace(part, lacking=frozenset()) for part in parts]
         # The head of a Dask frame is a job of its own, which no task should start.
         if isinstance(parts[0].part, LazyPart):
             return _read_head(parts, wanted)

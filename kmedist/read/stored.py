@@ -1,15 +1,25 @@
 """Stores as inputs: opening stored data, and holding the reading options against its recipe."""
 
+import copy
+import logging
 import os
 from dataclasses import replace
+from typing import cast
 
 from kmedist.data import Bags, Collection, Embeddings, Gaussians, Gram
 from kmedist.data.coreset import Coreset
-from kmedist.data.recipes import recipe_of
-from kmedist.errors import OptionError, StoreError
-from kmedist.read.earlier import carried_for, earlier_classes
+from kmedist.data.events import Events
+from kmedist.data.recipes import Recipe, recipe_of
+from kmedist.data.space import preprocessed_as
+from kmedist.data.stored_events import is_log, stored_events, uncut_recipe
+from kmedist.errors import DataError, OptionError, StoreError, listing
+from kmedist.read.earlier import carried_for, earlier_classes, earlier_events
+from kmedist.read.events import cut_events, parse_lookback
+from kmedist.read.label_table import LabelTable
+from kmedist.read.labels import plan_roles
+from kmedist.read.names import Names
 from kmedist.read.options import ReadOptions
-from kmedist.read.relabel import relabel
+from kmedist.read.relabel import regrouped, relabel
 from kmedist.read.subjects import with_stored_subjects
 from kmedist.store.generation import Generation, open_for_appending, open_store
 from kmedist.store.location import Location
@@ -25,6 +35,7 @@ DATA_CLASSES: dict[str, type[Bags | Gaussians | Embeddings | Gram | Coreset]] = 
 }
 # The options that can still be applied to data that is stored.
 _APPLICABLE_OPTIONS = {"name_pattern", "group", "gaussians", "thin"}
+_CUTTING_OPTIONS = {"cutoff", "lookback", "group"}
 # Beside a label table, these options say how to read that table.
 _LABEL_TABLE_OPTIONS = {
     "label_table",
@@ -52,6 +63,12 @@ def stored_kind(source: PathLike | None) -> str | None:
 
 def data_in(stored: Generation) -> Collection | Coreset:
     """Give the data in an opened store, as an object of the class that wrote it."""
+    data = _written_in(stored)
+    return stored_events(cast(Bags, data), stored) if is_log(data) else data
+
+
+def _written_in(stored: Generation) -> Collection | Coreset:
+    """Give the same, but of events only their log, which takes no pass over it."""
     if stored.kind == "model":
         raise OptionError(
             f"{stored.store} holds a model, but data is needed here. "
@@ -74,11 +91,23 @@ def open_stored(path: PathLike, options: ReadOptions, like: object) -> Collectio
     The ``options`` may bring new labels and groups. Any other must agree with the store's recipe.
     If ``like`` is a model, its covariates are taken from the label table too.
     """
-    data = data_in(open_store(path))
+    stored = open_store(path)
+    data = _written_in(stored)
+    if is_log(data):
+        return _events_in(stored, cast(Bags, data), options, like)
     if isinstance(data, Coreset):
         data = data.as_table().as_bags()
     recipe = data.recipe or {}
-    applicable = _APPLICABLE_OPTIONS
+    _refuse_settled_options(options, recipe, _APPLICABLE_OPTIONS, f"{path} is a store")
+    for_labels = replace(options, bag=options.bag or recipe.get("bag"))
+    for_labels = for_labels.following(None).carrying(carried_for(like))
+    for_labels = replace(for_labels, earlier_classes=earlier_classes(like))
+    return relabel(data, for_labels, earlier=recipe_of(like) or {}, group=options.group)
+
+
+def _refuse_settled_options(
+    options: ReadOptions, recipe: Recipe, applicable: set[str], cause: str
+) -> None:
     if options.label_table is not None:
         applicable = applicable | _LABEL_TABLE_OPTIONS
     for name, value in options.given().items():
@@ -87,13 +116,69 @@ def open_stored(path: PathLike, options: ReadOptions, like: object) -> Collectio
         if name not in applicable and not is_same:
             flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
             raise OptionError(
-                f"{path} is a store, so {flag} was settled when it was written. Leave the flag "
+                f"{cause}, so {flag} was settled when it was written. Leave the flag "
                 "out, or start from the files; new labels can come from a --label-table."
             )
-    for_labels = replace(options, bag=options.bag or recipe.get("bag"))
-    for_labels = for_labels.following(None).carrying(carried_for(like))
-    for_labels = replace(for_labels, earlier_classes=earlier_classes(like))
-    return relabel(data, for_labels, earlier=recipe_of(like) or {}, group=options.group)
+
+
+def is_stored_log(source: object) -> bool:
+    """Say whether a source is the path of a store of events."""
+    if not is_store(source):
+        return False
+    recipe = open_store(cast(PathLike, source), check_chunks=False).attributes.get("recipe")
+    return "coded" in (recipe or {})
+
+
+def cut_again(source: "Events | PathLike", options: ReadOptions, like: object) -> Collection:
+    """Cut new bags from the log behind some events, or in a store."""
+    if isinstance(source, Events):
+        return _cut(source.log, options, like)
+    return preprocessed_as(open_stored(source, options, like), earlier_events(like))
+
+
+def _events_in(stored: Generation, log: Bags, options: ReadOptions, like: object) -> Collection:
+    """Give a store's own bags of events, unless the options ask for others."""
+    assert log.recipe is not None
+    if options.label_table is not None or options.has_cutoff:
+        return _cut(log, options, like)
+    _refuse_settled_options(options, log.recipe, _CUTTING_OPTIONS, f"{stored.store} is a store")
+    if options.lookback is not None:
+        log.recipe = log.recipe | {"lookback": parse_lookback(options.lookback, log.recipe)}
+    events = stored_events(log, stored, earlier_events(like))
+    return regrouped(events, options.group) if options.group else events
+
+
+def _cut(log: Bags, options: ReadOptions, like: object) -> Collection:
+    assert log.recipe is not None
+    _refuse_settled_options(options, log.recipe, _CUTTING_OPTIONS, "These events were read already")
+    group = options.group
+    options = replace(
+        options.following(like),
+        bag=log.recipe.get("bag"),
+        window=log.recipe.get("window"),
+        time=log.recipe["time"],
+    )
+    table = None if options.label_table is None else LabelTable.read(options)
+    roles = None if table is None else plan_roles(Names(log.meta), "the store", table, options)
+    if roles is not None and (elsewhere := [*roles.in_data["label"], *roles.in_data["bag_weight"]]):
+        assert table is not None
+        raise DataError(
+            f"{table.name} has no column {listing(elsewhere)}. It has {listing(table.columns, 20)}."
+        )
+    log = copy.copy(log)
+    log.recipe = uncut_recipe(cast(Recipe, log.recipe))
+    if table is not None:
+        roles_given = {
+            name: getattr(options, name) for name in ("label", "label_key", "group", "bag_weight")
+        }
+        log.recipe.update(
+            cast(Recipe, {name: value for name, value in roles_given.items() if value})
+        )
+    notes: list[str] = []
+    events = cut_events(log, table, roles, options, notes)
+    logging.getLogger("kmedist").info("%s", " ".join(notes))
+    is_grouped_by_table = roles is not None and roles.in_table["group"]
+    return regrouped(events, group) if group and not is_grouped_by_table else events
 
 
 def load_appended_to(path: PathLike) -> Collection | None:
@@ -101,6 +186,6 @@ def load_appended_to(path: PathLike) -> Collection | None:
     pointer = Location.from_path(path).read_pointer()
     if not pointer or not pointer.current:
         return None
-    data = data_in(open_for_appending(path))
+    data = _written_in(open_for_appending(path))
     assert isinstance(data, Collection)
     return data

@@ -69,18 +69,23 @@ def evaluate(
     modelling: Modelling,
     given: GivenFlags,
     folds: Annotated[
-        str,
+        str | None,
         flag(
-            "The number of folds, or a column whose values are left out in turn.",
+            "The number of folds, a column whose values are left out in turn, or forward. "
+            "[default: forward for several cut-offs, or else 5]",
             metavar="N|COLUMN",
         ),
-    ] = "5",
+    ] = None,
+    gap: Annotated[
+        str | None,
+        flag("How long a label takes to be known, as in 60D, for forward folds.", metavar="SPAN"),
+    ] = None,
     repeats: Annotated[int, flag("How many times to draw the folds.", metavar="N")] = 1,
     baselines: Annotated[
         str | None,
         flag(
-            "forest_on_summaries (the default), svm_on_means (the default for one kernel), "
-            "augmented_svm, or none.",
+            "forest_on_summaries (the default), boosted_trees_on_aggregates (that for events), "
+            "svm_on_means (that for one kernel), augmented_svm, or none.",
             metavar="A,B",
         ),
     ] = None,
@@ -99,7 +104,7 @@ def evaluate(
     modelling = settle_auto(modelling, given)
     check_table_output(output, overwrite)
     check_report(report, overwrite)
-    design = _parse_folds(folds)
+    design = None if folds is None else _parse_folds(folds)
     carried = covariate_columns(modelling)
     if isinstance(design, str):
         carried.append(design)
@@ -107,6 +112,7 @@ def evaluate(
     model, bags = estimator_and_data(bags, modelling)
     options: dict[str, Any] = {
         "folds": design,
+        "gap": gap,
         "repeats": repeats,
         "baselines": None if baselines is None else _parse_baselines(baselines),
         "n_permutations": n_permutations,

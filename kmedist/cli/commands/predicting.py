@@ -178,16 +178,16 @@ def _known_columns(data: "Collection | Table") -> "pd.DataFrame":
 
     from kmedist.compute.execution import compute
     from kmedist.data.table import Table
-    from kmedist.learn.labels import label_columns
+    from kmedist.learn.labels import id_columns, label_columns
 
     if isinstance(data, Table):
-        ids = data.points.array("source_rows")
+        ids = {"id": data.points.array("source_rows")}
         others = {f"kept_{name}": values for name, values in data.kept.items()}
         others |= {"group": data.groups, "weight": data.weights}
     else:
-        ids = data.ids
+        ids = id_columns(data)
         others = {"group": data.groups, "bag_weight": data.bag_weights}
-    columns = {"id": ids, **label_columns(data), **others}
+    columns = {**ids, **label_columns(data), **others}
     return pd.DataFrame(
         {name: compute(values) for name, values in columns.items() if values is not None}
     )

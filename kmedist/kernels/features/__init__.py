@@ -3,6 +3,15 @@
 from kmedist.kernels.features.feature_map import FeatureMap, Identity, as_feature_map
 from kmedist.kernels.features.nystrom import Nystrom
 from kmedist.kernels.features.random_features import RandomFeatures
+from kmedist.kernels.features.table_views import TableViews
 from kmedist.kernels.features.views import Views
 
-__all__ = ["FeatureMap", "Identity", "Nystrom", "RandomFeatures", "Views", "as_feature_map"]
+__all__ = [
+    "FeatureMap",
+    "Identity",
+    "Nystrom",
+    "RandomFeatures",
+    "TableViews",
+    "Views",
+    "as_feature_map",
+]

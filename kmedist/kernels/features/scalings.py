@@ -1,5 +1,6 @@
 """The ways in which views rescale the points, and the landmarks that each scale has."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -39,10 +40,12 @@ _N_GAUSSIAN_LANDMARKS = 128
 FittedArrays = dict[str, np.ndarray]
 
 
-def fit_scalings(points: np.ndarray, weights: np.ndarray, seed: int) -> FittedArrays:
-    """Fit the scalings and their landmarks to distinct (n, d) points with (n,) weights."""
+def fit_scalings(
+    points: np.ndarray, weights: np.ndarray, seed: int, wanted: Collection[str]
+) -> FittedArrays:
+    """Fit the wanted scalings and their landmarks to distinct (n, d) points with (n,) weights."""
     columns = np.ascontiguousarray(points.T)
-    knots, scores = zip(*(_safe_knots(column, weights) for column in columns), strict=True)
+    knots, scores = zip(*(safe_knots(column, weights) for column in columns), strict=True)
     # Outliers count in full in the spreads, which keeps them from taking all the landmarks. A
     # column that they hide is still seen on the normal scale. Sentinels are no measurements.
     spreads = np.empty(len(columns))
@@ -59,8 +62,10 @@ def fit_scalings(points: np.ndarray, weights: np.ndarray, seed: int) -> FittedAr
         "knots": np.array(knots),
         "scores": np.array(scores),
     }
-    scalings = [STANDARD, NORMAL]
-    projection = Projection.fit(points, weights, arrays["center"], arrays["spreads"], seed)
+    scalings = [scaling for scaling in (STANDARD, NORMAL) if scaling in wanted]
+    projection = None
+    if COMPONENTS in wanted:
+        projection = Projection.fit(points, weights, arrays["center"], arrays["spreads"], seed)
     if projection is not None:
         arrays |= projection.arrays()
         scalings.append(COMPONENTS)
@@ -96,7 +101,7 @@ def rank_knots(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
     return _thinned(*_normal_scores(column, weights))
 
 
-def _safe_knots(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def safe_knots(column: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Make ``rank_knots`` that are means of runs of the sorted values, and so no single row's."""
     values, scores = _normal_scores(column, weights)
     if len(values) == 1:

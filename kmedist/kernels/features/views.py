@@ -1,10 +1,11 @@
 """Views: several embeddings of a bag, each of which sees another side of it.
 
-``View`` is their base class. Then come the views of single columns and of pairs of them, the views
+``BagView`` and ``View`` are their base classes. Then come the views of single columns and of pairs of them, the views
 of distances to landmarks, and ``Views``, the feature map that sets them side by side.
 """
 
-from collections.abc import Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -57,17 +58,49 @@ MAX_SUMS = 2**22
 _BAGS_LINKED_AT_ONCE = 128
 
 
-class View:
-    """A scaling of the columns, features of each point, their weighted sum, and then a link.
+class BagView(ABC):
+    """One embedding of a bag: features of each point, their weighted sum, and then a link.
 
-    A subclass is registered once for each of its ``scalings``, as "<kind>_<scaling>". Stores name
-    their views, so the formula of a kind must never change: a better one takes a new kind.
-
-    Links scale their results so that very different bags lie about 1 apart.
+    Stores name their views, so the formula of a kind must never change: a better one takes a new
+    kind. Links scale their results so that very different bags lie about 1 apart.
     """
 
-    kind: ClassVar[str]
-    # What it sees in a bag, in plain words.
+    name: str
+    kind: str
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """What it sees in a bag, in plain words."""
+
+    @property
+    @abstractmethod
+    def sum_width(self) -> int:
+        """The number of columns of its sums."""
+
+    @property
+    def width(self) -> int:
+        """The number of columns that ``link`` gives."""
+        return self.sum_width
+
+    @abstractmethod
+    def link(self, sums: np.ndarray) -> np.ndarray:
+        """Turn whole bags' (bags, ``sum_width``) sums into their (bags, ``width``) embeddings."""
+
+    @abstractmethod
+    def pull_back(self, sums: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """Apply the chain rule through ``link``, at these sums.
+
+        ``gradients`` is by each bag's embedding, (bags, ``width``). The result is by its sums.
+        """
+
+
+class View(BagView):
+    """A view of the points under a scaling of their columns.
+
+    A subclass is registered once for each of its ``scalings``, as "<kind>_<scaling>".
+    """
+
     sees: ClassVar[str]
 
     def __init_subclass__(
@@ -100,30 +133,9 @@ class View:
         """
         return {}
 
-    @property
-    def sum_width(self) -> int:
-        """The number of columns that ``sums`` gives."""
-        raise NotImplementedError
-
-    @property
-    def width(self) -> int:
-        """The number of columns that ``link`` gives."""
-        return self.sum_width
-
+    @abstractmethod
     def sums(self, block: ScaledBlock) -> np.ndarray:
         """Compute Σ w · features over each bag or part of a bag, as (bags, ``sum_width``)."""
-        raise NotImplementedError
-
-    def link(self, sums: np.ndarray) -> np.ndarray:
-        """Turn whole bags' (bags, ``sum_width``) sums into their (bags, ``width``) embeddings."""
-        raise NotImplementedError
-
-    def pull_back(self, sums: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """Apply the chain rule through ``link``, at these sums.
-
-        ``gradients`` is by each bag's embedding, (bags, ``width``). The result is by its sums.
-        """
-        raise NotImplementedError
 
 
 class Quantiles(View, kind="quantiles", scalings=(NORMAL,)):
@@ -354,6 +366,29 @@ class Presence(View, kind="presence"):
         return by_power_mean * slopes
 
 
+def fit_views(
+    names: Iterable[str], points: np.ndarray, weights: np.ndarray, seed: int
+) -> tuple[FittedArrays, list[View]]:
+    """Fit those of the named views that suit distinct (n, d) points with (n,) weights."""
+    kinds = [VIEWS[name] for name in sorted(names)]
+    arrays = fit_scalings(points, weights, seed, {scaling for _, scaling in kinds})
+    candidates = (
+        kind(scaling, arrays) for kind, scaling in kinds if f"{scaling}_landmarks" in arrays
+    )
+    views = [view for view in candidates if view.suits_data]
+    for view in views:
+        arrays.update(view.fit())
+    return arrays, views
+
+
+def sums_by_view(
+    views: Sequence[View], points: Block, dtype: str
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the name and the sums of each of some views that were fitted together."""
+    scaled = {view.scaling: ScaledBlock(points, view.scaling, view.arrays, dtype) for view in views}
+    return ((view.name, view.sums(scaled[view.scaling])) for view in views)
+
+
 @dataclass(frozen=True, repr=False)
 class Views(FeatureMap, name="views"):
     """``features="views"``. Fitting settles the ``names`` of the views, and so ``n_components``.
@@ -369,8 +404,12 @@ class Views(FeatureMap, name="views"):
         super().__post_init__()
         object.__setattr__(self, "names", tuple(self.names))
         for name in self.names:
-            if name not in VIEWS:
+            if not self._is_known(name):
                 raise OptionError(f"This version of kmedist has no view {name!r}. Upgrade kmedist.")
+
+    @staticmethod
+    def _is_known(name: str) -> bool:
+        return name in VIEWS
 
     def __repr__(self) -> str:
         if not self.is_fitted:
@@ -385,15 +424,11 @@ class Views(FeatureMap, name="views"):
                 "Views choose their own kernels, lengthscales and numbers of features. "
                 "Leave those at their defaults, or use features='auto'."
             )
-        arrays = fit_scalings(points, weights, seed)
-        candidates = (
-            kind(scaling, arrays)
-            for _, (kind, scaling) in sorted(VIEWS.items())
-            if f"{scaling}_landmarks" in arrays
-        )
-        views = [view for view in candidates if view.suits_data]
-        for view in views:
-            arrays.update(view.fit())
+        arrays, views = fit_views(VIEWS, points, weights, seed)
+        return self.from_views(views, dtype, arrays)
+
+    def from_views(self, views: Sequence[BagView], dtype: str, arrays: FittedArrays) -> Self:
+        """Make the fitted map of some views, whose ``arrays`` include the standard scaling's."""
         lengthscales = arrays["spreads"] * Landmarks.from_arrays(STANDARD, arrays).median_distance
         return self._with_views(views, RBF(lengthscales), dtype, arrays)
 
@@ -410,22 +445,24 @@ class Views(FeatureMap, name="views"):
         return {}
 
     def _with_views(
-        self, views: list[View], kernel: Kernel, dtype: str, arrays: dict[str, np.ndarray]
+        self, views: Sequence[BagView], kernel: Kernel, dtype: str, arrays: dict[str, np.ndarray]
     ) -> Self:
-        unfitted = type(self)(sum(view.width for view in views), tuple(view.name for view in views))
+        unfitted = self.with_params(
+            n_components=sum(view.width for view in views), names=[view.name for view in views]
+        )
         return unfitted.with_fitted_state(kernel, dtype, **arrays)
 
     def is_compatible(self, fitted: FeatureMap) -> bool:
         return self == fitted or (self == type(self)() and isinstance(fitted, Views))
 
     @cached_property
-    def views(self) -> dict[str, View]:
+    def views(self) -> dict[str, BagView]:
         """The fitted views by name, in the order of their columns."""
-        views = {}
-        for name in self.names:
-            kind, scaling = VIEWS[name]
-            views[name] = kind(scaling, self.arrays)
-        return views
+        return {name: self._view_named(name) for name in self.names}
+
+    def _view_named(self, name: str) -> BagView:
+        kind, scaling = VIEWS[name]
+        return kind(scaling, self.arrays)
 
     @cached_property
     def columns(self) -> dict[str, slice]:
@@ -469,12 +506,13 @@ class Views(FeatureMap, name="views"):
         sums = np.zeros((block.n_bags, self.sum_width))
         values_per_row = self.n_columns * (1 if block.covariances is None else POINTS_PER_GAUSSIAN)
         for bags, strip in block.strips(max(256, _STRIP_VALUES // values_per_row)):
-            points = as_points(strip)
-            scalings = {view.scaling for view in self.views.values()}
-            scaled = {name: ScaledBlock(points, name, self.arrays, self.dtype) for name in scalings}
-            for name, view in self.views.items():
-                sums[bags, self._sum_columns[name]] += view.sums(scaled[view.scaling])
+            for name, own in self._sums_by_view(as_points(strip)):
+                sums[bags, self._sum_columns[name]] += own
         return sums
+
+    def _sums_by_view(self, points: Block) -> Iterator[tuple[str, np.ndarray]]:
+        views = [view for view in self.views.values() if isinstance(view, View)]
+        return sums_by_view(views, points, self.dtype)
 
     def finish(self, sums: np.ndarray) -> np.ndarray:
         self._require_memory_for(len(sums))

@@ -14,6 +14,7 @@ from kmedist.compute.persist import Persisted
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.bag_table import BagTable
 from kmedist.data.covariates import Covariates
+from kmedist.data.events import Events
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.data.sampling import sample_bags
 from kmedist.errors import OptionError, check_choice
@@ -21,7 +22,7 @@ from kmedist.kernels import Block
 from kmedist.kernels.gaussians import draw_points
 from kmedist.kernels.lengthscale import sentinel_threshold
 from kmedist.learn.auto_smm import AutoSMM
-from kmedist.learn.evaluation.forest import ForestOnSummaries
+from kmedist.learn.evaluation.tree_baselines import BoostedTreesOnAggregates, ForestOnSummaries
 from kmedist.learn.fit import Represented, TrainedSMM
 from kmedist.learn.learner import Learner, Trained
 from kmedist.learn.outcomes.calibration import Objective
@@ -38,6 +39,8 @@ Baseline: TypeAlias = "str | BaseEstimator"
 BaselinesLike: TypeAlias = "str | Mapping[str, Baseline] | Sequence[str | Mapping[str, Baseline]]"
 
 FOREST = "forest_on_summaries"
+BOOSTED_TREES = "boosted_trees_on_aggregates"
+_TREES = {FOREST: ForestOnSummaries, BOOSTED_TREES: BoostedTreesOnAggregates}
 # The baseline that comes with a model that has covariates.
 COVARIATES_ALONE = "covariates_alone"
 
@@ -110,9 +113,9 @@ def built_in_baseline(
     """Make the baseline of this name, with the options that it shares with an estimator."""
     untuned = estimator.estimator if is_search(estimator) else estimator
     is_smm = isinstance(untuned, SupportMeasureMachine)
-    if name == FOREST:
+    if name in _TREES:
         objective = untuned.objective() if is_smm else Objective()
-        return ForestOnSummaries(replace(objective, seed=seed), covariates)
+        return _TREES[name](replace(objective, seed=seed), covariates)
     # Another library's parameters may mean something else.
     params = untuned.get_params(deep=False) if is_smm else {}
     shared = {key: params[key] for key in _SHARED_PARAMS if key in params}
@@ -134,9 +137,8 @@ def named_baselines(
 ) -> dict[str, Baseline]:
     """Check the baselines to run, and name them. The default is the estimator's, given points."""
     outcome_type = outcome_type_of(estimator)
-    has_points = isinstance(bags, Distributions)
     if requested is None:
-        requested = _default_baselines(estimator, has_points)
+        requested = _default_baselines(estimator, bags)
     is_list = isinstance(requested, list | tuple | set | np.ndarray)
     baselines: dict[str, Baseline] = {}
     for entry in requested if is_list else [requested]:
@@ -151,7 +153,7 @@ def named_baselines(
         if not isinstance(name, str) or name in reserved:
             raise OptionError(f"{name!r} cannot name a baseline here. Choose another name.")
         if isinstance(baseline, str):
-            _check_built_in(baseline, has_points, outcome_type)
+            _check_built_in(baseline, bags, outcome_type)
         elif outcome_type_of(baseline) is not outcome_type:
             raise OptionError(
                 f"The baseline {name!r} is for {outcome_type_of(baseline).task}, and the model for "
@@ -160,14 +162,18 @@ def named_baselines(
     return baselines
 
 
-def _check_built_in(name: str, has_points: bool, outcome_type: type[Outcome]) -> None:
-    check_choice("A baseline", name, [*_SVMS, FOREST])
-    if not has_points:
+def _check_built_in(name: str, bags: Collection, outcome_type: type[Outcome]) -> None:
+    check_choice("A baseline", name, [*_SVMS, *_TREES])
+    if not isinstance(bags, Distributions):
         raise OptionError(
             "Embeddings and Gram matrices do not hold the points that baselines need. "
             "Give the bags."
         )
-    if name == FOREST:
+    if name == BOOSTED_TREES and not isinstance(bags, Events):
+        raise OptionError(
+            f"{name} is for events. Read the bags with time= (--time), or choose {FOREST}."
+        )
+    if name in _TREES:
         applies = outcome_type.is_supervised
     else:
         applies = estimator_for(outcome_type) is not None
@@ -175,9 +181,11 @@ def _check_built_in(name: str, has_points: bool, outcome_type: type[Outcome]) ->
         raise OptionError(f"{name} is not for {outcome_type.task}. Choose another baseline.")
 
 
-def _default_baselines(estimator: BaseEstimator, has_points: bool) -> list[str]:
+def _default_baselines(estimator: BaseEstimator, bags: Collection) -> list[str]:
     is_automatic = isinstance(estimator, AutoSMM)
-    if has_points:
+    if isinstance(bags, Events) and outcome_type_of(estimator).is_supervised:
+        return [BOOSTED_TREES]
+    if isinstance(bags, Distributions):
         return [FOREST if is_automatic else "svm_on_means"]
     if is_automatic:
         log.info(

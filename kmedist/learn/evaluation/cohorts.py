@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator
 
 from kmedist.data import Collection, Distributions, Embeddings
 from kmedist.data.bag_table import per_bag, whole_numbers
+from kmedist.data.events import Events
 from kmedist.data.kept_columns import bag_column
 from kmedist.data.recipes import NO_GROUP, recipe_of
 from kmedist.data.sampling import limit_sizes
@@ -59,13 +60,22 @@ def digests_of(model: BaseEstimator) -> TrainingDigests | None:
     return model.training_digests_ if isinstance(model, Model) else None
 
 
+def _are_later_than_training(data: Collection, model: BaseEstimator) -> np.ndarray:
+    """Mark the bags whose cut-off follows all of a model's. Their entities may have been in it."""
+    origin = (recipe_of(final_model(model)) or {}).get("origin")
+    if origin is None or not isinstance(data, Events) or data.cutoffs is None:
+        return np.zeros(len(data), bool)
+    return data.cutoffs > origin
+
+
 def without_training_bags(data: Collection, model: BaseEstimator) -> Collection:
     """Give no weight to the bags that a model was fitted on, or whose subjects it was.
 
     A warning names them. If no bag remains, the cohort is refused.
     """
     digests = digests_of(model)
-    if digests is None:
+    is_later = _are_later_than_training(data, model)
+    if digests is None or is_later.all():
         return data
     with withholding_warnings():
         cohort = conform(data, final_model(model).space_, type(model).__name__)
@@ -74,7 +84,7 @@ def without_training_bags(data: Collection, model: BaseEstimator) -> Collection:
             thinned = limit_sizes(cohort, final_model(model).size_limit_)
             cohort = embed_bags(thinned, kernel=space.kernel, features=space.features)
     weights = weights_of(data)
-    is_seen = digests.find(cohort, known_labels(data)) & (weights > 0)
+    is_seen = digests.find(cohort, known_labels(data)) & (weights > 0) & ~is_later
     if not is_seen.any():
         return data
     remedy = ""

@@ -1,6 +1,7 @@
 """``evaluate``: open → label → represent → learn → judge, for a model and its baselines."""
 
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from kmedist import context
 from kmedist.data.collection import Collection
 from kmedist.data.copies import copy_codes
 from kmedist.data.covariates import Covariates
+from kmedist.data.distributions import Distributions
 from kmedist.data.sampling import limit_sizes
 from kmedist.data.table import Table
 from kmedist.errors import (
@@ -59,6 +61,7 @@ from kmedist.learn.labels import (
 from kmedist.learn.learner import Learner, Trained, cross_predict
 from kmedist.learn.outcomes.calibration import Outputs
 from kmedist.learn.outcomes.outcome import Outcome
+from kmedist.learn.past_only import PastOnly
 from kmedist.learn.permutation.pvalue import PermutationTest, Refitting
 from kmedist.learn.smm import Predictor, SupportMeasureMachine
 from kmedist.learn.splits.dependence import Dependence
@@ -78,7 +81,8 @@ def evaluate(
     y: ArrayLike | None = None,
     *,
     groups: ArrayLike | None = None,
-    folds: "CVLike | str" = 5,
+    folds: "CVLike | str | None" = None,
+    gap: "str | float | timedelta | None" = None,
     repeats: int = 1,
     baselines: "BaselinesLike | None" = None,
     n_permutations: int = 0,
@@ -99,15 +103,21 @@ def evaluate(
         For a ``OneClassSMM`` they say which bags are anomalies, and only judge it.
     groups : array of shape (m,), default ``data.groups``
         For a pipeline with a ``DomainContext``, the default is its column of groups.
-    folds : int, splitter, name of a column, or "prefit"
+    folds : int, splitter, name of a column, "forward" or "prefit", optional
+        By default 5, or "forward" for bags at several cut-offs: each is then tested by a model of
+        the earlier ones alone.
         A number is lowered, with a warning, if there are too few bags or groups. Windows of time
         are held out in that many runs. Each value of a column of ``data.meta`` is left out in turn.
         "prefit" judges a fitted estimator as it is, on the bags that it was not fitted on.
+    gap : str, number or timedelta, optional
+        How long a label takes to be known, such as "60D". A forward fold trains only on cut-offs
+        that lie at least so long before its own.
     repeats : int
         How many times to draw a number of folds.
     baselines : sequence of names, or {name: estimator}, optional
-        The names are "svm_on_means", "augmented_svm" and "forest_on_summaries": by default the last
-        for an automatic SMM and the first for any other estimator, given the points. An estimator
+        The names are "svm_on_means", "augmented_svm", "forest_on_summaries" and, for events,
+        "boosted_trees_on_aggregates". By default events get the last, an automatic SMM otherwise
+        the forest, and any other estimator the first, given the points. An estimator
         of tables gets the forest's summaries. A trivial baseline is added, and "covariates_alone"
         if the model has covariates. With "prefit", only fitted estimators can be given.
     n_permutations : int
@@ -138,10 +148,14 @@ def evaluate(
         study = Study.open(estimator, data, y, groups, positive, is_prefit, seed)
         if is_prefit:
             refuse_repeats(n_repeats)
+            if gap is not None:
+                raise OptionError(
+                    "A fitted model has no folds for a gap to lie between. Leave it out."
+                )
             outputs, details, pvalue = study.judge_fitted(baselines, n_permutations)
         else:
             outputs, details, pvalue = study.cross_validate(
-                folds, n_repeats, baselines, n_permutations
+                folds, gap, n_repeats, baselines, n_permutations
             )
 
     # The call is spelled out for the report.
@@ -150,9 +164,11 @@ def evaluate(
         arguments.append("y")
     if groups is not None:
         arguments.append("groups=groups")
-    is_spelled = isinstance(folds, int | str) or is_splitter(folds)
-    arguments.append(f"folds={folds!r}" if is_spelled else "folds=folds")
+    if folds is not None:
+        is_spelled = isinstance(folds, int | str) or is_splitter(folds)
+        arguments.append(f"folds={folds!r}" if is_spelled else "folds=folds")
     options = {
+        "gap": gap,
         "repeats": repeats,
         "baselines": baselines,
         "n_permutations": n_permutations or None,
@@ -229,7 +245,8 @@ class Study:
 
     def cross_validate(
         self,
-        folds: "CVLike | str",
+        folds: "CVLike | str | None",
+        gap: object,
         n_repeats: int,
         baselines: "BaselinesLike | None",
         n_permutations: int,
@@ -240,17 +257,23 @@ class Study:
         labelled = Labelled(self.bags, outcome)
         named = named_baselines(baselines, self.bags, estimator)
         design = StudyDesign.from_folds(
-            folds, n_repeats, labelled, self.given.has_weight, self.copies, self.seed
+            folds, gap, n_repeats, labelled, self.given.has_weight, self.copies, self.seed
         )
         repeats = design.rebalanced_repeats(labelled, self.seed)
         bags = with_groups(self.bags, design.inner_groups())
 
-        learner = self._learner_of(estimator)
+        def in_time(learner: Learner[Any]) -> Learner[Any]:
+            is_wrapped = (
+                design.is_forward and isinstance(bags, Distributions) and learner.scores_other_bags
+            )
+            return PastOnly(learner) if is_wrapped else learner
+
+        learner = in_time(self._learner_of(estimator))
         features = learner.represent(bags)
         found = cross_predict(learner, features, outcome, repeats, "Cross-validating", "the model")
         others = {COVARIATES_ALONE: found.without_points} if found.without_points else {}
         for name, baseline in named.items():
-            other = self._baseline_learner(baseline)
+            other = in_time(self._baseline_learner(baseline))
             theirs = cross_predict(other, other.represent(bags), outcome, repeats, "Baseline", name)
             others[name] = theirs.outputs
         others[outcome.trivial_name] = [
@@ -276,7 +299,8 @@ class Study:
             is_tuned=is_search(estimator),
             views=mean_members(found.views),
             notes=design.notes(repeats, labelled),
-            fold_column=folds if isinstance(folds, str) else None,
+            fold_column=folds if isinstance(folds, str) and not design.is_forward else None,
+            is_forward=design.is_forward,
         )
         return HeldOutOutputs(repeats, found.outputs, others), details, pvalue
 

@@ -14,7 +14,7 @@ from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
 from kmedist.errors import KmedistWarning, withholding_warnings
 from kmedist.learn.evaluation.words import neglected_classes, summarize_evaluation
-from kmedist.learn.labels import Label, label_columns
+from kmedist.learn.labels import Label, id_columns, label_columns
 from kmedist.learn.model import Model
 from kmedist.learn.outcomes.calibration import Outputs
 from kmedist.learn.outcomes.metrics import (
@@ -54,6 +54,7 @@ class EvaluationDetails:
     jackknife: Jackknife
     is_prefit: bool = False
     is_tuned: bool = False
+    is_forward: bool = False
     # The mean of the folds' ``views_``, if the model is an automatic SMM.
     views: pd.DataFrame | None = None
     # The table of predictions of each baseline but the trivial one.
@@ -171,7 +172,8 @@ class Evaluation:
                 tables[name] = _prediction_table(details, own_outputs)
         group_metrics = None
         group_intervals = None
-        if bags.groups is not None:
+        # An entity's bags at several cut-offs are several questions, and have no mean answer.
+        if bags.groups is not None and not details.is_forward:
             groups = pd.factorize(bags.groups)[0]
             by_group = _group_estimates(outcome, groups, outputs)
             if by_group is not None:
@@ -181,7 +183,7 @@ class Evaluation:
         return cls(
             task=outcome.task,
             n_bags=len(bags),
-            n_samples=int(bags.sizes.sum()),
+            n_samples=int(bags.counts.sum()),
             n_folds=max(len(repeat.names) for repeat in repeats),
             n_repeats=len(repeats),
             classes=outcome.classes,
@@ -262,7 +264,7 @@ def _mean_over_repeats(parts: list[tuple[np.ndarray, Estimates]], count: int) ->
 def _prediction_table(details: EvaluationDetails, outputs: list[Outputs]) -> pd.DataFrame:
     """Make a row for each tested bag in each repeat: its id, label, fold, predictions and group."""
     bags = details.bags
-    known = {"id": bags.ids, **label_columns(bags)}
+    known = {**id_columns(bags), **label_columns(bags)}
     tables = []
     for number, (own_outputs, repeat) in enumerate(zip(outputs, details.repeats, strict=True)):
         rows = repeat.tested

@@ -106,6 +106,8 @@ def _method_text(evaluation: "Evaluation") -> str:
     n_bags = evaluation.n_bags
     if details.is_prefit:
         method = "a fitted model"
+    elif details.is_forward:
+        method = f"forward in time, in {evaluation.n_folds:,} fold{'s' * (evaluation.n_folds > 1)},"
     elif details.fold_column is not None:
         method = f"each of {evaluation.n_folds:,} values of {details.fold_column} left out,"
     elif len(details.rows) < n_bags * evaluation.n_repeats:
@@ -215,6 +217,8 @@ def _background(evaluation: "Evaluation") -> list[str]:
         notes = [_NEW_BAGS if digests is not None and digests.can_recognise(data) else FLATTERY]
     elif data.groups is None:
         notes = [_HELD_OUT]
+    elif details.is_forward:
+        notes = [f"{_HELD_OUT} A group may be tested after its earlier bags were trained on."]
     else:
         notes = [f"{_HELD_OUT} Groups stayed together."]
     if n_tested < evaluation.n_bags:
@@ -229,7 +233,7 @@ def _background(evaluation: "Evaluation") -> list[str]:
         notes.append("Bags count by their weights.")
     if details.outcome.n_joint_machines < details.outcome.n_machines:
         notes.append(_SEVERAL_RESPONSES)
-    if data.groups is not None and evaluation.group_metrics is None:
+    if data.groups is not None and evaluation.group_metrics is None and not details.is_forward:
         notes.append("Some groups have several labels, so whole groups are not scored.")
     units = (
         f"{n_tested:,} bags" if data.groups is None else f"{evaluation.details.n_groups:,} groups"

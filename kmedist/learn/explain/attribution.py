@@ -182,7 +182,7 @@ def _score(
             [request.tangent(tile, owners[rows], whole_bag) for rows, tile in tiles]
         )
 
-    scores = scores_of(Block.from_points(block.points, block.covariances), owners)
+    scores = scores_of(block.singly(), owners)
     deviations = np.zeros((len(block), 1))
     if block.covariances is not None and request.losses is not None:
         rng = np.random.default_rng(first_row)

@@ -22,6 +22,7 @@ from scipy import sparse
 
 from kmedist.compute import progress
 from kmedist.data import Distributions
+from kmedist.data.events import Events
 from kmedist.data.sampling import limit_sizes
 from kmedist.data.space import Space
 from kmedist.errors import warn, withholding_warnings
@@ -29,6 +30,7 @@ from kmedist.kernels import Block
 from kmedist.kernels.gaussians import variances_of
 from kmedist.learn.covariate_machine import CovariateMachine
 from kmedist.learn.explain.attribution import attribute_in_batches
+from kmedist.learn.explain.event_columns import event_changes
 from kmedist.learn.explain.pairing import WHOLE_LINE, Pairing, mixed_bags
 from kmedist.learn.fit import Fit
 from kmedist.learn.outcomes.calibration import ExplainedScore
@@ -81,19 +83,24 @@ def weigh_columns(
             "Give more.",
         )
     reference = int(np.square(all_scores - all_scores.mean(axis=0)).sum(axis=1).argmin())
-    sources, names = _raw_columns(fit.machine.space, data)
     splits = []
+    covariates = []
     if fit.covariates is not None:
         # Scoring the bags has given the same warnings.
         with withholding_warnings():
             splits.append(_split_covariates(fit.covariates, data, subject, reference))
             all_scores = all_scores - fit.covariates.scores(data)
         covariates = fit.covariates.covariates.names
-        names += [f"{name} (covariate)" if name in names else name for name in covariates]
     totals = _centred(all_scores, subject)
-    counted = limit_sizes(data, _BATCH_POINTS) if scored is None else data
-    exchange = _Exchange(fit, counted, subject, totals, sources, reference, scored)
-    shares, interactions = map(np.hstack, zip(exchange.split(), *splits, strict=True))
+    if isinstance(data, Events):
+        changes, names = event_changes(fit, data)
+        of_points = _split(changes, subject, totals)
+    else:
+        sources, names = _raw_columns(fit.machine.space, data)
+        counted = limit_sizes(data, _BATCH_POINTS) if scored is None else data
+        of_points = _Exchange(fit, counted, subject, totals, sources, reference, scored).split()
+    names += [f"{name} (covariate)" if name in names else name for name in covariates]
+    shares, interactions = map(np.hstack, zip(of_points, *splits, strict=True))
     if len(data) == 1:
         shares *= np.nan
     importance = np.sqrt(np.mean(shares**2 + interactions**2, axis=0))

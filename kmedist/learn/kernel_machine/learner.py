@@ -52,6 +52,8 @@ class KernelMachine(Learner[KernelFeatures]):
     objective: Objective
     c: CLike
 
+    scores_other_bags = True
+
     def represent(self, bags: Collection) -> KernelFeatures:
         embedded = embed_for(bags, self.options)
         require_close_map(bags, embedded, self.options)

@@ -59,6 +59,10 @@ class Scored(NamedTuple):
     def trusted(cls, scores: np.ndarray) -> Self:
         return cls(scores, constant(1, len(scores)))
 
+    def take(self, rows: np.ndarray) -> "Scored":
+        novelty = None if self.novelty is None else self.novelty[rows]
+        return Scored(self.scores[rows], self.trust[rows], novelty, self.class_shares)
+
 
 class BagLosses(NamedTuple):
     """A loss of Lipschitz constant 1, and the signs and margins of its (bags, terms) terms."""

@@ -122,6 +122,8 @@ class Search(Learner[SearchSpaces]):
     seed: int
     counted: np.ndarray | None = None
 
+    scores_other_bags = True
+
     def represent(self, bags: Collection) -> SearchSpaces:
         self._check_options()
         grid = default_grid(self.estimator, bags) if self.grid is None else self.grid

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from kmedist.errors import check_integer
+from kmedist.data.timing import spelled_span
+from kmedist.errors import OptionError, check_integer
 from kmedist.learn.outcomes.metrics import are_pooled
 from kmedist.learn.splits.dependence import Dependence, differ_between
 from kmedist.learn.splits.folds import INNER_RUNS, CVLike, assign_folds, is_given
+from kmedist.learn.splits.forward import FORWARD, forward_repeat, goes_forward, has_several_cutoffs
 from kmedist.learn.splits.jackknife import Jackknife
 from kmedist.learn.splits.repeats import (
     UNTESTED,
@@ -23,6 +25,7 @@ from kmedist.learn.splits.repeats import (
 )
 from kmedist.learn.splits.time_folds import repeat_in_time
 
+DEFAULT_FOLDS = 5
 # Intervals take runs of time as their units, and longer runs too if those vary more.
 SHORT_RUNS = 20
 LONG_RUNS = 5
@@ -46,6 +49,10 @@ class StudyDesign:
         Whether the folds are batches, people or runs of time, and not random draws.
     is_given : bool
         Whether the user chose the folds, and not just their number.
+    is_forward : bool
+        Whether every split tests later bags than it trains on.
+    gap : str or None
+        The least time between those, if it was asked for.
     """
 
     repeats: list[Repeat]
@@ -53,11 +60,14 @@ class StudyDesign:
     dependence: Dependence | None
     is_blocked: bool
     is_given: bool
+    is_forward: bool
+    gap: str | None
 
     @classmethod
     def from_folds(
         cls,
-        folds: "CVLike | str",
+        folds: "CVLike | str | None",
+        gap: object,
         n_repeats: int,
         labelled: Labelled,
         counted: np.ndarray,
@@ -72,8 +82,18 @@ class StudyDesign:
         data = labelled.bags
         groups = joined_groups(data.groups, copies)
         dependence = Dependence.from_bags(data)
+        if folds is None:
+            folds = FORWARD if gap is not None or has_several_cutoffs(data) else DEFAULT_FOLDS
         are_given = isinstance(folds, str) or is_given(folds)
-        if are_given:
+        if isinstance(folds, str) and folds == FORWARD:
+            refuse_repeats(n_repeats)
+            repeats = [forward_repeat(labelled, gap)]
+            is_blocked = False
+        elif gap is not None:
+            raise OptionError(
+                "A gap lies between the times of forward folds. Give folds='forward' (--folds forward), or no gap."
+            )
+        elif are_given:
             refuse_repeats(n_repeats)
             repeats = given_repeats(folds, labelled, counted)
             is_blocked = isinstance(folds, str) or _are_blocks(repeats, labelled)
@@ -92,7 +112,9 @@ class StudyDesign:
                 is_blocked = True
         if copies is not None:
             repeats = [_without_copies(repeat, copies, labelled) for repeat in repeats]
-        return cls(repeats, groups, dependence, is_blocked, are_given)
+        is_forward = are_given and goes_forward(data, repeats)
+        spelled_gap = None if gap is None else spelled_span("gap", gap)
+        return cls(repeats, groups, dependence, is_blocked, are_given, is_forward, spelled_gap)
 
     def inner_groups(self) -> np.ndarray | None:
         """Give what the models' inner folds keep whole. Each training set has several."""
@@ -128,6 +150,13 @@ class StudyDesign:
     def notes(self, repeats: list[Repeat], labelled: Labelled) -> list[str]:
         """Say in plain words what is special about the splits, given the rebalanced ones."""
         notes = []
+        if self.is_forward and self.gap:
+            notes.append(f"Each fold was trained on cut-offs at least {self.gap} before its own.")
+        elif self.is_forward:
+            notes.append(
+                "Each fold was trained on all the earlier cut-offs. If a label takes longer to be "
+                "known than the time between those, give that as the gap (--gap)."
+            )
         if self.dependence is not None and not self.is_given:
             notes.append("The bags are windows of time, so neighbours were held out together.")
             if len(self.repeats[0].tested) < len(labelled.bags):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator
 
 from kmedist.data import Collection
+from kmedist.data.timeline import bag_times
 from kmedist.errors import DataError, OptionError, check_integer, listing
 from kmedist.learn.outcomes.metrics import fold_masks
 from kmedist.learn.outcomes.outcome import Outcome
@@ -120,7 +121,7 @@ def search_splits(
         n_folds = min(check_integer("cv", cv, 2), max(2, outcome.max_search_folds(groups)))
         folds = assign_folds(outcome.strata, groups, n_folds, seed)
         splits = [(~test, test) for test in fold_masks(folds)]
-    refuse_leaks(splits, data.groups, "cv")
+    refuse_leaks(splits, data.groups, "cv", data)
     splits = [split for split in splits if outcome.can_split(*split)]
     if not splits:
         raise DataError(
@@ -181,8 +182,18 @@ def _run_splitter(
         raise OptionError(f"{splitter} cannot split these bags: {error}") from error
 
 
-def refuse_leaks(splits: list[Split], groups: np.ndarray | None, source: str) -> None:
-    """Refuse splits that have a bag, or a group, on both sides. ``source`` says what gave them."""
+def _is_tested_later(bags: Collection | None, train: np.ndarray, test: np.ndarray) -> bool:
+    times = None if bags is None else bag_times(bags)
+    return times is not None and times.values[train].max() < times.values[test].min()
+
+
+def refuse_leaks(
+    splits: list[Split], groups: np.ndarray | None, source: str, bags: Collection | None = None
+) -> None:
+    """Refuse splits that have a bag, or a group, on both sides. ``source`` says what gave them.
+
+    If the ``bags`` have times, a group may be trained on and then tested later.
+    """
     if any((train & test).any() for train, test in splits):
         raise OptionError(f"A split in {source} tests on bags that it trains on. Keep them apart.")
     if groups is None:
@@ -190,7 +201,7 @@ def refuse_leaks(splits: list[Split], groups: np.ndarray | None, source: str) ->
     codes, names = pd.factorize(groups)
     for train, test in splits:
         divided = np.intersect1d(codes[train], codes[test])
-        if len(divided):
+        if len(divided) and not _is_tested_later(bags, train, test):
             raise OptionError(
                 f"{source} puts group {listing(names[divided], 3)} on both sides of a split, which "
                 "would flatter the scores. Give a number of folds, or a splitter such as "

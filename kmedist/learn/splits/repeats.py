@@ -79,7 +79,7 @@ def given_repeats(folds: "CVLike | str", labelled: Labelled, counted: np.ndarray
         refuse_leaks([(~test, test) for test in tests], groups, f"The column {folds!r}")
     else:
         splits = given_splits(folds, labelled.outcome.strata, groups, counted, "folds")
-        refuse_leaks(splits, groups, "folds")
+        refuse_leaks(splits, groups, "folds", labelled.bags)
         repeats = _packed([(train, test) for train, test in splits if test.any()])
     for repeat in repeats:
         for name, rows in zip(repeat.names.tolist(), repeat.trains, strict=True):

@@ -3,4 +3,4 @@
 Importing a member here registers it.
 """
 
-from kmedist.learn.stack import relevance, ridge_members, witness  # noqa: F401
+from kmedist.learn.stack import relevance, ridge_members, trees, witness  # noqa: F401

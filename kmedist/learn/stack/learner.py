@@ -74,6 +74,8 @@ class Stack(Learner[StackFeatures]):
     covariates: list[str]
     objective: Objective
 
+    scores_other_bags = True
+
     def represent(self, bags: Collection) -> StackFeatures:
         seed = self.objective.seed
         groups = _group_codes(bags)

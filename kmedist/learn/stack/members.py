@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from kmedist.compute.execution import compute
-from kmedist.compute.graphs import in_row_blocks
+from kmedist.compute.graphs import in_row_blocks, map_rows
 from kmedist.data.collection import Collection
 from kmedist.data.covariates import Covariates
 from kmedist.data.distributions import Distributions
@@ -52,21 +52,28 @@ class StackInputs(Represented):
         is_whole = rows is None or len(rows) == len(self.embedded)
         return self.embedded if is_whole else self.embedded[rows]
 
-    def view_values(self, rows: np.ndarray | None = None) -> da.Array:
-        """Give the lazy (bags, features) matrix of all the views, for some rows or for all."""
+    def view_values(
+        self, rows: np.ndarray | None = None, names: Sequence[str] | None = None
+    ) -> da.Array:
+        """Give the lazy (bags, features) matrix of some views or all, for some rows or for all."""
         bags = self.embedded_at(rows)
-        if isinstance(bags, Embeddings):
-            # Large bags are embedded a few to a block, and each block costs every member a task.
-            rows_in_block = min(_MIN_BLOCK_BAGS, _JOINED_BYTES // bags.values[0].nbytes)
-            if max(bags.values.chunks[0]) < rows_in_block:
-                return in_row_blocks(bags.values, rows_in_block)
-            return bags.values
-        assert isinstance(bags, Distributions)
-        return plan_embedding(bags, self.space.features)[0]
+        features = self.space.features
+        if isinstance(bags, Distributions):
+            return plan_embedding(bags, features if names is None else features.only(names))[0]
+        assert isinstance(bags, Embeddings)
+        values = bags.values
+        # Large bags are embedded a few to a block, and each block costs every member a task.
+        rows_in_block = min(_MIN_BLOCK_BAGS, _JOINED_BYTES // values[0].nbytes)
+        if max(values.chunks[0]) < rows_in_block:
+            values = in_row_blocks(values, rows_in_block)
+        if names is None:
+            return values
+        width = sum(features.views[name].width for name in names)
+        return map_rows(values, _take_columns, features.columns_of(names), width, values.dtype)
 
     def views(self, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
         """Fetch some views of some bags to the client, side by side."""
-        return compute(self.view_values(rows)[:, self.space.features.columns_of(names)])
+        return compute(self.view_values(rows, names))
 
     def basis_values(self, basis: Basis, rows: np.ndarray) -> np.ndarray:
         """Evaluate a basis on some bags."""
@@ -74,6 +81,10 @@ class StackInputs(Represented):
             return basis(self.views(basis.view_names, rows))
         assert isinstance(basis, PointBasis)
         return basis(self.bags[rows])
+
+
+def _take_columns(columns: slice | np.ndarray, block: np.ndarray) -> np.ndarray:
+    return block[:, columns]
 
 
 @dataclass(frozen=True, eq=False)

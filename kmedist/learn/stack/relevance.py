@@ -16,6 +16,7 @@ from kmedist.compute.graphs import Graph, add_columns, add_task, add_value, grap
 from kmedist.compute.persist import persist_keys
 from kmedist.compute.progress import Stage
 from kmedist.embedding.small_bags import are_summaries
+from kmedist.kernels.features.event_views import EVENT_VIEWS
 from kmedist.learn.stack.members import Member, MemberFit, StackJob
 from kmedist.learn.stack.relevance_solving import SquashedViews, solve_relevance
 
@@ -35,6 +36,9 @@ _FAMILIES = {
     ),
     "relevant_columns": _Family(
         ("quantiles", "moments", "covariance"), "the few columns that go with the label"
+    ),
+    "relevant_events": _Family(
+        tuple(EVENT_VIEWS), "the few counts, totals and ages that go with the label"
     ),
 }
 

@@ -1,0 +1,36 @@
+"""What each column of events adds to a score, found by putting one typical value in its place.
+
+Rows cannot be exchanged between bags here, since their number and their order are the point. Those
+are the time column's part: the score that is left when every other column is typical.
+"""
+
+import numpy as np
+
+from kmedist.data.events import Events
+from kmedist.data.preprocessing import TABLE
+from kmedist.data.spelling import word_codes
+from kmedist.learn.fit import Fit
+
+
+def event_changes(fit: Fit, events: Events) -> tuple[np.ndarray, list[str | int]]:
+    """Compute what the bags lose without each column, and what typical ones gain with it.
+
+    Return those as (2, bags, columns, machines), and the columns' names.
+    """
+    preprocessor = events.preprocessor
+    assert preprocessor.timing is not None
+    time = preprocessor.timing.column
+    names = [name for name in preprocessor.columns if name not in (time, TABLE)]
+    # A word that is no category stands for the usual, rare one.
+    [other_word] = word_codes([TABLE])
+    typical = {name: preprocessor.means.get(name, other_word) for name in names}
+
+    def scores_without(left_out: list[str]) -> np.ndarray:
+        return fit.point_scores(events.with_stand_ins({name: typical[name] for name in left_out}))
+
+    whole = scores_without([])
+    of_times = scores_without(names)
+    losses = [whole - scores_without([name]) for name in names]
+    gains = [scores_without([other for other in names if other != name]) - of_times for name in names]
+    changes = np.array([[of_times, *losses], [of_times, *gains]], np.float64)
+    return changes.transpose(0, 2, 1, 3), [time, *names]
