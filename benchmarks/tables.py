@@ -20,6 +20,7 @@ import kmedist as km
 from benchmarks.aggregates import aggregates
 from benchmarks.arena import LOSS_FLOOR, auroc_loss
 from benchmarks.measuring import header, row
+from kmedist.learn.evaluation.result import Evaluation
 
 # From the training rows, their labels and groups, the test rows and whether it is a regression.
 Rival = Callable[[pd.DataFrame, np.ndarray, np.ndarray, pd.DataFrame, bool], np.ndarray]
@@ -79,7 +80,7 @@ def rival_loss(rival: Rival, x: pd.DataFrame, table: pd.DataFrame, is_regression
 
 def evaluate_table(
     points: pd.DataFrame, table: pd.DataFrame, time_column: str | None, is_regression: bool
-) -> km.Evaluation:
+) -> Evaluation:
     """Name only the bag, the time, and as covariates the columns with one value in each bag."""
     is_constant = points.groupby("bag").nunique().max() <= 1
     covariates = is_constant.index[is_constant].tolist() or None
