@@ -52,7 +52,7 @@ Tables = Annotated[
 ]
 ModelStore = Annotated[str, Argument(help="A store that `kmedist fit` wrote.")]
 Overwrite = Annotated[bool, flag("Replace a different result at the output path.", "--overwrite")]
-Append = Annotated[bool, flag("Add these bags to those that the output store has.", "--append")]
+Append = Annotated[bool, flag("Add to what the output store has.", "--append")]
 OutputStore = Annotated[str, flag("The Zarr store to write.", "-o", "--output", metavar="STORE")]
 OutputTable = Annotated[
     str | None, flag("Write each bag's prediction here.", "-o", "--output", metavar="CSV|PARQUET")

@@ -1,15 +1,16 @@
 """Building Dask graphs and arrays from explicit tasks."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import DaskCollection
@@ -145,6 +146,40 @@ def array_of(
     """Make the Dask array whose blocks are the graph's tasks ``(name, *index)``."""
     sizes = tuple(tuple(int(size) for size in axis) for axis in chunks)
     return da.Array(graph, name, sizes, meta=np.empty((0,) * len(sizes), dtype))
+
+
+class _DeferredGraph(Mapping[Key, Any]):
+    """The tasks of the array that ``build`` makes, with its blocks under another name."""
+
+    def __init__(self, name: str, build: Callable[[], da.Array]) -> None:
+        self._name = name
+        self._build = build
+
+    @cached_property
+    def _tasks(self) -> Graph:
+        array = self._build()
+        graph = graph_of(array)
+        for index in np.ndindex(*array.numblocks):
+            add_task(graph, (self._name, *index), np.asarray, (array.name, *index))
+        return graph
+
+    def __getitem__(self, key: Key) -> Any:
+        return self._tasks[key]
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._tasks)
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+
+def deferred_array(
+    build: Callable[[], da.Array], chunks: tuple[tuple[int, ...], ...], dtype: DTypeLike
+) -> da.Array:
+    """Stand for the array that ``build`` makes, which is called once its tasks are needed."""
+    name = unique_name("deferred")
+    graph = HighLevelGraph({name: _DeferredGraph(name, build)}, {name: set()})
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
 def even_chunks(length: int, size: int) -> tuple[int, ...]:

@@ -1,29 +1,31 @@
-"""Appending bags to a store, and reading its parts as one.
+"""Appending to a store: what a new generation, or *part*, may hold. ``parts.py`` joins them.
 
-An appended generation, or *part*, holds only the new bags. The parts are joined on reading. Runs of
-parts that are laid out alike are first seen as one generation each, since a table and Dask arrays
-for every part would make a store of many parts slow to open.
+A part holds only new rows. Where a column names the bags, those may belong to stored bags.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
+from dataclasses import replace
+from typing import NamedTuple
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 
-from kmedist.compute.graphs import Graph, add_task, array_of, stack_rows, unique_name
 from kmedist.data.bag_table import BagTable, are_positions, with_shared_groups
-from kmedist.data.points import Points, offsets_of
-from kmedist.errors import DataError, StoreError, listing
+from kmedist.data.file_digests import DIGESTS
+from kmedist.data.points import Points
+from kmedist.errors import DataError, StoreError, listing, warn
 from kmedist.store.claim import generation_name, is_same_job
 from kmedist.store.generation import Generation, open_for_appending
 from kmedist.store.location import Location
-from kmedist.store.stored_array import StoredArray
 from kmedist.typing import PathLike
 
-# Appending
+_FIELDS = {"labels": "label", "groups": "group", "bag_weights": "bag weight"}
+
+
+class Placement(NamedTuple):
+    """Where a part's bags lie in the whole store, and the table of those that are new or differ."""
+
+    positions: np.ndarray
+    table: BagTable
 
 
 def open_append_target(path: PathLike, kind: str) -> Generation | None:
@@ -65,6 +67,78 @@ def continue_table(table: BagTable, earlier: BagTable, store: Location) -> BagTa
     table, earlier = with_shared_groups([table, earlier])
     if are_positions(table.ids) and are_positions(earlier.ids):
         table = table.with_ids(table.ids + len(earlier))
+    _require_same_fields(table, earlier, store)
+    is_taken = pd.Index(table.ids).isin(earlier.ids)
+    if is_taken.any():
+        raise DataError(
+            f"{store} already has the bag {listing(table.ids[is_taken])}. Append only new bags. "
+            "Rows can join a stored bag only if a column names the bags (--bag), and those are "
+            "neither summarised nor labelled by label_from. Copy a store of an earlier version "
+            "first, with `kmedist ingest OLD -o NEW`."
+        )
+    return table
+
+
+def takes_rows(stored: Generation) -> bool:
+    """Tell whether rows can join a store's bags. Without digests, some might count twice."""
+    return all(DIGESTS in part.arrays for part in stored.lineage)
+
+
+def grow_table(table: BagTable, earlier: BagTable, store: Location) -> BagTable:
+    """Check the table of bags that may be stored already, and fill in the fields that it lacks."""
+    table, earlier = with_shared_groups([table, earlier])
+    positions = pd.Index(earlier.ids).get_indexer(table.ids)
+    is_known = positions >= 0
+    for name, words in _FIELDS.items():
+        stored = getattr(earlier, name)
+        if stored is None or getattr(table, name) is not None:
+            continue
+        if not is_known.all():
+            raise DataError(
+                f"The bags in {store} have a {words}, and the new bag "
+                f"{listing(table.ids[~is_known])} has none. Give it one, in the same column or in "
+                "a label table. Only rows of stored bags can do without."
+            )
+        table = replace(table, **{name: stored[positions]})
+    _require_same_fields(table, earlier, store)
+    for name, words in _FIELDS.items():
+        if getattr(table, name) is None:
+            continue
+        given = getattr(table, name)[is_known]
+        stored = getattr(earlier, name)
+        stored = np.ones(len(given)) if stored is None else stored[positions[is_known]]
+        differing = np.nonzero(given != stored)[0]
+        if len(differing):
+            row = differing[0]
+            raise DataError(
+                f"Bag {str(table.ids[is_known][row])!r} has the {words} "
+                f"{stored.tolist()[row]!r} in {store}, but {given.tolist()[row]!r} in the new "
+                f"rows. A bag has one {words}: mend the new rows, or leave the column out of them."
+            )
+    return table
+
+
+def place_bags(table: BagTable, earlier: BagTable) -> Placement:
+    """Give stored bags their positions and new ones the next, and find what must be written."""
+    positions = pd.Index(earlier.ids).get_indexer(table.ids).astype(np.int64)
+    is_new = positions < 0
+    is_written = is_new.copy()
+    for name in table.meta_names:
+        given = table.meta[name].to_numpy(object, na_value=None)
+        is_changed = pd.notna(given)
+        if name in earlier.meta_names:
+            stored = earlier.meta[name].iloc[positions].to_numpy(object, na_value=None)
+            is_changed &= given != stored
+        is_written |= is_changed
+    positions[is_new] = len(earlier) + np.arange(is_new.sum())
+    return Placement(positions, table.take(np.flatnonzero(is_written)))
+
+
+def warn_of_stored_files(names: list[str], store: Location) -> None:
+    warn("already-stored", f"Skipped {listing(names)}, whose rows are in {store} already.")
+
+
+def _require_same_fields(table: BagTable, earlier: BagTable, store: Location) -> None:
     # Bag weights need not be alike: where there are none, they are 1.
     for name in ("ids", "labels", "groups"):
         earlier_form = _describe_field(getattr(earlier, name))
@@ -74,12 +148,6 @@ def continue_table(table: BagTable, earlier: BagTable, store: Location) -> BagTa
                 f"The bags in {store} have {earlier_form} {name}, and the new ones {new_form} "
                 f"{name}. Give both alike."
             )
-    is_taken = pd.Index(table.ids).isin(earlier.ids)
-    if is_taken.any():
-        raise DataError(
-            f"{store} already has the bag {listing(table.ids[is_taken])}. Append only new bags."
-        )
-    return table
 
 
 def _describe_field(values: np.ndarray | None) -> str:
@@ -112,145 +180,3 @@ def _describe_arrays(points: Points) -> list[str]:
         kind = "text" if points.arrays[f"kept_{i}"].dtype.kind in "OT" else "numbers"
         descriptions.append(f"{name} ({kind})")
     return descriptions
-
-
-# Joining the parts
-
-
-def join_tables(tables: Sequence[BagTable]) -> BagTable:
-    """Join the tables of a store's parts, end to end."""
-    if len(tables) == 1:
-        return tables[0]
-    tables = with_shared_groups(tables)
-    ids = np.concatenate([table.ids for table in tables])
-    if any(len(table.meta.columns) for table in tables):
-        meta = pd.concat([table.meta for table in tables], ignore_index=True)
-    else:
-        meta = pd.DataFrame(index=pd.RangeIndex(len(ids)))
-    return BagTable(
-        ids,
-        _join_field(tables, "labels"),
-        _join_field(tables, "groups"),
-        _join_field(tables, "bag_weights"),
-        meta,
-        tables[0].input_paths,
-    )
-
-
-def _join_field(tables: Sequence[BagTable], name: str) -> np.ndarray | None:
-    """Join one field of all the tables. Only bag weights can be lacking in some, and are 1."""
-    if all(getattr(table, name) is None for table in tables):
-        return None
-    parts = []
-    for table in tables:
-        values = getattr(table, name)
-        parts.append(np.ones(len(table.ids)) if values is None else values)
-    return np.concatenate(parts)
-
-
-def join_points(parts: Sequence[Points]) -> Points:
-    """Join the points of a store's parts. The last part's identity covers the others."""
-    if len(parts) == 1:
-        return parts[0]
-    files: list[tuple[str, int]] = []
-    counts = []
-    for part in parts:
-        n_rows = sum(count for _, count in part.files) or len(part.arrays["source_rows"])
-        counts.append(n_rows)
-        files += part.files or [("", n_rows)]
-    rows_before = [0, *accumulate(counts[:-1])]
-    arrays = {}
-    for name in parts[0].arrays:
-        shifts = rows_before if name == "source_rows" else None
-        arrays[name] = stack_rows([part.arrays[name] for part in parts], shifts)
-    return replace(parts[-1], arrays=arrays, files=tuple(files))
-
-
-# Merging runs of parts
-
-
-@dataclass(frozen=True)
-class MergedArray:
-    """The arrays of one name in several parts, end to end.
-
-    ``rows_before`` counts the source rows before each part.
-    """
-
-    name: str
-    arrays: list[StoredArray]
-    rows_before: list[int]
-
-    def read(self) -> np.ndarray:
-        """Read all the values. A vocabulary or a list of categories is the same in every part."""
-        if self.name == "vocabulary" or self.name.endswith("_categories"):
-            return self.arrays[0].read()
-        if self.name == "offsets":
-            return offsets_of(np.concatenate([np.diff(array.read()) for array in self.arrays]))
-        return np.concatenate([array.read() for array in self.arrays])
-
-    def to_dask(self) -> da.Array:
-        """Open the values lazily, with a block for each stored chunk of each part."""
-        graph: Graph = {}
-        name = unique_name("read")
-        first = self.arrays[0]
-        other_axes = (0,) * (len(first.shape) - 1)
-        sizes: list[int] = []
-        for array, shift in zip(self.arrays, self.rows_before, strict=True):
-            for block, size in enumerate(array.chunks[0]):
-                key = (name, len(sizes), *other_axes)
-                sizes.append(size)
-                if self.name == "source_rows":
-                    unshifted = add_task(
-                        graph, (f"{name}-part", *key[1:]), array.read, index=(block,)
-                    )
-                    add_task(graph, key, _shift_rows, unshifted, shift=shift)
-                else:
-                    add_task(graph, key, array.read, index=(block, *other_axes))
-        return array_of(graph, name, (sizes, *first.chunks[1:]), first.dtype)
-
-
-def _shift_rows(rows: np.ndarray, shift: int) -> np.ndarray:
-    return rows + shift
-
-
-def merged_parts(stored: Generation) -> list[Generation]:
-    """List a store's first part, and then one for each run of parts that are laid out alike."""
-    first, *appended = stored.lineage
-    return [first, *(_merge(list(run)) for _, run in groupby(appended, _layout))]
-
-
-def _layout(part: Generation) -> object:
-    """Collect what must be equal for two parts to be merged."""
-    forms = {
-        name: (array.metadata["data_type"], array.shape[1:]) for name, array in part.arrays.items()
-    }
-    categories = {
-        name: array.read().tolist()
-        for name, array in part.arrays.items()
-        if name.endswith("_categories")
-    }
-    return forms, categories, part.attributes["meta"]
-
-
-def _merge(parts: list[Generation]) -> Generation:
-    """Make one generation that reads as these parts, end to end."""
-    last = parts[-1]
-    if len(parts) == 1:
-        return last
-    attributes = dict(last.attributes)
-    counts = [0] * len(parts)
-    if "files" in attributes:
-        files = [
-            part.attributes["files"] or [("", part.arrays["source_rows"].shape[0])]
-            for part in parts
-        ]
-        counts = [sum(count for _, count in part_files) for part_files in files]
-        attributes["files"] = [file for part_files in files for file in part_files]
-    if "error" in attributes:
-        attributes["error"] = max(part.attributes["error"] for part in parts)
-    rows_before = [0, *accumulate(counts[:-1])]
-    arrays = {
-        name: MergedArray(name, [part.arrays[name] for part in parts], rows_before)
-        for name in last.arrays
-    }
-    return replace(last, written_attributes=attributes, arrays=arrays)  # type: ignore[arg-type]

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, DTypeLike
 
 from kmedist.compute.execution import compute
@@ -25,18 +26,30 @@ from kmedist.compute.graphs import (
 from kmedist.compute.planning import chunk_rows
 from kmedist.compute.progress import Stage
 from kmedist.data.append import (
+    Placement,
     base_for,
     continue_table,
-    join_points,
-    join_tables,
-    merged_parts,
+    grow_table,
     open_append_target,
+    place_bags,
     require_same_arrays,
+    takes_rows,
+    warn_of_stored_files,
 )
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.checks import check_weight_summary
 from kmedist.data.collection import Collection, inputs_of
 from kmedist.data.conversion import Conversion
+from kmedist.data.file_digests import DIGESTS, FileRows, as_array
+from kmedist.data.parts import (
+    POSITIONS,
+    BagRuns,
+    grouped_by_bag,
+    join_points,
+    join_tables,
+    merged_parts,
+    with_each_bag_once,
+)
 from kmedist.data.points import (
     DIMENSIONS,
     KeyedPiece,
@@ -251,6 +264,12 @@ class Distributions(Collection):
         bags.fidelity = None
         return bags
 
+    def with_weight_totals(self, totals: np.ndarray) -> Self:
+        """Return the same bags with their sums of weights, which were found and checked already."""
+        bags = copy.copy(self)
+        bags._totals = totals
+        return bags
+
     @property
     def task_rows(self) -> int:
         """How many rows make a good task."""
@@ -345,8 +364,9 @@ class Distributions(Collection):
     def save(self, path: PathLike, *, overwrite: bool = False, append: bool = False) -> None:
         """Write a Zarr store, which ``kmedist.load`` opens lazily. Saving again resumes.
 
-        With ``append``, add these bags to those that the store has, which are neither read nor
-        rewritten.
+        With ``append``, add to what the store has, whose points are neither read nor rewritten.
+        If a column names the bags, rows of a stored id join that bag, and a file or frame whose
+        rows are stored already is skipped.
         """
         self.require_bags()
         if append and overwrite:
@@ -357,17 +377,46 @@ class Distributions(Collection):
         target = open_append_target(path, self.kind) if append else None
         base, is_appended_already = base_for(target, job)
         if is_appended_already:
+            if target is not None and self._can_grow:
+                warn_of_stored_files([name for name, _ in self.points.files], target.store)
             return
-        bags = self if base is None else self._as_next_part(base)
+        part = (self, None) if base is None else self._as_next_part(base)
+        if part is None:
+            return
+        bags, placement = part
         with StoreWriter(path, self.kind, job, overwrite, base, inputs=bags.input_paths) as writer:
-            bags.write_into(writer)
+            bags.write_into(writer, placement)
 
-    def _as_next_part(self, base: Generation) -> Self:
-        """Give these bags the columns and ids with which they can follow those of a store."""
+    @property
+    def _can_grow(self) -> bool:
+        """Whether each bag is all the rows of its id as they were read, so that more may follow."""
+        recipe = self.recipe or {}
+        if recipe.get("layout") != "column" or not self.points.files or not self.is_convertible:
+            return False
+        is_summary = self._is_thinned or self.fidelity or recipe.keys() & {"thin", "label_from"}
+        # Squashing weighs points that no column did.
+        is_reweighed = self.points.has("weights") and not recipe.get("weight")
+        return not (is_summary or is_reweighed) and pd.Index(self.ids).is_unique
+
+    def _as_next_part(self, base: Generation) -> tuple[Distributions, Placement | None] | None:
+        """Give the rows that a store lacks its columns and ids. Return None if it lacks none."""
         earlier = self.from_store(base)
-        bags = conform(self, earlier)
+        bags: Distributions = conform(self, earlier)
         require_same_arrays(bags.points, earlier.points, base.store)
-        return bags.with_table(continue_table(bags.table, earlier.table, base.store))
+        if not (self._can_grow and takes_rows(base)):
+            if DIGESTS in base.lineage[0].arrays and not pd.Index(self.ids).is_unique:
+                raise DataError("Some of the new bags have the same id. Give each bag once.")
+            return bags.with_table(continue_table(bags.table, earlier.table, base.store)), None
+        bags = bags.with_table(grow_table(bags.table, earlier.table, base.store))
+        rows = FileRows.from_bags(bags)
+        is_stored, is_new = rows.find_stored(base)
+        if is_stored.any():
+            names = [bags.points.files[file][0] for file in np.flatnonzero(is_stored)]
+            warn_of_stored_files(names, base.store)
+            if not is_new.any():
+                return None
+            bags = rows.without_files(~is_new)
+        return bags, place_bags(bags.table, earlier.table)
 
     def header(self, prefix: str = "") -> Header:
         """Collect all that is stored, except the arrays that have a row for each point."""
@@ -387,10 +436,11 @@ class Distributions(Collection):
             arrays[f"{prefix}vocabulary"] = (self.points.vocabulary, dimensions)
         return attributes, arrays
 
-    def write_into(self, writer: StoreWriter) -> None:
+    def write_into(self, writer: StoreWriter, placement: Placement | None = None) -> None:
         """Write everything into a store that is claimed already, and commit it.
 
-        Each chunk's values are checked on the way.
+        Each chunk's values are checked on the way. A part that may add to stored bags has a
+        ``placement``.
         """
         blocks = {}
         for name in sorted({*self.points.arrays, "source_rows"}):
@@ -399,9 +449,20 @@ class Distributions(Collection):
             blocks[name] = (in_row_blocks(rows, self.task_rows), dimensions)
         if "samples" in blocks and is_mostly_zeros(blocks["samples"][0]):
             writer.sparse_arrays.add("samples")
-        writer.write_header(*self.header())
+        writer.write_header(*(self.header() if placement is None else self._part_header(placement)))
         writer.write_blocks(blocks, Stage(f"Writing {self.kind}", is_long=True))
+        if self._can_grow:
+            # Reading the chunks back costs less than parsing and grouping the files again.
+            written = FileRows(self, {name: writer.array(name).to_dask() for name in blocks})
+            writer.write_array(DIGESTS, as_array(written.digests()), ["file", "digest"])
         writer.commit()
+
+    def _part_header(self, placement: Placement) -> Header:
+        """Make a header with a run of rows for each bag, and a table of only what is new."""
+        attributes, arrays = self.with_table(placement.table).header()
+        arrays["weight_totals"] = (self.weight_totals, ["run"])
+        arrays[POSITIONS] = (placement.positions, ["run"])
+        return attributes, arrays
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str = "") -> Self:
@@ -411,13 +472,15 @@ class Distributions(Collection):
         """
         parts = merged_parts(stored)
         points = join_points([Points.from_store(part, prefix) for part in parts])
-        sizes = [np.diff(part.arrays[f"{prefix}offsets"].read()) for part in parts]
-        totals = None
-        if points.has("weights"):
-            name = f"{prefix}weight_totals"
-            totals = np.concatenate([part.arrays[name].read() for part in parts])
-        offsets = offsets_of(np.concatenate(sizes))
-        table = join_tables([BagTable.from_store(part, prefix) for part in parts])
+        tables = [BagTable.from_store(part, prefix) for part in parts]
+        table = join_tables(tables)
+        runs = BagRuns(stored, prefix)
+        sizes, totals, has_grown = runs.totals(len(table), points.has("weights"))
+        if has_grown:
+            points = grouped_by_bag(points, runs)
+        if len(table) > len(sizes):
+            table = with_each_bag_once(table, tables)
+        offsets = offsets_of(sizes)
         bags = cls.from_parts(points, offsets, table, parts[0].attributes["columns"], totals)
         bags.recipe = joined_recipes([part.attributes["recipe"] for part in parts])
         if prefix:

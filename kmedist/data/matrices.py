@@ -12,9 +12,9 @@ from kmedist.compute.execution import compute
 from kmedist.compute.persist import Persisted
 from kmedist.compute.planning import CHUNK_BYTES
 from kmedist.compute.progress import Stage
-from kmedist.data.append import join_tables, merged_parts
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.collection import Collection
+from kmedist.data.parts import join_tables, merged_parts
 from kmedist.data.points import content_fingerprint
 from kmedist.data.space import Space
 from kmedist.errors import DataError, listing

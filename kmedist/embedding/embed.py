@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 import dask.array as da
+import numpy as np
 from numpy.typing import DTypeLike
 
 from kmedist.compute.persist import Persisted
@@ -209,8 +210,8 @@ def _embed_to_store(
     """Write embeddings to ``store``, computing only those that it lacks.
 
     ``appended_to`` is the store's current result, if the user asked to append to it. ``source`` is
-    the store that the bags were loaded from: if that has only grown since this job last ran, just
-    the new bags are embedded.
+    the store that the bags were loaded from: if that was appended to since this job last ran, the
+    feature map is kept, and unless rows joined earlier bags, just the new bags are embedded.
     """
     options = request.fingerprint()
     job = fingerprint(bags.fingerprint(), options)
@@ -225,9 +226,15 @@ def _embed_to_store(
         base = _result_before_append(store, source, options)
         if base is not None:
             begun = Embeddings.from_store(base)
-            bags = bags[len(begun) :]
             request = replace(request, kernel=begun.kernel, features=begun.features)
-            log.info("Embedding the %s bags that were appended.", f"{len(bags):,}")
+            if np.array_equal(bags.sizes[: len(begun)], begun.sizes):
+                bags = bags[len(begun) :]
+                log.info("Embedding the %s bags that were appended.", f"{len(bags):,}")
+            else:
+                # What is replaced is this job's own result, which is out of date.
+                base = None
+                overwrite = True
+                log.info("Rows have joined stored bags, so all are embedded again.")
     # These let a later run see that it need only embed the bags appended to the source since.
     origin = {"source": None if source is None else source.name, "options": options}
     inputs = inputs_of(bags, like)

@@ -147,7 +147,9 @@ def _as_bags(read: ReadPoints) -> Bags:
     if bags.weights is None:
         totals = bags.sizes.astype(np.float64)
     else:
-        totals = check_weight_summary(bags.weights.T, ids, False)
+        # Earlier data has shown that the column weighs points. A day may have one for each bag.
+        is_settled = read.opened.options.earlier.get("weight") == read.plan.weight
+        totals = check_weight_summary(bags.weights.T, ids, is_settled)
     if read.plan.na_values is None:
         read.summary["notes"] += _notes_on_ids_like_na(bags, ids)
     _refuse_commented_rows(ids[:_MAX_IDS_SEARCHED_FOR_COMMENTS])

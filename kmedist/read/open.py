@@ -33,6 +33,7 @@ from kmedist.errors import (
     warn,
     withholding_warnings,
 )
+from kmedist.read.absent_roles import absent_roles
 from kmedist.read.collect import bags_from, gaussians_from, read_compared
 from kmedist.read.formats.anndata import is_anndata
 from kmedist.read.formats.frames import Frame, as_frame, is_frame
@@ -366,6 +367,9 @@ def open_to_append(
             names.append("label_key")
         recipe = earlier.recipe or Recipe()
         inherited: dict[str, Any] = {name: value for name, value in recipe.items() if name in names}
+        if options.label_table is None and recipe.get("layout") == "column":
+            # Rows of stored bags need not repeat what the store knows. Saving refuses new bags.
+            inherited |= dict.fromkeys(absent_roles(source, options, earlier))
         options = replace(options, **(inherited | options.given()))
         # Subjects are found in the whole store, when its parts are joined.
         options = replace(options, group=options.group or NO_GROUP)

@@ -32,6 +32,7 @@ CHECKPOINT = "checkpoint"
 
 _PER_BAG_ARRAYS = re.compile(
     r"ids|labels|groups|bag_weights|offsets|weight_totals|sizes|vocabulary|meta_.*"
+    r"|bag_positions|file_digests"
 )
 # A larger array repays the cost of opening it.
 _MAX_INDEXED_VALUES = 1024
@@ -59,6 +60,13 @@ class Generation:
         while parts[-1].base is not None:
             parts.append(parts[-1].base)
         return parts[::-1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the chain as a list, since a year of daily parts is too deep to recurse."""
+        parts = [
+            (each.store, each.name, each.written_attributes, each.arrays) for each in self.lineage
+        ]
+        return _chained, (parts,)
 
     @classmethod
     def read(cls, store: Location, name: str) -> "Generation":
@@ -101,6 +109,13 @@ class Generation:
             for index in array.indices():
                 add_task(graph, (name, *index), _check_chunk, array=array, index=index)
         run_graph(graph, list(graph), "Verifying")
+
+
+def _chained(parts: list[tuple[Any, ...]]) -> Generation | None:
+    generation = None
+    for fields in parts:
+        generation = replace(Generation(*fields), base=generation)
+    return generation
 
 
 def _check_chunk(array: StoredArray, index: tuple[int, ...]) -> None:

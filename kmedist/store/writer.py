@@ -180,6 +180,11 @@ class StoreWriter:
                 self._claim.confirm()
                 self._folder.write_group(self._attributes)
 
+    def write_array(self, name: str, values: np.ndarray, dimensions: Sequence[str]) -> None:
+        """Write a small array that was not known when the header was written."""
+        with self._claim.held():
+            self._write_small_array(name, values, dimensions)
+
     def _stored_attributes(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         """Add the job's identity and a checksum to the attributes, as JSON will give them back."""
         identity: dict[str, Any] = {"kind": self._kind, "fingerprint": self._job}

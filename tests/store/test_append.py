@@ -1,4 +1,6 @@
+import pickle
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +8,7 @@ import pandas as pd
 import pytest
 
 import kmedist as km
-from kmedist.data.append import merged_parts
+from kmedist.data.parts import merged_parts
 from kmedist.store.generation import open_for_appending
 from kmedist.store.location import Location
 from kmedist.store.writer import StoreWriter
@@ -135,3 +137,11 @@ def test_runs_of_parts_open_as_the_bags_that_were_saved(tmp_path):
     for row in range(6):
         np.testing.assert_array_equal(loaded[2 * row + 1], BAGS[2 * row + 1][: row + 1])
     assert np.asarray(loaded.gather("source_rows")).tolist() == list(range(loaded.sizes.sum()))
+
+
+def test_a_long_chain_of_parts_can_be_pickled(tmp_path):
+    BAGS.save(tmp_path)
+    chain = first = open_for_appending(tmp_path)
+    for day in range(1000):
+        chain = replace(first, name=str(day), base=chain)
+    assert pickle.loads(pickle.dumps(chain)).lineage == chain.lineage

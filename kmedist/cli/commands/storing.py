@@ -29,7 +29,7 @@ def ingest(
     overwrite: Overwrite = False,
     append: Append = False,
 ) -> Result:
-    """Group a table's rows into bags, and store them. Appended files are read as the first were."""
+    """Group a table's rows into bags, and store them. Appended rows join the bags of their ids."""
     from kmedist.data import Collection, Distributions
     from kmedist.read.open import open_data, open_to_append
     from kmedist.read.stored import load_appended_to
