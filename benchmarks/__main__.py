@@ -42,6 +42,7 @@ NAMES = (
     "scale",
     "automatic_scale",
     "slides",
+    "events_scale",
     "billion",
     "planning",
     "jobs",

@@ -36,7 +36,9 @@ def boosted(
     if not is_regression:
         many = {"objective": "multiclass", "num_class": len(classes)}
         params |= many if len(classes) > 2 else {"objective": "binary"}
-    data = lightgbm.Dataset(train.to_numpy(), y if is_regression else codes, params=params, free_raw_data=False)
+    data = lightgbm.Dataset(
+        train.to_numpy(), y if is_regression else codes, params=params, free_raw_data=False
+    )
     folds = list(GroupKFold(3, shuffle=True, random_state=0).split(train, groups=groups))
     trials = []
     for leaves in (4, 16):
@@ -64,7 +66,9 @@ def loss(labels: np.ndarray, folds: np.ndarray, scores: np.ndarray, is_regressio
     if is_regression:
         return np.mean((scores - labels) ** 2) / labels.var()
     classes = np.unique(labels)
-    return np.mean([auroc_loss(labels[folds == k], classes, scores[folds == k]) for k in set(folds)])
+    return np.mean(
+        [auroc_loss(labels[folds == k], classes, scores[folds == k]) for k in set(folds)]
+    )
 
 
 def rival_loss(rival: Rival, x: pd.DataFrame, table: pd.DataFrame, is_regression: bool) -> float:
@@ -79,11 +83,17 @@ def rival_loss(rival: Rival, x: pd.DataFrame, table: pd.DataFrame, is_regression
 
 
 def evaluate_table(
-    points: pd.DataFrame, table: pd.DataFrame, time_column: str | None, is_regression: bool
+    points: pd.DataFrame,
+    table: pd.DataFrame,
+    time_column: str | None,
+    is_regression: bool,
+    counts_rows: bool = False,
 ) -> Evaluation:
     """Name only the bag, the time, and as covariates the columns with one value in each bag."""
     is_constant = points.groupby("bag").nunique().max() <= 1
-    covariates = is_constant.index[is_constant].tolist() or None
+    covariates = is_constant.index[is_constant].tolist()
+    if time_column is None and counts_rows:
+        covariates.append("size")
     bags = km.read_bags(
         points,
         bag="bag",
@@ -95,10 +105,12 @@ def evaluate_table(
     folds = bags.meta["fold_0"].to_numpy()
     splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)]
     kind = km.AutoSMMRegressor if is_regression else km.AutoSMMClassifier
-    return km.evaluate(kind(covariates=covariates), bags, folds=splits, baselines=[])
+    return km.evaluate(kind(covariates=covariates or None), bags, folds=splits, baselines=[])
 
 
-def labelled_tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame, str | None, bool]]:
+def labelled_tables(
+    folder: Path,
+) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame, str | None, bool]]:
     for entry in pd.read_csv(folder / "reference.csv").query("task != 'survival'").itertuples():
         points = pd.read_parquet(folder / entry.name / "points.parquet")
         table = pd.read_csv(folder / entry.name / "bags.csv")
@@ -109,6 +121,7 @@ def labelled_tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame, pd.DataFr
 def compare_on_tables(folder: Path) -> None:
     header("table", "automatic SMM", "LightGBM", "forest", "ratio", "SMM, s", "LightGBM, s")
     ratios = []
+    with_size = {}
     seconds = np.zeros(2)
     for name, points, table, time_column, is_regression in labelled_tables(folder):
         began = time.process_time()
@@ -122,12 +135,17 @@ def compare_on_tables(folder: Path) -> None:
         ratios.append((ours + LOSS_FLOOR) / (min(theirs) + LOSS_FLOOR))
         seconds += own_seconds
         losses = [f"{each:.4f}" for each in (ours, *theirs)]
+        if time_column is None:
+            metrics = evaluate_table(points, table, None, is_regression, counts_rows=True).metrics
+            with_size[name] = 1 - metrics["r2" if is_regression else "roc_auc"]
         row(name, *losses, f"{ratios[-1]:.2f}", *(f"{each:.0f}" for each in own_seconds))
     print(
         f"\nThe geometric mean of the ratios is {np.exp(np.log(ratios).mean()):.3f}, with "
         f"{np.sum(np.less(ratios, 1))} wins. The SMM takes {seconds[0] / seconds[1]:.2f} times the "
         "CPU time of the aggregates and LightGBM."
     )
+    for name, own_loss in with_size.items():
+        print(f"With covariates='size', the loss on {name} is {own_loss:.4f}.")
 
 
 def compare_forward(folder: Path) -> None:

@@ -5,13 +5,14 @@ A task takes whole entities, since it has to put each one's rows in order of tim
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from kmedist.compute.execution import run_graph
+from kmedist.compute.execution import compute, run_graph
 from kmedist.compute.graphs import (
     Graph,
     Key,
@@ -34,6 +35,7 @@ LogTask = Callable[[dict[str, np.ndarray], np.ndarray, Spans], Any]
 
 # Points up to this size are made at once, if the log is in memory.
 _MAX_EAGER_BYTES = 2**28
+_MAX_SMALL_BYTES = 2**25
 
 
 class _Batch(NamedTuple):
@@ -47,6 +49,17 @@ class _Batch(NamedTuple):
         known = np.where(spans.entities < 0, np.nan, spans.entities)
         positions, entities = pd.factorize(known)
         return cls(spans._replace(entities=positions), entities.astype(np.int64))
+
+
+def in_memory_if_small(log: Bags) -> Bags:
+    """Read a small log once, so that it gives just what a frame of the same rows would."""
+    points = log.points
+    if not points.is_lazy or log.is_subset or points.coordinates.nbytes > _MAX_SMALL_BYTES:
+        return log
+    arrays = {name: compute(array) for name, array in points.arrays.items()}
+    return log.with_rows(replace(points, arrays=arrays), log.offsets).with_weight_totals(
+        log.weight_totals
+    )
 
 
 def time_ranges(log: Bags, column: str) -> tuple[np.ndarray, np.ndarray]:
@@ -71,7 +84,8 @@ def _position(log: Bags, column: str) -> int:
     return log.columns.index(column)
 
 
-class _OnTimes(NamedTuple):
+@dataclass(frozen=True)
+class _OnTimes:
     """A ``LogTask`` that reads only the column of times."""
 
     function: Callable[[np.ndarray, np.ndarray, Spans], np.ndarray]

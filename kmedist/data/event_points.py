@@ -132,9 +132,11 @@ class PointMaker:
 
         The row that pads a bag is −1.
         """
-        # Columns that the model does not use must not decide the order either.
-        used = [name for name in self.preprocessor.columns if name not in self.timing.dates]
-        used = [self.log_columns.index(name) for name in used if name != self.timing.column]
+        # Neither unused columns nor the calendar may decide the order of ties.
+        ages = (self.timing.column, *self.timing.dates)
+        used = [
+            self.log_columns.index(name) for name in self.preprocessor.columns if name not in ages
+        ]
         times = values[:, self.log_columns.index(self.timing.column)]
         index = TimeIndex(times, log_sizes, _row_hashes(values[:, used]))
         starts, sizes = index.runs(spans)

@@ -11,7 +11,13 @@ from kmedist.compute.execution import compute
 from kmedist.data.bag_table import BagTable
 from kmedist.data.bags import Bags
 from kmedist.data.event_columns import bare_preprocessor, fit_event_preprocessor, require_same_log
-from kmedist.data.event_log import call_in_memory, count_rows, cut_points, time_ranges
+from kmedist.data.event_log import (
+    call_in_memory,
+    count_rows,
+    cut_points,
+    in_memory_if_small,
+    time_ranges,
+)
 from kmedist.data.event_points import PointMaker, Spans
 from kmedist.data.points import Points, offsets_of
 from kmedist.data.preprocessing import Preprocessor
@@ -80,6 +86,7 @@ class Events(Bags):
 
         The bags take the columns of ``like``, or else have their own chosen.
         """
+        log = in_memory_if_small(log)
         events = cls.__new__(cls)
         events.table = table
         events.recipe = recipe
@@ -173,6 +180,8 @@ class Events(Bags):
         return events.take(order), np.argsort(order)
 
     def reading_order(self) -> np.ndarray:
+        if not self.log.points.is_lazy:
+            return super().reading_order()
         return np.argsort(self.entities, kind="stable")
 
     def with_own_columns(self) -> Self:

@@ -188,7 +188,7 @@ def timing_of(recipe: Recipe) -> Timing | None:
 def recording(recipe: Recipe | None, preprocessor: Preprocessor) -> Recipe:
     """Copy a recipe, and write a preprocessor's columns, steps and findings into the copy."""
     findings = preprocessor.findings
-    always = {
+    always: dict[str, object] = {
         "columns": list(preprocessor.columns),
         "transform": preprocessor.transforms or None,
         "categories": preprocessor.categories,

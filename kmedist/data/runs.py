@@ -90,7 +90,7 @@ class RunPlan:
                 shape = (self.block_sizes[block], *source.shape[1:])
                 runs = [(visit.places, visit.sizes) for visit in visits]
                 add_task(graph, key, _place, *parts, runs=runs, shape=shape, dtype=source.dtype)
-        return array_of(graph, name, (self.block_sizes, *source.chunks[1:]), source.dtype)
+        return array_of(graph, name, (self.block_sizes.tolist(), *source.chunks[1:]), source.dtype)
 
 
 def _take(chunk: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:

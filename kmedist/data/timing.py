@@ -6,6 +6,7 @@ from datetime import timedelta
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 
 from kmedist.errors import OptionError
 
@@ -42,10 +43,12 @@ class Timing:
         return self.column in self.dates
 
     def spell(self, times: np.ndarray) -> np.ndarray:
-        """Give (n,) times as users write them: dates in ISO 8601, and numbers as they are."""
+        """Write (n,) times as text, with dates in ISO 8601."""
+        codes, distinct = pd.factorize(times)
         if not self.is_dated:
-            return times
-        distinct, codes = np.unique(times, return_inverse=True)
+            return np.array([repr(time).removesuffix(".0") for time in distinct.tolist()], object)[
+                codes
+            ]
         ticks = np.rint(rounded_days(distinct) * _MICROSECONDS_IN_A_DAY).astype("datetime64[us]")
         words = np.datetime_as_string(ticks, unit="auto").astype(object)
         return np.array([word.replace("T", " ") for word in words], object)[codes]

@@ -26,8 +26,8 @@ from kmedist.kernels.features.views import MAX_SUMS, VIEWS, BagView, View, fit_v
 
 # Novelty compares whole bags by these.
 _VIEWS_OF_ALL_ROWS = ("moments_standard", "shape_standard")
-# The views of events describe the columns on their own scales, so the points need only ranks.
-_VIEWS_BESIDE_EVENTS = [name for name, (_, scaling) in VIEWS.items() if scaling == NORMAL]
+# The views of events describe each column, and these add quantiles and populations of rows.
+_VIEWS_BESIDE_EVENTS = ("presence_normal", "quantiles_normal", "shares_normal")
 # A wider one-hot block would swamp the numbers in the distances between events.
 _MAX_CATEGORIES_BESIDE_NUMBERS = 8
 _MAX_SCALED_ROWS = 2**17

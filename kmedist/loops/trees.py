@@ -49,9 +49,9 @@ def grow_trees(
                         best = gains[last]
                         splits[tree, level, 0] = feature
                         splits[tree, level, 1] = last
-            for bag in range(n_bags):
-                if bins[splits[tree, level, 0], bag] > splits[tree, level, 1]:
-                    nodes[bag] += 1 << level
+            for row in range(n_bags):
+                if bins[splits[tree, level, 0], row] > splits[tree, level, 1]:
+                    nodes[row] += 1 << level
 
         sums[:, 0] = 0
         for i, bag in enumerate(counted):
@@ -62,8 +62,8 @@ def grow_trees(
                 leaves[tree, node, target] = (
                     rate * sums[node, 0, target] / (sums[node, 0, n_targets] + penalty)
                 )
-            for bag in range(n_bags):
-                residuals[bag, target] -= leaves[tree, nodes[bag], target]
+            for row in range(n_bags):
+                residuals[row, target] -= leaves[tree, nodes[row], target]
 
 
 @loop

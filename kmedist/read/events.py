@@ -1,12 +1,12 @@
 """Cutting labelled bags of events from a log: one for each entity, or for each label table's row."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from kmedist.data.bag_table import BagTable
+from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.data.bags import Bags
 from kmedist.data.event_log import time_ranges
 from kmedist.data.events import Events
@@ -61,17 +61,18 @@ def cut_events(
         rows = _Rows(log.table, np.arange(len(log)), times)
     else:
         match = match_entities(log.ids, roles, table, options, recipe)
-        if options.cutoff is None and (
-            candidates := possible_cutoffs(table, options, timing.is_dated)
+        if (
+            cutoffs is None
+            and options.cutoff is None
+            and (candidates := possible_cutoffs(table, options, timing.is_dated))
         ):
             refuse_unnamed_cutoffs(
                 table, candidates, match, timing.column, *time_ranges(log, timing.column)
             )
         rows = _rows_of_table(log, table, match, roles, cutoffs, timing, options, recipe, notes)
     if rows.cutoffs is not None:
-        rows = rows._replace(
-            table=rows.table.with_meta({recipe["cutoff"]: timing.spell(rows.cutoffs)})
-        )
+        shown = timing.spell(rows.cutoffs) if timing.is_dated else whole_numbers(rows.cutoffs)
+        rows = rows._replace(table=rows.table.with_meta({recipe["cutoff"]: shown}))
     bag_table = _grouped(rows.table, recipe, options, notes)
     events = Events.from_log(
         log, bag_table, rows.entities, rows.cutoffs, recipe, options.earlier_events
@@ -198,7 +199,7 @@ def _with_entity_facts(
     own: BagTable, known: BagTable, entities: np.ndarray, table_name: str
 ) -> BagTable:
     """Give bags whatever their entities' rows say, and the label table does not."""
-    fields = {}
+    fields: dict[str, Any] = {}
     for name in ("labels", "groups", "bag_weights"):
         values = getattr(known, name)
         if getattr(own, name) is not None or values is None:

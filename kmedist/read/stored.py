@@ -111,9 +111,11 @@ def _refuse_settled_options(
     if options.label_table is not None:
         applicable = applicable | _LABEL_TABLE_OPTIONS
     for name, value in options.given().items():
+        if name in applicable:
+            continue
         # A recipe leaves out a switch that was off.
         is_same = value == recipe.get(name) or (value is False and name not in recipe)
-        if name not in applicable and not is_same:
+        if not is_same:
             flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
             raise OptionError(
                 f"{cause}, so {flag} was settled when it was written. Leave the flag "

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import kmedist as km
+from tests.events import orders_and_labels
 from tests.reference import ROOT, assert_close, long_table, spread_bags
 
 
@@ -141,3 +142,18 @@ def test_pipelines_use_only_public_names():
         for path in scripts
         if re.search(r"(from|import) kmedist\.(?!plot$)", path.read_text(), re.MULTILINE)
     ] == []
+
+
+def test_predict_events(pipeline, scheduler, tmp_path):
+    orders, labels = orders_and_labels(30)
+    orders.to_parquet(tmp_path / "orders.parquet")
+    labels[:60].to_csv(tmp_path / "labels.csv", index=False)
+    done = pipeline(
+        "predict_events.py",
+        "orders.parquet --bag customer --time when --label-table labels.csv --label churn "
+        f"--cutoff as_of --gap 60D --predict-at 2024-08-01 -o out --scheduler {scheduler}",
+    )
+    assert "forward in time" in done.stdout
+    scored = pd.read_parquet(tmp_path / "out/predictions.parquet").merge(labels[60:])
+    assert len(scored) == 30
+    assert scored.groupby("churn")["probability_1"].mean().diff()[1] > 0.2

@@ -24,6 +24,8 @@ EVENT_VIEWS: dict[str, type["EventView"]] = {}
 # Rows weigh less by a factor of e for each of these shares of a series' span.
 _PHASE_SCALES = (0.1, 0.33)
 _MAX_PAIRED_COLUMNS = 8
+_MAX_DIVIDED_COLUMNS = 24
+_MAX_MULTIPLIED_COLUMNS = 4
 # A feature that varies by less than this share of its size shows only rounding.
 _MIN_SPREAD = 1e-6
 _SHARE_FLOOR = 1e-6
@@ -102,7 +104,9 @@ class RankedView(EventView):
         for position, column in enumerate(self._values(sums).T.astype(np.float64)):
             known = column[np.isfinite(column)]
             if len(known) >= MIN_GROUP_ROWS and np.ptp(known) > _MIN_SPREAD * np.abs(known).max():
-                fitted[position] = safe_knots(known, np.ones(len(known)))
+                # Knots that only rounding sets apart would make the score jump between them.
+                step = _MIN_SPREAD * (np.quantile(np.abs(known), 0.9) or np.abs(known).max())
+                fitted[position] = safe_knots(np.rint(known / step) * step, np.ones(len(known)))
         if not fitted:
             return None
         knots, scores = zip(*fitted.values(), strict=True)
@@ -171,7 +175,7 @@ class Spread(RankedView, kind="spread"):
     def statistics(self, events: ScaledEvents) -> Iterator[np.ndarray | Means]:
         rows = events.rows
         values = np.vstack([events.numbers, rows.gap])
-        for weights in (1.0, *events.extreme_weights(values)):
+        for weights in (events.ones, *events.extreme_weights(values)):
             yield events.means(values, weights)
         yield events.means(np.abs(rows.deviations[events.number_positions]))
 
@@ -197,13 +201,33 @@ class Changes(RankedView, kind="changes"):
 
     def statistics(self, events: ScaledEvents) -> Iterator[np.ndarray | Means]:
         positions = events.number_positions
+        deviations = events.rows.deviations[positions]
+        first, second = np.triu_indices(min(len(positions), _MAX_PAIRED_COLUMNS), 1)
+        yield events.means(np.sign(deviations))
+        yield events.means(np.sign(deviations[first] * deviations[second]))
         for lag in LAGS:
             changes = events.rows.changes(lag)[positions]
             yield events.means(np.abs(changes))
             yield events.means(np.sign(changes))
             if lag > 1:
-                first, second = np.triu_indices(min(len(positions), _MAX_PAIRED_COLUMNS), 1)
                 yield events.means(np.sign(changes[first] * changes[second]))
+                # Its sign says which of two columns leads the other.
+                areas = deviations[first] * changes[second] - deviations[second] * changes[first]
+                yield events.means(np.sign(areas))
+
+
+class Pairs(RankedView, kind="pairs"):
+    sees = "rates and products of two numbers, such as hits per try, or price times quantity"
+
+    def statistics(self, events: ScaledEvents) -> Iterator[np.ndarray | Means]:
+        numbers = events.numbers[:_MAX_DIVIDED_COLUMNS]
+        sizes = events.totals(np.abs(numbers))
+        first, second = np.triu_indices(len(numbers), 1)
+        yield Means(sizes[:, first], sizes[:, first] + sizes[:, second])
+        first, second = np.triu_indices(min(len(numbers), _MAX_MULTIPLIED_COLUMNS), 1)
+        products = numbers[first] * numbers[second]
+        for weights in (events.ones, events.recencies[-1]):
+            yield events.totals(products, weights)
 
 
 class CategoryCounts(RankedView, kind="category_counts"):
@@ -222,7 +246,7 @@ class ByCategory(RankedView, kind="by_category"):
         for text in filter(events.n_paired, events.categories):
             within = (text, events.n_paired(text))
             extremes = events.extreme_weights(events.numbers, text)
-            for weights in (1.0, *extremes, events.rows.is_latest[text]):
+            for weights in (events.ones, *extremes, events.rows.is_latest[text]):
                 yield events.means(events.numbers, weights, within)
             yield events.totals(events.numbers, within=within)
 

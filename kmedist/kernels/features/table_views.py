@@ -13,6 +13,10 @@ from kmedist.kernels.features.scalings import FittedArrays
 from kmedist.kernels.features.views import VIEWS, BagView, Quantiles, View, Views, sums_by_view
 
 
+# The views of events say much the same as these, and each further member makes weights noisier.
+_ALSO_IN_EVENTS = ("moments", "quantiles", "shares")
+
+
 def table_prefix(position: int) -> str:
     """Give what the names of a table's arrays begin with."""
     return f"table{position}_"
@@ -144,6 +148,12 @@ class TableViews(Views, name="table_views"):
     @staticmethod
     def _is_known(name: str) -> bool:
         return name.rpartition("/")[2] in VIEWS | EVENT_VIEWS
+
+    @cached_property
+    def member_names(self) -> tuple[str, ...]:
+        if not aggregate_views(self):
+            return self.names
+        return tuple(name for name, view in self.views.items() if view.kind not in _ALSO_IN_EVENTS)
 
     @cached_property
     def _arrays_by_table(self) -> dict[str, FittedArrays]:

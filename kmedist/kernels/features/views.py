@@ -1,7 +1,7 @@
 """Views: several embeddings of a bag, each of which sees another side of it.
 
-``BagView`` and ``View`` are their base classes. Then come the views of single columns and of pairs of them, the views
-of distances to landmarks, and ``Views``, the feature map that sets them side by side.
+``BagView`` and ``View`` are their base classes. Then come the views of single columns and of pairs
+of them, the views of distances to landmarks, and ``Views``, the map that sets them side by side.
 """
 
 from abc import ABC, abstractmethod
@@ -435,6 +435,8 @@ class Views(FeatureMap, name="views"):
     def only(self, names: Iterable[str]) -> Self:
         """Give the same map with only the named views, which spares computing the others."""
         names = tuple(names)
+        if names == self.names:
+            return self
         if names not in self._parts:
             views = [self.views[name] for name in names]
             self._parts[names] = self._with_views(views, self.kernel, self.dtype, self.arrays)
@@ -468,6 +470,11 @@ class Views(FeatureMap, name="views"):
     def columns(self) -> dict[str, slice]:
         """Each view's columns among the embeddings'."""
         return self._slices(view.width for view in self.views.values())
+
+    @property
+    def member_names(self) -> tuple[str, ...]:
+        """The views that each get a machine of their own. Any others only feed further members."""
+        return self.names
 
     def columns_of(self, names: Sequence[str]) -> slice | np.ndarray:
         """Index the embeddings' columns that hold these views, in this order."""

@@ -22,7 +22,7 @@ def event_changes(fit: Fit, events: Events) -> tuple[np.ndarray, list[str | int]
     time = preprocessor.timing.column
     names = [name for name in preprocessor.columns if name not in (time, TABLE)]
     # A word that is no category stands for the usual, rare one.
-    [other_word] = word_codes([TABLE])
+    other_word = float(word_codes([TABLE])[0])
     typical = {name: preprocessor.means.get(name, other_word) for name in names}
 
     def scores_without(left_out: list[str]) -> np.ndarray:
@@ -31,6 +31,8 @@ def event_changes(fit: Fit, events: Events) -> tuple[np.ndarray, list[str | int]
     whole = scores_without([])
     of_times = scores_without(names)
     losses = [whole - scores_without([name]) for name in names]
-    gains = [scores_without([other for other in names if other != name]) - of_times for name in names]
+    gains = [
+        scores_without([other for other in names if other != name]) - of_times for name in names
+    ]
     changes = np.array([[of_times, *losses], [of_times, *gains]], np.float64)
     return changes.transpose(0, 2, 1, 3), [time, *names]

@@ -12,8 +12,11 @@ from kmedist.loops.trees import N_BINS, grow_trees, sum_leaves
 
 # In standard deviations. Stored trees name their thresholds by these.
 _EDGES = 1.1 * special.ndtri(np.arange(1, N_BINS) / N_BINS)
-_DEPTH = 4
-_RATE = 0.04
+# Trees gain a level for each doubling of the bags, from where they have so many for each leaf.
+_MIN_DEPTH = 2
+_MAX_DEPTH = 6
+_BAGS_IN_A_LEAF = 400
+_RATE = 0.06
 # A leaf is shrunk as if it had so many more bags, of residual zero.
 _PENALTY = 10.0
 _SAMPLED_SHARE = 0.5
@@ -121,8 +124,9 @@ class _Booster:
         self.rounds: list[_Round] = []
 
     def add_round(self, is_drawn: np.ndarray, candidates: np.ndarray) -> None:
-        splits = np.empty((_TREES_IN_A_ROUND, _DEPTH, 2), np.int64)
-        leaves = np.empty((_TREES_IN_A_ROUND, 2**_DEPTH, self.residuals.shape[1]))
+        n_trees, depth, _ = candidates.shape
+        splits = np.empty((n_trees, depth, 2), np.int64)
+        leaves = np.empty((n_trees, 2**depth, self.residuals.shape[1]))
         weights = self._weights * is_drawn
         grow_trees(self._bins, self.residuals, weights, candidates, _PENALTY, _RATE, splits, leaves)
         self.rounds.append(_Round(splits, leaves))
@@ -164,6 +168,7 @@ def _boost_in_folds(
     # With one fold there is nothing to hold out, and its residuals stay those of no model.
     trained_on = [weights * ~test for test in tests] if len(tests) > 1 else [weights]
     boosters = [_Booster(bins, targets, own) for own in trained_on]
+    depth = int(np.clip(np.log2(len(targets) / _BAGS_IN_A_LEAF), _MIN_DEPTH, _MAX_DEPTH))
     n_candidates = max(_MIN_CANDIDATES, round(len(bins) ** 0.5))
     # Draws go by group, so that they do not follow the bags' order.
     groups = np.unique(examples.groups, return_inverse=True)[1]
@@ -173,7 +178,7 @@ def _boost_in_folds(
     for n_rounds in range(1, _MAX_ROUNDS + 1):
         for booster, test in zip(boosters, tests, strict=True):
             is_drawn = rng.random((_TREES_IN_A_ROUND, groups.max() + 1)) < _SAMPLED_SHARE
-            candidates = rng.integers(len(bins), size=(_TREES_IN_A_ROUND, _DEPTH, n_candidates))
+            candidates = rng.integers(len(bins), size=(_TREES_IN_A_ROUND, depth, n_candidates))
             booster.add_round(is_drawn[:, groups], candidates)
             if len(tests) > 1:
                 held_out[test] = booster.residuals[test]

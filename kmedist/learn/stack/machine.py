@@ -117,7 +117,7 @@ class StackMachine(Machine):
             attributes["stack"].append(basis_attributes)
             arrays |= basis_arrays
         # The space and the covariates name the ridge members, so only the others are listed, last.
-        is_further = ~self.members["view"].isin([*self.space.features.names, COVARIATES])
+        is_further = ~self.members["view"].isin([*self.space.features.member_names, COVARIATES])
         further = self.members[is_further]
         attributes["further_members"] = further[["view", "sees"]].to_numpy().tolist()
         members = pd.concat([self.members[~is_further], further])
@@ -143,7 +143,7 @@ class StackMachine(Machine):
 
 def describe_ridge_members(space: Space, covariates: Covariates | None) -> dict[str, str]:
     """Say what each view's member sees, and then the one on any covariates, by their names."""
-    sees = {view.name: view.description for view in space.features.views.values()}
+    sees = {name: space.features.views[name].description for name in space.features.member_names}
     if covariates is not None:
         sees[COVARIATES] = f"the covariates alone: {', '.join(covariates.names)}"
     return sees

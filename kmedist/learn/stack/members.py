@@ -66,7 +66,7 @@ class StackInputs(Represented):
         rows_in_block = min(_MIN_BLOCK_BAGS, _JOINED_BYTES // values[0].nbytes)
         if max(values.chunks[0]) < rows_in_block:
             values = in_row_blocks(values, rows_in_block)
-        if names is None:
+        if names is None or tuple(names) == features.names:
             return values
         width = sum(features.views[name].width for name in names)
         return map_rows(values, _take_columns, features.columns_of(names), width, values.dtype)

@@ -52,6 +52,9 @@ class Relevance(Member, name="relevance"):
             name: [view.name for view in views if view.kind in family.kinds]
             for name, family in _FAMILIES.items()
         }
+        if by_family["relevant_events"]:
+            # Those describe the columns already.
+            del by_family["relevant_columns"]
         return {name: names for name, names in by_family.items() if names}
 
     def describe(self) -> dict[str, str]:

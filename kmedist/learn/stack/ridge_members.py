@@ -119,7 +119,8 @@ class RidgeMembers(Member, name="ridge"):
         self._covariate_values = None if covariates is None else covariates.values(inputs.embedded)
         # Each member's ``RidgeFeatures`` stay on the workers, under the keys of this graph.
         self._features = _fit_features(inputs)
-        self._columns = list(inputs.space.features.columns.values())
+        self._names = inputs.space.features.member_names
+        self._columns = list(inputs.space.features.only(self._names).columns.values())
         if covariates is not None:
             alone = RidgeFeatures(None, np.empty((0, 0)), covariates)
             add_value(self._features, unique_name("member"), alone)
@@ -129,9 +130,11 @@ class RidgeMembers(Member, name="ridge"):
         return describe_ridge_members(self.inputs.space, self.inputs.covariates)
 
     def fit_many(self, job: StackJob) -> Iterator[list[MemberFit]]:
-        values = self.inputs.view_values()
+        values = self.inputs.view_values(names=self._names)
         is_all_sampled = len(job.sample) == len(values)
-        sample_values = values if is_all_sampled else self.inputs.view_values(job.sample)
+        sample_values = (
+            values if is_all_sampled else self.inputs.view_values(job.sample, self._names)
+        )
         penalties = np.geomspace(_MIN_PENALTY, max(30, len(values) / 100), _N_PENALTIES)
         for plan in plan_passes(job):
             graph = graph_of(values, sample_values) | self._features
@@ -204,7 +207,8 @@ def _fit_features(inputs: StackInputs) -> Graph:
     n_landmarks = int(np.clip((_WORK / n_bags) ** 0.5, _MIN_LANDMARKS, _MAX_LANDMARKS))
     rng = np.random.default_rng([inputs.seed, 23])
     rows = choose_bags(weights, n_bags, _CANDIDATES_PER_LANDMARK * n_landmarks, rng)
-    values = inputs.view_values(rows)
+    views = inputs.space.features.only(inputs.space.features.member_names)
+    values = inputs.view_values(rows, views.names)
     graph = graph_of(values)
     fit = partial(
         RidgeFeatures.fit,
@@ -217,6 +221,6 @@ def _fit_features(inputs: StackInputs) -> Graph:
     )
     keys = [
         add_task(graph, unique_name("level2"), fit, add_columns(graph, values, columns), view=view)
-        for view, columns in inputs.space.features.columns.items()
+        for view, columns in views.columns.items()
     ]
     return persist_keys(graph, keys, "Fitting level 2")
