@@ -52,7 +52,7 @@ def fit_event_preprocessor(
     time = bare.timing.column
     words = log.recipe["coded"]
     named = {time, TABLE, *log.recipe.get("named", ())}
-    used = [name for name in bare.columns if name in named or _is_measured(columns[name], owners)]
+    used = [name for name in bare.columns if name in named or is_measured(columns[name], owners)]
     numbers = [name for name in used if name not in words]
 
     steps: list[Step] = [step for step in bare.steps_of(Transform).values() if step.column in used]
@@ -71,7 +71,7 @@ def fit_event_preprocessor(
     return replace(bare, columns=tuple(used), tables=tables).with_ordered(steps)
 
 
-def _is_measured(values: np.ndarray, owners: np.ndarray) -> bool:
+def is_measured(values: np.ndarray, owners: np.ndarray) -> bool:
     """Say whether a column is neither blank, nor the same in all of each entity's rows."""
     is_known = ~np.isnan(values)
     by_entity = pd.Series(values[is_known]).groupby(owners[is_known])

@@ -134,9 +134,8 @@ class PointMaker:
         """
         # Neither unused columns nor the calendar may decide the order of ties.
         ages = (self.timing.column, *self.timing.dates)
-        used = [
-            self.log_columns.index(name) for name in self.preprocessor.columns if name not in ages
-        ]
+        names = [name for name in self.preprocessor.columns if name in self.log_columns]
+        used = [self.log_columns.index(name) for name in names if name not in ages]
         times = values[:, self.log_columns.index(self.timing.column)]
         index = TimeIndex(times, log_sizes, _row_hashes(values[:, used]))
         starts, sizes = index.runs(spans)
@@ -163,6 +162,9 @@ class PointMaker:
         timing = self.timing
         columns = {}
         for name in self.preprocessor.columns:
+            if name not in self.log_columns:
+                columns[name] = np.full(len(rows), np.nan)
+                continue
             column = _take_or_blank(values[:, self.log_columns.index(name)], rows)
             column[column == GAP] = np.nan
             if name in timing.dates:

@@ -186,6 +186,18 @@ class Events(Bags):
 
     def with_own_columns(self) -> Self:
         """Choose the columns, means and categories afresh, from these bags' rows alone."""
+        bare, columns, owners = self.sampled_columns()
+        fitted = fit_event_preprocessor(
+            bare, columns, owners, self.log, has_empty_bags=not self.counts.all()
+        )
+        return self._made_with(preprocessor=fitted)
+
+    def with_columns_of(self, preprocessor: Preprocessor) -> Self:
+        """Give the same rows and ages in other columns. One that the log lacks is all gaps."""
+        return self._made_with(preprocessor=replace(preprocessor, timing=self._cut.maker.timing))
+
+    def sampled_columns(self) -> tuple[Preprocessor, dict[str, np.ndarray], np.ndarray]:
+        """Give the log's ``bare_preprocessor``, a sample's rows by column, and their entities."""
         assert self.recipe is not None
         bare = bare_preprocessor(self.log, self.recipe)
         timing = self._cut.maker.timing
@@ -194,10 +206,7 @@ class Events(Bags):
         sample = self._made_with(preprocessor=replace(bare, timing=timing), pads=False).sample()
         cut = sample._cut
         columns, owners = call_in_memory(cut.log, cut.spans, sample._raw_columns, ["samples"])
-        fitted = fit_event_preprocessor(
-            sample.preprocessor, columns, owners, self.log, has_empty_bags=not self.counts.all()
-        )
-        return self._made_with(preprocessor=fitted)
+        return sample.preprocessor, columns, owners
 
     def _raw_columns(
         self, log: dict[str, np.ndarray], log_sizes: np.ndarray, spans: Spans
