@@ -32,6 +32,7 @@ READING = [
 # The reading options that take no value. The second also gives --no-compensate.
 ACTIONS: dict[str, Any] = {"row_names": "store_true", "compensate": argparse.BooleanOptionalAction}
 USER_ERROR = 2
+DRIFT = 3
 TRY_AGAIN = 75
 WRONG_PATH = (
     FileNotFoundError,
@@ -154,8 +155,11 @@ def _existing_files(pattern: str) -> set[object]:
     return set(map(filesystem.unstrip_protocol, names))
 
 
-def run(job: Callable[[argparse.Namespace], None], parser: argparse.ArgumentParser) -> None:
-    """Parse the flags, connect to any cluster, run the job, and exit as the commands do."""
+def run(job: Callable[[argparse.Namespace], int | None], parser: argparse.ArgumentParser) -> None:
+    """Parse the flags, connect to any cluster, run the job, and exit as the commands do.
+
+    The job may return an exit status.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     args = parser.parse_args()
@@ -171,7 +175,7 @@ def run(job: Callable[[argparse.Namespace], None], parser: argparse.ArgumentPars
     on_cluster = any(each is not None for each in (address, *options.values()))
     try:
         with km.connect(address, **options) if on_cluster else nullcontext():
-            job(args)
+            status = job(args)
         sys.stdout.flush()
     except km.KmedistError as error:
         _fail(error, TRY_AGAIN if error.retryable else USER_ERROR)
@@ -182,6 +186,8 @@ def run(job: Callable[[argparse.Namespace], None], parser: argparse.ArgumentPars
         with suppress(OSError):
             sys.stdout.close()
         _fail(error, TRY_AGAIN)
+    if status:
+        sys.exit(status)
 
 
 def _fail(error: Exception, status: int) -> NoReturn:

@@ -5,7 +5,8 @@ The first call stores the reference, and later ones can name that store:
 python pipelines/watch_drift.py january.csv --more february.csv march.csv -o out --workers 4
 python pipelines/watch_drift.py out/reference.zarr --more april.csv -o out
 
-Each period gets a page, and tables of its columns and regions.
+Each period gets a page, and tables of its columns and regions. With --bag and --time, a change in
+the number of rows is drift too.
 """
 
 import argparse
@@ -31,12 +32,13 @@ def stored_reference(args: argparse.Namespace) -> km.Bags:
     return km.load(path)
 
 
-def watch(args: argparse.Namespace) -> None:
+def watch(args: argparse.Namespace) -> int:
     names = [PurePosixPath(period).name for period in args.more]
     if len(set(names)) < len(names):
         raise km.KmedistError("Results are named after the periods' files, so those must differ.")
     reference = stored_reference(args)
     unread = []
+    has_drifted = False
     for period, name in zip(args.more, names, strict=True):
         try:
             # A path is read as the reference was, but keeps its own gaps and categories.
@@ -48,14 +50,21 @@ def watch(args: argparse.Namespace) -> None:
             unread.append(period)
             continue
         print(f"\n{period}: {'DRIFT' if result.pvalue <= LEVEL else 'no drift'}\n{result}")
+        has_drifted |= result.pvalue <= LEVEL
         result.save_report(f"{args.output}/{name}.html", overwrite=args.overwrite)
         common.write(result.columns, f"{name}.columns.parquet", args)
         common.write(result.regions, f"{name}.regions.parquet", args)
     if unread:
         raise km.KmedistError(f"Could not compare {', '.join(unread)}, for the reasons above.")
+    return common.DRIFT if args.fail_on_drift and has_drifted else 0
 
 
 if __name__ == "__main__":
     parser = common.new_parser(__doc__, "a folder for the reference and the results")
     parser.add_argument("--more", nargs="+", default=[], help="the new periods' files")
+    parser.add_argument(
+        "--fail-on-drift",
+        action="store_true",
+        help=f"exit with {common.DRIFT} if any period drifts",
+    )
     common.run(watch, parser)

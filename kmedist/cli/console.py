@@ -23,6 +23,7 @@ from kmedist.context import Advance
 from kmedist.errors import KmedistError, KmedistWarning, StorageError, printable
 
 USER_ERROR = 2
+DRIFT = 3
 TRY_AGAIN = 75
 INTERRUPTED = 130
 

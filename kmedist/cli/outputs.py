@@ -22,10 +22,11 @@ if TYPE_CHECKING:
 
 
 class Result(NamedTuple):
-    """What a command found: ``fields`` for --json, and ``text`` for people."""
+    """What a command found: ``fields`` for --json, ``text`` for people, and its exit status."""
 
     fields: Facts
     text: str
+    status: int = 0
 
     @classmethod
     def from_summary(cls, summary: Summary, **more_fields: Any) -> Self:
@@ -75,7 +76,12 @@ def differences_result(
     fields = summary.as_json()
     text = summary.as_text()
     if output is not None:
-        points = pd.concat([found.assign(part) for part in cohort.parts], ignore_index=True)
+        tables = [found.assign(part) for part in cohort.parts]
+        if len(cohort.events) == 2:
+            # The same entities, and even the same file, may be on both sides.
+            for side, table in zip(cohort.side_names, tables, strict=True):
+                table.insert(0, "side" if "side" not in table else "compared_side", side)
+        points = pd.concat(tables, ignore_index=True)
         points.attrs = {}
         write_table(points.drop(columns=["id", "point"]) if cohort.are_rows else points, output)
         fields["path"] = output

@@ -53,6 +53,8 @@ def as_command(function: Callable[..., Result]) -> Callable[..., None]:
         def job() -> Result:
             if takes_tables:
                 values["data"] = data_or_tables(values["data"], values["tables"])
+            if values.get("other_tables"):
+                values["other"] = data_or_tables(values["other"], values["other_tables"])
             protect_inputs(values)
             filled = {name: _fill_group(group, values) for name, group in groups.items()}
             arguments = values | filled | {"given": _given_flags(invocation)}
@@ -135,7 +137,7 @@ def _run(job: Callable[[], Result], running: Running) -> int:
         fields["inputs"] = inputs
     fields["warnings"] = warned
     print_result(json.dumps(fields) if running.json else result.text)
-    return 0
+    return result.status
 
 
 def wants_cluster(running: Running) -> bool:

@@ -6,8 +6,8 @@ scale, in the space where regions are found.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -16,7 +16,7 @@ from scipy import special
 
 from kmedist.data import Distributions
 from kmedist.data.points import offsets_of, rows_of
-from kmedist.data.preprocessing import GAP, Transform
+from kmedist.data.preprocessing import GAP, TABLE, Preprocessor, Transform
 from kmedist.kernels import Block
 from kmedist.kernels.features.scalings import rank_knots
 from kmedist.kernels.gaussians import POINTS_PER_GAUSSIAN, as_points
@@ -263,12 +263,25 @@ def _bin_scores(
     return np.interp(np.arange(n_bins), np.flatnonzero(is_used), blended)
 
 
+def _names_of_ages(preprocessor: Preprocessor | None) -> dict[str, str]:
+    """Name the columns of events that hold ages in place of times."""
+    timing = None if preprocessor is None else preprocessor.timing
+    if timing is None:
+        return {}
+    names = {timing.column: f"age ({timing.column})"}
+    return names | {name: f"age in days ({name})" for name in timing.dates}
+
+
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """The coding of all the columns: first those of numbers, and then those of text."""
+    """The coding of all the columns: first those of numbers, and then those of text.
+
+    If rows come from several tables, ``tables`` has the names of each one's columns.
+    """
 
     numbers: list[NumberColumn]
     texts: list[TextColumn]
+    tables: Mapping[str, list[str]] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, data: Distributions, points: np.ndarray, weights: np.ndarray) -> Self:
@@ -283,11 +296,30 @@ class Coding:
                 own = [positions.pop(output) for output in preprocessor.outputs_of(name)]
                 texts.append(TextColumn(name, own, words))
         n_edges = _N_EDGES if len(positions) < _MANY_COLUMNS else _N_COARSE_EDGES
+        ages = _names_of_ages(preprocessor)
         numbers = [
-            NumberColumn.fit(name, i, transforms.get(name), points[:, i], weights, n_edges)
+            NumberColumn.fit(
+                ages.get(name, name), i, transforms.get(name), points[:, i], weights, n_edges
+            )
             for name, i in positions.items()
         ]
-        return cls(numbers, texts)
+        tables = (
+            {} if preprocessor is None or TABLE not in preprocessor.columns else preprocessor.tables
+        )
+        tables = {table: [ages.get(name, name) for name in own] for table, own in tables.items()}
+        return cls(numbers, texts, tables if len(tables) > 1 else {})
+
+    def foreign_shares(self, name: str, shares: Sequence[np.ndarray]) -> np.ndarray | None:
+        """Give each unit's share of rows from tables that lack a column, or None if none does.
+
+        ``shares`` has the (units, codes) tally of each column.
+        """
+        lacking = [table for table, own in self.tables.items() if name not in own]
+        if len(lacking) in (0, len(self.tables)):
+            return None
+        place = next(i for i, column in enumerate(self.texts) if column.name == TABLE)
+        is_lacking = np.isin(self.texts[place].words, lacking)
+        return shares[len(self.numbers) + place][:, 1:] @ is_lacking
 
     @cached_property
     def columns(self) -> list[CodedColumn]:

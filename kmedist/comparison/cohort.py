@@ -16,6 +16,7 @@ from kmedist.compute.execution import compute
 from kmedist.data import Bags, Distributions
 from kmedist.data.bag_table import group_names
 from kmedist.data.covariates import covariate_table
+from kmedist.data.events import Events
 from kmedist.data.points import Points
 from kmedist.data.table import Table
 from kmedist.errors import DataError, listing
@@ -92,7 +93,20 @@ class Cohort:
 
     @property
     def sizes(self) -> np.ndarray:
-        return np.concatenate([part.sizes for part in self.parts])
+        """Each bag's number of rows, which for events may be 0."""
+        return np.concatenate(
+            [part.counts for part in self.events] or [part.sizes for part in self.parts]
+        )
+
+    @property
+    def events(self) -> list[Events]:
+        """The parts if they are events, and else none."""
+        return [part for part in self.parts if isinstance(part, Events)]
+
+    @property
+    def side_rows(self) -> list[int]:
+        """The number of rows on each side."""
+        return np.bincount(self.sides, self.sizes).astype(np.int64).tolist()
 
     @property
     def side_sizes(self) -> list[int]:
@@ -128,6 +142,8 @@ def group_codes(parts: Sequence[Distributions], sort: bool = False) -> np.ndarra
 
 def is_table(part: Distributions) -> bool:
     """Tell whether a collection is only rows of a table: a single bag, or bags of one point."""
+    if isinstance(part, Events):
+        return False
     return isinstance(part, Bags) and (len(part) == 1 or part.sizes.max() == 1)
 
 
@@ -154,7 +170,7 @@ def require_equal_point_weights(table: Bags) -> None:
 
 def require_same_form(parts: Sequence[Distributions]) -> None:
     """Refuse to compare one-point bags with anything else."""
-    are_points = {isinstance(part, Bags) and part.sizes.max() == 1 for part in parts}
+    are_points = {is_table(part) and part.sizes.max() == 1 for part in parts}
     if len(are_points) > 1:
         raise DataError(
             "One sample is a table of points, and the other is not. Give both in the same form."

@@ -1,15 +1,15 @@
 """The tests of single columns and of pairs, and the table that says how each column differs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from kmedist.comparison.coding import CodedColumn, NumberColumn, TextColumn
+from kmedist.comparison.coding import Coding, NumberColumn, TextColumn
 from kmedist.comparison.design import PermutationDesign
 from kmedist.comparison.multiple_testing import ALPHA, FeatureTest, evidence_of
 from kmedist.comparison.tallies import Tallies, TallyPlan
@@ -22,6 +22,7 @@ _PLAIN_ENOUGH = 0.5
 _FAINT_DEVIANCE = 4.0
 # A measure in the column's units is named only if it moved by this share of the values' shift.
 _MIN_VISIBLE = 0.3
+_ROUNDING = 1e-12
 
 
 class Change(NamedTuple):
@@ -33,12 +34,42 @@ class Change(NamedTuple):
     rest: float
 
 
-def stabilised(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
-    """Apply the arcsine square-root transform to the share ``inside / (inside + outside)``.
+class OtherTest(Protocol):
+    """A test of something that is no column, which gets a row in the table of columns."""
 
-    It makes the sampling noise the same for rare and common shares.
+    name: str
+    test: FeatureTest
+
+    def change(self, design: PermutationDesign) -> Change: ...
+
+
+class _OwnShares(NamedTuple):
+    """A column's (units, codes) ``shares`` among the rows of the tables that have it.
+
+    ``has_rows`` marks the units with such rows, and ``is_observed`` those that were not filled in.
+    ``totals`` is their (units, 1) share of all rows.
     """
-    return np.arctan2(np.sqrt(inside), np.sqrt(outside))
+
+    shares: np.ndarray
+    totals: np.ndarray
+    has_rows: np.ndarray
+    is_observed: np.ndarray
+    is_in_all_tables: bool
+
+    @classmethod
+    def from_tallies(cls, tallies: Tallies, coding: Coding, column: int) -> Self:
+        shares = tallies.shares[column]
+        totals = np.ones((len(shares), 1))
+        has_rows = np.ones(len(shares), bool)
+        foreign = coding.foreign_shares(coding.columns[column].name, tallies.shares)
+        if foreign is not None:
+            gaps = shares[:, 0] - foreign
+            shares = np.c_[np.where(gaps > _ROUNDING, gaps, 0), shares[:, 1:]]
+            has_rows = shares.any(axis=1)
+            totals[has_rows] = shares[has_rows].sum(axis=1, keepdims=True)
+            shares /= totals
+        is_observed = has_rows if tallies.has_rows is None else has_rows & tallies.has_rows
+        return cls(shares, totals, has_rows, is_observed, foreign is None)
 
 
 def _fill_empty_units(values: np.ndarray, has_values: np.ndarray) -> np.ndarray:
@@ -51,22 +82,21 @@ def _fill_empty_units(values: np.ndarray, has_values: np.ndarray) -> np.ndarray:
 class NumberTests:
     """The tests of a column of numbers: its location, spread, share above each edge, and gaps.
 
-    ``shares`` is the (units, codes) tally, and ``sums`` each unit's mean with 0 for a gap. If the
-    units ``are_large``, spread is measured about each unit's own mean.
+    If the units ``are_large``, spread is measured about each unit's own mean.
     """
 
-    def __init__(
-        self, column: NumberColumn, shares: np.ndarray, sums: np.ndarray, are_large: bool
-    ) -> None:
-        self.column = column
+    def __init__(self, coding: Coding, tallies: Tallies, position: int, are_large: bool) -> None:
+        self.column: NumberColumn = coding.numbers[position]
+        self._own = _OwnShares.from_tallies(tallies, coding, position)
+        shares = self._own.shares
         self._are_large = are_large
         self._gaps = shares[:, :1]
         present = shares[:, 1:].sum(axis=1, keepdims=True)
         has_values = present[:, 0] > 0
         divisors = np.where(present > 0, present, 1)
-        self._has_values = has_values
+        self._has_values = has_values & self._own.is_observed
         self._bins = shares[:, 1:] / divisors
-        self._means = sums[:, None] / divisors
+        self._means = tallies.values[:, [position]] / self._own.totals / divisors
 
         pooled = self._bins.sum(axis=0) / max(1, has_values.sum())
         self._levels = np.cumsum(pooled)
@@ -81,10 +111,14 @@ class NumberTests:
         self.location = FeatureTest(
             _fill_empty_units(self._bins @ ranks[:, None], has_values), 0.45
         )
-        spreads = np.sqrt(np.maximum(variances, 0) + 1e-3)[:, None]
+        spreads = variances[:, None]
+        if not tallies.are_of_events:
+            spreads = np.sqrt(np.maximum(spreads, 0) + 1e-3)
         self.spread = FeatureTest(_fill_empty_units(spreads, has_values), 0.15)
-        self.edges = FeatureTest(_fill_empty_units(stabilised(above, below), has_values), 0.4)
-        self.gaps = FeatureTest(stabilised(self._gaps, present), 0.5)
+        edges = tallies.share_features(above, below)
+        self.edges = FeatureTest(_fill_empty_units(edges, has_values), 0.4)
+        gaps = tallies.share_features(self._gaps, present)
+        self.gaps = FeatureTest(_fill_empty_units(gaps, self._own.has_rows), 0.5)
         self.tests = [self.location, self.spread, self.edges, self.gaps]
 
     @property
@@ -95,13 +129,15 @@ class NumberTests:
     @property
     def simple_conditions(self) -> list[tuple[FeatureTest, np.ndarray]]:
         """Each test whose features are the shares of conditions, with those conditions."""
+        if not self._own.is_in_all_tables:
+            return []
         return [(self.gaps, np.array([0])), (self.edges, 1 + np.arange(len(self.column.edges)))]
 
     def change(self, design: PermutationDesign) -> Change:
         """Choose the plainest measure that shows the column's strongest change, and give it."""
         best = max(self.tests, key=lambda test: test.score)
         if best is self.gaps and np.isfinite(best.score):
-            return _change_of_means("share missing", self._gaps, best, 0, design)
+            return _change_of_means("share missing", self._own, best, 0, design)
         strongest = best.evidence.deviances.max()
         plain = [self.location, self.spread, self.edges]
         test = next(t for t in plain if t.evidence.deviances.max() >= _PLAIN_ENOUGH * strongest)
@@ -174,17 +210,19 @@ class NumberTests:
 class TextTests:
     """Tests of each category's share, and of all of them together."""
 
-    def __init__(self, column: TextColumn, shares: np.ndarray) -> None:
-        self.column = column
-        self._shares = shares
+    def __init__(self, coding: Coding, tallies: Tallies, position: int) -> None:
+        self.column: TextColumn = coding.texts[position]
+        self._own = _OwnShares.from_tallies(tallies, coding, len(coding.numbers) + position)
+        shares = self._own.shares
         others = np.maximum(shares.sum(axis=1, keepdims=True) - shares, 0)
-        self.shift_features = stabilised(shares, others)
+        features = tallies.share_features(shares, others)
+        self.shift_features = _fill_empty_units(features, self._own.has_rows)
         self.each = FeatureTest(self.shift_features, 1.0)
         self.tests = [self.each, FeatureTest(self.shift_features, 0.5, is_sum=True)]
 
     @property
     def simple_conditions(self) -> list[tuple[FeatureTest, np.ndarray]]:
-        return [(self.each, np.arange(self.column.n_codes))]
+        return [(self.each, np.arange(self.column.n_codes))] if self._own.is_in_all_tables else []
 
     def change(self, design: PermutationDesign) -> Change:
         """Give the change in the share of the category with the strongest evidence."""
@@ -192,15 +230,15 @@ class TextTests:
         evidence = self.each.evidence
         code = int(np.argmax(evidence.deviances * (1 + 1e-6 * np.sign(evidence.correlations))))
         measure = f"share of {self.column.words[code - 1]!r}" if code else "share missing"
-        return _change_of_means(measure, self._shares, self.each, code, design)
+        return _change_of_means(measure, self._own, self.each, code, design)
 
 
 def _change_of_means(
-    measure: str, values: np.ndarray, test: FeatureTest, feature: int, design: PermutationDesign
+    measure: str, own: _OwnShares, test: FeatureTest, feature: int, design: PermutationDesign
 ) -> Change:
-    """Give the change in one column of (units, k) shares, under a test's best contrast for it."""
+    """Give the change in the share of one code, under a test's best contrast for it."""
     contrast = test.evidence.contrasts[feature]
-    sides = design.side_and_rest(values[:, [feature]], contrast)
+    sides = design.side_and_rest(own.shares[:, [feature]], contrast, own.is_observed)
     return Change(measure, contrast, *np.clip(sides, 0, 1)[:, 0].round(12))
 
 
@@ -213,6 +251,7 @@ class PairTests:
         self._pairs = np.argwhere(owners[:, None] < owners)
         self.owners = owners[self._pairs]
 
+        self._has_rows = tallies.has_rows
         means = tallies.coordinates
         offsets = np.zeros_like(means) if are_large else means - means.mean(axis=0)
         covariances = tallies.products - _outer(means) + _outer(offsets)
@@ -236,7 +275,7 @@ class PairTests:
         moments = self._covariances[:, [own, own, other], [other, own, other]]
         correlations = [
             np.clip(product / np.sqrt(max(first * second, 1e-12)), -1, 1)
-            for product, first, second in design.side_and_rest(moments, contrast)
+            for product, first, second in design.side_and_rest(moments, contrast, self._has_rows)
         ]
         return Change(
             f"correlation of {self._names[own]} with {self._names[other]}", contrast, *correlations
@@ -251,7 +290,7 @@ def _outer(values: np.ndarray) -> np.ndarray:
 class _Row:
     """A row of the table of columns, whose ``change`` is worked out only once it is final."""
 
-    column: CodedColumn
+    name: str
     pvalue: float
     # Among equal p-values: whether the column changed by itself, and how strongly.
     strength: tuple[bool, float]
@@ -263,13 +302,11 @@ class ColumnTests:
 
     def __init__(self, plan: TallyPlan, tallies: Tallies, weights: dict[str, float]) -> None:
         coding = plan.coding
-        are_large = bool(np.median(tallies.n_points) >= _MANY_POINTS)
+        are_large = not tallies.are_of_events and bool(np.median(tallies.n_points) >= _MANY_POINTS)
         self.by_column: list[NumberTests | TextTests] = [
-            NumberTests(column, tallies.shares[i], tallies.values[:, i], are_large)
-            for i, column in enumerate(coding.numbers)
+            NumberTests(coding, tallies, i, are_large) for i in range(len(coding.numbers))
         ]
-        text_shares = tallies.shares[len(coding.numbers) :]
-        self.by_column += map(TextTests, coding.texts, text_shares)
+        self.by_column += [TextTests(coding, tallies, i) for i in range(len(coding.texts))]
         self.tests = [test for own in self.by_column for test in own.tests]
         n_varying = sum((shares.max(axis=0) > 0).sum() > 1 for shares in tallies.shares)
         for test in self.tests:
@@ -282,20 +319,34 @@ class ColumnTests:
             self._pairs.test.weight = weights["pairs"]
             self.tests.append(self._pairs.test)
 
-    def table(self, design: PermutationDesign, side_names: list[str]) -> pd.DataFrame:
-        """Make a row for each column, about its strongest change. The tests must have been run."""
+    def table(
+        self, design: PermutationDesign, side_names: list[str], others: Sequence[OtherTest]
+    ) -> pd.DataFrame:
+        """Make a row for each column and each of the ``others``, about its strongest change.
+
+        The tests must have been run.
+        """
         rows = []
         for own in self.by_column:
             best = max(own.tests, key=lambda test: test.score)
             rows.append(
-                _Row(own.column, best.pvalue, (True, best.score), partial(own.change, design))
+                _Row(own.column.name, best.pvalue, (True, best.score), partial(own.change, design))
             )
         self._credit_pairs(rows, design)
+        rows += [
+            _Row(
+                other.name,
+                other.test.pvalue,
+                (True, other.test.score),
+                partial(other.change, design),
+            )
+            for other in others
+        ]
         rows.sort(key=lambda row: (-row.pvalue, row.strength), reverse=True)
         changes = [row.change() for row in rows]
         return pd.DataFrame(
             {
-                "column": [row.column.name for row in rows],
+                "column": [row.name for row in rows],
                 "measure": [change.measure for change in changes],
                 "side": [side_names[design.contrasted[change.contrast]] for change in changes],
                 "value": [change.value for change in changes],
@@ -320,6 +371,4 @@ class ColumnTests:
         for pair in found[np.argsort(deviances[found])]:
             for owner in pairs.owners[pair]:
                 change = partial(pairs.change, pair, owner, design)
-                rows[owner] = _Row(
-                    rows[owner].column, pvalues[pair], (False, totals[owner]), change
-                )
+                rows[owner] = _Row(rows[owner].name, pvalues[pair], (False, totals[owner]), change)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from kmedist.comparison.coding import TextColumn
 from kmedist.comparison.cohort import Cohort
+from kmedist.comparison.event_sides import events_like
 from kmedist.comparison.multiple_testing import ALPHA
 from kmedist.comparison.search import SearchRecord, search
 from kmedist.comparison.sides import PreparedSides, as_one_bag, open_like, prepare_sides
@@ -15,6 +16,7 @@ from kmedist.comparison.wording import summarize_differences
 from kmedist.compute.execution import compute
 from kmedist.data import Distributions
 from kmedist.data.covariates import covariate_names
+from kmedist.data.events import Events
 from kmedist.data.kept_columns import trace_points
 from kmedist.data.space import conform
 from kmedist.data.table import Table
@@ -36,7 +38,8 @@ class Differences:
     columns : DataFrame
         For each ``column``: the ``measure`` that changed most, such as its median or its share
         missing; that measure's ``value`` on one ``side`` and on the ``rest``, in the column's own
-        units; their difference, ``effect``; and ``pvalue``.
+        units; their difference, ``effect``; and ``pvalue``. Events also have rows for the
+        "number of rows" and the "pause between rows".
     regions : DataFrame
         For each of up to eight significant populations: its number, ``region``; its ``rule``; the
         ``side`` that has "more" or "less" of it, as ``direction`` says; each side's
@@ -67,15 +70,24 @@ class Differences:
 
         The rows of a pandas frame keep their order and index, and other points come bag by bag.
         Beside the region are the bag's ``id`` and the ``point``'s position there, any ``file`` and
-        ``row`` (from 1), and any kept columns. A table has no ``id``.
+        ``row`` (from 1), and any kept columns. A table has no ``id``. Events give only the rows
+        that are in a bag.
         """
-        compared = self.search.cohort.parts[0]
+        cohort = self.search.cohort
+        # Of two logs, one may lack a column that was empty.
+        compared = max(cohort.events, key=lambda part: part.log.n_columns, default=cohort.parts[0])
         side = open_like(X, compared)
         bags = as_one_bag(side) if isinstance(side, Table) else side
-        conformed = conform(bags, compared)
+        conformed: Distributions
+        if cohort.events and isinstance(bags, Events):
+            bags = conformed = events_like(bags, cohort.events)
+        else:
+            conformed = conform(bags, compared)
         numbers = self.search.atlas.assign_points(conformed)
         self._unassign_new_words(bags, numbers)
         table = trace_points(conformed, None, {"region": numbers})
+        if isinstance(conformed, Events):
+            table = table[np.repeat(conformed.counts > 0, conformed.sizes)].reset_index(drop=True)
         if isinstance(X, pd.DataFrame | pd.Series) and "row" in table:
             table = table.sort_values("row")
             table.index = X.index[table["row"].to_numpy() - 1]
@@ -125,7 +137,8 @@ def compare(
         Two collections or two tables; or ``data`` alone, labelled by classes or by a number. Frames
         and files may have text and gaps, and are read as the other side was. Infinite values
         count as gaps. Groups are permuted whole, and those that lie on several sides are compared
-        with themselves.
+        with themselves. Events, which were read with ``time=``, also differ if their numbers of rows
+        or their pauses do.
     covariates : names, optional
         What to adjust for, such as batch or age: columns of the bags' ``meta``, "size", or columns
         of two frames.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmedist.comparison.column_tests import ColumnTests, NumberTests, stabilised
+from kmedist.comparison.column_tests import ColumnTests, NumberTests
 from kmedist.comparison.design import PermutationDesign
 from kmedist.comparison.microclusters import Microclusters
 from kmedist.comparison.multiple_testing import ALPHA, FeatureTest, evidence_of
@@ -143,7 +143,7 @@ class RegionTests:
         is_single = np.arange(len(branches)) < shares.shape[1]
         self._branches = branches[is_single | (branches @ shares.mean(axis=0) <= 0.5)]
         complements = self.plan.microclusters.complements(self._branches)
-        features = stabilised(shares @ self._branches.T, shares @ complements.T)
+        features = self.tallies.share_features(shares @ self._branches.T, shares @ complements.T)
         self._each = FeatureTest(features, self.weights["regions"])
         together = FeatureTest(
             features[:, : shares.shape[1]], self.weights["all regions"], is_sum=True
@@ -218,7 +218,7 @@ class RegionTests:
         is_left = outside > 1e-9
         if not is_left.any():
             return False
-        features = stabilised(inside, np.maximum(outside - inside, 0))
+        features = self.tallies.share_features(inside, np.maximum(outside - inside, 0))
         features[~is_left] = features[is_left].mean()
         deviances = evidence_of(design, features[:, None]).deviances
         return bool(core.test.pvalues(deviances)[0] <= ALPHA)

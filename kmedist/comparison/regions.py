@@ -20,6 +20,7 @@ from kmedist.compute.graphs import add_task, add_value, unique_name
 from kmedist.compute.progress import Stage
 from kmedist.data import Distributions
 from kmedist.data.points import Chunk, Piece, rows_of
+from kmedist.data.preprocessing import TABLE
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.kernels import Block
 from kmedist.loops.codes import code_sums
@@ -166,7 +167,9 @@ class RuleFinder:
             scores = hits / (total + hits + strays)
             # Of several cuts in a gap between clusters, the middle one is the safest.
             ties = np.flatnonzero(scores >= scores.max() - 1e-12)
-            candidates.append((scores.max(), -i, Condition(i, int(ties[(len(ties) - 1) // 2]))))
+            # A table's rows are better told by its name than by their gaps in others' columns.
+            score = scores.max() + 1e-9 * (column.name == TABLE)
+            candidates.append((score, -i, Condition(i, int(ties[(len(ties) - 1) // 2]))))
         return max(candidates)[2]
 
 
@@ -256,12 +259,14 @@ def side_shares(cohort: Cohort, shares: np.ndarray) -> dict[str, np.ndarray]:
     """Make the columns ``share_<side>``, ``ci_low_<side>`` and ``ci_high_<side>`` of the regions.
 
     ``shares`` is (bags, regions). A side's share is the mean over its groups, and is not adjusted
-    for covariates.
+    for covariates. Bags with no rows have no shares.
     """
     columns = {}
     for side, name in enumerate(cohort.side_names):
-        is_own = cohort.sides == side
+        is_own = (cohort.sides == side) & (cohort.sizes > 0)
         by_group = pd.DataFrame(shares[is_own]).groupby(cohort.groups[is_own]).mean().to_numpy()
+        if not len(by_group):
+            by_group = np.full((1, shares.shape[1]), np.nan)
         low, high = _intervals(by_group, cohort.sizes[is_own].sum(), cohort.is_batched)
         columns[f"share_{name}"] = by_group.mean(axis=0)
         columns[f"ci_low_{name}"] = low

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from kmedist.comparison.activity import activity_tests
 from kmedist.comparison.coding import Coding
 from kmedist.comparison.cohort import Cohort
 from kmedist.comparison.column_tests import ColumnTests
@@ -24,11 +25,13 @@ from kmedist.comparison.tallies import Tallies, TallyPlan
 from kmedist.comparison.units import MAX_UNITS
 from kmedist.data import Distributions
 from kmedist.data.sampling import sample_bags
-from kmedist.errors import warn
+from kmedist.errors import DataError, warn
 from kmedist.kernels.gaussians import POINTS_PER_GAUSSIAN, as_points
 
 # Each kind of test's prior share of the level.
 _WEIGHTS = {"columns": 0.5, "regions": 0.2, "pairs": 0.1, "all columns": 0.1, "all regions": 0.05}
+# For events, that of the numbers of rows and the pauses between them comes on top.
+_ACTIVITY_WEIGHT = 0.5
 _SAMPLE_POINTS = 2**15
 _SAMPLE_VALUES = 2**22
 _MIN_SAMPLE_POINTS = 1024
@@ -53,7 +56,7 @@ class SearchRecord:
     pvalue, columns, regions
         As in ``Differences``.
     shares : ndarray of shape (bags, regions)
-        Each bag's share in each region, among all its points.
+        Each bag's share in each region, among all its points. It is NaN if it has none.
     n_tested_points, is_thinned
         How many points the tests saw, and whether bags were thinned to match the sides' sizes.
     """
@@ -75,7 +78,7 @@ class SearchRecord:
 def search(cohort: Cohort, n_permutations: int, seed: int) -> SearchRecord:
     """Test every column, pair of columns and candidate region of a cohort together."""
     adjustment = Adjustment.from_cohort(cohort)
-    sample, plan = _fit_plan(cohort.parts, cohort.is_batched, seed)
+    sample, plan = _fit_plan(_with_rows(cohort), cohort.is_batched, seed)
     max_units = int(np.clip(_MAX_TALLIED_VALUES // plan.width, _MIN_UNITS, MAX_UNITS))
     units = adjustment.units(cohort, max_units, seed)
     # A design that cannot work is refused before the pass.
@@ -89,20 +92,24 @@ def search(cohort: Cohort, n_permutations: int, seed: int) -> SearchRecord:
         thinned = with_matched_sizes(cohort, list(map(units.at_bags, design.strata)), seed)
     if thinned is not None:
         sample, plan = _fit_plan(thinned, cohort.is_batched, seed)
-    tallies = plan.compute(thinned or cohort.parts, units)
-    if not tallies.n_points.all():
+    tallies = plan.compute(thinned or cohort.parts, units, cohort.sizes if cohort.events else None)
+    if cohort.is_batched and not tallies.n_points.all():
         units = units.without_empty_batches(tallies.n_points)
         design = PermutationDesign.from_units(units, adjustment, cohort.side_names)
 
     column_tests = ColumnTests(plan, tallies, _WEIGHTS)
     region_tests = RegionTests(plan, tallies, _WEIGHTS)
-    tests = [*column_tests.tests, *region_tests.tests]
+    activity = []
+    if cohort.events and "size" not in cohort.covariates:
+        activity = activity_tests(cohort.events, units, _ACTIVITY_WEIGHT)
+    tests = [*column_tests.tests, *region_tests.tests, *(each.test for each in activity)]
     design = design.adjusted_for(np.hstack([test.features for test in tests]))
     pvalue = run_tests(tests, design, n_permutations, seed)
 
     findings = region_tests.findings(column_tests, design, sample)
     atlas = Atlas(plan.coding, plan.microclusters, [finding.region for finding in findings])
     shares = np.vstack([atlas.shares(part) for part in cohort.parts])
+    shares[cohort.sizes == 0] = np.nan
     rules = atlas.rules(sample)
     regions = _region_table(findings, rules, plan.coding, cohort, shares, design)
     if plan.coding.is_wide:
@@ -115,12 +122,23 @@ def search(cohort: Cohort, n_permutations: int, seed: int) -> SearchRecord:
         rules=rules,
         sample=sample,
         pvalue=pvalue,
-        columns=column_tests.table(design, cohort.side_names),
+        columns=column_tests.table(design, cohort.side_names, activity),
         regions=regions,
         shares=shares,
         n_tested_points=int(tallies.n_points.sum()),
         is_thinned=thinned is not None,
     )
+
+
+def _with_rows(cohort: Cohort) -> Sequence[Distributions]:
+    """Give the parts without any bags of events that are empty."""
+    if not cohort.sizes.any():
+        raise DataError("No bag has any rows to compare. Check the cutoff and the lookback.")
+    parts = [part for part in cohort.events if part.counts.any()]
+    parts = [
+        part if part.counts.all() else part.take(np.flatnonzero(part.counts)) for part in parts
+    ]
+    return parts or cohort.parts
 
 
 def _fit_plan(

@@ -6,7 +6,7 @@ share is a finding, so they hold the marker ``GAP``.
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -14,10 +14,12 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
+from kmedist.comparison.event_sides import aligned_events
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.bag_table import BagTable, groups_by
 from kmedist.data.checks import as_numbers
+from kmedist.data.events import Events
 from kmedist.data.preprocessing import GAP, Impute, Preprocessor
 from kmedist.data.recipes import NO_GROUP, Recipe, recording
 from kmedist.data.space import conform_to_each_other, preprocessed_as
@@ -60,12 +62,15 @@ class PreparedSides(NamedTuple):
         What each side was read from, or None.
     subject : str or None
         The column by which two tables' rows were grouped, if one was found.
+    notes : list of str
+        How sides of events were brought to one footing.
     """
 
     sides: list[Side]
     left_out: dict[str, str]
     sources: list[str | None]
     subject: str | None
+    notes: list[str]
 
 
 def prepare_sides(data: Any, other: Any, covariates: Sequence[str]) -> PreparedSides:
@@ -82,6 +87,17 @@ def prepare_sides(data: Any, other: Any, covariates: Sequence[str]) -> PreparedS
         left_out = (side.summary or {}).get("left_out", {}) | left_out
     sources = [(side.summary or {}).get("source") for side in sides]
 
+    notes: list[str] = []
+    events = [side for side in sides if isinstance(side, Events)]
+    if events:
+        if len(events) < len(sides):
+            raise DataError("Only one sample was read with time= (--time). Read both alike.")
+        events, unused, notes = aligned_events(events)
+        sides = [*events]
+        # What a side's own rows gave no reason to use may well differ from the other side.
+        used = events[0].preprocessor.columns
+        left_out = {name: why for name, why in (unused | left_out).items() if name not in used}
+
     tables = [side for side in sides if isinstance(side, Table)]
     collections = [side for side in sides if isinstance(side, Distributions)]
     subject = None
@@ -93,7 +109,7 @@ def prepare_sides(data: Any, other: Any, covariates: Sequence[str]) -> PreparedS
         sides = [*_with_subjects_of_both(collections, covariates)]
     elif not tables:
         sides = [with_found_subjects(collections[0], covariates)]
-    return PreparedSides(_conformed(sides), left_out, sources, subject)
+    return PreparedSides(sides if events else _conformed(sides), left_out, sources, subject, notes)
 
 
 def open_like(data: Any, compared: Distributions) -> Side:
@@ -124,7 +140,12 @@ def _as_source(data: Any, like: Any) -> Any:
     """Turn a series into a frame, and open arrays. ``open_sides`` takes the rest as they are."""
     if isinstance(data, pd.Series) and not _holds_arrays(data):
         return data.to_frame(_series_name(data, like))
-    if is_frame(data) or is_anndata(data) or is_path(data) or isinstance(data, Collection):
+    if (
+        is_frame(data)
+        or is_anndata(data)
+        or is_path(data)
+        or isinstance(data, Collection | Mapping)
+    ):
         return data
     data = as_matrix_if_flat(data)
     if isinstance(data, list | tuple) and data and np.ndim(data[0]) == 1:

@@ -59,7 +59,7 @@ def matched_replicates(
 
 def with_matched_sizes(cohort: Cohort, strata: Strata, seed: int) -> list[Distributions] | None:
     """Thin the parts' bags to like sizes on all sides, or give None if they may stay whole."""
-    if cohort.are_rows or any(map(_is_exact, cohort.parts)):
+    if cohort.are_rows or cohort.events or any(map(_is_exact, cohort.parts)):
         return None
     bands = bands_of(cohort.sides, cohort.ranks)
     _refuse_uneven_sources(cohort, bands, strata)

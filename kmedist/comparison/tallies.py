@@ -4,11 +4,12 @@ All the tests of ``compare`` are functions of these tallies, so permuting needs 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from kmedist.comparison.coding import Coding
 from kmedist.comparison.microclusters import Microclusters
@@ -41,6 +42,8 @@ class Tallies(NamedTuple):
         The means of the paired coordinates, and of their products.
     n_points : ndarray
         The number of points in each unit, including any empty batch that has no row above.
+    has_rows : ndarray of shape (units,), or None
+        For events, the units that have any. The others' tallies are filled in, and tell nothing.
     """
 
     shares: list[np.ndarray]
@@ -49,6 +52,36 @@ class Tallies(NamedTuple):
     coordinates: np.ndarray
     products: np.ndarray
     n_points: np.ndarray
+    has_rows: np.ndarray | None = None
+
+    @property
+    def are_of_events(self) -> bool:
+        """Whether the sides keep their unlike sizes.
+
+        Every feature must then be linear in the tallies. The mean of any other depends on the
+        number of rows, so a loss of rows would seem to change every column.
+        """
+        return self.has_rows is not None
+
+    def share_features(self, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
+        """Give the features by which the shares ``inside / (inside + outside)`` are tested.
+
+        The arcsine square-root transform makes the noise the same for rare and common shares.
+        """
+        if self.are_of_events:
+            return inside / (inside + outside).clip(1e-300)
+        return np.arctan2(np.sqrt(inside), np.sqrt(outside))
+
+
+def filled_from_groups(values: np.ndarray, is_known: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Give the unknown rows of (units, k) values their group's mean, or else that of all."""
+    if is_known.all():
+        return values
+    known = pd.DataFrame(values[is_known])
+    means = known.groupby(groups[is_known]).mean().reindex(groups[~is_known]).to_numpy()
+    filled = values.copy()
+    filled[~is_known] = np.where(np.isnan(means), np.nan_to_num(known.mean()), means)
+    return filled
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +103,9 @@ class TallyPlan:
             owners = coding.coordinate_owners
             is_number = owners < len(coding.numbers)
             is_gap_mark = is_number & (np.diff(owners, prepend=-1) == 0)
-            variances = np.where(is_gap_mark, 0, coordinates.var(axis=0))
+            # The categories of several tables would go together as the tables' shares do.
+            is_unfit = is_gap_mark | (~is_number & bool(coding.tables))
+            variances = np.where(is_unfit, 0, coordinates.var(axis=0))
             usable = np.flatnonzero(variances > _MIN_PAIRED_VARIANCE)
             order = np.lexsort((-variances[usable], ~is_number[usable]))
             paired = np.sort(usable[order[:_MAX_PAIRED]])
@@ -128,10 +163,20 @@ class TallyPlan:
         numbered = enumerate(self.coding.numbers)
         return by_function({i: own.transform for i, own in numbered if own.transform is not None})
 
-    def compute(self, parts: Sequence[Distributions], units: Units) -> Tallies:
-        """Make the pass over the parts' points."""
+    def compute(
+        self, parts: Sequence[Distributions], units: Units, counts: np.ndarray | None
+    ) -> Tallies:
+        """Make the pass over the parts' points. For events, ``counts`` has each bag's rows."""
+        if counts is not None:
+            # The row that pads an empty bag is no measurement.
+            assert units.of_bags is not None
+            units = replace(units, of_bags=np.where(counts > 0, units.of_bags, -1))
         means, n_points = units.means(parts, self.sums, self.width, _STAGE)
+        has_rows = None
+        if counts is not None:
+            has_rows = n_points > 0
+            means = filled_from_groups(means, has_rows, units.groups)
         by_code, values, coordinates, products = np.split(means, np.cumsum(self._widths)[:-1], 1)
         *shares, microclusters = np.split(by_code, self.coding.code_bounds[1:], axis=1)
         products = products.reshape(len(means), len(self.paired), len(self.paired))
-        return Tallies(shares, microclusters, values, coordinates, products, n_points)
+        return Tallies(shares, microclusters, values, coordinates, products, n_points, has_rows)

@@ -11,6 +11,7 @@ from kmedist.comparison.multiple_testing import ALPHA
 from kmedist.comparison.region_search import MAX_REGIONS
 from kmedist.comparison.search import SearchRecord
 from kmedist.comparison.sides import PreparedSides
+from kmedist.data import Bags
 from kmedist.errors import listing
 from kmedist.learn.labels import single_output
 from kmedist.summary import Entry, Summary, SummaryTable, format_fact, json_records
@@ -38,8 +39,8 @@ def summarize_differences(result: "Differences", every_column: bool = False) -> 
     """
     cohort = result.search.cohort
     tables = [_regions_table(result), _columns_table(result, every_column)]
-    if cohort.are_rows:
-        # Drift in tables is mostly a matter of single columns.
+    if cohort.are_rows or cohort.events:
+        # Drift in tables and events is mostly a matter of single columns.
         tables.reverse()
     return Summary(
         "Where the distributions differ",
@@ -52,6 +53,7 @@ def summarize_differences(result: "Differences", every_column: bool = False) -> 
             "n_permutations": result.n_permutations,
             "sides": cohort.side_names,
             "sizes": cohort.side_sizes,
+            "n_rows": cohort.side_rows,
             "columns": json_records(result.columns),
             "regions": json_records(result.regions),
         },
@@ -165,6 +167,8 @@ def _notes(search: SearchRecord, prepared: PreparedSides) -> list[str]:
     """List what a reader should know about how the comparison was made."""
     notes = ["Every p-value is adjusted for the whole search."]
     notes += _on_sides(search, prepared)
+    notes += _on_counts(search.cohort)
+    notes += prepared.notes
     notes += _on_adjustment(search)
     n_points = search.cohort.sizes.sum()
     if search.is_thinned and search.n_tested_points == n_points:
@@ -214,6 +218,19 @@ def _on_sides(search: SearchRecord, prepared: PreparedSides) -> Iterator[str]:
         )
     elif len(cohort.side_names) > 2 and np.issubdtype(labels.dtype, np.number):
         yield "The label has few whole numbers, so each is a class, and their order plays no part."
+
+
+def _on_counts(cohort: Cohort) -> Iterator[str]:
+    """Yield a note on the sides' numbers of rows, and on whether those were tested."""
+    named = zip(cohort.side_names, cohort.side_rows, strict=True)
+    rows = "Rows: " + ", ".join(f"{count:,} in {name}" for name, count in named) + "."
+    if cohort.events and "size" not in cohort.covariates:
+        yield f"{rows} Each bag's number of rows, and the pauses between them, are part of the test."
+    elif cohort.events:
+        yield f"{rows} Their number and their pauses are no part of the test."
+    elif len(cohort.parts) == 2 and isinstance(cohort.parts[0], Bags):
+        flags = "--time and --bag" if cohort.are_rows else "--time"
+        yield f"{rows} Their number is no part of the test. For events, it is with {flags}."
 
 
 def _on_adjustment(search: SearchRecord) -> Iterator[str]:

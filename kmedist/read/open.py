@@ -7,6 +7,7 @@ directly or through the short functions that follow it here.
 import copy
 import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, overload
@@ -414,6 +415,7 @@ def open_sides(
 
     A side is open data, a store, files or a frame. Files and frames are read as the other side
     was, but keep their gaps and their own categories. ``covariates`` are columns for ``meta``.
+    A cut-off of the form A,B gives each side its own.
     """
     hint = ""
     if options is None:
@@ -424,10 +426,14 @@ def open_sides(
     sources = {"first": source, "second": other}
     # A side whose columns are settled comes first, so that the other can be read like it.
     order = sorted(sources, key=lambda which: not _is_settled(sources[which]))
+    cutoffs = re.split(r",(?! )", options.cutoff or "")
+    own = dict.fromkeys(sources, options)
+    if len(cutoffs) == 2:
+        own = {which: replace(options, cutoff=cutoffs[i]) for i, which in enumerate(sources)}
     sides: dict[str, Collection | Table] = {}
     for which in order:
         try:
-            sides[which] = _open_side(sources[which], options, sides.get(order[0]))
+            sides[which] = _open_side(sources[which], own[which], sides.get(order[0]))
         except DataError as error:
             if not _is_settled(sources[which]):
                 error.args = (f"In the {which} sample, {error}{hint}",)
@@ -451,9 +457,13 @@ def _open_side(
     are_gaussians = (
         options.errors or options.gaussians or recipe.get("errors") or recipe.get("gaussians")
     )
-    if are_gaussians or options.time or "time" in recipe:
+    if are_gaussians:
         return open_data(source, options, like, kind=Collection)
-    side = read_compared(source, options.following(like))
+    # Events keep their own end and columns, until the comparison chooses from both sides.
+    following = replace(options.following(like), earlier_events=None)
+    if following.time:
+        return _thinned(bags_from(source, following.for_comparing()), options, recipe).padded()
+    side = read_compared(source, following)
     return _thinned(side, options, recipe)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import TYPE_CHECKING, Annotated, Any
 
+from kmedist.cli.console import DRIFT
 from kmedist.cli.options import (
     Data,
     Embedding,
@@ -27,7 +28,7 @@ from kmedist.read.options import ReadOptions
 if TYPE_CHECKING:
     import numpy as np
 
-_FOR_THE_TEST = ("details", "covariates", "report", "n_permutations")
+_FOR_THE_TEST = ("details", "covariates", "report", "n_permutations", "fail_on_drift")
 _FOR_DISTANCES = ("like", *(field.name for field in fields(Embedding) if field.name != "seed"))
 
 
@@ -38,6 +39,10 @@ def compare(
     running: Running,
     given: GivenFlags,
     other: Other = None,
+    other_tables: Annotated[
+        Repeated,
+        flag("One of several tables, in place of OTHER.", "--other-table", metavar="NAME=PATH"),
+    ] = None,
     like: Like = None,
     distances: Annotated[
         bool, flag("Give the MMD between all pairs of bags, not a test.", "--distances")
@@ -50,6 +55,9 @@ def compare(
     ] = None,
     report: Report = None,
     n_permutations: Annotated[int, flag("The number of permutations.", metavar="N")] = 999,
+    fail_on_drift: Annotated[
+        bool, flag(f"Exit with status {DRIFT} if the test finds a difference.", "--fail-on-drift")
+    ] = False,
     output: Annotated[
         str | None,
         flag(
@@ -65,9 +73,11 @@ def compare(
 
     Two files are compared row by row, or bag by bag with --bag. One file is split by a --label,
     which may have several classes or be a number; without a label, it gives the distances. The
-    flags for kernels and features apply to distances only.
+    flags for kernels and features apply to distances only. With --time, the numbers of rows are
+    tested too, and --cutoff A,B gives each side its own end.
     """
     import kmedist as km
+    from kmedist.comparison.multiple_testing import ALPHA
     from kmedist.read.open import open_pair, open_sides
     from kmedist.read.stored import stored_kind
 
@@ -100,7 +110,8 @@ def compare(
     found = km.compare(
         *sides, covariates=names, n_permutations=n_permutations, random_state=embedding.seed
     )
-    return differences_result(found, details, output, report)
+    result = differences_result(found, details, output, report)
+    return result._replace(status=DRIFT) if fail_on_drift and found.pvalue <= ALPHA else result
 
 
 def _flags_among(names: Iterable[str], given: GivenFlags) -> str:
