@@ -86,6 +86,8 @@ def read_compared(source: TableSource, options: ReadOptions) -> Bags | Table:
     if summary["n_imputed"]:
         summary["notes"].append(f"Its {summary['n_imputed']:,} gaps count as gaps.")
         summary["n_imputed"] = 0
+    if read.plan.time:
+        return _reported(_as_events(read))
     if read.bags is not None or read.per_row or read.plan.weight:
         return _reported(_as_bags(read))
     return _as_table(read)
