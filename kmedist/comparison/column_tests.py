@@ -72,13 +72,6 @@ class _OwnShares(NamedTuple):
         return cls(shares, totals, has_rows, is_observed, foreign is None)
 
 
-def _fill_empty_units(values: np.ndarray, has_values: np.ndarray) -> np.ndarray:
-    """Give the units that have only gaps the others' mean, in place, so that they tell nothing."""
-    if has_values.any() and not has_values.all():
-        values[~has_values] = values[has_values].mean(axis=0)
-    return values
-
-
 class NumberTests:
     """The tests of a column of numbers: its location, spread, share above each edge, and gaps.
 
@@ -90,6 +83,7 @@ class NumberTests:
         self._own = _OwnShares.from_tallies(tallies, coding, position)
         shares = self._own.shares
         self._are_large = are_large
+        self._filled = tallies.filled
         self._gaps = shares[:, :1]
         present = shares[:, 1:].sum(axis=1, keepdims=True)
         has_values = present[:, 0] > 0
@@ -108,17 +102,15 @@ class NumberTests:
         below = np.cumsum(self._bins, axis=1)[:, :-1]
         above = np.cumsum(self._bins[:, ::-1], axis=1)[:, -2::-1]
 
-        self.location = FeatureTest(
-            _fill_empty_units(self._bins @ ranks[:, None], has_values), 0.45
-        )
+        self.location = FeatureTest(tallies.filled(self._bins @ ranks[:, None], has_values), 0.45)
         spreads = variances[:, None]
         if not tallies.are_of_events:
             spreads = np.sqrt(np.maximum(spreads, 0) + 1e-3)
-        self.spread = FeatureTest(_fill_empty_units(spreads, has_values), 0.15)
+        self.spread = FeatureTest(tallies.filled(spreads, has_values), 0.15)
         edges = tallies.share_features(above, below)
-        self.edges = FeatureTest(_fill_empty_units(edges, has_values), 0.4)
+        self.edges = FeatureTest(tallies.filled(edges, has_values), 0.4)
         gaps = tallies.share_features(self._gaps, present)
-        self.gaps = FeatureTest(_fill_empty_units(gaps, self._own.has_rows), 0.5)
+        self.gaps = FeatureTest(tallies.filled(gaps, self._own.has_rows), 0.5)
         self.tests = [self.location, self.spread, self.edges, self.gaps]
 
     @property
@@ -163,7 +155,7 @@ class NumberTests:
 
     def _change_of_mean(self, contrast: int, design: PermutationDesign) -> list[Change]:
         """Give the change in the mean, unless it is lost in the noise that far values bring."""
-        means = _fill_empty_units(self._means.copy(), self._has_values)
+        means = self._filled(self._means, self._has_values)
         # Only the shape counts, so that very small units are not taken for rounding.
         evidence = evidence_of(design, means / (np.abs(means).max() or 1))
         if evidence.deviances[0] < min(_FAINT_DEVIANCE, self.location.evidence.deviances[0] / 2):
@@ -216,7 +208,7 @@ class TextTests:
         shares = self._own.shares
         others = np.maximum(shares.sum(axis=1, keepdims=True) - shares, 0)
         features = tallies.share_features(shares, others)
-        self.shift_features = _fill_empty_units(features, self._own.has_rows)
+        self.shift_features = tallies.filled(features, self._own.has_rows)
         self.each = FeatureTest(self.shift_features, 1.0)
         self.tests = [self.each, FeatureTest(self.shift_features, 0.5, is_sum=True)]
 

@@ -137,8 +137,8 @@ def compare(
         Two collections or two tables; or ``data`` alone, labelled by classes or by a number. Frames
         and files may have text and gaps, and are read as the other side was. Infinite values
         count as gaps. Groups are permuted whole, and those that lie on several sides are compared
-        with themselves. Events, which were read with ``time=``, also differ if their numbers of rows
-        or their pauses do.
+        with themselves. Events, which were read with ``time=``, also differ if their numbers of
+        rows or their pauses do.
     covariates : names, optional
         What to adjust for, such as batch or age: columns of the bags' ``meta``, "size", or columns
         of two frames.

@@ -82,7 +82,7 @@ def _logged(events: Events) -> tuple[str, ...]:
 
 
 def _has_column(events: Events, name: str) -> bool:
-    """Say whether the source had a column, though the reader may have dropped it for being empty."""
+    """Say whether the source had a column, even if the reader dropped it for being empty."""
     left_out = (events.log.summary or events.summary or {}).get("left_out", {})
     return name in _logged(events) or left_out.get(name) == EMPTY
 

@@ -32,6 +32,8 @@ _MIN_SHOWN_F1 = 0.6
 _MAX_OVERLAP = 0.15
 # Joining stops before the region's rule falls below this F1 score.
 _MIN_JOINED_F1 = 0.7
+# Events are not thinned, so a region with fewer would look empty on a side that has lost rows.
+_MIN_EVENTS = 30
 
 
 class Finding(NamedTuple):
@@ -144,6 +146,10 @@ class RegionTests:
         self._branches = branches[is_single | (branches @ shares.mean(axis=0) <= 0.5)]
         complements = self.plan.microclusters.complements(self._branches)
         features = self.tallies.share_features(shares @ self._branches.T, shares @ complements.T)
+        if self.tallies.has_rows is not None:
+            sizes = self.tallies.n_points[self.tallies.has_rows]
+            n_effective = len(sizes) ** 2 / (1 / sizes).sum()
+            features[:, features.mean(axis=0) * n_effective < _MIN_EVENTS] = 0
         self._each = FeatureTest(features, self.weights["regions"])
         together = FeatureTest(
             features[:, : shares.shape[1]], self.weights["all regions"], is_sum=True

@@ -42,6 +42,8 @@ class Tallies(NamedTuple):
         The means of the paired coordinates, and of their products.
     n_points : ndarray
         The number of points in each unit, including any empty batch that has no row above.
+    groups : ndarray of shape (units,)
+        A code for each unit's group.
     has_rows : ndarray of shape (units,), or None
         For events, the units that have any. The others' tallies are filled in, and tell nothing.
     """
@@ -52,7 +54,12 @@ class Tallies(NamedTuple):
     coordinates: np.ndarray
     products: np.ndarray
     n_points: np.ndarray
-    has_rows: np.ndarray | None = None
+    groups: np.ndarray
+    has_rows: np.ndarray | None
+
+    def filled(self, features: np.ndarray, has_values: np.ndarray) -> np.ndarray:
+        """Fill in the (units, k) features of units that lack values, so that they tell nothing."""
+        return filled_from_groups(features, has_values, self.groups)
 
     @property
     def are_of_events(self) -> bool:
@@ -74,7 +81,10 @@ class Tallies(NamedTuple):
 
 
 def filled_from_groups(values: np.ndarray, is_known: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Give the unknown rows of (units, k) values their group's mean, or else that of all."""
+    """Give the unknown rows of (units, k) values their group's mean, or else that of all.
+
+    Within pairs, the mean of all would differ from a rare feature's zeros, always in one direction.
+    """
     if is_known.all():
         return values
     known = pd.DataFrame(values[is_known])
@@ -179,4 +189,7 @@ class TallyPlan:
         by_code, values, coordinates, products = np.split(means, np.cumsum(self._widths)[:-1], 1)
         *shares, microclusters = np.split(by_code, self.coding.code_bounds[1:], axis=1)
         products = products.reshape(len(means), len(self.paired), len(self.paired))
-        return Tallies(shares, microclusters, values, coordinates, products, n_points, has_rows)
+        groups = units.without_empty_batches(n_points).groups
+        return Tallies(
+            shares, microclusters, values, coordinates, products, n_points, groups, has_rows
+        )

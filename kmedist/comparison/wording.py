@@ -225,7 +225,7 @@ def _on_counts(cohort: Cohort) -> Iterator[str]:
     named = zip(cohort.side_names, cohort.side_rows, strict=True)
     rows = "Rows: " + ", ".join(f"{count:,} in {name}" for name, count in named) + "."
     if cohort.events and "size" not in cohort.covariates:
-        yield f"{rows} Each bag's number of rows, and the pauses between them, are part of the test."
+        yield f"{rows} Their number, and the pauses between them, are part of the test."
     elif cohort.events:
         yield f"{rows} Their number and their pauses are no part of the test."
     elif len(cohort.parts) == 2 and isinstance(cohort.parts[0], Bags):

@@ -461,10 +461,8 @@ def _open_side(
         return open_data(source, options, like, kind=Collection)
     # Events keep their own end and columns, until the comparison chooses from both sides.
     following = replace(options.following(like), earlier_events=None)
-    if following.time:
-        return _thinned(bags_from(source, following.for_comparing()), options, recipe).padded()
-    side = read_compared(source, following)
-    return _thinned(side, options, recipe)
+    side = _thinned(read_compared(source, following), options, recipe)
+    return side if isinstance(side, Table) else side.padded()
 
 
 def read_pairs(path: str) -> np.ndarray:

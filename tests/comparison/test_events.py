@@ -101,6 +101,22 @@ def test_first_gaps_and_a_new_category():
     assert found["rest"].tolist() == pytest.approx([0, 0], abs=0.01)
 
 
+def test_one_odd_row_is_no_region_where_the_other_side_has_gaps():
+    first, second = month(1), april()
+    first.loc[0, "amount"] = 99
+    second = second[second["customer"] != first.loc[0, "customer"]].copy()
+    second.loc[second["customer"].str.endswith(("1", "2", "3")), "amount"] = np.nan
+    assert compare(first, second).regions["rule"].tolist() == ["amount is missing"]
+
+
+def test_a_side_with_no_rows_at_all():
+    first = read(month(1), cutoff="2024-03-31", lookback="10D")
+    with pytest.warns(km.KmedistWarning, match="have no rows"):
+        second = read(month(1), cutoff="2024-06-01", lookback="10D")
+    found = changes(km.compare(first, second, n_permutations=199))
+    assert found["value"].to_dict() == {"number of rows": 0}
+
+
 def test_labelled_events_with_empty_bags():
     rows = month(1)
     labels = pd.DataFrame(

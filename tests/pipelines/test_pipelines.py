@@ -118,8 +118,8 @@ def test_watch_drift_compares_each_period_with_the_store(pipeline, scheduler, tm
         rows.to_csv(tmp_path / f"{month}.csv", index=False)
     assert "feb.csv: no drift" in pipeline("watch_drift.py", "jan.csv --more feb.csv -o out").stdout
     (tmp_path / "jan.csv").unlink()
-    later = f"out/reference.zarr --more mar.csv -o out --scheduler {scheduler}"
-    assert "mar.csv: DRIFT" in pipeline("watch_drift.py", later).stdout
+    later = f"out/reference.zarr --more mar.csv -o out --fail-on-drift --scheduler {scheduler}"
+    assert "mar.csv: DRIFT" in pipeline("watch_drift.py", later, status=3).stdout
     assert pd.read_parquet(tmp_path / "out/mar.csv.regions.parquet")["rule"][0] == "kind is 'c'"
 
 
