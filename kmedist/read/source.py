@@ -195,8 +195,8 @@ class Source:
         self._items: dict[str, tuple[str, ...]] = {}
         # By header, the earlier data's columns that it lacks. Vectors' items are not among them.
         self._lacking_by_header: dict[tuple[str, ...], frozenset[str]] = {}
-        self._spread_vectors()
         self.table_columns = columns_by_table(tables)
+        self._spread_vectors()
         self.lacking = frozenset[str]()
         if self.table_columns:
             self._lacking_by_header = self._columns_of_other_tables(options)
