@@ -30,6 +30,7 @@ NAMES = (
     "regions",
     "false_findings",
     "drift",
+    "event_drift",
     "compare_scale",
     "search",
     "ingest",

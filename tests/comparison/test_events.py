@@ -7,24 +7,9 @@ import pandas as pd
 import pytest
 
 import kmedist as km
+from benchmarks.event_drift import month
 
 FLAGS = "--bag customer --time when"
-
-
-def month(seed, start="2024-03-01", days=30, n=150, rate=8.0):
-    """Draw a month of orders. Each customer has the same habits in every month."""
-    habits = np.random.default_rng(0)
-    rates = rate * habits.gamma(2, 0.5, n) * days / 30
-    levels = habits.normal(size=n)
-    rng = np.random.default_rng(seed)
-    who = np.repeat(np.arange(n), rng.poisson(rates))
-    columns = {
-        "customer": [f"c{i}" for i in who],
-        "when": pd.Timestamp(start) + pd.to_timedelta(rng.integers(0, days, len(who)), "D"),
-        "amount": (20 + levels[who] + rng.normal(size=len(who))).round(2),
-        "kind": rng.choice(["web", "shop", "phone"], len(who)),
-    }
-    return pd.DataFrame(columns)
 
 
 def april(**options):

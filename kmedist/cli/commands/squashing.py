@@ -92,7 +92,7 @@ def squash(
     squashed = job(source, size=size, random_state=kernel_flags.seed, **arguments)
     if writes_table:
         write_table(squashed.to_frame(), output)
-    fields, text = describe(squashed, output)
+    fields, text, _ = describe(squashed, output)
     if report is not None:
         from kmedist.report.data_pages import squashed_page
 
