@@ -20,6 +20,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from kmedist import context
 from kmedist.compute.execution import active_client, run_graph
 from kmedist.compute.graphs import Graph, Key, add_task, add_value, array_of, graph_of, unique_name
 from kmedist.compute.persist import ArraysForCluster, persist_all
@@ -33,6 +34,7 @@ from kmedist.read.encode import Encoder, RowForm
 from kmedist.read.id_lookup import IdLookup
 from kmedist.read.parse import Batch
 from kmedist.read.scan import Scan
+from kmedist.store.scratch import spill_until_exit
 
 # Where in the result a row's bag begins; or, for a row of a giant bag, where the row itself goes.
 _PLACE = "place"
@@ -52,6 +54,13 @@ def group_rows(scan: Scan, encoder: Encoder, is_sparse: bool) -> MutableMapping[
     grouping = _LazyGrouping(scan, encoder)
     from_files = partial(grouping.arrays, scan.batches.from_files)
     if not fits:
+        # Even choosing the columns of events takes passes, and each would parse and shuffle again.
+        if (
+            encoder.plan.time
+            and Resources.current().one_host
+            and not context.current().dry_run_folder
+        ):
+            return spill_until_exit(from_files(), "Grouping")
         return ArraysForCluster(from_files)
     lazy = grouping.arrays(scan.batches.graph)
     held = {"samples": persist_sparse(lazy.pop("samples"), "Grouping")} if is_sparse else {}

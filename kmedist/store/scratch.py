@@ -1,9 +1,10 @@
 """Making an array cheap to pass over many times: in memory if it fits, otherwise through Zarr."""
 
+import atexit
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from uuid import uuid4
 
@@ -52,41 +53,64 @@ def materialize(
             yield streamed, False
 
 
+def spill_until_exit(arrays: Mapping[str, da.Array], stage: StageLike) -> dict[str, da.Array]:
+    """Copy arrays of the same rows to a temporary store on this machine, which all workers are on.
+
+    Nothing tells when the last graph that reads them is gone, so the store lasts as this process does.
+    """
+    store = _new_store(None)
+    atexit.register(store.remove)
+    return _copied(arrays, store, stage)
+
+
 @contextmanager
 def _spilled(array: da.Array, beside: Location | None, stage: StageLike) -> Iterator[da.Array]:
-    """Yield the same matrix, streamed from a temporary store that is removed afterwards.
+    """Yield the same matrix, streamed from a temporary store that is removed afterwards."""
+    if beside is None and not Resources.current().one_host:
+        raise OptionError(
+            f"The {array.shape[0]:,} × {array.shape[1]:,} matrix ({format_bytes(array.nbytes)}) "
+            "does not fit in the workers' memory. Embed into a store that they share "
+            "(embed(store=...), or `kmedist embed`), and fit on that: it is then streamed."
+        )
+    store = _new_store(beside)
+    try:
+        yield _copied({"values": array}, store, stage)["values"]
+    finally:
+        store.remove()
 
-    The store goes beside one that the workers are known to share, or, on one machine, in Dask's
-    temporary directory.
-    """
+
+def _new_store(beside: Location | None) -> Location:
+    """Place a store beside one that the workers share, or else in Dask's temporary directory."""
     name = f"{_NAME}{process_tag()}.{uuid4().hex}"
     if beside is not None:
         store = Location(f"{beside}.{name}")
         if beside.is_local:
             with storage_errors(store):
                 make_folder(store.url, Access.from_path(beside.url))
-    elif Resources.current().one_host:
+    else:
         folder = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
         store = Location.from_path(folder) / name
         # Every user of the machine can look into the temporary directory.
         with storage_errors(store):
             os.makedirs(store.url, stat.S_IRWXU)
-    else:
-        raise OptionError(
-            f"The {array.shape[0]:,} × {array.shape[1]:,} matrix ({format_bytes(array.nbytes)}) "
-            "does not fit in the workers' memory. Embed into a store that they share "
-            "(embed(store=...), or `kmedist embed`), and fit on that: it is then streamed."
-        )
     _remove_abandoned(Location(store.url.rpartition("/")[0]))
-    rows = max(1, min(len(array), CHUNK_BYTES // (array.shape[1] * array.dtype.itemsize)))
-    try:
-        with StoreWriter(store.url, "scratch", name, overwrite=False, inputs=()) as writer:
-            writer.write_header({}, {})
-            writer.write_blocks({"values": (in_row_blocks(array, rows), ("row", "column"))}, stage)
-            generation = writer.commit()
-        yield generation.arrays["values"].to_dask()
-    finally:
-        store.remove()
+    return store
+
+
+def _copied(
+    arrays: Mapping[str, da.Array], store: Location, stage: StageLike
+) -> dict[str, da.Array]:
+    widest = max(arrays.values(), key=lambda array: array.nbytes)
+    rows = max(1, min(len(widest), CHUNK_BYTES * len(widest) // widest.nbytes))
+    blocks = {
+        name: (in_row_blocks(array, rows), ("row", "column")[: array.ndim])
+        for name, array in arrays.items()
+    }
+    with StoreWriter(store.url, "scratch", store.url, overwrite=False, inputs=()) as writer:
+        writer.write_header({}, {})
+        writer.write_blocks(blocks, stage)
+        generation = writer.commit()
+    return {name: generation.arrays[name].to_dask() for name in arrays}
 
 
 def _remove_abandoned(folder: Location) -> None:

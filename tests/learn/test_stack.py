@@ -5,9 +5,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import kmedist as km
 from kmedist.learn.stack import members, ridge_members
-from kmedist.learn.stack.learner import stack_weights
 from kmedist.learn.stack.members import Examples, StackJob
 from kmedist.learn.stack.ridge_members import plan_passes
+from kmedist.learn.stack.weighing import stack_weights
 from kmedist.solvers.ridge import RidgePath, RidgeSums
 
 PENALTIES = np.array([1e-3, 1.0, 30.0])

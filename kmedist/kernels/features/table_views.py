@@ -12,7 +12,6 @@ from kmedist.kernels.features.event_views import EVENT_VIEWS, EventView, RankedV
 from kmedist.kernels.features.scalings import FittedArrays
 from kmedist.kernels.features.views import VIEWS, BagView, Quantiles, View, Views, sums_by_view
 
-
 # The views of events say much the same as these, and each further member makes weights noisier.
 _ALSO_IN_EVENTS = ("moments", "quantiles", "shares")
 

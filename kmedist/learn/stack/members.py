@@ -179,6 +179,22 @@ class MemberFit:
             residuals=np.hstack(residuals).T,
         )
 
+    def replaced_by(self, other: "MemberFit", is_replaced: np.ndarray) -> "MemberFit":
+        """Take another fit of the same member for the targets that a (targets,) mask marks."""
+        if is_replaced.all():
+            return other
+        mask = is_replaced[:, None]
+        covariate_coef = None
+        if self.covariate_coef is not None and other.covariate_coef is not None:
+            covariate_coef = np.where(mask, other.covariate_coef, self.covariate_coef)
+        return MemberFit(
+            [*self.bases, *other.bases],
+            np.hstack([self.coef * ~mask, other.coef * mask]),
+            np.where(is_replaced, other.intercepts, self.intercepts),
+            np.where(mask, other.residuals, self.residuals),
+            covariate_coef,
+        )
+
 
 class Member(ABC):
     """One way of scoring bags, or several that share their work.

@@ -6,9 +6,9 @@ products block by block, and solve for every penalty. Only coefficients, landmar
 residuals reach the client, and of very many bags the totals.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
 
 import dask.array as da
@@ -34,7 +34,7 @@ from kmedist.data.bag_table import constant
 from kmedist.data.sampling import choose_bags
 from kmedist.embedding.small_bags import are_summaries
 from kmedist.hashing import fingerprint
-from kmedist.learn.stack.machine import describe_ridge_members
+from kmedist.learn.stack.machine import COVARIATES, describe_ridge_members
 from kmedist.learn.stack.members import (
     MAX_SMALL_GROUP,
     Examples,
@@ -44,11 +44,16 @@ from kmedist.learn.stack.members import (
     StackJob,
 )
 from kmedist.learn.stack.ridge_solving import RidgeFeatures, RidgeRows, block_sums, solve_member
+from kmedist.learn.stack.weighing import member_shares
 from kmedist.solvers.ridge import RidgeSums
 from kmedist.store.checkpoints import sum_blocks
 
 _N_PENALTIES = 12
 _MIN_PENALTY = 1e-4
+_FEW_LANDMARKS = 128
+_N_REFINED = 3
+# Up to this many bags, large machines for all the views cost little more than small ones.
+_MAX_UNSCREENED_BAGS = 384
 # Up to this many bags, every bag of several rows is a landmark.
 _MAX_LANDMARKS = 1024
 _MIN_LANDMARKS = 512
@@ -111,116 +116,201 @@ def _shared_pass(left_out: list[np.ndarray]) -> Pass:
 
 
 class RidgeMembers(Member, name="ridge"):
-    """A ridge machine under an RBF kernel on each view, and one on any covariates alone."""
+    """A ridge machine under an RBF kernel on each view, and one on any covariates alone.
+
+    Of more than a few bags, every view first gets a small machine, on the validation sample. Only
+    the views that then carry the most weight get large ones, which learn from all the bags.
+    """
 
     def __init__(self, inputs: StackInputs) -> None:
         super().__init__(inputs)
-        covariates = inputs.covariates
-        self._covariate_values = None if covariates is None else covariates.values(inputs.embedded)
-        # Each member's ``RidgeFeatures`` stay on the workers, under the keys of this graph.
-        self._features = _fit_features(inputs)
-        self._names = inputs.space.features.member_names
-        self._columns = list(inputs.space.features.only(self._names).columns.values())
-        if covariates is not None:
-            alone = RidgeFeatures(None, np.empty((0, 0)), covariates)
-            add_value(self._features, unique_name("member"), alone)
-            self._columns.append(slice(0))
+        n_bags = len(inputs.embedded)
+        n_landmarks = int(np.clip((_WORK / n_bags) ** 0.5, _MIN_LANDMARKS, _MAX_LANDMARKS))
+        dtype = "float64" if n_bags <= _MAX_FLOAT64_BAGS else inputs.space.features.dtype
+        self._large = _Machines(inputs, n_landmarks, dtype, uses_all_bags=True)
+        self._small = _Machines(inputs, _FEW_LANDMARKS, dtype, uses_all_bags=False)
 
     def describe(self) -> dict[str, str]:
         return describe_ridge_members(self.inputs.space, self.inputs.covariates)
 
     def fit_many(self, job: StackJob) -> Iterator[list[MemberFit]]:
-        values = self.inputs.view_values(names=self._names)
-        is_all_sampled = len(job.sample) == len(values)
-        sample_values = (
-            values if is_all_sampled else self.inputs.view_values(job.sample, self._names)
-        )
-        penalties = np.geomspace(_MIN_PENALTY, max(30, len(values) / 100), _N_PENALTIES)
+        trains = iter(job.trains)
         for plan in plan_passes(job):
-            graph = graph_of(values, sample_values) | self._features
-            sample = add_value(graph, unique_name("sample"), self._rows(job, plan, job.sample))
-            sums = self._add_sums(graph, values, job, plan)
-            solve = partial(
-                solve_member,
-                sample_weights=job.sample_weights,
-                fits=plan.fits,
-                refits=plan.refits,
-                penalties=penalties,
-            )
-            keys = []
-            for features, own_sums, columns in zip(
-                self._features, sums, self._columns, strict=True
+            everything = {name: list(range(len(plan.fits))) for name in self.describe()}
+            if len(job.examples.weights) <= _MAX_UNSCREENED_BAGS:
+                yield from (list(fits.values()) for fits in self._large.fit(job, plan, everything))
+                continue
+            small = self._small.fit(job, plan, everything)
+            choices = [_worth_refining(fits, job, next(trains)) for fits in small]
+            wanted = {
+                name: chosen
+                for name in everything
+                if (chosen := [i for i, choice in enumerate(choices) if choice[name].any()])
+            }
+            for fits, large, choice in zip(
+                small, self._large.fit(job, plan, wanted), choices, strict=True
             ):
-                inputs = (features, own_sums, add_columns(graph, sample_values, columns), sample)
-                keys.append(add_task(graph, unique_name("ridge"), solve, *inputs))
-            by_member = run_graph(graph, keys, _FITTING)
-            yield from map(list, zip(*by_member, strict=True))
+                yield [
+                    fit.replaced_by(large[name], choice[name]) if name in large else fit
+                    for name, fit in fits.items()
+                ]
 
-    def _rows(self, job: StackJob, plan: Pass, rows: np.ndarray | slice) -> RidgeRows:
+
+def _worth_refining(
+    fits: dict[str, MemberFit], job: StackJob, train: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Mark, for each member, the targets for which it is among the few of most weight."""
+    views = [name for name in fits if name != COVARIATES]
+    shares = member_shares([fits[name] for name in views], job, train)
+    ranks = np.argsort(np.argsort(-shares, axis=0, kind="stable"), axis=0)
+    is_chosen = dict(zip(views, (ranks < _N_REFINED) & (shares > 0), strict=True))
+    return {COVARIATES: np.ones(shares.shape[1], bool)} | is_chosen
+
+
+class _Machines:
+    """Ridge machines with so many landmarks. Each one's features are fitted when first needed."""
+
+    def __init__(
+        self, inputs: StackInputs, n_landmarks: int, dtype: str, uses_all_bags: bool
+    ) -> None:
+        self._inputs = inputs
+        self._n_landmarks = n_landmarks
+        self._dtype = dtype
+        self._uses_all_bags = uses_all_bags
+        # Each member's ``RidgeFeatures`` stay on the workers, under its key in this graph.
+        self._graph = Graph()
+        self._keys: dict[str, Key] = {}
+        self._covariate_values = None
+        if inputs.covariates is not None:
+            self._covariate_values = inputs.covariates.values(inputs.embedded)
+            alone = RidgeFeatures(None, np.empty((0, 0)), inputs.covariates)
+            self._keys[COVARIATES] = add_value(self._graph, unique_name("member"), alone)
+
+    def fit(
+        self, job: StackJob, plan: Pass, wanted: dict[str, list[int]]
+    ) -> list[dict[str, MemberFit]]:
+        """Make the ``wanted`` ones of a pass's fits, for each member. Give each fit's by member."""
+        inputs = self._inputs
+        names = [name for name in wanted if name != COVARIATES]
+        self._fit_features([name for name in names if name not in self._keys])
+        columns = inputs.space.features.only(names).columns | {COVARIATES: slice(0)}
+        members = {self._keys[name]: columns[name] for name in wanted}
+
+        sample_values = inputs.view_values(job.sample, names)
+        sample = self._rows(job.examples.take(job.sample), plan, job.sample)
+        values = sample_values
+        if not self._uses_all_bags:
+            rows = sample = sample._replace(examples=job.sampled_examples())
+        else:
+            rows = self._rows(job.examples, plan, slice(None))
+            if len(job.sample) < len(plan.parts):
+                values = inputs.view_values(names=names)
+        graph = graph_of(values, sample_values) | self._graph
+        sums = self._add_sums(graph, members, values, rows)
+        shared = add_value(graph, unique_name("sample"), sample)
+        solve = partial(
+            solve_member,
+            sample_weights=job.sample_weights,
+            refits=plan.refits,
+            penalties=np.geomspace(_MIN_PENALTY, max(30, len(plan.parts) / 100), _N_PENALTIES),
+        )
+        keys = []
+        for (features, own), own_sums, fits in zip(
+            members.items(), sums, wanted.values(), strict=True
+        ):
+            arguments = (features, own_sums, add_columns(graph, sample_values, own), shared)
+            parts = [plan.fits[fit] for fit in fits]
+            keys.append(add_task(graph, unique_name("ridge"), solve, *arguments, fits=parts))
+
+        by_fit: list[dict[str, MemberFit]] = [{} for _ in plan.fits]
+        stage = _FITTING if self._uses_all_bags else _FITTING.label
+        for (name, fits), solved in zip(wanted.items(), run_graph(graph, keys, stage), strict=True):
+            for fit, member_fit in zip(fits, solved, strict=True):
+                by_fit[fit][name] = member_fit
+        return by_fit
+
+    def _rows(self, examples: Examples, plan: Pass, rows: np.ndarray | slice) -> RidgeRows:
         covariates = None if self._covariate_values is None else self._covariate_values[rows]
-        return RidgeRows(job.examples.take(rows), covariates, plan.parts[rows])
+        return RidgeRows(examples, covariates, plan.parts[rows])
 
-    def _add_sums(self, graph: Graph, values: da.Array, job: StackJob, plan: Pass) -> list[Key]:
+    def _add_sums(
+        self, graph: Graph, members: dict[Key, slice], values: da.Array, rows: RidgeRows
+    ) -> list[Key]:
         """Add the tasks that give each member's ``RidgeSums`` for each part of the bags."""
         name = unique_name("examples")
         bounds = row_bounds(values)
         blocks = [
-            (row_key(values, i), add_value(graph, (name, i), self._rows(job, plan, rows)))
-            for i, rows in enumerate(map(slice, bounds[:-1], bounds[1:]))
+            (row_key(values, i), add_value(graph, (name, i), rows.take(own)))
+            for i, own in enumerate(map(slice, bounds[:-1], bounds[1:]))
         ]
 
-        def add_terms(members: list[Key], columns: list[slice]) -> list[Key]:
+        def add_terms(keys: list[Key]) -> list[Key]:
             name = unique_name("sums")
+            columns = [members[key] for key in keys]
             return [
-                add_task(graph, (name, i), block_sums, *block, *members, columns=columns)
+                add_task(graph, (name, i), block_sums, *block, *keys, columns=columns)
                 for i, block in enumerate(blocks)
             ]
 
         if len(values) < _MIN_STREAMED_BAGS or len(blocks) < _MIN_STREAMED_BLOCKS:
-            pairs = zip(self._features, self._columns, strict=True)
-            totals = [add_tree(graph, add_terms([key], [own]), sum_parts) for key, own in pairs]
+            totals = [add_tree(graph, add_terms([key]), sum_parts) for key in members]
             return [add_task(graph, unique_name("sums"), itemgetter(0), key) for key in totals]
-        terms = add_terms(list(self._features), self._columns)
-        identify = partial(self._identity, values, job.examples, plan)
-        totals = sum_blocks(graph, terms, _FITTING, identify, classes=[RidgeSums])
+        identify = partial(self._identity, list(members), values, rows)
+        totals = sum_blocks(
+            graph, add_terms(list(members)), _FITTING, identify, classes=[RidgeSums]
+        )
         return [add_value(graph, unique_name("sums"), total) for total in totals]
 
-    def _identity(self, values: da.Array, examples: Examples, plan: Pass) -> object:
+    def _identity(self, members: list[Key], values: da.Array, rows: RidgeRows) -> object:
         """Give what a pass's sums depend on, beyond the job. Landmarks vary with the processor."""
         name = unique_name("identity")
-        graph = dict(self._features)
-        keys = [add_task(graph, (name, i), _digest, key) for i, key in enumerate(self._features)]
-        labels = (examples.targets, examples.weights)
-        return self.inputs.space.identity, run_graph(graph, keys), values.chunks, plan.parts, labels
+        graph = dict(self._graph)
+        keys = [add_task(graph, (name, i), _digest, key) for i, key in enumerate(members)]
+        labels = (rows.examples.targets, rows.examples.weights)
+        return (
+            self._inputs.space.identity,
+            run_graph(graph, keys),
+            values.chunks,
+            rows.parts,
+            labels,
+        )
+
+    def _fit_features(self, names: list[str]) -> None:
+        """Fit some views' ``RidgeFeatures`` on a sample of the bags, and keep them on the workers."""
+        if not names:
+            return
+        inputs = self._inputs
+        rows, fit = self._candidates
+        values = inputs.view_values(rows, names)
+        graph = graph_of(values)
+        keys = [
+            add_task(
+                graph, unique_name("level2"), fit, add_columns(graph, values, columns), view=view
+            )
+            for view, columns in inputs.space.features.only(names).columns.items()
+        ]
+        self._graph |= persist_keys(graph, keys, "Fitting level 2")
+        self._keys |= zip(names, keys, strict=True)
+
+    @cached_property
+    def _candidates(self) -> tuple[np.ndarray, Callable[..., RidgeFeatures]]:
+        """The bags that may be landmarks, and the function that fits features to a view of them."""
+        inputs = self._inputs
+        bags = inputs.embedded
+        weights = constant(1, len(bags)) if bags.bag_weights is None else bags.bag_weights
+        rng = np.random.default_rng([inputs.seed, 23])
+        rows = choose_bags(weights, len(bags), _CANDIDATES_PER_LANDMARK * self._n_landmarks, rng)
+        return rows, partial(
+            RidgeFeatures.fit,
+            weights=weights[rows] / weights.mean(),
+            is_summary=are_summaries(inputs.embedded_at(rows)),
+            n_landmarks=self._n_landmarks,
+            covariates=inputs.covariates,
+            seed=inputs.seed,
+            dtype=self._dtype,
+        )
 
 
 def _digest(features: RidgeFeatures) -> str:
     basis = features.basis
     return fingerprint(None if basis is None else (basis.lengthscale, basis.landmarks))
-
-
-def _fit_features(inputs: StackInputs) -> Graph:
-    """Fit each view's ``RidgeFeatures`` on a sample of the bags, and keep them on the workers."""
-    bags = inputs.embedded
-    n_bags = len(bags)
-    weights = constant(1, n_bags) if bags.bag_weights is None else bags.bag_weights
-    n_landmarks = int(np.clip((_WORK / n_bags) ** 0.5, _MIN_LANDMARKS, _MAX_LANDMARKS))
-    rng = np.random.default_rng([inputs.seed, 23])
-    rows = choose_bags(weights, n_bags, _CANDIDATES_PER_LANDMARK * n_landmarks, rng)
-    views = inputs.space.features.only(inputs.space.features.member_names)
-    values = inputs.view_values(rows, views.names)
-    graph = graph_of(values)
-    fit = partial(
-        RidgeFeatures.fit,
-        weights=weights[rows] / weights.mean(),
-        is_summary=are_summaries(inputs.embedded_at(rows)),
-        n_landmarks=n_landmarks,
-        covariates=inputs.covariates,
-        seed=inputs.seed,
-        dtype="float64" if n_bags <= _MAX_FLOAT64_BAGS else inputs.space.features.dtype,
-    )
-    keys = [
-        add_task(graph, unique_name("level2"), fit, add_columns(graph, values, columns), view=view)
-        for view, columns in views.columns.items()
-    ]
-    return persist_keys(graph, keys, "Fitting level 2")

@@ -28,6 +28,10 @@ class RidgeRows(NamedTuple):
     covariates: np.ndarray | None
     parts: np.ndarray
 
+    def take(self, rows: slice) -> "RidgeRows":
+        covariates = None if self.covariates is None else self.covariates[rows]
+        return RidgeRows(self.examples.take(rows), covariates, self.parts[rows])
+
 
 @dataclass(frozen=True, eq=False)
 class RidgeFeatures:
