@@ -118,12 +118,12 @@ def grow_table(table: BagTable, earlier: BagTable, store: Location) -> BagTable:
     return table
 
 
-def place_bags(table: BagTable, earlier: BagTable) -> Placement:
+def place_bags(table: BagTable, earlier: BagTable, updates_meta: bool) -> Placement:
     """Give stored bags their positions and new ones the next, and find what must be written."""
     positions = pd.Index(earlier.ids).get_indexer(table.ids).astype(np.int64)
     is_new = positions < 0
     is_written = is_new.copy()
-    for name in table.meta_names:
+    for name in table.meta_names if updates_meta else ():
         given = table.meta[name].to_numpy(object, na_value=None)
         is_changed = pd.notna(given)
         if name in earlier.meta_names:

@@ -337,7 +337,7 @@ def _parse_if_dates(name: str, column: pd.Series, usual_order: str = "") -> tupl
         raise _stray_words(name, strays, "dates")
     order = settled_order(day_orders(distinct)) or usual_order
     try:
-        times = parse_dates(list(distinct), order, utc=True)
+        times = parse_dates(list(distinct), order, "UTC")
     except BadDateError as error:
         raise DataError(
             f"The covariate {name!r} has the date {distinct[error.position]!r}, which is no day of "

@@ -28,7 +28,7 @@ DATE = rf"(\d{{1,4}}([-/.])\d\d?\2|\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{2
 _YEAR_LAST = re.compile(r"(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)\d{4}")
 _TIME = r"(?:T\d{1,6}| \d\d?)(?:[:.,]\d+)*(?: ?[AaPp][Mm])?"
 _ZONE = rf"({_TIME}) ?(?:Z|[A-Z]{{2,3}}[TC]|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)$"
-_OFFSET = re.compile(rf"{_TIME} ?(?:Z|UTC|(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?)$")
+_OFFSET = rf"{_TIME} ?(?:Z|UTC|GMT|(?:UTC|GMT)?(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)$"
 _COMPLETE_DATE = (
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d{8}|\d{4}-\d\d"
     rf"|(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )(?:\d\d)?\d\d)(?:{_TIME})?"
@@ -71,15 +71,33 @@ def settled_order(orders: set[str]) -> str:
     return shown.pop() if len(shown) == 1 else ""
 
 
-def zone_of(word: str) -> str | None:
-    """Give the offset from UTC that a date ends in, such as "+02:00", or None if it has none."""
-    match = _OFFSET.search(word)
-    if match is None:
-        return None
-    return f"{match['hours']}:{match['minutes'] or '00'}" if match["hours"] else "UTC"
+def utc_offsets(words: pa.Array) -> np.ndarray:
+    """Give in minutes the offset from UTC that each date ends in, or NaN if it has none."""
+    found = pc.extract_regex(words, _OFFSET)
+    hours, minutes = (
+        pc.binary_join_element_wise("0", pc.struct_field(found, name), "").cast(pa.float64())
+        for name in ("hours", "minutes")
+    )
+    signs = pc.if_else(pc.equal(pc.struct_field(found, "sign"), "-"), -1, 1)
+    offsets = pc.multiply(signs, pc.add(pc.multiply(hours, 60), minutes))
+    return offsets.to_numpy(zero_copy_only=False)
 
 
-def parse_dates(words: Sequence[str] | pa.Array, form: str = "", utc: bool = False) -> np.ndarray:
+def zone_name(offset: float) -> str:
+    """Name the zone that is so many minutes ahead of UTC, as in "+02:00"."""
+    hours, minutes = divmod(abs(int(offset)), 60)
+    return f"{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}" if offset else "UTC"
+
+
+def on_clock_of(zone: str, utc_times: np.ndarray) -> np.ndarray:
+    """Convert times in UTC to what the clocks of a zone showed."""
+    moments = pd.DatetimeIndex(utc_times, tz="UTC")
+    return moments.tz_convert(zone).tz_localize(None).to_numpy().astype(_TIMES)
+
+
+def parse_dates(
+    words: Sequence[str] | pa.Array, form: str = "", zone: str | None = None
+) -> np.ndarray:
     """Parse n words, none of them a gap, into an (n,) array of ``datetime64[us]``.
 
     Parameters
@@ -87,9 +105,9 @@ def parse_dates(words: Sequence[str] | pa.Array, form: str = "", utc: bool = Fal
     form
         A format for ``strptime``, "%s", "spreadsheet", ``DAY_FIRST`` or ``MONTH_FIRST``. Without
         one, only dates whose year comes first or whose month is named are accepted.
-    utc
-        Whether to convert ISO 8601 times to UTC. Otherwise any time zone is dropped, so that each
-        time is what its own clock showed.
+    zone
+        The zone to which times with an offset from UTC are converted. Without one, offsets are
+        dropped, so that each time is what its own clock showed.
 
     Raises
     ------
@@ -97,12 +115,17 @@ def parse_dates(words: Sequence[str] | pa.Array, form: str = "", utc: bool = Fal
         For the first word that cannot be parsed, or that could be parsed in two ways.
     """
     text = pa.array(words, pa.string())
+    times = _parse_own_clocks(text, form)
+    if zone is None:
+        return times
+    offsets = utc_offsets(text)
+    in_utc = times - np.nan_to_num(offsets).astype(np.int64).astype("timedelta64[m]")
+    return np.where(np.isnan(offsets), times, on_clock_of(zone, in_utc))
+
+
+def _parse_own_clocks(text: pa.Array, form: str) -> np.ndarray:
     if form not in ("", DAY_FIRST, MONTH_FIRST):
         return _checked(_parse_by_format(text, form), text, f"does not fit {form!r}")
-    if utc:
-        times = pd.to_datetime(_as_series(text), format="ISO8601", utc=True, errors="coerce")
-        if not times.hasnans:
-            return times.dt.tz_localize(None).to_numpy().astype(_TIMES)
     zoneless = _without_zones(text)
     try:
         # Arrow is much faster than pandas, but takes only ISO 8601.

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Labels with more distinct values than this are not counted as classes.
 MAX_COUNTED_LABELS = 100
+_SHOWN_OPTIONS = ("time", "cutoff", "lookback", "batch")
 # The measures in a squashed set's ``fidelity``. Only supervised squashing has the first two.
 FIDELITY_METRICS = {
     "accuracy": Metric("accuracy", 1, "the share of predictions that are right"),
@@ -72,7 +73,7 @@ def _collection_facts(data: Collection) -> Facts:
         },
         "label_counts": _label_counts(data.labels),
         "n_groups": None if data.groups is None else len(np.unique(data.groups)),
-    }
+    } | {key: value for key, value in (data.recipe or {}).items() if key in _SHOWN_OPTIONS}
 
 
 def _label_counts(labels: np.ndarray | None) -> dict[str, int] | None:

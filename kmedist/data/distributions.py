@@ -416,7 +416,8 @@ class Distributions(Collection):
             if not is_new.any():
                 return None
             bags = rows.without_files(~is_new)
-        return bags, place_bags(bags.table, earlier.table)
+        # A log's first facts stand, since a later one must not reach bags of earlier cut-offs.
+        return bags, place_bags(bags.table, earlier.table, "coded" not in (self.recipe or {}))
 
     def header(self, prefix: str = "") -> Header:
         """Collect all that is stored, except the arrays that have a row for each point."""

@@ -90,7 +90,7 @@ def _commonest_words(codes: np.ndarray, owners: np.ndarray, words: list[str]) ->
 
 
 def require_same_log(bare: Preprocessor, wanted: Preprocessor) -> None:
-    """Refuse a log, given by its ``bare_preprocessor``, from which ``wanted`` cannot make points."""
+    """Refuse a log, given by its ``bare_preprocessor``, of which ``wanted`` makes no points."""
     remedy = "Read it with like= (the model or the earlier data)."
     assert bare.timing is not None
     if wanted.timing is None:

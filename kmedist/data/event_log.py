@@ -6,6 +6,7 @@ A task takes whole entities, since it has to put each one's rows in order of tim
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from kmedist.compute.planning import CHUNK_BYTES, Resources
 from kmedist.data.bags import Bags
 from kmedist.data.event_points import PointMaker, Spans, TimeIndex
 from kmedist.data.points import Points, offsets_of, rows_of
+from kmedist.data.preprocessing import GAP
 from kmedist.data.runs import RunPlan
 
 # A task's function takes the log's arrays by name, its entities' sizes, and spans of those.
@@ -71,12 +73,30 @@ def time_ranges(log: Bags, column: str) -> tuple[np.ndarray, np.ndarray]:
 
 def count_rows(log: Bags, column: str, spans: Spans) -> np.ndarray:
     """Count the rows in each span."""
-    order = np.argsort(spans.entities, kind="stable")
-    counts = np.empty(len(order), np.int64)
-    counts[order] = _run(
-        log, spans.take(order), _OnTimes(_counts, _position(log, column)), "Cutting"
-    )
-    return counts
+    return _run(log, spans, _OnTimes(_counts, _position(log, column)), "Cutting")
+
+
+def last_known(
+    log: Bags, time: str, columns: list[str], entities: np.ndarray, stops: np.ndarray
+) -> np.ndarray:
+    """Find each column's last value in each entity's rows before its stop, or else NaN."""
+    spans = Spans(entities, np.full(len(stops), -np.inf), stops, stops)
+    task = partial(_last_known, _position(log, time), [_position(log, name) for name in columns])
+    return _run(log, spans, task, "Reading facts")
+
+
+def _last_known(
+    time: int, columns: list[int], log: dict[str, np.ndarray], sizes: np.ndarray, spans: Spans
+) -> np.ndarray:
+    index = TimeIndex(log["samples"][:, time], sizes)
+    starts, counts = index.runs(spans)
+    found = np.full((len(starts), len(columns)), np.nan)
+    for j, column in enumerate(columns):
+        values = log["samples"][index.order, column]
+        known = np.append(-1, np.flatnonzero(values != GAP))
+        lasts = known[np.searchsorted(known, starts + counts) - 1]
+        found[lasts >= starts, j] = values[lasts[lasts >= starts]]
+    return found
 
 
 def _position(log: Bags, column: str) -> int:
@@ -105,12 +125,14 @@ def _counts(times: np.ndarray, sizes: np.ndarray, spans: Spans) -> np.ndarray:
 
 
 def _run(log: Bags, spans: Spans, task: LogTask, stage: str) -> np.ndarray:
-    """Run a task that gives a row for each span, over spans that are in their entities' order."""
+    """Run a task that gives a row for each span."""
     if not log.points.is_lazy:
         return call_in_memory(log, spans, task, ["samples"])
-    bounds = _batch_bounds(log, spans, np.zeros(len(spans.entities)))
-    graph, keys = _add_tasks(log, spans, bounds, task, ["samples"])
-    return np.concatenate(run_graph(graph, keys, stage))
+    order = np.argsort(spans.entities, kind="stable")
+    ordered = spans.take(order)
+    bounds = _batch_bounds(log, ordered, np.zeros(len(order)))
+    graph, keys = _add_tasks(log, ordered, bounds, task, ["samples"])
+    return np.concatenate(run_graph(graph, keys, stage))[np.argsort(order)]
 
 
 def call_in_memory(log: Bags, spans: Spans, task: LogTask, names: list[str]) -> Any:

@@ -104,7 +104,7 @@ class PointMaker:
             points["weights"][is_blank] = 1
         counts = points.get("weights", 1.0) * ~is_blank
         bags = np.repeat(np.arange(len(sizes)), sizes)
-        columns = self.raw_columns(log["samples"], rows, spans.origins[bags])
+        columns = self.raw_columns(log["samples"], rows, spans.take(bags))
         points["samples"] = self._samples(columns, len(rows))
 
         series = (
@@ -156,10 +156,14 @@ class PointMaker:
         return self._tables.get_indexer(codes).clip(min=0)
 
     def raw_columns(
-        self, values: np.ndarray, rows: np.ndarray, origins: np.ndarray
+        self, values: np.ndarray, rows: np.ndarray, spans: Spans
     ) -> dict[str, np.ndarray]:
-        """Take some rows of each column, with NaN in the gaps, and with ages in place of times."""
+        """Take some rows of each column, with NaN in the gaps, and with ages in place of times.
+
+        ``spans`` has each row's own. A date that is not before its stop was not yet known.
+        """
         timing = self.timing
+        origins = spans.origins
         columns = {}
         for name in self.preprocessor.columns:
             if name not in self.log_columns:
@@ -168,6 +172,7 @@ class PointMaker:
             column = _take_or_blank(values[:, self.log_columns.index(name)], rows)
             column[column == GAP] = np.nan
             if name in timing.dates:
+                column[column >= spans.stops] = np.nan
                 column = rounded_days(origins - column)
             elif name == timing.column:
                 column = origins - column

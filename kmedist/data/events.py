@@ -84,7 +84,7 @@ class Events(Bags):
     ) -> Self:
         """Cut a bag for each row of ``table``, of the log's entity at that position, or −1.
 
-        The bags take the columns of ``like``, or else have their own chosen.
+        The bags take the columns and the lookback of ``like``, or else have their own.
         """
         log = in_memory_if_small(log)
         events = cls.__new__(cls)
@@ -98,7 +98,6 @@ class Events(Bags):
             require_same_log(bare, like)
         timing = bare.timing if like is None else like.timing
         assert timing is not None
-        timing = replace(timing, lookback=bare.timing.lookback)
         spans, timing = _spans(log, entities, cutoffs, timing, like is not None, recipe)
         if cutoffs is None and timing.lookback is None:
             counts = np.where(entities < 0, 0, log.sizes[entities])
@@ -214,8 +213,8 @@ class Events(Bags):
         """Give the bags' rows by column, and each one's entity."""
         maker = self._cut.maker
         rows, sizes = maker.choose_rows(log["samples"], log_sizes, spans)
-        columns = maker.raw_columns(log["samples"], rows, np.repeat(spans.origins, sizes))
-        return columns, np.repeat(spans.entities, sizes)
+        of_rows = spans.take(np.repeat(np.arange(len(sizes)), sizes))
+        return maker.raw_columns(log["samples"], rows, of_rows), of_rows.entities
 
     def sample(self) -> Self:
         """Bring a seeded sample of whole bags into memory: all of them, if they are few."""
@@ -240,17 +239,19 @@ class Events(Bags):
         assert current.timing is not None
         require_same_log(bare_preprocessor(self.log, self.recipe), wanted)
         assert wanted.timing is not None
-        lookback = current.timing.lookback or wanted.timing.lookback
         origin = wanted.timing.origin
-        has_same_spans = lookback == current.timing.lookback and (
+        has_same_spans = wanted.timing.lookback == current.timing.lookback and (
             self.cutoffs is not None or _covers(current.timing.origin, origin)
         )
         if has_same_spans:
             if replace(wanted, timing=current.timing) == current:
                 return self
             return self._made_with(preprocessor=replace(wanted, timing=current.timing))
-        recipe = self.recipe | {"lookback": lookback}
-        events = self.from_log(self.log, self.table, self.entities, self.cutoffs, recipe, wanted)
+        return self.cut_again(self.recipe, wanted)
+
+    def cut_again(self, recipe: Recipe, like: Preprocessor | None) -> Self:
+        """Cut the same entities at the same times, as ``from_log`` does with these arguments."""
+        events = self.from_log(self.log, self.table, self.entities, self.cutoffs, recipe, like)
         events.label_names = self.label_names
         return events.padded() if self._cut.maker.pads else events
 

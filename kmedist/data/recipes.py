@@ -91,6 +91,10 @@ class Recipe(TypedDict, total=False):
     # Only a log has these: each text column's commonest words, and the columns that were asked for.
     coded: dict[str, list[str]]
     named: list[str]
+    # The facts in a log's ``meta`` that only some of an entity's rows gave, at times now unknown.
+    untimed: list[str]
+    # The columns that a log lacks since they were empty.
+    blank: list[str]
 
     # The measurements, and by column their fitted steps.
     columns: list[str]
@@ -223,6 +227,8 @@ def joined_recipes(recipes: Sequence[Recipe | None]) -> Recipe | None:
             name: chain.from_iterable([part[name] for part in parts]) for name in first["coded"]
         }
         first = first | {"coded": {name: list(dict.fromkeys(own)) for name, own in words.items()}}
+        untimed = {name for recipe in recipes if recipe for name in recipe.get("untimed", ())}
+        first["untimed"] = sorted(untimed)
     if first is None or "imputed" not in first:
         return first
     counts = Counter[str]()

@@ -8,6 +8,7 @@ import pandas as pd
 
 from kmedist.data.bag_table import BagTable, Header
 from kmedist.data.bags import Bags
+from kmedist.data.event_facts import facts_as_of
 from kmedist.data.events import Events
 from kmedist.data.preprocessing import Preprocessor
 from kmedist.data.recipes import Recipe
@@ -98,10 +99,10 @@ def stored_events(log: Bags, stored: Generation, like: Preprocessor | None = Non
     first = stored.lineage[0]
     assert log.recipe is not None
     recipe = log.recipe
-    if like is not None and like.timing is not None and not recipe.get("lookback"):
-        recipe = recipe | {"lookback": like.timing.lookback}
     if f"{_PREFIX}ids" not in first.arrays:
-        return Events.from_log(log, log.table, np.arange(len(log)), None, recipe, like)
+        entities = np.arange(len(log))
+        table = log.table.with_meta(facts_as_of(log, entities, None))
+        return Events.from_log(log, table, entities, None, recipe, like)
     ids = first.arrays[f"{_PREFIX}entities"].read()
     cutoffs = first.arrays.get(f"{_PREFIX}cutoffs")
     return Events.from_log(

@@ -162,7 +162,7 @@ def _from_clock_columns(data: Collection) -> Timeline | None:
 
 
 def _dated_ids(data: Collection) -> pd.DataFrame | None:
-    """Split each id into its ``time``, and what stands ``before`` and ``after``, if all have one."""
+    """Split each id into its ``time``, and what is ``before`` and ``after``, if all have one."""
     # One id settles it for most data, whose other ids then stay in their store.
     first_id = np.asarray(data.table.lazy_ids[np.array([0])])[0]
     if not _DATED_ID.fullmatch(str(first_id)):
@@ -226,6 +226,8 @@ def _likeliest_times(texts: pd.Series) -> pd.Series | None:
     for order in (DAY_FIRST, MONTH_FIRST) if day_orders(words) else ("",):
         with suppress(BadDateError):
             readings.append(pd.Series(parse_dates(words, order)))
+    if texts.nunique() < 2:
+        return next(iter(readings), None)
     return min(readings, key=lambda times: times.sort_values().diff().median(), default=None)
 
 

@@ -73,7 +73,7 @@ def fit_table_views(
 def _fit_to_all_rows(
     preprocessor: Preprocessor, points: np.ndarray, weights: np.ndarray, seed: int
 ) -> tuple[FittedArrays, list[View]]:
-    """Fit the views of whole bags. They ignore ages, which grow with the histories, as they should."""
+    """Fit the views of whole bags. They ignore ages, which rightly grow with the histories."""
     timing = preprocessor.timing
     ages = () if timing is None else (timing.column, *timing.dates)
     is_age = np.isin(preprocessor.output_columns, ages)
@@ -107,7 +107,7 @@ def _fit_to_points(
     seed: int,
     dtype: str,
 ) -> tuple[FittedArrays, list[View]]:
-    """Fit the views of one table's points, and find the sums that stand in for a bag without any."""
+    """Fit the views of one table's points, and find the sums that stand in for an empty bag."""
     _, block = rows(Block(points, weights, np.array([0, len(points)])))
     if len(block) < _MIN_POINTS or not len(rows.columns):
         return {}, []

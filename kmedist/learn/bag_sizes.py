@@ -86,8 +86,8 @@ def find_size_limit(
     """Find how many points to thin the bags to, so that their sizes tell nothing of the labels.
 
     Return None if the bags can stay whole, as they do if size is one of the model's ``covariates``,
-    or counts events. What would need thinning and cannot have it is refused: embeddings, Gram matrices, and bags
-    whose sizes hide in weights or in fitted Gaussians.
+    or counts events. What would need thinning and cannot have it is refused: embeddings, Gram
+    matrices, and bags whose sizes hide in weights or in fitted Gaussians.
     """
     if len(bags) < _MIN_BAGS or counts_points(covariates, bags) or "time" in (bags.recipe or {}):
         return None

@@ -3,7 +3,9 @@
 Windows need their dates parsed, so the formats of all columns of dates are settled here too.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, TypeAlias
 
 from kmedist.compute.execution import run_graph
 from kmedist.compute.graphs import Graph, add_value, unique_name
@@ -13,6 +15,8 @@ from kmedist.read.derived import BagKey, Window, key_name
 from kmedist.read.options import ReadOptions
 from kmedist.read.source import FILE, Source, SourcePart, add_reading, group_into_tasks
 from kmedist.read.values import ColumnCells, as_text, stored_type
+
+Finder: TypeAlias = Callable[[ColumnCells], set[Any]]
 
 WINDOW_TIMES = "its times make the windows"
 
@@ -130,7 +134,8 @@ def settle_date_formats(source: Source, options: ReadOptions) -> dict[str, str]:
     unsettled = [name for name, form in formats.items() if not form]
     for name, pieces in source.head(unsettled).items():
         if any(map(_day_orders, pieces)):
-            formats[name] = _order_in_all_rows(source, name)
+            # If no date settles the order, parsing says so.
+            formats[name] = settled_order(found_in_all_rows(source, name, _day_orders))
     return formats
 
 
@@ -140,17 +145,18 @@ def _day_orders(cells: ColumnCells) -> set[str]:
     return day_orders(as_text(cells).dictionary.to_pylist())
 
 
-def _order_in_all_rows(source: Source, name: str) -> str:
-    """Find whether the day or the month is first. If no date settles it, parsing says so."""
+def found_in_all_rows(source: Source, name: str, find: Finder) -> set[Any]:
+    """Unite what a function finds in each piece of one column."""
     graph = Graph()
     task = unique_name("dates")
-    shared = add_value(graph, unique_name("column"), name)
+    shared = add_value(graph, unique_name("column"), (name, find))
     keys = [
-        add_reading(graph, (task, i), _day_orders_in_parts, shared, parts)
+        add_reading(graph, (task, i), _found_in_parts, shared, parts)
         for i, parts in enumerate(group_into_tasks(source.parts([name])))
     ]
-    return settled_order(set().union(*run_graph(graph, keys, "Reading dates")))
+    return set().union(*run_graph(graph, keys, f"Reading {name}"))
 
 
-def _day_orders_in_parts(name: str, parts: list[SourcePart]) -> set[str]:
-    return set().union(*(_day_orders(part.read((), [name])[name]) for part in parts))
+def _found_in_parts(search: tuple[str, Finder], parts: list[SourcePart]) -> set[Any]:
+    name, find = search
+    return set().union(*(find(part.read((), [name])[name]) for part in parts))

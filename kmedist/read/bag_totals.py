@@ -39,6 +39,8 @@ class BagTotals:
     numbers: BagNumbers
     # The columns of ``values`` that are refused if they vary within a bag.
     strict: Collection[str]
+    # The columns of ``values`` in which some bag has both its value and a gap.
+    patchy: frozenset[str] = frozenset()
 
     def __sizeof__(self) -> int:
         arrays = (self.ids, self.sizes, self.weights, *self.values.values())
@@ -69,7 +71,7 @@ class BagTotals:
         """Add up the totals of consecutive runs of rows."""
         weights = [part.weights for part in parts if part.weights is not None]
         shared = [name for name in parts[0].values if all(name in part.values for part in parts)]
-        return cls._from_entries(
+        totals = cls._from_entries(
             pc.dictionary_encode(pa.concat_arrays([part.ids for part in parts])),
             sizes=np.concatenate([part.sizes for part in parts]),
             weights=list(np.hstack(weights)) if weights else None,
@@ -77,6 +79,7 @@ class BagTotals:
             numbers=_joined_numbers([p.numbers for p in parts], [len(p.ids) for p in parts]),
             strict=parts[0].strict,
         )
+        return replace(totals, patchy=totals.patchy.union(*(part.patchy for part in parts)))
 
     @classmethod
     def _from_entries(
@@ -104,6 +107,7 @@ class BagTotals:
             for i, combine in enumerate((np.add, np.fmin, np.fmax)):
                 combine.at(bag_weights[i], bags, weights[i][rows])
         bag_values = {}
+        patchy = set()
         for name, column in values.items():
             words = column.dictionary
             codes = codes_of(column)[rows]
@@ -114,6 +118,8 @@ class BagTotals:
                 if name not in strict:
                     continue
                 codes = one_code_per_bag(bags, _respelled(codes, words), ids, words, place)
+            if column.null_count and (codes[bags[codes_of(column)[rows] < 0]] >= 0).any():
+                patchy.add(name)
             indices = pa.array(codes, mask=codes < 0)
             bag_values[name] = pa.DictionaryArray.from_arrays(indices, words, safe=False)
         bag_numbers: BagNumbers = {}
@@ -122,7 +128,8 @@ class BagTotals:
                 bag_numbers[name] = entries
             elif (chosen := _one_number_per_bag(bags, entries[rows], len(ids))) is not None:
                 bag_numbers[name] = chosen
-        return cls(ids, counts.astype(np.int64), bag_weights, bag_values, bag_numbers, strict)
+        sizes = counts.astype(np.int64)
+        return cls(ids, sizes, bag_weights, bag_values, bag_numbers, strict, frozenset(patchy))
 
     def with_numbers_of(self, other: "BagTotals") -> Self:
         """Make a copy with the ``numbers`` of totals that have all these bags, and perhaps more."""

@@ -119,7 +119,7 @@ def _as_events(read: ReadPoints) -> Events:
         read = replace(read, opened=replace(opened, label_table=None, roles=roles))
     log = _as_bags(read)
     assert log.summary is not None
-    events = cut_events(log, table, opened.roles, opened.options, log.summary["notes"])
+    events = cut_events(log, table, opened.roles, opened.options, log.summary["notes"], True)
     events.summary = with_event_columns(log.summary, events.preprocessor)
     return events
 
@@ -231,9 +231,7 @@ def _meta_names(read: ReadPoints) -> list[str]:
         return names
     names += [name for name in plan.watched if name not in plan.features]
     if plan.time:
-        # Where a column has gaps, its one value may have been written after a bag's cut-off.
-        has_gaps = read.summary["missing"] if read.opened.options.has_cutoff else ()
-        names += [name for name in plan.features if name not in (plan.time, TABLE, *has_gaps)]
+        names += [name for name in plan.features if name not in (plan.time, TABLE)]
     return [
         name
         for name in dict.fromkeys(names)

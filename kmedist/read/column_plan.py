@@ -126,6 +126,11 @@ class ColumnPlan:
     # The measurement that has the rows' times, if they are events and so are read as a log.
     time: str | None
 
+    # The zone to which the dates of events are converted, if they name any.
+    time_zone: str | None = None
+    # By position in the source, the format of the times in tables that name that column otherwise.
+    time_formats: dict[int, str] = field(default_factory=dict)
+
     # The text columns of a log whose values are only counted, since they are ids.
     counted: frozenset[str] = frozenset()
     # The columns of ``left_out`` whose values showed them to be no measurements.
@@ -260,6 +265,8 @@ def _plan_from_options(
         raise OptionError(
             "Say whose events the rows are, with bag= (--bag), or leave out time= (--time)."
         )
+    if time in source.select(options.exclude, "exclude"):
+        raise OptionError(f"{time!r} has the times, so it cannot be excluded. Leave out one flag.")
     # These are needed, whatever the options choose.
     structural = [name for name in (time, source.table_columns and TABLE) if name]
     features, asked_for, left_out = _choose_features(source, options, busy, kept, dated, structural)

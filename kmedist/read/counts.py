@@ -208,6 +208,17 @@ class Counts:
         gaps = self.text_gaps if as_text else self.number_gaps
         return gaps[name].n_rows if name in gaps else 0
 
+    def patchy_facts(self) -> list[str]:
+        """Name the columns with one value in each bag, which only some of a bag's rows give."""
+        totals = self.bags
+        assert totals is not None
+        names = set(totals.patchy)
+        for name, values in totals.numbers.items():
+            n_filled = self.n_rows - self.n_gaps(name, as_text=False)
+            if name not in totals.values and n_filled < (totals.sizes * ~np.isnan(values)).sum():
+                names.add(name)
+        return sorted(names)
+
     def means(self) -> dict[str, float]:
         """Compute the mean of each column of numbers, or 0 for one that has none."""
         means = {}

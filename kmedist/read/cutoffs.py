@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kmedist.data.dates import DAY_FIRST, day_orders, settled_order, zone_of
+from kmedist.data.dates import DAY_FIRST, day_orders, settled_order
 from kmedist.data.spelling import MISSING
 from kmedist.data.timing import Timing
 from kmedist.errors import DataError, OptionError, listing
 from kmedist.read.label_table import LabelTable, RowMatch
-from kmedist.read.names import words_of
+from kmedist.read.names import folded, words_of
 from kmedist.read.options import ReadOptions
 from kmedist.read.values import BadValueError, as_days, as_floats, content_of
 
-# Where times are numbers, only its name shows that a column holds times too.
+# Of a column of numbers, only the name shows that it holds times.
 _NAME_OF_A_CUTOFF = re.compile(r"(.* )?(cut ?off|as ?of|snapshot|index (date|day|time))( .*)?")
 _GLANCED_ROWS = 500
 
@@ -110,37 +110,43 @@ def _as_times(
     """Convert text to the units of the times. Dates that name a zone move to the data's clock."""
     if not timing.is_dated:
         return as_floats(pa.array(cells, pa.string()), decimal).astype(np.float64)
-    if zone and not form and all(map(zone_of, filter(None, pd.unique(cells)))):
-        moments = pd.to_datetime(pd.Series(cells), format="ISO8601", utc=True, errors="coerce")
-        if not moments.hasnans:
-            return as_days(pa.array(moments.dt.tz_convert(zone).dt.tz_localize(None)), "", ())
-    return as_days(pa.array(cells, pa.string()), form, ())
+    return as_days(pa.array(cells, pa.string()), form, (), zone)
 
 
 def possible_cutoffs(
-    table: LabelTable, options: ReadOptions, are_dates: bool
-) -> dict[str, np.ndarray]:
-    """Read the label table's columns that could be cut-offs, as days since 1970 or as numbers."""
-    found = {}
+    table: LabelTable, options: ReadOptions, time: str, are_dates: bool
+) -> dict[str, np.ndarray | None]:
+    """Read the label table's columns that could be cut-offs, as days since 1970 or as numbers.
+
+    One gives None if only its name shows this, and it cannot be set against the column ``time``.
+    Beside a cut-off for all, only those with such names count.
+    """
+    found: dict[str, np.ndarray | None] = {}
     formats = table.date_formats(options)
     for name, cells in table.columns.items():
-        with suppress(BadValueError):
-            if not are_dates:
-                if _NAME_OF_A_CUTOFF.fullmatch(words_of(name)):
-                    found[name] = as_floats(pa.array(cells, pa.string()), table.decimal)
-                continue
-            filled = cells[pd.notna(cells)][:_GLANCED_ROWS]
-            if name in formats or content_of([pa.array(filled, pa.string())], False) == "dates":
+        is_named = bool(_NAME_OF_A_CUTOFF.fullmatch(words_of(name))) or folded(name) == folded(time)
+        filled = pa.array(cells[pd.notna(cells)][:_GLANCED_ROWS], pa.string())
+        has_dates = name in formats or content_of([filled], False) == "dates"
+        is_unnamed_date = are_dates and has_dates and not options.has_cutoff
+        if name in (options.label or ()) or not (is_named or is_unnamed_date):
+            continue
+        try:
+            if are_dates:
                 words = [word for word in pd.unique(cells) if word and word not in MISSING]
                 # Dates such as 01/04/2024 are worth a refusal on either reading.
                 form = formats.get(name) or settled_order(day_orders(words)) or DAY_FIRST
                 found[name] = as_days(pa.array(cells, pa.string()), form, ())
+            else:
+                found[name] = as_floats(pa.array(cells, pa.string()), table.decimal)
+        except BadValueError:
+            if is_named and has_dates:
+                found[name] = None
     return found
 
 
 def refuse_unnamed_cutoffs(
     table: LabelTable,
-    candidates: dict[str, np.ndarray],
+    candidates: dict[str, np.ndarray | None],
     match: RowMatch,
     time_column: str,
     firsts: np.ndarray,
@@ -148,11 +154,18 @@ def refuse_unnamed_cutoffs(
 ) -> None:
     """Refuse a label table with a date that falls among its bag's rows, which may then leak.
 
-    ``firsts`` and ``lasts`` are the times at which the rows of each of ``match.keys`` begin and end.
+    ``firsts`` and ``lasts`` are the times of the first and last rows of each of ``match.keys``.
     """
     rows = np.flatnonzero(match.key_of_row >= 0)
     keys = match.key_of_row[rows]
     for name, times in candidates.items():
+        if times is None:
+            raise OptionError(
+                f"Column {name!r} of {table.name} seems to hold cut-offs, which cannot be set "
+                f"against the times in {time_column!r}. Give the format of either with dates= "
+                f"(--dates), and time={time_column!r}, cutoff={name!r}. To pass over it and use "
+                "all the rows, give cutoff='none' (--cutoff none)."
+            )
         is_among = (firsts[keys] < times[rows]) & (times[rows] <= lasts[keys])
         if is_among.any() and name != match.column:
             raise OptionError(

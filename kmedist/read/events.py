@@ -1,4 +1,4 @@
-"""Cutting labelled bags of events from a log: one for each entity, or for each label table's row."""
+"""Cutting labelled bags from a log of events: one for each entity, or each label table's row."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,8 +8,10 @@ import pandas as pd
 
 from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.data.bags import Bags
+from kmedist.data.event_facts import facts_as_of
 from kmedist.data.event_log import time_ranges
 from kmedist.data.events import Events
+from kmedist.data.preprocessing import Preprocessor
 from kmedist.data.recipes import NO_GROUP, Recipe, timing_of
 from kmedist.data.timing import Timing, parse_span
 from kmedist.errors import DataError, OptionError, listing, warn
@@ -17,7 +19,7 @@ from kmedist.read.cutoffs import Cutoffs, possible_cutoffs, refuse_unnamed_cutof
 from kmedist.read.label_table import LabelTable, RowMatch
 from kmedist.read.labels import INCOMPLETE, RolePlan, make_bag_table, match_rows
 from kmedist.read.names import is_unnamed
-from kmedist.read.options import ReadOptions
+from kmedist.read.options import NO_CUTOFF, ReadOptions
 from kmedist.read.source import FILE
 from kmedist.read.subjects import note_on_subject, with_subjects
 
@@ -39,37 +41,34 @@ def cut_events(
     roles: RolePlan | None,
     options: ReadOptions,
     notes: list[str],
+    is_just_read: bool = False,
 ) -> Events:
     """Cut the bags that the options ask for. Sentences for the summary are added to ``notes``.
 
-    The log's own labels, groups and ``meta`` hold for each of an entity's bags.
+    The log's own labels and groups hold for each of an entity's bags. If it ``is_just_read``, its
+    ``meta`` is from the rows before each entity's last cut-off.
     """
     assert log.recipe is not None
-    recipe = log.recipe.copy()
+    recipe = with_lookback(log.recipe, options.lookback, options.earlier_events)
     timing = timing_of(recipe)
     assert timing is not None
-    if options.lookback is not None:
-        recipe["lookback"] = parse_lookback(options.lookback, recipe)
-    elif options.earlier_events is not None:
-        recipe["lookback"] = options.earlier.get("lookback")
     cutoffs = read_cutoffs(recipe, table, options)
     if cutoffs is not None:
         recipe["cutoff"] = cutoffs.column or _CUTOFF
 
     if table is None or roles is None:
         times = None if cutoffs is None else np.repeat(cutoffs.times, len(log))
-        rows = _Rows(log.table, np.arange(len(log)), times)
+        rows = _Rows(replace(log.table, _meta=log.meta[[]]), np.arange(len(log)), times)
     else:
         match = match_entities(log.ids, roles, table, options, recipe)
-        if (
-            cutoffs is None
-            and options.cutoff is None
-            and (candidates := possible_cutoffs(table, options, timing.is_dated))
-        ):
-            refuse_unnamed_cutoffs(
-                table, candidates, match, timing.column, *time_ranges(log, timing.column)
-            )
+        if options.cutoff != NO_CUTOFF and (cutoffs is None or not cutoffs.column):
+            _refuse_unused_cutoffs(log, table, match, cutoffs, timing, options)
         rows = _rows_of_table(log, table, match, roles, cutoffs, timing, options, recipe, notes)
+    facts = facts_as_of(log, rows.entities, rows.cutoffs)
+    if rows.cutoffs is not None and (not is_just_read or "entity" in recipe):
+        facts = facts.drop(columns=recipe.get("untimed", []), errors="ignore")
+    own = rows.table.meta_names
+    rows = rows._replace(table=rows.table.with_meta(facts.drop(columns=own, errors="ignore")))
     if rows.cutoffs is not None:
         shown = timing.spell(rows.cutoffs) if timing.is_dated else whole_numbers(rows.cutoffs)
         rows = rows._replace(table=rows.table.with_meta({recipe["cutoff"]: shown}))
@@ -78,17 +77,40 @@ def cut_events(
         log, bag_table, rows.entities, rows.cutoffs, recipe, options.earlier_events
     )
     _report_on_times(events, notes)
-    return _without_later_facts(
-        events, [name for name in log.table.meta_names if not (table and table.names.find(name))]
-    )
+    return events
 
 
-def parse_lookback(text: str, recipe: Recipe) -> float:
-    """Convert a lookback to the units of the times in the data that has this recipe."""
+def _refuse_unused_cutoffs(
+    log: Bags,
+    table: LabelTable,
+    match: RowMatch,
+    shared: Cutoffs | None,
+    timing: Timing,
+    options: ReadOptions,
+) -> None:
+    """Refuse a label table whose dates lie among the rows that its bags would have."""
+    if shared is not None and not options.label:
+        return
+    if candidates := possible_cutoffs(table, options, timing.column, timing.is_dated):
+        firsts, lasts = time_ranges(log, timing.column)
+        if shared is not None:
+            lasts = np.minimum(lasts, np.nextafter(shared.times, -np.inf))
+        refuse_unnamed_cutoffs(table, candidates, match, timing.column, firsts, lasts)
+
+
+def with_lookback(recipe: Recipe, text: str | None, like: Preprocessor | None) -> Recipe:
+    """Copy the recipe of some events, with any lookback in the units of their times."""
+    if text is None:
+        return recipe.copy()
     lookback = parse_span("lookback", text, recipe["time"] in recipe.get("dates", ()))
     if not lookback:
         raise OptionError("A lookback of zero leaves no rows. Give a longer one.")
-    return lookback
+    if like is not None and like.timing is not None and like.timing.lookback != lookback:
+        raise OptionError(
+            f"The model, or the earlier data, has another lookback than {text}, and new bags must "
+            "be like its own. Leave out lookback= (--lookback)."
+        )
+    return recipe | {"lookback": lookback}
 
 
 def read_cutoffs(recipe: Recipe, table: LabelTable | None, options: ReadOptions) -> Cutoffs | None:
@@ -130,7 +152,7 @@ def _rows_of_table(
     recipe: Recipe,
     notes: list[str],
 ) -> _Rows:
-    """Make a bag of each of a label table's rows. The ``recipe`` learns which column has entities."""
+    """Make a bag of each of a label table's rows. The ``recipe`` learns the entities' column."""
     entities = match.key_of_row
     written = match.cells
     if pd.isna(written).any():
@@ -161,7 +183,7 @@ def _rows_of_table(
     if recurs:
         recipe["entity"] = match.column
         bag_table = bag_table.with_meta({match.column: names})
-    bag_table = _with_entity_facts(bag_table, log.table, entities, table.name)
+    bag_table = _with_entity_roles(bag_table, log.table, entities, table.name)
 
     notes.append(f"The key of {table.name} is {match.column!r}.")
     n_unlisted = len(log) - len(np.unique(entities[entities >= 0]))
@@ -195,10 +217,10 @@ def _distinct_rows(
     return np.flatnonzero(~is_repeat)
 
 
-def _with_entity_facts(
+def _with_entity_roles(
     own: BagTable, known: BagTable, entities: np.ndarray, table_name: str
 ) -> BagTable:
-    """Give bags whatever their entities' rows say, and the label table does not."""
+    """Give bags any labels, groups and weights that the rows have, and the label table lacks."""
     fields: dict[str, Any] = {}
     for name in ("labels", "groups", "bag_weights"):
         values = getattr(known, name)
@@ -210,13 +232,11 @@ def _with_entity_facts(
             )
         elif (entities < 0).any():
             raise DataError(
-                f"Bag {listing(own.ids[entities < 0], 3)} has no rows, and the {name} come from the "
-                f"rows. Put them in {table_name}."
+                f"Bag {listing(own.ids[entities < 0], 3)} has no rows, and the {name} come from "
+                f"the rows. Put them in {table_name}."
             )
         else:
             fields[name] = values[entities]
-    facts = known.meta.reindex(entities).reset_index(drop=True)
-    own = own.with_meta({name: facts[name] for name in facts if name not in own.meta_names})
     return replace(own, **fields)
 
 
@@ -236,19 +256,6 @@ def _grouped(table: BagTable, recipe: Recipe, options: ReadOptions, notes: list[
         table = replace(table, groups=table.meta[subject].to_numpy(object))
     recipe["subject"] = subject
     return table
-
-
-def _without_later_facts(events: Events, names: list[str]) -> Events:
-    """Blank what only later rows say of an entity, since that shows that there will be some."""
-    is_empty = events.counts == 0
-    names = [
-        name for name in names if name not in ((events.recipe or {}).get("bag") or "").split(",")
-    ]
-    if not names or not is_empty.any():
-        return events
-    return events.with_table(
-        events.table.with_meta(events.meta[names].mask(pd.Series(is_empty), axis=0))
-    )
 
 
 def _report_on_times(events: Events, notes: list[str]) -> None:
@@ -274,4 +281,13 @@ def _report_on_times(events: Events, notes: list[str]) -> None:
             "any cutoff and lookback.",
         )
     elif n_empty:
-        notes.append(f"{n_empty:,} bags have no rows yet.")
+        notes.append(f"Bags with no rows yet: {n_empty:,}.")
+    if zone := (events.recipe or {}).get("time_zone"):
+        notes.append(f"Times, and cut-offs that name no zone, are on the clock of {zone}.")
+    other_dates = [name for name in timing.dates if name != timing.column]
+    other_dates = [name for name in other_dates if name in events.preprocessor.columns]
+    if other_dates and events.cutoffs is not None:
+        notes.append(
+            f"In {listing(other_dates)}, a date from the cut-off on is a gap. Leave out a column "
+            "that is written into old rows later, such as the date of a last visit."
+        )

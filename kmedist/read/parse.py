@@ -156,7 +156,9 @@ def _parse_part(plan: ColumnPlan, part: SourcePart) -> tuple[Batch, dict[str, St
     try:
         for j, name in singly.items():
             if name in plan.dates:
-                numbers[:, j] = as_days(cells[name], plan.dates[name], na_values)
+                own_formats = plan.time_formats if name == plan.time else {}
+                form = own_formats.get(part.table, plan.dates[name])
+                numbers[:, j] = as_days(cells[name], form, na_values, plan.time_zone)
             else:
                 numbers[:, j] = floats(name, plan.features.get(name) == "unsure")
         for name in plan.carried_numbers:

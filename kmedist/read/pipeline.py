@@ -20,12 +20,13 @@ import numpy as np
 from kmedist.compute.execution import active_client, require_visible
 from kmedist.compute.planning import Resources
 from kmedist.data.points import Points
-from kmedist.data.preprocessing import Code, Impute, Preprocessor
+from kmedist.data.preprocessing import TABLE, Code, Impute, Preprocessor
 from kmedist.data.recipes import FILLING, NO_GROUP, Recipe, recording
-from kmedist.errors import DataError, KmedistError, OptionError, listing, withholding_warnings
+from kmedist.errors import DataError, KmedistError, OptionError, listing, warn, withholding_warnings
 from kmedist.hashing import fingerprint
 from kmedist.read.bag_keys import (
     find_bag_column,
+    found_in_all_rows,
     parts_of_id,
     settle_date_formats,
     what_makes_a_bag,
@@ -33,7 +34,7 @@ from kmedist.read.bag_keys import (
 from kmedist.read.bag_totals import BagTotals
 from kmedist.read.column_plan import ColumnPlan, Roles, plan_columns
 from kmedist.read.counts import Counts
-from kmedist.read.decide import columns_that_drop_rows, decide_columns, fit_preprocessor
+from kmedist.read.decide import EMPTY, columns_that_drop_rows, decide_columns, fit_preprocessor
 from kmedist.read.derived import LookedUp
 from kmedist.read.encode import Encoder
 from kmedist.read.events import match_entities, read_cutoffs
@@ -58,8 +59,13 @@ from kmedist.read.scan import (
 from kmedist.read.several_tables import found_tables, named_tables
 from kmedist.read.sniff import open_files, open_in_memory
 from kmedist.read.source import FILE, Source
-from kmedist.read.times import refuse_rows_after_dates, time_zone, with_time_column
-from kmedist.read.values import as_objects, content_of
+from kmedist.read.times import (
+    other_time_formats,
+    refuse_rows_after_dates,
+    with_clocks,
+    with_time_column,
+)
+from kmedist.read.values import ColumnCells, as_objects, content_of, words_in
 from kmedist.typing import Array
 
 # Sources up to this size are read here, so the workers need not see them.
@@ -140,6 +146,9 @@ def read_points(data: TableSource, options: ReadOptions, by_row: bool = False) -
         draft = plan_columns(
             source, replace(options, dates=own_dates), bag, own_roles, date_formats
         )
+        if draft.time:
+            draft = with_clocks(draft, source, options)
+            _warn_of_blank_columns(source, options)
         if label_table and options.label and not options.time and options.cutoff is None:
             refuse_rows_after_dates(source, draft, label_table, roles, options)
         return _read_rows(
@@ -183,8 +192,9 @@ def _read_rows(opened: OpenSource) -> ReadPoints:
         )
 
     known = _counts_before_cutoffs(opened, scan)
-    bag_labels = cache(partial(_first_labels, opened, known))
-    plan = decide_columns(opened.draft, known, options, bag_labels)
+    deciding = counts if options.earlier else known
+    bag_labels = cache(partial(_first_labels, opened, deciding))
+    plan = decide_columns(opened.draft, deciding, options, bag_labels)
     _refuse_stray_words(plan, scan)
     _require_features(plan, source)
     if plan.summed_columns != opened.draft.summed_columns:
@@ -216,6 +226,8 @@ def _read_rows(opened: OpenSource) -> ReadPoints:
         del arrays[encoder.array_name(name)]
 
     recipe = _make_recipe(opened, plan, preprocessor)
+    if plan.time:
+        recipe["untimed"] = [name for name in known.patchy_facts() if name not in plan.features]
     stamps = {file.url: file.stamp for file in opened.files}
     points = Points(
         arrays,
@@ -242,9 +254,11 @@ def _counts_before_cutoffs(opened: OpenSource, scan: Scan) -> Counts:
     """Count only the rows that some bag will have, so that no later one decides a column's use."""
     counts = scan.counts
     options = opened.options
-    if not options.has_cutoff or counts.bags is None or options.earlier:
+    # Earlier data has settled the columns, so only the covariates of a model are open.
+    is_settled = options.earlier and not opened.draft.optional
+    if not options.has_cutoff or counts.bags is None or is_settled:
         return counts
-    if opened.draft.aggregated:
+    if opened.draft.aggregated and not options.earlier:
         raise OptionError(
             "label_from (--label-from) would take labels from rows after the cutoff. Give them in "
             "a label table."
@@ -262,11 +276,30 @@ def _counts_before_cutoffs(opened: OpenSource, scan: Scan) -> Counts:
         else None
     )
     before = count_rows_before(scan, cutoffs.latest_by_entity(match, len(ids)))
+    if not before.n_rows and options.earlier:
+        return counts
     if not before.n_rows:
         raise DataError(
             f"No row of {opened.source.name} lies before its cut-off. Give a later one."
         )
     return before
+
+
+def _warn_of_blank_columns(source: Source, options: ReadOptions) -> None:
+    """Warn of values in columns that a store of events lacks, since its first rows had none."""
+    names = source.names.find_all(options.earlier.get("blank", ()))
+    names = [name for name in names if name not in source.select(options.exclude, "exclude")]
+    filled = [name for name in names if True in found_in_all_rows(source, name, _has_values)]
+    if filled and "coded" in options.earlier:
+        warn(
+            "columns-left-out",
+            f"Column {listing(filled)} is left out, since it was empty in the earlier rows. To "
+            "have it, read all the files together.",
+        )
+
+
+def _has_values(cells: ColumnCells) -> set[bool]:
+    return {bool(words_in([cells]))}
 
 
 def _measurements_by_table(
@@ -290,12 +323,14 @@ def _in_this_process_if(condition: bool) -> AbstractContextManager[object]:
 def _dates_in_data(
     source: Source, table: LabelTable | None, options: ReadOptions
 ) -> dict[str, str] | None:
-    """Return the option ``dates`` without the columns that only the label table has."""
+    """Return the option ``dates`` without the label table's columns, or other tables' times."""
+    others = other_time_formats(options)
+    dates = {name: form for name, form in (options.dates or {}).items() if name not in others}
     if table is None or not options.is_newly_given("dates"):
-        return options.dates
+        return dates or None
     own = {
         name: form
-        for entry, form in (options.dates or {}).items()
+        for entry, form in dates.items()
         for name in source.names.split([entry])
         if source.names.find(name) or not table.names.find(name)
     }
@@ -412,6 +447,8 @@ def _refusal_of_gaps(plan: ColumnPlan, scan: Scan, columns: list[str]) -> DataEr
     tallies = [f"{column} ({gaps[column].n_rows:,})" for column in columns]
     tally = listing(tallies, 6).replace("'", "")
     remedy = "Drop such rows with missing='drop' (--missing drop)"
+    if TABLE in plan.features:
+        remedy = "Fill them in, or remove those rows"
     is_measurement = name in plan.features and name != plan.time
     if is_measurement and not plan.errors:
         remedy += ", fill them with missing='impute' or 'indicate'"
@@ -458,6 +495,7 @@ def _make_recipe(opened: OpenSource, plan: ColumnPlan, preprocessor: Preprocesso
             name: list(step.words) for name, step in preprocessor.steps_of(Code).items()
         }
         recipe["named"] = sorted(map(plan.stored_name, plan.asked_for))
+        recipe["blank"] = [name for name, reason in plan.left_out.items() if reason == EMPTY]
     if opened.label_table and (label_dates := opened.label_table.date_formats(options)):
         recipe["label_dates"] = label_dates
     if looked_up := [n for n, each in source.derivations.items() if isinstance(each, LookedUp)]:
@@ -475,14 +513,15 @@ def _timing_recipe(opened: OpenSource, plan: ColumnPlan) -> Recipe:
     recipe = Recipe()
     if opened.date_formats:
         recipe["dates"] = {plan.stored_name(n): form for n, form in opened.date_formats.items()}
+        recipe["dates"] |= other_time_formats(opened.options)
     if opened.options.cutoff == NO_CUTOFF:
         recipe["passes_over_dates"] = True
     if plan.time:
         recipe["time"] = plan.stored_name(plan.time)
         if opened.source.table_columns and len(opened.options.time_names) > 1:
             recipe["other_times"] = opened.options.time_names[1:]
-        if plan.time in plan.dates and (zone := time_zone(opened.source, plan.time)):
-            recipe["time_zone"] = zone
+        if plan.time_zone:
+            recipe["time_zone"] = plan.time_zone
     return recipe
 
 

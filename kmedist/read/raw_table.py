@@ -133,6 +133,8 @@ class RawTable:
     fields: dict[str, str | None] = field(default_factory=dict)
     # Whether it is a piece of a larger table, so that no bag is lost if it has no rows.
     may_be_empty: bool = False
+    # What its column of times was called, before that took the name that the first table has.
+    own_time: str | None = None
     # Entries for the recipe, by which later files are opened in the same way.
     recorded: dict[str, bool] = field(default_factory=dict)
     # Sentences for the summary.

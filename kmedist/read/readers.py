@@ -53,8 +53,8 @@ def read_bags(
     ----------
     source : path, folder, glob or fsspec URL; a list of those; a frame; or an AnnData
         Delimited text (also compressed), Parquet, Excel, .npy, .npz, HDF5, FCS, AnnData or Zarr.
-        A frame is from pandas, Dask, Polars or Arrow. ``{name: source}`` gives several tables for the
-        same bags, each with its own columns. Events, or their store, are cut into bags again.
+        A frame is from pandas, Dask, Polars or Arrow. ``{name: source}`` gives several tables for
+        the same bags, each with its own columns. Events, or their store, are cut into bags again.
     bag : str or several, optional
         The columns, or fields of ``name_pattern``, that say which bag a row is in. Ids are text, in
         order of first appearance; those of several columns are joined by "|", and their parts go

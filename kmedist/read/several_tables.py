@@ -28,7 +28,10 @@ def named_tables(by_name: Mapping[str, list[RawTable]], options: ReadOptions) ->
             table.fields[TABLE] = name
             table.may_be_empty = True
             _require_columns(table, earlier.get(name, ()), options)
-    return _checked([table for tables in by_name.values() for table in tables], options)
+    order = list(earlier or by_name)
+    times = dict(zip(order, options.time_names, strict=False))
+    tables = [table for tables in by_name.values() for table in tables]
+    return _checked(tables, options, times if len(order) == len(options.time_names) else None)
 
 
 def found_tables(tables: list[RawTable], options: ReadOptions) -> list[RawTable]:
@@ -86,8 +89,13 @@ def _require_columns(table: RawTable, columns: Sequence[str], options: ReadOptio
         )
 
 
-def _checked(tables: list[RawTable], options: ReadOptions) -> list[RawTable]:
-    """Refuse what several tables cannot have, and give their columns of times one name."""
+def _checked(
+    tables: list[RawTable], options: ReadOptions, times: Mapping[str, str] | None = None
+) -> list[RawTable]:
+    """Refuse what several tables cannot have, and give their columns of times one name.
+
+    ``times`` names each table's own, if the user listed one for each.
+    """
     if not options.bag:
         raise OptionError(
             "Say which column the tables share, that names the bag, with bag= (--bag)."
@@ -98,15 +106,32 @@ def _checked(tables: list[RawTable], options: ReadOptions) -> list[RawTable]:
             "nor dropped. Leave out missing= (--missing)."
         )
     for table in tables if options.time else ():
-        own = Names(table.columns).find_all(options.time_names)
-        if own:
-            table.rename_columns({own[0]: options.time_names[0]})
-        elif table.parts:
-            raise DataError(
-                f"{table.name} has no time column {listing(options.time_names)}. Name each table's "
-                "own, as in time='ordered,opened' (--time). Facts with no time go in a label table."
-            )
+        _rename_time(table, options.time_names, (times or {}).get(str(table.fields[TABLE])))
+    weighted = [table for table in tables if Names(table.columns).find(options.weight or "")]
+    for table in tables if weighted else ():
+        table.fields[str(Names(weighted[0].columns).find(str(options.weight)))] = "1"
     return tables
+
+
+def _rename_time(table: RawTable, time_names: list[str], listed: str | None) -> None:
+    names = Names(table.columns)
+    own = [name for name in dict.fromkeys(time_names) if names.find(name)]
+    if not own and table.parts:
+        raise DataError(
+            f"{table.name} has no time column {listing(time_names)}. Name each table's own, as in "
+            "time='ordered,opened' (--time). Facts with no time go in a label table."
+        )
+    if len(own) > 1 and listed not in own:
+        raise OptionError(
+            f"{table.name} has {listing(own)}, so it is not clear which holds its times. Name the "
+            "tables (--table), and give one time for each, in their order."
+        )
+    if not own:
+        return
+    table.own_time = listed if listed in own else own[0]
+    first = time_names[0]
+    displaced = {str(names.find(first)): f"{first} of {table.fields[TABLE]}"}
+    table.rename_columns(displaced | {str(names.find(table.own_time)): first})
 
 
 def columns_by_table(tables: Sequence[RawTable]) -> dict[str, Names]:

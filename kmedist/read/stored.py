@@ -11,10 +11,10 @@ from kmedist.data.coreset import Coreset
 from kmedist.data.events import Events
 from kmedist.data.recipes import Recipe, recipe_of
 from kmedist.data.space import preprocessed_as
-from kmedist.data.stored_events import is_log, stored_events, uncut_recipe
+from kmedist.data.stored_events import is_log, log_recipe, stored_events, uncut_recipe
 from kmedist.errors import DataError, OptionError, StoreError, listing
 from kmedist.read.earlier import carried_for, earlier_classes, earlier_events
-from kmedist.read.events import cut_events, parse_lookback
+from kmedist.read.events import cut_events, with_lookback
 from kmedist.read.label_table import LabelTable
 from kmedist.read.labels import plan_roles
 from kmedist.read.names import Names
@@ -36,6 +36,7 @@ DATA_CLASSES: dict[str, type[Bags | Gaussians | Embeddings | Gram | Coreset]] = 
 # The options that can still be applied to data that is stored.
 _APPLICABLE_OPTIONS = {"name_pattern", "group", "gaussians", "thin"}
 _CUTTING_OPTIONS = {"cutoff", "lookback", "group"}
+_READ_ALREADY = "These events were read already"
 # Beside a label table, these options say how to read that table.
 _LABEL_TABLE_OPTIONS = {
     "label_table",
@@ -133,27 +134,37 @@ def is_stored_log(source: object) -> bool:
 
 def cut_again(source: "Events | PathLike", options: ReadOptions, like: object) -> Collection:
     """Cut new bags from the log behind some events, or in a store."""
-    if isinstance(source, Events):
-        return _cut(source.log, options, like)
-    return preprocessed_as(open_stored(source, options, like), earlier_events(like))
+    if not isinstance(source, Events):
+        return preprocessed_as(open_stored(source, options, like), earlier_events(like))
+    log = copy.copy(source.log)
+    log.recipe = log_recipe(source)
+    if _asks_for_other_bags(options):
+        return _cut(log, options, like)
+    assert source.recipe is not None
+    _refuse_settled_options(options, log.recipe, _CUTTING_OPTIONS, _READ_ALREADY)
+    recipe = with_lookback(source.recipe, options.lookback, earlier_events(like))
+    events = source.cut_again(recipe, earlier_events(like))
+    return regrouped(events, options.group) if options.group else events
+
+
+def _asks_for_other_bags(options: ReadOptions) -> bool:
+    return options.label_table is not None or options.cutoff is not None
 
 
 def _events_in(stored: Generation, log: Bags, options: ReadOptions, like: object) -> Collection:
     """Give a store's own bags of events, unless the options ask for others."""
     assert log.recipe is not None
-    if options.label_table is not None or options.has_cutoff:
+    if _asks_for_other_bags(options):
         return _cut(log, options, like)
     _refuse_settled_options(options, log.recipe, _CUTTING_OPTIONS, f"{stored.store} is a store")
-    if options.lookback is not None:
-        log.recipe = log.recipe | {"lookback": parse_lookback(options.lookback, log.recipe)}
+    log.recipe = with_lookback(log.recipe, options.lookback, earlier_events(like))
     events = stored_events(log, stored, earlier_events(like))
     return regrouped(events, options.group) if options.group else events
 
 
 def _cut(log: Bags, options: ReadOptions, like: object) -> Collection:
     assert log.recipe is not None
-    _refuse_settled_options(options, log.recipe, _CUTTING_OPTIONS, "These events were read already")
-    group = options.group
+    given = options
     options = replace(
         options.following(like),
         bag=log.recipe.get("bag"),
@@ -161,6 +172,11 @@ def _cut(log: Bags, options: ReadOptions, like: object) -> Collection:
         time=log.recipe["time"],
     )
     table = None if options.label_table is None else LabelTable.read(options)
+    is_dated_by_table = table and all(map(table.names.find, table.names.split(given.dates or ())))
+    applicable = _CUTTING_OPTIONS | ({"dates"} if is_dated_by_table else set())
+    _refuse_settled_options(given, log.recipe, applicable, _READ_ALREADY)
+    if table is not None and options.cutoff is None and "cutoff" in log.recipe:
+        options = replace(options, cutoff=_cutoff_column(table, log.recipe["cutoff"], options))
     roles = None if table is None else plan_roles(Names(log.meta), "the store", table, options)
     if roles is not None and (elsewhere := [*roles.in_data["label"], *roles.in_data["bag_weight"]]):
         assert table is not None
@@ -180,7 +196,18 @@ def _cut(log: Bags, options: ReadOptions, like: object) -> Collection:
     events = cut_events(log, table, roles, options, notes)
     logging.getLogger("kmedist").info("%s", " ".join(notes))
     is_grouped_by_table = roles is not None and roles.in_table["group"]
-    return regrouped(events, group) if group and not is_grouped_by_table else events
+    return regrouped(events, given.group) if given.group and not is_grouped_by_table else events
+
+
+def _cutoff_column(table: LabelTable, own: str, options: ReadOptions) -> str:
+    """Find the cut-offs in a new label table, for events that had some in the column ``own``."""
+    names = table.names.find_all([own, options.earlier.get("cutoff", own)])
+    if not names:
+        raise OptionError(
+            f"These events had cut-offs, and {table.name} has no column {own!r}. Give a cutoff= "
+            "(--cutoff), or 'none' to use all the rows."
+        )
+    return names[0]
 
 
 def load_appended_to(path: PathLike) -> Collection | None:

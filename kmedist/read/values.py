@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmedist.data.dates import DATE, BadDateError, parse_dates
+from kmedist.data.dates import DATE, BadDateError, on_clock_of, parse_dates
 from kmedist.data.spelling import MISSING
 from kmedist.read.formats.arrow_types import arrow_column
 from kmedist.read.numbers import (
@@ -209,28 +209,32 @@ def is_dated(column: ColumnCells) -> bool:
     return pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
 
 
-def as_times(column: ColumnCells, form: str, missing: Sequence[str]) -> np.ndarray:
-    """Convert to ``datetime64[us]``, with NaT for a gap. ``form`` is as for ``parse_dates``.
-
-    Each time is what its own clock showed: a time zone is dropped, not converted.
-    """
+def as_times(
+    column: ColumnCells, form: str, missing: Sequence[str], zone: str | None = None
+) -> np.ndarray:
+    """Convert to ``datetime64[us]``, with NaT for a gap. See ``parse_dates`` for the arguments."""
     array = as_arrow(column)
     if is_dated(array):
         if pa.types.is_timestamp(array.type) and array.type.tz:
+            if zone:
+                return on_clock_of(zone, array.to_numpy(zero_copy_only=False))
             array = pc.local_timestamp(array)
         return array.to_numpy(zero_copy_only=False).astype(_TIMES)
     text = as_text(array, [*MISSING, "NaT", *missing])
     codes = codes_of(text)
     try:
-        times = parse_dates(text.dictionary, form)
+        times = parse_dates(text.dictionary, form, zone)
     except BadDateError as error:
         raise BadValueError(int((codes == error.position).argmax()), error.problem) from None
     return np.append(times, np.array("NaT", _TIMES))[codes]
 
 
-def as_days(column: ColumnCells, form: str, missing: Sequence[str]) -> np.ndarray:
+def as_days(
+    column: ColumnCells, form: str, missing: Sequence[str], zone: str | None = None
+) -> np.ndarray:
     """Convert to days since 1970, with NaN for a gap."""
-    return (as_times(column, form, missing) - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    times = as_times(column, form, missing, zone)
+    return (times - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
 def words_in(arrays: Sequence[ColumnCells], missing: Sequence[str] = ()) -> list[str]:
@@ -250,7 +254,9 @@ def content_of(
     if kinds & {"number", "float32"}:
         return "number"
     if "other" in kinds:
-        return "dates" if all(map(is_dated, arrays)) else "unusable"
+        others = [array for array in arrays if not is_dated(array)]
+        are_text = len(others) < len(arrays) and all(stored_type(each) == "text" for each in others)
+        return "dates" if are_text else "unusable"
     try:
         # A glance settles most columns, which matters when there are thousands.
         first = words_in([array[:_GLANCED_CELLS] for array in arrays[:1]], missing)

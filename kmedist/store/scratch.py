@@ -56,7 +56,7 @@ def materialize(
 def spill_until_exit(arrays: Mapping[str, da.Array], stage: StageLike) -> dict[str, da.Array]:
     """Copy arrays of the same rows to a temporary store on this machine, which all workers are on.
 
-    Nothing tells when the last graph that reads them is gone, so the store lasts as this process does.
+    Nothing tells when the last graph that reads them is gone, so the store lasts until exit.
     """
     store = _new_store(None)
     atexit.register(store.remove)

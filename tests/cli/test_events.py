@@ -9,9 +9,8 @@ def test_tables_are_stored_fitted_and_scored_at_a_new_cutoff(cli):
     orders[300:].to_csv("new.csv", index=False)
     orders[::4].rename(columns={"amount": "hours"}).to_csv("tickets.csv", index=False)
     labels.to_csv("labels.csv", index=False)
-    cli(
-        "ingest --table orders=old.csv --table tickets=tickets.csv --bag customer --time when -o log"
-    )
+    tables = "--table orders=old.csv --table tickets=tickets.csv"
+    cli(f"ingest {tables} --bag customer --time when -o log")
     stored = cli("ingest --table orders=new.csv --table tickets=tickets.csv --append -o log --json")
     assert stored.json["n_samples"] == len(orders) + len(orders[::4])
 

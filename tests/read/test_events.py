@@ -126,3 +126,137 @@ def test_several_tables_keep_their_own_columns_and_times():
         km.read_bags({"orders": orders}, like=bags)
     with pytest.raises(km.KmedistError, match="lacks the column 'hours'"):
         km.read_bags({"orders": orders, "tickets": tickets.drop(columns="hours")}, like=bags)
+
+
+def histories(n=12):
+    """Each entity has rows at the times 0 to 9."""
+    rows = pd.DataFrame({"id": np.repeat(range(n), 10), "t": np.tile(np.arange(10.0), n)})
+    return rows.assign(x=np.sin(np.arange(10 * n)))
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize("value", ["yes", 3.5, "2024-03-01"])
+def test_a_fact_that_only_later_rows_give_is_unknown(tmp_path, is_stored, value):
+    rows = histories()
+    rows["closed"] = pd.Series(value, rows.index).where((rows["t"] >= 6) & (rows["id"] % 2 == 1))
+    labels = pd.DataFrame({"id": [*range(12)] * 2, "at": [5] * 12 + [9] * 12, "y": [0, 1] * 12})
+    source, options = rows, {"bag": "id", "time": "t"}
+    if is_stored:
+        km.read_bags(rows, **options).save(tmp_path / "log")
+        source, options = tmp_path / "log", {}
+    meta = km.read_bags(source, label_table=labels, label="y", cutoff="at", **options).meta
+    if value == "2024-03-01":
+        # The log does not hold these dates, so it cannot tell when they were written.
+        assert "closed" not in meta
+    else:
+        assert meta["closed"].fillna(0).tolist() == [0] * 12 + [0, value] * 6
+
+
+def test_an_appended_change_of_a_fact_leaves_earlier_bags_alone(tmp_path):
+    rows = histories().assign(since=lambda rows: "2020-01-0" + (1 + rows["id"] % 2).astype(str))
+    rows["plan"] = np.where(rows["id"] % 2, "gold", "free")
+    later = rows[rows["t"] >= 5].assign(plan="cancelled", since="2030-01-01")
+    first = km.read_bags(rows[rows["t"] < 5], bag="id", time="t")
+    first.save(tmp_path / "log")
+    km.read_bags(later, like=first).save(tmp_path / "log", append=True)
+
+    meta = km.read_bags(tmp_path / "log", cutoff=5).meta
+    assert meta["plan"].tolist() == ["free", "gold"] * 6
+    assert meta["since"].tolist() == first.meta["since"].tolist()
+    for bags in (km.read_bags(tmp_path / "log", cutoff=6), km.load(tmp_path / "log")):
+        assert set(bags.meta["plan"]) == {"cancelled"}
+
+
+def test_times_in_several_zones_are_set_on_one_clock(tmp_path):
+    written = ["2024-01-05T12:00-05:00", "2024-06-30T19:00-04:00", "2024-06-30T21:00-04:00"]
+    rows = pd.DataFrame({"id": 1, "when": written, "x": [1.0, 2, 4]})
+    typed = rows.assign(when=pd.to_datetime(written, utc=True))
+    far = typed.assign(when=typed["when"].dt.tz_convert("Pacific/Honolulu"), x=[5.0, 6, 7])
+    options = {"bag": "id", "time": "when"}
+    assert km.read_bags(rows, cutoff="2024-07-01T00:00Z", **options).sizes.tolist() == [2]
+    assert km.read_bags(rows, cutoff="2024-06-30 20:30", **options).sizes.tolist() == [2]
+    tables = {"a": typed, "b": far, "c": rows}
+    assert km.read_bags(tables, cutoff="2024-07-01", **options).sizes.tolist() == [6]
+    first = km.read_bags(typed, **options)
+    first.save(tmp_path / "log")
+    km.read_bags(far, like=first).save(tmp_path / "log", append=True)
+    assert km.read_bags(tmp_path / "log", cutoff="2024-07-01").sizes.tolist() == [4]
+
+
+def test_another_date_is_a_gap_until_it_has_come():
+    when = pd.to_datetime(["2024-01-01", "2024-01-02", "2024-01-08"])
+    rows = pd.DataFrame({"id": 1, "when": when, "shipped": when + pd.Timedelta("3D")})
+    bags = km.read_bags(rows, bag="id", time="when", dates="shipped", cutoff="2024-01-10")
+    assert column(bags, 0, "shipped").tolist() == [6, 5, 5.5]
+
+
+def test_cutting_again_keeps_the_cutoffs_unless_told_otherwise(tmp_path):
+    orders, labels = orders_and_labels(10)
+    bags = km.read_bags(orders, label_table=labels, **READING)
+    recent = km.read_bags(orders, label_table=labels, lookback="30D", **READING)
+    bags.save(tmp_path / "cut")
+    for source in (bags, tmp_path / "cut"):
+        for again in (km.read_bags(source, lookback="30D"), km.read_bags(source, like=recent)):
+            assert again.sizes.tolist() == recent.sizes.tolist()
+            assert again.labels.tolist() == bags.labels.tolist()
+        assert km.read_bags(source, cutoff="none").sizes.sum() == len(orders)
+        with pytest.raises(km.KmedistError, match="had cut-offs"):
+            km.read_bags(source, label_table=labels[:10].drop(columns="as_of"), label="churn")
+    assert km.read_bags(recent, like=bags).sizes.tolist() == bags.sizes.tolist()
+    with pytest.raises(km.KmedistError, match="another lookback"):
+        km.read_bags(orders, like=recent, lookback="60D")
+
+
+@pytest.mark.parametrize(
+    ("times", "name", "cutoff", "options"),
+    [
+        ("seconds", "as_of", "2024-04-01", {"time": "day"}),
+        ("dates", "as_of", 20240401, {"time": "day"}),
+        ("dates", "as_of", "2024-04", {"time": "day"}),
+        ("dates", "as_of", "2024-04-01", {"time": "day", "cutoff": "2024-12-01"}),
+        ("numbers", "as_of", 90, {}),
+        ("numbers", "day", 90, {"time": "day"}),
+    ],
+)
+def test_an_unused_cutoff_is_refused_however_it_is_written(times, name, cutoff, options):
+    orders, labels = orders_and_labels(10)
+    when = orders.pop("when")
+    days = (when - when.min()).dt.days
+    orders["day"] = {"dates": when, "numbers": days, "seconds": 1.7e9 + 86_400 * days}[times]
+    labels = labels[:10].drop(columns="as_of").assign(**{name: cutoff})
+    with pytest.raises(km.KmedistError, match=f"cutoff={name!r}"):
+        km.read_bags(orders, bag="customer", label_table=labels, label="churn", **options)
+
+
+def test_dates_may_be_written_differently_in_each_table(tmp_path):
+    orders, labels = orders_and_labels(10)
+    tickets = pd.DataFrame({"customer": "c1", "hours": [1.0, 5, 2], "opened": CUTOFFS})
+    options = READING | {"time": "when,opened", "label_table": labels}
+    expected = km.read_bags({"o": orders, "t": tickets}, **options)
+
+    tickets = tickets.assign(
+        opened=CUTOFFS.strftime("%d.%m.%y"), when=CUTOFFS[0] - pd.Timedelta("9D")
+    )
+    options["label_table"] = labels.assign(as_of=labels["as_of"].dt.strftime("%d/%m/%Y"))
+    formats = {"as_of": "%d/%m/%Y", "opened": "%d.%m.%y"}
+    tables = {"o": orders.assign(w=1.0), "t": tickets}
+    bags = km.read_bags(tables, dates=formats, weight="w", **options)
+    np.testing.assert_allclose(bags.samples, expected.samples)
+    again = km.read_bags(tables, like=bags, cutoff="2024-06-01")
+    assert again.sizes.sum() == expected.sizes[10:20].sum()
+
+    compact = orders.assign(when=orders["when"].dt.strftime("%Y%m%d").astype(int))
+    km.read_bags(compact, bag="customer", time="when").save(tmp_path / "log")
+    options = {"label_table": options["label_table"], "label": "churn", "cutoff": "as_of"}
+    bags = km.read_bags(tmp_path / "log", dates={"as_of": "%d/%m/%Y"}, **options)
+    np.testing.assert_allclose(
+        bags.samples, km.read_bags(orders, label_table=labels, **READING).samples
+    )
+
+
+def test_values_in_a_column_that_began_empty_are_not_lost_silently():
+    rows = histories()
+    first = km.read_bags(rows.assign(refund=np.nan), bag="id", time="t")
+    assert km.read_bags(rows.assign(refund=np.nan), like=first).columns == first.columns
+    with pytest.warns(km.KmedistWarning, match="'refund' is left out"):
+        km.read_bags(rows.assign(refund=rows["x"]), like=first)

@@ -125,7 +125,7 @@ class EventAggregates(BagRows):
 
 @dataclass(frozen=True, eq=False)
 class TrainedTrees(Trained):
-    """Some trees, the summaries of all the bags, and the outcome of those that they learned from."""
+    """Some trees, the summaries of all the bags, and the outcome of the training bags."""
 
     trees: Any
     summaries: BagRows

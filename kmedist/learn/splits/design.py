@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from kmedist.data.distributions import Distributions
 from kmedist.data.timing import spelled_span
 from kmedist.errors import OptionError, check_integer
 from kmedist.learn.outcomes.metrics import are_pooled
@@ -86,12 +87,17 @@ class StudyDesign:
             folds = FORWARD if gap is not None or has_several_cutoffs(data) else DEFAULT_FOLDS
         are_given = isinstance(folds, str) or is_given(folds)
         if isinstance(folds, str) and folds == FORWARD:
-            refuse_repeats(n_repeats)
+            if n_repeats != 1:
+                raise OptionError(
+                    "Bags at several cut-offs get forward folds, which are not random. Leave out "
+                    "repeats, or give a number of folds, which mix the times."
+                )
             repeats = [forward_repeat(labelled, gap)]
             is_blocked = False
         elif gap is not None:
             raise OptionError(
-                "A gap lies between the times of forward folds. Give folds='forward' (--folds forward), or no gap."
+                "A gap lies between the times of forward folds. Give folds='forward' (--folds "
+                "forward), or no gap."
             )
         elif are_given:
             refuse_repeats(n_repeats)
@@ -156,6 +162,11 @@ class StudyDesign:
             notes.append(
                 "Each fold was trained on all the earlier cut-offs. If a label takes longer to be "
                 "known than the time between those, give that as the gap (--gap)."
+            )
+        if self.is_forward and not isinstance(labelled.bags, Distributions):
+            notes.append(
+                "The kernel's scales and landmarks were chosen from the bags of all the cut-offs. "
+                "Evaluate the bags themselves, so that no later row shapes a score."
             )
         if self.dependence is not None and not self.is_given:
             notes.append("The bags are windows of time, so neighbours were held out together.")

@@ -43,6 +43,7 @@ def forward_repeat(labelled: Labelled, gap: object) -> Repeat:
             trains.append(train)
             firsts.append(first)
     if not trains:
+        labelled.outcome.check_training(np.flatnonzero(runs < runs.max()), times.names[first])
         raise DataError(
             "No cut-off has enough bags, of every class, that lie early enough to train on. Give a "
             "shorter gap (--gap) or more cut-offs; or a number of folds, which mix the times."

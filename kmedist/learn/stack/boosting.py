@@ -1,4 +1,4 @@
-"""What a worker does for the member of boosted trees: bin the features, and boost in inner folds."""
+"""What a worker does for the member of trees: bin the features, and boost in inner folds."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self

@@ -276,7 +276,7 @@ class _Machines:
         )
 
     def _fit_features(self, names: list[str]) -> None:
-        """Fit some views' ``RidgeFeatures`` on a sample of the bags, and keep them on the workers."""
+        """Fit some views' ``RidgeFeatures`` on a sample of the bags, to stay on the workers."""
         if not names:
             return
         inputs = self._inputs
