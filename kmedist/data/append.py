@@ -12,6 +12,7 @@ import pandas as pd
 from kmedist.data.bag_table import BagTable, are_positions, with_shared_groups
 from kmedist.data.file_digests import DIGESTS
 from kmedist.data.points import Points
+from kmedist.data.survival import is_survival
 from kmedist.errors import DataError, StoreError, listing, warn
 from kmedist.store.claim import generation_name, is_same_job
 from kmedist.store.generation import Generation, open_for_appending
@@ -154,6 +155,8 @@ def _describe_field(values: np.ndarray | None) -> str:
     """Give the words that go before "labels" or the like: "no", "text", "numeric 2-column"."""
     if values is None:
         return "no"
+    if is_survival(values):
+        return "survival"
     kind = "text" if values.dtype == object else "numeric"
     return kind if values.ndim == 1 else f"{kind} {values.shape[1]}-column"
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from kmedist.data.survival import from_records, is_survival, survival_labels
 from kmedist.errors import DataError, listing
 from kmedist.hashing import fingerprint
 from kmedist.store.columns import Column, StoredColumn, open_column, read_sharing_text
@@ -240,8 +241,12 @@ class BagTable:
         if not isinstance(meta, EncodedMeta) or meta.is_subset:
             meta = encode_meta(self.meta)
         dimensions = (f"{prefix}bag", f"{prefix}output")
+        fields = self._fields()
+        if is_survival(self.labels):
+            fields["label_events"] = fields["labels"]["event"].copy()
+            fields["labels"] = fields["labels"]["time"].copy()
         arrays = {}
-        for name, values in ({"ids": self.lazy_ids} | self._fields() | meta.per_bag).items():
+        for name, values in ({"ids": self.lazy_ids} | fields | meta.per_bag).items():
             arrays[prefix + name] = (values, dimensions[: values.ndim])
         for name, values in meta.categories.items():
             arrays[prefix + name] = (values, (prefix + name,))
@@ -255,9 +260,10 @@ class BagTable:
 
         ids = open_column(stored.arrays[f"{prefix}ids"])
         meta = _open_meta(stored, prefix)
+        labels, events = read("labels"), read("label_events")
         return cls(
             _defer_if_stored(ids),
-            read("labels"),
+            labels if labels is None or events is None else survival_labels(events, labels),
             read("groups"),
             read("bag_weights"),
             _Unread(meta) if isinstance(ids, StoredColumn) else meta.decode(len(ids)),
@@ -361,8 +367,8 @@ def _may_hold_ids(index: pd.Index, ids: np.ndarray) -> bool:
 def per_bag(values: ArrayLike, name: str, ids: Column, *, wide: bool = False) -> np.ndarray:
     """Check that there is one number or string for each bag, and return them as an array.
 
-    If ``wide``, each bag may have a row of values. Text is held as Python strings. ``name`` is what
-    an error calls the values.
+    If ``wide``, each bag may have a row of values, or a record of an event and a time. Text is
+    held as Python strings. ``name`` is what an error calls the values.
     """
     values = align_to_ids(values, ids, name)
     # NumPy would turn a list of text and NaN into text alone.
@@ -373,6 +379,8 @@ def per_bag(values: ArrayLike, name: str, ids: Column, *, wide: bool = False) ->
             f"There are {len(ids):,} bags, but {name} has shape {array.shape}. "
             "Give one for each bag."
         )
+    if wide and array.dtype.names and array.ndim == 1:
+        return from_records(array, ids)
     is_missing = pd.isna(array)
     if is_missing.any():
         bag = ids[np.argwhere(is_missing)[0, 0]]

@@ -77,7 +77,7 @@ def _collection_facts(data: Collection) -> Facts:
 
 def _label_counts(labels: np.ndarray | None) -> dict[str, int] | None:
     """Count the bags that have each label. Give None unless the labels look like classes."""
-    if labels is None or labels.ndim != 1 or labels.dtype.kind == "f":
+    if labels is None or labels.ndim != 1 or labels.dtype.kind in "fV":
         return None
     names, counts = np.unique(labels, return_counts=True)
     if len(names) > MAX_COUNTED_LABELS:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from kmedist.data import Collection
 from kmedist.data.bag_table import check_weights, constant, per_bag
+from kmedist.data.survival import is_survival, plain_labels
 from kmedist.data.table import Table
 from kmedist.errors import DataError
 from kmedist.read.formats.frames import as_frame, is_frame
@@ -57,7 +58,7 @@ def with_labels(
         )
     checked = per_bag(labels, "labels", bags.table.lazy_ids, wide=True)
     labelled = _with_columns(bags, checked, sample_weight, groups)
-    labelled.label_names = label_names(bags, y, checked.size // len(checked))
+    labelled.label_names = label_names(bags, y, _n_columns(checked))
     return with_found_subjects(labelled, covariates=covariates if groups is None else ())
 
 
@@ -96,6 +97,7 @@ def known_labels(data: Collection | Table) -> np.ndarray:
 
 def single_output(labels: np.ndarray) -> np.ndarray:
     """Flatten labels of shape (bags,) or (bags, 1). Several columns are refused."""
+    _refuse_survival(labels)
     if labels.shape[1:] not in ((), (1,)):
         raise DataError(f"This task takes one label for each bag, but y has shape {labels.shape}.")
     return labels.ravel()
@@ -103,6 +105,7 @@ def single_output(labels: np.ndarray) -> np.ndarray:
 
 def numeric_labels(labels: np.ndarray, ids: Column) -> np.ndarray:
     """Convert labels to float64. Text and infinities are refused, naming a bag by ``ids``."""
+    _refuse_survival(labels)
     if labels.dtype == object:
         raise DataError(
             f"The labels are text such as {labels.flat[0]!r}, and this task needs numbers. "
@@ -113,6 +116,14 @@ def numeric_labels(labels: np.ndarray, ids: Column) -> np.ndarray:
         bag = str(ids[np.argwhere(is_infinite)[0, 0]])
         raise DataError(f"Bag {bag!r} has an infinite label. Mend it or leave the bag out.")
     return labels.astype(np.float64)
+
+
+def _refuse_survival(labels: np.ndarray) -> None:
+    if is_survival(labels):
+        raise DataError(
+            "The labels are times to an event, and this task would ignore that some are censored. "
+            "Use AutoSMMSurvival (--task survival)."
+        )
 
 
 def label_names(data: Collection | Table, y: ArrayLike | None, count: int) -> list[str]:
@@ -136,8 +147,11 @@ def label_names(data: Collection | Table, y: ArrayLike | None, count: int) -> li
 
 def output_names(data: Collection | Table) -> np.ndarray:
     """Return the names of labelled data's label columns."""
-    count = known_labels(data).size // len(data)
-    return np.array(label_names(data, None, count), dtype=object)
+    return np.array(label_names(data, None, _n_columns(known_labels(data))), dtype=object)
+
+
+def _n_columns(labels: np.ndarray) -> int:
+    return plain_labels(labels).size // len(labels)
 
 
 def weights_of(data: Collection, sample_weight: ArrayLike | None = None) -> np.ndarray:
@@ -177,6 +191,8 @@ def label_columns(data: Collection | Table) -> dict[str, np.ndarray]:
     """Lay any labels out as a table's columns: ``label``, or ``label_<name>`` for several."""
     if data.labels is None:
         return {}
+    if is_survival(data.labels):
+        return {"label_time": data.labels["time"], "label_event": data.labels["event"]}
     columns = data.labels.reshape(len(data), -1).T
     if len(columns) == 1:
         return {"label": columns[0]}

@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 
 from kmedist.data import Collection
 from kmedist.data.spelling import without_zero_fraction
+from kmedist.data.survival import first_column
 from kmedist.learn.labels import output_names
 from kmedist.learn.outcomes import infer_outcome
 from kmedist.plot.canvas import add_legend, as_label
@@ -53,7 +54,7 @@ def first_label(data: Collection) -> np.ndarray | None:
     """Take each bag's label, or the first of its several labels."""
     if data.labels is None:
         return None
-    return data.labels.reshape(len(data.labels), -1)[:, 0]
+    return first_column(data.labels)
 
 
 def colour_by_label(ax: Axes, data: Collection, classes: np.ndarray | None = None) -> np.ndarray:

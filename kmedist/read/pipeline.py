@@ -22,6 +22,7 @@ from kmedist.compute.planning import Resources
 from kmedist.data.points import Points
 from kmedist.data.preprocessing import Code, Impute, Preprocessor
 from kmedist.data.recipes import FILLING, NO_GROUP, Recipe, recording
+from kmedist.data.survival import first_column
 from kmedist.errors import DataError, KmedistError, OptionError, listing, withholding_warnings
 from kmedist.hashing import fingerprint
 from kmedist.read.bag_keys import (
@@ -183,7 +184,7 @@ def _read_rows(opened: OpenSource) -> ReadPoints:
         )
 
     known = _counts_before_cutoffs(opened, scan)
-    bag_labels = cache(partial(_first_labels, opened, known))
+    bag_labels = cache(partial(_first_columns, opened, known))
     plan = decide_columns(opened.draft, known, options, bag_labels)
     _refuse_stray_words(plan, scan)
     _require_features(plan, source)
@@ -362,7 +363,7 @@ def _roles_in_data(
     )
 
 
-def _first_labels(opened: OpenSource, counts: Counts) -> np.ndarray | None:
+def _first_columns(opened: OpenSource, counts: Counts) -> np.ndarray | None:
     """Give each scanned bag's first label, or None in its place. Return None if there are none."""
     totals = counts.bags
     draft = opened.draft
@@ -384,7 +385,7 @@ def _first_labels(opened: OpenSource, counts: Counts) -> np.ndarray | None:
         return None
     found = np.asarray(labelled.table.labels)
     labels = np.full(len(ids), None, object)
-    labels[labelled.is_complete] = found.reshape(len(found), -1)[:, 0]
+    labels[labelled.is_complete] = first_column(found)
     return labels
 
 

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from kmedist.data.survival import first_column
 from kmedist.read.leaks import (
     has_order_of,
     is_name_of_a_quantity,
@@ -64,7 +65,7 @@ class _Labels:
 
     @classmethod
     def from_array(cls, labels: np.ndarray) -> Self:
-        values = labels.reshape(len(labels), -1)[:, 0]
+        values = first_column(labels)
         return cls(values, pd.factorize(values, use_na_sentinel=False)[0])
 
     @property
@@ -382,7 +383,7 @@ def subjects_in_ids(
     if ids.dtype.kind in "biuf":
         return None
     fields = [_FIELD.findall(str(name)) for name in ids]
-    labels = labels.reshape(len(labels), -1)[:, 0]
+    labels = first_column(labels)
     columns = {}
     for j in range(min(_MAX_FIELDS, max(map(len, fields)))):
         field = np.array(["".join(each[j : j + 1]) for each in fields], object)
@@ -403,7 +404,7 @@ def subjects_by_response(ids: np.ndarray, labels: np.ndarray) -> np.ndarray | No
 
     Rounding would make ties too, but would leave many values alone, or fill a grid.
     """
-    responses = labels.reshape(len(labels), -1)[:, 0]
+    responses = first_column(labels)
     if responses.dtype.kind != "f" or not np.isfinite(responses).all():
         return None
     values, firsts, codes, sizes = np.unique(
