@@ -261,6 +261,14 @@ def require_alike(current: Preprocessor, wanted: Preprocessor) -> None:
         raise _refusal_of_option("transform", _transforms_of(current), _transforms_of(wanted))
     if current.is_compensated != wanted.is_compensated:
         raise _refusal_of_option("compensate", current.is_compensated, wanted.is_compensated)
+    if current.alignment != wanted.alignment:
+        batches = [each.alignment and each.alignment.column for each in (current, wanted)]
+        if batches[0] != batches[1]:
+            raise _refusal_of_option("batch", *batches)
+        raise DataError(
+            "These batches were aligned to another reference than the earlier data's. Read them "
+            "with like= (the model or the earlier data), or without batch= (--batch)."
+        )
     for column in (*current.pooled, *wanted.pooled):
         own = current.categories.get(column)
         theirs = wanted.categories.get(column)

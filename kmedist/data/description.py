@@ -78,7 +78,7 @@ def _collection_facts(data: Collection) -> Facts:
 
 def _label_counts(labels: np.ndarray | None) -> dict[str, int] | None:
     """Count the bags that have each label. Give None unless the labels look like classes."""
-    if labels is None or labels.ndim != 1 or labels.dtype.kind == "f":
+    if labels is None or labels.ndim != 1 or labels.dtype.kind in "fV":
         return None
     names, counts = np.unique(labels, return_counts=True)
     if len(names) > MAX_COUNTED_LABELS:
@@ -134,7 +134,7 @@ def summarize_fidelity(fidelity: Facts) -> Summary:
 
 
 def preparation_notes(recipe: Recipe | None) -> list[str]:
-    """Name any compensation, transform and thinning in a recipe, in a sentence each."""
+    """Name any compensation, transform, alignment and thinning in a recipe, in a sentence each."""
     recipe = recipe or {}
     notes = []
     if recipe.get("compensate"):
@@ -144,6 +144,10 @@ def preparation_notes(recipe: Recipe | None) -> list[str]:
         columns.setdefault(function, []).append(name)
     for function, names in columns.items():
         notes.append(f"The transform {function} was applied to {format_fact(names)}.")
+    if "batch" in recipe:
+        notes.append(
+            f"The batches of {recipe['batch']!r} were scaled and shifted to one reference."
+        )
     if "thin" in recipe:
         notes.append(f"Each bag was thinned to at most {recipe['thin']['size']:,} random points.")
     return notes

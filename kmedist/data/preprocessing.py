@@ -14,6 +14,7 @@ from typing import Self, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kmedist.data.alignment import Alignment
 from kmedist.data.spelling import Spellings, canonical_word, word_codes
 from kmedist.data.timing import Timing
 from kmedist.errors import OptionError, listing, warn
@@ -338,6 +339,7 @@ class Preprocessor:
     ``weight`` names the column that weighed the points, if one did. It is no input column, but
     weighted data cannot be compared with unweighted data. The same goes for ``is_compensated``.
     Events have a ``timing``. ``tables`` has the columns of each table, if rows come from several.
+    An ``alignment`` of batches comes after all the steps.
 
     >>> steps = (Impute("age", 40), OneHot("sex", ("f", "m")))
     >>> fitted = Preprocessor(("age", "sex"), steps)
@@ -355,6 +357,7 @@ class Preprocessor:
     findings: ColumnFindings = field(default=ColumnFindings(), compare=False, repr=False)
     timing: Timing | None = None
     tables: Mapping[str, list[str]] = field(default_factory=dict)
+    alignment: Alignment | None = None
 
     def steps_of(self, kind: type[StepType]) -> dict[str, StepType]:
         """Return the steps of one kind, by column."""

@@ -1,10 +1,11 @@
 """The record of how files were read, which results and models store so as to read more alike."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Sequence
 from itertools import chain
 from typing import Protocol, TypedDict, cast, runtime_checkable
 
+from kmedist.data.alignment import Alignment, StoredAlignment
 from kmedist.data.preprocessing import (
     Calendar,
     Code,
@@ -116,6 +117,9 @@ class Recipe(TypedDict, total=False):
     with_gaps: list[str]
     lacking: list[str]
 
+    # The column of batches, and how they were aligned.
+    batch: str
+    alignment: StoredAlignment
     # Added after reading: the covariance of Gaussians fitted to the bags, and ordered labels.
     gaussians: str
     order: list[str]
@@ -178,7 +182,13 @@ def preprocessor_of(recipe: Recipe | None) -> Preprocessor | None:
         # A log has times, and not yet ages.
         timing=None if "coded" in recipe else timing_of(recipe),
         tables=recipe.get("tables", {}),
+        alignment=alignment_of(recipe),
     )
+
+
+def alignment_of(recipe: Recipe) -> Alignment | None:
+    stored = recipe.get("alignment")
+    return None if stored is None else Alignment(recipe["batch"], stored["identity"], stored)
 
 
 def timing_of(recipe: Recipe) -> Timing | None:
@@ -219,7 +229,7 @@ def recording(recipe: Recipe | None, preprocessor: Preprocessor) -> Recipe:
 
 
 def joined_recipes(recipes: Sequence[Recipe | None]) -> Recipe | None:
-    """Return the recipe of a store's first part, with the gaps and words of the appended parts."""
+    """Return the recipe of a store's first part, with the later parts' gaps, words and batches."""
     first = recipes[0]
     if first is not None and "coded" in first:
         parts = [recipe["coded"] for recipe in recipes if recipe]
@@ -229,6 +239,11 @@ def joined_recipes(recipes: Sequence[Recipe | None]) -> Recipe | None:
         first = first | {"coded": {name: list(dict.fromkeys(own)) for name, own in words.items()}}
         untimed = {name for recipe in recipes if recipe for name in recipe.get("untimed", ())}
         first["untimed"] = sorted(untimed)
+    if first is not None and "alignment" in first:
+        alignment = first["alignment"].copy()
+        moves = [recipe["alignment"]["batches"] for recipe in recipes if recipe]
+        alignment["batches"] = dict(ChainMap(*moves))
+        first = first | {"alignment": alignment}
     if first is None or "imputed" not in first:
         return first
     counts = Counter[str]()

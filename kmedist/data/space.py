@@ -13,6 +13,7 @@ import dask.array as da
 import numpy as np
 
 from kmedist.compute.execution import compute, run_each
+from kmedist.data.alignment import Alignment
 from kmedist.data.bag_table import Header
 from kmedist.data.collection import Collection
 from kmedist.data.conversion import Conversion, require_alike
@@ -93,6 +94,8 @@ def preprocessed_as(data: Examples, wanted: Preprocessor | None) -> Examples:
     if data.preprocessor is None and _has_other_columns(data, wanted):
         data = _with_recipe(data, wanted, is_transformed=True)
     current = data.preprocessor
+    if current is None and wanted.alignment is not None:
+        raise _refusal_of_unaligned(wanted.alignment)
     if current is None:
         return data
     if data.is_convertible and data.columns == current.output_columns:
@@ -100,8 +103,27 @@ def preprocessed_as(data: Examples, wanted: Preprocessor | None) -> Examples:
         if conversion is not None:
             data = cast(Examples, data.converted(conversion))
             current = conversion.result
+    if wanted.alignment is not None and current.alignment is None and data.is_convertible:
+        require_alike(replace(current, alignment=wanted.alignment), wanted)
+        return cast(Examples, _aligned(data, wanted.alignment))
     require_alike(current, wanted)
     return data
+
+
+def _aligned(data: "Collection | Table", like: Alignment) -> Collection:
+    # Imported here because bags themselves import this module.
+    from kmedist.data.batches import aligned
+
+    if not isinstance(data, Collection):
+        raise _refusal_of_unaligned(like)
+    return aligned(data, like.column, like)
+
+
+def _refusal_of_unaligned(like: Alignment) -> DataError:
+    return DataError(
+        f"The earlier data was aligned by {like.column!r}, and this names no batches. Give a frame "
+        "with that column too, or read the files with like=."
+    )
 
 
 def _mark_if_raw(data: Examples, wanted: Preprocessor) -> Examples:

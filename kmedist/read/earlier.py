@@ -70,8 +70,8 @@ def earlier_events(like: object) -> Preprocessor | None:
 def carried_for(like: object) -> tuple[str, ...]:
     """Name the columns that a fitted SMM needs of new bags, or can be judged by.
 
-    They are its covariates, label, group and key. A reader puts them into ``meta`` if it finds
-    them.
+    They are its covariates, label, group, batch and key. A reader puts them into ``meta`` if it
+    finds them.
     """
     if not isinstance(like, _SupportMeasureMachine):
         return ()
@@ -79,7 +79,7 @@ def carried_for(like: object) -> tuple[str, ...]:
     covariates = like.covariate_columns_ if isinstance(like, _HasCovariates) else []
     labels = [name for listed in recipe.get("label") or () for name in (listed, *listed.split(","))]
     key_field = (recipe.get("label_key") or "").partition("=")[0]
-    names = [*covariates, *labels, recipe.get("group"), key_field]
+    names = [*covariates, *labels, recipe.get("group"), recipe.get("batch"), key_field]
     return tuple(dict.fromkeys(name for name in names if name))
 
 

@@ -18,10 +18,19 @@ from numpy.typing import ArrayLike
 
 from kmedist import context
 from kmedist.data import Bags, Collection, Gaussians
+from kmedist.data.batches import aligned, batch_column
 from kmedist.data.coreset import Coreset
 from kmedist.data.events import Events
 from kmedist.data.preprocessing import OneHot
-from kmedist.data.recipes import FILLING, NO_GROUP, Recipe, preprocessor_of, recipe_of, recording
+from kmedist.data.recipes import (
+    FILLING,
+    NO_GROUP,
+    Recipe,
+    alignment_of,
+    preprocessor_of,
+    recipe_of,
+    recording,
+)
 from kmedist.data.space import preprocessed_as
 from kmedist.data.stored_events import is_log
 from kmedist.data.table import Table
@@ -65,6 +74,7 @@ _BAG_OPTIONS = {
     "cutoff",
     "lookback",
     "label_table",
+    "batch",
     "name_pattern",
     "errors",
     "gaussians",
@@ -175,6 +185,7 @@ def _open_source(
     data: Collection
     if is_store(source):
         data = preprocessed_as(open_stored(source, options, like), preprocessor_of(recipe))
+        data = _with_batches_aligned(data, options.batch, recipe)
         data = _thinned(data, options, recipe, is_stored=True)
     elif kind is None and _rows_stand_alone(options, recipe):
         return read_rows(source, options, like, every_column)
@@ -188,22 +199,35 @@ def _open_source(
 
 def _rows_stand_alone(options: ReadOptions, recipe: Recipe) -> bool:
     """Say whether neither the options nor the earlier data's recipe make bags or Gaussians."""
-    had_rows = recipe.get("layout", "rows") == "rows" and not recipe.get("errors")
+    is_plain = not recipe.get("errors") and "batch" not in recipe
+    had_rows = recipe.get("layout", "rows") == "rows" and is_plain
     return had_rows and _BAG_OPTIONS.isdisjoint(options.given())
 
 
 def _read(source: Any, options: ReadOptions, like: object, kind: type) -> Any:
     """Read files or a frame as ``Bags``, ``Gaussians`` or a ``Table``."""
+    if kind is Table and options.batch:
+        raise OptionError("Batches are made of bags. Use read_bags.")
     if kind is Table:
         return read_rows(source, options, like)
     if kind is Bags and (isinstance(source, Events) or is_stored_log(source)):
         return cut_again(source, options, like)
     reader = gaussians_from if kind is Gaussians else bags_from
-    data = reader(source, options.following(like))
+    options = options.following(like)
+    data = _with_batches_aligned(reader(source, options), options.batch, options.earlier)
     assert data.summary is not None
     # This is a new dict, since the list may be long, and a command prints the reader's own.
     data.summary = data.summary | {"absent": dict(data.table.absent)}
     return _thinned(data, options, recipe_of(like) or Recipe())
+
+
+def _with_batches_aligned(data: Any, column: str | None, earlier: Recipe) -> Any:
+    """Align any batches, to the reference of the ``earlier`` data if that has one."""
+    if column is None or batch_column(data) == column:
+        return data
+    if batch_column(data) is not None:
+        raise OptionError(f"These bags were aligned by {batch_column(data)!r}. Leave out --batch.")
+    return aligned(data, column, alignment_of(earlier))
 
 
 def _thinned(data: Kind, options: ReadOptions, recipe: Recipe, is_stored: bool = False) -> Kind:
@@ -461,7 +485,8 @@ def _open_side(
         return open_data(source, options, like, kind=Collection)
     # Events keep their own end and columns, until the comparison chooses from both sides.
     following = replace(options.following(like), earlier_events=None)
-    side = _thinned(read_compared(source, following), options, recipe)
+    side = _with_batches_aligned(read_compared(source, following), following.batch, recipe)
+    side = _thinned(side, options, recipe)
     return side if isinstance(side, Table) else side.padded()
 
 

@@ -263,6 +263,12 @@ class ReadOptions:
         _one_name,
         stored=True,
     )
+    batch: str | None = _option(
+        "Align the runs or sites that this column names, and allow for them in every test.",
+        "COLUMN",
+        _one_name,
+        repeated=True,
+    )
     weight: str | None = _option(
         "The column of points' weights within their bag.", "COLUMN", _one_name, repeated=True
     )
@@ -443,7 +449,7 @@ class ReadOptions:
             earlier_events=earlier_events(like),
             earlier_kinds=earlier_kinds(like, self.label or earlier.get("label") or []),
             earlier_classes=earlier_classes(like),
-            carried=(*carried_for(like), *self.carried),
+            carried=(*carried_for(like), *self.carried, *filter(None, [values.get("batch")])),
             earlier_keep=kept_for(like),
             finds_groups=self.finds_groups and NO_GROUP not in (self.group, earlier.get("subject")),
         )

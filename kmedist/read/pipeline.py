@@ -22,6 +22,7 @@ from kmedist.compute.planning import Resources
 from kmedist.data.points import Points
 from kmedist.data.preprocessing import TABLE, Code, Impute, Preprocessor
 from kmedist.data.recipes import FILLING, NO_GROUP, Recipe, recording
+from kmedist.data.survival import first_column
 from kmedist.errors import DataError, KmedistError, OptionError, listing, warn, withholding_warnings
 from kmedist.hashing import fingerprint
 from kmedist.read.bag_keys import (
@@ -419,7 +420,7 @@ def _first_labels(opened: OpenSource, counts: Counts) -> np.ndarray | None:
         return None
     found = np.asarray(labelled.table.labels)
     labels = np.full(len(ids), None, object)
-    labels[labelled.is_complete] = found.reshape(len(found), -1)[:, 0]
+    labels[labelled.is_complete] = first_column(found)
     return labels
 
 

@@ -26,6 +26,7 @@ def read_bags(
     label_table: "TableSource | None" = None,
     label_key: str | None = None,
     group: str | None = None,
+    batch: str | None = None,
     weight: str | None = None,
     bag_weight: str | None = None,
     name_pattern: str | None = None,
@@ -80,6 +81,9 @@ def read_bags(
         A table with a row for each bag. Its other columns become ``meta``.
     label_key : str, optional
         The data's field to look up in it, its own column of ids, or both as "field=column".
+    batch : str, optional
+        A column with each bag's run or site. Each batch's numbers are scaled and shifted to a
+        common reference, without labels, and tests compare bags only within batches.
     weight : str, optional
         The column of points' weights within their bag.
     name_pattern : str, optional

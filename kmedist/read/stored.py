@@ -34,7 +34,7 @@ DATA_CLASSES: dict[str, type[Bags | Gaussians | Embeddings | Gram | Coreset]] = 
     Coreset.kind: Coreset,
 }
 # The options that can still be applied to data that is stored.
-_APPLICABLE_OPTIONS = {"name_pattern", "group", "gaussians", "thin"}
+_APPLICABLE_OPTIONS = {"name_pattern", "group", "batch", "gaussians", "thin"}
 _CUTTING_OPTIONS = {"cutoff", "lookback", "group"}
 _READ_ALREADY = "These events were read already"
 # Beside a label table, these options say how to read that table.
@@ -172,7 +172,8 @@ def _cut(log: Bags, options: ReadOptions, like: object) -> Collection:
         time=log.recipe["time"],
     )
     table = None if options.label_table is None else LabelTable.read(options)
-    is_dated_by_table = table and all(map(table.names.find, table.names.split(given.dates or ())))
+    dated = list(given.dates or ())
+    is_dated_by_table = table and all(map(table.names.find, table.names.split(dated)))
     applicable = _CUTTING_OPTIONS | ({"dates"} if is_dated_by_table else set())
     _refuse_settled_options(given, log.recipe, applicable, _READ_ALREADY)
     if table is not None and options.cutoff is None and "cutoff" in log.recipe:

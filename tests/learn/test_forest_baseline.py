@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 import kmedist as km
 from kmedist.data.bag_statistics import LEVELS, bag_summaries
-from kmedist.learn.evaluation import forest as forest_baseline
+from kmedist.learn.evaluation import tree_baselines
 from tests.reference import spread_bags
 
 FOREST = "forest_on_summaries"
@@ -20,8 +20,8 @@ FOREST = "forest_on_summaries"
 
 @pytest.fixture(autouse=True)
 def few_trees(monkeypatch):
-    monkeypatch.setattr(forest_baseline, "_CLASSIFICATION_TREES", 10)
-    monkeypatch.setattr(forest_baseline, "_REGRESSION_TREES", 10)
+    monkeypatch.setattr(tree_baselines, "_CLASSIFICATION_TREES", 10)
+    monkeypatch.setattr(tree_baselines, "_REGRESSION_TREES", 10)
 
 
 def plain_summaries(points):
@@ -74,16 +74,16 @@ def test_it_is_a_plain_forest_on_the_same_folds_and_weights():
 
 
 def test_many_bags_are_fetched_a_few_at_a_time(monkeypatch):
-    monkeypatch.setattr(forest_baseline, "_MAX_BAGS_PER_TREE", 20)
-    monkeypatch.setattr(forest_baseline, "_MAX_VALUES_FETCHED", 30 * 9)
-    fetch = forest_baseline.BagSummaries.fetch
+    monkeypatch.setattr(tree_baselines, "_MAX_BAGS_PER_TREE", 20)
+    monkeypatch.setattr(tree_baselines, "_MAX_VALUES_FETCHED", 30 * 9)
+    fetch = tree_baselines.BagSummaries.fetch
     fetched = []
 
     def counting(self, rows):
         fetched.append(len(rows))
         return fetch(self, rows)
 
-    monkeypatch.setattr(forest_baseline.BagSummaries, "fetch", counting)
+    monkeypatch.setattr(tree_baselines.BagSummaries, "fetch", counting)
     rng = np.random.default_rng(0)
     spread = rng.uniform(1, 5, 120)
     arrays = rng.normal(size=(120, 100, 1)) * spread[:, None, None]

@@ -105,7 +105,7 @@ def evaluate(
         For a pipeline with a ``DomainContext``, the default is its column of groups.
     folds : int, splitter, name of a column, "forward" or "prefit", optional
         By default 5, or "forward" for bags at several cut-offs: each is then tested by a model of
-        the earlier ones alone.
+        the earlier ones alone. Batches that differ in their labels are by default left out in turn.
         A number is lowered, with a warning, if there are too few bags or groups. Windows of time
         are held out in that many runs. Each value of a column of ``data.meta`` is left out in turn.
         "prefit" judges a fitted estimator as it is, on the bags that it was not fitted on.
@@ -299,7 +299,7 @@ class Study:
             is_tuned=is_search(estimator),
             views=mean_members(found.views),
             notes=design.notes(repeats, labelled),
-            fold_column=folds if isinstance(folds, str) and not design.is_forward else None,
+            fold_column=design.column,
             is_forward=design.is_forward,
         )
         return HeldOutOutputs(repeats, found.outputs, others), details, pvalue

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from kmedist.data.batches import batch_column
 from kmedist.errors import KmedistWarning, listing
 from kmedist.learn.auto_smm import views_table
 from kmedist.learn.evaluation.baselines import COVARIATES_ALONE
@@ -172,6 +173,8 @@ def _pvalue_text(evaluation: "Evaluation") -> str | None:
     if COVARIATES_ALONE in evaluation.baselines:
         subject += " for what the points add to the covariates"
         unit += " among like covariates"
+    if batch_column(evaluation.details.bags):
+        unit += " within batches"
     return f"{subject}: of {count:,} permutations of {unit}, {n_as_good:,} scored as well."
 
 

@@ -15,6 +15,7 @@ import pandas as pd
 from kmedist.compute import progress
 from kmedist.compute.execution import compute
 from kmedist.data.bag_statistics import means_and_deviations
+from kmedist.data.batches import with_batch
 from kmedist.data.collection import Collection
 from kmedist.data.covariates import covariate_table
 from kmedist.data.distributions import Distributions
@@ -98,6 +99,7 @@ class Refitting(NamedTuple):
 class PermutationTest:
     """The test of whether the points tell anything of the labels, beyond some ``covariates``.
 
+    Any batches count among those.
     ``refitting`` is None for a model that learned nothing from these labels: one that was fitted
     beforehand, or without labels.
     """
@@ -114,14 +116,15 @@ class PermutationTest:
         run = partial(permutation_pvalue, n_permutations=n_permutations, seed=seed)
         identity = np.arange(len(bags))
         are_classes = outcome.classes is not None
-        if not self.covariates and timeline is None:
+        allowed_for = with_batch(self.covariates, bags)
+        if not allowed_for and timeline is None:
             exchange = exchange_within_folds(outcome.labels, groups, self.repeat, are_classes)
             return run(partial(self._metrics, outputs), identity, exchange.draw)
 
         labels = outcome.expected_scores()
         if not np.ptp(labels, axis=0).any():
             return None
-        table = covariate_table(bags, self.covariates)
+        table = covariate_table(bags, allowed_for)
         confounders = Confounders.from_table(table, bags.ids, groups)
         test = PartialTest.from_bags(
             labels, are_classes, groups, timeline, confounders, self.repeat, seed
@@ -136,7 +139,7 @@ class PermutationTest:
             scores = outputs["scores"][np.isin(self.repeat.tested, test.repeat.tested)]
             fixed = partial(map, partial(test.agreement, scores=scores))
             return run(fixed, test.residuals(), test.residuals)
-        if self.covariates:
+        if allowed_for and (self.covariates or self.refitting.learner.can_batch(outcome)):
             learned = partial(test.statistics, partial(self.refitting.scores_of_targets, outcome))
             return run(learned, test.residuals(), test.residuals, margin=_COVARIATE_MARGIN)
 
@@ -144,8 +147,8 @@ class PermutationTest:
             for order, own in self._outputs_of_orders(outputs, orders):
                 yield test.agreement(labels[order], own["scores"])
 
-        in_time = Exchange(np.zeros_like(groups), groups, timeline)
-        return run(agreements, identity, partial(self._order_with_every_class, in_time))
+        exchange = Exchange(confounders.blocks, groups, timeline)
+        return run(agreements, identity, partial(self._order_with_every_class, exchange))
 
     def _outputs_of_orders(
         self, outputs: Outputs, orders: Iterable[np.ndarray]

@@ -55,9 +55,9 @@ class Dependence:
         are_many = timeline.n_series >= MIN_GROUPS
         if are_many and timeline.n_steps < MIN_WINDOWS:
             return cls(timeline.series, None)
-        if data.labels is None or not _explains(timeline.series, data.labels):
+        if data.labels is None or not explains(timeline.series, data.labels):
             return cls(None, timeline)
-        if are_many and not _explains(timeline.steps, data.labels):
+        if are_many and not explains(timeline.steps, data.labels):
             return cls(timeline.series, None)
         return cls(timeline.series, timeline)
 
@@ -99,10 +99,10 @@ def label_memory(timeline: Timeline, labels: np.ndarray) -> int:
 
 def differ_between(sets: np.ndarray, labels: np.ndarray) -> bool:
     """Test whether the labels differ between some sets of bags by more than chance."""
-    return _explains(sets, labels, min_share=0.0)
+    return explains(sets, labels, min_share=0.0)
 
 
-def _explains(sets: np.ndarray, labels: np.ndarray, min_share: float = MIN_EXPLAINED_SHARE) -> bool:
+def explains(sets: np.ndarray, labels: np.ndarray, min_share: float = MIN_EXPLAINED_SHARE) -> bool:
     """Analyse the variance: do the sets explain a share of any output or class, beyond chance?"""
     n_bags = len(sets)
     n_sets = len(np.unique(sets))

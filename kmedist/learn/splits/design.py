@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from kmedist.data.batches import batch_column
 from kmedist.data.distributions import Distributions
 from kmedist.data.timing import spelled_span
 from kmedist.errors import OptionError, check_integer
 from kmedist.learn.outcomes.metrics import are_pooled
+from kmedist.learn.splits.batches import labels_follow_batches, telling_batch
 from kmedist.learn.splits.dependence import Dependence, differ_between
 from kmedist.learn.splits.folds import INNER_RUNS, CVLike, assign_folds, is_given
 from kmedist.learn.splits.forward import FORWARD, forward_repeat, goes_forward, has_several_cutoffs
@@ -54,6 +56,8 @@ class StudyDesign:
         Whether every split tests later bags than it trains on.
     gap : str or None
         The least time between those, if it was asked for.
+    column : str or None
+        The column whose values are left out in turn.
     """
 
     repeats: list[Repeat]
@@ -63,6 +67,7 @@ class StudyDesign:
     is_given: bool
     is_forward: bool
     gap: str | None
+    column: str | None
 
     @classmethod
     def from_folds(
@@ -83,8 +88,10 @@ class StudyDesign:
         data = labelled.bags
         groups = joined_groups(data.groups, copies)
         dependence = Dependence.from_bags(data)
+        batch = telling_batch(data) if folds is None and n_repeats == 1 else None
         if folds is None:
-            folds = FORWARD if gap is not None or has_several_cutoffs(data) else DEFAULT_FOLDS
+            is_timed = gap is not None or has_several_cutoffs(data)
+            folds = FORWARD if is_timed else batch or DEFAULT_FOLDS
         are_given = isinstance(folds, str) or is_given(folds)
         if isinstance(folds, str) and folds == FORWARD:
             if n_repeats != 1:
@@ -120,7 +127,10 @@ class StudyDesign:
             repeats = [_without_copies(repeat, copies, labelled) for repeat in repeats]
         is_forward = are_given and goes_forward(data, repeats)
         spelled_gap = None if gap is None else spelled_span("gap", gap)
-        return cls(repeats, groups, dependence, is_blocked, are_given, is_forward, spelled_gap)
+        column = folds if isinstance(folds, str) and not is_forward else None
+        return cls(
+            repeats, groups, dependence, is_blocked, are_given, is_forward, spelled_gap, column
+        )
 
     def inner_groups(self) -> np.ndarray | None:
         """Give what the models' inner folds keep whole. Each training set has several."""
@@ -167,6 +177,12 @@ class StudyDesign:
             notes.append(
                 "The kernel's scales and landmarks were chosen from the bags of all the cut-offs. "
                 "Evaluate the bags themselves, so that no later row shapes a score."
+            )
+        batch = batch_column(labelled.bags)
+        if batch and batch != self.column and labels_follow_batches(labelled.bags):
+            notes.append(
+                f"The labels differ between the batches of {batch!r}, and these folds mix batches. "
+                "So the scores may owe something to the batches, though the p-value does not."
             )
         if self.dependence is not None and not self.is_given:
             notes.append("The bags are windows of time, so neighbours were held out together.")
