@@ -124,7 +124,8 @@ def _cut_alike(sides: Sequence[Events], notes: list[str]) -> list[Events]:
         assert side.recipe is not None
         recipe = side.recipe | {"lookback": lookback}
         bare = bare_preprocessor(side.log, recipe)
-        like = replace(bare, timing=replace(_timing(side), origin=period.end))
+        timing = replace(_timing(side), origin=period.end, lookback=lookback)
+        like = replace(bare, timing=timing)
         events = Events.from_log(side.log, table, entities, cutoffs, recipe, like)
         events.summary = side.summary
         cut.append(events)

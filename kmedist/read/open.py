@@ -15,6 +15,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from kmedist import context
 from kmedist.data import Bags, Collection, Gaussians
@@ -136,7 +137,7 @@ def open_data(
         data = source.as_table()
     elif isinstance(source, Table):
         data = with_written_columns(source) if every_column else source
-    elif options is not None or isinstance(source, str | os.PathLike | Mapping):
+    elif options is not None or isinstance(source, str | os.PathLike) or _names_tables(source):
         data = _open_source(source, options or ReadOptions(), like, kind, every_column)
     elif is_anndata(source):
         if not recipe_of(like):
@@ -149,6 +150,11 @@ def open_data(
     if isinstance(data, Table):
         return data.as_bags() if kind is Collection else data
     return data.padded()
+
+
+def _names_tables(source: object) -> bool:
+    # SciPy's DOK matrices are mappings too.
+    return isinstance(source, Mapping) and not sparse.issparse(source)
 
 
 def as_collection(data: DataLike, like: object = None) -> Collection:

@@ -22,7 +22,7 @@ from kmedist.read.options import ReadOptions
 from kmedist.read.relabel import regrouped, relabel
 from kmedist.read.subjects import with_stored_subjects
 from kmedist.store.generation import Generation, open_for_appending, open_store
-from kmedist.store.location import Location
+from kmedist.store.location import Location, has_password
 from kmedist.typing import PathLike
 
 # The class of each kind of stored data. The one other kind is "model".
@@ -126,9 +126,10 @@ def _refuse_settled_options(
 
 def is_stored_log(source: object) -> bool:
     """Say whether a source is the path of a store of events."""
-    if not is_store(source):
+    # Files may have a URL with a password, which is refused for a store.
+    if not isinstance(source, str | os.PathLike) or has_password(source) or not is_store(source):
         return False
-    recipe = open_store(cast(PathLike, source), check_chunks=False).attributes.get("recipe")
+    recipe = open_store(source, check_chunks=False).attributes.get("recipe")
     return "coded" in (recipe or {})
 
 

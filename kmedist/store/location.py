@@ -55,6 +55,10 @@ class Pointer:
     format_version: int = FORMAT_VERSION
 
 
+def has_password(path: str | os.PathLike[str]) -> bool:
+    return bool(_CREDENTIALS.search(os.fspath(path)))
+
+
 @dataclass(frozen=True)
 class Location:
     """An absolute path or an fsspec URL. It holds no credentials, so it can travel in a graph."""
@@ -67,7 +71,7 @@ class Location:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise OptionError(f"A store is given by its path or URL, not by {path!r}.")
         url = os.fspath(path).removeprefix("file://")
-        if _CREDENTIALS.search(url):
+        if has_password(url):
             raise OptionError(
                 "That URL holds a password, which would end up in graphs and logs. "
                 "Put it in the environment."

@@ -28,7 +28,7 @@ def walks(rng, n_series, *shape):
 
 def design_of(bags, task="regression", n_repeats=1):
     return StudyDesign.from_folds(
-        5, n_repeats, Labelled(bags, OUTCOMES[task].from_bags(bags)), None, None, 0
+        5, None, n_repeats, Labelled(bags, OUTCOMES[task].from_bags(bags)), None, None, 0
     )
 
 

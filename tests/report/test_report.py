@@ -139,7 +139,7 @@ def test_save_report_has_the_warnings_and_the_call(tmp_path):
     text = (tmp_path / "page.html").read_text()
     assert all(
         each in text
-        for each in ("fewer-folds", "kmedist.evaluate(LogisticRegression(C=2), data, y, folds=5")
+        for each in ("fewer-folds", "kmedist.evaluate(LogisticRegression(C=2), data, y, repeats=1")
     )
 
 

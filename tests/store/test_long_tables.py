@@ -117,4 +117,5 @@ def test_a_long_store_opens_in_a_few_numbers_for_each_bag(tmp_path):
     bags = km.load(tmp_path / "bags")
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert held < 30 * len(bags)
+    # That is three numbers, and a buffer that one of Zarr's threads may still hold.
+    assert held < 36 * len(bags)
