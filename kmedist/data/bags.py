@@ -103,6 +103,10 @@ class Bags(Distributions):
         >>> Bags.from_arrays([np.zeros((3, 2)), np.ones((5, 2))], labels=["x", "y"])
         Bags(2 bags, 8 points, 2 columns)
         """
+        if isinstance(arrays, np.ndarray) and arrays.ndim == 3 and arrays.size and weights is None:
+            # Bags of one size need no check each.
+            offsets = np.arange(len(arrays) + 1) * arrays.shape[1]
+            return cls(arrays.reshape(-1, arrays.shape[2]).copy(), offsets, **options)
         arrays = list(arrays)
         if not arrays:
             raise DataError("There are no bags. Give at least one array.")

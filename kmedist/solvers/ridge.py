@@ -168,9 +168,11 @@ class RidgePath:
         for rows in _groups_by_size(groups):
             members = rotated[rows]
             if rows.shape[1] == 1:
-                forms = (self._inverses @ np.square(members[:, 0]).T)[:, :, None, None]
-            else:
-                forms = np.stack([members * inverse @ members.mT for inverse in self._inverses])
+                forms = self._inverses @ np.square(members[:, 0], out=members[:, 0]).T
+                leverages = (forms + 1 / self._weight) * weights[rows[:, 0]]
+                residuals[:, rows[:, 0]] /= 1 - leverages[:, :, None]
+                continue
+            forms = np.stack([members * inverse @ members.mT for inverse in self._inverses])
             hat = (forms + 1 / self._weight) * weights[rows][:, None, :]
             residuals[:, rows] = np.linalg.solve(np.eye(rows.shape[1]) - hat, residuals[:, rows])
         return residuals

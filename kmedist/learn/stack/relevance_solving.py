@@ -106,11 +106,14 @@ class SquashedViews:
         scales = np.empty(embeddings.shape[1])
         deviations = np.empty(embeddings.shape[1])
         step = _STRIP_VALUES // len(embeddings)
+        quartile = len(embeddings) // 4
         for start in range(0, len(center), step):
             strip = slice(start, start + step)
-            center[strip] = middle_means(embeddings[:, strip])
-            deviations[strip] = embeddings[:, strip].std(axis=0, dtype=np.float64)
-            lower, upper = np.quantile(embeddings[:, strip], [0.25, 0.75], axis=0)
+            # Sorting is far quicker along rows, and so is sorting again.
+            ordered = np.sort(embeddings[:, strip].T.copy()).T
+            center[strip] = middle_means(ordered)
+            deviations[strip] = ordered.std(axis=0, dtype=np.float64)
+            lower, upper = ordered[[quartile, -1 - quartile]]
             # A rare population's share has next to no interquartile range.
             scales[strip] = 2 * np.maximum((upper - lower) / _NORMAL_IQR, deviations[strip] / 10)
         scales[deviations <= _MIN_SPREAD * np.abs(center).max()] = np.inf

@@ -9,6 +9,7 @@ residuals reach the client, and of very many bags the totals.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from operator import itemgetter
 
 import dask.array as da
@@ -37,6 +38,7 @@ from kmedist.hashing import fingerprint
 from kmedist.learn.stack.machine import COVARIATES, describe_ridge_members
 from kmedist.learn.stack.members import (
     MAX_SMALL_GROUP,
+    MAX_VALIDATION_BAGS,
     Examples,
     Member,
     MemberFit,
@@ -51,20 +53,23 @@ from kmedist.store.checkpoints import sum_blocks
 _N_PENALTIES = 12
 _MIN_PENALTY = 1e-4
 _FEW_LANDMARKS = 128
+_MIDDLE_LANDMARKS = 320
 _N_REFINED = 3
+# Where more landmarks lowered the held-out loss by less than this share, still more will not.
+_MIN_GAIN = 0.01
 # Up to this many bags, large machines for all the views cost little more than small ones.
 _MAX_UNSCREENED_BAGS = 384
 # Up to this many bags, every bag of several rows is a landmark.
 _MAX_LANDMARKS = 1024
 _MIN_LANDMARKS = 512
 # Between those, bags × landmarks² stays at this.
-_WORK = 2**33
+_WORK = 2**32
 _CANDIDATES_PER_LANDMARK = 2
 # With few bags, small penalties amplify the rounding of float32 kernel values.
 _MAX_FLOAT64_BAGS = 4096
 # From so many bags and blocks on, the sums are small beside the data, and come through the client,
 # which can then resume them.
-_MIN_STREAMED_BAGS = _WORK // _MIN_LANDMARKS**2
+_MIN_STREAMED_BAGS = 2**15
 _MIN_STREAMED_BLOCKS = 128
 # Each part of a pass has sums of its own, which bounds how many fits can share that pass.
 _MAX_FITS_IN_A_PASS = 5
@@ -118,8 +123,8 @@ def _shared_pass(left_out: list[np.ndarray]) -> Pass:
 class RidgeMembers(Member, name="ridge"):
     """A ridge machine under an RBF kernel on each view, and one on any covariates alone.
 
-    Of more than a few bags, every view first gets a small machine, on the validation sample. Only
-    the views that then carry the most weight get large ones, which learn from all the bags.
+    Of more than a few bags, every view first gets a small machine, on the validation sample. The
+    views that then carry the most weight get larger ones, on all the bags, for as long as that pays.
     """
 
     def __init__(self, inputs: StackInputs) -> None:
@@ -127,37 +132,61 @@ class RidgeMembers(Member, name="ridge"):
         n_bags = len(inputs.embedded)
         n_landmarks = int(np.clip((_WORK / n_bags) ** 0.5, _MIN_LANDMARKS, _MAX_LANDMARKS))
         dtype = "float64" if n_bags <= _MAX_FLOAT64_BAGS else inputs.space.features.dtype
-        self._large = _Machines(inputs, n_landmarks, dtype, uses_all_bags=True)
-        self._small = _Machines(inputs, _FEW_LANDMARKS, dtype, uses_all_bags=False)
+        self._ladder = [_Machines(inputs, n_landmarks, dtype, uses_all_bags=True)]
+        # Of more bags, a further pass would cost more than it could save.
+        if _MAX_UNSCREENED_BAGS < n_bags <= MAX_VALIDATION_BAGS:
+            self._ladder.insert(0, _Machines(inputs, _MIDDLE_LANDMARKS, dtype, uses_all_bags=True))
+        if n_bags > _MAX_UNSCREENED_BAGS:
+            self._ladder.insert(0, _Machines(inputs, _FEW_LANDMARKS, dtype, uses_all_bags=False))
 
     def describe(self) -> dict[str, str]:
         return describe_ridge_members(self.inputs.space, self.inputs.covariates)
 
     def fit_many(self, job: StackJob) -> Iterator[list[MemberFit]]:
-        trains = iter(job.trains)
+        all_trains = iter(job.trains)
+        first, *larger = self._ladder
         for plan in plan_passes(job):
-            everything = {name: list(range(len(plan.fits))) for name in self.describe()}
-            if len(job.examples.weights) <= _MAX_UNSCREENED_BAGS:
-                yield from (list(fits.values()) for fits in self._large.fit(job, plan, everything))
-                continue
-            small = self._small.fit(job, plan, everything)
-            choices = [_worth_refining(fits, job, next(trains)) for fits in small]
-            wanted = {
-                name: chosen
-                for name in everything
-                if (chosen := [i for i, choice in enumerate(choices) if choice[name].any()])
-            }
-            for fits, large, choice in zip(
-                small, self._large.fit(job, plan, wanted), choices, strict=True
-            ):
-                yield [
-                    fit.replaced_by(large[name], choice[name]) if name in large else fit
-                    for name, fit in fits.items()
-                ]
+            trains = list(islice(all_trains, len(plan.fits)))
+            by_fit = first.fit(job, plan, dict.fromkeys(self.describe(), list(range(len(trains)))))
+            if larger:
+                _refine(by_fit, larger, job, plan, trains)
+            yield from (list(fits.values()) for fits in by_fit)
+
+
+def _refine(
+    by_fit: list[dict[str, MemberFit]],
+    ladder: list["_Machines"],
+    job: StackJob,
+    plan: Pass,
+    trains: list[np.ndarray],
+) -> None:
+    """Replace, in place, the fits of most weight by larger ones, until those gain no more."""
+    choices = [_worth_refining(*each, job) for each in zip(by_fit, trains, strict=True)]
+    for machines in ladder:
+        wanted = {
+            name: chosen
+            for name in by_fit[0]
+            if (chosen := [i for i, choice in enumerate(choices) if choice[name].any()])
+        }
+        if not wanted:
+            return
+        for i, larger_fits in enumerate(machines.fit(job, plan, wanted)):
+            for name, larger in larger_fits.items():
+                smaller = by_fit[i][name]
+                by_fit[i][name] = smaller.replaced_by(larger, choices[i][name])
+                before, after = (_losses(fit, trains[i], job) for fit in (smaller, larger))
+                choices[i][name] &= after < (1 - _MIN_GAIN) * before
+
+
+def _losses(fit: MemberFit, train: np.ndarray, job: StackJob) -> np.ndarray:
+    """Give each target the held-out loss of its whole set of targets."""
+    losses = np.square(fit.residuals) @ job.sample_weights[job.is_sampled_from(train)]
+    size = job.examples.set_size
+    return np.repeat(losses.reshape(-1, size).sum(axis=1), size)
 
 
 def _worth_refining(
-    fits: dict[str, MemberFit], job: StackJob, train: np.ndarray
+    fits: dict[str, MemberFit], train: np.ndarray, job: StackJob
 ) -> dict[str, np.ndarray]:
     """Mark, for each member, the targets for which it is among the few of most weight."""
     views = [name for name in fits if name != COVARIATES]
