@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 import kmedist as km
-from benchmarks.automatic import small_bags
 from benchmarks.conditional import LEVELS, draw, loss
 from benchmarks.measuring import best_time, header, row
 from benchmarks.quantiles import flights, uci
+from benchmarks.whole_jobs import small_bags
 
 # Its time in seconds, and how good its result is.
 Measured = tuple[float, str]

@@ -7,13 +7,22 @@ for fitting a kernel or a feature map. ``thin`` gives the same bags with fewer p
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import dask.array as da
 import numpy as np
 
-from kmedist.compute.execution import compute, run_graph
-from kmedist.compute.graphs import Graph, Key, add_task, array_of, graph_of, row_key, unique_name
+from kmedist.compute.execution import run_graph
+from kmedist.compute.graphs import (
+    Graph,
+    Key,
+    add_task,
+    array_of,
+    graph_of,
+    row_bounds,
+    row_key,
+    unique_name,
+)
 from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
 from kmedist.data.points import Chunk, KeyedPiece, Piece, offsets_of, rows_of
@@ -249,11 +258,15 @@ def thin(bags: Thinned, size: int | np.ndarray, seed: int) -> Thinned:
     for i, choice in enumerate(choices):
         inputs = [] if weights is None else [row_key(weights, choice.piece.chunk)]
         row_keys.append(add_task(graph, (task, i), choice.rows, *inputs))
-    arrays = {
-        name: _take_chosen(graph, source, choices, row_keys) for name, source in sources.items()
-    }
-    if not points.is_lazy:
-        arrays = {name: compute(array) for name, array in arrays.items()}
+    arrays: dict[str, Any]
+    if points.is_lazy:
+        arrays = {
+            name: _take_chosen(graph, each, choices, row_keys) for name, each in sources.items()
+        }
+    else:
+        firsts = row_bounds(sources[points.essential[0]])[[each.piece.chunk for each in choices]]
+        rows = np.concatenate(list(map(np.add, firsts, run_graph(graph, row_keys))))
+        arrays = {name: points.array(name)[rows] for name in names}
 
     runs = (ids, ordered.starts, ordered.sizes)
     identity = points.identity_after(["thin", size, seed, runs])

@@ -28,9 +28,13 @@ from kmedist.read.values import (
     DeclaredType,
     as_objects,
     as_text,
+    codes_of,
+    concatenate_text,
     content_of,
     declared_type,
     holds_plain_numbers,
+    is_dated,
+    stored_type,
     words_in,
 )
 
@@ -549,31 +553,43 @@ def _worth_watching(plan: ColumnPlan, source: Source, head: Head) -> list[str]:
 
 def _may_matter(name: str, plan: ColumnPlan, source: Source, head: Head) -> bool:
     """Say whether the first rows allow a column to be a fact about bags, or to name subjects."""
-    if content_of(head[name], source.has_type(name)) == "unusable":
+    pieces = head[name]
+    if any(stored_type(piece) == "other" and not is_dated(piece) for piece in pieces):
         return False
-    if plan.bag is None and is_name_of_a_subject(name):
-        return True
     try:
-        values = _cells_as_words(head[name])
+        values = _codes_of_cells(pieces)
         if plan.bag is None:
+            if is_name_of_a_subject(name):
+                return True
             # A subject has one label, as a bag has one value of a fact.
             keys = values
-            values = _cells_as_words(head.get(plan.roles.label[0], []))
+            values = _codes_of_cells(head.get(plan.roles.label[0], []))
         elif plan.bag in head:
-            keys = _cells_as_words(head[plan.bag])
+            keys = _codes_of_cells(head[plan.bag])
         elif plan.bag == FILE:
-            keys = np.repeat(np.arange(len(head[name])), [len(piece) for piece in head[name]])
+            keys = np.repeat(np.arange(len(pieces)), [len(piece) for piece in pieces])
         else:
             keys = np.arange(len(values))
     except BadValueError:
         return False
     if len(keys) != len(values):
         return True
-    pairs = pd.DataFrame({"key": keys, "value": values}).dropna()
-    if pairs.drop_duplicates()["key"].duplicated().any():
+    is_filled = (keys >= 0) & (values >= 0)
+    keys, values = keys[is_filled], values[is_filled]
+    if len(set(zip(keys.tolist(), values.tolist(), strict=True))) > len(set(keys.tolist())):
         return False
-    has_repeats = pairs["key" if plan.bag is None else "value"].duplicated().any()
-    return bool(has_repeats) or source.n_bytes <= _SMALL_BYTES or is_name_of_a_subject(name)
+    repeated = keys if plan.bag is None else values
+    return (
+        len(set(repeated.tolist())) < len(repeated)
+        or source.n_bytes <= _SMALL_BYTES
+        or is_name_of_a_subject(name)
+    )
+
+
+def _codes_of_cells(pieces: Sequence[ColumnCells]) -> np.ndarray:
+    """Number the distinct words in pieces of a column, with −1 in the gaps."""
+    texts = [as_text(piece, MISSING_WORDS) for piece in pieces]
+    return codes_of(concatenate_text(texts)) if texts else np.array([], np.int64)
 
 
 def _cells_as_words(pieces: Sequence[ColumnCells]) -> np.ndarray:

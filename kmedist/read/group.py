@@ -117,7 +117,8 @@ def _group_in_this_process(scan: Scan, encoder: Encoder) -> dict[str, np.ndarray
             bags = list(pool.map(lookup.bags_of, id_columns))
             cursors = offsets_of(counts.bags.sizes)
             places = (next_places(bags[s.batch][s.start : s.stop], cursors) for s in slices)
-        list(pool.map(fill, slices, places))
+        # One slice is not worth starting a thread for.
+        list((pool.map if len(slices) > 1 else map)(fill, slices, places))
     for array in arrays.values():
         # Their fingerprint is that of the files.
         array.flags.writeable = False

@@ -195,6 +195,7 @@ class Source:
         self._items: dict[str, tuple[str, ...]] = {}
         # By header, the earlier data's columns that it lacks. Vectors' items are not among them.
         self._lacking_by_header: dict[tuple[str, ...], frozenset[str]] = {}
+        self._heads: dict[tuple[str, ...], Head] = {}
         self.table_columns = columns_by_table(tables)
         self._spread_vectors()
         self.lacking = frozenset[str]()
@@ -264,6 +265,7 @@ class Source:
 
     def add_derived(self, derivation: Derivation, named: Sequence[str] = ()) -> None:
         """Add a derivation's outputs as columns. Options can refer to the ``named`` ones."""
+        self._heads.clear()
         self.derivations |= dict.fromkeys(derivation.outputs, derivation)
         if named:
             self.names = self.names.extended(named)
@@ -403,8 +405,12 @@ class Source:
 
     def head(self, wanted: Sequence[str]) -> Head:
         """Read the first cells of some columns as they are written, from the first few tables."""
-        if not wanted:
-            return {}
+        key = tuple(wanted)
+        if wanted and key not in self._heads:
+            self._heads[key] = self._read_heads(wanted)
+        return dict(self._heads.get(key, {}))
+
+    def _read_heads(self, wanted: Sequence[str]) -> Head:
         firsts: dict[int, SourcePart] = {}
         for part in self.parts(wanted, lenient=True):
             firsts.setdefault(part.table, part)

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -34,6 +35,7 @@ DeclaredType: TypeAlias = Literal["text", "boolean"] | None
 Content: TypeAlias = Literal["number", "text", "unsure", "dates", "unusable"]
 
 _MISSING = pa.array(sorted(MISSING))
+_NO_WORD = pa.scalar(None, pa.string())
 _BOOLEANS = {"false": "0", "true": "1"}
 _TIMES = "datetime64[us]"
 _DATE_OR_TIME = re.compile(rf"{DATE}|\d\d?:\d\d(:\d\d.*)?")
@@ -123,7 +125,13 @@ def _tidied(words: pa.Array, missing: Sequence[str]) -> pa.Array:
     if pc.all(pc.string_is_ascii(words)).as_py() is False:
         composed = [unicodedata.normalize("NFC", word) for word in words.to_pylist()]
         words = pa.array(composed, pa.string())
-    return pc.if_else(pc.is_in(words, pa.array(["", *missing])), None, words)
+    is_missing = pc.is_in(words, _missing_words(tuple(missing)))
+    return pc.if_else(is_missing, _NO_WORD, words) if is_missing.true_count else words
+
+
+@lru_cache
+def _missing_words(missing: tuple[str, ...]) -> pa.Array:
+    return pa.array(["", *missing])
 
 
 def codes_of(text: pa.DictionaryArray) -> np.ndarray:
@@ -142,6 +150,8 @@ def as_objects(text: pa.DictionaryArray, blank: str | None = None) -> np.ndarray
 
 
 def concatenate_text(columns: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
+    if len(columns) == 1:
+        return columns[0]
     return pa.chunked_array(columns).unify_dictionaries().combine_chunks()
 
 

@@ -19,7 +19,7 @@ CLike = str | float | Sequence[float] | np.ndarray
 _RATIO = 10**0.5
 # A loss within this factor of the least ties with it.
 _NEAR_TIE = 1.002
-_SAMPLE_BAGS = 2**18
+_SAMPLE_BAGS = 2**15
 _SAMPLE_OF_RAREST = 2**12
 
 

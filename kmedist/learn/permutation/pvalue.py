@@ -48,8 +48,8 @@ _COVARIATE_MARGIN = 0.2
 # Bounds on the targets of one fit, times the bags that are held out within it, and times all bags.
 _MAX_RESIDUALS = 2**18
 _MAX_TARGET_VALUES = 2**24
-# Members that use labels have a basis for each target, so their coefficients grow as its square.
-_MAX_TARGETS = 64
+# Members that use labels have a basis for each model, so their coefficients grow as its square.
+_MAX_MODELS = 64
 
 
 class Refitting(NamedTuple):
@@ -81,7 +81,7 @@ class Refitting(NamedTuple):
         """Cross-validate a stack on each (bags, machines) array of targets, many in one fit."""
         n_bags = len(outcome)
         max_targets = min(
-            _MAX_TARGETS,
+            _MAX_MODELS * outcome.n_joint_machines,
             _MAX_RESIDUALS // min(n_bags, MAX_VALIDATION_BAGS),
             _MAX_TARGET_VALUES // n_bags,
         )

@@ -21,6 +21,7 @@ Split = tuple[np.ndarray, np.ndarray]
 CVLike: TypeAlias = int | BaseCrossValidator | Iterable[tuple[ArrayLike, ArrayLike]]
 
 INNER_FOLDS = 5
+_NEGLIGIBLE_SHARE = 5e-4
 # Time is cut into this many runs for the inner folds.
 INNER_RUNS = 8
 
@@ -72,6 +73,13 @@ def _assign_groups(
     shuffled = rng.permutation(len(counts))
     filled = np.zeros((n_folds, counts.shape[1]))
     group_folds = np.empty(len(counts), np.int64)
+    if shares.max() < _NEGLIGIBLE_SHARE:
+        # No group can tip a fold, so like ones are simply dealt out in turn.
+        order = shuffled[
+            np.lexsort((counts.sum(axis=1)[shuffled], shares.argmax(axis=1)[shuffled]))
+        ]
+        group_folds[order] = np.arange(len(order)) % n_folds
+        return group_folds[group_of_bag]
     for group in shuffled[np.argsort(-shares[shuffled].max(axis=1), kind="stable")]:
         tie_break = 1e-9 * shares[group].max() * filled.sum(axis=1)
         fold = np.argmin(filled @ shares[group] + tie_break)

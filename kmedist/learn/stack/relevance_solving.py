@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import linalg
 
 from kmedist.data.sampling import choose_bags
 from kmedist.embedding.small_bags import distinct_bags
@@ -146,13 +147,20 @@ class _Machines(NamedTuple):
     def solve(self, penalties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give (penalties, landmarks, targets) coefficients and (penalties, targets) intercepts.
 
-        For so few penalties, solving each takes half the time of whitening and a path.
+        For so few penalties, solving each is far quicker than whitening and a path.
         """
         sums = self.sums
         mean = sums.x / sums.weight
-        systems = sums.xx - np.outer(sums.x, mean) + penalties[:, None, None] * self.gram
-        coef = np.linalg.solve(systems, sums.xy - np.outer(mean, sums.y))
+        scatter = sums.xx - np.outer(sums.x, mean)
+        covariances = sums.xy - np.outer(mean, sums.y)
+        coef = np.array([_solved(scatter + each * self.gram, covariances) for each in penalties])
         return coef, sums.y / sums.weight - mean @ coef
+
+
+def _solved(system: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Solve by Cholesky's method, unless rounding has left the system short of positive."""
+    _, solution, failure = linalg.lapack.dposv(system.T, right, lower=True)
+    return np.linalg.solve(system, right) if failure else solution
 
 
 class TrainingSet:

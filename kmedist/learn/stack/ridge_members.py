@@ -6,7 +6,7 @@ products block by block, and solve for every penalty. Only coefficients, landmar
 residuals reach the client, and of very many bags the totals.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -124,7 +124,7 @@ class RidgeMembers(Member, name="ridge"):
     """A ridge machine under an RBF kernel on each view, and one on any covariates alone.
 
     Of more than a few bags, every view first gets a small machine, on the validation sample. The
-    views that then carry the most weight get larger ones, on all the bags, for as long as that pays.
+    views that then carry the most weight get larger ones, on all the bags, while that pays.
     """
 
     def __init__(self, inputs: StackInputs) -> None:
@@ -147,7 +147,7 @@ class RidgeMembers(Member, name="ridge"):
         first, *larger = self._ladder
         for plan in plan_passes(job):
             trains = list(islice(all_trains, len(plan.fits)))
-            by_fit = first.fit(job, plan, dict.fromkeys(self.describe(), list(range(len(trains)))))
+            by_fit = first.fit(job, plan, dict.fromkeys(self.describe(), range(len(trains))))
             if larger:
                 _refine(by_fit, larger, job, plan, trains)
             yield from (list(fits.values()) for fits in by_fit)
@@ -216,7 +216,7 @@ class _Machines:
             self._keys[COVARIATES] = add_value(self._graph, unique_name("member"), alone)
 
     def fit(
-        self, job: StackJob, plan: Pass, wanted: dict[str, list[int]]
+        self, job: StackJob, plan: Pass, wanted: Mapping[str, Sequence[int]]
     ) -> list[dict[str, MemberFit]]:
         """Make the ``wanted`` ones of a pass's fits, for each member. Give each fit's by member."""
         inputs = self._inputs
