@@ -48,9 +48,10 @@ def to_anndata(result: Any, adata: Any) -> None:
     Parameters
     ----------
     result
-        From ``compare``: ``region`` in ``obs``; ``regions``, ``columns`` and each bag's ``shares``
-        in ``uns``. From its ``assign``: ``region``. From ``explain``: ``score`` and
-        ``contribution``; ``bags`` in ``uns``. From ``evaluate``: ``predictions`` in ``uns``.
+        From ``compare``: ``region`` in ``obs``; and in ``uns`` its ``regions``, ``columns``, each
+        bag's ``shares``, and any ``composition``, ``within`` and ``contrasts``. From its
+        ``assign``: ``region``. From ``explain``: ``score`` and ``contribution``; ``bags`` in
+        ``uns``. From ``evaluate``: ``predictions`` in ``uns``.
     adata : AnnData
 
     Examples
@@ -92,6 +93,9 @@ def _contents(result: Any) -> tuple[list[pd.DataFrame], dict[str, pd.DataFrame]]
     if isinstance(result, Differences):
         cohort = result.search.cohort
         tables = {"regions": result.regions, "columns": result.columns}
+        for name in ("composition", "within", "contrasts"):
+            if len(getattr(result, name)):
+                tables[name] = getattr(result, name)
         if not cohort.are_rows:
             shares = pd.DataFrame(result.search.shares, columns=result.regions["region"].tolist())
             shares = shares.add_prefix("region_")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kmedist.comparison.column_tests import Change
+from kmedist.comparison.contrasts import Probe
 from kmedist.comparison.design import PermutationDesign
 from kmedist.comparison.multiple_testing import ALPHA, FeatureTest
 from kmedist.comparison.tallies import filled_from_groups
@@ -40,15 +41,20 @@ class ActivityTest:
         self._has_values = ~np.isnan(values[:, 0])
         self.test = FeatureTest(filled_from_groups(values, self._has_values, groups), 1.0)
 
-    def change(self, design: PermutationDesign) -> Change:
-        """Give the change in the plainest measure that shows it."""
-        evidence = self.test.evidence
-        enough = min(_CLEAR_DEVIANCE, evidence.deviances.max() / 2)
+    def probe(self) -> Probe:
+        """Choose the plainest measure that shows the change."""
+        deviances = self.test.evidence.deviances
+        enough = min(_CLEAR_DEVIANCE, deviances.max() / 2)
         if self.test.pvalue > ALPHA:
             enough = 0
-        chosen = int(np.argmax(evidence.deviances >= enough))
+        chosen = int(np.argmax(deviances >= enough))
+        return Probe(self.name, self._measures[chosen].name, self.test, chosen)
+
+    def change(self, design: PermutationDesign) -> Change:
+        """Give the change in that measure."""
+        chosen = self.probe().feature
         measure = self._measures[chosen]
-        contrast = evidence.contrasts[chosen]
+        contrast = self.test.evidence.contrasts[chosen]
         sides = design.side_and_rest(measure.values[:, None], contrast, self._has_values)
         means = np.concatenate(sides)
         means = np.exp(means) if measure.is_logged else means.round(12).clip(min=0)

@@ -16,7 +16,8 @@ from scipy import special
 
 from kmedist.data import Distributions
 from kmedist.data.points import offsets_of, rows_of
-from kmedist.data.preprocessing import GAP, TABLE, Preprocessor, Transform
+from kmedist.data.preprocessing import GAP, TABLE, Preprocessor, Transform, by_function
+from kmedist.hashing import fingerprint
 from kmedist.kernels import Block
 from kmedist.kernels.features.scalings import rank_knots
 from kmedist.kernels.gaussians import POINTS_PER_GAUSSIAN, as_points
@@ -88,7 +89,7 @@ class NumberColumn(CodedColumn):
         Each bin's coordinate. The scale lies between that of ranks, which tames skew, and the
         values' own, which keeps clusters apart.
     examples : ndarray of shape (bins, k)
-        Evenly ranked values from each bin, in the file's units.
+        Evenly ranked values from each bin, in the file's units. A store has none.
     is_lumpy : bool
         Whether it has so many ties that its quantiles could hide a change.
     """
@@ -327,7 +328,7 @@ class Coding:
 
     @property
     def is_wide(self) -> bool:
-        """Whether regions are also sought among principal components, and have markers."""
+        """Whether regions are also sought among principal components."""
         return len(self.columns) >= _MIN_WIDE_COLUMNS
 
     def subset(self, columns: Sequence[int]) -> "Coding":
@@ -355,6 +356,25 @@ class Coding:
     def number_values(self, points: np.ndarray) -> np.ndarray:
         """Select the columns of numbers from (n, d) points."""
         return points[:, [column.position for column in self.numbers]] if self.texts else points
+
+    def in_own_units(self, points: np.ndarray) -> np.ndarray:
+        """Undo the reader's transforms on the columns of numbers, and put 0 in their gaps."""
+        values = self.number_values(points).astype(np.float64)
+        values[values == GAP] = 0
+        for transform, positions in self._transformed:
+            values[:, positions] = transform.invert(values[:, positions])
+        return values
+
+    @cached_property
+    def _transformed(self) -> list[tuple[Transform, list[int]]]:
+        """Each of the reader's transforms, with its places among the columns of numbers."""
+        numbered = enumerate(self.numbers)
+        return by_function({i: own.transform for i, own in numbered if own.transform is not None})
+
+    @property
+    def identity(self) -> str:
+        """A fingerprint of the codes and their coordinates, for checkpoints."""
+        return fingerprint(self._edges, self._lookup, [list(text.words) for text in self.texts])
 
     def codes(self, points: np.ndarray) -> np.ndarray:
         """Code (n, d) points, giving (n, columns)."""

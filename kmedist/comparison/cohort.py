@@ -1,7 +1,8 @@
 """The bags that are compared, with what is known of each: its side, its group and its covariates.
 
 A *side* is one of the things that are set against each other: one of two samples, a class, or a
-half of a numeric label. A *part* is one of the one or two collections that hold the bags.
+half of a numeric label or of the risks. A *part* is one of the one or two collections that hold
+the bags.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from kmedist.comparison.labelling import Kind, labelling_like, labelling_of
 from kmedist.comparison.sides import Side, as_one_bag
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Distributions
@@ -19,16 +21,11 @@ from kmedist.data.covariates import covariate_table
 from kmedist.data.events import Events
 from kmedist.data.points import Points
 from kmedist.data.table import Table
-from kmedist.errors import DataError, listing
-from kmedist.learn.labels import numeric_labels, single_output
-from kmedist.learn.outcomes import infer_outcome
+from kmedist.errors import DataError
 from kmedist.learn.permutation.exchange import label_codes
 
-_MAX_CLASSES = 50
 # Up to this many rows of two tables are held as one-point bags.
 _MAX_LISTED_ROWS = 2**16
-_TWO_SIDES = ["first", "second"]
-_HALVES = ["lower", "upper"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +36,8 @@ class Cohort:
     ----------
     parts : list of Distributions
         The collections, each in source order.
-    side_names : list of str
-        The classes, "first" and "second", or "lower" and "upper".
-    sides : ndarray
-        Each bag's position in ``side_names``.
-    ranks : ndarray or None
-        For a numeric label, each bag's rank, from 0 to 1.
+    kind, side_names, sides, scores
+        Those of the bags' ``Labelling``.
     groups : ndarray
         Each bag's ``group_codes``.
     covariates : DataFrame
@@ -55,29 +48,34 @@ class Cohort:
     """
 
     parts: list[Distributions]
+    kind: Kind
     side_names: list[str]
     sides: np.ndarray
-    ranks: np.ndarray | None
+    scores: np.ndarray | None
     groups: np.ndarray
     covariates: pd.DataFrame
     are_rows: bool
 
     @classmethod
-    def from_sides(cls, sides: Sequence[Side], covariates: Sequence[str]) -> Self:
-        """Lay out one labelled collection or table, or two, with the named ``covariates``."""
+    def from_sides(
+        cls,
+        sides: Sequence[Side],
+        covariates: Sequence[str],
+        like: tuple[Kind, list[str]] | None = None,
+    ) -> Self:
+        """Lay out one labelled collection or table, or two, with the named ``covariates``.
+
+        ``like`` has the kind and the sides' names of an earlier comparison, which must fit.
+        """
         parts = [part.in_source_order()[0] for part in _as_parts(sides, bool(covariates))]
         for part in parts:
             require_equal_bag_weights(part)
-        if len(parts) == 2:
-            names = _TWO_SIDES
-            codes = np.repeat([0, 1], [len(part) for part in parts])
-            ranks = None
-        else:
-            names, codes, ranks = _sides_of_labels(parts[0])
+        groups = group_codes(parts)
+        labelling = labelling_like(parts, groups, *like) if like else labelling_of(parts, groups)
         tables = [covariate_table(part, covariates) for part in parts]
         are_rows = all(map(is_table, parts))
         table = pd.concat(tables, ignore_index=True)
-        return cls(parts, names, codes, ranks, group_codes(parts), table, are_rows)
+        return cls(parts, *labelling, groups, table, are_rows)
 
     def __len__(self) -> int:
         return len(self.sides)
@@ -115,8 +113,8 @@ class Cohort:
 
     @property
     def label_codes(self) -> np.ndarray:
-        """A code for each bag's label: its side, or the rank of its number."""
-        return self.sides if self.ranks is None else label_codes(self.ranks)
+        """A code for each bag's label: its side, or the rank of its score."""
+        return self.sides if self.scores is None else label_codes(self.scores)
 
 
 def split_by_part(values: np.ndarray, parts: Sequence[Distributions]) -> list[np.ndarray]:
@@ -203,26 +201,3 @@ def _plain_table(side: Side) -> Table | None:
         return None
     points = Points({"samples": side.samples}) if side.is_subset else side.points
     return Table.from_points(points, side.columns, recipe=side.recipe)
-
-
-def _sides_of_labels(bags: Distributions) -> tuple[list[str], np.ndarray, np.ndarray | None]:
-    """Divide bags by their labels. Return the sides' names, each bag's side, and any ranks."""
-    if bags.labels is None:
-        raise DataError(
-            "There is nothing to compare these with. Give a second sample, or labels (label=, "
-            "--label). To look at bags without labels, use bag_map."
-        )
-    labels = single_output(bags.labels)
-    values, codes = np.unique(labels, return_inverse=True)
-    if len(values) < 2:
-        raise DataError(f"Every label is {str(values[0])!r}. A comparison needs two or more.")
-    if len(values) > 2 and not infer_outcome(labels)[0].predicts_classes:
-        numbers = pd.Series(numeric_labels(labels, bags.ids))
-        ranks = (numbers.rank().to_numpy() - 0.5) / len(numbers)
-        return _HALVES, (ranks > 0.5).astype(np.int64), ranks
-    if len(values) > _MAX_CLASSES:
-        raise DataError(
-            f"The label has {len(values):,} classes, such as {listing(values, 3)}, and at most "
-            f"{_MAX_CLASSES} can be compared. Check that it is the right column, or join some."
-        )
-    return [str(value) for value in values], codes, None

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from kmedist.comparison.coding import Coding, NumberColumn, TextColumn
+from kmedist.comparison.contrasts import Probe
 from kmedist.comparison.design import PermutationDesign
 from kmedist.comparison.multiple_testing import ALPHA, FeatureTest, evidence_of
 from kmedist.comparison.tallies import Tallies, TallyPlan
@@ -41,6 +42,8 @@ class OtherTest(Protocol):
     test: FeatureTest
 
     def change(self, design: PermutationDesign) -> Change: ...
+
+    def probe(self) -> Probe: ...
 
 
 class _OwnShares(NamedTuple):
@@ -147,6 +150,14 @@ class NumberTests:
         min_change = _MIN_VISIBLE * self._mean_distance(contrast, design)
         return next((c for c in candidates if sign * (c.value - c.rest) > min_change), by_share)
 
+    def probe(self) -> Probe:
+        """Give the feature of the plainest test that is significant. One of them must be."""
+        test = next(test for test in self.tests if test.pvalue <= ALPHA)
+        feature = int(test.evidence.deviances.argmax())
+        above = f"share above {self.column.cuts[feature]:z.15g}"
+        measure = ["level", "spread", above, "share missing"][self.tests.index(test)]
+        return Probe(self.column.name, measure, test, feature)
+
     def _mean_distance(self, contrast: int, design: PermutationDesign) -> float:
         """Measure how far the sides' values lie apart, in the column's units (Wasserstein's W₁)."""
         side, rest = design.side_and_rest(self._bins, contrast, self._has_values)
@@ -218,11 +229,15 @@ class TextTests:
 
     def change(self, design: PermutationDesign) -> Change:
         """Give the change in the share of the category with the strongest evidence."""
+        probe = self.probe()
+        return _change_of_means(probe.measure, self._own, self.each, probe.feature, design)
+
+    def probe(self) -> Probe:
         # Of two categories that mirror each other, the one that grew is named.
         evidence = self.each.evidence
         code = int(np.argmax(evidence.deviances * (1 + 1e-6 * np.sign(evidence.correlations))))
         measure = f"share of {self.column.words[code - 1]!r}" if code else "share missing"
-        return _change_of_means(measure, self._own, self.each, code, design)
+        return Probe(self.column.name, measure, self.each, code)
 
 
 def _change_of_means(
@@ -273,6 +288,10 @@ class PairTests:
             f"correlation of {self._names[own]} with {self._names[other]}", contrast, *correlations
         )
 
+    def probe(self, pair: int, name: str) -> Probe:
+        first, second = (self._names[i] for i in self._pairs[pair])
+        return Probe(name, f"correlation of {first} with {second}", self.test, pair)
+
 
 def _outer(values: np.ndarray) -> np.ndarray:
     return values[..., :, None] * values[..., None, :]
@@ -287,6 +306,7 @@ class _Row:
     # Among equal p-values: whether the column changed by itself, and how strongly.
     strength: tuple[bool, float]
     change: Callable[[], Change]
+    probe: Callable[[], Probe]
 
 
 class ColumnTests:
@@ -311,19 +331,18 @@ class ColumnTests:
             self._pairs.test.weight = weights["pairs"]
             self.tests.append(self._pairs.test)
 
-    def table(
+    def findings(
         self, design: PermutationDesign, side_names: list[str], others: Sequence[OtherTest]
-    ) -> pd.DataFrame:
+    ) -> tuple[pd.DataFrame, list[Probe]]:
         """Make a row for each column and each of the ``others``, about its strongest change.
 
-        The tests must have been run.
+        Also give a probe of each significant row. The tests must have been run.
         """
         rows = []
         for own in self.by_column:
             best = max(own.tests, key=lambda test: test.score)
-            rows.append(
-                _Row(own.column.name, best.pvalue, (True, best.score), partial(own.change, design))
-            )
+            change = partial(own.change, design)
+            rows.append(_Row(own.column.name, best.pvalue, (True, best.score), change, own.probe))
         self._credit_pairs(rows, design)
         rows += [
             _Row(
@@ -331,12 +350,13 @@ class ColumnTests:
                 other.test.pvalue,
                 (True, other.test.score),
                 partial(other.change, design),
+                other.probe,
             )
             for other in others
         ]
         rows.sort(key=lambda row: (-row.pvalue, row.strength), reverse=True)
         changes = [row.change() for row in rows]
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
                 "column": [row.name for row in rows],
                 "measure": [change.measure for change in changes],
@@ -347,6 +367,7 @@ class ColumnTests:
                 "pvalue": [row.pvalue for row in rows],
             }
         )
+        return table, [row.probe() for row in rows if row.pvalue <= ALPHA]
 
     def _credit_pairs(self, rows: list[_Row], design: PermutationDesign) -> None:
         """Give columns the significant changes of their pairs, unless either changed by itself."""
@@ -363,4 +384,6 @@ class ColumnTests:
         for pair in found[np.argsort(deviances[found])]:
             for owner in pairs.owners[pair]:
                 change = partial(pairs.change, pair, owner, design)
-                rows[owner] = _Row(rows[owner].name, pvalues[pair], (False, totals[owner]), change)
+                name = rows[owner].name
+                probe = partial(pairs.probe, pair, name)
+                rows[owner] = _Row(name, pvalues[pair], (False, totals[owner]), change, probe)

@@ -1,6 +1,7 @@
 """The design of a comparison: what is contrasted, what is adjusted for, and what is permuted."""
 
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from kmedist.comparison.units import Units, first_bags
 from kmedist.data import Bags
 from kmedist.data.timeline import Timeline, timeline_of
 from kmedist.errors import DataError, listing, warn
-from kmedist.learn.permutation.covariate_terms import Confounders, one_hot
+from kmedist.learn.permutation.covariate_terms import Confounders, averaging, one_hot
 from kmedist.learn.permutation.exchange import are_mixed, groups_in_time, joint_codes, label_codes
 from kmedist.learn.permutation.strata import Level, levels_of
 from kmedist.learn.permutation.term_search import centred, orthonormal, unit_length
@@ -21,6 +22,8 @@ from kmedist.learn.permutation.term_search import centred, orthonormal, unit_len
 _POOLS_IN_A_BLOCK = 32
 # If bags of equal covariates come in smaller sets than this on average, those are matched sets.
 _MAX_MATCHED_BAGS = 8
+# More sides than this have too many pairs to search.
+_MAX_PAIRED_SIDES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,40 +99,47 @@ def _groups_and_timeline(cohort: Cohort) -> tuple[np.ndarray, Timeline | None]:
 class PermutationDesign:
     """The units' sides, and the levels at which those are compared.
 
-    A *contrast* is a column of labels: it marks one side against the rest, or holds a numeric
-    label's ranks. A *level* compares units within groups, or the groups' means. Every level has the
-    same contrasts, and they are numbered through all the levels.
+    A *contrast* is a column of labels: it marks one side against the rest or against another, or
+    holds the scores of a trend. A *level* compares units within groups, or the groups' means. Every
+    level has the same contrasts, and they are numbered through all the levels.
 
     Attributes
     ----------
     sides : ndarray of shape (units,)
     levels : list of Level
     contrasted : ndarray
-        The side that each contrast stands for.
+        The side that each contrast stands for. A trend, or a pair, stands for its last.
+    are_pairwise : ndarray
+        Which of a level's contrasts set one side against another.
     n_paired : int
         The number of groups that have more than one unit.
+    has_trend : bool
+        Whether the sides are grades, along which a trend is one more contrast.
     """
 
     sides: np.ndarray
     levels: list[Level]
     contrasted: np.ndarray
+    are_pairwise: np.ndarray
     n_paired: int
+    has_trend: bool
 
     @classmethod
-    def from_units(cls, units: Units, adjustment: Adjustment, side_names: list[str]) -> Self:
+    def from_units(cls, units: Units, adjustment: Adjustment, cohort: Cohort) -> Self:
         """Lay out the contrasts and levels, and refuse a design in which nothing can be tested."""
+        side_names = cohort.side_names
         # Two sides need only one contrast, since each mirrors the other.
         contrasted = np.array([1]) if len(side_names) == 2 else np.arange(len(side_names))
         contrasts = (units.sides[:, None] == contrasted).astype(np.float64)
-        if units.ranks is not None:
-            contrasts = units.ranks[:, None]
+        if units.scores is not None:
+            contrasts = units.scores[:, None]
         confounders = adjustment.confounders
         of_bags = units.of_bags
         if of_bags is None:
             of_bags = np.arange(len(units))
             confounders = Confounders([], np.zeros_like(of_bags), [])
         timeline = adjustment.timeline_of_units(of_bags)
-        are_classes = units.ranks is None
+        are_classes = units.scores is None
         levels = levels_of(contrasts, are_classes, units.groups, timeline, confounders, of_bags)
         levels = _testable(levels, has_covariates=bool(confounders.members))
 
@@ -140,9 +150,12 @@ class PermutationDesign:
                 "confounded",
                 f"The covariates tell which bags are {listing(bound)}, so those are not compared.",
             )
-        levels = [replace(level, labels=level.labels[:, is_free]) for level in levels]
+        has_trend = cohort.kind == "grades"
+        weights, standing, are_pairwise = _contrast_weights(is_free, has_trend)
+        levels = [replace(level, labels=level.labels @ weights) for level in levels]
+        contrasted = np.tile(contrasted[standing], len(levels))
         n_paired = int((np.bincount(units.groups) > 1).sum())
-        return cls(units.sides, levels, np.tile(contrasted[is_free], len(levels)), n_paired)
+        return cls(units.sides, levels, contrasted, are_pairwise, n_paired, has_trend)
 
     def adjusted_for(self, features: np.ndarray) -> Self:
         """Also regress out what the covariates, or time, do to some (units, k) ``features``."""
@@ -151,6 +164,15 @@ class PermutationDesign:
         levels = [level.whitened_for(features, level.labels) for level in levels]
         n_contrasts = len(levels) * levels[0].labels.shape[1]
         return replace(self, levels=levels, contrasted=self.contrasted[:n_contrasts])
+
+    def along(self, labels: np.ndarray) -> Self:
+        """Keep the strata and covariates, and make some (units,) labels the only contrast."""
+        levels = [
+            replace(level, labels=averaging(level.rows) @ labels[:, None].astype(np.float64))
+            for level in self.levels
+        ]
+        contrasted = np.full(len(levels), self.sides.max())
+        return replace(self, levels=levels, contrasted=contrasted, are_pairwise=np.zeros(1, bool))
 
     def __len__(self) -> int:
         return len(self.sides)
@@ -213,12 +235,37 @@ class PermutationDesign:
     @property
     def least_pvalue(self) -> float:
         """The least p-value possible: the share of permutations that tie with the true labels."""
-        return min(map(_least_pvalue, self.levels))
+        return self.least_pvalue_among(np.ones(len(self), bool))
+
+    def least_pvalue_among(self, is_used: np.ndarray) -> float:
+        """Give the same for a comparison of only some units."""
+        return min(_least_pvalue(level, np.unique(level.rows[is_used])) for level in self.levels)
 
 
-def _least_pvalue(level: Level) -> float:
-    """Count the distinct ways to permute a level's labels, and give the least p-value of those."""
-    counts = (one_hot(level.strata).T @ one_hot(label_codes(level.labels))).toarray()
+def _contrast_weights(
+    is_free: np.ndarray, has_trend: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Make a design's contrasts of k plain ones, of which those that are free can be tested.
+
+    Return their (k, contrasts) weights, the plain one that each stands for, and which are pairwise.
+    Two sides that differ from two others show far better in a pair than against the rest.
+    """
+    free = np.flatnonzero(is_free).tolist()
+    plain = np.eye(len(is_free))
+    contrasts = [(plain[side], side, False) for side in free]
+    if has_trend:
+        contrasts.append((np.linspace(0, 1, len(is_free)), free[-1], False))
+    if len(is_free) <= _MAX_PAIRED_SIDES:
+        contrasts += [(plain[high] - plain[low], high, True) for low, high in combinations(free, 2)]
+    weights, standing, are_pairwise = map(np.array, zip(*contrasts, strict=True))
+    return weights.T, standing, are_pairwise
+
+
+def _least_pvalue(level: Level, rows: np.ndarray) -> float:
+    """Count the distinct ways to permute some rows' labels, and give the least p-value of those."""
+    if not len(rows):
+        return 1.0
+    counts = (one_hot(level.strata[rows]).T @ one_hot(label_codes(level.labels[rows]))).toarray()
     log_orders = special.gammaln(counts.sum(axis=1) + 1).sum() - special.gammaln(counts + 1).sum()
     mixed = counts[(counts > 0).sum(axis=1) > 1]
     # Where every stratum has as many of the one side as of the other, the two can trade places.

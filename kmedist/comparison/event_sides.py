@@ -53,17 +53,22 @@ def aligned_events(sides: Sequence[Events]) -> EventSides:
     """Prepare one labelled side or two. Neither side has more say than the other in anything."""
     notes: list[str] = []
     if len(sides) == 2:
-        _require_same_times(*sides)
+        _require_same_times(*map(_timing, sides))
         sides = _cut_alike(sides, notes)
     preprocessor, left_out = _common_columns(sides)
     return EventSides([side.with_columns_of(preprocessor) for side in sides], left_out, notes)
 
 
-def events_like(events: Events, compared: Sequence[Events]) -> Events:
-    """Give new events the columns of those that were ``compared``."""
-    _require_same_times(compared[0], events)
-    wanted = compared[0].preprocessor
-    needed = [name for name in wanted.columns if all(name in _logged(side) for side in compared)]
+def needed_columns(compared: Sequence[Events]) -> list[str]:
+    """Name the compared columns that new events must have: those that every side's log had."""
+    columns = compared[0].preprocessor.columns
+    return [name for name in columns if all(name in _logged(side) for side in compared)]
+
+
+def events_like(events: Events, wanted: Preprocessor, needed: list[str]) -> Events:
+    """Give new events the ``wanted`` columns of those that were compared."""
+    assert wanted.timing is not None
+    _require_same_times(wanted.timing, _timing(events))
     lacking = [name for name in needed if not _has_column(events, name)]
     if lacking:
         raise DataError(f"These events lack the column {listing(lacking)}, which was compared.")
@@ -87,8 +92,8 @@ def _has_column(events: Events, name: str) -> bool:
     return name in _logged(events) or left_out.get(name) == EMPTY
 
 
-def _require_same_times(first: Events, second: Events) -> None:
-    forms = {(timing.column, timing.is_dated) for timing in map(_timing, (first, second))}
+def _require_same_times(first: Timing, second: Timing) -> None:
+    forms = {(timing.column, timing.is_dated) for timing in (first, second)}
     if len(forms) > 1:
         raise DataError(
             "The samples' times are in different columns, or are dates in only one. "

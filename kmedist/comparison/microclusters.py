@@ -15,6 +15,7 @@ from scipy.cluster import hierarchy
 from kmedist.comparison.coding import Coding
 from kmedist.data.points import offsets_of
 from kmedist.data.sampling import distinct_points
+from kmedist.hashing import fingerprint
 from kmedist.kernels.features.projection import Projection
 from kmedist.kernels.k_means import k_means
 from kmedist.loops.nearest import nearest_centres
@@ -22,6 +23,8 @@ from kmedist.loops.nearest import nearest_centres
 _MAX_MICROCLUSTERS = 256
 _MIN_POINTS_IN_A_MICROCLUSTER = 12
 _K_MEANS_ROUNDS = 8
+# Centres are saved, so each is the mean of at least so many rows.
+_MIN_BLENDED_ROWS = 3
 # A rare population may not stand out in fewer components, and more add mostly noise.
 _LEADING_COMPONENTS = 30
 # Of more columns, only those that vary most are projected.
@@ -46,7 +49,7 @@ class Partition:
         points, weights = distinct_points(places.astype(np.float64), weights)
         scales = np.ones(points.shape[1])
         centres = k_means(points, weights, count, scales, seed % 2**32, _K_MEANS_ROUNDS)
-        return cls(centres.astype(np.float32))
+        return cls(_without_copies(centres.astype(np.float32), places.astype(np.float32)))
 
     @classmethod
     def fit_projected(
@@ -101,6 +104,20 @@ class Partition:
         return touch | touch.T
 
 
+def _without_copies(centres: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Move each centre that stands for one row or two to the mean of its few nearest rows."""
+    nearest = nearest_centres(places, centres)
+    is_copied = np.isclose(places, centres[nearest], atol=1e-5).all(axis=1)
+    n_members = np.bincount(nearest, minlength=len(centres))
+    n_copied = np.bincount(nearest[is_copied], minlength=len(centres))
+    is_telling = (n_members < _MIN_BLENDED_ROWS) | ((n_copied > 0) & (n_copied < _MIN_BLENDED_ROWS))
+    distances = np.square(places).sum(axis=1) - 2 * centres[is_telling] @ places.T
+    neighbours = np.argsort(distances, axis=1, kind="stable")[:, :_MIN_BLENDED_ROWS]
+    blended = centres.copy()
+    blended[is_telling] = places[neighbours].mean(axis=1)
+    return blended
+
+
 @dataclass(frozen=True, eq=False)
 class Microclusters:
     """The k cells of all the ``partitions``, numbered one partition after another.
@@ -118,6 +135,11 @@ class Microclusters:
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
+
+    @property
+    def identity(self) -> str:
+        """A fingerprint of where they lie, for checkpoints."""
+        return fingerprint(self.partitions)
 
     def assign(self, coordinates: np.ndarray) -> np.ndarray:
         """Find the microclusters of some (n, coordinates) places, as (n, partitions)."""

@@ -7,6 +7,7 @@ the permutations whose largest score, over all the tests, is as high. So allowan
 share out the power: the family-wise error rate rests on the permutations alone.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmedist.comparison.design import PermutationDesign
+from kmedist.comparison.weighting import WeightedLevel
 from kmedist.compute import progress
 from kmedist.learn.permutation.strata import Level
 
@@ -42,14 +44,25 @@ class Evidence(NamedTuple):
 class FeatureTest:
     """A test of whether any of some (units, k) ``features`` go with the labels.
 
-    ``weight`` is its prior share of the significance level. With ``is_sum`` it adds its features'
-    deviances, and otherwise takes the largest. ``run_tests`` gives it ``evidence``, ``score`` and
-    ``pvalue``.
+    ``run_tests`` gives it ``evidence``, ``score`` and ``pvalue``.
+
+    Attributes
+    ----------
+    weight : float
+        Its prior share of the significance level.
+    is_sum : bool
+        Whether it adds its features' deviances. Otherwise it takes the largest.
+    precisions : ndarray of shape (units,), optional
+        How much each unit counts. One with 0 is left out.
+    directions : ndarray of shape (a level's contrasts, k), optional
+        For a one-sided test, the sign that each correlation must have to count, or 0 if none does.
     """
 
     features: np.ndarray
     weight: float
     is_sum: bool = False
+    precisions: np.ndarray | None = None
+    directions: np.ndarray | None = None
 
     def record(self, evidence: Evidence, deviance: float, bonus: float, maxima: np.ndarray) -> None:
         """Keep the result: its ``deviance``, what is added to that, and the sorted null scores."""
@@ -65,18 +78,12 @@ class FeatureTest:
         return np.maximum(len(self._maxima) - n_below, 1) / len(self._maxima)
 
 
-def evidence_of(design: PermutationDesign, features: np.ndarray) -> Evidence:
+def evidence_of(
+    design: PermutationDesign, features: np.ndarray, precisions: np.ndarray | None = None
+) -> Evidence:
     """Measure how strongly each of some (units, k) features goes with the true labels."""
-    by_level = []
-    for level in design.levels:
-        standardised = level.standardised(features)
-        correlations = level.observed.T @ standardised
-        deviances = _deviances(correlations, _skews(level, standardised), level.freedom)
-        by_level.append((deviances, correlations))
-    deviances, correlations = np.hstack(by_level)
-    best = deviances.argmax(axis=0)
-    columns = np.arange(len(best))
-    return Evidence(deviances[best, columns], correlations[best, columns], best)
+    tests = [FeatureTest(features, 1.0, precisions=precisions)]
+    return _evidence([_Battery(tests, level) for level in design.levels])
 
 
 def run_tests(
@@ -86,64 +93,85 @@ def run_tests(
 
     Every test must have at least one feature.
     """
-    all_features = np.hstack([test.features for test in tests])
-    evidence = evidence_of(design, all_features)
-    batteries = {
-        level: _Battery(tests, level, level.standardised(all_features)) for level in design.levels
-    }
+    alike = defaultdict(list)
+    for test in tests:
+        alike[id(test.precisions), test.directions is None].append(test)
+    tests = [test for own in alike.values() for test in own]
+    # For each set of like tests, a battery for each level.
+    batteries = [[_Battery(own, level) for level in design.levels] for own in alike.values()]
+
+    def deviances_under(by_level: list[np.ndarray]) -> np.ndarray:
+        return np.hstack(
+            [np.max(list(map(_Battery.deviances, own, by_level)), axis=0) for own in batteries]
+        )
+
     rng = np.random.default_rng([seed, 32])
-    step = max(8, _VALUES_AT_ONCE // (len(design.contrasted) * all_features.shape[1]))
-    step = min(step, 128)
+    widest = max(own[0].columns[-1].stop for own in batteries)
+    step = int(np.clip(_VALUES_AT_ONCE // (len(design.contrasted) * widest), 8, 128))
     # The first row of deviances is that of the true labels.
-    parts = [[own.deviances(level.observed[:, None, :]) for level, own in batteries.items()]]
+    parts = [deviances_under([level.observed[:, None, :] for level in design.levels])]
     starts = range(0, n_permutations, step)
     with progress.stage("Permuting", len(starts)) as advance:
         for start in starts:
             count = min(step, n_permutations - start)
-            parts.append(
-                [own.deviances(level.permuted(count, rng)) for level, own in batteries.items()]
-            )
+            parts.append(deviances_under([level.permuted(count, rng) for level in design.levels]))
             advance()
-    deviances = np.vstack([np.max(by_level, axis=0) for by_level in parts])
+    deviances = np.vstack(parts)
 
     allowances = np.maximum(np.quantile(deviances, 0.9, axis=0) - _LONE_QUANTILE, 0)
     bonuses = 2 * np.log([test.weight for test in tests]) - allowances
     # A test whose features are all constant can find nothing, however it is weighted.
-    bonuses[~np.any([own.varies for own in batteries.values()], axis=0)] = -np.inf
+    varies = np.hstack([np.any([each.varies for each in own], axis=0) for own in batteries])
+    bonuses[~varies] = -np.inf
     maxima = np.sort((deviances + bonuses).max(axis=1))
-    columns = batteries[design.levels[0]].columns
+    by_test = []
+    for own in batteries:
+        evidence = _evidence(own)
+        by_test += [Evidence(*(each[columns] for each in evidence)) for columns in own[0].columns]
     for i, test in enumerate(tests):
-        own = Evidence(*(values[columns[i]] for values in evidence))
-        test.record(own, deviances[0, i], bonuses[i], maxima)
+        test.record(by_test[i], deviances[0, i], bonuses[i], maxima)
     return min(test.pvalue for test in tests)
 
 
 class _Battery:
-    """All the tests' standardised features, side by side."""
+    """The standardised features of some tests, side by side. The tests share their precisions."""
 
-    def __init__(self, tests: Sequence[FeatureTest], level: Level, features: np.ndarray) -> None:
+    def __init__(self, tests: Sequence[FeatureTest], level: Level) -> None:
+        self._level = WeightedLevel(level, tests[0].precisions)
+        features = self._level.standardised(np.hstack([test.features for test in tests]))
         widths = np.array([test.features.shape[1] for test in tests])
         self._starts = np.cumsum(widths) - widths
         self.columns = list(map(slice, self._starts, self._starts + widths))
         self.varies = np.logical_or.reduceat(features.any(axis=0), self._starts)
         self._features = features
-        self._skews = _skews(level, features)
-        self._freedom = level.freedom
+        self._skews = _skews(self._level, features)
+        directions = [test.directions for test in tests if test.directions is not None]
+        self._directions = np.hstack(directions) if directions else None
         self._sums = {
-            i: _moments_of_sum(features[:, self.columns[i]], level.freedom)
+            i: _moments_of_sum(features[:, self.columns[i]], self._level.freedom)
             for i, test in enumerate(tests)
             if test.is_sum and self.varies[i]
         }
 
+    def observed(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the (contrasts, features) deviances and correlations under the true labels."""
+        correlations = self._level.observed.T @ self._features
+        return self._of_features(correlations), correlations
+
+    def _of_features(self, correlations: np.ndarray) -> np.ndarray:
+        deviances = _deviances(correlations, self._skews, self._level.freedom)
+        if self._directions is None:
+            return deviances
+        return deviances * (correlations * self._directions > 0)
+
     def deviances(self, contrasts: np.ndarray) -> np.ndarray:
         """Compute each test's deviance under some permutations, as (permutations, tests).
 
-        ``contrasts`` has the standardised labels, as (units, permutations, contrasts).
+        ``contrasts`` has the level's standardised labels, as (units, permutations, contrasts).
         """
         n_units, count, n_contrasts = contrasts.shape
-        correlations = contrasts.reshape(n_units, -1).T @ self._features
-        correlations = correlations.reshape(count, n_contrasts, -1)
-        by_feature = _deviances(correlations, self._skews, self._freedom)
+        correlations = self._level.reweighed(contrasts).reshape(n_units, -1).T @ self._features
+        by_feature = self._of_features(correlations.reshape(count, n_contrasts, -1))
         by_test = np.maximum.reduceat(by_feature, self._starts, axis=2)
         for i, (mean, variance) in self._sums.items():
             by_test[..., i] = _as_one_degree(
@@ -152,10 +180,18 @@ class _Battery:
         return by_test.max(axis=1)
 
 
-def _skews(level: Level, features: np.ndarray) -> np.ndarray:
+def _evidence(by_level: Sequence[_Battery]) -> Evidence:
+    """Find each feature's best contrast, among those of all the levels."""
+    deviances, correlations = np.hstack([battery.observed() for battery in by_level])
+    best = deviances.argmax(axis=0)
+    columns = np.arange(len(best))
+    return Evidence(deviances[best, columns], correlations[best, columns], best)
+
+
+def _skews(level: WeightedLevel, features: np.ndarray) -> np.ndarray:
     """Estimate the skewness of each (contrast, feature) correlation under permutations."""
     of_features = np.einsum("ij,ij,ij->j", features, features, features)
-    return np.outer((level.observed**3).sum(axis=0), of_features) * len(features) ** 0.5
+    return np.outer((level.observed**3).sum(axis=0), of_features) * level.n_rows**0.5
 
 
 def _deviances(correlations: np.ndarray, skews: np.ndarray, freedom: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmedist.comparison.column_tests import ColumnTests, NumberTests
+from kmedist.comparison.contrasts import Probe
 from kmedist.comparison.design import PermutationDesign
 from kmedist.comparison.microclusters import Microclusters
 from kmedist.comparison.multiple_testing import ALPHA, FeatureTest, evidence_of
@@ -37,12 +38,16 @@ _MIN_EVENTS = 30
 
 
 class Finding(NamedTuple):
-    """A region, and the log ratio of its share on its contrast's side to that on the rest."""
+    """A region, and the log ratio of its share on its contrast's side to that on the rest.
+
+    The ``probe`` has the feature of its core.
+    """
 
     region: Region
     contrast: int
     log_ratio: float
     pvalue: float
+    probe: Probe
 
 
 class _Core(NamedTuple):
@@ -54,6 +59,8 @@ class _Core(NamedTuple):
     pvalue: float
     strength: float
     is_cut: bool = False
+    # −1 if the feature is the share of the points outside it.
+    sign: float = 1.0
 
 
 class _Coverage:
@@ -178,7 +185,9 @@ class RegionTests:
             shares = self._shares(region)
             contrast = core.test.evidence.contrasts[core.feature]
             [log_ratio] = _log_ratios(shares[:, None], contrast, design)
-            finding = Finding(region, contrast, log_ratio, core.pvalue)
+            name = f"region {len(findings) + 1}"
+            probe = Probe(name, "share", core.test, core.feature, core.sign)
+            finding = Finding(region, contrast, log_ratio, core.pvalue, probe)
             if not _joins_earlier(finding, findings, coverage):
                 if len(findings) >= _ALWAYS_SHOWN and coverage.rule_f1(region) < _MIN_SHOWN_F1:
                     coverage.pass_over(region)
@@ -212,7 +221,8 @@ class RegionTests:
                     if is_cut and self._shares(opposite).sum() < self._shares(condition).sum():
                         condition = opposite
                     strength *= _CUT_PREFERENCE if is_cut else 1
-                    yield _Core(condition, test, feature, pvalue, strength, is_cut)
+                    sign = -1.0 if condition == opposite else 1.0
+                    yield _Core(condition, test, feature, pvalue, strength, is_cut, sign)
 
     def _differs_beside(self, coverage: _Coverage, core: _Core, design: PermutationDesign) -> bool:
         """Tell whether a core is significant as a share of what the earlier regions leave."""

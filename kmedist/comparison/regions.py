@@ -21,7 +21,7 @@ from kmedist.compute.progress import Stage
 from kmedist.data import Distributions
 from kmedist.data.points import Chunk, Piece, rows_of
 from kmedist.data.preprocessing import TABLE
-from kmedist.data.reduction import BagReduction, reduce_bags
+from kmedist.hashing import fingerprint
 from kmedist.kernels import Block
 from kmedist.loops.codes import code_sums
 
@@ -106,13 +106,18 @@ class RuleFinder:
         conditions = [Condition(columns[i], number) for i, number in rule.conditions]
         return rule._replace(conditions=conditions)
 
-    def markers(self, is_member: np.ndarray) -> str:
-        """Name the columns that set some sample points apart most, as in "high CD34, low CD45"."""
+    def markers(self, is_member: np.ndarray) -> list[str]:
+        """Name the columns that set some sample points apart most, such as "high CD34"."""
         contrasts = self._contrasts(is_member)
         strengths = np.abs(contrasts)
         strongest = np.argsort(-strengths, kind="stable")[:_MAX_MARKERS]
         strongest = strongest[strengths[strongest] > _MIN_MARKER_SHARE * strengths.max()]
-        return ", ".join(self.coding.describe_excess(i, contrasts[i] > 0) for i in strongest)
+        return [self.coding.describe_excess(i, contrasts[i] > 0) for i in strongest]
+
+    def telling_columns(self, is_member: np.ndarray) -> list[int]:
+        """Order the columns by how far they set some sample points apart, the furthest first."""
+        order = np.argsort(-np.abs(self._contrasts(is_member)), kind="stable")
+        return list(dict.fromkeys(self.coding.coordinate_owners[order].tolist()))
 
     def _contrasts(self, is_member: np.ndarray) -> np.ndarray:
         """Compute each coordinate's mean among some sample points, less that among the others."""
@@ -194,12 +199,10 @@ class Atlas:
             numbers[region[members].any(axis=1)] = number
         return numbers
 
-    def shares(self, bags: Distributions) -> np.ndarray:
-        """Compute each bag's share in each region, as (bags, regions)."""
-        if not self.regions:
-            return np.zeros((len(bags), 0))
-        reduction = BagReduction(partial=self._sums, width=len(self.regions))
-        return reduce_bags(bags, reduction).compute("Counting regions")
+    @property
+    def identity(self) -> str:
+        """A fingerprint of the regions, for checkpoints."""
+        return fingerprint(self.coding.identity, self.microclusters.identity, self.regions)
 
     def rules(self, sample: RuleFinder) -> list[Rule]:
         """Find a rule for each region, on a sample of points."""
@@ -215,12 +218,12 @@ class Atlas:
             rules.append(Rule([region], np.nan_to_num(precision, nan=1.0), 1.0))
         return rules
 
-    def markers(self, sample: RuleFinder) -> list[str]:
+    def markers(self, sample: RuleFinder) -> list[list[str]]:
         """Name each region's markers, on a sample of points."""
         numbers = self.assign_codes(sample.codes)
         return [sample.markers(numbers == number) for number in range(1, len(self.regions) + 1)]
 
-    def _sums(self, block: Block) -> np.ndarray:
+    def sums(self, block: Block) -> np.ndarray:
         """Sum each bag's weight in each region within a block, giving (bags, regions)."""
         bounds = np.array([0, len(self.regions) + 1])
         sums = np.zeros((block.n_bags, bounds[1]))
@@ -228,6 +231,14 @@ class Atlas:
             numbers = self.assign_codes(self.coding.codes(strip.points))
             sums[bags] += code_sums(numbers[:, None], bounds, strip.weights, strip.offsets)
         return sums[:, 1:]
+
+    def assign_rows(self, block: Block) -> np.ndarray:
+        """Give the region of each row of a block. Covariances are dropped, to leave the means."""
+        points = Block(block.points, block.weights, block.offsets, words=block.words)
+        strips = self.coding.strips(points)
+        return np.concatenate(
+            [self.assign_codes(self.coding.codes(strip.points)) for _, strip in strips]
+        )
 
     def assign_points(self, bags: Distributions) -> np.ndarray:
         """Give the region of each of the bags' points. A Gaussian has that of its mean."""
@@ -246,13 +257,7 @@ class Atlas:
 
 
 def _regions_in_piece(atlas: Atlas, chunk: Chunk, piece: Piece) -> np.ndarray:
-    """Give the region of each row of a piece. Covariances are dropped, to leave the means."""
-    block = piece.block(chunk)
-    points = Block(block.points, block.weights, block.offsets, words=block.words)
-    strips = atlas.coding.strips(points)
-    return np.concatenate(
-        [atlas.assign_codes(atlas.coding.codes(strip.points)) for _, strip in strips]
-    )
+    return atlas.assign_rows(piece.block(chunk))
 
 
 def side_shares(cohort: Cohort, shares: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,46 +1,64 @@
 """The search behind ``compare``, from the bags to the tables of columns and regions.
 
 It fits bins and microclusters to a sample, tallies each unit's points in one pass, permutes the
-tallies' labels, and chooses regions. A second pass counts each bag's share in those.
+tallies' labels, and chooses regions. A second pass counts each bag's share in those. Tests within
+categories take one more.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from kmedist.comparison.activity import activity_tests
+from kmedist.comparison.categories import Categories
+from kmedist.comparison.category_sums import sum_by_category
+from kmedist.comparison.census import Census, take_census
 from kmedist.comparison.coding import Coding
 from kmedist.comparison.cohort import Cohort
 from kmedist.comparison.column_tests import ColumnTests
-from kmedist.comparison.design import Adjustment, PermutationDesign
+from kmedist.comparison.contrasts import Probe, contrast_table
+from kmedist.comparison.design import PermutationDesign
+from kmedist.comparison.layout import Layout
 from kmedist.comparison.microclusters import Microclusters, Partition
-from kmedist.comparison.multiple_testing import ALPHA, run_tests
+from kmedist.comparison.multiple_testing import FeatureTest, run_tests
 from kmedist.comparison.region_search import Finding, RegionTests
 from kmedist.comparison.regions import Atlas, Rule, RuleFinder, side_shares
-from kmedist.comparison.size_matching import with_matched_sizes
 from kmedist.comparison.tallies import Tallies, TallyPlan
-from kmedist.comparison.units import MAX_UNITS
+from kmedist.comparison.within import WithinTests, means_by_category, no_within_table
 from kmedist.data import Distributions
 from kmedist.data.sampling import sample_bags
-from kmedist.errors import DataError, warn
+from kmedist.errors import DataError
 from kmedist.kernels.gaussians import POINTS_PER_GAUSSIAN, as_points
 
 # Each kind of test's prior share of the level.
 _WEIGHTS = {"columns": 0.5, "regions": 0.2, "pairs": 0.1, "all columns": 0.1, "all regions": 0.05}
 # For events, that of the numbers of rows and the pauses between them comes on top.
 _ACTIVITY_WEIGHT = 0.5
+# So does that of the tests within categories. Whoever asks for those wants them most.
+_WITHIN_WEIGHT = 4.0
+# Of their features, about so many help to show how the covariates act.
+_ADJUSTING_FEATURES = 4096
 _SAMPLE_POINTS = 2**15
 _SAMPLE_VALUES = 2**22
 _MIN_SAMPLE_POINTS = 1024
 # The principal components of wide data need more points, which are drawn so many values at a time.
 _PROJECTED_POINTS = 2**13
 _VALUES_IN_A_DRAW = 2**24
-_MIN_UNITS = 128
-# The units' tallies are held in every task, and then on the client.
-_MAX_TALLIED_VALUES = 2**22
+
+
+class Findings(NamedTuple):
+    """A search's overall p-value and its tables, which ``Differences`` describes."""
+
+    pvalue: float
+    columns: pd.DataFrame
+    regions: pd.DataFrame
+    composition: pd.DataFrame
+    within: pd.DataFrame
+    contrasts: pd.DataFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +71,12 @@ class SearchRecord:
         The regions, and a rule for each.
     sample : RuleFinder
         The coded points to which the bins, microclusters and rules were fitted.
-    pvalue, columns, regions
-        As in ``Differences``.
     shares : ndarray of shape (bags, regions)
         Each bag's share in each region, among all its points. It is NaN if it has none.
-    n_tested_points, is_thinned
-        How many points the tests saw, and whether bags were thinned to match the sides' sizes.
+    is_thinned : bool
+        Whether bags were thinned to match the sides' sizes.
+    categories, untested_categories
+        Those within which the columns were to be tested, and the names of those that are too rare.
     """
 
     cohort: Cohort
@@ -67,53 +85,58 @@ class SearchRecord:
     atlas: Atlas
     rules: list[Rule]
     sample: RuleFinder
-    pvalue: float
-    columns: pd.DataFrame
-    regions: pd.DataFrame
+    findings: Findings
     shares: np.ndarray
-    n_tested_points: int
     is_thinned: bool
+    categories: Categories | None
+    untested_categories: list[str]
 
 
-def search(cohort: Cohort, n_permutations: int, seed: int) -> SearchRecord:
-    """Test every column, pair of columns and candidate region of a cohort together."""
-    adjustment = Adjustment.from_cohort(cohort)
+def search(cohort: Cohort, within: str | None, n_permutations: int, seed: int) -> SearchRecord:
+    """Test every column, pair of columns and candidate region of a cohort together.
+
+    With the name of a column of categories, also test every column ``within`` each of those.
+    """
     sample, plan = _fit_plan(_with_rows(cohort), cohort.is_batched, seed)
-    max_units = int(np.clip(_MAX_TALLIED_VALUES // plan.width, _MIN_UNITS, MAX_UNITS))
-    units = adjustment.units(cohort, max_units, seed)
-    # A design that cannot work is refused before the pass.
-    design = PermutationDesign.from_units(units, adjustment, cohort.side_names)
-    _warn_of_too_few(design, n_permutations)
-
-    thinned = None
-    if not cohort.is_batched:
-        # Whole groups are matched first, and then each group's own visits.
-        units = units.with_matched_replicates(design.strata, seed)
-        thinned = with_matched_sizes(cohort, list(map(units.at_bags, design.strata)), seed)
-    if thinned is not None:
-        sample, plan = _fit_plan(thinned, cohort.is_batched, seed)
-    tallies = plan.compute(thinned or cohort.parts, units, cohort.sizes if cohort.events else None)
-    if cohort.is_batched and not tallies.n_points.all():
-        units = units.without_empty_batches(tallies.n_points)
-        design = PermutationDesign.from_units(units, adjustment, cohort.side_names)
+    categories = None if within is None else Categories.from_name(cohort.parts, plan.coding, within)
+    layout = Layout.from_cohort(cohort, plan.width, n_permutations, seed)
+    if layout.thinned is not None:
+        sample, plan = _fit_plan(layout.thinned, cohort.is_batched, seed)
+    coding = plan.coding
+    units = layout.units_of_rows
+    sums = sum_by_category(cohort.parts, units, coding, categories) if categories else None
+    tallies = plan.compute(layout.tested_parts, units, bool(cohort.events))
+    layout = layout.without_empty_batches(tallies.n_points)
 
     column_tests = ColumnTests(plan, tallies, _WEIGHTS)
     region_tests = RegionTests(plan, tallies, _WEIGHTS)
     activity = []
     if cohort.events and "size" not in cohort.covariates:
-        activity = activity_tests(cohort.events, units, _ACTIVITY_WEIGHT)
+        activity = activity_tests(cohort.events, layout.units, _ACTIVITY_WEIGHT)
     tests = [*column_tests.tests, *region_tests.tests, *(each.test for each in activity)]
-    design = design.adjusted_for(np.hstack([test.features for test in tests]))
+    within_tests = None
+    if categories and sums:
+        means = means_by_category(sums, tallies.n_points, layout.units, coding)
+        within_tests = WithinTests(coding, categories, means, layout.design, _WITHIN_WEIGHT)
+        tests += within_tests.tests
+    design = layout.design.adjusted_for(_adjusting_features(tests))
     pvalue = run_tests(tests, design, n_permutations, seed)
 
-    findings = region_tests.findings(column_tests, design, sample)
-    atlas = Atlas(plan.coding, plan.microclusters, [finding.region for finding in findings])
-    shares = np.vstack([atlas.shares(part) for part in cohort.parts])
-    shares[cohort.sizes == 0] = np.nan
+    names = cohort.side_names
+    found = region_tests.findings(column_tests, design, sample)
+    atlas = Atlas(coding, plan.microclusters, [finding.region for finding in found])
+    census = take_census(atlas, cohort)
     rules = atlas.rules(sample)
-    regions = _region_table(findings, rules, plan.coding, cohort, shares, design)
-    if plan.coding.is_wide:
-        regions.insert(2, "markers", pd.array(atlas.markers(sample), object))
+    regions = _region_table(found, rules, coding, cohort, census, design)
+    markers = zip(atlas.markers(sample), census.markers, strict=True)
+    regions.insert(2, "markers", pd.array([", ".join(own + kept) for own, kept in markers], object))
+    columns, column_probes = column_tests.findings(design, names, activity)
+    within_probes: list[Probe] = []
+    within_table = no_within_table()
+    if within_tests:
+        within_table, within_probes = within_tests.findings(design, names)
+    probes = [*(finding.probe for finding in found), *within_probes, *column_probes]
+    contrasts = contrast_table(probes, design, names)
     return SearchRecord(
         cohort=cohort,
         design=design,
@@ -121,13 +144,20 @@ def search(cohort: Cohort, n_permutations: int, seed: int) -> SearchRecord:
         atlas=atlas,
         rules=rules,
         sample=sample,
-        pvalue=pvalue,
-        columns=column_tests.table(design, cohort.side_names, activity),
-        regions=regions,
-        shares=shares,
-        n_tested_points=int(tallies.n_points.sum()),
-        is_thinned=thinned is not None,
+        findings=Findings(pvalue, columns, regions, census.composition, within_table, contrasts),
+        shares=census.shares,
+        is_thinned=layout.thinned is not None,
+        categories=categories,
+        untested_categories=within_tests.untested if within_tests else [],
     )
+
+
+def _adjusting_features(tests: Sequence[FeatureTest]) -> np.ndarray:
+    """Join the tests' features. Of those within categories, which may be millions, take some."""
+    weighted = [test.features for test in tests if test.precisions is not None]
+    step = 1 + sum(features.shape[1] for features in weighted) // _ADJUSTING_FEATURES
+    plain = [test.features for test in tests if test.precisions is None]
+    return np.hstack([*plain, *(features[:, ::step] for features in weighted)])
 
 
 def _with_rows(cohort: Cohort) -> Sequence[Distributions]:
@@ -195,32 +225,15 @@ def _sample(
     return np.concatenate(points), np.concatenate(weights)
 
 
-def _warn_of_too_few(design: PermutationDesign, n_permutations: int) -> None:
-    """Warn if there are too few units or permutations for any finding to be significant."""
-    if design.least_pvalue > ALPHA:
-        warn(
-            "too-few",
-            f"There are too few bags or groups for any p-value to be small: with these "
-            f"{len(design)}, none can be below {design.least_pvalue:.2g}, however large the "
-            "difference. Four on each side, or six pairs, can reach 0.05.",
-        )
-    elif 1 / (n_permutations + 1) > ALPHA:
-        warn(
-            "too-few",
-            f"With {n_permutations} permutations no p-value can be below "
-            f"{1 / (n_permutations + 1):.2g}. Use more, such as 999.",
-        )
-
-
 def _region_table(
     findings: list[Finding],
     rules: list[Rule],
     coding: Coding,
     cohort: Cohort,
-    shares: np.ndarray,
+    census: Census,
     design: PermutationDesign,
 ) -> pd.DataFrame:
-    """Make the table of regions, from their findings, rules and (bags, regions) shares."""
+    """Make the table of regions, from their findings, rules and census."""
     names = cohort.side_names
     sides = np.array([design.contrasted[finding.contrast] for finding in findings], np.int64)
     has_more = np.array([finding.log_ratio > 0 for finding in findings], bool)
@@ -233,7 +246,7 @@ def _region_table(
         "rule": pd.array([rule.describe(coding) for rule in rules], object),
         "side": np.array(names, object)[sides],
         "direction": np.where(has_more, "more", "less"),
-        **side_shares(cohort, shares),
+        **side_shares(cohort, census.shares),
         "rule_precision": np.array([rule.precision for rule in rules]),
         "rule_recall": np.array([rule.recall for rule in rules]),
         "pvalue": np.array([finding.pvalue for finding in findings]),

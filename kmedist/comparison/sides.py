@@ -31,6 +31,7 @@ from kmedist.read.formats.anndata import is_anndata
 from kmedist.read.formats.frames import is_frame
 from kmedist.read.open import as_collection, as_table, open_sides
 from kmedist.read.options import ReadOptions
+from kmedist.read.stored import is_store
 from kmedist.read.subject_rules import subjects_in_ids
 from kmedist.read.subjects import MAX_SEARCHED_BAGS, with_found_subjects, with_subjects
 
@@ -73,15 +74,19 @@ class PreparedSides(NamedTuple):
     notes: list[str]
 
 
-def prepare_sides(data: Any, other: Any, covariates: Sequence[str]) -> PreparedSides:
+def prepare_sides(
+    data: Any, other: Any, covariates: Sequence[str], within: str | None = None
+) -> PreparedSides:
     """Open the arguments of ``compare``, find any subjects, and conform the sides to each other.
 
-    ``other`` may be None. ``covariates`` names the columns of files or frames to keep in ``meta``.
+    ``other`` may be None. ``covariates`` names the columns of files or frames to keep in ``meta``,
+    and ``within`` one to keep beside their points.
     """
     data = _as_source(data, None)
     if other is not None:
         other = _as_source(other, data)
-    sides = [_require_points(side) for side in open_sides(data, other, covariates)]
+    options = keeping(within, None, [data] if other is None else [data, other])
+    sides = [_require_points(side) for side in open_sides(data, other, covariates, options)]
     left_out: dict[str, str] = {}
     for side in sides:
         left_out = (side.summary or {}).get("left_out", {}) | left_out
@@ -112,10 +117,28 @@ def prepare_sides(data: Any, other: Any, covariates: Sequence[str]) -> PreparedS
     return PreparedSides(sides if events else _conformed(sides), left_out, sources, subject, notes)
 
 
-def open_like(data: Any, compared: Distributions) -> Side:
+def keeping(
+    column: str | None, options: ReadOptions | None, sources: Sequence[object]
+) -> ReadOptions | None:
+    """Make the options keep a column, unless one of the sources was read already."""
+    if column is None or any(map(is_read, sources)):
+        return options
+    options = options or ReadOptions()
+    return replace(options, keep=list(dict.fromkeys([*(options.keep or ()), column])))
+
+
+def is_read(source: object) -> bool:
+    """Say whether a source is open data or a store, to which no reading option applies."""
+    return isinstance(source, Collection | Table) or is_store(source)
+
+
+def open_like(
+    data: Any, compared: Distributions, covariates: Sequence[str], options: ReadOptions
+) -> Side:
     """Open new data as a side that was ``compared`` was read, with its gaps marked."""
     source = _as_source(data, compared)
-    return _require_points(open_sides(compared, source, options=ReadOptions(is_assigned=True))[1])
+    options = replace(options, is_assigned=True)
+    return _require_points(open_sides(compared, source, covariates, options)[1])
 
 
 def as_one_bag(table: Table) -> Bags:

@@ -34,10 +34,11 @@ _MIN_IN_A_BAND = 8
 Strata = list[np.ndarray]
 
 
-def bands_of(sides: np.ndarray, ranks: np.ndarray | None) -> np.ndarray:
-    """Give each bag's band: its side or, for a numeric label, one of a few ranges of ``ranks``."""
-    if ranks is None:
+def bands_of(sides: np.ndarray, scores: np.ndarray | None) -> np.ndarray:
+    """Give each bag's band: its side or, for a trend, one of a few quantiles of the ``scores``."""
+    if scores is None:
         return sides
+    ranks = (pd.Series(scores).rank().to_numpy() - 0.5) / len(scores)
     n_bands = np.clip(len(ranks) // _MIN_IN_A_BAND, 2, _MAX_BANDS)
     return (ranks * n_bands).astype(np.int64)
 
@@ -61,7 +62,7 @@ def with_matched_sizes(cohort: Cohort, strata: Strata, seed: int) -> list[Distri
     """Thin the parts' bags to like sizes on all sides, or give None if they may stay whole."""
     if cohort.are_rows or cohort.events or any(map(_is_exact, cohort.parts)):
         return None
-    bands = bands_of(cohort.sides, cohort.ranks)
+    bands = bands_of(cohort.sides, cohort.scores)
     _refuse_uneven_sources(cohort, bands, strata)
     noises = np.hstack([_noise_measures(part) for part in cohort.parts])
     if np.array_equal(*noises):

@@ -4,7 +4,7 @@ All the tests of ``compare`` are functions of these tallies, so permuting needs 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -16,7 +16,6 @@ from kmedist.comparison.microclusters import Microclusters
 from kmedist.comparison.units import Units
 from kmedist.compute.progress import Stage
 from kmedist.data import Distributions
-from kmedist.data.preprocessing import GAP, Transform, by_function
 from kmedist.kernels import Block
 from kmedist.loops.codes import code_sums
 from kmedist.loops.columns import outer_sums
@@ -71,13 +70,18 @@ class Tallies(NamedTuple):
         return self.has_rows is not None
 
     def share_features(self, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
-        """Give the features by which the shares ``inside / (inside + outside)`` are tested.
+        """Give the features by which these units' shares are tested."""
+        return share_features(inside, outside, self.are_of_events)
 
-        The arcsine square-root transform makes the noise the same for rare and common shares.
-        """
-        if self.are_of_events:
-            return inside / (inside + outside).clip(1e-300)
-        return np.arctan2(np.sqrt(inside), np.sqrt(outside))
+
+def share_features(inside: np.ndarray, outside: np.ndarray, are_of_events: bool) -> np.ndarray:
+    """Give the features by which the shares ``inside / (inside + outside)`` are tested.
+
+    The arcsine square-root transform makes the noise the same for rare and common shares.
+    """
+    if are_of_events:
+        return inside / (inside + outside).clip(1e-300)
+    return np.arctan2(np.sqrt(inside), np.sqrt(outside))
 
 
 def filled_from_groups(values: np.ndarray, is_known: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -153,37 +157,20 @@ class TallyPlan:
         paired = coordinates.take(self.paired, axis=1).astype(np.float64)
         parts = [
             code_sums(codes, self._code_bounds, block.weights, block.offsets),
-            block.reduce(self._in_own_units(block.points)),
+            block.reduce(self.coding.in_own_units(block.points)),
             block.reduce(paired),
             outer_sums((paired, block.weights, block.offsets)).reshape(block.n_bags, -1),
         ]
         return np.hstack(parts)
 
-    def _in_own_units(self, points: np.ndarray) -> np.ndarray:
-        """Undo the reader's transforms on the columns of numbers, and put 0 in their gaps."""
-        values = self.coding.number_values(points).astype(np.float64)
-        values[values == GAP] = 0
-        for transform, positions in self._transformed:
-            values[:, positions] = transform.invert(values[:, positions])
-        return values
+    def _identify(self) -> object:
+        return self.coding.identity, self.microclusters.identity, self.paired
 
-    @cached_property
-    def _transformed(self) -> list[tuple[Transform, list[int]]]:
-        """Each of the reader's transforms, with its places among the columns of numbers."""
-        numbered = enumerate(self.coding.numbers)
-        return by_function({i: own.transform for i, own in numbered if own.transform is not None})
-
-    def compute(
-        self, parts: Sequence[Distributions], units: Units, counts: np.ndarray | None
-    ) -> Tallies:
-        """Make the pass over the parts' points. For events, ``counts`` has each bag's rows."""
-        if counts is not None:
-            # The row that pads an empty bag is no measurement.
-            assert units.of_bags is not None
-            units = replace(units, of_bags=np.where(counts > 0, units.of_bags, -1))
-        means, n_points = units.means(parts, self.sums, self.width, _STAGE)
+    def compute(self, parts: Sequence[Distributions], units: Units, are_events: bool) -> Tallies:
+        """Make the pass over the parts' points."""
+        means, n_points = units.means(parts, self.sums, self.width, _STAGE, self._identify)
         has_rows = None
-        if counts is not None:
+        if are_events:
             has_rows = n_points > 0
             means = filled_from_groups(means, has_rows, units.groups)
         by_code, values, coordinates, products = np.split(means, np.cumsum(self._widths)[:-1], 1)

@@ -21,6 +21,7 @@ from kmedist.data.timeline import Timeline
 from kmedist.kernels import Block
 from kmedist.learn.permutation.covariate_terms import averaging
 from kmedist.learn.permutation.exchange import joint_codes
+from kmedist.store.checkpoints import Identify
 
 # More units than this add no power, and cost every task a row each.
 MAX_UNITS = 2048
@@ -42,8 +43,8 @@ class Units:
     ----------
     sides, groups : ndarray of shape (units,)
         Each unit's side, and a code for its group. Units of one group are paired.
-    ranks : ndarray of shape (units,), or None
-        For a numeric label, each unit's rank, from 0 to 1.
+    scores : ndarray of shape (units,), or None
+        For a numeric label or times to an event, each unit's score in the test of trend.
     of_bags : ndarray of shape (bags,), or None
         Each bag's unit, or −1 if the test leaves the bag out. It is None for batches.
     batches : list of RandomBatches
@@ -51,7 +52,7 @@ class Units:
     """
 
     sides: np.ndarray
-    ranks: np.ndarray | None
+    scores: np.ndarray | None
     groups: np.ndarray
     of_bags: np.ndarray | None
     batches: Sequence[RandomBatches] = ()
@@ -99,9 +100,9 @@ class Units:
         ``blocks`` has a code for each bag, and only bags of one block are pooled together.
         """
         rng = np.random.default_rng([seed, 31])
-        is_numeric = cohort.ranks is not None
+        is_numeric = cohort.scores is not None
         bags = pd.DataFrame({"group": cohort.groups, "side": cohort.sides, "block": blocks})
-        bags["label"] = cohort.ranks if is_numeric else cohort.sides
+        bags["label"] = cohort.scores if is_numeric else cohort.sides
         bags["visit"] = bags.groupby(["group", "label"]).ngroup()
         if bags["visit"].max() >= max_units and is_numeric:
             level = bags.groupby("group")["label"].rank(method="dense", pct=True)
@@ -115,8 +116,8 @@ class Units:
         units = bags.groupby("unit").agg({"side": "first", "label": "mean", "group": "first"})
         of_bags = np.full(len(cohort), -1)
         of_bags[bags.index] = bags["unit"]
-        ranks = units["label"].to_numpy() if is_numeric else None
-        return cls(units["side"].to_numpy(), ranks, units["group"].to_numpy(), of_bags)
+        scores = units["label"].to_numpy() if is_numeric else None
+        return cls(units["side"].to_numpy(), scores, units["group"].to_numpy(), of_bags)
 
     @classmethod
     def from_windows(cls, cohort: Cohort, timeline: Timeline, max_units: int) -> Self:
@@ -126,7 +127,7 @@ class Units:
         """
         places = pd.Series(timeline.steps).groupby(timeline.series).rank(method="dense")
         # A numeric label is averaged over a run. Parting its halves would lose the order in time.
-        parted_by = cohort.sides if cohort.ranks is None else np.zeros_like(cohort.sides)
+        parted_by = cohort.sides if cohort.scores is None else np.zeros_like(cohort.sides)
         of_bags = joint_codes(joint_codes(timeline.series, timeline.steps), parted_by)
         length = -(-(of_bags.max() + 1) // max_units)
         while of_bags.max() >= max_units and length < 2 * len(cohort):
@@ -134,10 +135,10 @@ class Units:
             of_bags = joint_codes(runs, parted_by)
             length *= 2
         members = first_bags(of_bags)
-        if cohort.ranks is None:
+        if cohort.scores is None:
             return cls(cohort.sides[members], None, cohort.groups[members], of_bags)
-        ranks = averaging(of_bags) @ cohort.ranks
-        return cls((ranks > 0.5).astype(np.int64), ranks, cohort.groups[members], of_bags)
+        scores = averaging(of_bags) @ cohort.scores
+        return cls((scores > 0.5).astype(np.int64), scores, cohort.groups[members], of_bags)
 
     def __len__(self) -> int:
         return len(self.sides)
@@ -162,25 +163,30 @@ class Units:
         assert self.of_bags is not None
         return np.where(self.of_bags >= 0, codes[self.of_bags], -1)
 
+    def pools(self, parts: Sequence[Distributions]) -> Sequence[Pools]:
+        """Say, for each part, which unit each of its rows goes into."""
+        if self.of_bags is None:
+            return self.batches
+        return [PoolsOfBags(len(self), own) for own in split_by_part(self.of_bags, parts)]
+
     def means(
         self,
         parts: Sequence[Distributions],
         sums: Callable[[Block], np.ndarray],
         width: int,
         stage: StageLike,
+        identify: Identify | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Average ``width`` features over each unit's points, in one pass over each of the parts.
 
         ``sums`` gives the weighted sum of the features over each bag of a block. Returns the means,
         as (units, width), and each unit's number of points. A batch can get no point by chance:
         its row is then left out of the means, as ``without_empty_batches`` leaves out the unit.
+        With ``identify``, which tells ``sums`` from others, the passes can resume.
         """
-        pools: Sequence[Pools] = self.batches
-        if self.of_bags is not None:
-            pools = [PoolsOfBags(len(self), own) for own in split_by_part(self.of_bags, parts)]
         passes = [
-            pooled_means(part, sums, width, own, stage)
-            for part, own in zip(parts, pools, strict=True)
+            pooled_means(part, sums, width, own, stage, identify)
+            for part, own in zip(parts, self.pools(parts), strict=True)
         ]
         means, n_points = zip(*passes, strict=True)
         if self.of_bags is not None:
@@ -199,7 +205,7 @@ class Units:
         """Leave out bags at random, until the units of every side have like numbers of them."""
         assert self.of_bags is not None
         used = np.flatnonzero(self.of_bags >= 0)
-        bands = _bands(self.sides, self.ranks)
+        bands = bands_of(self.sides, self.scores)
         rng = np.random.default_rng([seed, 37])
         is_kept = matched_replicates(self.of_bags[used], bands, strata, rng)
         of_bags = self.of_bags.copy()
@@ -230,15 +236,9 @@ def _with_matched_visits(
     )
     is_paired = visits["group"].duplicated(keep=False)
     strata = np.where(is_paired, visits["group"], -1 - visits["block"])
-    bands = _bands(visits["side"].to_numpy(), visits["label"].to_numpy() if is_numeric else None)
+    scores = visits["label"].to_numpy() if is_numeric else None
+    bands = bands_of(visits["side"].to_numpy(), scores)
     return bags[matched_replicates(bags["visit"].to_numpy(), bands, [strata], rng)]
-
-
-def _bands(sides: np.ndarray, numbers: np.ndarray | None) -> np.ndarray:
-    """Give each unit's band for matching: its side, or a band of the ranks of its ``numbers``."""
-    if numbers is None:
-        return sides
-    return bands_of(sides, (pd.Series(numbers).rank().to_numpy() - 0.5) / len(numbers))
 
 
 def _pooled(

@@ -1,30 +1,26 @@
 """Putting a comparison into words: the one summary that its text, its JSON and its page show."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from kmedist.comparison.cohort import Cohort
+from kmedist.comparison.contrasts import TREND
 from kmedist.comparison.multiple_testing import ALPHA
-from kmedist.comparison.region_search import MAX_REGIONS
-from kmedist.comparison.search import SearchRecord
-from kmedist.comparison.sides import PreparedSides
-from kmedist.data import Bags
-from kmedist.errors import listing
-from kmedist.learn.labels import single_output
-from kmedist.summary import Entry, Summary, SummaryTable, format_fact, json_records
+from kmedist.comparison.study import Study
+from kmedist.summary import Entry, Facts, Summary, SummaryTable, json_records
 
 if TYPE_CHECKING:
+    from kmedist.comparison.confirmation import Confirmation
     from kmedist.comparison.differences import Differences
 
-_MAX_LISTED_COLUMNS = 24
+_MAX_LISTED_ROWS = 24
+_MAX_LISTED_WITHIN = 50
+_MAX_LISTED_CATEGORIES = 3
+_MAX_LISTED_PAIRS = 10
 _DIGITS = 4
-# Reasons for leaving a column out that are the user's own.
-_INTENDED = ("excluded", "not chosen", "kept", "in obs")
-# Pooling bags leaves a few over, which is not worth a note.
-_NEARLY_ALL = 0.95
+# A region is called after a category that makes up more than this share of it.
+_NAMING_SHARE = 0.5
 _REGIONS_CAPTION = (
     "A region is a population of similar points, and its rule is a short description of it. "
     "Shares have 95% intervals. The regions were chosen for differing, so expect somewhat smaller "
@@ -35,74 +31,109 @@ _REGIONS_CAPTION = (
 def summarize_differences(result: "Differences", every_column: bool = False) -> Summary:
     """Summarise a comparison: its verdict, the columns and regions that differ, and its design.
 
-    With ``every_column``, the columns that do not differ are listed too.
+    With ``every_column``, the columns that do not differ are listed too, and so is every finding.
     """
-    cohort = result.search.cohort
+    study = result.study
     tables = [_regions_table(result), _columns_table(result, every_column)]
-    if cohort.are_rows or cohort.events:
+    if study.are_rows or study.are_events:
         # Drift in tables and events is mostly a matter of single columns.
         tables.reverse()
+    if study.within is not None:
+        tables.insert(0, _within_table(result, every_column))
+    if len(result.contrasts):
+        tables.append(_contrasts_table(result, every_column))
     return Summary(
         "Where the distributions differ",
-        _heading(cohort),
+        _heading(study),
         verdict=_verdict(result),
         tables=tables,
-        notes=_notes(result.search, result.prepared),
+        notes=study.notes,
         fields={
             "pvalue": result.pvalue,
-            "n_permutations": result.n_permutations,
-            "sides": cohort.side_names,
-            "sizes": cohort.side_sizes,
-            "n_rows": cohort.side_rows,
+            **_study_fields(study),
             "columns": json_records(result.columns),
             "regions": json_records(result.regions),
+            "composition": json_records(result.composition),
+            "within": json_records(result.within if every_column else result.changed_within),
+            "contrasts": json_records(result.contrasts),
         },
     )
 
 
-def _heading(cohort: Cohort) -> str:
+def summarize_confirmation(result: "Confirmation") -> Summary:
+    """Say which of a comparison's findings held in a second cohort."""
+    study = result.study
+    counts = []
+    tables = []
+    if len(result.regions):
+        counts.append(f"{result.regions['confirmed'].sum()} of {len(result.regions)} regions")
+        caption = "Shares are those of the new cohort, with 95% intervals."
+        tables.append(SummaryTable("regions", "Regions", *_region_rows(result), caption=caption))
+    if len(result.within):
+        n_confirmed = result.within["confirmed"].sum()
+        counts.append(f"{n_confirmed:,} of {len(result.within):,} findings within {study.within}")
+        listed = result.within.head(_MAX_LISTED_WITHIN)
+        note = _shortened(listed, result.within).strip()
+        rows = _change_rows(listed, study)
+        tables.append(SummaryTable("within", f"Columns within {study.within}", *rows, note))
+    verdict = f"Confirmed: {' and '.join(counts)}, from {study.n_permutations:,} permutations."
+    return Summary(
+        "The findings in a second cohort",
+        _heading(study),
+        verdict=_why_blind(study, f"{study.n_permutations:,} permutations") or verdict,
+        tables=tables,
+        notes=study.notes,
+        fields={
+            **_study_fields(study),
+            "regions": json_records(result.regions),
+            "composition": json_records(result.composition),
+            "within": json_records(result.within),
+        },
+    )
+
+
+def _study_fields(study: Study) -> Facts:
+    return {
+        "n_permutations": study.n_permutations,
+        "sides": study.side_names,
+        "sizes": study.side_sizes,
+        "n_rows": study.side_rows,
+    }
+
+
+def _heading(study: Study) -> str:
     """Say what was compared with what."""
-    counts = cohort.side_sizes
-    noun = "rows" if cohort.are_rows else "bags"
-    if cohort.ranks is not None:
-        return f"{sum(counts):,} {noun}, along the label"
-    named = zip(cohort.side_names, counts, strict=True)
-    return " against ".join(f"{name} ({count:,} {noun})" for name, count in named)
+    counts = study.side_sizes
+    if study.kind in ("number", "survival"):
+        along = "the label" if study.kind == "number" else "their risk"
+        return f"{sum(counts):,} {study.noun}, along {along}"
+    named = zip(study.side_names, counts, strict=True)
+    return " against ".join(f"{name} ({count:,} {study.noun})" for name, count in named)
+
+
+def _why_blind(study: Study, evidence: str) -> str:
+    """Say why no p-value could be small, if none could."""
+    if study.least_pvalue > ALPHA:
+        return f"There are too few bags or groups to tell ({evidence})."
+    if 1 / (study.n_permutations + 1) > ALPHA:
+        return f"There are too few permutations to tell ({evidence})."
+    return ""
 
 
 def _verdict(result: "Differences") -> str:
     """Say in one sentence whether the sides differ, or why that cannot be told."""
     evidence = f"p = {result.pvalue:.3g}, from {result.n_permutations:,} permutations"
-    if result.search.design.least_pvalue > ALPHA:
-        return f"There are too few bags or groups to tell ({evidence})."
-    if 1 / (result.n_permutations + 1) > ALPHA:
-        return f"There are too few permutations to tell ({evidence})."
+    if reason := _why_blind(result.study, evidence):
+        return reason
     if result.pvalue > ALPHA:
         return f"No difference was found ({evidence})."
-    if result.regions.empty and result.changed_columns.empty:
+    if result.regions.empty and result.changed_columns.empty and result.changed_within.empty:
         return f"They differ ({evidence}), but in no one column or region by enough to name it."
     return f"They differ ({evidence})."
 
 
 def _regions_table(result: "Differences") -> SummaryTable:
-    """Make a row for each region: its rule, each side's share with its interval, and p."""
-    sides = result.search.cohort.side_names
-    rows = []
-    for region in result.regions.to_dict("records"):
-        fit = (
-            f"The rule takes in {region['rule_recall']:.0%} of the region, and "
-            f"{region['rule_precision']:.0%} of what it takes in belongs there."
-        )
-        if region.get("markers"):
-            fit += f" Its markers: {region['markers']}."
-        row = [Entry(f"{region['region']}. {region['rule']}", fit)]
-        for side in sides:
-            low = as_percent(region[f"ci_low_{side}"])
-            high = as_percent(region[f"ci_high_{side}"])
-            row.append(Entry(as_percent(region[f"share_{side}"]), f"{low} to {high}"))
-        row.append(Entry(f"{region['pvalue']:.3g}", f"{region['direction']} in {region['side']}"))
-        rows.append(row)
-    headings = ["region and rule", *(f"share of {side}" for side in sides), "p"]
+    headings, rows = _region_rows(result)
     title = "Regions that differ"
     if not rows:
         note = "No region differs significantly."
@@ -110,29 +141,148 @@ def _regions_table(result: "Differences") -> SummaryTable:
     return SummaryTable("regions", title, headings, rows, caption=_REGIONS_CAPTION)
 
 
+def _region_rows(result: "Differences | Confirmation") -> tuple[list[str], list[list[Entry]]]:
+    """Give the headings, and a row for each region: what it is, each side's share, and p."""
+    sides = result.study.side_names
+    rows = []
+    for region in result.regions.to_dict("records"):
+        name = region_name(result, region["region"])
+        title = f"{name}: {region['rule']}" if name else region["rule"]
+        row = [Entry(f"{region['region']}. {title}", _description(region, result.composition))]
+        for side in sides:
+            low = as_percent(region[f"ci_low_{side}"])
+            high = as_percent(region[f"ci_high_{side}"])
+            row.append(Entry(as_percent(region[f"share_{side}"]), f"{low} to {high}"))
+        claim = f"{region['direction']} in {region['side']}"
+        row.append(_pvalue_entry(region, claim))
+        rows.append(row)
+    return ["region and rule", *(f"share of {side}" for side in sides), "p"], rows
+
+
+def region_name(result: "Differences | Confirmation", number: int) -> str:
+    """Call a region after its main category, as in "98% monocyte", if it has one.
+
+    Of several kept columns, the one that sets the region apart most gives the name.
+    """
+    table = result.composition
+    table = table[(table["region"] == number) & (table["share"] > _NAMING_SHARE)]
+    if table.empty:
+        return ""
+    main = table.iloc[int(np.argmax(table["share"] - table["share_of_all"]))]
+    return f"{as_percent(main['share'])} {_category_name(main['column'], main['category'])}"
+
+
+def _category_name(column: str | None, category: str) -> str:
+    """Name a category. A cluster's number, or a flag, means nothing without its column."""
+    is_bare = category.lstrip("-").isdigit() or category.lower() in ("true", "false", "yes", "no")
+    return f"{column} {category}" if is_bare else category
+
+
+def _description(region: dict[str, Any], composition: pd.DataFrame) -> str:
+    """Say what a region is made of, what marks it, and how well its rule fits it."""
+    sentences = []
+    own = composition[composition["region"] == region["region"]]
+    for column, table in own.groupby("column", sort=False):
+        parts = [
+            f"{as_percent(row.share)} {row.category} (of all points {as_percent(row.share_of_all)})"
+            for row in table.head(_MAX_LISTED_CATEGORIES).itertuples()
+        ]
+        sentences.append(f"Its {column}: {', '.join(parts)}.")
+    if region["markers"]:
+        sentences.append(f"Its markers: {region['markers']}.")
+    if "rule_recall" in region:
+        sentences.append(
+            f"The rule takes in {region['rule_recall']:.0%} of the region, and "
+            f"{region['rule_precision']:.0%} of what it takes in belongs there."
+        )
+    return " ".join(sentences)
+
+
+def _pvalue_entry(row: dict[str, Any], claim: str = "") -> Entry:
+    """Write a row's p-value. Beside it go its ``claim``, and whether that was confirmed."""
+    if pd.isna(row["pvalue"]):
+        return Entry("-", "cannot be told")
+    verdict = {True: "confirmed", False: "not confirmed", None: ""}[row.get("confirmed")]
+    return Entry(f"{row['pvalue']:.3g}", ": ".join(filter(None, [claim, verdict])))
+
+
 def _columns_table(result: "Differences", every_column: bool) -> SummaryTable:
     """Make a row for each column that differs most, or for every column."""
     changed = result.changed_columns
-    listed = result.columns if every_column else changed.head(_MAX_LISTED_COLUMNS)
+    listed = result.columns if every_column else changed.head(_MAX_LISTED_ROWS)
+    note = f"{len(changed):,} of the {len(result.columns):,} columns differ significantly."
+    note += _shortened(listed, changed)
+    title = "Columns" if every_column else "Columns that differ"
+    headings, rows = _change_rows(listed, result.study)
+    return SummaryTable("changes", title, headings, rows, note, only_in=None if rows else "page")
+
+
+def _within_table(result: "Differences", lists_all: bool) -> SummaryTable:
+    """Make a row for each column that differs within a category."""
+    changed = result.changed_within
+    listed = changed if lists_all else changed.head(_MAX_LISTED_WITHIN)
+    note = (
+        f"{len(changed):,} of {len(result.within):,} tests, in "
+        f"{result.within['category'].nunique()} categories, are significant"
+    )
+    counts = changed["category"].value_counts()
+    by_category = ", ".join(f"{count:,} in {name}" for name, count in counts.items())
+    note += f": {by_category}." if by_category else "."
+    title = f"Columns that differ within {result.study.within}"
+    rows = _change_rows(listed, result.study)
+    return SummaryTable("within", title, *rows, note + _shortened(listed, changed))
+
+
+def _shortened(listed: pd.DataFrame, found: pd.DataFrame) -> str:
+    return f" The {len(listed)} strongest are shown." if len(found) > len(listed) else ""
+
+
+def _change_rows(changes: pd.DataFrame, study: Study) -> tuple[list[str], list[list[Entry]]]:
+    """Give the headings, and a row for each of those of ``columns`` or of ``within``."""
     rows = []
-    for change in listed.to_dict("records"):
+    for change in changes.to_dict("records"):
         value, rest, effect = _change_texts(change)
-        others = [name for name in result.search.cohort.side_names if name != change["side"]]
+        others = [name for name in study.side_names if name != change["side"]]
+        name = change["column"]
+        if "category" in change:
+            name += f" in {_category_name(study.within, change['category'])}"
         rows.append(
             [
-                Entry(change["column"], change["measure"]),
+                Entry(name, change["measure"]),
                 Entry(rest, others[0] if len(others) == 1 else "the rest"),
                 Entry(value, change["side"]),
                 Entry(effect),
-                Entry(f"{change['pvalue']:.3g}"),
+                _pvalue_entry(change),
             ]
         )
-    note = f"{len(changed):,} of the {len(result.columns):,} columns differ significantly."
-    if len(changed) > len(listed):
-        note += f" The {len(listed)} strongest are shown."
-    title = "Columns" if every_column else "Columns that differ"
-    headings = ["column and measure", "from", "to", "change", "p"]
-    return SummaryTable("changes", title, headings, rows, note, only_in=None if rows else "page")
+    return ["column and measure", "from", "to", "change", "p"], rows
+
+
+def _contrasts_table(result: "Differences", lists_all: bool) -> SummaryTable:
+    """Make a row for each finding, with any trend, and the pairs of sides that differ in it."""
+    by_finding = result.contrasts.groupby(["finding", "measure"], sort=False)
+    has_trend = result.study.kind == "grades"
+    rows = []
+    for (finding, measure), table in list(by_finding)[: None if lists_all else _MAX_LISTED_ROWS]:
+        is_trend = (table["side"] == TREND) & (table["against"] == "")
+        pairs = table[~is_trend & (table["pvalue"] <= ALPHA)].sort_values("pvalue", kind="stable")
+        texts = [
+            f"{row.side} {'>' if row.direction == 'higher' else '<'} {row.against} "
+            f"(p = {row.pvalue:.3g})"
+            for row in pairs.head(_MAX_LISTED_PAIRS).itertuples()
+        ]
+        if len(pairs) > len(texts):
+            texts.append(f"and {len(pairs) - len(texts)} more")
+        row = [Entry(f"{finding}, {measure}", ", ".join(texts) or "no one pair differs")]
+        row.append(Entry(f"{len(pairs)} of {np.count_nonzero(~is_trend)}"))
+        for trend in table[is_trend].itertuples():
+            way = "rises" if trend.direction == "higher" else "falls"
+            row.append(Entry(f"{trend.pvalue:.3g}", way if trend.pvalue <= ALPHA else ""))
+        rows.append(row)
+    headings = ["finding", "pairs that differ", *["p of trend"] * has_trend]
+    note = f"The first {len(rows)} findings are shown." if len(by_finding) > len(rows) else ""
+    title = "Trends, and pairs of sides" if has_trend else "Pairs of sides"
+    return SummaryTable("contrasts", title, headings, rows, note)
 
 
 def _change_texts(change: dict[str, Any]) -> tuple[str, str, str]:
@@ -140,6 +290,8 @@ def _change_texts(change: dict[str, Any]) -> tuple[str, str, str]:
     value = change["value"]
     rest = change["rest"]
     effect = change["effect"]
+    if pd.isna(effect):
+        return "unknown", "unknown", "unknown"
     sign = "-" if effect < 0 else "+"
     if change["measure"].startswith("share"):
         return as_percent(value), as_percent(rest), sign + as_percent(abs(effect))
@@ -161,96 +313,3 @@ def _as_number(value: float, digits: int = _DIGITS) -> str:
     if pd.isna(value):
         return "unknown"
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:z.{digits}g}"
-
-
-def _notes(search: SearchRecord, prepared: PreparedSides) -> list[str]:
-    """List what a reader should know about how the comparison was made."""
-    notes = ["Every p-value is adjusted for the whole search."]
-    notes += _on_sides(search, prepared)
-    notes += _on_counts(search.cohort)
-    notes += prepared.notes
-    notes += _on_adjustment(search)
-    n_points = search.cohort.sizes.sum()
-    if search.is_thinned and search.n_tested_points == n_points:
-        # Counts and Gaussians keep their rows.
-        notes.append(
-            "To keep the sides alike in size, the tests saw the larger bags as smaller samples. "
-            "Regions' shares are of all."
-        )
-    elif search.is_thinned or search.n_tested_points < _NEARLY_ALL * n_points:
-        notes.append(
-            f"To keep the sides alike in size, the tests used {search.n_tested_points:,} of "
-            f"the {n_points:,} points. Regions' shares are of all."
-        )
-    if len(search.regions) == MAX_REGIONS:
-        notes.append(f"Only the {MAX_REGIONS} strongest regions are listed.")
-    unused = [f"{name} ({why})" for name, why in prepared.left_out.items() if why not in _INTENDED]
-    if unused:
-        notes.append(f"Not compared: {format_fact(unused)}.")
-    return notes
-
-
-def _on_sides(search: SearchRecord, prepared: PreparedSides) -> Iterator[str]:
-    """Yield the notes on what the sides are, and on what counts as independent."""
-    cohort = search.cohort
-    if prepared.subject is not None:
-        yield (
-            f"No value of {prepared.subject!r} is on both sides, so each is taken for a subject, "
-            "whose rows are a group. --group none takes the rows as independent."
-        )
-    elif cohort.are_rows and cohort.groups.max() + 1 == len(cohort):
-        yield (
-            "Rows count as independent. If they come in clumps, such as days, make each a bag "
-            "(--bag) to ask whether the sides differ by more than the clumps do."
-        )
-    if len(cohort.parts) == 2:
-        if len(set(prepared.sources)) > 1:
-            named = zip(cohort.side_names, prepared.sources, strict=True)
-            yield from (f"The {side} is {source}." for side, source in named if source)
-        return
-    assert cohort.parts[0].labels is not None
-    labels = single_output(cohort.parts[0].labels)
-    if cohort.ranks is not None:
-        lower = labels[cohort.sides == 0]
-        yield (
-            f"The lower side has the labels up to {lower.max():g} ({len(lower):,} of them), and "
-            f"the upper the other {len(labels) - len(lower):,}."
-        )
-    elif len(cohort.side_names) > 2 and np.issubdtype(labels.dtype, np.number):
-        yield "The label has few whole numbers, so each is a class, and their order plays no part."
-
-
-def _on_counts(cohort: Cohort) -> Iterator[str]:
-    """Yield a note on the sides' numbers of rows, and on whether those were tested."""
-    named = zip(cohort.side_names, cohort.side_rows, strict=True)
-    rows = "Rows: " + ", ".join(f"{count:,} in {name}" for name, count in named) + "."
-    if cohort.events and "size" not in cohort.covariates:
-        yield f"{rows} Their number, and the pauses between them, are part of the test."
-    elif cohort.events:
-        yield f"{rows} Their number and their pauses are no part of the test."
-    elif len(cohort.parts) == 2 and isinstance(cohort.parts[0], Bags):
-        flags = "--time and --bag" if cohort.are_rows else "--time"
-        yield f"{rows} Their number is no part of the test. For events, it is with {flags}."
-
-
-def _on_adjustment(search: SearchRecord) -> Iterator[str]:
-    """Yield the notes on what was permuted, and on what was adjusted for."""
-    cohort = search.cohort
-    design = search.design
-    if design.is_in_time:
-        yield "The bags are windows of series, so labels were permuted in long runs of time."
-    elif any(len(level.rows) > len(level.strata) for level in design.levels):
-        yield "Groups were compared with one another, and with themselves where labels vary."
-    elif design.n_paired:
-        yield "Groups that have several labels were compared with themselves."
-    elif cohort.groups.max() + 1 < len(cohort):
-        yield "Groups were permuted whole."
-    if len(cohort.covariates.columns):
-        yield f"Tests and columns' values are adjusted for {listing(cohort.covariates)}."
-    if design.idle_share:
-        yield (
-            f"About {design.idle_share:.0%} of the data tell the tests nothing: they have no "
-            "counterpart on another side, of the same group or with like covariates."
-        )
-    if design.is_adjusted and len(search.regions):
-        yield "Regions' shares are as observed in all the data, so can lean against the tests."

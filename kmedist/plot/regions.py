@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from kmedist.comparison.coding import CodedColumn, Coding, NumberColumn, TextColumn
+from kmedist.comparison.confirmation import Confirmation
 from kmedist.comparison.differences import Differences
 from kmedist.comparison.search import SearchRecord
 from kmedist.comparison.wording import as_percent
@@ -12,7 +13,7 @@ from kmedist.errors import DataError, OptionError
 from kmedist.plot.canvas import add_legend, as_label, prepare_axes, sample_positions
 from kmedist.plot.colours import COLOURS, INK, class_colours
 
-_BACKGROUND = "#d3d7dc"
+BACKGROUND = "#d3d7dc"
 MAX_BACKGROUND_DOTS = 12_000
 MAX_REGION_DOTS = 2500
 MAX_BAG_DOTS = 300
@@ -21,7 +22,7 @@ MAX_PROFILED_COLUMNS = 10
 _JITTER = 0.05
 
 
-def _search_of(result: Differences, needs_regions: bool = True) -> SearchRecord:
+def search_of(result: Differences, needs_regions: bool = True) -> SearchRecord:
     """Check a plot's first argument, and give the search behind it."""
     if not isinstance(result, Differences):
         raise OptionError(f"This plot takes the result of compare, not {result!r:.60}.")
@@ -41,7 +42,7 @@ def region_map(result: Differences, *, ax: Axes | None = None) -> Axes:
     >>> rng = np.random.default_rng(0)
     >>> ax = region_map(compare(rng.normal(size=(300, 2)), rng.normal(1, size=(300, 2))))
     """
-    search = _search_of(result, needs_regions=False)
+    search = search_of(result, needs_regions=False)
     coding = search.atlas.coding
     numbers = search.atlas.assign_codes(search.sample.codes)
     coordinates = coding.coordinates(search.sample.codes).astype(np.float64)
@@ -54,7 +55,7 @@ def region_map(result: Differences, *, ax: Axes | None = None) -> Axes:
         own = places[numbers == number]
         limit = MAX_REGION_DOTS if number else MAX_BACKGROUND_DOTS
         own = own[sample_positions(len(own), limit)]
-        colour = COLOURS[number - 1] if number else _BACKGROUND
+        colour = COLOURS[number - 1] if number else BACKGROUND
         area = np.clip(2500 / len(own), 3, 10)
         ax.scatter(own[:, 0], own[:, 1], s=area, c=colour, linewidths=0, alpha=0.75)
         if number:
@@ -112,7 +113,7 @@ def region_profiles(result: Differences, *, ax: Axes | None = None) -> Axes:
     >>> rng = np.random.default_rng(0)
     >>> ax = region_profiles(compare(rng.normal(size=(300, 2)), rng.normal(1, size=(300, 2))))
     """
-    search = _search_of(result)
+    search = search_of(result)
     sample = search.sample
     numbers = search.atlas.assign_codes(sample.codes)
     n_regions = len(result.regions)
@@ -172,10 +173,11 @@ def _short(value: float) -> str:
     return f"{value:z.0f}" if 100 <= abs(value) < 1e9 else f"{value:z.2g}"
 
 
-def region_shares(result: Differences, *, ax: Axes | None = None) -> Axes:
+def region_shares(result: Differences | Confirmation, *, ax: Axes | None = None) -> Axes:
     """Draw each bag's share in each region, by side, with the sides' means and 95% intervals.
 
-    Two tables have no bags, so only the means and intervals are drawn.
+    Two tables have no bags, so only the means and intervals are drawn. It takes the result of
+    ``confirm`` too.
 
     Examples
     --------
@@ -183,7 +185,9 @@ def region_shares(result: Differences, *, ax: Axes | None = None) -> Axes:
     >>> rng = np.random.default_rng(0)
     >>> ax = region_shares(compare(rng.normal(size=(8, 90, 2)), rng.normal(1, size=(8, 90, 2))))
     """
-    search = _search_of(result)
+    if isinstance(result, Confirmation) and result.regions.empty:
+        raise DataError("There was no region to confirm, so there is none to draw.")
+    search = result if isinstance(result, Confirmation) else search_of(result)
     cohort = search.cohort
     ax = prepare_axes(ax)
     rng = np.random.default_rng(0)
@@ -206,7 +210,7 @@ def region_shares(result: Differences, *, ax: Axes | None = None) -> Axes:
             places, means, s=30, color=colour, edgecolors=INK, zorder=3, label=as_label(name)
         )
     for number in result.regions["region"][1::2]:
-        ax.axvspan(number - 0.5, number + 0.5, color=_BACKGROUND, alpha=0.25, lw=0, zorder=0)
+        ax.axvspan(number - 0.5, number + 0.5, color=BACKGROUND, alpha=0.25, lw=0, zorder=0)
     # On a scale of roots, rare and common regions can both be read.
     ax.set_yscale(
         "function", functions=(lambda y: np.sign(y) * np.abs(y) ** 0.5, lambda y: y * abs(y))

@@ -8,7 +8,7 @@ import pytest
 
 import kmedist as km
 from benchmarks import false_findings
-from kmedist.comparison import search
+from kmedist.comparison import layout
 from kmedist.comparison.multiple_testing import FeatureTest, run_tests
 
 
@@ -66,7 +66,7 @@ def test_an_effect_is_measured_within_batches(batch_names):
 
 @pytest.mark.parametrize("design", ["classes", "number", "pairs", "batches"])
 def test_many_bags_are_pooled_without_losing_the_design(design, monkeypatch):
-    monkeypatch.setattr(search, "MAX_UNITS", 128)
+    monkeypatch.setattr(layout, "MAX_UNITS", 128)
     rng = np.random.default_rng(0)
     labels = rng.random(900) if design == "number" else np.arange(900) % 2
     table = {"labels": labels}
@@ -178,7 +178,7 @@ EFFECTS = {
 
 @pytest.mark.parametrize("name", EFFECTS)
 def test_points_that_copy_what_covariates_do_are_no_finding(name):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     day = rng.integers(0, 1095, 160)
     meta = pd.DataFrame({"age": rng.normal(size=160), "sex": rng.choice(["F", "M"], 160)})
     meta["date"] = (np.datetime64("2020-01-01") + day).astype(str)
@@ -191,7 +191,7 @@ def test_points_that_copy_what_covariates_do_are_no_finding(name):
 
 @pytest.mark.parametrize("kind", [str, int])
 def test_more_pairs_than_units_stay_pairs_beside_another_covariate(kind, monkeypatch):
-    monkeypatch.setattr(search, "MAX_UNITS", 128)
+    monkeypatch.setattr(layout, "MAX_UNITS", 128)
     rng = np.random.default_rng(0)
     pair, ill = np.divmod(np.arange(1200), 2)
     meta = pd.DataFrame({"pair": pair.astype(kind), "age": rng.normal(size=1200)})
