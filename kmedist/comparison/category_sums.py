@@ -19,7 +19,7 @@ from kmedist.errors import DataError
 from kmedist.kernels import Block
 from kmedist.store.checkpoints import sum_blocks
 
-# The client holds these sums, and two copies of them while it permutes.
+# The client holds these sums, and three copies of them while it permutes.
 _MAX_SUMS = 2**28
 _STAGE = Stage("Comparing within categories", is_long=True)
 
@@ -59,7 +59,7 @@ def sum_by_category(
     if n_sums > _MAX_SUMS:
         raise DataError(
             f"{len(coding.columns):,} columns within {len(categories.names)} categories of "
-            f"{len(units):,} bags would take {24 * n_sums / 2**30:.0f} GB. Choose fewer columns "
+            f"{len(units):,} bags would take {32 * n_sums / 2**30:.0f} GB. Choose fewer columns "
             "(columns=, --columns), such as the variable genes, or join some categories."
         )
     totals: dict[int, np.ndarray] = {}

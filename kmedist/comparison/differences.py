@@ -292,11 +292,10 @@ class Differences:
     def from_store(cls, stored: Generation) -> Self:
         """Read the comparison that a store holds."""
         attributes = stored.attributes
-        tables = read_tables(stored)
         digests = stored.arrays.get("digests")
         return cls(
             attributes["pvalue"],
-            *(tables[name] for name in _TABLES),  # type: ignore[arg-type]
+            **read_tables(stored),
             study=Study(**attributes["study"]),
             template=Template.from_json(attributes["template"]),
             atlas=read_atlas(stored),

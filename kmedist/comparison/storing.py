@@ -106,7 +106,7 @@ def _region_from_json(described: dict[str, list[int]], n_microclusters: int) -> 
 def tables_header(tables: Mapping[str, pd.DataFrame]) -> Header:
     """Encode some named frames as bags' ``meta`` is encoded. A store has no empty arrays."""
     described = {}
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, table in tables.items():
         encoded = encode_meta(table)
         described[name] = encoded.descriptions

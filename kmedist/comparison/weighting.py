@@ -41,8 +41,8 @@ class WeightedLevel:
         self._means = sparse.csr_array((shares, (strata, np.arange(len(strata)))))
         self._roots = np.sqrt(precisions / precisions.max(initial=1e-300))[:, None]
         self._basis = orthonormal(self._roots * self._centred(self._level.basis))
-        self.n_rows = np.count_nonzero(precisions)
-        self.freedom = self.n_rows - np.count_nonzero(totals) - self._basis.shape[1]
+        self.n_rows = int(np.count_nonzero(precisions))
+        self.freedom = self.n_rows - int(np.count_nonzero(totals)) - self._basis.shape[1]
         if self.freedom < _MIN_FREEDOM:
             # Every correlation would be perfect, so none is taken.
             self._roots[:] = 0

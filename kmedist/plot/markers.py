@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from kmedist.comparison.coding import NumberColumn
 from kmedist.comparison.cohort import split_by_part
@@ -13,13 +14,16 @@ from kmedist.data.preprocessing import GAP
 from kmedist.data.sampling import sample_bags
 from kmedist.plot.canvas import as_label, prepare_axes, sample_positions
 from kmedist.plot.colours import COLOURS, INK
-from kmedist.plot.regions import BACKGROUND
+from kmedist.plot.regions import BACKGROUND, short_number
 
 _POINTS_OF_A_SIDE = 6000
 _MIN_POINTS_OF_A_SIDE = 500
 _VALUES_OF_A_SIDE = 2**23
 # Tied values are scattered by this share of the column's range, so that their number shows.
 _JITTER = 0.012
+# Positive values that span this ratio get a logarithmic axis.
+_MIN_LOG_RATIO = 20
+_MIN_SHORTENED = 10_000
 
 
 class SideSample(NamedTuple):
@@ -68,26 +72,26 @@ def two_markers(
 ) -> None:
     """Draw a region on two ``columns``, in a panel for the controls and one for the cases.
 
-    Of more than two sides, the panels are the rest and the region's own side.
+    Of more than two sides, the panels are the region's own side and the rest.
     """
     names = result.study.side_names
     region = result.regions.iloc[number - 1]
-    own = 1 if len(names) == 2 else names.index(region["side"])
+    own: int = 1 if len(names) == 2 else names.index(region["side"])
     others = [side for side in range(len(names)) if side != own]
     shares = np.array([region[f"share_{name}"] for name in names])
     sizes = np.array(result.study.side_sizes)
-    titles = [names[others[0]] if len(others) == 1 else "the rest", names[own]]
+    # The controls are the first side, and stay on the left.
+    by_panel: list[list[int]] = [others, [own]] if own else [[own], others]
     shown = [result.atlas.coding.numbers[column] for column in columns]
-    placed = [_places([samples[side] for side in sides], shown) for sides in (others, [own])]
+    placed = [_places([samples[side] for side in sides], shown) for sides in by_panel]
     n_dots = min(len(places) for places, _ in placed) or _POINTS_OF_A_SIDE
 
     ax.set_axis_off()
     left = prepare_axes(ax.inset_axes((0, 0, 0.48, 1)))
     right = prepare_axes(ax.inset_axes((0.52, 0, 0.48, 1), sharex=left, sharey=left))
     right.tick_params(labelleft=False)
-    for panel, sides, title, (places, regions) in zip(
-        (left, right), (others, [own]), titles, placed, strict=True
-    ):
+    for panel, sides, (places, regions) in zip((left, right), by_panel, placed, strict=True):
+        title = names[sides[0]] if len(sides) == 1 else "the rest"
         chosen = sample_positions(len(places), n_dots)
         is_inside = regions[chosen] == number
         for mask, colour, area in (
@@ -101,7 +105,6 @@ def two_markers(
         panel.set_xlabel(as_label(shown[0].name))
         _draw_cuts(panel, result, number, columns)
     left.set_ylabel(as_label(shown[1].name))
-    left.locator_params(nbins=4)
     everything = np.vstack([places for places, _ in placed])
     is_inside = np.concatenate([regions for _, regions in placed]) == number
     for i, (name, column) in enumerate(zip("xy", shown, strict=True)):
@@ -140,15 +143,24 @@ def _draw_cuts(panel: Axes, result: Differences, number: int, columns: list[int]
 def _scale_axis(
     panel: Axes, name: str, column: NumberColumn, values: np.ndarray, is_inside: np.ndarray
 ) -> None:
-    """Scale the axis "x" or "y" as its column was transformed, and leave out far outliers."""
-    if column.transform is not None:
-        threshold = float(column.transform.invert(np.ones(1))[0])
-        set_scale = panel.set_xscale if name == "x" else panel.set_yscale
-        set_scale("symlog", linthresh=10 ** np.round(np.log10(threshold)))
+    """Scale the axis "x" or "y" to suit its column, and leave out far outliers."""
     if not len(values):
         return
-    scale = (panel.xaxis if name == "x" else panel.yaxis).get_transform()
-    kept = [np.quantile(own, [0.002, 0.998]) for own in (values, values[is_inside]) if len(own)]
-    low, high = scale.transform([np.min(kept), np.max(kept)])
+    kept = [np.quantile(own, [0.005, 0.995]) for own in (values, values[is_inside]) if len(own)]
+    least, greatest = np.min(kept), np.max(kept)
+    axis = panel.xaxis if name == "x" else panel.yaxis
+    set_scale = panel.set_xscale if name == "x" else panel.set_yscale
+    if column.transform is not None:
+        threshold = float(column.transform.invert(np.ones(1))[0])
+        set_scale("symlog", linthresh=10 ** np.round(np.log10(threshold)))
+    elif 0 < least * _MIN_LOG_RATIO < greatest:
+        set_scale("log")
+        axis.set_minor_formatter(NullFormatter())
+    else:
+        axis.set_major_locator(MaxNLocator(3))
+        if greatest - least > _MIN_SHORTENED:
+            axis.set_major_formatter(FuncFormatter(lambda value, _: short_number(value)))
+    scale = axis.get_transform()
+    low, high = scale.transform([least, greatest])
     margin = 0.06 * (high - low) or 0.5
     panel.set(**{f"{name}lim": scale.inverted().transform([low - margin, high + margin])})

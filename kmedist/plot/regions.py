@@ -160,13 +160,13 @@ def _profiles_of(
         ranks = np.cumsum(bins[0]) - bins[0] / 2
         shades = np.where(bins.any(axis=1), 2 * bins @ ranks - 1, 0)
         medians = zip(column.quantiles(bins, 0.5), bins.any(axis=1), strict=True)
-        texts = [_short(median) if has_values else "" for median, has_values in medians]
+        texts = [short_number(median) if has_values else "" for median, has_values in medians]
         profiles.append((column.name, shades, texts))
     return profiles
 
 
-def _short(value: float) -> str:
-    """Write a number in about four characters, to fit a square of a heatmap."""
+def short_number(value: float) -> str:
+    """Write a number in about four characters, to fit a heatmap's square or a narrow axis."""
     for size, suffix in ((1e6, "M"), (1e3, "k")):
         if 10 * size <= abs(value) < 1e9:
             return f"{value / size:.0f}{suffix}"

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import kmedist as km
+from benchmarks import within as study
 from benchmarks.contrasts import followed, graded, two_classes
 from benchmarks.event_drift import month
 from kmedist.compute import planning
@@ -122,6 +123,13 @@ def test_confirmed_shares_are_those_of_the_unchanged_regions(result):
 )
 def test_grades_and_risks_are_confirmed(draw):
     assert km.compare(draw(0), n_permutations=99).confirm(draw(1)).regions["confirmed"][0]
+
+
+def test_findings_within_types_are_confirmed_without_any_region():
+    first, second = (study.read_pairs(study.paired_cohort(s, 0.7, n_markers=2)) for s in (0, 1))
+    result = km.compare(first, within="type", n_permutations=199)
+    assert result.regions.empty
+    assert result.confirm(second).within["confirmed"].tolist() == [True]
 
 
 def test_confirming_holds_its_level():
