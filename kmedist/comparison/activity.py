@@ -41,18 +41,21 @@ class ActivityTest:
         self._has_values = ~np.isnan(values[:, 0])
         self.test = FeatureTest(filled_from_groups(values, self._has_values, groups), 1.0)
 
-    def probe(self) -> Probe:
+    def _plainest(self) -> int:
         """Choose the plainest measure that shows the change."""
         deviances = self.test.evidence.deviances
         enough = min(_CLEAR_DEVIANCE, deviances.max() / 2)
         if self.test.pvalue > ALPHA:
             enough = 0
-        chosen = int(np.argmax(deviances >= enough))
-        return Probe(self.name, self._measures[chosen].name, self.test, chosen)
+        return int(np.argmax(deviances >= enough))
+
+    def probe(self) -> Probe:
+        chosen = self._plainest()
+        return Probe.from_feature(self.name, self._measures[chosen].name, self.test, chosen)
 
     def change(self, design: PermutationDesign) -> Change:
-        """Give the change in that measure."""
-        chosen = self.probe().feature
+        """Give the change in the plainest measure that shows it."""
+        chosen = self._plainest()
         measure = self._measures[chosen]
         contrast = self.test.evidence.contrasts[chosen]
         sides = design.side_and_rest(measure.values[:, None], contrast, self._has_values)

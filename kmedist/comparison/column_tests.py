@@ -156,7 +156,7 @@ class NumberTests:
         feature = int(test.evidence.deviances.argmax())
         above = f"share above {self.column.cuts[feature]:z.15g}"
         measure = ["level", "spread", above, "share missing"][self.tests.index(test)]
-        return Probe(self.column.name, measure, test, feature)
+        return Probe.from_feature(self.column.name, measure, test, feature)
 
     def _mean_distance(self, contrast: int, design: PermutationDesign) -> float:
         """Measure how far the sides' values lie apart, in the column's units (Wasserstein's W₁)."""
@@ -229,15 +229,18 @@ class TextTests:
 
     def change(self, design: PermutationDesign) -> Change:
         """Give the change in the share of the category with the strongest evidence."""
-        probe = self.probe()
-        return _change_of_means(probe.measure, self._own, self.each, probe.feature, design)
+        code, measure = self._strongest()
+        return _change_of_means(measure, self._own, self.each, code, design)
 
     def probe(self) -> Probe:
+        code, measure = self._strongest()
+        return Probe.from_feature(self.column.name, measure, self.each, code)
+
+    def _strongest(self) -> tuple[int, str]:
         # Of two categories that mirror each other, the one that grew is named.
         evidence = self.each.evidence
         code = int(np.argmax(evidence.deviances * (1 + 1e-6 * np.sign(evidence.correlations))))
-        measure = f"share of {self.column.words[code - 1]!r}" if code else "share missing"
-        return Probe(self.column.name, measure, self.each, code)
+        return code, f"share of {self.column.words[code - 1]!r}" if code else "share missing"
 
 
 def _change_of_means(
@@ -290,7 +293,7 @@ class PairTests:
 
     def probe(self, pair: int, name: str) -> Probe:
         first, second = (self._names[i] for i in self._pairs[pair])
-        return Probe(name, f"correlation of {first} with {second}", self.test, pair)
+        return Probe.from_feature(name, f"correlation of {first} with {second}", self.test, pair)
 
 
 def _outer(values: np.ndarray) -> np.ndarray:

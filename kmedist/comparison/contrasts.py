@@ -7,7 +7,7 @@ against the whole search's null maxima, as Tukey's pairs are held against the st
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -22,16 +22,16 @@ _TABLE = dict.fromkeys(("finding", "measure", "side", "against", "direction"), o
 
 
 class Probe(NamedTuple):
-    """A finding, and the ``feature`` of a ``test`` that showed it.
-
-    ``sign`` is −1 if the feature falls where the ``measure`` rises.
-    """
+    """The (units,) ``values`` of a finding's ``measure``, and the ``test`` that found it."""
 
     finding: str
     measure: str
     test: FeatureTest
-    feature: int
-    sign: float = 1.0
+    values: np.ndarray
+
+    @classmethod
+    def from_feature(cls, finding: str, measure: str, test: FeatureTest, feature: int) -> Self:
+        return cls(finding, measure, test, test.features[:, feature])
 
 
 def contrast_table(
@@ -82,7 +82,7 @@ def _tested(
         own = [probes[i] for i in members]
         precisions = own[0].test.precisions
         precisions = is_used * (1.0 if precisions is None else precisions)
-        features = np.column_stack([p.sign * p.test.features[:, p.feature] for p in own])
+        features = np.column_stack([probe.values for probe in own])
         evidence = evidence_of(design, features, precisions)
         correlations[members] = evidence.correlations
         deviances = evidence.deviances - allowance

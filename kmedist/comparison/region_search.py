@@ -40,14 +40,14 @@ _MIN_EVENTS = 30
 class Finding(NamedTuple):
     """A region, and the log ratio of its share on its contrast's side to that on the rest.
 
-    The ``probe`` has the feature of its core.
+    The ``test`` is the one that found its core.
     """
 
     region: Region
     contrast: int
     log_ratio: float
     pvalue: float
-    probe: Probe
+    test: FeatureTest
 
 
 class _Core(NamedTuple):
@@ -59,8 +59,6 @@ class _Core(NamedTuple):
     pvalue: float
     strength: float
     is_cut: bool = False
-    # −1 if the feature is the share of the points outside it.
-    sign: float = 1.0
 
 
 class _Coverage:
@@ -185,9 +183,7 @@ class RegionTests:
             shares = self._shares(region)
             contrast = core.test.evidence.contrasts[core.feature]
             [log_ratio] = _log_ratios(shares[:, None], contrast, design)
-            name = f"region {len(findings) + 1}"
-            probe = Probe(name, "share", core.test, core.feature, core.sign)
-            finding = Finding(region, contrast, log_ratio, core.pvalue, probe)
+            finding = Finding(region, contrast, log_ratio, core.pvalue, core.test)
             if not _joins_earlier(finding, findings, coverage):
                 if len(findings) >= _ALWAYS_SHOWN and coverage.rule_f1(region) < _MIN_SHOWN_F1:
                     coverage.pass_over(region)
@@ -197,6 +193,13 @@ class RegionTests:
                 break
             coverage.add(region, shares)
         return findings
+
+    def probes(self, findings: list[Finding]) -> Iterator[Probe]:
+        """Yield each region's share in the units. Its core alone may show only one of the pairs."""
+        for number, finding in enumerate(findings, 1):
+            shares = self._shares(finding.region)
+            values = self.tallies.share_features(shares, (1 - shares).clip(0))
+            yield Probe(f"region {number}", "share", finding.test, values)
 
     def _shares(self, region: Region) -> np.ndarray:
         """Give each unit's share in a region."""
@@ -221,8 +224,7 @@ class RegionTests:
                     if is_cut and self._shares(opposite).sum() < self._shares(condition).sum():
                         condition = opposite
                     strength *= _CUT_PREFERENCE if is_cut else 1
-                    sign = -1.0 if condition == opposite else 1.0
-                    yield _Core(condition, test, feature, pvalue, strength, is_cut, sign)
+                    yield _Core(condition, test, feature, pvalue, strength, is_cut)
 
     def _differs_beside(self, coverage: _Coverage, core: _Core, design: PermutationDesign) -> bool:
         """Tell whether a core is significant as a share of what the earlier regions leave."""

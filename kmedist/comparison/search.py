@@ -135,7 +135,7 @@ def search(cohort: Cohort, within: str | None, n_permutations: int, seed: int) -
     within_table = no_within_table()
     if within_tests:
         within_table, within_probes = within_tests.findings(design, names)
-    probes = [*(finding.probe for finding in found), *within_probes, *column_probes]
+    probes = [*region_tests.probes(found), *within_probes, *column_probes]
     contrasts = contrast_table(probes, design, names)
     return SearchRecord(
         cohort=cohort,

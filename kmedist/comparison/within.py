@@ -220,7 +220,9 @@ class WithinTests:
         tables = [self._table(own, design, side_names) for own in self._tested]
         table = pd.concat(tables).sort_values(["pvalue", "deviance"], ascending=[True, False])
         probes = [
-            Probe(f"{row.column} in {row.category}", row.measure, row.test, row.feature)
+            Probe.from_feature(
+                f"{row.column} in {row.category}", row.measure, row.test, row.feature
+            )
             for row in table[table["pvalue"] <= ALPHA].itertuples()
         ]
         return table[list(_TABLE)].astype(_TABLE).reset_index(drop=True), probes
