@@ -28,6 +28,8 @@ NAMES = (
     "two_sample",
     "regions",
     "false_findings",
+    "within",
+    "contrasts",
     "drift",
     "event_drift",
     "compare_scale",

@@ -8,7 +8,7 @@ from kmedist.typing import PathLike
 
 
 def load(path: PathLike) -> Any:
-    """Open whatever kmedist stored at a path or fsspec URL: data lazily, a model whole.
+    """Open whatever kmedist stored at a path or fsspec URL: data lazily, and the rest whole.
 
     An unfinished store, or one with a chunk missing, is refused at once. Each chunk's checksum
     is checked whenever it is read.
@@ -24,7 +24,11 @@ def load(path: PathLike) -> Any:
 
 
 def from_generation(stored: Generation) -> Any:
-    """Give the data or model in an opened store, as an object of the class that wrote it."""
+    """Give what is in an opened store, as an object of the class that wrote it."""
+    if stored.kind == "comparison":
+        from kmedist.comparison.differences import Differences
+
+        return Differences.from_store(stored)
     if stored.kind != "model":
         return data_in(stored)
     # Imported here because scikit-learn is slow to import.

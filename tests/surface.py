@@ -8,6 +8,7 @@ import typer
 
 import kmedist as km
 from kmedist.cli import app, options
+from kmedist.comparison.confirmation import Confirmation
 from kmedist.comparison.differences import Differences
 from kmedist.comparison.two_sample import TwoSampleResult
 from kmedist.conditional.distributions import ConditionalDistributions
@@ -46,7 +47,9 @@ MEMBERS = {
     km.KmedistWarning: "code",
     Evaluation: "save_report task metrics intervals baselines differences pvalue group_metrics group_intervals "
     "predictions n_bags n_samples n_folds n_repeats classes positive",
-    Differences: "pvalue columns regions n_permutations assign save_report",
+    Differences: "pvalue columns regions composition within contrasts changed_columns changed_within "
+    "n_permutations assign confirm save save_report",
+    Confirmation: "regions composition within n_permutations save_report",
     Table: "values columns labels groups weights kept summary shape",
     TwoSampleResult: "statistic pvalue method n_permutations kernel",
     Explanation: "points bags by_column columns linearised neutral",
@@ -54,7 +57,15 @@ MEMBERS = {
     "diagnostics outputs",
 }
 # Only jobs make these.
-UNNAMED = (Table, TwoSampleResult, Differences, Evaluation, Explanation, ConditionalDistributions)
+UNNAMED = (
+    Table,
+    TwoSampleResult,
+    Differences,
+    Confirmation,
+    Evaluation,
+    Explanation,
+    ConditionalDistributions,
+)
 RESULTS = (km.Embeddings, km.Gram, km.Coreset, km.KmedistError, *UNNAMED)
 SECTIONS = {
     "Data": "Bags Gaussians Embeddings Gram Coreset read_bags read_gaussians read_table load to_anndata",

@@ -21,8 +21,8 @@ JSON_KEYS = {
     "intervals differences pvalue group_metrics group_intervals views",
     "predict m bags": "task n_bags classes positive predictions",
     "explain m bags": "task n_bags linearised columns bags points",
-    "compare bags": "pvalue n_permutations sides sizes n_rows columns regions",
-    "compare bags --details": "pvalue n_permutations sides sizes n_rows columns regions",
+    "compare bags": "pvalue n_permutations sides sizes n_rows columns regions composition within contrasts",
+    "compare bags --details": "pvalue n_permutations sides sizes n_rows columns regions composition within contrasts",
     "compare bags --distances": "shape ids column_ids mmd",
     "conditional cells.csv --columns u --label v --lengthscale 1": f"{MODEL} regularization detrend bandwidth n_rows "
     "n_test metrics baselines inputs",

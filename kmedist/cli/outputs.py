@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from kmedist import context
-from kmedist.cli.tables import write_table
 from kmedist.errors import emit
 from kmedist.summary import Facts, Summary
 
@@ -34,7 +33,7 @@ class Result(NamedTuple):
         return cls(summary.as_json() | more_fields, summary.as_text())
 
 
-def describe(stored: "Collection | Coreset | Model", path: str | None) -> Result:
+def describe(stored: "Collection | Coreset | Model | Differences", path: str | None) -> Result:
     """List the facts about what is stored at a path, and how faithful it is if it was squashed."""
     from kmedist.data import Collection
     from kmedist.data.coreset import Coreset
@@ -61,36 +60,6 @@ def warn_of_neglected_classes(evaluation: "Evaluation") -> None:
     warning = neglected_classes(evaluation)
     if warning is not None:
         emit(warning)
-
-
-def differences_result(
-    found: "Differences", details: bool, output: str | None, report: str | None
-) -> Result:
-    """Write any table of points and any page, and give the findings."""
-    import pandas as pd
-
-    from kmedist.comparison.wording import summarize_differences
-
-    cohort = found.search.cohort
-    summary = summarize_differences(found, every_column=details)
-    fields = summary.as_json()
-    text = summary.as_text()
-    if output is not None:
-        tables = [found.assign(part) for part in cohort.parts]
-        if len(cohort.events) == 2:
-            # The same entities, and even the same file, may be on both sides.
-            for side, table in zip(cohort.side_names, tables, strict=True):
-                table.insert(0, "side" if "side" not in table else "compared_side", side)
-        points = pd.concat(tables, ignore_index=True)
-        points.attrs = {}
-        write_table(points.drop(columns=["id", "point"]) if cohort.are_rows else points, output)
-        fields["path"] = output
-        text += f"\nWrote the regions of {len(points):,} points to {output}"
-    if report is not None:
-        from kmedist.report.comparison_page import differences_page
-
-        fields |= write_report(differences_page(found), report)
-    return Result(fields, text)
 
 
 def check_report(path: str | None, overwrite: bool) -> None:

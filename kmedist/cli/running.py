@@ -26,10 +26,10 @@ from kmedist.errors import KmedistError, recording_warnings, withholding_warning
 from kmedist.read.options import ReadOptions
 
 # The names of all the commands' parameters that hold paths.
-OUTPUTS = ("output", "report", "by_column")
+OUTPUTS = ("output", "report", "by_column", "save")
 INPUTS = (
     *("source", "model", "data", "other", "like", "test", "merge", "pairs", "label_table"),
-    *("scheduler", "tls_ca_file", "tls_cert", "tls_key"),
+    *("confirm", "scheduler", "tls_ca_file", "tls_cert", "tls_key"),
 )
 
 

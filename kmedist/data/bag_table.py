@@ -137,7 +137,7 @@ class BagTable:
     A long stored table reads its ``ids`` and its ``meta`` when they are first asked for. Jobs use
     ``lazy_ids`` instead. ``input_paths`` are the files and stores that the bags come from, and
     ``absent`` has the ids that those name but that gave no bag, each with the reason. Neither is
-    stored.
+    stored. ``label_order`` lists the labels from the lowest, if they came as ordered categories.
     """
 
     _ids: np.ndarray | _Unread
@@ -147,6 +147,7 @@ class BagTable:
     _meta: pd.DataFrame | _Unread
     input_paths: tuple[str, ...] = ()
     absent: Mapping[str, str] = field(default_factory=dict)
+    label_order: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.lazy_ids)
@@ -209,6 +210,7 @@ class BagTable:
             None if groups is None else per_bag(groups, "groups", ids),
             None if bag_weights is None else check_weights(bag_weights, "bag_weights", ids),
             checked_meta,
+            label_order=stated_order(labels),
         )
 
     @classmethod
@@ -250,7 +252,8 @@ class BagTable:
             arrays[prefix + name] = (values, dimensions[: values.ndim])
         for name, values in meta.categories.items():
             arrays[prefix + name] = (values, (prefix + name,))
-        return {f"{prefix}meta": meta.descriptions}, arrays
+        order = {f"{prefix}label_order": self.label_order} if self.label_order else {}
+        return {f"{prefix}meta": meta.descriptions, **order}, arrays
 
     @classmethod
     def from_store(cls, stored: Generation, prefix: str = "") -> Self:
@@ -268,6 +271,7 @@ class BagTable:
             read("bag_weights"),
             _Unread(meta) if isinstance(ids, StoredColumn) else meta.decode(len(ids)),
             (stored.store.url,),
+            label_order=tuple(stored.attributes.get(f"{prefix}label_order", ())),
         )
 
     def fingerprint(self) -> str:
@@ -318,6 +322,14 @@ def _check_meta(meta: pd.DataFrame, ids: np.ndarray) -> pd.DataFrame:
             f"There are {len(ids):,} bags, but meta has {len(frame):,} rows. Give one for each bag."
         )
     return frame.reset_index(drop=True).rename(columns=str)
+
+
+def stated_order(values: Any) -> tuple[str, ...]:
+    """List the categories of an ordered categorical, from the lowest. Other values have none."""
+    dtype = getattr(values, "dtype", None)
+    if not isinstance(dtype, pd.CategoricalDtype) or not dtype.ordered:
+        return ()
+    return tuple(map(str, dtype.categories))
 
 
 def are_positions(ids: np.ndarray) -> bool:

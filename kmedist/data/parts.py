@@ -55,6 +55,7 @@ def join_tables(tables: Sequence[BagTable]) -> BagTable:
         _join_field(tables, "bag_weights"),
         meta,
         tables[0].input_paths,
+        label_order=tables[0].label_order,
     )
 
 

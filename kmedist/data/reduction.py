@@ -33,7 +33,7 @@ from kmedist.compute.planning import CHUNK_BYTES
 from kmedist.compute.progress import StageLike
 from kmedist.data.points import Chunk, KeyedPiece, Piece, joined_block, offsets_of
 from kmedist.kernels import Block
-from kmedist.store.checkpoints import sum_blocks
+from kmedist.store.checkpoints import Identify, sum_blocks
 
 if TYPE_CHECKING:
     from kmedist.data.distributions import Distributions
@@ -303,11 +303,13 @@ def pooled_means(
     width: int,
     pools: Pools,
     stage: StageLike,
+    identify: Identify | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Compute each pool's weighted mean of ``width`` features, and count its rows.
 
     ``bags`` are in source order, and each has a total weight of 1. ``sums`` gives Σ w · features
-    over each bag of a block. The means are (pools, width), and an empty pool's are zero.
+    over each bag of a block. The means are (pools, width), and an empty pool's are zero. With
+    ``identify``, which tells ``sums`` from others, the pass can resume.
     """
     graph, pieces = bags.cut()
     name = unique_name("pooled")
@@ -317,7 +319,8 @@ def pooled_means(
         add_task(graph, (name, i), _sum_piece, shared, chunk, piece=piece, first_row=first_rows[i])
         for i, (piece, chunk) in enumerate(pieces)
     ]
-    totals, weights, counts = sum_blocks(graph, keys, stage)
+    identify_pass = identify and (lambda: (identify(), bags.fingerprint(), pools, first_rows))
+    totals, weights, counts = sum_blocks(graph, keys, stage, identify_pass)
     return totals / np.where(weights > 0, weights, 1)[:, None], counts
 
 

@@ -2,14 +2,16 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Gaussians
+from kmedist.data.bag_table import stated_order
 from kmedist.data.checks import check_weight_summary
 from kmedist.data.events import Events
 from kmedist.data.points import offsets_of
@@ -21,6 +23,7 @@ from kmedist.errors import DataError, OptionError, listing
 from kmedist.read.aggregates import CHOOSING, aggregated
 from kmedist.read.bag_totals import BagTotals
 from kmedist.read.events import cut_events
+from kmedist.read.formats.anndata import is_anndata
 from kmedist.read.formats.frames import TableSource
 from kmedist.read.input_summary import report, with_event_columns
 from kmedist.read.label_table import BagColumn
@@ -41,7 +44,8 @@ def bags_from(source: TableSource, options: ReadOptions) -> Bags:
     if options.errors:
         raise OptionError("The earlier data had error columns. Read this with read_gaussians too.")
     read = read_points(source, options)
-    return _reported(_as_events(read) if read.plan.time else _as_bags(read))
+    bags = _as_events(read) if read.plan.time else _as_bags(read)
+    return _reported(_with_label_order(bags, source, options))
 
 
 def gaussians_from(source: TableSource, options: ReadOptions) -> Gaussians:
@@ -91,6 +95,15 @@ def read_compared(source: TableSource, options: ReadOptions) -> Bags | Table:
     if read.bags is not None or read.per_row or read.plan.weight:
         return _reported(_as_bags(read))
     return _as_table(read)
+
+
+def _with_label_order(bags: Bags, source: Any, options: ReadOptions) -> Bags:
+    """Keep the order of a label that is an ordered categorical of a frame or of an AnnData."""
+    for frame in (options.label_table, source.obs if is_anndata(source) else source):
+        if options.label and isinstance(frame, pd.DataFrame) and options.label[0] in frame:
+            order = stated_order(frame[options.label[0]])
+            return bags.with_table(replace(bags.table, label_order=order))
+    return bags
 
 
 def _reported(collection: ReadCollection) -> ReadCollection:

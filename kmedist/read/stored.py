@@ -25,7 +25,7 @@ from kmedist.store.generation import Generation, open_for_appending, open_store
 from kmedist.store.location import Location, has_password
 from kmedist.typing import PathLike
 
-# The class of each kind of stored data. The one other kind is "model".
+# The class of each kind of stored data. The other kinds are "model" and "comparison".
 DATA_CLASSES: dict[str, type[Bags | Gaussians | Embeddings | Gram | Coreset]] = {
     Bags.kind: Bags,
     Gaussians.kind: Gaussians,
@@ -70,9 +70,9 @@ def data_in(stored: Generation) -> Collection | Coreset:
 
 def _written_in(stored: Generation) -> Collection | Coreset:
     """Give the same, but of events only their log, which takes no pass over it."""
-    if stored.kind == "model":
+    if stored.kind in ("model", "comparison"):
         raise OptionError(
-            f"{stored.store} holds a model, but data is needed here. "
+            f"{stored.store} holds a {stored.kind}, but data is needed here. "
             "Check the order of the arguments."
         )
     if stored.kind not in DATA_CLASSES:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kmedist import plot
+from kmedist.comparison.labelling import class_of_cases
 from kmedist.data import Distributions
 from kmedist.data.description import preparation_notes
 from kmedist.data.recipes import recipe_of
@@ -75,7 +76,9 @@ def _add_explanation_if_skilled(
         page.pictures.append(Picture("No columns or points are singled out", caption, ""))
         return
     with_points = not _may_be_no_better(evaluation, COVARIATES_ALONE)
-    target = model.fit_.calibration.default_target(evaluation.positive)
+    target = model.fit_.calibration.default_target(
+        class_of_cases(evaluation.classes, evaluation.positive)
+    )
     add_explanation(page, model, tested, target, with_points)
     if not with_points:
         caption = "On held-out bags the points did not clearly add to the covariates."

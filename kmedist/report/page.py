@@ -76,6 +76,8 @@ class Page:
     facts: dict[str, Facts] = field(default_factory=dict)
     columns: SummaryTable | None = None
     approximation: str = ""
+    # A paragraph to paste into a paper.
+    methods: str = ""
 
     @classmethod
     def from_summary(cls, summary: Summary) -> Self:
