@@ -17,6 +17,7 @@ NAMES = (
     "arena",
     "tables",
     "planted",
+    "batches",
     "attention",
     "flights",
     "views",

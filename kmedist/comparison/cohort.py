@@ -17,6 +17,7 @@ from kmedist.comparison.sides import Side, as_one_bag
 from kmedist.compute.execution import compute
 from kmedist.data import Bags, Distributions
 from kmedist.data.bag_table import group_names
+from kmedist.data.batches import with_batch
 from kmedist.data.covariates import covariate_table
 from kmedist.data.events import Events
 from kmedist.data.points import Points
@@ -67,6 +68,7 @@ class Cohort:
 
         ``like`` has the kind and the sides' names of an earlier comparison, which must fit.
         """
+        covariates = with_batch(covariates, sides[0])
         parts = [part.in_source_order()[0] for part in _as_parts(sides, bool(covariates))]
         for part in parts:
             require_equal_bag_weights(part)

@@ -38,6 +38,7 @@ from kmedist.compute.planning import Resources
 from kmedist.data import Bags, Distributions, Gram
 from kmedist.data.bag_table import group_names
 from kmedist.data.bags import concatenate
+from kmedist.data.batches import batch_column
 from kmedist.data.sampling import sample_bags
 from kmedist.data.sampling_noise import fitted_sizes, levels_differ, noise_levels
 from kmedist.data.space import conform_to_each_other, lacks_categories
@@ -208,6 +209,10 @@ def _as_sample(sample: DataLike, ordinal: str) -> Distributions:
         raise DataError(f"In the {ordinal} sample: {error}") from None
     if not isinstance(data, Distributions):
         raise DataError(f"A two-sample test takes tables, bags or Gaussians, not {data}.")
+    if batch := batch_column(data):
+        raise OptionError(
+            f"This test cannot allow for the batches of {batch!r}. Use compare, which does."
+        )
     require_equal_bag_weights(data)
     return data
 

@@ -23,7 +23,7 @@ from kmedist.data.collection import Collection
 from kmedist.data.kept_columns import with_bag_columns
 from kmedist.data.points import Points
 from kmedist.data.preprocessing import GAP, Calendar, Indicate, Preprocessor
-from kmedist.data.recipes import Recipe
+from kmedist.data.recipes import HasRecipe, Recipe
 from kmedist.data.reduction import BagReduction, reduce_bags
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.kernels import Block
@@ -93,12 +93,12 @@ class _Mover:
         return moved
 
 
-def batch_column(data: Collection) -> str | None:
+def batch_column(data: HasRecipe) -> str | None:
     """Name the column of ``meta`` that has the batches, if the data was aligned."""
     return (data.recipe or {}).get("batch")
 
 
-def with_batch(covariates: Sequence[str], data: Collection) -> list[str]:
+def with_batch(covariates: Sequence[str], data: HasRecipe) -> list[str]:
     """List all that a test must allow for: some covariates, and any batches."""
     return list(dict.fromkeys([*covariates, *filter(None, [batch_column(data)])]))
 

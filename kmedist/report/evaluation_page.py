@@ -16,6 +16,7 @@ from kmedist.learn.model import Model
 from kmedist.learn.smm import SupportMeasureMachine
 from kmedist.report.comparison_page import add_regions_of_labels
 from kmedist.report.data_pages import add_bags
+from kmedist.report.methods import evaluation_methods
 from kmedist.report.model_pages import MAX_PLOTTED_OUTPUTS, add_explanation, add_model
 from kmedist.report.page import Page, Picture, check_report_path
 from kmedist.typing import KernelLike, PathLike
@@ -43,6 +44,7 @@ def evaluation_page(evaluation: Evaluation) -> Page:
     model = details.model
     page = Page.from_summary(evaluation.summarize())
     page.notes += preparation_notes(recipe_of(model) or data.recipe)
+    page.methods = evaluation_methods(evaluation)
     _add_predictions(page, evaluation, len(output_names(data)))
     if details.views is not None and isinstance(data, Distributions):
         add_regions_of_labels(page, data, output_names(data)[0], model.covariate_names or None)

@@ -123,3 +123,18 @@ def test_a_batch_that_fixes_the_label_is_named():
 def test_unusable_batches_are_refused(change, options, message):
     with pytest.raises(km.KmedistError, match=message):
         km.read_bags(cohort()[0].assign(**change), **READING | options)
+
+
+def test_a_comparison_permutes_within_batches(tmp_path):
+    cells, _ = cohort("abcdef", (0.2, 0.8), effect=0)
+    cells["z"] = np.where(cells["run"].isin(list("bdf")), np.sign(np.sin(cells.index)), cells["z"])
+    unaware = km.read_bags(cells, bag="person", label="ill")
+    assert km.compare(unaware, n_permutations=99).pvalue <= 0.02
+    bags = km.read_bags(cells, **READING)
+    assert km.compare(bags, n_permutations=99).pvalue > 0.1
+    with pytest.raises(km.KmedistError, match="cannot allow for the batches"):
+        km.two_sample_test(bags[:30], bags[30:])
+
+    km.compare(km.read_bags(cohort()[0], **READING), n_permutations=99).save(tmp_path / "found")
+    second = cohort("efg", seed=1)[0]
+    assert km.load(tmp_path / "found").confirm(second).regions["pvalue"].min() < 0.01
