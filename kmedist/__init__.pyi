@@ -27,6 +27,7 @@ from .kernels.features import Nystrom as Nystrom
 from .kernels.features import RandomFeatures as RandomFeatures
 from .learn.auto_smm import AutoSMMClassifier as AutoSMMClassifier
 from .learn.auto_smm import AutoSMMRegressor as AutoSMMRegressor
+from .learn.auto_smm import AutoSMMSurvival as AutoSMMSurvival
 from .learn.domain_context import DomainContext as DomainContext
 from .learn.evaluation.evaluate import evaluate as evaluate
 from .learn.kernel_smm import OneClassSMM as OneClassSMM

@@ -26,6 +26,9 @@ MAX_LISTED_ITEMS = 12
 _BASELINE_TITLES = {
     "svm_on_means": "SVM on the bag means",
     "augmented_svm": "SVM on drawn points",
+    "cox_on_summaries": "Cox on summaries",
+    "cox_on_covariates": "Cox on covariates",
+    "same_curve_for_all": "one curve for all",
     "random_sample_of_equal_bytes": "random, of equal bytes",
 }
 _BETTER = "better than"

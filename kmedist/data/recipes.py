@@ -38,6 +38,8 @@ class Recipe(TypedDict, total=False):
     time: str
     name_pattern: str | None
     label: list[str] | None
+    # With an event, ``label`` lists the column of times and then this one.
+    event: str
     label_from: str
     label_key: str | None
     group: str | None

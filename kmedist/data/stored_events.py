@@ -23,6 +23,7 @@ _CUTTING_KEYS = (
     "cutoff",
     "entity",
     "label",
+    "event",
     "label_key",
     "label_dates",
     "group",

@@ -4,6 +4,7 @@ Bags hold them as one record array with the fields ``event`` and ``time``, as sc
 """
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ _EVENT_WORDS = frozenset(
     | {"failed", "failure", "churned", "observed", "uncensored"}
 )
 _CENSORED_WORDS = frozenset(
-    {"0", "false", "f", "no", "n", "no event", "none", "alive", "living", "survived", "active"}
+    {"0", "false", "f", "no", "n", "no event", "alive", "living", "survived", "active"}
     | {"censored", "censor", "lost", "lost to follow up", "event free", "disease free"}
     | {"diseasefree", "no relapse", "no recurrence", "no progression"}
 )
@@ -78,14 +79,29 @@ def from_records(records: np.ndarray, ids: Any) -> np.ndarray:
         raise DataError(
             f"Labels that are records need two fields, an event and a time, not {listing(names)}."
         )
-    is_time_first = records.dtype[0].kind in "iuf" and (
-        records.dtype[1].kind not in "iuf" or "time" in names[0].lower() or "event" in names[1]
+    # scikit-survival puts the event first, so only what cannot be one shows the other order.
+    first, second = (pd.unique(records[name]) for name in names)
+    is_time_first = first.dtype.kind in "iuf" and (
+        second.dtype.kind not in "iuf" or len(first) > max(2, len(second)) or names[0] == "time"
     )
-    event, time = names[::-1] if is_time_first else names
-    return survival_labels(as_events(records[event], event), as_times(records[time], time, ids))
+    return from_columns({name: records[name] for name in names}, names[int(is_time_first)], ids)
 
 
-def as_times(values: np.ndarray, name: str, ids: Any) -> np.ndarray:
+def from_columns(columns: Mapping[str, np.ndarray], event: str, ids: Any) -> np.ndarray:
+    """Check two (bags,) columns, of which ``event`` names one, and the other has the times."""
+    events = [name for name in columns if name.casefold() == event.casefold()] or list(columns)[-1:]
+    times = [name for name in columns if name != events[0]]
+    if len(times) != 1:
+        raise DataError(
+            f"Beside the event {event!r}, the label must be one other column, which has the times. "
+            "Name it alone, as in --label MONTHS --event DIED."
+        )
+    return survival_labels(
+        as_events(columns[events[0]], events[0]), _as_times(columns[times[0]], times[0], ids)
+    )
+
+
+def _as_times(values: np.ndarray, name: str, ids: Any) -> np.ndarray:
     """Check that the column ``name`` holds a length of follow-up for each of the bags ``ids``."""
     if values.dtype.kind not in "iuf":
         raise DataError(

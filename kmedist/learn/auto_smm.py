@@ -1,24 +1,29 @@
 """The automatic SMMs, whose learner is a stack, and which have nothing to tune."""
 
+import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from kmedist.data.collection import Collection
 from kmedist.data.covariates import CovariateNames, covariate_names
 from kmedist.data.events import Events
-from kmedist.errors import check_seed
-from kmedist.learn.labels import drop_zero_weights
+from kmedist.errors import DataError, check_seed
+from kmedist.learn.labels import drop_zero_weights, open_labelled
 from kmedist.learn.learner import Learner
 from kmedist.learn.outcomes.calibration import ClassWeight, Objective
 from kmedist.learn.outcomes.outcome import Outcome
+from kmedist.learn.outcomes.survival import Survival, SurvivalCurves
+from kmedist.learn.outcomes.survival_metrics import concordance
 from kmedist.learn.smm import Classifier, Regressor, SupportMeasureMachine
 from kmedist.learn.stack.learner import Stack
 from kmedist.learn.stack.machine import StackMachine, heaviest_first
 from kmedist.store.generation import Generation
 from kmedist.summary import Entry, Summary, SummaryTable, json_records
-from kmedist.typing import Seed
+from kmedist.typing import DataLike, Seed
 
 # A smaller weight would be shown as 0%.
 _MIN_WEIGHT_SHOWN = 0.005
@@ -142,6 +147,73 @@ class AutoSMMRegressor(Regressor[StackMachine], AutoSMM):
     >>> model.score(X[45:], spread[45:]) > 0.95, model.predict_interval(X[45:]).shape
     (True, (15, 2))
     """
+
+
+class AutoSMMSurvival(AutoSMM):
+    """A model of the time to an event, such as a relapse, that needs no tuning.
+
+    It works as ``AutoSMMClassifier`` does, and allows for censoring. The labels are a record array
+    of ``event`` and ``time``, as in scikit-survival, or come from ``read_bags(label=, event=)``.
+    ``predict`` gives each bag's risk: the logarithm of its hazard ratio against a typical training
+    bag, which is higher for earlier events.
+
+    Parameters
+    ----------
+    covariates : sequence of str, optional
+        As for ``AutoSMMClassifier``.
+    random_state : int
+
+    Attributes
+    ----------
+    views_ : DataFrame
+        As for ``AutoSMMClassifier``.
+
+    Examples
+    --------
+    The wider a bag's points are spread, the sooner its event comes:
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> spread = rng.uniform(1, 3, 80)
+    >>> X = rng.normal(size=(80, 50, 2)) * spread[:, None, None]
+    >>> months = rng.exponential(400 / spread**4)
+    >>> y = np.rec.fromarrays([months < 60, months.clip(max=60)], names="event,time")
+    >>> model = AutoSMMSurvival().fit(X[:60], y[:60])
+    >>> model.score(X[60:], y[60:]) > 0.7, model.predict_survival(X[60:], [12, 36]).shape
+    (True, (20, 2))
+    """
+
+    outcome_type = Survival
+
+    def reporting_at(self, times: ArrayLike) -> Self:
+        """Give the same fitted model, whose tables have the chances of survival at these times."""
+        self._require_fitted()
+        curves = cast(SurvivalCurves, self.fit_.calibration)
+        model = copy.copy(self)
+        model.fit_ = replace(self.fit_, calibration=curves.at_times(times))
+        return model
+
+    def predict_survival(self, X: DataLike, times: ArrayLike) -> np.ndarray:
+        """Give each bag's chance of being free of the event after each time, as (m, times).
+
+        As a bag strays from the training bags its curve moves towards their Kaplan-Meier curve,
+        and a far one gets just that.
+        """
+        return self.reporting_at(times).outputs(X)["probabilities"]
+
+    def score(
+        self, X: DataLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Measure Harrell's concordance. ``y`` defaults to ``X.labels``."""
+        bags = drop_zero_weights(open_labelled(X, y, sample_weight, like=self))
+        known = Survival.from_cohort(bags, None)
+        found = concordance(known.times, known.events, self.predict(bags), known.weights)
+        if found is None:
+            raise DataError(
+                "No bag had its event while another was still followed, so there is no "
+                "concordance. Give more bags."
+            )
+        return found.value
 
 
 def views_table(views: pd.DataFrame, n_fits: int) -> SummaryTable:

@@ -70,7 +70,9 @@ class _Sample(NamedTuple):
     def draw(cls, data: Collection, outcome: Outcome, count: int, seed: int) -> "_Sample":
         rows = choose_bags(data.bag_weights, len(data), count, np.random.default_rng([seed, 30]))
         groups = np.arange(len(rows)) if data.groups is None else pd.factorize(data.groups[rows])[0]
-        targets = _targets(outcome.labels[rows], outcome.classes is not None)
+        are_classes = outcome.classes is not None
+        labels = outcome.labels[rows] if are_classes else outcome.take(rows).expected_scores()
+        targets = _targets(labels, are_classes)
         return cls(rows, data.sizes[rows], targets, groups)
 
     def z_scores(self, terms: np.ndarray) -> np.ndarray:

@@ -149,7 +149,8 @@ def label_names(data: Collection | Table, y: ArrayLike | None, count: int) -> li
 
 def output_names(data: Collection | Table) -> np.ndarray:
     """Return the names of labelled data's label columns."""
-    return np.array(label_names(data, None, _n_columns(known_labels(data))), dtype=object)
+    labels = known_labels(data)
+    return np.array(label_names(data, None, _n_columns(labels)), dtype=object)
 
 
 def _n_columns(labels: np.ndarray) -> int:

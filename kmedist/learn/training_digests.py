@@ -19,6 +19,7 @@ from kmedist.data.bag_statistics import means_and_deviations
 from kmedist.data.bag_table import group_names
 from kmedist.data.copies import NO_DIGEST, content_digests, row_digests
 from kmedist.data.rows import Rows
+from kmedist.data.survival import first_column
 from kmedist.errors import DataError
 from kmedist.store import columns
 from kmedist.store.generation import Generation
@@ -166,7 +167,7 @@ class TrainingDigests:
         """
         profiled = self.names[: len(self.profiles)]
         rows = np.flatnonzero(is_namesake & np.isin(names, profiled))
-        first_labels = labels.reshape(len(labels), -1)[rows, 0]
+        first_labels = first_column(labels)[rows]
         subjects = pd.unique(names[rows[np.argsort(first_labels, kind="stable")]])
         if cohort.kind != self.kind or len(subjects) < MIN_NAMESAKES:
             return False

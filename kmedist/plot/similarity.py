@@ -16,6 +16,7 @@ from kmedist.embedding.bag_map import (
     principal_axes,
     square_values,
 )
+from kmedist.data.survival import plain_labels
 from kmedist.errors import DataError, OptionError, listing
 from kmedist.kernels.distances import squared_mmd
 from kmedist.learn.labels import output_names
@@ -174,7 +175,7 @@ def _values_to_colour(bags: Collection, name: str) -> pd.Series:
     if values is not None:
         return values
     if bags.labels is not None and name in list(output_names(bags)):
-        return pd.DataFrame(bags.labels, columns=output_names(bags))[name]
+        return pd.DataFrame(plain_labels(bags.labels), columns=output_names(bags))[name]
     if name == "size":
         return pd.Series(bags.sizes)
     label_names = [] if bags.labels is None else list(output_names(bags))

@@ -9,6 +9,7 @@ from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
 from kmedist.data.events import Events
 from kmedist.data.preprocessing import Preprocessor
+from kmedist.data.survival import is_survival
 from kmedist.data.recipes import HasFittedRecipe, HasRecipe, Recipe, preprocessor_of, recipe_of
 from kmedist.data.stored_events import log_recipe
 from kmedist.errors import OptionError
@@ -100,7 +101,7 @@ def earlier_kinds(like: object, label_names: list[str]) -> dict[str, str]:
     if isinstance(like, Collection):
         kinds |= {name: values.dtype.kind for name, values in like.meta.items()}
     labels = _labels(like)
-    if labels is not None:
+    if labels is not None and not is_survival(labels):
         kinds |= dict.fromkeys(label_names, labels.dtype.kind)
     return {folded(name): kind for name, kind in kinds.items()}
 

@@ -16,6 +16,7 @@ import pyarrow as pa
 from kmedist.data.bag_table import BagTable, whole_numbers
 from kmedist.data.recipes import FILLING, Recipe
 from kmedist.data.spelling import MISSING, MISSING_WORDS, Spellings, count_words
+from kmedist.data.survival import from_columns
 from kmedist.errors import DataError, OptionError, listing, warn
 from kmedist.read.bag_names import NamePattern
 from kmedist.read.derived import Window
@@ -364,7 +365,10 @@ def make_bag_table(
         raise DataError("No bag has a label, group and bag weight as asked for. Check the columns.")
 
     labels = _stacked(typed["label"].values(), is_complete)
-    if labels is not None and all(each.declared == "boolean" for each in label_columns.values()):
+    if options.event and typed["label"]:
+        known = {name: values[is_complete] for name, values in typed["label"].items()}
+        labels = from_columns(known, options.event, ids[is_complete])
+    elif labels is not None and all(each.declared == "boolean" for each in label_columns.values()):
         labels = labels.astype(bool)
     typed_meta = {
         name: whole_numbers(as_meta(name, column, options)[is_complete])

@@ -240,6 +240,12 @@ class ReadOptions:
         _entries,
         stored=True,
     )
+    event: str | None = _option(
+        "For survival, with the times as the label: the column that says whose event came.",
+        "COLUMN",
+        _one_name,
+        stored=True,
+    )
     label_from: str | None = _option(
         "For a label that varies: mean, median, sum, min, max, first, last or mode.",
         "HOW",
@@ -442,6 +448,7 @@ class ReadOptions:
         values = _repeated_options(earlier) | self.given()
         if self.group == NO_GROUP:
             values["group"] = None
+        values |= self._survival_columns(earlier)
         return replace(
             self,
             **values,
@@ -454,12 +461,28 @@ class ReadOptions:
             finds_groups=self.finds_groups and NO_GROUP not in (self.group, earlier.get("subject")),
         )
 
+    def _survival_columns(self, earlier: "Recipe") -> dict[str, Any]:
+        """Make any ``event`` the label's last column. The earlier data's goes with its times."""
+        if not self.label:
+            if self.event:
+                raise OptionError(
+                    "event (--event) says whose event came, and needs the column of times beside "
+                    "it. Name that with label= (--label)."
+                )
+            return {}
+        event = self.event
+        if event is None and self.label[:1] == (earlier.get("label") or [])[:1]:
+            event = earlier.get("event")
+        if event is None:
+            return {}
+        return {"event": event, "label": [*(name for name in self.label if name != event), event]}
+
     def stored(self) -> "Recipe":
         """Return the options that a recipe stores as they were given."""
         values = {name: getattr(self, name) for name, option in OPTIONS.items() if option.is_stored}
         values["decimal"] = self.decimal or self.earlier.get("decimal")
         # Whoever reads a recipe asks whether it has these keys.
-        for name in ("window", "label_from"):
+        for name in ("window", "label_from", "event"):
             if values[name] is None:
                 del values[name]
         return cast("Recipe", values)

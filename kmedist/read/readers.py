@@ -22,6 +22,7 @@ def read_bags(
     cutoff: str | float | date | None = None,
     lookback: str | float | timedelta | None = None,
     label: ColumnNames = None,
+    event: str | None = None,
     label_from: str | None = None,
     label_table: "TableSource | None" = None,
     label_key: str | None = None,
@@ -75,6 +76,9 @@ def read_bags(
         Columns with one value for each bag, in ``label_table`` or in the source. ``label`` may be
         several. Without ``group``, bags that are found to be one subject's are a group, unless it
         is "none".
+    event : str, optional
+        For survival, with ``label`` as the time: the column that says whether the event came then
+        (1, true, yes, dead) or the follow-up ended (0, false, no, alive).
     label_from : {"mean", "median", "sum", "min", "max", "first", "last", "mode"}, optional
         How a bag gets its label from one that varies among its rows.
     label_table : path, URL or frame, optional

@@ -105,6 +105,9 @@ def _with_label_table(data: Collection, options: ReadOptions) -> Collection:
     data.label_names = list(options.label) if options.label else None
     if options.label and data.recipe:
         data.recipe = data.recipe | {"label": options.label}
+        data.recipe.pop("event", None)
+        if options.event:
+            data.recipe["event"] = options.event
     if data.recipe and (date_formats := table.date_formats(options)):
         data.recipe = data.recipe | {"label_dates": date_formats}
 

@@ -43,6 +43,7 @@ _LABEL_TABLE_OPTIONS = {
     "label_key",
     "bag",
     "label",
+    "event",
     "bag_weight",
     "missing",
     "na_values",
@@ -189,7 +190,7 @@ def _cut(log: Bags, options: ReadOptions, like: object) -> Collection:
     log.recipe = uncut_recipe(cast(Recipe, log.recipe))
     if table is not None:
         roles_given = {
-            name: getattr(options, name) for name in ("label", "label_key", "group", "bag_weight")
+            name: getattr(options, name) for name in ("label", "event", "label_key", "group", "bag_weight")
         }
         log.recipe.update(
             cast(Recipe, {name: value for name, value in roles_given.items() if value})

@@ -22,11 +22,13 @@ from kmedist.kernels import Block
 from kmedist.kernels.gaussians import draw_points
 from kmedist.kernels.lengthscale import sentinel_threshold
 from kmedist.learn.auto_smm import AutoSMM
+from kmedist.learn.evaluation.cox_baselines import CoxOnCovariates, CoxOnSummaries
 from kmedist.learn.evaluation.tree_baselines import BoostedTreesOnAggregates, ForestOnSummaries
 from kmedist.learn.fit import Represented, TrainedSMM
 from kmedist.learn.learner import Learner, Trained
 from kmedist.learn.outcomes.calibration import Objective
 from kmedist.learn.outcomes.outcome import Outcome
+from kmedist.learn.outcomes.survival import Survival
 from kmedist.learn.search.estimator import SMMSearchCV
 from kmedist.learn.smm import Predictor, SupportMeasureMachine
 from kmedist.learn.splits.folds import all_rows
@@ -41,6 +43,9 @@ BaselinesLike: TypeAlias = "str | Mapping[str, Baseline] | Sequence[str | Mappin
 FOREST = "forest_on_summaries"
 BOOSTED_TREES = "boosted_trees_on_aggregates"
 _TREES = {FOREST: ForestOnSummaries, BOOSTED_TREES: BoostedTreesOnAggregates}
+COX = "cox_on_summaries"
+COX_ON_COVARIATES = "cox_on_covariates"
+_COX = {COX: CoxOnSummaries, COX_ON_COVARIATES: CoxOnCovariates}
 # The baseline that comes with a model that has covariates.
 COVARIATES_ALONE = "covariates_alone"
 
@@ -113,9 +118,9 @@ def built_in_baseline(
     """Make the baseline of this name, with the options that it shares with an estimator."""
     untuned = estimator.estimator if is_search(estimator) else estimator
     is_smm = isinstance(untuned, SupportMeasureMachine)
-    if name in _TREES:
+    if name in _TREES | _COX:
         objective = untuned.objective() if is_smm else Objective()
-        return _TREES[name](replace(objective, seed=seed), covariates)
+        return (_TREES | _COX)[name](replace(objective, seed=seed), covariates)
     # Another library's parameters may mean something else.
     params = untuned.get_params(deep=False) if is_smm else {}
     shared = {key: params[key] for key in _SHARED_PARAMS if key in params}
@@ -153,7 +158,7 @@ def named_baselines(
         if not isinstance(name, str) or name in reserved:
             raise OptionError(f"{name!r} cannot name a baseline here. Choose another name.")
         if isinstance(baseline, str):
-            _check_built_in(baseline, bags, outcome_type)
+            _check_built_in(baseline, bags, estimator)
         elif outcome_type_of(baseline) is not outcome_type:
             raise OptionError(
                 f"The baseline {name!r} is for {outcome_type_of(baseline).task}, and the model for "
@@ -162,8 +167,9 @@ def named_baselines(
     return baselines
 
 
-def _check_built_in(name: str, bags: Collection, outcome_type: type[Outcome]) -> None:
-    check_choice("A baseline", name, [*_SVMS, *_TREES])
+def _check_built_in(name: str, bags: Collection, estimator: BaseEstimator) -> None:
+    check_choice("A baseline", name, [*_SVMS, *_TREES, *_COX])
+    outcome_type = outcome_type_of(estimator)
     if not isinstance(bags, Distributions):
         raise OptionError(
             "Embeddings and Gram matrices do not hold the points that baselines need. "
@@ -175,23 +181,34 @@ def _check_built_in(name: str, bags: Collection, outcome_type: type[Outcome]) ->
         )
     if name in _TREES:
         applies = outcome_type.is_supervised
+    elif name in _COX:
+        applies = outcome_type is Survival
     else:
         applies = estimator_for(outcome_type) is not None
     if not applies:
         raise OptionError(f"{name} is not for {outcome_type.task}. Choose another baseline.")
+    if name == COX_ON_COVARIATES and not estimator.covariate_names:
+        raise OptionError(f"{name} needs a model with covariates. Give some, or leave it out.")
 
 
 def _default_baselines(estimator: BaseEstimator, bags: Collection) -> list[str]:
     is_automatic = isinstance(estimator, AutoSMM)
-    if isinstance(bags, Events) and outcome_type_of(estimator).is_supervised:
-        return [BOOSTED_TREES]
+    outcome_type = outcome_type_of(estimator)
+    if outcome_type is Survival:
+        names = [COX, COX_ON_COVARIATES] if estimator.covariate_names else [COX]
+    elif not outcome_type.is_supervised:
+        names = ["svm_on_means"]
+    elif isinstance(bags, Events):
+        names = [BOOSTED_TREES]
+    else:
+        names = [FOREST if is_automatic else "svm_on_means"]
     if isinstance(bags, Distributions):
-        return [FOREST if is_automatic else "svm_on_means"]
+        return names
     if is_automatic:
         log.info(
             "The baseline %s is left out, since embeddings do not hold the points. "
             "Give the bags to see it.",
-            FOREST,
+            names[0],
         )
     return []
 

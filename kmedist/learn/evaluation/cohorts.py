@@ -12,6 +12,7 @@ from kmedist.data.kept_columns import bag_column
 from kmedist.data.recipes import NO_GROUP, recipe_of
 from kmedist.data.sampling import limit_sizes
 from kmedist.data.space import conform
+from kmedist.data.survival import from_columns
 from kmedist.embedding.embed import embed_bags
 from kmedist.errors import DataError, listing, warn, withholding_warnings
 from kmedist.learn.labels import known_labels, weights_of
@@ -47,8 +48,11 @@ def with_labels_like(data: Collection, model: BaseEstimator) -> Collection:
     columns = [column for column in found if column is not None]
     if len(columns) < len(names):
         return data
-    labels = np.stack([per_bag(column.to_numpy(), "labels", data.ids) for column in columns], 1)
-    labels = whole_numbers(labels[:, 0] if len(names) == 1 else labels)
+    values = [per_bag(column.to_numpy(), "labels", data.ids) for column in columns]
+    if event := (recipe_of(model) or {}).get("event"):
+        labels = from_columns(dict(zip(names, values, strict=True)), event, data.ids)
+    else:
+        labels = whole_numbers(values[0] if len(names) == 1 else np.stack(values, axis=1))
     labelled = data.with_table(replace(data.table, labels=labels))
     labelled.label_names = names
     return labelled

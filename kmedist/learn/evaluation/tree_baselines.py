@@ -173,7 +173,7 @@ class ForestOnSummaries(Learner[BagRows]):
     def _fit(self, summaries: BagRows, train: Outcome, rows: np.ndarray) -> TrainedTrees:
         # scikit-learn takes seeds of 32 bits.
         seed = self.objective.seed % 2**32
-        sample = _training_sample(train.strata, summaries.max_rows, seed)
+        sample = training_sample(train.strata, summaries.max_rows, seed)
         weights = train.training_weights[sample]
         weights = weights / weights.mean() if np.ptp(weights) else None
         if isinstance(train, Classes):
@@ -214,7 +214,7 @@ class BoostedTreesOnAggregates(ForestOnSummaries):
         return trees if targets.ndim == 1 else MultiOutputRegressor(trees)
 
 
-def _training_sample(strata: np.ndarray, count: int, seed: int) -> np.ndarray:
+def training_sample(strata: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Choose up to ``count`` training bags at random, and one of any stratum that is missed."""
     shuffled = np.random.default_rng(seed).permutation(len(strata))
     _, firsts = np.unique(strata[shuffled], return_index=True)

@@ -246,6 +246,11 @@ class Outcome(ABC):
         """A code from 0 for each bag. Folds share the bags of each code evenly."""
         return _quantile_strata(self.label_matrix[:, 0])
 
+    @property
+    def sampling_strata(self) -> np.ndarray:
+        """Codes by which a stack samples and splits bags. No bag's depends on another's label."""
+        return np.zeros(len(self), np.int8) if self.classes is None else self.strata
+
     def max_search_folds(self, groups: np.ndarray | None) -> int:
         return len(self)
 

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import signal, stats
 
 from kmedist.data import Collection
+from kmedist.data.survival import plain_labels
 from kmedist.data.timeline import MIN_WINDOWS, Timeline, timeline_of
 
 # From so many on, groups or series are enough to be held out by themselves.
@@ -120,7 +121,7 @@ def explains(sets: np.ndarray, labels: np.ndarray, min_share: float = MIN_EXPLAI
 def _as_numbers(labels: np.ndarray) -> np.ndarray:
     """Give the labels as (bags, k) numbers. Text has a column for each of its commonest values."""
     if labels.dtype != object:
-        return labels.reshape(len(labels), -1).astype(np.float64)
+        return plain_labels(labels).reshape(len(labels), -1).astype(np.float64)
     first = pd.Series(labels.reshape(len(labels), -1)[:, 0])
     common = first.value_counts().index[:MAX_CLASSES].to_numpy()
     return (first.to_numpy()[:, None] == common).astype(np.float64)

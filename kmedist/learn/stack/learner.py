@@ -94,7 +94,7 @@ class Stack(Learner[StackFeatures]):
 
     def can_batch(self, outcome: Outcome) -> bool:
         # All the targets of a fit share the bags' weights, so those must not follow the labels.
-        return self.objective.class_weight is None and not outcome.targets_follow_training
+        return self.objective.class_weight is None
 
     def fit_many(
         self, features: StackFeatures, outcome: Outcome, trains: Sequence[np.ndarray]
@@ -103,7 +103,8 @@ class Stack(Learner[StackFeatures]):
         for rows in trains:
             _require_enough(features.groups[rows])
         # Training sets share one job only if their own labels shape neither targets nor weights.
-        for shared in [trains] if self.can_batch(outcome) else [[rows] for rows in trains]:
+        is_shared = self.can_batch(outcome) and not outcome.targets_follow_training
+        for shared in [trains] if is_shared else [[rows] for rows in trains]:
             examples = _examples(outcome, features.groups, shared[0])
             job = StackJob.from_examples(examples, shared, self.objective.seed)
             by_member = [member.fit_many(job) for member in features.members]
@@ -119,8 +120,7 @@ def _examples(outcome: Outcome, groups: np.ndarray, train: np.ndarray) -> Exampl
         weights = weights.copy()
         weights[train] = outcome.within(train).training_weights
     weights = scaled(weights, 1 / weights.mean())
-    # The strata of responses are quantiles of all the labels, the held-out ones too.
-    strata = np.zeros(len(outcome), np.int8) if outcome.classes is None else outcome.strata
+    strata = outcome.sampling_strata
     return Examples(outcome.targets(train), weights, groups, strata, outcome.n_joint_machines)
 
 
