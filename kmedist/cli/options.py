@@ -243,7 +243,7 @@ class Modelling(Embedding):
     task: Annotated[
         str | None,
         flag(
-            "What to learn, such as classification, regression, ranking or anomaly. "
+            "What to learn, such as classification, regression, survival, ranking or anomaly. "
             "[default: from the label]",
             metavar="NAME",
         ),

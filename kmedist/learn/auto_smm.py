@@ -21,6 +21,7 @@ from kmedist.learn.outcomes.survival_metrics import concordance
 from kmedist.learn.smm import Classifier, Regressor, SupportMeasureMachine
 from kmedist.learn.stack.learner import Stack
 from kmedist.learn.stack.machine import StackMachine, heaviest_first
+from kmedist.learn.stack.signatures import Signatures
 from kmedist.store.generation import Generation
 from kmedist.summary import Entry, Summary, SummaryTable, json_records
 from kmedist.typing import DataLike, Seed
@@ -184,6 +185,9 @@ class AutoSMMSurvival(AutoSMM):
     """
 
     outcome_type = Survival
+
+    def learner(self) -> Stack:
+        return Stack(self.covariate_names, self.objective(), (Signatures,))
 
     def reporting_at(self, times: ArrayLike) -> Self:
         """Give the same fitted model, whose tables have the chances of survival at these times."""

@@ -11,6 +11,7 @@ from kmedist.plot.held_out import confusion, residuals, roc
 from kmedist.plot.points import contributions, squashed
 from kmedist.plot.regions import region_map, region_profiles, region_shares
 from kmedist.plot.similarity import bag_map, gram_heatmap
+from kmedist.plot.survival import kaplan_meier
 
 __all__ = [
     "bag_map",
@@ -20,6 +21,7 @@ __all__ = [
     "decision_boundary",
     "densities",
     "gram_heatmap",
+    "kaplan_meier",
     "quantile_fan",
     "region_map",
     "region_profiles",

@@ -26,7 +26,7 @@ _FALSE_POSITIVE_RATES = np.linspace(0, 1, 501)
 MAX_DOTS = 4000
 
 
-def _check_evaluation(evaluation: Evaluation, name: str) -> None:
+def check_evaluation(evaluation: Evaluation, name: str) -> None:
     """Refuse anything but an evaluation whose task lists the plot of this name."""
     if not isinstance(evaluation, Evaluation):
         raise OptionError(f"{name} takes the result of evaluate, not {type(evaluation).__name__}.")
@@ -39,7 +39,7 @@ def _check_evaluation(evaluation: Evaluation, name: str) -> None:
         raise OptionError(f"{name} does not suit an evaluation of {evaluation.task}. Use {remedy}.")
 
 
-def _prediction_weights(evaluation: Evaluation) -> np.ndarray:
+def prediction_weights(evaluation: Evaluation) -> np.ndarray:
     """Give the weight of the bag in each row of the evaluation's predictions."""
     details = evaluation.details
     return weights_of(details.bags)[details.rows]
@@ -55,7 +55,7 @@ def roc(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     >>> X = np.random.default_rng(0).normal(size=(20, 30, 2)) * (1 + y[:, None, None])
     >>> ax = roc(evaluate(SMMClassifier(), X, y))
     """
-    _check_evaluation(evaluation, "roc")
+    check_evaluation(evaluation, "roc")
     ax = prepare_axes(ax)
     learners = [("model", evaluation.predictions, evaluation.metrics)]
     for name, predictions in evaluation.details.baseline_predictions.items():
@@ -81,7 +81,7 @@ def _roc_curves(evaluation: Evaluation, predictions: pd.DataFrame) -> list[np.nd
     There is a curve for each class in each fold that has bags both in that class and out of it.
     """
     table = evaluation.predictions
-    weights = _prediction_weights(evaluation)
+    weights = prediction_weights(evaluation)
     sets = evaluation.details.ranked_rows()
     classes = evaluation.classes if evaluation.positive is None else [evaluation.positive]
     curves = []
@@ -110,10 +110,10 @@ def confusion(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     >>> x = np.random.default_rng(0).normal(size=(30, 2))
     >>> ax = confusion(evaluate(SMMClassifier(), x, x[:, 0] > 0, baselines=[]))
     """
-    _check_evaluation(evaluation, "confusion")
+    check_evaluation(evaluation, "confusion")
     ax = prepare_axes(ax)
     classes = evaluation.classes or []
-    weights = _prediction_weights(evaluation)
+    weights = prediction_weights(evaluation)
     rows = pd.Index(classes).get_indexer(evaluation.predictions["label"])
     columns = pd.Index(classes).get_indexer(evaluation.predictions["prediction"])
     counts = np.zeros((len(classes), len(classes)))
@@ -142,7 +142,7 @@ def residuals(evaluation: Evaluation, *, target: int | str = 0, ax: Axes | None 
     >>> x = np.random.default_rng(0).normal(size=(30, 2))
     >>> ax = residuals(evaluate(SMMRegressor(), x, x[:, 0], baselines=[]))
     """
-    _check_evaluation(evaluation, "residuals")
+    check_evaluation(evaluation, "residuals")
     ax = prepare_axes(ax)
     table = evaluation.predictions
     if "repeat" in table:

@@ -3,10 +3,13 @@
 import numpy as np
 from scipy import optimize
 
+_Z_95 = 1.959964
 _MAX_STEPS = 200
 _TOLERANCE = 1e-10
 # Beyond this, a log hazard ratio would overflow the sums.
 _MAX_RISK = 100.0
+# Risks that the events do not bear out keep their order, at this slope.
+_MIN_SLOPE = 0.05
 
 
 class RiskSets:
@@ -32,6 +35,15 @@ class RiskSets:
     def kaplan_meier(self) -> np.ndarray:
         """Estimate the share that is free of the event just after each of ``times``."""
         return np.cumprod((1 - self.n_events / self._at_risk(1.0)).clip(min=0))
+
+    def kaplan_meier_band(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the ends of its 95% intervals, from Greenwood's variance on the log-log scale."""
+        curve = self.kaplan_meier()
+        at_risk = self._at_risk(1.0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            variances = np.cumsum(self.n_events / (at_risk * (at_risk - self.n_events)))
+            powers = np.nan_to_num(np.exp(-_Z_95 * np.sqrt(variances) / np.log(curve)), nan=1.0)
+        return curve**powers, curve ** (1 / powers)
 
     def loss(self, risks: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the negative log partial likelihood, and its gradient by the (n,) risks."""
@@ -59,6 +71,10 @@ class RiskSets:
         options = {"maxiter": _MAX_STEPS, "ftol": _TOLERANCE}
         found = optimize.minimize(objective, first, jac=True, method="L-BFGS-B", options=options)
         return units * found.x
+
+    def slope(self, risks: np.ndarray) -> float:
+        """Fit the factor that some centred risks need, with a prior of mean 1 and deviation 1."""
+        return max(float(self.fit(risks[:, None], penalty=1.0, prior=1.0)[0]), _MIN_SLOPE)
 
 
 def hazard_ratios(risks: np.ndarray | float) -> np.ndarray:

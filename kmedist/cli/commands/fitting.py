@@ -85,7 +85,8 @@ def evaluate(
         str | None,
         flag(
             "forest_on_summaries (the default), boosted_trees_on_aggregates (that for events), "
-            "svm_on_means (that for one kernel), augmented_svm, or none.",
+            "svm_on_means (that for one kernel, and for anomalies), augmented_svm, "
+            "cox_on_summaries and cox_on_covariates (those for survival), or none.",
             metavar="A,B",
         ),
     ] = None,

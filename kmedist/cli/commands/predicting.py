@@ -73,6 +73,14 @@ def predict(
     coverage: Annotated[
         float | None, flag("Of the intervals. [default: 0.9]", metavar="SHARE")
     ] = None,
+    times: Annotated[
+        str | None,
+        flag(
+            "For a survival model: when to give the chances of survival. "
+            "[default: about the quartiles of the training events]",
+            metavar="T,T",
+        ),
+    ] = None,
     by: Annotated[
         str | None, column_flag("Score the subgroups that this column makes within each bag.")
     ] = None,
@@ -84,12 +92,17 @@ def predict(
 
     from kmedist.conditional.estimator import ConditionalEmbedding
     from kmedist.data import Collection
+    from kmedist.learn.auto_smm import AutoSMMSurvival
     from kmedist.read.absent import absent_ids, with_absent_lines, with_row_numbers
     from kmedist.read.open import open_data
     from kmedist.read.stored import is_store
 
     check_table_output(output, overwrite)
     fitted = _load_predictor(model)
+    if times is not None:
+        if not isinstance(fitted, AutoSMMSurvival):
+            raise OptionError("--times needs a survival model, which is fitted with --event.")
+        fitted = fitted.reporting_at(parse_numbers("--times", times))
     fields: dict[str, Any]
     if isinstance(fitted, ConditionalEmbedding):
         if positive is not None or by is not None:

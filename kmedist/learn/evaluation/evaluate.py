@@ -61,6 +61,7 @@ from kmedist.learn.labels import (
 from kmedist.learn.learner import Learner, Trained, cross_predict
 from kmedist.learn.outcomes.calibration import Outputs
 from kmedist.learn.outcomes.outcome import Outcome
+from kmedist.learn.outcomes.survival import Survival
 from kmedist.learn.past_only import PastOnly
 from kmedist.learn.permutation.pvalue import PermutationTest, Refitting
 from kmedist.learn.smm import Predictor, SupportMeasureMachine
@@ -115,7 +116,8 @@ def evaluate(
     repeats : int
         How many times to draw a number of folds.
     baselines : sequence of names, or {name: estimator}, optional
-        The names are "svm_on_means", "augmented_svm", "forest_on_summaries" and, for events,
+        Survival has "cox_on_summaries" and, with covariates, "cox_on_covariates". The other
+        names are "svm_on_means", "augmented_svm", "forest_on_summaries" and, for events,
         "boosted_trees_on_aggregates". By default events get the last, an automatic SMM otherwise
         the forest, and any other estimator the first, given the points. An estimator
         of tables gets the forest's summaries. A trivial baseline is added, and "covariates_alone"
@@ -390,6 +392,10 @@ class Study:
         with withholding_warnings():
             outputs = outputs_of(baseline, inputs)
         outputs.pop("novelty", None)
+        is_survival = isinstance(self.outcome, Survival)
+        if is_survival and not np.array_equal(_fitted_names(baseline), self.outcome.names):
+            # Its chances of survival are at other times than the model's.
+            del outputs["probabilities"]
         return outputs
 
     def _inputs_for(self, estimator: BaseEstimator) -> DataLike:

@@ -111,7 +111,7 @@ class Evaluation:
 
     Attributes
     ----------
-    task : {"classification", "regression", "ranking", "anomaly"}
+    task : {"classification", "regression", "survival", "ranking", "anomaly"}
     metrics : dict
         The task's metrics, each the mean over the repeats.
     intervals : dict

@@ -84,7 +84,7 @@ def summarize_evaluation(evaluation: "Evaluation") -> Summary:
     outputs = output_names(details.bags)
     # Labels that came without names are called y0, y1 and so on.
     if outputs[0] != "y0":
-        title += f" of {', '.join(outputs)}"
+        title += details.outcome.naming(outputs)
     subtitle = f"{_method_text(evaluation)} of {evaluation.n_samples:,} points"
     if evaluation.classes:
         subtitle += f", in {len(evaluation.classes)} classes"
@@ -230,6 +230,7 @@ def _background(evaluation: "Evaluation") -> list[str]:
         notes.append(_ONE_CLASS)
     elif details.outcome.calibration_type.shown_target and evaluation.positive is not None:
         notes.append(f"The bags labelled {evaluation.positive} count as the anomalies.")
+    notes += details.outcome.remarks()
     if details.is_tuned:
         notes.append("The kernels and C were searched for within each fold.")
     if (weights_of(data) != 1).any():

@@ -306,6 +306,14 @@ class Outcome(ABC):
         Each fold has its own model, so scores are ranked within the ``ranking_sets`` of the folds.
         """
 
+    def naming(self, columns: np.ndarray) -> str:
+        """Give the words that follow ``title`` in a heading, from the label's column names."""
+        return f" of {', '.join(columns)}"
+
+    def remarks(self) -> list[str]:
+        """Say in plain sentences whatever else is needed to read the metrics."""
+        return []
+
     def trivial_outputs(self) -> Outputs:
         """Give every bag the one answer that suits these bags best.
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kmedist.data.collection import Collection
-from kmedist.data.survival import is_survival, plain_labels
+from kmedist.data.survival import is_survival, log_rank_scores, plain_labels, survival_labels
 from kmedist.errors import DataError, OptionError, warn
 from kmedist.learn.labels import Label, known_labels, weights_of
 from kmedist.learn.outcomes.calibration import Calibration, Objective, Outputs, Scored
@@ -29,8 +29,6 @@ from kmedist.summary import Facts, Metric, Plot
 _MAX_KNOTS = 1024
 # By default, survival is reported at about these quantiles of the times of the events.
 _HORIZON_LEVELS = (0.25, 0.5, 0.75)
-# Scores that held-out bags do not bear out keep their order, at this share of their usual slope.
-_MIN_SLOPE = 0.05
 _MIN_EVENTS = 2
 
 
@@ -127,7 +125,12 @@ class Survival(Outcome, task="survival"):
     @classmethod
     def from_bags(cls, bags: Collection, positive: Label | None = None) -> Self:
         outcome = cls.from_cohort(bags, None, positive)
-        outcome.require_events("The bags have")
+        count = np.count_nonzero(outcome.events)
+        if count < _MIN_EVENTS:
+            raise DataError(
+                f"The bags have {count} event{'s' * (count != 1)}, and learning a risk takes at "
+                f"least {_MIN_EVENTS}. Check that 1 or True marks the events, or give more bags."
+            )
         return outcome
 
     @classmethod
@@ -158,35 +161,41 @@ class Survival(Outcome, task="survival"):
     def risk_sets(self) -> RiskSets:
         return RiskSets(self.times, self.events, self.weights)
 
-    def require_events(self, subject: str) -> None:
-        count = np.count_nonzero(self.events)
-        if count < _MIN_EVENTS:
-            raise DataError(
-                f"{subject} {count} event{'s' * (count != 1)}, and learning a risk takes at least "
-                f"{_MIN_EVENTS}. Check that 1 or True marks the events, or give more bags."
-            )
-
     def targets(self, train: np.ndarray) -> np.ndarray:
-        """Give the martingale residuals, which are the gradient of Cox's likelihood at no risk."""
+        """Give Peto's scores: the share of bags that outlast each bag, less the share it outlasts.
+
+        They are bounded, so a few long survivors do not sway least squares as they would through
+        martingale residuals.
+        """
         known = self.within(train).risk_sets
-        hazards = step_values(known.times, known.cumulative_hazard(), 0.0, self.times)
-        return (self.events - hazards)[:, None]
+        curve = (known.times, known.kaplan_meier(), 1.0)
+        after = step_values(*curve, self.times)
+        before = step_values(*curve, np.nextafter(self.times, -np.inf))
+        return (after - 1 + self.events * before)[:, None]
 
     def expected_scores(self) -> np.ndarray:
-        return self.targets(np.arange(len(self)))
+        return log_rank_scores(survival_labels(self.events, self.times), self.weights)[:, None]
+
+    @cached_property
+    def _risk_per_target(self) -> float:
+        """The risk that moves the mean of ``targets`` by 1, to first order."""
+        surviving = (1 + self.targets(np.arange(len(self)))[:, 0]) / 2
+        return 1 / max(np.average(self.events * surviving, weights=self.weights), 1 / len(self))
+
+    def as_risks(self, scores: np.ndarray) -> np.ndarray:
+        """Convert (bags, k) estimates of ``targets`` to centred risks, to first order."""
+        return self._risk_per_target * (scores - np.average(scores, axis=0, weights=self.weights))
 
     def least_squares_scaling(self, held_out: HeldOut) -> TargetScaling:
         """Make the scores risks, by the slope that has the best partial likelihood."""
         tested = self._of_held_out(held_out)
         mean = np.average(held_out.scores, axis=0, weights=held_out.weights)
-        # This is the slope of one Newton step from no risk. It is the prior's mean and deviation.
-        usual = 1 / max(np.average(tested.events, weights=tested.weights), 1 / len(tested))
-        risks = usual * (held_out.scores - mean)
-        slope = usual * max(tested.risk_sets.fit(risks, penalty=1.0, prior=1.0)[0], _MIN_SLOPE)
+        risks = tested.as_risks(held_out.scores)[:, 0]
+        slope = tested._risk_per_target * tested.risk_sets.slope(risks)
         return TargetScaling(-slope * mean, np.array([slope]), np.ones(1))
 
     def _of_held_out(self, held_out: HeldOut) -> Self:
-        return replace(self.take(held_out.rows), weights=held_out.weights)
+        return replace(self.take(held_out.rows), weights=held_out.weights / held_out.weights.mean())
 
     def calibrate(self, held_out: HeldOut | None) -> SurvivalCurves:
         """Fit Breslow's baseline hazard to held-out risks, or else to no risks at all."""
@@ -239,6 +248,16 @@ class Survival(Outcome, task="survival"):
             brier = brier_score(self.times, self.events, curves, self.names, self.weights)
         ranked = mean_over_folds(within_fold, ranking_sets(self.labels, folds))
         return {"concordance": ranked, "brier": brier}
+
+    def naming(self, columns: np.ndarray) -> str:
+        return f": {columns[0]} until {columns[1]}"
+
+    def remarks(self) -> list[str]:
+        horizons = ", ".join(f"{time:g}" for time in self.names if time < self.times.max())
+        counts = f"{self.events.sum():,} bags had the event, and {(~self.events).sum():,} were censored."
+        if not horizons:
+            return [counts]
+        return [counts, f"The Brier score is a mean over the times {horizons}, and allows for censoring."]
 
     def trivial_outputs(self) -> Outputs:
         # With no trust in its risk, each bag gets the Kaplan-Meier curve of all.

@@ -21,6 +21,7 @@ from kmedist.learn.fit import Fit, TrainedSMM
 from kmedist.learn.learner import Learner
 from kmedist.learn.outcomes.calibration import Objective
 from kmedist.learn.outcomes.outcome import HeldOut, Outcome
+from kmedist.learn.outcomes.survival import Survival
 from kmedist.learn.splits.folds import all_rows, inner_groups
 from kmedist.learn.stack.bases import Basis, LandmarkBasis, split_by_basis
 from kmedist.learn.stack.machine import (
@@ -39,7 +40,7 @@ from kmedist.learn.stack.members import (
     StackInputs,
     StackJob,
 )
-from kmedist.learn.stack.weighing import member_shares
+from kmedist.learn.stack.weighing import cox_shares, member_shares
 
 _MIN_BAGS = 3
 
@@ -64,10 +65,14 @@ class TrainedStack(TrainedSMM):
 
 @dataclass(frozen=True, eq=False)
 class Stack(Learner[StackFeatures]):
-    """The learner of the automatic SMMs. ``covariates`` names columns of the bags' ``meta``."""
+    """The learner of the automatic SMMs. ``covariates`` names columns of the bags' ``meta``.
+
+    It has every registered member that suits the bags, and any ``further_members``.
+    """
 
     covariates: list[str]
     objective: Objective
+    further_members: tuple[type[Member], ...] = ()
 
     scores_other_bags = True
 
@@ -81,7 +86,7 @@ class Stack(Learner[StackFeatures]):
         # Members get labels only as the targets of a training set.
         bags = bags.with_table(replace(bags.table, labels=None))
         inputs = StackInputs(bags, *_in_views(bags, seed), covariates, seed)
-        kinds = [kind for kind in MEMBERS.values() if kind.suits(inputs)]
+        kinds = [kind for kind in (*MEMBERS.values(), *self.further_members) if kind.suits(inputs)]
         left_out = [kind.name for kind in kinds if kind.needs_points]
         if left_out and not isinstance(bags, Distributions):
             warn(
@@ -137,7 +142,7 @@ def _stacked(
     weights = job.sample_weights[is_sampled]
     truth = job.examples.targets[rows]
     residuals = np.array([fit.residuals.T for fit in fits])
-    shares = member_shares(fits, job, train)
+    shares = _shares(fits, job, train, outcome)
 
     held_out = HeldOut(rows, weights, truth - np.einsum("vnk,vk->nk", residuals, shares))
     scaling = outcome.least_squares_scaling(held_out)
@@ -166,6 +171,20 @@ def _stacked(
         alone_scaling.apply(alone.intercepts),
     )
     return Fit(machine, intercepts, calibration, on_covariates)
+
+
+def _shares(fits: list[MemberFit], job: StackJob, train: np.ndarray, outcome: Outcome) -> np.ndarray:
+    """Weigh the members by least squares, or by Cox's likelihood, as (members, targets)."""
+    if not isinstance(outcome, Survival):
+        return member_shares(fits, job, train)
+    is_sampled = job.is_sampled_from(train)
+    rows = job.sample[is_sampled]
+    scores = job.examples.targets[rows] - np.hstack([fit.residuals.T for fit in fits])
+    # A group's bags are one subject's evidence.
+    weights = job.sample_weights[is_sampled]
+    weights = weights * len(np.unique(job.examples.groups[rows])) / weights.sum()
+    known = replace(outcome.take(rows), weights=weights)
+    return cox_shares(known.as_risks(scores), known.risk_sets)[:, None]
 
 
 def _weighted_bases(fits: list[MemberFit], factors: np.ndarray) -> tuple[list[Basis], np.ndarray]:

@@ -17,7 +17,7 @@ from kmedist.compute.persist import persist_keys
 from kmedist.compute.progress import Stage
 from kmedist.embedding.small_bags import are_summaries
 from kmedist.kernels.features.event_views import EVENT_VIEWS
-from kmedist.learn.stack.members import Member, MemberFit, StackJob
+from kmedist.learn.stack.members import Examples, Member, MemberFit, StackJob
 from kmedist.learn.stack.relevance_solving import SquashedViews, solve_relevance
 
 _FITTING = Stage("Fitting", is_long=True)
@@ -69,11 +69,17 @@ class Relevance(Member, name="relevance"):
             folds[is_trained] = job.inner_folds(job.sample[is_trained])
             graph = dict(squashed)
             shared = add_value(graph, unique_name("examples"), examples)
+            solve = partial(self._solve, folds=folds)
             keys = [
-                add_task(graph, unique_name("relevance"), solve_relevance, key, shared, folds=folds)
-                for key in squashed
+                add_task(graph, unique_name("relevance"), partial(solve, name=name), key, shared)
+                for name, key in zip(self._view_names(), squashed, strict=True)
             ]
             yield run_graph(graph, keys, _FITTING)
+
+    @staticmethod
+    def _solve(views: SquashedViews, examples: Examples, folds: np.ndarray, name: str) -> MemberFit:
+        """Fit the member of this name, on a worker."""
+        return solve_relevance(views, examples, folds)
 
     def _squash(self, rows: np.ndarray) -> Graph:
         """Fit each family's ``SquashedViews`` on some bags, and keep them on the workers."""

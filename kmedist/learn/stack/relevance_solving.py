@@ -79,11 +79,15 @@ class RelevantFeatures(ViewBasis, kind="relevant_features"):
             terms = coef * np.exp(-0.5 * squared_distances(places, self.landmarks))
             by_point += terms @ self.landmarks - terms.sum(axis=1, keepdims=True) * places
         # The slope of tanh is averaged too, from the center.
-        inputs = (embeddings[:, self.columns] - self.center) / self.scales
-        slopes = np.divide(squashed, inputs, out=np.ones(inputs.shape), where=inputs != 0)
+        slopes = mean_tanh_slopes((embeddings[:, self.columns] - self.center) / self.scales)
         gradients = np.zeros(embeddings.shape)
         gradients[:, self.columns] = by_point / len(_PATH_STEPS) * self.gains * slopes / self.scales
         return gradients
+
+
+def mean_tanh_slopes(inputs: np.ndarray) -> np.ndarray:
+    """Give the mean slope of tanh from zero to each input."""
+    return np.divide(np.tanh(inputs), inputs, out=np.ones(inputs.shape), where=inputs != 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,16 +177,19 @@ class TrainingSet:
         shares = self._shares.astype(np.float32)
         squares = np.einsum("i,ij,ij->j", shares, views.values, views.values)
         variances = squares.astype(np.float64) - np.square(shares @ views.values)
-        self._deviations = np.sqrt(np.where(variances > _MIN_SQUASHED_VARIANCE, variances, np.inf))
+        self.deviations = np.sqrt(np.where(variances > _MIN_SQUASHED_VARIANCE, variances, np.inf))
 
-    def relevances(self, targets: np.ndarray) -> np.ndarray:
-        """Find each feature's mean squared correlation with the targets, less what chance gives."""
+    def correlations(self, targets: np.ndarray) -> np.ndarray:
+        """Correlate (bags, targets) targets with the features, as (targets, features)."""
         shares = self._shares
         centred = targets - shares @ targets
         spreads = np.sqrt(shares @ np.square(centred))
         weighted = shares * (centred / np.where(spreads > 1e-9, spreads, np.inf)).T
-        correlations = weighted.astype(np.float32) @ self._views.values / self._deviations
-        excess = np.square(correlations).mean(axis=0) - shares @ shares
+        return weighted.astype(np.float32) @ self._views.values / self.deviations
+
+    def relevances(self, targets: np.ndarray) -> np.ndarray:
+        """Find each feature's mean squared correlation with the targets, less what chance gives."""
+        excess = np.square(self.correlations(targets)).mean(axis=0) - self._shares @ self._shares
         # If no feature beats chance, they all count alike.
         return excess.clip(min=0) if excess.max() > 0 else np.ones(len(excess))
 
@@ -193,7 +200,7 @@ class TrainingSet:
         columns = np.flatnonzero(relevances >= _MIN_RELEVANCE * relevances.max())
         if len(columns) > _MAX_FEATURES:
             columns = columns[np.argsort(-relevances[columns], kind="stable")[:_MAX_FEATURES]]
-        gains = np.sqrt(relevances[columns]) / self._deviations[columns]
+        gains = np.sqrt(relevances[columns]) / self.deviations[columns]
         landmarks = views.landmarks.take(columns, axis=1) * gains
         points = views.values.take(columns, axis=1) * gains
         lengthscale, gram, values = _kernel_values(landmarks, points)

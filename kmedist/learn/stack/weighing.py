@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import optimize, special
 
 from kmedist.learn.stack.members import MemberFit, StackJob
+from kmedist.solvers.cox import RiskSets
 
 _N_DRAWS = 30
 _N_STEPS = 10
@@ -12,6 +14,8 @@ _N_STEPS = 10
 _PRIOR_GROUPS = 20
 # A member with less weight is dropped, and need not be computed to predict.
 _MIN_WEIGHT = 0.01
+# Under Cox's likelihood, each weight has a prior deviation of 0.1 about that of its own evidence.
+_COX_PENALTY = 100.0
 
 
 def member_shares(fits: Sequence[MemberFit], job: StackJob, train: np.ndarray) -> np.ndarray:
@@ -55,5 +59,29 @@ def stack_weights(
 
     prior_share = _PRIOR_GROUPS / (_PRIOR_GROUPS + n_groups)
     shares = (1 - prior_share) * counts.mean(axis=0) / _N_STEPS + prior_share / n_members
-    shares[shares < _MIN_WEIGHT] = 0
+    return _without_slight(shares)
+
+
+def cox_shares(risks: np.ndarray, sets: RiskSets) -> np.ndarray:
+    """Find weights that sum to 1, by the partial likelihood of held-out (bags, members) risks.
+
+    Few events cannot choose among members, and many can tell which complement one another. So the
+    weights start from each member's own tempered likelihood, and a joint fit moves them from there.
+    """
+    no_risk = sets.loss(np.zeros(len(risks)))[0]
+    gains = np.array([no_risk - sets.loss(sets.slope(own) * own)[0] for own in risks.T])
+    # Chance moves a gain by about its root.
+    prior = special.softmax(gains / max(gains.max(), 1) ** 0.5)
+
+    def objective(shares: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = sets.loss(risks @ shares)
+        excess = shares - prior
+        return value + _COX_PENALTY * (excess @ excess) / 2, gradient @ risks + _COX_PENALTY * excess
+
+    shares = optimize.minimize(objective, prior, jac=True, bounds=[(0, None)] * len(prior)).x
+    return _without_slight(shares / shares.sum() if shares.any() else prior)
+
+
+def _without_slight(shares: np.ndarray) -> np.ndarray:
+    shares = np.where(shares < _MIN_WEIGHT, 0, shares)
     return shares / shares.sum()
