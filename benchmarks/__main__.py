@@ -16,6 +16,8 @@ NAMES = (
     "end_to_end",
     "arena",
     "tables",
+    "survival",
+    "anomalies",
     "planted",
     "batches",
     "attention",

@@ -25,7 +25,9 @@ from .kernels import Matern as Matern
 from .kernels import Polynomial as Polynomial
 from .kernels.features import Nystrom as Nystrom
 from .kernels.features import RandomFeatures as RandomFeatures
+from .learn.auto_smm import AutoOneClassSMM as AutoOneClassSMM
 from .learn.auto_smm import AutoSMMClassifier as AutoSMMClassifier
+from .learn.auto_smm import AutoSMMRanker as AutoSMMRanker
 from .learn.auto_smm import AutoSMMRegressor as AutoSMMRegressor
 from .learn.auto_smm import AutoSMMSurvival as AutoSMMSurvival
 from .learn.domain_context import DomainContext as DomainContext

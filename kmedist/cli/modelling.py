@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("kmedist")
 
 # The fields of ``Modelling`` that the automatic SMM takes. Any other is for an SMM on one kernel.
-_AUTOMATIC_FLAGS = ("auto", "covariates", "task", "class_weight", "seed")
+_AUTOMATIC_FLAGS = ("auto", "covariates", "task", "order", "class_weight", "contamination", "seed")
 # Values of the other fields that say what the automatic SMM does anyway.
 _AUTOMATIC_VALUES = ("auto", "views", "float32")
 # Views are weighed on held-out bags, within what a fold leaves for training.
@@ -53,17 +53,11 @@ def settle_auto(modelling: Modelling, given: GivenFlags) -> Modelling:
         for field in fields(modelling)
         if field.name in given and field.name not in _AUTOMATIC_FLAGS
     ]
-    task_flag = _flag_for_other_task(modelling, given)
     cause = _flag_for_automatic(modelling)
     if cause is None:
-        if kernel_fields and task_flag is None:
+        if kernel_fields:
             _note_one_kernel(f", given {', '.join(map(flag_of, kernel_fields))}")
-        return replace(modelling, auto=False) if kernel_fields or task_flag else modelling
-    if task_flag is not None:
-        raise OptionError(
-            f"{cause} asks for the automatic SMM, which does not learn that task. "
-            f"Leave out {task_flag}, or leave out {cause}."
-        )
+        return replace(modelling, auto=False) if kernel_fields else modelling
     refused = [name for name in kernel_fields if getattr(modelling, name) not in _AUTOMATIC_VALUES]
     if refused:
         raise OptionError(
@@ -81,17 +75,6 @@ def _flag_for_automatic(modelling: Modelling) -> str | None:
         return "--auto"
     if modelling.features == "views":
         return "--features views"
-    return None
-
-
-def _flag_for_other_task(modelling: Modelling, given: GivenFlags) -> str | None:
-    """Name a flag that asks for a task with no automatic SMM, if there is one."""
-    if "pairs" in given:
-        return "--pairs"
-    if modelling.order is not None:
-        return "--order"
-    if modelling.task is not None and not _has_smm(_task_named(modelling.task), is_automatic=True):
-        return f"--task {modelling.task}"
     return None
 
 
@@ -120,7 +103,7 @@ def estimator_and_data(data: "Collection", modelling: Modelling) -> "tuple[Model
                 "--order is for ranking by a --label. Leave it out, or name the label."
             )
         order = [name.strip() for name in modelling.order.split(",")]
-        return build_estimator(modelling, Ranks), with_ordered_labels(data, order)
+        return estimator_for_data(data, modelling, Ranks), with_ordered_labels(data, order)
     if isinstance(data, Gaussians) and data.made_for is not None:
         task = _task_named(data.made_for["task"])
         if allows_task(modelling, task):
@@ -131,12 +114,17 @@ def estimator_and_data(data: "Collection", modelling: Modelling) -> "tuple[Model
                 )
             return build_estimator(modelling, task, data.model_params), data
     task = _infer_task(data) if modelling.task is None else _task_named(modelling.task)
+    return estimator_for_data(data, modelling, task), data
+
+
+def estimator_for_data(data: "Collection", modelling: Modelling, task: "type[Outcome]") -> "Model":
+    """Build the task's estimator: the automatic one, unless flags or the data rule that out."""
     if modelling.auto is None and _has_smm(task, is_automatic=True):
-        obstacle = _obstacle_to_automatic(data)
+        obstacle = _obstacle_to_automatic(data) if _has_smm(task, is_automatic=False) else None
         if obstacle is not None:
             _note_one_kernel(f": {obstacle}")
         modelling = replace(modelling, auto=obstacle is None)
-    return build_estimator(modelling, task), data
+    return build_estimator(modelling, task)
 
 
 def allows_task(modelling: Modelling, task: "type[Outcome]") -> bool:
@@ -223,8 +211,12 @@ def build_estimator(
 
     estimator_class = estimator_for(task, bool(modelling.auto))
     if estimator_class is None:
-        # Flags that ask for an automatic SMM which the task lacks have been refused already.
-        raise OptionError(f"There is no SMM on one kernel for {task.task}. Give --auto.")
+        if modelling.auto:
+            raise OptionError(f"There is no automatic SMM for {task.task}. Give --no-auto.")
+        raise OptionError(
+            f"There is no SMM on one kernel for {task.task}. Give --auto, and leave out any flags "
+            "that set a kernel or its machine."
+        )
     accepted = estimator_class().get_params()
     parameters = _task_parameters(modelling)
     for name in parameters:

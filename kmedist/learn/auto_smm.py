@@ -1,4 +1,4 @@
-"""The automatic SMMs, whose learner is a stack, and which have nothing to tune."""
+"""The automatic SMMs, which weigh several views of each bag, and have nothing to tune."""
 
 import copy
 from dataclasses import replace
@@ -12,13 +12,24 @@ from kmedist.data.collection import Collection
 from kmedist.data.covariates import CovariateNames, covariate_names
 from kmedist.data.events import Events
 from kmedist.errors import DataError, check_seed
+from kmedist.learn.detection.learner import Detectors
+from kmedist.learn.detection.machine import DetectorMachine
 from kmedist.learn.labels import drop_zero_weights, open_labelled
 from kmedist.learn.learner import Learner
 from kmedist.learn.outcomes.calibration import ClassWeight, Objective
 from kmedist.learn.outcomes.outcome import Outcome
+from kmedist.learn.outcomes.ranks import Ranks
 from kmedist.learn.outcomes.survival import Survival, SurvivalCurves
 from kmedist.learn.outcomes.survival_metrics import concordance
-from kmedist.learn.smm import Classifier, Regressor, SupportMeasureMachine
+from kmedist.learn.smm import (
+    DEFAULT_CONTAMINATION,
+    Classifier,
+    OneClass,
+    Ranker,
+    Regressor,
+    SupportMeasureMachine,
+    check_share,
+)
 from kmedist.learn.stack.learner import Stack
 from kmedist.learn.stack.machine import StackMachine, heaviest_first
 from kmedist.learn.stack.signatures import Signatures
@@ -44,7 +55,7 @@ class AutoSMM(SupportMeasureMachine[StackMachine]):
     def objective(self) -> Objective:
         return Objective(seed=check_seed(self.random_state))
 
-    def learner(self) -> Stack:
+    def learner(self) -> Learner[Any]:
         return Stack(self.covariate_names, self.objective())
 
     def _fit(self, learner: Learner[Any], all_bags: Collection, outcome: Outcome) -> Self:
@@ -220,14 +231,122 @@ class AutoSMMSurvival(AutoSMM):
         return found.value
 
 
+class AutoSMMRanker(Ranker[StackMachine], AutoSMM):
+    """Learns a score that puts bags in order, from ordered labels or from pairs, with no tuning.
+
+    It works as ``AutoSMMRegressor`` does, on the labels' ranks. Pairs first give each of their bags
+    a strength, and other bags are left out. ``predict`` gives the score.
+
+    Parameters
+    ----------
+    covariates : sequence of str, optional
+        As for ``AutoSMMClassifier``.
+    random_state : int
+
+    Attributes
+    ----------
+    views_ : DataFrame
+        As for ``AutoSMMClassifier``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> grade = np.arange(40) % 4
+    >>> X = rng.normal(size=(40, 200, 2)) * (1 + grade[:, None, None])
+    >>> AutoSMMRanker().fit(X[:30], grade[:30]).score(X[30:], grade[30:])
+    1.0
+    """
+
+    def _fit(self, learner: Learner[Any], all_bags: Collection, outcome: Outcome) -> Self:
+        assert isinstance(outcome, Ranks)
+        if outcome.given_pairs is None:
+            return super()._fit(learner, all_bags, outcome)
+        strengths, is_paired = outcome.as_strengths()
+        return super()._fit(learner, drop_zero_weights(all_bags)[is_paired], strengths)
+
+
+class AutoOneClassSMM(OneClass[StackMachine], AutoSMM):
+    """Finds bags that are unlike the rest in any of their views, with no tuning.
+
+    In each view, a bag's distance to the nearest 15% of the training bags becomes a standard score,
+    and about the largest of those counts. So a change of shape, a rare population, and for events
+    an odd count or total each show. A small sample's noise does not. ``predict`` gives −1 for an
+    anomaly and 1 otherwise.
+
+    Parameters
+    ----------
+    covariates : sequence of str, optional
+        As for ``AutoSMMClassifier``. A bag is then also unusual if its covariates are, or if its
+        points are for such covariates.
+    contamination : float between 0 and 1
+        The share of new bags, drawn as the training bags were, to call anomalies.
+    random_state : int
+
+    Attributes
+    ----------
+    offset_ : float
+        For bags as large as the training bags, ``decision_function`` is ``score_samples`` less it.
+    views_ : DataFrame
+        For each ``view``, heaviest first: its ``weight``, which is its share of the training bags
+        that were flagged; and what it ``sees``, in plain words.
+
+    Examples
+    --------
+    Only in the last bag do the two columns go together:
+
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(50, 200, 2))
+    >>> X[-1, :, 1] = 0.8 * X[-1, :, 0] + 0.6 * X[-1, :, 1]
+    >>> int(AutoOneClassSMM().fit(X).decision_function(X).argmin())
+    49
+    """
+
+    def __init__(
+        self,
+        *,
+        covariates: CovariateNames = None,
+        contamination: float = DEFAULT_CONTAMINATION,
+        random_state: Seed = 0,
+    ) -> None:
+        self.covariates = covariates
+        self.contamination = contamination
+        self.random_state = random_state
+
+    def objective(self) -> Objective:
+        contamination = check_share("contamination", self.contamination)
+        return replace(super().objective(), contamination=contamination)
+
+    def learner(self) -> Detectors:
+        return Detectors(self.covariate_names, self.objective())
+
+    def _read_machine(self, stored: Generation) -> DetectorMachine:
+        return DetectorMachine.from_store(stored)
+
+    @property
+    def views_(self) -> pd.DataFrame:
+        return self.fit_.machine.members.sort_values("weight", ascending=False, ignore_index=True)
+
+    @property
+    def covariate_columns_(self) -> list[str]:
+        covariates = cast(DetectorMachine, self.fit_.machine).covariates
+        return [] if covariates is None else covariates.column_names
+
+
 def views_table(views: pd.DataFrame, n_fits: int) -> SummaryTable:
     """Tabulate the views that have weight, from the mean of some fits' ``views_``."""
     title = "The views that carried the weight"
     shown = views[views["weight"] >= _MIN_WEIGHT_SHOWN]
     rows = [
-        [Entry(view.sees, bar=view.weight), Entry(f"{view.weight:.0%}"), Entry(f"{view.loss:.2f}")]
+        [Entry(view.sees, bar=view.weight), Entry(f"{view.weight:.0%}")]
         for view in shown.itertuples()
     ]
+    if "loss" not in views:
+        caption = "Each view's share of the held-out training bags that were flagged."
+        headings = ["what the view sees", "share"]
+        return SummaryTable("views", "The views that flagged bags", headings, rows, caption=caption)
+    for entries, loss in zip(rows, shown["loss"], strict=True):
+        entries.append(Entry(f"{loss:.2f}"))
     caption = (
         f"The model looks at each bag in {len(views)} ways, and weighs them by how well they "
         "predict held-out bags. A view's error alone is 1 if it does no better than a constant "

@@ -28,7 +28,7 @@ class CovariateMachine:
     @classmethod
     def from_store(cls, stored: Generation) -> Self | None:
         covariates = Covariates.from_store(stored)
-        if covariates is None:
+        if covariates is None or "covariate_coef" not in stored.arrays:
             return None
         names = ("covariate_coef", "alone_coef", "alone_intercept")
         return cls(covariates, *(stored.arrays[name].read() for name in names))

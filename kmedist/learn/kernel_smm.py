@@ -3,13 +3,10 @@
 import numbers
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Self, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
-from sklearn.base import OutlierMixin
+from numpy.typing import DTypeLike
 
-from kmedist.data.collection import Collection
 from kmedist.embedding.space_fitting import refuse_views
 from kmedist.errors import (
     OptionError,
@@ -27,21 +24,23 @@ from kmedist.learn.kernel_machine.learner import KernelMachine
 from kmedist.learn.kernel_machine.one_class import OneClassMachine
 from kmedist.learn.kernel_machine.routes import read_solved_machine
 from kmedist.learn.kernel_machine.training import KernelOptions, SolvedMachine
-from kmedist.learn.labels import drop_zero_weights, weights_of, without_labels
-from kmedist.learn.outcomes.anomalies import Anomalies
 from kmedist.learn.outcomes.calibration import ClassWeight, Objective
-from kmedist.learn.outcomes.outcome import Outcome
-from kmedist.learn.outcomes.ranks import Ranks, pairwise_accuracy
-from kmedist.learn.smm import Classifier, Regressor, SupportMeasureMachine
-from kmedist.read.open import as_collection
+from kmedist.learn.smm import (
+    DEFAULT_CONTAMINATION,
+    Classifier,
+    OneClass,
+    Ranker,
+    Regressor,
+    SupportMeasureMachine,
+    check_share,
+)
 from kmedist.solvers.losses import loss_named, margin_losses, regression_losses
 from kmedist.solvers.trainers import SOLVERS
 from kmedist.store.generation import Generation
 from kmedist.summary import Facts
-from kmedist.typing import DataLike, FeaturesLike, KernelLike, Seed
+from kmedist.typing import FeaturesLike, KernelLike, Seed
 
 _AUTO_NU = 0.5
-_AUTO_CONTAMINATION = 0.1
 
 
 class KernelSMM(SupportMeasureMachine[SolvedMachine]):
@@ -345,7 +344,7 @@ class SMMRegressor(Regressor[SolvedMachine], KernelSMM):
         return self.calibrate
 
 
-class SMMRanker(KernelSMM):
+class SMMRanker(Ranker[SolvedMachine], KernelSMM):
     """Learns a score that puts bags in order, from ordered labels or from pairs.
 
     It minimises ½‖f‖² + C Σ s_i s_j loss(f(μ_i) − f(μ_j)) over the pairs in which i ranks above j.
@@ -366,8 +365,6 @@ class SMMRanker(KernelSMM):
     [0, 1, 2, 3]
     """
 
-    outcome_type = Ranks
-
     def __init__(
         self,
         kernel: KernelLike = "auto",
@@ -384,58 +381,8 @@ class SMMRanker(KernelSMM):
     ) -> None:
         self._keep_params(locals())
 
-    def fit(
-        self,
-        X: DataLike,
-        y: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-        *,
-        groups: ArrayLike | None = None,
-        pairs: ArrayLike | None = None,
-    ) -> Self:
-        """Fit to m bags, as ``SMMClassifier`` does.
 
-        Parameters
-        ----------
-        y : m numbers, or an ordered pandas Categorical; default ``X.labels``
-            A larger label ranks higher.
-        pairs : array of shape (p, 2), optional
-            In place of labels: the higher bag and then the lower, as positions in X or as ids that
-            are text.
-        """
-        return self._fit(self.learner(), *self.label(X, y, sample_weight, groups, pairs))
-
-    def label(
-        self,
-        X: DataLike,
-        y: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        pairs: ArrayLike | None = None,
-    ) -> tuple[Collection, Outcome]:
-        if pairs is None:
-            return super().label(X, y, sample_weight, groups)
-        if y is not None:
-            raise OptionError("Give either ordered labels or pairs, not both.")
-        bags = without_labels(as_collection(X), sample_weight, groups)
-        return bags, Ranks.from_pairs(pairs, bags)
-
-    def score(
-        self,
-        X: DataLike,
-        y: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-        *,
-        pairs: ArrayLike | None = None,
-    ) -> float:
-        """Measure the share of pairs that are ordered rightly. ``y`` defaults to ``X.labels``."""
-        bags, outcome = self.label(as_collection(X, self), y, sample_weight, None, pairs)
-        ranks = cast(Ranks, outcome).with_objective(self.objective())
-        scores = self.predict(drop_zero_weights(bags))
-        return pairwise_accuracy(ranks.pairs, scores, ranks.weights).value
-
-
-class OneClassSMM(OutlierMixin, KernelSMM):
+class OneClassSMM(OneClass[SolvedMachine], KernelSMM):
     """Finds bags that are unlike the rest, even if each of their points is ordinary.
 
     It minimises ½‖f‖² − ρ ν Σ s_i + Σ s_i max(0, ρ − f(μ_i)), as scikit-learn's ``OneClassSVM``
@@ -472,8 +419,6 @@ class OneClassSMM(OutlierMixin, KernelSMM):
     50
     """
 
-    outcome_type = Anomalies
-
     nu: str | float
     contamination: float | None
 
@@ -494,32 +439,16 @@ class OneClassSMM(OutlierMixin, KernelSMM):
     ) -> None:
         self._keep_params(locals())
 
-    def fit(  # type: ignore[override]
-        self, X: DataLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
-    ) -> Self:
-        """Fit to m bags, of which most are ordinary. Labels are not used."""
-        return super().fit(X, None, sample_weight)
-
     @classmethod
     def loss_names(cls) -> list[str]:
         return [cls.loss]
 
-    def label(
-        self,
-        X: DataLike,
-        y: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> tuple[Collection, Outcome]:
-        bags = without_labels(as_collection(X), sample_weight, groups)
-        return bags, Anomalies.unlabelled(weights_of(drop_zero_weights(bags)))
-
     def objective(self) -> Objective:
-        nu = _AUTO_NU if self.nu == "auto" else _check_share("nu", self.nu)
+        nu = _AUTO_NU if self.nu == "auto" else check_share("nu", self.nu)
         if self.contamination is not None:
-            contamination = _check_share("contamination", self.contamination)
+            contamination = check_share("contamination", self.contamination)
         else:
-            contamination = _AUTO_CONTAMINATION if self.nu == "auto" else nu
+            contamination = DEFAULT_CONTAMINATION if self.nu == "auto" else nu
         return replace(super().objective(), nu=nu, contamination=contamination)
 
     def learner(self) -> OneClassMachine:
@@ -527,22 +456,3 @@ class OneClassSMM(OutlierMixin, KernelSMM):
         options = replace(self._kernel_options(objective), centred=False)
         is_svm = self.nu != "auto" and self.contamination is None and options.level2 is None
         return OneClassMachine(options, objective, self.C, is_svm)
-
-    @property
-    def offset_(self) -> float:
-        return -float(self.intercept_[0])
-
-    def decision_function(self, X: DataLike) -> np.ndarray:
-        """Give (m,) scores that are negative for anomalies, and allow for each bag's size."""
-        return self._scored(X).scores[:, 0]
-
-    def score_samples(self, X: DataLike) -> np.ndarray:
-        """Give f(μ) as (m,): the lower, the more unusual. It does not allow for bags' sizes."""
-        bags = self._conformed(X)
-        return self.fit_.point_scores(bags)[:, 0]
-
-
-def _check_share(name: str, share: str | float) -> float:
-    if not isinstance(share, numbers.Real) or not 0 < float(share) < 1:
-        raise OptionError(f"{name} must lie between 0 and 1, not {share!r}.")
-    return float(share)

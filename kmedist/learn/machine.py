@@ -17,6 +17,7 @@ from kmedist.compute.progress import StageLike
 from kmedist.data.bag_table import Header
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
+from kmedist.data.covariates import Covariates
 from kmedist.data.distributions import Distributions
 from kmedist.data.space import Space
 from kmedist.embedding.embed import plan_embedding
@@ -42,6 +43,17 @@ class ScoringPlan(NamedTuple):
 
     rows: Array
     score: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class CovariatePart(NamedTuple):
+    """What some bags' ``covariates`` add to the scores of the machine ``without`` them.
+
+    ``added`` turns any (bags, covariates) values for those bags into (bags, machines) scores.
+    """
+
+    covariates: Covariates
+    added: Callable[[np.ndarray], np.ndarray]
+    without: "Machine"
 
 
 class Machine(ABC):
@@ -88,6 +100,10 @@ class Machine(ABC):
     @abstractmethod
     def tangent(self, bags: Distributions, coef: np.ndarray) -> Tangent:
         """Linearise the score at each bag, which has its own row of coefficients in ``coef``."""
+
+    def covariate_part(self, bags: Distributions) -> CovariatePart | None:
+        """Set apart what covariates do to some bags' scores, if the machine itself reads any."""
+        return None
 
     def risk_bounds(self, bags: Distributions, machines: np.ndarray) -> np.ndarray | None:
         """Bound each bag's risk deviation under its machine. Return None if no bound is known."""

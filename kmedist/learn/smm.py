@@ -1,12 +1,13 @@
 """``SupportMeasureMachine``: the one estimator behind every SMM, whichever learner it uses."""
 
+import numbers
 import warnings
 from abc import ABC, abstractmethod
 from typing import Any, Generic, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, RegressorMixin, clone
+from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin, clone
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
@@ -26,18 +27,26 @@ from kmedist.learn.labels import (
     known_labels,
     open_labelled,
     single_output,
+    weights_of,
+    without_labels,
 )
 from kmedist.learn.learner import Learner
 from kmedist.learn.model import Model
+from kmedist.learn.outcomes.anomalies import Anomalies
 from kmedist.learn.outcomes.calibration import ClassWeight, Objective, Outputs, Scored
 from kmedist.learn.outcomes.classes import ClassCalibration, Classes
 from kmedist.learn.outcomes.conformal import COVERAGE
 from kmedist.learn.outcomes.outcome import Outcome
+from kmedist.learn.outcomes.ranks import Ranks, pairwise_accuracy
 from kmedist.learn.outcomes.responses import ResponseCalibration, Responses, responses_for
 from kmedist.learn.splits.folds import all_rows
+from kmedist.read.open import as_collection
 from kmedist.store.generation import Generation
 from kmedist.summary import Facts
 from kmedist.typing import DataLike, Seed
+
+# The share of new ordinary bags that a detector flags, unless it is told another.
+DEFAULT_CONTAMINATION = 0.1
 
 
 class Predictor(Model, ABC):
@@ -346,3 +355,100 @@ class Regressor(RegressorMixin, SupportMeasureMachine[MachineT]):
         self._require_fitted()
         truth = responses_for(self.outputs_, bags)
         return float(r2_score(truth, self._scored(bags).scores, sample_weight=bags.bag_weights))
+
+
+class Ranker(SupportMeasureMachine[MachineT]):
+    """The methods of an SMM that learns an order."""
+
+    outcome_type = Ranks
+
+    def fit(
+        self,
+        X: DataLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        pairs: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to m bags, as ``SMMClassifier`` does.
+
+        Parameters
+        ----------
+        y : m numbers, or an ordered pandas Categorical; default ``X.labels``
+            A larger label ranks higher.
+        pairs : array of shape (p, 2), optional
+            In place of labels: the higher bag and then the lower, as positions in X or as ids that
+            are text.
+        """
+        return self._fit(self.learner(), *self.label(X, y, sample_weight, groups, pairs))
+
+    def label(
+        self,
+        X: DataLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        pairs: ArrayLike | None = None,
+    ) -> tuple[Collection, Outcome]:
+        if pairs is None:
+            return super().label(X, y, sample_weight, groups)
+        if y is not None:
+            raise OptionError("Give either ordered labels or pairs, not both.")
+        bags = without_labels(as_collection(X), sample_weight, groups)
+        return bags, Ranks.from_pairs(pairs, bags)
+
+    def score(
+        self,
+        X: DataLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        pairs: ArrayLike | None = None,
+    ) -> float:
+        """Measure the share of pairs that are ordered rightly. ``y`` defaults to ``X.labels``."""
+        bags, outcome = self.label(as_collection(X, self), y, sample_weight, None, pairs)
+        ranks = cast(Ranks, outcome).with_objective(self.objective())
+        scores = self.predict(drop_zero_weights(bags))
+        return pairwise_accuracy(ranks.pairs, scores, ranks.weights).value
+
+
+class OneClass(OutlierMixin, SupportMeasureMachine[MachineT]):
+    """The methods of an SMM that learns what is ordinary."""
+
+    outcome_type = Anomalies
+
+    def fit(  # type: ignore[override]
+        self, X: DataLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Fit to m bags, of which most are ordinary. Labels are not used."""
+        return super().fit(X, None, sample_weight)
+
+    def label(
+        self,
+        X: DataLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> tuple[Collection, Outcome]:
+        bags = without_labels(as_collection(X), sample_weight, groups)
+        return bags, Anomalies.unlabelled(weights_of(drop_zero_weights(bags)))
+
+    @property
+    def offset_(self) -> float:
+        return -float(self.intercept_[0])
+
+    def decision_function(self, X: DataLike) -> np.ndarray:
+        """Give (m,) scores that are negative for anomalies, and allow for each bag's size."""
+        return self._scored(X).scores[:, 0]
+
+    def score_samples(self, X: DataLike) -> np.ndarray:
+        """Give f(μ) as (m,): the lower, the more unusual. It does not allow for bags' sizes."""
+        bags = self._conformed(X)
+        return self.fit_.point_scores(bags)[:, 0]
+
+
+def check_share(name: str, share: str | float) -> float:
+    if not isinstance(share, numbers.Real) or not 0 < float(share) < 1:
+        raise OptionError(f"{name} must lie between 0 and 1, not {share!r}.")
+    return float(share)

@@ -9,6 +9,7 @@ from scipy.spatial import distance
 from kmedist.compute.execution import compute
 from kmedist.data import Collection, Gram
 from kmedist.data.kept_columns import bag_column
+from kmedist.data.survival import plain_labels
 from kmedist.embedding.bag_map import (
     MAX_MAPPED_BAGS,
     columns_of_rows,
@@ -16,7 +17,6 @@ from kmedist.embedding.bag_map import (
     principal_axes,
     square_values,
 )
-from kmedist.data.survival import plain_labels
 from kmedist.errors import DataError, OptionError, listing
 from kmedist.kernels.distances import squared_mmd
 from kmedist.learn.labels import output_names

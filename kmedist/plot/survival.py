@@ -52,7 +52,9 @@ def kaplan_meier(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
 
 
 def _draw_group(ax: Axes, bags: pd.DataFrame, horizons: np.ndarray, name: str, colour: str) -> None:
-    times, events, weights = (bags[key].to_numpy() for key in ("label_time", "label_event", "weight"))
+    times, events, weights = (
+        bags[key].to_numpy() for key in ("label_time", "label_event", "weight")
+    )
     n_units = bags["group"].nunique() if "group" in bags else len(bags)
     # So weighted, the bags count as many as the independent subjects that they amount to.
     weights = weights * min(n_units / weights.sum(), weights.sum() / (weights @ weights))

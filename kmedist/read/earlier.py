@@ -9,9 +9,9 @@ from kmedist.data.collection import Collection
 from kmedist.data.distributions import Distributions
 from kmedist.data.events import Events
 from kmedist.data.preprocessing import Preprocessor
-from kmedist.data.survival import is_survival
 from kmedist.data.recipes import HasFittedRecipe, HasRecipe, Recipe, preprocessor_of, recipe_of
 from kmedist.data.stored_events import log_recipe
+from kmedist.data.survival import is_survival
 from kmedist.errors import OptionError
 from kmedist.read.names import folded
 

@@ -48,7 +48,9 @@ def _options_for_rows(options: ReadOptions, like: object) -> ReadOptions:
     # Each row is an example, so its weight is what the other readers call a bag weight.
     complete = replace(options, weight=None, bag_weight=options.weight).following(like)
     unfit = [
-        name for name in ("bag", "label_table", "errors", "weight") if name in complete.given()
+        name
+        for name in ("bag", "event", "label_table", "errors", "weight")
+        if name in complete.given()
     ]
     if unfit:
         raise OptionError(

@@ -190,7 +190,8 @@ def _cut(log: Bags, options: ReadOptions, like: object) -> Collection:
     log.recipe = uncut_recipe(cast(Recipe, log.recipe))
     if table is not None:
         roles_given = {
-            name: getattr(options, name) for name in ("label", "event", "label_key", "group", "bag_weight")
+            name: getattr(options, name)
+            for name in ("label", "event", "label_key", "group", "bag_weight")
         }
         log.recipe.update(
             cast(Recipe, {name: value for name, value in roles_given.items() if value})

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from kmedist.cli.modelling import (
     allows_task,
-    build_estimator,
     covariate_columns,
     estimator_and_data,
+    estimator_for_data,
     settle_auto,
 )
 from kmedist.cli.options import (
@@ -55,7 +55,7 @@ def fit(
         raise OptionError("--pairs is for ranking, in place of --label. Leave one of them out.")
     bags = open_data(data, reading.carrying(covariate_columns(modelling)), kind=Collection)
     if pairs:
-        model = build_estimator(modelling, Ranks)
+        model = estimator_for_data(bags, modelling, Ranks)
         fitted = model.fit_into(output, bags, overwrite, pairs=read_pairs(pairs))
     else:
         model, bags = estimator_and_data(bags, modelling)

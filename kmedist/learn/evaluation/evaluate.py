@@ -340,7 +340,7 @@ class Study:
         for warning in withheld:
             if warning.code != "few-bags":
                 emit(warning)
-        if _covariate_names(estimator):
+        if _covariate_names(estimator) and outcome.is_supervised:
             with withholding_warnings():
                 others[COVARIATES_ALONE] = estimator.fit_.outputs_without_points(bags)
         # With one label, the trivial baseline could not be wrong.

@@ -11,7 +11,7 @@ columns that go most with the points' scores get the smallest groups.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -28,11 +28,11 @@ from kmedist.data.space import Space
 from kmedist.errors import warn, withholding_warnings
 from kmedist.kernels import Block
 from kmedist.kernels.gaussians import variances_of
-from kmedist.learn.covariate_machine import CovariateMachine
 from kmedist.learn.explain.attribution import attribute_in_batches
 from kmedist.learn.explain.event_columns import event_changes
 from kmedist.learn.explain.pairing import WHOLE_LINE, Pairing, mixed_bags
 from kmedist.learn.fit import Fit
+from kmedist.learn.machine import CovariatePart
 from kmedist.learn.outcomes.calibration import ExplainedScore
 
 _MIN_BAGS = 8
@@ -85,12 +85,18 @@ def weigh_columns(
     reference = int(np.square(all_scores - all_scores.mean(axis=0)).sum(axis=1).argmin())
     splits = []
     covariates = []
-    if fit.covariates is not None:
-        # Scoring the bags has given the same warnings.
-        with withholding_warnings():
-            splits.append(_split_covariates(fit.covariates, data, subject, reference))
-            all_scores = all_scores - fit.covariates.scores(data)
-        covariates = fit.covariates.covariates.names
+    # Scoring the bags has given the same warnings.
+    with withholding_warnings():
+        part = _covariate_part(fit, data)
+        if part is not None:
+            values = part.covariates.values(data)
+            added = part.added(values)
+            splits.append(
+                _split_covariates(part, values, _centred(added, subject), subject, reference)
+            )
+            all_scores = all_scores - added
+            covariates = part.covariates.names
+            fit = replace(fit, machine=part.without)
     totals = _centred(all_scores, subject)
     if isinstance(data, Events):
         changes, names = event_changes(fit, data)
@@ -341,16 +347,29 @@ def _ratio(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
     return values / np.where(scales > 0, scales, np.inf)
 
 
+def _covariate_part(fit: Fit, data: Distributions) -> CovariatePart | None:
+    """Set apart what any covariates add, whether they have a machine of their own or not."""
+    linear = fit.covariates
+    if linear is None:
+        return fit.machine.covariate_part(data)
+
+    def added(values: np.ndarray) -> np.ndarray:
+        batches = np.split(values, range(_COVARIATE_ROWS, len(values), _COVARIATE_ROWS))
+        return np.vstack([linear.covariates.features(each) @ linear.coef.T for each in batches])
+
+    return CovariatePart(linear.covariates, added, fit.machine)
+
+
 def _split_covariates(
-    machine: CovariateMachine, data: Distributions, subject: ExplainedScore, reference: int
+    part: CovariatePart,
+    values: np.ndarray,
+    totals: np.ndarray,
+    subject: ExplainedScore,
+    reference: int,
 ) -> _Split:
     """Split the covariates' part of the scores in the same way."""
-    values = machine.covariates.values(data)
 
     def scores_with(is_own: np.ndarray) -> np.ndarray:
-        mixed = np.where(is_own, values, values[reference])
-        batches = np.split(mixed, range(_COVARIATE_ROWS, len(mixed), _COVARIATE_ROWS))
-        return np.vstack([machine.covariates.features(each) @ machine.coef.T for each in batches])
+        return part.added(np.where(is_own, values, values[reference]))
 
-    changes = _changes(scores_with, np.arange(values.shape[1]))
-    return _split(changes, subject, _centred(machine.scores(data), subject))
+    return _split(_changes(scores_with, np.arange(values.shape[1])), subject, totals)

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from kmedist.compute import progress
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
 from kmedist.errors import DataError
@@ -18,7 +17,6 @@ from kmedist.learn.outcomes.conformal import lower_threshold
 from kmedist.learn.outcomes.outcome import Outcome
 from kmedist.learn.outcomes.size_curve import SizeCurve
 from kmedist.learn.splits.folds import Split, inner_groups, inner_splits
-from kmedist.store.checkpoints import checkpointing_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,17 +70,11 @@ class OneClassMachine(KernelMachine):
         rows = np.concatenate(tests)
         by_fold = zip(solutions, tests, strict=True)
         scores = np.concatenate([each.scores[test] - each.intercept for each, test in by_fold])
-        sizes = source.sizes[rows]
-        curve = None
-        if sizes.max() > 1 and isinstance(source, Bags):
-            folds = np.repeat(np.arange(len(tests)), list(map(len, tests)))
-            fit = Fit(fold_machines, np.zeros(len(tests)), ordinary.calibrate(None))
-            with progress.listening(None), checkpointing_in(None):
-                curve = SizeCurve.from_thinning(source[rows], partial(_by_fold, fit, folds), share)
-        elif sizes.max() > 1:
-            curve = SizeCurve.from_bands(sizes, scores, share)
+        folds = np.repeat(np.arange(len(tests)), list(map(len, tests)))
+        fit = Fit(fold_machines, np.zeros(len(tests)), ordinary.calibrate(None))
+        curve = SizeCurve.fit(source[rows], scores, partial(_by_fold, fit, folds), share)
         if curve is not None:
-            scores = curve.adjust(scores, sizes)
+            scores = curve.adjust(scores, source.sizes[rows])
         threshold = lower_threshold(scores, ordinary.weights[rows], share)
         # Bags that tie with the threshold are ordinary, whichever way their scores are rounded.
         return threshold - 4 * np.finfo(self.options.dtype).eps.item() * abs(threshold), curve

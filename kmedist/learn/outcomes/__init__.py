@@ -11,7 +11,16 @@ from kmedist.learn.outcomes.ranks import Ranks
 from kmedist.learn.outcomes.responses import Responses
 from kmedist.learn.outcomes.survival import Survival
 
-__all__ = ["OUTCOMES", "Anomalies", "Classes", "Outcome", "Ranks", "Responses", "Survival", "infer_outcome"]
+__all__ = [
+    "OUTCOMES",
+    "Anomalies",
+    "Classes",
+    "Outcome",
+    "Ranks",
+    "Responses",
+    "Survival",
+    "infer_outcome",
+]
 
 _MAX_NUMBERED_CLASSES = 20
 

@@ -7,6 +7,8 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.sparse import csgraph, linalg
 
 from kmedist.data.collection import Collection
 from kmedist.errors import DataError, listing
@@ -29,6 +31,8 @@ from kmedist.summary import Metric
 # Labels give at most this many pairs, or this many for each bag if that is more.
 _MAX_PAIRS = 100_000
 _PAIRS_PER_BAG = 10
+# Strengths are pulled towards zero by this share of one pair, which settles their offset.
+_PULL = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +88,22 @@ class Ranks(Outcome, task="ranking"):
         given = Pairs(winners, losers, int(has_weight.sum()))
         net_wins = given.to_rows(np.ones(len(winners)))
         return cls(net_wins, weights[has_weight], np.array(["y0"], object), given)
+
+    def as_strengths(self) -> tuple[Self, np.ndarray]:
+        """Replace given pairs by a label for each bag in any pair. Also mark those bags.
+
+        The labels are the strengths whose differences best fit the pairs by least squares, so a win
+        over a strong bag counts for more than one over a weak bag.
+        """
+        pairs = self.pairs
+        ends = np.r_[pairs.winners, pairs.losers]
+        counts = pairs.weights(self.weights / self.weights.mean())
+        links = sparse.coo_array((counts, (pairs.winners, pairs.losers)), (len(self),) * 2)
+        system = csgraph.laplacian((links + links.T).tocsr()) + _PULL * sparse.eye_array(len(self))
+        strengths, _ = linalg.cg(system, pairs.to_rows(counts), rtol=1e-9)
+        is_paired = np.bincount(ends, minlength=len(self)) > 0
+        outcome = replace(self, labels=strengths.round(6), given_pairs=None)
+        return outcome.take(np.flatnonzero(is_paired)), is_paired
 
     @cached_property
     def _pairs_and_multiplicity(self) -> tuple[Pairs, float]:

@@ -6,10 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import stats
 
-from kmedist.data import Bags
+from kmedist.compute import progress
+from kmedist.data import Bags, Collection
 from kmedist.data.sampling import limit_sizes
 from kmedist.errors import DataError
 from kmedist.learn.outcomes.conformal import lower_threshold
+from kmedist.store.checkpoints import checkpointing_in
 
 # The largest third of the bags are thinned, within these counts.
 _PANEL_SHARE = 1 / 3
@@ -23,12 +25,34 @@ _TREND_LEVEL = 0.05
 _MIN_SPREAD_RATIO = 1e-12
 
 
+def panel_size(sizes: np.ndarray) -> int:
+    """Give the size that the larger bags all reach, to which the others' scores are adjusted."""
+    count = int(np.clip(_PANEL_SHARE * len(sizes), _MIN_PANEL_BAGS, len(sizes)))
+    return int(np.sort(sizes)[-count])
+
+
 class SizeCurve(NamedTuple):
     """Ordinary bags' median score at rising ``sizes``, and how far below it the threshold is."""
 
     sizes: np.ndarray
     medians: np.ndarray
     spreads: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        bags: Collection,
+        scores: np.ndarray,
+        score: Callable[[Bags, np.ndarray], np.ndarray],
+        share: float,
+    ) -> Self | None:
+        """Find the curve of held-out bags with these scores. Single points have none."""
+        if bags.sizes.max() == 1:
+            return None
+        if not isinstance(bags, Bags):
+            return cls.from_bands(bags.sizes, scores, share)
+        with progress.listening(None), checkpointing_in(None):
+            return cls.from_thinning(bags, score, share)
 
     @classmethod
     def from_thinning(
@@ -38,8 +62,7 @@ class SizeCurve(NamedTuple):
 
         ``score`` takes thinned bags and their positions. ``share`` of them lie below the threshold.
         """
-        count = int(np.clip(_PANEL_SHARE * len(bags), _MIN_PANEL_BAGS, len(bags)))
-        largest = int(np.sort(bags.sizes)[-count])
+        largest = panel_size(bags.sizes)
         rows = np.flatnonzero(bags.sizes >= largest)
         rows = rows[:: -(-len(rows) // _MAX_PANEL_BAGS)]
         panel = bags[rows]

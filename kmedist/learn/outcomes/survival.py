@@ -254,10 +254,15 @@ class Survival(Outcome, task="survival"):
 
     def remarks(self) -> list[str]:
         horizons = ", ".join(f"{time:g}" for time in self.names if time < self.times.max())
-        counts = f"{self.events.sum():,} bags had the event, and {(~self.events).sum():,} were censored."
+        counts = (
+            f"{self.events.sum():,} bags had the event, and {(~self.events).sum():,} were censored."
+        )
         if not horizons:
             return [counts]
-        return [counts, f"The Brier score is a mean over the times {horizons}, and allows for censoring."]
+        return [
+            counts,
+            f"The Brier score is a mean over the times {horizons}, and allows for censoring.",
+        ]
 
     def trivial_outputs(self) -> Outputs:
         # With no trust in its risk, each bag gets the Kaplan-Meier curve of all.

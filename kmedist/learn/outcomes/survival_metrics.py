@@ -55,7 +55,9 @@ def _earlier_and_lower(places: np.ndarray, ranks: np.ndarray, weights: np.ndarra
         order = by_place[np.argsort(ranks[by_place] >> (bit + 1), kind="stable")]
         higher_bits, own_bit = np.divmod(ranks[order] >> bit, 2)
         running = np.r_[0, np.cumsum(weights[order] * (1 - own_bit))]
-        totals[order] += own_bit * (running[1:] - running[np.searchsorted(higher_bits, higher_bits)])
+        totals[order] += own_bit * (
+            running[1:] - running[np.searchsorted(higher_bits, higher_bits)]
+        )
     return totals
 
 

@@ -77,15 +77,9 @@ class Stack(Learner[StackFeatures]):
     scores_other_bags = True
 
     def represent(self, bags: Collection) -> StackFeatures:
-        seed = self.objective.seed
         groups = _group_codes(bags)
         _require_enough(groups)
-        covariates = Covariates.fit(bags, self.covariates, seed) if self.covariates else None
-        if covariates is not None:
-            bags = covariates.added_to(bags)
-        # Members get labels only as the targets of a training set.
-        bags = bags.with_table(replace(bags.table, labels=None))
-        inputs = StackInputs(bags, *_in_views(bags, seed), covariates, seed)
+        inputs = stack_inputs(bags, self.covariates, self.objective.seed)
         kinds = [kind for kind in (*MEMBERS.values(), *self.further_members) if kind.suits(inputs)]
         left_out = [kind.name for kind in kinds if kind.needs_points]
         if left_out and not isinstance(bags, Distributions):
@@ -116,6 +110,16 @@ class Stack(Learner[StackFeatures]):
             for train, *fits in zip(shared, *by_member, strict=True):
                 fit = _stacked(features, outcome, job, train, list(chain.from_iterable(fits)))
                 yield TrainedStack(fit, features.inputs)
+
+
+def stack_inputs(bags: Collection, covariate_names: list[str], seed: int) -> StackInputs:
+    """Compute the bags' views, and code their covariates."""
+    covariates = Covariates.fit(bags, covariate_names, seed) if covariate_names else None
+    if covariates is not None:
+        bags = covariates.added_to(bags)
+    # Members get labels only as the targets of a training set.
+    bags = bags.with_table(replace(bags.table, labels=None))
+    return StackInputs(bags, *_in_views(bags, seed), covariates, seed)
 
 
 def _examples(outcome: Outcome, groups: np.ndarray, train: np.ndarray) -> Examples:
@@ -173,7 +177,9 @@ def _stacked(
     return Fit(machine, intercepts, calibration, on_covariates)
 
 
-def _shares(fits: list[MemberFit], job: StackJob, train: np.ndarray, outcome: Outcome) -> np.ndarray:
+def _shares(
+    fits: list[MemberFit], job: StackJob, train: np.ndarray, outcome: Outcome
+) -> np.ndarray:
     """Weigh the members by least squares, or by Cox's likelihood, as (members, targets)."""
     if not isinstance(outcome, Survival):
         return member_shares(fits, job, train)

@@ -64,17 +64,17 @@ class StackMachine(Machine):
         terms = split_by_basis(self.bases, coef)
         return [(basis, own) for basis, own in terms if isinstance(basis, PointBasis)]
 
-    def plan_scoring(self, bags: Collection) -> ScoringPlan:
-        rows: Array
+    def embedded(self, bags: Collection) -> tuple[Array, Views]:
+        """Give the bags' embeddings, and the views that those hold."""
         if isinstance(bags, Embeddings):
             self.space.require_same(bags.space)
-            rows = bags.values
-            views = bags.features
-        elif isinstance(bags, Distributions):
-            rows = embedding_rows(bags, self.views)
-            views = self.views
-        else:
-            raise DataError("This model reads views, and not a Gram matrix. Give it the bags.")
+            return bags.values, bags.features
+        if isinstance(bags, Distributions):
+            return embedding_rows(bags, self.views), self.views
+        raise DataError("This model reads views, and not a Gram matrix. Give it the bags.")
+
+    def plan_scoring(self, bags: Collection) -> ScoringPlan:
+        rows, views = self.embedded(bags)
         terms = self._view_terms(self.coef)
         read = {basis.view_names for basis, _ in terms} | {(SHAPE_VIEW,)}
         columns = {names: views.columns_of(names) for names in read}
@@ -109,13 +109,17 @@ class StackMachine(Machine):
     def facts(self) -> Facts:
         return {}
 
-    def header(self) -> Header:
+    def _bases_header(self) -> Header:
         attributes, arrays = self.space.header()
         attributes |= {"route": self.route, "stack": []}
         for position, basis in enumerate(self.bases):
             basis_attributes, basis_arrays = basis.header(f"stack_{position}_")
             attributes["stack"].append(basis_attributes)
             arrays |= basis_arrays
+        return attributes, arrays
+
+    def header(self) -> Header:
+        attributes, arrays = self._bases_header()
         # The space and the covariates name the ridge members, so only the others are listed, last.
         is_further = ~self.members["view"].isin([*self.space.features.member_names, COVARIATES])
         further = self.members[is_further]

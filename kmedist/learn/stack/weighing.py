@@ -76,7 +76,9 @@ def cox_shares(risks: np.ndarray, sets: RiskSets) -> np.ndarray:
     def objective(shares: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = sets.loss(risks @ shares)
         excess = shares - prior
-        return value + _COX_PENALTY * (excess @ excess) / 2, gradient @ risks + _COX_PENALTY * excess
+        return value + _COX_PENALTY * (
+            excess @ excess
+        ) / 2, gradient @ risks + _COX_PENALTY * excess
 
     shares = optimize.minimize(objective, prior, jac=True, bounds=[(0, None)] * len(prior)).x
     return _without_slight(shares / shares.sum() if shares.any() else prior)
