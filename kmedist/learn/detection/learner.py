@@ -70,8 +70,9 @@ class Detectors(Learner[StackInputs]):
         # A sample's size is only noise, so the largest bags set the scale, and others are adjusted.
         counts_rows = "time" in (bags.recipe or {}) or counts_points(self.covariates, bags)
         is_typical = bags.sizes >= (0 if counts_rows else panel_size(bags.sizes))
+        noises = np.zeros(len(bags)) if counts_rows else -np.log(bags.sizes[is_typical])
         *by_fold, on_all = (
-            [each.fits[fold].scaled_to(each.distances[is_typical]) for each in detectors]
+            [each.fits[fold].scaled_to(each.distances[is_typical], noises) for each in detectors]
             for fold in range(folds.max() + 2)
         )
         pairs = zip(on_all, detectors, strict=True)

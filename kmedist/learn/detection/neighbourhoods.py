@@ -86,10 +86,17 @@ class Neighbourhoods(ViewBasis, kind="neighbourhoods"):
         slopes = 2 * coef / (self.spread * (self.floor + distances))
         return slopes * (embeddings - shares @ self.landmarks)
 
-    def scaled_to(self, distances: np.ndarray) -> Self:
-        """Standardise by some held-out distances, of which up to a tenth may be anomalies'."""
+    def scaled_to(self, distances: np.ndarray, noises: np.ndarray) -> Self:
+        """Standardise by some held-out distances, of which up to a tenth may be anomalies'.
+
+        ``noises`` are the logarithms of the bags' sampling variances. The scale is for the largest.
+        """
         floor = _FLOOR_SHARE * float(np.median(distances)) + _ROUNDING
         logs = np.log(floor + distances)
+        if np.ptp(noises):
+            # Sampling noise can only add to a distance, and at most in proportion.
+            slope = np.clip(np.polyfit(noises, logs, 1)[0], 0, 1)
+            logs += slope * (noises.max() - noises)
         center, upper = np.quantile(logs, [0.5, 0.9]).tolist()
         # Where nearly all bags are alike, the quantiles would make the rest infinitely odd.
         spread = max((upper - center) / _Z_90, float(logs.std()) / 2, _MIN_SPREAD)

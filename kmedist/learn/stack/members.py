@@ -139,10 +139,10 @@ class StackJob:
         places = np.searchsorted(train, self.sample).clip(max=len(train) - 1)
         return train[places] == self.sample
 
-    def inner_folds(self, train: np.ndarray) -> np.ndarray:
+    def inner_folds(self, train: np.ndarray, count: int = INNER_FOLDS) -> np.ndarray:
         """Divide a training set into folds of whole groups, numbered from 0 without a gap."""
         examples = self.examples
-        folds = assign_folds(examples.strata[train], examples.groups[train], INNER_FOLDS, self.seed)
+        folds = assign_folds(examples.strata[train], examples.groups[train], count, self.seed)
         return np.unique(folds, return_inverse=True)[1]
 
 

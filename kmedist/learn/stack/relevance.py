@@ -17,6 +17,7 @@ from kmedist.compute.persist import persist_keys
 from kmedist.compute.progress import Stage
 from kmedist.embedding.small_bags import are_summaries
 from kmedist.kernels.features.event_views import EVENT_VIEWS
+from kmedist.learn.splits.folds import INNER_FOLDS
 from kmedist.learn.stack.members import Examples, Member, MemberFit, StackJob
 from kmedist.learn.stack.relevance_solving import SquashedViews, solve_relevance
 
@@ -46,6 +47,8 @@ _FAMILIES = {
 class Relevance(Member, name="relevance"):
     """A member for each family of views that the bags have."""
 
+    n_folds = INNER_FOLDS
+
     def _view_names(self) -> dict[str, list[str]]:
         views = self.inputs.space.features.views.values()
         by_family = {
@@ -66,7 +69,7 @@ class Relevance(Member, name="relevance"):
         for train in job.trains:
             is_trained = job.is_sampled_from(train)
             folds = np.full(len(job.sample), -1, np.int8)
-            folds[is_trained] = job.inner_folds(job.sample[is_trained])
+            folds[is_trained] = job.inner_folds(job.sample[is_trained], self.n_folds)
             graph = dict(squashed)
             shared = add_value(graph, unique_name("examples"), examples)
             solve = partial(self._solve, folds=folds)

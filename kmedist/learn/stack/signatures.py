@@ -61,6 +61,8 @@ class Signatures(Relevance):
     """One signature that singles out a population, and one that pools all the views."""
 
     name = "signatures"
+    # Fits are cheap, and one that lacks a fifth of the events often picks another population.
+    n_folds = 20
 
     def _view_names(self) -> dict[str, list[str]]:
         populations = super()._view_names().get("relevant_populations")
