@@ -391,8 +391,8 @@ def per_bag(values: ArrayLike, name: str, ids: Column, *, wide: bool = False) ->
             f"There are {len(ids):,} bags, but {name} has shape {array.shape}. "
             "Give one for each bag."
         )
-    if wide and array.dtype.names and array.ndim == 1:
-        return from_records(array, ids)
+    if wide and array.ndim == 1 and len(array) and isinstance(array[0], np.void):
+        return from_records(array.astype(array[0].dtype, copy=False), ids)
     is_missing = pd.isna(array)
     if is_missing.any():
         bag = ids[np.argwhere(is_missing)[0, 0]]

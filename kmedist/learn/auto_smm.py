@@ -165,7 +165,7 @@ class AutoSMMSurvival(AutoSMM):
     """A model of the time to an event, such as a relapse, that needs no tuning.
 
     It works as ``AutoSMMClassifier`` does, and allows for censoring. The labels are a record array
-    of ``event`` and ``time``, as in scikit-survival, or come from ``read_bags(label=, event=)``.
+    of ``event`` and ``time``, as in scikit-survival, or a frame of those. Or they come from ``read_bags(label=, event=)``.
     ``predict`` gives each bag's risk: the logarithm of its hazard ratio against a typical training
     bag, which is higher for earlier events.
 
@@ -220,7 +220,7 @@ class AutoSMMSurvival(AutoSMM):
         self, X: DataLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
         """Measure Harrell's concordance. ``y`` defaults to ``X.labels``."""
-        bags = drop_zero_weights(open_labelled(X, y, sample_weight, like=self))
+        bags = drop_zero_weights(open_labelled(X, Survival.as_labels(y), sample_weight, like=self))
         known = Survival.from_cohort(bags, None)
         found = concordance(known.times, known.events, self.predict(bags), known.weights)
         if found is None:
@@ -319,6 +319,9 @@ class AutoOneClassSMM(OneClass[StackMachine], AutoSMM):
 
     def learner(self) -> Detectors:
         return Detectors(self.covariate_names, self.objective())
+
+    def size_limit_for(self, bags: Collection, outcome: Outcome) -> int | None:
+        return self.learner().size_limit(bags)
 
     def _read_machine(self, stored: Generation) -> DetectorMachine:
         return DetectorMachine.from_store(stored)

@@ -126,6 +126,12 @@ class SupportMeasureMachine(Predictor, Generic[MachineT]):
         trained, fit, limit = fit_to_all(self, learner, all_bags, outcome)
         return self.set_fitted(fit, trained.features.bags, limit)
 
+    def size_limit_for(self, bags: Collection, outcome: Outcome) -> int | None:
+        """Choose the most points of a bag that count, if a limit keeps size from telling."""
+        if not outcome.is_supervised:
+            return None
+        return find_size_limit(bags, outcome, self.covariate_names, check_seed(self.random_state))
+
     def set_fitted(self, fit: Fit[MachineT], bags: Collection, limit: int | None = None) -> Self:
         """Hold a fit to these bags, which were thinned to ``limit`` points."""
         self._hold(fit)
@@ -249,11 +255,7 @@ def fit_to_all(
     points that the bags were thinned to, if they were.
     """
     bags = drop_zero_weights(all_bags).with_own_columns()
-    limit = None
-    if outcome.is_supervised:
-        limit = find_size_limit(
-            bags, outcome, model.covariate_names, check_seed(model.random_state)
-        )
+    limit = model.size_limit_for(bags, outcome)
     features = learner.represent(limit_sizes(bags, limit))
     [trained] = learner.fit_many(features, outcome, [all_rows(len(bags))])
     assert isinstance(trained, TrainedSMM)

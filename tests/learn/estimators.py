@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+import pandas as pd
 from scipy.spatial.distance import cdist
 
 import kmedist as km
@@ -17,7 +19,7 @@ ESTIMATORS = {
     for name, kind in _PUBLIC.items()
     if isinstance(kind, type) and issubclass(kind, Model)
 }
-MACHINE_KINDS = [estimator_for(outcome_type) for outcome_type in OUTCOMES.values()]
+MACHINE_KINDS = [kind for kind in map(estimator_for, OUTCOMES.values()) if kind is not None]
 AUTOMATIC_KINDS = [kind for kind in ESTIMATORS.values() if issubclass(kind, AutoSMM)]
 
 
@@ -30,3 +32,13 @@ class UsersKernel(km.Kernel, name="users_kernel_for_models"):
 
 
 KERNELS = {kernel.name: kernel for kernel in BUILT_IN} | {"user": UsersKernel()}
+
+
+def labels_for(model, y):
+    """Turn numbers into times to an event for a survival model, and leave them for any other."""
+    if not isinstance(model, km.AutoSMMSurvival):
+        return y
+    times = y + 1.0
+    if isinstance(y, pd.Series):
+        return pd.DataFrame({"event": True, "time": times})
+    return np.rec.fromarrays([np.ones(len(y), bool), times], names="event,time")

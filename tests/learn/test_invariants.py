@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kmedist as km
-from tests.learn.estimators import AUTOMATIC_KINDS, ESTIMATORS, MACHINE_KINDS
+from tests.learn.estimators import AUTOMATIC_KINDS, ESTIMATORS, MACHINE_KINDS, labels_for
 
 rng = np.random.default_rng(0)
 SPREADS = rng.uniform(0.5, 2, 40)
@@ -91,16 +91,16 @@ def test_order_and_repeated_points_do_not_matter_to_given_views(kind):
     views = km.embed(bags, features="views", dtype="float64")
     order = np.random.default_rng(2).permutation(40)
     repeated = [np.repeat(ARRAYS[i], point_counts[i], axis=0)[::-1] for i in order]
-    reordered = kind().fit(km.embed(repeated, like=views), LEVELS[order])
-    np.testing.assert_allclose(scores(reordered), scores(kind().fit(views, LEVELS)), atol=2e-3)
+    reordered = kind().fit(km.embed(repeated, like=views), labels_for(kind(), LEVELS[order]))
+    np.testing.assert_allclose(scores(reordered), scores(kind().fit(views, labels_for(kind(), LEVELS))), atol=2e-3)
 
 
 @pytest.mark.parametrize("kind", AUTOMATIC_KINDS)
 def test_chunks_do_not_matter(kind, small_chunks):
     bags = km.Bags.from_arrays(ARRAYS)
     chunked = km.Bags(da.from_array(np.asarray(bags.samples), (37, 1)), bags.offsets)
-    expected = scores(kind().fit(bags, LEVELS))
-    np.testing.assert_allclose(scores(kind().fit(chunked, LEVELS)), expected, atol=2e-3)
+    expected = scores(kind().fit(bags, labels_for(kind(), LEVELS)))
+    np.testing.assert_allclose(scores(kind().fit(chunked, labels_for(kind(), LEVELS))), expected, atol=2e-3)
 
 
 def test_a_saved_model_is_the_same(model, tmp_path):
@@ -110,7 +110,7 @@ def test_a_saved_model_is_the_same(model, tmp_path):
 
 @pytest.mark.parametrize("kind", AUTOMATIC_KINDS)
 def test_a_saved_or_pickled_automatic_model_is_the_same(kind, tmp_path):
-    model = kind().fit(ARRAYS, LEVELS)
+    model = kind().fit(ARRAYS, labels_for(kind(), LEVELS))
     model.save(tmp_path / "model")
     for copy in (km.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert_same_model(copy, model)
@@ -173,7 +173,7 @@ def exemptions(estimator):
             "Probabilities come from folds, where a bag's repeats can part but its weight cannot."
         )
         return {"check_sample_weight_equivalence_on_dense_data": reason}
-    if isinstance(estimator, km.OneClassSMM):
+    if isinstance(estimator, km.OneClassSMM | km.AutoOneClassSMM):
         reason = "The threshold is set on held-out bags, so it flags a share of new bags only."
         checks = (
             "check_sample_weight_equivalence_on_dense_data",
@@ -195,7 +195,12 @@ def exemptions(estimator):
 
 @pytest.mark.filterwarnings("ignore::kmedist.KmedistWarning")
 @parametrize_with_checks(
-    [kind(**CHECKED_WITH.get(name, {})) for name, kind in ESTIMATORS.items()],
+    [
+        kind(**CHECKED_WITH.get(name, {}))
+        for name, kind in ESTIMATORS.items()
+        # The checks have no censored labels. The ranker's stack is the regressor's, which is slow.
+        if name not in ("AutoSMMSurvival", "AutoSMMRanker")
+    ],
     expected_failed_checks=exemptions,
 )
 def test_scikit_learns_checks(estimator, check):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import kmedist as km
-from tests.learn.estimators import AUTOMATIC_KINDS, ESTIMATORS, KERNELS, MACHINE_KINDS
+from tests.learn.estimators import AUTOMATIC_KINDS, ESTIMATORS, KERNELS, MACHINE_KINDS, labels_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::kmedist.KmedistWarning")
 
@@ -81,7 +81,8 @@ def example(name, **options):
 def fitted(model, **arguments):
     if isinstance(model, km.DomainContext):
         return model.fit(ROWS)
-    return model.fit(BAGS, **{"y": PER_BAG["y"]} | arguments)
+    arguments = {"y": PER_BAG["y"]} | arguments
+    return model.fit(BAGS, **arguments | {"y": labels_for(model, arguments["y"])})
 
 
 def outcome(model):
@@ -163,14 +164,14 @@ def test_score_and_evaluate_go_by_id(kind):
     }
     tables = [
         km.evaluate(
-            model, BAGS, given["y"], groups=given["groups"], folds=2, baselines=[]
+            model, BAGS, labels_for(model, given["y"]), groups=given["groups"], folds=2, baselines=[]
         ).predictions
         for given in (PER_BAG, shuffled)
     ]
     pd.testing.assert_frame_equal(*tables)
     if hasattr(model, "score"):
-        expected = fitted(model).score(BAGS, PER_BAG["y"], PER_BAG["sample_weight"])
-        assert model.score(BAGS, shuffled["y"], shuffled["sample_weight"]) == expected
+        expected = fitted(model).score(BAGS, labels_for(model, PER_BAG["y"]), PER_BAG["sample_weight"])
+        assert model.score(BAGS, labels_for(model, shuffled["y"]), shuffled["sample_weight"]) == expected
 
 
 @pytest.mark.parametrize("route", KERNEL_ROUTES)

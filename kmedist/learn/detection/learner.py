@@ -1,5 +1,6 @@
 """``Detectors``: fit a detector to each view, and set the threshold on held-out bags."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,7 @@ from kmedist.compute.progress import Stage
 from kmedist.data.bags import Bags
 from kmedist.data.collection import Collection
 from kmedist.data.covariates import counts_points
-from kmedist.data.sampling import choose_bags
+from kmedist.data.sampling import choose_bags, limit_sizes
 from kmedist.embedding.small_bags import are_summaries
 from kmedist.errors import DataError
 from kmedist.learn.detection.machine import (
@@ -36,6 +37,8 @@ from kmedist.learn.stack.members import MAX_VALIDATION_BAGS, StackInputs
 _FITTING = Stage("Fitting", is_long=True)
 # Bags that tie with the threshold are ordinary, whichever way their scores are rounded.
 _TIE = 1e-3
+# Bags stay whole up to this multiple of the size that nine in ten training bags are within.
+_SIZE_MARGIN = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,18 @@ class Detectors(Learner[StackInputs]):
     scores_other_bags = True
 
     def represent(self, bags: Collection) -> StackInputs:
-        return stack_inputs(bags, self.covariates, self.objective.seed)
+        thinned = limit_sizes(bags, self.size_limit(bags))
+        return stack_inputs(thinned, self.covariates, self.objective.seed)
+
+    def _counts_rows(self, bags: Collection) -> bool:
+        return "time" in (bags.recipe or {}) or counts_points(self.covariates, bags)
+
+    def size_limit(self, bags: Collection) -> int | None:
+        """Choose a size to thin larger samples to, which would be odd for reaching further."""
+        is_sampled = isinstance(bags, Bags) and not bags.points.has("weights")
+        if not is_sampled or self._counts_rows(bags) or bags.sizes.max() == 1:
+            return None
+        return math.ceil(_SIZE_MARGIN * np.quantile(bags.sizes, 0.9, method="lower"))
 
     def fit_many(
         self, features: StackInputs, outcome: Outcome, trains: Sequence[np.ndarray]
@@ -68,7 +82,7 @@ class Detectors(Learner[StackInputs]):
         detectors = _fit_detectors(inputs, rows, weights, folds)
 
         # A sample's size is only noise, so the largest bags set the scale, and others are adjusted.
-        counts_rows = "time" in (bags.recipe or {}) or counts_points(self.covariates, bags)
+        counts_rows = self._counts_rows(bags)
         is_typical = bags.sizes >= (0 if counts_rows else panel_size(bags.sizes))
         noises = np.zeros(len(bags)) if counts_rows else -np.log(bags.sizes[is_typical])
         *by_fold, on_all = (

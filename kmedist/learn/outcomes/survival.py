@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from kmedist.data.collection import Collection
@@ -123,9 +124,16 @@ class Survival(Outcome, task="survival"):
     targets_follow_training = True
 
     @classmethod
+    def as_labels(cls, y: ArrayLike | None) -> ArrayLike | None:
+        """Take a frame of an event and a time as records. Its index may hold the bags' ids."""
+        if not isinstance(y, pd.DataFrame):
+            return y
+        return pd.Series(list(y.to_records(index=False)), y.index, object)
+
+    @classmethod
     def from_bags(cls, bags: Collection, positive: Label | None = None) -> Self:
         outcome = cls.from_cohort(bags, None, positive)
-        count = np.count_nonzero(outcome.events)
+        count = int(outcome.events.sum())
         if count < _MIN_EVENTS:
             raise DataError(
                 f"The bags have {count} event{'s' * (count != 1)}, and learning a risk takes at "
