@@ -74,13 +74,13 @@ class PointMaker:
     """Turns rows of a log, which has the ``log_columns``, into the arrays of ``Points``.
 
     With ``pads``, a bag with no rows gets one that is all gaps and counts for nothing. Each column
-    in ``stand_ins`` takes that one value wherever it has any.
+    in ``stand_ins`` takes one of those values wherever it has any.
     """
 
     log_columns: tuple[str, ...]
     preprocessor: Preprocessor
     pads: bool = False
-    stand_ins: dict[str, float] = field(default_factory=dict)
+    stand_ins: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def timing(self) -> Timing:
@@ -177,7 +177,8 @@ class PointMaker:
             elif name == timing.column:
                 column = origins - column
             if name in self.stand_ins:
-                column[~np.isnan(column)] = self.stand_ins[name]
+                pool = self.stand_ins[name]
+                column[~np.isnan(column)] = _drawn(pool, name, values[rows[~np.isnan(column)]])
             columns[name] = column
         return columns
 
@@ -212,3 +213,11 @@ def _take_or_blank(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     taken = values[rows] if len(values) else np.empty(len(rows), values.dtype)
     taken[rows < 0] = blank
     return taken
+
+
+def _drawn(pool: np.ndarray, name: str, rows: np.ndarray) -> np.ndarray:
+    """Draw a value of a column for each row, by its contents, so that blocks play no part."""
+    if len(pool) == 1:
+        return pool
+    keyed = pd.DataFrame(rows).assign(column=word_codes([name])[0])
+    return pool[pd.util.hash_pandas_object(keyed, index=False).to_numpy() % len(pool)]

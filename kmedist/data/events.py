@@ -255,8 +255,8 @@ class Events(Bags):
         events.label_names = self.label_names
         return events.padded() if self._cut.maker.pads else events
 
-    def with_stand_ins(self, values: dict[str, float]) -> Self:
-        """Give the same bags with one value throughout each of some raw columns."""
+    def with_stand_ins(self, values: dict[str, np.ndarray]) -> Self:
+        """Give the same bags with each of some raw columns filled from a pool of values."""
         return self._made_with(stand_ins=values)
 
     def thin(self, size: int, *, random_state: Seed = 0) -> Self:

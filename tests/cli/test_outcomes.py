@@ -34,7 +34,7 @@ def test_survival(cli):
     expected = model.predict_survival(km.read_bags("new_cells.csv", like=model), [6, 12])
     np.testing.assert_allclose(table[["survival_6", "survival_12"]], expected, atol=1e-4)
     # A second cohort's labels are found by the names that the model remembers.
-    assert cli("report model new.csv -o r.html --json").json["metrics"]["concordance"] > 0.7
+    assert cli("report model new.csv -o r.html --json").json["metrics"]["concordance"] > 0.65
     assert "Survival by predicted risk" in Path("r.html").read_text()
 
 

@@ -76,6 +76,19 @@ def test_a_fit_resumes_its_embedding(cli, stopping):
     assert not left_behind()
 
 
+@pytest.mark.parametrize("task", ["survival", "ranking", "anomaly"])
+def test_other_outcomes_resume(cli, stopping, task):
+    bags = km.load("bags")[:40]
+    times = 1 + bags.meta["age"].to_numpy()
+    labels = np.rec.fromarrays([times < 1.8, times]) if task == "survival" else times
+    km.Bags(np.asarray(bags.samples), bags.offsets, labels=labels).save("timed")
+    cli(f"fit timed --task {task} -o whole")
+    with stopping(1):
+        cli(f"fit timed --task {task} -o model", status=130)
+    assert "Resumed" in cli(f"fit timed --task {task} -o model").err
+    assert cli("predict model timed").out == cli("predict whole timed").out
+
+
 @pytest.mark.parametrize("other", ["model others", "another bags"])
 def test_another_job_takes_nothing_over(cli, stopping, other):
     cli("fit bags --features random -o model")

@@ -13,6 +13,7 @@ from distributed import Client
 import kmedist as km
 from kmedist.compute import connecting, execution
 from kmedist.solvers.matrix import BlockMatrix
+from tests.learn.estimators import labels_for
 from tests.reference import assert_close, random_bags, spread_bags
 
 
@@ -36,6 +37,23 @@ def test_results_outlive_their_cluster(threaded_cluster):
     with threaded_cluster() as cluster, km.connect(cluster.scheduler_address):
         embeddings = km.embed(bags)
     assert_close(embeddings.values.compute(), km.embed(bags).values.compute())
+
+
+@pytest.mark.parametrize("kind", [km.AutoSMMSurvival, km.AutoSMMRanker, km.AutoOneClassSMM])
+def test_automatic_models_of_other_outcomes(kind, threaded_cluster, tmp_path):
+    rng = np.random.default_rng(0)
+    levels = rng.uniform(1, 3, 20)
+    points = rng.normal(size=(20, 3, 1)) * levels[:, None, None]
+    km.Bags.from_arrays(points, meta={"age": rng.random(20)}).save(tmp_path / "bags")
+    bags = km.load(tmp_path / "bags")
+
+    def scores():
+        model = kind(covariates="age")
+        return model.fit(bags, labels_for(model, levels)).outputs(bags)["scores"]
+
+    with threaded_cluster() as cluster, km.connect(cluster.scheduler_address):
+        on_cluster = scores()
+    np.testing.assert_allclose(on_cluster, scores(), atol=1e-3)
 
 
 def test_an_absent_scheduler_is_worth_retrying(cli, monkeypatch):

@@ -83,7 +83,10 @@ def test_order_and_repeats_do_not_matter(model):
     )
 
 
-@pytest.mark.parametrize("kind", AUTOMATIC_KINDS)
+# To a detector, a repeated point makes a larger sample, which it expects to be less noisy.
+@pytest.mark.parametrize(
+    "kind", [kind for kind in AUTOMATIC_KINDS if kind is not km.AutoOneClassSMM]
+)
 def test_order_and_repeated_points_do_not_matter_to_given_views(kind):
     # The views' landmarks are drawn from the points, so they are fitted once for both.
     point_counts = [np.arange(len(points)) % 3 + 1 for points in ARRAYS]
@@ -92,7 +95,9 @@ def test_order_and_repeated_points_do_not_matter_to_given_views(kind):
     order = np.random.default_rng(2).permutation(40)
     repeated = [np.repeat(ARRAYS[i], point_counts[i], axis=0)[::-1] for i in order]
     reordered = kind().fit(km.embed(repeated, like=views), labels_for(kind(), LEVELS[order]))
-    np.testing.assert_allclose(scores(reordered), scores(kind().fit(views, labels_for(kind(), LEVELS))), atol=2e-3)
+    np.testing.assert_allclose(
+        scores(reordered), scores(kind().fit(views, labels_for(kind(), LEVELS))), atol=2e-3
+    )
 
 
 @pytest.mark.parametrize("kind", AUTOMATIC_KINDS)
@@ -100,7 +105,9 @@ def test_chunks_do_not_matter(kind, small_chunks):
     bags = km.Bags.from_arrays(ARRAYS)
     chunked = km.Bags(da.from_array(np.asarray(bags.samples), (37, 1)), bags.offsets)
     expected = scores(kind().fit(bags, labels_for(kind(), LEVELS)))
-    np.testing.assert_allclose(scores(kind().fit(chunked, labels_for(kind(), LEVELS))), expected, atol=2e-3)
+    np.testing.assert_allclose(
+        scores(kind().fit(chunked, labels_for(kind(), LEVELS))), expected, atol=2e-3
+    )
 
 
 def test_a_saved_model_is_the_same(model, tmp_path):

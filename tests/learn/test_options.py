@@ -164,14 +164,24 @@ def test_score_and_evaluate_go_by_id(kind):
     }
     tables = [
         km.evaluate(
-            model, BAGS, labels_for(model, given["y"]), groups=given["groups"], folds=2, baselines=[]
+            model,
+            BAGS,
+            labels_for(model, given["y"]),
+            groups=given["groups"],
+            folds=2,
+            baselines=[],
         ).predictions
         for given in (PER_BAG, shuffled)
     ]
     pd.testing.assert_frame_equal(*tables)
     if hasattr(model, "score"):
-        expected = fitted(model).score(BAGS, labels_for(model, PER_BAG["y"]), PER_BAG["sample_weight"])
-        assert model.score(BAGS, labels_for(model, shuffled["y"]), shuffled["sample_weight"]) == expected
+        expected = fitted(model).score(
+            BAGS, labels_for(model, PER_BAG["y"]), PER_BAG["sample_weight"]
+        )
+        assert (
+            model.score(BAGS, labels_for(model, shuffled["y"]), shuffled["sample_weight"])
+            == expected
+        )
 
 
 @pytest.mark.parametrize("route", KERNEL_ROUTES)

@@ -161,7 +161,14 @@ def read(events, name="status", times=(3, 5.5, 8, 1)):
 
 @pytest.mark.parametrize(
     "words",
-    [(1, 0), (1.0, 0.0), (True, False), ("Yes", "no"), ("Dead", "Alive"), ("1:DECEASED", "0:LIVING")],
+    [
+        (1, 0),
+        (1.0, 0.0),
+        (True, False),
+        ("Yes", "no"),
+        ("Dead", "Alive"),
+        ("1:DECEASED", "0:LIVING"),
+    ],
 )
 def test_events_as_they_are_written(words, tmp_path):
     read([words[0], words[1], words[1], words[0]]).save(tmp_path / "bags")

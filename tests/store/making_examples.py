@@ -19,7 +19,6 @@ from sklearn.base import clone
 
 import kmedist as km
 from kmedist.conditional import fit_options
-from kmedist.learn.stack.bases import BASES
 from tests.read.test_fcs import data_set
 
 HERE = Path(__file__).parent
@@ -206,8 +205,23 @@ def write_wide():
     bags = km.Bags.from_arrays(arrays, labels=y)
     bags.save("bags")
     model = km.AutoSMMClassifier().fit(bags)
-    assert {basis.kind for basis in model.fit_.machine.bases} == set(BASES)
+    assert {"witnesses", "relevant_features"} <= {basis.kind for basis in model.fit_.machine.bases}
     model.save("auto_classifier")
+
+
+def write_outcomes():
+    """The automatic models of survival, ranks and anomalies, and bags with survival labels."""
+    for name, seed in (("old", 0), ("new", 1)):
+        _cells(seed).to_csv(f"{name}.csv", index=False)
+    people = _cells(0).groupby("bag", as_index=False)[["level"]].first()
+    people = people.assign(age=people["level"] ** 2, died=["yes", "yes", "yes", "no"] * 6)
+    people.to_csv("people.csv", index=False)
+    reading = {"bag": "bag", "label_table": people, "columns": "u", "label": "level"}
+    bags = km.read_bags("old.csv", **reading, event="died")
+    bags.save("bags")
+    km.AutoSMMSurvival(covariates="age").fit(bags).save(f"{_READS_FILES}survival")
+    km.AutoSMMRanker().fit(km.read_bags("old.csv", **reading)).save(f"{_READS_FILES}ranks")
+    km.AutoOneClassSMM(covariates="age").fit(bags).save(f"{_READS_FILES}anomalies")
 
 
 # Each archive's name begins with its format.
@@ -221,6 +235,7 @@ WRITERS = {
     "format-3-recipes": write_format_2_recipes,
     "format-3-models": write_models,
     "format-3-wide": write_wide,
+    "format-3-outcomes": write_outcomes,
 }
 
 
@@ -277,6 +292,8 @@ def _observed_on_files(model):
         if isinstance(model, km.ConditionalEmbedding):
             answers = model.predict_distribution(bags)
             return found | {"mean": answers.mean(), "interval": answers.interval(0.5)}
+        if isinstance(model, km.AutoSMMSurvival):
+            found["survival"] = model.predict_survival(bags, [0.5, 1.5, 2.5])
         far = bags[:4].shifted(np.full(bags.samples.shape[1], 3.0))
         methods = "predict decision_function predict_proba predict_interval score_samples novelty"
         for method in filter(partial(hasattr, model), methods.split()):

@@ -258,7 +258,7 @@ class Survival(Outcome, task="survival"):
         return {"concordance": ranked, "brier": brier}
 
     def naming(self, columns: np.ndarray) -> str:
-        return f": {columns[0]} until {columns[1]}"
+        return f" in {columns[0]} until {columns[1]}"
 
     def remarks(self) -> list[str]:
         horizons = ", ".join(f"{time:g}" for time in self.names if time < self.times.max())
