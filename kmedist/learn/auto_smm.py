@@ -164,10 +164,10 @@ class AutoSMMRegressor(Regressor[StackMachine], AutoSMM):
 class AutoSMMSurvival(AutoSMM):
     """A model of the time to an event, such as a relapse, that needs no tuning.
 
-    It works as ``AutoSMMClassifier`` does, and allows for censoring. The labels are a record array
-    of ``event`` and ``time``, as in scikit-survival, or a frame of those. Or they come from ``read_bags(label=, event=)``.
-    ``predict`` gives each bag's risk: the logarithm of its hazard ratio against a typical training
-    bag, which is higher for earlier events.
+    It works as ``AutoSMMClassifier`` does, and allows for censoring. The labels come from
+    ``read_bags(label=, event=)``, or are a record array or frame of ``event`` and ``time``, as in
+    scikit-survival. ``predict`` gives each bag's risk: the logarithm of its hazard ratio against a
+    typical training bag, which is higher for earlier events.
 
     Parameters
     ----------

@@ -392,8 +392,8 @@ class Study:
         with withholding_warnings():
             outputs = outputs_of(baseline, inputs)
         outputs.pop("novelty", None)
-        is_survival = isinstance(self.outcome, Survival)
-        if is_survival and not np.array_equal(_fitted_names(baseline), self.outcome.names):
+        names = np.asarray(_fitted_names(baseline))
+        if isinstance(self.outcome, Survival) and not np.array_equal(names, self.outcome.names):
             # Its chances of survival are at other times than the model's.
             del outputs["probabilities"]
         return outputs

@@ -279,5 +279,6 @@ class Survival(Outcome, task="survival"):
 
 def _horizons(event_times: np.ndarray) -> np.ndarray:
     """Choose a few round times that the events lie around."""
-    quantiles = np.quantile(event_times, _HORIZON_LEVELS) if len(event_times) else []
-    return np.unique([float(f"{time:.2g}") for time in quantiles])
+    if not len(event_times):
+        return np.empty(0)
+    return np.unique([float(f"{time:.2g}") for time in np.quantile(event_times, _HORIZON_LEVELS)])
