@@ -81,10 +81,6 @@ def test_a_number_as_the_label_is_a_regression(cli):
         "--loss hinge",
         "--epsilon 1",
         "--nu 0.1",
-        "--contamination 0.2",
-        "--order a,b",
-        "--pairs pairs.csv",
-        "--task anomaly",
     ],
 )
 def test_flags_that_it_cannot_honour_are_refused_before_reading(cli, flags):
@@ -101,8 +97,8 @@ def test_flags_that_it_cannot_honour_are_refused_before_reading(cli, flags):
         ("--task classification --class-weight balanced", "AutoSMMClassifier"),
         ("--kernel auto", "SMMClassifier"),
         ("--max-iter 300", "SMMClassifier"),
-        ("--task anomaly", "OneClassSMM"),
-        ("--order narrow,wide", "SMMRanker"),
+        ("--task anomaly --no-auto", "OneClassSMM"),
+        ("--order narrow,wide -C 1", "SMMRanker"),
         ("--group label", "SMMClassifier"),
     ],
 )

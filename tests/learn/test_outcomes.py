@@ -9,26 +9,30 @@ from sklearn.svm import SVC, SVR, OneClassSVM
 
 import kmedist as km
 from kmedist.errors import withholding_warnings
+from kmedist.learn.labels import label_columns
 from kmedist.learn.outcomes import infer_outcome
 from kmedist.learn.outcomes.outcome import OUTCOMES
 from kmedist.learn.tasks import estimator_for, outcome_type_of
+from tests.learn.estimators import labels_for
 from tests.reference import ROOT, spread_bags
 
 
 @pytest.mark.parametrize("task", OUTCOMES.values(), ids=list(OUTCOMES))
 def test_evaluation_and_prediction_give_the_same_columns(task):
     bags = spread_bags(0, 24, size=5, classes=(0, 1))
-    model = estimator_for(task)(features=None)
+    on_one_kernel = estimator_for(task)
+    model = on_one_kernel(features=None) if on_one_kernel else estimator_for(task, True)()
+    y = labels_for(model, bags.labels)
     assert outcome_type_of(model) is task
-    result = km.evaluate(model, bags, folds=2, baselines=[])
+    result = km.evaluate(model, bags, y, folds=2, baselines=[])
     assert result.task == task.task
     assert task.tested_metric in result.metrics
     assert result.metrics.keys() <= task.metrics.keys()
     with withholding_warnings():
-        columns = model.fit(bags).prediction_columns(bags)
+        columns = model.fit(bags, y).prediction_columns(bags)
     # A fold's model does not describe its training bags.
     del columns["novelty"]
-    assert list(result.predictions) == ["id", "label", "fold", *columns]
+    assert list(result.predictions) == ["id", *label_columns(result.details.bags), "fold", *columns]
 
 
 @pytest.mark.parametrize(

@@ -84,9 +84,9 @@ class Detectors(Learner[StackInputs]):
         # A sample's size is only noise, so the largest bags set the scale, and others are adjusted.
         counts_rows = self._counts_rows(bags)
         is_typical = bags.sizes >= (0 if counts_rows else panel_size(bags.sizes))
-        noises = np.zeros(len(bags)) if counts_rows else -np.log(bags.sizes[is_typical])
+        noises = np.zeros(len(bags)) if counts_rows else -np.log(bags.sizes)
         *by_fold, on_all = (
-            [each.fits[fold].scaled_to(each.distances[is_typical], noises) for each in detectors]
+            [each.fits[fold].scaled_to(each.distances, noises, is_typical) for each in detectors]
             for fold in range(folds.max() + 2)
         )
         pairs = zip(on_all, detectors, strict=True)
@@ -98,7 +98,10 @@ class Detectors(Learner[StackInputs]):
         curve = None
         if not counts_rows:
             machines = [machine_of(own, np.zeros(len(own))) for own in by_fold]
-            curve = SizeCurve.fit(bags, scores, partial(_by_fold, machines, folds), share)
+            # Thinning hides an anomaly, so one among the large bags would bend the curve.
+            kept = ~(is_typical & (scores < _lower_fence(scores[is_typical])))
+            score = partial(_by_fold, machines, folds[kept])
+            curve = SizeCurve.fit(bags[kept], scores[kept], score, share)
         if curve is not None:
             scores = curve.adjust(scores, bags.sizes)
         threshold = lower_threshold(scores, weights, share) - _TIE
@@ -107,6 +110,12 @@ class Detectors(Learner[StackInputs]):
         machine = machine_of(on_all, oddness_shares(standard[is_flagged]).mean(axis=0))
         calibration = AnomalyCalibration(Anomalies.unlabelled(weights).names, self.objective, curve)
         return Fit(machine, np.array([-threshold]), calibration)
+
+
+def _lower_fence(scores: np.ndarray) -> float:
+    """Give Tukey's fence, below which a score is an outlier."""
+    lower, upper = np.quantile(scores, [0.25, 0.75])
+    return float(lower - 1.5 * (upper - lower))
 
 
 def _inner_folds(bags: Collection, seed: int) -> np.ndarray:

@@ -86,20 +86,26 @@ class Neighbourhoods(ViewBasis, kind="neighbourhoods"):
         slopes = 2 * coef / (self.spread * (self.floor + distances))
         return slopes * (embeddings - shares @ self.landmarks)
 
-    def scaled_to(self, distances: np.ndarray, noises: np.ndarray) -> Self:
-        """Standardise by some held-out distances, of which up to a tenth may be anomalies'.
+    def scaled_to(self, distances: np.ndarray, noises: np.ndarray, is_typical: np.ndarray) -> Self:
+        """Standardise by the typical bags' held-out distances, of which a few may be anomalies'.
 
-        ``noises`` are the logarithms of the bags' sampling variances. The scale is for the largest.
+        ``noises`` are the logarithms of the bags' sampling variances. The scale is for the noisiest
+        of the typical bags.
         """
-        floor = _FLOOR_SHARE * float(np.median(distances)) + _ROUNDING
+        floor = _FLOOR_SHARE * float(np.median(distances[is_typical])) + _ROUNDING
         logs = np.log(floor + distances)
-        if np.ptp(noises):
-            # Sampling noise can only add to a distance, and at most in proportion.
-            slope = np.clip(np.polyfit(noises, logs, 1)[0], 0, 1)
-            logs += slope * (noises.max() - noises)
+        # Sampling noise can only add to a distance, and at most in proportion.
+        slope = float(np.clip(np.polyfit(noises, logs, 1)[0], 0, 1)) if np.ptp(noises) else 0.0
+        logs = (logs + slope * (noises[is_typical].max() - noises))[is_typical]
         center, upper = np.quantile(logs, [0.5, 0.9]).tolist()
-        # Where nearly all bags are alike, the quantiles would make the rest infinitely odd.
-        spread = max((upper - center) / _Z_90, float(logs.std()) / 2, _MIN_SPREAD)
+        spread = max(
+            (upper - center) / _Z_90,
+            # Where nearly all bags are alike, the quantiles would make the rest infinitely odd.
+            float(logs.std()) / 2,
+            # A view that follows size closely would drown all the others in every small bag.
+            slope * min(float(noises.std()), 1) / 2,
+            _MIN_SPREAD,
+        )
         return replace(self, floor=floor, center=center, spread=spread)
 
 
