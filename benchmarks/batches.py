@@ -33,7 +33,7 @@ def cells(seed: int, ill_shares: list[float], effect: float, n_cells: int = 300)
             odds = np.array([8, 6, 4, 3, 1]) * rng.lognormal([0, 0, 0, 0, effect * ill], 0.3)
             values = rng.normal(centres[rng.choice(5, n_cells, p=odds / odds.sum())], 0.8)
             values = np.exp(gains) * (values + bends * np.tanh(values)) + offsets
-            facts = {"person": f"{run}-{i}", "run": f"run {run}", "ill": ill}
+            facts = {"person": len(people), "run": f"run {run}", "ill": ill}
             people.append(pd.DataFrame(values, columns=MARKERS).assign(**facts))
     return pd.concat(people, ignore_index=True)
 
