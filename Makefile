@@ -53,5 +53,5 @@ $(VENV)/.services-installed: $(VENV)/.installed
 .venv-lowest/.installed: $(VENV)/.installed
 	$(BIN)/pip install -q uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-lowest
-	$(BIN)/uv pip install -q --python .venv-lowest --resolution lowest-direct -e '.[test]'
+	$(BIN)/uv pip install -q --python .venv-lowest --resolution lowest-direct -e '.[test]' 'lifelines>=0.30'
 	touch $@

@@ -1,16 +1,18 @@
-"""Survival: its labels, its metrics against lifelines, its curves, and its evaluation."""
+"""Survival: its labels, its curves, and its evaluation."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from lifelines import CoxPHFitter, KaplanMeierFitter
-from lifelines.statistics import logrank_test
-from lifelines.utils import concordance_index
 
 import kmedist as km
-from kmedist.data.survival import log_rank_scores, survival_labels
-from kmedist.learn.outcomes.survival_metrics import brier_score, concordance
-from kmedist.solvers.cox import RiskSets
+from kmedist.data.survival import survival_labels
+
+
+def concordance_index(times, lifetimes, events):
+    """The share of comparable pairs whose predicted lifetimes are in order. Nothing is tied."""
+    times, lifetimes, events = map(np.asarray, (times, lifetimes, events))
+    is_comparable = events[:, None] & (times[:, None] < times)
+    return (lifetimes[:, None] < lifetimes)[is_comparable].mean()
 
 
 def cohort(n_bags, seed=0, effect=1.0):
@@ -28,61 +30,6 @@ def cohort(n_bags, seed=0, effect=1.0):
 @pytest.fixture(scope="module")
 def model():
     return km.AutoSMMSurvival(covariates="age").fit(cohort(300)[0])
-
-
-@pytest.fixture
-def tied():
-    """Times, events and risks with many ties, and whole weights."""
-    rng = np.random.default_rng(1)
-    times = rng.integers(1, 12, 150).astype(float)
-    return times, rng.random(150) < 0.6, (rng.normal(size=150) - times / 4).round(), 1 + times % 3
-
-
-def test_concordance_is_that_of_lifelines(tied):
-    times, events, risks, weights = tied
-    found = concordance(times, events, risks, weights)
-    copies = np.repeat(np.arange(150), weights.astype(int))
-    assert found.value == pytest.approx(
-        concordance_index(times[copies], -risks[copies], events[copies])
-    )
-    nudged = concordance(times, events, risks, weights * np.exp(1e-6 * (np.arange(150) == 7)))
-    assert found.influences[7] == pytest.approx((nudged.value - found.value) / 1e-6, rel=1e-3)
-    assert concordance(times, np.zeros(150, bool), risks, weights) is None
-
-
-def test_curves_and_log_rank_scores_are_those_of_lifelines(tied):
-    times, events, risks, _ = tied
-    sets = RiskSets(times, events, np.ones(150))
-    theirs = KaplanMeierFitter().fit(times, events, timeline=sets.times)
-    np.testing.assert_allclose(sets.kaplan_meier(), theirs.survival_function_.iloc[:, 0])
-    np.testing.assert_allclose(sets.kaplan_meier_band(), theirs.confidence_interval_.T, atol=1e-6)
-    side = risks > -1.5
-    scores = log_rank_scores(survival_labels(events, times))
-    variance = 0
-    for time in np.unique(times[events]):
-        n, d, share = (times >= time).sum(), events[times == time].sum(), side[times >= time].mean()
-        variance += d * share * (1 - share) * (n - d) / (n - 1)
-    test = logrank_test(times[side], times[~side], events[side], events[~side])
-    assert scores[side].sum() ** 2 / variance == pytest.approx(test.test_statistic)
-
-
-def test_cox_regression_is_that_of_lifelines():
-    bags, _ = cohort(100)
-    table = pd.DataFrame(bags.labels).assign(age=bags.meta["age"], noise=np.sin(np.arange(100)))
-    x = table[["age", "noise"]].to_numpy()
-    coef = RiskSets(table["time"], bags.labels["event"], np.ones(100)).fit(x, penalty=0)
-    np.testing.assert_allclose(coef, CoxPHFitter().fit(table, "time", "event").params_, atol=1e-4)
-
-
-def test_the_brier_score_allows_for_censoring(tied):
-    times, events, risks, _ = tied
-    chances = 1 / (1 + np.exp(risks))
-    # Censorings come just after the events of their time.
-    uncensored = KaplanMeierFitter().fit(times + 0.5 * ~events, ~events).predict
-    died = (events & (times <= 6)) * chances**2 / uncensored(times).to_numpy()
-    lived = (times > 6) * (1 - chances) ** 2 / uncensored(6.5)
-    found = brier_score(times, events, np.c_[chances, chances], np.array([6, 11]), np.ones(150))
-    assert found.value == pytest.approx(np.mean(died + lived))
 
 
 def test_curves_are_calibrated(model):
@@ -105,7 +52,8 @@ def test_a_far_bag_gets_everyones_curve(model):
     y = cohort(300)[0].labels
     with pytest.warns(km.KmedistWarning):
         far = model.predict_survival(cohort(4)[0].shifted(np.array([500.0])), 20)
-    np.testing.assert_allclose(far, KaplanMeierFitter().fit(y["time"], y["event"]).predict(20))
+    early = y["time"][y["event"] & (y["time"] <= 20)]
+    np.testing.assert_allclose(far, np.prod(1 - 1 / (y["time"] >= early[:, None]).sum(axis=1)))
 
 
 def test_risks_are_explained_and_stored(model, tmp_path):

@@ -19,6 +19,7 @@ from sklearn.base import clone
 
 import kmedist as km
 from kmedist.conditional import fit_options
+from tests.events import orders_and_labels
 from tests.read.test_fcs import data_set
 
 HERE = Path(__file__).parent
@@ -224,6 +225,26 @@ def write_outcomes():
     km.AutoOneClassSMM(covariates="age").fit(bags).save(f"{_READS_FILES}anomalies")
 
 
+def write_events():
+    """An appended log of two tables, bags that were cut from it, and aligned batches."""
+    orders, labels = orders_and_labels(12)
+    tickets = orders[::5].rename(columns={"amount": "hours"}).drop(columns="channel")
+    for part in (slice(100), slice(100, None)):
+        tables = {"orders": orders[part], "tickets": tickets[part]}
+        like = km.load("log") if part.start else None
+        km.read_bags(tables, bag="customer", time="when", like=like).save("log", append=True)
+    bags = km.read_bags("log", label_table=labels, label="churn", cutoff="as_of", lookback="90D")
+    bags.save("bags")
+    km.AutoSMMClassifier().fit(bags).save("auto_classifier")
+
+    for name, seed in (("old", 0), ("new", 1)):
+        cells = _cells(seed)
+        cells["u"] += seed + (cells["slide"] == "left")
+        cells.replace({"slide": {"left": f"left {seed}"}}).to_csv(f"{name}.csv", index=False)
+    aligned = km.read_bags("old.csv", bag="bag", columns=["u", "v"], label="kind", batch="slide")
+    km.SMMClassifier(features=km.Nystrom(8)).fit(aligned).save(f"{_READS_FILES}aligned")
+
+
 # Each archive's name begins with its format.
 WRITERS = {
     "format-1": write_format_1,
@@ -236,6 +257,7 @@ WRITERS = {
     "format-3-models": write_models,
     "format-3-wide": write_wide,
     "format-3-outcomes": write_outcomes,
+    "format-3-events": write_events,
 }
 
 
