@@ -3,6 +3,8 @@
 Commands import the library inside their bodies, so that ``--help`` is quick.
 """
 
+import atexit
+import gc
 import shlex
 import sys
 from collections.abc import Sequence
@@ -41,6 +43,8 @@ _COMMANDS = (
     doctor,
 )
 
+_COLLECTIONS_BEFORE_A_FULL_ONE = 100
+
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _function in _COMMANDS:
     app.command()(as_command(_function))
@@ -69,9 +73,22 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command that the arguments name, by default the process's own, and exit."""
+    if arguments is None:
+        _spare_the_collector()
     words = list(sys.argv[1:] if arguments is None else arguments)
     with context.using(command_line=shlex.join(["kmedist", *words])):
         run_program(lambda: _dispatch(words))
+
+
+def _spare_the_collector() -> None:
+    """Keep Python from searching the libraries' objects for garbage, again and again.
+
+    Importing them would set off several full collections, and exiting would set off more.
+    Young objects are collected as often as ever.
+    """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _COLLECTIONS_BEFORE_A_FULL_ONE)
+    atexit.register(gc.freeze)
 
 
 def _dispatch(arguments: list[str]) -> int | None:

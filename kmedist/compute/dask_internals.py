@@ -5,10 +5,14 @@ import, so it is imported where it is used. Functions that run on the cluster ar
 they are sent by value.
 """
 
+import functools
+import importlib.util
 import inspect
+import runpy
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask
@@ -38,11 +42,14 @@ def cpu_count() -> int:
     return dask.system.CPU_COUNT
 
 
+@functools.cache
 def memory_limit() -> int:
     """Give the bytes that this process may use, within any container's quota."""
-    from distributed.system import MEMORY_LIMIT
-
-    return MEMORY_LIMIT
+    # The file stands alone, so a job without a cluster need not import its package.
+    package = importlib.util.find_spec("distributed")
+    assert package is not None
+    assert package.origin is not None
+    return runpy.run_path(str(Path(package.origin).with_name("system.py")))["MEMORY_LIMIT"]
 
 
 # Graphs and local schedulers
@@ -62,6 +69,9 @@ def task_functions(array: da.Array) -> Iterator[Callable[..., Any]]:
 
 def local_scheduler() -> Callable[..., Any]:
     """Give the ``get`` function that Dask is set to use: by default, that of its threads."""
+    # Dask would import ``distributed`` to look for a client, though there can be none yet.
+    if "distributed" not in sys.modules and not dask.config.get("scheduler", None):
+        return dask.threaded.get
     return dask.base.get_scheduler() or dask.threaded.get
 
 

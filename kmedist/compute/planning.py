@@ -34,8 +34,6 @@ class Resources:
     @classmethod
     def current(cls) -> "Resources":
         """Find the resources of a job that starts now. Within a task, they are one thread's."""
-        from distributed import LocalCluster
-
         this_worker = current_worker()
         if this_worker is not None:
             threads, limit = dask_internals.worker_info(this_worker)
@@ -43,6 +41,8 @@ class Resources:
         client = active_client()
         if client is None:
             return cls(local_threads(), client_bytes(), one_host=True)
+        from distributed import LocalCluster
+
         workers = dask_internals.workers_of(client)
         one_host = isinstance(client.cluster, LocalCluster)
         if not workers:

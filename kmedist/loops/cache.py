@@ -8,6 +8,7 @@ from pathlib import Path
 import llvmlite.binding
 import numba
 from numba.core import caching, codegen, config
+from numba.core.runtime import rtsys
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 CPU_FEATURES: str = (
@@ -60,7 +61,14 @@ class KeyedCacheFile(caching.IndexDataCacheFile):
 
 
 class OptionalCache(caching.FunctionCache):
-    """A cache that may be full or read-only. The loop has been compiled, and runs all the same."""
+    """A cache that is quick to load. If it is full or read-only, the loop runs all the same."""
+
+    def load_overload(self, signature: object, target_context: object) -> object:
+        # Numba would first import and register all that it can compile, which takes 0.3 s.
+        # Machine code needs only the runtime.
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target_context)
 
     def save_overload(self, signature: object, compiled: object) -> None:
         with suppress(OSError):

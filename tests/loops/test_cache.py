@@ -1,7 +1,10 @@
 import ast
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numba.core import config
 
@@ -68,6 +71,17 @@ def test_an_unusable_cache_costs_only_a_compilation(damage, tmp_path, monkeypatc
     damage(path)
     assert third(2) == 4
     assert not third.stats.cache_hits
+
+
+def test_a_cached_loop_runs_without_the_compiler():
+    tiles.plan_tiles(np.array([0, 3, 5]))
+    script = """
+import sys, numpy as np
+from kmedist.loops.tiles import plan_tiles
+assert plan_tiles(np.array([0, 3, 5]))[0].tolist() == [0, 3, 5]
+assert "numba.np.arraymath" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_all_that_is_compiled_lies_in_the_files_that_name_the_cache():
