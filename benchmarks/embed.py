@@ -1,6 +1,13 @@
-"""5,000 bags of 200 points to 1,024 random features; float32, one thread a side, with set-up."""
+"""5,000 bags of 200 points to 1,024 random features; float32, one thread a side, with set-up.
 
+If KMEDIST_OLD names the folder of an older checkout, 2,000 bags race that too, in CPU time.
+"""
+
+import os
+import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +20,22 @@ from benchmarks.measuring import best_time, gaussian_bags, header, one_thread, r
 SIZE = 200
 JUDGED_BAGS = 30
 SEEDS = 10
+ROUNDS = 3
+# Run in a checkout's folder, it times that checkout. So it uses only what every version has.
+TIMING = """
+import sys, time, timeit
+import dask, numpy as np, kmedist as km
+from threadpoolctl import threadpool_limits
+
+d = int(sys.argv[1])
+points = np.random.default_rng(0).standard_normal((2000 * 200, d), np.float32)
+bags = km.Bags(points, np.arange(2001) * 200)
+options = {"kernel": km.RBF.from_gamma(1 / (4 * d)), "features": km.RandomFeatures(1024)}
+job = lambda: km.embed(bags, random_state=0, **options).values.compute()
+job()
+with threadpool_limits(1), dask.config.set(scheduler="synchronous", num_workers=1):
+    print(min(timeit.repeat(job, timer=time.process_time, number=1, repeat=10)))
+"""
 
 
 def ours(bags: km.Bags, gamma: float, seed: int = 0) -> np.ndarray:
@@ -51,7 +74,26 @@ def exact_gram(bags: km.Bags, gamma: float) -> np.ndarray:
     )
 
 
+def time_of_checkout(folder: Path, d: int) -> float:
+    command = [sys.executable, "-c", TIMING, str(d)]
+    return float(subprocess.check_output(command, cwd=folder))
+
+
+def compare_with_checkout(old: Path) -> None:
+    if not (old / "kmedist").is_dir():
+        raise SystemExit(f"KMEDIST_OLD must name a checkout, but {old} has no folder kmedist.")
+    header("d", "this checkout", "the older one", "ratio")
+    folders = (Path(km.__file__).parents[1], old)
+    for d in (2, 16):
+        rounds = [[time_of_checkout(folder, d) for folder in folders] for _ in range(ROUNDS)]
+        now, before = np.min(rounds, axis=0)
+        row(d, f"{1000 * now:.0f} ms", f"{1000 * before:.0f} ms", f"{now / before:.2f}")
+    print()
+
+
 def main() -> None:
+    if old := os.environ.get("KMEDIST_OLD"):
+        compare_with_checkout(Path(old))
     header(
         "d", "kmedist", "RBFSampler", "speed-up", "our Gram error", "its Gram error", "error ratio"
     )

@@ -18,15 +18,14 @@ _SHARED_GAUSSIANS = 40
 _SHARED_BAGS_OF_WORDS = 256
 MAX_VOCABULARY = 1024
 _TILE_ROWS = 256
+_CHEAP_PAIR_NANOSECONDS = 1.0
 
 
 def symmetric_sums(
     kernel: Kernel, block: Block, scales: Sequence[float], dtype: DTypeLike
 ) -> np.ndarray:
     """Compute the kernel between all of a block's bags, as (scales, bags, bags)."""
-    width = len(block)
-    if block.words is None:
-        width = min(1024, max(256, len(block) // 512 * 16))
+    width = _strip_width(kernel, block)
     half = np.zeros((len(scales), block.n_bags, block.n_bags))
     for start in range(0, len(block), width):
         columns, strip = block.rows(start, start + width)
@@ -37,6 +36,16 @@ def symmetric_sums(
         above = replace(above, weights=weights)
         half[:, rows, columns] += kernel.pair_sums_at_scales(above, strip, scales, dtype)
     return half + half.transpose(0, 2, 1)
+
+
+def _strip_width(kernel: Kernel, block: Block) -> int:
+    """Choose the columns of a call. Wider strips make fewer calls, but compute more pairs twice."""
+    if block.words is not None:
+        return len(block)
+    pair_cost = kernel.nanoseconds_per_pair(block.points.shape[1])
+    are_pairs_cheap = block.covariances is None and pair_cost < _CHEAP_PAIR_NANOSECONDS
+    narrowest = min(512, max(256, len(block) // 128 * 16)) if are_pairs_cheap else 256
+    return min(1024, max(narrowest, len(block) // 512 * 16))
 
 
 def self_sums(

@@ -9,17 +9,7 @@ from kmedist.loops import binning
 from kmedist.loops.far import phase_reach, sums_at_any_distance
 from kmedist.loops.hadamard import mix, transformed
 from kmedist.loops.jit import loop
-from kmedist.loops.simd import (
-    broadcast,
-    cosine_of_turns,
-    fma,
-    fraction,
-    full,
-    lanes,
-    load,
-    sine_of_turns,
-    store,
-)
+from kmedist.loops.simd import add_waves, broadcast, full, lanes, load, store
 from kmedist.loops.tiles import (
     TILE_ROWS,
     BlockArrays,
@@ -176,12 +166,7 @@ def _fourier_sums(
                     w = broadcast(weights, row)
                     t0 = load(turns, (row - first_row) * 2 * n)
                     t1 = load(turns, (row - first_row) * 2 * n + n)
-                    t0 = fraction(t0)
-                    t1 = fraction(t1)
-                    cos0 = fma(w, cosine_of_turns(t0), cos0)
-                    cos1 = fma(w, cosine_of_turns(t1), cos1)
-                    sin0 = fma(w, sine_of_turns(t0), sin0)
-                    sin1 = fma(w, sine_of_turns(t1), sin1)
+                    cos0, cos1, sin0, sin1 = add_waves(w, (t0, t1), (cos0, cos1, sin0, sin1))
                 at = (segment - first) * target.shape[1] + panel * 2 * n
                 store(target, at, cos0)
                 store(target, at + n, cos1)
@@ -233,14 +218,13 @@ def _structured_sums(
                     for step in range(1, rounds):
                         mix(mixed, 0, signs, (block * rounds + step) * width, mixed)
                     for j in range(block * width, min(f, (block + 1) * width), lanes(tile)):
-                        angle = fraction(load(mixed, j - block * width) * load(turns, j))
+                        angle = load(mixed, j - block * width) * load(turns, j)
                         at = (segment - first) * sums.shape[1] + j
-                        store(sums, at, fma(w, cosine_of_turns(angle), load(sums, at)))
-                        store(
-                            sums,
-                            at + len(turns),
-                            fma(w, sine_of_turns(angle), load(sums, at + len(turns))),
+                        cos, sin = add_waves(
+                            w, (angle,), (load(sums, at), load(sums, at + len(turns)))
                         )
+                        store(sums, at, cos)
+                        store(sums, at + len(turns), sin)
         _deliver_tile(sums, len(turns), bags, first, last, carried, out)
     return has_far_points
 

@@ -196,7 +196,7 @@ _COSINE = _series(lambda u: np.cos(2 * np.pi * np.sqrt(u)), [0, 0.25], {32: 5, 6
 _EXP2 = _series(lambda f: np.expm1(np.log(2) * f) / f, [-0.5, 0.5000001], {32: 4, 64: 11})
 
 # Below these powers of two, weighted sums would become subnormal, which is very slow.
-_LOWEST_POWER = {32: -90.0, 64: -900.0}
+LOWEST_POWER = {32: -90.0, 64: -900.0}
 _TO_NEAREST = 0b1000
 
 
@@ -208,20 +208,12 @@ def _horner(builder: ir.IRBuilder, x: ir.Value, coefficients: Sequence[float]) -
     return result
 
 
-def _emit_sine(builder: ir.IRBuilder, t: ir.Value) -> ir.Value:
-    return builder.fmul(t, _horner(builder, builder.fmul(t, t), _SINE[_bits(t)]))
-
-
-def _emit_cosine(builder: ir.IRBuilder, t: ir.Value) -> ir.Value:
-    return _horner(builder, builder.fmul(t, t), _COSINE[_bits(t)])
-
-
 def _emit_maximum(builder: ir.IRBuilder, x: ir.Value, bound: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered(">", x, bound), x, bound)
 
 
 def _emit_floor_exponent(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    return _emit_maximum(builder, x, _constant(x, _LOWEST_POWER[_bits(x)]))
+    return _emit_maximum(builder, x, _constant(x, LOWEST_POWER[_bits(x)]))
 
 
 def _avx512(builder: ir.IRBuilder, name: str, x: ir.Value, other: ir.Value) -> ir.Value:
@@ -238,6 +230,40 @@ def _emit_fraction(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     if VECTOR_BYTES == 64:
         return _avx512(builder, "reduce", x, ir.IntType(32)(_TO_NEAREST))
     return builder.fsub(x, _call(builder, "rint", x))
+
+
+@intrinsic
+def add_waves(
+    typing: TypingContext, weight: Vector, turns: types.UniTuple, sums: types.UniTuple
+) -> TypedEmitter:
+    """Add weight · cos 2πt, and weight · sin 2πt, to their sums, for some vectors of turns t.
+
+    ``sums`` has all the cosines, and then all the sines. The polynomials advance in step, which
+    keeps the processor busier than one after another would.
+    """
+
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values
+    ) -> ir.Value:
+        w = args[0]
+        fractions = [_emit_fraction(builder, t) for t in cgutils.unpack_tuple(builder, args[1])]
+        count = len(fractions)
+        squares = 2 * [builder.fmul(t, t) for t in fractions]
+        leading, *others = zip(
+            *count * [_COSINE[_bits(w)]], *count * [_SINE[_bits(w)]], strict=True
+        )
+        values = [_constant(w, coefficient) for coefficient in leading]
+        for coefficients in others:
+            values = [
+                _call(builder, "fmuladd", value, square, _constant(w, coefficient))
+                for value, square, coefficient in zip(values, squares, coefficients, strict=True)
+            ]
+        factors = count * [w] + [builder.fmul(w, t) for t in fractions]
+        terms = zip(factors, values, cgutils.unpack_tuple(builder, args[2]), strict=True)
+        totals = [_call(builder, "fmuladd", *term) for term in terms]
+        return context.make_tuple(builder, sums, totals)
+
+    return sums(weight, turns, sums), emit
 
 
 def _emit_exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
@@ -294,9 +320,6 @@ def _emit_hadamard(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
 fma = _lanewise(lambda builder, *abc: _call(builder, "fmuladd", *abc), 3)
 sqrt = _lanewise(lambda builder, x: _call(builder, "sqrt", x), 1)
 maximum = _lanewise(_emit_maximum, 2)
-fraction = _lanewise(_emit_fraction, 1)  # x less the nearest whole number
-sine_of_turns = _lanewise(_emit_sine, 1)  # sin(2πt) for |t| ≤ ½
-cosine_of_turns = _lanewise(_emit_cosine, 1)  # cos(2πt) for |t| ≤ ½
 hadamard_of_lanes = _lanewise(_emit_hadamard, 1)
 add_exp2 = _lanewise(_emit_add_exp2, 2)  # the second plus 2^first, for |first| ≤ 90
 floor_exponent = _lanewise(_emit_floor_exponent, 1)
