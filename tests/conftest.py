@@ -7,12 +7,19 @@ import pytest
 
 from kmedist.cli import main
 from kmedist.compute import planning
+from kmedist.loops import small
 
 
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Makes small data take many tasks and chunks."""
     monkeypatch.setattr(planning, "_MIN_CHUNK_ROWS", 50)
+
+
+@pytest.fixture(params=["compiled", "numpy"])
+def either_way(request, monkeypatch):
+    """Sends inputs of any size through the compiled loops, and then through NumPy."""
+    monkeypatch.setattr(small, "is_small", lambda *sizes: request.param == "numpy")
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from kmedist.loops.small import squared_distances as squared_distances
+
 # Subtracting a centre this many lengthscales from zero costs the points near zero about 1e-10.
 MAX_CENTER_DISTANCE = 2.0**20
 # Squares of values up to this stay finite when summed over any realistic number of columns.
@@ -36,26 +38,6 @@ def in_lengthscales(
     with np.errstate(over="ignore"):
         scaled = (points - origin) / lengthscales
     return np.clip(scaled, -MAX_SCALED_VALUE, MAX_SCALED_VALUE, out=scaled)
-
-
-def squared_distances(x: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """Compute all ‖x_i − z_j‖² for (n, d) and (m, d) points, as (n, m).
-
-    A matrix product gives most of them. It cancels for close pairs, so those are computed again
-    from their differences.
-    """
-    norms = np.add.outer(np.einsum("ik,ik->i", x, x), np.einsum("jk,jk->j", z, z))
-    squared = x @ z.T
-    squared *= -2
-    squared += norms
-    norms *= 1e-4
-    rows, columns = np.nonzero(squared < norms)
-    step = max(1, 2**20 // x.shape[1])
-    for start in range(0, len(rows), step):
-        i = rows[start : start + step]
-        j = columns[start : start + step]
-        squared[i, j] = np.square(x[i] - z[j]).sum(axis=1)
-    return squared
 
 
 def squared_mmd(

@@ -257,10 +257,13 @@ class Kernel(Settings):
         """
         return self.pair_sums_at_scales(left, right, (1.0,), dtype)[0]
 
-    def sums_against(self, points: np.ndarray, dtype: DTypeLike) -> Callable[[Block], np.ndarray]:
+    def sums_against(
+        self, points: np.ndarray, dtype: DTypeLike, *, round_alike: bool = False
+    ) -> Callable[[Block], np.ndarray]:
         """Make a function that gives any block's ``pair_sums`` with these (m, d) single points.
 
-        A kernel with a compiled loop lays the points out only once.
+        A kernel with a compiled loop lays the points out only once. With ``round_alike``, even
+        small blocks take that loop, for a caller that would magnify a change of rounding.
         """
         return partial(self.pair_sums, right=Block.from_points(points), dtype=dtype)
 

@@ -200,15 +200,18 @@ class Stationary(Scaled):
             return super()._point_sums(left, right, scales, dtype)
         return self._pair_loop(right, scales, dtype).sums(left.arrays)
 
-    def sums_against(self, points: np.ndarray, dtype: DTypeLike) -> Callable[[Block], np.ndarray]:
+    def sums_against(
+        self, points: np.ndarray, dtype: DTypeLike, *, round_alike: bool = False
+    ) -> Callable[[Block], np.ndarray]:
         any_sums = super().sums_against(points, dtype)
         if self._loop_profile() is None:
             return any_sums
         loop = self._pair_loop(Block.from_points(points), (1.0,), dtype)
+        plain_sums = loop.compiled_sums if round_alike else loop.sums
 
         def sums(block: Block) -> np.ndarray:
             is_plain = block.words is None and block.covariances is None
-            return loop.sums(block.arrays)[0] if is_plain else any_sums(block)
+            return plain_sums(block.arrays)[0] if is_plain else any_sums(block)
 
         return sums
 

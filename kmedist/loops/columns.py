@@ -77,11 +77,21 @@ def _histograms(
                 out[bag, column, node + np.uint64(1)] += upper
 
 
-@reduction
 def quantile_integrals(masses: np.ndarray, nodes: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """For each row of masses on even nodes, the quantile function's integral up to each level."""
     out = np.empty((len(masses), len(levels)))
-    cumulative = np.empty(len(nodes) - 1)
+    _quantile_integrals(masses, nodes, levels, np.empty(len(nodes) - 1), out)
+    return out
+
+
+@reduction
+def _quantile_integrals(
+    masses: np.ndarray,
+    nodes: np.ndarray,
+    levels: np.ndarray,
+    cumulative: np.ndarray,
+    out: np.ndarray,
+) -> None:
     step = nodes[1] - nodes[0]
     for row in range(len(masses)):
         total = 0.0
@@ -95,7 +105,6 @@ def quantile_integrals(masses: np.ndarray, nodes: np.ndarray, levels: np.ndarray
                 gap = levels[i] - cumulative[node]
                 beyond += gap + abs(gap)
             out[row, i] = levels[i] * nodes[0] + step * beyond / 2
-    return out
 
 
 def outer_sums(block: BlockArrays) -> np.ndarray:

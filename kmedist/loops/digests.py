@@ -23,15 +23,20 @@ def summed_hashes(rows: np.ndarray, weights: np.ndarray, offsets: np.ndarray) ->
         values = np.ascontiguousarray(rows, np.float32)
     shares = weights.astype(np.float32).view(np.uint32)
     out = np.zeros((len(offsets) - 1, 4))
-    _add_hashes(values, values.view(np.uint32), shares, offsets.astype(np.int64), out)
+    factors = np.empty(values.shape[1], np.uint64)
+    _add_hashes(values, values.view(np.uint32), shares, offsets.astype(np.int64), factors, out)
     return out
 
 
 @loop
 def _add_hashes(
-    values: np.ndarray, words: np.ndarray, shares: np.ndarray, offsets: np.ndarray, out: np.ndarray
+    values: np.ndarray,
+    words: np.ndarray,
+    shares: np.ndarray,
+    offsets: np.ndarray,
+    factors: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    factors = np.empty(values.shape[1], np.uint64)
     for k in range(len(factors)):
         factors[k] = _mixed(np.uint64(k + 1)) | np.uint64(1)
     mask = np.uint64(2**PART_BITS - 1)

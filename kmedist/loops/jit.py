@@ -12,7 +12,8 @@ _BUILD = build_tag()
 
 def loop(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first use, and cache the machine code if some folder is writable."""
-    options = {"nogil": True, "error_model": "numpy", **options}
+    # No loop is called through a C pointer, so no wrapper for that is compiled.
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
     function.__qualname__ += f"_{_BUILD}"
     try:
         compiled = numba.njit(cache=True, **options)(function)

@@ -10,6 +10,7 @@ With D a point's squared distance to a landmark, the functions are:
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kmedist.loops import small
 from kmedist.loops.jit import inlined, loop, reduction
 from kmedist.loops.simd import (
     Vector,
@@ -67,6 +68,9 @@ def landmark_sums(
     """
     points, weights, offsets = block
     count, d = landmarks.shape
+    rate = -0.5 * (spacing / lengthscale) ** 2 / np.log(2)
+    if small.is_small(len(points), count, d):
+        return _small_sums(block, landmarks, spacing, rate, n_gaussians, dtype)
     padded = np.full((count + -count % _WIDEST_PANEL, d), _FAR_AWAY)
     padded[:count] = landmarks / spacing
     norms = np.einsum("ij,ij->i", padded, padded)
@@ -90,7 +94,7 @@ def landmark_sums(
         pack_panels(padded, dtype),
         (-norms / 2).astype(dtype),
         bool(d > 4 and norms[:count].max() <= _PRODUCT_REACH),
-        -0.5 * (spacing / lengthscale) ** 2 / np.log(2),
+        rate,
         (len(padded) - count) * MIN_CLOSENESS,
         starts,
         scratch,
@@ -98,6 +102,36 @@ def landmark_sums(
     )
     closeness, shares, wide, narrow = np.split(out, starts[1:], axis=1)
     return closeness[:, :count], shares[:, :count], wide[:, :n_gaussians], narrow[:, :n_gaussians]
+
+
+def _small_sums(
+    block: BlockArrays,
+    landmarks: np.ndarray,
+    spacing: float,
+    rate: float,
+    n_gaussians: int,
+    dtype: DTypeLike,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """``landmark_sums`` in NumPy. The wide Gaussian is 2^(rate · D)."""
+    points, weights, offsets = block
+    squared = small.squared_distances(
+        small.scaled_points(points, 0.0, 1 / spacing, dtype),
+        small.scaled_points(landmarks, 0.0, 1 / spacing, dtype),
+    )
+    wide = np.exp2(small.floored(rate * squared[:, :n_gaussians], dtype))
+    narrow = np.maximum(wide, _MIN_GAUSSIAN)
+    narrow *= narrow * narrow
+    narrow *= narrow
+    squared += 1
+    closeness = np.maximum(np.reciprocal(squared, out=squared), _MIN_ROOT, out=squared)
+    for _ in range(3):
+        closeness *= closeness
+    return (
+        small.bag_sums(closeness, block),
+        small.bag_sums(closeness, (points, weights / closeness.sum(axis=1), offsets)),
+        small.bag_sums(wide, block),
+        small.bag_sums(narrow, block),
+    )
 
 
 @inlined

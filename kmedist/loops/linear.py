@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kmedist.loops import small
 from kmedist.loops.jit import reduction
 from kmedist.loops.tiles import loop_input
 
@@ -106,7 +107,7 @@ def clipped_dot(start: np.ndarray, rate: np.ndarray, step: float, weights: np.nd
 
 def are_finite(values: np.ndarray) -> bool:
     """Whether all values are finite. Large arrays take one pass, with nothing allocated."""
-    if values.flags.c_contiguous and values.size > 2**14:
+    if values.flags.c_contiguous and values.size > small.MAX_SIZE:
         return _sum_of_zeros(loop_input(values).reshape(-1)) == 0
     return bool(np.isfinite(values).all())
 

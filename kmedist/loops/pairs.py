@@ -1,10 +1,12 @@
 """Weighted sums of a kernel over all pairs of points, for each pair of bags."""
 
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kmedist.loops import small
 from kmedist.loops.gaussian_pairs import sum_equal_rows
 from kmedist.loops.jit import loop, reduction
 from kmedist.loops.simd import (
@@ -73,15 +75,22 @@ class PairLoop:
         form: tuple[int, int],
         rates: np.ndarray,
     ) -> None:
-        self._center = repeated(center)
-        self._factors = repeated(column_factors)
+        self._right = right
+        self._center = center
+        self._factors = column_factors
         self._form = form
         self._rates = rates
-        self._n_bags = len(right[2]) - 1
-        self._strips = [
-            _strip(right, start, center, column_factors, rates)
-            for start in range(0, len(right[0]), _STRIP_COLUMNS)
+
+    @cached_property
+    def _strips(self) -> list[Strip]:
+        return [
+            _strip(self._right, start, self._center, self._factors, self._rates)
+            for start in range(0, len(self._right[0]), _STRIP_COLUMNS)
         ]
+
+    @cached_property
+    def _scaled_right(self) -> np.ndarray:
+        return small.scaled_points(self._right[0], self._center, self._factors, self._rates.dtype)
 
     @classmethod
     def of_profile(
@@ -102,16 +111,33 @@ class PairLoop:
 
     def sums(self, left: BlockArrays) -> np.ndarray:
         """Σ a_i b_j k(x_i, z_j), as (rates, left bags, right bags) in float64."""
+        is_small = small.is_small(len(left[0]), *self._right[0].shape)
+        return self._small_sums(left) if is_small else self.compiled_sums(left)
+
+    def compiled_sums(self, left: BlockArrays) -> np.ndarray:
+        """``sums`` by the compiled loop, however few the points."""
         points, weights, offsets = left
         rates = self._rates
-        out = np.zeros((len(rates), len(offsets) - 1, self._n_bags))
+        out = np.zeros((len(rates), len(offsets) - 1, len(self._right[2]) - 1))
         rows = (loop_input(points), loop_input(weights, rates.dtype))
         plan = plan_tiles(loop_input(offsets, np.int64))
         scratch = workspace(points.shape[1], len(rates) * _STRIP_COLUMNS, rates.dtype, len(points))
+        frame = (repeated(self._center), repeated(self._factors))
         for strip in self._strips:
-            _strip_sums(
-                *rows, plan, self._center, self._factors, strip, self._form, rates, scratch, out
-            )
+            _strip_sums(*rows, plan, *frame, strip, self._form, rates, scratch, out)
+        return out
+
+    def _small_sums(self, left: BlockArrays) -> np.ndarray:
+        """``sums`` in NumPy."""
+        x = small.scaled_points(left[0], self._center, self._factors, self._rates.dtype)
+        z = self._scaled_right
+        values = x @ z.T if self._form[0] == _POLYNOMIAL else small.squared_distances(x, z)
+        out = np.empty((len(self._rates), len(left[2]) - 1, len(self._right[2]) - 1))
+        # As in the loop, a polynomial that overflows is left for the kernel to refuse.
+        with np.errstate(over="ignore", invalid="ignore"):
+            for sums, rate in zip(out, self._rates, strict=True):
+                by_left_bag = small.bag_sums(_small_kernel_values(*self._form, values, rate), left)
+                sums[:] = small.bag_sums(by_left_bag.T, self._right).T
         return out
 
 
@@ -149,6 +175,22 @@ def _strip(
         np.clip(offsets[first : last + 1], start, stop).astype(np.int64) - start,
         int(first),
     )
+
+
+def _small_kernel_values(
+    profile: int, degree: int, values: np.ndarray, rate: np.floating
+) -> np.ndarray:
+    """``_kernel_value`` in NumPy."""
+    if profile == GAUSSIAN:
+        return np.exp2(small.floored(values * rate, rate.dtype))
+    if profile == _POLYNOMIAL:
+        return (values + rate) ** degree
+    powers = small.floored(np.sqrt(values) * rate, rate.dtype)
+    decay = np.exp2(powers)
+    if profile == MATERN_12:
+        return decay
+    r = powers * -_LN2
+    return (1 + r if profile == MATERN_32 else 1 + r + r * r / 3) * decay
 
 
 @loop
@@ -192,6 +234,9 @@ def _strip_sums(
     tile, squared, sums = scratch
     n = lanes(tile)
     row_terms = np.zeros(len(tile), tile.dtype)
+    steepest = 0.0
+    for scale in range(len(rates)):
+        steepest = max(steepest, -rates[scale])
     may_fuse = profile == GAUSSIAN and len(rates) == 1 and len(damped_weights) > 0
     may_multiply = profile == GAUSSIAN and tile.shape[1] > 4
     for t in range(len(tiles) - 1):
@@ -202,12 +247,12 @@ def _strip_sums(
         n_rows = rows[last] - first_row
         fuse = may_fuse and _are_long_and_equal(weights, rows[first : last + 1])
         is_near = (fuse or may_multiply) and (
-            _half_norms(tile[:n_rows], row_terms) * -rates.min() <= _PRODUCT_REACH
+            _half_norms(tile[:n_rows], row_terms) * steepest <= _PRODUCT_REACH
         )
         if fuse and is_near:
             # These give exponents of two.
-            tile[:n_rows] *= -(rates[0] + rates[0])
-            row_terms[:n_rows] *= -(rates[0] + rates[0])
+            _multiply(tile[:n_rows].reshape(-1), -(rates[0] + rates[0]))
+            _multiply(row_terms[:n_rows], -(rates[0] + rates[0]))
             for segment in range(first, last):
                 span = (rows[segment] - first_row, rows[segment + 1] - first_row)
                 sum_equal_rows(tile, row_terms, span, weights[rows[segment]], panels, sums[0])
@@ -246,6 +291,13 @@ def _strip_sums(
                     column_offsets,
                     out[scale, bags[segment], first_column_bag:],
                 )
+
+
+@loop
+def _multiply(values: np.ndarray, factor: float) -> None:
+    """``values *= factor``, which on a slice would take Numba seconds to compile."""
+    for i in range(len(values)):
+        values[i] *= factor
 
 
 @loop

@@ -49,13 +49,18 @@ def panel_width(dtype: DTypeLike) -> int:
     return 2 * VECTOR_BYTES // np.dtype(dtype).itemsize
 
 
+def clipped(values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """Values brought within the size whose squares can be summed in this precision."""
+    largest = _LARGEST_FLOAT32 if np.dtype(dtype).itemsize == 4 else _LARGEST_FLOAT64
+    return np.clip(values, -largest, largest)
+
+
 def pack_panels(columns: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """Lay (n, d) out as (panels, d, panel width), padded with zeros."""
     n, d = columns.shape
     width = panel_width(dtype)
     padded = np.zeros((-(-n // width) * width, d), dtype)
-    largest = _LARGEST_FLOAT32 if padded.itemsize == 4 else _LARGEST_FLOAT64
-    padded[:n] = np.clip(columns, -largest, largest)
+    padded[:n] = clipped(columns, dtype)
     panels = aligned_zeros((len(padded) // width, d, width), dtype)
     panels[:] = padded.reshape(-1, width, d).transpose(0, 2, 1)
     return panels

@@ -51,6 +51,7 @@ def values(*args, **options):
 
 @pytest.mark.parametrize(("kernel", "plain"), KERNELS, ids=lambda each: type(each).__name__)
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("either_way")
 def test_exact_matrices_agree_with_a_double_loop(kernel, plain, seed, small_panels, one_thread):
     options = {"weighted": seed % 2, "chunked": seed > 1, "shift": 1e6 if seed == 3 else 0.0}
     dtype = "float64" if seed == 2 else "float32"
@@ -82,6 +83,7 @@ def test_bags_of_one_to_a_hundred_thousand_points():
     assert_close(values([small[0], giant, *small[1:]], kernel=km.RBF(0.8)), expected)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_clusters_that_lie_thousands_of_lengthscales_apart():
     bags = km.Bags.from_arrays([bag + 1e4 * (i % 3) for i, bag in enumerate(random_bags(0, d=8))])
     assert_close(values(bags, kernel=km.RBF(2.0)), slow_gram(rbf(2.0), bags))

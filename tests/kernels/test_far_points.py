@@ -15,6 +15,7 @@ POINTS = np.random.default_rng(0).normal(size=(40, 5))
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("kernel", SCALED, ids=repr)
 @pytest.mark.parametrize("n_far", [1, 20, 30])
+@pytest.mark.usefixtures("either_way")
 def test_far_points_leave_every_exact_value_right(kernel, dtype, n_far):
     for offset in OFFSETS:
         points = POINTS.copy()

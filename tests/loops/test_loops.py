@@ -64,6 +64,7 @@ def plain_pair_sums(d, factor, profile):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("profile", PROFILES)
 @pytest.mark.parametrize(("d", "factor"), [(1, 1.0), (3, 4.0), (20, 0.2), (20, 2.0)])
+@pytest.mark.usefixtures("either_way")
 def test_pair_sums(d, factor, profile, dtype):
     side, _ = ragged(np.random.default_rng(d), d)
     loop = pairs.PairLoop.of_profile(side, np.zeros(d), np.full(d, factor), profile, SCALES, dtype)
@@ -75,6 +76,7 @@ def test_pair_sums(d, factor, profile, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("far", [0, 5, 30])
 @pytest.mark.parametrize("d", [1, 2, 16])
+@pytest.mark.usefixtures("either_way")
 def test_gaussian_sums_of_equally_weighted_bags(d, far, dtype):
     rng = np.random.default_rng(d)
     sizes = np.array([9, 200, 131, 8, 258, 700, 3])
@@ -108,10 +110,20 @@ def test_float32_fourier_sums_of_large_bags_go_through_a_grid(d, size, monkeypat
 
 
 @pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.usefixtures("either_way")
 def test_a_wild_outlier_gives_zero_not_nan(profile):
     far, near = ((np.full((1, 6), value), np.ones(1), np.arange(2)) for value in (1e200, 0.0))
     loop = pairs.PairLoop.of_profile(near, np.zeros(6), np.ones(6), profile, np.ones(1), "float32")
     assert 0 <= loop.sums(far).item() < 1e-20
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("degree", [1, 3])
+def test_polynomial_sums(degree):
+    side, summing = ragged(np.random.default_rng(degree), 5)
+    expected = summing @ (side[0] @ side[0].T + 0.5) ** degree @ summing.T
+    actual = pairs.polynomial_pair_sums(side, side, degree=degree, offset=0.5)
+    assert_close(actual[0], expected, "float64")
 
 
 def test_float32_matrices_are_summed_in_float64():
@@ -146,7 +158,7 @@ def test_structured_sums_are_those_of_the_plain_matrices(d, width, count, dtype)
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 3e38])
 def test_one_bad_value_among_many_is_found(value, dtype):
     for place in (0, 30_001, -1):
-        values = np.full(50_003, 3e38, dtype)
+        values = np.full(150_003, 3e38, dtype)
         values[place] = value
         assert are_finite(values) == np.isfinite(value)
 
@@ -160,7 +172,7 @@ def test_the_loops_are_right_with_narrower_vectors_too():
         "pytest",
         "-q",
         "-k",
-        "float32 and sums and not 90000",
+        "float32 and sums and not 90000 and not numpy",
         __file__,
     ]
     done = subprocess.run(command, env=os.environ | older, capture_output=True, text=True)

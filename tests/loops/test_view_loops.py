@@ -41,6 +41,7 @@ def check_landmark_sums(block, landmarks, n_gaussians, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("d", [1, 3, 5, 33])
 @pytest.mark.parametrize(("count", "n_gaussians"), [(1, 1), (37, 37), (70, 19), (256, 128)])
+@pytest.mark.usefixtures("either_way")
 def test_landmark_sums(dtype, d, count, n_gaussians):
     block = ragged_block(d)
     check_landmark_sums(block, block[0][:count], n_gaussians, dtype)
@@ -49,6 +50,7 @@ def test_landmark_sums(dtype, d, count, n_gaussians):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("d", [2, 9])
 @pytest.mark.parametrize("first_landmark", [0, 10])
+@pytest.mark.usefixtures("either_way")
 def test_landmark_sums_with_far_points(dtype, d, first_landmark):
     block = ragged_block(d)
     block[0][1] = 256
