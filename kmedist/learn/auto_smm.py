@@ -76,7 +76,10 @@ class AutoSMM(SupportMeasureMachine[StackMachine]):
     def summarize(self) -> Summary:
         views = self.views_
         tables = [views_table(views, 1)]
-        return Summary(facts=self.facts(), tables=tables, fields={"views": json_records(views)})
+        facts = self.facts()
+        # The table describes the features better than their internal names do.
+        fields = {"features": facts.pop("features"), "views": json_records(views)}
+        return Summary(facts=facts, tables=tables, fields=fields)
 
 
 class AutoSMMClassifier(Classifier[StackMachine], AutoSMM):

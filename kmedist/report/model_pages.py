@@ -16,6 +16,7 @@ from kmedist.conditional.scoring import ConditionalScores
 from kmedist.data import Bags, Collection, Distributions
 from kmedist.data.description import preparation_notes
 from kmedist.data.table import Table
+from kmedist.embedding.space_fitting import asks_for_views
 from kmedist.errors import withholding_warnings
 from kmedist.learn.kernel_smm import KernelSMM
 from kmedist.learn.model import Model
@@ -89,6 +90,8 @@ def add_model(page: Page, model: Model, heading: str) -> None:
         page.draw("The solver", caption, plot.convergence, final)
     facts = model.facts()
     page.facts[heading] = facts | dict.fromkeys(_FACTS_SHOWN_ELSEWHERE)
+    if asks_for_views(final.features_):
+        page.facts[heading]["features"] = "views"
     if "solver" in facts and facts["level2"] is None:
         page.facts[heading]["level2"] = "linear"
     page.approximation = describe_approximation(

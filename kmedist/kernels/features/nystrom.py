@@ -112,7 +112,8 @@ class Nystrom(FeatureMap, name="nystrom"):
 
     @cached_property
     def _landmark_sums(self) -> Callable[[Block], np.ndarray]:
-        return self.kernel.sums_against(self.arrays["landmarks"], self.dtype)
+        # The whitening amplifies rounding, which must not change with the size of a block.
+        return self.kernel.sums_against(self.arrays["landmarks"], self.dtype, round_alike=True)
 
     def sums(self, block: Block) -> np.ndarray:
         return self._landmark_sums(block)

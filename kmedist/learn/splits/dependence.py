@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import signal, stats
+from scipy import stats
 
 from kmedist.data import Collection
 from kmedist.data.survival import plain_labels
@@ -86,6 +86,8 @@ class Dependence:
 
 def label_memory(timeline: Timeline, labels: np.ndarray) -> int:
     """Count the steps over which the label stays correlated with itself."""
+    from scipy import signal  # Slow to import, and only labels in time need it.
+
     values = pd.DataFrame(_as_numbers(labels))
     values -= values.groupby(timeline.series).transform("mean")
     # The series lie end to end, so few of the pairs at any lag come from two of them.
