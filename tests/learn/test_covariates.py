@@ -189,3 +189,15 @@ def test_kidney_biopsies(cli):
     assert found["baselines"]["covariates_alone"]["roc_auc"] == pytest.approx(0.74, abs=0.02)
     assert found["metrics"]["roc_auc"] >= 0.81
     assert found["differences"]["covariates_alone"]["roc_auc"][1] > 0
+
+
+def test_the_points_get_no_credit_for_covariates_that_score_below_chance():
+    rng = np.random.default_rng(3)
+    labels = np.arange(30) % 2
+    points = rng.normal(size=(30, 20, 2)) + 3 * labels[:, None, None]
+    # Each age is once in each class, so a fold's ages lean against those that it is trained on.
+    meta = pd.DataFrame({"age": np.repeat(rng.normal(size=15), 2)})
+    bags = km.Bags.from_arrays(points, labels=labels, meta=meta)
+    found = km.evaluate(km.AutoSMMClassifier(covariates="age"), bags, baselines=[])
+    assert found.baselines["covariates_alone"]["roc_auc"] < 0.45
+    assert "no better than guessing. The points add 0.500" in " ".join(repr(found).split())

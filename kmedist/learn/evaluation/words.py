@@ -141,20 +141,32 @@ def _evidence_table(evaluation: "Evaluation", scores: Scoreboard) -> SummaryTabl
             title = f"gain over {baseline_title(name)}"
             if name == COVARIATES_ALONE:
                 title = "what the points add"
+                gain = _gain_of_points(evaluation, key) or gain
             rows.append([Entry(title), Entry(*format_estimate(*gain))])
     return SummaryTable(
         "evidence", "", ["", f"{metric.title} (95% interval)"], rows, only_in="text"
     )
 
 
+def _gain_of_points(evaluation: "Evaluation", key: str) -> tuple[float, float, float] | None:
+    """Give the gain over the covariates alone, or over guessing if by chance that did better."""
+    over_covariates = evaluation.differences.get(COVARIATES_ALONE, {}).get(key)
+    over_guessing = evaluation.differences.get(evaluation.details.outcome.trivial_name, {}).get(key)
+    if over_covariates and over_guessing:
+        return min(over_covariates, over_guessing)
+    return over_covariates
+
+
 def _gain_text(evaluation: "Evaluation", scores: Scoreboard) -> str | None:
     """Say what the points add to the covariates, if the model has any."""
     key = next(iter(scores.measured), "")
-    gain = evaluation.differences.get(COVARIATES_ALONE, {}).get(key)
+    gain = _gain_of_points(evaluation, key)
     if not gain:
         return None
     names = ", ".join(evaluation.details.model.covariate_names)
     alone = format_score(evaluation.baselines[COVARIATES_ALONE][key])
+    if gain != evaluation.differences[COVARIATES_ALONE][key]:
+        alone += ", no better than guessing"
     added, interval = format_estimate(*gain)
     ending = "." if gain[1] > 0 else ", which may be nothing."
     return (
