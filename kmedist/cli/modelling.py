@@ -184,8 +184,11 @@ def with_ordered_labels(data: "Collection", order: list[str]) -> "Collection":
     """Replace each label by its place in ``order``, which the recipe keeps for later data."""
     import numpy as np
 
+    from kmedist.data.survival import is_survival
     from kmedist.learn.labels import known_labels
 
+    if is_survival(data.labels):
+        raise OptionError("--order is for ordered classes, and --event for times. Leave out one.")
     places = {name: place for place, name in enumerate(order)}
     labels = known_labels(data).astype(str)
     unknown = sorted(set(labels.ravel().tolist()) - set(places))

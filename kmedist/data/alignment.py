@@ -12,7 +12,9 @@ import numpy as np
 from kmedist.hashing import fingerprint
 
 _MAX_FACTOR = 100.0
-# So many bags, and no fewer, can show that a stored batch's name now stands for another batch.
+_STRAY_DEVIATIONS = 3
+_MAD_TO_DEVIATION = 1.48
+# Fewer bags cannot show which of them is a stray, nor tell a batch's effect from their own.
 MIN_TELLING_BAGS = 3
 
 
@@ -21,6 +23,21 @@ class Moments(NamedTuple):
 
     means: np.ndarray
     variances: np.ndarray
+
+    def without_strays(self, is_sparse: np.ndarray) -> "Moments":
+        """Blank a bag's column where it is far unlike the others', lest it move the whole batch.
+
+        Classes may well differ by a point's deviation, so a stray lies several of those away.
+        """
+        if len(self.means) < MIN_TELLING_BAGS:
+            return self
+        distances = np.abs(self.means - _medians(self.means))
+        usual_variance = _medians(self.variances)
+        unit = np.maximum(_MAD_TO_DEVIATION * _medians(distances), np.sqrt(usual_variance))
+        is_far = (distances > _STRAY_DEVIATIONS * unit) & (unit > 0)
+        is_wide = (self.variances > _STRAY_DEVIATIONS**2 * usual_variance) & (usual_variance > 0)
+        is_stray = (is_far | is_wide) & ~is_sparse
+        return Moments(*(np.where(is_stray, np.nan, each) for each in self))
 
     @property
     def n_bags(self) -> np.ndarray:
@@ -124,6 +141,11 @@ class Alignment:
         misses = (batch.centre * scales + shifts - self.stored["centre"]) * (batch.n_bags > 0)
         distance = np.sqrt(np.mean(np.square(_ratio(misses, self.stored["centre_noise"]))))
         return bool(n_bags >= MIN_TELLING_BAGS and distance > 1 + 3 / np.sqrt(n_bags))
+
+
+def _medians(values: np.ndarray) -> np.ndarray:
+    """Give each column's median without its NaNs, or 0 if it has nothing else."""
+    return np.ma.median(np.ma.masked_invalid(values), axis=0).filled(0)
 
 
 def _shrunk(differences: np.ndarray, errors: np.ndarray) -> np.ndarray:

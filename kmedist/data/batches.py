@@ -1,6 +1,7 @@
 """The passes that align batches of bags: one measures each bag, and one moves its points."""
 
 import copy
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -130,6 +131,8 @@ def aligned(data: Collection, column: str, like: Alignment | None = None) -> Bag
         )
     columns = _Columns.among(data, numbers, preprocessor)
     measured, is_sparse = _measure(data, codes, columns)
+    is_sparse = is_sparse if like is None else np.array(like.stored["is_sparse"])
+    measured = [batch.without_strays(is_sparse) for batch in measured]
     moments = dict(zip(batches.tolist(), measured, strict=True))
     alignment = like or Alignment.from_batches(column, numbers, measured, is_sparse)
     alignment = alignment.with_batches(_new_batches(moments, alignment))
@@ -176,16 +179,21 @@ def _measure(bags: Bags, codes: np.ndarray, columns: _Columns) -> tuple[list[Mom
 
 
 def _new_batches(moments: dict[str, Moments], alignment: Alignment) -> dict[str, Moments]:
-    """Pick the batches that have no stored move, or that only share the name of one."""
+    """Pick the batches that have no stored move. The others keep theirs, however they look."""
     known = alignment.stored["batches"]
     namesakes = [n for n, batch in moments.items() if n in known and alignment.is_unlike(n, batch)]
     if namesakes:
         warn(
             "batch-changed",
-            f"Batch {listing(namesakes)} is unlike the earlier batch of that name, and was aligned "
-            "as a new one. Give new batches new names.",
+            f"Batch {listing(namesakes)} lies far from the earlier batch of that name, whose "
+            "alignment it was given. If it is another batch, give it a new name.",
         )
-    new = {name: batch for name, batch in moments.items() if name in namesakes or name not in known}
+    new = {name: batch for name, batch in moments.items() if name not in known}
+    if known and new:
+        logging.getLogger("kmedist").info(
+            "Batch %s is new. Aligning it assumes a mix of bags like that of the earlier batches.",
+            listing(new),
+        )
     small = [name for name, batch in new.items() if len(batch.means) < MIN_TELLING_BAGS]
     if small:
         warn(

@@ -25,7 +25,7 @@ _CENSORED_WORDS = frozenset(
     | {"diseasefree", "no relapse", "no recurrence", "no progression"}
 )
 # A column with such a name may hold 1 for the censored, as CDISC's CNSR does, or for the others.
-_NAME_OF_CENSORING = re.compile(r"cens|cnsr|alive|living|survived", re.IGNORECASE)
+_NAME_OF_CENSORING = re.compile(r"cens|cnsr|alive|living|survived|free|^survival$", re.IGNORECASE)
 _RECODE = "Write 1 where the event happened, and 0 where follow-up ended without it."
 
 

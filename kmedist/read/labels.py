@@ -401,7 +401,9 @@ def _check_gaps(
         f"There is no {role} for bag {listing(lacking)} in column {name!r} of {source}. Add it, or "
         "leave such bags out with missing='drop' (--missing drop)."
     )
-    if role == "label" and values.dtype == object:
+    if folded(name) == folded(options.event or ""):
+        message += " If a blank means that no event came, write 0: dropping would bias the result."
+    elif role == "label" and values.dtype == object:
         message += " If NA is a class, pass na_values='' (--na-values '')."
     raise DataError(message)
 

@@ -56,6 +56,7 @@ def test_survival_labels_in_stores(cli):
         ("--event DIED", "needs the column of times"),
         ("--label MONTHS --task survival", "--event DIED"),
         ("--label MONTHS --event DIED --task regression", "censored"),
+        ("--label MONTHS --event DIED --order 1,2", "--order"),
         ("--label MONTHS --event DIED -C 1", "no SMM on one kernel for survival"),
         ("--label DIED --event MONTHS", "does not say which bags had the event"),
     ],

@@ -67,14 +67,32 @@ def test_a_model_aligns_new_batches_and_remembers_known_ones(tmp_path):
     new, _ = cohort("ef", seed=1)
     labels = new.groupby("person", sort=False)["ill"].first()
     assert model.score(new, labels) >= 0.95
-    with pytest.warns(km.KmedistWarning, match="Batch 'a'.* is unlike"):
-        assert model.score(new.replace({"run": {"e": "a"}}), labels) >= 0.95
+    with pytest.warns(km.KmedistWarning, match="Batch 'a' lies far"):
+        namesake = km.read_bags(new.replace({"run": {"e": "a"}}), like=model)
+    moves = [each.recipe["alignment"]["batches"]["a"] for each in (namesake, bags)]
+    assert moves[0] == moves[1]
     with pytest.raises(km.KmedistError, match="lack the batch 'run'"):
         model.predict(new.drop(columns="run"))
     with pytest.raises(km.KmedistError, match="names no batches"):
         model.predict([new[["x", "z"]].to_numpy()])
     with pytest.raises(km.KmedistError, match="another reference"):
         model.predict(km.read_bags(new, **READING))
+
+
+@pytest.mark.parametrize(("rows", "change"), [(slice(0, 1), 9999), (slice(0, 60), 20)])
+def test_one_odd_point_or_bag_does_not_move_its_batch(rows, change):
+    cells, _ = cohort()
+    expected = km.read_bags(cells, **READING).samples
+    cells.iloc[rows, 0] += change
+    np.testing.assert_allclose(km.read_bags(cells, **READING).samples[60:], expected[60:], atol=0.3)
+
+
+@pytest.mark.filterwarnings("ignore:Batch")
+def test_two_sides_get_the_same_move_within_a_batch():
+    cells, _ = cohort("ab", n_each=12, effect=2)
+    first = km.read_bags(cells[cells["ill"] == 0].drop(columns="ill"), bag="person", batch="run")
+    result = km.compare(first, cells[cells["ill"] == 1].drop(columns="ill"), n_permutations=99)
+    assert result.changed_columns["column"].tolist() == ["x"]
 
 
 def test_appended_batches_join_the_stored_reference(tmp_path):

@@ -131,7 +131,8 @@ def test_events_as_they_are_written(words, tmp_path):
         ((["A", "D", "A", "D"],), "does not say which bags had the event"),
         ((["1:LIVING", "0:DECEASED"] * 2,), "does not say which bags had the event"),
         (([1, 0, 0, 1], "censored"), "may mark the bags that had no event"),
-        (([1, 0, None, 1],), "no label for bag 'c'"),
+        (([1, 0, 0, 1], "relapse_free"), "may mark the bags that had no event"),
+        (([1, 0, None, 1],), "no label for bag 'c'.*write 0"),
         (([1, 0, 0, 1], "status", [3, -1, 2, 2]), "Bag 'b' has the time -1"),
     ],
 )

@@ -25,7 +25,7 @@ CHECKSUMS = {
     "format-2-models.zip": "062a331803a19783ac7d6a2a78199236",
     "format-2-recipes.zip": "892a5530c99fb5bcba4a8da3ef4a3c70",
     "format-2.zip": "cdd5a5abb78ecaf907aaa4a0790879a9",
-    "format-3-events.zip": "8351da3ab4b0d95c6f8325f02ca79d92",
+    "format-3-events.zip": "f60573e83e7473a774144c11cb02087c",
     "format-3-models.zip": "147d1658598db1df3ec4d61f4d8a38cc",
     "format-3-outcomes.zip": "24c8f22e06f5033c0ee2b5401b10b92f",
     "format-3-recipes.zip": "970c940760502b159198eb40883c52ea",

@@ -179,10 +179,11 @@ def _with_order(sides: Sequence["Collection | Table"], order: list[str]) -> "Col
     from kmedist.comparison.labelling import positions_among
     from kmedist.data import Collection
     from kmedist.data.bag_table import group_names
+    from kmedist.data.survival import is_survival
 
     bags = sides[0] if isinstance(sides[0], Collection) else sides[0].as_bags()
-    if len(sides) > 1 or bags.labels is None:
-        raise OptionError("--order is for the classes of a --label. Leave it out, or name one.")
+    if len(sides) > 1 or bags.labels is None or is_survival(bags.labels):
+        raise OptionError("--order is for the classes of a --label, with no --event. Leave it out.")
     labels = group_names(np.unique(bags.labels))
     unknown = labels[positions_among(labels.tolist(), order) < 0]
     if len(unknown):
