@@ -92,16 +92,16 @@ class Partition:
                 masks.append(masks[int(left)] | masks[int(right)])
         return np.array(masks)[len(self) :]
 
-    def neighbours(self, coordinates: np.ndarray) -> np.ndarray:
-        """Mark, as (k, k), the pairs that touch: the nearest two of any of these places."""
-        touch = np.eye(len(self), dtype=bool)
+    def borders(self, coordinates: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Sum, as (k, k), the weights of the places to which each pair are the nearest two."""
+        borders = np.zeros((len(self), len(self)))
         if len(self) > 1:
             closeness = self._places(coordinates) @ self.centres.T
             closeness -= np.square(self.centres).sum(axis=1) / 2
             nearest = closeness.argmax(axis=1)
             closeness[np.arange(len(nearest)), nearest] = -np.inf
-            touch[nearest, closeness.argmax(axis=1)] = True
-        return touch | touch.T
+            np.add.at(borders, (nearest, closeness.argmax(axis=1)), weights)
+        return borders + borders.T
 
 
 def _without_copies(centres: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -160,6 +160,6 @@ class Microclusters:
         is_used = np.logical_or.reduceat(masks, self.bounds[:-1], axis=1)
         return np.repeat(is_used, np.diff(self.bounds), axis=1) & ~masks
 
-    def neighbours(self, coordinates: np.ndarray) -> np.ndarray:
-        """Mark, as (k, k), the pairs that touch, judging by some (n, coordinates) places."""
-        return linalg.block_diag(*(each.neighbours(coordinates) for each in self.partitions))
+    def borders(self, coordinates: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Weigh, as (k, k), each pair's border, in a sample of (n, coordinates) places."""
+        return linalg.block_diag(*(each.borders(coordinates, weights) for each in self.partitions))

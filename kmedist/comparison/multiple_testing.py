@@ -44,7 +44,8 @@ class Evidence(NamedTuple):
 class FeatureTest:
     """A test of whether any of some (units, k) ``features`` go with the labels.
 
-    ``run_tests`` gives it ``evidence``, ``score`` and ``pvalue``.
+    ``run_tests`` gives it ``evidence``, ``score``, ``pvalue`` and ``own_threshold``, which is the
+    deviance that a feature must pass to be significant if this were the only test.
 
     Attributes
     ----------
@@ -64,8 +65,15 @@ class FeatureTest:
     precisions: np.ndarray | None = None
     directions: np.ndarray | None = None
 
-    def record(self, evidence: Evidence, deviance: float, bonus: float, maxima: np.ndarray) -> None:
-        """Keep the result: its ``deviance``, what is added to that, and the sorted null scores."""
+    def record(
+        self, evidence: Evidence, deviances: np.ndarray, bonus: float, maxima: np.ndarray
+    ) -> None:
+        """Keep the result: its deviances, what is added to those, and the sorted null scores.
+
+        The first of the ``deviances`` is under the true labels, and the others under permutations.
+        """
+        deviance = deviances[0]
+        self.own_threshold = np.quantile(deviances, 1 - ALPHA, method="higher")
         self.evidence = evidence
         self.score = deviance + bonus
         self._bonus = bonus
@@ -129,7 +137,7 @@ def run_tests(
         evidence = _evidence(own)
         by_test += [Evidence(*(each[columns] for each in evidence)) for columns in own[0].columns]
     for i, test in enumerate(tests):
-        test.record(by_test[i], deviances[0, i], bonuses[i], maxima)
+        test.record(by_test[i], deviances[:, i], bonuses[i], maxima)
     return min(test.pvalue for test in tests)
 
 

@@ -1,9 +1,9 @@
 """Choosing a few regions among the many overlapping candidates that are significant.
 
 The strongest candidate is a region's *core*, and gives it its p-value. The core takes in the
-neighbouring microclusters that changed alike. Further cores must lie outside the regions so far,
-and must still differ once those are set aside: a population that grows makes all the others' shares
-shrink. A *cut* is a condition that a number lies above or below a value.
+neighbouring microclusters of its own population that changed alike. Further cores must lie outside
+the regions so far, and must still differ once those are set aside: a population that grows makes
+all the others' shares shrink. A *cut* is a condition that a number lies above or below a value.
 """
 
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from kmedist.comparison.contrasts import Probe
 from kmedist.comparison.design import PermutationDesign
 from kmedist.comparison.microclusters import Microclusters
 from kmedist.comparison.multiple_testing import ALPHA, FeatureTest, evidence_of
+from kmedist.comparison.populations import Populations
 from kmedist.comparison.regions import Condition, Region, RuleFinder
 from kmedist.comparison.tallies import Tallies, TallyPlan
 
@@ -33,6 +34,8 @@ _MIN_SHOWN_F1 = 0.6
 _MAX_OVERLAP = 0.15
 # Joining stops before the region's rule falls below this F1 score.
 _MIN_JOINED_F1 = 0.7
+# A core is a mixture if over this share of it lies outside its main population.
+_MIN_MIXED_SHARE = 0.15
 # Events are not thinned, so a region with fewer would look empty on a side that has lost rows.
 _MIN_EVENTS = 30
 
@@ -72,7 +75,6 @@ class _Coverage:
         coordinates = finder.coding.coordinates(finder.codes)
         self._finder = finder
         self._sample_microclusters = microclusters.assign(coordinates)
-        self._neighbours = microclusters.neighbours(coordinates)
         self.is_free = np.ones(len(microclusters), bool)
         # Each sample point's region, from 1, and each unit's share in each region.
         self._owners = np.zeros(len(coordinates), np.int64)
@@ -111,18 +113,12 @@ class _Coverage:
         return 1.0 if isinstance(region, Condition) else self._finder.find(self._members(region)).f1
 
     def fit_together(self, region: np.ndarray, addition: np.ndarray) -> bool:
-        """Tell whether two masks of microclusters touch, and one rule describes their union.
+        """Tell whether one rule describes the union of two masks of microclusters.
 
         The rule must be good, or no worse than that of ``region`` alone.
         """
-        if not self.around(region)[addition].any():
-            return False
         f1 = self.rule_f1(region | addition)
         return f1 >= _MIN_JOINED_F1 or f1 >= self.rule_f1(region)
-
-    def around(self, microclusters: np.ndarray) -> np.ndarray:
-        """Widen a mask of microclusters by all those that touch them."""
-        return self._neighbours[microclusters].any(axis=0)
 
     def pass_over(self, region: Region) -> None:
         """Make a region's microclusters unavailable to later regions."""
@@ -138,9 +134,13 @@ class _Coverage:
 
 @dataclass(eq=False)
 class RegionTests:
-    """The tests of regions: of each branch with up to half the points, and of all together."""
+    """The tests of regions: of each branch with up to half the points, and of all together.
+
+    The distinct populations have a further test, in which they pay only for their small number.
+    """
 
     plan: TallyPlan
+    populations: Populations
     tallies: Tallies
     weights: dict[str, float]
 
@@ -149,17 +149,29 @@ class RegionTests:
         branches = self.plan.microclusters.branches
         is_single = np.arange(len(branches)) < shares.shape[1]
         self._branches = branches[is_single | (branches @ shares.mean(axis=0) <= 0.5)]
-        complements = self.plan.microclusters.complements(self._branches)
-        features = self.tallies.share_features(shares @ self._branches.T, shares @ complements.T)
-        if self.tallies.has_rows is not None:
-            sizes = self.tallies.n_points[self.tallies.has_rows]
-            n_effective = len(sizes) ** 2 / (1 / sizes).sum()
-            features[:, features.mean(axis=0) * n_effective < _MIN_EVENTS] = 0
+        features = self._features(self._branches)
         self._each = FeatureTest(features, self.weights["regions"])
         together = FeatureTest(
             features[:, : shares.shape[1]], self.weights["all regions"], is_sum=True
         )
-        self.tests = [self._each, together]
+        self._branches_by_test = {self._each: self._branches}
+        distinct = self.populations.distinct
+        distinct = distinct[distinct @ shares.mean(axis=0) <= 0.5]
+        if len(distinct):
+            test = FeatureTest(self._features(distinct), self.weights["populations"])
+            self._branches_by_test[test] = distinct
+        self.tests = [*self._branches_by_test, together]
+
+    def _features(self, masks: np.ndarray) -> np.ndarray:
+        """Give the features by which some (regions, k) masks of microclusters are tested."""
+        shares = self.tallies.microclusters
+        complements = self.plan.microclusters.complements(masks)
+        features = self.tallies.share_features(shares @ masks.T, shares @ complements.T)
+        if self.tallies.has_rows is not None:
+            sizes = self.tallies.n_points[self.tallies.has_rows]
+            n_effective = len(sizes) ** 2 / (1 / sizes).sum()
+            features[:, features.mean(axis=0) * n_effective < _MIN_EVENTS] = 0
+        return features
 
     def findings(
         self, columns: ColumnTests, design: PermutationDesign, finder: RuleFinder
@@ -184,7 +196,7 @@ class RegionTests:
             contrast = core.test.evidence.contrasts[core.feature]
             [log_ratio] = _log_ratios(shares[:, None], contrast, design)
             finding = Finding(region, contrast, log_ratio, core.pvalue, core.test)
-            if not _joins_earlier(finding, findings, coverage):
+            if not _joins_earlier(finding, findings, coverage, self.populations):
                 if len(findings) >= _ALWAYS_SHOWN and coverage.rule_f1(region) < _MIN_SHOWN_F1:
                     coverage.pass_over(region)
                     continue
@@ -209,8 +221,21 @@ class RegionTests:
         return self.tallies.microclusters @ region
 
     def _cores_of_branches(self) -> Iterator[_Core]:
-        for feature, pvalue, strength in _significant(self._each):
-            yield _Core(self._branches[feature], self._each, feature, pvalue, strength)
+        """Yield the significant branches, but no mixture of populations if a part will do."""
+        cores = [
+            (branches[feature], _Core(branches[feature], test, feature, pvalue, strength))
+            for test, branches in self._branches_by_test.items()
+            for feature, pvalue, strength in _significant(test)
+        ]
+        masks = np.array([mask for mask, _ in cores])
+        sizes = self.tallies.microclusters.mean(axis=0)
+        for mask, core in cores:
+            least = _MIN_MIXED_SHARE * (mask @ sizes)
+            if (mask & ~self.populations.main_of(mask)) @ sizes > least:
+                parts = masks[~(masks @ ~mask) & (masks @ sizes > least)]
+                if (parts != mask).any():
+                    continue
+            yield core
 
     def _cores_of_conditions(self, columns: ColumnTests) -> Iterator[_Core]:
         """Yield the significant cuts, categories and gaps. A cut is taken on its smaller side."""
@@ -239,6 +264,9 @@ class RegionTests:
         features = self.tallies.share_features(inside, np.maximum(outside - inside, 0))
         features[~is_left] = features[is_left].mean()
         deviances = evidence_of(design, features[:, None]).deviances
+        if core.test is self._each:
+            # The core has passed the whole search already, so only the other branches compete.
+            return bool(deviances[0] > core.test.own_threshold)
         return bool(core.test.pvalues(deviances)[0] <= ALPHA)
 
     def _widened(
@@ -278,14 +306,16 @@ class RegionTests:
         """
         contrast = core.test.evidence.contrasts[core.feature]
         ratios = _log_ratios(self.tallies.microclusters @ self._branches.T, contrast, design)
-        ratios *= np.sign(ratios[core.feature])
-        is_alike = ratios >= _JOINING_RATIO * ratios[core.feature]
+        [own] = _log_ratios(self._shares(microclusters)[:, None], contrast, design)
+        is_alike = ratios * np.sign(own) >= _JOINING_RATIO * abs(own)
         is_clear = self._each.evidence.deviances >= _JOINING_DEVIANCE
-        # A branch must not bring in a microcluster that did not change alike.
+        # A branch must not bring in a microcluster that changed otherwise, or another population.
         is_barred = ~is_alike[: len(microclusters)] | ~coverage.is_free
+        is_barred |= ~self.populations.main_of(microclusters)
         joiners = self._branches[is_alike & is_clear & ~(self._branches @ is_barred)]
         while True:
-            ring = joiners[joiners @ coverage.around(microclusters)].any(axis=0) & ~microclusters
+            touch = joiners @ self.populations.around(microclusters)
+            ring = joiners[touch].any(axis=0) & ~microclusters
             if not ring.any() or not coverage.fit_together(microclusters, ring):
                 return microclusters
             microclusters = microclusters | ring
@@ -299,7 +329,9 @@ def _log_ratios(shares: np.ndarray, contrast: int, design: PermutationDesign) ->
     return np.log((side + smoothing) / (rest + smoothing))
 
 
-def _joins_earlier(new: Finding, findings: list[Finding], coverage: _Coverage) -> bool:
+def _joins_earlier(
+    new: Finding, findings: list[Finding], coverage: _Coverage, populations: Populations
+) -> bool:
     """Join a region to the first that touches it and changed alike, if one rule fits them both."""
     for i, earlier in enumerate(findings):
         if isinstance(new.region, Condition) or isinstance(earlier.region, Condition):
@@ -309,6 +341,7 @@ def _joins_earlier(new: Finding, findings: list[Finding], coverage: _Coverage) -
         if (
             is_alike
             and new.contrast == earlier.contrast
+            and populations.adjoin(earlier.region, new.region)
             and coverage.fit_together(earlier.region, new.region)
         ):
             findings[i] = earlier._replace(region=earlier.region | new.region)

@@ -25,6 +25,7 @@ from kmedist.comparison.design import PermutationDesign
 from kmedist.comparison.layout import Layout
 from kmedist.comparison.microclusters import Microclusters, Partition
 from kmedist.comparison.multiple_testing import FeatureTest, run_tests
+from kmedist.comparison.populations import Populations
 from kmedist.comparison.region_search import Finding, RegionTests
 from kmedist.comparison.regions import Atlas, Rule, RuleFinder, side_shares
 from kmedist.comparison.tallies import Tallies, TallyPlan
@@ -35,7 +36,14 @@ from kmedist.errors import DataError
 from kmedist.kernels.gaussians import POINTS_PER_GAUSSIAN, as_points
 
 # Each kind of test's prior share of the level.
-_WEIGHTS = {"columns": 0.5, "regions": 0.2, "pairs": 0.1, "all columns": 0.1, "all regions": 0.05}
+_WEIGHTS = {
+    "columns": 0.5,
+    "regions": 0.2,
+    "populations": 0.1,
+    "pairs": 0.1,
+    "all columns": 0.1,
+    "all regions": 0.05,
+}
 # For events, that of the numbers of rows and the pauses between them comes on top.
 _ACTIVITY_WEIGHT = 0.5
 # So does that of the tests within categories. Whoever asks for those wants them most.
@@ -109,7 +117,8 @@ def search(cohort: Cohort, within: str | None, n_permutations: int, seed: int) -
     layout = layout.without_empty_batches(tallies.n_points)
 
     column_tests = ColumnTests(plan, tallies, _WEIGHTS)
-    region_tests = RegionTests(plan, tallies, _WEIGHTS)
+    populations = Populations.from_sample(plan.microclusters, sample)
+    region_tests = RegionTests(plan, populations, tallies, _WEIGHTS)
     activity = []
     if cohort.events and "size" not in cohort.covariates:
         activity = activity_tests(cohort.events, layout.units, _ACTIVITY_WEIGHT)

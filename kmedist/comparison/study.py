@@ -206,4 +206,4 @@ def _on_adjustment(cohort: Cohort, design: PermutationDesign, has_regions: bool)
             "counterpart on another side, of the same group or with like covariates."
         )
     if design.is_adjusted and has_regions:
-        yield "Regions' shares are as observed in all the data, so can lean against the tests."
+        yield "Regions' shares are not adjusted, so they may disagree with the tests."

@@ -210,7 +210,8 @@ def _columns_table(result: "Differences", every_column: bool) -> SummaryTable:
     """Make a row for each column that differs most, or for every column."""
     changed = result.changed_columns
     listed = result.columns if every_column else changed.head(_MAX_LISTED_ROWS)
-    note = f"{len(changed):,} of the {len(result.columns):,} columns differ significantly."
+    verb = "differs" if len(changed) == 1 else "differ"
+    note = f"{len(changed):,} of the {len(result.columns):,} columns {verb} significantly."
     note += _shortened(listed, changed)
     title = "Columns" if every_column else "Columns that differ"
     headings, rows = _change_rows(listed, result.study)
@@ -223,7 +224,8 @@ def _within_table(result: "Differences", lists_all: bool) -> SummaryTable:
     listed = changed if lists_all else changed.head(_MAX_LISTED_WITHIN)
     note = (
         f"{len(changed):,} of {len(result.within):,} tests, in "
-        f"{result.within['category'].nunique()} categories, are significant"
+        f"{result.within['category'].nunique()} categories, "
+        f"{'is' if len(changed) == 1 else 'are'} significant"
     )
     counts = changed["category"].value_counts()
     by_category = ", ".join(f"{count:,} in {name}" for name, count in counts.items())

@@ -19,6 +19,10 @@ from kmedist.summary import SummaryTable
 from kmedist.typing import PathLike
 
 MAX_DRAWN_COLUMNS = 3
+_NOT_CONFIRMED = (
+    "They were searched for afresh in this cohort, so they do not confirm the training cohort's "
+    "regions. To test those, use kmedist compare with --save, and then with --confirm."
+)
 
 
 def save_comparison_report(
@@ -68,7 +72,11 @@ def _confirmation_page(result: Confirmation) -> Page:
 
 
 def add_regions_of_labels(
-    page: Page, data: Distributions, label_name: str, covariates: str | Sequence[str] | None
+    page: Page,
+    data: Distributions,
+    label_name: str,
+    covariates: str | Sequence[str] | None,
+    is_new_cohort: bool,
 ) -> None:
     """Add the regions that go with the bags' first label, or else the reason why there are none."""
     assert data.labels is not None
@@ -89,6 +97,7 @@ def add_regions_of_labels(
     notes = [
         table.note,
         "They come from all the bags, and play no part in the scores.",
+        _NOT_CONFIRMED if is_new_cohort else "",
         *summary.notes,
         *map(str, warned),
     ]

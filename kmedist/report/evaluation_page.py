@@ -47,7 +47,8 @@ def evaluation_page(evaluation: Evaluation) -> Page:
     page.methods = evaluation_methods(evaluation)
     _add_predictions(page, evaluation, len(output_names(data)))
     if details.views is not None and isinstance(data, Distributions):
-        add_regions_of_labels(page, data, output_names(data)[0], model.covariate_names or None)
+        covariates = model.covariate_names or None
+        add_regions_of_labels(page, data, output_names(data)[0], covariates, details.is_prefit)
     explainable = details.explainable_fit()
     kernel: KernelLike = "auto"
     if explainable is not None:

@@ -11,6 +11,7 @@ from kmedist.comparison.confirmation import Confirmation
 from kmedist.comparison.differences import Differences
 from kmedist.comparison.multiple_testing import ALPHA
 from kmedist.comparison.study import Study, software_versions
+from kmedist.data.batches import batch_column
 from kmedist.data.description import preparation_notes
 from kmedist.data.recipes import Recipe, recipe_of
 from kmedist.learn.evaluation.baselines import COVARIATES_ALONE
@@ -22,7 +23,8 @@ from kmedist.summary import baseline_title
 def comparison_methods(result: Differences) -> str:
     """Describe a comparison: what was searched, and how its errors were controlled."""
     study = result.study
-    analysis = [*_search(result), *_design(study), _error_control(study, "the whole search")]
+    analysis = [*_search(result), *_design(study, batch_column(result.template))]
+    analysis.append(_error_control(study, "the whole search"))
     if len(result.contrasts):
         analysis.append(
             "Each significant finding was tested between each pair of groups against the same "
@@ -42,7 +44,7 @@ def confirmation_methods(result: Confirmation) -> str:
     analysis = [
         f"We applied the first cohort's {_joined(findings)} unchanged, and tested each "
         "one-sidedly, in the direction in which it had been found.",
-        *_design(study),
+        *_design(study, batch_column(result.cohort.parts[0])),
         _error_control(study, "these findings"),
         *[_SHARES] * (len(result.regions) > 0),
     ]
@@ -127,7 +129,8 @@ def _search(result: Differences) -> Iterator[str]:
     )
     yield (
         f"Candidate regions were {len(microclusters):,} k-means clusters, fitted without the labels"
-        f"{spaces}, and the branches of their Ward tree. Each was tested by its share of points."
+        f"{spaces}, and the branches of their Ward tree. Each was tested by its share of points, "
+        "as were any sets of clusters that stood apart from the rest."
     )
     if len(result.within):
         yield (
@@ -138,12 +141,14 @@ def _search(result: Differences) -> Iterator[str]:
         )
 
 
-def _design(study: Study) -> Iterator[str]:
+def _design(study: Study, batch: str | None) -> Iterator[str]:
     if study.permuted:
         yield study.permuted.replace("Groups", "Subjects").replace("The bags", "The samples")
-    if study.covariates:
+    if batch in study.covariates:
+        yield f"Labels were permuted only within the batches of {batch!r}."
+    if covariates := [name for name in study.covariates if name != batch]:
         yield (
-            f"We adjusted for {_joined(study.covariates)} by regression, and permuted labels only "
+            f"We adjusted for {_joined(covariates)} by regression, and permuted labels only "
             "among samples with like covariates."
         )
     if study.is_thinned:
@@ -170,7 +175,8 @@ def _model(evaluation: Evaluation) -> str:
     else:
         sentence = f"The model was {' '.join(repr(model).split())}"
     if COVARIATES_ALONE in evaluation.baselines and isinstance(model, Model):
-        sentence += f", with the covariates {_joined(details.model.covariate_names)}"
+        names = details.model.covariate_names
+        sentence += f", with the covariate{'s' * (len(names) > 1)} {_joined(names)}"
     if details.is_tuned:
         sentence += ", whose settings were chosen within each training set"
     return f"{sentence}."
@@ -206,6 +212,10 @@ def _evidence(evaluation: Evaluation) -> Iterator[str]:
         yield f"The baselines ({'; '.join(names)}) were scored on the same held-out bags."
     if evaluation.pvalue is not None:
         subject = "The p-value"
+        permuted = "the labels" if details.n_groups is None else "whole groups' labels"
         if COVARIATES_ALONE in evaluation.baselines:
             subject += ", which is for what the points add to the covariates,"
-        yield f"{subject} came from {details.n_permutations:,} permutations of the labels."
+            permuted += " among bags with like covariates"
+        if batch := batch_column(details.bags):
+            permuted += f", within the batches of {batch!r}"
+        yield f"{subject} came from {details.n_permutations:,} permutations of {permuted}."
