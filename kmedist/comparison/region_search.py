@@ -6,6 +6,7 @@ the regions so far, and must still differ once those are set aside: a population
 all the others' shares shrink. A *cut* is a condition that a number lies above or below a value.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -157,9 +158,9 @@ class RegionTests:
         self._branches_by_test = {self._each: self._branches}
         distinct = self.populations.distinct
         distinct = distinct[distinct @ shares.mean(axis=0) <= 0.5]
+        self._whole = FeatureTest(self._features(distinct), self.weights["populations"])
         if len(distinct):
-            test = FeatureTest(self._features(distinct), self.weights["populations"])
-            self._branches_by_test[test] = distinct
+            self._branches_by_test[self._whole] = distinct
         self.tests = [*self._branches_by_test, together]
 
     def _features(self, masks: np.ndarray) -> np.ndarray:
@@ -182,11 +183,17 @@ class RegionTests:
             return []
         coverage = _Coverage(self.plan.microclusters, finder, len(design))
         findings: list[Finding] = []
-        for core in sorted(cores, key=lambda core: (core.pvalue, -core.strength)):
+        waiting = deque(sorted(cores, key=lambda core: (core.pvalue, -core.strength)))
+        # One region may seem to explain a population's change, until the next offsets that region.
+        deferred: list[_Core] = []
+        while waiting:
+            core = waiting.popleft()
             region = core.region
             if not coverage.has_room_for(region):
                 continue
             if findings and not self._differs_beside(coverage, core, design):
+                if core.test is self._whole:
+                    deferred.append(core)
                 continue
             if not isinstance(region, Condition):
                 region = self._grown(region, core, coverage, design)
@@ -204,7 +211,9 @@ class RegionTests:
             if len(findings) == MAX_REGIONS:
                 break
             coverage.add(region, shares)
-        return findings
+            waiting.extendleft(reversed(deferred))
+            deferred.clear()
+        return sorted(findings, key=lambda finding: finding.pvalue)
 
     def probes(self, findings: list[Finding]) -> Iterator[Probe]:
         """Yield each region's share in the units. Its core alone may show only one of the pairs."""
@@ -264,8 +273,8 @@ class RegionTests:
         features = self.tallies.share_features(inside, np.maximum(outside - inside, 0))
         features[~is_left] = features[is_left].mean()
         deviances = evidence_of(design, features[:, None]).deviances
-        if core.test is self._each:
-            # The core has passed the whole search already, so only the other branches compete.
+        if core.test in self._branches_by_test:
+            # The core has passed the whole search already, so only those of its test compete.
             return bool(deviances[0] > core.test.own_threshold)
         return bool(core.test.pvalues(deviances)[0] <= ALPHA)
 

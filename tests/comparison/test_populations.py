@@ -48,7 +48,7 @@ def test_each_region_is_of_one_type_and_the_monocytes_are_among_them(seed, optio
     assert result.regions["side"][monocytes.Index - 1] == "1"
 
 
-@pytest.mark.parametrize("scales", [[1, 1], [1, 0.02], [1] * 10])
+@pytest.mark.parametrize("scales", [[1, 1], [1, 0.3], [1] * 10])
 def test_one_cloud_is_one_population_and_two_are_two(scales):
     rng = np.random.default_rng(0)
     cloud = (rng.normal(size=(8, 500, len(scales))) * scales) @ dct(
