@@ -23,7 +23,7 @@ from kmedist.summary import baseline_title
 def comparison_methods(result: Differences) -> str:
     """Describe a comparison: what was searched, and how its errors were controlled."""
     study = result.study
-    analysis = [*_search(result), *_design(study, batch_column(result.template))]
+    analysis = [*_search(result), *_design(study, (result.template.recipe or {}).get("batch"))]
     analysis.append(_error_control(study, "the whole search"))
     if len(result.contrasts):
         analysis.append(
