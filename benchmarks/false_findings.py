@@ -82,18 +82,23 @@ NULLS = {
 }
 
 
-def finds_anything(bags: km.Bags, covariates: str | None, seed: int) -> bool:
-    result = km.compare(bags, covariates=covariates, n_permutations=199, random_state=seed)
+def finds_anything(bags: km.Bags, covariates: str | None, seed: int) -> bool | None:
+    """None if the study is refused, as when a draw's ages all but tell its labels."""
+    try:
+        result = km.compare(bags, covariates=covariates, n_permutations=199, random_state=seed)
+    except km.DataError:
+        return None
     return min([result.pvalue, *result.columns["pvalue"], *result.regions["pvalue"]]) <= 0.05
 
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    header("null", f"runs of {N_RUNS} with any finding", "unadjusted, of 20")
+    header("null", f"refused, of {N_RUNS}", "others with any finding", "unadjusted, of 20")
     for name, make in NULLS.items():
         cases = [make(np.random.default_rng(seed)) for seed in range(N_RUNS)]
         found = [finds_anything(*case, seed) for seed, case in enumerate(cases)]
         unadjusted = ""
         if cases[0][1]:
             unadjusted = sum(finds_anything(bags, None, 0) for bags, _ in cases[:20])
-        row(name, f"{np.mean(found):.1%}", unadjusted)
+        tested = [each for each in found if each is not None]
+        row(name, found.count(None), f"{np.mean(tested):.1%}", unadjusted)

@@ -282,7 +282,8 @@ def _testable(levels: list[Level], has_covariates: bool) -> list[Level]:
     if has_covariates and n_units > 3:
         raise DataError(
             "The covariates leave nothing to compare: they tell each bag's label, as a batch with "
-            "one class does, or they are too many for so few bags. Leave one out."
+            "one class does, or an age above which nearly all are cases. Or they are too many for "
+            "so few bags. Leave one out."
         )
     raise DataError(
         f"With {n_units} independent bags, groups or rows, no p-value could be small: they are "
