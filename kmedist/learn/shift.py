@@ -91,8 +91,9 @@ def _exceeds_chance(share: float, n_groups: float, level: float, n_known: int) -
         return False
     n_trials = round(min(n_groups, 1000))
     n_beyond = int(level * (n_known + 1) + 1e-9)
-    count = stats.betabinom(n_trials, n_beyond, n_known + 1 - n_beyond)
-    return bool(count.sf(round(share * n_trials) - 1) < _COUNT_LEVEL)
+    n_novel = round(share * n_trials)
+    tail = stats.betabinom.sf(n_novel - 1, n_trials, n_beyond, n_known + 1 - n_beyond)
+    return bool(tail < _COUNT_LEVEL)
 
 
 def _offsets(model: NoveltyModel, found: Nonconformity) -> np.ndarray:

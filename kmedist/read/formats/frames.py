@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, runtime_checkable
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from dask.base import is_dask_collection
@@ -183,8 +184,8 @@ def _dask_parts(frame: "dd.DataFrame") -> list[Part]:
 def _may_hold_vectors(column: pd.Series) -> bool:
     if isinstance(column.dtype, pd.ArrowDtype):
         return is_list_type(column.dtype.pyarrow_dtype)
-    first = column.iloc[:_HEAD_ROWS].dropna().iloc[:1]
-    return all(map(pd.api.types.is_list_like, first))
+    cells = np.asarray(column.array[:_HEAD_ROWS])
+    return all(map(pd.api.types.is_list_like, cells[pd.notna(cells)][:1]))
 
 
 def _index_levels(frame: pd.DataFrame) -> list[int]:
