@@ -33,6 +33,9 @@ MEMBERS = {
     km.RBF: "from_gamma",
     km.AutoSMMClassifier: f"{_OF_AUTOMATIC} decision_function predict_proba classes_",
     km.AutoSMMRegressor: f"{_OF_AUTOMATIC} predict_interval outputs_",
+    km.AutoSMMSurvival: f"{_OF_AUTOMATIC} predict_survival",
+    km.AutoSMMRanker: _OF_AUTOMATIC,
+    km.AutoOneClassSMM: "fit predict explain novelty save views_ decision_function score_samples",
     km.SMMClassifier: f"{_OF_SMMS} decision_function predict_proba score C_ classes_",
     km.SMMRegressor: f"{_OF_SMMS} predict_interval score C_ outputs_",
     km.SMMRanker: f"{_OF_SMMS} score C_",
@@ -71,8 +74,8 @@ SECTIONS = {
     "Data": "Bags Gaussians Embeddings Gram Coreset read_bags read_gaussians read_table load to_anndata",
     "Kernels and feature maps": "RBF Laplacian LaplacianL1 Matern Linear Polynomial Kernel RandomFeatures Nystrom",
     "Jobs": "embed gram mmd two_sample_test compare bag_map evaluate squash_rows merge_coresets squash_bags squash_supervised connect",
-    "Estimators": "AutoSMMClassifier AutoSMMRegressor SMMClassifier SMMRegressor SMMRanker OneClassSMM "
-    "SMMSearchCV ConditionalEmbedding MeanEmbedding DomainContext",
+    "Estimators": "AutoSMMClassifier AutoSMMRegressor AutoSMMSurvival AutoSMMRanker AutoOneClassSMM "
+    "SMMClassifier SMMRegressor SMMRanker OneClassSMM SMMSearchCV ConditionalEmbedding MeanEmbedding DomainContext",
     "Errors": "KmedistError KmedistWarning",
 }
 GROUPS = {

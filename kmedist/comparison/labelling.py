@@ -15,7 +15,7 @@ from kmedist.learn.labels import Label, numeric_labels, single_output
 from kmedist.learn.outcomes import infer_outcome
 
 # Two samples; classes; classes in an order; a numeric label; or times to an event.
-Kind = Literal["samples", "classes", "grades", "number", "survival"]
+Kind = Literal["samples", "classes", "grades", "number", "risk"]
 
 _MAX_CLASSES = 50
 _HALVES = ["lower", "upper"]
@@ -79,11 +79,11 @@ def labelling_like(
         return labelling_of(parts, groups)
     [bags] = parts
     labels = _labels_of(bags)
-    if is_survival(labels) != (kind == "survival"):
+    if is_survival(labels) != (kind == "risk"):
         raise DataError(
             "Only one of the two cohorts is labelled by times to an event. Label both alike."
         )
-    if kind == "survival":
+    if kind == "risk":
         return _by_risk(labels, groups)
     if kind == "number":
         return _by_rank(labels, bags.ids)
@@ -157,4 +157,4 @@ def _by_risk(labels: np.ndarray, groups: np.ndarray) -> Labelling:
         )
     # Where most scores tie at the top, the median would leave the second side empty.
     middle = min(np.median(scores), scores[scores < scores.max()].max())
-    return Labelling("survival", _RISK_HALVES, (scores > middle).astype(int), scores - middle + 0.5)
+    return Labelling("risk", _RISK_HALVES, (scores > middle).astype(int), scores - middle + 0.5)

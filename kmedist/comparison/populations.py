@@ -49,7 +49,8 @@ class Populations:
         borders = microclusters.borders(places, sample.weights)
         sets = np.array(list(_linked_sets(borders)), bool).reshape(-1, len(borders))
         distinct = sets[_are_distinct(sets, microclusters.complements(sets), borders)]
-        codes = np.unique(distinct.T, axis=0, return_inverse=True)[1]
+        # NumPy 2.0.0 gives the inverse as a column.
+        codes = np.unique(distinct.T, axis=0, return_inverse=True)[1].ravel()
         return cls(distinct, codes, borders)
 
     def around(self, microclusters: np.ndarray) -> np.ndarray:

@@ -155,7 +155,7 @@ def _on_sides(cohort: Cohort, prepared: PreparedSides) -> Iterator[str]:
             yield from (f"The {side} is {source}." for side, source in named if source)
         return
     labels = known_labels(cohort.parts[0]).ravel()
-    if cohort.kind == "survival":
+    if cohort.kind == "risk":
         yield (
             f"The tests are of trend along the bags' log-rank scores, from "
             f"{labels['event'].sum():,} events. The sides are the halves of those scores."

@@ -104,7 +104,7 @@ def _study_fields(study: Study) -> Facts:
 def _heading(study: Study) -> str:
     """Say what was compared with what."""
     counts = study.side_sizes
-    if study.kind in ("number", "survival"):
+    if study.kind in ("number", "risk"):
         along = "the label" if study.kind == "number" else "their risk"
         return f"{sum(counts):,} {study.noun}, along {along}"
     named = zip(study.side_names, counts, strict=True)

@@ -101,7 +101,7 @@ def _cohort(study: Study) -> str:
         total += f" with {sum(study.side_rows):,} {'events' if study.are_events else 'points'}"
     if study.kind == "number":
         return f"We tested {total} for a trend along the ranks of a numeric label."
-    if study.kind == "survival":
+    if study.kind == "risk":
         return (
             f"We tested {total} for a trend along their log-rank scores (the martingale residuals "
             "of the Nelson–Aalen estimate), which allow for censoring."

@@ -22,7 +22,12 @@ def rows(seed, n, effect=1.0):
 @pytest.mark.parametrize("task", OUTCOMES.values(), ids=list(OUTCOMES))
 def test_every_metric_has_an_interval_and_every_baseline_a_difference(task):
     bags = spread_bags(0, 48, size=3, classes=(0, 1), groups=np.arange(48) % 24)
-    result = km.evaluate(estimator_for(task)(features=None), bags, folds=2, repeats=2)
+    if on_one_kernel := estimator_for(task):
+        result = km.evaluate(on_one_kernel(features=None), bags, folds=2, repeats=2)
+    else:
+        times = np.random.default_rng(0).exponential(3.0**-bags.labels)[bags.groups]
+        y = np.rec.fromarrays([times < 1, times.clip(max=1)], names="event,time")
+        result = km.evaluate(estimator_for(task, is_automatic=True)(), bags, y, folds=2, repeats=2)
     for name, value in result.metrics.items():
         low, high = result.intervals[name]
         assert low <= value <= high > low

@@ -149,7 +149,8 @@ def test_a_fact_that_only_later_rows_give_is_unknown(tmp_path, is_stored, value)
         # The log does not hold these dates, so it cannot tell when they were written.
         assert "closed" not in meta
     else:
-        assert meta["closed"].fillna(0).tolist() == [0] * 12 + [0, value] * 6
+        closed = [None if pd.isna(each) else each for each in meta["closed"]]
+        assert closed == [None] * 12 + [None, value] * 6
 
 
 def test_an_appended_change_of_a_fact_leaves_earlier_bags_alone(tmp_path):

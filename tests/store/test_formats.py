@@ -85,8 +85,10 @@ def test_every_kind_keeps_its_values(archive, cli):
         found = observed(name)
         for key, values in expected.items():
             if np.asarray(values).dtype.kind == "f":
+                # A narrow density magnifies the float32 rounding of its mean fiftyfold.
+                rtol = 2e-3 if key == "pdf" else 1e-4
                 np.testing.assert_allclose(
-                    found[key], values, rtol=1e-4, atol=2e-4, err_msg=f"{name}: {key}"
+                    found[key], values, rtol=rtol, atol=2e-4, err_msg=f"{name}: {key}"
                 )
             else:
                 assert found[key] == values, (name, key)
