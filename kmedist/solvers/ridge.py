@@ -138,21 +138,19 @@ class RidgePath:
         scatter = sums.xx - np.outer(sums.x, self._mean_x)
         eigenvalues, self._axes = linalg.eigh(scatter, driver="evd", check_finite=False)
         self._inverses = DiagonalSystem(eigenvalues).inverses(penalties)
-        covariances = self._axes.T @ (sums.xy - np.outer(sums.x, self._mean_y))
-        # As (penalties, axes, targets).
-        self._coefs = self._inverses[:, :, None] * covariances
+        self._covariances = self._axes.T @ (sums.xy - np.outer(sums.x, self._mean_y))
 
     def solution(self, choices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give the (targets, features) coefficients and the (targets,) intercepts.
 
         ``choices`` has the position of each target's penalty.
         """
-        coef = self._coefs[choices, :, np.arange(len(choices))] @ self._axes.T
+        coef = (self._inverses[choices] * self._covariances.T) @ self._axes.T
         return coef, self._mean_y - coef @ self._mean_x
 
     def residuals(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Compute the residuals of (n, p) rows with (n, k) targets, as (penalties, n, k)."""
-        return y - self._mean_y - self._rotated(x) @ self._coefs
+        return self._residuals(self._rotated(x), y)
 
     def held_out_residuals(
         self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, groups: np.ndarray
@@ -164,18 +162,30 @@ class RidgePath:
         (I − H)⁻¹ times its ordinary ones.
         """
         rotated = self._rotated(x)
-        residuals = y - self._mean_y - rotated @ self._coefs
+        residuals = self._residuals(rotated, y)
         for rows in _groups_by_size(groups):
             members = rotated[rows]
             if rows.shape[1] == 1:
                 forms = self._inverses @ np.square(members[:, 0], out=members[:, 0]).T
                 leverages = (forms + 1 / self._weight) * weights[rows[:, 0]]
-                residuals[:, rows[:, 0]] /= 1 - leverages[:, :, None]
+                # Scaling all the rows in place is quicker than picking some out.
+                factors = np.ones(residuals.shape[:2])
+                factors[:, rows[:, 0]] = 1 / (1 - leverages)
+                residuals *= factors[:, :, None]
                 continue
             forms = np.stack([members * inverse @ members.mT for inverse in self._inverses])
             hat = (forms + 1 / self._weight) * weights[rows][:, None, :]
             residuals[:, rows] = np.linalg.solve(np.eye(rows.shape[1]) - hat, residuals[:, rows])
         return residuals
+
+    def _residuals(self, rotated: np.ndarray, y: np.ndarray) -> np.ndarray:
+        # The penalties scale the smaller factor. Permutations bring more targets than rows.
+        if len(y) < y.shape[1]:
+            scaled = np.vstack(self._inverses[:, None, :] * rotated)
+            fitted = (scaled @ self._covariances).reshape(len(self._inverses), *y.shape)
+        else:
+            fitted = rotated @ (self._inverses[:, :, None] * self._covariances)
+        return np.subtract(y - self._mean_y, fitted, out=fitted)
 
     def _rotated(self, x: np.ndarray) -> np.ndarray:
         return (x - self._mean_x) @ self._axes

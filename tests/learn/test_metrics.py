@@ -43,3 +43,20 @@ def test_an_influence_is_the_derivative_by_a_weights_logarithm(name, seed):
     assert estimate.shares.sum() == pytest.approx(1)
     moved = [plain(y, scores, sample_weight=weights * (1 + step)) for step in 1e-6 * np.eye(14)]
     np.testing.assert_allclose(estimate.influences, (np.array(moved) - value) / 1e-6, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_auroc_of_all_classes_and_folds_at_once_is_the_mean_of_each(seed):
+    rng = np.random.default_rng(seed)
+    # The last class is absent, and some folds lack others.
+    are_members = rng.integers(3, size=(30, 1)) == np.arange(4)
+    scores = rng.integers(5, size=(30, 4)) + rng.normal(0, 1e-9, (30, 4))
+    weights = rng.uniform(0.2, 3, 30)
+    folds = rng.permutation(30) % 7
+    by_class = [
+        estimates.two_class_mean(estimates.auroc, members, own, weights, folds)
+        for members, own in zip(are_members.T, scores.T, strict=True)
+    ]
+    expected = estimates.mean_estimate(by_class).value
+    assert estimates.mean_auroc(are_members, scores, weights, folds) == pytest.approx(expected)
+    assert estimates.mean_auroc(are_members[:, 3:], scores[:, 3:], weights, folds) is None

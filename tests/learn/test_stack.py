@@ -32,8 +32,10 @@ def test_the_path_from_sums_of_blocks_is_scikit_learns_ridge(table):
     np.testing.assert_allclose(intercepts, expected.intercept_)
 
 
-def test_held_out_residuals_are_those_of_refits_without_the_group(table):
+@pytest.mark.parametrize("copies", [1, 20], ids=["few targets", "more targets than rows"])
+def test_held_out_residuals_are_those_of_refits_without_the_group(table, copies):
     x, y, weights = table
+    y = np.tile(y, copies) * np.arange(1, 2 * copies + 1)
     groups = np.random.default_rng(1).integers(0, 15, 30)
     assert {1, 2, 3} <= set(np.bincount(groups))
     path = RidgePath(RidgeSums.from_rows(x, y, weights), PENALTIES)
@@ -49,13 +51,20 @@ def test_weights_go_to_the_views_that_err_least_together():
     rng = np.random.default_rng(0)
     error = rng.normal(size=(4000, 1))
     residuals = np.array([error, -error, 0.8 * rng.normal(size=(4000, 1)) + 3])
-    weights = stack_weights(residuals, np.ones(4000), np.arange(4000), 0)
+    [weights] = stack_weights(residuals[None], np.ones(4000), np.arange(4000), 0)
     np.testing.assert_allclose(weights, [0.5, 0.5, 0])
+
+
+def test_each_set_of_targets_is_weighed_as_it_would_be_alone():
+    residuals = np.random.default_rng(0).normal(size=(3, 4, 50, 2))
+    shared = (np.ones(50), np.arange(50) // 2, 0)
+    alone = [stack_weights(own[None], *shared)[0] for own in residuals]
+    np.testing.assert_allclose(stack_weights(residuals, *shared), alone)
 
 
 def test_few_groups_keep_the_weights_near_equal_however_many_bags_they_have():
     residuals = np.random.default_rng(0).normal(size=(2, 1000, 1)) * [[[0.01]], [[1]]]
-    weights = stack_weights(residuals, np.ones(1000), np.arange(1000) % 5, 0)
+    [weights] = stack_weights(residuals[None], np.ones(1000), np.arange(1000) % 5, 0)
     np.testing.assert_allclose(weights, [0.6, 0.4])
 
 

@@ -28,6 +28,7 @@ from kmedist.learn.outcomes.metrics import (
     Estimates,
     MetricRange,
     auroc,
+    mean_auroc,
     mean_estimate,
     ranking_sets,
     two_class_mean,
@@ -361,6 +362,11 @@ class Classes(Outcome, task="classification"):
             "balanced_accuracy": mean_estimate(recalls) if len(recalls) > 1 else None,
             "roc_auc": mean_estimate(areas),
         }
+
+    def tested_value(self, outputs: Outputs, folds: np.ndarray) -> float | None:
+        are_members = self.codes[:, None] == _machine_codes(self.names)
+        sets = ranking_sets(self.codes, folds)
+        return mean_auroc(are_members, outputs["scores"], self.weights, sets)
 
     def trivial_outputs(self) -> Outputs:
         majority = np.bincount(self.codes, self.weights).argmax()

@@ -151,6 +151,29 @@ def auroc(is_member: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Est
     )
 
 
+def mean_auroc(
+    are_members: np.ndarray, scores: np.ndarray, weights: np.ndarray, folds: np.ndarray
+) -> float | None:
+    """Average the AUROC of (bags, classes) scores over the folds, and then over the classes.
+
+    It ranks all of those at once, and gives no influences, which permutations do not need.
+    """
+    n_classes = scores.shape[1]
+    cells = (folds[:, None] * n_classes + np.arange(n_classes)).ravel()
+    ranks = np.unique(with_ties(scores.ravel()), return_inverse=True)[1]
+    places = cells * scores.size + ranks
+    _, members, others = _weights_by_rank(are_members.ravel(), places, weights.repeat(n_classes))
+    cells = np.unique(places) // scores.size
+    n_others = np.bincount(cells, others)
+    others_below = np.cumsum(others) - others / 2 - (np.cumsum(n_others) - n_others)[cells]
+    wins = np.bincount(cells, members * others_below).reshape(-1, n_classes)
+    pairs = (np.bincount(cells, members) * n_others).reshape(-1, n_classes)
+    areas = np.divide(wins, pairs, out=np.zeros_like(wins), where=pairs > 0).sum(axis=0)
+    n_folds = np.count_nonzero(pairs, axis=0)
+    is_defined = n_folds > 0
+    return float(np.mean(areas[is_defined] / n_folds[is_defined])) if is_defined.any() else None
+
+
 def average_precision(is_member: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Estimate:
     """Estimate the mean, over the members, of the precision at each one's score."""
     ranks, members, others = _weights_by_rank(is_member, -scores, weights)

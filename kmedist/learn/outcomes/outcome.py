@@ -306,6 +306,11 @@ class Outcome(ABC):
         Each fold has its own model, so scores are ranked within the ``ranking_sets`` of the folds.
         """
 
+    def tested_value(self, outputs: Outputs, folds: np.ndarray) -> float | None:
+        """Measure only the ``tested_metric``, as each permutation does. None if it is undefined."""
+        estimate = self.estimates(outputs, folds)[self.tested_metric]
+        return None if estimate is None else estimate.value
+
     def naming(self, columns: np.ndarray) -> str:
         """Give the words that follow ``title`` in a heading, from the label's column names."""
         return f" of {', '.join(columns)}"

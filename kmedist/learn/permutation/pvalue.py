@@ -162,9 +162,7 @@ class PermutationTest:
         outcome = self.labelled.outcome
         rows = self.repeat.tested
         for order, own in self._outputs_of_orders(outputs, orders):
-            estimates = outcome.permuted(order).take(rows).estimates(own, self.repeat.folds[rows])
-            estimate = estimates[outcome.tested_metric]
-            yield None if estimate is None else estimate.value
+            yield outcome.permuted(order).take(rows).tested_value(own, self.repeat.folds[rows])
 
     def _order_with_every_class(self, exchange: Exchange, rng: np.random.Generator) -> np.ndarray:
         """Draw an order that leaves every training set all the classes, as the true order does."""

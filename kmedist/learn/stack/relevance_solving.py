@@ -224,11 +224,14 @@ def _kernel_values(
     rows = np.vstack([landmarks, points])
     # The lengthscale is far above what this quick form of the distances loses to rounding.
     norms = np.einsum("ij,ij->i", rows, rows)
-    squared = norms[:, None] + norms[:count] - 2 * (rows @ landmarks.T)
+    squared = rows @ (-2 * landmarks.T)
+    squared += norms[:, None]
+    squared += norms[:count]
     pairs = squared[:count].ravel()[:: count // 16 + 1]
     apart = pairs[pairs > 1e-9 * norms.max()]
     median = np.median(apart) if len(apart) else 1.0
-    values = np.exp(-0.5 / median * squared)
+    squared *= -0.5 / median
+    values = np.exp(squared, out=squared)
     return median**0.5, values[:count], values[count:]
 
 

@@ -171,7 +171,7 @@ class _RidgeProblem:
                 residuals[:, test] = self._path_on(others).residuals(x[test], y[test])
         else:
             residuals = path.held_out_residuals(x, y, examples.weights, examples.groups)
-        losses = self.sample_weights[rows] @ np.square(residuals)
+        losses = np.einsum("n,pnk,pnk->pk", self.sample_weights[rows], residuals, residuals)
         set_losses = losses.reshape(len(losses), -1, examples.set_size).sum(axis=2)
         choices = np.repeat(set_losses.argmin(axis=0), examples.set_size)
         coef, intercepts = path.solution(choices)

@@ -23,42 +23,47 @@ def member_shares(fits: Sequence[MemberFit], job: StackJob, train: np.ndarray) -
     is_sampled = job.is_sampled_from(train)
     weights = job.sample_weights[is_sampled]
     groups = job.examples.groups[job.sample[is_sampled]]
-    residuals = np.array([fit.residuals.T for fit in fits])
-    shares = np.empty((len(fits), residuals.shape[2]))
-    for targets in job.examples.target_sets:
-        shares[:, targets] = stack_weights(residuals[:, :, targets], weights, groups, job.seed)[
-            :, None
-        ]
-    return shares
+    set_size = job.examples.set_size
+    residuals = np.array([fit.residuals for fit in fits])
+    by_set = residuals.reshape(len(fits), -1, set_size, len(groups)).transpose(1, 0, 3, 2)
+    return stack_weights(by_set, weights, groups, job.seed).T.repeat(set_size, axis=1)
 
 
 def stack_weights(
     residuals: np.ndarray, weights: np.ndarray, groups: np.ndarray, seed: int
 ) -> np.ndarray:
-    """Find weights that sum to 1, from held-out residuals of shape (members, bags, targets).
+    """Find (sets, members) weights from held-out residuals of shape (sets, members, bags, targets).
 
     This is bagged ensemble selection: members are chosen greedily and with replacement, on each
-    of several bootstrap draws of the groups, and the draws' choices are averaged.
+    of several bootstrap draws of the groups, and the draws' choices are averaged. Each set of
+    targets is weighed apart, and its weights sum to 1.
     """
-    n_members = len(residuals)
+    n_sets, n_members, n_bags, _ = residuals.shape
     _, codes = np.unique(groups, return_inverse=True)
     n_groups = codes.max() + 1
     rng = np.random.default_rng([seed, 22])
     draws = rng.multinomial(n_groups, np.full(n_groups, 1 / n_groups), _N_DRAWS)
-    # Draws go to the groups in order of their errors, so that the bags' own order does not matter.
-    errors = np.bincount(codes, np.square(residuals).sum(axis=(0, 2)))
-    draws = draws[:, np.argsort(np.argsort(errors))]
-    by_bag = residuals.transpose(1, 0, 2)
-    products = np.tensordot(draws[:, codes] * weights, by_bag @ by_bag.mT, 1)
+    products = np.empty((n_sets, _N_DRAWS, n_members**2))
+    for own, out in zip(residuals, products, strict=True):
+        by_bag = np.ascontiguousarray(own.transpose(1, 0, 2))
+        pairs = (by_bag @ by_bag.mT).reshape(n_bags, -1)
+        # Draws go to the groups in order of their errors, so the bags' own order does not matter.
+        errors = np.bincount(codes, pairs[:, :: n_members + 1].sum(axis=1))
+        out[:] = draws[:, errors.argsort().argsort()[codes]] * weights @ pairs
+    products = products.reshape(-1, n_members, n_members)
 
-    counts = np.zeros((_N_DRAWS, n_members))
+    trials = np.arange(len(products))
+    counts = np.zeros((len(products), n_members))
+    # What each member would add to the squared error of the sum of those chosen so far.
+    added = products.diagonal(axis1=1, axis2=2).copy()
     for _ in range(_N_STEPS):
-        # What each member would add to the squared error of the sum of those chosen so far.
-        added = 2 * np.einsum("dv,dvw->dw", counts, products) + np.einsum("dvv->dv", products)
-        counts[np.arange(_N_DRAWS), added.argmin(axis=1)] += 1
+        chosen = added.argmin(axis=1)
+        counts[trials, chosen] += 1
+        added += 2 * products[trials, chosen]
 
     prior_share = _PRIOR_GROUPS / (_PRIOR_GROUPS + n_groups)
-    shares = (1 - prior_share) * counts.mean(axis=0) / _N_STEPS + prior_share / n_members
+    chosen_shares = counts.reshape(n_sets, _N_DRAWS, n_members).mean(axis=1) / _N_STEPS
+    shares = (1 - prior_share) * chosen_shares + prior_share / n_members
     return _without_slight(shares)
 
 
@@ -86,4 +91,4 @@ def cox_shares(risks: np.ndarray, sets: RiskSets) -> np.ndarray:
 
 def _without_slight(shares: np.ndarray) -> np.ndarray:
     shares = np.where(shares < _MIN_WEIGHT, 0, shares)
-    return shares / shares.sum()
+    return shares / shares.sum(axis=-1, keepdims=True)
