@@ -40,6 +40,8 @@ from kmedist.store.scratch import spill_until_exit
 _PLACE = "place"
 # One-hot encoding swells a batch, so it is cut into slices of at most so many parts' size.
 _MAX_SWELLING = 4
+# Dask's shuffle holds about five copies of the slice that it is sending.
+_MAX_SHUFFLED_SWELLING = 0.5
 
 
 def group_rows(scan: Scan, encoder: Encoder, is_sparse: bool) -> MutableMapping[str, Any]:
@@ -84,9 +86,9 @@ class _Slice:
         return batch if is_whole else batch.take(slice(self.start, self.stop))
 
 
-def _slices(scan: Scan, encoder: Encoder) -> list[_Slice]:
+def _slices(scan: Scan, encoder: Encoder, swelling: float = _MAX_SWELLING) -> list[_Slice]:
     """Cut the batches so that no encoded slice is large. Empty batches give none."""
-    max_rows = max(1, _MAX_SWELLING * limits.PART_BYTES // encoder.row_bytes)
+    max_rows = max(1, swelling * limits.PART_BYTES // encoder.row_bytes)
     slices = []
     for i, outline in enumerate(scan.counts.outlines):
         n_slices = math.ceil(outline.n_rows / max_rows)
@@ -230,6 +232,7 @@ class _LazyGrouping:
         self._plan = None
         self._block_sizes = [rows.stop - rows.start for rows in self._slices]
         if counts.bags is not None and not counts.is_grouped:
+            self._slices = _slices(scan, encoder, _MAX_SHUFFLED_SWELLING)
             self._plan = _ShufflePlan.from_totals(counts.bags, encoder)
             self._block_sizes = np.diff(self._plan.partition_bounds).tolist()
             giant_rows = self._count_giants(self._plan, scan.batches.graph)
