@@ -190,7 +190,7 @@ def _permuted(cohort: Cohort, design: PermutationDesign) -> str:
     if any(len(level.rows) > len(level.strata) for level in design.levels):
         return "Groups were compared with one another, and with themselves where labels vary."
     if design.n_paired:
-        return "Groups that have several labels were compared with themselves."
+        return "Groups that lie on several sides were compared with themselves."
     return "Groups were permuted whole." if cohort.groups.max() + 1 < len(cohort) else ""
 
 

@@ -64,8 +64,8 @@ def warn_of_shift(
     n_distrusted = np.count_nonzero(trust < 1)
     if n_distrusted:
         findings.append(
-            f"For {n_distrusted:,} of them, any probabilities have moved to the classes' shares, "
-            "and any intervals are wider."
+            f"For {n_distrusted:,} of the {len(data):,} bags, any probabilities have moved to the "
+            "classes' shares, and any intervals are wider."
         )
     warn(
         "shift",

@@ -319,7 +319,6 @@ def explain(
     """Show which points and which columns give each bag its score."""
     from kmedist.conditional.estimator import ConditionalEmbedding
     from kmedist.data import Collection
-    from kmedist.learn.auto_smm import AutoSMM
     from kmedist.read.absent import absent_ids, with_absent_lines, with_row_numbers
     from kmedist.read.open import open_data
 
@@ -344,13 +343,14 @@ def explain(
         "n_bags": len(explanation.bags),
         "linearised": explanation.linearised,
     }
-    if isinstance(fitted, AutoSMM):
-        meaning = "The views are not linear, so a point's score comes from the tangent at its bag."
-    elif explanation.linearised:
-        meaning = "Level 2 is not linear, so a point's score comes from the tangent at its bag."
+    if explanation.linearised:
+        meaning = "A point's score says where more points like it would move its bag's score."
     else:
         meaning = "A point's score is the one that it would get as a bag of its own."
-    paragraphs = [f"{meaning} All of a bag's contributions add up to its score."]
+    paragraphs = [
+        f"{meaning} All of a bag's contributions add up to its score. A high score speaks for the "
+        "target, which is not the bag's own label."
+    ]
     paragraphs += [_table_text(name.title(), each, _PRINTED_ROWS) for name, each in tables.items()]
     if output is None:
         tables["points"] = explanation.points

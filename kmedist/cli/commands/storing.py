@@ -1,5 +1,6 @@
 """`kmedist ingest`, `embed` and `gram`, which write stores, and `info`, which describes one."""
 
+import logging
 from typing import Annotated
 
 from typer import Argument
@@ -21,6 +22,8 @@ from kmedist.cli.outputs import Result, describe
 from kmedist.errors import OptionError
 from kmedist.read.options import ReadOptions
 
+log = logging.getLogger("kmedist")
+
 
 def ingest(
     data: Data,
@@ -35,6 +38,8 @@ def ingest(
     from kmedist.read.stored import load_appended_to
 
     if append:
+        if load_appended_to(output) is None:
+            log.info("There is no store at %s yet, so these rows begin one.", output)
         bags = open_to_append(data, reading, output)
     else:
         bags = open_data(data, reading, kind=Collection)

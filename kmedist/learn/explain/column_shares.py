@@ -79,8 +79,8 @@ def weigh_columns(
     if len(data) < _MIN_BAGS:
         warn(
             "few-bags",
-            f"Columns are weighed by how the bags differ in them, and {len(data)} are too few. "
-            "Give more.",
+            f"Columns are weighed by how the bags differ in them, and {len(data)} bags are too "
+            "few. Give more bags.",
         )
     reference = int(np.square(all_scores - all_scores.mean(axis=0)).sum(axis=1).argmin())
     splits = []
