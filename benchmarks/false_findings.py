@@ -86,7 +86,7 @@ def finds_anything(bags: km.Bags, covariates: str | None, seed: int) -> bool | N
     """None if the study is refused, as when a draw's ages all but tell its labels."""
     try:
         result = km.compare(bags, covariates=covariates, n_permutations=199, random_state=seed)
-    except km.DataError:
+    except km.KmedistError:
         return None
     return min([result.pvalue, *result.columns["pvalue"], *result.regions["pvalue"]]) <= 0.05
 
