@@ -8,6 +8,10 @@ BIN = $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/kmedist demo
 
+# Processes share the cores here, so threads within each would only contend.
+test test-lowest: export OMP_NUM_THREADS = 1
+test test-lowest: export OPENBLAS_NUM_THREADS = 1
+
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n 2 --dist loadfile $(TESTS)
 
