@@ -40,7 +40,7 @@ from kmedist.store.scratch import spill_until_exit
 _PLACE = "place"
 # One-hot encoding swells a batch, so it is cut into slices of at most so many parts' size.
 _MAX_SWELLING = 4
-# Dask's shuffle holds about five copies of the slice that it is sending.
+# Dask's shuffle holds several copies of the slice that it is sending.
 _MAX_SHUFFLED_SWELLING = 0.5
 
 
@@ -228,10 +228,11 @@ class _LazyGrouping:
         counts = scan.counts
         self._encoder = encoder
         self._keys = scan.batches.keys
-        self._slices = _slices(scan, encoder)
         self._plan = None
-        self._block_sizes = [rows.stop - rows.start for rows in self._slices]
-        if counts.bags is not None and not counts.is_grouped:
+        if counts.bags is None or counts.is_grouped:
+            self._slices = _slices(scan, encoder)
+            self._block_sizes = [rows.stop - rows.start for rows in self._slices]
+        else:
             self._slices = _slices(scan, encoder, _MAX_SHUFFLED_SWELLING)
             self._plan = _ShufflePlan.from_totals(counts.bags, encoder)
             self._block_sizes = np.diff(self._plan.partition_bounds).tolist()

@@ -392,7 +392,9 @@ def open_to_append(
     They are read as ``like`` was, or else as the store's own bags were.
     """
     earlier = load_appended_to(store)
-    if earlier is not None:
+    if earlier is None:
+        logging.getLogger("kmedist").info("There is no store at %s yet, so this begins one.", store)
+    else:
         names = ["label", "group", "bag_weight", "keep", "name_pattern"]
         if options.label_table is not None:
             names.append("label_key")

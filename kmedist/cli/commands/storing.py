@@ -1,6 +1,5 @@
 """`kmedist ingest`, `embed` and `gram`, which write stores, and `info`, which describes one."""
 
-import logging
 from typing import Annotated
 
 from typer import Argument
@@ -22,8 +21,6 @@ from kmedist.cli.outputs import Result, describe
 from kmedist.errors import OptionError
 from kmedist.read.options import ReadOptions
 
-log = logging.getLogger("kmedist")
-
 
 def ingest(
     data: Data,
@@ -38,8 +35,6 @@ def ingest(
     from kmedist.read.stored import load_appended_to
 
     if append:
-        if load_appended_to(output) is None:
-            log.info("There is no store at %s yet, so these rows begin one.", output)
         bags = open_to_append(data, reading, output)
     else:
         bags = open_data(data, reading, kind=Collection)
